@@ -1,0 +1,172 @@
+//! The commands, as clap reads them.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+
+use super::options::{DefinitionArgs, NodeArgs, OutputArgs, RunArgs, SecretArgs};
+use crate::frontend::daemon::DaemonArgs;
+use crate::model::flavor::FlavorName;
+use crate::pipeline::report::graph::Format;
+
+const EXAMPLES: &str = "\
+Examples:
+  container-manage validate /etc/container-manage/steps
+  container-manage apply /etc/container-manage/steps --check --diff
+  container-manage apply /etc/container-manage/steps
+  container-manage status /etc/container-manage/steps
+
+Exit status: 0 success, 1 the run failed, 2 bad usage or input and nothing changed.";
+
+const APPLY_EXAMPLES: &str = "\
+Examples:
+  See what would change:   container-manage apply DIR --check --diff
+  Apply one container:     container-manage apply DIR --pattern db.yml
+  Hotfix one image:        container-manage apply DIR --override db.image=registry.example/db:1.2-fix
+  As the Ansible role:     container-manage apply DIR/step_4 --compat --config-hash";
+
+/// Makes a node's Podman containers and systemd units match a directory of definitions
+#[derive(Parser, Debug)]
+#[command(name = "container-manage", version, after_help = EXAMPLES, max_term_width = 120, args_override_self = true)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub node: NodeArgs,
+}
+
+#[derive(Subcommand, Debug)]
+pub enum Command {
+    /// Make the node match the definitions
+    #[command(after_help = APPLY_EXAMPLES)]
+    Apply {
+        /// One step, or a tree of step_N directories
+        dir: PathBuf,
+        #[command(flatten)]
+        output: OutputArgs,
+        #[command(flatten)]
+        definitions: DefinitionArgs,
+        #[command(flatten)]
+        run: RunArgs,
+    },
+    /// Check the definitions; needs no Podman, systemd or root
+    Validate {
+        /// One step, or a tree of step_N directories
+        dir: PathBuf,
+        /// Make warnings errors
+        #[arg(long)]
+        strict: bool,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        definitions: DefinitionArgs,
+    },
+    /// Print the podman command and the unit for each definition
+    Show {
+        /// One step, or a tree of step_N directories
+        dir: PathBuf,
+        /// Only these entries
+        #[arg(value_name = "NAME")]
+        names: Vec<String>,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        secrets: SecretArgs,
+        #[command(flatten)]
+        definitions: DefinitionArgs,
+    },
+    /// Print what waits for what
+    #[command(after_help = "Example:\n  container-manage graph DIR --format dot | dot -Tsvg >steps.svg")]
+    Graph {
+        /// One step, or a tree of step_N directories
+        dir: PathBuf,
+        /// How to draw it
+        #[arg(long, default_value = "text")]
+        format: Format,
+        #[command(flatten)]
+        definitions: DefinitionArgs,
+    },
+    /// Show every managed container; exits with 1 if one has a problem, or else 3 if one has drifted
+    Status {
+        /// Also compare the node with these definitions
+        dir: Option<PathBuf>,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+        /// Also write Prometheus metrics to this file
+        #[arg(long, value_name = "FILE")]
+        metrics_file: Option<PathBuf>,
+        #[command(flatten)]
+        definitions: DefinitionArgs,
+    },
+    /// Run the healthchecks now; exits with 1 if one fails or a service is down
+    Health {
+        /// Only these containers
+        #[arg(value_name = "NAME")]
+        names: Vec<String>,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        secrets: SecretArgs,
+    },
+    /// Start services through their units, and end a stop's hold
+    Start(OperationArgs),
+    /// Stop containers, and hold them against the daemon
+    Stop(OperationArgs),
+    /// Restart services through their units
+    Restart(OperationArgs),
+    /// Remove containers with their units, and hold them against the daemon; volumes stay
+    Remove(OperationArgs),
+    /// Show what changed, when, why and by which front end
+    History {
+        /// Only this entry
+        name: Option<String>,
+        /// How many of the latest changes to show
+        #[arg(long, value_name = "N", default_value_t = 50)]
+        limit: usize,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Keep the node matching the definitions
+    Daemon(DaemonArgs),
+    /// Stop the daemon from changing anything
+    Pause,
+    /// Let the daemon act again
+    Resume,
+    /// Install the units that order shutdown and keep /run/netns mounted
+    InstallShutdownUnits {
+        /// Whose unit names to use
+        #[arg(long, default_value = "tripleo")]
+        flavor: FlavorName,
+        #[command(flatten)]
+        output: OutputArgs,
+    },
+    /// Print a JSON Schema for definitions, for editors
+    Schema,
+    /// Print a shell's completions
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Run as an Ansible module
+    Module {
+        /// The JSON file that Ansible wrote
+        args_file: PathBuf,
+    },
+    /// Write the man pages or the generated parts of the manual
+    #[command(hide = true)]
+    Generate { what: super::generate::Generated, dir: PathBuf },
+}
+
+#[derive(Args, Debug)]
+pub struct OperationArgs {
+    /// Managed containers
+    #[arg(value_name = "NAME", required = true)]
+    pub names: Vec<String>,
+    #[command(flatten)]
+    pub output: OutputArgs,
+}

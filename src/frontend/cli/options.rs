@@ -1,0 +1,241 @@
+//! The flags that several commands share. The Ansible module takes its arguments from these too.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, value_parser};
+
+use crate::adapter::{Access, podman, state};
+use crate::model::flavor::FlavorName;
+use crate::model::options::{OnNewImage, OnOtherConfigId, OnTimeout, Options, Rerun, Strategy, Wait};
+use crate::model::secrets::Secrets;
+use crate::model::values::{Scalar, Span};
+use crate::pipeline::config::{Override, Selection};
+
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    Span::read(text).map(|span| span.0).ok_or(Span::REMEDY)
+}
+
+pub fn positive_duration(text: &str) -> Result<Duration, &'static str> {
+    duration(text).and_then(|duration| if duration.is_zero() { Err("it must be more than zero") } else { Ok(duration) })
+}
+
+fn config_id(text: &str) -> Result<String, &'static str> {
+    let is_usable = !text.trim().is_empty() && !text.contains(char::is_control);
+    is_usable.then(|| text.to_owned()).ok_or("write a name on one line, such as tripleo_step1")
+}
+
+fn absolute(text: &str) -> std::io::Result<PathBuf> {
+    std::path::absolute(text)
+}
+
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Node")]
+pub struct NodeArgs {
+    /// Log each decision and each call
+    #[arg(short, long, global = true)]
+    pub verbose: bool,
+    /// Podman's API socket
+    #[arg(long, global = true, value_name = "PATH", default_value = podman::DEFAULT_SOCKET)]
+    podman_socket: PathBuf,
+    /// Where results, holds and notifications are kept
+    #[arg(long, global = true, value_name = "DIR", default_value = state::DEFAULT_DIR)]
+    state_dir: PathBuf,
+    /// How long Podman or systemd may take to answer one call
+    #[arg(long, global = true, value_name = "TIME", default_value = "60s", value_parser = positive_duration)]
+    call_timeout: Duration,
+    /// How long one attempt at a pull may take
+    #[arg(long, global = true, value_name = "TIME", default_value = "30m", value_parser = positive_duration)]
+    pull_timeout: Duration,
+}
+
+impl NodeArgs {
+    pub fn access(&self) -> Access {
+        let Self { podman_socket, state_dir, call_timeout, pull_timeout, .. } = self.clone();
+        Access { podman_socket, state_dir, call_timeout, pull_timeout }
+    }
+}
+
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Definitions")]
+pub struct DefinitionArgs {
+    /// The step's name on the node [default: FLAVOR_stepN for a directory named step_N, else FLAVOR]
+    #[arg(long, value_name = "ID", value_parser = config_id)]
+    config_id: Option<String>,
+    /// Take only the files that match; the others' containers are kept
+    #[arg(long, value_name = "GLOB")]
+    pattern: Vec<glob::Pattern>,
+    /// Replace one key without editing the file; NAME.environment.VARIABLE=VALUE sets one variable
+    #[arg(long = "override", value_name = "NAME.KEY=VALUE")]
+    overrides: Vec<String>,
+    /// A JSON or YAML file of {NAME: {KEY: VALUE}}
+    #[arg(long = "overrides", value_name = "FILE")]
+    override_file: Option<PathBuf>,
+    /// Whose labels, unit names and logs to use [default: tripleo]
+    #[arg(long)]
+    flavor: Option<FlavorName>,
+    /// Take the defaults that deployments made for the Ansible role rely on
+    #[arg(long)]
+    compat: bool,
+    /// Replace a container when its mounted configuration changes
+    #[arg(long)]
+    config_hash: bool,
+    /// Label new containers as the Ansible role does, passwords included, so that it keeps them
+    #[arg(long)]
+    legacy_labels: bool,
+    /// Give containers no healthcheck, and keep legacy healthcheck timers
+    #[arg(long)]
+    healthcheck_disabled: bool,
+    /// Where containers' log files go [default: /var/log/containers/stdouts]
+    #[arg(long, value_name = "DIR", value_parser = absolute)]
+    log_path: Option<PathBuf>,
+    /// Whether an entry with `after` also waits for every lower order [default: linear]
+    #[arg(long)]
+    strategy: Option<Strategy>,
+    /// Exit codes that count as a job's success; with this, detached jobs are awaited too
+    #[arg(long, value_name = "CODES", value_delimiter = ',')]
+    valid_exit_code: Vec<u8>,
+}
+
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Applying")]
+pub struct RunArgs {
+    /// How many entries run at once [default: the CPU count, 2 to 8]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    concurrency: Option<u16>,
+    /// Carry on after a failure
+    #[arg(long)]
+    keep_going: bool,
+    /// Run queued handlers even after a failure
+    #[arg(long)]
+    force_handlers: bool,
+    /// Keep containers whose files are gone
+    #[arg(long)]
+    no_clean_orphans: bool,
+    /// Let an empty directory remove all of its step's containers
+    #[arg(long)]
+    allow_empty: bool,
+    /// Replace a container that holds a wanted name and is managed by something else
+    #[arg(long)]
+    take_over: bool,
+    /// Which converged work runs again [default: none; with --compat: all]
+    #[arg(long)]
+    rerun: Option<Rerun>,
+    /// What a new container must reach; auto is healthy if the old one was [default: auto; with --compat: running]
+    #[arg(long)]
+    wait: Option<Wait>,
+    /// How long a replacement must stay up [default: 1s]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    settle: Option<Duration>,
+    /// Bring the old container back when its replacement fails, also with --compat
+    #[arg(long, overrides_with = "no_rollback")]
+    rollback: bool,
+    /// Leave a failed replacement in place
+    #[arg(long)]
+    no_rollback: bool,
+    /// When a tag has come to mean another image [default: replace; with --compat: report]
+    #[arg(long, value_name = "WHAT")]
+    on_new_image: Option<OnNewImage>,
+    /// When another config_id holds a wanted name [default: conflict; with --compat: replace]
+    #[arg(long, value_name = "WHAT")]
+    on_other_config_id: Option<OnOtherConfigId>,
+    /// When a job or an exec outlasts its timeout [default: fail; with --compat: warn]
+    #[arg(long, value_name = "WHAT")]
+    on_timeout: Option<OnTimeout>,
+    /// How long to wait for a job; it is never killed for this [default: 10m]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    job_timeout: Option<Duration>,
+    /// How long to wait for an exec [default: 10m]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    exec_timeout: Option<Duration>,
+    /// How often a failed entry is tried again, unless it says otherwise [default: 0]
+    #[arg(long, value_name = "N")]
+    retries: Option<u32>,
+    /// The pause before each retry [default: 30s]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    retry_sleep: Option<Duration>,
+    /// How often a failed pull is tried again [default: 3]
+    #[arg(long, value_name = "N")]
+    pull_retries: Option<u32>,
+}
+
+impl DefinitionArgs {
+    pub fn flavor(&self) -> FlavorName {
+        self.flavor.unwrap_or_default()
+    }
+
+    /// Overrides are parsed here and not by clap, whose errors would quote them.
+    pub fn selection(&self, dir: PathBuf, run: &RunArgs) -> Result<Selection, String> {
+        let base = if self.compat { Options::compat() } else { Options::default() };
+        let options = Options {
+            flavor: self.flavor(),
+            concurrency: run.concurrency.map_or(base.concurrency, usize::from),
+            strategy: self.strategy.unwrap_or(base.strategy),
+            keep_going: run.keep_going,
+            force_handlers: run.force_handlers,
+            clean_orphans: !run.no_clean_orphans,
+            allow_empty: run.allow_empty,
+            take_over: run.take_over,
+            config_hash: self.config_hash,
+            legacy_labels: self.legacy_labels,
+            healthcheck_disabled: self.healthcheck_disabled,
+            log_path: self.log_path.clone().unwrap_or(base.log_path),
+            rerun: run.rerun.unwrap_or(base.rerun),
+            wait: run.wait.unwrap_or(base.wait),
+            settle: run.settle.unwrap_or(base.settle),
+            rollback: run.rollback || (base.rollback && !run.no_rollback),
+            on_new_image: run.on_new_image.unwrap_or(base.on_new_image),
+            on_other_config_id: run.on_other_config_id.unwrap_or(base.on_other_config_id),
+            on_timeout: run.on_timeout.unwrap_or(base.on_timeout),
+            valid_exit_codes: self.valid_exit_code.clone(),
+            retries: run.retries.unwrap_or(base.retries),
+            retry_sleep: run.retry_sleep.unwrap_or(base.retry_sleep),
+            job_timeout: run.job_timeout.unwrap_or(base.job_timeout),
+            exec_timeout: run.exec_timeout.unwrap_or(base.exec_timeout),
+            pull_retries: run.pull_retries.unwrap_or(base.pull_retries),
+        };
+        Ok(Selection {
+            dir,
+            config_id: self.config_id.clone(),
+            patterns: self.pattern.clone(),
+            overrides: self.overrides.iter().map(|text| Override::parse(text)).collect::<Result<_, _>>()?,
+            override_file: self.override_file.clone(),
+            compat: self.compat,
+            missing_dir_is_empty: false,
+            options,
+        })
+    }
+}
+
+#[derive(Args, Clone, Copy, Debug, Default)]
+#[command(next_help_heading = "Output")]
+pub struct SecretArgs {
+    /// Show environment values
+    #[arg(long)]
+    show_secrets: bool,
+}
+
+impl SecretArgs {
+    pub fn secrets(self) -> Secrets {
+        if self.show_secrets { Secrets::Shown } else { Secrets::Hidden }
+    }
+}
+
+#[derive(Args, Clone, Copy, Debug, Default)]
+#[command(next_help_heading = "Output")]
+pub struct OutputArgs {
+    /// Change nothing; list each action, its reason and its commands
+    #[arg(long, visible_alias = "dry-run")]
+    pub check: bool,
+    /// Show each change as a before and an after
+    #[arg(long)]
+    pub diff: bool,
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
+    /// Exit with 3 if something changed, or would
+    #[arg(long)]
+    pub detailed_exitcode: bool,
+    #[command(flatten)]
+    pub secrets: SecretArgs,
+}

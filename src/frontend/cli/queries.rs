@@ -1,0 +1,116 @@
+//! The commands that only look.
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use super::{Outcome, Refusal};
+use crate::adapter::state::Store;
+use crate::adapter::{Access, Node, require_root, write_file};
+use crate::frontend::process::{BAD_INPUT, CHANGED, FAILED};
+use crate::model::report::{Report, Severity, count_errors};
+use crate::model::secrets::Secrets;
+use crate::model::step::Step;
+use crate::pipeline::config::{self, Selection};
+use crate::pipeline::observe::observe;
+use crate::pipeline::report::show::Shown;
+use crate::pipeline::report::{self, counted, eprint, graph, metrics, print, text};
+use crate::pipeline::survey;
+
+fn load(selection: &Selection) -> Result<Vec<Step>, Refusal> {
+    let loaded = config::load(selection);
+    if !loaded.is_valid() {
+        return Err(Refusal::Input(loaded.diagnostics));
+    }
+    eprint(&text::diagnostics(&loaded.diagnostics));
+    Ok(loaded.steps)
+}
+
+fn answer(as_json: bool, json: serde_json::Value, text: impl FnOnce() -> String, code: u8) -> Outcome {
+    print(&if as_json { report::json::line(&report::json::versioned(json)) } else { text() });
+    Ok(code.into())
+}
+
+pub fn validate(selection: &Selection, strict: bool, as_json: bool) -> Outcome {
+    let config::Loaded { steps, mut diagnostics } = config::load(selection);
+    diagnostics.iter_mut().filter(|_| strict).for_each(|diagnostic| diagnostic.severity = Severity::Error);
+    let (count, errors) = (steps.iter().map(|step| step.definitions.len()).sum(), count_errors(&diagnostics));
+    let failed = errors > 0;
+
+    let summary = match failed {
+        true => format!("Not valid: {}.", counted(errors, "error", "errors")),
+        false => format!(
+            "Valid: {} in {}.",
+            counted(count, "definition", "definitions"),
+            counted(steps.len(), "step", "steps")
+        ),
+    };
+    let report = Report { diagnostics, ..Report::default() };
+    let mut json = report::json::report(&report);
+    (json["summary"], json["definitions"]) = (summary.clone().into(), count.into());
+    let for_person = || {
+        eprint(&text::problems(&report));
+        summary + "\n"
+    };
+    answer(as_json, json, for_person, if failed { BAD_INPUT } else { 0 })
+}
+
+pub fn show(selection: &Selection, names: &[String], as_json: bool, secrets: Secrets) -> Outcome {
+    let steps = load(selection)?;
+    if let Some(unknown) = names.iter().find(|name| steps.iter().all(|step| step.definition(name).is_none())) {
+        return Err(format!("there is no definition of `{unknown}` in {}", selection.dir.display()).into());
+    }
+    let all = steps.iter().flat_map(|step| step.definitions.iter().map(move |definition| (step, definition)));
+    let chosen = all.filter(|(_, definition)| names.is_empty() || names.contains(&definition.name));
+    let shown: Vec<Shown> = chosen.map(|(step, definition)| Shown::new(step, definition, secrets)).collect();
+    answer(as_json, json!({"containers": shown}), || shown.iter().map(Shown::text).collect(), 0)
+}
+
+pub fn graph(selection: &Selection, format: graph::Format) -> Outcome {
+    print(&graph::render(&load(selection)?, format));
+    Ok(ExitCode::SUCCESS)
+}
+
+pub async fn status(
+    access: &Access,
+    selection: Option<&Selection>,
+    as_json: bool,
+    metrics_file: Option<&Path>,
+) -> Outcome {
+    let files = selection.map(load).transpose()?.unwrap_or_default();
+    let node = Node::connect(access).await?;
+    let steps = survey::as_last_applied(&files, &node.store.load()?);
+    let status = survey::status(&node, &steps, &observe(&node, &steps).await?).await?;
+    if let Some(path) = metrics_file {
+        write_file(path, metrics::render(&status, None).as_bytes(), 0o644)?;
+    }
+    let mut json = json!(status);
+    (json["failed"], json["drift"]) = (status.has_problems().into(), status.has_drift().into());
+    let code = match (status.has_problems(), status.has_drift()) {
+        (true, _) => FAILED,
+        (_, true) => CHANGED,
+        _ => 0,
+    };
+    answer(as_json, json, || report::status::status(&status), code)
+}
+
+pub async fn health(access: &Access, names: &[String], as_json: bool, secrets: Secrets) -> Outcome {
+    let node = Node::connect(access).await?;
+    let rows = survey::health(&node, names, &observe(&node, &[]).await?, secrets).await?;
+    let failed = rows.iter().any(|row| !row.is_well());
+    answer(
+        as_json,
+        json!({"failed": failed, "containers": rows}),
+        || report::status::health(&rows),
+        if failed { FAILED } else { 0 },
+    )
+}
+
+pub fn history(access: &Access, name: Option<&str>, limit: usize, as_json: bool) -> Outcome {
+    require_root()?;
+    let mut entries = Store::new(&access.state_dir).history()?;
+    entries.retain(|entry| name.is_none_or(|name| entry.name == name));
+    let latest = &entries[entries.len().saturating_sub(limit)..];
+    answer(as_json, json!({"history": latest}), || report::status::history(latest), 0)
+}

@@ -1,0 +1,97 @@
+//! Carries out `start`, `stop`, `restart` and `remove`.
+
+use std::time::Instant;
+
+use super::failure::Failure;
+use super::gate::Gate;
+use super::run::Run;
+use super::{removal, service};
+use crate::adapter::WritableNode;
+use crate::model::definition::Definition;
+use crate::model::options::Options;
+use crate::model::record::{Hold, HoldReason};
+use crate::model::report::{Action, Entry, Report, Verdict};
+use crate::model::snapshot::Snapshot;
+use crate::pipeline::plan::operation::{Operation, Target};
+use crate::pipeline::plan::orphans::Removal;
+use crate::pipeline::{Request, config};
+
+pub async fn operate(
+    node: &WritableNode<'_>,
+    snapshot: Snapshot,
+    operation: Operation,
+    targets: Vec<Target>,
+    request: &Request,
+) -> Report {
+    let run = Run::new(node, &[], snapshot, request);
+    for Target { entry, found } in targets {
+        if request.interrupt.is_requested() {
+            run.finish(Entry { changed: false, ..entry.failed("the run was interrupted") });
+            continue;
+        }
+        found.iter().for_each(|found| update_hold(&run, operation, found));
+        match (entry.action, &found) {
+            (Action::Remove, Some(found)) => drop(removal::remove(&run, found, entry).await),
+            (Action::None, _) | (_, None) => run.finish(entry),
+            (action, Some(found)) => {
+                let (began, _shown) = (Instant::now(), request.progress.began(&found.name, action));
+                let result = act(&run, action, found).await;
+                let entry = Entry { result: Verdict::Ok, seconds: began.elapsed().as_secs_f64(), ..entry };
+                run.finish(match result {
+                    Ok(()) => entry,
+                    Err(failure) => {
+                        Entry { output: failure.output, exit_code: failure.exit_code, ..entry.failed(failure.message) }
+                    }
+                });
+            }
+        }
+    }
+    run.close().await
+}
+
+/// A rolled-back update stays held through a stop and a start.
+fn update_hold(run: &Run<'_>, operation: Operation, found: &Removal) {
+    let earlier = run.see(|snapshot| snapshot.state.holds.get(&found.name).cloned());
+    let hold = |reason| {
+        let dir =
+            run.see(|snapshot| snapshot.state.record(&found.config_id, &found.name).map(|record| record.dir.clone()));
+        let file_digest = dir.and_then(|dir| config::file_digest(&dir, &found.name));
+        Hold {
+            name: found.name.clone(),
+            reason,
+            file_digest,
+            attempt: earlier.as_ref().and_then(|hold| hold.attempt.clone()),
+        }
+    };
+    match (operation, earlier.as_ref().filter(|hold| hold.reason == HoldReason::Stopped)) {
+        (Operation::Stop, _) => run.hold(hold(HoldReason::Stopped)),
+        (Operation::Remove, _) => run.hold(hold(HoldReason::Removed)),
+        (_, Some(stop)) if stop.attempt.is_some() => run.hold(hold(HoldReason::RolledBack)),
+        (_, Some(_)) => run.release(&found.name),
+        (_, None) => {}
+    }
+}
+
+async fn act(run: &Run<'_>, action: Action, found: &Removal) -> Result<(), Failure> {
+    let unit = found.unit.as_deref();
+    if action == Action::Stop {
+        match (&found.container, unit) {
+            (Some(container), _) => run.stop(container, unit).await?,
+            (None, Some(unit)) => run.node.systemd.stop(unit).await?,
+            (None, None) => {}
+        }
+        return match unit {
+            Some(unit) => Ok(run.node.systemd.forget_failure(unit).await?),
+            None => Ok(()),
+        };
+    }
+    let container = found.container.as_ref().ok_or_else(|| Failure::new("it has no container"))?;
+    let gate =
+        Gate { settle: Options::default().settle, unit: found.unit.clone(), ..Gate::running(&Definition::default()) };
+    if action == Action::Restart {
+        return service::restart(run, container, gate).await;
+    }
+    run.unpause_if_paused(container).await?;
+    service::start(run, container, &gate).await?;
+    gate.pass(run, container).await
+}

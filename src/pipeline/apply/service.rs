@@ -1,0 +1,151 @@
+//! Creating and starting a service, and keeping its unit. Replacing one is in `swap`.
+
+use std::time::Duration;
+
+use super::failure::Failure;
+use super::gate::Gate;
+use super::run::Run;
+use super::step::children;
+use super::task::Task;
+use crate::adapter::{Error, Result};
+use crate::model::container::{Container, ContainerState};
+use crate::model::options::Wait;
+use crate::model::report::Action;
+use crate::model::unit::UnitState;
+
+pub async fn converge(task: &Task<'_>) -> Result<(), Failure> {
+    let mut dependants = Vec::new();
+    let result = bring_up(task, &mut dependants).await;
+    start_dependants(task.run, &dependants).await;
+    result
+}
+
+/// Stopping a unit stops its dependants, and starting it does not bring them back. This gives those that were running.
+pub async fn stop_unit(run: &Run<'_>, unit: &str) -> Result<Vec<String>> {
+    let dependants = run.node.systemd.dependants(unit, |_, state| !state.is_down()).await?;
+    run.node.systemd.stop(unit).await.map(|()| dependants)
+}
+
+pub async fn start_dependants(run: &Run<'_>, units: &[String]) {
+    for unit in units {
+        if let Err(error) = run.node.systemd.start(unit).await {
+            run.report.borrow_mut().errors.push(format!("a dependant did not come back: {error}"));
+        }
+    }
+}
+
+async fn bring_up(task: &Task<'_>, dependants: &mut Vec<String>) -> Result<(), Failure> {
+    let (run, name, action) = (task.run, task.unit_name(), task.decision.action);
+    let unit = run.see(|snapshot| snapshot.unit(&name));
+    let container = match action {
+        Action::Create => {
+            // A unit whose container is gone keeps trying, and would start the new one before its time.
+            if !unit.state.is_down() {
+                *dependants = stop_unit(run, &name).await?;
+            }
+            task.create(task.name(), |_| {}).await.map_err(Failure::untouched)?
+        }
+        _ => task.container()?,
+    };
+    task.save_service_record(&container);
+    write_unit(task, &container).await?;
+    remove_legacy_timer(task).await?;
+    if !matches!(action, Action::Create | Action::Start) {
+        return task.await_health_for_children().await;
+    }
+    if container.state == ContainerState::Paused {
+        run.node.podman.unpause(&container).await?;
+    } else if action == Action::Start && !unit.state.is_down() && (unit.restarts > 0 || !container.is_running()) {
+        *dependants = stop_unit(run, &name).await?;
+    }
+    // A first start is checked at the end of the step, unless it has failed before or something hangs on the result.
+    let is_doubted =
+        unit.state == UnitState::Failed || unit.restarts > 0 || children(task.step, task.definition).next().is_some();
+    let gate = Gate {
+        settle: if is_doubted { task.step.options.settle } else { Duration::ZERO },
+        needs_health: task.step.options.wait == Wait::Healthy || task.has_child_waiting_for_health(),
+        unit: Some(name),
+        ..Gate::running(task.definition)
+    };
+    start(run, &container, &gate).await?;
+    gate.pass(run, &container).await
+}
+
+pub async fn write_unit(task: &Task<'_>, container: &Container) -> Result<()> {
+    let (run, systemd, work, name) = (task.run, &task.run.node.systemd, &task.decision.unit, task.unit_name());
+    if let Some(text) = &work.text {
+        systemd.write_unit(
+            &name,
+            text,
+            run.see(|snapshot| snapshot.units.get(&name).is_some_and(|unit| unit.loaded)),
+        )?;
+        run.edit(|snapshot| snapshot.units.entry(name.clone()).or_default().text = Some(text.clone()));
+    }
+    if work.enable {
+        systemd.enable(&name).await?;
+        run.edit(|snapshot| snapshot.units.entry(name.clone()).or_default().enabled = true);
+    }
+    if work.order_scope {
+        systemd.order_scope(&container.id, &name)?;
+        run.edit(|snapshot| snapshot.ordered_scopes.insert(container.id.clone()));
+    }
+    Ok(())
+}
+
+pub async fn remove_legacy_timer(task: &Task<'_>) -> Result<()> {
+    if task.decision.unit.remove_legacy_timer {
+        task.run.node.systemd.remove_legacy_timer(&task.unit_name()).await?;
+        task.run.edit(|snapshot| snapshot.units.entry(task.unit_name()).or_default().has_legacy_timer = false);
+    }
+    Ok(())
+}
+
+/// Starts the gate's unit. A failure comes with what the container printed, or else what Podman did.
+pub async fn start(run: &Run<'_>, container: &Container, gate: &Gate) -> Result<(), Failure> {
+    let Some(unit) = &gate.unit else { return Ok(()) };
+    let Err(error) = run.node.systemd.start_own(unit).await else {
+        run.started.borrow_mut().insert(container.name.clone(), gate.since);
+        run.edit(|snapshot| {
+            let unit = snapshot.units.entry(unit.clone()).or_default();
+            (unit.state, unit.loaded, unit.restarts) = (UnitState::Active, true, 0);
+        });
+        return Ok(());
+    };
+    match run.inspect(container).await {
+        Ok(Some(details)) if details.container.started >= gate.since => Err(gate.died(run, &details).await),
+        Ok(Some(details)) => {
+            let cause = match details.start_error.is_empty() {
+                true => run.node.podman.start_error(container).await,
+                false => details.start_error,
+            };
+            let output = run.request.view.secrets.last_lines(&cause, &details.environment_values);
+            Err(Failure { output, ..error.into() })
+        }
+        _ => Err(error.into()),
+    }
+}
+
+/// A `restart` or `reload` handler.
+pub async fn signal(task: &Task<'_>) -> Result<(), Failure> {
+    let (run, target) = (task.run, task.definition.target().unwrap_or_default());
+    let unit = task.step.flavor().unit(target);
+    if task.decision.action == Action::Reload {
+        return Ok(run.node.systemd.reload_unit(&unit).await?);
+    }
+    let container = run.container(target).ok_or_else(|| Error::new(format!("{target} has no container")))?;
+    let needs_health = task.step.options.wait == Wait::Healthy;
+    restart(
+        run,
+        &container,
+        Gate { settle: task.step.options.settle, needs_health, unit: Some(unit), ..Gate::running(task.definition) },
+    )
+    .await
+}
+
+pub async fn restart(run: &Run<'_>, container: &Container, gate: Gate) -> Result<(), Failure> {
+    run.unpause_if_paused(container).await?;
+    if let Some(unit) = &gate.unit {
+        run.node.systemd.restart(unit).await?;
+    }
+    gate.pass(run, container).await
+}

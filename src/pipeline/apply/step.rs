@@ -1,0 +1,146 @@
+//! One step: its orphans, its entries, the check that its services still run, and its handlers.
+
+use super::handlers::Handlers;
+use super::run::Run;
+use super::task::Task;
+use super::{removal, schedule, verify};
+use crate::adapter::Result;
+use crate::model::definition::{Definition, Kind};
+use crate::model::record::{FrontEnd, StepRecord};
+use crate::model::report::{Action, Entry, Verdict};
+use crate::model::step::{Mode, Step};
+use crate::model::values::When;
+use crate::pipeline::plan::walk::{Ending, Walk};
+use crate::pipeline::plan::{Decision, decide, orphans};
+
+pub const INTERRUPTED: &str = "the run was interrupted";
+
+pub async fn apply(run: &Run<'_>, step: &Step, is_last: bool) -> Result<()> {
+    let (options, interrupt) = (&step.options, &run.request.interrupt);
+    let first_entry = run.report.borrow().entries.len();
+    record_step(run, step);
+    if !remove_orphans(run, step).await? && !options.keep_going {
+        skip(run, step, "an orphan could not be removed");
+        return Ok(());
+    }
+
+    let entries = |test: fn(&Entry) -> bool| run.report.borrow().entries[first_entry..].iter().any(test);
+    let may_flush = || options.force_handlers || !entries(Entry::has_failed);
+    let (handlers, mut walk) = (Handlers::new(run, step), Walk::new(&step.graph, options.keep_going));
+    let start = |walk: &Walk<'_>, index: usize| {
+        let (trigger, handlers) = (walk.trigger_reason(index, step), &handlers);
+        // A turn's future is large, and most end at once.
+        Box::pin(async move {
+            match step.definitions[index].kind() {
+                Kind::Flush if options.keep_going && !may_flush() => Ending::Succeeded { changed: false },
+                Kind::Flush => handlers.flush().await,
+                _ => Task::take_turn(run, step, &step.definitions[index], trigger.as_deref(), handlers).await,
+            }
+        })
+    };
+    let skipped = |walk: &Walk<'_>, index: usize, ending: Ending| {
+        skip_entry(
+            run,
+            step,
+            &step.definitions[index],
+            &walk.skip_reason(index, ending, step),
+            ending != Ending::NotNeeded,
+        );
+    };
+    schedule::drive(&mut walk, options.concurrency, || interrupt.is_requested(), start, skipped).await;
+    walk.unvisited().for_each(|index| skip_entry(run, step, &step.definitions[index], INTERRUPTED, true));
+    for rescued in walk.rescued().map(|index| &step.definitions[index]) {
+        run.started.borrow_mut().remove(&rescued.name);
+        let mut report = run.report.borrow_mut();
+        let failures =
+            report.entries[first_entry..].iter_mut().filter(|entry| entry.name == rescued.name && entry.has_failed());
+        failures.for_each(|entry| entry.result = Verdict::Rescued);
+    }
+
+    // A rescue that waited for a blocked entry came too late for it, and the step is not done.
+    if walk.has_blocked() && walk.unhandled_failures().next().is_none() {
+        run.report
+            .borrow_mut()
+            .errors
+            .push("entries were skipped before the failure was rescued; run it again".to_owned());
+    }
+
+    if entries(|entry| entry.changed) || (is_last && !run.started.borrow().is_empty()) {
+        verify::services(run, step, is_last).await?;
+    }
+    if may_flush() {
+        handlers.flush().await;
+    }
+    handlers.report_pending();
+    Ok(())
+}
+
+pub fn skip(run: &Run<'_>, step: &Step, reason: &str) {
+    if reason == INTERRUPTED && run.see(|snapshot| !orphans::find(step, snapshot).is_empty()) {
+        run.cut_short();
+    }
+    let entries = step.definitions.iter().filter(|definition| !definition.is_handler());
+    entries.for_each(|definition| skip_entry(run, step, definition, reason, !definition.is_conditional()));
+}
+
+/// An entry that was due keeps the action that it would have had.
+fn skip_entry(run: &Run<'_>, step: &Step, definition: &Definition, reason: &str, was_due: bool) {
+    let action =
+        if was_due { run.see(|snapshot| decide(step, definition, snapshot, None).action) } else { Action::None };
+    if reason == INTERRUPTED && action != Action::None {
+        run.cut_short();
+    }
+    let entry =
+        Decision { action, reason: reason.to_owned(), is_quiet: true, ..Decision::default() }.entry(step, definition);
+    run.finish(Entry { result: Verdict::Skipped, ..entry });
+}
+
+fn record_step(run: &Run<'_>, step: &Step) {
+    let (config_id, dir, options) = (step.config_id.clone(), step.dir.clone(), step.options.clone());
+    let record = StepRecord { config_id, dir, front_end: run.request.front_end, options };
+    // A hotfix of one container must not hand a playbook's whole step over to the daemon.
+    let is_playbooks = |other: &StepRecord| other.dir == step.dir && other.front_end == FrontEnd::Ansible;
+    let is_partial =
+        step.definitions.len() < step.names.len() || step.definitions.iter().any(|definition| definition.overridden);
+    if is_partial
+        && record.front_end != FrontEnd::Ansible
+        && run.see(|snapshot| snapshot.state.steps.iter().any(is_playbooks))
+    {
+        return;
+    }
+    if step.mode != Mode::Heal
+        && !step.definitions.is_empty()
+        && run.see(|snapshot| !snapshot.state.steps.contains(&record))
+    {
+        run.tolerate(run.node.store.save(&record));
+        run.edit(|snapshot| {
+            snapshot.state.steps.retain(|other| (&other.config_id, &other.dir) != (&record.config_id, &record.dir));
+            snapshot.state.steps.push(record);
+        });
+    }
+}
+
+async fn remove_orphans(run: &Run<'_>, step: &Step) -> Result<bool> {
+    let (found, mut all_removed) = (run.see(|snapshot| orphans::find(step, snapshot)), true);
+    for orphan in &found {
+        if run.request.interrupt.is_requested() {
+            run.cut_short();
+        } else if removal::remove(run, orphan, orphan.entry(orphans::REASON)).await {
+            removal::forget(run, orphan);
+        } else {
+            all_removed = false;
+        }
+    }
+    // Stopping a unit stops those that are part of it.
+    if found.iter().any(|orphan| orphan.unit.is_some()) {
+        run.observe_again().await?;
+    }
+    Ok(all_removed)
+}
+
+/// The entries that wait for this one, and how.
+pub fn children<'a>(step: &'a Step, parent: &'a Definition) -> impl Iterator<Item = (&'a Definition, When)> {
+    step.definitions.iter().flat_map(move |child| {
+        child.settings.after.0.iter().filter(move |edge| edge.name == parent.name).map(move |edge| (child, edge.when))
+    })
+}

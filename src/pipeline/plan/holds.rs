@@ -1,0 +1,58 @@
+//! What the daemon must leave alone, because an operator or an earlier failure said so.
+
+use crate::model::container::{Container, ContainerState};
+use crate::model::definition::{Definition, Kind};
+use crate::model::record::HoldReason;
+use crate::model::snapshot::Snapshot;
+use crate::model::step::{Mode, Step};
+use crate::model::unit::{Unit, UnitState};
+
+/// With `Restart=always`, a unit fails by itself only at its start limit: five starts, so four restarts.
+const RESTARTS_AT_START_LIMIT: u32 = 4;
+
+pub fn find(step: &Step, definition: &Definition, snapshot: &Snapshot, fingerprint: &str) -> Option<HoldReason> {
+    if matches!(step.mode, Mode::Requested | Mode::Survey) {
+        return None;
+    }
+    let is_same_file = |digest: &String| *digest == definition.file_digest;
+    let stored = snapshot.state.holds.get(&definition.name).filter(|hold| match hold.reason {
+        // Only the update is held. What it rolled back to is still healed.
+        HoldReason::RolledBack => {
+            step.mode == Mode::Converge && hold.attempt == Some(attempt(definition, snapshot, fingerprint))
+        }
+        _ => step.mode == Mode::Heal || hold.file_digest.as_ref().is_none_or(is_same_file),
+    });
+    if let Some(hold) = stored {
+        return Some(hold.reason);
+    }
+    let record =
+        snapshot.state.record(&step.config_id, &definition.name).filter(|r| is_same_file(&r.definition.file_digest))?;
+    if record.definition.overridden && !definition.overridden {
+        return Some(HoldReason::Overridden);
+    }
+    let unit = snapshot.unit(&step.flavor().unit(&definition.name));
+    by_other_means(&unit, snapshot.containers.get(&definition.name)).filter(|_| definition.kind() == Kind::Service)
+}
+
+/// What an operator has done to an applied service with `systemctl` or `podman`.
+pub fn by_other_means(unit: &Unit, container: Option<&Container>) -> Option<HoldReason> {
+    // A container that answers its stop signal with an error code leaves a stopped unit failed.
+    let failed_on_stop =
+        unit.restarts < RESTARTS_AT_START_LIMIT && container.is_some_and(|c| c.state == ContainerState::Exited);
+    match unit.state {
+        _ if unit.masked => Some(HoldReason::UnitDisabled),
+        _ if unit.text.is_none() => Some(HoldReason::UnitDeleted),
+        _ if !unit.enabled => Some(HoldReason::UnitDisabled),
+        UnitState::Inactive => Some(HoldReason::UnitStopped),
+        UnitState::Failed if failed_on_stop => Some(HoldReason::UnitStopped),
+        _ => {
+            container.filter(|container| container.state == ContainerState::Paused).map(|_| HoldReason::ContainerPaused)
+        }
+    }
+}
+
+/// Identifies an update. One that differs in its file, its inputs or its image is worth a new try.
+pub fn attempt(definition: &Definition, snapshot: &Snapshot, fingerprint: &str) -> String {
+    let image = definition.image().and_then(|image| snapshot.images.get(image));
+    format!("{fingerprint} {} {}", definition.file_digest, image.map_or("", String::as_str))
+}

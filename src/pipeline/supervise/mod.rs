@@ -1,0 +1,244 @@
+//! One pass of the daemon: which steps follow their files, which are only healed, and what must rest.
+
+mod memory;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use memory::Memory;
+use tokio::time::Instant;
+
+use super::config::{self, Selection};
+use super::observe::{self, inputs};
+use super::plan::operation::{self, Operation, Target};
+use super::plan::{self, holds, orphans};
+use super::{Request, apply, survey};
+use crate::adapter::{Node, Result, WritableNode};
+use crate::model::container::Health;
+use crate::model::fingerprint::sha256;
+use crate::model::record::{FrontEnd, Hold, HoldReason, State, StepRecord};
+use crate::model::report::{Action, Diagnostic, Entry, Report};
+use crate::model::snapshot::Snapshot;
+use crate::model::status::Status;
+use crate::model::step::{Mode, Step, step_number};
+use crate::model::values::OnUnhealthy;
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum DaemonMode {
+    /// Apply the files
+    Converge,
+    /// Restore what was last applied, and only report newer files
+    Heal,
+    /// Change nothing
+    Report,
+}
+
+pub struct Supervisor {
+    pub selection: Selection,
+    pub mode: Option<DaemonMode>,
+    memory: Memory,
+}
+
+#[derive(Default)]
+pub struct Pass {
+    pub status: Status,
+    pub reports: Vec<Report>,
+    pub diagnostics: Vec<Diagnostic>,
+    /// Why the daemon is doing less than it might.
+    pub restraint: Option<&'static str>,
+    /// When to look again even if nothing happens.
+    pub due: Option<Instant>,
+    /// Files outside the directory that definitions depend on.
+    pub inputs: BTreeSet<PathBuf>,
+}
+
+impl Supervisor {
+    pub fn new(selection: Selection, mode: Option<DaemonMode>) -> Self {
+        Self { selection, mode, memory: Memory::default() }
+    }
+
+    pub fn forget_failures(&mut self) {
+        self.memory.forget_failures();
+    }
+
+    /// `acted` is called when the pass has made its last change, so that the events it caused can be dropped.
+    pub async fn pass(&mut self, request: &Request, files_are_whole: bool, acted: impl FnOnce()) -> Result<Pass> {
+        let (lock, _) = request.lock("a pass").await?;
+        let began = Instant::now();
+        let (node, loaded) = (Node::connect(&request.access).await?, config::load(&self.selection));
+        let (state, is_usable) = (node.store.load()?, loaded.is_valid() && files_are_whole);
+        let mut pass = Pass { diagnostics: loaded.diagnostics, ..Pass::default() };
+        let files = if is_usable { loaded.steps } else { Vec::new() };
+        let surveyed = survey::as_last_applied(&files, &state);
+        let mut followed: Vec<Step> = files.into_iter().filter(|step| self.follows_files(step, &state)).collect();
+        for step in &mut followed {
+            let as_applied = surveyed.iter().find(|other| other.dir == step.dir);
+            (step.mode, step.config_id) = (Mode::Converge, as_applied.unwrap_or(step).config_id.clone());
+        }
+        pass.inputs = followed.iter().flat_map(input_paths).collect();
+
+        let observed =
+            if followed.is_empty() { surveyed.clone() } else { [surveyed.clone(), followed.clone()].concat() };
+        let mut snapshot = observe::observe(&node, &observed).await?;
+        pass.restraint = self.restraint(&snapshot);
+        if pass.restraint.is_none() {
+            let writable = node.writable(&lock);
+            // Orphans go first, or a renamed file would run twice. So their grace holds the other files back too.
+            let orphans = followed.iter().flat_map(|step| orphans::find(step, &snapshot)).map(|orphan| orphan.name);
+            pass.due = self.memory.end_of_grace(orphans.collect());
+            self.memory.notice_files(signature(&followed, &snapshot));
+            if pass.due.is_none() && self.memory.may_converge() && needs_run(&followed, &snapshot) {
+                let report = apply::apply(&writable, &followed, request).await?;
+                self.memory.converged(&report);
+                self.learn(&writable, report, &mut pass)?;
+                snapshot = observe::observe(&node, &observed).await?;
+            }
+            let healed = self.healing_steps(&followed, &snapshot);
+            if plan::plan(&healed, &snapshot, None).report.changed() && !request.interrupt.is_requested() {
+                self.learn(&writable, apply::apply(&writable, &healed, request).await?, &mut pass)?;
+                snapshot = observe::observe(&node, &observed).await?;
+            }
+            let unhealthy = self.unhealthy(&snapshot);
+            if !unhealthy.is_empty() {
+                let report = apply::operate(&writable, snapshot.clone(), Operation::Restart, unhealthy, request).await;
+                self.learn(&writable, report, &mut pass)?;
+            }
+            if pass.reports.iter().any(Report::changed) {
+                acted();
+                snapshot = observe::observe(&node, &observed).await?;
+                // Something else may have happened while the pass's own events were being dropped.
+                let is_unsettled = |steps: &[Step]| plan::plan(steps, &snapshot, None).report.changed();
+                if (self.memory.may_converge() && is_unsettled(&followed))
+                    || is_unsettled(&self.healing_steps(&followed, &snapshot))
+                {
+                    pass.due = Some(Instant::now() + Duration::from_secs(1));
+                }
+            }
+        }
+        drop(lock);
+        pass.restraint =
+            pass.restraint.or((!is_usable).then_some("a file is broken or half-written, so the files are not applied"));
+        pass.due = pass.due.into_iter().chain(self.memory.next_deadline(began)).min();
+        pass.status = survey::status(&node, &surveyed, &snapshot).await?;
+        Ok(pass)
+    }
+
+    fn restraint(&self, snapshot: &Snapshot) -> Option<&'static str> {
+        let has_managed =
+            snapshot.containers.values().any(|container| container.is_managed_by(self.selection.options.flavor()));
+        match self.mode {
+            _ if snapshot.state.paused => Some("paused"),
+            Some(DaemonMode::Report) => Some("only reporting"),
+            _ => (snapshot.state.steps.is_empty() && has_managed)
+                .then_some("only reporting until one `apply`: there is no state"),
+        }
+    }
+
+    /// A deployment writes every step's files long before it runs them, so a playbook's steps wait for the playbook.
+    fn follows_files(&self, step: &Step, state: &State) -> bool {
+        let here: Vec<&StepRecord> = state.steps.iter().filter(|applied| applied.dir == step.dir).collect();
+        let siblings = state
+            .steps
+            .iter()
+            .filter(|applied| step_number(&applied.dir).is_some() && applied.dir.parent() == step.dir.parent());
+        let evidence = if here.is_empty() { siblings.collect() } else { here };
+        self.mode.map_or_else(
+            || evidence.iter().all(|applied| applied.front_end != FrontEnd::Ansible),
+            |mode| mode == DaemonMode::Converge,
+        )
+    }
+
+    /// Records hold resolved paths, and a step may be a link to somewhere else.
+    fn is_in_scope(&self, dir: &Path) -> bool {
+        let given = &self.selection.dir;
+        let children =
+            given.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).filter(|path| path.is_symlink());
+        dir.starts_with(given.canonicalize().or_else(|_| std::path::absolute(given)).unwrap_or_else(|_| given.clone()))
+            || children.filter_map(|link| link.canonicalize().ok()).any(|target| target == dir)
+    }
+
+    /// What was last applied, less what is resting and what is about to be an orphan.
+    fn healing_steps(&self, followed: &[Step], snapshot: &Snapshot) -> Vec<Step> {
+        let mut state = snapshot.state.clone();
+        state.records.retain(|name, _| !self.memory.is_resting(name) && !self.memory.is_orphan(name));
+        let is_selected =
+            |name: &String| followed.iter().all(|step| !step.names.contains(name) || step.definition(name).is_some());
+        state.records.retain(|name, _| is_selected(name));
+        let mut applied: Vec<&StepRecord> =
+            state.steps.iter().filter(|applied| self.is_in_scope(&applied.dir)).collect();
+        applied.sort_by_key(|applied| (step_number(&applied.dir), &applied.dir));
+        applied.into_iter().map(|applied| Step::from_records(applied, &state)).collect()
+    }
+
+    fn unhealthy(&self, snapshot: &Snapshot) -> Vec<Target> {
+        let asks_for_restart = |container: &&crate::model::container::Container| {
+            let record = snapshot.record_of(container).filter(|record| self.is_in_scope(&record.dir));
+            let unit =
+                snapshot.unit(&container.marks.flavor.map(|flavor| flavor.unit(&container.name)).unwrap_or_default());
+            record.is_some_and(|record| record.definition.settings.on_unhealthy == Some(OnUnhealthy::Restart))
+                && holds::by_other_means(&unit, Some(container)).is_none()
+                && !self.memory.is_resting(&container.name)
+        };
+        let sick = snapshot
+            .containers
+            .values()
+            .filter(|container| container.health == Health::Unhealthy)
+            .filter(asks_for_restart);
+        let targets = sick.map(|container| operation::plan(Operation::Restart, &container.name, snapshot));
+        let explain =
+            |target: Target| Target { entry: Entry { reason: "it is unhealthy".to_owned(), ..target.entry }, ..target };
+        targets.filter(|target| target.entry.action == Action::Restart).map(explain).collect()
+    }
+
+    fn learn(&mut self, node: &WritableNode<'_>, report: Report, pass: &mut Pass) -> Result<()> {
+        let state = node.read.store.load()?;
+        for entry in report.entries.iter().filter(|entry| entry.changed || entry.has_failed()) {
+            let file_digest =
+                state.record(&entry.config_id, &entry.name).map(|record| record.definition.file_digest.clone());
+            if self.memory.is_flapping_after(entry, file_digest.clone()) {
+                node.store.save(&Hold {
+                    name: entry.name.clone(),
+                    reason: HoldReason::Flapping,
+                    file_digest,
+                    attempt: None,
+                })?;
+            }
+        }
+        pass.reports.push(report);
+        Ok(())
+    }
+}
+
+/// Whether an apply would change the node or its records.
+fn needs_run(steps: &[Step], snapshot: &Snapshot) -> bool {
+    let report = plan::plan(steps, snapshot, None).report;
+    let is_recorded = |entry: &Entry| {
+        let wanted =
+            steps.iter().filter(|step| step.config_id == entry.config_id).find_map(|step| step.definition(&entry.name));
+        let applied = snapshot.state.record(&entry.config_id, &entry.name).map(|record| &record.definition);
+        entry.hold.is_some() || entry.result == crate::model::report::Verdict::Skipped || applied == wanted
+    };
+    let has_orphans = steps.iter().any(|step| !orphans::find(step, snapshot).is_empty());
+    report.changed() || report.failed() || has_orphans || !report.entries.iter().all(is_recorded)
+}
+
+/// Changes when there is something new to try.
+fn signature(steps: &[Step], snapshot: &Snapshot) -> String {
+    let entries = steps.iter().flat_map(|step| step.definitions.iter().map(move |definition| (step, definition)));
+    let parts = entries.map(|(step, d)| {
+        format!("{} {} {:?}", d.name, d.file_digest, snapshot.inputs(step, d).digests(d, &step.options))
+    });
+    sha256(format!("{}{:?}", parts.collect::<String>(), snapshot.images))
+}
+
+fn input_paths(step: &Step) -> Vec<PathBuf> {
+    let of = |definition: &crate::model::definition::Definition| {
+        let named =
+            definition.settings.env_file.iter().chain(&definition.settings.watch).map(|path| PathBuf::from(&path.0));
+        named
+            .chain(inputs::hashed_paths(step, definition).into_iter().filter(|_| step.options.config_hash))
+            .collect::<Vec<_>>()
+    };
+    step.definitions.iter().flat_map(of).collect()
+}
