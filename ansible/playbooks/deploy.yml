@@ -1,0 +1,18 @@
+---
+# Every node goes at its own pace:  ansible-playbook deploy.yml -e definitions=/path/to/steps
+- name: Deploy to all nodes
+  hosts: all
+  strategy: free
+  become: true
+  gather_facts: false
+  tasks:
+    - name: Copy the definitions
+      ansible.builtin.copy:
+        src: "{{ definitions }}/"
+        dest: /etc/container-manage/steps/
+        mode: "0600"
+        directory_mode: "0700"
+
+    - name: Apply them
+      container_manage.podman.container_manage:
+        config_dir: /etc/container-manage/steps

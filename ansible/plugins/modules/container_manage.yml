@@ -1,0 +1,218 @@
+---
+DOCUMENTATION:
+  module: container_manage
+  short_description: Make Podman containers and systemd units match a directory of definitions
+  description:
+    - Reads one file per container, decides what must change, and changes only that.
+    - Supports check mode, diff mode, C(no_log) and C(async). Needs root.
+  author: The container-manage contributors
+  options:
+    config_dir:
+      description: >-
+        One step, or a tree of C(step_N) directories. One that does not exist is a warning. Required unless
+        I(name) or I(shutdown_units) is given.
+      type: path
+    config_id:
+      description: >-
+        The step's name on the node. The default is C(FLAVOR_stepN) for a directory named C(step_N), and
+        otherwise the flavor.
+      type: str
+    config_patterns:
+      description: Globs that pick files. The other files' containers are kept.
+      type: list
+      elements: str
+      aliases: [pattern]
+    config_overrides:
+      description: Keys to replace, by container name. With the edpm flavor, names are regular expressions.
+      type: dict
+    override:
+      description: Overrides written as C(NAME.KEY=VALUE).
+      type: list
+      elements: str
+    overrides:
+      description: A file of overrides on the node.
+      type: path
+    state:
+      description: >-
+        C(present) applies the definitions. The others act on I(name), or else on the services that I(config_dir)
+        and I(config_patterns) select. C(absent) also removes their jobs, and never removes volumes.
+      type: str
+      choices: [present, started, stopped, restarted, absent]
+      default: present
+    name:
+      description: The managed containers that I(state) acts on.
+      type: list
+      elements: str
+      aliases: [names]
+    shutdown_units:
+      description: Installs the shutdown-ordering and C(netns-placeholder) services, and does nothing else.
+      type: bool
+      default: false
+    flavor:
+      description: Whose labels, unit names and logs to use.
+      type: str
+      choices: [tripleo, edpm]
+      default: tripleo
+    compat:
+      description: Takes the defaults that deployments made for the original role rely on.
+      type: bool
+      default: false
+    config_hash:
+      description: Replaces a container when its mounted configuration changes.
+      type: bool
+      default: false
+    legacy_labels:
+      description: Labels new containers as the original role does, passwords included.
+      type: bool
+      default: false
+    healthcheck_disabled:
+      description: Gives containers no healthcheck, and keeps legacy healthcheck timers.
+      type: bool
+      default: false
+    log_base_path:
+      description: Where containers' log files go.
+      type: path
+      default: /var/log/containers/stdouts
+      aliases: [log_path]
+    strategy:
+      description: Whether an entry with C(after) also waits for every lower order.
+      type: str
+      choices: [linear, free]
+      default: linear
+    valid_exit_code:
+      description: Exit codes that count as a job's success. With this, detached jobs are awaited too.
+      type: list
+      elements: int
+    concurrency:
+      description: How many entries run at once. The default is the CPU count, from 2 to 8.
+      type: int
+    keep_going:
+      description: Carries on after a failure.
+      type: bool
+      default: false
+    force_handlers:
+      description: Runs the definitions' queued handlers even after a failure.
+      type: bool
+      default: false
+    clean_orphans:
+      description: Removes containers whose files are gone.
+      type: bool
+      default: true
+    allow_empty:
+      description: Lets an empty directory remove all of its step's containers.
+      type: bool
+      default: false
+    take_over:
+      description: Replaces a container that holds a wanted name and is managed by something else.
+      type: bool
+      default: false
+    rerun:
+      description: Which converged work runs again. The default is C(none), or C(all) with I(compat).
+      type: str
+      choices: [none, execs, all]
+    wait:
+      description: What a new container must reach. The default is C(auto), or C(running) with I(compat).
+      type: str
+      choices: [auto, running, healthy]
+    settle:
+      description: How long a replacement must stay up. Seconds, or a duration such as C(10m).
+      type: str
+      default: 1s
+    rollback:
+      description: Brings the old container back when its replacement fails. On unless I(compat) is.
+      type: bool
+    on_new_image:
+      description: >-
+        When a tag has come to mean another image. The default is C(replace), or C(report) with I(compat).
+      type: str
+      choices: [replace, report]
+    on_other_config_id:
+      description: >-
+        When another step holds a wanted name. The default is C(conflict), or C(replace) with I(compat).
+      type: str
+      choices: [conflict, replace]
+    on_timeout:
+      description: When a job or an exec outlasts its timeout. The default is C(fail), or C(warn) with I(compat).
+      type: str
+      choices: [fail, warn]
+    job_timeout:
+      description: How long to wait for a job. Seconds, or a duration such as C(10m).
+      type: str
+      default: 10m
+    exec_timeout:
+      description: How long to wait for an exec. Seconds, or a duration such as C(10m).
+      type: str
+      default: 10m
+    retries:
+      description: How often a failed entry is tried again, unless it says otherwise.
+      type: int
+      default: 0
+    retry_sleep:
+      description: The pause before each retry. Seconds, or a duration such as C(10m).
+      type: str
+      default: 30s
+    pull_retries:
+      description: How often a failed pull is tried again.
+      type: int
+      default: 3
+    pull_timeout:
+      description: How long one attempt at a pull may take. Seconds, or a duration such as C(10m).
+      type: str
+      default: 30m
+    call_timeout:
+      description: How long Podman or systemd may take to answer one call. Seconds, or a duration such as C(10m).
+      type: str
+      default: 60s
+    podman_socket:
+      description: Podman's API socket.
+      type: path
+      default: /run/podman/podman.sock
+    state_dir:
+      description: Where results, holds and notifications are kept.
+      type: path
+      default: /var/lib/container-manage
+    options:
+      description: More of these arguments, as one mapping. They overrule those given directly.
+      type: dict
+    show_secrets:
+      description: Shows environment values in commands, diffs and logs. C(no_log) overrules it.
+      type: bool
+      default: false
+    debug:
+      description: Logs each decision and each call to the module's standard error.
+      type: bool
+      default: false
+      aliases: [verbose]
+
+EXAMPLES: |
+  - name: Apply every step
+    container_manage.podman.container_manage:
+      config_dir: /etc/container-manage/steps
+
+  - name: Hotfix one image
+    container_manage.podman.container_manage:
+      config_dir: /etc/container-manage/steps/step_2
+      config_patterns: app.yml
+      config_overrides:
+        app: {image: registry.example/app:1.2-fix}
+
+  - name: Restart a service
+    container_manage.podman.container_manage:
+      name: proxy
+      state: restarted
+
+RETURN:
+  containers:
+    description: Each entry's C(name), C(config_id), C(action), C(reason) and C(result), and a failure's C(error) and C(output).
+    returned: always
+    type: list
+    elements: dict
+  commands:
+    description: The C(podman) and C(systemctl) commands that match what was done, or would be.
+    returned: always
+    type: list
+    elements: str
+  summary:
+    description: The run in one line.
+    returned: always
+    type: str

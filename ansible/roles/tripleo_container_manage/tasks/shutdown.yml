@@ -1,0 +1,6 @@
+---
+- name: Install the shutdown-ordering and netns-placeholder services
+  become: true
+  container_manage:
+    flavor: tripleo
+    shutdown_units: true
