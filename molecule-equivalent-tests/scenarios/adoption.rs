@@ -1,0 +1,165 @@
+//! Nodes that the original role, edpm's or paunch made.
+
+use super::units::slow_to_stop;
+use crate::harness::workload::{self, Role};
+use crate::harness::*;
+
+// The original needs bookworm's ansible-core.
+scenarios![
+    the_originals_compute_node_is_adopted_without_a_restart on BOOKWORM,
+    the_original_keeps_a_node_that_is_handed_back on BOOKWORM,
+    the_originals_molecule_playbook_passes_against_our_role on BOOKWORM,
+    adopted_services_are_kept_and_shut_down_in_order,
+    an_edpm_container_is_adopted_until_its_config_is_newer,
+];
+
+fn the_originals_compute_node_is_adopted_without_a_restart(node: &Node) {
+    node.never_reuse();
+    node.prepare_original();
+    let role = if std::env::var_os("ADOPT_CONTROLLER").is_some() { Role::Controller } else { Role::Compute };
+    let entries = workload::install(node, role, 1);
+    let services: Vec<&workload::Entry> = entries.iter().filter(|entry| entry.is_service()).collect();
+    let names = services.iter().map(|entry| entry.name.as_str()).collect::<Vec<_>>().join(" ");
+    node.sh("for dir in /var/lib/config-data/puppet-generated/*/; do echo $dir | md5sum | cut -c1-32 >${dir%/}.md5sum; done");
+    // The original hashes only what is in this directory. The other steps' containers get no hash from it.
+    node.sh("mkdir /var/lib/tripleo-config; ln -s /lab/steps/step_4 /var/lib/tripleo-config/container-startup-config");
+    let hashed = "-e tripleo_container_manage_check_puppet_config=true";
+    node.sh(&node.role_command("original", hashed));
+    node.sh("grep -r TRIPLEO_CONFIG_HASH steps/step_4");
+    let before = node.identity(&names);
+    node.sh(&node.role_command("ours-first", hashed));
+    assert_eq!(node.identity(&names), before);
+    node.apply("--config-hash").is(0, "");
+    node.converge().is(0, "");
+    assert_eq!(node.identity(&names), before);
+
+    let edited = services[services.len() / 2];
+    node.define(
+        &format!("{}/{}", edited.step, edited.name),
+        merged(edited.definition.clone(), json!({"image": "localhost/lab:2"})),
+    );
+    node.apply("--config-hash").is(0, &format!("{}:replace", edited.name));
+    assert_eq!(node.identity(&names).lines().filter(|line| !before.contains(line)).count(), 1);
+}
+
+fn the_original_keeps_a_node_that_is_handed_back(node: &Node) {
+    node.never_reuse();
+    node.prepare_original();
+    let file = r#"{"restart": "always", "image": "localhost/lab:1", "net": "host", "privileged": false, "retries": 1,
+                   "command": ["sleep", "3600"], "environment": {"Z": "it's é", "A": 1}, "stop_grace_period": 1}"#;
+    node.write("steps/step_1/svc.json", file);
+
+    node.apply("--legacy-labels").is(0, "svc:create");
+    node.converge().is(0, "");
+    let ours = node.inspect("svc");
+    assert_eq!(ours["Config"]["Labels"].as_object().unwrap().len(), 4);
+    node.sh(&node.role_command("original", ""));
+    assert_contains(node.identity("svc"), ours["Id"].as_str().unwrap());
+}
+
+fn the_originals_molecule_playbook_passes_against_our_role(node: &Node) {
+    node.never_reuse();
+    node::on_host(
+        "molecule-equivalent-tests/lab/fetch-original",
+        &[node::lab_root().join("original").to_str().unwrap()],
+    );
+    let sleeper = |seconds: u32| json!({"image": "fedora:latest", "net": "host", "command": format!("sleep {seconds}"), "stop_grace_period": 0});
+    let probed = json!({"restart": "always", "ipc": "shareable", "check_interval": "500s", "healthcheck": {"test": "echo test"}});
+    node.write("configs/fedora.json", &merged(sleeper(3600), probed).to_string());
+    ["fedora_bis", "fedora_three"]
+        .iter()
+        .for_each(|name| node.write(&format!("configs/{name}.json"), &sleeper(5).to_string()));
+    let output = node.sh(
+        "cp -r configs /tmp/container-configs; podman tag localhost/lab:1 fedora:latest; podman tag localhost/lab:2 fedora:rawhide
+         cd /etc/systemd/system
+         printf '[Service]\\nType=oneshot\\nExecStart=/bin/true\\n' >tripleo_fedora_healthcheck.service
+         printf '[Unit]\\nPartOf=tripleo_fedora.service\\n[Timer]\\nOnActiveSec=120\\n[Install]\\nWantedBy=timers.target\\n' >tripleo_fedora_healthcheck.timer
+         /project/molecule-equivalent-tests/lab/playbook ours-first /original/python/share/ansible/roles/tripleo_container_manage/molecule/default/converge.yml",
+    );
+    assert_contains(&output, "failed=0");
+    node.sh("container-manage history fedora | grep 'ansible .* remove'");
+}
+
+/// Makes a service as a predecessor would have: its labels, a unit, and no annotation.
+fn plant(node: &Node, name: &str, prefix: &str, labels: &str, config_data: &str, script: &str) {
+    node.write("config_data", config_data);
+    node.write("script", script);
+    node.sh(&format!(
+        "podman create --name {name} --conmon-pidfile /run/{name}.pid --net host -v /lab:/lab {labels} --label container_name={name} \
+             --label \"config_data=$(cat config_data)\" localhost/lab:1 sh -c \"$(cat script)\"
+         printf '[Service]\\nType=forking\\nPIDFile=/run/{name}.pid\\nExecStart=/usr/bin/podman start {name}\\nExecStop=/usr/bin/podman stop {name}\\n[Install]\\nWantedBy=multi-user.target\\n' \
+             >/etc/systemd/system/{prefix}_{name}.service
+         systemctl enable --now {prefix}_{name}"
+    ));
+}
+
+fn adopted_services_are_kept_and_shut_down_in_order(node: &Node) {
+    let database = service(
+        &slow_to_stop("database"),
+        json!({"environment": {"A": true, "B": null, "C": "é"}, "privileged": false}),
+    );
+    let app = service(&slow_to_stop("app"), json!({"depends_on": ["tripleo_database.service"]}));
+    node.write("app.json", &app.to_string());
+    let literal = node
+        .sh("python3 -c 'import json; print(dict(reversed(json.load(open(\"app.json\")).items()), start_order=0))'");
+    let script = |definition: &Json| definition["command"][2].as_str().unwrap().to_owned();
+    plant(
+        node,
+        "database",
+        "tripleo",
+        "--label managed_by=paunch --label config_id=tripleo_step1",
+        &database.to_string(),
+        &script(&database),
+    );
+    plant(
+        node,
+        "app",
+        "tripleo",
+        "--label managed_by=tripleo-Compute --label config_id=tripleo_step1",
+        &literal,
+        &script(&app),
+    );
+    super::molecule::add_legacy_timer(node, "app");
+    node.define("database", database);
+    node.define("app", app);
+    let before = node.identity("app database");
+    node.converge().is(0, "app:adopt database:adopt");
+    node.converge().is(0, "");
+    node.assert_holds("app database", "app database");
+    assert_eq!(node.identity("app database"), before);
+    node.control("reboot", &[]);
+    assert_eq!(node.sh("xargs <order"), "app-stopping app-stopped database-stopping database-stopped");
+    node.apply("--override app.user=root").is(0, "app:replace");
+    assert_eq!(node.sh("ls -d /etc/systemd/system/libpod-* | wc -l"), "1");
+}
+
+fn an_edpm_container_is_adopted_until_its_config_is_newer(node: &Node) {
+    node.sh("mkdir -p /var/lib/openstack/{config/old,config/new,probes}; cd /var/lib/openstack/config; echo 1 | tee {old,new}/conf");
+    for name in ["old", "new"] {
+        let volume = format!("/var/lib/openstack/config/{name}:/config:ro");
+        let file = service(
+            "",
+            json!({"volumes": [volume], "healthcheck": {"test": "/openstack/healthcheck", "mount": "/var/lib/openstack/probes"}}),
+        );
+        let added = json!({"volumes": [volume, "/var/lib/openstack/probes:/openstack:ro,z"], "environment": {"EDPM_CONFIG_HASH": "theirs"}});
+        let labels = "--label managed_by=edpm_ansible --label config_id=edpm_step1";
+        plant(
+            node,
+            name,
+            "edpm",
+            labels,
+            &merged(file.clone(), added).to_string(),
+            file["command"][2].as_str().unwrap(),
+        );
+        node.define(name, file);
+    }
+    let (apply, before) = (|flags: &str| node.apply(&format!("--flavor edpm --compat {flags}")), node.identity("old"));
+    node.sh("echo 2 >/var/lib/openstack/config/new/conf");
+    apply("").is(0, "new:adopt old:adopt");
+    apply("--config-hash").is(0, "new:replace");
+    node.sh("touch /var/lib/openstack/config/old/conf");
+    apply("--config-hash").is(0, "");
+    assert_eq!(node.identity("old"), before);
+    node.sh("echo 2 >/var/lib/openstack/config/old/conf");
+    apply("--config-hash").is(0, "old:replace");
+}

@@ -1,0 +1,156 @@
+//! Podman ignores keys that it does not know, so every definition key is read back from a created container.
+
+use crate::harness::node::PROJECT;
+use crate::harness::*;
+
+scenarios![every_key_reaches_podman, values_arrive_intact];
+
+/// Creates the container and is killed before starting it: a nested node cannot apply every limit.
+fn created(node: &Node, name: &str) -> Json {
+    let text = std::fs::read_to_string(format!("{PROJECT}/tests/fixtures/definitions-1/{name}.json")).unwrap();
+    node.write(&format!("steps/step_1/{name}.json"), &text);
+    let apply = format!("container-manage apply steps --pattern {name} --state-dir /proc/none");
+    let output = node.attempt(&format!("CONTAINER_MANAGE_FAILPOINT=kill:1 {apply}"));
+    assert!(node.attempt(&format!("podman container exists {name}")).code == 0, "{output:?}");
+    let mut found = node.inspect(name);
+    // Inspect lists some settings only once a container has been initialised; the stored configuration has them all.
+    let database = if node.suite == node::BOOKWORM { "bolt_state.db" } else { "db.sql" };
+    found["stored"] =
+        node.sh(&format!("find /var/lib/containers -name '{database}*' -exec cat {{}} + | tr -cd '[:print:]'")).into();
+    found
+}
+
+#[track_caller]
+fn assert_has(found: &Json, expectations: &[(&str, &str)]) {
+    let text = |pointer: &str| {
+        found.pointer(pointer).map(|value| value.as_str().map_or(value.to_string(), str::to_owned)).unwrap_or_default()
+    };
+    let unmet = expectations.iter().filter(|(pointer, part)| !text(pointer).contains(part));
+    let unmet: Vec<String> =
+        unmet.map(|(pointer, part)| format!("{pointer}: {part} is not in {:.600}", text(pointer))).collect();
+    assert!(unmet.is_empty(), "{}", unmet.join("\n"));
+}
+
+fn every_key_reaches_podman(node: &Node) {
+    node.sh("echo -n hush | podman secret create token -");
+    let everything = created(node, "everything");
+    assert_has(
+        &everything,
+        &[
+            ("/ImageName", "localhost/lab:1"),
+            ("/Config/Cmd", r#"["sleep","3600"]"#),
+            ("/Config/Entrypoint", "/bin/env"),
+            ("/Config/User", "nobody:nobody"),
+            ("/Config/Env", r#""FLAG=True""#),
+            ("/Config/WorkingDir", "/tmp"),
+            ("/Config/Hostname", "box"),
+            ("/Config/Timezone", "UTC"),
+            ("/Config/Tty", "true"),
+            ("/Config/OpenStdin", "true"),
+            ("/Config/Labels/team", "db"),
+            ("/Config/Annotations/note", "kept"),
+            ("/Config/StopSignal", if node.suite == node::BOOKWORM { "10" } else { "SIGUSR1" }),
+            ("/Config/StopTimeout", "60"),
+            (
+                "/Config/Healthcheck",
+                r#"{"Interval":5000000000,"Retries":7,"StartPeriod":9000000000,"Test":["CMD-SHELL","/openstack/healthcheck 80"],"Timeout":2000000000}"#,
+            ),
+            ("/ConmonPidFile", "/run/everything.pid"),
+            ("/HostConfig/GroupAdd", "10"),
+            ("/HostConfig/Binds", "/srv:/srv:"),
+            ("/HostConfig/Binds", "rslave"),
+            ("/HostConfig/Binds", "named:/named"),
+            ("/HostConfig/Binds", ":/anonymous"),
+            ("/HostConfig/Binds", "/mnt:/mounted:ro"),
+            ("/HostConfig/Binds", "/opt:/openstack:ro"),
+            ("/HostConfig/Tmpfs/~1scratch", "size=1m"),
+            ("/HostConfig/Tmpfs/~1run", "rw"),
+            ("/HostConfig/Devices", "/dev/void"),
+            ("/HostConfig/ReadonlyRootfs", "true"),
+            ("/HostConfig/ShmSize", "33554432"),
+            ("/HostConfig/NetworkMode", "bridge"),
+            ("/NetworkSettings/Networks", "other"),
+            ("/HostConfig/PortBindings/80~1tcp", r#"{"HostIp":"127.0.0.1","HostPort":"8080"}"#),
+            ("/HostConfig/PortBindings/53~1udp", "53"),
+            ("/HostConfig/PortBindings/9000~1tcp", "HostPort"),
+            ("/HostConfig/Dns", "192.0.2.1"),
+            ("/HostConfig/DnsSearch", "example.org"),
+            ("/HostConfig/DnsOptions", "ndots:2"),
+            ("/HostConfig/ExtraHosts", "db:192.0.2.2"),
+            ("/HostConfig/PidMode", "private"),
+            ("/HostConfig/IpcMode", "shareable"),
+            ("/HostConfig/UTSMode", "private"),
+            ("/HostConfig/CgroupMode", "host"),
+            ("/HostConfig/CapAdd", "CAP_NET_ADMIN"),
+            ("/HostConfig/CapDrop", "CAP_CHOWN"),
+            ("/HostConfig/SecurityOpt", "label=disable"),
+            ("/HostConfig/SecurityOpt", "no-new-privileges"),
+            ("/HostConfig/Ulimits", r#"{"Hard":2048,"Name":"RLIMIT_NOFILE","Soft":1024}"#),
+            ("/HostConfig/PidsLimit", "65536"),
+            ("/HostConfig/Memory", "1073741824"),
+            ("/HostConfig/MemorySwap", "3221225472"),
+            ("/HostConfig/MemoryReservation", "536870912"),
+            ("/HostConfig/OomScoreAdj", "100"),
+            ("/HostConfig/CpuQuota", "150000"),
+            ("/HostConfig/CpuShares", "512"),
+            ("/HostConfig/CpusetCpus", "0"),
+            ("/HostConfig/CpusetMems", "0"),
+            ("/Path", "/run/podman-init"),
+            ("/HostConfig/LogConfig/Type", "k8s-file"),
+            ("/HostConfig/LogConfig/Path", "/var/log/containers/stdouts/everything.log"),
+            ("/HostConfig/LogConfig/Tag", "tagged"),
+            ("/HostConfig/LogConfig/Size", "1.049MB"),
+            ("/stored", r#""static_ips":["10.88.0.9"]"#),
+            ("/stored", r#""static_mac":"92:d0:c6:0a:29:33""#),
+            ("/stored", r#""net.ipv4.ip_forward":"1""#),
+            ("/stored", r#""/proc/cpuinfo""#),
+            ("/stored", r#""cgroupParent":"machine.slice""#),
+        ],
+    );
+    let rest = created(node, "the_rest");
+    assert_has(
+        &rest,
+        &[
+            ("/HostConfig/Privileged", "true"),
+            ("/HostConfig/NetworkMode", "host"),
+            ("/HostConfig/Binds", "named:/named"),
+            ("/HostConfig/IDMappings/UidMap", "0:100000:65536"),
+            ("/HostConfig/IDMappings/GidMap", "0:200000:65536"),
+            ("/HostConfig/CpuPeriod", "50000"),
+            ("/HostConfig/CpuQuota", "25000"),
+            ("/HostConfig/LogConfig/Type", "journald"),
+            ("/Config/Secrets", r#""Name":"token""#),
+            ("/Config/Healthcheck/Test", "NONE"),
+            ("/stored", r#""secret_env":{"TOKEN""#),
+            ("/stored", r#""cgroupsMode":"no-conmon""#),
+            ("/stored", r#""source":"/usr/bin/catatonit""#),
+            ("/stored", r#"UseImageHosts":true"#),
+        ],
+    );
+    assert_has(&created(node, "db"), &[("/HostConfig/PidMode", "host")]);
+    node.sh("podman secret rm token");
+    assert!(rest["HostConfig"]["Tmpfs"]["/run"].is_null() && rest["HostConfig"]["PortBindings"]["80/tcp"].is_null());
+}
+
+fn values_arrive_intact(node: &Node) {
+    const AWKWARD: &str = "a b%h$X\\ \"é' ;";
+    node.write("env", "\u{feff}# note\r\nFROM_FILE=1 2\r\nBOTH=file\r\nHOME\r\n");
+    let pre_stop = ["sh", "-c", "printf %s \"$1\" >/lab/pre_stop; date +%s >/lab/date", "-", AWKWARD];
+    let more = json!({
+        "environment": {"AWKWARD": AWKWARD, "BOTH": "definition", "EMPTY": "", "FLAG": false}, "env_file": "/lab/env",
+        "pre_stop_exec": pre_stop, "systemd_exec_flags": {"SyslogIdentifier": "100%h"}, "kill_mode": "mixed", "reload_signal": "USR1",
+    });
+    node.define("db", service("trap 'touch /lab/reloaded' USR1; touch /lab/up", more));
+    node.converge();
+    let environment = node.sh("podman exec db env") + "\n";
+    for variable in [&format!("AWKWARD={AWKWARD}"), "BOTH=definition", "EMPTY=", "FLAG=False", "FROM_FILE=1 2"] {
+        assert_contains(&environment, &format!("{variable}\n"));
+    }
+    assert_eq!(
+        node.sh("systemctl show -P SyslogIdentifier tripleo_db; systemctl show -P KillMode tripleo_db"),
+        "100%h\nmixed"
+    );
+    node.sh("await test -e up; systemctl reload tripleo_db; await test -e reloaded; systemctl stop tripleo_db; grep -x '[0-9]*' date");
+    assert_eq!(node.sh("cat pre_stop"), AWKWARD);
+    assert_eq!(node.sh("systemd-analyze verify tripleo_db.service 2>&1"), "");
+}

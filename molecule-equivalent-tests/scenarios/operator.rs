@@ -1,0 +1,87 @@
+//! The everyday commands.
+
+use crate::harness::*;
+
+scenarios![
+    status_health_and_history_tell_the_truth,
+    services_are_started_stopped_restarted_and_removed,
+    a_terminal_gets_live_progress
+];
+
+fn status_health_and_history_tell_the_truth(node: &Node) {
+    node.define("plain", service("", json!({})));
+    node.define(
+        "probed",
+        service("", json!({"healthcheck": {"test": "cat /lab/well", "interval": "disable", "retries": 2}})),
+    );
+    node.define("job", job("true", json!({})));
+    node.run("apply steps/step_1 --config-id mine").is(0, "job:run plain:create probed:create");
+    let status = node.run("status steps/step_1");
+    assert_eq!(
+        (status.code, &status.entry("probed")["health"], &status.entry("plain")["restarts"]),
+        (0, &json!("never_probed"), &json!(0))
+    );
+
+    let health = node.run("health");
+    let probed = health.entry("probed");
+    assert_eq!((health.code, &probed["health"], &probed["never_probed"]), (1, &json!("failing"), &json!(true)));
+    assert_contains(&probed["output"], "can't open '/lab/well'");
+    assert_eq!(node.run("health probed").entry("probed")["health"], "unhealthy");
+    assert_contains(
+        node.sh("fails container-manage status --metrics-file metrics; cat metrics"),
+        "container_manage_unhealthy{name=\"probed\",config_id=\"mine\"} 1",
+    );
+    node.write("well", "");
+    assert_eq!((node.run("health").code, node.run("health absent").code, node.run("status").code), (0, 1, 0));
+
+    node.define("plain", service("", json!({"user": "nobody"})));
+    let status = node.run("status steps/step_1");
+    assert_eq!(
+        (status.code, &status.entry("plain")["drift"]),
+        (3, &json!({"action": "replace", "reason": "user changed"}))
+    );
+    node.run("apply steps/step_1 --config-id mine --settle 0");
+    let history =
+        node.sh("container-manage history plain --json | jq -c '[.history[] | [.action, .front_end, .reason]]'");
+    assert_eq!(history, r#"[["create","cli","it is new"],["replace","cli","user changed"]]"#);
+}
+
+fn services_are_started_stopped_restarted_and_removed(node: &Node) {
+    node.define("db", service("trap 'exit 1' TERM", json!({})));
+    node.define("web", service("", json!({})));
+    node.converge();
+    let before = node.identity("db web");
+    for verb in ["stop", "restart", "remove"] {
+        node.run(&format!("{verb} db --check")).is(0, &format!("db:{verb}:planned"));
+    }
+    assert_contains(
+        &node.run("stop db wbe").is(1, "db:stop:skipped wbe:conflict:failed").entry("wbe")["error"],
+        "did you mean `web`",
+    );
+    node.run("start db").is(0, "");
+    assert_eq!(node.identity("db web"), before);
+    node.run("stop db").is(0, "db:stop");
+    node.run("stop db").is(0, "");
+    let status = node.run("status");
+    assert_eq!(
+        (status.code, &status.entry("db")["hold"], &status.entry("db")["unit_state"]),
+        (1, &json!("stopped"), &json!("inactive"))
+    );
+    node.run("start db").is(0, "db:start");
+    assert!(node.run("status").entry("db")["hold"].is_null());
+    let before = node.identity("web");
+    node.run("restart web").is(0, "web:restart");
+    assert_ne!(node.identity("web"), before);
+    node.run("remove web").is(0, "web:remove");
+    node.assert_holds("db", "db");
+    node.converge().is(0, "web:create");
+}
+
+fn a_terminal_gets_live_progress(node: &Node) {
+    node.define("slow", job("until [ -e /lab/go ]; do sleep 0.1; done", json!({})));
+    let screen = node
+        .sh("TERM=xterm script -qfec 'stty cols 80 rows 24; container-manage apply steps' screen >/dev/null &
+                          await grep -q run.slow screen; touch go; wait $!; cat screen");
+    assert_contains(screen, "\u{1b}[33mDone. 1 ran.");
+    assert!(!node.sh("container-manage apply steps --rerun all 2>&1").contains(['\u{1b}', '\r']));
+}

@@ -1,0 +1,100 @@
+//! Whose a container is: strangers, other steps and orphans.
+
+use crate::harness::*;
+
+scenarios![
+    strangers_are_never_touched_and_a_wanted_name_is_a_conflict,
+    only_a_deleted_file_makes_an_orphan,
+    a_service_moves_between_steps_without_a_restart,
+    a_name_is_never_taken_for_the_start_of_an_id,
+    a_masked_or_outranked_unit_is_reported,
+];
+
+fn strangers_are_never_touched_and_a_wanted_name_is_a_conflict(node: &Node) {
+    node.define("keep", service("", json!({})));
+    node.define("orphan", service("", json!({"volumes": ["/lab:/etc/ceph"]})));
+    node.converge();
+    node.sh("run='podman run -d --net host --stop-timeout 0'
+             $run --name plain localhost/lab:1 sleep 3600
+             $run --name theirs --label managed_by=not_tripleo --label config_id=tripleo_step1 localhost/lab:1 sleep 3600");
+    let before = node.identity("plain theirs");
+    node.undefine("orphan");
+    node.define("theirs", service("", json!({})));
+    let report = node.apply("").is(1, "orphan:remove:skipped theirs:conflict:failed");
+    assert_contains(&report.entry("theirs")["error"], "managed by `not_tripleo`");
+    assert_eq!(report.json["changed"], false);
+    node.apply("--keep-going").is(1, "orphan:remove theirs:conflict:failed");
+    node.run("remove plain").is(1, "plain:conflict:failed");
+    assert_eq!(node.identity("plain theirs"), before);
+
+    let id = node.inspect("theirs")["Id"].take();
+    node.define("theirs", service("exit 1", json!({})));
+    node.apply("--take-over --settle 5").is(1, "theirs:replace:rolled_back");
+    assert_contains(node.identity("theirs"), id.as_str().unwrap());
+    node.assert_holds("keep plain theirs", "keep");
+    node.define("theirs", service("", json!({})));
+    node.apply("--take-over").is(0, "theirs:replace");
+    node.assert_holds("keep plain theirs", "keep theirs");
+}
+
+fn only_a_deleted_file_makes_an_orphan(node: &Node) {
+    node.define("a", service("", json!({"volumes": ["kept:/data"]})));
+    node.converge();
+    node.write("elsewhere/step_1/b.json", &job("true", json!({})).to_string());
+    node.run("apply elsewhere/step_1").is(0, "b:run");
+    node.run("apply stpes").is(2, "");
+    node.undefine("a");
+    assert_contains(&node.converge().is(0, "").json["diagnostics"], "--allow-empty");
+    node.apply("--allow-empty").is(0, "a:remove");
+    node.assert_holds("b", "");
+    node.sh("podman volume rm kept");
+}
+
+fn a_service_moves_between_steps_without_a_restart(node: &Node) {
+    node.define("stays", job("true", json!({})));
+    node.define("db", service("", json!({})));
+    node.converge();
+    let before = node.identity("db");
+    node.sh("mkdir steps/step_2; mv steps/step_1/db.json steps/step_2");
+    node.run("apply steps/step_1").is(0, "");
+    node.converge().is(0, "");
+    assert_eq!(node.identity("db"), before);
+
+    node.write("other/db.json", &service("", json!({})).to_string());
+    node.run("apply other --config-id other").is(0, "");
+    node.run("apply other --config-id other --override db.user=nobody").is(1, "db:conflict:failed");
+    node.write("args", r#"{"config_dir": "/lab/other", "config_id": "other", "state": "absent"}"#);
+    assert_eq!(node.sh("container-manage module args | jq .changed"), "false");
+    node.undefine("step_2/db");
+    node.define("step_2/filler", job("true", json!({})));
+    assert_eq!(node.converge().is(0, "db:remove filler:run").entry("db")["config_id"], "tripleo_step2");
+}
+
+fn a_name_is_never_taken_for_the_start_of_an_id(node: &Node) {
+    let id = node.sh("podman run -d --net host --stop-timeout 0 --name stranger localhost/lab:1 sleep 3600");
+    let (name, before) = (&id[..3], node.identity("stranger"));
+    node.define(name, service("", json!({})));
+    node.converge().is(0, &format!("{name}:create"));
+    node.sh(&format!(
+        "podman rm -f $(podman ps -q --filter 'name=^{name}$'); await systemctl is-failed tripleo_{name}"
+    ));
+    node.converge().is(0, &format!("{name}:create"));
+    assert_eq!(node.identity("stranger"), before);
+}
+
+fn a_masked_or_outranked_unit_is_reported(node: &Node) {
+    node.define("masked", service("", json!({})));
+    node.define("outranked", service("", json!({})));
+    node.sh("systemctl mask tripleo_masked; mkdir -p /run/systemd/system.control; touch /run/systemd/system.control/tripleo_outranked.service");
+    let report = node.apply("").is(1, "masked:conflict:failed outranked:conflict:failed");
+    assert_contains(&report.entry("masked")["error"], "systemctl unmask tripleo_masked.service");
+    assert_contains(&report.entry("outranked")["error"], "/run/systemd/system.control/tripleo_outranked.service");
+
+    // A unit of the same name in a lesser directory, already in memory, must not be what runs.
+    node.sh("rm /etc/systemd/system/tripleo_masked.service /run/systemd/system.control/tripleo_outranked.service
+             printf '[Service]\\nExecStart=/bin/sleep 3600\\n' >/run/systemd/system/tripleo_outranked.service
+             systemctl daemon-reload; systemctl start tripleo_outranked");
+    node.converge().is(0, "masked:create outranked:create");
+    node.sh("rm /run/systemd/system/tripleo_outranked.service");
+    node.identity("masked outranked");
+}

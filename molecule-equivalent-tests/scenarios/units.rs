@@ -1,0 +1,131 @@
+//! Services under systemd: starts, stops, odd states, shutdown and boot.
+
+use crate::harness::workload::{self, Role};
+use crate::harness::*;
+
+scenarios![
+    a_controller_deploys_and_survives_a_reboot,
+    shutdown_runs_in_reverse_with_full_grace,
+    a_service_starts_once_inside_its_unit,
+    a_service_that_dies_fails_the_run,
+    a_forced_stop_is_reported_and_leaves_no_failed_unit,
+    odd_states_are_repaired,
+];
+
+fn a_controller_deploys_and_survives_a_reboot(node: &Node) {
+    node.never_reuse();
+    let entries = workload::install(node, Role::Controller, 1);
+    let services: Vec<&str> =
+        entries.iter().filter(|entry| entry.is_service()).map(|entry| entry.name.as_str()).collect();
+    assert_eq!((entries.len(), services.len()), (74, 40));
+    assert_eq!(node.apply("--concurrency 5").code, 0);
+    let before = node.identity(&services.join(" "));
+    node.sh("await '! podman ps --format {{.Command}} | grep -x true'");
+    assert_contains(node.sh("container-manage apply steps"), "Nothing to change. 74 up to date.");
+    assert_eq!(node.identity(&services.join(" ")), before);
+    node.sh("rm /usr/local/bin/container-manage");
+    node.control("reboot", &[]);
+    node.identity(&services.join(" "));
+    assert_contains(node.sh("/build/container-manage apply steps"), "Nothing to change. 74 up to date.");
+}
+
+/// The script of a service that logs its start, its stop signal and its end, and takes a while to end.
+pub fn slow_to_stop(name: &str) -> String {
+    format!(
+        "trap 'echo {name}-stopping >>/lab/order; sleep 1; echo {name}-stopped >>/lab/order; exit 0' TERM; touch /lab/{name}-up"
+    )
+}
+
+fn shutdown_runs_in_reverse_with_full_grace(node: &Node) {
+    node.define("database", service(&slow_to_stop("database"), json!({})));
+    node.define(
+        "app",
+        service(&slow_to_stop("app"), json!({"depends_on": ["tripleo_database.service", "absent.service"]})),
+    );
+    node.define("between", job("true", json!({"after": ["app"]})));
+    node.define("web", service(&slow_to_stop("web"), json!({"after": ["between"]})));
+    node.run("install-shutdown-units")
+        .is(0, "netns-placeholder.service:install tripleo-container-shutdown.service:install");
+    node.run("install-shutdown-units").is(0, "");
+    node.converge();
+    node.sh("await test -e web-up");
+    node.control("reboot", &[]);
+    assert_eq!(
+        node.sh("xargs <order"),
+        "web-stopping web-stopped app-stopping app-stopped database-stopping database-stopped"
+    );
+    let by_start = "podman inspect app database web -f '{{.State.StartedAt.UnixNano}} {{.Name}}' | sort -n | cut -d' ' -f2 | xargs";
+    assert_eq!(node.sh(by_start), "database app web");
+    node.sh("systemctl is-active tripleo-container-shutdown; findmnt /run/netns");
+    node.never_reuse();
+}
+
+fn a_service_starts_once_inside_its_unit(node: &Node) {
+    node.define("exec", json!({"action": "exec", "command": ["svc", "true"], "start_order": 1}));
+    node.define("detached", service("", json!({"restart": "no", "healthcheck": "true"})));
+    for round in 1..=5 {
+        node.define("svc", service("echo x >>/lab/starts", json!({"environment": {"ROUND": round}})));
+        node.converge();
+        node.sh(&format!(
+            "await 'test $(wc -l <starts) = {round}'; test $(systemctl show -P NRestarts tripleo_svc) = 0"
+        ));
+    }
+    node.sh("grep tripleo_svc.service /proc/$(cat /run/svc.pid)/cgroup");
+    let before = node.identity("svc detached");
+    node.sh("systemctl stop podman.service");
+    assert_eq!(node.identity("svc detached"), before);
+}
+
+fn a_service_that_dies_fails_the_run(node: &Node) {
+    node.define("dies", service("echo bad config; exit 7", json!({})));
+    node.define(
+        "then",
+        job(
+            "until [ $(grep -c bad /logs/dies.log) -ge 2 ]; do sleep 0.1; done",
+            json!({"start_order": 1, "volumes": ["/var/log/containers/stdouts:/logs"]}),
+        ),
+    );
+    node.define("step_2/later", job("true", json!({})));
+    for _ in 0..2 {
+        let report = node.apply("--settle 5");
+        assert_eq!(
+            (report.code, &report.entry("dies")["result"], &report.entry("later")["result"]),
+            (1, &json!("failed"), &json!("skipped"))
+        );
+        assert_contains(&report.entry("dies")["output"], "bad config");
+    }
+}
+
+fn a_forced_stop_is_reported_and_leaves_no_failed_unit(node: &Node) {
+    node.define("deaf", service("trap '' TERM; touch /lab/up", json!({"stop_grace_period": 1})));
+    node.define("patient", service("", json!({"stop_grace_period": 120})));
+    node.converge();
+    node.sh("await test -e up");
+    assert_contains(&node.run("stop deaf").is(0, "deaf:stop").json["warnings"], "was killed");
+    assert_eq!(
+        node.sh("systemctl show -P ActiveState tripleo_deaf; systemctl show -P TimeoutStopUSec tripleo_patient"),
+        "inactive\n4min"
+    );
+}
+
+fn odd_states_are_repaired(node: &Node) {
+    ["gone", "outside", "unitless", "widowed"]
+        .iter()
+        .for_each(|name| node.define(name, service("", json!({"stop_grace_period": 1}))));
+    node.converge();
+    node.sh("podman rm -f gone; systemctl stop tripleo_outside; podman start outside; rm /etc/systemd/system/tripleo_unitless.service
+             old=$(cat /run/widowed.pid); kill -9 $old
+             await systemctl is-failed tripleo_gone
+             await 'systemctl is-failed tripleo_widowed || { systemctl is-active tripleo_widowed && test $(cat /run/widowed.pid) != $old; }'");
+    let before = node.identity("outside unitless");
+    assert_contains(node.converge().did(), "gone:create outside:start unitless:update_unit");
+    node.assert_holds("gone outside unitless widowed", "gone outside unitless widowed");
+    assert_eq!(node.identity("outside unitless"), before);
+    node.identity("gone widowed");
+    node.converge().is(0, "");
+
+    let before = node.identity("gone");
+    node.sh("podman pause gone");
+    node.converge().is(0, "gone:start");
+    assert_eq!(node.identity("gone"), before);
+}
