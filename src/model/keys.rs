@@ -26,7 +26,7 @@ define_keys! {
     read_only []: bool, Container, "--read-only", "Makes the root file system read-only.";
     read_only_tmpfs []: Option<bool>, Container, "--read-only-tmpfs", "With `read_only`, keeps `/run`, `/tmp` and `/var/tmp` writable. Default: true.";
     secrets []: Vec<Secret>, Container, "--secret", "Podman secrets, as files or variables.";
-    net [network, network_mode]: Vec<Network>, Container, "--network", "`host`, `none`, `container:NAME`, `ns:PATH`, or networks to join.";
+    net [network, network_mode]: Vec<Network>, Container, "--network", "`host`, `none`, `container:NAME`, `ns:PATH`, or networks to join. Each may have options, as in `backend:ip=10.89.0.5,alias=db`.";
     network_aliases []: Vec<String>, Container, "--network-alias", "Extra names on the joined networks.";
     ip []: Option<IpAddr>, Container, "--ip", "A fixed address.";
     mac_address []: Option<MacAddress>, Container, "--mac-address", "A fixed MAC address.";

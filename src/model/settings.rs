@@ -168,7 +168,7 @@ impl Settings {
     pub fn shares(&self) -> impl Iterator<Item = &str> {
         let networks = self.net.iter().filter_map(|network| match network {
             Network::Namespace(namespace) => Some(namespace),
-            Network::Named(_) => None,
+            Network::Named(..) => None,
         });
         let namespaces = [&self.pid, &self.ipc, &self.uts, &self.cgroupns, &self.userns].into_iter().flatten();
         let owners = networks.chain(namespaces).filter_map(|namespace| match namespace {

@@ -8,7 +8,7 @@ use serde_json::{Value as Json, json};
 use crate::model::blueprint::{Blueprint, pid_file};
 use crate::model::definition::Kind;
 use crate::model::settings::Settings;
-use crate::model::values::{IdMap, Mount, MountSource, Namespace, Network, Scalar, Size, Span};
+use crate::model::values::{Attachment, IdMap, Mount, MountSource, Namespace, Network, Scalar, Size, Span};
 
 pub fn build(blueprint: &Blueprint<'_>, name: &str) -> Json {
     let mut spec = serde_json::Map::new();
@@ -166,6 +166,29 @@ fn shared<'a>(blueprint: &'a Blueprint<'_>, name: &'a str) -> &'a str {
     blueprint.shared_ids.get(name).map_or(name, String::as_str)
 }
 
+/// `ip` and `mac_address` are for the first network, and `network_aliases` for all.
+fn joined_networks(s: &Settings) -> BTreeMap<&str, Json> {
+    let (mut joined, plain) = (Vec::new(), Attachment::default());
+    for network in &s.net {
+        if let Network::Named(names, attachment) = network {
+            joined.extend(names.iter().map(|name| (if name == "bridge" { "default" } else { name }, attachment)));
+        }
+    }
+    if joined.is_empty() && (s.ip.is_some() || s.mac_address.is_some() || !s.network_aliases.is_empty()) {
+        joined.push(("default", &plain));
+    }
+    let options = |is_first: bool, attachment: &Attachment| {
+        let ips: Vec<_> = attachment.ips.iter().chain(s.ip.iter().filter(|_| is_first)).collect();
+        json!({
+            "interface_name": attachment.interface,
+            "aliases": attachment.aliases.iter().chain(&s.network_aliases).collect::<Vec<_>>(),
+            "static_ips": ips,
+            "static_mac": text(&attachment.mac).or(text(&s.mac_address).filter(|_| is_first)),
+        })
+    };
+    joined.into_iter().enumerate().map(|(index, (name, attachment))| (name, options(index == 0, attachment))).collect()
+}
+
 fn namespaces(blueprint: &Blueprint<'_>) -> Json {
     let s = &blueprint.definition.settings;
     let namespace = |namespace: &Namespace| match namespace {
@@ -173,23 +196,11 @@ fn namespaces(blueprint: &Blueprint<'_>) -> Json {
         Namespace::Container(name) => json!({"nsmode": "container", "value": shared(blueprint, name)}),
         Namespace::Path(path) => json!({"nsmode": "path", "value": path}),
     };
-    let (mut netns, mut names) = (Json::Null, Vec::new());
-    for network in &s.net {
-        match network {
-            Network::Namespace(mode) => netns = namespace(mode),
-            Network::Named(more) => {
-                names.extend(more.iter().map(|name| if name == "bridge" { "default" } else { name }))
-            }
-        }
-    }
-    let is_bridged = netns.is_null();
-    if is_bridged && names.is_empty() && (s.ip.is_some() || s.mac_address.is_some() || !s.network_aliases.is_empty()) {
-        names.push("default");
-    }
-    let networks = names.iter().enumerate().map(|(index, name)| {
-        let (ips, mac) = if index == 0 { (s.ip.map(|ip| [ip]), text(&s.mac_address)) } else { (None, None) };
-        (*name, json!({"interface_name": "", "aliases": s.network_aliases, "static_ips": ips, "static_mac": mac}))
-    });
+    let netns = match s.net.first() {
+        Some(Network::Namespace(mode)) => namespace(mode),
+        _ => Json::Null,
+    };
+    let networks = if netns.is_null() { joined_networks(s) } else { BTreeMap::new() };
     // The command line drops ports where they mean nothing; the API refuses them.
     let can_publish = !["host", "container", "none"].iter().any(|mode| netns["nsmode"] == *mode);
     let ports = s.ports.iter().filter(|_| can_publish).map(|port| {
@@ -204,8 +215,8 @@ fn namespaces(blueprint: &Blueprint<'_>) -> Json {
     let is_mapped = !s.uidmap.is_empty() || !s.gidmap.is_empty();
     let is_automatic = s.userns == Some(Namespace::Mode("auto".to_owned()));
     json!({
-        "netns": if names.is_empty() { netns.clone() } else { json!({"nsmode": "bridge"}) },
-        "Networks": networks.collect::<BTreeMap<_, _>>(),
+        "netns": if networks.is_empty() { netns.clone() } else { json!({"nsmode": "bridge"}) },
+        "Networks": networks,
         "portmappings": ports.collect::<Json>(),
         "publish_image_ports": s.publish_all && can_publish,
         "expose": exposed.collect::<BTreeMap<_, _>>(),

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::{Scalar, is_name, spelled};
+use super::{MacAddress, Scalar, is_name, spelled};
 
 /// `--pid`, `--ipc`, `--uts`, `--cgroupns` and `--userns`.
 #[derive(Clone, Debug, PartialEq)]
@@ -36,25 +36,57 @@ impl Scalar for Namespace {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Network {
     Namespace(Namespace),
-    Named(Vec<String>),
+    Named(Vec<String>, Attachment),
+}
+
+/// What may follow one network's name, as in `backend:ip=10.89.0.5,alias=db`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Attachment {
+    text: String,
+    pub ips: Vec<IpAddr>,
+    pub mac: Option<MacAddress>,
+    pub aliases: Vec<String>,
+    pub interface: String,
+}
+
+impl Attachment {
+    fn read(options: &str) -> Option<Self> {
+        let mut attachment = Self { text: format!(":{options}"), ..Self::default() };
+        for option in options.split(',') {
+            match option.split_once('=')? {
+                ("ip" | "ip6", address) => attachment.ips.push(address.parse().ok()?),
+                ("mac", address) => attachment.mac = Some(MacAddress::read(address)?),
+                ("alias", name) if is_name(name) => attachment.aliases.push(name.to_owned()),
+                ("interface_name", name) if is_name(name) => attachment.interface = name.to_owned(),
+                _ => return None,
+            }
+        }
+        Some(attachment)
+    }
 }
 
 spelled!(Network, |this| match this {
     Network::Namespace(namespace) => namespace.to_string(),
-    Network::Named(names) => names.join(","),
+    Network::Named(names, attachment) => names.join(",") + &attachment.text,
 });
 
 impl Scalar for Network {
     const WHAT: &'static str = "a network";
-    const REMEDY: &'static str = "write host, none, bridge, container:NAME, ns:/path or a network's name";
+    const REMEDY: &'static str = "write host, none, bridge, container:NAME, ns:/path, or a network's name with any of \
+                                  :ip=,ip6=,mac=,alias=,interface_name=";
 
     fn read(text: &str) -> Option<Self> {
-        match text {
-            "slirp4netns" | "pasta" => Some(Self::Namespace(Namespace::Mode(text.to_owned()))),
-            _ if ["host", "none", "private"].contains(&text) || text.contains(':') => {
-                Namespace::read(text).map(Self::Namespace)
+        let (head, options) = text.split_once(':').map_or((text, None), |(head, options)| (head, Some(options)));
+        let names = || head.split(',').map(str::to_owned).collect();
+        match (head, options) {
+            ("slirp4netns" | "pasta" | "host" | "none" | "private", options) => {
+                options.is_none().then(|| Self::Namespace(Namespace::Mode(head.to_owned())))
             }
-            _ => text.split(',').all(is_name).then(|| Self::Named(text.split(',').map(str::to_owned).collect())),
+            ("container" | "ns", Some(_)) => Namespace::read(text).map(Self::Namespace),
+            (_, Some(options)) => {
+                Attachment::read(options).filter(|_| is_name(head)).map(|it| Self::Named(names(), it))
+            }
+            (_, None) => head.split(',').all(is_name).then(|| Self::Named(names(), Attachment::default())),
         }
     }
 }
@@ -149,6 +181,8 @@ impl Scalar for Ulimit {
             "stack",
         ];
         let limit = |text: &str| if text == "-1" || text == "unlimited" { Some(u64::MAX) } else { text.parse().ok() };
+        let lower = text.to_ascii_lowercase();
+        let text = lower.strip_prefix("rlimit_").unwrap_or(&lower);
         let (name, limits) = text.split_once('=').filter(|(name, _)| NAMES.contains(name))?;
         let (soft, hard) = limits.split_once(':').unwrap_or((limits, limits));
         let (soft, hard) = (limit(soft)?, limit(hard)?);
