@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -137,7 +138,8 @@ pub struct HistoryEntry {
 pub struct State {
     pub steps: Vec<StepRecord>,
     /// By name, then `config_id`: a job's name may recur in several steps.
-    pub records: BTreeMap<String, BTreeMap<String, Record>>,
+    /// A map reserves room for eleven values and a record is large, so they are held by reference.
+    pub records: BTreeMap<String, BTreeMap<String, Arc<Record>>>,
     pub swaps: BTreeMap<String, Swap>,
     pub holds: BTreeMap<String, Hold>,
     pub notifications: Vec<Notification>,
@@ -148,15 +150,15 @@ pub struct State {
 
 impl State {
     pub fn record(&self, config_id: &str, name: &str) -> Option<&Record> {
-        self.records.get(name)?.get(config_id)
+        self.records.get(name)?.get(config_id).map(Arc::as_ref)
     }
 
     pub fn records_named(&self, name: &str) -> impl Iterator<Item = &Record> {
-        self.records.get(name).into_iter().flat_map(BTreeMap::values)
+        self.records.get(name).into_iter().flat_map(BTreeMap::values).map(Arc::as_ref)
     }
 
     pub fn all_records(&self) -> impl Iterator<Item = &Record> {
-        self.records.values().flat_map(BTreeMap::values)
+        self.records.values().flat_map(BTreeMap::values).map(Arc::as_ref)
     }
 
     /// The other steps' records of this name that no longer hold. Only a job's results live side by side, and those
@@ -176,10 +178,10 @@ impl State {
     }
 
     pub fn insert(&mut self, record: Record) {
-        self.records.entry(record.definition.name.clone()).or_default().insert(record.config_id.clone(), record);
+        self.records.entry(record.definition.name.clone()).or_default().insert(record.config_id.clone(), record.into());
     }
 
-    pub fn remove(&mut self, config_id: &str, name: &str) -> Option<Record> {
+    pub fn remove(&mut self, config_id: &str, name: &str) -> Option<Arc<Record>> {
         self.records.get_mut(name)?.remove(config_id)
     }
 

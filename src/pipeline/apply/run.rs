@@ -183,7 +183,7 @@ impl<'a> Run<'a> {
 
     pub fn delete_record(&self, config_id: &str, name: &str) {
         if let Some(record) = self.edit(|snapshot| snapshot.state.remove(config_id, name)) {
-            self.tolerate(self.node.store.delete(&record));
+            self.tolerate(self.node.store.delete(record.as_ref()));
         }
     }
 
