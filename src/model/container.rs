@@ -137,6 +137,16 @@ impl Container {
         now - self.started < chrono::TimeDelta::seconds(10)
     }
 
+    /// Between two crashes it looks well, and only its unit's count of automatic restarts tells.
+    pub fn keeps_restarting(&self, restarts: u32, now: DateTime<Utc>) -> bool {
+        restarts >= 3 && self.has_just_started(now)
+    }
+
+    /// Podman can neither start it again nor stop it.
+    pub fn is_stuck(&self) -> bool {
+        matches!(self.state, ContainerState::Stopping | ContainerState::Broken)
+    }
+
     pub fn is_managed_by(&self, flavor: &Flavor) -> bool {
         self.marks.flavor == Some(flavor)
     }

@@ -123,7 +123,7 @@ async fn container_row(node: &Node, container: &Container, snapshot: &Snapshot) 
         _ if container.is_twin() => Some("a replacement is unfinished"),
         _ if is_service && !container.is_running() => Some("it is not running"),
         _ if is_service && unit.state != UnitState::Active => Some("its unit is not active"),
-        _ if row.restarts >= Some(3) && container.has_just_started(snapshot.now) => Some("it keeps restarting"),
+        _ if container.keeps_restarting(row.restarts.unwrap_or(0), snapshot.now) => Some("it keeps restarting"),
         Health::Unhealthy => Some("it is unhealthy"),
         _ => has_failed.then_some("its last run failed"),
     }

@@ -13,7 +13,7 @@ use super::task::Task;
 use super::{handlers, service};
 use crate::adapter::podman::Details;
 use crate::adapter::{Error, Result};
-use crate::model::container::{Container, ContainerState, Health, NEW_TWIN, OLD_TWIN};
+use crate::model::container::{Container, Health, NEW_TWIN, OLD_TWIN};
 use crate::model::flavor::Flavor;
 use crate::model::options::Wait;
 use crate::model::record::Swap;
@@ -167,7 +167,7 @@ pub async fn exchange_names(run: &Run<'_>, name: &str) -> Result<Container> {
     let new = run.container(&format!("{name}{NEW_TWIN}")).ok_or_else(gone)?;
     match run.container(name) {
         // A stuck container may still hold its ports, and could never be started again.
-        Some(old) if matches!(old.state, ContainerState::Stopping | ContainerState::Broken) => run.remove(&old).await?,
+        Some(old) if old.is_stuck() => run.remove(&old).await?,
         Some(old) => drop(run.rename(&old, &format!("{name}{OLD_TWIN}")).await?),
         None => {}
     }
@@ -202,18 +202,21 @@ pub async fn conclude(members: &[Member<'_>], gates: &[Gate], dependants: &[Stri
         });
         futures_util::future::try_join_all(passes).await.map(drop)
     };
-    let may_roll_back = |member: &Member<'_>| {
-        let has_old = run.container(&format!("{}{OLD_TWIN}", member.task.name())).is_some();
-        has_old && member.task.may_roll_back()
+    let bars_rollback = |Member { task, .. }: &Member<'_>| match run.container(&format!("{}{OLD_TWIN}", task.name())) {
+        _ if !task.may_roll_back() => Some("rollback is off".to_owned()),
+        None => Some(format!("the old container of {} was stuck, and is gone", task.name())),
+        Some(_) => None,
     };
     match verdict.await {
         Ok(()) => Ok(commit(members).await?),
         Err(failure) if failure.aftermath == Aftermath::LeftRunning => Err(failure),
-        Err(failure) if members.iter().all(may_roll_back) => Err(roll_back(members, dependants, failure).await),
         Err(failure) => {
+            let Some(bar) = members.iter().find_map(bars_rollback) else {
+                return Err(roll_back(members, dependants, failure).await);
+            };
             start_dependants(run, dependants).await;
             let failure = commit(members).await.err().into_iter().fold(failure, Failure::and);
-            Err(failure.and("it was not rolled back, because rollback is off"))
+            Err(failure.and(format!("it was not rolled back, because {bar}")))
         }
     }
 }

@@ -138,8 +138,8 @@ impl<'a> Decider<'a> {
                 return self.contest(container, &owner).map_or_else(|decision| *decision, taken);
             }
         }
-        let is_stuck = matches!(container.state, ContainerState::Stopping | ContainerState::Broken)
-            && (self.unit.state.is_down() || (self.is_requested() && self.unit.restarts > 0));
+        let is_stuck =
+            container.is_stuck() && (self.unit.state.is_down() || (self.is_requested() && self.unit.restarts > 0));
         let reason = match self.step.mode {
             _ if is_stuck => Some(format!("its container is stuck ({})", container.state)),
             Mode::Heal => None,
@@ -152,7 +152,7 @@ impl<'a> Decider<'a> {
     fn kept_service(&self, container: &Container) -> Decision {
         let (work, snapshot) = (self.unit_work(Some(container)), self.subject.snapshot);
         let is_new_to_us = container.legacy_settings().is_some() && snapshot.record_of(container).is_none();
-        let is_looping = self.unit.restarts >= 3 && container.has_just_started(snapshot.now);
+        let is_looping = container.keeps_restarting(self.unit.restarts, snapshot.now);
         // systemd is still at it, and the daemon is woken again when it is done.
         let is_systemds_turn = !self.is_requested() && !self.unit.state.is_down();
         let not_running = match (container.state, self.unit.state) {
@@ -272,9 +272,7 @@ impl<'a> Decider<'a> {
         let recorded = self.subject.snapshot.record_of(container);
         let stale = match container.state {
             _ if self.unit.text.is_some() => Some("it was a service".to_owned()),
-            ContainerState::Stopping | ContainerState::Broken => {
-                Some(format!("its container is stuck ({})", container.state))
-            }
+            _ if container.is_stuck() => Some(format!("its container is stuck ({})", container.state)),
             _ if self.is_requested() && definition.settings.recreate => Some("it says `recreate`".to_owned()),
             _ => self.subject.needs_delete(container, &self.base),
         };
