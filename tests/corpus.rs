@@ -113,7 +113,10 @@ fn the_schema_takes_every_real_definition_and_refuses_a_wrong_one() {
     let scratch = support::Files::new(&[
         ("schema", &run(&["schema"]).stdout),
         ("wrong", r#"{"image": "a", "volumes": {"a": 1}}"#),
+        ("rare.json", r#"{"image": "a", "healthcheck": false, "restart": "on-failure:3", "net": "backend:alias=db"}"#),
     ]);
+    assert_eq!(scratch.run("validate", &["--strict"]).code, 0);
+    files.push(scratch.path().join("rare.json"));
     let passes = |files: &[PathBuf]| {
         let script = "import json, sys, jsonschema\nschema, *all = (json.load(open(path)) for path in sys.argv[1:])\n\
                       jsonschema.Draft7Validator.check_schema(schema)\n\

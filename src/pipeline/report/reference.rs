@@ -12,7 +12,11 @@ fn schema_of(shape: Shape) -> Json {
         Shape::Boolean => json!({"type": ["boolean", "string", "integer", "null"]}),
         Shape::Choice(words) => {
             let booleans = words.iter().filter_map(|word| word.parse::<bool>().ok()).map(Json::from);
-            json!({"enum": words.iter().map(|word| json!(word)).chain(booleans).chain([json!(""), Json::Null]).collect::<Json>()})
+            let listed = json!({"enum": words.iter().map(|word| json!(word)).chain(booleans).chain([json!(""), Json::Null]).collect::<Json>()});
+            match words.contains(&"on-failure") {
+                true => json!({"anyOf": [listed, {"type": "string", "pattern": "^on-failure:[0-9]+$"}]}),
+                false => listed,
+            }
         }
         Shape::List => {
             json!({"type": ["array", "string", "number", "null"], "items": {"type": ["string", "number", "null"]}})
@@ -26,7 +30,7 @@ fn schema_of(shape: Shape) -> Json {
                 KEYS.iter().filter_map(|key| Some((key.name.strip_prefix("healthcheck_")?.to_owned(), property(key))));
             let more =
                 [("test".to_owned(), schema_of(Shape::Words)), ("disable".to_owned(), schema_of(Shape::Boolean))];
-            json!({"type": ["object", "array", "string", "null"], "properties": parts.chain(more).collect::<serde_json::Map<_, _>>()})
+            json!({"type": ["object", "array", "string", "boolean", "null"], "properties": parts.chain(more).collect::<serde_json::Map<_, _>>()})
         }
         Shape::Dependencies => {
             let when = json!({"enum": ["success", "healthy", "failure", "always"]});
