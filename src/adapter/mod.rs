@@ -13,7 +13,7 @@ pub mod systemd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use atomic::write_file;
+pub use atomic::publish;
 use lock::Lock;
 use podman::{Podman, PodmanWriter};
 pub use retry::Poll;

@@ -6,7 +6,7 @@ use std::path::Path;
 use clap::{Arg, CommandFactory};
 
 use super::commands::Cli;
-use crate::adapter::{Error, Result, write_file};
+use crate::adapter::{Error, Result, publish};
 use crate::pipeline::report::reference;
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -21,8 +21,8 @@ pub fn write(what: Generated, dir: &Path) -> Result<()> {
             clap_mangen::generate_to(Cli::command(), dir).map_err(|cause| Error::file("write to", dir, cause))
         }
         Generated::Docs => {
-            write_file(&dir.join("keys.md"), reference::keys_as_markdown().as_bytes(), 0o644)?;
-            write_file(&dir.join("flags.md"), flags_as_markdown().as_bytes(), 0o644)
+            publish(&dir.join("keys.md"), &reference::keys_as_markdown())?;
+            publish(&dir.join("flags.md"), &flags_as_markdown())
         }
     }
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{Outcome, Refusal};
 use crate::adapter::state::Store;
-use crate::adapter::{Access, Node, require_root, write_file};
+use crate::adapter::{Access, Node, publish, require_root};
 use crate::frontend::process::{BAD_INPUT, CHANGED, FAILED};
 use crate::model::report::{Report, Severity, count_errors};
 use crate::model::secrets::Secrets;
@@ -83,7 +83,7 @@ pub async fn status(
     let steps = survey::as_last_applied(&files, &node.store.load()?);
     let status = survey::status(&node, &steps, &observe(&node, &steps).await?).await?;
     if let Some(path) = metrics_file {
-        write_file(path, metrics::render(&status, None).as_bytes(), 0o644)?;
+        publish(path, &metrics::render(&status, None))?;
     }
     let mut json = json!(status);
     (json["failed"], json["drift"]) = (status.has_problems().into(), status.has_drift().into());

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use sd_notify::NotifyState;
 
-use crate::adapter::{Error, write_file};
+use crate::adapter::{Error, publish};
 use crate::model::report::count_errors;
 use crate::model::secrets::printable;
 use crate::pipeline::report::metrics::{self, Counters};
@@ -80,7 +80,7 @@ impl Voice {
             );
         }
         if let Some(path) = &self.metrics_file {
-            let written = write_file(path, metrics::render(&pass.status, Some(counters)).as_bytes(), 0o644);
+            let written = publish(path, &metrics::render(&pass.status, Some(counters)));
             conditions.extend(written.err().map(|error| ("", error.message)));
         }
         for (name, condition) in conditions.iter().filter(|(_, condition)| !self.said.contains(condition)) {
