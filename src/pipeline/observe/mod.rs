@@ -1,5 +1,6 @@
 //! Takes a snapshot of the node in a fixed number of calls. A listing that fails is an error, never an empty node.
 
+mod file_digest;
 pub mod inputs;
 mod tree;
 

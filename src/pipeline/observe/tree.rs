@@ -1,19 +1,19 @@
 //! The digest of a file or a directory: names, modes and content, in sorted order and in constant memory.
 //! Fingerprints include it, so the recipe never changes.
 
-use std::fs::{self, File, Metadata};
-use std::io::{self, Read};
+use std::fs::{self, Metadata};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use sha2::{Digest, Sha256};
 
+use super::file_digest;
 use crate::model::fingerprint::{Content, hex};
 
 pub fn digest(root: &Path, excluded: &[String]) -> io::Result<Content> {
-    let mut walk =
-        Walk { root, excluded, hasher: Sha256::new(), modified: std::time::UNIX_EPOCH, buffer: vec![0; 64 << 10] };
+    let mut walk = Walk { root, excluded, hasher: Sha256::new(), modified: std::time::UNIX_EPOCH };
     match root.metadata() {
         Ok(metadata) => walk.visit(root, &metadata)?,
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => walk.field(b"absent"),
@@ -27,7 +27,6 @@ struct Walk<'a> {
     excluded: &'a [String],
     hasher: Sha256,
     modified: std::time::SystemTime,
-    buffer: Vec<u8>,
 }
 
 impl Walk<'_> {
@@ -61,14 +60,7 @@ impl Walk<'_> {
 
     fn content(&mut self, path: &Path, metadata: &Metadata) -> io::Result<()> {
         self.modified = self.modified.max(metadata.modified()?);
-        let (mut file, mut hasher) = (File::open(path)?, Sha256::new());
-        loop {
-            match file.read(&mut self.buffer)? {
-                0 => break,
-                length => hasher.update(&self.buffer[..length]),
-            }
-        }
-        self.field(&hasher.finalize());
+        self.field(&file_digest::of(path)?);
         Ok(())
     }
 }
