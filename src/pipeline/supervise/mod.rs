@@ -62,8 +62,8 @@ impl Supervisor {
         self.memory.forget_failures();
     }
 
-    /// `acted` is called when the pass has made its last change, so that the events it caused can be dropped.
-    pub async fn pass(&mut self, request: &Request, files_are_whole: bool, acted: impl FnOnce()) -> Result<Pass> {
+    /// `acted` is called after each change and before the next look, so that the events it caused can be dropped.
+    pub async fn pass(&mut self, request: &Request, files_are_whole: bool, acted: impl Fn()) -> Result<Pass> {
         let (lock, _) = request.lock("a pass").await?;
         let began = Instant::now();
         let (node, loaded) = (Node::connect(&request.access).await?, config::load(&self.selection));
@@ -78,43 +78,15 @@ impl Supervisor {
         }
         pass.inputs = followed.iter().flat_map(input_paths).collect();
 
-        let observed =
-            if followed.is_empty() { surveyed.clone() } else { [surveyed.clone(), followed.clone()].concat() };
+        let observed = [surveyed.as_slice(), &followed].concat();
         let mut snapshot = observe::observe(&node, &observed).await?;
         pass.restraint = self.restraint(&snapshot);
         if pass.restraint.is_none() {
-            let writable = node.writable(&lock);
-            // Orphans go first, or a renamed file would run twice. So their grace holds the other files back too.
-            let orphans = followed.iter().flat_map(|step| orphans::find(step, &snapshot)).map(|orphan| orphan.name);
-            pass.due = self.memory.end_of_grace(orphans.collect());
-            self.memory.notice_files(signature(&followed, &snapshot));
-            if pass.due.is_none() && self.memory.may_converge() && needs_run(&followed, &snapshot) {
-                let report = apply::apply(&writable, &followed, request).await?;
-                self.memory.converged(&report);
-                self.learn(&writable, report, &mut pass)?;
-                snapshot = observe::observe(&node, &observed).await?;
-            }
-            let healed = self.healing_steps(&followed, &snapshot);
-            if plan::plan(&healed, &snapshot, None).report.changed() && !request.interrupt.is_requested() {
-                self.learn(&writable, apply::apply(&writable, &healed, request).await?, &mut pass)?;
-                snapshot = observe::observe(&node, &observed).await?;
-            }
-            let unhealthy = self.unhealthy(&snapshot);
-            if !unhealthy.is_empty() {
-                let report = apply::operate(&writable, snapshot.clone(), Operation::Restart, unhealthy, request).await;
-                self.learn(&writable, report, &mut pass)?;
-            }
-            if pass.reports.iter().any(Report::changed) {
+            let look_again = async || {
                 acted();
-                snapshot = observe::observe(&node, &observed).await?;
-                // Something else may have happened while the pass's own events were being dropped.
-                let is_unsettled = |steps: &[Step]| plan::plan(steps, &snapshot, None).report.changed();
-                if (self.memory.may_converge() && is_unsettled(&followed))
-                    || is_unsettled(&self.healing_steps(&followed, &snapshot))
-                {
-                    pass.due = Some(Instant::now() + Duration::from_secs(1));
-                }
-            }
+                observe::observe(&node, &observed).await
+            };
+            snapshot = self.act(&node.writable(&lock), &followed, snapshot, request, look_again, &mut pass).await?;
         }
         drop(lock);
         pass.restraint =
@@ -122,6 +94,47 @@ impl Supervisor {
         pass.due = pass.due.into_iter().chain(self.memory.next_deadline(began)).min();
         pass.status = survey::status(&node, &surveyed, &snapshot).await?;
         Ok(pass)
+    }
+
+    /// Follows the files, heals, and restarts the unhealthy. Gives the node as it is afterwards.
+    async fn act(
+        &mut self,
+        node: &WritableNode<'_>,
+        followed: &[Step],
+        mut snapshot: Snapshot,
+        request: &Request,
+        look_again: impl AsyncFn() -> Result<Snapshot>,
+        pass: &mut Pass,
+    ) -> Result<Snapshot> {
+        let is_unsettled = |steps: &[Step], snapshot: &Snapshot| plan::plan(steps, snapshot, None).report.changed();
+        // Orphans go first, or a renamed file would run twice. So their grace holds the other files back too.
+        let orphans = followed.iter().flat_map(|step| orphans::find(step, &snapshot)).map(|orphan| orphan.name);
+        pass.due = self.memory.end_of_grace(orphans.collect());
+        self.memory.notice_files(signature(followed, &snapshot));
+        if pass.due.is_none() && self.memory.may_converge() && needs_run(followed, &snapshot) {
+            let report = apply::apply(node, followed, request).await?;
+            self.memory.converged(&report);
+            self.learn(node, report, pass)?;
+            snapshot = look_again().await?;
+        }
+        let healed = self.healing_steps(followed, &snapshot);
+        if is_unsettled(&healed, &snapshot) && !request.interrupt.is_requested() {
+            self.learn(node, apply::apply(node, &healed, request).await?, pass)?;
+            snapshot = look_again().await?;
+        }
+        let unhealthy = self.unhealthy(&snapshot);
+        if !unhealthy.is_empty() {
+            self.learn(node, apply::operate(node, snapshot, Operation::Restart, unhealthy, request).await, pass)?;
+            snapshot = look_again().await?;
+        }
+        // Something else may have happened while the pass's own events were being dropped.
+        if pass.reports.iter().any(Report::changed)
+            && ((self.memory.may_converge() && is_unsettled(followed, &snapshot))
+                || is_unsettled(&self.healing_steps(followed, &snapshot), &snapshot))
+        {
+            pass.due = Some(Instant::now() + Duration::from_secs(1));
+        }
+        Ok(snapshot)
     }
 
     fn restraint(&self, snapshot: &Snapshot) -> Option<&'static str> {
