@@ -62,6 +62,13 @@
         state: started
       register: started
 
+    - name: Restart the service
+      container_manage.podman.container_manage:
+        name: db
+        state: restarted
+      register: restarted
+      failed_when: restarted is not changed or restarted.containers[0].action != 'restart'
+
     - name: Keep a secret even when told to show it
       container_manage.podman.container_manage:
         config_dir: /lab/steps

@@ -7,8 +7,9 @@ scenarios![
     three_nodes_over_ssh_deploy_freely_and_roll_until_one_fails on TRIXIE,
     playbooks_use_the_module,
     the_role_reruns_jobs_and_lists_commands_in_check_mode,
+    the_role_runs_a_workflow,
     the_roles_take_the_originals_variables,
-the_edpm_role_works_inside_another_collection,
+    the_edpm_role_works_inside_another_collection,
     the_binary_is_a_module_by_itself_and_has_a_manual,
 ];
 
@@ -42,6 +43,20 @@ fn the_role_reruns_jobs_and_lists_commands_in_check_mode(node: &Node) {
         node.sh(&format!("echo {data} >data; {}", node.role_command("ours", "")));
     }
     assert_eq!(node.sh("xargs <seen"), "first step2 second step2");
+}
+
+fn the_role_runs_a_workflow(node: &Node) {
+    // Only the free strategy lets `child` begin while `slow`, of an earlier order, waits for it.
+    node.define("slow", job("until [ -e /lab/go ]; do sleep 0.1; done", json!({"timeout": 60})));
+    node.define("bad", job("exit 1", json!({})));
+    node.define("quick", job("true", json!({})));
+    node.define("child", job("touch /lab/go", json!({"after": ["quick"], "start_order": 1})));
+    node.define("rescue", job("true", json!({"after": [{"name": "bad", "when": "failure"}], "notify": "handler"})));
+    node.define("handler", job("touch /lab/handled", json!({"handler": true})));
+    let variables = json!({"tripleo_container_manage_options": {"strategy": "free"}});
+    node.write("variables.json", &variables.to_string());
+    node.sh(&format!("{}; test -e handled", node.role_command("ours", "-e @variables.json")));
+    assert_contains(node.sh("container-manage history bad"), "ansible");
 }
 
 fn the_roles_take_the_originals_variables(node: &Node) {

@@ -7,9 +7,11 @@ scenarios![
     it_respects_every_kind_of_hold,
     it_ignores_broken_files_and_tries_a_bad_update_once,
     it_heals_a_playbooks_step_and_only_reports_without_state,
+    its_mode_says_how_far_it_goes,
     it_restarts_the_unhealthy_and_holds_the_flapping,
+    its_watchdog_ends_only_a_stuck_daemon,
     it_outlives_podman_and_the_bus_and_its_end_disturbs_nothing,
-    it_does_not_race_the_boot,
+    it_does_not_race_the_shutdown_or_the_boot,
 ];
 
 fn start(node: &Node, flags: &str) {
@@ -68,19 +70,19 @@ fn it_follows_files_heals_and_never_repeats_a_job(node: &Node) {
 }
 
 fn it_respects_every_kind_of_hold(node: &Node) {
-    let names = ["deleted", "disabled", "hotfixed", "removed", "stopped", "stopped_by_hand"];
+    let names = ["deleted", "disabled", "hotfixed", "paused", "removed", "stopped", "stopped_by_hand"];
     names.iter().for_each(|name| node.define(name, version(1, json!({}))));
     node.define("stopped_by_hand", service("trap 'exit 1' TERM", json!({})));
     node.converge();
     start(node, "");
     node.sh("container-manage apply steps --settle 0 --override hotfixed.image=localhost/lab:2
              container-manage stop stopped; container-manage remove removed; systemctl stop tripleo_stopped_by_hand
-             systemctl disable --now tripleo_disabled; rm /etc/systemd/system/tripleo_deleted.service");
+             podman pause paused; systemctl disable --now tripleo_disabled; rm /etc/systemd/system/tripleo_deleted.service");
     after_a_pass(node);
     let holds = || node.sh("container-manage status --json | jq -r '.containers[] | .hold // \"none\"' | xargs");
-    assert_eq!(holds(), "unit_deleted unit_disabled overridden removed stopped unit_stopped");
+    assert_eq!(holds(), "unit_deleted unit_disabled overridden container_paused removed stopped unit_stopped");
     assert_eq!(
-        node.sh("podman ps --format '{{.Names}} {{.Image}}' | sort | xargs"),
+        node.sh("podman ps --filter status=running --format '{{.Names}} {{.Image}}' | sort | xargs"),
         "deleted localhost/lab:1 hotfixed localhost/lab:2"
     );
     node.sh("podman rm -f hotfixed");
@@ -98,7 +100,7 @@ fn it_respects_every_kind_of_hold(node: &Node) {
     node.sh("container-manage resume");
     await_version(node, "stopped", "1");
     node.converge();
-    assert_eq!(holds(), "none none none none none none");
+    assert_eq!(holds(), "none none none none none none none");
 }
 
 fn it_ignores_broken_files_and_tries_a_bad_update_once(node: &Node) {
@@ -149,11 +151,38 @@ fn it_heals_a_playbooks_step_and_only_reports_without_state(node: &Node) {
     assert_eq!(node.inspect("db")["HostConfig"]["LogConfig"]["Path"], "/lab/logs/db.log");
 
     let before = node.identity("db");
-    start(node, "--mode report");
     node.sh("systemctl stop container-manage; rm -r /var/lib/container-manage; podman untag localhost/lab:2 localhost/healed");
     start(node, "--mode converge --take-over");
     assert_contains(journal(node), "until one `apply`");
     assert_eq!(node.identity("db"), before);
+}
+
+fn its_mode_says_how_far_it_goes(node: &Node) {
+    node.define("db", version(1, json!({})));
+    node.converge();
+    node.define("db", version(2, json!({})));
+    node.sh("podman rm -f db; await systemctl is-failed tripleo_db");
+    start(node, "--mode report");
+    after_a_pass(node);
+    assert_contains(journal(node), "db: drift");
+    node.sh("fails podman container exists db");
+    start(node, "--mode heal");
+    after_a_pass(node);
+    assert_eq!(node.sh("podman exec db cat /version"), "1");
+    start(node, "--mode converge");
+    await_version(node, "db", "2");
+}
+
+fn its_watchdog_ends_only_a_stuck_daemon(node: &Node) {
+    node.define("slow", job("touch /lab/began; until [ -e /lab/go ]; do sleep 0.1; done", json!({})));
+    // The first pass lasts until the job ends, and the watchdog is fed meanwhile.
+    node.sh("sed 's,/usr/bin/,/usr/local/bin/,; s,^WatchdogSec=.*,WatchdogSec=9\\nWatchdogSignal=KILL,; s,DIR=/etc/.*,DIR=/lab/steps,' \\
+                 /project/systemd/container-manage.service >/etc/systemd/system/container-manage.service
+             show() { systemctl show -P $1 container-manage; }
+             systemctl start container-manage; await test -e began; fed=$(show WatchdogTimestampMonotonic)
+             await 'test $(show WatchdogTimestampMonotonic) -gt $fed'; test $(show NRestarts) = 0
+             kill -STOP $(show MainPID); await 'test $(show NRestarts) = 1'; touch go
+             await 'show StatusText | grep services.running'");
 }
 
 fn it_restarts_the_unhealthy_and_holds_the_flapping(node: &Node) {
@@ -209,7 +238,7 @@ fn it_outlives_podman_and_the_bus_and_its_end_disturbs_nothing(node: &Node) {
     assert_eq!(node.identity("db detached"), before);
 }
 
-fn it_does_not_race_the_boot(node: &Node) {
+fn it_does_not_race_the_shutdown_or_the_boot(node: &Node) {
     node.sh("printf '[Service]\\nType=oneshot\\nRemainAfterExit=yes\\nExecStart=/bin/true\\n' >/etc/systemd/system/test-slow.service");
     node.define("db", service("echo x >>/lab/starts", json!({"depends_on": ["test-slow"]})));
     start(node, "");
@@ -220,7 +249,12 @@ fn it_does_not_race_the_boot(node: &Node) {
         "until systemctl show -P StatusText container-manage | grep 'system is starting'; do sleep 0.1; done",
     );
     node.sh("sed -i 's,/bin/true,/bin/sh /lab/slow,' /etc/systemd/system/test-slow.service; systemctl enable container-manage");
+    // The shutdown stops the service while the daemon still runs, and goes on once the daemon has noticed.
+    node.write("linger", "until grep -aq 'system is stopping' /lab/told; do systemctl show -P StatusText container-manage >/lab/told; sleep 0.1; done");
+    node.sh("systemd-run -q --unit test-linger -p After=container-manage.service -p Before=tripleo_db.service -p RemainAfterExit=yes \
+                 -p 'ExecStop=/bin/sh /lab/linger' true");
     node.control("reboot", &[]);
+    node.sh("grep 'system is stopping' told");
     after_a_pass(node);
     assert_eq!(node.sh("wc -l <starts; container-manage history --json | jq '.history | length'"), "2\n1");
 }

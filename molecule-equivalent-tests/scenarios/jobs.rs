@@ -112,6 +112,11 @@ fn an_exec_that_overruns_is_never_run_twice(node: &Node) {
     node.converge().is(0, "slow:wait");
     node.converge().is(0, "");
     assert_eq!(node.sh("wc -l <starts"), "1");
+
+    node.sh(
+        "rm go; container-manage apply steps --compat --exec-timeout 200ms >log 2>&1 & await grep -q still.running log
+             touch go; wait $!; test $(wc -l <starts) = 2",
+    );
 }
 
 fn orders_are_barriers_and_concurrency_is_bounded(node: &Node) {

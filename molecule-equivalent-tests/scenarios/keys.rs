@@ -3,12 +3,16 @@
 use crate::harness::node::PROJECT;
 use crate::harness::*;
 
-scenarios![every_key_reaches_podman, values_arrive_intact];
+scenarios![every_key_reaches_podman, the_rarer_keys_reach_podman, values_arrive_intact];
 
 /// Creates the container and is killed before starting it: a nested node cannot apply every limit.
 fn created(node: &Node, name: &str) -> Json {
     let text = std::fs::read_to_string(format!("{PROJECT}/tests/fixtures/definitions-1/{name}.json")).unwrap();
-    node.write(&format!("steps/step_1/{name}.json"), &text);
+    created_from(node, name, &text)
+}
+
+fn created_from(node: &Node, name: &str, text: &str) -> Json {
+    node.write(&format!("steps/step_1/{name}.json"), text);
     let apply = format!("container-manage apply steps --pattern {name} --state-dir /proc/none");
     let output = node.attempt(&format!("CONTAINER_MANAGE_FAILPOINT=kill:1 {apply}"));
     assert!(node.attempt(&format!("podman container exists {name}")).code == 0, "{output:?}");
@@ -130,6 +134,40 @@ fn every_key_reaches_podman(node: &Node) {
     assert_has(&created(node, "db"), &[("/HostConfig/PidMode", "host")]);
     node.sh("podman secret rm token");
     assert!(rest["HostConfig"]["Tmpfs"]["/run"].is_null() && rest["HostConfig"]["PortBindings"]["80/tcp"].is_null());
+}
+
+fn the_rarer_keys_reach_podman(node: &Node) {
+    node.never_reuse();
+    node.sh("podman network create --subnet 10.89.0.0/24 backend
+             tar -C /opt/image -c . | podman import -q -c ENV=PATH=/bin -c VOLUME=/from-image - localhost/with-volume");
+    node.write("seccomp.json", r#"{"defaultAction": "SCMP_ACT_LOG"}"#);
+    let rare = json!({
+        "image": "localhost/with-volume", "command": "true", "image_volume": "tmpfs", "systemd": "always", "mem_swappiness": 7,
+        "net": "backend:ip=10.89.0.5,mac=92:d0:c6:0a:29:34,alias=primary,interface_name=back0",
+        "userns": "ns:/proc/1/ns/user", "ulimit": ["RLIMIT_NOFILE=99"],
+        "security_opt": ["seccomp=/lab/seccomp.json", "apparmor=unconfined", "unmask=/proc/keys", "proc-opts=hidepid=2"],
+    });
+    let found = created_from(node, "rare", &rare.to_string());
+    assert_has(
+        &found,
+        &[
+            ("/NetworkSettings/Networks/backend/Aliases", "primary"),
+            ("/stored", r#""destination":"/from-image","type":"tmpfs""#),
+            ("/Config/SystemdMode", "true"),
+            ("/HostConfig/MemorySwappiness", "7"),
+            ("/HostConfig/UsernsMode", "ns:/proc/1/ns/user"),
+            ("/HostConfig/Ulimits", r#"{"Hard":99,"Name":"RLIMIT_NOFILE","Soft":99}"#),
+            ("/HostConfig/SecurityOpt", "seccomp=/lab/seccomp.json"),
+            ("/HostConfig/SecurityOpt", "apparmor=unconfined"),
+            ("/stored", r#""static_ips":["10.89.0.5"]"#),
+            ("/stored", r#""static_mac":"92:d0:c6:0a:29:34""#),
+            ("/stored", r#""interface_name":"back0""#),
+            ("/stored", "SCMP_ACT_LOG"),
+            ("/stored", r#""hidepid=2""#),
+        ],
+    );
+    let stored = found["stored"].as_str().unwrap();
+    assert!(stored.contains(r#""/proc/kcore""#) && !stored.contains(r#""/proc/kcore","/proc/keys""#));
 }
 
 fn values_arrive_intact(node: &Node) {

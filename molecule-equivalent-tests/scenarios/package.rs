@@ -9,7 +9,7 @@ use crate::harness::*;
 scenarios![
     the_deb_installs_upgrades_and_goes_without_disturbing_a_container,
     the_collection_deploys_a_node_that_has_no_binary,
-the_binary_needs_no_c_library on BOOKWORM,
+    the_binary_needs_no_c_library on BOOKWORM,
     the_tour_in_the_readme_works on TRIXIE
 ];
 

@@ -15,7 +15,7 @@ echo "$common, http: {addr: '127.0.0.1:5001'}, auth: {htpasswd: {realm: test, pa
 systemd-run -q --unit test-open docker-registry serve /lab/open.yml
 systemd-run -q --unit test-closed docker-registry serve /lab/closed.yml
 await curl -s 127.0.0.1:5000/v2/; await curl -s 127.0.0.1:5001/v2/
-for tag in a b c d; do podman push -q localhost/lab:2 localhost:5000/app:$tag; done
+for tag in a b c d e; do podman push -q localhost/lab:2 localhost:5000/app:$tag; done
 "#;
 
 fn images_are_pulled_first_with_retries_and_credentials(node: &Node) {
@@ -39,6 +39,8 @@ fn images_are_pulled_first_with_retries_and_credentials(node: &Node) {
     node.sh("podman logout localhost:5001; podman login --authfile auth.json -u user -p open-sesame localhost:5001");
     want("localhost:5001/app:c");
     node.apply("--override db.authfile=/lab/auth.json").is(0, "db:replace");
+    want("localhost:5001/app:e");
+    node.sh("REGISTRY_AUTH_FILE=auth.json container-manage apply steps --settle 0; podman image exists localhost:5001/app:e");
 
     want("localhost:5000/app:d");
     node.sh("systemctl stop test-open

@@ -70,10 +70,16 @@ fn an_update_that_crashes_is_rolled_back_with_its_unit(node: &Node) {
         assert_eq!(node.sh("systemctl cat tripleo_db 2>&1"), unit);
         node.assert_holds("db", "db");
     }
-    node.define("db", service("exit 9", json!({"rollback": false})));
-    node.apply("--settle 10").is(1, "db:replace:failed");
-    assert_ne!(node.inspect("db")["Id"], id);
-    assert_eq!(node.sh("podman ps -a --format '{{.Names}}'"), "db");
+    for (more, flag) in [(json!({"rollback": false}), ""), (json!({}), "--no-rollback")] {
+        node.define("db", service("", json!({})));
+        node.converge();
+        let id = node.inspect("db")["Id"].take();
+        node.define("db", service("exit 9", more));
+        let report = node.apply(&format!("--settle 10 {flag}")).is(1, "db:replace:failed");
+        assert_contains(&report.entry("db")["error"], "rollback is off");
+        assert_ne!(node.inspect("db")["Id"], id);
+        assert_eq!(node.sh("podman ps -a --format '{{.Names}}'"), "db");
+    }
 }
 
 fn an_update_must_become_as_healthy_as_what_it_replaces(node: &Node) {
