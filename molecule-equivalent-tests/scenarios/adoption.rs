@@ -10,6 +10,7 @@ scenarios![
     the_original_keeps_a_node_that_is_handed_back on BOOKWORM,
     the_originals_molecule_playbook_passes_against_our_role on BOOKWORM,
     adopted_services_are_kept_and_shut_down_in_order,
+    an_adopted_service_keeps_a_legacy_timer_that_is_its_only_probe,
     an_edpm_container_is_adopted_until_its_config_is_newer,
 ];
 
@@ -162,4 +163,17 @@ fn an_edpm_container_is_adopted_until_its_config_is_newer(node: &Node) {
     assert_eq!(node.identity("old"), before);
     node.sh("echo 2 >/var/lib/openstack/config/old/conf");
     apply("--config-hash").is(0, "old:replace");
+}
+
+fn an_adopted_service_keeps_a_legacy_timer_that_is_its_only_probe(node: &Node) {
+    let file = service("", json!({"healthcheck": {"test": "true"}}));
+    let labels = "--label managed_by=paunch --label config_id=tripleo_step1";
+    plant(node, "db", "tripleo", labels, &file.to_string(), file["command"][2].as_str().unwrap());
+    super::molecule::add_legacy_timer(node, "db");
+    node.define("db", file);
+    assert_contains(&node.converge().is(0, "db:adopt").json["warnings"], "db has no native healthcheck");
+    node.converge().is(0, "");
+    node.sh("systemctl is-active tripleo_db_healthcheck.timer");
+    node.apply("--override db.user=root").is(0, "db:replace");
+    node.assert_holds("db", "db");
 }

@@ -11,6 +11,7 @@ scenarios![
     a_rollback_with_podman_failing_anywhere,
     podman_freezes_and_restarts_in_mid_swap,
     the_node_crashes_in_mid_swap,
+    a_job_that_a_crash_cut_off_runs_again,
     a_signal_lets_the_swap_finish,
     two_runs_queue,
 ];
@@ -188,4 +189,17 @@ fn two_runs_queue(node: &Node) {
     );
     assert_contains(second, "Nothing to change");
     assert_eq!(node.sh("wc -l <runs"), "1");
+}
+
+fn a_job_that_a_crash_cut_off_runs_again(node: &Node) {
+    let script = "echo begin >>/lab/log; until [ -e /lab/go ]; do sleep 0.1; done; echo end >>/lab/log";
+    node.define("done", job("true", json!({})));
+    node.define("kept", job(script, json!({"start_order": 1})));
+    node.define("removed", job(script, json!({"start_order": 1, "remove": true})));
+    node.sh("touch log; container-manage apply steps >/dev/null 2>&1 & await 'test $(wc -l <log) = 2'
+             await 'test $(podman ps -q | wc -l) = 2'");
+    node.control("crash", &[]);
+    node.write("go", "");
+    node.converge().is(0, "kept:run removed:run");
+    assert_eq!(node.sh("grep -c end log"), "2");
 }

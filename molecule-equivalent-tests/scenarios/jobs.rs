@@ -7,6 +7,7 @@ scenarios![
     a_converged_job_runs_again_only_when_told,
     a_job_name_recurs_across_steps,
     a_job_is_retried_and_only_its_own_timeout_kills_it,
+    a_detached_jobs_timeout_is_part_of_its_container,
     an_exec_gets_its_environment_and_its_retries,
     an_exec_that_overruns_is_never_run_twice,
     orders_are_barriers_and_concurrency_is_bounded,
@@ -127,4 +128,17 @@ fn orders_are_barriers_and_concurrency_is_bounded(node: &Node) {
     node.define("last", job("echo last >>/lab/log", json!({"start_order": 1})));
     node.apply("--concurrency 2").is(0, "job0:run job1:run job2:run job3:run last:run");
     assert_eq!(node.sh("awk '/begin/ {n++} /end/ {n--} n > most {most = n} END {print most, $0}' log"), "2 last");
+}
+
+fn a_detached_jobs_timeout_is_part_of_its_container(node: &Node) {
+    for (more, did, timeout) in [
+        (json!({"restart": "no", "timeout": 600}), "worker:run", 600),
+        (json!({"restart": "no", "timeout": 900}), "worker:run", 900),
+        (json!({"timeout": 900}), "worker:replace", 0),
+        (json!({"timeout": 600}), "", 0),
+    ] {
+        node.define("worker", service("", more));
+        node.converge().is(0, did);
+        assert_eq!(node.inspect("worker")["Config"]["Timeout"], timeout);
+    }
 }

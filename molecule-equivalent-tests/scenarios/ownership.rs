@@ -5,6 +5,8 @@ use crate::harness::*;
 scenarios![
     strangers_are_never_touched_and_a_wanted_name_is_a_conflict,
     only_a_deleted_file_makes_an_orphan,
+    an_orphan_goes_whole_and_alone,
+    a_link_that_moves_to_the_next_release_is_the_same_step,
     a_service_moves_between_steps_without_a_restart,
     a_name_is_never_taken_for_the_start_of_an_id,
     a_masked_or_outranked_unit_is_reported,
@@ -97,4 +99,30 @@ fn a_masked_or_outranked_unit_is_reported(node: &Node) {
     node.converge().is(0, "masked:create outranked:create");
     node.sh("rm /run/systemd/system/tripleo_outranked.service");
     node.identity("masked outranked");
+}
+
+fn a_link_that_moves_to_the_next_release_is_the_same_step(node: &Node) {
+    ["v1/kept", "v1/dropped", "v2/kept"].iter().for_each(|name| node.define(name, service("", json!({}))));
+    node.sh("ln -s v1 steps/current");
+    node.run("apply steps/current").is(0, "dropped:create kept:create");
+    node.sh("ln -sfn v2 steps/current");
+    node.run("apply steps/current --check").is(0, "dropped:remove:planned");
+    node.run("apply steps/current").is(0, "dropped:remove");
+    assert_eq!(node.sh("jq -r .dir /var/lib/container-manage/steps/*"), "/lab/steps/v2");
+}
+
+fn an_orphan_goes_whole_and_alone(node: &Node) {
+    let slow = json!({"healthcheck": {"test": "false", "start_period": "1h"}, "timeout": 1});
+    ["base", "turned"].iter().for_each(|name| node.define(name, service("", json!({}))));
+    node.define("step_2/part", service("", json!({"part_of": ["tripleo_base.service"]})));
+    node.converge();
+    node.define("base", service("", slow));
+    node.run("apply steps/step_1 --wait healthy").is(1, "base:replace:failed");
+    let before = node.identity("part");
+    node.undefine("base");
+    node.define("turned", json!({"action": "exec", "command": "part true"}));
+    node.run("apply steps/step_1 --wait healthy --settle 0").is(0, "base:remove turned:exec turned:remove");
+    node.converge().is(0, "");
+    node.assert_holds("part", "part");
+    assert_eq!(node.identity("part"), before);
 }

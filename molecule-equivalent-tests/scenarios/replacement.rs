@@ -6,10 +6,13 @@ scenarios![
     a_service_runs_until_its_own_turn,
     a_definition_that_cannot_be_created_stops_nothing,
     an_update_that_crashes_is_rolled_back_with_its_unit,
+    a_rollback_that_does_not_help_says_so,
     an_update_must_become_as_healthy_as_what_it_replaces,
+    a_failed_wait_for_health_does_not_pass_by_being_repeated,
     an_update_still_starting_at_its_timeout_is_left_running,
     the_old_container_gets_its_signal_and_its_volumes_carry_over,
     dependants_end_up_with_the_new_container,
+    a_guest_is_never_cut_off_from_its_namespaces,
     a_follower_keeps_its_own_order_and_its_partners_options,
     an_interrupted_update_keeps_its_own_say_on_rollback,
     a_twin_that_a_stranger_holds_is_only_a_warning,
@@ -148,6 +151,11 @@ fn the_old_container_gets_its_signal_and_its_volumes_carry_over(node: &Node) {
     node.converge().is(0, "db:replace");
     node.sh("test -e flushed; podman exec db ls /own/data /from-image/data");
     node.assert_holds("db", "db");
+
+    node.define("store", service("touch /own/theirs", json!({"volumes": ["/own"]})));
+    node.define("db", service("", json!({"volumes_from": ["store"], "start_order": 1})));
+    node.converge().is(0, "db:replace store:create");
+    node.sh("await podman exec db ls /own/theirs");
 }
 
 fn dependants_end_up_with_the_new_container(node: &Node) {
@@ -185,7 +193,8 @@ fn a_follower_keeps_its_own_order_and_its_partners_options(node: &Node) {
     };
     for round in [1, 2] {
         define(round);
-        node.converge();
+        let planned = node.apply("--check").did().replace(":planned", "");
+        node.converge().is(0, &planned);
     }
     assert_eq!(
         node.sh("podman exec follower sh -c 'touch /b/x; touch /a/x || echo $ROUND'; podman exec b ls /b"),
@@ -215,4 +224,51 @@ fn a_twin_that_a_stranger_holds_is_only_a_warning(node: &Node) {
     node.sh("podman rm stranger");
     node.converge().is(0, "db:recover");
     node.assert_holds("db", "db");
+}
+
+fn a_rollback_that_does_not_help_says_so(node: &Node) {
+    node.define("db", service("grep -q good /lab/conf || exit 1; touch /lab/up", json!({"watch": ["/lab/conf"]})));
+    node.write("conf", "good");
+    node.converge();
+    node.sh("await test -e up; echo bad >conf");
+    assert_contains(
+        &node.apply("--settle 10").is(1, "db:replace:rolled_back").entry("db")["error"],
+        "NOT running either",
+    );
+}
+
+fn a_failed_wait_for_health_does_not_pass_by_being_repeated(node: &Node) {
+    node.define(
+        "db",
+        service("", json!({"healthcheck": {"test": "cat /lab/ready", "start_period": "1h"}, "timeout": 1})),
+    );
+    node.define("later", job("true", json!({"start_order": 1})));
+    node.apply("--wait healthy").is(1, "db:create:failed later:run:skipped");
+    node.apply("--wait healthy").is(1, "db:none:failed later:run:skipped");
+    node.write("ready", "");
+    node.apply("--wait healthy --override db.timeout=60").is(0, "later:run");
+}
+
+fn a_guest_is_never_cut_off_from_its_namespaces(node: &Node) {
+    let guest =
+        |owner: &str| node.define("guest", service("", json!({"net": format!("container:{owner}"), "start_order": 1})));
+    let assert_joined = |owner: &str| {
+        node.sh(&format!("inside=$(podman exec {owner} readlink /proc/1/ns/net); test $inside = $(podman exec guest readlink /proc/1/ns/net)"));
+    };
+    node.define("first", service("", json!({"net": "none"})));
+    guest("first");
+    node.converge();
+    node.run("restart first").is(0, "first:restart");
+    assert_joined("first");
+    assert_contains(&node.run("stop first").json["warnings"], "tripleo_guest.service is part of first");
+    node.run("start first").is(0, "first:start");
+    assert_joined("first");
+
+    node.sh("mv steps/step_1/{first,second}.json");
+    assert_contains(&node.converge().is(0, "second:create").json["warnings"], "stays while guest shares");
+    assert_joined("first");
+    guest("second");
+    node.converge().is(0, "first:remove guest:replace");
+    assert_joined("second");
+    node.assert_holds("guest second", "guest second");
 }

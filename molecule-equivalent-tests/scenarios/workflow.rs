@@ -8,6 +8,8 @@ scenarios![
     a_parent_that_never_gets_healthy_fails,
     only_the_free_strategy_passes_a_barrier,
     handlers_run_once_in_order_and_at_a_flush,
+    no_flush_follows_a_failure,
+    a_reload_that_kills_its_target_fails,
     a_notification_outlives_a_failure_and_a_kill_but_not_a_rollback,
 ];
 
@@ -114,4 +116,31 @@ fn a_notification_outlives_a_failure_and_a_kill_but_not_a_rollback(node: &Node) 
     node.apply("--force-handlers --settle 10").is(1, "db:replace:rolled_back");
     db("");
     node.converge().is(0, "");
+}
+
+fn a_reload_that_kills_its_target_fails(node: &Node) {
+    node.define(
+        "proxy",
+        service("test ! -e /lab/broken || exit 1; trap 'touch /lab/broken; exit 1' HUP; touch /lab/up", json!({})),
+    );
+    node.define("reload", json!({"action": "reload", "target": "proxy", "handler": true}));
+    node.converge();
+    node.define("configure", job("until [ -e /lab/up ]; do sleep 0.1; done", json!({"notify": "reload"})));
+    assert_contains(
+        &node.apply("--settle 10").is(1, "configure:run reload:reload:failed").entry("reload")["error"],
+        "proxy: it exited",
+    );
+}
+
+fn no_flush_follows_a_failure(node: &Node) {
+    node.define("bad", job("exit 1", json!({})));
+    node.define("changed", job("true", json!({"notify": "handler", "after": [{"name": "bad", "when": "always"}]})));
+    node.define("flush", json!({"action": "flush_handlers", "after": "changed"}));
+    node.define("step_2/later", job("true", json!({"notify": "second"})));
+    ["handler", "step_2/second"].iter().for_each(|name| node.define(name, job("true", json!({"handler": true}))));
+    node.apply("").is(1, "bad:run:failed changed:run handler:run:skipped later:run:skipped");
+    node.apply("--keep-going").is(1, "bad:run:failed changed:run handler:run:skipped later:run second:run:skipped");
+    node.undefine("flush");
+    node.define("bad", job("true", json!({})));
+    node.converge().is(0, "bad:run changed:run handler:run second:run");
 }

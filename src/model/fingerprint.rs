@@ -8,7 +8,6 @@ use sha2::{Digest, Sha256};
 
 use super::definition::Definition;
 use super::options::Options;
-use super::settings::Key;
 
 pub const PREFIX: &str = "sha256:";
 
@@ -42,7 +41,8 @@ impl Inputs {
 }
 
 pub fn fingerprint(definition: &Definition, digests: &BTreeMap<String, String>, config_hash: Option<&str>) -> String {
-    let recipe = json!([1, definition.settings.canonical(Key::shapes_container), digests, config_hash]);
+    let settings = &definition.settings;
+    let recipe = json!([1, settings.canonical(|key| settings.is_shaped_by(key)), digests, config_hash]);
     format!("{PREFIX}{}", sha256(recipe.to_string()))
 }
 

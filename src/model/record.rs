@@ -25,8 +25,18 @@ pub enum FrontEnd {
 pub struct StepRecord {
     pub config_id: String,
     pub dir: PathBuf,
+    /// The path that led to `dir` through a link, if one did.
+    #[serde(default)]
+    pub link: Option<PathBuf>,
     pub front_end: FrontEnd,
     pub options: Options,
+}
+
+impl StepRecord {
+    /// A link such as `current` that has moved on to the next release still means the same step.
+    pub fn is_of(&self, step: &Step) -> bool {
+        self.dir == step.dir || (self.link.is_some() && self.link == step.link)
+    }
 }
 
 /// An entry as it was last applied.
@@ -183,6 +193,11 @@ impl State {
 
     pub fn remove(&mut self, config_id: &str, name: &str) -> Option<Arc<Record>> {
         self.records.get_mut(name)?.remove(config_id)
+    }
+
+    /// Whether `stop` holds it.
+    pub fn is_stopped(&self, name: &str) -> bool {
+        self.holds.get(name).is_some_and(|hold| hold.reason == HoldReason::Stopped)
     }
 
     pub fn notifiers(&self, config_id: &str, handler: &str) -> BTreeSet<String> {

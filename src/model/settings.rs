@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 
 pub use super::keys::Settings;
 use super::keys::{IGNORED, KEYS, NOT_BUILT};
-use super::values::{Mount, Namespace, Network, Probe, Scalar, Setting, Shape, Verb, Volume};
+use super::values::{Mount, Namespace, Network, Probe, Restart, Scalar, Setting, Shape, Verb, Volume};
 use crate::syntax::{Member, Node, Problem, Value};
 
 /// What a change to a key leads to.
@@ -166,16 +166,19 @@ impl Settings {
 
     /// The containers whose namespaces or volumes this one uses.
     pub fn shares(&self) -> impl Iterator<Item = &str> {
+        self.namespace_owners().chain(self.volumes_from.iter().map(|source| source.container.as_str()))
+    }
+
+    pub fn namespace_owners(&self) -> impl Iterator<Item = &str> {
         let networks = self.net.iter().filter_map(|network| match network {
             Network::Namespace(namespace) => Some(namespace),
             Network::Named(..) => None,
         });
         let namespaces = [&self.pid, &self.ipc, &self.uts, &self.cgroupns, &self.userns].into_iter().flatten();
-        let owners = networks.chain(namespaces).filter_map(|namespace| match namespace {
+        networks.chain(namespaces).filter_map(|namespace| match namespace {
             Namespace::Container(name) => Some(name.as_str()),
             _ => None,
-        });
-        owners.chain(self.volumes_from.iter().map(|source| source.container.as_str()))
+        })
     }
 
     /// The canonical value of each key that is set and passes the filter.
@@ -183,9 +186,17 @@ impl Settings {
         KEYS.iter().filter(|key| filter(key)).filter_map(|key| Some((key.name, (key.value)(self)?))).collect()
     }
 
+    /// Nobody may be there when a detached job's time is up, so its `timeout` is built into its container.
+    pub fn is_shaped_by(&self, key: &Key) -> bool {
+        let is_detached_job =
+            self.action.is_none() && self.restart != Some(Restart::Always) && self.detach != Some(false);
+        key.shapes_container() || (key.name == "timeout" && is_detached_job)
+    }
+
     /// The keys that shape a container and differ. Variables are named one by one.
     pub fn differences(&self, other: &Self) -> Vec<String> {
-        let differs = |key: &&Key| key.shapes_container() && (key.value)(self) != (key.value)(other);
+        let value = |settings: &Self, key: &Key| settings.is_shaped_by(key).then(|| (key.value)(settings)).flatten();
+        let differs = |key: &&Key| value(self, key) != value(other, key);
         let keys = KEYS.iter().filter(differs).filter(|key| key.name != "environment").map(|key| key.name.to_owned());
         let variables = differing_keys(&self.environment.0, &other.environment.0);
         keys.chain(variables.into_iter().map(|name| format!("environment.{name}"))).collect()

@@ -14,6 +14,8 @@ pub struct Step {
     pub config_id: String,
     pub config_id_is_default: bool,
     pub dir: PathBuf,
+    /// The path as it was given, if that leads through a link.
+    pub link: Option<PathBuf>,
     /// The selected entries, sorted by name.
     pub definitions: Vec<Definition>,
     pub graph: Graph,

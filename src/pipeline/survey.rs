@@ -41,12 +41,12 @@ pub fn warn_of_host_problems(steps: &[Step], snapshot: &Snapshot, report: &mut R
 pub fn as_last_applied(steps: &[Step], state: &State) -> Vec<Step> {
     let survey = |step: &Step| {
         let is_it = |applied: &&crate::model::record::StepRecord| {
-            applied.dir == step.dir
+            applied.is_of(step)
                 && applied.options.flavor == step.options.flavor
                 && (step.config_id_is_default || applied.config_id == step.config_id)
         };
         let mut step = Step { mode: Mode::Survey, ..step.clone() };
-        if let Some(applied) = state.steps.iter().find(is_it) {
+        if let Some(applied) = state.steps.iter().filter(is_it).max_by_key(|applied| applied.dir == step.dir) {
             (step.config_id, step.options) = (applied.config_id.clone(), applied.options.clone());
             step.options.on_new_image = crate::model::options::OnNewImage::Replace;
         }

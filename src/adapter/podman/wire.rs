@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 use serde::Deserialize;
 
 use crate::model::container::{Container, ContainerState, Health, Marks};
@@ -21,6 +21,7 @@ pub struct Listed {
     state: String,
     status: String,
     exit_code: i32,
+    exited: bool,
     created: DateTime<Utc>,
     started_at: i64,
 }
@@ -44,6 +45,7 @@ struct InspectedState {
     status: String,
     exit_code: i32,
     started_at: DateTime<Utc>,
+    finished_at: DateTime<Utc>,
     health: Option<HealthLog>,
     error: String,
 }
@@ -103,12 +105,15 @@ pub struct Details {
     pub start_error: String,
     /// Anonymous volumes, by destination.
     pub anonymous_volumes: BTreeMap<String, String>,
+    pub mount_points: Vec<String>,
     /// For masking what the container prints.
     pub environment_values: Vec<String>,
 }
 
-fn state(word: &str) -> ContainerState {
+/// After a boot, Podman 5 says that whatever was running exited with 0. Podman 4.3 says `created`, and so does this.
+fn state(word: &str, exit_code: i32, was_seen_to_end: bool) -> ContainerState {
     match word {
+        "exited" if exit_code == 0 && !was_seen_to_end => ContainerState::Created,
         "created" | "configured" | "initialized" => ContainerState::Created,
         "running" => ContainerState::Running,
         "paused" => ContainerState::Paused,
@@ -133,7 +138,7 @@ impl From<Listed> for Container {
         Self {
             id: listed.id,
             name: listed.names.into_iter().flatten().next().unwrap_or_default(),
-            state: state(&listed.state),
+            state: state(&listed.state, listed.exit_code, listed.exited),
             exit_code: listed.exit_code,
             health: health(&listed.state, &listed.status),
             image: listed.image,
@@ -147,6 +152,8 @@ impl From<Listed> for Container {
 
 impl From<Inspected> for Details {
     fn from(found: Inspected) -> Self {
+        // The start is noted late, so a quick container's end can come a little before it.
+        let was_seen_to_end = found.state.started_at - found.state.finished_at < TimeDelta::seconds(1);
         let log = found.state.health.unwrap_or_default();
         let test = found.config.healthcheck.and_then(|check| check.test).unwrap_or_default();
         let probe = match test.split_first() {
@@ -157,6 +164,7 @@ impl From<Inspected> for Details {
         };
         // Podman names an anonymous volume with 64 hexadecimal digits.
         let is_anonymous = |mount: &Mount| mount.name.len() == 64 && mount.name.bytes().all(|b| b.is_ascii_hexdigit());
+        let mount_points = found.mounts.iter().flatten().map(|mount| mount.destination.clone()).collect();
         let anonymous = found.mounts.into_iter().flatten().filter(is_anonymous);
         let variables = found.config.env.unwrap_or_default();
         let variables = variables.iter().filter_map(|pair| pair.split_once('='));
@@ -165,7 +173,7 @@ impl From<Inspected> for Details {
             container: Container {
                 id: found.id,
                 name: found.name,
-                state: state(&found.state.status),
+                state: state(&found.state.status, found.state.exit_code, was_seen_to_end),
                 exit_code: found.state.exit_code,
                 health: health(&found.state.status, &log.status),
                 image: found.image_name,
@@ -179,6 +187,7 @@ impl From<Inspected> for Details {
             start_error: found.state.error,
             last_probe: log.log.unwrap_or_default().pop(),
             anonymous_volumes: anonymous.map(|mount| (mount.destination, mount.name)).collect(),
+            mount_points,
             environment_values: variables.filter(|(k, _)| !SET_BY_PODMAN.contains(k)).map(|(_, v)| v.into()).collect(),
         }
     }

@@ -26,6 +26,9 @@ const MANAGER: &str = "org.freedesktop.systemd1.Manager";
 pub enum JobKind {
     Start,
     Stop,
+    /// Leaves the units that are `PartOf` it running.
+    #[strum(to_string = "Stop")]
+    StopAlone,
     Restart,
     Reload,
 }
@@ -186,7 +189,8 @@ impl Bus {
         let what = format!("{} {unit}", kind.to_string().to_lowercase());
         // A job's signal is lost unless the stream is open before the job is queued.
         let ended = &self.ended_jobs.get_or_try_init(|| self.collect_ended_jobs()).await?.results;
-        let job: OwnedObjectPath = self.call(&what, &format!("{kind}Unit"), &(unit, "replace")).await?;
+        let mode = if kind == JobKind::StopAlone { "ignore-requirements" } else { "replace" };
+        let job: OwnedObjectPath = self.call(&what, &format!("{kind}Unit"), &(unit, mode)).await?;
         let id: u32 = job.as_str().rsplit('/').next().and_then(|id| id.parse().ok()).unwrap_or_default();
         let (began, mut limit) = (Instant::now(), None);
         let take = || ended.0.lock().ok().and_then(|results| results.get(&job).cloned());
@@ -201,7 +205,11 @@ impl Bus {
             // The bus may have restarted and taken the signal with it.
             if optional(self.call::<_, OwnedObjectPath>(&what, "GetJob", &(id,)).await)?.is_none() {
                 let state = self.list(&[unit.to_owned()]).await?.pop().map(|listed| listed.state).unwrap_or_default();
-                let reached = if kind == JobKind::Stop { state.is_down() } else { state == UnitState::Active };
+                let reached = if matches!(kind, JobKind::Stop | JobKind::StopAlone) {
+                    state.is_down()
+                } else {
+                    state == UnitState::Active
+                };
                 break take().unwrap_or_else(|| if reached { "done" } else { "failed" }.to_owned());
             }
             if limit.is_none() {

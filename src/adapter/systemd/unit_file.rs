@@ -1,5 +1,6 @@
 //! The text of a service's unit. It calls Podman and never this program, so a node boots without it.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use crate::model::blueprint::pid_file;
@@ -22,8 +23,12 @@ pub fn render(definition: &Definition, flavor: &Flavor) -> String {
     }
     definition.boot_after.iter().for_each(|parent| line("After", &flavor.unit(parent)));
     // Podman would otherwise start the owner of a namespace itself, outside that container's unit.
-    for owner in settings.shares().collect::<std::collections::BTreeSet<_>>() {
+    for owner in settings.shares().collect::<BTreeSet<_>>() {
         line("After", &flavor.unit(owner));
+    }
+    // An owner gets new namespaces at each start, and a sharer that kept running would be cut off in the old ones.
+    for owner in settings.namespace_owners().collect::<BTreeSet<_>>() {
+        line("PartOf", &flavor.unit(owner));
     }
     settings.part_of.iter().for_each(|unit| line("PartOf", &unit.0));
 

@@ -165,6 +165,11 @@ impl<'a> SystemdWriter<'a> {
         optional(self.run(JobKind::Stop, unit).await).map(drop)
     }
 
+    /// For a unit that is going for good, and so must not take those that are part of it down.
+    pub async fn stop_alone(&self, unit: &str) -> Result<()> {
+        optional(self.run(JobKind::StopAlone, unit).await).map(drop)
+    }
+
     /// A container that exits non-zero on its stop signal leaves its unit failed, which is not what happened.
     pub async fn forget_failure(&self, unit: &str) -> Result<()> {
         optional(self.bus.reset_failed(unit).await).map(drop)
@@ -172,7 +177,7 @@ impl<'a> SystemdWriter<'a> {
 
     /// Stops, disables and deletes a unit, with its legacy healthcheck. An operator's drop-ins and mask stay.
     pub async fn remove_unit(&self, unit: &str) -> Result<()> {
-        self.stop(unit).await?;
+        self.stop_alone(unit).await?;
         self.delete_legacy_timer(unit).await?;
         atomic::remove(&files::path(&format!("{unit}.requires")))?;
         self.delete(unit).await?;

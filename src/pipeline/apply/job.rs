@@ -8,7 +8,7 @@ use tokio::time::timeout;
 
 use super::failure::{Aftermath, Failure};
 use super::task::Task;
-use super::{rollback, service, swap};
+use super::{rollback, swap};
 use crate::adapter::podman::Details;
 use crate::adapter::{Poll, Result};
 use crate::model::container::{Container, ContainerState, OLD_TWIN};
@@ -31,7 +31,7 @@ pub async fn run(task: &Task<'_>) -> Result<Option<i32>, Failure> {
         run.node.podman.start(&container).await.inspect_err(|_| save(Some(Outcome::Failed)))?;
         run.saw(Container { state: ContainerState::Running, started: since, ..container.clone() });
         if !is_awaited {
-            return task.await_health_for_children().await.map(|()| None);
+            return task.await_health_if_needed().await.map(|()| None);
         }
     }
     let Some((details, was_killed)) = await_end(task, &container, since).await? else {
@@ -87,9 +87,7 @@ async fn prepare(task: &Task<'_>) -> Result<Container, Failure> {
 async fn exchange(task: &Task<'_>, old: &Container) -> Result<Container> {
     let run = task.run;
     if task.decision.unit.remove {
-        let dependants = service::stop_unit(run, &task.unit_name()).await?;
         run.node.systemd.remove_unit(&task.unit_name()).await?;
-        service::start_dependants(run, &dependants).await;
         run.edit(|snapshot| snapshot.units.remove(&task.unit_name()));
     }
     if old.is_live() {

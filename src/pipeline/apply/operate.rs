@@ -8,6 +8,7 @@ use super::run::Run;
 use super::{removal, service};
 use crate::adapter::WritableNode;
 use crate::model::definition::Definition;
+use crate::model::flavor::FLAVORS;
 use crate::model::options::Options;
 use crate::model::record::{Hold, HoldReason};
 use crate::model::report::{Action, Entry, Report, Verdict};
@@ -75,6 +76,11 @@ fn update_hold(run: &Run<'_>, operation: Operation, found: &Removal) {
 async fn act(run: &Run<'_>, action: Action, found: &Removal) -> Result<(), Failure> {
     let unit = found.unit.as_deref();
     if action == Action::Stop {
+        if let Some(unit) = unit {
+            for dependant in run.node.systemd.dependants(unit, |_, state| !state.is_down()).await? {
+                run.warn(format!("{dependant} is part of {}, and stops with it", found.name));
+            }
+        }
         match (&found.container, unit) {
             (Some(container), _) => run.stop(container, unit).await?,
             (None, Some(unit)) => run.node.systemd.stop(unit).await?,
@@ -93,5 +99,16 @@ async fn act(run: &Run<'_>, action: Action, found: &Removal) -> Result<(), Failu
     }
     run.unpause_if_paused(container).await?;
     service::start(run, container, &gate).await?;
+    if let Some(unit) = unit {
+        let dependants =
+            run.node.systemd.dependants(unit, |unit, state| state.is_down() && should_run(run, unit)).await?;
+        service::start_dependants(run, &dependants).await;
+    }
     gate.pass(run, container).await
+}
+
+/// Whether this is the enabled unit of a service that `stop` has not been asked to stop.
+fn should_run(run: &Run<'_>, unit: &str) -> bool {
+    let Some(name) = FLAVORS.iter().find_map(|flavor| flavor.container_of(unit)) else { return false };
+    run.see(|snapshot| snapshot.unit(unit).enabled && !snapshot.state.is_stopped(name))
 }

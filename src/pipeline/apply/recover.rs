@@ -15,7 +15,7 @@ use super::{rollback, service};
 use crate::adapter::{Error, Result};
 use crate::model::container::OLD_TWIN;
 use crate::model::flavor::Flavor;
-use crate::model::record::HoldReason;
+
 use crate::model::report::{Action, Entry};
 use crate::model::step::Step;
 use crate::model::unit::UnitState;
@@ -66,8 +66,7 @@ async fn recover_one(run: &Run<'_>, recovery: &Recovery) -> Result<Option<&'stat
     let (flavor, names) = (recovery.flavor, &recovery.names);
     let pending = |name: &str| run.see(|snapshot| snapshot.state.swaps.get(name).map(|swap| swap.was_live));
     let should_run = |name: &str| {
-        let is_stopped =
-            run.see(|snapshot| snapshot.state.holds.get(name).is_some_and(|hold| hold.reason == HoldReason::Stopped));
+        let is_stopped = run.see(|snapshot| snapshot.state.is_stopped(name));
         pending(name).unwrap_or_else(|| run.see(|snapshot| snapshot.unit(&flavor.unit(name)).enabled)) && !is_stopped
     };
     let is_service =

@@ -26,17 +26,28 @@ pub async fn remove(run: &Run<'_>, removal: &Removal, entry: Entry) -> bool {
 }
 
 async fn take_down(run: &Run<'_>, removal: &Removal) -> Result<()> {
+    // A twin that outlived the container would be taken for an interrupted swap, and put back.
+    for twin in &removal.twins {
+        run.remove_by_the_end(twin).await;
+    }
+    run.end_swap(&removal.name);
     if let Some(container) = &removal.container {
-        run.stop(container, removal.unit.as_deref()).await?;
+        run.unpause_if_paused(container).await?;
+        if let Some(unit) = &removal.unit {
+            run.node.systemd.stop_alone(unit).await?;
+        }
+        run.see_stopped(container).await?;
     }
     if let Some(unit) = &removal.unit {
         run.node.systemd.remove_unit(unit).await?;
         run.edit(|snapshot| snapshot.units.remove(unit));
     }
     match &removal.container {
-        Some(container) => run.remove(container).await,
-        None => Ok(()),
+        Some(container) if removal.is_still_shared => run.remove_by_the_end(container).await,
+        Some(container) => run.remove(container).await?,
+        None => {}
     }
+    Ok(())
 }
 
 /// Drops what the state holds about an entry that is no longer defined.

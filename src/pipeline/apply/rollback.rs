@@ -1,6 +1,9 @@
 //! Takes a swap back.
 
+use chrono::Utc;
+
 use super::failure::{Aftermath, Failure};
+use super::gate::Gate;
 use super::run::Run;
 use super::service::start_dependants;
 use super::swap::{Member, unit_of};
@@ -27,12 +30,29 @@ pub async fn roll_back(members: &[Member<'_>], dependants: &[String], failure: F
     let was_live =
         |member: &&Member<'_>| member.old.container.is_live() || (member.old.container.is_twin() && member.starts);
     let to_start: Vec<String> = members.iter().filter(was_live).map(|member| member.task.name().to_owned()).collect();
+    // A cause that the two have in common would take no longer to end the old one.
+    let took = leader.container().ok().and_then(|new| (Utc::now() - new.created).to_std().ok()).unwrap_or_default();
+    let settle = leader.step.options.settle.min(took);
     let undone = undo(run, leader.step.flavor(), &names, &to_start).await;
     start_dependants(run, dependants).await;
     match undone {
-        Ok(()) => failure
-            .and("the old container is back, but mounted files and databases are as the new one left them")
-            .leaving(Aftermath::RolledBack),
+        Ok(()) => {
+            let restored = leader.container().ok().filter(|old| to_start.contains(&old.name));
+            let verdict = match restored {
+                Some(old) => Gate { settle, ..Gate::running(leader.definition) }.pass(run, &old).await,
+                None => Ok(()),
+            };
+            let state = match verdict {
+                Ok(()) => "the old container is back, but".to_owned(),
+                Err(unseen) if unseen.aftermath == Aftermath::LeftRunning => {
+                    "the old container was put back, but".to_owned()
+                }
+                Err(again) => format!("the old container was put back and is NOT running either ({}):", again.message),
+            };
+            failure
+                .and(format!("{state} mounted files and databases are as the new one left them"))
+                .leaving(Aftermath::RolledBack)
+        }
         Err(error) => failure
             .and(format!("the rollback failed too: {error}; the next run takes it up"))
             .leaving(Aftermath::LeftRunning),

@@ -125,6 +125,11 @@ impl<'a> Run<'a> {
         if let Some(unit) = unit {
             self.node.systemd.stop(unit).await?;
         }
+        self.see_stopped(container).await
+    }
+
+    /// Once its unit is down. It may have been running outside that.
+    pub async fn see_stopped(&self, container: &Container) -> Result<()> {
         let mut details = self.inspect(container).await?;
         if let Some(live) = details.as_ref().filter(|details| details.container.is_live()) {
             self.node.podman.stop(container, live.stop_timeout).await?;

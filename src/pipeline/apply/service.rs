@@ -21,7 +21,7 @@ pub async fn converge(task: &Task<'_>) -> Result<(), Failure> {
 }
 
 /// Stopping a unit stops its dependants, and starting it does not bring them back. This gives those that were running.
-pub async fn stop_unit(run: &Run<'_>, unit: &str) -> Result<Vec<String>> {
+async fn stop_unit(run: &Run<'_>, unit: &str) -> Result<Vec<String>> {
     let dependants = run.node.systemd.dependants(unit, |_, state| !state.is_down()).await?;
     run.node.systemd.stop(unit).await.map(|()| dependants)
 }
@@ -51,7 +51,7 @@ async fn bring_up(task: &Task<'_>, dependants: &mut Vec<String>) -> Result<(), F
     write_unit(task, &container).await?;
     remove_legacy_timer(task).await?;
     if !matches!(action, Action::Create | Action::Start) {
-        return task.await_health_for_children().await;
+        return task.await_health_if_needed().await;
     }
     if container.state == ContainerState::Paused {
         run.node.podman.unpause(&container).await?;
@@ -129,10 +129,17 @@ pub async fn start(run: &Run<'_>, container: &Container, gate: &Gate) -> Result<
 pub async fn signal(task: &Task<'_>) -> Result<(), Failure> {
     let (run, target) = (task.run, task.definition.target().unwrap_or_default());
     let unit = task.step.flavor().unit(target);
-    if task.decision.action == Action::Reload {
-        return Ok(run.node.systemd.reload_unit(&unit).await?);
-    }
     let container = run.container(target).ok_or_else(|| Error::new(format!("{target} has no container")))?;
+    if task.decision.action == Action::Reload {
+        // A reload forgets the unit's restarts, so the gate sees a death that it causes.
+        let gate =
+            Gate { settle: task.step.options.settle, unit: Some(unit.clone()), ..Gate::running(task.definition) };
+        run.node.systemd.reload_unit(&unit).await?;
+        return gate
+            .pass(run, &container)
+            .await
+            .map_err(|failure| Failure { message: format!("{target}: {}", failure.message), ..failure });
+    }
     let needs_health = task.step.options.wait == Wait::Healthy;
     restart(
         run,
@@ -145,7 +152,10 @@ pub async fn signal(task: &Task<'_>) -> Result<(), Failure> {
 pub async fn restart(run: &Run<'_>, container: &Container, gate: Gate) -> Result<(), Failure> {
     run.unpause_if_paused(container).await?;
     if let Some(unit) = &gate.unit {
+        let dependants = run.node.systemd.dependants(unit, |_, state| !state.is_down()).await?;
         run.node.systemd.restart(unit).await?;
+        // systemd restarts them too, and this waits for that.
+        start_dependants(run, &dependants).await;
     }
     gate.pass(run, container).await
 }

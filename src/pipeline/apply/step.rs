@@ -8,6 +8,7 @@ use crate::adapter::Result;
 use crate::model::definition::{Definition, Kind};
 use crate::model::record::{FrontEnd, StepRecord};
 use crate::model::report::{Action, Entry, Verdict};
+use crate::model::snapshot::Snapshot;
 use crate::model::step::{Mode, Step};
 use crate::model::values::When;
 use crate::pipeline::plan::walk::{Ending, Walk};
@@ -19,20 +20,22 @@ pub async fn apply(run: &Run<'_>, step: &Step, is_last: bool) -> Result<()> {
     let (options, interrupt) = (&step.options, &run.request.interrupt);
     let first_entry = run.report.borrow().entries.len();
     record_step(run, step);
-    if !remove_orphans(run, step).await? && !options.keep_going {
+    if !remove_orphans(run, step).await && !options.keep_going {
         skip(run, step, "an orphan could not be removed");
         return Ok(());
     }
 
     let entries = |test: fn(&Entry) -> bool| run.report.borrow().entries[first_entry..].iter().any(test);
-    let may_flush = || options.force_handlers || !entries(Entry::has_failed);
+
+    let had_failed = run.report.borrow().failed();
     let (handlers, mut walk) = (Handlers::new(run, step), Walk::new(&step.graph, options.keep_going));
     let start = |walk: &Walk<'_>, index: usize| {
         let (trigger, handlers) = (walk.trigger_reason(index, step), &handlers);
+        let may_flush = options.force_handlers || (!had_failed && walk.unhandled_failures().next().is_none());
         // A turn's future is large, and most end at once.
         Box::pin(async move {
             match step.definitions[index].kind() {
-                Kind::Flush if options.keep_going && !may_flush() => Ending::Succeeded { changed: false },
+                Kind::Flush if !may_flush => Ending::Succeeded { changed: false },
                 Kind::Flush => handlers.flush().await,
                 _ => Task::take_turn(run, step, &step.definitions[index], trigger.as_deref(), handlers).await,
             }
@@ -68,11 +71,28 @@ pub async fn apply(run: &Run<'_>, step: &Step, is_last: bool) -> Result<()> {
     if entries(|entry| entry.changed) || (is_last && !run.started.borrow().is_empty()) {
         verify::services(run, step, is_last).await?;
     }
-    if may_flush() {
+    if options.force_handlers || !(had_failed || entries(Entry::has_failed)) {
         handlers.flush().await;
     }
     handlers.report_pending();
+    forget_earlier_releases(run, step);
     Ok(())
+}
+
+/// Drops the records of directories that the step's link used to lead to, once nothing from them is left.
+fn forget_earlier_releases(run: &Run<'_>, step: &Step) {
+    run.edit(|Snapshot { state, .. }| {
+        let is_spent = |applied: &StepRecord| {
+            applied.is_of(step)
+                && applied.dir != step.dir
+                && state.all_records().all(|record| record.dir != applied.dir)
+        };
+        let has_successor = state.steps.iter().any(|applied| applied.dir == step.dir);
+        let spent: Vec<StepRecord> =
+            state.steps.iter().filter(|applied| has_successor && is_spent(applied)).cloned().collect();
+        state.steps.retain(|applied| !spent.contains(applied));
+        spent.iter().for_each(|applied| run.tolerate(run.node.store.delete(applied)));
+    });
 }
 
 pub fn skip(run: &Run<'_>, step: &Step, reason: &str) {
@@ -97,9 +117,9 @@ fn skip_entry(run: &Run<'_>, step: &Step, definition: &Definition, reason: &str,
 
 fn record_step(run: &Run<'_>, step: &Step) {
     let (config_id, dir, options) = (step.config_id.clone(), step.dir.clone(), step.options.clone());
-    let record = StepRecord { config_id, dir, front_end: run.request.front_end, options };
+    let record = StepRecord { config_id, dir, link: step.link.clone(), front_end: run.request.front_end, options };
     // A hotfix of one container must not hand a playbook's whole step over to the daemon.
-    let is_playbooks = |other: &StepRecord| other.dir == step.dir && other.front_end == FrontEnd::Ansible;
+    let is_playbooks = |other: &StepRecord| other.is_of(step) && other.front_end == FrontEnd::Ansible;
     let is_partial =
         step.definitions.len() < step.names.len() || step.definitions.iter().any(|definition| definition.overridden);
     if is_partial
@@ -120,22 +140,19 @@ fn record_step(run: &Run<'_>, step: &Step) {
     }
 }
 
-async fn remove_orphans(run: &Run<'_>, step: &Step) -> Result<bool> {
-    let (found, mut all_removed) = (run.see(|snapshot| orphans::find(step, snapshot)), true);
-    for orphan in &found {
+async fn remove_orphans(run: &Run<'_>, step: &Step) -> bool {
+    let (orphans, mut all_removed) = (run.see(|snapshot| orphans::sort_out(step, snapshot)), true);
+    orphans.warnings.into_iter().for_each(|warning| run.warn(warning));
+    for orphan in &orphans.due {
         if run.request.interrupt.is_requested() {
             run.cut_short();
-        } else if removal::remove(run, orphan, orphan.entry(orphans::REASON)).await {
+        } else if removal::remove(run, orphan, orphan.entry(orphans::reason(step, orphan))).await {
             removal::forget(run, orphan);
         } else {
             all_removed = false;
         }
     }
-    // Stopping a unit stops those that are part of it.
-    if found.iter().any(|orphan| orphan.unit.is_some()) {
-        run.observe_again().await?;
-    }
-    Ok(all_removed)
+    all_removed
 }
 
 /// The entries that wait for this one, and how.

@@ -149,6 +149,14 @@ pub async fn create_twin(task: &Task<'_>, old: &Details, new_ids: &BTreeMap<Stri
             run.node.podman.inspect(&partner.id).await?.map(|details| details.anonymous_volumes).unwrap_or_default();
         own_volumes.retain(|destination, volume| theirs.get(destination) != Some(volume));
     }
+    // An inherited volume would hide what a new partner brings to the same place.
+    let (settings, own_mounts) = (&task.definition.settings, task.definition.settings.all_mounts());
+    for partner in settings.volumes_from.iter().filter_map(|partner| run.container(&partner.container)) {
+        let theirs =
+            run.node.podman.inspect(&partner.id).await?.map(|details| details.mount_points).unwrap_or_default();
+        own_volumes
+            .retain(|place, _| !theirs.contains(place) || own_mounts.iter().any(|own| own.destination == *place));
+    }
     task.create(&name, |blueprint| {
         blueprint.shared_ids.extend(new_ids.clone());
         blueprint.inherited_volumes = own_volumes;

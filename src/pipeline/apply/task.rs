@@ -9,9 +9,10 @@ use super::run::Run;
 use super::{exec, images, job, service, step, swap};
 use crate::adapter::{Error, Result};
 use crate::model::blueprint::Blueprint;
-use crate::model::container::Container;
+use crate::model::container::{Container, Health};
 use crate::model::definition::{Definition, Kind};
 use crate::model::fingerprint::Inputs;
+use crate::model::options::Wait;
 use crate::model::record::{Outcome, Record};
 use crate::model::report::{Action, Entry, Verdict};
 use crate::model::step::{Mode, Step};
@@ -156,7 +157,7 @@ impl<'a> Task<'a> {
             });
             record.into_iter().for_each(|record| self.run.save_record(record, false));
         }
-        self.await_health_for_children().await.map_err(|failure| failure.leaving(Aftermath::Untouched))
+        self.await_health_if_needed().await.map_err(|failure| failure.leaving(Aftermath::Untouched))
     }
 
     /// Whether an entry that has something to do waits for this one to be healthy.
@@ -168,13 +169,19 @@ impl<'a> Task<'a> {
         step::children(self.step, self.definition).any(|(child, when)| when == When::Healthy && has_work(child))
     }
 
-    pub async fn await_health_for_children(&self) -> Result<(), Failure> {
+    /// `--wait healthy` holds for a service that is kept too, or a failed run would pass by being repeated.
+    pub async fn await_health_if_needed(&self) -> Result<(), Failure> {
+        let is_gated = self.step.options.wait == Wait::Healthy
+            && self.definition.kind() == Kind::Service
+            && self.decision.keeps_container
+            && self.step.mode != Mode::Heal;
+        let is_in_doubt = |container: &Container| matches!(container.health, Health::Starting | Health::Unhealthy);
         match self
             .run
             .container(self.name())
             .filter(|container| container.is_running() && self.definition.is_container())
         {
-            Some(container) if self.has_child_waiting_for_health() => {
+            Some(container) if (is_gated && is_in_doubt(&container)) || self.has_child_waiting_for_health() => {
                 Gate::healthy(self.definition).pass(self.run, &container).await
             }
             _ => Ok(()),

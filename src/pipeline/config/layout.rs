@@ -13,6 +13,7 @@ pub const MAX_DEFINITIONS: usize = 20_000;
 pub struct Directory {
     /// With links resolved, so that one directory is known by one path.
     pub real_path: PathBuf,
+    pub link: Option<PathBuf>,
     pub number: Option<u32>,
     /// The files of each name, JSON first.
     pub files: BTreeMap<String, Vec<PathBuf>>,
@@ -27,7 +28,8 @@ impl Directory {
     fn read(path: &Path) -> io::Result<Self> {
         let real_path = path.canonicalize()?;
         let number = step_number(path).or_else(|| step_number(&real_path));
-        let mut directory = Self { real_path, number, ..Self::default() };
+        let link = Some(std::path::absolute(path)?).filter(|given| *given != real_path);
+        let mut directory = Self { real_path, link, number, ..Self::default() };
         for entry in path.read_dir()? {
             let path = entry?.path();
             if step_number(&path).is_some() && path.is_dir() {

@@ -127,6 +127,7 @@ impl Reader<'_> {
                 .unwrap_or_else(|| options.flavor().default_config_id(directory.number)),
             config_id_is_default: self.selection.config_id.is_none(),
             dir: directory.real_path.clone(),
+            link: directory.link.clone(),
             names: directory.files.keys().cloned().collect(),
             sibling_names: siblings.iter().flat_map(|sibling| sibling.files.keys().cloned()).collect(),
             sibling_ids: siblings.iter().map(|sibling| options.flavor().default_config_id(sibling.number)).collect(),

@@ -97,13 +97,23 @@ impl<'a> Decider<'a> {
         Decision { warning: Some(format!("{}: {}", self.definition.name, decision.reason)), ..decision }
     }
 
+    /// A probe cannot be added to a container, so an adopted one may have none but its legacy timer.
+    fn lacks_native_probe(&self, container: &Container) -> bool {
+        self.definition.settings.healthcheck.is_active()
+            && !self.step.options.healthcheck_disabled
+            && self.subject.snapshot.is_adopted(container)
+            && container.health == Health::None
+    }
+
     fn unit_work(&self, kept: Option<&Container>) -> UnitWork {
         let (text, snapshot) = (unit_file::render(self.definition, self.step.flavor()), self.subject.snapshot);
 
         UnitWork {
             text: (self.unit.text.as_ref() != Some(&text)).then_some(text),
             enable: !self.unit.enabled,
-            remove_legacy_timer: self.unit.has_legacy_timer && !self.step.options.healthcheck_disabled,
+            remove_legacy_timer: self.unit.has_legacy_timer
+                && !self.step.options.healthcheck_disabled
+                && !kept.is_some_and(|kept| self.lacks_native_probe(kept)),
             order_scope: kept
                 .is_some_and(|kept| snapshot.is_adopted(kept) && !snapshot.ordered_scopes.contains(&kept.id)),
             remove: false,
@@ -178,7 +188,9 @@ impl<'a> Decider<'a> {
             None => (Action::None, "it is up to date".to_owned()),
         };
         let unhealthy = (container.health == Health::Unhealthy).then(|| format!("{} is unhealthy", container.name));
-        let warning = self.reported_image(container).or(unhealthy);
+        let unprobed = (is_new_to_us && container.is_running() && self.lacks_native_probe(container))
+            .then(|| format!("{} has no native healthcheck until it is next replaced", container.name));
+        let warning = self.reported_image(container).or(unhealthy).or(unprobed);
         Decision { unit: work, keeps_container: true, warning, ..self.with(action, reason) }
     }
 

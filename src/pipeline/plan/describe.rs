@@ -176,7 +176,7 @@ pub fn removal(removal: &Removal) -> Vec<String> {
         let stop = (container.is_live() && removal.unit.is_none()).then(|| shell(["podman", "stop", &container.name]));
         stop.into_iter().chain([shell(["podman", "rm", &container.name])])
     });
-    unit.chain(container).collect()
+    removal.twins.iter().map(|twin| shell(["podman", "rm", &twin.name])).chain(unit).chain(container).collect()
 }
 
 pub fn removal_diff(removal: &Removal, snapshot: &Snapshot, view: View) -> Option<Diff> {

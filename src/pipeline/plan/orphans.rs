@@ -1,10 +1,14 @@
 //! What a step once applied and no longer defines.
 
+use std::path::Path;
+
+use super::swaps::Twins;
 use crate::model::container::Container;
-use crate::model::definition::Kind;
+use crate::model::definition::{Definition, Kind};
 use crate::model::flavor::Flavor;
 use crate::model::record::Record;
 use crate::model::report::{Action, Entry};
+use crate::model::settings::Settings;
 use crate::model::snapshot::Snapshot;
 use crate::model::step::Step;
 
@@ -15,6 +19,10 @@ pub struct Removal {
     pub config_id: String,
     pub container: Option<Container>,
     pub unit: Option<String>,
+    /// What an unfinished replacement left.
+    pub twins: Vec<Container>,
+    /// Podman will keep the container until those in its namespaces have been replaced, later in the run.
+    pub is_still_shared: bool,
 }
 
 impl Removal {
@@ -28,7 +36,10 @@ impl Removal {
         let unit = flavor.unit(name);
         let found = snapshot.unit(&unit);
         let has_unit = found.text.is_some() || found.enabled || found.has_legacy_timer || !found.state.is_down();
+        let Twins { new, old, .. } = Twins::of(name, flavor, snapshot);
         Self {
+            twins: new.into_iter().chain(old).collect(),
+            is_still_shared: false,
             name: name.to_owned(),
             config_id: config_id.to_owned(),
             container: container.cloned(),
@@ -47,25 +58,72 @@ impl Removal {
     }
 }
 
-pub const REASON: &str = "its file is gone";
+pub fn reason(step: &Step, orphan: &Removal) -> &'static str {
+    if step.names.contains(&orphan.name) { "its file no longer defines a container" } else { "its file is gone" }
+}
 
-/// Newest first, so that a container goes before those that it depends on.
+#[derive(Default)]
+pub struct Orphans {
+    /// Newest first, so that a container goes before those that it depends on.
+    pub due: Vec<Removal>,
+    /// Why the others stay.
+    pub warnings: Vec<String>,
+}
+
 pub fn find(step: &Step, snapshot: &Snapshot) -> Vec<Removal> {
+    sort_out(step, snapshot).due
+}
+
+/// An orphan stays for as long as a container that this step will not move lives in its namespaces.
+pub fn sort_out(step: &Step, snapshot: &Snapshot) -> Orphans {
+    let mut orphans = Orphans::default();
+    for orphan in unwanted(step, snapshot) {
+        let is_guest = |settings: &Settings| settings.namespace_owners().any(|owner| owner == orphan.name);
+        let guests: Vec<&Container> = (snapshot.containers.values())
+            .filter(|guest| orphan.container.is_some() && snapshot.settings_of(guest).is_some_and(is_guest))
+            .filter(|guest| orphans.due.iter().all(|gone| gone.name != guest.base_name()))
+            .collect();
+        let moves = |guest: &Container| {
+            step.definition(guest.base_name())
+                .is_some_and(|d| !d.is_handler() && !d.is_conditional() && !is_guest(&d.settings))
+        };
+        match guests.iter().find(|guest| !moves(guest)) {
+            Some(guest) => orphans.warnings.push(format!(
+                "{} is no longer defined, but stays while {} shares its namespaces: change or remove that one",
+                orphan.name,
+                guest.base_name()
+            )),
+            None => orphans.due.push(Removal { is_still_shared: !guests.is_empty(), ..orphan }),
+        }
+    }
+    orphans
+}
+
+fn unwanted(step: &Step, snapshot: &Snapshot) -> Vec<Removal> {
     let options = &step.options;
     let may_clean = !step.definitions.is_empty() || (options.allow_empty && step.names.is_empty());
     if !options.clean_orphans || !may_clean {
         return Vec::new();
     }
     let is_unwanted = |name: &String| !step.names.contains(name) && !step.sibling_names.contains(name);
-    let is_from_here = |dir: Option<&std::path::Path>| !step.config_id_is_default || dir == Some(&step.dir);
+    let is_no_container_now = |name: &String| {
+        let is_something_else = |d: &Definition| !d.is_container() && d.target() != Some(name);
+        step.definition(name).is_some_and(is_something_else) && !step.sibling_names.contains(name)
+    };
+    let was_here = |dir: &Path| snapshot.state.steps.iter().any(|applied| applied.dir == dir && applied.is_of(step));
+    let is_from_here =
+        |dir: Option<&Path>| !step.config_id_is_default || dir.is_some_and(|dir| dir == step.dir || was_here(dir));
     let is_ours = |container: &Container| {
         container.is_managed_by(step.flavor())
             && !container.is_twin()
             && snapshot.config_id_of(container) == step.config_id
             && is_from_here(snapshot.dir_of(container))
     };
-    let mut containers: Vec<&Container> =
-        snapshot.containers.values().filter(|c| is_unwanted(&c.name) && is_ours(c)).collect();
+    let mut containers: Vec<&Container> = snapshot
+        .containers
+        .values()
+        .filter(|c| (is_unwanted(&c.name) || is_no_container_now(&c.name)) && is_ours(c))
+        .collect();
     containers.sort_by_key(|container| std::cmp::Reverse(container.created));
     let removal = |name, container| Removal::new(name, &step.config_id, container, step.flavor(), snapshot);
     let mut removals: Vec<Removal> =
@@ -80,7 +138,7 @@ pub fn find(step: &Step, snapshot: &Snapshot) -> Vec<Removal> {
             Some(container) if is_ours(container) => {}
             None if record.definition.kind() == Kind::Service => removals.push(removal(name, None)),
             // The name is somebody else's now, and so is any unit.
-            _ => removals.push(Removal { unit: None, ..removal(name, None) }),
+            _ => removals.push(Removal { unit: None, twins: Vec::new(), ..removal(name, None) }),
         }
     }
     removals

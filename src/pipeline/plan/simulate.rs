@@ -1,6 +1,6 @@
 //! Walks the steps over a copy of the snapshot, as a run in which nothing fails would.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use chrono::TimeDelta;
@@ -31,6 +31,7 @@ pub fn plan(steps: &[Step], snapshot: &Snapshot, view: Option<View>) -> Plan {
     let mut simulation = Simulation {
         steps,
         view,
+        followed: BTreeSet::new(),
         plan: Plan {
             report: Report { check: true, ..Report::default() },
             pulls: BTreeMap::new(),
@@ -48,6 +49,8 @@ pub fn plan(steps: &[Step], snapshot: &Snapshot, view: Option<View>) -> Plan {
 struct Simulation<'a> {
     steps: &'a [Step],
     view: Option<View>,
+    /// Services that were replaced before their turn, with one that they share with.
+    followed: BTreeSet<String>,
     plan: Plan,
 }
 
@@ -71,7 +74,9 @@ impl Simulation<'_> {
     }
 
     fn step(&mut self, step: &Step) {
-        orphans::find(step, &self.plan.outcome).iter().for_each(|orphan| self.remove(orphan));
+        let orphans = orphans::sort_out(step, &self.plan.outcome);
+        orphans.warnings.into_iter().for_each(|warning| self.plan.report.warn(warning));
+        orphans.due.iter().for_each(|orphan| self.remove(orphan, orphans::reason(step, orphan)));
         let mut walk = Walk::new(&step.graph, true);
         while let Some(turn) = walk.next_turn() {
             match turn {
@@ -93,14 +98,11 @@ impl Simulation<'_> {
         self.flush(step);
     }
 
-    fn remove(&mut self, removal: &Removal) {
+    fn remove(&mut self, removal: &Removal, reason: &str) {
         let node = &mut self.plan.outcome;
         if removal.is_visible() {
             let diff = self.view.and_then(|view| describe::removal_diff(removal, node, view));
-            self.plan
-                .report
-                .entries
-                .push(Entry { diff, ..removal.entry(orphans::REASON).planned(describe::removal(removal)) });
+            self.plan.report.entries.push(Entry { diff, ..removal.entry(reason).planned(describe::removal(removal)) });
         }
         removal.container.iter().for_each(|container| drop(node.containers.remove(&container.name)));
         removal.unit.iter().for_each(|unit| drop(node.units.remove(unit)));
@@ -131,12 +133,19 @@ impl Simulation<'_> {
         } else {
             Vec::new()
         };
+        let has_followed = self.followed.remove(&definition.name);
+        if has_followed && decision.action == Action::None {
+            return Ending::Succeeded { changed: true };
+        }
         self.take(step, definition, &decision);
-        // A follower that is in these steps is found stale at its own turn.
-        for name in followers.iter().filter(|name| self.steps.iter().all(|step| step.definition(name).is_none())) {
+        for name in &followers {
             if let Some(home) = swaps::home_of(name, (step, &definition.name), self.steps, &self.plan.outcome)
                 && let Some(follower) = home.definition(name)
             {
+                let is_outdated =
+                    |e: &Entry| !e.changed && !e.has_failed() && e.name == *name && e.config_id == home.config_id;
+                self.plan.report.entries.retain(|entry| !is_outdated(entry));
+                self.followed.insert(name.clone());
                 self.take(&home, follower, &replacement(&home, follower, &self.plan.outcome, &definition.name));
             }
         }

@@ -150,7 +150,7 @@ impl Supervisor {
 
     /// A deployment writes every step's files long before it runs them, so a playbook's steps wait for the playbook.
     fn follows_files(&self, step: &Step, state: &State) -> bool {
-        let here: Vec<&StepRecord> = state.steps.iter().filter(|applied| applied.dir == step.dir).collect();
+        let here: Vec<&StepRecord> = state.steps.iter().filter(|applied| applied.is_of(step)).collect();
         let siblings = state
             .steps
             .iter()
@@ -163,8 +163,12 @@ impl Supervisor {
     }
 
     /// Records hold resolved paths, and a step may be a link to somewhere else.
-    fn is_in_scope(&self, dir: &Path) -> bool {
+    fn is_in_scope(&self, dir: &Path, state: &State) -> bool {
         let given = &self.selection.dir;
+        let links = state.steps.iter().filter(|applied| applied.dir == dir).filter_map(|applied| applied.link.as_ref());
+        if std::path::absolute(given).is_ok_and(|given| links.into_iter().any(|link| link.starts_with(&given))) {
+            return true;
+        }
         let children =
             given.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).filter(|path| path.is_symlink());
         dir.starts_with(given.canonicalize().or_else(|_| std::path::absolute(given)).unwrap_or_else(|_| given.clone()))
@@ -179,14 +183,14 @@ impl Supervisor {
             |name: &String| followed.iter().all(|step| !step.names.contains(name) || step.definition(name).is_some());
         state.records.retain(|name, _| is_selected(name));
         let mut applied: Vec<&StepRecord> =
-            state.steps.iter().filter(|applied| self.is_in_scope(&applied.dir)).collect();
+            state.steps.iter().filter(|applied| self.is_in_scope(&applied.dir, &state)).collect();
         applied.sort_by_key(|applied| (step_number(&applied.dir), &applied.dir));
         applied.into_iter().map(|applied| Step::from_records(applied, &state)).collect()
     }
 
     fn unhealthy(&self, snapshot: &Snapshot) -> Vec<Target> {
         let asks_for_restart = |container: &&crate::model::container::Container| {
-            let record = snapshot.record_of(container).filter(|record| self.is_in_scope(&record.dir));
+            let record = snapshot.record_of(container).filter(|record| self.is_in_scope(&record.dir, &snapshot.state));
             let unit =
                 snapshot.unit(&container.marks.flavor.map(|flavor| flavor.unit(&container.name)).unwrap_or_default());
             record.is_some_and(|record| record.definition.settings.on_unhealthy == Some(OnUnhealthy::Restart))
