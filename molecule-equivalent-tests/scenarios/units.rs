@@ -10,6 +10,7 @@ scenarios![
     a_service_that_dies_fails_the_run,
     a_forced_stop_is_reported_and_leaves_no_failed_unit,
     odd_states_are_repaired,
+    a_stop_outlasts_a_neighbours_restart_and_lets_a_start_finish,
 ];
 
 fn a_controller_deploys_and_survives_a_reboot(node: &Node) {
@@ -128,4 +129,27 @@ fn odd_states_are_repaired(node: &Node) {
     node.sh("podman pause gone");
     node.converge().is(0, "gone:start");
     assert_eq!(node.identity("gone"), before);
+}
+
+fn a_stop_outlasts_a_neighbours_restart_and_lets_a_start_finish(node: &Node) {
+    node.define(
+        "db",
+        service(
+            "trap 'touch /lab/stopping; until [ -e /lab/go ]; do sleep 0.1; done; exit 0' TERM; touch /lab/up",
+            json!({}),
+        ),
+    );
+    node.converge();
+    node.sh("job() { systemctl list-jobs --no-legend tripleo_db.service | awk '$3 == \"stop\" {print $1}'; }
+             await test -e up; container-manage stop db & await test -e stopping; first=$(job)
+             systemctl start --no-block tripleo_db; await 'test $(job) -gt $first'; touch go; wait $!
+             fails systemctl is-active tripleo_db");
+
+    node.write(
+        "start",
+        "touch /lab/starting; until [ -e /lab/proceed ]; do sleep 0.1; done; podman start db; touch /lab/started",
+    );
+    node.sh("mkdir /etc/systemd/system/tripleo_db.service.d; cd $_; printf '[Service]\\nExecStart=\\nExecStart=/bin/sh /lab/start\\n' >slow.conf
+             cd /lab; systemctl daemon-reload; systemctl start --no-block tripleo_db; await test -e starting
+             container-manage stop db -v 2>log & await grep -q 'read.SubState' log; touch proceed; wait $!; test -e started");
 }

@@ -21,6 +21,8 @@ use crate::model::unit::UnitState;
 const SERVICE: &str = "org.freedesktop.systemd1";
 const MANAGER_PATH: &str = "/org/freedesktop/systemd1";
 const MANAGER: &str = "org.freedesktop.systemd1.Manager";
+const MOST_CANCELLATIONS: usize = 20;
+const START_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq, strum::Display)]
 pub enum JobKind {
@@ -31,6 +33,12 @@ pub enum JobKind {
     StopAlone,
     Restart,
     Reload,
+}
+
+impl JobKind {
+    fn is_stop(self) -> bool {
+        matches!(self, Self::Stop | Self::StopAlone)
+    }
 }
 
 pub struct Listed {
@@ -187,41 +195,60 @@ impl Bus {
     /// Queues a job and waits for it to end, for as long as the unit's own timeouts could take.
     pub async fn run_job(&self, kind: JobKind, unit: &str) -> Result<()> {
         let what = format!("{} {unit}", kind.to_string().to_lowercase());
+        let mut result = self.queue_and_await(&what, kind, unit).await?;
+        // A neighbour's automatic restart brings a job for this unit too, which takes the place of ours.
+        for _ in 0..MOST_CANCELLATIONS {
+            if result == "canceled" && kind.is_stop() {
+                result = self.queue_and_await(&what, kind, unit).await?;
+            }
+        }
+        match result.as_str() {
+            "done" => Ok(()),
+            _ => Err(Error::new(format!("cannot {what} (systemd says: {result}); see `journalctl -u {unit}`"))),
+        }
+    }
+
+    /// A `podman start` that is signalled half-way can hang until the unit's stop timeout, and a crash loop is mostly starts.
+    async fn let_start_finish(&self, unit: &str) -> Result<()> {
+        let began = Instant::now();
+        while self.unit_property::<String>(unit, "Unit", "SubState").await? == "start" && began.elapsed() < START_WAIT {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        Ok(())
+    }
+
+    /// Gives the job's result.
+    async fn queue_and_await(&self, what: &str, kind: JobKind, unit: &str) -> Result<String> {
         // A job's signal is lost unless the stream is open before the job is queued.
         let ended = &self.ended_jobs.get_or_try_init(|| self.collect_ended_jobs()).await?.results;
+        if kind.is_stop() || kind == JobKind::Restart {
+            self.let_start_finish(unit).await?;
+        }
         let mode = if kind == JobKind::StopAlone { "ignore-requirements" } else { "replace" };
-        let job: OwnedObjectPath = self.call(&what, &format!("{kind}Unit"), &(unit, mode)).await?;
+        let job: OwnedObjectPath = self.call(what, &format!("{kind}Unit"), &(unit, mode)).await?;
         let id: u32 = job.as_str().rsplit('/').next().and_then(|id| id.parse().ok()).unwrap_or_default();
         let (began, mut limit) = (Instant::now(), None);
         let take = || ended.0.lock().ok().and_then(|results| results.get(&job).cloned());
-        let result = loop {
+        loop {
             let signal = ended.1.notified();
             if let Some(result) = take() {
-                break result;
+                return Ok(result);
             }
             if timeout(Duration::from_secs(1), signal).await.is_ok() {
                 continue;
             }
             // The bus may have restarted and taken the signal with it.
-            if optional(self.call::<_, OwnedObjectPath>(&what, "GetJob", &(id,)).await)?.is_none() {
+            if optional(self.call::<_, OwnedObjectPath>(what, "GetJob", &(id,)).await)?.is_none() {
                 let state = self.list(&[unit.to_owned()]).await?.pop().map(|listed| listed.state).unwrap_or_default();
-                let reached = if matches!(kind, JobKind::Stop | JobKind::StopAlone) {
-                    state.is_down()
-                } else {
-                    state == UnitState::Active
-                };
-                break take().unwrap_or_else(|| if reached { "done" } else { "failed" }.to_owned());
+                let reached = if kind.is_stop() { state.is_down() } else { state == UnitState::Active };
+                return Ok(take().unwrap_or_else(|| if reached { "done" } else { "failed" }.to_owned()));
             }
             if limit.is_none() {
                 limit = Some(self.job_limit(unit).await);
             }
             if limit.is_some_and(|limit| began.elapsed() > limit) {
-                break "still waiting".to_owned();
+                return Ok("still waiting".to_owned());
             }
-        };
-        match result.as_str() {
-            "done" => Ok(()),
-            _ => Err(Error::new(format!("cannot {what} (systemd says: {result}); see `journalctl -u {unit}`"))),
         }
     }
 
