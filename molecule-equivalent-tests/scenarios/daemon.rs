@@ -5,9 +5,11 @@ use crate::harness::*;
 scenarios![
     it_follows_files_heals_and_never_repeats_a_job,
     it_respects_every_kind_of_hold,
+    it_tells_an_operators_stop_from_any_other,
     it_ignores_broken_files_and_tries_a_bad_update_once,
     it_heals_a_playbooks_step_and_only_reports_without_state,
     its_mode_says_how_far_it_goes,
+    what_comes_after_a_rolled_back_update_waits_for_it,
     it_restarts_the_unhealthy_and_holds_the_flapping,
     its_watchdog_ends_only_a_stuck_daemon,
     it_outlives_podman_and_the_bus_and_its_end_disturbs_nothing,
@@ -16,7 +18,7 @@ scenarios![
 
 fn start(node: &Node, flags: &str) {
     node.sh(&format!(
-        "sed s,/usr/bin/,/usr/local/bin/, /project/systemd/container-manage.service >/etc/systemd/system/container-manage.service
+        "cp /project/systemd/container-manage.service /etc/systemd/system
          mkdir -p /etc/container-manage metrics; rm -f metrics/*
          printf 'DIR=/lab/steps\\nOPTIONS=\"--settle 100ms {flags}\"\\nDAEMON_OPTIONS=\"--metrics-file /lab/metrics/m\"\\n' >/etc/container-manage/options.env
          systemctl restart container-manage; await test -e metrics/m"
@@ -148,6 +150,8 @@ fn it_heals_a_playbooks_step_and_only_reports_without_state(node: &Node) {
     node.sh("podman rm -f db");
     await_version(node, "db", "1");
     node.assert_holds("db", "db");
+    node.write("args", r#"{"config_dir": "/lab/steps/step_1", "state": "restarted"}"#);
+    node.sh("container-manage module args | jq -e .changed");
     assert_eq!(node.inspect("db")["HostConfig"]["LogConfig"]["Path"], "/lab/logs/db.log");
 
     let before = node.identity("db");
@@ -171,15 +175,25 @@ fn its_mode_says_how_far_it_goes(node: &Node) {
     assert_eq!(node.sh("podman exec db cat /version"), "1");
     start(node, "--mode converge");
     await_version(node, "db", "2");
+
+    node.sh("systemctl stop container-manage");
+    node.define("step_1/other", job("true", json!({})));
+    node.undefine("db");
+    node.apply("--no-clean-orphans").is(0, "other:run");
+    node.define("new", job("true", json!({})));
+    start(node, "");
+    after_a_pass(node);
+    assert_contains(journal(node), "`apply` was given other options");
+    node.assert_holds("db other", "db");
 }
 
 fn its_watchdog_ends_only_a_stuck_daemon(node: &Node) {
     node.define("slow", job("touch /lab/began; until [ -e /lab/go ]; do sleep 0.1; done", json!({})));
     // The first pass lasts until the job ends, and the watchdog is fed meanwhile.
-    node.sh("sed 's,/usr/bin/,/usr/local/bin/,; s,^WatchdogSec=.*,WatchdogSec=9\\nWatchdogSignal=KILL,; s,DIR=/etc/.*,DIR=/lab/steps,' \\
+    node.sh("sed 's,^WatchdogSec=.*,WatchdogSec=9\\nWatchdogSignal=KILL,; s,DIR=/etc/.*,DIR=/lab/steps,' \\
                  /project/systemd/container-manage.service >/etc/systemd/system/container-manage.service
              show() { systemctl show -P $1 container-manage; }
-             systemctl start container-manage; await test -e began; fed=$(show WatchdogTimestampMonotonic)
+             systemctl start container-manage; await test -e began; show StatusText | grep 'busy: run slow'; fed=$(show WatchdogTimestampMonotonic)
              await 'test $(show WatchdogTimestampMonotonic) -gt $fed'; test $(show NRestarts) = 0
              kill -STOP $(show MainPID); await 'test $(show NRestarts) = 1'; touch go
              await 'show StatusText | grep services.running'");
@@ -257,4 +271,58 @@ fn it_does_not_race_the_shutdown_or_the_boot(node: &Node) {
     node.sh("grep 'system is stopping' told");
     after_a_pass(node);
     assert_eq!(node.sh("wc -l <starts; container-manage history --json | jq '.history | length'"), "2\n1");
+}
+
+fn what_comes_after_a_rolled_back_update_waits_for_it(node: &Node) {
+    let define = |round: u32, db: &str| {
+        node.define("db", service(db, json!({})));
+        node.define("migrate", job(&format!("echo {round} >>/lab/ran"), json!({"after": "db"})));
+        node.define("later", job(&format!("echo {round} >>/lab/ran"), json!({"start_order": 1})));
+        node.define("step_2/app", version(round, json!({})));
+    };
+    define(1, "");
+    node.converge();
+    define(2, "exit 1");
+    start(node, "--settle 3");
+    node.sh("container-manage history db | grep rolled_back");
+    after_a_pass(node);
+    node.sh("podman rm -f app");
+    await_version(node, "app", "1");
+    assert_eq!(node.sh("xargs <ran"), "1 1");
+    define(2, "");
+    await_version(node, "app", "2");
+    assert!(node.run("status").entry("db")["hold"].is_null());
+
+    node.sh("container-manage stop db");
+    node.define("migrate", job("echo 3 >>/lab/ran", json!({"after": "db"})));
+    after_a_pass(node);
+    assert_eq!(node.sh("xargs <ran"), "1 1 2 2");
+    node.sh("systemctl start tripleo_db; await grep 3 ran; podman rm -f db");
+    await_version(node, "db", "1");
+}
+
+fn it_tells_an_operators_stop_from_any_other(node: &Node) {
+    let unlimited = json!({"systemd_exec_flags": {"StartLimitInterval": "0"}});
+    node.define("crashed", service("trap 'exit 1' TERM; echo x >>/lab/starts", unlimited));
+    node.define(
+        "limited",
+        service("", json!({"systemd_exec_flags": {"StartLimitBurst": "1", "StartLimitInterval": "1h"}})),
+    );
+    node.define(
+        "mounted",
+        service("", json!({"volumes": ["/lab/mnt:/mnt"], "systemd_exec_flags": {"RestartSec": "1h"}})),
+    );
+    node.sh("mkdir mnt");
+    node.converge();
+    node.sh("for n in 1 2 3 4; do await test '$(wc -l <starts)' = $n; await systemctl is-active tripleo_crashed; podman kill crashed; done
+             await test '$(wc -l <starts)' = 5; await systemctl is-active tripleo_crashed; systemctl stop tripleo_crashed
+             await fails systemctl restart tripleo_limited; podman rm -f mounted; rmdir mnt");
+    node.define("unborn", service("", json!({})));
+    node.sh("CONTAINER_MANAGE_FAILPOINT=kill:3 fails container-manage apply steps --pattern unborn
+             podman container exists unborn; fails systemctl is-active tripleo_unborn");
+    start(node, "--mode heal");
+    node.sh("container-manage history mounted | grep 'mnt does not exist'; mkdir mnt");
+    after_a_pass(node);
+    node.identity("limited mounted unborn");
+    assert_eq!(node.run("status").entry("crashed")["hold"], "unit_stopped");
 }

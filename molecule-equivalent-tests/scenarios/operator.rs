@@ -4,6 +4,7 @@ use crate::harness::*;
 
 scenarios![
     status_health_and_history_tell_the_truth,
+    a_failure_that_leaves_no_container_still_shows,
     services_are_started_stopped_restarted_and_removed,
     a_terminal_gets_live_progress
 ];
@@ -84,4 +85,15 @@ fn a_terminal_gets_live_progress(node: &Node) {
                           await grep -q run.slow screen; touch go; wait $!; cat screen");
     assert_contains(screen, "\u{1b}[33mDone. 1 ran.");
     assert!(!node.sh("container-manage apply steps --rerun all 2>&1").contains(['\u{1b}', '\r']));
+}
+
+fn a_failure_that_leaves_no_container_still_shows(node: &Node) {
+    node.define("db", service("", json!({})));
+    node.apply("--flavor edpm").is(0, "db:create");
+    assert_contains(node.sh("container-manage status steps"), "1 of 1 service running.");
+    node.define("exec", json!({"action": "exec", "command": "db false"}));
+    node.define("job", job("exit 4", json!({"remove": true})));
+    node.apply("--flavor edpm --keep-going").is(1, "exec:exec:failed job:run:failed");
+    assert_contains(node.sh("fails container-manage status"), "1 of 1 service running, 2 problems.");
+    assert_contains(node.sh("container-manage history job"), "it ended with exit code 4");
 }

@@ -5,6 +5,7 @@ use crate::harness::*;
 scenarios![
     strangers_are_never_touched_and_a_wanted_name_is_a_conflict,
     only_a_deleted_file_makes_an_orphan,
+    what_an_empty_or_vanished_step_leaves_is_pointed_out,
     an_orphan_goes_whole_and_alone,
     a_link_that_moves_to_the_next_release_is_the_same_step,
     a_service_moves_between_steps_without_a_restart,
@@ -125,4 +126,16 @@ fn an_orphan_goes_whole_and_alone(node: &Node) {
     node.converge().is(0, "");
     node.assert_holds("part", "part");
     assert_eq!(node.identity("part"), before);
+}
+
+fn what_an_empty_or_vanished_step_leaves_is_pointed_out(node: &Node) {
+    ["db", "step_2/app"].iter().for_each(|name| node.define(name, service("", json!({}))));
+    node.converge();
+    node.undefine("step_2/app");
+    assert_contains(&node.converge().is(0, "").json["warnings"], "app is kept, because its step is empty");
+    node.sh("rmdir steps/step_2");
+    assert_contains(&node.converge().is(0, "").json["warnings"], "`container-manage remove app` removes it");
+    assert_contains(&node.run("remove ap").is(0, "").json["warnings"], "did you mean `app`");
+    node.run("remove app").is(0, "app:remove");
+    assert_contains(node.sh("container-manage status"), "1 of 1 service running.");
 }

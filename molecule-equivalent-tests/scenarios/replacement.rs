@@ -264,6 +264,13 @@ fn a_guest_is_never_cut_off_from_its_namespaces(node: &Node) {
     node.run("start first").is(0, "first:start");
     assert_joined("first");
 
+    node.sh("began=$(date +%s); await 'test $(date +%s) -gt $began'
+             systemctl stop --job-mode=ignore-requirements tripleo_first");
+    node.apply("--check").is(0, "first:start:planned guest:start:planned");
+    node.converge().is(0, "first:start guest:start");
+    assert_joined("first");
+    assert_contains(&node.run("remove first").is(1, "first:conflict:failed").entry("first")["error"], "guest shares");
+
     node.sh("mv steps/step_1/{first,second}.json");
     assert_contains(&node.converge().is(0, "second:create").json["warnings"], "stays while guest shares");
     assert_joined("first");
@@ -271,4 +278,6 @@ fn a_guest_is_never_cut_off_from_its_namespaces(node: &Node) {
     node.converge().is(0, "first:remove guest:replace");
     assert_joined("second");
     node.assert_holds("guest second", "guest second");
+    node.run("remove second guest").is(0, "guest:remove second:remove");
+    node.assert_holds("", "");
 }

@@ -133,6 +133,10 @@ impl Container {
         matches!(self.state, ContainerState::Running | ContainerState::Paused)
     }
 
+    pub fn has_never_started(&self) -> bool {
+        self.state == ContainerState::Created && self.started.timestamp() <= 0
+    }
+
     pub fn has_just_started(&self, now: DateTime<Utc>) -> bool {
         now - self.started < chrono::TimeDelta::seconds(10)
     }

@@ -102,6 +102,21 @@ impl Options {
         }
     }
 
+    /// Whether the two would make the same containers of the same files, and keep the same ones.
+    pub fn has_same_outcome(&self, other: &Self) -> bool {
+        let decisive = |it: &Self| {
+            (
+                it.flavor,
+                it.healthcheck_disabled,
+                it.log_path.clone(),
+                it.legacy_labels,
+                it.clean_orphans,
+                it.on_new_image,
+            )
+        };
+        decisive(self) == decisive(other)
+    }
+
     pub fn flavor(&self) -> &'static Flavor {
         self.flavor.table()
     }

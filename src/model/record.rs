@@ -56,6 +56,9 @@ pub struct Record {
     pub outcome: Option<Outcome>,
     /// An exec that was started and not seen to end.
     pub exec_session: Option<String>,
+    /// A run has stopped this service's unit in order to start it, so the stop is not an operator's.
+    #[serde(default)]
+    pub is_start_owed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -86,6 +89,13 @@ pub struct Hold {
     pub file_digest: Option<String>,
     /// For a rolled-back update, its fingerprint and image ID. A change to either is worth a new try.
     pub attempt: Option<String>,
+}
+
+impl Hold {
+    /// What is left of a stop once the service has been started: a rolled-back update stays held.
+    pub fn after_start(&self) -> Option<Self> {
+        self.attempt.is_some().then(|| Self { reason: HoldReason::RolledBack, ..self.clone() })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
@@ -142,6 +152,8 @@ pub struct HistoryEntry {
     pub action: String,
     pub reason: String,
     pub result: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -169,6 +169,10 @@ impl Settings {
         self.namespace_owners().chain(self.volumes_from.iter().map(|source| source.container.as_str()))
     }
 
+    pub fn is_guest_of(&self, owner: &str) -> bool {
+        self.namespace_owners().any(|name| name == owner)
+    }
+
     pub fn namespace_owners(&self) -> impl Iterator<Item = &str> {
         let networks = self.net.iter().filter_map(|network| match network {
             Network::Namespace(namespace) => Some(namespace),

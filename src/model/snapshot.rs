@@ -62,6 +62,13 @@ impl Snapshot {
         self.record_of(container).map(|record| record.dir.as_path()).or_else(labelled)
     }
 
+    /// The containers that were made to live in this one's namespaces.
+    pub fn guests_of(&self, owner: &str) -> Vec<&Container> {
+        let is_guest =
+            |container: &&Container| self.settings_of(container).is_some_and(|settings| settings.is_guest_of(owner));
+        self.containers.values().filter(is_guest).collect()
+    }
+
     /// What the container was made from, if that is known.
     pub fn settings_of<'a>(&'a self, container: &'a Container) -> Option<&'a Settings> {
         self.record_of(container).map(|record| &record.definition.settings).or(container.legacy_settings())

@@ -20,6 +20,15 @@ pub struct Unit {
     pub state: UnitState,
     /// Automatic restarts since it was last started on purpose. Read only where it is needed.
     pub restarts: u32,
+    /// How a failed unit came to fail, where systemd can tell.
+    pub failure: Option<UnitFailure>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum UnitFailure {
+    StartLimit,
+    /// It was asked to stop, and its container then exited with an error code.
+    WhileStopping,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, strum::Display)]

@@ -98,8 +98,14 @@ impl Request {
         let loaded = config::load(selection);
         let report = match loaded.is_valid() {
             true => {
-                self.operate_on(operation, |snapshot| operation::plan_for_steps(operation, &loaded.steps, snapshot))
-                    .await
+                let pick = |snapshot: &Snapshot| {
+                    operation::plan_for_steps(
+                        operation,
+                        &survey::as_last_applied(&loaded.steps, &snapshot.state),
+                        snapshot,
+                    )
+                };
+                self.operate_on(operation, pick).await
             }
             false => Report::default(),
         };
@@ -111,14 +117,18 @@ impl Request {
             let lock = if self.check { None } else { Some(self.lock(&operation.to_string()).await?.0) };
             let node = Node::connect(&self.access).await?;
             let snapshot = observe::observe(&node, &[]).await?;
-            let targets = pick(&snapshot);
+            let mut targets = pick(&snapshot);
+            operation::mind_guests(&mut targets, &snapshot);
+            let slips = operation::slips(&targets, &snapshot);
             let report =
                 Report { entries: targets.iter().map(|target| target.entry.clone()).collect(), ..Report::default() };
-            Ok(match lock {
+            let mut report = match lock {
                 None => report,
                 Some(_) if report.failed() => apply::abandoned(report),
                 Some(lock) => apply::operate(&node.writable(&lock), snapshot, operation, targets, self).await,
-            })
+            };
+            report.warnings.extend(slips);
+            Ok(report)
         };
         self.reporting(work).await
     }

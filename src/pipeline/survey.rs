@@ -9,6 +9,7 @@ use super::plan::{self, holds};
 use crate::adapter::{Node, Result};
 use crate::model::container::{Container, ContainerState, Health};
 use crate::model::definition::Kind;
+use crate::model::flavor::{FLAVORS, FlavorName};
 use crate::model::record::{HoldReason, Outcome, State};
 use crate::model::report::{Action, Entry, Report};
 use crate::model::secrets::Secrets;
@@ -35,6 +36,13 @@ pub fn warn_of_host_problems(steps: &[Step], snapshot: &Snapshot, report: &mut R
         );
     }
     report.warnings.extend(warnings);
+}
+
+/// The flavor that these files were applied with, if never with their own.
+pub fn other_flavor(steps: &[Step], state: &State) -> Option<FlavorName> {
+    let applied = state.steps.iter().filter(|applied| steps.iter().any(|step| applied.is_of(step)));
+    let flavors: Vec<FlavorName> = applied.map(|applied| applied.options.flavor).collect();
+    flavors.first().copied().filter(|_| steps.iter().all(|step| !flavors.contains(&step.options.flavor)))
 }
 
 /// The files, to be compared with the node under the `config_id` and options that last applied them.
@@ -64,7 +72,10 @@ pub async fn status(node: &Node, steps: &[Step], snapshot: &Snapshot) -> Result<
     for record in snapshot.state.all_records().filter(|record| record.definition.kind() == Kind::Service) {
         let (name, config_id) = (record.definition.name.clone(), record.config_id.clone());
         if snapshot.containers.get(&name).is_none_or(|container| container.marks.flavor.is_none()) {
-            let hold = snapshot.state.holds.get(&name).map(|hold| hold.reason);
+            let unit =
+                FLAVORS.iter().find_map(|flavor| snapshot.units.get(&flavor.unit(&name))).cloned().unwrap_or_default();
+            let stored = snapshot.state.holds.get(&name).map(|hold| hold.reason);
+            let hold = stored.or(holds::by_other_means(&unit, None, Some(record)));
             let problem = (hold != Some(HoldReason::Removed)).then(|| "its container is gone".to_owned());
             let row = Row {
                 hold,
@@ -73,6 +84,14 @@ pub async fn status(node: &Node, steps: &[Step], snapshot: &Snapshot) -> Result<
                 ..Row::new(&name, &config_id, Kind::Service)
             };
             rows.insert((config_id, name), row);
+        }
+    }
+    for record in snapshot.state.all_records().filter(|record| record.outcome == Some(Outcome::Failed)) {
+        let (name, config_id) = (&record.definition.name, &record.config_id);
+        if !snapshot.state.holds.contains_key(name) {
+            let problem = Some("its last run failed".to_owned());
+            let row = Row { problem, ..Row::new(name, config_id, record.definition.kind()) };
+            rows.entry((config_id.clone(), name.clone())).or_insert(row);
         }
     }
     let is_drift = |entry: &Entry| (entry.changed || entry.has_failed()) && entry.action != Action::Recover;
@@ -104,8 +123,9 @@ async fn container_row(node: &Node, container: &Container, snapshot: &Snapshot) 
         health => health.into(),
     };
     let overridden = record.filter(|record| record.definition.overridden).map(|_| HoldReason::Overridden);
-    let by_hand = holds::by_other_means(&unit, Some(container)).filter(|_| is_service && !container.is_twin());
-    row.hold = snapshot.state.holds.get(&container.name).map(|hold| hold.reason).or(by_hand).or(overridden);
+    let by_hand = holds::by_other_means(&unit, Some(container), record).filter(|_| is_service && !container.is_twin());
+    let stored = snapshot.state.holds.get(&container.name).filter(|hold| !holds::is_lifted(hold, snapshot));
+    row.hold = stored.map(|hold| hold.reason).or(by_hand).or(overridden);
     if is_service && !container.is_twin() {
         let restarts = if unit.loaded { node.systemd.restarts(&unit_name).await? } else { 0 };
         (row.unit, row.unit_state, row.restarts) = (Some(unit_name), Some(unit.state), Some(restarts));

@@ -57,7 +57,8 @@ fn history_stays_bounded_and_keeps_the_newest() {
     for number in 0..600 {
         let [config_id, action, result] = ["step", "run", "ok"].map(str::to_owned);
         let (time, name, reason) = (Default::default(), number.to_string(), "x".repeat(1000));
-        let entry = HistoryEntry { time, front_end: FrontEnd::Cli, name, config_id, action, reason, result };
+        let entry =
+            HistoryEntry { time, front_end: FrontEnd::Cli, name, config_id, action, reason, result, error: None };
         StoreWriter(&store).add_history(&entry).unwrap();
     }
     assert!(dir.path().join("history.jsonl").metadata().unwrap().len() <= history::MAX_BYTES);

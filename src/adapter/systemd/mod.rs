@@ -16,7 +16,7 @@ pub use write::SystemdWriter;
 use super::lock::Lock;
 use super::{Result, optional};
 use crate::model::flavor::FLAVORS;
-use crate::model::unit::{Unit, UnitState};
+use crate::model::unit::{Unit, UnitFailure, UnitState};
 
 pub struct Systemd {
     bus: Bus,
@@ -74,6 +74,16 @@ impl Systemd {
 
     pub async fn restarts(&self, unit: &str) -> Result<u32> {
         self.bus.unit_property(unit, "Service", "NRestarts").await
+    }
+
+    pub async fn failure(&self, unit: &str) -> Result<Option<UnitFailure>> {
+        if self.bus.unit_property::<String>(unit, "Service", "Result").await? == "start-limit-hit" {
+            return Ok(Some(UnitFailure::StartLimit));
+        }
+        let stop_began: u64 = self.bus.unit_property(unit, "Unit", "ActiveExitTimestampMonotonic").await?;
+        let began: u64 = self.bus.unit_property(unit, "Service", "ExecMainStartTimestampMonotonic").await?;
+        let ended: u64 = self.bus.unit_property(unit, "Service", "ExecMainExitTimestampMonotonic").await?;
+        Ok((began < stop_began && stop_began < ended).then_some(UnitFailure::WhileStopping))
     }
 
     /// The units that stopping this one stops too, however indirectly, and that `counts` picks.

@@ -78,9 +78,14 @@ pub async fn status(
     as_json: bool,
     metrics_file: Option<&Path>,
 ) -> Outcome {
-    let files = selection.map(load).transpose()?.unwrap_or_default();
+    let mut files = selection.map(load).transpose()?.unwrap_or_default();
     let node = Node::connect(access).await?;
-    let steps = survey::as_last_applied(&files, &node.store.load()?);
+    let state = node.store.load()?;
+    if let Some((mut selection, flavor)) = selection.cloned().zip(survey::other_flavor(&files, &state)) {
+        selection.options.flavor = flavor;
+        files = config::load(&selection).steps;
+    }
+    let steps = survey::as_last_applied(&files, &state);
     let status = survey::status(&node, &steps, &observe(&node, &steps).await?).await?;
     if let Some(path) = metrics_file {
         publish(path, &metrics::render(&status, None))?;

@@ -50,7 +50,7 @@ pub async fn run(access: Access, arguments: DaemonArgs) -> Result<ExitCode, Refu
         front_end: FrontEnd::Daemon,
         check: false,
         view: Default::default(),
-        progress: Progress::new(Audience::Log),
+        progress: Progress::new(Audience::Log).watched_by(voice::busy_with),
         interrupt: process::interrupt_on(&[SignalKind::interrupt(), SignalKind::terminate()]),
     };
     let mut reloads =

@@ -23,6 +23,10 @@ fn tell_systemd(states: &[NotifyState<'_>]) {
     let _ = sd_notify::notify(states);
 }
 
+pub fn busy_with(running: &str) {
+    tell_systemd(&[NotifyState::Status(format!("busy: {running}").trim_end_matches([':', ' ']))]);
+}
+
 pub fn stopping() {
     tell_systemd(&[NotifyState::Stopping]);
 }

@@ -35,7 +35,7 @@ struct Flags {
     config_dir: Option<PathBuf>,
     #[arg(long, default_value = "present")]
     state: State,
-    #[arg(long, value_delimiter = ',')]
+    #[arg(long)]
     name: Vec<String>,
     #[arg(long)]
     shutdown_units: bool,
@@ -97,13 +97,22 @@ fn flags_for(command: &clap::Command, key: &str, value: &Node) -> Result<Vec<Str
         return Ok(find(&chosen).map(|_| format!("--{chosen}")).into_iter().collect());
     }
     let value = structured(value);
-    // Patterns that a template left empty match nothing, and must not come to mean every file.
-    if flag == "pattern" && value.items().iter().all(|item| item.scalar() == Some("")) {
-        return Ok(vec!["--pattern=".to_owned()]);
+
+    let texts = value
+        .items()
+        .iter()
+        .map(|item| item.scalar().ok_or_else(|| format!("`{key}` cannot hold {}", item.describe())));
+    let mut texts = texts.collect::<Result<Vec<&str>, _>>()?;
+    // Ansible's own modules read `a, b` as a list.
+    if ["pattern", "name"].contains(&flag.as_str()) {
+        texts = texts.into_iter().flat_map(|text| text.split(',')).map(str::trim).collect();
     }
-    let items = value.items().iter().filter(|item| item.scalar() != Some(""));
-    let spelled = |item: &Node| item.scalar().map(|text| format!("--{flag}={text}"));
-    items.map(|item| spelled(item).ok_or_else(|| format!("`{key}` cannot hold {}", item.describe()))).collect()
+    // Patterns that a template left empty match nothing, and must not come to mean every file.
+    texts.retain(|text| !text.is_empty());
+    if flag == "pattern" && texts.is_empty() {
+        texts.push("");
+    }
+    Ok(texts.into_iter().map(|text| format!("--{flag}={text}")).collect())
 }
 
 impl Task {
@@ -139,6 +148,7 @@ impl Task {
             State::Restarted => Some(Operation::Restart),
             State::Absent => Some(Operation::Remove),
         };
+        let has_null_patterns = tree.get("config_patterns").or(tree.get("pattern")).is_some_and(Node::is_null);
         let wanted = match operation {
             _ if flags.shutdown_units && flags.config_dir.is_some() => {
                 return Err("`shutdown_units` needs a task of its own".to_owned());
@@ -147,7 +157,7 @@ impl Task {
             None if flags.name.is_empty() => Wanted::Converged(selection()?),
             None => return Err("`name` needs a `state`; `config_patterns` picks files to apply".to_owned()),
             // A list that a template left empty names nothing, and must not come to mean the whole step.
-            Some(operation) if tree.get("name").or(tree.get("names")).is_some() => {
+            Some(operation) if tree.get("name").or(tree.get("names")).is_some() || has_null_patterns => {
                 Wanted::Named(operation, flags.name.clone())
             }
             Some(operation) => Wanted::Selected(operation, selection()?),
@@ -209,9 +219,13 @@ mod tests {
 
     #[test]
     fn an_empty_list_of_names_removes_nothing() {
-        let task = Task::read(r#"{"state": "absent", "config_dir": "/d", "name": []}"#).unwrap();
-        assert!(matches!(task.wanted, Wanted::Named(Operation::Remove, names) if names.is_empty()));
-        for empty in ["[]", "\"\""] {
+        for (member, expected) in
+            [(r#""name": []"#, ""), (r#""config_patterns": null"#, ""), (r#""name": "a, b""#, "a+b")]
+        {
+            let task = Task::read(&format!(r#"{{"state": "absent", "config_dir": "/d", {member}}}"#)).unwrap();
+            assert!(matches!(task.wanted, Wanted::Named(Operation::Remove, names) if names.join("+") == expected));
+        }
+        for empty in ["[]", "\"\"", "\",\""] {
             assert_eq!(selection(&format!(r#"{{"config_dir": "/d", "config_patterns": {empty}}}"#)).patterns.len(), 1);
         }
     }

@@ -46,12 +46,14 @@ async fn apply_steps(run: &Run<'_>) -> Result<()> {
         run.report.borrow_mut().entries.extend(abandoned(planned).entries);
         return Ok(());
     }
+    let mut is_withheld = false;
     for (index, step) in run.steps.iter().enumerate() {
         let has_failed = !keep_going && run.report.borrow().failed();
         match (run.request.interrupt.is_requested(), has_failed) {
             (true, _) => step::skip(run, step, step::INTERRUPTED),
             (_, true) => step::skip(run, step, "an earlier step failed"),
-            _ => step::apply(run, step, index + 1 == run.steps.len()).await?,
+            _ if is_withheld => step::skip(run, step, "an update in an earlier step was rolled back"),
+            _ => is_withheld = step::apply(run, step, index + 1 == run.steps.len()).await?,
         }
     }
     Ok(())

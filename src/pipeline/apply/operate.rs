@@ -1,5 +1,6 @@
 //! Carries out `start`, `stop`, `restart` and `remove`.
 
+use std::path::PathBuf;
 use std::time::Instant;
 
 use super::failure::Failure;
@@ -32,7 +33,15 @@ pub async fn operate(
         }
         found.iter().for_each(|found| update_hold(&run, operation, found));
         match (entry.action, &found) {
-            (Action::Remove, Some(found)) => drop(removal::remove(&run, found, entry).await),
+            (Action::Remove, Some(found)) => {
+                if removal::remove(&run, found, entry).await {
+                    forget_if_undefined(&run, found);
+                }
+            }
+            (Action::None, Some(found)) if operation == Operation::Remove => {
+                run.finish(entry);
+                forget_if_undefined(&run, found);
+            }
             (Action::None, _) | (_, None) => run.finish(entry),
             (action, Some(found)) => {
                 let (began, _shown) = (Instant::now(), request.progress.began(&found.name, action));
@@ -50,13 +59,22 @@ pub async fn operate(
     run.close().await
 }
 
+/// With no file to bring it back, there is nothing left to hold.
+fn forget_if_undefined(run: &Run<'_>, found: &Removal) {
+    if dir_of(run, found).is_some_and(|dir| !config::defines(&dir, &found.name)) {
+        removal::forget(run, found);
+    }
+}
+
+fn dir_of(run: &Run<'_>, found: &Removal) -> Option<PathBuf> {
+    run.see(|snapshot| snapshot.state.record(&found.config_id, &found.name).map(|record| record.dir.clone()))
+}
+
 /// A rolled-back update stays held through a stop and a start.
 fn update_hold(run: &Run<'_>, operation: Operation, found: &Removal) {
     let earlier = run.see(|snapshot| snapshot.state.holds.get(&found.name).cloned());
     let hold = |reason| {
-        let dir =
-            run.see(|snapshot| snapshot.state.record(&found.config_id, &found.name).map(|record| record.dir.clone()));
-        let file_digest = dir.and_then(|dir| config::file_digest(&dir, &found.name));
+        let file_digest = dir_of(run, found).and_then(|dir| config::file_digest(&dir, &found.name));
         Hold {
             name: found.name.clone(),
             reason,
@@ -67,8 +85,7 @@ fn update_hold(run: &Run<'_>, operation: Operation, found: &Removal) {
     match (operation, earlier.as_ref().filter(|hold| hold.reason == HoldReason::Stopped)) {
         (Operation::Stop, _) => run.hold(hold(HoldReason::Stopped)),
         (Operation::Remove, _) => run.hold(hold(HoldReason::Removed)),
-        (_, Some(stop)) if stop.attempt.is_some() => run.hold(hold(HoldReason::RolledBack)),
-        (_, Some(_)) => run.release(&found.name),
+        (_, Some(stop)) => stop.after_start().map_or_else(|| run.release(&found.name), |rest| run.hold(rest)),
         (_, None) => {}
     }
 }

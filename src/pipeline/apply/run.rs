@@ -12,6 +12,7 @@ use crate::model::container::{Container, ContainerState};
 use crate::model::flavor::Flavor;
 use crate::model::record::{HistoryEntry, Hold, Record, Swap};
 use crate::model::report::{Entry, Report};
+use crate::model::secrets::Secrets;
 use crate::model::snapshot::Snapshot;
 use crate::model::step::Step;
 use crate::pipeline::{Request, observe};
@@ -237,6 +238,7 @@ impl<'a> Run<'a> {
                 action: entry.action.to_string(),
                 reason: entry.reason.clone(),
                 result: entry.result.to_string(),
+                error: entry.error.clone().filter(|_| self.request.view.secrets == Secrets::Hidden),
             }));
         }
     }

@@ -10,6 +10,7 @@ use super::task::Task;
 use crate::adapter::{Error, Result};
 use crate::model::container::{Container, ContainerState};
 use crate::model::options::Wait;
+use crate::model::record::Record;
 use crate::model::report::Action;
 use crate::model::unit::UnitState;
 
@@ -21,9 +22,17 @@ pub async fn converge(task: &Task<'_>) -> Result<(), Failure> {
 }
 
 /// Stopping a unit stops its dependants, and starting it does not bring them back. This gives those that were running.
-async fn stop_unit(run: &Run<'_>, unit: &str) -> Result<Vec<String>> {
-    let dependants = run.node.systemd.dependants(unit, |_, state| !state.is_down()).await?;
-    run.node.systemd.stop(unit).await.map(|()| dependants)
+async fn stop_unit(task: &Task<'_>) -> Result<Vec<String>> {
+    let (systemd, unit) = (&task.run.node.systemd, task.unit_name());
+    let dependants = systemd.dependants(&unit, |_, state| !state.is_down()).await?;
+    owe_start(task, true);
+    systemd.stop(&unit).await.map(|()| dependants)
+}
+
+fn owe_start(task: &Task<'_>, is_start_owed: bool) {
+    if let Some(record) = task.run.see(|snapshot| snapshot.state.record(&task.step.config_id, task.name()).cloned()) {
+        task.run.save_record(Record { is_start_owed, ..record }, false);
+    }
 }
 
 pub async fn start_dependants(run: &Run<'_>, units: &[String]) {
@@ -41,7 +50,7 @@ async fn bring_up(task: &Task<'_>, dependants: &mut Vec<String>) -> Result<(), F
         Action::Create => {
             // A unit whose container is gone keeps trying, and would start the new one before its time.
             if !unit.state.is_down() {
-                *dependants = stop_unit(run, &name).await?;
+                *dependants = stop_unit(task).await?;
             }
             task.create(task.name(), |_| {}).await.map_err(Failure::untouched)?
         }
@@ -55,8 +64,11 @@ async fn bring_up(task: &Task<'_>, dependants: &mut Vec<String>) -> Result<(), F
     }
     if container.state == ContainerState::Paused {
         run.node.podman.unpause(&container).await?;
-    } else if action == Action::Start && !unit.state.is_down() && (unit.restarts > 0 || !container.is_running()) {
-        *dependants = stop_unit(run, &name).await?;
+    } else if action == Action::Start
+        && !unit.state.is_down()
+        && (unit.restarts > 0 || !container.is_running() || task.decision.is_cut_off)
+    {
+        *dependants = stop_unit(task).await?;
     }
     // A first start is checked at the end of the step, unless it has failed before or something hangs on the result.
     let is_doubted =
@@ -67,7 +79,9 @@ async fn bring_up(task: &Task<'_>, dependants: &mut Vec<String>) -> Result<(), F
         unit: Some(name),
         ..Gate::running(task.definition)
     };
-    start(run, &container, &gate).await?;
+    let started = start(run, &container, &gate).await;
+    owe_start(task, false);
+    started?;
     gate.pass(run, &container).await
 }
 

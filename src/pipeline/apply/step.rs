@@ -16,13 +16,14 @@ use crate::pipeline::plan::{Decision, decide, orphans};
 
 pub const INTERRUPTED: &str = "the run was interrupted";
 
-pub async fn apply(run: &Run<'_>, step: &Step, is_last: bool) -> Result<()> {
+/// Says whether a held update keeps later steps waiting.
+pub async fn apply(run: &Run<'_>, step: &Step, is_last: bool) -> Result<bool> {
     let (options, interrupt) = (&step.options, &run.request.interrupt);
     let first_entry = run.report.borrow().entries.len();
     record_step(run, step);
     if !remove_orphans(run, step).await && !options.keep_going {
         skip(run, step, "an orphan could not be removed");
-        return Ok(());
+        return Ok(false);
     }
 
     let entries = |test: fn(&Entry) -> bool| run.report.borrow().entries[first_entry..].iter().any(test);
@@ -61,7 +62,7 @@ pub async fn apply(run: &Run<'_>, step: &Step, is_last: bool) -> Result<()> {
     }
 
     // A rescue that waited for a blocked entry came too late for it, and the step is not done.
-    if walk.has_blocked() && walk.unhandled_failures().next().is_none() {
+    if walk.has_blocked() && walk.obstacles().next().is_none() {
         run.report
             .borrow_mut()
             .errors
@@ -76,7 +77,7 @@ pub async fn apply(run: &Run<'_>, step: &Step, is_last: bool) -> Result<()> {
     }
     handlers.report_pending();
     forget_earlier_releases(run, step);
-    Ok(())
+    Ok(walk.is_withheld() && !options.keep_going)
 }
 
 /// Drops the records of directories that the step's link used to lead to, once nothing from them is left.

@@ -20,7 +20,7 @@ use crate::model::values::When;
 use crate::pipeline::observe::HostFiles;
 use crate::pipeline::observe::inputs::missing_paths;
 use crate::pipeline::plan::walk::Ending;
-use crate::pipeline::plan::{Decision, decide};
+use crate::pipeline::plan::{Decision, decide, holds};
 
 #[derive(Clone)]
 pub struct Task<'a> {
@@ -53,7 +53,8 @@ impl<'a> Task<'a> {
             Ok(_) if !acts && settled.is_some() => return Ending::Succeeded { changed: true },
             Ok(exit_code) => {
                 (entry.changed, entry.exit_code) = (acts, exit_code);
-                Ending::Succeeded { changed: acts }
+                let held = run.see(|snapshot| holds::ending(step, definition, task.decision.hold, snapshot));
+                held.unwrap_or(Ending::Succeeded { changed: acts })
             }
             Err(failure) => {
                 entry = task.failed(entry, failure);

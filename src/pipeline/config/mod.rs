@@ -89,9 +89,18 @@ pub fn load(selection: &Selection) -> Loaded {
 
 /// Identifies what a definition's file says now.
 pub fn file_digest(dir: &Path, name: &str) -> Option<String> {
+    Some(load_one(dir, name)?.definition(name)?.file_digest.clone())
+}
+
+/// Whether there is a file for this name, valid or not.
+pub fn defines(dir: &Path, name: &str) -> bool {
+    load_one(dir, name).is_some_and(|step| step.names.contains(name) || step.sibling_names.contains(name))
+}
+
+fn load_one(dir: &Path, name: &str) -> Option<Step> {
     let patterns = vec![glob::Pattern::new(name).ok()?];
     let selection = Selection { dir: dir.to_owned(), config_id: Some(String::new()), patterns, ..Selection::default() };
-    Some(load(&selection).steps.first()?.definition(name)?.file_digest.clone())
+    load(&selection).steps.into_iter().next()
 }
 
 fn report_nothing_selected(selection: &Selection, first: &Step, steps: &[Step], diagnostics: &mut Diagnostics) {

@@ -61,6 +61,9 @@ pub async fn list(node: &Node) -> Result<Live> {
             && (unit.state != UnitState::Active || was_just_restarted)
         {
             unit.restarts = node.systemd.restarts(&name).await?;
+            if unit.state == UnitState::Failed {
+                unit.failure = node.systemd.failure(&name).await?;
+            }
         }
     }
     Ok(Live(live))

@@ -165,7 +165,11 @@ impl<'a> Decider<'a> {
         let is_looping = container.keeps_restarting(self.unit.restarts, snapshot.now);
         // systemd is still at it, and the daemon is woken again when it is done.
         let is_systemds_turn = !self.is_requested() && !self.unit.state.is_down();
+        let restarted_owner = self.subject.restarted_owner(container).filter(|_| self.unit.state == UnitState::Active);
         let not_running = match (container.state, self.unit.state) {
+            _ if restarted_owner.is_some() => {
+                restarted_owner.map(|owner| format!("it shares with {owner}, which has started anew"))
+            }
             _ if is_systemds_turn => None,
             (_, UnitState::Restarting) => Some("it keeps restarting".to_owned()),
             _ if is_looping => Some("it keeps restarting".to_owned()),
@@ -191,7 +195,13 @@ impl<'a> Decider<'a> {
         let unprobed = (is_new_to_us && container.is_running() && self.lacks_native_probe(container))
             .then(|| format!("{} has no native healthcheck until it is next replaced", container.name));
         let warning = self.reported_image(container).or(unhealthy).or(unprobed);
-        Decision { unit: work, keeps_container: true, warning, ..self.with(action, reason) }
+        Decision {
+            unit: work,
+            keeps_container: true,
+            is_cut_off: restarted_owner.is_some(),
+            warning,
+            ..self.with(action, reason)
+        }
     }
 
     fn reported_image(&self, container: &Container) -> Option<String> {

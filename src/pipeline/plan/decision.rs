@@ -24,6 +24,8 @@ pub struct Decision {
     pub keeps_container: bool,
     /// The container on the node is a job that must end before it is replaced.
     pub awaits_container: bool,
+    /// The service runs in namespaces that their owner has left, and must be stopped before it is started.
+    pub is_cut_off: bool,
     /// The work is only repeated because its result was lost, which is no news for a handler.
     pub is_quiet: bool,
 }
@@ -95,6 +97,7 @@ impl Decision {
             created_here: self.creates_container(),
             outcome,
             exec_session: None,
+            is_start_owed: false,
         }
     }
 

@@ -1,11 +1,12 @@
 //! What the daemon must leave alone, because an operator or an earlier failure said so.
 
+use super::walk::Ending;
 use crate::model::container::{Container, ContainerState};
 use crate::model::definition::{Definition, Kind};
-use crate::model::record::HoldReason;
+use crate::model::record::{Hold, HoldReason, Record};
 use crate::model::snapshot::Snapshot;
 use crate::model::step::{Mode, Step};
-use crate::model::unit::{Unit, UnitState};
+use crate::model::unit::{Unit, UnitFailure, UnitState};
 
 /// With `Restart=always`, a unit fails by itself only at its start limit: five starts, so four restarts.
 const RESTARTS_AT_START_LIMIT: u32 = 4;
@@ -31,16 +32,42 @@ pub fn find(step: &Step, definition: &Definition, snapshot: &Snapshot, fingerpri
         return Some(HoldReason::Overridden);
     }
     let unit = snapshot.unit(&step.flavor().unit(&definition.name));
-    by_other_means(&unit, snapshot.containers.get(&definition.name)).filter(|_| definition.kind() == Kind::Service)
+    let is_service = definition.kind() == Kind::Service;
+    by_other_means(&unit, snapshot.containers.get(&definition.name), Some(record)).filter(|_| is_service)
+}
+
+/// How a held entry's turn ends, where that is no success for those that wait for it.
+pub fn ending(step: &Step, definition: &Definition, hold: Option<HoldReason>, snapshot: &Snapshot) -> Option<Ending> {
+    let runs = snapshot.containers.get(&definition.name).is_some_and(Container::is_running);
+    match hold.filter(|_| step.mode == Mode::Converge)? {
+        HoldReason::RolledBack => Some(Ending::Withheld),
+        _ => (definition.kind() == Kind::Service && !runs).then_some(Ending::NotNeeded),
+    }
+}
+
+/// A service that was stopped with `stop` and has been started by other means, such as a boot, is no longer held.
+pub fn is_lifted(hold: &Hold, snapshot: &Snapshot) -> bool {
+    let is_up = |container: &&Container| {
+        let unit = container.marks.flavor.map(|flavor| snapshot.unit(&flavor.unit(&container.name)));
+        container.is_running() && unit.is_some_and(|unit| unit.state == UnitState::Active)
+    };
+    hold.reason == HoldReason::Stopped && snapshot.containers.get(&hold.name).filter(is_up).is_some()
 }
 
 /// What an operator has done to an applied service with `systemctl` or `podman`.
-pub fn by_other_means(unit: &Unit, container: Option<&Container>) -> Option<HoldReason> {
+pub fn by_other_means(unit: &Unit, container: Option<&Container>, record: Option<&Record>) -> Option<HoldReason> {
     // A container that answers its stop signal with an error code leaves a stopped unit failed.
-    let failed_on_stop =
-        unit.restarts < RESTARTS_AT_START_LIMIT && container.is_some_and(|c| c.state == ContainerState::Exited);
+    let failed_on_stop = container.is_some_and(|c| c.state == ContainerState::Exited)
+        && match unit.failure {
+            Some(UnitFailure::StartLimit) => false,
+            Some(UnitFailure::WhileStopping) => true,
+            None => unit.restarts < RESTARTS_AT_START_LIMIT,
+        };
+    let is_our_doing =
+        container.is_some_and(Container::has_never_started) || record.is_some_and(|record| record.is_start_owed);
     match unit.state {
         _ if unit.masked => Some(HoldReason::UnitDisabled),
+        _ if is_our_doing => None,
         _ if unit.text.is_none() => Some(HoldReason::UnitDeleted),
         _ if !unit.enabled => Some(HoldReason::UnitDisabled),
         UnitState::Inactive => Some(HoldReason::UnitStopped),

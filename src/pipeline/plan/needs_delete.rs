@@ -136,6 +136,13 @@ impl<'a> Subject<'a> {
         }
     }
 
+    /// An owner gets new namespaces at each start. A listing has whole seconds only.
+    pub fn restarted_owner(&self, guest: &Container) -> Option<&'a str> {
+        let is_newer = |owner: &Container| owner.is_running() && guest.started.timestamp() < owner.started.timestamp();
+        let mut owners = self.definition.settings.namespace_owners().filter(|_| guest.is_running());
+        owners.find(|name| self.snapshot.containers.get(*name).is_some_and(is_newer))
+    }
+
     /// A container keeps the namespaces and volumes of the partner that it was created with.
     fn replaced_partner(&self, container: &Container) -> Option<String> {
         let partners = self.definition.settings.shares().filter_map(|name| self.snapshot.containers.get(name));

@@ -72,8 +72,7 @@ pub fn plan_for_steps(operation: Operation, steps: &[Step], snapshot: &Snapshot)
 }
 
 pub fn plan(operation: Operation, name: &str, snapshot: &Snapshot) -> Target {
-    let refuse =
-        |reason: String| Target { entry: Entry::new(name, "", Action::Conflict, &reason).failed(reason), found: None };
+    let refuse = |reason: String| refusal(name, reason);
     let container = snapshot.containers.get(name);
     let service = snapshot.state.records_named(name).find(|record| record.definition.kind() == Kind::Service);
     let found = match (container, service) {
@@ -127,4 +126,33 @@ pub fn plan(operation: Operation, name: &str, snapshot: &Snapshot) -> Target {
         (_, None) => entry.planned(vec![format!("podman {operation} {name}")]),
     };
     Target { entry, found: Some(found) }
+}
+
+/// Podman keeps a container for as long as another is in its namespaces, and a removal would only take it down.
+pub fn mind_guests(targets: &mut [Target], snapshot: &Snapshot) {
+    let removals = targets.iter().filter(|target| target.entry.action == Action::Remove);
+    let going: Vec<String> = removals.map(|target| target.entry.name.clone()).collect();
+    for target in targets.iter_mut().filter(|target| going.contains(&target.entry.name)) {
+        let guests = snapshot.guests_of(&target.entry.name);
+        target.found.iter_mut().for_each(|found| found.is_still_shared = !guests.is_empty());
+        if let Some(guest) = guests.iter().find(|guest| going.iter().all(|name| name != guest.base_name())) {
+            *target =
+                refusal(&target.entry.name, format!("{} shares its namespaces: remove that too", guest.base_name()));
+        }
+    }
+}
+
+fn refusal(name: &str, reason: String) -> Target {
+    Target { entry: Entry::new(name, "", Action::Conflict, &reason).failed(reason), found: None }
+}
+
+/// A removal of what is not there succeeds, so that it can be repeated, but a slip is pointed out.
+pub fn slips(targets: &[Target], snapshot: &Snapshot) -> Vec<String> {
+    let absent = targets.iter().filter(|target| target.found.is_none() && !target.entry.has_failed());
+    let names = absent.filter(|target| target.entry.config_id.is_empty()).map(|target| &target.entry.name);
+    let slip = |name: &String| {
+        let meant = near_miss(name, snapshot.containers.keys().map(String::as_str))?;
+        Some(format!("there is no container `{name}`: did you mean `{meant}`?"))
+    };
+    names.filter_map(slip).collect()
 }

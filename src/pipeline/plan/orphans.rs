@@ -8,9 +8,8 @@ use crate::model::definition::{Definition, Kind};
 use crate::model::flavor::Flavor;
 use crate::model::record::Record;
 use crate::model::report::{Action, Entry};
-use crate::model::settings::Settings;
 use crate::model::snapshot::Snapshot;
-use crate::model::step::Step;
+use crate::model::step::{Step, step_number};
 
 /// Everything on the node that belongs to one name.
 #[derive(Clone)]
@@ -76,16 +75,24 @@ pub fn find(step: &Step, snapshot: &Snapshot) -> Vec<Removal> {
 
 /// An orphan stays for as long as a container that this step will not move lives in its namespaces.
 pub fn sort_out(step: &Step, snapshot: &Snapshot) -> Orphans {
-    let mut orphans = Orphans::default();
+    let mut orphans = Orphans { warnings: of_vanished_steps(step, snapshot), due: Vec::new() };
+    if !step.options.clean_orphans || (step.definitions.is_empty() && !step.names.is_empty()) {
+        return orphans;
+    }
     for orphan in unwanted(step, snapshot) {
-        let is_guest = |settings: &Settings| settings.namespace_owners().any(|owner| owner == orphan.name);
-        let guests: Vec<&Container> = (snapshot.containers.values())
-            .filter(|guest| orphan.container.is_some() && snapshot.settings_of(guest).is_some_and(is_guest))
-            .filter(|guest| orphans.due.iter().all(|gone| gone.name != guest.base_name()))
-            .collect();
+        if step.names.is_empty() && !step.options.allow_empty {
+            let warning =
+                format!("{} is kept, because its step is empty: pass --allow-empty to remove it", orphan.name);
+            orphans.warnings.extend(orphan.is_visible().then_some(warning));
+            continue;
+        }
+        let mut guests = snapshot.guests_of(&orphan.name);
+        guests.retain(|guest| {
+            orphan.container.is_some() && orphans.due.iter().all(|gone| gone.name != guest.base_name())
+        });
         let moves = |guest: &Container| {
             step.definition(guest.base_name())
-                .is_some_and(|d| !d.is_handler() && !d.is_conditional() && !is_guest(&d.settings))
+                .is_some_and(|d| !d.is_handler() && !d.is_conditional() && !d.settings.is_guest_of(&orphan.name))
         };
         match guests.iter().find(|guest| !moves(guest)) {
             Some(guest) => orphans.warnings.push(format!(
@@ -99,12 +106,29 @@ pub fn sort_out(step: &Step, snapshot: &Snapshot) -> Orphans {
     orphans
 }
 
+/// A missing directory removes nothing, so what came from a sibling that has gone is only pointed out.
+fn of_vanished_steps(step: &Step, snapshot: &Snapshot) -> Vec<String> {
+    let has_vanished = |dir: &Path| {
+        let is_sibling = dir != step.dir && dir.parent() == step.dir.parent() && step_number(&step.dir).is_some();
+        is_sibling
+            && step_number(dir).is_some_and(|n| !step.sibling_ids.contains(&step.flavor().default_config_id(Some(n))))
+    };
+    let is_kept = |record: &&Record| {
+        let (name, dir) = (&record.definition.name, &record.dir);
+        let is_defined = step.names.contains(name) || step.sibling_names.contains(name);
+        record.definition.kind() == Kind::Service
+            && !is_defined
+            && has_vanished(dir)
+            && snapshot.containers.contains_key(name)
+    };
+    let warning = |record: &Record| {
+        let (name, dir) = (&record.definition.name, record.dir.display());
+        format!("{name} is kept, although {dir} is gone: `container-manage remove {name}` removes it")
+    };
+    snapshot.state.all_records().filter(is_kept).map(warning).collect()
+}
+
 fn unwanted(step: &Step, snapshot: &Snapshot) -> Vec<Removal> {
-    let options = &step.options;
-    let may_clean = !step.definitions.is_empty() || (options.allow_empty && step.names.is_empty());
-    if !options.clean_orphans || !may_clean {
-        return Vec::new();
-    }
     let is_unwanted = |name: &String| !step.names.contains(name) && !step.sibling_names.contains(name);
     let is_no_container_now = |name: &String| {
         let is_something_else = |d: &Definition| !d.is_container() && d.target() != Some(name);

@@ -1,6 +1,7 @@
 //! Walks the steps over a copy of the snapshot, as a run in which nothing fails would.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 
 use chrono::TimeDelta;
@@ -9,7 +10,7 @@ use super::describe::{self, View};
 use super::orphans::{self, Removal};
 use super::swaps::{self, Twins};
 use super::walk::{Ending, Turn, Walk};
-use super::{Decision, decide, replacement};
+use super::{Decision, decide, holds, replacement};
 use crate::model::container::{ConfigData, Container, ContainerState, Marks, NEW_TWIN, OLD_TWIN};
 use crate::model::definition::{Definition, Kind};
 use crate::model::record::{Notification, Outcome};
@@ -39,7 +40,11 @@ pub fn plan(steps: &[Step], snapshot: &Snapshot, view: Option<View>) -> Plan {
         },
     };
     simulation.recover();
-    steps.iter().for_each(|step| simulation.step(step));
+    for step in steps {
+        if simulation.step(step).is_break() {
+            break;
+        }
+    }
     let mut plan = simulation.plan;
     let pull = |image: &String| describe::pull_entry(image).planned(vec![describe::shell(["podman", "pull", image])]);
     plan.report.images = plan.pulls.keys().map(pull).collect();
@@ -73,11 +78,14 @@ impl Simulation<'_> {
         }
     }
 
-    fn step(&mut self, step: &Step) {
+    /// Breaks if later steps must wait.
+    fn step(&mut self, step: &Step) -> ControlFlow<()> {
         let orphans = orphans::sort_out(step, &self.plan.outcome);
         orphans.warnings.into_iter().for_each(|warning| self.plan.report.warn(warning));
         orphans.due.iter().for_each(|orphan| self.remove(orphan, orphans::reason(step, orphan)));
-        let mut walk = Walk::new(&step.graph, true);
+        // A check shows all that it can, past a conflict too. The daemon must know what would really be done.
+        let keep_going = step.mode != Mode::Converge || step.options.keep_going;
+        let mut walk = Walk::new(&step.graph, keep_going);
         while let Some(turn) = walk.next_turn() {
             match turn {
                 Turn::Run(index) => {
@@ -96,6 +104,7 @@ impl Simulation<'_> {
             }
         }
         self.flush(step);
+        if walk.is_withheld() && !keep_going { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
 
     fn remove(&mut self, removal: &Removal, reason: &str) {
@@ -151,7 +160,8 @@ impl Simulation<'_> {
         }
         match decision.action {
             Action::Conflict => Ending::Failed,
-            _ => Ending::Succeeded { changed: decision.changes_something() },
+            _ => holds::ending(step, definition, decision.hold, &self.plan.outcome)
+                .unwrap_or(Ending::Succeeded { changed: decision.changes_something() }),
         }
     }
 
@@ -213,6 +223,9 @@ fn assume_success(step: &Step, definition: &Definition, decision: &Decision, nod
     let mut outcome = Some(Outcome::Succeeded);
     match kind {
         Kind::Service => {
+            if !container.is_live() || decision.is_cut_off {
+                container.started = node.now;
+            }
             (container.state, outcome) = (ContainerState::Running, None);
             let unit = node.units.entry(step.flavor().unit(name)).or_default();
             let (text, has_legacy_timer) = (

@@ -12,9 +12,11 @@ pub enum Ending {
         changed: bool,
     },
     Failed,
+    /// Its update failed in an earlier run and is held. That stops what a failure stops, and calls for no rescue.
+    Withheld,
     /// Its turn came, and its edges were not met.
     NotNeeded,
-    /// Its turn never came, because of this entry's failure.
+    /// Its turn never came, because this entry failed or is withheld.
     Blocked {
         by: usize,
     },
@@ -36,6 +38,7 @@ pub struct Walk<'a> {
     open: BTreeMap<i64, usize>,
     running: usize,
     failed: Vec<usize>,
+    withheld: Vec<usize>,
 }
 
 impl<'a> Walk<'a> {
@@ -52,6 +55,7 @@ impl<'a> Walk<'a> {
             open,
             running: 0,
             failed: Vec::new(),
+            withheld: Vec::new(),
         }
     }
 
@@ -68,10 +72,7 @@ impl<'a> Walk<'a> {
                 Some(entry) => Turn::Run(entry),
                 None => {
                     let entry = candidates.next()?;
-                    Turn::Skip(
-                        entry,
-                        self.unhandled_failures().next().map_or(Ending::NotNeeded, |by| Ending::Blocked { by }),
-                    )
+                    Turn::Skip(entry, self.obstacles().next().map_or(Ending::NotNeeded, |by| Ending::Blocked { by }))
                 }
             },
         };
@@ -88,6 +89,7 @@ impl<'a> Walk<'a> {
         self.running -= 1;
         self.endings[entry] = Some(ending);
         self.failed.extend((ending == Ending::Failed).then_some(entry));
+        self.withheld.extend((ending == Ending::Withheld).then_some(entry));
         let order = self.graph.vertices[entry].order;
         self.open.entry(order).and_modify(|count| *count -= 1);
         if self.open.get(&order) == Some(&0) {
@@ -103,7 +105,7 @@ impl<'a> Walk<'a> {
     fn is_past_barrier(&self, entry: usize) -> bool {
         let vertex = &self.graph.vertices[entry];
         let is_lowest = self.open.keys().next().is_none_or(|lowest| *lowest >= vertex.order);
-        let is_stopped = || self.unhandled_failures().any(|failed| self.graph.vertices[failed].order < vertex.order);
+        let is_stopped = || self.obstacles().any(|failed| self.graph.vertices[failed].order < vertex.order);
         !vertex.behind_barrier || (is_lowest && (self.keep_going || self.trigger(entry).is_some() || !is_stopped()))
     }
 
@@ -111,7 +113,7 @@ impl<'a> Walk<'a> {
         // A parent that was left out counts as a success. One that had to be healthy fails if it is not.
         match (edge.parent.map_or(Some(Ending::Succeeded { changed: false }), |parent| self.endings[parent]), edge.when)
         {
-            (None | Some(Ending::Blocked { .. }), _) => false,
+            (None | Some(Ending::Blocked { .. } | Ending::Withheld), _) => false,
             (_, When::Always) => true,
             (Some(ending), When::Failure) => ending == Ending::Failed,
             (Some(ending), When::Success | When::Healthy) => matches!(ending, Ending::Succeeded { .. }),
@@ -159,7 +161,8 @@ impl<'a> Walk<'a> {
 
     pub fn skip_reason(&self, entry: usize, ending: Ending, step: &Step) -> String {
         if let Ending::Blocked { by } = ending {
-            return format!("it comes after {}, which failed", step.definitions[by].name);
+            let why = if self.withheld.contains(&by) { "whose update was rolled back" } else { "which failed" };
+            return format!("it comes after {}, {why}", step.definitions[by].name);
         }
         let edges = self.graph.vertices[entry].edges.iter().zip(&step.definitions[entry].settings.after.0);
         let unmet = edges.filter(|(edge, _)| !self.is_met(edge)).map(|(edge, parent)| {
@@ -183,8 +186,21 @@ impl<'a> Walk<'a> {
         self.failed.iter().copied().filter(|failed| !self.is_handled(*failed))
     }
 
+    /// What stops later orders and steps. A withheld entry that has a rescue was rescued when it failed.
+    pub fn obstacles(&self) -> impl Iterator<Item = usize> {
+        let has_rescue = |entry: usize| {
+            let mut edges = self.graph.vertices.iter().flat_map(|vertex| &vertex.edges);
+            edges.any(|edge| edge.parent == Some(entry) && edge.when == When::Failure)
+        };
+        self.unhandled_failures().chain(self.withheld.iter().copied().filter(move |entry| !has_rescue(*entry)))
+    }
+
     pub fn has_blocked(&self) -> bool {
         self.endings.iter().any(|ending| matches!(ending, Some(Ending::Blocked { .. })))
+    }
+
+    pub fn is_withheld(&self) -> bool {
+        self.obstacles().any(|entry| self.withheld.contains(&entry))
     }
 
     pub fn rescued(&self) -> impl Iterator<Item = usize> {

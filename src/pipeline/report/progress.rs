@@ -24,6 +24,8 @@ pub struct Progress {
     spinner: OnceCell<ProgressBar>,
     running: RefCell<Vec<String>>,
     heading: RefCell<String>,
+    /// Is told what is running, whenever that changes.
+    watcher: Option<fn(&str)>,
 }
 
 /// Shows an entry as running until it is dropped.
@@ -38,7 +40,17 @@ impl Drop for Shown<'_> {
 
 impl Progress {
     pub fn new(audience: Audience) -> Self {
-        Self { audience, spinner: OnceCell::new(), running: RefCell::default(), heading: RefCell::default() }
+        Self {
+            audience,
+            spinner: OnceCell::new(),
+            running: RefCell::default(),
+            heading: RefCell::default(),
+            watcher: None,
+        }
+    }
+
+    pub fn watched_by(self, watcher: fn(&str)) -> Self {
+        Self { watcher: Some(watcher), ..self }
     }
 
     pub fn began(&self, name: &str, action: Action) -> Shown<'_> {
@@ -59,7 +71,9 @@ impl Progress {
     }
 
     fn redraw(&self) {
-        self.spinner.get().iter().for_each(|spinner| spinner.set_message(self.running.borrow().join(", ")));
+        let running = self.running.borrow().join(", ");
+        self.watcher.iter().for_each(|watcher| watcher(&running));
+        self.spinner.get().into_iter().for_each(|spinner| spinner.set_message(running.clone()));
     }
 
     fn above_spinner(&self, write: impl FnOnce()) {

@@ -119,7 +119,8 @@ pub fn health(rows: &[HealthRow]) -> String {
 
 pub fn history(entries: &[HistoryEntry]) -> String {
     let cells = |entry: &HistoryEntry| {
-        let HistoryEntry { time, front_end, name, config_id, action, reason, result } = entry.clone();
+        let HistoryEntry { time, front_end, name, config_id, action, reason, result, error } = entry.clone();
+        let reason = [Some(reason), error].into_iter().flatten().collect::<Vec<_>>().join("; ");
         let style = if result == "ok" { Style::new() } else { BAD };
         (style, [time.format("%F %T").to_string(), front_end.to_string(), config_id, name, action, result, reason])
     };

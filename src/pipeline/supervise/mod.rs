@@ -18,7 +18,7 @@ use crate::adapter::{Node, Result, WritableNode};
 use crate::model::container::Health;
 use crate::model::fingerprint::sha256;
 use crate::model::record::{FrontEnd, Hold, HoldReason, State, StepRecord};
-use crate::model::report::{Action, Diagnostic, Entry, Report};
+use crate::model::report::{Action, Diagnostic, Entry, Report, Verdict};
 use crate::model::snapshot::Snapshot;
 use crate::model::status::Status;
 use crate::model::step::{Mode, Step, step_number};
@@ -72,6 +72,7 @@ impl Supervisor {
         let files = if is_usable { loaded.steps } else { Vec::new() };
         let surveyed = survey::as_last_applied(&files, &state);
         let mut followed: Vec<Step> = files.into_iter().filter(|step| self.follows_files(step, &state)).collect();
+        let is_at_odds = followed.extract_if(.., |step| self.is_at_odds(step, &state)).count() > 0;
         for step in &mut followed {
             let as_applied = surveyed.iter().find(|other| other.dir == step.dir);
             (step.mode, step.config_id) = (Mode::Converge, as_applied.unwrap_or(step).config_id.clone());
@@ -79,7 +80,10 @@ impl Supervisor {
         pass.inputs = followed.iter().flat_map(input_paths).collect();
 
         let observed = [surveyed.as_slice(), &followed].concat();
-        let mut snapshot = observe::observe(&node, &observed).await?;
+        let Some(first_look) = request.interrupt.unless(observe::observe(&node, &observed)).await else {
+            return Ok(pass);
+        };
+        let mut snapshot = first_look?;
         pass.restraint = self.restraint(&snapshot);
         if pass.restraint.is_none() {
             let look_again = async || {
@@ -89,8 +93,9 @@ impl Supervisor {
             snapshot = self.act(&node.writable(&lock), &followed, snapshot, request, look_again, &mut pass).await?;
         }
         drop(lock);
-        pass.restraint =
-            pass.restraint.or((!is_usable).then_some("a file is broken or half-written, so the files are not applied"));
+        pass.restraint = (pass.restraint)
+            .or((!is_usable).then_some("the files are missing, broken or half-written, and are not applied"))
+            .or(is_at_odds.then_some("a step is only healed: `apply` was given other options than the daemon"));
         pass.due = pass.due.into_iter().chain(self.memory.next_deadline(began)).min();
         pass.status = survey::status(&node, &surveyed, &snapshot).await?;
         Ok(pass)
@@ -107,6 +112,7 @@ impl Supervisor {
         pass: &mut Pass,
     ) -> Result<Snapshot> {
         let is_unsettled = |steps: &[Step], snapshot: &Snapshot| plan::plan(steps, snapshot, None).report.changed();
+        lift_holds(node, &mut snapshot)?;
         // Orphans go first, or a renamed file would run twice. So their grace holds the other files back too.
         let orphans = followed.iter().flat_map(|step| orphans::find(step, &snapshot)).map(|orphan| orphan.name);
         pass.due = self.memory.end_of_grace(orphans.collect());
@@ -162,6 +168,12 @@ impl Supervisor {
         )
     }
 
+    /// Following the files with its own options, the daemon would undo what an operator chose.
+    fn is_at_odds(&self, step: &Step, state: &State) -> bool {
+        let by_hand = state.steps.iter().filter(|applied| applied.is_of(step) && applied.front_end == FrontEnd::Cli);
+        self.mode.is_none() && by_hand.into_iter().any(|applied| !applied.options.has_same_outcome(&step.options))
+    }
+
     /// Records hold resolved paths, and a step may be a link to somewhere else.
     fn is_in_scope(&self, dir: &Path, state: &State) -> bool {
         let given = &self.selection.dir;
@@ -194,7 +206,7 @@ impl Supervisor {
             let unit =
                 snapshot.unit(&container.marks.flavor.map(|flavor| flavor.unit(&container.name)).unwrap_or_default());
             record.is_some_and(|record| record.definition.settings.on_unhealthy == Some(OnUnhealthy::Restart))
-                && holds::by_other_means(&unit, Some(container)).is_none()
+                && holds::by_other_means(&unit, Some(container), record).is_none()
                 && !self.memory.is_resting(&container.name)
         };
         let sick = snapshot
@@ -227,16 +239,33 @@ impl Supervisor {
     }
 }
 
+fn lift_holds(node: &WritableNode<'_>, snapshot: &mut Snapshot) -> Result<()> {
+    let lifted: Vec<Hold> =
+        snapshot.state.holds.values().filter(|hold| holds::is_lifted(hold, snapshot)).cloned().collect();
+    for hold in lifted {
+        snapshot.state.holds.remove(&hold.name);
+        match hold.after_start() {
+            Some(rest) => {
+                node.store.save(&rest)?;
+                snapshot.state.holds.insert(hold.name, rest);
+            }
+            None => node.store.delete(&hold)?,
+        }
+    }
+    Ok(())
+}
+
 /// Whether an apply would change the node or its records.
 fn needs_run(steps: &[Step], snapshot: &Snapshot) -> bool {
-    let report = plan::plan(steps, snapshot, None).report;
+    let plan::Plan { report, outcome, .. } = plan::plan(steps, snapshot, None);
     let is_recorded = |entry: &Entry| {
         let wanted =
             steps.iter().filter(|step| step.config_id == entry.config_id).find_map(|step| step.definition(&entry.name));
         let applied = snapshot.state.record(&entry.config_id, &entry.name).map(|record| &record.definition);
-        entry.hold.is_some() || entry.result == crate::model::report::Verdict::Skipped || applied == wanted
+        let has_stale_hold = snapshot.state.holds.contains_key(&entry.name);
+        entry.hold.is_some() || entry.result == Verdict::Skipped || (applied == wanted && !has_stale_hold)
     };
-    let has_orphans = steps.iter().any(|step| !orphans::find(step, snapshot).is_empty());
+    let has_orphans = outcome.state.all_records().count() < snapshot.state.all_records().count();
     report.changed() || report.failed() || has_orphans || !report.entries.iter().all(is_recorded)
 }
 
