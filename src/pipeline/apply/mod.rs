@@ -15,6 +15,7 @@ mod run;
 pub mod schedule;
 mod service;
 mod step;
+mod step_record;
 mod swap;
 mod task;
 mod verify;

@@ -15,7 +15,7 @@ use crate::model::record::{Hold, HoldReason};
 use crate::model::report::{Action, Entry, Report, Verdict};
 use crate::model::snapshot::Snapshot;
 use crate::pipeline::plan::operation::{Operation, Target};
-use crate::pipeline::plan::orphans::Removal;
+use crate::pipeline::plan::removal::Removal;
 use crate::pipeline::{Request, config};
 
 pub async fn operate(

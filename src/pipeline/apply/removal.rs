@@ -8,7 +8,7 @@ use crate::adapter::Result;
 use crate::model::record::Notification;
 use crate::model::report::{Action, Entry, Verdict};
 use crate::pipeline::plan::describe;
-use crate::pipeline::plan::orphans::Removal;
+use crate::pipeline::plan::removal::Removal;
 
 /// Reports `entry`, and says whether all went well.
 pub async fn remove(run: &Run<'_>, removal: &Removal, entry: Entry) -> bool {

@@ -3,13 +3,11 @@
 use super::handlers::Handlers;
 use super::run::Run;
 use super::task::Task;
-use super::{removal, schedule, verify};
+use super::{removal, schedule, step_record, verify};
 use crate::adapter::Result;
 use crate::model::definition::{Definition, Kind};
-use crate::model::record::{FrontEnd, StepRecord};
 use crate::model::report::{Action, Entry, Verdict};
-use crate::model::snapshot::Snapshot;
-use crate::model::step::{Mode, Step};
+use crate::model::step::Step;
 use crate::model::values::When;
 use crate::pipeline::plan::walk::{Ending, Walk};
 use crate::pipeline::plan::{Decision, decide, orphans};
@@ -20,7 +18,7 @@ pub const INTERRUPTED: &str = "the run was interrupted";
 pub async fn apply(run: &Run<'_>, step: &Step, is_last: bool) -> Result<bool> {
     let (options, interrupt) = (&step.options, &run.request.interrupt);
     let first_entry = run.report.borrow().entries.len();
-    record_step(run, step);
+    step_record::save(run, step);
     if !remove_orphans(run, step).await && !options.keep_going {
         skip(run, step, "an orphan could not be removed");
         return Ok(false);
@@ -76,24 +74,8 @@ pub async fn apply(run: &Run<'_>, step: &Step, is_last: bool) -> Result<bool> {
         handlers.flush().await;
     }
     handlers.report_pending();
-    forget_earlier_releases(run, step);
+    step_record::forget_earlier_releases(run, step);
     Ok(walk.is_withheld() && !options.keep_going)
-}
-
-/// Drops the records of directories that the step's link used to lead to, once nothing from them is left.
-fn forget_earlier_releases(run: &Run<'_>, step: &Step) {
-    run.edit(|Snapshot { state, .. }| {
-        let is_spent = |applied: &StepRecord| {
-            applied.is_of(step)
-                && applied.dir != step.dir
-                && state.all_records().all(|record| record.dir != applied.dir)
-        };
-        let has_successor = state.steps.iter().any(|applied| applied.dir == step.dir);
-        let spent: Vec<StepRecord> =
-            state.steps.iter().filter(|applied| has_successor && is_spent(applied)).cloned().collect();
-        state.steps.retain(|applied| !spent.contains(applied));
-        spent.iter().for_each(|applied| run.tolerate(run.node.store.delete(applied)));
-    });
 }
 
 pub fn skip(run: &Run<'_>, step: &Step, reason: &str) {
@@ -114,31 +96,6 @@ fn skip_entry(run: &Run<'_>, step: &Step, definition: &Definition, reason: &str,
     let entry =
         Decision { action, reason: reason.to_owned(), is_quiet: true, ..Decision::default() }.entry(step, definition);
     run.finish(Entry { result: Verdict::Skipped, ..entry });
-}
-
-fn record_step(run: &Run<'_>, step: &Step) {
-    let (config_id, dir, options) = (step.config_id.clone(), step.dir.clone(), step.options.clone());
-    let record = StepRecord { config_id, dir, link: step.link.clone(), front_end: run.request.front_end, options };
-    // A hotfix of one container must not hand a playbook's whole step over to the daemon.
-    let is_playbooks = |other: &StepRecord| other.is_of(step) && other.front_end == FrontEnd::Ansible;
-    let is_partial =
-        step.definitions.len() < step.names.len() || step.definitions.iter().any(|definition| definition.overridden);
-    if is_partial
-        && record.front_end != FrontEnd::Ansible
-        && run.see(|snapshot| snapshot.state.steps.iter().any(is_playbooks))
-    {
-        return;
-    }
-    if step.mode != Mode::Heal
-        && !step.definitions.is_empty()
-        && run.see(|snapshot| !snapshot.state.steps.contains(&record))
-    {
-        run.tolerate(run.node.store.save(&record));
-        run.edit(|snapshot| {
-            snapshot.state.steps.retain(|other| (&other.config_id, &other.dir) != (&record.config_id, &record.dir));
-            snapshot.state.steps.push(record);
-        });
-    }
 }
 
 async fn remove_orphans(run: &Run<'_>, step: &Step) -> bool {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value as Json;
 
 use super::Decision;
-use super::orphans::Removal;
+use super::removal::Removal;
 use super::swaps::{Recovery, Twins};
 use crate::adapter::podman::command_line;
 use crate::adapter::systemd::UNIT_DIR;

@@ -10,6 +10,7 @@ pub mod holds;
 mod needs_delete;
 pub mod operation;
 pub mod orphans;
+pub mod removal;
 mod simulate;
 pub mod swaps;
 #[cfg(test)]

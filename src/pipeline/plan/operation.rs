@@ -1,7 +1,7 @@
 //! What `start`, `stop`, `restart` and `remove` would do to named containers.
 
 use super::describe;
-use super::orphans::Removal;
+use super::removal::Removal;
 use super::walk::{Ending, Turn, Walk};
 use crate::model::container::Container;
 use crate::model::definition::{Definition, Kind};

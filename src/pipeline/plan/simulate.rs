@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use chrono::TimeDelta;
 
 use super::describe::{self, View};
-use super::orphans::{self, Removal};
+use super::orphans;
+use super::removal::Removal;
 use super::swaps::{self, Twins};
 use super::walk::{Ending, Turn, Walk};
 use super::{Decision, decide, holds, replacement};

@@ -1,9 +1,10 @@
 //! One pass of the daemon: which steps follow their files, which are only healed, and what must rest.
 
 mod memory;
+mod scope;
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use memory::Memory;
@@ -17,7 +18,7 @@ use super::{Request, apply, survey};
 use crate::adapter::{Node, Result, WritableNode};
 use crate::model::container::Health;
 use crate::model::fingerprint::sha256;
-use crate::model::record::{FrontEnd, Hold, HoldReason, State, StepRecord};
+use crate::model::record::{Hold, HoldReason, StepRecord};
 use crate::model::report::{Action, Diagnostic, Entry, Report, Verdict};
 use crate::model::snapshot::Snapshot;
 use crate::model::status::Status;
@@ -141,50 +142,6 @@ impl Supervisor {
             pass.due = Some(Instant::now() + Duration::from_secs(1));
         }
         Ok(snapshot)
-    }
-
-    fn restraint(&self, snapshot: &Snapshot) -> Option<&'static str> {
-        let has_managed =
-            snapshot.containers.values().any(|container| container.is_managed_by(self.selection.options.flavor()));
-        match self.mode {
-            _ if snapshot.state.paused => Some("paused"),
-            Some(DaemonMode::Report) => Some("only reporting"),
-            _ => (snapshot.state.steps.is_empty() && has_managed)
-                .then_some("only reporting until one `apply`: there is no state"),
-        }
-    }
-
-    /// A deployment writes every step's files long before it runs them, so a playbook's steps wait for the playbook.
-    fn follows_files(&self, step: &Step, state: &State) -> bool {
-        let here: Vec<&StepRecord> = state.steps.iter().filter(|applied| applied.is_of(step)).collect();
-        let siblings = state
-            .steps
-            .iter()
-            .filter(|applied| step_number(&applied.dir).is_some() && applied.dir.parent() == step.dir.parent());
-        let evidence = if here.is_empty() { siblings.collect() } else { here };
-        self.mode.map_or_else(
-            || evidence.iter().all(|applied| applied.front_end != FrontEnd::Ansible),
-            |mode| mode == DaemonMode::Converge,
-        )
-    }
-
-    /// Following the files with its own options, the daemon would undo what an operator chose.
-    fn is_at_odds(&self, step: &Step, state: &State) -> bool {
-        let by_hand = state.steps.iter().filter(|applied| applied.is_of(step) && applied.front_end == FrontEnd::Cli);
-        self.mode.is_none() && by_hand.into_iter().any(|applied| !applied.options.has_same_outcome(&step.options))
-    }
-
-    /// Records hold resolved paths, and a step may be a link to somewhere else.
-    fn is_in_scope(&self, dir: &Path, state: &State) -> bool {
-        let given = &self.selection.dir;
-        let links = state.steps.iter().filter(|applied| applied.dir == dir).filter_map(|applied| applied.link.as_ref());
-        if std::path::absolute(given).is_ok_and(|given| links.into_iter().any(|link| link.starts_with(&given))) {
-            return true;
-        }
-        let children =
-            given.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).filter(|path| path.is_symlink());
-        dir.starts_with(given.canonicalize().or_else(|_| std::path::absolute(given)).unwrap_or_else(|_| given.clone()))
-            || children.filter_map(|link| link.canonicalize().ok()).any(|target| target == dir)
     }
 
     /// What was last applied, less what is resting and what is about to be an orphan.
