@@ -29,10 +29,7 @@ const PASSES: &str = "$(sed -n 's/^container_manage_passes_total //p' /lab/metri
 
 /// Waits until a whole pass has begun and ended since now.
 fn after_a_pass(node: &Node) {
-    node.sh(&format!(
-        "for _ in 1 2; do before={PASSES}; systemctl reload container-manage; await 'test {}' -gt $before; done",
-        PASSES.replace('\'', "\"")
-    ));
+    node.sh("for _ in 1 2; do rm -f metrics/m; systemctl reload container-manage; await test -e metrics/m; done");
 }
 
 fn await_version(node: &Node, name: &str, version: &str) {

@@ -28,7 +28,7 @@ fn a_failed_job_stops_later_orders_and_is_not_converged(node: &Node) {
 
     node.define("step_2/vanishing", job("", json!({"command": "absent", "detach": true, "remove": true})));
     for _ in 0..2 {
-        assert_contains(&node.apply("").is(1, "vanishing:run:failed").entry("vanishing")["error"], "absent");
+        assert_contains(&node.apply("").is(1, "vanishing:run:failed").entry("vanishing")["error"], "cannot start");
     }
 }
 

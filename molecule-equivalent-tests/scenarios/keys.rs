@@ -166,8 +166,10 @@ fn the_rarer_keys_reach_podman(node: &Node) {
             ("/stored", r#""hidepid=2""#),
         ],
     );
-    let stored = found["stored"].as_str().unwrap();
-    assert!(stored.contains(r#""/proc/kcore""#) && !stored.contains(r#""/proc/kcore","/proc/keys""#));
+    // The database may still hold the containers of earlier scenarios, none of which unmasks anything.
+    let lists = found["stored"].as_str().unwrap().split(r#""maskedPaths":["#).skip(1);
+    let mut masked = lists.filter_map(|rest| Some(rest.split_once(']')?.0));
+    assert!(masked.any(|paths| paths.contains("/proc/kcore") && !paths.contains("/proc/keys")));
 }
 
 fn values_arrive_intact(node: &Node) {

@@ -114,6 +114,7 @@ async fn pass(
     waker.begin_pass();
     let being_written = waker.file_being_written_until();
     let pass = Box::pin(supervisor.pass(request, being_written.is_none(), || waker.forget_node_events())).await?;
+    let Some(pass) = pass else { return Ok(None) };
     waker.watch_inputs(&pass.inputs);
     voice.passed(&pass);
     Ok(pass.due.into_iter().chain(being_written).min())

@@ -64,7 +64,8 @@ impl Supervisor {
     }
 
     /// `acted` is called after each change and before the next look, so that the events it caused can be dropped.
-    pub async fn pass(&mut self, request: &Request, files_are_whole: bool, acted: impl Fn()) -> Result<Pass> {
+    /// `None` if the daemon was told to stop before it had seen the node.
+    pub async fn pass(&mut self, request: &Request, files_are_whole: bool, acted: impl Fn()) -> Result<Option<Pass>> {
         let (lock, _) = request.lock("a pass").await?;
         let began = Instant::now();
         let (node, loaded) = (Node::connect(&request.access).await?, config::load(&self.selection));
@@ -82,7 +83,7 @@ impl Supervisor {
 
         let observed = [surveyed.as_slice(), &followed].concat();
         let Some(first_look) = request.interrupt.unless(observe::observe(&node, &observed)).await else {
-            return Ok(pass);
+            return Ok(None);
         };
         let mut snapshot = first_look?;
         pass.restraint = self.restraint(&snapshot);
@@ -99,7 +100,7 @@ impl Supervisor {
             .or(is_at_odds.then_some("a step is only healed: `apply` was given other options than the daemon"));
         pass.due = pass.due.into_iter().chain(self.memory.next_deadline(began)).min();
         pass.status = survey::status(&node, &surveyed, &snapshot).await?;
-        Ok(pass)
+        Ok(Some(pass))
     }
 
     /// Follows the files, heals, and restarts the unhealthy. Gives the node as it is afterwards.
