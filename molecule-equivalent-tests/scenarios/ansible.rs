@@ -7,7 +7,7 @@ scenarios![
     three_nodes_over_ssh_deploy_freely_and_roll_until_one_fails on TRIXIE,
     playbooks_use_the_module,
     the_role_reruns_jobs_and_lists_commands_in_check_mode,
-    the_role_runs_a_workflow,
+    the_role_runs_a_workflow on TRIXIE,
     the_roles_take_the_originals_variables,
     the_edpm_role_works_inside_another_collection,
     the_binary_is_a_module_by_itself_and_has_a_manual,

@@ -8,10 +8,10 @@ scenarios![
     it_tells_an_operators_stop_from_any_other,
     it_ignores_broken_files_and_tries_a_bad_update_once,
     it_heals_a_playbooks_step_and_only_reports_without_state,
-    its_mode_says_how_far_it_goes,
-    what_comes_after_a_rolled_back_update_waits_for_it,
+    its_mode_says_how_far_it_goes on TRIXIE,
+    what_comes_after_a_rolled_back_update_waits_for_it on TRIXIE,
     it_restarts_the_unhealthy_and_holds_the_flapping,
-    its_watchdog_ends_only_a_stuck_daemon,
+    its_watchdog_ends_only_a_stuck_daemon on TRIXIE,
     it_outlives_podman_and_the_bus_and_its_end_disturbs_nothing,
     it_does_not_race_the_shutdown_or_the_boot,
 ];

@@ -4,9 +4,9 @@ use crate::harness::*;
 
 scenarios![
     status_health_and_history_tell_the_truth,
-    a_failure_that_leaves_no_container_still_shows,
+    a_failure_that_leaves_no_container_still_shows on TRIXIE,
     services_are_started_stopped_restarted_and_removed,
-    a_terminal_gets_live_progress
+    a_terminal_gets_live_progress on TRIXIE
 ];
 
 fn status_health_and_history_tell_the_truth(node: &Node) {

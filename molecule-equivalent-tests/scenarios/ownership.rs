@@ -5,9 +5,9 @@ use crate::harness::*;
 scenarios![
     strangers_are_never_touched_and_a_wanted_name_is_a_conflict,
     only_a_deleted_file_makes_an_orphan,
-    what_an_empty_or_vanished_step_leaves_is_pointed_out,
+    what_an_empty_or_vanished_step_leaves_is_pointed_out on TRIXIE,
     an_orphan_goes_whole_and_alone,
-    a_link_that_moves_to_the_next_release_is_the_same_step,
+    a_link_that_moves_to_the_next_release_is_the_same_step on TRIXIE,
     a_service_moves_between_steps_without_a_restart,
     a_name_is_never_taken_for_the_start_of_an_id,
     a_masked_or_outranked_unit_is_reported,

@@ -8,7 +8,7 @@ scenarios![
     a_parent_that_never_gets_healthy_fails,
     only_the_free_strategy_passes_a_barrier,
     handlers_run_once_in_order_and_at_a_flush,
-    no_flush_follows_a_failure,
+    no_flush_follows_a_failure on TRIXIE,
     a_reload_that_kills_its_target_fails,
     a_notification_outlives_a_failure_and_a_kill_but_not_a_rollback,
 ];
