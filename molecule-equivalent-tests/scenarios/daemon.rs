@@ -282,7 +282,10 @@ fn what_comes_after_a_rolled_back_update_waits_for_it(node: &Node) {
     define(2, "exit 1");
     start(node, "--settle 3");
     node.sh("container-manage history db | grep rolled_back");
-    after_a_pass(node);
+    for command in ["stop", "start"] {
+        node.sh(&format!("container-manage {command} db"));
+        after_a_pass(node);
+    }
     node.sh("podman rm -f app");
     await_version(node, "app", "1");
     assert_eq!(node.sh("xargs <ran"), "1 1");

@@ -109,7 +109,10 @@ fn a_link_that_moves_to_the_next_release_is_the_same_step(node: &Node) {
     node.sh("ln -sfn v2 steps/current");
     node.run("apply steps/current --check").is(0, "dropped:remove:planned");
     node.run("apply steps/current").is(0, "dropped:remove");
-    assert_eq!(node.sh("jq -r .dir /var/lib/container-manage/steps/*"), "/lab/steps/v2");
+    assert_eq!(
+        node.sh("jq -r .dir /var/lib/container-manage/{steps,entries}/* | xargs"),
+        "/lab/steps/v2 /lab/steps/v2"
+    );
 }
 
 fn an_orphan_goes_whole_and_alone(node: &Node) {

@@ -264,8 +264,7 @@ fn a_guest_is_never_cut_off_from_its_namespaces(node: &Node) {
     node.run("start first").is(0, "first:start");
     assert_joined("first");
 
-    node.sh("began=$(date +%s); await 'test $(date +%s) -gt $began'
-             systemctl stop --job-mode=ignore-requirements tripleo_first");
+    node.sh("systemctl stop --job-mode=ignore-requirements tripleo_first");
     node.apply("--check").is(0, "first:start:planned guest:start:planned");
     node.converge().is(0, "first:start guest:start");
     assert_joined("first");
@@ -274,7 +273,11 @@ fn a_guest_is_never_cut_off_from_its_namespaces(node: &Node) {
     node.sh("mv steps/step_1/{first,second}.json");
     assert_contains(&node.converge().is(0, "second:create").json["warnings"], "stays while guest shares");
     assert_joined("first");
+    node.define("guest", service("exit 1", json!({"net": "container:second", "start_order": 1})));
+    node.apply("--settle 10").is(1, "guest:replace:rolled_back");
+    assert_joined("first");
     guest("second");
+    node.apply("--check").is(0, "first:remove:planned guest:replace:planned");
     node.converge().is(0, "first:remove guest:replace");
     assert_joined("second");
     node.assert_holds("guest second", "guest second");

@@ -38,6 +38,8 @@ pub struct Container {
     pub image_id: String,
     pub created: DateTime<Utc>,
     pub started: DateTime<Utc>,
+    /// When its process began, counted from the boot. Setting the clock does not change this.
+    pub start_tick: Option<u64>,
     pub marks: Marks,
 }
 
@@ -131,10 +133,6 @@ impl Container {
     /// Whether it has processes, running or not.
     pub fn is_live(&self) -> bool {
         matches!(self.state, ContainerState::Running | ContainerState::Paused)
-    }
-
-    pub fn has_never_started(&self) -> bool {
-        self.state == ContainerState::Created && self.started.timestamp() <= 0
     }
 
     pub fn has_just_started(&self, now: DateTime<Utc>) -> bool {

@@ -37,6 +37,10 @@ impl StepRecord {
     pub fn is_of(&self, step: &Step) -> bool {
         self.dir == step.dir || (self.link.is_some() && self.link == step.link)
     }
+
+    pub fn has_moved_to(&self, step: &Step) -> bool {
+        self.is_of(step) && self.dir != step.dir
+    }
 }
 
 /// An entry as it was last applied.
@@ -56,7 +60,7 @@ pub struct Record {
     pub outcome: Option<Outcome>,
     /// An exec that was started and not seen to end.
     pub exec_session: Option<String>,
-    /// A run has stopped this service's unit in order to start it, so the stop is not an operator's.
+    /// A run has created or stopped this service in order to start it, so no operator meant it to be down.
     #[serde(default)]
     pub is_start_owed: bool,
 }

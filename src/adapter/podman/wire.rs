@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use chrono::{DateTime, TimeDelta, Utc};
+use chrono::{DateTime, Utc};
 use serde::Deserialize;
 
 use crate::model::container::{Container, ContainerState, Health, Marks};
@@ -22,6 +22,7 @@ pub struct Listed {
     status: String,
     exit_code: i32,
     exited: bool,
+    pid: u32,
     created: DateTime<Utc>,
     started_at: i64,
 }
@@ -45,7 +46,7 @@ struct InspectedState {
     status: String,
     exit_code: i32,
     started_at: DateTime<Utc>,
-    finished_at: DateTime<Utc>,
+    pid: u32,
     health: Option<HealthLog>,
     error: String,
 }
@@ -110,10 +111,8 @@ pub struct Details {
     pub environment_values: Vec<String>,
 }
 
-/// After a boot, Podman 5 says that whatever was running exited with 0. Podman 4.3 says `created`, and so does this.
-fn state(word: &str, exit_code: i32, was_seen_to_end: bool) -> ContainerState {
+fn state(word: &str) -> ContainerState {
     match word {
-        "exited" if exit_code == 0 && !was_seen_to_end => ContainerState::Created,
         "created" | "configured" | "initialized" => ContainerState::Created,
         "running" => ContainerState::Running,
         "paused" => ContainerState::Paused,
@@ -121,6 +120,12 @@ fn state(word: &str, exit_code: i32, was_seen_to_end: bool) -> ContainerState {
         "stopping" => ContainerState::Stopping,
         _ => ContainerState::Broken,
     }
+}
+
+/// The 22nd field of a process's `stat`. The second is its name, which may hold anything.
+fn start_tick(pid: u32) -> Option<u64> {
+    let stat = std::fs::read_to_string(format!("/proc/{}/stat", std::num::NonZero::new(pid)?)).ok()?;
+    stat.rsplit_once(')')?.1.split_whitespace().nth(19)?.parse().ok()
 }
 
 fn health(state_word: &str, word: &str) -> Health {
@@ -135,16 +140,19 @@ fn health(state_word: &str, word: &str) -> Health {
 
 impl From<Listed> for Container {
     fn from(listed: Listed) -> Self {
+        // After a boot, Podman 5 says that whatever was running exited with 0. Podman 4.3 says `created`, and so does this.
+        let was_cut_off = listed.state == "exited" && listed.exit_code == 0 && !listed.exited;
         Self {
             id: listed.id,
             name: listed.names.into_iter().flatten().next().unwrap_or_default(),
-            state: state(&listed.state, listed.exit_code, listed.exited),
+            state: if was_cut_off { ContainerState::Created } else { state(&listed.state) },
             exit_code: listed.exit_code,
             health: health(&listed.state, &listed.status),
             image: listed.image,
             image_id: listed.image_id,
             created: listed.created,
             started: DateTime::from_timestamp(listed.started_at, 0).unwrap_or_default(),
+            start_tick: start_tick(listed.pid),
             marks: Marks::from_labels(listed.labels.unwrap_or_default()),
         }
     }
@@ -152,8 +160,6 @@ impl From<Listed> for Container {
 
 impl From<Inspected> for Details {
     fn from(found: Inspected) -> Self {
-        // The start is noted late, so a quick container's end can come a little before it.
-        let was_seen_to_end = found.state.started_at - found.state.finished_at < TimeDelta::seconds(1);
         let log = found.state.health.unwrap_or_default();
         let test = found.config.healthcheck.and_then(|check| check.test).unwrap_or_default();
         let probe = match test.split_first() {
@@ -173,13 +179,14 @@ impl From<Inspected> for Details {
             container: Container {
                 id: found.id,
                 name: found.name,
-                state: state(&found.state.status, found.state.exit_code, was_seen_to_end),
+                state: state(&found.state.status),
                 exit_code: found.state.exit_code,
                 health: health(&found.state.status, &log.status),
                 image: found.image_name,
                 image_id: found.image,
                 created: found.created,
                 started: found.state.started_at,
+                start_tick: start_tick(found.state.pid),
                 marks: Marks::from_labels(found.config.labels.unwrap_or_default()),
             },
             probe,

@@ -79,9 +79,16 @@ impl<'a> Run<'a> {
     }
 
     pub async fn inspect(&self, container: &Container) -> Result<Option<Details>> {
-        let details = self.node.podman.inspect(&container.id).await?;
-        match &details {
-            Some(details) => self.saw(details.container.clone()),
+        let mut details = self.node.podman.inspect(&container.id).await?;
+        match &mut details {
+            Some(Details { container: found, .. }) => {
+                // Only a listing tells a run that a boot cut off from one that ended well.
+                let is_same_run = found.started.timestamp() == container.started.timestamp();
+                if is_same_run && (container.state, found.state) == (ContainerState::Created, ContainerState::Exited) {
+                    found.state = ContainerState::Created;
+                }
+                self.saw(found.clone());
+            }
             None => self.lost(container),
         }
         Ok(details)

@@ -8,7 +8,9 @@ use super::run::Run;
 use super::step::children;
 use super::task::Task;
 use crate::adapter::{Error, Result};
-use crate::model::container::{Container, ContainerState};
+use crate::model::container::{Container, ContainerState, Health};
+use crate::model::definition::Kind;
+use crate::model::flavor::FLAVORS;
 use crate::model::options::Wait;
 use crate::model::record::Record;
 use crate::model::report::Action;
@@ -25,13 +27,15 @@ pub async fn converge(task: &Task<'_>) -> Result<(), Failure> {
 async fn stop_unit(task: &Task<'_>) -> Result<Vec<String>> {
     let (systemd, unit) = (&task.run.node.systemd, task.unit_name());
     let dependants = systemd.dependants(&unit, |_, state| !state.is_down()).await?;
-    owe_start(task, true);
+    dependants.iter().chain([&unit]).for_each(|unit| owe_start(task.run, unit, true));
     systemd.stop(&unit).await.map(|()| dependants)
 }
 
-fn owe_start(task: &Task<'_>, is_start_owed: bool) {
-    if let Some(record) = task.run.see(|snapshot| snapshot.state.record(&task.step.config_id, task.name()).cloned()) {
-        task.run.save_record(Record { is_start_owed, ..record }, false);
+fn owe_start(run: &Run<'_>, unit: &str, is_start_owed: bool) {
+    let name = FLAVORS.iter().find_map(|flavor| flavor.container_of(unit)).unwrap_or_default();
+    let is_service = |record: &&Record| record.definition.kind() == Kind::Service;
+    if let Some(record) = run.see(|snapshot| snapshot.state.records_named(name).find(is_service).cloned()) {
+        run.save_record(Record { is_start_owed, ..record }, false);
     }
 }
 
@@ -40,6 +44,7 @@ pub async fn start_dependants(run: &Run<'_>, units: &[String]) {
         if let Err(error) = run.node.systemd.start(unit).await {
             run.report.borrow_mut().errors.push(format!("a dependant did not come back: {error}"));
         }
+        owe_start(run, unit, false);
     }
 }
 
@@ -56,7 +61,10 @@ async fn bring_up(task: &Task<'_>, dependants: &mut Vec<String>) -> Result<(), F
         }
         _ => task.container()?,
     };
-    task.save_service_record(&container);
+    match action {
+        Action::Create => run.save_record(Record { is_start_owed: true, ..task.record(&container, None) }, false),
+        _ => task.save_service_record(&container),
+    }
     write_unit(task, &container).await?;
     remove_legacy_timer(task).await?;
     if !matches!(action, Action::Create | Action::Start) {
@@ -80,9 +88,18 @@ async fn bring_up(task: &Task<'_>, dependants: &mut Vec<String>) -> Result<(), F
         ..Gate::running(task.definition)
     };
     let started = start(run, &container, &gate).await;
-    owe_start(task, false);
+    owe_start(run, &task.unit_name(), false);
     started?;
-    gate.pass(run, &container).await
+    gate.pass(run, &container).await?;
+    // Only a container that runs shows whether it has a probe of its own.
+    let is_probed = run.container(task.name()).is_some_and(|container| container.health != Health::None);
+    if is_probed
+        && !task.step.options.healthcheck_disabled
+        && run.see(|snapshot| snapshot.unit(&task.unit_name()).has_legacy_timer)
+    {
+        drop_legacy_timer(task).await?;
+    }
+    Ok(())
 }
 
 pub async fn write_unit(task: &Task<'_>, container: &Container) -> Result<()> {
@@ -107,10 +124,12 @@ pub async fn write_unit(task: &Task<'_>, container: &Container) -> Result<()> {
 }
 
 pub async fn remove_legacy_timer(task: &Task<'_>) -> Result<()> {
-    if task.decision.unit.remove_legacy_timer {
-        task.run.node.systemd.remove_legacy_timer(&task.unit_name()).await?;
-        task.run.edit(|snapshot| snapshot.units.entry(task.unit_name()).or_default().has_legacy_timer = false);
-    }
+    if task.decision.unit.remove_legacy_timer { drop_legacy_timer(task).await } else { Ok(()) }
+}
+
+async fn drop_legacy_timer(task: &Task<'_>) -> Result<()> {
+    task.run.node.systemd.remove_legacy_timer(&task.unit_name()).await?;
+    task.run.edit(|snapshot| snapshot.units.entry(task.unit_name()).or_default().has_legacy_timer = false);
     Ok(())
 }
 

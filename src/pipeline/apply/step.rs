@@ -9,6 +9,8 @@ use crate::model::definition::{Definition, Kind};
 use crate::model::report::{Action, Entry, Verdict};
 use crate::model::step::Step;
 use crate::model::values::When;
+use crate::pipeline::plan::orphans::Orphans;
+use crate::pipeline::plan::removal::Removal;
 use crate::pipeline::plan::walk::{Ending, Walk};
 use crate::pipeline::plan::{Decision, decide, orphans};
 
@@ -19,7 +21,8 @@ pub async fn apply(run: &Run<'_>, step: &Step, is_last: bool) -> Result<bool> {
     let (options, interrupt) = (&step.options, &run.request.interrupt);
     let first_entry = run.report.borrow().entries.len();
     step_record::save(run, step);
-    if !remove_orphans(run, step).await && !options.keep_going {
+    let orphans = run.see(|snapshot| orphans::sort_out(step, snapshot));
+    if !remove_orphans(run, step, &orphans.due).await && !options.keep_going {
         skip(run, step, "an orphan could not be removed");
         return Ok(false);
     }
@@ -67,6 +70,12 @@ pub async fn apply(run: &Run<'_>, step: &Step, is_last: bool) -> Result<bool> {
             .push("entries were skipped before the failure was rescued; run it again".to_owned());
     }
 
+    if !orphans.warnings.is_empty() {
+        let Orphans { mut due, warnings } = run.see(|snapshot| orphans::sort_out(step, snapshot));
+        due.retain(|orphan| orphans.due.iter().all(|tried| tried.name != orphan.name));
+        remove_orphans(run, step, &due).await;
+        warnings.into_iter().for_each(|warning| run.warn(warning));
+    }
     if entries(|entry| entry.changed) || (is_last && !run.started.borrow().is_empty()) {
         verify::services(run, step, is_last).await?;
     }
@@ -74,7 +83,7 @@ pub async fn apply(run: &Run<'_>, step: &Step, is_last: bool) -> Result<bool> {
         handlers.flush().await;
     }
     handlers.report_pending();
-    step_record::forget_earlier_releases(run, step);
+
     Ok(walk.is_withheld() && !options.keep_going)
 }
 
@@ -98,10 +107,9 @@ fn skip_entry(run: &Run<'_>, step: &Step, definition: &Definition, reason: &str,
     run.finish(Entry { result: Verdict::Skipped, ..entry });
 }
 
-async fn remove_orphans(run: &Run<'_>, step: &Step) -> bool {
-    let (orphans, mut all_removed) = (run.see(|snapshot| orphans::sort_out(step, snapshot)), true);
-    orphans.warnings.into_iter().for_each(|warning| run.warn(warning));
-    for orphan in &orphans.due {
+async fn remove_orphans(run: &Run<'_>, step: &Step, due: &[Removal]) -> bool {
+    let mut all_removed = true;
+    for orphan in due {
         if run.request.interrupt.is_requested() {
             run.cut_short();
         } else if removal::remove(run, orphan, orphan.entry(orphans::reason(step, orphan))).await {

@@ -1,11 +1,11 @@
 //! Remembers how each directory was last applied.
 
 use super::run::Run;
-use crate::model::record::{FrontEnd, StepRecord};
-use crate::model::snapshot::Snapshot;
+use crate::model::record::{FrontEnd, Record, StepRecord};
 use crate::model::step::{Mode, Step};
 
 pub fn save(run: &Run<'_>, step: &Step) {
+    follow_link(run, step);
     let (config_id, dir, options) = (step.config_id.clone(), step.dir.clone(), step.options.clone());
     let record = StepRecord { config_id, dir, link: step.link.clone(), front_end: run.request.front_end, options };
     // A hotfix of one container must not hand a playbook's whole step over to the daemon.
@@ -22,26 +22,28 @@ pub fn save(run: &Run<'_>, step: &Step) {
         && !step.definitions.is_empty()
         && run.see(|snapshot| !snapshot.state.steps.contains(&record))
     {
-        run.tolerate(run.node.store.save(&record));
-        run.edit(|snapshot| {
-            snapshot.state.steps.retain(|other| (&other.config_id, &other.dir) != (&record.config_id, &record.dir));
-            snapshot.state.steps.push(record);
-        });
+        put(run, record);
     }
 }
 
-/// Drops the records of directories that the step's link used to lead to, once nothing from them is left.
-pub fn forget_earlier_releases(run: &Run<'_>, step: &Step) {
-    run.edit(|Snapshot { state, .. }| {
-        let is_spent = |applied: &StepRecord| {
-            applied.is_of(step)
-                && applied.dir != step.dir
-                && state.all_records().all(|record| record.dir != applied.dir)
-        };
-        let has_successor = state.steps.iter().any(|applied| applied.dir == step.dir);
-        let spent: Vec<StepRecord> =
-            state.steps.iter().filter(|applied| has_successor && is_spent(applied)).cloned().collect();
-        state.steps.retain(|applied| !spent.contains(applied));
-        spent.iter().for_each(|applied| run.tolerate(run.node.store.delete(applied)));
+/// When the step's link leads somewhere new, what was applied through it belongs to the new directory.
+fn follow_link(run: &Run<'_>, step: &Step) {
+    let steps = run.see(|snapshot| snapshot.state.steps.clone());
+    for earlier in steps.iter().filter(|applied| applied.has_moved_to(step)) {
+        put(run, StepRecord { dir: step.dir.clone(), ..earlier.clone() });
+        let is_from_it = |record: &&Record| record.config_id == earlier.config_id && record.dir == earlier.dir;
+        let records: Vec<Record> =
+            run.see(|snapshot| snapshot.state.all_records().filter(is_from_it).cloned().collect());
+        records.into_iter().for_each(|record| run.save_record(Record { dir: step.dir.clone(), ..record }, false));
+        run.tolerate(run.node.store.delete(earlier));
+        run.edit(|snapshot| snapshot.state.steps.retain(|applied| applied != earlier));
+    }
+}
+
+fn put(run: &Run<'_>, record: StepRecord) {
+    run.tolerate(run.node.store.save(&record));
+    run.edit(|snapshot| {
+        snapshot.state.steps.retain(|other| (&other.config_id, &other.dir) != (&record.config_id, &record.dir));
+        snapshot.state.steps.push(record);
     });
 }

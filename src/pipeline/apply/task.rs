@@ -15,6 +15,7 @@ use crate::model::fingerprint::Inputs;
 use crate::model::options::Wait;
 use crate::model::record::{Outcome, Record};
 use crate::model::report::{Action, Entry, Verdict};
+use crate::model::snapshot::Snapshot;
 use crate::model::step::{Mode, Step};
 use crate::model::values::When;
 use crate::pipeline::observe::HostFiles;
@@ -53,7 +54,7 @@ impl<'a> Task<'a> {
             Ok(_) if !acts && settled.is_some() => return Ending::Succeeded { changed: true },
             Ok(exit_code) => {
                 (entry.changed, entry.exit_code) = (acts, exit_code);
-                let held = run.see(|snapshot| holds::ending(step, definition, task.decision.hold, snapshot));
+                let held = run.see(|snapshot| holds::ending(step, definition, &task.decision, snapshot));
                 held.unwrap_or(Ending::Succeeded { changed: acts })
             }
             Err(failure) => {
@@ -274,7 +275,8 @@ impl<'a> Task<'a> {
     /// A heal that keeps the container does not look at its files, so it must not record them as applied.
     pub fn save_service_record(&self, container: &Container) {
         if self.step.mode != Mode::Heal || self.decision.creates_container() {
-            self.run.save_record(self.record(container, None), false);
+            let known = |snapshot: &Snapshot| snapshot.record_of(container).is_some_and(|record| record.is_start_owed);
+            self.run.save_record(Record { is_start_owed: self.run.see(known), ..self.record(container, None) }, false);
         }
     }
 }

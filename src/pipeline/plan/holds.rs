@@ -1,5 +1,6 @@
 //! What the daemon must leave alone, because an operator or an earlier failure said so.
 
+use super::Decision;
 use super::walk::Ending;
 use crate::model::container::{Container, ContainerState};
 use crate::model::definition::{Definition, Kind};
@@ -37,21 +38,25 @@ pub fn find(step: &Step, definition: &Definition, snapshot: &Snapshot, fingerpri
 }
 
 /// How a held entry's turn ends, where that is no success for those that wait for it.
-pub fn ending(step: &Step, definition: &Definition, hold: Option<HoldReason>, snapshot: &Snapshot) -> Option<Ending> {
-    let runs = snapshot.containers.get(&definition.name).is_some_and(Container::is_running);
-    match hold.filter(|_| step.mode == Mode::Converge)? {
-        HoldReason::RolledBack => Some(Ending::Withheld),
-        _ => (definition.kind() == Kind::Service && !runs).then_some(Ending::NotNeeded),
+pub fn ending(step: &Step, definition: &Definition, decision: &Decision, snapshot: &Snapshot) -> Option<Ending> {
+    decision.hold.filter(|_| step.mode == Mode::Converge)?;
+    // A `stop` takes the place of a rollback's hold, and keeps its attempt.
+    let failed = snapshot.state.holds.get(&definition.name).and_then(|hold| hold.attempt.as_ref());
+    if failed == Some(&attempt(definition, snapshot, &decision.fingerprint)) {
+        return Some(Ending::Withheld);
     }
+    let runs = snapshot.containers.get(&definition.name).is_some_and(Container::is_running);
+    (definition.kind() == Kind::Service && !runs).then_some(Ending::NotNeeded)
 }
 
 /// A service that was stopped with `stop` and has been started by other means, such as a boot, is no longer held.
 pub fn is_lifted(hold: &Hold, snapshot: &Snapshot) -> bool {
-    let is_up = |container: &&Container| {
-        let unit = container.marks.flavor.map(|flavor| snapshot.unit(&flavor.unit(&container.name)));
-        container.is_running() && unit.is_some_and(|unit| unit.state == UnitState::Active)
-    };
-    hold.reason == HoldReason::Stopped && snapshot.containers.get(&hold.name).filter(is_up).is_some()
+    hold.reason == HoldReason::Stopped && is_up(&hold.name, snapshot)
+}
+
+pub fn is_up(name: &str, snapshot: &Snapshot) -> bool {
+    let flavor = snapshot.containers.get(name).filter(|container| container.is_running()).and_then(|c| c.marks.flavor);
+    flavor.is_some_and(|flavor| snapshot.unit(&flavor.unit(name)).state == UnitState::Active)
 }
 
 /// What an operator has done to an applied service with `systemctl` or `podman`.
@@ -63,8 +68,7 @@ pub fn by_other_means(unit: &Unit, container: Option<&Container>, record: Option
             Some(UnitFailure::WhileStopping) => true,
             None => unit.restarts < RESTARTS_AT_START_LIMIT,
         };
-    let is_our_doing =
-        container.is_some_and(Container::has_never_started) || record.is_some_and(|record| record.is_start_owed);
+    let is_our_doing = record.is_some_and(|record| record.is_start_owed);
     match unit.state {
         _ if unit.masked => Some(HoldReason::UnitDisabled),
         _ if is_our_doing => None,

@@ -136,10 +136,11 @@ impl<'a> Subject<'a> {
         }
     }
 
-    /// An owner gets new namespaces at each start. A listing has whole seconds only.
+    /// An owner gets new namespaces at each start. An adopted guest is spared: adoption restarts nothing.
     pub fn restarted_owner(&self, guest: &Container) -> Option<&'a str> {
-        let is_newer = |owner: &Container| owner.is_running() && guest.started.timestamp() < owner.started.timestamp();
-        let mut owners = self.definition.settings.namespace_owners().filter(|_| guest.is_running());
+        let since = guest.start_tick.filter(|_| guest.is_running() && !self.snapshot.is_adopted(guest))?;
+        let is_newer = |owner: &Container| owner.is_running() && owner.start_tick > Some(since);
+        let mut owners = self.definition.settings.namespace_owners();
         owners.find(|name| self.snapshot.containers.get(*name).is_some_and(is_newer))
     }
 

@@ -25,7 +25,7 @@ pub fn find(step: &Step, snapshot: &Snapshot) -> Vec<Removal> {
     sort_out(step, snapshot).due
 }
 
-/// An orphan stays for as long as a container that this step will not move lives in its namespaces.
+/// An orphan stays for as long as it has guests. The step's entries may move those, so it is asked again after them.
 pub fn sort_out(step: &Step, snapshot: &Snapshot) -> Orphans {
     let mut orphans = Orphans { warnings: of_vanished_steps(step, snapshot), due: Vec::new() };
     if !step.options.clean_orphans || (step.definitions.is_empty() && !step.names.is_empty()) {
@@ -42,17 +42,13 @@ pub fn sort_out(step: &Step, snapshot: &Snapshot) -> Orphans {
         guests.retain(|guest| {
             orphan.container.is_some() && orphans.due.iter().all(|gone| gone.name != guest.base_name())
         });
-        let moves = |guest: &Container| {
-            step.definition(guest.base_name())
-                .is_some_and(|d| !d.is_handler() && !d.is_conditional() && !d.settings.is_guest_of(&orphan.name))
-        };
-        match guests.iter().find(|guest| !moves(guest)) {
+        match guests.first() {
             Some(guest) => orphans.warnings.push(format!(
                 "{} is no longer defined, but stays while {} shares its namespaces: change or remove that one",
                 orphan.name,
                 guest.base_name()
             )),
-            None => orphans.due.push(Removal { is_still_shared: !guests.is_empty(), ..orphan }),
+            None => orphans.due.push(orphan),
         }
     }
     orphans

@@ -16,7 +16,7 @@ pub struct Removal {
     pub unit: Option<String>,
     /// What an unfinished replacement left.
     pub twins: Vec<Container>,
-    /// Podman will keep the container until those in its namespaces have been replaced, later in the run.
+    /// Podman will keep the container until those in its namespaces have gone, later in the run.
     pub is_still_shared: bool,
 }
 

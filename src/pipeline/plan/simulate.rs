@@ -81,9 +81,7 @@ impl Simulation<'_> {
 
     /// Breaks if later steps must wait.
     fn step(&mut self, step: &Step) -> ControlFlow<()> {
-        let orphans = orphans::sort_out(step, &self.plan.outcome);
-        orphans.warnings.into_iter().for_each(|warning| self.plan.report.warn(warning));
-        orphans.due.iter().for_each(|orphan| self.remove(orphan, orphans::reason(step, orphan)));
+        let has_kept = !self.remove_orphans(step).is_empty();
         // A check shows all that it can, past a conflict too. The daemon must know what would really be done.
         let keep_going = step.mode != Mode::Converge || step.options.keep_going;
         let mut walk = Walk::new(&step.graph, keep_going);
@@ -104,8 +102,18 @@ impl Simulation<'_> {
                 }
             }
         }
+        if has_kept {
+            self.remove_orphans(step).into_iter().for_each(|warning| self.plan.report.warn(warning));
+        }
         self.flush(step);
         if walk.is_withheld() && !keep_going { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    }
+
+    /// Says why it keeps any.
+    fn remove_orphans(&mut self, step: &Step) -> Vec<String> {
+        let orphans = orphans::sort_out(step, &self.plan.outcome);
+        orphans.due.iter().for_each(|orphan| self.remove(orphan, orphans::reason(step, orphan)));
+        orphans.warnings
     }
 
     fn remove(&mut self, removal: &Removal, reason: &str) {
@@ -161,7 +169,7 @@ impl Simulation<'_> {
         }
         match decision.action {
             Action::Conflict => Ending::Failed,
-            _ => holds::ending(step, definition, decision.hold, &self.plan.outcome)
+            _ => holds::ending(step, definition, &decision, &self.plan.outcome)
                 .unwrap_or(Ending::Succeeded { changed: decision.changes_something() }),
         }
     }
@@ -219,13 +227,14 @@ fn assume_success(step: &Step, definition: &Definition, decision: &Decision, nod
             Container { id, name: name.clone(), image_id, created: node.now, marks, ..Container::default() },
         );
     }
+    let next_tick = node.containers.values().filter_map(|container| container.start_tick).max().unwrap_or(0) + 1;
     let subject = if kind == Kind::Exec { definition.target().unwrap_or_default() } else { name };
     let Some(container) = node.containers.get_mut(subject) else { return };
     let mut outcome = Some(Outcome::Succeeded);
     match kind {
         Kind::Service => {
             if !container.is_live() || decision.is_cut_off {
-                container.started = node.now;
+                container.start_tick = Some(next_tick);
             }
             (container.state, outcome) = (ContainerState::Running, None);
             let unit = node.units.entry(step.flavor().unit(name)).or_default();

@@ -18,7 +18,7 @@ use super::{Request, apply, survey};
 use crate::adapter::{Node, Result, WritableNode};
 use crate::model::container::Health;
 use crate::model::fingerprint::sha256;
-use crate::model::record::{Hold, HoldReason, StepRecord};
+use crate::model::record::{Hold, HoldReason, Record, StepRecord};
 use crate::model::report::{Action, Diagnostic, Entry, Report, Verdict};
 use crate::model::snapshot::Snapshot;
 use crate::model::status::Status;
@@ -114,7 +114,9 @@ impl Supervisor {
         pass: &mut Pass,
     ) -> Result<Snapshot> {
         let is_unsettled = |steps: &[Step], snapshot: &Snapshot| plan::plan(steps, snapshot, None).report.changed();
-        lift_holds(node, &mut snapshot)?;
+        if let Err(error) = notice_starts(node, &mut snapshot) {
+            tracing::warn!("{error}");
+        }
         // Orphans go first, or a renamed file would run twice. So their grace holds the other files back too.
         let orphans = followed.iter().flat_map(|step| orphans::find(step, &snapshot)).map(|orphan| orphan.name);
         pass.due = self.memory.end_of_grace(orphans.collect());
@@ -197,7 +199,15 @@ impl Supervisor {
     }
 }
 
-fn lift_holds(node: &WritableNode<'_>, snapshot: &mut Snapshot) -> Result<()> {
+/// A service that is up again, by whatever means, is neither stopped nor owed a start.
+fn notice_starts(node: &WritableNode<'_>, snapshot: &mut Snapshot) -> Result<()> {
+    let is_paid = |record: &&Record| record.is_start_owed && holds::is_up(&record.definition.name, snapshot);
+    let paid =
+        snapshot.state.all_records().filter(is_paid).map(|record| Record { is_start_owed: false, ..record.clone() });
+    for record in paid.collect::<Vec<_>>() {
+        node.store.save(&record)?;
+        snapshot.state.insert(record);
+    }
     let lifted: Vec<Hold> =
         snapshot.state.holds.values().filter(|hold| holds::is_lifted(hold, snapshot)).cloned().collect();
     for hold in lifted {
@@ -224,7 +234,8 @@ fn needs_run(steps: &[Step], snapshot: &Snapshot) -> bool {
         entry.hold.is_some() || entry.result == Verdict::Skipped || (applied == wanted && !has_stale_hold)
     };
     let has_orphans = outcome.state.all_records().count() < snapshot.state.all_records().count();
-    report.changed() || report.failed() || has_orphans || !report.entries.iter().all(is_recorded)
+    let has_moved = steps.iter().any(|step| snapshot.state.steps.iter().any(|applied| applied.has_moved_to(step)));
+    report.changed() || report.failed() || has_orphans || has_moved || !report.entries.iter().all(is_recorded)
 }
 
 /// Changes when there is something new to try.
