@@ -7,7 +7,7 @@ export CORPUS ?= $(abspath $(wildcard ../shared/corpus))
 
 LAB := molecule-equivalent-tests/lab
 ifneq ($(shell id -u),0)
-SUDO := sudo --preserve-env env PATH=$(PATH)
+SUDO := sudo --preserve-env --set-home env PATH=$(PATH)
 # Cargo builds as the user, and only the test programs run as root.
 AS_ROOT := --config 'target."cfg(unix)".runner="$(SUDO)"'
 endif

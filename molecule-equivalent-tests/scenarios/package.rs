@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use crate::harness::node::{BINARY, on_host};
+use crate::harness::node::{BINARY, lab_root, on_host};
 use crate::harness::*;
 
 scenarios![
@@ -13,9 +13,10 @@ scenarios![
     the_tour_in_the_readme_works on TRIXIE
 ];
 
-/// Built beside the binary, so that nodes see it as `/build/dist`.
+/// Built outside the checkout, which may not be root's, where nodes see it as `/meet/dist`.
 static DIST: LazyLock<PathBuf> = LazyLock::new(|| {
-    let dist = std::path::Path::new(BINARY).with_file_name("dist");
+    let dist = lab_root().join("meet/dist");
+    let _ = std::fs::remove_dir_all(&dist);
     on_host("packaging/build", &[BINARY, dist.to_str().unwrap(), "deb", "rpm", "collection"]);
     dist
 });
@@ -26,12 +27,12 @@ fn the_deb_installs_upgrades_and_goes_without_disturbing_a_container(node: &Node
     );
     node.define("db", service("", json!({})));
     node.define("step_2/detached", service("", json!({"restart": "no"})));
-    node.sh("rm /usr/local/bin/container-manage; dpkg -i /build/dist/*.deb; fails systemctl is-active container-manage
+    node.sh("rm /usr/local/bin/container-manage; dpkg -i /meet/dist/*.deb; fails systemctl is-active container-manage
              cp -r steps/. /etc/container-manage/steps; systemctl start container-manage@step_1; fails podman container exists detached
              systemctl enable --now container-manage; await 'podman ps | grep detached'
              test -s /usr/share/man/man1/container-manage-apply.1.gz; source /usr/share/bash-completion/completions/container-manage");
     let before = node.identity("db detached");
-    node.sh("old=$(systemctl show -P MainPID container-manage); dpkg -i /build/dist/*.deb
+    node.sh("old=$(systemctl show -P MainPID container-manage); dpkg -i /meet/dist/*.deb
              test $(systemctl show -P MainPID container-manage) != $old; await 'systemctl status container-manage | grep \"1 of 1\"'
              dpkg --purge container-manage; fails systemctl is-active container-manage; fails test -L /etc/systemd/system/multi-user.target.wants/container-manage.service");
     assert_eq!(node.identity("db detached"), before);
@@ -46,7 +47,7 @@ fn the_collection_deploys_a_node_that_has_no_binary(node: &Node) {
     let said = node
         .sh("rm /usr/local/bin/container-manage; fails /project/molecule-equivalent-tests/lab/playbook ours play.yml");
     assert_contains(said, "container-manage is not on this node");
-    node.sh("set -o pipefail; (ansible-galaxy collection install /build/dist/*.tar.gz && ansible-playbook -i localhost, -c local play.yml) </dev/null 2>&1 | cat");
+    node.sh("set -o pipefail; (ansible-galaxy collection install /meet/dist/*.tar.gz && ansible-playbook -i localhost, -c local play.yml) </dev/null 2>&1 | cat");
     node.assert_holds("db", "db");
     node.sh("rm -r /root/.ansible");
 }
