@@ -39,9 +39,9 @@ pub struct Definition {
     pub as_written: Option<String>,
 }
 
-impl Definition {
+impl Settings {
     pub fn kind(&self) -> Kind {
-        match (self.settings.action, self.settings.restart) {
+        match (self.action, self.restart) {
             (Some(Verb::Exec), _) => Kind::Exec,
             (Some(Verb::Restart), _) => Kind::Restart,
             (Some(Verb::Reload), _) => Kind::Reload,
@@ -49,6 +49,16 @@ impl Definition {
             (_, Some(Restart::Always)) => Kind::Service,
             _ => Kind::Job,
         }
+    }
+
+    pub fn is_detached(&self) -> bool {
+        self.detach.unwrap_or(true)
+    }
+}
+
+impl Definition {
+    pub fn kind(&self) -> Kind {
+        self.settings.kind()
     }
 
     pub fn is_container(&self) -> bool {
@@ -82,7 +92,7 @@ impl Definition {
     }
 
     pub fn is_detached(&self) -> bool {
-        self.settings.detach.unwrap_or(true)
+        self.settings.is_detached()
     }
 
     /// Whether a run waits for this job and checks its exit code.

@@ -66,7 +66,12 @@ static EDPM: Flavor = Flavor {
 
 /// Whether it is named as some flavor names a container's unit.
 pub fn is_container_unit(unit: &str) -> bool {
-    FLAVORS.iter().any(|flavor| flavor.container_of(unit).is_some())
+    container_of(unit).is_some()
+}
+
+/// The container that this unit runs, under any flavor.
+pub fn container_of(unit: &str) -> Option<&str> {
+    FLAVORS.iter().find_map(|flavor| flavor.container_of(unit))
 }
 
 impl FlavorName {

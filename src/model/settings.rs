@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value as Json;
 
+use super::definition::Kind;
 pub use super::keys::Settings;
 use super::keys::{IGNORED, KEYS, NOT_BUILT};
-use super::values::{Mount, Namespace, Network, Probe, Restart, Scalar, Setting, Shape, Verb, Volume};
+use super::values::{Mount, Namespace, Network, Probe, Scalar, Setting, Shape, Verb, Volume};
 use crate::syntax::{Member, Node, Problem, Value};
 
 /// What a change to a key leads to.
@@ -192,9 +193,7 @@ impl Settings {
 
     /// Nobody may be there when a detached job's time is up, so its `timeout` is built into its container.
     pub fn is_shaped_by(&self, key: &Key) -> bool {
-        let is_detached_job =
-            self.action.is_none() && self.restart != Some(Restart::Always) && self.detach != Some(false);
-        key.shapes_container() || (key.name == "timeout" && is_detached_job)
+        key.shapes_container() || (key.name == "timeout" && self.kind() == Kind::Job && self.is_detached())
     }
 
     /// The keys that shape a container and differ. Variables are named one by one.

@@ -198,9 +198,10 @@ impl Bus {
         let mut result = self.queue_and_await(&what, kind, unit).await?;
         // A neighbour's automatic restart brings a job for this unit too, which takes the place of ours.
         for _ in 0..MOST_CANCELLATIONS {
-            if result == "canceled" && kind.is_stop() {
-                result = self.queue_and_await(&what, kind, unit).await?;
+            if result != "canceled" || !kind.is_stop() {
+                break;
             }
+            result = self.queue_and_await(&what, kind, unit).await?;
         }
         match result.as_str() {
             "done" => Ok(()),

@@ -86,6 +86,10 @@ impl Systemd {
         Ok((began < stop_began && stop_began < ended).then_some(UnitFailure::WhileStopping))
     }
 
+    pub async fn running_dependants(&self, unit: &str) -> Result<Vec<String>> {
+        self.dependants(unit, |_, state| !state.is_down()).await
+    }
+
     /// The units that stopping this one stops too, however indirectly, and that `counts` picks.
     pub async fn dependants(&self, unit: &str, counts: impl Fn(&str, UnitState) -> bool) -> Result<Vec<String>> {
         let (mut found, mut next) = (vec![unit.to_owned()], 0);

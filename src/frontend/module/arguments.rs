@@ -107,8 +107,8 @@ fn flags_for(command: &clap::Command, key: &str, value: &Node) -> Result<Vec<Str
     if ["pattern", "name"].contains(&flag.as_str()) {
         texts = texts.into_iter().flat_map(|text| text.split(',')).map(str::trim).collect();
     }
-    // Patterns that a template left empty match nothing, and must not come to mean every file.
     texts.retain(|text| !text.is_empty());
+    // Patterns that a template left empty match nothing, and must not come to mean every file.
     if flag == "pattern" && texts.is_empty() {
         texts.push("");
     }

@@ -9,7 +9,7 @@ use super::run::Run;
 use super::{removal, service};
 use crate::adapter::WritableNode;
 use crate::model::definition::Definition;
-use crate::model::flavor::FLAVORS;
+use crate::model::flavor::container_of;
 use crate::model::options::Options;
 use crate::model::record::{Hold, HoldReason};
 use crate::model::report::{Action, Entry, Report, Verdict};
@@ -94,7 +94,7 @@ async fn act(run: &Run<'_>, action: Action, found: &Removal) -> Result<(), Failu
     let unit = found.unit.as_deref();
     if action == Action::Stop {
         if let Some(unit) = unit {
-            for dependant in run.node.systemd.dependants(unit, |_, state| !state.is_down()).await? {
+            for dependant in run.node.systemd.running_dependants(unit).await? {
                 run.warn(format!("{dependant} is part of {}, and stops with it", found.name));
             }
         }
@@ -126,6 +126,6 @@ async fn act(run: &Run<'_>, action: Action, found: &Removal) -> Result<(), Failu
 
 /// Whether this is the enabled unit of a service that `stop` has not been asked to stop.
 fn should_run(run: &Run<'_>, unit: &str) -> bool {
-    let Some(name) = FLAVORS.iter().find_map(|flavor| flavor.container_of(unit)) else { return false };
+    let Some(name) = container_of(unit) else { return false };
     run.see(|snapshot| snapshot.unit(unit).enabled && !snapshot.state.is_stopped(name))
 }

@@ -15,7 +15,6 @@ use super::{rollback, service};
 use crate::adapter::{Error, Result};
 use crate::model::container::OLD_TWIN;
 use crate::model::flavor::Flavor;
-
 use crate::model::report::{Action, Entry};
 use crate::model::step::Step;
 use crate::model::unit::UnitState;

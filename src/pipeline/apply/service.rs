@@ -10,7 +10,7 @@ use super::task::Task;
 use crate::adapter::{Error, Result};
 use crate::model::container::{Container, ContainerState, Health};
 use crate::model::definition::Kind;
-use crate::model::flavor::FLAVORS;
+use crate::model::flavor::container_of;
 use crate::model::options::Wait;
 use crate::model::record::Record;
 use crate::model::report::Action;
@@ -26,13 +26,13 @@ pub async fn converge(task: &Task<'_>) -> Result<(), Failure> {
 /// Stopping a unit stops its dependants, and starting it does not bring them back. This gives those that were running.
 async fn stop_unit(task: &Task<'_>) -> Result<Vec<String>> {
     let (systemd, unit) = (&task.run.node.systemd, task.unit_name());
-    let dependants = systemd.dependants(&unit, |_, state| !state.is_down()).await?;
+    let dependants = systemd.running_dependants(&unit).await?;
     dependants.iter().chain([&unit]).for_each(|unit| owe_start(task.run, unit, true));
     systemd.stop(&unit).await.map(|()| dependants)
 }
 
 fn owe_start(run: &Run<'_>, unit: &str, is_start_owed: bool) {
-    let name = FLAVORS.iter().find_map(|flavor| flavor.container_of(unit)).unwrap_or_default();
+    let name = container_of(unit).unwrap_or_default();
     let is_service = |record: &&Record| record.definition.kind() == Kind::Service;
     if let Some(record) = run.see(|snapshot| snapshot.state.records_named(name).find(is_service).cloned()) {
         run.save_record(Record { is_start_owed, ..record }, false);
@@ -163,29 +163,21 @@ pub async fn signal(task: &Task<'_>) -> Result<(), Failure> {
     let (run, target) = (task.run, task.definition.target().unwrap_or_default());
     let unit = task.step.flavor().unit(target);
     let container = run.container(target).ok_or_else(|| Error::new(format!("{target} has no container")))?;
-    if task.decision.action == Action::Reload {
-        // A reload forgets the unit's restarts, so the gate sees a death that it causes.
-        let gate =
-            Gate { settle: task.step.options.settle, unit: Some(unit.clone()), ..Gate::running(task.definition) };
-        run.node.systemd.reload_unit(&unit).await?;
-        return gate
-            .pass(run, &container)
-            .await
-            .map_err(|failure| Failure { message: format!("{target}: {}", failure.message), ..failure });
+    let options = &task.step.options;
+    let gate = Gate { settle: options.settle, unit: Some(unit.clone()), ..Gate::running(task.definition) };
+    if task.decision.action != Action::Reload {
+        return restart(run, &container, Gate { needs_health: options.wait == Wait::Healthy, ..gate }).await;
     }
-    let needs_health = task.step.options.wait == Wait::Healthy;
-    restart(
-        run,
-        &container,
-        Gate { settle: task.step.options.settle, needs_health, unit: Some(unit), ..Gate::running(task.definition) },
-    )
-    .await
+    // A reload forgets the unit's restarts, so the gate sees a death that it causes.
+    run.node.systemd.reload_unit(&unit).await?;
+    let verdict = gate.pass(run, &container).await;
+    verdict.map_err(|failure| Failure { message: format!("{target}: {}", failure.message), ..failure })
 }
 
 pub async fn restart(run: &Run<'_>, container: &Container, gate: Gate) -> Result<(), Failure> {
     run.unpause_if_paused(container).await?;
     if let Some(unit) = &gate.unit {
-        let dependants = run.node.systemd.dependants(unit, |_, state| !state.is_down()).await?;
+        let dependants = run.node.systemd.running_dependants(unit).await?;
         run.node.systemd.restart(unit).await?;
         // systemd restarts them too, and this waits for that.
         start_dependants(run, &dependants).await;

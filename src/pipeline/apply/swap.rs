@@ -129,7 +129,7 @@ async fn prepare<'a>(tasks: &[Task<'a>]) -> Result<(Vec<Member<'a>>, Vec<String>
         if task.decision.unit.text.is_some() {
             run.node.systemd.save_unit(&unit, run.see(|snapshot| snapshot.unit(&unit).text).as_deref())?;
         }
-        dependants.extend(run.node.systemd.dependants(&unit, |_, state| !state.is_down()).await?);
+        dependants.extend(run.node.systemd.running_dependants(&unit).await?);
         let starts = index == 0 || old.container.is_live() || task.step.mode == Mode::Requested;
         members.push(Member { task: task.clone(), old, starts });
     }

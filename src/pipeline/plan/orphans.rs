@@ -13,7 +13,6 @@ pub fn reason(step: &Step, orphan: &Removal) -> &'static str {
     if step.names.contains(&orphan.name) { "its file no longer defines a container" } else { "its file is gone" }
 }
 
-#[derive(Default)]
 pub struct Orphans {
     /// Newest first, so that a container goes before those that it depends on.
     pub due: Vec<Removal>,

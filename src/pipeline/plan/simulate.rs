@@ -227,14 +227,16 @@ fn assume_success(step: &Step, definition: &Definition, decision: &Decision, nod
             Container { id, name: name.clone(), image_id, created: node.now, marks, ..Container::default() },
         );
     }
-    let next_tick = node.containers.values().filter_map(|container| container.start_tick).max().unwrap_or(0) + 1;
+
     let subject = if kind == Kind::Exec { definition.target().unwrap_or_default() } else { name };
     let Some(container) = node.containers.get_mut(subject) else { return };
     let mut outcome = Some(Outcome::Succeeded);
     match kind {
         Kind::Service => {
             if !container.is_live() || decision.is_cut_off {
-                container.start_tick = Some(next_tick);
+                // Later than any real tick, and than any that was planned before it.
+                node.now += TimeDelta::nanoseconds(1);
+                container.start_tick = node.now.timestamp_nanos_opt().map(i64::unsigned_abs);
             }
             (container.state, outcome) = (ContainerState::Running, None);
             let unit = node.units.entry(step.flavor().unit(name)).or_default();
