@@ -21,11 +21,16 @@ struct Results(BTreeMap<(String, &'static str), Vec<f64>>);
 
 impl Results {
     fn add(&mut self, who: &str, node: &Node, what: &'static str, seconds: f64) {
-        self.0.entry((format!("{who} {}", podman(node.suite)), what)).or_default().push(seconds);
+        self.0
+            .entry((format!("{who} {}", podman(node.suite)), what))
+            .or_default()
+            .push(seconds);
     }
 
     fn median(&self, who: &str, what: &'static str) -> Option<f64> {
-        self.0.get(&(who.to_owned(), what)).map(|samples| median(samples.iter().copied()))
+        self.0
+            .get(&(who.to_owned(), what))
+            .map(|samples| median(samples.iter().copied()))
     }
 }
 
@@ -42,9 +47,19 @@ pub fn controller(suite: &'static str, copies: usize) -> (Node, Vec<Entry>) {
 
 /// Flips one service of the last step between the two images, and gives its unit.
 fn change_image(node: &Node, entries: &[Entry]) -> String {
-    let is_plain = |entry: &&Entry| entries.iter().all(|other| other.definition["command"][0] != *entry.name);
-    let Entry { step, name, .. } = entries.iter().filter(is_plain).rfind(|entry| entry.is_service()).unwrap();
-    node.sh(&format!("sed -i 's/lab:1/lab:x/; s/lab:2/lab:1/; s/lab:x/lab:2/' steps/{step}/{name}.json"));
+    let is_plain = |entry: &&Entry| {
+        entries
+            .iter()
+            .all(|other| other.definition["command"][0] != *entry.name)
+    };
+    let Entry { step, name, .. } = entries
+        .iter()
+        .filter(is_plain)
+        .rfind(|entry| entry.is_service())
+        .unwrap();
+    node.sh(&format!(
+        "sed -i 's/lab:1/lab:x/; s/lab:2/lab:1/; s/lab:x/lab:2/' steps/{step}/{name}.json"
+    ));
     format!("tripleo_{name}")
 }
 
@@ -62,9 +77,24 @@ fn ours(results: &mut Results, suite: &'static str, with_role: bool) {
     results.add("ours", &node, DEPLOY, seconds(&node, APPLY));
     node.sh(&format!("await '! {APPLY} -v 2>&1 | grep NRestarts'"));
     for _ in 0..QUICK_RUNS {
-        results.add("bare", &node, NOTHING, numbers(&node.sh(&bare::command("list")))[0]);
-        results.add("ours", &node, NOTHING, seconds(&node, &format!("{APPLY} --detailed-exitcode")));
-        results.add("ours", &node, CHECK, seconds(&node, &format!("{APPLY} --check")));
+        results.add(
+            "bare",
+            &node,
+            NOTHING,
+            numbers(&node.sh(&bare::command("list")))[0],
+        );
+        results.add(
+            "ours",
+            &node,
+            NOTHING,
+            seconds(&node, &format!("{APPLY} --detailed-exitcode")),
+        );
+        results.add(
+            "ours",
+            &node,
+            CHECK,
+            seconds(&node, &format!("{APPLY} --check")),
+        );
     }
     for _ in 0..5 {
         node.sh("systemctl stop podman.service podman.socket");
@@ -78,7 +108,12 @@ fn ours(results: &mut Results, suite: &'static str, with_role: bool) {
     if with_role {
         let role = node.role_command("ours", "");
         results.add("our role", &node, NOTHING, seconds(&node, &role));
-        results.add("our role", &node, CHECK, seconds(&node, &format!("{role} --check")));
+        results.add(
+            "our role",
+            &node,
+            CHECK,
+            seconds(&node, &format!("{role} --check")),
+        );
     }
 }
 
@@ -88,22 +123,37 @@ fn original(results: &mut Results) {
     let role = node.role_command("original", "");
     results.add("original", &node, DEPLOY, seconds(&node, &role));
     results.add("original", &node, NOTHING, seconds(&node, &role));
-    results.add("original", &node, CHECK, seconds(&node, &format!("{role} --check")));
+    results.add(
+        "original",
+        &node,
+        CHECK,
+        seconds(&node, &format!("{role} --check")),
+    );
     change_image(&node, &entries);
     results.add("original", &node, CHANGE, seconds(&node, &role));
 }
 
 pub fn run(with_role: bool) {
-    let (runs, mut results) = (std::env::var("RUNS").map_or(3, |runs| runs.parse().unwrap()), Results::default());
+    let (runs, mut results) = (
+        std::env::var("RUNS").map_or(3, |runs| runs.parse().unwrap()),
+        Results::default(),
+    );
     for _ in 0..runs {
         for suite in [BOOKWORM, TRIXIE] {
             ours(&mut results, suite, with_role);
             let (node, _) = controller(suite, 1);
-            results.add("bare", &node, DEPLOY, numbers(&node.sh(&bare::command("deploy")))[0]);
+            results.add(
+                "bare",
+                &node,
+                DEPLOY,
+                numbers(&node.sh(&bare::command("deploy")))[0],
+            );
         }
         let (node, entries) = controller(TRIXIE, 1);
         let deploy = quadlet::prepare(&node, &entries);
-        [DEPLOY, NOTHING].into_iter().for_each(|what| results.add("Quadlet", &node, what, seconds(&node, &deploy)));
+        [DEPLOY, NOTHING]
+            .into_iter()
+            .for_each(|what| results.add("Quadlet", &node, what, seconds(&node, &deploy)));
     }
     // It takes five minutes a node.
     if with_role {
@@ -113,8 +163,20 @@ pub fn run(with_role: bool) {
 }
 
 fn print(results: &Results) {
-    let columns = ["ours 4.3", "ours 5.4", "bare 4.3", "bare 5.4", "Quadlet 5.4", "our role 4.3", "original 4.3"];
-    println!("\n| Median seconds | {} |\n|{}", columns.join(" | "), "---|".repeat(columns.len() + 1));
+    let columns = [
+        "ours 4.3",
+        "ours 5.4",
+        "bare 4.3",
+        "bare 5.4",
+        "Quadlet 5.4",
+        "our role 4.3",
+        "original 4.3",
+    ];
+    println!(
+        "\n| Median seconds | {} |\n|{}",
+        columns.join(" | "),
+        "---|".repeat(columns.len() + 1)
+    );
     for what in [DEPLOY, NOTHING, COLD, CHECK, CHANGE, DOWN] {
         let cell = |who| {
             results
@@ -126,20 +188,69 @@ fn print(results: &Results) {
     }
     println!("\n| Ratio | Target | 4.3 | 5.4 |\n|---|---|---|---|");
     let ratios = [
-        ("nothing to change / one listing", "at most 3", ("ours", NOTHING), ("bare", NOTHING)),
-        ("check mode / one listing", "at most 3", ("ours", CHECK), ("bare", NOTHING)),
-        ("first deployment / bare engine", "at most 1.15", ("ours", DEPLOY), ("bare", DEPLOY)),
-        ("service down / `systemctl restart`", "at most 1.25", ("ours", DOWN), ("bare", DOWN)),
-        ("original / ours, nothing to change", "at least 500", ("original", NOTHING), ("ours", NOTHING)),
-        ("original / ours, check mode", "at least 500", ("original", CHECK), ("ours", CHECK)),
-        ("original / ours, one image changed", "at least 40", ("original", CHANGE), ("ours", CHANGE)),
-        ("original / our role, nothing to change", "at least 8", ("original", NOTHING), ("our role", NOTHING)),
+        (
+            "nothing to change / one listing",
+            "at most 3",
+            ("ours", NOTHING),
+            ("bare", NOTHING),
+        ),
+        (
+            "check mode / one listing",
+            "at most 3",
+            ("ours", CHECK),
+            ("bare", NOTHING),
+        ),
+        (
+            "first deployment / bare engine",
+            "at most 1.15",
+            ("ours", DEPLOY),
+            ("bare", DEPLOY),
+        ),
+        (
+            "service down / `systemctl restart`",
+            "at most 1.25",
+            ("ours", DOWN),
+            ("bare", DOWN),
+        ),
+        (
+            "original / ours, nothing to change",
+            "at least 500",
+            ("original", NOTHING),
+            ("ours", NOTHING),
+        ),
+        (
+            "original / ours, check mode",
+            "at least 500",
+            ("original", CHECK),
+            ("ours", CHECK),
+        ),
+        (
+            "original / ours, one image changed",
+            "at least 40",
+            ("original", CHANGE),
+            ("ours", CHANGE),
+        ),
+        (
+            "original / our role, nothing to change",
+            "at least 8",
+            ("original", NOTHING),
+            ("our role", NOTHING),
+        ),
     ];
     for (label, target, above, below) in ratios {
-        let time = |(who, what): (&str, &'static str), version| results.median(&format!("{who} {version}"), what);
-        let ratio = |version| {
-            time(above, version).zip(time(below, version)).map(|(a, b)| format!("{:.2}", a / b)).unwrap_or_default()
+        let time = |(who, what): (&str, &'static str), version| {
+            results.median(&format!("{who} {version}"), what)
         };
-        println!("| {label} | {target} | {} | {} |", ratio("4.3"), ratio("5.4"));
+        let ratio = |version| {
+            time(above, version)
+                .zip(time(below, version))
+                .map(|(a, b)| format!("{:.2}", a / b))
+                .unwrap_or_default()
+        };
+        println!(
+            "| {label} | {target} | {} | {} |",
+            ratio("4.3"),
+            ratio("5.4")
+        );
     }
 }

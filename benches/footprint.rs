@@ -11,7 +11,12 @@ fn row(node: &Node, label: &str, command: &str, runs: usize) {
     );
     let samples: Vec<Vec<f64>> = (0..runs).map(|_| numbers(&node.sh(&script))).collect();
     let of = |value: fn(&[f64]) -> f64| median(samples.iter().map(|sample| value(sample)));
-    println!("| {label} | {:.3} | {:.3} | {:.1} |", of(|s| s[0]), of(|s| s[1] + s[2]), of(|s| s[3] * 1024.0 / 1e6));
+    println!(
+        "| {label} | {:.3} | {:.3} | {:.1} |",
+        of(|s| s[0]),
+        of(|s| s[1] + s[2]),
+        of(|s| s[3] * 1024.0 / 1e6)
+    );
 }
 
 fn header() {
@@ -25,11 +30,22 @@ pub fn scale() {
             let ((node, entries), version) = (controller(suite, copies), podman(suite));
             // The probes of 400 services would fill two cores by themselves.
             let apply = format!("{APPLY} --concurrency 16 --healthcheck-disabled");
-            row(&node, &format!("{} definitions on {version}: first deployment", entries.len()), &apply, 1);
+            row(
+                &node,
+                &format!(
+                    "{} definitions on {version}: first deployment",
+                    entries.len()
+                ),
+                &apply,
+                1,
+            );
             node.sh(&format!("await '! {apply} -v 2>&1 | grep NRestarts'"));
             row(
                 &node,
-                &format!("{} definitions on {version}: nothing to change", entries.len()),
+                &format!(
+                    "{} definitions on {version}: nothing to change",
+                    entries.len()
+                ),
                 &format!("{apply} --detailed-exitcode"),
                 7,
             );
@@ -41,10 +57,21 @@ pub fn files() {
     header();
     let (node, entries) = controller(TRIXIE, 1);
     for (number, entry) in entries.iter().cycle().take(10_000).enumerate() {
-        node.write(&format!("many/{}{number}.json", entry.name), &format!("{:#}", entry.definition));
+        node.write(
+            &format!("many/{}{number}.json", entry.name),
+            &format!("{:#}", entry.definition),
+        );
     }
-    row(&node, "`validate` of 10,000 definitions", "container-manage validate many", 5);
-    node.write("hashed/a.json", r#"{"image": "localhost/lab:1", "volumes": ["/var/lib/openstack/a:/a"]}"#);
+    row(
+        &node,
+        "`validate` of 10,000 definitions",
+        "container-manage validate many",
+        5,
+    );
+    node.write(
+        "hashed/a.json",
+        r#"{"image": "localhost/lab:1", "volumes": ["/var/lib/openstack/a:/a"]}"#,
+    );
     for megabytes in [1, 1000] {
         node.sh(&format!("mkdir -p /var/lib/openstack/a; head -c {megabytes}MB /dev/zero >/var/lib/openstack/a/file"));
         row(
@@ -68,8 +95,14 @@ pub fn daemon() {
              await test -e metrics"
         ));
         let process = |unit: &str| format!("/proc/$(systemctl show -P MainPID {unit})");
-        let resident =
-            |unit| numbers(&node.sh(&format!("awk '/VmRSS/ {{print $2}}' {}/status", process(unit))))[0] * 1024.0 / 1e6;
+        let resident = |unit| {
+            numbers(&node.sh(&format!(
+                "awk '/VmRSS/ {{print $2}}' {}/status",
+                process(unit)
+            )))[0]
+                * 1024.0
+                / 1e6
+        };
         let ticks = || {
             numbers(&node.sh(&format!(
                 "awk '{{print $14 + $15}}' {}/stat {}/stat",
@@ -81,14 +114,20 @@ pub fn daemon() {
         const IDLE_SECONDS: u64 = 120;
         let before = ticks();
         std::thread::sleep(std::time::Duration::from_secs(IDLE_SECONDS));
-        let idle: Vec<f64> =
-            ticks().iter().zip(before).map(|(after, before)| (after - before) / IDLE_SECONDS as f64).collect();
+        let idle: Vec<f64> = ticks()
+            .iter()
+            .zip(before)
+            .map(|(after, before)| (after - before) / IDLE_SECONDS as f64)
+            .collect();
         let (service, mut memory) = (resident("podman"), vec![resident("test-daemon")]);
         for round in 1..=25 {
             for entry in entries.iter().filter(|entry| entry.is_service()).take(20) {
                 let mut definition = entry.definition.clone();
                 definition["environment"]["ROUND"] = round.into();
-                node.write(&format!("steps/{}/{}.json", entry.step, entry.name), &definition.to_string());
+                node.write(
+                    &format!("steps/{}/{}.json", entry.step, entry.name),
+                    &definition.to_string(),
+                );
             }
             node.sh(&format!(
                 "await 'sleep 0.5; test $(sed -n \"s/^container_manage_changes_total //p\" metrics) -ge {}'",

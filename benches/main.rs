@@ -24,19 +24,32 @@ fn main() {
         }
         _ => {}
     }
-    let workload = if workload::corpus().is_some() { "real" } else { "generated" };
+    let workload = if workload::corpus().is_some() {
+        "real"
+    } else {
+        "generated"
+    };
     println!(
         "{} cores, {workload} definitions, concurrency 5",
         std::thread::available_parallelism().map_or(0, usize::from)
     );
-    let picks: Vec<&String> = arguments.iter().filter(|argument| !argument.starts_with('-')).collect();
+    let picks: Vec<&String> = arguments
+        .iter()
+        .filter(|argument| !argument.starts_with('-'))
+        .collect();
     let is_picked = |name: &str| picks.is_empty() || picks.iter().any(|pick| *pick == name);
     if is_picked("engine") || is_picked("role") {
         contest::run(is_picked("role"));
     }
-    let parts: [(&str, fn()); 3] =
-        [("scale", footprint::scale), ("files", footprint::files), ("daemon", footprint::daemon)];
-    parts.into_iter().filter(|(name, _)| is_picked(name)).for_each(|(_, part)| part());
+    let parts: [(&str, fn()); 3] = [
+        ("scale", footprint::scale),
+        ("files", footprint::files),
+        ("daemon", footprint::daemon),
+    ];
+    parts
+        .into_iter()
+        .filter(|(name, _)| is_picked(name))
+        .for_each(|(_, part)| part());
 }
 
 /// The wall time of a command, in seconds, measured inside the node.
@@ -49,7 +62,12 @@ fn seconds(node: &Node, command: &str) -> f64 {
 }
 
 fn numbers(text: &str) -> Vec<f64> {
-    text.split_whitespace().map(|word| word.parse().unwrap_or_else(|_| panic!("not numbers: {text}"))).collect()
+    text.split_whitespace()
+        .map(|word| {
+            word.parse()
+                .unwrap_or_else(|_| panic!("not numbers: {text}"))
+        })
+        .collect()
 }
 
 fn median(samples: impl IntoIterator<Item = f64>) -> f64 {

@@ -3,13 +3,20 @@
 //! The program is the interface; this library exists for it and for the fuzz targets.
 //! Imports point one way: `frontend`, `pipeline`, `adapter`, `model`, `syntax`.
 
-mod adapter;
+mod compat;
+mod execute;
 mod frontend;
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
 pub mod fuzzing;
+mod host;
+mod input;
 mod model;
+mod observe;
 mod pipeline;
+mod plan;
+mod render;
+mod spec;
 mod syntax;
 
 pub use frontend::main;
@@ -18,5 +25,10 @@ pub use frontend::main;
 #[cfg(test)]
 fn seeded(cases: u32) -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
-    proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
+    proptest::test_runner::Config {
+        cases,
+        rng_seed,
+        failure_persistence: None,
+        ..Default::default()
+    }
 }

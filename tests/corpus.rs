@@ -11,26 +11,40 @@ use support::run;
 
 /// The test runner would swallow `eprintln!`.
 fn left_out(why: &str) {
-    std::io::stderr().write_all(format!("LEFT OUT: {why}\n").as_bytes()).unwrap();
+    std::io::stderr()
+        .write_all(format!("LEFT OUT: {why}\n").as_bytes())
+        .unwrap();
 }
 
 fn corpus(test: &str) -> Option<PathBuf> {
-    let dir = std::env::var_os("CORPUS").filter(|dir| !dir.is_empty()).map(PathBuf::from);
+    let dir = std::env::var_os("CORPUS")
+        .filter(|dir| !dir.is_empty())
+        .map(PathBuf::from);
     if dir.is_none() {
-        left_out(&format!("{test} needs CORPUS, a directory of real definitions"));
+        left_out(&format!(
+            "{test} needs CORPUS, a directory of real definitions"
+        ));
     }
     dir
 }
 
 fn definitions(corpus: &Path) -> Vec<PathBuf> {
-    glob::glob(&format!("{}/*/*/**/*.json", corpus.display())).unwrap().map(Result::unwrap).collect()
+    glob::glob(&format!("{}/*/*/**/*.json", corpus.display()))
+        .unwrap()
+        .map(Result::unwrap)
+        .collect()
 }
 
 #[test]
 fn every_real_definition_is_valid() {
-    let Some(corpus) = corpus("validating real definitions") else { return };
+    let Some(corpus) = corpus("validating real definitions") else {
+        return;
+    };
     let files = definitions(&corpus);
-    let dirs: BTreeSet<&str> = files.iter().map(|file| file.parent().unwrap().to_str().unwrap()).collect();
+    let dirs: BTreeSet<&str> = files
+        .iter()
+        .map(|file| file.parent().unwrap().to_str().unwrap())
+        .collect();
     let count = |dir: &str| {
         let report = run(&[
             "validate",
@@ -38,18 +52,28 @@ fn every_real_definition_is_valid() {
             "--strict",
             "--json",
             "--flavor",
-            if dir.contains("/edpm/") { "edpm" } else { "tripleo" },
+            if dir.contains("/edpm/") {
+                "edpm"
+            } else {
+                "tripleo"
+            },
         ])
         .json();
         assert_eq!(report["failed"], false, "{report}");
         report["definitions"].as_u64().unwrap()
     };
-    assert_eq!((files.len(), dirs.into_iter().map(count).sum::<u64>()), (300, 300));
+    assert_eq!(
+        (files.len(), dirs.into_iter().map(count).sum::<u64>()),
+        (300, 300)
+    );
 }
 
 /// Flags as a set, then the image and the command. It drops the differences that are by design.
 fn normalised(argv: &[&str]) -> (BTreeSet<(String, String)>, Vec<String>) {
-    let mut words = argv.iter().skip_while(|word| !word.starts_with("--")).peekable();
+    let mut words = argv
+        .iter()
+        .skip_while(|word| !word.starts_with("--"))
+        .peekable();
     let mut flags = BTreeSet::new();
     while let Some(word) = words.next_if(|word| word.starts_with("--")) {
         let (flag, value) = match word.split_once('=') {
@@ -67,7 +91,13 @@ fn normalised(argv: &[&str]) -> (BTreeSet<(String, String)>, Vec<String>) {
                 flag,
                 value
                     .split(':')
-                    .map(|part| if part == "/" { part } else { part.trim_end_matches('/') })
+                    .map(|part| {
+                        if part == "/" {
+                            part
+                        } else {
+                            part.trim_end_matches('/')
+                        }
+                    })
                     .collect::<Vec<_>>()
                     .join(":"),
             ),
@@ -81,14 +111,27 @@ fn normalised(argv: &[&str]) -> (BTreeSet<(String, String)>, Vec<String>) {
 
 #[test]
 fn our_commands_agree_with_the_originals() {
-    let Some(corpus) = corpus("comparing commands with the original's") else { return };
-    let expected: Json = serde_json::from_slice(&std::fs::read(corpus.join("expected-argv.json")).unwrap()).unwrap();
+    let Some(corpus) = corpus("comparing commands with the original's") else {
+        return;
+    };
+    let expected: Json =
+        serde_json::from_slice(&std::fs::read(corpus.join("expected-argv.json")).unwrap()).unwrap();
     let words = |argv: &Json| {
-        normalised(&argv.as_array().unwrap().iter().map(|word| word.as_str().unwrap()).collect::<Vec<_>>())
+        normalised(
+            &argv
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|word| word.as_str().unwrap())
+                .collect::<Vec<_>>(),
+        )
     };
     for (file, theirs) in expected.as_object().unwrap() {
         let path = corpus.join(file);
-        let (dir, name) = (path.parent().unwrap().to_str().unwrap(), path.file_name().unwrap().to_str().unwrap());
+        let (dir, name) = (
+            path.parent().unwrap().to_str().unwrap(),
+            path.file_name().unwrap().to_str().unwrap(),
+        );
         let shown = run(&["show", dir, "--pattern", name, "--json", "--show-secrets"]).json();
         let ((mut flags, rest), theirs) = (words(&shown["containers"][0]["argv"]), words(theirs));
         // The original's last release dropped this key in silence.
@@ -103,17 +146,24 @@ fn the_schema_takes_every_real_definition_and_refuses_a_wrong_one() {
     if std::env::var_os("NODE_TESTS").is_none() {
         return left_out("the schema test needs the Python jsonschema that `make test` installs");
     }
-    let mut files =
-        corpus("the schema's test on real definitions").map(|corpus| definitions(&corpus)).unwrap_or_default();
+    let mut files = corpus("the schema's test on real definitions")
+        .map(|corpus| definitions(&corpus))
+        .unwrap_or_default();
     files.extend(
-        glob::glob(&format!("{}/tests/fixtures/definitions-1/*.json", support::project().display()))
-            .unwrap()
-            .map(Result::unwrap),
+        glob::glob(&format!(
+            "{}/tests/fixtures/definitions-1/*.json",
+            support::project().display()
+        ))
+        .unwrap()
+        .map(Result::unwrap),
     );
     let scratch = support::Files::new(&[
         ("schema", &run(&["schema"]).stdout),
         ("wrong", r#"{"image": "a", "volumes": {"a": 1}}"#),
-        ("rare.json", r#"{"image": "a", "healthcheck": false, "restart": "on-failure:3", "net": "backend:alias=db"}"#),
+        (
+            "rare.json",
+            r#"{"image": "a", "healthcheck": false, "restart": "on-failure:3", "net": "backend:alias=db"}"#,
+        ),
     ]);
     assert_eq!(scratch.run("validate", &["--strict"]).code, 0);
     files.push(scratch.path().join("rare.json"));
@@ -129,5 +179,8 @@ fn the_schema_takes_every_real_definition_and_refuses_a_wrong_one() {
             .unwrap()
             .code()
     };
-    assert_eq!((passes(&files), passes(&[scratch.path().join("wrong")])), (Some(0), Some(3)));
+    assert_eq!(
+        (passes(&files), passes(&[scratch.path().join("wrong")])),
+        (Some(0), Some(3))
+    );
 }

@@ -39,20 +39,39 @@ pub fn lab_root() -> PathBuf {
 fn capture(command: &mut Command) -> Output {
     let output = command.stdin(Stdio::null()).output().unwrap();
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end().to_owned();
-    Output { code: output.status.code().unwrap_or(-1), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    Output {
+        code: output.status.code().unwrap_or(-1),
+        stdout: text(&output.stdout),
+        stderr: text(&output.stderr),
+    }
 }
 
 #[track_caller]
 pub fn on_host(script: &str, arguments: &[&str]) {
-    let output = capture(Command::new(Path::new(PROJECT).join(script)).args(arguments).current_dir(PROJECT));
-    assert_eq!(output.code, 0, "{script} {arguments:?}: {}{}", output.stdout, output.stderr);
+    let output = capture(
+        Command::new(Path::new(PROJECT).join(script))
+            .args(arguments)
+            .current_dir(PROJECT),
+    );
+    assert_eq!(
+        output.code, 0,
+        "{script} {arguments:?}: {}{}",
+        output.stdout, output.stderr
+    );
 }
 
 impl Node {
     /// `/project` is the source tree, `/build` holds the binary, and `/original` the role that this replaces.
     pub fn boot(suite: &'static str) -> Self {
         static NUMBER: AtomicU32 = AtomicU32::new(0);
-        let node = Self { name: format!("{}-{}", std::process::id(), NUMBER.fetch_add(1, Ordering::Relaxed)), suite };
+        let node = Self {
+            name: format!(
+                "{}-{}",
+                std::process::id(),
+                NUMBER.fetch_add(1, Ordering::Relaxed)
+            ),
+            suite,
+        };
         let original = lab_root().join("original");
         std::fs::create_dir_all(&original).unwrap();
         let build = Path::new(BINARY).parent().unwrap().display();
@@ -72,25 +91,43 @@ impl Node {
     /// `reboot` or `crash`.
     #[track_caller]
     pub fn control(&self, verb: &str, arguments: &[&str]) {
-        on_host("molecule-equivalent-tests/lab/node", &[&[verb, &self.name], arguments].concat());
+        on_host(
+            "molecule-equivalent-tests/lab/node",
+            &[&[verb, &self.name], arguments].concat(),
+        );
     }
 
     /// Runs a script in `/lab`. It stops at the first command that fails.
     pub fn attempt(&self, script: &str) -> Output {
-        let mut command = Command::new(Path::new(PROJECT).join("molecule-equivalent-tests/lab/node"));
-        capture(command.args(["exec", &self.name, "bash", "-ec", &format!("{PRELUDE}{script}")]))
+        let mut command =
+            Command::new(Path::new(PROJECT).join("molecule-equivalent-tests/lab/node"));
+        capture(command.args([
+            "exec",
+            &self.name,
+            "bash",
+            "-ec",
+            &format!("{PRELUDE}{script}"),
+        ]))
     }
 
     #[track_caller]
     pub fn sh(&self, script: &str) -> String {
         let output = self.attempt(script);
-        assert_eq!(output.code, 0, "{script}\n{}\n{}", output.stdout, output.stderr);
+        assert_eq!(
+            output.code, 0,
+            "{script}\n{}\n{}",
+            output.stdout, output.stderr
+        );
         output.stdout
     }
 
     /// Where a path under the node's `/lab` is on the host.
     pub fn path(&self, relative: &str) -> PathBuf {
-        lab_root().join("nodes").join(&self.name).join("lab").join(relative)
+        lab_root()
+            .join("nodes")
+            .join(&self.name)
+            .join("lab")
+            .join(relative)
     }
 
     pub fn write(&self, relative: &str, text: &str) {
@@ -100,7 +137,10 @@ impl Node {
 
     /// Installs the original role, and lets it set up its shutdown units.
     pub fn prepare_original(&self) {
-        on_host("molecule-equivalent-tests/lab/fetch-original", &[lab_root().join("original").to_str().unwrap()]);
+        on_host(
+            "molecule-equivalent-tests/lab/fetch-original",
+            &[lab_root().join("original").to_str().unwrap()],
+        );
         self.write(
             "prepare.yml",
             "[{hosts: all, tasks: [{include_role: {name: tripleo_container_manage, tasks_from: shutdown.yml}}]}]",
@@ -130,8 +170,14 @@ impl Node {
 impl Drop for Node {
     fn drop(&mut self) {
         if std::thread::panicking() && std::env::var_os("KEEP_NODES").is_some() {
-            return eprintln!("kept: molecule-equivalent-tests/lab/node exec {} bash", self.name);
+            return eprintln!(
+                "kept: molecule-equivalent-tests/lab/node exec {} bash",
+                self.name
+            );
         }
-        capture(Command::new(Path::new(PROJECT).join("molecule-equivalent-tests/lab/node")).args(["down", &self.name]));
+        capture(
+            Command::new(Path::new(PROJECT).join("molecule-equivalent-tests/lab/node"))
+                .args(["down", &self.name]),
+        );
     }
 }

@@ -9,7 +9,9 @@ static IDLE: Mutex<Vec<Node>> = Mutex::new(Vec::new());
 pub fn with_node(suite: &'static str, scenario: fn(&Node)) {
     let idle = {
         let mut idle = IDLE.lock().unwrap();
-        idle.iter().position(|node| node.suite == suite).map(|index| idle.swap_remove(index))
+        idle.iter()
+            .position(|node| node.suite == suite)
+            .map(|index| idle.swap_remove(index))
     };
     let node = idle.unwrap_or_else(|| {
         let node = Node::boot(suite);
@@ -22,7 +24,12 @@ pub fn with_node(suite: &'static str, scenario: fn(&Node)) {
     if std::env::var_os("TIME_SCENARIOS").is_some() {
         eprint!("[{:.0} s] ", began.elapsed().as_secs_f32());
     }
-    if !node.path("spoiled").exists() && node.attempt("/project/molecule-equivalent-tests/lab/reset").code == 0 {
+    if !node.path("spoiled").exists()
+        && node
+            .attempt("/project/molecule-equivalent-tests/lab/reset")
+            .code
+            == 0
+    {
         IDLE.lock().unwrap().push(node);
     }
 }

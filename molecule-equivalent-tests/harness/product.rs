@@ -3,13 +3,19 @@
 use super::{Json, Node, json};
 
 pub fn merged(mut base: Json, more: Json) -> Json {
-    base.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    base.as_object_mut()
+        .unwrap()
+        .extend(more.as_object().unwrap().clone());
     base
 }
 
 /// It runs `script`, and then stays up until it is asked to stop. `/lab` is the node's.
 pub fn service(script: &str, more: Json) -> Json {
-    let command = ["sh", "-c", &format!("trap 'exit 0' TERM\n{script}\nwhile true; do sleep 3600 & wait; done")];
+    let command = [
+        "sh",
+        "-c",
+        &format!("trap 'exit 0' TERM\n{script}\nwhile true; do sleep 3600 & wait; done"),
+    ];
     merged(
         json!({"image": "localhost/lab:1", "command": command, "net": "host", "restart": "always", "volumes": ["/lab:/lab"]}),
         more,
@@ -35,7 +41,10 @@ impl Report {
             .iter()
             .filter(|e| e["action"] != "none" || e["result"] == "failed");
         let word = |entry: &Json| {
-            ["name", "action", "result"].map(|key| entry[key].as_str().unwrap()).join(":").replace(":ok", "")
+            ["name", "action", "result"]
+                .map(|key| entry[key].as_str().unwrap())
+                .join(":")
+                .replace(":ok", "")
         };
         let mut words: Vec<String> = entries.map(word).collect();
         words.sort();
@@ -44,13 +53,22 @@ impl Report {
 
     #[track_caller]
     pub fn entry(&self, name: &str) -> &Json {
-        let found = self.json["containers"].as_array().unwrap().iter().rfind(|entry| entry["name"] == name);
+        let found = self.json["containers"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .rfind(|entry| entry["name"] == name);
         found.unwrap_or_else(|| panic!("no {name} in {:#}", self.json))
     }
 
     #[track_caller]
     pub fn is(self, code: i32, did: &str) -> Self {
-        assert_eq!((self.code, self.did().as_str()), (code, did), "{:#}", self.json);
+        assert_eq!(
+            (self.code, self.did().as_str()),
+            (code, did),
+            "{:#}",
+            self.json
+        );
         assert_eq!(self.json["failed"], code == 1 || code == 2);
         self
     }
@@ -90,7 +108,9 @@ impl Node {
 
     #[track_caller]
     pub fn inspect(&self, name: &str) -> Json {
-        serde_json::from_str::<Json>(&self.sh(&format!("podman container inspect {name}"))).unwrap()[0].take()
+        serde_json::from_str::<Json>(&self.sh(&format!("podman container inspect {name}"))).unwrap()
+            [0]
+        .take()
     }
 
     /// The IDs and start times of these containers, which must be running. It stays the same while they are untouched.
@@ -99,7 +119,10 @@ impl Node {
         let found = self.sh(&format!(
             "podman container inspect {names} -f '{{{{.State.Running}}}} {{{{.Id}}}} {{{{.State.StartedAt}}}}'"
         ));
-        assert!(found.lines().all(|line| line.starts_with("true")), "not all of {names} run: {found}");
+        assert!(
+            found.lines().all(|line| line.starts_with("true")),
+            "not all of {names} run: {found}"
+        );
         found
     }
 
@@ -113,10 +136,16 @@ impl Node {
              systemctl list-units --plain --no-legend 'tripleo_*' | awk '{print $3 == \"active\" ? $1 : $1 $3}' | sed 's/^tripleo_//; s/.service$//' | xargs
              echo end",
         );
-        assert_eq!(found, [containers, services, services, services, "end"].join("\n"));
+        assert_eq!(
+            found,
+            [containers, services, services, services, "end"].join("\n")
+        );
     }
 }
 
 fn file_of(name: &str) -> String {
-    format!("steps/{}{name}.json", if name.contains('/') { "" } else { "step_1/" })
+    format!(
+        "steps/{}{name}.json",
+        if name.contains('/') { "" } else { "step_1/" }
+    )
 }

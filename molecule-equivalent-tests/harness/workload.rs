@@ -30,7 +30,9 @@ impl Entry {
 }
 
 pub fn corpus() -> Option<PathBuf> {
-    std::env::var_os("CORPUS").filter(|dir| !dir.is_empty()).map(PathBuf::from)
+    std::env::var_os("CORPUS")
+        .filter(|dir| !dir.is_empty())
+        .map(PathBuf::from)
 }
 
 /// Writes `copies` of the role's definitions to `/lab/steps`, and makes the directories that they mount.
@@ -38,10 +40,23 @@ pub fn install(node: &Node, role: Role, copies: usize) -> Vec<Entry> {
     let originals = corpus().map_or_else(|| generated(role), |corpus| real(&corpus, role));
     let (mut entries, mut dirs) = (Vec::new(), Vec::new());
     for original in &originals {
-        for suffix in (0..copies).map(|copy| if copy == 0 { String::new() } else { format!("_{copy}") }) {
+        for suffix in (0..copies).map(|copy| {
+            if copy == 0 {
+                String::new()
+            } else {
+                format!("_{copy}")
+            }
+        }) {
             let definition = runnable(original, &suffix, &mut dirs);
-            let entry = Entry { step: original.step.clone(), name: format!("{}{suffix}", original.name), definition };
-            node.write(&format!("steps/{}/{}.json", entry.step, entry.name), &format!("{:#}", entry.definition));
+            let entry = Entry {
+                step: original.step.clone(),
+                name: format!("{}{suffix}", original.name),
+                definition,
+            };
+            node.write(
+                &format!("steps/{}/{}.json", entry.step, entry.name),
+                &format!("{:#}", entry.definition),
+            );
             entries.push(entry);
         }
     }
@@ -71,16 +86,30 @@ fn real(corpus: &Path, role: Role) -> Vec<Entry> {
 }
 
 fn generated(role: Role) -> Vec<Entry> {
-    let (services, jobs, execs) = if matches!(role, Role::Controller) { (40, 32, 2) } else { (12, 5, 0) };
+    let (services, jobs, execs) = if matches!(role, Role::Controller) {
+        (40, 32, 2)
+    } else {
+        (12, 5, 0)
+    };
     let container = |number: usize| {
         let mounts = (0..12).map(|mount| format!("/data/{mount}:/mnt:ro"));
-        let volumes: Vec<String> =
-            mounts.chain([format!("/var/lib/config-data/puppet-generated/app{number}:/mnt:ro")]).collect();
+        let volumes: Vec<String> = mounts
+            .chain([format!(
+                "/var/lib/config-data/puppet-generated/app{number}:/mnt:ro"
+            )])
+            .collect();
         json!({"net": "host", "volumes": volumes, "start_order": number % 3, "environment": {"KOLLA_CONFIG_STRATEGY": "COPY_ALWAYS"}})
     };
     let entry = |step: usize, name: String, mut definition: Json, more: Json| {
-        definition.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
-        Entry { step: format!("step_{step}"), name, definition }
+        definition
+            .as_object_mut()
+            .unwrap()
+            .extend(more.as_object().unwrap().clone());
+        Entry {
+            step: format!("step_{step}"),
+            name,
+            definition,
+        }
     };
     let service = |n: usize| {
         entry(
@@ -90,18 +119,36 @@ fn generated(role: Role) -> Vec<Entry> {
             json!({"restart": "always", "healthcheck": {}}),
         )
     };
-    let job =
-        |n: usize| entry([1, 2, 2, 3][n % 4], format!("job{n}"), container(n), json!({"detach": n.is_multiple_of(2)}));
-    let exec = |n: usize| {
-        entry(3 + n, format!("exec{n}"), json!({"action": "exec", "command": ["service0"]}), json!({"start_order": 3}))
+    let job = |n: usize| {
+        entry(
+            [1, 2, 2, 3][n % 4],
+            format!("job{n}"),
+            container(n),
+            json!({"detach": n.is_multiple_of(2)}),
+        )
     };
-    (0..services).map(service).chain((0..jobs).map(job)).chain((0..execs).map(exec)).collect()
+    let exec = |n: usize| {
+        entry(
+            3 + n,
+            format!("exec{n}"),
+            json!({"action": "exec", "command": ["service0"]}),
+            json!({"start_order": 3}),
+        )
+    };
+    (0..services)
+        .map(service)
+        .chain((0..jobs).map(job))
+        .chain((0..execs).map(exec))
+        .collect()
 }
 
 fn runnable(entry: &Entry, suffix: &str, dirs: &mut Vec<String>) -> Json {
     let mut definition = entry.definition.clone();
     if entry.is_exec() {
-        definition["command"] = json!([format!("{}{suffix}", definition["command"][0].as_str().unwrap()), "true"]);
+        definition["command"] = json!([
+            format!("{}{suffix}", definition["command"][0].as_str().unwrap()),
+            "true"
+        ]);
         return definition;
     }
     let volumes = entry.definition["volumes"]
@@ -127,7 +174,8 @@ fn runnable(entry: &Entry, suffix: &str, dirs: &mut Vec<String>) -> Json {
     };
     (definition["image"], definition["user"]) = ("localhost/lab:1".into(), "root".into());
     let keys = definition.as_object_mut().unwrap();
-    keys.entry("healthcheck").and_modify(|healthcheck| *healthcheck = json!({"test": "true"}));
+    keys.entry("healthcheck")
+        .and_modify(|healthcheck| *healthcheck = json!({"test": "true"}));
     // A nested node cannot apply these.
     keys.retain(|key, _| !["ulimit", "pids_limit", "mem_limit"].contains(&key.as_str()));
     definition

@@ -17,10 +17,19 @@ scenarios![
 fn the_originals_compute_node_is_adopted_without_a_restart(node: &Node) {
     node.never_reuse();
     node.prepare_original();
-    let role = if std::env::var_os("ADOPT_CONTROLLER").is_some() { Role::Controller } else { Role::Compute };
+    let role = if std::env::var_os("ADOPT_CONTROLLER").is_some() {
+        Role::Controller
+    } else {
+        Role::Compute
+    };
     let entries = workload::install(node, role, 1);
-    let services: Vec<&workload::Entry> = entries.iter().filter(|entry| entry.is_service()).collect();
-    let names = services.iter().map(|entry| entry.name.as_str()).collect::<Vec<_>>().join(" ");
+    let services: Vec<&workload::Entry> =
+        entries.iter().filter(|entry| entry.is_service()).collect();
+    let names = services
+        .iter()
+        .map(|entry| entry.name.as_str())
+        .collect::<Vec<_>>()
+        .join(" ");
     node.sh("for dir in /var/lib/config-data/puppet-generated/*/; do echo $dir | md5sum | cut -c1-32 >${dir%/}.md5sum; done");
     // The original hashes only what is in this directory. The other steps' containers get no hash from it.
     node.sh("mkdir /var/lib/tripleo-config; ln -s /lab/steps/step_4 /var/lib/tripleo-config/container-startup-config");
@@ -37,10 +46,20 @@ fn the_originals_compute_node_is_adopted_without_a_restart(node: &Node) {
     let edited = services[services.len() / 2];
     node.define(
         &format!("{}/{}", edited.step, edited.name),
-        merged(edited.definition.clone(), json!({"image": "localhost/lab:2"})),
+        merged(
+            edited.definition.clone(),
+            json!({"image": "localhost/lab:2"}),
+        ),
     );
-    node.apply("--config-hash").is(0, &format!("{}:replace", edited.name));
-    assert_eq!(node.identity(&names).lines().filter(|line| !before.contains(line)).count(), 1);
+    node.apply("--config-hash")
+        .is(0, &format!("{}:replace", edited.name));
+    assert_eq!(
+        node.identity(&names)
+            .lines()
+            .filter(|line| !before.contains(line))
+            .count(),
+        1
+    );
 }
 
 fn the_original_keeps_a_node_that_is_handed_back(node: &Node) {
@@ -66,7 +85,10 @@ fn the_originals_molecule_playbook_passes_against_our_role(node: &Node) {
     );
     let sleeper = |seconds: u32| json!({"image": "fedora:latest", "net": "host", "command": format!("sleep {seconds}"), "stop_grace_period": 0});
     let probed = json!({"restart": "always", "ipc": "shareable", "check_interval": "500s", "healthcheck": {"test": "echo test"}});
-    node.write("configs/fedora.json", &merged(sleeper(3600), probed).to_string());
+    node.write(
+        "configs/fedora.json",
+        &merged(sleeper(3600), probed).to_string(),
+    );
     ["fedora_bis", "fedora_three"]
         .iter()
         .for_each(|name| node.write(&format!("configs/{name}.json"), &sleeper(5).to_string()));
@@ -99,7 +121,10 @@ fn adopted_services_are_kept_and_shut_down_in_order(node: &Node) {
         &slow_to_stop("database"),
         json!({"environment": {"A": true, "B": null, "C": "é"}, "privileged": false}),
     );
-    let app = service(&slow_to_stop("app"), json!({"depends_on": ["tripleo_database.service"]}));
+    let app = service(
+        &slow_to_stop("app"),
+        json!({"depends_on": ["tripleo_database.service"]}),
+    );
     node.write("app.json", &app.to_string());
     let literal = node
         .sh("python3 -c 'import json; print(dict(reversed(json.load(open(\"app.json\")).items()), start_order=0))'");
@@ -129,7 +154,10 @@ fn adopted_services_are_kept_and_shut_down_in_order(node: &Node) {
     node.assert_holds("app database", "app database");
     assert_eq!(node.identity("app database"), before);
     node.control("reboot", &[]);
-    assert_eq!(node.sh("xargs <order"), "app-stopping app-stopped database-stopping database-stopped");
+    assert_eq!(
+        node.sh("xargs <order"),
+        "app-stopping app-stopped database-stopping database-stopped"
+    );
     node.apply("--override app.user=root").is(0, "app:replace");
     assert_eq!(node.sh("ls -d /etc/systemd/system/libpod-* | wc -l"), "1");
 }
@@ -154,7 +182,10 @@ fn an_edpm_container_is_adopted_until_its_config_is_newer(node: &Node) {
         );
         node.define(name, file);
     }
-    let (apply, before) = (|flags: &str| node.apply(&format!("--flavor edpm --compat {flags}")), node.identity("old"));
+    let (apply, before) = (
+        |flags: &str| node.apply(&format!("--flavor edpm --compat {flags}")),
+        node.identity("old"),
+    );
     node.sh("echo 2 >/var/lib/openstack/config/new/conf");
     apply("").is(0, "new:adopt old:adopt");
     apply("--config-hash").is(0, "new:replace");
@@ -168,10 +199,20 @@ fn an_edpm_container_is_adopted_until_its_config_is_newer(node: &Node) {
 fn an_adopted_service_keeps_a_legacy_timer_that_is_its_only_probe(node: &Node) {
     let file = service("", json!({"healthcheck": {"test": "true"}}));
     let labels = "--label managed_by=paunch --label config_id=tripleo_step1";
-    plant(node, "db", "tripleo", labels, &file.to_string(), file["command"][2].as_str().unwrap());
+    plant(
+        node,
+        "db",
+        "tripleo",
+        labels,
+        &file.to_string(),
+        file["command"][2].as_str().unwrap(),
+    );
     super::molecule::add_legacy_timer(node, "db");
     node.define("db", file);
-    assert_contains(&node.converge().is(0, "db:adopt").json["warnings"], "db has no native healthcheck");
+    assert_contains(
+        &node.converge().is(0, "db:adopt").json["warnings"],
+        "db has no native healthcheck",
+    );
     node.converge().is(0, "");
     node.sh("systemctl is-active tripleo_db_healthcheck.timer");
     node.apply("--override db.user=root").is(0, "db:replace");

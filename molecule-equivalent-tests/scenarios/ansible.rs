@@ -16,12 +16,25 @@ scenarios![
 const PLAYBOOK: &str = "/project/molecule-equivalent-tests/lab/playbook ours";
 
 fn playbooks_use_the_module(node: &Node) {
-    node.define("db", service("", json!({"environment": {"PASSWORD": "CANARY-file"}})));
-    node.define("step_2/migrate", job("true", json!({"after": [], "notify": "reload"})));
-    node.define("step_2/warm", json!({"action": "exec", "command": "db true", "after": "migrate"}));
-    node.define("step_2/reload", job("touch /lab/handled", json!({"handler": true})));
-    let output =
-        node.sh(&format!("{PLAYBOOK} /project/molecule-equivalent-tests/playbooks/module.yml -vv; test -e handled"));
+    node.define(
+        "db",
+        service("", json!({"environment": {"PASSWORD": "CANARY-file"}})),
+    );
+    node.define(
+        "step_2/migrate",
+        job("true", json!({"after": [], "notify": "reload"})),
+    );
+    node.define(
+        "step_2/warm",
+        json!({"action": "exec", "command": "db true", "after": "migrate"}),
+    );
+    node.define(
+        "step_2/reload",
+        job("touch /lab/handled", json!({"handler": true})),
+    );
+    let output = node.sh(&format!(
+        "{PLAYBOOK} /project/molecule-equivalent-tests/playbooks/module.yml -vv; test -e handled"
+    ));
     assert_contains(&output, "+environment.PASSWORD: ***");
     assert!(!output.contains("CANARY"), "{output}");
     node.assert_holds("db migrate reload", "db");
@@ -35,27 +48,55 @@ fn the_role_reruns_jobs_and_lists_commands_in_check_mode(node: &Node) {
     let (tasks, listing) = output.split_once("List the commands").unwrap();
     assert_eq!(tasks.matches("Manage containers from").count(), 2);
     assert!(
-        listing.contains("podman start puppet") && listing.contains("systemctl start tripleo_db.service"),
+        listing.contains("podman start puppet")
+            && listing.contains("systemctl start tripleo_db.service"),
         "{output}"
     );
     node.assert_holds("", "");
     for data in ["first", "second"] {
-        node.sh(&format!("echo {data} >data; {}", node.role_command("ours", "")));
+        node.sh(&format!(
+            "echo {data} >data; {}",
+            node.role_command("ours", "")
+        ));
     }
     assert_eq!(node.sh("xargs <seen"), "first step2 second step2");
 }
 
 fn the_role_runs_a_workflow(node: &Node) {
     // Only the free strategy lets `child` begin while `slow`, of an earlier order, waits for it.
-    node.define("slow", job("until [ -e /lab/go ]; do sleep 0.1; done", json!({"timeout": 60})));
+    node.define(
+        "slow",
+        job(
+            "until [ -e /lab/go ]; do sleep 0.1; done",
+            json!({"timeout": 60}),
+        ),
+    );
     node.define("bad", job("exit 1", json!({})));
     node.define("quick", job("true", json!({})));
-    node.define("child", job("touch /lab/go", json!({"after": ["quick"], "start_order": 1})));
-    node.define("rescue", job("true", json!({"after": [{"name": "bad", "when": "failure"}], "notify": "handler"})));
-    node.define("handler", job("touch /lab/handled", json!({"handler": true})));
+    node.define(
+        "child",
+        job(
+            "touch /lab/go",
+            json!({"after": ["quick"], "start_order": 1}),
+        ),
+    );
+    node.define(
+        "rescue",
+        job(
+            "true",
+            json!({"after": [{"name": "bad", "when": "failure"}], "notify": "handler"}),
+        ),
+    );
+    node.define(
+        "handler",
+        job("touch /lab/handled", json!({"handler": true})),
+    );
     let variables = json!({"tripleo_container_manage_options": {"strategy": "free"}});
     node.write("variables.json", &variables.to_string());
-    node.sh(&format!("{}; test -e handled", node.role_command("ours", "-e @variables.json")));
+    node.sh(&format!(
+        "{}; test -e handled",
+        node.role_command("ours", "-e @variables.json")
+    ));
     assert_contains(node.sh("container-manage history bad"), "ansible");
 }
 
@@ -65,7 +106,10 @@ fn the_roles_take_the_originals_variables(node: &Node) {
     node.converge();
     node.undefine("orphan");
     node.define("job", job("exit 2", json!({"detach": true})));
-    node.write("edpm/nova_compute.json", &service("", json!({})).to_string());
+    node.write(
+        "edpm/nova_compute.json",
+        &service("", json!({})).to_string(),
+    );
     let role = |flavor: &str, variables: Json| {
         let variables = variables
             .as_object()
@@ -76,7 +120,10 @@ fn the_roles_take_the_originals_variables(node: &Node) {
     };
     let tasks = [
         role("tripleo", json!({"config": "/no/such/step"})),
-        role("tripleo", json!({"config": "/lab/edpm", "cli": "docker", "debug": true})),
+        role(
+            "tripleo",
+            json!({"config": "/lab/edpm", "cli": "docker", "debug": true}),
+        ),
         role(
             "tripleo",
             json!({
@@ -85,10 +132,19 @@ fn the_roles_take_the_originals_variables(node: &Node) {
             }),
         ),
         json!({"include_role": {"name": "edpm_container_manage", "tasks_from": "shutdown.yml"}}),
-        role("edpm", json!({"config": "/lab/edpm", "config_overrides": {"nova_.*": {"image": "localhost/lab:2"}}})),
+        role(
+            "edpm",
+            json!({"config": "/lab/edpm", "config_overrides": {"nova_.*": {"image": "localhost/lab:2"}}}),
+        ),
     ];
-    node.write("roles.yml", &json!([{"hosts": "all", "gather_facts": false, "tasks": tasks}]).to_string());
-    assert_contains(node.sh(&format!("{PLAYBOOK} roles.yml")), "\"exit_code\": 2");
+    node.write(
+        "roles.yml",
+        &json!([{"hosts": "all", "gather_facts": false, "tasks": tasks}]).to_string(),
+    );
+    assert_contains(
+        node.sh(&format!("{PLAYBOOK} roles.yml")),
+        "\"exit_code\": 2",
+    );
     node.sh("podman container exists orphan; test -e logs/job.log; test $(podman exec nova_compute cat /version) = 2
              systemctl is-enabled edpm_nova_compute {tripleo,edpm}-container-shutdown netns-placeholder
              cmp {/project/systemd,/usr/lib/systemd/system-preset}/91-tripleo-container-shutdown.preset
@@ -97,7 +153,10 @@ fn the_roles_take_the_originals_variables(node: &Node) {
 
 fn the_edpm_role_works_inside_another_collection(node: &Node) {
     node.define("job", job("true", json!({})));
-    node.write("play.yml", "[{hosts: all, gather_facts: false, roles: [osp.edpm.edpm_container_manage]}]");
+    node.write(
+        "play.yml",
+        "[{hosts: all, gather_facts: false, roles: [osp.edpm.edpm_container_manage]}]",
+    );
     node.sh("edpm=collections/ansible_collections/osp/edpm; mkdir -p $edpm/{roles,plugins/modules}; set -o pipefail
              cp -r /project/ansible/roles/edpm_container_manage $edpm/roles; cp /project/ansible/plugins/modules/*.sh $edpm/plugins/modules
              ansible-playbook -i localhost, -c local play.yml -e edpm_container_manage_config=/lab/steps/step_1 </dev/null 2>&1 | cat");
@@ -114,7 +173,8 @@ fn the_binary_is_a_module_by_itself_and_has_a_manual(node: &Node) {
     ));
     node.assert_holds("job", "");
     assert!(
-        manual.contains("config_overrides") && manual.contains("edpm_container_manage_update_config_hash"),
+        manual.contains("config_overrides")
+            && manual.contains("edpm_container_manage_update_config_hash"),
         "{manual}"
     );
 }
@@ -144,16 +204,32 @@ fn three_nodes_over_ssh_deploy_freely_and_roll_until_one_fails(control: &Node) {
             "INVENTORY=inventory {PLAYBOOK} /project/ansible/playbooks/{name}.yml -e definitions=/lab/steps"
         ))
     };
-    let versions = || nodes.map(|node| node.sh("podman exec db cat /version")).join(" ");
+    let versions = || {
+        nodes
+            .map(|node| node.sh("podman exec db cat /version"))
+            .join(" ")
+    };
     control.define("db", service("", json!({})));
     let deployed = play("deploy");
     assert_eq!(deployed.code, 0, "{}", deployed.stdout);
     assert_eq!(versions(), "1 1 1");
 
     nodes[1].write("poison", "");
-    control.define("db", service("test ! -e /lab/poison || exit 1", json!({"image": "localhost/lab:2"})));
+    control.define(
+        "db",
+        service(
+            "test ! -e /lab/poison || exit 1",
+            json!({"image": "localhost/lab:2"}),
+        ),
+    );
     let last = nodes[2].identity("db");
     assert_contains(play("rolling_update").stdout, "FAILED: db (rolled back)");
-    assert_eq!((versions(), nodes[2].identity("db")), ("2 1 1".to_owned(), last));
-    control.sh(&format!("rm /meet/{{{}}}", nodes.map(|node| node.name.as_str()).join(",")));
+    assert_eq!(
+        (versions(), nodes[2].identity("db")),
+        ("2 1 1".to_owned(), last)
+    );
+    control.sh(&format!(
+        "rm /meet/{{{}}}",
+        nodes.map(|node| node.name.as_str()).join(",")
+    ));
 }

@@ -41,14 +41,26 @@ fn journal(node: &Node) -> String {
 }
 
 fn version(number: u32, more: Json) -> Json {
-    service("", merged(json!({"image": format!("localhost/lab:{number}")}), more))
+    service(
+        "",
+        merged(json!({"image": format!("localhost/lab:{number}")}), more),
+    )
 }
 
 fn it_follows_files_heals_and_never_repeats_a_job(node: &Node) {
     node.define("db", version(1, json!({"recreate": true})));
-    node.define("always", job("echo x >>/lab/runs", json!({"run": "always"})));
-    node.define("removed", job("echo x >>/lab/runs", json!({"remove": true})));
-    node.define("failing", job("echo x >>/lab/runs; exit 1", json!({"detach": true})));
+    node.define(
+        "always",
+        job("echo x >>/lab/runs", json!({"run": "always"})),
+    );
+    node.define(
+        "removed",
+        job("echo x >>/lab/runs", json!({"remove": true})),
+    );
+    node.define(
+        "failing",
+        job("echo x >>/lab/runs; exit 1", json!({"detach": true})),
+    );
     start(node, "");
     await_version(node, "db", "1");
     node.define("db", version(2, json!({"recreate": true})));
@@ -60,17 +72,33 @@ fn it_follows_files_heals_and_never_repeats_a_job(node: &Node) {
     after_a_pass(node);
     let before = node.identity("db web");
     after_a_pass(node);
-    assert_eq!((node.identity("db web"), node.sh("wc -l <runs")), (before, "3".to_owned()));
+    assert_eq!(
+        (node.identity("db web"), node.sh("wc -l <runs")),
+        (before, "3".to_owned())
+    );
     node.sh("journalctl -o cat CONTAINER_NAME=db ACTION=replace RESULT=ok | grep 'image changed'; container-manage history db | grep daemon");
-    assert_contains(node.sh("systemctl show -P StatusText container-manage"), "2 of 2 services running");
+    assert_contains(
+        node.sh("systemctl show -P StatusText container-manage"),
+        "2 of 2 services running",
+    );
 
     node.sh("gone=$(date +%s%3N); mv steps/step_1/{db,renamed}.json; await podman container exists renamed
              fails podman container exists db; test $(($(date +%s%3N) - gone)) -ge 5000");
 }
 
 fn it_respects_every_kind_of_hold(node: &Node) {
-    let names = ["deleted", "disabled", "hotfixed", "paused", "removed", "stopped", "stopped_by_hand"];
-    names.iter().for_each(|name| node.define(name, version(1, json!({}))));
+    let names = [
+        "deleted",
+        "disabled",
+        "hotfixed",
+        "paused",
+        "removed",
+        "stopped",
+        "stopped_by_hand",
+    ];
+    names
+        .iter()
+        .for_each(|name| node.define(name, version(1, json!({}))));
     node.define("stopped_by_hand", service("trap 'exit 1' TERM", json!({})));
     node.converge();
     start(node, "");
@@ -78,10 +106,19 @@ fn it_respects_every_kind_of_hold(node: &Node) {
              container-manage stop stopped; container-manage remove removed; systemctl stop tripleo_stopped_by_hand
              podman pause paused; systemctl disable --now tripleo_disabled; rm /etc/systemd/system/tripleo_deleted.service");
     after_a_pass(node);
-    let holds = || node.sh("container-manage status --json | jq -r '.containers[] | .hold // \"none\"' | xargs");
-    assert_eq!(holds(), "unit_deleted unit_disabled overridden container_paused removed stopped unit_stopped");
+    let holds = || {
+        node.sh(
+            "container-manage status --json | jq -r '.containers[] | .hold // \"none\"' | xargs",
+        )
+    };
     assert_eq!(
-        node.sh("podman ps --filter status=running --format '{{.Names}} {{.Image}}' | sort | xargs"),
+        holds(),
+        "unit_deleted unit_disabled overridden container_paused removed stopped unit_stopped"
+    );
+    assert_eq!(
+        node.sh(
+            "podman ps --filter status=running --format '{{.Names}} {{.Image}}' | sort | xargs"
+        ),
         "deleted localhost/lab:1 hotfixed localhost/lab:2"
     );
     node.sh("podman rm -f hotfixed");
@@ -129,7 +166,10 @@ fn it_ignores_broken_files_and_tries_a_bad_update_once(node: &Node) {
         node.sh(&format!("container-manage {command} db"));
         after_a_pass(node);
     }
-    assert_eq!(node.sh("container-manage history db | grep -c replace"), "1");
+    assert_eq!(
+        node.sh("container-manage history db | grep -c replace"),
+        "1"
+    );
     node.sh("podman rm -f db");
     await_version(node, "db", "1");
     assert_eq!(node.inspect("db")["Config"]["User"], "nobody");
@@ -138,7 +178,10 @@ fn it_ignores_broken_files_and_tries_a_bad_update_once(node: &Node) {
 fn it_heals_a_playbooks_step_and_only_reports_without_state(node: &Node) {
     node.sh("podman tag localhost/lab:1 localhost/healed");
     node.define("db", service("", json!({"image": "localhost/healed"})));
-    node.write("args", r#"{"config_dir": "/lab/steps/step_1", "config_id": "mine", "log_path": "/lab/logs"}"#);
+    node.write(
+        "args",
+        r#"{"config_dir": "/lab/steps/step_1", "config_id": "mine", "log_path": "/lab/logs"}"#,
+    );
     node.sh("container-manage module args; podman tag localhost/lab:2 localhost/healed");
     node.define("db", version(2, json!({})));
     node.define("step_2/early", job("true", json!({})));
@@ -147,9 +190,15 @@ fn it_heals_a_playbooks_step_and_only_reports_without_state(node: &Node) {
     node.sh("podman rm -f db");
     await_version(node, "db", "1");
     node.assert_holds("db", "db");
-    node.write("args", r#"{"config_dir": "/lab/steps/step_1", "state": "restarted"}"#);
+    node.write(
+        "args",
+        r#"{"config_dir": "/lab/steps/step_1", "state": "restarted"}"#,
+    );
     node.sh("container-manage module args | jq -e .changed");
-    assert_eq!(node.inspect("db")["HostConfig"]["LogConfig"]["Path"], "/lab/logs/db.log");
+    assert_eq!(
+        node.inspect("db")["HostConfig"]["LogConfig"]["Path"],
+        "/lab/logs/db.log"
+    );
 
     let before = node.identity("db");
     node.sh("systemctl stop container-manage; rm -r /var/lib/container-manage; podman untag localhost/lab:2 localhost/healed");
@@ -185,7 +234,13 @@ fn its_mode_says_how_far_it_goes(node: &Node) {
 }
 
 fn its_watchdog_ends_only_a_stuck_daemon(node: &Node) {
-    node.define("slow", job("touch /lab/began; until [ -e /lab/go ]; do sleep 0.1; done", json!({})));
+    node.define(
+        "slow",
+        job(
+            "touch /lab/began; until [ -e /lab/go ]; do sleep 0.1; done",
+            json!({}),
+        ),
+    );
     // The first pass lasts until the job ends, and the watchdog is fed meanwhile.
     node.sh("sed 's,^WatchdogSec=.*,WatchdogSec=9\\nWatchdogSignal=KILL,; s,DIR=/etc/.*,DIR=/lab/steps,' \\
                  /project/systemd/container-manage.service >/etc/systemd/system/container-manage.service
@@ -200,12 +255,19 @@ fn it_restarts_the_unhealthy_and_holds_the_flapping(node: &Node) {
     let healthcheck = json!({"test": "test ! -e /tmp/sick", "interval": 1, "retries": 1});
     node.define(
         "restarted",
-        service("rm -f /tmp/sick", json!({"healthcheck": healthcheck, "on_unhealthy": "restart"})),
+        service(
+            "rm -f /tmp/sick",
+            json!({"healthcheck": healthcheck, "on_unhealthy": "restart"}),
+        ),
     );
     node.define("reported", service("", json!({"healthcheck": healthcheck})));
-    node.define("flapping", service("", json!({"watch": ["/lab/watched/file"]})));
+    node.define(
+        "flapping",
+        service("", json!({"watch": ["/lab/watched/file"]})),
+    );
     node.write("watched/file", "0");
-    node.apply("--wait healthy").is(0, "flapping:create reported:create restarted:create");
+    node.apply("--wait healthy")
+        .is(0, "flapping:create reported:create restarted:create");
     start(node, "");
     let before = node.identity("reported");
     node.sh("podman exec reported touch /tmp/sick; podman exec restarted touch /tmp/sick
@@ -223,7 +285,10 @@ fn it_restarts_the_unhealthy_and_holds_the_flapping(node: &Node) {
     }
     node.write("watched/file", "4");
     after_a_pass(node);
-    assert_eq!(node.sh("container-manage history flapping | grep -c replace"), "3");
+    assert_eq!(
+        node.sh("container-manage history flapping | grep -c replace"),
+        "3"
+    );
     assert_eq!(node.run("status").entry("flapping")["hold"], "flapping");
 }
 
@@ -245,13 +310,19 @@ fn it_outlives_podman_and_the_bus_and_its_end_disturbs_nothing(node: &Node) {
          cp --remove-destination /build/container-manage /usr/local/bin; systemctl restart container-manage"
     ));
     after_a_pass(node);
-    assert_eq!(node.sh("systemctl stop container-manage; systemctl show -P Result container-manage"), "success");
+    assert_eq!(
+        node.sh("systemctl stop container-manage; systemctl show -P Result container-manage"),
+        "success"
+    );
     assert_eq!(node.identity("db detached"), before);
 }
 
 fn it_does_not_race_the_shutdown_or_the_boot(node: &Node) {
     node.sh("printf '[Service]\\nType=oneshot\\nRemainAfterExit=yes\\nExecStart=/bin/true\\n' >/etc/systemd/system/test-slow.service");
-    node.define("db", service("echo x >>/lab/starts", json!({"depends_on": ["test-slow"]})));
+    node.define(
+        "db",
+        service("echo x >>/lab/starts", json!({"depends_on": ["test-slow"]})),
+    );
     start(node, "");
     await_version(node, "db", "1");
     // The boot goes on only once the daemon has seen it under way.
@@ -267,14 +338,26 @@ fn it_does_not_race_the_shutdown_or_the_boot(node: &Node) {
     node.control("reboot", &[]);
     node.sh("grep 'system is stopping' told");
     after_a_pass(node);
-    assert_eq!(node.sh("wc -l <starts; container-manage history --json | jq '.history | length'"), "2\n1");
+    assert_eq!(
+        node.sh("wc -l <starts; container-manage history --json | jq '.history | length'"),
+        "2\n1"
+    );
 }
 
 fn what_comes_after_a_rolled_back_update_waits_for_it(node: &Node) {
     let define = |round: u32, db: &str| {
         node.define("db", service(db, json!({})));
-        node.define("migrate", job(&format!("echo {round} >>/lab/ran"), json!({"after": "db"})));
-        node.define("later", job(&format!("echo {round} >>/lab/ran"), json!({"start_order": 1})));
+        node.define(
+            "migrate",
+            job(&format!("echo {round} >>/lab/ran"), json!({"after": "db"})),
+        );
+        node.define(
+            "later",
+            job(
+                &format!("echo {round} >>/lab/ran"),
+                json!({"start_order": 1}),
+            ),
+        );
         node.define("step_2/app", version(round, json!({})));
     };
     define(1, "");
@@ -303,14 +386,23 @@ fn what_comes_after_a_rolled_back_update_waits_for_it(node: &Node) {
 
 fn it_tells_an_operators_stop_from_any_other(node: &Node) {
     let unlimited = json!({"systemd_exec_flags": {"StartLimitInterval": "0"}});
-    node.define("crashed", service("trap 'exit 1' TERM; echo x >>/lab/starts", unlimited));
+    node.define(
+        "crashed",
+        service("trap 'exit 1' TERM; echo x >>/lab/starts", unlimited),
+    );
     node.define(
         "limited",
-        service("", json!({"systemd_exec_flags": {"StartLimitBurst": "1", "StartLimitInterval": "1h"}})),
+        service(
+            "",
+            json!({"systemd_exec_flags": {"StartLimitBurst": "1", "StartLimitInterval": "1h"}}),
+        ),
     );
     node.define(
         "mounted",
-        service("", json!({"volumes": ["/lab/mnt:/mnt"], "systemd_exec_flags": {"RestartSec": "1h"}})),
+        service(
+            "",
+            json!({"volumes": ["/lab/mnt:/mnt"], "systemd_exec_flags": {"RestartSec": "1h"}}),
+        ),
     );
     node.sh("mkdir mnt");
     node.converge();
@@ -318,8 +410,10 @@ fn it_tells_an_operators_stop_from_any_other(node: &Node) {
              await test '$(wc -l <starts)' = 5; await systemctl is-active tripleo_crashed; systemctl stop tripleo_crashed
              await fails systemctl restart tripleo_limited; podman rm -f mounted; rmdir mnt");
     node.define("unborn", service("", json!({})));
-    node.sh("CONTAINER_MANAGE_FAILPOINT=kill:3 fails container-manage apply steps --pattern unborn
-             podman container exists unborn; fails systemctl is-active tripleo_unborn");
+    node.sh(
+        "CONTAINER_MANAGE_FAILPOINT=kill:3 fails container-manage apply steps --pattern unborn
+             podman container exists unborn; fails systemctl is-active tripleo_unborn",
+    );
     start(node, "--mode heal");
     node.sh("container-manage history mounted | grep 'mnt does not exist'; mkdir mnt");
     after_a_pass(node);

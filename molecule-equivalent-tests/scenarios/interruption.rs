@@ -30,7 +30,10 @@ fn strike(node: &Node, fault: &str, call: u32, settle: &str) -> Option<i32> {
 fn sweep(faults: &[&str], at_least: u32, mut round: impl FnMut(&str, u32) -> bool) {
     for fault in faults {
         let calls = (1..).take_while(|call| round(fault, *call)).count();
-        assert!(calls >= at_least as usize, "{fault} struck only {calls} times");
+        assert!(
+            calls >= at_least as usize,
+            "{fault} struck only {calls} times"
+        );
     }
 }
 
@@ -41,7 +44,11 @@ fn deployment_and_removal(node: &Node, faults: &[&str], at_least: u32) {
         let struck = strike(node, fault, call, "0");
         node.converge();
         node.assert_holds("db job", "db");
-        assert_eq!(node.sh("wc -l <runs; rm runs steps/step_1/*"), "1", "{fault}:{call}");
+        assert_eq!(
+            node.sh("wc -l <runs; rm runs steps/step_1/*"),
+            "1",
+            "{fault}:{call}"
+        );
 
         let output = node.attempt(&format!(
             "CONTAINER_MANAGE_FAILPOINT={fault}:{call} container-manage apply steps --allow-empty --call-timeout 2s"
@@ -71,7 +78,9 @@ fn update(node: &Node, faults: &[&str], at_least: u32) {
         node.converge();
         node.assert_holds("db", "db");
         assert_eq!(
-            node.sh("podman exec db sh -c 'echo $V'; systemctl show -P SyslogIdentifier tripleo_db"),
+            node.sh(
+                "podman exec db sh -c 'echo $V'; systemctl show -P SyslogIdentifier tripleo_db"
+            ),
             format!("{version}\n{identifier}")
         );
         struck.is_some()
@@ -84,17 +93,29 @@ fn rollback(node: &Node, faults: &[&str], at_least: u32) {
     node.converge();
     let id = node.inspect("db")["Id"].take();
     sweep(faults, at_least, |fault, call| {
-        node.define("db", service("exit 1", json!({"no_reload": fault == "kill"})));
+        node.define(
+            "db",
+            service("exit 1", json!({"no_reload": fault == "kill"})),
+        );
         let struck = strike(node, fault, call, "10");
         // Half of the time the operator has taken the update back, and half of the time it is tried again.
         if call % 2 == 0 {
             node.define("db", good.clone());
         }
         let report = node.apply("--settle 10");
-        assert_eq!(report.code, i32::from(call % 2 == 1), "{fault}:{call}: {:#}", report.json);
+        assert_eq!(
+            report.code,
+            i32::from(call % 2 == 1),
+            "{fault}:{call}: {:#}",
+            report.json
+        );
         assert_contains(node.identity("db"), id.as_str().unwrap());
         node.assert_holds("db", "db");
-        assert_eq!(node.sh("systemctl show -P CanReload tripleo_db"), "yes", "{fault}:{call}");
+        assert_eq!(
+            node.sh("systemctl show -P CanReload tripleo_db"),
+            "yes",
+            "{fault}:{call}"
+        );
         struck.is_some()
     });
 }
@@ -120,7 +141,10 @@ fn an_update_with_podman_failing_anywhere(node: &Node) {
     sweep(&["lose"], 4, |fault, call| {
         node.define("db", service("", json!({"environment": {"V": call}})));
         let struck = strike(node, fault, call, "0");
-        assert!(struck.is_none_or(|code| code == 0), "a lost answer at call {call} was not survived");
+        assert!(
+            struck.is_none_or(|code| code == 0),
+            "a lost answer at call {call} was not survived"
+        );
         struck.is_some()
     });
     node.converge().is(0, "");
@@ -181,7 +205,13 @@ fn a_signal_lets_the_swap_finish(node: &Node) {
 }
 
 fn two_runs_queue(node: &Node) {
-    node.define("job", job("echo x >>/lab/runs; until [ -e /lab/go ]; do sleep 0.1; done", json!({})));
+    node.define(
+        "job",
+        job(
+            "echo x >>/lab/runs; until [ -e /lab/go ]; do sleep 0.1; done",
+            json!({}),
+        ),
+    );
     let second = node.sh(
         "container-manage apply steps >first & first=$!; await test -e runs
          container-manage apply steps >second 2>&1 & await grep -q \"held.by.apply.steps.from.cli..process.$first\" second
@@ -192,12 +222,18 @@ fn two_runs_queue(node: &Node) {
 }
 
 fn a_job_that_a_crash_cut_off_runs_again(node: &Node) {
-    let script = "echo begin >>/lab/log; until [ -e /lab/go ]; do sleep 0.1; done; echo end >>/lab/log";
+    let script =
+        "echo begin >>/lab/log; until [ -e /lab/go ]; do sleep 0.1; done; echo end >>/lab/log";
     node.define("done", job("true", json!({})));
     node.define("kept", job(script, json!({"start_order": 1})));
-    node.define("removed", job(script, json!({"start_order": 1, "remove": true})));
-    node.sh("touch log; container-manage apply steps >/dev/null 2>&1 & await 'test $(wc -l <log) = 2'
-             await 'test $(podman ps -q | wc -l) = 2'");
+    node.define(
+        "removed",
+        job(script, json!({"start_order": 1, "remove": true})),
+    );
+    node.sh(
+        "touch log; container-manage apply steps >/dev/null 2>&1 & await 'test $(wc -l <log) = 2'
+             await 'test $(podman ps -q | wc -l) = 2'",
+    );
     node.control("crash", &[]);
     node.write("go", "");
     node.converge().is(0, "kept:run removed:run");

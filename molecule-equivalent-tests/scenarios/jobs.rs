@@ -14,34 +14,69 @@ scenarios![
 ];
 
 fn a_failed_job_stops_later_orders_and_is_not_converged(node: &Node) {
-    node.define("sync", job("seq 100000; echo the cause; exit 3", json!({"detach": true})));
+    node.define(
+        "sync",
+        job(
+            "seq 100000; echo the cause; exit 3",
+            json!({"detach": true}),
+        ),
+    );
     node.define("db", service("", json!({"start_order": 1})));
     node.define("step_2/later", job("true", json!({})));
     for _ in 0..2 {
-        let report = node.apply("--valid-exit-code 0").is(1, "db:create:skipped later:run:skipped sync:run:failed");
-        let (entry, output) = (report.entry("sync"), report.entry("sync")["output"].as_array().unwrap());
-        assert_eq!((&entry["exit_code"], output.len(), output.last()), (&json!(3), 20, Some(&json!("the cause"))));
+        let report = node
+            .apply("--valid-exit-code 0")
+            .is(1, "db:create:skipped later:run:skipped sync:run:failed");
+        let (entry, output) = (
+            report.entry("sync"),
+            report.entry("sync")["output"].as_array().unwrap(),
+        );
+        assert_eq!(
+            (&entry["exit_code"], output.len(), output.last()),
+            (&json!(3), 20, Some(&json!("the cause")))
+        );
     }
-    node.apply("--valid-exit-code 0 --keep-going").is(1, "db:create later:run sync:run:failed");
+    node.apply("--valid-exit-code 0 --keep-going")
+        .is(1, "db:create later:run sync:run:failed");
     node.apply("--valid-exit-code 0,3").is(0, "sync:run");
     node.converge().is(0, "");
 
-    node.define("step_2/vanishing", job("", json!({"command": "absent", "detach": true, "remove": true})));
+    node.define(
+        "step_2/vanishing",
+        job(
+            "",
+            json!({"command": "absent", "detach": true, "remove": true}),
+        ),
+    );
     for _ in 0..2 {
-        assert_contains(&node.apply("").is(1, "vanishing:run:failed").entry("vanishing")["error"], "cannot start");
+        assert_contains(
+            &node
+                .apply("")
+                .is(1, "vanishing:run:failed")
+                .entry("vanishing")["error"],
+            "cannot start",
+        );
     }
 }
 
 fn a_converged_job_runs_again_only_when_told(node: &Node) {
     node.define("db", service("", json!({})));
-    node.define("kept", job("echo x >>/lab/kept; exit 2", json!({"exit_codes": [2]})));
-    node.define("removed", job("echo x >>/lab/removed", json!({"remove": true})));
+    node.define(
+        "kept",
+        job("echo x >>/lab/kept; exit 2", json!({"exit_codes": [2]})),
+    );
+    node.define(
+        "removed",
+        job("echo x >>/lab/removed", json!({"remove": true})),
+    );
     node.define("exec", json!({"action": "exec", "command": "db true"}));
-    node.converge().is(0, "db:create exec:exec kept:run removed:run");
+    node.converge()
+        .is(0, "db:create exec:exec kept:run removed:run");
     node.converge().is(0, "");
     node.assert_holds("db kept", "db");
     node.apply("--rerun execs").is(0, "exec:exec");
-    node.apply("--compat").is(0, "exec:exec kept:run removed:run");
+    node.apply("--compat")
+        .is(0, "exec:exec kept:run removed:run");
     node.sh("podman rm kept");
     node.apply("--override removed.run=always --override db.user=root")
         .is(0, "db:replace exec:exec kept:run removed:run");
@@ -62,26 +97,46 @@ fn a_job_name_recurs_across_steps(node: &Node) {
 fn a_job_is_retried_and_only_its_own_timeout_kills_it(node: &Node) {
     node.define(
         "job",
-        job("echo x >>/lab/tries; test $(wc -l </lab/tries) = 3", json!({"retries": 2, "retry_sleep": 0})),
+        job(
+            "echo x >>/lab/tries; test $(wc -l </lab/tries) = 3",
+            json!({"retries": 2, "retry_sleep": 0}),
+        ),
     );
     node.converge().is(0, "job:run");
 
     node.define(
         "job",
-        job("echo x >>/lab/starts; until [ -e /lab/go ]; do sleep 0.1; done", json!({"retries": 2, "retry_sleep": 0})),
+        job(
+            "echo x >>/lab/starts; until [ -e /lab/go ]; do sleep 0.1; done",
+            json!({"retries": 2, "retry_sleep": 0}),
+        ),
     );
-    assert_contains(&node.apply("--job-timeout 200ms").is(1, "job:run:failed").entry("job")["error"], "left running");
+    assert_contains(
+        &node
+            .apply("--job-timeout 200ms")
+            .is(1, "job:run:failed")
+            .entry("job")["error"],
+        "left running",
+    );
     node.apply("--job-timeout 200ms").is(1, "job:wait:failed");
     node.sh("container-manage apply steps --compat --job-timeout 200ms >log 2>&1 & await grep -q still.running log; touch go; wait $!");
     assert_eq!(node.sh("wc -l <starts"), "1");
 
     node.define("job", job("sleep 3600", json!({"timeout": "300ms"})));
-    assert_contains(&node.apply("").is(1, "job:run:failed").entry("job")["error"], "killed at its timeout");
+    assert_contains(
+        &node.apply("").is(1, "job:run:failed").entry("job")["error"],
+        "killed at its timeout",
+    );
     assert_eq!(node.inspect("job")["State"]["Running"], false);
 }
 
 fn an_exec_gets_its_environment_and_its_retries(node: &Node) {
-    let command = ["late", "sh", "-c", "echo \"[$A][$B][$C] $(id -un)\" >>/lab/tries; echo no good; exit 4"];
+    let command = [
+        "late",
+        "sh",
+        "-c",
+        "echo \"[$A][$B][$C] $(id -un)\" >>/lab/tries; echo no good; exit 4",
+    ];
     let exec = json!({"action": "exec", "command": command, "environment": {"A": "", "B": 0, "C": true}, "retries": 2, "retry_sleep": 0});
     node.define("exec", exec);
     node.sh(
@@ -89,12 +144,24 @@ fn an_exec_gets_its_environment_and_its_retries(node: &Node) {
              podman run -d --net host --name late --user nobody -v /lab:/lab localhost/lab:1 sleep 3600; fails wait $!",
     );
     assert_eq!(node.sh("uniq -c tries | xargs"), "3 [][0][True] root");
-    assert_eq!(node.sh("jq -c '.containers[0] | [.exit_code, .output]' report"), r#"[4,["no good"]]"#);
+    assert_eq!(
+        node.sh("jq -c '.containers[0] | [.exit_code, .output]' report"),
+        r#"[4,["no good"]]"#
+    );
 
-    node.define("exec", json!({"action": "exec", "command": ["late", "no-such-program"]}));
+    node.define(
+        "exec",
+        json!({"action": "exec", "command": ["late", "no-such-program"]}),
+    );
     node.apply("").is(1, "exec:exec:failed");
-    node.define("exec", json!({"action": "exec", "command": ["absent", "true"], "timeout": "300ms"}));
-    assert_contains(&node.apply("").is(1, "exec:exec:failed").entry("exec")["error"], "absent, is not running");
+    node.define(
+        "exec",
+        json!({"action": "exec", "command": ["absent", "true"], "timeout": "300ms"}),
+    );
+    assert_contains(
+        &node.apply("").is(1, "exec:exec:failed").entry("exec")["error"],
+        "absent, is not running",
+    );
 }
 
 fn an_exec_that_overruns_is_never_run_twice(node: &Node) {
@@ -106,7 +173,10 @@ fn an_exec_that_overruns_is_never_run_twice(node: &Node) {
         "-c",
         "echo x >>/lab/starts; until [ -e /lab/go ]; do echo busy; sleep 0.1; done; touch /lab/ended",
     ];
-    node.define("slow", json!({"action": "exec", "command": command, "retries": 1, "retry_sleep": 0}));
+    node.define(
+        "slow",
+        json!({"action": "exec", "command": command, "retries": 1, "retry_sleep": 0}),
+    );
     node.apply("--exec-timeout 2s").is(1, "slow:exec:failed");
     node.apply("--exec-timeout 200ms").is(1, "slow:wait:failed");
     node.sh("touch go; await test -e ended");
@@ -122,12 +192,18 @@ fn an_exec_that_overruns_is_never_run_twice(node: &Node) {
 
 fn orders_are_barriers_and_concurrency_is_bounded(node: &Node) {
     // Each waits for a second to have begun, so this ends only if two run at once.
-    let script =
-        "echo begin >>/lab/log; until [ $(grep -c begin /lab/log) -ge 2 ]; do sleep 0.1; done; echo end >>/lab/log";
+    let script = "echo begin >>/lab/log; until [ $(grep -c begin /lab/log) -ge 2 ]; do sleep 0.1; done; echo end >>/lab/log";
     (0..4).for_each(|number| node.define(&format!("job{number}"), job(script, json!({}))));
-    node.define("last", job("echo last >>/lab/log", json!({"start_order": 1})));
-    node.apply("--concurrency 2").is(0, "job0:run job1:run job2:run job3:run last:run");
-    assert_eq!(node.sh("awk '/begin/ {n++} /end/ {n--} n > most {most = n} END {print most, $0}' log"), "2 last");
+    node.define(
+        "last",
+        job("echo last >>/lab/log", json!({"start_order": 1})),
+    );
+    node.apply("--concurrency 2")
+        .is(0, "job0:run job1:run job2:run job3:run last:run");
+    assert_eq!(
+        node.sh("awk '/begin/ {n++} /end/ {n--} n > most {most = n} END {print most, $0}' log"),
+        "2 last"
+    );
 }
 
 fn a_detached_jobs_timeout_is_part_of_its_container(node: &Node) {

@@ -3,11 +3,18 @@
 use crate::harness::node::PROJECT;
 use crate::harness::*;
 
-scenarios![every_key_reaches_podman, the_rarer_keys_reach_podman, values_arrive_intact];
+scenarios![
+    every_key_reaches_podman,
+    the_rarer_keys_reach_podman,
+    values_arrive_intact
+];
 
 /// Creates the container and is killed before starting it: a nested node cannot apply every limit.
 fn created(node: &Node, name: &str) -> Json {
-    let text = std::fs::read_to_string(format!("{PROJECT}/tests/fixtures/definitions-1/{name}.json")).unwrap();
+    let text = std::fs::read_to_string(format!(
+        "{PROJECT}/tests/fixtures/definitions-1/{name}.json"
+    ))
+    .unwrap();
     created_from(node, name, &text)
 }
 
@@ -15,23 +22,41 @@ fn created_from(node: &Node, name: &str, text: &str) -> Json {
     node.write(&format!("steps/step_1/{name}.json"), text);
     let apply = format!("container-manage apply steps --pattern {name} --state-dir /proc/none");
     let output = node.attempt(&format!("CONTAINER_MANAGE_FAILPOINT=kill:1 {apply}"));
-    assert!(node.attempt(&format!("podman container exists {name}")).code == 0, "{output:?}");
+    assert!(
+        node.attempt(&format!("podman container exists {name}"))
+            .code
+            == 0,
+        "{output:?}"
+    );
     let mut found = node.inspect(name);
     // Inspect lists some settings only once a container has been initialised; the stored configuration has them all.
-    let database = if node.suite == node::BOOKWORM { "bolt_state.db" } else { "db.sql" };
-    found["stored"] =
-        node.sh(&format!("find /var/lib/containers -name '{database}*' -exec cat {{}} + | tr -cd '[:print:]'")).into();
+    let database = if node.suite == node::BOOKWORM {
+        "bolt_state.db"
+    } else {
+        "db.sql"
+    };
+    found["stored"] = node
+        .sh(&format!(
+            "find /var/lib/containers -name '{database}*' -exec cat {{}} + | tr -cd '[:print:]'"
+        ))
+        .into();
     found
 }
 
 #[track_caller]
 fn assert_has(found: &Json, expectations: &[(&str, &str)]) {
     let text = |pointer: &str| {
-        found.pointer(pointer).map(|value| value.as_str().map_or(value.to_string(), str::to_owned)).unwrap_or_default()
+        found
+            .pointer(pointer)
+            .map(|value| value.as_str().map_or(value.to_string(), str::to_owned))
+            .unwrap_or_default()
     };
-    let unmet = expectations.iter().filter(|(pointer, part)| !text(pointer).contains(part));
-    let unmet: Vec<String> =
-        unmet.map(|(pointer, part)| format!("{pointer}: {part} is not in {:.600}", text(pointer))).collect();
+    let unmet = expectations
+        .iter()
+        .filter(|(pointer, part)| !text(pointer).contains(part));
+    let unmet: Vec<String> = unmet
+        .map(|(pointer, part)| format!("{pointer}: {part} is not in {:.600}", text(pointer)))
+        .collect();
     assert!(unmet.is_empty(), "{}", unmet.join("\n"));
 }
 
@@ -53,7 +78,14 @@ fn every_key_reaches_podman(node: &Node) {
             ("/Config/OpenStdin", "true"),
             ("/Config/Labels/team", "db"),
             ("/Config/Annotations/note", "kept"),
-            ("/Config/StopSignal", if node.suite == node::BOOKWORM { "10" } else { "SIGUSR1" }),
+            (
+                "/Config/StopSignal",
+                if node.suite == node::BOOKWORM {
+                    "10"
+                } else {
+                    "SIGUSR1"
+                },
+            ),
             ("/Config/StopTimeout", "60"),
             (
                 "/Config/Healthcheck",
@@ -74,7 +106,10 @@ fn every_key_reaches_podman(node: &Node) {
             ("/HostConfig/ShmSize", "33554432"),
             ("/HostConfig/NetworkMode", "bridge"),
             ("/NetworkSettings/Networks", "other"),
-            ("/HostConfig/PortBindings/80~1tcp", r#"{"HostIp":"127.0.0.1","HostPort":"8080"}"#),
+            (
+                "/HostConfig/PortBindings/80~1tcp",
+                r#"{"HostIp":"127.0.0.1","HostPort":"8080"}"#,
+            ),
             ("/HostConfig/PortBindings/53~1udp", "53"),
             ("/HostConfig/PortBindings/9000~1tcp", "HostPort"),
             ("/HostConfig/Dns", "192.0.2.1"),
@@ -89,7 +124,10 @@ fn every_key_reaches_podman(node: &Node) {
             ("/HostConfig/CapDrop", "CAP_CHOWN"),
             ("/HostConfig/SecurityOpt", "label=disable"),
             ("/HostConfig/SecurityOpt", "no-new-privileges"),
-            ("/HostConfig/Ulimits", r#"{"Hard":2048,"Name":"RLIMIT_NOFILE","Soft":1024}"#),
+            (
+                "/HostConfig/Ulimits",
+                r#"{"Hard":2048,"Name":"RLIMIT_NOFILE","Soft":1024}"#,
+            ),
             ("/HostConfig/PidsLimit", "65536"),
             ("/HostConfig/Memory", "1073741824"),
             ("/HostConfig/MemorySwap", "3221225472"),
@@ -101,7 +139,10 @@ fn every_key_reaches_podman(node: &Node) {
             ("/HostConfig/CpusetMems", "0"),
             ("/Path", "/run/podman-init"),
             ("/HostConfig/LogConfig/Type", "k8s-file"),
-            ("/HostConfig/LogConfig/Path", "/var/log/containers/stdouts/everything.log"),
+            (
+                "/HostConfig/LogConfig/Path",
+                "/var/log/containers/stdouts/everything.log",
+            ),
             ("/HostConfig/LogConfig/Tag", "tagged"),
             ("/HostConfig/LogConfig/Size", "1.049MB"),
             ("/stored", r#""static_ips":["10.88.0.9"]"#),
@@ -133,7 +174,10 @@ fn every_key_reaches_podman(node: &Node) {
     );
     assert_has(&created(node, "db"), &[("/HostConfig/PidMode", "host")]);
     node.sh("podman secret rm token");
-    assert!(rest["HostConfig"]["Tmpfs"]["/run"].is_null() && rest["HostConfig"]["PortBindings"]["80/tcp"].is_null());
+    assert!(
+        rest["HostConfig"]["Tmpfs"]["/run"].is_null()
+            && rest["HostConfig"]["PortBindings"]["80/tcp"].is_null()
+    );
 }
 
 fn the_rarer_keys_reach_podman(node: &Node) {
@@ -156,7 +200,10 @@ fn the_rarer_keys_reach_podman(node: &Node) {
             ("/Config/SystemdMode", "true"),
             ("/HostConfig/MemorySwappiness", "7"),
             ("/HostConfig/UsernsMode", "ns:/proc/1/ns/user"),
-            ("/HostConfig/Ulimits", r#"{"Hard":99,"Name":"RLIMIT_NOFILE","Soft":99}"#),
+            (
+                "/HostConfig/Ulimits",
+                r#"{"Hard":99,"Name":"RLIMIT_NOFILE","Soft":99}"#,
+            ),
             ("/HostConfig/SecurityOpt", "seccomp=/lab/seccomp.json"),
             ("/HostConfig/SecurityOpt", "apparmor=unconfined"),
             ("/stored", r#""static_ips":["10.89.0.5"]"#),
@@ -167,30 +214,57 @@ fn the_rarer_keys_reach_podman(node: &Node) {
         ],
     );
     // The database may still hold the containers of earlier scenarios, none of which unmasks anything.
-    let lists = found["stored"].as_str().unwrap().split(r#""maskedPaths":["#).skip(1);
+    let lists = found["stored"]
+        .as_str()
+        .unwrap()
+        .split(r#""maskedPaths":["#)
+        .skip(1);
     let mut masked = lists.filter_map(|rest| Some(rest.split_once(']')?.0));
     assert!(masked.any(|paths| paths.contains("/proc/kcore") && !paths.contains("/proc/keys")));
 }
 
 fn values_arrive_intact(node: &Node) {
     const AWKWARD: &str = "a b%h$X\\ \"é' ;";
-    node.write("env", "\u{feff}# note\r\nFROM_FILE=1 2\r\nBOTH=file\r\nHOME\r\n");
-    let pre_stop = ["sh", "-c", "printf %s \"$1\" >/lab/pre_stop; date +%s >/lab/date", "-", AWKWARD];
+    node.write(
+        "env",
+        "\u{feff}# note\r\nFROM_FILE=1 2\r\nBOTH=file\r\nHOME\r\n",
+    );
+    let pre_stop = [
+        "sh",
+        "-c",
+        "printf %s \"$1\" >/lab/pre_stop; date +%s >/lab/date",
+        "-",
+        AWKWARD,
+    ];
     let more = json!({
         "environment": {"AWKWARD": AWKWARD, "BOTH": "definition", "EMPTY": "", "FLAG": false}, "env_file": "/lab/env",
         "pre_stop_exec": pre_stop, "systemd_exec_flags": {"SyslogIdentifier": "100%h"}, "kill_mode": "mixed", "reload_signal": "USR1",
     });
-    node.define("db", service("trap 'touch /lab/reloaded' USR1; touch /lab/up", more));
+    node.define(
+        "db",
+        service("trap 'touch /lab/reloaded' USR1; touch /lab/up", more),
+    );
     node.converge();
     let environment = node.sh("podman exec db env") + "\n";
-    for variable in [&format!("AWKWARD={AWKWARD}"), "BOTH=definition", "EMPTY=", "FLAG=False", "FROM_FILE=1 2"] {
+    for variable in [
+        &format!("AWKWARD={AWKWARD}"),
+        "BOTH=definition",
+        "EMPTY=",
+        "FLAG=False",
+        "FROM_FILE=1 2",
+    ] {
         assert_contains(&environment, &format!("{variable}\n"));
     }
     assert_eq!(
-        node.sh("systemctl show -P SyslogIdentifier tripleo_db; systemctl show -P KillMode tripleo_db"),
+        node.sh(
+            "systemctl show -P SyslogIdentifier tripleo_db; systemctl show -P KillMode tripleo_db"
+        ),
         "100%h\nmixed"
     );
     node.sh("await test -e up; systemctl reload tripleo_db; await test -e reloaded; systemctl stop tripleo_db; grep -x '[0-9]*' date");
     assert_eq!(node.sh("cat pre_stop"), AWKWARD);
-    assert_eq!(node.sh("systemd-analyze verify tripleo_db.service 2>&1"), "");
+    assert_eq!(
+        node.sh("systemd-analyze verify tripleo_db.service 2>&1"),
+        ""
+    );
 }

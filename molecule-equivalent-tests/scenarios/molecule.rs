@@ -32,11 +32,14 @@ pub fn add_legacy_timer(node: &Node, name: &str) {
 
 fn a_legacy_timer_gives_way_to_a_native_healthcheck(node: &Node) {
     three_containers(node);
-    node.apply("--healthcheck-disabled --pattern web.json").is(0, "web:create");
+    node.apply("--healthcheck-disabled --pattern web.json")
+        .is(0, "web:create");
     assert!(node.inspect("web")["Config"]["Healthcheck"].is_null());
     add_legacy_timer(node, "web");
-    node.apply("--healthcheck-disabled --pattern web.json").is(0, "");
-    node.apply("--wait healthy").is(0, "once:run web:replace worker:run");
+    node.apply("--healthcheck-disabled --pattern web.json")
+        .is(0, "");
+    node.apply("--wait healthy")
+        .is(0, "once:run web:replace worker:run");
     assert_eq!(node.inspect("web")["State"]["Health"]["Status"], "healthy");
     node.assert_holds("once web worker", "web");
 
@@ -50,10 +53,14 @@ fn a_legacy_timer_gives_way_to_a_native_healthcheck(node: &Node) {
 
 fn everything_is_created_and_a_second_run_changes_nothing(node: &Node) {
     three_containers(node);
-    node.apply("--detailed-exitcode").is(3, "once:run web:create worker:run");
+    node.apply("--detailed-exitcode")
+        .is(3, "once:run web:create worker:run");
     node.assert_holds("once web worker", "web");
     let before = node.identity("web worker");
-    assert_contains(node.sh("container-manage apply steps --detailed-exitcode"), "Nothing to change. 3 up to date.");
+    assert_contains(
+        node.sh("container-manage apply steps --detailed-exitcode"),
+        "Nothing to change. 3 up to date.",
+    );
     assert_eq!(node.identity("web worker"), before);
     node.sh("test $(systemctl show -P NeedDaemonReload tripleo_web) = no");
 }
@@ -72,10 +79,17 @@ fn a_pattern_applies_one_container_and_a_wrong_one_applies_none(node: &Node) {
     three_containers(node);
     node.converge();
     let before = node.identity("worker");
-    node.define("worker", service("", json!({"restart": null, "image": "localhost/lab:2"})));
-    node.apply("--pattern web.json --override web.image=localhost/lab:2").is(0, "web:replace");
+    node.define(
+        "worker",
+        service("", json!({"restart": null, "image": "localhost/lab:2"})),
+    );
+    node.apply("--pattern web.json --override web.image=localhost/lab:2")
+        .is(0, "web:replace");
     node.undefine("once");
-    assert_contains(&node.apply("--pattern wbe.json").is(0, "").json["diagnostics"], "no file matches `wbe.json`");
+    assert_contains(
+        &node.apply("--pattern wbe.json").is(0, "").json["diagnostics"],
+        "no file matches `wbe.json`",
+    );
     node.assert_holds("once web worker", "web");
     assert_eq!(node.identity("worker"), before);
 }
@@ -89,15 +103,23 @@ fn a_deleted_file_removes_its_container_and_unit(node: &Node) {
     node.apply("--no-clean-orphans").is(0, "");
     node.converge().is(0, "web:remove");
     node.assert_holds("once worker", "");
-    node.sh(&format!("fails grep -e {id} -e tripleo_web <(systemctl list-units --all; ls -R /etc/systemd/system)"));
+    node.sh(&format!(
+        "fails grep -e {id} -e tripleo_web <(systemctl list-units --all; ls -R /etc/systemd/system)"
+    ));
 }
 
 fn an_edit_and_an_override_each_replace_one_container(node: &Node) {
     three_containers(node);
     node.converge();
     let before = node.identity("web");
-    node.define("worker", service("", json!({"restart": null, "image": "localhost/lab:2"})));
-    assert_eq!(node.converge().is(0, "worker:run").entry("worker")["reason"], "image changed");
+    node.define(
+        "worker",
+        service("", json!({"restart": null, "image": "localhost/lab:2"})),
+    );
+    assert_eq!(
+        node.converge().is(0, "worker:run").entry("worker")["reason"],
+        "image changed"
+    );
     assert_eq!(node.sh("podman exec worker cat /version"), "2");
     node.write("fix.yml", "worker: {image: localhost/lab:1}");
     node.apply("--overrides fix.yml").is(0, "worker:run");

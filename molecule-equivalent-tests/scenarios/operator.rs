@@ -13,27 +13,48 @@ fn status_health_and_history_tell_the_truth(node: &Node) {
     node.define("plain", service("", json!({})));
     node.define(
         "probed",
-        service("", json!({"healthcheck": {"test": "cat /lab/well", "interval": "disable", "retries": 2}})),
+        service(
+            "",
+            json!({"healthcheck": {"test": "cat /lab/well", "interval": "disable", "retries": 2}}),
+        ),
     );
     node.define("job", job("true", json!({})));
-    node.run("apply steps/step_1 --config-id mine").is(0, "job:run plain:create probed:create");
+    node.run("apply steps/step_1 --config-id mine")
+        .is(0, "job:run plain:create probed:create");
     let status = node.run("status steps/step_1");
     assert_eq!(
-        (status.code, &status.entry("probed")["health"], &status.entry("plain")["restarts"]),
+        (
+            status.code,
+            &status.entry("probed")["health"],
+            &status.entry("plain")["restarts"]
+        ),
         (0, &json!("never_probed"), &json!(0))
     );
 
     let health = node.run("health");
     let probed = health.entry("probed");
-    assert_eq!((health.code, &probed["health"], &probed["never_probed"]), (1, &json!("failing"), &json!(true)));
+    assert_eq!(
+        (health.code, &probed["health"], &probed["never_probed"]),
+        (1, &json!("failing"), &json!(true))
+    );
     assert_contains(&probed["output"], "can't open '/lab/well'");
-    assert_eq!(node.run("health probed").entry("probed")["health"], "unhealthy");
+    assert_eq!(
+        node.run("health probed").entry("probed")["health"],
+        "unhealthy"
+    );
     assert_contains(
         node.sh("fails container-manage status --metrics-file metrics; cat metrics"),
         "container_manage_unhealthy{name=\"probed\",config_id=\"mine\"} 1",
     );
     node.write("well", "");
-    assert_eq!((node.run("health").code, node.run("health absent").code, node.run("status").code), (0, 1, 0));
+    assert_eq!(
+        (
+            node.run("health").code,
+            node.run("health absent").code,
+            node.run("status").code
+        ),
+        (0, 1, 0)
+    );
 
     node.define("plain", service("", json!({"user": "nobody"})));
     let status = node.run("status steps/step_1");
@@ -44,7 +65,10 @@ fn status_health_and_history_tell_the_truth(node: &Node) {
     node.run("apply steps/step_1 --config-id mine --settle 0");
     let history =
         node.sh("container-manage history plain --json | jq -c '[.history[] | [.action, .front_end, .reason]]'");
-    assert_eq!(history, r#"[["create","cli","it is new"],["replace","cli","user changed"]]"#);
+    assert_eq!(
+        history,
+        r#"[["create","cli","it is new"],["replace","cli","user changed"]]"#
+    );
 }
 
 fn services_are_started_stopped_restarted_and_removed(node: &Node) {
@@ -53,10 +77,14 @@ fn services_are_started_stopped_restarted_and_removed(node: &Node) {
     node.converge();
     let before = node.identity("db web");
     for verb in ["stop", "restart", "remove"] {
-        node.run(&format!("{verb} db --check")).is(0, &format!("db:{verb}:planned"));
+        node.run(&format!("{verb} db --check"))
+            .is(0, &format!("db:{verb}:planned"));
     }
     assert_contains(
-        &node.run("stop db wbe").is(1, "db:stop:skipped wbe:conflict:failed").entry("wbe")["error"],
+        &node
+            .run("stop db wbe")
+            .is(1, "db:stop:skipped wbe:conflict:failed")
+            .entry("wbe")["error"],
         "did you mean `web`",
     );
     node.run("start db").is(0, "");
@@ -65,7 +93,11 @@ fn services_are_started_stopped_restarted_and_removed(node: &Node) {
     node.run("stop db").is(0, "");
     let status = node.run("status");
     assert_eq!(
-        (status.code, &status.entry("db")["hold"], &status.entry("db")["unit_state"]),
+        (
+            status.code,
+            &status.entry("db")["hold"],
+            &status.entry("db")["unit_state"]
+        ),
         (1, &json!("stopped"), &json!("inactive"))
     );
     node.run("start db").is(0, "db:start");
@@ -79,21 +111,38 @@ fn services_are_started_stopped_restarted_and_removed(node: &Node) {
 }
 
 fn a_terminal_gets_live_progress(node: &Node) {
-    node.define("slow", job("until [ -e /lab/go ]; do sleep 0.1; done", json!({})));
+    node.define(
+        "slow",
+        job("until [ -e /lab/go ]; do sleep 0.1; done", json!({})),
+    );
     let screen = node
         .sh("TERM=xterm script -qfec 'stty cols 80 rows 24; container-manage apply steps' screen >/dev/null &
                           await grep -q run.slow screen; touch go; wait $!; cat screen");
     assert_contains(screen, "\u{1b}[33mDone. 1 ran.");
-    assert!(!node.sh("container-manage apply steps --rerun all 2>&1").contains(['\u{1b}', '\r']));
+    assert!(
+        !node
+            .sh("container-manage apply steps --rerun all 2>&1")
+            .contains(['\u{1b}', '\r'])
+    );
 }
 
 fn a_failure_that_leaves_no_container_still_shows(node: &Node) {
     node.define("db", service("", json!({})));
     node.apply("--flavor edpm").is(0, "db:create");
-    assert_contains(node.sh("container-manage status steps"), "1 of 1 service running.");
+    assert_contains(
+        node.sh("container-manage status steps"),
+        "1 of 1 service running.",
+    );
     node.define("exec", json!({"action": "exec", "command": "db false"}));
     node.define("job", job("exit 4", json!({"remove": true})));
-    node.apply("--flavor edpm --keep-going").is(1, "exec:exec:failed job:run:failed");
-    assert_contains(node.sh("fails container-manage status"), "1 of 1 service running, 2 problems.");
-    assert_contains(node.sh("container-manage history job"), "it ended with exit code 4");
+    node.apply("--flavor edpm --keep-going")
+        .is(1, "exec:exec:failed job:run:failed");
+    assert_contains(
+        node.sh("fails container-manage status"),
+        "1 of 1 service running, 2 problems.",
+    );
+    assert_contains(
+        node.sh("container-manage history job"),
+        "it ended with exit code 4",
+    );
 }

@@ -15,7 +15,10 @@ scenarios![
 
 fn strangers_are_never_touched_and_a_wanted_name_is_a_conflict(node: &Node) {
     node.define("keep", service("", json!({})));
-    node.define("orphan", service("", json!({"volumes": ["/lab:/etc/ceph"]})));
+    node.define(
+        "orphan",
+        service("", json!({"volumes": ["/lab:/etc/ceph"]})),
+    );
     node.converge();
     node.sh("run='podman run -d --net host --stop-timeout 0'
              $run --name plain localhost/lab:1 sleep 3600
@@ -23,16 +26,20 @@ fn strangers_are_never_touched_and_a_wanted_name_is_a_conflict(node: &Node) {
     let before = node.identity("plain theirs");
     node.undefine("orphan");
     node.define("theirs", service("", json!({})));
-    let report = node.apply("").is(1, "orphan:remove:skipped theirs:conflict:failed");
+    let report = node
+        .apply("")
+        .is(1, "orphan:remove:skipped theirs:conflict:failed");
     assert_contains(&report.entry("theirs")["error"], "managed by `not_tripleo`");
     assert_eq!(report.json["changed"], false);
-    node.apply("--keep-going").is(1, "orphan:remove theirs:conflict:failed");
+    node.apply("--keep-going")
+        .is(1, "orphan:remove theirs:conflict:failed");
     node.run("remove plain").is(1, "plain:conflict:failed");
     assert_eq!(node.identity("plain theirs"), before);
 
     let id = node.inspect("theirs")["Id"].take();
     node.define("theirs", service("exit 1", json!({})));
-    node.apply("--take-over --settle 5").is(1, "theirs:replace:rolled_back");
+    node.apply("--take-over --settle 5")
+        .is(1, "theirs:replace:rolled_back");
     assert_contains(node.identity("theirs"), id.as_str().unwrap());
     node.assert_holds("keep plain theirs", "keep");
     node.define("theirs", service("", json!({})));
@@ -43,11 +50,17 @@ fn strangers_are_never_touched_and_a_wanted_name_is_a_conflict(node: &Node) {
 fn only_a_deleted_file_makes_an_orphan(node: &Node) {
     node.define("a", service("", json!({"volumes": ["kept:/data"]})));
     node.converge();
-    node.write("elsewhere/step_1/b.json", &job("true", json!({})).to_string());
+    node.write(
+        "elsewhere/step_1/b.json",
+        &job("true", json!({})).to_string(),
+    );
     node.run("apply elsewhere/step_1").is(0, "b:run");
     node.run("apply stpes").is(2, "");
     node.undefine("a");
-    assert_contains(&node.converge().is(0, "").json["diagnostics"], "--allow-empty");
+    assert_contains(
+        &node.converge().is(0, "").json["diagnostics"],
+        "--allow-empty",
+    );
     node.apply("--allow-empty").is(0, "a:remove");
     node.assert_holds("b", "");
     node.sh("podman volume rm kept");
@@ -65,16 +78,27 @@ fn a_service_moves_between_steps_without_a_restart(node: &Node) {
 
     node.write("other/db.json", &service("", json!({})).to_string());
     node.run("apply other --config-id other").is(0, "");
-    node.run("apply other --config-id other --override db.user=nobody").is(1, "db:conflict:failed");
-    node.write("args", r#"{"config_dir": "/lab/other", "config_id": "other", "state": "absent"}"#);
-    assert_eq!(node.sh("container-manage module args | jq .changed"), "false");
+    node.run("apply other --config-id other --override db.user=nobody")
+        .is(1, "db:conflict:failed");
+    node.write(
+        "args",
+        r#"{"config_dir": "/lab/other", "config_id": "other", "state": "absent"}"#,
+    );
+    assert_eq!(
+        node.sh("container-manage module args | jq .changed"),
+        "false"
+    );
     node.undefine("step_2/db");
     node.define("step_2/filler", job("true", json!({})));
-    assert_eq!(node.converge().is(0, "db:remove filler:run").entry("db")["config_id"], "tripleo_step2");
+    assert_eq!(
+        node.converge().is(0, "db:remove filler:run").entry("db")["config_id"],
+        "tripleo_step2"
+    );
 }
 
 fn a_name_is_never_taken_for_the_start_of_an_id(node: &Node) {
-    let id = node.sh("podman run -d --net host --stop-timeout 0 --name stranger localhost/lab:1 sleep 3600");
+    let id = node
+        .sh("podman run -d --net host --stop-timeout 0 --name stranger localhost/lab:1 sleep 3600");
     let (name, before) = (&id[..3], node.identity("stranger"));
     node.define(name, service("", json!({})));
     node.converge().is(0, &format!("{name}:create"));
@@ -89,9 +113,17 @@ fn a_masked_or_outranked_unit_is_reported(node: &Node) {
     node.define("masked", service("", json!({})));
     node.define("outranked", service("", json!({})));
     node.sh("systemctl mask tripleo_masked; mkdir -p /run/systemd/system.control; touch /run/systemd/system.control/tripleo_outranked.service");
-    let report = node.apply("").is(1, "masked:conflict:failed outranked:conflict:failed");
-    assert_contains(&report.entry("masked")["error"], "systemctl unmask tripleo_masked.service");
-    assert_contains(&report.entry("outranked")["error"], "/run/systemd/system.control/tripleo_outranked.service");
+    let report = node
+        .apply("")
+        .is(1, "masked:conflict:failed outranked:conflict:failed");
+    assert_contains(
+        &report.entry("masked")["error"],
+        "systemctl unmask tripleo_masked.service",
+    );
+    assert_contains(
+        &report.entry("outranked")["error"],
+        "/run/systemd/system.control/tripleo_outranked.service",
+    );
 
     // A unit of the same name in a lesser directory, already in memory, must not be what runs.
     node.sh("rm /etc/systemd/system/tripleo_masked.service /run/systemd/system.control/tripleo_outranked.service
@@ -103,11 +135,15 @@ fn a_masked_or_outranked_unit_is_reported(node: &Node) {
 }
 
 fn a_link_that_moves_to_the_next_release_is_the_same_step(node: &Node) {
-    ["v1/kept", "v1/dropped", "v2/kept"].iter().for_each(|name| node.define(name, service("", json!({}))));
+    ["v1/kept", "v1/dropped", "v2/kept"]
+        .iter()
+        .for_each(|name| node.define(name, service("", json!({}))));
     node.sh("ln -s v1 steps/current");
-    node.run("apply steps/current").is(0, "dropped:create kept:create");
+    node.run("apply steps/current")
+        .is(0, "dropped:create kept:create");
     node.sh("ln -sfn v2 steps/current");
-    node.run("apply steps/current --check").is(0, "dropped:remove:planned");
+    node.run("apply steps/current --check")
+        .is(0, "dropped:remove:planned");
     node.run("apply steps/current").is(0, "dropped:remove");
     assert_eq!(
         node.sh("jq -r .dir /var/lib/container-manage/{steps,entries}/* | xargs"),
@@ -117,28 +153,49 @@ fn a_link_that_moves_to_the_next_release_is_the_same_step(node: &Node) {
 
 fn an_orphan_goes_whole_and_alone(node: &Node) {
     let slow = json!({"healthcheck": {"test": "false", "start_period": "1h"}, "timeout": 1});
-    ["base", "turned"].iter().for_each(|name| node.define(name, service("", json!({}))));
-    node.define("step_2/part", service("", json!({"part_of": ["tripleo_base.service"]})));
+    ["base", "turned"]
+        .iter()
+        .for_each(|name| node.define(name, service("", json!({}))));
+    node.define(
+        "step_2/part",
+        service("", json!({"part_of": ["tripleo_base.service"]})),
+    );
     node.converge();
     node.define("base", service("", slow));
-    node.run("apply steps/step_1 --wait healthy").is(1, "base:replace:failed");
+    node.run("apply steps/step_1 --wait healthy")
+        .is(1, "base:replace:failed");
     let before = node.identity("part");
     node.undefine("base");
     node.define("turned", json!({"action": "exec", "command": "part true"}));
-    node.run("apply steps/step_1 --wait healthy --settle 0").is(0, "base:remove turned:exec turned:remove");
+    node.run("apply steps/step_1 --wait healthy --settle 0")
+        .is(0, "base:remove turned:exec turned:remove");
     node.converge().is(0, "");
     node.assert_holds("part", "part");
     assert_eq!(node.identity("part"), before);
 }
 
 fn what_an_empty_or_vanished_step_leaves_is_pointed_out(node: &Node) {
-    ["db", "step_2/app"].iter().for_each(|name| node.define(name, service("", json!({}))));
+    ["db", "step_2/app"]
+        .iter()
+        .for_each(|name| node.define(name, service("", json!({}))));
     node.converge();
     node.undefine("step_2/app");
-    assert_contains(&node.converge().is(0, "").json["warnings"], "app is kept, because its step is empty");
+    assert_contains(
+        &node.converge().is(0, "").json["warnings"],
+        "app is kept, because its step is empty",
+    );
     node.sh("rmdir steps/step_2");
-    assert_contains(&node.converge().is(0, "").json["warnings"], "`container-manage remove app` removes it");
-    assert_contains(&node.run("remove ap").is(0, "").json["warnings"], "did you mean `app`");
+    assert_contains(
+        &node.converge().is(0, "").json["warnings"],
+        "`container-manage remove app` removes it",
+    );
+    assert_contains(
+        &node.run("remove ap").is(0, "").json["warnings"],
+        "did you mean `app`",
+    );
     node.run("remove app").is(0, "app:remove");
-    assert_contains(node.sh("container-manage status"), "1 of 1 service running.");
+    assert_contains(
+        node.sh("container-manage status"),
+        "1 of 1 service running.",
+    );
 }

@@ -17,14 +17,20 @@ scenarios![
 static DIST: LazyLock<PathBuf> = LazyLock::new(|| {
     let dist = lab_root().join("meet/dist");
     let _ = std::fs::remove_dir_all(&dist);
-    on_host("packaging/build", &[BINARY, dist.to_str().unwrap(), "deb", "rpm", "collection"]);
+    on_host(
+        "packaging/build",
+        &[BINARY, dist.to_str().unwrap(), "deb", "rpm", "collection"],
+    );
     dist
 });
 
 fn the_deb_installs_upgrades_and_goes_without_disturbing_a_container(node: &Node) {
-    assert!(
-        DIST.read_dir().unwrap().any(|file| file.unwrap().path().extension().is_some_and(|ending| ending == "rpm"))
-    );
+    assert!(DIST.read_dir().unwrap().any(|file| {
+        file.unwrap()
+            .path()
+            .extension()
+            .is_some_and(|ending| ending == "rpm")
+    }));
     node.define("db", service("", json!({})));
     node.define("step_2/detached", service("", json!({"restart": "no"})));
     node.sh("rm /usr/local/bin/container-manage; dpkg -i /meet/dist/*.deb; fails systemctl is-active container-manage
@@ -54,19 +60,24 @@ fn the_collection_deploys_a_node_that_has_no_binary(node: &Node) {
 
 fn the_tour_in_the_readme_works(node: &Node) {
     let output = node.sh("/project/molecule-equivalent-tests/lab/tour 2>&1");
-    for expected in
-        ["Nothing to change", "+environment.GREETING", "ROLLED BACK", "| cannot read my config", "removed      app"]
-    {
+    for expected in [
+        "Nothing to change",
+        "+environment.GREETING",
+        "ROLLED BACK",
+        "| cannot read my config",
+        "removed      app",
+    ] {
         assert_contains(&output, expected);
     }
     node.assert_holds("db migrate prepare_data proxy", "db proxy");
 }
 
 fn the_binary_needs_no_c_library(node: &Node) {
-    let inside_busybox =
-        "podman run --rm --net host -v /build:/build -v /project/config-examples:/steps localhost/lab:1";
+    let inside_busybox = "podman run --rm --net host -v /build:/build -v /project/config-examples:/steps localhost/lab:1";
     assert_eq!(
-        node.sh(&format!("{inside_busybox} /build/container-manage validate /steps")),
+        node.sh(&format!(
+            "{inside_busybox} /build/container-manage validate /steps"
+        )),
         "Valid: 8 definitions in 2 steps."
     );
 }

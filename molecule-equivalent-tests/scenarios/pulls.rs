@@ -22,23 +22,33 @@ fn images_are_pulled_first_with_retries_and_credentials(node: &Node) {
     node.sh(REGISTRIES);
     let want = |image: &str| node.define("step_2/db", service("", json!({"image": image})));
     want("localhost:5000/app:a");
-    assert_eq!(node.converge().is(0, "db:create").json["images"][0]["result"], "ok");
+    assert_eq!(
+        node.converge().is(0, "db:create").json["images"][0]["result"],
+        "ok"
+    );
     let before = node.identity("db");
 
     node.define("earlier", job("true", json!({})));
-    for (image, said) in
-        [("localhost:5000/app:missing", "manifest unknown"), ("localhost:5001/app:b", "authentication required")]
-    {
+    for (image, said) in [
+        ("localhost:5000/app:missing", "manifest unknown"),
+        ("localhost:5001/app:b", "authentication required"),
+    ] {
         want(image);
-        let report = node.apply("--pull-retries 0").is(1, "db:replace:skipped earlier:run:skipped");
+        let report = node
+            .apply("--pull-retries 0")
+            .is(1, "db:replace:skipped earlier:run:skipped");
         assert_contains(&report.json["images"][0]["error"], said);
-        assert_eq!((&report.json["changed"], node.identity("db")), (&json!(false), before.clone()));
+        assert_eq!(
+            (&report.json["changed"], node.identity("db")),
+            (&json!(false), before.clone())
+        );
     }
     node.sh("podman login -u user -p open-sesame localhost:5001");
     node.converge().is(0, "db:replace earlier:run");
     node.sh("podman logout localhost:5001; podman login --authfile auth.json -u user -p open-sesame localhost:5001");
     want("localhost:5001/app:c");
-    node.apply("--override db.authfile=/lab/auth.json").is(0, "db:replace");
+    node.apply("--override db.authfile=/lab/auth.json")
+        .is(0, "db:replace");
     want("localhost:5001/app:e");
     node.sh("REGISTRY_AUTH_FILE=auth.json container-manage apply steps --settle 0; podman image exists localhost:5001/app:e");
 

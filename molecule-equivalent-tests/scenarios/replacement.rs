@@ -28,7 +28,13 @@ fn a_service_runs_until_its_own_turn(node: &Node) {
                 json!({"start_order": 1}),
             ),
         );
-        node.define("z", service("", json!({"environment": {"ROUND": round}, "start_order": 2})));
+        node.define(
+            "z",
+            service(
+                "",
+                json!({"environment": {"ROUND": round}, "start_order": 2}),
+            ),
+        );
     };
     define(1);
     node.write("go1", "");
@@ -45,13 +51,17 @@ fn a_definition_that_cannot_be_created_stops_nothing(node: &Node) {
     node.define("db", service("", json!({})));
     node.converge();
     let before = node.identity("db");
-    for (mistake, said) in
-        [(json!({"volumes": ["/lba:/lab"]}), "/lba does not exist"), (json!({"secrets": "absent"}), "no such secret")]
-    {
+    for (mistake, said) in [
+        (json!({"volumes": ["/lba:/lab"]}), "/lba does not exist"),
+        (json!({"secrets": "absent"}), "no such secret"),
+    ] {
         node.define("db", service("", mistake));
         let report = node.apply("").is(1, "db:replace:failed");
         assert_contains(&report.entry("db")["error"], said);
-        assert_eq!((&report.json["changed"], node.identity("db")), (&json!(false), before.clone()));
+        assert_eq!(
+            (&report.json["changed"], node.identity("db")),
+            (&json!(false), before.clone())
+        );
     }
     node.assert_holds("db", "db");
 }
@@ -59,9 +69,15 @@ fn a_definition_that_cannot_be_created_stops_nothing(node: &Node) {
 fn an_update_that_crashes_is_rolled_back_with_its_unit(node: &Node) {
     node.define("db", service("echo from the old one", json!({})));
     node.converge();
-    let (id, unit) = (node.inspect("db")["Id"].take(), node.sh("systemctl cat tripleo_db"));
+    let (id, unit) = (
+        node.inspect("db")["Id"].take(),
+        node.sh("systemctl cat tripleo_db"),
+    );
     for (update, output) in [
-        (service("echo cannot start; exit 9", json!({"kill_mode": "mixed"})), "cannot start"),
+        (
+            service("echo cannot start; exit 9", json!({"kill_mode": "mixed"})),
+            "cannot start",
+        ),
         (service("", json!({"command": "absent"})), "absent"),
     ] {
         node.define("db", update);
@@ -73,12 +89,17 @@ fn an_update_that_crashes_is_rolled_back_with_its_unit(node: &Node) {
         assert_eq!(node.sh("systemctl cat tripleo_db 2>&1"), unit);
         node.assert_holds("db", "db");
     }
-    for (more, flag) in [(json!({"rollback": false}), ""), (json!({}), "--no-rollback")] {
+    for (more, flag) in [
+        (json!({"rollback": false}), ""),
+        (json!({}), "--no-rollback"),
+    ] {
         node.define("db", service("", json!({})));
         node.converge();
         let id = node.inspect("db")["Id"].take();
         node.define("db", service("exit 9", more));
-        let report = node.apply(&format!("--settle 10 {flag}")).is(1, "db:replace:failed");
+        let report = node
+            .apply(&format!("--settle 10 {flag}"))
+            .is(1, "db:replace:failed");
         assert_contains(&report.entry("db")["error"], "rollback is off");
         assert_ne!(node.inspect("db")["Id"], id);
         assert_eq!(node.sh("podman ps -a --format '{{.Names}}'"), "db");
@@ -86,8 +107,12 @@ fn an_update_that_crashes_is_rolled_back_with_its_unit(node: &Node) {
 }
 
 fn an_update_must_become_as_healthy_as_what_it_replaces(node: &Node) {
-    let probed =
-        |script: &str| service(script, json!({"healthcheck": {"test": "cat /tmp/ready", "interval": 1, "retries": 3}}));
+    let probed = |script: &str| {
+        service(
+            script,
+            json!({"healthcheck": {"test": "cat /tmp/ready", "interval": 1, "retries": 3}}),
+        )
+    };
     node.define("db", probed("touch /tmp/ready"));
     node.apply("--wait healthy").is(0, "db:create");
     node.define("db", probed("true"));
@@ -120,7 +145,10 @@ fn an_update_still_starting_at_its_timeout_is_left_running(node: &Node) {
     node.define("db", probed("first"));
     node.apply("--wait healthy").is(0, "db:create");
     node.define("db", probed("second"));
-    assert_contains(&node.apply("").is(1, "db:replace:failed").entry("db")["error"], "left running");
+    assert_contains(
+        &node.apply("").is(1, "db:replace:failed").entry("db")["error"],
+        "left running",
+    );
     let before = node.identity("db");
     assert_eq!(node.apply("").code, 1);
     node.write("second", "");
@@ -152,8 +180,14 @@ fn the_old_container_gets_its_signal_and_its_volumes_carry_over(node: &Node) {
     node.sh("test -e flushed; podman exec db ls /own/data /from-image/data");
     node.assert_holds("db", "db");
 
-    node.define("store", service("touch /own/theirs", json!({"volumes": ["/own"]})));
-    node.define("db", service("", json!({"volumes_from": ["store"], "start_order": 1})));
+    node.define(
+        "store",
+        service("touch /own/theirs", json!({"volumes": ["/own"]})),
+    );
+    node.define(
+        "db",
+        service("", json!({"volumes_from": ["store"], "start_order": 1})),
+    );
     node.converge().is(0, "db:replace store:create");
     node.sh("await podman exec db ls /own/theirs");
 }
@@ -161,10 +195,22 @@ fn the_old_container_gets_its_signal_and_its_volumes_carry_over(node: &Node) {
 fn dependants_end_up_with_the_new_container(node: &Node) {
     let base = |script: &str| service(script, json!({"net": "none", "volumes": ["/shared"]}));
     node.define("base", base(""));
-    node.define("part", service("", json!({"part_of": ["tripleo_base.service"]})));
-    node.define("mounts", service("", json!({"volumes": [], "volumes_from": ["base"]})));
-    node.define("step_2/sidecar", service("", json!({"net": "container:base"})));
-    node.define("step_2/setup", job("true", json!({"net": "container:base"})));
+    node.define(
+        "part",
+        service("", json!({"part_of": ["tripleo_base.service"]})),
+    );
+    node.define(
+        "mounts",
+        service("", json!({"volumes": [], "volumes_from": ["base"]})),
+    );
+    node.define(
+        "step_2/sidecar",
+        service("", json!({"net": "container:base"})),
+    );
+    node.define(
+        "step_2/setup",
+        job("true", json!({"net": "container:base"})),
+    );
     node.converge();
     let assert_joined = || {
         node.sh("test $(podman exec base readlink /proc/1/ns/net) = $(podman exec sidecar readlink /proc/1/ns/net)
@@ -172,11 +218,16 @@ fn dependants_end_up_with_the_new_container(node: &Node) {
         node.identity("part");
     };
     node.define("base", base("exit 1"));
-    node.run("apply steps/step_1 --settle 10").is(1, "base:replace:rolled_back");
+    node.run("apply steps/step_1 --settle 10")
+        .is(1, "base:replace:rolled_back");
     assert_joined();
     node.define("base", base("true"));
-    node.run("apply steps/step_1 --check").is(0, "base:replace:planned mounts:replace:planned sidecar:replace:planned");
-    node.run("apply steps/step_1 --settle 100ms").is(0, "base:replace mounts:replace sidecar:replace");
+    node.run("apply steps/step_1 --check").is(
+        0,
+        "base:replace:planned mounts:replace:planned sidecar:replace:planned",
+    );
+    node.run("apply steps/step_1 --settle 100ms")
+        .is(0, "base:replace mounts:replace sidecar:replace");
     assert_joined();
     node.converge().is(0, "setup:run");
     node.assert_holds("base mounts part setup sidecar", "base mounts part sidecar");
@@ -185,9 +236,21 @@ fn dependants_end_up_with_the_new_container(node: &Node) {
 fn a_follower_keeps_its_own_order_and_its_partners_options(node: &Node) {
     let define = |round: u32| {
         for name in ["a", "b"] {
-            node.define(name, service("", json!({"volumes": [format!("/{name}")], "environment": {"ROUND": round}})));
+            node.define(
+                name,
+                service(
+                    "",
+                    json!({"volumes": [format!("/{name}")], "environment": {"ROUND": round}}),
+                ),
+            );
         }
-        node.define("write", job(&format!("echo ROUND={round} >/lab/env{round}"), json!({"start_order": 1})));
+        node.define(
+            "write",
+            job(
+                &format!("echo ROUND={round} >/lab/env{round}"),
+                json!({"start_order": 1}),
+            ),
+        );
         let more = json!({"volumes": [], "volumes_from": ["a:ro", "b"], "env_file": format!("/lab/env{round}"), "start_order": 2});
         node.define("follower", service("", more));
     };
@@ -208,9 +271,15 @@ fn an_interrupted_update_keeps_its_own_say_on_rollback(node: &Node) {
     node.define("step_2/other", job("true", json!({})));
     node.converge();
     let old = node.inspect("db")["Id"].take();
-    node.define("db", service("touch /lab/migrated; exit 1", json!({"rollback": false})));
+    node.define(
+        "db",
+        service("touch /lab/migrated; exit 1", json!({"rollback": false})),
+    );
     node.sh("CONTAINER_MANAGE_FAILPOINT=freeze:3 container-manage apply steps >log 2>&1 & await grep -q '^State:.T' /proc/$!/status; kill -9 $!");
-    assert_contains(&node.run("apply steps/step_2").is(0, "db:recover").json["warnings"], "rollback is off");
+    assert_contains(
+        &node.run("apply steps/step_2").is(0, "db:recover").json["warnings"],
+        "rollback is off",
+    );
     assert_ne!(node.inspect("db")["Id"], old);
 }
 
@@ -219,7 +288,10 @@ fn a_twin_that_a_stranger_holds_is_only_a_warning(node: &Node) {
     node.converge();
     node.sh("podman create --name stranger --net container:db localhost/lab:1 true");
     node.define("db", service("true", json!({"net": "none"})));
-    assert_contains(&node.converge().is(0, "db:replace").json["warnings"], "db.cm-old");
+    assert_contains(
+        &node.converge().is(0, "db:replace").json["warnings"],
+        "db.cm-old",
+    );
     assert_eq!(node.converge().is(0, "").json["changed"], false);
     node.sh("podman rm stranger");
     node.converge().is(0, "db:recover");
@@ -227,12 +299,21 @@ fn a_twin_that_a_stranger_holds_is_only_a_warning(node: &Node) {
 }
 
 fn a_rollback_that_does_not_help_says_so(node: &Node) {
-    node.define("db", service("grep -q good /lab/conf || exit 1; touch /lab/up", json!({"watch": ["/lab/conf"]})));
+    node.define(
+        "db",
+        service(
+            "grep -q good /lab/conf || exit 1; touch /lab/up",
+            json!({"watch": ["/lab/conf"]}),
+        ),
+    );
     node.write("conf", "good");
     node.converge();
     node.sh("await test -e up; echo bad >conf");
     assert_contains(
-        &node.apply("--settle 10").is(1, "db:replace:rolled_back").entry("db")["error"],
+        &node
+            .apply("--settle 10")
+            .is(1, "db:replace:rolled_back")
+            .entry("db")["error"],
         "NOT running either",
     );
 }
@@ -240,18 +321,31 @@ fn a_rollback_that_does_not_help_says_so(node: &Node) {
 fn a_failed_wait_for_health_does_not_pass_by_being_repeated(node: &Node) {
     node.define(
         "db",
-        service("", json!({"healthcheck": {"test": "cat /lab/ready", "start_period": "1h"}, "timeout": 1})),
+        service(
+            "",
+            json!({"healthcheck": {"test": "cat /lab/ready", "start_period": "1h"}, "timeout": 1}),
+        ),
     );
     node.define("later", job("true", json!({"start_order": 1})));
-    node.apply("--wait healthy").is(1, "db:create:failed later:run:skipped");
-    node.apply("--wait healthy").is(1, "db:none:failed later:run:skipped");
+    node.apply("--wait healthy")
+        .is(1, "db:create:failed later:run:skipped");
+    node.apply("--wait healthy")
+        .is(1, "db:none:failed later:run:skipped");
     node.write("ready", "");
-    node.apply("--wait healthy --override db.timeout=60").is(0, "later:run");
+    node.apply("--wait healthy --override db.timeout=60")
+        .is(0, "later:run");
 }
 
 fn a_guest_is_never_cut_off_from_its_namespaces(node: &Node) {
-    let guest =
-        |owner: &str| node.define("guest", service("", json!({"net": format!("container:{owner}"), "start_order": 1})));
+    let guest = |owner: &str| {
+        node.define(
+            "guest",
+            service(
+                "",
+                json!({"net": format!("container:{owner}"), "start_order": 1}),
+            ),
+        )
+    };
     let assert_joined = |owner: &str| {
         node.sh(&format!("inside=$(podman exec {owner} readlink /proc/1/ns/net); test $inside = $(podman exec guest readlink /proc/1/ns/net)"));
     };
@@ -260,27 +354,48 @@ fn a_guest_is_never_cut_off_from_its_namespaces(node: &Node) {
     node.converge();
     node.run("restart first").is(0, "first:restart");
     assert_joined("first");
-    assert_contains(&node.run("stop first").json["warnings"], "tripleo_guest.service is part of first");
+    assert_contains(
+        &node.run("stop first").json["warnings"],
+        "tripleo_guest.service is part of first",
+    );
     node.run("start first").is(0, "first:start");
     assert_joined("first");
 
     node.sh("systemctl stop --job-mode=ignore-requirements tripleo_first");
-    node.apply("--check").is(0, "first:start:planned guest:start:planned");
+    node.apply("--check")
+        .is(0, "first:start:planned guest:start:planned");
     node.converge().is(0, "first:start guest:start");
     assert_joined("first");
-    assert_contains(&node.run("remove first").is(1, "first:conflict:failed").entry("first")["error"], "guest shares");
+    assert_contains(
+        &node
+            .run("remove first")
+            .is(1, "first:conflict:failed")
+            .entry("first")["error"],
+        "guest shares",
+    );
 
     node.sh("mv steps/step_1/{first,second}.json");
-    assert_contains(&node.converge().is(0, "second:create").json["warnings"], "stays while guest shares");
+    assert_contains(
+        &node.converge().is(0, "second:create").json["warnings"],
+        "stays while guest shares",
+    );
     assert_joined("first");
-    node.define("guest", service("exit 1", json!({"net": "container:second", "start_order": 1})));
+    node.define(
+        "guest",
+        service(
+            "exit 1",
+            json!({"net": "container:second", "start_order": 1}),
+        ),
+    );
     node.apply("--settle 10").is(1, "guest:replace:rolled_back");
     assert_joined("first");
     guest("second");
-    node.apply("--check").is(0, "first:remove:planned guest:replace:planned");
+    node.apply("--check")
+        .is(0, "first:remove:planned guest:replace:planned");
     node.converge().is(0, "first:remove guest:replace");
     assert_joined("second");
     node.assert_holds("guest second", "guest second");
-    node.run("remove second guest").is(0, "guest:remove second:remove");
+    node.run("remove second guest")
+        .is(0, "guest:remove second:remove");
     node.assert_holds("", "");
 }

@@ -16,18 +16,27 @@ scenarios![
 fn a_controller_deploys_and_survives_a_reboot(node: &Node) {
     node.never_reuse();
     let entries = workload::install(node, Role::Controller, 1);
-    let services: Vec<&str> =
-        entries.iter().filter(|entry| entry.is_service()).map(|entry| entry.name.as_str()).collect();
+    let services: Vec<&str> = entries
+        .iter()
+        .filter(|entry| entry.is_service())
+        .map(|entry| entry.name.as_str())
+        .collect();
     assert_eq!((entries.len(), services.len()), (74, 40));
     assert_eq!(node.apply("--concurrency 5").code, 0);
     let before = node.identity(&services.join(" "));
     node.sh("await '! podman ps --format {{.Command}} | grep -x true'");
-    assert_contains(node.sh("container-manage apply steps"), "Nothing to change. 74 up to date.");
+    assert_contains(
+        node.sh("container-manage apply steps"),
+        "Nothing to change. 74 up to date.",
+    );
     assert_eq!(node.identity(&services.join(" ")), before);
     node.sh("rm /usr/local/bin/container-manage");
     node.control("reboot", &[]);
     node.identity(&services.join(" "));
-    assert_contains(node.sh("/build/container-manage apply steps"), "Nothing to change. 74 up to date.");
+    assert_contains(
+        node.sh("/build/container-manage apply steps"),
+        "Nothing to change. 74 up to date.",
+    );
 }
 
 /// The script of a service that logs its start, its stop signal and its end, and takes a while to end.
@@ -41,12 +50,20 @@ fn shutdown_runs_in_reverse_with_full_grace(node: &Node) {
     node.define("database", service(&slow_to_stop("database"), json!({})));
     node.define(
         "app",
-        service(&slow_to_stop("app"), json!({"depends_on": ["tripleo_database.service", "absent.service"]})),
+        service(
+            &slow_to_stop("app"),
+            json!({"depends_on": ["tripleo_database.service", "absent.service"]}),
+        ),
     );
     node.define("between", job("true", json!({"after": ["app"]})));
-    node.define("web", service(&slow_to_stop("web"), json!({"after": ["between"]})));
-    node.run("install-shutdown-units")
-        .is(0, "netns-placeholder.service:install tripleo-container-shutdown.service:install");
+    node.define(
+        "web",
+        service(&slow_to_stop("web"), json!({"after": ["between"]})),
+    );
+    node.run("install-shutdown-units").is(
+        0,
+        "netns-placeholder.service:install tripleo-container-shutdown.service:install",
+    );
     node.run("install-shutdown-units").is(0, "");
     node.converge();
     node.sh("await test -e web-up");
@@ -62,10 +79,22 @@ fn shutdown_runs_in_reverse_with_full_grace(node: &Node) {
 }
 
 fn a_service_starts_once_inside_its_unit(node: &Node) {
-    node.define("exec", json!({"action": "exec", "command": ["svc", "true"], "start_order": 1}));
-    node.define("detached", service("", json!({"restart": "no", "healthcheck": "true"})));
+    node.define(
+        "exec",
+        json!({"action": "exec", "command": ["svc", "true"], "start_order": 1}),
+    );
+    node.define(
+        "detached",
+        service("", json!({"restart": "no", "healthcheck": "true"})),
+    );
     for round in 1..=5 {
-        node.define("svc", service("echo x >>/lab/starts", json!({"environment": {"ROUND": round}})));
+        node.define(
+            "svc",
+            service(
+                "echo x >>/lab/starts",
+                json!({"environment": {"ROUND": round}}),
+            ),
+        );
         node.converge();
         node.sh(&format!(
             "await 'test $(wc -l <starts) = {round}'; test $(systemctl show -P NRestarts tripleo_svc) = 0"
@@ -90,7 +119,11 @@ fn a_service_that_dies_fails_the_run(node: &Node) {
     for _ in 0..2 {
         let report = node.apply("--settle 5");
         assert_eq!(
-            (report.code, &report.entry("dies")["result"], &report.entry("later")["result"]),
+            (
+                report.code,
+                &report.entry("dies")["result"],
+                &report.entry("later")["result"]
+            ),
             (1, &json!("failed"), &json!("skipped"))
         );
         assert_contains(&report.entry("dies")["output"], "bad config");
@@ -98,11 +131,20 @@ fn a_service_that_dies_fails_the_run(node: &Node) {
 }
 
 fn a_forced_stop_is_reported_and_leaves_no_failed_unit(node: &Node) {
-    node.define("deaf", service("trap '' TERM; touch /lab/up", json!({"stop_grace_period": 1})));
+    node.define(
+        "deaf",
+        service(
+            "trap '' TERM; touch /lab/up",
+            json!({"stop_grace_period": 1}),
+        ),
+    );
     node.define("patient", service("", json!({"stop_grace_period": 120})));
     node.converge();
     node.sh("await test -e up");
-    assert_contains(&node.run("stop deaf").is(0, "deaf:stop").json["warnings"], "was killed");
+    assert_contains(
+        &node.run("stop deaf").is(0, "deaf:stop").json["warnings"],
+        "was killed",
+    );
     assert_eq!(
         node.sh("systemctl show -P ActiveState tripleo_deaf; systemctl show -P TimeoutStopUSec tripleo_patient"),
         "inactive\n4min"
@@ -119,8 +161,14 @@ fn odd_states_are_repaired(node: &Node) {
              await systemctl is-failed tripleo_gone
              await 'systemctl is-failed tripleo_widowed || { systemctl is-active tripleo_widowed && test $(cat /run/widowed.pid) != $old; }'");
     let before = node.identity("outside unitless");
-    assert_contains(node.converge().did(), "gone:create outside:start unitless:update_unit");
-    node.assert_holds("gone outside unitless widowed", "gone outside unitless widowed");
+    assert_contains(
+        node.converge().did(),
+        "gone:create outside:start unitless:update_unit",
+    );
+    node.assert_holds(
+        "gone outside unitless widowed",
+        "gone outside unitless widowed",
+    );
     assert_eq!(node.identity("outside unitless"), before);
     node.identity("gone widowed");
     node.converge().is(0, "");

@@ -14,14 +14,20 @@ scenarios![
 ];
 
 fn logged(name: &str, more: Json) -> Json {
-    job(&format!("echo {name} >>/lab/log; test ! -e /lab/fail-{name}"), more)
+    job(
+        &format!("echo {name} >>/lab/log; test ! -e /lab/fail-{name}"),
+        more,
+    )
 }
 
 fn the_examples_deploy_and_their_rescue_works(node: &Node) {
     node.sh("cp -r /project/config-examples steps");
     let planned = node.apply("--check");
     assert_eq!(
-        (&planned.entry("migrate")["after"], &planned.entry("app")["notifies"]),
+        (
+            &planned.entry("migrate")["after"],
+            &planned.entry("app")["notifies"]
+        ),
         (&json!(["db (healthy)"]), &json!(["reload_proxy"]))
     );
     node.converge()
@@ -37,58 +43,130 @@ fn the_examples_deploy_and_their_rescue_works(node: &Node) {
 
 fn each_kind_of_edge_and_convergence(node: &Node) {
     let edge = |name: &str, when: &str| json!({"name": name, "when": when});
-    ["good", "bad"].iter().for_each(|name| node.define(name, logged(name, json!({}))));
+    ["good", "bad"]
+        .iter()
+        .for_each(|name| node.define(name, logged(name, json!({}))));
     node.define("all", logged("all", json!({"after": ["good", "bad"]})));
-    node.define("any", logged("any", json!({"after": ["good", "bad"], "converge": "any"})));
-    node.define("rescue", logged("rescue", json!({"after": [edge("bad", "failure")]})));
-    node.define("cleanup", logged("cleanup", json!({"after": [edge("bad", "always")]})));
+    node.define(
+        "any",
+        logged("any", json!({"after": ["good", "bad"], "converge": "any"})),
+    );
+    node.define(
+        "rescue",
+        logged("rescue", json!({"after": [edge("bad", "failure")]})),
+    );
+    node.define(
+        "cleanup",
+        logged("cleanup", json!({"after": [edge("bad", "always")]})),
+    );
     node.define("later", logged("later", json!({"start_order": 1})));
     node.sh("touch fail-bad fail-rescue");
-    node.apply("").is(1, "any:run bad:run:failed cleanup:run good:run later:run:skipped rescue:run:failed");
+    node.apply("").is(
+        1,
+        "any:run bad:run:failed cleanup:run good:run later:run:skipped rescue:run:failed",
+    );
     node.sh("rm fail-rescue");
-    node.converge().is(0, "bad:run:rescued cleanup:run later:run rescue:run");
-    node.converge().is(0, "bad:run:rescued cleanup:run rescue:run");
+    node.converge()
+        .is(0, "bad:run:rescued cleanup:run later:run rescue:run");
+    node.converge()
+        .is(0, "bad:run:rescued cleanup:run rescue:run");
     node.sh("rm fail-bad");
     node.converge().is(0, "all:run bad:run cleanup:run");
     node.apply("--pattern all --rerun all").is(0, "all:run");
 }
 
 fn a_parent_that_never_gets_healthy_fails(node: &Node) {
-    node.define("db", service("", json!({"healthcheck": {"test": "cat /lab/ready", "interval": 1, "retries": 1}})));
-    node.define("app", logged("app", json!({"after": [{"name": "db", "when": "healthy"}]})));
-    assert_contains(&node.apply("").is(1, "db:create:failed").entry("db")["output"], "can't open");
+    node.define(
+        "db",
+        service(
+            "",
+            json!({"healthcheck": {"test": "cat /lab/ready", "interval": 1, "retries": 1}}),
+        ),
+    );
+    node.define(
+        "app",
+        logged("app", json!({"after": [{"name": "db", "when": "healthy"}]})),
+    );
+    assert_contains(
+        &node.apply("").is(1, "db:create:failed").entry("db")["output"],
+        "can't open",
+    );
     node.apply("").is(1, "db:none:failed");
     node.write("ready", "");
     node.converge().is(0, "app:run");
 
     // A probe that hangs, with no timer: the wait still ends, and says which it was.
-    node.define("db", service("", json!({"healthcheck": {"test": "sleep 999", "interval": "disable"}, "timeout": 1})));
-    assert_contains(&node.apply("").is(1, "db:replace:failed").entry("db")["error"], "never been probed");
+    node.define(
+        "db",
+        service(
+            "",
+            json!({"healthcheck": {"test": "sleep 999", "interval": "disable"}, "timeout": 1}),
+        ),
+    );
+    assert_contains(
+        &node.apply("").is(1, "db:replace:failed").entry("db")["error"],
+        "never been probed",
+    );
 }
 
 fn only_the_free_strategy_passes_a_barrier(node: &Node) {
     node.define("quick", logged("quick", json!({})));
-    node.define("slow", job("until grep -q child /lab/log; do sleep 0.1; done", json!({"timeout": 2})));
-    node.define("child", logged("child", json!({"after": ["quick"], "start_order": 1})));
-    node.apply("").is(1, "child:run:skipped quick:run slow:run:failed");
-    node.apply("--strategy free --override slow.timeout=120").is(0, "child:run slow:run");
+    node.define(
+        "slow",
+        job(
+            "until grep -q child /lab/log; do sleep 0.1; done",
+            json!({"timeout": 2}),
+        ),
+    );
+    node.define(
+        "child",
+        logged("child", json!({"after": ["quick"], "start_order": 1})),
+    );
+    node.apply("")
+        .is(1, "child:run:skipped quick:run slow:run:failed");
+    node.apply("--strategy free --override slow.timeout=120")
+        .is(0, "child:run slow:run");
 }
 
 fn handlers_run_once_in_order_and_at_a_flush(node: &Node) {
-    ["one", "two"].iter().for_each(|name| node.define(name, job("true", json!({"notify": ["topic"]}))));
+    ["one", "two"]
+        .iter()
+        .for_each(|name| node.define(name, job("true", json!({"notify": ["topic"]}))));
     node.define("a_chained", logged("chained", json!({"handler": true})));
-    node.define("b_late", logged("late", json!({"listen": ["topic"], "start_order": 1})));
-    node.define("c_first", logged("first", json!({"listen": ["topic"], "notify": ["a_chained"]})));
+    node.define(
+        "b_late",
+        logged("late", json!({"listen": ["topic"], "start_order": 1})),
+    );
+    node.define(
+        "c_first",
+        logged(
+            "first",
+            json!({"listen": ["topic"], "notify": ["a_chained"]}),
+        ),
+    );
     node.define("d_unheard", logged("unheard", json!({"handler": true})));
-    node.define("flush", json!({"action": "flush_handlers", "start_order": 1}));
-    node.define("three", logged("three", json!({"start_order": 2, "notify": ["b_late", "bounce"]})));
+    node.define(
+        "flush",
+        json!({"action": "flush_handlers", "start_order": 1}),
+    );
+    node.define(
+        "three",
+        logged(
+            "three",
+            json!({"start_order": 2, "notify": ["b_late", "bounce"]}),
+        ),
+    );
     node.define("db", service("", json!({})));
-    node.define("bounce", json!({"action": "restart", "target": "db", "handler": true}));
+    node.define(
+        "bounce",
+        json!({"action": "restart", "target": "db", "handler": true}),
+    );
     node.converge();
     assert_eq!(node.sh("xargs <log"), "first chained late three late");
     let before = node.identity("db");
     node.converge().is(0, "");
-    node.apply("--pattern three --rerun all").is(0, "b_late:run bounce:restart three:run");
+    node.apply("--pattern three --rerun all")
+        .is(0, "b_late:run bounce:restart three:run");
     assert_ne!(node.identity("db"), before);
 }
 
@@ -107,13 +185,18 @@ fn a_notification_outlives_a_failure_and_a_kill_but_not_a_rollback(node: &Node) 
         "container-manage apply steps >/dev/null & await test -e began; kill -9 $!; touch go fail; podman wait later",
     );
     node.apply("").is(1, "handler:run:skipped later:run:failed");
-    assert_eq!(node.run("status").json["queued_handlers"][0]["handler"], "handler");
+    assert_eq!(
+        node.run("status").json["queued_handlers"][0]["handler"],
+        "handler"
+    );
     node.sh("touch fail-handler");
-    node.apply("--force-handlers").is(1, "handler:run:failed later:run:failed");
+    node.apply("--force-handlers")
+        .is(1, "handler:run:failed later:run:failed");
     node.sh("rm fail fail-handler");
     node.converge().is(0, "handler:run later:run");
     db("exit 1");
-    node.apply("--force-handlers --settle 10").is(1, "db:replace:rolled_back");
+    node.apply("--force-handlers --settle 10")
+        .is(1, "db:replace:rolled_back");
     db("");
     node.converge().is(0, "");
 }
@@ -121,26 +204,59 @@ fn a_notification_outlives_a_failure_and_a_kill_but_not_a_rollback(node: &Node) 
 fn a_reload_that_kills_its_target_fails(node: &Node) {
     node.define(
         "proxy",
-        service("test ! -e /lab/broken || exit 1; trap 'touch /lab/broken; exit 1' HUP; touch /lab/up", json!({})),
+        service(
+            "test ! -e /lab/broken || exit 1; trap 'touch /lab/broken; exit 1' HUP; touch /lab/up",
+            json!({}),
+        ),
     );
-    node.define("reload", json!({"action": "reload", "target": "proxy", "handler": true}));
+    node.define(
+        "reload",
+        json!({"action": "reload", "target": "proxy", "handler": true}),
+    );
     node.converge();
-    node.define("configure", job("until [ -e /lab/up ]; do sleep 0.1; done", json!({"notify": "reload"})));
+    node.define(
+        "configure",
+        job(
+            "until [ -e /lab/up ]; do sleep 0.1; done",
+            json!({"notify": "reload"}),
+        ),
+    );
     assert_contains(
-        &node.apply("--settle 10").is(1, "configure:run reload:reload:failed").entry("reload")["error"],
+        &node
+            .apply("--settle 10")
+            .is(1, "configure:run reload:reload:failed")
+            .entry("reload")["error"],
         "proxy: it exited",
     );
 }
 
 fn no_flush_follows_a_failure(node: &Node) {
     node.define("bad", job("exit 1", json!({})));
-    node.define("changed", job("true", json!({"notify": "handler", "after": [{"name": "bad", "when": "always"}]})));
-    node.define("flush", json!({"action": "flush_handlers", "after": "changed"}));
+    node.define(
+        "changed",
+        job(
+            "true",
+            json!({"notify": "handler", "after": [{"name": "bad", "when": "always"}]}),
+        ),
+    );
+    node.define(
+        "flush",
+        json!({"action": "flush_handlers", "after": "changed"}),
+    );
     node.define("step_2/later", job("true", json!({"notify": "second"})));
-    ["handler", "step_2/second"].iter().for_each(|name| node.define(name, job("true", json!({"handler": true}))));
-    node.apply("").is(1, "bad:run:failed changed:run handler:run:skipped later:run:skipped");
-    node.apply("--keep-going").is(1, "bad:run:failed changed:run handler:run:skipped later:run second:run:skipped");
+    ["handler", "step_2/second"]
+        .iter()
+        .for_each(|name| node.define(name, job("true", json!({"handler": true}))));
+    node.apply("").is(
+        1,
+        "bad:run:failed changed:run handler:run:skipped later:run:skipped",
+    );
+    node.apply("--keep-going").is(
+        1,
+        "bad:run:failed changed:run handler:run:skipped later:run second:run:skipped",
+    );
     node.undefine("flush");
     node.define("bad", job("true", json!({})));
-    node.converge().is(0, "bad:run changed:run handler:run second:run");
+    node.converge()
+        .is(0, "bad:run changed:run handler:run second:run");
 }

@@ -1,8 +1,8 @@
 //! The command line, the Ansible module and the daemon. Each builds a request, and holds no lifecycle logic.
 
+mod ansible;
 mod cli;
 mod daemon;
-mod module;
 mod process;
 
 use std::path::Path;
@@ -14,7 +14,7 @@ pub fn main() -> ExitCode {
     match &arguments[..] {
         // Ansible runs a binary module with the path of its arguments, and nothing else.
         [path] if Path::new(path).is_absolute() && Path::new(path).is_file() => {
-            process::block_on(module::run(Path::new(path)))
+            process::block_on(ansible::run(Path::new(path)))
         }
         _ => cli::main(),
     }

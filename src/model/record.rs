@@ -7,9 +7,10 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::definition::{Definition, Kind};
-use super::options::Options;
-use super::step::Step;
+use crate::spec::definition::{Definition, Kind};
+use crate::spec::graph::Graph;
+use crate::spec::options::Options;
+use crate::spec::step::{Mode, Step};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
@@ -98,7 +99,10 @@ pub struct Hold {
 impl Hold {
     /// What is left of a stop once the service has been started: a rolled-back update stays held.
     pub fn after_start(&self) -> Option<Self> {
-        self.attempt.is_some().then(|| Self { reason: HoldReason::RolledBack, ..self.clone() })
+        self.attempt.is_some().then(|| Self {
+            reason: HoldReason::RolledBack,
+            ..self.clone()
+        })
     }
 }
 
@@ -143,7 +147,11 @@ pub struct Notification {
 
 impl Notification {
     pub fn new(step: &Step, handler: &Definition, notifiers: BTreeSet<String>) -> Self {
-        Self { config_id: step.config_id.clone(), handler: handler.name.clone(), notifiers }
+        Self {
+            config_id: step.config_id.clone(),
+            handler: handler.name.clone(),
+            notifiers,
+        }
     }
 }
 
@@ -180,31 +188,51 @@ impl State {
     }
 
     pub fn records_named(&self, name: &str) -> impl Iterator<Item = &Record> {
-        self.records.get(name).into_iter().flat_map(BTreeMap::values).map(Arc::as_ref)
+        self.records
+            .get(name)
+            .into_iter()
+            .flat_map(BTreeMap::values)
+            .map(Arc::as_ref)
     }
 
     pub fn all_records(&self) -> impl Iterator<Item = &Record> {
-        self.records.values().flat_map(BTreeMap::values).map(Arc::as_ref)
+        self.records
+            .values()
+            .flat_map(BTreeMap::values)
+            .map(Arc::as_ref)
     }
 
     /// The other steps' records of this name that no longer hold. Only a job's results live side by side, and those
     /// last as long as some container of that name does.
     pub fn superseded_by(&self, record: &Record, container_was_gone: bool) -> Vec<Record> {
         let is_over = |other: &Record| {
-            let either_is_service = [other, record].iter().any(|r| r.definition.kind() == Kind::Service);
+            let either_is_service = [other, record]
+                .iter()
+                .any(|r| r.definition.kind() == Kind::Service);
             either_is_service
                 || other.container_id == record.container_id
-                || (container_was_gone && !other.definition.settings.remove && !record.definition.settings.remove)
+                || (container_was_gone
+                    && !other.definition.settings.remove
+                    && !record.definition.settings.remove)
         };
-        let others = self.records_named(&record.definition.name).filter(|other| other.config_id != record.config_id);
+        let others = self
+            .records_named(&record.definition.name)
+            .filter(|other| other.config_id != record.config_id);
         others
-            .filter(|other| record.definition.is_container() && other.definition.is_container() && is_over(other))
+            .filter(|other| {
+                record.definition.is_container()
+                    && other.definition.is_container()
+                    && is_over(other)
+            })
             .cloned()
             .collect()
     }
 
     pub fn insert(&mut self, record: Record) {
-        self.records.entry(record.definition.name.clone()).or_default().insert(record.config_id.clone(), record.into());
+        self.records
+            .entry(record.definition.name.clone())
+            .or_default()
+            .insert(record.config_id.clone(), record.into());
     }
 
     pub fn remove(&mut self, config_id: &str, name: &str) -> Option<Arc<Record>> {
@@ -213,17 +241,57 @@ impl State {
 
     /// Whether `stop` holds it.
     pub fn is_stopped(&self, name: &str) -> bool {
-        self.holds.get(name).is_some_and(|hold| hold.reason == HoldReason::Stopped)
+        self.holds
+            .get(name)
+            .is_some_and(|hold| hold.reason == HoldReason::Stopped)
     }
 
     pub fn notifiers(&self, config_id: &str, handler: &str) -> BTreeSet<String> {
-        let found = self.notifications.iter().find(|n| n.config_id == config_id && n.handler == handler);
-        found.map(|notification| notification.notifiers.clone()).unwrap_or_default()
+        let found = self
+            .notifications
+            .iter()
+            .find(|n| n.config_id == config_id && n.handler == handler);
+        found
+            .map(|notification| notification.notifiers.clone())
+            .unwrap_or_default()
     }
 
     /// Replaces a handler's notification. One with no notifiers is removed.
     pub fn set_notification(&mut self, notification: Notification) {
-        self.notifications.retain(|n| n.config_id != notification.config_id || n.handler != notification.handler);
-        self.notifications.extend(Some(notification).filter(|notification| !notification.notifiers.is_empty()));
+        self.notifications
+            .retain(|n| n.config_id != notification.config_id || n.handler != notification.handler);
+        self.notifications
+            .extend(Some(notification).filter(|notification| !notification.notifiers.is_empty()));
+    }
+}
+
+impl Step {
+    /// The step as it was last applied.
+    pub fn from_records(applied: &StepRecord, state: &State) -> Self {
+        let records = state
+            .all_records()
+            .filter(|r| r.config_id == applied.config_id && r.dir == applied.dir);
+        let definitions: Vec<Definition> =
+            records.map(|record| record.definition.clone()).collect();
+        // Records from different runs can form a cycle that no set of files had. Order matters less than healing.
+        let graph = Graph::build(&definitions, &applied.options)
+            .unwrap_or_else(|_| Graph::unordered(&definitions));
+        Self {
+            config_id: applied.config_id.clone(),
+            dir: applied.dir.clone(),
+            names: definitions
+                .iter()
+                .map(|definition| definition.name.clone())
+                .collect(),
+            definitions,
+            graph,
+            options: Options {
+                keep_going: true,
+                clean_orphans: false,
+                ..applied.options.clone()
+            },
+            mode: Mode::Heal,
+            ..Self::default()
+        }
     }
 }

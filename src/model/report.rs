@@ -1,13 +1,14 @@
 //! What a run did, or would do. The serialised names are a public interface.
 
-use std::path::PathBuf;
-
 use serde::Serialize;
 
-use super::definition::Kind;
 use super::record::HoldReason;
+use crate::input::diagnostic::{Diagnostic, count_errors};
+use crate::spec::definition::Kind;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display,
+)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Action {
@@ -110,46 +111,21 @@ impl Entry {
     }
 
     pub fn planned(self, commands: Vec<String>) -> Self {
-        Self { result: Verdict::Planned, changed: true, commands, ..self }
+        Self {
+            result: Verdict::Planned,
+            changed: true,
+            commands,
+            ..self
+        }
     }
 
     pub fn failed(self, error: impl ToString) -> Self {
-        Self { result: Verdict::Failed, error: Some(error.to_string()), ..self }
+        Self {
+            result: Verdict::Failed,
+            error: Some(error.to_string()),
+            ..self
+        }
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Severity {
-    Warning,
-    Error,
-}
-
-/// Something wrong with the input.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Diagnostic {
-    pub severity: Severity,
-    pub file: PathBuf,
-    #[serde(flatten)]
-    pub place: Option<Place>,
-    pub message: String,
-    pub remedy: String,
-}
-
-pub fn count_errors(diagnostics: &[Diagnostic]) -> usize {
-    diagnostics.iter().filter(|diagnostic| diagnostic.severity == Severity::Error).count()
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Place {
-    pub line: usize,
-    pub column: usize,
-    /// The offending line, with environment values masked.
-    pub excerpt: String,
-    /// Where the column falls in the excerpt.
-    #[serde(skip)]
-    pub caret: usize,
 }
 
 #[derive(Clone, Debug, Default)]

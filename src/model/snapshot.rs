@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, Utc};
 
-use super::container::Container;
-use super::definition::Definition;
-use super::fingerprint::Inputs;
 use super::record::{Record, State};
-use super::settings::Settings;
-use super::step::Step;
-use super::unit::Unit;
+use crate::host::container::Container;
+use crate::host::unit::Unit;
+use crate::spec::definition::Definition;
+use crate::spec::fingerprint::Inputs;
+use crate::spec::settings::Settings;
+use crate::spec::step::Step;
 
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
@@ -34,17 +34,22 @@ impl Snapshot {
     }
 
     pub fn inputs(&self, step: &Step, definition: &Definition) -> Inputs {
-        self.inputs.get(&(step.config_id.clone(), definition.name.clone())).cloned().unwrap_or_default()
+        self.inputs
+            .get(&(step.config_id.clone(), definition.name.clone()))
+            .cloned()
+            .unwrap_or_default()
     }
 
     /// The record of this very container.
     pub fn record_of(&self, container: &Container) -> Option<&Record> {
         let mut records = self.state.records_named(container.base_name());
-        records.find(|record| record.container_id == container.id && record.definition.is_container())
+        records
+            .find(|record| record.container_id == container.id && record.definition.is_container())
     }
 
     pub fn was_created_here(&self, container: &Container) -> bool {
-        self.record_of(container).is_some_and(|record| record.created_here)
+        self.record_of(container)
+            .is_some_and(|record| record.created_here)
     }
 
     /// Whether a predecessor made it. `--legacy-labels` gives ours the same labels, so only the record tells.
@@ -54,23 +59,36 @@ impl Snapshot {
 
     /// Labels cannot change, so only the record knows that a container has moved to another step.
     pub fn config_id_of<'a>(&'a self, container: &'a Container) -> &'a str {
-        self.record_of(container).map_or(&container.marks.config_id, |record| &record.config_id)
+        self.record_of(container)
+            .map_or(&container.labels.config_id, |record| &record.config_id)
     }
 
     pub fn dir_of<'a>(&'a self, container: &'a Container) -> Option<&'a std::path::Path> {
-        let labelled = || container.marks.config_dir.as_deref().map(std::path::Path::new);
-        self.record_of(container).map(|record| record.dir.as_path()).or_else(labelled)
+        let labelled = || {
+            container
+                .labels
+                .config_dir
+                .as_deref()
+                .map(std::path::Path::new)
+        };
+        self.record_of(container)
+            .map(|record| record.dir.as_path())
+            .or_else(labelled)
     }
 
     /// The containers that were made to live in this one's namespaces.
     pub fn guests_of(&self, owner: &str) -> Vec<&Container> {
-        let is_guest =
-            |container: &&Container| self.settings_of(container).is_some_and(|settings| settings.is_guest_of(owner));
+        let is_guest = |container: &&Container| {
+            self.settings_of(container)
+                .is_some_and(|settings| settings.is_guest_of(owner))
+        };
         self.containers.values().filter(is_guest).collect()
     }
 
     /// What the container was made from, if that is known.
     pub fn settings_of<'a>(&'a self, container: &'a Container) -> Option<&'a Settings> {
-        self.record_of(container).map(|record| &record.definition.settings).or(container.legacy_settings())
+        self.record_of(container)
+            .map(|record| &record.definition.settings)
+            .or(container.legacy_settings())
     }
 }

@@ -2,11 +2,11 @@
 
 use serde::Serialize;
 
-use super::container::{ContainerState, Health};
-use super::definition::Kind;
 use super::record::{HoldReason, Notification};
 use super::report::Action;
-use super::unit::UnitState;
+use crate::host::container::{ContainerState, Health};
+use crate::host::unit::UnitState;
+use crate::spec::definition::Kind;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Status {
@@ -79,7 +79,10 @@ impl From<Health> for Condition {
 
 impl HealthRow {
     pub fn is_well(&self) -> bool {
-        matches!(self.health, Condition::None | Condition::Healthy | Condition::Starting)
+        matches!(
+            self.health,
+            Condition::None | Condition::Healthy | Condition::Starting
+        )
     }
 }
 

@@ -1,27 +1,23 @@
 //! The one pipeline behind every front end: `config`, `observe`, `plan`, `apply`, `report`.
 
-pub mod apply;
-pub mod config;
-pub mod observe;
-pub mod plan;
-pub mod report;
 pub mod supervise;
 pub mod survey;
 
 use std::cell::Cell;
 use std::time::Instant;
 
-use apply::Interrupt;
-use config::Selection;
-use plan::describe::View;
-use plan::operation::{self, Operation, Target};
-use report::Progress;
+use crate::execute::Interrupt;
+use crate::input::Selection;
+use crate::plan::describe::View;
+use crate::plan::operation::{self, Operation, Target};
+use crate::render::Progress;
+use crate::{execute, input, observe, plan};
 
-use crate::adapter::lock::Lock;
-use crate::adapter::state::Store;
-use crate::adapter::systemd::shutdown_units;
-use crate::adapter::{Access, Error, Node, Result};
-use crate::model::flavor::Flavor;
+use crate::compat::flavor::Flavor;
+use crate::host::lock::Lock;
+use crate::host::state::Store;
+use crate::host::systemd::shutdown_units;
+use crate::host::{Access, Error, Node, Result};
 use crate::model::record::FrontEnd;
 use crate::model::report::{Action, Entry, Report, Verdict};
 use crate::model::snapshot::Snapshot;
@@ -42,7 +38,8 @@ impl Request {
         let waited = Cell::new(false);
         let waiting = |holder: &str| {
             waited.set(true);
-            self.progress.note(&format!("waiting for the node lock, held by {holder}"));
+            self.progress
+                .note(&format!("waiting for the node lock, held by {holder}"));
         };
         let purpose = format!("{purpose} from {}", self.front_end);
         tokio::select! {
@@ -53,34 +50,53 @@ impl Request {
 
     async fn reporting(&self, work: impl Future<Output = Result<Report>>) -> Report {
         let began = Instant::now();
-        let report = work.await.unwrap_or_else(|error| Report { errors: vec![error.message], ..Report::default() });
+        let report = work.await.unwrap_or_else(|error| Report {
+            errors: vec![error.message],
+            ..Report::default()
+        });
         if self.check {
-            report.all_entries().for_each(|entry| self.progress.ended(entry));
+            report
+                .all_entries()
+                .for_each(|entry| self.progress.ended(entry));
         }
-        Report { check: self.check, seconds: began.elapsed().as_secs_f64(), ..report }
+        Report {
+            check: self.check,
+            seconds: began.elapsed().as_secs_f64(),
+            ..report
+        }
     }
 
     /// Makes the node match the files, or says what that would take.
     pub async fn converge(&self, selection: &Selection) -> Report {
         let work = async {
-            let mut loaded = config::load(selection);
+            let mut loaded = input::load(selection);
             let mut report = Report::default();
             if !loaded.is_valid() || loaded.steps.is_empty() {
             } else if self.check {
-                let snapshot = observe::observe(&Node::connect(&self.access).await?, &loaded.steps).await?;
+                let snapshot =
+                    observe::observe(&Node::connect(&self.access).await?, &loaded.steps).await?;
                 report = plan::plan(&loaded.steps, &snapshot, Some(self.view)).report;
                 survey::warn_of_host_problems(&loaded.steps, &snapshot, &mut report);
             } else {
-                let (lock, waited) = self.lock(&format!("apply {}", selection.dir.display())).await?;
+                let (lock, waited) = self
+                    .lock(&format!("apply {}", selection.dir.display()))
+                    .await?;
                 if waited {
-                    loaded = config::load(selection);
+                    loaded = input::load(selection);
                 }
                 if loaded.is_valid() {
-                    report =
-                        apply::apply(&Node::connect(&self.access).await?.writable(&lock), &loaded.steps, self).await?;
+                    report = execute::apply(
+                        &Node::connect(&self.access).await?.writable(&lock),
+                        &loaded.steps,
+                        self,
+                    )
+                    .await?;
                 }
             }
-            Ok(Report { diagnostics: loaded.diagnostics, ..report })
+            Ok(Report {
+                diagnostics: loaded.diagnostics,
+                ..report
+            })
         };
         self.reporting(work).await
     }
@@ -88,14 +104,17 @@ impl Request {
     /// Starts, stops, restarts or removes containers. If any name is refused, none is acted on.
     pub async fn operate(&self, operation: Operation, names: &[String]) -> Report {
         self.operate_on(operation, |snapshot| {
-            names.iter().map(|name| operation::plan(operation, name, snapshot)).collect()
+            names
+                .iter()
+                .map(|name| operation::plan(operation, name, snapshot))
+                .collect()
         })
         .await
     }
 
     /// As `operate`, on what the files define.
     pub async fn operate_on_files(&self, operation: Operation, selection: &Selection) -> Report {
-        let loaded = config::load(selection);
+        let loaded = input::load(selection);
         let report = match loaded.is_valid() {
             true => {
                 let pick = |snapshot: &Snapshot| {
@@ -109,23 +128,39 @@ impl Request {
             }
             false => Report::default(),
         };
-        Report { diagnostics: loaded.diagnostics, ..report }
+        Report {
+            diagnostics: loaded.diagnostics,
+            ..report
+        }
     }
 
-    async fn operate_on(&self, operation: Operation, pick: impl FnOnce(&Snapshot) -> Vec<Target>) -> Report {
+    async fn operate_on(
+        &self,
+        operation: Operation,
+        pick: impl FnOnce(&Snapshot) -> Vec<Target>,
+    ) -> Report {
         let work = async {
-            let lock = if self.check { None } else { Some(self.lock(&operation.to_string()).await?.0) };
+            let lock = if self.check {
+                None
+            } else {
+                Some(self.lock(&operation.to_string()).await?.0)
+            };
             let node = Node::connect(&self.access).await?;
             let snapshot = observe::observe(&node, &[]).await?;
             let mut targets = pick(&snapshot);
             operation::mind_guests(&mut targets, &snapshot);
             let slips = operation::slips(&targets, &snapshot);
-            let report =
-                Report { entries: targets.iter().map(|target| target.entry.clone()).collect(), ..Report::default() };
+            let report = Report {
+                entries: targets.iter().map(|target| target.entry.clone()).collect(),
+                ..Report::default()
+            };
             let mut report = match lock {
                 None => report,
-                Some(_) if report.failed() => apply::abandoned(report),
-                Some(lock) => apply::operate(&node.writable(&lock), snapshot, operation, targets, self).await,
+                Some(_) if report.failed() => execute::abandoned(report),
+                Some(lock) => {
+                    execute::operate(&node.writable(&lock), snapshot, operation, targets, self)
+                        .await
+                }
             };
             report.warnings.extend(slips);
             Ok(report)
@@ -135,13 +170,19 @@ impl Request {
 
     pub async fn install_shutdown_units(&self, flavor: &Flavor) -> Report {
         let work = async {
-            let lock = if self.check { None } else { Some(self.lock("install").await?.0) };
+            let lock = if self.check {
+                None
+            } else {
+                Some(self.lock("install").await?.0)
+            };
             let (node, mut report) = (Node::connect(&self.access).await?, Report::default());
             for unit in shutdown_units::for_flavor(flavor) {
                 let mut entry = Entry::new(&unit.name, "", Action::None, "it is installed");
                 if !unit.is_installed(&node.systemd).await? {
                     let commands = vec![format!("systemctl enable --now {}", unit.name)];
-                    entry = Entry::new(&unit.name, "", Action::Install, "it is missing or outdated").planned(commands);
+                    entry =
+                        Entry::new(&unit.name, "", Action::Install, "it is missing or outdated")
+                            .planned(commands);
                     if let Some(lock) = &lock {
                         unit.install(&node.writable(lock).systemd).await?;
                         entry.result = Verdict::Ok;
@@ -158,6 +199,8 @@ impl Request {
     /// Returns once no run is under way, so that the daemon is still from then on.
     pub async fn set_paused(&self, paused: bool) -> Result<()> {
         let (lock, _) = self.lock(if paused { "pause" } else { "resume" }).await?;
-        Store::new(&self.access.state_dir).writer(&lock).set_paused(paused)
+        Store::new(&self.access.state_dir)
+            .writer(&lock)
+            .set_paused(paused)
     }
 }

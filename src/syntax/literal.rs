@@ -6,12 +6,24 @@ use std::collections::HashSet;
 use super::{MAX_DEPTH, Member, Node, Problem, Value, python};
 
 pub fn read_json(text: &str) -> Result<Node, Problem> {
-    Reader { text, at: 0, python: false }.document()
+    Reader {
+        text,
+        at: 0,
+        python: false,
+    }
+    .document()
 }
 
 /// Accepts JSON as well: paunch wrote that into the same label.
 pub fn read_python(text: &str) -> Result<Node, Problem> {
-    read_json(text).or_else(|_| Reader { text, at: 0, python: true }.document())
+    read_json(text).or_else(|_| {
+        Reader {
+            text,
+            at: 0,
+            python: true,
+        }
+        .document()
+    })
 }
 
 struct Reader<'a> {
@@ -24,7 +36,11 @@ impl<'a> Reader<'a> {
     fn document(mut self) -> Result<Node, Problem> {
         let node = self.value(0)?;
         self.skip_space();
-        if self.rest().is_empty() { Ok(node) } else { Err(self.unexpected("the end of the file")) }
+        if self.rest().is_empty() {
+            Ok(node)
+        } else {
+            Err(self.unexpected("the end of the file"))
+        }
     }
 
     fn rest(&self) -> &'a str {
@@ -32,7 +48,11 @@ impl<'a> Reader<'a> {
     }
 
     fn skip_space(&mut self) {
-        self.at = self.text.len() - self.rest().trim_start_matches([' ', '\t', '\n', '\r']).len();
+        self.at = self.text.len()
+            - self
+                .rest()
+                .trim_start_matches([' ', '\t', '\n', '\r'])
+                .len();
     }
 
     fn take(&mut self, token: &str) -> bool {
@@ -53,21 +73,41 @@ impl<'a> Reader<'a> {
         let starts = |tokens: &[&str]| tokens.iter().any(|token| rest.starts_with(token));
         if rest.is_empty() {
             let end = self.text.trim_end().len();
-            Problem::new(end, format!("the file ends where {expected} should be"), "it looks cut off; write it again")
+            Problem::new(
+                end,
+                format!("the file ends where {expected} should be"),
+                "it looks cut off; write it again",
+            )
         } else if starts(&["//", "/*", "#"]) {
-            Problem::new(at, "JSON has no comments", "remove the comment, or use a .yml file")
+            Problem::new(
+                at,
+                "JSON has no comments",
+                "remove the comment, or use a .yml file",
+            )
         } else if starts(&["{{", "{%", "{#"]) {
             Problem::template(at)
         } else if starts(&["'", "\u{201c}", "\u{201d}", "\u{2018}"]) {
-            Problem::new(at, "JSON strings take plain double quotes", "replace the quotes with \"")
+            Problem::new(
+                at,
+                "JSON strings take plain double quotes",
+                "replace the quotes with \"",
+            )
         } else if starts(&["True", "False", "None"]) {
             Problem::new(at, "this is Python's spelling", "write true, false or null")
         } else if starts(&["<<<<<<<", "=======", ">>>>>>>"]) {
-            Problem::new(at, "this is a merge conflict marker", "resolve the conflict")
+            Problem::new(
+                at,
+                "this is a merge conflict marker",
+                "resolve the conflict",
+            )
         } else if starts(&["\u{a0}"]) {
             Problem::non_breaking_space(at)
         } else {
-            Problem::new(at, format!("expected {expected}"), "check the commas, quotes and brackets here")
+            Problem::new(
+                at,
+                format!("expected {expected}"),
+                "check the commas, quotes and brackets here",
+            )
         }
     }
 
@@ -77,8 +117,15 @@ impl<'a> Reader<'a> {
         if depth > MAX_DEPTH {
             return Err(Problem::too_deep(at));
         }
-        let [null, yes, no] = if self.python { ["None", "True", "False"] } else { ["null", "true", "false"] };
-        let value = if ["{{", "{%", "{#"].iter().any(|opening| self.rest().starts_with(opening)) {
+        let [null, yes, no] = if self.python {
+            ["None", "True", "False"]
+        } else {
+            ["null", "true", "false"]
+        };
+        let value = if ["{{", "{%", "{#"]
+            .iter()
+            .any(|opening| self.rest().starts_with(opening))
+        {
             return Err(Problem::template(at));
         } else if self.take("{") {
             let mut seen = HashSet::new();
@@ -121,14 +168,20 @@ impl<'a> Reader<'a> {
             }
             self.skip_space();
             if self.rest().starts_with(close) {
-                return Err(Problem::new(comma, "JSON allows no trailing comma", "remove this comma"));
+                return Err(Problem::new(
+                    comma,
+                    "JSON allows no trailing comma",
+                    "remove this comma",
+                ));
             }
         }
     }
 
     fn member(&mut self, depth: usize, seen: &mut HashSet<String>) -> Result<Member, Problem> {
         let at = self.at;
-        let key = self.string()?.ok_or_else(|| self.unexpected("a key in double quotes"))?;
+        let key = self
+            .string()?
+            .ok_or_else(|| self.unexpected("a key in double quotes"))?;
         if !seen.insert(key.clone()) {
             return Err(Problem::duplicate(at, &key));
         }
@@ -136,12 +189,18 @@ impl<'a> Reader<'a> {
         if !self.take(":") {
             return Err(self.unexpected("`:`"));
         }
-        Ok(Member { key, at, value: self.value(depth + 1)? })
+        Ok(Member {
+            key,
+            at,
+            value: self.value(depth + 1)?,
+        })
     }
 
     fn number(&mut self) -> Result<String, Problem> {
         let rest = self.rest();
-        let token = &rest[..rest.find(|c: char| !c.is_ascii_digit() && !"+-.eE".contains(c)).unwrap_or(rest.len())];
+        let token = &rest[..rest
+            .find(|c: char| !c.is_ascii_digit() && !"+-.eE".contains(c))
+            .unwrap_or(rest.len())];
         let number = python::number(token).ok_or_else(|| self.unexpected("a value"))?;
         self.at += token.len();
         Ok(number)
@@ -163,14 +222,25 @@ impl<'a> Reader<'a> {
             match self.next_char() {
                 Some(c) if c == quote => return Ok(Some(text)),
                 None | Some('\n') => {
-                    return Err(Problem::new(start, "this string is never closed", "close it; a line break is \\n"));
+                    return Err(Problem::new(
+                        start,
+                        "this string is never closed",
+                        "close it; a line break is \\n",
+                    ));
                 }
-                Some('\\') => text.push(
-                    self.escape()
-                        .ok_or_else(|| Problem::new(at, "this is not a valid escape", "write a backslash as \\\\"))?,
-                ),
+                Some('\\') => text.push(self.escape().ok_or_else(|| {
+                    Problem::new(
+                        at,
+                        "this is not a valid escape",
+                        "write a backslash as \\\\",
+                    )
+                })?),
                 Some(c) if c < ' ' => {
-                    return Err(Problem::new(at, "a control character in a string", "escape it; a tab is \\t"));
+                    return Err(Problem::new(
+                        at,
+                        "a control character in a string",
+                        "escape it; a tab is \\t",
+                    ));
                 }
                 Some(c) => text.push(c),
             }
@@ -192,7 +262,9 @@ impl<'a> Reader<'a> {
                 let first = self.hex(4)?;
                 char::from_u32(first).or_else(|| {
                     let second = self.take("\\u").then(|| self.hex(4))??;
-                    char::decode_utf16([first as u16, second as u16]).next()?.ok()
+                    char::decode_utf16([first as u16, second as u16])
+                        .next()?
+                        .ok()
                 })
             }
             _ => None,
@@ -200,7 +272,10 @@ impl<'a> Reader<'a> {
     }
 
     fn hex(&mut self, digits: usize) -> Option<u32> {
-        let token = self.rest().get(..digits).filter(|token| token.bytes().all(|b| b.is_ascii_hexdigit()))?;
+        let token = self
+            .rest()
+            .get(..digits)
+            .filter(|token| token.bytes().all(|b| b.is_ascii_hexdigit()))?;
         self.at += digits;
         u32::from_str_radix(token, 16).ok()
     }

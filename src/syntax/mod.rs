@@ -49,19 +49,35 @@ pub struct Problem {
 
 impl Problem {
     pub fn new(at: usize, message: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { at, message: message.into(), remedy: remedy.into() }
+        Self {
+            at,
+            message: message.into(),
+            remedy: remedy.into(),
+        }
     }
 
     pub fn template(at: usize) -> Self {
-        Self::new(at, "this is an unrendered template", "render the file first, such as with Ansible's template module")
+        Self::new(
+            at,
+            "this is an unrendered template",
+            "render the file first, such as with Ansible's template module",
+        )
     }
 
     pub fn non_breaking_space(at: usize) -> Self {
-        Self::new(at, "this is a non-breaking space", "replace it with a plain space")
+        Self::new(
+            at,
+            "this is a non-breaking space",
+            "replace it with a plain space",
+        )
     }
 
     fn too_deep(at: usize) -> Self {
-        Self::new(at, format!("nested more than {MAX_DEPTH} levels deep"), "flatten the value")
+        Self::new(
+            at,
+            format!("nested more than {MAX_DEPTH} levels deep"),
+            "flatten the value",
+        )
     }
 
     fn duplicate(at: usize, key: &str) -> Self {
@@ -71,7 +87,11 @@ impl Problem {
 
 impl Member {
     pub fn unplaced(key: &str, value: Value) -> Self {
-        Self { key: key.to_owned(), at: NOWHERE, value: Node::unplaced(value) }
+        Self {
+            key: key.to_owned(),
+            at: NOWHERE,
+            value: Node::unplaced(value),
+        }
     }
 }
 
@@ -105,7 +125,10 @@ impl Node {
     }
 
     pub fn get(&self, key: &str) -> Option<&Node> {
-        self.members()?.iter().find(|member| member.key == key).map(|member| &member.value)
+        self.members()?
+            .iter()
+            .find(|member| member.key == key)
+            .map(|member| &member.value)
     }
 
     /// Sets a key of a mapping, in its present place if it has one.
@@ -125,10 +148,18 @@ impl Node {
         if inner.members().is_some() {
             inner.set(member);
         } else {
-            let pair = Self::unplaced(Value::Text(format!("{}={}", member.key, python::str(&member.value))));
+            let pair = Self::unplaced(Value::Text(format!(
+                "{}={}",
+                member.key,
+                python::str(&member.value)
+            )));
             inner.value = Value::List(inner.items().iter().cloned().chain([pair]).collect());
         }
-        self.set(Member { key: key.to_owned(), at: inner.at, value: inner });
+        self.set(Member {
+            key: key.to_owned(),
+            at: inner.at,
+            value: inner,
+        });
     }
 
     /// The items of a list; any other value counts as a list of one.
@@ -171,9 +202,11 @@ impl From<&serde_json::Value> for Node {
             Json::Number(number) => Value::Number(number.to_string()),
             Json::String(text) => Value::Text(text.clone()),
             Json::Array(items) => Value::List(items.iter().map(Self::from).collect()),
-            Json::Object(map) => {
-                Value::Map(map.iter().map(|(k, v)| Member::unplaced(k, Self::from(v).value)).collect())
-            }
+            Json::Object(map) => Value::Map(
+                map.iter()
+                    .map(|(k, v)| Member::unplaced(k, Self::from(v).value))
+                    .collect(),
+            ),
         })
     }
 }

@@ -13,16 +13,26 @@ pub fn repr(node: &Node) -> String {
         Value::Null => "None".to_owned(),
         Value::Bool(_) | Value::Number(_) => str(node),
         Value::Text(text) => quoted(text),
-        Value::List(items) => format!("[{}]", items.iter().map(repr).collect::<Vec<_>>().join(", ")),
+        Value::List(items) => format!(
+            "[{}]",
+            items.iter().map(repr).collect::<Vec<_>>().join(", ")
+        ),
         Value::Map(members) => {
-            let pairs: Vec<_> = members.iter().map(|m| format!("{}: {}", quoted(&m.key), repr(&m.value))).collect();
+            let pairs: Vec<_> = members
+                .iter()
+                .map(|m| format!("{}: {}", quoted(&m.key), repr(&m.value)))
+                .collect();
             format!("{{{}}}", pairs.join(", "))
         }
     }
 }
 
 fn quoted(text: &str) -> String {
-    let quote = if text.contains('\'') && !text.contains('"') { '"' } else { '\'' };
+    let quote = if text.contains('\'') && !text.contains('"') {
+        '"'
+    } else {
+        '\''
+    };
     let mut out = String::from(quote);
     for c in text.chars() {
         match (c, u32::from(c)) {
@@ -42,7 +52,11 @@ fn quoted(text: &str) -> String {
 
 /// Rust and Python hide the same Unicode categories. The leading letter stops Rust escaping combining marks too.
 fn is_printable(c: char) -> bool {
-    if c.is_ascii() { !c.is_ascii_control() } else { format!("a{c}").escape_debug().count() == 2 }
+    if c.is_ascii() {
+        !c.is_ascii_control()
+    } else {
+        format!("a{c}").escape_debug().count() == 2
+    }
 }
 
 /// How Python prints the number that this JSON token stands for; `None` if it is no JSON number.
@@ -57,7 +71,10 @@ pub fn number(token: &str) -> Option<String> {
     }
     // serde_json checks the grammar; the standard library rounds as Python does.
     serde_json::from_str::<f64>(token).ok()?;
-    let value = token.parse::<f64>().ok().filter(|value| value.is_finite())?;
+    let value = token
+        .parse::<f64>()
+        .ok()
+        .filter(|value| value.is_finite())?;
     let scientific = format!("{value:e}");
     let (mantissa, exponent) = scientific.split_once('e')?;
     Some(match exponent.parse::<i32>().ok()? {

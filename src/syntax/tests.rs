@@ -7,15 +7,18 @@ use proptest::test_runner::TestRunner;
 use serde_json::{Value as Json, json};
 
 use super::{literal, python, yaml};
-use crate::model::keys::KEYS;
+use crate::spec::keys::KEYS;
 use crate::{fuzzing, seeded};
 
 /// Characters whose Unicode category has not changed between any Python's tables and Rust's.
-const TEXT: &str =
-    "[\\x00-\\x{17f}'\"\\\\\u{301}\u{200b}\u{2028}\u{3000}\u{4e2d}\u{e000}\u{feff}\u{1f600}\u{10ffff}]{0,12}";
+const TEXT: &str = "[\\x00-\\x{17f}'\"\\\\\u{301}\u{200b}\u{2028}\u{3000}\u{4e2d}\u{e000}\u{feff}\u{1f600}\u{10ffff}]{0,12}";
 
 fn any_json() -> impl Strategy<Value = Json> {
-    let floats = prop_oneof![proptest::num::f64::NORMAL, -1e6..1e6, (-25..25).prop_map(|power| 10_f64.powi(power))];
+    let floats = prop_oneof![
+        proptest::num::f64::NORMAL,
+        -1e6..1e6,
+        (-25..25).prop_map(|power| 10_f64.powi(power))
+    ];
     let leaf = prop_oneof![
         Just(Json::Null),
         any::<bool>().prop_map(Json::from),
@@ -32,31 +35,56 @@ fn any_json() -> impl Strategy<Value = Json> {
 #[test]
 fn literals_are_written_and_read_as_python_does() {
     let mut runner = TestRunner::new(seeded(1));
-    let documents: Vec<String> =
-        (0..2000).map(|_| any_json().new_tree(&mut runner).unwrap().current().to_string()).collect();
+    let documents: Vec<String> = (0..2000)
+        .map(|_| {
+            any_json()
+                .new_tree(&mut runner)
+                .unwrap()
+                .current()
+                .to_string()
+        })
+        .collect();
     let script = "import json, sys\nfor line in sys.stdin.buffer.read().split(b'\\n'):\n value = json.loads(line)\n \
                   sys.stdout.buffer.write(f'{value!r}\\n{json.dumps(value)}\\n'.encode())";
-    let Ok(mut python) =
-        Command::new("python3").args(["-c", script]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()
+    let Ok(mut python) = Command::new("python3")
+        .args(["-c", script])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
     else {
-        assert!(std::env::var_os("NODE_TESTS").is_none(), "the full suite needs python3");
-        return writeln!(std::io::stderr(), "LEFT OUT: the comparison with Python needs python3").unwrap();
+        assert!(
+            std::env::var_os("NODE_TESTS").is_none(),
+            "the full suite needs python3"
+        );
+        return writeln!(
+            std::io::stderr(),
+            "LEFT OUT: the comparison with Python needs python3"
+        )
+        .unwrap();
     };
-    python.stdin.take().unwrap().write_all(documents.join("\n").as_bytes()).unwrap();
+    python
+        .stdin
+        .take()
+        .unwrap()
+        .write_all(documents.join("\n").as_bytes())
+        .unwrap();
     let answers = String::from_utf8(python.wait_with_output().unwrap().stdout).unwrap();
     let answers: Vec<&str> = answers.split_terminator('\n').collect();
     assert_eq!(answers.len(), documents.len() * 2);
     for (document, answer) in documents.iter().zip(answers.chunks(2)) {
         for spelling in [document.as_str(), answer[0], answer[1]] {
-            assert_eq!(python::repr(&literal::read_python(spelling).unwrap()), answer[0], "reading {spelling}");
+            assert_eq!(
+                python::repr(&literal::read_python(spelling).unwrap()),
+                answer[0],
+                "reading {spelling}"
+            );
         }
     }
 }
 
 fn almost_a_definition() -> impl Strategy<Value = Json> {
     let key = prop::sample::select(KEYS.iter().map(|key| key.name).collect::<Vec<_>>());
-    let word =
-        "(/[a-c]/?|[0-9]{1,3}|[:=,. -]|ro|host|container|type=bind|src|dst|nofile|label|[smg]|CMD|true|%|\\\\){1,6}";
+    let word = "(/[a-c]/?|[0-9]{1,3}|[:=,. -]|ro|host|container|type=bind|src|dst|nofile|label|[smg]|CMD|true|%|\\\\){1,6}";
     let value = prop_oneof![4 => word.prop_map(Json::from), 2 => prop::collection::vec(word, 0..3).prop_map(Json::from), 1 => any_json()];
     prop::collection::btree_map(key, value, 1..3).prop_map(|map| json!(map))
 }
@@ -83,5 +111,8 @@ proptest! {
 #[test]
 fn yaml_keeps_what_it_would_respell_and_merges_anchors() {
     let tree = yaml::read("base: &b {a: 1.10, b: 007, c: 2, d: no}\nuse: {<<: *b, c: ~}").unwrap();
-    assert_eq!(python::repr(tree.get("use").unwrap()), "{'c': None, 'a': '1.10', 'b': '007', 'd': 'no'}");
+    assert_eq!(
+        python::repr(tree.get("use").unwrap()),
+        "{'c': None, 'a': '1.10', 'b': '007', 'd': 'no'}"
+    );
 }

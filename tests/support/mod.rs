@@ -18,14 +18,24 @@ pub struct Output {
 
 impl Output {
     pub fn json(&self) -> serde_json::Value {
-        serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("not JSON: {}{}", self.stdout, self.stderr))
+        serde_json::from_str(&self.stdout)
+            .unwrap_or_else(|_| panic!("not JSON: {}{}", self.stdout, self.stderr))
     }
 }
 
 pub fn run(arguments: &[&str]) -> Output {
-    let output = Command::new(BINARY).args(arguments).current_dir(project()).env("NO_COLOR", "1").output().unwrap();
+    let output = Command::new(BINARY)
+        .args(arguments)
+        .current_dir(project())
+        .env("NO_COLOR", "1")
+        .output()
+        .unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
-    Output { code: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    Output {
+        code: output.status.code().unwrap(),
+        stdout: text(output.stdout),
+        stderr: text(output.stderr),
+    }
 }
 
 pub struct Files(tempfile::TempDir);

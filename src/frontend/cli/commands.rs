@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 
 use super::options::{DefinitionArgs, NodeArgs, OutputArgs, RunArgs, SecretArgs};
+use crate::compat::flavor::FlavorName;
 use crate::frontend::daemon::DaemonArgs;
-use crate::model::flavor::FlavorName;
-use crate::pipeline::report::graph::Format;
+use crate::render::graph::Format;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -78,7 +78,9 @@ pub enum Command {
         definitions: DefinitionArgs,
     },
     /// Print what waits for what
-    #[command(after_help = "Example:\n  container-manage graph DIR --format dot | dot -Tsvg >steps.svg")]
+    #[command(
+        after_help = "Example:\n  container-manage graph DIR --format dot | dot -Tsvg >steps.svg"
+    )]
     Graph {
         /// One step, or a tree of step_N directories
         dir: PathBuf,
@@ -159,7 +161,10 @@ pub enum Command {
     },
     /// Write the man pages or the generated parts of the manual
     #[command(hide = true)]
-    Generate { what: super::generate::Generated, dir: PathBuf },
+    Generate {
+        what: super::generate::Generated,
+        dir: PathBuf,
+    },
 }
 
 #[derive(Args, Debug)]

@@ -5,24 +5,34 @@ use std::time::Duration;
 
 use clap::{Args, value_parser};
 
-use crate::adapter::{Access, podman, state};
-use crate::model::flavor::FlavorName;
-use crate::model::options::{OnNewImage, OnOtherConfigId, OnTimeout, Options, Rerun, Strategy, Wait};
-use crate::model::secrets::Secrets;
-use crate::model::values::{Scalar, Span};
-use crate::pipeline::config::{Override, Selection};
+use crate::compat::flavor::FlavorName;
+use crate::host::{Access, podman, state};
+use crate::input::{Override, Selection};
+use crate::spec::options::{
+    OnNewImage, OnOtherConfigId, OnTimeout, Options, Rerun, Strategy, Wait,
+};
+use crate::spec::secrets::Secrets;
+use crate::spec::values::{Scalar, Span};
 
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
     Span::read(text).map(|span| span.0).ok_or(Span::REMEDY)
 }
 
 pub fn positive_duration(text: &str) -> Result<Duration, &'static str> {
-    duration(text).and_then(|duration| if duration.is_zero() { Err("it must be more than zero") } else { Ok(duration) })
+    duration(text).and_then(|duration| {
+        if duration.is_zero() {
+            Err("it must be more than zero")
+        } else {
+            Ok(duration)
+        }
+    })
 }
 
 fn config_id(text: &str) -> Result<String, &'static str> {
     let is_usable = !text.trim().is_empty() && !text.contains(char::is_control);
-    is_usable.then(|| text.to_owned()).ok_or("write a name on one line, such as tripleo_step1")
+    is_usable
+        .then(|| text.to_owned())
+        .ok_or("write a name on one line, such as tripleo_step1")
 }
 
 fn absolute(text: &str) -> std::io::Result<PathBuf> {
@@ -51,8 +61,19 @@ pub struct NodeArgs {
 
 impl NodeArgs {
     pub fn access(&self) -> Access {
-        let Self { podman_socket, state_dir, call_timeout, pull_timeout, .. } = self.clone();
-        Access { podman_socket, state_dir, call_timeout, pull_timeout }
+        let Self {
+            podman_socket,
+            state_dir,
+            call_timeout,
+            pull_timeout,
+            ..
+        } = self.clone();
+        Access {
+            podman_socket,
+            state_dir,
+            call_timeout,
+            pull_timeout,
+        }
     }
 }
 
@@ -166,7 +187,11 @@ impl DefinitionArgs {
 
     /// Overrides are parsed here and not by clap, whose errors would quote them.
     pub fn selection(&self, dir: PathBuf, run: &RunArgs) -> Result<Selection, String> {
-        let base = if self.compat { Options::compat() } else { Options::default() };
+        let base = if self.compat {
+            Options::compat()
+        } else {
+            Options::default()
+        };
         let options = Options {
             flavor: self.flavor(),
             concurrency: run.concurrency.map_or(base.concurrency, usize::from),
@@ -198,7 +223,11 @@ impl DefinitionArgs {
             dir,
             config_id: self.config_id.clone(),
             patterns: self.pattern.clone(),
-            overrides: self.overrides.iter().map(|text| Override::parse(text)).collect::<Result<_, _>>()?,
+            overrides: self
+                .overrides
+                .iter()
+                .map(|text| Override::parse(text))
+                .collect::<Result<_, _>>()?,
             override_file: self.override_file.clone(),
             compat: self.compat,
             missing_dir_is_empty: false,
@@ -217,7 +246,11 @@ pub struct SecretArgs {
 
 impl SecretArgs {
     pub fn secrets(self) -> Secrets {
-        if self.show_secrets { Secrets::Shown } else { Secrets::Hidden }
+        if self.show_secrets {
+            Secrets::Shown
+        } else {
+            Secrets::Hidden
+        }
     }
 }
 

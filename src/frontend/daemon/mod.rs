@@ -15,12 +15,12 @@ use wake::Waker;
 use super::cli::Refusal;
 use super::cli::options::{DefinitionArgs, RunArgs, positive_duration};
 use super::process;
-use crate::adapter::systemd::Systemd;
-use crate::adapter::{Access, Error, Result, require_root};
+use crate::host::systemd::Systemd;
+use crate::host::{Access, Error, Result, require_root};
 use crate::model::record::FrontEnd;
 use crate::pipeline::Request;
-use crate::pipeline::report::{Audience, Progress};
 use crate::pipeline::supervise::{DaemonMode, Supervisor};
+use crate::render::{Audience, Progress};
 
 #[derive(clap::Args, Debug)]
 pub struct DaemonArgs {
@@ -43,8 +43,12 @@ pub struct DaemonArgs {
 
 pub async fn run(access: Access, arguments: DaemonArgs) -> Result<ExitCode, Refusal> {
     require_root()?;
-    let mut supervisor =
-        Supervisor::new(arguments.definitions.selection(arguments.dir.clone(), &arguments.run)?, arguments.mode);
+    let mut supervisor = Supervisor::new(
+        arguments
+            .definitions
+            .selection(arguments.dir.clone(), &arguments.run)?,
+        arguments.mode,
+    );
     let request = Request {
         access: access.clone(),
         front_end: FrontEnd::Daemon,
@@ -53,9 +57,12 @@ pub async fn run(access: Access, arguments: DaemonArgs) -> Result<ExitCode, Refu
         progress: Progress::new(Audience::Log).watched_by(voice::busy_with),
         interrupt: process::interrupt_on(&[SignalKind::interrupt(), SignalKind::terminate()]),
     };
-    let mut reloads =
-        signal(SignalKind::hangup()).map_err(|cause| Error::new(format!("cannot handle signals: {cause}")))?;
-    let (waker, mut voice) = (Waker::new(&arguments.dir, &access.state_dir), Voice::new(arguments.metrics_file));
+    let mut reloads = signal(SignalKind::hangup())
+        .map_err(|cause| Error::new(format!("cannot handle signals: {cause}")))?;
+    let (waker, mut voice) = (
+        Waker::new(&arguments.dir, &access.state_dir),
+        Voice::new(arguments.metrics_file),
+    );
     voice.ready();
 
     let passes = async {
@@ -107,13 +114,21 @@ async fn pass(
         && !["running", "degraded"].contains(&state.as_str())
     {
         voice.status(&format!("waiting: the system is {state}"));
-        if request.interrupt.unless(sleep(Duration::from_millis(500))).await.is_none() {
+        if request
+            .interrupt
+            .unless(sleep(Duration::from_millis(500)))
+            .await
+            .is_none()
+        {
             return Ok(None);
         }
     }
     waker.begin_pass();
     let being_written = waker.file_being_written_until();
-    let pass = Box::pin(supervisor.pass(request, being_written.is_none(), || waker.forget_node_events())).await?;
+    let pass = Box::pin(supervisor.pass(request, being_written.is_none(), || {
+        waker.forget_node_events()
+    }))
+    .await?;
     let Some(pass) = pass else { return Ok(None) };
     waker.watch_inputs(&pass.inputs);
     voice.passed(&pass);

@@ -11,10 +11,10 @@ use notify::{EventKind, RecommendedWatcher, RecursiveMode, Watcher};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::adapter::Access;
-use crate::adapter::podman::{Event, Podman};
-use crate::adapter::systemd::Systemd;
-use crate::model::flavor::is_container_unit;
+use crate::compat::flavor::is_container_unit;
+use crate::host::Access;
+use crate::host::podman::{Event, Podman};
+use crate::host::systemd::Systemd;
 
 const QUIET: Duration = Duration::from_millis(500);
 /// A container in a crash loop is never quiet, and must not keep the others from being healed.
@@ -50,20 +50,26 @@ impl Shared {
 
     fn file_event(&self, event: &notify::Event, roots: &[PathBuf]) {
         let is_read = matches!(event.kind, EventKind::Access(kind) if kind != AccessKind::Close(AccessMode::Write));
-        let paths: Vec<&PathBuf> =
-            event.paths.iter().filter(|path| roots.iter().any(|root| path.starts_with(root))).collect();
+        let paths: Vec<&PathBuf> = event
+            .paths
+            .iter()
+            .filter(|path| roots.iter().any(|root| path.starts_with(root)))
+            .collect();
         if is_read || (paths.is_empty() && !event.need_rescan()) {
             return;
         }
         for path in paths {
             let is_definition = path.starts_with(&roots[0])
-                && path
-                    .extension()
-                    .is_some_and(|ending| ["yml", "yaml"].iter().any(|yaml| ending.eq_ignore_ascii_case(yaml)));
+                && path.extension().is_some_and(|ending| {
+                    ["yml", "yaml"]
+                        .iter()
+                        .any(|yaml| ending.eq_ignore_ascii_case(yaml))
+                });
             match event.kind {
-                EventKind::Modify(ModifyKind::Data(_)) if is_definition => {
-                    self.pending().open_files.insert(path.clone(), Instant::now())
-                }
+                EventKind::Modify(ModifyKind::Data(_)) if is_definition => self
+                    .pending()
+                    .open_files
+                    .insert(path.clone(), Instant::now()),
                 EventKind::Modify(ModifyKind::Metadata(_)) => None,
                 _ => self.pending().open_files.remove(path),
             };
@@ -83,21 +89,41 @@ pub struct Waker {
 impl Waker {
     pub fn new(dir: &Path, state_dir: &Path) -> Self {
         let absolute = |path: &Path| std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-        let fixed = [absolute(dir), absolute(&crate::adapter::state::pause_marker(state_dir))];
-        Self { shared: Arc::default(), fixed, inputs: RefCell::default(), watcher: RefCell::default() }
+        let fixed = [
+            absolute(dir),
+            absolute(&crate::host::state::pause_marker(state_dir)),
+        ];
+        Self {
+            shared: Arc::default(),
+            fixed,
+            inputs: RefCell::default(),
+            watcher: RefCell::default(),
+        }
     }
 
     /// Watches are made anew for each pass, since a directory may have been replaced. The old ones end only then.
     fn watch(&self) {
-        let roots: Vec<PathBuf> = self.fixed.iter().chain(self.inputs.borrow().iter()).cloned().collect();
+        let roots: Vec<PathBuf> = self
+            .fixed
+            .iter()
+            .chain(self.inputs.borrow().iter())
+            .cloned()
+            .collect();
         let (shared, wanted) = (Arc::clone(&self.shared), roots.clone());
         let handler = move |event: notify::Result<notify::Event>| {
-            event.iter().for_each(|event| shared.file_event(event, &wanted))
+            event
+                .iter()
+                .for_each(|event| shared.file_event(event, &wanted))
         };
         let watcher = notify::recommended_watcher(handler).and_then(|mut watcher| {
-            let parents: BTreeSet<&Path> =
-                roots.iter().filter_map(|root| root.parent()).filter(|parent| parent.is_dir()).collect();
-            parents.into_iter().try_for_each(|parent| watcher.watch(parent, RecursiveMode::NonRecursive))?;
+            let parents: BTreeSet<&Path> = roots
+                .iter()
+                .filter_map(|root| root.parent())
+                .filter(|parent| parent.is_dir())
+                .collect();
+            parents
+                .into_iter()
+                .try_for_each(|parent| watcher.watch(parent, RecursiveMode::NonRecursive))?;
             roots
                 .iter()
                 .filter(|root| root.is_dir())
@@ -106,7 +132,9 @@ impl Waker {
         });
         match watcher {
             Ok(watcher) => drop(self.watcher.replace(Some(watcher))),
-            Err(cause) => tracing::warn!("cannot watch the files, so a change may wait for the timer: {cause}"),
+            Err(cause) => tracing::warn!(
+                "cannot watch the files, so a change may wait for the timer: {cause}"
+            ),
         }
     }
 
@@ -130,14 +158,21 @@ impl Waker {
     /// When a writer that never closes its file stops being waited for.
     pub fn file_being_written_until(&self) -> Option<Instant> {
         let mut pending = self.shared.pending();
-        pending.open_files.retain(|_, written| written.elapsed() < LONGEST_FILE_BURST);
-        pending.open_files.values().max().map(|written| *written + LONGEST_FILE_BURST)
+        pending
+            .open_files
+            .retain(|_, written| written.elapsed() < LONGEST_FILE_BURST);
+        pending
+            .open_files
+            .values()
+            .max()
+            .map(|written| *written + LONGEST_FILE_BURST)
     }
 
     fn quiet_at(&self) -> Option<Instant> {
         let pending = self.shared.pending();
-        let end =
-            |burst: Option<(Instant, Instant)>, longest| burst.map(|(first, last)| (last + QUIET).min(first + longest));
+        let end = |burst: Option<(Instant, Instant)>, longest| {
+            burst.map(|(first, last)| (last + QUIET).min(first + longest))
+        };
         end(pending.files, LONGEST_FILE_BURST).max(end(pending.node, LONGEST_NODE_BURST))
     }
 
@@ -181,7 +216,12 @@ impl Waker {
             let mut health: HashMap<String, String> = HashMap::new();
             let handle = |event| match event {
                 Event::Probed { id, status } => {
-                    if health.insert(id, status.clone()).as_deref().unwrap_or("healthy") != status {
+                    if health
+                        .insert(id, status.clone())
+                        .as_deref()
+                        .unwrap_or("healthy")
+                        != status
+                    {
                         self.node_changed();
                     }
                 }

@@ -23,7 +23,10 @@ impl Rest {
     fn after(earlier: Option<&Self>) -> Self {
         let recent = earlier.filter(|earlier| earlier.until.elapsed() < WINDOW);
         let length = recent.map_or(FIRST_REST, |earlier| (earlier.length * 2).min(WINDOW));
-        Self { until: Instant::now() + length, length }
+        Self {
+            until: Instant::now() + length,
+            length,
+        }
     }
 
     fn is_over(&self) -> bool {
@@ -58,7 +61,12 @@ impl Memory {
             self.converge_rest = None;
         }
         self.rests.retain(|_, rest| rest.until.elapsed() < WINDOW);
-        self.repeats.retain(|_, repeats| repeats.times.last().is_some_and(|last| last.elapsed() < WINDOW));
+        self.repeats.retain(|_, repeats| {
+            repeats
+                .times
+                .last()
+                .is_some_and(|last| last.elapsed() < WINDOW)
+        });
     }
 
     pub fn may_converge(&self) -> bool {
@@ -67,12 +75,20 @@ impl Memory {
 
     pub fn converged(&mut self, report: &Report) {
         let is_repeating = report.entries.iter().any(|entry| {
-            let is_same = |repeats: &Repeats| repeats.action == entry.action && repeats.times.len() >= REPEATS_ALLOWED;
-            entry.changed && entry.action != Action::Replace && self.repeats.get(&entry.name).is_some_and(is_same)
+            let is_same = |repeats: &Repeats| {
+                repeats.action == entry.action && repeats.times.len() >= REPEATS_ALLOWED
+            };
+            entry.changed
+                && entry.action != Action::Replace
+                && self.repeats.get(&entry.name).is_some_and(is_same)
         });
-        self.converge_rest =
-            (report.failed() || is_repeating || report.entries.iter().any(|entry| entry.result == Verdict::Rescued))
-                .then(|| Rest::after(self.converge_rest.as_ref()));
+        self.converge_rest = (report.failed()
+            || is_repeating
+            || report
+                .entries
+                .iter()
+                .any(|entry| entry.result == Verdict::Rescued))
+        .then(|| Rest::after(self.converge_rest.as_ref()));
     }
 
     pub fn is_resting(&self, name: &str) -> bool {
@@ -81,7 +97,11 @@ impl Memory {
 
     /// Notes what was done to an entry, and says whether that was one replacement too many.
     pub fn is_flapping_after(&mut self, entry: &Entry, file_digest: Option<String>) -> bool {
-        let fresh = || Repeats { action: entry.action, file_digest: file_digest.clone(), times: Vec::new() };
+        let fresh = || Repeats {
+            action: entry.action,
+            file_digest: file_digest.clone(),
+            times: Vec::new(),
+        };
         let repeats = self.repeats.entry(entry.name.clone()).or_insert_with(fresh);
         if (repeats.action, &repeats.file_digest) != (entry.action, &file_digest) {
             *repeats = fresh();
@@ -91,18 +111,33 @@ impl Memory {
         let count = repeats.times.len();
         // What a rollback restored is sound, and stays under repair.
         let has_failed = entry.has_failed() && entry.action != Action::Replace;
-        if has_failed || entry.action == Action::Restart || (count > REPEATS_ALLOWED && entry.action != Action::Replace)
+        if has_failed
+            || entry.action == Action::Restart
+            || (count > REPEATS_ALLOWED && entry.action != Action::Replace)
         {
-            self.rests.insert(entry.name.clone(), Rest::after(self.rests.get(&entry.name)));
+            self.rests
+                .insert(entry.name.clone(), Rest::after(self.rests.get(&entry.name)));
         }
         entry.action == Action::Replace && !entry.has_failed() && count >= REPEATS_ALLOWED
     }
 
     /// When the last of these may be removed, unless that time has come. Editors delete a file just before they write it.
     pub fn end_of_grace(&mut self, orphans: BTreeSet<String>) -> Option<Instant> {
-        let since = |name: String| (name.clone(), self.orphaned_since.get(&name).copied().unwrap_or_else(Instant::now));
+        let since = |name: String| {
+            (
+                name.clone(),
+                self.orphaned_since
+                    .get(&name)
+                    .copied()
+                    .unwrap_or_else(Instant::now),
+            )
+        };
         self.orphaned_since = orphans.into_iter().map(since).collect();
-        self.orphaned_since.values().map(|since| *since + ORPHAN_GRACE).max().filter(|end| *end > Instant::now())
+        self.orphaned_since
+            .values()
+            .map(|since| *since + ORPHAN_GRACE)
+            .max()
+            .filter(|end| *end > Instant::now())
     }
 
     pub fn is_orphan(&self, name: &str) -> bool {
@@ -111,7 +146,12 @@ impl Memory {
 
     /// The first rest to end after `since`.
     pub fn next_deadline(&self, since: Instant) -> Option<Instant> {
-        self.rests.values().chain(&self.converge_rest).map(|rest| rest.until).filter(|until| *until > since).min()
+        self.rests
+            .values()
+            .chain(&self.converge_rest)
+            .map(|rest| rest.until)
+            .filter(|until| *until > since)
+            .min()
     }
 }
 
@@ -122,13 +162,17 @@ mod tests {
     use super::*;
 
     fn done(action: Action) -> Entry {
-        Entry { changed: true, ..Entry::new("db", "step", action, "") }
+        Entry {
+            changed: true,
+            ..Entry::new("db", "step", action, "")
+        }
     }
 
     #[tokio::test(start_paused = true)]
     async fn only_three_quick_replacements_from_one_file_are_flapping() {
         let mut memory = Memory::default();
-        let mut replace = |file: &str| memory.is_flapping_after(&done(Action::Replace), Some(file.to_owned()));
+        let mut replace =
+            |file: &str| memory.is_flapping_after(&done(Action::Replace), Some(file.to_owned()));
         assert_eq!(["a", "b", "c", "c"].map(&mut replace), [false; 4]);
         advance(WINDOW).await;
         assert_eq!(["c", "c", "c"].map(&mut replace), [false, false, true]);
@@ -136,10 +180,19 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn rests_double_up_to_a_limit_and_a_new_file_ends_them() {
-        let (mut memory, failed) = (Memory::default(), Report { errors: vec!["no".into()], ..Report::default() });
+        let (mut memory, failed) = (
+            Memory::default(),
+            Report {
+                errors: vec!["no".into()],
+                ..Report::default()
+            },
+        );
         for seconds in [5, 10, 20, 40, 80, 160, 320, 600, 600] {
             memory.converged(&failed);
-            assert_eq!(memory.next_deadline(Instant::now()), Some(Instant::now() + Duration::from_secs(seconds)));
+            assert_eq!(
+                memory.next_deadline(Instant::now()),
+                Some(Instant::now() + Duration::from_secs(seconds))
+            );
             assert!(!memory.may_converge());
             advance(Duration::from_secs(seconds)).await;
             assert!(memory.may_converge());
@@ -152,10 +205,16 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_file_that_comes_back_starts_its_grace_anew() {
         let (mut memory, gone) = (Memory::default(), || BTreeSet::from(["db".to_owned()]));
-        assert_eq!(memory.end_of_grace(gone()), Some(Instant::now() + ORPHAN_GRACE));
+        assert_eq!(
+            memory.end_of_grace(gone()),
+            Some(Instant::now() + ORPHAN_GRACE)
+        );
         advance(ORPHAN_GRACE).await;
         assert_eq!(memory.end_of_grace(gone()), None);
         memory.end_of_grace(BTreeSet::new());
-        assert_eq!(memory.end_of_grace(gone()), Some(Instant::now() + ORPHAN_GRACE));
+        assert_eq!(
+            memory.end_of_grace(gone()),
+            Some(Instant::now() + ORPHAN_GRACE)
+        );
     }
 }

@@ -1,0 +1,169 @@
+//! A container as found on the node, and the labels that say whose it is.
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, Utc};
+use serde::Serialize;
+
+use crate::compat::flavor::Flavor;
+use crate::spec::fingerprint;
+use crate::spec::names::{self, label};
+use crate::spec::settings::{Findings, Settings};
+use crate::syntax::literal;
+
+#[derive(Clone, Debug, Default)]
+pub struct Container {
+    pub id: String,
+    pub name: String,
+    pub state: ContainerState,
+    pub exit_code: i32,
+    pub health: Health,
+    pub image: String,
+    pub image_id: String,
+    pub created: DateTime<Utc>,
+    pub started: DateTime<Utc>,
+    /// When its process began, counted from the boot. Setting the clock does not change this.
+    pub start_tick: Option<u64>,
+    pub labels: Labels,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum ContainerState {
+    #[default]
+    Created,
+    Running,
+    Paused,
+    Exited,
+    /// Also where Podman 4.3 leaves a container for good once its conmon has been killed.
+    Stopping,
+    Broken,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Health {
+    /// It has no healthcheck, or is not running.
+    #[default]
+    None,
+    Starting,
+    Healthy,
+    Unhealthy,
+}
+
+/// The management labels.
+#[derive(Clone, Debug, Default)]
+pub struct Labels {
+    pub managed_by: Option<String>,
+    /// The flavor that recognises `managed_by`.
+    pub flavor: Option<&'static Flavor>,
+    pub config_id: String,
+    pub config_data: ConfigData,
+    pub config_dir: Option<String>,
+    pub config_hash: Option<String>,
+    /// The ID of the stranger that `--take-over` replaced, which makes that twin ours to remove.
+    pub took_over: Option<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub enum ConfigData {
+    /// Absent, or not readable.
+    #[default]
+    Missing,
+    Fingerprint(String),
+    /// The whole definition, as the original, paunch and `--legacy-labels` write it.
+    Legacy(Box<Settings>),
+}
+
+impl Labels {
+    pub fn from_labels(mut labels: BTreeMap<String, String>) -> Self {
+        let managed_by = labels.remove(label::MANAGED_BY);
+        let Some(flavor) = managed_by.as_deref().and_then(Flavor::recognising) else {
+            return Self {
+                managed_by,
+                ..Self::default()
+            };
+        };
+        let mut config_hash = labels.remove(label::CONFIG_HASH);
+        let config_data = match labels.remove(label::CONFIG_DATA) {
+            Some(text) if text.starts_with(fingerprint::PREFIX) => ConfigData::Fingerprint(text),
+            Some(text) => match literal::read_python(&text) {
+                Ok(node) if node.members().is_some() => {
+                    // A key that is refused today was in effect, or dropped, then. Neither is a reason to restart.
+                    let mut settings = Settings::parse(&node, &mut Findings::default());
+                    config_hash = settings
+                        .environment
+                        .0
+                        .remove(flavor.hash_variable)
+                        .filter(|hash| !hash.is_empty());
+                    ConfigData::Legacy(Box::new(settings))
+                }
+                _ => ConfigData::Missing,
+            },
+            None => ConfigData::Missing,
+        };
+        Self {
+            managed_by,
+            flavor: Some(flavor),
+            config_id: labels.remove(label::CONFIG_ID).unwrap_or_default(),
+            config_data,
+            config_dir: labels.remove(label::CONFIG_DIR),
+            config_hash,
+            took_over: labels.remove(label::TOOK_OVER),
+        }
+    }
+}
+
+impl Container {
+    pub fn is_running(&self) -> bool {
+        self.state == ContainerState::Running
+    }
+
+    /// Whether it has processes, running or not.
+    pub fn is_live(&self) -> bool {
+        matches!(self.state, ContainerState::Running | ContainerState::Paused)
+    }
+
+    pub fn has_just_started(&self, now: DateTime<Utc>) -> bool {
+        now - self.started < chrono::TimeDelta::seconds(10)
+    }
+
+    /// Between two crashes it looks well, and only its unit's count of automatic restarts tells.
+    pub fn keeps_restarting(&self, restarts: u32, now: DateTime<Utc>) -> bool {
+        restarts >= 3 && self.has_just_started(now)
+    }
+
+    /// Podman can neither start it again nor stop it.
+    pub fn is_stuck(&self) -> bool {
+        matches!(
+            self.state,
+            ContainerState::Stopping | ContainerState::Broken
+        )
+    }
+
+    pub fn is_managed_by(&self, flavor: &Flavor) -> bool {
+        self.labels.flavor == Some(flavor)
+    }
+
+    pub fn is_twin(&self) -> bool {
+        self.base_name() != self.name
+    }
+
+    /// Its name without a twin's ending.
+    pub fn base_name(&self) -> &str {
+        names::base_name(&self.name)
+    }
+
+    pub fn legacy_settings(&self) -> Option<&Settings> {
+        match &self.labels.config_data {
+            ConfigData::Legacy(settings) => Some(settings),
+            _ => None,
+        }
+    }
+}
+
+pub fn short_id(id: &str) -> &str {
+    id.get(..12).unwrap_or(id)
+}

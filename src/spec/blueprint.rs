@@ -1,0 +1,134 @@
+//! Everything that a new container is made from.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use super::definition::{Definition, Kind};
+use super::names::label;
+use super::revision::Revision;
+use super::values::LogDriver;
+use crate::compat::labels::config_data;
+
+/// The names of anonymous volumes, by where they are mounted.
+pub type Volumes = BTreeMap<String, String>;
+
+/// A revision, with the things on this node that its container is to use.
+pub struct Blueprint<'a> {
+    pub revision: &'a Revision,
+    /// The container's name, which may be a twin's.
+    pub name: &'a str,
+    /// Set when the image's name no longer means the revision's image.
+    pub image_id: Option<String>,
+    /// The IDs of the containers that it shares with, by name.
+    pub shared_ids: BTreeMap<String, String>,
+    /// Anonymous volumes to mount in place of new ones.
+    pub inherited_volumes: Volumes,
+    /// The ID of the stranger that it replaces.
+    pub took_over: Option<String>,
+}
+
+impl<'a> Blueprint<'a> {
+    /// A container that inherits nothing.
+    pub fn new(revision: &'a Revision, name: &'a str) -> Self {
+        Self {
+            revision,
+            name,
+            image_id: None,
+            shared_ids: BTreeMap::new(),
+            inherited_volumes: Volumes::new(),
+            took_over: None,
+        }
+    }
+
+    /// The revision's definition.
+    pub fn definition(&self) -> &'a Definition {
+        &self.revision.definition
+    }
+
+    /// The definition's labels, and those that mark the container as managed.
+    pub fn labels(&self) -> BTreeMap<String, String> {
+        let revision = self.revision;
+        let mut ours = vec![
+            (label::CONFIG_ID, revision.config_id.clone()),
+            (label::CONTAINER_NAME, revision.name().to_owned()),
+            (label::MANAGED_BY, revision.flavor().managed_by.to_owned()),
+        ];
+        if let Some(stranger) = &self.took_over {
+            ours.push((label::TOOK_OVER, stranger.clone()));
+        }
+        if let Some(definition) = self.legacy_config_data() {
+            ours.push((label::CONFIG_DATA, definition));
+        } else {
+            ours.push((label::CONFIG_DATA, revision.fingerprint.clone()));
+            ours.push((label::CONFIG_DIR, revision.dir.display().to_string()));
+            if let Some(hash) = &revision.config_hash {
+                ours.push((label::CONFIG_HASH, hash.clone()));
+            }
+        }
+        let mut labels = self.definition().settings.labels.0.clone();
+        for (key, value) in ours {
+            labels.insert(key.to_owned(), value);
+        }
+        labels
+    }
+
+    /// Whether its `config_data` label holds the whole definition, passwords included.
+    pub fn has_legacy_labels(&self) -> bool {
+        self.definition().as_written.is_some()
+    }
+
+    fn legacy_config_data(&self) -> Option<String> {
+        let definition = self.definition();
+        let probe_volume = definition.settings.probe_volume();
+        config_data(
+            definition.as_written.as_deref()?,
+            self.revision.flavor(),
+            self.revision.config_hash.as_deref(),
+            probe_volume.map(|volume| volume.to_string()),
+        )
+    }
+
+    /// The definition's log driver, or else the flavor's.
+    pub fn log_driver(&self) -> LogDriver {
+        let default = if self.revision.flavor().logs_to_journal {
+            LogDriver::Journald
+        } else {
+            LogDriver::File
+        };
+        self.definition().settings.log_driver.unwrap_or(default)
+    }
+
+    /// Where its log goes, if that is a file.
+    pub fn log_file(&self) -> Option<PathBuf> {
+        if self.log_driver() != LogDriver::File {
+            return None;
+        }
+        if let Some(path) = self.definition().settings.log_opt.0.get("path") {
+            return Some(PathBuf::from(path));
+        }
+        let file_name = format!("{}.log", self.revision.name());
+        Some(self.revision.conventions.log_path.join(file_name))
+    }
+
+    /// The seconds between the stop signal and SIGKILL. `None` leaves that to Podman.
+    pub fn stop_timeout(&self) -> Option<u64> {
+        let definition = self.definition();
+        let is_set =
+            definition.kind() == Kind::Service || definition.settings.stop_grace_period.is_some();
+        is_set.then(|| definition.grace_seconds())
+    }
+
+    /// Whether the definition's healthcheck takes the place of the image's.
+    pub fn has_healthcheck(&self) -> bool {
+        !self.definition().settings.healthcheck.0.is_empty()
+            && !self.revision.conventions.healthcheck_disabled
+    }
+
+    /// The annotation that orders the container's scope against its unit. Without it, a shutdown
+    /// signals every container at once.
+    pub fn shutdown_annotation(&self) -> (String, String) {
+        // The quotes are single because Podman 4.3's command line reads an annotation as CSV.
+        let units = format!("['{}']", self.revision.unit());
+        ("org.systemd.property.Before".to_owned(), units)
+    }
+}

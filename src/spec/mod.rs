@@ -1,0 +1,15 @@
+//! What the user asks for, as typed values. Nothing here does I/O.
+
+pub mod blueprint;
+pub mod definition;
+pub mod fingerprint;
+pub mod graph;
+pub mod keys;
+pub mod names;
+pub mod options;
+pub mod revision;
+pub mod secrets;
+pub mod settings;
+pub mod step;
+pub mod unit_file;
+pub mod values;

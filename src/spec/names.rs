@@ -1,0 +1,52 @@
+//! The names that this program gives to containers, labels and files.
+
+/// The ending under which a replacement is created, so that a bad definition fails before anything
+/// stops.
+pub const NEW_TWIN: &str = ".cm-new";
+
+/// The ending under which a replaced container waits until the new one has passed its gate.
+pub const OLD_TWIN: &str = ".cm-old";
+
+/// The keys of the labels that mark a container as managed.
+pub mod label {
+    pub const MANAGED_BY: &str = "managed_by";
+    pub const CONFIG_ID: &str = "config_id";
+    pub const CONTAINER_NAME: &str = "container_name";
+    pub const CONFIG_DATA: &str = "config_data";
+    pub const CONFIG_DIR: &str = "config_dir";
+    pub const CONFIG_HASH: &str = "config_hash";
+    pub const TOOK_OVER: &str = "took_over";
+
+    /// The keys that a definition may not use.
+    pub const RESERVED: [&str; 7] = [
+        MANAGED_BY,
+        CONFIG_ID,
+        CONTAINER_NAME,
+        CONFIG_DATA,
+        CONFIG_DIR,
+        CONFIG_HASH,
+        TOOK_OVER,
+    ];
+}
+
+/// The name of the container that is to replace `name`.
+pub fn new_twin(name: &str) -> String {
+    format!("{name}{NEW_TWIN}")
+}
+
+/// The name of the container that `name` has replaced.
+pub fn old_twin(name: &str) -> String {
+    format!("{name}{OLD_TWIN}")
+}
+
+/// A container's name without a twin's ending.
+pub fn base_name(name: &str) -> &str {
+    name.strip_suffix(NEW_TWIN)
+        .or_else(|| name.strip_suffix(OLD_TWIN))
+        .unwrap_or(name)
+}
+
+/// Where conmon writes its process ID, and the unit reads it.
+pub fn pid_file(name: &str) -> String {
+    format!("/run/{name}.pid")
+}

@@ -1,0 +1,124 @@
+//! An entry with everything that it refers to resolved.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use super::definition::{Definition, Kind};
+use super::options::Options;
+use super::step::Step;
+use crate::compat::flavor::{Flavor, FlavorName};
+
+/// Environment variables, by name.
+pub type Variables = BTreeMap<String, String>;
+
+/// One version of an entry. It is enough to make the same container again when the files have
+/// changed and the image's tag has moved.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Revision {
+    /// The step that it belongs to.
+    pub config_id: String,
+    /// That step's directory.
+    pub dir: PathBuf,
+    pub definition: Definition,
+    pub fingerprint: String,
+    /// The digests of its env files and watched paths, which the fingerprint covers.
+    pub digests: BTreeMap<String, String>,
+    pub config_hash: Option<String>,
+    /// Empty while the node does not have the image.
+    pub image_id: String,
+    /// What its env files set. `None` in a revision that release 1.0 stored.
+    pub file_environment: Option<Variables>,
+    pub conventions: Conventions,
+    /// The handlers that a change to it notifies.
+    pub handlers: Vec<Handler>,
+}
+
+/// The options of a run that are built into a container.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Conventions {
+    pub flavor: FlavorName,
+    pub log_path: PathBuf,
+    pub healthcheck_disabled: bool,
+    /// Whether a run waits for the job. If none does, Podman enforces its `timeout` and `remove`.
+    pub is_awaited: bool,
+}
+
+/// A handler, as the entries that notify it know it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Handler {
+    pub name: String,
+    /// Whether it restarts or reloads a service, which a rollback calls for too.
+    pub follows_restarts: bool,
+}
+
+impl Conventions {
+    /// What these options build into this definition's container.
+    pub fn new(definition: &Definition, options: &Options) -> Self {
+        Self {
+            flavor: options.flavor,
+            log_path: options.log_path.clone(),
+            healthcheck_disabled: options.healthcheck_disabled,
+            is_awaited: definition.is_awaited(options),
+        }
+    }
+}
+
+impl Revision {
+    /// The part of a revision that needs no look at the node or its files.
+    pub fn unresolved(step: &Step, definition: &Definition) -> Self {
+        let handlers = step
+            .handlers_notified_by(definition)
+            .map(|handler| Handler {
+                name: handler.name.clone(),
+                follows_restarts: matches!(handler.kind(), Kind::Restart | Kind::Reload),
+            });
+        Self {
+            config_id: step.config_id.clone(),
+            dir: step.dir.clone(),
+            definition: definition.clone(),
+            conventions: Conventions::new(definition, &step.options),
+            handlers: handlers.collect(),
+            ..Self::default()
+        }
+    }
+
+    /// The entry's name, which is also its container's.
+    pub fn name(&self) -> &str {
+        &self.definition.name
+    }
+
+    /// What kind of entry it is.
+    pub fn kind(&self) -> Kind {
+        self.definition.kind()
+    }
+
+    /// The flavor whose labels and unit names it has.
+    pub fn flavor(&self) -> &'static Flavor {
+        self.conventions.flavor.table()
+    }
+
+    /// The name that its unit has, if it is a service.
+    pub fn unit(&self) -> String {
+        self.flavor().unit(self.name())
+    }
+
+    /// Whether it is a job that no run waits for.
+    pub fn is_unattended_job(&self) -> bool {
+        self.kind() == Kind::Job && !self.conventions.is_awaited
+    }
+
+    /// Whether Podman removes its container, with its anonymous volumes, as soon as it ends.
+    pub fn removes_itself(&self) -> bool {
+        self.definition.settings.remove && self.is_unattended_job()
+    }
+
+    /// The variables that its container or its command gets.
+    pub fn environment(&self) -> Variables {
+        let mut environment = self.file_environment.clone().unwrap_or_default();
+        environment.extend(self.definition.settings.environment.0.clone());
+        if let Some(hash) = &self.config_hash {
+            environment.insert(self.flavor().hash_variable.to_owned(), hash.clone());
+        }
+        environment
+    }
+}
