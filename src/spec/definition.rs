@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::options::Options;
+use super::options::{Limit, Options};
 use super::settings::Settings;
 use super::values::{Restart, Verb, When};
 
@@ -127,6 +127,15 @@ impl Definition {
             .unwrap_or(&[0])
             .iter()
             .any(|valid| i32::from(*valid) == code)
+    }
+
+    /// The entry's own time limit, or `None` if it has no `timeout` key.
+    ///
+    /// `timeout: 0` gives `Some(Limit::None)`, which also lifts the run's limit for this entry.
+    #[expect(dead_code, reason = "the executor still reads the raw timeouts")]
+    pub fn timeout(&self) -> Option<Limit> {
+        let span = self.settings.timeout?;
+        Some(Limit::from_timeout(span.0))
     }
 
     pub fn grace_seconds(&self) -> u64 {

@@ -8,61 +8,147 @@ use serde::{Deserialize, Serialize};
 
 use crate::compat::flavor::{Flavor, FlavorName};
 
+/// How long something may take.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Limit {
+    /// It may take as long as it needs.
+    None,
+    /// Its time is up after this long, which is never zero.
+    After(Duration),
+}
+
+impl Limit {
+    /// The limit that a timeout stands for. Zero means none, as it does for Podman and systemd.
+    pub fn from_timeout(timeout: Duration) -> Self {
+        if timeout.is_zero() {
+            Self::None
+        } else {
+            Self::After(timeout)
+        }
+    }
+
+    /// The time allowed, if there is a limit.
+    #[expect(dead_code, reason = "the executor still reads the raw timeouts")]
+    pub fn duration(self) -> Option<Duration> {
+        match self {
+            Self::None => None,
+            Self::After(duration) => Some(duration),
+        }
+    }
+}
+
+/// The choices that hold for a whole step. Each comes from the flag of the same name.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Options {
     pub flavor: FlavorName,
+    /// How many entries run at once.
     pub concurrency: usize,
     pub strategy: Strategy,
+    /// Whether to carry on after a failure.
     pub keep_going: bool,
+    /// Whether queued handlers run even after a failure.
     pub force_handlers: bool,
+    /// Whether containers whose files are gone are removed.
     pub clean_orphans: bool,
+    /// Whether an empty directory may remove all of its step's containers.
     pub allow_empty: bool,
+    /// Whether a container that something else manages may be replaced for its name.
     pub take_over: bool,
+    /// Whether a change to a container's mounted configuration replaces it.
     pub config_hash: bool,
+    /// Whether new containers carry their whole definition in a label, as the original's do.
     pub legacy_labels: bool,
     pub healthcheck_disabled: bool,
+    /// The directory of containers' log files.
     pub log_path: PathBuf,
     pub rerun: Rerun,
     pub wait: Wait,
+    /// How long a replacement must stay up.
     pub settle: Duration,
+    /// Whether the old container comes back when its replacement fails.
     pub rollback: bool,
     pub on_new_image: OnNewImage,
     pub on_other_config_id: OnOtherConfigId,
     pub on_timeout: OnTimeout,
+    /// The exit codes that count as a job's success. If there are any, detached jobs are awaited.
     pub valid_exit_codes: Vec<u8>,
+    /// How often a failed entry is tried again, unless it says otherwise.
     pub retries: u32,
     pub retry_sleep: Duration,
+    /// As given and as stored. [`Options::job_limit`] says what it means.
     pub job_timeout: Duration,
+    /// As given and as stored. [`Options::exec_limit`] says what it means.
     pub exec_timeout: Duration,
     pub pull_retries: u32,
 }
 
-macro_rules! option_values {
-    ($($name:ident { $($variant:ident),* })*) => {$(
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
-        #[serde(rename_all = "snake_case")]
-        pub enum $name { $($variant),* }
-    )*};
+// The variants below have no doc comments, because clap would print them in `--help`.
+
+/// Whether an entry with `after` also waits for every lower order (`Linear`) or not (`Free`).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Strategy {
+    Linear,
+    Free,
 }
 
-option_values! {
-    Strategy { Linear, Free }
-    Rerun { None, Execs, All }
-    Wait { Auto, Running, Healthy }
-    OnNewImage { Replace, Report }
-    OnOtherConfigId { Conflict, Replace }
-    OnTimeout { Fail, Warn }
+/// Which jobs and execs run again although nothing about them has changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Rerun {
+    None,
+    Execs,
+    All,
+}
+
+/// What a new container must reach. `Auto` asks for health if the old container was healthy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Wait {
+    Auto,
+    Running,
+    Healthy,
+}
+
+/// What to do when a tag has come to mean another image.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum OnNewImage {
+    Replace,
+    Report,
+}
+
+/// What to do when another step's container holds a wanted name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum OnOtherConfigId {
+    Conflict,
+    Replace,
+}
+
+/// What to do when a job or an exec outlasts the run's limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum OnTimeout {
+    Fail,
+    Warn,
+}
+
+/// The number of CPUs that this process may use, from 2 to 8.
+fn default_concurrency() -> usize {
+    // The standard library's count reads the mount table, which takes milliseconds on a full node.
+    match rustix::thread::sched_getaffinity(None) {
+        Ok(cpus) => (cpus.count() as usize).clamp(2, 8),
+        Err(_) => 2,
+    }
 }
 
 impl Default for Options {
     fn default() -> Self {
         Self {
             flavor: FlavorName::Tripleo,
-            // The standard library's count reads the mount table, which on a full node takes milliseconds.
-            concurrency: rustix::thread::sched_getaffinity(None)
-                .map_or(2, |cpus| cpus.count() as usize)
-                .clamp(2, 8),
+            concurrency: default_concurrency(),
             strategy: Strategy::Linear,
             keep_going: false,
             force_handlers: false,
@@ -106,20 +192,28 @@ impl Options {
 
     /// Whether the two would make the same containers of the same files, and keep the same ones.
     pub fn has_same_outcome(&self, other: &Self) -> bool {
-        let decisive = |it: &Self| {
-            (
-                it.flavor,
-                it.healthcheck_disabled,
-                it.log_path.clone(),
-                it.legacy_labels,
-                it.clean_orphans,
-                it.on_new_image,
-            )
-        };
-        decisive(self) == decisive(other)
+        self.flavor == other.flavor
+            && self.healthcheck_disabled == other.healthcheck_disabled
+            && self.log_path == other.log_path
+            && self.legacy_labels == other.legacy_labels
+            && self.clean_orphans == other.clean_orphans
+            && self.on_new_image == other.on_new_image
     }
 
+    /// The conventions of the chosen flavor.
     pub fn flavor(&self) -> &'static Flavor {
         self.flavor.table()
+    }
+
+    /// How long a run waits for a job that has no `timeout` of its own.
+    #[expect(dead_code, reason = "the executor still reads the raw timeouts")]
+    pub fn job_limit(&self) -> Limit {
+        Limit::from_timeout(self.job_timeout)
+    }
+
+    /// How long a run waits for an exec that has no `timeout` of its own.
+    #[expect(dead_code, reason = "the executor still reads the raw timeouts")]
+    pub fn exec_limit(&self) -> Limit {
+        Limit::from_timeout(self.exec_timeout)
     }
 }
