@@ -1,5 +1,5 @@
-//! Results as text, JSON, graphs and metrics. Everything that came from a user or a container passes through
-//! `printable` on its way to a terminal.
+//! Results as text, JSON, graphs and metrics. Everything that came from a user or a container
+//! passes through `printable` on its way to a terminal.
 
 pub mod graph;
 pub mod json;
@@ -10,7 +10,8 @@ pub mod show;
 pub mod status;
 pub mod text;
 
-use std::io::Write;
+use std::io::{self, Write};
+use std::sync::OnceLock;
 
 use anstyle::{AnsiColor, Style};
 pub use progress::{Audience, Progress};
@@ -25,15 +26,37 @@ fn paint(style: Style, text: impl std::fmt::Display) -> String {
     format!("{style}{text}{style:#}")
 }
 
-/// Colour is kept only for a terminal that wants it. A closed pipe must not end a run in mid-swap, so it is ignored.
+/// The first error that kept something from standard output.
+static LOST_OUTPUT: OnceLock<io::Error> = OnceLock::new();
+
+/// Writes to standard output. Colour is kept only for a terminal that wants it.
+///
+/// A failed write must not end a run in mid-swap, so it is only remembered, for [`lost_output`].
+/// A closed pipe is no failure: the reader has chosen to stop.
 pub fn print(text: &str) {
-    let _ = anstream::stdout().lock().write_all(text.as_bytes());
+    let mut stdout = anstream::stdout().lock();
+    let written = stdout
+        .write_all(text.as_bytes())
+        .and_then(|()| stdout.flush());
+    if let Err(error) = written
+        && error.kind() != io::ErrorKind::BrokenPipe
+    {
+        LOST_OUTPUT.get_or_init(|| error);
+    }
 }
 
+/// Why some of what was printed did not reach standard output, if any did not.
+pub fn lost_output() -> Option<&'static io::Error> {
+    LOST_OUTPUT.get()
+}
+
+/// Writes to standard error. A failure is ignored, since there is nowhere left to report it.
 pub fn eprint(text: &str) {
     let _ = anstream::stderr().lock().write_all(text.as_bytes());
 }
 
+/// A number and its noun, such as `1 step` or `2 steps`.
 pub fn counted(count: usize, one: &str, many: &str) -> String {
-    format!("{count} {}", if count == 1 { one } else { many })
+    let noun = if count == 1 { one } else { many };
+    format!("{count} {noun}")
 }
