@@ -165,13 +165,5 @@ pub fn children<'a>(
     step: &'a Step,
     parent: &'a Definition,
 ) -> impl Iterator<Item = (&'a Definition, When)> {
-    step.definitions.iter().flat_map(move |child| {
-        child
-            .settings
-            .after
-            .0
-            .iter()
-            .filter(move |edge| edge.name == parent.name)
-            .map(move |edge| (child, edge.when))
-    })
+    step.children_of(&parent.name)
 }

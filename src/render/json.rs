@@ -3,6 +3,7 @@
 use serde::Serialize;
 use serde_json::{Value as Json, json};
 
+use super::diagnostic::diagnostic_line;
 use super::text;
 use crate::input::diagnostic::{Diagnostic, Severity};
 use crate::model::report::Report;
@@ -61,7 +62,7 @@ pub fn for_ansible(run: &Report) -> Json {
         run.diagnostics
             .iter()
             .filter(move |d| d.severity == severity)
-            .map(text::diagnostic_line)
+            .map(diagnostic_line)
     };
     let failures = run
         .all_entries()

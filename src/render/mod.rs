@@ -1,6 +1,7 @@
 //! Results as text, JSON, graphs and metrics. Everything that came from a user or a container
 //! passes through `printable` on its way to a terminal.
 
+pub mod diagnostic;
 pub mod graph;
 pub mod json;
 pub mod metrics;

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use similar::TextDiff;
 
+use super::diagnostic::diagnostics;
 use super::{BAD, CHANGE, GOOD, QUIET, STRONG, counted, paint};
-use crate::input::diagnostic::{Diagnostic, Severity, count_errors};
+use crate::input::diagnostic::count_errors;
 use crate::model::report::{Action, Diff, Entry, Report, Verdict};
 use crate::spec::secrets::printable;
 
@@ -106,61 +107,6 @@ fn diff_lines(diff: &Diff) -> Vec<String> {
         _ => line.to_owned(),
     };
     unified.lines().map(line).collect()
-}
-
-/// One line, as a log or Ansible takes it.
-pub fn diagnostic_line(diagnostic: &Diagnostic) -> String {
-    let place = diagnostic
-        .place
-        .as_ref()
-        .map(|place| format!(":{}:{}", place.line, place.column))
-        .unwrap_or_default();
-    printable(&format!(
-        "{}{place}: {}; {}",
-        diagnostic.file.display(),
-        diagnostic.message,
-        diagnostic.remedy
-    ))
-}
-
-pub fn diagnostics(diagnostics: &[Diagnostic]) -> String {
-    let one = |d: &Diagnostic| {
-        let label = paint(
-            if d.severity == Severity::Error {
-                BAD
-            } else {
-                CHANGE
-            },
-            d.severity,
-        );
-        let (place, excerpt) = d.place.as_ref().map_or_else(Default::default, |place| {
-            let (number, caret) = (place.line.to_string(), paint(BAD, "^"));
-            let excerpt = format!(
-                "  {number} | {}\n  {:width$} | {:column$}{caret}\n",
-                place.excerpt,
-                "",
-                "",
-                width = number.len(),
-                column = place.caret
-            );
-            // A warning goes on to a log, and an unknown key's value may be a password.
-            (
-                format!(":{}:{}", place.line, place.column),
-                if d.severity == Severity::Error {
-                    excerpt
-                } else {
-                    String::new()
-                },
-            )
-        });
-        let file = printable(&d.file.display().to_string());
-        format!(
-            "{label}: {file}{place}: {}\n{excerpt}  help: {}\n",
-            printable(&d.message),
-            printable(&d.remedy)
-        )
-    };
-    diagnostics.iter().map(one).collect()
 }
 
 pub fn failure(entry: &Entry) -> String {

@@ -1,17 +1,22 @@
 //! One directory of definitions, ready to plan.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::definition::Definition;
 use super::graph::Graph;
 use super::options::Options;
+use super::values::When;
 use crate::compat::flavor::Flavor;
 
+/// The definitions of one directory, with what links them and how they are to be applied.
 #[derive(Clone, Debug, Default)]
 pub struct Step {
+    /// The label that marks this step's containers.
     pub config_id: String,
+    /// Whether the `config_id` comes from the directory's name, and not from the caller.
     pub config_id_is_default: bool,
+    /// The directory, with links resolved.
     pub dir: PathBuf,
     /// The path as it was given, if that leads through a link.
     pub link: Option<PathBuf>,
@@ -28,6 +33,7 @@ pub struct Step {
     pub mode: Mode,
 }
 
+/// Why a step is being planned.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Mode {
     /// Somebody asked for this run. It ends the holds on what it selects.
@@ -35,58 +41,59 @@ pub enum Mode {
     Requested,
     /// The daemon follows the files. It respects holds and repeats nothing.
     Converge,
-    /// The definitions are the ones last applied. What is lost comes back, and nothing else changes.
+    /// The definitions are the ones last applied. Only what is lost comes back.
     Heal,
     /// Only to report drift: as `Converge`, but a hold hides nothing.
     Survey,
 }
 
 impl Step {
+    /// The conventions for labels and unit names that this step follows.
     pub fn flavor(&self) -> &'static Flavor {
         self.options.flavor()
     }
 
+    /// The selected entry of this name.
     pub fn definition(&self, name: &str) -> Option<&Definition> {
-        let index = self
-            .definitions
-            .binary_search_by(|definition| definition.name.as_str().cmp(name))
-            .ok()?;
-        Some(&self.definitions[index])
+        Some(&self.definitions[self.index_of(name)?])
     }
 
+    /// An entry's `start_order`, raised to that of its latest parent.
     pub fn order_of(&self, name: &str) -> Option<i64> {
-        let index = self
-            .definitions
-            .iter()
-            .position(|definition| definition.name == name)?;
-        self.graph.vertices.get(index).map(|vertex| vertex.order)
+        Some(self.graph.vertices.get(self.index_of(name)?)?.order)
     }
 
-    /// The handlers that a change to this entry queues.
+    /// The handlers that a change to this entry queues, in the order of a flush.
+    /// The entry need not be one of this step's.
     pub fn handlers_notified_by<'a>(
         &'a self,
         notifier: &'a Definition,
     ) -> impl Iterator<Item = &'a Definition> {
-        let handlers = self
-            .graph
-            .handlers
-            .iter()
-            .map(|index| &self.definitions[*index]);
-        handlers.filter(|handler| {
-            notifier
-                .settings
-                .notify
-                .iter()
-                .any(|topic| handler.hears(topic))
-        })
+        let handlers = self.graph.listeners_of(&notifier.settings.notify);
+        handlers.map(|index| &self.definitions[index])
+    }
+
+    /// The entries whose `after` has this name, each with its condition.
+    pub fn children_of<'a>(
+        &'a self,
+        name: &str,
+    ) -> impl Iterator<Item = (&'a Definition, When)> + use<'a> {
+        let children = self.graph.children_of(name).iter();
+        children.map(|(index, when)| (&self.definitions[*index], *when))
+    }
+
+    fn index_of(&self, name: &str) -> Option<usize> {
+        self.definitions
+            .binary_search_by(|definition| definition.name.as_str().cmp(name))
+            .ok()
     }
 }
 
 /// N, for a directory named `step_N`.
-pub fn step_number(dir: &std::path::Path) -> Option<u32> {
+pub fn step_number(dir: &Path) -> Option<u32> {
     let digits = dir.file_name()?.to_str()?.strip_prefix("step_")?;
-    digits
-        .bytes()
-        .all(|byte| byte.is_ascii_digit())
-        .then(|| digits.parse().ok())?
+    if !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    digits.parse().ok()
 }

@@ -5,6 +5,8 @@ use futures_util::stream::FuturesUnordered;
 
 use crate::plan::walk::{Ending, Turn, Walk};
 
+/// Calls `start` for each entry that is to run and `skipped` for each that is not.
+///
 /// Once `must_stop` says so, what is running finishes and nothing more starts.
 pub async fn drive<'w, F: Future<Output = Ending>>(
     walk: &mut Walk<'w>,
@@ -32,5 +34,7 @@ pub async fn drive<'w, F: Future<Output = Ending>>(
     }
 }
 
+#[cfg(test)]
+mod large_steps;
 #[cfg(test)]
 mod tests;

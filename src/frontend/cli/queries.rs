@@ -24,7 +24,7 @@ fn load(selection: &Selection) -> Result<Vec<Step>, Refusal> {
     if !loaded.is_valid() {
         return Err(Refusal::Input(loaded.diagnostics));
     }
-    eprint(&text::diagnostics(&loaded.diagnostics));
+    eprint(&render::diagnostic::diagnostics(&loaded.diagnostics));
     Ok(loaded.steps)
 }
 

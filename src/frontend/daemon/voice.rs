@@ -8,8 +8,9 @@ use sd_notify::NotifyState;
 use crate::host::{Error, publish};
 use crate::input::diagnostic::count_errors;
 use crate::pipeline::supervise::Pass;
+use crate::render::diagnostic::diagnostic_line;
 use crate::render::metrics::{self, Counters};
-use crate::render::{status, text};
+use crate::render::status;
 use crate::spec::secrets::printable;
 
 pub struct Voice {
@@ -89,7 +90,7 @@ impl Voice {
         let mut conditions: Vec<(&str, String)> = pass
             .diagnostics
             .iter()
-            .map(|d| ("", text::diagnostic_line(d)))
+            .map(|d| ("", diagnostic_line(d)))
             .collect();
         let remarks = pass
             .reports
