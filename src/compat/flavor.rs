@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+/// The value of `--flavor`: which role's conventions to follow.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub enum FlavorName {
@@ -10,30 +11,40 @@ pub enum FlavorName {
     Edpm,
 }
 
+/// How one role names, labels and logs its containers.
 #[derive(Debug, PartialEq)]
 pub struct Flavor {
     /// The default `config_id`, and the start of the shutdown unit's name.
     pub name: &'static str,
+    /// The `managed_by` label of new containers.
     pub managed_by: &'static str,
     /// Other `managed_by` values that count as ours. A final `*` matches any ending.
     also_recognised: &'static [&'static str],
+    /// What comes before a container's name in the name of its unit.
     pub unit_prefix: &'static str,
+    /// Whether containers log to the journal by default, and not to files.
     pub logs_to_journal: bool,
+    /// The environment variable in which the original kept the config hash.
     pub hash_variable: &'static str,
     pub hash_source: HashSource,
+    /// Whether the names in overrides are regular expressions.
     pub overrides_are_patterns: bool,
     /// Where the original put its shutdown units; presets go in this path with `-preset` added.
     pub shutdown_unit_dir: &'static str,
 }
 
+/// What a config hash is made from.
 #[derive(Debug, PartialEq)]
 pub enum HashSource {
-    /// A `.md5sum` file beside each mounted child of these directories. This reproduces the original's value.
+    /// A `.md5sum` file beside each mounted child of these directories. This reproduces the
+    /// original's value.
     ChecksumFiles { parents: &'static [&'static str] },
-    /// The content of each mount below this directory. The original's value depended on directory order.
+    /// The content of each mount below this directory. The original's value depended on
+    /// directory order.
     Content { below: &'static str },
 }
 
+/// Every flavor.
 pub static FLAVORS: [&Flavor; 2] = [&TRIPLEO, &EDPM];
 
 static TRIPLEO: Flavor = Flavor {
@@ -67,7 +78,7 @@ static EDPM: Flavor = Flavor {
     shutdown_unit_dir: "/etc/systemd/system",
 };
 
-/// Whether it is named as some flavor names a container's unit.
+/// Whether `unit` is named as some flavor names a container's unit.
 pub fn is_container_unit(unit: &str) -> bool {
     container_of(unit).is_some()
 }
@@ -78,6 +89,7 @@ pub fn container_of(unit: &str) -> Option<&str> {
 }
 
 impl FlavorName {
+    /// The conventions that this name stands for.
     pub fn table(self) -> &'static Flavor {
         match self {
             Self::Tripleo => &TRIPLEO,
@@ -87,16 +99,22 @@ impl FlavorName {
 }
 
 impl Flavor {
+    /// The flavor that counts a container with this `managed_by` label as its own.
     pub fn recognising(managed_by: &str) -> Option<&'static Flavor> {
-        let matches = |pattern: &&str| match pattern.strip_suffix('*') {
-            Some(prefix) => managed_by.starts_with(prefix),
-            None => managed_by == *pattern,
-        };
-        FLAVORS.into_iter().find(|flavor| {
-            flavor.managed_by == managed_by || flavor.also_recognised.iter().any(matches)
-        })
+        FLAVORS
+            .into_iter()
+            .find(|flavor| flavor.recognises(managed_by))
     }
 
+    fn recognises(&self, managed_by: &str) -> bool {
+        self.managed_by == managed_by
+            || self
+                .also_recognised
+                .iter()
+                .any(|pattern| matches_pattern(managed_by, pattern))
+    }
+
+    /// The name of a container's unit.
     pub fn unit(&self, container: &str) -> String {
         format!("{}{container}.service", self.unit_prefix)
     }
@@ -107,14 +125,23 @@ impl Flavor {
             .strip_suffix(".service")
     }
 
+    /// The unit that every container's unit is ordered after, so that shutdown stops them first.
     pub fn shutdown_unit(&self) -> String {
         format!("{}-container-shutdown.service", self.name)
     }
 
+    /// The `config_id` of a step that is given none. `step` is the N of a `step_N` directory.
     pub fn default_config_id(&self, step: Option<u32>) -> String {
-        step.map_or_else(
-            || self.name.to_owned(),
-            |number| format!("{}_step{number}", self.name),
-        )
+        match step {
+            Some(number) => format!("{}_step{number}", self.name),
+            None => self.name.to_owned(),
+        }
+    }
+}
+
+fn matches_pattern(text: &str, pattern: &str) -> bool {
+    match pattern.strip_suffix('*') {
+        Some(prefix) => text.starts_with(prefix),
+        None => text == pattern,
     }
 }

@@ -1,38 +1,50 @@
-//! Reads JSON, and the Python literals that the original stored in labels. serde_json gives no positions for values,
-//! accepts duplicate keys and cannot say that a mistake is a comment or a template, so one reader serves both.
+//! Reads JSON, and the Python literals that the original stored in labels.
+//!
+//! serde_json gives no positions for values, accepts duplicate keys and cannot say that a mistake
+//! is a comment or a template, so one reader of our own serves both.
 
 use std::collections::HashSet;
 
-use super::{MAX_DEPTH, Member, Node, Problem, Value, python};
+use super::problem::{MAX_DEPTH, Problem};
+use super::python;
+use super::tree::{Member, Node, Value};
 
+/// How Jinja's expressions, statements and comments begin.
+const TEMPLATE_OPENINGS: [&str; 3] = ["{{", "{%", "{#"];
+
+/// Reads one JSON document, and stops at its first mistake.
 pub fn read_json(text: &str) -> Result<Node, Problem> {
-    Reader {
-        text,
-        at: 0,
-        python: false,
-    }
-    .document()
+    Reader::new(text, Dialect::Json).document()
 }
 
-/// Accepts JSON as well: paunch wrote that into the same label.
+/// Reads one Python literal. It accepts JSON as well, which paunch wrote into the same label.
 pub fn read_python(text: &str) -> Result<Node, Problem> {
-    read_json(text).or_else(|_| {
-        Reader {
-            text,
-            at: 0,
-            python: true,
-        }
-        .document()
-    })
+    read_json(text).or_else(|_| Reader::new(text, Dialect::Python).document())
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Dialect {
+    Json,
+    Python,
+}
+
+/// A recursive-descent parser.
 struct Reader<'a> {
     text: &'a str,
+    /// The byte offset of what has not been read yet.
     at: usize,
-    python: bool,
+    dialect: Dialect,
 }
 
 impl<'a> Reader<'a> {
+    fn new(text: &'a str, dialect: Dialect) -> Self {
+        Self {
+            text,
+            at: 0,
+            dialect,
+        }
+    }
+
     fn document(mut self) -> Result<Node, Problem> {
         let node = self.value(0)?;
         self.skip_space();
@@ -47,17 +59,21 @@ impl<'a> Reader<'a> {
         &self.text[self.at..]
     }
 
-    fn skip_space(&mut self) {
-        self.at = self.text.len()
-            - self
-                .rest()
-                .trim_start_matches([' ', '\t', '\n', '\r'])
-                .len();
+    fn is_at_any(&self, tokens: &[&str]) -> bool {
+        tokens.iter().any(|token| self.rest().starts_with(token))
     }
 
+    fn skip_space(&mut self) {
+        let rest = self.rest().trim_start_matches([' ', '\t', '\n', '\r']);
+        self.at = self.text.len() - rest.len();
+    }
+
+    /// Moves past `token` if it comes next, and returns whether it did.
     fn take(&mut self, token: &str) -> bool {
         let found = self.rest().starts_with(token);
-        self.at += if found { token.len() } else { 0 };
+        if found {
+            self.at += token.len();
+        }
         found
     }
 
@@ -67,47 +83,32 @@ impl<'a> Reader<'a> {
         Some(next)
     }
 
-    /// Names the likely cause. Never quotes the text, which may be a password.
+    /// The problem with what comes next. It names the likely cause, and never quotes the text,
+    /// which may be a password.
     fn unexpected(&self, expected: &str) -> Problem {
-        let (at, rest) = (self.at, self.rest());
-        let starts = |tokens: &[&str]| tokens.iter().any(|token| rest.starts_with(token));
-        if rest.is_empty() {
+        let at = self.at;
+        if self.rest().is_empty() {
             let end = self.text.trim_end().len();
-            Problem::new(
-                end,
-                format!("the file ends where {expected} should be"),
-                "it looks cut off; write it again",
-            )
-        } else if starts(&["//", "/*", "#"]) {
-            Problem::new(
-                at,
-                "JSON has no comments",
-                "remove the comment, or use a .yml file",
-            )
-        } else if starts(&["{{", "{%", "{#"]) {
+            let message = format!("the file ends where {expected} should be");
+            Problem::new(end, message, "it looks cut off; write it again")
+        } else if self.is_at_any(&["//", "/*", "#"]) {
+            let remedy = "remove the comment, or use a .yml file";
+            Problem::new(at, "JSON has no comments", remedy)
+        } else if self.is_at_any(&TEMPLATE_OPENINGS) {
             Problem::template(at)
-        } else if starts(&["'", "\u{201c}", "\u{201d}", "\u{2018}"]) {
-            Problem::new(
-                at,
-                "JSON strings take plain double quotes",
-                "replace the quotes with \"",
-            )
-        } else if starts(&["True", "False", "None"]) {
+        } else if self.is_at_any(&["'", "\u{201c}", "\u{201d}", "\u{2018}"]) {
+            let message = "JSON strings take plain double quotes";
+            Problem::new(at, message, "replace the quotes with \"")
+        } else if self.is_at_any(&["True", "False", "None"]) {
             Problem::new(at, "this is Python's spelling", "write true, false or null")
-        } else if starts(&["<<<<<<<", "=======", ">>>>>>>"]) {
-            Problem::new(
-                at,
-                "this is a merge conflict marker",
-                "resolve the conflict",
-            )
-        } else if starts(&["\u{a0}"]) {
+        } else if self.is_at_any(&["<<<<<<<", "=======", ">>>>>>>"]) {
+            let message = "this is a merge conflict marker";
+            Problem::new(at, message, "resolve the conflict")
+        } else if self.rest().starts_with('\u{a0}') {
             Problem::non_breaking_space(at)
         } else {
-            Problem::new(
-                at,
-                format!("expected {expected}"),
-                "check the commas, quotes and brackets here",
-            )
+            let remedy = "check the commas, quotes and brackets here";
+            Problem::new(at, format!("expected {expected}"), remedy)
         }
     }
 
@@ -117,26 +118,19 @@ impl<'a> Reader<'a> {
         if depth > MAX_DEPTH {
             return Err(Problem::too_deep(at));
         }
-        let [null, yes, no] = if self.python {
-            ["None", "True", "False"]
-        } else {
-            ["null", "true", "false"]
-        };
-        let value = if ["{{", "{%", "{#"]
-            .iter()
-            .any(|opening| self.rest().starts_with(opening))
-        {
+        if self.is_at_any(&TEMPLATE_OPENINGS) {
             return Err(Problem::template(at));
-        } else if self.take("{") {
+        }
+        let value = if self.take("{") {
             let mut seen = HashSet::new();
             Value::Map(self.separated("}", |reader| reader.member(depth, &mut seen))?)
         } else if self.take("[") {
             Value::List(self.separated("]", |reader| reader.value(depth + 1))?)
-        } else if self.take(null) {
+        } else if self.take_keyword("null", "None") {
             Value::Null
-        } else if self.take(yes) {
+        } else if self.take_keyword("true", "True") {
             Value::Bool(true)
-        } else if self.take(no) {
+        } else if self.take_keyword("false", "False") {
             Value::Bool(false)
         } else if let Some(text) = self.string()? {
             Value::Text(text)
@@ -146,6 +140,14 @@ impl<'a> Reader<'a> {
         Ok(Node { at, value })
     }
 
+    fn take_keyword(&mut self, in_json: &str, in_python: &str) -> bool {
+        match self.dialect {
+            Dialect::Json => self.take(in_json),
+            Dialect::Python => self.take(in_python),
+        }
+    }
+
+    /// Reads items with commas between them, up to and including `close`.
     fn separated<T>(
         &mut self,
         close: &str,
@@ -198,22 +200,35 @@ impl<'a> Reader<'a> {
 
     fn number(&mut self) -> Result<String, Problem> {
         let rest = self.rest();
-        let token = &rest[..rest
-            .find(|c: char| !c.is_ascii_digit() && !"+-.eE".contains(c))
-            .unwrap_or(rest.len())];
+        let end = rest.find(|c: char| !c.is_ascii_digit() && !"+-.eE".contains(c));
+        let token = &rest[..end.unwrap_or(rest.len())];
         let number = python::number(token).ok_or_else(|| self.unexpected("a value"))?;
         self.at += token.len();
         Ok(number)
     }
 
+    /// Moves past the opening of a string, if one comes next, and returns its quote.
+    fn opening_quote(&mut self) -> Option<char> {
+        if self.take("\"") {
+            return Some('"');
+        }
+        if self.dialect == Dialect::Json {
+            return None;
+        }
+        // Python 2 put a `u` before each string.
+        if self.take("u\"") {
+            return Some('"');
+        }
+        if self.take("'") || self.take("u'") {
+            return Some('\'');
+        }
+        None
+    }
+
+    /// Reads a string, if one comes next.
     fn string(&mut self) -> Result<Option<String>, Problem> {
         let start = self.at;
-        // Python 2 put a `u` before each string.
-        let quote = if self.take("\"") || (self.python && self.take("u\"")) {
-            '"'
-        } else if self.python && (self.take("'") || self.take("u'")) {
-            '\''
-        } else {
+        let Some(quote) = self.opening_quote() else {
             return Ok(None);
         };
         let mut text = String::new();
@@ -222,60 +237,62 @@ impl<'a> Reader<'a> {
             match self.next_char() {
                 Some(c) if c == quote => return Ok(Some(text)),
                 None | Some('\n') => {
-                    return Err(Problem::new(
-                        start,
-                        "this string is never closed",
-                        "close it; a line break is \\n",
-                    ));
+                    let remedy = "close it; a line break is \\n";
+                    return Err(Problem::new(start, "this string is never closed", remedy));
                 }
-                Some('\\') => text.push(self.escape().ok_or_else(|| {
-                    Problem::new(
-                        at,
-                        "this is not a valid escape",
-                        "write a backslash as \\\\",
-                    )
-                })?),
-                Some(c) if c < ' ' => {
-                    return Err(Problem::new(
-                        at,
-                        "a control character in a string",
-                        "escape it; a tab is \\t",
-                    ));
+                Some('\\') => {
+                    let Some(c) = self.escape() else {
+                        let remedy = "write a backslash as \\\\";
+                        return Err(Problem::new(at, "this is not a valid escape", remedy));
+                    };
+                    text.push(c);
+                }
+                Some('\0'..='\x1f') => {
+                    let remedy = "escape it; a tab is \\t";
+                    return Err(Problem::new(at, "a control character in a string", remedy));
                 }
                 Some(c) => text.push(c),
             }
         }
     }
 
+    /// Reads what follows a backslash.
     fn escape(&mut self) -> Option<char> {
-        match self.next_char()? {
-            'n' => Some('\n'),
-            'r' => Some('\r'),
-            't' => Some('\t'),
-            'b' => Some('\u{8}'),
-            'f' => Some('\u{c}'),
-            c @ ('"' | '\\' | '/') => Some(c),
-            '\'' if self.python => Some('\''),
-            'x' if self.python => char::from_u32(self.hex(2)?),
-            'U' if self.python => char::from_u32(self.hex(8)?),
-            'u' => {
-                let first = self.hex(4)?;
-                char::from_u32(first).or_else(|| {
-                    let second = self.take("\\u").then(|| self.hex(4))??;
-                    char::decode_utf16([first as u16, second as u16])
-                        .next()?
-                        .ok()
-                })
-            }
+        match (self.next_char()?, self.dialect) {
+            ('n', _) => Some('\n'),
+            ('r', _) => Some('\r'),
+            ('t', _) => Some('\t'),
+            ('b', _) => Some('\u{8}'),
+            ('f', _) => Some('\u{c}'),
+            (c @ ('"' | '\\' | '/'), _) => Some(c),
+            ('u', _) => self.utf16_escape(),
+            ('\'', Dialect::Python) => Some('\''),
+            ('x', Dialect::Python) => char::from_u32(self.hex(2)?),
+            ('U', Dialect::Python) => char::from_u32(self.hex(8)?),
             _ => None,
         }
     }
 
+    /// Reads the digits after `\u`, and a second such escape if the first is half of a pair.
+    fn utf16_escape(&mut self) -> Option<char> {
+        let first = self.hex(4)?;
+        if let Some(c) = char::from_u32(first) {
+            return Some(c);
+        }
+        if !self.take("\\u") {
+            return None;
+        }
+        let second = self.hex(4)?;
+        char::decode_utf16([first as u16, second as u16])
+            .next()?
+            .ok()
+    }
+
     fn hex(&mut self, digits: usize) -> Option<u32> {
-        let token = self
-            .rest()
-            .get(..digits)
-            .filter(|token| token.bytes().all(|b| b.is_ascii_hexdigit()))?;
+        let token = self.rest().get(..digits)?;
+        if !token.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            return None;
+        }
         self.at += digits;
         u32::from_str_radix(token, 16).ok()
     }

@@ -1,6 +1,8 @@
-//! Spells values as Python does. The original passed environments through `str` and labels through `repr`.
+//! Spells values as Python does.
+//!
+//! The original passed environments through `str` and labels through `repr`.
 
-use super::{Node, Value};
+use super::tree::{Node, Value};
 
 /// Python's `str`.
 pub fn str(node: &Node) -> String {
@@ -13,14 +15,14 @@ pub fn repr(node: &Node) -> String {
         Value::Null => "None".to_owned(),
         Value::Bool(_) | Value::Number(_) => str(node),
         Value::Text(text) => quoted(text),
-        Value::List(items) => format!(
-            "[{}]",
-            items.iter().map(repr).collect::<Vec<_>>().join(", ")
-        ),
+        Value::List(items) => {
+            let items: Vec<String> = items.iter().map(repr).collect();
+            format!("[{}]", items.join(", "))
+        }
         Value::Map(members) => {
-            let pairs: Vec<_> = members
+            let pairs: Vec<String> = members
                 .iter()
-                .map(|m| format!("{}: {}", quoted(&m.key), repr(&m.value)))
+                .map(|member| format!("{}: {}", quoted(&member.key), repr(&member.value)))
                 .collect();
             format!("{{{}}}", pairs.join(", "))
         }
@@ -35,26 +37,36 @@ fn quoted(text: &str) -> String {
     };
     let mut out = String::from(quote);
     for c in text.chars() {
-        match (c, u32::from(c)) {
-            ('\n', _) => out.push_str("\\n"),
-            ('\r', _) => out.push_str("\\r"),
-            ('\t', _) => out.push_str("\\t"),
-            _ if c == '\\' || c == quote => out.extend(['\\', c]),
-            _ if is_printable(c) => out.push(c),
-            (_, code @ ..=0xff) => out.push_str(&format!("\\x{code:02x}")),
-            (_, code @ ..=0xffff) => out.push_str(&format!("\\u{code:04x}")),
-            (_, code) => out.push_str(&format!("\\U{code:08x}")),
+        if c == '\\' || c == quote {
+            out.extend(['\\', c]);
+        } else if is_printable(c) {
+            out.push(c);
+        } else {
+            out.push_str(&escape(c));
         }
     }
     out.push(quote);
     out
 }
 
-/// Rust and Python hide the same Unicode categories. The leading letter stops Rust escaping combining marks too.
+fn escape(c: char) -> String {
+    let code = u32::from(c);
+    match c {
+        '\n' => "\\n".to_owned(),
+        '\r' => "\\r".to_owned(),
+        '\t' => "\\t".to_owned(),
+        ..='\u{ff}' => format!("\\x{code:02x}"),
+        '\u{100}'..='\u{ffff}' => format!("\\u{code:04x}"),
+        _ => format!("\\U{code:08x}"),
+    }
+}
+
+/// Whether Python prints `c` as it is. Rust's `escape_debug` hides the same Unicode categories.
 fn is_printable(c: char) -> bool {
     if c.is_ascii() {
         !c.is_ascii_control()
     } else {
+        // The leading letter stops Rust from escaping combining marks too.
         format!("a{c}").escape_debug().count() == 2
     }
 }
@@ -63,11 +75,13 @@ fn is_printable(c: char) -> bool {
 pub fn number(token: &str) -> Option<String> {
     let digits = token.strip_prefix('-').unwrap_or(token);
     if !digits.is_empty() && digits.bytes().all(|b| b.is_ascii_digit()) {
-        return match digits {
-            "0" => Some("0".to_owned()),
-            _ if digits.starts_with('0') => None,
-            _ => Some(token.to_owned()),
-        };
+        if digits == "0" {
+            return Some("0".to_owned());
+        }
+        if digits.starts_with('0') {
+            return None;
+        }
+        return Some(token.to_owned());
     }
     // serde_json checks the grammar; the standard library rounds as Python does.
     serde_json::from_str::<f64>(token).ok()?;
@@ -77,9 +91,12 @@ pub fn number(token: &str) -> Option<String> {
         .filter(|value| value.is_finite())?;
     let scientific = format!("{value:e}");
     let (mantissa, exponent) = scientific.split_once('e')?;
-    Some(match exponent.parse::<i32>().ok()? {
-        -4..=15 if value.fract() == 0.0 => format!("{value:.1}"),
-        -4..=15 => value.to_string(),
-        exponent => format!("{mantissa}e{exponent:+03}"),
-    })
+    let exponent: i32 = exponent.parse().ok()?;
+    if !(-4..=15).contains(&exponent) {
+        Some(format!("{mantissa}e{exponent:+03}"))
+    } else if value.fract() == 0.0 {
+        Some(format!("{value:.1}"))
+    } else {
+        Some(value.to_string())
+    }
 }

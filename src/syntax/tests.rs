@@ -1,5 +1,7 @@
-use std::io::Write;
-use std::process::{Command, Stdio};
+//! The readers against Python itself, and against damaged input.
+
+use std::io::{Seek, Write};
+use std::process::Command;
 
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
@@ -11,7 +13,20 @@ use crate::spec::keys::KEYS;
 use crate::{fuzzing, seeded};
 
 /// Characters whose Unicode category has not changed between any Python's tables and Rust's.
-const TEXT: &str = "[\\x00-\\x{17f}'\"\\\\\u{301}\u{200b}\u{2028}\u{3000}\u{4e2d}\u{e000}\u{feff}\u{1f600}\u{10ffff}]{0,12}";
+const TEXT: &str = "[\\x00-\\x{17f}'\"\\\\\u{301}\u{200b}\u{2028}\u{3000}\u{4e2d}\u{e000}\
+    \u{feff}\u{1f600}\u{10ffff}]{0,12}";
+
+/// Fragments of the small syntaxes that values are written in.
+const WORD: &str = "(/[a-c]/?|[0-9]{1,3}|[:=,. -]|ro|host|container|type=bind|src|dst|nofile|\
+    label|[smg]|CMD|true|%|\\\\){1,6}";
+
+/// Prints two lines for each line of JSON: its `repr`, and Python's own JSON for it.
+const PYTHON_SCRIPT: &str = r"
+import json, sys
+for line in sys.stdin.buffer.read().split(b'\n'):
+    value = json.loads(line)
+    sys.stdout.buffer.write(f'{value!r}\n{json.dumps(value)}\n'.encode())
+";
 
 fn any_json() -> impl Strategy<Value = Json> {
     let floats = prop_oneof![
@@ -32,43 +47,33 @@ fn any_json() -> impl Strategy<Value = Json> {
     })
 }
 
+fn ask_python(documents: &[String]) -> String {
+    let mut input = tempfile::tempfile().unwrap();
+    input.write_all(documents.join("\n").as_bytes()).unwrap();
+    input.rewind().unwrap();
+    let output = Command::new("python3")
+        .args(["-c", PYTHON_SCRIPT])
+        .stdin(input)
+        .output()
+        .expect("this test needs python3");
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
 #[test]
 fn literals_are_written_and_read_as_python_does() {
     let mut runner = TestRunner::new(seeded(1));
+    let strategy = any_json();
     let documents: Vec<String> = (0..2000)
         .map(|_| {
-            any_json()
+            strategy
                 .new_tree(&mut runner)
                 .unwrap()
                 .current()
                 .to_string()
         })
         .collect();
-    let script = "import json, sys\nfor line in sys.stdin.buffer.read().split(b'\\n'):\n value = json.loads(line)\n \
-                  sys.stdout.buffer.write(f'{value!r}\\n{json.dumps(value)}\\n'.encode())";
-    let Ok(mut python) = Command::new("python3")
-        .args(["-c", script])
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .spawn()
-    else {
-        assert!(
-            std::env::var_os("NODE_TESTS").is_none(),
-            "the full suite needs python3"
-        );
-        return writeln!(
-            std::io::stderr(),
-            "LEFT OUT: the comparison with Python needs python3"
-        )
-        .unwrap();
-    };
-    python
-        .stdin
-        .take()
-        .unwrap()
-        .write_all(documents.join("\n").as_bytes())
-        .unwrap();
-    let answers = String::from_utf8(python.wait_with_output().unwrap().stdout).unwrap();
+    let answers = ask_python(&documents);
     let answers: Vec<&str> = answers.split_terminator('\n').collect();
     assert_eq!(answers.len(), documents.len() * 2);
     for (document, answer) in documents.iter().zip(answers.chunks(2)) {
@@ -84,8 +89,11 @@ fn literals_are_written_and_read_as_python_does() {
 
 fn almost_a_definition() -> impl Strategy<Value = Json> {
     let key = prop::sample::select(KEYS.iter().map(|key| key.name).collect::<Vec<_>>());
-    let word = "(/[a-c]/?|[0-9]{1,3}|[:=,. -]|ro|host|container|type=bind|src|dst|nofile|label|[smg]|CMD|true|%|\\\\){1,6}";
-    let value = prop_oneof![4 => word.prop_map(Json::from), 2 => prop::collection::vec(word, 0..3).prop_map(Json::from), 1 => any_json()];
+    let value = prop_oneof![
+        4 => WORD.prop_map(Json::from),
+        2 => prop::collection::vec(WORD, 0..3).prop_map(Json::from),
+        1 => any_json(),
+    ];
     prop::collection::btree_map(key, value, 1..3).prop_map(|map| json!(map))
 }
 
@@ -99,7 +107,11 @@ proptest! {
     }
 
     #[test]
-    fn damaged_text_is_refused_without_a_panic(definition in almost_a_definition(), at: prop::sample::Index, junk in "[\\[\\]{}:,'\"\\\\&*!#\n\té-]{0,3}") {
+    fn damaged_text_is_refused_without_a_panic(
+        definition in almost_a_definition(),
+        at: prop::sample::Index,
+        junk in "[\\[\\]{}:,'\"\\\\&*!#\n\té-]{0,3}",
+    ) {
         let mut text = format!("{definition:#}");
         let at = text.floor_char_boundary(at.index(text.len()));
         text.replace_range(at..text.ceil_char_boundary(at + 1), &junk);

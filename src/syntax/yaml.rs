@@ -2,170 +2,205 @@
 
 use std::collections::{HashMap, HashSet};
 
-use saphyr_parser::{Event, Marker, Parser, ScalarStyle, StrInput};
+use saphyr_parser::{Event, Marker, Parser, ScalarStyle, ScanError, StrInput, Tag};
 
-use super::{MAX_DEPTH, Member, Node, Problem, Value, python};
+use super::problem::{MAX_DEPTH, Problem};
+use super::python;
+use super::tree::{Member, Node, Value};
 
 /// Roughly the bytes that anchors and aliases may copy in one file.
 const MAX_ALIAS_BYTES: usize = 4 << 20;
 
+/// The parser's anchor number for a value that has no anchor.
+const NO_ANCHOR: usize = 0;
+
+/// Reads the one document in `text` that is not empty. If there is none, the result is null.
 pub fn read(text: &str) -> Result<Node, Problem> {
-    let line_starts = std::iter::once(0)
-        .chain(text.match_indices('\n').map(|(at, _)| at + 1))
-        .collect();
-    let mut builder = Builder {
-        text,
-        line_starts,
-        last_position: (0, 0, 0),
-        parser: Parser::new_from_str(text),
-        anchors: HashMap::new(),
-        copied: 0,
+    let mut builder = Builder::new(text);
+    let mut document = Node {
+        at: 0,
+        value: Value::Null,
     };
-    let mut document = None;
     loop {
-        match builder.next()? {
-            (Event::StreamEnd, _) => {
-                return Ok(document.unwrap_or(Node {
-                    at: 0,
-                    value: Value::Null,
-                }));
-            }
-            (Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd, _) => {}
-            (event, at) => match builder.node(event, at, 0)? {
-                node if node.is_null() => {}
-                node if document.is_none() => document = Some(node),
-                _ => {
-                    return Err(Problem::new(
-                        at,
-                        "a second YAML document",
-                        "put each container in a file of its own",
-                    ));
-                }
-            },
+        let (event, at) = builder.next()?;
+        let node = match event {
+            Event::StreamEnd => return Ok(document),
+            Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd => continue,
+            _ => builder.node(event, at, 0)?,
+        };
+        if node.is_null() {
+            continue;
+        }
+        if !document.is_null() {
+            let remedy = "put each container in a file of its own";
+            return Err(Problem::new(at, "a second YAML document", remedy));
+        }
+        document = node;
+    }
+}
+
+/// One place in the text, both as the parser counts and in bytes.
+#[derive(Clone, Copy, Default)]
+struct Position {
+    line: usize,
+    column: usize,
+    offset: usize,
+}
+
+/// Turns the parser's lines and columns into byte offsets.
+struct Locator<'a> {
+    text: &'a str,
+    line_starts: Vec<usize>,
+    /// The latest answer. Counting on from here keeps one long line from taking quadratic time.
+    latest: Position,
+}
+
+impl<'a> Locator<'a> {
+    fn new(text: &'a str) -> Self {
+        let mut line_starts = vec![0];
+        line_starts.extend(text.match_indices('\n').map(|(at, _)| at + 1));
+        Self {
+            text,
+            line_starts,
+            latest: Position::default(),
+        }
+    }
+
+    fn offset(&mut self, marker: Marker) -> usize {
+        let line = marker.line();
+        let column = marker.col();
+        let mut from = self.latest;
+        if from.line != line || from.column > column {
+            from = self.start_of(line);
+        }
+        let mut characters = self.text[from.offset..].char_indices();
+        let offset = match characters.nth(column - from.column) {
+            Some((distance, _)) => from.offset + distance,
+            None => self.text.len(),
+        };
+        self.latest = Position {
+            line,
+            column,
+            offset,
+        };
+        offset
+    }
+
+    fn start_of(&self, line: usize) -> Position {
+        let start = self.line_starts.get(line.saturating_sub(1));
+        Position {
+            line,
+            column: 0,
+            offset: start.copied().unwrap_or(self.text.len()),
         }
     }
 }
 
+/// Assembles the parser's events into nodes.
 struct Builder<'a> {
     text: &'a str,
-    line_starts: Vec<usize>,
-    /// Line, column and offset. Counting on from here keeps one long line from taking quadratic time.
-    last_position: (usize, usize, usize),
+    locator: Locator<'a>,
     parser: Parser<'a, StrInput<'a>>,
     anchors: HashMap<usize, Node>,
+    /// What anchors and aliases have used of [`MAX_ALIAS_BYTES`].
     copied: usize,
 }
 
 impl<'a> Builder<'a> {
-    fn offset(&mut self, marker: Marker) -> usize {
-        let (line, column) = (marker.line(), marker.col());
-        let (from, skip) = match self.last_position {
-            (last, counted, offset) if last == line && counted <= column => {
-                (offset, column - counted)
-            }
-            _ => (
-                self.line_starts
-                    .get(line.saturating_sub(1))
-                    .copied()
-                    .unwrap_or(self.text.len()),
-                column,
-            ),
-        };
-        let offset = self.text[from..]
-            .char_indices()
-            .nth(skip)
-            .map_or(self.text.len(), |(at, _)| from + at);
-        self.last_position = (line, column, offset);
-        offset
-    }
-
-    fn next(&mut self) -> Result<(Event<'a>, usize), Problem> {
-        match self.parser.next_event() {
-            Some(Ok((event, span))) => Ok((event, self.offset(span.start))),
-            None => Ok((Event::StreamEnd, self.text.len())),
-            Some(Err(error)) => Err(
-                match self
-                    .text
-                    .find("{%")
-                    .or_else(|| self.text.find(": {{").map(|at| at + 2))
-                {
-                    Some(at) => Problem::template(at),
-                    None => Problem::new(
-                        self.offset(*error.marker()),
-                        format!("invalid YAML: {}", error.info()),
-                        "check the indentation and quotes here",
-                    ),
-                },
-            ),
+    fn new(text: &'a str) -> Self {
+        Self {
+            text,
+            locator: Locator::new(text),
+            parser: Parser::new_from_str(text),
+            anchors: HashMap::new(),
+            copied: 0,
         }
     }
 
+    /// The next event and its byte offset.
+    fn next(&mut self) -> Result<(Event<'a>, usize), Problem> {
+        match self.parser.next_event() {
+            Some(Ok((event, span))) => Ok((event, self.locator.offset(span.start))),
+            Some(Err(error)) => Err(self.explain(&error)),
+            None => Ok((Event::StreamEnd, self.text.len())),
+        }
+    }
+
+    /// The problem behind a syntax error. If the text holds Jinja, that is the likely cause.
+    fn explain(&mut self, error: &ScanError) -> Problem {
+        if let Some(at) = self.text.find("{%") {
+            return Problem::template(at);
+        }
+        if let Some(colon) = self.text.find(": {{") {
+            return Problem::template(colon + 2);
+        }
+        let at = self.locator.offset(*error.marker());
+        let message = format!("invalid YAML: {}", error.info());
+        Problem::new(at, message, "check the indentation and quotes here")
+    }
+
+    /// Reads the value that begins with `event`.
     fn node(&mut self, event: Event<'a>, at: usize, depth: usize) -> Result<Node, Problem> {
         if depth > MAX_DEPTH {
             return Err(Problem::too_deep(at));
         }
         let (value, anchor) = match event {
-            Event::Scalar(_, _, _, Some(tag))
-                if !tag.is_yaml_core_schema() && tag.suffix != "unsafe" =>
-            {
-                return Err(Problem::new(
-                    at,
-                    "this YAML tag is not understood",
-                    "quote a value that starts with `!`",
-                ));
+            Event::Scalar(text, style, anchor, tag) => {
+                (scalar(&text, style, tag.as_deref(), at)?, anchor)
             }
-            Event::Scalar(text, ScalarStyle::Plain, anchor, tag)
-                if tag.as_ref().is_none_or(|t| t.suffix != "str") =>
-            {
-                (plain(&text), anchor)
-            }
-            Event::Scalar(text, _, anchor, _) => (Value::Text(text.into_owned()), anchor),
             Event::SequenceStart(anchor, _) => (Value::List(self.list(depth)?), anchor),
             Event::MappingStart(anchor, _) => (Value::Map(self.map(depth)?), anchor),
-            Event::Alias(anchor) => {
-                let node = self.anchors.get(&anchor).cloned();
-                let node = node.ok_or_else(|| {
-                    Problem::new(at, "this alias contains itself", "write the value out")
-                })?;
-                self.count_copy(&node, at, depth)?;
-                return Ok(node);
-            }
+            Event::Alias(anchor) => return self.alias(anchor, at, depth),
             _ => {
-                return Err(Problem::new(
-                    at,
-                    "invalid YAML: expected a value",
-                    "check the indentation here",
-                ));
+                let message = "invalid YAML: expected a value";
+                return Err(Problem::new(at, message, "check the indentation here"));
             }
         };
         let node = Node { at, value };
-        if anchor != 0 {
+        if anchor != NO_ANCHOR {
             self.count_copy(&node, at, depth)?;
             self.anchors.insert(anchor, node.clone());
         }
         Ok(node)
     }
 
+    fn alias(&mut self, anchor: usize, at: usize, depth: usize) -> Result<Node, Problem> {
+        let Some(node) = self.anchors.get(&anchor).cloned() else {
+            return Err(Problem::new(
+                at,
+                "this alias contains itself",
+                "write the value out",
+            ));
+        };
+        self.count_copy(&node, at, depth)?;
+        Ok(node)
+    }
+
+    /// Charges a copy of `node` to the limits on size and depth, which aliases could else evade.
     fn count_copy(&mut self, node: &Node, at: usize, depth: usize) -> Result<(), Problem> {
         self.copied += size_of::<Member>() + node.scalar().map_or(0, str::len);
         if self.copied > MAX_ALIAS_BYTES {
-            return Err(Problem::new(
-                at,
-                "YAML aliases expand to more than 4 MiB",
-                "write the values out",
-            ));
+            let message = "YAML aliases expand to more than 4 MiB";
+            return Err(Problem::new(at, message, "write the values out"));
+        }
+        if depth > MAX_DEPTH {
+            return Err(Problem::too_deep(at));
         }
         match &node.value {
-            _ if depth > MAX_DEPTH => Err(Problem::too_deep(at)),
-            Value::List(items) => items
-                .iter()
-                .try_for_each(|item| self.count_copy(item, at, depth + 1)),
-            Value::Map(members) => members.iter().try_for_each(|member| {
-                self.copied += member.key.len();
-                self.count_copy(&member.value, at, depth + 1)
-            }),
-            _ => Ok(()),
+            Value::List(items) => {
+                for item in items {
+                    self.count_copy(item, at, depth + 1)?;
+                }
+            }
+            Value::Map(members) => {
+                for member in members {
+                    self.copied += member.key.len();
+                    self.count_copy(&member.value, at, depth + 1)?;
+                }
+            }
+            _ => {}
         }
+        Ok(())
     }
 
     fn list(&mut self, depth: usize) -> Result<Vec<Node>, Problem> {
@@ -178,59 +213,71 @@ impl<'a> Builder<'a> {
         }
     }
 
+    /// Reads a mapping. What `<<` merges in comes last, and yields to the mapping's own keys.
     fn map(&mut self, depth: usize) -> Result<Vec<Member>, Problem> {
-        let (mut members, mut merged, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
-        loop {
-            let (key, at) = match self.next()? {
-                (Event::MappingEnd, _) => break,
-                (Event::Scalar(key, ..), at) => (key.into_owned(), at),
-                // `image: {{ name }}` is valid YAML: a mapping whose key is a mapping.
-                (Event::MappingStart(..), at) => {
-                    return Err(Problem::template(at.saturating_sub(1)));
-                }
-                (_, at) => {
-                    return Err(Problem::new(
-                        at,
-                        "a key must be a string",
-                        "write the key out",
-                    ));
-                }
-            };
+        let mut members = Vec::new();
+        let mut merged = Vec::new();
+        let mut seen = HashSet::new();
+        while let Some((key, at)) = self.key()? {
             let (event, value_at) = self.next()?;
             let value = self.node(event, value_at, depth + 1)?;
             if key == "<<" {
-                merged.extend(
-                    value
-                        .items()
-                        .iter()
-                        .filter_map(Node::members)
-                        .flatten()
-                        .cloned(),
-                );
+                for source in value.items() {
+                    merged.extend_from_slice(source.members().unwrap_or_default());
+                }
             } else if seen.insert(key.clone()) {
                 members.push(Member { key, at, value });
             } else {
                 return Err(Problem::duplicate(at, &key));
             }
         }
-        members.extend(
-            merged
-                .into_iter()
-                .filter(|member| seen.insert(member.key.clone())),
-        );
+        for member in merged {
+            if seen.insert(member.key.clone()) {
+                members.push(member);
+            }
+        }
         Ok(members)
+    }
+
+    /// The next key of a mapping and its byte offset, or `None` at the mapping's end.
+    fn key(&mut self) -> Result<Option<(String, usize)>, Problem> {
+        let (event, at) = self.next()?;
+        match event {
+            Event::MappingEnd => Ok(None),
+            Event::Scalar(key, ..) => Ok(Some((key.into_owned(), at))),
+            // `image: {{ name }}` is valid YAML: a mapping whose key is a mapping.
+            Event::MappingStart(..) => Err(Problem::template(at.saturating_sub(1))),
+            _ => Err(Problem::new(
+                at,
+                "a key must be a string",
+                "write the key out",
+            )),
+        }
     }
 }
 
-/// YAML 1.2's core types, except that a number which would be respelled (`1.10`, `007`) stays as it was typed.
+/// The value of a scalar. Of the tags beyond YAML's own, only Ansible's `!unsafe` is accepted.
+fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>, at: usize) -> Result<Value, Problem> {
+    if tag.is_some_and(|tag| !tag.is_yaml_core_schema() && tag.suffix != "unsafe") {
+        let remedy = "quote a value that starts with `!`";
+        return Err(Problem::new(at, "this YAML tag is not understood", remedy));
+    }
+    if style != ScalarStyle::Plain || tag.is_some_and(|tag| tag.suffix == "str") {
+        return Ok(Value::Text(text.to_owned()));
+    }
+    Ok(plain(text))
+}
+
+/// The value of an unquoted scalar, by YAML 1.2's core types. A number that would be respelled,
+/// such as `1.10` or `007`, stays the text that was typed.
 fn plain(text: &str) -> Value {
     match text {
         "" | "~" | "null" | "Null" | "NULL" => Value::Null,
         "true" | "True" | "TRUE" => Value::Bool(true),
         "false" | "False" | "FALSE" => Value::Bool(false),
-        _ if python::number(text).is_some_and(|number| number == text) => {
-            Value::Number(text.to_owned())
-        }
-        _ => Value::Text(text.to_owned()),
+        _ => match python::number(text) {
+            Some(number) if number == text => Value::Number(number),
+            _ => Value::Text(text.to_owned()),
+        },
     }
 }
