@@ -8,6 +8,7 @@ pub mod keys;
 pub mod names;
 pub mod options;
 pub mod revision;
+mod search;
 pub mod secrets;
 pub mod settings;
 pub mod step;
