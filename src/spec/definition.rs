@@ -5,26 +5,17 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::options::{Limit, Options};
+pub use super::settings::Kind;
 use super::settings::Settings;
-use super::values::{Restart, Verb, When};
+use super::values::When;
 
 /// The original's stop timeout for services.
 const DEFAULT_GRACE: Duration = Duration::from_secs(42);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Kind {
-    Service,
-    Job,
-    Exec,
-    Restart,
-    Reload,
-    Flush,
-}
-
+/// One entry of a step: a container, an exec or a handler's action, with its name and its keys.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Definition {
+    /// The name of its file, without the extension.
     pub name: String,
     /// After overrides, and without the config hash variable.
     pub settings: Settings,
@@ -34,6 +25,7 @@ pub struct Definition {
     pub boot_after: Vec<String>,
     /// Identifies what the file says, before overrides. A hold lasts until this changes.
     pub file_digest: String,
+    /// Whether overrides have changed anything.
     pub overridden: bool,
     /// The keys and variables that overrides have changed. Release 1.0 did not store them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -42,42 +34,29 @@ pub struct Definition {
     pub as_written: Option<String>,
 }
 
-impl Settings {
-    pub fn kind(&self) -> Kind {
-        match (self.action, self.restart) {
-            (Some(Verb::Exec), _) => Kind::Exec,
-            (Some(Verb::Restart), _) => Kind::Restart,
-            (Some(Verb::Reload), _) => Kind::Reload,
-            (Some(Verb::Flush), _) => Kind::Flush,
-            (_, Some(Restart::Always)) => Kind::Service,
-            _ => Kind::Job,
-        }
-    }
-
-    pub fn is_detached(&self) -> bool {
-        self.detach.unwrap_or(true)
-    }
-}
-
 impl Definition {
+    /// What kind of entry this is.
     pub fn kind(&self) -> Kind {
         self.settings.kind()
     }
 
+    /// Whether it has a container of its own.
     pub fn is_container(&self) -> bool {
         matches!(self.kind(), Kind::Service | Kind::Job)
     }
 
+    /// Whether it runs only when notified.
     pub fn is_handler(&self) -> bool {
         self.settings.handler || !self.settings.listen.is_empty()
     }
 
+    /// Whether it is a handler that `topic` notifies, by its name or through `listen`.
     pub fn hears(&self, topic: &str) -> bool {
         self.is_handler()
             && (self.name == topic || self.settings.listen.iter().any(|heard| heard == topic))
     }
 
-    /// Whether it is a rescue or a clean-up.
+    /// Whether it can run after a failure, as a rescue or a clean-up does.
     pub fn is_conditional(&self) -> bool {
         self.settings
             .after
@@ -86,12 +65,12 @@ impl Definition {
             .any(|dependency| matches!(dependency.when, When::Failure | When::Always))
     }
 
+    /// The image of its container, if it has one.
     pub fn image(&self) -> Option<&str> {
-        self.settings
-            .image
-            .as_ref()
-            .filter(|_| self.is_container())
-            .map(|image| image.0.as_str())
+        if !self.is_container() {
+            return None;
+        }
+        self.settings.image.as_ref().map(|image| image.0.as_str())
     }
 
     /// The container that an exec, a restart or a reload acts on.
@@ -105,6 +84,7 @@ impl Definition {
         }
     }
 
+    /// Whether the definition lets a run go on while the job runs.
     pub fn is_detached(&self) -> bool {
         self.settings.is_detached()
     }
@@ -114,35 +94,62 @@ impl Definition {
         !self.is_detached() || !options.valid_exit_codes.is_empty()
     }
 
+    /// Whether `code` counts as success. The entry's own codes overrule the step's, which apply
+    /// only to jobs.
     pub fn accepts_exit_code(&self, code: i32, options: &Options) -> bool {
-        let from_options = if self.kind() == Kind::Job {
-            &options.valid_exit_codes[..]
-        } else {
-            &[]
-        };
-        let codes = [&self.settings.exit_codes[..], from_options]
-            .into_iter()
-            .find(|codes| !codes.is_empty());
-        codes
-            .unwrap_or(&[0])
-            .iter()
-            .any(|valid| i32::from(*valid) == code)
+        let mut valid = &self.settings.exit_codes;
+        if valid.is_empty() && self.kind() == Kind::Job {
+            valid = &options.valid_exit_codes;
+        }
+        if valid.is_empty() {
+            return code == 0;
+        }
+        valid.iter().any(|valid| i32::from(*valid) == code)
     }
 
     /// The entry's own time limit, or `None` if it has no `timeout` key.
     ///
     /// `timeout: 0` gives `Some(Limit::None)`, which also lifts the run's limit for this entry.
-    #[expect(dead_code, reason = "the executor still reads the raw timeouts")]
+    #[cfg_attr(not(test), expect(dead_code))]
     pub fn timeout(&self) -> Option<Limit> {
         let span = self.settings.timeout?;
         Some(Limit::from_timeout(span.0))
     }
 
+    /// The time between the stop signal and SIGKILL. It is rounded up, so that only an explicit
+    /// zero kills without waiting.
     pub fn grace_seconds(&self) -> u64 {
-        self.settings
+        let grace = self
+            .settings
             .stop_grace_period
-            .map_or(DEFAULT_GRACE, |span| span.0)
-            .as_secs_f64()
-            .ceil() as u64
+            .map_or(DEFAULT_GRACE, |span| span.0);
+        grace.as_secs_f64().ceil() as u64
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value as Json, json};
+
+    use super::*;
+
+    fn definition(settings: Json) -> Definition {
+        Definition {
+            settings: serde_json::from_value(settings).unwrap(),
+            ..Definition::default()
+        }
+    }
+
+    #[test]
+    fn a_timeout_of_zero_is_no_limit_and_differs_from_none() {
+        assert_eq!(definition(json!({})).timeout(), None);
+        assert_eq!(
+            definition(json!({"timeout": "0s"})).timeout(),
+            Some(Limit::None)
+        );
+        assert_eq!(
+            definition(json!({"timeout": 2})).timeout(),
+            Some(Limit::After(Duration::from_secs(2)))
+        );
     }
 }

@@ -28,7 +28,7 @@ impl Limit {
     }
 
     /// The time allowed, if there is a limit.
-    #[expect(dead_code, reason = "the executor still reads the raw timeouts")]
+    #[cfg_attr(not(test), expect(dead_code))]
     pub fn duration(self) -> Option<Duration> {
         match self {
             Self::None => None,
@@ -206,14 +206,33 @@ impl Options {
     }
 
     /// How long a run waits for a job that has no `timeout` of its own.
-    #[expect(dead_code, reason = "the executor still reads the raw timeouts")]
+    #[cfg_attr(not(test), expect(dead_code))]
     pub fn job_limit(&self) -> Limit {
         Limit::from_timeout(self.job_timeout)
     }
 
     /// How long a run waits for an exec that has no `timeout` of its own.
-    #[expect(dead_code, reason = "the executor still reads the raw timeouts")]
+    #[cfg_attr(not(test), expect(dead_code))]
     pub fn exec_limit(&self) -> Limit {
         Limit::from_timeout(self.exec_timeout)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_timeout_of_zero_is_no_limit() {
+        let options = Options {
+            job_timeout: Duration::ZERO,
+            exec_timeout: Duration::from_millis(1),
+            ..Options::default()
+        };
+        assert_eq!(options.job_limit().duration(), None);
+        assert_eq!(
+            options.exec_limit().duration(),
+            Some(Duration::from_millis(1))
+        );
     }
 }

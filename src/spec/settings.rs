@@ -1,96 +1,54 @@
-//! Reads a tree into the typed settings that `keys` declares, and spells them canonically.
+//! Reads a tree into the typed settings that `keys` declares, and spells and compares them.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value as Json;
 
-use super::definition::Kind;
-pub use super::keys::Settings;
+pub use super::keys::{Effect, Key, Settings};
 use super::keys::{IGNORED, KEYS, NOT_BUILT};
-use super::values::{Mount, Namespace, Network, Probe, Scalar, Setting, Shape, Verb, Volume};
+use super::values::{
+    FalseZero, Mount, Namespace, Network, Probe, Restart, Scalar, Setting, Shape, Span, Verb,
+    Volume,
+};
 use crate::syntax::{Member, Node, Problem, Value};
 
-/// What a change to a key leads to.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Effect {
-    /// The container is replaced.
-    Container,
-    /// As `Container`, and the key applies to an exec as well.
-    Process,
-    /// The key names files; their content decides.
-    Input,
-    /// The unit is rewritten.
-    Unit,
-    /// Nothing on the node changes.
-    Schedule,
+/// What an entry is, as its `action` and `restart` keys decide.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Kind {
+    /// A container that a systemd unit keeps running.
+    Service,
+    /// A container that runs to its end.
+    Job,
+    /// A command in another container.
+    Exec,
+    /// A handler that restarts a service.
+    Restart,
+    /// A handler that reloads a service.
+    Reload,
+    /// A point at which queued handlers run.
+    Flush,
 }
 
-pub struct Key {
-    pub name: &'static str,
-    pub aliases: &'static [&'static str],
-    pub shape: Shape,
-    pub effect: Effect,
-    /// Empty if the key has no flag, or one that needs more than the key's own value.
-    pub flag: &'static str,
-    pub description: &'static str,
-    pub(super) read: fn(&mut Settings, &Node, &mut Vec<Problem>),
-    pub(super) value: fn(&Settings) -> Option<Json>,
-    pub arguments: fn(&Settings) -> Vec<String>,
-}
-
-macro_rules! define_keys {
-    ($($name:ident [$($alias:ident),*]: $type:ty, $effect:ident, $flag:literal, $description:literal;)*) => {
-        #[derive(Clone, Debug, Default, PartialEq)]
-        pub struct Settings { $(pub $name: $type,)* }
-
-        pub static KEYS: &[super::settings::Key] = &[$(super::settings::Key {
-            name: stringify!($name),
-            aliases: &[$(stringify!($alias)),*],
-            shape: <$type as Setting>::SHAPE,
-            effect: super::settings::Effect::$effect,
-            flag: $flag,
-            description: $description,
-            read: |settings, node, problems| settings.$name = Setting::parse(node, problems),
-            value: |settings| (settings.$name != <$type>::default()).then(|| settings.$name.canonical()),
-            arguments: |settings| settings.$name.arguments(),
-        }),*];
-    };
-}
-pub(super) use define_keys;
-
-impl Key {
-    pub fn named(name: &str) -> Option<&'static Key> {
-        KEYS.iter()
-            .find(|key| key.name == name || key.aliases.contains(&name))
-    }
-
-    pub fn is_set(&self, settings: &Settings) -> bool {
-        (self.value)(settings).is_some()
-    }
-
-    pub fn shapes_container(&self) -> bool {
-        matches!(self.effect, Effect::Container | Effect::Process)
-    }
-}
-
+/// What is wrong with one definition.
 #[derive(Default)]
 pub struct Findings {
+    /// Faults that keep it from being applied.
     pub errors: Vec<Problem>,
+    /// Likely mistakes that do not.
     pub warnings: Vec<Problem>,
 }
 
 impl Settings {
-    /// Reads what it can, and reports the rest.
+    /// Reads what it can of a definition, and adds the rest to `findings`.
     pub fn parse(node: &Node, findings: &mut Findings) -> Self {
         let mut settings = Self::default();
         let Some(members) = node.members() else {
             let message = format!("a definition is a mapping of keys, not {}", node.describe());
-            findings.errors.push(Problem::new(
-                node.at,
-                message,
-                "write at least {\"image\": \"...\"}",
-            ));
+            let remedy = "write at least {\"image\": \"...\"}";
+            findings.errors.push(Problem::new(node.at, message, remedy));
             return settings;
         };
         let mut nested = Self::default();
@@ -101,44 +59,58 @@ impl Settings {
                 _ => settings.read_key(&member.key, member, findings),
             }
         }
-        // The original reads `check_interval` and ignores `healthcheck.interval`, so the outer key wins.
-        for key in KEYS
-            .iter()
-            .filter(|key| key.name.starts_with("healthcheck"))
-        {
-            if let Some(value) = (key.value)(&nested).filter(|_| !key.is_set(&settings)) {
-                (key.read)(&mut settings, &Node::from(&value), &mut findings.errors);
-            }
-        }
+        settings.fill_healthcheck_from(&nested, findings);
         settings.normalise();
         settings
     }
 
+    /// Reads the value of `member` into the key that `name` spells.
     fn read_key(&mut self, name: &str, member: &Member, findings: &mut Findings) {
         let Some(key) = Key::named(name) else {
-            return report_unknown(name, member.at, findings);
+            report_unknown(name, member.at, findings);
+            return;
         };
         if member.value.is_null() {
             return;
         }
-        let (earlier, known_errors) = ((key.value)(self), findings.errors.len());
-        (key.read)(self, &member.value, &mut findings.errors);
-        for problem in &mut findings.errors[known_errors..] {
+        let earlier = (key.value)(self);
+        for mut problem in self.read_value(key, &member.value) {
             problem.message = format!("{name}: {}", problem.message);
+            findings.errors.push(problem);
         }
         if earlier.is_some() && earlier != (key.value)(self) {
             let message = format!(
                 "`{}` sets `{}` a second time, to another value",
                 member.key, key.name
             );
-            findings.errors.push(Problem::new(
-                member.at,
-                message,
-                "keep one of the two spellings",
-            ));
+            let remedy = "keep one of the two spellings";
+            findings
+                .errors
+                .push(Problem::new(member.at, message, remedy));
         }
     }
 
+    /// Sets one key, and returns what is wrong with the value.
+    fn read_value(&mut self, key: &Key, node: &Node) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        if key.shape == Shape::Duration
+            && let Some(text) = node.scalar()
+            && let Some(false_zero) = FalseZero::of(text.trim())
+        {
+            // Even where it is refused, it reads as zero. A legacy label may hold it, and must
+            // still match its file once that says 0.
+            let zero = Node::unplaced(Value::Number("0".to_owned()));
+            (key.read)(self, &zero, &mut problems);
+            if let Err(problem) = check_false_zero(key, false_zero, node.at) {
+                problems.push(problem);
+            }
+        } else {
+            (key.read)(self, node, &mut problems);
+        }
+        problems
+    }
+
+    /// Reads the mapping form of `healthcheck`.
     fn read_healthcheck(&mut self, parts: &[Member], findings: &mut Findings) {
         let mut disabled = false;
         for part in parts {
@@ -150,6 +122,19 @@ impl Settings {
         }
         if disabled {
             self.healthcheck = Probe::disabled();
+        }
+    }
+
+    /// Takes from the `healthcheck` mapping what no outer key has set. The outer key wins, because
+    /// the original reads `check_interval` and ignores `healthcheck.interval`.
+    fn fill_healthcheck_from(&mut self, nested: &Self, findings: &mut Findings) {
+        for key in KEYS {
+            if key.name.starts_with("healthcheck")
+                && !key.is_set(self)
+                && let Some(value) = (key.value)(nested)
+            {
+                (key.read)(self, &Node::from(&value), &mut findings.errors);
+            }
         }
     }
 
@@ -170,73 +155,92 @@ impl Settings {
         }
     }
 
-    pub fn probe_volume(&self) -> Option<Volume> {
-        let program = self.healthcheck.0.get(1)?.split_whitespace().next()?;
-        let (directory, _) = program.rsplit_once('/')?;
-        Volume::read(&format!(
-            "{}:{directory}:ro,z",
-            self.healthcheck_mount.as_ref()?
-        ))
+    /// The kind of entry that these settings make.
+    pub fn kind(&self) -> Kind {
+        match (self.action, self.restart) {
+            (Some(Verb::Exec), _) => Kind::Exec,
+            (Some(Verb::Restart), _) => Kind::Restart,
+            (Some(Verb::Reload), _) => Kind::Reload,
+            (Some(Verb::Flush), _) => Kind::Flush,
+            (_, Some(Restart::Always)) => Kind::Service,
+            _ => Kind::Job,
+        }
     }
 
+    /// The value of `detach`, which is true by default.
+    pub fn is_detached(&self) -> bool {
+        self.detach.unwrap_or(true)
+    }
+
+    /// The volume that puts `healthcheck_mount` over the directory of the probe's program.
+    pub fn probe_volume(&self) -> Option<Volume> {
+        let source = self.healthcheck_mount.as_ref()?;
+        let program = self.healthcheck.0.get(1)?.split_whitespace().next()?;
+        let (directory, _) = program.rsplit_once('/')?;
+        Volume::read(&format!("{source}:{directory}:ro,z"))
+    }
+
+    /// Every mount, from whichever key.
     pub fn all_mounts(&self) -> Vec<Mount> {
-        let volumes = self
-            .volumes
-            .iter()
-            .cloned()
-            .chain(self.probe_volume())
-            .map(|volume| volume.0);
-        let mounts = self.mounts.iter().map(|long| long.mount.clone());
-        volumes
-            .chain(mounts)
-            .chain(self.tmpfs.iter().map(|tmpfs| tmpfs.0.clone()))
-            .collect()
+        let mut mounts: Vec<Mount> = self.volumes.iter().map(|volume| volume.0.clone()).collect();
+        if let Some(volume) = self.probe_volume() {
+            mounts.push(volume.0);
+        }
+        mounts.extend(self.mounts.iter().map(|long| long.mount.clone()));
+        mounts.extend(self.tmpfs.iter().map(|tmpfs| tmpfs.0.clone()));
+        mounts
     }
 
     /// The containers whose namespaces or volumes this one uses.
     pub fn shares(&self) -> impl Iterator<Item = &str> {
-        self.namespace_owners().chain(
-            self.volumes_from
-                .iter()
-                .map(|source| source.container.as_str()),
-        )
+        let volume_owners = self
+            .volumes_from
+            .iter()
+            .map(|source| source.container.as_str());
+        self.namespace_owners().chain(volume_owners)
     }
 
+    /// Whether this container joins a namespace of `owner`.
     pub fn is_guest_of(&self, owner: &str) -> bool {
         self.namespace_owners().any(|name| name == owner)
     }
 
+    /// The containers whose namespaces this one joins, once for each namespace.
     pub fn namespace_owners(&self) -> impl Iterator<Item = &str> {
         let networks = self.net.iter().filter_map(|network| match network {
             Network::Namespace(namespace) => Some(namespace),
             Network::Named(..) => None,
         });
-        let namespaces = [
+        let others = [
             &self.pid,
             &self.ipc,
             &self.uts,
             &self.cgroupns,
             &self.userns,
-        ]
-        .into_iter()
-        .flatten();
-        networks
-            .chain(namespaces)
-            .filter_map(|namespace| match namespace {
-                Namespace::Container(name) => Some(name.as_str()),
-                _ => None,
-            })
+        ];
+        let namespaces = networks.chain(others.into_iter().flatten());
+        namespaces.filter_map(|namespace| match namespace {
+            Namespace::Container(name) => Some(name.as_str()),
+            Namespace::Mode(_) | Namespace::Path(_) => None,
+        })
     }
 
     /// The canonical value of each key that is set and passes the filter.
     pub fn canonical(&self, filter: impl Fn(&Key) -> bool) -> BTreeMap<&'static str, Json> {
-        KEYS.iter()
-            .filter(|key| filter(key))
-            .filter_map(|key| Some((key.name, (key.value)(self)?)))
-            .collect()
+        let mut values = BTreeMap::new();
+        for key in KEYS {
+            if filter(key)
+                && let Some(value) = (key.value)(self)
+            {
+                values.insert(key.name, value);
+            }
+        }
+        values
     }
 
-    /// Nobody may be there when a detached job's time is up, so its `timeout` is built into its container.
+    /// Whether `key` is built into this container.
+    ///
+    /// Nobody may be there when a detached job's time is up, so that includes its `timeout`.
     pub fn is_shaped_by(&self, key: &Key) -> bool {
         key.shapes_container()
             || (key.name == "timeout" && self.kind() == Kind::Job && self.is_detached())
@@ -244,99 +248,103 @@ impl Settings {
 
     /// Every key that differs. Variables are named one by one.
     pub fn all_differences(&self, other: &Self) -> Vec<String> {
-        let keys = KEYS
-            .iter()
-            .filter(|key| key.name != "environment" && (key.value)(self) != (key.value)(other));
-        let variables = differing_keys(&self.environment.0, &other.environment.0);
-        keys.map(|key| key.name.to_owned())
-            .chain(
-                variables
-                    .into_iter()
-                    .map(|name| format!("environment.{name}")),
-            )
-            .collect()
+        self.differences_by(other, |settings, key| (key.value)(settings))
     }
 
     /// The keys that shape a container and differ. Variables are named one by one.
     pub fn differences(&self, other: &Self) -> Vec<String> {
-        let value = |settings: &Self, key: &Key| {
-            settings
-                .is_shaped_by(key)
-                .then(|| (key.value)(settings))
-                .flatten()
-        };
-        let differs = |key: &&Key| value(self, key) != value(other, key);
-        let keys = KEYS
-            .iter()
-            .filter(differs)
-            .filter(|key| key.name != "environment")
-            .map(|key| key.name.to_owned());
-        let variables = differing_keys(&self.environment.0, &other.environment.0);
-        keys.chain(
-            variables
-                .into_iter()
-                .map(|name| format!("environment.{name}")),
-        )
-        .collect()
+        self.differences_by(other, Self::shaping_value)
+    }
+
+    fn shaping_value(&self, key: &Key) -> Option<Json> {
+        if !self.is_shaped_by(key) {
+            return None;
+        }
+        (key.value)(self)
+    }
+
+    fn differences_by(&self, other: &Self, value: fn(&Self, &Key) -> Option<Json>) -> Vec<String> {
+        let mut names = Vec::new();
+        for key in KEYS {
+            if key.name != "environment" && value(self, key) != value(other, key) {
+                names.push(key.name.to_owned());
+            }
+        }
+        for variable in differing_keys(&self.environment.0, &other.environment.0) {
+            names.push(format!("environment.{variable}"));
+        }
+        names
     }
 }
 
+/// The keys whose values differ, or that only one of the maps has. Those of `a` come first.
 pub fn differing_keys<'a>(
     a: &'a BTreeMap<String, String>,
     b: &'a BTreeMap<String, String>,
 ) -> Vec<&'a String> {
+    let changed_or_only_in_a = a.keys().filter(|key| a.get(*key) != b.get(*key));
     let only_in_b = b.keys().filter(|key| !a.contains_key(*key));
-    a.keys()
-        .filter(|key| a.get(*key) != b.get(*key))
-        .chain(only_in_b)
-        .collect()
+    changed_or_only_in_a.chain(only_in_b).collect()
 }
 
+/// Refuses a duration that only looks like zero, except `disable` for the healthcheck interval.
+fn check_false_zero(key: &Key, false_zero: FalseZero, at: usize) -> Result<(), Problem> {
+    let message = match false_zero {
+        FalseZero::Disable if key.name == "healthcheck_interval" => return Ok(()),
+        FalseZero::Disable => "only a healthcheck's interval can be `disable`",
+        FalseZero::TooShort => "this is less than a millisecond",
+    };
+    let remedy = match key.name {
+        "timeout" => "write 0 for no limit, or a duration such as 30s",
+        "stop_grace_period" => "write a duration such as 30s, or 0 to kill without waiting",
+        _ => Span::REMEDY,
+    };
+    Err(Problem::new(at, message, remedy))
+}
+
+/// Reports a key that is not in the table. It is an error if it was probably meant to have effect.
 fn report_unknown(name: &str, at: usize, findings: &mut Findings) {
-    let known = KEYS
-        .iter()
-        .flat_map(|key| [&key.name].into_iter().chain(key.aliases))
-        .copied();
     if IGNORED.contains(&name) || name.starts_with("x-") {
-    } else if NOT_BUILT.split_whitespace().any(|option| option == name) {
+        return;
+    }
+    if NOT_BUILT.split_whitespace().any(|option| option == name) {
         let message =
             format!("`{name}` is a podman_container option that container-manage does not support");
-        findings.errors.push(Problem::new(
-            at,
-            message,
-            "remove it; `container-manage schema` lists the keys",
-        ));
-    } else if let Some(meant) = near_miss(name, known) {
-        findings.errors.push(Problem::new(
-            at,
-            format!("unknown key `{name}`"),
-            format!("did you mean `{meant}`?"),
-        ));
+        let remedy = "remove it; `container-manage schema` lists the keys";
+        findings.errors.push(Problem::new(at, message, remedy));
+        return;
+    }
+    let spellings = KEYS
+        .iter()
+        .flat_map(|key| std::iter::once(&key.name).chain(key.aliases));
+    if let Some(meant) = near_miss(name, spellings.copied()) {
+        let message = format!("unknown key `{name}`");
+        let remedy = format!("did you mean `{meant}`?");
+        findings.errors.push(Problem::new(at, message, remedy));
     } else {
+        let message = format!("unknown key `{name}` is ignored");
         let remedy = "remove it, or start its name with `x-` to keep it as a note";
-        findings.warnings.push(Problem::new(
-            at,
-            format!("unknown key `{name}` is ignored"),
-            remedy,
-        ));
+        findings.warnings.push(Problem::new(at, message, remedy));
     }
 }
 
-/// The candidate that `word` is probably a slip for.
+/// The candidate that `word` is probably a typo for. Of equally close ones, the first wins.
 pub fn near_miss<'a>(word: &str, candidates: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let word = word.trim().to_ascii_lowercase().replace('-', "_");
-    let allowed = if word.len() > 6 { 2 } else { 1 };
-    let close = candidates.filter(|candidate| candidate.len().abs_diff(word.len()) <= allowed);
-    let scored = close.map(|candidate| {
-        (
-            strsim::osa_distance(&word, &candidate.replace('-', "_")),
-            candidate,
-        )
-    });
-    scored
-        .filter(|(distance, _)| *distance <= allowed)
-        .min_by_key(|(distance, _)| *distance)
-        .map(|(_, candidate)| candidate)
+    let max_edits = if word.len() > 6 { 2 } else { 1 };
+    let mut closest = None;
+    let mut fewest_edits = max_edits + 1;
+    for candidate in candidates {
+        if candidate.len().abs_diff(word.len()) > max_edits {
+            continue;
+        }
+        let edits = strsim::osa_distance(&word, &candidate.replace('-', "_"));
+        if edits < fewest_edits {
+            fewest_edits = edits;
+            closest = Some(candidate);
+        }
+    }
+    closest
 }
 
 impl Serialize for Settings {
@@ -347,14 +355,33 @@ impl Serialize for Settings {
 
 impl<'de> Deserialize<'de> for Settings {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let stored = Json::deserialize(deserializer)?;
         let mut findings = Findings::default();
-        let settings = Self::parse(
-            &Node::from(&Json::deserialize(deserializer)?),
-            &mut findings,
-        );
+        let settings = Self::parse(&Node::from(&stored), &mut findings);
         match findings.errors.first() {
             Some(problem) => Err(serde::de::Error::custom(&problem.message)),
             None => Ok(settings),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// Labels are read as this does: whatever the findings.
+    #[test]
+    fn a_false_zero_in_a_legacy_label_equals_a_stored_zero() {
+        for key in KEYS.iter().filter(|key| key.shape == Shape::Duration) {
+            let stored: Settings = serde_json::from_value(json!({key.name: "0s"})).unwrap();
+            for text in ["disable", "100us", "0.0001"] {
+                let label = Node::from(&json!({key.name: text}));
+                let labelled = Settings::parse(&label, &mut Findings::default());
+                assert_eq!(labelled, stored, "{}: {text}", key.name);
+                assert_eq!(json!(labelled), json!({key.name: "0s"}));
+            }
         }
     }
 }

@@ -1,23 +1,34 @@
 //! The three ways to write a mount. Podman's API wants each taken apart.
 
-use super::{Scalar, is_name, spelled};
+use std::fmt::{self, Display, Formatter};
 
+use super::scalars::is_name;
+use super::setting::Scalar;
+
+/// What is mounted.
 #[derive(Clone, Debug, PartialEq)]
 pub enum MountSource {
+    /// A path on the host.
     Host(String),
+    /// A named volume.
     Named(String),
+    /// A volume that Podman makes and names.
     Anonymous,
     Tmpfs,
 }
 
+/// One mount, however it was written.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mount {
     pub source: MountSource,
+    /// The path in the container.
     pub destination: String,
+    /// As `--volume` spells them, such as `ro` and `z`.
     pub options: Vec<String>,
 }
 
 impl Mount {
+    /// The path on the host, if this is a bind mount.
     pub fn host_path(&self) -> Option<&str> {
         match &self.source {
             MountSource::Host(path) => Some(path),
@@ -26,6 +37,7 @@ impl Mount {
     }
 }
 
+/// The mount options that take no value.
 const OPTIONS: [&str; 26] = [
     "ro",
     "rw",
@@ -62,11 +74,19 @@ fn is_option(option: &str) -> bool {
             .any(|prefix| option.starts_with(prefix))
 }
 
-/// Without trailing slashes, so that they are no reason for a restart.
+fn are_options(options: &[String]) -> bool {
+    options.iter().all(|option| is_option(option))
+}
+
+/// An absolute path without its trailing slashes, so that they are no reason for a restart.
 fn absolute(path: &str) -> Option<String> {
-    let trimmed = path.trim_end_matches(['/', ' ']);
-    path.starts_with('/')
-        .then(|| if trimmed.is_empty() { "/" } else { trimmed }.to_owned())
+    if !path.starts_with('/') {
+        return None;
+    }
+    match path.trim_end_matches(['/', ' ']) {
+        "" => Some("/".to_owned()),
+        trimmed => Some(trimmed.to_owned()),
+    }
 }
 
 fn split_options(options: &str) -> Vec<String> {
@@ -78,25 +98,42 @@ fn split_options(options: &str) -> Vec<String> {
         .collect()
 }
 
-fn joined(parts: [&str; 3]) -> String {
+/// Joins the parts that are not empty with colons.
+fn joined(parts: &[&str]) -> String {
     parts
-        .into_iter()
+        .iter()
+        .copied()
         .filter(|part| !part.is_empty())
         .collect::<Vec<_>>()
         .join(":")
 }
 
-/// `--volume`.
+/// Reads the first part of a `--volume`: a path on the host, or a volume's name.
+fn volume_source(text: &str) -> Option<MountSource> {
+    if let Some(path) = absolute(text) {
+        return Some(MountSource::Host(path));
+    }
+    is_name(text).then(|| MountSource::Named(text.to_owned()))
+}
+
+/// A mount in the syntax of `--volume`: `[SOURCE:]DESTINATION[:OPTIONS]`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Volume(pub Mount);
 
-spelled!(Volume, |this| {
-    let source = match &this.0.source {
-        MountSource::Host(source) | MountSource::Named(source) => source,
-        _ => "",
-    };
-    joined([source, &this.0.destination, &this.0.options.join(",")])
-});
+impl Display for Volume {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let mount = &self.0;
+        let source = match &mount.source {
+            MountSource::Host(source) | MountSource::Named(source) => source,
+            MountSource::Anonymous | MountSource::Tmpfs => "",
+        };
+        f.write_str(&joined(&[
+            source,
+            &mount.destination,
+            &mount.options.join(","),
+        ]))
+    }
+}
 
 impl Scalar for Volume {
     const WHAT: &'static str = "a volume";
@@ -104,21 +141,17 @@ impl Scalar for Volume {
         "write /host/path:/container/path or NAME:/container/path, then options such as :ro,z";
 
     fn read(text: &str) -> Option<Self> {
-        let source = |text: &str| match absolute(text) {
-            Some(path) => Some(MountSource::Host(path)),
-            None => is_name(text).then(|| MountSource::Named(text.to_owned())),
-        };
-        let (source, destination, options) = match text.split(':').collect::<Vec<_>>()[..] {
+        let parts: Vec<&str> = text.split(':').collect();
+        let (source, destination, options) = match parts[..] {
             [destination] => (MountSource::Anonymous, destination, ""),
-            [from, destination] => (source(from)?, destination, ""),
-            [from, destination, options] => (source(from)?, destination, options),
+            [source, destination] => (volume_source(source)?, destination, ""),
+            [source, destination, options] => (volume_source(source)?, destination, options),
             _ => return None,
         };
         let options = split_options(options);
-        options
-            .iter()
-            .all(|option| is_option(option))
-            .then_some(())?;
+        if !are_options(&options) {
+            return None;
+        }
         Some(Self(Mount {
             source,
             destination: absolute(destination)?,
@@ -127,15 +160,15 @@ impl Scalar for Volume {
     }
 }
 
-/// `--tmpfs`.
+/// A mount in the syntax of `--tmpfs`: `DESTINATION[:OPTIONS]`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tmpfs(pub Mount);
 
-spelled!(Tmpfs, |this| joined([
-    "",
-    &this.0.destination,
-    &this.0.options.join(",")
-]));
+impl Display for Tmpfs {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(&joined(&[&self.0.destination, &self.0.options.join(",")]))
+    }
+}
 
 impl Scalar for Tmpfs {
     const WHAT: &'static str = "a tmpfs mount";
@@ -152,14 +185,33 @@ impl Scalar for Tmpfs {
     }
 }
 
-/// `--mount`.
+/// A mount in the syntax of `--mount`: `KEY=VALUE` fields. It is spelled as it was written.
 #[derive(Clone, Debug, PartialEq)]
 pub struct LongMount {
     text: String,
     pub mount: Mount,
 }
 
-spelled!(LongMount, |this| this.text);
+impl Display for LongMount {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+/// The `--volume` option that a field of `--mount` stands for, if it is a valid one.
+fn volume_option(field: &str) -> Option<&str> {
+    let (key, value) = field.split_once('=').unwrap_or((field, "true"));
+    match (key, value) {
+        ("ro" | "readonly", _) => Some(if bool::read(value)? { "ro" } else { "rw" }),
+        ("rw", _) => Some(if bool::read(value)? { "rw" } else { "ro" }),
+        ("relabel", "shared") => Some("z"),
+        ("relabel", "private") => Some("Z"),
+        ("bind-propagation", _) => is_option(value).then_some(value),
+        ("bind-nonrecursive", _) => Some("bind"),
+        ("tmpfs-size" | "tmpfs-mode", _) => field.strip_prefix("tmpfs-"),
+        _ => is_option(field).then_some(field),
+    }
+}
 
 impl Scalar for LongMount {
     const WHAT: &'static str = "a bind, volume or tmpfs mount";
@@ -167,28 +219,22 @@ impl Scalar for LongMount {
         "write it as type=bind,source=/host/path,destination=/container/path,ro";
 
     fn read(text: &str) -> Option<Self> {
-        let (mut kind, mut source, mut destination, mut options) =
-            ("volume", None, None, Vec::new());
+        let mut kind = "volume";
+        let mut source = None;
+        let mut destination = None;
+        let mut options = Vec::new();
         for field in text.split(',') {
             let (key, value) = field.split_once('=').unwrap_or((field, "true"));
             match key {
                 "type" => kind = value,
                 "src" | "source" => source = Some(value),
                 "dst" | "dest" | "destination" | "target" => destination = absolute(value),
-                "ro" | "readonly" => {
-                    options.push(if bool::read(value)? { "ro" } else { "rw" }.to_owned())
+                "U" | "chown" => {
+                    if bool::read(value)? {
+                        options.push("U".to_owned());
+                    }
                 }
-                "rw" => options.push(if bool::read(value)? { "rw" } else { "ro" }.to_owned()),
-                "U" | "chown" => options.extend(bool::read(value)?.then(|| "U".to_owned())),
-                "relabel" if value == "shared" => options.push("z".to_owned()),
-                "relabel" if value == "private" => options.push("Z".to_owned()),
-                "bind-propagation" if is_option(value) => options.push(value.to_owned()),
-                "bind-nonrecursive" => options.push("bind".to_owned()),
-                "tmpfs-size" | "tmpfs-mode" => {
-                    options.push(field.trim_start_matches("tmpfs-").to_owned())
-                }
-                _ if is_option(field) => options.push(field.to_owned()),
-                _ => return None,
+                _ => options.push(volume_option(field)?.to_owned()),
             }
         }
         let source = match (kind, source) {
@@ -209,18 +255,19 @@ impl Scalar for LongMount {
     }
 }
 
-/// `--volumes-from`.
+/// A container whose volumes are mounted, in the syntax of `--volumes-from`: `NAME[:OPTIONS]`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct VolumesFrom {
     pub container: String,
+    /// As written, with commas between them.
     pub options: String,
 }
 
-spelled!(VolumesFrom, |this| joined([
-    "",
-    &this.container,
-    &this.options
-]));
+impl Display for VolumesFrom {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(&joined(&[&self.container, &self.options]))
+    }
+}
 
 impl Scalar for VolumesFrom {
     const WHAT: &'static str = "a container to take volumes from";
@@ -228,11 +275,10 @@ impl Scalar for VolumesFrom {
 
     fn read(text: &str) -> Option<Self> {
         let (container, options) = text.split_once(':').unwrap_or((text, ""));
-        (is_name(container)
-            && split_options(options)
-                .iter()
-                .all(|option| is_option(option)))
-        .then(|| Self {
+        if !is_name(container) || !are_options(&split_options(options)) {
+            return None;
+        }
+        Some(Self {
             container: container.to_owned(),
             options: options.to_owned(),
         })

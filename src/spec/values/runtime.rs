@@ -1,22 +1,31 @@
 //! Values in the small syntaxes of Podman's command line, which its API wants taken apart.
 
+use std::fmt::{self, Display, Formatter};
 use std::net::IpAddr;
 
-use super::{MacAddress, Scalar, is_name, spelled};
+use super::scalars::{MacAddress, is_name};
+use super::setting::Scalar;
 
-/// `--pid`, `--ipc`, `--uts`, `--cgroupns` and `--userns`.
+/// The namespace that `--pid`, `--ipc`, `--uts`, `--cgroupns` or `--userns` asks for.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Namespace {
+    /// A word such as `host` or `private`.
     Mode(String),
+    /// That of the container with this name.
     Container(String),
+    /// The one at this path on the host.
     Path(String),
 }
 
-spelled!(Namespace, |this| match this {
-    Namespace::Mode(mode) => mode.clone(),
-    Namespace::Container(name) => format!("container:{name}"),
-    Namespace::Path(path) => format!("ns:{path}"),
-});
+impl Display for Namespace {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Mode(mode) => f.write_str(mode),
+            Self::Container(name) => write!(f, "container:{name}"),
+            Self::Path(path) => write!(f, "ns:{path}"),
+        }
+    }
+}
 
 impl Scalar for Namespace {
     const WHAT: &'static str = "a namespace";
@@ -40,20 +49,24 @@ impl Scalar for Namespace {
     }
 }
 
-/// `--network`.
+/// One value of `--network`.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Network {
+    /// A whole network namespace, which excludes any other network.
     Namespace(Namespace),
+    /// Networks to join, by name.
     Named(Vec<String>, Attachment),
 }
 
 /// What may follow one network's name, as in `backend:ip=10.89.0.5,alias=db`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Attachment {
+    /// As written, with the leading colon. Empty if there are no options.
     text: String,
     pub ips: Vec<IpAddr>,
     pub mac: Option<MacAddress>,
     pub aliases: Vec<String>,
+    /// The interface's name in the container. Empty if Podman chooses it.
     pub interface: String,
 }
 
@@ -76,92 +89,124 @@ impl Attachment {
     }
 }
 
-spelled!(Network, |this| match this {
-    Network::Namespace(namespace) => namespace.to_string(),
-    Network::Named(names, attachment) => names.join(",") + &attachment.text,
-});
-
-impl Scalar for Network {
-    const WHAT: &'static str = "a network";
-    const REMEDY: &'static str = "write host, none, bridge, container:NAME, ns:/path, or a network's name with any of \
-                                  :ip=,ip6=,mac=,alias=,interface_name=";
-
-    fn read(text: &str) -> Option<Self> {
-        let (head, options) = text
-            .split_once(':')
-            .map_or((text, None), |(head, options)| (head, Some(options)));
-        let names = || head.split(',').map(str::to_owned).collect();
-        match (head, options) {
-            ("slirp4netns" | "pasta" | "host" | "none" | "private", options) => options
-                .is_none()
-                .then(|| Self::Namespace(Namespace::Mode(head.to_owned()))),
-            ("container" | "ns", Some(_)) => Namespace::read(text).map(Self::Namespace),
-            (_, Some(options)) => Attachment::read(options)
-                .filter(|_| is_name(head))
-                .map(|it| Self::Named(names(), it)),
-            (_, None) => head
-                .split(',')
-                .all(is_name)
-                .then(|| Self::Named(names(), Attachment::default())),
+impl Display for Network {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Namespace(namespace) => write!(f, "{namespace}"),
+            Self::Named(names, attachment) => write!(f, "{}{}", names.join(","), attachment.text),
         }
     }
 }
 
-/// `--publish` and `--expose`.
+impl Scalar for Network {
+    const WHAT: &'static str = "a network";
+    const REMEDY: &'static str = "write host, none, bridge, container:NAME, ns:/path, \
+        or a network's name with any of :ip=,ip6=,mac=,alias=,interface_name=";
+
+    fn read(text: &str) -> Option<Self> {
+        const MODES: [&str; 5] = ["slirp4netns", "pasta", "host", "none", "private"];
+        if MODES.contains(&text) {
+            return Some(Self::Namespace(Namespace::Mode(text.to_owned())));
+        }
+        match text.split_once(':') {
+            Some(("container" | "ns", _)) => Namespace::read(text).map(Self::Namespace),
+            Some((name, options)) => {
+                if MODES.contains(&name) || !is_name(name) {
+                    return None;
+                }
+                Some(Self::Named(
+                    vec![name.to_owned()],
+                    Attachment::read(options)?,
+                ))
+            }
+            None => {
+                if !text.split(',').all(is_name) {
+                    return None;
+                }
+                let names = text.split(',').map(str::to_owned).collect();
+                Some(Self::Named(names, Attachment::default()))
+            }
+        }
+    }
+}
+
+/// A port or a range of ports, for `--publish` and `--expose`. It is spelled as it was written.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Port {
     text: String,
     pub host_ip: Option<IpAddr>,
+    /// The first port on the host, unless Podman chooses it.
     pub host_port: Option<u16>,
+    /// The first port in the container.
     pub container_port: u16,
+    /// How many ports the range has.
     pub count: u16,
     pub protocol: String,
 }
 
-spelled!(Port, |this| this.text);
+impl Display for Port {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+/// Reads `PORT` or `FIRST-LAST` as the first port and the number of ports.
+fn port_range(text: &str) -> Option<(u16, u16)> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let first: u16 = first.parse().ok()?;
+    let last: u16 = last.parse().ok()?;
+    if first == 0 || last < first {
+        return None;
+    }
+    Some((first, last - first + 1))
+}
 
 impl Scalar for Port {
     const WHAT: &'static str = "a port";
     const REMEDY: &'static str = "write it as 8080:80, 127.0.0.1:8080:80 or 53:53/udp";
 
     fn read(text: &str) -> Option<Self> {
-        fn range(text: &str) -> Option<(u16, u16)> {
-            let (first, last) = text.split_once('-').unwrap_or((text, text));
-            let first = first.parse::<u16>().ok().filter(|port| *port > 0)?;
-            Some((first, last.parse::<u16>().ok()?.checked_sub(first)? + 1))
-        }
         let (ports, protocol) = text.split_once('/').unwrap_or((text, "tcp"));
+        if !["tcp", "udp", "sctp"].contains(&protocol) {
+            return None;
+        }
+        // From the right, because an IPv6 address has colons of its own.
         let mut parts = ports.rsplitn(3, ':');
-        let (container_port, count) = range(parts.next()?)?;
+        let (container_port, count) = port_range(parts.next()?)?;
         let host_port = match parts.next() {
             None | Some("") => None,
-            Some(host) => Some(range(host).filter(|(_, length)| *length == count)?.0),
+            Some(range) => {
+                let (first, host_count) = port_range(range)?;
+                if host_count != count {
+                    return None;
+                }
+                Some(first)
+            }
         };
-        let host_ip = parts
-            .next()
-            .map(|ip| ip.trim_matches(['[', ']']).parse())
-            .transpose()
-            .ok()?;
-        let (text, protocol) = (text.to_owned(), protocol.to_owned());
-        ["tcp", "udp", "sctp"]
-            .contains(&protocol.as_str())
-            .then_some(())?;
+        let host_ip = match parts.next() {
+            None => None,
+            Some(address) => Some(address.trim_matches(['[', ']']).parse().ok()?),
+        };
         Some(Self {
-            text,
+            text: text.to_owned(),
             host_ip,
             host_port,
             container_port,
             count,
-            protocol,
+            protocol: protocol.to_owned(),
         })
     }
 }
 
-/// `--add-host`.
+/// An entry for `/etc/hosts`, as `--add-host` takes it: `NAME:ADDRESS`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct HostEntry(pub String);
 
-spelled!(HostEntry, |this| this.0);
+impl Display for HostEntry {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
 
 impl Scalar for HostEntry {
     const WHAT: &'static str = "a host entry";
@@ -170,21 +215,33 @@ impl Scalar for HostEntry {
 
     fn read(text: &str) -> Option<Self> {
         let (name, address) = text.split_once(':')?;
-        (!name.is_empty() && (address == "host-gateway" || address.parse::<IpAddr>().is_ok()))
-            .then(|| Self(text.to_owned()))
+        let is_address = address == "host-gateway" || address.parse::<IpAddr>().is_ok();
+        (is_address && !name.is_empty()).then(|| Self(text.to_owned()))
     }
 }
 
-/// `--ulimit`. Unlimited is `u64::MAX`.
+/// A resource limit, as `--ulimit` takes it. Unlimited is `u64::MAX`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Ulimit {
     text: String,
+    /// In lower case and without `rlimit_`, such as `nofile`.
     pub name: String,
     pub soft: u64,
     pub hard: u64,
 }
 
-spelled!(Ulimit, |this| this.text);
+impl Display for Ulimit {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+fn resource_limit(text: &str) -> Option<u64> {
+    match text {
+        "-1" | "unlimited" => Some(u64::MAX),
+        number => number.parse().ok(),
+    }
+}
 
 impl Scalar for Ulimit {
     const WHAT: &'static str = "a ulimit";
@@ -209,21 +266,16 @@ impl Scalar for Ulimit {
             "sigpending",
             "stack",
         ];
-        let limit = |text: &str| {
-            if text == "-1" || text == "unlimited" {
-                Some(u64::MAX)
-            } else {
-                text.parse().ok()
-            }
-        };
         let lower = text.to_ascii_lowercase();
         let text = lower.strip_prefix("rlimit_").unwrap_or(&lower);
-        let (name, limits) = text
-            .split_once('=')
-            .filter(|(name, _)| NAMES.contains(name))?;
+        let (name, limits) = text.split_once('=')?;
         let (soft, hard) = limits.split_once(':').unwrap_or((limits, limits));
-        let (soft, hard) = (limit(soft)?, limit(hard)?);
-        (soft <= hard).then(|| Self {
+        let soft = resource_limit(soft)?;
+        let hard = resource_limit(hard)?;
+        if !NAMES.contains(&name) || soft > hard {
+            return None;
+        }
+        Some(Self {
             text: text.to_owned(),
             name: name.to_owned(),
             soft,
@@ -232,30 +284,32 @@ impl Scalar for Ulimit {
     }
 }
 
-/// `--security-opt`. The old `label:type:x` spelling means the same as `label=type:x`.
+/// One `--security-opt`. The old `label:type:x` spelling means the same as `label=type:x`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct SecurityOption {
     pub key: String,
     pub value: String,
 }
 
-spelled!(SecurityOption, |this| format!(
-    "{}={}",
-    this.key, this.value
-));
+impl Display for SecurityOption {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{}={}", self.key, self.value)
+    }
+}
 
 impl Scalar for SecurityOption {
     const WHAT: &'static str = "a security option";
-    const REMEDY: &'static str = "write label=, seccomp=, apparmor=, mask=, unmask=, proc-opts=, systempaths=unconfined or no-new-privileges";
+    const REMEDY: &'static str = "write label=, seccomp=, apparmor=, mask=, unmask=, \
+        proc-opts=, systempaths=unconfined or no-new-privileges";
 
     fn read(text: &str) -> Option<Self> {
-        let (key, value) = match text.split_once(['=', ':']).unwrap_or((text, "")) {
-            (key @ "no-new-privileges", value) => {
-                (key, (value.is_empty() || bool::read(value)?).to_string())
-            }
+        let (key, value) = text.split_once(['=', ':']).unwrap_or((text, ""));
+        let value = match (key, value) {
+            ("no-new-privileges", "") => "true".to_owned(),
+            ("no-new-privileges", _) => bool::read(value)?.to_string(),
             (_, "") => return None,
-            (key @ ("label" | "seccomp" | "apparmor" | "mask" | "unmask" | "proc-opts"), value)
-            | (key @ "systempaths", value @ "unconfined") => (key, value.to_owned()),
+            ("label" | "seccomp" | "apparmor" | "mask" | "unmask" | "proc-opts", _)
+            | ("systempaths", "unconfined") => value.to_owned(),
             _ => return None,
         };
         Some(Self {
@@ -265,36 +319,42 @@ impl Scalar for SecurityOption {
     }
 }
 
-/// `--secret`: a reference to one of Podman's secrets, never its content.
+/// A reference to one of Podman's secrets, as `--secret` takes it. It never holds the content.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Secret {
     text: String,
+    /// The secret's name in Podman.
     pub source: String,
+    /// The file or the variable that holds it in the container.
     pub target: Option<String>,
+    /// Whether it becomes a variable and not a file.
     pub as_environment: bool,
     pub uid: u32,
     pub gid: u32,
     pub mode: u32,
 }
 
-spelled!(Secret, |this| this.text);
+impl Display for Secret {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
 
 impl Scalar for Secret {
     const WHAT: &'static str = "a reference to a secret";
     const REMEDY: &'static str = "write NAME, or NAME,type=env,target=VARIABLE";
 
     fn read(text: &str) -> Option<Self> {
-        let (text, source) = (text.to_owned(), String::new());
         let mut secret = Self {
-            text,
-            source,
+            text: text.to_owned(),
+            source: String::new(),
             target: None,
             as_environment: false,
             uid: 0,
             gid: 0,
             mode: 0o444,
         };
-        for (index, field) in secret.text.split(',').enumerate() {
+        for (index, field) in text.split(',').enumerate() {
             match field.split_once('=') {
                 None if index == 0 => secret.source = field.to_owned(),
                 Some(("source", name)) => secret.source = name.to_owned(),
@@ -310,7 +370,7 @@ impl Scalar for Secret {
     }
 }
 
-/// `--uidmap` and `--gidmap`.
+/// A range of IDs in the container and where it starts on the host, for `--uidmap` and `--gidmap`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct IdMap {
     pub container: u32,
@@ -318,27 +378,25 @@ pub struct IdMap {
     pub size: u32,
 }
 
-spelled!(IdMap, |this| format!(
-    "{}:{}:{}",
-    this.container, this.host, this.size
-));
+impl Display for IdMap {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}:{}", self.container, self.host, self.size)
+    }
+}
 
 impl Scalar for IdMap {
     const WHAT: &'static str = "an ID mapping";
     const REMEDY: &'static str = "write CONTAINER_ID:HOST_ID:COUNT";
 
     fn read(text: &str) -> Option<Self> {
-        match text
-            .split(':')
-            .map(|id| id.parse().ok())
-            .collect::<Option<Vec<u32>>>()?[..]
-        {
-            [container, host, size] => Some(Self {
-                container,
-                host,
-                size,
-            }),
-            _ => None,
-        }
+        let parts: Vec<&str> = text.split(':').collect();
+        let [container, host, size] = parts[..] else {
+            return None;
+        };
+        Some(Self {
+            container: container.parse().ok()?,
+            host: host.parse().ok()?,
+            size: size.parse().ok()?,
+        })
     }
 }

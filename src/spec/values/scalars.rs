@@ -1,9 +1,10 @@
-//! Numbers, names and choices.
+//! Numbers, names and sizes.
 
+use std::fmt::{self, Display, Formatter};
 use std::net::IpAddr;
-use std::time::Duration;
+use std::str::FromStr;
 
-use super::{Scalar, Shape, spelled};
+use super::setting::{Scalar, Shape};
 
 impl Scalar for String {
     const WHAT: &'static str = "a string";
@@ -14,21 +15,17 @@ impl Scalar for String {
     }
 }
 
-impl Scalar for bool {
-    const SHAPE: Shape = Shape::Boolean;
-    const WHAT: &'static str = "a boolean";
-    const REMEDY: &'static str = "write true or false";
-
-    /// The spellings that Ansible takes.
-    fn read(text: &str) -> Option<Self> {
-        match text.to_ascii_lowercase().as_str() {
-            "true" | "yes" | "on" | "y" | "t" | "1" | "1.0" => Some(true),
-            "false" | "no" | "off" | "n" | "f" | "0" | "0.0" => Some(false),
-            _ => None,
-        }
+/// Parses `text`, with or without the `.0` that a template may add to a whole number.
+fn parse_whole<T: FromStr>(text: &str) -> Option<T> {
+    if let Some(whole) = text.strip_suffix(".0")
+        && let Ok(value) = whole.parse()
+    {
+        return Some(value);
     }
+    text.parse().ok()
 }
 
+/// Implements [`Scalar`] for types that the standard library parses.
 macro_rules! from_str {
     ($($type:ty: $shape:ident, $what:literal, $remedy:literal;)*) => {$(
         impl Scalar for $type {
@@ -37,7 +34,7 @@ macro_rules! from_str {
             const REMEDY: &'static str = $remedy;
 
             fn read(text: &str) -> Option<Self> {
-                text.strip_suffix(".0").and_then(|whole| whole.parse().ok()).or_else(|| text.parse().ok())
+                parse_whole(text)
             }
         }
     )*};
@@ -50,26 +47,7 @@ from_str! {
     IpAddr: Text, "an IP address", "write an address such as 192.0.2.1";
 }
 
-/// Declares a string that must pass a check.
-macro_rules! checked {
-    ($(#[$doc:meta])* $name:ident, $what:literal, $remedy:literal, |$text:ident| $read:expr) => {
-        $(#[$doc])*
-        #[derive(Clone, Debug, PartialEq)]
-        pub struct $name(pub String);
-
-        spelled!($name, |this| this.0);
-
-        impl Scalar for $name {
-            const WHAT: &'static str = $what;
-            const REMEDY: &'static str = $remedy;
-
-            fn read($text: &str) -> Option<Self> {
-                $read.map(|text| Self(text.to_string()))
-            }
-        }
-    };
-}
-
+/// Whether `text` starts with a letter or a digit, and holds only those and `punctuation`.
 fn made_of(text: &str, punctuation: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_alphanumeric())
         && text
@@ -77,95 +55,183 @@ fn made_of(text: &str, punctuation: &str) -> bool {
             .all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
 }
 
-/// Podman's rule for names, kept short enough for a unit name and a file name.
+/// Whether Podman takes `text` as a name, and it is short enough for a unit's name and a file's.
 pub fn is_name(text: &str) -> bool {
     made_of(text, "_.-") && text.len() <= 180
 }
 
-checked!(
-    Name,
-    "a usable name",
-    "use letters, digits, `_`, `.` and `-`",
-    |text| is_name(text).then_some(text)
-);
-checked!(
-    Image,
-    "an image name",
-    "write it as registry/name:tag",
-    |text| {
-        let text = text.strip_prefix("docker://").unwrap_or(text);
-        (made_of(text, "_.-/:@[]") && !text.ends_with([':', '/', '@'])).then_some(text)
-    }
-);
-checked!(
-    AbsolutePath,
-    "an absolute path",
-    "start it with /",
-    |text| text.starts_with('/').then_some(text)
-);
-checked!(
-    /// `.service` is added to a name that has no unit type, as paunch did.
-    UnitName, "a systemd unit name", "write one unit per item, such as openvswitch.service", |text| {
-    const TYPES: [&str; 11] =
-        ["service", "socket", "target", "mount", "automount", "device", "path", "timer", "slice", "scope", "swap"];
-    let typed = text.rsplit_once('.').is_some_and(|(_, suffix)| TYPES.contains(&suffix));
-    (made_of(text, "_.-@:\\") && !text.ends_with('\\'))
-        .then(|| if typed { text.to_owned() } else { format!("{text}.service") })
-});
-checked!(CpuSet, "a list of CPUs", "write it as 0-3,8", |text| {
-    (text == "all" || text.chars().all(|c| c.is_ascii_digit() || ",-".contains(c))).then_some(text)
-});
-checked!(
-    Capability,
-    "a capability",
-    "write one per item, such as NET_ADMIN",
-    |text| {
-        let upper = text.to_ascii_uppercase();
-        made_of(text, "_")
-            .then(|| upper.trim_start_matches("CAP_").to_owned())
-            .filter(|name| made_of(name, "_"))
-    }
-);
-checked!(
-    MacAddress,
-    "a MAC address",
-    "write it as 92:d0:c6:0a:29:33",
-    |text| {
-        let is_byte = |part: &str| part.len() == 2 && u8::from_str_radix(part, 16).is_ok();
-        (text.len() == 17 && text.split(':').all(is_byte)).then_some(text)
-    }
-);
+/// The name of a container or of an entry.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Name(pub String);
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Span(pub Duration);
-
-spelled!(Span, |this| match this.0.subsec_millis() {
-    0 => format!("{}s", this.0.as_secs()),
-    _ => format!("{}ms", this.0.as_millis()),
-});
-
-impl Scalar for Span {
-    const SHAPE: Shape = Shape::Duration;
-    const WHAT: &'static str = "a duration of up to a year";
-    const REMEDY: &'static str = "write seconds, or a duration such as 500ms, 30s or 1m30s";
-
-    fn read(text: &str) -> Option<Self> {
-        let duration = match text.parse::<f64>() {
-            Ok(seconds) => Duration::try_from_secs_f64(seconds).ok()?,
-            // Podman's word for a healthcheck with no timer.
-            Err(_) if text == "disable" => Duration::ZERO,
-            Err(_) => humantime::parse_duration(text).ok()?,
-        };
-        let milliseconds = u64::try_from((duration.as_micros() + 500) / 1000).ok()?;
-        (milliseconds <= 366 * 86_400_000).then(|| Self(Duration::from_millis(milliseconds)))
+impl Display for Name {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
     }
 }
 
-/// Bytes; -1 is unlimited.
+impl Scalar for Name {
+    const WHAT: &'static str = "a usable name";
+    const REMEDY: &'static str = "use letters, digits, `_`, `.` and `-`";
+
+    fn read(text: &str) -> Option<Self> {
+        is_name(text).then(|| Self(text.to_owned()))
+    }
+}
+
+/// A reference to an image, without `docker://`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Image(pub String);
+
+impl Display for Image {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl Scalar for Image {
+    const WHAT: &'static str = "an image name";
+    const REMEDY: &'static str = "write it as registry/name:tag";
+
+    fn read(text: &str) -> Option<Self> {
+        let text = text.strip_prefix("docker://").unwrap_or(text);
+        let is_valid = made_of(text, "_.-/:@[]") && !text.ends_with([':', '/', '@']);
+        is_valid.then(|| Self(text.to_owned()))
+    }
+}
+
+/// A path that starts with `/`, on the host or in a container.
+#[derive(Clone, Debug, PartialEq)]
+pub struct AbsolutePath(pub String);
+
+impl Display for AbsolutePath {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl Scalar for AbsolutePath {
+    const WHAT: &'static str = "an absolute path";
+    const REMEDY: &'static str = "start it with /";
+
+    fn read(text: &str) -> Option<Self> {
+        text.starts_with('/').then(|| Self(text.to_owned()))
+    }
+}
+
+const UNIT_TYPES: [&str; 11] = [
+    "service",
+    "socket",
+    "target",
+    "mount",
+    "automount",
+    "device",
+    "path",
+    "timer",
+    "slice",
+    "scope",
+    "swap",
+];
+
+/// The name of a systemd unit. `.service` is added to one that has no type, as paunch did.
+#[derive(Clone, Debug, PartialEq)]
+pub struct UnitName(pub String);
+
+impl Display for UnitName {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl Scalar for UnitName {
+    const WHAT: &'static str = "a systemd unit name";
+    const REMEDY: &'static str = "write one unit per item, such as openvswitch.service";
+
+    fn read(text: &str) -> Option<Self> {
+        if !made_of(text, "_.-@:\\") || text.ends_with('\\') {
+            return None;
+        }
+        match text.rsplit_once('.') {
+            Some((_, suffix)) if UNIT_TYPES.contains(&suffix) => Some(Self(text.to_owned())),
+            _ => Some(Self(format!("{text}.service"))),
+        }
+    }
+}
+
+/// Ranges of CPUs or of memory nodes, or `all`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CpuSet(pub String);
+
+impl Display for CpuSet {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl Scalar for CpuSet {
+    const WHAT: &'static str = "a list of CPUs";
+    const REMEDY: &'static str = "write it as 0-3,8";
+
+    fn read(text: &str) -> Option<Self> {
+        let is_list = text.chars().all(|c| c.is_ascii_digit() || ",-".contains(c));
+        (is_list || text == "all").then(|| Self(text.to_owned()))
+    }
+}
+
+/// A Linux capability, in capitals and without `CAP_`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Capability(pub String);
+
+impl Display for Capability {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl Scalar for Capability {
+    const WHAT: &'static str = "a capability";
+    const REMEDY: &'static str = "write one per item, such as NET_ADMIN";
+
+    fn read(text: &str) -> Option<Self> {
+        let upper = text.to_ascii_uppercase();
+        let name = upper.trim_start_matches("CAP_");
+        made_of(name, "_").then(|| Self(name.to_owned()))
+    }
+}
+
+/// Six hexadecimal bytes with colons between them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct MacAddress(pub String);
+
+impl Display for MacAddress {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl Scalar for MacAddress {
+    const WHAT: &'static str = "a MAC address";
+    const REMEDY: &'static str = "write it as 92:d0:c6:0a:29:33";
+
+    fn read(text: &str) -> Option<Self> {
+        let is_valid = text.len() == 17 && text.split(':').all(is_hex_byte);
+        is_valid.then(|| Self(text.to_owned()))
+    }
+}
+
+fn is_hex_byte(text: &str) -> bool {
+    text.len() == 2 && u8::from_str_radix(text, 16).is_ok()
+}
+
+/// A number of bytes, or -1 for no limit.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Size(pub i64);
 
-spelled!(Size, |this| this.0);
+impl Display for Size {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.0)
+    }
+}
 
 impl Scalar for Size {
     const SHAPE: Shape = Shape::Size;
@@ -177,11 +243,8 @@ impl Scalar for Size {
             return Some(Self(-1));
         }
         let lower = text.to_ascii_lowercase();
-        let (number, unit) = lower.split_at(
-            lower
-                .find(|c: char| c.is_ascii_alphabetic())
-                .unwrap_or(lower.len()),
-        );
+        let unit_start = lower.find(|c: char| c.is_ascii_alphabetic());
+        let (number, unit) = lower.split_at(unit_start.unwrap_or(lower.len()));
         let unit = unit
             .strip_suffix("ib")
             .or_else(|| unit.strip_suffix('b'))
@@ -194,10 +257,15 @@ impl Scalar for Size {
     }
 }
 
+/// An amount of CPU time, counted in CPUs.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Cpus(pub f64);
 
-spelled!(Cpus, |this| this.0);
+impl Display for Cpus {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.0)
+    }
+}
 
 impl Scalar for Cpus {
     const SHAPE: Shape = Shape::Number;
@@ -205,13 +273,12 @@ impl Scalar for Cpus {
     const REMEDY: &'static str = "write a number such as 1.5";
 
     fn read(text: &str) -> Option<Self> {
-        text.parse()
-            .ok()
-            .filter(|cpus| (0.0..1e6).contains(cpus))
-            .map(Self)
+        let cpus: f64 = text.parse().ok()?;
+        (0.0..1e6).contains(&cpus).then_some(Self(cpus))
     }
 }
 
+/// A signal, by its number from 1 to 64.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Signal(pub u8);
 
@@ -223,9 +290,14 @@ const SIGNALS: [&str; 31] = [
 ];
 const FIRST_REAL_TIME_SIGNAL: u8 = 34;
 
-spelled!(Signal, |this| SIGNALS
-    .get(usize::from(this.0) - 1)
-    .map_or(this.0.to_string(), |name| name.to_string()));
+impl Display for Signal {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match SIGNALS.get(usize::from(self.0) - 1) {
+            Some(name) => f.write_str(name),
+            None => write!(f, "{}", self.0),
+        }
+    }
+}
 
 impl Scalar for Signal {
     const WHAT: &'static str = "a signal";
@@ -234,57 +306,14 @@ impl Scalar for Signal {
     fn read(text: &str) -> Option<Self> {
         let upper = text.to_ascii_uppercase();
         let name = upper.strip_prefix("SIG").unwrap_or(&upper);
-        let number = match (
-            SIGNALS.iter().position(|known| *known == name),
-            name.strip_prefix("RTMIN"),
-        ) {
-            (Some(index), _) => index as u8 + 1,
-            (_, Some("")) => FIRST_REAL_TIME_SIGNAL,
-            (_, Some(offset)) => FIRST_REAL_TIME_SIGNAL.checked_add(offset.parse().ok()?)?,
-            _ => name.parse().ok()?,
+        if let Some(index) = SIGNALS.iter().position(|known| *known == name) {
+            return Some(Self(index as u8 + 1));
+        }
+        let number = match name.strip_prefix("RTMIN") {
+            Some("") => FIRST_REAL_TIME_SIGNAL,
+            Some(offset) => FIRST_REAL_TIME_SIGNAL.checked_add(offset.parse().ok()?)?,
+            None => name.parse().ok()?,
         };
         (1..=64).contains(&number).then_some(Self(number))
     }
-}
-
-/// Declares an enum read from fixed words. The first word of each variant is the canonical one.
-macro_rules! choice {
-    ($($name:ident { $($variant:ident = $word:literal $(| $alias:literal)*),* $(,)? })*) => {$(
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub enum $name { $($variant),* }
-
-        spelled!($name, |this| match this { $($name::$variant => $word),* });
-
-        impl Scalar for $name {
-            const SHAPE: Shape = Shape::Choice(&[$($word, $($alias,)*)*]);
-            const WHAT: &'static str = "a value that this key takes";
-            const REMEDY: &'static str = concat!("write one of:", $(" ", $word),*);
-
-            fn read(text: &str) -> Option<Self> {
-                // Podman's `on-failure:3` is a job here like any other, whatever its count.
-                match if text.starts_with("on-failure:") { "on-failure" } else { text }.to_ascii_lowercase().as_str() {
-                    $($word $(| $alias)* => Some(Self::$variant),)*
-                    _ => None,
-                }
-            }
-        }
-    )*};
-}
-
-choice! {
-    Verb { Run = "run" | "create", Exec = "exec", Restart = "restart", Reload = "reload", Flush = "flush_handlers" }
-    Restart {
-        Always = "always" | "unless-stopped",
-        Never = "never" | "no" | "none" | "false",
-        OnFailure = "on-failure",
-    }
-    RunPolicy { Once = "once", Always = "always" }
-    Converge { All = "all", Any = "any" }
-    When { Success = "success", Healthy = "healthy", Failure = "failure", Always = "always" }
-    OnUnhealthy { Report = "report", Restart = "restart" }
-    KillMode { ControlGroup = "control-group", Mixed = "mixed", Process = "process", None = "none" }
-    LogDriver { File = "k8s-file" | "json-file", Journald = "journald", None = "none" }
-    CgroupsMode { Enabled = "enabled", Disabled = "disabled", NoConmon = "no-conmon", Split = "split" }
-    SystemdMode { True = "true", False = "false", Always = "always" }
-    ImageVolume { Anonymous = "anonymous" | "bind", Tmpfs = "tmpfs", Ignore = "ignore" }
 }
