@@ -9,13 +9,13 @@ DOCUMENTATION:
   options:
     config_dir:
       description: >-
-        One step, or a tree of C(step_N) directories. One that does not exist is a warning. Required unless
-        I(name) or I(shutdown_units) is given.
+        One step, or a tree of C(step_N) directories. One that does not exist is a warning. Required
+        unless I(name) or I(shutdown_units) is given.
       type: path
     config_id:
       description: >-
-        The step's name on the node. The default is C(FLAVOR_stepN) for a directory named C(step_N), and
-        otherwise the flavor.
+        The step's name on the node. The default is C(FLAVOR_stepN) for a directory named C(step_N),
+        and otherwise the flavor.
       type: str
     config_patterns:
       description: Globs that pick files. The other files' containers are kept.
@@ -23,7 +23,8 @@ DOCUMENTATION:
       elements: str
       aliases: [pattern]
     config_overrides:
-      description: Keys to replace, by container name. With the edpm flavor, names are regular expressions.
+      description: >-
+        Keys to replace, by container name. With the edpm flavor, names are regular expressions.
       type: dict
     override:
       description: Overrides written as C(NAME.KEY=VALUE).
@@ -34,8 +35,9 @@ DOCUMENTATION:
       type: path
     state:
       description: >-
-        C(present) applies the definitions. The others act on I(name), or else on the services that I(config_dir)
-        and I(config_patterns) select. C(absent) also removes their jobs, and never removes volumes.
+        C(present) applies the definitions. The others act on I(name), or else on the services that
+        I(config_dir) and I(config_patterns) select. C(absent) also removes their jobs, and never
+        removes volumes.
       type: str
       choices: [present, started, stopped, restarted, absent]
       default: present
@@ -45,7 +47,8 @@ DOCUMENTATION:
       elements: str
       aliases: [names]
     shutdown_units:
-      description: Installs the shutdown-ordering and C(netns-placeholder) services, and does nothing else.
+      description: >-
+        Installs the shutdown-ordering and C(netns-placeholder) services, and does nothing else.
       type: bool
       default: false
     flavor:
@@ -80,7 +83,8 @@ DOCUMENTATION:
       choices: [linear, free]
       default: linear
     valid_exit_code:
-      description: Exit codes that count as a job's success. With this, detached jobs are awaited too.
+      description: >-
+        Exit codes that count as a job's success. With this, detached jobs are awaited too.
       type: list
       elements: int
     concurrency:
@@ -107,11 +111,13 @@ DOCUMENTATION:
       type: bool
       default: false
     rerun:
-      description: Which converged work runs again. The default is C(none), or C(all) with I(compat).
+      description: >-
+        Which converged work runs again. The default is C(none), or C(all) with I(compat).
       type: str
       choices: [none, execs, all]
     wait:
-      description: What a new container must reach. The default is C(auto), or C(running) with I(compat).
+      description: >-
+        What a new container must reach. The default is C(auto), or C(running) with I(compat).
       type: str
       choices: [auto, running, healthy]
     settle:
@@ -123,24 +129,30 @@ DOCUMENTATION:
       type: bool
     on_new_image:
       description: >-
-        When a tag has come to mean another image. The default is C(replace), or C(report) with I(compat).
+        When a tag has come to mean another image. The default is C(replace), or C(report) with
+        I(compat).
       type: str
       choices: [replace, report]
     on_other_config_id:
       description: >-
-        When another step holds a wanted name. The default is C(conflict), or C(replace) with I(compat).
+        When another step holds a wanted name. The default is C(conflict), or C(replace) with
+        I(compat).
       type: str
       choices: [conflict, replace]
     on_timeout:
-      description: When a job or an exec outlasts its timeout. The default is C(fail), or C(warn) with I(compat).
+      description: >-
+        When a job or an exec outlasts its timeout. The default is C(fail), or C(warn) with
+        I(compat).
       type: str
       choices: [fail, warn]
     job_timeout:
-      description: How long to wait for a job. Seconds, or a duration such as C(10m).
+      description: >-
+        How long to wait for a job. Seconds, or a duration such as C(10m). C(0) means no limit.
       type: str
       default: 10m
     exec_timeout:
-      description: How long to wait for an exec. Seconds, or a duration such as C(10m).
+      description: >-
+        How long to wait for an exec. Seconds, or a duration such as C(10m). C(0) means no limit.
       type: str
       default: 10m
     retries:
@@ -160,7 +172,9 @@ DOCUMENTATION:
       type: str
       default: 30m
     call_timeout:
-      description: How long Podman or systemd may take to answer one call. Seconds, or a duration such as C(10m).
+      description: >-
+        How long Podman or systemd may take to answer one call. Seconds, or a duration such as
+        C(10m).
       type: str
       default: 60s
     podman_socket:
@@ -203,7 +217,9 @@ EXAMPLES: |
 
 RETURN:
   containers:
-    description: Each entry's C(name), C(config_id), C(action), C(reason) and C(result), and a failure's C(error) and C(output).
+    description: >-
+      Each entry's C(name), C(config_id), C(action), C(reason) and C(result), and a failure's
+      C(error) and C(output).
     returned: always
     type: list
     elements: dict

@@ -1,8 +1,10 @@
-//! A task's arguments. Each becomes the flag of the same name, so the module takes whatever `apply` does.
+//! A task's arguments.
+//!
+//! Each becomes the flag of the same name, so the module takes whatever `apply` does.
 
 use std::path::PathBuf;
 
-use clap::{CommandFactory, Parser};
+use clap::{Arg, Command, CommandFactory, Parser};
 
 use crate::compat::flavor::FlavorName;
 use crate::frontend::cli::first_paragraph;
@@ -23,6 +25,7 @@ const RENAMED: [(&str, &str); 4] = [
     ("names", "name"),
 ];
 
+/// The value of `state`.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum State {
     Present,
@@ -32,12 +35,26 @@ enum State {
     Absent,
 }
 
+impl State {
+    /// What it does to existing containers. `present` applies definitions instead.
+    fn operation(self) -> Option<Operation> {
+        match self {
+            Self::Present => None,
+            Self::Started => Some(Operation::Start),
+            Self::Stopped => Some(Operation::Stop),
+            Self::Restarted => Some(Operation::Restart),
+            Self::Absent => Some(Operation::Remove),
+        }
+    }
+}
+
 #[derive(Parser)]
 #[command(
     no_binary_name = true,
     disable_help_flag = true,
     args_override_self = true
 )]
+/// The flags that the arguments become.
 struct Flags {
     #[arg(long)]
     config_dir: Option<PathBuf>,
@@ -57,94 +74,185 @@ struct Flags {
     secrets: SecretArgs,
 }
 
+/// What a task asks for.
 pub enum Wanted {
+    /// Apply these definitions.
     Converged(Selection),
+    /// Act on the containers with these names.
     Named(Operation, Vec<String>),
+    /// Act on the containers that these files define.
     Selected(Operation, Selection),
+    /// Install the units that order shutdown.
     ShutdownUnits(FlavorName),
 }
 
+/// One call of the module.
 pub struct Task {
     pub wanted: Wanted,
     pub access: Access,
+    /// Ansible's check mode.
     pub check: bool,
+    /// Ansible's diff mode.
     pub diff: bool,
     pub verbose: bool,
     pub secrets: Secrets,
 }
 
-/// ansible-core 2.14 sends a templated list or mapping as Python's spelling of it.
-fn structured(node: &Node) -> Node {
-    let text = node.scalar().filter(|text| text.starts_with(['[', '{']));
-    text.and_then(|text| literal::read_python(text).ok())
-        .unwrap_or_else(|| node.clone())
-}
-
-/// Every argument's name, without the original's synonyms.
-fn names() -> Vec<String> {
-    let command = Flags::command();
-    let flags = command
-        .get_arguments()
-        .filter_map(|argument| argument.get_long());
-    let names = flags.map(|flag| flag.trim_start_matches("no-").replace('-', "_"));
-    names
-        .chain(["config_overrides", "options"].map(str::to_owned))
-        .collect()
-}
-
-fn flags_for(command: &clap::Command, key: &str, value: &Node) -> Result<Vec<String>, String> {
-    let flag = RENAMED
-        .iter()
-        .find(|(theirs, _)| *theirs == key)
-        .map_or(key, |(_, ours)| ours)
-        .replace('_', "-");
-    let find = |flag: &str| {
-        command
-            .get_arguments()
-            .find(|argument| argument.get_long() == Some(flag))
-    };
-    let negation = format!("no-{flag}");
-    let argument = find(&flag).or_else(|| find(&negation)).ok_or_else(|| {
-        let known = names();
-        let meant = near_miss(
-            key,
-            known
-                .iter()
-                .map(String::as_str)
-                .chain(RENAMED.map(|(theirs, _)| theirs)),
-        );
-        format!(
-            "unsupported argument `{key}`; {}",
-            meant.map_or("see `ansible-doc`".to_owned(), |meant| format!(
-                "did you mean `{meant}`?"
-            ))
-        )
-    })?;
-    if !argument.get_action().takes_values() {
-        let is_on = value
-            .scalar()
-            .and_then(bool::read)
-            .ok_or_else(|| format!("`{key}` must be true or false"))?;
-        let chosen = if is_on { flag } else { negation };
-        return Ok(find(&chosen)
-            .map(|_| format!("--{chosen}"))
-            .into_iter()
-            .collect());
+impl Task {
+    /// Reads the JSON that Ansible wrote. An error is a message for the playbook's author.
+    pub fn read(text: &str) -> Result<Self, String> {
+        let mut arguments = literal::read_json(text)
+            .map_err(|problem| format!("the arguments are not JSON: {}", problem.message))?;
+        lift_options(&mut arguments)?;
+        let (flags, overrides) = parse_arguments(&arguments)?;
+        let no_log = is_on(&arguments, "_ansible_no_log");
+        let secrets = if no_log {
+            Secrets::Hidden
+        } else {
+            flags.secrets.secrets()
+        };
+        Ok(Self {
+            wanted: flags.wanted(&arguments, overrides)?,
+            access: flags.node.access(),
+            check: is_on(&arguments, "_ansible_check_mode"),
+            diff: is_on(&arguments, "_ansible_diff"),
+            verbose: flags.node.verbose && !no_log,
+            secrets,
+        })
     }
-    let value = structured(value);
+}
 
-    let texts = value.items().iter().map(|item| {
-        item.scalar()
-            .ok_or_else(|| format!("`{key}` cannot hold {}", item.describe()))
-    });
-    let mut texts = texts.collect::<Result<Vec<&str>, _>>()?;
-    // Ansible's own modules read `a, b` as a list.
-    if ["pattern", "name"].contains(&flag.as_str()) {
-        texts = texts
-            .into_iter()
-            .flat_map(|text| text.split(','))
-            .map(str::trim)
-            .collect();
+impl Flags {
+    fn wanted(&self, arguments: &Node, overrides: Vec<Override>) -> Result<Wanted, String> {
+        if self.shutdown_units {
+            if self.config_dir.is_some() {
+                return Err("`shutdown_units` needs a task of its own".to_owned());
+            }
+            return Ok(Wanted::ShutdownUnits(self.definitions.flavor()));
+        }
+        let Some(operation) = self.state.operation() else {
+            if !self.name.is_empty() {
+                let message = "`name` needs a `state`; `config_patterns` picks files to apply";
+                return Err(message.to_owned());
+            }
+            return Ok(Wanted::Converged(self.selection(overrides)?));
+        };
+        if selects_by_name(arguments) {
+            return Ok(Wanted::Named(operation, self.name.clone()));
+        }
+        Ok(Wanted::Selected(operation, self.selection(overrides)?))
+    }
+
+    /// `config_overrides` come first, so that `override` overrules them.
+    fn selection(&self, config_overrides: Vec<Override>) -> Result<Selection, String> {
+        let dir = self.config_dir.clone().ok_or("`config_dir` is required")?;
+        let mut selection = self.definitions.selection(dir, &self.run)?;
+        selection.overrides.splice(..0, config_overrides);
+        selection.missing_dir_is_empty = true;
+        Ok(selection)
+    }
+}
+
+/// Whether only the named containers are meant, even if there are none. A list that a template
+/// left empty names nothing, and must not come to mean the whole step.
+fn selects_by_name(arguments: &Node) -> bool {
+    let has_names = arguments.get("name").is_some() || arguments.get("names").is_some();
+    let patterns = arguments
+        .get("config_patterns")
+        .or(arguments.get("pattern"));
+    has_names || patterns.is_some_and(Node::is_null)
+}
+
+fn is_on(arguments: &Node, key: &str) -> bool {
+    arguments.get(key).and_then(as_bool).unwrap_or(false)
+}
+
+fn as_bool(node: &Node) -> Option<bool> {
+    bool::read(node.scalar()?)
+}
+
+/// The list or mapping that a string spells, or else the value as it is. ansible-core 2.14 sends
+/// a templated list or mapping as Python's spelling of it.
+fn structured(node: &Node) -> Node {
+    if let Some(text) = node.scalar()
+        && text.starts_with(['[', '{'])
+        && let Ok(parsed) = literal::read_python(text)
+    {
+        return parsed;
+    }
+    node.clone()
+}
+
+/// Moves the arguments under `options` up beside the others. A role nests them, because it cannot
+/// pass a variable as a task's arguments without a warning from Ansible.
+fn lift_options(arguments: &mut Node) -> Result<(), String> {
+    let nested = match arguments.get("options") {
+        Some(options) if !options.is_null() => structured(options),
+        _ => return Ok(()),
+    };
+    arguments.set(Member::unplaced("options", Value::Null));
+    for member in nested.members().ok_or("`options` must be a mapping")? {
+        arguments.set(member.clone());
+    }
+    Ok(())
+}
+
+/// Parses the arguments as flags, except for `config_overrides`, which no flag can carry.
+fn parse_arguments(arguments: &Node) -> Result<(Flags, Vec<Override>), String> {
+    let members = arguments
+        .members()
+        .ok_or("the arguments are not a JSON object")?;
+    let command = Flags::command();
+    let mut words = Vec::new();
+    let mut overrides = Vec::new();
+    for Member { key, value, .. } in members {
+        if key.starts_with("_ansible_") || value.is_null() {
+            continue;
+        }
+        if key != "config_overrides" {
+            words.extend(words_for(&command, key, value)?);
+        } else if value.scalar() != Some("") {
+            overrides = Override::from_tree(&structured(value))?;
+        }
+    }
+    let flags = Flags::try_parse_from(words)
+        .map_err(|error| first_paragraph(&error).replace("'--", "'"))?;
+    Ok((flags, overrides))
+}
+
+/// The words of a command line that mean the same as one argument.
+fn words_for(command: &Command, key: &str, value: &Node) -> Result<Vec<String>, String> {
+    let flag = flag_name(key);
+    let negation = format!("no-{flag}");
+    let argument = find_flag(command, &flag)
+        .or_else(|| find_flag(command, &negation))
+        .ok_or_else(|| unsupported(key))?;
+    if argument.get_action().takes_values() {
+        return words_with_values(&flag, key, value);
+    }
+    let is_on = as_bool(value).ok_or_else(|| format!("`{key}` must be true or false"))?;
+    let switch = if is_on { flag } else { negation };
+    if find_flag(command, &switch).is_none() {
+        // There is no switch for what is the default anyway.
+        return Ok(Vec::new());
+    }
+    Ok(vec![format!("--{switch}")])
+}
+
+/// Repeats `flag` for each item of `value`.
+fn words_with_values(flag: &str, key: &str, value: &Node) -> Result<Vec<String>, String> {
+    let value = structured(value);
+    let mut texts = Vec::new();
+    for item in value.items() {
+        let Some(text) = item.scalar() else {
+            return Err(format!("`{key}` cannot hold {}", item.describe()));
+        };
+        if flag == "pattern" || flag == "name" {
+            // Ansible's own modules read `a, b` as a list.
+            texts.extend(text.split(',').map(str::trim));
+        } else {
+            texts.push(text);
+        }
     }
     texts.retain(|text| !text.is_empty());
     // Patterns that a template left empty match nothing, and must not come to mean every file.
@@ -152,103 +260,42 @@ fn flags_for(command: &clap::Command, key: &str, value: &Node) -> Result<Vec<Str
         texts.push("");
     }
     Ok(texts
-        .into_iter()
+        .iter()
         .map(|text| format!("--{flag}={text}"))
         .collect())
 }
 
-impl Task {
-    pub fn read(text: &str) -> Result<Self, String> {
-        let mut tree = literal::read_json(text)
-            .map_err(|problem| format!("the arguments are not JSON: {}", problem.message))?;
-        // A role cannot pass a variable as a task's arguments without a warning from Ansible, so it nests them.
-        if let Some(nested) = tree
-            .get("options")
-            .map(structured)
-            .filter(|nested| !nested.is_null())
-        {
-            tree.set(Member::unplaced("options", Value::Null));
-            nested
-                .members()
-                .ok_or("`options` must be a mapping")?
-                .iter()
-                .for_each(|member| tree.set(member.clone()));
-        }
-        let members = tree
-            .members()
-            .ok_or("the arguments are not a JSON object")?;
-        let is_on = |key: &str| {
-            tree.get(key)
-                .and_then(Node::scalar)
-                .and_then(bool::read)
-                .unwrap_or(false)
-        };
-        let (command, mut words, mut overrides) = (Flags::command(), Vec::new(), Vec::new());
-        for member in members
-            .iter()
-            .filter(|member| !member.key.starts_with("_ansible_") && !member.value.is_null())
-        {
-            match member.key.as_str() {
-                "config_overrides" if matches!(&member.value.value, Value::Text(text) if text.is_empty()) =>
-                    {}
-                "config_overrides" => overrides = Override::from_tree(&structured(&member.value))?,
-                key => words.extend(flags_for(&command, key, &member.value)?),
-            }
-        }
-        let flags = Flags::try_parse_from(words)
-            .map_err(|error| first_paragraph(&error).replace("'--", "'"))?;
-        let selection = || {
-            let dir = flags.config_dir.clone().ok_or("`config_dir` is required")?;
-            let mut selection = flags.definitions.selection(dir, &flags.run)?;
-            selection.overrides.splice(..0, overrides);
-            Ok::<_, String>(Selection {
-                missing_dir_is_empty: true,
-                ..selection
-            })
-        };
-        let operation = match flags.state {
-            State::Present => None,
-            State::Started => Some(Operation::Start),
-            State::Stopped => Some(Operation::Stop),
-            State::Restarted => Some(Operation::Restart),
-            State::Absent => Some(Operation::Remove),
-        };
-        let has_null_patterns = tree
-            .get("config_patterns")
-            .or(tree.get("pattern"))
-            .is_some_and(Node::is_null);
-        let wanted = match operation {
-            _ if flags.shutdown_units && flags.config_dir.is_some() => {
-                return Err("`shutdown_units` needs a task of its own".to_owned());
-            }
-            _ if flags.shutdown_units => Wanted::ShutdownUnits(flags.definitions.flavor()),
-            None if flags.name.is_empty() => Wanted::Converged(selection()?),
-            None => {
-                return Err(
-                    "`name` needs a `state`; `config_patterns` picks files to apply".to_owned(),
-                );
-            }
-            // A list that a template left empty names nothing, and must not come to mean the whole step.
-            Some(operation)
-                if tree.get("name").or(tree.get("names")).is_some() || has_null_patterns =>
-            {
-                Wanted::Named(operation, flags.name.clone())
-            }
-            Some(operation) => Wanted::Selected(operation, selection()?),
-        };
-        Ok(Self {
-            wanted,
-            access: flags.node.access(),
-            check: is_on("_ansible_check_mode"),
-            diff: is_on("_ansible_diff"),
-            verbose: flags.node.verbose && !is_on("_ansible_no_log"),
-            secrets: if is_on("_ansible_no_log") {
-                Secrets::Hidden
-            } else {
-                flags.secrets.secrets()
-            },
-        })
+fn flag_name(key: &str) -> String {
+    match RENAMED.iter().find(|(theirs, _)| *theirs == key) {
+        Some((_, ours)) => ours.replace('_', "-"),
+        None => key.replace('_', "-"),
     }
+}
+
+fn find_flag<'a>(command: &'a Command, flag: &str) -> Option<&'a Arg> {
+    command
+        .get_arguments()
+        .find(|argument| argument.get_long() == Some(flag))
+}
+
+/// The message for an argument that the module does not have.
+fn unsupported(key: &str) -> String {
+    let names = argument_names();
+    match near_miss(key, names.iter().map(String::as_str)) {
+        Some(meant) => format!("unsupported argument `{key}`; did you mean `{meant}`?"),
+        None => format!("unsupported argument `{key}`; see `ansible-doc`"),
+    }
+}
+
+/// Every name that an argument may have.
+fn argument_names() -> Vec<String> {
+    let mut names = Vec::new();
+    for flag in Flags::command().get_arguments().filter_map(Arg::get_long) {
+        names.push(flag.trim_start_matches("no-").replace('-', "_"));
+    }
+    names.extend(["config_overrides", "options"].map(str::to_owned));
+    names.extend(RENAMED.map(|(theirs, _)| theirs.to_owned()));
+    names
 }
 
 #[cfg(test)]
@@ -267,32 +314,21 @@ mod tests {
     #[test]
     fn strings_stand_for_numbers_booleans_and_lists() {
         let found = selection(
-            r#"{"config_dir": "/d", "concurrency": "5", "compat": "yes", "rollback": "True", "clean_orphans": "no",
-                "valid_exit_code": "[0, 2]", "log_base_path": "/logs", "config_patterns": "a*.json", "job_timeout": 15,
-                "config_overrides": "{'a': {'image': 'b'}}", "wait": null, "_ansible_future": {}}"#,
+            r#"{"config_dir": "/d", "concurrency": "5", "compat": "yes", "rollback": "True",
+                "clean_orphans": "no", "valid_exit_code": "[0, 2]", "log_base_path": "/logs",
+                "config_patterns": "a*.json", "job_timeout": 15, "wait": null,
+                "config_overrides": "{'a': {'image': 'b'}}", "_ansible_future": {}}"#,
         );
         let options = &found.options;
-        assert_eq!(
-            (
-                options.concurrency,
-                options.rollback,
-                options.clean_orphans,
-                found.compat
-            ),
-            (5, true, false, true)
-        );
-        assert_eq!(
-            (&options.valid_exit_codes[..], options.job_timeout.as_secs()),
-            (&[0, 2][..], 15)
-        );
-        assert_eq!(
-            (
-                options.log_path.to_str(),
-                found.patterns.len(),
-                found.overrides.len()
-            ),
-            (Some("/logs"), 1, 1)
-        );
+        assert_eq!(options.concurrency, 5);
+        assert!(options.rollback);
+        assert!(!options.clean_orphans);
+        assert_eq!(options.valid_exit_codes, [0, 2]);
+        assert_eq!(options.job_timeout.as_secs(), 15);
+        assert_eq!(options.log_path.to_str(), Some("/logs"));
+        assert!(found.compat);
+        assert_eq!(found.patterns.len(), 1);
+        assert_eq!(found.overrides.len(), 1);
     }
 
     #[test]
@@ -329,57 +365,33 @@ mod tests {
             (r#""config_patterns": null"#, ""),
             (r#""name": "a, b""#, "a+b"),
         ] {
-            let task = Task::read(&format!(
-                r#"{{"state": "absent", "config_dir": "/d", {member}}}"#
-            ))
-            .unwrap();
-            assert!(
-                matches!(task.wanted, Wanted::Named(Operation::Remove, names) if names.join("+") == expected)
-            );
+            let arguments = format!(r#"{{"state": "absent", "config_dir": "/d", {member}}}"#);
+            let task = Task::read(&arguments).unwrap();
+            let Wanted::Named(Operation::Remove, names) = task.wanted else {
+                panic!("{arguments} does not remove by name");
+            };
+            assert_eq!(names.join("+"), expected);
         }
         for empty in ["[]", "\"\"", "\",\""] {
-            assert_eq!(
-                selection(&format!(
-                    r#"{{"config_dir": "/d", "config_patterns": {empty}}}"#
-                ))
-                .patterns
-                .len(),
-                1
-            );
+            let arguments = format!(r#"{{"config_dir": "/d", "config_patterns": {empty}}}"#);
+            assert_eq!(selection(&arguments).patterns.len(), 1);
         }
     }
 
     #[test]
     fn the_documentation_lists_exactly_the_arguments() {
-        let page = crate::syntax::yaml::read(include_str!(
-            "../../../ansible/plugins/modules/container_manage.yml"
-        ))
-        .unwrap();
-        let options = page
-            .get("DOCUMENTATION")
-            .and_then(|page| page.get("options"))
-            .and_then(Node::members)
-            .unwrap();
-        let aliases = options.iter().flat_map(|option| {
-            option
-                .value
-                .get("aliases")
-                .map(Node::items)
-                .unwrap_or_default()
-        });
-        let documented: BTreeSet<&str> = options
-            .iter()
-            .map(|option| option.key.as_str())
-            .chain(aliases.filter_map(Node::scalar))
-            .collect();
-        let names = names();
-        assert_eq!(
-            documented,
-            names
-                .iter()
-                .map(String::as_str)
-                .chain(RENAMED.map(|(theirs, _)| theirs))
-                .collect()
-        );
+        let text = include_str!("../../../ansible/plugins/modules/container_manage.yml");
+        let page = crate::syntax::yaml::read(text).unwrap();
+        let options = page.get("DOCUMENTATION").unwrap().get("options").unwrap();
+        let mut documented = BTreeSet::new();
+        for option in options.members().unwrap() {
+            documented.insert(option.key.clone());
+            if let Some(aliases) = option.value.get("aliases") {
+                for alias in aliases.items() {
+                    documented.insert(alias.scalar().unwrap().to_owned());
+                }
+            }
+        }
+        assert_eq!(documented, BTreeSet::from_iter(argument_names()));
     }
 }

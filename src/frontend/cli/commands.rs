@@ -1,4 +1,6 @@
 //! The commands, as clap reads them.
+//!
+//! The doc comments on [`Cli`], on variants and on fields are the text of `--help`.
 
 use std::path::PathBuf;
 
@@ -22,12 +24,14 @@ const APPLY_EXAMPLES: &str = "\
 Examples:
   See what would change:   container-manage apply DIR --check --diff
   Apply one container:     container-manage apply DIR --pattern db.yml
-  Hotfix one image:        container-manage apply DIR --override db.image=registry.example/db:1.2-fix
+  Hotfix one image:        container-manage apply DIR --override \
+    db.image=registry.example/db:1.2-fix
   As the Ansible role:     container-manage apply DIR/step_4 --compat --config-hash";
 
 /// Makes a node's Podman containers and systemd units match a directory of definitions
 #[derive(Parser, Debug)]
-#[command(name = "container-manage", version, after_help = EXAMPLES, max_term_width = 120, args_override_self = true)]
+#[command(name = "container-manage", version, after_help = EXAMPLES)]
+#[command(max_term_width = 120, args_override_self = true)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -35,6 +39,7 @@ pub struct Cli {
     pub node: NodeArgs,
 }
 
+/// What the program is asked to do.
 #[derive(Subcommand, Debug)]
 pub enum Command {
     /// Make the node match the definitions
@@ -90,7 +95,8 @@ pub enum Command {
         #[command(flatten)]
         definitions: DefinitionArgs,
     },
-    /// Show every managed container; exits with 1 if one has a problem, or else 3 if one has drifted
+    /// Show every managed container; exits with 1 if one has a problem, or else 3 if one has
+    /// drifted
     Status {
         /// Also compare the node with these definitions
         dir: Option<PathBuf>,
@@ -161,12 +167,17 @@ pub enum Command {
     },
     /// Write the man pages or the generated parts of the manual
     #[command(hide = true)]
-    Generate {
-        what: super::generate::Generated,
-        dir: PathBuf,
-    },
+    Generate { what: Generated, dir: PathBuf },
 }
 
+/// What `generate` writes: the man pages, or the manual's references.
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum Generated {
+    Man,
+    Docs,
+}
+
+/// The arguments of `start`, `stop`, `restart` and `remove`.
 #[derive(Args, Debug)]
 pub struct OperationArgs {
     /// Managed containers

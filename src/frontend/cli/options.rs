@@ -1,4 +1,6 @@
 //! The flags that several commands share. The Ansible module takes its arguments from these too.
+//!
+//! A field's doc comment is its text in `--help` and in docs/flags.md.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -14,31 +16,32 @@ use crate::spec::options::{
 use crate::spec::secrets::Secrets;
 use crate::spec::values::{Scalar, Span};
 
+/// Parses a flag's duration as a definition's is parsed. Zero is allowed, and no word is.
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
     Span::read(text).map(|span| span.0).ok_or(Span::REMEDY)
 }
 
+/// Parses the duration of a flag for which zero has no meaning.
 pub fn positive_duration(text: &str) -> Result<Duration, &'static str> {
-    duration(text).and_then(|duration| {
-        if duration.is_zero() {
-            Err("it must be more than zero")
-        } else {
-            Ok(duration)
-        }
-    })
+    let duration = duration(text)?;
+    if duration.is_zero() {
+        return Err("it must be more than zero");
+    }
+    Ok(duration)
 }
 
 fn config_id(text: &str) -> Result<String, &'static str> {
-    let is_usable = !text.trim().is_empty() && !text.contains(char::is_control);
-    is_usable
-        .then(|| text.to_owned())
-        .ok_or("write a name on one line, such as tripleo_step1")
+    if text.trim().is_empty() || text.contains(char::is_control) {
+        return Err("write a name on one line, such as tripleo_step1");
+    }
+    Ok(text.to_owned())
 }
 
 fn absolute(text: &str) -> std::io::Result<PathBuf> {
     std::path::absolute(text)
 }
 
+/// The flags that every command takes.
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Node")]
 pub struct NodeArgs {
@@ -52,35 +55,33 @@ pub struct NodeArgs {
     #[arg(long, global = true, value_name = "DIR", default_value = state::DEFAULT_DIR)]
     state_dir: PathBuf,
     /// How long Podman or systemd may take to answer one call
-    #[arg(long, global = true, value_name = "TIME", default_value = "60s", value_parser = positive_duration)]
+    #[arg(long, global = true, value_name = "TIME", default_value = "60s")]
+    #[arg(value_parser = positive_duration)]
     call_timeout: Duration,
     /// How long one attempt at a pull may take
-    #[arg(long, global = true, value_name = "TIME", default_value = "30m", value_parser = positive_duration)]
+    #[arg(long, global = true, value_name = "TIME", default_value = "30m")]
+    #[arg(value_parser = positive_duration)]
     pull_timeout: Duration,
 }
 
 impl NodeArgs {
+    /// Where Podman and the state are, and how long to wait for them.
     pub fn access(&self) -> Access {
-        let Self {
-            podman_socket,
-            state_dir,
-            call_timeout,
-            pull_timeout,
-            ..
-        } = self.clone();
         Access {
-            podman_socket,
-            state_dir,
-            call_timeout,
-            pull_timeout,
+            podman_socket: self.podman_socket.clone(),
+            state_dir: self.state_dir.clone(),
+            call_timeout: self.call_timeout,
+            pull_timeout: self.pull_timeout,
         }
     }
 }
 
+/// The flags that choose definitions and say what containers they make.
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Definitions")]
 pub struct DefinitionArgs {
-    /// The step's name on the node [default: FLAVOR_stepN for a directory named step_N, else FLAVOR]
+    /// The step's name on the node [default: FLAVOR_stepN for a directory named step_N, else
+    /// FLAVOR]
     #[arg(long, value_name = "ID", value_parser = config_id)]
     config_id: Option<String>,
     /// Take only the files that match; the others' containers are kept
@@ -118,6 +119,7 @@ pub struct DefinitionArgs {
     valid_exit_code: Vec<u8>,
 }
 
+/// The flags that say how a run goes about its changes.
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Applying")]
 pub struct RunArgs {
@@ -142,7 +144,8 @@ pub struct RunArgs {
     /// Which converged work runs again [default: none; with --compat: all]
     #[arg(long)]
     rerun: Option<Rerun>,
-    /// What a new container must reach; auto is healthy if the old one was [default: auto; with --compat: running]
+    /// What a new container must reach; auto is healthy if the old one was [default: auto; with
+    /// --compat: running]
     #[arg(long)]
     wait: Option<Wait>,
     /// How long a replacement must stay up [default: 1s]
@@ -163,10 +166,10 @@ pub struct RunArgs {
     /// When a job or an exec outlasts its timeout [default: fail; with --compat: warn]
     #[arg(long, value_name = "WHAT")]
     on_timeout: Option<OnTimeout>,
-    /// How long to wait for a job; it is never killed for this [default: 10m]
+    /// How long to wait for a job; it is never killed for this; 0 means no limit [default: 10m]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     job_timeout: Option<Duration>,
-    /// How long to wait for an exec [default: 10m]
+    /// How long to wait for an exec; 0 means no limit [default: 10m]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     exec_timeout: Option<Duration>,
     /// How often a failed entry is tried again, unless it says otherwise [default: 0]
@@ -181,18 +184,39 @@ pub struct RunArgs {
 }
 
 impl DefinitionArgs {
+    /// The chosen flavor, or the default one.
     pub fn flavor(&self) -> FlavorName {
         self.flavor.unwrap_or_default()
     }
 
-    /// Overrides are parsed here and not by clap, whose errors would quote them.
+    /// What to read from `dir`, and how to apply it. It fails if an override is malformed.
     pub fn selection(&self, dir: PathBuf, run: &RunArgs) -> Result<Selection, String> {
+        // Overrides are parsed here and not by clap, whose errors would quote their values.
+        let overrides = self
+            .overrides
+            .iter()
+            .map(|text| Override::parse(text))
+            .collect::<Result<_, _>>()?;
+        Ok(Selection {
+            dir,
+            config_id: self.config_id.clone(),
+            patterns: self.pattern.clone(),
+            overrides,
+            override_file: self.override_file.clone(),
+            compat: self.compat,
+            missing_dir_is_empty: false,
+            options: self.options(run),
+        })
+    }
+
+    /// The flags that were given, over the defaults that `--compat` chooses.
+    fn options(&self, run: &RunArgs) -> Options {
         let base = if self.compat {
             Options::compat()
         } else {
             Options::default()
         };
-        let options = Options {
+        Options {
             flavor: self.flavor(),
             concurrency: run.concurrency.map_or(base.concurrency, usize::from),
             strategy: self.strategy.unwrap_or(base.strategy),
@@ -218,24 +242,11 @@ impl DefinitionArgs {
             job_timeout: run.job_timeout.unwrap_or(base.job_timeout),
             exec_timeout: run.exec_timeout.unwrap_or(base.exec_timeout),
             pull_retries: run.pull_retries.unwrap_or(base.pull_retries),
-        };
-        Ok(Selection {
-            dir,
-            config_id: self.config_id.clone(),
-            patterns: self.pattern.clone(),
-            overrides: self
-                .overrides
-                .iter()
-                .map(|text| Override::parse(text))
-                .collect::<Result<_, _>>()?,
-            override_file: self.override_file.clone(),
-            compat: self.compat,
-            missing_dir_is_empty: false,
-            options,
-        })
+        }
     }
 }
 
+/// The flag of every command that could print an environment value.
 #[derive(Args, Clone, Copy, Debug, Default)]
 #[command(next_help_heading = "Output")]
 pub struct SecretArgs {
@@ -245,6 +256,7 @@ pub struct SecretArgs {
 }
 
 impl SecretArgs {
+    /// Whether environment values may be shown.
     pub fn secrets(self) -> Secrets {
         if self.show_secrets {
             Secrets::Shown
@@ -254,6 +266,7 @@ impl SecretArgs {
     }
 }
 
+/// The flags of the commands that change the node and report on it.
 #[derive(Args, Clone, Copy, Debug, Default)]
 #[command(next_help_heading = "Output")]
 pub struct OutputArgs {
