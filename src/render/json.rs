@@ -6,9 +6,10 @@ use serde_json::{Value as Json, json};
 use super::diagnostic::diagnostic_line;
 use super::text;
 use crate::input::diagnostic::{Diagnostic, Severity};
-use crate::model::report::Report;
-use crate::spec::secrets::printable;
+use crate::model::report::{Entry, Report};
+use crate::spec::secrets::{is_terminal_control, printable};
 
+/// The version of the JSON output. It changes only if a reader of the old form would break.
 const VERSION: u32 = 1;
 
 /// Adds the version to an object.
@@ -18,31 +19,24 @@ pub fn versioned(body: impl Serialize) -> Json {
     json
 }
 
+/// The JSON as one line that is safe to show on a terminal.
 pub fn line(json: &Json) -> String {
-    // serde_json leaves C1 controls as they are, and a terminal would act on them.
-    let escape = |c: char| {
-        if crate::spec::secrets::is_terminal_control(c) {
-            format!("\\u{:04x}", u32::from(c))
+    let compact = json.to_string();
+    let mut line = String::with_capacity(compact.len() + 1);
+    for c in compact.chars() {
+        // serde_json leaves C1 controls as they are, and a terminal would act on them.
+        if is_terminal_control(c) {
+            line.push_str(&format!("\\u{:04x}", u32::from(c)));
         } else {
-            c.to_string()
+            line.push(c);
         }
-    };
-    json.to_string()
-        .chars()
-        .map(escape)
-        .chain(["\n".to_owned()])
-        .collect()
+    }
+    line.push('\n');
+    line
 }
 
+/// The object that `--json` prints for a run.
 pub fn report(report: &Report) -> Json {
-    // As in text, a warning has no excerpt.
-    let diagnostic = |diagnostic: &Diagnostic| {
-        let mut json = json!(diagnostic);
-        json.as_object_mut()
-            .filter(|_| diagnostic.severity == Severity::Warning)
-            .map(|object| object.remove("excerpt"));
-        json
-    };
     versioned(json!({
         "changed": report.changed(),
         "failed": report.failed(),
@@ -57,37 +51,61 @@ pub fn report(report: &Report) -> Json {
     }))
 }
 
+fn diagnostic(diagnostic: &Diagnostic) -> Json {
+    let mut json = json!(diagnostic);
+    // As in text, a warning has no excerpt.
+    if diagnostic.severity == Severity::Warning
+        && let Some(object) = json.as_object_mut()
+    {
+        object.remove("excerpt");
+    }
+    json
+}
+
+/// The module's answer: the object of [`report`], with the keys that Ansible itself displays.
 pub fn for_ansible(run: &Report) -> Json {
-    let diagnostics = |severity| {
-        run.diagnostics
-            .iter()
-            .filter(move |d| d.severity == severity)
-            .map(diagnostic_line)
-    };
-    let failures = run
-        .all_entries()
-        .filter(|entry| entry.has_failed())
-        .map(text::failure);
-    let message = [text::summary(run)]
-        .into_iter()
-        .chain(diagnostics(Severity::Error))
-        .chain(failures)
-        .chain(run.errors.clone());
-    let diffs = run.entries.iter().filter_map(|entry| {
-        let header = format!("{} ({})", entry.name, entry.action);
-        entry.diff.as_ref().map(
-            |diff| json!({"before": diff.before, "after": diff.after, "before_header": header, "after_header": header}),
-        )
-    });
+    let mut warnings = diagnostic_lines(run, Severity::Warning);
+    warnings.extend(run.warnings.iter().map(|warning| printable(warning)));
+
     let mut json = report(run);
-    json["msg"] = message.collect::<Vec<_>>().join("\n").into();
-    json["warnings"] = diagnostics(Severity::Warning)
-        .chain(run.warnings.iter().map(|warning| printable(warning)))
-        .collect();
+    json["msg"] = ansible_message(run).into();
+    json["warnings"] = warnings.into();
     json["commands"] = run
         .all_entries()
         .flat_map(|entry| entry.commands.clone())
         .collect();
-    json["diff"] = diffs.collect();
+    json["diff"] = run.entries.iter().filter_map(ansible_diff).collect();
     json
+}
+
+/// The summary, followed by everything that went wrong.
+fn ansible_message(run: &Report) -> String {
+    let mut lines = vec![text::summary(run)];
+    lines.extend(diagnostic_lines(run, Severity::Error));
+    for entry in run.all_entries() {
+        if entry.has_failed() {
+            lines.push(text::failure(entry));
+        }
+    }
+    lines.extend_from_slice(&run.errors);
+    lines.join("\n")
+}
+
+fn diagnostic_lines(run: &Report, severity: Severity) -> Vec<String> {
+    run.diagnostics
+        .iter()
+        .filter(|diagnostic| diagnostic.severity == severity)
+        .map(diagnostic_line)
+        .collect()
+}
+
+fn ansible_diff(entry: &Entry) -> Option<Json> {
+    let diff = entry.diff.as_ref()?;
+    let header = format!("{} ({})", entry.name, entry.action);
+    Some(json!({
+        "before": diff.before,
+        "after": diff.after,
+        "before_header": header,
+        "after_header": header,
+    }))
 }

@@ -1,7 +1,5 @@
 //! Prometheus's text format, for node_exporter's textfile collector.
 
-use std::fmt::Write;
-
 use crate::host::container::ContainerState;
 use crate::model::status::{Condition, Row, Status};
 use crate::spec::definition::Kind;
@@ -10,114 +8,150 @@ use crate::spec::definition::Kind;
 #[derive(Default)]
 pub struct Counters {
     pub passes: u64,
+    /// Entries that it has changed.
     pub changes: u64,
+    /// Runs that failed.
     pub failures: u64,
+    /// Errors in the definitions as they are now. Unlike the others, this can fall.
     pub input_errors: u64,
 }
 
-type Gauge = (&'static str, &'static str, fn(&Row) -> Option<u32>);
+/// A metric with one sample for each container that it applies to.
+struct ContainerGauge {
+    name: &'static str,
+    help: &'static str,
+    value: fn(&Row) -> Option<u32>,
+}
 
-const PER_CONTAINER: [Gauge; 6] = [
-    ("running", "Whether the service is running.", |row| {
-        (row.kind == Kind::Service).then_some((row.state == Some(ContainerState::Running)).into())
-    }),
-    (
-        "unhealthy",
-        "Whether its healthcheck says unhealthy.",
-        |row| {
-            (row.health != Condition::None).then_some((row.health == Condition::Unhealthy).into())
-        },
-    ),
-    (
-        "restarts",
-        "Automatic restarts since it was last started on purpose.",
-        |row| row.restarts,
-    ),
-    (
-        "problem",
-        "Whether it is down, unhealthy, failed or half replaced.",
-        |row| Some(row.problem.is_some().into()),
-    ),
-    ("held", "Whether the daemon leaves it alone.", |row| {
-        Some(row.hold.is_some().into())
-    }),
-    ("drift", "Whether it differs from its file.", |row| {
-        Some(row.drift.is_some().into())
-    }),
+const CONTAINER_GAUGES: [ContainerGauge; 6] = [
+    ContainerGauge {
+        name: "running",
+        help: "Whether the service is running.",
+        value: running,
+    },
+    ContainerGauge {
+        name: "unhealthy",
+        help: "Whether its healthcheck says unhealthy.",
+        value: unhealthy,
+    },
+    ContainerGauge {
+        name: "restarts",
+        help: "Automatic restarts since it was last started on purpose.",
+        value: |row| row.restarts,
+    },
+    ContainerGauge {
+        name: "problem",
+        help: "Whether it is down, unhealthy, failed or half replaced.",
+        value: |row| Some(row.problem.is_some().into()),
+    },
+    ContainerGauge {
+        name: "held",
+        help: "Whether the daemon leaves it alone.",
+        value: |row| Some(row.hold.is_some().into()),
+    },
+    ContainerGauge {
+        name: "drift",
+        help: "Whether it differs from its file.",
+        value: |row| Some(row.drift.is_some().into()),
+    },
 ];
 
-pub fn render(status: &Status, counters: Option<&Counters>) -> String {
-    let mut text = String::new();
-    let mut family = |name: &str, help: &str, samples: Vec<(String, u64)>| {
-        let kind = if name.ends_with("_total") {
-            "counter"
-        } else {
-            "gauge"
-        };
-        let _ = writeln!(
-            text,
-            "# HELP container_manage_{name} {help}\n# TYPE container_manage_{name} {kind}"
-        );
-        for (labels, value) in samples {
-            let _ = writeln!(text, "container_manage_{name}{labels} {value}");
-        }
-    };
-    let escape = |text: &str| {
-        text.replace('\\', "\\\\")
-            .replace('"', "\\\"")
-            .replace('\n', "\\n")
-    };
-    for (name, help, value) in PER_CONTAINER {
-        let labels = |row: &Row| {
-            format!(
-                "{{name=\"{}\",config_id=\"{}\"}}",
-                escape(&row.name),
-                escape(&row.config_id)
-            )
-        };
-        family(
-            name,
-            help,
-            status
-                .containers
-                .iter()
-                .filter_map(|row| Some((labels(row), value(row)?.into())))
-                .collect(),
-        );
+fn running(row: &Row) -> Option<u32> {
+    if row.kind != Kind::Service {
+        return None;
     }
-    let mut single = |name, help, value: u64| family(name, help, vec![(String::new(), value)]);
-    single(
+    Some(u32::from(row.state == Some(ContainerState::Running)))
+}
+
+fn unhealthy(row: &Row) -> Option<u32> {
+    if row.health == Condition::None {
+        return None;
+    }
+    Some(u32::from(row.health == Condition::Unhealthy))
+}
+
+/// The whole metrics file. Only the daemon has `counters`.
+pub fn render(status: &Status, counters: Option<&Counters>) -> String {
+    let mut file = MetricsFile::default();
+    for gauge in CONTAINER_GAUGES {
+        file.describe(gauge.name, gauge.help);
+        for row in &status.containers {
+            if let Some(value) = (gauge.value)(row) {
+                file.sample(gauge.name, &labels(row), value.into());
+            }
+        }
+    }
+    let queued = status.queued_handlers.len() as u64;
+    let now = chrono::Utc::now().timestamp().unsigned_abs();
+    file.single(
         "paused",
         "Whether the daemon is paused.",
         status.paused.into(),
     );
-    single(
-        "queued_handlers",
-        "Handlers that are owed a run.",
-        status.queued_handlers.len() as u64,
-    );
-    single(
+    file.single("queued_handlers", "Handlers that are owed a run.", queued);
+    file.single(
         "observed_timestamp_seconds",
         "When the node was last looked at.",
-        chrono::Utc::now().timestamp().unsigned_abs(),
+        now,
     );
     if let Some(counters) = counters {
-        single(
+        file.single(
             "input_errors",
             "Errors in the definitions.",
             counters.input_errors,
         );
-        single("passes_total", "Passes of the daemon.", counters.passes);
-        single(
+        file.single("passes_total", "Passes of the daemon.", counters.passes);
+        file.single(
             "changes_total",
             "Entries that the daemon has changed.",
             counters.changes,
         );
-        single(
+        file.single(
             "failures_total",
             "Runs of the daemon that failed.",
             counters.failures,
         );
     }
-    text
+    file.text
+}
+
+/// The text of the file, as it is being written.
+#[derive(Default)]
+struct MetricsFile {
+    text: String,
+}
+
+impl MetricsFile {
+    /// Writes the lines that come before a metric's samples.
+    fn describe(&mut self, name: &str, help: &str) {
+        let kind = if name.ends_with("_total") {
+            "counter"
+        } else {
+            "gauge"
+        };
+        self.text += &format!("# HELP container_manage_{name} {help}\n");
+        self.text += &format!("# TYPE container_manage_{name} {kind}\n");
+    }
+
+    fn sample(&mut self, name: &str, labels: &str, value: u64) {
+        self.text += &format!("container_manage_{name}{labels} {value}\n");
+    }
+
+    /// Writes a metric that has one sample, with no labels.
+    fn single(&mut self, name: &str, help: &str, value: u64) {
+        self.describe(name, help);
+        self.sample(name, "", value);
+    }
+}
+
+fn labels(row: &Row) -> String {
+    let name = escape(&row.name);
+    let config_id = escape(&row.config_id);
+    format!("{{name=\"{name}\",config_id=\"{config_id}\"}}")
+}
+
+fn escape(text: &str) -> String {
+    text.replace('\\', "\\\\")
+        .replace('"', "\\\"")
+        .replace('\n', "\\n")
 }

@@ -6,142 +6,156 @@ use super::{BAD, CHANGE, GOOD, STRONG, counted, paint};
 use crate::host::container::ContainerState;
 use crate::model::record::HistoryEntry;
 use crate::model::status::{Condition, HealthRow, Row, Status};
+use crate::plan::describe::notified_by;
 use crate::spec::definition::Kind;
 use crate::spec::secrets::printable;
 
-fn table<const N: usize>(
-    header: [&str; N],
-    rows: impl Iterator<Item = (Style, [String; N])>,
-) -> String {
-    let rows = [(STRONG, header.map(str::to_owned))]
-        .into_iter()
-        .chain(rows);
-    let rows: Vec<_> = rows
-        .map(|(style, cells)| (style, cells.map(|cell| printable(&cell))))
-        .collect();
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter()
-            .map(|(_, cells)| cells[column].chars().count())
-            .max()
-            .unwrap_or(0)
-    });
-    let line = |(style, cells): &(Style, [String; N])| {
-        let padded: Vec<String> = cells
-            .iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("{cell:width$}"))
-            .collect();
-        paint(*style, padded.join("  ").trim_end()) + "\n"
-    };
-    rows.iter().map(line).collect()
+/// Lines of `N` cells, each line in a style of its own, with the columns aligned.
+struct Table<const N: usize> {
+    lines: Vec<(Style, [String; N])>,
+}
+
+impl<const N: usize> Table<N> {
+    fn new(header: [&str; N]) -> Self {
+        Self {
+            lines: vec![(STRONG, header.map(str::to_owned))],
+        }
+    }
+
+    fn add(&mut self, style: Style, cells: [String; N]) {
+        self.lines.push((style, cells.map(|cell| printable(&cell))));
+    }
+
+    fn render(&self) -> String {
+        let mut widths = [0; N];
+        for (_, cells) in &self.lines {
+            for (width, cell) in widths.iter_mut().zip(cells) {
+                *width = cell.chars().count().max(*width);
+            }
+        }
+        let mut text = String::new();
+        for (style, cells) in &self.lines {
+            let mut line = String::new();
+            for (cell, width) in cells.iter().zip(widths) {
+                line += &format!("{cell:width$}  ");
+            }
+            text += &paint(*style, line.trim_end());
+            text.push('\n');
+        }
+        text
+    }
+}
+
+/// A name such as `not_running`, as words.
+fn in_words(value: impl ToString) -> String {
+    value.to_string().replace('_', " ")
 }
 
 fn or_dash(value: Option<impl ToString>) -> String {
-    value.map_or("-".to_owned(), |value| value.to_string().replace('_', " "))
+    value.map_or("-".to_owned(), in_words)
 }
 
+/// The time in the largest unit of which it holds at least two.
 fn uptime(seconds: i64) -> String {
-    let units = [(86_400, "d"), (3600, "h"), (60, "min")];
-    units
-        .iter()
-        .find(|(size, _)| seconds >= 2 * size)
-        .map_or(format!("{seconds} s"), |(size, unit)| {
-            format!("{} {unit}", seconds / size)
-        })
+    for (size, unit) in [(86_400, "d"), (3600, "h"), (60, "min")] {
+        if seconds >= 2 * size {
+            return format!("{} {unit}", seconds / size);
+        }
+    }
+    format!("{seconds} s")
 }
 
+/// What an operator should know of a container: its problem, its hold and its drift.
 pub fn notes(row: &Row) -> Vec<String> {
-    let hold = row.hold.map(|hold| format!("held: {}", hold.explanation()));
-    let drift = row.drift.as_ref().map(|drift| {
-        format!(
-            "drift, to {}: {}",
-            drift.action.to_string().replace('_', " "),
-            drift.reason
-        )
-    });
-    [row.problem.clone(), hold, drift]
-        .into_iter()
-        .flatten()
-        .collect()
+    let mut notes = Vec::new();
+    if let Some(problem) = &row.problem {
+        notes.push(problem.clone());
+    }
+    if let Some(hold) = row.hold {
+        notes.push(format!("held: {}", hold.explanation()));
+    }
+    if let Some(drift) = &row.drift {
+        let action = in_words(drift.action);
+        notes.push(format!("drift, to {action}: {}", drift.reason));
+    }
+    notes
 }
 
+/// The output of `status`: a table of containers, the queued handlers and a summary.
 pub fn status(status: &Status) -> String {
-    // A job that ended well needs no look, and a controller has dozens.
-    let is_shown = |row: &&Row| {
-        row.kind == Kind::Service
-            || row.state != Some(ContainerState::Exited)
-            || !notes(row).is_empty()
-    };
-    let cells = |row: &Row| {
-        let style = if row.problem.is_some() {
-            BAD
-        } else {
-            if notes(row).is_empty() {
-                Style::new()
-            } else {
-                CHANGE
-            }
-        };
-        let state = row
-            .exit_code
-            .map_or_else(|| or_dash(row.state), |code| format!("exited ({code})"));
-        let health = or_dash(Some(row.health).filter(|health| *health != Condition::None));
-        let image = row.image.rsplit('/').next().unwrap_or_default().to_owned();
-        let (up, restarts) = (
-            or_dash(row.uptime_seconds.map(uptime)),
-            or_dash(row.restarts),
-        );
-        (
-            style,
-            [
-                row.config_id.clone(),
-                row.name.clone(),
-                state,
-                or_dash(row.unit_state),
-                health,
-                up,
-                restarts,
-                image,
-                notes(row).join("; "),
-            ],
-        )
-    };
-    let header = [
-        "STEP", "NAME", "STATE", "UNIT", "HEALTH", "UP", "RESTARTS", "IMAGE", "NOTES",
-    ];
-    let rows = if status.containers.is_empty() {
-        String::new()
-    } else {
-        table(header, status.containers.iter().filter(is_shown).map(cells))
-    };
-    let queued = status.queued_handlers.iter().map(|queued| {
-        let by = crate::plan::describe::notified_by(&queued.notifiers);
-        printable(&format!(
+    let mut text = String::new();
+    if !status.containers.is_empty() {
+        text += &container_table(&status.containers);
+    }
+    for queued in &status.queued_handlers {
+        let by = notified_by(&queued.notifiers);
+        let line = format!(
             "queued handler {} in {}, {by}",
             queued.handler, queued.config_id
-        )) + "\n"
-    });
+        );
+        text += &printable(&line);
+        text.push('\n');
+    }
     let style = if status.has_problems() {
         BAD
+    } else if status.has_drift() || status.paused {
+        CHANGE
     } else {
-        if status.has_drift() || status.paused {
-            CHANGE
-        } else {
-            GOOD
-        }
+        GOOD
     };
-    let paused = if status.paused {
-        " The daemon is paused."
-    } else {
-        ""
-    };
-    format!(
-        "{rows}{}{}\n",
-        queued.collect::<String>(),
-        paint(style, format!("{}.{paused}", summary(status)))
-    )
+    let mut last_line = format!("{}.", summary(status));
+    if status.paused {
+        last_line += " The daemon is paused.";
+    }
+    text + &paint(style, last_line) + "\n"
 }
 
+fn container_table(rows: &[Row]) -> String {
+    let mut table = Table::new([
+        "STEP", "NAME", "STATE", "UNIT", "HEALTH", "UP", "RESTARTS", "IMAGE", "NOTES",
+    ]);
+    for row in rows {
+        let has_notes = !notes(row).is_empty();
+        // A job that ended well needs no look, and a controller has dozens.
+        if row.kind != Kind::Service && row.state == Some(ContainerState::Exited) && !has_notes {
+            continue;
+        }
+        let style = if row.problem.is_some() {
+            BAD
+        } else if has_notes {
+            CHANGE
+        } else {
+            Style::new()
+        };
+        table.add(style, container_cells(row));
+    }
+    table.render()
+}
+
+fn container_cells(row: &Row) -> [String; 9] {
+    let state = match row.exit_code {
+        Some(code) => format!("exited ({code})"),
+        None => or_dash(row.state),
+    };
+    let health = match row.health {
+        Condition::None => "-".to_owned(),
+        other => in_words(other),
+    };
+    let short_image = row.image.rsplit('/').next().unwrap_or_default();
+    [
+        row.config_id.clone(),
+        row.name.clone(),
+        state,
+        or_dash(row.unit_state),
+        health,
+        or_dash(row.uptime_seconds.map(uptime)),
+        or_dash(row.restarts),
+        short_image.to_owned(),
+        notes(row).join("; "),
+    ]
+}
+
+/// The node in one line, such as `3 of 4 services running, 1 problem`.
 pub fn summary(status: &Status) -> String {
     let services = status
         .count(|row| row.unit.is_some() || (row.kind == Kind::Service && row.state.is_none()));
@@ -150,113 +164,87 @@ pub fn summary(status: &Status) -> String {
     let finished = status.count(|row| {
         row.kind == Kind::Job && row.state == Some(ContainerState::Exited) && row.problem.is_none()
     });
-    let others = [
+    let problems = status.count(|row| row.problem.is_some());
+    let held = status.count(|row| row.hold.is_some());
+    let drifted = status.count(|row| row.drift.is_some());
+
+    let services = counted(services, "service", "services");
+    let mut parts = vec![format!("{running} of {services} running")];
+    for (count, one, many) in [
         (finished, "job finished", "jobs finished"),
-        (
-            status.count(|row| row.problem.is_some()),
-            "problem",
-            "problems",
-        ),
-        (status.count(|row| row.hold.is_some()), "held", "held"),
-        (
-            status.count(|row| row.drift.is_some()),
-            "drifted",
-            "drifted",
-        ),
-    ];
-    let others = others
-        .into_iter()
-        .filter(|(count, ..)| *count > 0)
-        .map(|(count, one, many)| format!(", {}", counted(count, one, many)));
-    format!(
-        "{running} of {} running{}",
-        counted(services, "service", "services"),
-        others.collect::<String>()
-    )
-}
-
-pub fn health(rows: &[HealthRow]) -> String {
-    let line = |row: &HealthRow| {
-        let word = if row.health == Condition::None {
-            "no healthcheck".to_owned()
-        } else {
-            or_dash(Some(row.health))
-        };
-        let code = row
-            .exit_code
-            .map(|code| format!(": the probe exited with code {code}"))
-            .unwrap_or_default();
-        let timer = if row.never_probed {
-            " (never probed before now: its timer has not run)"
-        } else {
-            ""
-        };
-        let output: String = row
-            .output
-            .iter()
-            .map(|line| format!("    | {}\n", printable(line)))
-            .collect();
-        format!(
-            "{} {}{code}{timer}\n{output}",
-            paint(
-                if row.is_well() { GOOD } else { BAD },
-                format!("{word:<14}")
-            ),
-            printable(&row.name)
-        )
-    };
-    let unwell = rows.iter().filter(|row| !row.is_well()).count();
-    format!(
-        "{}{} checked, {unwell} not well.\n",
-        rows.iter().map(line).collect::<String>(),
-        rows.len()
-    )
-}
-
-pub fn history(entries: &[HistoryEntry]) -> String {
-    let cells = |entry: &HistoryEntry| {
-        let HistoryEntry {
-            time,
-            front_end,
-            name,
-            config_id,
-            action,
-            reason,
-            result,
-            error,
-        } = entry.clone();
-        let reason = [Some(reason), error]
-            .into_iter()
-            .flatten()
-            .collect::<Vec<_>>()
-            .join("; ");
-        let style = if result == "ok" { Style::new() } else { BAD };
-        (
-            style,
-            [
-                time.format("%F %T").to_string(),
-                front_end.to_string(),
-                config_id,
-                name,
-                action,
-                result,
-                reason,
-            ],
-        )
-    };
-    match entries {
-        [] => "Nothing is on record.\n".to_owned(),
-        _ => table(
-            [
-                "TIME (UTC)",
-                "BY",
-                "STEP",
-                "NAME",
-                "ACTION",
-                "RESULT",
-                "REASON",
-            ],
-            entries.iter().map(cells),
-        ),
+        (problems, "problem", "problems"),
+        (held, "held", "held"),
+        (drifted, "drifted", "drifted"),
+    ] {
+        if count > 0 {
+            parts.push(counted(count, one, many));
+        }
     }
+    parts.join(", ")
+}
+
+/// The output of `health`: each container's verdict and its probe's output, then a count.
+pub fn health(rows: &[HealthRow]) -> String {
+    let verdicts: String = rows.iter().map(health_verdict).collect();
+    let unwell = rows.iter().filter(|row| !row.is_well()).count();
+    format!("{verdicts}{} checked, {unwell} not well.\n", rows.len())
+}
+
+fn health_verdict(row: &HealthRow) -> String {
+    let condition = match row.health {
+        Condition::None => "no healthcheck".to_owned(),
+        other => in_words(other),
+    };
+    let style = if row.is_well() { GOOD } else { BAD };
+    let condition = paint(style, format!("{condition:<14}"));
+    let mut text = format!("{condition} {}", printable(&row.name));
+    if let Some(code) = row.exit_code {
+        text += &format!(": the probe exited with code {code}");
+    }
+    if row.never_probed {
+        text += " (never probed before now: its timer has not run)";
+    }
+    text.push('\n');
+    for line in &row.output {
+        text += &format!("    | {}\n", printable(line));
+    }
+    text
+}
+
+/// The output of `history`: a table with one line for each change.
+pub fn history(entries: &[HistoryEntry]) -> String {
+    if entries.is_empty() {
+        return "Nothing is on record.\n".to_owned();
+    }
+    let mut table = Table::new([
+        "TIME (UTC)",
+        "BY",
+        "STEP",
+        "NAME",
+        "ACTION",
+        "RESULT",
+        "REASON",
+    ]);
+    for entry in entries {
+        let style = if entry.result == "ok" {
+            Style::new()
+        } else {
+            BAD
+        };
+        let reason = match &entry.error {
+            Some(error) => format!("{}; {error}", entry.reason),
+            None => entry.reason.clone(),
+        };
+        let cells = [
+            entry.time.format("%F %T").to_string(),
+            entry.front_end.to_string(),
+            entry.config_id.clone(),
+            entry.name.clone(),
+            entry.action.clone(),
+            entry.result.clone(),
+            reason,
+        ];
+        table.add(style, cells);
+    }
+    table.render()
 }
