@@ -1,9 +1,11 @@
-//! Random graphs with random failures, on a paused clock, against a model that has no scheduler in it.
+//! Random graphs with random failures, on a paused clock, against a model that has no scheduler
+//! in it.
 
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use proptest::prelude::*;
+use proptest::sample::{Index, select};
 use tokio::time::{Instant, sleep};
 
 use super::drive;
@@ -13,148 +15,233 @@ use crate::spec::graph::Graph;
 use crate::spec::options::{self, Options};
 use crate::spec::values::{Converge, Dependency, When};
 
+/// One entry, and what it does when it runs.
 #[derive(Clone, Debug)]
 struct Work {
     order: i64,
     /// Each parent comes earlier in the list.
     after: Vec<(usize, When)>,
-    any: bool,
+    any_edge_suffices: bool,
     fails: bool,
     seconds: u64,
 }
 
-fn any_work() -> impl Strategy<Value = Vec<Work>> {
-    let when = prop::sample::select(
-        &[
-            When::Success,
-            When::Success,
-            When::Healthy,
-            When::Failure,
-            When::Always,
-        ][..],
-    );
-    let edges = prop::collection::vec((any::<prop::sample::Index>(), when), 0..3);
-    prop::collection::vec(
-        (
-            0..3_i64,
-            edges,
-            any::<bool>(),
-            prop::bool::weighted(0.25),
-            1..5_u64,
-        ),
-        1..10,
-    )
-    .prop_map(|all| {
-        let work =
-            all.into_iter()
-                .enumerate()
-                .map(|(index, (order, edges, any, fails, seconds))| {
-                    let after = edges
-                        .into_iter()
-                        .filter(|_| index > 0)
-                        .map(|(parent, when)| (parent.index(index), when))
-                        .collect();
-                    Work {
-                        order,
-                        after,
-                        any,
-                        fails,
-                        seconds,
-                    }
-                });
-        work.collect()
-    })
+/// A step, and the options to run it with.
+#[derive(Debug)]
+struct Case {
+    work: Vec<Work>,
+    concurrency: usize,
+    is_free: bool,
+    keep_going: bool,
 }
 
-fn graph(work: &[Work], strategy: options::Strategy) -> Graph {
-    let definition = |(index, work): (usize, &Work)| {
-        let mut definition = Definition {
-            name: index.to_string(),
-            ..Definition::default()
-        };
-        definition.settings.start_order = Some(work.order);
-        definition.settings.converge = work.any.then_some(Converge::Any);
-        definition.settings.after.0 = work
-            .after
-            .iter()
-            .map(|(parent, when)| Dependency {
-                name: parent.to_string(),
-                when: *when,
-            })
-            .collect();
-        definition
-    };
-    Graph::build(
-        &work.iter().enumerate().map(definition).collect::<Vec<_>>(),
-        &Options {
-            strategy,
-            ..Options::default()
+#[derive(Clone, Copy)]
+struct Span {
+    began: Instant,
+    ended: Instant,
+}
+
+/// What the scheduler did with a case.
+struct Outcome {
+    /// When each entry ran, if it did.
+    spans: Vec<Option<Span>>,
+    peak_concurrency: usize,
+    has_blocked: bool,
+    unhandled_failures: Vec<usize>,
+}
+
+const CONDITIONS: &[When] = &[
+    When::Success,
+    When::Success,
+    When::Healthy,
+    When::Failure,
+    When::Always,
+];
+
+fn any_work(entry: usize) -> impl Strategy<Value = Work> {
+    let parent = any::<Index>().prop_map(move |parent| parent.index(entry));
+    let most_edges = if entry == 0 { 0 } else { 2 };
+    let after = prop::collection::vec((parent, select(CONDITIONS)), 0..=most_edges);
+    let fails = prop::bool::weighted(0.25);
+    (0..3_i64, after, any::<bool>(), fails, 1..5_u64).prop_map(
+        |(order, after, any_edge_suffices, fails, seconds)| Work {
+            order,
+            after,
+            any_edge_suffices,
+            fails,
+            seconds,
         },
     )
-    .unwrap()
 }
 
-fn edges_are_met(work: &[Work], entry: usize, ran: &[bool]) -> bool {
-    let is_met = |(parent, when): &(usize, When)| {
-        *when == When::Always || (ran[*parent] && work[*parent].fails == (*when == When::Failure))
-    };
-    let after = &work[entry].after;
-    after.iter().all(is_met) || (work[entry].any && after.iter().any(is_met))
+fn any_case() -> impl Strategy<Value = Case> {
+    let work = (1..10_usize).prop_flat_map(|size| (0..size).map(any_work).collect::<Vec<_>>());
+    (work, 1..4_usize, any::<bool>(), any::<bool>()).prop_map(
+        |(work, concurrency, is_free, keep_going)| Case {
+            work,
+            concurrency,
+            is_free,
+            keep_going,
+        },
+    )
 }
 
-fn is_unhandled(work: &[Work], entry: usize, ran: &[bool]) -> bool {
-    let rescues = |rescue: usize| {
-        ran[rescue]
-            && work[rescue].after.contains(&(entry, When::Failure))
-            && !is_unhandled(work, rescue, ran)
-    };
-    ran[entry] && work[entry].fails && !(0..work.len()).any(rescues)
+impl Case {
+    fn graph(&self) -> Graph {
+        let mut definitions = Vec::new();
+        for (entry, work) in self.work.iter().enumerate() {
+            let mut definition = Definition {
+                name: entry.to_string(),
+                ..Definition::default()
+            };
+            definition.settings.start_order = Some(work.order);
+            definition.settings.converge = work.any_edge_suffices.then_some(Converge::Any);
+            for &(parent, when) in &work.after {
+                let name = parent.to_string();
+                definition.settings.after.0.push(Dependency { name, when });
+            }
+            definitions.push(definition);
+        }
+        let mut options = Options::default();
+        if self.is_free {
+            options.strategy = options::Strategy::Free;
+        }
+        Graph::build(&definitions, &options).unwrap()
+    }
+
+    #[tokio::main(flavor = "current_thread", start_paused = true)]
+    async fn run(&self, graph: &Graph) -> Outcome {
+        let recorder = Recorder {
+            spans: RefCell::new(vec![None; self.work.len()]),
+            ..Recorder::default()
+        };
+        let mut has_blocked = false;
+        let mut walk = Walk::new(graph, self.keep_going);
+        drive(
+            &mut walk,
+            self.concurrency,
+            || false,
+            |_, entry| recorder.perform(entry, &self.work[entry]),
+            |_, _, ending| has_blocked |= ending != Ending::NotNeeded,
+        )
+        .await;
+        assert_eq!(walk.unvisited().count(), 0);
+        let mut unhandled_failures: Vec<usize> = walk.unhandled_failures().collect();
+        unhandled_failures.sort_unstable();
+        Outcome {
+            spans: recorder.spans.take(),
+            peak_concurrency: recorder.peak.get(),
+            has_blocked,
+            unhandled_failures,
+        }
+    }
+
+    fn entries(&self) -> std::ops::Range<usize> {
+        0..self.work.len()
+    }
+
+    fn edges_are_met(&self, entry: usize, ran: &[bool]) -> bool {
+        let work = &self.work[entry];
+        let met = work.after.iter().filter(|&&(parent, when)| match when {
+            When::Always => true,
+            When::Failure => ran[parent] && self.work[parent].fails,
+            When::Success | When::Healthy => ran[parent] && !self.work[parent].fails,
+        });
+        let met = met.count();
+        met == work.after.len() || (work.any_edge_suffices && met > 0)
+    }
+
+    fn is_unhandled(&self, entry: usize, ran: &[bool]) -> bool {
+        let is_rescued = self.entries().any(|rescue| {
+            ran[rescue]
+                && self.work[rescue].after.contains(&(entry, When::Failure))
+                && !self.is_unhandled(rescue, ran)
+        });
+        ran[entry] && self.work[entry].fails && !is_rescued
+    }
+
+    /// Checks that an entry was allowed to begin, given which others had ended by then.
+    fn check_start(&self, graph: &Graph, entry: usize, had_ended: &[bool], ran: &[bool]) {
+        let after = &self.work[entry].after;
+        for &(parent, _) in after {
+            assert_eq!(had_ended[parent], ran[parent], "{entry} overtook {parent}");
+        }
+        assert!(self.edges_are_met(entry, ran), "{entry} had unmet edges");
+
+        let is_conditional = after
+            .iter()
+            .any(|(_, when)| matches!(when, When::Failure | When::Always));
+        let is_stopped =
+            !self.keep_going && self.entries().any(|e| self.is_unhandled(e, had_ended));
+        if (is_conditional && is_stopped) || (self.is_free && !after.is_empty()) {
+            return;
+        }
+        for lower in self.entries() {
+            if graph.vertices[lower].order < graph.vertices[entry].order {
+                assert_eq!(had_ended[lower], ran[lower], "{entry} overtook {lower}");
+                let has_stopped = !self.keep_going && self.is_unhandled(lower, had_ended);
+                assert!(!has_stopped, "{entry} ran after {lower} failed");
+            }
+        }
+    }
+
+    fn check(&self) {
+        let graph = self.graph();
+        let outcome = self.run(&graph);
+        assert!(outcome.peak_concurrency <= self.concurrency);
+        let ran: Vec<bool> = outcome.spans.iter().map(Option::is_some).collect();
+        for entry in self.entries() {
+            if let Some(Span { began, .. }) = outcome.spans[entry] {
+                let had_ended: Vec<bool> = outcome
+                    .spans
+                    .iter()
+                    .map(|span| span.is_some_and(|span| span.ended <= began))
+                    .collect();
+                self.check_start(&graph, entry, &had_ended, &ran);
+            } else if !outcome.has_blocked {
+                assert!(!self.edges_are_met(entry, &ran), "{entry} was due");
+            }
+        }
+        let unhandled = self.entries().filter(|e| self.is_unhandled(*e, &ran));
+        assert_eq!(outcome.unhandled_failures, unhandled.collect::<Vec<_>>());
+        if outcome.has_blocked {
+            assert!(!self.keep_going);
+            assert!(self.entries().any(|e| ran[e] && self.work[e].fails));
+        }
+    }
+}
+
+/// Performs work, and notes when it ran and how much ran at once.
+#[derive(Default)]
+struct Recorder {
+    spans: RefCell<Vec<Option<Span>>>,
+    running: Cell<usize>,
+    peak: Cell<usize>,
+}
+
+impl Recorder {
+    async fn perform(&self, entry: usize, work: &Work) -> Ending {
+        let began = Instant::now();
+        self.running.set(self.running.get() + 1);
+        self.peak.set(self.peak.get().max(self.running.get()));
+        sleep(Duration::from_secs(work.seconds)).await;
+        self.running.set(self.running.get() - 1);
+        let ended = Instant::now();
+        let earlier = self.spans.borrow_mut()[entry].replace(Span { began, ended });
+        assert!(earlier.is_none(), "{entry} ran twice");
+        if work.fails {
+            Ending::Failed
+        } else {
+            Ending::Succeeded { changed: true }
+        }
+    }
 }
 
 proptest! {
     #![proptest_config(crate::seeded(3000))]
 
     #[test]
-    fn the_scheduler_agrees_with_the_model(work in any_work(), concurrency in 1..4_usize, free: bool, keep_going: bool) {
-        let graph = graph(&work, if free { options::Strategy::Free } else { options::Strategy::Linear });
-        let (spans, running, peak, blocked) = (RefCell::new(vec![None; work.len()]), Cell::new(0), Cell::new(0), Cell::new(false));
-        let mut walk = Walk::new(&graph, keep_going);
-        let perform = async |entry: usize| {
-            let began = Instant::now();
-            running.set(running.get() + 1);
-            peak.set(peak.get().max(running.get()));
-            sleep(Duration::from_secs(work[entry].seconds)).await;
-            running.set(running.get() - 1);
-            assert!(spans.borrow_mut()[entry].replace((began, Instant::now())).is_none(), "{entry} ran twice");
-            if work[entry].fails { Ending::Failed } else { Ending::Succeeded { changed: true } }
-        };
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-        let skipped = |_: &Walk<'_>, _, ending| blocked.set(blocked.get() || ending != Ending::NotNeeded);
-        runtime.block_on(drive(&mut walk, concurrency, || false, |_, entry| perform(entry), skipped));
-
-        prop_assert_eq!(walk.unvisited().count(), 0);
-        prop_assert!(peak.get() <= concurrency);
-        let spans = spans.take();
-        let ran: Vec<bool> = spans.iter().map(Option::is_some).collect();
-        let order = |entry: usize| graph.vertices[entry].order;
-        for (entry, (began, _)) in spans.iter().enumerate().filter_map(|(entry, span)| Some((entry, (*span)?))) {
-            let had_ended: Vec<bool> = spans.iter().map(|span| span.is_some_and(|(_, ended)| ended <= began)).collect();
-            prop_assert!(work[entry].after.iter().all(|(parent, _)| had_ended[*parent] == ran[*parent]), "{entry} began before a parent ended");
-            prop_assert!(edges_are_met(&work, entry, &ran), "{entry} ran with unmet edges");
-            let is_conditional = work[entry].after.iter().any(|(_, when)| matches!(when, When::Failure | When::Always));
-            let overtakes = is_conditional && !keep_going && (0..work.len()).any(|other| is_unhandled(&work, other, &had_ended));
-            for lower in (0..work.len()).filter(|other| order(*other) < order(entry) && !overtakes && (!free || work[entry].after.is_empty())) {
-                prop_assert_eq!(had_ended[lower], ran[lower], "{} passed the barrier before {}", entry, lower);
-                prop_assert!(keep_going || !is_unhandled(&work, lower, &had_ended), "{entry} ran after {lower} failed");
-            }
-        }
-        let unhandled: Vec<usize> = (0..work.len()).filter(|entry| is_unhandled(&work, *entry, &ran)).collect();
-        let mut reported: Vec<usize> = walk.unhandled_failures().collect();
-        reported.sort_unstable();
-        prop_assert_eq!(reported, unhandled);
-        prop_assert!(!blocked.get() || (!keep_going && (0..work.len()).any(|entry| ran[entry] && work[entry].fails)));
-        if !blocked.get() {
-            prop_assert!((0..work.len()).all(|entry| ran[entry] == edges_are_met(&work, entry, &ran)), "something due did not run");
-        }
+    fn the_scheduler_agrees_with_the_model(case in any_case()) {
+        case.check();
     }
 }
