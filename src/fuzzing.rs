@@ -1,68 +1,74 @@
-//! What must hold of the parsers for any input. The fuzz targets and the seeded property tests both call these.
+//! What must hold of the parsers for any input. The fuzz targets and the seeded property tests
+//! both call these, and a panic is a finding.
 
 use crate::compat::flavor::FLAVORS;
+use crate::input::safe_words::{Nesting, SafeWords, redact};
 use crate::input::{Override, excerpt};
 use crate::spec::definition::Definition;
 use crate::spec::settings::{Findings, Settings};
 use crate::spec::unit_file;
 use crate::syntax::{Node, Problem, literal, python, yaml};
 
-/// JSON and Python literals: what is read is written so that it reads back the same.
+/// Reads the text as a Python literal, an override and a JSON definition.
 pub fn literal(text: &str) {
     if let Ok(tree) = literal::read_python(text) {
         let written = python::repr(&tree);
-        assert_eq!(
-            literal::read_python(&written).map(|again| python::repr(&again)),
-            Ok(written)
-        );
+        let read_back = literal::read_python(&written).map(|again| python::repr(&again));
+        assert_eq!(read_back, Ok(written));
     }
-    let _ = Override::parse(text);
-    definition(text, literal::read_json(text));
+    if let Err(message) = Override::parse(text) {
+        assert!(message.contains("override"));
+    }
+    check_definition(text, literal::read_json(text), Nesting::Brackets);
 }
 
+/// Reads the text as a YAML definition.
 pub fn yaml(text: &str) {
-    definition(text, yaml::read(text));
+    check_definition(text, yaml::read(text), Nesting::Indentation);
 }
 
-/// Every problem can be shown, and valid settings survive the state directory and stay on their own lines of a unit.
-fn definition(text: &str, tree: Result<Node, Problem>) {
+fn check_definition(text: &str, tree: Result<Node, Problem>, nesting: Nesting) {
+    let tree = match tree {
+        Ok(tree) => tree,
+        Err(problem) => return check_can_be_shown(text, &problem, &SafeWords::default()),
+    };
     let mut findings = Findings::default();
-    let settings = tree
-        .map(|tree| Settings::parse(&tree, &mut findings))
-        .unwrap_or_else(|problem| {
-            findings.errors.push(problem);
-            Settings::default()
-        });
+    let settings = Settings::parse(&tree, &mut findings);
+    let safe = SafeWords::of_definition(&tree, nesting);
     for problem in findings.errors.iter().chain(&findings.warnings).take(3) {
-        assert!(
-            !excerpt::place(text, problem.at)
-                .excerpt
-                .contains(char::is_control)
-        );
+        check_can_be_shown(text, problem, &safe);
     }
     if findings.errors.is_empty() {
-        let stored = serde_json::json!(settings);
-        assert_eq!(
-            serde_json::from_value::<Settings>(stored).ok().as_ref(),
-            Some(&settings)
-        );
-        let settings = Settings {
-            systemd_exec_flags: Default::default(),
-            ..settings
-        };
-        let unit = unit_file::render(
-            &Definition {
-                name: "x".to_owned(),
-                settings,
-                ..Definition::default()
-            },
-            FLAVORS[0],
-        );
-        assert_eq!(
-            unit.lines()
-                .filter(|line| line.starts_with('[') || line.ends_with('\\'))
-                .count(),
-            3
-        );
+        check_survives_storage(&settings);
+        check_keeps_to_its_lines_of_a_unit(settings);
     }
+}
+
+fn check_can_be_shown(text: &str, problem: &Problem, safe: &SafeWords) {
+    let place = excerpt::place(text, problem.at, safe);
+    assert!(!place.excerpt.contains(char::is_control));
+    assert!(place.caret <= place.excerpt.chars().count());
+    assert!(!redact(&problem.message, &[safe]).is_empty());
+}
+
+fn check_survives_storage(settings: &Settings) {
+    let stored = serde_json::json!(settings);
+    let read_back = serde_json::from_value::<Settings>(stored).ok();
+    assert_eq!(read_back.as_ref(), Some(settings));
+}
+
+/// No value may open a section or continue a line, so only the unit's three headings remain.
+fn check_keeps_to_its_lines_of_a_unit(mut settings: Settings) {
+    // These are checked with the rules between keys, which do not run here.
+    settings.systemd_exec_flags.0.clear();
+    let definition = Definition {
+        name: "x".to_owned(),
+        settings,
+        ..Definition::default()
+    };
+    let unit = unit_file::render(&definition, FLAVORS[0]);
+    let structural = unit
+        .lines()
+        .filter(|line| line.starts_with('[') || line.ends_with('\\'));
+    assert_eq!(structural.count(), 3);
 }

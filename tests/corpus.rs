@@ -1,186 +1,180 @@
-//! Real definitions from TripleO and edpm-ansible, which are not part of this repository. `CORPUS` names their directory.
+//! Tests that need more than this repository, and so run only with `--ignored`.
+//!
+//! Those named `corpus_` read real definitions from TripleO and edpm-ansible, in the directory that
+//! `CORPUS` names. Those with `schema` in their name need Python's jsonschema.
 
 mod support;
 
 use std::collections::BTreeSet;
-use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use serde_json::Value as Json;
-use support::run;
+use support::{Files, project, run};
 
-/// The test runner would swallow `eprintln!`.
-fn left_out(why: &str) {
-    std::io::stderr()
-        .write_all(format!("LEFT OUT: {why}\n").as_bytes())
-        .unwrap();
+/// Prints each file that the schema, its first argument, refuses.
+const SCHEMA_CHECK: &str = "
+import json, sys, jsonschema
+schema = json.load(open(sys.argv[1]))
+jsonschema.Draft7Validator.check_schema(schema)
+for path in sys.argv[2:]:
+    if not jsonschema.Draft7Validator(schema).is_valid(json.load(open(path))):
+        print(path)
+";
+
+/// A `podman` command line, without the differences from the original's that are by design.
+#[derive(Debug, PartialEq)]
+struct CommandLine {
+    flags: BTreeSet<(String, String)>,
+    image_and_command: Vec<String>,
 }
 
-fn corpus(test: &str) -> Option<PathBuf> {
-    let dir = std::env::var_os("CORPUS")
-        .filter(|dir| !dir.is_empty())
-        .map(PathBuf::from);
-    if dir.is_none() {
-        left_out(&format!(
-            "{test} needs CORPUS, a directory of real definitions"
-        ));
+impl CommandLine {
+    fn new(argv: &Json) -> Self {
+        let argv: Vec<String> = serde_json::from_value(argv.clone()).unwrap();
+        let words = argv.into_iter().skip_while(|word| !word.starts_with("--"));
+        let mut words = words.peekable();
+        let mut flags = BTreeSet::new();
+        while let Some(word) = words.next_if(|word| word.starts_with("--")) {
+            let flag = if let Some((flag, value)) = word.split_once('=') {
+                normalised(flag, value)
+            } else if ["--privileged", "--rm", "--tty"].contains(&word.as_str()) {
+                normalised(&word, "True")
+            } else {
+                normalised(&word, &words.next().unwrap())
+            };
+            flags.extend(flag);
+        }
+        Self {
+            flags,
+            image_and_command: words.collect(),
+        }
     }
+}
+
+/// One spelling for a flag, or `None` if it is not compared.
+fn normalised(flag: &str, value: &str) -> Option<(String, String)> {
+    let is_ignored = match flag {
+        "--detach" | "--log-level" | "--annotation" | "--stop-timeout" => true,
+        "--label" => value.starts_with("config_"),
+        "--privileged" => value == "False",
+        _ => false,
+    };
+    if is_ignored || value.is_empty() {
+        return None;
+    }
+    let value = match flag {
+        "--volume" => {
+            let parts: Vec<&str> = value.split(':').map(without_final_slash).collect();
+            parts.join(":")
+        }
+        "--security-opt" => value.replacen("label:", "label=", 1),
+        _ => value.to_owned(),
+    };
+    Some((flag.replace("--healthcheck-command", "--health-cmd"), value))
+}
+
+fn without_final_slash(path: &str) -> &str {
+    if path == "/" {
+        return path;
+    }
+    path.trim_end_matches('/')
+}
+
+fn corpus() -> PathBuf {
+    let dir = PathBuf::from(std::env::var_os("CORPUS").unwrap_or_default());
+    assert!(
+        dir.is_dir(),
+        "set CORPUS to a directory of real definitions"
+    );
     dir
 }
 
-fn definitions(corpus: &Path) -> Vec<PathBuf> {
-    glob::glob(&format!("{}/*/*/**/*.json", corpus.display()))
-        .unwrap()
-        .map(Result::unwrap)
-        .collect()
+fn find(dir: &Path, pattern: &str) -> Vec<PathBuf> {
+    let paths = glob::glob(&format!("{}/{pattern}", dir.display())).unwrap();
+    let paths: Vec<PathBuf> = paths.map(Result::unwrap).collect();
+    assert!(!paths.is_empty(), "nothing matches {pattern}");
+    paths
+}
+
+fn real_definitions() -> Vec<PathBuf> {
+    find(&corpus(), "*/*/**/*.json")
+}
+
+fn refused_by_schema(files: &[PathBuf]) -> Vec<PathBuf> {
+    let scratch = Files::new(&[("schema", &run(&["schema"]).stdout)]);
+    let output = Command::new("python3")
+        .args(["-c", SCHEMA_CHECK])
+        .arg(scratch.path().join("schema"))
+        .args(files)
+        .output()
+        .unwrap();
+    let errors = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{errors}");
+    let refused = String::from_utf8(output.stdout).unwrap();
+    refused.lines().map(PathBuf::from).collect()
 }
 
 #[test]
-fn every_real_definition_is_valid() {
-    let Some(corpus) = corpus("validating real definitions") else {
-        return;
-    };
-    let files = definitions(&corpus);
+#[ignore = "needs CORPUS, a directory of real definitions"]
+fn corpus_is_valid_and_gets_no_warning() {
+    let files = real_definitions();
+    assert_eq!(files.len(), 300);
     let dirs: BTreeSet<&str> = files
         .iter()
         .map(|file| file.parent().unwrap().to_str().unwrap())
         .collect();
-    let count = |dir: &str| {
-        let report = run(&[
-            "validate",
-            dir,
-            "--strict",
-            "--json",
-            "--flavor",
-            if dir.contains("/edpm/") {
-                "edpm"
-            } else {
-                "tripleo"
-            },
-        ])
-        .json();
+    let mut count = 0;
+    for dir in dirs {
+        let flavor = if dir.contains("/edpm/") {
+            "edpm"
+        } else {
+            "tripleo"
+        };
+        let report = run(&["validate", dir, "--strict", "--json", "--flavor", flavor]).json();
         assert_eq!(report["failed"], false, "{report}");
-        report["definitions"].as_u64().unwrap()
-    };
-    assert_eq!(
-        (files.len(), dirs.into_iter().map(count).sum::<u64>()),
-        (300, 300)
-    );
-}
-
-/// Flags as a set, then the image and the command. It drops the differences that are by design.
-fn normalised(argv: &[&str]) -> (BTreeSet<(String, String)>, Vec<String>) {
-    let mut words = argv
-        .iter()
-        .skip_while(|word| !word.starts_with("--"))
-        .peekable();
-    let mut flags = BTreeSet::new();
-    while let Some(word) = words.next_if(|word| word.starts_with("--")) {
-        let (flag, value) = match word.split_once('=') {
-            Some(pair) => pair,
-            None if ["--privileged", "--rm", "--tty"].contains(word) => (*word, "True"),
-            None => (*word, *words.next().unwrap()),
-        };
-        let (flag, value) = match flag {
-            "--detach" | "--log-level" | "--annotation" | "--stop-timeout" => continue,
-            "--label" if value.starts_with("config_") => continue,
-            "--privileged" if value == "False" => continue,
-            _ if value.is_empty() => continue,
-            "--healthcheck-command" => ("--health-cmd", value.to_owned()),
-            "--volume" => (
-                flag,
-                value
-                    .split(':')
-                    .map(|part| {
-                        if part == "/" {
-                            part
-                        } else {
-                            part.trim_end_matches('/')
-                        }
-                    })
-                    .collect::<Vec<_>>()
-                    .join(":"),
-            ),
-            "--security-opt" => (flag, value.replacen("label:", "label=", 1)),
-            _ => (flag, value.to_owned()),
-        };
-        flags.insert((flag.to_owned(), value));
+        count += report["definitions"].as_u64().unwrap();
     }
-    (flags, words.map(|word| (*word).to_owned()).collect())
+    assert_eq!(count, 300);
 }
 
 #[test]
-fn our_commands_agree_with_the_originals() {
-    let Some(corpus) = corpus("comparing commands with the original's") else {
-        return;
-    };
-    let expected: Json =
-        serde_json::from_slice(&std::fs::read(corpus.join("expected-argv.json")).unwrap()).unwrap();
-    let words = |argv: &Json| {
-        normalised(
-            &argv
-                .as_array()
-                .unwrap()
-                .iter()
-                .map(|word| word.as_str().unwrap())
-                .collect::<Vec<_>>(),
-        )
-    };
-    for (file, theirs) in expected.as_object().unwrap() {
-        let path = corpus.join(file);
-        let (dir, name) = (
-            path.parent().unwrap().to_str().unwrap(),
-            path.file_name().unwrap().to_str().unwrap(),
-        );
+#[ignore = "needs CORPUS, a directory of real definitions"]
+fn corpus_gives_the_same_commands_as_the_original() {
+    let expected = std::fs::read(corpus().join("expected-argv.json")).unwrap();
+    let expected: serde_json::Map<String, Json> = serde_json::from_slice(&expected).unwrap();
+    assert_eq!(expected.len(), 265);
+    for (file, theirs) in &expected {
+        let path = corpus().join(file);
+        let dir = path.parent().unwrap().to_str().unwrap();
+        let name = path.file_name().unwrap().to_str().unwrap();
         let shown = run(&["show", dir, "--pattern", name, "--json", "--show-secrets"]).json();
-        let ((mut flags, rest), theirs) = (words(&shown["containers"][0]["argv"]), words(theirs));
+        let mut ours = CommandLine::new(&shown["containers"][0]["argv"]);
         // The original's last release dropped this key in silence.
-        flags.retain(|(flag, _)| flag != "--memory");
-        assert_eq!((flags, rest), theirs, "{file}");
+        ours.flags.retain(|(flag, _)| flag != "--memory");
+        assert_eq!(ours, CommandLine::new(theirs), "{file}");
     }
-    assert_eq!(expected.as_object().unwrap().len(), 265);
 }
 
 #[test]
-fn the_schema_takes_every_real_definition_and_refuses_a_wrong_one() {
-    if std::env::var_os("NODE_TESTS").is_none() {
-        return left_out("the schema test needs the Python jsonschema that `make test` installs");
-    }
-    let mut files = corpus("the schema's test on real definitions")
-        .map(|corpus| definitions(&corpus))
-        .unwrap_or_default();
-    files.extend(
-        glob::glob(&format!(
-            "{}/tests/fixtures/definitions-1/*.json",
-            support::project().display()
-        ))
-        .unwrap()
-        .map(Result::unwrap),
-    );
-    let scratch = support::Files::new(&[
-        ("schema", &run(&["schema"]).stdout),
-        ("wrong", r#"{"image": "a", "volumes": {"a": 1}}"#),
-        (
-            "rare.json",
-            r#"{"image": "a", "healthcheck": false, "restart": "on-failure:3", "net": "backend:alias=db"}"#,
-        ),
-    ]);
-    assert_eq!(scratch.run("validate", &["--strict"]).code, 0);
-    files.push(scratch.path().join("rare.json"));
-    let passes = |files: &[PathBuf]| {
-        let script = "import json, sys, jsonschema\nschema, *all = (json.load(open(path)) for path in sys.argv[1:])\n\
-                      jsonschema.Draft7Validator.check_schema(schema)\n\
-                      sys.exit(3 * any(not jsonschema.Draft7Validator(schema).is_valid(one) for one in all))";
-        std::process::Command::new("python3")
-            .args(["-c", script])
-            .arg(scratch.path().join("schema"))
-            .args(files)
-            .status()
-            .unwrap()
-            .code()
-    };
-    assert_eq!(
-        (passes(&files), passes(&[scratch.path().join("wrong")])),
-        (Some(0), Some(3))
-    );
+#[ignore = "needs CORPUS, and python3 with jsonschema"]
+fn corpus_passes_the_schema() {
+    assert_eq!(refused_by_schema(&real_definitions()), [] as [PathBuf; 0]);
+}
+
+#[test]
+#[ignore = "needs python3 with jsonschema"]
+fn the_schema_takes_rare_spellings_and_refuses_a_wrong_definition() {
+    let rare = r#"{
+        "image": "a", "healthcheck": false, "restart": "on-failure:3", "net": "backend:alias=db"
+    }"#;
+    let wrong = r#"{"image": "a", "volumes": {"a": 1}}"#;
+    let scratch = Files::new(&[("rare.json", rare), ("wrong.json", wrong)]);
+    assert_eq!(scratch.run("validate", &["--pattern=rare"]).code, 0);
+    assert_eq!(scratch.run("validate", &["--pattern=wrong"]).code, 2);
+
+    let mut files = find(project(), "tests/fixtures/definitions-1/*.json");
+    files.extend(find(scratch.path(), "*.json"));
+    let refused = refused_by_schema(&files);
+    assert_eq!(refused, [scratch.path().join("wrong.json")]);
 }

@@ -4,35 +4,56 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::{Diagnostics, Selection};
+use super::diagnostic::Diagnostics;
+use super::selection::Selection;
 use crate::spec::step::step_number;
 
-pub const MAX_DEFINITIONS: usize = 20_000;
+const MAX_DEFINITIONS: usize = 20_000;
 
+/// The listing of one directory.
 #[derive(Default)]
 pub struct Directory {
     /// With links resolved, so that one directory is known by one path.
     pub real_path: PathBuf,
+    /// The path as it was given, if that leads through a link.
     pub link: Option<PathBuf>,
+    /// N, for a `step_N`.
     pub number: Option<u32>,
     /// The files of each name, JSON first.
     pub files: BTreeMap<String, Vec<PathBuf>>,
+    /// The `step_N` directories within it, by number.
     steps: Vec<PathBuf>,
-    is_applied: bool,
 }
 
+/// The steps to apply, and the steps beside them.
 #[derive(Default)]
-pub struct Layout(Vec<Directory>);
+pub struct Layout {
+    pub applied: Vec<Directory>,
+    /// The siblings of a step that is applied alone.
+    beside: Vec<Directory>,
+}
+
+/// A directory that could not be listed.
+struct Unlisted {
+    path: PathBuf,
+    cause: io::Error,
+}
 
 impl Directory {
-    fn read(path: &Path) -> io::Result<Self> {
+    fn read(path: &Path) -> Result<Self, Unlisted> {
+        Self::list(path).map_err(|cause| Unlisted {
+            path: path.to_owned(),
+            cause,
+        })
+    }
+
+    fn list(path: &Path) -> io::Result<Self> {
         let real_path = path.canonicalize()?;
-        let number = step_number(path).or_else(|| step_number(&real_path));
-        let link = Some(std::path::absolute(path)?).filter(|given| *given != real_path);
+        let given = std::path::absolute(path)?;
         let mut directory = Self {
+            number: step_number(path).or_else(|| step_number(&real_path)),
+            link: (given != real_path).then_some(given),
             real_path,
-            link,
-            number,
             ..Self::default()
         };
         for entry in path.read_dir()? {
@@ -43,144 +64,141 @@ impl Directory {
                 directory.files.entry(name).or_default().push(path);
             }
         }
-        directory.files.values_mut().for_each(|paths| paths.sort());
+        for paths in directory.files.values_mut() {
+            paths.sort();
+        }
         directory
             .steps
-            .sort_by_key(|path| (step_number(path), path.clone()));
+            .sort_by_cached_key(|path| (step_number(path), path.clone()));
         Ok(directory)
     }
 }
 
-/// Editors and package managers leave files with a leading dot or another ending.
+/// The name that a file defines. Editors and package managers leave files with a leading dot or
+/// another ending, and those define nothing.
 fn definition_name(path: &Path) -> Option<String> {
     let file_name = path.file_name()?.to_string_lossy();
     let (name, extension) = file_name.rsplit_once('.')?;
-    let extension = extension.to_ascii_lowercase();
-    let is_ignored =
-        file_name.starts_with('.') || (name.starts_with("hashed-") && extension == "json");
-    (["json", "yml", "yaml"].contains(&extension.as_str()) && !is_ignored).then(|| name.to_owned())
+    let is_definition = match extension.to_ascii_lowercase().as_str() {
+        "json" => !name.starts_with("hashed-"),
+        "yml" | "yaml" => true,
+        _ => false,
+    };
+    (is_definition && !file_name.starts_with('.')).then(|| name.to_owned())
 }
 
 impl Layout {
+    /// Lists the selected directory. If that fails, it says why and the layout is empty.
     pub fn read(selection: &Selection, diagnostics: &mut Diagnostics) -> Self {
-        let dir = &selection.dir;
-        let layout = Self::find(selection, diagnostics).unwrap_or_else(|(path, cause)| {
-            match cause.kind() {
-                io::ErrorKind::NotFound if selection.missing_dir_is_empty && path == *dir => {
-                    diagnostics.warning(
-                        dir,
-                        "this directory does not exist, so nothing is applied or removed",
-                        "check the path",
-                    );
-                }
-                io::ErrorKind::NotADirectory => {
-                    diagnostics.error(
-                        &path,
-                        "this is not a directory",
-                        "give its directory, and pick the file with --pattern",
-                    );
-                }
-                _ => diagnostics.error(
-                    &path,
-                    format!("cannot read this directory: {cause}"),
-                    "check the path and its permissions",
-                ),
+        let layout = match Self::find(selection, diagnostics) {
+            Ok(layout) => layout,
+            Err(unlisted) => {
+                unlisted.report(selection, diagnostics);
+                return Self::default();
             }
-            Self::default()
-        });
-        if layout
-            .applied()
-            .map(|directory| directory.files.len())
-            .sum::<usize>()
-            > MAX_DEFINITIONS
-        {
-            diagnostics.error(
-                dir,
-                format!("there are more than {MAX_DEFINITIONS} definitions here"),
-                "check the path",
-            );
+        };
+        let count: usize = layout.applied.iter().map(|step| step.files.len()).sum();
+        if count > MAX_DEFINITIONS {
+            let message = format!("there are more than {MAX_DEFINITIONS} definitions here");
+            diagnostics.error(&selection.dir, message, "check the path");
             return Self::default();
         }
         layout
     }
 
-    fn find(
-        selection: &Selection,
-        diagnostics: &mut Diagnostics,
-    ) -> Result<Self, (PathBuf, io::Error)> {
-        let read = |path: &Path| Directory::read(path).map_err(|cause| (path.to_owned(), cause));
-        let top = Directory {
-            is_applied: true,
-            ..read(&selection.dir)?
-        };
+    /// Every step, applied or not.
+    pub fn all(&self) -> impl Iterator<Item = &Directory> {
+        self.beside.iter().chain(&self.applied)
+    }
+
+    /// Every step but this one.
+    pub fn siblings_of(&self, directory: &Directory) -> Vec<&Directory> {
+        self.all()
+            .filter(|other| other.real_path != directory.real_path)
+            .collect()
+    }
+
+    fn find(selection: &Selection, diagnostics: &mut Diagnostics) -> Result<Self, Unlisted> {
+        let top = Directory::read(&selection.dir)?;
         let names_one_step =
             selection.config_id.is_some() && (selection.compat || !top.files.is_empty());
         if top.steps.is_empty() || names_one_step {
-            let named = std::path::absolute(&selection.dir)
-                .ok()
-                .filter(|path| step_number(path).is_some());
-            let parent = named
-                .as_deref()
-                .unwrap_or(&top.real_path)
-                .parent()
-                .filter(|_| top.number.is_some());
-            // An unreadable sibling is an error: its names are what keeps a moved container from being an orphan.
-            let paths = parent
-                .map(read)
-                .transpose()?
-                .map(|parent| parent.steps)
-                .unwrap_or_default();
-            let mut all = paths
-                .iter()
-                .map(|path| read(path))
-                .collect::<Result<Vec<_>, _>>()?;
-            all.retain(|sibling| sibling.real_path != top.real_path);
-            all.push(top);
-            return Ok(Self(all));
+            return Ok(Self {
+                beside: read_siblings(&selection.dir, &top)?,
+                applied: vec![top],
+            });
         }
-        if selection.config_id.is_some() {
-            let remedy = "leave out --config-id, or give one step's directory";
-            diagnostics.error(
-                &selection.dir,
-                "this is a tree of steps, and each has its own config_id",
-                remedy,
-            );
-        }
-        for path in top.files.values().flatten() {
-            diagnostics.warning(
-                path,
-                "a file beside step_N directories is not applied",
-                "move it into a step",
-            );
-        }
-        for pair in top
-            .steps
-            .windows(2)
-            .filter(|pair| step_number(&pair[0]) == step_number(&pair[1]))
-        {
-            diagnostics.error(
-                &pair[1],
-                format!("this has the same number as {}", pair[0].display()),
-                "merge the two",
-            );
-        }
-        let steps = top.steps.iter().map(|path| {
-            Ok(Directory {
-                is_applied: true,
-                ..read(path)?
-            })
-        });
-        steps.collect::<Result<_, _>>().map(Self)
+        check_tree(selection, &top, diagnostics);
+        let steps = top.steps.iter().map(|path| Directory::read(path));
+        Ok(Self {
+            applied: steps.collect::<Result<_, _>>()?,
+            beside: Vec::new(),
+        })
     }
+}
 
-    pub fn applied(&self) -> impl Iterator<Item = &Directory> {
-        self.0.iter().filter(|directory| directory.is_applied)
+/// The other `step_N` directories beside this one. One that cannot be read is an error, because
+/// its names are what keeps a moved container from being an orphan.
+fn read_siblings(given: &Path, step: &Directory) -> Result<Vec<Directory>, Unlisted> {
+    if step.number.is_none() {
+        return Ok(Vec::new());
     }
+    let numbered = match std::path::absolute(given) {
+        Ok(path) if step_number(&path).is_some() => path,
+        _ => step.real_path.clone(),
+    };
+    let Some(parent) = numbered.parent() else {
+        return Ok(Vec::new());
+    };
+    let mut siblings = Vec::new();
+    for path in Directory::read(parent)?.steps {
+        let sibling = Directory::read(&path)?;
+        if sibling.real_path != step.real_path {
+            siblings.push(sibling);
+        }
+    }
+    Ok(siblings)
+}
 
-    pub fn siblings_of(&self, directory: &Directory) -> Vec<&Directory> {
-        self.0
-            .iter()
-            .filter(|other| other.real_path != directory.real_path)
-            .collect()
+fn check_tree(selection: &Selection, top: &Directory, diagnostics: &mut Diagnostics) {
+    if selection.config_id.is_some() {
+        diagnostics.error(
+            &selection.dir,
+            "this is a tree of steps, and each has its own config_id",
+            "leave out --config-id, or give one step's directory",
+        );
+    }
+    for path in top.files.values().flatten() {
+        let message = "a file beside step_N directories is not applied";
+        diagnostics.warning(path, message, "move it into a step");
+    }
+    for pair in top.steps.windows(2) {
+        if step_number(&pair[0]) == step_number(&pair[1]) {
+            let message = format!("this has the same number as {}", pair[0].display());
+            diagnostics.error(&pair[1], message, "merge the two");
+        }
+    }
+}
+
+impl Unlisted {
+    fn report(&self, selection: &Selection, diagnostics: &mut Diagnostics) {
+        let may_be_missing = selection.missing_dir_is_empty && self.path == selection.dir;
+        match self.cause.kind() {
+            io::ErrorKind::NotFound if may_be_missing => diagnostics.warning(
+                &self.path,
+                "this directory does not exist, so nothing is applied or removed",
+                "check the path",
+            ),
+            io::ErrorKind::NotADirectory => diagnostics.error(
+                &self.path,
+                "this is not a directory",
+                "give its directory, and pick the file with --pattern",
+            ),
+            _ => diagnostics.error(
+                &self.path,
+                format!("cannot read this directory: {}", self.cause),
+                "check the path and its permissions",
+            ),
+        }
     }
 }

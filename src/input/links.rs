@@ -1,276 +1,279 @@
 //! What must hold between the definitions of a step: `after`, `notify` and `target`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::layout::Directory;
-use super::source::Source;
-use super::{Diagnostics, rules};
-use crate::input::diagnostic::Severity;
+use super::boot_order;
+use super::diagnostic::Severity;
+use super::suggestions::Suggestions;
 use crate::spec::definition::{Definition, Kind};
-use crate::spec::graph::Graph;
+use crate::spec::graph::{Cycle, Graph, topics_heard_by};
 use crate::spec::options::Strategy;
-use crate::spec::settings::near_miss;
 use crate::spec::step::Step;
-use crate::spec::values::When;
-use crate::syntax::Problem;
+use crate::spec::values::{Dependency, When};
 
-pub fn has_links(definition: &Definition) -> bool {
-    let s = &definition.settings;
-    !s.after.0.is_empty() || !s.notify.is_empty() || s.target.is_some()
+/// Something wrong with one key of a definition, not yet placed in its file.
+pub struct Mistake {
+    pub severity: Severity,
+    pub key: &'static str,
+    pub message: String,
+    pub remedy: String,
 }
 
-/// Checks the links and builds the graph. `others` are the step's files that a pattern left out.
-pub fn resolve(
-    step: &mut Step,
-    mut others: Vec<Definition>,
-    directory: &Directory,
-    diagnostics: &mut Diagnostics,
-) {
-    // A pattern picks what is applied; the handlers that this notifies come along.
-    let is_notified = |handler: &Definition, step: &Step| {
-        step.definitions
-            .iter()
-            .flat_map(|definition| &definition.settings.notify)
-            .any(|topic| handler.hears(topic))
-    };
-    while let Some(index) = others.iter().position(|other| is_notified(other, step)) {
-        step.definitions.push(others.swap_remove(index));
-    }
+/// The mistakes of each definition, by its name.
+pub type Mistakes = BTreeMap<String, Vec<Mistake>>;
+
+/// Whether this definition refers to others, so that they must be read to check it.
+pub fn has_links(definition: &Definition) -> bool {
+    let settings = &definition.settings;
+    !settings.after.0.is_empty() || !settings.notify.is_empty() || settings.target.is_some()
+}
+
+/// Checks the links, and gives the step its graph and its services their boot order.
+///
+/// `left_out` are the step's definitions that no pattern selected. `has_errors` says whether any
+/// file has had an error so far.
+pub fn resolve(step: &mut Step, left_out: Vec<Definition>, has_errors: bool) -> Mistakes {
+    let left_out = bring_notified_handlers(&mut step.definitions, left_out);
     step.definitions.sort_by(|a, b| a.name.cmp(&b.name));
 
-    let known: BTreeMap<&str, &Definition> = step
-        .definitions
-        .iter()
-        .chain(&others)
-        .map(|d| (d.name.as_str(), d))
-        .collect();
-    let handlers = known
-        .values()
-        .copied()
-        .filter(|definition| definition.is_handler())
-        .collect();
-    let mut checker = Checker {
-        step,
-        known: &known,
-        handlers,
-        directory,
-        diagnostics,
-    };
-    step.definitions
-        .iter()
-        .for_each(|definition| checker.check(definition));
-    let graph = checker.graph();
-    let boot_orders: Vec<_> = step
-        .definitions
-        .iter()
-        .map(|definition| boot_after(definition, &known))
-        .collect();
-    step.definitions
-        .iter_mut()
-        .zip(boot_orders)
-        .for_each(|(definition, parents)| definition.boot_after = parents);
+    let mut checker = Checker::new(step, &left_out);
+    // A file that did not parse may be the listener, and has an error of its own.
+    let knows_all_listeners = checker.known.len() == step.names.len() || !has_errors;
+    for definition in &step.definitions {
+        for dependency in &definition.settings.after.0 {
+            checker.check_dependency(definition, dependency);
+        }
+        if knows_all_listeners {
+            checker.check_topics(definition);
+        }
+        checker.check_target(definition);
+    }
+    let graph = checker.build_graph();
+    let mut boot_after = boot_order::boot_after(&checker.known);
+    let mistakes = checker.mistakes;
+
     step.graph = graph;
+    for definition in &mut step.definitions {
+        definition.boot_after = boot_after.remove(&definition.name).unwrap_or_default();
+    }
+    mistakes
 }
 
-/// Jobs do not run at boot, so a service that waits for one inherits the services that the job waits for.
-fn boot_after(definition: &Definition, known: &BTreeMap<&str, &Definition>) -> Vec<String> {
-    let (mut services, mut seen, mut pending) =
-        (BTreeSet::new(), BTreeSet::new(), vec![definition]);
-    while let Some(child) = pending.pop().filter(|_| definition.kind() == Kind::Service) {
-        for parent in child
-            .settings
-            .after
-            .0
-            .iter()
-            .filter_map(|dependency| known.get(dependency.name.as_str()))
-        {
-            if parent.kind() == Kind::Service {
-                services.insert(parent.name.clone());
-            } else if seen.insert(&parent.name) {
-                pending.push(parent);
+/// Moves to `selected` the handlers that it notifies, directly or through other handlers.
+/// Returns the definitions that are still left out.
+fn bring_notified_handlers(
+    selected: &mut Vec<Definition>,
+    left_out: Vec<Definition>,
+) -> Vec<Definition> {
+    let mut listeners: HashMap<&String, Vec<usize>> = HashMap::new();
+    for (index, definition) in left_out.iter().enumerate() {
+        if definition.is_handler() {
+            for topic in topics_heard_by(definition) {
+                listeners.entry(topic).or_default().push(index);
             }
         }
     }
-    services.into_iter().collect()
+    let mut is_notified = vec![false; left_out.len()];
+    let mut topics: Vec<&String> = selected.iter().flat_map(|d| &d.settings.notify).collect();
+    while let Some(topic) = topics.pop() {
+        for index in listeners.remove(topic).unwrap_or_default() {
+            if !is_notified[index] {
+                is_notified[index] = true;
+                topics.extend(&left_out[index].settings.notify);
+            }
+        }
+    }
+    let mut rest = Vec::new();
+    for (definition, is_notified) in left_out.into_iter().zip(is_notified) {
+        if is_notified {
+            selected.push(definition);
+        } else {
+            rest.push(definition);
+        }
+    }
+    rest
 }
 
 struct Checker<'a> {
     step: &'a Step,
-    known: &'a BTreeMap<&'a str, &'a Definition>,
-    handlers: Vec<&'a Definition>,
-    directory: &'a Directory,
-    diagnostics: &'a mut Diagnostics,
+    /// Every definition of the step that was read, selected or not.
+    known: BTreeMap<&'a str, &'a Definition>,
+    /// The topics that some handler hears.
+    topics: BTreeSet<&'a str>,
+    suggestions: Suggestions,
+    mistakes: Mistakes,
 }
 
-impl Checker<'_> {
-    /// Reads the file again for the position: that is cheaper than keeping every file's text in case of a mistake.
-    fn report(
-        &mut self,
-        severity: Severity,
-        definition: &Definition,
-        key: &str,
-        message: String,
-        remedy: String,
-    ) {
-        let path = &self.directory.files[&definition.name][0];
-        match Source::read(path, &mut Diagnostics::default()) {
-            Some(source) => {
-                let problem = Problem::new(rules::position(&source.tree, key), message, remedy);
-                self.diagnostics
-                    .0
-                    .push(source.diagnostic(severity, problem));
-            }
-            None => self.diagnostics.add(severity, path, message, remedy),
+impl<'a> Checker<'a> {
+    fn new(step: &'a Step, left_out: &'a [Definition]) -> Self {
+        let all = step.definitions.iter().chain(left_out);
+        let handlers = all.clone().filter(|definition| definition.is_handler());
+        Self {
+            step,
+            known: all.map(|d| (d.name.as_str(), d)).collect(),
+            topics: handlers
+                .flat_map(topics_heard_by)
+                .map(String::as_str)
+                .collect(),
+            suggestions: Suggestions::default(),
+            mistakes: Mistakes::new(),
         }
     }
 
-    fn check(&mut self, definition: &Definition) {
-        let (step, s) = (self.step, &definition.settings);
-        let suggest = |word: &str, candidates: Vec<&str>, otherwise: &str| {
-            near_miss(word, candidates.into_iter()).map_or(otherwise.to_owned(), |meant| {
-                format!("did you mean `{meant}`?")
-            })
+    fn add(&mut self, definition: &Definition, mistake: Mistake) {
+        let mistakes = self.mistakes.entry(definition.name.clone()).or_default();
+        mistakes.push(mistake);
+    }
+
+    fn suggest_name(&mut self, name: &str, otherwise: &str) -> String {
+        let names = self.step.names.iter().map(String::as_str);
+        self.suggestions.remedy(name, names, otherwise)
+    }
+
+    fn check_dependency(&mut self, child: &Definition, dependency: &Dependency) {
+        let mistake = match self.known.get(dependency.name.as_str()) {
+            Some(parent) => self.unsuitable_parent(parent, dependency.when),
+            None => self.missing_parent(&dependency.name),
         };
-        let names = || step.names.iter().map(String::as_str).collect();
-        for dependency in &s.after.0 {
-            let name = &dependency.name;
-            let (severity, message, remedy) = match self.known.get(name.as_str()) {
-                None if step.names.contains(name) => continue,
-                None if step.sibling_names.contains(name) => (
-                    Severity::Error,
-                    format!("`{name}` is in another step"),
-                    "remove it: steps already run in order".into(),
-                ),
-                None => (
-                    Severity::Error,
-                    format!("this step has no `{name}`"),
-                    suggest(name, names(), "name a file of this step"),
-                ),
-                Some(parent) if parent.is_handler() => (
-                    Severity::Error,
-                    format!("`{name}` is a handler"),
-                    "wait for an `action: flush_handlers` entry instead".into(),
-                ),
-                Some(parent)
-                    if parent.kind() == Kind::Job
-                        && !parent.is_awaited(&step.options)
-                        && dependency.when != When::Healthy =>
-                {
-                    (
-                        Severity::Warning,
-                        format!("`{name}` is detached, so this waits only for it to start"),
-                        "give it `detach: false`".into(),
-                    )
-                }
-                Some(parent)
-                    if dependency.when == When::Healthy
-                        && !parent.settings.healthcheck.is_active() =>
-                {
-                    let message = format!(
-                        "`{name}` has no `healthcheck`, so unless its image has one this waits only for it to run"
-                    );
-                    (Severity::Warning, message, "give it a `healthcheck`".into())
-                }
-                Some(_) => continue,
-            };
-            self.report(severity, definition, "after", message, remedy);
+        if let Some(mistake) = mistake {
+            self.add(child, mistake);
         }
-        // A file that did not parse may be the listener, and has an error of its own.
-        let is_complete = self.known.len() == step.names.len()
-            || self
-                .diagnostics
-                .0
-                .iter()
-                .all(|d| d.severity != Severity::Error);
-        for topic in s.notify.iter().filter(|_| is_complete) {
-            if !self.handlers.iter().any(|handler| handler.hears(topic)) {
-                let heard = self
-                    .handlers
-                    .iter()
-                    .flat_map(|h| h.settings.listen.iter().chain([&h.name]))
-                    .map(String::as_str);
-                let remedy = suggest(
-                    topic,
-                    heard.collect(),
-                    "give an entry of that name `handler: true`, or add it to a handler's `listen`",
-                );
-                self.report(
-                    Severity::Error,
-                    definition,
-                    "notify",
-                    format!("no handler listens for `{topic}`"),
-                    remedy,
-                );
+    }
+
+    fn missing_parent(&mut self, name: &str) -> Option<Mistake> {
+        // Its file did not parse, and has an error of its own.
+        if self.step.names.contains(name) {
+            return None;
+        }
+        if self.step.sibling_names.contains(name) {
+            let message = format!("`{name}` is in another step");
+            let remedy = "remove it: steps already run in order";
+            return Some(Mistake::error("after", message, remedy));
+        }
+        let message = format!("this step has no `{name}`");
+        let remedy = self.suggest_name(name, "name a file of this step");
+        Some(Mistake::error("after", message, &remedy))
+    }
+
+    fn unsuitable_parent(&self, parent: &Definition, when: When) -> Option<Mistake> {
+        let name = &parent.name;
+        if parent.is_handler() {
+            let message = format!("`{name}` is a handler");
+            let remedy = "wait for an `action: flush_handlers` entry instead";
+            return Some(Mistake::error("after", message, remedy));
+        }
+        if when == When::Healthy && !parent.settings.healthcheck.is_active() {
+            let message = format!(
+                "`{name}` has no `healthcheck`, so unless its image has one this waits only for \
+                 it to run"
+            );
+            let remedy = "give it a `healthcheck`";
+            return Some(Mistake::warning("after", message, remedy));
+        }
+        let is_detached = parent.kind() == Kind::Job && !parent.is_awaited(&self.step.options);
+        if when != When::Healthy && is_detached {
+            let message = format!("`{name}` is detached, so this waits only for it to start");
+            let remedy = "give it `detach: false`";
+            return Some(Mistake::warning("after", message, remedy));
+        }
+        None
+    }
+
+    fn check_topics(&mut self, notifier: &Definition) {
+        for topic in &notifier.settings.notify {
+            if self.topics.contains(topic.as_str()) {
+                continue;
             }
+            let message = format!("no handler listens for `{topic}`");
+            let remedy = self.suggestions.remedy(
+                topic,
+                self.topics.iter().copied(),
+                "give an entry of that name `handler: true`, or add it to a handler's `listen`",
+            );
+            self.add(notifier, Mistake::error("notify", message, &remedy));
         }
-        if let Some(target) = definition
-            .target()
-            .filter(|_| definition.kind() != Kind::Exec)
-        {
-            let is_service = self
-                .known
-                .get(target)
-                .map(|known| known.kind() == Kind::Service);
-            if !is_service
-                .unwrap_or(step.names.contains(target) || step.sibling_names.contains(target))
-            {
-                let remedy = suggest(
-                    target,
-                    names(),
-                    "name a service of this step or of a sibling",
-                );
-                self.report(
-                    Severity::Error,
-                    definition,
-                    "target",
-                    format!("there is no service `{target}`"),
-                    remedy,
-                );
+    }
+
+    /// An exec may run in any container, but a restart or a reload needs a service of ours.
+    fn check_target(&mut self, handler: &Definition) {
+        let Some(target) = handler.target() else {
+            return;
+        };
+        let may_be_service = match self.known.get(target) {
+            Some(known) => known.kind() == Kind::Service,
+            None => self.step.names.contains(target) || self.step.sibling_names.contains(target),
+        };
+        if handler.kind() != Kind::Exec && !may_be_service {
+            let message = format!("there is no service `{target}`");
+            let otherwise = "name a service of this step or of a sibling";
+            let remedy = if self.known.contains_key(target) {
+                "give it `restart: always`, or name a service".to_owned()
+            } else {
+                self.suggest_name(target, otherwise)
+            };
+            self.add(handler, Mistake::error("target", message, &remedy));
+        }
+    }
+
+    fn build_graph(&mut self) -> Graph {
+        match Graph::build(&self.step.definitions, &self.step.options) {
+            Ok(graph) => {
+                if self.step.options.strategy == Strategy::Linear {
+                    self.check_orders(&graph);
+                }
+                graph
+            }
+            Err(cycle) => {
+                self.report_cycle(&cycle);
+                Graph::unordered(&self.step.definitions)
             }
         }
     }
 
-    fn graph(&mut self) -> Graph {
+    fn report_cycle(&mut self, cycle: &Cycle) {
         let definitions = &self.step.definitions;
-        let graph = Graph::build(definitions, &self.step.options).unwrap_or_else(|cycle| {
-            let path: Vec<&str> = cycle
-                .entries
-                .iter()
-                .chain(cycle.entries.first())
-                .map(|e| definitions[*e].name.as_str())
-                .collect();
-            let message = format!("`{}` forms a cycle: {}", cycle.key, path.join(" -> "));
-            self.report(
-                Severity::Error,
-                &definitions[cycle.entries[0]],
-                cycle.key,
-                message,
-                "remove one of these links".into(),
-            );
-            Graph::unordered(definitions)
-        });
-        for (definition, vertex) in definitions.iter().zip(&graph.vertices) {
-            let is_too_early = definition
-                .settings
-                .start_order
-                .is_some_and(|own| own < vertex.order);
-            if is_too_early
-                && !vertex.edges.is_empty()
-                && self.step.options.strategy == Strategy::Linear
+        let first = cycle.entries[0];
+        let path: Vec<&str> = cycle
+            .entries
+            .iter()
+            .chain([&first])
+            .map(|entry| definitions[*entry].name.as_str())
+            .collect();
+        let message = format!("`{}` forms a cycle: {}", cycle.key, path.join(" -> "));
+        let mistake = Mistake::error(cycle.key, message, "remove one of these links");
+        self.add(&definitions[first], mistake);
+    }
+
+    fn check_orders(&mut self, graph: &Graph) {
+        for (definition, vertex) in self.step.definitions.iter().zip(&graph.vertices) {
+            if let Some(own) = definition.settings.start_order
+                && own < vertex.order
             {
                 let message = format!(
                     "this comes before order {}, yet waits for an entry of that order",
                     vertex.order
                 );
-                self.report(
-                    Severity::Error,
-                    definition,
-                    "start_order",
-                    message,
-                    "remove `start_order`, or raise it".into(),
-                );
+                let remedy = "remove `start_order`, or raise it";
+                self.add(definition, Mistake::error("start_order", message, remedy));
             }
         }
-        graph
+    }
+}
+
+impl Mistake {
+    fn error(key: &'static str, message: String, remedy: &str) -> Self {
+        Self {
+            severity: Severity::Error,
+            key,
+            message,
+            remedy: remedy.to_owned(),
+        }
+    }
+
+    fn warning(key: &'static str, message: String, remedy: &str) -> Self {
+        Self {
+            severity: Severity::Warning,
+            ..Self::error(key, message, remedy)
+        }
     }
 }

@@ -1,208 +1,238 @@
 //! What must hold between the keys of one definition.
 
-use std::collections::BTreeMap;
-use std::path::Path;
+use std::collections::{BTreeSet, HashMap};
 
-use super::Diagnostics;
 use crate::spec::definition::{Definition, Kind};
 use crate::spec::keys::KEYS;
 use crate::spec::names::{NEW_TWIN, OLD_TWIN, label};
-use crate::spec::settings::{Effect, Findings, Key};
+use crate::spec::settings::{Effect, Findings, Key, Settings};
 use crate::spec::values::{Network, Scalar, Size, is_name};
 use crate::syntax::{Node, Problem};
 
-pub fn check_name(name: &str, path: &Path, diagnostics: &mut Diagnostics) -> Option<()> {
-    let remedy = if !is_name(name) {
-        "rename the file: up to 180 letters, digits, `_`, `.` and `-`, starting with a letter or a digit"
-    } else if name.ends_with(NEW_TWIN) || name.ends_with(OLD_TWIN) {
-        "rename the file: that ending marks a container that is being replaced"
-    } else {
-        return Some(());
-    };
-    diagnostics.error(
-        path,
-        format!("`{name}` cannot be a container's name"),
-        remedy,
-    );
+/// The remedy, if a file's name cannot be a container's.
+pub fn remedy_for_name(name: &str) -> Option<&'static str> {
+    if !is_name(name) {
+        return Some(
+            "rename the file: up to 180 letters, digits, `_`, `.` and `-`, \
+             starting with a letter or a digit",
+        );
+    }
+    if name.ends_with(NEW_TWIN) || name.ends_with(OLD_TWIN) {
+        return Some("rename the file: that ending marks a container that is being replaced");
+    }
     None
 }
 
-/// Where a key is written, under any of its spellings; or else where the definition starts.
-pub fn position(tree: &Node, key: &str) -> usize {
-    let mut members = tree.members().unwrap_or_default().iter();
-    members
-        .find(|member| {
-            member.key == key || Key::named(&member.key).is_some_and(|known| known.name == key)
-        })
-        .map_or(tree.at, |m| m.at)
+/// Where each key of a definition is written.
+pub struct Positions<'a> {
+    keys: HashMap<&'a str, usize>,
+    start: usize,
 }
 
+impl<'a> Positions<'a> {
+    /// Indexes the keys of this tree by their canonical names.
+    pub fn new(tree: &'a Node) -> Self {
+        let mut keys = HashMap::new();
+        for member in tree.members().unwrap_or_default() {
+            let name = Key::named(&member.key).map_or(member.key.as_str(), |key| key.name);
+            keys.entry(name).or_insert(member.at);
+        }
+        Self {
+            keys,
+            start: tree.at,
+        }
+    }
+
+    /// Where a key is written, under any of its spellings; or else where the definition starts.
+    pub fn of(&self, key: &str) -> usize {
+        self.keys.get(key).copied().unwrap_or(self.start)
+    }
+}
+
+/// Adds to `findings` what is wrong with a definition whose keys were each read already.
 pub fn check(definition: &Definition, tree: &Node, findings: &mut Findings) {
-    // A key that failed to parse reads as unset, and saying so again would mislead.
-    let parsed_cleanly = findings.errors.is_empty();
-    let mut require = |holds: bool, key: &str, message: &str, remedy: &str| {
-        findings
-            .errors
-            .extend((!holds).then(|| Problem::new(position(tree, key), message, remedy)));
+    let mut rules = Rules {
+        definition,
+        settings: &definition.settings,
+        positions: Positions::new(tree),
+        findings,
     };
-    let (s, kind) = (&definition.settings, definition.kind());
-    match kind {
-        _ if !parsed_cleanly => {}
-        Kind::Service | Kind::Job => require(
-            s.image.is_some(),
-            "image",
-            "a container needs an `image`",
-            "add one",
-        ),
-        Kind::Exec => {
-            let is_whole = s.command.0.len() >= 2 && is_name(&s.command.0[0]);
-            require(
-                is_whole,
-                "command",
-                "an exec needs a target and a command",
-                "write [CONTAINER, PROGRAM, ARGUMENT...]",
-            );
-        }
-        Kind::Restart | Kind::Reload => {
-            require(
-                s.target.is_some(),
-                "action",
-                "this action needs a `target`",
-                "name the service that it acts on",
-            );
-            require(
-                definition.is_handler(),
-                "action",
-                "only a handler can restart or reload",
-                "add `handler: true`",
-            );
-        }
-        Kind::Flush => require(
-            !definition.is_handler(),
-            "action",
-            "a flush cannot be a handler",
-            "remove `handler`",
-        ),
+    // A key that failed to parse reads as unset, and to call it missing would mislead.
+    if rules.findings.errors.is_empty() {
+        rules.check_required_keys();
     }
-    let has_own_name = tree
-        .get("name")
-        .and_then(Node::scalar)
-        .is_none_or(|name| name == definition.name);
-    require(
-        has_own_name,
-        "name",
-        "`name` differs from the file's name",
-        "a container is named after its file: rename that",
-    );
-    if kind == Kind::Service {
-        require(
-            !s.remove,
-            "remove",
-            "a service's container must outlive a stop",
-            "remove `remove`, or `restart`",
-        );
-        let remedy = "use a handler with `action: restart` and this service as its `target`";
-        require(
-            !definition.is_handler(),
-            "handler",
-            "a service cannot be a handler",
-            remedy,
-        );
-    }
-    let remedy = "order handlers with `start_order`, or chain them with `notify`";
-    require(
-        !definition.is_handler() || s.after.0.is_empty(),
-        "after",
-        "a handler cannot have `after`",
-        remedy,
-    );
-
-    for reserved in label::RESERVED
-        .iter()
-        .filter(|reserved| s.labels.0.contains_key(**reserved))
-    {
-        require(
-            false,
-            "labels",
-            &format!("the label `{reserved}` marks managed containers"),
-            "use another name",
-        );
-    }
-    for (key, value) in &s.systemd_exec_flags.0 {
-        let is_setting = key.chars().all(|c| c.is_ascii_alphanumeric());
-        let is_one_line = !value.contains(char::is_control) && !value.trim_end().ends_with('\\');
-        let remedy = "write a [Service] setting on one line that does not end in a backslash";
-        require(
-            is_setting && is_one_line,
-            "systemd_exec_flags",
-            &format!("`{key}` would break the unit"),
-            remedy,
-        );
-    }
-    for (key, value) in &s.log_opt.0 {
-        let is_valid = key == "tag"
-            || (key == "path" && value.starts_with('/'))
-            || (key == "max_size" && Size::read(value).is_some());
-        require(
-            is_valid,
-            "log_opt",
-            &format!("the log option `{key}` is not usable"),
-            "use an absolute `path`, a `max_size` or a `tag`",
-        );
-    }
-    let has_mode = s
-        .net
-        .iter()
-        .any(|network| matches!(network, Network::Namespace(_)));
-    require(
-        !has_mode || s.net.len() == 1,
-        "net",
-        "this network mode excludes any other network",
-        "keep one",
-    );
-
-    let (mounts, mut seen) = (s.all_mounts(), BTreeMap::new());
-    for mount in &mounts {
-        let clashes = seen.insert(&mount.destination, mount).is_some();
-        require(
-            !clashes,
-            "volumes",
-            &format!("two mounts have the destination {}", mount.destination),
-            "keep one",
-        );
-    }
-    warn(definition, tree, &mut findings.warnings);
+    rules.check_name(tree);
+    rules.check_role();
+    rules.check_labels();
+    rules.check_unit_settings();
+    rules.check_log_options();
+    rules.check_networks();
+    rules.check_mounts();
+    rules.warn_of_keys_that_an_exec_ignores();
+    rules.warn_of_templates();
 }
 
-fn warn(definition: &Definition, tree: &Node, warnings: &mut Vec<Problem>) {
-    let s = &definition.settings;
-    if definition.kind() == Kind::Exec {
-        for key in KEYS
-            .iter()
-            .filter(|key| key.effect == Effect::Container && key.is_set(s))
-        {
-            warnings.push(Problem::new(
-                position(tree, key.name),
-                format!("an exec ignores `{}`", key.name),
-                "remove it",
-            ));
+struct Rules<'a> {
+    definition: &'a Definition,
+    settings: &'a Settings,
+    positions: Positions<'a>,
+    findings: &'a mut Findings,
+}
+
+impl Rules<'_> {
+    fn error(&mut self, key: &str, message: impl Into<String>, remedy: &str) {
+        let problem = Problem::new(self.positions.of(key), message, remedy);
+        self.findings.errors.push(problem);
+    }
+
+    fn check_required_keys(&mut self) {
+        match self.definition.kind() {
+            Kind::Service | Kind::Job => {
+                if self.settings.image.is_none() {
+                    self.error("image", "a container needs an `image`", "add one");
+                }
+            }
+            Kind::Exec => {
+                let command = &self.settings.command.0;
+                if command.len() < 2 || !is_name(&command[0]) {
+                    let remedy = "write [CONTAINER, PROGRAM, ARGUMENT...]";
+                    self.error("command", "an exec needs a target and a command", remedy);
+                }
+            }
+            Kind::Restart | Kind::Reload => {
+                if self.settings.target.is_none() {
+                    let remedy = "name the service that it acts on";
+                    self.error("action", "this action needs a `target`", remedy);
+                }
+                if !self.definition.is_handler() {
+                    let message = "only a handler can restart or reload";
+                    self.error("action", message, "add `handler: true`");
+                }
+            }
+            Kind::Flush => {
+                if self.definition.is_handler() {
+                    self.error("action", "a flush cannot be a handler", "remove `handler`");
+                }
+            }
         }
     }
-    // Only a warning: a program's own templates are a fair thing to pass.
-    let looks_unrendered = |text: &String| {
-        text.starts_with("{{ ") && text.ends_with(" }}") && !text.starts_with("{{ .")
-    };
-    let places = [
-        (
-            "environment",
-            s.environment.0.values().any(looks_unrendered),
-        ),
-        ("command", s.command.0.iter().any(looks_unrendered)),
-    ];
-    warnings.extend(
-        places
-            .into_iter()
-            .filter(|(_, found)| *found)
-            .map(|(key, _)| Problem::template(position(tree, key))),
-    );
+
+    fn check_name(&mut self, tree: &Node) {
+        if let Some(name) = tree.get("name").and_then(Node::scalar)
+            && name != self.definition.name
+        {
+            let remedy = "a container is named after its file: rename that";
+            self.error("name", "`name` differs from the file's name", remedy);
+        }
+    }
+
+    fn check_role(&mut self) {
+        let is_service = self.definition.kind() == Kind::Service;
+        let is_handler = self.definition.is_handler();
+        if is_service && self.settings.remove {
+            let message = "a service's container must outlive a stop";
+            self.error("remove", message, "remove `remove`, or `restart`");
+        }
+        if is_service && is_handler {
+            let remedy = "use a handler with `action: restart` and this service as its `target`";
+            self.error("handler", "a service cannot be a handler", remedy);
+        }
+        if is_handler && !self.settings.after.0.is_empty() {
+            let remedy = "order handlers with `start_order`, or chain them with `notify`";
+            self.error("after", "a handler cannot have `after`", remedy);
+        }
+    }
+
+    fn check_labels(&mut self) {
+        for reserved in label::RESERVED {
+            if self.settings.labels.0.contains_key(reserved) {
+                let message = format!("the label {reserved} marks managed containers");
+                self.error("labels", message, "use another name");
+            }
+        }
+    }
+
+    fn check_unit_settings(&mut self) {
+        for (key, value) in &self.settings.systemd_exec_flags.0 {
+            let is_setting = key.chars().all(|c| c.is_ascii_alphanumeric());
+            let is_one_line =
+                !value.contains(char::is_control) && !value.trim_end().ends_with('\\');
+            if !is_setting || !is_one_line {
+                self.error(
+                    "systemd_exec_flags",
+                    format!("`{key}` would break the unit"),
+                    "write a [Service] setting on one line that does not end in a backslash",
+                );
+            }
+        }
+    }
+
+    fn check_log_options(&mut self) {
+        for (key, value) in &self.settings.log_opt.0 {
+            let is_usable = match key.as_str() {
+                "tag" => true,
+                "path" => value.starts_with('/'),
+                "max_size" => Size::read(value).is_some(),
+                _ => false,
+            };
+            if !is_usable {
+                self.error(
+                    "log_opt",
+                    format!("the log option `{key}` is not usable"),
+                    "use an absolute `path`, a `max_size` or a `tag`",
+                );
+            }
+        }
+    }
+
+    fn check_networks(&mut self) {
+        let networks = &self.settings.net;
+        let has_mode = networks.iter().any(|n| matches!(n, Network::Namespace(_)));
+        if has_mode && networks.len() > 1 {
+            let message = "this network mode excludes any other network";
+            self.error("net", message, "keep one");
+        }
+    }
+
+    fn check_mounts(&mut self) {
+        let mut destinations = BTreeSet::new();
+        for mount in self.settings.all_mounts() {
+            if let Some(destination) = destinations.replace(mount.destination) {
+                let message = format!("two mounts have the destination `{destination}`");
+                self.error("volumes", message, "keep one");
+            }
+        }
+    }
+
+    fn warn_of_keys_that_an_exec_ignores(&mut self) {
+        if self.definition.kind() != Kind::Exec {
+            return;
+        }
+        for key in KEYS {
+            if key.effect == Effect::Container && key.is_set(self.settings) {
+                let message = format!("an exec ignores `{}`", key.name);
+                let problem = Problem::new(self.positions.of(key.name), message, "remove it");
+                self.findings.warnings.push(problem);
+            }
+        }
+    }
+
+    /// Only a warning, because a program's own templates are a fair thing to pass.
+    fn warn_of_templates(&mut self) {
+        let mut variables = self.settings.environment.0.values();
+        if variables.any(|value| looks_unrendered(value)) {
+            let problem = Problem::template(self.positions.of("environment"));
+            self.findings.warnings.push(problem);
+        }
+        let mut arguments = self.settings.command.0.iter();
+        if arguments.any(|argument| looks_unrendered(argument)) {
+            let problem = Problem::template(self.positions.of("command"));
+            self.findings.warnings.push(problem);
+        }
+    }
+}
+
+/// Whether this is a whole Jinja expression. `{{ .Name }}` is Go's, which Podman uses.
+fn looks_unrendered(text: &str) -> bool {
+    text.starts_with("{{ ") && text.ends_with(" }}") && !text.starts_with("{{ .")
 }

@@ -1,179 +1,213 @@
-//! One file, as people save them, read into a tree.
+//! One file, as people save them, read into a tree; and its mistakes, placed in that file.
 
+use std::cmp::Reverse;
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use super::{Diagnostics, excerpt};
-use crate::input::diagnostic::{Diagnostic, Severity};
+use super::diagnostic::{Diagnostic, Diagnostics, Severity};
+use super::excerpt;
+use super::safe_words::{Nesting, SafeWords, redact};
 use crate::spec::settings::Findings;
 use crate::syntax::{NOWHERE, Node, Problem, Value, literal, yaml};
 
-pub const MAX_FILE_BYTES: u64 = 1 << 20;
+const MAX_FILE_BYTES: u64 = 1 << 20;
 
+/// Mistakes listed for one file. Placing each reads the file, and nobody reads a thousand.
+const MAX_LISTED: usize = 100;
+
+/// A JSON or YAML file that parses.
 pub struct Source {
     path: PathBuf,
     text: String,
     pub tree: Node,
 }
 
+/// Why a file has no text.
+#[derive(Debug, thiserror::Error)]
+enum Unreadable {
+    #[error("cannot read this file: {0}")]
+    Io(#[from] io::Error),
+    #[error("this is not a regular file")]
+    NotRegular,
+    #[error("this file is larger than 1 MiB")]
+    TooLarge,
+    #[error("line {line} is not valid {encoding}")]
+    Malformed { line: usize, encoding: &'static str },
+}
+
+impl Unreadable {
+    fn remedy(&self) -> &'static str {
+        match self {
+            Self::Io(_) => "check its permissions, and where it links to",
+            Self::NotRegular => "move it out of the directory",
+            Self::TooLarge => "mount large data into the container instead",
+            Self::Malformed { .. } => "save the file as UTF-8",
+        }
+    }
+}
+
 impl Source {
+    /// Reads and parses a file, or reports why it cannot.
     pub fn read(path: &Path, diagnostics: &mut Diagnostics) -> Option<Self> {
-        let text = read_text(path)
-            .map_err(|(message, remedy)| diagnostics.error(path, message, remedy))
-            .ok()?;
+        let text = match read_text(path) {
+            Ok(text) => text,
+            Err(cause) => {
+                diagnostics.error(path, cause.to_string(), cause.remedy());
+                return None;
+            }
+        };
         let mut source = Self {
             path: path.to_owned(),
             text,
             tree: Node::unplaced(Value::Null),
         };
-        match source.parse() {
-            Ok(tree) if tree.is_null() => diagnostics.error(
-                path,
-                "this file is empty",
-                "write a definition in it, or delete it",
-            ),
-            Ok(tree) => return Some(Self { tree, ..source }),
-            Err(problem) => diagnostics
-                .0
-                .push(source.diagnostic(Severity::Error, problem)),
+        if let Err(mut problem) = source.parse() {
+            problem.message = redact(&problem.message, &[]);
+            diagnostics.push(source.diagnostic(Severity::Error, problem, &SafeWords::default()));
+            return None;
         }
-        None
+        if source.tree.is_null() {
+            let remedy = "write a definition in it, or delete it";
+            diagnostics.error(path, "this file is empty", remedy);
+            return None;
+        }
+        Some(source)
     }
 
-    fn parse(&mut self) -> Result<Node, Problem> {
-        if self.text.trim().is_empty() {
-            return Ok(Node::unplaced(Value::Null));
+    /// How this file's format nests values, which its ending tells.
+    pub fn nesting(&self) -> Nesting {
+        let extension = self.path.extension().unwrap_or_default();
+        if extension.eq_ignore_ascii_case("json") {
+            Nesting::Brackets
+        } else {
+            Nesting::Indentation
         }
-        if let Some(at) = self
-            .text
-            .find("```")
-            .filter(|at| self.text[..*at].trim().is_empty())
-        {
+    }
+
+    /// Reports a definition's mistakes, errors first. A message keeps what it quotes only if that
+    /// is safe by this file, or by one of `also_safe`.
+    pub fn report(
+        &self,
+        findings: Findings,
+        also_safe: &[&SafeWords],
+        diagnostics: &mut Diagnostics,
+    ) {
+        let errors = findings.errors.into_iter().map(|p| (Severity::Error, p));
+        let warnings = findings
+            .warnings
+            .into_iter()
+            .map(|p| (Severity::Warning, p));
+        let mut problems: Vec<(Severity, Problem)> = errors.chain(warnings).collect();
+        if problems.is_empty() {
+            return;
+        }
+        problems.sort_by_key(|(severity, problem)| (Reverse(*severity), problem.at));
+        let unlisted = problems.split_off(problems.len().min(MAX_LISTED));
+
+        let safe = SafeWords::of_definition(&self.tree, self.nesting());
+        let sources = [&[&safe], also_safe].concat();
+        for (severity, mut problem) in problems {
+            problem.message = redact(&problem.message, &sources);
+            diagnostics.push(self.diagnostic(severity, problem, &safe));
+        }
+        if let Some((severity, _)) = unlisted.first() {
+            let message = format!("the list of this file's mistakes omits {}", unlisted.len());
+            let remedy = "mend those above, and try again";
+            diagnostics.add(*severity, &self.path, message, remedy);
+        }
+    }
+
+    /// Places a problem in this file. Its message is taken as it is.
+    pub fn diagnostic(&self, severity: Severity, problem: Problem, safe: &SafeWords) -> Diagnostic {
+        let mut diagnostic = Diagnostic {
+            severity,
+            file: self.path.clone(),
+            place: None,
+            message: problem.message,
+            remedy: problem.remedy,
+        };
+        if problem.at == NOWHERE {
+            diagnostic.message += " (in an override)";
+        } else {
+            diagnostic.place = Some(excerpt::place(&self.text, problem.at, safe));
+        }
+        diagnostic
+    }
+
+    fn parse(&mut self) -> Result<(), Problem> {
+        let content = self.text.trim_start();
+        if content.is_empty() {
+            return Ok(());
+        }
+        if content.starts_with("```") {
             return Err(Problem::new(
-                at,
+                self.text.len() - content.len(),
                 "this is a Markdown code fence",
                 "remove this line, and the closing one",
             ));
         }
-        if self
-            .path
-            .extension()
-            .is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
-        {
-            return literal::read_json(&self.text);
-        }
-        yaml::read(&self.text).or_else(|problem| {
-            // YAML forbids indenting with tabs, but what such a file means is plain.
-            let untabbed = self.text.split_inclusive('\n').map(|line| {
-                let (indent, rest) =
-                    line.split_at(line.len() - line.trim_start_matches([' ', '\t']).len());
-                indent.replace('\t', "    ") + rest
-            });
-            let text: String = untabbed.collect();
-            let pasted = self
-                .text
-                .find(":\u{a0}")
-                .map(|at| Problem::non_breaking_space(at + 1));
-            let tree = yaml::read(&text).map_err(|_| pasted.unwrap_or(problem))?;
-            self.text = text;
-            Ok(tree)
-        })
-    }
-
-    pub fn report(&self, findings: Findings, diagnostics: &mut Diagnostics) {
-        let errors = findings
-            .errors
-            .into_iter()
-            .map(|problem| (Severity::Error, problem));
-        let mut all: Vec<_> = errors
-            .chain(
-                findings
-                    .warnings
-                    .into_iter()
-                    .map(|p| (Severity::Warning, p)),
-            )
-            .collect();
-        all.sort_by_key(|(severity, problem)| (std::cmp::Reverse(*severity), problem.at));
-        // Each excerpt reads the whole file, and nobody reads a thousand of them.
-        const MOST: usize = 100;
-        diagnostics.0.extend(
-            all.into_iter()
-                .take(MOST)
-                .map(|(severity, problem)| self.diagnostic(severity, problem)),
-        );
-    }
-
-    pub fn diagnostic(&self, severity: Severity, problem: Problem) -> Diagnostic {
-        let (place, message) = match problem.at {
-            NOWHERE => (None, format!("{} (in an override)", problem.message)),
-            at => (Some(excerpt::place(&self.text, at)), problem.message),
+        self.tree = match self.nesting() {
+            Nesting::Brackets => literal::read_json(&self.text)?,
+            Nesting::Indentation => self.parse_yaml()?,
         };
-        Diagnostic {
-            severity,
-            file: self.path.clone(),
-            place,
-            message,
-            remedy: problem.remedy,
+        Ok(())
+    }
+
+    fn parse_yaml(&mut self) -> Result<Node, Problem> {
+        let problem = match yaml::read(&self.text) {
+            Ok(tree) => return Ok(tree),
+            Err(problem) => problem,
+        };
+        // YAML forbids indenting with tabs, but what such a file means is plain.
+        let untabbed = indent_with_spaces(&self.text);
+        if let Ok(tree) = yaml::read(&untabbed) {
+            self.text = untabbed;
+            return Ok(tree);
+        }
+        match self.text.find(":\u{a0}") {
+            Some(colon) => Err(Problem::non_breaking_space(colon + 1)),
+            None => Err(problem),
         }
     }
 }
 
-fn read_text(path: &Path) -> Result<String, (String, &'static str)> {
-    let unreadable = |cause| {
-        (
-            format!("cannot read this file: {cause}"),
-            "check its permissions, and where it links to",
-        )
-    };
+fn indent_with_spaces(text: &str) -> String {
+    let mut spaced = String::new();
+    for line in text.split_inclusive('\n') {
+        let content = line.trim_start_matches([' ', '\t']);
+        let indent = &line[..line.len() - content.len()];
+        spaced += &indent.replace('\t', "    ");
+        spaced += content;
+    }
+    spaced
+}
+
+/// The file's text, with `\n` for every kind of line end.
+fn read_text(path: &Path) -> Result<String, Unreadable> {
     // Opening a pipe would wait for ever.
-    let metadata = path.metadata().map_err(unreadable)?;
+    let metadata = path.metadata()?;
     if !metadata.is_file() {
-        return Err((
-            "this is not a regular file".to_owned(),
-            "move it out of the directory",
-        ));
+        return Err(Unreadable::NotRegular);
     }
     let mut bytes = Vec::with_capacity(metadata.len().min(MAX_FILE_BYTES) as usize + 1);
-    File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(unreadable)?;
+    let mut file = File::open(path)?.take(MAX_FILE_BYTES + 1);
+    file.read_to_end(&mut bytes)?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err((
-            "this file is larger than 1 MiB".to_owned(),
-            "mount large data into the container instead",
-        ));
+        return Err(Unreadable::TooLarge);
     }
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(
-            &rest
-                .as_chunks()
-                .0
-                .iter()
-                .copied()
-                .map(unit)
-                .collect::<Vec<_>>(),
-        )
-        .map_err(|_| 1)
-    };
-    let text = match &bytes[..] {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        all => str::from_utf8(all).map(str::to_owned).map_err(|error| {
-            1 + all[..error.valid_up_to()]
-                .iter()
-                .filter(|byte| **byte == b'\n')
-                .count()
-        }),
-    };
-    let text = text.map_err(|line| {
-        (
-            format!("line {line} is not valid UTF-8"),
-            "save the file as UTF-8",
-        )
-    })?;
-    Ok(text
-        .trim_start_matches('\u{feff}')
-        .replace("\r\n", "\n")
-        .replace('\r', "\n"))
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    // A tool that adds a byte-order mark may add it to a file that has one.
+    let text = text.trim_start_matches('\u{feff}');
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    if is_malformed {
+        let sound_lines = text
+            .lines()
+            .take_while(|line| !line.contains(char::REPLACEMENT_CHARACTER));
+        return Err(Unreadable::Malformed {
+            line: sound_lines.count() + 1,
+            encoding: encoding.name(),
+        });
+    }
+    Ok(text)
 }

@@ -50,12 +50,6 @@ impl Definition {
         self.settings.handler || !self.settings.listen.is_empty()
     }
 
-    /// Whether it is a handler that `topic` notifies, by its name or through `listen`.
-    pub fn hears(&self, topic: &str) -> bool {
-        self.is_handler()
-            && (self.name == topic || self.settings.listen.iter().any(|heard| heard == topic))
-    }
-
     /// Whether it can run after a failure, as a rescue or a clean-up does.
     pub fn is_conditional(&self) -> bool {
         self.settings

@@ -46,6 +46,7 @@ pub fn validate(selection: &Selection, strict: bool, as_json: bool) -> Outcome {
     let input::Loaded {
         steps,
         mut diagnostics,
+        ..
     } = input::load(selection);
     diagnostics
         .iter_mut()

@@ -1,6 +1,6 @@
 //! What waits for what within a step. Entries are numbered as in the step's list of definitions.
 
-mod sort;
+pub mod sort;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 

@@ -93,8 +93,9 @@ pub fn with_preferences(
     sorted
 }
 
-/// Numbers the strongly connected components, parents first, by Kosaraju's algorithm.
-fn components(parents: &[Vec<usize>]) -> Vec<usize> {
+/// Numbers the strongly connected components from 0, parents first, by Kosaraju's algorithm.
+/// Each number is less than the count of nodes.
+pub fn components(parents: &[Vec<usize>]) -> Vec<usize> {
     let children = reversed(parents);
     let mut seen = vec![false; parents.len()];
     let mut finished = Vec::new();

@@ -1,0 +1,90 @@
+//! Which services each service starts after at boot.
+//!
+//! Jobs do not run at boot, so a service that waits for one inherits the services that the job
+//! waits for. Each job's services are worked out once, however many entries wait for it.
+
+use std::collections::BTreeMap;
+
+use crate::spec::definition::{Definition, Kind};
+use crate::spec::graph::sort;
+
+/// A set of services by number, one bit each, so that a union costs next to nothing.
+#[derive(Clone, Default)]
+struct ServiceSet(Vec<u64>);
+
+impl ServiceSet {
+    fn insert(&mut self, service: usize) {
+        self.grow_to(service / 64 + 1);
+        self.0[service / 64] |= 1 << (service % 64);
+    }
+
+    fn add_all(&mut self, other: &Self) {
+        self.grow_to(other.0.len());
+        for (own, others) in self.0.iter_mut().zip(&other.0) {
+            *own |= others;
+        }
+    }
+
+    fn grow_to(&mut self, words: usize) {
+        self.0.resize(self.0.len().max(words), 0);
+    }
+
+    fn to_vec(&self) -> Vec<usize> {
+        let mut services = Vec::new();
+        for (index, &word) in self.0.iter().enumerate() {
+            if word != 0 {
+                let bits = (0..64).filter(|bit| word >> bit & 1 == 1);
+                services.extend(bits.map(|bit| index * 64 + bit));
+            }
+        }
+        services
+    }
+}
+
+/// For each service, the services that its `after` leads to, directly or through jobs. Here every
+/// entry that is no service counts as a job.
+pub fn boot_after(known: &BTreeMap<&str, &Definition>) -> BTreeMap<String, Vec<String>> {
+    let (services, jobs): (Vec<&Definition>, Vec<&Definition>) = known
+        .values()
+        .partition(|definition| definition.kind() == Kind::Service);
+    let job_parents: Vec<Vec<usize>> = jobs.iter().map(|job| parents_among(job, &jobs)).collect();
+
+    // Jobs that `--pattern` left out may form a cycle, and those share one set.
+    let component = sort::components(&job_parents);
+    let mut parents_first: Vec<usize> = (0..jobs.len()).collect();
+    parents_first.sort_by_key(|job| component[*job]);
+    let mut inherited = vec![ServiceSet::default(); jobs.len()];
+    for job in parents_first {
+        let mut set = std::mem::take(&mut inherited[component[job]]);
+        for service in parents_among(jobs[job], &services) {
+            set.insert(service);
+        }
+        for &parent in &job_parents[job] {
+            set.add_all(&inherited[component[parent]]);
+        }
+        inherited[component[job]] = set;
+    }
+
+    let mut boot_after = BTreeMap::new();
+    for service in &services {
+        let mut through_jobs = ServiceSet::default();
+        for job in parents_among(service, &jobs) {
+            through_jobs.add_all(&inherited[component[job]]);
+        }
+        let mut parents = parents_among(service, &services);
+        parents.extend(through_jobs.to_vec());
+        parents.sort_unstable();
+        parents.dedup();
+        let names = parents.iter().map(|parent| services[*parent].name.clone());
+        boot_after.insert(service.name.clone(), names.collect());
+    }
+    boot_after
+}
+
+/// The places of a definition's parents in a list that is sorted by name.
+fn parents_among(child: &Definition, list: &[&Definition]) -> Vec<usize> {
+    let after = child.settings.after.0.iter();
+    after
+        .filter_map(|parent| list.binary_search_by_key(&&parent.name, |d| &d.name).ok())
+        .collect()
+}

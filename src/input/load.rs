@@ -1,0 +1,127 @@
+//! Loads a selection: its overrides, its layout and then each of its steps.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::diagnostic::{Diagnostic, Diagnostics, count_errors};
+use super::layout::Layout;
+use super::overrides::Overrides;
+use super::reader::Reader;
+use super::selection::Selection;
+use crate::spec::step::Step;
+
+/// What a load found. The steps are fit to apply only if it [is valid](Self::is_valid).
+#[derive(Default)]
+pub struct Loaded {
+    pub steps: Vec<Step>,
+    pub diagnostics: Vec<Diagnostic>,
+    /// Every definition or overrides file that it read or tried to read, sorted and once each.
+    /// That includes files outside the selection that were read to check a link or a name.
+    #[allow(
+        dead_code,
+        reason = "for callers that must know whether a file is still open"
+    )]
+    pub files: Vec<PathBuf>,
+}
+
+impl Loaded {
+    /// Whether there is no error. There may be warnings.
+    pub fn is_valid(&self) -> bool {
+        count_errors(&self.diagnostics) == 0
+    }
+}
+
+/// Reads and checks the selected definitions.
+pub fn load(selection: &Selection) -> Loaded {
+    let mut diagnostics = Diagnostics::default();
+    let overrides = Overrides::new(
+        selection.override_file.as_deref(),
+        &selection.overrides,
+        selection.options.flavor(),
+        &mut diagnostics,
+    );
+    let layout = Layout::read(selection, &mut diagnostics);
+    let mut reader = Reader::new(selection, &layout, &overrides, &mut diagnostics);
+    let steps: Vec<Step> = layout
+        .applied
+        .iter()
+        .map(|directory| reader.read_step(directory))
+        .collect();
+    let mut files = reader.files;
+    files.extend(selection.override_file.clone());
+
+    if !selection.compat {
+        let selected = selected_names(selection, &layout, &steps);
+        let defined = layout.all().flat_map(|step| step.files.keys());
+        let defined = defined.map(String::as_str).collect();
+        overrides.report_unused(&selected, &defined, &mut diagnostics);
+    }
+    let is_nothing_selected = steps.iter().all(|step| step.definitions.is_empty());
+    if is_nothing_selected && !diagnostics.has_errors() && !steps.is_empty() {
+        warn_of_nothing_selected(selection, &steps, &mut diagnostics);
+    }
+    Loaded {
+        steps,
+        diagnostics: diagnostics.into_vec(),
+        files: files.into_iter().collect(),
+    }
+}
+
+/// Identifies what a definition's file says now.
+pub fn file_digest(dir: &Path, name: &str) -> Option<String> {
+    let selection = Selection {
+        patterns: vec![glob::Pattern::new(name).ok()?],
+        ..one_step(dir)
+    };
+    let loaded = load(&selection);
+    Some(loaded.steps.first()?.definition(name)?.file_digest.clone())
+}
+
+/// Whether this step or a sibling has a file for this name, valid or not.
+pub fn defines(dir: &Path, name: &str) -> bool {
+    let layout = Layout::read(&one_step(dir), &mut Diagnostics::default());
+    layout.all().any(|step| step.files.contains_key(name))
+}
+
+/// With a `config_id`, a directory that has files is one step, whatever else is in it.
+fn one_step(dir: &Path) -> Selection {
+    Selection {
+        dir: dir.to_owned(),
+        config_id: Some(String::new()),
+        ..Selection::default()
+    }
+}
+
+/// The names that a pattern picks, valid or not, and the handlers that those bring along.
+fn selected_names<'a>(
+    selection: &Selection,
+    layout: &'a Layout,
+    steps: &'a [Step],
+) -> BTreeSet<&'a str> {
+    let definitions = steps.iter().flat_map(|step| &step.definitions);
+    let mut names: BTreeSet<&str> = definitions.map(|d| d.name.as_str()).collect();
+    for (name, paths) in layout.applied.iter().flat_map(|step| &step.files) {
+        if paths.iter().any(|path| selection.selects(name, path)) {
+            names.insert(name);
+        }
+    }
+    names
+}
+
+fn warn_of_nothing_selected(selection: &Selection, steps: &[Step], diagnostics: &mut Diagnostics) {
+    if steps.iter().any(|step| !step.names.is_empty()) {
+        let patterns: Vec<&str> = selection.patterns.iter().map(|p| p.as_str()).collect();
+        let patterns = patterns.join("`, `");
+        diagnostics.warning(
+            &selection.dir,
+            format!("no file matches `{patterns}`, so nothing is applied or removed"),
+            "a pattern matches file names, such as `nova_*.json`",
+        );
+    } else if !selection.options.allow_empty {
+        diagnostics.warning(
+            &selection.dir,
+            "there are no definitions here, so nothing is applied or removed",
+            "add NAME.json or NAME.yml files, or pass --allow-empty to clear the step",
+        );
+    }
+}

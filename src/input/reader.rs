@@ -1,0 +1,258 @@
+//! Reads the files of a step into its definitions.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+
+use super::compose;
+use super::diagnostic::{Diagnostics, Severity};
+use super::layout::{Directory, Layout};
+use super::links::{self, Mistake};
+use super::overrides::Overrides;
+use super::rules::{self, Positions};
+use super::safe_words::SafeWords;
+use super::selection::Selection;
+use super::source::Source;
+use crate::spec::definition::{Definition, Kind};
+use crate::spec::fingerprint::sha256;
+use crate::spec::settings::{Findings, Settings};
+use crate::spec::step::Step;
+use crate::syntax::{Node, Problem, python};
+
+/// Reads steps, and gathers what it finds on the way.
+pub struct Reader<'a> {
+    selection: &'a Selection,
+    layout: &'a Layout,
+    overrides: &'a Overrides,
+    diagnostics: &'a mut Diagnostics,
+    /// The name of every definition. Files' names are no secret.
+    names: SafeWords,
+    /// The kind of container in each file that was read because its name recurs in another step.
+    sibling_kinds: HashMap<PathBuf, Option<Kind>>,
+    /// Every definition's file that it has read, or tried to.
+    pub files: BTreeSet<PathBuf>,
+}
+
+impl<'a> Reader<'a> {
+    /// A reader for the steps of this layout.
+    pub fn new(
+        selection: &'a Selection,
+        layout: &'a Layout,
+        overrides: &'a Overrides,
+        diagnostics: &'a mut Diagnostics,
+    ) -> Self {
+        let mut names = SafeWords::default();
+        for name in layout.all().flat_map(|step| step.files.keys()) {
+            names.allow(name);
+        }
+        Self {
+            selection,
+            layout,
+            overrides,
+            diagnostics,
+            names,
+            sibling_kinds: HashMap::new(),
+            files: BTreeSet::new(),
+        }
+    }
+
+    /// Reads and checks the selected files of one directory.
+    pub fn read_step(&mut self, directory: &Directory) -> Step {
+        let siblings = self.layout.siblings_of(directory);
+        let mut step = self.empty_step(directory, &siblings);
+        let mut unselected = Vec::new();
+        for (name, paths) in &directory.files {
+            let selected: Vec<&PathBuf> = paths
+                .iter()
+                .filter(|path| self.selection.selects(name, path))
+                .collect();
+            if selected.is_empty() {
+                unselected.push((name, &paths[0]));
+            } else if let Some(definition) = self.read_agreeing(name, &selected, &step) {
+                step.definitions.push(definition);
+            }
+        }
+        // A file that was left out matters only to the workflow keys.
+        let mut left_out = Vec::new();
+        if step.definitions.iter().any(links::has_links) {
+            for (name, path) in unselected {
+                left_out.extend(self.read_quietly(name, path));
+            }
+        }
+        for definition in &step.definitions {
+            if definition.is_container() && step.sibling_names.contains(&definition.name) {
+                self.check_recurring_name(definition, directory, &siblings);
+            }
+        }
+        for (name, mistakes) in links::resolve(&mut step, left_out, self.diagnostics.has_errors()) {
+            let paths = &directory.files[&name];
+            let selected = paths
+                .iter()
+                .find(|path| self.selection.selects(&name, path));
+            self.report_links(selected.unwrap_or(&paths[0]), mistakes);
+        }
+        step
+    }
+
+    fn empty_step(&self, directory: &Directory, siblings: &[&Directory]) -> Step {
+        let flavor = self.selection.options.flavor();
+        let config_id = self.selection.config_id.clone();
+        Step {
+            config_id_is_default: config_id.is_none(),
+            config_id: config_id.unwrap_or_else(|| flavor.default_config_id(directory.number)),
+            dir: directory.real_path.clone(),
+            link: directory.link.clone(),
+            names: directory.files.keys().cloned().collect(),
+            sibling_names: siblings
+                .iter()
+                .flat_map(|sibling| sibling.files.keys().cloned())
+                .collect(),
+            sibling_ids: siblings
+                .iter()
+                .map(|sibling| flavor.default_config_id(sibling.number))
+                .collect(),
+            options: self.selection.options.clone(),
+            ..Step::default()
+        }
+    }
+
+    /// Reads the files of one name, such as `a.json` and `a.yml`, which must say the same.
+    fn read_agreeing(&mut self, name: &str, paths: &[&PathBuf], step: &Step) -> Option<Definition> {
+        let mut first: Option<(&Path, Definition)> = None;
+        for path in paths {
+            let Some(definition) = self.read_checked(name, path, step) else {
+                continue;
+            };
+            let Some((first_path, agreed)) = &first else {
+                first = Some((path, definition));
+                continue;
+            };
+            if definition.file_digest != agreed.file_digest {
+                let other = first_path.display();
+                let message = format!("this and {other} define `{name}` differently");
+                let remedy = "keep one of the two files";
+                self.diagnostics.error(path, message, remedy);
+            }
+        }
+        first.map(|(_, definition)| definition)
+    }
+
+    /// Reads a selected file, and reports its mistakes.
+    fn read_checked(&mut self, name: &str, path: &Path, step: &Step) -> Option<Definition> {
+        if let Some(remedy) = rules::remedy_for_name(name) {
+            let message = format!("`{name}` cannot be a container's name");
+            self.diagnostics.error(path, message, remedy);
+            return None;
+        }
+        self.files.insert(path.to_owned());
+        let mut source = Source::read(path, self.diagnostics)?;
+        let (definition, mut findings) = self.interpret(name, &mut source.tree);
+        if let Some(problem) = compose::whole_file(&source.tree) {
+            findings = Findings::default();
+            findings.errors.push(problem);
+        } else {
+            rules::check(&definition, &source.tree, &mut findings);
+            compose::advise(&definition, &source.tree, step, &mut findings);
+        }
+        self.report(&source, findings);
+        Some(definition)
+    }
+
+    /// Reads a file that is not selected. Its own mistakes wait for its own run.
+    fn read_quietly(&mut self, name: &str, path: &Path) -> Option<Definition> {
+        if rules::remedy_for_name(name).is_some() {
+            return None;
+        }
+        self.files.insert(path.to_owned());
+        let mut source = Source::read(path, &mut Diagnostics::default())?;
+        let (definition, _) = self.interpret(name, &mut source.tree);
+        Some(definition)
+    }
+
+    /// Applies the overrides to a tree, and reads its keys.
+    fn interpret(&self, name: &str, tree: &mut Node) -> (Definition, Findings) {
+        let mut findings = Findings::default();
+        let mut settings = Settings::parse(tree, &mut findings);
+        let file_digest = sha256(serde_json::json!(settings).to_string());
+        let mut overridden_keys = Vec::new();
+        if self.overrides.apply(name, tree) {
+            findings = Findings::default();
+            let overridden = Settings::parse(tree, &mut findings);
+            overridden_keys = settings.all_differences(&overridden);
+            settings = overridden;
+        }
+        let options = &self.selection.options;
+        let declared_hash = settings
+            .environment
+            .0
+            .remove(options.flavor().hash_variable);
+        let definition = Definition {
+            name: name.to_owned(),
+            settings,
+            declared_hash: declared_hash.filter(|hash| !hash.is_empty()),
+            boot_after: Vec::new(),
+            file_digest,
+            overridden: !overridden_keys.is_empty(),
+            overridden_keys,
+            as_written: options.legacy_labels.then(|| python::repr(tree)),
+        };
+        (definition, findings)
+    }
+
+    /// Two steps would take turns to replace a container that both define, unless it is a job in
+    /// both.
+    fn check_recurring_name(
+        &mut self,
+        definition: &Definition,
+        directory: &Directory,
+        siblings: &[&Directory],
+    ) {
+        let name = &definition.name;
+        for paths in siblings.iter().filter_map(|step| step.files.get(name)) {
+            let Some(kind) = self.kind_of_container(name, &paths[0]) else {
+                continue;
+            };
+            if kind == Kind::Service || definition.kind() == Kind::Service {
+                let other = paths[0].display();
+                let message = format!("the service `{name}` is also defined in {other}");
+                let path = &directory.files[name][0];
+                self.diagnostics.error(path, message, "keep it in one step");
+                return;
+            }
+        }
+    }
+
+    fn kind_of_container(&mut self, name: &str, path: &Path) -> Option<Kind> {
+        if let Some(kind) = self.sibling_kinds.get(path) {
+            return *kind;
+        }
+        let container = self
+            .read_quietly(name, path)
+            .filter(Definition::is_container);
+        let kind = container.map(|definition| definition.kind());
+        self.sibling_kinds.insert(path.to_owned(), kind);
+        kind
+    }
+
+    /// Reads the file once more to place its mistakes. That is cheaper than keeping every file's
+    /// text in case it has one.
+    fn report_links(&mut self, path: &Path, mistakes: Vec<Mistake>) {
+        let Some(source) = Source::read(path, self.diagnostics) else {
+            return;
+        };
+        let positions = Positions::new(&source.tree);
+        let mut findings = Findings::default();
+        for mistake in mistakes {
+            let problem = Problem::new(positions.of(mistake.key), mistake.message, mistake.remedy);
+            match mistake.severity {
+                Severity::Error => findings.errors.push(problem),
+                Severity::Warning => findings.warnings.push(problem),
+            }
+        }
+        self.report(&source, findings);
+    }
+
+    fn report(&mut self, source: &Source, findings: Findings) {
+        let also_safe = [&self.names, &self.overrides.safe_words];
+        source.report(findings, &also_safe, self.diagnostics);
+    }
+}

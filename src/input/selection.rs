@@ -1,0 +1,37 @@
+//! What a caller asks to have read.
+
+use std::path::{Path, PathBuf};
+
+use super::overrides::Override;
+use crate::spec::options::Options;
+
+/// What to read, and how it is to be applied.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    /// A step, or a tree of `step_N` directories.
+    pub dir: PathBuf,
+    /// Replaces the `config_id` that the directory's name gives.
+    pub config_id: Option<String>,
+    /// The files to apply. With no pattern, all are.
+    pub patterns: Vec<glob::Pattern>,
+    /// These are applied after those of `override_file`.
+    pub overrides: Vec<Override>,
+    pub override_file: Option<PathBuf>,
+    /// Playbooks pass one set of overrides to every step, and a `config_id` with any directory.
+    pub compat: bool,
+    /// Whether a missing `dir` is only a warning.
+    pub missing_dir_is_empty: bool,
+    pub options: Options,
+}
+
+impl Selection {
+    /// Whether a pattern matches this file's name, with or without its ending.
+    pub(super) fn selects(&self, name: &str, path: &Path) -> bool {
+        let file_name = path.file_name().unwrap_or_default().to_string_lossy();
+        self.patterns.is_empty()
+            || self
+                .patterns
+                .iter()
+                .any(|pattern| pattern.matches(&file_name) || pattern.matches(name))
+    }
+}
