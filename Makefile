@@ -2,7 +2,8 @@
 SHELL := bash
 export PATH := $(CURDIR)/target/tools/bin:$(PATH)
 
-# A directory of real definitions. Without it, tests and benchmarks use generated ones of the same shape.
+# A directory of real definitions. Without it the tests of those are ignored, and nodes and
+# benchmarks get generated ones of the same shape.
 export CORPUS ?= $(abspath $(wildcard ../shared/corpus))
 
 LAB := molecule-equivalent-tests/lab
@@ -11,9 +12,26 @@ SUDO := sudo --preserve-env --set-home env PATH=$(PATH)
 # Cargo builds as the user, and only the test programs run as root.
 AS_ROOT := --config 'target."cfg(unix)".runner="$(SUDO)"'
 endif
-SCRIPTS := $(wildcard $(LAB)/* packaging/* .ci/run .cargo/link-statically ansible/plugins/modules/*.sh)
+SCRIPTS := $(wildcard $(LAB)/* packaging/* ansible/plugins/modules/*.sh)
+SCRIPTS += .ci/run .cargo/link-statically
 
-.PHONY: build demo test lint bench dist collection docs fuzz
+# Release 1.0, which the upgrade scenarios start from.
+PREVIOUS_COMMIT := be65050
+PREVIOUS := target/1.0
+
+# Prints the path of the library's unit tests, which a scenario runs inside a node.
+FIND_UNIT_TESTS := cargo test --locked --no-run --message-format=json | \
+	jq -ner 'inputs | select(.profile.test and .target.kind == ["lib"]) | .executable'
+
+# Runs every test that is not ignored, and then those that need Python or real definitions.
+# $(1) holds the node suite's variables. FILTER=daemon picks tests by name.
+define run-tests
+unit_tests=$$($(FIND_UNIT_TESTS)) && UNIT_TEST_BINARY=$$unit_tests $(1) \
+	cargo test --locked --no-fail-fast $(AS_ROOT) -- $(FILTER)
+cargo test --locked --test corpus -- --ignored $(if $(CORPUS),,--skip corpus_) $(FILTER)
+endef
+
+.PHONY: build demo test test-full test-programs simulate lint bench dist collection docs fuzz
 
 build:
 	packaging/install-tools build
@@ -24,11 +42,32 @@ demo:
 	cargo build --locked
 	$(SUDO) $(LAB)/demo target/debug
 
-# The nodes' root file systems are built while the lint runs. FILTER=daemon picks tests by name.
-test:
+# molecule-equivalent-tests/README.md describes the two tiers.
+test: test-programs
+	$(call run-tests,NODE_TESTS=quick)
+
+test-full: test-programs simulate build $(PREVIOUS)/container-manage
+	$(call run-tests,NODE_TESTS=full TESTED_BINARY=target/release/container-manage \
+		PREVIOUS_BINARY=$(PREVIOUS)/container-manage)
+
+# All of the random histories, optimised. It needs no root.
+simulate:
+	cargo test --locked --release --lib simulation
+
+# The nodes' root file systems are built while the lint runs and the tests compile.
+test-programs:
 	packaging/install-tools lab lint dist
-	$(SUDO) sh -c '$(LAB)/node base bookworm && $(LAB)/node base trixie' & $(MAKE) lint && cargo test --locked --no-run && wait $$!
-	NODE_TESTS=1 cargo test --locked $(AS_ROOT) -- $(FILTER)
+	$(SUDO) sh -c '$(LAB)/node base bookworm && $(LAB)/node base trixie' & \
+		$(MAKE) lint && cargo test --locked --no-run && wait $$!
+
+# A debug build, for its failpoints. It needs the Git history, so not a shallow clone.
+$(PREVIOUS)/container-manage:
+	mkdir -p $(PREVIOUS)/source
+	git archive --output $(PREVIOUS)/source.tar $(PREVIOUS_COMMIT)
+	tar -x -f $(PREVIOUS)/source.tar -C $(PREVIOUS)/source
+	cd $(PREVIOUS)/source && cargo build --locked --target-dir target
+	mv $(PREVIOUS)/source/target/debug/container-manage $@
+	rm -r $(PREVIOUS)/source $(PREVIOUS)/source.tar
 
 lint:
 	packaging/install-tools lint
@@ -40,7 +79,7 @@ lint:
 	set -o pipefail; ANSIBLE_COLLECTIONS_PATH=$(CURDIR)/target/collections \
 		ansible-lint --offline ansible molecule-equivalent-tests/playbooks </dev/null 2>&1 | cat
 
-# FILTER=daemon picks parts by name.
+# FILTER=engine picks parts by name. TESTED_BINARY=PATH times another build.
 bench:
 	packaging/install-tools lab
 	cargo bench --locked --bench compare $(AS_ROOT) -- $(FILTER)
@@ -60,6 +99,8 @@ FUZZ_SECONDS ?= 600
 fuzz:
 	command -v cargo-fuzz || cargo install cargo-fuzz
 	for target in literal yaml; do \
-		mkdir -p fuzz/corpus/$$target && cargo fuzz run --dev --sanitizer none $$target fuzz/corpus/$$target \
-			tests/fixtures/definitions-1 config-examples -- -max_total_time=$(FUZZ_SECONDS) -max_len=2048 || exit; \
+		mkdir -p fuzz/corpus/$$target; \
+		cargo fuzz run --dev --sanitizer none $$target fuzz/corpus/$$target \
+			tests/fixtures/definitions-1 config-examples \
+			-- -max_total_time=$(FUZZ_SECONDS) -max_len=2048 || exit; \
 	done

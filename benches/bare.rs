@@ -1,8 +1,12 @@
-//! The bare engine, run inside a node: REST creates, one reload and unit starts in the same order, with no checks.
+//! The bare engine: REST creates, one reload and unit starts in the same order, with no checks.
+//!
+//! This program is copied into a node, and runs there with `--inside TASK`.
 
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::process::Command;
 use std::sync::Mutex;
 use std::time::Instant;
 
@@ -10,163 +14,197 @@ use futures_util::StreamExt;
 use serde_json::{Value as Json, json};
 use zbus::wire::OwnedObjectPath;
 
+use crate::measure::numbers;
+use crate::node::Node;
 use crate::workload::Entry;
 
-/// The command that runs this program inside a node. It prints its own time, which leaves out its start.
-pub fn command(task: &str) -> String {
-    let program = std::env::current_exe().unwrap();
-    format!(
-        "/build/deps/{} --inside {task}",
-        program.file_name().unwrap().display()
-    )
+const CONCURRENCY: usize = 5;
+const LOG_DIR: &str = "/var/log/containers/stdouts";
+const MANAGER: &str = "org.freedesktop.systemd1.Manager";
+/// Podman's default interval and timeout of a probe.
+const PROBE_NANOSECONDS: u64 = 30_000_000_000;
+
+/// Copies this program into a node, and waits until that is on disk.
+pub fn install(node: &Node) {
+    node.copy_program(&std::env::current_exe().unwrap(), "bare");
+    node.sh("sync bare");
+}
+
+/// The seconds that `list` or `deploy` takes in a node, without the program's own start.
+pub fn time(node: &Node, task: &str) -> f64 {
+    numbers(&node.sh(&format!("./bare --inside {task}")))[0]
 }
 
 /// The entries of each order of each step, in turn.
 pub fn batches(entries: &[Entry]) -> Vec<Vec<&Entry>> {
     let mut batches: BTreeMap<(&str, i64), Vec<&Entry>> = BTreeMap::new();
     for entry in entries {
-        batches
-            .entry((
-                &entry.step,
-                entry.definition["start_order"].as_i64().unwrap_or(0),
-            ))
-            .or_default()
-            .push(entry);
+        let order = entry.definition["start_order"].as_i64().unwrap_or(0);
+        batches.entry((&entry.step, order)).or_default().push(entry);
     }
     batches.into_values().collect()
 }
 
+/// Does a task inside the node, and prints how long it took.
 pub fn run(task: &str) {
-    let read = |path: std::path::PathBuf| Entry {
-        step: path.parent().unwrap().display().to_string(),
-        name: path.file_stem().unwrap().display().to_string(),
-        definition: serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap(),
-    };
-    let entries: Vec<Entry> = glob::glob("/lab/steps/*/*.json")
-        .unwrap()
-        .map(|path| read(path.unwrap()))
-        .collect();
+    let paths = glob::glob("/lab/steps/*/*.json").unwrap();
+    let entries: Vec<Entry> = paths.map(|path| read_entry(&path.unwrap())).collect();
     let began = Instant::now();
-    match task {
-        "list" => drop(podman("GET", "/containers/json?all=true", &Json::Null)),
-        _ => deploy(&entries),
+    if task == "list" {
+        request("GET", "/containers/json?all=true", &Json::Null);
+    } else {
+        deploy(&entries);
     }
     println!("{}", began.elapsed().as_secs_f64());
 }
 
-fn podman(method: &str, path: &str, body: &Json) -> String {
-    let (mut socket, body, mut answer) = (
-        UnixStream::connect("/run/podman/podman.sock").unwrap(),
-        body.to_string(),
-        Vec::new(),
-    );
+/// Reads a definition's file.
+fn read_entry(path: &Path) -> Entry {
+    Entry {
+        step: path.parent().unwrap().display().to_string(),
+        name: path.file_stem().unwrap().display().to_string(),
+        definition: serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap(),
+    }
+}
+
+/// Makes a request of Podman that must succeed, and gives the body of the answer.
+fn request(method: &str, path: &str, body: &Json) -> String {
+    let body = body.to_string();
     let request = format!(
         "{method} /v4.3.1/libpod{path} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}",
         body.len()
     );
+    let mut socket = UnixStream::connect("/run/podman/podman.sock").unwrap();
     socket.write_all(request.as_bytes()).unwrap();
+    let mut answer = Vec::new();
+    // Podman may reset the connection once it has answered. The status line decides.
     let _ = socket.read_to_end(&mut answer);
     let answer = String::from_utf8_lossy(&answer);
-    assert!(answer[9..].starts_with('2'), "{path}: {answer}");
+    let status = answer.split(' ').nth(1).unwrap_or_default();
+    assert!(status.starts_with('2'), "{path}: {answer}");
     answer.split_once("\r\n\r\n").unwrap().1.to_owned()
 }
 
+/// Writes every unit, reloads once, and then starts each batch in turn.
 fn deploy(entries: &[Entry]) {
-    std::fs::create_dir_all("/var/log/containers/stdouts").unwrap();
-    for Entry { name, .. } in entries.iter().filter(|entry| entry.is_service()) {
+    std::fs::create_dir_all(LOG_DIR).unwrap();
+    for entry in entries.iter().filter(|entry| entry.is_service()) {
+        let name = &entry.name;
         let unit = format!(
-            "[Service]\nType=forking\nPIDFile=/run/{name}.pid\nRestart=always\nExecStart=/usr/bin/podman start {name}\n"
+            "[Service]\n\
+             Type=forking\n\
+             PIDFile=/run/{name}.pid\n\
+             Restart=always\n\
+             ExecStart=/usr/bin/podman start {name}\n"
         );
         std::fs::write(format!("/etc/systemd/system/bare_{name}.service"), unit).unwrap();
     }
-    assert!(
-        std::process::Command::new("systemctl")
-            .arg("daemon-reload")
-            .status()
-            .unwrap()
-            .success()
-    );
+    let reload = Command::new("systemctl").arg("daemon-reload").status();
+    assert!(reload.unwrap().success());
+
     for batch in batches(entries) {
         let queue = Mutex::new(batch.into_iter());
-        let next = || queue.lock().unwrap().next();
         std::thread::scope(|scope| {
-            (0..5).for_each(|_| drop(scope.spawn(|| std::iter::from_fn(next).for_each(perform))))
+            for _ in 0..CONCURRENCY {
+                scope.spawn(|| drain(&queue));
+            }
         });
     }
 }
 
-fn perform(entry: &Entry) {
-    let (name, definition) = (&entry.name, &entry.definition);
-    if entry.is_exec() {
-        let target = definition["command"][0].as_str().unwrap();
-        let created = podman(
-            "POST",
-            &format!("/containers/{target}/exec"),
-            &json!({"Cmd": ["true"], "AttachStdout": true}),
-        );
-        let session: Json = serde_json::from_str(&created).unwrap();
-        podman(
-            "POST",
-            &format!("/exec/{}/start", session["Id"].as_str().unwrap()),
-            &json!({}),
-        );
-        return;
+/// Starts entries from a shared queue until it is empty.
+fn drain(queue: &Mutex<std::vec::IntoIter<&Entry>>) {
+    loop {
+        let Some(entry) = queue.lock().unwrap().next() else {
+            return;
+        };
+        if entry.is_exec() {
+            run_exec(entry);
+        } else {
+            run_container(entry);
+        }
     }
-    podman("POST", "/containers/create", &spec(entry));
+}
+
+/// Runs an exec to its end.
+fn run_exec(entry: &Entry) {
+    let target = entry.definition["command"][0].as_str().unwrap();
+    let exec = json!({"Cmd": ["true"], "AttachStdout": true});
+    let created = request("POST", &format!("/containers/{target}/exec"), &exec);
+    let session: Json = serde_json::from_str(&created).unwrap();
+    let id = session["Id"].as_str().unwrap();
+    request("POST", &format!("/exec/{id}/start"), &json!({}));
+}
+
+/// Creates and starts a service or a job, and waits for a job that is not detached.
+fn run_container(entry: &Entry) {
+    let name = &entry.name;
+    request("POST", "/containers/create", &create_body(entry));
     if entry.is_service() {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()
             .unwrap();
-        return runtime
-            .block_on(start_unit(&format!("bare_{name}.service")))
-            .unwrap();
+        let unit = format!("bare_{name}.service");
+        runtime.block_on(start_unit(&unit)).unwrap();
+        return;
     }
-    podman("POST", &format!("/containers/{name}/start"), &Json::Null);
-    if definition["detach"] == false {
-        podman(
-            "POST",
-            &format!("/containers/{name}/wait?interval=20ms"),
-            &Json::Null,
-        );
+    request("POST", &format!("/containers/{name}/start"), &Json::Null);
+    if entry.definition["detach"] == false {
+        let wait = format!("/containers/{name}/wait?interval=20ms");
+        request("POST", &wait, &Json::Null);
     }
 }
 
-fn spec(
-    Entry {
-        name, definition, ..
-    }: &Entry,
-) -> Json {
-    let mount = |volume: &Json| {
-        let parts: Vec<&str> = volume.as_str().unwrap().split([':', ',']).collect();
-        json!({"type": "bind", "source": parts[0], "destination": parts[1], "options": parts[2..]})
-    };
-    let text = |value: &Json| value.as_str().map_or(value.to_string(), str::to_owned);
-    let environment = definition["environment"]
-        .as_object()
-        .into_iter()
-        .flatten()
-        .map(|(key, value)| (key, text(value)));
-    let namespace = |key: &str| definition[key].as_str().map(|mode| json!({"nsmode": mode}));
-    let probe = json!({"Test": ["CMD-SHELL", "true"], "Interval": 30e9 as u64, "Timeout": 30e9 as u64, "Retries": 3});
-    json!({
-        "name": name, "image": definition["image"], "command": definition["command"], "user": "root",
-        "env": environment.collect::<BTreeMap<_, _>>(), "privileged": definition["privileged"],
-        "mounts": definition["volumes"].as_array().unwrap().iter().map(mount).collect::<Json>(),
-        "netns": namespace("net"), "pidns": namespace("pid"), "ipcns": namespace("ipc"),
-        "healthconfig": definition.get("healthcheck").map(|_| probe), "conmon_pid_file": format!("/run/{name}.pid"),
-        "log_configuration": {"driver": "k8s-file", "path": format!("/var/log/containers/stdouts/{name}.log")},
-    })
+/// The body of the request that creates an entry's container.
+fn create_body(entry: &Entry) -> Json {
+    let name = &entry.name;
+    let definition = &entry.definition;
+    let mut environment = BTreeMap::new();
+    for (key, value) in definition["environment"].as_object().into_iter().flatten() {
+        let text = value.as_str().map_or(value.to_string(), str::to_owned);
+        environment.insert(key, text);
+    }
+    let volumes = definition["volumes"].as_array().unwrap();
+    let mut body = json!({
+        "name": name,
+        "image": definition["image"],
+        "command": definition["command"],
+        "user": "root",
+        "env": environment,
+        "privileged": definition["privileged"],
+        "mounts": volumes.iter().map(bind_mount).collect::<Json>(),
+        "conmon_pid_file": format!("/run/{name}.pid"),
+        "log_configuration": {"driver": "k8s-file", "path": format!("{LOG_DIR}/{name}.log")},
+    });
+    for (key, field) in [("net", "netns"), ("pid", "pidns"), ("ipc", "ipcns")] {
+        if let Some(mode) = definition[key].as_str() {
+            body[field] = json!({"nsmode": mode});
+        }
+    }
+    if definition.get("healthcheck").is_some() {
+        body["healthconfig"] = json!({
+            "Test": ["CMD-SHELL", "true"],
+            "Interval": PROBE_NANOSECONDS,
+            "Timeout": PROBE_NANOSECONDS,
+            "Retries": 3,
+        });
+    }
+    body
 }
 
+/// Podman's form of `SOURCE:DESTINATION:OPTIONS`.
+fn bind_mount(volume: &Json) -> Json {
+    let parts: Vec<&str> = volume.as_str().unwrap().split([':', ',']).collect();
+    json!({"type": "bind", "source": parts[0], "destination": parts[1], "options": parts[2..]})
+}
+
+/// Starts a unit over D-Bus, and waits for its job to end.
 async fn start_unit(unit: &str) -> zbus::Result<()> {
-    let (bus, manager) = (
-        zbus::Connection::system().await?,
-        "org.freedesktop.systemd1.Manager",
-    );
+    let bus = zbus::Connection::system().await?;
     let rule = zbus::MatchRule::builder()
         .msg_type(zbus::message::Type::Signal)
-        .interface(manager)
+        .interface(MANAGER)
         .member("JobRemoved")
         .build()?;
     let mut signals =
@@ -174,7 +212,7 @@ async fn start_unit(unit: &str) -> zbus::Result<()> {
     bus.call_method(
         Some("org.freedesktop.systemd1"),
         "/org/freedesktop/systemd1",
-        Some(manager),
+        Some(MANAGER),
         "StartUnit",
         &(unit, "replace"),
     )

@@ -2,13 +2,25 @@
 
 use std::collections::BTreeMap;
 
-use crate::node::{BOOKWORM, Node, TRIXIE};
-use crate::workload::{self, Entry, Role};
-use crate::{bare, median, numbers, quadlet, seconds};
+use crate::measure::{
+    APPLY, await_steady, controller, median, numbers, podman_version, print_header, seconds,
+};
+use crate::node::{Node, Suite};
+use crate::workload::Entry;
+use crate::{bare, quadlet};
 
-pub const APPLY: &str = "container-manage apply steps --concurrency 5";
+/// How often each node repeats what takes milliseconds, and what takes a second.
 const QUICK_RUNS: usize = 15;
+const SLOW_RUNS: usize = 5;
 
+// The contestants.
+const OURS: &str = "ours";
+const BARE: &str = "bare";
+const QUADLET: &str = "Quadlet";
+const OUR_ROLE: &str = "our role";
+const ORIGINAL: &str = "original";
+
+// What is timed.
 const DEPLOY: &str = "first deployment";
 const NOTHING: &str = "nothing to change";
 const COLD: &str = "nothing to change, cold socket";
@@ -16,241 +28,243 @@ const CHECK: &str = "check mode";
 const CHANGE: &str = "one image changed";
 const DOWN: &str = "service down";
 
+/// A contestant, and what it was timed at.
+type Event = (&'static str, &'static str);
+
+/// The columns of the table of times.
+const COLUMNS: [(&str, Suite); 7] = [
+    (OURS, Suite::Bookworm),
+    (OURS, Suite::Trixie),
+    (BARE, Suite::Bookworm),
+    (BARE, Suite::Trixie),
+    (QUADLET, Suite::Trixie),
+    (OUR_ROLE, Suite::Bookworm),
+    (ORIGINAL, Suite::Bookworm),
+];
+
+/// One time divided by another, and what we aim for.
+struct Ratio {
+    label: &'static str,
+    target: &'static str,
+    above: Event,
+    below: Event,
+}
+
+const RATIOS: [Ratio; 8] = [
+    Ratio {
+        label: "nothing to change / one listing",
+        target: "at most 3",
+        above: (OURS, NOTHING),
+        below: (BARE, NOTHING),
+    },
+    Ratio {
+        label: "check mode / one listing",
+        target: "at most 3",
+        above: (OURS, CHECK),
+        below: (BARE, NOTHING),
+    },
+    Ratio {
+        label: "first deployment / bare engine",
+        target: "at most 1.15",
+        above: (OURS, DEPLOY),
+        below: (BARE, DEPLOY),
+    },
+    Ratio {
+        label: "service down / `systemctl restart`",
+        target: "at most 1.25",
+        above: (OURS, DOWN),
+        below: (BARE, DOWN),
+    },
+    Ratio {
+        label: "original / ours, nothing to change",
+        target: "at least 500",
+        above: (ORIGINAL, NOTHING),
+        below: (OURS, NOTHING),
+    },
+    Ratio {
+        label: "original / ours, check mode",
+        target: "at least 500",
+        above: (ORIGINAL, CHECK),
+        below: (OURS, CHECK),
+    },
+    Ratio {
+        label: "original / ours, one image changed",
+        target: "at least 40",
+        above: (ORIGINAL, CHANGE),
+        below: (OURS, CHANGE),
+    },
+    Ratio {
+        label: "original / our role, nothing to change",
+        target: "at least 8",
+        above: (ORIGINAL, NOTHING),
+        below: (OUR_ROLE, NOTHING),
+    },
+];
+
+/// Samples in seconds, by event and by the name of the suite.
 #[derive(Default)]
-struct Results(BTreeMap<(String, &'static str), Vec<f64>>);
+struct Results {
+    samples: BTreeMap<(Event, &'static str), Vec<f64>>,
+}
 
 impl Results {
-    fn add(&mut self, who: &str, node: &Node, what: &'static str, seconds: f64) {
-        self.0
-            .entry((format!("{who} {}", podman(node.suite)), what))
-            .or_default()
-            .push(seconds);
+    /// Adds a sample.
+    fn add(&mut self, node: &Node, event: Event, seconds: f64) {
+        let key = (event, node.suite.name());
+        self.samples.entry(key).or_default().push(seconds);
     }
 
-    fn median(&self, who: &str, what: &'static str) -> Option<f64> {
-        self.0
-            .get(&(who.to_owned(), what))
-            .map(|samples| median(samples.iter().copied()))
+    /// Times a script, and adds the sample.
+    fn time(&mut self, node: &Node, event: Event, script: &str) {
+        self.add(node, event, seconds(node, script));
     }
-}
 
-pub fn podman(suite: &str) -> &'static str {
-    if suite == BOOKWORM { "4.3" } else { "5.4" }
-}
-
-pub fn controller(suite: &'static str, copies: usize) -> (Node, Vec<Entry>) {
-    let node = Node::boot(suite);
-    let entries = workload::install(&node, Role::Controller, copies);
-    node.sh("systemctl start podman.socket; sync");
-    (node, entries)
-}
-
-/// Flips one service of the last step between the two images, and gives its unit.
-fn change_image(node: &Node, entries: &[Entry]) -> String {
-    let is_plain = |entry: &&Entry| {
-        entries
-            .iter()
-            .all(|other| other.definition["command"][0] != *entry.name)
-    };
-    let Entry { step, name, .. } = entries
-        .iter()
-        .filter(is_plain)
-        .rfind(|entry| entry.is_service())
-        .unwrap();
-    node.sh(&format!(
-        "sed -i 's/lab:1/lab:x/; s/lab:2/lab:1/; s/lab:x/lab:2/' steps/{step}/{name}.json"
-    ));
-    format!("tripleo_{name}")
-}
-
-/// From when the unit began to stop until it was active again.
-fn downtime(node: &Node, unit: &str) -> f64 {
-    let times =
-        numbers(&node.sh(&format!(
-            "for edge in Exit Enter; do systemctl show -P Active${{edge}}TimestampMonotonic {unit}; done"
-        )));
-    (times[1] - times[0]) / 1e6
-}
-
-fn ours(results: &mut Results, suite: &'static str, with_role: bool) {
-    let (node, entries) = controller(suite, 1);
-    results.add("ours", &node, DEPLOY, seconds(&node, APPLY));
-    node.sh(&format!("await '! {APPLY} -v 2>&1 | grep NRestarts'"));
-    for _ in 0..QUICK_RUNS {
-        results.add(
-            "bare",
-            &node,
-            NOTHING,
-            numbers(&node.sh(&bare::command("list")))[0],
-        );
-        results.add(
-            "ours",
-            &node,
-            NOTHING,
-            seconds(&node, &format!("{APPLY} --detailed-exitcode")),
-        );
-        results.add(
-            "ours",
-            &node,
-            CHECK,
-            seconds(&node, &format!("{APPLY} --check")),
-        );
-    }
-    for _ in 0..5 {
-        node.sh("systemctl stop podman.service podman.socket");
-        results.add("ours", &node, COLD, seconds(&node, APPLY));
-        let unit = change_image(&node, &entries);
-        results.add("ours", &node, CHANGE, seconds(&node, APPLY));
-        results.add("ours", &node, DOWN, downtime(&node, &unit));
-        node.sh(&format!("systemctl restart {unit}"));
-        results.add("bare", &node, DOWN, downtime(&node, &unit));
-    }
-    if with_role {
-        let role = node.role_command("ours", "");
-        results.add("our role", &node, NOTHING, seconds(&node, &role));
-        results.add(
-            "our role",
-            &node,
-            CHECK,
-            seconds(&node, &format!("{role} --check")),
-        );
+    /// The median, if the event took place on this suite.
+    fn median(&self, event: Event, suite: Suite) -> Option<f64> {
+        let samples = self.samples.get(&(event, suite.name()))?;
+        Some(median(samples))
     }
 }
 
-fn original(results: &mut Results) {
-    let (node, entries) = controller(BOOKWORM, 1);
-    node.prepare_original();
-    let role = node.role_command("original", "");
-    results.add("original", &node, DEPLOY, seconds(&node, &role));
-    results.add("original", &node, NOTHING, seconds(&node, &role));
-    results.add(
-        "original",
-        &node,
-        CHECK,
-        seconds(&node, &format!("{role} --check")),
-    );
-    change_image(&node, &entries);
-    results.add("original", &node, CHANGE, seconds(&node, &role));
+/// Times our binary, the bare engine and Quadlet.
+pub fn without_roles() {
+    print(&hold_rounds(false));
 }
 
-pub fn run(with_role: bool) {
-    let (runs, mut results) = (
-        std::env::var("RUNS").map_or(3, |runs| runs.parse().unwrap()),
-        Results::default(),
-    );
-    for _ in 0..runs {
-        for suite in [BOOKWORM, TRIXIE] {
-            ours(&mut results, suite, with_role);
-            let (node, _) = controller(suite, 1);
-            results.add(
-                "bare",
-                &node,
-                DEPLOY,
-                numbers(&node.sh(&bare::command("deploy")))[0],
-            );
-        }
-        let (node, entries) = controller(TRIXIE, 1);
-        let deploy = quadlet::prepare(&node, &entries);
-        [DEPLOY, NOTHING]
-            .into_iter()
-            .for_each(|what| results.add("Quadlet", &node, what, seconds(&node, &deploy)));
-    }
-    // It takes five minutes a node.
-    if with_role {
-        original(&mut results);
-    }
+/// Times those, and both Ansible roles. The original takes five minutes, so it gets one node.
+pub fn with_roles() {
+    let mut results = hold_rounds(true);
+    time_original(&mut results);
     print(&results);
 }
 
-fn print(results: &Results) {
-    let columns = [
-        "ours 4.3",
-        "ours 5.4",
-        "bare 4.3",
-        "bare 5.4",
-        "Quadlet 5.4",
-        "our role 4.3",
-        "original 4.3",
-    ];
-    println!(
-        "\n| Median seconds | {} |\n|{}",
-        columns.join(" | "),
-        "---|".repeat(columns.len() + 1)
-    );
-    for what in [DEPLOY, NOTHING, COLD, CHECK, CHANGE, DOWN] {
-        let cell = |who| {
-            results
-                .median(who, what)
-                .map(|time| format!("{time:.*}", if time < 1.0 { 3 } else { 1 }))
-                .unwrap_or_default()
-        };
-        println!("| {what} | {} |", columns.map(cell).join(" | "));
+/// Gives each contestant but the original `RUNS` fresh nodes of each suite.
+fn hold_rounds(with_our_role: bool) -> Results {
+    let rounds = std::env::var("RUNS").map_or(3, |runs| runs.parse().unwrap());
+    let mut results = Results::default();
+    for _ in 0..rounds {
+        for suite in Suite::ALL {
+            time_ours(&mut results, suite, with_our_role);
+            let (node, _) = controller(suite, 1);
+            bare::install(&node);
+            results.add(&node, (BARE, DEPLOY), bare::time(&node, "deploy"));
+        }
+        let (node, entries) = controller(Suite::Trixie, 1);
+        let deploy = quadlet::prepare(&node, &entries);
+        results.time(&node, (QUADLET, DEPLOY), &deploy);
+        results.time(&node, (QUADLET, NOTHING), &deploy);
     }
-    println!("\n| Ratio | Target | 4.3 | 5.4 |\n|---|---|---|---|");
-    let ratios = [
-        (
-            "nothing to change / one listing",
-            "at most 3",
-            ("ours", NOTHING),
-            ("bare", NOTHING),
-        ),
-        (
-            "check mode / one listing",
-            "at most 3",
-            ("ours", CHECK),
-            ("bare", NOTHING),
-        ),
-        (
-            "first deployment / bare engine",
-            "at most 1.15",
-            ("ours", DEPLOY),
-            ("bare", DEPLOY),
-        ),
-        (
-            "service down / `systemctl restart`",
-            "at most 1.25",
-            ("ours", DOWN),
-            ("bare", DOWN),
-        ),
-        (
-            "original / ours, nothing to change",
-            "at least 500",
-            ("original", NOTHING),
-            ("ours", NOTHING),
-        ),
-        (
-            "original / ours, check mode",
-            "at least 500",
-            ("original", CHECK),
-            ("ours", CHECK),
-        ),
-        (
-            "original / ours, one image changed",
-            "at least 40",
-            ("original", CHANGE),
-            ("ours", CHANGE),
-        ),
-        (
-            "original / our role, nothing to change",
-            "at least 8",
-            ("original", NOTHING),
-            ("our role", NOTHING),
-        ),
-    ];
-    for (label, target, above, below) in ratios {
-        let time = |(who, what): (&str, &'static str), version| {
-            results.median(&format!("{who} {version}"), what)
-        };
-        let ratio = |version| {
-            time(above, version)
-                .zip(time(below, version))
-                .map(|(a, b)| format!("{:.2}", a / b))
-                .unwrap_or_default()
-        };
-        println!(
-            "| {label} | {target} | {} | {} |",
-            ratio("4.3"),
-            ratio("5.4")
+    results
+}
+
+/// Times our binary on a fresh node, in turn with what the bare engine takes for the same.
+fn time_ours(results: &mut Results, suite: Suite, with_our_role: bool) {
+    let (node, entries) = controller(suite, 1);
+    results.time(&node, (OURS, DEPLOY), APPLY);
+    bare::install(&node);
+    await_steady(&node, APPLY);
+    for _ in 0..QUICK_RUNS {
+        results.add(&node, (BARE, NOTHING), bare::time(&node, "list"));
+        results.time(
+            &node,
+            (OURS, NOTHING),
+            &format!("{APPLY} --detailed-exitcode"),
         );
+        results.time(&node, (OURS, CHECK), &format!("{APPLY} --check"));
+    }
+    for _ in 0..SLOW_RUNS {
+        node.sh("systemctl stop podman.service podman.socket");
+        results.time(&node, (OURS, COLD), APPLY);
+        let unit = change_image(&node, &entries);
+        results.time(&node, (OURS, CHANGE), APPLY);
+        results.add(&node, (OURS, DOWN), downtime(&node, &unit));
+        node.sh(&format!("systemctl restart {unit}"));
+        results.add(&node, (BARE, DOWN), downtime(&node, &unit));
+    }
+    if with_our_role {
+        let role = node.role_command("ours", "");
+        results.time(&node, (OUR_ROLE, NOTHING), &role);
+        results.time(&node, (OUR_ROLE, CHECK), &format!("{role} --check"));
+    }
+}
+
+/// Times the original role on a fresh node.
+fn time_original(results: &mut Results) {
+    let (node, entries) = controller(Suite::Bookworm, 1);
+    node.prepare_original();
+    let role = node.role_command("original", "");
+    results.time(&node, (ORIGINAL, DEPLOY), &role);
+    results.time(&node, (ORIGINAL, NOTHING), &role);
+    results.time(&node, (ORIGINAL, CHECK), &format!("{role} --check"));
+    change_image(&node, &entries);
+    results.time(&node, (ORIGINAL, CHANGE), &role);
+}
+
+/// Flips the last service that no exec runs in between the two images, and gives its unit.
+fn change_image(node: &Node, entries: &[Entry]) -> String {
+    let service = entries
+        .iter()
+        .rfind(|entry| entry.is_service() && !is_exec_target(entry, entries))
+        .unwrap();
+    let flip = "s/lab:1/lab:x/; s/lab:2/lab:1/; s/lab:x/lab:2/";
+    node.sh(&format!("sed -i '{flip}' {}", service.file()));
+    format!("tripleo_{}", service.name)
+}
+
+/// Whether an exec runs in this entry's container.
+fn is_exec_target(entry: &Entry, entries: &[Entry]) -> bool {
+    entries
+        .iter()
+        .any(|other| other.definition["command"][0] == *entry.name)
+}
+
+/// The seconds from when the unit last began to stop until it was active again.
+fn downtime(node: &Node, unit: &str) -> f64 {
+    let microseconds = numbers(&node.sh(&format!(
+        "systemctl show -P ActiveExitTimestampMonotonic {unit}
+         systemctl show -P ActiveEnterTimestampMonotonic {unit}"
+    )));
+    (microseconds[1] - microseconds[0]) / 1e6
+}
+
+/// Prints the table of times, and the table of ratios.
+fn print(results: &Results) {
+    let titles = COLUMNS.map(|(who, suite)| format!("{who} {}", podman_version(suite)));
+    let mut header = vec!["Median seconds"];
+    header.extend(titles.iter().map(String::as_str));
+    print_header(&header);
+    for what in [DEPLOY, NOTHING, COLD, CHECK, CHANGE, DOWN] {
+        let cells = COLUMNS.map(|(who, suite)| time_cell(results.median((who, what), suite)));
+        println!("| {what} | {} |", cells.join(" | "));
+    }
+
+    print_header(&["Ratio", "Target", "4.3", "5.4"]);
+    for ratio in &RATIOS {
+        let cells = Suite::ALL.map(|suite| ratio_cell(results, ratio, suite));
+        println!(
+            "| {} | {} | {} |",
+            ratio.label,
+            ratio.target,
+            cells.join(" | ")
+        );
+    }
+}
+
+/// A time, with three decimals if it is under a second.
+fn time_cell(seconds: Option<f64>) -> String {
+    let Some(seconds) = seconds else {
+        return String::new();
+    };
+    let decimals = if seconds < 1.0 { 3 } else { 1 };
+    format!("{seconds:.decimals$}")
+}
+
+/// A ratio, if both of its times were measured on this suite.
+fn ratio_cell(results: &Results, ratio: &Ratio, suite: Suite) -> String {
+    let above = results.median(ratio.above, suite);
+    let below = results.median(ratio.below, suite);
+    match above.zip(below) {
+        Some((above, below)) => format!("{:.2}", above / below),
+        None => String::new(),
     }
 }

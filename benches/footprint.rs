@@ -1,148 +1,157 @@
 //! Our own time and memory: at ten times the size, on large inputs, and as a daemon.
 
-use crate::contest::{APPLY, controller, podman};
-use crate::node::{BOOKWORM, Node, TRIXIE};
-use crate::{median, numbers};
+use std::time::Duration;
+
+use crate::measure::{
+    APPLY, await_steady, controller, median, numbers, podman_version, print_header,
+};
+use crate::node::{Node, Suite};
+use crate::workload::Entry;
+
+const COST_COLUMNS: [&str; 4] = ["", "Wall seconds", "Our CPU seconds", "Peak MB"];
+
+/// Two rounds of the daemon's timer, and four of every healthcheck.
+const IDLE_TIME: Duration = Duration::from_secs(120);
+/// How many services each round of edits changes.
+const CHANGES_PER_ROUND: usize = 20;
+const DAEMON_UNIT: &str = "test-daemon";
+
+/// Linux counts memory in units of 1,024 bytes.
+fn megabytes(kibibytes: f64) -> f64 {
+    kibibytes * 1024.0 / 1e6
+}
 
 /// Prints the median wall time, processor time and peak resident memory of a command.
-fn row(node: &Node, label: &str, command: &str, runs: usize) {
-    let script = format!(
-        "TIMEFORMAT='%R %U %S'; {{ time /usr/bin/time -f %M -o peak {command} >timed 2>&1; }} 2>&1 || {{ cat timed; false; }}; cat peak"
-    );
-    let samples: Vec<Vec<f64>> = (0..runs).map(|_| numbers(&node.sh(&script))).collect();
-    let of = |value: fn(&[f64]) -> f64| median(samples.iter().map(|sample| value(sample)));
+fn print_cost(node: &Node, label: &str, command: &str, runs: usize) {
+    let mut wall = Vec::new();
+    let mut processor = Vec::new();
+    let mut memory = Vec::new();
+    for _ in 0..runs {
+        let sample = numbers(&node.sh(&format!(
+            "trap 'tail timed >&2' EXIT
+             TIMEFORMAT='%R %U %S'
+             {{ time /usr/bin/time -f %M -o peak {command} >timed 2>&1; }} 2>&1
+             cat peak"
+        )));
+        wall.push(sample[0]);
+        processor.push(sample[1] + sample[2]);
+        memory.push(megabytes(sample[3]));
+    }
     println!(
         "| {label} | {:.3} | {:.3} | {:.1} |",
-        of(|s| s[0]),
-        of(|s| s[1] + s[2]),
-        of(|s| s[3] * 1024.0 / 1e6)
+        median(&wall),
+        median(&processor),
+        median(&memory)
     );
 }
 
-fn header() {
-    println!("\n| | Wall seconds | Our CPU seconds | Peak MB |\n|---|---|---|---|");
-}
-
+/// A controller, and ten of them on one node.
 pub fn scale() {
-    header();
-    for suite in [BOOKWORM, TRIXIE] {
+    print_header(&COST_COLUMNS);
+    // The probes of 400 services would fill two cores by themselves.
+    let apply = format!("{APPLY} --concurrency 16 --healthcheck-disabled");
+    for suite in Suite::ALL {
         for copies in [1, 10] {
-            let ((node, entries), version) = (controller(suite, copies), podman(suite));
-            // The probes of 400 services would fill two cores by themselves.
-            let apply = format!("{APPLY} --concurrency 16 --healthcheck-disabled");
-            row(
-                &node,
-                &format!(
-                    "{} definitions on {version}: first deployment",
-                    entries.len()
-                ),
-                &apply,
-                1,
-            );
-            node.sh(&format!("await '! {apply} -v 2>&1 | grep NRestarts'"));
-            row(
-                &node,
-                &format!(
-                    "{} definitions on {version}: nothing to change",
-                    entries.len()
-                ),
-                &format!("{apply} --detailed-exitcode"),
-                7,
-            );
+            let (node, entries) = controller(suite, copies);
+            let size = format!("{} definitions on {}", entries.len(), podman_version(suite));
+            print_cost(&node, &format!("{size}: first deployment"), &apply, 1);
+            await_steady(&node, &apply);
+            let again = format!("{apply} --detailed-exitcode");
+            print_cost(&node, &format!("{size}: nothing to change"), &again, 7);
         }
     }
 }
 
+/// Many definitions to read, and a large file to hash.
 pub fn files() {
-    header();
-    let (node, entries) = controller(TRIXIE, 1);
+    print_header(&COST_COLUMNS);
+    let (node, entries) = controller(Suite::Trixie, 1);
     for (number, entry) in entries.iter().cycle().take(10_000).enumerate() {
-        node.write(
-            &format!("many/{}{number}.json", entry.name),
-            &format!("{:#}", entry.definition),
-        );
+        let file = format!("many/{}{number}.json", entry.name);
+        node.write(&file, &format!("{:#}", entry.definition));
     }
-    row(
-        &node,
-        "`validate` of 10,000 definitions",
-        "container-manage validate many",
-        5,
-    );
-    node.write(
-        "hashed/a.json",
-        r#"{"image": "localhost/lab:1", "volumes": ["/var/lib/openstack/a:/a"]}"#,
-    );
-    for megabytes in [1, 1000] {
-        node.sh(&format!("mkdir -p /var/lib/openstack/a; head -c {megabytes}MB /dev/zero >/var/lib/openstack/a/file"));
-        row(
-            &node,
-            &format!("config hash of {megabytes} MB"),
-            "container-manage apply hashed --check --flavor edpm --config-hash",
-            3,
-        );
+    let validate = "container-manage validate many";
+    print_cost(&node, "`validate` of 10,000 definitions", validate, 5);
+
+    let definition = r#"{"image": "localhost/lab:1", "volumes": ["/var/lib/openstack/a:/a"]}"#;
+    node.write("hashed/a.json", definition);
+    let check = "container-manage apply hashed --check --flavor edpm --config-hash";
+    for size in [1, 1000] {
+        node.sh(&format!(
+            "mkdir -p /var/lib/openstack/a
+             head -c {size}MB /dev/zero >/var/lib/openstack/a/file"
+        ));
+        print_cost(&node, &format!("config hash of {size} MB"), check, 3);
     }
 }
 
+/// The daemon at rest, and its memory as changes go by.
 pub fn daemon() {
-    println!(
-        "\n| Daemon | Idle CPU % | Podman's service: idle CPU %, MB | MB at start | after 100 changes | after 500 |\n|{}",
-        "---|".repeat(6)
-    );
-    for suite in [BOOKWORM, TRIXIE] {
+    print_header(&[
+        "Daemon",
+        "Idle CPU %",
+        "Podman's service: idle CPU %, MB",
+        "MB at start",
+        "after 100 changes",
+        "after 500",
+    ]);
+    for suite in Suite::ALL {
         let (node, entries) = controller(suite, 1);
         node.sh(&format!(
-            "{APPLY}; systemd-run -q --unit test-daemon container-manage daemon /lab/steps --settle 0 --concurrency 5 --metrics-file /lab/metrics
+            "{APPLY}
+             systemd-run -q --unit {DAEMON_UNIT} container-manage daemon /lab/steps \
+                 --settle 0 --concurrency 5 --metrics-file /lab/metrics
              await test -e metrics"
         ));
-        let process = |unit: &str| format!("/proc/$(systemctl show -P MainPID {unit})");
-        let resident = |unit| {
-            numbers(&node.sh(&format!(
-                "awk '/VmRSS/ {{print $2}}' {}/status",
-                process(unit)
-            )))[0]
-                * 1024.0
-                / 1e6
-        };
-        let ticks = || {
-            numbers(&node.sh(&format!(
-                "awk '{{print $14 + $15}}' {}/stat {}/stat",
-                process("test-daemon"),
-                process("podman")
-            )))
-        };
-        // Two rounds of the daemon's timer, and four of every healthcheck. A tick is one per cent of a second.
-        const IDLE_SECONDS: u64 = 120;
-        let before = ticks();
-        std::thread::sleep(std::time::Duration::from_secs(IDLE_SECONDS));
-        let idle: Vec<f64> = ticks()
-            .iter()
-            .zip(before)
-            .map(|(after, before)| (after - before) / IDLE_SECONDS as f64)
-            .collect();
-        let (service, mut memory) = (resident("podman"), vec![resident("test-daemon")]);
-        for round in 1..=25 {
-            for entry in entries.iter().filter(|entry| entry.is_service()).take(20) {
-                let mut definition = entry.definition.clone();
-                definition["environment"]["ROUND"] = round.into();
-                node.write(
-                    &format!("steps/{}/{}.json", entry.step, entry.name),
-                    &definition.to_string(),
-                );
+
+        let our_ticks = ticks(&node, DAEMON_UNIT);
+        let podman_ticks = ticks(&node, "podman");
+        std::thread::sleep(IDLE_TIME);
+        let our_load = (ticks(&node, DAEMON_UNIT) - our_ticks) / IDLE_TIME.as_secs_f64();
+        let podman_load = (ticks(&node, "podman") - podman_ticks) / IDLE_TIME.as_secs_f64();
+        let podman_memory = resident_megabytes(&node, "podman");
+
+        let mut memory = vec![format!("{:.1}", resident_megabytes(&node, DAEMON_UNIT))];
+        for rounds in [1..=5, 6..=25] {
+            for round in rounds {
+                edit_services(&node, &entries, round);
             }
-            node.sh(&format!(
-                "await 'sleep 0.5; test $(sed -n \"s/^container_manage_changes_total //p\" metrics) -ge {}'",
-                round * 20
-            ));
-            memory.extend([5, 25].contains(&round).then(|| resident("test-daemon")));
+            memory.push(format!("{:.1}", resident_megabytes(&node, DAEMON_UNIT)));
         }
         println!(
-            "| on {} | {:.2} | {:.2}, {service:.0} | {:.1} | {:.1} | {:.1} |",
-            podman(suite),
-            idle[0],
-            idle[1],
-            memory[0],
-            memory[1],
-            memory[2]
+            "| on {} | {our_load:.2} | {podman_load:.2}, {podman_memory:.0} | {} |",
+            podman_version(suite),
+            memory.join(" | ")
         );
     }
+}
+
+/// Edits some services, and waits until the daemon has replaced them. Rounds count from 1.
+fn edit_services(node: &Node, entries: &[Entry], round: usize) {
+    let services = entries.iter().filter(|entry| entry.is_service());
+    for service in services.take(CHANGES_PER_ROUND) {
+        let mut definition = service.definition.clone();
+        definition["environment"]["ROUND"] = round.into();
+        node.write(&service.file(), &definition.to_string());
+    }
+    node.sh(&format!(
+        "await 'test $(sed -n s/^container_manage_changes_total.//p metrics) -ge {}'",
+        round * CHANGES_PER_ROUND
+    ));
+}
+
+/// The processor time of a unit's main process so far, in hundredths of a second.
+fn ticks(node: &Node, unit: &str) -> f64 {
+    read_process(node, unit, "stat", "{print $14 + $15}")
+}
+
+/// The resident memory of a unit's main process.
+fn resident_megabytes(node: &Node, unit: &str) -> f64 {
+    megabytes(read_process(node, unit, "status", "/VmRSS/ {print $2}"))
+}
+
+/// The number that an awk program picks from a `/proc` file of a unit's main process.
+fn read_process(node: &Node, unit: &str, file: &str, awk: &str) -> f64 {
+    let path = format!("/proc/$(systemctl show -P MainPID {unit})/{file}");
+    numbers(&node.sh(&format!("awk '{awk}' {path}")))[0]
 }

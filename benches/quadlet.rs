@@ -1,75 +1,64 @@
-//! The same workload as Quadlet files, and the script that an operator would run to install and start them.
+//! The same workload as Quadlet files, and the script with which an operator would start them.
 
 use crate::bare::batches;
 use crate::node::Node;
 use crate::workload::Entry;
 
-/// Gives the command that deploys, and that a second time finds nothing to do.
+/// Writes the files. Gives the script that deploys them, and a second time finds nothing to do.
 pub fn prepare(node: &Node, entries: &[Entry]) -> String {
-    for entry in entries.iter().filter(|entry| !entry.is_exec()) {
-        node.write(&format!("quadlet/{}.container", entry.name), &file(entry));
+    let mut script = vec![
+        "mkdir -p /etc/containers/systemd".to_owned(),
+        "cp quadlet/* /etc/containers/systemd".to_owned(),
+        "systemctl daemon-reload".to_owned(),
+    ];
+    for batch in batches(entries) {
+        let mut units = Vec::new();
+        let mut execs = Vec::new();
+        for entry in batch {
+            if entry.is_exec() {
+                let target = &entry.definition["command"][0];
+                execs.push(format!("podman exec {target} true"));
+            } else {
+                node.write(&format!("quadlet/{}.container", entry.name), &file(entry));
+                units.push(entry.name.as_str());
+            }
+        }
+        let units = units.join(" ");
+        script.push(format!("echo {units} | xargs -r -P5 -n1 systemctl start"));
+        script.append(&mut execs);
     }
-    let start = |batch: Vec<&Entry>| {
-        let (execs, containers): (Vec<&Entry>, Vec<&Entry>) =
-            batch.into_iter().partition(|entry| entry.is_exec());
-        let names: Vec<&str> = containers.iter().map(|entry| entry.name.as_str()).collect();
-        let execs = execs
-            .iter()
-            .map(|exec| format!("; podman exec {} true", exec.definition["command"][0]));
-        format!(
-            "echo {} | xargs -r -P5 -n1 systemctl start{}",
-            names.join(" "),
-            execs.collect::<String>()
-        )
-    };
-    let starts: Vec<String> = batches(entries).into_iter().map(start).collect();
-    format!(
-        "mkdir -p /etc/containers/systemd; cp quadlet/* /etc/containers/systemd; systemctl daemon-reload; {}",
-        starts.join("; ")
-    )
+    script.join("\n")
 }
 
+/// The `.container` file of a service or a job.
 fn file(entry: &Entry) -> String {
     let definition = &entry.definition;
+    let command = definition["command"].as_array().unwrap();
+    let quoted: Vec<String> = command.iter().map(ToString::to_string).collect();
     let mut lines = vec![
         "[Container]".to_owned(),
         format!("ContainerName={}", entry.name),
         "Image=localhost/lab:1".to_owned(),
+        format!("Exec={}", quoted.join(" ")),
     ];
-    let words: Vec<String> = definition["command"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(ToString::to_string)
-        .collect();
-    lines.push(format!("Exec={}", words.join(" ")));
-    lines.extend(
-        definition["volumes"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|volume| format!("Volume={}", volume.as_str().unwrap())),
-    );
-    for (key, flag) in [("net", "network"), ("pid", "pid"), ("ipc", "ipc")] {
-        lines.extend(
-            definition[key]
-                .as_str()
-                .map(|mode| format!("PodmanArgs=--{flag}={mode}")),
-        );
+    for volume in definition["volumes"].as_array().unwrap() {
+        lines.push(format!("Volume={}", volume.as_str().unwrap()));
     }
-    lines.extend((definition["privileged"] == true).then(|| "PodmanArgs=--privileged".to_owned()));
-    lines.extend(
-        definition
-            .get("healthcheck")
-            .map(|_| "HealthCmd=true".to_owned()),
-    );
-    lines.push(
-        if entry.is_service() {
-            "[Service]\nRestart=always"
-        } else {
-            "[Service]\nType=oneshot\nRemainAfterExit=yes"
+    for (key, flag) in [("net", "network"), ("pid", "pid"), ("ipc", "ipc")] {
+        if let Some(mode) = definition[key].as_str() {
+            lines.push(format!("PodmanArgs=--{flag}={mode}"));
         }
-        .to_owned(),
-    );
+    }
+    if definition["privileged"] == true {
+        lines.push("PodmanArgs=--privileged".to_owned());
+    }
+    if definition.get("healthcheck").is_some() {
+        lines.push("HealthCmd=true".to_owned());
+    }
+    if entry.is_service() {
+        lines.push("[Service]\nRestart=always".to_owned());
+    } else {
+        lines.push("[Service]\nType=oneshot\nRemainAfterExit=yes".to_owned());
+    }
     lines.join("\n") + "\n"
 }

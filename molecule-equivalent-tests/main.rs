@@ -1,36 +1,62 @@
-//! Drives the real binary on disposable nodes with Podman 4.3 and 5.4. `make test` runs it; see README.md here.
+//! Drives the real binary on disposable nodes with Podman 4.3 and 5.4. See README.md here.
 
 mod harness;
 mod scenarios;
 
 use std::process::ExitCode;
 
-use libtest_mimic::{Arguments, Trial};
+use libtest_mimic::{Arguments, Completion, Trial};
+
+use harness::node::Suite;
+use harness::pool;
+use harness::scenario::{Scenario, Tier};
 
 fn main() -> ExitCode {
     let mut arguments = Arguments::from_args();
-    if std::env::var_os("NODE_TESTS").is_none() {
-        eprintln!(
-            "LEFT OUT: the node suite, which needs root and real Podman. `make test` runs it."
-        );
-        return ExitCode::SUCCESS;
-    }
     // Most of a scenario is waiting, so more run at once than there are cores.
-    arguments.test_threads.get_or_insert(
-        std::thread::available_parallelism()
-            .map_or(2, usize::from)
-            .min(4)
-            * 2,
-    );
-    let trials = scenarios::all().into_iter().flat_map(|scenario| {
-        scenario.suites.iter().map(move |suite| {
-            Trial::test(format!("{}::{suite}", scenario.name), move || {
-                harness::pool::with_node(suite, scenario.run);
-                Ok(())
-            })
-        })
-    });
-    let conclusion = libtest_mimic::run(&arguments, trials.collect());
-    harness::pool::close();
+    let cores = std::thread::available_parallelism().map_or(2, usize::from);
+    arguments.test_threads.get_or_insert(cores.min(4) * 2);
+
+    let mut trials = Vec::new();
+    for scenario in scenarios::all() {
+        for suite in scenario.suites() {
+            trials.push(trial(scenario, *suite));
+        }
+    }
+    if let Err(reason) = requested_tier() {
+        eprintln!("Every node scenario is ignored: {reason}.");
+    }
+    let conclusion = libtest_mimic::run(&arguments, trials);
+    pool::close();
     conclusion.exit_code()
+}
+
+/// The tier that `NODE_TESTS` asks for, or why no node can be booted.
+fn requested_tier() -> Result<Tier, &'static str> {
+    let setting = std::env::var("NODE_TESTS").unwrap_or_default();
+    if setting.is_empty() {
+        return Err("NODE_TESTS is not set, as it is by `make test`");
+    }
+    if !rustix::process::geteuid().is_root() {
+        return Err("nodes need root");
+    }
+    if setting == "quick" {
+        Ok(Tier::Quick)
+    } else {
+        Ok(Tier::Full)
+    }
+}
+
+/// One scenario on one suite. If it cannot run it is ignored, even under `--include-ignored`.
+fn trial(scenario: &'static Scenario, suite: Suite) -> Trial {
+    let name = format!("{}::{}", scenario.name(), suite.name());
+    let trial = Trial::ignorable_test(name, move || {
+        let readiness = requested_tier().and_then(|tier| scenario.can_run(tier, suite));
+        if let Err(reason) = readiness {
+            return Ok(Completion::ignored_with(reason));
+        }
+        pool::with_node(suite, &scenario.binary(), scenario.body());
+        Ok(Completion::Completed)
+    });
+    trial.with_ignored_flag(requested_tier().is_err())
 }

@@ -1,7 +1,8 @@
 //! Makes a node's Podman containers and systemd units match a directory of definitions.
 //!
 //! The program is the interface; this library exists for it and for the fuzz targets.
-//! Imports point one way: `frontend`, `pipeline`, `adapter`, `model`, `syntax`.
+//! A folder imports only from those before it: `syntax`, `compat`, `spec`, `host`, `state`,
+//! `input`, `observe`, `plan`, `execute`, `render`, `pipeline`, `frontend`.
 
 mod compat;
 mod execute;
@@ -11,12 +12,14 @@ mod frontend;
 pub mod fuzzing;
 mod host;
 mod input;
-mod model;
 mod observe;
 mod pipeline;
 mod plan;
 mod render;
+#[cfg(test)]
+mod simulation;
 mod spec;
+mod state;
 mod syntax;
 
 pub use frontend::main;

@@ -1,52 +1,79 @@
 //! The manual, the copies and the layers stay true to the code.
 
+#[path = "project/layers.rs"]
+mod layers;
+#[path = "project/source.rs"]
+mod source;
 mod support;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::LazyLock;
 
+use layers::Tree;
 use support::{Files, project, run};
 
+/// The path and text of each of the project's files that match. At least one must.
 fn files(pattern: &str) -> Vec<(PathBuf, String)> {
-    let paths = glob::glob(&format!("{}/{pattern}", project().display()))
-        .unwrap()
-        .map(Result::unwrap);
-    let found: Vec<_> = paths
-        .map(|path| (path.clone(), std::fs::read_to_string(path).unwrap()))
-        .collect();
+    let mut found = Vec::new();
+    for path in glob::glob(&format!("{}/{pattern}", project().display())).unwrap() {
+        let path = path.unwrap();
+        let text = std::fs::read_to_string(&path).unwrap();
+        found.push((path, text));
+    }
     assert!(!found.is_empty(), "nothing matches {pattern}");
     found
 }
 
+/// The text of one of the project's files.
+fn read(path: &str) -> String {
+    std::fs::read_to_string(project().join(path)).unwrap()
+}
+
+/// Every page of the manual.
 fn manual() -> Vec<(PathBuf, String)> {
     [files("README.md"), files("docs/*.md"), files("*/README.md")].concat()
 }
 
-/// The text of each fenced block in this language.
+/// The text of each of the manual's fenced blocks in this language.
 fn blocks(language: &str) -> Vec<String> {
-    let of_page = |(_, page): (PathBuf, String)| {
-        let fenced = page.split("```").skip(1).step_by(2);
-        fenced
-            .filter_map(|block| {
-                block
-                    .strip_prefix(&format!("{language}\n"))
-                    .map(str::to_owned)
-            })
-            .collect::<Vec<_>>()
-    };
-    manual().into_iter().flat_map(of_page).collect()
+    let mut found = Vec::new();
+    for (_, page) in manual() {
+        for block in page.split("```").skip(1).step_by(2) {
+            if let Some(text) = block.strip_prefix(&format!("{language}\n")) {
+                found.push(text.to_owned());
+            }
+        }
+    }
+    found
+}
+
+/// The files of `src`, read once for all tests.
+static SOURCES: LazyLock<Tree> = LazyLock::new(|| {
+    let root = project().join("src");
+    let sources = files("src/**/*.rs");
+    let mut relative = Vec::new();
+    for (path, text) in &sources {
+        let path = path.strip_prefix(&root).unwrap();
+        relative.push((path.to_str().unwrap(), text.as_str()));
+    }
+    Tree::new(&relative)
+});
+
+/// Fails with one breach to a line.
+#[track_caller]
+fn assert_none(breaches: &[String]) {
+    assert!(breaches.is_empty(), "\n{}", breaches.join("\n"));
 }
 
 #[test]
 fn the_references_are_what_make_docs_writes() {
     let fresh = Files::new(&[]);
-    assert_eq!(
-        run(&["generate", "docs", fresh.path().to_str().unwrap()]).code,
-        0
-    );
+    let output = run(&["generate", "docs", fresh.path().to_str().unwrap()]);
+    assert_eq!(output.code, 0);
     for page in ["keys.md", "flags.md"] {
+        let generated = std::fs::read_to_string(fresh.path().join(page)).unwrap();
         assert!(
-            std::fs::read_to_string(fresh.path().join(page)).unwrap()
-                == files(&format!("docs/{page}"))[0].1,
+            generated == read(&format!("docs/{page}")),
             "run `make docs`"
         );
     }
@@ -54,73 +81,49 @@ fn the_references_are_what_make_docs_writes() {
 
 #[test]
 fn the_manuals_commands_are_accepted() {
-    let commands: Vec<String> = blocks("sh")
-        .concat()
+    let script = blocks("sh").concat();
+    let commands: Vec<&str> = script
         .lines()
-        .filter_map(|line| {
-            Some(
-                line.trim_start_matches("sudo ")
-                    .strip_prefix("container-manage ")?
-                    .to_owned(),
-            )
-        })
+        .map(|line| line.trim_start_matches("sudo "))
+        .filter_map(|line| line.strip_prefix("container-manage "))
         .collect();
     assert!(commands.len() > 5);
     for command in commands {
+        let without_comment = command.split(" #").next().unwrap();
+        let mut words: Vec<&str> = without_comment.split_whitespace().collect();
         // With a socket that does not exist, one that needs a node gets as far as looking for it.
-        let words: Vec<&str> = command
-            .split(" #")
-            .next()
-            .unwrap()
-            .split_whitespace()
-            .collect();
-        let needs_lock = words[0] == "apply" && !words.contains(&"--check");
-        let output = run(&[
-            &words[..],
-            &["--podman-socket", "/no/such/socket"][..],
-            if needs_lock { &["--check"] } else { &[] },
-        ]
-        .concat());
+        words.extend(["--podman-socket", "/no/such/socket"]);
+        // A real `apply` would take the lock first.
+        if words[0] == "apply" && !words.contains(&"--check") {
+            words.push("--check");
+        }
+        let output = run(&words);
         assert_ne!(output.code, 2, "{command}: {}", output.stderr);
     }
 }
 
 #[test]
 fn the_manuals_definitions_are_valid_and_its_graph_is_real() {
-    let definitions: Vec<String> = blocks("yaml")
-        .into_iter()
-        .filter(|block| block.starts_with("# "))
-        .collect();
+    let mut definitions = blocks("yaml");
+    definitions.retain(|block| block.starts_with("# "));
     assert!(!definitions.is_empty());
     for definition in definitions {
-        assert_eq!(
-            Files::new(&[("a.yml", &definition)])
-                .run("validate", &["--strict"])
-                .code,
-            0,
-            "{definition}"
-        );
+        let output = Files::new(&[("a.yml", &definition)]).run("validate", &["--strict"]);
+        assert_eq!(output.code, 0, "{definition}");
     }
     let graph = run(&["graph", "config-examples"]).stdout;
-    assert!(blocks("console").contains(&format!(
-        "$ container-manage graph config-examples\n{graph}"
-    )));
+    let session = format!("$ container-manage graph config-examples\n{graph}");
+    assert!(blocks("console").contains(&session));
     assert_eq!(run(&["validate", "config-examples", "--strict"]).code, 0);
 }
 
 #[test]
 fn the_manuals_links_lead_somewhere() {
     for (path, page) in manual() {
-        for target in page
-            .split("](")
-            .skip(1)
-            .map(|rest| rest.split([')', '#']).next().unwrap())
-        {
-            assert!(
-                path.parent().unwrap().join(target).exists(),
-                "{}: {target}",
-                path.display()
-            );
+        for link in page.split("](").skip(1) {
+            let target = link.split([')', '#']).next().unwrap();
+            let file = path.parent().unwrap().join(target);
+            assert!(file.exists(), "{}: {target}", path.display());
         }
     }
 }
@@ -128,48 +131,25 @@ fn the_manuals_links_lead_somewhere() {
 /// A role must work when it is copied alone, so it cannot link to the collection's module.
 #[test]
 fn the_roles_carry_the_module_and_the_collection_our_version() {
-    let module = &files("ansible/plugins/modules/*.sh")[0].1;
-    assert_eq!(
-        files("ansible/roles/*/library/*")
-            .iter()
-            .filter(|(_, copy)| copy == module)
-            .count(),
-        2
-    );
-    assert!(files("ansible/galaxy.yml")[0].1.contains(concat!(
-        "version: ",
-        env!("CARGO_PKG_VERSION"),
-        "\n"
-    )));
+    let module = read("ansible/plugins/modules/container_manage.sh");
+    let mut copies = files("ansible/roles/*/library/*");
+    copies.retain(|(_, copy)| *copy == module);
+    assert_eq!(copies.len(), 2);
+    let version = format!("version: {}\n", env!("CARGO_PKG_VERSION"));
+    assert!(read("ansible/galaxy.yml").contains(&version));
 }
 
 #[test]
 fn imports_point_one_way() {
-    let layers = ["frontend", "input", "spec", "compat", "syntax"];
-    let is_test = |path: &Path| path.ends_with("tests.rs");
-    for (depth, layer) in layers.iter().enumerate() {
-        for (path, source) in files(&format!("src/{layer}/**/*.rs"))
-            .into_iter()
-            .filter(|(path, _)| !is_test(path))
-        {
-            let above = layers[..depth]
-                .iter()
-                .find(|above| source.contains(&format!("crate::{above}")));
-            assert_eq!(above, None, "{}", path.display());
-            assert!(
-                !source.contains("process::Command"),
-                "{} runs a subprocess",
-                path.display()
-            );
-        }
-    }
-    for (path, source) in files("src/plan/*.rs") {
-        assert!(
-            !["async ", "std::fs", "now()"]
-                .iter()
-                .any(|io| source.contains(io)),
-            "{} is not pure",
-            path.display()
-        );
-    }
+    assert_none(&SOURCES.misplaced_imports());
+}
+
+#[test]
+fn the_planner_and_the_executor_have_no_circle_of_imports() {
+    assert_none(&SOURCES.circles());
+}
+
+#[test]
+fn only_the_layers_meant_for_it_read_and_write() {
+    assert_none(&SOURCES.misplaced_effects());
 }

@@ -4,55 +4,134 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 
-/// Podman 4.3, systemd 252 and ansible-core 2.14.
-pub const BOOKWORM: &str = "bookworm";
-/// Podman 5.4, systemd 257 and ansible-core 2.19.
-pub const TRIXIE: &str = "trixie";
-
+/// The source tree, which a node sees as `/project`.
 pub const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
-pub const BINARY: &str = env!("CARGO_BIN_EXE_container-manage");
+/// The binary that Cargo built beside this program.
+pub const BUILT_BINARY: &str = env!("CARGO_BIN_EXE_container-manage");
+/// The script that runs a playbook, as a node sees it.
+pub const PLAYBOOK: &str = "/project/molecule-equivalent-tests/lab/playbook";
 
-/// Shell functions for scripts. `await` retries a command until it succeeds, for at most two minutes.
-const PRELUDE: &str = r#"cd /lab
-await() { local end=$((SECONDS + 120)); until eval "$*" >/dev/null 2>&1; do
-    [ $SECONDS -lt $end ] || { echo "never came true: $*" >&2; return 1; }; sleep 0.2; done; }
-fails() { if "$@"; then echo "succeeded, and should not have: $*" >&2; return 1; fi; }
+const NODE_SCRIPT: &str = "molecule-equivalent-tests/lab/node";
+
+/// What every script begins with. `await` retries a command until it succeeds or time is up, and
+/// `fails` expects a command to fail.
+const PRELUDE: &str = r#"
+cd /lab
+await() {
+    local end=$((SECONDS + AWAIT_SECONDS))
+    until eval "$*" >/dev/null 2>&1; do
+        if [ $SECONDS -ge $end ]; then
+            echo "never came true: $*" >&2
+            return 1
+        fi
+        sleep 0.2
+    done
+}
+fails() {
+    if "$@"; then
+        echo "succeeded, and should not have: $*" >&2
+        return 1
+    fi
+}
 trap 'echo "failed at: $BASH_COMMAND" >&2' ERR
 "#;
 
-pub struct Node {
-    pub name: String,
-    pub suite: &'static str,
+/// A play that runs the role over each step in `/lab/steps`.
+const ROLE_PLAY: &str = r#"
+- hosts: all
+  gather_facts: false
+  tasks:
+    - include_role: {name: tripleo_container_manage}
+      vars:
+        tripleo_container_manage_config: "/lab/steps/step_{{ step }}"
+        tripleo_container_manage_config_id: "tripleo_step{{ step }}"
+        tripleo_container_manage_concurrency: 5
+      loop: "{{ lookup('pipe', 'ls /lab/steps | cut -d_ -f2').split() }}"
+      loop_control: {loop_var: step}
+"#;
+
+/// A play that installs the original role's shutdown units.
+const SHUTDOWN_PLAY: &str = "
+- hosts: all
+  tasks:
+    - include_role: {name: tripleo_container_manage, tasks_from: shutdown.yml}
+";
+
+/// A Debian release, which decides a node's versions.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Suite {
+    /// Podman 4.3, systemd 252 and ansible-core 2.14.
+    Bookworm,
+    /// Podman 5.4, systemd 257 and ansible-core 2.19.
+    Trixie,
 }
 
+impl Suite {
+    /// Every suite, the oldest first.
+    pub const ALL: [Self; 2] = [Self::Bookworm, Self::Trixie];
+
+    /// Debian's name for it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Bookworm => "bookworm",
+            Self::Trixie => "trixie",
+        }
+    }
+}
+
+/// A booted node, with systemd and Podman. Dropping it destroys it.
+pub struct Node {
+    /// The name that `lab/node` knows it by.
+    pub name: String,
+    pub suite: Suite,
+    /// The host's path of the binary that it runs as `container-manage`.
+    pub binary: PathBuf,
+}
+
+/// How a script ended, and what it printed, without trailing white space.
 #[derive(Debug)]
 pub struct Output {
+    /// The exit code, or -1 after a signal.
     pub code: i32,
     pub stdout: String,
     pub stderr: String,
 }
 
-pub fn lab_root() -> PathBuf {
-    std::env::var_os("LAB_ROOT").map_or("/var/tmp/container-manage-lab".into(), PathBuf::from)
+/// The absolute form of the path in a variable, unless that is unset or empty.
+pub fn path_from_env(variable: &str) -> Option<PathBuf> {
+    let value = std::env::var_os(variable).filter(|value| !value.is_empty())?;
+    Some(std::path::absolute(value).unwrap())
 }
 
-fn capture(command: &mut Command) -> Output {
-    let output = command.stdin(Stdio::null()).output().unwrap();
-    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end().to_owned();
+/// The binary under test: `TESTED_BINARY`, or else the one that Cargo built.
+pub fn tested_binary() -> PathBuf {
+    path_from_env("TESTED_BINARY").unwrap_or_else(|| BUILT_BINARY.into())
+}
+
+/// The host's directory for nodes and their base file systems.
+pub fn lab_root() -> PathBuf {
+    path_from_env("LAB_ROOT").unwrap_or_else(|| "/var/tmp/container-manage-lab".into())
+}
+
+/// Runs one of the project's scripts on the host.
+fn attempt_on_host(script: &str, arguments: &[&str]) -> Output {
+    let output = Command::new(Path::new(PROJECT).join(script))
+        .args(arguments)
+        .current_dir(PROJECT)
+        .stdin(Stdio::null())
+        .output()
+        .unwrap();
     Output {
         code: output.status.code().unwrap_or(-1),
-        stdout: text(&output.stdout),
-        stderr: text(&output.stderr),
+        stdout: String::from_utf8_lossy(&output.stdout).trim_end().into(),
+        stderr: String::from_utf8_lossy(&output.stderr).trim_end().into(),
     }
 }
 
+/// Runs one of the project's scripts on the host, and expects success.
 #[track_caller]
 pub fn on_host(script: &str, arguments: &[&str]) {
-    let output = capture(
-        Command::new(Path::new(PROJECT).join(script))
-            .args(arguments)
-            .current_dir(PROJECT),
-    );
+    let output = attempt_on_host(script, arguments);
     assert_eq!(
         output.code, 0,
         "{script} {arguments:?}: {}{}",
@@ -60,27 +139,35 @@ pub fn on_host(script: &str, arguments: &[&str]) {
     );
 }
 
+/// Downloads the role that container-manage replaces, once. Nodes see it in `/original`.
+pub fn fetch_original() {
+    let dir = lab_root().join("original");
+    on_host(
+        "molecule-equivalent-tests/lab/fetch-original",
+        &[dir.to_str().unwrap()],
+    );
+}
+
 impl Node {
-    /// `/project` is the source tree, `/build` holds the binary, and `/original` the role that this replaces.
-    pub fn boot(suite: &'static str) -> Self {
-        static NUMBER: AtomicU32 = AtomicU32::new(0);
+    /// Boots a fresh node. It has `binary` as `/build/container-manage`, and on its `PATH`.
+    pub fn boot(suite: Suite, binary: &Path) -> Self {
+        static BOOTED: AtomicU32 = AtomicU32::new(0);
+        let number = BOOTED.fetch_add(1, Ordering::Relaxed);
         let node = Self {
-            name: format!(
-                "{}-{}",
-                std::process::id(),
-                NUMBER.fetch_add(1, Ordering::Relaxed)
-            ),
+            name: format!("{}-{number}", std::process::id()),
             suite,
+            binary: binary.to_owned(),
         };
         let original = lab_root().join("original");
         std::fs::create_dir_all(&original).unwrap();
-        let build = Path::new(BINARY).parent().unwrap().display();
-        node.control(
-            "up",
+        on_host(
+            NODE_SCRIPT,
             &[
-                suite,
+                "up",
+                &node.name,
+                suite.name(),
                 &format!("{PROJECT}:/project"),
-                &format!("{build}:/build"),
+                &format!("{}:/build/container-manage", binary.display()),
                 &format!("{}:/original", original.display()),
             ],
         );
@@ -88,28 +175,26 @@ impl Node {
         node
     }
 
-    /// `reboot` or `crash`.
+    /// Shuts down in order, and boots from the same disk.
     #[track_caller]
-    pub fn control(&self, verb: &str, arguments: &[&str]) {
-        on_host(
-            "molecule-equivalent-tests/lab/node",
-            &[&[verb, &self.name], arguments].concat(),
-        );
+    pub fn reboot(&self) {
+        on_host(NODE_SCRIPT, &["reboot", &self.name]);
     }
 
-    /// Runs a script in `/lab`. It stops at the first command that fails.
+    /// Kills every process at once, and boots from the same disk.
+    #[track_caller]
+    pub fn crash(&self) {
+        on_host(NODE_SCRIPT, &["crash", &self.name]);
+    }
+
+    /// Runs a Bash script in `/lab`. It stops at the first command that fails.
     pub fn attempt(&self, script: &str) -> Output {
-        let mut command =
-            Command::new(Path::new(PROJECT).join("molecule-equivalent-tests/lab/node"));
-        capture(command.args([
-            "exec",
-            &self.name,
-            "bash",
-            "-ec",
-            &format!("{PRELUDE}{script}"),
-        ]))
+        let patience = std::env::var("AWAIT_SECONDS").unwrap_or_else(|_| "120".into());
+        let script = format!("AWAIT_SECONDS={patience}{PRELUDE}{script}");
+        attempt_on_host(NODE_SCRIPT, &["exec", &self.name, "bash", "-ec", &script])
     }
 
+    /// Runs a script that must succeed, and gives its standard output.
     #[track_caller]
     pub fn sh(&self, script: &str) -> String {
         let output = self.attempt(script);
@@ -123,61 +208,47 @@ impl Node {
 
     /// Where a path under the node's `/lab` is on the host.
     pub fn path(&self, relative: &str) -> PathBuf {
-        lab_root()
-            .join("nodes")
-            .join(&self.name)
-            .join("lab")
-            .join(relative)
+        let node_dir = lab_root().join("nodes").join(&self.name);
+        node_dir.join("lab").join(relative)
     }
 
+    /// Writes a file under `/lab`, and makes its directory.
     pub fn write(&self, relative: &str, text: &str) {
-        std::fs::create_dir_all(self.path(relative).parent().unwrap()).unwrap();
-        std::fs::write(self.path(relative), text).unwrap();
+        let path = self.path(relative);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, text).unwrap();
+    }
+
+    /// Copies one of the host's programs to `/lab/NAME`.
+    pub fn copy_program(&self, program: &Path, name: &str) {
+        // Another thread's fork would inherit a file that we wrote, and keep it from being run.
+        let status = Command::new("cp")
+            .arg(program)
+            .arg(self.path(name))
+            .status();
+        assert!(status.unwrap().success(), "cannot copy {program:?}");
     }
 
     /// Installs the original role, and lets it set up its shutdown units.
     pub fn prepare_original(&self) {
-        on_host(
-            "molecule-equivalent-tests/lab/fetch-original",
-            &[lab_root().join("original").to_str().unwrap()],
-        );
-        self.write(
-            "prepare.yml",
-            "[{hosts: all, tasks: [{include_role: {name: tripleo_container_manage, tasks_from: shutdown.yml}}]}]",
-        );
-        self.sh("/project/molecule-equivalent-tests/lab/playbook original prepare.yml");
+        fetch_original();
+        self.write("prepare.yml", SHUTDOWN_PLAY);
+        self.sh(&format!("{PLAYBOOK} original prepare.yml"));
     }
 
-    /// The command that runs the role over each step in `steps`. `whose` is as for `lab/playbook`.
+    /// The command that runs the role over each step. `whose` is as for `lab/playbook`.
     pub fn role_command(&self, whose: &str, arguments: &str) -> String {
-        let play = r#"
-- hosts: all
-  gather_facts: false
-  tasks:
-    - include_role: {name: tripleo_container_manage}
-      vars:
-        tripleo_container_manage_config: "/lab/steps/step_{{ step }}"
-        tripleo_container_manage_config_id: "tripleo_step{{ step }}"
-        tripleo_container_manage_concurrency: 5
-      loop: "{{ lookup('pipe', 'ls /lab/steps | cut -d_ -f2').split() }}"
-      loop_control: {loop_var: step}
-"#;
-        self.write("role.yml", play);
-        format!("/project/molecule-equivalent-tests/lab/playbook {whose} role.yml {arguments}")
+        self.write("role.yml", ROLE_PLAY);
+        format!("{PLAYBOOK} {whose} role.yml {arguments}")
     }
 }
 
 impl Drop for Node {
     fn drop(&mut self) {
         if std::thread::panicking() && std::env::var_os("KEEP_NODES").is_some() {
-            return eprintln!(
-                "kept: molecule-equivalent-tests/lab/node exec {} bash",
-                self.name
-            );
+            eprintln!("kept: {NODE_SCRIPT} exec {} bash", self.name);
+            return;
         }
-        capture(
-            Command::new(Path::new(PROJECT).join("molecule-equivalent-tests/lab/node"))
-                .args(["down", &self.name]),
-        );
+        attempt_on_host(NODE_SCRIPT, &["down", &self.name]);
     }
 }

@@ -1,46 +1,57 @@
 //! Nodes are cleared and used again. One whose scenario failed is destroyed.
 
+use std::path::Path;
 use std::sync::Mutex;
+use std::time::Instant;
 
-use super::Node;
+use super::node::{Node, Suite};
 
 static IDLE: Mutex<Vec<Node>> = Mutex::new(Vec::new());
 
-pub fn with_node(suite: &'static str, scenario: fn(&Node)) {
-    let idle = {
-        let mut idle = IDLE.lock().unwrap();
-        idle.iter()
-            .position(|node| node.suite == suite)
-            .map(|index| idle.swap_remove(index))
-    };
-    let node = idle.unwrap_or_else(|| {
-        let node = Node::boot(suite);
-        // No scenario needs a generator, and they are half of the time that a reload takes.
-        node.sh("rm /usr/lib/systemd/system-generators/*");
-        node
-    });
-    let began = std::time::Instant::now();
+/// The file under `/lab` that keeps a node from being used again.
+const SPOILED: &str = "spoiled";
+
+/// Runs a scenario on a clean node that has this suite and this binary.
+pub fn with_node(suite: Suite, binary: &Path, scenario: fn(&Node)) {
+    let node = take_idle(suite, binary).unwrap_or_else(|| boot(suite, binary));
+    let began = Instant::now();
     scenario(&node);
     if std::env::var_os("TIME_SCENARIOS").is_some() {
         eprint!("[{:.0} s] ", began.elapsed().as_secs_f32());
     }
-    if !node.path("spoiled").exists()
-        && node
-            .attempt("/project/molecule-equivalent-tests/lab/reset")
-            .code
-            == 0
-    {
+    if node.path(SPOILED).exists() {
+        return;
+    }
+    let reset = node.attempt("/project/molecule-equivalent-tests/lab/reset");
+    if reset.code == 0 {
         IDLE.lock().unwrap().push(node);
     }
 }
 
+/// Destroys the idle nodes.
 pub fn close() {
     IDLE.lock().unwrap().clear();
 }
 
+/// Takes a matching node out of the pool, if there is one.
+fn take_idle(suite: Suite, binary: &Path) -> Option<Node> {
+    let mut idle = IDLE.lock().unwrap();
+    let index = idle
+        .iter()
+        .position(|node| node.suite == suite && node.binary == binary)?;
+    Some(idle.swap_remove(index))
+}
+
+/// Boots a node without generators. No scenario needs one, and they double the time of a reload.
+fn boot(suite: Suite, binary: &Path) -> Node {
+    let node = Node::boot(suite, binary);
+    node.sh("rm /usr/lib/systemd/system-generators/*");
+    node
+}
+
 impl Node {
-    /// For a scenario that changes more than `lab/reset` clears.
+    /// Has the node destroyed afterwards. For a scenario that changes more than `lab/reset` clears.
     pub fn never_reuse(&self) {
-        self.write("spoiled", "");
+        self.write(SPOILED, "");
     }
 }

@@ -18,7 +18,9 @@
       check_mode: true
       diff: true
       register: planned
-      failed_when: planned is not changed or 'systemctl start tripleo_db.service' not in planned.commands
+      failed_when: >-
+        planned is not changed
+        or 'systemctl start tripleo_db.service' not in planned.commands
 
     - name: Apply each step
       ansible.builtin.include_tasks: tasks/step.yml

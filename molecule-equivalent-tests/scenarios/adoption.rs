@@ -1,17 +1,19 @@
 //! Nodes that the original role, edpm's or paunch made.
 
+use super::molecule::{add_legacy_timer, write_legacy_timer};
 use super::units::slow_to_stop;
+use crate::harness::node::{PLAYBOOK, fetch_original};
 use crate::harness::workload::{self, Role};
 use crate::harness::*;
 
-// The original needs bookworm's ansible-core.
-scenarios![
-    the_originals_compute_node_is_adopted_without_a_restart on BOOKWORM,
-    the_original_keeps_a_node_that_is_handed_back on BOOKWORM,
-    the_originals_molecule_playbook_passes_against_our_role on BOOKWORM,
-    adopted_services_are_kept_and_shut_down_in_order,
-    an_adopted_service_keeps_a_legacy_timer_that_is_its_only_probe,
-    an_edpm_container_is_adopted_until_its_config_is_newer,
+// The original role needs bookworm's ansible-core.
+pub const SCENARIOS: &[Scenario] = &[
+    scenario!(the_originals_compute_node_is_adopted_without_a_restart).only_on(Bookworm),
+    scenario!(the_original_keeps_a_node_that_is_handed_back).only_on(Bookworm),
+    scenario!(the_originals_molecule_playbook_passes_against_our_role).only_on(Bookworm),
+    scenario!(adopted_services_are_kept_and_shut_down_in_order).quick_on(Trixie),
+    scenario!(an_adopted_service_keeps_a_legacy_timer_that_is_its_only_probe).quick_on(Bookworm),
+    scenario!(an_edpm_container_is_adopted_until_its_config_is_newer).quick_on(Bookworm),
 ];
 
 fn the_originals_compute_node_is_adopted_without_a_restart(node: &Node) {
@@ -25,14 +27,14 @@ fn the_originals_compute_node_is_adopted_without_a_restart(node: &Node) {
     let entries = workload::install(node, role, 1);
     let services: Vec<&workload::Entry> =
         entries.iter().filter(|entry| entry.is_service()).collect();
-    let names = services
-        .iter()
-        .map(|entry| entry.name.as_str())
-        .collect::<Vec<_>>()
-        .join(" ");
-    node.sh("for dir in /var/lib/config-data/puppet-generated/*/; do echo $dir | md5sum | cut -c1-32 >${dir%/}.md5sum; done");
-    // The original hashes only what is in this directory. The other steps' containers get no hash from it.
-    node.sh("mkdir /var/lib/tripleo-config; ln -s /lab/steps/step_4 /var/lib/tripleo-config/container-startup-config");
+    let names: Vec<&str> = services.iter().map(|entry| entry.name.as_str()).collect();
+    let names = names.join(" ");
+    node.sh("for dir in /var/lib/config-data/puppet-generated/*/; do
+                 echo $dir | md5sum | cut -c1-32 >${dir%/}.md5sum
+             done");
+    // The original hashes only what is in this directory, so the other steps get no hash from it.
+    node.sh("mkdir /var/lib/tripleo-config
+             ln -s /lab/steps/step_4 /var/lib/tripleo-config/container-startup-config");
     let hashed = "-e tripleo_container_manage_check_puppet_config=true";
     node.sh(&node.role_command("original", hashed));
     node.sh("grep -r TRIPLEO_CONFIG_HASH steps/step_4");
@@ -53,20 +55,25 @@ fn the_originals_compute_node_is_adopted_without_a_restart(node: &Node) {
     );
     node.apply("--config-hash")
         .is(0, &format!("{}:replace", edited.name));
-    assert_eq!(
-        node.identity(&names)
-            .lines()
-            .filter(|line| !before.contains(line))
-            .count(),
-        1
-    );
+    let after = node.identity(&names);
+    let restarted = after.lines().filter(|line| !before.contains(line));
+    assert_eq!(restarted.count(), 1);
 }
 
 fn the_original_keeps_a_node_that_is_handed_back(node: &Node) {
     node.never_reuse();
     node.prepare_original();
-    let file = r#"{"restart": "always", "image": "localhost/lab:1", "net": "host", "privileged": false, "retries": 1,
-                   "command": ["sleep", "3600"], "environment": {"Z": "it's é", "A": 1}, "stop_grace_period": 1}"#;
+    // Written out, because the original's label depends on the order of the keys.
+    let file = r#"{
+        "restart": "always",
+        "image": "localhost/lab:1",
+        "net": "host",
+        "privileged": false,
+        "retries": 1,
+        "command": ["sleep", "3600"],
+        "environment": {"Z": "it's é", "A": 1},
+        "stop_grace_period": 1
+    }"#;
     node.write("steps/step_1/svc.json", file);
 
     node.apply("--legacy-labels").is(0, "svc:create");
@@ -77,41 +84,68 @@ fn the_original_keeps_a_node_that_is_handed_back(node: &Node) {
     assert_contains(node.identity("svc"), ours["Id"].as_str().unwrap());
 }
 
+/// A container as the original's molecule playbook defines them.
+fn sleeper(seconds: u32) -> Json {
+    json!({
+        "image": "fedora:latest",
+        "net": "host",
+        "command": format!("sleep {seconds}"),
+        "stop_grace_period": 0,
+    })
+}
+
 fn the_originals_molecule_playbook_passes_against_our_role(node: &Node) {
     node.never_reuse();
-    node::on_host(
-        "molecule-equivalent-tests/lab/fetch-original",
-        &[node::lab_root().join("original").to_str().unwrap()],
-    );
-    let sleeper = |seconds: u32| json!({"image": "fedora:latest", "net": "host", "command": format!("sleep {seconds}"), "stop_grace_period": 0});
-    let probed = json!({"restart": "always", "ipc": "shareable", "check_interval": "500s", "healthcheck": {"test": "echo test"}});
+    fetch_original();
+    let probed = json!({
+        "restart": "always",
+        "ipc": "shareable",
+        "check_interval": "500s",
+        "healthcheck": {"test": "echo test"},
+    });
     node.write(
         "configs/fedora.json",
         &merged(sleeper(3600), probed).to_string(),
     );
-    ["fedora_bis", "fedora_three"]
-        .iter()
-        .for_each(|name| node.write(&format!("configs/{name}.json"), &sleeper(5).to_string()));
-    let output = node.sh(
-        "cp -r configs /tmp/container-configs; podman tag localhost/lab:1 fedora:latest; podman tag localhost/lab:2 fedora:rawhide
-         cd /etc/systemd/system
-         printf '[Service]\\nType=oneshot\\nExecStart=/bin/true\\n' >tripleo_fedora_healthcheck.service
-         printf '[Unit]\\nPartOf=tripleo_fedora.service\\n[Timer]\\nOnActiveSec=120\\n[Install]\\nWantedBy=timers.target\\n' >tripleo_fedora_healthcheck.timer
-         /project/molecule-equivalent-tests/lab/playbook ours-first /original/python/share/ansible/roles/tripleo_container_manage/molecule/default/converge.yml",
-    );
+    for name in ["fedora_bis", "fedora_three"] {
+        node.write(&format!("configs/{name}.json"), &sleeper(5).to_string());
+    }
+    node.sh("cp -r configs /tmp/container-configs
+             podman tag localhost/lab:1 fedora:latest
+             podman tag localhost/lab:2 fedora:rawhide");
+    write_legacy_timer(node, "fedora");
+    let role = "/original/python/share/ansible/roles/tripleo_container_manage";
+    let output = node.sh(&format!(
+        "{PLAYBOOK} ours-first {role}/molecule/default/converge.yml"
+    ));
     assert_contains(&output, "failed=0");
     node.sh("container-manage history fedora | grep 'ansible .* remove'");
 }
 
+/// The script of a definition that `service` made.
+fn script_of(definition: &Json) -> &str {
+    definition["command"][2].as_str().unwrap()
+}
+
 /// Makes a service as a predecessor would have: its labels, a unit, and no annotation.
 fn plant(node: &Node, name: &str, prefix: &str, labels: &str, config_data: &str, script: &str) {
+    let unit = format!(
+        "[Service]\n\
+         Type=forking\n\
+         PIDFile=/run/{name}.pid\n\
+         ExecStart=/usr/bin/podman start {name}\n\
+         ExecStop=/usr/bin/podman stop {name}\n\
+         [Install]\n\
+         WantedBy=multi-user.target\n"
+    );
+    node.write("unit", &unit);
     node.write("config_data", config_data);
     node.write("script", script);
     node.sh(&format!(
-        "podman create --name {name} --conmon-pidfile /run/{name}.pid --net host -v /lab:/lab {labels} --label container_name={name} \
-             --label \"config_data=$(cat config_data)\" localhost/lab:1 sh -c \"$(cat script)\"
-         printf '[Service]\\nType=forking\\nPIDFile=/run/{name}.pid\\nExecStart=/usr/bin/podman start {name}\\nExecStop=/usr/bin/podman stop {name}\\n[Install]\\nWantedBy=multi-user.target\\n' \
-             >/etc/systemd/system/{prefix}_{name}.service
+        "podman create --name {name} --conmon-pidfile /run/{name}.pid --net host -v /lab:/lab \
+             {labels} --label container_name={name} --label \"config_data=$(cat config_data)\" \
+             localhost/lab:1 sh -c \"$(cat script)\"
+         cp unit /etc/systemd/system/{prefix}_{name}.service
          systemctl enable --now {prefix}_{name}"
     ));
 }
@@ -126,16 +160,20 @@ fn adopted_services_are_kept_and_shut_down_in_order(node: &Node) {
         json!({"depends_on": ["tripleo_database.service"]}),
     );
     node.write("app.json", &app.to_string());
-    let literal = node
-        .sh("python3 -c 'import json; print(dict(reversed(json.load(open(\"app.json\")).items()), start_order=0))'");
-    let script = |definition: &Json| definition["command"][2].as_str().unwrap().to_owned();
+    // The original's label is a Python literal, with a default added and keys in any order.
+    let python = "import json\n\
+                  keys = json.load(open('app.json'))\n\
+                  print(dict(reversed(keys.items()), start_order=0))";
+    node.write("literal.py", python);
+    let literal = node.sh("python3 literal.py");
+
     plant(
         node,
         "database",
         "tripleo",
         "--label managed_by=paunch --label config_id=tripleo_step1",
         &database.to_string(),
-        &script(&database),
+        script_of(&database),
     );
     plant(
         node,
@@ -143,17 +181,17 @@ fn adopted_services_are_kept_and_shut_down_in_order(node: &Node) {
         "tripleo",
         "--label managed_by=tripleo-Compute --label config_id=tripleo_step1",
         &literal,
-        &script(&app),
+        script_of(&app),
     );
-    super::molecule::add_legacy_timer(node, "app");
+    add_legacy_timer(node, "app");
     node.define("database", database);
     node.define("app", app);
     let before = node.identity("app database");
     node.converge().is(0, "app:adopt database:adopt");
     node.converge().is(0, "");
-    node.assert_holds("app database", "app database");
+    node.assert_only("app database", "app database");
     assert_eq!(node.identity("app database"), before);
-    node.control("reboot", &[]);
+    node.reboot();
     assert_eq!(
         node.sh("xargs <order"),
         "app-stopping app-stopped database-stopping database-stopped"
@@ -163,14 +201,25 @@ fn adopted_services_are_kept_and_shut_down_in_order(node: &Node) {
 }
 
 fn an_edpm_container_is_adopted_until_its_config_is_newer(node: &Node) {
-    node.sh("mkdir -p /var/lib/openstack/{config/old,config/new,probes}; cd /var/lib/openstack/config; echo 1 | tee {old,new}/conf");
+    node.sh("mkdir -p /var/lib/openstack/{config/old,config/new,probes}
+             cd /var/lib/openstack/config
+             echo 1 | tee {old,new}/conf");
     for name in ["old", "new"] {
         let volume = format!("/var/lib/openstack/config/{name}:/config:ro");
         let file = service(
             "",
-            json!({"volumes": [volume], "healthcheck": {"test": "/openstack/healthcheck", "mount": "/var/lib/openstack/probes"}}),
+            json!({
+                "volumes": [volume],
+                "healthcheck": {
+                    "test": "/openstack/healthcheck",
+                    "mount": "/var/lib/openstack/probes",
+                },
+            }),
         );
-        let added = json!({"volumes": [volume, "/var/lib/openstack/probes:/openstack:ro,z"], "environment": {"EDPM_CONFIG_HASH": "theirs"}});
+        let added = json!({
+            "volumes": [volume, "/var/lib/openstack/probes:/openstack:ro,z"],
+            "environment": {"EDPM_CONFIG_HASH": "theirs"},
+        });
         let labels = "--label managed_by=edpm_ansible --label config_id=edpm_step1";
         plant(
             node,
@@ -178,22 +227,21 @@ fn an_edpm_container_is_adopted_until_its_config_is_newer(node: &Node) {
             "edpm",
             labels,
             &merged(file.clone(), added).to_string(),
-            file["command"][2].as_str().unwrap(),
+            script_of(&file),
         );
         node.define(name, file);
     }
-    let (apply, before) = (
-        |flags: &str| node.apply(&format!("--flavor edpm --compat {flags}")),
-        node.identity("old"),
-    );
+    let before = node.identity("old");
     node.sh("echo 2 >/var/lib/openstack/config/new/conf");
-    apply("").is(0, "new:adopt old:adopt");
-    apply("--config-hash").is(0, "new:replace");
+    node.apply("--flavor edpm --compat")
+        .is(0, "new:adopt old:adopt");
+    let hashed = "--flavor edpm --compat --config-hash";
+    node.apply(hashed).is(0, "new:replace");
     node.sh("touch /var/lib/openstack/config/old/conf");
-    apply("--config-hash").is(0, "");
+    node.apply(hashed).is(0, "");
     assert_eq!(node.identity("old"), before);
     node.sh("echo 2 >/var/lib/openstack/config/old/conf");
-    apply("--config-hash").is(0, "old:replace");
+    node.apply(hashed).is(0, "old:replace");
 }
 
 fn an_adopted_service_keeps_a_legacy_timer_that_is_its_only_probe(node: &Node) {
@@ -205,16 +253,14 @@ fn an_adopted_service_keeps_a_legacy_timer_that_is_its_only_probe(node: &Node) {
         "tripleo",
         labels,
         &file.to_string(),
-        file["command"][2].as_str().unwrap(),
+        script_of(&file),
     );
-    super::molecule::add_legacy_timer(node, "db");
+    add_legacy_timer(node, "db");
     node.define("db", file);
-    assert_contains(
-        &node.converge().is(0, "db:adopt").json["warnings"],
-        "db has no native healthcheck",
-    );
+    let report = node.converge().is(0, "db:adopt");
+    assert_contains(&report.json["warnings"], "db has no native healthcheck");
     node.converge().is(0, "");
     node.sh("systemctl is-active tripleo_db_healthcheck.timer");
     node.apply("--override db.user=root").is(0, "db:replace");
-    node.assert_holds("db", "db");
+    node.assert_only("db", "db");
 }

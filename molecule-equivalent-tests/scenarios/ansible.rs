@@ -1,19 +1,17 @@
 //! The module and the roles, under real ansible-core 2.14 and 2.19.
 
-use crate::harness::node::{BOOKWORM, TRIXIE};
+use crate::harness::node::{Output, PLAYBOOK};
 use crate::harness::*;
 
-scenarios![
-    three_nodes_over_ssh_deploy_freely_and_roll_until_one_fails on TRIXIE,
-    playbooks_use_the_module,
-    the_role_reruns_jobs_and_lists_commands_in_check_mode,
-    the_role_runs_a_workflow on TRIXIE,
-    the_roles_take_the_originals_variables,
-    the_edpm_role_works_inside_another_collection,
-    the_binary_is_a_module_by_itself_and_has_a_manual,
+pub const SCENARIOS: &[Scenario] = &[
+    scenario!(three_nodes_over_ssh_deploy_freely_and_roll_until_one_fails).only_on(Trixie),
+    scenario!(playbooks_use_the_module).quick_on(Bookworm),
+    scenario!(the_role_reruns_jobs_and_lists_commands_in_check_mode),
+    scenario!(the_role_runs_a_workflow).quick_on(Trixie),
+    scenario!(the_roles_take_the_originals_variables),
+    scenario!(the_edpm_role_works_inside_another_collection),
+    scenario!(the_binary_is_a_module_by_itself_and_has_a_manual).quick_on(Trixie),
 ];
-
-const PLAYBOOK: &str = "/project/molecule-equivalent-tests/lab/playbook ours";
 
 fn playbooks_use_the_module(node: &Node) {
     node.define(
@@ -33,11 +31,12 @@ fn playbooks_use_the_module(node: &Node) {
         job("touch /lab/handled", json!({"handler": true})),
     );
     let output = node.sh(&format!(
-        "{PLAYBOOK} /project/molecule-equivalent-tests/playbooks/module.yml -vv; test -e handled"
+        "{PLAYBOOK} ours /project/molecule-equivalent-tests/playbooks/module.yml -vv
+         test -e handled"
     ));
     assert_contains(&output, "+environment.PASSWORD: ***");
-    assert!(!output.contains("CANARY"), "{output}");
-    node.assert_holds("db migrate reload", "db");
+    assert_lacks(&output, "CANARY");
+    node.assert_only("db migrate reload", "db");
 }
 
 fn the_role_reruns_jobs_and_lists_commands_in_check_mode(node: &Node) {
@@ -47,57 +46,45 @@ fn the_role_reruns_jobs_and_lists_commands_in_check_mode(node: &Node) {
     let output = node.sh(&node.role_command("ours", "--check"));
     let (tasks, listing) = output.split_once("List the commands").unwrap();
     assert_eq!(tasks.matches("Manage containers from").count(), 2);
-    assert!(
-        listing.contains("podman start puppet")
-            && listing.contains("systemctl start tripleo_db.service"),
-        "{output}"
-    );
-    node.assert_holds("", "");
+    assert_contains(listing, "podman start puppet");
+    assert_contains(listing, "systemctl start tripleo_db.service");
+    node.assert_only("", "");
     for data in ["first", "second"] {
-        node.sh(&format!(
-            "echo {data} >data; {}",
-            node.role_command("ours", "")
-        ));
+        node.sh(&format!("echo {data} >data"));
+        node.sh(&node.role_command("ours", ""));
     }
     assert_eq!(node.sh("xargs <seen"), "first step2 second step2");
 }
 
 fn the_role_runs_a_workflow(node: &Node) {
     // Only the free strategy lets `child` begin while `slow`, of an earlier order, waits for it.
-    node.define(
-        "slow",
-        job(
-            "until [ -e /lab/go ]; do sleep 0.1; done",
-            json!({"timeout": 60}),
-        ),
-    );
+    let script = "until [ -e /lab/go ]; do sleep 0.1; done";
+    node.define("slow", job(script, json!({"timeout": 60})));
     node.define("bad", job("exit 1", json!({})));
     node.define("quick", job("true", json!({})));
-    node.define(
-        "child",
-        job(
-            "touch /lab/go",
-            json!({"after": ["quick"], "start_order": 1}),
-        ),
-    );
-    node.define(
-        "rescue",
-        job(
-            "true",
-            json!({"after": [{"name": "bad", "when": "failure"}], "notify": "handler"}),
-        ),
-    );
+    let more = json!({"after": ["quick"], "start_order": 1});
+    node.define("child", job("touch /lab/go", more));
+    let more = json!({"after": [{"name": "bad", "when": "failure"}], "notify": "handler"});
+    node.define("rescue", job("true", more));
     node.define(
         "handler",
         job("touch /lab/handled", json!({"handler": true})),
     );
     let variables = json!({"tripleo_container_manage_options": {"strategy": "free"}});
     node.write("variables.json", &variables.to_string());
-    node.sh(&format!(
-        "{}; test -e handled",
-        node.role_command("ours", "-e @variables.json")
-    ));
+    node.sh(&node.role_command("ours", "-e @variables.json"));
+    node.sh("test -e handled");
     assert_contains(node.sh("container-manage history bad"), "ansible");
+}
+
+/// A task that includes a flavor's role. Each variable's name gets the role's name as a prefix.
+fn role_task(flavor: &str, variables: Json) -> Json {
+    let role = format!("{flavor}_container_manage");
+    let mut prefixed = json!({});
+    for (name, value) in variables.as_object().unwrap() {
+        prefixed[format!("{role}_{name}")] = value.clone();
+    }
+    json!({"include_role": {"name": role}, "vars": prefixed})
 }
 
 fn the_roles_take_the_originals_variables(node: &Node) {
@@ -110,31 +97,35 @@ fn the_roles_take_the_originals_variables(node: &Node) {
         "edpm/nova_compute.json",
         &service("", json!({})).to_string(),
     );
-    let role = |flavor: &str, variables: Json| {
-        let variables = variables
-            .as_object()
-            .unwrap()
-            .iter()
-            .map(|(key, value)| (format!("{flavor}_container_manage_{key}"), value.clone()));
-        json!({"include_role": {"name": format!("{flavor}_container_manage")}, "vars": variables.collect::<serde_json::Map<_, _>>()})
-    };
+
     let tasks = [
-        role("tripleo", json!({"config": "/no/such/step"})),
-        role(
+        role_task("tripleo", json!({"config": "/no/such/step"})),
+        role_task(
             "tripleo",
             json!({"config": "/lab/edpm", "cli": "docker", "debug": true}),
         ),
-        role(
+        role_task(
             "tripleo",
             json!({
-                "config": "/lab/steps/step_1", "config_id": "tripleo_step1", "systemd_teardown": false, "systemd_order": true, "valid_exit_code": [0, 2],
-                "log_path": "/lab/logs", "create_retries": "12", "debug": true, "hide_sensitive_logs": false, "options": {"rerun": "none"},
+                "config": "/lab/steps/step_1",
+                "config_id": "tripleo_step1",
+                "systemd_teardown": false,
+                "systemd_order": true,
+                "valid_exit_code": [0, 2],
+                "log_path": "/lab/logs",
+                "create_retries": "12",
+                "debug": true,
+                "hide_sensitive_logs": false,
+                "options": {"rerun": "none"},
             }),
         ),
         json!({"include_role": {"name": "edpm_container_manage", "tasks_from": "shutdown.yml"}}),
-        role(
+        role_task(
             "edpm",
-            json!({"config": "/lab/edpm", "config_overrides": {"nova_.*": {"image": "localhost/lab:2"}}}),
+            json!({
+                "config": "/lab/edpm",
+                "config_overrides": {"nova_.*": {"image": "localhost/lab:2"}},
+            }),
         ),
     ];
     node.write(
@@ -142,12 +133,16 @@ fn the_roles_take_the_originals_variables(node: &Node) {
         &json!([{"hosts": "all", "gather_facts": false, "tasks": tasks}]).to_string(),
     );
     assert_contains(
-        node.sh(&format!("{PLAYBOOK} roles.yml")),
+        node.sh(&format!("{PLAYBOOK} ours roles.yml")),
         "\"exit_code\": 2",
     );
-    node.sh("podman container exists orphan; test -e logs/job.log; test $(podman exec nova_compute cat /version) = 2
-             systemctl is-enabled edpm_nova_compute {tripleo,edpm}-container-shutdown netns-placeholder
-             cmp {/project/systemd,/usr/lib/systemd/system-preset}/91-tripleo-container-shutdown.preset
+    node.sh("podman container exists orphan
+             test -e logs/job.log
+             test $(podman exec nova_compute cat /version) = 2
+             systemctl is-enabled edpm_nova_compute {tripleo,edpm}-container-shutdown \
+                 netns-placeholder
+             preset=91-tripleo-container-shutdown.preset
+             cmp /project/systemd/$preset /usr/lib/systemd/system-preset/$preset
              cmp {/project/systemd,/etc/systemd/system-preset}/91-netns-placeholder.preset");
 }
 
@@ -157,79 +152,94 @@ fn the_edpm_role_works_inside_another_collection(node: &Node) {
         "play.yml",
         "[{hosts: all, gather_facts: false, roles: [osp.edpm.edpm_container_manage]}]",
     );
-    node.sh("edpm=collections/ansible_collections/osp/edpm; mkdir -p $edpm/{roles,plugins/modules}; set -o pipefail
-             cp -r /project/ansible/roles/edpm_container_manage $edpm/roles; cp /project/ansible/plugins/modules/*.sh $edpm/plugins/modules
-             ansible-playbook -i localhost, -c local play.yml -e edpm_container_manage_config=/lab/steps/step_1 </dev/null 2>&1 | cat");
+    node.sh("edpm=collections/ansible_collections/osp/edpm
+             mkdir -p $edpm/{roles,plugins/modules}
+             set -o pipefail
+             cp -r /project/ansible/roles/edpm_container_manage $edpm/roles
+             cp /project/ansible/plugins/modules/*.sh $edpm/plugins/modules
+             ansible-playbook -i localhost, -c local play.yml \
+                 -e edpm_container_manage_config=/lab/steps/step_1 </dev/null 2>&1 | cat");
     assert_eq!(node.inspect("job")["Config"]["Labels"]["config_id"], "edpm");
 }
 
 fn the_binary_is_a_module_by_itself_and_has_a_manual(node: &Node) {
     node.define("job", job("true", json!({})));
-    node.write("bare.yml", "[{hosts: all, gather_facts: false, tasks: [{bare: config_dir=/lab/steps concurrency=2, register: r, failed_when: r is not changed}]}]");
-    let manual = node.sh(&format!(
-        "mkdir library; mv /usr/local/bin/container-manage library/bare; {PLAYBOOK} bare.yml >log || (cat log; false)
-         export ANSIBLE_COLLECTIONS_PATH=/run/collections
-         (ansible-doc container_manage.podman.container_manage; ansible-doc -t role container_manage.podman.edpm_container_manage) 2>&1 </dev/null | cat"
+    let task = json!({
+        "bare": "config_dir=/lab/steps concurrency=2",
+        "register": "result",
+        "failed_when": "result is not changed",
+    });
+    let play = json!([{"hosts": "all", "gather_facts": false, "tasks": [task]}]);
+    node.write("bare.yml", &play.to_string());
+    node.sh(&format!(
+        "mkdir library
+         mv /usr/local/bin/container-manage library/bare
+         {PLAYBOOK} ours bare.yml"
     ));
-    node.assert_holds("job", "");
-    assert!(
-        manual.contains("config_overrides")
-            && manual.contains("edpm_container_manage_update_config_hash"),
-        "{manual}"
-    );
+    let manual = node.sh("export ANSIBLE_COLLECTIONS_PATH=/run/collections
+         ansible-doc container_manage.podman.container_manage 2>&1 | cat
+         ansible-doc -t role container_manage.podman.edpm_container_manage 2>&1 | cat");
+    node.assert_only("job", "");
+    assert_contains(&manual, "config_overrides");
+    assert_contains(&manual, "edpm_container_manage_update_config_hash");
 }
 
-/// The nodes have no network between them, so each sshd listens on a socket in the directory that they share.
+/// Lets `key` log in as root, and gives the node's line of an inventory. Nodes have no network
+/// between them, so sshd listens on a socket in the directory that they share.
+fn serve_ssh(node: &Node, key: &str) -> String {
+    let socket = format!("/meet/{}", node.name);
+    node.sh(&format!(
+        "mkdir -p /root/.ssh /run/sshd
+         echo '{key}' >/root/.ssh/authorized_keys
+         systemd-run -q --unit test-ssh socat UNIX-LISTEN:{socket},fork,unlink-early \
+             'EXEC:/usr/sbin/sshd -i -o UsePAM=no -o PermitRootLogin=yes',nofork
+         usermod -p '*' root
+         await test -S {socket}"
+    ));
+    let proxy = format!("ProxyCommand=socat - UNIX:{socket}");
+    let options = format!("-i /lab/key -o StrictHostKeyChecking=no -o \"{proxy}\"");
+    format!(
+        "node{} ansible_user=root ansible_ssh_common_args='{options}'\n",
+        node.name
+    )
+}
+
+/// Runs one of the collection's playbooks against `/lab/inventory`.
+fn play(control: &Node, name: &str) -> Output {
+    let playbook = format!("/project/ansible/playbooks/{name}.yml");
+    control.attempt(&format!(
+        "INVENTORY=inventory {PLAYBOOK} ours {playbook} -e definitions=/lab/steps"
+    ))
+}
+
 fn three_nodes_over_ssh_deploy_freely_and_roll_until_one_fails(control: &Node) {
     control.never_reuse();
-    let others = [Node::boot(BOOKWORM), Node::boot(TRIXIE)];
-    let nodes = [control, &others[0], &others[1]];
-    let key = control.sh("ssh-keygen -q -t ed25519 -N '' -f key; cat key.pub");
-    let mut inventory = String::new();
-    for node in nodes {
-        let socket = format!("/meet/{}", node.name);
-        node.sh(&format!(
-            "mkdir -p /root/.ssh /run/sshd; echo '{key}' >/root/.ssh/authorized_keys
-             systemd-run -q --unit test-ssh socat UNIX-LISTEN:{socket},fork,unlink-early 'EXEC:/usr/sbin/sshd -i -o UsePAM=no -o PermitRootLogin=yes',nofork
-             usermod -p '*' root; await test -S {socket}"
-        ));
-        inventory += &format!(
-            "node{} ansible_user=root ansible_ssh_common_args='-i /lab/key -o StrictHostKeyChecking=no -o \"ProxyCommand=socat - UNIX:{socket}\"'\n",
-            node.name
-        );
-    }
-    control.write("inventory", &inventory);
-    let play = |name: &str| {
-        control.attempt(&format!(
-            "INVENTORY=inventory {PLAYBOOK} /project/ansible/playbooks/{name}.yml -e definitions=/lab/steps"
-        ))
-    };
-    let versions = || {
-        nodes
-            .map(|node| node.sh("podman exec db cat /version"))
-            .join(" ")
-    };
-    control.define("db", service("", json!({})));
-    let deployed = play("deploy");
-    assert_eq!(deployed.code, 0, "{}", deployed.stdout);
-    assert_eq!(versions(), "1 1 1");
+    let second = Node::boot(Bookworm, &control.binary);
+    let third = Node::boot(Trixie, &control.binary);
+    let nodes = [control, &second, &third];
+    control.sh("ssh-keygen -q -t ed25519 -N '' -f key");
+    let key = control.sh("cat key.pub");
+    control.write(
+        "inventory",
+        &nodes.map(|node| serve_ssh(node, &key)).concat(),
+    );
 
-    nodes[1].write("poison", "");
-    control.define(
-        "db",
-        service(
-            "test ! -e /lab/poison || exit 1",
-            json!({"image": "localhost/lab:2"}),
-        ),
+    control.define("db", service("", json!({})));
+    let deployed = play(control, "deploy");
+    assert_eq!(deployed.code, 0, "{}", deployed.stdout);
+    assert_eq!(nodes.map(|node| node.version_of("db")), ["1", "1", "1"]);
+
+    second.write("poison", "");
+    let script = "test ! -e /lab/poison || exit 1";
+    control.define("db", service(script, json!({"image": "localhost/lab:2"})));
+    let before = third.identity("db");
+    assert_contains(
+        play(control, "rolling_update").stdout,
+        "FAILED: db (rolled back)",
     );
-    let last = nodes[2].identity("db");
-    assert_contains(play("rolling_update").stdout, "FAILED: db (rolled back)");
-    assert_eq!(
-        (versions(), nodes[2].identity("db")),
-        ("2 1 1".to_owned(), last)
-    );
-    control.sh(&format!(
-        "rm /meet/{{{}}}",
-        nodes.map(|node| node.name.as_str()).join(",")
-    ));
+    assert_eq!(nodes.map(|node| node.version_of("db")), ["2", "1", "1"]);
+    assert_eq!(third.identity("db"), before);
+    for node in nodes {
+        control.sh(&format!("rm /meet/{}", node.name));
+    }
 }

@@ -2,13 +2,14 @@
 
 use crate::harness::*;
 
-scenarios![
-    a_tag_that_moved_replaces_unless_compat,
-    the_content_of_referenced_files_decides,
-    a_tripleo_config_hash_restarts_only_its_own_container,
-    an_edpm_config_hash_restarts_only_its_own_container,
-    a_unit_key_rewrites_the_unit_and_keeps_the_container,
-    check_mode_changes_nothing_and_matches_the_real_run,
+pub const SCENARIOS: &[Scenario] = &[
+    scenario!(a_tag_that_moved_replaces_unless_compat).quick_on(Bookworm),
+    scenario!(the_content_of_referenced_files_decides).quick_on(Trixie),
+    scenario!(a_tripleo_config_hash_restarts_only_its_own_container).quick_on(Bookworm),
+    scenario!(an_edpm_config_hash_restarts_only_its_own_container).quick_on(Trixie),
+    scenario!(a_unit_key_rewrites_the_unit_and_keeps_the_container).quick_on(Trixie),
+    scenario!(check_mode_changes_nothing_and_matches_the_real_run).quick(),
+    scenario!(check_mode_lists_commands_in_the_order_of_the_real_run).quick_on(Bookworm),
 ];
 
 fn a_tag_that_moved_replaces_unless_compat(node: &Node) {
@@ -16,15 +17,11 @@ fn a_tag_that_moved_replaces_unless_compat(node: &Node) {
     node.define("db", service("", json!({"image": "moving"})));
     node.converge();
     node.sh("podman tag localhost/lab:2 localhost/moving:latest");
-    assert_contains(
-        &node.apply("--compat").is(0, "").json["warnings"],
-        "moving is now image",
-    );
-    assert_contains(
-        &node.converge().is(0, "db:replace").entry("db")["reason"],
-        "moving is now image",
-    );
-    assert_eq!(node.sh("podman exec db cat /version"), "2");
+    let report = node.apply("--compat").is(0, "");
+    assert_contains(&report.json["warnings"], "moving is now image");
+    let report = node.converge().is(0, "db:replace");
+    assert_contains(&report.entry("db")["reason"], "moving is now image");
+    assert_eq!(node.version_of("db"), "2");
     node.sh("podman untag localhost/lab:2 localhost/moving:latest");
     node.converge().is(0, "");
 }
@@ -35,40 +32,40 @@ fn the_content_of_referenced_files_decides(node: &Node) {
         "write",
         job("echo A=1 >/lab/env; mkdir -p /lab/made", json!({})),
     );
-    let more = json!({"env_file": ["/lab/env"], "watch": "/lab/certs", "volumes": ["/lab/made/:/made/"], "start_order": 1, "environment": {}});
+    let more = json!({
+        "env_file": ["/lab/env"],
+        "watch": "/lab/certs",
+        "volumes": ["/lab/made/:/made/"],
+        "start_order": 1,
+        "environment": {},
+    });
     node.define("db", service("", more));
     assert_contains(
         &node.apply("--check").json["warnings"],
         "/lab/made does not exist",
     );
     node.converge().is(0, "db:create write:run");
-    node.sh("touch env certs/a; echo '# note' >>env");
+    node.sh("touch env certs/a
+             echo '# note' >>env");
     node.converge().is(0, "");
     node.write("certs/a", "2");
-    assert_eq!(
-        node.converge().is(0, "db:replace").entry("db")["reason"],
-        "watch /lab/certs changed"
-    );
+    let report = node.converge().is(0, "db:replace");
+    assert_eq!(report.entry("db")["reason"], "watch /lab/certs changed");
     node.define("write", job("echo A=2 >/lab/env", json!({})));
-    assert_eq!(
-        node.converge().is(0, "db:replace write:run").entry("db")["reason"],
-        "env_file /lab/env changed"
-    );
+    let report = node.converge().is(0, "db:replace write:run");
+    assert_eq!(report.entry("db")["reason"], "env_file /lab/env changed");
     assert_eq!(node.sh("podman exec db sh -c 'echo $A'"), "2");
 }
 
 fn a_tripleo_config_hash_restarts_only_its_own_container(node: &Node) {
     const GENERATED: &str = "/var/lib/config-data/puppet-generated";
     node.sh(&format!(
-        "mkdir -p {GENERATED}/{{a/etc,b}}; echo aaa >{GENERATED}/a.md5sum; echo bbb >{GENERATED}/b.md5sum"
+        "mkdir -p {GENERATED}/{{a/etc,b}}
+         echo aaa >{GENERATED}/a.md5sum
+         echo bbb >{GENERATED}/b.md5sum"
     ));
-    node.define(
-        "both",
-        service(
-            "",
-            json!({"volumes": [format!("{GENERATED}/b:/b"), format!("{GENERATED}/a/etc:/a")]}),
-        ),
-    );
+    let more = json!({"volumes": [format!("{GENERATED}/b:/b"), format!("{GENERATED}/a/etc:/a")]});
+    node.define("both", service("", more));
     node.define(
         "step_2/only_b",
         service("", json!({"volumes": [format!("{GENERATED}/b:/b")]})),
@@ -83,36 +80,36 @@ fn a_tripleo_config_hash_restarts_only_its_own_container(node: &Node) {
     node.apply("--config-hash").is(0, "");
     node.sh(&format!("echo new >{GENERATED}/a.md5sum"));
     node.converge().is(0, "");
-    assert_eq!(
-        node.apply("--config-hash")
-            .is(0, "both:replace")
-            .entry("both")["reason"],
-        "config hash changed"
-    );
+    let report = node.apply("--config-hash").is(0, "both:replace");
+    assert_eq!(report.entry("both")["reason"], "config hash changed");
     assert_eq!(node.sh("cat steps/*/*"), files);
 }
 
 fn an_edpm_config_hash_restarts_only_its_own_container(node: &Node) {
-    node.sh("mkdir -p /var/lib/openstack/certs/{a,b}; cd /var/lib/openstack/certs; echo 1 | tee {a,b}/{key,crt}");
+    node.sh("mkdir -p /var/lib/openstack/certs/{a,b}
+             cd /var/lib/openstack/certs
+             echo 1 | tee {a,b}/{key,crt}");
     for name in ["a", "b"] {
-        node.define(name, service("", json!({"volumes": [format!("/var/lib/openstack/certs/{name}:/certs")], "edpm_exclude_files_from_hash": ["a/pid"]})));
+        let more = json!({
+            "volumes": [format!("/var/lib/openstack/certs/{name}:/certs")],
+            "edpm_exclude_files_from_hash": ["a/pid"],
+        });
+        node.define(name, service("", more));
     }
-    let apply = || node.apply("--flavor edpm --config-hash");
-    apply().is(0, "a:create b:create");
+    let flags = "--flavor edpm --config-hash";
+    node.apply(flags).is(0, "a:create b:create");
     let found = node.inspect("a");
-    assert_eq!(
-        (
-            &found["Config"]["Labels"]["managed_by"],
-            &found["HostConfig"]["LogConfig"]["Type"]
-        ),
-        (&json!("edpm_ansible"), &json!("journald"))
-    );
-    node.sh(
-        "systemctl is-active edpm_a; cd /var/lib/openstack/certs; rm a/*; echo 1 >a/crt; echo 1 >a/key; echo 7 >a/pid",
-    );
-    apply().is(0, "");
+    assert_eq!(found["Config"]["Labels"]["managed_by"], "edpm_ansible");
+    assert_eq!(found["HostConfig"]["LogConfig"]["Type"], "journald");
+    node.sh("systemctl is-active edpm_a
+             cd /var/lib/openstack/certs
+             rm a/*
+             echo 1 >a/crt
+             echo 1 >a/key
+             echo 7 >a/pid");
+    node.apply(flags).is(0, "");
     node.sh("mv /var/lib/openstack/certs/a/{key,renamed}");
-    apply().is(0, "a:replace");
+    node.apply(flags).is(0, "a:replace");
     node.apply("").is(1, "a:conflict:failed b:conflict:failed");
 }
 
@@ -135,13 +132,21 @@ fn a_unit_key_rewrites_the_unit_and_keeps_the_container(node: &Node) {
     assert_eq!(node.identity("db"), before);
     node.define("db", job("true", json!({})));
     node.converge().is(0, "db:run");
-    node.assert_holds("db", "");
+    node.assert_only("db", "");
+}
+
+/// The node's containers and images, and the times of every file that a run could write.
+fn everything_on(node: &Node) -> String {
+    node.sh("podman ps -a --format '{{.ID}} {{.StartedAt}}'
+             podman images -q
+             find /lab /etc/systemd /var/lib/container-manage /run/container-manage \
+                 -printf '%p %T@\\n'")
 }
 
 fn check_mode_changes_nothing_and_matches_the_real_run(node: &Node) {
-    ["changed", "orphan"]
-        .iter()
-        .for_each(|name| node.define(name, service("", json!({}))));
+    for name in ["changed", "orphan"] {
+        node.define(name, service("", json!({})));
+    }
     node.converge();
     node.undefine("orphan");
     node.define("changed", service("", json!({"user": "nobody"})));
@@ -150,30 +155,39 @@ fn check_mode_changes_nothing_and_matches_the_real_run(node: &Node) {
         "marker",
         json!({"action": "exec", "command": ["changed", "touch", "/lab/marker"]}),
     );
-    let everything = || {
-        node.sh("podman ps -a --format '{{.ID}} {{.StartedAt}}'; podman images -q; find /lab /etc/systemd /var/lib/container-manage /run/container-manage -printf '%p %T@\\n'")
-    };
-    let before = everything();
+
+    let before = everything_on(node);
     let planned = node.apply("--check --diff --detailed-exitcode");
-    assert_eq!(
-        (everything(), &planned.json["images"][0]["name"]),
-        (before, &json!("localhost/later:1"))
-    );
+    assert_eq!(everything_on(node), before);
+    assert_eq!(planned.json["images"][0]["name"], "localhost/later:1");
     assert_contains(&planned.entry("changed")["diff"]["after"], "user: nobody");
     assert_contains(&planned.entry("orphan")["commands"], "podman rm orphan");
-    let did = planned
-        .is(
-            3,
-            "changed:replace:planned marker:exec:planned new:create:planned orphan:remove:planned",
-        )
-        .did();
+    let did = planned.did();
+    planned.is(
+        3,
+        "changed:replace:planned marker:exec:planned new:create:planned orphan:remove:planned",
+    );
 
     // The printed command is a real one.
     node.sh("podman tag localhost/lab:2 localhost/later:1");
-    node.sh(node.apply("--check").entry("changed")["commands"][0]
-        .as_str()
-        .unwrap());
+    let planned = node.apply("--check");
+    node.sh(planned.entry("changed")["commands"][0].as_str().unwrap());
     node.sh("podman rm changed.cm-new");
     node.converge().is(0, &did.replace(":planned", ""));
-    node.sh("test -e marker; podman untag localhost/lab:2 localhost/later:1");
+    node.sh("test -e marker
+             podman untag localhost/lab:2 localhost/later:1");
+}
+
+fn check_mode_lists_commands_in_the_order_of_the_real_run(node: &Node) {
+    node.define("owner", version(1, json!({"net": "none"})));
+    node.define(
+        "guest",
+        version(1, json!({"net": "container:owner", "start_order": 1})),
+    );
+    node.converge();
+    node.define("owner", version(2, json!({"net": "none"})));
+    let plan = node.sh("container-manage apply steps --check");
+    let guest_stops = plan.find("stop tripleo_guest").expect(&plan);
+    let owner_stops = plan.find("stop tripleo_owner").expect(&plan);
+    assert!(guest_stops < owner_stops, "{plan}");
 }

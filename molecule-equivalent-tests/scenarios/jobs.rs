@@ -2,60 +2,44 @@
 
 use crate::harness::*;
 
-scenarios![
-    a_failed_job_stops_later_orders_and_is_not_converged,
-    a_converged_job_runs_again_only_when_told,
-    a_job_name_recurs_across_steps,
-    a_job_is_retried_and_only_its_own_timeout_kills_it,
-    a_detached_jobs_timeout_is_part_of_its_container,
-    an_exec_gets_its_environment_and_its_retries,
-    an_exec_that_overruns_is_never_run_twice,
-    orders_are_barriers_and_concurrency_is_bounded,
+pub const SCENARIOS: &[Scenario] = &[
+    scenario!(a_failed_job_stops_later_orders_and_is_not_converged).quick_on(Bookworm),
+    scenario!(a_converged_job_runs_again_only_when_told).quick_on(Trixie),
+    scenario!(a_job_name_recurs_across_steps).quick_on(Bookworm),
+    scenario!(a_job_is_retried_and_only_its_own_timeout_kills_it).quick_on(Trixie),
+    scenario!(a_detached_jobs_timeout_is_part_of_its_container),
+    scenario!(an_exec_gets_its_environment_and_its_retries).quick(),
+    scenario!(an_exec_that_overruns_is_never_run_twice).quick_on(Bookworm),
+    scenario!(orders_are_barriers_and_concurrency_is_bounded).quick_on(Trixie),
+    scenario!(a_timeout_of_zero_is_refused_or_is_no_limit).quick_on(Bookworm),
 ];
 
 fn a_failed_job_stops_later_orders_and_is_not_converged(node: &Node) {
-    node.define(
-        "sync",
-        job(
-            "seq 100000; echo the cause; exit 3",
-            json!({"detach": true}),
-        ),
-    );
+    let script = "seq 100000
+                  echo the cause
+                  exit 3";
+    node.define("sync", job(script, json!({"detach": true})));
     node.define("db", service("", json!({"start_order": 1})));
     node.define("step_2/later", job("true", json!({})));
     for _ in 0..2 {
         let report = node
             .apply("--valid-exit-code 0")
             .is(1, "db:create:skipped later:run:skipped sync:run:failed");
-        let (entry, output) = (
-            report.entry("sync"),
-            report.entry("sync")["output"].as_array().unwrap(),
-        );
-        assert_eq!(
-            (&entry["exit_code"], output.len(), output.last()),
-            (&json!(3), 20, Some(&json!("the cause")))
-        );
+        assert_eq!(report.entry("sync")["exit_code"], 3);
+        let output = report.entry("sync")["output"].as_array().unwrap();
+        assert_eq!(output.len(), 20);
+        assert_eq!(output[19], "the cause");
     }
     node.apply("--valid-exit-code 0 --keep-going")
         .is(1, "db:create later:run sync:run:failed");
     node.apply("--valid-exit-code 0,3").is(0, "sync:run");
     node.converge().is(0, "");
 
-    node.define(
-        "step_2/vanishing",
-        job(
-            "",
-            json!({"command": "absent", "detach": true, "remove": true}),
-        ),
-    );
+    let more = json!({"command": "absent", "detach": true, "remove": true});
+    node.define("step_2/vanishing", job("", more));
     for _ in 0..2 {
-        assert_contains(
-            &node
-                .apply("")
-                .is(1, "vanishing:run:failed")
-                .entry("vanishing")["error"],
-            "cannot start",
-        );
+        let report = node.apply("").is(1, "vanishing:run:failed");
+        assert_contains(&report.entry("vanishing")["error"], "cannot start");
     }
 }
 
@@ -73,7 +57,7 @@ fn a_converged_job_runs_again_only_when_told(node: &Node) {
     node.converge()
         .is(0, "db:create exec:exec kept:run removed:run");
     node.converge().is(0, "");
-    node.assert_holds("db kept", "db");
+    node.assert_only("db kept", "db");
     node.apply("--rerun execs").is(0, "exec:exec");
     node.apply("--compat")
         .is(0, "exec:exec kept:run removed:run");
@@ -95,54 +79,49 @@ fn a_job_name_recurs_across_steps(node: &Node) {
 }
 
 fn a_job_is_retried_and_only_its_own_timeout_kills_it(node: &Node) {
-    node.define(
-        "job",
-        job(
-            "echo x >>/lab/tries; test $(wc -l </lab/tries) = 3",
-            json!({"retries": 2, "retry_sleep": 0}),
-        ),
-    );
+    let script = "echo x >>/lab/tries
+                  test $(wc -l </lab/tries) = 3";
+    node.define("job", job(script, json!({"retries": 2, "retry_sleep": 0})));
     node.converge().is(0, "job:run");
 
-    node.define(
-        "job",
-        job(
-            "echo x >>/lab/starts; until [ -e /lab/go ]; do sleep 0.1; done",
-            json!({"retries": 2, "retry_sleep": 0}),
-        ),
-    );
-    assert_contains(
-        &node
-            .apply("--job-timeout 200ms")
-            .is(1, "job:run:failed")
-            .entry("job")["error"],
-        "left running",
-    );
+    let script = "echo x >>/lab/starts
+                  until [ -e /lab/go ]; do sleep 0.1; done";
+    node.define("job", job(script, json!({"retries": 2, "retry_sleep": 0})));
+    let report = node.apply("--job-timeout 200ms").is(1, "job:run:failed");
+    assert_contains(&report.entry("job")["error"], "left running");
     node.apply("--job-timeout 200ms").is(1, "job:wait:failed");
-    node.sh("container-manage apply steps --compat --job-timeout 200ms >log 2>&1 & await grep -q still.running log; touch go; wait $!");
+    node.sh(
+        "container-manage apply steps --compat --job-timeout 200ms >log 2>&1 &
+         await grep -q still.running log
+         touch go
+         wait $!",
+    );
     assert_eq!(node.sh("wc -l <starts"), "1");
 
     node.define("job", job("sleep 3600", json!({"timeout": "300ms"})));
-    assert_contains(
-        &node.apply("").is(1, "job:run:failed").entry("job")["error"],
-        "killed at its timeout",
-    );
+    let report = node.apply("").is(1, "job:run:failed");
+    assert_contains(&report.entry("job")["error"], "killed at its timeout");
     assert_eq!(node.inspect("job")["State"]["Running"], false);
 }
 
 fn an_exec_gets_its_environment_and_its_retries(node: &Node) {
-    let command = [
-        "late",
-        "sh",
-        "-c",
-        "echo \"[$A][$B][$C] $(id -un)\" >>/lab/tries; echo no good; exit 4",
-    ];
-    let exec = json!({"action": "exec", "command": command, "environment": {"A": "", "B": 0, "C": true}, "retries": 2, "retry_sleep": 0});
+    let script = "echo \"[$A][$B][$C] $(id -un)\" >>/lab/tries
+                  echo no good
+                  exit 4";
+    let command = ["late", "sh", "-c", script];
+    let exec = json!({
+        "action": "exec",
+        "command": command,
+        "environment": {"A": "", "B": 0, "C": true},
+        "retries": 2,
+        "retry_sleep": 0,
+    });
     node.define("exec", exec);
-    node.sh(
-        "A=leak container-manage apply steps --json >report 2>log & await grep -q 'waiting.for.late' log
-             podman run -d --net host --name late --user nobody -v /lab:/lab localhost/lab:1 sleep 3600; fails wait $!",
-    );
+    node.sh("A=leak container-manage apply steps --json >report 2>log &
+             await grep -q 'waiting.for.late' log
+             podman run -d --net host --name late --user nobody -v /lab:/lab localhost/lab:1 \
+                 sleep 3600
+             fails wait $!");
     assert_eq!(node.sh("uniq -c tries | xargs"), "3 [][0][True] root");
     assert_eq!(
         node.sh("jq -c '.containers[0] | [.exit_code, .output]' report"),
@@ -158,42 +137,48 @@ fn an_exec_gets_its_environment_and_its_retries(node: &Node) {
         "exec",
         json!({"action": "exec", "command": ["absent", "true"], "timeout": "300ms"}),
     );
-    assert_contains(
-        &node.apply("").is(1, "exec:exec:failed").entry("exec")["error"],
-        "absent, is not running",
-    );
+    let report = node.apply("").is(1, "exec:exec:failed");
+    assert_contains(&report.entry("exec")["error"], "absent, is not running");
 }
 
 fn an_exec_that_overruns_is_never_run_twice(node: &Node) {
     node.define("db", service("", json!({})));
     node.converge();
-    let command = [
-        "db",
-        "sh",
-        "-c",
-        "echo x >>/lab/starts; until [ -e /lab/go ]; do echo busy; sleep 0.1; done; touch /lab/ended",
-    ];
+    let script = "echo x >>/lab/starts
+                  until [ -e /lab/go ]; do
+                      echo busy
+                      sleep 0.1
+                  done
+                  touch /lab/ended";
+    let command = ["db", "sh", "-c", script];
     node.define(
         "slow",
         json!({"action": "exec", "command": command, "retries": 1, "retry_sleep": 0}),
     );
     node.apply("--exec-timeout 2s").is(1, "slow:exec:failed");
     node.apply("--exec-timeout 200ms").is(1, "slow:wait:failed");
-    node.sh("touch go; await test -e ended");
+    node.sh("touch go
+             await test -e ended");
     node.converge().is(0, "slow:wait");
     node.converge().is(0, "");
     assert_eq!(node.sh("wc -l <starts"), "1");
 
-    node.sh(
-        "rm go; container-manage apply steps --compat --exec-timeout 200ms >log 2>&1 & await grep -q still.running log
-             touch go; wait $!; test $(wc -l <starts) = 2",
-    );
+    node.sh("rm go
+             container-manage apply steps --compat --exec-timeout 200ms >log 2>&1 &
+             await grep -q still.running log
+             touch go
+             wait $!
+             test $(wc -l <starts) = 2");
 }
 
 fn orders_are_barriers_and_concurrency_is_bounded(node: &Node) {
     // Each waits for a second to have begun, so this ends only if two run at once.
-    let script = "echo begin >>/lab/log; until [ $(grep -c begin /lab/log) -ge 2 ]; do sleep 0.1; done; echo end >>/lab/log";
-    (0..4).for_each(|number| node.define(&format!("job{number}"), job(script, json!({}))));
+    let script = "echo begin >>/lab/log
+                  until [ $(grep -c begin /lab/log) -ge 2 ]; do sleep 0.1; done
+                  echo end >>/lab/log";
+    for number in 0..4 {
+        node.define(&format!("job{number}"), job(script, json!({})));
+    }
     node.define(
         "last",
         job("echo last >>/lab/log", json!({"start_order": 1})),
@@ -216,5 +201,20 @@ fn a_detached_jobs_timeout_is_part_of_its_container(node: &Node) {
         node.define("worker", service("", more));
         node.converge().is(0, did);
         assert_eq!(node.inspect("worker")["Config"]["Timeout"], timeout);
+    }
+}
+
+fn a_timeout_of_zero_is_refused_or_is_no_limit(node: &Node) {
+    node.define(
+        "job",
+        job("sleep 1; touch /lab/finished", json!({"timeout": 0})),
+    );
+    let report = node.apply("");
+    if report.code == 2 {
+        assert_contains(&report.json["diagnostics"], "timeout");
+        node.assert_only("", "");
+    } else {
+        report.is(0, "job:run");
+        node.sh("test -e finished");
     }
 }

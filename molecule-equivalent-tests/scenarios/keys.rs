@@ -1,67 +1,75 @@
-//! Podman ignores keys that it does not know, so every definition key is read back from a created container.
+//! Podman ignores keys that it does not know, so every key is read back from a created container.
 
 use crate::harness::node::PROJECT;
 use crate::harness::*;
 
-scenarios![
-    every_key_reaches_podman,
-    the_rarer_keys_reach_podman,
-    values_arrive_intact
+pub const SCENARIOS: &[Scenario] = &[
+    scenario!(every_key_reaches_podman)
+        .quick()
+        .needs(Need::Failpoints),
+    scenario!(the_rarer_keys_reach_podman)
+        .quick()
+        .needs(Need::Failpoints),
+    scenario!(values_arrive_intact).quick(),
+    scenario!(carriage_returns_in_an_env_file_end_lines_or_are_refused).quick_on(Trixie),
 ];
 
-/// Creates the container and is killed before starting it: a nested node cannot apply every limit.
+/// As `created_from`, for one of the fixtures.
 fn created(node: &Node, name: &str) -> Json {
-    let text = std::fs::read_to_string(format!(
-        "{PROJECT}/tests/fixtures/definitions-1/{name}.json"
-    ))
-    .unwrap();
-    created_from(node, name, &text)
+    let path = format!("{PROJECT}/tests/fixtures/definitions-1/{name}.json");
+    created_from(node, name, &std::fs::read_to_string(path).unwrap())
 }
 
+/// Has a container created but not started, since a nested node cannot apply every limit. Gives
+/// what Podman's inspect says of it, with the text of Podman's database under `stored`.
 fn created_from(node: &Node, name: &str, text: &str) -> Json {
     node.write(&format!("steps/step_1/{name}.json"), text);
-    let apply = format!("container-manage apply steps --pattern {name} --state-dir /proc/none");
-    let output = node.attempt(&format!("CONTAINER_MANAGE_FAILPOINT=kill:1 {apply}"));
-    assert!(
-        node.attempt(&format!("podman container exists {name}"))
-            .code
-            == 0,
-        "{output:?}"
-    );
+    // With a state directory of its own, no run finishes what the one before it began.
+    let apply = format!("apply steps --pattern {name} --state-dir /lab/state-{name}");
+    node.freeze_after(Call::Create, &apply).kill();
     let mut found = node.inspect(name);
-    // Inspect lists some settings only once a container has been initialised; the stored configuration has them all.
-    let database = if node.suite == node::BOOKWORM {
-        "bolt_state.db"
-    } else {
-        "db.sql"
+    // Inspect lists some settings only after a start. The database has them all.
+    let database = match node.suite {
+        Bookworm => "bolt_state.db",
+        Trixie => "db.sql",
     };
-    found["stored"] = node
-        .sh(&format!(
-            "find /var/lib/containers -name '{database}*' -exec cat {{}} + | tr -cd '[:print:]'"
-        ))
-        .into();
+    let stored = node.sh(&format!(
+        "find /var/lib/containers -name '{database}*' -exec cat {{}} + | tr -cd '[:print:]'"
+    ));
+    found["stored"] = stored.into();
     found
 }
 
+/// Asserts that the value at each JSON pointer contains its text, and lists all that do not.
 #[track_caller]
 fn assert_has(found: &Json, expectations: &[(&str, &str)]) {
-    let text = |pointer: &str| {
-        found
-            .pointer(pointer)
-            .map(|value| value.as_str().map_or(value.to_string(), str::to_owned))
-            .unwrap_or_default()
-    };
-    let unmet = expectations
-        .iter()
-        .filter(|(pointer, part)| !text(pointer).contains(part));
-    let unmet: Vec<String> = unmet
-        .map(|(pointer, part)| format!("{pointer}: {part} is not in {:.600}", text(pointer)))
-        .collect();
+    let mut unmet = Vec::new();
+    for (pointer, part) in expectations {
+        let text = match found.pointer(pointer) {
+            Some(Json::String(text)) => text.clone(),
+            Some(value) => value.to_string(),
+            None => String::new(),
+        };
+        if !text.contains(part) {
+            unmet.push(format!("{pointer}: {part} is not in {text:.600}"));
+        }
+    }
     assert!(unmet.is_empty(), "{}", unmet.join("\n"));
 }
 
 fn every_key_reaches_podman(node: &Node) {
     node.sh("echo -n hush | podman secret create token -");
+    let stop_signal = match node.suite {
+        Bookworm => "10",
+        Trixie => "SIGUSR1",
+    };
+    let healthcheck = json!({
+        "Interval": 5_000_000_000_u64,
+        "Retries": 7,
+        "StartPeriod": 9_000_000_000_u64,
+        "Test": ["CMD-SHELL", "/openstack/healthcheck 80"],
+        "Timeout": 2_000_000_000,
+    });
     let everything = created(node, "everything");
     assert_has(
         &everything,
@@ -78,19 +86,9 @@ fn every_key_reaches_podman(node: &Node) {
             ("/Config/OpenStdin", "true"),
             ("/Config/Labels/team", "db"),
             ("/Config/Annotations/note", "kept"),
-            (
-                "/Config/StopSignal",
-                if node.suite == node::BOOKWORM {
-                    "10"
-                } else {
-                    "SIGUSR1"
-                },
-            ),
+            ("/Config/StopSignal", stop_signal),
             ("/Config/StopTimeout", "60"),
-            (
-                "/Config/Healthcheck",
-                r#"{"Interval":5000000000,"Retries":7,"StartPeriod":9000000000,"Test":["CMD-SHELL","/openstack/healthcheck 80"],"Timeout":2000000000}"#,
-            ),
+            ("/Config/Healthcheck", &healthcheck.to_string()),
             ("/ConmonPidFile", "/run/everything.pid"),
             ("/HostConfig/GroupAdd", "10"),
             ("/HostConfig/Binds", "/srv:/srv:"),
@@ -174,22 +172,31 @@ fn every_key_reaches_podman(node: &Node) {
     );
     assert_has(&created(node, "db"), &[("/HostConfig/PidMode", "host")]);
     node.sh("podman secret rm token");
-    assert!(
-        rest["HostConfig"]["Tmpfs"]["/run"].is_null()
-            && rest["HostConfig"]["PortBindings"]["80/tcp"].is_null()
-    );
+    assert!(rest["HostConfig"]["Tmpfs"]["/run"].is_null());
+    assert!(rest["HostConfig"]["PortBindings"]["80/tcp"].is_null());
 }
 
 fn the_rarer_keys_reach_podman(node: &Node) {
     node.never_reuse();
     node.sh("podman network create --subnet 10.89.0.0/24 backend
-             tar -C /opt/image -c . | podman import -q -c ENV=PATH=/bin -c VOLUME=/from-image - localhost/with-volume");
+             tar -C /opt/image -c . |
+                 podman import -q -c ENV=PATH=/bin -c VOLUME=/from-image - localhost/with-volume");
     node.write("seccomp.json", r#"{"defaultAction": "SCMP_ACT_LOG"}"#);
     let rare = json!({
-        "image": "localhost/with-volume", "command": "true", "image_volume": "tmpfs", "systemd": "always", "mem_swappiness": 7,
+        "image": "localhost/with-volume",
+        "command": "true",
+        "image_volume": "tmpfs",
+        "systemd": "always",
+        "mem_swappiness": 7,
         "net": "backend:ip=10.89.0.5,mac=92:d0:c6:0a:29:34,alias=primary,interface_name=back0",
-        "userns": "ns:/proc/1/ns/user", "ulimit": ["RLIMIT_NOFILE=99"],
-        "security_opt": ["seccomp=/lab/seccomp.json", "apparmor=unconfined", "unmask=/proc/keys", "proc-opts=hidepid=2"],
+        "userns": "ns:/proc/1/ns/user",
+        "ulimit": ["RLIMIT_NOFILE=99"],
+        "security_opt": [
+            "seccomp=/lab/seccomp.json",
+            "apparmor=unconfined",
+            "unmask=/proc/keys",
+            "proc-opts=hidepid=2",
+        ],
     });
     let found = created_from(node, "rare", &rare.to_string());
     assert_has(
@@ -213,7 +220,7 @@ fn the_rarer_keys_reach_podman(node: &Node) {
             ("/stored", r#""hidepid=2""#),
         ],
     );
-    // The database may still hold the containers of earlier scenarios, none of which unmasks anything.
+    // The database may still hold earlier scenarios' containers, none of which unmasks anything.
     let lists = found["stored"]
         .as_str()
         .unwrap()
@@ -237,13 +244,16 @@ fn values_arrive_intact(node: &Node) {
         AWKWARD,
     ];
     let more = json!({
-        "environment": {"AWKWARD": AWKWARD, "BOTH": "definition", "EMPTY": "", "FLAG": false}, "env_file": "/lab/env",
-        "pre_stop_exec": pre_stop, "systemd_exec_flags": {"SyslogIdentifier": "100%h"}, "kill_mode": "mixed", "reload_signal": "USR1",
+        "environment": {"AWKWARD": AWKWARD, "BOTH": "definition", "EMPTY": "", "FLAG": false},
+        "env_file": "/lab/env",
+        "pre_stop_exec": pre_stop,
+        "systemd_exec_flags": {"SyslogIdentifier": "100%h"},
+        "kill_mode": "mixed",
+        "reload_signal": "USR1",
     });
-    node.define(
-        "db",
-        service("trap 'touch /lab/reloaded' USR1; touch /lab/up", more),
-    );
+    let script = "trap 'touch /lab/reloaded' USR1
+                  touch /lab/up";
+    node.define("db", service(script, more));
     node.converge();
     let environment = node.sh("podman exec db env") + "\n";
     for variable in [
@@ -256,15 +266,36 @@ fn values_arrive_intact(node: &Node) {
         assert_contains(&environment, &format!("{variable}\n"));
     }
     assert_eq!(
-        node.sh(
-            "systemctl show -P SyslogIdentifier tripleo_db; systemctl show -P KillMode tripleo_db"
-        ),
+        node.sh("systemctl show -P SyslogIdentifier tripleo_db
+                 systemctl show -P KillMode tripleo_db"),
         "100%h\nmixed"
     );
-    node.sh("await test -e up; systemctl reload tripleo_db; await test -e reloaded; systemctl stop tripleo_db; grep -x '[0-9]*' date");
+    node.sh("await test -e up
+             systemctl reload tripleo_db
+             await test -e reloaded
+             systemctl stop tripleo_db
+             grep -x '[0-9]*' date");
     assert_eq!(node.sh("cat pre_stop"), AWKWARD);
     assert_eq!(
         node.sh("systemd-analyze verify tripleo_db.service 2>&1"),
         ""
     );
+}
+
+fn carriage_returns_in_an_env_file_end_lines_or_are_refused(node: &Node) {
+    node.write("env", "# from an old Mac\rFIRST=1\rSECOND=2\r");
+    let more = json!({"env_file": "/lab/env"});
+    node.define("job", job("echo $FIRST $SECOND >/lab/seen", more));
+    let report = node.apply("");
+    if report.code == 0 {
+        assert_eq!(node.sh("cat seen"), "1 2");
+    } else {
+        let said = report.json.to_string();
+        assert_contains(&said, "/lab/env");
+        assert!(
+            said.contains("line end") || said.contains("carriage return"),
+            "{said}"
+        );
+        node.assert_only("", "");
+    }
 }

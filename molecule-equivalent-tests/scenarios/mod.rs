@@ -1,66 +1,59 @@
 //! Every scenario, by subject.
 
-use crate::harness::Node;
-use crate::harness::node::{BOOKWORM, TRIXIE};
-
-pub struct Scenario {
-    pub name: String,
-    pub suites: &'static [&'static str],
-    pub run: fn(&Node),
-}
-
-const BOTH: &[&str] = &[BOOKWORM, TRIXIE];
-
-/// Lists a file's scenarios. Each runs on both suites, unless it says `on` which.
-macro_rules! scenarios {
-    ($($name:ident $(on $suite:ident)?),* $(,)?) => {
-        pub fn all() -> Vec<super::Scenario> {
-            let subject = module_path!().rsplit("::").next().unwrap();
-            vec![$(super::Scenario {
-                name: format!("{subject}::{}", stringify!($name)),
-                suites: [$(&[crate::harness::node::$suite][..],)? super::BOTH][0],
-                run: $name,
-            }),*]
-        }
-    };
-}
+use crate::harness::Scenario;
 
 mod adoption;
 mod ansible;
 mod changes;
+mod contract;
 mod daemon;
+mod dependants;
+mod healing;
 mod interruption;
 mod jobs;
 mod keys;
+mod kinds;
 mod molecule;
 mod operator;
 mod ownership;
 mod package;
 mod pulls;
+mod recovery;
 mod replacement;
 mod surroundings;
 mod units;
+mod upgrade;
+mod volumes;
+mod waiting;
 mod workflow;
 
-/// The slowest come first, so that the run does not end on one of them.
-pub fn all() -> Vec<Scenario> {
+/// Every scenario. The slowest subjects come first, so that a run does not end on one of them.
+pub fn all() -> impl Iterator<Item = &'static Scenario> {
     let subjects = [
-        interruption::all,
-        adoption::all,
-        ansible::all,
-        daemon::all,
-        package::all,
-        units::all,
-        replacement::all,
-        changes::all,
-        jobs::all,
-        workflow::all,
-        pulls::all,
-        surroundings::all,
-        ownership::all,
-        operator::all,
-        molecule::all,
-        keys::all,
+        interruption::SCENARIOS,
+        contract::SCENARIOS,
+        upgrade::SCENARIOS,
+        adoption::SCENARIOS,
+        ansible::SCENARIOS,
+        daemon::SCENARIOS,
+        package::SCENARIOS,
+        units::SCENARIOS,
+        healing::SCENARIOS,
+        waiting::SCENARIOS,
+        recovery::SCENARIOS,
+        replacement::SCENARIOS,
+        dependants::SCENARIOS,
+        changes::SCENARIOS,
+        jobs::SCENARIOS,
+        workflow::SCENARIOS,
+        pulls::SCENARIOS,
+        surroundings::SCENARIOS,
+        ownership::SCENARIOS,
+        volumes::SCENARIOS,
+        kinds::SCENARIOS,
+        operator::SCENARIOS,
+        molecule::SCENARIOS,
+        keys::SCENARIOS,
     ];
-    subjects.into_iter().flat_map(|subject| subject()).collect()
+    subjects.into_iter().flatten()
 }

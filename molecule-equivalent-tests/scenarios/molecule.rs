@@ -2,36 +2,57 @@
 
 use crate::harness::*;
 
-scenarios![
-    a_legacy_timer_gives_way_to_a_native_healthcheck,
-    everything_is_created_and_a_second_run_changes_nothing,
-    a_stopped_and_disabled_service_comes_back,
-    a_pattern_applies_one_container_and_a_wrong_one_applies_none,
-    a_deleted_file_removes_its_container_and_unit,
-    an_edit_and_an_override_each_replace_one_container,
+pub const SCENARIOS: &[Scenario] = &[
+    scenario!(a_legacy_timer_gives_way_to_a_native_healthcheck).quick_on(Bookworm),
+    scenario!(everything_is_created_and_a_second_run_changes_nothing).quick_on(Trixie),
+    scenario!(a_stopped_and_disabled_service_comes_back).quick_on(Bookworm),
+    scenario!(a_pattern_applies_one_container_and_a_wrong_one_applies_none).quick_on(Trixie),
+    scenario!(a_deleted_file_removes_its_container_and_unit).quick_on(Bookworm),
+    scenario!(an_edit_and_an_override_each_replace_one_container).quick_on(Trixie),
 ];
 
-fn three_containers(node: &Node) {
-    node.define(
-        "web",
-        service("", json!({"healthcheck": {"test": "echo fine"}, "check_interval": "500s", "ipc": "shareable"})),
-    );
+/// Defines a service with a healthcheck, a detached job that stays up, and a job that ends.
+fn define_three(node: &Node) {
+    let more = json!({
+        "healthcheck": {"test": "echo fine"},
+        "check_interval": "500s",
+        "ipc": "shareable",
+    });
+    node.define("web", service("", more));
     node.define("worker", service("", json!({"restart": null})));
     node.define("once", job("true", json!({})));
 }
 
-pub fn add_legacy_timer(node: &Node, name: &str) {
+/// Writes the units with which older releases of the original probed a service.
+pub fn write_legacy_timer(node: &Node, name: &str) {
+    let timer = format!(
+        "[Unit]\n\
+         PartOf=tripleo_{name}.service\n\
+         [Timer]\n\
+         OnActiveSec=120\n\
+         [Install]\n\
+         WantedBy=timers.target\n"
+    );
+    node.write("timer", &timer);
+    node.write("probe", "[Service]\nType=oneshot\nExecStart=/bin/true\n");
     node.sh(&format!(
-        "cd /etc/systemd/system
-         printf '[Service]\\nType=oneshot\\nExecStart=/bin/true\\n' >tripleo_{name}_healthcheck.service
-         printf '[Unit]\\nPartOf=tripleo_{name}.service\\n[Timer]\\nOnActiveSec=120\\n[Install]\\nWantedBy=timers.target\\n' >tripleo_{name}_healthcheck.timer
-         systemctl --no-reload add-requires tripleo_{name}.service tripleo_{name}_healthcheck.timer
-         systemctl enable --now tripleo_{name}_healthcheck.timer"
+        "mv timer /etc/systemd/system/tripleo_{name}_healthcheck.timer
+         mv probe /etc/systemd/system/tripleo_{name}_healthcheck.service"
+    ));
+}
+
+/// Gives a service a running legacy timer, which the service requires.
+pub fn add_legacy_timer(node: &Node, name: &str) {
+    write_legacy_timer(node, name);
+    node.sh(&format!(
+        "timer=tripleo_{name}_healthcheck.timer
+         systemctl --no-reload add-requires tripleo_{name}.service $timer
+         systemctl enable --now $timer"
     ));
 }
 
 fn a_legacy_timer_gives_way_to_a_native_healthcheck(node: &Node) {
-    three_containers(node);
+    define_three(node);
     node.apply("--healthcheck-disabled --pattern web.json")
         .is(0, "web:create");
     assert!(node.inspect("web")["Config"]["Healthcheck"].is_null());
@@ -41,21 +62,21 @@ fn a_legacy_timer_gives_way_to_a_native_healthcheck(node: &Node) {
     node.apply("--wait healthy")
         .is(0, "once:run web:replace worker:run");
     assert_eq!(node.inspect("web")["State"]["Health"]["Status"], "healthy");
-    node.assert_holds("once web worker", "web");
+    node.assert_only("once web worker", "web");
 
     // The service requires its timer, so a careless removal would stop it.
     let before = node.identity("web");
     add_legacy_timer(node, "web");
     node.converge().is(0, "web:update_unit");
-    node.assert_holds("once web worker", "web");
+    node.assert_only("once web worker", "web");
     assert_eq!(node.identity("web"), before);
 }
 
 fn everything_is_created_and_a_second_run_changes_nothing(node: &Node) {
-    three_containers(node);
+    define_three(node);
     node.apply("--detailed-exitcode")
         .is(3, "once:run web:create worker:run");
-    node.assert_holds("once web worker", "web");
+    node.assert_only("once web worker", "web");
     let before = node.identity("web worker");
     assert_contains(
         node.sh("container-manage apply steps --detailed-exitcode"),
@@ -66,17 +87,17 @@ fn everything_is_created_and_a_second_run_changes_nothing(node: &Node) {
 }
 
 fn a_stopped_and_disabled_service_comes_back(node: &Node) {
-    three_containers(node);
+    define_three(node);
     node.converge();
-    let id = node.inspect("web")["Id"].take();
+    let id = node.id_of("web");
     node.sh("systemctl disable --now tripleo_web");
     node.converge().is(0, "web:start");
-    node.assert_holds("once web worker", "web");
-    assert_eq!(node.inspect("web")["Id"], id);
+    node.assert_only("once web worker", "web");
+    assert_eq!(node.id_of("web"), id);
 }
 
 fn a_pattern_applies_one_container_and_a_wrong_one_applies_none(node: &Node) {
-    three_containers(node);
+    define_three(node);
     node.converge();
     let before = node.identity("worker");
     node.define(
@@ -86,43 +107,40 @@ fn a_pattern_applies_one_container_and_a_wrong_one_applies_none(node: &Node) {
     node.apply("--pattern web.json --override web.image=localhost/lab:2")
         .is(0, "web:replace");
     node.undefine("once");
-    assert_contains(
-        &node.apply("--pattern wbe.json").is(0, "").json["diagnostics"],
-        "no file matches `wbe.json`",
-    );
-    node.assert_holds("once web worker", "web");
+    let report = node.apply("--pattern wbe.json").is(0, "");
+    assert_contains(&report.json["diagnostics"], "no file matches `wbe.json`");
+    node.assert_only("once web worker", "web");
     assert_eq!(node.identity("worker"), before);
 }
 
 fn a_deleted_file_removes_its_container_and_unit(node: &Node) {
-    three_containers(node);
+    define_three(node);
     node.converge();
     add_legacy_timer(node, "web");
-    let id = node.inspect("web")["Id"].take();
+    let id = node.id_of("web");
     node.undefine("web");
     node.apply("--no-clean-orphans").is(0, "");
     node.converge().is(0, "web:remove");
-    node.assert_holds("once worker", "");
-    node.sh(&format!(
-        "fails grep -e {id} -e tripleo_web <(systemctl list-units --all; ls -R /etc/systemd/system)"
-    ));
+    node.assert_only("once worker", "");
+    let units = node.sh("systemctl list-units --all
+                         ls -R /etc/systemd/system");
+    assert_lacks(&units, &id);
+    assert_lacks(&units, "tripleo_web");
 }
 
 fn an_edit_and_an_override_each_replace_one_container(node: &Node) {
-    three_containers(node);
+    define_three(node);
     node.converge();
     let before = node.identity("web");
     node.define(
         "worker",
         service("", json!({"restart": null, "image": "localhost/lab:2"})),
     );
-    assert_eq!(
-        node.converge().is(0, "worker:run").entry("worker")["reason"],
-        "image changed"
-    );
-    assert_eq!(node.sh("podman exec worker cat /version"), "2");
+    let report = node.converge().is(0, "worker:run");
+    assert_eq!(report.entry("worker")["reason"], "image changed");
+    assert_eq!(node.version_of("worker"), "2");
     node.write("fix.yml", "worker: {image: localhost/lab:1}");
     node.apply("--overrides fix.yml").is(0, "worker:run");
-    assert_eq!(node.sh("podman exec worker cat /version"), "1");
+    assert_eq!(node.version_of("worker"), "1");
     assert_eq!(node.identity("web"), before);
 }

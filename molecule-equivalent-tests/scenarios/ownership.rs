@@ -2,15 +2,15 @@
 
 use crate::harness::*;
 
-scenarios![
-    strangers_are_never_touched_and_a_wanted_name_is_a_conflict,
-    only_a_deleted_file_makes_an_orphan,
-    what_an_empty_or_vanished_step_leaves_is_pointed_out on TRIXIE,
-    an_orphan_goes_whole_and_alone,
-    a_link_that_moves_to_the_next_release_is_the_same_step on TRIXIE,
-    a_service_moves_between_steps_without_a_restart,
-    a_name_is_never_taken_for_the_start_of_an_id,
-    a_masked_or_outranked_unit_is_reported,
+pub const SCENARIOS: &[Scenario] = &[
+    scenario!(strangers_are_never_touched_and_a_wanted_name_is_a_conflict).quick(),
+    scenario!(only_a_deleted_file_makes_an_orphan).quick_on(Trixie),
+    scenario!(what_an_empty_or_vanished_step_leaves_is_pointed_out),
+    scenario!(an_orphan_goes_whole_and_alone),
+    scenario!(a_link_that_moves_to_the_next_release_is_the_same_step),
+    scenario!(a_service_moves_between_steps_without_a_restart).quick_on(Bookworm),
+    scenario!(a_name_is_never_taken_for_the_start_of_an_id).quick_on(Bookworm),
+    scenario!(a_masked_or_outranked_unit_is_reported).quick_on(Trixie),
 ];
 
 fn strangers_are_never_touched_and_a_wanted_name_is_a_conflict(node: &Node) {
@@ -22,7 +22,8 @@ fn strangers_are_never_touched_and_a_wanted_name_is_a_conflict(node: &Node) {
     node.converge();
     node.sh("run='podman run -d --net host --stop-timeout 0'
              $run --name plain localhost/lab:1 sleep 3600
-             $run --name theirs --label managed_by=not_tripleo --label config_id=tripleo_step1 localhost/lab:1 sleep 3600");
+             $run --name theirs --label managed_by=not_tripleo --label config_id=tripleo_step1 \
+                 localhost/lab:1 sleep 3600");
     let before = node.identity("plain theirs");
     node.undefine("orphan");
     node.define("theirs", service("", json!({})));
@@ -36,15 +37,15 @@ fn strangers_are_never_touched_and_a_wanted_name_is_a_conflict(node: &Node) {
     node.run("remove plain").is(1, "plain:conflict:failed");
     assert_eq!(node.identity("plain theirs"), before);
 
-    let id = node.inspect("theirs")["Id"].take();
+    let id = node.id_of("theirs");
     node.define("theirs", service("exit 1", json!({})));
     node.apply("--take-over --settle 5")
         .is(1, "theirs:replace:rolled_back");
-    assert_contains(node.identity("theirs"), id.as_str().unwrap());
-    node.assert_holds("keep plain theirs", "keep");
+    assert_contains(node.identity("theirs"), &id);
+    node.assert_only("keep plain theirs", "keep");
     node.define("theirs", service("", json!({})));
     node.apply("--take-over").is(0, "theirs:replace");
-    node.assert_holds("keep plain theirs", "keep theirs");
+    node.assert_only("keep plain theirs", "keep theirs");
 }
 
 fn only_a_deleted_file_makes_an_orphan(node: &Node) {
@@ -57,12 +58,10 @@ fn only_a_deleted_file_makes_an_orphan(node: &Node) {
     node.run("apply elsewhere/step_1").is(0, "b:run");
     node.run("apply stpes").is(2, "");
     node.undefine("a");
-    assert_contains(
-        &node.converge().is(0, "").json["diagnostics"],
-        "--allow-empty",
-    );
+    let report = node.converge().is(0, "");
+    assert_contains(&report.json["diagnostics"], "--allow-empty");
     node.apply("--allow-empty").is(0, "a:remove");
-    node.assert_holds("b", "");
+    node.assert_only("b", "");
     node.sh("podman volume rm kept");
 }
 
@@ -71,7 +70,8 @@ fn a_service_moves_between_steps_without_a_restart(node: &Node) {
     node.define("db", service("", json!({})));
     node.converge();
     let before = node.identity("db");
-    node.sh("mkdir steps/step_2; mv steps/step_1/db.json steps/step_2");
+    node.sh("mkdir steps/step_2
+             mv steps/step_1/db.json steps/step_2");
     node.run("apply steps/step_1").is(0, "");
     node.converge().is(0, "");
     assert_eq!(node.identity("db"), before);
@@ -90,20 +90,20 @@ fn a_service_moves_between_steps_without_a_restart(node: &Node) {
     );
     node.undefine("step_2/db");
     node.define("step_2/filler", job("true", json!({})));
-    assert_eq!(
-        node.converge().is(0, "db:remove filler:run").entry("db")["config_id"],
-        "tripleo_step2"
-    );
+    let report = node.converge().is(0, "db:remove filler:run");
+    assert_eq!(report.entry("db")["config_id"], "tripleo_step2");
 }
 
 fn a_name_is_never_taken_for_the_start_of_an_id(node: &Node) {
     let id = node
         .sh("podman run -d --net host --stop-timeout 0 --name stranger localhost/lab:1 sleep 3600");
-    let (name, before) = (&id[..3], node.identity("stranger"));
+    let name = &id[..3];
+    let before = node.identity("stranger");
     node.define(name, service("", json!({})));
     node.converge().is(0, &format!("{name}:create"));
     node.sh(&format!(
-        "podman rm -f $(podman ps -q --filter 'name=^{name}$'); await systemctl is-failed tripleo_{name}"
+        "podman rm -f $(podman ps -q --filter 'name=^{name}$')
+         await systemctl is-failed tripleo_{name}"
     ));
     node.converge().is(0, &format!("{name}:create"));
     assert_eq!(node.identity("stranger"), before);
@@ -112,7 +112,9 @@ fn a_name_is_never_taken_for_the_start_of_an_id(node: &Node) {
 fn a_masked_or_outranked_unit_is_reported(node: &Node) {
     node.define("masked", service("", json!({})));
     node.define("outranked", service("", json!({})));
-    node.sh("systemctl mask tripleo_masked; mkdir -p /run/systemd/system.control; touch /run/systemd/system.control/tripleo_outranked.service");
+    node.sh("systemctl mask tripleo_masked
+             mkdir -p /run/systemd/system.control
+             touch /run/systemd/system.control/tripleo_outranked.service");
     let report = node
         .apply("")
         .is(1, "masked:conflict:failed outranked:conflict:failed");
@@ -126,18 +128,21 @@ fn a_masked_or_outranked_unit_is_reported(node: &Node) {
     );
 
     // A unit of the same name in a lesser directory, already in memory, must not be what runs.
-    node.sh("rm /etc/systemd/system/tripleo_masked.service /run/systemd/system.control/tripleo_outranked.service
-             printf '[Service]\\nExecStart=/bin/sleep 3600\\n' >/run/systemd/system/tripleo_outranked.service
-             systemctl daemon-reload; systemctl start tripleo_outranked");
+    node.sh("rm /etc/systemd/system/tripleo_masked.service \
+                 /run/systemd/system.control/tripleo_outranked.service
+             printf '[Service]\\nExecStart=/bin/sleep 3600\\n' \
+                 >/run/systemd/system/tripleo_outranked.service
+             systemctl daemon-reload
+             systemctl start tripleo_outranked");
     node.converge().is(0, "masked:create outranked:create");
     node.sh("rm /run/systemd/system/tripleo_outranked.service");
-    node.identity("masked outranked");
+    node.assert_running("masked outranked");
 }
 
 fn a_link_that_moves_to_the_next_release_is_the_same_step(node: &Node) {
-    ["v1/kept", "v1/dropped", "v2/kept"]
-        .iter()
-        .for_each(|name| node.define(name, service("", json!({}))));
+    for name in ["v1/kept", "v1/dropped", "v2/kept"] {
+        node.define(name, service("", json!({})));
+    }
     node.sh("ln -s v1 steps/current");
     node.run("apply steps/current")
         .is(0, "dropped:create kept:create");
@@ -153,9 +158,9 @@ fn a_link_that_moves_to_the_next_release_is_the_same_step(node: &Node) {
 
 fn an_orphan_goes_whole_and_alone(node: &Node) {
     let slow = json!({"healthcheck": {"test": "false", "start_period": "1h"}, "timeout": 1});
-    ["base", "turned"]
-        .iter()
-        .for_each(|name| node.define(name, service("", json!({}))));
+    for name in ["base", "turned"] {
+        node.define(name, service("", json!({})));
+    }
     node.define(
         "step_2/part",
         service("", json!({"part_of": ["tripleo_base.service"]})),
@@ -170,29 +175,29 @@ fn an_orphan_goes_whole_and_alone(node: &Node) {
     node.run("apply steps/step_1 --wait healthy --settle 0")
         .is(0, "base:remove turned:exec turned:remove");
     node.converge().is(0, "");
-    node.assert_holds("part", "part");
+    node.assert_only("part", "part");
     assert_eq!(node.identity("part"), before);
 }
 
 fn what_an_empty_or_vanished_step_leaves_is_pointed_out(node: &Node) {
-    ["db", "step_2/app"]
-        .iter()
-        .for_each(|name| node.define(name, service("", json!({}))));
+    for name in ["db", "step_2/app"] {
+        node.define(name, service("", json!({})));
+    }
     node.converge();
     node.undefine("step_2/app");
+    let report = node.converge().is(0, "");
     assert_contains(
-        &node.converge().is(0, "").json["warnings"],
+        &report.json["warnings"],
         "app is kept, because its step is empty",
     );
     node.sh("rmdir steps/step_2");
+    let report = node.converge().is(0, "");
     assert_contains(
-        &node.converge().is(0, "").json["warnings"],
+        &report.json["warnings"],
         "`container-manage remove app` removes it",
     );
-    assert_contains(
-        &node.run("remove ap").is(0, "").json["warnings"],
-        "did you mean `app`",
-    );
+    let report = node.run("remove ap").is(0, "");
+    assert_contains(&report.json["warnings"], "did you mean `app`");
     node.run("remove app").is(0, "app:remove");
     assert_contains(
         node.sh("container-manage status"),

@@ -2,30 +2,40 @@
 
 use crate::harness::*;
 
-scenarios![images_are_pulled_first_with_retries_and_credentials];
+pub const SCENARIOS: &[Scenario] =
+    &[scenario!(images_are_pulled_first_with_retries_and_credentials).quick()];
 
-/// Port 5000 is open to all; 5001 serves the same images to `user` with the password `open-sesame`.
+/// Starts two registries. Port 5000 is open to all, and 5001 serves the same images to `user` with
+/// the password `open-sesame`.
 const REGISTRIES: &str = r#"
-printf '[[registry]]\nlocation = "localhost:%s"\ninsecure = true\n' 5000 5001 >/etc/containers/registries.conf.d/test.conf
+printf '[[registry]]\nlocation = "localhost:%s"\ninsecure = true\n' 5000 5001 \
+    >/etc/containers/registries.conf.d/test.conf
 systemctl stop podman.service
 echo 'user:$2b$04$k5UgKUEA557L4CKMAvp9W.tQui287lISTmuCzA5gjaaLzvCHoh11S' >htpasswd
-common='{version: 0.1, storage: {filesystem: {rootdirectory: /lab/registry}}'
-echo "$common, http: {addr: '127.0.0.1:5000'}}" >open.yml
-echo "$common, http: {addr: '127.0.0.1:5001'}, auth: {htpasswd: {realm: test, path: /lab/htpasswd}}}" >closed.yml
+common='version: 0.1, storage: {filesystem: {rootdirectory: /lab/registry}}'
+auth='auth: {htpasswd: {realm: test, path: /lab/htpasswd}}'
+echo "{$common, http: {addr: '127.0.0.1:5000'}}" >open.yml
+echo "{$common, http: {addr: '127.0.0.1:5001'}, $auth}" >closed.yml
 systemd-run -q --unit test-open docker-registry serve /lab/open.yml
 systemd-run -q --unit test-closed docker-registry serve /lab/closed.yml
-await curl -s 127.0.0.1:5000/v2/; await curl -s 127.0.0.1:5001/v2/
-for tag in a b c d e; do podman push -q localhost/lab:2 localhost:5000/app:$tag; done
+await curl -s 127.0.0.1:5000/v2/
+await curl -s 127.0.0.1:5001/v2/
+for tag in a b c d e; do
+    podman push -q localhost/lab:2 localhost:5000/app:$tag
+done
 "#;
+
+/// Defines `db`, in the second step, with this image.
+fn define_db(node: &Node, image: &str) {
+    node.define("step_2/db", service("", json!({"image": image})));
+}
 
 fn images_are_pulled_first_with_retries_and_credentials(node: &Node) {
     node.sh(REGISTRIES);
-    let want = |image: &str| node.define("step_2/db", service("", json!({"image": image})));
-    want("localhost:5000/app:a");
-    assert_eq!(
-        node.converge().is(0, "db:create").json["images"][0]["result"],
-        "ok"
-    );
+
+    define_db(node, "localhost:5000/app:a");
+    let report = node.converge().is(0, "db:create");
+    assert_eq!(report.json["images"][0]["result"], "ok");
     let before = node.identity("db");
 
     node.define("earlier", job("true", json!({})));
@@ -33,29 +43,35 @@ fn images_are_pulled_first_with_retries_and_credentials(node: &Node) {
         ("localhost:5000/app:missing", "manifest unknown"),
         ("localhost:5001/app:b", "authentication required"),
     ] {
-        want(image);
+        define_db(node, image);
         let report = node
             .apply("--pull-retries 0")
             .is(1, "db:replace:skipped earlier:run:skipped");
         assert_contains(&report.json["images"][0]["error"], said);
-        assert_eq!(
-            (&report.json["changed"], node.identity("db")),
-            (&json!(false), before.clone())
-        );
+        assert_eq!(report.json["changed"], false);
+        assert_eq!(node.identity("db"), before);
     }
     node.sh("podman login -u user -p open-sesame localhost:5001");
     node.converge().is(0, "db:replace earlier:run");
-    node.sh("podman logout localhost:5001; podman login --authfile auth.json -u user -p open-sesame localhost:5001");
-    want("localhost:5001/app:c");
+    node.sh("podman logout localhost:5001
+             podman login --authfile auth.json -u user -p open-sesame localhost:5001");
+    define_db(node, "localhost:5001/app:c");
     node.apply("--override db.authfile=/lab/auth.json")
         .is(0, "db:replace");
-    want("localhost:5001/app:e");
-    node.sh("REGISTRY_AUTH_FILE=auth.json container-manage apply steps --settle 0; podman image exists localhost:5001/app:e");
+    define_db(node, "localhost:5001/app:e");
+    node.sh(
+        "REGISTRY_AUTH_FILE=auth.json container-manage apply steps --settle 0
+         podman image exists localhost:5001/app:e",
+    );
 
-    want("localhost:5000/app:d");
+    define_db(node, "localhost:5000/app:d");
     node.sh("systemctl stop test-open
-             container-manage apply steps --settle 0 --pull-retries 6 >log 2>&1 & await grep -q trying.again log
-             systemd-run -q --unit test-open docker-registry serve /lab/open.yml; wait $!; systemctl stop test-open");
+             container-manage apply steps --settle 0 --pull-retries 6 >log 2>&1 &
+             await grep -q trying.again log
+             systemd-run -q --unit test-open docker-registry serve /lab/open.yml
+             wait $!
+             systemctl stop test-open");
     node.sh("container-manage remove db");
-    assert_eq!(node.converge().is(0, "db:create").json["images"], json!([]));
+    let report = node.converge().is(0, "db:create");
+    assert_eq!(report.json["images"], json!([]));
 }

@@ -3,14 +3,14 @@
 use crate::harness::workload::{self, Role};
 use crate::harness::*;
 
-scenarios![
-    a_controller_deploys_and_survives_a_reboot,
-    shutdown_runs_in_reverse_with_full_grace,
-    a_service_starts_once_inside_its_unit,
-    a_service_that_dies_fails_the_run,
-    a_forced_stop_is_reported_and_leaves_no_failed_unit,
-    odd_states_are_repaired,
-    a_stop_outlasts_a_neighbours_restart_and_lets_a_start_finish,
+pub const SCENARIOS: &[Scenario] = &[
+    scenario!(a_controller_deploys_and_survives_a_reboot),
+    scenario!(shutdown_runs_in_reverse_with_full_grace).quick(),
+    scenario!(a_service_starts_once_inside_its_unit).quick_on(Bookworm),
+    scenario!(a_service_that_dies_fails_the_run),
+    scenario!(a_forced_stop_is_reported_and_leaves_no_failed_unit).quick_on(Trixie),
+    scenario!(odd_states_are_repaired).quick(),
+    scenario!(a_stop_outlasts_a_neighbours_restart_and_lets_a_start_finish),
 ];
 
 fn a_controller_deploys_and_survives_a_reboot(node: &Node) {
@@ -21,40 +21,54 @@ fn a_controller_deploys_and_survives_a_reboot(node: &Node) {
         .filter(|entry| entry.is_service())
         .map(|entry| entry.name.as_str())
         .collect();
-    assert_eq!((entries.len(), services.len()), (74, 40));
+    assert_eq!(entries.len(), 74);
+    assert_eq!(services.len(), 40);
+    let services = services.join(" ");
     assert_eq!(node.apply("--concurrency 5").code, 0);
-    let before = node.identity(&services.join(" "));
+    let before = node.identity(&services);
     node.sh("await '! podman ps --format {{.Command}} | grep -x true'");
     assert_contains(
         node.sh("container-manage apply steps"),
         "Nothing to change. 74 up to date.",
     );
-    assert_eq!(node.identity(&services.join(" ")), before);
+    assert_eq!(node.identity(&services), before);
     node.sh("rm /usr/local/bin/container-manage");
-    node.control("reboot", &[]);
-    node.identity(&services.join(" "));
+    node.reboot();
+    node.assert_running(&services);
     assert_contains(
         node.sh("/build/container-manage apply steps"),
         "Nothing to change. 74 up to date.",
     );
 }
 
-/// The script of a service that logs its start, its stop signal and its end, and takes a while to end.
+/// The script of a service that makes `/lab/stopping` when told to stop, and ends at `/lab/go`.
+pub const STOPS_ON_CUE: &str = "
+stop() {
+    touch /lab/stopping
+    until [ -e /lab/go ]; do sleep 0.1; done
+    exit 0
+}
+trap stop TERM
+touch /lab/up";
+
+/// The script of a service that takes a while to stop, and logs that in `/lab/order`.
 pub fn slow_to_stop(name: &str) -> String {
     format!(
-        "trap 'echo {name}-stopping >>/lab/order; sleep 1; echo {name}-stopped >>/lab/order; exit 0' TERM; touch /lab/{name}-up"
+        "stop() {{
+             echo {name}-stopping >>/lab/order
+             sleep 1
+             echo {name}-stopped >>/lab/order
+             exit 0
+         }}
+         trap stop TERM
+         touch /lab/{name}-up"
     )
 }
 
 fn shutdown_runs_in_reverse_with_full_grace(node: &Node) {
     node.define("database", service(&slow_to_stop("database"), json!({})));
-    node.define(
-        "app",
-        service(
-            &slow_to_stop("app"),
-            json!({"depends_on": ["tripleo_database.service", "absent.service"]}),
-        ),
-    );
+    let more = json!({"depends_on": ["tripleo_database.service", "absent.service"]});
+    node.define("app", service(&slow_to_stop("app"), more));
     node.define("between", job("true", json!({"after": ["app"]})));
     node.define(
         "web",
@@ -67,14 +81,17 @@ fn shutdown_runs_in_reverse_with_full_grace(node: &Node) {
     node.run("install-shutdown-units").is(0, "");
     node.converge();
     node.sh("await test -e web-up");
-    node.control("reboot", &[]);
+    node.reboot();
     assert_eq!(
         node.sh("xargs <order"),
         "web-stopping web-stopped app-stopping app-stopped database-stopping database-stopped"
     );
-    let by_start = "podman inspect app database web -f '{{.State.StartedAt.UnixNano}} {{.Name}}' | sort -n | cut -d' ' -f2 | xargs";
-    assert_eq!(node.sh(by_start), "database app web");
-    node.sh("systemctl is-active tripleo-container-shutdown; findmnt /run/netns");
+    let by_start = node.sh("podman inspect app database web \
+                                -f '{{.State.StartedAt.UnixNano}} {{.Name}}' | sort -n |
+                                cut -d' ' -f2 | xargs");
+    assert_eq!(by_start, "database app web");
+    node.sh("systemctl is-active tripleo-container-shutdown
+             findmnt /run/netns");
     node.never_reuse();
 }
 
@@ -88,16 +105,12 @@ fn a_service_starts_once_inside_its_unit(node: &Node) {
         service("", json!({"restart": "no", "healthcheck": "true"})),
     );
     for round in 1..=5 {
-        node.define(
-            "svc",
-            service(
-                "echo x >>/lab/starts",
-                json!({"environment": {"ROUND": round}}),
-            ),
-        );
+        let more = json!({"environment": {"ROUND": round}});
+        node.define("svc", service("echo x >>/lab/starts", more));
         node.converge();
         node.sh(&format!(
-            "await 'test $(wc -l <starts) = {round}'; test $(systemctl show -P NRestarts tripleo_svc) = 0"
+            "await 'test $(wc -l <starts) = {round}'
+             test $(systemctl show -P NRestarts tripleo_svc) = 0"
         ));
     }
     node.sh("grep tripleo_svc.service /proc/$(cat /run/svc.pid)/cgroup");
@@ -108,69 +121,62 @@ fn a_service_starts_once_inside_its_unit(node: &Node) {
 
 fn a_service_that_dies_fails_the_run(node: &Node) {
     node.define("dies", service("echo bad config; exit 7", json!({})));
-    node.define(
-        "then",
-        job(
-            "until [ $(grep -c bad /logs/dies.log) -ge 2 ]; do sleep 0.1; done",
-            json!({"start_order": 1, "volumes": ["/var/log/containers/stdouts:/logs"]}),
-        ),
-    );
+    let script = "until [ $(grep -c bad /logs/dies.log) -ge 2 ]; do
+                      sleep 0.1
+                  done";
+    let more = json!({"start_order": 1, "volumes": ["/var/log/containers/stdouts:/logs"]});
+    node.define("then", job(script, more));
     node.define("step_2/later", job("true", json!({})));
     for _ in 0..2 {
         let report = node.apply("--settle 5");
-        assert_eq!(
-            (
-                report.code,
-                &report.entry("dies")["result"],
-                &report.entry("later")["result"]
-            ),
-            (1, &json!("failed"), &json!("skipped"))
-        );
+        assert_eq!(report.code, 1);
+        assert_eq!(report.entry("dies")["result"], "failed");
+        assert_eq!(report.entry("later")["result"], "skipped");
         assert_contains(&report.entry("dies")["output"], "bad config");
     }
 }
 
 fn a_forced_stop_is_reported_and_leaves_no_failed_unit(node: &Node) {
-    node.define(
-        "deaf",
-        service(
-            "trap '' TERM; touch /lab/up",
-            json!({"stop_grace_period": 1}),
-        ),
-    );
+    let more = json!({"stop_grace_period": 1});
+    node.define("deaf", service("trap '' TERM; touch /lab/up", more));
     node.define("patient", service("", json!({"stop_grace_period": 120})));
     node.converge();
     node.sh("await test -e up");
-    assert_contains(
-        &node.run("stop deaf").is(0, "deaf:stop").json["warnings"],
-        "was killed",
-    );
+    let report = node.run("stop deaf").is(0, "deaf:stop");
+    assert_contains(&report.json["warnings"], "was killed");
     assert_eq!(
-        node.sh("systemctl show -P ActiveState tripleo_deaf; systemctl show -P TimeoutStopUSec tripleo_patient"),
+        node.sh("systemctl show -P ActiveState tripleo_deaf
+                 systemctl show -P TimeoutStopUSec tripleo_patient"),
         "inactive\n4min"
     );
 }
 
 fn odd_states_are_repaired(node: &Node) {
-    ["gone", "outside", "unitless", "widowed"]
-        .iter()
-        .for_each(|name| node.define(name, service("", json!({"stop_grace_period": 1}))));
+    for name in ["gone", "outside", "unitless", "widowed"] {
+        node.define(name, service("", json!({"stop_grace_period": 1})));
+    }
     node.converge();
-    node.sh("podman rm -f gone; systemctl stop tripleo_outside; podman start outside; rm /etc/systemd/system/tripleo_unitless.service
-             old=$(cat /run/widowed.pid); kill -9 $old
+    node.sh("podman rm -f gone
+             systemctl stop tripleo_outside
+             podman start outside
+             rm /etc/systemd/system/tripleo_unitless.service
+             old=$(cat /run/widowed.pid)
+             kill -9 $old
              await systemctl is-failed tripleo_gone
-             await 'systemctl is-failed tripleo_widowed || { systemctl is-active tripleo_widowed && test $(cat /run/widowed.pid) != $old; }'");
+             await 'systemctl is-failed tripleo_widowed ||
+                 { systemctl is-active tripleo_widowed &&
+                 test $(cat /run/widowed.pid) != $old; }'");
     let before = node.identity("outside unitless");
     assert_contains(
         node.converge().did(),
         "gone:create outside:start unitless:update_unit",
     );
-    node.assert_holds(
+    node.assert_only(
         "gone outside unitless widowed",
         "gone outside unitless widowed",
     );
     assert_eq!(node.identity("outside unitless"), before);
-    node.identity("gone widowed");
+    node.assert_running("gone widowed");
     node.converge().is(0, "");
 
     let before = node.identity("gone");
@@ -180,24 +186,37 @@ fn odd_states_are_repaired(node: &Node) {
 }
 
 fn a_stop_outlasts_a_neighbours_restart_and_lets_a_start_finish(node: &Node) {
-    node.define(
-        "db",
-        service(
-            "trap 'touch /lab/stopping; until [ -e /lab/go ]; do sleep 0.1; done; exit 0' TERM; touch /lab/up",
-            json!({}),
-        ),
-    );
+    node.define("db", service(STOPS_ON_CUE, json!({})));
     node.converge();
-    node.sh("job() { systemctl list-jobs --no-legend tripleo_db.service | awk '$3 == \"stop\" {print $1}'; }
-             await test -e up; container-manage stop db & await test -e stopping; first=$(job)
-             systemctl start --no-block tripleo_db; await 'test $(job) -gt $first'; touch go; wait $!
+    node.sh("job() {
+                 systemctl list-jobs --no-legend tripleo_db.service |
+                     awk '$3 == \"stop\" {print $1}'
+             }
+             await test -e up
+             container-manage stop db &
+             await test -e stopping
+             first=$(job)
+             systemctl start --no-block tripleo_db
+             await 'test $(job) -gt $first'
+             touch go
+             wait $!
              fails systemctl is-active tripleo_db");
 
-    node.write(
-        "start",
-        "touch /lab/starting; until [ -e /lab/proceed ]; do sleep 0.1; done; podman start db; touch /lab/started",
-    );
-    node.sh("mkdir /etc/systemd/system/tripleo_db.service.d; cd $_; printf '[Service]\\nExecStart=\\nExecStart=/bin/sh /lab/start\\n' >slow.conf
-             cd /lab; systemctl daemon-reload; systemctl start --no-block tripleo_db; await test -e starting
-             container-manage stop db -v 2>log & await grep -q 'read.SubState' log; touch proceed; wait $!; test -e started");
+    let script = "touch /lab/starting
+                  until [ -e /lab/proceed ]; do sleep 0.1; done
+                  podman start db
+                  touch /lab/started";
+    node.write("start", script);
+    node.sh("mkdir /etc/systemd/system/tripleo_db.service.d
+             cd $_
+             printf '[Service]\\nExecStart=\\nExecStart=/bin/sh /lab/start\\n' >slow.conf
+             cd /lab
+             systemctl daemon-reload
+             systemctl start --no-block tripleo_db
+             await test -e starting
+             container-manage stop db -v 2>log &
+             await grep -q 'read.SubState' log
+             touch proceed
+             wait $!
+             test -e started");
 }

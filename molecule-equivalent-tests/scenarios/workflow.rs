@@ -2,17 +2,19 @@
 
 use crate::harness::*;
 
-scenarios![
-    the_examples_deploy_and_their_rescue_works,
-    each_kind_of_edge_and_convergence,
-    a_parent_that_never_gets_healthy_fails,
-    only_the_free_strategy_passes_a_barrier,
-    handlers_run_once_in_order_and_at_a_flush,
-    no_flush_follows_a_failure on TRIXIE,
-    a_reload_that_kills_its_target_fails,
-    a_notification_outlives_a_failure_and_a_kill_but_not_a_rollback,
+pub const SCENARIOS: &[Scenario] = &[
+    scenario!(the_examples_deploy_and_their_rescue_works).quick_on(Bookworm),
+    scenario!(each_kind_of_edge_and_convergence).quick_on(Trixie),
+    scenario!(a_parent_that_never_gets_healthy_fails),
+    scenario!(only_the_free_strategy_passes_a_barrier),
+    scenario!(handlers_run_once_in_order_and_at_a_flush).quick_on(Bookworm),
+    scenario!(no_flush_follows_a_failure),
+    scenario!(a_reload_that_kills_its_target_fails),
+    scenario!(a_notification_outlives_a_failure_and_a_kill_but_not_a_rollback).quick_on(Trixie),
+    scenario!(a_rollback_runs_reload_and_restart_handlers_and_no_others).quick_on(Bookworm),
 ];
 
+/// A job that adds its name to `/lab/log`, and fails while `/lab/fail-NAME` exists.
 fn logged(name: &str, more: Json) -> Json {
     job(
         &format!("echo {name} >>/lab/log; test ! -e /lab/fail-{name}"),
@@ -20,19 +22,23 @@ fn logged(name: &str, more: Json) -> Json {
     )
 }
 
+/// An item of `after`.
+fn edge(name: &str, when: &str) -> Json {
+    json!({"name": name, "when": when})
+}
+
 fn the_examples_deploy_and_their_rescue_works(node: &Node) {
     node.sh("cp -r /project/config-examples steps");
     let planned = node.apply("--check");
-    assert_eq!(
-        (
-            &planned.entry("migrate")["after"],
-            &planned.entry("app")["notifies"]
-        ),
-        (&json!(["db (healthy)"]), &json!(["reload_proxy"]))
-    );
+    assert_eq!(planned.entry("migrate")["after"], json!(["db (healthy)"]));
+    assert_eq!(planned.entry("app")["notifies"], json!(["reload_proxy"]));
     node.converge()
         .is(0, &planned.did().replace(":planned", ""))
-        .is(0, "app:create db:create migrate:run prepare_data:run proxy:create reload_proxy:reload warm_cache:exec");
+        .is(
+            0,
+            "app:create db:create migrate:run prepare_data:run proxy:create reload_proxy:reload \
+             warm_cache:exec",
+        );
     node.sh("await 'podman logs proxy | grep reloaded'");
     node.converge().is(0, "");
     let report = node
@@ -42,10 +48,9 @@ fn the_examples_deploy_and_their_rescue_works(node: &Node) {
 }
 
 fn each_kind_of_edge_and_convergence(node: &Node) {
-    let edge = |name: &str, when: &str| json!({"name": name, "when": when});
-    ["good", "bad"]
-        .iter()
-        .for_each(|name| node.define(name, logged(name, json!({}))));
+    for name in ["good", "bad"] {
+        node.define(name, logged(name, json!({})));
+    }
     node.define("all", logged("all", json!({"after": ["good", "bad"]})));
     node.define(
         "any",
@@ -76,48 +81,29 @@ fn each_kind_of_edge_and_convergence(node: &Node) {
 }
 
 fn a_parent_that_never_gets_healthy_fails(node: &Node) {
-    node.define(
-        "db",
-        service(
-            "",
-            json!({"healthcheck": {"test": "cat /lab/ready", "interval": 1, "retries": 1}}),
-        ),
-    );
+    let more = json!({"healthcheck": {"test": "cat /lab/ready", "interval": 1, "retries": 1}});
+    node.define("db", service("", more));
     node.define(
         "app",
         logged("app", json!({"after": [{"name": "db", "when": "healthy"}]})),
     );
-    assert_contains(
-        &node.apply("").is(1, "db:create:failed").entry("db")["output"],
-        "can't open",
-    );
+    let report = node.apply("").is(1, "db:create:failed");
+    assert_contains(&report.entry("db")["output"], "can't open");
     node.apply("").is(1, "db:none:failed");
     node.write("ready", "");
     node.converge().is(0, "app:run");
 
     // A probe that hangs, with no timer: the wait still ends, and says which it was.
-    node.define(
-        "db",
-        service(
-            "",
-            json!({"healthcheck": {"test": "sleep 999", "interval": "disable"}, "timeout": 1}),
-        ),
-    );
-    assert_contains(
-        &node.apply("").is(1, "db:replace:failed").entry("db")["error"],
-        "never been probed",
-    );
+    let more = json!({"healthcheck": {"test": "sleep 999", "interval": "disable"}, "timeout": 1});
+    node.define("db", service("", more));
+    let report = node.apply("").is(1, "db:replace:failed");
+    assert_contains(&report.entry("db")["error"], "never been probed");
 }
 
 fn only_the_free_strategy_passes_a_barrier(node: &Node) {
     node.define("quick", logged("quick", json!({})));
-    node.define(
-        "slow",
-        job(
-            "until grep -q child /lab/log; do sleep 0.1; done",
-            json!({"timeout": 2}),
-        ),
-    );
+    let script = "until grep -q child /lab/log; do sleep 0.1; done";
+    node.define("slow", job(script, json!({"timeout": 2})));
     node.define(
         "child",
         logged("child", json!({"after": ["quick"], "start_order": 1})),
@@ -129,9 +115,9 @@ fn only_the_free_strategy_passes_a_barrier(node: &Node) {
 }
 
 fn handlers_run_once_in_order_and_at_a_flush(node: &Node) {
-    ["one", "two"]
-        .iter()
-        .for_each(|name| node.define(name, job("true", json!({"notify": ["topic"]}))));
+    for name in ["one", "two"] {
+        node.define(name, job("true", json!({"notify": ["topic"]})));
+    }
     node.define("a_chained", logged("chained", json!({"handler": true})));
     node.define(
         "b_late",
@@ -171,19 +157,18 @@ fn handlers_run_once_in_order_and_at_a_flush(node: &Node) {
 }
 
 fn a_notification_outlives_a_failure_and_a_kill_but_not_a_rollback(node: &Node) {
-    let db = |script: &str| node.define("db", service(script, json!({"notify": ["handler"]})));
-    db("");
+    let notifies = json!({"notify": ["handler"]});
+    node.define("db", service("", notifies.clone()));
     node.define("handler", logged("handler", json!({"handler": true})));
-    node.define(
-        "later",
-        job(
-            "touch /lab/began; until [ -e /lab/go ]; do sleep 0.1; done; test ! -e /lab/fail",
-            json!({"start_order": 1}),
-        ),
-    );
-    node.sh(
-        "container-manage apply steps >/dev/null & await test -e began; kill -9 $!; touch go fail; podman wait later",
-    );
+    let script = "touch /lab/began
+                  until [ -e /lab/go ]; do sleep 0.1; done
+                  test ! -e /lab/fail";
+    node.define("later", job(script, json!({"start_order": 1})));
+    node.sh("container-manage apply steps >/dev/null &
+             await test -e began
+             kill -9 $!
+             touch go fail
+             podman wait later");
     node.apply("").is(1, "handler:run:skipped later:run:failed");
     assert_eq!(
         node.run("status").json["queued_handlers"][0]["handler"],
@@ -194,59 +179,43 @@ fn a_notification_outlives_a_failure_and_a_kill_but_not_a_rollback(node: &Node) 
         .is(1, "handler:run:failed later:run:failed");
     node.sh("rm fail fail-handler");
     node.converge().is(0, "handler:run later:run");
-    db("exit 1");
+    node.define("db", service("exit 1", notifies.clone()));
     node.apply("--force-handlers --settle 10")
         .is(1, "db:replace:rolled_back");
-    db("");
+    node.define("db", service("", notifies));
     node.converge().is(0, "");
 }
 
 fn a_reload_that_kills_its_target_fails(node: &Node) {
-    node.define(
-        "proxy",
-        service(
-            "test ! -e /lab/broken || exit 1; trap 'touch /lab/broken; exit 1' HUP; touch /lab/up",
-            json!({}),
-        ),
-    );
+    let script = "test ! -e /lab/broken || exit 1
+                  trap 'touch /lab/broken; exit 1' HUP
+                  touch /lab/up";
+    node.define("proxy", service(script, json!({})));
     node.define(
         "reload",
         json!({"action": "reload", "target": "proxy", "handler": true}),
     );
     node.converge();
-    node.define(
-        "configure",
-        job(
-            "until [ -e /lab/up ]; do sleep 0.1; done",
-            json!({"notify": "reload"}),
-        ),
-    );
-    assert_contains(
-        &node
-            .apply("--settle 10")
-            .is(1, "configure:run reload:reload:failed")
-            .entry("reload")["error"],
-        "proxy: it exited",
-    );
+    let script = "until [ -e /lab/up ]; do sleep 0.1; done";
+    node.define("configure", job(script, json!({"notify": "reload"})));
+    let report = node
+        .apply("--settle 10")
+        .is(1, "configure:run reload:reload:failed");
+    assert_contains(&report.entry("reload")["error"], "proxy: it exited");
 }
 
 fn no_flush_follows_a_failure(node: &Node) {
     node.define("bad", job("exit 1", json!({})));
-    node.define(
-        "changed",
-        job(
-            "true",
-            json!({"notify": "handler", "after": [{"name": "bad", "when": "always"}]}),
-        ),
-    );
+    let more = json!({"notify": "handler", "after": [{"name": "bad", "when": "always"}]});
+    node.define("changed", job("true", more));
     node.define(
         "flush",
         json!({"action": "flush_handlers", "after": "changed"}),
     );
     node.define("step_2/later", job("true", json!({"notify": "second"})));
-    ["handler", "step_2/second"]
-        .iter()
-        .for_each(|name| node.define(name, job("true", json!({"handler": true}))));
+    for name in ["handler", "step_2/second"] {
+        node.define(name, job("true", json!({"handler": true})));
+    }
     node.apply("").is(
         1,
         "bad:run:failed changed:run handler:run:skipped later:run:skipped",
@@ -259,4 +228,36 @@ fn no_flush_follows_a_failure(node: &Node) {
     node.define("bad", job("true", json!({})));
     node.converge()
         .is(0, "bad:run changed:run handler:run second:run");
+}
+
+fn a_rollback_runs_reload_and_restart_handlers_and_no_others(node: &Node) {
+    let script = "trap 'touch /lab/reloaded' HUP
+                  touch /lab/up";
+    node.define("proxy", service(script, json!({})));
+    node.define("cache", service("", json!({})));
+    node.define("app", service("", json!({})));
+    node.define(
+        "reload",
+        json!({"action": "reload", "target": "proxy", "listen": ["app changed"]}),
+    );
+    node.define(
+        "bounce",
+        json!({"action": "restart", "target": "cache", "listen": ["app changed"]}),
+    );
+    node.define(
+        "announce",
+        logged("announce", json!({"listen": ["app changed"]})),
+    );
+    node.converge()
+        .is(0, "app:create cache:create proxy:create");
+    node.sh("await test -e up");
+    let before = node.identity("cache");
+
+    // The old container comes back with a new process, and perhaps a new address.
+    node.define("app", service("exit 1", json!({"notify": ["app changed"]})));
+    let report = node.apply("--settle 3");
+    assert_eq!(report.entry("app")["result"], "rolled_back");
+    assert_ne!(node.identity("cache"), before);
+    node.sh("await test -e reloaded
+             test ! -e log");
 }

@@ -1,4 +1,5 @@
-//! The `config_data` label as the original roles write it: the whole definition, as Python prints it.
+//! The `config_data` label as the original roles write it: the whole definition, as Python prints
+//! it.
 
 use super::flavor::Flavor;
 use crate::syntax::{Member, Node, Value, literal, python};

@@ -1,61 +1,63 @@
-//! Why an entry failed, and how that left the node.
+//! Why an operation failed.
+
+use std::fmt::Display;
 
 use crate::host::Error;
+use crate::plan::Cause;
 
+/// A failed operation. The cause is for decisions, and the rest is for people.
 #[derive(Clone, Debug)]
 pub struct Failure {
+    pub cause: Cause,
     pub message: String,
+    /// The last lines of the log, the probe or the exec, with secrets masked.
     pub output: Vec<String>,
     pub exit_code: Option<i32>,
-    pub aftermath: Aftermath,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Aftermath {
-    Untouched,
-    /// Something ran or was changed, and that is over.
-    Changed,
-    /// The work goes on, so a retry would run it twice.
-    LeftRunning,
-    RolledBack,
 }
 
 impl Failure {
-    pub fn new(message: impl Into<String>) -> Self {
+    /// A failure with no output.
+    pub fn new(cause: Cause, message: impl Into<String>) -> Self {
         Self {
+            cause,
             message: message.into(),
             output: Vec::new(),
             exit_code: None,
-            aftermath: Aftermath::Changed,
         }
     }
 
+    /// A job or an exec that ended badly.
     pub fn exited(code: i32, output: Vec<String>) -> Self {
         Self {
             exit_code: Some(code),
             output,
-            ..Self::new(format!("it ended with exit code {code}"))
+            ..Self::new(Cause::Itself, format!("it ended with exit code {code}"))
         }
     }
 
-    pub fn left_running(why: impl std::fmt::Display) -> Self {
-        Self::new(format!(
-            "{why}; it is left running, and the next run waits for it"
-        ))
-        .leaving(Aftermath::LeftRunning)
+    /// Work that goes on without this run.
+    pub fn left_running(why: impl Display) -> Self {
+        let message = format!("{why}; it is left running, and the next run waits for it");
+        Self::new(Cause::Unfinished, message)
     }
 
-    pub fn untouched(error: Error) -> Self {
-        Self::from(error).leaving(Aftermath::Untouched)
+    /// A container that somebody has taken away.
+    pub fn removed() -> Self {
+        Self::new(Cause::Removed, "its container was removed during the run")
     }
 
-    pub fn leaving(self, aftermath: Aftermath) -> Self {
-        Self { aftermath, ..self }
-    }
-
-    pub fn and(self, more: impl std::fmt::Display) -> Self {
+    /// The same, with more to say.
+    pub fn and(self, more: impl Display) -> Self {
         Self {
             message: format!("{}; {more}", self.message),
+            ..self
+        }
+    }
+
+    /// The same, said of another container than the entry's own.
+    pub fn of(self, whom: impl Display) -> Self {
+        Self {
+            message: format!("{whom}: {}", self.message),
             ..self
         }
     }
@@ -63,6 +65,6 @@ impl Failure {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self::new(error.message)
+        Self::new(Cause::Host, error.message)
     }
 }

@@ -1,201 +1,137 @@
-//! Notifications and the handlers that they queue. A notification is on disk from before its cause until its handler
-//! has succeeded, so neither a failure nor a kill loses it.
+//! Runs the handlers that a step's entries have queued.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
 use tokio::sync::Mutex;
 
+use super::event::{Completion, Finished};
 use super::run::Run;
-use super::task::Task;
-use crate::host::Result;
-use crate::model::record::Notification;
-use crate::model::report::{Action, Entry, Verdict};
-use crate::plan::describe::notified_by;
+use super::turn;
 use crate::plan::walk::Ending;
+use crate::plan::{Action, Position, Reason, Summary, Trigger};
 use crate::spec::definition::Definition;
 use crate::spec::step::{Mode, Step};
+use crate::state::{Edit, Notification};
 
+/// Which of the queued handlers a flush runs.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Flush {
+    All,
+    /// Only those that a rollback calls for, as after a failure.
+    Urgent,
+}
+
+/// One step's handlers.
 pub struct Handlers<'a> {
     run: &'a Run<'a>,
     step: &'a Step,
-    /// Notifiers whose change is still under way. A flush leaves their notifications for the next.
-    in_flight: RefCell<BTreeSet<String>>,
     /// A handler that has failed is not tried again in the same run.
     failed: RefCell<BTreeSet<String>>,
     flushing: Mutex<()>,
 }
 
-/// The handlers that an entry newly queued.
-pub struct Notice(Vec<String>);
-
 impl<'a> Handlers<'a> {
+    /// The handlers of a step that is about to run.
     pub fn new(run: &'a Run<'a>, step: &'a Step) -> Self {
         Self {
             run,
             step,
-            in_flight: RefCell::default(),
             failed: RefCell::default(),
             flushing: Mutex::new(()),
         }
     }
 
-    fn all(&self) -> impl Iterator<Item = &'a Definition> {
-        let step = self.step;
-        step.graph
-            .handlers
-            .iter()
-            .map(move |index| &step.definitions[*index])
-            .filter(move |_| step.mode != Mode::Heal)
-    }
-
-    fn notifiers(&self, handler: &Definition) -> BTreeSet<String> {
-        self.run.see(|snapshot| {
-            snapshot
-                .state
-                .notifiers(&self.step.config_id, &handler.name)
-        })
-    }
-
-    pub fn notify(&self, task: &Task<'_>) -> Result<Notice> {
-        let notice = queue(task)?;
-        self.in_flight.borrow_mut().insert(task.name().to_owned());
-        Ok(notice)
-    }
-
-    pub fn settle(&self, task: &Task<'_>, notice: Notice, change_stands: bool) {
-        self.in_flight.borrow_mut().remove(task.name());
-        if !change_stands {
-            notice.withdraw(task);
-        }
-    }
-
-    pub async fn flush(&self) -> Ending {
-        let _turn = self.flushing.lock().await;
-        let (mut changed, mut has_failed) = (false, false);
-        for handler in self
-            .all()
-            .filter(|handler| !self.failed.borrow().contains(&handler.name))
-        {
-            let heard: BTreeSet<String> = self
-                .notifiers(handler)
-                .difference(&self.in_flight.borrow())
-                .cloned()
-                .collect();
-            let goes_on =
-                !has_failed || self.step.options.force_handlers || self.step.options.keep_going;
-            if heard.is_empty() || !goes_on {
+    /// Runs queued handlers, in order.
+    pub async fn flush(&self, which: Flush) -> Ending {
+        let _one_at_a_time = self.flushing.lock().await;
+        let options = &self.step.options;
+        let goes_on = options.force_handlers || options.keep_going || self.run.shows_all;
+        let mut changed = false;
+        let mut has_failed = false;
+        for handler in self.untried() {
+            let notification = self.notification(handler);
+            let is_called_for = which == Flush::All && (goes_on || !has_failed);
+            let heard = self.heard(&notification);
+            if heard.is_empty() || !(is_called_for || notification.is_urgent) {
                 continue;
             }
-            if self.run.request.interrupt.is_requested() {
-                self.run.cut_short();
+            if let Some(reason) = self.run.halt() {
+                self.run.leave_undone(&reason);
                 break;
             }
-            match Box::pin(Task::take_turn(
-                self.run,
-                self.step,
-                handler,
-                Some(&notified_by(&heard)),
-                self,
-            ))
-            .await
-            {
-                Ending::Succeeded { changed: acted } => {
-                    changed |= acted;
-                    self.run.tolerate(store(
-                        self.run,
-                        Notification::new(self.step, handler, &self.notifiers(handler) - &heard),
-                    ));
-                }
-                _ => {
-                    has_failed = true;
-                    self.failed.borrow_mut().insert(handler.name.clone());
-                }
+            match self.run_handler(handler, heard).await {
+                Ending::Succeeded { changed: acted } => changed |= acted,
+                Ending::Failed => has_failed = true,
+                _ => {}
             }
         }
         if has_failed {
-            Ending::Failed
-        } else {
-            Ending::Succeeded { changed }
+            return Ending::Failed;
+        }
+        Ending::Succeeded { changed }
+    }
+
+    /// Reports the handlers that stay queued.
+    pub fn report_pending(&self) {
+        for handler in self.untried() {
+            let notifiers = self.notification(handler).notifiers;
+            if notifiers.is_empty() {
+                continue;
+            }
+            let action = Action::for_kind(handler.kind());
+            let reason = Reason::StaysQueued((&notifiers).into());
+            let summary = Summary {
+                kind: Some(handler.kind()),
+                ..Summary::new(&handler.name, &self.step.config_id, action, reason)
+            };
+            self.run.finish(Finished::new(summary, Completion::Skipped));
         }
     }
 
-    pub fn report_pending(&self) {
-        for handler in self
-            .all()
+    /// The handlers that have not failed, in the order to run them. Healing runs none.
+    fn untried(&self) -> impl Iterator<Item = &'a Definition> {
+        let step = self.step;
+        let all = step.graph.handlers.iter();
+        all.map(move |index| &step.definitions[*index])
+            .filter(move |_| step.mode != Mode::Heal)
             .filter(|handler| !self.failed.borrow().contains(&handler.name))
-        {
-            let notifiers = self.notifiers(handler);
-            if !notifiers.is_empty() {
-                let reason = format!(
-                    "{}; it stays queued for the next run",
-                    notified_by(&notifiers)
-                );
-                let entry = Entry::new(
-                    &handler.name,
-                    &self.step.config_id,
-                    Action::for_kind(handler.kind()),
-                    reason,
-                );
-                self.run.finish(Entry {
-                    kind: Some(handler.kind()),
-                    result: Verdict::Skipped,
-                    ..entry
-                });
+    }
+
+    fn notification(&self, handler: &Definition) -> Notification {
+        let snapshot = self.run.context.snapshot();
+        snapshot
+            .state
+            .notification(&self.step.config_id, &handler.name)
+    }
+
+    /// The notifiers whose changes are over.
+    fn heard(&self, notification: &Notification) -> BTreeSet<String> {
+        let mut heard = notification.notifiers.clone();
+        for (config_id, name) in self.run.under_way.borrow().iter() {
+            if *config_id == notification.config_id {
+                heard.remove(name);
             }
         }
+        heard
     }
-}
 
-/// Fails if a notification cannot be saved: the change must not happen without it.
-pub fn queue(task: &Task<'_>) -> Result<Notice> {
-    let mut queued = Vec::new();
-    for handler in task.decision.handlers(task.step, task.definition) {
-        let mut notifiers = task.run.see(|snapshot| {
-            snapshot
-                .state
-                .notifiers(&task.step.config_id, &handler.name)
-        });
-        if notifiers.insert(task.name().to_owned()) {
-            store(task.run, Notification::new(task.step, handler, notifiers))?;
-            queued.push(handler.name.clone());
+    async fn run_handler(&self, handler: &Definition, heard: BTreeSet<String>) -> Ending {
+        let at = Position {
+            steps: self.run.steps,
+            step: self.step,
+            definition: handler,
+        };
+        let trigger = Trigger::Notified(heard.clone());
+        let ending = Box::pin(turn::take(self.run, at, Some(&trigger))).await;
+        if matches!(ending, Ending::Succeeded { .. }) {
+            let mut notification = self.notification(handler);
+            notification.notifiers = &notification.notifiers - &heard;
+            notification.is_urgent = false;
+            self.run.store(Edit::SetNotification(notification));
+        } else {
+            self.failed.borrow_mut().insert(handler.name.clone());
         }
+        ending
     }
-    Ok(Notice(queued))
-}
-
-impl Notice {
-    pub fn withdraw(self, task: &Task<'_>) {
-        for handler in self.0.iter().filter_map(|name| task.step.definition(name)) {
-            let mut notifiers = task.run.see(|snapshot| {
-                snapshot
-                    .state
-                    .notifiers(&task.step.config_id, &handler.name)
-            });
-            notifiers.remove(task.name());
-            task.run.tolerate(store(
-                task.run,
-                Notification::new(task.step, handler, notifiers),
-            ));
-        }
-    }
-
-    /// Stands for the notifications of a change that an earlier run began.
-    pub fn of_earlier_run(task: &Task<'_>) -> Self {
-        Self(
-            task.step
-                .handlers_notified_by(task.definition)
-                .map(|handler| handler.name.clone())
-                .collect(),
-        )
-    }
-}
-
-pub fn store(run: &Run<'_>, notification: Notification) -> Result<()> {
-    match notification.notifiers.is_empty() {
-        true => run.node.store.delete(&notification)?,
-        false => run.node.store.save(&notification)?,
-    }
-    run.edit(|snapshot| snapshot.state.set_notification(notification));
-    Ok(())
 }

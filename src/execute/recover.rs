@@ -1,249 +1,154 @@
-//! Finishes or undoes what an interrupted run left, anywhere on the node.
+//! Finishes or undoes what interrupted runs have left.
 
-use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use chrono::Utc;
+use tokio::time::Instant;
 
-use super::failure::{Aftermath, Failure};
-use super::gate::Gate;
-use super::handlers::Notice;
-use super::run::Run;
-use super::swap::{self, Member};
-use super::task::Task;
-use super::{rollback, service};
-use crate::compat::flavor::Flavor;
-use crate::host::unit::UnitState;
-use crate::host::{Error, Result};
-use crate::model::report::{Action, Entry};
-use crate::plan::Decision;
-use crate::plan::swaps::{self, Origin, Recovery, Twins};
-use crate::spec::names::OLD_TWIN;
-use crate::spec::step::Step;
+use super::attempt::{self, Hindrance, IfBusy, completion_after, fail};
+use super::event::{Completion, Finished};
+use super::failure::Failure;
+use super::locks::EntryLocks;
+use super::machine::{self, Aftermath, Conclusion};
+use super::run::{Run, Settled, Trace};
+use crate::observe::Snapshot;
+use crate::plan::recovery::{self, Recovery};
+use crate::plan::replacement::{self, Stance};
+use crate::plan::{Action, Cause, Reason, Summary};
+use crate::spec::names::old_twin;
+use crate::state::Phase;
 
-pub async fn recover(run: &Run<'_>) -> Result<()> {
-    let Some(flavor) = run.steps.first().map(Step::flavor) else {
-        return Ok(());
-    };
-    let recoveries = run.see(|snapshot| swaps::interrupted(run.steps, flavor, snapshot));
-    for recovery in &recoveries {
-        let entry = Entry {
-            changed: true,
-            ..run.see(|snapshot| recovery.entry(snapshot))
-        };
-        let _shown = run.request.progress.began(&entry.name, Action::Recover);
-        match Box::pin(recover_one(run, recovery)).await {
-            Ok(Some(reason)) => run.finish(Entry {
-                reason: reason.to_owned(),
-                ..entry
-            }),
+/// Takes up every unfinished replacement, starts every unit that is owed a start, and tidies up.
+pub async fn recover(run: &Run<'_>) {
+    let names = recovery::unfinished(&run.context.snapshot());
+    let mut seen = BTreeSet::new();
+    for name in names {
+        if seen.contains(&name) {
+            continue;
+        }
+        let mut locks = EntryLocks::new(run.context, run.performer, &name);
+        match lock_recovery(run, &mut locks, &name).await {
+            Ok(Some(found)) => {
+                seen.extend(found.intent.names());
+                Box::pin(take_up(run, found)).await;
+            }
             Ok(None) => {}
-            Err(error) => run.finish(entry.failed(error)),
+            Err(Hindrance::Skipped(reason)) => run.leave_undone(&reason),
+            Err(Hindrance::Failed(failure)) => run.fail(failure.of(&name).message),
         }
     }
-    if !recoveries.is_empty() {
-        run.observe_again().await?;
+    start_owed(run).await;
+    let leftovers = recovery::tidy(&run.context.snapshot());
+    if let Err(failure) = run.try_all(leftovers, &mut Trace::default()).await {
+        run.context.warn(failure.message);
     }
-    tidy(run, flavor)
 }
 
-/// Removes the files whose containers are gone.
-fn tidy(run: &Run<'_>, flavor: &Flavor) -> Result<()> {
-    let is_over = |name: &str| run.see(|snapshot| !Twins::of(name, flavor, snapshot).exist());
-    let swaps = run.see(|snapshot| snapshot.state.swaps.clone());
-    let ours = swaps
-        .iter()
-        .filter(|(_, swap)| swap.options.flavor() == flavor);
-    ours.filter(|(name, _)| is_over(name))
-        .for_each(|(name, _)| run.end_swap(name));
-    run.see(|snapshot| {
-        let saved = snapshot.units.iter().filter(|(name, unit)| {
-            unit.has_saved_copy && flavor.container_of(name).is_some_and(is_over)
-        });
-        saved
-            .into_iter()
-            .try_for_each(|(unit, _)| run.node.systemd.discard_saved_unit(unit))?;
-        let ids: BTreeSet<&String> = snapshot
-            .containers
-            .values()
-            .map(|container| &container.id)
-            .collect();
-        snapshot
-            .ordered_scopes
-            .iter()
-            .filter(|id| !ids.contains(id))
-            .try_for_each(|id| run.node.systemd.forget_scope(id))
-    })
-}
-
-/// Says what it did, if anything.
-async fn recover_one(run: &Run<'_>, recovery: &Recovery) -> Result<Option<&'static str>> {
-    let (flavor, names) = (recovery.flavor, &recovery.names);
-    let pending =
-        |name: &str| run.see(|snapshot| snapshot.state.swaps.get(name).map(|swap| swap.was_live));
-    let should_run = |name: &str| {
-        let is_stopped = run.see(|snapshot| snapshot.state.is_stopped(name));
-        pending(name)
-            .unwrap_or_else(|| run.see(|snapshot| snapshot.unit(&flavor.unit(name)).enabled))
-            && !is_stopped
-    };
-    let is_service = pending(&names[0]).is_some()
-        || run.see(|snapshot| snapshot.unit(&flavor.unit(&names[0])).text.is_some());
-    // A commit records the new container first, and a job's swap has no gate.
-    let is_recorded = |name: &String| {
-        run.see(|snapshot| {
-            snapshot
-                .containers
-                .get(name)
-                .is_some_and(|c| snapshot.record_of(c).is_some())
-        })
-    };
-    if recovery.resumes && (!is_service || names.iter().any(is_recorded)) {
-        return Ok(remove_old(run, names).await.then_some(swaps::FINISHED));
-    }
-
-    // Nothing remembers which dependants were running, so those that ought to be are started.
-    let ought_to_run = |unit: &str, state: UnitState| {
-        !state.is_down() || flavor.container_of(unit).is_some_and(should_run)
-    };
-    let mut dependants = run
-        .node
-        .systemd
-        .dependants(&flavor.unit(&names[0]), ought_to_run)
-        .await?;
-    dependants.retain(|unit| names.iter().all(|name| flavor.unit(name) != *unit));
-    let to_start: Vec<String> = names
-        .iter()
-        .filter(|name| should_run(name))
-        .cloned()
-        .collect();
-    if recovery.resumes && !to_start.is_empty() {
-        match resume(run, recovery, &dependants).await? {
-            Resumed::Committed => return Ok(Some(swaps::FINISHED)),
-            Resumed::RolledBack => return Ok(Some(swaps::UNDONE)),
-            Resumed::Undecided => return Ok(None),
-            Resumed::Abandoned => {}
-        }
-    }
-    let undone = rollback::undo(run, flavor, names, &to_start).await;
-    service::start_dependants(
-        run,
-        if to_start.is_empty() {
-            &[]
-        } else {
-            &dependants
-        },
-    )
-    .await;
-    undone.map(|()| Some(swaps::UNDONE))
-}
-
-/// Says whether they are all gone.
-async fn remove_old(run: &Run<'_>, names: &[String]) -> bool {
-    let olds = || {
-        names
-            .iter()
-            .rev()
-            .filter_map(|name| run.container(&format!("{name}{OLD_TWIN}")))
-    };
-    for old in olds() {
-        run.remove_by_the_end(&old).await;
-    }
-    olds().next().is_none()
-}
-
-enum Resumed {
-    Committed,
-    RolledBack,
-    /// It is still starting, and is left to.
-    Undecided,
-    /// It is still starting, and its file has moved on.
-    Abandoned,
-}
-
-async fn resume(run: &Run<'_>, recovery: &Recovery, dependants: &[String]) -> Result<Resumed> {
-    let updates: Vec<(Origin, Cow<'_, Step>, Decision)> = recovery
-        .names
-        .iter()
-        .map(|name| run.see(|snapshot| swaps::update_in_flight(name, run.steps, snapshot)))
-        .collect();
-    let (mut members, mut gates) = (Vec::new(), Vec::new());
-    for (name, (origin, step, decision)) in recovery.names.iter().zip(&updates) {
-        let twins = run.see(|snapshot| Twins::of(name, recovery.flavor, snapshot));
-        let (Some(current), Some(old), Some(definition)) =
-            (twins.current, twins.old, step.definition(name))
-        else {
-            return Ok(Resumed::Abandoned);
+/// The replacement under a name, as it stands once its members are locked.
+async fn lock_recovery(
+    run: &Run<'_>,
+    locks: &mut EntryLocks<'_>,
+    name: &str,
+) -> Result<Option<Recovery>, Hindrance> {
+    loop {
+        let found = recovery::recovery(name, run.steps, &run.context.snapshot());
+        let Some(found) = found else {
+            return Ok(None);
         };
-        let old = run
-            .inspect(&old)
-            .await?
-            .ok_or_else(|| Error::new("its old container was removed during the run"))?;
-        let member = Member {
-            task: Task {
-                run,
-                step,
-                definition,
-                decision: decision.clone(),
-            },
-            old,
-            starts: true,
-        };
-        service::write_unit(&member.task, &current).await?;
-        // Only a run that wants this very update waits for it.
-        let gate = member.gate();
-        let waited = (Utc::now() - current.started)
-            .to_std()
-            .ok()
-            .filter(|_| current.is_running())
-            .unwrap_or_default();
-        let timeout = if *origin == Origin::Wanted {
-            gate.timeout.saturating_sub(waited)
-        } else {
-            gate.settle
-        };
-        gates.push(Gate {
-            timeout,
-            since: current.created,
-            is_interruptible: true,
-            ..gate
-        });
-        members.push(member);
+        let names = found.intent.names().into_iter().collect();
+        if !attempt::lock(run, locks, names, IfBusy::Wait).await? {
+            return Ok(Some(found));
+        }
     }
-    let Err(failure) = swap::conclude(&members, &gates, dependants).await else {
-        return Ok(Resumed::Committed);
-    };
-    let (leader, origin) = (&members[0].task, updates[0].0);
-    let resumed = match failure.aftermath {
-        Aftermath::LeftRunning if origin == Origin::Superseded && leader.may_roll_back() => {
-            return Ok(Resumed::Abandoned);
-        }
-        Aftermath::LeftRunning if origin == Origin::Superseded => {
-            return swap::commit(&members).await.map(|()| Resumed::Committed);
-        }
-        Aftermath::LeftRunning => Resumed::Undecided,
-        Aftermath::RolledBack => Resumed::RolledBack,
-        Aftermath::Changed | Aftermath::Untouched => Resumed::Committed,
-    };
-    report_failure(leader, origin, failure);
-    Ok(resumed)
 }
 
-/// The failure is the entry's own if this run would make the same update, which must not be tried a second time.
-fn report_failure(leader: &Task<'_>, origin: Origin, failure: Failure) {
-    if origin != Origin::Wanted {
-        return leader.run.warn(format!(
-            "the interrupted update of {} failed: {}",
-            leader.name(),
-            failure.message
-        ));
+async fn take_up(run: &Run<'_>, found: Recovery) {
+    let began = Instant::now();
+    let intent = &found.intent;
+    let _shown = run.context.show(&intent.name, Action::Recover);
+    let mut trace = Trace::default();
+    let conclusion = if found.is_leftover {
+        remove_leftover(run, &found, &mut trace).await
+    } else {
+        machine::drive(run, intent.clone(), found.stance, &mut trace).await
+    };
+    let reason = match conclusion.aftermath {
+        Aftermath::Committed | Aftermath::Suspended => Reason::ReplacementFinished,
+        Aftermath::Discarded | Aftermath::RolledBack | Aftermath::Lost => Reason::ReplacementUndone,
+    };
+    let summary = Summary::new(&intent.name, &intent.config_id, Action::Recover, reason);
+    let mut finished = Finished {
+        operations: trace.operations,
+        duration: began.elapsed(),
+        ..Finished::new(summary, Completion::Done)
+    };
+    let is_over = conclusion.aftermath != Aftermath::Suspended;
+    let unreported = conclusion
+        .failure
+        .and_then(|failure| pass_on(run, &found, conclusion.aftermath, failure));
+    if let Some(failure) = unreported {
+        let mut members = intent.members.iter();
+        let leader = members.find(|member| member.name == intent.name);
+        finished.summary.revision = leader.and_then(|leader| leader.revision.clone());
+        let secrets = run.context.caller.secrets;
+        fail(&mut finished, Completion::Failed, failure, secrets);
+        run.finish(finished);
+    } else if is_over {
+        run.finish(finished);
     }
-    if failure.aftermath == Aftermath::RolledBack {
-        Notice::of_earlier_run(leader).withdraw(leader);
+}
+
+/// Removes an old twin that could not be removed at its commit. That needs no stored intent.
+async fn remove_leftover(run: &Run<'_>, found: &Recovery, trace: &mut Trace) -> Conclusion {
+    let intent = &found.intent;
+    let operations = replacement::operations(intent, found.stance, &run.context.snapshot());
+    let failure = run.perform_all(operations, trace).await.err();
+    let mut names = intent.members.iter().map(|member| old_twin(&member.name));
+    let is_left = names.any(|name| run.context.container(&name).is_some());
+    let aftermath = if is_left || failure.is_some() {
+        Aftermath::Suspended
+    } else {
+        Aftermath::Committed
+    };
+    Conclusion { aftermath, failure }
+}
+
+/// Gives a failure to whoever should report it. It comes back if that is the recovery itself.
+fn pass_on(
+    run: &Run<'_>,
+    found: &Recovery,
+    aftermath: Aftermath,
+    failure: Failure,
+) -> Option<Failure> {
+    let name = &found.intent.name;
+    let is_suspended = aftermath == Aftermath::Suspended;
+    // This run would make the same update, which must not be tried a second time.
+    let has_failed_itself =
+        failure.cause == Cause::Itself && found.intent.phase != Phase::RollingBack;
+    if found.stance == Stance::Wanted && (is_suspended || has_failed_itself) {
+        let settled = Settled::FailedUnreported(completion_after(Some(aftermath)), failure);
+        run.settled.borrow_mut().insert(name.clone(), settled);
+        return None;
     }
-    leader
-        .run
-        .settled
-        .borrow_mut()
-        .insert(leader.name().to_owned(), Err(failure));
+    let is_undecided = matches!(failure.cause, Cause::Unfinished | Cause::Stopped);
+    if is_suspended && !(is_undecided && found.stance == Stance::Unrelated) {
+        return Some(failure);
+    }
+    if !is_undecided {
+        let message = &failure.message;
+        let warning = format!("the interrupted update of {name} failed: {message}");
+        run.context.warn(warning);
+    }
+    None
+}
+
+async fn start_owed(run: &Run<'_>) {
+    let owed = run.context.snapshot().state.owed_starts.clone();
+    for name in owed.keys() {
+        let make_plan = |snapshot: &Snapshot| recovery::owed_starts(name, snapshot);
+        let plan = make_plan(&run.context.snapshot());
+        let attempt = attempt::attempt(run, plan, &make_plan, IfBusy::Wait).await;
+        if attempt.finished.summary.action != Action::None {
+            run.finish(attempt.finished);
+        }
+    }
 }

@@ -1,342 +1,272 @@
-//! What the entries of one run share: the node, a snapshot that each change keeps current, and the report.
+//! One run: how its entries have fared, and how it performs one operation.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
-use chrono::{DateTime, Utc};
-
+use super::context::Context;
+use super::event::{Completion, Event, Finished};
 use super::failure::Failure;
-use crate::compat::flavor::Flavor;
-use crate::host::container::{Container, ContainerState};
-use crate::host::podman::Details;
-use crate::host::{Result, WritableNode};
-use crate::model::record::{HistoryEntry, Hold, Record, Swap};
-use crate::model::report::{Entry, Report};
-use crate::model::snapshot::Snapshot;
-use crate::observe;
-use crate::pipeline::Request;
-use crate::spec::secrets::Secrets;
+use super::performer::Performer;
+use crate::plan::operation::{ContainerOperation, Note, Operation, Operations, UnitOperation};
+use crate::plan::{Cause, Reason, records, replacement};
 use crate::spec::step::Step;
+use crate::state::{Edit, FrontEnd, OwedStarts};
 
-const KILLED: i32 = 137;
+/// An entry of a run, by `config_id` and name.
+pub type Key = (String, String);
 
+/// A run in progress.
 pub struct Run<'a> {
-    pub node: &'a WritableNode<'a>,
+    pub context: &'a Context<'a>,
+    pub performer: &'a dyn Performer,
     pub steps: &'a [Step],
-    pub request: &'a Request,
-    pub report: RefCell<Report>,
-    snapshot: RefCell<Snapshot>,
-    /// Whether anything has been done since the host's files were first read.
-    pub has_acted: Cell<bool>,
-    /// Services that were dealt with before their turn, by a recovery or as followers of another's swap.
-    pub settled: RefCell<BTreeMap<String, Result<(), Failure>>>,
-    /// The services that this run has started, and when.
-    pub started: RefCell<BTreeMap<String, DateTime<Utc>>>,
-    /// Two services may have a follower in common, so swaps with followers take turns.
-    pub group_swap: tokio::sync::Mutex<()>,
-    /// Replaced containers that another container still held on to.
-    leftovers: RefCell<Vec<Container>>,
+    /// Whether to go on after a failure whatever the options say, as check mode does.
+    pub shows_all: bool,
+    /// The entries that were dealt with before their turns, by a recovery or along with another.
+    pub settled: RefCell<BTreeMap<String, Settled>>,
+    /// The entries whose changes are under way. A flush leaves their notices for the next.
+    pub under_way: RefCell<BTreeSet<Key>>,
+    /// The latest word on each entry.
+    latest: RefCell<BTreeMap<Key, Rc<Finished>>>,
+    /// How many failures stand, of entries and otherwise.
+    failures: Cell<usize>,
+    changes: Cell<usize>,
+    is_cut_short: Cell<bool>,
+}
+
+/// What became of an entry before its turn.
+pub enum Settled {
+    /// That has been reported.
+    Done { changed: bool },
+    /// That has been reported.
+    Failed,
+    /// That has yet to be reported, as the entry's own failure.
+    FailedUnreported(Completion, Failure),
+}
+
+/// What one turn has done so far.
+#[derive(Default)]
+pub struct Trace {
+    pub operations: Vec<Operation>,
+    /// Whether a user could notice any of it.
+    pub has_changed: bool,
+    pub exit_code: Option<i32>,
 }
 
 impl<'a> Run<'a> {
-    pub fn new(
-        node: &'a WritableNode<'a>,
-        steps: &'a [Step],
-        snapshot: Snapshot,
-        request: &'a Request,
-    ) -> Self {
-        let mut report = Report::default();
-        for path in &snapshot.state.damaged {
-            report.warn(format!(
-                "{} is damaged, and counts as absent",
-                path.display()
-            ));
-            let _ = node.store.set_aside(path);
-        }
+    /// A run of these steps that has done nothing yet.
+    pub fn new(context: &'a Context<'a>, performer: &'a dyn Performer, steps: &'a [Step]) -> Self {
         Self {
-            node,
+            context,
+            performer,
             steps,
-            request,
-            report: report.into(),
-            snapshot: snapshot.into(),
-            has_acted: Cell::new(false),
+            shows_all: false,
             settled: RefCell::default(),
-            started: RefCell::default(),
-            group_swap: Default::default(),
-            leftovers: RefCell::default(),
+            under_way: RefCell::default(),
+            latest: RefCell::default(),
+            failures: Cell::new(0),
+            changes: Cell::new(0),
+            is_cut_short: Cell::new(false),
         }
     }
 
-    pub fn see<T>(&self, read: impl FnOnce(&Snapshot) -> T) -> T {
-        read(&self.snapshot.borrow())
+    /// Why the run starts nothing more, if that is so.
+    pub fn halt(&self) -> Option<Reason> {
+        let caller = &self.context.caller;
+        if caller.interrupt.is_requested() {
+            return Some(Reason::Interrupted);
+        }
+        let is_daemon = caller.front_end == FrontEnd::Daemon;
+        (is_daemon && self.context.snapshot().state.paused).then_some(Reason::DaemonPaused)
     }
 
-    pub fn edit<T>(&self, change: impl FnOnce(&mut Snapshot) -> T) -> T {
-        change(&mut self.snapshot.borrow_mut())
+    /// How many turns have changed the node.
+    pub fn changes(&self) -> usize {
+        self.changes.get()
     }
 
-    pub fn container(&self, name: &str) -> Option<Container> {
-        self.see(|snapshot| snapshot.containers.get(name).cloned())
+    /// Counts a change that is not reported, such as an attempt that is tried again.
+    pub fn count_change(&self) {
+        self.changes.set(self.changes.get() + 1);
     }
 
-    pub fn saw(&self, container: Container) {
-        self.edit(|snapshot| {
-            snapshot
-                .containers
-                .insert(container.name.clone(), container)
-        });
+    /// Whether some failure stands.
+    pub fn has_failed(&self) -> bool {
+        self.failures.get() > 0
     }
 
-    fn lost(&self, container: &Container) {
-        self.edit(|snapshot| {
-            snapshot
-                .containers
-                .retain(|_, other| other.id != container.id)
-        });
+    /// Fails the run for a reason that belongs to no one entry.
+    pub fn fail(&self, error: String) {
+        self.failures.set(self.failures.get() + 1);
+        self.context.error(error);
     }
 
-    pub async fn inspect(&self, container: &Container) -> Result<Option<Details>> {
-        let mut details = self.node.podman.inspect(&container.id).await?;
-        match &mut details {
-            Some(Details {
-                container: found, ..
-            }) => {
-                // Only a listing tells a run that a boot cut off from one that ended well.
-                let is_same_run = found.started.timestamp() == container.started.timestamp();
-                if is_same_run
-                    && (container.state, found.state)
-                        == (ContainerState::Created, ContainerState::Exited)
-                {
-                    found.state = ContainerState::Created;
+    /// Fails the run if it is a signal that leaves work undone.
+    pub fn leave_undone(&self, why: &Reason) {
+        if *why == Reason::Interrupted && !self.is_cut_short.replace(true) {
+            self.fail("the run was interrupted; run it again to finish".to_owned());
+        }
+    }
+
+    /// The latest word on an entry.
+    pub fn latest(&self, key: &Key) -> Option<Rc<Finished>> {
+        self.latest.borrow().get(key).cloned()
+    }
+
+    /// Reports an entry.
+    pub fn finish(&self, finished: Finished) {
+        let finished = self.count(finished);
+        self.context.emit(Event::Finished(finished));
+    }
+
+    /// Reports an entry in place of what was last said of it.
+    pub fn revise(&self, finished: Finished) {
+        let earlier = self.latest(&finished.summary.key());
+        if earlier.is_some_and(|earlier| earlier.has_failed()) {
+            self.failures.set(self.failures.get() - 1);
+        }
+        let finished = self.count(finished);
+        self.context.emit(Event::Revised(finished));
+    }
+
+    fn count(&self, finished: Finished) -> Rc<Finished> {
+        if finished.has_failed() {
+            self.failures.set(self.failures.get() + 1);
+        }
+        if finished.changed {
+            self.count_change();
+        }
+        let is_news = finished.changed || finished.has_failed();
+        if is_news && finished.completion != Completion::Rescued {
+            self.performer.remember(&finished);
+        }
+        let finished = Rc::new(finished);
+        let mut latest = self.latest.borrow_mut();
+        latest.insert(finished.summary.key(), Rc::clone(&finished));
+        finished
+    }
+
+    /// Stores an edit that no entry's success depends on.
+    pub fn store(&self, edit: Edit) {
+        if let Err(failure) = self.performer.store(edit, false) {
+            self.context.warn(failure.message);
+        }
+    }
+
+    /// Performs operations in order, until one fails.
+    pub async fn perform_all(&self, all: Operations, trace: &mut Trace) -> Result<(), Failure> {
+        for operation in all.0 {
+            self.perform(operation, trace).await?;
+        }
+        Ok(())
+    }
+
+    /// Performs every operation whatever fails, and gives the first failure.
+    pub async fn try_all(&self, all: Operations, trace: &mut Trace) -> Result<(), Failure> {
+        let mut first = Ok(());
+        for operation in all.0 {
+            let result = self.perform(operation, trace).await;
+            first = first.and(result);
+        }
+        first
+    }
+
+    /// Performs one operation.
+    pub async fn perform(&self, operation: Operation, trace: &mut Trace) -> Result<(), Failure> {
+        trace.has_changed |= operation.is_noticeable();
+        trace.operations.push(operation.clone());
+        match &operation {
+            Operation::Container(change) => {
+                self.performer.change_container(change).await?;
+                if let ContainerOperation::Create(creation) = change {
+                    trace.has_changed |= creation.name == creation.revision.name();
                 }
-                self.saw(found.clone());
+                Ok(())
             }
-            None => self.lost(container),
+            Operation::Unit(change) => self.change_unit(change).await,
+            Operation::Wait(wait) => {
+                let exit_code = self.performer.wait(wait).await?;
+                trace.exit_code = exit_code.or(trace.exit_code);
+                Ok(())
+            }
+            Operation::Note(note) => self.note(note, trace).await,
         }
-        Ok(details)
     }
 
-    /// Lists the node again. Only for when no entry is running: a listing could undo what one has just noted.
-    pub async fn observe_again(&self) -> Result<()> {
-        let live = observe::list(self.node.read).await?;
-        self.edit(|snapshot| live.replace_in(snapshot));
-        Ok(())
-    }
-
-    /// Reads these names, their twins and their units afresh.
-    pub async fn look_again(&self, flavor: &Flavor, names: &[String]) -> Result<()> {
-        let (containers, mut files) =
-            tokio::try_join!(self.node.podman.containers(), self.node.systemd.units())?;
-        let is_meant =
-            |container: &Container| names.iter().any(|name| name == container.base_name());
-        self.edit(|snapshot| {
-            snapshot
-                .containers
-                .retain(|_, container| !is_meant(container));
-            snapshot.containers.extend(
-                containers
-                    .into_iter()
-                    .filter(is_meant)
-                    .map(|c| (c.name.clone(), c)),
-            );
-            for unit in names.iter().map(|name| flavor.unit(name)) {
-                snapshot
-                    .units
-                    .insert(unit.clone(), files.units.remove(&unit).unwrap_or_default());
-            }
-        });
-        Ok(())
-    }
-
-    pub async fn rename(&self, container: &Container, name: &str) -> Result<Container> {
-        self.node.podman.rename(container, name).await?;
-        let renamed = Container {
-            name: name.to_owned(),
-            ..container.clone()
+    async fn change_unit(&self, change: &UnitOperation) -> Result<(), Failure> {
+        let Err(failure) = self.performer.change_unit(change).await else {
+            return Ok(());
         };
-        self.lost(container);
-        self.saw(renamed.clone());
-        Ok(renamed)
-    }
-
-    pub async fn unpause_if_paused(&self, container: &Container) -> Result<()> {
-        if container.state == ContainerState::Paused {
-            self.node.podman.unpause(container).await
-        } else {
-            Ok(())
+        if failure.cause != Cause::Itself {
+            return Err(failure);
         }
-    }
-
-    /// Stops a container with its full grace: through its unit, so that systemd does not start it again.
-    pub async fn stop(&self, container: &Container, unit: Option<&str>) -> Result<()> {
-        self.unpause_if_paused(container).await?;
-        if let Some(unit) = unit {
-            self.node.systemd.stop(unit).await?;
-        }
-        self.see_stopped(container).await
-    }
-
-    /// Once its unit is down. It may have been running outside that.
-    pub async fn see_stopped(&self, container: &Container) -> Result<()> {
-        let mut details = self.inspect(container).await?;
-        if let Some(live) = details
-            .as_ref()
-            .filter(|details| details.container.is_live())
-        {
-            self.node.podman.stop(container, live.stop_timeout).await?;
-            details = self.inspect(container).await?;
-        }
-        if container.is_live()
-            && details.is_some_and(|details| details.container.exit_code == KILLED)
-        {
-            self.warn(format!(
-                "{} did not stop within its grace period, and was killed",
-                container.base_name()
-            ));
-        }
-        Ok(())
-    }
-
-    pub async fn remove(&self, container: &Container) -> Result<()> {
-        self.node.podman.remove(container).await?;
-        self.lost(container);
-        if self.edit(|snapshot| snapshot.ordered_scopes.remove(&container.id)) {
-            self.node.systemd.forget_scope(&container.id)?;
-        }
-        Ok(())
-    }
-
-    /// Podman keeps a container for as long as another shares its namespaces, and that one may be replaced later.
-    pub async fn remove_by_the_end(&self, twin: &Container) {
-        if self.remove(twin).await.is_err() {
-            self.leftovers.borrow_mut().push(twin.clone());
-        }
-    }
-
-    /// The end of a container's log since `since`, with its environment masked.
-    pub async fn logs(&self, details: &Details, since: DateTime<Utc>) -> Vec<String> {
-        match self.node.podman.logs(&details.container.id, since).await {
-            Ok(text) => self
-                .request
-                .view
-                .secrets
-                .last_lines(&text, &details.environment_values),
-            Err(_) => Vec::new(),
-        }
-    }
-
-    pub fn warn(&self, warning: String) {
-        self.report.borrow_mut().warn(warning);
-    }
-
-    /// The state only saves work, so failing to write it is no reason to fail a run.
-    pub fn tolerate(&self, result: Result<()>) {
-        if let Err(error) = result {
-            self.warn(format!(
-                "{error}; containers are not affected, but jobs and execs may run again"
-            ));
-        }
-    }
-
-    pub fn save_record(&self, record: Record, container_was_gone: bool) {
-        for superseded in
-            self.see(|snapshot| snapshot.state.superseded_by(&record, container_was_gone))
-        {
-            self.delete_record(&superseded.config_id, &superseded.definition.name);
-        }
-        if self.see(|snapshot| {
-            snapshot
-                .state
-                .record(&record.config_id, &record.definition.name)
-                != Some(&record)
-        }) {
-            self.tolerate(self.node.store.save(&record));
-            self.edit(|snapshot| snapshot.state.insert(record));
-        }
-    }
-
-    pub fn delete_record(&self, config_id: &str, name: &str) {
-        if let Some(record) = self.edit(|snapshot| snapshot.state.remove(config_id, name)) {
-            self.tolerate(self.node.store.delete(record.as_ref()));
-        }
-    }
-
-    pub fn begin_swap(&self, swap: Swap) {
-        self.tolerate(self.node.store.save(&swap));
-        self.edit(|snapshot| {
-            snapshot
-                .state
-                .swaps
-                .insert(swap.record.definition.name.clone(), swap)
-        });
-    }
-
-    pub fn end_swap(&self, name: &str) {
-        if let Some(swap) = self.edit(|snapshot| snapshot.state.swaps.remove(name)) {
-            self.tolerate(self.node.store.delete(&swap));
-        }
-    }
-
-    /// Fails the run, because an interrupt has left work undone.
-    pub fn cut_short(&self) {
-        let errors = &mut self.report.borrow_mut().errors;
-        errors.extend(
-            errors
-                .is_empty()
-                .then(|| "the run was interrupted; run it again to finish".to_owned()),
-        );
-    }
-
-    pub fn hold(&self, hold: Hold) {
-        self.tolerate(self.node.store.save(&hold));
-        self.edit(|snapshot| snapshot.state.holds.insert(hold.name.clone(), hold));
-    }
-
-    pub fn release(&self, name: &str) {
-        if let Some(hold) = self.edit(|snapshot| snapshot.state.holds.remove(name)) {
-            self.tolerate(self.node.store.delete(&hold));
-        }
-    }
-
-    pub fn finish(&self, entry: Entry) {
-        self.request.progress.ended(&entry);
-        self.remember(&entry);
-        self.has_acted.set(self.has_acted.get() || entry.changed);
-        self.report.borrow_mut().entries.push(entry);
-    }
-
-    pub fn remember(&self, entry: &Entry) {
-        if entry.changed || entry.has_failed() {
-            self.tolerate(
-                self.node.store.add_history(&HistoryEntry {
-                    time: Utc::now(),
-                    front_end: self.request.front_end,
-                    name: entry.name.clone(),
-                    config_id: entry.config_id.clone(),
-                    action: entry.action.to_string(),
-                    reason: entry.reason.clone(),
-                    result: entry.result.to_string(),
-                    error: entry
-                        .error
-                        .clone()
-                        .filter(|_| self.request.view.secrets == Secrets::Hidden),
-                }),
-            );
-        }
-    }
-
-    /// Tidies up, whatever became of the run.
-    pub async fn close(self) -> Report {
-        for twin in self.leftovers.take() {
-            if let Err(error) = self.remove(&twin).await {
-                self.warn(format!("{error}; the next run tries again"));
+        // A dependant's own trouble says nothing of this entry, and waiting would not mend it.
+        let message = &failure.message;
+        match change {
+            UnitOperation::StartDependant(_) => {
+                self.fail(format!("a dependant did not come back: {message}"));
             }
+            UnitOperation::TryStart(_) => {
+                let warning = format!("a service that was failing before still does: {message}");
+                self.context.warn(warning);
+            }
+            _ => return Err(failure),
         }
-        let reloaded = self.node.systemd.reload().await;
-        let mut report = self.report.into_inner();
-        report
-            .errors
-            .extend(reloaded.err().map(|error| error.message));
-        report
+        Ok(())
+    }
+
+    async fn note(&self, note: &Note, trace: &mut Trace) -> Result<(), Failure> {
+        let context = self.context;
+        let edits = match note {
+            Note::Edit(edit) => vec![Edit::clone(edit)],
+            Note::Record(recording) => {
+                let recording = self.performer.complete(recording).await?;
+                records::edits(&recording, &context.snapshot())
+            }
+            Note::StartOwed { name, is_owed } => {
+                Vec::from_iter(records::start_owed(name, *is_owed, &context.snapshot()))
+            }
+            Note::Notify(notice) => vec![records::notify(notice, false, &context.snapshot())],
+            Note::Insist(notice) => vec![records::notify(notice, true, &context.snapshot())],
+            Note::Withdraw(notice) => vec![records::withdraw(notice, &context.snapshot())],
+            Note::Dependants { name, unit } => self.owe_starts(name, unit).await?,
+            Note::StartDependants(name) => self.start_owed(name, trace).await?,
+            Note::WarnOfDependants { name, unit } => {
+                for dependant in self.performer.running_dependants(unit).await? {
+                    context.warn(format!("{dependant} is part of {name}, and stops with it"));
+                }
+                Vec::new()
+            }
+        };
+        for edit in edits {
+            let is_required = matches!(note, Note::Notify(_));
+            self.performer.store(edit, is_required)?;
+        }
+        Ok(())
+    }
+
+    async fn owe_starts(&self, name: &str, unit: &str) -> Result<Vec<Edit>, Failure> {
+        let units = self.performer.running_dependants(unit).await?;
+        if units.is_empty() {
+            return Ok(Vec::new());
+        }
+        let earlier = self.context.snapshot().state.owed_starts.get(name).cloned();
+        let mut owed = earlier.unwrap_or_else(|| OwedStarts {
+            name: name.to_owned(),
+            units: Vec::new(),
+        });
+        owed.add(units);
+        Ok(vec![Edit::SaveOwedStarts(owed)])
+    }
+
+    async fn start_owed(&self, name: &str, trace: &mut Trace) -> Result<Vec<Edit>, Failure> {
+        let owed = self.context.snapshot().state.owed_starts.get(name).cloned();
+        let Some(owed) = owed else {
+            return Ok(Vec::new());
+        };
+        let starts = replacement::start_dependants(&owed.units, &self.context.snapshot());
+        Box::pin(self.try_all(starts, trace)).await?;
+        Ok(vec![Edit::DeleteOwedStarts(name.to_owned())])
     }
 }

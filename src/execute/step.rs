@@ -1,169 +1,218 @@
-//! One step: its orphans, its entries, the check that its services still run, and its handlers.
+//! The steps of a run. Each has its orphans, its entries, a check that its services still run, and
+//! its handlers.
 
-use super::handlers::Handlers;
+use std::collections::BTreeMap;
+
+use super::attempt::{IfBusy, attempt, fail};
+use super::event::{Completion, Finished};
+use super::handlers::{Flush, Handlers};
 use super::run::Run;
-use super::task::Task;
-use super::{removal, schedule, step_record, verify};
+use super::{schedule, turn};
 use crate::host::Result;
-use crate::model::report::{Action, Entry, Verdict};
-use crate::plan::orphans::Orphans;
-use crate::plan::removal::Removal;
+use crate::observe::Snapshot;
 use crate::plan::walk::{Ending, Walk};
-use crate::plan::{Decision, decide, orphans};
-use crate::spec::definition::{Definition, Kind};
-use crate::spec::step::Step;
-use crate::spec::values::When;
+use crate::plan::{Action, Position, Reason, Trigger, holds, orphans, step_record};
+use crate::spec::definition::Kind;
+use crate::spec::step::{Mode, Step};
+use crate::state::Edit;
 
-pub const INTERRUPTED: &str = "the run was interrupted";
+/// Runs every step in turn.
+pub async fn run_all(run: &Run<'_>) {
+    let mut is_withheld = false;
+    for (index, step) in run.steps.iter().enumerate() {
+        if let Some(reason) = run.halt() {
+            skip(run, step, &reason).await;
+        } else if run.has_failed() && !keeps_going(run, step) {
+            skip(run, step, &Reason::EarlierStepFailed).await;
+        } else if is_withheld {
+            skip(run, step, &Reason::EarlierStepWithheld).await;
+        } else {
+            is_withheld = run_one(run, step, index + 1 == run.steps.len()).await;
+        }
+    }
+}
+
+/// A check shows all that it can, past a conflict too. The daemon must know what would really be
+/// done.
+fn keeps_going(run: &Run<'_>, step: &Step) -> bool {
+    step.options.keep_going || (run.shows_all && step.mode != Mode::Converge)
+}
+
+fn position<'a>(run: &Run<'a>, step: &'a Step, index: usize) -> Position<'a> {
+    Position {
+        steps: run.steps,
+        step,
+        definition: &step.definitions[index],
+    }
+}
 
 /// Says whether a held update keeps later steps waiting.
-pub async fn apply(run: &Run<'_>, step: &Step, is_last: bool) -> Result<bool> {
-    let (options, interrupt) = (&step.options, &run.request.interrupt);
-    let first_entry = run.report.borrow().entries.len();
-    step_record::save(run, step);
-    let orphans = run.see(|snapshot| orphans::sort_out(step, snapshot));
-    if !remove_orphans(run, step, &orphans.due).await && !options.keep_going {
-        skip(run, step, "an orphan could not be removed");
-        return Ok(false);
+async fn run_one(run: &Run<'_>, step: &Step, is_last: bool) -> bool {
+    let changes_before = run.changes();
+    save_step(run, step);
+    let found = orphans::find(step, &run.context.snapshot());
+    if !remove_orphans(run, step, &found.due).await && !keeps_going(run, step) {
+        skip(run, step, &Reason::OrphanStayed).await;
+        return false;
     }
 
-    let entries =
-        |test: fn(&Entry) -> bool| run.report.borrow().entries[first_entry..].iter().any(test);
+    let handlers = Handlers::new(run, step);
+    let mut walk = Walk::new(&step.graph, keeps_going(run, step));
+    take_turns(run, step, &mut walk, &handlers).await;
+    report_rescues(run, step, &walk);
 
-    let had_failed = run.report.borrow().failed();
-    let (handlers, mut walk) = (
-        Handlers::new(run, step),
-        Walk::new(&step.graph, options.keep_going),
-    );
+    // The entries may have moved the guests that kept an orphan.
+    if !found.warnings.is_empty() {
+        let mut again = orphans::find(step, &run.context.snapshot());
+        again.due.retain(|name| !found.due.contains(name));
+        remove_orphans(run, step, &again.due).await;
+        for warning in again.warnings {
+            run.context.warn(warning);
+        }
+    }
+    let has_changed = run.changes() > changes_before || (is_last && run.changes() > 0);
+    if has_changed && let Err(error) = verify(run, step, is_last).await {
+        run.fail(error.message);
+    }
+    let may_flush = step.options.force_handlers || !run.has_failed() || run.shows_all;
+    handlers.flush(flush_if(may_flush)).await;
+    handlers.report_pending();
+    walk.is_withheld() && !keeps_going(run, step)
+}
+
+fn flush_if(may_flush: bool) -> Flush {
+    if may_flush { Flush::All } else { Flush::Urgent }
+}
+
+fn save_step(run: &Run<'_>, step: &Step) {
+    let moves = step_record::follow_link(step, &run.context.snapshot());
+    for edit in moves {
+        run.store(edit);
+    }
+    let front_end = run.context.caller.front_end;
+    let edit = step_record::save(step, front_end, &run.context.snapshot());
+    if let Some(edit) = edit {
+        run.store(edit);
+    }
+}
+
+async fn take_turns(run: &Run<'_>, step: &Step, walk: &mut Walk<'_>, handlers: &Handlers<'_>) {
+    let had_failed = run.has_failed();
     let start = |walk: &Walk<'_>, index: usize| {
-        let (trigger, handlers) = (walk.trigger_reason(index, step), &handlers);
-        let may_flush =
-            options.force_handlers || (!had_failed && walk.unhandled_failures().next().is_none());
+        let at = position(run, step, index);
+        let trigger = walk.trigger_reason(index, step).map(Trigger::Edge);
+        let is_flush = at.definition.kind() == Kind::Flush;
+        let has_failed = is_flush && (had_failed || walk.unhandled_failures().next().is_some());
+        let may_flush = step.options.force_handlers || !has_failed || run.shows_all;
         // A turn's future is large, and most end at once.
         Box::pin(async move {
-            match step.definitions[index].kind() {
-                Kind::Flush if !may_flush => Ending::Succeeded { changed: false },
-                Kind::Flush => handlers.flush().await,
-                _ => {
-                    Task::take_turn(
-                        run,
-                        step,
-                        &step.definitions[index],
-                        trigger.as_deref(),
-                        handlers,
-                    )
-                    .await
-                }
+            if is_flush {
+                handlers.flush(flush_if(may_flush)).await
+            } else {
+                turn::take(run, at, trigger.as_ref()).await
             }
         })
     };
     let skipped = |walk: &Walk<'_>, index: usize, ending: Ending| {
-        skip_entry(
-            run,
-            step,
-            &step.definitions[index],
-            &walk.skip_reason(index, ending, step),
-            ending != Ending::NotNeeded,
-        );
+        let reason = Reason::Edges(walk.skip_reason(index, ending, step));
+        let was_due = ending != Ending::NotNeeded;
+        turn::skip(run, position(run, step, index), reason, was_due);
     };
-    schedule::drive(
-        &mut walk,
-        options.concurrency,
-        || interrupt.is_requested(),
-        start,
-        skipped,
-    )
-    .await;
-    walk.unvisited()
-        .for_each(|index| skip_entry(run, step, &step.definitions[index], INTERRUPTED, true));
-    for rescued in walk.rescued().map(|index| &step.definitions[index]) {
-        run.started.borrow_mut().remove(&rescued.name);
-        let mut report = run.report.borrow_mut();
-        let failures = report.entries[first_entry..]
-            .iter_mut()
-            .filter(|entry| entry.name == rescued.name && entry.has_failed());
-        failures.for_each(|entry| entry.result = Verdict::Rescued);
-    }
-
-    // A rescue that waited for a blocked entry came too late for it, and the step is not done.
-    if walk.has_blocked() && walk.obstacles().next().is_none() {
-        run.report
-            .borrow_mut()
-            .errors
-            .push("entries were skipped before the failure was rescued; run it again".to_owned());
-    }
-
-    if !orphans.warnings.is_empty() {
-        let Orphans { mut due, warnings } = run.see(|snapshot| orphans::sort_out(step, snapshot));
-        due.retain(|orphan| orphans.due.iter().all(|tried| tried.name != orphan.name));
-        remove_orphans(run, step, &due).await;
-        warnings.into_iter().for_each(|warning| run.warn(warning));
-    }
-    if entries(|entry| entry.changed) || (is_last && !run.started.borrow().is_empty()) {
-        verify::services(run, step, is_last).await?;
-    }
-    if options.force_handlers || !(had_failed || entries(Entry::has_failed)) {
-        handlers.flush().await;
-    }
-    handlers.report_pending();
-
-    Ok(walk.is_withheld() && !options.keep_going)
-}
-
-pub fn skip(run: &Run<'_>, step: &Step, reason: &str) {
-    if reason == INTERRUPTED && run.see(|snapshot| !orphans::find(step, snapshot).is_empty()) {
-        run.cut_short();
-    }
-    let entries = step
-        .definitions
-        .iter()
-        .filter(|definition| !definition.is_handler());
-    entries.for_each(|definition| {
-        skip_entry(run, step, definition, reason, !definition.is_conditional())
-    });
-}
-
-/// An entry that was due keeps the action that it would have had.
-fn skip_entry(run: &Run<'_>, step: &Step, definition: &Definition, reason: &str, was_due: bool) {
-    let action = if was_due {
-        run.see(|snapshot| decide(step, definition, snapshot, None).action)
-    } else {
-        Action::None
-    };
-    if reason == INTERRUPTED && action != Action::None {
-        run.cut_short();
-    }
-    let entry = Decision {
-        action,
-        reason: reason.to_owned(),
-        is_quiet: true,
-        ..Decision::default()
-    }
-    .entry(step, definition);
-    run.finish(Entry {
-        result: Verdict::Skipped,
-        ..entry
-    });
-}
-
-async fn remove_orphans(run: &Run<'_>, step: &Step, due: &[Removal]) -> bool {
-    let mut all_removed = true;
-    for orphan in due {
-        if run.request.interrupt.is_requested() {
-            run.cut_short();
-        } else if removal::remove(run, orphan, orphan.entry(orphans::reason(step, orphan))).await {
-            removal::forget(run, orphan);
-        } else {
-            all_removed = false;
+    let must_stop = || run.halt().is_some();
+    let concurrency = run.performer.concurrency(step.options.concurrency);
+    schedule::drive(walk, concurrency, must_stop, start, skipped).await;
+    if let Some(reason) = run.halt() {
+        for index in walk.unvisited() {
+            turn::skip(run, position(run, step, index), reason.clone(), true);
         }
     }
-    all_removed
 }
 
-/// The entries that wait for this one, and how.
-pub fn children<'a>(
-    step: &'a Step,
-    parent: &'a Definition,
-) -> impl Iterator<Item = (&'a Definition, When)> {
-    step.children_of(&parent.name)
+/// A rescued failure does not fail the run, and the daemon does not try it again as it is.
+fn report_rescues(run: &Run<'_>, step: &Step, walk: &Walk<'_>) {
+    for index in walk.rescued() {
+        let key = (step.config_id.clone(), step.definitions[index].name.clone());
+        let Some(failed) = run.latest(&key).filter(|latest| latest.has_failed()) else {
+            continue;
+        };
+        let wanted = failed.summary.revision.as_ref();
+        let hold = wanted.and_then(|wanted| holds::for_rescue(wanted, &run.context.snapshot()));
+        if let Some(hold) = hold.filter(|_| step.mode != Mode::Heal) {
+            run.store(Edit::SaveHold(hold));
+        }
+        run.revise(Finished {
+            completion: Completion::Rescued,
+            ..Finished::clone(&failed)
+        });
+    }
+    // A rescue that waited for a blocked entry came too late for it, and the step is not done.
+    if walk.has_blocked() && walk.obstacles().next().is_none() {
+        let error = "entries were skipped before the failure was rescued; run it again";
+        run.fail(error.to_owned());
+    }
+}
+
+/// Reports a step that does not run. What a rollback calls for is done all the same.
+async fn skip(run: &Run<'_>, step: &Step, reason: &Reason) {
+    if !orphans::find(step, &run.context.snapshot()).due.is_empty() {
+        run.leave_undone(reason);
+    }
+    for (index, definition) in step.definitions.iter().enumerate() {
+        let at = position(run, step, index);
+        if !definition.is_handler() && !turn::report_settled_failure(run, at) {
+            turn::skip(run, at, reason.clone(), !definition.is_conditional());
+        }
+    }
+    Handlers::new(run, step).flush(Flush::Urgent).await;
+}
+
+/// Says whether they are all gone.
+async fn remove_orphans(run: &Run<'_>, step: &Step, names: &[String]) -> bool {
+    let mut are_gone = true;
+    for name in names {
+        if let Some(reason) = run.halt() {
+            run.leave_undone(&reason);
+            break;
+        }
+        let make_plan = |snapshot: &Snapshot| orphans::plan(name, step, snapshot);
+        let plan = make_plan(&run.context.snapshot());
+        let finished = attempt(run, plan, &make_plan, IfBusy::Wait).await.finished;
+        are_gone &= !finished.has_failed();
+        if finished.summary.action != Action::None || finished.has_failed() {
+            run.finish(finished);
+        }
+    }
+    are_gone
+}
+
+/// Fails the services that have died since their turns. After the last step that is asked of every
+/// step's services once more.
+async fn verify(run: &Run<'_>, step: &Step, is_last: bool) -> Result<()> {
+    let steps = if is_last {
+        run.steps
+    } else {
+        std::slice::from_ref(step)
+    };
+    let mut passed = BTreeMap::new();
+    let mut services = Vec::new();
+    for step in steps {
+        for definition in &step.definitions {
+            let name = &definition.name;
+            if definition.kind() == Kind::Service
+                && let Some(latest) = run.latest(&(step.config_id.clone(), name.clone()))
+                && latest.completion == Completion::Done
+                && latest.summary.hold.is_none()
+            {
+                services.push((name.clone(), step.flavor().unit(name)));
+                passed.insert(name.clone(), latest);
+            }
+        }
+    }
+    for (name, failure) in run.performer.find_dead(&services, is_last).await? {
+        let mut finished = Finished::clone(&passed[&name]);
+        let secrets = run.context.caller.secrets;
+        fail(&mut finished, Completion::Failed, failure, secrets);
+        run.revise(finished);
+    }
+    Ok(())
 }

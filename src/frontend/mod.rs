@@ -4,6 +4,7 @@
 mod ansible;
 mod cli;
 mod daemon;
+mod options;
 mod process;
 
 use std::path::Path;

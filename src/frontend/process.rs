@@ -1,57 +1,89 @@
-//! What every front end needs of its process: a runtime, signals and a log.
+//! What every front end needs of its process: a runtime, signals, a log and its exit statuses.
 
 use std::process::ExitCode;
 
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::Level;
+use tracing_journald::{Priority, PriorityMappings};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::execute::Interrupt;
+use crate::host;
+use crate::input::diagnostic::Diagnostic;
 use crate::render::eprint;
 
+/// The run failed.
 pub const FAILED: u8 = 1;
+/// Bad usage or input, and nothing changed.
 pub const BAD_INPUT: u8 = 2;
+/// Something changed or has drifted, where the caller asks to be told.
 pub const CHANGED: u8 = 3;
 
-/// One thread is enough: the work is Podman's and systemd's.
-pub fn block_on(work: impl Future<Output = ExitCode>) -> ExitCode {
-    match tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-    {
-        Ok(runtime) => runtime.block_on(Box::pin(work)),
-        Err(cause) => {
-            eprint(&format!("error: cannot start: {cause}\n"));
-            FAILED.into()
-        }
+/// Why a command ended before it had a report.
+pub enum Refusal {
+    Usage(String),
+    Input(Vec<Diagnostic>),
+    Node(host::Error),
+}
+
+impl From<String> for Refusal {
+    fn from(message: String) -> Self {
+        Self::Usage(message)
     }
 }
 
-/// The first of these signals asks the run to stop. A second Ctrl-C ends it at once, which the next run recovers from.
+impl From<host::Error> for Refusal {
+    fn from(error: host::Error) -> Self {
+        Self::Node(error)
+    }
+}
+
+/// Runs the program's work. One thread is enough, since the work is Podman's and systemd's.
+pub fn block_on(work: impl Future<Output = ExitCode>) -> ExitCode {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    let runtime = match builder.enable_all().build() {
+        Ok(runtime) => runtime,
+        Err(cause) => {
+            eprint(&format!("error: cannot start: {cause}\n"));
+            return FAILED.into();
+        }
+    };
+    let status = runtime.block_on(Box::pin(work));
+    // A read that hangs on a lost mount must not keep the process from ending.
+    runtime.shutdown_background();
+    status
+}
+
+/// An interrupt that the first of these signals requests.
 pub fn interrupt_on(kinds: &[SignalKind]) -> Interrupt {
     let interrupt = Interrupt::default();
-    for (kind, mut signals) in kinds
-        .iter()
-        .filter_map(|kind| Some((*kind, signal(*kind).ok()?)))
-    {
-        let interrupt = interrupt.clone();
-        tokio::spawn(async move {
-            while signals.recv().await.is_some() {
-                match (kind == SignalKind::interrupt(), interrupt.is_requested()) {
-                    (true, true) => std::process::exit(FAILED.into()),
-                    (true, false) => eprint(
-                        "stopping once any swap has ended; press Ctrl-C again to leave it to the next run\n",
-                    ),
-                    _ => {}
-                }
-                interrupt.request();
-            }
-        });
+    for kind in kinds {
+        if let Ok(signals) = signal(*kind) {
+            let is_ctrl_c = *kind == SignalKind::interrupt();
+            tokio::spawn(relay(signals, is_ctrl_c, interrupt.clone()));
+        }
     }
     interrupt
 }
 
+/// A second Ctrl-C ends the process at once, which the next run recovers from.
+async fn relay(mut signals: Signal, is_ctrl_c: bool, interrupt: Interrupt) {
+    while signals.recv().await.is_some() {
+        if is_ctrl_c && interrupt.is_requested() {
+            std::process::exit(FAILED.into());
+        }
+        if is_ctrl_c {
+            eprint(
+                "stopping once any replacement has ended; \
+                 press Ctrl-C again to leave it to the next run\n",
+            );
+        }
+        interrupt.request();
+    }
+}
+
+/// An interrupt that SIGINT, SIGTERM or SIGHUP requests.
 pub fn interrupt_on_any_signal() -> Interrupt {
     interrupt_on(&[
         SignalKind::interrupt(),
@@ -60,37 +92,31 @@ pub fn interrupt_on_any_signal() -> Interrupt {
     ])
 }
 
-/// Only our own events are logged: a library's could hold a request's body.
+/// Starts the log, if there is to be one. It has only our own events: a library's could hold a
+/// request's body.
 pub fn start_logging(verbose: bool, is_daemon: bool) {
     if !verbose && !is_daemon {
         return;
     }
-    let filter = Targets::new().with_target(
-        env!("CARGO_CRATE_NAME"),
-        if verbose { Level::DEBUG } else { Level::INFO },
-    );
-    let under_systemd = is_daemon && std::env::var_os("JOURNAL_STREAM").is_some();
-    let journal = under_systemd
-        .then(tracing_journald::layer)
-        .and_then(Result::ok)
-        .map(|layer| layer.with_field_prefix(None));
-    let journal = journal.map(|layer| {
-        let info = tracing_journald::Priority::Informational;
-        layer.with_priority_mappings(tracing_journald::PriorityMappings {
-            info,
-            debug: tracing_journald::Priority::Debug,
-            ..Default::default()
-        })
-    });
-    let stderr = journal.is_none().then(|| {
-        tracing_subscriber::fmt::layer()
-            .with_writer(std::io::stderr)
-            .with_target(false)
-            .log_internal_errors(false)
-    });
-    let _ = tracing_subscriber::registry()
-        .with(filter)
-        .with(journal)
-        .with(stderr)
-        .try_init();
+    let level = if verbose { Level::DEBUG } else { Level::INFO };
+    let filter = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
+    let registry = tracing_subscriber::registry().with(filter);
+    let is_under_systemd = is_daemon && std::env::var_os("JOURNAL_STREAM").is_some();
+    if is_under_systemd && let Ok(journal) = tracing_journald::layer() {
+        let priorities = PriorityMappings {
+            info: Priority::Informational,
+            debug: Priority::Debug,
+            ..PriorityMappings::default()
+        };
+        let journal = journal.with_field_prefix(None);
+        let _ = registry
+            .with(journal.with_priority_mappings(priorities))
+            .try_init();
+        return;
+    }
+    let stderr = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false);
+    let _ = registry.with(stderr).try_init();
 }

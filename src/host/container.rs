@@ -11,6 +11,7 @@ use crate::spec::names::{self, label};
 use crate::spec::settings::{Findings, Settings};
 use crate::syntax::literal;
 
+/// What a listing tells of a container.
 #[derive(Clone, Debug, Default)]
 pub struct Container {
     pub id: String,
@@ -18,19 +19,26 @@ pub struct Container {
     pub state: ContainerState,
     pub exit_code: i32,
     pub health: Health,
+    /// Whether it runs and is healthy. An inspection also sets it for a container that no longer
+    /// runs, if its last probe passed.
+    pub was_healthy: bool,
+    /// The name that its image had when it was created.
     pub image: String,
     pub image_id: String,
     pub created: DateTime<Utc>,
+    /// Its latest start. A listing gives whole seconds.
     pub started: DateTime<Utc>,
     /// When its process began, counted from the boot. Setting the clock does not change this.
     pub start_tick: Option<u64>,
     pub labels: Labels,
 }
 
+/// Where a container is in its life.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum ContainerState {
+    /// It has never run, or it was running when the node lost power.
     #[default]
     Created,
     Running,
@@ -38,9 +46,11 @@ pub enum ContainerState {
     Exited,
     /// Also where Podman 4.3 leaves a container for good once its conmon has been killed.
     Stopping,
+    /// In a state that Podman cannot leave. Only an inspection sees that its files are lost.
     Broken,
 }
 
+/// What a container's healthcheck says.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -67,6 +77,7 @@ pub struct Labels {
     pub took_over: Option<String>,
 }
 
+/// What the `config_data` label holds.
 #[derive(Clone, Debug, Default)]
 pub enum ConfigData {
     /// Absent, or not readable.
@@ -78,6 +89,7 @@ pub enum ConfigData {
 }
 
 impl Labels {
+    /// Picks ours out of all of a container's labels. A stranger's are not read.
     pub fn from_labels(mut labels: BTreeMap<String, String>) -> Self {
         let managed_by = labels.remove(label::MANAGED_BY);
         let Some(flavor) = managed_by.as_deref().and_then(Flavor::recognising) else {
@@ -91,7 +103,8 @@ impl Labels {
             Some(text) if text.starts_with(fingerprint::PREFIX) => ConfigData::Fingerprint(text),
             Some(text) => match literal::read_python(&text) {
                 Ok(node) if node.members().is_some() => {
-                    // A key that is refused today was in effect, or dropped, then. Neither is a reason to restart.
+                    // A key that is refused today was in effect, or dropped, then. Neither is a
+                    // reason to restart.
                     let mut settings = Settings::parse(&node, &mut Findings::default());
                     config_hash = settings
                         .environment
@@ -117,6 +130,7 @@ impl Labels {
 }
 
 impl Container {
+    /// Whether it runs, and is not paused.
     pub fn is_running(&self) -> bool {
         self.state == ContainerState::Running
     }
@@ -126,16 +140,24 @@ impl Container {
         matches!(self.state, ContainerState::Running | ContainerState::Paused)
     }
 
+    /// Whether it has ever run. Unlike its state, this outlasts a reboot.
+    pub fn was_started(&self) -> bool {
+        // Podman gives the year 1 for a start that never was.
+        self.started > DateTime::UNIX_EPOCH
+    }
+
+    /// Whether its latest start was within the last ten seconds.
     pub fn has_just_started(&self, now: DateTime<Utc>) -> bool {
         now - self.started < chrono::TimeDelta::seconds(10)
     }
 
-    /// Between two crashes it looks well, and only its unit's count of automatic restarts tells.
+    /// Whether it is in a crash loop. Between two crashes it looks well, and only its unit's count
+    /// of automatic restarts tells.
     pub fn keeps_restarting(&self, restarts: u32, now: DateTime<Utc>) -> bool {
         restarts >= 3 && self.has_just_started(now)
     }
 
-    /// Podman can neither start it again nor stop it.
+    /// Whether Podman can neither start it again nor stop it.
     pub fn is_stuck(&self) -> bool {
         matches!(
             self.state,
@@ -143,10 +165,12 @@ impl Container {
         )
     }
 
+    /// Whether its labels say that it is ours under this flavor.
     pub fn is_managed_by(&self, flavor: &Flavor) -> bool {
         self.labels.flavor == Some(flavor)
     }
 
+    /// Whether it has one of the temporary names that a replacement uses.
     pub fn is_twin(&self) -> bool {
         self.base_name() != self.name
     }
@@ -156,6 +180,7 @@ impl Container {
         names::base_name(&self.name)
     }
 
+    /// Its definition, if its labels hold the whole of it.
     pub fn legacy_settings(&self) -> Option<&Settings> {
         match &self.labels.config_data {
             ConfigData::Legacy(settings) => Some(settings),
@@ -164,6 +189,7 @@ impl Container {
     }
 }
 
+/// An ID as Podman prints it.
 pub fn short_id(id: &str) -> &str {
     id.get(..12).unwrap_or(id)
 }

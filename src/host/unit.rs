@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
+/// A unit's files, and its state in systemd.
 #[derive(Clone, Debug, Default)]
 pub struct Unit {
     /// The unit file in `/etc/systemd/system`.
@@ -13,8 +14,8 @@ pub struct Unit {
     /// A file of the same name that systemd would load instead.
     pub outranked_by: Option<PathBuf>,
     pub has_legacy_timer: bool,
-    /// A swap has saved the file for a rollback.
-    pub has_saved_copy: bool,
+    /// What a replacement has saved of the file, for a rollback.
+    pub saved_copy: Option<SavedCopy>,
     /// Whether systemd has a definition of it in memory, from any file.
     pub loaded: bool,
     pub state: UnitState,
@@ -24,13 +25,31 @@ pub struct Unit {
     pub failure: Option<UnitFailure>,
 }
 
+/// A unit file as it was before a replacement.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SavedCopy {
+    /// `None` if there was no file.
+    pub text: Option<String>,
+}
+
+impl SavedCopy {
+    /// The copy that a file holds. An empty one says that there was no unit file.
+    pub fn from_content(content: String) -> Self {
+        let text = Some(content).filter(|text| !text.is_empty());
+        Self { text }
+    }
+}
+
+/// How a unit came to fail.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum UnitFailure {
+    /// It was started too often in a short time.
     StartLimit,
     /// It was asked to stop, and its container then exited with an error code.
     WhileStopping,
 }
 
+/// Where a unit is in its life, counting the job that is queued for it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -47,6 +66,7 @@ pub enum UnitState {
 }
 
 impl UnitState {
+    /// Whether it neither runs nor is about to.
     pub fn is_down(self) -> bool {
         matches!(self, Self::Inactive | Self::Failed)
     }

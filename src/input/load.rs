@@ -17,10 +17,6 @@ pub struct Loaded {
     pub diagnostics: Vec<Diagnostic>,
     /// Every definition or overrides file that it read or tried to read, sorted and once each.
     /// That includes files outside the selection that were read to check a link or a name.
-    #[allow(
-        dead_code,
-        reason = "for callers that must know whether a file is still open"
-    )]
     pub files: Vec<PathBuf>,
 }
 

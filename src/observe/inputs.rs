@@ -1,187 +1,210 @@
-//! What a definition takes from the host: env files, watched paths, the config hash, and whether its mounts exist.
+//! What a definition takes from the node's files: env files, watched paths and the config hash.
 
-use std::collections::{BTreeMap, HashMap};
-use std::io;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::tree;
+use super::env_file;
+use crate::compat::config_hash;
 use crate::compat::flavor::HashSource;
-use crate::model::snapshot::Snapshot;
+use crate::host::files::Files;
+use crate::host::{Error, Result};
 use crate::spec::definition::Definition;
-use crate::spec::fingerprint::{Content, Inputs, sha256};
+use crate::spec::fingerprint::Content;
+use crate::spec::options::Options;
+use crate::spec::revision::{Revision, Variables};
 use crate::spec::step::Step;
 
-const MAX_ENV_FILE_BYTES: u64 = 1 << 20;
-
-/// Remembers each tree's digest, since many containers mount the same directory.
-#[derive(Default)]
-pub struct HostFiles {
-    trees: HashMap<(PathBuf, Vec<String>), Content>,
+/// What one definition takes from the node's files.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Inputs {
+    /// Env files and watched paths, under names such as `watch /etc/app`.
+    pub files: BTreeMap<String, Content>,
+    /// The digests that release 1.0 gave to those env files that it misread, under the same names.
+    pub former_digests: BTreeMap<String, String>,
+    pub config_hash: Option<Content>,
+    /// The variables that the env files set.
+    pub environment: Variables,
+    /// Why the container could not be made now. An earlier job may yet put that right.
+    pub problems: Vec<String>,
 }
 
-impl HostFiles {
-    pub fn refresh(&mut self, snapshot: &mut Snapshot, step: &Step, definition: &Definition) {
-        snapshot.inputs.insert(
-            (step.config_id.clone(), definition.name.clone()),
-            self.read(step, definition),
-        );
+impl Inputs {
+    /// Everything that goes into a fingerprint beside the definition and the config hash.
+    pub fn digests(&self, definition: &Definition, options: &Options) -> BTreeMap<String, String> {
+        let mut digests = BTreeMap::new();
+        for (name, content) in &self.files {
+            digests.insert(name.clone(), content.digest.clone());
+        }
+        if options.healthcheck_disabled && definition.settings.healthcheck.is_active() {
+            digests.insert("--healthcheck-disabled".to_owned(), "true".to_owned());
+        }
+        digests
+    }
+}
+
+/// Reads inputs. It hashes each tree once, since many containers mount the same directory.
+pub struct Reader<'a> {
+    files: &'a dyn Files,
+    trees: BTreeMap<(PathBuf, Vec<String>), Content>,
+}
+
+impl<'a> Reader<'a> {
+    /// A reader that has seen nothing yet.
+    pub fn new(files: &'a dyn Files) -> Self {
+        Self {
+            files,
+            trees: BTreeMap::new(),
+        }
     }
 
-    pub fn read(&mut self, step: &Step, definition: &Definition) -> Inputs {
-        let (settings, mut inputs) = (&definition.settings, Inputs::default());
-        for path in &settings.env_file {
-            match read_env_file(Path::new(&path.0)) {
-                Ok((variables, content)) => {
-                    inputs.environment.extend(variables);
-                    inputs.files.insert(format!("env_file {path}"), content);
+    /// One definition's inputs. What cannot be read is among their problems.
+    pub async fn read(&mut self, step: &Step, definition: &Definition) -> Inputs {
+        let mut inputs = read_env_files(self.files, definition);
+        for path in &definition.settings.watch {
+            match self.tree(Path::new(&path.0), &[]).await {
+                Ok(content) => {
+                    inputs.files.insert(format!("watch {path}"), content);
                 }
-                Err(cause) => inputs
-                    .problems
-                    .push(format!("cannot read the env file {path}: {cause}")),
+                Err(cause) => {
+                    let problem = format!("cannot read the watched path {path}: {cause}");
+                    inputs.problems.push(problem);
+                }
             }
         }
-        for path in &settings.watch {
-            match self.tree(Path::new(&path.0), &[]) {
-                Ok(content) => drop(inputs.files.insert(format!("watch {path}"), content)),
-                Err(cause) => inputs
-                    .problems
-                    .push(format!("cannot read the watched path {path}: {cause}")),
-            }
-        }
-        if definition.is_container()
-            && (step.options.config_hash || definition.declared_hash.is_some())
-        {
-            match self.config_hash(step, definition) {
+        let has_hash = step.options.config_hash || definition.declared_hash.is_some();
+        if definition.is_container() && has_hash {
+            match self.config_hash(step, definition).await {
                 Ok(hash) => inputs.config_hash = hash,
-                Err(cause) => inputs
-                    .problems
-                    .push(format!("cannot compute the config hash: {cause}")),
+                Err(cause) => {
+                    let problem = format!("cannot compute the config hash: {cause}");
+                    inputs.problems.push(problem);
+                }
             }
         }
         inputs
     }
 
-    fn tree(&mut self, path: &Path, excluded: &[String]) -> io::Result<Content> {
+    async fn tree(&mut self, path: &Path, excluded: &[String]) -> Result<Content> {
         let key = (path.to_owned(), excluded.to_vec());
         if let Some(content) = self.trees.get(&key) {
             return Ok(content.clone());
         }
-        let content = tree::digest(path, excluded)?;
+        let content = self.files.digest(path, excluded).await?;
         self.trees.insert(key, content.clone());
         Ok(content)
     }
 
-    fn config_hash(&mut self, step: &Step, definition: &Definition) -> io::Result<Option<Content>> {
+    async fn config_hash(
+        &mut self,
+        step: &Step,
+        definition: &Definition,
+    ) -> Result<Option<Content>> {
+        let excluded = &definition.settings.edpm_exclude_files_from_hash;
         let mut parts = Vec::new();
-        for path in hashed_paths(step, definition)
-            .into_iter()
-            .filter(|path| path.exists())
-        {
+        for path in hashed_paths(step, definition) {
+            if !self.files.exists(&path) {
+                continue;
+            }
             parts.push(match step.flavor().hash_source {
-                HashSource::Content { .. } => {
-                    self.tree(&path, &definition.settings.edpm_exclude_files_from_hash)?
-                }
+                HashSource::Content { .. } => self.tree(&path, excluded).await?,
                 HashSource::ChecksumFiles { .. } => {
-                    let digest = std::fs::read_to_string(&path)?
-                        .trim_matches('\n')
-                        .to_owned();
+                    let file = self.files.read(&path)?;
+                    let text = String::from_utf8_lossy(&file.bytes);
                     Content {
-                        digest,
-                        modified: path.metadata()?.modified()?.into(),
+                        digest: text.trim_matches('\n').to_owned(),
+                        modified: file.modified,
                     }
                 }
             });
         }
-        let join = |a: Content, b: Content| Content {
-            digest: format!("{}-{}", a.digest, b.digest),
-            modified: a.modified.max(b.modified),
-        };
-        Ok(parts
-            .into_iter()
-            .filter(|part| !part.digest.is_empty())
-            .reduce(join))
+        parts.retain(|part| !part.digest.is_empty());
+        Ok(parts.into_iter().reduce(|first, second| Content {
+            digest: format!("{}-{}", first.digest, second.digest),
+            modified: first.modified.max(second.modified),
+        }))
     }
 }
 
-/// The files that make up the config hash. As in the original, they are sorted and one may count twice.
-pub fn hashed_paths(step: &Step, definition: &Definition) -> Vec<PathBuf> {
-    let sources = definition
-        .settings
-        .volumes
-        .iter()
-        .filter_map(|volume| volume.0.host_path())
-        .map(Path::new);
-    let base = |source: &Path| match step.flavor().hash_source {
-        HashSource::Content { below } => (source.starts_with(below) && source != Path::new(below))
-            .then(|| source.display().to_string()),
-        HashSource::ChecksumFiles { parents } => {
-            let parent = parents.iter().find(|parent| source.starts_with(parent))?;
-            Some(
-                Path::new(parent)
-                    .join(source.strip_prefix(parent).ok()?.components().next()?)
-                    .display()
-                    .to_string(),
-            )
+fn read_env_files(files: &dyn Files, definition: &Definition) -> Inputs {
+    let mut inputs = Inputs::default();
+    for path in &definition.settings.env_file {
+        if let Err(cause) = read_env_file(files, &path.0, &mut inputs) {
+            let problem = format!("cannot read the env file {path}: {cause}");
+            inputs.problems.push(problem);
         }
-    };
-    let mut bases: Vec<String> = sources.filter_map(base).collect();
-    bases.sort();
-    let suffix = if matches!(step.flavor().hash_source, HashSource::ChecksumFiles { .. }) {
-        ".md5sum"
-    } else {
-        ""
-    };
-    bases
-        .into_iter()
-        .map(|base| PathBuf::from(base + suffix))
-        .collect()
+    }
+    inputs
 }
 
-/// The host paths that a container needs and that do not exist. Only worth asking before creating one.
-pub fn missing_paths(definition: &Definition) -> Vec<String> {
+fn read_env_file(files: &dyn Files, path: &str, inputs: &mut Inputs) -> Result<()> {
+    let file = files.read(Path::new(path))?;
+    let parsed = env_file::parse(&file.bytes).map_err(Error::new)?;
+    let name = format!("env_file {path}");
+    if let Some(former) = parsed.former_digest {
+        inputs.former_digests.insert(name.clone(), former);
+    }
+    let content = Content {
+        digest: parsed.digest,
+        modified: file.modified,
+    };
+    inputs.files.insert(name, content);
+    inputs.environment.extend(parsed.variables);
+    Ok(())
+}
+
+/// What a revision's env files set, if they still say what they said when it was applied.
+pub fn unchanged_environment(files: &dyn Files, revision: &Revision) -> Option<Variables> {
+    let inputs = read_env_files(files, &revision.definition);
+    let mut found = inputs.files.iter();
+    let is_same = found.all(|(name, content)| revision.digests.get(name) == Some(&content.digest));
+    (is_same && inputs.problems.is_empty()).then_some(inputs.environment)
+}
+
+fn hashed_paths(step: &Step, definition: &Definition) -> Vec<PathBuf> {
+    let volumes = definition.settings.volumes.iter();
+    let mounted = volumes.filter_map(|volume| volume.0.host_path());
+    config_hash::hashed_paths(step.flavor(), mounted)
+}
+
+/// The files and trees whose content decides whether a definition's container is replaced.
+pub fn paths(step: &Step, definition: &Definition) -> BTreeSet<PathBuf> {
+    let settings = &definition.settings;
+    let named = settings.env_file.iter().chain(&settings.watch);
+    let mut paths: BTreeSet<PathBuf> = named.map(|path| PathBuf::from(&path.0)).collect();
+    if step.options.config_hash {
+        paths.extend(hashed_paths(step, definition));
+    }
+    paths
+}
+
+/// Whether inputs that have just been read came from files that nobody was half-way through
+/// writing.
+pub async fn are_whole(
+    files: &dyn Files,
+    step: &Step,
+    definition: &Definition,
+    read: &Inputs,
+) -> bool {
+    let paths = Vec::from_iter(paths(step, definition));
+    if paths.is_empty() {
+        return true;
+    }
+    // A writer that had done by the time of the first question has changed what the second reads.
+    files.open_for_writing(&paths).is_none()
+        && Reader::new(files).read(step, definition).await == *read
+}
+
+/// A message for each host path that a container needs and that does not exist.
+pub fn missing_paths(files: &dyn Files, definition: &Definition) -> Vec<String> {
     let mounts = definition.settings.all_mounts();
-    let devices = definition
-        .settings
-        .devices
-        .iter()
-        .filter_map(|device| device.0.split(':').next());
-    let paths = mounts
-        .iter()
-        .filter_map(|mount| mount.host_path())
-        .chain(devices);
-    let missing = paths.filter(|path| !Path::new(path).exists());
-    missing
+    let mounted = mounts.iter().filter_map(|mount| mount.host_path());
+    let devices = definition.settings.devices.iter();
+    let devices = devices.filter_map(|device| device.0.split(':').next());
+    mounted
+        .chain(devices)
+        .filter(|path| !files.exists(Path::new(path)))
         .map(|path| {
             format!("the host path {path} does not exist: create it, or correct the definition")
         })
         .collect()
-}
-
-/// The digest covers the variables alone, so that comments and line endings restart nothing.
-fn read_env_file(path: &Path) -> io::Result<(BTreeMap<String, String>, Content)> {
-    let metadata = path.metadata()?;
-    if !metadata.is_file() || metadata.len() > MAX_ENV_FILE_BYTES {
-        return Err(io::Error::other("it is not a regular file of up to 1 MiB"));
-    }
-    let text = std::fs::read_to_string(path)?;
-    let lines = text
-        .trim_start_matches('\u{feff}')
-        .lines()
-        .map(str::trim_start)
-        .filter(|line| !line.starts_with('#'));
-    // Podman would fill a bare name from the host's environment.
-    let pairs = lines
-        .filter_map(|line| line.split_once('='))
-        .filter(|(name, _)| !name.is_empty());
-    let variables: BTreeMap<String, String> = pairs
-        .map(|(name, value)| (name.to_owned(), value.to_owned()))
-        .collect();
-    let digest = sha256(serde_json::json!(variables).to_string());
-    Ok((
-        variables,
-        Content {
-            digest,
-            modified: metadata.modified()?.into(),
-        },
-    ))
 }

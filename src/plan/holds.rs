@@ -1,132 +1,180 @@
 //! What the daemon must leave alone, because an operator or an earlier failure said so.
 
-use super::Decision;
 use super::walk::Ending;
 use crate::host::container::{Container, ContainerState};
-use crate::host::unit::{Unit, UnitFailure, UnitState};
-use crate::model::record::{Hold, HoldReason, Record};
-use crate::model::snapshot::Snapshot;
-use crate::spec::definition::{Definition, Kind};
-use crate::spec::step::{Mode, Step};
+use crate::host::unit::{UnitFailure, UnitState};
+use crate::observe::Snapshot;
+use crate::spec::definition::Kind;
+use crate::spec::revision::Revision;
+use crate::spec::step::Mode;
+use crate::state::{Edit, Hold, HoldReason, Record};
 
-/// With `Restart=always`, a unit fails by itself only at its start limit: five starts, so four restarts.
+/// With `Restart=always`, a unit fails by itself only at its start limit: five starts, so four
+/// restarts.
 const RESTARTS_AT_START_LIMIT: u32 = 4;
 
-pub fn find(
-    step: &Step,
-    definition: &Definition,
-    snapshot: &Snapshot,
-    fingerprint: &str,
-) -> Option<HoldReason> {
-    if matches!(step.mode, Mode::Requested | Mode::Survey) {
+/// The hold that keeps a run in this mode from converging to this revision.
+pub fn find(mode: Mode, wanted: &Revision, snapshot: &Snapshot) -> Option<HoldReason> {
+    if matches!(mode, Mode::Requested | Mode::Survey) {
         return None;
     }
-    let is_same_file = |digest: &String| *digest == definition.file_digest;
-    let stored = snapshot
-        .state
-        .holds
-        .get(&definition.name)
-        .filter(|hold| match hold.reason {
-            // Only the update is held. What it rolled back to is still healed.
-            HoldReason::RolledBack => {
-                step.mode == Mode::Converge
-                    && hold.attempt == Some(attempt(definition, snapshot, fingerprint))
-            }
-            _ => step.mode == Mode::Heal || hold.file_digest.as_ref().is_none_or(is_same_file),
-        });
-    if let Some(hold) = stored {
+    if let Some(hold) = snapshot.state.holds.get(wanted.name())
+        && applies(hold, mode, wanted, snapshot)
+    {
         return Some(hold.reason);
     }
-    let record = snapshot
-        .state
-        .record(&step.config_id, &definition.name)
-        .filter(|r| is_same_file(&r.definition.file_digest))?;
-    if record.definition.overridden && !definition.overridden {
+    let record = snapshot.state.record(&wanted.config_id, wanted.name())?;
+    if record.definition().file_digest != wanted.definition.file_digest {
+        return None;
+    }
+    if record.definition().overridden && !wanted.definition.overridden {
         return Some(HoldReason::Overridden);
     }
-    let unit = snapshot.unit(&step.flavor().unit(&definition.name));
-    let is_service = definition.kind() == Kind::Service;
-    by_other_means(
-        &unit,
-        snapshot.containers.get(&definition.name),
-        Some(record),
-    )
-    .filter(|_| is_service)
+    if wanted.kind() != Kind::Service {
+        return None;
+    }
+    let container = snapshot.containers.get(wanted.name());
+    by_other_means(&wanted.unit(), container, Some(record), snapshot)
+}
+
+fn applies(hold: &Hold, mode: Mode, wanted: &Revision, snapshot: &Snapshot) -> bool {
+    if mode == Mode::Heal {
+        return hold.reason.stops_healing();
+    }
+    match hold.reason {
+        HoldReason::RolledBack => hold.attempt == Some(update_attempt(wanted, snapshot)),
+        HoldReason::Rescued => hold.attempt == Some(rescued_attempt(wanted, snapshot)),
+        _ => {
+            let file = hold.file_digest.as_ref();
+            file.is_none_or(|digest| *digest == wanted.definition.file_digest)
+        }
+    }
+}
+
+/// Ends the stored hold on an entry that a run is free to converge.
+pub fn release(mode: Mode, wanted: &Revision, snapshot: &Snapshot) -> Option<Edit> {
+    let hold = snapshot.state.holds.get(wanted.name())?;
+    let step = hold.config_id.as_ref();
+    let is_about_this = step.is_none_or(|step| *step == wanted.config_id);
+    (mode != Mode::Heal && is_about_this).then(|| Edit::DeleteHold(hold.name.clone()))
 }
 
 /// How a held entry's turn ends, where that is no success for those that wait for it.
-pub fn ending(
-    step: &Step,
-    definition: &Definition,
-    decision: &Decision,
-    snapshot: &Snapshot,
-) -> Option<Ending> {
-    decision.hold.filter(|_| step.mode == Mode::Converge)?;
+pub fn ending(mode: Mode, wanted: &Revision, snapshot: &Snapshot) -> Option<Ending> {
+    if mode != Mode::Converge {
+        return None;
+    }
     // A `stop` takes the place of a rollback's hold, and keeps its attempt.
-    let failed = snapshot
-        .state
-        .holds
-        .get(&definition.name)
-        .and_then(|hold| hold.attempt.as_ref());
-    if failed == Some(&attempt(definition, snapshot, &decision.fingerprint)) {
+    if let Some(hold) = snapshot.state.holds.get(wanted.name())
+        && let Some(attempt) = &hold.attempt
+        && (*attempt == update_attempt(wanted, snapshot)
+            || *attempt == rescued_attempt(wanted, snapshot))
+    {
         return Some(Ending::Withheld);
     }
-    let runs = snapshot
-        .containers
-        .get(&definition.name)
-        .is_some_and(Container::is_running);
-    (definition.kind() == Kind::Service && !runs).then_some(Ending::NotNeeded)
+    let container = snapshot.containers.get(wanted.name());
+    let is_down = !container.is_some_and(Container::is_running);
+    (wanted.kind() == Kind::Service && is_down).then_some(Ending::NotNeeded)
 }
 
-/// A service that was stopped with `stop` and has been started by other means, such as a boot, is no longer held.
+/// The hold for an update that is rolled back.
+pub fn for_rollback(wanted: &Revision, snapshot: &Snapshot) -> Hold {
+    let file_digest = Some(wanted.definition.file_digest.clone());
+    Hold {
+        attempt: Some(update_attempt(wanted, snapshot)),
+        ..Hold::new(wanted.name(), HoldReason::RolledBack, file_digest)
+    }
+}
+
+/// The hold for an entry that has failed and been rescued, unless another holds it already.
+pub fn for_rescue(wanted: &Revision, snapshot: &Snapshot) -> Option<Hold> {
+    let other = snapshot.state.holds.get(wanted.name());
+    if other.is_some_and(|hold| hold.reason != HoldReason::Rescued) {
+        return None;
+    }
+    let file_digest = Some(wanted.definition.file_digest.clone());
+    Some(Hold {
+        attempt: Some(rescued_attempt(wanted, snapshot)),
+        config_id: Some(wanted.config_id.clone()),
+        ..Hold::new(wanted.name(), HoldReason::Rescued, file_digest)
+    })
+}
+
+/// Identifies an update. One that differs in its file, its inputs or its image is worth a new try.
+/// Holds store this, so it never changes.
+fn update_attempt(wanted: &Revision, snapshot: &Snapshot) -> String {
+    let image = wanted.definition.image();
+    let image_id = image.and_then(|image| snapshot.images.get(image));
+    let image_id = image_id.map_or("", String::as_str);
+    let file_digest = &wanted.definition.file_digest;
+    format!("{} {file_digest} {image_id}", wanted.fingerprint)
+}
+
+/// As for an update, and a new version of what the entry waits for or acts on is worth a try too.
+fn rescued_attempt(wanted: &Revision, snapshot: &Snapshot) -> String {
+    let definition = &wanted.definition;
+    let parents = definition.settings.after.0.iter();
+    let parents = parents.map(|parent| parent.name.as_str());
+    let mut attempt = format!("rescued {}", update_attempt(wanted, snapshot));
+    for name in parents.chain(definition.target()) {
+        for record in snapshot.state.records_named(name) {
+            let revision = &record.revision;
+            attempt += &format!(" {} {}", revision.fingerprint, revision.image_id);
+        }
+    }
+    attempt
+}
+
+/// Whether a service that `stop` holds has been started by other means, such as a boot.
 pub fn is_lifted(hold: &Hold, snapshot: &Snapshot) -> bool {
     hold.reason == HoldReason::Stopped && is_up(&hold.name, snapshot)
 }
 
+/// Whether a service runs under its unit.
 pub fn is_up(name: &str, snapshot: &Snapshot) -> bool {
-    let flavor = snapshot
-        .containers
-        .get(name)
-        .filter(|container| container.is_running())
-        .and_then(|c| c.labels.flavor);
-    flavor.is_some_and(|flavor| snapshot.unit(&flavor.unit(name)).state == UnitState::Active)
+    let Some(container) = snapshot.containers.get(name) else {
+        return false;
+    };
+    let Some(flavor) = container.labels.flavor else {
+        return false;
+    };
+    container.is_running() && snapshot.unit(&flavor.unit(name)).state == UnitState::Active
 }
 
 /// What an operator has done to an applied service with `systemctl` or `podman`.
 pub fn by_other_means(
-    unit: &Unit,
+    unit_name: &str,
     container: Option<&Container>,
     record: Option<&Record>,
+    snapshot: &Snapshot,
 ) -> Option<HoldReason> {
-    // A container that answers its stop signal with an error code leaves a stopped unit failed.
-    let failed_on_stop = container.is_some_and(|c| c.state == ContainerState::Exited)
-        && match unit.failure {
-            Some(UnitFailure::StartLimit) => false,
-            Some(UnitFailure::WhileStopping) => true,
-            None => unit.restarts < RESTARTS_AT_START_LIMIT,
-        };
-    let is_our_doing = record.is_some_and(|record| record.is_start_owed);
-    match unit.state {
-        _ if unit.masked => Some(HoldReason::UnitDisabled),
-        _ if is_our_doing => None,
-        _ if unit.text.is_none() => Some(HoldReason::UnitDeleted),
-        _ if !unit.enabled => Some(HoldReason::UnitDisabled),
-        UnitState::Inactive => Some(HoldReason::UnitStopped),
-        UnitState::Failed if failed_on_stop => Some(HoldReason::UnitStopped),
-        _ => container
-            .filter(|container| container.state == ContainerState::Paused)
-            .map(|_| HoldReason::ContainerPaused),
+    let unit = snapshot.unit(unit_name);
+    let state = container.map(|container| container.state);
+    if unit.masked {
+        return Some(HoldReason::UnitDisabled);
     }
-}
-
-/// Identifies an update. One that differs in its file, its inputs or its image is worth a new try.
-pub fn attempt(definition: &Definition, snapshot: &Snapshot, fingerprint: &str) -> String {
-    let image = definition
-        .image()
-        .and_then(|image| snapshot.images.get(image));
-    format!(
-        "{fingerprint} {} {}",
-        definition.file_digest,
-        image.map_or("", String::as_str)
-    )
+    if record.is_some_and(|record| record.is_start_owed) || snapshot.state.owes_start(unit_name) {
+        return None;
+    }
+    if unit.text.is_none() {
+        return Some(HoldReason::UnitDeleted);
+    }
+    if !unit.enabled {
+        return Some(HoldReason::UnitDisabled);
+    }
+    // A container that answers its stop signal with an error code leaves a stopped unit failed.
+    let failed_on_stop = match unit.failure {
+        Some(UnitFailure::StartLimit) => false,
+        Some(UnitFailure::WhileStopping) => true,
+        None => unit.restarts < RESTARTS_AT_START_LIMIT,
+    };
+    let was_stopped = match unit.state {
+        UnitState::Inactive => true,
+        UnitState::Failed => failed_on_stop && state == Some(ContainerState::Exited),
+        _ => false,
+    };
+    if was_stopped {
+        return Some(HoldReason::UnitStopped);
+    }
+    (state == Some(ContainerState::Paused)).then_some(HoldReason::ContainerPaused)
 }

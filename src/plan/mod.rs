@@ -1,22 +1,33 @@
-//! Decides what must change, and why. Nothing here does I/O.
+//! Says what must change, why, and by which operations. Nothing here does I/O.
 //!
-//! `apply` asks [`decide`] again at each entry's turn, since an earlier job may have changed its inputs. A plan is that
-//! same walk over a copy of the snapshot, on the assumption that everything succeeds.
+//! `decide` gives an entry a typed change and a reason, and `lower` turns that into a [`Plan`] of
+//! operations. `replacement` is the state machine that exchanges containers, and `effect` says what
+//! each operation does to a snapshot.
 
+mod action;
+mod cause;
+pub mod command;
 mod decide;
-mod decision;
-pub mod describe;
+pub mod effect;
+mod entry_plan;
+pub mod healing;
 pub mod holds;
-mod needs_delete;
+mod lower;
 pub mod operation;
 pub mod orphans;
-pub mod removal;
-mod simulate;
-pub mod swaps;
-#[cfg(test)]
-mod tests;
+mod reason;
+pub mod records;
+pub mod recovery;
+mod removal;
+pub mod replacement;
+mod sharing;
+pub mod step_record;
+mod twins;
 pub mod walk;
 
-pub use decide::{decide, replacement};
-pub use decision::{Decision, UnitWork};
-pub use simulate::{Plan, plan};
+pub use action::Action;
+pub use cause::Cause;
+pub use decide::{Trigger, wanted_revision};
+pub use entry_plan::{Comparison, Plan, Proof, Stage, Summary, Work};
+pub use lower::{Position, plan_entry, skipped_entry};
+pub use reason::Reason;

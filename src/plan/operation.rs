@@ -1,220 +1,322 @@
-//! What `start`, `stop`, `restart` and `remove` would do to named containers.
+//! The things that a run can do. Check mode prints these, and the executor performs them.
 
-use super::describe;
-use super::removal::Removal;
-use super::walk::{Ending, Turn, Walk};
-use crate::compat::flavor::FLAVORS;
-use crate::host::container::Container;
-use crate::host::unit::UnitState;
-use crate::model::report::{Action, Entry};
-use crate::model::snapshot::Snapshot;
-use crate::spec::definition::{Definition, Kind};
-use crate::spec::settings::near_miss;
-use crate::spec::step::Step;
+use std::collections::BTreeMap;
+use std::rc::Rc;
 
-#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
-#[strum(serialize_all = "snake_case")]
+use crate::compat::shutdown_units::HostUnit;
+use crate::spec::gate::Gate;
+use crate::spec::options::{Limit, OnTimeout};
+use crate::spec::revision::Revision;
+use crate::state::{Edit, Notice, Outcome};
+
+/// One step of a change. A container is given by the name that it has at that point.
+#[derive(Clone, Debug)]
 pub enum Operation {
-    Start,
-    Stop,
-    Restart,
-    Remove,
+    /// Changes a container.
+    Container(ContainerOperation),
+    /// Changes a unit.
+    Unit(UnitOperation),
+    /// Waits. No entry's lock is held meanwhile, unless it is for the gate of a replacement.
+    Wait(Wait),
+    /// Changes what is remembered.
+    Note(Note),
 }
 
-pub struct Target {
-    /// Its action is `None` if the container is as wanted already, and `Conflict` if it cannot be acted on.
-    pub entry: Entry,
-    pub found: Option<Removal>,
+/// A change to a container.
+#[derive(Clone, Debug)]
+pub enum ContainerOperation {
+    Create(Creation),
+    /// Starts it outside any unit.
+    Start(String),
+    /// Stops it with its full grace, if it still runs.
+    Stop(String),
+    Unpause(String),
+    Rename {
+        from: String,
+        to: String,
+    },
+    Remove(String),
+    /// Removes it now, or by the end of the run if another container still holds on to it.
+    Retire(String),
+    /// Removes a job's container, unless the run has stopped waiting for it.
+    RemoveIfEnded(String),
+    /// Puts every new container on disk.
+    Sync,
 }
 
-/// The services that the steps define, in the order to start or stop them. A removal takes their jobs too.
-pub fn plan_for_steps(operation: Operation, steps: &[Step], snapshot: &Snapshot) -> Vec<Target> {
-    let mut targets = Vec::new();
-    for step in steps {
-        let mut walk = Walk::new(&step.graph, true);
-        let turns = std::iter::from_fn(|| match walk.next_turn()? {
-            Turn::Run(index) => {
-                walk.end(index, Ending::Succeeded { changed: false });
-                Some(index)
-            }
-            Turn::Skip(index, _) => Some(index),
-        });
-        let is_meant = |d: &&Definition| {
-            d.kind() == Kind::Service || (d.is_container() && operation == Operation::Remove)
-        };
-        for Definition { name, .. } in turns
-            .chain(step.graph.handlers.clone())
-            .map(|index| &step.definitions[index])
-            .filter(is_meant)
-        {
-            let is_ours = |c: &Container| {
-                c.is_managed_by(step.flavor()) && snapshot.config_id_of(c) == step.config_id
-            };
-            targets.push(
-                match snapshot.containers.get(name).map_or(
-                    snapshot.state.record(&step.config_id, name).is_some(),
-                    is_ours,
-                ) {
-                    false
-                        if snapshot.containers.contains_key(name)
-                            || matches!(operation, Operation::Stop | Operation::Remove) =>
-                    {
-                        Target {
-                            entry: Entry::new(
-                                name,
-                                &step.config_id,
-                                Action::None,
-                                "this step has no such container",
-                            ),
-                            found: None,
-                        }
-                    }
-                    _ => plan(operation, name, snapshot),
-                },
-            );
+/// A container to create.
+#[derive(Clone, Debug)]
+pub struct Creation {
+    pub revision: Rc<Revision>,
+    /// The entry's name, or its twin's.
+    pub name: String,
+    /// Whether the revision was applied before, so that only its very image will do.
+    pub is_restored: bool,
+    /// The partners that are being replaced with it, each with the name of its new container.
+    pub new_partners: BTreeMap<String, String>,
+    /// The ID of the stranger that it replaces.
+    pub took_over: Option<String>,
+}
+
+impl Creation {
+    /// A container under the entry's own name.
+    pub fn new(revision: &Rc<Revision>, is_restored: bool) -> Self {
+        Self {
+            revision: Rc::clone(revision),
+            name: revision.name().to_owned(),
+            is_restored,
+            new_partners: BTreeMap::new(),
+            took_over: None,
         }
     }
-    if matches!(operation, Operation::Stop | Operation::Remove) {
-        targets.reverse();
-    }
-    targets
 }
 
-pub fn plan(operation: Operation, name: &str, snapshot: &Snapshot) -> Target {
-    let refuse = |reason: String| refusal(name, reason);
-    let container = snapshot.containers.get(name);
-    let service = snapshot
-        .state
-        .records_named(name)
-        .find(|record| record.definition.kind() == Kind::Service);
-    let found = match (container, service) {
-        (Some(container), _) if container.is_twin() => {
-            return refuse("it is part of an unfinished replacement: run `apply`".into());
+/// A change to a unit.
+#[derive(Clone, Debug)]
+pub enum UnitOperation {
+    Write {
+        unit: String,
+        text: String,
+    },
+    /// Keeps the present file for a rollback.
+    Save(String),
+    /// Puts the kept file back, or removes the unit if there was none.
+    Restore(String),
+    DiscardSaved(String),
+    Enable(String),
+    /// Starts a service's own unit.
+    Start(String),
+    /// Starts any unit that stopped with another. If it fails, the run does, and the entry does
+    /// not.
+    StartDependant(String),
+    /// Starts a unit that was failing already. If it fails again, that is only a warning.
+    TryStart(String),
+    /// Stops it, and its dependants with it.
+    Stop(String),
+    /// Stops a unit that is going for good, and leaves its dependants running.
+    StopAlone(String),
+    Restart(String),
+    Reload(String),
+    /// A container that answers its stop signal with an error leaves its unit failed, which is not
+    /// what happened.
+    ForgetFailure(String),
+    Remove(String),
+    RemoveLegacyTimer(String),
+    /// Removes the legacy timer if the container, now that it runs, has a probe of its own.
+    RemoveSpareTimer(String),
+    /// Gives an adopted container its place in the shutdown order.
+    OrderScope(String),
+    /// Removes that order for the container with this ID, which is gone.
+    ForgetScope(String),
+    Install(Rc<HostUnit>),
+}
+
+/// Something to wait for.
+#[derive(Clone, Debug)]
+pub enum Wait {
+    /// These containers must pass their gates, side by side.
+    Gates {
+        checks: Vec<Check>,
+        /// False for a replacement that this run began, which is seen through whatever signal
+        /// comes.
+        is_interruptible: bool,
+    },
+    /// An earlier copy of a job must end, well or badly.
+    EarlierJob(Task),
+    /// A job must end well.
+    Job(Task),
+    /// An exec's target must run.
+    Target(Task),
+    /// An exec must run and end well. With `resumes`, the copy that is running counts.
+    Exec { task: Task, resumes: bool },
+}
+
+/// A container and the gate that it must pass.
+#[derive(Clone, Debug)]
+pub struct Check {
+    pub name: String,
+    /// Its unit, if that was just started, so that any automatic restart means a death.
+    pub unit: Option<String>,
+    pub gate: Gate,
+    /// Whether a failure must name it, because it is not the entry's own container.
+    pub is_named: bool,
+}
+
+impl Check {
+    /// A check of the entry's own container.
+    pub fn new(name: &str, unit: Option<String>, gate: Gate) -> Self {
+        Self {
+            name: name.to_owned(),
+            unit,
+            gate,
+            is_named: false,
         }
-        (Some(container), _) => match container.labels.flavor {
-            Some(flavor) => Removal::new(
-                name,
-                snapshot.config_id_of(container),
-                Some(container),
-                flavor,
-                snapshot,
+    }
+}
+
+/// A job or an exec, and the terms on which the run waits for it.
+#[derive(Clone, Debug)]
+pub struct Task {
+    pub revision: Rc<Revision>,
+    /// The exit codes that count as success.
+    pub valid_exit_codes: Vec<u8>,
+    /// How long the run waits if the definition has no `timeout`.
+    pub patience: Limit,
+    pub on_timeout: OnTimeout,
+}
+
+impl Task {
+    /// Whether this exit code counts as success.
+    pub fn accepts(&self, code: i32) -> bool {
+        u8::try_from(code).is_ok_and(|code| self.valid_exit_codes.contains(&code))
+    }
+}
+
+/// A change to what is remembered.
+#[derive(Clone, Debug)]
+pub enum Note {
+    /// A change that is known in full.
+    Edit(Box<Edit>),
+    /// Records a revision as applied, with the container that has its name by then.
+    Record(Recording),
+    /// Says of a recorded service whether a run has yet to start it.
+    StartOwed { name: String, is_owed: bool },
+    /// Remembers the running units that a stop of this service's unit will stop too.
+    Dependants { name: String, unit: String },
+    /// Starts the units that `Dependants` has remembered, and forgets them.
+    StartDependants(String),
+    /// Warns of the running units that a stop of this service's unit will stop too.
+    WarnOfDependants { name: String, unit: String },
+    /// Queues a handler. The change must not be made if this cannot be stored.
+    Notify(Notice),
+    /// Takes back a notice whose change did not stand.
+    Withdraw(Notice),
+    /// Has a handler run although the run fails.
+    Insist(Notice),
+}
+
+/// A revision to record.
+#[derive(Clone, Debug)]
+pub struct Recording {
+    pub revision: Rc<Revision>,
+    pub outcome: Option<Outcome>,
+    /// Whether this change created the container.
+    pub is_new: bool,
+    /// Whether there was no container of this name before the change.
+    pub was_gone: bool,
+    pub is_start_owed: bool,
+    pub exec_session: Option<String>,
+}
+
+impl Recording {
+    /// A revision whose container was there already.
+    pub fn new(revision: &Rc<Revision>) -> Self {
+        Self {
+            revision: Rc::clone(revision),
+            outcome: None,
+            is_new: false,
+            was_gone: false,
+            is_start_owed: false,
+            exec_session: None,
+        }
+    }
+
+    /// The same, with this outcome.
+    pub fn with(&self, outcome: Outcome) -> Self {
+        Self {
+            outcome: Some(outcome),
+            ..self.clone()
+        }
+    }
+}
+
+impl Operation {
+    /// Whether a user could notice that it was tried. A twin that comes and goes disturbs nobody.
+    pub fn is_noticeable(&self) -> bool {
+        match self {
+            Self::Container(operation) => !matches!(
+                operation,
+                ContainerOperation::Create(_)
+                    | ContainerOperation::Retire(_)
+                    | ContainerOperation::Sync
             ),
-            None => {
-                return refuse("this container is not managed here: use podman for it".to_owned());
-            }
-        },
-        (None, Some(record)) if matches!(operation, Operation::Stop | Operation::Remove) => {
-            let flavor = FLAVORS
-                .into_iter()
-                .find(|flavor| snapshot.units.contains_key(&flavor.unit(name)))
-                .unwrap_or(FLAVORS[0]);
-            Removal::new(name, &record.config_id, None, flavor, snapshot)
-        }
-        (None, _) => match near_miss(name, snapshot.containers.keys().map(String::as_str)) {
-            Some(meant) if operation != Operation::Remove => {
-                return refuse(format!(
-                    "there is no such container: did you mean `{meant}`?"
-                ));
-            }
-            _ if operation != Operation::Remove => {
-                return refuse("there is no such container: `apply` creates it".to_owned());
-            }
-            _ => {
-                return Target {
-                    entry: Entry::new(name, "", Action::None, "there is no such container"),
-                    found: None,
-                };
-            }
-        },
-    };
-    let (state, is_live) = (
-        found.unit.as_ref().map(|unit| snapshot.unit(unit).state),
-        container.is_some_and(|c| c.is_live()),
-    );
-    let runs = container.is_some_and(|container| container.is_running())
-        && state.is_none_or(|state| state == UnitState::Active);
-    let (action, reason) = match operation {
-        Operation::Start | Operation::Restart if found.unit.is_none() => {
-            return refuse(
-                "it has no unit: `apply --pattern NAME --rerun all` runs a job again".to_owned(),
-            );
-        }
-        Operation::Start if runs => (Action::None, "it is running"),
-        Operation::Stop if !is_live && state.is_none_or(UnitState::is_down) => {
-            (Action::None, "it is not running")
-        }
-        Operation::Remove if !found.is_visible() => (Action::None, "there is no such container"),
-        Operation::Start => (Action::Start, "asked for"),
-        Operation::Stop => (Action::Stop, "asked for"),
-        Operation::Restart => (Action::Restart, "asked for"),
-        Operation::Remove => (Action::Remove, "asked for"),
-    };
-    let entry = Entry {
-        action,
-        ..found.entry(reason)
-    };
-    let entry = match (action, &found.unit) {
-        (Action::None, _) => entry,
-        (Action::Remove, _) => entry.planned(describe::removal(&found)),
-        (_, Some(unit)) => entry.planned(vec![format!("systemctl {operation} {unit}")]),
-        (_, None) => entry.planned(vec![format!("podman {operation} {name}")]),
-    };
-    Target {
-        entry,
-        found: Some(found),
-    }
-}
-
-/// Podman keeps a container for as long as another is in its namespaces, and a removal would only take it down.
-pub fn mind_guests(targets: &mut [Target], snapshot: &Snapshot) {
-    let removals = targets
-        .iter()
-        .filter(|target| target.entry.action == Action::Remove);
-    let going: Vec<String> = removals.map(|target| target.entry.name.clone()).collect();
-    for target in targets
-        .iter_mut()
-        .filter(|target| going.contains(&target.entry.name))
-    {
-        let guests = snapshot.guests_of(&target.entry.name);
-        target
-            .found
-            .iter_mut()
-            .for_each(|found| found.is_still_shared = !guests.is_empty());
-        if let Some(guest) = guests
-            .iter()
-            .find(|guest| going.iter().all(|name| name != guest.base_name()))
-        {
-            *target = refusal(
-                &target.entry.name,
-                format!(
-                    "{} shares its namespaces: remove that too",
-                    guest.base_name()
-                ),
-            );
+            Self::Unit(operation) => !matches!(
+                operation,
+                UnitOperation::Save(_) | UnitOperation::DiscardSaved(_)
+            ),
+            Self::Wait(wait) => matches!(wait, Wait::Job(_) | Wait::Exec { .. }),
+            Self::Note(_) => false,
         }
     }
 }
 
-fn refusal(name: &str, reason: String) -> Target {
-    Target {
-        entry: Entry::new(name, "", Action::Conflict, &reason).failed(reason),
-        found: None,
+impl From<ContainerOperation> for Operation {
+    fn from(operation: ContainerOperation) -> Self {
+        Self::Container(operation)
     }
 }
 
-/// A removal of what is not there succeeds, so that it can be repeated, but a slip is pointed out.
-pub fn slips(targets: &[Target], snapshot: &Snapshot) -> Vec<String> {
-    let absent = targets
-        .iter()
-        .filter(|target| target.found.is_none() && !target.entry.has_failed());
-    let names = absent
-        .filter(|target| target.entry.config_id.is_empty())
-        .map(|target| &target.entry.name);
-    let slip = |name: &String| {
-        let meant = near_miss(name, snapshot.containers.keys().map(String::as_str))?;
-        Some(format!(
-            "there is no container `{name}`: did you mean `{meant}`?"
-        ))
-    };
-    names.filter_map(slip).collect()
+impl From<UnitOperation> for Operation {
+    fn from(operation: UnitOperation) -> Self {
+        Self::Unit(operation)
+    }
+}
+
+impl From<Wait> for Operation {
+    fn from(wait: Wait) -> Self {
+        Self::Wait(wait)
+    }
+}
+
+impl From<Note> for Operation {
+    fn from(note: Note) -> Self {
+        Self::Note(note)
+    }
+}
+
+impl From<Edit> for Operation {
+    fn from(edit: Edit) -> Self {
+        Self::Note(Note::Edit(Box::new(edit)))
+    }
+}
+
+impl From<Recording> for Operation {
+    fn from(recording: Recording) -> Self {
+        Self::Note(Note::Record(recording))
+    }
+}
+
+impl From<Check> for Operation {
+    fn from(check: Check) -> Self {
+        Self::Wait(Wait::Gates {
+            checks: vec![check],
+            is_interruptible: true,
+        })
+    }
+}
+
+/// Operations, in the order to perform them.
+#[derive(Clone, Debug, Default)]
+pub struct Operations(pub Vec<Operation>);
+
+impl Operations {
+    /// A list of one.
+    pub fn of(operation: impl Into<Operation>) -> Self {
+        Self(vec![operation.into()])
+    }
+
+    /// Adds one at the end.
+    pub fn add(&mut self, operation: impl Into<Operation>) {
+        self.0.push(operation.into());
+    }
+
+    /// Adds several at the end.
+    pub fn append(&mut self, more: Self) {
+        self.0.extend(more.0);
+    }
+
+    /// Whether there is nothing to do.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
 }

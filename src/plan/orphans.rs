@@ -1,161 +1,231 @@
 //! What a step once applied and no longer defines.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::removal::Removal;
+use super::action::Action;
+use super::decide::{Owner, has_moved_here, owner};
+use super::entry_plan::{Plan, Summary};
+use super::reason::Reason;
+use super::removal::{Belongings, forget};
+use super::sharing;
 use crate::host::container::Container;
-use crate::model::record::Record;
-use crate::model::snapshot::Snapshot;
-use crate::spec::definition::{Definition, Kind};
-use crate::spec::step::{Step, step_number};
+use crate::observe::Snapshot;
+use crate::spec::definition::Kind;
+use crate::spec::step::{Mode, Step, step_number};
+use crate::state::Record;
 
-pub fn reason(step: &Step, orphan: &Removal) -> &'static str {
-    if step.names.contains(&orphan.name) {
-        "its file no longer defines a container"
-    } else {
-        "its file is gone"
-    }
-}
-
+/// A step's orphans.
+#[derive(Default)]
 pub struct Orphans {
-    /// Newest first, so that a container goes before those that it depends on.
-    pub due: Vec<Removal>,
+    /// The names to remove, each before those that it shares with.
+    pub due: Vec<String>,
     /// Why the others stay.
     pub warnings: Vec<String>,
 }
 
-pub fn find(step: &Step, snapshot: &Snapshot) -> Vec<Removal> {
-    sort_out(step, snapshot).due
-}
-
-/// An orphan stays for as long as it has guests. The step's entries may move those, so it is asked again after them.
-pub fn sort_out(step: &Step, snapshot: &Snapshot) -> Orphans {
-    let mut orphans = Orphans {
-        warnings: of_vanished_steps(step, snapshot),
-        due: Vec::new(),
-    };
-    if !step.options.clean_orphans || (step.definitions.is_empty() && !step.names.is_empty()) {
+/// Finds a step's orphans. One stays for as long as it has guests, which the step's entries may
+/// move, so this is asked again after them.
+pub fn find(step: &Step, snapshot: &Snapshot) -> Orphans {
+    let mut orphans = Orphans::default();
+    // Healing reads no files.
+    if step.mode == Mode::Heal {
         return orphans;
     }
-    for orphan in unwanted(step, snapshot) {
+    orphans.warnings = of_vanished_steps(step, snapshot);
+    let matches_nothing = step.definitions.is_empty() && !step.names.is_empty();
+    if !step.options.clean_orphans || matches_nothing {
+        return orphans;
+    }
+    let mut going = BTreeSet::new();
+    for name in candidates(step, snapshot) {
+        let Some(orphan) = Orphan::named(&name, step, snapshot) else {
+            continue;
+        };
         if step.names.is_empty() && !step.options.allow_empty {
-            let warning = format!(
-                "{} is kept, because its step is empty: pass --allow-empty to remove it",
-                orphan.name
-            );
-            orphans
-                .warnings
-                .extend(orphan.is_visible().then_some(warning));
+            if orphan.belongings.is_some() {
+                orphans.warnings.push(format!(
+                    "{name} is kept, because its step is empty: pass --allow-empty to remove it"
+                ));
+            }
             continue;
         }
-        let mut guests = snapshot.guests_of(&orphan.name);
-        guests.retain(|guest| {
-            orphan.container.is_some()
-                && orphans
-                    .due
-                    .iter()
-                    .all(|gone| gone.name != guest.base_name())
-        });
-        match guests.first() {
-            Some(guest) => orphans.warnings.push(format!(
-                "{} is no longer defined, but stays while {} shares its namespaces: change or remove that one",
-                orphan.name,
+        let has_container = orphan.belongings.is_some_and(|own| own.container.is_some());
+        let mut guests = snapshot.guests_of(&name);
+        guests.retain(|guest| has_container && !going.contains(guest.base_name()));
+        if let Some(guest) = guests.first() {
+            orphans.warnings.push(format!(
+                "{name} is no longer defined, but stays while {} shares its namespaces: change or \
+                 remove that one",
                 guest.base_name()
-            )),
-            None => orphans.due.push(orphan),
+            ));
+        } else {
+            going.insert(name.clone());
+            orphans.due.push(name);
         }
     }
     orphans
 }
 
-/// A missing directory removes nothing, so what came from a sibling that has gone is only pointed out.
-fn of_vanished_steps(step: &Step, snapshot: &Snapshot) -> Vec<String> {
-    let has_vanished = |dir: &Path| {
-        let is_sibling = dir != step.dir
-            && dir.parent() == step.dir.parent()
-            && step_number(&step.dir).is_some();
-        is_sibling
-            && step_number(dir).is_some_and(|n| {
-                !step
-                    .sibling_ids
-                    .contains(&step.flavor().default_config_id(Some(n)))
-            })
+/// The plan that removes an orphan and forgets it. It has no work if the name is no orphan now.
+pub fn plan(name: &str, step: &Step, snapshot: &Snapshot) -> Plan {
+    let nothing = Summary::new(name, &step.config_id, Action::None, Reason::FileGone);
+    let Some(orphan) = Orphan::named(name, step, snapshot) else {
+        return Plan::new(nothing);
     };
-    let is_kept = |record: &&Record| {
-        let (name, dir) = (&record.definition.name, &record.dir);
-        let is_defined = step.names.contains(name) || step.sibling_names.contains(name);
-        record.definition.kind() == Kind::Service
-            && !is_defined
-            && has_vanished(dir)
-            && snapshot.containers.contains_key(name)
+    let mut plan = match &orphan.belongings {
+        Some(belongings) => belongings.removal(orphan.reason.clone(), snapshot),
+        None => Plan::new(nothing),
     };
-    let warning = |record: &Record| {
-        let (name, dir) = (&record.definition.name, record.dir.display());
-        format!(
-            "{name} is kept, although {dir} is gone: `container-manage remove {name}` removes it"
-        )
-    };
-    snapshot
-        .state
-        .all_records()
-        .filter(is_kept)
-        .map(warning)
-        .collect()
+    plan.then(forget(orphan.config_id, name, snapshot));
+    plan
 }
 
-fn unwanted(step: &Step, snapshot: &Snapshot) -> Vec<Removal> {
-    let is_unwanted =
-        |name: &String| !step.names.contains(name) && !step.sibling_names.contains(name);
-    let is_no_container_now = |name: &String| {
-        let is_something_else = |d: &Definition| !d.is_container() && d.target() != Some(name);
-        step.definition(name).is_some_and(is_something_else) && !step.sibling_names.contains(name)
-    };
-    let was_here = |dir: &Path| {
-        snapshot
-            .state
-            .steps
-            .iter()
-            .any(|applied| applied.dir == dir && applied.is_of(step))
-    };
-    let is_from_here = |dir: Option<&Path>| {
-        !step.config_id_is_default || dir.is_some_and(|dir| dir == step.dir || was_here(dir))
-    };
-    let is_ours = |container: &Container| {
-        container.is_managed_by(step.flavor())
-            && !container.is_twin()
-            && snapshot.config_id_of(container) == step.config_id
-            && is_from_here(snapshot.dir_of(container))
-    };
-    let mut containers: Vec<&Container> = snapshot
-        .containers
-        .values()
-        .filter(|c| (is_unwanted(&c.name) || is_no_container_now(&c.name)) && is_ours(c))
-        .collect();
-    containers.sort_by_key(|container| std::cmp::Reverse(container.created));
-    let removal =
-        |name, container| Removal::new(name, &step.config_id, container, step.flavor(), snapshot);
-    let mut removals: Vec<Removal> = containers
-        .into_iter()
-        .map(|container| removal(&container.name, Some(container)))
-        .collect();
-
-    let is_left_over = |record: &&Record| {
-        record.config_id == step.config_id
-            && is_from_here(Some(&record.dir))
-            && is_unwanted(&record.definition.name)
-    };
-    for record in snapshot.state.all_records().filter(is_left_over) {
-        let name = &record.definition.name;
-        match snapshot.containers.get(name) {
-            Some(container) if is_ours(container) => {}
-            None if record.definition.kind() == Kind::Service => removals.push(removal(name, None)),
-            // The name is somebody else's now, and so is any unit.
-            _ => removals.push(Removal {
-                unit: None,
-                twins: Vec::new(),
-                ..removal(name, None)
-            }),
+/// The names that may be orphans, guests before their owners.
+fn candidates(step: &Step, snapshot: &Snapshot) -> Vec<String> {
+    let containers = snapshot.containers.keys();
+    let names: BTreeSet<&String> = containers.chain(snapshot.state.records.keys()).collect();
+    let mut partners = BTreeMap::new();
+    for name in names {
+        if Orphan::named(name, step, snapshot).is_some() {
+            let own = sharing::partners(name, step.flavor(), &[], snapshot);
+            partners.insert(name.clone(), own);
         }
     }
-    removals
+    let mut names = sharing::owners_first(&partners);
+    names.reverse();
+    names
+}
+
+/// Something that this step is to remove or forget.
+struct Orphan<'a> {
+    /// The step that applied it, which is a sibling if its file has moved here.
+    config_id: &'a str,
+    /// `None` if only a record is left.
+    belongings: Option<Belongings<'a>>,
+    reason: Reason,
+}
+
+impl<'a> Orphan<'a> {
+    fn named(name: &'a str, step: &'a Step, snapshot: &'a Snapshot) -> Option<Self> {
+        let container = snapshot.containers.get(name);
+        if let Some(container) = container
+            && let Some(reason) = unwanted_container(container, step, snapshot)
+        {
+            let config_id = snapshot.config_id_of(container);
+            return Some(Self {
+                config_id,
+                belongings: Some(Belongings::of(name, config_id, step.flavor(), snapshot)),
+                reason,
+            });
+        }
+        for record in snapshot.state.records_named(name) {
+            let has_container = container.is_some_and(|found| found.id == record.container_id);
+            if has_container && record.definition().is_container() {
+                continue;
+            }
+            let Some(reason) = unwanted_record(record, step, snapshot) else {
+                continue;
+            };
+            // If another container has the name now, any unit is that one's.
+            let config_id = record.config_id();
+            let belongings = Belongings::of(name, config_id, record.revision.flavor(), snapshot);
+            let has_unit = record.is_service() && container.is_none() && belongings.exist();
+            return Some(Self {
+                config_id,
+                belongings: has_unit.then_some(belongings),
+                reason,
+            });
+        }
+        None
+    }
+}
+
+fn unwanted_container(container: &Container, step: &Step, snapshot: &Snapshot) -> Option<Reason> {
+    let name = &container.name;
+    if container.is_twin() || owner(step, container, snapshot) != Owner::Us {
+        return None;
+    }
+    let is_own = snapshot.config_id_of(container) == step.config_id;
+    if is_own && !is_from_here(snapshot.dir_of(container), step, snapshot) {
+        return None;
+    }
+    if step.sibling_names.contains(name) {
+        return None;
+    }
+    if !step.names.contains(name) {
+        return is_own.then_some(Reason::FileGone);
+    }
+    let is_service = snapshot.unit(&step.flavor().unit(name)).text.is_some();
+    outgrown(name, is_service, step)
+}
+
+fn unwanted_record(record: &Record, step: &Step, snapshot: &Snapshot) -> Option<Reason> {
+    let name = record.name();
+    let dir = Some(record.revision.dir.as_path());
+    let is_own = record.config_id() == step.config_id && is_from_here(dir, step, snapshot);
+    if !step.names.contains(name) {
+        // The step that a service has moved to takes over its unit and its volumes. A result is
+        // this step's own.
+        let has_moved = step.sibling_names.contains(name) && record.is_service();
+        return (is_own && !has_moved).then_some(Reason::FileGone);
+    }
+    let is_ours = is_own || has_moved_here(step, name, record.config_id(), dir);
+    if !is_ours || !record.definition().is_container() {
+        return None;
+    }
+    outgrown(name, record.is_service(), step)
+}
+
+/// Why an entry that is still defined has no use for the container that it had.
+fn outgrown(name: &str, was_service: bool, step: &Step) -> Option<Reason> {
+    let definition = step.definition(name)?;
+    if !definition.is_container() {
+        return (definition.target() != Some(name)).then_some(Reason::NoLongerContainer);
+    }
+    // Such a job may never have the turn that would remove the service.
+    let is_on_call = definition.is_handler() || definition.is_conditional();
+    let is_job = definition.kind() == Kind::Job;
+    (was_service && is_job && is_on_call).then_some(Reason::NoLongerService)
+}
+
+/// Without `--config-id`, two directories may have the same `config_id` by chance.
+fn is_from_here(dir: Option<&Path>, step: &Step, snapshot: &Snapshot) -> bool {
+    if !step.config_id_is_default {
+        return true;
+    }
+    let mut applied = snapshot.state.steps.iter();
+    dir.is_some_and(|dir| dir == step.dir || applied.any(|was| was.dir == dir && was.is_of(step)))
+}
+
+/// A missing directory removes nothing, so what came from a sibling that has gone is only pointed
+/// out.
+fn of_vanished_steps(step: &Step, snapshot: &Snapshot) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for record in snapshot.state.all_records() {
+        let name = record.name();
+        let dir = &record.revision.dir;
+        let is_defined = step.names.contains(name) || step.sibling_names.contains(name);
+        if record.is_service()
+            && !is_defined
+            && has_vanished(dir, step)
+            && snapshot.containers.contains_key(name)
+        {
+            warnings.push(format!(
+                "{name} is kept, although {} is gone: `container-manage remove {name}` removes it",
+                dir.display()
+            ));
+        }
+    }
+    warnings
+}
+
+fn has_vanished(dir: &Path, step: &Step) -> bool {
+    let is_sibling =
+        dir != step.dir && dir.parent() == step.dir.parent() && step_number(&step.dir).is_some();
+    let Some(number) = step_number(dir).filter(|_| is_sibling) else {
+        return false;
+    };
+    let config_id = step.flavor().default_config_id(Some(number));
+    !step.sibling_ids.contains(&config_id)
 }

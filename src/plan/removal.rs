@@ -1,64 +1,117 @@
 //! What goes when a name is removed.
 
-use super::swaps::Twins;
+use std::rc::Rc;
+
+use super::action::Action;
+use super::entry_plan::{Comparison, Plan, Summary};
+use super::lower::stop;
+use super::operation::{ContainerOperation, Operations, UnitOperation};
+use super::reason::Reason;
+use super::twins::Twins;
 use crate::compat::flavor::Flavor;
 use crate::host::container::Container;
-use crate::model::report::{Action, Entry};
-use crate::model::snapshot::Snapshot;
+use crate::observe::Snapshot;
 use crate::spec::definition::Kind;
+use crate::state::Edit;
 
 /// Everything on the node that belongs to one name.
-#[derive(Clone)]
-pub struct Removal {
-    pub name: String,
-    pub config_id: String,
-    pub container: Option<Container>,
+pub struct Belongings<'a> {
+    pub name: &'a str,
+    pub config_id: &'a str,
+    pub container: Option<&'a Container>,
     pub unit: Option<String>,
     /// What an unfinished replacement left.
-    pub twins: Vec<Container>,
-    /// Podman will keep the container until those in its namespaces have gone, later in the run.
-    pub is_still_shared: bool,
+    pub twins: Vec<&'a Container>,
 }
 
-impl Removal {
-    pub fn new(
-        name: &str,
-        config_id: &str,
-        container: Option<&Container>,
-        flavor: &Flavor,
-        snapshot: &Snapshot,
-    ) -> Self {
-        let unit = flavor.unit(name);
-        let found = snapshot.unit(&unit);
-        let has_unit = found.text.is_some()
-            || found.enabled
-            || found.has_legacy_timer
-            || !found.state.is_down();
-        let Twins { new, old, .. } = Twins::of(name, flavor, snapshot);
+impl<'a> Belongings<'a> {
+    /// What a step has under a name. The container with that name must be its own, if there is one.
+    pub fn of(name: &'a str, config_id: &'a str, flavor: &Flavor, snapshot: &'a Snapshot) -> Self {
+        let unit_name = flavor.unit(name);
+        let unit = snapshot.unit(&unit_name);
+        let has_unit =
+            unit.text.is_some() || unit.enabled || unit.has_legacy_timer || !unit.state.is_down();
+        let twins = Twins::of(name, flavor, snapshot);
         Self {
-            twins: new.into_iter().chain(old).collect(),
-            is_still_shared: false,
-            name: name.to_owned(),
-            config_id: config_id.to_owned(),
-            container: container.cloned(),
-            unit: has_unit.then_some(unit),
+            name,
+            config_id,
+            container: twins.current,
+            unit: has_unit.then_some(unit_name),
+            twins: twins.new.into_iter().chain(twins.old).collect(),
         }
     }
 
-    /// False when only a record is left.
-    pub fn is_visible(&self) -> bool {
+    /// Whether there is more than a record.
+    pub fn exist(&self) -> bool {
         self.container.is_some() || self.unit.is_some()
     }
 
-    pub fn entry(&self, reason: &str) -> Entry {
-        let kind = if self.unit.is_some() {
-            Kind::Service
-        } else {
-            Kind::Job
+    /// What a report says of an action on them.
+    pub fn summary(&self, action: Action, reason: Reason) -> Summary {
+        let kind = match self.unit {
+            Some(_) => Kind::Service,
+            None => Kind::Job,
         };
-        Entry {
+        Summary {
             kind: Some(kind),
-            ..Entry::new(&self.name, &self.config_id, Action::Remove, reason)
+            ..Summary::new(self.name, self.config_id, action, reason)
         }
     }
+
+    /// The plan that removes them. The container goes last, so an interrupted removal is found
+    /// again.
+    pub fn removal(&self, reason: Reason, snapshot: &Snapshot) -> Plan {
+        let mut plan = Plan::new(self.summary(Action::Remove, reason));
+        if self.container.is_some() {
+            let present = Comparison::with_present(self.config_id, self.name, snapshot);
+            plan.summary.comparison = Some(Rc::new(present));
+        }
+        let mut operations = Operations::default();
+        // An intent or a twin that outlived the container would put it back.
+        if let Some(intent) = snapshot.state.intent_of(self.name) {
+            operations.add(Edit::DeleteIntent(intent.name.clone()));
+        }
+        for twin in &self.twins {
+            operations.add(ContainerOperation::Retire(twin.name.clone()));
+        }
+        if let Some(container) = self.container
+            && (container.is_live() || self.unit.is_some())
+        {
+            let stop_unit = self.unit.clone().map(UnitOperation::StopAlone);
+            operations.append(stop(container, stop_unit));
+        }
+        if let Some(unit) = &self.unit {
+            operations.add(UnitOperation::Remove(unit.clone()));
+        }
+        if self.container.is_some() {
+            let name = self.name.to_owned();
+            // Podman keeps it until those in its namespaces have gone, later in the run.
+            if snapshot.guests_of(self.name).is_empty() {
+                operations.add(ContainerOperation::Remove(name));
+            } else {
+                operations.add(ContainerOperation::Retire(name));
+            }
+        }
+        plan.then(operations);
+        plan
+    }
+}
+
+/// Drops what the state holds about a step's entry that is no longer defined there.
+pub fn forget(config_id: &str, name: &str, snapshot: &Snapshot) -> Operations {
+    let state = &snapshot.state;
+    let mut operations = Operations::default();
+    let mut notification = state.notification(config_id, name);
+    if !notification.notifiers.is_empty() {
+        notification.notifiers.clear();
+        operations.add(Edit::SetNotification(notification));
+    }
+    if let Some(record) = state.record(config_id, name) {
+        operations.add(Edit::forget(record));
+    }
+    let mut records = state.records_named(name);
+    if state.holds.contains_key(name) && records.all(|record| record.config_id() == config_id) {
+        operations.add(Edit::DeleteHold(name.to_owned()));
+    }
+    operations
 }

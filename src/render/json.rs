@@ -4,9 +4,9 @@ use serde::Serialize;
 use serde_json::{Value as Json, json};
 
 use super::diagnostic::diagnostic_line;
+use super::report::{Entry, Report};
 use super::text;
 use crate::input::diagnostic::{Diagnostic, Severity};
-use crate::model::report::{Entry, Report};
 use crate::spec::secrets::{is_terminal_control, printable};
 
 /// The version of the JSON output. It changes only if a reader of the old form would break.

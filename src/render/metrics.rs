@@ -1,7 +1,7 @@
 //! Prometheus's text format, for node_exporter's textfile collector.
 
+use super::rows::{Condition, Row, Status};
 use crate::host::container::ContainerState;
-use crate::model::status::{Condition, Row, Status};
 use crate::spec::definition::Kind;
 
 /// What the daemon has done since it started.

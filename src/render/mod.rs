@@ -1,12 +1,17 @@
 //! Results as text, JSON, graphs and metrics. Everything that came from a user or a container
 //! passes through `printable` on its way to a terminal.
 
+mod command_line;
+mod commands;
 pub mod diagnostic;
+mod diff;
 pub mod graph;
 pub mod json;
 pub mod metrics;
 mod progress;
 pub mod reference;
+pub mod report;
+pub mod rows;
 pub mod show;
 pub mod status;
 pub mod text;

@@ -6,10 +6,13 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
+use super::report::{Entry, View};
 use super::{QUIET, eprint, paint, print, text};
-use crate::model::report::{Action, Entry};
+use crate::execute::{Completion, Event, Listener};
+use crate::plan::Action;
 use crate::spec::secrets::printable;
 
+/// Who is following a run.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Audience {
     Person,
@@ -19,29 +22,55 @@ pub enum Audience {
     Log,
 }
 
+/// A listener that shows a run as it goes.
 pub struct Progress {
     audience: Audience,
+    view: View,
     spinner: OnceCell<ProgressBar>,
     running: RefCell<Vec<String>>,
+    /// The step whose heading was printed last.
     heading: RefCell<String>,
     /// Is told what is running, whenever that changes.
     watcher: Option<fn(&str)>,
 }
 
-/// Shows an entry as running until it is dropped.
-pub struct Shown<'a>(&'a Progress, String);
-
-impl Drop for Shown<'_> {
-    fn drop(&mut self) {
-        self.0.running.borrow_mut().retain(|label| *label != self.1);
-        self.0.redraw();
+impl Listener for Progress {
+    fn hear(&self, event: &Event) {
+        match event {
+            Event::Began { name, action } => self.began(label(name, *action)),
+            Event::Ended { name, action } => self.ended(&label(name, *action)),
+            Event::Progress(note) => self.note(note),
+            Event::Pulled(pull) => self.show(&Entry::of_pull(pull, self.view)),
+            Event::Finished(finished) | Event::Revised(finished) => {
+                // The failure has been shown, and so has its rescue.
+                if finished.completion != Completion::Rescued {
+                    self.show(&Entry::of_turn(finished, self.view));
+                }
+            }
+            // These wait for the end of the run.
+            Event::Warning(_) | Event::Error(_) => {}
+        }
     }
 }
 
+fn label(name: &str, action: Action) -> String {
+    printable(&format!("{action} {name}"))
+}
+
+fn new_spinner() -> ProgressBar {
+    let style = ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}");
+    let style = style.unwrap_or_else(|_| ProgressStyle::default_spinner());
+    let spinner = ProgressBar::new_spinner().with_style(style);
+    spinner.enable_steady_tick(Duration::from_millis(120));
+    spinner
+}
+
 impl Progress {
-    pub fn new(audience: Audience) -> Self {
+    /// A listener that has shown nothing yet.
+    pub fn new(audience: Audience, view: View) -> Self {
         Self {
             audience,
+            view,
             spinner: OnceCell::new(),
             running: RefCell::default(),
             heading: RefCell::default(),
@@ -49,6 +78,7 @@ impl Progress {
         }
     }
 
+    /// The same, which also tells `watcher` what is running.
     pub fn watched_by(self, watcher: fn(&str)) -> Self {
         Self {
             watcher: Some(watcher),
@@ -56,30 +86,63 @@ impl Progress {
         }
     }
 
-    pub fn began(&self, name: &str, action: Action) -> Shown<'_> {
-        let label = printable(&format!("{action} {name}"));
+    /// Shows an entry that has ended.
+    pub fn show(&self, entry: &Entry) {
+        let outcome = entry.error.as_ref().unwrap_or(&entry.reason);
+        let said = printable(&format!("{}: {}: {outcome}", entry.name, entry.action));
+        if !text::is_worth_a_line(entry) || self.audience == Audience::Program {
+            tracing::debug!("{said}");
+        } else if self.audience == Audience::Log {
+            log(entry, said);
+        } else {
+            let mut lines = String::new();
+            let config_id = &entry.config_id;
+            if !config_id.is_empty() && self.heading.replace(config_id.clone()) != *config_id {
+                lines = text::heading(config_id);
+            }
+            lines += &text::entry(entry);
+            self.above_spinner(|| print(&lines));
+        }
+    }
+
+    /// Takes the spinner off the terminal.
+    pub fn finish(&self) {
+        if let Some(spinner) = self.spinner.get() {
+            spinner.finish_and_clear();
+        }
+    }
+
+    fn began(&self, label: String) {
         tracing::debug!("begin: {label}");
         if self.audience == Audience::Person && std::io::stderr().is_terminal() {
-            self.spinner.get_or_init(|| {
-                let style = ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}")
-                    .unwrap_or(ProgressStyle::default_spinner());
-                let spinner = ProgressBar::new_spinner().with_style(style);
-                spinner.enable_steady_tick(Duration::from_millis(120));
-                spinner
-            });
+            self.spinner.get_or_init(new_spinner);
         }
-        self.running.borrow_mut().push(label.clone());
+        self.running.borrow_mut().push(label);
         self.redraw();
-        Shown(self, label)
+    }
+
+    fn ended(&self, label: &str) {
+        self.running.borrow_mut().retain(|other| other != label);
+        self.redraw();
     }
 
     fn redraw(&self) {
         let running = self.running.borrow().join(", ");
-        self.watcher.iter().for_each(|watcher| watcher(&running));
-        self.spinner
-            .get()
-            .into_iter()
-            .for_each(|spinner| spinner.set_message(running.clone()));
+        if let Some(watcher) = self.watcher {
+            watcher(&running);
+        }
+        if let Some(spinner) = self.spinner.get() {
+            spinner.set_message(running);
+        }
+    }
+
+    fn note(&self, note: &str) {
+        let note = printable(note);
+        if self.audience == Audience::Log {
+            tracing::info!("{note}");
+        } else {
+            self.above_spinner(|| eprint(&format!("{}\n", paint(QUIET, note))));
+        }
     }
 
     fn above_spinner(&self, write: impl FnOnce()) {
@@ -88,58 +151,21 @@ impl Progress {
             None => write(),
         }
     }
+}
 
-    pub fn note(&self, note: &str) {
-        match self.audience {
-            Audience::Log => tracing::info!("{}", printable(note)),
-            _ => self.above_spinner(|| eprint(&format!("{}\n", paint(QUIET, printable(note))))),
-        }
+/// Logs an entry, with fields that the journal can be searched by.
+fn log(entry: &Entry, mut said: String) {
+    let container_name = &entry.name;
+    let config_id = &entry.config_id;
+    let action = entry.action;
+    let result = entry.result;
+    if !entry.has_failed() {
+        said += text::gate_remark(entry);
+        tracing::info!(container_name, config_id, %action, %result, "{said}");
+        return;
     }
-
-    pub fn ended(&self, entry: &Entry) {
-        let Entry {
-            name,
-            config_id,
-            action,
-            result,
-            reason,
-            ..
-        } = entry;
-        let said = printable(&format!(
-            "{name}: {action}: {}",
-            entry.error.as_ref().unwrap_or(reason)
-        ));
-        match self.audience {
-            _ if !text::is_worth_a_line(entry) => tracing::debug!("{said}"),
-            Audience::Program => tracing::debug!("{said}"),
-            Audience::Log if entry.has_failed() => {
-                let output = entry
-                    .output
-                    .iter()
-                    .map(|line| format!("\n{line}"))
-                    .collect::<String>();
-                tracing::error!(container_name = name, config_id, %action, %result, "{said}{output}");
-            }
-            Audience::Log => {
-                tracing::info!(container_name = name, config_id, %action, %result, "{said}")
-            }
-            Audience::Person => {
-                let is_new_step =
-                    !config_id.is_empty() && self.heading.replace(config_id.clone()) != *config_id;
-                let heading = if is_new_step {
-                    text::heading(config_id)
-                } else {
-                    String::new()
-                };
-                self.above_spinner(|| print(&(heading + &text::entry(entry))));
-            }
-        }
+    for line in &entry.output {
+        said += &format!("\n{line}");
     }
-
-    pub fn finish(&self) {
-        self.spinner
-            .get()
-            .iter()
-            .for_each(|spinner| spinner.finish_and_clear());
-    }
+    tracing::error!(container_name, config_id, %action, %result, "{said}");
 }

@@ -1,20 +1,17 @@
-//! The command and the unit that each definition stands for, without a look at the node.
+//! The command and the unit that a definition stands for.
 
 use serde::Serialize;
 
-use super::{STRONG, paint};
-use crate::host::podman::command_line;
-use crate::host::systemd::UNIT_DIR;
-use crate::model::snapshot::Snapshot;
-use crate::observe::HostFiles;
-use crate::plan::decide;
-use crate::plan::describe::shell;
+use super::commands::shell;
+use super::{STRONG, command_line, paint};
+use crate::host::paths::UNIT_DIR;
 use crate::spec::blueprint::Blueprint;
-use crate::spec::definition::{Definition, Kind};
+use crate::spec::definition::Kind;
+use crate::spec::revision::Revision;
 use crate::spec::secrets::{Secrets, printable, printable_lines};
-use crate::spec::step::Step;
 use crate::spec::unit_file;
 
+/// One entry of `show`. The serialised names are a public interface.
 #[derive(Serialize)]
 pub struct Shown {
     name: String,
@@ -27,55 +24,42 @@ pub struct Shown {
 }
 
 impl Shown {
-    pub fn new(step: &Step, definition: &Definition, secrets: Secrets) -> Self {
-        let mut empty_node = Snapshot::default();
-        HostFiles::default().refresh(&mut empty_node, step, definition);
-        let (decision, kind) = (
-            decide(step, definition, &empty_node, None),
-            definition.kind(),
-        );
-        let revision = decision.revision(step, definition);
-        let blueprint = Blueprint::new(&revision, &definition.name);
+    /// What a revision stands for.
+    pub fn new(revision: &Revision, secrets: Secrets) -> Self {
+        let definition = &revision.definition;
+        let kind = revision.kind();
         let argv = match kind {
             Kind::Service | Kind::Job => {
-                command_line::create(&blueprint, &definition.name, secrets)
+                command_line::create(&Blueprint::new(revision, revision.name()), secrets)
             }
             Kind::Exec => command_line::exec(definition, secrets),
+            Kind::Restart | Kind::Reload => {
+                let target = definition.target().unwrap_or_default();
+                let unit = revision.flavor().unit(target);
+                vec!["systemctl".to_owned(), kind.to_string(), unit]
+            }
             Kind::Flush => Vec::new(),
-            _ => vec![
-                "systemctl".to_owned(),
-                kind.to_string(),
-                step.flavor().unit(definition.target().unwrap_or_default()),
-            ],
         };
+        let is_service = kind == Kind::Service;
         Self {
             name: definition.name.clone(),
-            config_id: step.config_id.clone(),
+            config_id: revision.config_id.clone(),
             kind,
-            fingerprint: decision.fingerprint,
+            fingerprint: revision.fingerprint.clone(),
             argv,
-            unit_name: (kind == Kind::Service).then(|| step.flavor().unit(&definition.name)),
-            unit: (kind == Kind::Service).then(|| unit_file::render(definition, step.flavor())),
+            unit_name: is_service.then(|| revision.unit()),
+            unit: is_service.then(|| unit_file::render(definition, revision.flavor())),
         }
     }
 
+    /// The same, for a person.
     pub fn text(&self) -> String {
-        let heading = paint(
-            STRONG,
-            printable(&format!(
-                "# {} ({} in {})",
-                self.name, self.kind, self.config_id
-            )),
-        );
-        let unit = self
-            .unit_name
-            .iter()
-            .zip(&self.unit)
-            .map(|(name, text)| format!("\n# {UNIT_DIR}/{name}\n{}", printable_lines(text)));
-        format!(
-            "{heading}\n{}\n{}\n",
-            shell(&self.argv),
-            unit.collect::<String>()
-        )
+        let heading = format!("# {} ({} in {})", self.name, self.kind, self.config_id);
+        let heading = paint(STRONG, printable(&heading));
+        let mut text = format!("{heading}\n{}\n", shell(&self.argv));
+        if let (Some(name), Some(unit)) = (&self.unit_name, &self.unit) {
+            text += &format!("\n# {UNIT_DIR}/{name}\n{}", printable_lines(unit));
+        }
+        text + "\n"
     }
 }

@@ -2,13 +2,12 @@
 
 use anstyle::Style;
 
+use super::rows::{Condition, HealthRow, Row, Status};
 use super::{BAD, CHANGE, GOOD, STRONG, counted, paint};
-use crate::host::container::ContainerState;
-use crate::model::record::HistoryEntry;
-use crate::model::status::{Condition, HealthRow, Row, Status};
-use crate::plan::describe::notified_by;
+use crate::host::container::{ContainerState, short_id};
 use crate::spec::definition::Kind;
 use crate::spec::secrets::printable;
+use crate::state::history::HistoryEntry;
 
 /// Lines of `N` cells, each line in a style of its own, with the columns aligned.
 struct Table<const N: usize> {
@@ -77,6 +76,8 @@ pub fn notes(row: &Row) -> Vec<String> {
     if let Some(drift) = &row.drift {
         let action = in_words(drift.action);
         notes.push(format!("drift, to {action}: {}", drift.reason));
+    } else if let Some(id) = &row.newer_image {
+        notes.push(format!("its image's name now means {}", short_id(id)));
     }
     notes
 }
@@ -88,12 +89,16 @@ pub fn status(status: &Status) -> String {
         text += &container_table(&status.containers);
     }
     for queued in &status.queued_handlers {
-        let by = notified_by(&queued.notifiers);
+        let by = queued.notifiers.join(", ");
         let line = format!(
-            "queued handler {} in {}, {by}",
+            "queued handler {} in {}, notified by {by}",
             queued.handler, queued.config_id
         );
         text += &printable(&line);
+        text.push('\n');
+    }
+    for error in &status.errors {
+        text += &paint(BAD, printable(error));
         text.push('\n');
     }
     let style = if status.has_problems() {

@@ -2,14 +2,21 @@
 
 use std::collections::BTreeMap;
 
+use anstyle::Style;
 use similar::TextDiff;
 
 use super::diagnostic::diagnostics;
+use super::diff::Diff;
+use super::report::{Entry, Report, Verdict};
 use super::{BAD, CHANGE, GOOD, QUIET, STRONG, counted, paint};
 use crate::input::diagnostic::count_errors;
-use crate::model::report::{Action, Diff, Entry, Report, Verdict};
+use crate::plan::{Action, Proof};
 use crate::spec::secrets::printable;
 
+/// Shorter times are not shown.
+const NOTICEABLE_SECONDS: f64 = 0.05;
+
+/// Whether an entry did something, or failed to.
 pub fn is_worth_a_line(entry: &Entry) -> bool {
     entry.action != Action::None || entry.has_failed()
 }
@@ -40,193 +47,198 @@ fn verb(action: Action) -> String {
     action.to_string().replace('_', " ")
 }
 
+/// The line above a step's entries.
 pub fn heading(config_id: &str) -> String {
     format!("{}\n", paint(STRONG, printable(config_id)))
 }
 
+/// What follows the reason of a replacement that only has to stay up.
+pub fn gate_remark(entry: &Entry) -> &'static str {
+    match entry.gate {
+        Some(Proof::Running) => "; no health gate",
+        _ => "",
+    }
+}
+
+/// One entry. In a check that includes its commands.
 pub fn entry(entry: &Entry) -> String {
-    let (style, word) = match entry.result {
+    let (style, word) = status_word(entry);
+    let word = paint(style, format!("{word:<12}"));
+    let reason = match &entry.error {
+        // The whole error follows at the end of the run.
+        Some(error) => printable(error.split("; ").next().unwrap_or(error)),
+        None => printable(&entry.reason) + gate_remark(entry),
+    };
+    let mut text = format!("  {word} {}: {reason}", printable(&entry.name));
+    if entry.seconds >= NOTICEABLE_SECONDS {
+        text += &paint(QUIET, format!(" ({:.1} s)", entry.seconds));
+    }
+    text.push('\n');
+    for line in details(entry) {
+        text += &format!("      {line}\n");
+    }
+    text
+}
+
+fn status_word(entry: &Entry) -> (Style, String) {
+    match entry.result {
         Verdict::Planned => (CHANGE, verb(entry.action)),
-        Verdict::Ok => (
-            if entry.changed { CHANGE } else { GOOD },
-            past_tense(entry.action).to_owned(),
-        ),
+        Verdict::Ok => {
+            let style = if entry.changed { CHANGE } else { GOOD };
+            (style, past_tense(entry.action).to_owned())
+        }
         Verdict::Skipped => (QUIET, "skipped".to_owned()),
         Verdict::RolledBack => (BAD, "ROLLED BACK".to_owned()),
         Verdict::Failed | Verdict::Rescued => (BAD, "FAILED".to_owned()),
-    };
-    let took = if entry.seconds >= 0.05 {
-        paint(QUIET, format!(" ({:.1} s)", entry.seconds))
-    } else {
-        String::new()
-    };
-    // The whole error follows at the end of the run.
-    let reason = printable(
-        entry
-            .error
-            .as_deref()
-            .and_then(|error| error.split("; ").next())
-            .unwrap_or(&entry.reason),
-    );
-    let mut lines = vec![format!(
-        "  {} {}: {reason}{took}",
-        paint(style, format!("{word:<12}")),
-        printable(&entry.name)
-    )];
-    if entry.result == Verdict::Planned {
-        let links = [("after", &entry.after), ("notifies", &entry.notifies)]
-            .into_iter()
-            .filter(|(_, names)| !names.is_empty());
-        lines.extend(
-            links.map(|(label, names)| format!("      {label}: {}", printable(&names.join(", ")))),
-        );
-        lines.extend(
-            entry
-                .commands
-                .iter()
-                .map(|command| format!("      {}", paint(QUIET, command))),
-        );
     }
-    lines.extend(
-        entry
-            .diff
-            .iter()
-            .flat_map(diff_lines)
-            .map(|line| format!("      {line}")),
-    );
-    lines.join("\n") + "\n"
+}
+
+fn details(entry: &Entry) -> Vec<String> {
+    let mut lines = Vec::new();
+    if entry.result == Verdict::Planned {
+        for (label, names) in [("after", &entry.after), ("notifies", &entry.notifies)] {
+            if !names.is_empty() {
+                lines.push(format!("{label}: {}", printable(&names.join(", "))));
+            }
+        }
+        lines.extend(entry.commands.iter().map(|command| paint(QUIET, command)));
+    }
+    if let Some(diff) = &entry.diff {
+        lines.extend(diff_lines(diff));
+    }
+    lines
 }
 
 fn diff_lines(diff: &Diff) -> Vec<String> {
     let compared = TextDiff::from_lines(&diff.before, &diff.after);
     let unified = compared.unified_diff().context_radius(2).to_string();
-    let line = |line: &str| match line.chars().next() {
-        Some('-') => paint(BAD, line),
-        Some('+') => paint(GOOD, line),
-        Some('@') => paint(QUIET, "@@"),
-        _ => line.to_owned(),
-    };
-    unified.lines().map(line).collect()
+    unified
+        .lines()
+        .map(|line| match line.chars().next() {
+            Some('-') => paint(BAD, line),
+            Some('+') => paint(GOOD, line),
+            Some('@') => paint(QUIET, "@@"),
+            _ => line.to_owned(),
+        })
+        .collect()
 }
 
+/// An entry's error, and what its container printed.
 pub fn failure(entry: &Entry) -> String {
-    let output: String = entry
-        .output
-        .iter()
-        .map(|line| format!("\n    | {line}"))
-        .collect();
-    format!(
-        "{}: {}{output}",
-        printable(&entry.name),
-        printable(entry.error.as_deref().unwrap_or_default())
-    )
+    let error = entry.error.as_deref().unwrap_or_default();
+    let mut text = format!("{}: {}", printable(&entry.name), printable(error));
+    for line in &entry.output {
+        text += &format!("\n    | {line}");
+    }
+    text
 }
 
 /// What went wrong, for standard error.
 pub fn problems(report: &Report) -> String {
-    let labelled = |style, label: &str, text: String| format!("{}: {text}\n", paint(style, label));
-    let warnings = report
-        .warnings
-        .iter()
-        .map(|warning| labelled(CHANGE, "warning", printable(warning)));
-    let failures = report
-        .all_entries()
-        .filter(|entry| entry.error.is_some())
-        .map(|entry| match entry.result {
-            Verdict::Rescued => labelled(CHANGE, "rescued", failure(entry)),
-            _ => labelled(BAD, "error", failure(entry)),
-        });
-    let errors = report
-        .errors
-        .iter()
-        .map(|error| labelled(BAD, "error", printable(error)));
-    diagnostics(&report.diagnostics) + &warnings.chain(failures).chain(errors).collect::<String>()
+    let mut text = diagnostics(&report.diagnostics);
+    for warning in &report.warnings {
+        text += &labelled(CHANGE, "warning", &printable(warning));
+    }
+    for entry in report.all_entries().filter(|entry| entry.error.is_some()) {
+        text += &match entry.result {
+            Verdict::Rescued => labelled(CHANGE, "rescued", &failure(entry)),
+            _ => labelled(BAD, "error", &failure(entry)),
+        };
+    }
+    for error in &report.errors {
+        text += &labelled(BAD, "error", &printable(error));
+    }
+    text
+}
+
+fn labelled(style: Style, label: &str, text: &str) -> String {
+    format!("{}: {text}\n", paint(style, label))
 }
 
 /// The whole run in one line, without colour.
 pub fn summary(report: &Report) -> String {
     let errors = count_errors(&report.diagnostics);
     if errors > 0 {
-        return format!(
-            "Nothing was changed: {} in the input.",
-            counted(errors, "error", "errors")
-        );
+        let errors = counted(errors, "error", "errors");
+        return format!("Nothing was changed: {errors} in the input.");
     }
-    let mut done: BTreeMap<Action, usize> = BTreeMap::new();
-    let went_well = report
-        .all_entries()
-        .filter(|entry| matches!(entry.result, Verdict::Ok | Verdict::Planned));
-    went_well.for_each(|entry| *done.entry(entry.action).or_default() += 1);
-    let unchanged = done.remove(&Action::None).unwrap_or(0);
-    let part = |(action, count): (&Action, &usize)| match report.check {
-        true => format!("{count} to {}", verb(*action)),
-        false => format!("{count} {}", past_tense(*action)),
-    };
-    let mut parts: Vec<String> = done.iter().map(part).collect();
-    let count =
-        |test: fn(&Entry) -> bool| report.entries.iter().filter(|entry| test(entry)).count();
-    let skipped = count(|entry| entry.result == Verdict::Skipped && entry.action != Action::None);
-    let others = [
-        (count(|entry| entry.result == Verdict::Rescued), "rescued"),
-        (skipped, "skipped"),
-        (unchanged, "up to date"),
-    ];
-    parts.extend(
-        others
-            .iter()
-            .filter(|(count, _)| *count > 0)
-            .map(|(count, word)| format!("{count} {word}")),
-    );
-
-    let named = |entry: &Entry| {
-        printable(&entry.name)
-            + if entry.result == Verdict::RolledBack {
-                " (rolled back)"
-            } else {
-                ""
-            }
-    };
-    let failed: Vec<String> = report
-        .all_entries()
-        .filter(|entry| entry.has_failed())
-        .map(named)
-        .collect();
-    let head = match (report.failed(), report.changed()) {
-        (true, changed) => {
-            let names = if failed.is_empty() {
-                String::new()
-            } else {
-                format!(": {}", failed.join(", "))
-            };
-            format!(
-                "FAILED{names}.{}",
-                if changed && !report.check {
-                    ""
-                } else {
-                    " Nothing was changed."
-                }
-            )
-        }
-        (_, true) if report.check => "Check only, nothing was changed.".to_owned(),
-        (_, true) => "Done.".to_owned(),
-        (_, false) => "Nothing to change.".to_owned(),
-    };
-    if parts.is_empty() {
-        head
-    } else {
-        format!("{head} {}.", parts.join(", "))
+    let verdict = overall_verdict(report);
+    let counts = counts(report);
+    if counts.is_empty() {
+        return verdict;
     }
+    format!("{verdict} {}.", counts.join(", "))
 }
 
-pub fn last_line(report: &Report) -> String {
-    let style = match (report.failed(), report.changed()) {
-        (true, _) => BAD,
-        (_, true) => CHANGE,
-        _ => GOOD,
+fn overall_verdict(report: &Report) -> String {
+    if !report.failed() {
+        let verdict = match (report.changed(), report.check) {
+            (false, _) => "Nothing to change.",
+            (true, true) => "Check only, nothing was changed.",
+            (true, false) => "Done.",
+        };
+        return verdict.to_owned();
+    }
+    let mut names = Vec::new();
+    for entry in report.all_entries().filter(|entry| entry.has_failed()) {
+        let is_rolled_back = entry.result == Verdict::RolledBack;
+        let remark = if is_rolled_back { " (rolled back)" } else { "" };
+        names.push(printable(&entry.name) + remark);
+    }
+    let mut verdict = if names.is_empty() {
+        "FAILED.".to_owned()
+    } else {
+        format!("FAILED: {}.", names.join(", "))
     };
-    format!(
-        "{} {}\n",
-        paint(style, summary(report)),
-        paint(QUIET, format!("({:.2} s)", report.seconds))
-    )
+    if report.check || !report.changed() {
+        verdict += " Nothing was changed.";
+    }
+    verdict
+}
+
+/// How many entries had each action, such as `2 replaced`.
+fn counts(report: &Report) -> Vec<String> {
+    let mut done: BTreeMap<Action, usize> = BTreeMap::new();
+    let mut rescued = 0;
+    let mut skipped = 0;
+    for entry in report.all_entries() {
+        match entry.result {
+            Verdict::Ok | Verdict::Planned => *done.entry(entry.action).or_default() += 1,
+            Verdict::Rescued => rescued += 1,
+            Verdict::Skipped => skipped += usize::from(entry.action != Action::None),
+            Verdict::Failed | Verdict::RolledBack => {}
+        }
+    }
+    let unchanged = done.remove(&Action::None).unwrap_or(0);
+    let mut counts = Vec::new();
+    for (action, count) in done {
+        if report.check {
+            counts.push(format!("{count} to {}", verb(action)));
+        } else {
+            counts.push(format!("{count} {}", past_tense(action)));
+        }
+    }
+    for (count, word) in [
+        (rescued, "rescued"),
+        (skipped, "skipped"),
+        (unchanged, "up to date"),
+    ] {
+        if count > 0 {
+            counts.push(format!("{count} {word}"));
+        }
+    }
+    counts
+}
+
+/// The summary with its colour and the run's time.
+pub fn last_line(report: &Report) -> String {
+    let style = if report.failed() {
+        BAD
+    } else if report.changed() {
+        CHANGE
+    } else {
+        GOOD
+    };
+    let took = paint(QUIET, format!("({:.2} s)", report.seconds));
+    format!("{} {took}\n", paint(style, summary(report)))
 }

@@ -104,7 +104,6 @@ impl Definition {
     /// The entry's own time limit, or `None` if it has no `timeout` key.
     ///
     /// `timeout: 0` gives `Some(Limit::None)`, which also lifts the run's limit for this entry.
-    #[cfg_attr(not(test), expect(dead_code))]
     pub fn timeout(&self) -> Option<Limit> {
         let span = self.settings.timeout?;
         Some(Limit::from_timeout(span.0))

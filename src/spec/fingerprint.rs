@@ -9,7 +9,6 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::definition::Definition;
-use super::options::Options;
 
 /// Starts every fingerprint, which tells it from a legacy label.
 pub const PREFIX: &str = "sha256:";
@@ -24,34 +23,7 @@ pub struct Content {
     pub modified: DateTime<Utc>,
 }
 
-/// What a definition takes from the host's files.
-#[derive(Clone, Debug, Default)]
-pub struct Inputs {
-    /// Env files and watched paths, under names such as `watch /etc/app`.
-    pub files: BTreeMap<String, Content>,
-    /// The hash of the mounted configuration, with `--config-hash`.
-    pub config_hash: Option<Content>,
-    /// The variables that the env files set.
-    pub environment: BTreeMap<String, String>,
-    /// Why the container could not be made now. An earlier job may yet put that right.
-    pub problems: Vec<String>,
-}
-
-impl Inputs {
-    /// Everything beside the definition and the config hash that goes into a fingerprint.
-    pub fn digests(&self, definition: &Definition, options: &Options) -> BTreeMap<String, String> {
-        let mut digests = BTreeMap::new();
-        for (name, content) in &self.files {
-            digests.insert(name.clone(), content.digest.clone());
-        }
-        if options.healthcheck_disabled && definition.settings.healthcheck.is_active() {
-            digests.insert("--healthcheck-disabled".to_owned(), "true".to_owned());
-        }
-        digests
-    }
-}
-
-/// The digest of everything that shapes a container. `digests` comes from [`Inputs::digests`].
+/// The digest of everything that shapes a container. `digests` are those of its files.
 pub fn fingerprint(
     definition: &Definition,
     digests: &BTreeMap<String, String>,

@@ -1,7 +1,8 @@
 //! Every key that a definition may have.
 //!
 //! The parser, fingerprints, printed commands, the schema and the reference all come from this
-//! table. A key that reaches Podman must also be put into the create request, in `host::podman`.
+//! table. A key that reaches Podman must also be put into the create request, in
+//! `host::real::podman`.
 
 use std::net::IpAddr;
 

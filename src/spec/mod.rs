@@ -3,6 +3,7 @@
 pub mod blueprint;
 pub mod definition;
 pub mod fingerprint;
+pub mod gate;
 pub mod graph;
 pub mod keys;
 pub mod names;

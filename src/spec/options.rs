@@ -28,7 +28,6 @@ impl Limit {
     }
 
     /// The time allowed, if there is a limit.
-    #[cfg_attr(not(test), expect(dead_code))]
     pub fn duration(self) -> Option<Duration> {
         match self {
             Self::None => None,
@@ -206,13 +205,11 @@ impl Options {
     }
 
     /// How long a run waits for a job that has no `timeout` of its own.
-    #[cfg_attr(not(test), expect(dead_code))]
     pub fn job_limit(&self) -> Limit {
         Limit::from_timeout(self.job_timeout)
     }
 
     /// How long a run waits for an exec that has no `timeout` of its own.
-    #[cfg_attr(not(test), expect(dead_code))]
     pub fn exec_limit(&self) -> Limit {
         Limit::from_timeout(self.exec_timeout)
     }

@@ -26,7 +26,7 @@ pub struct Revision {
     pub config_hash: Option<String>,
     /// Empty while the node does not have the image.
     pub image_id: String,
-    /// What its env files set. `None` in a revision that release 1.0 stored.
+    /// What its env files set. `None` if they could not be read, or if release 1.0 stored it.
     pub file_environment: Option<Variables>,
     pub conventions: Conventions,
     /// The handlers that a change to it notifies.

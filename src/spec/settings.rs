@@ -246,6 +246,15 @@ impl Settings {
             || (key.name == "timeout" && self.kind() == Kind::Job && self.is_detached())
     }
 
+    /// Whether it has a network of its own, without which published ports mean nothing.
+    pub fn can_publish_ports(&self) -> bool {
+        match self.net.first() {
+            Some(Network::Namespace(Namespace::Container(_))) => false,
+            Some(Network::Namespace(Namespace::Mode(mode))) => mode != "host" && mode != "none",
+            _ => true,
+        }
+    }
+
     /// Every key that differs. Variables are named one by one.
     pub fn all_differences(&self, other: &Self) -> Vec<String> {
         self.differences_by(other, |settings, key| (key.value)(settings))

@@ -43,7 +43,7 @@ pub enum Mode {
     Converge,
     /// The definitions are the ones last applied. Only what is lost comes back.
     Heal,
-    /// Only to report drift: as `Converge`, but a hold hides nothing.
+    /// Only to report drift: as `Requested`, less the work that every run repeats.
     Survey,
 }
 

@@ -7,11 +7,11 @@ use std::path::PathBuf;
 use clap::{Arg, Command, CommandFactory, Parser};
 
 use crate::compat::flavor::FlavorName;
-use crate::frontend::cli::first_paragraph;
-use crate::frontend::cli::options::{DefinitionArgs, NodeArgs, RunArgs, SecretArgs};
-use crate::host::Access;
+use crate::frontend::options::first_paragraph;
+use crate::frontend::options::{DefinitionArgs, NodeArgs, RunArgs, SecretArgs};
+use crate::host::real::Access;
 use crate::input::{Override, Selection};
-use crate::plan::operation::Operation;
+use crate::plan::command::Verb;
 use crate::spec::secrets::Secrets;
 use crate::spec::settings::near_miss;
 use crate::spec::values::Scalar;
@@ -37,13 +37,13 @@ enum State {
 
 impl State {
     /// What it does to existing containers. `present` applies definitions instead.
-    fn operation(self) -> Option<Operation> {
+    fn verb(self) -> Option<Verb> {
         match self {
             Self::Present => None,
-            Self::Started => Some(Operation::Start),
-            Self::Stopped => Some(Operation::Stop),
-            Self::Restarted => Some(Operation::Restart),
-            Self::Absent => Some(Operation::Remove),
+            Self::Started => Some(Verb::Start),
+            Self::Stopped => Some(Verb::Stop),
+            Self::Restarted => Some(Verb::Restart),
+            Self::Absent => Some(Verb::Remove),
         }
     }
 }
@@ -79,9 +79,9 @@ pub enum Wanted {
     /// Apply these definitions.
     Converged(Selection),
     /// Act on the containers with these names.
-    Named(Operation, Vec<String>),
+    Named(Verb, Vec<String>),
     /// Act on the containers that these files define.
-    Selected(Operation, Selection),
+    Selected(Verb, Selection),
     /// Install the units that order shutdown.
     ShutdownUnits(FlavorName),
 }
@@ -130,7 +130,7 @@ impl Flags {
             }
             return Ok(Wanted::ShutdownUnits(self.definitions.flavor()));
         }
-        let Some(operation) = self.state.operation() else {
+        let Some(verb) = self.state.verb() else {
             if !self.name.is_empty() {
                 let message = "`name` needs a `state`; `config_patterns` picks files to apply";
                 return Err(message.to_owned());
@@ -138,9 +138,9 @@ impl Flags {
             return Ok(Wanted::Converged(self.selection(overrides)?));
         };
         if selects_by_name(arguments) {
-            return Ok(Wanted::Named(operation, self.name.clone()));
+            return Ok(Wanted::Named(verb, self.name.clone()));
         }
-        Ok(Wanted::Selected(operation, self.selection(overrides)?))
+        Ok(Wanted::Selected(verb, self.selection(overrides)?))
     }
 
     /// `config_overrides` come first, so that `override` overrules them.
@@ -367,7 +367,7 @@ mod tests {
         ] {
             let arguments = format!(r#"{{"state": "absent", "config_dir": "/d", {member}}}"#);
             let task = Task::read(&arguments).unwrap();
-            let Wanted::Named(Operation::Remove, names) = task.wanted else {
+            let Wanted::Named(Verb::Remove, names) = task.wanted else {
                 panic!("{arguments} does not remove by name");
             };
             assert_eq!(names.join("+"), expected);

@@ -6,9 +6,10 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
-use super::options::{DefinitionArgs, NodeArgs, OutputArgs, RunArgs, SecretArgs};
 use crate::compat::flavor::FlavorName;
-use crate::frontend::daemon::DaemonArgs;
+use crate::frontend::options::{
+    DaemonArgs, DefinitionArgs, NodeArgs, OutputArgs, RunArgs, SecretArgs,
+};
 use crate::render::graph::Format;
 
 const EXAMPLES: &str = "\

@@ -5,7 +5,8 @@ use std::path::Path;
 use clap::{Arg, Command, CommandFactory};
 
 use super::commands::{Cli, Generated};
-use crate::host::{Error, Result, publish};
+use crate::host::real::publish;
+use crate::host::{Error, Result};
 use crate::render::reference;
 
 const FLAGS_INTRODUCTION: &str = "\

@@ -1,166 +1,74 @@
 //! The command line.
 
-pub mod commands;
+mod commands;
 mod generate;
-pub mod options;
 mod queries;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 use commands::{Cli, Command, OperationArgs};
-use options::{NodeArgs, OutputArgs, RunArgs};
 
-use super::process::{self, BAD_INPUT, CHANGED, FAILED};
+use super::options::{NodeArgs, OutputArgs, RunArgs, first_paragraph};
+use super::process::{self, BAD_INPUT, CHANGED, FAILED, Refusal};
 use super::{ansible, daemon};
-use crate::input::diagnostic::Diagnostic;
-use crate::model::record::FrontEnd;
-use crate::model::report::Report;
+use crate::execute::Interrupt;
 use crate::pipeline::Request;
-use crate::plan::describe::View;
-use crate::plan::operation::Operation;
+use crate::plan::command::Verb;
+use crate::render::report::{Report, View};
 use crate::render::{Audience, Progress, eprint, json, print, reference, text};
+use crate::state::FrontEnd;
 
-/// Why a command ended before it had a report.
-pub enum Refusal {
-    Usage(String),
-    Input(Vec<Diagnostic>),
-    Node(crate::host::Error),
-}
-
-impl From<String> for Refusal {
-    fn from(message: String) -> Self {
-        Self::Usage(message)
-    }
-}
-
-impl From<crate::host::Error> for Refusal {
-    fn from(error: crate::host::Error) -> Self {
-        Self::Node(error)
-    }
-}
-
-type Outcome = Result<ExitCode, Refusal>;
-
+/// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let wants_json = std::env::args_os().any(|argument| argument == "--json");
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
-        Err(error) if error.use_stderr() && wants_json => {
-            return refuse(Refusal::Usage(first_paragraph(&error)), true);
-        }
-        Err(error) => error.exit(),
+        Err(error) => return explain(&error, wants_json),
     };
-    process::start_logging(cli.node.verbose, matches!(cli.command, Command::Daemon(_)));
+    let is_daemon = matches!(cli.command, Command::Daemon(_));
+    process::start_logging(cli.node.verbose, is_daemon);
     process::block_on(async {
-        run(cli)
-            .await
-            .unwrap_or_else(|refusal| refuse(refusal, wants_json))
+        match run(cli.command, &cli.node).await {
+            Ok(status) => status,
+            Err(refusal) => refuse(refusal, wants_json),
+        }
     })
 }
 
-/// clap's message without its usage lines.
-pub fn first_paragraph(error: &clap::Error) -> String {
-    let text = error.to_string();
-    text.split("\n\n")
-        .next()
-        .unwrap_or_default()
-        .trim_start_matches("error: ")
-        .split_whitespace()
-        .collect::<Vec<_>>()
-        .join(" ")
+/// Prints the help, the version or a mistake in the arguments.
+fn explain(error: &clap::Error, wants_json: bool) -> ExitCode {
+    let text = error.render().ansi().to_string();
+    if !error.use_stderr() {
+        return done(&text);
+    }
+    if wants_json {
+        return refuse(Refusal::Usage(first_paragraph(error)), true);
+    }
+    eprint(&text);
+    BAD_INPUT.into()
 }
 
 fn refuse(refusal: Refusal, as_json: bool) -> ExitCode {
-    let (report, code) = match refusal {
-        Refusal::Usage(message) => (
-            Report {
-                errors: vec![message],
-                ..Report::default()
-            },
-            BAD_INPUT,
-        ),
-        Refusal::Input(diagnostics) => (
-            Report {
-                diagnostics,
-                ..Report::default()
-            },
-            BAD_INPUT,
-        ),
-        Refusal::Node(error) => (
-            Report {
-                errors: vec![error.message],
-                ..Report::default()
-            },
-            FAILED,
-        ),
-    };
+    let mut report = Report::default();
+    let mut status = BAD_INPUT;
+    match refusal {
+        Refusal::Usage(message) => report.errors.push(message),
+        Refusal::Input(diagnostics) => report.diagnostics = diagnostics,
+        Refusal::Node(error) => {
+            report.errors.push(error.message);
+            status = FAILED;
+        }
+    }
     if as_json {
-        print(&json::line(&json::report(&report)))
-    } else {
-        eprint(&text::problems(&report))
-    }
-    code.into()
-}
-
-fn request(node: &NodeArgs, output: OutputArgs) -> Request {
-    Request {
-        access: node.access(),
-        front_end: FrontEnd::Cli,
-        check: output.check,
-        view: View {
-            diff: output.diff,
-            secrets: output.secrets.secrets(),
-        },
-        progress: Progress::new(if output.json {
-            Audience::Program
-        } else {
-            Audience::Person
-        }),
-        // A check has nothing to finish, so a signal may simply end it.
-        interrupt: if output.check {
-            Default::default()
-        } else {
-            process::interrupt_on_any_signal()
-        },
-    }
-}
-
-async fn reported(
-    node: &NodeArgs,
-    output: OutputArgs,
-    work: impl AsyncFnOnce(&Request) -> Report,
-) -> Outcome {
-    let request = request(node, output);
-    let report = work(&request).await;
-    request.progress.finish();
-    if output.json {
         print(&json::line(&json::report(&report)));
     } else {
         eprint(&text::problems(&report));
-        print(&text::last_line(&report));
     }
-    Ok(ExitCode::from(
-        match (report.has_bad_input(), report.failed()) {
-            (true, _) => BAD_INPUT,
-            (_, true) => FAILED,
-            _ if output.detailed_exitcode && report.changed() => CHANGED,
-            _ => 0,
-        },
-    ))
+    status.into()
 }
 
-async fn run(Cli { command, node }: Cli) -> Outcome {
-    let operate = async |operation, OperationArgs { names, output }| {
-        reported(&node, output, async |request| {
-            request.operate(operation, &names).await
-        })
-        .await
-    };
-    let done = |text: &str| {
-        print(text);
-        Ok(ExitCode::SUCCESS)
-    };
+async fn run(command: Command, node: &NodeArgs) -> Result<ExitCode, Refusal> {
     let no_run = RunArgs::default();
     match command {
         Command::Apply {
@@ -170,29 +78,30 @@ async fn run(Cli { command, node }: Cli) -> Outcome {
             run,
         } => {
             let selection = definitions.selection(dir, &run)?;
-            reported(&node, output, async |request| {
-                request.converge(&selection).await
-            })
-            .await
+            let request = request(node, output);
+            let report = request.converge(&selection).await;
+            Ok(conclude(&request, &report, output))
         }
         Command::Validate {
             dir,
             strict,
             json,
             definitions,
-        } => queries::validate(&definitions.selection(dir, &no_run)?, strict, json),
+        } => Ok(queries::validate(
+            &definitions.selection(dir, &no_run)?,
+            strict,
+            json,
+        )),
         Command::Show {
             dir,
             names,
             json,
             secrets,
             definitions,
-        } => queries::show(
-            &definitions.selection(dir, &no_run)?,
-            &names,
-            json,
-            secrets.secrets(),
-        ),
+        } => {
+            let selection = definitions.selection(dir, &no_run)?;
+            queries::show(&selection, &names, json, secrets.secrets()).await
+        }
         Command::Graph {
             dir,
             format,
@@ -204,16 +113,9 @@ async fn run(Cli { command, node }: Cli) -> Outcome {
             metrics_file,
             definitions,
         } => {
-            let selection = dir
-                .map(|dir| definitions.selection(dir, &no_run))
-                .transpose()?;
-            queries::status(
-                &node.access(),
-                selection.as_ref(),
-                json,
-                metrics_file.as_deref(),
-            )
-            .await
+            let selection = dir.map(|dir| definitions.selection(dir, &no_run));
+            let selection = selection.transpose()?;
+            queries::status(&node.access(), selection, json, metrics_file.as_deref()).await
         }
         Command::Health {
             names,
@@ -223,37 +125,97 @@ async fn run(Cli { command, node }: Cli) -> Outcome {
         Command::History { name, limit, json } => {
             queries::history(&node.access(), name.as_deref(), limit, json)
         }
-        Command::Start(arguments) => operate(Operation::Start, arguments).await,
-        Command::Stop(arguments) => operate(Operation::Stop, arguments).await,
-        Command::Restart(arguments) => operate(Operation::Restart, arguments).await,
-        Command::Remove(arguments) => operate(Operation::Remove, arguments).await,
+        Command::Start(arguments) => Ok(operate(node, Verb::Start, arguments).await),
+        Command::Stop(arguments) => Ok(operate(node, Verb::Stop, arguments).await),
+        Command::Restart(arguments) => Ok(operate(node, Verb::Restart, arguments).await),
+        Command::Remove(arguments) => Ok(operate(node, Verb::Remove, arguments).await),
         Command::InstallShutdownUnits { flavor, output } => {
-            reported(&node, output, async |request| {
-                request.install_shutdown_units(flavor.table()).await
-            })
-            .await
+            let request = request(node, output);
+            let report = request.install_shutdown_units(flavor.table()).await;
+            Ok(conclude(&request, &report, output))
         }
         Command::Daemon(arguments) => daemon::run(node.access(), arguments).await,
-        Command::Pause | Command::Resume => {
-            let paused = matches!(command, Command::Pause);
-            request(&node, OutputArgs::default())
-                .set_paused(paused)
+        Command::Pause => {
+            request(node, OutputArgs::default())
+                .set_paused(true)
                 .await?;
-            done(if paused {
-                "The daemon changes nothing until `container-manage resume`.\n"
-            } else {
-                "The daemon may act again.\n"
-            })
+            Ok(done(
+                "The daemon changes nothing until `container-manage resume`.\n",
+            ))
         }
-        Command::Schema => done(&format!("{:#}\n", reference::schema())),
+        Command::Resume => {
+            request(node, OutputArgs::default())
+                .set_paused(false)
+                .await?;
+            Ok(done("The daemon may act again.\n"))
+        }
+        Command::Schema => Ok(done(&format!("{:#}\n", reference::schema()))),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "container-manage", &mut script);
-            done(&String::from_utf8_lossy(&script))
+            Ok(done(&String::from_utf8_lossy(&script)))
         }
         Command::Module { args_file } => Ok(ansible::run(&args_file).await),
-        Command::Generate { what, dir } => generate::write(what, &dir)
-            .map(|()| ExitCode::SUCCESS)
-            .map_err(Refusal::from),
+        Command::Generate { what, dir } => {
+            generate::write(what, &dir)?;
+            Ok(ExitCode::SUCCESS)
+        }
+    }
+}
+
+fn done(text: &str) -> ExitCode {
+    print(text);
+    ExitCode::SUCCESS
+}
+
+async fn operate(node: &NodeArgs, verb: Verb, arguments: OperationArgs) -> ExitCode {
+    let request = request(node, arguments.output);
+    let report = request.operate(verb, &arguments.names).await;
+    conclude(&request, &report, arguments.output)
+}
+
+fn request(node: &NodeArgs, output: OutputArgs) -> Request {
+    let view = View {
+        check: output.check,
+        diff: output.diff,
+        secrets: output.secrets.secrets(),
+    };
+    let audience = if output.json {
+        Audience::Program
+    } else {
+        Audience::Person
+    };
+    // A check has nothing to finish, so a signal may simply end it.
+    let interrupt = if output.check {
+        Interrupt::default()
+    } else {
+        process::interrupt_on_any_signal()
+    };
+    Request {
+        access: node.access(),
+        front_end: FrontEnd::Cli,
+        view,
+        progress: Progress::new(audience, view),
+        interrupt,
+    }
+}
+
+/// Prints the end of a run's report, and gives its exit status.
+fn conclude(request: &Request, report: &Report, output: OutputArgs) -> ExitCode {
+    request.progress.finish();
+    if output.json {
+        print(&json::line(&json::report(report)));
+    } else {
+        eprint(&text::problems(report));
+        print(&text::last_line(report));
+    }
+    if report.has_bad_input() {
+        BAD_INPUT.into()
+    } else if report.failed() {
+        FAILED.into()
+    } else if output.detailed_exitcode && report.changed() {
+        CHANGED.into()
+    } else {
+        ExitCode::SUCCESS
     }
 }

@@ -2,173 +2,198 @@
 
 use std::path::Path;
 use std::process::ExitCode;
+use std::rc::Rc;
 
-use serde_json::json;
+use serde_json::{Value as Json, json};
 
-use super::{Outcome, Refusal};
-use crate::frontend::process::{BAD_INPUT, CHANGED, FAILED};
-use crate::host::state::Store;
-use crate::host::{Access, Node, publish, require_root};
+use crate::frontend::process::{BAD_INPUT, CHANGED, FAILED, Refusal};
+use crate::host::real::{self, Access, HostFiles};
 use crate::input::diagnostic::{Severity, count_errors};
 use crate::input::{self, Selection};
-use crate::model::report::Report;
-use crate::observe::observe;
-use crate::pipeline::survey;
+use crate::observe::inputs::Reader;
+use crate::observe::{Snapshot, node};
+use crate::pipeline::{self, survey};
+use crate::plan::wanted_revision;
+use crate::render::report::Report;
 use crate::render::show::Shown;
-use crate::render::{self, counted, eprint, graph, metrics, print, text};
+use crate::render::{self, counted, diagnostic, eprint, graph, metrics, print, text};
 use crate::spec::secrets::Secrets;
 use crate::spec::step::Step;
+use crate::state::{directory, history};
 
+/// The steps, if the files are valid. Their warnings are printed.
 fn load(selection: &Selection) -> Result<Vec<Step>, Refusal> {
     let loaded = input::load(selection);
     if !loaded.is_valid() {
         return Err(Refusal::Input(loaded.diagnostics));
     }
-    eprint(&render::diagnostic::diagnostics(&loaded.diagnostics));
+    eprint(&diagnostic::diagnostics(&loaded.diagnostics));
     Ok(loaded.steps)
 }
 
-fn answer(
-    as_json: bool,
-    json: serde_json::Value,
-    text: impl FnOnce() -> String,
-    code: u8,
-) -> Outcome {
-    print(&if as_json {
-        render::json::line(&render::json::versioned(json))
-    } else {
-        text()
-    });
-    Ok(code.into())
+fn print_json(json: Json) {
+    print(&render::json::line(&render::json::versioned(json)));
 }
 
-pub fn validate(selection: &Selection, strict: bool, as_json: bool) -> Outcome {
-    let input::Loaded {
-        steps,
-        mut diagnostics,
-        ..
-    } = input::load(selection);
-    diagnostics
-        .iter_mut()
-        .filter(|_| strict)
-        .for_each(|diagnostic| diagnostic.severity = Severity::Error);
-    let (count, errors) = (
-        steps.iter().map(|step| step.definitions.len()).sum(),
-        count_errors(&diagnostics),
-    );
-    let failed = errors > 0;
-
-    let summary = match failed {
-        true => format!("Not valid: {}.", counted(errors, "error", "errors")),
-        false => format!(
-            "Valid: {} in {}.",
-            counted(count, "definition", "definitions"),
-            counted(steps.len(), "step", "steps")
-        ),
+/// `validate`. With `strict`, warnings are errors.
+pub fn validate(selection: &Selection, strict: bool, as_json: bool) -> ExitCode {
+    let mut loaded = input::load(selection);
+    if strict {
+        for diagnostic in &mut loaded.diagnostics {
+            diagnostic.severity = Severity::Error;
+        }
+    }
+    let count = loaded.steps.iter().map(|step| step.definitions.len()).sum();
+    let errors = count_errors(&loaded.diagnostics);
+    let summary = if errors > 0 {
+        format!("Not valid: {}.", counted(errors, "error", "errors"))
+    } else {
+        let definitions = counted(count, "definition", "definitions");
+        let steps = counted(loaded.steps.len(), "step", "steps");
+        format!("Valid: {definitions} in {steps}.")
     };
     let report = Report {
-        diagnostics,
+        diagnostics: loaded.diagnostics,
         ..Report::default()
     };
-    let mut json = render::json::report(&report);
-    (json["summary"], json["definitions"]) = (summary.clone().into(), count.into());
-    let for_person = || {
+    if as_json {
+        let mut json = render::json::report(&report);
+        json["summary"] = summary.into();
+        json["definitions"] = count.into();
+        print_json(json);
+    } else {
         eprint(&text::problems(&report));
-        summary + "\n"
-    };
-    answer(
-        as_json,
-        json,
-        for_person,
-        if failed { BAD_INPUT } else { 0 },
-    )
-}
-
-pub fn show(selection: &Selection, names: &[String], as_json: bool, secrets: Secrets) -> Outcome {
-    let steps = load(selection)?;
-    if let Some(unknown) = names
-        .iter()
-        .find(|name| steps.iter().all(|step| step.definition(name).is_none()))
-    {
-        return Err(format!(
-            "there is no definition of `{unknown}` in {}",
-            selection.dir.display()
-        )
-        .into());
+        print(&format!("{summary}\n"));
     }
-    let all = steps.iter().flat_map(|step| {
-        step.definitions
-            .iter()
-            .map(move |definition| (step, definition))
-    });
-    let chosen = all.filter(|(_, definition)| names.is_empty() || names.contains(&definition.name));
-    let shown: Vec<Shown> = chosen
-        .map(|(step, definition)| Shown::new(step, definition, secrets))
-        .collect();
-    answer(
-        as_json,
-        json!({"containers": shown}),
-        || shown.iter().map(Shown::text).collect(),
-        0,
-    )
+    if errors > 0 {
+        return BAD_INPUT.into();
+    }
+    ExitCode::SUCCESS
 }
 
-pub fn graph(selection: &Selection, format: graph::Format) -> Outcome {
+/// `show`, as for a node that has nothing on it.
+pub async fn show(
+    selection: &Selection,
+    names: &[String],
+    as_json: bool,
+    secrets: Secrets,
+) -> Result<ExitCode, Refusal> {
+    let steps = load(selection)?;
+    for name in names {
+        if steps.iter().all(|step| step.definition(name).is_none()) {
+            let dir = selection.dir.display();
+            return Err(format!("there is no definition of `{name}` in {dir}").into());
+        }
+    }
+    let mut reader = Reader::new(&HostFiles);
+    let mut empty_node = Snapshot::default();
+    let mut shown = Vec::new();
+    for step in &steps {
+        for definition in &step.definitions {
+            if !names.is_empty() && !names.contains(&definition.name) {
+                continue;
+            }
+            let key = (step.config_id.clone(), definition.name.clone());
+            let inputs = reader.read(step, definition).await;
+            empty_node.inputs.insert(key, Rc::new(inputs));
+            let revision = wanted_revision(step, definition, &empty_node);
+            shown.push(Shown::new(&revision, secrets));
+        }
+    }
+    if as_json {
+        print_json(json!({"containers": shown}));
+    } else {
+        print(&shown.iter().map(Shown::text).collect::<String>());
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// `graph`.
+pub fn graph(selection: &Selection, format: graph::Format) -> Result<ExitCode, Refusal> {
     print(&graph::render(&load(selection)?, format));
     Ok(ExitCode::SUCCESS)
 }
 
+/// `status`. With a selection it also shows drift.
 pub async fn status(
     access: &Access,
-    selection: Option<&Selection>,
+    selection: Option<Selection>,
     as_json: bool,
     metrics_file: Option<&Path>,
-) -> Outcome {
-    let mut files = selection.map(load).transpose()?.unwrap_or_default();
-    let node = Node::connect(access).await?;
-    let state = node.store.load()?;
-    if let Some((mut selection, flavor)) =
-        selection.cloned().zip(survey::other_flavor(&files, &state))
+) -> Result<ExitCode, Refusal> {
+    let mut files = selection
+        .as_ref()
+        .map(load)
+        .transpose()?
+        .unwrap_or_default();
+    let host = real::connect(access).await?;
+    let state = directory::load(host.store.as_ref())?;
+    if let Some(mut selection) = selection
+        && let Some(flavor) = survey::other_flavor(&files, &state)
     {
         selection.options.flavor = flavor;
         files = input::load(&selection).steps;
     }
     let steps = survey::as_last_applied(&files, &state);
-    let status = survey::status(&node, &steps, &observe(&node, &steps).await?).await?;
+    let snapshot = node::observe(&host, &steps).await?;
+    let status = survey::status(&host, &steps, &snapshot).await?;
     if let Some(path) = metrics_file {
-        publish(path, &metrics::render(&status, None))?;
+        real::publish(path, &metrics::render(&status, None))?;
     }
-    let mut json = json!(status);
-    (json["failed"], json["drift"]) = (status.has_problems().into(), status.has_drift().into());
-    let code = match (status.has_problems(), status.has_drift()) {
-        (true, _) => FAILED,
-        (_, true) => CHANGED,
-        _ => 0,
-    };
-    answer(as_json, json, || render::status::status(&status), code)
+    if as_json {
+        let mut json = json!(status);
+        json["failed"] = status.has_problems().into();
+        json["drift"] = status.has_drift().into();
+        print_json(json);
+    } else {
+        print(&render::status::status(&status));
+    }
+    Ok(if status.has_problems() {
+        FAILED.into()
+    } else if status.has_drift() {
+        CHANGED.into()
+    } else {
+        ExitCode::SUCCESS
+    })
 }
 
-pub async fn health(access: &Access, names: &[String], as_json: bool, secrets: Secrets) -> Outcome {
-    let node = Node::connect(access).await?;
-    let rows = survey::health(&node, names, &observe(&node, &[]).await?, secrets).await?;
-    let failed = rows.iter().any(|row| !row.is_well());
-    answer(
-        as_json,
-        json!({"failed": failed, "containers": rows}),
-        || render::status::health(&rows),
-        if failed { FAILED } else { 0 },
-    )
+/// `health`.
+pub async fn health(
+    access: &Access,
+    names: &[String],
+    as_json: bool,
+    secrets: Secrets,
+) -> Result<ExitCode, Refusal> {
+    let host = real::connect(access).await?;
+    let snapshot = node::observe(&host, &[]).await?;
+    let rows = pipeline::health::health(&host, names, &snapshot, secrets).await?;
+    let has_failed = rows.iter().any(|row| !row.is_well());
+    if as_json {
+        print_json(json!({"failed": has_failed, "containers": rows}));
+    } else {
+        print(&render::status::health(&rows));
+    }
+    if has_failed {
+        return Ok(FAILED.into());
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
-pub fn history(access: &Access, name: Option<&str>, limit: usize, as_json: bool) -> Outcome {
-    require_root()?;
-    let mut entries = Store::new(&access.state_dir).history()?;
+/// `history`: the latest `limit` changes, to one entry or to all.
+pub fn history(
+    access: &Access,
+    name: Option<&str>,
+    limit: usize,
+    as_json: bool,
+) -> Result<ExitCode, Refusal> {
+    real::require_root()?;
+    let mut entries = history::read(real::open_store(access).as_ref())?;
     entries.retain(|entry| name.is_none_or(|name| entry.name == name));
     let latest = &entries[entries.len().saturating_sub(limit)..];
-    answer(
-        as_json,
-        json!({"history": latest}),
-        || render::status::history(latest),
-        0,
-    )
+    if as_json {
+        print_json(json!({"history": latest}));
+    } else {
+        print(&render::status::history(latest));
+    }
+    Ok(ExitCode::SUCCESS)
 }

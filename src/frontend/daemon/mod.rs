@@ -1,136 +1,225 @@
 //! The daemon: wait for something to happen, wait for quiet, run a pass, and say what came of it.
 
-mod voice;
+mod reporter;
 mod wake;
 
-use std::path::PathBuf;
+use std::cell::RefCell;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use tokio::signal::unix::{SignalKind, signal};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use reporter::Reporter;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
-use voice::Voice;
 use wake::Waker;
 
-use super::cli::Refusal;
-use super::cli::options::{DefinitionArgs, RunArgs, positive_duration};
-use super::process;
-use crate::host::systemd::Systemd;
-use crate::host::{Access, Error, Result, require_root};
-use crate::model::record::FrontEnd;
+use super::options::DaemonArgs;
+use super::process::{self, Refusal};
+use crate::host::init::SystemState;
+use crate::host::real::{self, Access};
+use crate::host::{Error, Result};
+use crate::input;
 use crate::pipeline::Request;
-use crate::pipeline::supervise::{DaemonMode, Supervisor};
+use crate::pipeline::supervise::{Scope, Supervisor};
+use crate::render::report::View;
 use crate::render::{Audience, Progress};
+use crate::state::FrontEnd;
 
-#[derive(clap::Args, Debug)]
-pub struct DaemonArgs {
-    /// One step, or a tree of step_N directories
-    dir: PathBuf,
-    /// What to do about a difference [default: converge, but heal for a step that a playbook last applied]
-    #[arg(long)]
-    mode: Option<DaemonMode>,
-    /// How often to look when nothing has happened
-    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = positive_duration)]
-    interval: Duration,
-    /// Write Prometheus metrics to this file after each pass
-    #[arg(long, value_name = "FILE")]
-    metrics_file: Option<PathBuf>,
-    #[command(flatten)]
-    definitions: DefinitionArgs,
-    #[command(flatten)]
-    run: RunArgs,
-}
+/// A pass that lasts longer than this is waiting for something, and healing goes on beside it.
+const LONG_PASS: Duration = Duration::from_secs(1);
 
+/// How many runs of healing may be under way beside a pass.
+const MOST_HEALS: usize = 4;
+
+/// How often to ask whether the boot has ended.
+const BOOT_POLL: Duration = Duration::from_millis(500);
+
+/// Runs the daemon until a signal ends it.
 pub async fn run(access: Access, arguments: DaemonArgs) -> Result<ExitCode, Refusal> {
-    require_root()?;
-    let mut supervisor = Supervisor::new(
-        arguments
-            .definitions
-            .selection(arguments.dir.clone(), &arguments.run)?,
-        arguments.mode,
-    );
-    let request = Request {
-        access: access.clone(),
-        front_end: FrontEnd::Daemon,
-        check: false,
-        view: Default::default(),
-        progress: Progress::new(Audience::Log).watched_by(voice::busy_with),
-        interrupt: process::interrupt_on(&[SignalKind::interrupt(), SignalKind::terminate()]),
+    real::require_root()?;
+    let dir = arguments.dir;
+    let selection = arguments
+        .definitions
+        .selection(dir.clone(), &arguments.run)?;
+    let load = || input::load(&selection);
+    let scope = Scope {
+        dir: dir.clone(),
+        flavor: selection.options.flavor,
+        mode: arguments.mode,
     };
-    let mut reloads = signal(SignalKind::hangup())
+    let reloads = signal(SignalKind::hangup())
         .map_err(|cause| Error::new(format!("cannot handle signals: {cause}")))?;
-    let (waker, mut voice) = (
-        Waker::new(&arguments.dir, &access.state_dir),
-        Voice::new(arguments.metrics_file),
-    );
-    voice.ready();
-
-    let passes = async {
-        let mut failures = 0;
-        while !request.interrupt.is_requested() {
-            let due = match pass(&mut supervisor, &request, &waker, &mut voice).await {
-                Ok(due) => {
-                    failures = 0;
-                    due
-                }
-                Err(error) => {
-                    voice.failed(&error);
-                    failures = (failures + 1).min(6);
-                    Some(Instant::now() + Duration::from_millis(500 << failures))
-                }
-            };
-            let timer = Instant::now() + arguments.interval;
-            tokio::select! {
-                () = waker.next_quiet() => {}
-                () = sleep_until(due.map_or(timer, |due| due.min(timer))) => waker.quiet().await,
-                _ = reloads.recv() => {
-                    voice.reloaded();
-                    supervisor.forget_failures();
-                }
-                () = request.interrupt.wait() => {}
-            }
-        }
+    let daemon = Daemon {
+        supervisor: Supervisor::new(scope, &load),
+        waker: Waker::new(&dir, &access.state_dir, selection.override_file.as_deref()),
+        reporter: RefCell::new(Reporter::new(arguments.metrics_file)),
+        request: Request {
+            access,
+            front_end: FrontEnd::Daemon,
+            view: View::default(),
+            progress: Progress::new(Audience::Log, View::default()).watched_by(reporter::busy_with),
+            interrupt: process::interrupt_on(&[SignalKind::interrupt(), SignalKind::terminate()]),
+        },
+        is_in_pass: watch::Sender::new(false),
     };
+    let access = &daemon.request.access;
+    let work = async {
+        tokio::join!(
+            daemon.run_passes(arguments.interval, reloads),
+            daemon.heal_beside_passes()
+        )
+    };
+    reporter::ready();
     tokio::select! {
-        () = passes => {}
-        () = waker.follow_podman(&access) => {}
-        () = waker.follow_systemd(&access) => {}
-        () = voice::feed_watchdog() => {}
+        _ = work => {}
+        () = daemon.waker.follow_podman(access) => {}
+        () = daemon.waker.follow_systemd(access) => {}
+        () = reporter::feed_watchdog() => {}
     }
-    voice::stopping();
+    reporter::stopping();
     Ok(ExitCode::SUCCESS)
 }
 
-/// Gives the time at which another pass is due.
-async fn pass(
-    supervisor: &mut Supervisor,
-    request: &Request,
-    waker: &Waker,
-    voice: &mut Voice,
-) -> Result<Option<Instant>> {
-    // At boot the units are starting by themselves, and at shutdown they are meant to stop.
-    let systemd = Systemd::connect(request.access.call_timeout).await?;
-    while let state = systemd.system_state().await?
-        && !["running", "degraded"].contains(&state.as_str())
-    {
-        voice.status(&format!("waiting: the system is {state}"));
-        if request
-            .interrupt
-            .unless(sleep(Duration::from_millis(500)))
-            .await
-            .is_none()
-        {
-            return Ok(None);
+/// What the daemon's two loops share.
+struct Daemon<'a> {
+    supervisor: Supervisor<'a>,
+    request: Request,
+    waker: Waker,
+    reporter: RefCell<Reporter>,
+    is_in_pass: watch::Sender<bool>,
+}
+
+impl Daemon<'_> {
+    async fn run_passes(&self, interval: Duration, mut reloads: Signal) {
+        let interrupt = &self.request.interrupt;
+        let mut failures = 0;
+        while !interrupt.is_requested() {
+            let mut next = Instant::now() + interval;
+            match self.pass().await {
+                Ok(due) => {
+                    failures = 0;
+                    next = due
+                        .into_iter()
+                        .fold(Instant::now() + interval, Instant::min);
+                }
+                Err(_) if interrupt.is_requested() => return,
+                Err(error) => {
+                    self.reporter.borrow_mut().failed(&error);
+                    failures = (failures + 1).min(6);
+                    next = next.min(Instant::now() + Duration::from_millis(500 << failures));
+                }
+            }
+            tokio::select! {
+                () = self.waker.next_quiet() => {}
+                () = sleep_until(next) => self.waker.quiet().await,
+                _ = reloads.recv() => {
+                    self.reporter.borrow_mut().reloaded();
+                    self.supervisor.forget_failures();
+                }
+                () = interrupt.wait() => {}
+            }
         }
     }
-    waker.begin_pass();
-    let being_written = waker.file_being_written_until();
-    let pass = Box::pin(supervisor.pass(request, being_written.is_none(), || {
-        waker.forget_node_events()
-    }))
-    .await?;
-    let Some(pass) = pass else { return Ok(None) };
-    waker.watch_inputs(&pass.inputs);
-    voice.passed(&pass);
-    Ok(pass.due.into_iter().chain(being_written).min())
+
+    /// Gives the time at which another pass is due.
+    async fn pass(&self) -> Result<Option<Instant>> {
+        let access = &self.request.access;
+        // At boot the units are starting by themselves, and at shutdown they are meant to stop.
+        loop {
+            let state = real::system_state(access).await?;
+            if state == SystemState::Running {
+                break;
+            }
+            reporter::status(&format!("waiting: the system is {state}"));
+            if self
+                .request
+                .interrupt
+                .unless(sleep(BOOT_POLL))
+                .await
+                .is_none()
+            {
+                return Ok(None);
+            }
+        }
+        self.waker.begin_pass();
+        let host = real::connect(access).await?;
+        let caller = self.request.caller();
+        let acted = || self.waker.forget_node_events();
+        self.is_in_pass.send_replace(true);
+        let pass = Box::pin(self.supervisor.pass(&host, &caller, &acted)).await;
+        self.is_in_pass.send_replace(false);
+        let pass = pass?;
+        self.waker.watch_inputs(&pass.inputs);
+        self.reporter.borrow_mut().passed(&pass);
+        Ok(pass.due)
+    }
+
+    /// Heals whenever a pass is kept waiting. Once begun, a run of healing is seen through.
+    async fn heal_beside_passes(&self) {
+        let mut heals = FuturesUnordered::new();
+        let mut wish = Box::pin(self.until_healing_is_due(true));
+        loop {
+            tokio::select! {
+                () = &mut wish, if heals.len() < MOST_HEALS => {
+                    heals.push(Box::pin(self.heal()));
+                    wish = Box::pin(self.until_healing_is_due(false));
+                }
+                Some(()) = heals.next() => {}
+                () = self.request.interrupt.wait() => break,
+            }
+        }
+        while heals.next().await.is_some() {}
+    }
+
+    /// Returns when a pass has become long, and from then on whenever the node changes or a
+    /// back-off ends. `is_first` says that no long pass is under way.
+    async fn until_healing_is_due(&self, is_first: bool) {
+        let mut in_pass = self.is_in_pass.subscribe();
+        if !is_first && *in_pass.borrow_and_update() {
+            tokio::select! {
+                () = self.waker.next_node_change() => return,
+                () = self.backoff_ends() => return,
+                _ = in_pass.changed() => {}
+            }
+        }
+        loop {
+            let _ = in_pass.wait_for(|is_in_pass| *is_in_pass).await;
+            tokio::select! {
+                () = sleep(LONG_PASS) => return,
+                _ = in_pass.changed() => {}
+            }
+        }
+    }
+
+    /// A run of healing that is under way may add a back-off, so this looks again now and then.
+    async fn backoff_ends(&self) {
+        loop {
+            let next_look = Instant::now() + LONG_PASS;
+            match self.supervisor.next_deadline() {
+                Some(deadline) if deadline <= next_look => return sleep_until(deadline).await,
+                _ => sleep_until(next_look).await,
+            }
+        }
+    }
+
+    async fn heal(&self) {
+        let access = &self.request.access;
+        let healing = async {
+            if real::system_state(access).await? != SystemState::Running {
+                return Ok(Vec::new());
+            }
+            let host = real::connect(access).await?;
+            self.supervisor
+                .heal_aside(&host, &self.request.caller())
+                .await
+        };
+        let result = healing.await;
+        let mut reporter = self.reporter.borrow_mut();
+        match result {
+            Ok(runs) => reporter.healed(&runs),
+            Err(error) => reporter.failed(&error),
+        }
+    }
 }

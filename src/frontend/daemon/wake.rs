@@ -1,240 +1,167 @@
-//! What wakes the daemon: files, Podman's events and systemd's jobs.
+//! What wakes the daemon: files, Podman's events and systemd's jobs. Each is only a hint to look.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
-use notify::event::{AccessKind, AccessMode, ModifyKind};
+use notify::event::{AccessKind, AccessMode};
 use notify::{EventKind, RecommendedWatcher, RecursiveMode, Watcher};
-use tokio::sync::Notify;
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::compat::flavor::is_container_unit;
-use crate::host::Access;
-use crate::host::podman::{Event, Podman};
-use crate::host::systemd::Systemd;
+use crate::host::container::Health;
+use crate::host::real::Access;
+use crate::host::real::events::{self, Event};
+use crate::state::directory::PAUSE_MARKER;
 
+/// How long nothing must have happened before the daemon looks.
 const QUIET: Duration = Duration::from_millis(500);
 /// A container in a crash loop is never quiet, and must not keep the others from being healed.
 const LONGEST_NODE_BURST: Duration = Duration::from_secs(2);
 const LONGEST_FILE_BURST: Duration = Duration::from_secs(30);
 const RECONNECT: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
-struct Pending {
-    /// The first and the latest event of a burst.
-    files: Option<(Instant, Instant)>,
-    node: Option<(Instant, Instant)>,
-    /// Definitions that were written to and not yet closed. Half a YAML file can be valid.
-    open_files: HashMap<PathBuf, Instant>,
+/// Hints that have come close together, and that nobody has acted on yet.
+struct Burst {
+    /// The times of the first and of the latest.
+    span: watch::Sender<Option<(Instant, Instant)>>,
+    longest: Duration,
 }
 
-#[derive(Default)]
-struct Shared {
-    pending: Mutex<Pending>,
-    bell: Notify,
-}
-
-impl Shared {
-    fn pending(&self) -> MutexGuard<'_, Pending> {
-        self.pending.lock().unwrap_or_else(PoisonError::into_inner)
+impl Burst {
+    fn new(longest: Duration) -> Self {
+        Self {
+            span: watch::Sender::new(None),
+            longest,
+        }
     }
 
-    fn ring(&self, burst: fn(&mut Pending) -> &mut Option<(Instant, Instant)>) {
+    fn add(&self) {
         let now = Instant::now();
-        burst(&mut self.pending()).get_or_insert((now, now)).1 = now;
-        self.bell.notify_one();
+        self.span
+            .send_modify(|span| *span = Some((span.map_or(now, |(first, _)| first), now)));
     }
 
-    fn file_event(&self, event: &notify::Event, roots: &[PathBuf]) {
-        let is_read = matches!(event.kind, EventKind::Access(kind) if kind != AccessKind::Close(AccessMode::Write));
-        let paths: Vec<&PathBuf> = event
-            .paths
-            .iter()
-            .filter(|path| roots.iter().any(|root| path.starts_with(root)))
-            .collect();
-        if is_read || (paths.is_empty() && !event.need_rescan()) {
-            return;
-        }
-        for path in paths {
-            let is_definition = path.starts_with(&roots[0])
-                && path.extension().is_some_and(|ending| {
-                    ["yml", "yaml"]
-                        .iter()
-                        .any(|yaml| ending.eq_ignore_ascii_case(yaml))
-                });
-            match event.kind {
-                EventKind::Modify(ModifyKind::Data(_)) if is_definition => self
-                    .pending()
-                    .open_files
-                    .insert(path.clone(), Instant::now()),
-                EventKind::Modify(ModifyKind::Metadata(_)) => None,
-                _ => self.pending().open_files.remove(path),
-            };
-        }
-        self.ring(|pending| &mut pending.files);
+    fn clear(&self) {
+        self.span.send_replace(None);
+    }
+
+    /// When it counts as over. `None` if there is none.
+    fn end(&self) -> Option<Instant> {
+        let (first, latest) = (*self.span.borrow())?;
+        Some((latest + QUIET).min(first + self.longest))
+    }
+
+    async fn begun(&self) {
+        let _ = self.span.subscribe().wait_for(Option::is_some).await;
     }
 }
 
+/// Waits for whichever of these bursts are under way to end.
+async fn until_quiet(bursts: &[&Burst]) {
+    loop {
+        match bursts.iter().filter_map(|burst| burst.end()).max() {
+            Some(end) if end > Instant::now() => sleep_until(end).await,
+            _ => return,
+        }
+    }
+}
+
+/// Gathers the hints.
 pub struct Waker {
-    shared: Arc<Shared>,
-    /// The definitions' directory, then the pause marker.
-    fixed: [PathBuf; 2],
+    files: Arc<Burst>,
+    node: Burst,
+    /// The node's hints once more, for the healing that goes on beside a pass.
+    node_for_healing: Burst,
+    /// The definitions' directory, the pause marker and the overrides file.
+    fixed: Vec<PathBuf>,
+    /// Env files and watched paths.
     inputs: RefCell<BTreeSet<PathBuf>>,
     watcher: RefCell<Option<RecommendedWatcher>>,
 }
 
 impl Waker {
-    pub fn new(dir: &Path, state_dir: &Path) -> Self {
-        let absolute = |path: &Path| std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-        let fixed = [
-            absolute(dir),
-            absolute(&crate::host::state::pause_marker(state_dir)),
-        ];
+    /// A waker that watches nothing until the first pass.
+    pub fn new(dir: &Path, state_dir: &Path, overrides: Option<&Path>) -> Self {
+        let pause_marker = state_dir.join(PAUSE_MARKER);
+        let fixed = [dir, &pause_marker].into_iter().chain(overrides);
+        let fixed = fixed.map(|path| std::path::absolute(path).unwrap_or_else(|_| path.to_owned()));
         Self {
-            shared: Arc::default(),
-            fixed,
+            files: Arc::new(Burst::new(LONGEST_FILE_BURST)),
+            node: Burst::new(LONGEST_NODE_BURST),
+            node_for_healing: Burst::new(LONGEST_NODE_BURST),
+            fixed: fixed.collect(),
             inputs: RefCell::default(),
             watcher: RefCell::default(),
         }
     }
 
-    /// Watches are made anew for each pass, since a directory may have been replaced. The old ones end only then.
-    fn watch(&self) {
-        let roots: Vec<PathBuf> = self
-            .fixed
-            .iter()
-            .chain(self.inputs.borrow().iter())
-            .cloned()
-            .collect();
-        let (shared, wanted) = (Arc::clone(&self.shared), roots.clone());
-        let handler = move |event: notify::Result<notify::Event>| {
-            event
-                .iter()
-                .for_each(|event| shared.file_event(event, &wanted))
-        };
-        let watcher = notify::recommended_watcher(handler).and_then(|mut watcher| {
-            let parents: BTreeSet<&Path> = roots
-                .iter()
-                .filter_map(|root| root.parent())
-                .filter(|parent| parent.is_dir())
-                .collect();
-            parents
-                .into_iter()
-                .try_for_each(|parent| watcher.watch(parent, RecursiveMode::NonRecursive))?;
-            roots
-                .iter()
-                .filter(|root| root.is_dir())
-                .try_for_each(|root| watcher.watch(root, RecursiveMode::Recursive))?;
-            Ok(watcher)
-        });
-        match watcher {
-            Ok(watcher) => drop(self.watcher.replace(Some(watcher))),
-            Err(cause) => tracing::warn!(
-                "cannot watch the files, so a change may wait for the timer: {cause}"
-            ),
-        }
-    }
-
+    /// Watches these files too, in place of the last ones.
     pub fn watch_inputs(&self, inputs: &BTreeSet<PathBuf>) {
         self.inputs.replace(inputs.clone());
         self.watch();
     }
 
+    /// Forgets the hints so far, since a pass is about to see whatever caused them.
     pub fn begin_pass(&self) {
-        if self.watcher.borrow().is_none() || self.shared.pending().files.is_some() {
+        if self.watcher.borrow().is_none() || self.files.end().is_some() {
             self.watch();
         }
-        let mut pending = self.shared.pending();
-        (pending.files, pending.node) = (None, None);
+        self.files.clear();
+        self.node.clear();
+        self.node_for_healing.clear();
     }
 
+    /// Forgets the hints that a pass has caused itself.
     pub fn forget_node_events(&self) {
-        self.shared.pending().node = None;
-    }
-
-    /// When a writer that never closes its file stops being waited for.
-    pub fn file_being_written_until(&self) -> Option<Instant> {
-        let mut pending = self.shared.pending();
-        pending
-            .open_files
-            .retain(|_, written| written.elapsed() < LONGEST_FILE_BURST);
-        pending
-            .open_files
-            .values()
-            .max()
-            .map(|written| *written + LONGEST_FILE_BURST)
-    }
-
-    fn quiet_at(&self) -> Option<Instant> {
-        let pending = self.shared.pending();
-        let end = |burst: Option<(Instant, Instant)>, longest| {
-            burst.map(|(first, last)| (last + QUIET).min(first + longest))
-        };
-        end(pending.files, LONGEST_FILE_BURST).max(end(pending.node, LONGEST_NODE_BURST))
+        self.node.clear();
     }
 
     /// Waits for any burst under way to end.
     pub async fn quiet(&self) {
-        while let Some(at) = self.quiet_at().filter(|at| *at > Instant::now()) {
-            sleep_until(at).await;
-        }
+        until_quiet(&[&self.files, &self.node]).await;
     }
 
     /// Waits for something to happen, and then for quiet.
     pub async fn next_quiet(&self) {
-        while self.quiet_at().is_none() {
-            self.shared.bell.notified().await;
+        tokio::select! {
+            () = self.files.begun() => {}
+            () = self.node.begun() => {}
         }
         self.quiet().await;
     }
 
-    fn node_changed(&self) {
-        self.shared.ring(|pending| &mut pending.node);
+    /// As `next_quiet`, for the node alone and for the healing beside a pass.
+    pub async fn next_node_change(&self) {
+        self.node_for_healing.begun().await;
+        until_quiet(&[&self.node_for_healing]).await;
+        self.node_for_healing.clear();
     }
 
-    /// Whatever happened while a connection was down is unknown, so both losing it and getting it back count as news.
-    async fn keep_following(&self, follow: impl AsyncFn(&dyn Fn())) {
-        loop {
-            let was_connected = std::cell::Cell::new(false);
-            follow(&|| {
-                was_connected.set(true);
-                self.node_changed();
-            })
-            .await;
-            if was_connected.get() {
-                self.node_changed();
-            }
-            sleep(RECONNECT).await;
-        }
-    }
-
+    /// Follows Podman's events for ever. A probe is news only if its verdict is.
     pub async fn follow_podman(&self, access: &Access) {
         self.keep_following(async |connected| {
-            let mut health: HashMap<String, String> = HashMap::new();
+            let mut verdicts: HashMap<String, Health> = HashMap::new();
             let handle = |event| match event {
-                Event::Probed { id, status } => {
-                    if health
-                        .insert(id, status.clone())
-                        .as_deref()
-                        .unwrap_or("healthy")
-                        != status
-                    {
+                Event::Probed { id, health } => {
+                    if verdicts.insert(id, health).unwrap_or(Health::Healthy) != health {
                         self.node_changed();
                     }
                 }
                 Event::Changed { id } => {
-                    health.remove(&id);
+                    verdicts.remove(&id);
                     self.node_changed();
                 }
             };
-            let _ = Podman::new(access).follow_events(connected, handle).await;
+            let _ = events::follow_podman(access, connected, handle).await;
         })
         .await;
     }
 
+    /// Follows systemd's jobs and unit files for ever.
     pub async fn follow_systemd(&self, access: &Access) {
         self.keep_following(async |connected| {
             let handle = |unit: Option<&str>| {
@@ -242,10 +169,72 @@ impl Waker {
                     self.node_changed();
                 }
             };
-            if let Ok(systemd) = Systemd::connect(access.call_timeout).await {
-                let _ = systemd.follow_jobs(connected, handle).await;
-            }
+            let _ = events::follow_systemd(access, connected, handle).await;
         })
         .await;
     }
+
+    /// Whatever happened while a connection was down is unknown, so both losing it and getting it
+    /// back count as news.
+    async fn keep_following(&self, follow: impl AsyncFn(&dyn Fn())) {
+        loop {
+            let was_connected = Cell::new(false);
+            let connected = || {
+                was_connected.set(true);
+                self.node_changed();
+            };
+            follow(&connected).await;
+            if was_connected.get() {
+                self.node_changed();
+            }
+            sleep(RECONNECT).await;
+        }
+    }
+
+    fn node_changed(&self) {
+        self.node.add();
+        self.node_for_healing.add();
+    }
+
+    /// Watches are made anew, since a directory may have been replaced. The old ones end only then.
+    fn watch(&self) {
+        let mut roots = self.fixed.clone();
+        roots.extend(self.inputs.borrow().iter().cloned());
+        match new_watcher(&roots, Arc::clone(&self.files)) {
+            Ok(watcher) => *self.watcher.borrow_mut() = Some(watcher),
+            Err(cause) => {
+                tracing::warn!(
+                    "cannot watch the files, so a change may wait for the timer: {cause}"
+                );
+            }
+        }
+    }
+}
+
+/// A watcher that adds to `burst` when something at or below these paths is written.
+fn new_watcher(roots: &[PathBuf], burst: Arc<Burst>) -> notify::Result<RecommendedWatcher> {
+    let wanted = roots.to_vec();
+    let mut watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
+        if event.is_ok_and(|event| is_news(&event, &wanted)) {
+            burst.add();
+        }
+    })?;
+    let parents: BTreeSet<&Path> = roots.iter().filter_map(|root| root.parent()).collect();
+    for parent in parents.into_iter().filter(|parent| parent.is_dir()) {
+        watcher.watch(parent, RecursiveMode::NonRecursive)?;
+    }
+    for root in roots.iter().filter(|root| root.is_dir()) {
+        watcher.watch(root, RecursiveMode::Recursive)?;
+    }
+    Ok(watcher)
+}
+
+fn is_news(event: &notify::Event, roots: &[PathBuf]) -> bool {
+    if let EventKind::Access(kind) = event.kind
+        && kind != AccessKind::Close(AccessMode::Write)
+    {
+        return false;
+    }
+    let mut paths = event.paths.iter();
+    event.need_rescan() || paths.any(|path| roots.iter().any(|root| path.starts_with(root)))
 }

@@ -5,24 +5,27 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::model::report::{Action, Entry, Report, Verdict};
+use crate::execute::{Completion, Event, Finished};
+use crate::plan::Action;
 
 const ORPHAN_GRACE: Duration = Duration::from_secs(5);
-const FIRST_REST: Duration = Duration::from_secs(5);
-/// The longest rest, and how long an action counts as recent.
+const FIRST_BACKOFF: Duration = Duration::from_secs(5);
+/// The longest back-off, and how long an action counts as recent.
 const WINDOW: Duration = Duration::from_secs(600);
 const REPEATS_ALLOWED: usize = 3;
 
+/// A time in which something is not tried again.
 #[derive(Clone, Copy)]
-struct Rest {
+struct Backoff {
     until: Instant,
     length: Duration,
 }
 
-impl Rest {
+impl Backoff {
+    /// Twice as long as a recent one.
     fn after(earlier: Option<&Self>) -> Self {
         let recent = earlier.filter(|earlier| earlier.until.elapsed() < WINDOW);
-        let length = recent.map_or(FIRST_REST, |earlier| (earlier.length * 2).min(WINDOW));
+        let length = recent.map_or(FIRST_BACKOFF, |earlier| (earlier.length * 2).min(WINDOW));
         Self {
             until: Instant::now() + length,
             length,
@@ -34,167 +37,203 @@ impl Rest {
     }
 }
 
+/// The recent times at which one action was taken on one version of an entry's file.
 struct Repeats {
     action: Action,
     file_digest: Option<String>,
     times: Vec<Instant>,
 }
 
+/// The daemon's back-offs and graces. They end with its process.
 #[derive(Default)]
 pub struct Memory {
+    /// Identifies the files that were last seen.
     signature: String,
-    /// A failure holds back whatever comes after it, so following the files rests as a whole.
-    converge_rest: Option<Rest>,
-    /// Healing rests name by name, so that one broken service does not delay the repair of another.
-    rests: BTreeMap<String, Rest>,
+    /// A failure holds back whatever comes after it, so following the files backs off as a whole.
+    converge_backoff: Option<Backoff>,
+    /// Healing backs off name by name, so that one broken service does not delay another's repair.
+    backoffs: BTreeMap<String, Backoff>,
     repeats: BTreeMap<String, Repeats>,
     orphaned_since: BTreeMap<String, Instant>,
+    /// The names that have files, and that `--pattern` leaves out.
+    pub unselected: BTreeSet<String>,
 }
 
 impl Memory {
+    /// Ends every back-off.
     pub fn forget_failures(&mut self) {
-        (self.converge_rest, self.rests) = (None, BTreeMap::new());
+        self.converge_backoff = None;
+        self.backoffs.clear();
     }
 
+    /// Takes note of the files as they are now. New ones are worth a try at once.
     pub fn notice_files(&mut self, signature: String) {
-        if std::mem::replace(&mut self.signature, signature) != self.signature {
-            self.converge_rest = None;
+        if self.signature != signature {
+            self.signature = signature;
+            self.converge_backoff = None;
         }
-        self.rests.retain(|_, rest| rest.until.elapsed() < WINDOW);
-        self.repeats.retain(|_, repeats| {
-            repeats
-                .times
-                .last()
-                .is_some_and(|last| last.elapsed() < WINDOW)
-        });
+        self.backoffs
+            .retain(|_, backoff| backoff.until.elapsed() < WINDOW);
+        self.repeats
+            .retain(|_, repeats| repeats.times.iter().any(|time| time.elapsed() < WINDOW));
     }
 
+    /// Whether the files may be applied now.
     pub fn may_converge(&self) -> bool {
-        self.converge_rest.is_none_or(|rest| rest.is_over())
+        self.converge_backoff
+            .is_none_or(|backoff| backoff.is_over())
     }
 
-    pub fn converged(&mut self, report: &Report) {
-        let is_repeating = report.entries.iter().any(|entry| {
-            let is_same = |repeats: &Repeats| {
-                repeats.action == entry.action && repeats.times.len() >= REPEATS_ALLOWED
-            };
-            entry.changed
-                && entry.action != Action::Replace
-                && self.repeats.get(&entry.name).is_some_and(is_same)
+    /// Takes note of how applying the files went.
+    pub fn converged(&mut self, events: &[Event]) {
+        if events.iter().any(|event| self.is_setback(event)) {
+            self.converge_backoff = Some(Backoff::after(self.converge_backoff.as_ref()));
+        } else {
+            self.converge_backoff = None;
+        }
+    }
+
+    /// Whether it is a failure, or the same thing done once too often.
+    fn is_setback(&self, event: &Event) -> bool {
+        let Some(entry) = event.entry() else {
+            return event.is_failure();
+        };
+        let action = entry.summary.action;
+        let repeats = self.repeats.get(&entry.summary.name);
+        let is_repeating = repeats.is_some_and(|repeats| {
+            repeats.action == action && repeats.times.len() >= REPEATS_ALLOWED
         });
-        self.converge_rest = (report.failed()
-            || is_repeating
-            || report
-                .entries
-                .iter()
-                .any(|entry| entry.result == Verdict::Rescued))
-        .then(|| Rest::after(self.converge_rest.as_ref()));
+        entry.has_failed() || (entry.changed && action != Action::Replace && is_repeating)
     }
 
-    pub fn is_resting(&self, name: &str) -> bool {
-        self.rests.get(name).is_some_and(|rest| !rest.is_over())
+    /// Whether this name may be healed now.
+    pub fn may_heal(&self, name: &str) -> bool {
+        self.backoffs.get(name).is_none_or(Backoff::is_over)
+            && !self.orphaned_since.contains_key(name)
+            && !self.unselected.contains(name)
     }
 
-    /// Notes what was done to an entry, and says whether that was one replacement too many.
-    pub fn is_flapping_after(&mut self, entry: &Entry, file_digest: Option<String>) -> bool {
-        let fresh = || Repeats {
-            action: entry.action,
-            file_digest: file_digest.clone(),
-            times: Vec::new(),
+    /// Takes note of what was done to an entry, and says whether that was one replacement too many.
+    /// `is_repair` is false if it came from the entry's file.
+    pub fn is_flapping_after(&mut self, entry: &Finished, is_repair: bool) -> bool {
+        let name = &entry.summary.name;
+        let action = entry.summary.action;
+        let count = self.count_repeat(entry);
+
+        let is_futile = entry.has_failed() || action == Action::Restart || count > REPEATS_ALLOWED;
+        // What comes of a file, however badly, is no reason to stop healing.
+        if is_futile && is_repair {
+            let backoff = Backoff::after(self.backoffs.get(name));
+            self.backoffs.insert(name.clone(), backoff);
+        }
+        let is_update = action == Action::Replace && !is_repair;
+        is_update && entry.completion == Completion::Done && count >= REPEATS_ALLOWED
+    }
+
+    /// How often this has been done lately, with this time.
+    fn count_repeat(&mut self, entry: &Finished) -> usize {
+        let summary = &entry.summary;
+        let revision = summary.revision.as_ref();
+        let file_digest = revision.map(|revision| revision.definition.file_digest.clone());
+        let mut times = match self.repeats.remove(&summary.name) {
+            Some(was) if was.action == summary.action && was.file_digest == file_digest => {
+                was.times
+            }
+            _ => Vec::new(),
         };
-        let repeats = self.repeats.entry(entry.name.clone()).or_insert_with(fresh);
-        if (repeats.action, &repeats.file_digest) != (entry.action, &file_digest) {
-            *repeats = fresh();
-        }
-        repeats.times.retain(|time| time.elapsed() < WINDOW);
-        repeats.times.push(Instant::now());
-        let count = repeats.times.len();
-        // What a rollback restored is sound, and stays under repair.
-        let has_failed = entry.has_failed() && entry.action != Action::Replace;
-        if has_failed
-            || entry.action == Action::Restart
-            || (count > REPEATS_ALLOWED && entry.action != Action::Replace)
-        {
-            self.rests
-                .insert(entry.name.clone(), Rest::after(self.rests.get(&entry.name)));
-        }
-        entry.action == Action::Replace && !entry.has_failed() && count >= REPEATS_ALLOWED
+        times.retain(|time| time.elapsed() < WINDOW);
+        times.push(Instant::now());
+        let count = times.len();
+        let repeats = Repeats {
+            action: summary.action,
+            file_digest,
+            times,
+        };
+        self.repeats.insert(summary.name.clone(), repeats);
+        count
     }
 
-    /// When the last of these may be removed, unless that time has come. Editors delete a file just before they write it.
+    /// When the last of these orphans may be removed, unless that time has come. Editors delete a
+    /// file just before they write it.
     pub fn end_of_grace(&mut self, orphans: BTreeSet<String>) -> Option<Instant> {
-        let since = |name: String| {
-            (
-                name.clone(),
-                self.orphaned_since
-                    .get(&name)
-                    .copied()
-                    .unwrap_or_else(Instant::now),
-            )
-        };
-        self.orphaned_since = orphans.into_iter().map(since).collect();
-        self.orphaned_since
-            .values()
-            .map(|since| *since + ORPHAN_GRACE)
-            .max()
-            .filter(|end| *end > Instant::now())
+        self.orphaned_since.retain(|name, _| orphans.contains(name));
+        for name in orphans {
+            self.orphaned_since.entry(name).or_insert_with(Instant::now);
+        }
+        let end = *self.orphaned_since.values().max()? + ORPHAN_GRACE;
+        (end > Instant::now()).then_some(end)
     }
 
-    pub fn is_orphan(&self, name: &str) -> bool {
-        self.orphaned_since.contains_key(name)
-    }
-
-    /// The first rest to end after `since`.
+    /// The first back-off to end after `since`.
     pub fn next_deadline(&self, since: Instant) -> Option<Instant> {
-        self.rests
-            .values()
-            .chain(&self.converge_rest)
-            .map(|rest| rest.until)
-            .filter(|until| *until > since)
-            .min()
+        let backoffs = self.backoffs.values().chain(&self.converge_backoff);
+        let ends = backoffs.map(|backoff| backoff.until);
+        ends.filter(|until| *until > since).min()
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::rc::Rc;
+
     use tokio::time::advance;
 
     use super::*;
+    use crate::plan::{Reason, Summary};
+    use crate::spec::revision::Revision;
 
-    fn done(action: Action) -> Entry {
-        Entry {
-            changed: true,
-            ..Entry::new("db", "step", action, "")
-        }
+    fn replaced_from(file_digest: &str) -> Finished {
+        let mut revision = Revision::default();
+        revision.definition.file_digest = file_digest.to_owned();
+        let summary = Summary {
+            revision: Some(Rc::new(revision)),
+            ..Summary::new("db", "step", Action::Replace, Reason::FilesChanged)
+        };
+        Finished::new(summary, Completion::Done)
     }
 
     #[tokio::test(start_paused = true)]
     async fn only_three_quick_replacements_from_one_file_are_flapping() {
         let mut memory = Memory::default();
-        let mut replace =
-            |file: &str| memory.is_flapping_after(&done(Action::Replace), Some(file.to_owned()));
-        assert_eq!(["a", "b", "c", "c"].map(&mut replace), [false; 4]);
+        for file in ["a", "b", "c", "c"] {
+            assert!(!memory.is_flapping_after(&replaced_from(file), false));
+        }
         advance(WINDOW).await;
-        assert_eq!(["c", "c", "c"].map(&mut replace), [false, false, true]);
+        let verdicts = [(); 3].map(|()| memory.is_flapping_after(&replaced_from("c"), false));
+        assert_eq!(verdicts, [false, false, true]);
+        assert!(memory.may_heal("db"));
     }
 
     #[tokio::test(start_paused = true)]
-    async fn rests_double_up_to_a_limit_and_a_new_file_ends_them() {
-        let (mut memory, failed) = (
-            Memory::default(),
-            Report {
-                errors: vec!["no".into()],
-                ..Report::default()
-            },
-        );
+    async fn a_repair_that_fails_backs_off_and_an_update_that_fails_does_not() {
+        let failed = Finished {
+            completion: Completion::Failed,
+            ..replaced_from("a")
+        };
+        let mut memory = Memory::default();
+        for action in [Action::Replace, Action::Create, Action::Conflict] {
+            let mut from_file = failed.clone();
+            from_file.summary.action = action;
+            memory.is_flapping_after(&from_file, false);
+            assert!(memory.may_heal("db"), "{action}");
+        }
+        memory.is_flapping_after(&failed, true);
+        assert!(!memory.may_heal("db"));
+        advance(FIRST_BACKOFF).await;
+        assert!(memory.may_heal("db"));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn back_offs_double_up_to_a_limit_and_a_new_file_ends_them() {
+        let mut memory = Memory::default();
+        let failed = [Event::Error("no".to_owned())];
         for seconds in [5, 10, 20, 40, 80, 160, 320, 600, 600] {
+            let length = Duration::from_secs(seconds);
             memory.converged(&failed);
-            assert_eq!(
-                memory.next_deadline(Instant::now()),
-                Some(Instant::now() + Duration::from_secs(seconds))
-            );
+            let now = Instant::now();
+            assert_eq!(memory.next_deadline(now), Some(now + length));
             assert!(!memory.may_converge());
-            advance(Duration::from_secs(seconds)).await;
+            advance(length).await;
             assert!(memory.may_converge());
         }
         memory.converged(&failed);
@@ -204,16 +243,15 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_file_that_comes_back_starts_its_grace_anew() {
-        let (mut memory, gone) = (Memory::default(), || BTreeSet::from(["db".to_owned()]));
-        assert_eq!(
-            memory.end_of_grace(gone()),
-            Some(Instant::now() + ORPHAN_GRACE)
-        );
+        let mut memory = Memory::default();
+        let gone = BTreeSet::from(["db".to_owned()]);
+        let end = memory.end_of_grace(gone.clone());
+        assert_eq!(end, Some(Instant::now() + ORPHAN_GRACE));
         advance(ORPHAN_GRACE).await;
-        assert_eq!(memory.end_of_grace(gone()), None);
+        assert_eq!(memory.end_of_grace(gone.clone()), None);
         memory.end_of_grace(BTreeSet::new());
         assert_eq!(
-            memory.end_of_grace(gone()),
+            memory.end_of_grace(gone),
             Some(Instant::now() + ORPHAN_GRACE)
         );
     }

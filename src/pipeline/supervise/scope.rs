@@ -1,90 +1,109 @@
 //! How far the daemon may go with each step.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::{DaemonMode, Supervisor};
-use crate::model::record::{FrontEnd, State, StepRecord};
-use crate::model::snapshot::Snapshot;
+use crate::compat::flavor::FlavorName;
+use crate::observe::Snapshot;
 use crate::spec::step::{Step, step_number};
+use crate::state::{FrontEnd, State, StepRecord};
 
-impl Supervisor {
-    pub(super) fn restraint(&self, snapshot: &Snapshot) -> Option<&'static str> {
-        let has_managed = snapshot
-            .containers
-            .values()
-            .any(|container| container.is_managed_by(self.selection.options.flavor()));
-        match self.mode {
-            _ if snapshot.state.paused => Some("paused"),
-            Some(DaemonMode::Report) => Some("only reporting"),
-            _ => (snapshot.state.steps.is_empty() && has_managed)
-                .then_some("only reporting until one `apply`: there is no state"),
+/// What the daemon does about a difference.
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum DaemonMode {
+    /// Apply the files
+    Converge,
+    /// Restore what was last applied, and only report newer files
+    Heal,
+    /// Change nothing
+    Report,
+}
+
+/// Why the daemon is doing less than it might.
+#[derive(Clone, Debug, PartialEq, strum::Display)]
+pub enum Restraint {
+    #[strum(to_string = "paused")]
+    Paused,
+    #[strum(to_string = "only reporting")]
+    Reporting,
+    #[strum(to_string = "only reporting until one `apply`: there is no state")]
+    NoState,
+    #[strum(to_string = "a part of the state cannot be read, so the files are not applied")]
+    UnreadableState,
+    #[strum(to_string = "the files are missing, broken or half-written, and are not applied")]
+    BadFiles,
+    #[strum(to_string = "a step is only healed: `apply` was given other options than the daemon")]
+    OtherOptions,
+}
+
+/// What the daemon was told to look after.
+pub struct Scope {
+    pub dir: PathBuf,
+    pub flavor: FlavorName,
+    /// `None` leaves it to who last applied each step.
+    pub mode: Option<DaemonMode>,
+}
+
+impl Scope {
+    /// Why the daemon may change nothing at all, if that is so.
+    pub(super) fn restraint(&self, snapshot: &Snapshot) -> Option<Restraint> {
+        if snapshot.state.paused {
+            return Some(Restraint::Paused);
         }
+        if self.mode == Some(DaemonMode::Report) {
+            return Some(Restraint::Reporting);
+        }
+        let mut containers = snapshot.containers.values();
+        let has_managed = containers.any(|found| found.is_managed_by(self.flavor.table()));
+        (has_managed && snapshot.state.steps.is_empty()).then_some(Restraint::NoState)
     }
 
-    /// A deployment writes every step's files long before it runs them, so a playbook's steps wait for the playbook.
+    /// A deployment writes every step's files long before it runs them, so a playbook's steps, and
+    /// new steps beside them, wait for the playbook.
     pub(super) fn follows_files(&self, step: &Step, state: &State) -> bool {
-        let here: Vec<&StepRecord> = state
-            .steps
+        if let Some(mode) = self.mode {
+            return mode == DaemonMode::Converge;
+        }
+        let applied = state.steps.iter();
+        let mut evidence: Vec<&StepRecord> = applied.filter(|was| was.is_of(step)).collect();
+        if evidence.is_empty() {
+            evidence.extend(state.steps.iter().filter(|was| {
+                step_number(&was.dir).is_some() && was.dir.parent() == step.dir.parent()
+            }));
+        }
+        evidence
             .iter()
-            .filter(|applied| applied.is_of(step))
-            .collect();
-        let siblings = state.steps.iter().filter(|applied| {
-            step_number(&applied.dir).is_some() && applied.dir.parent() == step.dir.parent()
-        });
-        let evidence = if here.is_empty() {
-            siblings.collect()
-        } else {
-            here
-        };
-        self.mode.map_or_else(
-            || {
-                evidence
-                    .iter()
-                    .all(|applied| applied.front_end != FrontEnd::Ansible)
-            },
-            |mode| mode == DaemonMode::Converge,
-        )
+            .all(|was| was.front_end != FrontEnd::Ansible)
     }
 
-    /// Following the files with its own options, the daemon would undo what an operator chose.
+    /// Whether following the files with its own options would undo what an operator chose.
     pub(super) fn is_at_odds(&self, step: &Step, state: &State) -> bool {
-        let by_hand = state
-            .steps
-            .iter()
-            .filter(|applied| applied.is_of(step) && applied.front_end == FrontEnd::Cli);
         self.mode.is_none()
-            && by_hand
-                .into_iter()
-                .any(|applied| !applied.options.has_same_outcome(&step.options))
+            && state.steps.iter().any(|was| {
+                was.is_of(step)
+                    && was.front_end == FrontEnd::Cli
+                    && !was.options.has_same_outcome(&step.options)
+            })
     }
 
-    /// Records hold resolved paths, and a step may be a link to somewhere else.
-    pub(super) fn is_in_scope(&self, dir: &Path, state: &State) -> bool {
-        let given = &self.selection.dir;
-        let links = state
-            .steps
-            .iter()
-            .filter(|applied| applied.dir == dir)
-            .filter_map(|applied| applied.link.as_ref());
-        if std::path::absolute(given)
-            .is_ok_and(|given| links.into_iter().any(|link| link.starts_with(&given)))
-        {
+    /// The applied steps that are the daemon's to heal, in order.
+    pub(super) fn applied_steps<'a>(&self, state: &'a State) -> Vec<&'a StepRecord> {
+        let mut steps: Vec<&StepRecord> = state.steps.iter().collect();
+        steps.retain(|applied| self.includes(&applied.dir, state));
+        steps.sort_by_key(|applied| (step_number(&applied.dir), &applied.dir));
+        steps
+    }
+
+    /// Records hold resolved paths, and the directory or a step in it may be a link.
+    fn includes(&self, dir: &Path, state: &State) -> bool {
+        let given = std::path::absolute(&self.dir).unwrap_or_else(|_| self.dir.clone());
+        let is_linked_from_here = state.steps.iter().any(|applied| {
+            let link = applied.link.as_ref();
+            applied.dir == dir && link.is_some_and(|link| link.starts_with(&given))
+        });
+        if is_linked_from_here || dir.starts_with(given.canonicalize().as_ref().unwrap_or(&given)) {
             return true;
         }
-        let children = given
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path())
-            .filter(|path| path.is_symlink());
-        dir.starts_with(
-            given
-                .canonicalize()
-                .or_else(|_| std::path::absolute(given))
-                .unwrap_or_else(|_| given.clone()),
-        ) || children
-            .filter_map(|link| link.canonicalize().ok())
-            .any(|target| target == dir)
+        let mut children = given.read_dir().into_iter().flatten().flatten();
+        children.any(|child| child.path().canonicalize().is_ok_and(|real| real == dir))
     }
 }

@@ -1,162 +1,187 @@
-//! A service: whether it is created, replaced, started or kept, and what its unit needs.
+//! Whether a service is created, replaced, started or kept, and what its unit needs.
 
-use super::Decider;
-use crate::host::container::{Container, ContainerState, Health};
+use super::decision::{Change, Decision, UnitWork};
+use super::needs_delete::{contest, needs_delete};
+use super::subject::{Owner, Subject, owner};
+use crate::host::container::{ConfigData, Container, ContainerState, Health};
 use crate::host::unit::UnitState;
-use crate::model::report::Action;
-use crate::plan::needs_delete::Owner;
-use crate::plan::{Decision, UnitWork};
+use crate::observe::Snapshot;
+use crate::plan::reason::{Reason, Shown};
+use crate::plan::twins::Twins;
+use crate::spec::revision::Revision;
 use crate::spec::step::Mode;
 use crate::spec::unit_file;
 
-impl Decider<'_> {
-    /// A probe cannot be added to a container, so an adopted one may have none but its legacy timer.
-    fn lacks_native_probe(&self, container: &Container) -> bool {
-        self.definition.settings.healthcheck.is_active()
-            && !self.step.options.healthcheck_disabled
-            && self.subject.snapshot.is_adopted(container)
-            && container.health == Health::None
+/// What is to become of a service.
+pub fn decide(subject: &Subject<'_>) -> Decision {
+    let unit = subject.unit();
+    if unit.masked {
+        return subject.decision(Change::Conflict, Reason::Masked(subject.wanted.unit()));
     }
-
-    fn unit_work(&self, kept: Option<&Container>) -> UnitWork {
-        let (text, snapshot) = (
-            unit_file::render(self.definition, self.step.flavor()),
-            self.subject.snapshot,
-        );
-
-        UnitWork {
-            text: (self.unit.text.as_ref() != Some(&text)).then_some(text),
-            enable: !self.unit.enabled,
-            remove_legacy_timer: self.unit.has_legacy_timer
-                && !self.step.options.healthcheck_disabled
-                && !kept.is_some_and(|kept| self.lacks_native_probe(kept)),
-            order_scope: kept.is_some_and(|kept| {
-                snapshot.is_adopted(kept) && !snapshot.ordered_scopes.contains(&kept.id)
-            }),
-            remove: false,
-        }
+    if let Some(path) = &unit.outranked_by {
+        return subject.decision(Change::Conflict, Reason::Outranked(Shown(path.clone())));
     }
-
-    pub(super) fn new_service(&self, action: Action, reason: impl Into<String>) -> Decision {
-        Decision {
-            unit: self.unit_work(None),
-            ..self.with(action, reason)
-        }
-    }
-
-    pub(super) fn service(&self) -> Decision {
-        let name = &self.unit_name;
-        if self.unit.masked {
-            return self.with(
-                Action::Conflict,
-                format!("{name} is masked: run `systemctl unmask {name}`"),
-            );
-        }
-        if let Some(path) = &self.unit.outranked_by {
-            return self.with(
-                Action::Conflict,
-                format!(
-                    "systemd would load {} instead of our unit: remove it",
-                    path.display()
-                ),
-            );
-        }
-        let Some(container) = self.subject.container() else {
-            return self.new_service(
-                Action::Create,
-                if self.record.is_some() {
-                    "its container is gone"
-                } else {
-                    "it is new"
-                },
-            );
+    let Some(container) = subject.container else {
+        let reason = match subject.record {
+            Some(_) => Reason::ContainerGone,
+            None => Reason::New,
         };
-        match self.subject.owner(container) {
-            Owner::Us => {}
-            owner => {
-                let taken = |reason| self.taken_over(self.new_service(Action::Replace, reason));
-                return self
-                    .contest(container, &owner)
-                    .map_or_else(|decision| *decision, taken);
-            }
-        }
-        let is_stuck = container.is_stuck()
-            && (self.unit.state.is_down() || (self.is_requested() && self.unit.restarts > 0));
-        let reason = match self.step.mode {
-            _ if is_stuck => Some(format!("its container is stuck ({})", container.state)),
-            Mode::Heal => None,
-            Mode::Requested if self.definition.settings.recreate => {
-                Some("it says `recreate`".to_owned())
-            }
-            _ => self.subject.needs_delete(container, &self.base),
-        };
-        reason.map_or_else(
-            || self.kept_service(container),
-            |reason| self.new_service(Action::Replace, reason),
-        )
+        return subject.decision(Change::CreateService, reason);
+    };
+    if let Owner::Other(holder) = owner(subject.step, container, subject.snapshot) {
+        return contest(subject, container, holder, Change::ReplaceService);
     }
+    if subject.step.mode == Mode::Heal && !is_as_applied(subject, container) {
+        let twins = Twins::of(&container.name, subject.step.flavor(), subject.snapshot);
+        if twins.exist() {
+            return subject.decision(Change::Leave, Reason::ReplacementUnfinished);
+        }
+        return subject.decision(Change::Forget, Reason::NotAsApplied);
+    }
+    match reason_to_replace(subject, container) {
+        Some(reason) => subject.decision(Change::ReplaceService, reason),
+        None => keep(subject, container),
+    }
+}
 
-    fn kept_service(&self, container: &Container) -> Decision {
-        let (work, snapshot) = (self.unit_work(Some(container)), self.subject.snapshot);
-        let is_new_to_us =
-            container.legacy_settings().is_some() && snapshot.record_of(container).is_none();
-        let is_looping = container.keeps_restarting(self.unit.restarts, snapshot.now);
-        // systemd is still at it, and the daemon is woken again when it is done.
-        let is_systemds_turn = !self.is_requested() && !self.unit.state.is_down();
-        let restarted_owner = self
-            .subject
-            .restarted_owner(container)
-            .filter(|_| self.unit.state == UnitState::Active);
-        let not_running = match (container.state, self.unit.state) {
-            _ if restarted_owner.is_some() => restarted_owner
-                .map(|owner| format!("it shares with {owner}, which has started anew")),
-            _ if is_systemds_turn => None,
-            (_, UnitState::Restarting) => Some("it keeps restarting".to_owned()),
-            _ if is_looping => Some("it keeps restarting".to_owned()),
-            (ContainerState::Running, UnitState::Active) => None,
-            (ContainerState::Running, _) => Some("it runs outside its unit".to_owned()),
-            (ContainerState::Paused, _) => Some("it is paused".to_owned()),
-            (_, UnitState::Failed) => Some("its unit has failed".to_owned()),
-            _ => Some("it is not running".to_owned()),
-        };
-        let (action, reason) = match not_running {
-            Some(reason) => (Action::Start, reason),
-            None if is_new_to_us => (Action::Adopt, "it matches its definition".to_owned()),
-            None if work.text.is_some() && self.unit.text.is_some() => {
-                (Action::UpdateUnit, "only its unit differs".to_owned())
-            }
-            None if work.text.is_some() => {
-                (Action::UpdateUnit, "its unit file is missing".to_owned())
-            }
-            None if work.enable => (Action::UpdateUnit, "its unit is disabled".to_owned()),
-            None if work.remove_legacy_timer => (
-                Action::UpdateUnit,
-                "it has a legacy healthcheck timer".to_owned(),
-            ),
-            None if work.order_scope => (
-                Action::UpdateUnit,
-                "it has no place in the shutdown order".to_owned(),
-            ),
-            None => (Action::None, "it is up to date".to_owned()),
-        };
-        let unhealthy = (container.health == Health::Unhealthy)
-            .then(|| format!("{} is unhealthy", container.name));
-        let unprobed = (is_new_to_us
-            && container.is_running()
-            && self.lacks_native_probe(container))
-        .then(|| {
-            format!(
-                "{} has no native healthcheck until it is next replaced",
-                container.name
-            )
-        });
-        let warning = self.reported_image(container).or(unhealthy).or(unprobed);
-        Decision {
-            unit: work,
-            keeps_container: true,
-            is_cut_off: restarted_owner.is_some(),
-            warning,
-            ..self.with(action, reason)
-        }
+/// Whether the container is the recorded one, or one that a killed heal made from the record.
+fn is_as_applied(subject: &Subject<'_>, container: &Container) -> bool {
+    let applied = &subject.wanted;
+    let has_fingerprint = match &container.labels.config_data {
+        ConfigData::Fingerprint(found) => *found == applied.fingerprint,
+        ConfigData::Legacy(found) => found.differences(&applied.definition.settings).is_empty(),
+        ConfigData::Missing => false,
+    };
+    subject.snapshot.record_of(container).is_some()
+        || (has_fingerprint && container.image_id == applied.image_id)
+}
+
+fn reason_to_replace(subject: &Subject<'_>, container: &Container) -> Option<Reason> {
+    // A container that is merely on its way down looks stuck too.
+    let unit = subject.unit();
+    let has_stayed_so = container.state == ContainerState::Broken
+        || unit.state.is_down()
+        || (!subject.is_for_daemon() && unit.restarts > 0);
+    if container.is_stuck() && has_stayed_so {
+        return Some(Reason::Stuck(container.state));
     }
+    if subject.step.mode == Mode::Heal {
+        return None;
+    }
+    if subject.may_repeat() && subject.definition().settings.recreate {
+        return Some(Reason::Recreate);
+    }
+    needs_delete(subject, container)
+}
+
+/// The decision for a service whose container stays.
+fn keep(subject: &Subject<'_>, container: &Container) -> Decision {
+    let snapshot = subject.snapshot;
+    let work = unit_work(&subject.wanted, Some(container), snapshot);
+    let is_new_to_us =
+        container.legacy_settings().is_some() && snapshot.record_of(container).is_none();
+    let mut decision = if let Some(reason) = reason_to_start(subject, container) {
+        let unit = subject.unit();
+        let is_cut_off = matches!(reason, Reason::OwnerRestarted(_));
+        let is_ailing = unit.restarts > 0 || !container.is_live() || is_cut_off;
+        let stops_first = is_ailing && !unit.state.is_down();
+        subject.decision(Change::StartService { stops_first }, reason)
+    } else if is_new_to_us {
+        subject.decision(Change::Adopt, Reason::Matches)
+    } else if let Some(reason) = reason_to_update(subject, &work) {
+        subject.decision(Change::UpdateUnit, reason)
+    } else {
+        subject.decision(Change::Keep, Reason::UpToDate)
+    };
+    decision.unit_work = work;
+
+    let name = &container.name;
+    decision.warnings.extend(subject.image_warning(container));
+    if container.health == Health::Unhealthy {
+        decision.warnings.push(format!("{name} is unhealthy"));
+    }
+    if is_new_to_us && container.is_running() && lacks_probe(&subject.wanted, container, snapshot) {
+        let warning = format!("{name} has no native healthcheck until it is next replaced");
+        decision.warnings.push(warning);
+    }
+    decision
+}
+
+fn reason_to_start(subject: &Subject<'_>, container: &Container) -> Option<Reason> {
+    let unit = subject.unit();
+    if unit.state == UnitState::Active
+        && let Some(owner) = restarted_owner(subject, container)
+    {
+        return Some(Reason::OwnerRestarted(owner.to_owned()));
+    }
+    // systemd is still at it, and the daemon is woken again when it is done.
+    if subject.is_for_daemon() && !unit.state.is_down() {
+        return None;
+    }
+    if unit.state == UnitState::Restarting
+        || container.keeps_restarting(unit.restarts, subject.snapshot.now)
+    {
+        return Some(Reason::KeepsRestarting);
+    }
+    match (container.state, unit.state) {
+        (ContainerState::Running, UnitState::Active) => None,
+        (ContainerState::Running, _) => Some(Reason::OutsideUnit),
+        (ContainerState::Paused, _) => Some(Reason::Paused),
+        (_, UnitState::Failed) => Some(Reason::UnitFailed),
+        _ => Some(Reason::NotRunning),
+    }
+}
+
+/// An owner gets new namespaces at each start, which cuts off a guest that started before. An
+/// adopted guest is spared, since adoption restarts nothing.
+fn restarted_owner<'a>(subject: &'a Subject<'_>, guest: &Container) -> Option<&'a str> {
+    if !guest.is_running() || subject.snapshot.is_adopted(guest) {
+        return None;
+    }
+    let since = guest.start_tick?;
+    let mut owners = subject.definition().settings.namespace_owners();
+    owners.find(|name| {
+        let owner = subject.snapshot.containers.get(*name);
+        owner.is_some_and(|owner| owner.is_running() && owner.start_tick > Some(since))
+    })
+}
+
+fn reason_to_update(subject: &Subject<'_>, work: &UnitWork) -> Option<Reason> {
+    if work.text.is_some() && subject.unit().text.is_some() {
+        Some(Reason::UnitDiffers)
+    } else if work.text.is_some() {
+        Some(Reason::UnitMissing)
+    } else if work.enable {
+        Some(Reason::UnitDisabled)
+    } else if work.remove_legacy_timer {
+        Some(Reason::LegacyTimer)
+    } else if work.order_scope {
+        Some(Reason::Unordered)
+    } else {
+        None
+    }
+}
+
+/// What a service's unit needs. `kept` is its container, unless that is to be a new one.
+pub fn unit_work(revision: &Revision, kept: Option<&Container>, snapshot: &Snapshot) -> UnitWork {
+    let unit = snapshot.unit(&revision.unit());
+    let text = unit_file::render(&revision.definition, revision.flavor());
+    let needs_timer = revision.conventions.healthcheck_disabled
+        || kept.is_some_and(|kept| lacks_probe(revision, kept, snapshot));
+    UnitWork {
+        text: (unit.text.as_ref() != Some(&text)).then_some(text),
+        enable: !unit.enabled,
+        remove_legacy_timer: unit.has_legacy_timer && !needs_timer,
+        order_scope: kept.is_some_and(|kept| {
+            snapshot.is_adopted(kept) && !snapshot.ordered_scopes.contains(&kept.id)
+        }),
+    }
+}
+
+/// A probe cannot be added to a container, so an adopted one may have none but its legacy timer.
+fn lacks_probe(revision: &Revision, container: &Container, snapshot: &Snapshot) -> bool {
+    revision.definition.settings.healthcheck.is_active()
+        && !revision.conventions.healthcheck_disabled
+        && snapshot.is_adopted(container)
+        && container.health == Health::None
 }

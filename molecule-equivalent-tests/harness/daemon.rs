@@ -1,0 +1,51 @@
+//! The daemon, under its own hardened unit. It writes its metrics to `/lab/metrics/m`.
+
+use super::node::Node;
+
+impl Node {
+    /// Starts or restarts the daemon on `/lab/steps`, and waits for its first pass to end.
+    #[track_caller]
+    pub fn start_daemon(&self, flags: &str) {
+        let options = format!(
+            "DIR=/lab/steps\n\
+             OPTIONS=\"--settle 100ms {flags}\"\n\
+             DAEMON_OPTIONS=\"--metrics-file /lab/metrics/m\"\n"
+        );
+        self.write("options.env", &options);
+        self.sh(
+            "cp /project/systemd/container-manage.service /etc/systemd/system
+             mkdir -p /etc/container-manage metrics
+             cp options.env /etc/container-manage
+             rm -f metrics/*
+             systemctl restart container-manage
+             await test -e metrics/m",
+        );
+    }
+
+    /// Wakes the daemon, and waits until a whole pass has begun and ended since now.
+    #[track_caller]
+    pub fn await_pass(&self) {
+        self.sh("for _ in 1 2; do
+                     rm -f metrics/m
+                     systemctl reload container-manage
+                     await test -e metrics/m
+                 done");
+    }
+
+    /// Waits until a service runs this image under its unit, with no replacement under way.
+    #[track_caller]
+    pub fn await_version(&self, name: &str, version: &str) {
+        self.sh(&format!(
+            "await 'test $(podman exec {name} cat /version) = {version} &&
+                 ! podman container exists {name}.cm-old && systemctl is-active tripleo_{name}'"
+        ));
+    }
+
+    /// What the daemon has logged since it last started.
+    #[track_caller]
+    pub fn daemon_log(&self) -> String {
+        self.sh("journalctl --sync
+                 invocation=$(systemctl show -P InvocationID container-manage)
+                 journalctl -o cat _SYSTEMD_INVOCATION_ID=$invocation")
+    }
+}

@@ -1,0 +1,83 @@
+//! Definitions for the lab's image, and their files in `/lab/steps`.
+//!
+//! The image is busybox. `localhost/lab:1` and `localhost/lab:2` differ only in `/version`.
+
+use serde_json::{Value as Json, json};
+
+use super::node::Node;
+
+/// `base`, with the keys of `more` added or replaced.
+pub fn merged(mut base: Json, more: Json) -> Json {
+    for (key, value) in more.as_object().unwrap() {
+        base[key] = value.clone();
+    }
+    base
+}
+
+/// A service that runs `script`, and then stays up until it is asked to stop. It shares `/lab`.
+pub fn service(script: &str, more: Json) -> Json {
+    let script = format!("trap 'exit 0' TERM\n{script}\nwhile true; do sleep 3600 & wait; done");
+    let base = json!({
+        "image": "localhost/lab:1",
+        "command": ["sh", "-c", script],
+        "net": "host",
+        "restart": "always",
+        "volumes": ["/lab:/lab"],
+    });
+    merged(base, more)
+}
+
+/// An idle service on image 1 or 2.
+pub fn version(number: u32, more: Json) -> Json {
+    let image = json!({"image": format!("localhost/lab:{number}")});
+    service("", merged(image, more))
+}
+
+/// A service on image N whose health gate the scenario decides. It is starting until
+/// `/lab/readyN` exists, and crashes once `/lab/crashN` does.
+pub fn gated(number: u32) -> Json {
+    let script = format!(
+        "until [ -e /lab/crash{number} ]; do sleep 0.1; done
+         exit 1"
+    );
+    let probe = format!("test -e /lab/ready{number}");
+    let more = json!({
+        "image": format!("localhost/lab:{number}"),
+        "healthcheck": {"test": probe, "start_period": "1h"},
+        "timeout": 100,
+    });
+    service(&script, more)
+}
+
+/// A job that runs `script`, and that `apply` waits for. It shares `/lab`.
+pub fn job(script: &str, more: Json) -> Json {
+    let base = json!({
+        "image": "localhost/lab:1",
+        "command": ["sh", "-c", script],
+        "net": "host",
+        "detach": false,
+        "volumes": ["/lab:/lab"],
+    });
+    merged(base, more)
+}
+
+impl Node {
+    /// Writes a definition. `name` may start with a step, as in `step_2/db`, or is in `step_1`.
+    pub fn define(&self, name: &str, definition: Json) {
+        self.write(&file_of(name), &definition.to_string());
+    }
+
+    /// Deletes a definition.
+    pub fn undefine(&self, name: &str) {
+        std::fs::remove_file(self.path(&file_of(name))).unwrap();
+    }
+}
+
+/// A definition's file, relative to `/lab`.
+fn file_of(name: &str) -> String {
+    if name.contains('/') {
+        format!("steps/{name}.json")
+    } else {
+        format!("steps/step_1/{name}.json")
+    }
+}

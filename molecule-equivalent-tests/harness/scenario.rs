@@ -1,0 +1,147 @@
+//! What a scenario says about itself: where it can run, what it needs, and its tier.
+
+use std::path::PathBuf;
+
+use super::node::{self, Node, Suite};
+
+/// How much of the suite a run covers.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tier {
+    /// `make test`: the scenarios that are marked quick, on the suites that they name.
+    Quick,
+    /// `make test-full`: every scenario, on every suite that it can run on.
+    Full,
+}
+
+/// Something that a scenario cannot run without.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Need {
+    /// A debug build, which obeys `CONTAINER_MANAGE_FAILPOINT`.
+    Failpoints,
+    /// A debug build of release 1.0, at the path in `PREVIOUS_BINARY`.
+    PreviousRelease,
+    /// The library's unit tests, at the path in `UNIT_TEST_BINARY`.
+    UnitTests,
+}
+
+impl Need {
+    /// Where the program that meets this need is, or what is missing.
+    pub fn program(self) -> Result<PathBuf, &'static str> {
+        match self {
+            Self::Failpoints => {
+                if cfg!(debug_assertions) {
+                    Ok(PathBuf::from(node::BUILT_BINARY))
+                } else {
+                    Err("only a debug build has failpoints")
+                }
+            }
+            Self::PreviousRelease => node::path_from_env("PREVIOUS_BINARY")
+                .ok_or("PREVIOUS_BINARY is not set, as it is by `make test-full`"),
+            Self::UnitTests => node::path_from_env("UNIT_TEST_BINARY")
+                .ok_or("UNIT_TEST_BINARY is not set, as it is by `make test`"),
+        }
+    }
+}
+
+/// A test that takes a clean node. Unless it says otherwise, only the full tier runs it.
+pub struct Scenario {
+    module: &'static str,
+    function: &'static str,
+    body: fn(&Node),
+    only_suite: Option<Suite>,
+    quick_on_bookworm: bool,
+    quick_on_trixie: bool,
+    need: Option<Need>,
+}
+
+/// Makes a [`Scenario`] of a function, named after it and its file.
+macro_rules! scenario {
+    ($function:ident) => {
+        Scenario::new(module_path!(), stringify!($function), $function)
+    };
+}
+pub(crate) use scenario;
+
+impl Scenario {
+    /// A scenario of the full tier, for both suites. `scenario!` calls this.
+    pub const fn new(module: &'static str, function: &'static str, body: fn(&Node)) -> Self {
+        Self {
+            module,
+            function,
+            body,
+            only_suite: None,
+            quick_on_bookworm: false,
+            quick_on_trixie: false,
+            need: None,
+        }
+    }
+
+    /// Adds it to the quick tier on one suite. The full tier still runs it on both.
+    pub const fn quick_on(mut self, suite: Suite) -> Self {
+        match suite {
+            Suite::Bookworm => self.quick_on_bookworm = true,
+            Suite::Trixie => self.quick_on_trixie = true,
+        }
+        self
+    }
+
+    /// Adds it to the quick tier on both suites. This is for what differs between versions.
+    pub const fn quick(self) -> Self {
+        self.quick_on(Suite::Bookworm).quick_on(Suite::Trixie)
+    }
+
+    /// Says that it makes no sense on the other suite.
+    pub const fn only_on(mut self, suite: Suite) -> Self {
+        self.only_suite = Some(suite);
+        self
+    }
+
+    /// Says what it cannot run without.
+    pub const fn needs(mut self, need: Need) -> Self {
+        self.need = Some(need);
+        self
+    }
+
+    /// Its name, as `subject::function`.
+    pub fn name(&self) -> String {
+        let subject = self.module.rsplit("::").next().unwrap();
+        format!("{subject}::{}", self.function)
+    }
+
+    /// The test itself.
+    pub fn body(&self) -> fn(&Node) {
+        self.body
+    }
+
+    /// The suites that it can run on.
+    pub fn suites(&self) -> &[Suite] {
+        match &self.only_suite {
+            Some(suite) => std::slice::from_ref(suite),
+            None => &Suite::ALL,
+        }
+    }
+
+    /// Whether a run of this tier includes it on this suite. The error is why not.
+    pub fn can_run(&self, tier: Tier, suite: Suite) -> Result<(), &'static str> {
+        let is_quick = match suite {
+            Suite::Bookworm => self.quick_on_bookworm,
+            Suite::Trixie => self.quick_on_trixie,
+        };
+        if tier == Tier::Quick && !is_quick {
+            return Err("left to `make test-full`");
+        }
+        if let Some(need) = self.need {
+            need.program()?;
+        }
+        Ok(())
+    }
+
+    /// The binary that its node gets: the one under test, unless it needs the debug build.
+    pub fn binary(&self) -> PathBuf {
+        if self.need == Some(Need::Failpoints) {
+            PathBuf::from(node::BUILT_BINARY)
+        } else {
+            node::tested_binary()
+        }
+    }
+}

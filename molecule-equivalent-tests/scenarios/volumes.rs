@@ -1,0 +1,70 @@
+//! Anonymous volumes follow their service while it declares them, and are never deleted or leaked.
+
+use crate::harness::*;
+
+pub const SCENARIOS: &[Scenario] = &[
+    scenario!(one_that_nothing_declares_any_more_is_kept_but_not_mounted).quick_on(Trixie),
+    scenario!(one_outlives_a_job_that_removes_itself),
+    scenario!(one_outlives_podman_rm).quick(),
+    scenario!(a_removed_job_does_not_add_one_for_each_run).quick_on(Bookworm),
+];
+
+/// The name of the only volume that a container mounts.
+fn volume_of(node: &Node, name: &str) -> String {
+    let mounts = node.inspect(name)["Mounts"].take();
+    assert_eq!(mounts.as_array().unwrap().len(), 1, "{mounts}");
+    mounts[0]["Name"].as_str().unwrap().to_owned()
+}
+
+fn one_that_nothing_declares_any_more_is_kept_but_not_mounted(node: &Node) {
+    node.sh("tar -C /opt/image -c . |
+                 podman import -q -c ENV=PATH=/bin -c VOLUME=/tmp - localhost/declaring");
+    node.define(
+        "db",
+        service("", json!({"image": "localhost/declaring", "volumes": []})),
+    );
+    node.converge();
+    let volume = volume_of(node, "db");
+    node.sh("podman exec db touch /tmp/stale");
+
+    node.define("db", version(2, json!({"volumes": []})));
+    node.converge().is(0, "db:replace");
+    assert_eq!(node.sh("podman exec db ls /tmp"), "");
+    node.sh(&format!("podman volume exists {volume}"));
+}
+
+fn one_outlives_a_job_that_removes_itself(node: &Node) {
+    node.define("db", service("", json!({"volumes": ["/data"]})));
+    node.converge();
+    let volume = volume_of(node, "db");
+    let more = json!({"volumes": ["/data"], "remove": true, "detach": true});
+    node.define("db", job("true", more));
+    node.converge();
+    // Podman removes the container, and then its volumes, in a process that conmon starts.
+    node.sh(&format!(
+        "await fails podman container exists db
+         await fails pgrep -x conmon
+         await fails pgrep -f 'podman.*container.[c]leanup'
+         podman volume exists {volume}"
+    ));
+}
+
+fn one_outlives_podman_rm(node: &Node) {
+    node.define("db", service("", json!({"volumes": ["/data"]})));
+    node.converge();
+    node.sh("podman exec db touch /data/row
+             podman rm -f db");
+    node.converge().is(0, "db:create");
+    assert_eq!(node.sh("podman exec db ls /data"), "row");
+}
+
+fn a_removed_job_does_not_add_one_for_each_run(node: &Node) {
+    let more = json!({"volumes": ["/scratch"], "remove": true, "run": "always"});
+    node.define("job", job("true", more));
+    node.converge().is(0, "job:run");
+    let after_one_run = node.sh("podman volume ls -q | wc -l");
+    for _ in 0..2 {
+        node.converge().is(0, "job:run");
+    }
+    assert_eq!(node.sh("podman volume ls -q | wc -l"), after_one_run);
+}

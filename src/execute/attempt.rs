@@ -1,0 +1,234 @@
+//! Carries out one plan: lock, look again, plan again, and perform.
+
+use std::collections::BTreeSet;
+
+use tokio::time::Instant;
+
+use super::event::{Completion, Finished};
+use super::failure::Failure;
+use super::locks::EntryLocks;
+use super::machine::{self, Aftermath};
+use super::run::{Run, Trace};
+use crate::observe::Snapshot;
+use crate::plan::operation::{Operation, Operations};
+use crate::plan::replacement::Stance;
+use crate::plan::{Action, Cause, Plan, Reason, Stage, Summary, Work};
+use crate::spec::secrets::Secrets;
+
+/// What to do when another run holds a lock.
+#[derive(Clone, Copy, PartialEq)]
+pub enum IfBusy {
+    Wait,
+    /// Whoever holds it is seeing to that entry.
+    Skip,
+}
+
+/// What came of a plan.
+pub struct Attempt {
+    pub finished: Finished,
+    /// The entries that were to be replaced along with it.
+    pub followers: Vec<Summary>,
+    /// How its replacement ended, if it had one.
+    pub aftermath: Option<Aftermath>,
+}
+
+impl Attempt {
+    /// Whether the work may be going on still, or is for a later run to finish.
+    pub fn is_unfinished(&self) -> bool {
+        let failure = self.finished.failure.as_ref();
+        self.aftermath == Some(Aftermath::Suspended)
+            || failure.is_some_and(|failure| failure.cause == Cause::Unfinished)
+    }
+}
+
+/// Why a turn ends before its work begins.
+pub enum Hindrance {
+    Skipped(Reason),
+    Failed(Failure),
+}
+
+/// Carries out what `make_plan` says once its names are locked. `plan` is what it says now.
+pub async fn attempt(
+    run: &Run<'_>,
+    mut plan: Plan,
+    make_plan: &dyn Fn(&Snapshot) -> Plan,
+    if_busy: IfBusy,
+) -> Attempt {
+    let began = Instant::now();
+    let mut work = Working {
+        run,
+        locks: EntryLocks::new(run.context, run.performer, &plan.summary.name),
+        trace: Trace::default(),
+        aftermath: None,
+    };
+    let result = loop {
+        if let Err(hindrance) = work.lock_and_replan(&mut plan, make_plan, if_busy).await {
+            break Err(hindrance);
+        }
+        let result = work.perform_plan(&plan).await;
+        if result.is_err() || !plan.is_provisional {
+            break result.map_err(Hindrance::Failed);
+        }
+        plan = make_plan(&run.context.snapshot());
+    };
+    let mut finished = Finished::new(plan.summary, Completion::Done);
+    match result {
+        Ok(()) => finished.exit_code = work.trace.exit_code,
+        Err(Hindrance::Skipped(reason)) => {
+            if finished.summary.is_change {
+                run.leave_undone(&reason);
+            }
+            finished.summary.reason = reason;
+            finished.completion = Completion::Skipped;
+            finished.changed = false;
+        }
+        Err(Hindrance::Failed(failure)) => {
+            finished.changed = work.trace.has_changed;
+            let completion = completion_after(work.aftermath);
+            fail(
+                &mut finished,
+                completion,
+                failure,
+                run.context.caller.secrets,
+            );
+        }
+    }
+    finished.operations = work.trace.operations;
+    finished.duration = began.elapsed();
+    Attempt {
+        finished,
+        followers: plan.followers,
+        aftermath: work.aftermath,
+    }
+}
+
+/// How a turn that has failed is reported.
+pub fn completion_after(aftermath: Option<Aftermath>) -> Completion {
+    match aftermath {
+        Some(Aftermath::RolledBack) => Completion::RolledBack,
+        _ => Completion::Failed,
+    }
+}
+
+/// Marks an entry as failed. Podman's errors quote the request, so its variables are masked.
+pub fn fail(finished: &mut Finished, how: Completion, mut failure: Failure, secrets: Secrets) {
+    if let Some(revision) = &finished.summary.revision {
+        // A value that is also the name, an image or a path is no secret.
+        let settings = &revision.definition.settings;
+        let others = settings.canonical(|key| key.name != "environment");
+        let public = format!("{} {others:?}", revision.name());
+        let mut values: Vec<String> = revision.environment().into_values().collect();
+        values.retain(|value| !public.contains(value));
+        failure.message = secrets.mask(&failure.message, &values);
+    }
+    finished.completion = how;
+    finished.exit_code = failure.exit_code;
+    finished.failure = Some(failure);
+}
+
+/// Takes the locks of these names too, and looks at them again. Says whether any was new.
+pub async fn lock(
+    run: &Run<'_>,
+    locks: &mut EntryLocks<'_>,
+    names: BTreeSet<String>,
+    if_busy: IfBusy,
+) -> Result<bool, Hindrance> {
+    if !locks.widen(names) {
+        return Ok(false);
+    }
+    let failed = |error| Hindrance::Failed(Failure::from(error));
+    if if_busy == IfBusy::Skip && locks.try_take().map_err(failed)?.is_some() {
+        return Err(Hindrance::Skipped(Reason::Busy));
+    }
+    match run.context.caller.interrupt.unless(locks.take()).await {
+        Some(taken) => taken.map_err(failed)?,
+        None => return Err(Hindrance::Skipped(Reason::Interrupted)),
+    }
+    run.performer
+        .refresh(&locks.names())
+        .await
+        .map_err(failed)?;
+    match run.halt() {
+        Some(reason) => Err(Hindrance::Skipped(reason)),
+        None => Ok(true),
+    }
+}
+
+/// A plan that is being carried out.
+struct Working<'a> {
+    run: &'a Run<'a>,
+    locks: EntryLocks<'a>,
+    trace: Trace,
+    aftermath: Option<Aftermath>,
+}
+
+impl Working<'_> {
+    /// A new look may bring more names into the plan, so this goes round until it brings none.
+    async fn lock_and_replan(
+        &mut self,
+        plan: &mut Plan,
+        make_plan: &dyn Fn(&Snapshot) -> Plan,
+        if_busy: IfBusy,
+    ) -> Result<(), Hindrance> {
+        while lock(self.run, &mut self.locks, plan.names_to_lock(), if_busy).await? {
+            *plan = make_plan(&self.run.context.snapshot());
+        }
+        Ok(())
+    }
+
+    async fn perform_plan(&mut self, plan: &Plan) -> Result<(), Failure> {
+        let context = self.run.context;
+        let summary = &plan.summary;
+        for warning in &plan.warnings {
+            context.warn(warning.clone());
+        }
+        if summary.action == Action::Conflict {
+            return Err(Failure::new(Cause::Refused, summary.reason.to_string()));
+        }
+        let _shown = summary
+            .is_change
+            .then(|| context.show(&summary.name, summary.action));
+        for stage in &plan.stages {
+            self.perform_stage(stage).await?;
+        }
+        Ok(())
+    }
+
+    async fn perform_stage(&mut self, stage: &Stage) -> Result<(), Failure> {
+        let result = match &stage.work {
+            Work::Operations(operations) => self.perform_operations(operations).await,
+            Work::Replace(intent) => {
+                self.locks.take().await?;
+                let intent = intent.as_ref().clone();
+                let driving = machine::drive(self.run, intent, Stance::Own, &mut self.trace);
+                let conclusion = Box::pin(driving).await;
+                self.aftermath = Some(conclusion.aftermath);
+                conclusion.failure.map_or(Ok(()), Err)
+            }
+        };
+        let Err(failure) = result else {
+            return Ok(());
+        };
+        if failure.cause == Cause::Unfinished || stage.on_failure.is_empty() {
+            return Err(failure);
+        }
+        self.locks.take().await?;
+        let cleanup = stage.on_failure.clone();
+        match self.run.try_all(cleanup, &mut self.trace).await {
+            Ok(()) => Err(failure),
+            Err(also) => Err(failure.and(also.message)),
+        }
+    }
+
+    async fn perform_operations(&mut self, operations: &Operations) -> Result<(), Failure> {
+        for operation in &operations.0 {
+            if matches!(operation, Operation::Wait(_)) {
+                self.locks.release();
+            } else {
+                self.locks.take().await?;
+            }
+            self.run.perform(operation.clone(), &mut self.trace).await?;
+        }
+        Ok(())
+    }
+}

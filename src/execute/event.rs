@@ -1,0 +1,118 @@
+//! What a run tells of itself. Every report is built from these.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::failure::Failure;
+use crate::plan::operation::Operation;
+use crate::plan::{Action, Summary};
+
+/// Something that has happened in a run.
+#[derive(Clone, Debug)]
+pub enum Event {
+    /// Work on an entry or an image has begun.
+    Began {
+        name: String,
+        action: Action,
+    },
+    /// That work is over.
+    Ended {
+        name: String,
+        action: Action,
+    },
+    /// Something that explains a wait.
+    Progress(String),
+    Warning(String),
+    /// A failure that belongs to no one entry.
+    Error(String),
+    Pulled(Pull),
+    /// An entry has had its turn, or will have none.
+    Finished(Rc<Finished>),
+    /// What was last said of an entry no longer holds, and this does.
+    Revised(Rc<Finished>),
+}
+
+/// What became of one entry.
+#[derive(Clone, Debug)]
+pub struct Finished {
+    pub summary: Summary,
+    pub completion: Completion,
+    /// Whether it changed the node. That may be so after a failure too.
+    pub changed: bool,
+    /// The operations that were performed or tried, in order.
+    pub operations: Vec<Operation>,
+    pub failure: Option<Failure>,
+    pub exit_code: Option<i32>,
+    pub duration: Duration,
+}
+
+/// How an entry's turn went. The history stores these words.
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum Completion {
+    #[strum(to_string = "ok")]
+    Done,
+    Failed,
+    RolledBack,
+    /// It failed, and another entry dealt with that.
+    Rescued,
+    Skipped,
+}
+
+/// An image that was fetched, or was to be.
+#[derive(Clone, Debug)]
+pub struct Pull {
+    pub image: String,
+    pub error: Option<String>,
+    pub duration: Duration,
+}
+
+/// Hears of each event as it happens.
+pub trait Listener {
+    /// Is told of one event.
+    fn hear(&self, event: &Event);
+}
+
+/// Nobody listens.
+impl Listener for () {
+    fn hear(&self, _: &Event) {}
+}
+
+impl Finished {
+    /// An entry for which no operation was performed.
+    pub fn new(summary: Summary, completion: Completion) -> Self {
+        Self {
+            changed: completion == Completion::Done && summary.is_change,
+            summary,
+            completion,
+            operations: Vec::new(),
+            failure: None,
+            exit_code: None,
+            duration: Duration::ZERO,
+        }
+    }
+
+    /// Whether it fails the run.
+    pub fn has_failed(&self) -> bool {
+        matches!(self.completion, Completion::Failed | Completion::RolledBack)
+    }
+}
+
+impl Event {
+    /// The entry that it reports, if it reports one.
+    pub fn entry(&self) -> Option<&Finished> {
+        match self {
+            Self::Finished(finished) | Self::Revised(finished) => Some(finished),
+            _ => None,
+        }
+    }
+
+    /// Whether it tells of a failure.
+    pub fn is_failure(&self) -> bool {
+        match self {
+            Self::Error(_) => true,
+            Self::Pulled(pull) => pull.error.is_some(),
+            _ => self.entry().is_some_and(Finished::has_failed),
+        }
+    }
+}

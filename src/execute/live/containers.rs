@@ -1,0 +1,126 @@
+//! Changes to containers.
+
+use super::create::{create, with_free_name};
+use super::session::Session;
+use crate::execute::failure::Failure;
+use crate::host::container::Container;
+use crate::host::{ErrorKind, Result};
+use crate::plan::operation::ContainerOperation;
+use crate::plan::{Cause, effect};
+
+/// The exit code of a process that SIGKILL has ended.
+const KILLED: i32 = 137;
+
+/// Performs one.
+pub async fn change(session: &Session<'_>, operation: &ContainerOperation) -> Result<(), Failure> {
+    let context = session.context;
+    match operation {
+        ContainerOperation::Create(creation) => Box::pin(create(session, creation)).await?,
+        ContainerOperation::Start(name) => {
+            start(session, &session.container(name)?).await?;
+            effect::of_container(operation, &mut context.snapshot_mut());
+        }
+        ContainerOperation::Unpause(name) => {
+            session.engine().unpause(&session.container(name)?).await?;
+            effect::of_container(operation, &mut context.snapshot_mut());
+        }
+        ContainerOperation::Stop(name) => {
+            if let Some(container) = context.container(name) {
+                stop(session, &container).await?;
+            }
+        }
+        ContainerOperation::Rename { from, to } => {
+            rename(session, &session.container(from)?, to).await?;
+            effect::of_container(operation, &mut context.snapshot_mut());
+        }
+        ContainerOperation::Remove(name) => {
+            if let Some(container) = context.container(name) {
+                remove(session, &container).await?;
+            }
+        }
+        ContainerOperation::RemoveIfEnded(name) => {
+            if let Some(container) = context.container(name).filter(|found| !found.is_live()) {
+                remove(session, &container).await?;
+            }
+        }
+        ContainerOperation::Retire(name) => {
+            if let Some(container) = context.container(name)
+                && remove(session, &container).await.is_err()
+            {
+                session.leftovers.borrow_mut().push(container);
+            }
+        }
+        ContainerOperation::Sync => {
+            // Another turn's sync may have begun before this one's create.
+            session.needs_sync.set(true);
+            session.sync().await?;
+        }
+    }
+    Ok(())
+}
+
+async fn start(session: &Session<'_>, container: &Container) -> Result<(), Failure> {
+    session.mark_start(container);
+    let Err(error) = session.engine().start(container).await else {
+        return Ok(());
+    };
+    let cause = match error.kind {
+        ErrorKind::Transient | ErrorKind::NoSpace => Cause::Host,
+        ErrorKind::NotFound => Cause::Removed,
+        _ => Cause::Itself,
+    };
+    Err(Failure::new(cause, error.message))
+}
+
+async fn stop(session: &Session<'_>, container: &Container) -> Result<()> {
+    let mut details = session.inspect(container).await?;
+    if let Some(live) = details.as_ref().filter(|found| found.container.is_live()) {
+        session.engine().stop(container, live.stop_timeout).await?;
+        details = session.inspect(container).await?;
+    }
+    let was_live = session.stopped.borrow_mut().remove(&container.id) || container.is_live();
+    let was_killed = details.is_some_and(|details| details.container.exit_code == KILLED);
+    if was_live && was_killed {
+        let name = container.base_name();
+        let warning = format!("{name} did not stop within its grace period, and was killed");
+        session.context.warn(warning);
+    }
+    Ok(())
+}
+
+async fn rename(session: &Session<'_>, container: &Container, name: &str) -> Result<(), Failure> {
+    let attempt = async || session.engine().rename(container, name).await;
+    match with_free_name(session, name, attempt).await {
+        Ok(()) => Ok(()),
+        Err(error) if error.kind == ErrorKind::NotFound => {
+            session.forget(container);
+            Err(Failure::removed())
+        }
+        Err(error) => {
+            // The answer may be all that was lost.
+            let _ = session.inspect(container).await;
+            Err(error.into())
+        }
+    }
+}
+
+async fn remove(session: &Session<'_>, container: &Container) -> Result<()> {
+    session.engine().remove(container).await?;
+    session.forget(container);
+    let id = &container.id;
+    let was_ordered = session.context.snapshot_mut().ordered_scopes.remove(id);
+    if was_ordered {
+        session.host.init.writer().forget_scope(id).await?;
+    }
+    Ok(())
+}
+
+/// Tries again for the containers that others held on to, which may have been replaced since.
+pub async fn remove_leftovers(session: &Session<'_>) {
+    for container in session.leftovers.take() {
+        if let Err(error) = remove(session, &container).await {
+            let warning = format!("{error}; the next run tries again");
+            session.context.warn(warning);
+        }
+    }
+}

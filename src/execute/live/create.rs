@@ -1,0 +1,274 @@
+//! Creates a container: finds what it inherits and shares, and frees its name.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::images;
+use super::session::Session;
+use crate::execute::failure::Failure;
+use crate::host::container::Container;
+use crate::host::engine::Details;
+use crate::host::{ErrorKind, Poll, Result};
+use crate::observe::inputs::{missing_paths, unchanged_environment};
+use crate::plan::operation::{Creation, Recording};
+use crate::plan::{Cause, records};
+use crate::spec::blueprint::{Blueprint, Volumes};
+use crate::spec::names::base_name;
+use crate::spec::revision::Revision;
+use crate::spec::settings::Settings;
+use crate::spec::values::{ImageVolume, MountSource};
+
+/// For this long, a name that is in storage alone may belong to a create that is still under way.
+const CREATE_IN_FLIGHT: Duration = Duration::from_secs(2);
+
+/// How long a name may be in use by something that cannot be seen.
+const NAME_WAIT: Duration = Duration::from_secs(10);
+
+/// Creates a container. A failure changes nothing.
+pub async fn create(session: &Session<'_>, creation: &Creation) -> Result<(), Failure> {
+    check_paths(session, creation)?;
+    let revision = with_environment(session, &creation.revision).await?;
+    let mut blueprint = Blueprint::new(&revision, &creation.name);
+    blueprint.took_over.clone_from(&creation.took_over);
+    blueprint.image_id = images::ensure(session, creation).await?;
+    blueprint.shared_ids = partner_ids(session, creation).await?;
+    let inherited = inherited_volumes(session, &blueprint).await?;
+    // Podman would delete them along with the container.
+    if !revision.removes_itself() {
+        blueprint.inherited_volumes.clone_from(&inherited);
+    }
+
+    session.needs_sync.set(true);
+    let attempt = async || session.engine().create(&blueprint).await;
+    let details = with_free_name(session, &creation.name, attempt).await?;
+    session.saw(details.container.clone());
+    let volumes = if revision.removes_itself() {
+        inherited
+    } else {
+        own_volumes(session, &details, &revision.definition.settings).await?
+    };
+    let id = details.container.id;
+    session.context.snapshot_mut().volumes.insert(id, volumes);
+    Ok(())
+}
+
+fn check_paths(session: &Session<'_>, creation: &Creation) -> Result<(), Failure> {
+    let revision = &creation.revision;
+    let mut problems = Vec::new();
+    if !creation.is_restored {
+        let snapshot = session.context.snapshot();
+        problems.clone_from(
+            &snapshot
+                .inputs(&revision.config_id, revision.name())
+                .problems,
+        );
+    }
+    problems.extend(missing_paths(
+        session.host.files.as_ref(),
+        &revision.definition,
+    ));
+    if problems.is_empty() {
+        return Ok(());
+    }
+    Err(Failure::new(Cause::Refused, problems.join("; ")))
+}
+
+/// The revision with its env files' variables. If they were not stored, they come from the files if
+/// those are unchanged, and otherwise from the container that was made from them.
+pub async fn with_environment(
+    session: &Session<'_>,
+    revision: &Rc<Revision>,
+) -> Result<Rc<Revision>, Failure> {
+    if revision.file_environment.is_some() {
+        return Ok(Rc::clone(revision));
+    }
+    let mut variables = unchanged_environment(session.host.files.as_ref(), revision);
+    if variables.is_none()
+        && revision.definition.is_container()
+        && let Some(container) = session.context.container(revision.name())
+    {
+        let details = session.inspect(&container).await?;
+        variables = details.map(|details| details.environment);
+    }
+    if variables.is_none() {
+        let message = "its env files have changed or gone, and what they held when it was applied \
+                       is not on record: run `apply`";
+        return Err(Failure::new(Cause::Refused, message));
+    }
+    Ok(Rc::new(Revision {
+        file_environment: variables,
+        ..Revision::clone(revision)
+    }))
+}
+
+/// Adds what only an inspection tells, for a container that this run did not create.
+pub async fn complete(session: &Session<'_>, recording: &Recording) -> Result<Recording, Failure> {
+    let mut recording = recording.clone();
+    let revision = &recording.revision;
+    let container = session.context.container(revision.name());
+    let Some(container) = container.filter(|_| revision.definition.is_container()) else {
+        return Ok(recording);
+    };
+    let lacks_details = records::lacks_details(revision, &session.context.snapshot());
+    if lacks_details && let Some(details) = session.inspect(&container).await? {
+        let volumes = own_volumes(session, &details, &revision.definition.settings).await?;
+        let known = &mut session.context.snapshot_mut().volumes;
+        known.insert(container.id, volumes);
+    }
+    if let Ok(resolved) = with_environment(session, revision).await {
+        recording.revision = resolved;
+    }
+    Ok(recording)
+}
+
+async fn partner_ids(
+    session: &Session<'_>,
+    creation: &Creation,
+) -> Result<BTreeMap<String, String>, Failure> {
+    let mut ids = BTreeMap::new();
+    for partner in creation.revision.definition.settings.shares() {
+        let name = creation.new_partners.get(partner);
+        // It would hold on to a container that a rollback may have to remove.
+        let is_unsettled = session
+            .context
+            .snapshot()
+            .state
+            .intent_of(partner)
+            .is_some();
+        if is_unsettled && name.is_none() && !creation.is_restored {
+            let message = format!(
+                "it shares with {partner}, whose replacement is unfinished: run `apply` again"
+            );
+            return Err(Failure::new(Cause::Refused, message));
+        }
+        let name = name.map_or(partner, String::as_str);
+        let found = match session.context.container(name) {
+            Some(known) => Some(known),
+            None => find(session, name).await?,
+        };
+        let Some(found) = found else {
+            let message = format!(
+                "it shares with {partner}, which does not exist: give that a lower start_order"
+            );
+            return Err(Failure::new(Cause::Refused, message));
+        };
+        ids.insert(partner.to_owned(), found.id);
+    }
+    Ok(ids)
+}
+
+/// Asks the engine for the container with exactly this name.
+pub async fn find(session: &Session<'_>, name: &str) -> Result<Option<Container>> {
+    let names = [base_name(name).to_owned()];
+    let family = session.host.engine.containers_named(&names).await?;
+    Ok(family.into_iter().find(|found| found.name == name))
+}
+
+/// The anonymous volumes that this name has had, as far as the new container declares them still.
+async fn inherited_volumes(session: &Session<'_>, blueprint: &Blueprint<'_>) -> Result<Volumes> {
+    let revision = blueprint.revision;
+    let settings = &revision.definition.settings;
+    let mounts = settings.all_mounts();
+    let mut kept = Volumes::new();
+    let mut undeclared = Volumes::new();
+    for (place, volume) in earlier_volumes(session, revision).await? {
+        match mounts.iter().find(|mount| mount.destination == place) {
+            Some(mount) if mount.source == MountSource::Anonymous => kept.insert(place, volume),
+            Some(_) => None,
+            None => undeclared.insert(place, volume),
+        };
+    }
+    let takes_from_image = matches!(settings.image_volume, None | Some(ImageVolume::Anonymous));
+    if undeclared.is_empty() || !takes_from_image {
+        return Ok(kept);
+    }
+    let image = blueprint.image_id.as_deref();
+    let image = image.or(revision.definition.image()).unwrap_or_default();
+    let image = session.host.engine.image(image).await?;
+    let declared = image.map(|image| image.volumes).unwrap_or_default();
+    undeclared.retain(|place, _| declared.contains(place));
+    // An inherited volume would hide what a partner brings to the same place.
+    for source in &settings.volumes_from {
+        let id = &blueprint.shared_ids[&source.container];
+        if let Some(partner) = session.host.engine.inspect(id).await? {
+            undeclared.retain(|place, _| !partner.mount_points.contains(place));
+        }
+    }
+    kept.extend(undeclared);
+    Ok(kept)
+}
+
+/// The own anonymous volumes of the container that has the name, or of the last one that had it.
+async fn earlier_volumes(session: &Session<'_>, revision: &Revision) -> Result<Volumes> {
+    let context = session.context;
+    if let Some(old) = context.container(revision.name()) {
+        let known = records::known_volumes(&old, &context.snapshot()).cloned();
+        if let Some(known) = known {
+            return Ok(known);
+        }
+        let applied = context.snapshot().settings_of(&old).cloned();
+        let settings = applied.as_ref().unwrap_or(&revision.definition.settings);
+        if let Some(details) = session.inspect(&old).await? {
+            return own_volumes(session, &details, settings).await;
+        }
+    }
+    Ok(records::remembered_volumes(revision, &context.snapshot()).unwrap_or_default())
+}
+
+/// What a container has through `volumes_from` is its partner's, and comes with the partner.
+async fn own_volumes(
+    session: &Session<'_>,
+    details: &Details,
+    settings: &Settings,
+) -> Result<Volumes> {
+    let mut volumes = details.anonymous_volumes.clone();
+    let mut partners = Vec::new();
+    for source in &settings.volumes_from {
+        let snapshot = session.context.snapshot();
+        partners.extend(snapshot.family(&source.container).map(|one| one.id.clone()));
+    }
+    for id in partners {
+        if let Some(partner) = session.host.engine.inspect(&id).await? {
+            volumes.retain(|place, volume| partner.anonymous_volumes.get(place) != Some(volume));
+        }
+    }
+    Ok(volumes)
+}
+
+/// Makes a call that needs a name, and clears away what a killed run or a power cut has left under
+/// it. Podman finishes a create whose client was killed, perhaps after the next run's listing.
+pub async fn with_free_name<T>(
+    session: &Session<'_>,
+    name: &str,
+    call: impl AsyncFn() -> Result<T>,
+) -> Result<T> {
+    let began = Instant::now();
+    let mut poll = Poll::default();
+    loop {
+        let error = match call().await {
+            Err(error) if error.kind == ErrorKind::NameInUse => error,
+            other => return other,
+        };
+        if began.elapsed() > NAME_WAIT {
+            return Err(error);
+        }
+        if let Some(holder) = find(session, name).await? {
+            if holder.labels.flavor.is_none() || holder.was_started() {
+                return Err(error);
+            }
+            session.engine().remove(&holder).await?;
+            session.forget(&holder);
+        } else if began.elapsed() > CREATE_IN_FLIGHT
+            && let Some(remnant) = session.host.engine.remnant(name).await?
+        {
+            session.engine().remove_remnant(&remnant).await?;
+            let warning = format!("{name} was left in Podman's storage alone, and is removed");
+            session.context.warn(warning);
+        } else {
+            poll.pause().await;
+        }
+    }
+}

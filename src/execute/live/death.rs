@@ -1,0 +1,147 @@
+//! Why a container is not running, and whose fault that is.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::session::Session;
+use crate::compat::flavor::container_of;
+use crate::execute::failure::Failure;
+use crate::host::container::{Container, ContainerState};
+use crate::host::engine::Details;
+use crate::host::unit::{UnitFailure, UnitState};
+use crate::host::{Error, ErrorKind, Poll, Result};
+use crate::plan::Cause;
+
+/// `podman rm -f` ends a container a moment before it removes it.
+const REMOVAL_LAG: Duration = Duration::from_millis(200);
+
+/// How long a unit may be stopping before that is taken for the container's own doing.
+const STOP_WAIT: Duration = Duration::from_secs(10);
+
+/// The failure of a container that was started and has not stayed up. `unit` is its unit, if that
+/// was started on purpose just before.
+pub async fn died(session: &Session<'_>, details: &Details, unit: Option<&str>) -> Failure {
+    let own = own_failure(session, details).await;
+    match interference(session, &details.container, unit).await {
+        Ok(Some(other)) => other,
+        Ok(None) => own,
+        Err(error) => Failure::left_running(error),
+    }
+}
+
+/// What to say of a dead container if the fault is its own.
+pub async fn own_failure(session: &Session<'_>, details: &Details) -> Failure {
+    let container = &details.container;
+    let since = session.since(container).unwrap_or(container.started);
+    let mut failure = Failure::new(Cause::Itself, "it exited, and systemd is restarting it");
+    if container.state == ContainerState::Exited {
+        failure.exit_code = Some(container.exit_code);
+        failure.message = format!("it exited with code {}", container.exit_code);
+    } else if container.state == ContainerState::Created && container.started < since {
+        failure.message = "it did not start".to_owned();
+    }
+    failure.output = session.logs(details, since).await;
+    failure
+}
+
+/// What has happened to a container that is no fault of its own, if anything has.
+async fn interference(
+    session: &Session<'_>,
+    container: &Container,
+    unit: Option<&str>,
+) -> Result<Option<Failure>> {
+    sleep(REMOVAL_LAG).await;
+    let was_stopped = match unit {
+        Some(unit) => was_stopped(session, unit).await?,
+        None => false,
+    };
+    if let Some(shutdown) = session.shutdown().await {
+        return Ok(Some(shutdown));
+    }
+    let Some(details) = session.inspect(container).await? else {
+        return Ok(Some(Failure::removed()));
+    };
+    Ok(match details.container.state {
+        ContainerState::Broken => Some(Failure::new(Cause::Host, "its container is damaged")),
+        ContainerState::Paused => Some(Failure::new(Cause::Stopped, "somebody paused it")),
+        _ => was_stopped.then(|| Failure::new(Cause::Stopped, "somebody stopped or restarted it")),
+    })
+}
+
+/// Whether it was a stop or a restart of its unit that ended a container. After a crash, systemd
+/// restarts the unit and counts that.
+async fn was_stopped(session: &Session<'_>, unit: &str) -> Result<bool> {
+    let init = &session.host.init;
+    let began = Instant::now();
+    let mut poll = Poll::default();
+    loop {
+        let state = init.state(unit).await?;
+        if init.restarts(unit).await? > 0 || began.elapsed() > STOP_WAIT {
+            return Ok(false);
+        }
+        match state {
+            UnitState::Restarting => return Ok(false),
+            UnitState::Failed => {
+                return Ok(init.failure(unit).await? == Some(UnitFailure::WhileStopping));
+            }
+            UnitState::Inactive => return Ok(always_restarts(session, unit)),
+            UnitState::Active if runs_under(session, unit).await? => return Ok(true),
+            UnitState::Active | UnitState::Starting | UnitState::Stopping => poll.pause().await,
+        }
+    }
+}
+
+async fn runs_under(session: &Session<'_>, unit: &str) -> Result<bool> {
+    let name = container_of(unit).unwrap_or_default();
+    let Some(container) = session.context.container(name) else {
+        return Ok(true);
+    };
+    let details = session.inspect(&container).await?;
+    let is_live = details.is_none_or(|details| details.container.is_live());
+    // The restart may have come between the two questions.
+    Ok(is_live && session.host.init.restarts(unit).await? == 0)
+}
+
+/// `systemd_exec_flags` can have a unit stay down when its container exits.
+fn always_restarts(session: &Session<'_>, unit: &str) -> bool {
+    let snapshot = session.context.snapshot();
+    let text = snapshot.unit(unit).text.as_deref().unwrap_or_default();
+    let last = text.lines().rfind(|line| line.starts_with("Restart="));
+    last == Some("Restart=always")
+}
+
+/// The failure of a unit's start, with what the container printed or else what Podman said.
+pub async fn failed_start(
+    session: &Session<'_>,
+    container: &Container,
+    unit: &str,
+    error: Error,
+) -> Failure {
+    if let Some(shutdown) = session.shutdown().await {
+        return shutdown;
+    }
+    let details = match session.inspect(container).await {
+        Ok(Some(details)) => details,
+        Ok(None) => return Failure::removed(),
+        Err(_) => return error.into(),
+    };
+    if error.kind != ErrorKind::UnitFailed || details.container.state == ContainerState::Broken {
+        return error.into();
+    }
+    if Some(details.container.started) >= session.since(container) {
+        return died(session, &details, Some(unit)).await;
+    }
+    let refusal = match details.start_error.clone() {
+        Some(recorded) => Some(recorded),
+        None => session.engine().start_error(container).await,
+    };
+    let mut failure = Failure::new(Cause::Itself, error.message);
+    if let Some(refusal) = refusal {
+        failure.output = session.last_lines(&refusal.message, &details);
+        if matches!(refusal.kind, ErrorKind::NoSpace | ErrorKind::Transient) {
+            failure.cause = Cause::Host;
+        }
+    }
+    failure
+}

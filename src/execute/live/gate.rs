@@ -1,0 +1,236 @@
+//! Waits until a container has shown that it works, or that it does not.
+
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::time::{Instant, timeout};
+
+use super::death;
+use super::session::Session;
+use crate::execute::failure::Failure;
+use crate::host::Poll;
+use crate::host::container::{Container, ContainerState, Health};
+use crate::host::engine::{Details, ExecRequest};
+use crate::plan::Cause;
+use crate::plan::operation::Check;
+
+/// How long a trial of the probe may take, and the longest pause between two.
+const TRIAL_LIMIT: Duration = Duration::from_secs(5);
+
+/// How long a wait for health goes unexplained.
+const SILENT_WAIT: Duration = Duration::from_secs(2);
+
+/// Has containers pass their gates side by side. One's own failure ends the wait at once, and
+/// outweighs whatever it has done to the others.
+pub async fn pass_all(
+    session: &Session<'_>,
+    checks: &[Check],
+    is_interruptible: bool,
+) -> Result<(), Failure> {
+    let mut gates = FuturesUnordered::new();
+    for check in checks {
+        gates.push(async move { (check, pass(session, check, is_interruptible).await) });
+    }
+    let mut result = Ok(());
+    while let Some((check, verdict)) = gates.next().await {
+        let Err(mut failure) = verdict else {
+            continue;
+        };
+        if checks.len() > 1 || check.is_named {
+            failure = failure.of(&check.name);
+        }
+        if matches!(failure.cause, Cause::Itself | Cause::Removed) {
+            return Err(failure);
+        }
+        result = result.and(Err(failure));
+    }
+    result
+}
+
+async fn pass(session: &Session<'_>, check: &Check, is_interruptible: bool) -> Result<(), Failure> {
+    let container = session.container(&check.name)?;
+    let mut watch = Watch {
+        session,
+        check,
+        began: Instant::now(),
+        entered: session.host.init.now(),
+        first_start: None,
+        trial: Trial::new(),
+        has_explained: false,
+        stopping_since: None,
+    };
+    let mut poll = Poll::default();
+    loop {
+        let details = session.inspect(&container).await;
+        let details = details.map_err(Failure::left_running)?;
+        let details = details.ok_or_else(Failure::removed)?;
+        match watch.judge(&details) {
+            Finding::Dead => return Err(watch.died(&details).await),
+            Finding::Passed => return watch.confirm(&details).await,
+            Finding::Settling(left) => {
+                let _ = timeout(left, poll.pause()).await;
+            }
+            Finding::Stopping => poll.pause().await,
+            Finding::NotHealthyYet => {
+                if !watch.trial.passes(session, &details).await {
+                    watch.may_wait_on(&details, is_interruptible)?;
+                    poll.pause().await;
+                }
+            }
+        }
+    }
+}
+
+/// What one look at a container shows.
+enum Finding {
+    /// It has exited, or has started anew since the first look.
+    Dead,
+    /// Somebody is stopping it, and the end will tell why.
+    Stopping,
+    NotHealthyYet,
+    /// It must stay up for this much longer.
+    Settling(Duration),
+    Passed,
+}
+
+/// One container at its gate.
+struct Watch<'a> {
+    session: &'a Session<'a>,
+    check: &'a Check,
+    began: Instant,
+    /// `began`, by the clock that containers' start times use.
+    entered: DateTime<Utc>,
+    /// Its start time at the first look.
+    first_start: Option<DateTime<Utc>>,
+    trial: Trial,
+    has_explained: bool,
+    stopping_since: Option<Instant>,
+}
+
+impl Watch<'_> {
+    fn judge(&mut self, details: &Details) -> Finding {
+        let container = &details.container;
+        if container.state == ContainerState::Stopping {
+            let since = self.stopping_since.get_or_insert_with(Instant::now);
+            if since.elapsed() <= Duration::from_secs(details.stop_timeout + 1) {
+                return Finding::Stopping;
+            }
+        }
+        let first_start = *self.first_start.get_or_insert(container.started);
+        if !container.is_running() || first_start != container.started {
+            return Finding::Dead;
+        }
+        let gate = &self.check.gate;
+        if gate.needs_health && !details.probe.is_empty() && container.health != Health::Healthy {
+            return Finding::NotHealthyYet;
+        }
+        match gate.settle.checked_sub(self.uptime(container)) {
+            Some(left) if !left.is_zero() => Finding::Settling(left),
+            _ => Finding::Passed,
+        }
+    }
+
+    /// How long it has been seen up, and before that since its start or its signal.
+    fn uptime(&self, container: &Container) -> Duration {
+        let since = self.session.since(container).unwrap_or(self.entered);
+        let head_start = self.entered - container.started.max(since);
+        self.began.elapsed() + head_start.to_std().unwrap_or_default()
+    }
+
+    async fn died(&self, details: &Details) -> Failure {
+        death::died(self.session, details, self.check.unit.as_deref()).await
+    }
+
+    /// It may have died and been restarted before the first look.
+    async fn confirm(&self, details: &Details) -> Result<(), Failure> {
+        let gate = &self.check.gate;
+        let asks_nothing = gate.settle.is_zero() && !gate.needs_health;
+        let Some(unit) = self.check.unit.as_ref().filter(|_| !asks_nothing) else {
+            return Ok(());
+        };
+        let restarts = self.session.host.init.restarts(unit).await;
+        if restarts.map_err(Failure::left_running)? > 0 {
+            return Err(self.died(details).await);
+        }
+        Ok(())
+    }
+
+    /// Fails if a container that is not healthy yet is not worth waiting for any longer.
+    fn may_wait_on(&mut self, details: &Details, is_interruptible: bool) -> Result<(), Failure> {
+        let context = self.session.context;
+        let waited = self.began.elapsed();
+        let limit = self.check.gate.timeout.duration();
+        let mut failure = if details.container.health == Health::Unhealthy {
+            Failure::new(Cause::Itself, "it is unhealthy")
+        } else if limit.is_some_and(|limit| waited >= limit) {
+            Failure::left_running(match details.last_probe {
+                Some(_) => "it is still starting at its timeout",
+                None => "it has never been probed by its timer at its timeout",
+            })
+        } else if is_interruptible && context.caller.interrupt.is_requested() {
+            Failure::left_running("the run was interrupted before it was healthy")
+        } else {
+            if waited > SILENT_WAIT && !self.has_explained {
+                self.has_explained = true;
+                context.progress(format!("waiting for {} to be healthy", self.check.name));
+            }
+            return Ok(());
+        };
+        let probe = details.last_probe.as_ref();
+        let output = probe.map_or(&self.trial.output, |probe| &probe.output);
+        failure.output = self.session.last_lines(output, details);
+        Err(failure)
+    }
+}
+
+/// Podman's timer may not probe again for half a minute, and running its check early would use up
+/// its retries. So the probe's command is tried on the side, where failures do not count, and the
+/// real check is run once that passes.
+struct Trial {
+    /// `None` once the probe has hung. It is then left to the timer, so that copies do not pile up.
+    next: Option<Instant>,
+    pause: Duration,
+    output: String,
+}
+
+impl Trial {
+    fn new() -> Self {
+        Self {
+            next: Some(Instant::now()),
+            pause: Duration::from_millis(200),
+            output: String::new(),
+        }
+    }
+
+    /// Tries the probe if that is due. Says whether the real check has run since.
+    async fn passes(&mut self, session: &Session<'_>, details: &Details) -> bool {
+        if self.next.is_none_or(|next| Instant::now() < next) {
+            return false;
+        }
+        let container = &details.container;
+        let request = ExecRequest {
+            command: &details.probe,
+            ..ExecRequest::default()
+        };
+        let attempt = async {
+            let exec = session.engine().create_exec(container, &request).await?;
+            session.engine().run_exec(&exec, &|| {}).await
+        };
+        let Ok(result) = timeout(TRIAL_LIMIT, attempt).await else {
+            self.next = None;
+            return false;
+        };
+        let mut has_passed = false;
+        if let Ok(result) = result {
+            let engine = &session.host.engine;
+            has_passed =
+                result.exit_code == 0 && engine.run_healthcheck(&container.id).await.is_ok();
+            self.output = result.output;
+        }
+        self.pause = self.pause.mul_f32(1.3).min(TRIAL_LIMIT);
+        self.next = Some(Instant::now() + self.pause);
+        has_passed
+    }
+}

@@ -1,0 +1,201 @@
+//! Performs operations on a host.
+
+mod containers;
+mod create;
+mod death;
+mod exec;
+mod gate;
+mod images;
+mod job;
+mod session;
+mod units;
+mod verify;
+
+use std::path::Path;
+use std::rc::Rc;
+
+use async_trait::async_trait;
+use session::Session;
+
+use super::context::Context;
+use super::event::Finished;
+use super::failure::Failure;
+use super::performer::Performer;
+use crate::host::store::{Attempt, LockName};
+use crate::host::{Error, Host, Result};
+use crate::observe::inputs::{self, Reader};
+use crate::observe::node;
+use crate::plan::operation::{ContainerOperation, Recording, UnitOperation, Wait};
+use crate::spec::definition::Definition;
+use crate::spec::secrets::Secrets;
+use crate::spec::step::{Mode, Step};
+use crate::state::history::{self, HistoryEntry};
+use crate::state::{Edit, directory};
+
+/// The performer of every run that changes something.
+pub struct Live<'a> {
+    session: Session<'a>,
+}
+
+impl<'a> Live<'a> {
+    /// A performer for the context's run.
+    pub fn new(context: &'a Context<'a>, host: &'a Host, pull_retries: u32) -> Self {
+        Self {
+            session: Session::new(context, host, pull_retries),
+        }
+    }
+
+    /// Warns of the state's damaged files, and keeps them under names that are no longer read.
+    pub fn set_damage_aside(&self) {
+        let context = self.session.context;
+        let store = self.session.host.store.as_ref();
+        let damaged = context.snapshot().state.damaged.clone();
+        for path in damaged {
+            let shown = store.locate(&path);
+            context.warn(format!(
+                "{} is damaged, and counts as absent",
+                shown.display()
+            ));
+            if let Err(error) = directory::set_aside(store, &path) {
+                context.warn(error.message);
+            }
+        }
+    }
+
+    /// Whether the snapshot has anything under a name. If not, no other run has a reason to touch
+    /// it.
+    fn is_known(&self, name: &str) -> bool {
+        let snapshot = self.session.context.snapshot();
+        snapshot.family(name).next().is_some()
+            || snapshot.state.records_named(name).next().is_some()
+    }
+}
+
+#[async_trait(?Send)]
+impl Performer for Live<'_> {
+    fn concurrency(&self, allowed: usize) -> usize {
+        allowed
+    }
+
+    fn try_lock(&self, name: &str, purpose: &str) -> Result<Attempt> {
+        let writer = self.session.host.store.writer();
+        writer.try_lock(&LockName::Entry(name.to_owned()), purpose)
+    }
+
+    async fn refresh(&self, names: &[String]) -> Result<()> {
+        let Session { context, host, .. } = self.session;
+        if names.iter().any(|name| self.is_known(name)) {
+            let has_unit = |unit: &str| context.snapshot().units.contains_key(unit);
+            let listing = node::list_names(host, names, has_unit).await?;
+            listing.replace_in(&mut context.snapshot_mut());
+        }
+        let mut snapshot = context.snapshot_mut();
+        let state = &mut snapshot.state;
+        for name in names {
+            directory::reload(host.store.as_ref(), name, state)?;
+            if let Some(unreadable) = state.unreadable_about(name) {
+                return Err(Error::new(&unreadable.message));
+            }
+        }
+        Ok(())
+    }
+
+    async fn refresh_inputs(&self, step: &Step, definition: &Definition) {
+        let Session { context, host, .. } = self.session;
+        let files = host.files.as_ref();
+        let known = context.snapshot().inputs(&step.config_id, &definition.name);
+        let inputs = Reader::new(files).read(step, definition).await;
+        if inputs == *known {
+            return;
+        }
+        // The daemon is woken again when the writer has done.
+        if step.mode == Mode::Converge && !inputs::are_whole(files, step, definition, &inputs).await
+        {
+            return;
+        }
+        let key = (step.config_id.clone(), definition.name.clone());
+        context.snapshot_mut().inputs.insert(key, Rc::new(inputs));
+    }
+
+    async fn running_dependants(&self, unit: &str) -> Result<Vec<String>> {
+        let mut found = node::dependants(self.session.host, unit).await?;
+        found.retain(|(_, state)| !state.is_down());
+        Ok(found.into_iter().map(|(unit, _)| unit).collect())
+    }
+
+    async fn pull(&self, image: &str, authfile: Option<&Path>) -> bool {
+        images::pull(&self.session, image, authfile).await.is_ok()
+    }
+
+    async fn change_container(&self, operation: &ContainerOperation) -> Result<(), Failure> {
+        containers::change(&self.session, operation).await
+    }
+
+    async fn change_unit(&self, operation: &UnitOperation) -> Result<(), Failure> {
+        units::change(&self.session, operation).await
+    }
+
+    async fn wait(&self, wait: &Wait) -> Result<Option<i32>, Failure> {
+        let session = &self.session;
+        match wait {
+            Wait::Gates {
+                checks,
+                is_interruptible,
+            } => gate::pass_all(session, checks, *is_interruptible).await?,
+            Wait::EarlierJob(task) => job::await_earlier(session, task).await?,
+            Wait::Job(task) => return job::await_result(session, task).await,
+            Wait::Target(task) => exec::await_target(session, task).await?,
+            Wait::Exec { task, resumes } => {
+                return exec::run(session, task, *resumes).await.map(Some);
+            }
+        }
+        Ok(None)
+    }
+
+    async fn complete(&self, recording: &Recording) -> Result<Recording, Failure> {
+        create::complete(&self.session, recording).await
+    }
+
+    fn store(&self, edit: Edit, is_required: bool) -> Result<(), Failure> {
+        self.session.store(edit, is_required)
+    }
+
+    fn remember(&self, finished: &Finished) {
+        let Session { context, host, .. } = self.session;
+        let summary = &finished.summary;
+        // With `--show-secrets` nothing has been masked.
+        let is_masked = context.caller.secrets == Secrets::Hidden;
+        let failure = finished.failure.as_ref().filter(|_| is_masked);
+        let entry = HistoryEntry {
+            time: host.init.now(),
+            front_end: context.caller.front_end,
+            name: summary.name.clone(),
+            config_id: summary.config_id.clone(),
+            action: summary.action.to_string(),
+            reason: summary.reason.to_string(),
+            result: finished.completion.to_string(),
+            error: failure.map(|failure| failure.message.clone()),
+        };
+        if let Err(error) = history::add(host.store.as_ref(), &entry) {
+            context.warn(format!("{error}; the history is incomplete"));
+        }
+    }
+
+    async fn find_dead(
+        &self,
+        services: &[(String, String)],
+        is_last: bool,
+    ) -> Result<Vec<(String, Failure)>> {
+        verify::find_dead(&self.session, services, is_last).await
+    }
+
+    async fn close(&self) {
+        let session = &self.session;
+        containers::remove_leftovers(session).await;
+        let reloading = session.host.init.writer().reload();
+        let (reloaded, synced) = tokio::join!(reloading, session.sync());
+        for error in [reloaded, synced].into_iter().filter_map(Result::err) {
+            session.context.error(error.message);
+        }
+    }
+}

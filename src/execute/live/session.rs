@@ -1,0 +1,153 @@
+//! A run's dealings with a host, and what it has to keep in mind about them.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
+
+use chrono::{DateTime, Utc};
+
+use crate::execute::context::Context;
+use crate::execute::failure::Failure;
+use crate::host::container::Container;
+use crate::host::engine::{Details, EngineWriter};
+use crate::host::init::SystemState;
+use crate::host::{Host, Result};
+use crate::observe::node;
+use crate::plan::Cause;
+use crate::state::Edit;
+use crate::state::directory::{self, WriteError};
+
+/// What every live operation needs.
+pub struct Session<'a> {
+    pub context: &'a Context<'a>,
+    pub host: &'a Host,
+    pub pull_retries: u32,
+    /// The images whose pulls have failed, which are not tried again.
+    pub failed_pulls: RefCell<BTreeSet<String>>,
+    /// When this run last started or signalled each container, by ID.
+    pub since: RefCell<BTreeMap<String, DateTime<Utc>>>,
+    /// The services whose units this run has started.
+    pub started: RefCell<BTreeSet<String>>,
+    /// The IDs of the containers that were live when this run stopped their units.
+    pub stopped: RefCell<BTreeSet<String>>,
+    /// Replaced containers that another container still held on to.
+    pub leftovers: RefCell<Vec<Container>>,
+    /// Whether there may be a container or an image that is not on disk yet.
+    pub needs_sync: Cell<bool>,
+}
+
+impl<'a> Session<'a> {
+    /// A session that has done nothing yet.
+    pub fn new(context: &'a Context<'a>, host: &'a Host, pull_retries: u32) -> Self {
+        Self {
+            context,
+            host,
+            pull_retries,
+            failed_pulls: RefCell::default(),
+            since: RefCell::default(),
+            started: RefCell::default(),
+            stopped: RefCell::default(),
+            leftovers: RefCell::default(),
+            needs_sync: Cell::new(false),
+        }
+    }
+
+    /// The engine's calls that change something.
+    pub fn engine(&self) -> &'a dyn EngineWriter {
+        self.host.engine.writer()
+    }
+
+    /// The container that has this name, which the plan counts on.
+    pub fn container(&self, name: &str) -> Result<Container, Failure> {
+        self.context.container(name).ok_or_else(Failure::removed)
+    }
+
+    /// Inspects a container, and puts what it sees in the snapshot.
+    pub async fn inspect(&self, container: &Container) -> Result<Option<Details>> {
+        let details = node::inspect(self.host, container).await?;
+        self.forget(container);
+        if let Some(details) = &details {
+            self.saw(details.container.clone());
+        }
+        Ok(details)
+    }
+
+    /// Puts a container in the snapshot.
+    pub fn saw(&self, container: Container) {
+        let mut snapshot = self.context.snapshot_mut();
+        snapshot
+            .containers
+            .insert(container.name.clone(), container);
+    }
+
+    /// Takes a container out of the snapshot.
+    pub fn forget(&self, container: &Container) {
+        let containers = &mut self.context.snapshot_mut().containers;
+        let known = containers.get(&container.name);
+        if known.is_some_and(|known| known.id == container.id) {
+            containers.remove(&container.name);
+        }
+    }
+
+    /// Notes that a container is about to be started or signalled. One that runs already has been
+    /// up since its own start.
+    pub fn mark_start(&self, container: &Container) {
+        let since = if container.is_running() {
+            container.started
+        } else {
+            self.host.init.now()
+        };
+        self.since.borrow_mut().insert(container.id.clone(), since);
+        // A killed run may have created it.
+        if !container.was_started() {
+            self.needs_sync.set(true);
+        }
+    }
+
+    /// When this run started a container, if it did.
+    pub fn since(&self, container: &Container) -> Option<DateTime<Utc>> {
+        self.since.borrow().get(&container.id).copied()
+    }
+
+    /// The last lines of some output, with a container's variables masked.
+    pub fn last_lines(&self, output: &str, details: &Details) -> Vec<String> {
+        let values: Vec<String> = details.environment.values().cloned().collect();
+        self.context.caller.secrets.last_lines(output, &values)
+    }
+
+    /// The end of a container's log. A log file outlives its container, so `since` keeps earlier
+    /// ones out.
+    pub async fn logs(&self, details: &Details, since: DateTime<Utc>) -> Vec<String> {
+        let log = self.host.engine.logs(&details.container.id, since).await;
+        self.last_lines(&log.unwrap_or_default(), details)
+    }
+
+    /// A failure that is nobody's fault, if the node is going down.
+    pub async fn shutdown(&self) -> Option<Failure> {
+        let state = self.host.init.system_state().await;
+        let is_stopping = matches!(state, Ok(SystemState::Stopping));
+        is_stopping.then(|| Failure::new(Cause::Shutdown, "the node is shutting down"))
+    }
+
+    /// Puts what this run has created on disk.
+    pub async fn sync(&self) -> Result<()> {
+        if !self.needs_sync.replace(false) {
+            return Ok(());
+        }
+        let synced = self.engine().sync().await;
+        synced.inspect_err(|_| self.needs_sync.set(true))
+    }
+
+    /// Stores an edit. See `Performer::store`.
+    pub fn store(&self, edit: Edit, is_required: bool) -> Result<(), Failure> {
+        match directory::save(self.host.store.as_ref(), &edit) {
+            Ok(()) => {}
+            Err(WriteError::Lost(error)) if !is_required => self.context.warn(format!(
+                "{error}; containers are not affected, but until an apply has recorded them, \
+                 services may not be healed, and jobs and execs may run again"
+            )),
+            Err(error) => return Err(error.into_error().into()),
+        }
+        self.context.snapshot_mut().state.apply(edit);
+        Ok(())
+    }
+}

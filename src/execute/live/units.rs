@@ -1,0 +1,132 @@
+//! Changes to units.
+
+use super::death;
+use super::session::Session;
+use crate::compat::flavor::container_of;
+use crate::execute::failure::Failure;
+use crate::host::container::{Container, Health};
+use crate::host::{Error, Result};
+use crate::plan::operation::UnitOperation;
+use crate::plan::{Cause, effect};
+
+/// Performs one.
+pub async fn change(session: &Session<'_>, operation: &UnitOperation) -> Result<(), Failure> {
+    call(session, operation).await?;
+    effect::of_unit(operation, &mut session.context.snapshot_mut());
+    match operation {
+        // When it started is not known until its gate looks.
+        UnitOperation::Start(unit) | UnitOperation::Restart(unit) => {
+            if let Some(container) = container_under(session, unit) {
+                session.saw(Container {
+                    start_tick: None,
+                    ..container
+                });
+            }
+        }
+        UnitOperation::StartDependant(unit) | UnitOperation::TryStart(unit) => {
+            if let Some(container) = container_under(session, unit) {
+                session.inspect(&container).await?;
+            }
+        }
+        UnitOperation::Restore(unit) => {
+            let restored = session.host.init.unit(unit).await?;
+            let units = &mut session.context.snapshot_mut().units;
+            units.insert(unit.clone(), restored);
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+async fn call(session: &Session<'_>, operation: &UnitOperation) -> Result<(), Failure> {
+    let init = session.host.init.writer();
+    match operation {
+        UnitOperation::Write { unit, text } => {
+            let is_loaded = session.context.snapshot().unit(unit).loaded;
+            init.write_unit(unit, text, is_loaded).await?;
+        }
+        UnitOperation::Save(unit) => {
+            let text = session.context.snapshot().unit(unit).text.clone();
+            init.save_unit(unit, text.as_deref()).await?;
+        }
+        UnitOperation::Restore(unit) => init.restore_unit(unit).await?,
+        UnitOperation::DiscardSaved(unit) => init.discard_saved_unit(unit).await?,
+        UnitOperation::Enable(unit) => init.enable(unit).await?,
+        UnitOperation::Start(unit) => start(session, unit).await?,
+        UnitOperation::StartDependant(unit) | UnitOperation::TryStart(unit) => {
+            if let Err(error) = init.start(unit).await {
+                return Err(dependant_failure(session, error).await);
+            }
+        }
+        UnitOperation::Stop(unit) => {
+            mark_stop(session, unit);
+            init.stop(unit).await?;
+        }
+        UnitOperation::StopAlone(unit) => {
+            mark_stop(session, unit);
+            init.stop_alone(unit).await?;
+        }
+        UnitOperation::Restart(unit) => {
+            mark_signal(session, unit);
+            init.restart(unit).await?;
+        }
+        UnitOperation::Reload(unit) => {
+            mark_signal(session, unit);
+            init.reload_unit(unit).await?;
+        }
+        UnitOperation::ForgetFailure(unit) => init.forget_failure(unit).await?,
+        UnitOperation::Remove(unit) => init.remove_unit(unit).await?,
+        UnitOperation::RemoveLegacyTimer(unit) => init.remove_legacy_timer(unit).await?,
+        UnitOperation::RemoveSpareTimer(unit) => {
+            let container = container_under(session, unit);
+            if container.is_some_and(|container| container.health != Health::None) {
+                init.remove_legacy_timer(unit).await?;
+            }
+        }
+        UnitOperation::OrderScope(unit) => {
+            let container = container_under(session, unit).ok_or_else(Failure::removed)?;
+            init.order_scope(&container.id, unit).await?;
+        }
+        UnitOperation::ForgetScope(id) => init.forget_scope(id).await?,
+        UnitOperation::Install(unit) => init.install(unit).await?,
+    }
+    Ok(())
+}
+
+fn container_under(session: &Session<'_>, unit: &str) -> Option<Container> {
+    session.context.container(container_of(unit)?)
+}
+
+fn mark_stop(session: &Session<'_>, unit: &str) {
+    if let Some(container) = container_under(session, unit).filter(Container::is_live) {
+        session.stopped.borrow_mut().insert(container.id);
+    }
+}
+
+fn mark_signal(session: &Session<'_>, unit: &str) {
+    if let Some(container) = container_under(session, unit) {
+        let now = session.host.init.now();
+        session.since.borrow_mut().insert(container.id, now);
+    }
+}
+
+async fn start(session: &Session<'_>, unit: &str) -> Result<(), Failure> {
+    let container = container_under(session, unit).ok_or_else(Failure::removed)?;
+    session.mark_start(&container);
+    if let Err(error) = session.host.init.writer().start_own(unit).await {
+        return Err(death::failed_start(session, &container, unit, error).await);
+    }
+    session.started.borrow_mut().insert(container.name);
+    Ok(())
+}
+
+/// A dependant is owed its start for as long as trying again could help.
+async fn dependant_failure(session: &Session<'_>, error: Error) -> Failure {
+    if let Some(shutdown) = session.shutdown().await {
+        return shutdown;
+    }
+    if error.is_transient() {
+        return error.into();
+    }
+    Failure::new(Cause::Itself, error.message)
+}

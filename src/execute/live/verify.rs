@@ -1,0 +1,82 @@
+//! The check at the end of a step: a service that has died or is restarting fails the run.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::death;
+use super::session::Session;
+use crate::execute::failure::Failure;
+use crate::host::unit::UnitState;
+use crate::host::{Poll, Result};
+use crate::observe::node;
+use crate::state::directory;
+
+/// How long a unit that somebody is restarting on purpose has to come back.
+const TRANSITION_WAIT: Duration = Duration::from_secs(10);
+
+/// See `Performer::find_dead`.
+pub async fn find_dead(
+    session: &Session<'_>,
+    services: &[(String, String)],
+    is_last: bool,
+) -> Result<Vec<(String, Failure)>> {
+    // These are due anyway, and give the latest services time to fail.
+    if is_last {
+        tokio::try_join!(session.host.init.writer().reload(), session.sync())?;
+    }
+    let listing = node::list(session.host).await?;
+    listing.replace_in(&mut session.context.snapshot_mut());
+    let mut dead = Vec::new();
+    for (name, unit) in services {
+        if has_died(session, name, unit).await? && !is_operators_doing(session, name)? {
+            dead.push((name.clone(), failure(session, name).await?));
+        }
+    }
+    Ok(dead)
+}
+
+async fn has_died(session: &Session<'_>, name: &str, unit: &str) -> Result<bool> {
+    let init = &session.host.init;
+    let mut state = session.context.snapshot().unit(unit).state;
+    if !session.started.borrow().contains(name) {
+        return Ok(matches!(state, UnitState::Failed | UnitState::Restarting));
+    }
+    let began = Instant::now();
+    let mut poll = Poll::default();
+    loop {
+        if state.is_down() || state == UnitState::Restarting || init.restarts(unit).await? > 0 {
+            return Ok(true);
+        }
+        let Some(container) = session.context.container(name) else {
+            return Ok(true);
+        };
+        let is_up = state == UnitState::Active && container.is_live();
+        if is_up || began.elapsed() > TRANSITION_WAIT {
+            return Ok(!container.is_live());
+        }
+        poll.pause().await;
+        state = init.state(unit).await?;
+        session.inspect(&container).await?;
+    }
+}
+
+/// Whether `stop` or `remove` has taken it down since its turn.
+fn is_operators_doing(session: &Session<'_>, name: &str) -> Result<bool> {
+    let state = &mut session.context.snapshot_mut().state;
+    directory::reload(session.host.store.as_ref(), name, state)?;
+    let hold = state.holds.get(name);
+    Ok(hold.is_some_and(|hold| hold.reason.stops_healing()))
+}
+
+async fn failure(session: &Session<'_>, name: &str) -> Result<Failure> {
+    if let Some(shutdown) = session.shutdown().await {
+        return Ok(shutdown);
+    }
+    if let Some(container) = session.context.container(name)
+        && let Some(details) = session.inspect(&container).await?
+    {
+        return Ok(death::own_failure(session, &details).await);
+    }
+    Ok(Failure::removed())
+}

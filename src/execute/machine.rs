@@ -1,0 +1,170 @@
+//! Drives a replacement through its phases. `plan::replacement` says what they are.
+
+use tokio::time::Instant;
+
+use super::failure::Failure;
+use super::run::{Run, Trace};
+use crate::host::Result;
+use crate::plan::Cause;
+use crate::plan::replacement::{self, Next, Stance};
+use crate::state::{Edit, Intent, Phase};
+
+/// How a replacement has ended.
+pub struct Conclusion {
+    pub aftermath: Aftermath,
+    /// The first thing that went wrong, with what came of it.
+    pub failure: Option<Failure>,
+}
+
+/// Which containers a replacement has left in place.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Aftermath {
+    /// The new ones.
+    Committed,
+    /// The old ones, which never stopped.
+    Discarded,
+    /// The old ones, which were stopped and put back.
+    RolledBack,
+    /// Neither: an old one was gone, and could not be made again.
+    Lost,
+    /// That is for a later run to settle.
+    Suspended,
+}
+
+/// Runs the machine from the intent's phase. The caller holds the members' locks.
+pub async fn drive(
+    run: &Run<'_>,
+    mut intent: Intent,
+    stance: Stance,
+    trace: &mut Trace,
+) -> Conclusion {
+    let began = Instant::now();
+    let mut failures = Vec::new();
+    loop {
+        let phase = intent.phase;
+        let failure = perform_phase(run, &mut intent, stance, trace).await.err();
+        let cause = failure.as_ref().map(|failure| failure.cause);
+        if cause.is_some() && matches!(phase, Phase::Starting | Phase::Proving) {
+            // A prune may have taken the old containers. Without an answer, the rollback finds out.
+            let _ = run.performer.refresh(&intent.names()).await;
+        }
+
+        let next = replacement::next(&intent, cause, stance, &run.context.snapshot());
+        if next != Next::Enter(phase) {
+            failures.extend(failure.map(|failure| (phase, failure)));
+        }
+        let Next::Enter(next_phase) = next else {
+            return conclude(run, &intent, next, failures);
+        };
+        if cause.is_some() && next_phase == Phase::Committing {
+            let obstacle = replacement::obstacle(&intent, &run.context.snapshot());
+            if let (Some(obstacle), Some((_, failure))) = (obstacle, failures.last_mut()) {
+                failure.message += &format!("; it was not rolled back, because {obstacle}");
+            }
+        }
+        intent = replacement::enter(&intent, next_phase, cause, &run.context.snapshot());
+        if next_phase == Phase::RollingBack && phase != Phase::RollingBack {
+            let note = format!("rolling {} back", intent.name);
+            run.context.progress(note);
+            // A cause that old and new have in common would take no longer to end the old one.
+            for gate in intent.members.iter_mut().flat_map(|one| &mut one.gate) {
+                gate.settle = gate.settle.min(began.elapsed());
+            }
+        }
+    }
+}
+
+async fn perform_phase(
+    run: &Run<'_>,
+    intent: &mut Intent,
+    stance: Stance,
+    trace: &mut Trace,
+) -> Result<(), Failure> {
+    if replacement::stops_units(intent) {
+        let noted = note_dependants(run, intent).await;
+        // A service that is down comes first, and most of its dependants are known by then.
+        if intent.phase != Phase::RollingBack {
+            noted?;
+        }
+    }
+    let is_current = run.context.snapshot().state.intents.get(&intent.name) == Some(intent);
+    if replacement::is_stored(intent.phase) && !is_current {
+        run.store(Edit::SaveIntent(intent.clone()));
+    }
+    let operations = replacement::operations(intent, stance, &run.context.snapshot());
+    if intent.phase == Phase::Restarting {
+        return run.try_all(operations, trace).await;
+    }
+    run.perform_all(operations, trace).await
+}
+
+async fn note_dependants(run: &Run<'_>, intent: &mut Intent) -> Result<()> {
+    let members = intent.members.iter();
+    let units: Vec<String> = members.map(|member| member.old.unit.clone()).collect();
+    for unit in units {
+        intent.add_dependants(run.performer.running_dependants(&unit).await?);
+    }
+    Ok(())
+}
+
+fn conclude(
+    run: &Run<'_>,
+    intent: &Intent,
+    next: Next,
+    failures: Vec<(Phase, Failure)>,
+) -> Conclusion {
+    let aftermath = if next == Next::Suspend {
+        Aftermath::Suspended
+    } else if intent.phase == Phase::Committing {
+        Aftermath::Committed
+    } else if failures
+        .iter()
+        .any(|(phase, _)| *phase == Phase::RollingBack)
+    {
+        Aftermath::Lost
+    } else if intent.has_stopped_old {
+        Aftermath::RolledBack
+    } else {
+        Aftermath::Discarded
+    };
+    if next == Next::Finish {
+        run.store(Edit::DeleteIntent(intent.name.clone()));
+    }
+    Conclusion {
+        aftermath,
+        failure: account(aftermath, failures),
+    }
+}
+
+/// The first failure, with the later ones and the aftermath added to its message.
+fn account(aftermath: Aftermath, failures: Vec<(Phase, Failure)>) -> Option<Failure> {
+    let mut failures = failures.into_iter();
+    let (_, mut first) = failures.next()?;
+    let mut old_state = "the old container is back, but".to_owned();
+    let mut is_left_running = first.cause == Cause::Unfinished;
+    for (phase, later) in failures {
+        is_left_running = false;
+        if phase == Phase::Restarting && later.cause == Cause::Unfinished {
+            old_state = "the old container was put back, but".to_owned();
+        } else if phase == Phase::Restarting && aftermath == Aftermath::RolledBack {
+            old_state = format!(
+                "the old container was put back and is NOT running either ({}):",
+                later.message
+            );
+        } else if phase == Phase::Committing {
+            first = first.and(later.message);
+        } else {
+            first = first.and(format!("the rollback failed too: {}", later.message));
+        }
+    }
+    Some(match aftermath {
+        Aftermath::RolledBack => first.and(format!(
+            "{old_state} mounted files and databases are as the new one left them"
+        )),
+        Aftermath::Lost => {
+            first.and("it has no container now, and `apply` makes one from its file")
+        }
+        Aftermath::Suspended if !is_left_running => first.and("the next run takes it up"),
+        _ => first,
+    })
+}

@@ -1,0 +1,132 @@
+//! Performs nothing, and assumes that everything succeeds.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use async_trait::async_trait;
+
+use super::context::Context;
+use super::event::Finished;
+use super::failure::Failure;
+use super::performer::Performer;
+use crate::compat::flavor::is_container_unit;
+use crate::host::store::{Attempt, Lock};
+use crate::host::{Host, Result};
+use crate::observe::node;
+use crate::plan::effect;
+use crate::plan::operation::{ContainerOperation, Recording, UnitOperation, Wait};
+use crate::plan::records;
+use crate::spec::definition::Definition;
+use crate::spec::step::Step;
+use crate::state::Edit;
+
+/// The performer of check mode, of `status`, and of the daemon's look before it acts.
+pub struct Rehearsal<'a> {
+    context: &'a Context<'a>,
+    /// Asked only which of its own units depend on ours. Without it they are left out.
+    host: Option<&'a Host>,
+    /// The dependants that it has started. The snapshot does not hold the host's own.
+    started: RefCell<BTreeSet<String>>,
+    has_work: Cell<bool>,
+}
+
+impl<'a> Rehearsal<'a> {
+    /// A rehearsal on the context's snapshot.
+    pub fn new(context: &'a Context<'a>, host: Option<&'a Host>) -> Self {
+        Self {
+            context,
+            host,
+            started: RefCell::default(),
+            has_work: Cell::new(false),
+        }
+    }
+
+    /// Whether a real run would have changed the node, or what is remembered of its entries.
+    pub fn has_work(&self) -> bool {
+        self.has_work.get()
+    }
+}
+
+#[async_trait(?Send)]
+impl Performer for Rehearsal<'_> {
+    /// It has no locks that would keep two turns from the same container.
+    fn concurrency(&self, _: usize) -> usize {
+        1
+    }
+
+    fn try_lock(&self, _: &str, _: &str) -> Result<Attempt> {
+        Ok(Attempt::Taken(Lock::new(())))
+    }
+
+    async fn refresh(&self, _: &[String]) -> Result<()> {
+        Ok(())
+    }
+
+    async fn refresh_inputs(&self, _: &Step, _: &Definition) {}
+
+    async fn running_dependants(&self, unit: &str) -> Result<Vec<String>> {
+        let mut found = self.context.snapshot().parts_of(unit);
+        found.retain(|part| !self.context.snapshot().unit(part).state.is_down());
+        if let Some(host) = self.host {
+            for (part, state) in node::dependants(host, unit).await? {
+                let is_running = !state.is_down() || self.started.borrow().contains(&part);
+                if is_running && !is_container_unit(&part) {
+                    found.push(part);
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    async fn pull(&self, _: &str, _: Option<&Path>) -> bool {
+        true
+    }
+
+    async fn change_container(&self, operation: &ContainerOperation) -> Result<(), Failure> {
+        self.has_work.set(true);
+        effect::of_container(operation, &mut self.context.snapshot_mut());
+        Ok(())
+    }
+
+    async fn change_unit(&self, operation: &UnitOperation) -> Result<(), Failure> {
+        self.has_work.set(true);
+        if let UnitOperation::StartDependant(unit) = operation {
+            self.started.borrow_mut().insert(unit.clone());
+        }
+        effect::of_unit(operation, &mut self.context.snapshot_mut());
+        Ok(())
+    }
+
+    async fn wait(&self, wait: &Wait) -> Result<Option<i32>, Failure> {
+        if !matches!(wait, Wait::Gates { .. }) {
+            self.has_work.set(true);
+        }
+        effect::of_wait(wait, &mut self.context.snapshot_mut());
+        Ok(None)
+    }
+
+    async fn complete(&self, recording: &Recording) -> Result<Recording, Failure> {
+        if records::lacks_details(&recording.revision, &self.context.snapshot()) {
+            self.has_work.set(true);
+        }
+        Ok(recording.clone())
+    }
+
+    fn store(&self, edit: Edit, _: bool) -> Result<(), Failure> {
+        // Who last applied a step, and how, is no reason for the daemon to apply it.
+        if !matches!(edit, Edit::SaveStep(_)) {
+            self.has_work.set(true);
+        }
+        self.context.snapshot_mut().state.apply(edit);
+        Ok(())
+    }
+
+    fn remember(&self, _: &Finished) {}
+
+    async fn find_dead(&self, _: &[(String, String)], _: bool) -> Result<Vec<(String, Failure)>> {
+        Ok(Vec::new())
+    }
+
+    async fn close(&self) {}
+}

@@ -1,0 +1,253 @@
+//! One entry's turn: plan it afresh, carry that out, try again if it may, and report.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::attempt::{Attempt, IfBusy, attempt, fail};
+use super::event::{Completion, Finished};
+use super::machine::Aftermath;
+use super::run::{Key, Run, Settled};
+use crate::observe::Snapshot;
+use crate::plan::walk::Ending;
+use crate::plan::{self, Action, Plan, Position, Reason, Summary, Trigger, holds};
+use crate::spec::step::Mode;
+
+/// Gives an entry its turn. `trigger` says why it must run even if it has converged.
+pub async fn take(run: &Run<'_>, at: Position<'_>, trigger: Option<&Trigger>) -> Ending {
+    let name = &at.definition.name;
+    let Some(plan) = first_plan(run, at, trigger).await else {
+        skip(run, at, Reason::Interrupted, true);
+        return Ending::NotNeeded;
+    };
+    if report_settled_failure(run, at) {
+        return Ending::Failed;
+    }
+
+    let key = plan.summary.key();
+    run.under_way.borrow_mut().insert(key.clone());
+    let attempt = try_repeatedly(run, at, trigger, plan).await;
+    run.under_way.borrow_mut().remove(&key);
+
+    report_followers(run, &attempt);
+    if report_settled_failure(run, at) {
+        return Ending::Failed;
+    }
+    let finished = attempt.finished;
+    let ending = ending(run, at, &finished);
+    // It may have been seen to before, or while this turn waited for its lock.
+    let settled = run.settled.borrow_mut().remove(name);
+    if let Some(Settled::Done { changed }) = settled
+        && !finished.changed
+        && !finished.has_failed()
+    {
+        return Ending::Succeeded { changed };
+    }
+    run.finish(finished);
+    ending
+}
+
+/// Says whether an entry has failed before its turn, and reports that if nothing has yet.
+pub fn report_settled_failure(run: &Run<'_>, at: Position<'_>) -> bool {
+    let name = &at.definition.name;
+    if !has_failed_already(run, name) {
+        return false;
+    }
+    let settled = run.settled.borrow_mut().remove(name);
+    if let Some(Settled::FailedUnreported(completion, failure)) = settled {
+        let reason = Reason::ReplacementUnfinished;
+        let mut summary = plan::skipped_entry(at, &run.context.snapshot(), reason, false);
+        summary.action = Action::Replace;
+        let mut finished = Finished::new(summary, Completion::Done);
+        finished.changed = completion == Completion::RolledBack;
+        fail(
+            &mut finished,
+            completion,
+            failure,
+            run.context.caller.secrets,
+        );
+        run.finish(finished);
+    }
+    true
+}
+
+fn has_failed_already(run: &Run<'_>, name: &str) -> bool {
+    let settled = run.settled.borrow();
+    matches!(
+        settled.get(name),
+        Some(Settled::Failed | Settled::FailedUnreported(..))
+    )
+}
+
+/// Reports an entry that has no turn.
+pub fn skip(run: &Run<'_>, at: Position<'_>, reason: Reason, was_due: bool) {
+    let summary = plan::skipped_entry(at, &run.context.snapshot(), reason, was_due);
+    if summary.action != Action::None {
+        run.leave_undone(&summary.reason);
+    }
+    run.finish(Finished::new(summary, Completion::Skipped));
+}
+
+/// Plans an entry, once those that must go before it have gone. `None` if a signal comes first.
+async fn first_plan(run: &Run<'_>, at: Position<'_>, trigger: Option<&Trigger>) -> Option<Plan> {
+    refresh_inputs(run, at).await?;
+    let plan = plan::plan_entry(at, &run.context.snapshot(), trigger);
+    if plan.preceded_by.is_empty() && plan.followers.is_empty() {
+        return Some(plan);
+    }
+    for holder in plan.preceded_by.iter().filter_map(|key| find(run, key)) {
+        let settled = match Box::pin(take(run, holder, None)).await {
+            Ending::Succeeded { changed } => Settled::Done { changed },
+            _ => Settled::Failed,
+        };
+        let name = holder.definition.name.clone();
+        run.settled.borrow_mut().insert(name, settled);
+    }
+    for follower in &plan.followers {
+        if let Some(follower) = find(run, &follower.key()) {
+            refresh_inputs(run, follower).await?;
+        }
+    }
+    Some(plan::plan_entry(at, &run.context.snapshot(), trigger))
+}
+
+/// Earlier entries may have written this one's files. Healing never reads them.
+async fn refresh_inputs(run: &Run<'_>, at: Position<'_>) -> Option<()> {
+    if run.changes() == 0 || at.step.mode == Mode::Heal {
+        return Some(());
+    }
+    let reading = run.performer.refresh_inputs(at.step, at.definition);
+    run.context.caller.interrupt.unless(reading).await
+}
+
+fn find<'a>(run: &Run<'a>, (config_id, name): &Key) -> Option<Position<'a>> {
+    let mut steps = run.steps.iter().filter(|step| step.config_id == *config_id);
+    steps.find_map(|step| {
+        Some(Position {
+            steps: run.steps,
+            step,
+            definition: step.definition(name)?,
+        })
+    })
+}
+
+/// The report keeps the first attempt's action and reason, and the last one's result.
+async fn try_repeatedly(
+    run: &Run<'_>,
+    at: Position<'_>,
+    trigger: Option<&Trigger>,
+    plan: Plan,
+) -> Attempt {
+    let began = Instant::now();
+    let settings = &at.definition.settings;
+    let options = &at.step.options;
+    let pause = settings
+        .retry_sleep
+        .map_or(options.retry_sleep, |span| span.0);
+    let if_busy = match at.step.mode {
+        Mode::Heal => IfBusy::Skip,
+        _ => IfBusy::Wait,
+    };
+    let make_plan = |snapshot: &Snapshot| {
+        let mut plan = plan::plan_entry(at, snapshot, trigger);
+        // The turn that held its lock may have tried this very replacement.
+        if has_failed_already(run, &at.definition.name) {
+            plan = Plan::new(Summary {
+                is_change: false,
+                ..plan.summary
+            });
+        }
+        plan
+    };
+    let mut last = attempt(run, plan, &make_plan, if_busy).await;
+    for _ in 0..settings.retries.unwrap_or(options.retries) {
+        if !may_retry(&last) || !rest(run, at, pause).await {
+            break;
+        }
+        let plan = make_plan(&run.context.snapshot());
+        if !plan.summary.is_change {
+            break;
+        }
+        let mut next = attempt(run, plan, &make_plan, if_busy).await;
+        if next.finished.completion == Completion::Skipped {
+            break;
+        }
+        next.finished.changed |= last.finished.changed;
+        next.finished.summary = last.finished.summary;
+        last = next;
+    }
+    last.finished.duration = began.elapsed();
+    last
+}
+
+fn may_retry(attempt: &Attempt) -> bool {
+    attempt.finished.completion == Completion::Failed
+        && attempt.finished.summary.is_change
+        && !attempt.is_unfinished()
+}
+
+/// Pauses before a retry. Says whether the run may go on.
+async fn rest(run: &Run<'_>, at: Position<'_>, pause: Duration) -> bool {
+    let name = &at.definition.name;
+    let shown = humantime::format_duration(pause);
+    run.context
+        .progress(format!("{name} failed; trying again in {shown}"));
+    run.count_change();
+    let interrupt = &run.context.caller.interrupt;
+    interrupt.unless(sleep(pause)).await.is_some() && refresh_inputs(run, at).await.is_some()
+}
+
+/// Reports the entries that were replaced along with this one, if that stands.
+fn report_followers(run: &Run<'_>, attempt: &Attempt) {
+    for follower in &attempt.followers {
+        let settled = match attempt.aftermath {
+            Some(Aftermath::Committed | Aftermath::Suspended) => {
+                report_follower(run, follower);
+                Settled::Done { changed: true }
+            }
+            // It came along for an address, so its own turn would try the very same thing.
+            Some(Aftermath::RolledBack)
+                if !matches!(follower.reason, Reason::PartnerReplaced(_)) =>
+            {
+                let Some(failure) = attempt.finished.failure.clone() else {
+                    continue;
+                };
+                let failure = failure.of(&attempt.finished.summary.name);
+                Settled::FailedUnreported(Completion::RolledBack, failure)
+            }
+            _ => continue,
+        };
+        let name = follower.name.clone();
+        run.settled.borrow_mut().insert(name, settled);
+    }
+}
+
+fn report_follower(run: &Run<'_>, follower: &Summary) {
+    let finished = Finished::new(follower.clone(), Completion::Done);
+    let earlier = run.latest(&follower.key());
+    if earlier.is_some_and(|earlier| !earlier.changed && !earlier.has_failed()) {
+        run.revise(finished);
+    } else {
+        run.finish(finished);
+    }
+}
+
+/// What a turn means for the entries that wait for it.
+fn ending(run: &Run<'_>, at: Position<'_>, finished: &Finished) -> Ending {
+    if finished.has_failed() {
+        return Ending::Failed;
+    }
+    if finished.completion == Completion::Skipped {
+        return Ending::NotNeeded;
+    }
+    let summary = &finished.summary;
+    if summary.hold.is_some()
+        && let Some(wanted) = &summary.revision
+        && let Some(ending) = holds::ending(at.step.mode, wanted, &run.context.snapshot())
+    {
+        return ending;
+    }
+    Ending::Succeeded {
+        changed: finished.changed,
+    }
+}

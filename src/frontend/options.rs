@@ -1,0 +1,321 @@
+//! The flags that several commands share. The Ansible module takes its arguments from these too.
+//!
+//! A field's doc comment is its text in `--help` and in docs/flags.md.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, value_parser};
+
+use crate::compat::flavor::FlavorName;
+use crate::host::paths;
+use crate::host::real::Access;
+use crate::input::{Override, Selection};
+use crate::pipeline::supervise::DaemonMode;
+use crate::spec::options::{
+    OnNewImage, OnOtherConfigId, OnTimeout, Options, Rerun, Strategy, Wait,
+};
+use crate::spec::secrets::Secrets;
+use crate::spec::values::{Scalar, Span};
+
+/// Parses a flag's duration as a definition's is parsed. Zero is allowed, and no word is.
+pub fn duration(text: &str) -> Result<Duration, &'static str> {
+    Span::read(text).map(|span| span.0).ok_or(Span::REMEDY)
+}
+
+/// Parses the duration of a flag for which zero has no meaning.
+pub fn positive_duration(text: &str) -> Result<Duration, &'static str> {
+    let duration = duration(text)?;
+    if duration.is_zero() {
+        return Err("it must be more than zero");
+    }
+    Ok(duration)
+}
+
+fn config_id(text: &str) -> Result<String, &'static str> {
+    if text.trim().is_empty() || text.contains(char::is_control) {
+        return Err("write a name on one line, such as tripleo_step1");
+    }
+    Ok(text.to_owned())
+}
+
+fn absolute(text: &str) -> std::io::Result<PathBuf> {
+    std::path::absolute(text)
+}
+
+/// The flags that every command takes.
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Node")]
+pub struct NodeArgs {
+    /// Log each decision and each call
+    #[arg(short, long, global = true)]
+    pub verbose: bool,
+    /// Podman's API socket
+    #[arg(long, global = true, value_name = "PATH", default_value = paths::DEFAULT_SOCKET)]
+    podman_socket: PathBuf,
+    /// Where results, holds and notifications are kept
+    #[arg(long, global = true, value_name = "DIR", default_value = paths::DEFAULT_STATE_DIR)]
+    state_dir: PathBuf,
+    /// How long Podman or systemd may take to answer one call
+    #[arg(long, global = true, value_name = "TIME", default_value = "60s")]
+    #[arg(value_parser = positive_duration)]
+    call_timeout: Duration,
+    /// How long one attempt at a pull may take
+    #[arg(long, global = true, value_name = "TIME", default_value = "30m")]
+    #[arg(value_parser = positive_duration)]
+    pull_timeout: Duration,
+}
+
+impl NodeArgs {
+    /// Where Podman and the state are, and how long to wait for them.
+    pub fn access(&self) -> Access {
+        Access {
+            podman_socket: self.podman_socket.clone(),
+            state_dir: self.state_dir.clone(),
+            call_timeout: self.call_timeout,
+            pull_timeout: self.pull_timeout,
+        }
+    }
+}
+
+/// The flags that choose definitions and say what containers they make.
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Definitions")]
+pub struct DefinitionArgs {
+    /// The step's name on the node [default: FLAVOR_stepN for a directory named step_N, else
+    /// FLAVOR]
+    #[arg(long, value_name = "ID", value_parser = config_id)]
+    config_id: Option<String>,
+    /// Take only the files that match; the others' containers are kept
+    #[arg(long, value_name = "GLOB")]
+    pattern: Vec<glob::Pattern>,
+    /// Replace one key without editing the file; NAME.environment.VARIABLE=VALUE sets one variable
+    #[arg(long = "override", value_name = "NAME.KEY=VALUE")]
+    overrides: Vec<String>,
+    /// A JSON or YAML file of {NAME: {KEY: VALUE}}
+    #[arg(long = "overrides", value_name = "FILE")]
+    override_file: Option<PathBuf>,
+    /// Whose labels, unit names and logs to use [default: tripleo]
+    #[arg(long)]
+    flavor: Option<FlavorName>,
+    /// Take the defaults that deployments made for the Ansible role rely on
+    #[arg(long)]
+    compat: bool,
+    /// Replace a container when its mounted configuration changes
+    #[arg(long)]
+    config_hash: bool,
+    /// Label new containers as the Ansible role does, passwords included, so that it keeps them
+    #[arg(long)]
+    legacy_labels: bool,
+    /// Give containers no healthcheck, and keep legacy healthcheck timers
+    #[arg(long)]
+    healthcheck_disabled: bool,
+    /// Where containers' log files go [default: /var/log/containers/stdouts]
+    #[arg(long, value_name = "DIR", value_parser = absolute)]
+    log_path: Option<PathBuf>,
+    /// Whether an entry with `after` also waits for every lower order [default: linear]
+    #[arg(long)]
+    strategy: Option<Strategy>,
+    /// Exit codes that count as a job's success; with this, detached jobs are awaited too
+    #[arg(long, value_name = "CODES", value_delimiter = ',')]
+    valid_exit_code: Vec<u8>,
+}
+
+/// The flags that say how a run goes about its changes.
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Applying")]
+pub struct RunArgs {
+    /// How many entries run at once [default: the CPU count, 2 to 8]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    concurrency: Option<u16>,
+    /// Carry on after a failure
+    #[arg(long)]
+    keep_going: bool,
+    /// Run queued handlers even after a failure
+    #[arg(long)]
+    force_handlers: bool,
+    /// Keep containers whose files are gone
+    #[arg(long)]
+    no_clean_orphans: bool,
+    /// Let an empty directory remove all of its step's containers
+    #[arg(long)]
+    allow_empty: bool,
+    /// Replace a container that holds a wanted name and is managed by something else
+    #[arg(long)]
+    take_over: bool,
+    /// Which converged work runs again [default: none; with --compat: all]
+    #[arg(long)]
+    rerun: Option<Rerun>,
+    /// What a new container must reach; auto is healthy if the old one was [default: auto; with
+    /// --compat: running]
+    #[arg(long)]
+    wait: Option<Wait>,
+    /// How long a replacement must stay up [default: 1s]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    settle: Option<Duration>,
+    /// Bring the old container back when its replacement fails, also with --compat
+    #[arg(long, overrides_with = "no_rollback")]
+    rollback: bool,
+    /// Leave a failed replacement in place
+    #[arg(long)]
+    no_rollback: bool,
+    /// When a tag has come to mean another image [default: replace; with --compat: report]
+    #[arg(long, value_name = "WHAT")]
+    on_new_image: Option<OnNewImage>,
+    /// When another config_id holds a wanted name [default: conflict; with --compat: replace]
+    #[arg(long, value_name = "WHAT")]
+    on_other_config_id: Option<OnOtherConfigId>,
+    /// When a job or an exec outlasts its timeout [default: fail; with --compat: warn]
+    #[arg(long, value_name = "WHAT")]
+    on_timeout: Option<OnTimeout>,
+    /// How long to wait for a job; it is never killed for this; 0 means no limit [default: 10m]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    job_timeout: Option<Duration>,
+    /// How long to wait for an exec; 0 means no limit [default: 10m]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    exec_timeout: Option<Duration>,
+    /// How often a failed entry is tried again, unless it says otherwise [default: 0]
+    #[arg(long, value_name = "N")]
+    retries: Option<u32>,
+    /// The pause before each retry [default: 30s]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    retry_sleep: Option<Duration>,
+    /// How often a failed pull is tried again [default: 3]
+    #[arg(long, value_name = "N")]
+    pull_retries: Option<u32>,
+}
+
+impl DefinitionArgs {
+    /// The chosen flavor, or the default one.
+    pub fn flavor(&self) -> FlavorName {
+        self.flavor.unwrap_or_default()
+    }
+
+    /// What to read from `dir`, and how to apply it. It fails if an override is malformed.
+    pub fn selection(&self, dir: PathBuf, run: &RunArgs) -> Result<Selection, String> {
+        // Overrides are parsed here and not by clap, whose errors would quote their values.
+        let overrides = self
+            .overrides
+            .iter()
+            .map(|text| Override::parse(text))
+            .collect::<Result<_, _>>()?;
+        Ok(Selection {
+            dir,
+            config_id: self.config_id.clone(),
+            patterns: self.pattern.clone(),
+            overrides,
+            override_file: self.override_file.clone(),
+            compat: self.compat,
+            missing_dir_is_empty: false,
+            options: self.options(run),
+        })
+    }
+
+    /// The flags that were given, over the defaults that `--compat` chooses.
+    fn options(&self, run: &RunArgs) -> Options {
+        let base = if self.compat {
+            Options::compat()
+        } else {
+            Options::default()
+        };
+        Options {
+            flavor: self.flavor(),
+            concurrency: run.concurrency.map_or(base.concurrency, usize::from),
+            strategy: self.strategy.unwrap_or(base.strategy),
+            keep_going: run.keep_going,
+            force_handlers: run.force_handlers,
+            clean_orphans: !run.no_clean_orphans,
+            allow_empty: run.allow_empty,
+            take_over: run.take_over,
+            config_hash: self.config_hash,
+            legacy_labels: self.legacy_labels,
+            healthcheck_disabled: self.healthcheck_disabled,
+            log_path: self.log_path.clone().unwrap_or(base.log_path),
+            rerun: run.rerun.unwrap_or(base.rerun),
+            wait: run.wait.unwrap_or(base.wait),
+            settle: run.settle.unwrap_or(base.settle),
+            rollback: run.rollback || (base.rollback && !run.no_rollback),
+            on_new_image: run.on_new_image.unwrap_or(base.on_new_image),
+            on_other_config_id: run.on_other_config_id.unwrap_or(base.on_other_config_id),
+            on_timeout: run.on_timeout.unwrap_or(base.on_timeout),
+            valid_exit_codes: self.valid_exit_code.clone(),
+            retries: run.retries.unwrap_or(base.retries),
+            retry_sleep: run.retry_sleep.unwrap_or(base.retry_sleep),
+            job_timeout: run.job_timeout.unwrap_or(base.job_timeout),
+            exec_timeout: run.exec_timeout.unwrap_or(base.exec_timeout),
+            pull_retries: run.pull_retries.unwrap_or(base.pull_retries),
+        }
+    }
+}
+
+/// The flag of every command that could print an environment value.
+#[derive(Args, Clone, Copy, Debug, Default)]
+#[command(next_help_heading = "Output")]
+pub struct SecretArgs {
+    /// Show environment values
+    #[arg(long)]
+    show_secrets: bool,
+}
+
+impl SecretArgs {
+    /// Whether environment values may be shown.
+    pub fn secrets(self) -> Secrets {
+        if self.show_secrets {
+            Secrets::Shown
+        } else {
+            Secrets::Hidden
+        }
+    }
+}
+
+/// The flags of the commands that change the node and report on it.
+#[derive(Args, Clone, Copy, Debug, Default)]
+#[command(next_help_heading = "Output")]
+pub struct OutputArgs {
+    /// Change nothing; list each action, its reason and its commands
+    #[arg(long, visible_alias = "dry-run")]
+    pub check: bool,
+    /// Show each change as a before and an after
+    #[arg(long)]
+    pub diff: bool,
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
+    /// Exit with 3 if something changed, or would
+    #[arg(long)]
+    pub detailed_exitcode: bool,
+    #[command(flatten)]
+    pub secrets: SecretArgs,
+}
+
+/// The arguments of `daemon`.
+#[derive(Args, Debug)]
+pub struct DaemonArgs {
+    /// One step, or a tree of step_N directories
+    pub dir: PathBuf,
+    /// What to do about a difference [default: converge, but heal for a step that a playbook last
+    /// applied]
+    #[arg(long)]
+    pub mode: Option<DaemonMode>,
+    /// How often to look when nothing has happened
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = positive_duration)]
+    pub interval: Duration,
+    /// Write Prometheus metrics to this file after each pass
+    #[arg(long, value_name = "FILE")]
+    pub metrics_file: Option<PathBuf>,
+    #[command(flatten)]
+    pub definitions: DefinitionArgs,
+    #[command(flatten)]
+    pub run: RunArgs,
+}
+
+/// clap's message on one line, without its usage lines.
+pub fn first_paragraph(error: &clap::Error) -> String {
+    let text = error.to_string();
+    let paragraph = text.split("\n\n").next().unwrap_or_default();
+    let words: Vec<&str> = paragraph
+        .trim_start_matches("error: ")
+        .split_whitespace()
+        .collect();
+    words.join(" ")
+}

@@ -1,0 +1,168 @@
+//! The container engine.
+//!
+//! Containers are addressed by full ID, because Podman takes a name for the start of an ID.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use async_trait::async_trait;
+use chrono::{DateTime, Utc};
+
+use super::container::Container;
+use super::error::{Error, Result};
+use crate::spec::blueprint::{Blueprint, Volumes};
+use crate::spec::revision::Variables;
+
+/// What can be asked of the engine without changing anything. Every call has a deadline.
+#[async_trait(?Send)]
+pub trait Engine {
+    /// Every container.
+    async fn containers(&self) -> Result<Vec<Container>>;
+
+    /// The containers that have one of these names, or are a twin of one.
+    async fn containers_named(&self, names: &[String]) -> Result<Vec<Container>>;
+
+    /// `None` if there is no such container. One that has lost its files in a power cut is
+    /// `ContainerState::Broken`, and its details may then hold nothing but `container`.
+    async fn inspect(&self, id: &str) -> Result<Option<Details>>;
+
+    /// The ID of a container that holds this name in the engine's storage and is unknown to its
+    /// database, as a power cut leaves it. Another program's container is never such a remnant.
+    async fn remnant(&self, name: &str) -> Result<Option<String>>;
+
+    /// The ID of each of these images that the node has.
+    async fn image_ids(&self, references: &BTreeSet<&str>) -> Result<BTreeMap<String, String>>;
+
+    /// The image with this name or ID, if the node has it.
+    async fn image(&self, reference: &str) -> Result<Option<Image>>;
+
+    /// The end of what a container has printed since a time.
+    async fn logs(&self, id: &str, since: DateTime<Utc>) -> Result<String>;
+
+    /// `None` if the engine has forgotten the session. One that never started has exit code 0.
+    async fn exec_state(&self, session: &str) -> Result<Option<ExecState>>;
+
+    /// Runs a container's healthcheck once, as its timer would.
+    async fn run_healthcheck(&self, id: &str) -> Result<()>;
+
+    /// The calls that change something.
+    fn writer(&self) -> &dyn EngineWriter;
+}
+
+/// The engine's calls that change something. After a lost answer each looks at the node again, so
+/// that nothing is done twice.
+#[async_trait(?Send)]
+pub trait EngineWriter {
+    /// Fails with `ErrorKind::NameInUse` if a container or a remnant has the name.
+    async fn create(&self, blueprint: &Blueprint<'_>) -> Result<Details>;
+
+    /// Starts a container outside any unit. One that runs already is no error.
+    async fn start(&self, container: &Container) -> Result<()>;
+
+    /// Why a container cannot start, if the runtime refuses it now.
+    async fn start_error(&self, container: &Container) -> Option<Error>;
+
+    /// Sends the stop signal, and SIGKILL after `grace` seconds. One that is gone is no error.
+    async fn stop(&self, container: &Container, grace: u64) -> Result<()>;
+
+    /// Lets a paused container run.
+    async fn unpause(&self, container: &Container) -> Result<()>;
+
+    /// Fails with `ErrorKind::NameInUse`, and changes nothing, if a container or a remnant has the
+    /// name. Fails with `ErrorKind::NotFound` if the container is gone.
+    async fn rename(&self, container: &Container, name: &str) -> Result<()>;
+
+    /// Removes a container by force, and never its volumes. One that is gone is no error. It fails
+    /// while another container is in this one's namespaces.
+    async fn remove(&self, container: &Container) -> Result<()>;
+
+    /// Removes what `Engine::remnant` found.
+    async fn remove_remnant(&self, id: &str) -> Result<()>;
+
+    /// Returns once every image and container is on disk, and so outlives a power cut.
+    async fn sync(&self) -> Result<()>;
+
+    /// Makes one attempt to fetch an image that the node lacks.
+    async fn pull(&self, reference: &str, authfile: Option<&Path>) -> Result<()>;
+
+    /// Prepares a command in a running container, and gives its session. Nothing runs yet.
+    async fn create_exec(&self, container: &Container, request: &ExecRequest<'_>)
+    -> Result<String>;
+
+    /// Runs a prepared command, and calls `started` once it runs. This call alone has no deadline,
+    /// and dropping it leaves the command running.
+    async fn run_exec(&self, session: &str, started: &dyn Fn()) -> Result<ExecResult>;
+}
+
+/// What only an inspection tells of a container.
+#[derive(Clone, Debug, Default)]
+pub struct Details {
+    pub container: Container,
+    /// The healthcheck as a command. Empty if there is none.
+    pub probe: Vec<String>,
+    pub last_probe: Option<ExecResult>,
+    /// The seconds between its stop signal and SIGKILL.
+    pub stop_timeout: u64,
+    /// Why the runtime could not start it, where the engine records that.
+    pub start_error: Option<Error>,
+    /// Its anonymous volumes, with those that it has through `volumes_from`.
+    pub anonymous_volumes: Volumes,
+    /// Everywhere that something is mounted in it.
+    pub mount_points: Vec<String>,
+    /// Its variables, without `PATH`, `HOME`, `HOSTNAME`, `TERM` and `container`.
+    pub environment: Variables,
+}
+
+/// An image on the node.
+#[derive(Clone, Debug)]
+pub struct Image {
+    pub id: String,
+    /// The paths that its `VOLUME` lines name, without trailing slashes.
+    pub volumes: BTreeSet<String>,
+}
+
+/// A command to run in a container.
+#[derive(Default)]
+pub struct ExecRequest<'a> {
+    pub command: &'a [String],
+    pub environment: Variables,
+    pub user: Option<&'a str>,
+    pub workdir: Option<&'a str>,
+    pub privileged: bool,
+}
+
+/// How far a command in a container has got.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ExecState {
+    Running,
+    Ended { exit_code: i32 },
+}
+
+/// How a command or a probe ended.
+#[derive(Clone, Debug, Default)]
+pub struct ExecResult {
+    pub exit_code: i32,
+    /// The end of what it printed.
+    pub output: String,
+}
+
+/// The variables that `Details::environment` leaves out.
+pub(super) const SET_BY_THE_ENGINE: [&str; 5] = ["PATH", "HOME", "HOSTNAME", "TERM", "container"];
+
+/// Whether a volume is anonymous. Podman names those with 64 hexadecimal digits.
+pub(super) fn is_anonymous_volume(name: &str) -> bool {
+    name.len() == 64 && name.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// The command that a healthcheck's `test` stands for.
+pub(super) fn probe_command(test: &[String]) -> Vec<String> {
+    let Some((mode, rest)) = test.split_first() else {
+        return Vec::new();
+    };
+    match mode.as_str() {
+        "CMD-SHELL" => vec!["/bin/sh".to_owned(), "-c".to_owned(), rest.join(" ")],
+        "CMD" => rest.to_vec(),
+        "NONE" => Vec::new(),
+        _ => test.to_vec(),
+    }
+}

@@ -1,0 +1,40 @@
+//! The node's own files, which definitions refer to. They are only ever read.
+
+use std::path::{Path, PathBuf};
+
+use async_trait::async_trait;
+use chrono::{DateTime, Utc};
+
+use super::error::Result;
+use crate::spec::fingerprint::Content;
+
+/// The most that `Files::read` reads.
+pub(super) const MAX_SMALL_FILE_BYTES: u64 = 1 << 20;
+
+/// Why `Files::read` refuses something that exists.
+pub(super) const NOT_SMALL: &str = "it is not a regular file of up to 1 MiB";
+
+/// Reads env files, watched paths and the sources of mounts. An error's message is its cause alone,
+/// without the path.
+#[async_trait(?Send)]
+pub trait Files {
+    /// Whether there is anything at this path.
+    fn exists(&self, path: &Path) -> bool;
+
+    /// A regular file of up to 1 MiB.
+    fn read(&self, path: &Path) -> Result<SmallFile>;
+
+    /// The digest of a file or a tree, less the paths that end in one of `excluded`. A path that
+    /// does not exist has a digest too. The thread stays free meanwhile, and dropping the call ends
+    /// the work.
+    async fn digest(&self, path: &Path, excluded: &[String]) -> Result<Content>;
+
+    /// One of these files that some process has open for writing, if there is one.
+    fn open_for_writing(&self, paths: &[PathBuf]) -> Option<PathBuf>;
+}
+
+/// A file's whole content.
+pub struct SmallFile {
+    pub bytes: Vec<u8>,
+    pub modified: DateTime<Utc>,
+}

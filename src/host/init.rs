@@ -1,0 +1,130 @@
+//! The init system, which runs each service's container under a unit.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use async_trait::async_trait;
+use chrono::{DateTime, Utc};
+
+use super::error::Result;
+use super::unit::{Unit, UnitFailure, UnitState};
+use crate::compat::shutdown_units::HostUnit;
+
+/// What can be asked of the init system without changing anything. Every call has a deadline.
+#[async_trait(?Send)]
+pub trait Init {
+    /// The node's time of day.
+    fn now(&self) -> DateTime<Utc>;
+
+    /// Whether the node is booting, up or going down.
+    async fn system_state(&self) -> Result<SystemState>;
+
+    /// Every unit that has a flavor's prefix, in one call. `restarts` and `failure` are not read.
+    async fn units(&self) -> Result<Units>;
+
+    /// One unit, as `units` would give it. One that does not exist is the default.
+    async fn unit(&self, unit: &str) -> Result<Unit>;
+
+    /// The state of any unit. One that does not exist is inactive.
+    async fn state(&self, unit: &str) -> Result<UnitState>;
+
+    /// A unit's automatic restarts since it was last started on purpose.
+    async fn restarts(&self, unit: &str) -> Result<u32>;
+
+    /// How a failed unit came to fail, where that can be told.
+    async fn failure(&self, unit: &str) -> Result<Option<UnitFailure>>;
+
+    /// The units that a stop of this one stops directly, ours and the host's, with their states.
+    async fn dependants(&self, unit: &str) -> Result<BTreeMap<String, UnitState>>;
+
+    /// Whether a unit that serves the whole node is in place, enabled and, if it must, running.
+    async fn is_installed(&self, unit: &HostUnit) -> Result<bool>;
+
+    /// Whether a unit file has changed since the last reload, in this process or another.
+    #[cfg(test)]
+    fn needs_reload(&self) -> bool;
+
+    /// The calls that change something.
+    fn writer(&self) -> &dyn InitWriter;
+}
+
+/// The init system's calls that change something. Each can be repeated, and each leaves a state
+/// that a later run can finish from. Several processes may use them at once, on different units.
+#[async_trait(?Send)]
+pub trait InitWriter {
+    /// Writes a unit's file. `is_loaded` says that the unit needs a reload before it next starts.
+    async fn write_unit(&self, unit: &str, text: &str, is_loaded: bool) -> Result<()>;
+
+    /// Keeps a copy of a unit's file for a rollback. `None` says that it has no file.
+    async fn save_unit(&self, unit: &str, text: Option<&str>) -> Result<()>;
+
+    /// Puts the saved copy back, which needs no free space, or removes a unit that had no file.
+    /// Without a saved copy it does nothing.
+    async fn restore_unit(&self, unit: &str) -> Result<()>;
+
+    /// Deletes the saved copy.
+    async fn discard_saved_unit(&self, unit: &str) -> Result<()>;
+
+    /// Has the unit start at boot.
+    async fn enable(&self, unit: &str) -> Result<()>;
+
+    /// Starts any unit, after forgetting its failure and its count of restarts.
+    async fn start(&self, unit: &str) -> Result<()>;
+
+    /// As `start`, for a unit that we wrote. It makes sure that it is our file that runs.
+    async fn start_own(&self, unit: &str) -> Result<()>;
+
+    /// Restarts a unit and its running dependants, and forgets its count of restarts.
+    async fn restart(&self, unit: &str) -> Result<()>;
+
+    /// Sends a unit its reload signal, and forgets its count of restarts.
+    async fn reload_unit(&self, unit: &str) -> Result<()>;
+
+    /// Stops a unit and its dependants. One that does not exist is no error.
+    async fn stop(&self, unit: &str) -> Result<()>;
+
+    /// Stops a unit and leaves its dependants running.
+    async fn stop_alone(&self, unit: &str) -> Result<()>;
+
+    /// Turns a failed unit into an inactive one.
+    async fn forget_failure(&self, unit: &str) -> Result<()>;
+
+    /// Stops, disables and deletes a unit, with its legacy timer and its saved copy. Its
+    /// dependants keep running, and an operator's drop-ins and mask stay.
+    async fn remove_unit(&self, unit: &str) -> Result<()>;
+
+    /// Removes the timer that ran a unit's healthcheck, and leaves the unit running.
+    async fn remove_legacy_timer(&self, unit: &str) -> Result<()>;
+
+    /// Gives a container that was created without our annotation its place in the shutdown order.
+    async fn order_scope(&self, container_id: &str, unit: &str) -> Result<()>;
+
+    /// Undoes `order_scope`.
+    async fn forget_scope(&self, container_id: &str) -> Result<()>;
+
+    /// Writes, enables and starts a unit that serves the whole node.
+    async fn install(&self, unit: &HostUnit) -> Result<()>;
+
+    /// Reads the unit files again, if `needs_reload`.
+    async fn reload(&self) -> Result<()>;
+}
+
+/// The containers' units.
+#[derive(Clone, Debug, Default)]
+pub struct Units {
+    /// By the unit's name.
+    pub units: BTreeMap<String, Unit>,
+    /// The IDs of the containers that `order_scope` has been called for.
+    pub ordered_scopes: BTreeSet<String>,
+}
+
+/// How far the node is through its boot or its shutdown.
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum SystemState {
+    Starting,
+    /// Up, even if some unit has failed.
+    Running,
+    /// In the rescue or the emergency target.
+    Maintenance,
+    Stopping,
+}

@@ -1,0 +1,66 @@
+//! The host's own files, on the node in memory. A directory exists while a file is below it.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+
+use async_trait::async_trait;
+use chrono::DateTime;
+
+use super::process::Process;
+use super::store::key;
+use crate::host::files::{Files, MAX_SMALL_FILE_BYTES, NOT_SMALL, SmallFile};
+use crate::host::{Error, ErrorKind, Result};
+use crate::spec::fingerprint::Content;
+
+#[async_trait(?Send)]
+impl Files for Process {
+    fn exists(&self, path: &Path) -> bool {
+        self.world().has_path(key(path))
+    }
+
+    fn read(&self, path: &Path) -> Result<SmallFile> {
+        let world = self.world();
+        if !world.has_path(key(path)) {
+            let message = "No such file or directory (os error 2)";
+            return Err(Error::of_kind(ErrorKind::NotFound, message));
+        }
+        match world.host_files.get(key(path)) {
+            Some(file) if file.bytes.len() as u64 <= MAX_SMALL_FILE_BYTES => Ok(SmallFile {
+                bytes: file.bytes.clone(),
+                modified: file.modified,
+            }),
+            _ => Err(Error::new(NOT_SMALL)),
+        }
+    }
+
+    async fn digest(&self, path: &Path, excluded: &[String]) -> Result<Content> {
+        let world = self.look().await;
+        // It changes when the real digest would, and is much quicker in a debug build.
+        let mut hasher = DefaultHasher::new();
+        let mut modified = DateTime::UNIX_EPOCH;
+        for (rest, file) in world.files_at(key(path)) {
+            let whole = PathBuf::from(format!("{}{rest}", key(path)));
+            let is_excluded = whole
+                .ancestors()
+                .take_while(|part| part.starts_with(path))
+                .any(|part| excluded.iter().any(|ending| key(part).ends_with(ending)));
+            if !is_excluded {
+                (rest, &file.bytes).hash(&mut hasher);
+                modified = modified.max(file.modified);
+            }
+        }
+        Ok(Content {
+            digest: format!("{:064x}", hasher.finish()),
+            modified,
+        })
+    }
+
+    fn open_for_writing(&self, paths: &[PathBuf]) -> Option<PathBuf> {
+        let world = self.world();
+        let open = paths.iter().find(|path| {
+            let file = world.host_files.get(key(path));
+            file.is_some_and(|file| file.is_open_for_writing)
+        });
+        open.cloned()
+    }
+}

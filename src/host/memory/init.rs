@@ -1,0 +1,334 @@
+//! The init system's calls, on the node in memory. One that takes several steps on a real node
+//! takes several here, so that a fault can strike between them.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use chrono::{DateTime, Utc};
+
+use super::process::Process;
+use super::world::{Action, StoredUnit};
+use crate::compat::flavor::is_container_unit;
+use crate::compat::shutdown_units::HostUnit;
+use crate::host::init::{Init, InitWriter, SystemState, Units};
+use crate::host::unit::{SavedCopy, Unit, UnitFailure, UnitState};
+use crate::host::{Error, Result};
+
+impl StoredUnit {
+    /// Whether there is a trace of it on disk or in memory.
+    pub(super) fn exists(&self) -> bool {
+        let is_on_disk = self.text.is_some()
+            || self.saved.is_some()
+            || self.enabled
+            || self.masked
+            || self.has_legacy_timer;
+        is_on_disk || self.loaded.is_some() || self.state != UnitState::Inactive
+    }
+
+    /// As `Init::unit` shows it.
+    pub(super) fn listed(&self) -> Unit {
+        Unit {
+            text: self.text.clone(),
+            enabled: self.enabled,
+            masked: self.masked,
+            has_legacy_timer: self.has_legacy_timer,
+            saved_copy: self.saved.clone().map(SavedCopy::from_content),
+            loaded: self.loaded.is_some(),
+            state: self.state,
+            ..Unit::default()
+        }
+    }
+}
+
+impl Process {
+    async fn read_unit<T: Default>(&self, unit: &str, read: impl FnOnce(&StoredUnit) -> T) -> T {
+        self.look()
+            .await
+            .units
+            .get(unit)
+            .map(read)
+            .unwrap_or_default()
+    }
+
+    /// A change that systemd need not be told of.
+    async fn change_unit(
+        &self,
+        action: Action,
+        unit: &str,
+        effect: impl FnOnce(&mut StoredUnit),
+    ) -> Result<()> {
+        self.change(action, unit, |world| {
+            effect(world.unit(unit));
+            Ok(())
+        })
+        .await
+    }
+
+    /// A change that calls for a reload. `is_stale` says that it must come before the next start.
+    async fn change_files(
+        &self,
+        action: Action,
+        unit: &str,
+        is_stale: bool,
+        effect: impl FnOnce(&mut StoredUnit),
+    ) -> Result<()> {
+        self.change(action, unit, |world| {
+            let stale = is_stale.then(|| unit.to_owned());
+            world.pending_reload.push((self.id(), stale));
+            effect(world.unit(unit));
+            Ok(())
+        })
+        .await
+    }
+
+    async fn reload_if_stale(&self, unit: &str) -> Result<()> {
+        let is_stale = self
+            .world()
+            .pending_reload
+            .iter()
+            .any(|(process, stale)| *process != self.id() || stale.as_deref() == Some(unit));
+        if is_stale {
+            self.reload().await?;
+        }
+        Ok(())
+    }
+}
+
+#[async_trait(?Send)]
+impl Init for Process {
+    fn now(&self) -> DateTime<Utc> {
+        self.world().now()
+    }
+
+    async fn system_state(&self) -> Result<SystemState> {
+        Ok(self.look().await.system_state)
+    }
+
+    async fn units(&self) -> Result<Units> {
+        let world = self.look().await;
+        let units = world
+            .units
+            .iter()
+            .filter(|(name, unit)| unit.exists() && is_container_unit(name))
+            .map(|(name, unit)| (name.clone(), unit.listed()));
+        Ok(Units {
+            units: units.collect(),
+            ordered_scopes: world.ordered_scopes.clone(),
+        })
+    }
+
+    async fn unit(&self, unit: &str) -> Result<Unit> {
+        Ok(self.read_unit(unit, StoredUnit::listed).await)
+    }
+
+    async fn state(&self, unit: &str) -> Result<UnitState> {
+        Ok(self.read_unit(unit, |unit| unit.state).await)
+    }
+
+    async fn restarts(&self, unit: &str) -> Result<u32> {
+        Ok(self.read_unit(unit, |unit| unit.restarts).await)
+    }
+
+    async fn failure(&self, unit: &str) -> Result<Option<UnitFailure>> {
+        Ok(self.read_unit(unit, |unit| unit.failure).await)
+    }
+
+    async fn dependants(&self, unit: &str) -> Result<BTreeMap<String, UnitState>> {
+        let world = self.look().await;
+        let dependants = world.dependants(unit);
+        Ok(dependants
+            .map(|(name, unit)| (name.clone(), unit.state))
+            .collect())
+    }
+
+    async fn is_installed(&self, unit: &HostUnit) -> Result<bool> {
+        let [(_, text), _preset] = &unit.files;
+        let is_installed = self.read_unit(&unit.name, |stored| {
+            let runs = !unit.must_run || !stored.state.is_down();
+            stored.text.as_ref() == Some(text) && stored.enabled && runs
+        });
+        Ok(is_installed.await)
+    }
+
+    fn needs_reload(&self) -> bool {
+        !self.world().pending_reload.is_empty()
+    }
+
+    fn writer(&self) -> &dyn InitWriter {
+        self
+    }
+}
+
+#[async_trait(?Send)]
+impl InitWriter for Process {
+    async fn write_unit(&self, unit: &str, text: &str, is_loaded: bool) -> Result<()> {
+        self.change_files(Action::WriteUnit, unit, is_loaded, |unit| {
+            unit.text = Some(text.to_owned());
+            unit.masked = false;
+        })
+        .await
+    }
+
+    async fn save_unit(&self, unit: &str, text: Option<&str>) -> Result<()> {
+        let copy = text.unwrap_or_default().to_owned();
+        self.change_unit(Action::SaveUnit, unit, |unit| unit.saved = Some(copy))
+            .await
+    }
+
+    async fn restore_unit(&self, unit: &str) -> Result<()> {
+        let Some(saved) = self.read_unit(unit, |unit| unit.saved.clone()).await else {
+            return Ok(());
+        };
+        if saved.is_empty() {
+            return self.remove_unit(unit).await;
+        }
+        self.change_files(Action::RestoreUnit, unit, true, |unit| {
+            unit.text = Some(saved);
+            unit.saved = None;
+            unit.masked = false;
+        })
+        .await
+    }
+
+    async fn discard_saved_unit(&self, unit: &str) -> Result<()> {
+        self.change_unit(Action::DiscardSavedUnit, unit, |unit| unit.saved = None)
+            .await
+    }
+
+    async fn enable(&self, unit: &str) -> Result<()> {
+        self.change(Action::Enable, unit, |world| {
+            world.pending_reload.push((self.id(), None));
+            let stored = world.unit(unit);
+            if stored.text.is_none() {
+                return Err(stored.why_it_has_no_file(unit));
+            }
+            stored.enabled = true;
+            Ok(())
+        })
+        .await
+    }
+
+    async fn start(&self, unit: &str) -> Result<()> {
+        self.reload_if_stale(unit).await?;
+        self.change(Action::StartUnit, unit, |world| {
+            world.unit(unit).reset_failed();
+            world.start_unit(unit)
+        })
+        .await
+    }
+
+    async fn start_own(&self, unit: &str) -> Result<()> {
+        let is_ours = self.read_unit(unit, |unit| unit.text.is_some() || unit.loaded.is_some());
+        if !is_ours.await {
+            return Err(Error::new(format!(
+                "systemd does not load {unit} from our file"
+            )));
+        }
+        self.start(unit).await
+    }
+
+    async fn restart(&self, unit: &str) -> Result<()> {
+        self.reload_if_stale(unit).await?;
+        self.change(Action::RestartUnit, unit, |world| {
+            world.unit(unit).reset_failed();
+            world.restart_unit(unit)
+        })
+        .await
+    }
+
+    async fn reload_unit(&self, unit: &str) -> Result<()> {
+        self.reload_if_stale(unit).await?;
+        self.change(Action::ReloadUnit, unit, |world| {
+            let stored = world.unit(unit);
+            stored.reset_failed();
+            let can_reload = stored.loaded.as_ref().is_some_and(|file| file.can_reload);
+            if !can_reload || stored.state != UnitState::Active {
+                return Err(Error::new(format!(
+                    "cannot reload {unit} (systemd says: invalid)"
+                )));
+            }
+            if let Some(id) = stored.main.clone() {
+                world.get(&id)?.reloads += 1;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    async fn stop(&self, unit: &str) -> Result<()> {
+        self.change(Action::StopUnit, unit, |world| {
+            world.stop_unit(unit);
+            Ok(())
+        })
+        .await
+    }
+
+    async fn stop_alone(&self, unit: &str) -> Result<()> {
+        self.change(Action::StopUnitAlone, unit, |world| {
+            world.stop_unit_alone(unit);
+            Ok(())
+        })
+        .await
+    }
+
+    async fn forget_failure(&self, unit: &str) -> Result<()> {
+        self.change_unit(Action::ForgetFailure, unit, StoredUnit::reset_failed)
+            .await
+    }
+
+    async fn remove_unit(&self, unit: &str) -> Result<()> {
+        self.stop_alone(unit).await?;
+        self.change_files(Action::DeleteUnit, unit, true, |unit| {
+            unit.reset_failed();
+            unit.has_legacy_timer = false;
+            unit.enabled = false;
+            unit.text = None;
+        })
+        .await?;
+        self.discard_saved_unit(unit).await
+    }
+
+    async fn remove_legacy_timer(&self, unit: &str) -> Result<()> {
+        self.change_files(Action::RemoveLegacyTimer, unit, false, |unit| {
+            unit.has_legacy_timer = false;
+        })
+        .await
+    }
+
+    async fn order_scope(&self, container_id: &str, _unit: &str) -> Result<()> {
+        self.change(Action::OrderScope, container_id, |world| {
+            world.pending_reload.push((self.id(), None));
+            world.ordered_scopes.insert(container_id.to_owned());
+            Ok(())
+        })
+        .await
+    }
+
+    async fn forget_scope(&self, container_id: &str) -> Result<()> {
+        self.change(Action::ForgetScope, container_id, |world| {
+            world.ordered_scopes.remove(container_id);
+            Ok(())
+        })
+        .await
+    }
+
+    async fn install(&self, unit: &HostUnit) -> Result<()> {
+        let [(_, text), _preset] = &unit.files;
+        self.write_unit(&unit.name, text, true).await?;
+        self.enable(&unit.name).await?;
+        self.reload().await?;
+        self.start(&unit.name).await
+    }
+
+    async fn reload(&self) -> Result<()> {
+        if !self.needs_reload() {
+            return Ok(());
+        }
+        self.change(Action::ReloadInit, "", |world| {
+            world.pending_reload.clear();
+            world.reload_units();
+            Ok(())
+        })
+        .await
+    }
+}

@@ -1,0 +1,49 @@
+//! The little of a unit file that the node in memory heeds.
+
+/// A unit's definition, as systemd holds it once it has read the file.
+#[derive(Debug, Default)]
+pub struct UnitFile {
+    /// The container that `podman start` names. Any other command stays up, except `/bin/false`.
+    pub container: Option<String>,
+    pub fails_to_start: bool,
+    pub restarts_always: bool,
+    pub can_reload: bool,
+    /// The units that its start starts.
+    pub wants: Vec<String>,
+    /// The units whose stop or restart reaches it.
+    pub follows: Vec<String>,
+    pub after: Vec<String>,
+}
+
+impl UnitFile {
+    /// Reads a unit file, and ignores what it does not know.
+    pub fn parse(text: &str) -> Self {
+        let mut file = Self::default();
+        for (key, value) in text.lines().filter_map(|line| line.split_once('=')) {
+            let units = value.split_whitespace().map(str::to_owned);
+            match key {
+                "ExecStart" => {
+                    file.container = started_container(value);
+                    file.fails_to_start = value == "/bin/false";
+                }
+                "ExecReload" => file.can_reload = true,
+                "Restart" => file.restarts_always = value == "always",
+                "After" => file.after.extend(units),
+                "Wants" => file.wants.extend(units),
+                "PartOf" => file.follows.extend(units),
+                "Requires" | "BindsTo" => {
+                    file.wants.extend(units.clone());
+                    file.follows.extend(units);
+                }
+                _ => {}
+            }
+        }
+        file
+    }
+}
+
+fn started_container(command: &str) -> Option<String> {
+    let (_, selector) = command.split_once("podman start ")?;
+    let name = selector.strip_prefix("--filter name=^").unwrap_or(selector);
+    Some(name.trim_end_matches('$').to_owned())
+}

@@ -1,0 +1,28 @@
+//! The one table of the node's paths. No other file under `host` spells one, apart from `/proc`
+//! and `/dev/null`, so a rootless mode needs only another table.
+
+/// Where our units are written.
+pub const UNIT_DIR: &str = "/etc/systemd/system";
+
+/// Where systemd links the units that start at boot.
+pub const ENABLED_DIR: &str = "/etc/systemd/system/multi-user.target.wants";
+
+/// The directories that systemd searches before `UNIT_DIR`, in its order.
+pub const OUTRANKING_UNIT_DIRS: [&str; 4] = [
+    "/etc/systemd/system.control",
+    "/run/systemd/system.control",
+    "/run/systemd/transient",
+    "/run/systemd/generator.early",
+];
+
+/// A directory that exists only while systemd is the init system.
+pub const SYSTEMD_RUNTIME_DIR: &str = "/run/systemd/system";
+
+/// Holds the locks and the list of pending reloads. A reboot empties it.
+pub const RUNTIME_DIR: &str = "/run/container-manage";
+
+/// Podman's socket, unless `--podman-socket` names another.
+pub const DEFAULT_SOCKET: &str = "/run/podman/podman.sock";
+
+/// The state directory, unless `--state-dir` names another.
+pub const DEFAULT_STATE_DIR: &str = "/var/lib/container-manage";

@@ -1,0 +1,62 @@
+//! The node's own files on disk.
+
+mod file_digest;
+mod tree;
+mod writers;
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use async_trait::async_trait;
+
+use super::background;
+use crate::host::files::{Files, MAX_SMALL_FILE_BYTES, NOT_SMALL, SmallFile};
+use crate::host::{Error, ErrorKind, Result};
+use crate::spec::fingerprint::Content;
+
+/// The file system as this process sees it.
+pub struct HostFiles;
+
+#[async_trait(?Send)]
+impl Files for HostFiles {
+    fn exists(&self, path: &Path) -> bool {
+        path.exists()
+    }
+
+    fn read(&self, path: &Path) -> Result<SmallFile> {
+        read_small(path).map_err(cause_alone)
+    }
+
+    async fn digest(&self, path: &Path, excluded: &[String]) -> Result<Content> {
+        let path = path.to_owned();
+        let excluded = excluded.to_vec();
+        background::run(move |cancellation| tree::digest(&path, &excluded, cancellation))
+            .await
+            .map_err(cause_alone)
+    }
+
+    fn open_for_writing(&self, paths: &[PathBuf]) -> Option<PathBuf> {
+        writers::find(paths)
+    }
+}
+
+fn read_small(path: &Path) -> io::Result<SmallFile> {
+    // Opening a pipe would wait for a writer, so the look comes first.
+    let metadata = path.metadata()?;
+    if !metadata.is_file() || metadata.len() > MAX_SMALL_FILE_BYTES {
+        return Err(io::Error::other(NOT_SMALL));
+    }
+    Ok(SmallFile {
+        bytes: fs::read(path)?,
+        modified: metadata.modified()?.into(),
+    })
+}
+
+fn cause_alone(cause: io::Error) -> Error {
+    let kind = match cause.kind() {
+        io::ErrorKind::NotFound => ErrorKind::NotFound,
+        _ => ErrorKind::Lasting,
+    };
+    Error::of_kind(kind, cause.to_string())
+}

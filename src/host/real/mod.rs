@@ -1,0 +1,64 @@
+//! The real node: Podman over its socket, systemd over the system bus, and the disk.
+
+mod access;
+mod atomic;
+mod background;
+pub mod events;
+mod failpoint;
+mod files;
+mod lock;
+mod podman;
+mod retry;
+mod store;
+mod systemd;
+
+use std::path::Path;
+
+pub use access::{Access, require_root};
+pub use atomic::publish;
+pub use files::HostFiles;
+
+use super::error::optional;
+use super::init::{Init, SystemState};
+use super::paths::DEFAULT_SOCKET;
+use super::store::Store;
+use super::{Error, Host, Result};
+use podman::Podman;
+use systemd::Systemd;
+
+/// Reaches the node, and starts `podman.socket` if Podman does not answer. That is the one change
+/// that check mode makes too.
+pub async fn connect(access: &Access) -> Result<Host> {
+    require_root()?;
+    let systemd = Systemd::connect(access.call_timeout).await?;
+    if let Err(cause) = tokio::net::UnixStream::connect(&access.podman_socket).await {
+        if access.podman_socket != Path::new(DEFAULT_SOCKET) {
+            return Err(Error::new(format!(
+                "cannot reach Podman at {}: {cause}; check --podman-socket",
+                access.podman_socket.display()
+            )));
+        }
+        if optional(systemd.activate_podman_socket().await)?.is_none() {
+            return Err(Error::new(
+                "Podman is not installed (there is no podman.socket): install Podman 4.3 or later",
+            ));
+        }
+    }
+    Ok(Host {
+        engine: Box::new(Podman::new(access)),
+        init: Box::new(systemd),
+        store: open_store(access),
+        files: Box::new(HostFiles),
+    })
+}
+
+/// How far the node is through its boot or its shutdown. Unlike `connect`, this starts nothing.
+pub async fn system_state(access: &Access) -> Result<SystemState> {
+    let systemd = Systemd::connect(access.call_timeout).await?;
+    systemd.system_state().await
+}
+
+/// The state directory alone, for commands that need neither Podman nor systemd.
+pub fn open_store(access: &Access) -> Box<dyn Store> {
+    Box::new(store::StateDir::new(&access.state_dir))
+}

@@ -1,0 +1,84 @@
+//! Gives Podman's failures their kinds. It answers 500 to most of them, so only its words tell them
+//! apart, and this is the one place that reads those.
+
+use crate::host::{Error, ErrorKind};
+
+/// From the storage library, from the two databases on a rename, and from BoltDB on a create.
+const NAME_IN_USE: [&str; 4] = [
+    "that name is already in use",
+    "UNIQUE constraint failed: ContainerConfig.Name",
+    "already in use, cannot rename",
+    "is in use: container already exists",
+];
+
+/// From the kernel, and from SQLite.
+const NO_SPACE: [&str; 2] = ["no space left on device", "database or disk is full"];
+
+/// A failure that Podman reported with an HTTP status.
+pub fn answered(status: u16, message: String) -> Error {
+    let kind = match status {
+        404 => ErrorKind::NotFound,
+        // A locked database and a bad request get the same status, so it is worth another look.
+        500.. if !is_about_a_lost_layer(&message) => ErrorKind::Fault,
+        _ => ErrorKind::Lasting,
+    };
+    Error::of_kind(kind_in(&message).unwrap_or(kind), message)
+}
+
+/// A failure that Podman reported inside an answer.
+pub fn reported(message: String) -> Error {
+    Error::of_kind(kind_in(&message).unwrap_or(ErrorKind::Lasting), message)
+}
+
+/// A call that got no whole answer, and so may have taken effect.
+pub fn unanswered(cause: impl std::fmt::Display) -> Error {
+    let message = format!("Podman did not answer: {cause}; see `journalctl -u podman.service`");
+    Error::of_kind(ErrorKind::Transient, message)
+}
+
+/// Whether an inspection failed because the container's layer is empty or gone.
+pub fn is_about_a_lost_layer(message: &str) -> bool {
+    message.contains("getting graph driver info")
+        && (message.ends_with("invalid argument") || message.ends_with("no such file or directory"))
+}
+
+fn kind_in(message: &str) -> Option<ErrorKind> {
+    if NAME_IN_USE.iter().any(|words| message.contains(words)) {
+        return Some(ErrorKind::NameInUse);
+    }
+    if NO_SPACE.iter().any(|words| message.contains(words)) {
+        return Some(ErrorKind::NoSpace);
+    }
+    None
+}
+
+/// podman-api's errors overflow the stack when cloned, so none leaves this module.
+impl From<podman_api::Error> for Error {
+    fn from(error: podman_api::Error) -> Self {
+        match error {
+            podman_api::Error::Fault { code, message } => answered(code.as_u16(), message),
+            other => unanswered(other),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_name_counts_as_a_name_in_use() {
+        let cases = [
+            ("that name is already in use", ErrorKind::NameInUse),
+            ("bind: address already in use", ErrorKind::Fault),
+            (
+                "has dependent containers: container already exists",
+                ErrorKind::Fault,
+            ),
+            ("mkdir /x: no space left on device", ErrorKind::NoSpace),
+        ];
+        for (message, kind) in cases {
+            assert_eq!(answered(500, message.to_owned()).kind, kind, "{message}");
+        }
+    }
+}

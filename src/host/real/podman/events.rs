@@ -1,0 +1,79 @@
+//! Podman's stream of events.
+
+use containers_api::conn::http::Method;
+use futures_util::StreamExt;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::errors::unanswered;
+use super::http::query;
+use super::{Podman, wire};
+use crate::host::Result;
+use crate::host::container::Health;
+use crate::host::real::retry::within;
+
+const WANTED: [&str; 11] = [
+    "died",
+    "remove",
+    "rename",
+    "start",
+    "pause",
+    "unpause",
+    "tag",
+    "untag",
+    "pull",
+    "loadfromarchive",
+    "health_status",
+];
+
+/// Something that happened in Podman.
+pub enum Event {
+    /// A container or an image came, went or changed state.
+    Changed { id: String },
+    /// A container's healthcheck ran, whether or not its health changed.
+    Probed { id: String, health: Health },
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Line {
+    action: String,
+    #[serde(rename = "id")]
+    id: String,
+    health_status: String,
+}
+
+impl Podman {
+    /// Follows events until the connection breaks. `connected` is called once they flow.
+    pub async fn follow_events(
+        &self,
+        connected: impl FnOnce(),
+        mut handle: impl FnMut(Event),
+    ) -> Result<()> {
+        let filters = json!({"event": WANTED}).to_string();
+        let path = format!("/events?{}", query(&[("filters", &filters)]));
+        let mut body = within(self.call_timeout, self.http.send(Method::GET, &path, None)).await?;
+        connected();
+        let mut buffer = Vec::new();
+        while let Some(chunk) = body.next().await {
+            buffer.extend_from_slice(&chunk.map_err(unanswered)?);
+            while let Some(end) = buffer.iter().position(|byte| *byte == b'\n') {
+                handle(parse(&buffer[..end]));
+                buffer.drain(..=end);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A line that cannot be read still says that something changed.
+fn parse(line: &[u8]) -> Event {
+    let line: Line = serde_json::from_slice(line).unwrap_or_default();
+    if line.action != "health_status" {
+        return Event::Changed { id: line.id };
+    }
+    Event::Probed {
+        id: line.id,
+        health: wire::health(&line.health_status),
+    }
+}

@@ -1,0 +1,91 @@
+//! Requests in our own JSON.
+
+use std::path::Path;
+
+use containers_api::conn::http::{Method, Request};
+use containers_api::conn::hyper::{self, Body};
+use containers_api::conn::{Transport, get_unix_connector};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value as Json;
+
+use super::errors::{answered, unanswered};
+use crate::host::Result;
+
+/// A later version would change the shapes that Podman answers in.
+const PREFIX: &str = "/v4.3.1/libpod";
+
+/// Sends requests to Podman's socket, with no deadline and no second attempt.
+pub struct Client(Transport);
+
+#[derive(Deserialize)]
+struct Refusal {
+    message: String,
+}
+
+#[derive(Deserialize)]
+struct Created {
+    #[serde(rename = "Id")]
+    id: String,
+}
+
+/// The part of a URL after its `?`.
+pub fn query(pairs: &[(&str, &str)]) -> String {
+    containers_api::url::encoded_pairs(pairs.iter().copied())
+}
+
+impl Client {
+    /// Makes no connection yet.
+    pub fn new(socket: &Path) -> Self {
+        // An idle connection would keep Podman's service from exiting.
+        let client = hyper::Client::builder()
+            .pool_max_idle_per_host(0)
+            .build(get_unix_connector());
+        Self(Transport::Unix {
+            client,
+            path: socket.to_owned(),
+        })
+    }
+
+    /// Gives the answer as a stream. "It is so already" (304) counts as success.
+    pub async fn send(&self, method: Method, path: &str, body: Option<&Json>) -> Result<Body> {
+        let uri = self.0.make_uri(&format!("{PREFIX}{path}"));
+        let request = Request::builder()
+            .method(method)
+            .uri(uri.map_err(unanswered)?)
+            .header("Host", "podman")
+            .header("Content-Type", "application/json")
+            .body(body.map_or_else(Body::empty, |json| json.to_string().into()))
+            .map_err(unanswered)?;
+        let response = self.0.request(request).await.map_err(unanswered)?;
+        let status = response.status();
+        if status.as_u16() < 400 {
+            return Ok(response.into_body());
+        }
+        let message = match read::<Refusal>(response.into_body()).await {
+            Ok(refusal) => refusal.message,
+            Err(_) => format!("Podman said {status}"),
+        };
+        Err(answered(status.as_u16(), message))
+    }
+
+    /// Reads something.
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        read(self.send(Method::GET, path, None).await?).await
+    }
+
+    /// Creates something and gives its ID.
+    pub async fn create(&self, path: &str, body: &Json) -> Result<String> {
+        let created: Created = read(self.send(Method::POST, path, Some(body)).await?).await?;
+        Ok(created.id)
+    }
+}
+
+async fn read<T: DeserializeOwned>(body: Body) -> Result<T> {
+    let bytes = hyper::body::to_bytes(body).await.map_err(unanswered)?;
+    // serde's own message may quote the answer, and answers hold environments.
+    serde_json::from_slice(&bytes).map_err(|cause| {
+        let place = cause.column();
+        unanswered(format!("its answer is unreadable at byte {place}"))
+    })
+}

@@ -1,0 +1,43 @@
+//! Podman, over its REST socket. podman-api makes the calls that it gets right, and `http` makes
+//! the rest.
+
+mod auth;
+mod errors;
+mod events;
+mod http;
+mod output;
+mod read;
+mod request;
+mod wire;
+mod write;
+
+use std::cell::OnceCell;
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use events::Event;
+
+use super::access::Access;
+
+/// A client of Podman's service. It keeps no connection open between calls.
+pub struct Podman {
+    api: podman_api::Podman,
+    http: http::Client,
+    call_timeout: Duration,
+    pull_timeout: Duration,
+    /// Where Podman keeps images and containers, once an answer has shown that.
+    storage_dir: OnceCell<PathBuf>,
+}
+
+impl Podman {
+    /// Makes no call yet.
+    pub fn new(access: &Access) -> Self {
+        Self {
+            api: podman_api::Podman::unix(&access.podman_socket),
+            http: http::Client::new(&access.podman_socket),
+            call_timeout: access.call_timeout,
+            pull_timeout: access.pull_timeout,
+            storage_dir: OnceCell::new(),
+        }
+    }
+}

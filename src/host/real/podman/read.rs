@@ -1,0 +1,214 @@
+//! The calls to Podman that change nothing.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use async_trait::async_trait;
+use chrono::{DateTime, SecondsFormat, Utc};
+use containers_api::conn::http::Method;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Value as Json, json};
+
+use super::http::query;
+use super::output::Tail;
+use super::{Podman, errors, wire};
+use crate::host::container::{Container, ContainerState};
+use crate::host::engine::{Details, Engine, EngineWriter, ExecState, Image};
+use crate::host::error::optional;
+use crate::host::real::retry::{repeating, within};
+use crate::host::{Error, ErrorKind, Result};
+use crate::spec::names::{new_twin, old_twin};
+
+/// Podman tries each pattern on each container, so past this a whole listing is quicker.
+const MOST_NAMES_IN_A_FILTER: usize = 20;
+
+impl Podman {
+    async fn get<T: DeserializeOwned>(&self, what: &str, path: &str) -> Result<T> {
+        repeating(what, async || {
+            within(self.call_timeout, self.http.get(path)).await
+        })
+        .await
+    }
+
+    async fn list(&self, what: &str, filters: Json, external: bool) -> Result<Vec<wire::Listed>> {
+        let options = query(&[
+            ("all", "true"),
+            ("external", &external.to_string()),
+            ("filters", &filters.to_string()),
+        ]);
+        self.get(what, &format!("/containers/json?{options}")).await
+    }
+
+    /// Whatever has this name in Podman's storage, which other programs use too.
+    pub(super) async fn holder_of(&self, name: &str) -> Result<Option<wire::Listed>> {
+        let filters = json!({"name": [pattern(name)]});
+        let listed = self
+            .list(&format!("look for {name}"), filters, true)
+            .await?;
+        // Podman does not apply the filter to containers that are in its storage alone.
+        Ok(listed.into_iter().find(|found| found.name() == name))
+    }
+
+    /// Where Podman keeps images and containers. Asking is slow, but an inspection usually told.
+    pub(super) async fn storage_dir(&self) -> Result<PathBuf> {
+        if let Some(dir) = self.storage_dir.get() {
+            return Ok(dir.clone());
+        }
+        let info: wire::Info = self.get("find Podman's storage", "/info").await?;
+        let dir = self.storage_dir.get_or_init(|| info.store.graph_root);
+        Ok(dir.clone())
+    }
+
+    /// Podman cannot inspect a container whose layer is lost, but still lists it.
+    async fn inspect_without_layer(&self, id: &str, cause: Error) -> Result<Option<Details>> {
+        let filters = json!({"id": [id]});
+        let mut listed = self.list("look for a container", filters, false).await?;
+        let Some(mut container) = listed.pop().map(Container::from) else {
+            return Ok(None);
+        };
+        if container.is_live() {
+            return Err(cause);
+        }
+        container.state = ContainerState::Broken;
+        Ok(Some(Details {
+            container,
+            ..Details::default()
+        }))
+    }
+
+    /// The images' IDs, by each of their names.
+    async fn image_ids_by_name(&self) -> Result<BTreeMap<String, String>> {
+        let images: Vec<wire::Image> = match self.get("list images", "/images/json").await {
+            Ok(images) => images,
+            // One damaged image spoils the listing, and the others can still be inspected.
+            Err(error) if error.kind == ErrorKind::Fault => Vec::new(),
+            Err(error) => return Err(error),
+        };
+        let mut ids = BTreeMap::new();
+        for image in &images {
+            for name in image.references() {
+                ids.insert(name.clone(), image.id.clone());
+            }
+        }
+        Ok(ids)
+    }
+}
+
+/// The regular expression for exactly this name.
+fn pattern(name: &str) -> String {
+    format!("^{}$", regex_lite::escape(name))
+}
+
+#[async_trait(?Send)]
+impl Engine for Podman {
+    async fn containers(&self) -> Result<Vec<Container>> {
+        let path = "/containers/json?all=true";
+        let listed: Vec<wire::Listed> = self.get("list containers", path).await?;
+        Ok(listed.into_iter().map(Container::from).collect())
+    }
+
+    async fn containers_named(&self, names: &[String]) -> Result<Vec<Container>> {
+        if names.is_empty() {
+            return Ok(Vec::new());
+        }
+        let wanted: BTreeSet<String> = names
+            .iter()
+            .flat_map(|name| [name.clone(), new_twin(name), old_twin(name)])
+            .collect();
+        let mut containers = if names.len() > MOST_NAMES_IN_A_FILTER {
+            self.containers().await?
+        } else {
+            let patterns: Vec<String> = wanted.iter().map(|name| pattern(name)).collect();
+            let what = format!("look for {}", names.join(", "));
+            let listed = self.list(&what, json!({"name": patterns}), false).await?;
+            listed.into_iter().map(Container::from).collect()
+        };
+        containers.retain(|container| wanted.contains(&container.name));
+        Ok(containers)
+    }
+
+    async fn inspect(&self, id: &str) -> Result<Option<Details>> {
+        let path = format!("/containers/{id}/json");
+        let found: wire::Inspected = match optional(self.get("inspect a container", &path).await) {
+            Ok(Some(found)) => found,
+            Ok(None) => return Ok(None),
+            Err(error) if errors::is_about_a_lost_layer(&error.message) => {
+                return self.inspect_without_layer(id, error).await;
+            }
+            Err(error) => return Err(error),
+        };
+        if let Some(dir) = found.storage_dir() {
+            self.storage_dir.get_or_init(|| dir.to_owned());
+        }
+        Ok(Some(found.into()))
+    }
+
+    async fn remnant(&self, name: &str) -> Result<Option<String>> {
+        let holder = self.holder_of(name).await?;
+        Ok(holder
+            .filter(wire::Listed::is_remnant)
+            .map(|found| found.id))
+    }
+
+    async fn image_ids(&self, references: &BTreeSet<&str>) -> Result<BTreeMap<String, String>> {
+        let mut ids = BTreeMap::new();
+        if references.is_empty() {
+            return Ok(ids);
+        }
+        let known = self.image_ids_by_name().await?;
+        for &reference in references {
+            let latest = format!("{reference}:latest");
+            if let Some(id) = known.get(reference).or_else(|| known.get(&latest)) {
+                ids.insert(reference.to_owned(), id.clone());
+            } else if let Some(image) = self.image(reference).await? {
+                // Only Podman knows how the node resolves a short name.
+                ids.insert(reference.to_owned(), image.id);
+            }
+        }
+        Ok(ids)
+    }
+
+    async fn image(&self, reference: &str) -> Result<Option<Image>> {
+        // The brackets are those of a registry's IPv6 address.
+        let escaped = reference.replace('[', "%5B").replace(']', "%5D");
+        let path = format!("/images/{escaped}/json");
+        let found: Result<wire::Image> = self.get(&format!("look for {reference}"), &path).await;
+        Ok(optional(found)?.map(Image::from))
+    }
+
+    async fn logs(&self, id: &str, since: DateTime<Utc>) -> Result<String> {
+        // A log file outlives its container, so `since` keeps earlier containers' lines out.
+        let options = query(&[
+            ("stdout", "true"),
+            ("stderr", "true"),
+            ("tail", "100"),
+            ("since", &since.to_rfc3339_opts(SecondsFormat::Nanos, true)),
+        ]);
+        let path = format!("/containers/{id}/logs?{options}");
+        within(self.call_timeout, async {
+            let stream = self.http.send(Method::GET, &path, None).await?;
+            let mut tail = Tail::default();
+            tail.read(stream).await?;
+            Ok(tail.text())
+        })
+        .await
+    }
+
+    async fn exec_state(&self, session: &str) -> Result<Option<ExecState>> {
+        let path = format!("/exec/{session}/json");
+        let found: Result<wire::Exec> = self.get("inspect an exec", &path).await;
+        Ok(optional(found)?.map(ExecState::from))
+    }
+
+    async fn run_healthcheck(&self, id: &str) -> Result<()> {
+        let path = format!("/containers/{id}/healthcheck");
+        match within(self.call_timeout, self.http.get::<IgnoredAny>(&path)).await {
+            Ok(_) => Ok(()),
+            Err(error) => Err(Error::new(error.message).during("run the healthcheck")),
+        }
+    }
+
+    fn writer(&self) -> &dyn EngineWriter {
+        self
+    }
+}

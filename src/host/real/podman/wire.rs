@@ -1,0 +1,422 @@
+//! The parts of Podman's answers that are used. Any list or mapping in them may be null.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use chrono::{DateTime, Utc};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::errors;
+use crate::host::container::{Container, ContainerState, Health, Labels};
+use crate::host::engine::{self, Details, ExecResult, ExecState, SET_BY_THE_ENGINE};
+use crate::spec::blueprint::{Blueprint, Volumes};
+use crate::spec::revision::Variables;
+
+/// A container in a listing.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Listed {
+    pub id: String,
+    names: Option<Vec<String>>,
+    command: Option<Vec<String>>,
+    image: String,
+    #[serde(rename = "ImageID")]
+    image_id: String,
+    labels: Option<BTreeMap<String, String>>,
+    state: String,
+    /// Its health.
+    status: String,
+    exit_code: i32,
+    exited: bool,
+    pid: u32,
+    created: DateTime<Utc>,
+    started_at: i64,
+}
+
+/// A container in full.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Inspected {
+    id: String,
+    name: String,
+    image: String,
+    image_name: String,
+    created: DateTime<Utc>,
+    state: InspectedState,
+    config: Config,
+    mounts: Option<Vec<Mount>>,
+    graph_driver: Option<GraphDriver>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct InspectedState {
+    status: String,
+    exit_code: i32,
+    started_at: DateTime<Utc>,
+    finished_at: DateTime<Utc>,
+    pid: u32,
+    health: Option<HealthLog>,
+    error: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct HealthLog {
+    status: String,
+    log: Option<Vec<Probe>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Probe {
+    exit_code: i32,
+    output: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Config {
+    labels: Option<BTreeMap<String, String>>,
+    env: Option<Vec<String>>,
+    stop_timeout: u64,
+    healthcheck: Option<Healthcheck>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Healthcheck {
+    test: Option<Vec<String>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Mount {
+    name: String,
+    destination: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct GraphDriver {
+    name: String,
+    data: Option<BTreeMap<String, PathBuf>>,
+}
+
+/// An image, listed or in full.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Image {
+    pub id: String,
+    names: Option<Vec<String>>,
+    repo_digests: Option<Vec<String>>,
+    config: Option<ImageConfig>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct ImageConfig {
+    volumes: Option<BTreeMap<String, IgnoredAny>>,
+}
+
+/// An exec session.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Exec {
+    running: bool,
+    exit_code: i32,
+}
+
+/// What Podman says of itself.
+#[derive(Deserialize)]
+pub struct Info {
+    pub store: StoreInfo,
+}
+
+/// What Podman says of its storage.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StoreInfo {
+    pub graph_root: PathBuf,
+}
+
+impl Listed {
+    /// Its one name.
+    pub fn name(&self) -> &str {
+        self.names
+            .iter()
+            .flatten()
+            .next()
+            .map_or("", String::as_str)
+    }
+
+    /// Whether it is in storage alone. For one of Buildah's, the command is `buildah`.
+    pub fn is_remnant(&self) -> bool {
+        self.state == "storage" && self.command.iter().flatten().eq(["storage"])
+    }
+
+    /// Whether it is as a create from this blueprint leaves a container. The labels hold the
+    /// fingerprint or the whole definition.
+    pub fn is_fresh_from(&self, blueprint: &Blueprint<'_>) -> bool {
+        let Some(labels) = &self.labels else {
+            return false;
+        };
+        let has_labels = blueprint
+            .labels()
+            .iter()
+            .all(|(key, value)| labels.get(key) == Some(value));
+        let image_id = blueprint.image_id.as_ref();
+        has_labels && self.started_at <= 0 && image_id.is_none_or(|id| *id == self.image_id)
+    }
+}
+
+impl From<Listed> for Container {
+    fn from(listed: Listed) -> Self {
+        // After a boot, Podman 5 says that whatever was running exited with 0. Podman 4.3 says
+        // `created`, and so does this.
+        let was_cut_off = listed.state == "exited" && listed.exit_code == 0 && !listed.exited;
+        let state = if was_cut_off {
+            ContainerState::Created
+        } else {
+            state(&listed.state)
+        };
+        let health = health_in(state, &listed.status);
+        Self {
+            name: listed.name().to_owned(),
+            id: listed.id,
+            state,
+            exit_code: listed.exit_code,
+            health,
+            was_healthy: health == Health::Healthy,
+            image: listed.image,
+            image_id: listed.image_id,
+            created: listed.created,
+            started: DateTime::from_timestamp(listed.started_at, 0).unwrap_or_default(),
+            start_tick: start_tick(listed.pid),
+            labels: Labels::from_labels(listed.labels.unwrap_or_default()),
+        }
+    }
+}
+
+impl Inspected {
+    /// The directory of its own layer, which is `STORAGE/overlay/LAYER`.
+    fn layer_dir(&self) -> Option<&Path> {
+        let driver = self.graph_driver.as_ref()?;
+        if driver.name != "overlay" {
+            return None;
+        }
+        driver.data.as_ref()?.get("UpperDir")?.parent()
+    }
+
+    /// Where Podman keeps images and containers, if this answer shows that.
+    pub fn storage_dir(&self) -> Option<&Path> {
+        self.layer_dir()?.parent()?.parent()
+    }
+
+    /// Whether a power cut has taken the files that tie its layer to its image.
+    fn has_lost_its_layer(&self) -> bool {
+        // Podman fails on a directory that is gone, so one that is not here is only out of view.
+        let Some(dir) = self.layer_dir().filter(|dir| dir.is_dir()) else {
+            return false;
+        };
+        ["lower", "link"]
+            .iter()
+            .any(|name| match dir.join(name).metadata() {
+                Ok(file) => file.len() == 0,
+                Err(cause) => cause.kind() == std::io::ErrorKind::NotFound,
+            })
+    }
+
+    fn container_state(&self) -> ContainerState {
+        let state = state(&self.state.status);
+        let is_live = matches!(state, ContainerState::Running | ContainerState::Paused);
+        if !is_live && self.has_lost_its_layer() {
+            return ContainerState::Broken;
+        }
+        // As in a listing, a first run that a power cut ended is not an exit with 0. After a later
+        // run only the listing tells, since an end may be stamped before its own start.
+        let has_ever_ended = self.state.finished_at > DateTime::UNIX_EPOCH;
+        if self.state.status == "exited" && self.state.exit_code == 0 && !has_ever_ended {
+            return ContainerState::Created;
+        }
+        state
+    }
+}
+
+impl From<Inspected> for Details {
+    fn from(found: Inspected) -> Self {
+        let state = found.container_state();
+        let log = found.state.health.unwrap_or_default();
+        let health = health_in(state, &log.status);
+        let last_probe = log.log.unwrap_or_default().pop().map(|probe| ExecResult {
+            exit_code: probe.exit_code,
+            output: probe.output,
+        });
+        let was_healthy = if state == ContainerState::Running {
+            health == Health::Healthy
+        } else {
+            last_probe.as_ref().is_some_and(|last| last.exit_code == 0)
+        };
+        let test = found.config.healthcheck.and_then(|check| check.test);
+        let start_error = Some(found.state.error).filter(|message| !message.is_empty());
+        let mounts = found.mounts.unwrap_or_default();
+        Self {
+            container: Container {
+                id: found.id,
+                name: found.name,
+                state,
+                exit_code: found.state.exit_code,
+                health,
+                was_healthy,
+                image: found.image_name,
+                image_id: found.image,
+                created: found.created,
+                started: found.state.started_at,
+                start_tick: start_tick(found.state.pid),
+                labels: Labels::from_labels(found.config.labels.unwrap_or_default()),
+            },
+            probe: engine::probe_command(&test.unwrap_or_default()),
+            last_probe,
+            stop_timeout: found.config.stop_timeout,
+            start_error: start_error.map(errors::reported),
+            anonymous_volumes: anonymous_volumes(&mounts),
+            mount_points: mounts.into_iter().map(|mount| mount.destination).collect(),
+            environment: environment(&found.config.env.unwrap_or_default()),
+        }
+    }
+}
+
+impl Image {
+    /// Every text that names it exactly.
+    pub fn references(&self) -> impl Iterator<Item = &String> {
+        let names = self.names.iter().chain(&self.repo_digests).flatten();
+        names.chain([&self.id])
+    }
+}
+
+impl From<Image> for engine::Image {
+    fn from(image: Image) -> Self {
+        let volumes = image.config.and_then(|config| config.volumes);
+        let paths = volumes.unwrap_or_default().into_keys();
+        Self {
+            id: image.id,
+            volumes: paths.map(|path| clean(&path)).collect(),
+        }
+    }
+}
+
+impl From<Exec> for ExecState {
+    fn from(exec: Exec) -> Self {
+        if exec.running {
+            return Self::Running;
+        }
+        Self::Ended {
+            exit_code: exec.exit_code,
+        }
+    }
+}
+
+/// A path without doubled and trailing slashes, as Podman mounts it.
+fn clean(path: &str) -> String {
+    let path: PathBuf = Path::new(path).components().collect();
+    path.display().to_string()
+}
+
+fn state(word: &str) -> ContainerState {
+    match word {
+        "created" | "configured" | "initialized" => ContainerState::Created,
+        "running" => ContainerState::Running,
+        "paused" => ContainerState::Paused,
+        "exited" | "stopped" => ContainerState::Exited,
+        "stopping" => ContainerState::Stopping,
+        _ => ContainerState::Broken,
+    }
+}
+
+/// Reads Podman's word for a container's health.
+pub fn health(word: &str) -> Health {
+    match word {
+        "starting" => Health::Starting,
+        "healthy" => Health::Healthy,
+        "unhealthy" => Health::Unhealthy,
+        _ => Health::None,
+    }
+}
+
+/// Podman keeps the last word on a container that has stopped.
+fn health_in(state: ContainerState, word: &str) -> Health {
+    if state == ContainerState::Running {
+        health(word)
+    } else {
+        Health::None
+    }
+}
+
+/// The 22nd field of a process's `stat`. The second is its name, which may hold anything.
+fn start_tick(pid: u32) -> Option<u64> {
+    if pid == 0 {
+        return None;
+    }
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    let (_, after_name) = stat.rsplit_once(')')?;
+    after_name.split_whitespace().nth(19)?.parse().ok()
+}
+
+fn anonymous_volumes(mounts: &[Mount]) -> Volumes {
+    mounts
+        .iter()
+        .filter(|mount| engine::is_anonymous_volume(&mount.name))
+        .map(|mount| (mount.destination.clone(), mount.name.clone()))
+        .collect()
+}
+
+fn environment(pairs: &[String]) -> Variables {
+    pairs
+        .iter()
+        .filter_map(|pair| pair.split_once('='))
+        .filter(|(name, _)| !SET_BY_THE_ENGINE.contains(name))
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_job_that_a_power_cut_ended_has_not_exited() {
+        let cases = [
+            ("0001-01-01T00:00:00Z", ContainerState::Created),
+            ("2026-01-01T00:00:00Z", ContainerState::Exited),
+        ];
+        for (finished, expected) in cases {
+            let answer = json!({"State": {
+                "Status": "exited",
+                "StartedAt": "2026-01-01T00:00:01Z",
+                "FinishedAt": finished,
+            }});
+            let found: Inspected = serde_json::from_value(answer).unwrap();
+            let container = Details::from(found).container;
+            assert_eq!(container.state, expected);
+            assert!(container.was_started());
+        }
+    }
+
+    #[test]
+    fn only_podmans_own_leftover_is_a_remnant() {
+        let cases = [
+            ("storage", "storage", true),
+            ("storage", "buildah", false),
+            ("created", "storage", false),
+        ];
+        for (state, command, is_remnant) in cases {
+            let answer = json!({"State": state, "Command": [command]});
+            let listed: Listed = serde_json::from_value(answer).unwrap();
+            assert_eq!(listed.is_remnant(), is_remnant, "{state} {command}");
+        }
+    }
+}

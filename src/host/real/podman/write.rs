@@ -1,0 +1,314 @@
+//! The calls to Podman that change something. After a lost answer each looks at the node again, so
+//! that nothing is done twice.
+
+use std::cell::{Cell, RefCell};
+use std::fs::{self, File};
+use std::path::Path;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use chrono::Utc;
+use containers_api::conn::http::Method;
+use futures_util::StreamExt;
+use podman_api::opts::{ContainerDeleteOpts, PullOpts, PullPolicy};
+use serde_json::json;
+
+use super::output::Tail;
+use super::{Podman, auth, errors, request};
+use crate::host::container::{Container, short_id};
+use crate::host::engine::{Details, Engine, EngineWriter, ExecRequest, ExecResult, ExecState};
+use crate::host::error::optional;
+use crate::host::real::retry::{PAUSES, looking_again, repeating, within};
+use crate::host::real::{background, failpoint};
+use crate::host::{Error, ErrorKind, Poll, Result};
+use crate::spec::blueprint::Blueprint;
+
+impl Podman {
+    /// Makes one attempt at a call that changes something.
+    async fn change<T, E: Into<Error>>(
+        &self,
+        call: impl Future<Output = Result<T, E>>,
+    ) -> Result<T> {
+        let call = async { call.await.map_err(Into::into) };
+        within(self.call_timeout, failpoint::around_podman(call)).await
+    }
+
+    /// `Some` if a container exists and passes a test, as `looking_again` wants to be told.
+    async fn confirm(&self, id: &str, test: impl Fn(&Container) -> bool) -> Result<Option<()>> {
+        let details = self.inspect(id).await?;
+        Ok(details.filter(|found| test(&found.container)).map(drop))
+    }
+
+    /// The ID of the container that a create whose answer was lost has made, if it has.
+    async fn find_created(&self, blueprint: &Blueprint<'_>) -> Result<Option<String>> {
+        let holder = self.holder_of(blueprint.name).await?;
+        let created = holder.filter(|found| found.is_fresh_from(blueprint));
+        Ok(created.map(|found| found.id))
+    }
+
+    /// Creates a container and gives its ID.
+    async fn create_once(&self, blueprint: &Blueprint<'_>) -> Result<String> {
+        let body = request::build(blueprint);
+        let has_lost_an_answer = Cell::new(false);
+        let result = looking_again(
+            &format!("create {}", blueprint.name),
+            async || {
+                let call = self.http.create("/containers/create", &body);
+                let result = self.change(call).await;
+                if matches!(&result, Err(error) if error.kind == ErrorKind::Transient) {
+                    has_lost_an_answer.set(true);
+                }
+                result
+            },
+            async || self.find_created(blueprint).await,
+        )
+        .await;
+        let is_name_in_use = matches!(&result, Err(error) if error.kind == ErrorKind::NameInUse);
+        if is_name_in_use && has_lost_an_answer.get() {
+            // Podman may still be busy with the earlier attempt, which has taken the name.
+            for pause in PAUSES {
+                tokio::time::sleep(pause).await;
+                if let Some(id) = self.find_created(blueprint).await? {
+                    return Ok(id);
+                }
+            }
+        }
+        result
+    }
+
+    /// Never removes volumes. Force is for exec sessions and stuck states, since callers stop a
+    /// container first.
+    async fn delete(&self, id: &str, name: &str) -> Result<()> {
+        let options = ContainerDeleteOpts::builder().force(true).build();
+        let handle = self.api.containers().get(id);
+        let removal = repeating(&format!("remove {name}"), async || {
+            self.change(handle.delete(&options)).await
+        })
+        .await;
+        optional(removal).map(drop)
+    }
+
+    /// A command's exit code, once it has one. `None` if Podman has forgotten the session.
+    async fn await_exec(&self, session: &str) -> Result<Option<i32>> {
+        let mut poll = Poll::default();
+        loop {
+            match self.exec_state(session).await? {
+                Some(ExecState::Running) => poll.pause().await,
+                Some(ExecState::Ended { exit_code }) => return Ok(Some(exit_code)),
+                None => return Ok(None),
+            }
+        }
+    }
+}
+
+#[async_trait(?Send)]
+impl EngineWriter for Podman {
+    async fn create(&self, blueprint: &Blueprint<'_>) -> Result<Details> {
+        if let Some(dir) = blueprint.log_file().as_deref().and_then(Path::parent) {
+            fs::create_dir_all(dir).map_err(|cause| Error::io("create", dir, cause))?;
+        }
+        let id = self.create_once(blueprint).await?;
+        self.inspect(&id).await?.ok_or_else(|| {
+            let message = format!("{} vanished once created", blueprint.name);
+            Error::of_kind(ErrorKind::NotFound, message)
+        })
+    }
+
+    async fn start(&self, container: &Container) -> Result<()> {
+        let path = format!("/containers/{}/start", container.id);
+        let since = Utc::now();
+        // A container that removes itself does so after a failed start too. When it is then found
+        // gone, the fault of that start is the cause.
+        let last_fault = RefCell::new(None);
+        looking_again(
+            &format!("start {}", container.name),
+            async || {
+                let result = self.change(self.http.send(Method::POST, &path, None)).await;
+                let Err(error) = result else {
+                    return Ok(());
+                };
+                if let Some(fault) = last_fault.take()
+                    && error.kind == ErrorKind::NotFound
+                {
+                    return Err(Error::new(fault));
+                }
+                if error.kind == ErrorKind::Fault {
+                    last_fault.replace(Some(error.message.clone()));
+                }
+                Err(error)
+            },
+            async || {
+                let has_started = match self.inspect(&container.id).await? {
+                    Some(Details { container: now, .. }) => {
+                        let is_first_start = now.was_started() && !container.was_started();
+                        now.is_running() || is_first_start || now.started >= since
+                    }
+                    None => last_fault.borrow().is_none(),
+                };
+                Ok(has_started.then_some(()))
+            },
+        )
+        .await
+    }
+
+    async fn start_error(&self, container: &Container) -> Option<Error> {
+        // Podman 4.3 tells only whoever asked for the start, so the runtime sets it up once more.
+        let path = format!("/containers/{}/init", container.id);
+        let init = self.http.send(Method::POST, &path, None);
+        if let Err(error) = within(self.call_timeout, init).await {
+            return Some(error);
+        }
+        // Podman answers the same if it runs already, as it may after an automatic restart.
+        let details = self.inspect(&container.id).await.ok()??;
+        if details.container.is_live() {
+            return None;
+        }
+        self.stop(container, 0).await.err()
+    }
+
+    async fn stop(&self, container: &Container, grace: u64) -> Result<()> {
+        let path = format!("/containers/{}/stop?timeout={grace}", container.id);
+        let limit = self.call_timeout.saturating_add(Duration::from_secs(grace));
+        let stopped = repeating(&format!("stop {}", container.name), async || {
+            let call = self.http.send(Method::POST, &path, None);
+            within(limit, failpoint::around_podman(call)).await
+        })
+        .await;
+        optional(stopped).map(drop)
+    }
+
+    async fn unpause(&self, container: &Container) -> Result<()> {
+        let handle = self.api.containers().get(&*container.id);
+        looking_again(
+            &format!("unpause {}", container.name),
+            async || self.change(handle.unpause()).await,
+            async || self.confirm(&container.id, Container::is_running).await,
+        )
+        .await
+    }
+
+    async fn rename(&self, container: &Container, name: &str) -> Result<()> {
+        let what = format!("rename {} to {name}", container.name);
+        // Podman would take the name from a container that is in its storage alone. That one could
+        // then never be found again, and may be another program's.
+        if let Some(holder) = self.holder_of(name).await? {
+            if holder.id == container.id {
+                return Ok(());
+            }
+            let message = format!("that name is already in use by {}", short_id(&holder.id));
+            return Err(Error::of_kind(ErrorKind::NameInUse, message).during(&what));
+        }
+        let handle = self.api.containers().get(&*container.id);
+        looking_again(
+            &what,
+            async || self.change(handle.rename(name)).await,
+            async || self.confirm(&container.id, |now| now.name == name).await,
+        )
+        .await
+    }
+
+    async fn remove(&self, container: &Container) -> Result<()> {
+        self.delete(&container.id, &container.name).await
+    }
+
+    async fn remove_remnant(&self, id: &str) -> Result<()> {
+        // A container looks like a remnant for a moment while Podman creates it.
+        if let Some(details) = self.inspect(id).await? {
+            let message = format!("{} has just been created", details.container.name);
+            return Err(Error::of_kind(ErrorKind::NameInUse, message));
+        }
+        self.delete(id, short_id(id)).await
+    }
+
+    async fn sync(&self) -> Result<()> {
+        let dir = self.storage_dir().await?;
+        tracing::debug!("sync {}", dir.display());
+        let opened = dir.clone();
+        let flush = background::run(move |_| Ok(rustix::fs::syncfs(File::open(opened)?)?));
+        // There may be whole images to write, so this may take as long as a pull.
+        within(self.pull_timeout.max(self.call_timeout), async {
+            Ok(flush.await)
+        })
+        .await
+        .map_err(|error| error.during(&format!("sync {}", dir.display())))?
+        .map_err(|cause| Error::io("sync", &dir, cause))
+    }
+
+    async fn pull(&self, reference: &str, authfile: Option<&Path>) -> Result<()> {
+        // Podman applies the node's registry configuration.
+        let mut options = PullOpts::builder()
+            .reference(reference)
+            .policy(PullPolicy::Missing)
+            .quiet(true);
+        if let Some(credentials) = auth::credentials(reference, authfile)? {
+            options.auth(credentials);
+        }
+        let options = options.build();
+        let images = self.api.images();
+        within(self.pull_timeout, async {
+            let mut reports = images.pull(&options);
+            while let Some(report) = reports.next().await {
+                // A failed pull is an ordinary item with `error` set.
+                if let Some(message) = report?.error.filter(|message| !message.is_empty()) {
+                    return Err(errors::reported(message));
+                }
+            }
+            Ok(())
+        })
+        .await
+        .map_err(|error| error.during(&format!("pull {reference}")))
+    }
+
+    async fn create_exec(
+        &self,
+        container: &Container,
+        request: &ExecRequest<'_>,
+    ) -> Result<String> {
+        let environment: Vec<String> = request
+            .environment
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"))
+            .collect();
+        let body = json!({
+            "Cmd": request.command,
+            "Env": environment,
+            "User": request.user,
+            "WorkingDir": request.workdir,
+            "Privileged": request.privileged,
+            "AttachStdout": true,
+            "AttachStderr": true,
+        });
+        let path = format!("/containers/{}/exec", container.id);
+        repeating(&format!("exec in {}", container.name), async || {
+            self.change(self.http.create(&path, &body)).await
+        })
+        .await
+    }
+
+    async fn run_exec(&self, session: &str, started: &dyn Fn()) -> Result<ExecResult> {
+        let path = format!("/exec/{session}/start");
+        let body = json!({"Detach": false});
+        let call = self.http.send(Method::POST, &path, Some(&body));
+        let mut tail = Tail::default();
+        let interruption = match self.change(call).await {
+            Ok(stream) => {
+                started();
+                // If the stream breaks, only output is lost.
+                let _ = tail.read(stream).await;
+                None
+            }
+            Err(error) => Some(error),
+        };
+        match (self.await_exec(session).await?, interruption) {
+            // A session that never started reads as exit code 0 too.
+            (Some(0) | None, Some(error)) => {
+                Err(Error::new(error.message).during("run the command"))
+            }
+            (Some(exit_code), _) => Ok(ExecResult {
+                exit_code,
+                output: tail.text(),
+            }),
+            (None, None) => Err(Error::new("the container stopped while the command ran")),
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! What the unit directories hold. Reading them is much quicker than asking systemd unit by unit.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::compat::flavor::is_container_unit;
+use crate::compat::timers::{legacy_healthcheck, unit_checked_by};
+use crate::host::Result;
+use crate::host::init::Units;
+use crate::host::paths::{ENABLED_DIR, OUTRANKING_UNIT_DIRS, UNIT_DIR};
+use crate::host::real::atomic::{self, names_in};
+use crate::host::unit::{SavedCopy, Unit};
+use crate::spec::names::OLD_TWIN;
+
+/// Where a unit's file is.
+pub fn path(unit: &str) -> PathBuf {
+    Path::new(UNIT_DIR).join(unit)
+}
+
+/// Where a unit's file is kept for a rollback.
+pub fn saved_path(unit: &str) -> PathBuf {
+    path(&format!("{unit}{OLD_TWIN}"))
+}
+
+/// The directory of links to the units that a unit requires.
+pub fn requires_dir(unit: &str) -> PathBuf {
+    path(&format!("{unit}.requires"))
+}
+
+/// The link that has a unit start at boot.
+pub fn enabling_link(unit: &str) -> PathBuf {
+    Path::new(ENABLED_DIR).join(unit)
+}
+
+/// Our drop-in for the scope that a container's processes run in.
+pub fn scope_drop_in(container_id: &str) -> PathBuf {
+    path(&format!("libpod-{container_id}.scope.d")).join("container-manage.conf")
+}
+
+/// What the files say of every unit that has a flavor's prefix.
+pub fn read_all() -> Result<Units> {
+    let mut found = Units::default();
+    let mut names = BTreeSet::new();
+    for name in names_in(Path::new(UNIT_DIR))? {
+        if let Some(id) = container_of_scope_dir(&name) {
+            if scope_drop_in(id).exists() {
+                found.ordered_scopes.insert(id.to_owned());
+            }
+        } else if let Some(unit) = name.strip_suffix(OLD_TWIN) {
+            names.insert(unit.to_owned());
+        } else {
+            names.insert(unit_checked_by(&name).unwrap_or(name));
+        }
+    }
+    for dir in OUTRANKING_UNIT_DIRS.iter().chain([&ENABLED_DIR]) {
+        names.extend(names_in(Path::new(dir))?);
+    }
+    for name in names {
+        if is_container_unit(&name) {
+            let unit = read(&name)?;
+            found.units.insert(name, unit);
+        }
+    }
+    Ok(found)
+}
+
+/// What the files say of one unit.
+pub fn read(unit: &str) -> Result<Unit> {
+    let file = path(unit);
+    let masked = fs::read_link(&file).is_ok_and(|target| target == Path::new("/dev/null"));
+    let text = if masked { None } else { read_text(&file)? };
+    let [timer, _] = legacy_healthcheck(unit);
+    let outranked_by = OUTRANKING_UNIT_DIRS
+        .iter()
+        .map(|dir| Path::new(dir).join(unit))
+        .find(|other| is_present(other));
+    Ok(Unit {
+        text,
+        enabled: is_present(&enabling_link(unit)),
+        masked,
+        outranked_by,
+        has_legacy_timer: is_present(&path(&timer)),
+        saved_copy: read_text(&saved_path(unit))?.map(SavedCopy::from_content),
+        ..Unit::default()
+    })
+}
+
+fn read_text(path: &Path) -> Result<Option<String>> {
+    let bytes = atomic::read(path)?;
+    Ok(bytes.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+}
+
+/// Whether a file exists with exactly this text.
+pub fn has_text(path: &Path, text: &str) -> bool {
+    fs::read(path).is_ok_and(|found| found == text.as_bytes())
+}
+
+/// A link counts even if it leads nowhere.
+fn is_present(path: &Path) -> bool {
+    path.symlink_metadata().is_ok()
+}
+
+fn container_of_scope_dir(name: &str) -> Option<&str> {
+    name.strip_prefix("libpod-")?.strip_suffix(".scope.d")
+}

@@ -1,0 +1,106 @@
+//! The calls to systemd that change nothing.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use chrono::{DateTime, Utc};
+
+use super::{Systemd, files};
+use crate::compat::flavor::FLAVORS;
+use crate::compat::shutdown_units::HostUnit;
+use crate::host::Result;
+use crate::host::init::{Init, InitWriter, SystemState, Units};
+use crate::host::unit::{Unit, UnitFailure, UnitState};
+
+#[async_trait(?Send)]
+impl Init for Systemd {
+    fn now(&self) -> DateTime<Utc> {
+        Utc::now()
+    }
+
+    async fn system_state(&self) -> Result<SystemState> {
+        Ok(match self.bus.system_state().await?.as_str() {
+            "initializing" | "starting" => SystemState::Starting,
+            "maintenance" => SystemState::Maintenance,
+            "stopping" => SystemState::Stopping,
+            _ => SystemState::Running,
+        })
+    }
+
+    async fn units(&self) -> Result<Units> {
+        let patterns: Vec<String> = FLAVORS.iter().map(|flavor| flavor.unit("*")).collect();
+        let in_memory = self.bus.list_matching(&patterns).await?;
+        let mut found = files::read_all()?;
+        for listed in in_memory {
+            let unit = found.units.entry(listed.name).or_default();
+            unit.loaded = listed.loaded;
+            unit.state = listed.state;
+        }
+        Ok(found)
+    }
+
+    async fn unit(&self, unit: &str) -> Result<Unit> {
+        let listed = self.bus.find(unit).await?;
+        Ok(Unit {
+            loaded: listed.loaded,
+            state: listed.state,
+            ..files::read(unit)?
+        })
+    }
+
+    async fn state(&self, unit: &str) -> Result<UnitState> {
+        Ok(self.bus.find(unit).await?.state)
+    }
+
+    async fn restarts(&self, unit: &str) -> Result<u32> {
+        self.bus.service_property(unit, "NRestarts").await
+    }
+
+    async fn failure(&self, unit: &str) -> Result<Option<UnitFailure>> {
+        let bus = &self.bus;
+        let result: String = bus.service_property(unit, "Result").await?;
+        if result == "start-limit-hit" {
+            return Ok(Some(UnitFailure::StartLimit));
+        }
+        let stop_began: u64 = bus
+            .unit_property(unit, "ActiveExitTimestampMonotonic")
+            .await?;
+        let began: u64 = bus
+            .service_property(unit, "ExecMainStartTimestampMonotonic")
+            .await?;
+        let ended: u64 = bus
+            .service_property(unit, "ExecMainExitTimestampMonotonic")
+            .await?;
+        Ok((began < stop_began && stop_began < ended).then_some(UnitFailure::WhileStopping))
+    }
+
+    async fn dependants(&self, unit: &str) -> Result<BTreeMap<String, UnitState>> {
+        let mut names = Vec::new();
+        for property in ["ConsistsOf", "RequiredBy", "BoundBy"] {
+            let more: Vec<String> = self.bus.unit_property(unit, property).await?;
+            names.extend(more);
+        }
+        let listed = self.bus.list(&names).await?.into_iter();
+        Ok(listed.map(|found| (found.name, found.state)).collect())
+    }
+
+    async fn is_installed(&self, unit: &HostUnit) -> Result<bool> {
+        let is_current = unit
+            .files
+            .iter()
+            .all(|(path, text)| files::has_text(path, text));
+        if !is_current || !files::enabling_link(&unit.name).is_symlink() {
+            return Ok(false);
+        }
+        Ok(!unit.must_run || !self.state(&unit.name).await?.is_down())
+    }
+
+    #[cfg(test)]
+    fn needs_reload(&self) -> bool {
+        self.pending.exists()
+    }
+
+    fn writer(&self) -> &dyn InitWriter {
+        self
+    }
+}

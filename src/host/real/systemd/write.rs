@@ -1,0 +1,261 @@
+//! Changes to units. Each leaves a state that the next run can finish from.
+
+use std::fs;
+use std::path::Path;
+
+use async_trait::async_trait;
+
+use super::jobs::JobKind;
+use super::{Systemd, files};
+use crate::compat::shutdown_units::HostUnit;
+use crate::compat::timers::legacy_healthcheck;
+use crate::host::error::optional;
+use crate::host::init::InitWriter;
+use crate::host::real::{atomic, failpoint};
+use crate::host::{Error, Result};
+
+const FILE_MODE: u32 = 0o644;
+const DIR_MODE: u32 = 0o755;
+
+/// The links that systemd made or removed: the kind of change, the link and its target.
+type Links = Vec<(String, String, String)>;
+
+impl Systemd {
+    /// `stale` is the loaded unit whose definition this alters.
+    fn change_files(&self, stale: Option<&str>, change: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.pending.record(stale, change)?;
+        failpoint::passed();
+        Ok(())
+    }
+
+    fn write_file(&self, path: &Path, text: &str, stale: Option<&str>) -> Result<()> {
+        tracing::debug!("write {}", path.display());
+        self.change_files(stale, || {
+            atomic::create_dirs(atomic::parent_of(path), DIR_MODE)?;
+            atomic::write_file(path, text.as_bytes(), FILE_MODE)
+        })
+    }
+
+    fn expect_reload(&self) -> Result<()> {
+        self.pending.record(None, || Ok(()))
+    }
+
+    /// Has systemd change links. The change is listed before, in case this process is killed, and
+    /// after, in case a reload came between.
+    async fn change_links<T>(&self, call: impl Future<Output = Result<T>>) -> Result<()> {
+        self.expect_reload()?;
+        let result = call.await;
+        failpoint::passed();
+        result?;
+        self.expect_reload()
+    }
+
+    async fn disable(&self, unit: &str) -> Result<()> {
+        let what = format!("disable {unit}");
+        let until_reboot = false;
+        let arguments = (vec![unit], until_reboot);
+        let call = self
+            .bus
+            .call::<Links>(&what, "DisableUnitFiles", &arguments);
+        optional(self.change_links(call).await).map(drop)
+    }
+
+    async fn run_job(&self, kind: JobKind, unit: &str) -> Result<()> {
+        let result = self.jobs.run(&self.bus, kind, unit).await;
+        failpoint::passed();
+        result
+    }
+
+    /// Runs a job once systemd's idea of the unit is current, and its start limit and its count of
+    /// restarts are forgotten.
+    async fn run_afresh(&self, kind: JobKind, unit: &str) -> Result<()> {
+        if self.pending.is_stale(unit) {
+            let _turn = self.reloading.lock().await;
+            // The reload that this call waited for may have covered the unit.
+            if self.pending.is_stale(unit) {
+                self.reload_in_turn().await?;
+            }
+        }
+        self.forget_failure(unit).await?;
+        self.run_job(kind, unit).await
+    }
+
+    /// The caller holds `reloading`.
+    async fn reload_in_turn(&self) -> Result<()> {
+        let covered = self.pending.snapshot()?;
+        if covered.is_empty() {
+            return Ok(());
+        }
+        let result = self.bus.call::<()>("reload systemd", "Reload", &()).await;
+        failpoint::passed();
+        result?;
+        self.pending.clear(&covered)
+    }
+
+    /// The file that systemd has read a unit from.
+    async fn fragment(&self, unit: &str) -> Result<String> {
+        self.bus.unit_property(unit, "FragmentPath").await
+    }
+
+    /// Disables a unit and deletes its file. A mask is no file, and stays.
+    async fn delete(&self, unit: &str) -> Result<()> {
+        let path = files::path(unit);
+        if path.is_file() {
+            self.disable(unit).await?;
+        }
+        self.forget_failure(unit).await?;
+        self.change_files(Some(unit), || {
+            atomic::remove(&files::enabling_link(unit))?;
+            if path.is_symlink() && !path.is_file() {
+                return Ok(());
+            }
+            atomic::remove(&path)
+        })
+    }
+
+    /// The timer's file goes last, because it is what tells the next run that there is work left.
+    async fn delete_legacy_timer(&self, unit: &str) -> Result<()> {
+        let [timer, service] = legacy_healthcheck(unit);
+        if !files::path(&timer).exists() {
+            return Ok(());
+        }
+        let required_by: Vec<String> = self.bus.unit_property(&timer, "RequiredBy").await?;
+        let required_by = self.bus.list(&required_by).await?;
+        if required_by.iter().all(|other| other.state.is_down()) {
+            self.stop(&timer).await?;
+        }
+        self.stop(&service).await?;
+        self.delete(&service).await?;
+        self.delete(&timer).await
+    }
+}
+
+#[async_trait(?Send)]
+impl InitWriter for Systemd {
+    async fn write_unit(&self, unit: &str, text: &str, is_loaded: bool) -> Result<()> {
+        // systemd reads a unit that it does not have in memory without a reload.
+        self.write_file(&files::path(unit), text, is_loaded.then_some(unit))
+    }
+
+    async fn save_unit(&self, unit: &str, text: Option<&str>) -> Result<()> {
+        // An empty copy says that there was no file.
+        let content = text.unwrap_or_default().as_bytes();
+        atomic::write_file(&files::saved_path(unit), content, FILE_MODE)?;
+        failpoint::passed();
+        Ok(())
+    }
+
+    async fn restore_unit(&self, unit: &str) -> Result<()> {
+        let saved = files::saved_path(unit);
+        match atomic::read(&saved)? {
+            None => Ok(()),
+            Some(text) if text.is_empty() => self.remove_unit(unit).await,
+            Some(_) => self.change_files(Some(unit), || atomic::rename(&saved, &files::path(unit))),
+        }
+    }
+
+    async fn discard_saved_unit(&self, unit: &str) -> Result<()> {
+        atomic::remove(&files::saved_path(unit))?;
+        failpoint::passed();
+        Ok(())
+    }
+
+    async fn enable(&self, unit: &str) -> Result<()> {
+        let what = format!("enable {unit}");
+        let until_reboot = false;
+        let force = true;
+        let arguments = (vec![unit], until_reboot, force);
+        let call = self
+            .bus
+            .call::<(bool, Links)>(&what, "EnableUnitFiles", &arguments);
+        self.change_links(call).await
+    }
+
+    async fn start(&self, unit: &str) -> Result<()> {
+        self.run_afresh(JobKind::Start, unit).await
+    }
+
+    async fn start_own(&self, unit: &str) -> Result<()> {
+        let ours = files::path(unit);
+        if Path::new(&self.fragment(unit).await?) != ours {
+            self.expect_reload()?;
+            self.reload().await?;
+            let loaded = self.fragment(unit).await?;
+            if Path::new(&loaded) != ours {
+                return Err(Error::new(format!(
+                    "systemd loads {unit} from `{loaded}`, not from our file; remove that one"
+                )));
+            }
+        }
+        self.start(unit).await
+    }
+
+    async fn restart(&self, unit: &str) -> Result<()> {
+        self.run_afresh(JobKind::Restart, unit).await
+    }
+
+    async fn reload_unit(&self, unit: &str) -> Result<()> {
+        self.run_afresh(JobKind::Reload, unit).await
+    }
+
+    async fn stop(&self, unit: &str) -> Result<()> {
+        optional(self.run_job(JobKind::Stop, unit).await).map(drop)
+    }
+
+    async fn stop_alone(&self, unit: &str) -> Result<()> {
+        optional(self.run_job(JobKind::StopAlone, unit).await).map(drop)
+    }
+
+    async fn forget_failure(&self, unit: &str) -> Result<()> {
+        optional(self.bus.reset_failed(unit).await).map(drop)
+    }
+
+    async fn remove_unit(&self, unit: &str) -> Result<()> {
+        self.stop_alone(unit).await?;
+        self.delete_legacy_timer(unit).await?;
+        atomic::remove(&files::requires_dir(unit))?;
+        self.delete(unit).await?;
+        self.discard_saved_unit(unit).await
+    }
+
+    async fn remove_legacy_timer(&self, unit: &str) -> Result<()> {
+        // The unit requires its timer, so stopping the timer before systemd has forgotten that
+        // would stop the service.
+        let [timer, _] = legacy_healthcheck(unit);
+        let requires = files::requires_dir(unit);
+        self.change_files(Some(unit), || atomic::remove(&requires.join(&timer)))?;
+        let _ = fs::remove_dir(&requires);
+        self.reload().await?;
+        self.delete_legacy_timer(unit).await
+    }
+
+    async fn order_scope(&self, container_id: &str, unit: &str) -> Result<()> {
+        let text = format!("[Unit]\nBefore={unit}\n");
+        self.write_file(&files::scope_drop_in(container_id), &text, None)
+    }
+
+    async fn forget_scope(&self, container_id: &str) -> Result<()> {
+        let drop_in = files::scope_drop_in(container_id);
+        atomic::remove(&drop_in)?;
+        // The directory stays if an operator has a file in it.
+        let _ = fs::remove_dir(atomic::parent_of(&drop_in));
+        failpoint::passed();
+        Ok(())
+    }
+
+    async fn install(&self, unit: &HostUnit) -> Result<()> {
+        for (path, text) in &unit.files {
+            if !files::has_text(path, text) {
+                self.write_file(path, text, Some(&unit.name))?;
+            }
+        }
+        self.enable(&unit.name).await?;
+        self.reload().await?;
+        self.start(&unit.name).await
+    }
+
+    async fn reload(&self) -> Result<()> {
+        let _turn = self.reloading.lock().await;
+        self.reload_in_turn().await
+    }
+}

@@ -1,0 +1,131 @@
+//! Indexes of what uses what, so that planning one entry never scans all the others.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use crate::compat::flavor::container_of;
+use crate::spec::settings::Settings;
+use crate::spec::values::Network;
+
+/// Something that only one running container can have.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Address {
+    /// A published port. `ip` is `None` for every address of the node.
+    Port {
+        protocol: String,
+        number: u16,
+        ip: Option<IpAddr>,
+    },
+    /// A fixed address on a container network.
+    Ip(IpAddr),
+}
+
+impl Address {
+    /// Whether two containers cannot have these at once.
+    pub fn clashes_with(&self, other: &Self) -> bool {
+        let ips_overlap = match (self, other) {
+            (
+                Self::Port { ip: Some(own), .. },
+                Self::Port {
+                    ip: Some(theirs), ..
+                },
+            ) => own == theirs,
+            _ => true,
+        };
+        ips_overlap && self.on_any_ip() == other.on_any_ip()
+    }
+
+    fn on_any_ip(&self) -> Self {
+        let mut address = self.clone();
+        if let Self::Port { ip, .. } = &mut address {
+            *ip = None;
+        }
+        address
+    }
+}
+
+impl std::fmt::Display for Address {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Port {
+                protocol, number, ..
+            } => write!(formatter, "port {number}/{protocol}"),
+            Self::Ip(ip) => write!(formatter, "the address {ip}"),
+        }
+    }
+}
+
+/// The ports and the fixed addresses that a container with these settings takes.
+pub fn addresses(settings: &Settings) -> BTreeSet<Address> {
+    let mut found: BTreeSet<Address> = settings.ip.map(Address::Ip).into_iter().collect();
+    for network in &settings.net {
+        if let Network::Named(_, attachment) = network {
+            found.extend(attachment.ips.iter().copied().map(Address::Ip));
+        }
+    }
+    if !settings.can_publish_ports() {
+        return found;
+    }
+    for port in &settings.ports {
+        let Some(first) = port.host_port else {
+            continue;
+        };
+        found.extend((0..port.count).map(|offset| Address::Port {
+            protocol: port.protocol.clone(),
+            number: first.saturating_add(offset),
+            ip: port.host_ip.filter(|ip| !ip.is_unspecified()),
+        }));
+    }
+    found
+}
+
+/// Built once for a run. The sets may name too much, so a caller checks what it is given.
+#[derive(Debug, Default)]
+pub struct Links {
+    users: BTreeMap<String, BTreeSet<String>>,
+    holders: BTreeMap<Address, BTreeSet<String>>,
+    first_ids: BTreeMap<String, String>,
+}
+
+impl Links {
+    /// Notes which container has a name when the run begins.
+    pub fn add_present(&mut self, name: &str, id: &str) {
+        self.first_ids.insert(name.to_owned(), id.to_owned());
+    }
+
+    /// Notes the containers that these settings share with or are part of.
+    pub fn add_uses(&mut self, name: &str, settings: &Settings) {
+        let wholes = settings.part_of.iter();
+        let wholes = wholes.filter_map(|unit| container_of(&unit.0));
+        for used in settings.shares().chain(wholes) {
+            let users = self.users.entry(used.to_owned()).or_default();
+            users.insert(name.to_owned());
+        }
+    }
+
+    /// As `add_uses`, for settings that are in effect, and so hold their addresses.
+    pub fn add_applied(&mut self, name: &str, settings: &Settings) {
+        self.add_uses(name, settings);
+        for address in addresses(settings) {
+            let holders = self.holders.entry(address.on_any_ip()).or_default();
+            holders.insert(name.to_owned());
+        }
+    }
+
+    /// The ID that `add_present` last noted.
+    pub fn first_id(&self, name: &str) -> Option<&str> {
+        self.first_ids.get(name).map(String::as_str)
+    }
+
+    /// The names that may use this one.
+    pub fn users(&self, name: &str) -> impl Iterator<Item = &str> + use<'_> {
+        let users = self.users.get(name).into_iter().flatten();
+        users.map(String::as_str)
+    }
+
+    /// The names that may hold this address.
+    pub fn holders(&self, address: &Address) -> impl Iterator<Item = &str> + use<'_> {
+        let holders = self.holders.get(&address.on_any_ip()).into_iter().flatten();
+        holders.map(String::as_str)
+    }
+}

@@ -1,0 +1,234 @@
+//! Reads the node. While all is well that takes a fixed number of calls. A listing that fails is an
+//! error, and never an empty node.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::rc::Rc;
+
+use chrono::{DateTime, TimeDelta, Utc};
+
+use super::inputs::Reader;
+use super::snapshot::Snapshot;
+use crate::compat::flavor::{FLAVORS, is_container_unit};
+use crate::host::container::{Container, ContainerState};
+use crate::host::engine::Details;
+use crate::host::unit::{Unit, UnitState};
+use crate::host::{Host, Result};
+use crate::spec::names::{new_twin, old_twin};
+use crate::spec::step::Step;
+use crate::spec::values::RunPolicy;
+use crate::state::directory;
+
+/// The node, with the images and the files that these steps refer to.
+pub async fn observe(host: &Host, steps: &[Step]) -> Result<Snapshot> {
+    let definitions = steps.iter().flat_map(|step| &step.definitions);
+    let references: BTreeSet<&str> = definitions.filter_map(|entry| entry.image()).collect();
+    let (listing, images, mut snapshot) = tokio::try_join!(
+        list(host),
+        host.engine.image_ids(&references),
+        read_files(host, steps)
+    )?;
+    listing.replace_in(&mut snapshot);
+    snapshot.images = images;
+    inspect_jobs_on_call(host, steps, &mut snapshot).await?;
+    snapshot.prepare_for(steps);
+    Ok(snapshot)
+}
+
+/// A job that has ended well may be started again, and a power cut may have ruined its container.
+async fn inspect_jobs_on_call(host: &Host, steps: &[Step], snapshot: &mut Snapshot) -> Result<()> {
+    for definition in steps.iter().flat_map(|step| &step.definitions) {
+        let is_on_call = definition.is_handler()
+            || definition.is_conditional()
+            || definition.settings.run == Some(RunPolicy::Always);
+        if is_on_call
+            && let Some(container) = snapshot.containers.get_mut(&definition.name)
+            && container.state == ContainerState::Exited
+            && let Some(details) = inspect(host, container).await?
+        {
+            *container = details.container;
+        }
+    }
+    Ok(())
+}
+
+async fn read_files(host: &Host, steps: &[Step]) -> Result<Snapshot> {
+    let mut snapshot = Snapshot::default();
+    let mut reader = Reader::new(host.files.as_ref());
+    for step in steps {
+        for definition in &step.definitions {
+            let key = (step.config_id.clone(), definition.name.clone());
+            let inputs = reader.read(step, definition).await;
+            snapshot.inputs.insert(key, Rc::new(inputs));
+        }
+    }
+    snapshot.state = directory::load(host.store.as_ref())?;
+    Ok(snapshot)
+}
+
+/// Some or all of the node's containers and units.
+pub struct Listing {
+    now: DateTime<Utc>,
+    containers: BTreeMap<String, Container>,
+    units: BTreeMap<String, Unit>,
+    extent: Extent,
+}
+
+/// What a listing covers.
+enum Extent {
+    /// The whole node, with the IDs of the containers whose scopes are ordered.
+    Node(BTreeSet<String>),
+    /// These names and their twins.
+    Names(Vec<String>),
+}
+
+impl Listing {
+    /// Puts it in the place of what a snapshot knew of the same things.
+    pub fn replace_in(self, snapshot: &mut Snapshot) {
+        snapshot.now = self.now;
+        match self.extent {
+            Extent::Node(ordered_scopes) => {
+                snapshot.ordered_scopes = ordered_scopes;
+                snapshot.containers = self.containers;
+                snapshot.units = self.units;
+            }
+            Extent::Names(names) => {
+                for name in names {
+                    snapshot.containers.remove(&new_twin(&name));
+                    snapshot.containers.remove(&old_twin(&name));
+                    snapshot.containers.remove(&name);
+                }
+                snapshot.containers.extend(self.containers);
+                snapshot.units.extend(self.units);
+            }
+        }
+    }
+}
+
+/// Every container and unit.
+pub async fn list(host: &Host) -> Result<Listing> {
+    let (containers, found) = tokio::try_join!(host.engine.containers(), host.init.units())?;
+    let extent = Extent::Node(found.ordered_scopes);
+    complete(host, containers, found.units, extent).await
+}
+
+/// The containers of these names and their twins, and those of their units that `is_known` picks.
+pub async fn list_names(
+    host: &Host,
+    names: &[String],
+    is_known: impl Fn(&str) -> bool,
+) -> Result<Listing> {
+    let containers = host.engine.containers_named(names).await?;
+    let mut units = BTreeMap::new();
+    for name in names {
+        for flavor in FLAVORS {
+            let unit = flavor.unit(name);
+            let is_in_use = containers.iter().any(|found| found.is_managed_by(flavor));
+            if is_in_use || is_known(&unit) {
+                let found = host.init.unit(&unit).await?;
+                units.insert(unit, found);
+            }
+        }
+    }
+    complete(host, containers, units, Extent::Names(names.to_vec())).await
+}
+
+/// Asks more about whatever is not plainly well.
+async fn complete(
+    host: &Host,
+    mut containers: Vec<Container>,
+    mut units: BTreeMap<String, Unit>,
+    extent: Extent,
+) -> Result<Listing> {
+    let now = host.init.now();
+    for container in &mut containers {
+        let Some(flavor) = container.labels.flavor else {
+            continue;
+        };
+        let unit_name = flavor.unit(&container.name);
+        let unit = units.get_mut(&unit_name);
+        let should_run = unit.as_ref().is_some_and(|unit| unit.text.is_some());
+        // Only an inspection shows a container that a power cut has ruined, or a stopped one's
+        // health.
+        let has_ended_well = container.state == ContainerState::Exited && container.exit_code == 0;
+        let is_about_to_change = matches!(extent, Extent::Names(_));
+        let needs_a_look =
+            is_about_to_change || container.is_twin() || should_run || !has_ended_well;
+        if needs_a_look
+            && !container.is_live()
+            && let Some(details) = inspect(host, container).await?
+        {
+            *container = details.container;
+        }
+        if let Some(unit) = unit {
+            read_restarts(host, container, &unit_name, unit, now).await?;
+        }
+    }
+    let by_name = containers.into_iter().map(|one| (one.name.clone(), one));
+    Ok(Listing {
+        now,
+        containers: by_name.collect(),
+        units,
+        extent,
+    })
+}
+
+/// Between two crashes a unit looks well. Only its count of restarts tells, and that costs a call.
+async fn read_restarts(
+    host: &Host,
+    container: &Container,
+    name: &str,
+    unit: &mut Unit,
+    now: DateTime<Utc>,
+) -> Result<()> {
+    let was_just_restarted = container.has_just_started(now)
+        && container.started - container.created > TimeDelta::seconds(2);
+    let is_in_doubt = match unit.state {
+        UnitState::Inactive => false,
+        UnitState::Active => was_just_restarted,
+        _ => true,
+    };
+    if is_in_doubt {
+        unit.restarts = host.init.restarts(name).await?;
+    }
+    if unit.state == UnitState::Failed {
+        unit.failure = host.init.failure(name).await?;
+    }
+    Ok(())
+}
+
+/// Inspects a container that has been seen before.
+pub async fn inspect(host: &Host, known: &Container) -> Result<Option<Details>> {
+    let Some(mut details) = host.engine.inspect(&known.id).await? else {
+        return Ok(None);
+    };
+    // Only a listing tells a run that a boot cut off from one that ended well.
+    let found = &mut details.container;
+    let is_same_run = found.started.timestamp() == known.started.timestamp();
+    if is_same_run
+        && known.state == ContainerState::Created
+        && found.state == ContainerState::Exited
+    {
+        found.state = ContainerState::Created;
+    }
+    Ok(Some(details))
+}
+
+/// The units that a stop of this one would stop, however indirectly, with their states. Those of
+/// containers come first, and within either sort each comes after the one that it stops with.
+pub async fn dependants(host: &Host, unit: &str) -> Result<Vec<(String, UnitState)>> {
+    let mut found = Vec::new();
+    let mut seen = BTreeSet::from([unit.to_owned()]);
+    let mut pending = VecDeque::from([unit.to_owned()]);
+    while let Some(whole) = pending.pop_front() {
+        for (part, state) in host.init.dependants(&whole).await? {
+            if !seen.insert(part.clone()) {
+                continue;
+            }
+            found.push((part.clone(), state));
+            // A stop passes through a unit that is down already.
+            pending.push_back(part);
+        }
+    }
+    found.sort_by_key(|(unit, _)| !is_container_unit(unit));
+    Ok(found)
+}

@@ -1,0 +1,56 @@
+//! The commands that an operator gives beside `apply`. None of them waits for a run to end.
+
+use std::rc::Rc;
+
+use crate::compat::flavor::Flavor;
+use crate::compat::shutdown_units;
+use crate::execute::{self, Caller, Event, Orders};
+use crate::host::store::Store;
+use crate::host::{Host, Result};
+use crate::observe::Snapshot;
+use crate::plan::command::{self, Command};
+use crate::state::directory;
+
+/// Starts, stops, restarts or removes containers. If any name is refused, none is acted on.
+pub async fn obey(
+    host: &Host,
+    command: &Command,
+    snapshot: Snapshot,
+    caller: &Caller<'_>,
+    check: bool,
+) -> Vec<Event> {
+    let orders = Orders {
+        count: command.targets.len(),
+        plan: &|number, snapshot| command.plan(&command.targets[number], snapshot),
+    };
+    execute::obey(host, &orders, snapshot, caller, check).await
+}
+
+/// Installs the units that order the shutdown and keep `/run/netns` mounted.
+pub async fn install_shutdown_units(
+    host: &Host,
+    flavor: &Flavor,
+    caller: &Caller<'_>,
+    check: bool,
+) -> Result<Vec<Event>> {
+    let mut plans = Vec::new();
+    for unit in shutdown_units::for_flavor(flavor) {
+        let is_installed = host.init.is_installed(&unit).await?;
+        plans.push(command::install(&Rc::new(unit), is_installed));
+    }
+    let orders = Orders {
+        count: plans.len(),
+        plan: &|number, _| plans[number].clone(),
+    };
+    Ok(execute::obey(host, &orders, Snapshot::default(), caller, check).await)
+}
+
+/// Pauses the daemon, or lets it act again. A pause returns once the changes under way have ended.
+/// The daemon looks for it before each change, so it is still from then on.
+pub async fn set_paused(store: &dyn Store, paused: bool, caller: &Caller<'_>) -> Result<()> {
+    directory::set_paused(store, paused)?;
+    if paused {
+        execute::await_entries(store, "pause", caller).await?;
+    }
+    Ok(())
+}

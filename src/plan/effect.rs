@@ -1,0 +1,180 @@
+//! What each operation does to a snapshot when it succeeds.
+//!
+//! A rehearsal knows the node through these alone. A real run applies them too, and then corrects
+//! the snapshot with what it sees.
+
+use chrono::TimeDelta;
+
+use super::operation::{ContainerOperation, Creation, UnitOperation, Wait};
+use crate::compat::flavor::container_of;
+use crate::host::container::{Container, ContainerState, Labels};
+use crate::host::unit::{SavedCopy, Unit, UnitState};
+use crate::observe::Snapshot;
+use crate::spec::blueprint::{Blueprint, Volumes};
+
+/// Applies a change to a container.
+pub fn of_container(operation: &ContainerOperation, snapshot: &mut Snapshot) {
+    match operation {
+        ContainerOperation::Create(creation) => create(creation, snapshot),
+        ContainerOperation::Start(name) | ContainerOperation::Unpause(name) => {
+            start(name, snapshot);
+        }
+        ContainerOperation::Stop(name) => stop(name, snapshot),
+        ContainerOperation::Rename { from, to } => {
+            if let Some(mut container) = snapshot.containers.remove(from) {
+                container.name.clone_from(to);
+                snapshot.containers.insert(to.clone(), container);
+            }
+        }
+        ContainerOperation::Remove(name)
+        | ContainerOperation::Retire(name)
+        | ContainerOperation::RemoveIfEnded(name) => {
+            if let Some(container) = snapshot.containers.remove(name) {
+                snapshot.ordered_scopes.remove(&container.id);
+            }
+        }
+        ContainerOperation::Sync => {}
+    }
+}
+
+/// Applies a change to a unit.
+pub fn of_unit(operation: &UnitOperation, snapshot: &mut Snapshot) {
+    match operation {
+        UnitOperation::Write { unit, text } => unit_mut(unit, snapshot).text = Some(text.clone()),
+        UnitOperation::Save(unit) => {
+            let unit = unit_mut(unit, snapshot);
+            let text = unit.text.clone();
+            unit.saved_copy = Some(SavedCopy { text });
+        }
+        UnitOperation::Restore(unit) => {
+            let unit = unit_mut(unit, snapshot);
+            if let Some(copy) = unit.saved_copy.take() {
+                unit.enabled &= copy.text.is_some();
+                unit.text = copy.text;
+            }
+        }
+        UnitOperation::DiscardSaved(unit) => unit_mut(unit, snapshot).saved_copy = None,
+        UnitOperation::Enable(unit) => unit_mut(unit, snapshot).enabled = true,
+        UnitOperation::Start(unit)
+        | UnitOperation::StartDependant(unit)
+        | UnitOperation::TryStart(unit) => {
+            start_unit(unit, snapshot);
+        }
+        UnitOperation::Stop(unit) => stop_with_parts(unit, snapshot),
+        UnitOperation::StopAlone(unit) => stop_unit(unit, snapshot),
+        UnitOperation::Restart(unit) => {
+            stop_with_parts(unit, snapshot);
+            start_unit(unit, snapshot);
+        }
+        UnitOperation::Remove(unit) => {
+            stop_unit(unit, snapshot);
+            snapshot.units.remove(unit);
+        }
+        UnitOperation::RemoveLegacyTimer(unit) => unit_mut(unit, snapshot).has_legacy_timer = false,
+        UnitOperation::OrderScope(unit) => {
+            let name = container_of(unit).unwrap_or_default();
+            if let Some(container) = snapshot.containers.get(name) {
+                snapshot.ordered_scopes.insert(container.id.clone());
+            }
+        }
+        UnitOperation::ForgetScope(id) => {
+            snapshot.ordered_scopes.remove(id);
+        }
+        UnitOperation::Reload(_)
+        | UnitOperation::ForgetFailure(_)
+        | UnitOperation::RemoveSpareTimer(_)
+        | UnitOperation::Install(_) => {}
+    }
+}
+
+/// Applies what a wait has seen by its end.
+pub fn of_wait(wait: &Wait, snapshot: &mut Snapshot) {
+    let (Wait::Job(task) | Wait::EarlierJob(task)) = wait else {
+        return;
+    };
+    if let Some(container) = snapshot.containers.get_mut(task.revision.name()) {
+        container.state = ContainerState::Exited;
+        container.exit_code = task.valid_exit_codes.first().copied().unwrap_or(0).into();
+    }
+}
+
+/// A moment that is later than every other in the snapshot, as a count of nanoseconds. That is also
+/// more than any real container's start tick.
+fn next_moment(snapshot: &mut Snapshot) -> u64 {
+    snapshot.now += TimeDelta::nanoseconds(1);
+    let nanoseconds = snapshot.now.timestamp_nanos_opt().unwrap_or_default();
+    nanoseconds.unsigned_abs()
+}
+
+fn create(creation: &Creation, snapshot: &mut Snapshot) {
+    let blueprint = Blueprint::new(&creation.revision, &creation.name);
+    let container = Container {
+        id: format!("planned-{}", next_moment(snapshot)),
+        name: creation.name.clone(),
+        image_id: creation.revision.image_id.clone(),
+        created: snapshot.now,
+        labels: Labels::from_labels(blueprint.labels()),
+        ..Container::default()
+    };
+    snapshot
+        .volumes
+        .insert(container.id.clone(), Volumes::new());
+    snapshot.containers.insert(creation.name.clone(), container);
+}
+
+fn start(name: &str, snapshot: &mut Snapshot) {
+    let moment = next_moment(snapshot);
+    let Some(container) = snapshot.containers.get_mut(name) else {
+        return;
+    };
+    if !container.is_live() {
+        container.start_tick = Some(moment);
+        container.started = snapshot.now;
+    }
+    container.state = ContainerState::Running;
+}
+
+fn stop(name: &str, snapshot: &mut Snapshot) {
+    if let Some(container) = snapshot.containers.get_mut(name)
+        && container.is_live()
+    {
+        container.state = ContainerState::Exited;
+    }
+}
+
+fn unit_mut<'a>(unit: &str, snapshot: &'a mut Snapshot) -> &'a mut Unit {
+    snapshot.units.entry(unit.to_owned()).or_default()
+}
+
+fn start_unit(unit: &str, snapshot: &mut Snapshot) {
+    // The snapshot has only the containers' units.
+    let Some(name) = container_of(unit) else {
+        return;
+    };
+    start(name, snapshot);
+    let state = if snapshot.containers.contains_key(name) {
+        UnitState::Active
+    } else {
+        UnitState::Restarting
+    };
+    let unit = unit_mut(unit, snapshot);
+    unit.state = state;
+    unit.loaded = true;
+    unit.restarts = 0;
+    unit.failure = None;
+}
+
+fn stop_with_parts(unit: &str, snapshot: &mut Snapshot) {
+    for part in snapshot.parts_of(unit) {
+        stop_unit(&part, snapshot);
+    }
+    stop_unit(unit, snapshot);
+}
+
+fn stop_unit(unit: &str, snapshot: &mut Snapshot) {
+    if snapshot.unit(unit).state.is_down() {
+        return;
+    }
+    unit_mut(unit, snapshot).state = UnitState::Inactive;
+    stop(container_of(unit).unwrap_or_default(), snapshot);
+}

@@ -1,0 +1,217 @@
+//! The parts that the plans of several kinds of entry have in common.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use crate::compat::flavor::FLAVORS;
+use crate::host::container::{Container, ContainerState, Health};
+use crate::observe::Snapshot;
+use crate::plan::action::Action;
+use crate::plan::decide::{Change, Decision, UnitWork, decide, unit_work};
+use crate::plan::entry_plan::{Comparison, Plan, Summary};
+use crate::plan::operation::{
+    Check, ContainerOperation, Creation, Note, Operations, UnitOperation,
+};
+use crate::plan::reason::Reason;
+use crate::plan::records;
+use crate::spec::definition::{Definition, Kind};
+use crate::spec::gate::Gate;
+use crate::spec::options::Wait;
+use crate::spec::revision::Revision;
+use crate::spec::step::{Mode, Step};
+use crate::spec::values::When;
+use crate::state::Notice;
+
+/// An entry, and where it stands in a run.
+#[derive(Clone, Copy)]
+pub struct Position<'a> {
+    /// Every step of the run.
+    pub steps: &'a [Step],
+    pub step: &'a Step,
+    pub definition: &'a Definition,
+}
+
+/// A decision that is being lowered.
+pub struct Lowering<'a> {
+    pub at: Position<'a>,
+    pub decision: &'a Decision,
+    pub snapshot: &'a Snapshot,
+}
+
+impl Lowering<'_> {
+    /// What the entry is to be.
+    pub fn revision(&self) -> &Rc<Revision> {
+        &self.decision.revision
+    }
+
+    /// The entry's name.
+    pub fn name(&self) -> String {
+        self.at.definition.name.clone()
+    }
+
+    /// The container that has that name now.
+    pub fn container(&self) -> Option<&Container> {
+        self.snapshot.containers.get(&self.at.definition.name)
+    }
+
+    /// The operation that creates the container under the entry's own name.
+    pub fn create(&self) -> ContainerOperation {
+        let is_restored = self.at.step.mode == Mode::Heal;
+        ContainerOperation::Create(Creation::new(self.revision(), is_restored))
+    }
+
+    /// The calls that the change makes on handlers.
+    pub fn notices(&self) -> Vec<Notice> {
+        if !self.decision.notifies() {
+            return Vec::new();
+        }
+        records::notices(self.revision(), self.snapshot)
+    }
+
+    /// Queues the handlers. It comes before the change, so that a kill cannot lose them.
+    pub fn notify(&self) -> Operations {
+        let new = self.notices().into_iter().filter(|notice| notice.is_new);
+        Operations(new.map(|notice| Note::Notify(notice).into()).collect())
+    }
+
+    /// Undoes `notify`.
+    pub fn withdraw(&self) -> Operations {
+        let new = self.notices().into_iter().filter(|notice| notice.is_new);
+        Operations(new.map(|notice| Note::Withdraw(notice).into()).collect())
+    }
+
+    /// Whether an entry that has something to do waits for this one to be healthy.
+    pub fn is_awaited_healthy(&self) -> bool {
+        let step = self.at.step;
+        let mut children = step.children_of(&self.at.definition.name);
+        children.any(|(child, when)| {
+            when == When::Healthy
+                && (self.decision.changes_something()
+                    || decide(step, child, self.snapshot, None).changes_something())
+        })
+    }
+
+    /// Has a container that the change does not start under a unit show its health, if that
+    /// matters.
+    pub fn await_health(&self, plan: &mut Plan) {
+        // `--wait healthy` holds for a kept service too, or a failed run would pass by being
+        // repeated.
+        let step = self.at.step;
+        let is_in_doubt = self.container().is_some_and(|container| {
+            matches!(container.health, Health::Starting | Health::Unhealthy)
+        });
+        let is_gated = step.options.wait == Wait::Healthy
+            && step.mode != Mode::Heal
+            && self.revision().kind() == Kind::Service;
+        if (is_gated && is_in_doubt) || self.is_awaited_healthy() {
+            let gate = Gate::new(self.at.definition, Duration::ZERO, true);
+            plan.then(Operations::of(Check::new(&self.name(), None, gate)));
+        }
+    }
+
+    /// Removes the units that earlier services of this name have left, which would start the new
+    /// container. `own` is the one to keep.
+    pub fn remove_stale_units(&self, own: Option<&str>) -> Operations {
+        let mut operations = Operations::default();
+        let name = &self.at.definition.name;
+        let applied = self.snapshot.state.service(name);
+        for flavor in FLAVORS {
+            let unit = flavor.unit(name);
+            let is_ours = flavor == self.revision().flavor()
+                || applied.is_some_and(|record| record.revision.flavor() == flavor);
+            if is_ours && own != Some(&unit) && self.snapshot.unit(&unit).text.is_some() {
+                operations.add(UnitOperation::Remove(unit));
+            }
+        }
+        operations
+    }
+}
+
+/// What a report says of a decision.
+pub fn summary(decision: &Decision, snapshot: &Snapshot) -> Summary {
+    let revision = &decision.revision;
+    let action = decision.change.action();
+    let mut summary = Summary {
+        kind: Some(revision.kind()),
+        is_change: decision.changes_something(),
+        hold: decision.hold,
+        revision: Some(Rc::clone(revision)),
+        ..Summary::new(
+            revision.name(),
+            &revision.config_id,
+            action,
+            decision.reason.clone(),
+        )
+    };
+    if decision.notifies() {
+        let names = revision.handlers.iter().map(|handler| handler.name.clone());
+        summary.notifies = names.collect();
+    }
+    if summary.is_change && !matches!(decision.change, Change::Restart | Change::Reload) {
+        summary.comparison = Some(Rc::new(comparison(decision, snapshot)));
+    }
+    summary
+}
+
+fn comparison(decision: &Decision, snapshot: &Snapshot) -> Comparison {
+    let revision = &decision.revision;
+    if revision.kind() == Kind::Exec {
+        let record = snapshot.state.record(&revision.config_id, revision.name());
+        return Comparison {
+            settings: record.map(|record| record.definition().settings.clone()),
+            ..Comparison::default()
+        };
+    }
+    let new_unit = match decision.change {
+        Change::CreateService | Change::ReplaceService => unit_work(revision, None, snapshot).text,
+        _ => decision.unit_work.text.clone(),
+    };
+    Comparison {
+        creates_container: decision.change.creates_container(),
+        old_unit: snapshot.unit(&revision.unit()).text.clone(),
+        new_unit,
+        ..Comparison::with_present(&revision.config_id, revision.name(), snapshot)
+    }
+}
+
+/// Turns a plan into a conflict, which does nothing.
+pub fn refuse(plan: &mut Plan, reason: Reason) {
+    let summary = &plan.summary;
+    *plan = Plan::new(Summary {
+        kind: summary.kind,
+        revision: summary.revision.clone(),
+        ..Summary::new(&summary.name, &summary.config_id, Action::Conflict, reason)
+    });
+}
+
+/// The operations that give a unit what it needs, but for the removal of a legacy timer.
+pub fn unit_operations(unit: &str, work: &UnitWork) -> Operations {
+    let mut operations = Operations::default();
+    if let Some(text) = &work.text {
+        operations.add(UnitOperation::Write {
+            unit: unit.to_owned(),
+            text: text.clone(),
+        });
+    }
+    if work.enable {
+        operations.add(UnitOperation::Enable(unit.to_owned()));
+    }
+    if work.order_scope {
+        operations.add(UnitOperation::OrderScope(unit.to_owned()));
+    }
+    operations
+}
+
+/// Stops a container with its full grace. Its unit goes first, so that systemd does not start it
+/// again, but it may have been running outside that.
+pub fn stop(container: &Container, stop_unit: Option<UnitOperation>) -> Operations {
+    let mut operations = Operations::default();
+    if container.state == ContainerState::Paused {
+        operations.add(ContainerOperation::Unpause(container.name.clone()));
+    }
+    if let Some(stop_unit) = stop_unit {
+        operations.add(stop_unit);
+    }
+    operations.add(ContainerOperation::Stop(container.name.clone()));
+    operations
+}

@@ -1,0 +1,406 @@
+//! Which containers are replaced together, and the intent that says so.
+//!
+//! A service brings along those that share its namespaces or volumes, and those that are giving up
+//! an address which it takes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use super::common::{Lowering, Position, refuse, summary};
+use crate::host::container::Container;
+use crate::host::unit::UnitState;
+use crate::observe::{Address, Snapshot, addresses};
+use crate::plan::decide::{Change, Decision, UnitWork, decide, wanted_revision};
+use crate::plan::entry_plan::{Plan, Proof};
+use crate::plan::operation::Operations;
+use crate::plan::reason::Reason;
+use crate::plan::{holds, sharing};
+use crate::spec::definition::{Definition, Kind};
+use crate::spec::gate::Gate;
+use crate::spec::options::{Options, Wait};
+use crate::spec::revision::Revision;
+use crate::spec::step::{Mode, Step};
+use crate::state::{Intent, Member, Old, Phase};
+
+/// A service of the group, and what it is to become.
+struct Candidate<'a> {
+    decision: Decision,
+    /// Where the run has it. `None` for one that is made again as it was last applied.
+    at: Option<Position<'a>>,
+}
+
+/// A service whose container is replaced, with all that must go along.
+pub fn replace_service(lowering: &Lowering<'_>, plan: &mut Plan) {
+    let snapshot = lowering.snapshot;
+    let group = match gather(lowering) {
+        Ok(group) => group,
+        Err(reason) => return refuse(plan, reason),
+    };
+    let mut partners = BTreeMap::new();
+    for (name, candidate) in &group {
+        let shared = candidate.decision.revision.definition.settings.shares();
+        partners.insert(name.clone(), shared.map(str::to_owned).collect());
+    }
+    let mut intent = new_intent(lowering);
+    for name in sharing::owners_first(&partners) {
+        let candidate = &group[&name];
+        let Some(old) = snapshot.containers.get(&name) else {
+            continue;
+        };
+        if let Some(twin) = snapshot.family(&name).find(|found| found.is_twin()) {
+            return refuse(plan, Reason::TwinInTheWay(twin.name.clone()));
+        }
+        let own = Lowering {
+            at: candidate.at.unwrap_or(lowering.at),
+            decision: &candidate.decision,
+            snapshot,
+        };
+        let member = service_member(lowering, candidate, old);
+        let gate = member.gate.filter(|_| !member.is_excused);
+        let proof = gate.map(|gate| proof(gate, own.revision(), old));
+        if proof == Some(Proof::Running) {
+            plan.warnings.extend(gate_warning(&own, old));
+        }
+        if name == intent.name {
+            plan.summary.proof = proof;
+        } else {
+            let mut follower = summary(&candidate.decision, snapshot);
+            follower.proof = proof;
+            plan.followers.push(follower);
+            plan.warnings.extend(candidate.decision.warnings.clone());
+        }
+        intent.notices.extend(own.notices());
+        intent.members.push(member);
+    }
+    if lowering.at.step.mode != Mode::Heal {
+        intent.hold = Some(holds::for_rollback(lowering.revision(), snapshot));
+    }
+    plan.then_replace(intent, Operations::default());
+}
+
+/// A job whose container is replaced. That has no gate: the job's own result is its test.
+pub fn replace_job(lowering: &Lowering<'_>, old: &Container, plan: &mut Plan) {
+    let snapshot = lowering.snapshot;
+    if let Some(twin) = snapshot.family(&old.name).find(|found| found.is_twin()) {
+        return refuse(plan, Reason::TwinInTheWay(twin.name.clone()));
+    }
+    let mut member = new_member(lowering.revision(), old, snapshot);
+    // Starting an old job again would run it twice.
+    member.old.was_up &= member.old.has_unit;
+    let mut intent = new_intent(lowering);
+    intent.members.push(member);
+    plan.then_replace(intent, lowering.withdraw());
+}
+
+/// For a container that starts outside a replacement: has the services that are giving up its
+/// addresses go first. Says whether the plan can go on.
+pub fn make_way(lowering: &Lowering<'_>, plan: &mut Plan) -> bool {
+    match leaving_holders(lowering.at, lowering.revision(), lowering.snapshot) {
+        Ok(holders) => {
+            for holder in holders {
+                let revision = &holder.decision.revision;
+                let key = (revision.config_id.clone(), revision.name().to_owned());
+                plan.preceded_by.push(key);
+            }
+            true
+        }
+        Err(reason) => {
+            refuse(plan, reason);
+            false
+        }
+    }
+}
+
+fn new_intent(lowering: &Lowering<'_>) -> Intent {
+    Intent {
+        name: lowering.name(),
+        config_id: lowering.at.step.config_id.clone(),
+        phase: Phase::Preparing,
+        members: Vec::new(),
+        dependants: Vec::new(),
+        notices: Vec::new(),
+        hold: None,
+        has_stopped_old: false,
+    }
+}
+
+fn new_member(revision: &Rc<Revision>, old: &Container, snapshot: &Snapshot) -> Member {
+    let flavor = old.labels.flavor.unwrap_or(revision.flavor());
+    let unit_name = flavor.unit(&old.name);
+    let unit = snapshot.unit(&unit_name);
+    Member {
+        name: old.name.clone(),
+        flavor: revision.conventions.flavor,
+        revision: Some(Rc::clone(revision)),
+        is_restored: false,
+        new_id: None,
+        old: Old {
+            id: old.id.clone(),
+            has_unit: unit.text.is_some(),
+            was_up: old.is_live() || unit.state != UnitState::Inactive,
+            unit: unit_name,
+        },
+        gate: None,
+        is_excused: false,
+        may_roll_back: true,
+    }
+}
+
+fn service_member(leader: &Lowering<'_>, candidate: &Candidate<'_>, old: &Container) -> Member {
+    let snapshot = leader.snapshot;
+    let mode = leader.at.step.mode;
+    let revision = &candidate.decision.revision;
+    let applied = snapshot.state.service(&old.name);
+    let applied = applied.and_then(|record| snapshot.state.step_of(record));
+    let options = match (candidate.at, applied) {
+        (None, Some(applied)) => &applied.options,
+        _ => &leader.at.step.options,
+    };
+    let is_awaited_healthy = candidate.at.is_some_and(|at| {
+        let decision = &candidate.decision;
+        let own = Lowering {
+            at,
+            decision,
+            snapshot,
+        };
+        own.is_awaited_healthy()
+    });
+    let mut gate = replacement_gate(revision, options, old.is_running() && old.was_healthy);
+    gate.needs_health |= is_awaited_healthy;
+
+    let mut member = new_member(revision, old, snapshot);
+    member.is_restored = candidate.at.is_none() || mode == Mode::Heal;
+    member.may_roll_back = revision
+        .definition
+        .settings
+        .rollback
+        .unwrap_or(options.rollback);
+    member.is_excused = candidate.at.is_none() && may_be_failing(old, &member.old.unit, leader);
+    // A follower that is down stays down, unless somebody has asked for it to run.
+    let is_asked_for = candidate.at.is_some() && mode == Mode::Requested;
+    if old.name == leader.name() || member.old.was_up || is_asked_for {
+        member.gate = Some(gate);
+    }
+    member
+}
+
+/// Whether a follower is down or keeps crashing. One that has only just started has shown nothing
+/// yet, which counts if the run has a newer file for it, and so perhaps its cure.
+fn may_be_failing(old: &Container, unit: &str, leader: &Lowering<'_>) -> bool {
+    let snapshot = leader.snapshot;
+    if !old.is_running() || old.keeps_restarting(snapshot.unit(unit).restarts, snapshot.now) {
+        return true;
+    }
+    let Some(at) = find_service(&old.name, leader.at.steps) else {
+        return false;
+    };
+    old.has_just_started(snapshot.now)
+        && decide(at.step, at.definition, snapshot, None).change == Change::ReplaceService
+}
+
+/// The gate for the replacement of a container that was healthy, or was not.
+pub fn replacement_gate(revision: &Revision, options: &Options, was_healthy: bool) -> Gate {
+    let needs_health = match options.wait {
+        Wait::Healthy => true,
+        Wait::Auto => was_healthy,
+        Wait::Running => false,
+    };
+    Gate::new(&revision.definition, options.settle, needs_health)
+}
+
+/// A gate proves health only if there is a probe. One that no definition gives is the image's.
+fn proof(gate: Gate, revision: &Revision, old: &Container) -> Proof {
+    let probe = &revision.definition.settings.healthcheck;
+    let is_defined = !probe.0.is_empty() && !revision.conventions.healthcheck_disabled;
+    let has_probe = if is_defined {
+        probe.is_active()
+    } else {
+        old.was_healthy && old.image_id == revision.image_id
+    };
+    if gate.needs_health && has_probe {
+        Proof::Healthy
+    } else {
+        Proof::Running
+    }
+}
+
+/// A warning for a replacement without a health gate, where a user may be counting on one.
+fn gate_warning(lowering: &Lowering<'_>, old: &Container) -> Option<String> {
+    let revision = lowering.revision();
+    let is_probed = revision.definition.settings.healthcheck.is_active()
+        && !revision.conventions.healthcheck_disabled;
+    let is_automatic = lowering.at.step.options.wait == Wait::Auto;
+    (is_probed && is_automatic).then(|| {
+        format!(
+            "{} is replaced with no health gate, because the old container is not healthy: \
+             `--wait healthy` asks for one",
+            old.name
+        )
+    })
+}
+
+/// The leader and every service that must be replaced with it, by name.
+fn gather<'a>(leader: &Lowering<'a>) -> Result<BTreeMap<String, Candidate<'a>>, Reason> {
+    let at = leader.at;
+    let snapshot = leader.snapshot;
+    let mut group = BTreeMap::new();
+    let mut pending = vec![Candidate {
+        decision: leader.decision.clone(),
+        at: Some(at),
+    }];
+    while let Some(candidate) = pending.pop() {
+        let revision = Rc::clone(&candidate.decision.revision);
+        let name = revision.name();
+        // One that brings its new definition takes the place of the same one made as it was.
+        let known: Option<&Candidate<'_>> = group.get(name);
+        if known.is_some_and(|known| known.at.is_some() || candidate.at.is_none()) {
+            continue;
+        }
+        group.insert(name.to_owned(), candidate);
+        for sharer in sharing::sharers(name, at.step.flavor(), at.steps, snapshot) {
+            pending.extend(follower(&sharer, name, at, snapshot));
+        }
+        pending.extend(leaving_holders(at, &revision, snapshot)?);
+    }
+    Ok(group)
+}
+
+/// A service that shares with `partner`. It is made again at the leader's turn, so a newer file
+/// counts only if its own turn could be now. Otherwise it is made as it was last applied.
+fn follower<'a>(
+    name: &str,
+    partner: &str,
+    leader: Position<'a>,
+    snapshot: &Snapshot,
+) -> Option<Candidate<'a>> {
+    let wanted = find_service(name, leader.steps);
+    let applied = snapshot.state.service(name);
+    let container = snapshot.containers.get(name)?;
+    let applied = applied.filter(|record| record.container_id == container.id);
+    let (revision, at) = match (wanted, applied) {
+        (Some(at), Some(record)) if !is_due(at, leader, snapshot) => {
+            (Rc::clone(&record.revision), None)
+        }
+        (Some(at), _) => (wanted_revision(at.step, at.definition, snapshot), Some(at)),
+        (None, Some(record)) => (Rc::clone(&record.revision), None),
+        (None, None) => return None,
+    };
+    let decision = Decision {
+        change: Change::ReplaceService,
+        reason: Reason::PartnerReplaced(partner.to_owned()),
+        revision,
+        unit_work: UnitWork::default(),
+        hold: None,
+        warnings: Vec::new(),
+        is_quiet: leader.step.mode == Mode::Heal,
+    };
+    Some(Candidate { decision, at })
+}
+
+fn find_service<'a>(name: &str, steps: &'a [Step]) -> Option<Position<'a>> {
+    steps.iter().find_map(|step| {
+        let definition = step.definition(name)?;
+        (definition.kind() == Kind::Service).then_some(Position {
+            steps,
+            step,
+            definition,
+        })
+    })
+}
+
+/// Whether an entry's own turn could be at the leader's.
+fn is_due(at: Position<'_>, leader: Position<'_>, snapshot: &Snapshot) -> bool {
+    let mut parents = at.definition.settings.after.0.iter();
+    rank(at) <= rank(leader)
+        && parents.all(|parent| parent.name == leader.definition.name)
+        && decide(at.step, at.definition, snapshot, None)
+            .hold
+            .is_none()
+}
+
+/// Where an entry comes in the run: its step, and its order there.
+fn rank(at: Position<'_>) -> (Option<usize>, Option<i64>) {
+    let step = at.steps.iter().position(|step| std::ptr::eq(step, at.step));
+    (step, at.step.order_of(&at.definition.name))
+}
+
+/// The services that hold an address which this revision takes, and that this run replaces.
+fn leaving_holders<'a>(
+    at: Position<'a>,
+    revision: &Revision,
+    snapshot: &Snapshot,
+) -> Result<Vec<Candidate<'a>>, Reason> {
+    let mut holders = Vec::new();
+    let mut seen = BTreeSet::from([revision.name()]);
+    for address in addresses(&revision.definition.settings) {
+        for name in snapshot.possible_holders(&address) {
+            if seen.contains(name) || !holds_address(name, &address, snapshot) {
+                continue;
+            }
+            seen.insert(name);
+            let Some(holder) = find_service(name, at.steps) else {
+                continue;
+            };
+            let decision = decide(holder.step, holder.definition, snapshot, None);
+            let keeps_it = clashes(&decision.revision.definition, &address);
+            if decision.change != Change::ReplaceService || keeps_it {
+                continue;
+            }
+            if let Some(job) = work_between(at, holder, snapshot) {
+                return Err(Reason::AddressHeld {
+                    address,
+                    holder: name.to_owned(),
+                    job: job.name.clone(),
+                });
+            }
+            let at = Some(holder);
+            holders.push(Candidate { decision, at });
+        }
+    }
+    Ok(holders)
+}
+
+fn holds_address(name: &str, address: &Address, snapshot: &Snapshot) -> bool {
+    let container = snapshot.containers.get(name);
+    let settings = container.and_then(|container| snapshot.settings_of(container));
+    let held = settings.map(addresses).unwrap_or_default();
+    held.iter().any(|held| held.clashes_with(address))
+}
+
+fn clashes(definition: &Definition, address: &Address) -> bool {
+    let taken = addresses(&definition.settings);
+    taken.iter().any(|taken| taken.clashes_with(address))
+}
+
+/// A job or an exec that has yet to run, and that `holder` must wait for. Other services are no
+/// obstacle: their order says when they start, and they are up already.
+fn work_between<'a>(
+    leader: Position<'a>,
+    holder: Position<'a>,
+    snapshot: &Snapshot,
+) -> Option<&'a Definition> {
+    let parents = &holder.definition.settings.after.0;
+    if rank(holder) <= rank(leader) && parents.is_empty() {
+        return None;
+    }
+    for step in leader.steps {
+        for definition in &step.definitions {
+            let is_work = matches!(definition.kind(), Kind::Job | Kind::Exec)
+                && !definition.is_handler()
+                && !definition.is_conditional();
+            let at = Position {
+                step,
+                definition,
+                ..leader
+            };
+            let is_parent = std::ptr::eq(step, holder.step)
+                && parents.iter().any(|parent| parent.name == definition.name);
+            let is_between = rank(at) >= rank(leader) && (rank(at) < rank(holder) || is_parent);
+            if is_work && is_between && decide(step, definition, snapshot, None).changes_something()
+            {
+                return Some(definition);
+            }
+        }
+    }
+    None
+}

@@ -1,0 +1,140 @@
+//! Running a job or an exec.
+
+use std::rc::Rc;
+
+use super::common::Lowering;
+use super::group;
+use crate::host::container::Container;
+use crate::plan::entry_plan::Plan;
+use crate::plan::operation::{ContainerOperation, Operations, Recording, Task, Wait};
+use crate::spec::definition::Kind;
+use crate::spec::revision::Revision;
+use crate::state::{Edit, Outcome, Record};
+
+/// Work whose recorded result stands. The record still follows the file.
+pub fn keep_result(lowering: &Lowering<'_>, plan: &mut Plan) {
+    let wanted = lowering.revision();
+    let snapshot = lowering.snapshot;
+    let Some(record) = snapshot.state.record(&wanted.config_id, wanted.name()) else {
+        return;
+    };
+    let revision = Revision {
+        image_id: record.revision.image_id.clone(),
+        conventions: record.revision.conventions.clone(),
+        ..Revision::clone(wanted)
+    };
+    if revision != *record.revision {
+        plan.then(Operations::of(Edit::SaveRecord(Rc::new(Record {
+            revision: Rc::new(revision),
+            ..record.clone()
+        }))));
+    }
+    let is_running = lowering.container().is_some_and(Container::is_running);
+    if wanted.kind() == Kind::Job && is_running {
+        lowering.await_health(plan);
+    }
+}
+
+/// A job that runs, in a new container or in the one that it has.
+pub fn run_job(lowering: &Lowering<'_>, is_new: bool, awaits_earlier: bool, plan: &mut Plan) {
+    if !group::make_way(lowering, plan) {
+        return;
+    }
+    let revision = lowering.revision();
+    if awaits_earlier {
+        // What is to be done depends on how that leaves the container.
+        plan.then(Operations::of(Wait::EarlierJob(task(lowering))));
+        plan.is_provisional = true;
+        return;
+    }
+    let mut prepare = lowering.notify();
+    let old = lowering.container();
+    if old.is_none() {
+        prepare.append(lowering.remove_stale_units(None));
+        prepare.add(lowering.create());
+    }
+    plan.then_or(prepare, lowering.withdraw());
+    if is_new && let Some(old) = old {
+        group::replace_job(lowering, old, plan);
+        if !plan.summary.is_change {
+            return;
+        }
+    }
+
+    // The record comes first: a detached job may remove itself at once, and an earlier result must
+    // not pass for this run's.
+    let recording = Recording {
+        is_new,
+        was_gone: old.is_none(),
+        ..Recording::new(revision)
+    };
+    let is_awaited = revision.conventions.is_awaited;
+    let mut start = Operations::default();
+    if !is_awaited {
+        start.add(recording.with(Outcome::Started));
+    } else if lowering
+        .snapshot
+        .state
+        .records_named(revision.name())
+        .count()
+        > 0
+    {
+        start.add(recording.clone());
+    }
+    start.add(ContainerOperation::Start(lowering.name()));
+    let mut on_failure = Operations::of(recording.with(Outcome::Failed));
+    on_failure.append(lowering.withdraw());
+    plan.then_or(start, on_failure);
+    if is_awaited {
+        collect_result(lowering, &recording, plan);
+    } else {
+        lowering.await_health(plan);
+    }
+}
+
+/// A job that an earlier run started.
+pub fn await_job(lowering: &Lowering<'_>, plan: &mut Plan) {
+    collect_result(lowering, &Recording::new(lowering.revision()), plan);
+}
+
+fn collect_result(lowering: &Lowering<'_>, recording: &Recording, plan: &mut Plan) {
+    let mut on_success = Operations::of(recording.with(Outcome::Succeeded));
+    let mut on_failure = Operations::of(recording.with(Outcome::Failed));
+    on_failure.append(lowering.withdraw());
+    if lowering.at.definition.settings.remove {
+        on_success.add(ContainerOperation::RemoveIfEnded(lowering.name()));
+        on_failure.add(ContainerOperation::RemoveIfEnded(lowering.name()));
+    }
+    plan.then_or(Operations::of(Wait::Job(task(lowering))), on_failure);
+    plan.then(on_success);
+}
+
+/// An exec. With `resumes`, an earlier run started it.
+pub fn exec(lowering: &Lowering<'_>, resumes: bool, plan: &mut Plan) {
+    let recording = Recording::new(lowering.revision());
+    let mut prepare = lowering.notify();
+    prepare.add(Wait::Target(task(lowering)));
+    plan.then_or(prepare, lowering.withdraw());
+
+    let task = task(lowering);
+    let mut on_failure = Operations::of(recording.with(Outcome::Failed));
+    on_failure.append(lowering.withdraw());
+    plan.then_or(Operations::of(Wait::Exec { task, resumes }), on_failure);
+    plan.then(Operations::of(recording.with(Outcome::Succeeded)));
+}
+
+fn task(lowering: &Lowering<'_>) -> Task {
+    let options = &lowering.at.step.options;
+    let definition = &lowering.revision().definition;
+    let codes = u8::MIN..=u8::MAX;
+    let valid = codes.filter(|code| definition.accepts_exit_code(i32::from(*code), options));
+    Task {
+        revision: Rc::clone(lowering.revision()),
+        valid_exit_codes: valid.collect(),
+        patience: match definition.kind() {
+            Kind::Exec => options.exec_limit(),
+            _ => options.job_limit(),
+        },
+        on_timeout: options.on_timeout,
+    }
+}

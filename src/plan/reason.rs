@@ -1,0 +1,262 @@
+//! Why an entry is changed, or left alone.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::path::PathBuf;
+
+use crate::host::container::{ContainerState, short_id};
+use crate::observe::Address;
+use crate::state::HoldReason;
+
+/// The reason that a report gives for an entry. Its text is for people alone.
+#[derive(Clone, Debug, Default, PartialEq, strum::Display)]
+pub enum Reason {
+    // Why nothing is done.
+    #[default]
+    #[strum(to_string = "it is up to date")]
+    UpToDate,
+    #[strum(to_string = "it has run")]
+    HasRun,
+    #[strum(to_string = "it is running")]
+    Running,
+    #[strum(to_string = "held: {0}")]
+    Held(Explained),
+    #[strum(to_string = "it is managed by {0}")]
+    ManagedBy(Holder),
+    #[strum(to_string = "the daemon does not repeat a job")]
+    NotRepeated,
+    #[strum(to_string = "there is nothing to restore")]
+    NothingToRestore,
+    #[strum(to_string = "its container is not the one that was applied")]
+    NotAsApplied,
+    #[strum(to_string = "a replacement is unfinished")]
+    ReplacementUnfinished,
+    #[strum(to_string = "{0} is not running")]
+    TargetDown(String),
+    #[strum(to_string = "there is no such container")]
+    NoSuchContainer,
+    #[strum(to_string = "this step has no such container")]
+    NotInStep,
+    #[strum(to_string = "it is installed")]
+    Installed,
+
+    // Why a container is made.
+    #[strum(to_string = "it is new")]
+    New,
+    #[strum(to_string = "its container is gone")]
+    ContainerGone,
+    #[strum(to_string = "{0} changed")]
+    Changed(Names),
+    #[strum(to_string = "its fingerprint changed")]
+    FingerprintChanged,
+    #[strum(to_string = "its definition or its files changed")]
+    SomethingChanged,
+    #[strum(to_string = "its files changed")]
+    FilesChanged,
+    #[strum(to_string = "it has no readable config_data label")]
+    Unlabelled,
+    #[strum(to_string = "{0}")]
+    NewImage(NewImage),
+    #[strum(to_string = "it shares with {0}, which is replaced")]
+    PartnerReplaced(String),
+    #[strum(to_string = "its container is stuck ({0})")]
+    Stuck(ContainerState),
+    #[strum(to_string = "it says `recreate`")]
+    Recreate,
+    #[strum(to_string = "taken over from {0}")]
+    TakenOver(Holder),
+    #[strum(to_string = "it was a service")]
+    WasService,
+
+    // Why a service is started, or its unit changed.
+    #[strum(to_string = "it shares with {0}, which has started anew")]
+    OwnerRestarted(String),
+    #[strum(to_string = "it keeps restarting")]
+    KeepsRestarting,
+    #[strum(to_string = "it runs outside its unit")]
+    OutsideUnit,
+    #[strum(to_string = "it is paused")]
+    Paused,
+    #[strum(to_string = "its unit has failed")]
+    UnitFailed,
+    #[strum(to_string = "it is not running")]
+    NotRunning,
+    #[strum(to_string = "it is unhealthy")]
+    Unhealthy,
+    #[strum(to_string = "it matches its definition")]
+    Matches,
+    #[strum(to_string = "only its unit differs")]
+    UnitDiffers,
+    #[strum(to_string = "its unit file is missing")]
+    UnitMissing,
+    #[strum(to_string = "its unit is disabled")]
+    UnitDisabled,
+    #[strum(to_string = "it has a legacy healthcheck timer")]
+    LegacyTimer,
+    #[strum(to_string = "it has no place in the shutdown order")]
+    Unordered,
+
+    // Why a job, an exec or a handler runs.
+    #[strum(to_string = "it has not run yet")]
+    NotRunYet,
+    #[strum(to_string = "its last run failed")]
+    LastRunFailed,
+    #[strum(to_string = "its last run failed, with exit code {0}")]
+    LastExitCode(i32),
+    #[strum(to_string = "its last run was not seen to end")]
+    EndUnseen,
+    #[strum(to_string = "it was created and did not run to its end")]
+    CutOff,
+    #[strum(to_string = "an earlier run left it running")]
+    LeftRunning,
+    #[strum(to_string = "its result was not collected")]
+    Uncollected,
+    #[strum(to_string = "{0} has a new container")]
+    TargetReplaced(String),
+    #[strum(to_string = "it says `run: always`")]
+    RunAlways,
+    #[strum(to_string = "converged work is rerun")]
+    Rerun,
+    #[strum(to_string = "notified by {0}")]
+    Notified(Names),
+    #[strum(to_string = "notified by {0}; it stays queued for the next run")]
+    StaysQueued(Names),
+    /// The scheduler's account of the edges that call for an entry, or that keep it back.
+    #[strum(to_string = "{0}")]
+    Edges(String),
+
+    // Why anything else is done.
+    #[strum(to_string = "its file is gone")]
+    FileGone,
+    #[strum(to_string = "its file no longer defines a container")]
+    NoLongerContainer,
+    #[strum(to_string = "its file no longer defines a service")]
+    NoLongerService,
+    #[strum(to_string = "asked for")]
+    AskedFor,
+    #[strum(to_string = "it is missing or outdated")]
+    NotInstalled,
+    #[strum(to_string = "the node does not have it")]
+    ImageMissing,
+    #[strum(to_string = "an interrupted replacement is finished")]
+    ReplacementFinished,
+    #[strum(to_string = "an interrupted replacement is undone")]
+    ReplacementUndone,
+    #[strum(to_string = "an interrupted run left units stopped")]
+    StartsOwed,
+
+    // Why an entry has no turn.
+    #[strum(to_string = "the run was interrupted")]
+    Interrupted,
+    #[strum(to_string = "the daemon is paused")]
+    DaemonPaused,
+    #[strum(to_string = "another run is changing it")]
+    Busy,
+    #[strum(to_string = "an earlier step failed")]
+    EarlierStepFailed,
+    #[strum(to_string = "an update in an earlier step was rolled back")]
+    EarlierStepWithheld,
+    #[strum(to_string = "an orphan could not be removed")]
+    OrphanStayed,
+
+    // Conflicts.
+    #[strum(to_string = "{0} is masked: run `systemctl unmask {0}`")]
+    Masked(String),
+    #[strum(to_string = "systemd would load {0} instead of our unit: remove it")]
+    Outranked(Shown),
+    #[strum(
+        to_string = "a container of this name is managed by {0}: rename one of the two, or pass \
+                     --take-over"
+    )]
+    NameTaken(Holder),
+    #[strum(to_string = "its target, {0}, is not managed here")]
+    ForeignTarget(String),
+    #[strum(to_string = "{0} is in the way: remove what depends on it, and then it")]
+    TwinInTheWay(String),
+    #[strum(
+        to_string = "{holder} gives up {address} only after {job} has run: order this one after \
+                     {job}, or {holder} before it"
+    )]
+    AddressHeld {
+        address: Address,
+        holder: String,
+        job: String,
+    },
+    #[strum(to_string = "it is part of an unfinished replacement: run `apply`")]
+    IsTwin,
+    #[strum(to_string = "this container is not managed here: use podman for it")]
+    NotManaged,
+    #[strum(to_string = "there is no such container: did you mean `{0}`?")]
+    Misspelt(String),
+    #[strum(to_string = "there is no such container: `apply` creates it")]
+    NotCreated,
+    #[strum(to_string = "it has no unit: `apply --pattern NAME --rerun all` runs a job again")]
+    NoUnit,
+    #[strum(to_string = "{0} shares its namespaces: remove that too")]
+    HasGuest(String),
+}
+
+/// A hold, shown as its explanation.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Explained(pub HoldReason);
+
+impl fmt::Display for Explained {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.0.explanation())
+    }
+}
+
+/// A path, shown as text.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Shown(pub PathBuf);
+
+impl fmt::Display for Shown {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.display().fmt(formatter)
+    }
+}
+
+/// Keys or entries, shown with commas between them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Names(pub Vec<String>);
+
+impl From<&BTreeSet<String>> for Names {
+    fn from(names: &BTreeSet<String>) -> Self {
+        Self(names.iter().cloned().collect())
+    }
+}
+
+impl fmt::Display for Names {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0.join(", "))
+    }
+}
+
+/// Who has a container that is not this step's.
+#[derive(Clone, Debug, PartialEq, strum::Display)]
+pub enum Holder {
+    /// Another step of the same flavor.
+    #[strum(to_string = "config_id {0}")]
+    Step(String),
+    /// Whatever its `managed_by` label names.
+    #[strum(to_string = "`{0}`")]
+    Manager(String),
+    #[strum(to_string = "nobody (it has no managed_by label)")]
+    Nobody,
+}
+
+/// An image's name that has come to mean another image.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NewImage {
+    pub name: String,
+    pub old_id: String,
+    pub new_id: String,
+}
+
+impl fmt::Display for NewImage {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let new = short_id(&self.new_id);
+        let old = short_id(&self.old_id);
+        write!(formatter, "{} is now image {new}, not {old}", self.name)
+    }
+}

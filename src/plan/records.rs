@@ -1,0 +1,186 @@
+//! Turns notes into edits of the state, given the node as it is by then.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use super::operation::{Operations, Recording};
+use crate::host::container::Container;
+use crate::observe::Snapshot;
+use crate::spec::blueprint::Volumes;
+use crate::spec::definition::Kind;
+use crate::spec::revision::Revision;
+use crate::state::{Edit, Notice, Outcome, Record};
+
+/// The edits that record a revision. There are none if it is recorded so already.
+pub fn edits(recording: &Recording, snapshot: &Snapshot) -> Vec<Edit> {
+    let record = build(recording, snapshot);
+    let mut edits = Vec::new();
+    for other in snapshot.state.records_named(record.name()) {
+        if supersedes(&record, other, recording.was_gone) {
+            edits.push(Edit::forget(other));
+        }
+    }
+    if snapshot.state.record(record.config_id(), record.name()) != Some(&record) {
+        edits.push(Edit::SaveRecord(Rc::new(record)));
+    }
+    edits
+}
+
+/// The operation that records a container which is kept, unless its record is complete and current.
+pub fn if_outdated(recording: Recording, snapshot: &Snapshot) -> Operations {
+    if lacks_details(&recording.revision, snapshot) || !edits(&recording, snapshot).is_empty() {
+        return Operations::of(recording);
+    }
+    Operations::default()
+}
+
+/// Whether a revision's container has to be inspected before it can be recorded in full.
+pub fn lacks_details(revision: &Revision, snapshot: &Snapshot) -> bool {
+    own_container(revision, snapshot)
+        .is_some_and(|container| known_volumes(container, snapshot).is_none())
+}
+
+/// A container's own anonymous volumes, if it has been inspected for them.
+pub fn known_volumes<'a>(container: &Container, snapshot: &'a Snapshot) -> Option<&'a Volumes> {
+    let recorded = snapshot.record_of(container);
+    let recorded = recorded.and_then(|record| record.volumes.as_ref());
+    snapshot.volumes.get(&container.id).or(recorded)
+}
+
+/// The anonymous volumes on record for a name whose container is gone.
+pub fn remembered_volumes(revision: &Revision, snapshot: &Snapshot) -> Option<Volumes> {
+    let state = &snapshot.state;
+    let own = state.record(&revision.config_id, revision.name());
+    let mut records = own.into_iter().chain(state.records_named(revision.name()));
+    records.find_map(|record| record.volumes.clone())
+}
+
+fn own_container<'a>(revision: &Revision, snapshot: &'a Snapshot) -> Option<&'a Container> {
+    let container = snapshot.containers.get(revision.name());
+    container.filter(|_| revision.definition.is_container())
+}
+
+fn build(recording: &Recording, snapshot: &Snapshot) -> Record {
+    let mut record = Record {
+        revision: Rc::clone(&recording.revision),
+        created_here: recording.is_new,
+        outcome: recording.outcome,
+        exec_session: recording.exec_session.clone(),
+        is_start_owed: recording.is_start_owed,
+        ..Record::default()
+    };
+    let revision = &recording.revision;
+    if revision.kind() == Kind::Exec {
+        let target = revision.definition.target().unwrap_or_default();
+        if let Some(container) = snapshot.containers.get(target) {
+            record.container_id = container.id.clone();
+        }
+    } else if let Some(container) = own_container(revision, snapshot) {
+        add_container(&mut record, container, snapshot);
+    } else {
+        record.volumes = remembered_volumes(revision, snapshot);
+    }
+    record
+}
+
+fn add_container(record: &mut Record, container: &Container, snapshot: &Snapshot) {
+    let known = snapshot.record_of(container);
+    record.container_id = container.id.clone();
+    record.created_here |= known.is_some_and(|known| known.created_here);
+    record.partners = partners(record, known, snapshot);
+    record.volumes = known_volumes(container, snapshot).cloned();
+    // The run may have stopped waiting for a job.
+    if record.outcome == Some(Outcome::Succeeded) && container.is_live() {
+        record.outcome = Some(Outcome::Started);
+    }
+
+    // What is built into a container stays as it was made, whatever this run's options are.
+    let conventions = match known {
+        Some(known) => &known.revision.conventions,
+        None => &record.revision.conventions,
+    };
+    if record.revision.image_id != container.image_id || record.revision.conventions != *conventions
+    {
+        record.revision = Rc::new(Revision {
+            image_id: container.image_id.clone(),
+            conventions: conventions.clone(),
+            ..Revision::clone(&record.revision)
+        });
+    }
+}
+
+fn partners(
+    record: &Record,
+    known: Option<&Record>,
+    snapshot: &Snapshot,
+) -> BTreeMap<String, String> {
+    let mut partners = BTreeMap::new();
+    for name in record.definition().settings.shares() {
+        let recorded = known.and_then(|known| known.partners.get(name));
+        let present = snapshot.containers.get(name).map(|partner| &partner.id);
+        if let Some(id) = recorded.or(present) {
+            partners.insert(name.to_owned(), id.clone());
+        }
+    }
+    partners
+}
+
+/// Whether another step's record of the same name no longer holds. Only jobs' results live side by
+/// side, and those last as long as some container of that name does.
+fn supersedes(record: &Record, other: &Record, container_was_gone: bool) -> bool {
+    if other.config_id() == record.config_id()
+        || !other.definition().is_container()
+        || !record.definition().is_container()
+    {
+        return false;
+    }
+    let outlives_container =
+        other.definition().settings.remove || record.definition().settings.remove;
+    other.is_service()
+        || record.is_service()
+        || other.container_id == record.container_id
+        || (container_was_gone && !outlives_container)
+}
+
+/// The edit that says whether a recorded service is owed a start, unless it says so already.
+pub fn start_owed(name: &str, is_owed: bool, snapshot: &Snapshot) -> Option<Edit> {
+    let record = snapshot.state.service(name)?;
+    let updated = Record {
+        is_start_owed: is_owed,
+        ..record.clone()
+    };
+    (record.is_start_owed != is_owed).then(|| Edit::SaveRecord(Rc::new(updated)))
+}
+
+/// The notices that a change to this revision gives.
+pub fn notices(revision: &Revision, snapshot: &Snapshot) -> Vec<Notice> {
+    let mut notices = Vec::new();
+    for handler in &revision.handlers {
+        let key = (revision.config_id.clone(), handler.name.clone());
+        let queued = snapshot.state.notifications.get(&key);
+        notices.push(Notice {
+            config_id: revision.config_id.clone(),
+            handler: handler.clone(),
+            notifier: revision.name().to_owned(),
+            is_new: queued.is_none_or(|queued| !queued.notifiers.contains(revision.name())),
+        });
+    }
+    notices
+}
+
+/// The edit that queues a notice's handler.
+pub fn notify(notice: &Notice, is_urgent: bool, snapshot: &Snapshot) -> Edit {
+    let handler = &notice.handler.name;
+    let mut notification = snapshot.state.notification(&notice.config_id, handler);
+    notification.notifiers.insert(notice.notifier.clone());
+    notification.is_urgent |= is_urgent;
+    Edit::SetNotification(notification)
+}
+
+/// The edit that takes a notice back.
+pub fn withdraw(notice: &Notice, snapshot: &Snapshot) -> Edit {
+    let handler = &notice.handler.name;
+    let mut notification = snapshot.state.notification(&notice.config_id, handler);
+    notification.notifiers.remove(&notice.notifier);
+    Edit::SetNotification(notification)
+}

@@ -1,0 +1,158 @@
+//! The phases that undo a replacement.
+
+use super::common::{Pair, is_service, old_record, rename, set_aside, start_dependants};
+use crate::host::container::Container;
+use crate::observe::Snapshot;
+use crate::plan::decide::unit_work;
+use crate::plan::lower::{stop, unit_operations};
+use crate::plan::operation::{
+    Check, ContainerOperation, Creation, Note, Operations, Recording, UnitOperation, Wait,
+};
+use crate::spec::gate::Gate;
+use crate::spec::names::new_twin;
+use crate::state::{Edit, Intent, Member};
+
+/// Stops the new containers, and gives the old ones their names and units back.
+pub fn roll_back(intent: &Intent, snapshot: &Snapshot) -> Operations {
+    let mut operations = Operations::default();
+    if let Some(hold) = &intent.hold {
+        operations.add(Edit::SaveHold(hold.clone()));
+    }
+    for member in intent.members.iter().rev() {
+        let pair = Pair::of(member, snapshot);
+        let stop_unit = is_service(member).then(|| UnitOperation::Stop(member.unit()));
+        if let Some(new) = pair.new.filter(|new| !new.is_twin()) {
+            operations.append(stop(new, stop_unit));
+            operations.add(set_aside(new, new_twin(&member.name), snapshot));
+        } else if pair.current.is_none() {
+            // With no container, the unit keeps trying.
+            operations.0.extend(stop_unit.map(Into::into));
+        }
+    }
+    for member in &intent.members {
+        if snapshot.unit(&member.unit()).saved_copy.is_some() {
+            operations.add(UnitOperation::Restore(member.unit()));
+        }
+        operations.append(put_old_back(member, snapshot));
+    }
+    for member in &intent.members {
+        operations.append(remake_old(member, snapshot));
+    }
+    operations
+}
+
+/// Gives the old container its name, and the unit that a job in its place has cost it.
+fn put_old_back(member: &Member, snapshot: &Snapshot) -> Operations {
+    let mut operations = Operations::default();
+    let pair = Pair::of(member, snapshot);
+    if pair.is_usurped {
+        return operations;
+    }
+    if let Some(old) = pair.old.filter(|old| old.is_twin()) {
+        operations.add(rename(old.name.clone(), member.name.clone()));
+    }
+    if member.old.has_unit
+        && !is_service(member)
+        && let Some(record) = old_record(member, snapshot)
+    {
+        let work = unit_work(&record.revision, None, snapshot);
+        operations.append(unit_operations(&member.old.unit, &work));
+    }
+    operations
+}
+
+/// Makes the old container again, if somebody has removed it meanwhile.
+fn remake_old(member: &Member, snapshot: &Snapshot) -> Operations {
+    let mut operations = Operations::default();
+    let pair = Pair::of(member, snapshot);
+    if pair.old.is_none()
+        && !pair.is_usurped
+        && let Some(record) = old_record(member, snapshot)
+    {
+        // Should this fail, the stopped unit must not pass for an operator's doing.
+        operations.add(Note::StartOwed {
+            name: member.name.clone(),
+            is_owed: true,
+        });
+        operations.add(ContainerOperation::Create(Creation::new(
+            &record.revision,
+            true,
+        )));
+        operations.add(Recording {
+            is_new: true,
+            ..Recording::new(&record.revision)
+        });
+    }
+    operations
+}
+
+/// Whether a rollback has done all but make an old container again.
+pub fn is_only_remaking(intent: &Intent, snapshot: &Snapshot) -> bool {
+    let mut lacks_one = false;
+    for member in &intent.members {
+        let pair = Pair::of(member, snapshot);
+        let has_saved_unit = snapshot.unit(&member.unit()).saved_copy.is_some();
+        if pair.is_new_in_place() || pair.old.is_some_and(Container::is_twin) || has_saved_unit {
+            return false;
+        }
+        lacks_one |= pair.current.is_none();
+    }
+    lacks_one
+}
+
+/// Starts the old containers that were up, and then their dependants.
+pub fn restart_old(intent: &Intent, snapshot: &Snapshot) -> Operations {
+    let mut operations = Operations::default();
+    let mut checks = Vec::new();
+    for member in intent.members.iter().filter(|member| member.old.was_up) {
+        let pair = Pair::of(member, snapshot);
+        let is_back = pair.current.is_some_and(|current| {
+            let is_ours = pair.is_old_in_place() || current.is_managed_by(member.flavor.table());
+            // Waiting for a stuck container to start would keep it from ever being replaced.
+            is_ours && !current.is_stuck()
+        });
+        if !is_back {
+            continue;
+        }
+        if member.is_excused {
+            operations.add(UnitOperation::TryStart(member.old.unit.clone()));
+            continue;
+        }
+        if member.old.has_unit {
+            operations.add(UnitOperation::Start(member.old.unit.clone()));
+        } else {
+            operations.add(ContainerOperation::Start(member.name.clone()));
+        }
+        let settle = member.gate.map(|gate| gate.settle).unwrap_or_default();
+        checks.push(Check::new(&member.name, None, Gate::running(settle)));
+    }
+    operations.append(start_dependants(&intent.dependants, snapshot));
+    operations.add(Wait::Gates {
+        checks,
+        is_interruptible: false,
+    });
+    operations
+}
+
+/// Removes the new containers, and settles which handlers are still to run.
+pub fn discard(intent: &Intent, snapshot: &Snapshot) -> Operations {
+    let mut operations = Operations::default();
+    for notice in &intent.notices {
+        // The old container has been restarted, and may have a new address.
+        if intent.has_stopped_old && notice.handler.follows_restarts {
+            operations.add(Note::Insist(notice.clone()));
+        } else if notice.is_new {
+            operations.add(Note::Withdraw(notice.clone()));
+        }
+    }
+    for member in intent.members.iter().rev() {
+        if snapshot.unit(&member.unit()).saved_copy.is_some() {
+            operations.add(UnitOperation::DiscardSaved(member.unit()));
+        }
+        let new = Pair::of(member, snapshot).new;
+        if let Some(new) = new.filter(|new| new.is_twin()) {
+            operations.add(ContainerOperation::Retire(new.name.clone()));
+        }
+    }
+    operations
+}

@@ -1,0 +1,120 @@
+//! What the phases have in common: a member's two containers, and the operations of both ways.
+
+use std::rc::Rc;
+
+use crate::compat::flavor::container_of;
+use crate::host::container::Container;
+use crate::observe::Snapshot;
+use crate::plan::operation::{ContainerOperation, Operations, UnitOperation};
+use crate::plan::twins::Twins;
+use crate::spec::definition::Kind;
+use crate::spec::revision::Revision;
+use crate::state::{Member, Record};
+
+/// How a run stands to a replacement.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stance {
+    /// This run began it.
+    Own,
+    /// An earlier run began it, and this one would make the same.
+    Wanted,
+    /// This run wants something else under that name.
+    Superseded,
+    /// This run has no say on that name.
+    Unrelated,
+}
+
+/// A member's two containers, under whichever names they have now.
+pub struct Pair<'a> {
+    pub new: Option<&'a Container>,
+    pub old: Option<&'a Container>,
+    /// The container that has the name itself.
+    pub current: Option<&'a Container>,
+    /// Whether that is a third container.
+    pub is_usurped: bool,
+}
+
+impl<'a> Pair<'a> {
+    /// Finds them by their IDs.
+    pub fn of(member: &Member, snapshot: &'a Snapshot) -> Self {
+        let twins = Twins::of(&member.name, member.flavor.table(), snapshot);
+        let new = match &member.new_id {
+            Some(id) => snapshot.family(&member.name).find(|one| one.id == *id),
+            None => twins.new,
+        };
+        let mut family = snapshot.family(&member.name);
+        let old = family.find(|one| one.id == member.old.id);
+        let is_usurped = twins.current.is_some_and(|current| {
+            current.id != member.old.id && Some(&current.id) != member.new_id.as_ref()
+        });
+        Self {
+            new,
+            old,
+            current: twins.current,
+            is_usurped,
+        }
+    }
+
+    /// Whether the old container has the name itself.
+    pub fn is_old_in_place(&self) -> bool {
+        self.old.is_some_and(|old| !old.is_twin())
+    }
+
+    /// Whether the new container has the name itself.
+    pub fn is_new_in_place(&self) -> bool {
+        self.new.is_some_and(|new| !new.is_twin())
+    }
+}
+
+/// Whether the new container is a service. If its revision is lost, the old unit tells.
+pub fn is_service(member: &Member) -> bool {
+    match &member.revision {
+        Some(revision) => revision.kind() == Kind::Service,
+        None => member.old.has_unit,
+    }
+}
+
+/// The new container's revision, if it is known and a service's.
+pub fn service_revision(member: &Member) -> Option<&Rc<Revision>> {
+    member.revision.as_ref().filter(|_| is_service(member))
+}
+
+/// The record from which a lost old container can be made again.
+pub fn old_record<'a>(member: &Member, snapshot: &'a Snapshot) -> Option<&'a Record> {
+    let record = snapshot.state.service(&member.name);
+    record.filter(|record| record.container_id == member.old.id)
+}
+
+/// Frees a name. A stuck container may still hold its ports, and could never be started again,
+/// so it goes at once unless its guests hold on to it.
+pub fn set_aside(container: &Container, twin: String, snapshot: &Snapshot) -> ContainerOperation {
+    if container.is_stuck() && snapshot.guests_of(&container.name).is_empty() {
+        return ContainerOperation::Remove(container.name.clone());
+    }
+    rename(container.name.clone(), twin)
+}
+
+/// Gives a container another name.
+pub fn rename(from: String, to: String) -> ContainerOperation {
+    ContainerOperation::Rename { from, to }
+}
+
+/// Starts units that a run has stopped, but for those that an operator has stopped since.
+pub fn start_dependants(units: &[String], snapshot: &Snapshot) -> Operations {
+    let mut operations = Operations::default();
+    for unit in units {
+        let name = container_of(unit);
+        if name.is_some_and(|name| snapshot.state.is_stopped(name)) {
+            continue;
+        }
+        let has_lost_its_container = name
+            .is_some_and(|name| !snapshot.containers.contains_key(name))
+            && snapshot.unit(unit).text.is_some();
+        if has_lost_its_container {
+            operations.add(UnitOperation::TryStart(unit.clone()));
+        } else {
+            operations.add(UnitOperation::StartDependant(unit.clone()));
+        }
+    }
+    operations
+}

@@ -1,0 +1,200 @@
+//! The phases that put the new containers in place.
+
+use std::collections::BTreeMap;
+
+use super::common::{
+    Pair, Stance, is_service, old_record, rename, service_revision, set_aside, start_dependants,
+};
+use crate::host::container::ContainerState;
+use crate::observe::Snapshot;
+use crate::plan::decide::unit_work;
+use crate::plan::lower::{stop, unit_operations};
+use crate::plan::operation::{
+    Check, ContainerOperation, Creation, Note, Operations, Recording, UnitOperation, Wait,
+};
+use crate::plan::sharing;
+use crate::spec::names::{new_twin, old_twin};
+use crate::spec::options::Limit;
+use crate::state::{Edit, Intent, Member};
+
+/// Creates the new containers beside the old ones, which still run.
+pub fn prepare(intent: &Intent, snapshot: &Snapshot) -> Operations {
+    let mut operations = Operations::default();
+    for notice in intent.notices.iter().filter(|notice| notice.is_new) {
+        operations.add(Note::Notify(notice.clone()));
+    }
+    let mut new_partners = BTreeMap::new();
+    for member in &intent.members {
+        let Some(revision) = &member.revision else {
+            continue;
+        };
+        let old = Pair::of(member, snapshot).old;
+        let stranger = old.filter(|old| !old.is_managed_by(revision.flavor()));
+        operations.add(ContainerOperation::Create(Creation {
+            name: new_twin(&member.name),
+            new_partners: new_partners.clone(),
+            took_over: stranger.map(|stranger| stranger.id.clone()),
+            ..Creation::new(revision, member.is_restored)
+        }));
+        new_partners.insert(member.name.clone(), new_twin(&member.name));
+        if is_service(member) && unit_work(revision, None, snapshot).text.is_some() {
+            operations.add(UnitOperation::Save(member.unit()));
+        }
+    }
+    if intent.members.iter().any(is_service) {
+        operations.add(ContainerOperation::Sync);
+    }
+    operations
+}
+
+/// Stops the old containers, and gives the new ones their names and units.
+pub fn exchange(intent: &Intent, snapshot: &Snapshot) -> Operations {
+    let mut operations = Operations::default();
+    for member in intent.members.iter().rev() {
+        let pair = Pair::of(member, snapshot);
+        if pair.is_new_in_place() {
+            continue;
+        }
+        let unit = member.old.unit.clone();
+        let stop_unit = if is_service(member) {
+            Some(UnitOperation::Stop(unit))
+        } else {
+            member
+                .old
+                .has_unit
+                .then_some(UnitOperation::StopAlone(unit))
+        };
+        match pair.old {
+            Some(old) if stop_unit.is_some() || old.is_live() => {
+                operations.append(stop(old, stop_unit));
+            }
+            _ => operations.0.extend(stop_unit.map(Into::into)),
+        }
+    }
+    // Podman starts a guest's owner along with it. So if a boot found an old guest under its name
+    // and a new owner under its own, both owners would run.
+    for member in intent.members.iter().rev() {
+        let old = Pair::of(member, snapshot).old;
+        if let Some(old) = old.filter(|old| !old.is_twin()) {
+            operations.add(set_aside(old, old_twin(&member.name), snapshot));
+        }
+    }
+    for member in &intent.members {
+        let name = &member.name;
+        // At a boot, a service's unit would run the job that takes its name, again and again.
+        if !is_service(member) && snapshot.unit(&member.old.unit).text.is_some() {
+            operations.add(UnitOperation::Remove(member.old.unit.clone()));
+        }
+        if !Pair::of(member, snapshot).is_new_in_place() {
+            operations.add(rename(new_twin(name), name.clone()));
+        }
+        if let Some(revision) = service_revision(member) {
+            let work = unit_work(revision, None, snapshot);
+            operations.append(unit_operations(&member.unit(), &work));
+        }
+    }
+    operations
+}
+
+/// Starts the new containers, and then what stopped with the old ones.
+pub fn start_new(intent: &Intent, snapshot: &Snapshot) -> Operations {
+    let mut operations = Operations::default();
+    for member in intent.members.iter().filter(|member| member.gate.is_some()) {
+        let current = snapshot.containers.get(&member.name);
+        if current.is_some_and(|current| current.state == ContainerState::Paused) {
+            operations.add(ContainerOperation::Unpause(member.name.clone()));
+        }
+        if member.is_excused {
+            operations.add(UnitOperation::TryStart(member.unit()));
+        } else {
+            operations.add(UnitOperation::Start(member.unit()));
+        }
+    }
+    operations.append(start_dependants(&intent.dependants, snapshot));
+    operations
+}
+
+/// Waits for the new containers' gates.
+pub fn prove(intent: &Intent, stance: Stance) -> Operations {
+    let mut checks = Vec::new();
+    for member in &intent.members {
+        let Some(mut gate) = member.gate.filter(|_| !member.is_excused) else {
+            continue;
+        };
+        // Only a run that wants this very update waits for it.
+        if matches!(stance, Stance::Superseded | Stance::Unrelated) {
+            gate.timeout = Limit::After(gate.settle);
+        }
+        checks.push(Check::new(&member.name, Some(member.unit()), gate));
+    }
+    Operations::of(Wait::Gates {
+        checks,
+        is_interruptible: stance != Stance::Own,
+    })
+}
+
+/// Records the new containers, and removes what was kept for a rollback.
+pub fn commit(intent: &Intent, snapshot: &Snapshot) -> Operations {
+    let mut operations = Operations::default();
+    for member in &intent.members {
+        operations.append(record_new(member, snapshot));
+    }
+    operations.append(start_dependants(&intent.dependants, snapshot));
+    for member in intent.members.iter().rev() {
+        let pair = Pair::of(member, snapshot);
+        let unit = member.unit();
+        if is_service(member) {
+            operations.append(retire_finished_sharers(member, intent, snapshot));
+        }
+        let keeps_old_unit = is_service(member) && member.old.unit == unit;
+        if !keeps_old_unit && snapshot.unit(&member.old.unit).text.is_some() {
+            operations.add(UnitOperation::Remove(member.old.unit.clone()));
+        }
+        if let Some(old) = pair.old.filter(|old| old.is_twin()) {
+            operations.add(ContainerOperation::Retire(old.name.clone()));
+        }
+        if snapshot.unit(&unit).saved_copy.is_some() {
+            operations.add(UnitOperation::DiscardSaved(unit.clone()));
+        }
+        let revision = service_revision(member);
+        if revision.is_some_and(|new| unit_work(new, None, snapshot).remove_legacy_timer) {
+            operations.add(UnitOperation::RemoveLegacyTimer(unit));
+        }
+    }
+    operations
+}
+
+/// Whatever is on record for the old container must not outlive it.
+fn record_new(member: &Member, snapshot: &Snapshot) -> Operations {
+    let pair = Pair::of(member, snapshot);
+    if let Some(revision) = service_revision(member).filter(|_| !pair.is_usurped) {
+        return Operations::of(Recording {
+            is_new: true,
+            is_start_owed: pair.new.is_none(),
+            ..Recording::new(revision)
+        });
+    }
+    // A job is recorded when it starts.
+    match old_record(member, snapshot) {
+        Some(record) => Operations::of(Edit::forget(record)),
+        None => Operations::default(),
+    }
+}
+
+/// A finished job that shared with the old container would keep Podman from removing it.
+fn retire_finished_sharers(member: &Member, intent: &Intent, snapshot: &Snapshot) -> Operations {
+    let flavor = member.flavor.table();
+    let mut operations = Operations::default();
+    for name in sharing::sharers(&member.name, flavor, &[], snapshot) {
+        let Some(sharer) = snapshot.containers.get(&name) else {
+            continue;
+        };
+        let is_job = snapshot.unit(&flavor.unit(&name)).text.is_none()
+            && intent.members.iter().all(|member| member.name != name);
+        let shares_with_old = snapshot.partner_id(sharer, &member.name) == Some(&member.old.id);
+        if is_job && shares_with_old && !sharer.is_live() {
+            operations.add(ContainerOperation::Retire(name));
+        }
+    }
+    operations
+}

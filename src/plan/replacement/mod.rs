@@ -1,0 +1,190 @@
+//! The state machine that replaces containers.
+//!
+//! Each phase's operations come from the intent and the node as it is, and are only what is left to
+//! do. So a run that finds an unfinished intent enters the same machine, at the phase that
+//! [`resume`] gives.
+
+mod backward;
+mod common;
+mod forward;
+
+pub use common::{Stance, start_dependants};
+
+use super::cause::Cause;
+use super::operation::Operations;
+use crate::observe::Snapshot;
+use crate::spec::names::new_twin;
+use crate::state::{Intent, Phase};
+use common::{Pair, is_service, old_record};
+
+/// Where the machine goes after a phase.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Next {
+    Enter(Phase),
+    /// The intent is spent.
+    Finish,
+    /// The intent stays, and a later run takes it up.
+    Suspend,
+}
+
+/// Where a phase leads, given the cause of its failure if it had one.
+pub fn next(intent: &Intent, failure: Option<Cause>, stance: Stance, snapshot: &Snapshot) -> Next {
+    let Some(cause) = failure else {
+        return after_success(intent);
+    };
+    match intent.phase {
+        Phase::Preparing => Next::Enter(Phase::Discarding),
+        Phase::Exchanging => {
+            // Until the new containers have run, even `rollback: false` has nothing to protect.
+            let is_past_return = stance != Stance::Own
+                && may_have_run(intent, snapshot)
+                && !can_go_back(intent, snapshot);
+            if is_past_return {
+                Next::Suspend
+            } else {
+                Next::Enter(Phase::RollingBack)
+            }
+        }
+        Phase::Starting | Phase::Proving => {
+            let is_settled = match cause {
+                Cause::Itself | Cause::Removed => true,
+                Cause::Unfinished | Cause::Stopped => stance == Stance::Superseded,
+                Cause::Shutdown => false,
+                // The service is down, which is worse than an old version.
+                Cause::Host | Cause::Refused => can_go_back(intent, snapshot),
+            };
+            if !is_settled {
+                Next::Suspend
+            } else if can_go_back(intent, snapshot) {
+                Next::Enter(Phase::RollingBack)
+            } else {
+                Next::Enter(Phase::Committing)
+            }
+        }
+        Phase::Restarting => match cause {
+            Cause::Shutdown | Cause::Host => Next::Suspend,
+            _ => Next::Enter(Phase::Discarding),
+        },
+        // There is one container fewer now, and the service is still down.
+        Phase::RollingBack if cause == Cause::Removed => Next::Enter(Phase::RollingBack),
+        // The intent would keep a later run from making the container from its file.
+        Phase::RollingBack
+            if cause != Cause::Shutdown && backward::is_only_remaking(intent, snapshot) =>
+        {
+            Next::Enter(Phase::Restarting)
+        }
+        Phase::Committing | Phase::RollingBack | Phase::Discarding => Next::Suspend,
+    }
+}
+
+fn after_success(intent: &Intent) -> Next {
+    let starts_any = intent.members.iter().any(|member| member.gate.is_some());
+    match intent.phase {
+        Phase::Preparing => Next::Enter(Phase::Exchanging),
+        Phase::Exchanging if starts_any => Next::Enter(Phase::Starting),
+        Phase::Starting => Next::Enter(Phase::Proving),
+        Phase::Exchanging | Phase::Proving => Next::Enter(Phase::Committing),
+        Phase::RollingBack => Next::Enter(Phase::Restarting),
+        Phase::Restarting => Next::Enter(Phase::Discarding),
+        Phase::Committing | Phase::Discarding => Next::Finish,
+    }
+}
+
+/// The intent as it enters a phase. `failure` is the cause that led there, if one did.
+pub fn enter(intent: &Intent, phase: Phase, failure: Option<Cause>, snapshot: &Snapshot) -> Intent {
+    let mut next = Intent {
+        phase,
+        ..intent.clone()
+    };
+    if intent.phase == Phase::Preparing && phase == Phase::Exchanging {
+        next.has_stopped_old = true;
+        for member in &mut next.members {
+            let new = snapshot.containers.get(&new_twin(&member.name));
+            member.new_id = new.map(|new| new.id.clone());
+        }
+    }
+    if intent.phase == Phase::Proving && phase == Phase::Committing && failure.is_none() {
+        next.dependants.clear();
+    }
+    let turns_back = phase == Phase::RollingBack && intent.phase != Phase::RollingBack;
+    if turns_back && failure != Some(Cause::Itself) {
+        next.hold = None;
+    }
+    next
+}
+
+/// Whether a phase is stored on entering it. Any other follows from the one before it and the node,
+/// and no write lengthens the time for which a service is down.
+pub fn is_stored(phase: Phase) -> bool {
+    !matches!(
+        phase,
+        Phase::Starting | Phase::Restarting | Phase::Discarding
+    )
+}
+
+/// Whether a phase stops units, so that their running dependants have to be noted first.
+pub fn stops_units(intent: &Intent) -> bool {
+    matches!(intent.phase, Phase::Exchanging | Phase::RollingBack)
+        && intent.members.iter().any(is_service)
+}
+
+/// The phase in which to take up an intent that an earlier run left.
+pub fn resume(intent: &Intent, stance: Stance, snapshot: &Snapshot) -> Phase {
+    match intent.phase {
+        Phase::Preparing | Phase::Discarding => return Phase::Discarding,
+        Phase::RollingBack | Phase::Restarting => return Phase::RollingBack,
+        Phase::Committing => return Phase::Committing,
+        Phase::Exchanging | Phase::Starting | Phase::Proving => {}
+    }
+    let may_have_run = may_have_run(intent, snapshot);
+    let is_whole = intent.members.iter().all(|member| {
+        let pair = Pair::of(member, snapshot);
+        pair.new.is_some_and(|new| !new.is_stuck()) && !pair.is_usurped
+    });
+    if is_whole && (may_have_run || stance != Stance::Superseded) {
+        Phase::Exchanging
+    } else if may_have_run && !can_go_back(intent, snapshot) {
+        Phase::Committing
+    } else {
+        Phase::RollingBack
+    }
+}
+
+/// Whether the names have been exchanged, so that a run or a boot may have started the new ones.
+fn may_have_run(intent: &Intent, snapshot: &Snapshot) -> bool {
+    intent.members.iter().all(|member| {
+        let pair = Pair::of(member, snapshot);
+        !pair.is_old_in_place() && pair.new.is_none_or(|new| !new.is_twin())
+    })
+}
+
+/// Why a replacement cannot be rolled back, if it cannot.
+pub fn obstacle(intent: &Intent, snapshot: &Snapshot) -> Option<String> {
+    for member in &intent.members {
+        if !member.may_roll_back {
+            return Some("rollback is off".to_owned());
+        }
+        if Pair::of(member, snapshot).old.is_none() && old_record(member, snapshot).is_none() {
+            return Some(format!("the old container of {} is gone", member.name));
+        }
+    }
+    None
+}
+
+fn can_go_back(intent: &Intent, snapshot: &Snapshot) -> bool {
+    obstacle(intent, snapshot).is_none()
+}
+
+/// What is left to do in the intent's phase.
+pub fn operations(intent: &Intent, stance: Stance, snapshot: &Snapshot) -> Operations {
+    match intent.phase {
+        Phase::Preparing => forward::prepare(intent, snapshot),
+        Phase::Exchanging => forward::exchange(intent, snapshot),
+        Phase::Starting => forward::start_new(intent, snapshot),
+        Phase::Proving => forward::prove(intent, stance),
+        Phase::Committing => forward::commit(intent, snapshot),
+        Phase::RollingBack => backward::roll_back(intent, snapshot),
+        Phase::Restarting => backward::restart_old(intent, snapshot),
+        Phase::Discarding => backward::discard(intent, snapshot),
+    }
+}

@@ -1,0 +1,88 @@
+//! Remembers how each directory was last applied.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use crate::observe::Snapshot;
+use crate::spec::revision::Revision;
+use crate::spec::step::{Mode, Step};
+use crate::state::{Edit, FrontEnd, Record, StepRecord};
+
+/// When the step's link leads somewhere new, what was applied through it belongs to the new
+/// directory.
+pub fn follow_link(step: &Step, snapshot: &Snapshot) -> Vec<Edit> {
+    let state = &snapshot.state;
+    let mut edits = Vec::new();
+    for earlier in state.steps.iter().filter(|was| was.has_moved_to(step)) {
+        edits.push(Edit::SaveStep(StepRecord {
+            dir: step.dir.clone(),
+            ..earlier.clone()
+        }));
+        for record in state.all_records() {
+            if record.config_id() != earlier.config_id || record.revision.dir != earlier.dir {
+                continue;
+            }
+            let revision = Revision {
+                dir: step.dir.clone(),
+                ..Revision::clone(&record.revision)
+            };
+            edits.push(Edit::SaveRecord(Rc::new(Record {
+                revision: Rc::new(revision),
+                ..record.clone()
+            })));
+        }
+        edits.push(Edit::DeleteStep(earlier.clone()));
+    }
+    edits
+}
+
+/// The edit that says that this front end has applied the step with these options, if that is news.
+pub fn save(step: &Step, front_end: FrontEnd, snapshot: &Snapshot) -> Option<Edit> {
+    if step.mode == Mode::Heal || step.definitions.is_empty() {
+        return None;
+    }
+    let mut steps = snapshot.state.steps.iter();
+    let earlier = steps.find(|was| was.config_id == step.config_id && was.dir == step.dir);
+    let unaccounted = unaccounted(step, earlier, snapshot);
+    let record = if is_hotfix_of_playbook(step, front_end, snapshot) {
+        StepRecord {
+            unaccounted,
+            ..earlier?.clone()
+        }
+    } else {
+        StepRecord {
+            config_id: step.config_id.clone(),
+            dir: step.dir.clone(),
+            link: step.link.clone(),
+            front_end,
+            options: step.options.clone(),
+            unaccounted,
+        }
+    };
+    (earlier != Some(&record)).then_some(Edit::SaveStep(record))
+}
+
+/// A hotfix of one container must not hand a playbook's whole step over to the daemon.
+fn is_hotfix_of_playbook(step: &Step, front_end: FrontEnd, snapshot: &Snapshot) -> bool {
+    let is_partial = step.definitions.len() < step.names.len()
+        || step.definitions.iter().any(|entry| entry.overridden);
+    let mut steps = snapshot.state.steps.iter();
+    is_partial
+        && front_end != FrontEnd::Ansible
+        && steps.any(|was| was.is_of(step) && was.front_end == FrontEnd::Ansible)
+}
+
+/// The names whose results may have been lost. This run may not reach them all.
+fn unaccounted(step: &Step, earlier: Option<&StepRecord>, snapshot: &Snapshot) -> BTreeSet<String> {
+    let mut names = earlier
+        .map(|earlier| earlier.unaccounted.clone())
+        .unwrap_or_default();
+    if snapshot.forgotten_steps.contains(&step.config_id) {
+        names.extend(step.names.iter().chain(&step.sibling_names).cloned());
+    }
+    names.retain(|name| {
+        let is_defined = step.names.contains(name) || step.sibling_names.contains(name);
+        is_defined && snapshot.state.records_named(name).next().is_none()
+    });
+    names
+}

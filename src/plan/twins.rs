@@ -1,0 +1,38 @@
+//! The containers that bear one name during a replacement.
+
+use crate::compat::flavor::Flavor;
+use crate::host::container::Container;
+use crate::observe::Snapshot;
+use crate::spec::names::{new_twin, old_twin};
+
+/// What is under a name and its two twins' names.
+pub struct Twins<'a> {
+    pub current: Option<&'a Container>,
+    pub new: Option<&'a Container>,
+    pub old: Option<&'a Container>,
+}
+
+impl<'a> Twins<'a> {
+    /// A stranger under a twin's name is left out, unless one of ours says that it took it over.
+    pub fn of(name: &str, flavor: &Flavor, snapshot: &'a Snapshot) -> Self {
+        let current = snapshot.containers.get(name);
+        let new = snapshot.containers.get(&new_twin(name));
+        let new = new.filter(|new| new.is_managed_by(flavor));
+        let old = snapshot.containers.get(&old_twin(name)).filter(|old| {
+            let mut ours = current.iter().chain(&new);
+            old.is_managed_by(flavor)
+                || ours.any(|ours| ours.labels.took_over.as_ref() == Some(&old.id))
+        });
+        Self { current, new, old }
+    }
+
+    /// Whether there is a twin.
+    pub fn exist(&self) -> bool {
+        self.new.is_some() || self.old.is_some()
+    }
+
+    /// Whether the new container has the name, and the old one waits beside it.
+    pub fn are_exchanged(&self) -> bool {
+        self.current.is_some() && self.old.is_some() && self.new.is_none()
+    }
+}

@@ -1,0 +1,168 @@
+//! Operations as an operator would type them.
+
+use super::command_line;
+use crate::compat::timers::legacy_healthcheck;
+use crate::host::paths::UNIT_DIR;
+use crate::plan::operation::{Check, ContainerOperation, Operation, UnitOperation, Wait};
+use crate::spec::blueprint::Blueprint;
+use crate::spec::secrets::{Secrets, is_terminal_control};
+
+/// A command that a shell reads back word for word, on one line.
+pub fn shell<S: AsRef<str>>(words: impl IntoIterator<Item = S>) -> String {
+    let quoted: Vec<String> = words.into_iter().map(|word| quote(word.as_ref())).collect();
+    quoted.join(" ")
+}
+
+fn quote(word: &str) -> String {
+    if !word.is_empty() && word.chars().all(needs_no_quotes) {
+        return word.to_owned();
+    }
+    if !word.contains(is_terminal_control) {
+        return format!("'{}'", word.replace('\'', "'\\''"));
+    }
+    let mut escaped = String::new();
+    for character in word.chars() {
+        if character == '\n' {
+            escaped += "\\n";
+        } else if matches!(character, '\'' | '\\') {
+            escaped.extend(['\\', character]);
+        } else if is_terminal_control(character) {
+            for byte in character.to_string().bytes() {
+                escaped += &format!("\\x{byte:02x}");
+            }
+        } else {
+            escaped.push(character);
+        }
+    }
+    format!("$'{escaped}'")
+}
+
+fn needs_no_quotes(character: char) -> bool {
+    character.is_ascii_alphanumeric() || "_-./=:,+@%".contains(character)
+}
+
+/// The commands for these operations. What no command does is a comment, and the keeping of records
+/// is left out.
+pub fn lines(operations: &[Operation], secrets: Secrets) -> Vec<String> {
+    let mut lines = Vec::new();
+    let mut previous = None;
+    for operation in operations {
+        // A unit's stop stops its container, and the operation after it only makes sure.
+        let is_repetition = matches!(
+            (previous, operation),
+            (
+                Some(&Operation::Unit(
+                    UnitOperation::Stop(_) | UnitOperation::StopAlone(_)
+                )),
+                Operation::Container(ContainerOperation::Stop(_))
+            )
+        );
+        previous = Some(operation);
+        if is_repetition {
+            continue;
+        }
+        match operation {
+            Operation::Container(change) => lines.push(of_container(change, secrets)),
+            Operation::Unit(change) => lines.extend(of_unit(change)),
+            Operation::Wait(wait) => lines.extend(of_wait(wait, secrets)),
+            Operation::Note(_) => {}
+        }
+    }
+    lines
+}
+
+fn of_container(operation: &ContainerOperation, secrets: Secrets) -> String {
+    match operation {
+        ContainerOperation::Create(creation) => {
+            let blueprint = Blueprint::new(&creation.revision, &creation.name);
+            shell(command_line::create(&blueprint, secrets))
+        }
+        ContainerOperation::Start(name) => shell(["podman", "start", name]),
+        ContainerOperation::Stop(name) => shell(["podman", "stop", name]),
+        ContainerOperation::Unpause(name) => shell(["podman", "unpause", name]),
+        ContainerOperation::Rename { from, to } => shell(["podman", "rename", from, to]),
+        ContainerOperation::Remove(name)
+        | ContainerOperation::Retire(name)
+        | ContainerOperation::RemoveIfEnded(name) => shell(["podman", "rm", name]),
+        ContainerOperation::Sync => "sync".to_owned(),
+    }
+}
+
+fn of_unit(operation: &UnitOperation) -> Vec<String> {
+    let reload = "systemctl daemon-reload".to_owned();
+    match operation {
+        UnitOperation::Write { unit, .. } => vec![format!("# write {UNIT_DIR}/{unit}"), reload],
+        UnitOperation::Restore(unit) => vec![format!("# restore {UNIT_DIR}/{unit}"), reload],
+        UnitOperation::OrderScope(unit) => {
+            vec![
+                format!("# order its scope before {unit} with a drop-in"),
+                reload,
+            ]
+        }
+        UnitOperation::Enable(unit) => vec![systemctl("enable", unit)],
+        UnitOperation::Start(unit)
+        | UnitOperation::StartDependant(unit)
+        | UnitOperation::TryStart(unit) => {
+            vec![systemctl("start", unit)]
+        }
+        UnitOperation::Stop(unit) => vec![systemctl("stop", unit)],
+        UnitOperation::StopAlone(unit) => {
+            vec![systemctl("stop --job-mode=ignore-requirements", unit)]
+        }
+        UnitOperation::Restart(unit) => vec![systemctl("restart", unit)],
+        UnitOperation::Reload(unit) => vec![systemctl("reload", unit)],
+        UnitOperation::Remove(unit) => vec![
+            systemctl("disable --now", unit),
+            shell(["rm", &format!("{UNIT_DIR}/{unit}")]),
+        ],
+        UnitOperation::RemoveLegacyTimer(unit) => {
+            let [timer, _] = legacy_healthcheck(unit);
+            vec![systemctl("disable --now", &timer)]
+        }
+        UnitOperation::RemoveSpareTimer(unit) => {
+            let [timer, _] = legacy_healthcheck(unit);
+            vec![format!(
+                "# remove {timer} if the container has its own probe"
+            )]
+        }
+        UnitOperation::Install(unit) => vec![systemctl("enable --now", &unit.name)],
+        UnitOperation::Save(_)
+        | UnitOperation::DiscardSaved(_)
+        | UnitOperation::ForgetFailure(_)
+        | UnitOperation::ForgetScope(_) => Vec::new(),
+    }
+}
+
+fn systemctl(verb: &str, unit: &str) -> String {
+    format!("systemctl {verb} {}", quote(unit))
+}
+
+fn of_wait(wait: &Wait, secrets: Secrets) -> Vec<String> {
+    match wait {
+        Wait::Gates { checks, .. } => checks.iter().filter_map(of_check).collect(),
+        Wait::EarlierJob(task) | Wait::Job(task) => {
+            vec![shell(["podman", "wait", task.revision.name()])]
+        }
+        Wait::Exec { task, resumes } => {
+            if *resumes {
+                return vec!["# wait for the copy that is running".to_owned()];
+            }
+            vec![shell(command_line::exec(
+                &task.revision.definition,
+                secrets,
+            ))]
+        }
+        Wait::Target(_) => Vec::new(),
+    }
+}
+
+fn of_check(check: &Check) -> Option<String> {
+    let name = &check.name;
+    if check.gate.needs_health {
+        return Some(format!(
+            "# wait until {name} is healthy, if it has a healthcheck"
+        ));
+    }
+    let settle = humantime::format_duration(check.gate.settle);
+    (!check.gate.settle.is_zero()).then(|| format!("# {name} must stay up for {settle}"))
+}

@@ -1,0 +1,116 @@
+//! A change as a before and an after.
+
+use serde::Serialize;
+use serde_json::Value as Json;
+
+use crate::plan::{Comparison, Summary};
+use crate::spec::revision::Revision;
+use crate::spec::secrets::{HIDDEN, Secrets, printable, printable_lines};
+use crate::spec::settings::Settings;
+
+/// Two texts with one value to a line.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Diff {
+    pub before: String,
+    pub after: String,
+}
+
+/// What an entry's change does to its settings, its files and its unit, if anything.
+pub fn of(summary: &Summary, secrets: Secrets) -> Option<Diff> {
+    let present = summary.comparison.as_deref()?;
+    let mut diff = Diff::default();
+    if let Some(settings) = &present.settings {
+        diff.before = settings_text(settings, None, secrets);
+    }
+    if let Some(wanted) = &summary.revision {
+        let settings = &wanted.definition.settings;
+        diff.after = settings_text(settings, present.settings.as_ref(), secrets);
+        add_container(&mut diff, present, wanted);
+        add_unit(&mut diff, present, wanted);
+    }
+    (diff.before != diff.after).then_some(diff)
+}
+
+fn add_container(diff: &mut Diff, present: &Comparison, wanted: &Revision) {
+    if present.image_id.is_none() {
+        return;
+    }
+    if !present.creates_container {
+        if present.settings.is_none() {
+            diff.before.clone_from(&diff.after);
+        }
+        return;
+    }
+    if present.settings.is_none() {
+        diff.before = "# not recorded\n".to_owned();
+    }
+    let image_id = Some(&wanted.image_id).filter(|id| !id.is_empty());
+    add_digest(diff, "image ID", present.image_id.as_ref(), image_id);
+    let hash = wanted.config_hash.as_ref();
+    add_digest(diff, "config hash", present.config_hash.as_ref(), hash);
+    for (name, digest) in &wanted.digests {
+        add_digest(diff, name, present.digests.get(name), Some(digest));
+    }
+}
+
+fn add_digest(diff: &mut Diff, label: &str, before: Option<&String>, after: Option<&String>) {
+    if before == after {
+        return;
+    }
+    for (text, digest) in [(&mut diff.before, before), (&mut diff.after, after)] {
+        if let Some(digest) = digest {
+            *text += &printable(&format!("{label}: {digest:.12}"));
+            text.push('\n');
+        }
+    }
+}
+
+fn add_unit(diff: &mut Diff, present: &Comparison, wanted: &Revision) {
+    let Some(new) = &present.new_unit else {
+        return;
+    };
+    let heading = format!("\n# {}\n", wanted.unit());
+    if let Some(old) = &present.old_unit {
+        diff.before += &heading;
+        diff.before += &printable_lines(old);
+    }
+    diff.after += &heading;
+    diff.after += &printable_lines(new);
+}
+
+/// One line for each value. A hidden variable whose value differs from `earlier` says so.
+fn settings_text(settings: &Settings, earlier: Option<&Settings>, secrets: Secrets) -> String {
+    let mut lines = Vec::new();
+    for (key, value) in settings.canonical(|_| true) {
+        if key == "environment" && secrets == Secrets::Hidden {
+            lines.extend(hidden_variables(settings, earlier));
+        } else if let Json::Object(pairs) = &value {
+            let pairs = pairs.iter();
+            lines.extend(pairs.map(|(name, value)| format!("{key}.{name}: {}", plain(value))));
+        } else if let ("volumes", Json::Array(items)) = (key, &value) {
+            lines.extend(items.iter().map(|item| format!("{key}: {}", plain(item))));
+        } else {
+            lines.push(format!("{key}: {}", plain(&value)));
+        }
+    }
+    lines.iter().map(|line| printable(line) + "\n").collect()
+}
+
+fn hidden_variables(settings: &Settings, earlier: Option<&Settings>) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (name, value) in &settings.environment.0 {
+        let was = earlier.and_then(|earlier| earlier.environment.0.get(name));
+        let is_new = was.is_some_and(|was| was != value);
+        let remark = if is_new { " (new value)" } else { "" };
+        lines.push(format!("environment.{name}: {HIDDEN}{remark}"));
+    }
+    lines
+}
+
+/// A string without its quotes, and anything else as JSON.
+fn plain(value: &Json) -> String {
+    match value.as_str() {
+        Some(text) => text.to_owned(),
+        None => value.to_string(),
+    }
+}

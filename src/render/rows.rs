@@ -1,0 +1,146 @@
+//! The node as `status` and `health` show it. The serialised names are a public interface.
+
+use serde::Serialize;
+
+use crate::host::container::{ContainerState, Health};
+use crate::host::unit::UnitState;
+use crate::plan::Action;
+use crate::spec::definition::Kind;
+use crate::state::HoldReason;
+
+/// The whole node.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Status {
+    pub paused: bool,
+    pub containers: Vec<Row>,
+    pub queued_handlers: Vec<QueuedHandler>,
+    /// The parts of the state that cannot be read.
+    pub errors: Vec<String>,
+}
+
+/// A handler that is owed a run.
+#[derive(Clone, Debug, Serialize)]
+pub struct QueuedHandler {
+    pub config_id: String,
+    pub handler: String,
+    pub notifiers: Vec<String>,
+}
+
+/// One container, or one entry that has none.
+#[derive(Clone, Debug, Serialize)]
+pub struct Row {
+    pub name: String,
+    pub config_id: String,
+    pub kind: Kind,
+    pub id: Option<String>,
+    /// `None` if there is no container.
+    pub state: Option<ContainerState>,
+    pub exit_code: Option<i32>,
+    pub unit: Option<String>,
+    pub unit_state: Option<UnitState>,
+    pub health: Condition,
+    pub uptime_seconds: Option<i64>,
+    pub restarts: Option<u32>,
+    pub image: String,
+    /// The ID of the image that its image's name means now, if that is another.
+    pub newer_image: Option<String>,
+    pub hold: Option<HoldReason>,
+    pub drift: Option<Drift>,
+    pub problem: Option<String>,
+}
+
+/// What an `apply` would do to an entry.
+#[derive(Clone, Debug, Serialize)]
+pub struct Drift {
+    pub action: Action,
+    pub reason: String,
+}
+
+/// A container's health, in more detail than Podman gives.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Condition {
+    None,
+    NeverProbed,
+    Starting,
+    Healthy,
+    /// The probe fails, and has not yet used up its retries.
+    Failing,
+    Unhealthy,
+    NotRunning,
+    Missing,
+}
+
+/// What one container's healthcheck has said.
+#[derive(Clone, Debug, Serialize)]
+pub struct HealthRow {
+    pub name: String,
+    pub health: Condition,
+    /// Until this check, its timer had never run the probe.
+    pub never_probed: bool,
+    pub exit_code: Option<i32>,
+    pub output: Vec<String>,
+}
+
+impl From<Health> for Condition {
+    fn from(health: Health) -> Self {
+        match health {
+            Health::None => Self::None,
+            Health::Starting => Self::Starting,
+            Health::Healthy => Self::Healthy,
+            Health::Unhealthy => Self::Unhealthy,
+        }
+    }
+}
+
+impl HealthRow {
+    /// Whether it gives no cause for alarm.
+    pub fn is_well(&self) -> bool {
+        matches!(
+            self.health,
+            Condition::None | Condition::Healthy | Condition::Starting
+        )
+    }
+}
+
+impl Row {
+    /// The row of an entry that has no container.
+    pub fn new(name: &str, config_id: &str, kind: Kind) -> Self {
+        Self {
+            name: name.to_owned(),
+            config_id: config_id.to_owned(),
+            kind,
+            id: None,
+            state: None,
+            exit_code: None,
+            unit: None,
+            unit_state: None,
+            health: Condition::None,
+            uptime_seconds: None,
+            restarts: None,
+            image: String::new(),
+            newer_image: None,
+            hold: None,
+            drift: None,
+            problem: None,
+        }
+    }
+}
+
+impl Status {
+    /// How many rows pass a test.
+    pub fn count(&self, test: impl Fn(&Row) -> bool) -> usize {
+        self.containers.iter().filter(|row| test(row)).count()
+    }
+
+    /// Whether something is down, has failed or cannot be read.
+    pub fn has_problems(&self) -> bool {
+        self.count(|row| row.problem.is_some()) > 0 || !self.errors.is_empty()
+    }
+
+    /// Whether an apply has something to do.
+    pub fn has_drift(&self) -> bool {
+        self.count(|row| row.drift.is_some()) > 0 || !self.queued_handlers.is_empty()
+    }
+}

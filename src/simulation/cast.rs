@@ -1,0 +1,209 @@
+//! The definitions of a random history, and the edits that can be made to them.
+
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+use serde_json::{Value as Json, json};
+
+use super::site::{Site, job, merged, service};
+use crate::host::memory::ImageSpec;
+
+/// The names that can be services.
+pub const SERVICES: [&str; 5] = ["db", "side", "web", "api", "flex"];
+
+/// The env file of `db`.
+const ENV_FILE: &str = "/etc/db.env";
+
+/// The image of `db`, whose tag moves.
+const DB_IMAGE: &str = "db:latest";
+
+/// Writes definitions, each different from all before it.
+pub struct Author {
+    /// Whether a definition may be one that fails.
+    pub makes_mistakes: bool,
+    serial: u32,
+    /// The host ports of `web` and `api`.
+    ports: [u16; 2],
+    /// For each definition that fails, its step and a sound one to put in its place.
+    corrections: BTreeMap<&'static str, (u32, Json)>,
+    /// Whether `db` or its image has always declared `/data`.
+    pub has_kept_data: bool,
+}
+
+impl Author {
+    /// Writes a first set of files. Some of the cast are left out.
+    pub fn begin(site: &Site, random: &mut Rng) -> Self {
+        let mut author = Self {
+            makes_mistakes: false,
+            serial: 0,
+            ports: [80, 81],
+            corrections: BTreeMap::new(),
+            has_kept_data: true,
+        };
+        author.move_tag(site, random);
+        author.edit_env_file(site);
+        author.edit_db(site, random);
+        author.edit_front(site, random, 0);
+        site.define(
+            "reload",
+            json!({"handler": true, "action": "reload", "target": "web"}),
+        );
+        site.define("hook", job("true", json!({"handler": true})));
+        for _ in 0..random.u32(0..4) {
+            author.edit(site, random);
+        }
+        author
+    }
+
+    /// Makes one random edit.
+    pub fn edit(&mut self, site: &Site, random: &mut Rng) {
+        match random.u32(0..12) {
+            0..=2 => self.edit_db(site, random),
+            3 => self.edit_env_file(site),
+            4 => self.move_tag(site, random),
+            5 | 6 => self.edit_side(site, random),
+            7 => self.edit_ports(site, random),
+            8 => self.edit_work(site, random),
+            _ => self.edit_flex(site, random),
+        }
+    }
+
+    /// Puts a sound definition in the place of each that fails.
+    pub fn correct(&mut self, site: &Site) {
+        for (name, (step, file)) in std::mem::take(&mut self.corrections) {
+            site.define_in(step, name, file);
+        }
+    }
+
+    fn next_version(&mut self) -> Json {
+        self.serial += 1;
+        json!({"VERSION": self.serial})
+    }
+
+    /// Writes a definition, or now and then the same with a mistake.
+    fn write(&mut self, site: &Site, random: &mut Rng, place: (u32, &'static str), file: Json) {
+        let (step, name) = place;
+        self.corrections.remove(name);
+        if !self.makes_mistakes || file["action"] == "exec" || random.u32(0..3) > 0 {
+            return site.define_in(step, name, file);
+        }
+        let mistake = match random.u32(0..5) {
+            0 => json!({"command": "absent"}),
+            1 => {
+                json!({"healthcheck": {"test": "false", "interval": 1, "retries": 2}, "timeout": 5})
+            }
+            2 => json!({"command": "false", "rollback": false}),
+            3 => json!({"volumes": ["/missing:/missing"]}),
+            _ => json!({"command": "false"}),
+        };
+        self.has_kept_data &= name != "db" || mistake["volumes"].is_null();
+        site.define_in(step, name, merged(file.clone(), mistake));
+        self.corrections.insert(name, (step, file));
+    }
+
+    fn delete(&mut self, site: &Site, name: &str) {
+        self.corrections.remove(name);
+        site.undefine(name);
+    }
+
+    fn edit_env_file(&mut self, site: &Site) {
+        self.serial += 1;
+        let content = format!("FROM_FILE={}\n", self.serial);
+        site.node.write_file(ENV_FILE, content);
+    }
+
+    fn move_tag(&mut self, site: &Site, random: &mut Rng) {
+        self.serial += 1;
+        let mut image = ImageSpec::new(&self.serial.to_string());
+        if random.bool() {
+            image = image.with_volume("/cache");
+        }
+        site.node.publish(DB_IMAGE, image.clone());
+        site.node.tag(DB_IMAGE, image);
+    }
+
+    fn edit_db(&mut self, site: &Site, random: &mut Rng) {
+        let mut file = service(json!({
+            "image": DB_IMAGE,
+            "environment": self.next_version(),
+            "env_file": ENV_FILE,
+            "volumes": ["/data"],
+            "no_reload": random.bool(),
+        }));
+        if random.bool() {
+            file["healthcheck"] = json!({"test": "true", "interval": 10});
+        }
+        if random.bool() {
+            file["notify"] = json!(["reload", "hook"]);
+        }
+        self.write(site, random, (1, "db"), file);
+    }
+
+    /// A service that depends on `db` in one of three ways.
+    fn edit_side(&mut self, site: &Site, random: &mut Rng) {
+        let link = match random.u32(0..7) {
+            0 => return self.delete(site, "side"),
+            1 | 2 => json!({"net": "container:db"}),
+            3 | 4 => json!({"volumes_from": ["db"]}),
+            _ => json!({"part_of": ["tripleo_db.service"]}),
+        };
+        let base = json!({"environment": self.next_version(), "start_order": random.u32(0..2)});
+        let place = (random.u32(1..=2), "side");
+        self.write(site, random, place, merged(service(base), link));
+    }
+
+    /// `web` and `api` take new ports, perhaps each other's.
+    fn edit_ports(&mut self, site: &Site, random: &mut Rng) {
+        let mut ports = [80, 81, 82];
+        random.shuffle(&mut ports);
+        self.ports = [ports[0], ports[1]];
+        self.edit_front(site, random, 0);
+        self.edit_front(site, random, 1);
+    }
+
+    fn edit_front(&mut self, site: &Site, random: &mut Rng, which: usize) {
+        let file = service(json!({
+            "environment": self.next_version(),
+            "ports": [format!("{}:80", self.ports[which])],
+            "start_order": random.u32(0..2),
+        }));
+        self.write(site, random, (1, ["web", "api"][which]), file);
+    }
+
+    /// A job with its rescue, or an exec.
+    fn edit_work(&mut self, site: &Site, random: &mut Rng) {
+        let more = json!({"environment": self.next_version(), "start_order": 2});
+        if random.bool() {
+            let exec = json!({"action": "exec", "command": ["db", "sleep", "1"], "notify": "hook"});
+            return self.write(site, random, (1, "warm"), merged(exec, more));
+        }
+        let when = if random.bool() { "healthy" } else { "success" };
+        let manner = json!({
+            "remove": random.bool(),
+            "volumes": ["/scratch"],
+            "after": [{"name": "db", "when": when}],
+        });
+        let file = job("sleep 1", merged(more, manner));
+        self.write(site, random, (1, "init"), file);
+        let after = json!({"after": [{"name": "init", "when": "failure"}]});
+        site.define("rescue", job("true", after));
+    }
+
+    /// An entry that changes its kind and its step.
+    fn edit_flex(&mut self, site: &Site, random: &mut Rng) {
+        let more = json!({"environment": self.next_version(), "start_order": 2});
+        let file = match random.u32(0..8) {
+            0 => return self.delete(site, "flex"),
+            1 => job("sleep 1", more),
+            2 => job(
+                "sleep 1",
+                merged(more, json!({"detach": true, "remove": random.bool()})),
+            ),
+            3 => job("true", merged(more, json!({"handler": true}))),
+            4 => merged(more, json!({"action": "exec", "command": ["db", "true"]})),
+            _ => service(merged(more, json!({"volumes": ["/own"]}))),
+        };
+        let place = (random.u32(1..=2), "flex");
+        self.write(site, random, place, file);
+    }
+}

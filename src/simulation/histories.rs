@@ -1,0 +1,305 @@
+//! Random histories: edits, runs that are killed or fail anywhere, reboots, and an operator's
+//! interference. `SIMULATION_SEED=N` tells one history alone, and `SIMULATION_HISTORIES=N` tells
+//! more.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+use chrono::TimeDelta;
+use fastrand::Rng;
+use tokio::time::{sleep, timeout};
+
+use super::cast::{Author, SERVICES};
+use super::checks::{HOST_UNIT, Witness, account};
+use super::site::Site;
+use crate::host::ErrorKind;
+use crate::host::memory::{Damage, Fault, Node, Process};
+use crate::pipeline::supervise::DaemonMode;
+use crate::plan::command::Verb;
+use crate::render::report::Report;
+
+/// How many are told. An unoptimised build is several times slower.
+const HISTORIES: u64 = if cfg!(debug_assertions) { 1000 } else { 5000 };
+
+/// The histories are dealt out to this many tests, which run side by side.
+const SHARDS: u64 = 4;
+
+/// No history takes this long unless a run waits for ever.
+const LONGEST_HISTORY: Duration = Duration::from_secs(3600);
+
+/// Something that happens to the node, whether or not a run is under way.
+#[derive(Clone, Copy, Debug)]
+enum Mishap {
+    Remove(&'static str),
+    Prune,
+    Shutdown,
+    StepClock { hours: i64 },
+}
+
+impl Mishap {
+    fn pick(random: &mut Rng) -> Self {
+        match random.u32(0..7) {
+            0..=2 => Self::Remove(SERVICES[random.usize(..SERVICES.len())]),
+            3 | 4 => Self::Prune,
+            5 => Self::Shutdown,
+            _ => Self::StepClock {
+                hours: random.i64(-48..48),
+            },
+        }
+    }
+
+    fn strike(self, node: &Node) {
+        match self {
+            Self::Remove(name) => node.podman_rm(name),
+            Self::Prune => node.prune_containers(),
+            Self::Shutdown => node.begin_shutdown(),
+            Self::StepClock { hours } => node.step_clock(TimeDelta::hours(hours)),
+        }
+    }
+}
+
+/// One history as it unfolds.
+struct History<'a> {
+    random: Rng,
+    site: Site,
+    author: Author,
+    witness: Witness,
+    /// What has happened, for whoever has to find out why a check failed.
+    story: &'a mut Vec<String>,
+    is_shutting_down: bool,
+}
+
+impl History<'_> {
+    async fn unfold(&mut self) {
+        if self.random.u32(0..4) > 0 {
+            let report = self.site.converge().await;
+            self.ended("deployment", Some(&report));
+        }
+        self.author.makes_mistakes = self.random.bool();
+        self.witness.may_blame = self.author.makes_mistakes;
+        for _ in 0..self.random.u32(1..=5) {
+            self.next_event().await;
+            if self.is_shutting_down {
+                self.is_shutting_down = false;
+                self.story.push("boot".to_owned());
+                self.site.node.reboot();
+            }
+            sleep(Duration::from_millis(self.random.u64(0..3000))).await;
+            self.witness.look(&self.site, self.author.has_kept_data);
+        }
+        self.site.node.set_state_disk_full(false);
+        self.author.correct(&self.site);
+        self.story
+            .push(format!("at the end: {}", self.site.names()));
+        self.witness.conclude(&self.site, self.story).await;
+        self.witness.look(&self.site, self.author.has_kept_data);
+    }
+
+    async fn next_event(&mut self) {
+        match self.random.u32(0..20) {
+            0..=9 => {
+                self.edit();
+                self.apply().await;
+            }
+            10..=11 => {
+                self.edit();
+                self.pass(DaemonMode::Converge).await;
+            }
+            12..=14 => {
+                // The files move on, and healing must not follow them.
+                self.edit();
+                self.mishap();
+                sleep(Duration::from_secs(1)).await;
+                self.pass(DaemonMode::Heal).await;
+            }
+            15 => self.operate().await,
+            16 => self.mishap(),
+            17 => self.power_cut(),
+            18 => self.tamper(),
+            _ => {
+                self.story.push("the state disk fills".to_owned());
+                self.witness.may_have_forgotten = true;
+                self.site.node.set_state_disk_full(true);
+                self.edit();
+                self.apply().await;
+            }
+        }
+    }
+
+    fn edit(&mut self) {
+        let before = self.site.definitions();
+        for _ in 0..self.random.u32(1..=2) {
+            self.author.edit(&self.site, &mut self.random);
+        }
+        for changed in self.site.definitions() {
+            if !before.contains(&changed) {
+                let file = serde_json::json!(changed.settings);
+                self.story.push(format!("edit {}: {file}", changed.name));
+            }
+        }
+    }
+
+    fn mishap(&mut self) {
+        let mishap = Mishap::pick(&mut self.random);
+        self.story.push(format!("{mishap:?}"));
+        self.is_shutting_down |= matches!(mishap, Mishap::Shutdown);
+        mishap.strike(&self.site.node);
+    }
+
+    fn power_cut(&mut self) {
+        let damages = [Damage::None, Damage::LostLayer, Damage::Remnant];
+        let damage = damages[self.random.usize(..damages.len())];
+        self.story.push(format!("power cut: {damage:?}"));
+        self.is_shutting_down = false;
+        self.site.node.power_cut(|_| damage);
+    }
+
+    /// An operator uses `podman` or `systemctl` between runs.
+    fn tamper(&mut self) {
+        let name = SERVICES[self.random.usize(..SERVICES.len())];
+        let unit = format!("tripleo_{name}.service");
+        let node = &self.site.node;
+        let choice = self.random.u32(0..5);
+        self.story.push(format!("tampering {choice} with {name}"));
+        match choice {
+            0 => node.podman_kill(name),
+            1 => node.podman_pause(name),
+            2 => node.systemctl_disable(&unit),
+            3 => node.lose_layer(name),
+            _ => {
+                node.systemctl_stop(&unit);
+                // It fails at its start limit.
+                let _ = node.systemctl_start(HOST_UNIT);
+            }
+        }
+    }
+
+    /// A process that, more often than not, has something go wrong at one of its changes.
+    fn unlucky_process(&mut self) -> Process {
+        let process = self.site.node.process();
+        self.site.options.borrow_mut().concurrency = self.random.usize(1..=3);
+        let reach = [12, 25, 50][self.random.usize(..3)];
+        let nth = self.random.u32(1..=reach);
+        let fault = match self.random.u32(0..12) {
+            0 | 1 => return process,
+            2 | 3 => Fault::KillBefore,
+            4 | 5 => Fault::KillAfter,
+            6 => Fault::KillDuring(Duration::from_millis(self.random.u64(0..5000))),
+            7 => Fault::Fail(ErrorKind::Transient),
+            8 => Fault::Fail(ErrorKind::Fault),
+            9 => Fault::LoseAnswer,
+            _ => {
+                let mishap = Mishap::pick(&mut self.random);
+                self.story.push(format!("{mishap:?} at change {nth}"));
+                self.is_shutting_down |= matches!(mishap, Mishap::Shutdown);
+                let node = self.site.node.clone();
+                process.before(nth, move || mishap.strike(&node));
+                return process;
+            }
+        };
+        self.story.push(format!("{fault:?} at change {nth}"));
+        process.inject(nth, fault);
+        process
+    }
+
+    /// Notes how a run has ended, and now and then cuts the power after a kill.
+    fn ended(&mut self, what: &str, report: Option<&Report>) {
+        let calls = self.witness.take_calls(&self.site);
+        let outcome = report.map_or("it did not end".to_owned(), account);
+        self.story.push(format!("{what}: {calls}\n  => {outcome}"));
+        if let Some(report) = report {
+            self.witness.after_report(&self.site, report);
+        } else if self.random.u32(0..3) == 0 {
+            self.power_cut();
+        }
+    }
+
+    async fn apply(&mut self) {
+        let process = self.unlucky_process();
+        let report = self.site.apply_as(&process).await;
+        self.ended("apply", report.as_ref());
+    }
+
+    async fn pass(&mut self, mode: DaemonMode) {
+        let process = self.unlucky_process();
+        let before = self.site.node.containers();
+        let pass = self.site.pass_as(&process, mode).await;
+        if mode == DaemonMode::Heal {
+            self.witness.after_healing(&self.site, &before);
+        }
+        let report = pass.map(|pass| Report::of(&pass.runs.concat(), Default::default()));
+        self.ended(&format!("{mode:?}"), report.as_ref());
+    }
+
+    async fn operate(&mut self) {
+        let verbs = [Verb::Start, Verb::Stop, Verb::Restart, Verb::Remove];
+        let verb = verbs[self.random.usize(..verbs.len())];
+        let name = SERVICES[self.random.usize(..SERVICES.len())];
+        let process = self.unlucky_process();
+        let report = self.site.operate(&process, verb, name).await;
+        self.ended(&format!("{verb} {name}"), report.as_ref());
+        if verb == Verb::Stop {
+            // It fails if the node is going down, and then the boot starts it.
+            let _ = self.site.node.systemctl_start(HOST_UNIT);
+        }
+    }
+}
+
+fn tell(seed: u64, story: &mut Vec<String>) {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    let runtime = builder.enable_time().start_paused(true).build().unwrap();
+    runtime.block_on(async {
+        let mut random = Rng::with_seed(seed);
+        let site = Site::new();
+        let mut history = History {
+            author: Author::begin(&site, &mut random),
+            witness: Witness::new(&site),
+            random,
+            site,
+            story,
+            is_shutting_down: false,
+        };
+        let unfolding = timeout(LONGEST_HISTORY, Box::pin(history.unfold()));
+        unfolding.await.expect("a run waits for ever");
+    });
+}
+
+fn number_from(variable: &str) -> Option<u64> {
+    Some(std::env::var(variable).ok()?.parse().unwrap())
+}
+
+fn tell_shard(shard: u64) {
+    let seeds = match number_from("SIMULATION_SEED") {
+        Some(seed) => seed..seed + 1,
+        None => 0..number_from("SIMULATION_HISTORIES").unwrap_or(HISTORIES),
+    };
+    let mut failed = Vec::new();
+    for seed in seeds.filter(|seed| seed % SHARDS == shard) {
+        let mut story = Vec::new();
+        if catch_unwind(AssertUnwindSafe(|| tell(seed, &mut story))).is_err() {
+            println!("seed {seed}:\n{}\n", story.join("\n"));
+            failed.push(seed);
+        }
+    }
+    assert_eq!(failed, [0; 0], "these seeds fail");
+}
+
+#[test]
+fn a_quarter_of_the_histories_hold_0() {
+    tell_shard(0);
+}
+
+#[test]
+fn a_quarter_of_the_histories_hold_1() {
+    tell_shard(1);
+}
+
+#[test]
+fn a_quarter_of_the_histories_hold_2() {
+    tell_shard(2);
+}
+
+#[test]
+fn a_quarter_of_the_histories_hold_3() {
+    tell_shard(3);
+}

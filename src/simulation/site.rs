@@ -1,0 +1,311 @@
+//! A node in memory with its definitions, and the commands that can be run there.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde_json::{Value as Json, json};
+
+use crate::execute::{self, Caller, Event, Interrupt};
+use crate::host::Result;
+use crate::host::memory::{ContainerView, ImageSpec, Node, Process};
+use crate::input::Loaded;
+use crate::observe::node;
+use crate::pipeline::supervise::{DaemonMode, Pass, Scope, Supervisor};
+use crate::pipeline::{command, converge, survey};
+use crate::plan::command::{Command, Target, Verb};
+use crate::plan::{Action, Reason};
+use crate::render::report::{Report, Verdict, View};
+use crate::render::rows::Status;
+use crate::spec::definition::Definition;
+use crate::spec::fingerprint::sha256;
+use crate::spec::graph::Graph;
+use crate::spec::options::Options;
+use crate::spec::secrets::Secrets;
+use crate::spec::step::Step;
+use crate::state::{FrontEnd, State, directory};
+
+/// The directory that the steps are said to be in. Nothing reads it.
+const TREE: &str = "/simulated/steps";
+
+/// Long enough for a container to have passed its probe, or to have crashed several times.
+pub const A_WHILE: Duration = Duration::from_secs(5);
+
+/// The numbers of the steps.
+const STEPS: [u32; 2] = [1, 2];
+
+/// A node, and the files that say what is to run on it.
+pub struct Site {
+    pub node: Node,
+    pub options: RefCell<Options>,
+    /// By step number and name.
+    files: RefCell<BTreeMap<(u32, String), Definition>>,
+}
+
+/// `more` laid over `base`.
+pub fn merged(mut base: Json, more: Json) -> Json {
+    if let (Some(base), Json::Object(more)) = (base.as_object_mut(), more) {
+        base.extend(more);
+    }
+    base
+}
+
+/// A service that stays up.
+pub fn service(more: Json) -> Json {
+    merged(json!({"image": "app:1", "restart": "always"}), more)
+}
+
+/// A job that runs this script, and is waited for.
+pub fn job(script: &str, more: Json) -> Json {
+    let base = json!({"image": "app:1", "detach": false, "command": ["sh", "-c", script]});
+    merged(base, more)
+}
+
+/// Who asks, with nobody listening.
+pub fn caller(front_end: FrontEnd) -> Caller<'static> {
+    Caller {
+        front_end,
+        interrupt: Interrupt::default(),
+        secrets: Secrets::Hidden,
+        listener: &(),
+    }
+}
+
+/// The result of `work`, or `None` if the process dies first.
+pub async fn unless_killed<T>(process: &Process, work: impl Future<Output = T>) -> Option<T> {
+    tokio::select! {
+        biased;
+        () = process.killed() => None,
+        value = Box::pin(work) => (!process.is_dead()).then_some(value),
+    }
+}
+
+/// Every entry that had something to do, as `name:action`, with `:result` unless that is ok.
+pub fn did(report: &Report) -> String {
+    let mut words = Vec::new();
+    for entry in &report.entries {
+        if entry.action == Action::None && !entry.has_failed() {
+            continue;
+        }
+        let mut word = format!("{}:{}", entry.name, entry.action);
+        if !matches!(entry.result, Verdict::Ok | Verdict::Planned) {
+            word += &format!(":{}", entry.result);
+        }
+        words.push(word);
+    }
+    words.sort();
+    words.join(" ")
+}
+
+fn report(events: Result<Vec<Event>>, check: bool) -> Report {
+    let view = View {
+        check,
+        ..View::default()
+    };
+    match events {
+        Ok(events) => Report::of(&events, view),
+        Err(error) => Report::of_error(error.message),
+    }
+}
+
+impl Site {
+    /// A node that has the images `app:1` and `app:2`, and no definitions.
+    pub fn new() -> Self {
+        let node = Node::default();
+        node.tag("app:1", ImageSpec::new("1"));
+        node.tag("app:2", ImageSpec::new("2"));
+        let options = Options {
+            concurrency: 2,
+            allow_empty: true,
+            pull_retries: 0,
+            settle: Duration::from_millis(200),
+            ..Options::default()
+        };
+        Self {
+            node,
+            options: RefCell::new(options),
+            files: RefCell::default(),
+        }
+    }
+
+    /// Writes a definition in the first step.
+    pub fn define(&self, name: &str, file: Json) {
+        self.define_in(1, name, file);
+    }
+
+    /// Writes a definition in a step, and deletes any of that name in another.
+    pub fn define_in(&self, step: u32, name: &str, file: Json) {
+        self.undefine(name);
+        let definition = Definition {
+            name: name.to_owned(),
+            file_digest: sha256(file.to_string()),
+            settings: serde_json::from_value(file).unwrap(),
+            ..Definition::default()
+        };
+        let key = (step, name.to_owned());
+        self.files.borrow_mut().insert(key, definition);
+    }
+
+    /// Deletes a definition.
+    pub fn undefine(&self, name: &str) {
+        self.files.borrow_mut().retain(|(_, own), _| own != name);
+    }
+
+    /// Every definition.
+    pub fn definitions(&self) -> Vec<Definition> {
+        self.files.borrow().values().cloned().collect()
+    }
+
+    /// The steps, as reading the files would give them.
+    pub fn steps(&self) -> Vec<Step> {
+        STEPS.map(|number| self.step(number)).to_vec()
+    }
+
+    fn step(&self, number: u32) -> Step {
+        let options = self.options.borrow().clone();
+        let flavor = options.flavor();
+        let mut definitions = Vec::new();
+        let mut sibling_names = BTreeSet::new();
+        for ((step, name), definition) in self.files.borrow().iter() {
+            if *step == number {
+                definitions.push(definition.clone());
+            } else {
+                sibling_names.insert(name.clone());
+            }
+        }
+        let siblings = STEPS.into_iter().filter(|other| *other != number);
+        Step {
+            config_id: flavor.default_config_id(Some(number)),
+            config_id_is_default: true,
+            dir: PathBuf::from(format!("{TREE}/step_{number}")),
+            names: definitions.iter().map(|one| one.name.clone()).collect(),
+            sibling_names,
+            sibling_ids: siblings
+                .map(|other| flavor.default_config_id(Some(other)))
+                .collect(),
+            graph: Graph::build(&definitions, &options).unwrap(),
+            definitions,
+            options,
+            ..Step::default()
+        }
+    }
+
+    /// The steps and their files' paths, as the daemon loads them.
+    pub fn load(&self) -> Loaded {
+        let files = self.files.borrow();
+        let paths = files.keys().map(|(step, name)| Self::path_of(*step, name));
+        Loaded {
+            steps: self.steps(),
+            files: paths.map(PathBuf::from).collect(),
+            ..Loaded::default()
+        }
+    }
+
+    /// Where a definition's file is said to be.
+    pub fn path_of(step: u32, name: &str) -> String {
+        format!("{TREE}/step_{step}/{name}.yml")
+    }
+
+    /// `apply`, with no fault.
+    pub async fn apply(&self) -> Report {
+        self.apply_as(&self.node.process()).await.unwrap()
+    }
+
+    /// `apply`, which must succeed.
+    pub async fn converge(&self) -> Report {
+        let report = self.apply().await;
+        assert!(!report.failed(), "{report:#?}");
+        report
+    }
+
+    /// `apply` in this process. `None` if it is killed.
+    pub async fn apply_as(&self, process: &Process) -> Option<Report> {
+        self.apply_steps(process, &self.steps()).await
+    }
+
+    /// As `apply_as`, for other steps than the files give.
+    pub async fn apply_steps(&self, process: &Process, steps: &[Step]) -> Option<Report> {
+        let host = process.host();
+        let caller = caller(FrontEnd::Cli);
+        let applying = async {
+            let (lock, _) = execute::lock_run(host.store.as_ref(), "apply", &caller).await?;
+            converge::apply(&host, steps, &caller, &lock).await
+        };
+        Some(report(unless_killed(process, applying).await?, false))
+    }
+
+    /// `apply --check`.
+    pub async fn check(&self) -> Report {
+        let host = self.node.host();
+        let events = converge::check(&host, &self.steps(), &Interrupt::default()).await;
+        report(events, true)
+    }
+
+    /// `status DIR`.
+    pub async fn status(&self) -> Status {
+        let host = self.node.host();
+        let steps = survey::as_last_applied(&self.steps(), &self.state());
+        let snapshot = node::observe(&host, &steps).await.unwrap();
+        survey::status(&host, &steps, &snapshot).await.unwrap()
+    }
+
+    /// `start`, `stop`, `restart` or `remove` in this process. `None` if it is killed.
+    pub async fn operate(&self, process: &Process, verb: Verb, name: &str) -> Option<Report> {
+        let host = process.host();
+        let command = Command {
+            verb,
+            targets: vec![Target::new(name)],
+            reason: Reason::AskedFor,
+        };
+        let operating = async {
+            let snapshot = node::observe(&host, &[]).await?;
+            Ok(command::obey(&host, &command, snapshot, &caller(FrontEnd::Cli), false).await)
+        };
+        Some(report(unless_killed(process, operating).await?, false))
+    }
+
+    /// What a daemon in this mode looks after.
+    pub fn scope(&self, mode: DaemonMode) -> Scope {
+        Scope {
+            dir: PathBuf::from(TREE),
+            flavor: self.options.borrow().flavor,
+            mode: Some(mode),
+        }
+    }
+
+    /// One pass of a daemon that has just started in this process. `None` if it does not end.
+    pub async fn pass_as(&self, process: &Process, mode: DaemonMode) -> Option<Pass> {
+        let load = || self.load();
+        let supervisor = Supervisor::new(self.scope(mode), &load);
+        let host = process.host();
+        let caller = caller(FrontEnd::Daemon);
+        let passing = supervisor.pass(&host, &caller, &|| {});
+        unless_killed(process, passing).await?.ok()
+    }
+
+    /// One pass with no fault, and all that it did as one report.
+    pub async fn pass(&self, mode: DaemonMode) -> Report {
+        let pass = self.pass_as(&self.node.process(), mode).await.unwrap();
+        report(Ok(pass.runs.concat()), false)
+    }
+
+    /// What is stored.
+    pub fn state(&self) -> State {
+        directory::load(self.node.host().store.as_ref()).unwrap()
+    }
+
+    /// The container with this name, which must be running.
+    #[track_caller]
+    pub fn running(&self, name: &str) -> ContainerView {
+        let found = self.node.container(name);
+        let found = found.unwrap_or_else(|| panic!("there is no {name}"));
+        assert!(found.container.is_running(), "{name} is not running");
+        found
+    }
+
+    /// The names of all containers, with spaces between them.
+    pub fn names(&self) -> String {
+        Vec::from_iter(self.node.containers().into_keys()).join(" ")
+    }
+}

@@ -1,0 +1,194 @@
+//! The whole state directory in memory, and the changes that can be made to it.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use super::hold::{Hold, HoldReason};
+use super::intent::{Intent, OwedStarts, Swap};
+use super::notification::Notification;
+use super::record::{Record, StepRecord};
+
+/// Everything that is remembered. Maps are by the entry's name unless they say otherwise.
+#[derive(Clone, Debug, Default)]
+pub struct State {
+    pub steps: Vec<StepRecord>,
+    /// By name and then by `config_id`, since a job's name may recur in several steps.
+    pub records: BTreeMap<String, BTreeMap<String, Rc<Record>>>,
+    pub intents: BTreeMap<String, Intent>,
+    pub swaps: BTreeMap<String, Swap>,
+    pub owed_starts: BTreeMap<String, OwedStarts>,
+    pub holds: BTreeMap<String, Hold>,
+    /// By `config_id` and handler.
+    pub notifications: BTreeMap<(String, String), Notification>,
+    /// Whether `pause` holds the daemon.
+    pub paused: bool,
+    /// Files that hold nonsense. They count as absent.
+    pub damaged: Vec<PathBuf>,
+    /// Files and folders that could not be read. They may be sound, so nothing is concluded.
+    pub unreadable: Vec<Unreadable>,
+}
+
+/// A part of the state that could not be read.
+#[derive(Clone, Debug)]
+pub struct Unreadable {
+    /// The entry that it is about. `None` if it may be about any.
+    pub name: Option<String>,
+    pub message: String,
+}
+
+/// One change to the state, which is one file written or deleted.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Edit {
+    SaveStep(StepRecord),
+    DeleteStep(StepRecord),
+    SaveRecord(Rc<Record>),
+    DeleteRecord {
+        config_id: String,
+        name: String,
+    },
+    SaveIntent(Intent),
+    DeleteIntent(String),
+    DeleteSwap(String),
+    SaveOwedStarts(OwedStarts),
+    DeleteOwedStarts(String),
+    SaveHold(Hold),
+    DeleteHold(String),
+    /// Deletes it if it has no notifiers.
+    SetNotification(Notification),
+}
+
+impl Edit {
+    /// Deletes this record.
+    pub fn forget(record: &Record) -> Self {
+        Self::DeleteRecord {
+            config_id: record.config_id().to_owned(),
+            name: record.name().to_owned(),
+        }
+    }
+}
+
+impl State {
+    /// What a step last applied under a name.
+    pub fn record(&self, config_id: &str, name: &str) -> Option<&Record> {
+        self.records.get(name)?.get(config_id).map(Rc::as_ref)
+    }
+
+    /// What every step last applied under a name.
+    pub fn records_named(&self, name: &str) -> impl Iterator<Item = &Record> + use<'_> {
+        let by_step = self.records.get(name).into_iter();
+        by_step.flat_map(BTreeMap::values).map(Rc::as_ref)
+    }
+
+    /// The record of the service with this name. There is at most one.
+    pub fn service(&self, name: &str) -> Option<&Record> {
+        self.records_named(name).find(|record| record.is_service())
+    }
+
+    /// Every record, by name.
+    pub fn all_records(&self) -> impl Iterator<Item = &Record> {
+        let by_step = self.records.values();
+        by_step.flat_map(BTreeMap::values).map(Rc::as_ref)
+    }
+
+    /// How a record's step was last applied.
+    pub fn step_of(&self, record: &Record) -> Option<&StepRecord> {
+        self.steps
+            .iter()
+            .find(|step| step.config_id == record.config_id() && step.dir == record.revision.dir)
+    }
+
+    /// The unfinished replacement that this name is a member of.
+    pub fn intent_of(&self, name: &str) -> Option<&Intent> {
+        self.intents
+            .values()
+            .find(|intent| intent.members.iter().any(|member| member.name == name))
+    }
+
+    /// Whether a run has stopped this unit, or may have, and has yet to start it again.
+    pub fn owes_start(&self, unit: &str) -> bool {
+        let in_place = self.owed_starts.values().flat_map(|owed| &owed.units);
+        let replaced = self.intents.values().flat_map(|intent| &intent.dependants);
+        in_place.chain(replaced).any(|owed| owed == unit)
+    }
+
+    /// Whether `stop` holds this name.
+    pub fn is_stopped(&self, name: &str) -> bool {
+        self.holds
+            .get(name)
+            .is_some_and(|hold| hold.reason == HoldReason::Stopped)
+    }
+
+    /// What could not be read that may be about this name, if anything.
+    pub fn unreadable_about(&self, name: &str) -> Option<&Unreadable> {
+        let mut parts = self.unreadable.iter();
+        parts.find(|part| part.name.as_ref().is_none_or(|about| about == name))
+    }
+
+    /// A handler's notification, which has no notifiers if the handler is owed nothing.
+    pub fn notification(&self, config_id: &str, handler: &str) -> Notification {
+        let key = (config_id.to_owned(), handler.to_owned());
+        match self.notifications.get(&key) {
+            Some(notification) => notification.clone(),
+            None => Notification {
+                config_id: key.0,
+                handler: key.1,
+                ..Notification::default()
+            },
+        }
+    }
+
+    /// Makes a change in memory alone.
+    pub fn apply(&mut self, edit: Edit) {
+        match edit {
+            Edit::SaveStep(step) => {
+                self.remove_step(&step);
+                self.steps.push(step);
+            }
+            Edit::DeleteStep(step) => self.remove_step(&step),
+            Edit::SaveRecord(record) => {
+                let by_step = self.records.entry(record.name().to_owned()).or_default();
+                by_step.insert(record.config_id().to_owned(), record);
+            }
+            Edit::DeleteRecord { config_id, name } => {
+                if let Some(by_step) = self.records.get_mut(&name) {
+                    by_step.remove(&config_id);
+                }
+            }
+            Edit::SaveIntent(intent) => {
+                self.intents.insert(intent.name.clone(), intent);
+            }
+            Edit::DeleteIntent(name) => {
+                self.intents.remove(&name);
+            }
+            Edit::DeleteSwap(name) => {
+                self.swaps.remove(&name);
+            }
+            Edit::SaveOwedStarts(owed) => {
+                self.owed_starts.insert(owed.name.clone(), owed);
+            }
+            Edit::DeleteOwedStarts(name) => {
+                self.owed_starts.remove(&name);
+            }
+            Edit::SaveHold(hold) => {
+                self.holds.insert(hold.name.clone(), hold);
+            }
+            Edit::DeleteHold(name) => {
+                self.holds.remove(&name);
+            }
+            Edit::SetNotification(notification) => {
+                let key = (notification.config_id.clone(), notification.handler.clone());
+                if notification.notifiers.is_empty() {
+                    self.notifications.remove(&key);
+                } else {
+                    self.notifications.insert(key, notification);
+                }
+            }
+        }
+    }
+
+    fn remove_step(&mut self, step: &StepRecord) {
+        self.steps
+            .retain(|other| other.config_id != step.config_id || other.dir != step.dir);
+    }
+}

@@ -1,0 +1,455 @@
+//! The stored shapes, and their conversions.
+//!
+//! Every later release must read these. Add a field with a default, and change none. Release 1.0
+//! ignores the fields and folders that it does not know, so the version is still 1.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::hold::{Hold, HoldReason};
+use super::intent::{Intent, Member, Old, OwedStarts, Phase, Swap};
+use super::notification::{Notice, Notification};
+use super::record::{FrontEnd, Outcome, Record, StepRecord};
+use crate::compat::flavor::FlavorName;
+use crate::spec::definition::Definition;
+use crate::spec::gate::Gate;
+use crate::spec::options::{Limit, Options};
+use crate::spec::revision::{Conventions, Handler, Revision};
+
+/// The newest format that this release reads, and the one that it writes.
+pub const VERSION: u32 = 1;
+
+type Texts = BTreeMap<String, String>;
+
+/// A file in `steps`.
+#[derive(Serialize, Deserialize)]
+pub struct StoredStep {
+    config_id: String,
+    dir: PathBuf,
+    #[serde(default)]
+    link: Option<PathBuf>,
+    front_end: FrontEnd,
+    options: Options,
+    #[serde(default)]
+    unaccounted: BTreeSet<String>,
+}
+
+impl From<&StepRecord> for StoredStep {
+    fn from(step: &StepRecord) -> Self {
+        Self {
+            config_id: step.config_id.clone(),
+            dir: step.dir.clone(),
+            link: step.link.clone(),
+            front_end: step.front_end,
+            options: step.options.clone(),
+            unaccounted: step.unaccounted.clone(),
+        }
+    }
+}
+
+impl From<StoredStep> for StepRecord {
+    fn from(stored: StoredStep) -> Self {
+        Self {
+            config_id: stored.config_id,
+            dir: stored.dir,
+            link: stored.link,
+            front_end: stored.front_end,
+            options: stored.options,
+            unaccounted: stored.unaccounted,
+        }
+    }
+}
+
+/// A file in `entries`. It is also how an intent holds a revision.
+#[derive(Serialize, Deserialize)]
+pub struct StoredRecord {
+    config_id: String,
+    dir: PathBuf,
+    definition: Definition,
+    fingerprint: String,
+    digests: Texts,
+    config_hash: Option<String>,
+    container_id: String,
+    image_id: String,
+    created_here: bool,
+    outcome: Option<Outcome>,
+    exec_session: Option<String>,
+    #[serde(default)]
+    is_start_owed: bool,
+    #[serde(default)]
+    file_environment: Option<Texts>,
+    #[serde(default)]
+    conventions: Option<StoredConventions>,
+    #[serde(default)]
+    handlers: Vec<StoredHandler>,
+    #[serde(default)]
+    volumes: Option<Texts>,
+    #[serde(default)]
+    partners: Texts,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredConventions {
+    flavor: FlavorName,
+    log_path: PathBuf,
+    healthcheck_disabled: bool,
+    is_awaited: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredHandler {
+    name: String,
+    follows_restarts: bool,
+}
+
+impl From<&Handler> for StoredHandler {
+    fn from(handler: &Handler) -> Self {
+        Self {
+            name: handler.name.clone(),
+            follows_restarts: handler.follows_restarts,
+        }
+    }
+}
+
+impl From<StoredHandler> for Handler {
+    fn from(stored: StoredHandler) -> Self {
+        Self {
+            name: stored.name,
+            follows_restarts: stored.follows_restarts,
+        }
+    }
+}
+
+impl From<&Record> for StoredRecord {
+    fn from(record: &Record) -> Self {
+        let revision = &record.revision;
+        let conventions = &revision.conventions;
+        Self {
+            config_id: revision.config_id.clone(),
+            dir: revision.dir.clone(),
+            definition: revision.definition.clone(),
+            fingerprint: revision.fingerprint.clone(),
+            digests: revision.digests.clone(),
+            config_hash: revision.config_hash.clone(),
+            container_id: record.container_id.clone(),
+            image_id: revision.image_id.clone(),
+            created_here: record.created_here,
+            outcome: record.outcome,
+            exec_session: record.exec_session.clone(),
+            is_start_owed: record.is_start_owed,
+            file_environment: revision.file_environment.clone(),
+            conventions: Some(StoredConventions {
+                flavor: conventions.flavor,
+                log_path: conventions.log_path.clone(),
+                healthcheck_disabled: conventions.healthcheck_disabled,
+                is_awaited: conventions.is_awaited,
+            }),
+            handlers: revision.handlers.iter().map(StoredHandler::from).collect(),
+            volumes: record.volumes.clone(),
+            partners: record.partners.clone(),
+        }
+    }
+}
+
+impl StoredRecord {
+    /// The record. Release 1.0 kept the conventions with the step, so they may come from `steps`.
+    pub fn into_record(self, steps: &[StepRecord]) -> Record {
+        let step = steps
+            .iter()
+            .find(|step| step.config_id == self.config_id && step.dir == self.dir);
+        self.with_options(step.map(|step| &step.options))
+    }
+
+    fn with_options(self, options: Option<&Options>) -> Record {
+        let conventions = match (self.conventions, options) {
+            (Some(stored), _) => Conventions {
+                flavor: stored.flavor,
+                log_path: stored.log_path,
+                healthcheck_disabled: stored.healthcheck_disabled,
+                is_awaited: stored.is_awaited,
+            },
+            (None, Some(options)) => Conventions::new(&self.definition, options),
+            (None, None) => Conventions::new(&self.definition, &Options::default()),
+        };
+        let mut file_environment = self.file_environment;
+        if self.definition.settings.env_file.is_empty() {
+            file_environment = Some(Texts::new());
+        }
+        Record {
+            revision: Rc::new(Revision {
+                config_id: self.config_id,
+                dir: self.dir,
+                definition: self.definition,
+                fingerprint: self.fingerprint,
+                digests: self.digests,
+                config_hash: self.config_hash,
+                image_id: self.image_id,
+                file_environment,
+                conventions,
+                handlers: self.handlers.into_iter().map(Handler::from).collect(),
+            }),
+            container_id: self.container_id,
+            created_here: self.created_here,
+            volumes: self.volumes,
+            partners: self.partners,
+            outcome: self.outcome,
+            exec_session: self.exec_session,
+            is_start_owed: self.is_start_owed,
+        }
+    }
+}
+
+/// A file in `holds`.
+#[derive(Serialize, Deserialize)]
+pub struct StoredHold {
+    name: String,
+    reason: HoldReason,
+    file_digest: Option<String>,
+    attempt: Option<String>,
+    #[serde(default)]
+    config_id: Option<String>,
+}
+
+impl From<&Hold> for StoredHold {
+    fn from(hold: &Hold) -> Self {
+        Self {
+            name: hold.name.clone(),
+            reason: hold.reason,
+            file_digest: hold.file_digest.clone(),
+            attempt: hold.attempt.clone(),
+            config_id: hold.config_id.clone(),
+        }
+    }
+}
+
+impl From<StoredHold> for Hold {
+    fn from(stored: StoredHold) -> Self {
+        Self {
+            name: stored.name,
+            reason: stored.reason,
+            file_digest: stored.file_digest,
+            attempt: stored.attempt,
+            config_id: stored.config_id,
+        }
+    }
+}
+
+/// A file in `notifications`.
+#[derive(Serialize, Deserialize)]
+pub struct StoredNotification {
+    config_id: String,
+    handler: String,
+    notifiers: BTreeSet<String>,
+    #[serde(default)]
+    is_urgent: bool,
+}
+
+impl From<&Notification> for StoredNotification {
+    fn from(notification: &Notification) -> Self {
+        Self {
+            config_id: notification.config_id.clone(),
+            handler: notification.handler.clone(),
+            notifiers: notification.notifiers.clone(),
+            is_urgent: notification.is_urgent,
+        }
+    }
+}
+
+impl From<StoredNotification> for Notification {
+    fn from(stored: StoredNotification) -> Self {
+        Self {
+            config_id: stored.config_id,
+            handler: stored.handler,
+            notifiers: stored.notifiers,
+            is_urgent: stored.is_urgent,
+        }
+    }
+}
+
+/// A file in `starts`.
+#[derive(Serialize, Deserialize)]
+pub struct StoredOwedStarts {
+    name: String,
+    units: Vec<String>,
+}
+
+impl From<&OwedStarts> for StoredOwedStarts {
+    fn from(owed: &OwedStarts) -> Self {
+        Self {
+            name: owed.name.clone(),
+            units: owed.units.clone(),
+        }
+    }
+}
+
+impl From<StoredOwedStarts> for OwedStarts {
+    fn from(stored: StoredOwedStarts) -> Self {
+        Self {
+            name: stored.name,
+            units: stored.units,
+        }
+    }
+}
+
+/// A file in `swaps`, which only release 1.0 writes.
+#[derive(Deserialize)]
+pub struct StoredSwap {
+    record: StoredRecord,
+    options: Options,
+    was_live: bool,
+}
+
+impl From<StoredSwap> for Swap {
+    fn from(stored: StoredSwap) -> Self {
+        let record = stored.record.with_options(Some(&stored.options));
+        Self {
+            revision: record.revision,
+            new_id: record.container_id,
+            options: stored.options,
+            was_live: stored.was_live,
+        }
+    }
+}
+
+/// A file in `intents`.
+#[derive(Serialize, Deserialize)]
+pub struct StoredIntent {
+    name: String,
+    config_id: String,
+    phase: Phase,
+    members: Vec<StoredMember>,
+    dependants: Vec<String>,
+    notices: Vec<StoredNotice>,
+    hold: Option<StoredHold>,
+    has_stopped_old: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredMember {
+    name: String,
+    flavor: FlavorName,
+    revision: Option<StoredRecord>,
+    is_restored: bool,
+    new_id: Option<String>,
+    old_id: String,
+    old_unit: String,
+    old_has_unit: bool,
+    old_was_up: bool,
+    gate: Option<StoredGate>,
+    is_excused: bool,
+    may_roll_back: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredGate {
+    settle: Duration,
+    needs_health: bool,
+    timeout: Option<Duration>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredNotice {
+    config_id: String,
+    handler: StoredHandler,
+    notifier: String,
+    is_new: bool,
+}
+
+impl From<&Intent> for StoredIntent {
+    fn from(intent: &Intent) -> Self {
+        let notices = intent.notices.iter().map(|notice| StoredNotice {
+            config_id: notice.config_id.clone(),
+            handler: StoredHandler::from(&notice.handler),
+            notifier: notice.notifier.clone(),
+            is_new: notice.is_new,
+        });
+        Self {
+            name: intent.name.clone(),
+            config_id: intent.config_id.clone(),
+            phase: intent.phase,
+            members: intent.members.iter().map(StoredMember::from).collect(),
+            dependants: intent.dependants.clone(),
+            notices: notices.collect(),
+            hold: intent.hold.as_ref().map(StoredHold::from),
+            has_stopped_old: intent.has_stopped_old,
+        }
+    }
+}
+
+impl From<StoredIntent> for Intent {
+    fn from(stored: StoredIntent) -> Self {
+        let notices = stored.notices.into_iter().map(|notice| Notice {
+            config_id: notice.config_id,
+            handler: notice.handler.into(),
+            notifier: notice.notifier,
+            is_new: notice.is_new,
+        });
+        Self {
+            name: stored.name,
+            config_id: stored.config_id,
+            phase: stored.phase,
+            members: stored.members.into_iter().map(Member::from).collect(),
+            dependants: stored.dependants,
+            notices: notices.collect(),
+            hold: stored.hold.map(Hold::from),
+            has_stopped_old: stored.has_stopped_old,
+        }
+    }
+}
+
+impl From<&Member> for StoredMember {
+    fn from(member: &Member) -> Self {
+        let record = member.revision.clone().map(|revision| Record {
+            revision,
+            ..Record::default()
+        });
+        Self {
+            name: member.name.clone(),
+            flavor: member.flavor,
+            revision: record.as_ref().map(StoredRecord::from),
+            is_restored: member.is_restored,
+            new_id: member.new_id.clone(),
+            old_id: member.old.id.clone(),
+            old_unit: member.old.unit.clone(),
+            old_has_unit: member.old.has_unit,
+            old_was_up: member.old.was_up,
+            gate: member.gate.map(|gate| StoredGate {
+                settle: gate.settle,
+                needs_health: gate.needs_health,
+                timeout: gate.timeout.duration(),
+            }),
+            is_excused: member.is_excused,
+            may_roll_back: member.may_roll_back,
+        }
+    }
+}
+
+impl From<StoredMember> for Member {
+    fn from(stored: StoredMember) -> Self {
+        let record = stored.revision.map(|record| record.with_options(None));
+        Self {
+            name: stored.name,
+            flavor: stored.flavor,
+            revision: record.map(|record| record.revision),
+            is_restored: stored.is_restored,
+            new_id: stored.new_id,
+            old: Old {
+                id: stored.old_id,
+                unit: stored.old_unit,
+                has_unit: stored.old_has_unit,
+                was_up: stored.old_was_up,
+            },
+            gate: stored.gate.map(|gate| Gate {
+                settle: gate.settle,
+                needs_health: gate.needs_health,
+                timeout: gate.timeout.map_or(Limit::None, Limit::After),
+            }),
+            is_excused: stored.is_excused,
+            may_roll_back: stored.may_roll_back,
+        }
+    }
+}

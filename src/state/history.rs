@@ -1,0 +1,48 @@
+//! The bounded history of changes, one JSON object to a line. It is for people, and no run reads
+//! it.
+
+use std::path::Path;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use super::directory;
+use super::record::FrontEnd;
+use crate::host::store::Store;
+use crate::host::{Error, Result};
+
+const FILE: &str = "history.jsonl";
+
+/// Past this size the older half is dropped. That keeps several hundred changes.
+pub(super) const MAX_BYTES: u64 = 256 << 10;
+
+/// One change or failure. The serialised names are a public interface.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HistoryEntry {
+    pub time: DateTime<Utc>,
+    pub front_end: FrontEnd,
+    pub name: String,
+    pub config_id: String,
+    pub action: String,
+    pub reason: String,
+    pub result: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+/// Every entry, oldest first. A line that a crash cut short is skipped.
+pub fn read(store: &dyn Store) -> Result<Vec<HistoryEntry>> {
+    let bytes = store.read(Path::new(FILE))?.unwrap_or_default();
+    let lines = bytes.split(|byte| *byte == b'\n');
+    let entries = lines.filter_map(|line| serde_json::from_slice(line).ok());
+    Ok(entries.collect())
+}
+
+/// Adds an entry at the end.
+pub fn add(store: &dyn Store, entry: &HistoryEntry) -> Result<()> {
+    let path = Path::new(FILE);
+    let line = serde_json::to_string(entry)
+        .map_err(|cause| Error::file("write", &store.locate(path), cause))?;
+    directory::prepare(store)?;
+    store.writer().append_line(path, &line, MAX_BYTES)
+}

@@ -1,0 +1,140 @@
+//! Work that a run has begun. It is stored first, so that the next run can finish it.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use serde::{Deserialize, Serialize};
+
+use super::hold::Hold;
+use super::notification::Notice;
+use crate::compat::flavor::FlavorName;
+use crate::spec::gate::Gate;
+use crate::spec::options::Options;
+use crate::spec::revision::Revision;
+
+/// A replacement, with all that is needed to finish it or take it back.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Intent {
+    /// The entry whose turn began it.
+    pub name: String,
+    pub config_id: String,
+    pub phase: Phase,
+    /// The containers that are replaced together, each after those that it shares with.
+    pub members: Vec<Member>,
+    /// The other units that stop with the members, ours and the host's, in the order to start them.
+    pub dependants: Vec<String>,
+    pub notices: Vec<Notice>,
+    /// What to store if the new version is at fault. It is dropped when something else is.
+    pub hold: Option<Hold>,
+    /// Whether it has got as far as stopping the old containers.
+    pub has_stopped_old: bool,
+}
+
+/// The states of a replacement. `plan::replacement` says what each does and where it leads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    /// The new containers are created under their twins' names. The old ones still run.
+    Preparing,
+    /// The old containers stop, and the new ones take their names.
+    Exchanging,
+    /// The new containers and the dependants start.
+    Starting,
+    /// The new containers must pass their gates.
+    Proving,
+    /// The new revisions are recorded, and the old containers go.
+    Committing,
+    /// The new containers stop, and the old ones get their names and units back.
+    RollingBack,
+    /// The old containers and the dependants start.
+    Restarting,
+    /// The new containers go.
+    Discarding,
+}
+
+/// One container of a replacement.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Member {
+    pub name: String,
+    pub flavor: FlavorName,
+    /// What the new container is made from. `None` if that was lost with the state.
+    pub revision: Option<Rc<Revision>>,
+    /// Whether the revision was applied before, so that only its very image will do.
+    pub is_restored: bool,
+    /// `None` until the new container exists.
+    pub new_id: Option<String>,
+    pub old: Old,
+    /// What the new container must pass. `None` if the replacement does not start it.
+    pub gate: Option<Gate>,
+    /// Whether it only follows another, and was failing already. It is started and not judged,
+    /// or a broken follower would keep its partner from ever being updated.
+    pub is_excused: bool,
+    pub may_roll_back: bool,
+}
+
+/// The container that a member replaces, as it was before.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Old {
+    pub id: String,
+    /// The name of its unit, which may be another flavor's.
+    pub unit: String,
+    /// Whether that unit had a file.
+    pub has_unit: bool,
+    /// Whether a rollback starts it.
+    pub was_up: bool,
+}
+
+impl Intent {
+    /// The names of its members.
+    pub fn names(&self) -> Vec<String> {
+        let names = self.members.iter().map(|member| member.name.clone());
+        names.collect()
+    }
+
+    /// Notes more units to start again. The members' own are left out.
+    pub fn add_dependants(&mut self, mut units: Vec<String>) {
+        for member in &self.members {
+            units.retain(|unit| *unit != member.unit() && *unit != member.old.unit);
+        }
+        add_units(&mut self.dependants, units);
+    }
+}
+
+impl Member {
+    /// The unit that runs the new container, if that is a service.
+    pub fn unit(&self) -> String {
+        self.flavor.table().unit(&self.name)
+    }
+}
+
+/// Units that stop with a service which is stopped and started in place.
+#[derive(Clone, Debug, PartialEq)]
+pub struct OwedStarts {
+    /// The service.
+    pub name: String,
+    /// In the order to start them.
+    pub units: Vec<String>,
+}
+
+impl OwedStarts {
+    /// Notes more units to start again.
+    pub fn add(&mut self, units: Vec<String>) {
+        add_units(&mut self.units, units);
+    }
+}
+
+/// What release 1.0 stored of a replacement. Its twins' names tell the rest.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Swap {
+    pub revision: Rc<Revision>,
+    pub new_id: String,
+    pub options: Options,
+    /// Whether the old container was running.
+    pub was_live: bool,
+}
+
+/// Adds the units that a list lacks, and keeps its order.
+fn add_units(list: &mut Vec<String>, more: Vec<String>) {
+    let known: BTreeSet<String> = list.iter().cloned().collect();
+    list.extend(more.into_iter().filter(|unit| !known.contains(unit)));
+}

@@ -1,0 +1,20 @@
+//! What the state directory remembers: revisions, intents, holds, notifications and history.
+//!
+//! The types here are those in memory. `format` has the stored ones, which never change shape.
+
+mod contents;
+pub mod directory;
+mod format;
+pub mod history;
+mod hold;
+mod intent;
+mod notification;
+mod record;
+#[cfg(test)]
+mod tests;
+
+pub use contents::{Edit, State};
+pub use hold::{Hold, HoldReason};
+pub use intent::{Intent, Member, Old, OwedStarts, Phase};
+pub use notification::{Notice, Notification};
+pub use record::{FrontEnd, Outcome, Record, StepRecord};

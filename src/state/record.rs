@@ -1,0 +1,103 @@
+//! What was last applied.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::spec::blueprint::Volumes;
+use crate::spec::definition::{Definition, Kind};
+use crate::spec::options::Options;
+use crate::spec::revision::Revision;
+use crate::spec::step::Step;
+
+/// Who asked for a run. The serialised names are a public interface.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum FrontEnd {
+    Cli,
+    Ansible,
+    Daemon,
+}
+
+/// How a directory was last applied.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StepRecord {
+    pub config_id: String,
+    pub dir: PathBuf,
+    /// The path that led to `dir` through a link, if one did.
+    pub link: Option<PathBuf>,
+    pub front_end: FrontEnd,
+    pub options: Options,
+    /// The names that had files when the state was found lost, and have had no record since. They
+    /// have probably run, so running them again is no news for a handler.
+    pub unaccounted: BTreeSet<String>,
+}
+
+impl StepRecord {
+    /// Whether it is about this step. A link such as `current` that has moved on to the next
+    /// release still means the same step.
+    pub fn is_of(&self, step: &Step) -> bool {
+        self.dir == step.dir || (self.link.is_some() && self.link == step.link)
+    }
+
+    /// Whether the step's link led somewhere else when this was stored.
+    pub fn has_moved_to(&self, step: &Step) -> bool {
+        self.is_of(step) && self.dir != step.dir
+    }
+}
+
+/// An entry's applied revision, and what became of it on the node.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Record {
+    pub revision: Rc<Revision>,
+    /// For an exec, its target's.
+    pub container_id: String,
+    /// False for a container that was found in place.
+    pub created_here: bool,
+    /// The container's own anonymous volumes. `None` until it has been inspected.
+    pub volumes: Option<Volumes>,
+    /// The IDs of the containers that it was made to share with, by name.
+    pub partners: BTreeMap<String, String>,
+    /// How a job or an exec went. `None` for a service, and for work that is about to start.
+    pub outcome: Option<Outcome>,
+    /// An exec that was started and not seen to end.
+    pub exec_session: Option<String>,
+    /// A run has created or stopped this service in order to start it, so no operator meant it to
+    /// be down.
+    pub is_start_owed: bool,
+}
+
+impl Record {
+    /// The entry's name.
+    pub fn name(&self) -> &str {
+        self.revision.name()
+    }
+
+    /// The step that applied it.
+    pub fn config_id(&self) -> &str {
+        &self.revision.config_id
+    }
+
+    /// The definition that was applied.
+    pub fn definition(&self) -> &Definition {
+        &self.revision.definition
+    }
+
+    /// Whether it was applied as a service.
+    pub fn is_service(&self) -> bool {
+        self.revision.kind() == Kind::Service
+    }
+}
+
+/// How a job or an exec went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    /// It was seen to start, and not to end.
+    Started,
+    Succeeded,
+    Failed,
+}
