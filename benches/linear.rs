@@ -22,7 +22,7 @@ struct Shape {
     exit_code: i32,
 }
 
-const SHAPES: [Shape; 5] = [
+const SHAPES: [Shape; 6] = [
     Shape {
         label: "flat",
         definition: unrelated,
@@ -39,7 +39,12 @@ const SHAPES: [Shape; 5] = [
         exit_code: 0,
     },
     Shape {
-        label: "handlers on one topic",
+        label: "one handler for all jobs",
+        definition: shared_handler,
+        exit_code: 0,
+    },
+    Shape {
+        label: "one job for all handlers",
         definition: shared_topic,
         exit_code: 0,
     },
@@ -75,10 +80,21 @@ fn own_handler(number: usize) -> Json {
     job
 }
 
-/// In turn a job that notifies the one topic, and a handler that listens to it.
+/// A handler, and then jobs that all notify it.
+fn shared_handler(number: usize) -> Json {
+    let mut job = unrelated(number);
+    if number == 0 {
+        job["handler"] = json!(true);
+    } else {
+        job["notify"] = json!(["entry0"]);
+    }
+    job
+}
+
+/// A job that notifies a topic, and then handlers that all listen to it.
 fn shared_topic(number: usize) -> Json {
     let mut job = unrelated(number);
-    if number.is_multiple_of(2) {
+    if number == 0 {
         job["notify"] = json!(["topic"]);
     } else {
         job["listen"] = json!(["topic"]);

@@ -227,8 +227,8 @@ impl<'a> Run<'a> {
             Note::StartOwed { name, is_owed } => {
                 Vec::from_iter(records::start_owed(name, *is_owed, &context.snapshot()))
             }
-            Note::Notify(notice) => vec![records::notify(notice, false, &context.snapshot())],
-            Note::Insist(notice) => vec![records::notify(notice, true, &context.snapshot())],
+            Note::Notify(notice) => vec![records::notify(notice, false)],
+            Note::Insist(notice) => vec![records::notify(notice, true)],
             Note::Withdraw(notice) => vec![records::withdraw(notice, &context.snapshot())],
             Note::Dependants { name, unit } => self.owe_starts(name, unit).await?,
             Note::StartDependants(name) => self.start_owed(name, trace).await?,

@@ -1,6 +1,6 @@
 //! Turns notes into edits of the state, given the node as it is by then.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::operation::{Operations, Recording};
@@ -9,7 +9,7 @@ use crate::observe::Snapshot;
 use crate::spec::blueprint::Volumes;
 use crate::spec::definition::Kind;
 use crate::spec::revision::Revision;
-use crate::state::{Edit, Notice, Outcome, Record};
+use crate::state::{Edit, Notice, Notification, Outcome, Record};
 
 /// The edits that record a revision. There are none if it is recorded so already.
 pub fn edits(recording: &Recording, snapshot: &Snapshot) -> Vec<Edit> {
@@ -169,12 +169,13 @@ pub fn notices(revision: &Revision, snapshot: &Snapshot) -> Vec<Notice> {
 }
 
 /// The edit that queues a notice's handler.
-pub fn notify(notice: &Notice, is_urgent: bool, snapshot: &Snapshot) -> Edit {
-    let handler = &notice.handler.name;
-    let mut notification = snapshot.state.notification(&notice.config_id, handler);
-    notification.notifiers.insert(notice.notifier.clone());
-    notification.is_urgent |= is_urgent;
-    Edit::SetNotification(notification)
+pub fn notify(notice: &Notice, is_urgent: bool) -> Edit {
+    Edit::AddNotification(Notification {
+        config_id: notice.config_id.clone(),
+        handler: notice.handler.name.clone(),
+        notifiers: BTreeSet::from([notice.notifier.clone()]),
+        is_urgent,
+    })
 }
 
 /// The edit that takes a notice back.

@@ -56,6 +56,8 @@ pub enum Edit {
     DeleteHold(String),
     /// Deletes it if it has no notifiers.
     SetNotification(Notification),
+    /// Adds its notifiers and its urgency to what the handler is owed already.
+    AddNotification(Notification),
 }
 
 impl Edit {
@@ -182,6 +184,13 @@ impl State {
                     self.notifications.remove(&key);
                 } else {
                     self.notifications.insert(key, notification);
+                }
+            }
+            Edit::AddNotification(more) => {
+                let key = (more.config_id.clone(), more.handler.clone());
+                match self.notifications.get_mut(&key) {
+                    Some(queued) => queued.add(more),
+                    None => self.apply(Edit::SetNotification(more)),
                 }
             }
         }

@@ -14,6 +14,7 @@ use super::format::{
     StoredSwap, VERSION,
 };
 use super::intent::Swap;
+use super::notification::Notification;
 use super::record::StepRecord;
 use crate::host::store::Store;
 use crate::host::{Error, Result};
@@ -225,8 +226,19 @@ pub fn save(store: &dyn Store, edit: &Edit) -> Result<(), WriteError> {
                 write(store, &path, &StoredNotification::from(notification))
             }
         }
+        Edit::AddNotification(more) => add_notification(store, more),
     };
     result.map_err(WriteError::Lost)
+}
+
+fn add_notification(store: &dyn Store, more: &Notification) -> Result<()> {
+    let path = Folder::Notifications.file_in_step(&more.handler, &more.config_id);
+    let bytes = store.read(&path)?.unwrap_or_default();
+    let mut notification = more.clone();
+    if let Ok(queued) = serde_json::from_slice::<StoredNotification>(&bytes) {
+        notification.add(queued.into());
+    }
+    write(store, &path, &StoredNotification::from(&notification))
 }
 
 /// Writes something whose older version must not outlive it. On a full disk the older one is

@@ -16,6 +16,14 @@ pub struct Notification {
     pub is_urgent: bool,
 }
 
+impl Notification {
+    /// Takes in further calls on the same handler.
+    pub fn add(&mut self, more: Self) {
+        self.notifiers.extend(more.notifiers);
+        self.is_urgent |= more.is_urgent;
+    }
+}
+
 /// One entry's call on one handler.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Notice {
