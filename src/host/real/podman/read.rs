@@ -41,6 +41,13 @@ impl Podman {
 
     /// Whatever has this name in Podman's storage, which other programs use too.
     pub(super) async fn holder_of(&self, name: &str) -> Result<Option<wire::Listed>> {
+        // This is asked while a service is down, and a listing takes much longer. Only a "no"
+        // counts, since Podman also takes the name for the start of an ID.
+        let path = format!("/containers/{name}/exists?external=true");
+        let exists = within(self.call_timeout, self.http.send(Method::GET, &path, None)).await;
+        if matches!(optional(exists), Ok(None)) {
+            return Ok(None);
+        }
         let filters = json!({"name": [pattern(name)]});
         let listed = self
             .list(&format!("look for {name}"), filters, true)
