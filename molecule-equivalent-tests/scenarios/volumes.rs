@@ -39,12 +39,14 @@ fn one_outlives_a_job_that_removes_itself(node: &Node) {
     let volume = volume_of(node, "db");
     let more = json!({"volumes": ["/data"], "remove": true, "detach": true});
     node.define("db", job("true", more));
+    // An earlier scenario's exec sessions may have left processes that wait to clean up.
+    node.sh("pgrep -f 'container.*[c]leanup' >earlier || true");
     node.converge();
     // Podman removes the container, and then its volumes, in a process that conmon starts.
     node.sh(&format!(
         "await fails podman container exists db
-         await fails pgrep -x conmon
-         await fails pgrep -f 'podman.*container.[c]leanup'
+         is_cleaning() {{ pgrep -f 'container.*[c]leanup' | grep -qvxFf earlier; }}
+         await fails is_cleaning
          podman volume exists {volume}"
     ));
 }
