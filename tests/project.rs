@@ -132,7 +132,7 @@ fn the_manuals_links_lead_somewhere() {
 #[test]
 fn the_roles_carry_the_module_and_the_collection_our_version() {
     let module = read("ansible/plugins/modules/container_manage.sh");
-    let mut copies = files("ansible/roles/*/library/*");
+    let mut copies = files("ansible/roles/*_manage/library/*");
     copies.retain(|(_, copy)| *copy == module);
     assert_eq!(copies.len(), 2);
     let version = format!("version: {}\n", env!("CARGO_PKG_VERSION"));

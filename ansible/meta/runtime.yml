@@ -4,3 +4,5 @@ plugin_routing:
   modules:
     tripleo_container_manage:
       redirect: container_manage.podman.container_manage
+    edpm_container_manage:
+      redirect: container_manage.podman.container_manage

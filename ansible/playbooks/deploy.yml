@@ -7,11 +7,7 @@
   gather_facts: false
   tasks:
     - name: Copy the definitions
-      ansible.builtin.copy:
-        src: "{{ definitions }}/"
-        dest: /etc/container-manage/steps/
-        mode: "0600"
-        directory_mode: "0700"
+      ansible.builtin.import_tasks: tasks/copy_definitions.yml
 
     - name: Apply them
       container_manage.podman.container_manage:

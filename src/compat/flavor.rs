@@ -36,12 +36,10 @@ pub struct Flavor {
 /// What a config hash is made from.
 #[derive(Debug, PartialEq)]
 pub enum HashSource {
-    /// A `.md5sum` file beside each mounted child of these directories. This reproduces the
-    /// original's value.
+    /// A `.md5sum` file beside each mounted child of these directories.
     ChecksumFiles { parents: &'static [&'static str] },
-    /// The content of each mount below this directory. The original's value depended on
-    /// directory order.
-    Content { below: &'static str },
+    /// The files of each service's configuration directory, which depends on the release.
+    Content,
 }
 
 /// Every flavor.
@@ -71,9 +69,7 @@ static EDPM: Flavor = Flavor {
     unit_prefix: "edpm_",
     logs_to_journal: true,
     hash_variable: "EDPM_CONFIG_HASH",
-    hash_source: HashSource::Content {
-        below: "/var/lib/openstack",
-    },
+    hash_source: HashSource::Content,
     overrides_are_patterns: true,
     shutdown_unit_dir: "/etc/systemd/system",
 };

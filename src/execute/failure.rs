@@ -13,6 +13,8 @@ pub struct Failure {
     /// The last lines of the log, the probe or the exec, with secrets masked.
     pub output: Vec<String>,
     pub exit_code: Option<i32>,
+    /// Whether the message already says which container it is about.
+    pub is_attributed: bool,
 }
 
 impl Failure {
@@ -23,6 +25,7 @@ impl Failure {
             message: message.into(),
             output: Vec::new(),
             exit_code: None,
+            is_attributed: false,
         }
     }
 
@@ -56,6 +59,9 @@ impl Failure {
 
     /// The same, said of another container than the entry's own.
     pub fn of(self, whom: impl Display) -> Self {
+        if self.is_attributed {
+            return self;
+        }
         Self {
             message: format!("{whom}: {}", self.message),
             ..self

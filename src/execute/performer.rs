@@ -1,12 +1,11 @@
 //! What a run asks of whoever performs its operations.
 
-use std::path::Path;
-
 use async_trait::async_trait;
 
 use super::event::Finished;
 use super::failure::Failure;
 use crate::host::Result;
+use crate::host::engine::PullOptions;
 use crate::host::store::Attempt;
 use crate::plan::operation::{ContainerOperation, Recording, UnitOperation, Wait};
 use crate::spec::definition::Definition;
@@ -32,7 +31,7 @@ pub trait Performer {
     async fn running_dependants(&self, unit: &str) -> Result<Vec<String>>;
 
     /// Fetches an image, and tells of it in an event. Says whether the node has it now.
-    async fn pull(&self, image: &str, authfile: Option<&Path>) -> bool;
+    async fn pull(&self, image: &str, options: &PullOptions) -> bool;
 
     /// Changes a container.
     async fn change_container(&self, operation: &ContainerOperation) -> Result<(), Failure>;

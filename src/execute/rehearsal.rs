@@ -2,7 +2,6 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use async_trait::async_trait;
 
@@ -11,6 +10,7 @@ use super::event::Finished;
 use super::failure::Failure;
 use super::performer::Performer;
 use crate::compat::flavor::is_container_unit;
+use crate::host::engine::PullOptions;
 use crate::host::store::{Attempt, Lock};
 use crate::host::{Host, Result};
 use crate::observe::node;
@@ -79,7 +79,7 @@ impl Performer for Rehearsal<'_> {
         Ok(found)
     }
 
-    async fn pull(&self, _: &str, _: Option<&Path>) -> bool {
+    async fn pull(&self, _: &str, _: &PullOptions) -> bool {
         true
     }
 

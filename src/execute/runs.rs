@@ -1,7 +1,6 @@
 //! The kinds of run that can be asked for. Each gives its events.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -16,6 +15,7 @@ use super::rehearsal::Rehearsal;
 use super::run::Run;
 use super::{recover, step};
 use crate::host::Host;
+use crate::host::engine::PullOptions;
 use crate::host::store::Lock;
 use crate::observe::Snapshot;
 use crate::plan::operation::{ContainerOperation, Operation};
@@ -32,8 +32,8 @@ pub struct Forecast {
     pub has_work: bool,
     /// Whether it has met a conflict.
     pub has_failed: bool,
-    /// The missing images that it may need, each with its auth file.
-    pulls: BTreeMap<String, Option<PathBuf>>,
+    /// The missing images that it may need.
+    pulls: BTreeMap<String, PullOptions>,
 }
 
 impl Forecast {
@@ -94,7 +94,7 @@ fn unheard_caller() -> Caller<'static> {
 }
 
 /// A rescue's image counts too: when it is needed, the registry may be what has failed.
-fn missing_images(events: &[Event], snapshot: &Snapshot) -> BTreeMap<String, Option<PathBuf>> {
+fn missing_images(events: &[Event], snapshot: &Snapshot) -> BTreeMap<String, PullOptions> {
     let mut needed: Vec<&Revision> = Vec::new();
     for finished in events.iter().filter_map(Event::entry) {
         let summary = &finished.summary;
@@ -115,11 +115,7 @@ fn missing_images(events: &[Event], snapshot: &Snapshot) -> BTreeMap<String, Opt
         if let Some(image) = definition.image()
             && !snapshot.images.contains_key(image)
         {
-            let authfile = definition.settings.authfile.as_ref();
-            missing.insert(
-                image.to_owned(),
-                authfile.map(|path| PathBuf::from(&path.0)),
-            );
+            missing.insert(image.to_owned(), PullOptions::from(&definition.settings));
         }
     }
     missing
@@ -163,7 +159,7 @@ pub async fn apply(
 /// Says whether every image is on the node now.
 async fn pull_all(performer: &dyn Performer, planned: &Forecast, concurrency: usize) -> bool {
     let pulls = stream::iter(&planned.pulls);
-    let pulls = pulls.map(|(image, authfile)| performer.pull(image, authfile.as_deref()));
+    let pulls = pulls.map(|(image, options)| performer.pull(image, options));
     let results: Vec<bool> = pulls.buffer_unordered(concurrency).collect().await;
     !results.contains(&false)
 }

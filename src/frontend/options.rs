@@ -7,13 +7,14 @@ use std::time::Duration;
 
 use clap::{Args, value_parser};
 
+use crate::compat::config_hash::EdpmRelease;
 use crate::compat::flavor::FlavorName;
 use crate::host::paths;
 use crate::host::real::Access;
 use crate::input::{Override, Selection};
 use crate::pipeline::supervise::DaemonMode;
 use crate::spec::options::{
-    OnNewImage, OnOtherConfigId, OnTimeout, Options, Rerun, Strategy, Wait,
+    OnNewImage, OnOtherConfigId, OnRestartNever, OnTimeout, Options, Rerun, Strategy, Wait,
 };
 use crate::spec::secrets::Secrets;
 use crate::spec::values::{Scalar, Span};
@@ -74,6 +75,7 @@ impl NodeArgs {
             state_dir: self.state_dir.clone(),
             call_timeout: self.call_timeout,
             pull_timeout: self.pull_timeout,
+            is_sandboxed: false,
         }
     }
 }
@@ -89,6 +91,9 @@ pub struct DefinitionArgs {
     /// Take only the files that match; the others' containers are kept
     #[arg(long, value_name = "GLOB")]
     pattern: Vec<glob::Pattern>,
+    /// Of those, take only the entries with these names
+    #[arg(long, value_name = "NAME")]
+    only: Vec<String>,
     /// Replace one key without editing the file; NAME.environment.VARIABLE=VALUE sets one variable
     #[arg(long = "override", value_name = "NAME.KEY=VALUE")]
     overrides: Vec<String>,
@@ -104,12 +109,18 @@ pub struct DefinitionArgs {
     /// Replace a container when its mounted configuration changes
     #[arg(long)]
     config_hash: bool,
+    /// Which release of the edpm role to follow, in that hash and in --legacy-labels [default: any]
+    #[arg(long, value_name = "RELEASE")]
+    edpm_release: Option<EdpmRelease>,
     /// Label new containers as the Ansible role does, passwords included, so that it keeps them
     #[arg(long)]
     legacy_labels: bool,
     /// Give containers no healthcheck, and keep legacy healthcheck timers
     #[arg(long)]
     healthcheck_disabled: bool,
+    /// Keep legacy healthcheck timers
+    #[arg(long)]
+    keep_legacy_timers: bool,
     /// Where containers' log files go [default: /var/log/containers/stdouts]
     #[arg(long, value_name = "DIR", value_parser = absolute)]
     log_path: Option<PathBuf>,
@@ -168,6 +179,10 @@ pub struct RunArgs {
     /// When a job or an exec outlasts its timeout [default: fail; with --compat: warn]
     #[arg(long, value_name = "WHAT")]
     on_timeout: Option<OnTimeout>,
+    /// When a job has a `restart` key, such as `restart: never` [default: run; with --compat and
+    /// --flavor edpm: create]
+    #[arg(long, value_name = "WHAT")]
+    on_restart_never: Option<OnRestartNever>,
     /// How long to wait for a job; it is never killed for this; 0 means no limit [default: 10m]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     job_timeout: Option<Duration>,
@@ -203,6 +218,7 @@ impl DefinitionArgs {
             dir,
             config_id: self.config_id.clone(),
             patterns: self.pattern.clone(),
+            only: self.only.clone(),
             overrides,
             override_file: self.override_file.clone(),
             compat: self.compat,
@@ -214,7 +230,7 @@ impl DefinitionArgs {
     /// The flags that were given, over the defaults that `--compat` chooses.
     fn options(&self, run: &RunArgs) -> Options {
         let base = if self.compat {
-            Options::compat()
+            Options::compat(self.flavor())
         } else {
             Options::default()
         };
@@ -230,6 +246,8 @@ impl DefinitionArgs {
             config_hash: self.config_hash,
             legacy_labels: self.legacy_labels,
             healthcheck_disabled: self.healthcheck_disabled,
+            keep_legacy_timers: self.keep_legacy_timers,
+            edpm_release: self.edpm_release.unwrap_or(base.edpm_release),
             log_path: self.log_path.clone().unwrap_or(base.log_path),
             rerun: run.rerun.unwrap_or(base.rerun),
             wait: run.wait.unwrap_or(base.wait),
@@ -238,6 +256,7 @@ impl DefinitionArgs {
             on_new_image: run.on_new_image.unwrap_or(base.on_new_image),
             on_other_config_id: run.on_other_config_id.unwrap_or(base.on_other_config_id),
             on_timeout: run.on_timeout.unwrap_or(base.on_timeout),
+            on_restart_never: run.on_restart_never.unwrap_or(base.on_restart_never),
             valid_exit_codes: self.valid_exit_code.clone(),
             retries: run.retries.unwrap_or(base.retries),
             retry_sleep: run.retry_sleep.unwrap_or(base.retry_sleep),

@@ -75,6 +75,8 @@ pub struct Labels {
     pub config_hash: Option<String>,
     /// The ID of the stranger that `--take-over` replaced, which makes that twin ours to remove.
     pub took_over: Option<String>,
+    /// The unit that runs a stranger, such as a Quadlet file's.
+    pub unit: Option<String>,
 }
 
 /// What the `config_data` label holds.
@@ -89,12 +91,13 @@ pub enum ConfigData {
 }
 
 impl Labels {
-    /// Picks ours out of all of a container's labels. A stranger's are not read.
+    /// Picks ours out of all of a container's labels. Of a stranger's, only whose it is.
     pub fn from_labels(mut labels: BTreeMap<String, String>) -> Self {
         let managed_by = labels.remove(label::MANAGED_BY);
         let Some(flavor) = managed_by.as_deref().and_then(Flavor::recognising) else {
             return Self {
                 managed_by,
+                unit: labels.remove("PODMAN_SYSTEMD_UNIT"),
                 ..Self::default()
             };
         };
@@ -125,6 +128,7 @@ impl Labels {
             config_dir: labels.remove(label::CONFIG_DIR),
             config_hash,
             took_over: labels.remove(label::TOOK_OVER),
+            unit: None,
         }
     }
 }
@@ -144,6 +148,11 @@ impl Container {
     pub fn was_started(&self) -> bool {
         // Podman gives the year 1 for a start that never was.
         self.started > DateTime::UNIX_EPOCH
+    }
+
+    /// When it last had the chance to read its mounted configuration. A listing rounds a start down.
+    pub fn read_its_files(&self) -> DateTime<Utc> {
+        self.created.max(self.started)
     }
 
     /// Whether its latest start was within the last ten seconds.

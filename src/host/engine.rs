@@ -3,7 +3,7 @@
 //! Containers are addressed by full ID, because Podman takes a name for the start of an ID.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::PathBuf;
 
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
@@ -12,6 +12,7 @@ use super::container::Container;
 use super::error::{Error, Result};
 use crate::spec::blueprint::{Blueprint, Volumes};
 use crate::spec::revision::Variables;
+use crate::spec::settings::Settings;
 
 /// What can be asked of the engine without changing anything. Every call has a deadline.
 #[async_trait(?Send)]
@@ -35,6 +36,16 @@ pub trait Engine {
 
     /// The image with this name or ID, if the node has it.
     async fn image(&self, reference: &str) -> Result<Option<Image>>;
+
+    /// Every secret, by name.
+    async fn secrets(&self) -> Result<BTreeMap<String, Secret>>;
+
+    /// Whether there is a network with this name.
+    async fn has_network(&self, name: &str) -> Result<bool>;
+
+    /// How a container made from these settings would differ from what the engine's own command
+    /// line makes of them, as warnings.
+    async fn caveats(&self, settings: &Settings) -> Result<Vec<String>>;
 
     /// The end of what a container has printed since a time.
     async fn logs(&self, id: &str, since: DateTime<Utc>) -> Result<String>;
@@ -83,7 +94,7 @@ pub trait EngineWriter {
     async fn sync(&self) -> Result<()>;
 
     /// Makes one attempt to fetch an image that the node lacks.
-    async fn pull(&self, reference: &str, authfile: Option<&Path>) -> Result<()>;
+    async fn pull(&self, reference: &str, options: &PullOptions) -> Result<()>;
 
     /// Prepares a command in a running container, and gives its session. Nothing runs yet.
     async fn create_exec(&self, container: &Container, request: &ExecRequest<'_>)
@@ -103,6 +114,10 @@ pub struct Details {
     pub last_probe: Option<ExecResult>,
     /// The seconds between its stop signal and SIGKILL.
     pub stop_timeout: u64,
+    /// The IDs of the containers whose namespaces it is in.
+    pub owners: Vec<String>,
+    /// In bytes.
+    pub memory_limit: Option<i64>,
     /// Why the runtime could not start it, where the engine records that.
     pub start_error: Option<Error>,
     /// Its anonymous volumes, with those that it has through `volumes_from`.
@@ -119,6 +134,34 @@ pub struct Image {
     pub id: String,
     /// The paths that its `VOLUME` lines name, without trailing slashes.
     pub volumes: BTreeSet<String>,
+}
+
+/// One of the engine's secrets, without its content.
+#[derive(Clone, Debug)]
+pub struct Secret {
+    /// It changes whenever the content may have.
+    pub version: String,
+    pub updated: DateTime<Utc>,
+}
+
+/// How to reach an image's registry.
+#[derive(Clone, Debug, Default)]
+pub struct PullOptions {
+    pub authfile: Option<PathBuf>,
+    /// `None` leaves it to the node's registry configuration.
+    pub tls_verify: Option<bool>,
+}
+
+impl From<&Settings> for PullOptions {
+    fn from(settings: &Settings) -> Self {
+        Self {
+            authfile: settings
+                .authfile
+                .as_ref()
+                .map(|path| PathBuf::from(&path.0)),
+            tls_verify: settings.tls_verify,
+        }
+    }
 }
 
 /// A command to run in a container.

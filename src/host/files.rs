@@ -24,13 +24,21 @@ pub trait Files {
     /// A regular file of up to 1 MiB.
     fn read(&self, path: &Path) -> Result<SmallFile>;
 
-    /// The digest of a file or a tree, less the paths that end in one of `excluded`. A path that
-    /// does not exist has a digest too. The thread stays free meanwhile, and dropping the call ends
-    /// the work.
-    async fn digest(&self, path: &Path, excluded: &[String]) -> Result<Content>;
+    /// The digest of a file or a tree, less what is excluded. A path that does not exist has a
+    /// digest too. The thread stays free meanwhile, and dropping the call ends the work.
+    async fn digest(&self, recipe: Recipe, path: &Path, excluded: &[String]) -> Result<Content>;
 
     /// One of these files that some process has open for writing, if there is one.
     fn open_for_writing(&self, paths: &[PathBuf]) -> Option<PathBuf>;
+}
+
+/// How the digest of a tree is made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Recipe {
+    /// From names, modes and content. An exclusion is the end of a path.
+    Own,
+    /// As the edpm role does, from content alone. An exclusion is a path within the tree.
+    Edpm,
 }
 
 /// A file's whole content.

@@ -33,6 +33,9 @@ pub trait Init {
     /// How a failed unit came to fail, where that can be told.
     async fn failure(&self, unit: &str) -> Result<Option<UnitFailure>>;
 
+    /// Whether any unit is up, or would be started by a boot, a timer or another unit.
+    async fn may_start(&self, unit: &str) -> Result<bool>;
+
     /// The units that a stop of this one stops directly, ours and the host's, with their states.
     async fn dependants(&self, unit: &str) -> Result<BTreeMap<String, UnitState>>;
 

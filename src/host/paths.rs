@@ -26,3 +26,15 @@ pub const DEFAULT_SOCKET: &str = "/run/podman/podman.sock";
 
 /// The state directory, unless `--state-dir` names another.
 pub const DEFAULT_STATE_DIR: &str = "/var/lib/container-manage";
+
+/// Podman's configuration files and their drop-in directories, in the order that it reads them.
+pub const CONTAINERS_CONF: [&str; 5] = [
+    "/usr/share/containers/containers.conf",
+    "/etc/containers/containers.conf",
+    "/usr/share/containers/containers.conf.d",
+    "/etc/containers/containers.conf.d",
+    "/etc/containers/containers.rootful.conf.d",
+];
+
+/// A file that exists only while SELinux is on.
+pub const SELINUX_SWITCH: &str = "/sys/fs/selinux/enforce";

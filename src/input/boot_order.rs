@@ -4,9 +4,12 @@
 //! waits for. Each job's services are worked out once, however many entries wait for it.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use crate::spec::definition::{Definition, Kind};
+use crate::spec::definition::{Definition, HealthWait, Kind};
+use crate::spec::gate::Gate;
 use crate::spec::graph::sort;
+use crate::spec::values::{Converge, When};
 
 /// A set of services by number, one bit each, so that a union costs next to nothing.
 #[derive(Clone, Default)]
@@ -41,9 +44,51 @@ impl ServiceSet {
     }
 }
 
-/// For each service, the services that its `after` leads to, directly or through jobs. Here every
-/// entry that is no service counts as a job.
+/// Says whether an entry's edge to a parent of this kind counts.
+type EdgeTest = fn(&Definition, When, Kind) -> bool;
+
+/// For each service, the services that its `after` leads to, directly or through jobs.
 pub fn boot_after(known: &BTreeMap<&str, &Definition>) -> BTreeMap<String, Vec<String>> {
+    reachable(known, |_, _, _| true)
+}
+
+/// For each service, those of `boot_after` that it cannot start without finding healthy.
+pub fn boot_healthy(known: &BTreeMap<&str, &Definition>) -> BTreeMap<String, Vec<HealthWait>> {
+    let mut waits = BTreeMap::new();
+    for (name, parents) in reachable(known, needs_health) {
+        let parents = parents.iter().map(|parent| known[parent.as_str()]);
+        waits.insert(name, parents.filter_map(health_wait).collect());
+    }
+    waits
+}
+
+fn needs_health(child: &Definition, when: When, parent: Kind) -> bool {
+    if child.settings.converge == Some(Converge::Any) && child.settings.after.0.len() > 1 {
+        return false;
+    }
+    when == When::Healthy || (when == When::Success && parent != Kind::Service)
+}
+
+/// Nothing probes a service at boot unless it has a timer, so without one there is no waiting.
+fn health_wait(parent: &Definition) -> Option<HealthWait> {
+    let interval = parent.settings.healthcheck_interval;
+    if interval.is_some_and(|interval| interval.0.is_zero()) {
+        return None;
+    }
+    let limit = Gate::new(parent, Duration::ZERO, true).timeout.duration();
+    Some(HealthWait {
+        name: parent.name.clone(),
+        seconds: limit.map_or(0, |limit| limit.as_secs_f64().ceil() as u64),
+    })
+}
+
+/// For each service, the services that its counting edges lead to, directly or through jobs. Here
+/// every entry that is no service counts as a job.
+fn reachable(
+    known: &BTreeMap<&str, &Definition>,
+    counts: EdgeTest,
+) -> BTreeMap<String, Vec<String>> {
+    let parents_among = |child, list: &[&Definition]| counting_parents(child, list, counts);
     let (services, jobs): (Vec<&Definition>, Vec<&Definition>) = known
         .values()
         .partition(|definition| definition.kind() == Kind::Service);
@@ -65,7 +110,7 @@ pub fn boot_after(known: &BTreeMap<&str, &Definition>) -> BTreeMap<String, Vec<S
         inherited[component[job]] = set;
     }
 
-    let mut boot_after = BTreeMap::new();
+    let mut found = BTreeMap::new();
     for service in &services {
         let mut through_jobs = ServiceSet::default();
         for job in parents_among(service, &jobs) {
@@ -76,15 +121,20 @@ pub fn boot_after(known: &BTreeMap<&str, &Definition>) -> BTreeMap<String, Vec<S
         parents.sort_unstable();
         parents.dedup();
         let names = parents.iter().map(|parent| services[*parent].name.clone());
-        boot_after.insert(service.name.clone(), names.collect());
+        found.insert(service.name.clone(), names.collect());
     }
-    boot_after
+    found
 }
 
 /// The places of a definition's parents in a list that is sorted by name.
-fn parents_among(child: &Definition, list: &[&Definition]) -> Vec<usize> {
-    let after = child.settings.after.0.iter();
-    after
-        .filter_map(|parent| list.binary_search_by_key(&&parent.name, |d| &d.name).ok())
-        .collect()
+fn counting_parents(child: &Definition, list: &[&Definition], counts: EdgeTest) -> Vec<usize> {
+    let mut places = Vec::new();
+    for edge in &child.settings.after.0 {
+        if let Ok(place) = list.binary_search_by_key(&&edge.name, |parent| &parent.name)
+            && counts(child, edge.when, list[place].kind())
+        {
+            places.push(place);
+        }
+    }
+    places
 }

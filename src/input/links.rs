@@ -50,11 +50,13 @@ pub fn resolve(step: &mut Step, left_out: Vec<Definition>, has_errors: bool) -> 
     }
     let graph = checker.build_graph();
     let mut boot_after = boot_order::boot_after(&checker.known);
+    let mut boot_healthy = boot_order::boot_healthy(&checker.known);
     let mistakes = checker.mistakes;
 
     step.graph = graph;
     for definition in &mut step.definitions {
         definition.boot_after = boot_after.remove(&definition.name).unwrap_or_default();
+        definition.boot_healthy = boot_healthy.remove(&definition.name).unwrap_or_default();
     }
     mistakes
 }

@@ -106,7 +106,8 @@ fn selected_names<'a>(
 
 fn warn_of_nothing_selected(selection: &Selection, steps: &[Step], diagnostics: &mut Diagnostics) {
     if steps.iter().any(|step| !step.names.is_empty()) {
-        let patterns: Vec<&str> = selection.patterns.iter().map(|p| p.as_str()).collect();
+        let mut patterns: Vec<&str> = selection.only.iter().map(String::as_str).collect();
+        patterns.extend(selection.patterns.iter().map(|p| p.as_str()));
         let patterns = patterns.join("`, `");
         diagnostics.warning(
             &selection.dir,

@@ -170,12 +170,16 @@ impl<'a> Reader<'a> {
 
     /// Applies the overrides to a tree, and reads its keys.
     fn interpret(&self, name: &str, tree: &mut Node) -> (Definition, Findings) {
-        let mut findings = Findings::default();
+        let no_findings = || Findings {
+            forgives_typos: self.selection.compat,
+            ..Findings::default()
+        };
+        let mut findings = no_findings();
         let mut settings = Settings::parse(tree, &mut findings);
         let file_digest = sha256(serde_json::json!(settings).to_string());
         let mut overridden_keys = Vec::new();
         if self.overrides.apply(name, tree) {
-            findings = Findings::default();
+            findings = no_findings();
             let overridden = Settings::parse(tree, &mut findings);
             overridden_keys = settings.all_differences(&overridden);
             settings = overridden;
@@ -190,6 +194,7 @@ impl<'a> Reader<'a> {
             settings,
             declared_hash: declared_hash.filter(|hash| !hash.is_empty()),
             boot_after: Vec::new(),
+            boot_healthy: Vec::new(),
             file_digest,
             overridden: !overridden_keys.is_empty(),
             overridden_keys,

@@ -68,6 +68,7 @@ pub fn check(definition: &Definition, tree: &Node, findings: &mut Findings) {
     rules.check_log_options();
     rules.check_networks();
     rules.check_mounts();
+    rules.check_healthcheck();
     rules.warn_of_keys_that_an_exec_ignores();
     rules.warn_of_templates();
 }
@@ -201,6 +202,13 @@ impl Rules<'_> {
                 let message = format!("two mounts have the destination `{destination}`");
                 self.error("volumes", message, "keep one");
             }
+        }
+    }
+
+    fn check_healthcheck(&mut self) {
+        if self.settings.no_healthcheck {
+            let message = "`no_healthcheck` contradicts `healthcheck`";
+            self.error("no_healthcheck", message, "keep one");
         }
     }
 

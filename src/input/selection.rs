@@ -14,6 +14,8 @@ pub struct Selection {
     pub config_id: Option<String>,
     /// The files to apply. With no pattern, all are.
     pub patterns: Vec<glob::Pattern>,
+    /// If there are any, only the files with these names are applied.
+    pub only: Vec<String>,
     /// These are applied after those of `override_file`.
     pub overrides: Vec<Override>,
     pub override_file: Option<PathBuf>,
@@ -25,8 +27,11 @@ pub struct Selection {
 }
 
 impl Selection {
-    /// Whether a pattern matches this file's name, with or without its ending.
+    /// Whether it is wanted, and a pattern matches its file's name, with or without the ending.
     pub(super) fn selects(&self, name: &str, path: &Path) -> bool {
+        if !self.only.is_empty() && !self.only.iter().any(|wanted| wanted == name) {
+            return false;
+        }
         let file_name = path.file_name().unwrap_or_default().to_string_lossy();
         self.patterns.is_empty()
             || self

@@ -3,16 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use chrono::{DateTime, Utc};
+
 use super::env_file;
 use crate::compat::config_hash;
 use crate::compat::flavor::HashSource;
-use crate::host::files::Files;
+use crate::host::files::{Files, Recipe};
 use crate::host::{Error, Result};
 use crate::spec::definition::Definition;
 use crate::spec::fingerprint::Content;
 use crate::spec::options::Options;
 use crate::spec::revision::{Revision, Variables};
 use crate::spec::step::Step;
+
+/// The name among a fingerprint's digests that says that the probe was left out.
+pub const HEALTHCHECK_DISABLED: &str = "--healthcheck-disabled";
 
 /// What one definition takes from the node's files.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -22,10 +27,20 @@ pub struct Inputs {
     /// The digests that release 1.0 gave to those env files that it misread, under the same names.
     pub former_digests: BTreeMap<String, String>,
     pub config_hash: Option<Content>,
+    /// What release 1.0 made of the same files, where that differs.
+    pub former_hash: Option<FormerHash>,
     /// The variables that the env files set.
     pub environment: Variables,
     /// Why the container could not be made now. An earlier job may yet put that right.
     pub problems: Vec<String>,
+}
+
+/// The config hash of an edpm container, as release 1.0 computed it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct FormerHash {
+    pub digest: Option<String>,
+    /// When the newest of the files that it did not look at was written.
+    pub overlooked: DateTime<Utc>,
 }
 
 impl Inputs {
@@ -36,7 +51,7 @@ impl Inputs {
             digests.insert(name.clone(), content.digest.clone());
         }
         if options.healthcheck_disabled && definition.settings.healthcheck.is_active() {
-            digests.insert("--healthcheck-disabled".to_owned(), "true".to_owned());
+            digests.insert(HEALTHCHECK_DISABLED.to_owned(), "true".to_owned());
         }
         digests
     }
@@ -45,7 +60,7 @@ impl Inputs {
 /// Reads inputs. It hashes each tree once, since many containers mount the same directory.
 pub struct Reader<'a> {
     files: &'a dyn Files,
-    trees: BTreeMap<(PathBuf, Vec<String>), Content>,
+    trees: BTreeMap<(Recipe, PathBuf, Vec<String>), Content>,
 }
 
 impl<'a> Reader<'a> {
@@ -61,7 +76,7 @@ impl<'a> Reader<'a> {
     pub async fn read(&mut self, step: &Step, definition: &Definition) -> Inputs {
         let mut inputs = read_env_files(self.files, definition);
         for path in &definition.settings.watch {
-            match self.tree(Path::new(&path.0), &[]).await {
+            match self.tree(Recipe::Own, Path::new(&path.0), &[]).await {
                 Ok(content) => {
                     inputs.files.insert(format!("watch {path}"), content);
                 }
@@ -72,57 +87,80 @@ impl<'a> Reader<'a> {
             }
         }
         let has_hash = step.options.config_hash || definition.declared_hash.is_some();
-        if definition.is_container() && has_hash {
-            match self.config_hash(step, definition).await {
-                Ok(hash) => inputs.config_hash = hash,
-                Err(cause) => {
-                    let problem = format!("cannot compute the config hash: {cause}");
-                    inputs.problems.push(problem);
-                }
-            }
+        if definition.is_container()
+            && has_hash
+            && let Err(cause) = self.hash_config(step, definition, &mut inputs).await
+        {
+            let problem = format!("cannot compute the config hash: {cause}");
+            inputs.problems.push(problem);
         }
         inputs
     }
 
-    async fn tree(&mut self, path: &Path, excluded: &[String]) -> Result<Content> {
-        let key = (path.to_owned(), excluded.to_vec());
+    async fn tree(&mut self, recipe: Recipe, path: &Path, excluded: &[String]) -> Result<Content> {
+        let key = (recipe, path.to_owned(), excluded.to_vec());
         if let Some(content) = self.trees.get(&key) {
             return Ok(content.clone());
         }
-        let content = self.files.digest(path, excluded).await?;
+        let content = self.files.digest(recipe, path, excluded).await?;
         self.trees.insert(key, content.clone());
         Ok(content)
     }
 
-    async fn config_hash(
+    async fn hash_config(
         &mut self,
         step: &Step,
         definition: &Definition,
-    ) -> Result<Option<Content>> {
+        inputs: &mut Inputs,
+    ) -> Result<()> {
+        let paths = hashed_paths(step, definition);
+        if step.flavor().hash_source != HashSource::Content {
+            inputs.config_hash = joined(read_checksum_files(self.files, &paths)?);
+            return Ok(());
+        }
         let excluded = &definition.settings.edpm_exclude_files_from_hash;
         let mut parts = Vec::new();
-        for path in hashed_paths(step, definition) {
-            if !self.files.exists(&path) {
-                continue;
+        let mut overlooked = DateTime::UNIX_EPOCH;
+        for path in paths {
+            let part = self.tree(Recipe::Edpm, &path, excluded).await?;
+            if path.starts_with(config_hash::CONFIG_DATA) {
+                overlooked = overlooked.max(part.modified);
             }
-            parts.push(match step.flavor().hash_source {
-                HashSource::Content { .. } => self.tree(&path, excluded).await?,
-                HashSource::ChecksumFiles { .. } => {
-                    let file = self.files.read(&path)?;
-                    let text = String::from_utf8_lossy(&file.bytes);
-                    Content {
-                        digest: text.trim_matches('\n').to_owned(),
-                        modified: file.modified,
-                    }
-                }
-            });
+            parts.push(part);
         }
-        parts.retain(|part| !part.digest.is_empty());
-        Ok(parts.into_iter().reduce(|first, second| Content {
-            digest: format!("{}-{}", first.digest, second.digest),
-            modified: first.modified.max(second.modified),
-        }))
+        inputs.config_hash = joined(parts);
+
+        let mut former_parts = Vec::new();
+        for path in config_hash::mounts_below_openstack(&mounted_paths(definition)) {
+            if self.files.exists(&path) {
+                former_parts.push(self.tree(Recipe::Own, &path, excluded).await?);
+            }
+        }
+        let digest = joined(former_parts).map(|content| content.digest);
+        inputs.former_hash = Some(FormerHash { digest, overlooked });
+        Ok(())
     }
+}
+
+fn read_checksum_files(files: &dyn Files, paths: &[PathBuf]) -> Result<Vec<Content>> {
+    let mut parts = Vec::new();
+    for path in paths.iter().filter(|path| files.exists(path)) {
+        let file = files.read(path)?;
+        let text = String::from_utf8_lossy(&file.bytes);
+        parts.push(Content {
+            digest: text.trim_matches('\n').to_owned(),
+            modified: file.modified,
+        });
+    }
+    parts.retain(|part| !part.digest.is_empty());
+    Ok(parts)
+}
+
+fn joined(parts: Vec<Content>) -> Option<Content> {
+    parts.into_iter().reduce(|first, second| Content {
+        digest: format!("{}-{}", first.digest, second.digest),
+        modified: first.modified.max(second.modified),
+    })
 }
 
 fn read_env_files(files: &dyn Files, definition: &Definition) -> Inputs {
@@ -160,10 +198,19 @@ pub fn unchanged_environment(files: &dyn Files, revision: &Revision) -> Option<V
     (is_same && inputs.problems.is_empty()).then_some(inputs.environment)
 }
 
-fn hashed_paths(step: &Step, definition: &Definition) -> Vec<PathBuf> {
+fn mounted_paths(definition: &Definition) -> Vec<&str> {
     let volumes = definition.settings.volumes.iter();
-    let mounted = volumes.filter_map(|volume| volume.0.host_path());
-    config_hash::hashed_paths(step.flavor(), mounted)
+    volumes.filter_map(|volume| volume.0.host_path()).collect()
+}
+
+fn hashed_paths(step: &Step, definition: &Definition) -> Vec<PathBuf> {
+    let mounted = mounted_paths(definition);
+    match step.flavor().hash_source {
+        HashSource::ChecksumFiles { parents } => config_hash::checksum_files(parents, &mounted),
+        HashSource::Content => {
+            config_hash::edpm_trees(step.options.edpm_release, &step.dir, &mounted)
+        }
+    }
 }
 
 /// The files and trees whose content decides whether a definition's container is replaced.

@@ -29,9 +29,44 @@ pub async fn observe(host: &Host, steps: &[Step]) -> Result<Snapshot> {
     )?;
     listing.replace_in(&mut snapshot);
     snapshot.images = images;
+    confirm_new_images(host, &mut snapshot).await?;
     inspect_jobs_on_call(host, steps, &mut snapshot).await?;
+    find_retired_units(host, steps, &mut snapshot).await?;
+    let mut definitions = steps.iter().flat_map(|step| &step.definitions);
+    if definitions.any(|entry| !entry.settings.secrets.is_empty()) {
+        snapshot.secrets = host.engine.secrets().await?;
+    }
     snapshot.prepare_for(steps);
     Ok(snapshot)
+}
+
+/// A listing gives a manifest list's own ID, which no container has. An inspection gives that of
+/// the image that a container would get.
+async fn confirm_new_images(host: &Host, snapshot: &mut Snapshot) -> Result<()> {
+    let containers = snapshot.containers.values();
+    let mut used: BTreeSet<&String> = containers.map(|one| &one.image_id).collect();
+    let records = snapshot.state.all_records();
+    used.extend(records.map(|record| &record.revision.image_id));
+    for (reference, id) in &mut snapshot.images {
+        if !used.contains(&*id)
+            && let Some(image) = host.engine.image(reference).await?
+        {
+            *id = image.id;
+        }
+    }
+    Ok(())
+}
+
+async fn find_retired_units(host: &Host, steps: &[Step], snapshot: &mut Snapshot) -> Result<()> {
+    for definition in steps.iter().flat_map(|step| &step.definitions) {
+        if let Some(stranger) = snapshot.containers.get(&definition.name)
+            && let Some(unit) = &stranger.labels.unit
+            && !host.init.may_start(unit).await?
+        {
+            snapshot.retired_units.insert(unit.clone());
+        }
+    }
+    Ok(())
 }
 
 /// A job that has ended well may be started again, and a power cut may have ruined its container.
@@ -189,6 +224,10 @@ async fn read_restarts(
     };
     if is_in_doubt {
         unit.restarts = host.init.restarts(name).await?;
+    }
+    // Most of the pause before a restart is a command of the start.
+    if unit.state == UnitState::Starting && unit.restarts > 0 {
+        unit.state = UnitState::Restarting;
     }
     if unit.state == UnitState::Failed {
         unit.failure = host.init.failure(name).await?;

@@ -11,6 +11,7 @@ use super::inputs::Inputs;
 use super::links::{Address, Links};
 use crate::compat::flavor::{FLAVORS, container_of};
 use crate::host::container::Container;
+use crate::host::engine::Secret;
 use crate::host::unit::Unit;
 use crate::spec::blueprint::Volumes;
 use crate::spec::names::{new_twin, old_twin};
@@ -30,6 +31,10 @@ pub struct Snapshot {
     pub ordered_scopes: BTreeSet<String>,
     /// The ID of each wanted image that the node has.
     pub images: BTreeMap<String, String>,
+    /// The engine's secrets, if any wanted entry uses one.
+    pub secrets: BTreeMap<String, Secret>,
+    /// The units of strangers with wanted names that are known to be down and to stay so.
+    pub retired_units: BTreeSet<String>,
     /// What each wanted entry takes from the node's files, by `config_id` and name.
     pub inputs: BTreeMap<(String, String), Rc<Inputs>>,
     /// The own anonymous volumes of the containers that have been inspected for them, by ID.

@@ -1,12 +1,16 @@
 //! `apply`, and its check mode.
 
+use std::collections::BTreeSet;
+
 use crate::execute::{self, Caller, Event, Finished, Interrupt};
 use crate::host::store::Lock;
 use crate::host::{Error, Host, Result};
 use crate::observe::inputs::missing_paths;
 use crate::observe::{Snapshot, node};
 use crate::plan::Action;
+use crate::spec::revision::Revision;
 use crate::spec::step::Step;
+use crate::spec::values::Network;
 
 /// The node, with as much of the state as can be read. A signal ends the hashing of files.
 pub async fn observe_partly(
@@ -44,28 +48,65 @@ pub async fn check(host: &Host, steps: &[Step], interrupt: &Interrupt) -> Result
     let snapshot = observe(host, steps, interrupt).await?;
     let forecast = execute::forecast(Some(host), steps, snapshot.clone()).await;
     let mut warnings = Vec::new();
+    let mut caveats = BTreeSet::new();
     for finished in forecast.changes() {
-        let name = &finished.summary.name;
-        for problem in host_problems(host, finished, &snapshot) {
+        let Some(revision) = revision_to_make(finished) else {
+            continue;
+        };
+        let name = revision.name();
+        for problem in host_problems(host, revision, &snapshot).await? {
             let warning = format!("{name} will fail unless an earlier entry mends this: {problem}");
             warnings.push(Event::Warning(warning));
         }
+        if revision.definition.is_container() {
+            caveats.extend(host.engine.caveats(&revision.definition.settings).await?);
+        }
     }
+    warnings.extend(caveats.into_iter().map(Event::Warning));
     Ok([forecast.events, warnings].concat())
 }
 
-/// A check cannot know what earlier jobs will write, so a missing path is only worth a warning.
-fn host_problems(host: &Host, finished: &Finished, snapshot: &Snapshot) -> Vec<String> {
+/// The revision of an entry that would need things of the node.
+fn revision_to_make(finished: &Finished) -> Option<&Revision> {
     let summary = &finished.summary;
-    let needs_files = matches!(
+    let is_made = matches!(
         summary.action,
         Action::Create | Action::Replace | Action::Run | Action::Exec
     );
-    let Some(revision) = summary.revision.as_ref().filter(|_| needs_files) else {
-        return Vec::new();
-    };
-    let inputs = snapshot.inputs(&summary.config_id, &summary.name);
+    summary.revision.as_deref().filter(|_| is_made)
+}
+
+/// A check cannot know what earlier jobs will make, so what is missing is only worth a warning.
+async fn host_problems(
+    host: &Host,
+    revision: &Revision,
+    snapshot: &Snapshot,
+) -> Result<Vec<String>> {
+    let inputs = snapshot.inputs(&revision.config_id, revision.name());
     let mut problems = inputs.problems.clone();
     problems.extend(missing_paths(host.files.as_ref(), &revision.definition));
-    problems
+    let settings = &revision.definition.settings;
+    for secret in &settings.secrets {
+        let name = &secret.source;
+        if !snapshot.secrets.contains_key(name) {
+            problems.push(format!(
+                "there is no secret {name}: run `podman secret create`"
+            ));
+        }
+    }
+    for network in &settings.net {
+        let Network::Named(names, _) = network else {
+            continue;
+        };
+        for name in names {
+            // These two stand for the node's default network.
+            let is_default = name == "bridge" || name == "default";
+            if !is_default && !host.engine.has_network(name).await? {
+                problems.push(format!(
+                    "there is no network {name}: run `podman network create`"
+                ));
+            }
+        }
+    }
+    Ok(problems)
 }

@@ -190,6 +190,8 @@ fn problem(row: &Row, container: &Container, snapshot: &Snapshot) -> Option<&'st
     let is_service = row.kind == Kind::Service;
     if container.is_twin() {
         Some("a replacement is unfinished")
+    } else if row.unit_state == Some(UnitState::Restarting) && row.restarts > Some(0) {
+        Some("it keeps restarting")
     } else if is_service && !container.is_running() {
         Some("it is not running")
     } else if is_service && row.unit_state != Some(UnitState::Active) {

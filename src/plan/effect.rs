@@ -151,8 +151,9 @@ fn start_unit(unit: &str, snapshot: &mut Snapshot) {
     let Some(name) = container_of(unit) else {
         return;
     };
-    start(name, snapshot);
-    let state = if snapshot.containers.contains_key(name) {
+    let container = snapshot.containers.get(name);
+    let state = if container.is_some_and(|found| found.state != ContainerState::Broken) {
+        start(name, snapshot);
         UnitState::Active
     } else {
         UnitState::Restarting

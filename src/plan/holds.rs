@@ -9,8 +9,8 @@ use crate::spec::revision::Revision;
 use crate::spec::step::Mode;
 use crate::state::{Edit, Hold, HoldReason, Record};
 
-/// With `Restart=always`, a unit fails by itself only at its start limit: five starts, so four
-/// restarts.
+/// A unit that has a start limit, as those of release 1.0 do, fails by itself only there: five
+/// starts, so four restarts.
 const RESTARTS_AT_START_LIMIT: u32 = 4;
 
 /// The hold that keeps a run in this mode from converging to this revision.
@@ -42,8 +42,8 @@ fn applies(hold: &Hold, mode: Mode, wanted: &Revision, snapshot: &Snapshot) -> b
         return hold.reason.stops_healing();
     }
     match hold.reason {
-        HoldReason::RolledBack => hold.attempt == Some(update_attempt(wanted, snapshot)),
-        HoldReason::Rescued => hold.attempt == Some(rescued_attempt(wanted, snapshot)),
+        HoldReason::RolledBack => is_about(hold, update_attempt(wanted, snapshot), wanted),
+        HoldReason::Rescued => is_about(hold, rescued_attempt(wanted, snapshot), wanted),
         _ => {
             let file = hold.file_digest.as_ref();
             file.is_none_or(|digest| *digest == wanted.definition.file_digest)
@@ -66,9 +66,8 @@ pub fn ending(mode: Mode, wanted: &Revision, snapshot: &Snapshot) -> Option<Endi
     }
     // A `stop` takes the place of a rollback's hold, and keeps its attempt.
     if let Some(hold) = snapshot.state.holds.get(wanted.name())
-        && let Some(attempt) = &hold.attempt
-        && (*attempt == update_attempt(wanted, snapshot)
-            || *attempt == rescued_attempt(wanted, snapshot))
+        && (is_about(hold, update_attempt(wanted, snapshot), wanted)
+            || is_about(hold, rescued_attempt(wanted, snapshot), wanted))
     {
         return Some(Ending::Withheld);
     }
@@ -81,7 +80,7 @@ pub fn ending(mode: Mode, wanted: &Revision, snapshot: &Snapshot) -> Option<Endi
 pub fn for_rollback(wanted: &Revision, snapshot: &Snapshot) -> Hold {
     let file_digest = Some(wanted.definition.file_digest.clone());
     Hold {
-        attempt: Some(update_attempt(wanted, snapshot)),
+        attempt: Some(with_secrets(update_attempt(wanted, snapshot), wanted)),
         ..Hold::new(wanted.name(), HoldReason::RolledBack, file_digest)
     }
 }
@@ -94,10 +93,24 @@ pub fn for_rescue(wanted: &Revision, snapshot: &Snapshot) -> Option<Hold> {
     }
     let file_digest = Some(wanted.definition.file_digest.clone());
     Some(Hold {
-        attempt: Some(rescued_attempt(wanted, snapshot)),
+        attempt: Some(with_secrets(rescued_attempt(wanted, snapshot), wanted)),
         config_id: Some(wanted.config_id.clone()),
         ..Hold::new(wanted.name(), HoldReason::Rescued, file_digest)
     })
+}
+
+/// Whether a hold is on this attempt. Release 1.0 stored one without its secrets.
+fn is_about(hold: &Hold, attempt: String, wanted: &Revision) -> bool {
+    let held = hold.attempt.as_ref();
+    held.is_some_and(|held| *held == attempt || *held == with_secrets(attempt, wanted))
+}
+
+/// Another rotation of a secret is worth a new try too.
+fn with_secrets(mut attempt: String, wanted: &Revision) -> String {
+    for version in wanted.secrets.values() {
+        attempt += &format!(" {version}");
+    }
+    attempt
 }
 
 /// Identifies an update. One that differs in its file, its inputs or its image is worth a new try.
@@ -155,6 +168,10 @@ pub fn by_other_means(
     }
     if record.is_some_and(|record| record.is_start_owed) || snapshot.state.owes_start(unit_name) {
         return None;
+    }
+    // Playbooks retire a service by removing both, and tell us nothing.
+    if unit.text.is_none() && container.is_none() {
+        return Some(HoldReason::Removed);
     }
     if unit.text.is_none() {
         return Some(HoldReason::UnitDeleted);

@@ -169,6 +169,11 @@ pub enum Reason {
                      --take-over"
     )]
     NameTaken(Holder),
+    #[strum(
+        to_string = "a container of this name is managed by the unit {0}, which would bring it \
+                     back: stop that unit, and disable or mask it"
+    )]
+    UnitWouldFight(String),
     #[strum(to_string = "its target, {0}, is not managed here")]
     ForeignTarget(String),
     #[strum(to_string = "{0} is in the way: remove what depends on it, and then it")]
@@ -238,6 +243,9 @@ pub enum Holder {
     /// Another step of the same flavor.
     #[strum(to_string = "config_id {0}")]
     Step(String),
+    /// A unit that is not ours, such as a Quadlet file's.
+    #[strum(to_string = "the unit {0}")]
+    Unit(String),
     /// Whatever its `managed_by` label names.
     #[strum(to_string = "`{0}`")]
     Manager(String),

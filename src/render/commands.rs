@@ -1,10 +1,10 @@
 //! Operations as an operator would type them.
 
-use super::command_line;
 use crate::compat::timers::legacy_healthcheck;
 use crate::host::paths::UNIT_DIR;
 use crate::plan::operation::{Check, ContainerOperation, Operation, UnitOperation, Wait};
 use crate::spec::blueprint::Blueprint;
+use crate::spec::command_line;
 use crate::spec::secrets::{Secrets, is_terminal_control};
 
 /// A command that a shell reads back word for word, on one line.

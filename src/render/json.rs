@@ -24,8 +24,9 @@ pub fn line(json: &Json) -> String {
     let compact = json.to_string();
     let mut line = String::with_capacity(compact.len() + 1);
     for c in compact.chars() {
-        // serde_json leaves C1 controls as they are, and a terminal would act on them.
-        if is_terminal_control(c) {
+        // serde_json leaves C1 controls as they are, and a terminal would act on them. Ansible
+        // splits a module's answer at Unicode's line and paragraph separators.
+        if is_terminal_control(c) || c == '\u{2028}' || c == '\u{2029}' {
             line.push_str(&format!("\\u{:04x}", u32::from(c)));
         } else {
             line.push(c);

@@ -1,7 +1,6 @@
 //! Results as text, JSON, graphs and metrics. Everything that came from a user or a container
 //! passes through `printable` on its way to a terminal.
 
-mod command_line;
 mod commands;
 pub mod diagnostic;
 mod diff;

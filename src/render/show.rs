@@ -3,9 +3,10 @@
 use serde::Serialize;
 
 use super::commands::shell;
-use super::{STRONG, command_line, paint};
+use super::{STRONG, paint};
 use crate::host::paths::UNIT_DIR;
 use crate::spec::blueprint::Blueprint;
+use crate::spec::command_line;
 use crate::spec::definition::Kind;
 use crate::spec::revision::Revision;
 use crate::spec::secrets::{Secrets, printable, printable_lines};

@@ -10,3 +10,4 @@ mod histories;
 mod ownership;
 mod rollbacks;
 mod site;
+mod upgrades;

@@ -97,7 +97,7 @@ async fn another_steps_container_is_left_alone_unless_it_has_moved_here() {
     );
 
     let compatible = Step {
-        options: Options::compat(),
+        options: Options::compat(Default::default()),
         ..step.clone()
     };
     let moved = Step {

@@ -110,6 +110,19 @@ impl<'a> Blueprint<'a> {
         Some(self.revision.conventions.log_path.join(file_name))
     }
 
+    /// The tag of its lines in the journal. With any other log, conmon refuses a tag.
+    pub fn log_tag(&self) -> Option<&'a String> {
+        let tag = self.definition().settings.log_opt.0.get("tag");
+        tag.filter(|_| self.log_driver() == LogDriver::Journald)
+    }
+
+    /// The seconds after which Podman kills it, which is for a job that no run waits for.
+    pub fn timeout(&self) -> Option<u64> {
+        let limit = self.definition().timeout()?.duration()?;
+        let seconds = limit.as_secs().max(1);
+        self.revision.is_unattended_job().then_some(seconds)
+    }
+
     /// The seconds between the stop signal and SIGKILL. `None` leaves that to Podman.
     pub fn stop_timeout(&self) -> Option<u64> {
         let definition = self.definition();

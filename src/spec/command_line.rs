@@ -1,5 +1,6 @@
 //! The `podman` commands that would do what the API calls do. They are printed and never run.
 
+use crate::compat::config_hash::EdpmRelease;
 use crate::spec::blueprint::Blueprint;
 use crate::spec::definition::Definition;
 use crate::spec::keys::{Effect, KEYS, Key};
@@ -7,6 +8,7 @@ use crate::spec::names::{label, pid_file};
 use crate::spec::secrets::{HIDDEN, Secrets};
 use crate::spec::settings::Settings;
 use crate::spec::values::Shape;
+use crate::syntax::{Value, literal};
 
 /// The words of `podman create` for a container.
 pub fn create(blueprint: &Blueprint<'_>, secrets: Secrets) -> Vec<String> {
@@ -21,20 +23,67 @@ pub fn create(blueprint: &Blueprint<'_>, secrets: Secrets) -> Vec<String> {
     if let Some(path) = blueprint.log_file() {
         words.push(format!("--log-opt=path={}", path.display()));
     }
-    for (key, value) in &definition.settings.log_opt.0 {
-        if key != "path" {
-            words.push(format!("--log-opt={}={value}", key.replace('_', "-")));
-        }
+    if let Some(size) = definition.settings.log_opt.0.get("max_size") {
+        words.push(format!("--log-opt=max-size={size}"));
+    }
+    if let Some(tag) = blueprint.log_tag() {
+        words.push(format!("--log-opt=tag={tag}"));
+    }
+    if let Some(seconds) = blueprint.timeout() {
+        words.push(format!("--timeout={seconds}"));
     }
     if let Some(seconds) = blueprint.stop_timeout() {
         words.push(format!("--stop-timeout={seconds}"));
     }
     let has_healthcheck = blueprint.has_healthcheck();
     words.extend(flags(with_additions(blueprint, secrets), secrets, |key| {
-        key.shapes_container() && (has_healthcheck || !key.name.starts_with("health"))
+        key.shapes_container() && (has_healthcheck || !key.name.starts_with("healthcheck"))
     }));
     words.extend(definition.image().map(str::to_owned));
     words.extend(definition.settings.command.0.iter().cloned());
+    words
+}
+
+/// The same, with the options that the original role would give. Ansible's `podman_container` keeps
+/// a container only if its recorded command has just those.
+pub fn create_as_the_original(blueprint: &Blueprint<'_>) -> Vec<String> {
+    let definition = blueprint.definition();
+    let (key, units) = blueprint.shutdown_annotation();
+    let mut only_ours = vec![format!("--annotation={key}={units}")];
+    if definition.settings.stop_grace_period.is_none() {
+        only_ours.push(format!("--stop-timeout={}", definition.grace_seconds()));
+    }
+    let mut only_theirs = switched_off(definition);
+    let conventions = &blueprint.revision.conventions;
+    if conventions.edpm_release == EdpmRelease::Fr1ToFr3 && blueprint.log_file().is_none() {
+        let unused = conventions
+            .log_path
+            .join(format!("{}.log", definition.name));
+        only_theirs.push(format!("--log-opt=path={}", unused.display()));
+    }
+    let mut words = create(blueprint, Secrets::Shown);
+    words.retain(|word| !only_ours.contains(word));
+    words.splice(2..2, only_theirs);
+    words
+}
+
+/// A flag for each switch that the file itself turns off, where we would give none.
+fn switched_off(definition: &Definition) -> Vec<String> {
+    let text = definition.as_written.as_deref().unwrap_or_default();
+    let Ok(tree) = literal::read_python(text) else {
+        return Vec::new();
+    };
+    let mut words = Vec::new();
+    for member in tree.members().unwrap_or_default() {
+        if let Some(key) = Key::named(&member.key)
+            && matches!(member.value.value, Value::Bool(false))
+            && key.shape == Shape::Boolean
+            && !key.flag.is_empty()
+            && !key.is_set(&definition.settings)
+        {
+            words.push(format!("{}=false", key.flag));
+        }
+    }
     words
 }
 
@@ -49,6 +98,10 @@ fn with_additions(blueprint: &Blueprint<'_>, secrets: Secrets) -> Settings {
     }
     let (key, value) = blueprint.shutdown_annotation();
     settings.annotations.0.insert(key, value);
+    // Podman refuses the zero that stands for its default here.
+    settings
+        .healthcheck_timeout
+        .take_if(|span| span.0.is_zero());
     if let Some(volume) = settings.probe_volume() {
         settings.volumes.push(volume);
     }
@@ -86,6 +139,9 @@ fn flags(mut settings: Settings, secrets: Secrets, applies: impl Fn(&Key) -> boo
         for value in (key.arguments)(&settings) {
             if key.shape == Shape::Boolean && value == "true" {
                 words.push(key.flag.to_owned());
+            } else if key.name == "image_volume" && value == "anonymous" {
+                // Only this older word works on every version.
+                words.push(format!("{}=bind", key.flag));
             } else {
                 words.push(format!("{}={value}", key.flag));
             }

@@ -23,6 +23,9 @@ pub struct Definition {
     pub declared_hash: Option<String>,
     /// The services that `after` leads to, directly or through jobs.
     pub boot_after: Vec<String>,
+    /// Those of them that must be healthy first. Release 1.0 did not store them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub boot_healthy: Vec<HealthWait>,
     /// Identifies what the file says, before overrides. A hold lasts until this changes.
     pub file_digest: String,
     /// Whether overrides have changed anything.
@@ -32,6 +35,14 @@ pub struct Definition {
     pub overridden_keys: Vec<String>,
     /// The file as a Python literal, in the order written. Kept only for `--legacy-labels`.
     pub as_written: Option<String>,
+}
+
+/// A service whose health another waits for at boot.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HealthWait {
+    pub name: String,
+    /// How long it has to become healthy. Zero means no limit.
+    pub seconds: u64,
 }
 
 impl Definition {

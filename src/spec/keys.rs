@@ -10,10 +10,10 @@ use serde_json::Value as Json;
 
 use super::values::{
     AbsolutePath, Capability, CgroupsMode, Command, Converge, CpuSet, Cpus, Dependencies,
-    Entrypoint, HostEntry, IdMap, Image, ImageVolume, KillMode, LogDriver, LongMount, MacAddress,
-    Name, Namespace, Network, OnUnhealthy, Pairs, Port, Probe, QuotedCommand, Restart, RunPolicy,
-    Secret, SecurityOption, Setting, Shape, Signal, Size, Span, SystemdMode, Tmpfs, Ulimit,
-    UnitName, Verb, Volume, VolumesFrom,
+    Entrypoint, HealthLog, HostEntry, HostsFile, IdMap, Image, ImageVolume, KillMode, LogDriver,
+    LongMount, MacAddress, Name, Namespace, Network, OnUnhealthy, Pairs, Port, Probe,
+    QuotedCommand, Restart, RunPolicy, Secret, SecurityOption, Setting, Shape, Signal, Size, Span,
+    SystemdMode, Tmpfs, Ulimit, UnitName, Verb, Volume, VolumesFrom,
 };
 use crate::syntax::{Node, Problem};
 
@@ -114,6 +114,10 @@ define_keys! {
     environment [env]: Pairs, Process, "--env";
     /// Files of `NAME=VALUE` lines. Their content is part of the fingerprint.
     env_file []: Vec<AbsolutePath>, Process, "--env-file";
+    /// Variables of the image and of Podman's defaults to leave out.
+    unsetenv []: Vec<String>, Container, "--unsetenv";
+    /// Leaves all of those out.
+    unsetenv_all []: bool, Container, "--unsetenv-all";
     /// The user, and optionally `:group`. An exec defaults to root.
     user []: Option<String>, Process, "--user";
     /// The working directory.
@@ -138,10 +142,10 @@ define_keys! {
     read_only []: bool, Container, "--read-only";
     /// With `read_only`, keeps `/run`, `/tmp` and `/var/tmp` writable. Default: true.
     read_only_tmpfs []: Option<bool>, Container, "--read-only-tmpfs";
-    /// Podman secrets, as files or variables.
+    /// Podman secrets, as files or variables. The container is replaced when one is rotated.
     secrets []: Vec<Secret>, Container, "--secret";
     /// `host`, `none`, `container:NAME`, `ns:PATH`, or networks to join. Each may have options, as
-    /// in `backend:ip=10.89.0.5,alias=db`.
+    /// in `backend:ip=10.89.0.5,alias=db`, and so may `pasta` and `slirp4netns`.
     net [network, network_mode]: Vec<Network>, Container, "--network";
     /// Extra names on the joined networks.
     network_aliases []: Vec<String>, Container, "--network-alias";
@@ -165,6 +169,10 @@ define_keys! {
     extra_hosts [etc_hosts, add_hosts]: Vec<HostEntry>, Container, "--add-host";
     /// Leaves the image's `/etc/hosts` alone.
     no_hosts []: bool, Container, "--no-hosts";
+    /// The file that `/etc/hosts` starts from: a path, `image` or `none`. Needs Podman 5.3.
+    hosts_file []: Option<HostsFile>, Container, "--hosts-file";
+    /// Leaves the image's `/etc/hostname` alone. Needs Podman 5.4.
+    no_hostname []: bool, Container, "--no-hostname";
     /// The host name.
     hostname []: Option<String>, Container, "--hostname";
     /// The PID namespace.
@@ -175,7 +183,7 @@ define_keys! {
     uts []: Option<Namespace>, Container, "--uts";
     /// The cgroup namespace.
     cgroupns []: Option<Namespace>, Container, "--cgroupns";
-    /// The user namespace.
+    /// The user namespace. `auto` and `keep-id` may have options, as in `auto:size=4096`.
     userns [userns_mode]: Option<Namespace>, Container, "--userns";
     /// User ID mappings.
     uidmap []: Vec<IdMap>, Container, "--uidmap";
@@ -239,7 +247,7 @@ define_keys! {
     annotations [annotation]: Pairs, Container, "--annotation";
     /// Replaces the flavor's log driver.
     log_driver []: Option<LogDriver>, Container, "";
-    /// `path`, `max_size` and `tag`.
+    /// `path`, `max_size` and `tag`. Only the journal has a tag. A size counts in thousands.
     log_opt [log_options]: Pairs, Container, "";
     /// Short for `log_opt.tag`.
     log_tag []: Option<String>, Container, "";
@@ -263,6 +271,14 @@ define_keys! {
     healthcheck_start_period []: Option<Span>, Container, "--health-start-period";
     /// A host directory, mounted read-only over the directory of the probe's program.
     healthcheck_mount []: Option<AbsolutePath>, Container, "";
+    /// Short for `healthcheck: {disable: true}`.
+    no_healthcheck []: bool, Container, "";
+    /// Where probes' results go: `local`, `events_logger` or a directory. Needs Podman 5.3.
+    health_log_destination []: Option<HealthLog>, Container, "--health-log-destination";
+    /// How many results are kept; 0 keeps all. Default: 5. Needs Podman 5.3.
+    health_max_log_count []: Option<u32>, Container, "--health-max-log-count";
+    /// How many characters of each are kept; 0 keeps all. Default: 500. Needs Podman 5.3.
+    health_max_log_size []: Option<u32>, Container, "--health-max-log-size";
 
     /// Host files and directories whose content is part of the fingerprint.
     watch []: Vec<AbsolutePath>, Input, "";
@@ -283,7 +299,8 @@ define_keys! {
     no_reload []: bool, Unit, "";
     /// The unit's `KillMode=`.
     kill_mode []: Option<KillMode>, Unit, "";
-    /// Further `[Service]` settings. `%` is literal.
+    /// Further `[Service]` settings, and `After`, `Wants`, `RequiresMountsFor` and `StartLimit...`
+    /// for `[Unit]`. `%` is literal.
     systemd_exec_flags []: Pairs, Unit, "";
 
     /// What the entry does. Default: run a container.
@@ -299,7 +316,7 @@ define_keys! {
     /// The pause before each retry.
     retry_sleep []: Option<Span>, Schedule, "";
     /// A job is killed after this long, and an exec is given up on. A service has this long to
-    /// become healthy (default: 5 min). 0 means no limit.
+    /// become healthy (default: 5 min), and to start if that is more than 90 s. 0 means no limit.
     timeout []: Option<Span>, Schedule, "";
     /// `always` repeats a job or exec on every apply.
     run []: Option<RunPolicy>, Schedule, "";
@@ -311,6 +328,8 @@ define_keys! {
     on_unhealthy []: Option<OnUnhealthy>, Schedule, "";
     /// A file of registry credentials for the pull.
     authfile []: Option<AbsolutePath>, Schedule, "";
+    /// `false` lets the pull use plain HTTP, or a certificate that cannot be verified.
+    tls_verify []: Option<bool>, Schedule, "";
     /// Entries of the same step to wait for.
     after []: Dependencies, Schedule, "";
     /// Whether all (default) or any of the `after` edges must be met.
@@ -338,8 +357,8 @@ pub const NOT_BUILT: &str = "\
     generate_systemd gpus group_entry health_startup_cmd health_startup_interval \
     health_startup_retries health_startup_success health_startup_timeout \
     healthcheck_failure_action hooks_dir hostuser http_proxy image_strict init_ctr ip6 \
-    kernel_memory label_file no_healthcheck oom_kill_disable os passwd passwd_entry personality \
+    kernel_memory label_file oom_kill_disable os passwd passwd_entry personality \
     pid_file platform pod pod_id_file preserve_fd preserve_fds pull quadlet_dir quadlet_file_mode \
     quadlet_filename quadlet_options rdt_class requires restart_policy restart_time retry \
     retry_delay rmi rootfs sdnotify seccomp_policy shm_size_systemd sig_proxy state stop_time \
-    subgidname subuidname tls_verify umask unsetenv unsetenv_all variant";
+    subgidname subuidname umask variant";

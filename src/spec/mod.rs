@@ -1,6 +1,7 @@
 //! What the user asks for, as typed values. Nothing here does I/O.
 
 pub mod blueprint;
+pub mod command_line;
 pub mod definition;
 pub mod fingerprint;
 pub mod gate;

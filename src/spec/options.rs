@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
+use crate::compat::config_hash::EdpmRelease;
 use crate::compat::flavor::{Flavor, FlavorName};
 
 /// How long something may take.
@@ -58,7 +59,10 @@ pub struct Options {
     pub config_hash: bool,
     /// Whether new containers carry their whole definition in a label, as the original's do.
     pub legacy_labels: bool,
+    /// Whose config hash to reproduce, for the edpm flavor.
+    pub edpm_release: EdpmRelease,
     pub healthcheck_disabled: bool,
+    pub keep_legacy_timers: bool,
     /// The directory of containers' log files.
     pub log_path: PathBuf,
     pub rerun: Rerun,
@@ -70,6 +74,7 @@ pub struct Options {
     pub on_new_image: OnNewImage,
     pub on_other_config_id: OnOtherConfigId,
     pub on_timeout: OnTimeout,
+    pub on_restart_never: OnRestartNever,
     /// The exit codes that count as a job's success. If there are any, detached jobs are awaited.
     pub valid_exit_codes: Vec<u8>,
     /// How often a failed entry is tried again, unless it says otherwise.
@@ -134,6 +139,14 @@ pub enum OnTimeout {
     Warn,
 }
 
+/// What to do with a job that has a `restart` key. `Create` leaves its start to somebody else.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum OnRestartNever {
+    Run,
+    Create,
+}
+
 /// The number of CPUs that this process may use, from 2 to 8.
 fn default_concurrency() -> usize {
     // The standard library's count reads the mount table, which takes milliseconds on a full node.
@@ -156,7 +169,9 @@ impl Default for Options {
             take_over: false,
             config_hash: false,
             legacy_labels: false,
+            edpm_release: EdpmRelease::Any,
             healthcheck_disabled: false,
+            keep_legacy_timers: false,
             log_path: PathBuf::from("/var/log/containers/stdouts"),
             rerun: Rerun::None,
             wait: Wait::Auto,
@@ -165,6 +180,7 @@ impl Default for Options {
             on_new_image: OnNewImage::Replace,
             on_other_config_id: OnOtherConfigId::Conflict,
             on_timeout: OnTimeout::Fail,
+            on_restart_never: OnRestartNever::Run,
             valid_exit_codes: Vec::new(),
             retries: 0,
             retry_sleep: Duration::from_secs(30),
@@ -177,8 +193,13 @@ impl Default for Options {
 
 impl Options {
     /// The defaults that deployments made for the original rely on.
-    pub fn compat() -> Self {
+    pub fn compat(flavor: FlavorName) -> Self {
         Self {
+            flavor,
+            on_restart_never: match flavor {
+                FlavorName::Tripleo => OnRestartNever::Run,
+                FlavorName::Edpm => OnRestartNever::Create,
+            },
             rerun: Rerun::All,
             wait: Wait::Running,
             rollback: false,
@@ -197,6 +218,8 @@ impl Options {
             && self.legacy_labels == other.legacy_labels
             && self.clean_orphans == other.clean_orphans
             && self.on_new_image == other.on_new_image
+            && self.on_restart_never == other.on_restart_never
+            && self.edpm_release == other.edpm_release
     }
 
     /// The conventions of the chosen flavor.

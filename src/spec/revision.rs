@@ -4,12 +4,17 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use super::definition::{Definition, Kind};
+use super::fingerprint::fingerprint;
 use super::options::Options;
 use super::step::Step;
+use crate::compat::config_hash::EdpmRelease;
 use crate::compat::flavor::{Flavor, FlavorName};
 
 /// Environment variables, by name.
 pub type Variables = BTreeMap<String, String>;
+
+/// Counts the releases that have come to heed something that earlier ones passed over.
+pub const EDITION: u32 = 1;
 
 /// One version of an entry. It is enough to make the same container again when the files have
 /// changed and the image's tag has moved.
@@ -28,6 +33,10 @@ pub struct Revision {
     pub image_id: String,
     /// What its env files set. `None` if they could not be read, or if release 1.0 stored it.
     pub file_environment: Option<Variables>,
+    /// The version of each of its secrets that the engine had, by name.
+    pub secrets: BTreeMap<String, String>,
+    /// How the release that resolved it read definitions: [`EDITION`], or 0 for release 1.0.
+    pub edition: u32,
     pub conventions: Conventions,
     /// The handlers that a change to it notifies.
     pub handlers: Vec<Handler>,
@@ -37,8 +46,10 @@ pub struct Revision {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Conventions {
     pub flavor: FlavorName,
+    pub edpm_release: EdpmRelease,
     pub log_path: PathBuf,
     pub healthcheck_disabled: bool,
+    pub keeps_legacy_timers: bool,
     /// Whether a run waits for the job. If none does, Podman enforces its `timeout` and `remove`.
     pub is_awaited: bool,
 }
@@ -56,8 +67,10 @@ impl Conventions {
     pub fn new(definition: &Definition, options: &Options) -> Self {
         Self {
             flavor: options.flavor,
+            edpm_release: options.edpm_release,
             log_path: options.log_path.clone(),
             healthcheck_disabled: options.healthcheck_disabled,
+            keeps_legacy_timers: options.keep_legacy_timers || options.healthcheck_disabled,
             is_awaited: definition.is_awaited(options),
         }
     }
@@ -76,10 +89,16 @@ impl Revision {
             config_id: step.config_id.clone(),
             dir: step.dir.clone(),
             definition: definition.clone(),
+            edition: EDITION,
             conventions: Conventions::new(definition, &step.options),
             handlers: handlers.collect(),
             ..Self::default()
         }
+    }
+
+    /// The fingerprint of what it holds. `fingerprint` differs if it was kept from an earlier release.
+    pub fn computed_fingerprint(&self) -> String {
+        fingerprint(&self.definition, &self.digests, self.config_hash.as_deref())
     }
 
     /// The entry's name, which is also its container's.

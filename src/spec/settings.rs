@@ -39,6 +39,8 @@ pub struct Findings {
     pub errors: Vec<Problem>,
     /// Likely mistakes that do not.
     pub warnings: Vec<Problem>,
+    /// Whether a misspelt key is only a warning. The original ignores it, and ships one.
+    pub forgives_typos: bool,
 }
 
 impl Settings {
@@ -143,6 +145,10 @@ impl Settings {
         self.cpuset_cpus.take_if(|cpus| cpus.0 == "all");
         self.cpuset_mems.take_if(|nodes| nodes.0 == "all");
         self.action.take_if(|verb| *verb == Verb::Run);
+        if self.no_healthcheck && !self.healthcheck.is_active() {
+            self.no_healthcheck = false;
+            self.healthcheck = Probe::disabled();
+        }
         if let Some(tag) = self.log_tag.take() {
             self.log_opt.0.insert("tag".to_owned(), tag);
         }
@@ -152,6 +158,18 @@ impl Settings {
         // edpm's labels list the probe's mount among the volumes; its files do not.
         if let Some(volume) = self.probe_volume() {
             self.volumes.retain(|other| *other != volume);
+        }
+    }
+
+    /// The same without the keys that release 1.0 did not know, and ignored.
+    pub fn as_release_1_0_read_them(&self) -> Self {
+        Self {
+            hosts_file: None,
+            no_hostname: false,
+            health_log_destination: None,
+            health_max_log_count: None,
+            health_max_log_size: None,
+            ..self.clone()
         }
     }
 
@@ -221,7 +239,7 @@ impl Settings {
         let namespaces = networks.chain(others.into_iter().flatten());
         namespaces.filter_map(|namespace| match namespace {
             Namespace::Container(name) => Some(name.as_str()),
-            Namespace::Mode(_) | Namespace::Path(_) => None,
+            _ => None,
         })
     }
 
@@ -327,9 +345,14 @@ fn report_unknown(name: &str, at: usize, findings: &mut Findings) {
         .iter()
         .flat_map(|key| std::iter::once(&key.name).chain(key.aliases));
     if let Some(meant) = near_miss(name, spellings.copied()) {
-        let message = format!("unknown key `{name}`");
         let remedy = format!("did you mean `{meant}`?");
-        findings.errors.push(Problem::new(at, message, remedy));
+        if findings.forgives_typos {
+            let message = format!("unknown key `{name}` is ignored");
+            findings.warnings.push(Problem::new(at, message, remedy));
+        } else {
+            let message = format!("unknown key `{name}`");
+            findings.errors.push(Problem::new(at, message, remedy));
+        }
     } else {
         let message = format!("unknown key `{name}` is ignored");
         let remedy = "remove it, or start its name with `x-` to keep it as a note";

@@ -14,6 +14,7 @@ use super::hold::{Hold, HoldReason};
 use super::intent::{Intent, Member, Old, OwedStarts, Phase, Swap};
 use super::notification::{Notice, Notification};
 use super::record::{FrontEnd, Outcome, Record, StepRecord};
+use crate::compat::config_hash::EdpmRelease;
 use crate::compat::flavor::FlavorName;
 use crate::spec::definition::Definition;
 use crate::spec::gate::Gate;
@@ -83,6 +84,10 @@ pub struct StoredRecord {
     #[serde(default)]
     file_environment: Option<Texts>,
     #[serde(default)]
+    secrets: Texts,
+    #[serde(default)]
+    edition: u32,
+    #[serde(default)]
     conventions: Option<StoredConventions>,
     #[serde(default)]
     handlers: Vec<StoredHandler>,
@@ -95,8 +100,12 @@ pub struct StoredRecord {
 #[derive(Serialize, Deserialize)]
 struct StoredConventions {
     flavor: FlavorName,
+    #[serde(default)]
+    edpm_release: EdpmRelease,
     log_path: PathBuf,
     healthcheck_disabled: bool,
+    #[serde(default)]
+    keeps_legacy_timers: bool,
     is_awaited: bool,
 }
 
@@ -142,10 +151,14 @@ impl From<&Record> for StoredRecord {
             exec_session: record.exec_session.clone(),
             is_start_owed: record.is_start_owed,
             file_environment: revision.file_environment.clone(),
+            secrets: revision.secrets.clone(),
+            edition: revision.edition,
             conventions: Some(StoredConventions {
                 flavor: conventions.flavor,
+                edpm_release: conventions.edpm_release,
                 log_path: conventions.log_path.clone(),
                 healthcheck_disabled: conventions.healthcheck_disabled,
+                keeps_legacy_timers: conventions.keeps_legacy_timers,
                 is_awaited: conventions.is_awaited,
             }),
             handlers: revision.handlers.iter().map(StoredHandler::from).collect(),
@@ -168,8 +181,10 @@ impl StoredRecord {
         let conventions = match (self.conventions, options) {
             (Some(stored), _) => Conventions {
                 flavor: stored.flavor,
+                edpm_release: stored.edpm_release,
                 log_path: stored.log_path,
                 healthcheck_disabled: stored.healthcheck_disabled,
+                keeps_legacy_timers: stored.keeps_legacy_timers,
                 is_awaited: stored.is_awaited,
             },
             (None, Some(options)) => Conventions::new(&self.definition, options),
@@ -189,6 +204,8 @@ impl StoredRecord {
                 config_hash: self.config_hash,
                 image_id: self.image_id,
                 file_environment,
+                secrets: self.secrets,
+                edition: self.edition,
                 conventions,
                 handlers: self.handlers.into_iter().map(Handler::from).collect(),
             }),

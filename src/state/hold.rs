@@ -69,7 +69,7 @@ impl HoldReason {
     pub fn explanation(self) -> &'static str {
         match self {
             Self::Stopped => "it was stopped with `stop`",
-            Self::Removed => "it was removed with `remove`",
+            Self::Removed => "it was removed on purpose",
             Self::Overridden => "it runs with an override",
             Self::UnitStopped => "its unit was stopped",
             Self::UnitDisabled => "its unit was disabled or masked",

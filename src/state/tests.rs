@@ -16,6 +16,7 @@ fn store_at(dir: &Path) -> Box<dyn Store> {
         podman_socket: Default::default(),
         call_timeout: Default::default(),
         pull_timeout: Default::default(),
+        is_sandboxed: false,
     })
 }
 

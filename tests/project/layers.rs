@@ -62,6 +62,9 @@ const IO_CODE: [&str; 14] = [
 /// The layers that may ask for a writer. `state` and `pipeline` need the store's.
 const WRITING_LAYERS: [&str; 4] = ["host", "execute", "state", "pipeline"];
 
+/// The one file that may start a subprocess.
+const RUNNING_PROGRAMS: &str = "host/real/podman/program.rs";
+
 /// For each file, the files that it imports.
 type Imports<'a> = BTreeMap<&'a str, BTreeSet<&'a str>>;
 
@@ -134,7 +137,7 @@ impl Tree {
         circles.iter().map(|circle| circle.join(" -> ")).collect()
     }
 
-    /// I/O in a pure layer, a writer outside the layers that write, and any subprocess.
+    /// I/O in a pure layer, a writer outside the layers that write, and a stray subprocess.
     pub fn misplaced_effects(&self) -> Vec<String> {
         let mut breaches = Vec::new();
         for file in self.product_files() {
@@ -147,7 +150,9 @@ impl Tree {
             if file.has_code(".writer(") && !WRITING_LAYERS.contains(&layer) {
                 found.push(".writer()");
             }
-            if file.names("std::process::Command") || file.has_code("process::Command") {
+            let runs_programs =
+                file.names("std::process::Command") || file.has_code("process::Command");
+            if runs_programs && !file.path.ends_with(RUNNING_PROGRAMS) {
                 found.push("process::Command");
             }
             for effect in found {

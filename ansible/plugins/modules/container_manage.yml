@@ -5,6 +5,9 @@ DOCUMENTATION:
   description:
     - Reads one file per container, decides what must change, and changes only that.
     - Supports check mode, diff mode, C(no_log) and C(async). Needs root.
+    - >-
+      Called as C(tripleo_container_manage) or C(edpm_container_manage), it has that module's
+      defaults, which are its flavor, I(compat), C(*.json), one entry at a time and no orphans removed.
   author: The container-manage contributors
   options:
     config_dir:
@@ -22,6 +25,11 @@ DOCUMENTATION:
       type: list
       elements: str
       aliases: [pattern]
+    only:
+      description: Of those files, takes only the ones with these names. An empty list takes all.
+      type: list
+      elements: str
+      aliases: [containers]
     config_overrides:
       description: >-
         Keys to replace, by container name. With the edpm flavor, names are regular expressions.
@@ -64,12 +72,21 @@ DOCUMENTATION:
       description: Replaces a container when its mounted configuration changes.
       type: bool
       default: false
+    edpm_release:
+      description: Which release of the edpm role to follow, in that hash and in I(legacy_labels).
+      type: str
+      choices: [any, fr1-fr3, fr4, fr5-fr6, stable]
+      default: any
     legacy_labels:
       description: Labels new containers as the original role does, passwords included.
       type: bool
       default: false
     healthcheck_disabled:
       description: Gives containers no healthcheck, and keeps legacy healthcheck timers.
+      type: bool
+      default: false
+    keep_legacy_timers:
+      description: Keeps legacy healthcheck timers.
       type: bool
       default: false
     log_base_path:
@@ -145,6 +162,12 @@ DOCUMENTATION:
         I(compat).
       type: str
       choices: [fail, warn]
+    on_restart_never:
+      description: >-
+        Whether a job with a C(restart) key is run or only created. The default is C(run), or
+        C(create) with I(compat) and the edpm flavor.
+      type: str
+      choices: [run, create]
     job_timeout:
       description: >-
         How long to wait for a job. Seconds, or a duration such as C(10m). C(0) means no limit.

@@ -1,15 +1,13 @@
 //! Changes to containers.
 
 use super::create::{create, with_free_name};
+use super::death::KILLED;
 use super::session::Session;
 use crate::execute::failure::Failure;
 use crate::host::container::Container;
 use crate::host::{ErrorKind, Result};
 use crate::plan::operation::ContainerOperation;
 use crate::plan::{Cause, effect};
-
-/// The exit code of a process that SIGKILL has ended.
-const KILLED: i32 = 137;
 
 /// Performs one.
 pub async fn change(session: &Session<'_>, operation: &ContainerOperation) -> Result<(), Failure> {

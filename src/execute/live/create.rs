@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::images;
 use super::session::Session;
 use crate::execute::failure::Failure;
-use crate::host::container::Container;
+use crate::host::container::{Container, ContainerState};
 use crate::host::engine::Details;
 use crate::host::{ErrorKind, Poll, Result};
 use crate::observe::inputs::{missing_paths, unchanged_environment};
@@ -41,6 +41,13 @@ pub async fn create(session: &Session<'_>, creation: &Creation) -> Result<(), Fa
         blueprint.inherited_volumes.clone_from(&inherited);
     }
 
+    let settings = &revision.definition.settings;
+    for caveat in session.host.engine.caveats(settings).await? {
+        if session.caveats.borrow_mut().insert(caveat.clone()) {
+            session.context.warn(caveat);
+        }
+    }
+
     session.needs_sync.set(true);
     let attempt = async || session.engine().create(&blueprint).await;
     let details = with_free_name(session, &creation.name, attempt).await?;
@@ -48,7 +55,7 @@ pub async fn create(session: &Session<'_>, creation: &Creation) -> Result<(), Fa
     let volumes = if revision.removes_itself() {
         inherited
     } else {
-        own_volumes(session, &details, &revision.definition.settings).await?
+        own_volumes(session, &details, settings).await?
     };
     let id = details.container.id;
     session.context.snapshot_mut().volumes.insert(id, volumes);
@@ -211,7 +218,13 @@ async fn earlier_volumes(session: &Session<'_>, revision: &Revision) -> Result<V
         }
         let applied = context.snapshot().settings_of(&old).cloned();
         let settings = applied.as_ref().unwrap_or(&revision.definition.settings);
-        if let Some(details) = session.inspect(&old).await? {
+        // One that a power cut has ruined may tell nothing. It inherited what is on record.
+        let tells_nothing = |details: &Details| {
+            details.container.state == ContainerState::Broken && details.mount_points.is_empty()
+        };
+        if let Some(details) = session.inspect(&old).await?
+            && !tells_nothing(&details)
+        {
             return own_volumes(session, &details, settings).await;
         }
     }

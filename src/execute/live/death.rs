@@ -13,6 +13,9 @@ use crate::host::unit::{UnitFailure, UnitState};
 use crate::host::{Error, ErrorKind, Poll, Result};
 use crate::plan::Cause;
 
+/// The exit code of a process that SIGKILL has ended.
+pub const KILLED: i32 = 137;
+
 /// `podman rm -f` ends a container a moment before it removes it.
 const REMOVAL_LAG: Duration = Duration::from_millis(200);
 
@@ -23,10 +26,51 @@ const STOP_WAIT: Duration = Duration::from_secs(10);
 /// was started on purpose just before.
 pub async fn died(session: &Session<'_>, details: &Details, unit: Option<&str>) -> Failure {
     let own = own_failure(session, details).await;
-    match interference(session, &details.container, unit).await {
+    let failure = match interference(session, &details.container, unit).await {
         Ok(Some(other)) => other,
         Ok(None) => own,
-        Err(error) => Failure::left_running(error),
+        Err(error) => return Failure::left_running(error),
+    };
+    blame_owner(session, details, failure).await
+}
+
+/// A guest goes down with the owner of its namespaces. If that has died, its story is the one to
+/// tell.
+pub async fn blame_owner(session: &Session<'_>, guest: &Details, failure: Failure) -> Failure {
+    if !matches!(failure.cause, Cause::Itself | Cause::Stopped) {
+        return failure;
+    }
+    let guest_since = session.since(&guest.container);
+    for id in &guest.owners {
+        let Ok(Some(owner)) = session.host.engine.inspect(id).await else {
+            continue;
+        };
+        let found = &owner.container;
+        if found.is_live() && guest_since.is_none_or(|since| found.started <= since) {
+            continue;
+        }
+        let whom = format!(
+            "{}, the owner of {}'s namespaces",
+            found.base_name(),
+            guest.container.base_name()
+        );
+        return Failure {
+            cause: failure.cause,
+            is_attributed: true,
+            ..own_failure(session, &owner).await.of(whom)
+        };
+    }
+    failure
+}
+
+/// Adds the likely cause of a kill. Podman often fails to see that it was for memory.
+pub fn with_memory_hint(failure: Failure, details: &Details) -> Failure {
+    match details.memory_limit {
+        Some(bytes) if failure.exit_code == Some(KILLED) => failure.and(format!(
+            "it probably ran out of memory, as its mem_limit is {} MiB",
+            bytes >> 20
+        )),
+        _ => failure,
     }
 }
 
@@ -42,7 +86,7 @@ pub async fn own_failure(session: &Session<'_>, details: &Details) -> Failure {
         failure.message = "it did not start".to_owned();
     }
     failure.output = session.logs(details, since).await;
-    failure
+    with_memory_hint(failure, details)
 }
 
 /// What has happened to a container that is no fault of its own, if anything has.
@@ -139,9 +183,10 @@ pub async fn failed_start(
     let mut failure = Failure::new(Cause::Itself, error.message);
     if let Some(refusal) = refusal {
         failure.output = session.last_lines(&refusal.message, &details);
+        failure.message = format!("it did not start: {}", failure.output.join(" "));
         if matches!(refusal.kind, ErrorKind::NoSpace | ErrorKind::Transient) {
             failure.cause = Cause::Host;
         }
     }
-    failure
+    blame_owner(session, &details, failure).await
 }

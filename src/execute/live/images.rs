@@ -1,6 +1,5 @@
 //! Pulls, and the choice of image for a new container.
 
-use std::path::Path;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
@@ -8,6 +7,7 @@ use tokio::time::{Instant, sleep};
 use super::session::Session;
 use crate::execute::event::{Event, Pull};
 use crate::host::container::short_id;
+use crate::host::engine::PullOptions;
 use crate::host::{Error, Result};
 use crate::plan::Action;
 use crate::plan::operation::Creation;
@@ -16,12 +16,12 @@ const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 /// Fetches an image, reports that, and gives its ID.
-pub async fn pull(session: &Session<'_>, image: &str, authfile: Option<&Path>) -> Result<String> {
+pub async fn pull(session: &Session<'_>, image: &str, options: &PullOptions) -> Result<String> {
     let context = session.context;
     let began = Instant::now();
     let _shown = context.show(image, Action::Pull);
     context.progress(format!("pulling {image}"));
-    let attempts = pull_with_retries(session, image, authfile);
+    let attempts = pull_with_retries(session, image, options);
     let result = context.caller.interrupt.unless(attempts).await;
     let result = result.unwrap_or_else(|| Err(Error::new("the pull was interrupted")));
     if let Ok(id) = &result {
@@ -42,11 +42,11 @@ pub async fn pull(session: &Session<'_>, image: &str, authfile: Option<&Path>) -
 async fn pull_with_retries(
     session: &Session<'_>,
     image: &str,
-    authfile: Option<&Path>,
+    options: &PullOptions,
 ) -> Result<String> {
     let mut retries_left = session.pull_retries;
     let mut pause = FIRST_PAUSE;
-    while let Err(error) = session.engine().pull(image, authfile).await {
+    while let Err(error) = session.engine().pull(image, options).await {
         if retries_left == 0 {
             return Err(error);
         }
@@ -82,9 +82,8 @@ pub async fn ensure(session: &Session<'_>, creation: &Creation) -> Result<Option
         if session.failed_pulls.borrow().contains(name) {
             return Err(Error::new(format!("{name} could not be pulled")));
         }
-        let authfile = revision.definition.settings.authfile.as_ref();
-        let authfile = authfile.map(|path| Path::new(&path.0));
-        named = Some(pull(session, name, authfile).await?);
+        let options = PullOptions::from(&revision.definition.settings);
+        named = Some(pull(session, name, &options).await?);
     }
     if is_pinned && named.as_ref() != Some(applied) {
         return Err(Error::new(format!(

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
+use super::death;
 use super::session::Session;
 use crate::execute::failure::Failure;
 use crate::host::Poll;
@@ -37,7 +38,7 @@ pub async fn await_result(session: &Session<'_>, task: &Task) -> Result<Option<i
             if session.shutdown().await.is_some() {
                 failure.cause = Cause::Shutdown;
             }
-            Err(failure)
+            Err(death::with_memory_hint(failure, &details))
         }
         End::Killed(details) => {
             let output = session.logs(&details, since).await;

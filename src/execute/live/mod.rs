@@ -11,7 +11,6 @@ mod session;
 mod units;
 mod verify;
 
-use std::path::Path;
 use std::rc::Rc;
 
 use async_trait::async_trait;
@@ -21,6 +20,7 @@ use super::context::Context;
 use super::event::Finished;
 use super::failure::Failure;
 use super::performer::Performer;
+use crate::host::engine::PullOptions;
 use crate::host::store::{Attempt, LockName};
 use crate::host::{Error, Host, Result};
 use crate::observe::inputs::{self, Reader};
@@ -123,8 +123,8 @@ impl Performer for Live<'_> {
         Ok(found.into_iter().map(|(unit, _)| unit).collect())
     }
 
-    async fn pull(&self, image: &str, authfile: Option<&Path>) -> bool {
-        images::pull(&self.session, image, authfile).await.is_ok()
+    async fn pull(&self, image: &str, options: &PullOptions) -> bool {
+        images::pull(&self.session, image, options).await.is_ok()
     }
 
     async fn change_container(&self, operation: &ContainerOperation) -> Result<(), Failure> {

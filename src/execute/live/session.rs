@@ -31,6 +31,8 @@ pub struct Session<'a> {
     pub stopped: RefCell<BTreeSet<String>>,
     /// Replaced containers that another container still held on to.
     pub leftovers: RefCell<Vec<Container>>,
+    /// The engine's caveats that have been passed on.
+    pub caveats: RefCell<BTreeSet<String>>,
     /// Whether there may be a container or an image that is not on disk yet.
     pub needs_sync: Cell<bool>,
 }
@@ -47,6 +49,7 @@ impl<'a> Session<'a> {
             started: RefCell::default(),
             stopped: RefCell::default(),
             leftovers: RefCell::default(),
+            caveats: RefCell::default(),
             needs_sync: Cell::new(false),
         }
     }

@@ -4,8 +4,8 @@ use super::death;
 use super::session::Session;
 use crate::compat::flavor::container_of;
 use crate::execute::failure::Failure;
-use crate::host::container::{Container, Health};
-use crate::host::{Error, Result};
+use crate::host::container::{Container, ContainerState, Health};
+use crate::host::{Error, ErrorKind, Result};
 use crate::plan::operation::UnitOperation;
 use crate::plan::{Cause, effect};
 
@@ -54,7 +54,9 @@ async fn call(session: &Session<'_>, operation: &UnitOperation) -> Result<(), Fa
         UnitOperation::Enable(unit) => init.enable(unit).await?,
         UnitOperation::Start(unit) => start(session, unit).await?,
         UnitOperation::StartDependant(unit) | UnitOperation::TryStart(unit) => {
-            if let Err(error) = init.start(unit).await {
+            if let Err(error) = init.start(unit).await
+                && !(error.kind == ErrorKind::UnitFailed && has_nothing_to_run(session, unit))
+            {
                 return Err(dependant_failure(session, error).await);
             }
         }
@@ -95,6 +97,19 @@ async fn call(session: &Session<'_>, operation: &UnitOperation) -> Result<(), Fa
 
 fn container_under(session: &Session<'_>, unit: &str) -> Option<Container> {
     session.context.container(container_of(unit)?)
+}
+
+/// Whether it is our unit for a container that is gone or ruined. It was only trying to start, and
+/// goes on trying until its own turn gives it a container.
+fn has_nothing_to_run(session: &Session<'_>, unit: &str) -> bool {
+    let Some(name) = container_of(unit) else {
+        return false;
+    };
+    let snapshot = session.context.snapshot();
+    match snapshot.containers.get(name) {
+        Some(container) => container.state == ContainerState::Broken,
+        None => snapshot.unit(unit).text.is_some(),
+    }
 }
 
 fn mark_stop(session: &Session<'_>, unit: &str) {

@@ -76,7 +76,8 @@ async fn failure(session: &Session<'_>, name: &str) -> Result<Failure> {
     if let Some(container) = session.context.container(name)
         && let Some(details) = session.inspect(&container).await?
     {
-        return Ok(death::own_failure(session, &details).await);
+        let own = death::own_failure(session, &details).await;
+        return Ok(death::blame_owner(session, &details, own).await);
     }
     Ok(Failure::removed())
 }

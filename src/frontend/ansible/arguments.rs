@@ -18,7 +18,8 @@ use crate::spec::values::Scalar;
 use crate::syntax::{Member, Node, Value, literal};
 
 /// The original module's names, and the flags that they are.
-const RENAMED: [(&str, &str); 4] = [
+const RENAMED: [(&str, &str); 5] = [
+    ("containers", "only"),
     ("config_patterns", "pattern"),
     ("log_base_path", "log_path"),
     ("debug", "verbose"),
@@ -203,7 +204,7 @@ fn parse_arguments(arguments: &Node) -> Result<(Flags, Vec<Override>), String> {
         .members()
         .ok_or("the arguments are not a JSON object")?;
     let command = Flags::command();
-    let mut words = Vec::new();
+    let mut words = original_defaults(arguments);
     let mut overrides = Vec::new();
     for Member { key, value, .. } in members {
         if key.starts_with("_ansible_") || value.is_null() {
@@ -218,6 +219,33 @@ fn parse_arguments(arguments: &Node) -> Result<(Flags, Vec<Override>), String> {
     let flags = Flags::try_parse_from(words)
         .map_err(|error| first_paragraph(&error).replace("'--", "'"))?;
     Ok((flags, overrides))
+}
+
+/// The flags that make this module behave as the original whose name it was called by. The task's
+/// own come later, and so win.
+fn original_defaults(arguments: &Node) -> Vec<String> {
+    let called = arguments.get("_ansible_module_name").and_then(Node::scalar);
+    let flavor = match called.and_then(|name| name.rsplit('.').next()) {
+        Some("tripleo_container_manage") => "--flavor=tripleo",
+        Some("edpm_container_manage") => "--flavor=edpm",
+        _ => return Vec::new(),
+    };
+    let mut words = vec![flavor, "--concurrency=1"];
+    // A switch cannot be taken back, and patterns add up.
+    let defaults: [(&[&str], &str); 3] = [
+        (&["compat"], "--compat"),
+        (&["clean_orphans"], "--no-clean-orphans"),
+        (&["config_patterns", "pattern"], "--pattern=*.json"),
+    ];
+    for (keys, word) in defaults {
+        if keys
+            .iter()
+            .all(|key| arguments.get(key).is_none_or(Node::is_null))
+        {
+            words.push(word);
+        }
+    }
+    words.into_iter().map(str::to_owned).collect()
 }
 
 /// The words of a command line that mean the same as one argument.
@@ -247,7 +275,7 @@ fn words_with_values(flag: &str, key: &str, value: &Node) -> Result<Vec<String>,
         let Some(text) = item.scalar() else {
             return Err(format!("`{key}` cannot hold {}", item.describe()));
         };
-        if flag == "pattern" || flag == "name" {
+        if ["pattern", "only", "name"].contains(&flag) {
             // Ansible's own modules read `a, b` as a list.
             texts.extend(text.split(',').map(str::trim));
         } else {
@@ -329,6 +357,25 @@ mod tests {
         assert!(found.compat);
         assert_eq!(found.patterns.len(), 1);
         assert_eq!(found.overrides.len(), 1);
+    }
+
+    #[test]
+    fn an_originals_name_brings_its_defaults() {
+        let found = selection(
+            r#"{"config_dir": "/d", "containers": ["a"], "concurrency": 3,
+                "_ansible_module_name": "osp.edpm.edpm_container_manage"}"#,
+        );
+        assert!(found.compat && !found.options.clean_orphans);
+        assert_eq!(found.options.flavor, FlavorName::Edpm);
+        assert_eq!(found.options.concurrency, 3);
+        assert_eq!(found.patterns[0].as_str(), "*.json");
+        assert_eq!(found.only, ["a"]);
+
+        let found = selection(
+            r#"{"config_dir": "/d", "compat": false, "clean_orphans": true,
+                "_ansible_module_name": "tripleo_container_manage"}"#,
+        );
+        assert!(!found.compat && found.options.clean_orphans);
     }
 
     #[test]

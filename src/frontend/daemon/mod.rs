@@ -37,7 +37,8 @@ const MOST_HEALS: usize = 4;
 const BOOT_POLL: Duration = Duration::from_millis(500);
 
 /// Runs the daemon until a signal ends it.
-pub async fn run(access: Access, arguments: DaemonArgs) -> Result<ExitCode, Refusal> {
+pub async fn run(mut access: Access, arguments: DaemonArgs) -> Result<ExitCode, Refusal> {
+    access.is_sandboxed = true;
     real::require_root()?;
     let dir = arguments.dir;
     let selection = arguments

@@ -22,7 +22,8 @@ const QUIET: Duration = Duration::from_millis(500);
 /// A container in a crash loop is never quiet, and must not keep the others from being healed.
 const LONGEST_NODE_BURST: Duration = Duration::from_secs(2);
 const LONGEST_FILE_BURST: Duration = Duration::from_secs(30);
-const RECONNECT: Duration = Duration::from_secs(1);
+const FIRST_RECONNECT: Duration = Duration::from_secs(1);
+const LONGEST_RECONNECT: Duration = Duration::from_secs(30);
 
 /// Hints that have come close together, and that nobody has acted on yet.
 struct Burst {
@@ -177,6 +178,7 @@ impl Waker {
     /// Whatever happened while a connection was down is unknown, so both losing it and getting it
     /// back count as news.
     async fn keep_following(&self, follow: impl AsyncFn(&dyn Fn())) {
+        let mut pause = FIRST_RECONNECT;
         loop {
             let was_connected = Cell::new(false);
             let connected = || {
@@ -186,8 +188,10 @@ impl Waker {
             follow(&connected).await;
             if was_connected.get() {
                 self.node_changed();
+                pause = FIRST_RECONNECT;
             }
-            sleep(RECONNECT).await;
+            sleep(pause).await;
+            pause = (pause * 2).min(LONGEST_RECONNECT);
         }
     }
 

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::support::Rig;
+use crate::host::files::Recipe;
 use crate::host::store::{Attempt, LockName};
 
 pub async fn state_files_are_written_listed_renamed_and_removed(rig: &impl Rig) {
@@ -84,22 +85,33 @@ pub async fn a_digest_follows_content_that_is_not_excluded(rig: &impl Rig) {
     let path = rig.write_file("app/main.conf", "1");
     let dir = path.parent().unwrap();
     let excluded = ["cache".to_owned()];
-    let first = files.digest(dir, &excluded).await.unwrap();
+    let first = files.digest(Recipe::Own, dir, &excluded).await.unwrap();
     assert_eq!(first.modified, files.read(&path).unwrap().modified);
 
     rig.write_file("app/main.conf", "1");
     rig.write_file("app/cache/item", "x");
     rig.write_file("app2/main.conf", "x");
     assert_eq!(
-        files.digest(dir, &excluded).await.unwrap().digest,
+        files
+            .digest(Recipe::Own, dir, &excluded)
+            .await
+            .unwrap()
+            .digest,
         first.digest
     );
     rig.write_file("app/main.conf", "2");
     assert_ne!(
-        files.digest(dir, &excluded).await.unwrap().digest,
+        files
+            .digest(Recipe::Own, dir, &excluded)
+            .await
+            .unwrap()
+            .digest,
         first.digest
     );
-    let absent = files.digest(&dir.join("absent"), &[]).await.unwrap();
+    let absent = files
+        .digest(Recipe::Own, &dir.join("absent"), &[])
+        .await
+        .unwrap();
     assert_ne!(absent.digest, first.digest);
 }
 

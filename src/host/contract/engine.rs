@@ -361,5 +361,6 @@ pub async fn only_an_image_that_the_node_lacks_is_pulled(rig: &impl Rig) {
         [(IMAGE.to_owned(), id.clone()), (id.clone(), id)].into()
     );
     assert!(host.engine.image(absent).await.unwrap().is_none());
-    host.engine.writer().pull(IMAGE, None).await.unwrap();
+    let options = Default::default();
+    host.engine.writer().pull(IMAGE, &options).await.unwrap();
 }

@@ -103,10 +103,11 @@ pub async fn a_unit_adopts_a_running_container_and_restarts_a_killed_one(rig: &i
     assert_eq!(host.init.restarts(WEB).await.unwrap(), 0);
 }
 
-pub async fn a_unit_without_its_container_fails_and_then_gives_up(rig: &impl Rig) {
+pub async fn a_unit_with_a_start_limit_gives_up(rig: &impl Rig) {
     let host = rig.host().await;
     let init = host.init.writer();
-    let revision = service("web", json!({}));
+    let flags = json!({"StartLimitBurst": "5", "RestartSec": "100ms"});
+    let revision = service("web", json!({"systemd_exec_flags": flags}));
     init.write_unit(WEB, &unit_text(&revision), false)
         .await
         .unwrap();
@@ -121,6 +122,23 @@ pub async fn a_unit_without_its_container_fails_and_then_gives_up(rig: &impl Rig
     create(&host, &revision).await;
     init.start(WEB).await.unwrap();
     assert_eq!(state(&host, WEB).await, UnitState::Active);
+}
+
+pub async fn a_unit_keeps_trying_until_its_container_is_there(rig: &impl Rig) {
+    let host = rig.host().await;
+    let init = host.init.writer();
+    let flags = json!({"RestartSec": "100ms"});
+    let revision = service("web", json!({"systemd_exec_flags": flags}));
+    init.write_unit(WEB, &unit_text(&revision), false)
+        .await
+        .unwrap();
+    init.start_own(WEB).await.unwrap_err();
+    until("it is past systemd's usual limit", async || {
+        host.init.restarts(WEB).await.unwrap() > 6
+    })
+    .await;
+    create(&host, &revision).await;
+    until_unit_is(&host, WEB, UnitState::Active).await;
 }
 
 pub async fn a_bad_exit_on_the_stop_signal_fails_the_unit_and_not_the_stop(rig: &impl Rig) {

@@ -55,6 +55,7 @@ impl Rig for RealRig {
             state_dir: self.0.path().join("state"),
             call_timeout: Duration::from_secs(60),
             pull_timeout: Duration::from_secs(300),
+            is_sandboxed: false,
         };
         connect(&access).await.unwrap()
     }

@@ -149,7 +149,10 @@ impl World {
         };
         let timeout = definition.timeout().and_then(Limit::duration);
         Ok(StoredContainer {
-            details: details(blueprint, container, &mounts),
+            details: Details {
+                owners: owners.keys().cloned().collect(),
+                ..details(blueprint, container, &mounts)
+            },
             command,
             image,
             mounts,
@@ -449,6 +452,7 @@ fn details(
         stop_timeout: blueprint.stop_timeout().unwrap_or(DEFAULT_STOP_TIMEOUT),
         mount_points: mounts.keys().cloned().collect(),
         environment: blueprint.revision.environment(),
+        memory_limit: blueprint.definition().settings.mem_limit.map(|size| size.0),
         ..Details::default()
     };
     for name in SET_BY_THE_ENGINE {

@@ -1,7 +1,6 @@
 //! The engine's calls, on the node in memory.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -12,10 +11,11 @@ use super::process::{Fault, Process};
 use super::world::{Action, Event, Session, StoredContainer};
 use crate::host::container::{Container, ContainerState};
 use crate::host::engine::{
-    Details, Engine, EngineWriter, ExecRequest, ExecResult, ExecState, Image,
+    Details, Engine, EngineWriter, ExecRequest, ExecResult, ExecState, Image, PullOptions, Secret,
 };
 use crate::host::{Error, Result};
 use crate::spec::blueprint::Blueprint;
+use crate::spec::settings::Settings;
 
 /// How late a running command may notice that its container has stopped.
 const EXEC_POLL: Duration = Duration::from_secs(5);
@@ -65,6 +65,19 @@ impl Engine for Process {
             id: id.clone(),
             volumes: world.images[id].volumes.clone(),
         }))
+    }
+
+    async fn secrets(&self) -> Result<BTreeMap<String, Secret>> {
+        Ok(self.look().await.secrets.clone())
+    }
+
+    /// Networks are not modelled, so a container may join any.
+    async fn has_network(&self, _: &str) -> Result<bool> {
+        Ok(true)
+    }
+
+    async fn caveats(&self, _: &Settings) -> Result<Vec<String>> {
+        Ok(Vec::new())
     }
 
     async fn logs(&self, id: &str, since: DateTime<Utc>) -> Result<String> {
@@ -202,7 +215,7 @@ impl EngineWriter for Process {
         .await
     }
 
-    async fn pull(&self, reference: &str, _authfile: Option<&Path>) -> Result<()> {
+    async fn pull(&self, reference: &str, _: &PullOptions) -> Result<()> {
         self.change(Action::Pull, reference, |world| {
             if world.image_id(reference).is_some() {
                 return Ok(());

@@ -8,7 +8,7 @@ use chrono::DateTime;
 
 use super::process::Process;
 use super::store::key;
-use crate::host::files::{Files, MAX_SMALL_FILE_BYTES, NOT_SMALL, SmallFile};
+use crate::host::files::{Files, MAX_SMALL_FILE_BYTES, NOT_SMALL, Recipe, SmallFile};
 use crate::host::{Error, ErrorKind, Result};
 use crate::spec::fingerprint::Content;
 
@@ -33,7 +33,7 @@ impl Files for Process {
         }
     }
 
-    async fn digest(&self, path: &Path, excluded: &[String]) -> Result<Content> {
+    async fn digest(&self, recipe: Recipe, path: &Path, excluded: &[String]) -> Result<Content> {
         let world = self.look().await;
         // It changes when the real digest would, and is much quicker in a debug build.
         let mut hasher = DefaultHasher::new();
@@ -45,7 +45,10 @@ impl Files for Process {
                 .take_while(|part| part.starts_with(path))
                 .any(|part| excluded.iter().any(|ending| key(part).ends_with(ending)));
             if !is_excluded {
-                (rest, &file.bytes).hash(&mut hasher);
+                if recipe == Recipe::Own {
+                    rest.hash(&mut hasher);
+                }
+                file.bytes.hash(&mut hasher);
                 modified = modified.max(file.modified);
             }
         }

@@ -133,6 +133,11 @@ impl Init for Process {
         Ok(self.read_unit(unit, |unit| unit.failure).await)
     }
 
+    async fn may_start(&self, unit: &str) -> Result<bool> {
+        let may_start = |unit: &StoredUnit| !unit.state.is_down() || (unit.enabled && !unit.masked);
+        Ok(self.read_unit(unit, may_start).await)
+    }
+
     async fn dependants(&self, unit: &str) -> Result<BTreeMap<String, UnitState>> {
         let world = self.look().await;
         let dependants = world.dependants(unit);

@@ -11,6 +11,7 @@ use super::process::Process;
 use super::script::KILLED;
 use super::world::{Event, HostFile, ImageSpec, World};
 use crate::host::container::{ContainerState, Labels};
+use crate::host::engine::Secret;
 use crate::host::init::SystemState;
 use crate::host::unit::UnitState;
 use crate::host::{Host, Result};
@@ -71,6 +72,16 @@ impl Node {
     /// Puts an image on the node under a name. An image that had the name stays, without it.
     pub fn tag(&self, reference: &str, image: ImageSpec) {
         self.world().tag(reference, image);
+    }
+
+    /// Creates a secret, or gives it new content.
+    pub fn rotate_secret(&self, name: &str) {
+        let mut world = self.world();
+        let secret = Secret {
+            version: world.next_id(),
+            updated: world.now(),
+        };
+        world.secrets.insert(name.to_owned(), secret);
     }
 
     /// Puts an image in the registry.

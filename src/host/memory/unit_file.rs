@@ -1,5 +1,7 @@
 //! The little of a unit file that the node in memory heeds.
 
+use std::time::Duration;
+
 /// A unit's definition, as systemd holds it once it has read the file.
 #[derive(Debug, Default)]
 pub struct UnitFile {
@@ -7,6 +9,8 @@ pub struct UnitFile {
     pub container: Option<String>,
     pub fails_to_start: bool,
     pub restarts_always: bool,
+    pub restart_delay: Option<Duration>,
+    pub has_no_start_limit: bool,
     pub can_reload: bool,
     /// The units that its start starts.
     pub wants: Vec<String>,
@@ -28,6 +32,8 @@ impl UnitFile {
                 }
                 "ExecReload" => file.can_reload = true,
                 "Restart" => file.restarts_always = value == "always",
+                "RestartSec" => file.restart_delay = value.parse().ok().map(Duration::from_secs),
+                "StartLimitIntervalSec" => file.has_no_start_limit = value == "0",
                 "After" => file.after.extend(units),
                 "Wants" => file.wants.extend(units),
                 "PartOf" => file.follows.extend(units),

@@ -215,7 +215,7 @@ impl World {
         unit.loaded = Some(Rc::clone(&file));
         unit.recent_starts
             .retain(|start| time - *start < START_LIMIT_INTERVAL);
-        if unit.recent_starts.len() >= START_LIMIT_BURST {
+        if unit.recent_starts.len() >= START_LIMIT_BURST && !file.has_no_start_limit {
             unit.state = UnitState::Failed;
             // systemd keeps the first bad result, so the limit shows only after a clean exit.
             unit.failure = (!unit.has_ended_badly).then_some(UnitFailure::StartLimit);
@@ -248,17 +248,13 @@ impl World {
         let unit = self.unit(name);
         unit.main = None;
         unit.has_ended_badly = !CLEAN_EXITS.contains(&exit_code);
-        if unit
-            .loaded
-            .as_ref()
-            .is_some_and(|file| file.restarts_always)
-        {
+        if let Some(file) = unit.loaded.clone().filter(|file| file.restarts_always) {
             unit.state = UnitState::Restarting;
             let event = Event::RestartUnit {
                 unit: name.to_owned(),
                 start: unit.starts,
             };
-            self.schedule(RESTART_DELAY, event);
+            self.schedule(file.restart_delay.unwrap_or(RESTART_DELAY), event);
         } else if unit.has_ended_badly {
             unit.state = UnitState::Failed;
         } else {

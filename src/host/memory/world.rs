@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::script::{self, Outcome, Surroundings};
 use super::unit_file::UnitFile;
-use crate::host::engine::{Details, ExecResult};
+use crate::host::engine::{Details, ExecResult, Secret};
 use crate::host::init::SystemState;
 use crate::host::store::LockName;
 use crate::host::unit::{UnitFailure, UnitState};
@@ -219,6 +219,8 @@ pub struct World {
     /// IDs, by name.
     pub tags: BTreeMap<String, String>,
     pub registry: BTreeMap<String, ImageSpec>,
+    /// By name.
+    pub secrets: BTreeMap<String, Secret>,
 
     pub units: BTreeMap<String, StoredUnit>,
     pub ordered_scopes: BTreeSet<String>,
@@ -260,6 +262,7 @@ impl World {
             images: BTreeMap::new(),
             tags: BTreeMap::new(),
             registry: BTreeMap::new(),
+            secrets: BTreeMap::new(),
             units: BTreeMap::new(),
             ordered_scopes: BTreeSet::new(),
             pending_reload: Vec::new(),

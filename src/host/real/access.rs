@@ -12,6 +12,8 @@ pub struct Access {
     pub state_dir: PathBuf,
     pub call_timeout: Duration,
     pub pull_timeout: Duration,
+    /// Whether this process may be in a unit that forbids what `podman` needs, as the daemon's does.
+    pub is_sandboxed: bool,
 }
 
 /// Fails, with the remedy, unless this process is root.

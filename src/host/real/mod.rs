@@ -13,6 +13,7 @@ mod store;
 mod systemd;
 
 use std::path::Path;
+use std::time::Duration;
 
 pub use access::{Access, require_root};
 pub use atomic::publish;
@@ -25,6 +26,9 @@ use super::store::Store;
 use super::{Error, Host, Result};
 use podman::Podman;
 use systemd::Systemd;
+
+/// How long Podman may be silent before its service is looked at. A slow one is still waited for.
+const FIRST_ANSWER: Duration = Duration::from_secs(5);
 
 /// Reaches the node, and starts `podman.socket` if Podman does not answer. That is the one change
 /// that check mode makes too.
@@ -44,12 +48,30 @@ pub async fn connect(access: &Access) -> Result<Host> {
             ));
         }
     }
+    let podman = Podman::new(access);
+    if access.podman_socket == Path::new(DEFAULT_SOCKET) {
+        require_service(&podman, &systemd, access).await?;
+    }
     Ok(Host {
-        engine: Box::new(Podman::new(access)),
+        engine: Box::new(podman),
         init: Box::new(systemd),
         store: open_store(access),
         files: Box::new(HostFiles),
     })
+}
+
+/// The socket takes connections even while the service behind it crashes at each start.
+async fn require_service(podman: &Podman, systemd: &Systemd, access: &Access) -> Result<()> {
+    let answer = podman.ping(FIRST_ANSWER.min(access.call_timeout)).await;
+    if answer.is_ok() || !systemd.has_podman_failed().await? {
+        return Ok(());
+    }
+    let cause = match podman.complaint().await {
+        Some(error) => error.message,
+        None => "see `journalctl -u podman.service`".to_owned(),
+    };
+    let message = format!("podman.service fails whenever it starts: {cause}");
+    Err(Error::new(message))
 }
 
 /// How far the node is through its boot or its shutdown. Unlike `connect`, this starts nothing.

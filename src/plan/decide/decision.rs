@@ -49,6 +49,8 @@ pub enum Change {
         is_new: bool,
         awaits_earlier: bool,
     },
+    /// A job gets a new container, which somebody else is to start.
+    PlaceJob,
     AwaitJob,
     Exec,
     AwaitExec,
@@ -82,7 +84,7 @@ impl Change {
             Self::Leave | Self::Keep | Self::KeepResult | Self::Forget => Action::None,
             Self::Conflict => Action::Conflict,
             Self::Adopt => Action::Adopt,
-            Self::CreateService => Action::Create,
+            Self::CreateService | Self::PlaceJob => Action::Create,
             Self::ReplaceService => Action::Replace,
             Self::StartService { .. } => Action::Start,
             Self::UpdateUnit => Action::UpdateUnit,
@@ -98,7 +100,10 @@ impl Change {
     pub fn creates_container(self) -> bool {
         matches!(
             self,
-            Self::CreateService | Self::ReplaceService | Self::RunJob { is_new: true, .. }
+            Self::CreateService
+                | Self::ReplaceService
+                | Self::PlaceJob
+                | Self::RunJob { is_new: true, .. }
         )
     }
 }

@@ -2,10 +2,12 @@
 
 use super::decision::{Change, Decision};
 use super::needs_delete::{contest, needs_delete};
-use super::subject::{Owner, Subject, owner};
+use super::ownership::{Owner, owner};
+use super::subject::Subject;
 use super::work::{by_record, reason_to_repeat, unconverged};
 use crate::host::container::{Container, ContainerState};
 use crate::plan::reason::{Holder, Reason};
+use crate::spec::options::OnRestartNever;
 use crate::spec::step::Mode;
 use crate::state::Outcome;
 
@@ -28,6 +30,9 @@ pub fn decide(subject: &Subject<'_>) -> Decision {
     if subject.is_for_daemon() && is_settled(subject) {
         return subject.decision(Change::KeepResult, Reason::NotRepeated);
     }
+    if is_only_placed(subject) {
+        return decide_placed(subject);
+    }
     let Some(container) = subject.container else {
         if subject.definition().settings.remove {
             return by_record(subject, RUN_IN_NEW);
@@ -49,6 +54,27 @@ pub fn decide(subject: &Subject<'_>) -> Decision {
         return by_record(subject, run);
     }
     contest(subject, container, holder, RUN_IN_NEW)
+}
+
+/// Whether starting it is left to somebody else, as edpm's playbooks do with a handler of their own.
+fn is_only_placed(subject: &Subject<'_>) -> bool {
+    subject.step.options.on_restart_never == OnRestartNever::Create
+        && subject.definition().settings.restart.is_some()
+        && subject.triggered().is_none()
+}
+
+fn decide_placed(subject: &Subject<'_>) -> Decision {
+    let Some(container) = subject.container else {
+        return subject.decision(Change::PlaceJob, Reason::New);
+    };
+    if let Owner::Other(holder) = owner(subject.step, container, subject.snapshot) {
+        return contest(subject, container, holder, Change::PlaceJob);
+    }
+    match reason_to_replace(subject, container) {
+        Some(reason) => subject.decision(Change::PlaceJob, reason),
+        None if subject.is_new_to_us(container) => subject.decision(Change::Adopt, Reason::Matches),
+        None => subject.decision(Change::Keep, Reason::UpToDate),
+    }
 }
 
 /// Whether it has run, and no killed run has left a part of that undone.
@@ -83,9 +109,7 @@ fn decide_own(subject: &Subject<'_>, container: &Container) -> Decision {
     } else {
         decide_ended(subject, container)
     };
-    let is_new_to_us =
-        container.legacy_settings().is_some() && subject.snapshot.record_of(container).is_none();
-    if decision.change == Change::Keep && is_new_to_us {
+    if decision.change == Change::Keep && subject.is_new_to_us(container) {
         decision.change = Change::Adopt;
     }
     decision.warnings.extend(subject.image_warning(container));

@@ -4,6 +4,8 @@ mod decision;
 mod exec;
 mod job;
 mod needs_delete;
+mod ownership;
+mod resolve;
 mod service;
 mod subject;
 mod work;
@@ -11,9 +13,9 @@ mod work;
 use std::rc::Rc;
 
 pub use decision::{Change, Decision, Trigger, UnitWork};
+pub use ownership::{Owner, has_moved_here, owner};
 pub use service::unit_work;
 use subject::Subject;
-pub use subject::{Owner, has_moved_here, owner};
 
 use super::holds;
 use super::reason::{Explained, Reason};

@@ -1,7 +1,8 @@
 //! Whether a container can stay.
 
 use super::decision::{Change, Decision};
-use super::subject::{Subject, present_hash};
+use super::resolve::present_hash;
+use super::subject::Subject;
 use crate::compat::flavor::HashSource;
 use crate::host::container::{ConfigData, Container};
 use crate::plan::reason::{Holder, Names, Reason};
@@ -12,6 +13,7 @@ use crate::spec::step::Mode;
 /// Why a container of ours must be replaced, if it must.
 pub fn needs_delete(subject: &Subject<'_>, container: &Container) -> Option<Reason> {
     differences(subject, container)
+        .or_else(|| subject.rotated_secrets(Some(container)))
         .or_else(|| subject.image_to_follow(&container.image_id))
         .or_else(|| replaced_partner(subject, container))
 }
@@ -33,6 +35,11 @@ pub fn contest(
     if !may_take {
         return subject.decision(Change::Conflict, Reason::NameTaken(holder));
     }
+    if let Holder::Unit(unit) = &holder
+        && !subject.snapshot.retired_units.contains(unit)
+    {
+        return subject.decision(Change::Conflict, Reason::UnitWouldFight(unit.clone()));
+    }
     let mut decision = subject.decision(takeover, Reason::TakenOver(holder));
     let warning = format!("{}: {}", container.name, decision.reason);
     decision.warnings.push(warning);
@@ -48,7 +55,7 @@ fn differences(subject: &Subject<'_>, container: &Container) -> Option<Reason> {
         ConfigData::Missing => return Some(Reason::Unlabelled),
         ConfigData::Fingerprint(found) => {
             if *found == wanted.fingerprint {
-                return None;
+                return dropped_keys(subject, container);
             }
             if record.is_none() && container.labels.config_hash == wanted.config_hash {
                 return Some(Reason::SomethingChanged);
@@ -58,7 +65,7 @@ fn differences(subject: &Subject<'_>, container: &Container) -> Option<Reason> {
         }
         ConfigData::Legacy(labelled) => {
             if record.is_some_and(|record| record.revision.fingerprint == wanted.fingerprint) {
-                return None;
+                return dropped_keys(subject, container);
             }
             labelled.differences(settings)
         }
@@ -72,6 +79,18 @@ fn differences(subject: &Subject<'_>, container: &Container) -> Option<Reason> {
     }
     let is_ours = container.legacy_settings().is_none();
     is_ours.then_some(Reason::FingerprintChanged)
+}
+
+/// A fingerprint that was kept from release 1.0 leaves out the keys that it ignored, although a
+/// container may have been made with them since. Only the record shows that one has been removed.
+fn dropped_keys(subject: &Subject<'_>, container: &Container) -> Option<Reason> {
+    let applied = &subject.snapshot.record_of(container)?.revision;
+    let wanted = &subject.wanted.definition.settings;
+    if applied.edition == 0 || applied.definition.settings == *wanted {
+        return None;
+    }
+    let changed = applied.definition.settings.differences(wanted);
+    (!changed.is_empty()).then_some(Reason::Changed(Names(changed)))
 }
 
 /// The env files and watched paths that have changed since the container was made.
@@ -101,10 +120,13 @@ fn hash_has_changed(subject: &Subject<'_>, container: &Container) -> bool {
     if found == subject.wanted.config_hash {
         return false;
     }
-    // The original's hash may be one that we cannot reproduce. And it hashed only the definitions
-    // in its own directory, so a container may have none. Then only the files' times can tell.
+    // edpm's hash depends on its release and on the order in which a directory is listed. And an
+    // original hashes only the definitions in its own directory, so a container may have none. Then
+    // only the files' times can tell.
     let source = &subject.step.flavor().hash_source;
-    let is_reproducible = matches!(source, HashSource::ChecksumFiles { .. });
+    let record = subject.snapshot.record_of(container);
+    let is_reproducible = matches!(source, HashSource::ChecksumFiles { .. })
+        || record.is_some_and(|record| record.revision.edition > 0);
     let is_incomparable = subject.snapshot.is_adopted(container)
         && (!is_reproducible || found.is_none())
         && found == container.labels.config_hash;
@@ -112,7 +134,7 @@ fn hash_has_changed(subject: &Subject<'_>, container: &Container) -> bool {
         && subject.step.options.config_hash
         && let Some(content) = &subject.inputs.config_hash
     {
-        return content.modified > container.created;
+        return content.modified > container.read_its_files();
     }
     true
 }

@@ -2,7 +2,8 @@
 
 use super::decision::{Change, Decision, UnitWork};
 use super::needs_delete::{contest, needs_delete};
-use super::subject::{Owner, Subject, owner};
+use super::ownership::{Owner, owner};
+use super::subject::Subject;
 use crate::host::container::{ConfigData, Container, ContainerState, Health};
 use crate::host::unit::UnitState;
 use crate::observe::Snapshot;
@@ -61,7 +62,7 @@ fn reason_to_replace(subject: &Subject<'_>, container: &Container) -> Option<Rea
     let unit = subject.unit();
     let has_stayed_so = container.state == ContainerState::Broken
         || unit.state.is_down()
-        || (!subject.is_for_daemon() && unit.restarts > 0);
+        || (unit.restarts > 0 && (!subject.is_for_daemon() || unit.state == UnitState::Restarting));
     if container.is_stuck() && has_stayed_so {
         return Some(Reason::Stuck(container.state));
     }
@@ -78,8 +79,7 @@ fn reason_to_replace(subject: &Subject<'_>, container: &Container) -> Option<Rea
 fn keep(subject: &Subject<'_>, container: &Container) -> Decision {
     let snapshot = subject.snapshot;
     let work = unit_work(&subject.wanted, Some(container), snapshot);
-    let is_new_to_us =
-        container.legacy_settings().is_some() && snapshot.record_of(container).is_none();
+    let is_new_to_us = subject.is_new_to_us(container);
     let mut decision = if let Some(reason) = reason_to_start(subject, container) {
         let unit = subject.unit();
         let is_cut_off = matches!(reason, Reason::OwnerRestarted(_));
@@ -94,6 +94,7 @@ fn keep(subject: &Subject<'_>, container: &Container) -> Decision {
         subject.decision(Change::Keep, Reason::UpToDate)
     };
     decision.unit_work = work;
+    decision.is_quiet = decision.reason == Reason::UnitDiffers && asks_for_the_same_unit(subject);
 
     let name = &container.name;
     decision.warnings.extend(subject.image_warning(container));
@@ -105,6 +106,15 @@ fn keep(subject: &Subject<'_>, container: &Container) -> Decision {
         decision.warnings.push(warning);
     }
     decision
+}
+
+/// Whether the definition is as it was, so that a new unit text is only a new release's.
+fn asks_for_the_same_unit(subject: &Subject<'_>) -> bool {
+    let wanted = subject.definition();
+    subject.record.is_none_or(|record| {
+        let applied = record.definition();
+        applied.settings == wanted.settings && applied.boot_after == wanted.boot_after
+    })
 }
 
 fn reason_to_start(subject: &Subject<'_>, container: &Container) -> Option<Reason> {
@@ -166,7 +176,7 @@ fn reason_to_update(subject: &Subject<'_>, work: &UnitWork) -> Option<Reason> {
 pub fn unit_work(revision: &Revision, kept: Option<&Container>, snapshot: &Snapshot) -> UnitWork {
     let unit = snapshot.unit(&revision.unit());
     let text = unit_file::render(&revision.definition, revision.flavor());
-    let needs_timer = revision.conventions.healthcheck_disabled
+    let needs_timer = revision.conventions.keeps_legacy_timers
         || kept.is_some_and(|kept| lacks_probe(revision, kept, snapshot));
     UnitWork {
         text: (unit.text.as_ref() != Some(&text)).then_some(text),

@@ -1,49 +1,19 @@
 //! One entry with all that is known about it, and the rules that every kind of entry shares.
 
-use std::path::Path;
 use std::rc::Rc;
 
 use super::decision::{Change, Decision, Trigger, UnitWork};
-use crate::host::container::{ConfigData, Container};
+use super::resolve::Resolver;
+use crate::host::container::Container;
 use crate::host::unit::Unit;
 use crate::observe::Snapshot;
 use crate::observe::inputs::Inputs;
-use crate::plan::reason::{Holder, NewImage, Reason};
+use crate::plan::reason::{Names, NewImage, Reason};
 use crate::spec::definition::Definition;
-use crate::spec::fingerprint::fingerprint;
 use crate::spec::options::OnNewImage;
 use crate::spec::revision::Revision;
-use crate::spec::step::{Mode, Step, step_number};
+use crate::spec::step::{Mode, Step};
 use crate::state::Record;
-
-/// Whose a container is, as one step sees it.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Owner {
-    Us,
-    Other(Holder),
-}
-
-/// Whose a container is. One that has moved here from a sibling step is ours.
-pub fn owner(step: &Step, container: &Container, snapshot: &Snapshot) -> Owner {
-    if !container.is_managed_by(step.flavor()) {
-        let manager = container.labels.managed_by.clone();
-        return Owner::Other(manager.map_or(Holder::Nobody, Holder::Manager));
-    }
-    let config_id = snapshot.config_id_of(container);
-    let dir = snapshot.dir_of(container);
-    if config_id == step.config_id || has_moved_here(step, &container.name, config_id, dir) {
-        return Owner::Us;
-    }
-    Owner::Other(Holder::Step(config_id.to_owned()))
-}
-
-/// Whether a sibling step applied this name, and no sibling defines it any more.
-pub fn has_moved_here(step: &Step, name: &str, config_id: &str, dir: Option<&Path>) -> bool {
-    let is_sibling_dir = dir.is_some_and(|dir| {
-        dir != step.dir && step_number(dir).is_some() && dir.parent() == step.dir.parent()
-    });
-    (step.sibling_ids.contains(config_id) || is_sibling_dir) && !step.sibling_names.contains(name)
-}
 
 /// The entry that is being decided.
 pub struct Subject<'a> {
@@ -70,10 +40,16 @@ impl<'a> Subject<'a> {
         let record = snapshot.state.record(&step.config_id, &definition.name);
         let applied = record.filter(|_| step.mode == Mode::Heal);
         let inputs = snapshot.inputs(&step.config_id, &definition.name);
+        let resolver = Resolver {
+            step,
+            definition,
+            inputs: &inputs,
+            snapshot,
+        };
         Self {
             wanted: match applied {
                 Some(record) => Rc::clone(&record.revision),
-                None => Rc::new(resolve(step, definition, &inputs, snapshot)),
+                None => Rc::new(resolver.resolve()),
             },
             container: snapshot.containers.get(&definition.name),
             step,
@@ -110,6 +86,11 @@ impl<'a> Subject<'a> {
     /// Whether the daemon is deciding, which leaves more alone than `apply` does.
     pub fn is_for_daemon(&self) -> bool {
         matches!(self.step.mode, Mode::Converge | Mode::Heal)
+    }
+
+    /// Whether a predecessor made this container, and no run has recorded it yet.
+    pub fn is_new_to_us(&self, container: &Container) -> bool {
+        container.legacy_settings().is_some() && self.snapshot.record_of(container).is_none()
     }
 
     /// Whether `recreate`, `run: always` and `--rerun` count.
@@ -168,7 +149,68 @@ impl<'a> Subject<'a> {
                 ));
             }
         }
+        if matches!(change, Change::Keep | Change::Adopt | Change::UpdateUnit) {
+            warnings.extend(self.spared_by_upgrade());
+        }
         warnings
+    }
+
+    /// What a container lacks that is kept because an upgrade or an adoption restarts nothing. It is
+    /// said once: the record that this run stores counts the container as current.
+    fn spared_by_upgrade(&self) -> Option<String> {
+        let container = self.container?;
+        if self.record.is_some_and(|it| it.revision.edition > 0) || self.step.mode == Mode::Heal {
+            return None;
+        }
+        let settings = &self.definition().settings;
+        let mut lacking = Vec::new();
+        if let Some(record) = self.record {
+            lacking = settings.as_release_1_0_read_them().differences(settings);
+            let was_unprobed = record.revision.conventions.healthcheck_disabled
+                && !self.wanted.conventions.healthcheck_disabled;
+            if was_unprobed && settings.healthcheck.is_active() {
+                lacking.push("healthcheck".to_owned());
+            }
+        }
+        for name in self.wanted.secrets.keys() {
+            if self.is_secret_newer(name, container) {
+                lacking.push(format!("the latest secret {name}"));
+            }
+        }
+        (!lacking.is_empty()).then(|| {
+            let name = &container.name;
+            let lacking = lacking.join(", ");
+            format!("{name} is kept, and gets this when it is next replaced: {lacking}")
+        })
+    }
+
+    fn is_secret_newer(&self, name: &str, container: &Container) -> bool {
+        let secret = self.snapshot.secrets.get(name);
+        secret.is_some_and(|secret| secret.updated > container.created)
+    }
+
+    /// The secrets that have new content since this container, or else the recorded work, was made.
+    /// Podman copies a secret at creation, so a restart would not deliver it.
+    pub fn rotated_secrets(&self, container: Option<&Container>) -> Option<Reason> {
+        let record = match container {
+            Some(container) => self.snapshot.record_of(container),
+            None => self.record,
+        };
+        let is_spared = match record {
+            Some(record) => record.revision.edition == 0,
+            None => container.is_some_and(|found| found.legacy_settings().is_some()),
+        };
+        let mut rotated = Vec::new();
+        for (name, version) in &self.wanted.secrets {
+            let has_changed = match record.and_then(|record| record.revision.secrets.get(name)) {
+                Some(recorded) => recorded != version,
+                None => !is_spared && container.is_some_and(|it| self.is_secret_newer(name, it)),
+            };
+            if has_changed {
+                rotated.push(format!("secret {name}"));
+            }
+        }
+        (!rotated.is_empty()).then_some(Reason::Changed(Names(rotated)))
     }
 
     /// Names the overridden keys that lose their values, where they are known.
@@ -185,84 +227,5 @@ impl<'a> Subject<'a> {
         let mut dropped = applied.overridden_keys.clone();
         dropped.retain(|key| differing.contains(key) && !wanted.overridden_keys.contains(key));
         (!dropped.is_empty()).then(|| format!(" of {}", dropped.join(", ")))
-    }
-}
-
-fn resolve(step: &Step, definition: &Definition, inputs: &Inputs, snapshot: &Snapshot) -> Revision {
-    let image = definition.image();
-    let image_id = image.and_then(|image| snapshot.images.get(image));
-    let mut revision = Revision {
-        digests: inputs.digests(definition, &step.options),
-        config_hash: config_hash(step, definition, inputs, snapshot),
-        image_id: image_id.cloned().unwrap_or_default(),
-        file_environment: inputs
-            .problems
-            .is_empty()
-            .then(|| inputs.environment.clone()),
-        ..Revision::unresolved(step, definition)
-    };
-    let hash = revision.config_hash.as_deref();
-    revision.fingerprint = fingerprint(definition, &revision.digests, hash);
-
-    // An upgrade restarts nothing, so what release 1.0 made of a misread env file stays as it is.
-    if !inputs.former_digests.is_empty() {
-        let mut digests = revision.digests.clone();
-        digests.extend(inputs.former_digests.clone());
-        let former = fingerprint(definition, &digests, hash);
-        if is_in_effect(&former, &definition.name, snapshot) {
-            revision.fingerprint = former;
-            revision.digests = digests;
-        }
-    }
-    revision
-}
-
-fn is_in_effect(fingerprint: &str, name: &str, snapshot: &Snapshot) -> bool {
-    let container = snapshot.containers.get(name);
-    if let Some(ConfigData::Fingerprint(found)) = container.map(|one| &one.labels.config_data) {
-        return found == fingerprint;
-    }
-    let mut records = snapshot.state.records_named(name);
-    records.any(|record| record.revision.fingerprint == fingerprint)
-}
-
-/// The config hash that the container is to have. Leaving `--config-hash` out is no reason to
-/// restart, so then it is the one that the container has.
-fn config_hash(
-    step: &Step,
-    definition: &Definition,
-    inputs: &Inputs,
-    snapshot: &Snapshot,
-) -> Option<String> {
-    if !definition.is_container() {
-        return None;
-    }
-    let declared = definition.declared_hash.clone();
-    let computed = inputs.config_hash.as_ref().map(|hash| hash.digest.clone());
-    let record = snapshot.state.record(&step.config_id, &definition.name);
-    let container = snapshot.containers.get(&definition.name);
-    let container =
-        container.filter(|found| record.is_none() || owner(step, found, snapshot) == Owner::Us);
-    let existing = match container {
-        Some(container) => present_hash(container, snapshot),
-        None => record.and_then(|record| record.revision.config_hash.clone()),
-    };
-    if step.options.config_hash {
-        computed.or(declared).or(existing)
-    } else if computed.is_none() || computed == declared {
-        declared.or(existing)
-    } else {
-        // The file's hash is stale: only the original keeps it up to date.
-        existing.or(declared)
-    }
-}
-
-/// The config hash that a container counts as having. An adopted one's record overrules its label.
-pub fn present_hash(container: &Container, snapshot: &Snapshot) -> Option<String> {
-    match snapshot.record_of(container) {
-        Some(record) if container.legacy_settings().is_some() => {
-            record.revision.config_hash.clone()
-        }
-        _ => container.labels.config_hash.clone(),
     }
 }

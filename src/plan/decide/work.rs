@@ -46,6 +46,9 @@ pub fn unconverged(subject: &Subject<'_>) -> Option<Reason> {
         }
         return Some(Reason::Changed(Names(keys)));
     }
+    if let Some(reason) = subject.rotated_secrets(None) {
+        return Some(reason);
+    }
     if record.exec_session.is_some() {
         return Some(Reason::EndUnseen);
     }

@@ -52,6 +52,7 @@ pub fn plan_entry(at: Position<'_>, snapshot: &Snapshot, trigger: Option<&Trigge
             is_new,
             awaits_earlier,
         } => work::run_job(&lowering, is_new, awaits_earlier, &mut plan),
+        Change::PlaceJob => work::place_job(&lowering, &mut plan),
         Change::AwaitJob => work::await_job(&lowering, &mut plan),
         Change::Exec => work::exec(&lowering, false, &mut plan),
         Change::AwaitExec => work::exec(&lowering, true, &mut plan),

@@ -95,7 +95,7 @@ pub fn start(lowering: &Lowering<'_>, stops_first: bool, plan: &mut Plan) {
     // Only a container that runs shows whether it has a probe of its own.
     let has_timer = lowering.snapshot.unit(&revision.unit()).has_legacy_timer
         && !lowering.decision.unit_work.remove_legacy_timer;
-    if has_timer && !revision.conventions.healthcheck_disabled {
+    if has_timer && !revision.conventions.keeps_legacy_timers {
         let remove = UnitOperation::RemoveSpareTimer(revision.unit());
         plan.then(Operations::of(remove));
     }
@@ -146,7 +146,7 @@ fn start_and_check(lowering: &Lowering<'_>, mut operations: Operations, plan: &m
     // A first start is checked at the end of the step, unless it has failed before or something
     // hangs on the result.
     let found = lowering.snapshot.unit(&unit);
-    let is_doubted = found.state == UnitState::Failed
+    let is_doubted = matches!(found.state, UnitState::Failed | UnitState::Restarting)
         || found.restarts > 0
         || step.children_of(&name).next().is_some();
     let settle = if is_doubted {

@@ -47,27 +47,12 @@ pub fn run_job(lowering: &Lowering<'_>, is_new: bool, awaits_earlier: bool, plan
         plan.is_provisional = true;
         return;
     }
-    let mut prepare = lowering.notify();
-    let old = lowering.container();
-    if old.is_none() {
-        prepare.append(lowering.remove_stale_units(None));
-        prepare.add(lowering.create());
-    }
-    plan.then_or(prepare, lowering.withdraw());
-    if is_new && let Some(old) = old {
-        group::replace_job(lowering, old, plan);
-        if !plan.summary.is_change {
-            return;
-        }
-    }
+    let Some(recording) = provide_container(lowering, is_new, plan) else {
+        return;
+    };
 
     // The record comes first: a detached job may remove itself at once, and an earlier result must
     // not pass for this run's.
-    let recording = Recording {
-        is_new,
-        was_gone: old.is_none(),
-        ..Recording::new(revision)
-    };
     let is_awaited = revision.conventions.is_awaited;
     let mut start = Operations::default();
     if !is_awaited {
@@ -90,6 +75,35 @@ pub fn run_job(lowering: &Lowering<'_>, is_new: bool, awaits_earlier: bool, plan
     } else {
         lowering.await_health(plan);
     }
+}
+
+/// A job that gets a new container, and is not started.
+pub fn place_job(lowering: &Lowering<'_>, plan: &mut Plan) {
+    if let Some(recording) = provide_container(lowering, true, plan) {
+        plan.then(Operations::of(recording.with(Outcome::Succeeded)));
+    }
+}
+
+/// Gives a job a container, and says how to record that. `None` if the plan is refused.
+fn provide_container(lowering: &Lowering<'_>, is_new: bool, plan: &mut Plan) -> Option<Recording> {
+    let mut prepare = lowering.notify();
+    let old = lowering.container();
+    if old.is_none() {
+        prepare.append(lowering.remove_stale_units(None));
+        prepare.add(lowering.create());
+    }
+    plan.then_or(prepare, lowering.withdraw());
+    if is_new && let Some(old) = old {
+        group::replace_job(lowering, old, plan);
+        if !plan.summary.is_change {
+            return None;
+        }
+    }
+    Some(Recording {
+        is_new,
+        was_gone: old.is_none(),
+        ..Recording::new(lowering.revision())
+    })
 }
 
 /// A job that an earlier run started.

@@ -102,7 +102,7 @@ macro_rules! argument_list {
 
             fn arguments(&self) -> Vec<String> {
                 match &self.0[..] {
-                    [only] => vec![only.clone()],
+                    [only] if !only.starts_with('[') => vec![only.clone()],
                     _ => vec![self.canonical().to_string()],
                 }
             }
@@ -162,11 +162,26 @@ impl Setting for Probe {
     }
 
     fn arguments(&self) -> Vec<String> {
-        match &self.0[..] {
-            [mode, script] if mode == "CMD-SHELL" => vec![script.clone()],
-            [mode] if mode == "NONE" => vec!["none".to_owned()],
-            _ => vec![self.canonical().to_string()],
-        }
+        let Some((mode, words)) = self.0.split_first() else {
+            return Vec::new();
+        };
+        // Podman mangles a list that starts with a mode, and takes a list of one word for a script.
+        let argument = match mode.as_str() {
+            "NONE" => "none".to_owned(),
+            "CMD" if words.len() > 1 => json!(words).to_string(),
+            "CMD" => self.0.join(" "),
+            _ => {
+                let script = words.join(" ");
+                let start = script.to_ascii_uppercase();
+                let is_ambiguous = ["CMD", "NONE", "["].iter().any(|it| start.starts_with(it));
+                if is_ambiguous {
+                    format!("{mode} {script}")
+                } else {
+                    script
+                }
+            }
+        };
+        vec![argument]
     }
 }
 

@@ -11,6 +11,8 @@ use super::setting::Scalar;
 pub enum Namespace {
     /// A word such as `host` or `private`.
     Mode(String),
+    /// A word with options, such as `auto:size=4096` or `pasta:--ipv4-only`.
+    Tuned(String, Vec<String>),
     /// That of the container with this name.
     Container(String),
     /// The one at this path on the host.
@@ -21,6 +23,7 @@ impl Display for Namespace {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::Mode(mode) => f.write_str(mode),
+            Self::Tuned(mode, options) => write!(f, "{mode}:{}", options.join(",")),
             Self::Container(name) => write!(f, "container:{name}"),
             Self::Path(path) => write!(f, "ns:{path}"),
         }
@@ -29,7 +32,8 @@ impl Display for Namespace {
 
 impl Scalar for Namespace {
     const WHAT: &'static str = "a namespace";
-    const REMEDY: &'static str = "write host, private, container:NAME or ns:/path";
+    const REMEDY: &'static str = "write host, private, container:NAME or ns:/path; a user \
+        namespace may be auto:size=,uidmapping=,gidmapping= or keep-id:uid=,gid=,size=";
 
     fn read(text: &str) -> Option<Self> {
         const MODES: [&str; 7] = [
@@ -44,8 +48,48 @@ impl Scalar for Namespace {
         match text.split_once(':') {
             Some(("container", name)) => is_name(name).then(|| Self::Container(name.to_owned())),
             Some(("ns", path)) => path.starts_with('/').then(|| Self::Path(path.to_owned())),
-            _ => MODES.contains(&text).then(|| Self::Mode(text.to_owned())),
+            Some((mode, options)) => {
+                let is_valid = options.split(',').all(|one| is_userns_option(mode, one));
+                is_valid.then(|| Self::tuned(mode, options))
+            }
+            None => MODES.contains(&text).then(|| Self::Mode(text.to_owned())),
         }
+    }
+}
+
+impl Namespace {
+    fn tuned(mode: &str, options: &str) -> Self {
+        let options = options.split(',').map(str::to_owned);
+        Self::Tuned(mode.to_owned(), options.collect())
+    }
+
+    /// Its word, without options. `None` for another container's namespace or a path.
+    pub fn mode(&self) -> Option<&str> {
+        match self {
+            Self::Mode(mode) | Self::Tuned(mode, _) => Some(mode),
+            Self::Container(_) | Self::Path(_) => None,
+        }
+    }
+
+    /// The values of its options that are written `KEY=VALUE` with this key.
+    pub fn values_of(&self, key: &str) -> Vec<&str> {
+        let Self::Tuned(_, options) = self else {
+            return Vec::new();
+        };
+        let pairs = options.iter().filter_map(|option| option.split_once('='));
+        let matching = pairs.filter(|(found, _)| *found == key);
+        matching.map(|(_, value)| value).collect()
+    }
+}
+
+fn is_userns_option(mode: &str, option: &str) -> bool {
+    let Some((key, value)) = option.split_once('=') else {
+        return false;
+    };
+    match (mode, key) {
+        ("auto", "size") | ("keep-id", "uid" | "gid" | "size") => value.parse::<u32>().is_ok(),
+        ("auto", "uidmapping" | "gidmapping") => IdMap::read(value).is_some(),
+        _ => false,
     }
 }
 
@@ -110,6 +154,9 @@ impl Scalar for Network {
         }
         match text.split_once(':') {
             Some(("container" | "ns", _)) => Namespace::read(text).map(Self::Namespace),
+            Some((mode @ ("pasta" | "slirp4netns"), options)) if !options.is_empty() => {
+                Some(Self::Namespace(Namespace::tuned(mode, options)))
+            }
             Some((name, options)) => {
                 if MODES.contains(&name) || !is_name(name) {
                     return None;
@@ -217,6 +264,46 @@ impl Scalar for HostEntry {
         let (name, address) = text.split_once(':')?;
         let is_address = address == "host-gateway" || address.parse::<IpAddr>().is_ok();
         (is_address && !name.is_empty()).then(|| Self(text.to_owned()))
+    }
+}
+
+/// What `/etc/hosts` starts from, as `--hosts-file` takes it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct HostsFile(pub String);
+
+impl Display for HostsFile {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl Scalar for HostsFile {
+    const WHAT: &'static str = "a hosts file";
+    const REMEDY: &'static str = "write an absolute path, image or none";
+
+    fn read(text: &str) -> Option<Self> {
+        let is_valid = text.starts_with('/') || text == "image" || text == "none";
+        is_valid.then(|| Self(text.to_owned()))
+    }
+}
+
+/// Where the results of probes go, as `--health-log-destination` takes it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct HealthLog(pub String);
+
+impl Display for HealthLog {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl Scalar for HealthLog {
+    const WHAT: &'static str = "a place for the health log";
+    const REMEDY: &'static str = "write local, events_logger or a directory's absolute path";
+
+    fn read(text: &str) -> Option<Self> {
+        let is_valid = text.starts_with('/') || text == "local" || text == "events_logger";
+        is_valid.then(|| Self(text.to_owned()))
     }
 }
 

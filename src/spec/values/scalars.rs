@@ -239,6 +239,17 @@ impl Scalar for Size {
     const REMEDY: &'static str = "write bytes, or a size such as 512m or 2g";
 
     fn read(text: &str) -> Option<Self> {
+        Self::read_in(text, 1024.0)
+    }
+}
+
+impl Size {
+    /// Reads the size of a log, which Podman counts in thousands whatever its unit.
+    pub fn read_decimal(text: &str) -> Option<Self> {
+        Self::read_in(text, 1000.0)
+    }
+
+    fn read_in(text: &str, kilo: f64) -> Option<Self> {
         if text == "-1" {
             return Some(Self(-1));
         }
@@ -252,7 +263,7 @@ impl Scalar for Size {
         let power = ["", "k", "m", "g", "t"]
             .iter()
             .position(|known| *known == unit)?;
-        let bytes = number.trim().parse::<f64>().ok()? * 1024_f64.powi(power as i32);
+        let bytes = number.trim().parse::<f64>().ok()? * kilo.powi(power as i32);
         (0.0..9e15).contains(&bytes).then_some(Self(bytes as i64))
     }
 }

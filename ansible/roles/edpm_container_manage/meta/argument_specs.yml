@@ -33,6 +33,14 @@ argument_specs:
       edpm_container_manage_config_patterns:
         description: A glob that picks files, or a list of them.
         type: raw
+      edpm_container_manage_containers:
+        description: If there are any, only the containers with these names are managed.
+        type: raw
+      edpm_container_manage_release:
+        description: >-
+          Whose config hash to reproduce, as the module's edpm_release. Inside edpm's collection the
+          default is that collection's release.
+        type: str
       edpm_container_manage_create_retries:
         description: The time to wait for a job, in units of 5 seconds.
         type: int
@@ -40,7 +48,7 @@ argument_specs:
         description: The time to wait for an exec, in units of 5 seconds.
         type: int
       edpm_container_manage_healthcheck_disabled:
-        description: Gives containers no healthcheck, and keeps legacy healthcheck timers.
+        description: Keeps legacy healthcheck timers. Containers still get their healthchecks.
         type: bool
       edpm_container_manage_log_path:
         description: Where containers' log files go.

@@ -40,7 +40,7 @@ argument_specs:
         description: The time to wait for an exec, in units of 5 seconds.
         type: int
       tripleo_container_manage_healthcheck_disabled:
-        description: Gives containers no healthcheck, and keeps legacy healthcheck timers.
+        description: Keeps legacy healthcheck timers. Containers still get their healthchecks.
         type: bool
       tripleo_container_manage_log_path:
         description: Where containers' log files go.

@@ -4,6 +4,4 @@ galaxy_info:
   description: A drop-in replacement for the tripleo_container_manage role
   license: Apache-2.0
   min_ansible_version: "2.14"
-collections:
-  - container_manage.podman
 dependencies: []

@@ -17,7 +17,7 @@
     concurrency: "{{ tripleo_container_manage_concurrency }}"
     job_timeout: "{{ tripleo_container_manage_create_retries | int * 5 }}"
     exec_timeout: "{{ tripleo_container_manage_exec_retries | int * 5 }}"
-    healthcheck_disabled: "{{ tripleo_container_manage_healthcheck_disabled }}"
+    keep_legacy_timers: "{{ tripleo_container_manage_healthcheck_disabled }}"
     log_base_path: "{{ tripleo_container_manage_log_path }}"
     valid_exit_code: "{{ tripleo_container_manage_valid_exit_code }}"
     show_secrets: "{{ not tripleo_container_manage_hide_sensitive_logs | bool }}"

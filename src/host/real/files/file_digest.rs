@@ -88,14 +88,24 @@ impl Cache {
     }
 }
 
-fn hash(mut content: impl Read, cancellation: &Cancellation) -> io::Result<FileDigest> {
+fn hash(content: impl Read, cancellation: &Cancellation) -> io::Result<FileDigest> {
     let mut hasher = Sha256::new();
+    feed(&mut hasher, content, cancellation)?;
+    Ok(hasher.finalize().into())
+}
+
+/// Adds all of some content to a digest.
+pub fn feed(
+    hasher: &mut Sha256,
+    mut content: impl Read,
+    cancellation: &Cancellation,
+) -> io::Result<()> {
     let mut buffer = [0; 32 << 10];
     loop {
         cancellation.check()?;
         let length = content.read(&mut buffer)?;
         if length == 0 {
-            return Ok(hasher.finalize().into());
+            return Ok(());
         }
         hasher.update(&buffer[..length]);
     }

@@ -1,5 +1,6 @@
 //! The node's own files on disk.
 
+mod edpm_checksum;
 mod file_digest;
 mod tree;
 mod writers;
@@ -11,7 +12,7 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 
 use super::background;
-use crate::host::files::{Files, MAX_SMALL_FILE_BYTES, NOT_SMALL, SmallFile};
+use crate::host::files::{Files, MAX_SMALL_FILE_BYTES, NOT_SMALL, Recipe, SmallFile};
 use crate::host::{Error, ErrorKind, Result};
 use crate::spec::fingerprint::Content;
 
@@ -28,10 +29,14 @@ impl Files for HostFiles {
         read_small(path).map_err(cause_alone)
     }
 
-    async fn digest(&self, path: &Path, excluded: &[String]) -> Result<Content> {
+    async fn digest(&self, recipe: Recipe, path: &Path, excluded: &[String]) -> Result<Content> {
         let path = path.to_owned();
         let excluded = excluded.to_vec();
-        background::run(move |cancellation| tree::digest(&path, &excluded, cancellation))
+        let digest = match recipe {
+            Recipe::Own => tree::digest,
+            Recipe::Edpm => edpm_checksum::of,
+        };
+        background::run(move |cancellation| digest(&path, &excluded, cancellation))
             .await
             .map_err(cause_alone)
     }

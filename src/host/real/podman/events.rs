@@ -1,9 +1,12 @@
 //! Podman's stream of events.
 
+use std::time::Duration;
+
 use containers_api::conn::http::Method;
 use futures_util::StreamExt;
 use serde::Deserialize;
 use serde_json::json;
+use tokio::time::timeout;
 
 use super::errors::unanswered;
 use super::http::query;
@@ -11,6 +14,9 @@ use super::{Podman, wire};
 use crate::host::Result;
 use crate::host::container::Health;
 use crate::host::real::retry::within;
+
+/// How long a stream must stay open to count as working.
+const PROOF_OF_LIFE: Duration = Duration::from_millis(300);
 
 const WANTED: [&str; 11] = [
     "died",
@@ -53,6 +59,12 @@ impl Podman {
         let filters = json!({"event": WANTED}).to_string();
         let path = format!("/events?{}", query(&[("filters", &filters)]));
         let mut body = within(self.call_timeout, self.http.send(Method::GET, &path, None)).await?;
+        // With `events_logger = "none"`, Podman 4.3 accepts the request and then ends the stream.
+        // What is dropped meanwhile is no loss, since whoever is told `connected` looks at the node.
+        let until_its_end = async { while let Some(Ok(_)) = body.next().await {} };
+        if timeout(PROOF_OF_LIFE, until_its_end).await.is_ok() {
+            return Ok(());
+        }
         connected();
         let mut buffer = Vec::new();
         while let Some(chunk) = body.next().await {

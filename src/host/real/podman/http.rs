@@ -1,5 +1,6 @@
 //! Requests in our own JSON.
 
+use std::cell::Cell;
 use std::path::Path;
 
 use containers_api::conn::http::{Method, Request};
@@ -10,13 +11,18 @@ use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
 use super::errors::{answered, unanswered};
+use super::version::Version;
 use crate::host::Result;
 
 /// A later version would change the shapes that Podman answers in.
 const PREFIX: &str = "/v4.3.1/libpod";
 
 /// Sends requests to Podman's socket, with no deadline and no second attempt.
-pub struct Client(Transport);
+pub struct Client {
+    transport: Transport,
+    /// What the latest answer said of itself.
+    version: Cell<Option<Version>>,
+}
 
 #[derive(Deserialize)]
 struct Refusal {
@@ -41,15 +47,21 @@ impl Client {
         let client = hyper::Client::builder()
             .pool_max_idle_per_host(0)
             .build(get_unix_connector());
-        Self(Transport::Unix {
-            client,
-            path: socket.to_owned(),
-        })
+        let path = socket.to_owned();
+        Self {
+            transport: Transport::Unix { client, path },
+            version: Cell::new(None),
+        }
+    }
+
+    /// Podman's version, once it has answered.
+    pub fn version(&self) -> Option<Version> {
+        self.version.get()
     }
 
     /// Gives the answer as a stream. "It is so already" (304) counts as success.
     pub async fn send(&self, method: Method, path: &str, body: Option<&Json>) -> Result<Body> {
-        let uri = self.0.make_uri(&format!("{PREFIX}{path}"));
+        let uri = self.transport.make_uri(&format!("{PREFIX}{path}"));
         let request = Request::builder()
             .method(method)
             .uri(uri.map_err(unanswered)?)
@@ -57,7 +69,12 @@ impl Client {
             .header("Content-Type", "application/json")
             .body(body.map_or_else(Body::empty, |json| json.to_string().into()))
             .map_err(unanswered)?;
-        let response = self.0.request(request).await.map_err(unanswered)?;
+        let response = self.transport.request(request).await;
+        let response = response.map_err(unanswered)?;
+        if let Some(version) = response.headers().get("Libpod-API-Version") {
+            self.version
+                .set(version.to_str().ok().and_then(Version::read));
+        }
         let status = response.status();
         if status.as_u16() < 400 {
             return Ok(response.into_body());

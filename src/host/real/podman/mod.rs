@@ -1,13 +1,16 @@
 //! Podman, over its REST socket. podman-api makes the calls that it gets right, and `http` makes
 //! the rest.
 
-mod auth;
+mod defaults;
 mod errors;
 mod events;
 mod http;
 mod output;
+mod process;
+mod program;
 mod read;
 mod request;
+mod version;
 mod wire;
 mod write;
 
@@ -23,10 +26,13 @@ use super::access::Access;
 pub struct Podman {
     api: podman_api::Podman,
     http: http::Client,
+    program: program::Program,
     call_timeout: Duration,
     pull_timeout: Duration,
     /// Where Podman keeps images and containers, once an answer has shown that.
     storage_dir: OnceCell<PathBuf>,
+    /// The warnings about containers.conf, once it has been read.
+    unapplied_defaults: OnceCell<Vec<String>>,
 }
 
 impl Podman {
@@ -35,9 +41,11 @@ impl Podman {
         Self {
             api: podman_api::Podman::unix(&access.podman_socket),
             http: http::Client::new(&access.podman_socket),
+            program: program::Program::new(access),
             call_timeout: access.call_timeout,
             pull_timeout: access.pull_timeout,
             storage_dir: OnceCell::new(),
+            unapplied_defaults: OnceCell::new(),
         }
     }
 }

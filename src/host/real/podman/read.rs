@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use chrono::{DateTime, SecondsFormat, Utc};
@@ -11,13 +12,15 @@ use serde_json::{Value as Json, json};
 
 use super::http::query;
 use super::output::Tail;
-use super::{Podman, errors, wire};
+use super::version::Version;
+use super::{Podman, defaults, errors, wire};
 use crate::host::container::{Container, ContainerState};
-use crate::host::engine::{Details, Engine, EngineWriter, ExecState, Image};
+use crate::host::engine::{Details, Engine, EngineWriter, ExecState, Image, Secret};
 use crate::host::error::optional;
 use crate::host::real::retry::{repeating, within};
 use crate::host::{Error, ErrorKind, Result};
 use crate::spec::names::{new_twin, old_twin};
+use crate::spec::settings::Settings;
 
 /// Podman tries each pattern on each container, so past this a whole listing is quicker.
 const MOST_NAMES_IN_A_FILTER: usize = 20;
@@ -37,6 +40,26 @@ impl Podman {
             ("filters", &filters.to_string()),
         ]);
         self.get(what, &format!("/containers/json?{options}")).await
+    }
+
+    /// Makes one attempt to have Podman answer.
+    pub async fn ping(&self, limit: Duration) -> Result<()> {
+        let answer = within(limit, self.http.send(Method::GET, "/_ping", None)).await;
+        answer.map(drop)
+    }
+
+    /// What Podman's program says is wrong, for when its service cannot.
+    pub async fn complaint(&self) -> Option<Error> {
+        self.program.complaint(self.call_timeout).await
+    }
+
+    /// Every answer tells the version, so this seldom takes a call.
+    pub(super) async fn version(&self) -> Result<Version> {
+        if self.http.version().is_none() {
+            repeating("reach Podman", async || self.ping(self.call_timeout).await).await?;
+        }
+        let version = self.http.version();
+        version.ok_or_else(|| Error::new("what answers at the socket is not Podman"))
     }
 
     /// Whatever has this name in Podman's storage, which other programs use too.
@@ -181,6 +204,25 @@ impl Engine for Podman {
         let path = format!("/images/{escaped}/json");
         let found: Result<wire::Image> = self.get(&format!("look for {reference}"), &path).await;
         Ok(optional(found)?.map(Image::from))
+    }
+
+    async fn secrets(&self) -> Result<BTreeMap<String, Secret>> {
+        let listed: Option<Vec<wire::Secret>> = self.get("list secrets", "/secrets/json").await?;
+        Ok(listed.into_iter().flatten().map(Into::into).collect())
+    }
+
+    async fn has_network(&self, name: &str) -> Result<bool> {
+        let path = format!("/networks/{name}/json");
+        let found: Result<IgnoredAny> = self.get(&format!("look for {name}"), &path).await;
+        Ok(optional(found)?.is_some())
+    }
+
+    async fn caveats(&self, settings: &Settings) -> Result<Vec<String>> {
+        let version = self.version().await?;
+        let unapplied = self
+            .unapplied_defaults
+            .get_or_init(|| defaults::unapplied(version));
+        Ok([version.ignored_keys(settings), unapplied.clone()].concat())
     }
 
     async fn logs(&self, id: &str, since: DateTime<Utc>) -> Result<String> {

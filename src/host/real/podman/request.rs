@@ -1,34 +1,43 @@
-//! The body of a create request. Podman ignores keys that it does not know, so a node test reads
-//! them back.
+//! The body of a create request. Podman ignores keys that it does not know, and its command line
+//! does some of the work itself, so a node test compares the two.
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use serde_json::{Value as Json, json};
 
+use super::version::Version;
 use crate::spec::blueprint::Blueprint;
+use crate::spec::command_line;
 use crate::spec::names::pid_file;
-use crate::spec::options::Limit;
 use crate::spec::settings::Settings;
 use crate::spec::values::{
     Attachment, IdMap, Mount, MountSource, Namespace, Network, Scalar, Size, Span,
 };
 
-/// The microseconds that `cpus` is a share of, unless `cpu_period` says otherwise.
-const DEFAULT_CPU_PERIOD: u32 = 100_000;
+/// The microseconds that `cpus` is a share of.
+const CPU_PERIOD: u32 = 100_000;
+
+/// Stands among the groups for those of the calling process.
+const KEEP_GROUPS: &str = "keep-groups";
+
+const SELINUX_FS: &str = "/sys/fs/selinux";
 
 /// What to send to have this container made.
-pub fn build(blueprint: &Blueprint<'_>) -> Json {
+pub fn build(blueprint: &Blueprint<'_>, version: Version) -> Json {
     let settings = &blueprint.definition().settings;
     let parts = [
         basics(blueprint),
-        mounts(blueprint),
+        json!({"annotations": annotations(blueprint, version)}),
+        health(blueprint),
+        mounts(blueprint, version),
         storage(blueprint),
         secrets(settings),
         network(blueprint),
         namespaces(blueprint),
         security(settings),
-        limits(settings),
+        limits(settings, version),
     ];
     let mut body = serde_json::Map::new();
     for part in parts {
@@ -67,8 +76,6 @@ fn basics(blueprint: &Blueprint<'_>) -> Json {
     let definition = blueprint.definition();
     let settings = &definition.settings;
     let revision = blueprint.revision;
-    let timeout = definition.timeout().and_then(Limit::duration);
-    let timeout = timeout.filter(|_| revision.is_unattended_job());
     let log_size = settings.log_opt.0.get("max_size");
     json!({
         "name": blueprint.name,
@@ -77,11 +84,15 @@ fn basics(blueprint: &Blueprint<'_>) -> Json {
         "entrypoint": settings.entrypoint.0,
         "command": settings.command.0,
         "env": revision.environment(),
+        "unsetenv": settings.unsetenv,
+        "unsetenvall": settings.unsetenv_all,
         "work_dir": text(&settings.workdir),
         "terminal": settings.tty,
         "stdin": settings.interactive,
         "labels": blueprint.labels(),
-        "annotations": annotations(blueprint),
+        "containerCreateCommand": blueprint
+            .has_legacy_labels()
+            .then(|| command_line::create_as_the_original(blueprint)),
         "stop_signal": settings.stop_signal.map(|signal| signal.0),
         "stop_timeout": blueprint.stop_timeout(),
         "conmon_pid_file": pid_file(&definition.name),
@@ -91,30 +102,57 @@ fn basics(blueprint: &Blueprint<'_>) -> Json {
         "init_path": text(&settings.init_path),
         // A job that is awaited is removed after its exit code and its log have been read.
         "remove": revision.removes_itself(),
-        "timeout": timeout.map(|limit| limit.as_secs().max(1)),
-        "healthconfig": blueprint.has_healthcheck().then(|| healthcheck(settings)),
+        "volatile": revision.removes_itself(),
+        "timeout": blueprint.timeout(),
+        "sdnotifyMode": "container",
         "log_configuration": {
             "driver": blueprint.log_driver().to_string(),
             "path": blueprint.log_file().map(|path| path.display().to_string()),
-            "size": log_size.and_then(|size| Size::read(size)).map(|size| size.0),
-            "options": {"tag": settings.log_opt.0.get("tag")},
+            "size": log_size.and_then(|size| Size::read_decimal(size)).map(|size| size.0),
+            "options": {"tag": blueprint.log_tag()},
         },
     })
 }
 
-fn annotations(blueprint: &Blueprint<'_>) -> BTreeMap<String, String> {
+fn annotations(blueprint: &Blueprint<'_>, version: Version) -> BTreeMap<String, String> {
     let settings = &blueprint.definition().settings;
     let mut annotations = settings.annotations.0.clone();
     let (key, units) = blueprint.shutdown_annotation();
     annotations.insert(key, units);
     // Inspect, and systemd mode's choice of SELinux type, read these and not the options.
     for key in ["label", "seccomp", "apparmor"] {
-        let joined = security_values(settings, key).join(&format!(",{key}="));
-        if !joined.is_empty() {
-            annotations.insert(format!("io.podman.annotations.{key}"), joined);
+        let value = match key {
+            "label" => selinux_options(settings).join(",label="),
+            _ => last_security_value(settings, key).unwrap_or("").to_owned(),
+        };
+        if !value.is_empty() {
+            annotations.insert(format!("io.podman.annotations.{key}"), value);
         }
     }
+    if let Some(userns) = user_namespace(settings).filter(|_| version >= Version(5, 0)) {
+        let key = "io.podman.annotations.userns".to_owned();
+        annotations.insert(key, userns.to_string());
+    }
+    if settings.group_add.iter().any(|group| group == KEEP_GROUPS) {
+        annotations.insert("run.oci.keep_original_groups".to_owned(), "1".to_owned());
+    }
+    if nests_labels(settings) {
+        let key = "run.oci.mount_context_type".to_owned();
+        annotations.insert(key, "rootcontext".to_owned());
+    }
     annotations
+}
+
+/// Podman 5.3.0 to 5.4.1 have no defaults for the health log here, and let it grow for ever.
+fn health(blueprint: &Blueprint<'_>) -> Json {
+    let settings = &blueprint.definition().settings;
+    let destination = text(&settings.health_log_destination);
+    json!({
+        "healthconfig": blueprint.has_healthcheck().then(|| healthcheck(settings)),
+        "healthLogDestination": destination.as_deref().unwrap_or("local"),
+        "healthMaxLogCount": settings.health_max_log_count.unwrap_or(5),
+        "healthMaxLogSize": settings.health_max_log_size.unwrap_or(500),
+    })
 }
 
 /// An explicit healthcheck gets no defaults from Podman, and a timeout of zero fails every probe.
@@ -136,10 +174,22 @@ fn nanoseconds(span: Option<Span>, default_seconds: u64) -> u64 {
     duration.as_nanos() as u64
 }
 
-/// The definition's mounts, and the scratch space that the command line gives a read-only root.
-fn all_mounts(settings: &Settings) -> Vec<Mount> {
+fn has_scratch_space(settings: &Settings) -> bool {
+    settings.read_only && settings.read_only_tmpfs != Some(false)
+}
+
+/// The definition's mounts, and those that the command line adds.
+fn all_mounts(settings: &Settings, version: Version) -> Vec<Mount> {
     let mut mounts = settings.all_mounts();
-    if !settings.read_only || settings.read_only_tmpfs == Some(false) {
+    if nests_labels(settings) {
+        mounts.push(Mount {
+            source: MountSource::Host(SELINUX_FS.to_owned()),
+            destination: SELINUX_FS.to_owned(),
+            options: Vec::new(),
+        });
+    }
+    // From 4.4 on the service adds scratch space itself, where no image or partner has a volume.
+    if !has_scratch_space(settings) || version >= Version(4, 4) {
         return mounts;
     }
     for destination in ["/run", "/tmp", "/var/tmp"] {
@@ -155,12 +205,12 @@ fn all_mounts(settings: &Settings) -> Vec<Mount> {
     mounts
 }
 
-fn mounts(blueprint: &Blueprint<'_>) -> Json {
+fn mounts(blueprint: &Blueprint<'_>, version: Version) -> Json {
     let mut mounts = Vec::new();
     let mut volumes = Vec::new();
     let mut overlays = Vec::new();
     let mut inherited = blueprint.inherited_volumes.clone();
-    for mount in all_mounts(&blueprint.definition().settings) {
+    for mount in all_mounts(&blueprint.definition().settings, version) {
         let destination = mount.destination;
         let options = mount.options;
         let old_volume = inherited.remove(&destination);
@@ -217,6 +267,7 @@ fn storage(blueprint: &Blueprint<'_>) -> Json {
         "devices": devices.map(|device| json!({"path": device.0})).collect::<Json>(),
         "shm_size": settings.shm_size.map(|size| size.0),
         "read_only_filesystem": settings.read_only.then_some(true),
+        "read_write_tmpfs": has_scratch_space(settings),
     })
 }
 
@@ -248,8 +299,12 @@ fn shared<'a>(blueprint: &'a Blueprint<'_>, name: &'a str) -> &'a str {
 fn network(blueprint: &Blueprint<'_>) -> Json {
     let settings = &blueprint.definition().settings;
     let mut netns = Json::Null;
-    let mut networks = BTreeMap::new();
-    if let Some(Network::Namespace(mode)) = settings.net.first() {
+    let mut networks = Vec::new();
+    let mut helper_options = BTreeMap::new();
+    if let Some(Network::Namespace(Namespace::Tuned(helper, options))) = settings.net.first() {
+        netns = json!({"nsmode": helper});
+        helper_options.insert(helper, options);
+    } else if let Some(Network::Namespace(mode)) = settings.net.first() {
         netns = namespace(blueprint, mode);
     } else {
         networks = joined_networks(settings);
@@ -261,7 +316,9 @@ fn network(blueprint: &Blueprint<'_>) -> Json {
     let can_publish = settings.can_publish_ports();
     json!({
         "netns": netns,
-        "Networks": networks,
+        "network_options": helper_options,
+        "networkOrder": networks.iter().map(|(name, _)| *name).collect::<Json>(),
+        "Networks": BTreeMap::from_iter(networks),
         "portmappings": can_publish.then(|| port_mappings(settings)),
         "publish_image_ports": settings.publish_all && can_publish,
         "expose": exposed_ports(settings),
@@ -270,14 +327,18 @@ fn network(blueprint: &Blueprint<'_>) -> Json {
         "dns_option": settings.dns_option,
         "hostadd": texts(&settings.extra_hosts),
         "use_image_hosts": settings.no_hosts.then_some(true),
+        "base_hosts_file": text(&settings.hosts_file),
+        "use_image_hostname": settings.no_hostname.then_some(true),
         "hostname": settings.hostname,
     })
 }
 
 fn port_mappings(settings: &Settings) -> Json {
     let mappings = settings.ports.iter().map(|port| {
+        // Podman takes no address for every address, and `0.0.0.0` literally.
+        let host_ip = port.host_ip.filter(|ip| *ip != Ipv4Addr::UNSPECIFIED);
         json!({
-            "host_ip": port.host_ip,
+            "host_ip": host_ip,
             "host_port": port.host_port,
             "container_port": port.container_port,
             "range": port.count,
@@ -288,18 +349,22 @@ fn port_mappings(settings: &Settings) -> Json {
 }
 
 fn exposed_ports(settings: &Settings) -> Json {
-    let mut protocols = BTreeMap::new();
+    let mut protocols: BTreeMap<u16, Vec<&str>> = BTreeMap::new();
     for ports in &settings.expose {
         for offset in 0..ports.count {
-            protocols.insert((ports.container_port + offset).to_string(), &ports.protocol);
+            let port = ports.container_port + offset;
+            protocols.entry(port).or_default().push(&ports.protocol);
         }
     }
-    json!(protocols)
+    let pairs = protocols.into_iter();
+    pairs
+        .map(|(port, protocols)| (port.to_string(), protocols.join(",")))
+        .collect()
 }
 
-/// The options for each network that the container joins, by the network's name.
-fn joined_networks(settings: &Settings) -> BTreeMap<&str, Json> {
-    let mut joined = BTreeMap::new();
+/// The options for each network that the container joins, in the order written.
+fn joined_networks(settings: &Settings) -> Vec<(&str, Json)> {
+    let mut joined = Vec::new();
     for network in &settings.net {
         let Network::Named(names, attachment) = network else {
             continue;
@@ -307,7 +372,7 @@ fn joined_networks(settings: &Settings) -> BTreeMap<&str, Json> {
         for name in names {
             let name = if name == "bridge" { "default" } else { name };
             let options = network_options(settings, attachment, joined.is_empty());
-            joined.insert(name, options);
+            joined.push((name, options));
         }
     }
     let has_options = settings.ip.is_some()
@@ -315,7 +380,7 @@ fn joined_networks(settings: &Settings) -> BTreeMap<&str, Json> {
         || !settings.network_aliases.is_empty();
     if joined.is_empty() && has_options {
         let options = network_options(settings, &Attachment::default(), true);
-        joined.insert("default", options);
+        joined.push(("default", options));
     }
     joined
 }
@@ -341,6 +406,7 @@ fn namespace(blueprint: &Blueprint<'_>, namespace: &Namespace) -> Json {
     match namespace {
         Namespace::Mode(mode) if mode == "nomap" => json!({"nsmode": "no-map"}),
         Namespace::Mode(mode) => json!({"nsmode": mode}),
+        Namespace::Tuned(mode, options) => json!({"nsmode": mode, "value": options.join(",")}),
         Namespace::Container(name) => {
             json!({"nsmode": "container", "value": shared(blueprint, name)})
         }
@@ -348,27 +414,42 @@ fn namespace(blueprint: &Blueprint<'_>, namespace: &Namespace) -> Json {
     }
 }
 
+/// ID mappings call for a namespace of the container's own.
+fn user_namespace(settings: &Settings) -> Option<Namespace> {
+    let is_mapped = !settings.uidmap.is_empty() || !settings.gidmap.is_empty();
+    let implied = is_mapped.then(|| Namespace::Mode("private".to_owned()));
+    settings.userns.clone().or(implied)
+}
+
 fn namespaces(blueprint: &Blueprint<'_>) -> Json {
     let settings = &blueprint.definition().settings;
-    let is_mapped = !settings.uidmap.is_empty() || !settings.gidmap.is_empty();
-    let userns = match &settings.userns {
-        Some(mode) => namespace(blueprint, mode),
-        None if is_mapped => json!({"nsmode": "private"}),
-        None => Json::Null,
-    };
-    let is_automatic = settings.userns == Some(Namespace::Mode("auto".to_owned()));
+    let is_automatic = |userns: &&Namespace| userns.mode() == Some("auto");
+    let automatic = settings.userns.as_ref().filter(is_automatic);
     json!({
         "pidns": settings.pid.as_ref().map(|mode| namespace(blueprint, mode)),
         "ipcns": settings.ipc.as_ref().map(|mode| namespace(blueprint, mode)),
         "utsns": settings.uts.as_ref().map(|mode| namespace(blueprint, mode)),
         "cgroupns": settings.cgroupns.as_ref().map(|mode| namespace(blueprint, mode)),
-        "userns": userns,
+        "userns": user_namespace(settings).map(|mode| namespace(blueprint, &mode)),
         "idmappings": {
             "UIDMap": id_maps(&settings.uidmap, &settings.gidmap),
             "GIDMap": id_maps(&settings.gidmap, &settings.uidmap),
-            "AutoUserNs": is_automatic.then_some(true),
+            "AutoUserNs": automatic.map(|_| true),
+            "AutoUserNsOpts": automatic.map(automatic_mapping),
         },
         "sysctl": settings.sysctl.0,
+    })
+}
+
+fn automatic_mapping(userns: &Namespace) -> Json {
+    let maps = |key| {
+        let maps = userns.values_of(key).into_iter().filter_map(IdMap::read);
+        id_maps(&maps.collect::<Vec<_>>(), &[])
+    };
+    json!({
+        "Size": userns.values_of("size").pop().and_then(u32::read),
+        "AdditionalUIDMappings": maps("uidmapping"),
+        "AdditionalGIDMappings": maps("gidmapping"),
     })
 }
 
@@ -389,33 +470,46 @@ fn security_values<'a>(settings: &'a Settings, key: &str) -> Vec<&'a str> {
         .collect()
 }
 
-/// The items of a security option whose values are lists.
-fn security_items<'a>(settings: &'a Settings, key: &str, separator: char) -> Vec<&'a str> {
-    security_values(settings, key)
-        .into_iter()
-        .flat_map(|value| value.split(separator))
-        .collect()
+fn last_security_value<'a>(settings: &'a Settings, key: &str) -> Option<&'a str> {
+    security_values(settings, key).pop()
+}
+
+/// Whether the container may label containers of its own.
+fn nests_labels(settings: &Settings) -> bool {
+    security_values(settings, "label").contains(&"nested")
+}
+
+fn selinux_options(settings: &Settings) -> Vec<&str> {
+    let mut options = security_values(settings, "label");
+    options.retain(|option| *option != "nested");
+    options
 }
 
 fn security(settings: &Settings) -> Json {
-    let mut unmasked = security_items(settings, "unmask", ':');
+    let mut unmasked = security_values(settings, "unmask");
     if !security_values(settings, "systempaths").is_empty() {
         unmasked.push("ALL");
     }
-    let no_new_privileges = security_values(settings, "no-new-privileges");
+    if nests_labels(settings) {
+        unmasked.extend([SELINUX_FS, "/proc"]);
+    }
+    let masked = security_values(settings, "mask").into_iter();
+    let proc_options = last_security_value(settings, "proc-opts");
+    let groups = settings.group_add.iter();
     json!({
         "user": settings.user,
-        "groups": settings.group_add,
-        "privileged": settings.privileged,
+        "groups": groups.filter(|group| *group != KEEP_GROUPS).collect::<Vec<_>>(),
+        "privileged": settings.privileged.then_some(true),
         "cap_add": texts(&settings.cap_add),
         "cap_drop": texts(&settings.cap_drop),
-        "selinux_opts": security_values(settings, "label"),
-        "seccomp_profile_path": security_values(settings, "seccomp").last(),
-        "apparmor_profile": security_values(settings, "apparmor").last(),
-        "no_new_privileges": no_new_privileges.last() == Some(&"true"),
-        "mask": security_items(settings, "mask", ':'),
+        "selinux_opts": selinux_options(settings),
+        "label_nested": nests_labels(settings).then_some(true),
+        "seccomp_profile_path": last_security_value(settings, "seccomp"),
+        "apparmor_profile": last_security_value(settings, "apparmor"),
+        "no_new_privileges": last_security_value(settings, "no-new-privileges") == Some("true"),
+        "mask": masked.flat_map(|paths| paths.split(':')).collect::<Json>(),
         "unmask": unmasked,
-        "procfs_opts": security_items(settings, "proc-opts", ','),
+        "procfs_opts": proc_options.map(|options| options.split(',').collect::<Json>()),
     })
 }
 
@@ -424,15 +518,18 @@ fn bytes(size: Option<Size>) -> Option<i64> {
     size.map(|size| size.0).filter(|bytes| *bytes != 0)
 }
 
-fn limits(settings: &Settings) -> Json {
+fn limits(settings: &Settings, version: Version) -> Json {
     let memory = bytes(settings.mem_limit);
     // The command line allows as much swap as memory unless told otherwise.
     let default_swap = memory
         .filter(|bytes| *bytes > 0)
         .map(|bytes| bytes.saturating_mul(2));
     let cpus = settings.cpus.filter(|cpus| cpus.0 > 0.0);
-    let period = settings.cpu_period.unwrap_or(DEFAULT_CPU_PERIOD);
-    let quota = cpus.map(|cpus| (cpus.0 * f64::from(period)) as i64);
+    let period = settings.cpu_period.filter(|period| *period > 0);
+    let share = cpus.map(|cpus| (cpus.0 * f64::from(period.unwrap_or(CPU_PERIOD))) as i64);
+    let swap = bytes(settings.memswap_limit).or(default_swap);
+    // Podman 4 spells "no limit" as zero.
+    let lowest_pids = if version < Version(5, 0) { 0 } else { -1 };
     let ulimits = settings
         .ulimit
         .iter()
@@ -443,17 +540,17 @@ fn limits(settings: &Settings) -> Json {
         "oom_score_adj": settings.oom_score_adj,
         "r_limits": ulimits.collect::<Json>(),
         "resource_limits": {
-            "pids": {"limit": settings.pids_limit},
+            "pids": {"limit": settings.pids_limit.map(|limit| limit.max(lowest_pids))},
             "memory": {
                 "limit": memory,
-                "swap": bytes(settings.memswap_limit).or(default_swap),
+                "swap": swap.filter(|bytes| *bytes > 0),
                 "reservation": bytes(settings.memory_reservation),
                 "swappiness": settings.mem_swappiness,
             },
             "cpu": {
-                "shares": settings.cpu_shares,
-                "period": settings.cpu_period.or(cpus.map(|_| period)),
-                "quota": settings.cpu_quota.or(quota),
+                "shares": settings.cpu_shares.filter(|shares| *shares > 0),
+                "period": period.or(cpus.map(|_| CPU_PERIOD)),
+                "quota": settings.cpu_quota.filter(|quota| *quota > 0).or(share),
                 "cpus": text(&settings.cpuset_cpus),
                 "mems": text(&settings.cpuset_mems),
             },

@@ -1,14 +1,13 @@
 //! The parts of Podman's answers that are used. Any list or mapping in them may be null.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use chrono::{DateTime, Utc};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::errors;
+use super::{errors, process};
 use crate::host::container::{Container, ContainerState, Health, Labels};
 use crate::host::engine::{self, Details, ExecResult, ExecState, SET_BY_THE_ENGINE};
 use crate::spec::blueprint::{Blueprint, Volumes};
@@ -48,6 +47,14 @@ pub struct Inspected {
     config: Config,
     mounts: Option<Vec<Mount>>,
     graph_driver: Option<GraphDriver>,
+    dependencies: Option<Vec<String>>,
+    host_config: HostConfig,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct HostConfig {
+    memory: i64,
 }
 
 #[derive(Default, Deserialize)]
@@ -121,6 +128,22 @@ struct ImageConfig {
     volumes: Option<BTreeMap<String, IgnoredAny>>,
 }
 
+/// A secret, without its content.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Secret {
+    #[serde(rename = "ID")]
+    id: String,
+    updated_at: DateTime<Utc>,
+    spec: SecretSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct SecretSpec {
+    name: String,
+}
+
 /// An exec session.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -183,8 +206,9 @@ impl From<Listed> for Container {
             state(&listed.state)
         };
         let health = health_in(state, &listed.status);
+        let name = listed.name().to_owned();
         Self {
-            name: listed.name().to_owned(),
+            name,
             id: listed.id,
             state,
             exit_code: listed.exit_code,
@@ -194,8 +218,8 @@ impl From<Listed> for Container {
             image_id: listed.image_id,
             created: listed.created,
             started: DateTime::from_timestamp(listed.started_at, 0).unwrap_or_default(),
-            start_tick: start_tick(listed.pid),
-            labels: Labels::from_labels(listed.labels.unwrap_or_default()),
+            start_tick: process::start_tick(listed.pid),
+            labels: labels(listed.labels, listed.pid),
         }
     }
 }
@@ -274,11 +298,13 @@ impl From<Inspected> for Details {
                 image_id: found.image,
                 created: found.created,
                 started: found.state.started_at,
-                start_tick: start_tick(found.state.pid),
-                labels: Labels::from_labels(found.config.labels.unwrap_or_default()),
+                start_tick: process::start_tick(found.state.pid),
+                labels: labels(found.config.labels, found.state.pid),
             },
             probe: engine::probe_command(&test.unwrap_or_default()),
             last_probe,
+            owners: found.dependencies.unwrap_or_default(),
+            memory_limit: Some(found.host_config.memory).filter(|bytes| *bytes > 0),
             stop_timeout: found.config.stop_timeout,
             start_error: start_error.map(errors::reported),
             anonymous_volumes: anonymous_volumes(&mounts),
@@ -304,6 +330,15 @@ impl From<Image> for engine::Image {
             id: image.id,
             volumes: paths.map(|path| clean(&path)).collect(),
         }
+    }
+}
+
+impl From<Secret> for (String, engine::Secret) {
+    fn from(secret: Secret) -> Self {
+        // Some versions keep the ID when a secret is replaced.
+        let version = format!("{} {}", secret.id, secret.updated_at.timestamp_micros());
+        let updated = secret.updated_at;
+        (secret.spec.name, engine::Secret { version, updated })
     }
 }
 
@@ -354,14 +389,13 @@ fn health_in(state: ContainerState, word: &str) -> Health {
     }
 }
 
-/// The 22nd field of a process's `stat`. The second is its name, which may hold anything.
-fn start_tick(pid: u32) -> Option<u64> {
-    if pid == 0 {
-        return None;
+/// A unit that only starts and stops a stranger leaves no label on it.
+fn labels(all: Option<BTreeMap<String, String>>, pid: u32) -> Labels {
+    let mut labels = Labels::from_labels(all.unwrap_or_default());
+    if labels.flavor.is_none() && labels.unit.is_none() {
+        labels.unit = process::supervising_unit(pid);
     }
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    let (_, after_name) = stat.rsplit_once(')')?;
-    after_name.split_whitespace().nth(19)?.parse().ok()
+    labels
 }
 
 fn anonymous_volumes(mounts: &[Mount]) -> Volumes {

@@ -2,24 +2,25 @@
 //! that nothing is done twice.
 
 use std::cell::{Cell, RefCell};
-use std::fs::{self, File};
+use std::fs::File;
 use std::path::Path;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use chrono::Utc;
 use containers_api::conn::http::Method;
-use futures_util::StreamExt;
-use podman_api::opts::{ContainerDeleteOpts, PullOpts, PullPolicy};
+use podman_api::opts::ContainerDeleteOpts;
 use serde_json::json;
 
 use super::output::Tail;
-use super::{Podman, auth, errors, request};
+use super::{Podman, program, request};
 use crate::host::container::{Container, short_id};
-use crate::host::engine::{Details, Engine, EngineWriter, ExecRequest, ExecResult, ExecState};
+use crate::host::engine::{
+    Details, Engine, EngineWriter, ExecRequest, ExecResult, ExecState, PullOptions,
+};
 use crate::host::error::optional;
 use crate::host::real::retry::{PAUSES, looking_again, repeating, within};
-use crate::host::real::{background, failpoint};
+use crate::host::real::{atomic, background, failpoint};
 use crate::host::{Error, ErrorKind, Poll, Result};
 use crate::spec::blueprint::Blueprint;
 
@@ -48,7 +49,7 @@ impl Podman {
 
     /// Creates a container and gives its ID.
     async fn create_once(&self, blueprint: &Blueprint<'_>) -> Result<String> {
-        let body = request::build(blueprint);
+        let body = request::build(blueprint, self.version().await?);
         let has_lost_an_answer = Cell::new(false);
         let result = looking_again(
             &format!("create {}", blueprint.name),
@@ -101,11 +102,22 @@ impl Podman {
     }
 }
 
+/// A new directory inherits its parent's SELinux label, where the policy has one for containers' logs.
+async fn create_log_dir(dir: &Path) -> Result<()> {
+    let missing = dir.ancestors().take_while(|part| !part.exists());
+    let Some(topmost) = missing.last() else {
+        return Ok(());
+    };
+    atomic::create_dirs(dir, 0o755)?;
+    program::relabel(topmost).await;
+    Ok(())
+}
+
 #[async_trait(?Send)]
 impl EngineWriter for Podman {
     async fn create(&self, blueprint: &Blueprint<'_>) -> Result<Details> {
         if let Some(dir) = blueprint.log_file().as_deref().and_then(Path::parent) {
-            fs::create_dir_all(dir).map_err(|cause| Error::io("create", dir, cause))?;
+            create_log_dir(dir).await?;
         }
         let id = self.create_once(blueprint).await?;
         self.inspect(&id).await?.ok_or_else(|| {
@@ -163,7 +175,11 @@ impl EngineWriter for Podman {
         if details.container.is_live() {
             return None;
         }
-        self.stop(container, 0).await.err()
+        if let Err(error) = self.stop(container, 0).await {
+            return Some(error);
+        }
+        // The service read its configuration when it started, and the unit's `podman` did just now.
+        self.complaint().await
     }
 
     async fn stop(&self, container: &Container, grace: u64) -> Result<()> {
@@ -234,29 +250,13 @@ impl EngineWriter for Podman {
         .map_err(|cause| Error::io("sync", &dir, cause))
     }
 
-    async fn pull(&self, reference: &str, authfile: Option<&Path>) -> Result<()> {
-        // Podman applies the node's registry configuration.
-        let mut options = PullOpts::builder()
-            .reference(reference)
-            .policy(PullPolicy::Missing)
-            .quiet(true);
-        if let Some(credentials) = auth::credentials(reference, authfile)? {
-            options.auth(credentials);
+    async fn pull(&self, reference: &str, options: &PullOptions) -> Result<()> {
+        if self.image(reference).await?.is_some() {
+            return Ok(());
         }
-        let options = options.build();
-        let images = self.api.images();
-        within(self.pull_timeout, async {
-            let mut reports = images.pull(&options);
-            while let Some(report) = reports.next().await {
-                // A failed pull is an ordinary item with `error` set.
-                if let Some(message) = report?.error.filter(|message| !message.is_empty()) {
-                    return Err(errors::reported(message));
-                }
-            }
-            Ok(())
-        })
-        .await
-        .map_err(|error| error.during(&format!("pull {reference}")))
+        let pull = self.program.pull(reference, options, self.pull_timeout);
+        pull.await
+            .map_err(|error| error.during(&format!("pull {reference}")))
     }
 
     async fn create_exec(

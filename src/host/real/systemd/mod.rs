@@ -15,6 +15,7 @@ use tokio::sync::Mutex;
 use crate::host::Result;
 use crate::host::error::optional;
 use crate::host::paths::RUNTIME_DIR;
+use crate::host::unit::UnitState;
 use bus::Bus;
 use jobs::{JobKind, Jobs};
 use pending::PendingReload;
@@ -46,6 +47,13 @@ impl Systemd {
         optional(self.bus.reset_failed("podman.socket").await)?;
         let socket = "podman.socket";
         self.jobs.run(&self.bus, JobKind::Restart, socket).await
+    }
+
+    /// Whether the latest run of Podman's service has ended badly, or its socket has given up.
+    pub async fn has_podman_failed(&self) -> Result<bool> {
+        let bus = &self.bus;
+        let result: String = bus.service_property("podman.service", "Result").await?;
+        Ok(result != "success" || bus.find("podman.socket").await?.state == UnitState::Failed)
     }
 
     /// As `events::follow_systemd`.

@@ -62,6 +62,12 @@ impl Init for Systemd {
         if result == "start-limit-hit" {
             return Ok(Some(UnitFailure::StartLimit));
         }
+        // A unit that always restarts and has no limit comes to rest only when it is stopped.
+        let limit_interval: u64 = bus.unit_property(unit, "StartLimitIntervalUSec").await?;
+        let restart: String = bus.service_property(unit, "Restart").await?;
+        if limit_interval == 0 && restart == "always" {
+            return Ok(Some(UnitFailure::WhileStopping));
+        }
         let stop_began: u64 = bus
             .unit_property(unit, "ActiveExitTimestampMonotonic")
             .await?;
@@ -72,6 +78,23 @@ impl Init for Systemd {
             .service_property(unit, "ExecMainExitTimestampMonotonic")
             .await?;
         Ok((began < stop_began && stop_began < ended).then_some(UnitFailure::WhileStopping))
+    }
+
+    async fn may_start(&self, unit: &str) -> Result<bool> {
+        if !self.state(unit).await?.is_down() {
+            return Ok(true);
+        }
+        let load_state: String = self.bus.unit_property(unit, "LoadState").await?;
+        if load_state != "loaded" {
+            return Ok(false);
+        }
+        for property in ["WantedBy", "RequiredBy", "TriggeredBy"] {
+            let starters: Vec<String> = self.bus.unit_property(unit, property).await?;
+            if !starters.is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     async fn dependants(&self, unit: &str) -> Result<BTreeMap<String, UnitState>> {

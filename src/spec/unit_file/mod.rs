@@ -2,14 +2,18 @@
 //!
 //! A unit calls Podman and never this program, so a node boots without it.
 
+mod comeback;
+mod words;
+
 use std::collections::BTreeSet;
+
+use words::PODMAN;
 
 use crate::compat::flavor::Flavor;
 use crate::spec::definition::Definition;
 use crate::spec::names::pid_file;
 use crate::spec::values::KillMode;
 
-const PODMAN: &str = "/usr/bin/podman";
 const HEADER: &str = "# Written by container-manage. Put local changes in a drop-in.";
 
 /// One section of a unit file, as it is being written.
@@ -23,12 +27,21 @@ impl Section {
     fn add(&mut self, key: &str, value: &str) {
         self.0.push_str(&format!("{key}={value}\n"));
     }
+
+    /// Adds those of `systemd_exec_flags` that `belongs` picks. They come last, and so win.
+    fn add_flags(&mut self, definition: &Definition, belongs: impl Fn(&str) -> bool) {
+        for (key, value) in &definition.settings.systemd_exec_flags.0 {
+            if belongs(key) {
+                self.add(key, &value.replace('%', "%%"));
+            }
+        }
+    }
 }
 
 /// The whole unit file for a service.
 pub fn render(definition: &Definition, flavor: &Flavor) -> String {
     let unit = unit_section(definition, flavor);
-    let service = service_section(definition);
+    let service = service_section(definition, flavor);
     let mut install = Section::new("Install");
     install.add("WantedBy", "multi-user.target");
     format!("{HEADER}\n{}\n{}\n{}", unit.0, service.0, install.0)
@@ -58,10 +71,14 @@ fn unit_section(definition: &Definition, flavor: &Flavor) -> Section {
     for unit in &settings.part_of {
         section.add("PartOf", &unit.0);
     }
+    for (key, value) in comeback::unit_lines(settings) {
+        section.add(key, &value);
+    }
+    section.add_flags(definition, is_for_unit_section);
     section
 }
 
-fn service_section(definition: &Definition) -> Section {
+fn service_section(definition: &Definition, flavor: &Flavor) -> Section {
     let name = &definition.name;
     let settings = &definition.settings;
     let selector = selector(name);
@@ -71,20 +88,21 @@ fn service_section(definition: &Definition) -> Section {
     section.add("Type", "forking");
     section.add("PIDFile", &pid_file(name));
     section.add("Restart", "always");
+    for (key, value) in comeback::service_lines(definition, flavor) {
+        section.add(key, &value);
+    }
     section.add("ExecStart", &format!("{PODMAN} start {selector}"));
     if !settings.no_reload {
         let signal = match settings.reload_signal {
             Some(signal) => signal.to_string(),
             None => "HUP".to_owned(),
         };
-        section.add(
-            "ExecReload",
-            &format!("{PODMAN} kill --signal {signal} {name}"),
-        );
+        let kill = format!("kill --signal {signal}");
+        section.add("ExecReload", &on_container(&kill, name, &[]));
     }
     if !settings.pre_stop_exec.0.is_empty() {
-        let command = command_line(&settings.pre_stop_exec.0);
-        section.add("ExecStop", &format!("-{PODMAN} exec {name} {command}"));
+        let command = on_container("exec", name, &settings.pre_stop_exec.0);
+        section.add("ExecStop", &format!("-{command}"));
     }
     let stop = format!("{PODMAN} stop -t {grace} {selector}");
     section.add("ExecStop", &stop);
@@ -93,45 +111,46 @@ fn service_section(definition: &Definition) -> Section {
     section.add("TimeoutStopSec", &(grace * 2).max(20).to_string());
     let kill_mode = settings.kill_mode.unwrap_or(KillMode::ControlGroup);
     section.add("KillMode", &kill_mode.to_string());
-    for (key, value) in &settings.systemd_exec_flags.0 {
-        section.add(key, &value.replace('%', "%%"));
-    }
+    section.add_flags(definition, |key| !is_for_unit_section(key));
     section
+}
+
+/// Whether a setting of `systemd_exec_flags` belongs in `[Unit]`.
+fn is_for_unit_section(key: &str) -> bool {
+    ["After", "Wants", "RequiresMountsFor"].contains(&key) || key.starts_with("StartLimit")
+}
+
+/// When no container has such a name, Podman takes it for the start of some other container's ID.
+/// With SQLite it does so by a pattern, in which `_` matches any digit.
+fn could_be_an_id(name: &str) -> bool {
+    name.chars().all(|c| c.is_ascii_hexdigit() || c == '_')
 }
 
 /// The arguments that make `podman start` and `podman stop` pick this container and no other.
 fn selector(name: &str) -> String {
-    // When no container has such a name, Podman takes hexadecimal digits for the start of some
-    // other container's ID.
-    if name.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-        format!("--filter name=^{name}$$")
+    if could_be_an_id(name) {
+        format!("--filter {}$", words::name_filter(name))
     } else {
         name.to_owned()
     }
 }
 
-fn command_line(words: &[String]) -> String {
-    let quoted: Vec<String> = words.iter().map(|word| quote(word)).collect();
-    quoted.join(" ")
+/// A command of Podman's that takes no filter, on this container and no other.
+fn on_container(command: &str, name: &str, arguments: &[String]) -> String {
+    let mut line = format!("{PODMAN} {command} {name}");
+    if could_be_an_id(name) {
+        let filter = words::name_filter(name);
+        let script = format!(
+            "id=$({PODMAN} ps -q --no-trunc --filter '{filter}'); \
+             exec {PODMAN} {command} \"${{id:?}}\" \"$@\""
+        );
+        line = format!("{} sh", words::shell(&script));
+    }
+    if arguments.is_empty() {
+        return line;
+    }
+    format!("{line} {}", words::command_line(arguments))
 }
 
-/// Spells one word of an `Exec` line so that it reaches the program as it is.
-fn quote(word: &str) -> String {
-    let is_plain = word
-        .chars()
-        .all(|c| c.is_ascii_alphanumeric() || "_-./=:,+@".contains(c));
-    if is_plain && !word.is_empty() {
-        return word.to_owned();
-    }
-    let mut quoted = String::from('"');
-    for c in word.chars() {
-        match c {
-            '%' | '$' => quoted.extend([c, c]),
-            '"' | '\\' => quoted.extend(['\\', c]),
-            '\0'..='\x1f' | '\x7f' => quoted.push_str(&format!("\\x{:02x}", u32::from(c))),
-            _ => quoted.push(c),
-        }
-    }
-    quoted.push('"');
-    quoted
-}
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,168 @@
+//! The programs that do what Podman's service cannot. Logins, credential helpers and proxy
+//! variables belong to the caller, and work only in the process that pulls.
+
+use std::ffi::OsString;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use tempfile::NamedTempFile;
+use tokio::process::Command;
+
+use super::errors;
+use crate::host::engine::PullOptions;
+use crate::host::paths::{DEFAULT_SOCKET, RUNTIME_DIR, SELINUX_SWITCH};
+use crate::host::real::access::Access;
+use crate::host::real::atomic;
+use crate::host::real::retry::within;
+use crate::host::{Error, Result};
+
+const AUTH_FILE_VARIABLE: &str = "REGISTRY_AUTH_FILE";
+
+/// The variables that bear on a pull, which a unit does not inherit by itself.
+const PULL_VARIABLES: [&str; 10] = [
+    AUTH_FILE_VARIABLE,
+    "DOCKER_CONFIG",
+    "CONTAINERS_REGISTRIES_CONF",
+    "PATH",
+    "http_proxy",
+    "https_proxy",
+    "no_proxy",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "NO_PROXY",
+];
+
+/// Runs `podman` on the node that the socket serves.
+pub struct Program {
+    socket: PathBuf,
+    is_sandboxed: bool,
+}
+
+impl Program {
+    /// Runs nothing yet.
+    pub fn new(access: &Access) -> Self {
+        Self {
+            socket: access.podman_socket.clone(),
+            is_sandboxed: access.is_sandboxed,
+        }
+    }
+
+    /// Makes one attempt at a pull.
+    pub async fn pull(&self, image: &str, options: &PullOptions, limit: Duration) -> Result<()> {
+        let authfile = options.authfile.as_deref();
+        if let Some(path) = authfile {
+            // Podman would go on without it, and blame the registry.
+            std::fs::metadata(path).map_err(|cause| Error::file("read", path, cause))?;
+        }
+        let mut arguments = vec!["pull".to_owned(), "--quiet".to_owned()];
+        if let Some(verifies) = options.tls_verify {
+            arguments.push(format!("--tls-verify={verifies}"));
+        }
+        arguments.push("--".to_owned());
+        arguments.push(image.to_owned());
+        self.run(&arguments, authfile, limit).await
+    }
+
+    /// What keeps Podman from working at all, such as a mistake in its configuration.
+    pub async fn complaint(&self, limit: Duration) -> Option<Error> {
+        self.run(&["info".to_owned()], None, limit).await.err()
+    }
+
+    async fn run(&self, words: &[String], authfile: Option<&Path>, limit: Duration) -> Result<()> {
+        let dir = Path::new(RUNTIME_DIR);
+        atomic::create_dirs(dir, 0o755)?;
+        let mut log = NamedTempFile::new_in(dir).map_err(|e| Error::io("write in", dir, e))?;
+        let stderr = log.reopen().map_err(|e| Error::io("write in", dir, e))?;
+
+        let mut command = if self.is_sandboxed {
+            in_its_own_unit(log.path(), authfile.is_some(), limit)
+        } else {
+            Command::new("podman")
+        };
+        if let Some(path) = authfile {
+            command.env(AUTH_FILE_VARIABLE, path);
+        }
+        if self.socket != Path::new(DEFAULT_SOCKET) {
+            let mut url = OsString::from("--url=unix://");
+            url.push(&self.socket);
+            command.arg(url);
+        }
+        command.args(words).kill_on_drop(true);
+        command.stdin(Stdio::null()).stdout(Stdio::null());
+        command.stderr(stderr);
+
+        tracing::debug!("podman {}", words.join(" "));
+        let status = within(limit, async {
+            let status = command.status().await;
+            status.map_err(|cause| Error::new(format!("cannot run podman: {cause}")))
+        })
+        .await?;
+        if status.success() {
+            return Ok(());
+        }
+        let mut bytes = Vec::new();
+        log.read_to_end(&mut bytes)
+            .map_err(|cause| Error::io("read in", dir, cause))?;
+        let said = error_in(&String::from_utf8_lossy(&bytes));
+        Err(errors::reported(
+            said.unwrap_or_else(|| format!("podman ended with {status}")),
+        ))
+    }
+}
+
+/// Gives a new tree the SELinux labels that the policy has for it. Podman works with the inherited
+/// ones too, so a failure is only logged.
+pub async fn relabel(dir: &Path) {
+    if !Path::new(SELINUX_SWITCH).exists() {
+        return;
+    }
+    let mut command = Command::new("/sbin/restorecon");
+    let output = command.arg("-R").arg(dir).kill_on_drop(true).output().await;
+    if !output.as_ref().is_ok_and(|output| output.status.success()) {
+        tracing::warn!("cannot relabel {0}: run `restorecon -R {0}`", dir.display());
+    }
+}
+
+/// `podman`, in a unit that has neither our sandbox nor our limits. It writes to a file, because
+/// SELinux does not let a pipe through the system bus.
+fn in_its_own_unit(log: &Path, has_authfile: bool, limit: Duration) -> Command {
+    let mut command = Command::new("systemd-run");
+    command.args(["--quiet", "--wait", "--collect"]);
+    command.arg(format!("--property=StandardError=append:{}", log.display()));
+    command.arg(format!("--property=RuntimeMaxSec={}", limit.as_secs() + 1));
+    for name in PULL_VARIABLES {
+        if std::env::var_os(name).is_some() || (has_authfile && name == AUTH_FILE_VARIABLE) {
+            // The value comes from the environment, so a proxy's password is on no command line.
+            command.arg(format!("--setenv={name}"));
+        }
+    }
+    command.arg("podman");
+    command
+}
+
+/// Podman's last word on one line, without the warnings before it.
+fn error_in(output: &str) -> Option<String> {
+    let error = match output.split_once("Error: ") {
+        Some((_, error)) => error,
+        None => output,
+    };
+    let words: Vec<&str> = error.split_whitespace().collect();
+    (!words.is_empty()).then(|| words.join(" "))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_registry_that_was_tried_is_in_the_error() {
+        let output = "WARN[0000] Failed, retrying\nError: 2 errors occurred:\n * a: no\n * b: no\n";
+        assert_eq!(
+            error_in(output).as_deref(),
+            Some("2 errors occurred: * a: no * b: no")
+        );
+        assert_eq!(error_in(" \n"), None);
+    }
+}

@@ -1,0 +1,181 @@
+//! Resolves a definition into the revision that it is to be on this node.
+
+use std::collections::BTreeMap;
+
+use super::ownership::{Owner, owner};
+use crate::host::container::{ConfigData, Container};
+use crate::observe::Snapshot;
+use crate::observe::inputs::{HEALTHCHECK_DISABLED, Inputs};
+use crate::spec::definition::Definition;
+use crate::spec::fingerprint::fingerprint;
+use crate::spec::revision::Revision;
+use crate::spec::step::Step;
+
+/// A definition, with what it is resolved against.
+pub struct Resolver<'a> {
+    pub step: &'a Step,
+    pub definition: &'a Definition,
+    pub inputs: &'a Inputs,
+    pub snapshot: &'a Snapshot,
+}
+
+/// What the node has under a name: a fingerprint, and the revision on record for it.
+type InEffect<'a> = (&'a String, Option<&'a Revision>);
+
+impl<'a> Resolver<'a> {
+    /// The revision.
+    pub fn resolve(&self) -> Revision {
+        let image = self.definition.image();
+        let image_id = image.and_then(|image| self.snapshot.images.get(image));
+        let computed = self.inputs.config_hash.as_ref();
+        let is_readable = self.inputs.problems.is_empty();
+        let mut revision = Revision {
+            digests: self.inputs.digests(self.definition, &self.step.options),
+            config_hash: self.config_hash(computed.map(|hash| hash.digest.clone())),
+            image_id: image_id.cloned().unwrap_or_default(),
+            file_environment: is_readable.then(|| self.inputs.environment.clone()),
+            secrets: self.secret_versions(),
+            ..Revision::unresolved(self.step, self.definition)
+        };
+        revision.fingerprint = revision.computed_fingerprint();
+        self.keep_fingerprint(&mut revision);
+        revision
+    }
+
+    /// A secret that is gone leaves its users as they are, since they have a copy.
+    fn secret_versions(&self) -> BTreeMap<String, String> {
+        let mut versions = BTreeMap::new();
+        if !self.definition.is_container() {
+            return versions;
+        }
+        let state = &self.snapshot.state;
+        let record = state.record(&self.step.config_id, &self.definition.name);
+        for secret in &self.definition.settings.secrets {
+            let name = &secret.source;
+            let present = self.snapshot.secrets.get(name).map(|found| &found.version);
+            let recorded = record.and_then(|record| record.revision.secrets.get(name));
+            if let Some(version) = present.or(recorded) {
+                versions.insert(name.clone(), version.clone());
+            }
+        }
+        versions
+    }
+
+    /// An upgrade restarts nothing. So what an earlier release made of the same files keeps its
+    /// fingerprint, until something changes.
+    fn keep_fingerprint(&self, revision: &mut Revision) {
+        let in_effect = self.in_effect();
+        let mut fingerprints = in_effect.iter().map(|(found, _)| *found);
+        if in_effect.is_empty() || fingerprints.any(|found| *found == revision.fingerprint) {
+            return;
+        }
+        let mut readings = vec![revision.digests.clone()];
+        if !self.inputs.former_digests.is_empty() {
+            let mut misread = revision.digests.clone();
+            misread.extend(self.inputs.former_digests.clone());
+            readings.push(misread);
+        }
+        for digests in readings {
+            let present = fingerprint(self.definition, &digests, revision.config_hash.as_deref());
+            for (found, recorded) in &in_effect {
+                let is_same = match recorded {
+                    _ if **found == present => true,
+                    // It has been kept before, and the record says for what.
+                    Some(recorded) if recorded.edition > 0 => {
+                        recorded.computed_fingerprint() == present
+                    }
+                    _ => self.is_from_release_1_0(found, &digests, recorded.is_some()),
+                };
+                if is_same {
+                    revision.fingerprint.clone_from(found);
+                    revision.digests = digests;
+                    return;
+                }
+            }
+        }
+    }
+
+    fn in_effect(&self) -> Vec<InEffect<'a>> {
+        let snapshot = self.snapshot;
+        let name = &self.definition.name;
+        if let Some(container) = snapshot.containers.get(name)
+            && let ConfigData::Fingerprint(found) = &container.labels.config_data
+            && owner(self.step, container, snapshot) == Owner::Us
+        {
+            let record = snapshot.record_of(container);
+            return vec![(found, record.map(|record| &*record.revision))];
+        }
+        let records = snapshot.state.records_named(name);
+        let revisions = records.map(|record| &*record.revision);
+        revisions.map(|one| (&one.fingerprint, Some(one))).collect()
+    }
+
+    /// Whether release 1.0 would have given this fingerprint to the files as they are. Without its
+    /// record, a key that it ignored may as well have been added since.
+    fn is_from_release_1_0(
+        &self,
+        found: &str,
+        digests: &BTreeMap<String, String>,
+        has_record: bool,
+    ) -> bool {
+        let mut computed = self.inputs.config_hash.as_ref().map(|it| it.digest.clone());
+        if let Some(former) = &self.inputs.former_hash {
+            let container = self.snapshot.containers.get(&self.definition.name);
+            let is_stale = container.is_some_and(|it| former.overlooked > it.read_its_files());
+            if is_stale && self.step.options.config_hash {
+                return false;
+            }
+            computed.clone_from(&former.digest);
+        }
+        let hash = self.config_hash(computed);
+        let mut definition = self.definition.clone();
+        if has_record {
+            definition.settings = definition.settings.as_release_1_0_read_them();
+        }
+        // Its roles gave `--healthcheck-disabled` where they now give `--keep-legacy-timers`.
+        let mut unprobed = digests.clone();
+        if self.step.options.keep_legacy_timers {
+            unprobed.insert(HEALTHCHECK_DISABLED.to_owned(), "true".to_owned());
+        }
+        [digests, &unprobed]
+            .iter()
+            .any(|digests| fingerprint(&definition, digests, hash.as_deref()) == found)
+    }
+
+    /// The config hash that the container is to have. Leaving `--config-hash` out is no reason to
+    /// restart, so then it is the one that the container has.
+    fn config_hash(&self, computed: Option<String>) -> Option<String> {
+        let step = self.step;
+        let snapshot = self.snapshot;
+        let name = &self.definition.name;
+        if !self.definition.is_container() {
+            return None;
+        }
+        let declared = self.definition.declared_hash.clone();
+        let record = snapshot.state.record(&step.config_id, name);
+        let container = snapshot.containers.get(name);
+        let container =
+            container.filter(|found| record.is_none() || owner(step, found, snapshot) == Owner::Us);
+        let existing = match container {
+            Some(container) => present_hash(container, snapshot),
+            None => record.and_then(|record| record.revision.config_hash.clone()),
+        };
+        if step.options.config_hash {
+            computed.or(declared).or(existing)
+        } else if computed.is_none() || computed == declared {
+            declared.or(existing)
+        } else {
+            // The file's hash is stale: only the original keeps it up to date.
+            existing.or(declared)
+        }
+    }
+}
+
+/// The config hash that a container counts as having. Its record overrules its label, which may be
+/// by another recipe.
+pub fn present_hash(container: &Container, snapshot: &Snapshot) -> Option<String> {
+    match snapshot.record_of(container) {
+        Some(record) => record.revision.config_hash.clone(),
+        None => container.labels.config_hash.clone(),
+    }
+}

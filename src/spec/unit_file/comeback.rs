@@ -1,0 +1,115 @@
+//! The lines that bring a service back by itself, at boot and after a crash.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use super::words::{self, PODMAN};
+use crate::compat::flavor::Flavor;
+use crate::spec::definition::{Definition, HealthWait};
+use crate::spec::options::Limit;
+use crate::spec::settings::Settings;
+use crate::spec::values::Network;
+
+/// A setting and its value.
+pub type Line = (&'static str, String);
+
+const NETWORK_TARGET: &str = "network-online.target";
+
+/// systemd's own limit on a start, in seconds. A definition only ever lengthens it.
+const DEFAULT_START_TIMEOUT: u64 = 90;
+
+/// How much longer than a wait for health its unit may take to start, in seconds.
+const WAIT_MARGIN: u64 = 10;
+
+const IS_BOOTING: &str = "[ $(systemctl is-system-running) = starting ]";
+
+/// For `[Unit]`: what the service waits for, and that it never gives up.
+pub fn unit_lines(settings: &Settings) -> Vec<Line> {
+    let mut lines = Vec::new();
+    if uses_the_network(settings) {
+        lines.push(("Wants", NETWORK_TARGET.to_owned()));
+        lines.push(("After", NETWORK_TARGET.to_owned()));
+    }
+    let mounts = settings.all_mounts();
+    let sources: BTreeSet<&str> = mounts.iter().filter_map(|one| one.host_path()).collect();
+    for source in sources {
+        // Some systems ship a `tmp.mount` that is off. To require it would hide what is in /tmp.
+        if !Path::new(source).starts_with("/tmp") {
+            lines.push(("RequiresMountsFor", words::path(source)));
+        }
+    }
+    let flags = &settings.systemd_exec_flags.0;
+    // systemd cannot reset a dependency, so an empty value leaves ours out.
+    lines.retain(|(key, _)| flags.get(*key).is_none_or(|value| !value.is_empty()));
+    if !flags.keys().any(|key| key.starts_with("StartLimit")) {
+        lines.push(("StartLimitIntervalSec", "0".to_owned()));
+    }
+    lines
+}
+
+/// A guest waits through the owner of its namespace.
+fn uses_the_network(settings: &Settings) -> bool {
+    match settings.net.first() {
+        Some(Network::Namespace(namespace)) => namespace.mode().is_some_and(|mode| mode != "none"),
+        _ => true,
+    }
+}
+
+/// For `[Service]`: the pauses before a start, and how long it may take.
+pub fn service_lines(definition: &Definition, flavor: &Flavor) -> Vec<Line> {
+    let mut lines = Vec::new();
+    let flags = &definition.settings.systemd_exec_flags.0;
+    if !flags.contains_key("RestartSec") {
+        lines.push(("RestartSec", "1".to_owned()));
+        lines.push(("ExecStartPre", back_off(&flavor.unit(&definition.name))));
+    }
+    for wait in &definition.boot_healthy {
+        lines.push(("ExecStartPre", await_health(wait, flavor)));
+    }
+    if let Some(timeout) = start_timeout(definition) {
+        lines.push(("TimeoutStartSec", timeout));
+    }
+    lines
+}
+
+/// Makes the pause before the Nth restart N seconds, up to ten. systemd can do that itself only
+/// from version 254. During a boot the pause would hold up whatever comes after the unit.
+fn back_off(unit: &str) -> String {
+    let script = format!(
+        "n=$(systemctl show -P NRestarts {unit}); \
+         [ $n -lt 2 ] || {IS_BOOTING} || sleep $((n < 10 ? n - 1 : 9))"
+    );
+    format!("-{}", words::shell(&script))
+}
+
+/// Waits during a boot until the parent runs and passes its probe, if it has one. When the time is
+/// up the service starts all the same: it may work, and then nobody need be woken.
+fn await_health(wait: &HealthWait, flavor: &Flavor) -> String {
+    let unit = flavor.unit(&wait.name);
+    let filter = words::name_filter(&wait.name);
+    let script = format!(
+        "while {IS_BOOTING} && systemctl -q is-enabled {unit} && \
+         ! {PODMAN} ps --filter '{filter}' --format '{{{{.Status}}}}' | \
+         grep -qv -e starting -e unhealthy; do sleep 1; done"
+    );
+    let seconds = wait.seconds;
+    format!("-/usr/bin/timeout {seconds} {}", words::shell(&script))
+}
+
+/// `None` leaves it to the node. The limit holds for each command of a start.
+fn start_timeout(definition: &Definition) -> Option<String> {
+    let mut needs = Vec::new();
+    match definition.timeout() {
+        Some(Limit::None) => return Some("infinity".to_owned()),
+        Some(Limit::After(own)) => needs.push(own.as_secs_f64().ceil() as u64),
+        None => {}
+    }
+    for wait in &definition.boot_healthy {
+        if wait.seconds == 0 {
+            return Some("infinity".to_owned());
+        }
+        needs.push(wait.seconds + WAIT_MARGIN);
+    }
+    let longest = needs.into_iter().max()?;
+    Some(longest.max(DEFAULT_START_TIMEOUT).to_string())
+}
