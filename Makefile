@@ -31,7 +31,7 @@ unit_tests=$$($(FIND_UNIT_TESTS)) && UNIT_TEST_BINARY=$$unit_tests $(1) \
 cargo test --locked --test corpus -- --ignored $(if $(CORPUS),,--skip corpus_) $(FILTER)
 endef
 
-.PHONY: build demo test test-full test-programs simulate lint bench dist collection docs fuzz
+.PHONY: build demo test test-full test-vm test-programs simulate lint bench dist collection docs fuzz
 
 build:
 	packaging/install-tools build
@@ -49,6 +49,12 @@ test: test-programs
 test-full: test-programs simulate build $(PREVIOUS)/container-manage
 	$(call run-tests,NODE_TESTS=full TESTED_BINARY=target/release/container-manage \
 		PREVIOUS_BINARY=$(PREVIOUS)/container-manage)
+
+# Scenarios in virtual machines, with SELinux enforcing. They need no KVM, and are slow without it.
+test-vm:
+	packaging/install-tools lab vm
+	NODE_TESTS=full NODE_SUITES=machine AWAIT_SECONDS=600 \
+		cargo test --locked --test nodes $(AS_ROOT) -- --test-threads=1 $(FILTER)
 
 # All of the random histories, optimised. It needs no root.
 simulate:

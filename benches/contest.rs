@@ -143,7 +143,7 @@ fn hold_rounds(with_our_role: bool) -> Results {
     let rounds = std::env::var("RUNS").map_or(3, |runs| runs.parse().unwrap());
     let mut results = Results::default();
     for _ in 0..rounds {
-        for suite in Suite::ALL {
+        for suite in Suite::STABLE {
             time_ours(&mut results, suite, with_our_role);
             let (node, _) = controller(suite, 1);
             bare::install(&node);
@@ -240,7 +240,7 @@ fn print(results: &Results) {
 
     print_header(&["Ratio", "Target", "4.3", "5.4"]);
     for ratio in &RATIOS {
-        let cells = Suite::ALL.map(|suite| ratio_cell(results, ratio, suite));
+        let cells = Suite::STABLE.map(|suite| ratio_cell(results, ratio, suite));
         println!(
             "| {} | {} | {} |",
             ratio.label,

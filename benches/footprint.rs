@@ -50,7 +50,7 @@ pub fn scale() {
     print_header(&COST_COLUMNS);
     // The probes of 400 services would fill two cores by themselves.
     let apply = format!("{APPLY} --concurrency 16 --healthcheck-disabled");
-    for suite in Suite::ALL {
+    for suite in Suite::STABLE {
         for copies in [1, 10] {
             let (node, entries) = controller(suite, copies);
             let size = format!("{} definitions on {}", entries.len(), podman_version(suite));
@@ -95,7 +95,7 @@ pub fn daemon() {
         "after 100 changes",
         "after 500",
     ]);
-    for suite in Suite::ALL {
+    for suite in Suite::STABLE {
         let (node, entries) = controller(suite, 1);
         node.sh(&format!(
             "{APPLY}

@@ -10,7 +10,8 @@ pub const APPLY: &str = "container-manage apply steps --concurrency 5";
 pub fn podman_version(suite: Suite) -> &'static str {
     match suite {
         Suite::Bookworm => "4.3",
-        Suite::Trixie => "5.4",
+        Suite::Trixie | Suite::Machine => "5.4",
+        Suite::Forky | Suite::Experimental => suite.name(),
     }
 }
 

@@ -20,7 +20,7 @@ fn main() -> ExitCode {
     let mut trials = Vec::new();
     for scenario in scenarios::all() {
         for suite in scenario.suites() {
-            trials.push(trial(scenario, *suite));
+            trials.push(trial(scenario, suite));
         }
     }
     if let Err(reason) = requested_tier() {

@@ -12,7 +12,7 @@ pub mod workload;
 pub use background::{Background, Call};
 pub use definitions::{gated, job, merged, service, version};
 pub use node::Node;
-pub use node::Suite::{Bookworm, Trixie};
+pub use node::Suite::{Bookworm, Machine, Trixie};
 pub(crate) use scenario::scenario;
 pub use scenario::{Need, Scenario};
 pub use serde_json::{Value as Json, json};

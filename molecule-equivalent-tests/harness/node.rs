@@ -11,8 +11,6 @@ pub const BUILT_BINARY: &str = env!("CARGO_BIN_EXE_container-manage");
 /// The script that runs a playbook, as a node sees it.
 pub const PLAYBOOK: &str = "/project/molecule-equivalent-tests/lab/playbook";
 
-const NODE_SCRIPT: &str = "molecule-equivalent-tests/lab/node";
-
 /// What every script begins with. `await` retries a command until it succeeds or time is up, and
 /// `fails` expects a command to fail.
 const PRELUDE: &str = r#"
@@ -64,17 +62,55 @@ pub enum Suite {
     Bookworm,
     /// Podman 5.4, systemd 257 and ansible-core 2.19.
     Trixie,
+    /// Debian's testing, with Podman 5.8 or later.
+    Forky,
+    /// The same with Podman 6.
+    Experimental,
+    /// Trixie in a virtual machine, with SELinux enforcing.
+    Machine,
 }
 
 impl Suite {
-    /// Every suite, the oldest first.
-    pub const ALL: [Self; 2] = [Self::Bookworm, Self::Trixie];
+    /// The suites whose versions stay as they are, the oldest first.
+    pub const STABLE: [Self; 2] = [Self::Bookworm, Self::Trixie];
 
-    /// Debian's name for it.
+    /// The suites that `NODE_SUITES` names, or else the stable ones.
+    pub fn chosen() -> Vec<Self> {
+        let names = std::env::var("NODE_SUITES").unwrap_or_default();
+        if names.trim().is_empty() {
+            return Self::STABLE.to_vec();
+        }
+        names.split_whitespace().map(Self::named).collect()
+    }
+
+    fn named(name: &str) -> Self {
+        let all = [
+            Self::Bookworm,
+            Self::Trixie,
+            Self::Forky,
+            Self::Experimental,
+            Self::Machine,
+        ];
+        let found = all.into_iter().find(|suite| suite.name() == name);
+        found.unwrap_or_else(|| panic!("NODE_SUITES names `{name}`, which is no suite"))
+    }
+
+    /// The script that boots its nodes.
+    fn script(self) -> &'static str {
+        match self {
+            Self::Machine => "molecule-equivalent-tests/lab/machine",
+            _ => "molecule-equivalent-tests/lab/node",
+        }
+    }
+
+    /// Its name, which is Debian's.
     pub fn name(self) -> &'static str {
         match self {
             Self::Bookworm => "bookworm",
             Self::Trixie => "trixie",
+            Self::Forky => "forky",
+            Self::Experimental => "experimental",
+            Self::Machine => "machine",
         }
     }
 }
@@ -161,7 +197,7 @@ impl Node {
         let original = lab_root().join("original");
         std::fs::create_dir_all(&original).unwrap();
         on_host(
-            NODE_SCRIPT,
+            suite.script(),
             &[
                 "up",
                 &node.name,
@@ -178,20 +214,23 @@ impl Node {
     /// Shuts down in order, and boots from the same disk.
     #[track_caller]
     pub fn reboot(&self) {
-        on_host(NODE_SCRIPT, &["reboot", &self.name]);
+        on_host(self.suite.script(), &["reboot", &self.name]);
     }
 
     /// Kills every process at once, and boots from the same disk.
     #[track_caller]
     pub fn crash(&self) {
-        on_host(NODE_SCRIPT, &["crash", &self.name]);
+        on_host(self.suite.script(), &["crash", &self.name]);
     }
 
     /// Runs a Bash script in `/lab`. It stops at the first command that fails.
     pub fn attempt(&self, script: &str) -> Output {
         let patience = std::env::var("AWAIT_SECONDS").unwrap_or_else(|_| "120".into());
         let script = format!("AWAIT_SECONDS={patience}{PRELUDE}{script}");
-        attempt_on_host(NODE_SCRIPT, &["exec", &self.name, "bash", "-ec", &script])
+        attempt_on_host(
+            self.suite.script(),
+            &["exec", &self.name, "bash", "-ec", &script],
+        )
     }
 
     /// Runs a script that must succeed, and gives its standard output.
@@ -206,7 +245,7 @@ impl Node {
         output.stdout
     }
 
-    /// Where a path under the node's `/lab` is on the host.
+    /// Where a path under the node's `/lab` is on the host. A virtual machine shares none.
     pub fn path(&self, relative: &str) -> PathBuf {
         let node_dir = lab_root().join("nodes").join(&self.name);
         node_dir.join("lab").join(relative)
@@ -214,6 +253,13 @@ impl Node {
 
     /// Writes a file under `/lab`, and makes its directory.
     pub fn write(&self, relative: &str, text: &str) {
+        if self.suite == Suite::Machine {
+            let [path, text] = [relative, text].map(|word| shlex::try_quote(word).unwrap());
+            self.sh(&format!(
+                "mkdir -p \"$(dirname {path})\"; printf %s {text} >{path}; sync {path}"
+            ));
+            return;
+        }
         let path = self.path(relative);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(path, text).unwrap();
@@ -246,9 +292,9 @@ impl Node {
 impl Drop for Node {
     fn drop(&mut self) {
         if std::thread::panicking() && std::env::var_os("KEEP_NODES").is_some() {
-            eprintln!("kept: {NODE_SCRIPT} exec {} bash", self.name);
+            eprintln!("kept: {} exec {} bash", self.suite.script(), self.name);
             return;
         }
-        attempt_on_host(NODE_SCRIPT, &["down", &self.name]);
+        attempt_on_host(self.suite.script(), &["down", &self.name]);
     }
 }

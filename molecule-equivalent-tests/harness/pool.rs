@@ -19,7 +19,7 @@ pub fn with_node(suite: Suite, binary: &Path, scenario: fn(&Node)) {
     if std::env::var_os("TIME_SCENARIOS").is_some() {
         eprint!("[{:.0} s] ", began.elapsed().as_secs_f32());
     }
-    if node.path(SPOILED).exists() {
+    if suite == Suite::Machine || node.path(SPOILED).exists() {
         return;
     }
     let reset = node.attempt("/project/molecule-equivalent-tests/lab/reset");
@@ -45,7 +45,7 @@ fn take_idle(suite: Suite, binary: &Path) -> Option<Node> {
 /// Boots a node without generators. No scenario needs one, and they double the time of a reload.
 fn boot(suite: Suite, binary: &Path) -> Node {
     let node = Node::boot(suite, binary);
-    node.sh("rm /usr/lib/systemd/system-generators/*");
+    node.sh("rm -f /usr/lib/systemd/system-generators/*");
     node
 }
 

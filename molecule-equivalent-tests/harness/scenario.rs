@@ -80,7 +80,7 @@ impl Scenario {
     pub const fn quick_on(mut self, suite: Suite) -> Self {
         match suite {
             Suite::Bookworm => self.quick_on_bookworm = true,
-            Suite::Trixie => self.quick_on_trixie = true,
+            _ => self.quick_on_trixie = true,
         }
         self
     }
@@ -90,7 +90,7 @@ impl Scenario {
         self.quick_on(Suite::Bookworm).quick_on(Suite::Trixie)
     }
 
-    /// Says that it makes no sense on the other suite.
+    /// Says that it makes no sense on other suites.
     pub const fn only_on(mut self, suite: Suite) -> Self {
         self.only_suite = Some(suite);
         self
@@ -113,19 +113,23 @@ impl Scenario {
         self.body
     }
 
-    /// The suites that it can run on.
-    pub fn suites(&self) -> &[Suite] {
-        match &self.only_suite {
-            Some(suite) => std::slice::from_ref(suite),
-            None => &Suite::ALL,
-        }
+    /// The chosen suites that it can run on. What is only for trixie is for later releases too, and
+    /// a virtual machine is too slow for anything but its own scenarios.
+    pub fn suites(&self) -> Vec<Suite> {
+        let mut suites = Suite::chosen();
+        suites.retain(|suite| match self.only_suite {
+            Some(Suite::Trixie) => !matches!(suite, Suite::Bookworm | Suite::Machine),
+            Some(only) => *suite == only,
+            None => *suite != Suite::Machine,
+        });
+        suites
     }
 
     /// Whether a run of this tier includes it on this suite. The error is why not.
     pub fn can_run(&self, tier: Tier, suite: Suite) -> Result<(), &'static str> {
         let is_quick = match suite {
             Suite::Bookworm => self.quick_on_bookworm,
-            Suite::Trixie => self.quick_on_trixie,
+            _ => self.quick_on_trixie,
         };
         if tier == Tier::Quick && !is_quick {
             return Err("left to `make test-full`");

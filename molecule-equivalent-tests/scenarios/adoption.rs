@@ -80,6 +80,11 @@ fn the_original_keeps_a_node_that_is_handed_back(node: &Node) {
     node.converge().is(0, "");
     let ours = node.inspect("svc");
     assert_eq!(ours["Config"]["Labels"].as_object().unwrap().len(), 4);
+    // Later versions of `podman_container` compare their options with this, and with nothing else.
+    let recorded = &ours["Config"]["CreateCommand"];
+    assert_contains(recorded, "--network=host");
+    assert_contains(recorded, "--privileged=false");
+    assert_lacks(recorded, "--annotation");
     node.sh(&node.role_command("original", ""));
     assert_contains(node.identity("svc"), ours["Id"].as_str().unwrap());
 }

@@ -205,7 +205,7 @@ fn its_mode_says_how_far_it_goes(node: &Node) {
     node.converge();
     node.define("db", version(2, json!({})));
     node.sh("podman rm -f db
-             await systemctl is-failed tripleo_db");
+             await 'test $(systemctl show -P NRestarts tripleo_db) -gt 0'");
     node.start_daemon("--mode report");
     node.await_pass();
     assert_contains(node.daemon_log(), "db: drift");
@@ -432,10 +432,9 @@ fn deploy_all_but_the_start(node: &Node, name: &str) {
 }
 
 fn it_tells_an_operators_stop_from_any_other(node: &Node) {
-    let unlimited = json!({"systemd_exec_flags": {"StartLimitInterval": "0"}});
     node.define(
         "crashed",
-        service("trap 'exit 1' TERM; echo x >>/lab/starts", unlimited),
+        service("trap 'exit 1' TERM; echo x >>/lab/starts", json!({})),
     );
     let more = json!({"systemd_exec_flags": {"StartLimitBurst": "1", "StartLimitInterval": "1h"}});
     node.define("limited", service("", more));

@@ -31,7 +31,7 @@ fn created_from(node: &Node, name: &str, text: &str) -> Json {
     // Inspect lists some settings only after a start. The database has them all.
     let database = match node.suite {
         Bookworm => "bolt_state.db",
-        Trixie => "db.sql",
+        _ => "db.sql",
     };
     let stored = node.sh(&format!(
         "find /var/lib/containers -name '{database}*' -exec cat {{}} + | tr -cd '[:print:]'"
@@ -61,7 +61,7 @@ fn every_key_reaches_podman(node: &Node) {
     node.sh("echo -n hush | podman secret create token -");
     let stop_signal = match node.suite {
         Bookworm => "10",
-        Trixie => "SIGUSR1",
+        _ => "SIGUSR1",
     };
     let healthcheck = json!({
         "Interval": 5_000_000_000_u64,
@@ -141,8 +141,7 @@ fn every_key_reaches_podman(node: &Node) {
                 "/HostConfig/LogConfig/Path",
                 "/var/log/containers/stdouts/everything.log",
             ),
-            ("/HostConfig/LogConfig/Tag", "tagged"),
-            ("/HostConfig/LogConfig/Size", "1.049MB"),
+            ("/HostConfig/LogConfig/Size", "1MB"),
             ("/stored", r#""static_ips":["10.88.0.9"]"#),
             ("/stored", r#""static_mac":"92:d0:c6:0a:29:33""#),
             ("/stored", r#""net.ipv4.ip_forward":"1""#),

@@ -4,19 +4,24 @@ use crate::harness::Scenario;
 
 mod adoption;
 mod ansible;
+mod boot;
 mod changes;
 mod contract;
 mod daemon;
 mod dependants;
+mod drop_in;
+mod engine;
 mod healing;
 mod interruption;
 mod jobs;
 mod keys;
 mod kinds;
+mod machine;
 mod molecule;
 mod operator;
 mod ownership;
 mod package;
+mod parity;
 mod pulls;
 mod recovery;
 mod replacement;
@@ -31,6 +36,8 @@ mod workflow;
 pub fn all() -> impl Iterator<Item = &'static Scenario> {
     let subjects = [
         interruption::SCENARIOS,
+        machine::SCENARIOS,
+        parity::SCENARIOS,
         contract::SCENARIOS,
         upgrade::SCENARIOS,
         adoption::SCENARIOS,
@@ -38,6 +45,9 @@ pub fn all() -> impl Iterator<Item = &'static Scenario> {
         daemon::SCENARIOS,
         package::SCENARIOS,
         units::SCENARIOS,
+        boot::SCENARIOS,
+        drop_in::SCENARIOS,
+        engine::SCENARIOS,
         healing::SCENARIOS,
         waiting::SCENARIOS,
         recovery::SCENARIOS,

@@ -103,7 +103,7 @@ fn a_name_is_never_taken_for_the_start_of_an_id(node: &Node) {
     node.converge().is(0, &format!("{name}:create"));
     node.sh(&format!(
         "podman rm -f $(podman ps -q --filter 'name=^{name}$')
-         await systemctl is-failed tripleo_{name}"
+         await 'test $(systemctl show -P NRestarts tripleo_{name}) -gt 0'"
     ));
     node.converge().is(0, &format!("{name}:create"));
     assert_eq!(node.identity("stranger"), before);

@@ -162,8 +162,8 @@ fn odd_states_are_repaired(node: &Node) {
              rm /etc/systemd/system/tripleo_unitless.service
              old=$(cat /run/widowed.pid)
              kill -9 $old
-             await systemctl is-failed tripleo_gone
-             await 'systemctl is-failed tripleo_widowed ||
+             await 'test $(systemctl show -P NRestarts tripleo_gone) -gt 0'
+             await 'test $(systemctl show -P NRestarts tripleo_widowed) -gt 1 ||
                  { systemctl is-active tripleo_widowed &&
                  test $(cat /run/widowed.pid) != $old; }'");
     let before = node.identity("outside unitless");

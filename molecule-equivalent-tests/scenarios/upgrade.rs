@@ -5,6 +5,7 @@ use crate::harness::*;
 pub const SCENARIOS: &[Scenario] = &[
     scenario!(from_a_swap_in_its_gate).needs(Need::PreviousRelease),
     scenario!(from_a_swap_between_its_renames).needs(Need::PreviousRelease),
+    scenario!(from_an_edpm_node_with_its_hashes).needs(Need::PreviousRelease),
 ];
 
 /// The services that run throughout, and that nothing may restart.
@@ -28,6 +29,43 @@ fn from_a_swap_between_its_renames(node: &Node) {
     node.define("swapped", gated(2));
     node.freeze_after(Call::RenameOld, UPDATE).kill();
     take_over(node, STEADY);
+}
+
+fn from_an_edpm_node_with_its_hashes(node: &Node) {
+    node.copy_program(&Need::PreviousRelease.program().unwrap(), "previous");
+    let late = "/var/lib/openstack/config/nova";
+    let early = "/var/lib/config-data/ansible-generated/agent";
+    node.sh(&format!(
+        "mkdir -p {late} {early}
+         echo 1 | tee {late}/conf {early}/conf
+         await 'test $(date +%s) -gt $(stat -c %Y {early}/conf)'"
+    ));
+    for (name, dir) in [("nova", late), ("agent", early)] {
+        let volumes = [format!("{dir}:/config"), "/lab:/lab".to_owned()];
+        let more = json!({"volumes": volumes, "healthcheck": "true", "notify": "handler"});
+        node.define(
+            name,
+            service("", merged(more, json!({"hosts_file": "none"}))),
+        );
+    }
+    node.define(
+        "handler",
+        job("echo x >>/lab/ran", json!({"handler": true})),
+    );
+    let flags = "--flavor edpm --config-hash";
+    node.sh(&format!(
+        "./previous apply steps {flags} --healthcheck-disabled"
+    ));
+    let before = node.identity("agent nova");
+
+    let flags = format!("{flags} --keep-legacy-timers");
+    node.apply(&flags)
+        .is(0, "agent:update_unit nova:update_unit");
+    node.apply(&flags).is(0, "");
+    assert_eq!(node.identity("agent nova"), before);
+    node.sh(&format!("echo 2 | tee {late}/conf {early}/conf"));
+    node.apply(&flags)
+        .is(0, "agent:replace handler:run nova:replace");
 }
 
 /// Deploys every kind of entry with 1.0, and leaves three holds and a queued handler.
