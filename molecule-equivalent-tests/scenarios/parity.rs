@@ -32,8 +32,6 @@ podman network create --subnet 10.89.1.0/24 another
 podman volume create named
 tar -C /opt/image -c . | podman import -q -c ENV=PATH=/bin -c ENV=FROM_IMAGE=1 -c VOLUME=/tmp \\
     -c VOLUME=/from-image -c EXPOSE=8000 -c 'ENTRYPOINT=[\"env\"]' - localhost/rich
-# Podman 4.3 sizes an image's first automatic user namespace differently from the later ones.
-for image in lab:1 rich; do podman run --rm --net none --userns auto localhost/$image true || true; done
 podman run -d --name partner --net none --ipc shareable -v named:/run localhost/lab:1 sleep inf
 ";
 
@@ -44,7 +42,11 @@ id=$(podman inspect -f '{{.Id}}' case)
 podman inspect case >inspect.json
 podman init case >/dev/null 2>&1 || true
 cat /var/lib/containers/storage/overlay-containers/$id/userdata/config.json >oci.json || true
-jq -n --slurpfile inspect inspect.json --slurpfile oci oci.json '{inspect: $inspect[0][0], oci: $oci[0]}' |
+jq -n --slurpfile inspect inspect.json --slurpfile oci oci.json '{inspect: $inspect[0][0], oci: $oci[0]}
+    # Each of these has two spellings for "no limit".
+    | (.inspect.HostConfig | .MemorySwap, .MemorySwappiness) |= ([., 0] | max)
+    | del(.oci.linux.resources.memory.swap | select(. == -1))
+    | del(.oci.linux.resources.memory | select(. == {}))' |
     sed -E "s/$(podman inspect -f '{{.Id}}' partner)/partner/g; s/[0-9a-f]{64}/ID/g
             s/${id:0:32}/ID/g; s/${id:0:12}/ID/g
             s/netns-[0-9a-f-]+/NETNS/; s,overlay/[0-9]+/,overlay/N/,; s,/l/[A-Z0-9]{26},/l/LINK,g"
@@ -156,7 +158,8 @@ fn compare(node: &Node, case: &Json) -> (String, Vec<String>) {
     let shown = node.run("show steps --show-secrets");
     let words = shown.entry("case")["argv"].as_array().unwrap().iter();
     let command = shlex::try_join(words.map(|word| word.as_str().unwrap())).unwrap();
-    let created = node.attempt(&command);
+    // Podman 4.3 sizes an automatic user namespace by `etc/group` in its own working directory.
+    let created = node.attempt(&format!("cd /; {command}"));
     let theirs = (created.code == 0).then(|| describe(node));
 
     let mut differences = Vec::new();

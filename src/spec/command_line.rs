@@ -7,7 +7,7 @@ use crate::spec::keys::{Effect, KEYS, Key};
 use crate::spec::names::{label, pid_file};
 use crate::spec::secrets::{HIDDEN, Secrets};
 use crate::spec::settings::Settings;
-use crate::spec::values::Shape;
+use crate::spec::values::{ImageVolume, Shape};
 use crate::syntax::{Value, literal};
 
 /// The words of `podman create` for a container.
@@ -91,6 +91,10 @@ fn switched_off(definition: &Definition) -> Vec<String> {
 fn with_additions(blueprint: &Blueprint<'_>, secrets: Secrets) -> Settings {
     let revision = blueprint.revision;
     let mut settings = revision.definition.settings.clone();
+    // This is Podman's default, and no word for it works on every version.
+    settings
+        .image_volume
+        .take_if(|mode| *mode == ImageVolume::Anonymous);
     settings.labels.0 = blueprint.labels();
     if secrets == Secrets::Hidden && blueprint.has_legacy_labels() {
         let labels = &mut settings.labels.0;
@@ -139,9 +143,6 @@ fn flags(mut settings: Settings, secrets: Secrets, applies: impl Fn(&Key) -> boo
         for value in (key.arguments)(&settings) {
             if key.shape == Shape::Boolean && value == "true" {
                 words.push(key.flag.to_owned());
-            } else if key.name == "image_volume" && value == "anonymous" {
-                // Only this older word works on every version.
-                words.push(format!("{}=bind", key.flag));
             } else {
                 words.push(format!("{}={value}", key.flag));
             }

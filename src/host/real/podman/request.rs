@@ -520,7 +520,8 @@ fn bytes(size: Option<Size>) -> Option<i64> {
 
 fn limits(settings: &Settings, version: Version) -> Json {
     let memory = bytes(settings.mem_limit);
-    // The command line allows as much swap as memory unless told otherwise.
+    // The command line allows as much swap as memory unless told otherwise. So does the service, to
+    // which "no limit" must therefore be sent as -1.
     let default_swap = memory
         .filter(|bytes| *bytes > 0)
         .map(|bytes| bytes.saturating_mul(2));
@@ -543,7 +544,7 @@ fn limits(settings: &Settings, version: Version) -> Json {
             "pids": {"limit": settings.pids_limit.map(|limit| limit.max(lowest_pids))},
             "memory": {
                 "limit": memory,
-                "swap": swap.filter(|bytes| *bytes > 0),
+                "swap": swap,
                 "reservation": bytes(settings.memory_reservation),
                 "swappiness": settings.mem_swappiness,
             },
