@@ -92,7 +92,7 @@ fn an_edpm_config_hash_restarts_only_its_own_container(node: &Node) {
     for name in ["a", "b"] {
         let more = json!({
             "volumes": [format!("/var/lib/openstack/certs/{name}:/certs")],
-            "edpm_exclude_files_from_hash": ["a/pid"],
+            "edpm_exclude_files_from_hash": ["a/pid", "/lock"],
         });
         node.define(name, service("", more));
     }
@@ -103,12 +103,10 @@ fn an_edpm_config_hash_restarts_only_its_own_container(node: &Node) {
     assert_eq!(found["HostConfig"]["LogConfig"]["Type"], "journald");
     node.sh("systemctl is-active edpm_a
              cd /var/lib/openstack/certs
-             rm a/*
-             echo 1 >a/crt
-             echo 1 >a/key
-             echo 7 >a/pid");
+             mv a/key a/renamed
+             echo 7 | tee a/pid a/lock");
     node.apply(flags).is(0, "");
-    node.sh("mv /var/lib/openstack/certs/a/{key,renamed}");
+    node.sh("echo 2 >/var/lib/openstack/certs/a/crt");
     node.apply(flags).is(0, "a:replace");
     node.apply("").is(1, "a:conflict:failed b:conflict:failed");
 }
@@ -125,9 +123,10 @@ fn a_unit_key_rewrites_the_unit_and_keeps_the_container(node: &Node) {
     );
     node.converge().is(0, "db:update_unit");
     assert_contains(
-        node.sh("systemctl show -p Wants -p CanReload tripleo_db | sort"),
-        "CanReload=no\nWants=dbus.service",
+        node.sh("systemctl show -P Wants tripleo_db"),
+        "dbus.service",
     );
+    assert_eq!(node.sh("systemctl show -P CanReload tripleo_db"), "no");
     node.apply("--legacy-labels").is(0, "");
     assert_eq!(node.identity("db"), before);
     node.define("db", job("true", json!({})));

@@ -196,7 +196,7 @@ fn a_detached_jobs_timeout_is_part_of_its_container(node: &Node) {
         (json!({"restart": "no", "timeout": 600}), "worker:run", 600),
         (json!({"restart": "no", "timeout": 900}), "worker:run", 900),
         (json!({"timeout": 900}), "worker:replace", 0),
-        (json!({"timeout": 600}), "", 0),
+        (json!({"timeout": 600}), "worker:update_unit", 0),
     ] {
         node.define("worker", service("", more));
         node.converge().is(0, did);

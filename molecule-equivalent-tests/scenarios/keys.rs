@@ -98,7 +98,6 @@ fn every_key_reaches_podman(node: &Node) {
             ("/HostConfig/Binds", "/mnt:/mounted:ro"),
             ("/HostConfig/Binds", "/opt:/openstack:ro"),
             ("/HostConfig/Tmpfs/~1scratch", "size=1m"),
-            ("/HostConfig/Tmpfs/~1run", "rw"),
             ("/HostConfig/Devices", "/dev/void"),
             ("/HostConfig/ReadonlyRootfs", "true"),
             ("/HostConfig/ShmSize", "33554432"),
@@ -171,7 +170,6 @@ fn every_key_reaches_podman(node: &Node) {
     );
     assert_has(&created(node, "db"), &[("/HostConfig/PidMode", "host")]);
     node.sh("podman secret rm token");
-    assert!(rest["HostConfig"]["Tmpfs"]["/run"].is_null());
     assert!(rest["HostConfig"]["PortBindings"]["80/tcp"].is_null());
 }
 

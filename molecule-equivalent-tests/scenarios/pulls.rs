@@ -2,8 +2,10 @@
 
 use crate::harness::*;
 
-pub const SCENARIOS: &[Scenario] =
-    &[scenario!(images_are_pulled_first_with_retries_and_credentials).quick()];
+pub const SCENARIOS: &[Scenario] = &[
+    scenario!(images_are_pulled_first_with_retries_and_credentials).quick(),
+    scenario!(mirrors_short_names_helpers_and_plain_http_work_for_the_daemon_too),
+];
 
 /// Starts two registries. Port 5000 is open to all, and 5001 serves the same images to `user` with
 /// the password `open-sesame`.
@@ -74,4 +76,55 @@ fn images_are_pulled_first_with_retries_and_credentials(node: &Node) {
     node.sh("container-manage remove db");
     let report = node.converge().is(0, "db:create");
     assert_eq!(report.json["images"], json!([]));
+}
+
+/// Gives `mirrored.example` the open registry as its mirror, and `short` an alias. A credential
+/// helper knows the password of the closed one.
+const INDIRECTIONS: &str = r#"
+cat >/etc/containers/registries.conf.d/zz.conf <<'CONF'
+credential-helpers = ["lab"]
+[aliases]
+short = "localhost:5000/app"
+[[registry]]
+location = "mirrored.example"
+[[registry.mirror]]
+location = "localhost:5000"
+insecure = true
+CONF
+cat >/usr/bin/docker-credential-lab <<'SH'
+#!/bin/sh
+echo '{"Username": "user", "Secret": "open-sesame"}'
+SH
+chmod +x /usr/bin/docker-credential-lab
+systemctl stop podman.service
+"#;
+
+fn mirrors_short_names_helpers_and_plain_http_work_for_the_daemon_too(node: &Node) {
+    node.never_reuse();
+    node.sh(REGISTRIES);
+    node.sh(INDIRECTIONS);
+    let images = [
+        ("mirrored", "mirrored.example/app:a"),
+        ("short", "short:b"),
+        ("helped", "localhost:5001/app:c"),
+    ];
+    for (name, image) in images {
+        node.define(name, service("", json!({"image": image})));
+    }
+    node.converge()
+        .is(0, "helped:create mirrored:create short:create");
+    node.converge().is(0, "");
+
+    let plain = json!({"image": "127.0.0.1:5000/app:d"});
+    node.define("plain", service("", plain.clone()));
+    node.apply("--pull-retries 0").is(1, "plain:create:skipped");
+    node.start_daemon("--pull-retries 0");
+    let unverified = merged(plain, json!({"tls_verify": false}));
+    node.define("plain", service("", unverified));
+    node.await_version("plain", "2");
+    node.define(
+        "late",
+        service("", json!({"image": "localhost:5001/app:e"})),
+    );
+    node.await_version("late", "2");
 }

@@ -37,7 +37,7 @@ pub trait Files {
 pub enum Recipe {
     /// From names, modes and content. An exclusion is the end of a path.
     Own,
-    /// As the edpm role does, from content alone. An exclusion is a path within the tree.
+    /// As the edpm role does, from content alone. An exclusion may also be a path within the tree.
     Edpm,
 }
 

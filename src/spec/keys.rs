@@ -282,7 +282,8 @@ define_keys! {
 
     /// Host files and directories whose content is part of the fingerprint.
     watch []: Vec<AbsolutePath>, Input, "";
-    /// Paths, or their endings, that the edpm config hash leaves out.
+    /// What the edpm config hash leaves out: a file's path within the hashed directory, such as
+    /// `/run.pid`, a whole path, or an ending with no leading slash.
     edpm_exclude_files_from_hash []: Vec<String>, Input, "";
 
     /// `always` or `unless-stopped` makes a service. Anything else makes a job.

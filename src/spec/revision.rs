@@ -29,6 +29,8 @@ pub struct Revision {
     /// The digests of its env files and watched paths, which the fingerprint covers.
     pub digests: BTreeMap<String, String>,
     pub config_hash: Option<String>,
+    /// Whether that hash was computed from the files, and not taken over from a container.
+    pub is_hash_computed: bool,
     /// Empty while the node does not have the image.
     pub image_id: String,
     /// What its env files set. `None` if they could not be read, or if release 1.0 stored it.

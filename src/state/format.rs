@@ -86,6 +86,8 @@ pub struct StoredRecord {
     #[serde(default)]
     secrets: Texts,
     #[serde(default)]
+    is_hash_computed: bool,
+    #[serde(default)]
     edition: u32,
     #[serde(default)]
     conventions: Option<StoredConventions>,
@@ -152,6 +154,7 @@ impl From<&Record> for StoredRecord {
             is_start_owed: record.is_start_owed,
             file_environment: revision.file_environment.clone(),
             secrets: revision.secrets.clone(),
+            is_hash_computed: revision.is_hash_computed,
             edition: revision.edition,
             conventions: Some(StoredConventions {
                 flavor: conventions.flavor,
@@ -205,6 +208,7 @@ impl StoredRecord {
                 image_id: self.image_id,
                 file_environment,
                 secrets: self.secrets,
+                is_hash_computed: self.is_hash_computed,
                 edition: self.edition,
                 conventions,
                 handlers: self.handlers.into_iter().map(Handler::from).collect(),

@@ -126,7 +126,7 @@ fn hash_has_changed(subject: &Subject<'_>, container: &Container) -> bool {
     let source = &subject.step.flavor().hash_source;
     let record = subject.snapshot.record_of(container);
     let is_reproducible = matches!(source, HashSource::ChecksumFiles { .. })
-        || record.is_some_and(|record| record.revision.edition > 0);
+        || record.is_some_and(|record| record.revision.is_hash_computed);
     let is_incomparable = subject.snapshot.is_adopted(container)
         && (!is_reproducible || found.is_none())
         && found == container.labels.config_hash;

@@ -32,6 +32,7 @@ impl<'a> Resolver<'a> {
         let mut revision = Revision {
             digests: self.inputs.digests(self.definition, &self.step.options),
             config_hash: self.config_hash(computed.map(|hash| hash.digest.clone())),
+            is_hash_computed: self.step.options.config_hash && computed.is_some(),
             image_id: image_id.cloned().unwrap_or_default(),
             file_environment: is_readable.then(|| self.inputs.environment.clone()),
             secrets: self.secret_versions(),

@@ -108,13 +108,19 @@ fn keep(subject: &Subject<'_>, container: &Container) -> Decision {
     decision
 }
 
-/// Whether the definition is as it was, so that a new unit text is only a new release's.
+/// Whether the applied definition would give this unit too, so that its new text is only a new
+/// release's.
 fn asks_for_the_same_unit(subject: &Subject<'_>) -> bool {
+    let Some(record) = subject.record else {
+        return true;
+    };
     let wanted = subject.definition();
-    subject.record.is_none_or(|record| {
-        let applied = record.definition();
-        applied.settings == wanted.settings && applied.boot_after == wanted.boot_after
-    })
+    let mut applied = record.definition().clone();
+    if record.revision.edition == 0 {
+        applied.boot_healthy.clone_from(&wanted.boot_healthy);
+    }
+    let flavor = subject.wanted.flavor();
+    unit_file::render(&applied, flavor) == unit_file::render(wanted, flavor)
 }
 
 fn reason_to_start(subject: &Subject<'_>, container: &Container) -> Option<Reason> {

@@ -14,8 +14,7 @@ use super::file_digest;
 use crate::host::real::background::Cancellation;
 use crate::spec::fingerprint::{Content, hex};
 
-/// The checksum of `root`, less the files whose paths from there, with a leading slash, are among
-/// `excluded`. Anything but a directory has that of an empty one.
+/// The checksum of `root`, less what is excluded. Anything but a directory has that of an empty one.
 pub fn of(root: &Path, excluded: &[String], cancellation: &Cancellation) -> io::Result<Content> {
     let mut walk = Walk {
         root,
@@ -63,9 +62,12 @@ impl Walk<'_> {
                 continue;
             }
             let path = entry.path();
+            if self.is_excluded(&path) {
+                continue;
+            }
             if path.is_dir() {
                 subdirectories.push(path);
-            } else if path.is_file() && !self.is_excluded(&path) {
+            } else if path.is_file() {
                 let file = File::open(path)?;
                 self.modified = self.modified.max(file.metadata()?.modified()?);
                 file_digest::feed(&mut self.hasher, file, self.cancellation)?;
@@ -79,9 +81,16 @@ impl Walk<'_> {
         Ok(())
     }
 
+    /// The role knows only a file's path from the root, with a leading slash. A whole path and an
+    /// ending without that slash mean nothing to it, and count here too.
     fn is_excluded(&self, path: &Path) -> bool {
         let relative = Path::new("/").join(path.strip_prefix(self.root).unwrap_or(path));
-        self.excluded.iter().any(|one| relative == Path::new(one))
+        self.excluded.iter().any(|one| {
+            if !one.starts_with('/') {
+                return path.as_os_str().as_bytes().ends_with(one.as_bytes());
+            }
+            path == Path::new(one) || (relative == Path::new(one) && path.is_file())
+        })
     }
 }
 
@@ -104,12 +113,20 @@ mod tests {
             ("a/b/z", "3"),
             (".x", "4"),
             ("a/x", "5"),
+            ("a/b/run.pid", "6"),
+            ("whole", "7"),
         ] {
             fs::write(root.join(name), text).unwrap();
         }
         symlink(root, root.join("a/loop")).unwrap();
         let checksum = |path: &Path| {
-            let excluded = ["/a/x".to_owned()];
+            let whole = root.join("whole").display().to_string();
+            let excluded = [
+                "/a/x".to_owned(),
+                "/b/z".to_owned(),
+                ".pid".to_owned(),
+                whole,
+            ];
             of(path, &excluded, &Cancellation::default())
                 .unwrap()
                 .digest
