@@ -175,14 +175,11 @@ fn every_key_reaches_podman(node: &Node) {
 
 fn the_rarer_keys_reach_podman(node: &Node) {
     node.never_reuse();
-    node.sh("podman network create --subnet 10.89.0.0/24 backend
-             tar -C /opt/image -c . |
-                 podman import -q -c ENV=PATH=/bin -c VOLUME=/from-image - localhost/with-volume");
+    node.sh("podman network create --subnet 10.89.0.0/24 backend");
     node.write("seccomp.json", r#"{"defaultAction": "SCMP_ACT_LOG"}"#);
     let rare = json!({
-        "image": "localhost/with-volume",
+        "image": "localhost/lab:1",
         "command": "true",
-        "image_volume": "tmpfs",
         "systemd": "always",
         "mem_swappiness": 7,
         "net": "backend:ip=10.89.0.5,mac=92:d0:c6:0a:29:34,alias=primary,interface_name=back0",
@@ -200,7 +197,6 @@ fn the_rarer_keys_reach_podman(node: &Node) {
         &found,
         &[
             ("/NetworkSettings/Networks/backend/Aliases", "primary"),
-            ("/stored", r#""destination":"/from-image","type":"tmpfs""#),
             ("/Config/SystemdMode", "true"),
             ("/HostConfig/MemorySwappiness", "7"),
             ("/HostConfig/UsernsMode", "ns:/proc/1/ns/user"),

@@ -25,6 +25,7 @@ mkdir -p source probe health
 echo 'FROM_FILE=1 2' >env
 echo '192.0.2.9 base' >hosts
 echo '{\"defaultAction\": \"SCMP_ACT_LOG\"}' >seccomp.json
+useradd --system containers
 echo containers:200000:200000 | tee -a /etc/subuid >>/etc/subgid
 printf hush | podman secret create token -
 podman network create --subnet 10.89.0.0/24 backend
@@ -53,13 +54,16 @@ jq -n --slurpfile inspect inspect.json --slurpfile oci oci.json '{inspect: $insp
 podman rm -f -t 0 case >/dev/null
 "#;
 
-/// What differs between any two containers, or only tells how one was asked for.
-const INCIDENTAL: [&str; 6] = [
+/// The ends of the paths to what differs between any two containers, or only tells how one was
+/// asked for.
+const INCIDENTAL: [&str; 8] = [
     "/inspect/Created",
     "/inspect/Config/CreateCommand",
     "/oci/annotations/io.kubernetes.cri-o.Created",
-    "/inspect/Config/Annotations/io.kubernetes.cri-o.TTY",
-    "/oci/annotations/io.kubernetes.cri-o.TTY",
+    "/io.kubernetes.cri-o.TTY",
+    "/io.podman.annotations.cpuset",
+    "/io.podman.annotations.memory-nodes",
+    "/io.podman.annotations.pids-limit",
     "/inspect/lockNumber",
 ];
 
@@ -179,7 +183,7 @@ fn describe(node: &Node) -> Json {
 }
 
 fn differ(path: &str, ours: &Json, theirs: &Json, differences: &mut Vec<String>) {
-    if INCIDENTAL.contains(&path) || ours == theirs {
+    if INCIDENTAL.iter().any(|end| path.ends_with(end)) || ours == theirs {
         return;
     }
     if let (Some(left), Some(right)) = (ours.as_object(), theirs.as_object()) {

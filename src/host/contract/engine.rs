@@ -122,7 +122,8 @@ pub async fn only_an_inspection_sees_a_lost_layer(rig: &impl Rig) {
     let details = inspect(&host, &web).await;
     assert_eq!(details.container.state, ContainerState::Broken);
     assert_eq!(details.container.labels.config_id, "contract");
-    assert!(details.anonymous_volumes.is_empty());
+    // It tells of all its mounts or, up to Podman 5.4, of none.
+    assert_eq!(details.anonymous_volumes.len(), details.mount_points.len());
     host.engine
         .writer()
         .rename(&web, "web.cm-old")

@@ -117,7 +117,9 @@ pub async fn a_unit_with_a_start_limit_gives_up(rig: &impl Rig) {
     );
     until_unit_is(&host, WEB, UnitState::Failed).await;
     assert_eq!(host.init.restarts(WEB).await.unwrap(), 5);
-    assert_eq!(host.init.failure(WEB).await.unwrap(), None);
+    // Only a recent systemd names the limit when the last start has failed too.
+    let failure = host.init.failure(WEB).await.unwrap();
+    assert!(matches!(failure, None | Some(UnitFailure::StartLimit)));
 
     create(&host, &revision).await;
     init.start(WEB).await.unwrap();

@@ -12,13 +12,17 @@ mod retry;
 mod store;
 mod systemd;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
+
+use tokio::time::Instant;
 
 pub use access::{Access, require_root};
 pub use atomic::publish;
 pub use files::HostFiles;
 
+use super::Poll;
 use super::error::optional;
 use super::init::{Init, SystemState};
 use super::paths::DEFAULT_SOCKET;
@@ -62,9 +66,26 @@ pub async fn connect(access: &Access) -> Result<Host> {
 
 /// The socket takes connections even while the service behind it crashes at each start.
 async fn require_service(podman: &Podman, systemd: &Systemd, access: &Access) -> Result<()> {
-    let answer = podman.ping(FIRST_ANSWER.min(access.call_timeout)).await;
-    if answer.is_ok() || !systemd.has_podman_failed().await? {
-        return Ok(());
+    let began = Instant::now();
+    let mut poll = Poll::default();
+    // systemd forgets a failure at each new start, so a crash loop may show only in its processes.
+    let mut processes = BTreeSet::new();
+    loop {
+        if podman
+            .ping(FIRST_ANSWER.min(access.call_timeout))
+            .await
+            .is_ok()
+        {
+            return Ok(());
+        }
+        processes.extend(systemd.podman_process().await?);
+        if processes.len() > 2 || systemd.has_podman_failed().await? {
+            break;
+        }
+        if began.elapsed() >= access.call_timeout {
+            return Ok(());
+        }
+        poll.pause().await;
     }
     let cause = match podman.complaint().await {
         Some(error) => error.message,

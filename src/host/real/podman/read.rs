@@ -33,12 +33,8 @@ impl Podman {
         .await
     }
 
-    async fn list(&self, what: &str, filters: Json, external: bool) -> Result<Vec<wire::Listed>> {
-        let options = query(&[
-            ("all", "true"),
-            ("external", &external.to_string()),
-            ("filters", &filters.to_string()),
-        ]);
+    async fn list(&self, what: &str, filters: Json) -> Result<Vec<wire::Listed>> {
+        let options = query(&[("all", "true"), ("filters", &filters.to_string())]);
         self.get(what, &format!("/containers/json?{options}")).await
     }
 
@@ -71,11 +67,10 @@ impl Podman {
         if matches!(optional(exists), Ok(None)) {
             return Ok(None);
         }
-        let filters = json!({"name": [pattern(name)]});
-        let listed = self
-            .list(&format!("look for {name}"), filters, true)
-            .await?;
-        // Podman does not apply the filter to containers that are in its storage alone.
+        // For a container in its storage alone, Podman 5.8 takes a filter for a part of the name,
+        // and earlier versions ignore it.
+        let path = "/containers/json?all=true&external=true";
+        let listed: Vec<wire::Listed> = self.get(&format!("look for {name}"), path).await?;
         Ok(listed.into_iter().find(|found| found.name() == name))
     }
 
@@ -92,7 +87,7 @@ impl Podman {
     /// Podman cannot inspect a container whose layer is lost, but still lists it.
     async fn inspect_without_layer(&self, id: &str, cause: Error) -> Result<Option<Details>> {
         let filters = json!({"id": [id]});
-        let mut listed = self.list("look for a container", filters, false).await?;
+        let mut listed = self.list("look for a container", filters).await?;
         let Some(mut container) = listed.pop().map(Container::from) else {
             return Ok(None);
         };
@@ -150,7 +145,7 @@ impl Engine for Podman {
         } else {
             let patterns: Vec<String> = wanted.iter().map(|name| pattern(name)).collect();
             let what = format!("look for {}", names.join(", "));
-            let listed = self.list(&what, json!({"name": patterns}), false).await?;
+            let listed = self.list(&what, json!({"name": patterns})).await?;
             listed.into_iter().map(Container::from).collect()
         };
         containers.retain(|container| wanted.contains(&container.name));

@@ -56,6 +56,15 @@ impl Systemd {
         Ok(result != "success" || bus.find("podman.socket").await?.state == UnitState::Failed)
     }
 
+    /// The process ID of the latest run of Podman's service, if there has been one.
+    pub async fn podman_process(&self) -> Result<Option<u32>> {
+        let id: u32 = self
+            .bus
+            .service_property("podman.service", "ExecMainPID")
+            .await?;
+        Ok((id != 0).then_some(id))
+    }
+
     /// As `events::follow_systemd`.
     pub async fn follow_jobs(
         &self,
