@@ -19,8 +19,9 @@ fn confined(script: &str, more: Json) -> Json {
 #[track_caller]
 fn assert_no_denial(node: &Node) {
     assert_eq!(node.sh("getenforce"), "Enforcing");
-    let denials = node.sh("test -s /var/log/audit/audit.log
-                           grep 'denied.*permissive=0' /var/log/audit/audit.log || true");
+    // Debian's policy denies something to networkd at every boot. That only serves the lab's SSH.
+    let denials = node.sh("cd /var/log/audit; test -s audit.log
+                           grep 'denied.*permissive=0' audit.log | grep -v networkd_t || true");
     assert_eq!(denials, "");
 }
 
