@@ -13,7 +13,7 @@ SUDO := sudo --preserve-env --set-home env PATH=$(PATH)
 AS_ROOT := --config 'target."cfg(unix)".runner="$(SUDO)"'
 endif
 SCRIPTS := $(wildcard $(LAB)/* packaging/* ansible/plugins/modules/*.sh)
-SCRIPTS += .ci/run .cargo/link-statically
+SCRIPTS += .ci/run .cargo/link-statically config-examples/stack/files/start-db.sh
 
 # Release 1.0, which the upgrade scenarios start from.
 PREVIOUS_COMMIT := be65050

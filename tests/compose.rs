@@ -71,7 +71,7 @@ fn a_key_of_compose_names_its_counterpart() {
         ("logging: {driver: journald}", VALID, "write `log_driver`"),
         ("healthcheck: {start_interval: 1s}", VALID, "`interval`"),
         ("stdin_open: true", VALID, "write `interactive`"),
-        ("networks: [back]", INVALID, "Podman networks in `net`"),
+        ("networks: [back]", INVALID, "`kind: network`"),
         ("sysctls: {a: 1}", INVALID, "write `sysctl`"),
     ] {
         let output = validate_with(keys);

@@ -107,14 +107,34 @@ fn the_manuals_definitions_are_valid_and_its_graph_is_real() {
     let mut definitions = blocks("yaml");
     definitions.retain(|block| block.starts_with("# "));
     assert!(!definitions.is_empty());
+    // Each takes its place in the example stack, in the order of the manual.
+    let stack = Files::new(&[]);
+    let example = project().join("config-examples/stack");
+    for (path, text) in files("config-examples/stack/**/*.*") {
+        stack.write(path.strip_prefix(&example).unwrap().to_str().unwrap(), text);
+    }
     for definition in definitions {
-        let output = Files::new(&[("a.yml", &definition)]).run("validate", &["--strict"]);
-        assert_eq!(output.code, 0, "{definition}");
+        let (heading, _) = definition.split_once('\n').unwrap();
+        stack.write(&heading[2..], &definition);
+        let output = stack.run("validate", &["--strict"]);
+        assert_eq!(output.code, 0, "{definition}{}", output.stderr);
     }
     let graph = run(&["graph", "config-examples"]).stdout;
     let session = format!("$ container-manage graph config-examples\n{graph}");
     assert!(blocks("console").contains(&session));
     assert_eq!(run(&["validate", "config-examples", "--strict"]).code, 0);
+}
+
+#[test]
+fn the_tutorial_shows_the_example_stack() {
+    let tutorial = read("docs/stacks.md");
+    for (path, text) in files("config-examples/stack/*.yml") {
+        let block = format!(
+            "```yaml\n# {}\n{text}```",
+            path.file_name().unwrap().display()
+        );
+        assert!(tutorial.contains(&block), "{block}");
+    }
 }
 
 #[test]

@@ -20,6 +20,14 @@ fn created(node: &Node, name: &str) -> Json {
     created_from(node, name, &std::fs::read_to_string(path).unwrap())
 }
 
+/// Prints every container's configuration. The file itself splits a long one over several pages.
+const READ_SQLITE: &str = r#"python3 -c '
+import sqlite3
+database = sqlite3.connect("/var/lib/containers/storage/db.sql")
+for (text,) in database.execute("SELECT CAST(JSON AS TEXT) FROM ContainerConfig"):
+    print(text)
+'"#;
+
 /// Has a container created but not started, since a nested node cannot apply every limit. Gives
 /// what Podman's inspect says of it, with the text of Podman's database under `stored`.
 fn created_from(node: &Node, name: &str, text: &str) -> Json {
@@ -29,13 +37,11 @@ fn created_from(node: &Node, name: &str, text: &str) -> Json {
     node.freeze_after(Call::Create, &apply).kill();
     let mut found = node.inspect(name);
     // Inspect lists some settings only after a start. The database has them all.
-    let database = match node.suite {
-        Bookworm => "bolt_state.db",
-        _ => "db.sql",
+    let stored = match node.suite {
+        Bookworm => node
+            .sh("find /var/lib/containers -name bolt_state.db -exec cat {} + | tr -cd '[:print:]'"),
+        _ => node.sh(READ_SQLITE),
     };
-    let stored = node.sh(&format!(
-        "find /var/lib/containers -name '{database}*' -exec cat {{}} + | tr -cd '[:print:]'"
-    ));
     found["stored"] = stored.into();
     found
 }

@@ -25,6 +25,10 @@ mod parity;
 mod pulls;
 mod recovery;
 mod replacement;
+mod resources;
+mod schedules;
+mod stack;
+mod stack_commands;
 mod surroundings;
 mod units;
 mod upgrade;
@@ -37,6 +41,8 @@ pub fn all() -> impl Iterator<Item = &'static Scenario> {
     let subjects = [
         interruption::SCENARIOS,
         machine::SCENARIOS,
+        stack::SCENARIOS,
+        resources::SCENARIOS,
         parity::SCENARIOS,
         contract::SCENARIOS,
         upgrade::SCENARIOS,
@@ -62,6 +68,8 @@ pub fn all() -> impl Iterator<Item = &'static Scenario> {
         volumes::SCENARIOS,
         kinds::SCENARIOS,
         operator::SCENARIOS,
+        schedules::SCENARIOS,
+        stack_commands::SCENARIOS,
         molecule::SCENARIOS,
         keys::SCENARIOS,
     ];

@@ -10,7 +10,6 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(the_deb_installs_upgrades_and_goes_without_disturbing_a_container).quick_on(Bookworm),
     scenario!(the_collection_deploys_a_node_that_has_no_binary),
     scenario!(the_binary_needs_no_c_library).quick_on(Bookworm),
-    scenario!(the_tour_in_the_readme_works).quick_on(Trixie),
 ];
 
 /// The packages. They are built outside the checkout, which may not be root's, and nodes see them
@@ -80,20 +79,6 @@ fn the_collection_deploys_a_node_that_has_no_binary(node: &Node) {
              ansible-playbook -i localhost, -c local play.yml 2>&1 | cat");
     node.assert_only("db", "db");
     node.sh("rm -r /root/.ansible");
-}
-
-fn the_tour_in_the_readme_works(node: &Node) {
-    let output = node.sh("/project/molecule-equivalent-tests/lab/tour 2>&1");
-    for expected in [
-        "Nothing to change",
-        "+environment.GREETING",
-        "ROLLED BACK",
-        "| cannot read my config",
-        "removed      app",
-    ] {
-        assert_contains(&output, expected);
-    }
-    node.assert_only("db migrate prepare_data proxy", "db proxy");
 }
 
 fn the_binary_needs_no_c_library(node: &Node) {

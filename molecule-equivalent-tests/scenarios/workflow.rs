@@ -43,7 +43,7 @@ fn the_examples_deploy_and_their_rescue_works(node: &Node) {
     node.converge().is(0, "");
     let report = node
         .apply("--override migrate.command=false --override app.user=nobody")
-        .is(0, "migrate:run:rescued restore:exec");
+        .is(0, "app:replace:skipped migrate:run:rescued restore:exec");
     assert_eq!(report.entry("app")["reason"], "migrate did not succeed");
 }
 
@@ -68,7 +68,7 @@ fn each_kind_of_edge_and_convergence(node: &Node) {
     node.sh("touch fail-bad fail-rescue");
     node.apply("").is(
         1,
-        "any:run bad:run:failed cleanup:run good:run later:run:skipped rescue:run:failed",
+        "all:run:skipped any:run bad:run:failed cleanup:run good:run later:run:skipped rescue:run:failed",
     );
     node.sh("rm fail-rescue");
     node.converge()
@@ -87,9 +87,9 @@ fn a_parent_that_never_gets_healthy_fails(node: &Node) {
         "app",
         logged("app", json!({"after": [{"name": "db", "when": "healthy"}]})),
     );
-    let report = node.apply("").is(1, "db:create:failed");
+    let report = node.apply("").is(1, "app:run:skipped db:create:failed");
     assert_contains(&report.entry("db")["output"], "can't open");
-    node.apply("").is(1, "db:none:failed");
+    node.apply("").is(1, "app:run:skipped db:none:failed");
     node.write("ready", "");
     node.converge().is(0, "app:run");
 

@@ -1,20 +1,21 @@
-//! The conventions of each tool that this one replaces.
+//! The conventions of each tool that this one replaces, and its own.
 
 use serde::{Deserialize, Serialize};
 
-/// The value of `--flavor`: which role's conventions to follow.
+/// The value of `--flavor`: whose conventions to follow.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 pub enum FlavorName {
     #[default]
     Tripleo,
     Edpm,
+    Plain,
 }
 
 /// How one role names, labels and logs its containers.
 #[derive(Debug, PartialEq)]
 pub struct Flavor {
-    /// The default `config_id`, and the start of the shutdown unit's name.
+    /// The start of the shutdown unit's name, and of a role's default `config_id`.
     pub name: &'static str,
     /// The `managed_by` label of new containers.
     pub managed_by: &'static str,
@@ -22,6 +23,9 @@ pub struct Flavor {
     also_recognised: &'static [&'static str],
     /// What comes before a container's name in the name of its unit.
     pub unit_prefix: &'static str,
+    /// Whether it follows no role. Its default `config_id` is then the directory's name, and a
+    /// unit with its prefix may be another program's.
+    pub is_plain: bool,
     /// Whether containers log to the journal by default, and not to files.
     pub logs_to_journal: bool,
     /// The environment variable in which the original kept the config hash.
@@ -43,13 +47,14 @@ pub enum HashSource {
 }
 
 /// Every flavor.
-pub static FLAVORS: [&Flavor; 2] = [&TRIPLEO, &EDPM];
+pub static FLAVORS: [&Flavor; 3] = [&TRIPLEO, &EDPM, &PLAIN];
 
 static TRIPLEO: Flavor = Flavor {
     name: "tripleo",
     managed_by: "tripleo_ansible",
     also_recognised: &["tripleo-*", "tripleo_*", "paunch"],
     unit_prefix: "tripleo_",
+    is_plain: false,
     logs_to_journal: false,
     hash_variable: "TRIPLEO_CONFIG_HASH",
     hash_source: HashSource::ChecksumFiles {
@@ -67,12 +72,29 @@ static EDPM: Flavor = Flavor {
     managed_by: "edpm_ansible",
     also_recognised: &[],
     unit_prefix: "edpm_",
+    is_plain: false,
     logs_to_journal: true,
     hash_variable: "EDPM_CONFIG_HASH",
     hash_source: HashSource::Content,
     overrides_are_patterns: true,
     shutdown_unit_dir: "/etc/systemd/system",
 };
+
+static PLAIN: Flavor = Flavor {
+    name: "plain",
+    managed_by: "container-manage",
+    also_recognised: &[],
+    unit_prefix: "container-",
+    is_plain: true,
+    logs_to_journal: true,
+    hash_variable: "CONTAINER_MANAGE_CONFIG_HASH",
+    hash_source: HashSource::ChecksumFiles { parents: &[] },
+    overrides_are_patterns: false,
+    shutdown_unit_dir: "/etc/systemd/system",
+};
+
+/// The daemon's unit, which no container may have.
+pub const DAEMON_UNIT: &str = "container-manage.service";
 
 /// Whether `unit` is named as some flavor names a container's unit.
 pub fn is_container_unit(unit: &str) -> bool {
@@ -90,6 +112,7 @@ impl FlavorName {
         match self {
             Self::Tripleo => &TRIPLEO,
             Self::Edpm => &EDPM,
+            Self::Plain => &PLAIN,
         }
     }
 }
@@ -117,6 +140,10 @@ impl Flavor {
 
     /// The container that a unit of this flavor runs.
     pub fn container_of<'a>(&self, unit: &'a str) -> Option<&'a str> {
+        // No container's name has an `@`, as that of systemd's `container-getty@1.service` does.
+        if unit == DAEMON_UNIT || unit.contains('@') {
+            return None;
+        }
         unit.strip_prefix(self.unit_prefix)?
             .strip_suffix(".service")
     }
@@ -126,11 +153,13 @@ impl Flavor {
         format!("{}-container-shutdown.service", self.name)
     }
 
-    /// The `config_id` of a step that is given none. `step` is the N of a `step_N` directory.
-    pub fn default_config_id(&self, step: Option<u32>) -> String {
+    /// The `config_id` of a step that is given none. `stack` is the name of its directory, or for a
+    /// `step_N` that of the tree, and `step` is that N.
+    pub fn default_config_id(&self, stack: &str, step: Option<u32>) -> String {
+        let base = if self.is_plain { stack } else { self.name };
         match step {
-            Some(number) => format!("{}_step{number}", self.name),
-            None => self.name.to_owned(),
+            Some(number) => format!("{base}_step{number}"),
+            None => base.to_owned(),
         }
     }
 }

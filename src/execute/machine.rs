@@ -89,7 +89,7 @@ async fn perform_phase(
     }
     let is_current = run.context.snapshot().state.intents.get(&intent.name) == Some(intent);
     if replacement::is_stored(intent.phase) && !is_current {
-        run.store(Edit::SaveIntent(intent.clone()));
+        run.store(Edit::SaveIntent(Box::new(intent.clone())));
     }
     let operations = replacement::operations(intent, stance, &run.context.snapshot());
     if intent.phase == Phase::Restarting {
@@ -132,12 +132,16 @@ fn conclude(
     }
     Conclusion {
         aftermath,
-        failure: account(aftermath, failures),
+        failure: account(intent, aftermath, failures),
     }
 }
 
 /// The first failure, with the later ones and the aftermath added to its message.
-fn account(aftermath: Aftermath, failures: Vec<(Phase, Failure)>) -> Option<Failure> {
+fn account(
+    intent: &Intent,
+    aftermath: Aftermath,
+    failures: Vec<(Phase, Failure)>,
+) -> Option<Failure> {
     let mut failures = failures.into_iter();
     let (_, mut first) = failures.next()?;
     let mut old_state = "the old container is back, but".to_owned();
@@ -158,9 +162,13 @@ fn account(aftermath: Aftermath, failures: Vec<(Phase, Failure)>) -> Option<Fail
         }
     }
     Some(match aftermath {
+        Aftermath::RolledBack if intent.members.is_empty() => first.and("the old network is back"),
         Aftermath::RolledBack => first.and(format!(
             "{old_state} mounted files and databases are as the new one left them"
         )),
+        Aftermath::Lost if intent.network.is_some() => {
+            first.and("`apply` makes what is missing from its file")
+        }
         Aftermath::Lost => {
             first.and("it has no container now, and `apply` makes one from its file")
         }

@@ -19,6 +19,7 @@ mod run;
 mod runs;
 pub mod schedule;
 mod step;
+mod troubles;
 mod turn;
 
 pub use context::Caller;

@@ -7,7 +7,9 @@ use super::failure::Failure;
 use crate::host::Result;
 use crate::host::engine::PullOptions;
 use crate::host::store::Attempt;
-use crate::plan::operation::{ContainerOperation, Recording, UnitOperation, Wait};
+use crate::plan::operation::{
+    ContainerOperation, Recording, ResourceOperation, UnitOperation, Wait,
+};
 use crate::spec::definition::Definition;
 use crate::spec::step::Step;
 use crate::state::Edit;
@@ -38,6 +40,9 @@ pub trait Performer {
 
     /// Changes a unit.
     async fn change_unit(&self, operation: &UnitOperation) -> Result<(), Failure>;
+
+    /// Changes a network, a volume or a secret.
+    async fn change_resource(&self, operation: &ResourceOperation) -> Result<(), Failure>;
 
     /// Waits. Gives the exit code of a job or an exec that has ended well.
     async fn wait(&self, wait: &Wait) -> Result<Option<i32>, Failure>;

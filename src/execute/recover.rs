@@ -86,9 +86,7 @@ async fn take_up(run: &Run<'_>, found: Recovery) {
         .failure
         .and_then(|failure| pass_on(run, &found, conclusion.aftermath, failure));
     if let Some(failure) = unreported {
-        let mut members = intent.members.iter();
-        let leader = members.find(|member| member.name == intent.name);
-        finished.summary.revision = leader.and_then(|leader| leader.revision.clone());
+        finished.summary.revision = intent.revision().cloned();
         let secrets = run.context.caller.secrets;
         fail(&mut finished, Completion::Failed, failure, secrets);
         run.finish(finished);

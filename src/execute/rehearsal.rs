@@ -14,9 +14,10 @@ use crate::host::engine::PullOptions;
 use crate::host::store::{Attempt, Lock};
 use crate::host::{Host, Result};
 use crate::observe::node;
-use crate::plan::effect;
-use crate::plan::operation::{ContainerOperation, Recording, UnitOperation, Wait};
-use crate::plan::records;
+use crate::plan::operation::{
+    ContainerOperation, Recording, ResourceOperation, UnitOperation, Wait,
+};
+use crate::plan::{effect, records};
 use crate::spec::definition::Definition;
 use crate::spec::step::Step;
 use crate::state::Edit;
@@ -95,6 +96,12 @@ impl Performer for Rehearsal<'_> {
             self.started.borrow_mut().insert(unit.clone());
         }
         effect::of_unit(operation, &mut self.context.snapshot_mut());
+        Ok(())
+    }
+
+    async fn change_resource(&self, operation: &ResourceOperation) -> Result<(), Failure> {
+        self.has_work.set(true);
+        effect::of_resource(operation, &mut self.context.snapshot_mut());
         Ok(())
     }
 

@@ -185,6 +185,11 @@ impl<'a> Run<'a> {
                 Ok(())
             }
             Operation::Unit(change) => self.change_unit(change).await,
+            Operation::Resource(change) => {
+                self.performer.change_resource(change).await?;
+                trace.has_changed = true;
+                Ok(())
+            }
             Operation::Wait(wait) => {
                 let exit_code = self.performer.wait(wait).await?;
                 trace.exit_code = exit_code.or(trace.exit_code);

@@ -13,7 +13,7 @@ use super::live::Live;
 use super::performer::Performer;
 use super::rehearsal::Rehearsal;
 use super::run::Run;
-use super::{recover, step};
+use super::{recover, step, troubles};
 use crate::host::Host;
 use crate::host::engine::PullOptions;
 use crate::host::store::Lock;
@@ -76,9 +76,13 @@ async fn rehearse(
             duration: Duration::ZERO,
         })
     }));
+    let edits = troubles::edits(steps, &events, &context.snapshot(), Secrets::Hidden);
+    let ends_trouble = edits
+        .iter()
+        .any(|edit| matches!(edit, Edit::DeleteTrouble { .. }));
     Forecast {
         events,
-        has_work: rehearsal.has_work() || !pulls.is_empty(),
+        has_work: rehearsal.has_work() || !pulls.is_empty() || ends_trouble,
         has_failed: run.has_failed(),
         pulls,
     }
@@ -153,7 +157,9 @@ pub async fn apply(
         abandoned = abandon(&planned.events);
     }
     live.close().await;
-    [context.take_events(), abandoned].concat()
+    let events = [context.take_events(), abandoned].concat();
+    live.note_troubles(steps, &events);
+    events
 }
 
 /// Says whether every image is on the node now.
@@ -199,7 +205,9 @@ pub async fn heal_services(
     let live = Live::new(&context, host, pull_retries);
     step::run_all(&Run::new(&context, &live, steps)).await;
     live.close().await;
-    context.take_events()
+    let events = context.take_events();
+    live.note_troubles(steps, &events);
+    events
 }
 
 /// Plans that are carried out one after another, such as an operator's for several names.

@@ -11,7 +11,9 @@ use super::{schedule, turn};
 use crate::host::Result;
 use crate::observe::Snapshot;
 use crate::plan::walk::{Ending, Walk};
-use crate::plan::{Action, Position, Reason, Trigger, holds, orphans, step_record};
+use crate::plan::{
+    Action, Plan, Position, Reason, Trigger, holds, orphans, resource_orphans, step_record,
+};
 use crate::spec::definition::Kind;
 use crate::spec::step::{Mode, Step};
 use crate::state::Edit;
@@ -28,6 +30,11 @@ pub async fn run_all(run: &Run<'_>) {
             skip(run, step, &Reason::EarlierStepWithheld).await;
         } else {
             is_withheld = run_one(run, step, index + 1 == run.steps.len()).await;
+        }
+    }
+    for step in run.steps {
+        if !is_withheld && (!run.has_failed() || keeps_going(run, step)) {
+            remove_resource_orphans(run, step).await;
         }
     }
 }
@@ -89,6 +96,9 @@ fn save_step(run: &Run<'_>, step: &Step) {
     for edit in moves {
         run.store(edit);
     }
+    if let Some(warning) = step_record::log_size_warning(step, &run.context.snapshot()) {
+        run.context.warn(warning);
+    }
     let front_end = run.context.caller.front_end;
     let edit = step_record::save(step, front_end, &run.context.snapshot());
     if let Some(edit) = edit {
@@ -115,8 +125,12 @@ async fn take_turns(run: &Run<'_>, step: &Step, walk: &mut Walk<'_>, handlers: &
     };
     let skipped = |walk: &Walk<'_>, index: usize, ending: Ending| {
         let reason = Reason::Edges(walk.skip_reason(index, ending, step));
-        let was_due = ending != Ending::NotNeeded;
-        turn::skip(run, position(run, step, index), reason, was_due);
+        turn::skip(
+            run,
+            position(run, step, index),
+            reason,
+            walk.is_held_back(index),
+        );
     };
     let must_stop = || run.halt().is_some();
     let concurrency = run.performer.concurrency(step.options.concurrency);
@@ -174,15 +188,30 @@ async fn remove_orphans(run: &Run<'_>, step: &Step, names: &[String]) -> bool {
             run.leave_undone(&reason);
             break;
         }
-        let make_plan = |snapshot: &Snapshot| orphans::plan(name, step, snapshot);
-        let plan = make_plan(&run.context.snapshot());
-        let finished = attempt(run, plan, &make_plan, IfBusy::Wait).await.finished;
-        are_gone &= !finished.has_failed();
-        if finished.summary.action != Action::None || finished.has_failed() {
-            run.finish(finished);
-        }
+        are_gone &= remove_orphan(run, &|snapshot| orphans::plan(name, step, snapshot)).await;
     }
     are_gone
+}
+
+async fn remove_resource_orphans(run: &Run<'_>, step: &Step) {
+    let ids = resource_orphans::find(step, &run.context.snapshot());
+    for id in ids {
+        if let Some(reason) = run.halt() {
+            return run.leave_undone(&reason);
+        }
+        remove_orphan(run, &|snapshot| resource_orphans::plan(&id, step, snapshot)).await;
+    }
+}
+
+/// Says whether nothing has failed.
+async fn remove_orphan(run: &Run<'_>, make_plan: &dyn Fn(&Snapshot) -> Plan) -> bool {
+    let plan = make_plan(&run.context.snapshot());
+    let finished = attempt(run, plan, make_plan, IfBusy::Wait).await.finished;
+    let has_failed = finished.has_failed();
+    if finished.summary.action != Action::None || has_failed {
+        run.finish(finished);
+    }
+    !has_failed
 }
 
 /// Fails the services that have died since their turns. After the last step that is asked of every

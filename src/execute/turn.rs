@@ -207,7 +207,10 @@ fn report_followers(run: &Run<'_>, attempt: &Attempt) {
             }
             // It came along for an address, so its own turn would try the very same thing.
             Some(Aftermath::RolledBack)
-                if !matches!(follower.reason, Reason::PartnerReplaced(_)) =>
+                if !matches!(
+                    follower.reason,
+                    Reason::PartnerReplaced(_) | Reason::NetworkReplaced(_)
+                ) =>
             {
                 let Some(failure) = attempt.finished.failure.clone() else {
                     continue;

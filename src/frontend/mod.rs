@@ -4,6 +4,7 @@
 mod ansible;
 mod cli;
 mod daemon;
+mod named;
 mod options;
 mod process;
 

@@ -17,7 +17,7 @@ use crate::spec::options::{
     OnNewImage, OnOtherConfigId, OnRestartNever, OnTimeout, Options, Rerun, Strategy, Wait,
 };
 use crate::spec::secrets::Secrets;
-use crate::spec::values::{Scalar, Span};
+use crate::spec::values::{Scalar, Size, Span};
 
 /// Parses a flag's duration as a definition's is parsed. Zero is allowed, and no word is.
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
@@ -38,6 +38,13 @@ fn config_id(text: &str) -> Result<String, &'static str> {
         return Err("write a name on one line, such as tripleo_step1");
     }
     Ok(text.to_owned())
+}
+
+fn log_size(text: &str) -> Result<i64, &'static str> {
+    let bytes = Size::read_decimal(text).map(|size| size.0);
+    bytes
+        .filter(|bytes| *bytes >= 10_000)
+        .ok_or("write a size of 10k or more, such as 100m")
 }
 
 fn absolute(text: &str) -> std::io::Result<PathBuf> {
@@ -85,7 +92,7 @@ impl NodeArgs {
 #[command(next_help_heading = "Definitions")]
 pub struct DefinitionArgs {
     /// The step's name on the node [default: FLAVOR_stepN for a directory named step_N, else
-    /// FLAVOR]
+    /// FLAVOR; for the plain flavor, the directory's name stands for FLAVOR]
     #[arg(long, value_name = "ID", value_parser = config_id)]
     config_id: Option<String>,
     /// Take only the files that match; the others' containers are kept
@@ -124,6 +131,9 @@ pub struct DefinitionArgs {
     /// Where containers' log files go [default: /var/log/containers/stdouts]
     #[arg(long, value_name = "DIR", value_parser = absolute)]
     log_path: Option<PathBuf>,
+    /// The size at which a log file starts anew, such as 100m, unless its definition gives one
+    #[arg(long, value_name = "SIZE", value_parser = log_size)]
+    log_max_size: Option<i64>,
     /// Whether an entry with `after` also waits for every lower order [default: linear]
     #[arg(long)]
     strategy: Option<Strategy>,
@@ -221,6 +231,8 @@ impl DefinitionArgs {
             only: self.only.clone(),
             overrides,
             override_file: self.override_file.clone(),
+            inline: None,
+            options_file: None,
             compat: self.compat,
             missing_dir_is_empty: false,
             options: self.options(run),
@@ -249,6 +261,7 @@ impl DefinitionArgs {
             keep_legacy_timers: self.keep_legacy_timers,
             edpm_release: self.edpm_release.unwrap_or(base.edpm_release),
             log_path: self.log_path.clone().unwrap_or(base.log_path),
+            log_max_size: self.log_max_size,
             rerun: run.rerun.unwrap_or(base.rerun),
             wait: run.wait.unwrap_or(base.wait),
             settle: run.settle.unwrap_or(base.settle),
@@ -271,7 +284,7 @@ impl DefinitionArgs {
 #[derive(Args, Clone, Copy, Debug, Default)]
 #[command(next_help_heading = "Output")]
 pub struct SecretArgs {
-    /// Show environment values
+    /// Show environment values, and the content of `files`
     #[arg(long)]
     show_secrets: bool,
 }
@@ -326,6 +339,13 @@ pub struct DaemonArgs {
     pub definitions: DefinitionArgs,
     #[command(flatten)]
     pub run: RunArgs,
+}
+
+impl DaemonArgs {
+    /// What the daemon is to read, and how to apply it.
+    pub fn selection(&self) -> Result<Selection, String> {
+        self.definitions.selection(self.dir.clone(), &self.run)
+    }
 }
 
 /// clap's message on one line, without its usage lines.

@@ -12,6 +12,7 @@ use crate::execute::Interrupt;
 use crate::host;
 use crate::input::diagnostic::Diagnostic;
 use crate::render::eprint;
+use crate::render::report::Report;
 
 /// The run failed.
 pub const FAILED: u8 = 1;
@@ -21,10 +22,25 @@ pub const BAD_INPUT: u8 = 2;
 pub const CHANGED: u8 = 3;
 
 /// Why a command ended before it had a report.
+#[derive(Debug)]
 pub enum Refusal {
     Usage(String),
     Input(Vec<Diagnostic>),
     Node(host::Error),
+}
+
+impl Refusal {
+    /// The report of a run that has ended so.
+    pub fn into_report(self) -> Report {
+        match self {
+            Self::Usage(message) => Report::of_error(message),
+            Self::Node(error) => Report::of_error(error.message),
+            Self::Input(diagnostics) => Report {
+                diagnostics,
+                ..Report::default()
+            },
+        }
+    }
 }
 
 impl From<String> for Refusal {

@@ -30,6 +30,8 @@ pub struct Container {
     pub started: DateTime<Utc>,
     /// When its process began, counted from the boot. Setting the clock does not change this.
     pub start_tick: Option<u64>,
+    /// The networks that it is attached to, running or not. A guest has none.
+    pub networks: Vec<String>,
     pub labels: Labels,
 }
 
@@ -75,6 +77,8 @@ pub struct Labels {
     pub config_hash: Option<String>,
     /// The ID of the stranger that `--take-over` replaced, which makes that twin ours to remove.
     pub took_over: Option<String>,
+    /// The copies of secrets that it needs in order to start.
+    pub copies: Vec<String>,
     /// The unit that runs a stranger, such as a Quadlet file's.
     pub unit: Option<String>,
 }
@@ -120,8 +124,10 @@ impl Labels {
             },
             None => ConfigData::Missing,
         };
+        let copies = labels.remove(label::COPIES).unwrap_or_default();
         Self {
             managed_by,
+            copies: copies.split_whitespace().map(str::to_owned).collect(),
             flavor: Some(flavor),
             config_id: labels.remove(label::CONFIG_ID).unwrap_or_default(),
             config_data,
@@ -150,7 +156,8 @@ impl Container {
         self.started > DateTime::UNIX_EPOCH
     }
 
-    /// When it last had the chance to read its mounted configuration. A listing rounds a start down.
+    /// When it last had the chance to read its mounted configuration. A listing rounds a start
+    /// down.
     pub fn read_its_files(&self) -> DateTime<Utc> {
         self.created.max(self.started)
     }
@@ -177,6 +184,11 @@ impl Container {
     /// Whether its labels say that it is ours under this flavor.
     pub fn is_managed_by(&self, flavor: &Flavor) -> bool {
         self.labels.flavor == Some(flavor)
+    }
+
+    /// Whether it is attached to the network with this name.
+    pub fn is_attached_to(&self, network: &str) -> bool {
+        self.networks.iter().any(|own| own == network)
     }
 
     /// Whether it has one of the temporary names that a replacement uses.

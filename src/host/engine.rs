@@ -10,9 +10,12 @@ use chrono::{DateTime, Utc};
 
 use super::container::Container;
 use super::error::{Error, Result};
+use super::resource::Existing;
 use crate::spec::blueprint::{Blueprint, Volumes};
+use crate::spec::resource::{Resource, ResourceId, ResourceKind};
 use crate::spec::revision::Variables;
 use crate::spec::settings::Settings;
+use crate::spec::values::Payload;
 
 /// What can be asked of the engine without changing anything. Every call has a deadline.
 #[async_trait(?Send)]
@@ -37,8 +40,8 @@ pub trait Engine {
     /// The image with this name or ID, if the node has it.
     async fn image(&self, reference: &str) -> Result<Option<Image>>;
 
-    /// Every secret, by name.
-    async fn secrets(&self) -> Result<BTreeMap<String, Secret>>;
+    /// Every network, every volume or every secret.
+    async fn resources(&self, kind: ResourceKind) -> Result<Vec<Existing>>;
 
     /// Whether there is a network with this name.
     async fn has_network(&self, name: &str) -> Result<bool>;
@@ -49,6 +52,15 @@ pub trait Engine {
 
     /// The end of what a container has printed since a time.
     async fn logs(&self, id: &str, since: DateTime<Utc>) -> Result<String>;
+
+    /// Passes a container's log to `sink` as it comes, until that ends or `sink` says false. It has
+    /// no deadline once the log flows, or if it is followed.
+    async fn stream_log(
+        &self,
+        id: &str,
+        request: &LogRequest,
+        sink: &mut dyn for<'a> FnMut(&'a [u8]) -> bool,
+    ) -> Result<()>;
 
     /// `None` if the engine has forgotten the session. One that never started has exit code 0.
     async fn exec_state(&self, session: &str) -> Result<Option<ExecState>>;
@@ -89,6 +101,28 @@ pub trait EngineWriter {
 
     /// Removes what `Engine::remnant` found.
     async fn remove_remnant(&self, id: &str) -> Result<()>;
+
+    /// Creates a network, a volume or, with its content, a secret. A definition that the engine
+    /// will never take fails with `ErrorKind::Lasting`.
+    async fn create_resource(
+        &self,
+        resource: &Resource,
+        content: Option<&Payload>,
+    ) -> Result<Existing>;
+
+    /// Removes a network or a secret. It fails for a network that has a container, and for any
+    /// volume. One that is gone is no error.
+    async fn remove_resource(&self, id: &ResourceId) -> Result<()>;
+
+    /// Attaches a container to a network, as these settings ask. One that is attached is no error.
+    async fn attach(&self, container: &Container, network: &str, settings: &Settings)
+    -> Result<()>;
+
+    /// Detaches a container from a network. One that is not attached, or is gone, is no error.
+    async fn detach(&self, container: &Container, network: &str) -> Result<()>;
+
+    /// Sets a running container's firewall rules up again.
+    async fn reconnect(&self, container: &Container) -> Result<()>;
 
     /// Returns once every image and container is on disk, and so outlives a power cut.
     async fn sync(&self) -> Result<()>;
@@ -136,12 +170,14 @@ pub struct Image {
     pub volumes: BTreeSet<String>,
 }
 
-/// One of the engine's secrets, without its content.
-#[derive(Clone, Debug)]
-pub struct Secret {
-    /// It changes whenever the content may have.
-    pub version: String,
-    pub updated: DateTime<Utc>,
+/// Which part of a log to read.
+#[derive(Clone, Debug, Default)]
+pub struct LogRequest {
+    /// Whether to go on for as long as the container runs.
+    pub follows: bool,
+    pub since: Option<DateTime<Utc>>,
+    /// How many of its last lines.
+    pub tail: Option<u32>,
 }
 
 /// How to reach an image's registry.

@@ -8,6 +8,7 @@ use chrono::{DateTime, Utc};
 use super::error::Result;
 use super::unit::{Unit, UnitFailure, UnitState};
 use crate::compat::shutdown_units::HostUnit;
+use crate::spec::unit_file::ScheduleFiles;
 
 /// What can be asked of the init system without changing anything. Every call has a deadline.
 #[async_trait(?Send)]
@@ -18,7 +19,8 @@ pub trait Init {
     /// Whether the node is booting, up or going down.
     async fn system_state(&self) -> Result<SystemState>;
 
-    /// Every unit that has a flavor's prefix, in one call. `restarts` and `failure` are not read.
+    /// Every unit that has a flavor's prefix, in one call and one for each timer. `restarts` and
+    /// `failure` are not read.
     async fn units(&self) -> Result<Units>;
 
     /// One unit, as `units` would give it. One that does not exist is the default.
@@ -32,6 +34,9 @@ pub trait Init {
 
     /// How a failed unit came to fail, where that can be told.
     async fn failure(&self, unit: &str) -> Result<Option<UnitFailure>>;
+
+    /// When a scheduled job's timer will next start its unit, if it will.
+    async fn next_run(&self, unit: &str) -> Result<Option<DateTime<Utc>>>;
 
     /// Whether any unit is up, or would be started by a boot, a timer or another unit.
     async fn may_start(&self, unit: &str) -> Result<bool>;
@@ -91,8 +96,21 @@ pub trait InitWriter {
     /// Turns a failed unit into an inactive one.
     async fn forget_failure(&self, unit: &str) -> Result<()>;
 
-    /// Stops, disables and deletes a unit, with its legacy timer and its saved copy. Its
-    /// dependants keep running, and an operator's drop-ins and mask stay.
+    /// Has every start of a unit do nothing, also after a boot, or ends that.
+    async fn keep_down(&self, unit: &str, is_kept_down: bool) -> Result<()>;
+
+    /// Writes a scheduled job's unit and timer, and enables and starts the timer.
+    async fn write_schedule(&self, unit: &str, files: &ScheduleFiles) -> Result<()>;
+
+    /// Starts or stops a scheduled job's timer.
+    async fn switch_timer(&self, unit: &str, is_on: bool) -> Result<()>;
+
+    /// Starts a scheduled job's unit, unless it is running, and waits for it to end. Dropping the
+    /// call leaves it running.
+    async fn run_scheduled(&self, unit: &str) -> Result<()>;
+
+    /// Stops, disables and deletes a unit, with its timers, its saved copy and what keeps it down.
+    /// Its dependants keep running, and an operator's drop-ins and mask stay.
     async fn remove_unit(&self, unit: &str) -> Result<()>;
 
     /// Removes the timer that ran a unit's healthcheck, and leaves the unit running.

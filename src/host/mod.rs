@@ -16,6 +16,7 @@ pub mod memory;
 pub mod paths;
 mod poll;
 pub mod real;
+pub mod resource;
 pub mod store;
 pub mod unit;
 

@@ -7,6 +7,9 @@ pub const UNIT_DIR: &str = "/etc/systemd/system";
 /// Where systemd links the units that start at boot.
 pub const ENABLED_DIR: &str = "/etc/systemd/system/multi-user.target.wants";
 
+/// Where it links the timers that do.
+pub const ENABLED_TIMERS_DIR: &str = "/etc/systemd/system/timers.target.wants";
+
 /// The directories that systemd searches before `UNIT_DIR`, in its order.
 pub const OUTRANKING_UNIT_DIRS: [&str; 4] = [
     "/etc/systemd/system.control",

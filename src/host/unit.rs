@@ -4,16 +4,22 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
+use crate::spec::unit_file::ScheduleFiles;
+
 /// A unit's files, and its state in systemd.
 #[derive(Clone, Debug, Default)]
 pub struct Unit {
-    /// The unit file in `/etc/systemd/system`.
+    /// The unit file in `/etc/systemd/system`, unless that is a scheduled job's.
     pub text: Option<String>,
     pub enabled: bool,
     pub masked: bool,
     /// A file of the same name that systemd would load instead.
     pub outranked_by: Option<PathBuf>,
     pub has_legacy_timer: bool,
+    /// What there is of a scheduled job's units under its name.
+    pub schedule: Option<Schedule>,
+    /// Whether `stop --persist` keeps it from starting.
+    pub is_kept_down: bool,
     /// What a replacement has saved of the file, for a rollback.
     pub saved_copy: Option<SavedCopy>,
     /// Whether systemd has a definition of it in memory, from any file.
@@ -23,6 +29,28 @@ pub struct Unit {
     pub restarts: u32,
     /// How a failed unit came to fail, where systemd can tell.
     pub failure: Option<UnitFailure>,
+}
+
+/// A scheduled job's timer and unit.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Schedule {
+    /// One that is missing is empty.
+    pub files: ScheduleFiles,
+    /// Whether the timer starts at boot.
+    pub is_enabled: bool,
+    /// Whether the timer is started.
+    pub is_waiting: bool,
+}
+
+impl Schedule {
+    /// A timer that has these files, and is enabled and started.
+    pub fn in_effect(files: ScheduleFiles) -> Self {
+        Self {
+            files,
+            is_enabled: true,
+            is_waiting: true,
+        }
+    }
 }
 
 /// A unit file as it was before a replacement.

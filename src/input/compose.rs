@@ -22,10 +22,7 @@ const COMPOSE_KEYS: &[(&str, &str)] = &[
         "build the image beforehand, and name it in `image`",
     ),
     ("cgroup", "write `cgroupns`"),
-    (
-        "configs",
-        "mount the file with `volumes`, and list it in `watch`",
-    ),
+    ("configs", "write `files: {/PATH: {source: FILE}}`"),
     (
         "container_name",
         "remove it: a container is named after its file",
@@ -61,7 +58,7 @@ const COMPOSE_KEYS: &[(&str, &str)] = &[
     ("mem_reservation", "write `memory_reservation`"),
     (
         "networks",
-        "list existing Podman networks in `net`, and aliases in `network_aliases`",
+        "list them in `net`, and give each a file that says `kind: network`",
     ),
     (
         "post_start",
@@ -287,7 +284,9 @@ fn remedy_for_value(key: &Key, value: &Node) -> Option<&'static str> {
         }
         "ports" if is_long_form => Some("write [HOST_IP:]PUBLISHED:TARGET[/PROTOCOL]"),
         "env_file" if is_long_form => Some("write the absolute path alone"),
-        "secrets" if is_long_form => Some("write NAME,target=PATH for an existing Podman secret"),
+        "secrets" if is_long_form => {
+            Some("write NAME,target=PATH, and give it a file that says `kind: secret`")
+        }
         _ => None,
     }
 }

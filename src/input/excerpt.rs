@@ -7,8 +7,18 @@ use crate::spec::secrets::{HIDDEN, printable};
 /// Bytes of the line that are shown on each side of the mistake.
 const REACH: usize = 70;
 
-/// The keys within `healthcheck` and `after` that are no keys of a definition.
-const NESTED_KEYS: [&str; 5] = ["test", "interval", "start_period", "disable", "when"];
+/// The keys within `healthcheck`, `after` and `files` that are no keys of a definition.
+const NESTED_KEYS: [&str; 9] = [
+    "test",
+    "interval",
+    "start_period",
+    "disable",
+    "when",
+    "source",
+    "content",
+    "mode",
+    "owner",
+];
 
 /// The line, column and excerpt of the byte offset `at`.
 pub fn place(text: &str, at: usize, safe: &SafeWords) -> Place {

@@ -5,8 +5,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::diagnostic::Diagnostics;
+use super::options_file::{FILE_NAME, numbered};
 use super::selection::Selection;
+use crate::spec::secrets::printable;
 use crate::spec::step::step_number;
+use crate::syntax::Member;
 
 const MAX_DEFINITIONS: usize = 20_000;
 
@@ -17,6 +20,8 @@ pub struct Directory {
     pub real_path: PathBuf,
     /// The path as it was given, if that leads through a link.
     pub link: Option<PathBuf>,
+    /// Its name as it was given, or for a `step_N` that of its tree.
+    pub stack: String,
     /// N, for a `step_N`.
     pub number: Option<u32>,
     /// The files of each name, JSON first.
@@ -40,6 +45,20 @@ struct Unlisted {
 }
 
 impl Directory {
+    /// Stands for the directory of definitions that have none. Each is said to be in the module's
+    /// argument.
+    fn inline(dir: &Path, definitions: &[Member]) -> Self {
+        let mut directory = Self {
+            real_path: dir.to_owned(),
+            ..Self::default()
+        };
+        for Member { key, .. } in definitions {
+            let path = PathBuf::from(format!("containers.{key}"));
+            directory.files.insert(key.clone(), vec![path]);
+        }
+        directory
+    }
+
     fn read(path: &Path) -> Result<Self, Unlisted> {
         Self::list(path).map_err(|cause| Unlisted {
             path: path.to_owned(),
@@ -52,6 +71,7 @@ impl Directory {
         let given = std::path::absolute(path)?;
         let mut directory = Self {
             number: step_number(path).or_else(|| step_number(&real_path)),
+            stack: stack_name(&given, &real_path),
             link: (given != real_path).then_some(given),
             real_path,
             ..Self::default()
@@ -72,6 +92,15 @@ impl Directory {
             .sort_by_cached_key(|path| (step_number(path), path.clone()));
         Ok(directory)
     }
+}
+
+/// The given name outlasts a link's move to the next release, and the real one would not.
+fn stack_name(given: &Path, real_path: &Path) -> String {
+    let step = numbered(given);
+    let named = step.as_deref().and_then(Path::parent).unwrap_or(given);
+    let real = real_path.ancestors().nth(usize::from(step.is_some()));
+    let name = named.file_name().or(real.and_then(Path::file_name));
+    printable(&name.unwrap_or("root".as_ref()).to_string_lossy())
 }
 
 /// The name that a file defines. Editors and package managers leave files with a leading dot or
@@ -119,6 +148,12 @@ impl Layout {
     }
 
     fn find(selection: &Selection, diagnostics: &mut Diagnostics) -> Result<Self, Unlisted> {
+        if let Some(definitions) = &selection.inline {
+            return Ok(Self {
+                applied: vec![Directory::inline(&selection.dir, definitions)],
+                beside: Vec::new(),
+            });
+        }
         let top = Directory::read(&selection.dir)?;
         let names_one_step =
             selection.config_id.is_some() && (selection.compat || !top.files.is_empty());
@@ -140,14 +175,8 @@ impl Layout {
 /// The other `step_N` directories beside this one. One that cannot be read is an error, because
 /// its names are what keeps a moved container from being an orphan.
 fn read_siblings(given: &Path, step: &Directory) -> Result<Vec<Directory>, Unlisted> {
-    if step.number.is_none() {
-        return Ok(Vec::new());
-    }
-    let numbered = match std::path::absolute(given) {
-        Ok(path) if step_number(&path).is_some() => path,
-        _ => step.real_path.clone(),
-    };
-    let Some(parent) = numbered.parent() else {
+    let numbered = numbered(given);
+    let Some(parent) = numbered.as_deref().and_then(Path::parent) else {
         return Ok(Vec::new());
     };
     let mut siblings = Vec::new();
@@ -171,6 +200,12 @@ fn check_tree(selection: &Selection, top: &Directory, diagnostics: &mut Diagnost
     for path in top.files.values().flatten() {
         let message = "a file beside step_N directories is not applied";
         diagnostics.warning(path, message, "move it into a step");
+    }
+    for path in top.steps.iter().map(|step| step.join(FILE_NAME)) {
+        if path.exists() {
+            let message = "the steps of a tree share their options, so these would not count";
+            diagnostics.error(&path, message, "move them up, beside the steps");
+        }
     }
     for pair in top.steps.windows(2) {
         if step_number(&pair[0]) == step_number(&pair[1]) {

@@ -172,6 +172,10 @@ impl<'a> Checker<'a> {
             let remedy = "give it a `healthcheck`";
             return Some(Mistake::warning("after", message, remedy));
         }
+        if parent.is_scheduled() {
+            let message = format!("`{name}` is scheduled, so this waits for no run of it");
+            return Some(Mistake::warning("after", message, "remove it"));
+        }
         let is_detached = parent.kind() == Kind::Job && !parent.is_awaited(&self.step.options);
         if when != When::Healthy && is_detached {
             let message = format!("`{name}` is detached, so this waits only for it to start");
@@ -263,7 +267,8 @@ impl<'a> Checker<'a> {
 }
 
 impl Mistake {
-    fn error(key: &'static str, message: String, remedy: &str) -> Self {
+    /// A mistake that stops the run.
+    pub fn error(key: &'static str, message: String, remedy: &str) -> Self {
         Self {
             severity: Severity::Error,
             key,

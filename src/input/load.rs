@@ -7,6 +7,7 @@ use super::diagnostic::{Diagnostic, Diagnostics, count_errors};
 use super::layout::Layout;
 use super::overrides::Overrides;
 use super::reader::Reader;
+use super::resources;
 use super::selection::Selection;
 use crate::spec::step::Step;
 
@@ -15,8 +16,9 @@ use crate::spec::step::Step;
 pub struct Loaded {
     pub steps: Vec<Step>,
     pub diagnostics: Vec<Diagnostic>,
-    /// Every definition or overrides file that it read or tried to read, sorted and once each.
-    /// That includes files outside the selection that were read to check a link or a name.
+    /// Every file of definitions, overrides or options that it read or tried to read, sorted and
+    /// once each. That includes files outside the selection that were read to check a link or a
+    /// name.
     pub files: Vec<PathBuf>,
 }
 
@@ -43,7 +45,11 @@ pub fn load(selection: &Selection) -> Loaded {
         .iter()
         .map(|directory| reader.read_step(directory))
         .collect();
+    for (place, name, mistake) in resources::check_across(&steps) {
+        reader.report_links(&layout.applied[place], &name, vec![mistake]);
+    }
     let mut files = reader.files;
+    files.extend(selection.options_file.clone());
     files.extend(selection.override_file.clone());
 
     if !selection.compat {

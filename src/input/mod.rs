@@ -2,8 +2,8 @@
 //! at once.
 //!
 //! [`load`] finds the steps (`layout`), reads each file (`source`), applies `overrides`, checks
-//! each definition (`rules`, `compose`) and then what joins them (`links`). Diagnostics quote only
-//! what `safe_words` allows.
+//! each definition (`rules`, `resources`, `compose`) and then what joins them (`links`).
+//! Diagnostics quote only what `safe_words` allows.
 
 mod boot_order;
 mod compose;
@@ -12,8 +12,10 @@ pub mod excerpt;
 mod layout;
 mod links;
 mod load;
+mod options_file;
 mod overrides;
 mod reader;
+mod resources;
 mod rules;
 pub mod safe_words;
 mod selection;
@@ -23,5 +25,6 @@ mod suggestions;
 mod tests;
 
 pub use load::{Loaded, defines, file_digest, load};
+pub use options_file::OptionsFile;
 pub use overrides::Override;
 pub use selection::Selection;

@@ -1,9 +1,10 @@
 //! Reads the files of a step into its definitions.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
-use super::compose;
+use chrono::{DateTime, Utc};
+
 use super::diagnostic::{Diagnostics, Severity};
 use super::layout::{Directory, Layout};
 use super::links::{self, Mistake};
@@ -12,8 +13,11 @@ use super::rules::{self, Positions};
 use super::safe_words::SafeWords;
 use super::selection::Selection;
 use super::source::Source;
+use super::{compose, resources};
+use crate::compat::flavor::DAEMON_UNIT;
 use crate::spec::definition::{Definition, Kind};
 use crate::spec::fingerprint::sha256;
+use crate::spec::resource::{Resource, ResourceId};
 use crate::spec::settings::{Findings, Settings};
 use crate::spec::step::Step;
 use crate::syntax::{Node, Problem, python};
@@ -71,6 +75,9 @@ impl<'a> Reader<'a> {
                 step.definitions.push(definition);
             }
         }
+        self.bring_used_resources(&mut step, &mut unselected);
+        step.written = times_of_later_keys(&step, directory);
+
         // A file that was left out matters only to the workflow keys.
         let mut left_out = Vec::new();
         if step.definitions.iter().any(links::has_links) {
@@ -84,11 +91,7 @@ impl<'a> Reader<'a> {
             }
         }
         for (name, mistakes) in links::resolve(&mut step, left_out, self.diagnostics.has_errors()) {
-            let paths = &directory.files[&name];
-            let selected = paths
-                .iter()
-                .find(|path| self.selection.selects(&name, path));
-            self.report_links(selected.unwrap_or(&paths[0]), mistakes);
+            self.report_links(directory, &name, mistakes);
         }
         step
     }
@@ -96,9 +99,11 @@ impl<'a> Reader<'a> {
     fn empty_step(&self, directory: &Directory, siblings: &[&Directory]) -> Step {
         let flavor = self.selection.options.flavor();
         let config_id = self.selection.config_id.clone();
+        let stack = &directory.stack;
         Step {
             config_id_is_default: config_id.is_none(),
-            config_id: config_id.unwrap_or_else(|| flavor.default_config_id(directory.number)),
+            config_id: config_id
+                .unwrap_or_else(|| flavor.default_config_id(stack, directory.number)),
             dir: directory.real_path.clone(),
             link: directory.link.clone(),
             names: directory.files.keys().cloned().collect(),
@@ -108,10 +113,31 @@ impl<'a> Reader<'a> {
                 .collect(),
             sibling_ids: siblings
                 .iter()
-                .map(|sibling| flavor.default_config_id(sibling.number))
+                .filter_map(|sibling| sibling.number)
+                .map(|number| (number, flavor.default_config_id(stack, Some(number))))
                 .collect(),
             options: self.selection.options.clone(),
             ..Step::default()
+        }
+    }
+
+    /// Selects the resources that the selected definitions use, which must be ready before them.
+    fn bring_used_resources(&mut self, step: &mut Step, unselected: &mut Vec<(&String, &PathBuf)>) {
+        let definitions = step.definitions.iter();
+        let used: BTreeSet<ResourceId> = definitions
+            .flat_map(|definition| ResourceId::used_by(&definition.settings))
+            .collect();
+        if used.is_empty() {
+            return;
+        }
+        for (name, path) in std::mem::take(unselected) {
+            let resource = self.read_quietly(name, path).and_then(|it| it.resource);
+            if resource.is_some_and(|resource| used.contains(&resource.id)) {
+                let definition = self.read_checked(name, path, step);
+                step.definitions.extend(definition);
+            } else {
+                unselected.push((name, path));
+            }
         }
     }
 
@@ -143,16 +169,26 @@ impl<'a> Reader<'a> {
             self.diagnostics.error(path, message, remedy);
             return None;
         }
+        if step.flavor().unit(name) == DAEMON_UNIT {
+            let message = format!("this name's unit would be the daemon's own, {DAEMON_UNIT}");
+            self.diagnostics.error(path, message, "rename the file");
+            return None;
+        }
         self.files.insert(path.to_owned());
-        let mut source = Source::read(path, self.diagnostics)?;
+        let mut source = open(self.selection, name, path, self.diagnostics)?;
         let (definition, mut findings) = self.interpret(name, &mut source.tree);
-        if let Some(problem) = compose::whole_file(&source.tree) {
+        if Resource::is_meant(&source.tree) {
+            if let Some(resource) = &definition.resource {
+                resources::check(resource, &source.tree, &mut findings);
+            }
+        } else if let Some(problem) = compose::whole_file(&source.tree) {
             findings = Findings::default();
             findings.errors.push(problem);
         } else {
             rules::check(&definition, &source.tree, &mut findings);
             compose::advise(&definition, &source.tree, step, &mut findings);
         }
+        rules::check_sources(&definition, &source.tree, &step.dir, &mut findings);
         self.report(&source, findings);
         Some(definition)
     }
@@ -163,13 +199,21 @@ impl<'a> Reader<'a> {
             return None;
         }
         self.files.insert(path.to_owned());
-        let mut source = Source::read(path, &mut Diagnostics::default())?;
+        let mut source = open(self.selection, name, path, &mut Diagnostics::default())?;
         let (definition, _) = self.interpret(name, &mut source.tree);
         Some(definition)
     }
 
     /// Applies the overrides to a tree, and reads its keys.
     fn interpret(&self, name: &str, tree: &mut Node) -> (Definition, Findings) {
+        if Resource::is_meant(tree) {
+            let mut overridden = tree.clone();
+            self.overrides.apply(name, &mut overridden);
+            if Resource::is_meant(&overridden) {
+                let written = std::mem::replace(tree, overridden);
+                return interpret_resource(name, &written, tree);
+            }
+        }
         let no_findings = || Findings {
             forgives_typos: self.selection.compat,
             ..Findings::default()
@@ -192,6 +236,7 @@ impl<'a> Reader<'a> {
         let definition = Definition {
             name: name.to_owned(),
             settings,
+            resource: None,
             declared_hash: declared_hash.filter(|hash| !hash.is_empty()),
             boot_after: Vec::new(),
             boot_healthy: Vec::new(),
@@ -240,8 +285,11 @@ impl<'a> Reader<'a> {
 
     /// Reads the file once more to place its mistakes. That is cheaper than keeping every file's
     /// text in case it has one.
-    fn report_links(&mut self, path: &Path, mistakes: Vec<Mistake>) {
-        let Some(source) = Source::read(path, self.diagnostics) else {
+    pub fn report_links(&mut self, directory: &Directory, name: &str, mistakes: Vec<Mistake>) {
+        let paths = &directory.files[name];
+        let selected = paths.iter().find(|path| self.selection.selects(name, path));
+        let path = selected.unwrap_or(&paths[0]);
+        let Some(source) = open(self.selection, name, path, self.diagnostics) else {
             return;
         };
         let positions = Positions::new(&source.tree);
@@ -260,4 +308,49 @@ impl<'a> Reader<'a> {
         let also_safe = [&self.names, &self.overrides.safe_words];
         source.report(findings, &also_safe, self.diagnostics);
     }
+}
+
+/// A definition's source: its file, or what the caller gave in place of one.
+fn open(
+    selection: &Selection,
+    name: &str,
+    path: &Path,
+    diagnostics: &mut Diagnostics,
+) -> Option<Source> {
+    let Some(definitions) = &selection.inline else {
+        return Source::read(path, diagnostics);
+    };
+    let definition = definitions.iter().find(|member| member.key == name)?;
+    Some(Source::inline(path, definition.value.clone()))
+}
+
+/// Reads a resource from its tree as it was written, and as overrides have left it.
+fn interpret_resource(name: &str, written: &Node, overridden: &Node) -> (Definition, Findings) {
+    let original = Resource::parse(name, written, &mut Findings::default());
+    let mut findings = Findings::default();
+    let resource = Resource::parse(name, overridden, &mut findings);
+    let definition = Definition {
+        name: name.to_owned(),
+        file_digest: sha256(serde_json::json!(original).to_string()),
+        overridden: resource != original,
+        resource,
+        ..Definition::default()
+    };
+    (definition, findings)
+}
+
+/// See `Step::written`. A definition without a file counts as written now.
+fn times_of_later_keys(step: &Step, directory: &Directory) -> BTreeMap<String, DateTime<Utc>> {
+    let mut times = BTreeMap::new();
+    for Definition { name, settings, .. } in &step.definitions {
+        if settings.as_release_1_0_read_them() != *settings {
+            let metadata = directory.files[name][0].metadata();
+            let modified = metadata.and_then(|metadata| metadata.modified());
+            times.insert(
+                name.clone(),
+                modified.map_or_else(|_| Utc::now(), Into::into),
+            );
+        }
+    }
+    times
 }

@@ -1,12 +1,16 @@
 //! What must hold between the keys of one definition.
 
 use std::collections::{BTreeSet, HashMap};
+use std::path::Path;
 
+use super::links::Mistake;
+use crate::spec::copies::FILE_PREFIX;
 use crate::spec::definition::{Definition, Kind};
 use crate::spec::keys::KEYS;
 use crate::spec::names::{NEW_TWIN, OLD_TWIN, label};
 use crate::spec::settings::{Effect, Findings, Key, Settings};
-use crate::spec::values::{Network, Scalar, Size, is_name};
+use crate::spec::step::is_inline;
+use crate::spec::values::{Network, Origin, Pairs, Payload, RunPolicy, Scalar, Size, is_name};
 use crate::syntax::{Node, Problem};
 
 /// The remedy, if a file's name cannot be a container's.
@@ -68,6 +72,7 @@ pub fn check(definition: &Definition, tree: &Node, findings: &mut Findings) {
     rules.check_log_options();
     rules.check_networks();
     rules.check_mounts();
+    rules.check_schedule();
     rules.check_healthcheck();
     rules.warn_of_keys_that_an_exec_ignores();
     rules.warn_of_templates();
@@ -110,6 +115,7 @@ impl Rules<'_> {
                     self.error("action", message, "add `handler: true`");
                 }
             }
+            Kind::Network | Kind::Volume | Kind::Secret => {}
             Kind::Flush => {
                 if self.definition.is_handler() {
                     self.error("action", "a flush cannot be a handler", "remove `handler`");
@@ -145,11 +151,8 @@ impl Rules<'_> {
     }
 
     fn check_labels(&mut self) {
-        for reserved in label::RESERVED {
-            if self.settings.labels.0.contains_key(reserved) {
-                let message = format!("the label {reserved} marks managed containers");
-                self.error("labels", message, "use another name");
-            }
+        for mistake in reserved_labels(&self.settings.labels) {
+            self.error(mistake.key, mistake.message, &mistake.remedy);
         }
     }
 
@@ -203,6 +206,30 @@ impl Rules<'_> {
                 self.error("volumes", message, "keep one");
             }
         }
+        for path in self.settings.files.0.keys() {
+            if destinations.contains(path) {
+                let message = format!("`{path}` is also the destination of a mount");
+                self.error("files", message, "keep one");
+            }
+        }
+    }
+
+    fn check_schedule(&mut self) {
+        if !self.definition.is_scheduled() {
+            return;
+        }
+        let conflicts = [
+            ("remove", self.settings.remove),
+            ("run", self.settings.run == Some(RunPolicy::Always)),
+            ("handler", self.definition.is_handler()),
+            ("after", self.definition.is_conditional()),
+        ];
+        for (key, is_set) in conflicts {
+            if is_set {
+                let message = "a scheduled job keeps its container, and only its timer runs it";
+                self.error(key, message, &format!("remove `{key}`, or `schedule`"));
+            }
+        }
     }
 
     fn check_healthcheck(&mut self) {
@@ -240,7 +267,53 @@ impl Rules<'_> {
     }
 }
 
+/// A mistake for each of these labels that is ours to set.
+pub fn reserved_labels(labels: &Pairs) -> Vec<Mistake> {
+    let mut mistakes = Vec::new();
+    for reserved in label::RESERVED {
+        if labels.0.contains_key(reserved) {
+            let message = format!("the label {reserved} marks managed containers");
+            mistakes.push(Mistake::error("labels", message, "use another name"));
+        }
+    }
+    mistakes
+}
+
+/// Adds an error for each file beside the definition that it names and that cannot be used. A host
+/// path is not looked at, since it may be on another machine, or be made by an earlier job.
+pub fn check_sources(definition: &Definition, tree: &Node, dir: &Path, findings: &mut Findings) {
+    let positions = Positions::new(tree);
+    for (key, origin) in definition.origins() {
+        let Origin::Path(path) = origin else {
+            continue;
+        };
+        if path.starts_with('/') {
+            continue;
+        }
+        let in_container = key.strip_prefix(FILE_PREFIX);
+        let written = in_container.and_then(|path| tree.get("files")?.get(path)?.get("source"));
+        let at = written.map_or(positions.of("file"), |node| node.at);
+        if is_inline(dir) {
+            let message = "a definition without a file has no directory for a relative path";
+            let remedy = "give the content itself, or an absolute path on the node";
+            findings.errors.push(Problem::new(at, message, remedy));
+        } else if let Err(cause) = check_source(&dir.join(&path)) {
+            let message = format!("cannot use `{path}`: {cause}");
+            let remedy = "name a file of up to 500 kB, by its path from the definition's directory";
+            findings.errors.push(Problem::new(at, message, remedy));
+        }
+    }
+}
+
+fn check_source(path: &Path) -> Result<(), String> {
+    let metadata = path.metadata().map_err(|cause| cause.to_string())?;
+    if !metadata.is_file() {
+        return Err("it is not a regular file".to_owned());
+    }
+    Ok(Payload::check_size(metadata.len())?)
+}
+
 /// Whether this is a whole Jinja expression. `{{ .Name }}` is Go's, which Podman uses.
-fn looks_unrendered(text: &str) -> bool {
+pub fn looks_unrendered(text: &str) -> bool {
     text.starts_with("{{ ") && text.ends_with(" }}") && !text.starts_with("{{ .")
 }

@@ -9,10 +9,11 @@ use std::collections::HashSet;
 
 use super::compose;
 use crate::spec::keys::{IGNORED, KEYS, NOT_BUILT};
+use crate::spec::resource::{RESOURCE_KEYS, Resource};
 use crate::spec::secrets::HIDDEN;
 use crate::spec::settings::{Key, near_miss};
 use crate::spec::values::Shape;
-use crate::syntax::{Node, Value};
+use crate::syntax::{Member, Node, Value};
 
 /// How the structure of a text is written.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,13 +47,19 @@ pub fn is_key_name(word: &str) -> bool {
         || IGNORED.contains(&word)
         || NOT_BUILT.split_whitespace().any(|option| option == word)
         || compose::is_compose_key(word)
+        || word == "kind"
+        || RESOURCE_KEYS.iter().any(|key| key.name == word)
 }
 
 impl SafeWords {
     /// The safe words of one definition.
     pub fn of_definition(tree: &Node, nesting: Nesting) -> Self {
         let mut words = Self::default();
-        words.add_definition(tree, nesting);
+        if Resource::is_meant(tree) {
+            words.add_resource(tree, nesting);
+        } else {
+            words.add_definition(tree, nesting);
+        }
         words
     }
 
@@ -67,6 +74,40 @@ impl SafeWords {
                     }
                 }
                 _ => self.add_key(&member.key, &member.value, nesting),
+            }
+        }
+    }
+
+    /// Takes in the keys of a resource. Only a value, options, labels and unknown keys may be
+    /// secret.
+    fn add_resource(&mut self, tree: &Node, nesting: Nesting) {
+        for Member { key, value, .. } in tree.members().unwrap_or_default() {
+            let may_be_stray = nesting == Nesting::Indentation && self.has_seen_secret;
+            let is_public =
+                is_key_name(key) && !["value", "options", "labels"].contains(&key.as_str());
+            if is_identifier(key) && !may_be_stray {
+                self.allow(key);
+            }
+            if is_public && !may_be_stray {
+                self.add_plain(value);
+            } else {
+                self.add_secret(value);
+                self.has_seen_secret = true;
+            }
+        }
+    }
+
+    /// Takes in `files`, whose content may be secret.
+    fn add_files(&mut self, files: &Node) {
+        for file in files.members().unwrap_or_default() {
+            self.add_plain(&Node::unplaced(Value::Text(file.key.clone())));
+            for part in file.value.members().unwrap_or_default() {
+                if ["source", "mode", "owner"].contains(&part.key.as_str()) {
+                    self.add_plain(&part.value);
+                } else {
+                    self.add_secret(&part.value);
+                    self.has_seen_secret = true;
+                }
             }
         }
     }
@@ -112,6 +153,9 @@ impl SafeWords {
         if matches!(key.shape, Shape::Words | Shape::Probe) {
             return;
         }
+        if key.shape == Shape::Files {
+            return self.add_files(value);
+        }
         if key.shape == Shape::ListOrMap
             && let Some(members) = value.members()
         {
@@ -123,6 +167,11 @@ impl SafeWords {
             }
             return;
         }
+        self.add_plain(value);
+    }
+
+    /// Allows a value or a list, unless something in it looks like a secret.
+    fn add_plain(&mut self, value: &Node) {
         let scalars: Vec<&str> = value.items().iter().flat_map(scalars_of_item).collect();
         if scalars.iter().all(|text| is_plain(text)) {
             for text in scalars {

@@ -4,12 +4,17 @@ use std::path::{Path, PathBuf};
 
 use super::overrides::Override;
 use crate::spec::options::Options;
+use crate::syntax::Member;
 
 /// What to read, and how it is to be applied.
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
     /// A step, or a tree of `step_N` directories.
     pub dir: PathBuf,
+    /// Definitions by name, to take in place of a directory's files.
+    pub inline: Option<Vec<Member>>,
+    /// The file that gave some of these options, if one did.
+    pub options_file: Option<PathBuf>,
     /// Replaces the `config_id` that the directory's name gives.
     pub config_id: Option<String>,
     /// The files to apply. With no pattern, all are.

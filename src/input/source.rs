@@ -48,8 +48,29 @@ impl Unreadable {
 }
 
 impl Source {
-    /// Reads and parses a file, or reports why it cannot.
+    /// A definition that was given without a file. `path` stands for one in diagnostics.
+    pub fn inline(path: &Path, mut tree: Node) -> Self {
+        tree.forget_positions();
+        Self {
+            path: path.to_owned(),
+            text: String::new(),
+            tree,
+        }
+    }
+
+    /// Reads and parses a file that must not be empty, or reports why it cannot.
     pub fn read(path: &Path, diagnostics: &mut Diagnostics) -> Option<Self> {
+        let source = Self::read_even_if_empty(path, diagnostics)?;
+        if source.tree.is_null() {
+            let remedy = "write a definition in it, or delete it";
+            diagnostics.error(path, "this file is empty", remedy);
+            return None;
+        }
+        Some(source)
+    }
+
+    /// Reads and parses a file, or reports why it cannot.
+    pub fn read_even_if_empty(path: &Path, diagnostics: &mut Diagnostics) -> Option<Self> {
         let text = match read_text(path) {
             Ok(text) => text,
             Err(cause) => {
@@ -67,18 +88,13 @@ impl Source {
             diagnostics.push(source.diagnostic(Severity::Error, problem, &SafeWords::default()));
             return None;
         }
-        if source.tree.is_null() {
-            let remedy = "write a definition in it, or delete it";
-            diagnostics.error(path, "this file is empty", remedy);
-            return None;
-        }
         Some(source)
     }
 
     /// How this file's format nests values, which its ending tells.
     pub fn nesting(&self) -> Nesting {
         let extension = self.path.extension().unwrap_or_default();
-        if extension.eq_ignore_ascii_case("json") {
+        if extension.eq_ignore_ascii_case("json") || self.text.is_empty() {
             Nesting::Brackets
         } else {
             Nesting::Indentation
@@ -127,10 +143,10 @@ impl Source {
             message: problem.message,
             remedy: problem.remedy,
         };
-        if problem.at == NOWHERE {
-            diagnostic.message += " (in an override)";
-        } else {
+        if problem.at != NOWHERE {
             diagnostic.place = Some(excerpt::place(&self.text, problem.at, safe));
+        } else if !self.text.is_empty() {
+            diagnostic.message += " (in an override)";
         }
         diagnostic
     }

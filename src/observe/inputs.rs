@@ -1,4 +1,5 @@
-//! What a definition takes from the node's files: env files, watched paths and the config hash.
+//! What a definition takes from the node's files: env files, watched paths, content and the config
+//! hash.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -10,11 +11,13 @@ use crate::compat::config_hash;
 use crate::compat::flavor::HashSource;
 use crate::host::files::{Files, Recipe};
 use crate::host::{Error, Result};
+use crate::spec::copies::FILE_PREFIX;
 use crate::spec::definition::Definition;
-use crate::spec::fingerprint::Content;
+use crate::spec::fingerprint::{Content, sha256};
 use crate::spec::options::Options;
 use crate::spec::revision::{Revision, Variables};
 use crate::spec::step::Step;
+use crate::spec::values::{Origin, Payload};
 
 /// The name among a fingerprint's digests that says that the probe was left out.
 pub const HEALTHCHECK_DISABLED: &str = "--healthcheck-disabled";
@@ -22,13 +25,15 @@ pub const HEALTHCHECK_DISABLED: &str = "--healthcheck-disabled";
 /// What one definition takes from the node's files.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Inputs {
-    /// Env files and watched paths, under names such as `watch /etc/app`.
+    /// Env files, watched paths and content, under names such as `watch /etc/app`.
     pub files: BTreeMap<String, Content>,
     /// The digests that release 1.0 gave to those env files that it misread, under the same names.
     pub former_digests: BTreeMap<String, String>,
     pub config_hash: Option<Content>,
     /// What release 1.0 made of the same files, where that differs.
     pub former_hash: Option<FormerHash>,
+    /// What its `files` hold, or a secret's own value.
+    pub contents: BTreeMap<String, Payload>,
     /// The variables that the env files set.
     pub environment: Variables,
     /// Why the container could not be made now. An earlier job may yet put that right.
@@ -75,6 +80,7 @@ impl<'a> Reader<'a> {
     /// One definition's inputs. What cannot be read is among their problems.
     pub async fn read(&mut self, step: &Step, definition: &Definition) -> Inputs {
         let mut inputs = read_env_files(self.files, definition);
+        read_contents(self.files, step, definition, &mut inputs);
         for path in &definition.settings.watch {
             match self.tree(Recipe::Own, Path::new(&path.0), &[]).await {
                 Ok(content) => {
@@ -163,6 +169,38 @@ fn joined(parts: Vec<Content>) -> Option<Content> {
     })
 }
 
+fn read_contents(files: &dyn Files, step: &Step, definition: &Definition, inputs: &mut Inputs) {
+    for (key, origin) in definition.origins() {
+        let payload = match read_origin(files, &step.dir, origin) {
+            Ok(payload) => payload,
+            Err(problem) => {
+                inputs.problems.push(problem);
+                continue;
+            }
+        };
+        let path = key.strip_prefix(FILE_PREFIX).unwrap_or_default();
+        let file = definition.settings.files.0.get(path);
+        let attributes = file.map(|file| format!("{} {} {}\0", file.mode, file.uid, file.gid));
+        let content = Content {
+            digest: sha256([attributes.unwrap_or_default().as_bytes(), &payload.0].concat()),
+            // No container can have it unless it was made with it, so it is newer than any.
+            modified: DateTime::<Utc>::MAX_UTC,
+        };
+        inputs.files.insert(key.clone(), content);
+        inputs.contents.insert(key, payload);
+    }
+}
+
+fn read_origin(files: &dyn Files, dir: &Path, origin: Origin) -> Result<Payload, String> {
+    let path = match origin {
+        Origin::Inline(payload) => return Ok(payload),
+        Origin::Path(path) => dir.join(path),
+    };
+    let file = files.read(&path);
+    let payload = file.and_then(|file| Payload::new(file.bytes).map_err(Error::new));
+    payload.map_err(|cause| format!("cannot use {}: {cause}", path.display()))
+}
+
 fn read_env_files(files: &dyn Files, definition: &Definition) -> Inputs {
     let mut inputs = Inputs::default();
     for path in &definition.settings.env_file {
@@ -218,6 +256,11 @@ pub fn paths(step: &Step, definition: &Definition) -> BTreeSet<PathBuf> {
     let settings = &definition.settings;
     let named = settings.env_file.iter().chain(&settings.watch);
     let mut paths: BTreeSet<PathBuf> = named.map(|path| PathBuf::from(&path.0)).collect();
+    for (_, origin) in definition.origins() {
+        if let Origin::Path(path) = origin {
+            paths.insert(step.dir.join(path));
+        }
+    }
     if step.options.config_hash {
         paths.extend(hashed_paths(step, definition));
     }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
 
 use chrono::{DateTime, TimeDelta, Utc};
+use futures_util::future::try_join_all;
 
 use super::inputs::Reader;
 use super::snapshot::Snapshot;
@@ -14,9 +15,10 @@ use crate::host::engine::Details;
 use crate::host::unit::{Unit, UnitState};
 use crate::host::{Host, Result};
 use crate::spec::names::{new_twin, old_twin};
+use crate::spec::resource::ResourceKind;
 use crate::spec::step::Step;
 use crate::spec::values::RunPolicy;
-use crate::state::directory;
+use crate::state::{Outcome, Record, directory};
 
 /// The node, with the images and the files that these steps refer to.
 pub async fn observe(host: &Host, steps: &[Step]) -> Result<Snapshot> {
@@ -32,12 +34,34 @@ pub async fn observe(host: &Host, steps: &[Step]) -> Result<Snapshot> {
     confirm_new_images(host, &mut snapshot).await?;
     inspect_jobs_on_call(host, steps, &mut snapshot).await?;
     find_retired_units(host, steps, &mut snapshot).await?;
-    let mut definitions = steps.iter().flat_map(|step| &step.definitions);
-    if definitions.any(|entry| !entry.settings.secrets.is_empty()) {
-        snapshot.secrets = host.engine.secrets().await?;
+    let kinds = kinds_in_play(steps, &snapshot).into_iter();
+    let listings = try_join_all(kinds.map(|kind| host.engine.resources(kind))).await?;
+    for found in listings.into_iter().flatten() {
+        snapshot.add_resource(found);
     }
     snapshot.prepare_for(steps);
     Ok(snapshot)
+}
+
+/// The kinds of resource to list. A node that has only ever had containers is spared the calls.
+fn kinds_in_play(steps: &[Step], snapshot: &Snapshot) -> BTreeSet<ResourceKind> {
+    let state = &snapshot.state;
+    let mut kinds = BTreeSet::new();
+    for applied in &state.steps {
+        kinds.extend(&applied.resource_kinds);
+    }
+    let recorded = state.all_records().map(Record::definition);
+    for definition in recorded.chain(steps.iter().flat_map(|step| &step.definitions)) {
+        kinds.extend(definition.resource_kind());
+    }
+    for intent in state.intents.values() {
+        kinds.extend(intent.network.as_ref().map(|change| change.old.id.kind));
+    }
+    let mut containers = snapshot.containers.values();
+    if containers.any(|container| !container.labels.copies.is_empty()) {
+        kinds.insert(ResourceKind::Secret);
+    }
+    kinds
 }
 
 /// A listing gives a manifest list's own ID, which no container has. An inspection gives that of
@@ -69,11 +93,15 @@ async fn find_retired_units(host: &Host, steps: &[Step], snapshot: &mut Snapshot
     Ok(())
 }
 
-/// A job that has ended well may be started again, and a power cut may have ruined its container.
+/// A job that has ended well may be started again or collected, and a power cut may have ruined its
+/// container.
 async fn inspect_jobs_on_call(host: &Host, steps: &[Step], snapshot: &mut Snapshot) -> Result<()> {
     for definition in steps.iter().flat_map(|step| &step.definitions) {
-        let is_on_call = definition.is_handler()
+        let mut records = snapshot.state.records_named(&definition.name);
+        let is_on_call = records.any(|record| record.outcome == Some(Outcome::Started))
+            || definition.is_handler()
             || definition.is_conditional()
+            || definition.settings.remove
             || definition.settings.run == Some(RunPolicy::Always);
         if is_on_call
             && let Some(container) = snapshot.containers.get_mut(&definition.name)
@@ -181,7 +209,9 @@ async fn complete(
         };
         let unit_name = flavor.unit(&container.name);
         let unit = units.get_mut(&unit_name);
-        let should_run = unit.as_ref().is_some_and(|unit| unit.text.is_some());
+        let should_run = unit
+            .as_ref()
+            .is_some_and(|unit| unit.text.is_some() || unit.schedule.is_some());
         // Only an inspection shows a container that a power cut has ruined, or a stopped one's
         // health.
         let has_ended_well = container.state == ContainerState::Exited && container.exit_code == 0;

@@ -11,12 +11,15 @@ use super::inputs::Inputs;
 use super::links::{Address, Links};
 use crate::compat::flavor::{FLAVORS, container_of};
 use crate::host::container::Container;
-use crate::host::engine::Secret;
+use crate::host::resource::Existing;
 use crate::host::unit::Unit;
 use crate::spec::blueprint::Volumes;
+use crate::spec::copies::FILE_PREFIX;
 use crate::spec::names::{new_twin, old_twin};
+use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::settings::Settings;
 use crate::spec::step::Step;
+use crate::spec::values::Payload;
 use crate::state::{Record, State};
 
 /// What is on the node, and what is remembered about it.
@@ -31,8 +34,13 @@ pub struct Snapshot {
     pub ordered_scopes: BTreeSet<String>,
     /// The ID of each wanted image that the node has.
     pub images: BTreeMap<String, String>,
-    /// The engine's secrets, if any wanted entry uses one.
-    pub secrets: BTreeMap<String, Secret>,
+    /// The engine's resources, of the kinds that the steps or the records have to do with.
+    pub resources: BTreeMap<ResourceId, Existing>,
+    /// The resources that a step or a record defined when the run began, each with its entry's
+    /// name.
+    pub declared: BTreeMap<ResourceId, String>,
+    /// Those that the run's own steps define.
+    pub wanted_resources: BTreeSet<ResourceId>,
     /// The units of strangers with wanted names that are known to be down and to stay so.
     pub retired_units: BTreeSet<String>,
     /// What each wanted entry takes from the node's files, by `config_id` and name.
@@ -55,6 +63,17 @@ impl Snapshot {
                 links.add_applied(record.name(), &record.definition().settings);
             }
         }
+        // A recovery may put these in effect before any entry has its turn.
+        for member in self
+            .state
+            .intents
+            .values()
+            .flat_map(|intent| &intent.members)
+        {
+            if let Some(revision) = &member.revision {
+                links.add_applied(&member.name, &revision.definition.settings);
+            }
+        }
         for container in self.containers.values() {
             links.add_present(&container.name, &container.id);
             if let Some(settings) = container.legacy_settings() {
@@ -63,8 +82,17 @@ impl Snapshot {
         }
         for definition in steps.iter().flat_map(|step| &step.definitions) {
             links.add_uses(&definition.name, &definition.settings);
+            self.wanted_resources
+                .extend(definition.resource_id().cloned());
         }
         self.links = Rc::new(links);
+
+        let recorded = self.state.all_records().map(Record::definition);
+        for definition in recorded.chain(steps.iter().flat_map(|step| &step.definitions)) {
+            if let Some(id) = definition.resource_id() {
+                self.declared.insert(id.clone(), definition.name.clone());
+            }
+        }
         let forgotten = steps.iter().filter(|step| self.is_forgotten(step));
         self.forgotten_steps = forgotten.map(|step| step.config_id.clone()).collect();
     }
@@ -90,6 +118,55 @@ impl Snapshot {
     pub fn unit(&self, name: &str) -> &Unit {
         static ABSENT: LazyLock<Unit> = LazyLock::new(Unit::default);
         self.units.get(name).unwrap_or(&ABSENT)
+    }
+
+    /// Whether a step of the run defines this resource, or a record still does.
+    pub fn is_declared(&self, id: &ResourceId) -> bool {
+        let Some(entry) = self.declared.get(id) else {
+            return false;
+        };
+        let mut recorded = self.state.records_named(entry).map(Record::definition);
+        self.wanted_resources.contains(id) || recorded.any(|one| one.resource_id() == Some(id))
+    }
+
+    /// The declared resources that a container with these settings uses, and that the node lacks.
+    pub fn missing_resources(&self, settings: &Settings) -> BTreeSet<ResourceId> {
+        let mut used = ResourceId::used_by(settings);
+        used.retain(|id| self.is_declared(id) && !self.resources.contains_key(id));
+        used
+    }
+
+    /// Notes a resource that the engine has.
+    pub fn add_resource(&mut self, found: Existing) {
+        self.resources.insert(found.resource.id.clone(), found);
+    }
+
+    /// The secret with this name.
+    pub fn secret(&self, name: &str) -> Option<&Existing> {
+        self.resources
+            .get(&ResourceId::new(ResourceKind::Secret, name))
+    }
+
+    /// The values to mask in what a container prints: those of the engine's secrets, and the older
+    /// ones that it was made with. Its `files` are not among them.
+    pub fn secret_values(&self, name: &str) -> Vec<String> {
+        let originals = self
+            .resources
+            .values()
+            .filter(|one| one.copy_for().is_none());
+        let mut values: Vec<&Payload> = originals.filter_map(|one| one.content.as_ref()).collect();
+        for record in self.state.records_named(name) {
+            let contents = record.revision.contents.iter();
+            let secrets = contents.filter(|(key, _)| !key.starts_with(FILE_PREFIX));
+            values.extend(secrets.map(|(_, value)| value));
+        }
+        values.into_iter().map(Payload::text).collect()
+    }
+
+    /// The containers that are attached to a network, twins and strangers included.
+    pub fn attached_to<'a>(&'a self, network: &'a str) -> impl Iterator<Item = &'a Container> {
+        let containers = self.containers.values();
+        containers.filter(move |container| container.is_attached_to(network))
     }
 
     /// What an entry takes from the node's files.

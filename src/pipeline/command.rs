@@ -11,7 +11,7 @@ use crate::observe::Snapshot;
 use crate::plan::command::{self, Command};
 use crate::state::directory;
 
-/// Starts, stops, restarts or removes containers. If any name is refused, none is acted on.
+/// Carries out a command for each of its targets. If any name is refused, none is acted on.
 pub async fn obey(
     host: &Host,
     command: &Command,

@@ -8,9 +8,9 @@ use crate::host::{Error, Host, Result};
 use crate::observe::inputs::missing_paths;
 use crate::observe::{Snapshot, node};
 use crate::plan::Action;
+use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::revision::Revision;
 use crate::spec::step::Step;
-use crate::spec::values::Network;
 
 /// The node, with as much of the state as can be read. A signal ends the hashing of files.
 pub async fn observe_partly(
@@ -86,26 +86,29 @@ async fn host_problems(
     let mut problems = inputs.problems.clone();
     problems.extend(missing_paths(host.files.as_ref(), &revision.definition));
     let settings = &revision.definition.settings;
+    let is_defined = |kind, name: &str| {
+        snapshot
+            .wanted_resources
+            .contains(&ResourceId::new(kind, name))
+    };
     for secret in &settings.secrets {
         let name = &secret.source;
-        if !snapshot.secrets.contains_key(name) {
+        if snapshot.secret(name).is_none() && !is_defined(ResourceKind::Secret, name) {
             problems.push(format!(
-                "there is no secret {name}: run `podman secret create`"
+                "there is no secret {name}: give it a file that says `kind: secret`"
             ));
         }
     }
-    for network in &settings.net {
-        let Network::Named(names, _) = network else {
-            continue;
-        };
-        for name in names {
-            // These two stand for the node's default network.
-            let is_default = name == "bridge" || name == "default";
-            if !is_default && !host.engine.has_network(name).await? {
-                problems.push(format!(
-                    "there is no network {name}: run `podman network create`"
-                ));
-            }
+    for name in settings.networks() {
+        // These two stand for the node's default network.
+        let is_default = name == "bridge" || name == "default";
+        if !is_default
+            && !is_defined(ResourceKind::Network, name)
+            && !host.engine.has_network(name).await?
+        {
+            problems.push(format!(
+                "there is no network {name}: give it a file that says `kind: network`"
+            ));
         }
     }
     Ok(problems)

@@ -28,7 +28,7 @@ pub async fn health(
         chosen.extend(known.into_iter().filter(|name| should_run(name, snapshot)));
     }
     stream::iter(chosen)
-        .map(|name| probe(host, name, managed(name, snapshot), secrets))
+        .map(|name| probe(host, name, snapshot, secrets))
         .buffered(AT_ONCE)
         .try_collect()
         .await
@@ -52,7 +52,7 @@ fn should_run(name: &str, snapshot: &Snapshot) -> bool {
 async fn probe(
     host: &Host,
     name: &str,
-    container: Option<&Container>,
+    snapshot: &Snapshot,
     secrets: Secrets,
 ) -> Result<HealthRow> {
     let mut row = HealthRow {
@@ -62,7 +62,7 @@ async fn probe(
         exit_code: None,
         output: Vec::new(),
     };
-    let Some(id) = container.map(|container| &container.id) else {
+    let Some(id) = managed(name, snapshot).map(|container| &container.id) else {
         return Ok(row);
     };
     let Some(before) = host.engine.inspect(id).await? else {
@@ -90,7 +90,8 @@ async fn probe(
         if after.container.health != Health::Unhealthy {
             row.health = Condition::Failing;
         }
-        let values: Vec<String> = after.environment.into_values().collect();
+        let mut values = snapshot.secret_values(name);
+        values.extend(after.environment.into_values());
         row.exit_code = Some(failed.exit_code);
         row.output = secrets.last_lines(&failed.output, &values);
     }

@@ -5,8 +5,10 @@
 pub mod command;
 pub mod converge;
 pub mod health;
+pub mod logs;
 mod request;
+mod rows;
 pub mod supervise;
 pub mod survey;
 
-pub use request::Request;
+pub use request::{Request, Subjects};

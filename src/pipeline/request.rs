@@ -1,19 +1,34 @@
 //! One request from the command line or from Ansible, from its files to its report.
 
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use super::{command, converge, survey};
 use crate::compat::flavor::Flavor;
 use crate::execute::{self, Caller, Event, Interrupt};
-use crate::host::Result;
 use crate::host::real::{self, Access};
+use crate::host::{Error, Result};
 use crate::input::{self, Loaded, Selection};
 use crate::observe::{Snapshot, node};
 use crate::plan::Reason;
-use crate::plan::command::{Command, Target, Verb, targets_in};
+use crate::plan::command::Command;
+use crate::plan::targets::{self, Target, Verb};
 use crate::render::Progress;
 use crate::render::report::{Report, View};
+use crate::spec::step::{Step, is_in_stack, is_inline};
 use crate::state::FrontEnd;
+
+/// What a command is about.
+pub enum Subjects {
+    /// The containers with these names.
+    Named(Vec<String>),
+    /// What these files define.
+    DefinedIn(Box<Selection>),
+    /// What was last applied from this directory.
+    AppliedFrom(PathBuf),
+    /// Everything that is managed.
+    All,
+}
 
 /// Who is asking, and how they want to be told.
 pub struct Request {
@@ -73,24 +88,16 @@ impl Request {
         converge::apply(&host, &loaded.steps, &caller, &lock).await
     }
 
-    /// Starts, stops, restarts or removes the containers with these names.
-    pub async fn operate(&self, verb: Verb, names: &[String]) -> Report {
+    /// Starts, stops, restarts, removes or reconnects containers.
+    pub async fn operate(&self, verb: Verb, subjects: &Subjects) -> Report {
         let began = Instant::now();
-        let pick = |_: &Snapshot| names.iter().map(|name| Target::new(name)).collect();
-        self.report(self.obey(verb, pick).await, began)
-    }
-
-    /// As `operate`, on what the files define.
-    pub async fn operate_on_files(&self, verb: Verb, selection: &Selection) -> Report {
-        let began = Instant::now();
-        let loaded = input::load(selection);
+        let mut loaded = Loaded::default();
+        if let Subjects::DefinedIn(selection) = subjects {
+            loaded = input::load(selection);
+        }
         let mut events = Ok(Vec::new());
         if loaded.is_valid() {
-            let pick = |snapshot: &Snapshot| {
-                let steps = survey::as_last_applied(&loaded.steps, &snapshot.state);
-                targets_in(&steps, verb)
-            };
-            events = self.obey(verb, pick).await;
+            events = self.obey(verb, subjects, &loaded.steps).await;
         }
         Report {
             diagnostics: loaded.diagnostics,
@@ -98,15 +105,18 @@ impl Request {
         }
     }
 
-    async fn obey(
-        &self,
-        verb: Verb,
-        pick: impl FnOnce(&Snapshot) -> Vec<Target>,
-    ) -> Result<Vec<Event>> {
+    async fn obey(&self, verb: Verb, subjects: &Subjects, steps: &[Step]) -> Result<Vec<Event>> {
         let host = real::connect(&self.access).await?;
         let snapshot = node::observe(&host, &[]).await?;
-        let mut targets = pick(&snapshot);
-        if matches!(verb, Verb::Stop | Verb::Remove) {
+        let mut targets = match subjects {
+            Subjects::Named(names) => targets::named(names, verb, &snapshot),
+            Subjects::DefinedIn(_) => {
+                targets::defined_in(&survey::as_last_applied(steps, &snapshot.state), verb)
+            }
+            Subjects::AppliedFrom(dir) => applied_from(dir, verb, &snapshot)?,
+            Subjects::All => targets::applied_from(|_| true, verb, &snapshot),
+        };
+        if verb.takes_down() {
             for target in &mut targets {
                 read_file_of(target, &snapshot);
             }
@@ -141,11 +151,8 @@ impl Request {
             Ok(events) => Report::of(&events, self.view),
             Err(error) => Report::of_error(error.message),
         };
-        // Nobody has listened to a rehearsal.
         if self.view.check {
-            for entry in report.all_entries() {
-                self.progress.show(entry);
-            }
+            self.progress.show_plan(&report);
         }
         Report {
             check: self.view.check,
@@ -155,17 +162,47 @@ impl Request {
     }
 }
 
-/// Finds out what a container's file says now, which is what its hold lasts for.
+/// Records hold resolved paths, and the directory may be a link that has moved on since.
+fn applied_from(dir: &Path, verb: Verb, snapshot: &Snapshot) -> Result<Vec<Target>> {
+    let given = std::path::absolute(dir).map_err(|cause| Error::file("find", dir, cause))?;
+    let real = given.canonicalize().unwrap_or_else(|_| given.clone());
+    let steps = &snapshot.state.steps;
+    let includes = |dir: &Path| {
+        let mut links = steps
+            .iter()
+            .filter(|step| step.dir == dir)
+            .filter_map(|step| step.link.as_ref());
+        is_in_stack(dir, &real) || links.any(|link| is_in_stack(link, &given))
+    };
+    let targets = targets::applied_from(includes, verb, snapshot);
+    if targets.is_empty() && !steps.iter().any(|step| includes(&step.dir)) {
+        return Err(Error::new(format!(
+            "nothing has been applied from {}: check the path",
+            dir.display()
+        )));
+    }
+    Ok(targets)
+}
+
+/// Finds out what an entry's file says now, which is what its hold lasts for.
 fn read_file_of(target: &mut Target, snapshot: &Snapshot) {
     let name = &target.name;
-    let record = match snapshot.containers.get(name) {
-        Some(container) => snapshot
-            .state
-            .record(snapshot.config_id_of(container), name),
-        None => snapshot.state.service(name),
+    let container = snapshot.containers.get(name);
+    let step = target
+        .step
+        .as_deref()
+        .or(container.map(|found| snapshot.config_id_of(found)));
+    let record = match step {
+        Some(config_id) => snapshot.state.record(config_id, name),
+        None => snapshot.state.with_unit(name),
     };
-    if let Some(record) = record {
-        let dir = &record.revision.dir;
+    let Some(record) = record else {
+        return;
+    };
+    let dir = &record.revision.dir;
+    if is_inline(dir) {
+        target.file_digest = Some(record.definition().file_digest.clone());
+    } else {
         target.file_digest = input::file_digest(dir, name);
         target.is_undefined = target.file_digest.is_none() && !input::defines(dir, name);
     }

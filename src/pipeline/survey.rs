@@ -1,18 +1,18 @@
 //! `status`: what is on the node, what is wrong with it, and how it differs from the files.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
-use crate::compat::flavor::{Flavor, FlavorName};
+use super::rows::{add_trouble, container_row, record_row};
+use crate::compat::flavor::FlavorName;
 use crate::execute::{self, Event};
-use crate::host::container::{Container, ContainerState, Health};
-use crate::host::unit::UnitState;
 use crate::host::{Host, Result};
 use crate::observe::Snapshot;
-use crate::plan::{Action, holds};
-use crate::render::rows::{Condition, Drift, QueuedHandler, Row, Status};
+use crate::plan::Action;
+use crate::render::rows::{Drift, QueuedHandler, Refused, Row, Status};
 use crate::spec::definition::Kind;
-use crate::spec::step::{Mode, Step};
-use crate::state::{HoldReason, Outcome, Record, State, StepRecord};
+use crate::spec::step::{Mode, Step, is_in_stack};
+use crate::state::{State, StepRecord};
 
 /// The rows of a status, by `config_id` and name.
 type Rows = BTreeMap<(String, String), Row>;
@@ -70,6 +70,13 @@ pub async fn status(host: &Host, steps: &[Step], snapshot: &Snapshot) -> Result<
             rows.entry(key).or_insert(row);
         }
     }
+    for trouble in snapshot.state.troubles.values() {
+        let key = (trouble.config_id.clone(), trouble.name.clone());
+        let row = rows
+            .entry(key)
+            .or_insert_with(|| Row::new(&trouble.name, &trouble.config_id, trouble.kind));
+        add_trouble(row, trouble);
+    }
     let forecast = execute::forecast(None, steps, snapshot.clone()).await;
     add_drift(&mut rows, &forecast.events);
 
@@ -80,12 +87,38 @@ pub async fn status(host: &Host, steps: &[Step], snapshot: &Snapshot) -> Result<
         notifiers: queued.notifiers.iter().cloned().collect(),
     });
     let unreadable = state.unreadable.iter();
+    let refused = state.refusals.values().map(|refusal| Refused {
+        dir: refusal.dir.clone(),
+        messages: refusal.messages.clone(),
+    });
     Ok(Status {
         paused: state.paused,
         containers: rows.into_values().collect(),
         queued_handlers: queued.collect(),
         errors: unreadable.map(|part| part.message.clone()).collect(),
+        refused: refused.collect(),
     })
+}
+
+/// Leaves in a status only what is about the stack in `dir`, whose steps these are.
+pub fn narrow(status: &mut Status, dir: &Path, steps: &[Step]) {
+    let given = std::path::absolute(dir).unwrap_or_else(|_| dir.to_owned());
+    let real = given.canonicalize().unwrap_or_else(|_| given.clone());
+    status.containers.retain(|row| {
+        // Without `--config-id`, another directory may have the same `config_id` by chance.
+        let is_of = |step: &Step| {
+            let is_its_own =
+                !step.config_id_is_default || step.names.contains(&row.name) || row.drift.is_some();
+            step.config_id == row.config_id && is_its_own
+        };
+        steps.iter().any(is_of) || row.dir.as_ref().is_some_and(|own| is_in_stack(own, &real))
+    });
+    status
+        .queued_handlers
+        .retain(|queued| steps.iter().any(|step| step.config_id == queued.config_id));
+    status
+        .refused
+        .retain(|refused| is_in_stack(&given, &refused.dir));
 }
 
 fn add_drift(rows: &mut Rows, forecast: &[Event]) {
@@ -106,116 +139,4 @@ fn add_drift(rows: &mut Rows, forecast: &[Event]) {
             });
         }
     }
-}
-
-/// The row for a service that has lost its container, or for work that failed and left none.
-fn record_row(record: &Record, snapshot: &Snapshot) -> Option<Row> {
-    let name = record.name();
-    let mut row = Row::new(name, record.config_id(), record.revision.kind());
-    row.hold = snapshot.state.holds.get(name).map(|hold| hold.reason);
-    if !record.is_service() {
-        let is_meant = row.hold.is_some_and(HoldReason::stops_healing);
-        row.problem = Some("its last run failed".to_owned());
-        return (record.outcome == Some(Outcome::Failed) && !is_meant).then_some(row);
-    }
-    let container = snapshot.containers.get(name);
-    if container.is_some_and(|container| container.labels.flavor.is_some()) {
-        return None;
-    }
-    let by_hand = holds::by_other_means(&record.revision.unit(), None, Some(record), snapshot);
-    row.hold = row.hold.or(by_hand);
-    if row.hold != Some(HoldReason::Removed) {
-        row.problem = Some("its container is gone".to_owned());
-    }
-    row.image = record.definition().image().unwrap_or_default().to_owned();
-    Some(row)
-}
-
-async fn container_row(
-    host: &Host,
-    container: &Container,
-    flavor: &Flavor,
-    snapshot: &Snapshot,
-) -> Result<Row> {
-    let unit_name = flavor.unit(&container.name);
-    let unit = snapshot.unit(&unit_name);
-    let record = snapshot.record_of(container);
-    let is_service = unit.text.is_some() || record.is_some_and(Record::is_service);
-    let kind = if is_service { Kind::Service } else { Kind::Job };
-    let mut row = Row::new(&container.name, snapshot.config_id_of(container), kind);
-    row.id = Some(container.id.clone());
-    row.state = Some(container.state);
-    row.image.clone_from(&container.image);
-    row.health = condition(host, container).await?;
-    if container.state == ContainerState::Exited {
-        row.exit_code = Some(container.exit_code);
-    }
-    if container.is_running() {
-        row.uptime_seconds = Some((snapshot.now - container.started).num_seconds().max(0));
-    }
-    let named = record.and_then(|record| snapshot.images.get(record.definition().image()?));
-    row.newer_image = named.filter(|id| **id != container.image_id).cloned();
-
-    let stored = snapshot.state.holds.get(&container.name);
-    let stored = stored.filter(|hold| !holds::is_lifted(hold, snapshot));
-    row.hold = stored.map(|hold| hold.reason);
-    if is_service && !container.is_twin() {
-        let by_hand = holds::by_other_means(&unit_name, Some(container), record, snapshot);
-        row.hold = row.hold.or(by_hand);
-        row.unit_state = Some(unit.state);
-        row.restarts = Some(0);
-        if unit.loaded {
-            row.restarts = Some(host.init.restarts(&unit_name).await?);
-        }
-        row.unit = Some(unit_name);
-    }
-    if record.is_some_and(|record| record.definition().overridden) {
-        row.hold = row.hold.or(Some(HoldReason::Overridden));
-    }
-    row.problem = problem(&row, container, snapshot).map(str::to_owned);
-    Ok(row)
-}
-
-async fn condition(host: &Host, container: &Container) -> Result<Condition> {
-    if container.health == Health::Starting
-        && let Some(details) = host.engine.inspect(&container.id).await?
-        && details.last_probe.is_none()
-    {
-        return Ok(Condition::NeverProbed);
-    }
-    Ok(container.health.into())
-}
-
-fn problem(row: &Row, container: &Container, snapshot: &Snapshot) -> Option<&'static str> {
-    let is_service = row.kind == Kind::Service;
-    if container.is_twin() {
-        Some("a replacement is unfinished")
-    } else if row.unit_state == Some(UnitState::Restarting) && row.restarts > Some(0) {
-        Some("it keeps restarting")
-    } else if is_service && !container.is_running() {
-        Some("it is not running")
-    } else if is_service && row.unit_state != Some(UnitState::Active) {
-        Some("its unit is not active")
-    } else if container.keeps_restarting(row.restarts.unwrap_or(0), snapshot.now) {
-        Some("it keeps restarting")
-    } else if container.health == Health::Unhealthy {
-        Some("it is unhealthy")
-    } else if has_failed(container, row.exit_code, snapshot) {
-        Some("its last run failed")
-    } else {
-        None
-    }
-}
-
-/// Nobody has seen a detached job end, so its exit code is judged here.
-fn has_failed(job: &Container, exit_code: Option<i32>, snapshot: &Snapshot) -> bool {
-    let Some(record) = snapshot.record_of(job) else {
-        return false;
-    };
-    if record.outcome == Some(Outcome::Started)
-        && let (Some(code), Some(step)) = (exit_code, snapshot.state.step_of(record))
-    {
-        return !record.definition().accepts_exit_code(code, &step.options);
-    }
-    record.outcome == Some(Outcome::Failed)
 }

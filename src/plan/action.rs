@@ -29,6 +29,7 @@ pub enum Action {
     Restart,
     Reload,
     Install,
+    Reconnect,
     Conflict,
 }
 
@@ -42,6 +43,7 @@ impl Action {
             Kind::Restart => Self::Restart,
             Kind::Reload => Self::Reload,
             Kind::Flush => Self::None,
+            Kind::Network | Kind::Volume | Kind::Secret => Self::Create,
         }
     }
 }

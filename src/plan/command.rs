@@ -1,36 +1,26 @@
-//! What `start`, `stop`, `restart` and `remove` do to named containers.
+//! What `start`, `stop`, `restart`, `remove` and `reconnect` do to each of their targets.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::action::Action;
+use super::decide::{kept_volume_warning, repairs_on_record};
 use super::entry_plan::{Plan, Summary};
 use super::lower::{restart, stop};
-use super::operation::{Check, ContainerOperation, Note, Operations, UnitOperation};
+use super::operation::{Check, ContainerOperation, Note, Operations, UnitOperation, Wait};
 use super::reason::Reason;
 use super::removal::{Belongings, forget};
 use super::replacement::start_dependants;
-use super::walk::{Ending, Turn, Walk};
+use super::targets::{Target, Verb};
+use super::{holds, resource_orphans};
 use crate::compat::shutdown_units::HostUnit;
 use crate::host::container::{Container, ContainerState};
-use crate::host::unit::UnitState;
 use crate::observe::Snapshot;
-use crate::spec::definition::Kind;
 use crate::spec::gate::Gate;
 use crate::spec::options::Options;
+use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::settings::near_miss;
-use crate::spec::step::Step;
 use crate::state::{Edit, Hold, HoldReason};
-
-/// What an operator asks for.
-#[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
-#[strum(serialize_all = "snake_case")]
-pub enum Verb {
-    Start,
-    Stop,
-    Restart,
-    Remove,
-}
 
 /// A verb and the names that it is for.
 pub struct Command {
@@ -40,89 +30,36 @@ pub struct Command {
     pub reason: Reason,
 }
 
-/// One name of a command.
-pub struct Target {
-    pub name: String,
-    /// The step that it must belong to, if it was picked from that step's files.
-    pub step: Option<String>,
-    /// Identifies what its file says now. A hold lasts until that changes.
-    pub file_digest: Option<String>,
-    /// Whether its file is known to be gone, so that nothing is left to hold.
-    pub is_undefined: bool,
-}
-
-impl Target {
-    /// A name of whose file nothing is known.
-    pub fn new(name: &str) -> Self {
-        Self {
-            name: name.to_owned(),
-            step: None,
-            file_digest: None,
-            is_undefined: false,
-        }
-    }
-}
-
-/// The services that these steps define, in the order to act on them. A removal takes their jobs
-/// too.
-pub fn targets_in(steps: &[Step], verb: Verb) -> Vec<Target> {
-    let mut targets = Vec::new();
-    for step in steps {
-        for index in turns(step) {
-            let definition = &step.definitions[index];
-            let is_meant = definition.kind() == Kind::Service
-                || (definition.is_container() && verb == Verb::Remove);
-            if is_meant {
-                targets.push(Target {
-                    step: Some(step.config_id.clone()),
-                    ..Target::new(&definition.name)
-                });
-            }
-        }
-    }
-    if matches!(verb, Verb::Stop | Verb::Remove) {
-        targets.reverse();
-    }
-    targets
-}
-
-/// Every entry of a step, in the order of a run in which all goes well.
-fn turns(step: &Step) -> Vec<usize> {
-    let mut walk = Walk::new(&step.graph, true);
-    let mut order = Vec::new();
-    while let Some(turn) = walk.next_turn() {
-        let (Turn::Run(index) | Turn::Skip(index, _)) = turn;
-        if turn == Turn::Run(index) {
-            walk.end(index, Ending::Succeeded { changed: false });
-        }
-        order.push(index);
-    }
-    order.extend(&step.graph.handlers);
-    order
-}
-
 impl Command {
     /// The plan for one of its names.
     pub fn plan(&self, target: &Target, snapshot: &Snapshot) -> Plan {
+        let mut plan = match &target.resource {
+            Some(id) => self.remove_resource(target, id, snapshot),
+            None => self.plan_container(target, snapshot),
+        };
+        if self.verb == Verb::Remove && plan.summary.action != Action::Conflict {
+            for (config_id, name) in snapshot.state.troubles.keys().cloned() {
+                if name == target.name && target.step.as_ref().is_none_or(|step| *step == config_id)
+                {
+                    plan.then(Operations::of(Edit::DeleteTrouble { config_id, name }));
+                }
+            }
+        }
+        plan
+    }
+
+    fn plan_container(&self, target: &Target, snapshot: &Snapshot) -> Plan {
         let belongings = match self.find(target, snapshot) {
             Ok(belongings) => belongings,
             Err(plan) => return *plan,
         };
-        let mut plan = match self.verb {
-            Verb::Start | Verb::Restart => self.start(&belongings, snapshot),
-            Verb::Stop => self.stop(&belongings, snapshot),
+        let plan = match self.verb {
+            Verb::Start | Verb::Restart => self.start(target, &belongings, snapshot),
+            Verb::Stop { persists } => self.stop(&belongings, persists, snapshot),
             Verb::Remove => self.remove(target, &belongings, snapshot),
+            Verb::Reconnect => self.reconnect(&belongings),
         };
-        if plan.summary.action == Action::Conflict {
-            return plan;
-        }
-        // The hold comes first, so that the daemon cannot undo the rest.
-        let mut whole = Plan::new(plan.summary);
-        if let Some(edit) = self.hold(target, snapshot) {
-            whole.then(Operations::of(edit));
-        }
-        whole.stages.append(&mut plan.stages);
-        whole
+        after_edit(self.hold(target, snapshot), plan)
     }
 
     /// What a name stands for, or else the plan that says why nothing is done.
@@ -133,10 +70,11 @@ impl Command {
     ) -> Result<Belongings<'a>, Box<Plan>> {
         let name = target.name.as_str();
         let container = snapshot.containers.get(name);
-        let takes_down = matches!(self.verb, Verb::Stop | Verb::Remove);
+        let may_be_gone =
+            self.verb.takes_down() || (self.verb == Verb::Reconnect && target.step.is_some());
         if let Some(step) = &target.step
             && !is_in_step(name, step, snapshot)
-            && (container.is_some() || takes_down)
+            && (container.is_some() || may_be_gone)
         {
             let summary = Summary::new(name, step, Action::None, Reason::NotInStep);
             return Err(Box::new(Plan::new(summary)));
@@ -151,9 +89,15 @@ impl Command {
             let config_id = snapshot.config_id_of(container);
             return Ok(Belongings::of(name, config_id, flavor, snapshot));
         }
-        if takes_down && let Some(record) = snapshot.state.service(name) {
+        if let Some(record) = snapshot.state.with_unit(name)
+            && (may_be_gone || snapshot.unit(&record.revision.unit()).is_kept_down)
+        {
             let flavor = record.revision.flavor();
             return Ok(Belongings::of(name, record.config_id(), flavor, snapshot));
+        }
+        if may_be_gone && let Some(step) = &target.step {
+            let summary = Summary::new(name, step, Action::None, Reason::NoSuchContainer);
+            return Err(Box::new(Plan::new(summary)));
         }
         Err(Box::new(self.absent(name, snapshot)))
     }
@@ -179,7 +123,8 @@ impl Command {
     fn hold(&self, target: &Target, snapshot: &Snapshot) -> Option<Edit> {
         let earlier = snapshot.state.holds.get(&target.name);
         let reason = match self.verb {
-            Verb::Stop => HoldReason::Stopped,
+            Verb::Reconnect => return None,
+            Verb::Stop { .. } => HoldReason::Stopped,
             Verb::Remove => HoldReason::Removed,
             Verb::Start | Verb::Restart => {
                 let stop = earlier.filter(|hold| hold.reason == HoldReason::Stopped)?;
@@ -192,13 +137,69 @@ impl Command {
         }))
     }
 
-    fn start(&self, found: &Belongings<'_>, snapshot: &Snapshot) -> Plan {
-        let name = found.name;
+    fn start(&self, target: &Target, found: &Belongings<'_>, snapshot: &Snapshot) -> Plan {
         let Some(unit) = &found.unit else {
-            return refusal(name, Reason::NoUnit);
+            return refusal(found.name, Reason::NoUnit);
         };
-        let runs = found.container.is_some_and(Container::is_running)
-            && snapshot.unit(unit).state == UnitState::Active;
+        let mut plan = if found.container.is_none() {
+            let mut plan = Plan::new(found.summary(Action::UpdateUnit, self.reason.clone()));
+            plan.warnings.push(format!(
+                "{} may start again, but its container is gone: `apply` creates it",
+                found.name
+            ));
+            plan
+        } else if found.is_scheduled {
+            self.start_scheduled(target, found, unit, snapshot)
+        } else {
+            self.start_service(found, unit, snapshot)
+        };
+        if snapshot.unit(unit).is_kept_down {
+            plan.begin_with(UnitOperation::KeepDown {
+                unit: unit.clone(),
+                is_kept_down: false,
+            });
+        }
+        plan
+    }
+
+    /// Starts its timer. Only a job that is named runs now too.
+    fn start_scheduled(
+        &self,
+        target: &Target,
+        found: &Belongings<'_>,
+        unit: &str,
+        snapshot: &Snapshot,
+    ) -> Plan {
+        let mut action = Action::None;
+        let mut operations = Operations::default();
+        if !holds::is_up(found.name, snapshot) {
+            action = Action::Start;
+            operations.add(UnitOperation::SwitchTimer {
+                unit: unit.to_owned(),
+                is_on: true,
+            });
+        }
+        if target.step.is_none() {
+            action = Action::Run;
+            operations.append(repairs_on_record(found.name, snapshot));
+            operations.add(Wait::Scheduled {
+                name: found.name.to_owned(),
+                unit: unit.to_owned(),
+            });
+        }
+        let reason = if operations.is_empty() {
+            Reason::UpToDate
+        } else {
+            self.reason.clone()
+        };
+        let mut plan = Plan::new(found.summary(action, reason));
+        plan.then(operations);
+        plan
+    }
+
+    fn start_service(&self, found: &Belongings<'_>, unit: &str, snapshot: &Snapshot) -> Plan {
+        let name = found.name;
+        let runs = holds::is_up(name, snapshot) && !snapshot.unit(unit).is_kept_down;
         if self.verb == Verb::Start && runs {
             return Plan::new(found.summary(Action::None, Reason::Running));
         }
@@ -207,22 +208,52 @@ impl Command {
             _ => (Action::Start, start_with_parts(found, unit, snapshot)),
         };
         let gate = Gate::running(Options::default().settle);
-        operations.add(Check::new(name, Some(unit.clone()), gate));
+        operations.add(Check::new(name, Some(unit.to_owned()), gate));
         let mut plan = Plan::new(found.summary(action, self.reason.clone()));
+        plan.then(self.await_parents(name, snapshot));
         let on_failure = Operations::of(Note::StartDependants(name.to_owned()));
         plan.then_or(operations, on_failure);
         plan
     }
 
-    fn stop(&self, found: &Belongings<'_>, snapshot: &Snapshot) -> Plan {
-        let unit_is_up = found
-            .unit
-            .as_ref()
-            .is_some_and(|unit| !snapshot.unit(unit).state.is_down());
+    /// Waits for those of the command's other services that this one needs healthy.
+    fn await_parents(&self, name: &str, snapshot: &Snapshot) -> Operations {
+        let mut operations = Operations::default();
+        let Some(record) = snapshot.state.service(name) else {
+            return operations;
+        };
+        for wait in &record.definition().boot_healthy {
+            if self.targets.iter().any(|target| target.name == wait.name) {
+                operations.add(Check::of_parent(wait, None));
+            }
+        }
+        operations
+    }
+
+    fn stop(&self, found: &Belongings<'_>, persists: bool, snapshot: &Snapshot) -> Plan {
+        let mut plan = self.stop_now(found, snapshot);
+        if persists
+            && let Some(unit) = &found.unit
+            && !snapshot.unit(unit).is_kept_down
+        {
+            plan.summary = found.summary(Action::Stop, self.reason.clone());
+            plan.begin_with(UnitOperation::KeepDown {
+                unit: unit.clone(),
+                is_kept_down: true,
+            });
+        }
+        plan
+    }
+
+    fn stop_now(&self, found: &Belongings<'_>, snapshot: &Snapshot) -> Plan {
+        let unit_is_up = found.unit.as_ref().is_some_and(|name| {
+            let unit = snapshot.unit(name);
+            !unit.state.is_down() || unit.schedule.as_ref().is_some_and(|it| it.is_waiting)
+        });
         if !unit_is_up && !found.container.is_some_and(Container::is_live) {
             return Plan::new(found.summary(Action::None, Reason::NotRunning));
         }
-        let mut operations = Operations::default();
+        let mut operations = found.stop_timer();
         if let Some(unit) = &found.unit {
             operations.add(Note::WarnOfDependants {
                 name: found.name.to_owned(),
@@ -263,6 +294,57 @@ impl Command {
         }
         plan
     }
+
+    /// A step's own network or secret goes with its containers. Nothing removes a volume.
+    fn remove_resource(&self, target: &Target, id: &ResourceId, snapshot: &Snapshot) -> Plan {
+        let name = &target.name;
+        let config_id = target.step.clone().unwrap_or_default();
+        let mut plan = Plan::new(Summary::new(name, &config_id, Action::None, Reason::Stays));
+        let found = snapshot.resources.get(id);
+        if id.kind == ResourceKind::Volume {
+            plan.warnings.extend(kept_volume_warning(id, snapshot));
+        } else if found.is_none() {
+            plan.summary.reason = Reason::NotThere;
+        } else if let Some(user) = resource_orphans::user_of(id, snapshot) {
+            plan.warnings
+                .push(format!("{id} stays while {user} uses it"));
+        } else if found.is_some_and(|found| found.labels().config_id == config_id) {
+            plan = resource_orphans::removal(id, name, &config_id, self.reason.clone(), snapshot);
+        }
+        if target.is_undefined {
+            plan.then(forget(&config_id, name, snapshot));
+            return plan;
+        }
+        let hold = Hold {
+            config_id: Some(config_id),
+            ..Hold::new(name, HoldReason::Removed, target.file_digest.clone())
+        };
+        after_edit(Some(Edit::SaveHold(hold)), plan)
+    }
+
+    fn reconnect(&self, found: &Belongings<'_>) -> Plan {
+        let Some(container) = found.container.filter(|container| container.is_running()) else {
+            return Plan::new(found.summary(Action::None, Reason::NotRunning));
+        };
+        if container.networks.is_empty() {
+            return Plan::new(found.summary(Action::None, Reason::NoNetwork));
+        }
+        let mut plan = Plan::new(found.summary(Action::Reconnect, self.reason.clone()));
+        plan.then(Operations::of(ContainerOperation::Reconnect(
+            container.name.clone(),
+        )));
+        plan
+    }
+}
+
+/// Puts the edit of a hold first, so that the daemon cannot undo the rest.
+fn after_edit(edit: Option<Edit>, mut plan: Plan) -> Plan {
+    if let Some(edit) = edit
+        && plan.summary.action != Action::Conflict
+    {
+        plan.begin_with(edit);
+    }
+    plan
 }
 
 /// The edit that ends a `stop`'s hold.
@@ -284,7 +366,7 @@ fn is_in_step(name: &str, config_id: &str, snapshot: &Snapshot) -> bool {
 
 /// Starts a service, and the enabled services that stopped with it.
 fn start_with_parts(found: &Belongings<'_>, unit: &str, snapshot: &Snapshot) -> Operations {
-    let mut operations = Operations::default();
+    let mut operations = repairs_on_record(found.name, snapshot);
     if let Some(container) = found.container
         && container.state == ContainerState::Paused
     {

@@ -5,12 +5,16 @@
 
 use chrono::TimeDelta;
 
-use super::operation::{ContainerOperation, Creation, UnitOperation, Wait};
+use super::operation::{ContainerOperation, Creation, ResourceOperation, UnitOperation, Wait};
 use crate::compat::flavor::container_of;
 use crate::host::container::{Container, ContainerState, Labels};
-use crate::host::unit::{SavedCopy, Unit, UnitState};
+use crate::host::resource::Existing;
+use crate::host::unit::{SavedCopy, Schedule, Unit, UnitState};
 use crate::observe::Snapshot;
 use crate::spec::blueprint::{Blueprint, Volumes};
+use crate::spec::copies::{OWN_VALUE, deliveries};
+use crate::spec::resource::Resource;
+use crate::spec::values::Payload;
 
 /// Applies a change to a container.
 pub fn of_container(operation: &ContainerOperation, snapshot: &mut Snapshot) {
@@ -33,7 +37,7 @@ pub fn of_container(operation: &ContainerOperation, snapshot: &mut Snapshot) {
                 snapshot.ordered_scopes.remove(&container.id);
             }
         }
-        ContainerOperation::Sync => {}
+        ContainerOperation::Reconnect(_) | ContainerOperation::Sync => {}
     }
 }
 
@@ -80,11 +84,65 @@ pub fn of_unit(operation: &UnitOperation, snapshot: &mut Snapshot) {
         UnitOperation::ForgetScope(id) => {
             snapshot.ordered_scopes.remove(id);
         }
+        UnitOperation::Schedule { unit, files } => {
+            unit_mut(unit, snapshot).schedule = Some(Schedule::in_effect(files.clone()));
+        }
+        UnitOperation::SwitchTimer { unit, is_on } => {
+            if let Some(schedule) = &mut unit_mut(unit, snapshot).schedule {
+                schedule.is_waiting = *is_on;
+            }
+        }
+        UnitOperation::KeepDown { unit, is_kept_down } => {
+            unit_mut(unit, snapshot).is_kept_down = *is_kept_down;
+        }
         UnitOperation::Reload(_)
         | UnitOperation::ForgetFailure(_)
         | UnitOperation::RemoveSpareTimer(_)
         | UnitOperation::Install(_) => {}
     }
+}
+
+/// Applies a change to a resource.
+pub fn of_resource(operation: &ResourceOperation, snapshot: &mut Snapshot) {
+    match operation {
+        ResourceOperation::Create(revision) => {
+            if let Some(resource) = revision.labelled_resource() {
+                add_resource(
+                    resource,
+                    revision.contents.get(OWN_VALUE).cloned(),
+                    snapshot,
+                );
+            }
+        }
+        ResourceOperation::Restore { resource, content } => {
+            add_resource(Resource::clone(resource), content.clone(), snapshot);
+        }
+        ResourceOperation::Remove(id) => {
+            snapshot.resources.remove(id);
+        }
+        ResourceOperation::Attach {
+            container, network, ..
+        } => {
+            if let Some(container) = snapshot.containers.get_mut(container) {
+                container.networks.push(network.clone());
+            }
+        }
+        ResourceOperation::Detach { container, network } => {
+            if let Some(container) = snapshot.containers.get_mut(container) {
+                container.networks.retain(|own| own != network);
+            }
+        }
+    }
+}
+
+fn add_resource(resource: Resource, content: Option<Payload>, snapshot: &mut Snapshot) {
+    let version = format!("planned-{}", next_moment(snapshot));
+    snapshot.add_resource(Existing {
+        resource,
+        version,
+        updated: snapshot.now,
+        content,
+    });
 }
 
 /// Applies what a wait has seen by its end.
@@ -107,11 +165,22 @@ fn next_moment(snapshot: &mut Snapshot) -> u64 {
 }
 
 fn create(creation: &Creation, snapshot: &mut Snapshot) {
-    let blueprint = Blueprint::new(&creation.revision, &creation.name);
+    let revision = &creation.revision;
+    for delivery in deliveries(revision) {
+        if delivery.is_lasting_copy() {
+            add_resource(
+                delivery.copy_for(revision.name()),
+                delivery.content,
+                snapshot,
+            );
+        }
+    }
+    let blueprint = Blueprint::new(revision, &creation.name);
     let container = Container {
         id: format!("planned-{}", next_moment(snapshot)),
         name: creation.name.clone(),
-        image_id: creation.revision.image_id.clone(),
+        image_id: revision.image_id.clone(),
+        networks: revision.definition.settings.networks().cloned().collect(),
         created: snapshot.now,
         labels: Labels::from_labels(blueprint.labels()),
         ..Container::default()
@@ -151,6 +220,9 @@ fn start_unit(unit: &str, snapshot: &mut Snapshot) {
     let Some(name) = container_of(unit) else {
         return;
     };
+    if snapshot.unit(unit).is_kept_down {
+        return;
+    }
     let container = snapshot.containers.get(name);
     let state = if container.is_some_and(|found| found.state != ContainerState::Broken) {
         start(name, snapshot);

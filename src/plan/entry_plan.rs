@@ -9,9 +9,12 @@ use super::action::Action;
 use super::operation::{Operation, Operations};
 use super::reason::Reason;
 use crate::observe::Snapshot;
+use crate::spec::copies::OWN_VALUE;
 use crate::spec::definition::Kind;
+use crate::spec::resource::{Resource, ResourceId};
 use crate::spec::revision::Revision;
 use crate::spec::settings::Settings;
+use crate::spec::values::Payload;
 use crate::state::{Edit, HoldReason, Intent};
 
 /// Everything that is to be done at one turn.
@@ -69,6 +72,10 @@ pub struct Comparison {
     pub image_id: Option<String>,
     pub config_hash: Option<String>,
     pub digests: BTreeMap<String, String>,
+    /// The resource that was there, if one was.
+    pub resource: Option<Resource>,
+    /// What it had as `files`, or as its value if it is a secret.
+    pub contents: BTreeMap<String, Payload>,
     /// Whether the change makes a container.
     pub creates_container: bool,
     pub old_unit: Option<String>,
@@ -128,6 +135,29 @@ impl Comparison {
             digests: record
                 .map(|record| record.revision.digests.clone())
                 .unwrap_or_default(),
+            contents: record
+                .map(|record| record.revision.contents.clone())
+                .unwrap_or_default(),
+            ..Self::default()
+        }
+    }
+
+    /// The resource that `wanted` would replace: as it was applied if the node has that one, and
+    /// otherwise as it is found.
+    pub fn with_resource(id: &ResourceId, wanted: &Revision, snapshot: &Snapshot) -> Self {
+        let Some(found) = snapshot.resources.get(id) else {
+            return Self::default();
+        };
+        let record = snapshot.state.record(&wanted.config_id, wanted.name());
+        let record = record.filter(|record| found.has_fingerprint(&record.revision.fingerprint));
+        let applied = record.and_then(|record| record.definition().resource.clone());
+        let value = found
+            .content
+            .clone()
+            .map(|value| (OWN_VALUE.to_owned(), value));
+        Self {
+            resource: applied.or(Some(found.resource.clone())),
+            contents: value.into_iter().collect(),
             ..Self::default()
         }
     }
@@ -152,6 +182,18 @@ impl Plan {
     /// Adds a stage that needs nothing done if it fails.
     pub fn then(&mut self, operations: Operations) {
         self.then_or(operations, Operations::default());
+    }
+
+    /// Puts an operation before all the others.
+    pub fn begin_with(&mut self, operation: impl Into<Operation>) {
+        let work = Work::Operations(Operations::of(operation));
+        self.stages.insert(
+            0,
+            Stage {
+                work,
+                on_failure: Operations::default(),
+            },
+        );
     }
 
     /// Adds a stage, and what to do if it fails.

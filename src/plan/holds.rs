@@ -15,10 +15,13 @@ const RESTARTS_AT_START_LIMIT: u32 = 4;
 
 /// The hold that keeps a run in this mode from converging to this revision.
 pub fn find(mode: Mode, wanted: &Revision, snapshot: &Snapshot) -> Option<HoldReason> {
+    if is_kept_down(wanted, snapshot) {
+        return Some(HoldReason::KeptDown);
+    }
     if matches!(mode, Mode::Requested | Mode::Survey) {
         return None;
     }
-    if let Some(hold) = snapshot.state.holds.get(wanted.name())
+    if let Some(hold) = stored(wanted, snapshot)
         && applies(hold, mode, wanted, snapshot)
     {
         return Some(hold.reason);
@@ -30,11 +33,37 @@ pub fn find(mode: Mode, wanted: &Revision, snapshot: &Snapshot) -> Option<HoldRe
     if record.definition().overridden && !wanted.definition.overridden {
         return Some(HoldReason::Overridden);
     }
-    if wanted.kind() != Kind::Service {
+    if wanted.kind() != Kind::Service && !wanted.definition.is_scheduled() {
         return None;
     }
     let container = snapshot.containers.get(wanted.name());
     by_other_means(&wanted.unit(), container, Some(record), snapshot)
+}
+
+fn is_kept_down(wanted: &Revision, snapshot: &Snapshot) -> bool {
+    wanted.definition.is_container() && snapshot.unit(&wanted.unit()).is_kept_down
+}
+
+/// The stored hold on an entry. One that names no step is on a container, whose name is the node's.
+pub fn stored<'a>(wanted: &Revision, snapshot: &'a Snapshot) -> Option<&'a Hold> {
+    let hold = snapshot.state.holds.get(wanted.name())?;
+    let is_about_this = match &hold.config_id {
+        Some(step) => *step == wanted.config_id,
+        None => wanted.definition.resource.is_none(),
+    };
+    is_about_this.then_some(hold)
+}
+
+/// A hold on an entry, which lasts until its file changes.
+pub fn on(wanted: &Revision, reason: HoldReason) -> Hold {
+    let definition = &wanted.definition;
+    Hold {
+        config_id: definition
+            .resource
+            .as_ref()
+            .map(|_| wanted.config_id.clone()),
+        ..Hold::new(wanted.name(), reason, Some(definition.file_digest.clone()))
+    }
 }
 
 fn applies(hold: &Hold, mode: Mode, wanted: &Revision, snapshot: &Snapshot) -> bool {
@@ -53,14 +82,15 @@ fn applies(hold: &Hold, mode: Mode, wanted: &Revision, snapshot: &Snapshot) -> b
 
 /// Ends the stored hold on an entry that a run is free to converge.
 pub fn release(mode: Mode, wanted: &Revision, snapshot: &Snapshot) -> Option<Edit> {
-    let hold = snapshot.state.holds.get(wanted.name())?;
-    let step = hold.config_id.as_ref();
-    let is_about_this = step.is_none_or(|step| *step == wanted.config_id);
-    (mode != Mode::Heal && is_about_this).then(|| Edit::DeleteHold(hold.name.clone()))
+    let hold = stored(wanted, snapshot)?;
+    (mode != Mode::Heal).then(|| Edit::DeleteHold(hold.name.clone()))
 }
 
 /// How a held entry's turn ends, where that is no success for those that wait for it.
 pub fn ending(mode: Mode, wanted: &Revision, snapshot: &Snapshot) -> Option<Ending> {
+    if mode != Mode::Heal && is_kept_down(wanted, snapshot) {
+        return Some(Ending::NotNeeded);
+    }
     if mode != Mode::Converge {
         return None;
     }
@@ -78,10 +108,9 @@ pub fn ending(mode: Mode, wanted: &Revision, snapshot: &Snapshot) -> Option<Endi
 
 /// The hold for an update that is rolled back.
 pub fn for_rollback(wanted: &Revision, snapshot: &Snapshot) -> Hold {
-    let file_digest = Some(wanted.definition.file_digest.clone());
     Hold {
         attempt: Some(with_secrets(update_attempt(wanted, snapshot), wanted)),
-        ..Hold::new(wanted.name(), HoldReason::RolledBack, file_digest)
+        ..on(wanted, HoldReason::RolledBack)
     }
 }
 
@@ -91,11 +120,10 @@ pub fn for_rescue(wanted: &Revision, snapshot: &Snapshot) -> Option<Hold> {
     if other.is_some_and(|hold| hold.reason != HoldReason::Rescued) {
         return None;
     }
-    let file_digest = Some(wanted.definition.file_digest.clone());
     Some(Hold {
         attempt: Some(with_secrets(rescued_attempt(wanted, snapshot), wanted)),
         config_id: Some(wanted.config_id.clone()),
-        ..Hold::new(wanted.name(), HoldReason::Rescued, file_digest)
+        ..on(wanted, HoldReason::Rescued)
     })
 }
 
@@ -143,7 +171,7 @@ pub fn is_lifted(hold: &Hold, snapshot: &Snapshot) -> bool {
     hold.reason == HoldReason::Stopped && is_up(&hold.name, snapshot)
 }
 
-/// Whether a service runs under its unit.
+/// Whether a service runs under its unit, or a scheduled job's timer is started.
 pub fn is_up(name: &str, snapshot: &Snapshot) -> bool {
     let Some(container) = snapshot.containers.get(name) else {
         return false;
@@ -151,10 +179,14 @@ pub fn is_up(name: &str, snapshot: &Snapshot) -> bool {
     let Some(flavor) = container.labels.flavor else {
         return false;
     };
-    container.is_running() && snapshot.unit(&flavor.unit(name)).state == UnitState::Active
+    let unit = snapshot.unit(&flavor.unit(name));
+    match &unit.schedule {
+        Some(schedule) => schedule.is_waiting && !unit.is_kept_down,
+        None => container.is_running() && unit.state == UnitState::Active,
+    }
 }
 
-/// What an operator has done to an applied service with `systemctl` or `podman`.
+/// What an operator has done to an applied service or scheduled job with `systemctl` or `podman`.
 pub fn by_other_means(
     unit_name: &str,
     container: Option<&Container>,
@@ -168,6 +200,12 @@ pub fn by_other_means(
     }
     if record.is_some_and(|record| record.is_start_owed) || snapshot.state.owes_start(unit_name) {
         return None;
+    }
+    if let Some(schedule) = &unit.schedule {
+        if !schedule.is_enabled {
+            return Some(HoldReason::UnitDisabled);
+        }
+        return (!schedule.is_waiting).then_some(HoldReason::UnitStopped);
     }
     // Playbooks retire a service by removing both, and tell us nothing.
     if unit.text.is_none() && container.is_none() {

@@ -20,8 +20,11 @@ pub mod records;
 pub mod recovery;
 mod removal;
 pub mod replacement;
+pub mod resource_orphans;
+pub mod sequence;
 mod sharing;
 pub mod step_record;
+pub mod targets;
 mod twins;
 pub mod walk;
 

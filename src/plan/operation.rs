@@ -2,11 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::time::Duration;
 
 use crate::compat::shutdown_units::HostUnit;
+use crate::spec::definition::HealthWait;
 use crate::spec::gate::Gate;
 use crate::spec::options::{Limit, OnTimeout};
+use crate::spec::resource::{Resource, ResourceId};
 use crate::spec::revision::Revision;
+use crate::spec::settings::Settings;
+use crate::spec::unit_file::ScheduleFiles;
+use crate::spec::values::Payload;
 use crate::state::{Edit, Notice, Outcome};
 
 /// One step of a change. A container is given by the name that it has at that point.
@@ -16,6 +22,8 @@ pub enum Operation {
     Container(ContainerOperation),
     /// Changes a unit.
     Unit(UnitOperation),
+    /// Changes a network, a volume or a secret.
+    Resource(ResourceOperation),
     /// Waits. No entry's lock is held meanwhile, unless it is for the gate of a replacement.
     Wait(Wait),
     /// Changes what is remembered.
@@ -40,6 +48,8 @@ pub enum ContainerOperation {
     Retire(String),
     /// Removes a job's container, unless the run has stopped waiting for it.
     RemoveIfEnded(String),
+    /// Sets its firewall rules up again.
+    Reconnect(String),
     /// Puts every new container on disk.
     Sync,
 }
@@ -69,6 +79,30 @@ impl Creation {
             took_over: None,
         }
     }
+}
+
+/// A change to a network, a volume or a secret.
+#[derive(Clone, Debug)]
+pub enum ResourceOperation {
+    /// Creates the resource that an entry defines.
+    Create(Rc<Revision>),
+    /// Makes a resource again as it was: a network that was replaced, or a container's lost copy of
+    /// a secret.
+    Restore {
+        resource: Rc<Resource>,
+        content: Option<Payload>,
+    },
+    Remove(ResourceId),
+    /// Attaches a container to a network, as the settings that it was made from ask.
+    Attach {
+        container: String,
+        network: String,
+        settings: Rc<Settings>,
+    },
+    Detach {
+        container: String,
+        network: String,
+    },
 }
 
 /// A change to a unit.
@@ -109,6 +143,21 @@ pub enum UnitOperation {
     /// Removes that order for the container with this ID, which is gone.
     ForgetScope(String),
     Install(Rc<HostUnit>),
+    /// Writes a scheduled job's unit and timer, and starts the timer.
+    Schedule {
+        unit: String,
+        files: ScheduleFiles,
+    },
+    /// Starts or stops the timer of a scheduled job's unit.
+    SwitchTimer {
+        unit: String,
+        is_on: bool,
+    },
+    /// Has systemd pass over every start of it, or ends that.
+    KeepDown {
+        unit: String,
+        is_kept_down: bool,
+    },
 }
 
 /// Something to wait for.
@@ -125,6 +174,8 @@ pub enum Wait {
     EarlierJob(Task),
     /// A job must end well.
     Job(Task),
+    /// The scheduled job with this name must run under this unit, and end well.
+    Scheduled { name: String, unit: String },
     /// An exec's target must run.
     Target(Task),
     /// An exec must run and end well. With `resumes`, the copy that is running counts.
@@ -150,6 +201,21 @@ impl Check {
             unit,
             gate,
             is_named: false,
+        }
+    }
+
+    /// A check that a service is healthy, for the sake of one that comes after it.
+    pub fn of_parent(wait: &HealthWait, unit: Option<String>) -> Self {
+        let timeout = Limit::from_timeout(Duration::from_secs(wait.seconds));
+        Self {
+            name: wait.name.clone(),
+            unit,
+            gate: Gate {
+                settle: Duration::ZERO,
+                needs_health: true,
+                timeout,
+            },
+            is_named: true,
         }
     }
 }
@@ -244,7 +310,11 @@ impl Operation {
                 operation,
                 UnitOperation::Save(_) | UnitOperation::DiscardSaved(_)
             ),
-            Self::Wait(wait) => matches!(wait, Wait::Job(_) | Wait::Exec { .. }),
+            Self::Resource(operation) => !matches!(operation, ResourceOperation::Create(_)),
+            Self::Wait(wait) => matches!(
+                wait,
+                Wait::Job(_) | Wait::Exec { .. } | Wait::Scheduled { .. }
+            ),
             Self::Note(_) => false,
         }
     }
@@ -259,6 +329,12 @@ impl From<ContainerOperation> for Operation {
 impl From<UnitOperation> for Operation {
     fn from(operation: UnitOperation) -> Self {
         Self::Unit(operation)
+    }
+}
+
+impl From<ResourceOperation> for Operation {
+    fn from(operation: ResourceOperation) -> Self {
+        Self::Resource(operation)
     }
 }
 

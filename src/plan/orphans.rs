@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::action::Action;
-use super::decide::{Owner, has_moved_here, owner};
+use super::decide::{Owner, has_moved_here, kept_volume_warning, owner};
 use super::entry_plan::{Plan, Summary};
 use super::reason::Reason;
 use super::removal::{Belongings, forget};
@@ -77,6 +77,13 @@ pub fn plan(name: &str, step: &Step, snapshot: &Snapshot) -> Plan {
         Some(belongings) => belongings.removal(orphan.reason.clone(), snapshot),
         None => Plan::new(nothing),
     };
+    let record = snapshot.state.record(orphan.config_id, name);
+    if let Some(id) = record.and_then(|record| record.definition().resource_id())
+        && !step.sibling_names.contains(name)
+        && !snapshot.wanted_resources.contains(id)
+    {
+        plan.warnings.extend(kept_volume_warning(id, snapshot));
+    }
     plan.then(forget(orphan.config_id, name, snapshot));
     plan
 }
@@ -130,7 +137,7 @@ impl<'a> Orphan<'a> {
             // If another container has the name now, any unit is that one's.
             let config_id = record.config_id();
             let belongings = Belongings::of(name, config_id, record.revision.flavor(), snapshot);
-            let has_unit = record.is_service() && container.is_none() && belongings.exist();
+            let has_unit = record.has_unit() && container.is_none() && belongings.exist();
             return Some(Self {
                 config_id,
                 belongings: has_unit.then_some(belongings),
@@ -156,8 +163,8 @@ fn unwanted_container(container: &Container, step: &Step, snapshot: &Snapshot) -
     if !step.names.contains(name) {
         return is_own.then_some(Reason::FileGone);
     }
-    let is_service = snapshot.unit(&step.flavor().unit(name)).text.is_some();
-    outgrown(name, is_service, step)
+    let unit = snapshot.unit(&step.flavor().unit(name));
+    outgrown(name, unit.text.is_some() || unit.schedule.is_some(), step)
 }
 
 fn unwanted_record(record: &Record, step: &Step, snapshot: &Snapshot) -> Option<Reason> {
@@ -167,18 +174,18 @@ fn unwanted_record(record: &Record, step: &Step, snapshot: &Snapshot) -> Option<
     if !step.names.contains(name) {
         // The step that a service has moved to takes over its unit and its volumes. A result is
         // this step's own.
-        let has_moved = step.sibling_names.contains(name) && record.is_service();
+        let has_moved = step.sibling_names.contains(name) && record.has_unit();
         return (is_own && !has_moved).then_some(Reason::FileGone);
     }
     let is_ours = is_own || has_moved_here(step, name, record.config_id(), dir);
     if !is_ours || !record.definition().is_container() {
         return None;
     }
-    outgrown(name, record.is_service(), step)
+    outgrown(name, record.has_unit(), step)
 }
 
 /// Why an entry that is still defined has no use for the container that it had.
-fn outgrown(name: &str, was_service: bool, step: &Step) -> Option<Reason> {
+fn outgrown(name: &str, had_unit: bool, step: &Step) -> Option<Reason> {
     let definition = step.definition(name)?;
     if !definition.is_container() {
         return (definition.target() != Some(name)).then_some(Reason::NoLongerContainer);
@@ -186,11 +193,11 @@ fn outgrown(name: &str, was_service: bool, step: &Step) -> Option<Reason> {
     // Such a job may never have the turn that would remove the service.
     let is_on_call = definition.is_handler() || definition.is_conditional();
     let is_job = definition.kind() == Kind::Job;
-    (was_service && is_job && is_on_call).then_some(Reason::NoLongerService)
+    (had_unit && is_job && is_on_call).then_some(Reason::NoLongerService)
 }
 
 /// Without `--config-id`, two directories may have the same `config_id` by chance.
-fn is_from_here(dir: Option<&Path>, step: &Step, snapshot: &Snapshot) -> bool {
+pub fn is_from_here(dir: Option<&Path>, step: &Step, snapshot: &Snapshot) -> bool {
     if !step.config_id_is_default {
         return true;
     }
@@ -226,6 +233,5 @@ fn has_vanished(dir: &Path, step: &Step) -> bool {
     let Some(number) = step_number(dir).filter(|_| is_sibling) else {
         return false;
     };
-    let config_id = step.flavor().default_config_id(Some(number));
-    !step.sibling_ids.contains(&config_id)
+    !step.sibling_ids.contains_key(&number)
 }

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use crate::host::container::{ContainerState, short_id};
 use crate::observe::Address;
+use crate::spec::resource::ResourceId;
 use crate::state::HoldReason;
 
 /// The reason that a report gives for an entry. Its text is for people alone.
@@ -40,7 +41,16 @@ pub enum Reason {
     #[strum(to_string = "it is installed")]
     Installed,
 
-    // Why a container is made.
+    #[strum(to_string = "it was made elsewhere, and is used as it is")]
+    UsedAsItIs,
+    #[strum(to_string = "it has no network of its own")]
+    NoNetwork,
+    #[strum(to_string = "it is not on the node")]
+    NotThere,
+    #[strum(to_string = "it stays")]
+    Stays,
+
+    // Why a container or a resource is made.
     #[strum(to_string = "it is new")]
     New,
     #[strum(to_string = "its container is gone")]
@@ -59,6 +69,10 @@ pub enum Reason {
     NewImage(NewImage),
     #[strum(to_string = "it shares with {0}, which is replaced")]
     PartnerReplaced(String),
+    #[strum(to_string = "it is attached to the network {0}, which is made again")]
+    NetworkReplaced(String),
+    #[strum(to_string = "it is gone")]
+    ResourceGone,
     #[strum(to_string = "its container is stuck ({0})")]
     Stuck(ContainerState),
     #[strum(to_string = "it says `recreate`")]
@@ -95,6 +109,13 @@ pub enum Reason {
     LegacyTimer,
     #[strum(to_string = "it has no place in the shutdown order")]
     Unordered,
+
+    #[strum(to_string = "its timer or its unit is missing, off or outdated")]
+    ScheduleDiffers,
+    #[strum(to_string = "it no longer has a schedule")]
+    NoLongerScheduled,
+    #[strum(to_string = "its container has lost a network, or its copy of a secret")]
+    LostResource,
 
     // Why a job, an exec or a handler runs.
     #[strum(to_string = "it has not run yet")]
@@ -199,6 +220,26 @@ pub enum Reason {
     NoUnit,
     #[strum(to_string = "{0} shares its namespaces: remove that too")]
     HasGuest(String),
+    #[strum(to_string = "{0} was not written by this program: remove it, or pass --take-over")]
+    ForeignUnit(String),
+    #[strum(
+        to_string = "{0} was made elsewhere, and differs in {1}: make the file match it, give it \
+        another name, or pass --take-over"
+    )]
+    ResourceTaken(ResourceId, Names),
+    #[strum(
+        to_string = "{0} differs in {1}, and data is never remade: make the file match it, or give \
+        it another name and move the data"
+    )]
+    VolumeDiffers(ResourceId, Names),
+    #[strum(to_string = "its subnet overlaps that of {0}: choose another, or remove that one")]
+    SubnetTaken(ResourceId),
+    #[strum(to_string = "{0} is attached, and cannot be replaced with it: detach or remove that")]
+    StrangerAttached(String),
+    #[strum(to_string = "the job {0} is running on it: try again when that has ended")]
+    JobAttached(String),
+    #[strum(to_string = "{0}")]
+    Unreadable(Names),
 }
 
 /// A hold, shown as its explanation.

@@ -77,7 +77,7 @@ fn build(recording: &Recording, snapshot: &Snapshot) -> Record {
         }
     } else if let Some(container) = own_container(revision, snapshot) {
         add_container(&mut record, container, snapshot);
-    } else {
+    } else if revision.definition.resource.is_none() {
         record.volumes = remembered_volumes(revision, snapshot);
     }
     record
@@ -136,15 +136,15 @@ fn supersedes(record: &Record, other: &Record, container_was_gone: bool) -> bool
     }
     let outlives_container =
         other.definition().settings.remove || record.definition().settings.remove;
-    other.is_service()
-        || record.is_service()
+    other.has_unit()
+        || record.has_unit()
         || other.container_id == record.container_id
         || (container_was_gone && !outlives_container)
 }
 
 /// The edit that says whether a recorded service is owed a start, unless it says so already.
 pub fn start_owed(name: &str, is_owed: bool, snapshot: &Snapshot) -> Option<Edit> {
-    let record = snapshot.state.service(name)?;
+    let record = snapshot.state.with_unit(name)?;
     let updated = Record {
         is_start_owed: is_owed,
         ..record.clone()

@@ -15,9 +15,11 @@ use super::{holds, orphans, records, sharing};
 use crate::compat::flavor::{Flavor, container_of};
 use crate::host::container::{ConfigData, Container};
 use crate::observe::Snapshot;
+use crate::spec::copies::{OWN_VALUE, secret_key};
 use crate::spec::definition::Kind;
 use crate::spec::gate::Gate;
 use crate::spec::options::{OnNewImage, Options};
+use crate::spec::resource::ResourceKind;
 use crate::spec::revision::Revision;
 use crate::spec::step::{Mode, Step};
 use crate::state::{Edit, Intent, Member, Old, Phase};
@@ -70,6 +72,7 @@ pub fn recovery(name: &str, steps: &[Step], snapshot: &Snapshot) -> Option<Recov
 fn goes_as_orphan(intent: &Intent, steps: &[Step], snapshot: &Snapshot) -> bool {
     let own = steps.iter().find(|step| step.config_id == intent.config_id);
     intent.phase == Phase::Proving
+        && intent.network.is_none()
         && intent.members.len() == 1
         && own.is_some_and(|step| orphans::find(step, snapshot).due.contains(&intent.name))
 }
@@ -110,10 +113,10 @@ fn stance(intent: &Intent, steps: &[Step], snapshot: &Snapshot) -> Stance {
         };
     };
     let wanted = wanted_revision(step, definition, snapshot);
-    let mut members = intent.members.iter();
-    let leader = members.find(|member| member.name == intent.name);
-    let begun = leader.and_then(|leader| leader.revision.as_deref());
-    let is_same = begun.is_some_and(|begun| is_same_update(begun, &wanted, &step.options));
+    let begun = intent.revision();
+    let is_same = begun.is_some_and(|begun| {
+        is_same_update(begun, &wanted, &step.options) && !has_newer_secret(begun, steps, snapshot)
+    });
     let mut followers = intent
         .members
         .iter()
@@ -143,8 +146,28 @@ fn is_outdated(member: &Member, steps: &[Step], snapshot: &Snapshot) -> bool {
         step.definition(&member.name).is_some_and(|definition| {
             let wanted = wanted_revision(step, definition, snapshot);
             !is_same_update(begun, &wanted, &step.options)
+                || has_newer_secret(begun, steps, snapshot)
         })
     })
+}
+
+/// Whether the run is about to give another value to a secret that this revision uses.
+fn has_newer_secret(begun: &Revision, steps: &[Step], snapshot: &Snapshot) -> bool {
+    for step in steps.iter().filter(|step| step.mode != Mode::Heal) {
+        for definition in &step.definitions {
+            let secret = definition
+                .resource_id()
+                .filter(|id| id.kind == ResourceKind::Secret);
+            let Some(used) = secret.and_then(|id| begun.contents.get(&secret_key(&id.name))) else {
+                continue;
+            };
+            let inputs = snapshot.inputs(&step.config_id, &definition.name);
+            if inputs.contents.get(OWN_VALUE) != Some(used) {
+                return true;
+            }
+        }
+    }
+    false
 }
 
 fn is_same_update(begun: &Revision, wanted: &Revision, options: &Options) -> bool {
@@ -174,6 +197,7 @@ fn reconstruct(
         })?,
         phase: Phase::Exchanging,
         members: Vec::new(),
+        network: None,
         dependants: Vec::new(),
         notices: Vec::new(),
         hold: None,

@@ -5,14 +5,14 @@ use std::rc::Rc;
 use super::action::Action;
 use super::entry_plan::{Comparison, Plan, Summary};
 use super::lower::stop;
-use super::operation::{ContainerOperation, Operations, UnitOperation};
+use super::operation::{ContainerOperation, Note, Operations, UnitOperation};
 use super::reason::Reason;
 use super::twins::Twins;
 use crate::compat::flavor::Flavor;
 use crate::host::container::Container;
 use crate::observe::Snapshot;
 use crate::spec::definition::Kind;
-use crate::state::Edit;
+use crate::state::{Edit, OwedStarts, Phase};
 
 /// Everything on the node that belongs to one name.
 pub struct Belongings<'a> {
@@ -22,6 +22,8 @@ pub struct Belongings<'a> {
     pub unit: Option<String>,
     /// What an unfinished replacement left.
     pub twins: Vec<&'a Container>,
+    /// Whether the unit is a scheduled job's.
+    pub is_scheduled: bool,
 }
 
 impl<'a> Belongings<'a> {
@@ -29,13 +31,17 @@ impl<'a> Belongings<'a> {
     pub fn of(name: &'a str, config_id: &'a str, flavor: &Flavor, snapshot: &'a Snapshot) -> Self {
         let unit_name = flavor.unit(name);
         let unit = snapshot.unit(&unit_name);
-        let has_unit =
-            unit.text.is_some() || unit.enabled || unit.has_legacy_timer || !unit.state.is_down();
+        let has_unit = unit.text.is_some()
+            || unit.schedule.is_some()
+            || unit.enabled
+            || unit.has_legacy_timer
+            || !unit.state.is_down();
         let twins = Twins::of(name, flavor, snapshot);
         Self {
             name,
             config_id,
             container: twins.current,
+            is_scheduled: unit.schedule.is_some(),
             unit: has_unit.then_some(unit_name),
             twins: twins.new.into_iter().chain(twins.old).collect(),
         }
@@ -48,13 +54,19 @@ impl<'a> Belongings<'a> {
 
     /// What a report says of an action on them.
     pub fn summary(&self, action: Action, reason: Reason) -> Summary {
-        let kind = match self.unit {
-            Some(_) => Kind::Service,
-            None => Kind::Job,
-        };
+        let is_service = self.unit.is_some() && !self.is_scheduled;
+        let kind = if is_service { Kind::Service } else { Kind::Job };
         Summary {
             kind: Some(kind),
             ..Summary::new(self.name, self.config_id, action, reason)
+        }
+    }
+
+    /// Keeps a scheduled job's timer from starting it again.
+    pub fn stop_timer(&self) -> Operations {
+        match self.unit.clone().filter(|_| self.is_scheduled) {
+            Some(unit) => Operations::of(UnitOperation::SwitchTimer { unit, is_on: false }),
+            None => Operations::default(),
         }
     }
 
@@ -68,12 +80,24 @@ impl<'a> Belongings<'a> {
         }
         let mut operations = Operations::default();
         // An intent or a twin that outlived the container would put it back.
-        if let Some(intent) = snapshot.state.intent_of(self.name) {
+        let intent = snapshot.state.intent_of(self.name);
+        let stopped = intent.filter(|intent| {
+            matches!(intent.phase, Phase::Exchanging | Phase::RollingBack)
+                && !intent.dependants.is_empty()
+        });
+        if let Some(intent) = stopped {
+            operations.add(Edit::SaveOwedStarts(OwedStarts {
+                name: self.name.to_owned(),
+                units: intent.dependants.clone(),
+            }));
+        }
+        if let Some(intent) = intent {
             operations.add(Edit::DeleteIntent(intent.name.clone()));
         }
         for twin in &self.twins {
             operations.add(ContainerOperation::Retire(twin.name.clone()));
         }
+        operations.append(self.stop_timer());
         if let Some(container) = self.container
             && (container.is_live() || self.unit.is_some())
         {
@@ -91,6 +115,9 @@ impl<'a> Belongings<'a> {
             } else {
                 operations.add(ContainerOperation::Retire(name));
             }
+        }
+        if stopped.is_some() {
+            operations.add(Note::StartDependants(self.name.to_owned()));
         }
         plan.then(operations);
         plan

@@ -40,10 +40,18 @@ pub fn sharers(name: &str, flavor: &Flavor, steps: &[Step], snapshot: &Snapshot)
 
 /// Sorts names so that each comes after those that it shares with, and otherwise as they sort.
 pub fn owners_first(partners: &BTreeMap<String, Vec<String>>) -> Vec<String> {
+    owners_first_among(&Vec::from_iter(partners.keys()), partners)
+}
+
+/// As `owners_first`, for names that otherwise keep this order.
+pub fn owners_first_among(
+    names: &[&String],
+    partners: &BTreeMap<String, Vec<String>>,
+) -> Vec<String> {
     let mut order = Vec::new();
     let mut entered = BTreeSet::new();
     // Each name is met twice: once to queue its partners, and again once they are placed.
-    let mut pending: Vec<(&String, bool)> = partners.keys().rev().map(|n| (n, false)).collect();
+    let mut pending: Vec<(&String, bool)> = names.iter().rev().map(|n| (*n, false)).collect();
     while let Some((name, is_ready)) = pending.pop() {
         if is_ready {
             order.push(name.clone());

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use crate::observe::Snapshot;
+use crate::spec::definition::Definition;
 use crate::spec::revision::Revision;
 use crate::spec::step::{Mode, Step};
 use crate::state::{Edit, FrontEnd, Record, StepRecord};
@@ -44,9 +45,18 @@ pub fn save(step: &Step, front_end: FrontEnd, snapshot: &Snapshot) -> Option<Edi
     let mut steps = snapshot.state.steps.iter();
     let earlier = steps.find(|was| was.config_id == step.config_id && was.dir == step.dir);
     let unaccounted = unaccounted(step, earlier, snapshot);
+    let mut resource_kinds = earlier
+        .map(|was| was.resource_kinds.clone())
+        .unwrap_or_default();
+    resource_kinds.extend(
+        step.definitions
+            .iter()
+            .filter_map(Definition::resource_kind),
+    );
     let record = if is_hotfix_of_playbook(step, front_end, snapshot) {
         StepRecord {
             unaccounted,
+            resource_kinds,
             ..earlier?.clone()
         }
     } else {
@@ -57,9 +67,19 @@ pub fn save(step: &Step, front_end: FrontEnd, snapshot: &Snapshot) -> Option<Edi
             front_end,
             options: step.options.clone(),
             unaccounted,
+            resource_kinds,
         }
     };
     (earlier != Some(&record)).then_some(Edit::SaveStep(record))
+}
+
+/// A warning for the run that first gives a step this `--log-max-size`, which replaces nothing.
+pub fn log_size_warning(step: &Step, snapshot: &Snapshot) -> Option<String> {
+    let size = step.options.log_max_size?;
+    let mut steps = snapshot.state.steps.iter();
+    let is_new = steps.any(|was| was.is_of(step) && was.options.log_max_size != Some(size));
+    let warning = "--log-max-size holds for a container from its next replacement on";
+    is_new.then(|| warning.to_owned())
 }
 
 /// A hotfix of one container must not hand a playbook's whole step over to the daemon.

@@ -51,6 +51,8 @@ pub struct Walk<'a> {
     ready: Ready,
     failures: Failures,
     has_blocked: bool,
+    /// For each entry, whether a failure has cost it its turn, however indirectly.
+    held_back: Vec<bool>,
 }
 
 /// Counts what each entry still waits for, so that an ending touches only its own followers.
@@ -182,6 +184,7 @@ impl<'a> Walk<'a> {
             ready: Ready::default(),
             failures: Failures::default(),
             has_blocked: false,
+            held_back: vec![false; graph.vertices.len()],
         };
         for (entry, vertex) in graph.vertices.iter().enumerate() {
             if vertex.is_handler {
@@ -221,8 +224,11 @@ impl<'a> Walk<'a> {
                     self.failures.add_withheld(self.rank(entry));
                 }
             }
-            Ending::Blocked { .. } => self.has_blocked = true,
-            Ending::NotNeeded => {}
+            Ending::Blocked { .. } => {
+                self.has_blocked = true;
+                self.held_back[entry] = true;
+            }
+            Ending::NotNeeded => self.held_back[entry] = self.lacks_only_successes(entry),
         }
         let order = self.graph.vertices[entry].order;
         if let Some(open) = self.open_orders.get_mut(&order) {
@@ -289,6 +295,11 @@ impl<'a> Walk<'a> {
     /// Whether an obstacle has cost any entry its turn.
     pub fn has_blocked(&self) -> bool {
         self.has_blocked
+    }
+
+    /// Whether an entry that was skipped would have run but for a failure.
+    pub fn is_held_back(&self, entry: usize) -> bool {
+        self.held_back[entry]
     }
 
     /// Whether a withheld entry is among the obstacles.
@@ -397,6 +408,23 @@ impl<'a> Walk<'a> {
         let after = &step.definitions[entry].settings.after.0;
         let names = after.iter().map(|dependency| dependency.name.as_str());
         self.graph.vertices[entry].edges.iter().zip(names)
+    }
+
+    /// Whether it has unmet edges, and each is so because its parent failed or was held back.
+    fn lacks_only_successes(&self, entry: usize) -> bool {
+        let edges = self.graph.vertices[entry].edges.iter();
+        let mut unmet = edges.filter(|edge| !self.is_met(edge));
+        !self.edges_are_met(entry)
+            && unmet.all(|edge| {
+                let has_failed = |parent: usize| {
+                    self.held_back[parent]
+                        || matches!(
+                            self.endings[parent],
+                            Some(Ending::Failed | Ending::Withheld)
+                        )
+                };
+                edge.when != When::Failure && edge.parent.is_some_and(has_failed)
+            })
     }
 
     fn edges_are_met(&self, entry: usize) -> bool {

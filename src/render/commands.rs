@@ -2,9 +2,12 @@
 
 use crate::compat::timers::legacy_healthcheck;
 use crate::host::paths::UNIT_DIR;
-use crate::plan::operation::{Check, ContainerOperation, Operation, UnitOperation, Wait};
+use crate::plan::operation::{
+    Check, ContainerOperation, Operation, ResourceOperation, UnitOperation, Wait,
+};
 use crate::spec::blueprint::Blueprint;
 use crate::spec::command_line;
+use crate::spec::names::timer_of;
 use crate::spec::secrets::{Secrets, is_terminal_control};
 
 /// A command that a shell reads back word for word, on one line.
@@ -64,6 +67,7 @@ pub fn lines(operations: &[Operation], secrets: Secrets) -> Vec<String> {
         match operation {
             Operation::Container(change) => lines.push(of_container(change, secrets)),
             Operation::Unit(change) => lines.extend(of_unit(change)),
+            Operation::Resource(change) => lines.extend(of_resource(change)),
             Operation::Wait(wait) => lines.extend(of_wait(wait, secrets)),
             Operation::Note(_) => {}
         }
@@ -84,8 +88,27 @@ fn of_container(operation: &ContainerOperation, secrets: Secrets) -> String {
         ContainerOperation::Remove(name)
         | ContainerOperation::Retire(name)
         | ContainerOperation::RemoveIfEnded(name) => shell(["podman", "rm", name]),
+        ContainerOperation::Reconnect(name) => shell(["podman", "network", "reload", name]),
         ContainerOperation::Sync => "sync".to_owned(),
     }
+}
+
+fn of_resource(operation: &ResourceOperation) -> Option<String> {
+    Some(match operation {
+        ResourceOperation::Create(revision) => shell(command_line::create_resource(
+            &revision.labelled_resource()?,
+        )),
+        ResourceOperation::Restore { resource, .. } => {
+            shell(command_line::create_resource(resource))
+        }
+        ResourceOperation::Remove(id) => shell(["podman", &id.kind.to_string(), "rm", &id.name]),
+        ResourceOperation::Attach {
+            container, network, ..
+        } => shell(["podman", "network", "connect", network, container]),
+        ResourceOperation::Detach { container, network } => {
+            shell(["podman", "network", "disconnect", network, container])
+        }
+    })
 }
 
 fn of_unit(operation: &UnitOperation) -> Vec<String> {
@@ -126,6 +149,22 @@ fn of_unit(operation: &UnitOperation) -> Vec<String> {
             )]
         }
         UnitOperation::Install(unit) => vec![systemctl("enable --now", &unit.name)],
+        UnitOperation::Schedule { unit, .. } => vec![
+            format!("# write {UNIT_DIR}/{unit} and its timer"),
+            reload,
+            systemctl("enable --now", &timer_of(unit)),
+        ],
+        UnitOperation::SwitchTimer { unit, is_on } => vec![systemctl(
+            if *is_on { "start" } else { "stop" },
+            &timer_of(unit),
+        )],
+        UnitOperation::KeepDown { unit, is_kept_down } => {
+            let verb = if *is_kept_down { "write" } else { "delete" };
+            vec![
+                format!("# {verb} the drop-in that keeps {unit} down"),
+                reload,
+            ]
+        }
         UnitOperation::Save(_)
         | UnitOperation::DiscardSaved(_)
         | UnitOperation::ForgetFailure(_)
@@ -152,6 +191,7 @@ fn of_wait(wait: &Wait, secrets: Secrets) -> Vec<String> {
                 secrets,
             ))]
         }
+        Wait::Scheduled { unit, .. } => vec![systemctl("start", unit)],
         Wait::Target(_) => Vec::new(),
     }
 }

@@ -4,9 +4,16 @@ use serde::Serialize;
 use serde_json::Value as Json;
 
 use crate::plan::{Comparison, Summary};
+use crate::spec::copies::FILE_PREFIX;
+use crate::spec::names::label;
+use crate::spec::resource::Resource;
 use crate::spec::revision::Revision;
 use crate::spec::secrets::{HIDDEN, Secrets, printable, printable_lines};
 use crate::spec::settings::Settings;
+use crate::spec::values::Payload;
+
+/// Follows a hidden value that has changed.
+const NEW_VALUE: &str = " (new value)";
 
 /// Two texts with one value to a line.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -22,13 +29,53 @@ pub fn of(summary: &Summary, secrets: Secrets) -> Option<Diff> {
     if let Some(settings) = &present.settings {
         diff.before = settings_text(settings, None, secrets);
     }
+    let wanted_resource = summary
+        .revision
+        .as_ref()
+        .and_then(|it| it.definition.resource.as_ref());
+    if let Some(resource) = &present.resource {
+        diff.before = resource_text(resource);
+    }
     if let Some(wanted) = &summary.revision {
         let settings = &wanted.definition.settings;
         diff.after = settings_text(settings, present.settings.as_ref(), secrets);
+        diff.after.extend(wanted_resource.map(resource_text));
+        add_contents(&mut diff, present, wanted, secrets);
         add_container(&mut diff, present, wanted);
         add_unit(&mut diff, present, wanted);
     }
     (diff.before != diff.after).then_some(diff)
+}
+
+/// Adds the content of `files` and the values of secrets, which are hidden as variables are.
+fn add_contents(diff: &mut Diff, present: &Comparison, wanted: &Revision, secrets: Secrets) {
+    for (name, content) in &present.contents {
+        diff.before += &content_text(name, content, "", secrets);
+    }
+    for (name, content) in &wanted.contents {
+        let is_new = present.contents.get(name).is_some_and(|was| was != content);
+        diff.after += &content_text(name, content, if is_new { NEW_VALUE } else { "" }, secrets);
+    }
+}
+
+/// A secret's value stays hidden even where variables are shown.
+fn content_text(name: &str, content: &Payload, remark: &str, secrets: Secrets) -> String {
+    if secrets == Secrets::Shown && name.starts_with(FILE_PREFIX) {
+        return printable_lines(&format!("{name}:\n{}", content.text()));
+    }
+    printable_lines(&format!("{name}: {HIDDEN}{remark}"))
+}
+
+fn resource_text(resource: &Resource) -> String {
+    let mut resource = resource.clone();
+    resource
+        .labels
+        .0
+        .retain(|key, _| !label::RESERVED.contains(&key.as_str()));
+    let values = resource.canonical().into_iter();
+    values
+        .map(|(key, value)| printable(&format!("{key}: {}", plain(&value))) + "\n")
+        .collect()
 }
 
 fn add_container(diff: &mut Diff, present: &Comparison, wanted: &Revision) {
@@ -48,7 +95,12 @@ fn add_container(diff: &mut Diff, present: &Comparison, wanted: &Revision) {
     add_digest(diff, "image ID", present.image_id.as_ref(), image_id);
     let hash = wanted.config_hash.as_ref();
     add_digest(diff, "config hash", present.config_hash.as_ref(), hash);
-    for (name, digest) in &wanted.digests {
+    // The digest of a short file would give its content away.
+    for (name, digest) in wanted
+        .digests
+        .iter()
+        .filter(|(name, _)| !name.starts_with(FILE_PREFIX))
+    {
         add_digest(diff, name, present.digests.get(name), Some(digest));
     }
 }
@@ -84,6 +136,13 @@ fn settings_text(settings: &Settings, earlier: Option<&Settings>, secrets: Secre
     for (key, value) in settings.canonical(|_| true) {
         if key == "environment" && secrets == Secrets::Hidden {
             lines.extend(hidden_variables(settings, earlier));
+        } else if key == "files" {
+            for (path, file) in &settings.files.0 {
+                lines.push(format!(
+                    "files.{path}: mode {:04o}, owner {}:{}",
+                    file.mode, file.uid, file.gid
+                ));
+            }
         } else if let Json::Object(pairs) = &value {
             let pairs = pairs.iter();
             lines.extend(pairs.map(|(name, value)| format!("{key}.{name}: {}", plain(value))));
@@ -101,7 +160,7 @@ fn hidden_variables(settings: &Settings, earlier: Option<&Settings>) -> Vec<Stri
     for (name, value) in &settings.environment.0 {
         let was = earlier.and_then(|earlier| earlier.environment.0.get(name));
         let is_new = was.is_some_and(|was| was != value);
-        let remark = if is_new { " (new value)" } else { "" };
+        let remark = if is_new { NEW_VALUE } else { "" };
         lines.push(format!("environment.{name}: {HIDDEN}{remark}"));
     }
     lines

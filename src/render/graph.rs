@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 
+use crate::spec::graph::NETWORKS_ORDER;
 use crate::spec::secrets::printable;
 use crate::spec::step::Step;
 use crate::spec::values::When;
@@ -84,12 +85,18 @@ fn groups(step: &Step) -> Vec<Group> {
     let mut orders: BTreeMap<i64, Vec<usize>> = BTreeMap::new();
     for (entry, vertex) in step.graph.vertices.iter().enumerate() {
         if !vertex.is_handler {
-            orders.entry(vertex.order).or_default().push(entry);
+            orders
+                .entry(vertex.order.max(NETWORKS_ORDER))
+                .or_default()
+                .push(entry);
         }
     }
     let mut groups = Vec::new();
     for (order, entries) in orders {
-        let title = format!("order {order}");
+        let title = match order {
+            NETWORKS_ORDER => "resources".to_owned(),
+            _ => format!("order {order}"),
+        };
         groups.push(Group { title, entries });
     }
     if !step.graph.handlers.is_empty() {

@@ -39,15 +39,22 @@ static LOST_OUTPUT: OnceLock<io::Error> = OnceLock::new();
 /// A failed write must not end a run in mid-swap, so it is only remembered, for [`lost_output`].
 /// A closed pipe is no failure: the reader has chosen to stop.
 pub fn print(text: &str) {
+    try_print(text);
+}
+
+/// As [`print`], and says whether anybody is still reading.
+pub fn try_print(text: &str) -> bool {
     let mut stdout = anstream::stdout().lock();
     let written = stdout
         .write_all(text.as_bytes())
         .and_then(|()| stdout.flush());
-    if let Err(error) = written
-        && error.kind() != io::ErrorKind::BrokenPipe
-    {
+    let Err(error) = written else {
+        return true;
+    };
+    if error.kind() != io::ErrorKind::BrokenPipe {
         LOST_OUTPUT.get_or_init(|| error);
     }
+    false
 }
 
 /// Why some of what was printed did not reach standard output, if any did not.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::report::{Entry, View};
+use super::report::{Entry, Report, View};
 use super::{QUIET, eprint, paint, print, text};
 use crate::execute::{Completion, Event, Listener};
 use crate::plan::Action;
@@ -86,8 +86,18 @@ impl Progress {
         }
     }
 
+    /// Shows what a check has found, to which nobody has listened.
+    pub fn show_plan(&self, report: &Report) {
+        if self.audience == Audience::Person {
+            return print(&text::plan(report, std::io::stdout().is_terminal()));
+        }
+        for entry in report.all_entries() {
+            self.show(entry);
+        }
+    }
+
     /// Shows an entry that has ended.
-    pub fn show(&self, entry: &Entry) {
+    fn show(&self, entry: &Entry) {
         let outcome = entry.error.as_ref().unwrap_or(&entry.reason);
         let said = printable(&format!("{}: {}: {outcome}", entry.name, entry.action));
         if !text::is_worth_a_line(entry) || self.audience == Audience::Program {

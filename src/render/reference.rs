@@ -3,8 +3,9 @@
 use serde_json::{Map, Value as Json, json};
 
 use crate::spec::keys::KEYS;
+use crate::spec::resource::{RESOURCE_KEYS, ResourceKind};
 use crate::spec::settings::{Effect, Key};
-use crate::spec::values::Shape;
+use crate::spec::values::{Scalar, Shape};
 
 /// One part of the reference: the keys whose change has the same effect.
 struct Section {
@@ -49,13 +50,24 @@ pub fn schema() -> Json {
             properties.insert(name.to_owned(), property(key));
         }
     }
-    json!({
-        "$schema": "http://json-schema.org/draft-07/schema#",
+    properties.insert(
+        "kind".to_owned(),
+        json!({"description": "What a file with no image defines."}),
+    );
+    for key in RESOURCE_KEYS {
+        let mut schema = schema_of(key.shape);
+        // A key that containers have too, such as `dns`, takes the forms of both.
+        let mut description = key.description.to_owned();
+        if let Some(own) = Key::named(key.name) {
+            schema = json!({"anyOf": [schema_of(own.shape), schema]});
+            description = format!("{} Of a resource: {description}", own.description);
+        }
+        schema["description"] = description.into();
+        properties.insert(key.name.to_owned(), schema);
+    }
+    json!({ "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "A container-manage definition",
-        "type": "object",
-        "properties": properties,
-        "anyOf": [{"required": ["image"]}, {"required": ["action"]}],
-    })
+        "type": "object", "properties": properties, "anyOf": [{"required": ["image"]}, {"required": ["action"]}, {"required": ["kind"], "properties": {"kind": schema_of(ResourceKind::SHAPE)}}], })
 }
 
 /// The manual's page of keys.
@@ -70,6 +82,18 @@ pub fn keys_as_markdown() -> String {
             let shape = describe(key.shape);
             page += &format!("| {names} | {shape} | {} |\n", key.description);
         }
+    }
+    page += "\n## Resources\n\nA file with `kind` and no `image` defines [a network, a volume or a secret](stacks.md#resources). ";
+    page += "`name` names it in Podman. Default: the file's name.\n\n| Key | Of | Value | Meaning |\n|---|---|---|---|\n";
+    for key in RESOURCE_KEYS {
+        let kinds: Vec<String> = key.kinds.iter().map(ToString::to_string).collect();
+        let shape = describe(key.shape);
+        page += &format!(
+            "| `{}` | {} | {shape} | {} |\n",
+            key.name,
+            kinds.join(", "),
+            key.description
+        );
     }
     page
 }
@@ -95,6 +119,8 @@ fn describe(shape: Shape) -> String {
         Shape::ListOrMap => "mapping or list",
         Shape::Words => "list or string",
         Shape::Probe => "string, list or mapping",
+        Shape::Files => "mapping",
+        Shape::SwitchOrList => "boolean or list",
     };
     description.to_owned()
 }
@@ -123,6 +149,8 @@ fn schema_of(shape: Shape) -> Json {
             "items": {"type": ["string", "number", "boolean"]},
         }),
         Shape::Probe => probe_schema(),
+        Shape::Files => files_schema(),
+        Shape::SwitchOrList => json!({"type": ["boolean", "array", "string", "null"]}),
         Shape::Dependencies => dependencies_schema(),
     }
 }
@@ -152,6 +180,16 @@ fn probe_schema() -> Json {
         "type": ["object", "array", "string", "boolean", "null"],
         "properties": properties,
     })
+}
+
+fn files_schema() -> Json {
+    let text = schema_of(Shape::Text);
+    let file = json!({
+        "type": "object",
+        "properties": {"source": text, "content": text, "mode": {"type": "string"}, "owner": text},
+        "additionalProperties": false,
+    });
+    json!({"type": ["object", "null"], "additionalProperties": file})
 }
 
 fn dependencies_schema() -> Json {

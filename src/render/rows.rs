@@ -1,12 +1,15 @@
 //! The node as `status` and `health` show it. The serialised names are a public interface.
 
+use std::path::PathBuf;
+
+use chrono::{DateTime, Utc};
 use serde::Serialize;
 
 use crate::host::container::{ContainerState, Health};
 use crate::host::unit::UnitState;
 use crate::plan::Action;
 use crate::spec::definition::Kind;
-use crate::state::HoldReason;
+use crate::state::{HoldReason, Setback};
 
 /// The whole node.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -16,6 +19,15 @@ pub struct Status {
     pub queued_handlers: Vec<QueuedHandler>,
     /// The parts of the state that cannot be read.
     pub errors: Vec<String>,
+    /// The directories whose files a daemon will not apply.
+    pub refused: Vec<Refused>,
+}
+
+/// A daemon's directory, and what is wrong with its files.
+#[derive(Clone, Debug, Serialize)]
+pub struct Refused {
+    pub dir: PathBuf,
+    pub messages: Vec<String>,
 }
 
 /// A handler that is owed a run.
@@ -26,7 +38,7 @@ pub struct QueuedHandler {
     pub notifiers: Vec<String>,
 }
 
-/// One container, or one entry that has none.
+/// One container or resource, or one entry that has none.
 #[derive(Clone, Debug, Serialize)]
 pub struct Row {
     pub name: String,
@@ -47,6 +59,41 @@ pub struct Row {
     pub hold: Option<HoldReason>,
     pub drift: Option<Drift>,
     pub problem: Option<String>,
+    /// For a network, a volume or a secret, whether the node has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub present: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schedule: Option<ScheduleRow>,
+    /// Why the latest run left it undone, if it did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub undone: Option<Undone>,
+    /// The size of its log file, if that is large.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub log_bytes: Option<u64>,
+    /// The directory that it was applied from, if that is known.
+    #[serde(skip)]
+    pub dir: Option<PathBuf>,
+}
+
+/// When a scheduled job runs.
+#[derive(Clone, Debug, Serialize)]
+pub struct ScheduleRow {
+    pub calendar: String,
+    /// When its present container last started.
+    pub last_run: Option<DateTime<Utc>>,
+    /// Whether that run ended well. `None` if it has not ended.
+    pub succeeded: Option<bool>,
+    pub next_run: Option<DateTime<Utc>>,
+}
+
+/// What has kept an entry from being applied.
+#[derive(Clone, Debug, Serialize)]
+pub struct Undone {
+    pub why: Setback,
+    pub message: String,
+    pub since: DateTime<Utc>,
+    /// How many runs in a row have met it.
+    pub attempts: u32,
 }
 
 /// What an `apply` would do to an entry.
@@ -124,6 +171,11 @@ impl Row {
             hold: None,
             drift: None,
             problem: None,
+            present: None,
+            schedule: None,
+            undone: None,
+            log_bytes: None,
+            dir: None,
         }
     }
 }
@@ -136,7 +188,9 @@ impl Status {
 
     /// Whether something is down, has failed or cannot be read.
     pub fn has_problems(&self) -> bool {
-        self.count(|row| row.problem.is_some()) > 0 || !self.errors.is_empty()
+        self.count(|row| row.problem.is_some()) > 0
+            || !self.errors.is_empty()
+            || !self.refused.is_empty()
     }
 
     /// Whether an apply has something to do.

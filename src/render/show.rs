@@ -6,11 +6,11 @@ use super::commands::shell;
 use super::{STRONG, paint};
 use crate::host::paths::UNIT_DIR;
 use crate::spec::blueprint::Blueprint;
-use crate::spec::command_line;
 use crate::spec::definition::Kind;
+use crate::spec::names::timer_of;
 use crate::spec::revision::Revision;
 use crate::spec::secrets::{Secrets, printable, printable_lines};
-use crate::spec::unit_file;
+use crate::spec::{command_line, unit_file};
 
 /// One entry of `show`. The serialised names are a public interface.
 #[derive(Serialize)]
@@ -22,6 +22,8 @@ pub struct Shown {
     argv: Vec<String>,
     unit_name: Option<String>,
     unit: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    timer: Option<String>,
 }
 
 impl Shown {
@@ -40,16 +42,31 @@ impl Shown {
                 vec!["systemctl".to_owned(), kind.to_string(), unit]
             }
             Kind::Flush => Vec::new(),
+            Kind::Network | Kind::Volume | Kind::Secret => {
+                let resource = revision.labelled_resource();
+                resource
+                    .as_ref()
+                    .map(command_line::create_resource)
+                    .unwrap_or_default()
+            }
         };
-        let is_service = kind == Kind::Service;
+        let mut unit =
+            (kind == Kind::Service).then(|| unit_file::render(definition, revision.flavor()));
+        let mut timer = None;
+        if definition.is_scheduled() {
+            let files = unit_file::render_schedule(definition, revision.flavor());
+            unit = Some(files.service);
+            timer = Some(files.timer);
+        }
         Self {
             name: definition.name.clone(),
             config_id: revision.config_id.clone(),
             kind,
             fingerprint: revision.fingerprint.clone(),
             argv,
-            unit_name: is_service.then(|| revision.unit()),
-            unit: is_service.then(|| unit_file::render(definition, revision.flavor())),
+            unit_name: unit.as_ref().map(|_| revision.unit()),
+            unit,
+            timer,
         }
     }
 
@@ -60,6 +77,13 @@ impl Shown {
         let mut text = format!("{heading}\n{}\n", shell(&self.argv));
         if let (Some(name), Some(unit)) = (&self.unit_name, &self.unit) {
             text += &format!("\n# {UNIT_DIR}/{name}\n{}", printable_lines(unit));
+        }
+        if let (Some(name), Some(timer)) = (&self.unit_name, &self.timer) {
+            text += &format!(
+                "\n# {UNIT_DIR}/{}\n{}",
+                timer_of(name),
+                printable_lines(timer)
+            );
         }
         text + "\n"
     }

@@ -1,12 +1,14 @@
 //! `status`, `health` and `history`, for a person.
 
 use anstyle::Style;
+use chrono::{DateTime, Utc};
 
-use super::rows::{Condition, HealthRow, Row, Status};
+use super::rows::{Condition, HealthRow, Row, ScheduleRow, Status, Undone};
 use super::{BAD, CHANGE, GOOD, STRONG, counted, paint};
 use crate::host::container::{ContainerState, short_id};
 use crate::spec::definition::Kind;
 use crate::spec::secrets::printable;
+use crate::state::Setback;
 use crate::state::history::HistoryEntry;
 
 /// Lines of `N` cells, each line in a style of its own, with the columns aligned.
@@ -70,6 +72,13 @@ pub fn notes(row: &Row) -> Vec<String> {
     if let Some(problem) = &row.problem {
         notes.push(problem.clone());
     }
+    notes.extend(row.undone.as_ref().map(undone));
+    if let Some(bytes) = row.log_bytes {
+        notes.push(format!(
+            "its log file is over {} GB: see --log-max-size",
+            bytes / 1_000_000_000
+        ));
+    }
     if let Some(hold) = row.hold {
         notes.push(format!("held: {}", hold.explanation()));
     }
@@ -80,6 +89,32 @@ pub fn notes(row: &Row) -> Vec<String> {
         notes.push(format!("its image's name now means {}", short_id(id)));
     }
     notes
+}
+
+fn undone(undone: &Undone) -> String {
+    let what = match undone.why {
+        Setback::Skipped => return format!("skipped: {}", undone.message),
+        Setback::Failed => "failing",
+        Setback::PullFailed => "its pull is failing",
+    };
+    format!("{what} since {}: {}", minute(undone.since), undone.message)
+}
+
+fn minute(time: DateTime<Utc>) -> String {
+    time.format("%F %R UTC").to_string()
+}
+
+fn schedule_remark(schedule: &ScheduleRow) -> String {
+    let last = match (schedule.last_run.map(minute), schedule.succeeded) {
+        (None, _) => "no run yet".to_owned(),
+        (Some(time), None) => format!("started {time}"),
+        (Some(time), Some(true)) => format!("succeeded {time}"),
+        (Some(time), Some(false)) => format!("failed {time}"),
+    };
+    match schedule.next_run {
+        Some(time) => format!("{last}, next {}", minute(time)),
+        None => last,
+    }
 }
 
 /// The output of `status`: a table of containers, the queued handlers and a summary.
@@ -96,6 +131,16 @@ pub fn status(status: &Status) -> String {
         );
         text += &printable(&line);
         text.push('\n');
+    }
+    for refused in &status.refused {
+        let line = format!(
+            "the daemon is refusing the files in {}:",
+            refused.dir.display()
+        );
+        text += &format!("{}\n", paint(BAD, printable(&line)));
+        for message in &refused.messages {
+            text += &format!("  {}\n", printable(message));
+        }
     }
     for error in &status.errors {
         text += &paint(BAD, printable(error));
@@ -122,7 +167,11 @@ fn container_table(rows: &[Row]) -> String {
     for row in rows {
         let has_notes = !notes(row).is_empty();
         // A job that ended well needs no look, and a controller has dozens.
-        if row.kind != Kind::Service && row.state == Some(ContainerState::Exited) && !has_notes {
+        if row.unit.is_none()
+            && row.kind != Kind::Service
+            && row.state == Some(ContainerState::Exited)
+            && !has_notes
+        {
             continue;
         }
         let style = if row.problem.is_some() {
@@ -140,8 +189,11 @@ fn container_table(rows: &[Row]) -> String {
 fn container_cells(row: &Row) -> [String; 9] {
     let state = match row.exit_code {
         Some(code) => format!("exited ({code})"),
+        None if row.present == Some(true) => row.kind.to_string(),
         None => or_dash(row.state),
     };
+    let mut notes = notes(row);
+    notes.extend(row.schedule.as_ref().map(schedule_remark));
     let health = match row.health {
         Condition::None => "-".to_owned(),
         other => in_words(other),
@@ -156,20 +208,26 @@ fn container_cells(row: &Row) -> [String; 9] {
         or_dash(row.uptime_seconds.map(uptime)),
         or_dash(row.restarts),
         short_image.to_owned(),
-        notes(row).join("; "),
+        notes.join("; "),
     ]
 }
 
 /// The node in one line, such as `3 of 4 services running, 1 problem`.
 pub fn summary(status: &Status) -> String {
     let services = status
-        .count(|row| row.unit.is_some() || (row.kind == Kind::Service && row.state.is_none()));
-    let running =
-        status.count(|row| row.unit.is_some() && row.state == Some(ContainerState::Running));
-    let finished = status.count(|row| {
-        row.kind == Kind::Job && row.state == Some(ContainerState::Exited) && row.problem.is_none()
+        .count(|row| row.kind == Kind::Service && (row.unit.is_some() || row.state.is_none()));
+    let running = status.count(|row| {
+        row.kind == Kind::Service
+            && row.unit.is_some()
+            && row.state == Some(ContainerState::Running)
     });
-    let problems = status.count(|row| row.problem.is_some());
+    let finished = status.count(|row| {
+        row.kind == Kind::Job
+            && row.schedule.is_none()
+            && row.state == Some(ContainerState::Exited)
+            && row.problem.is_none()
+    });
+    let problems = status.count(|row| row.problem.is_some()) + status.refused.len();
     let held = status.count(|row| row.hold.is_some());
     let drifted = status.count(|row| row.drift.is_some());
 

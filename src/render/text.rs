@@ -16,6 +16,9 @@ use crate::spec::secrets::printable;
 /// Shorter times are not shown.
 const NOTICEABLE_SECONDS: f64 = 0.05;
 
+/// How many characters of a command fit a line of 120.
+const LONGEST_COMMAND: usize = 113;
+
 /// Whether an entry did something, or failed to.
 pub fn is_worth_a_line(entry: &Entry) -> bool {
     entry.action != Action::None || entry.has_failed()
@@ -39,6 +42,7 @@ fn past_tense(action: Action) -> &'static str {
         Action::Restart => "restarted",
         Action::Reload => "reloaded",
         Action::Install => "installed",
+        Action::Reconnect => "reconnected",
         Action::Conflict => "in conflict",
     }
 }
@@ -60,8 +64,35 @@ pub fn gate_remark(entry: &Entry) -> &'static str {
     }
 }
 
-/// One entry. In a check that includes its commands.
+/// What a check has found: first one line for each change, and then the commands and the diffs.
+/// With `cuts`, a command takes no more than a line.
+pub fn plan(report: &Report, cuts: bool) -> String {
+    let mut overview = String::new();
+    let mut particulars = String::new();
+    let mut step = "";
+    for entry in report.all_entries().filter(|entry| is_worth_a_line(entry)) {
+        if !entry.config_id.is_empty() && entry.config_id != step {
+            step = &entry.config_id;
+            overview += &heading(step);
+        }
+        overview += &headline(entry);
+        let details = details(entry, cuts);
+        if !details.is_empty() {
+            particulars += &format!("  {}\n{details}", printable(&entry.name));
+        }
+    }
+    if particulars.is_empty() {
+        return overview;
+    }
+    format!("{overview}\n{}{particulars}", heading("In detail"))
+}
+
+/// One entry of a run that is under way.
 pub fn entry(entry: &Entry) -> String {
+    headline(entry) + &details(entry, false)
+}
+
+fn headline(entry: &Entry) -> String {
     let (style, word) = status_word(entry);
     let word = paint(style, format!("{word:<12}"));
     let reason = match &entry.error {
@@ -74,9 +105,7 @@ pub fn entry(entry: &Entry) -> String {
         text += &paint(QUIET, format!(" ({:.1} s)", entry.seconds));
     }
     text.push('\n');
-    for line in details(entry) {
-        text += &format!("      {line}\n");
-    }
+
     text
 }
 
@@ -93,7 +122,7 @@ fn status_word(entry: &Entry) -> (Style, String) {
     }
 }
 
-fn details(entry: &Entry) -> Vec<String> {
+fn details(entry: &Entry, cuts: bool) -> String {
     let mut lines = Vec::new();
     if entry.result == Verdict::Planned {
         for (label, names) in [("after", &entry.after), ("notifies", &entry.notifies)] {
@@ -101,12 +130,18 @@ fn details(entry: &Entry) -> Vec<String> {
                 lines.push(format!("{label}: {}", printable(&names.join(", "))));
             }
         }
-        lines.extend(entry.commands.iter().map(|command| paint(QUIET, command)));
+        for command in &entry.commands {
+            let shown = match command.char_indices().nth(LONGEST_COMMAND) {
+                Some((end, _)) if cuts => format!("{}…", &command[..end]),
+                _ => command.clone(),
+            };
+            lines.push(paint(QUIET, shown));
+        }
     }
     if let Some(diff) = &entry.diff {
         lines.extend(diff_lines(diff));
     }
-    lines
+    lines.iter().map(|line| format!("      {line}\n")).collect()
 }
 
 fn diff_lines(diff: &Diff) -> Vec<String> {

@@ -11,7 +11,7 @@ use crate::host::memory::{Fault, ImageSpec};
 use crate::host::unit::UnitState;
 use crate::pipeline::command;
 use crate::pipeline::supervise::{DaemonMode, Supervisor};
-use crate::plan::command::Verb;
+use crate::plan::targets::Verb;
 use crate::render::report::Report;
 use crate::state::{Edit, FrontEnd, Hold, HoldReason, directory};
 
@@ -124,7 +124,8 @@ async fn an_unreadable_file_stops_an_apply_and_the_healing_of_its_own_entry_alon
         site.define(name, service(json!({})));
     }
     site.converge().await;
-    site.operate(&site.node.process(), Verb::Stop, "kept").await;
+    site.operate(&site.node.process(), Verb::Stop { persists: false }, "kept")
+        .await;
     let files = site.node.state_files();
     site.node.set_unreadable("holds/kept.json", true);
     assert!(site.apply().await.errors[0].contains("holds/kept.json"));

@@ -28,6 +28,8 @@ pub struct Author {
     corrections: BTreeMap<&'static str, (u32, Json)>,
     /// Whether `db` or its image has always declared `/data`.
     pub has_kept_data: bool,
+    /// Whether the cast has a network, a volume, a secret and files.
+    is_a_stack: bool,
 }
 
 impl Author {
@@ -39,7 +41,13 @@ impl Author {
             ports: [80, 81],
             corrections: BTreeMap::new(),
             has_kept_data: true,
+            is_a_stack: random.bool(),
         };
+        if author.is_a_stack {
+            site.define("store", json!({"kind": "volume", "uid": 7}));
+            author.edit_network(site);
+            author.edit_secret(site);
+        }
         author.move_tag(site, random);
         author.edit_env_file(site);
         author.edit_db(site, random);
@@ -57,7 +65,9 @@ impl Author {
 
     /// Makes one random edit.
     pub fn edit(&mut self, site: &Site, random: &mut Rng) {
-        match random.u32(0..12) {
+        match random.u32(0..if self.is_a_stack { 18 } else { 12 }) {
+            12..=15 => self.edit_network(site),
+            16 | 17 => self.edit_secret(site),
             0..=2 => self.edit_db(site, random),
             3 => self.edit_env_file(site),
             4 => self.move_tag(site, random),
@@ -83,6 +93,7 @@ impl Author {
     /// Writes a definition, or now and then the same with a mistake.
     fn write(&mut self, site: &Site, random: &mut Rng, place: (u32, &'static str), file: Json) {
         let (step, name) = place;
+        let file = self.equip(file, random);
         self.corrections.remove(name);
         if !self.makes_mistakes || file["action"] == "exec" || random.u32(0..3) > 0 {
             return site.define_in(step, name, file);
@@ -104,6 +115,41 @@ impl Author {
     fn delete(&mut self, site: &Site, name: &str) {
         self.corrections.remove(name);
         site.undefine(name);
+    }
+
+    fn edit_network(&mut self, site: &Site) {
+        self.serial += 1;
+        site.define(
+            "lan",
+            json!({"kind": "network", "subnet": format!("10.{}.0.0/16", self.serial)}),
+        );
+    }
+
+    fn edit_secret(&mut self, site: &Site) {
+        self.serial += 1;
+        site.define(
+            "token",
+            json!({"kind": "secret", "value": format!("value-{}", self.serial)}),
+        );
+    }
+
+    /// Has a container use some of the stack's resources.
+    fn equip(&self, mut file: Json, random: &mut Rng) -> Json {
+        if !self.is_a_stack || file["action"] == "exec" {
+            return file;
+        }
+        if file["net"].is_null() && random.u32(0..4) > 0 {
+            file["net"] = json!("lan");
+        }
+        if file["volumes"].is_null() && random.bool() {
+            file["volumes"] = json!(["store:/store"]);
+        }
+        match random.u32(0..3) {
+            0 => file["secrets"] = json!(["token"]),
+            1 => file["secrets"] = json!(["token,type=env"]),
+            _ => file["files"] = json!({"/conf": {"content": self.serial.to_string()}}),
+        }
+        file
     }
 
     fn edit_env_file(&mut self, site: &Site) {
@@ -192,7 +238,8 @@ impl Author {
     /// An entry that changes its kind and its step.
     fn edit_flex(&mut self, site: &Site, random: &mut Rng) {
         let more = json!({"environment": self.next_version(), "start_order": 2});
-        let file = match random.u32(0..8) {
+        let file = match random.u32(0..11) {
+            8..=10 => job("sleep 1", merged(more, json!({"schedule": "daily"}))),
             0 => return self.delete(site, "flex"),
             1 => job("sleep 1", more),
             2 => job(

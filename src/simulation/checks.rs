@@ -9,7 +9,7 @@ use similar::TextDiff;
 use super::cast::SERVICES;
 use super::site::{Site, did};
 use crate::host::memory::{Action as Call, ContainerView};
-use crate::host::unit::UnitState;
+use crate::host::unit::{Schedule, UnitState};
 use crate::plan::Action;
 use crate::render::report::{Report, Verdict};
 use crate::render::text;
@@ -25,11 +25,16 @@ pub const HOST_UNIT: &str = "agent.service";
 /// Somebody else's container.
 const STRANGER: &str = "stranger";
 
-/// What tells one version of a service from another: its image's version and its variables.
-type Version = (String, Variables);
+/// What tells one version of a service from another: its image's version, its variables and its
+/// file.
+type Version = (String, Variables, Option<String>);
 
 fn version_of(view: &ContainerView) -> Version {
-    (view.version.clone(), view.environment.clone())
+    (
+        view.version.clone(),
+        view.environment.clone(),
+        view.delivered.get("/conf").cloned(),
+    )
 }
 
 /// What a run did, and what went wrong in it.
@@ -208,7 +213,11 @@ impl Witness {
         let again = site.apply().await;
         story.push(account(&again));
         assert_eq!(did(&again), "", "a second run has more to do");
-        let calls = site.node.take_calls();
+        let mut calls = site.node.take_calls();
+        // A job that removes itself leaves its copy of a secret for the next run.
+        calls.retain(|call| {
+            !(call.action == Call::RemoveResource && call.subject.starts_with("cm-copy"))
+        });
         let mut actions = calls.iter().map(|call| call.action);
         let is_restless =
             actions.any(|action| !matches!(action, Call::WriteFile | Call::RemoveFile));
@@ -230,11 +239,18 @@ impl Witness {
             let state = host_unit.state;
             assert_eq!(state, UnitState::Active, "the host's unit is down");
         }
+        check_resources(site);
         let flavor = site.options.borrow().flavor();
         for definition in site.definitions() {
             let name = &definition.name;
             if definition.is_container() {
                 check_container(&definition, containers.remove(name));
+            }
+            if definition.is_scheduled() {
+                let files = unit_file::render_schedule(&definition, flavor);
+                let unit = units.remove(&flavor.unit(name)).unwrap();
+                assert_eq!(unit.schedule, Some(Schedule::in_effect(files)));
+                assert!(unit.text.is_none() && !unit.enabled, "{name}: {unit:?}");
             }
             if definition.kind() == Kind::Service {
                 let unit = units.remove(&flavor.unit(name)).unwrap();
@@ -259,6 +275,52 @@ impl Witness {
         assert!(state.intents.is_empty() && state.owed_starts.is_empty());
         assert!(state.notifications.is_empty(), "a handler is still queued");
     }
+}
+
+/// The resources are as defined, their users have them, and no copy of a secret is left over.
+fn check_resources(site: &Site) {
+    let mut resources = site.node.resources();
+    let mut token = None;
+    for wanted in site
+        .definitions()
+        .into_iter()
+        .filter_map(|one| one.resource)
+    {
+        let found = resources.remove(&wanted.id).unwrap();
+        assert_eq!(wanted.differences(&found.resource, true), [""; 0]);
+        assert_eq!(found.content, wanted.value);
+        token = token.or(wanted.value.map(|value| value.text()));
+    }
+    let mut needed = BTreeSet::new();
+    for definition in site.definitions() {
+        let name = &definition.name;
+        let Some(found) = site.node.container(name) else {
+            continue;
+        };
+        needed.extend(found.container.labels.copies.clone());
+        if definition.is_handler() || definition.is_conditional() {
+            continue;
+        }
+        let settings = &definition.settings;
+        assert_eq!(
+            found.container.networks,
+            Vec::from_iter(settings.networks().cloned()),
+            "the networks of {name}"
+        );
+        if !settings.secrets.is_empty() && found.starts > 0 {
+            assert_eq!(
+                found.delivered.get("token"),
+                token.as_ref(),
+                "the secret of {name}"
+            );
+        }
+        assert_eq!(
+            found.delivered.contains_key("/conf"),
+            !settings.files.0.is_empty()
+        );
+    }
+    let copies = BTreeSet::from_iter(resources.into_keys().map(|id| id.name));
+    assert!(copies.is_subset(&needed), "a resource is left over");
 }
 
 /// A full disk may have cost an update its intent, and left only the twins.

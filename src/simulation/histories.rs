@@ -15,8 +15,9 @@ use super::site::Site;
 use crate::host::ErrorKind;
 use crate::host::memory::{Damage, Fault, Node, Process};
 use crate::pipeline::supervise::DaemonMode;
-use crate::plan::command::Verb;
+use crate::plan::targets::Verb;
 use crate::render::report::Report;
+use crate::spec::resource::ResourceKind;
 
 /// How many are told. An unoptimised build is several times slower.
 const HISTORIES: u64 = if cfg!(debug_assertions) { 1000 } else { 5000 };
@@ -51,7 +52,10 @@ impl Mishap {
     fn strike(self, node: &Node) {
         match self {
             Self::Remove(name) => node.podman_rm(name),
-            Self::Prune => node.prune_containers(),
+            Self::Prune => {
+                node.prune_containers();
+                node.remove_unused(ResourceKind::Network);
+            }
             Self::Shutdown => node.begin_shutdown(),
             Self::StepClock { hours } => node.step_clock(TimeDelta::hours(hours)),
         }
@@ -133,7 +137,7 @@ impl History<'_> {
         }
         for changed in self.site.definitions() {
             if !before.contains(&changed) {
-                let file = serde_json::json!(changed.settings);
+                let file = serde_json::json!([changed.settings, changed.resource]);
                 self.story.push(format!("edit {}: {file}", changed.name));
             }
         }
@@ -159,13 +163,15 @@ impl History<'_> {
         let name = SERVICES[self.random.usize(..SERVICES.len())];
         let unit = format!("tripleo_{name}.service");
         let node = &self.site.node;
-        let choice = self.random.u32(0..5);
+        let choice = self.random.u32(0..7);
         self.story.push(format!("tampering {choice} with {name}"));
         match choice {
             0 => node.podman_kill(name),
             1 => node.podman_pause(name),
             2 => node.systemctl_disable(&unit),
             3 => node.lose_layer(name),
+            4 => node.remove_unused(ResourceKind::Secret),
+            5 => node.fire_timers(),
             _ => {
                 node.systemctl_stop(&unit);
                 // It fails at its start limit.
@@ -232,13 +238,24 @@ impl History<'_> {
     }
 
     async fn operate(&mut self) {
-        let verbs = [Verb::Start, Verb::Stop, Verb::Restart, Verb::Remove];
+        let verbs = [
+            Verb::Start,
+            Verb::Stop { persists: false },
+            Verb::Restart,
+            Verb::Remove,
+        ];
         let verb = verbs[self.random.usize(..verbs.len())];
         let name = SERVICES[self.random.usize(..SERVICES.len())];
         let process = self.unlucky_process();
-        let report = self.site.operate(&process, verb, name).await;
+        let is_for_all = self.random.u32(0..4) == 0;
+        let report = if is_for_all {
+            self.site.operate_on_all(&process, verb).await
+        } else {
+            self.site.operate(&process, verb, name).await
+        };
+        let name = if is_for_all { "--all" } else { name };
         self.ended(&format!("{verb} {name}"), report.as_ref());
-        if verb == Verb::Stop {
+        if matches!(verb, Verb::Stop { .. }) {
             // It fails if the node is going down, and then the boot starts it.
             let _ = self.site.node.systemctl_start(HOST_UNIT);
         }

@@ -1,13 +1,15 @@
 //! Drives the real planner and executor on the node in memory, with a paused clock.
 //!
-//! `histories` makes random ones from seeds, and `checks` says what must hold of each. `cases` and
-//! `ownership` are stories that are told on purpose.
+//! `histories` makes random ones from seeds, and `checks` says what must hold of each. The other
+//! files are stories that are told on purpose.
 
 mod cases;
 mod cast;
 mod checks;
 mod histories;
 mod ownership;
+mod resources;
 mod rollbacks;
+mod schedules;
 mod site;
 mod upgrades;

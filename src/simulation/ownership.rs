@@ -101,7 +101,7 @@ async fn another_steps_container_is_left_alone_unless_it_has_moved_here() {
         ..step.clone()
     };
     let moved = Step {
-        sibling_ids: ["tripleo_step2".to_owned()].into(),
+        sibling_ids: [(2, "tripleo_step2".to_owned())].into(),
         ..step
     };
     for step in [compatible, moved] {

@@ -11,10 +11,11 @@ use crate::execute::{self, Caller, Event, Interrupt};
 use crate::host::Result;
 use crate::host::memory::{ContainerView, ImageSpec, Node, Process};
 use crate::input::Loaded;
-use crate::observe::node;
+use crate::observe::{Snapshot, node};
 use crate::pipeline::supervise::{DaemonMode, Pass, Scope, Supervisor};
 use crate::pipeline::{command, converge, survey};
-use crate::plan::command::{Command, Target, Verb};
+use crate::plan::command::Command;
+use crate::plan::targets::{self, Target, Verb};
 use crate::plan::{Action, Reason};
 use crate::render::report::{Report, Verdict, View};
 use crate::render::rows::Status;
@@ -137,12 +138,17 @@ impl Site {
     /// Writes a definition in a step, and deletes any of that name in another.
     pub fn define_in(&self, step: u32, name: &str, file: Json) {
         self.undefine(name);
-        let definition = Definition {
+        let mut definition = Definition {
             name: name.to_owned(),
             file_digest: sha256(file.to_string()),
-            settings: serde_json::from_value(file).unwrap(),
             ..Definition::default()
         };
+        if file["kind"].is_string() {
+            definition.resource =
+                serde_json::from_value(merged(json!({"name": name}), file)).unwrap();
+        } else {
+            definition.settings = serde_json::from_value(file).unwrap();
+        }
         let key = (step, name.to_owned());
         self.files.borrow_mut().insert(key, definition);
     }
@@ -176,13 +182,13 @@ impl Site {
         }
         let siblings = STEPS.into_iter().filter(|other| *other != number);
         Step {
-            config_id: flavor.default_config_id(Some(number)),
+            config_id: flavor.default_config_id("steps", Some(number)),
             config_id_is_default: true,
             dir: PathBuf::from(format!("{TREE}/step_{number}")),
             names: definitions.iter().map(|one| one.name.clone()).collect(),
             sibling_names,
             sibling_ids: siblings
-                .map(|other| flavor.default_config_id(Some(other)))
+                .map(|other| (other, flavor.default_config_id("steps", Some(other))))
                 .collect(),
             graph: Graph::build(&definitions, &options).unwrap(),
             definitions,
@@ -252,14 +258,32 @@ impl Site {
 
     /// `start`, `stop`, `restart` or `remove` in this process. `None` if it is killed.
     pub async fn operate(&self, process: &Process, verb: Verb, name: &str) -> Option<Report> {
+        self.operate_on(process, verb, |_| vec![Target::new(name)])
+            .await
+    }
+
+    /// The same with `--all`.
+    pub async fn operate_on_all(&self, process: &Process, verb: Verb) -> Option<Report> {
+        self.operate_on(process, verb, |snapshot| {
+            targets::applied_from(|_| true, verb, snapshot)
+        })
+        .await
+    }
+
+    async fn operate_on(
+        &self,
+        process: &Process,
+        verb: Verb,
+        pick: impl FnOnce(&Snapshot) -> Vec<Target>,
+    ) -> Option<Report> {
         let host = process.host();
-        let command = Command {
-            verb,
-            targets: vec![Target::new(name)],
-            reason: Reason::AskedFor,
-        };
         let operating = async {
             let snapshot = node::observe(&host, &[]).await?;
+            let command = Command {
+                verb,
+                targets: pick(&snapshot),
+                reason: Reason::AskedFor,
+            };
             Ok(command::obey(&host, &command, snapshot, &caller(FrontEnd::Cli), false).await)
         };
         Some(report(unless_killed(process, operating).await?, false))

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use super::copies::{Delivery, deliveries};
 use super::definition::{Definition, Kind};
 use super::names::label;
 use super::revision::Revision;
@@ -48,27 +49,24 @@ impl<'a> Blueprint<'a> {
     /// The definition's labels, and those that mark the container as managed.
     pub fn labels(&self) -> BTreeMap<String, String> {
         let revision = self.revision;
-        let mut ours = vec![
-            (label::CONFIG_ID, revision.config_id.clone()),
-            (label::CONTAINER_NAME, revision.name().to_owned()),
-            (label::MANAGED_BY, revision.flavor().managed_by.to_owned()),
-        ];
+        let mut ours = revision.management_labels();
         if let Some(stranger) = &self.took_over {
-            ours.push((label::TOOK_OVER, stranger.clone()));
+            ours.insert(label::TOOK_OVER.to_owned(), stranger.clone());
         }
         if let Some(definition) = self.legacy_config_data() {
-            ours.push((label::CONFIG_DATA, definition));
-        } else {
-            ours.push((label::CONFIG_DATA, revision.fingerprint.clone()));
-            ours.push((label::CONFIG_DIR, revision.dir.display().to_string()));
-            if let Some(hash) = &revision.config_hash {
-                ours.push((label::CONFIG_HASH, hash.clone()));
-            }
+            ours.insert(label::CONFIG_DATA.to_owned(), definition);
+            ours.remove(label::CONFIG_DIR);
+        } else if let Some(hash) = &revision.config_hash {
+            ours.insert(label::CONFIG_HASH.to_owned(), hash.clone());
+        }
+        let mut copies = deliveries(revision);
+        copies.retain(Delivery::is_lasting_copy);
+        if !copies.is_empty() {
+            let names: Vec<String> = copies.into_iter().map(|copy| copy.secret.source).collect();
+            ours.insert(label::COPIES.to_owned(), names.join(" "));
         }
         let mut labels = self.definition().settings.labels.0.clone();
-        for (key, value) in ours {
-            labels.insert(key.to_owned(), value);
-        }
+        labels.extend(ours);
         labels
     }
 
@@ -108,6 +106,13 @@ impl<'a> Blueprint<'a> {
         }
         let file_name = format!("{}.log", self.revision.name());
         Some(self.revision.conventions.log_path.join(file_name))
+    }
+
+    /// The size at which its log file starts anew: its own, or else the run's.
+    pub fn log_max_size(&self) -> Option<String> {
+        let own = self.definition().settings.log_opt.0.get("max_size");
+        let common = self.log_file().and(self.revision.conventions.log_max_size);
+        own.cloned().or(common.map(|bytes| bytes.to_string()))
     }
 
     /// The tag of its lines in the journal. With any other log, conmon refuses a tag.

@@ -1,5 +1,8 @@
 //! The `podman` commands that would do what the API calls do. They are printed and never run.
 
+use super::copies::file_deliveries;
+use super::resource::{Resource, ResourceKind};
+use super::values::{Pairs, Setting};
 use crate::compat::config_hash::EdpmRelease;
 use crate::spec::blueprint::Blueprint;
 use crate::spec::definition::Definition;
@@ -23,7 +26,7 @@ pub fn create(blueprint: &Blueprint<'_>, secrets: Secrets) -> Vec<String> {
     if let Some(path) = blueprint.log_file() {
         words.push(format!("--log-opt=path={}", path.display()));
     }
-    if let Some(size) = definition.settings.log_opt.0.get("max_size") {
+    if let Some(size) = blueprint.log_max_size() {
         words.push(format!("--log-opt=max-size={size}"));
     }
     if let Some(tag) = blueprint.log_tag() {
@@ -96,6 +99,10 @@ fn with_additions(blueprint: &Blueprint<'_>, secrets: Secrets) -> Settings {
         .image_volume
         .take_if(|mode| *mode == ImageVolume::Anonymous);
     settings.labels.0 = blueprint.labels();
+    // The command names each secret, where the container gets a copy of it.
+    settings.labels.0.remove(label::COPIES);
+    let files = file_deliveries(revision).into_iter();
+    settings.secrets.extend(files.map(|file| file.secret));
     if secrets == Secrets::Hidden && blueprint.has_legacy_labels() {
         let labels = &mut settings.labels.0;
         labels.insert(label::CONFIG_DATA.to_owned(), HIDDEN.to_owned());
@@ -125,6 +132,38 @@ pub fn exec(definition: &Definition, secrets: Secrets) -> Vec<String> {
         key.effect == Effect::Process
     }));
     words.extend(definition.settings.command.0.iter().cloned());
+    words
+}
+
+/// The words of the command that creates a resource. A secret's value would come on standard input.
+pub fn create_resource(resource: &Resource) -> Vec<String> {
+    let kind = resource.id.kind;
+    let mut words = vec!["podman".to_owned(), kind.to_string(), "create".to_owned()];
+    let options = Pairs(resource.driver_options());
+    let repeated = [
+        ("--driver", Vec::from_iter(resource.driver.clone())),
+        ("--subnet", resource.subnet.arguments()),
+        ("--gateway", resource.gateway.arguments()),
+        ("--ip-range", resource.ip_range.arguments()),
+        ("--dns", resource.dns.servers.arguments()),
+        ("--opt", options.arguments()),
+        ("--label", resource.labels.arguments()),
+    ];
+    let switches = [
+        ("--internal", resource.internal),
+        ("--ipv6", resource.ipv6),
+        ("--disable-dns", resource.dns.is_off),
+    ];
+    for (flag, is_on) in switches {
+        words.extend(is_on.then(|| flag.to_owned()));
+    }
+    for (flag, values) in repeated {
+        words.extend(values.iter().map(|value| format!("{flag}={value}")));
+    }
+    words.push(resource.id.name.clone());
+    if kind == ResourceKind::Secret {
+        words.push("-".to_owned());
+    }
     words
 }
 

@@ -4,21 +4,28 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::copies::{OWN_VALUE, file_key};
 use super::options::{Limit, Options};
-pub use super::settings::Kind;
+use super::resource::{Resource, ResourceId, ResourceKind};
 use super::settings::Settings;
-use super::values::When;
+use super::values::{Origin, When};
+
+pub use super::settings::Kind;
 
 /// The original's stop timeout for services.
 const DEFAULT_GRACE: Duration = Duration::from_secs(42);
 
-/// One entry of a step: a container, an exec or a handler's action, with its name and its keys.
+/// One entry of a step: a container, an exec, a handler's action or a resource, with its name and
+/// its keys.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Definition {
     /// The name of its file, without the extension.
     pub name: String,
     /// After overrides, and without the config hash variable.
     pub settings: Settings,
+    /// What it defines if that is a network, a volume or a secret. Then no setting is set.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resource: Option<Resource>,
     /// The config hash that the file itself carries: the original wrote it there.
     pub declared_hash: Option<String>,
     /// The services that `after` leads to, directly or through jobs.
@@ -48,7 +55,40 @@ pub struct HealthWait {
 impl Definition {
     /// What kind of entry this is.
     pub fn kind(&self) -> Kind {
-        self.settings.kind()
+        match &self.resource {
+            Some(resource) => resource.id.kind.into(),
+            None => self.settings.kind(),
+        }
+    }
+
+    /// The resource that it defines, if it is one.
+    pub fn resource_id(&self) -> Option<&ResourceId> {
+        self.resource.as_ref().map(|resource| &resource.id)
+    }
+
+    /// The kind of resource that applying it may create: its own, or copies of its secrets and
+    /// files.
+    pub fn resource_kind(&self) -> Option<ResourceKind> {
+        let has_secrets = !self.settings.secrets.is_empty() || !self.settings.files.0.is_empty();
+        let own = self.resource_id().map(|id| id.kind);
+        own.or(has_secrets.then_some(ResourceKind::Secret))
+    }
+
+    /// Whether it is a job that a timer runs.
+    pub fn is_scheduled(&self) -> bool {
+        self.settings.schedule.is_some()
+    }
+
+    /// Where each piece of content that it carries comes from, by its name among a revision's
+    /// contents.
+    pub fn origins(&self) -> Vec<(String, Origin)> {
+        let mut origins = Vec::new();
+        for (path, file) in &self.settings.files.0 {
+            origins.push((file_key(path), file.origin.clone()));
+        }
+        let value = self.resource.as_ref().and_then(Resource::origin);
+        origins.extend(value.map(|origin| (OWN_VALUE.to_owned(), origin)));
+        origins
     }
 
     /// Whether it has a container of its own.

@@ -9,9 +9,9 @@ use std::net::IpAddr;
 use serde_json::Value as Json;
 
 use super::values::{
-    AbsolutePath, Capability, CgroupsMode, Command, Converge, CpuSet, Cpus, Dependencies,
-    Entrypoint, HealthLog, HostEntry, HostsFile, IdMap, Image, ImageVolume, KillMode, LogDriver,
-    LongMount, MacAddress, Name, Namespace, Network, OnUnhealthy, Pairs, Port, Probe,
+    AbsolutePath, Calendar, Capability, CgroupsMode, Command, ConfigFiles, Converge, CpuSet, Cpus,
+    Dependencies, Entrypoint, HealthLog, HostEntry, HostsFile, IdMap, Image, ImageVolume, KillMode,
+    LogDriver, LongMount, MacAddress, Name, Namespace, Network, OnUnhealthy, Pairs, Port, Probe,
     QuotedCommand, Restart, RunPolicy, Secret, SecurityOption, Setting, Shape, Signal, Size, Span,
     SystemdMode, Tmpfs, Ulimit, UnitName, Verb, Volume, VolumesFrom,
 };
@@ -69,7 +69,8 @@ impl Key {
     }
 }
 
-fn canonical_if_set<T: Setting>(value: &T) -> Option<Json> {
+/// A value's canonical spelling, unless it is the default.
+pub(super) fn canonical_if_set<T: Setting>(value: &T) -> Option<Json> {
     (*value != T::default()).then(|| value.canonical())
 }
 
@@ -280,6 +281,9 @@ define_keys! {
     /// How many characters of each are kept; 0 keeps all. Default: 500. Needs Podman 5.3.
     health_max_log_size []: Option<u32>, Container, "--health-max-log-size";
 
+    /// [Files that travel with the container](stacks.md#files), as `PATH: {source or content, mode,
+    /// owner}`. A rollback restores them.
+    files []: ConfigFiles, Input, "";
     /// Host files and directories whose content is part of the fingerprint.
     watch []: Vec<AbsolutePath>, Input, "";
     /// What the edpm config hash leaves out: a file's path within the hashed directory, such as
@@ -288,6 +292,8 @@ define_keys! {
 
     /// `always` or `unless-stopped` makes a service. Anything else makes a job.
     restart []: Option<Restart>, Unit, "";
+    /// Has a systemd timer [run the job](stacks.md#scheduled-jobs) at these times, and not `apply`.
+    schedule []: Option<Calendar>, Unit, "";
     /// systemd units to start first: `Wants=` and `After=`.
     depends_on []: Vec<UnitName>, Unit, "";
     /// systemd units that stop and restart this one: `PartOf=`.
@@ -347,6 +353,21 @@ define_keys! {
 
 /// Keys that real files carry and that have no bearing on a container.
 pub const IGNORED: [&str; 5] = ["$schema", "config_volume", "debug", "log_level", "name"];
+
+/// The keys that release 1.0 did not have. It only warned of what resembles them, and so do we.
+pub const ADDED_SINCE_1_0: [&str; 11] = [
+    "files",
+    "health_log_destination",
+    "health_max_log_count",
+    "health_max_log_size",
+    "hosts_file",
+    "no_healthcheck",
+    "no_hostname",
+    "schedule",
+    "tls_verify",
+    "unsetenv",
+    "unsetenv_all",
+];
 
 /// The options of Ansible's `podman_container` that are not supported, with spaces between them.
 /// They are errors, because dropping one in silence could weaken a container.

@@ -2,6 +2,7 @@
 
 pub mod blueprint;
 pub mod command_line;
+pub mod copies;
 pub mod definition;
 pub mod fingerprint;
 pub mod gate;
@@ -9,6 +10,7 @@ pub mod graph;
 pub mod keys;
 pub mod names;
 pub mod options;
+pub mod resource;
 pub mod revision;
 mod search;
 pub mod secrets;

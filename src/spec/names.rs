@@ -16,6 +16,10 @@ pub mod label {
     pub const CONFIG_DIR: &str = "config_dir";
     pub const CONFIG_HASH: &str = "config_hash";
     pub const TOOK_OVER: &str = "took_over";
+    /// On a container, the copies of secrets that it needs in order to start.
+    pub const COPIES: &str = "container-manage.copies";
+    /// On such a copy, the entry that it was made for.
+    pub const COPY_FOR: &str = "container-manage.copy-for";
 
     /// The keys that a definition may not use.
     pub const RESERVED: [&str; 7] = [
@@ -49,4 +53,9 @@ pub fn base_name(name: &str) -> &str {
 /// Where conmon writes its process ID, and the unit reads it.
 pub fn pid_file(name: &str) -> String {
     format!("/run/{name}.pid")
+}
+
+/// The name of the timer that starts a scheduled job's unit.
+pub fn timer_of(unit: &str) -> String {
+    format!("{}.timer", unit.trim_end_matches(".service"))
 }

@@ -65,6 +65,8 @@ pub struct Options {
     pub keep_legacy_timers: bool,
     /// The directory of containers' log files.
     pub log_path: PathBuf,
+    /// The bytes at which a log file starts anew, unless its definition says otherwise.
+    pub log_max_size: Option<i64>,
     pub rerun: Rerun,
     pub wait: Wait,
     /// How long a replacement must stay up.
@@ -173,6 +175,7 @@ impl Default for Options {
             healthcheck_disabled: false,
             keep_legacy_timers: false,
             log_path: PathBuf::from("/var/log/containers/stdouts"),
+            log_max_size: None,
             rerun: Rerun::None,
             wait: Wait::Auto,
             settle: Duration::from_secs(1),
@@ -197,7 +200,7 @@ impl Options {
         Self {
             flavor,
             on_restart_never: match flavor {
-                FlavorName::Tripleo => OnRestartNever::Run,
+                FlavorName::Tripleo | FlavorName::Plain => OnRestartNever::Run,
                 FlavorName::Edpm => OnRestartNever::Create,
             },
             rerun: Rerun::All,
@@ -215,6 +218,7 @@ impl Options {
         self.flavor == other.flavor
             && self.healthcheck_disabled == other.healthcheck_disabled
             && self.log_path == other.log_path
+            && self.log_max_size == other.log_max_size
             && self.legacy_labels == other.legacy_labels
             && self.clean_orphans == other.clean_orphans
             && self.on_new_image == other.on_new_image

@@ -5,8 +5,11 @@ use std::path::PathBuf;
 
 use super::definition::{Definition, Kind};
 use super::fingerprint::fingerprint;
+use super::names::label;
 use super::options::Options;
+use super::resource::Resource;
 use super::step::Step;
+use super::values::Payload;
 use crate::compat::config_hash::EdpmRelease;
 use crate::compat::flavor::{Flavor, FlavorName};
 
@@ -37,6 +40,9 @@ pub struct Revision {
     pub file_environment: Option<Variables>,
     /// The version of each of its secrets that the engine had, by name.
     pub secrets: BTreeMap<String, String>,
+    /// The content of its `files` and the values of its declared secrets, under the names that
+    /// [`copies`](super::copies) gives them.
+    pub contents: BTreeMap<String, Payload>,
     /// How the release that resolved it read definitions: [`EDITION`], or 0 for release 1.0.
     pub edition: u32,
     pub conventions: Conventions,
@@ -50,6 +56,7 @@ pub struct Conventions {
     pub flavor: FlavorName,
     pub edpm_release: EdpmRelease,
     pub log_path: PathBuf,
+    pub log_max_size: Option<i64>,
     pub healthcheck_disabled: bool,
     pub keeps_legacy_timers: bool,
     /// Whether a run waits for the job. If none does, Podman enforces its `timeout` and `remove`.
@@ -71,6 +78,7 @@ impl Conventions {
             flavor: options.flavor,
             edpm_release: options.edpm_release,
             log_path: options.log_path.clone(),
+            log_max_size: options.log_max_size,
             healthcheck_disabled: options.healthcheck_disabled,
             keeps_legacy_timers: options.keep_legacy_timers || options.healthcheck_disabled,
             is_awaited: definition.is_awaited(options),
@@ -98,9 +106,13 @@ impl Revision {
         }
     }
 
-    /// The fingerprint of what it holds. `fingerprint` differs if it was kept from an earlier release.
+    /// The fingerprint of what it holds. `fingerprint` differs if it was kept from an earlier
+    /// release.
     pub fn computed_fingerprint(&self) -> String {
-        fingerprint(&self.definition, &self.digests, self.config_hash.as_deref())
+        match &self.definition.resource {
+            Some(resource) => resource.fingerprint(),
+            None => fingerprint(&self.definition, &self.digests, self.config_hash.as_deref()),
+        }
     }
 
     /// The entry's name, which is also its container's.
@@ -131,6 +143,27 @@ impl Revision {
     /// Whether Podman removes its container, with its anonymous volumes, as soon as it ends.
     pub fn removes_itself(&self) -> bool {
         self.definition.settings.remove && self.is_unattended_job()
+    }
+
+    /// The labels that mark its container or its resource as managed.
+    pub fn management_labels(&self) -> BTreeMap<String, String> {
+        let labels = [
+            (label::CONFIG_ID, self.config_id.clone()),
+            (label::CONTAINER_NAME, self.name().to_owned()),
+            (label::MANAGED_BY, self.flavor().managed_by.to_owned()),
+            (label::CONFIG_DATA, self.fingerprint.clone()),
+            (label::CONFIG_DIR, self.dir.display().to_string()),
+        ];
+        labels.map(|(key, value)| (key.to_owned(), value)).into()
+    }
+
+    /// Its resource as the engine is to have it, with those labels.
+    pub fn labelled_resource(&self) -> Option<Resource> {
+        let mut resource = self.definition.resource.clone()?;
+        resource.labels.0.extend(self.management_labels());
+        resource.file = None;
+        resource.value = None;
+        Some(resource)
     }
 
     /// The variables that its container or its command gets.

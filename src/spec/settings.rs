@@ -5,16 +5,18 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value as Json;
 
-pub use super::keys::{Effect, Key, Settings};
-use super::keys::{IGNORED, KEYS, NOT_BUILT};
+use super::keys::{ADDED_SINCE_1_0, IGNORED, KEYS, NOT_BUILT};
+use super::resource::ResourceKind;
 use super::values::{
-    FalseZero, Mount, Namespace, Network, Probe, Restart, Scalar, Setting, Shape, Span, Verb,
-    Volume,
+    ConfigFiles, FalseZero, Mount, Namespace, Network, Probe, Restart, Scalar, Setting, Shape,
+    Span, Verb, Volume,
 };
 use crate::syntax::{Member, Node, Problem, Value};
 
-/// What an entry is, as its `action` and `restart` keys decide.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+pub use super::keys::{Effect, Key, Settings};
+
+/// What an entry is, as its `action`, `restart` and `kind` keys decide.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Kind {
@@ -30,6 +32,22 @@ pub enum Kind {
     Reload,
     /// A point at which queued handlers run.
     Flush,
+    /// A Podman network.
+    Network,
+    /// A named volume.
+    Volume,
+    /// A Podman secret.
+    Secret,
+}
+
+impl From<ResourceKind> for Kind {
+    fn from(kind: ResourceKind) -> Self {
+        match kind {
+            ResourceKind::Network => Self::Network,
+            ResourceKind::Volume => Self::Volume,
+            ResourceKind::Secret => Self::Secret,
+        }
+    }
 }
 
 /// What is wrong with one definition.
@@ -58,12 +76,42 @@ impl Settings {
             match (member.key.as_str(), &member.value.value) {
                 ("healthcheck", Value::Map(parts)) => nested.read_healthcheck(parts, findings),
                 ("healthcheck", Value::Bool(false)) => nested.healthcheck = Probe::disabled(),
+                ("files" | "schedule", _) => {}
                 _ => settings.read_key(&member.key, member, findings),
             }
+        }
+        for member in members {
+            settings.read_if_it_applies(member, findings);
         }
         settings.fill_healthcheck_from(&nested, findings);
         settings.normalise();
         settings
+    }
+
+    /// Reads `files` or `schedule`, once the kind is known. Release 1.0 ignored both, so where they
+    /// can mean nothing they stay a warning.
+    fn read_if_it_applies(&mut self, member: &Member, findings: &mut Findings) {
+        let is_container = matches!(self.kind(), Kind::Service | Kind::Job);
+        let (applies, remedy) = match member.key.as_str() {
+            "files" => (
+                is_container && ConfigFiles::is_meant(&member.value),
+                "give a container `files: {/PATH: {source: FILE}}`, or remove it",
+            ),
+            "schedule" => (
+                self.kind() == Kind::Job,
+                "only a job can have one: leave out `restart` and `action`",
+            ),
+            _ => return,
+        };
+        let is_empty =
+            member.value.is_null() || member.value.members().is_some_and(<[_]>::is_empty);
+        if applies {
+            self.read_key(&member.key, member, findings);
+        } else if !is_empty {
+            let message = format!("`{}` is ignored", member.key);
+            let problem = Problem::new(member.at, message, remedy);
+            findings.warnings.push(problem);
+        }
     }
 
     /// Reads the value of `member` into the key that `name` spells.
@@ -164,6 +212,7 @@ impl Settings {
     /// The same without the keys that release 1.0 did not know, and ignored.
     pub fn as_release_1_0_read_them(&self) -> Self {
         Self {
+            files: ConfigFiles::default(),
             hosts_file: None,
             no_hostname: false,
             health_log_destination: None,
@@ -240,6 +289,14 @@ impl Settings {
         namespaces.filter_map(|namespace| match namespace {
             Namespace::Container(name) => Some(name.as_str()),
             _ => None,
+        })
+    }
+
+    /// The networks that it joins, by name.
+    pub fn networks(&self) -> impl Iterator<Item = &String> {
+        self.net.iter().flat_map(|network| match network {
+            Network::Named(names, _) => names.as_slice(),
+            Network::Namespace(_) => &[],
         })
     }
 
@@ -346,7 +403,7 @@ fn report_unknown(name: &str, at: usize, findings: &mut Findings) {
         .flat_map(|key| std::iter::once(&key.name).chain(key.aliases));
     if let Some(meant) = near_miss(name, spellings.copied()) {
         let remedy = format!("did you mean `{meant}`?");
-        if findings.forgives_typos {
+        if findings.forgives_typos || ADDED_SINCE_1_0.contains(&meant) {
             let message = format!("unknown key `{name}` is ignored");
             findings.warnings.push(Problem::new(at, message, remedy));
         } else {

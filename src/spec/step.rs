@@ -1,13 +1,17 @@
 //! One directory of definitions, ready to plan.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+
+use chrono::{DateTime, Utc};
 
 use super::definition::Definition;
 use super::graph::Graph;
 use super::options::Options;
 use super::values::When;
 use crate::compat::flavor::Flavor;
+
+const INLINE: &str = "inline:";
 
 /// The definitions of one directory, with what links them and how they are to be applied.
 #[derive(Clone, Debug, Default)]
@@ -27,8 +31,10 @@ pub struct Step {
     pub names: BTreeSet<String>,
     /// Every name that has a file in a sibling step.
     pub sibling_names: BTreeSet<String>,
-    /// The default `config_id` of each sibling step.
-    pub sibling_ids: BTreeSet<String>,
+    /// The default `config_id` of each sibling step, by its number.
+    pub sibling_ids: BTreeMap<u32, String>,
+    /// When each definition that has a key which release 1.0 ignored was last written.
+    pub written: BTreeMap<String, DateTime<Utc>>,
     pub options: Options,
     pub mode: Mode,
 }
@@ -56,6 +62,11 @@ impl Step {
     /// The selected entry of this name.
     pub fn definition(&self, name: &str) -> Option<&Definition> {
         Some(&self.definitions[self.index_of(name)?])
+    }
+
+    /// Whether this is the default `config_id` of a sibling step.
+    pub fn is_sibling_id(&self, config_id: &str) -> bool {
+        self.sibling_ids.values().any(|id| id == config_id)
     }
 
     /// An entry's `start_order`, raised to that of its latest parent.
@@ -89,6 +100,16 @@ impl Step {
     }
 }
 
+/// What stands for the directory of a step that was given without files.
+pub fn inline_dir(config_id: &str) -> PathBuf {
+    PathBuf::from(format!("{INLINE}{}", config_id.replace('/', "_")))
+}
+
+/// Whether [`inline_dir`] made this. Any real directory is known by an absolute path.
+pub fn is_inline(dir: &Path) -> bool {
+    dir.to_str().is_some_and(|text| text.starts_with(INLINE))
+}
+
 /// N, for a directory named `step_N`.
 pub fn step_number(dir: &Path) -> Option<u32> {
     let digits = dir.file_name()?.to_str()?.strip_prefix("step_")?;
@@ -96,4 +117,9 @@ pub fn step_number(dir: &Path) -> Option<u32> {
         return None;
     }
     digits.parse().ok()
+}
+
+/// Whether `dir` is the directory `stack`, or one of the steps in it.
+pub fn is_in_stack(dir: &Path, stack: &Path) -> bool {
+    dir == stack || (step_number(dir).is_some() && dir.parent() == Some(stack))
 }

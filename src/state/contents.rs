@@ -8,6 +8,7 @@ use super::hold::{Hold, HoldReason};
 use super::intent::{Intent, OwedStarts, Swap};
 use super::notification::Notification;
 use super::record::{Record, StepRecord};
+use super::trouble::{Refusal, Trouble};
 
 /// Everything that is remembered. Maps are by the entry's name unless they say otherwise.
 #[derive(Clone, Debug, Default)]
@@ -21,6 +22,10 @@ pub struct State {
     pub holds: BTreeMap<String, Hold>,
     /// By `config_id` and handler.
     pub notifications: BTreeMap<(String, String), Notification>,
+    /// By `config_id` and name.
+    pub troubles: BTreeMap<(String, String), Trouble>,
+    /// By the daemon's directory.
+    pub refusals: BTreeMap<PathBuf, Refusal>,
     /// Whether `pause` holds the daemon.
     pub paused: bool,
     /// Files that hold nonsense. They count as absent.
@@ -47,7 +52,7 @@ pub enum Edit {
         config_id: String,
         name: String,
     },
-    SaveIntent(Intent),
+    SaveIntent(Box<Intent>),
     DeleteIntent(String),
     DeleteSwap(String),
     SaveOwedStarts(OwedStarts),
@@ -58,6 +63,13 @@ pub enum Edit {
     SetNotification(Notification),
     /// Adds its notifiers and its urgency to what the handler is owed already.
     AddNotification(Notification),
+    SaveTrouble(Trouble),
+    DeleteTrouble {
+        config_id: String,
+        name: String,
+    },
+    /// Deletes it if it has no messages.
+    SetRefusal(Refusal),
 }
 
 impl Edit {
@@ -87,6 +99,11 @@ impl State {
         self.records_named(name).find(|record| record.is_service())
     }
 
+    /// The record of the service or the scheduled job with this name.
+    pub fn with_unit(&self, name: &str) -> Option<&Record> {
+        self.records_named(name).find(|record| record.has_unit())
+    }
+
     /// Every record, by name.
     pub fn all_records(&self) -> impl Iterator<Item = &Record> {
         let by_step = self.records.values();
@@ -100,11 +117,11 @@ impl State {
             .find(|step| step.config_id == record.config_id() && step.dir == record.revision.dir)
     }
 
-    /// The unfinished replacement that this name is a member of.
+    /// The unfinished replacement that this name has a part in.
     pub fn intent_of(&self, name: &str) -> Option<&Intent> {
-        self.intents
-            .values()
-            .find(|intent| intent.members.iter().any(|member| member.name == name))
+        self.intents.values().find(|intent| {
+            intent.name == name || intent.members.iter().any(|member| member.name == name)
+        })
     }
 
     /// Whether a run has stopped this unit, or may have, and has yet to start it again.
@@ -158,7 +175,7 @@ impl State {
                 }
             }
             Edit::SaveIntent(intent) => {
-                self.intents.insert(intent.name.clone(), intent);
+                self.intents.insert(intent.name.clone(), *intent);
             }
             Edit::DeleteIntent(name) => {
                 self.intents.remove(&name);
@@ -184,6 +201,20 @@ impl State {
                     self.notifications.remove(&key);
                 } else {
                     self.notifications.insert(key, notification);
+                }
+            }
+            Edit::SaveTrouble(trouble) => {
+                let key = (trouble.config_id.clone(), trouble.name.clone());
+                self.troubles.insert(key, trouble);
+            }
+            Edit::DeleteTrouble { config_id, name } => {
+                self.troubles.remove(&(config_id, name));
+            }
+            Edit::SetRefusal(refusal) => {
+                if refusal.messages.is_empty() {
+                    self.refusals.remove(&refusal.dir);
+                } else {
+                    self.refusals.insert(refusal.dir.clone(), refusal);
                 }
             }
             Edit::AddNotification(more) => {

@@ -10,8 +10,8 @@ use serde::de::DeserializeOwned;
 
 use super::contents::{Edit, State, Unreadable};
 use super::format::{
-    StoredHold, StoredIntent, StoredNotification, StoredOwedStarts, StoredRecord, StoredStep,
-    StoredSwap, VERSION,
+    StoredHold, StoredIntent, StoredNotification, StoredOwedStarts, StoredRecord, StoredRefusal,
+    StoredStep, StoredSwap, StoredTrouble, VERSION,
 };
 use super::intent::Swap;
 use super::notification::Notification;
@@ -36,6 +36,8 @@ enum Folder {
     Starts,
     Holds,
     Notifications,
+    Troubles,
+    Refusals,
 }
 
 impl Folder {
@@ -80,6 +82,8 @@ pub fn load(store: &dyn Store) -> Result<State> {
         Folder::Starts,
         Folder::Holds,
         Folder::Notifications,
+        Folder::Troubles,
+        Folder::Refusals,
     ] {
         match store.list(folder.path()) {
             Ok(names) => {
@@ -129,7 +133,9 @@ fn read_item(store: &dyn Store, folder: Folder, path: &Path, state: &mut State) 
         // A reader holds no lock, so a file may go between the listing and the read.
         Ok(None) => {}
         Ok(Some(bytes)) => {
-            let is_sound = add_item(folder, &bytes, state).is_some();
+            // These two only inform `status`, so their loss casts no doubt on the rest.
+            let is_dispensable = matches!(folder, Folder::Troubles | Folder::Refusals);
+            let is_sound = add_item(folder, &bytes, state).is_some() || is_dispensable;
             if !is_sound && !state.damaged.iter().any(|known| known == path) {
                 state.damaged.push(path.to_owned());
             }
@@ -155,10 +161,12 @@ fn add_item(folder: Folder, bytes: &[u8], state: &mut State) -> Option<()> {
             let record = parse::<StoredRecord>(bytes)?.into_record(&state.steps);
             Edit::SaveRecord(Rc::new(record))
         }
-        Folder::Intents => Edit::SaveIntent(parse::<StoredIntent>(bytes)?.into()),
+        Folder::Intents => Edit::SaveIntent(Box::new(parse::<StoredIntent>(bytes)?.into())),
         Folder::Starts => Edit::SaveOwedStarts(parse::<StoredOwedStarts>(bytes)?.into()),
         Folder::Holds => Edit::SaveHold(parse::<StoredHold>(bytes)?.into()),
         Folder::Notifications => Edit::SetNotification(parse::<StoredNotification>(bytes)?.into()),
+        Folder::Troubles => Edit::SaveTrouble(parse::<StoredTrouble>(bytes)?.into()),
+        Folder::Refusals => Edit::SetRefusal(parse::<StoredRefusal>(bytes)?.into()),
         Folder::Swaps => {
             let swap = Swap::from(parse::<StoredSwap>(bytes)?);
             state.swaps.insert(swap.revision.name().to_owned(), swap);
@@ -197,7 +205,8 @@ pub fn save(store: &dyn Store, edit: &Edit) -> Result<(), WriteError> {
         Edit::SaveIntent(intent) => {
             let path = Folder::Intents.file(&intent.name);
             // The twins' names overrule a stale intent, so that is no worse than a lost one.
-            supersede(store, &path, &StoredIntent::from(intent)).map_err(WriteError::into_error)
+            supersede(store, &path, &StoredIntent::from(intent.as_ref()))
+                .map_err(WriteError::into_error)
         }
         Edit::DeleteRecord { config_id, name } => {
             let path = Folder::Entries.file_in_step(name, config_id);
@@ -227,6 +236,21 @@ pub fn save(store: &dyn Store, edit: &Edit) -> Result<(), WriteError> {
             }
         }
         Edit::AddNotification(more) => add_notification(store, more),
+        Edit::SaveTrouble(trouble) => {
+            let path = Folder::Troubles.file_in_step(&trouble.name, &trouble.config_id);
+            write(store, &path, &StoredTrouble::from(trouble))
+        }
+        Edit::DeleteTrouble { config_id, name } => {
+            writer.remove(&Folder::Troubles.file_in_step(name, config_id))
+        }
+        Edit::SetRefusal(refusal) => {
+            let path = Folder::Refusals.file(&digest(&refusal.dir.to_string_lossy()));
+            if refusal.messages.is_empty() {
+                writer.remove(&path)
+            } else {
+                write(store, &path, &StoredRefusal::from(refusal))
+            }
+        }
     };
     result.map_err(WriteError::Lost)
 }

@@ -53,6 +53,7 @@ pub enum HoldReason {
     RolledBack,
     Flapping,
     Rescued,
+    KeptDown,
 }
 
 impl HoldReason {
@@ -78,6 +79,7 @@ impl HoldReason {
             Self::RolledBack => "this update was rolled back",
             Self::Flapping => "it was replaced three times in ten minutes",
             Self::Rescued => "it failed and was rescued",
+            Self::KeptDown => "it was stopped with `stop --persist`, until `start`",
         }
     }
 }

@@ -10,6 +10,7 @@ use super::notification::Notice;
 use crate::compat::flavor::FlavorName;
 use crate::spec::gate::Gate;
 use crate::spec::options::Options;
+use crate::spec::resource::Resource;
 use crate::spec::revision::Revision;
 
 /// A replacement, with all that is needed to finish it or take it back.
@@ -21,6 +22,8 @@ pub struct Intent {
     pub phase: Phase,
     /// The containers that are replaced together, each after those that it shares with.
     pub members: Vec<Member>,
+    /// The network that is made again while the members are down, if that is why they are replaced.
+    pub network: Option<NetworkChange>,
     /// The other units that stop with the members, ours and the host's, in the order to start them.
     pub dependants: Vec<String>,
     pub notices: Vec<Notice>,
@@ -28,6 +31,14 @@ pub struct Intent {
     pub hold: Option<Hold>,
     /// Whether it has got as far as stopping the old containers.
     pub has_stopped_old: bool,
+}
+
+/// A network that is made again. Podman can change none in place.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NetworkChange {
+    /// As it was found, with all of its labels.
+    pub old: Resource,
+    pub new: Rc<Revision>,
 }
 
 /// The states of a replacement. `plan::replacement` says what each does and where it leads.
@@ -85,10 +96,23 @@ pub struct Old {
 }
 
 impl Intent {
-    /// The names of its members.
+    /// The names of its members, and of its network's entry.
     pub fn names(&self) -> Vec<String> {
         let names = self.members.iter().map(|member| member.name.clone());
-        names.collect()
+        let network = self.network.as_ref().map(|_| self.name.clone());
+        names.chain(network).collect()
+    }
+
+    /// What the entry that began it is to be, unless that was lost with the state.
+    pub fn revision(&self) -> Option<&Rc<Revision>> {
+        if let Some(network) = &self.network {
+            return Some(&network.new);
+        }
+        let mut members = self.members.iter();
+        members
+            .find(|member| member.name == self.name)?
+            .revision
+            .as_ref()
     }
 
     /// Notes more units to start again. The members' own are left out.

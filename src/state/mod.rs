@@ -12,9 +12,11 @@ mod notification;
 mod record;
 #[cfg(test)]
 mod tests;
+mod trouble;
 
 pub use contents::{Edit, State};
 pub use hold::{Hold, HoldReason};
-pub use intent::{Intent, Member, Old, OwedStarts, Phase};
+pub use intent::{Intent, Member, NetworkChange, Old, OwedStarts, Phase};
 pub use notification::{Notice, Notification};
 pub use record::{FrontEnd, Outcome, Record, StepRecord};
+pub use trouble::{Refusal, Setback, Trouble};

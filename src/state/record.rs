@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::spec::blueprint::Volumes;
 use crate::spec::definition::{Definition, Kind};
 use crate::spec::options::Options;
+use crate::spec::resource::ResourceKind;
 use crate::spec::revision::Revision;
 use crate::spec::step::Step;
 
@@ -34,6 +35,9 @@ pub struct StepRecord {
     /// The names that had files when the state was found lost, and have had no record since. They
     /// have probably run, so running them again is no news for a handler.
     pub unaccounted: BTreeSet<String>,
+    /// The kinds of resource that it has ever had made. Only those are looked for when it has no
+    /// file for one.
+    pub resource_kinds: BTreeSet<ResourceKind>,
 }
 
 impl StepRecord {
@@ -84,6 +88,11 @@ impl Record {
     /// The definition that was applied.
     pub fn definition(&self) -> &Definition {
         &self.revision.definition
+    }
+
+    /// Whether it has a unit: it was applied as a service, or as a scheduled job.
+    pub fn has_unit(&self) -> bool {
+        self.is_service() || self.definition().is_scheduled()
     }
 
     /// Whether it was applied as a service.

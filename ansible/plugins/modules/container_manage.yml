@@ -12,13 +12,14 @@ DOCUMENTATION:
   options:
     config_dir:
       description: >-
-        One step, or a tree of C(step_N) directories. One that does not exist is a warning. Required
-        unless I(name) or I(shutdown_units) is given.
+        One step, or a tree of C(step_N) directories. One that does not exist is a warning. Its
+        C(.container-manage.yml) gives the arguments that the task leaves out. Required unless
+        I(containers), I(name) or I(shutdown_units) is given.
       type: path
     config_id:
       description: >-
         The step's name on the node. The default is C(FLAVOR_stepN) for a directory named C(step_N),
-        and otherwise the flavor.
+        and otherwise the flavor. For the plain flavor, the directory's name stands for FLAVOR.
       type: str
     config_patterns:
       description: Globs that pick files. The other files' containers are kept.
@@ -29,7 +30,11 @@ DOCUMENTATION:
       description: Of those files, takes only the ones with these names. An empty list takes all.
       type: list
       elements: str
-      aliases: [containers]
+    containers:
+      description: >-
+        Definitions by name, in place of I(config_dir); they need a I(config_id). A list of names
+        means the same as I(only).
+      type: raw
     config_overrides:
       description: >-
         Keys to replace, by container name. With the edpm flavor, names are regular expressions.
@@ -44,11 +49,16 @@ DOCUMENTATION:
     state:
       description: >-
         C(present) applies the definitions. The others act on I(name), or else on the services that
-        I(config_dir) and I(config_patterns) select. C(absent) also removes their jobs, and never
-        removes volumes.
+        I(config_dir) and I(config_patterns) select. C(absent) also removes their jobs, networks and
+        secrets, and never removes volumes. C(reconnected) restores published ports after a firewall
+        reload.
       type: str
-      choices: [present, started, stopped, restarted, absent]
+      choices: [present, started, stopped, restarted, reconnected, absent]
       default: present
+    persist:
+      description: With C(state=stopped), keeps them down through reboots and applies, until C(started).
+      type: bool
+      default: false
     name:
       description: The managed containers that I(state) acts on.
       type: list
@@ -62,7 +72,7 @@ DOCUMENTATION:
     flavor:
       description: Whose labels, unit names and logs to use.
       type: str
-      choices: [tripleo, edpm]
+      choices: [tripleo, edpm, plain]
       default: tripleo
     compat:
       description: Takes the defaults that deployments made for the original role rely on.
@@ -94,6 +104,9 @@ DOCUMENTATION:
       type: path
       default: /var/log/containers/stdouts
       aliases: [log_path]
+    log_max_size:
+      description: The size at which a log file starts anew, such as C(100m).
+      type: str
     strategy:
       description: Whether an entry with C(after) also waits for every lower order.
       type: str

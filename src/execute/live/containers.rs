@@ -48,6 +48,12 @@ pub async fn change(session: &Session<'_>, operation: &ContainerOperation) -> Re
                 session.leftovers.borrow_mut().push(container);
             }
         }
+        ContainerOperation::Reconnect(name) => {
+            session
+                .engine()
+                .reconnect(&session.container(name)?)
+                .await?;
+        }
         ContainerOperation::Sync => {
             // Another turn's sync may have begun before this one's create.
             session.needs_sync.set(true);

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::images;
 use super::session::Session;
+use super::{images, resources};
 use crate::execute::failure::Failure;
 use crate::host::container::{Container, ContainerState};
 use crate::host::engine::Details;
@@ -16,7 +16,9 @@ use crate::observe::inputs::{missing_paths, unchanged_environment};
 use crate::plan::operation::{Creation, Recording};
 use crate::plan::{Cause, records};
 use crate::spec::blueprint::{Blueprint, Volumes};
+use crate::spec::copies::secret_key;
 use crate::spec::names::base_name;
+use crate::spec::resource::ResourceKind;
 use crate::spec::revision::Revision;
 use crate::spec::settings::Settings;
 use crate::spec::values::{ImageVolume, MountSource};
@@ -29,7 +31,7 @@ const NAME_WAIT: Duration = Duration::from_secs(10);
 
 /// Creates a container. A failure changes nothing.
 pub async fn create(session: &Session<'_>, creation: &Creation) -> Result<(), Failure> {
-    check_paths(session, creation)?;
+    check_needs(session, creation)?;
     let revision = with_environment(session, &creation.revision).await?;
     let mut blueprint = Blueprint::new(&revision, &creation.name);
     blueprint.took_over.clone_from(&creation.took_over);
@@ -49,6 +51,7 @@ pub async fn create(session: &Session<'_>, creation: &Creation) -> Result<(), Fa
     }
 
     session.needs_sync.set(true);
+    resources::provide_copies(session, &revision).await?;
     let attempt = async || session.engine().create(&blueprint).await;
     let details = with_free_name(session, &creation.name, attempt).await?;
     session.saw(details.container.clone());
@@ -62,7 +65,7 @@ pub async fn create(session: &Session<'_>, creation: &Creation) -> Result<(), Fa
     Ok(())
 }
 
-fn check_paths(session: &Session<'_>, creation: &Creation) -> Result<(), Failure> {
+fn check_needs(session: &Session<'_>, creation: &Creation) -> Result<(), Failure> {
     let revision = &creation.revision;
     let mut problems = Vec::new();
     if !creation.is_restored {
@@ -77,6 +80,20 @@ fn check_paths(session: &Session<'_>, creation: &Creation) -> Result<(), Failure
         session.host.files.as_ref(),
         &revision.definition,
     ));
+    // Podman would make a missing volume itself, without its keys.
+    for id in session
+        .context
+        .snapshot()
+        .missing_resources(&revision.definition.settings)
+    {
+        let has_copy = id.kind == ResourceKind::Secret
+            && revision.contents.contains_key(&secret_key(&id.name));
+        if !has_copy {
+            problems.push(format!(
+                "{id} is defined, but not on the node: apply its file first"
+            ));
+        }
+    }
     if problems.is_empty() {
         return Ok(());
     }

@@ -99,6 +99,7 @@ pub async fn run(session: &Session<'_>, task: &Task, resumes: bool) -> Result<i3
         return Err(Failure::exited(result.exit_code, Vec::new()));
     };
     values.extend(details.environment.into_values());
+    values.extend(session.context.snapshot().secret_values(&target.name));
     let secrets = session.context.caller.secrets;
     let output = secrets.last_lines(&result.output, &values);
     Err(Failure::exited(result.exit_code, output))

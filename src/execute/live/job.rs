@@ -7,9 +7,9 @@ use tokio::time::timeout;
 use super::death;
 use super::session::Session;
 use crate::execute::failure::Failure;
-use crate::host::Poll;
 use crate::host::container::{Container, ContainerState};
 use crate::host::engine::Details;
+use crate::host::{ErrorKind, Poll};
 use crate::plan::Cause;
 use crate::plan::operation::Task;
 use crate::spec::options::{Limit, OnTimeout};
@@ -48,6 +48,34 @@ pub async fn await_result(session: &Session<'_>, task: &Task) -> Result<Option<i
             })
         }
     }
+}
+
+/// Runs a scheduled job under its unit, or joins the run that is under way, and gives its exit
+/// code.
+pub async fn run_scheduled(session: &Session<'_>, name: &str, unit: &str) -> Result<i32, Failure> {
+    let container = session.container(name)?;
+    session.mark_start(&container);
+    let since = session.since(&container).unwrap_or(container.started);
+    let running = session.host.init.writer().run_scheduled(unit);
+    let Some(result) = session.context.caller.interrupt.unless(running).await else {
+        return Err(Failure::new(
+            Cause::Unfinished,
+            "the wait was interrupted, and the job is left running",
+        ));
+    };
+    let details = look(session, &container).await?;
+    let code = details.container.exit_code;
+    let Err(error) = result else {
+        return Ok(code);
+    };
+    if error.kind != ErrorKind::UnitFailed {
+        return Err(error.into());
+    }
+    if details.container.started.timestamp() < since.timestamp() || code == 0 {
+        return Err(Failure::new(Cause::Itself, error.message));
+    }
+    let failure = Failure::exited(code, session.logs(&details, since).await);
+    Err(death::with_memory_hint(failure, &details))
 }
 
 /// Waits for a copy of a job that another run started. How that ends does not matter.

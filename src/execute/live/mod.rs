@@ -7,6 +7,7 @@ mod exec;
 mod gate;
 mod images;
 mod job;
+mod resources;
 mod session;
 mod units;
 mod verify;
@@ -14,23 +15,27 @@ mod verify;
 use std::rc::Rc;
 
 use async_trait::async_trait;
-use session::Session;
 
 use super::context::Context;
 use super::event::Finished;
 use super::failure::Failure;
 use super::performer::Performer;
+use crate::execute::event::Event;
+use crate::execute::troubles;
 use crate::host::engine::PullOptions;
 use crate::host::store::{Attempt, LockName};
 use crate::host::{Error, Host, Result};
 use crate::observe::inputs::{self, Reader};
 use crate::observe::node;
-use crate::plan::operation::{ContainerOperation, Recording, UnitOperation, Wait};
+use crate::plan::operation::{
+    ContainerOperation, Recording, ResourceOperation, UnitOperation, Wait,
+};
 use crate::spec::definition::Definition;
 use crate::spec::secrets::Secrets;
 use crate::spec::step::{Mode, Step};
 use crate::state::history::{self, HistoryEntry};
 use crate::state::{Edit, directory};
+use session::Session;
 
 /// The performer of every run that changes something.
 pub struct Live<'a> {
@@ -62,6 +67,17 @@ impl<'a> Live<'a> {
         }
     }
 
+    /// Stores what these events leave undone, for `status`. A run loses nothing if that fails.
+    pub fn note_troubles(&self, steps: &[Step], events: &[Event]) {
+        let Session { context, host, .. } = self.session;
+        let edits = troubles::edits(steps, events, &context.snapshot(), context.caller.secrets);
+        for edit in edits {
+            if let Err(error) = directory::save(host.store.as_ref(), &edit) {
+                tracing::debug!("{}", error.into_error());
+            }
+        }
+    }
+
     /// Whether the snapshot has anything under a name. If not, no other run has a reason to touch
     /// it.
     fn is_known(&self, name: &str) -> bool {
@@ -88,6 +104,11 @@ impl Performer for Live<'_> {
             let has_unit = |unit: &str| context.snapshot().units.contains_key(unit);
             let listing = node::list_names(host, names, has_unit).await?;
             listing.replace_in(&mut context.snapshot_mut());
+        }
+        let mut declared = context.snapshot().declared.clone();
+        declared.retain(|_, entry| names.contains(entry));
+        for id in declared.keys() {
+            resources::refresh(&self.session, id).await?;
         }
         let mut snapshot = context.snapshot_mut();
         let state = &mut snapshot.state;
@@ -135,6 +156,10 @@ impl Performer for Live<'_> {
         units::change(&self.session, operation).await
     }
 
+    async fn change_resource(&self, operation: &ResourceOperation) -> Result<(), Failure> {
+        resources::change(&self.session, operation).await
+    }
+
     async fn wait(&self, wait: &Wait) -> Result<Option<i32>, Failure> {
         let session = &self.session;
         match wait {
@@ -144,6 +169,9 @@ impl Performer for Live<'_> {
             } => gate::pass_all(session, checks, *is_interruptible).await?,
             Wait::EarlierJob(task) => job::await_earlier(session, task).await?,
             Wait::Job(task) => return job::await_result(session, task).await,
+            Wait::Scheduled { name, unit } => {
+                return job::run_scheduled(session, name, unit).await.map(Some);
+            }
             Wait::Target(task) => exec::await_target(session, task).await?,
             Wait::Exec { task, resumes } => {
                 return exec::run(session, task, *resumes).await.map(Some);
@@ -192,6 +220,11 @@ impl Performer for Live<'_> {
     async fn close(&self) {
         let session = &self.session;
         containers::remove_leftovers(session).await;
+        if let Err(error) = resources::sweep_copies(session).await {
+            session
+                .context
+                .warn(format!("{error}; the next run tries again"));
+        }
         let reloading = session.host.init.writer().reload();
         let (reloaded, synced) = tokio::join!(reloading, session.sync());
         for error in [reloaded, synced].into_iter().filter_map(Result::err) {

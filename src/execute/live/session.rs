@@ -111,9 +111,13 @@ impl<'a> Session<'a> {
         self.since.borrow().get(&container.id).copied()
     }
 
-    /// The last lines of some output, with a container's variables masked.
+    /// The last lines of some output, with a container's variables and secrets masked.
     pub fn last_lines(&self, output: &str, details: &Details) -> Vec<String> {
-        let values: Vec<String> = details.environment.values().cloned().collect();
+        let mut values = self
+            .context
+            .snapshot()
+            .secret_values(details.container.base_name());
+        values.extend(details.environment.values().cloned());
         self.context.caller.secrets.last_lines(output, &values)
     }
 

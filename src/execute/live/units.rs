@@ -55,8 +55,10 @@ async fn call(session: &Session<'_>, operation: &UnitOperation) -> Result<(), Fa
         UnitOperation::Start(unit) => start(session, unit).await?,
         UnitOperation::StartDependant(unit) | UnitOperation::TryStart(unit) => {
             if let Err(error) = init.start(unit).await
+                && error.kind != ErrorKind::NotFound
                 && !(error.kind == ErrorKind::UnitFailed && has_nothing_to_run(session, unit))
             {
+                note_state(session, unit).await;
                 return Err(dependant_failure(session, error).await);
             }
         }
@@ -91,8 +93,22 @@ async fn call(session: &Session<'_>, operation: &UnitOperation) -> Result<(), Fa
         }
         UnitOperation::ForgetScope(id) => init.forget_scope(id).await?,
         UnitOperation::Install(unit) => init.install(unit).await?,
+        UnitOperation::Schedule { unit, files } => init.write_schedule(unit, files).await?,
+        UnitOperation::SwitchTimer { unit, is_on } => init.switch_timer(unit, *is_on).await?,
+        UnitOperation::KeepDown { unit, is_kept_down } => {
+            init.keep_down(unit, *is_kept_down).await?
+        }
     }
     Ok(())
+}
+
+/// A unit whose start has failed goes on trying, which later plans must know.
+async fn note_state(session: &Session<'_>, unit: &str) {
+    if let Ok(state) = session.host.init.state(unit).await
+        && let Some(known) = session.context.snapshot_mut().units.get_mut(unit)
+    {
+        known.state = state;
+    }
 }
 
 fn container_under(session: &Session<'_>, unit: &str) -> Option<Container> {

@@ -1,30 +1,23 @@
 //! A task's arguments.
-//!
-//! Each becomes the flag of the same name, so the module takes whatever `apply` does.
 
 use std::path::PathBuf;
 
-use clap::{Arg, Command, CommandFactory, Parser};
+use clap::{CommandFactory, Parser};
 
 use crate::compat::flavor::FlavorName;
-use crate::frontend::options::first_paragraph;
+use crate::frontend::named::{
+    self, as_bool, directory_options, is_flag, structured, without_dashes, words_for,
+};
 use crate::frontend::options::{DefinitionArgs, NodeArgs, RunArgs, SecretArgs};
+use crate::frontend::process::Refusal;
 use crate::host::real::Access;
 use crate::input::{Override, Selection};
-use crate::plan::command::Verb;
+use crate::pipeline::Subjects;
+use crate::plan::targets::Verb;
 use crate::spec::secrets::Secrets;
 use crate::spec::settings::near_miss;
-use crate::spec::values::Scalar;
+use crate::spec::step::inline_dir;
 use crate::syntax::{Member, Node, Value, literal};
-
-/// The original module's names, and the flags that they are.
-const RENAMED: [(&str, &str); 5] = [
-    ("containers", "only"),
-    ("config_patterns", "pattern"),
-    ("log_base_path", "log_path"),
-    ("debug", "verbose"),
-    ("names", "name"),
-];
 
 /// The value of `state`.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -34,17 +27,19 @@ enum State {
     Stopped,
     Restarted,
     Absent,
+    Reconnected,
 }
 
 impl State {
     /// What it does to existing containers. `present` applies definitions instead.
-    fn verb(self) -> Option<Verb> {
+    fn verb(self, persists: bool) -> Option<Verb> {
         match self {
             Self::Present => None,
             Self::Started => Some(Verb::Start),
-            Self::Stopped => Some(Verb::Stop),
+            Self::Stopped => Some(Verb::Stop { persists }),
             Self::Restarted => Some(Verb::Restart),
             Self::Absent => Some(Verb::Remove),
+            Self::Reconnected => Some(Verb::Reconnect),
         }
     }
 }
@@ -65,6 +60,8 @@ struct Flags {
     name: Vec<String>,
     #[arg(long)]
     shutdown_units: bool,
+    #[arg(long)]
+    persist: bool,
     #[command(flatten)]
     node: NodeArgs,
     #[command(flatten)]
@@ -75,14 +72,21 @@ struct Flags {
     secrets: SecretArgs,
 }
 
+/// The arguments that no flag can carry.
+#[derive(Default)]
+struct Trees {
+    /// `config_overrides`.
+    overrides: Vec<Override>,
+    /// `containers`, if that is a mapping and not a list of names.
+    definitions: Option<Vec<Member>>,
+}
+
 /// What a task asks for.
 pub enum Wanted {
     /// Apply these definitions.
-    Converged(Selection),
-    /// Act on the containers with these names.
-    Named(Verb, Vec<String>),
-    /// Act on the containers that these files define.
-    Selected(Verb, Selection),
+    Converged(Box<Selection>),
+    /// Act on these containers.
+    Operated(Verb, Subjects),
     /// Install the units that order shutdown.
     ShutdownUnits(FlavorName),
 }
@@ -100,12 +104,12 @@ pub struct Task {
 }
 
 impl Task {
-    /// Reads the JSON that Ansible wrote. An error is a message for the playbook's author.
-    pub fn read(text: &str) -> Result<Self, String> {
+    /// Reads the JSON that Ansible wrote.
+    pub fn read(text: &str) -> Result<Self, Refusal> {
         let mut arguments = literal::read_json(text)
             .map_err(|problem| format!("the arguments are not JSON: {}", problem.message))?;
         lift_options(&mut arguments)?;
-        let (flags, overrides) = parse_arguments(&arguments)?;
+        let (flags, trees) = parse_arguments(&arguments)?;
         let no_log = is_on(&arguments, "_ansible_no_log");
         let secrets = if no_log {
             Secrets::Hidden
@@ -113,7 +117,7 @@ impl Task {
             flags.secrets.secrets()
         };
         Ok(Self {
-            wanted: flags.wanted(&arguments, overrides)?,
+            wanted: flags.wanted(&arguments, trees)?,
             access: flags.node.access(),
             check: is_on(&arguments, "_ansible_check_mode"),
             diff: is_on(&arguments, "_ansible_diff"),
@@ -124,31 +128,48 @@ impl Task {
 }
 
 impl Flags {
-    fn wanted(&self, arguments: &Node, overrides: Vec<Override>) -> Result<Wanted, String> {
+    fn wanted(&self, arguments: &Node, trees: Trees) -> Result<Wanted, String> {
+        if self.persist && self.state != State::Stopped {
+            return Err("`persist` needs `state: stopped`".to_owned());
+        }
         if self.shutdown_units {
-            if self.config_dir.is_some() {
+            if self.config_dir.is_some() || trees.definitions.is_some() {
                 return Err("`shutdown_units` needs a task of its own".to_owned());
             }
             return Ok(Wanted::ShutdownUnits(self.definitions.flavor()));
         }
-        let Some(verb) = self.state.verb() else {
+        let Some(verb) = self.state.verb(self.persist) else {
             if !self.name.is_empty() {
                 let message = "`name` needs a `state`; `config_patterns` picks files to apply";
                 return Err(message.to_owned());
             }
-            return Ok(Wanted::Converged(self.selection(overrides)?));
+            return Ok(Wanted::Converged(Box::new(self.selection(trees)?)));
         };
         if selects_by_name(arguments) {
-            return Ok(Wanted::Named(verb, self.name.clone()));
+            return Ok(Wanted::Operated(verb, Subjects::Named(self.name.clone())));
         }
-        Ok(Wanted::Selected(verb, self.selection(overrides)?))
+        let selection = Box::new(self.selection(trees)?);
+        Ok(Wanted::Operated(verb, Subjects::DefinedIn(selection)))
     }
 
     /// `config_overrides` come first, so that `override` overrules them.
-    fn selection(&self, config_overrides: Vec<Override>) -> Result<Selection, String> {
-        let dir = self.config_dir.clone().ok_or("`config_dir` is required")?;
-        let mut selection = self.definitions.selection(dir, &self.run)?;
-        selection.overrides.splice(..0, config_overrides);
+    fn selection(&self, trees: Trees) -> Result<Selection, String> {
+        let mut selection = self.definitions.selection(PathBuf::new(), &self.run)?;
+        selection.dir = match (&self.config_dir, &trees.definitions, &selection.config_id) {
+            (Some(dir), None, _) => dir.clone(),
+            (None, Some(_), Some(config_id)) => inline_dir(config_id),
+            (None, Some(_), None) => {
+                return Err("definitions in `containers` need a `config_id`".to_owned());
+            }
+            (Some(_), Some(_), _) => {
+                return Err("give either `config_dir` or definitions in `containers`".to_owned());
+            }
+            (None, None, _) => {
+                return Err("`config_dir` is required, or definitions in `containers`".to_owned());
+            }
+        };
+        selection.inline = trees.definitions;
+        selection.overrides.splice(..0, trees.overrides);
         selection.missing_dir_is_empty = true;
         Ok(selection)
     }
@@ -168,22 +189,6 @@ fn is_on(arguments: &Node, key: &str) -> bool {
     arguments.get(key).and_then(as_bool).unwrap_or(false)
 }
 
-fn as_bool(node: &Node) -> Option<bool> {
-    bool::read(node.scalar()?)
-}
-
-/// The list or mapping that a string spells, or else the value as it is. ansible-core 2.14 sends
-/// a templated list or mapping as Python's spelling of it.
-fn structured(node: &Node) -> Node {
-    if let Some(text) = node.scalar()
-        && text.starts_with(['[', '{'])
-        && let Ok(parsed) = literal::read_python(text)
-    {
-        return parsed;
-    }
-    node.clone()
-}
-
 /// Moves the arguments under `options` up beside the others. A role nests them, because it cannot
 /// pass a variable as a task's arguments without a warning from Ansible.
 fn lift_options(arguments: &mut Node) -> Result<(), String> {
@@ -198,27 +203,53 @@ fn lift_options(arguments: &mut Node) -> Result<(), String> {
     Ok(())
 }
 
-/// Parses the arguments as flags, except for `config_overrides`, which no flag can carry.
-fn parse_arguments(arguments: &Node) -> Result<(Flags, Vec<Override>), String> {
+/// Parses the arguments as flags, and adds the options of their directory.
+fn parse_arguments(arguments: &Node) -> Result<(Flags, Trees), Refusal> {
+    let (own, trees) = as_words(arguments)?;
+    let command = Flags::command();
+    let matches = command
+        .clone()
+        .try_get_matches_from(&own)
+        .map_err(|error| without_dashes(&error))?;
+    let mut words = original_defaults(arguments);
+    if let Some(dir) = matches.get_one::<PathBuf>("config_dir") {
+        words.extend(
+            directory_options(dir, &command, &matches)
+                .map_err(Refusal::Input)?
+                .words,
+        );
+    }
+    words.extend(own);
+    let flags = Flags::try_parse_from(words).map_err(|error| without_dashes(&error))?;
+    Ok((flags, trees))
+}
+
+fn as_words(arguments: &Node) -> Result<(Vec<String>, Trees), String> {
     let members = arguments
         .members()
         .ok_or("the arguments are not a JSON object")?;
     let command = Flags::command();
-    let mut words = original_defaults(arguments);
-    let mut overrides = Vec::new();
+    let mut words = Vec::new();
+    let mut trees = Trees::default();
     for Member { key, value, .. } in members {
         if key.starts_with("_ansible_") || value.is_null() {
             continue;
         }
-        if key != "config_overrides" {
+        if key == "config_overrides" {
+            if value.scalar() != Some("") {
+                trees.overrides = Override::from_tree(&structured(value))?;
+            }
+        } else if key == "containers"
+            && let Some(definitions) = structured(value).members()
+        {
+            trees.definitions = Some(definitions.to_vec());
+        } else if is_flag(&command, key) {
             words.extend(words_for(&command, key, value)?);
-        } else if value.scalar() != Some("") {
-            overrides = Override::from_tree(&structured(value))?;
+        } else {
+            return Err(unsupported(key));
         }
     }
-    let flags = Flags::try_parse_from(words)
-        .map_err(|error| first_paragraph(&error).replace("'--", "'"))?;
-    Ok((flags, overrides))
+    Ok((words, trees))
 }
 
 /// The flags that make this module behave as the original whose name it was called by. The task's
@@ -248,64 +279,6 @@ fn original_defaults(arguments: &Node) -> Vec<String> {
     words.into_iter().map(str::to_owned).collect()
 }
 
-/// The words of a command line that mean the same as one argument.
-fn words_for(command: &Command, key: &str, value: &Node) -> Result<Vec<String>, String> {
-    let flag = flag_name(key);
-    let negation = format!("no-{flag}");
-    let argument = find_flag(command, &flag)
-        .or_else(|| find_flag(command, &negation))
-        .ok_or_else(|| unsupported(key))?;
-    if argument.get_action().takes_values() {
-        return words_with_values(&flag, key, value);
-    }
-    let is_on = as_bool(value).ok_or_else(|| format!("`{key}` must be true or false"))?;
-    let switch = if is_on { flag } else { negation };
-    if find_flag(command, &switch).is_none() {
-        // There is no switch for what is the default anyway.
-        return Ok(Vec::new());
-    }
-    Ok(vec![format!("--{switch}")])
-}
-
-/// Repeats `flag` for each item of `value`.
-fn words_with_values(flag: &str, key: &str, value: &Node) -> Result<Vec<String>, String> {
-    let value = structured(value);
-    let mut texts = Vec::new();
-    for item in value.items() {
-        let Some(text) = item.scalar() else {
-            return Err(format!("`{key}` cannot hold {}", item.describe()));
-        };
-        if ["pattern", "only", "name"].contains(&flag) {
-            // Ansible's own modules read `a, b` as a list.
-            texts.extend(text.split(',').map(str::trim));
-        } else {
-            texts.push(text);
-        }
-    }
-    texts.retain(|text| !text.is_empty());
-    // Patterns that a template left empty match nothing, and must not come to mean every file.
-    if flag == "pattern" && texts.is_empty() {
-        texts.push("");
-    }
-    Ok(texts
-        .iter()
-        .map(|text| format!("--{flag}={text}"))
-        .collect())
-}
-
-fn flag_name(key: &str) -> String {
-    match RENAMED.iter().find(|(theirs, _)| *theirs == key) {
-        Some((_, ours)) => ours.replace('_', "-"),
-        None => key.replace('_', "-"),
-    }
-}
-
-fn find_flag<'a>(command: &'a Command, flag: &str) -> Option<&'a Arg> {
-    command
-        .get_arguments()
-        .find(|argument| argument.get_long() == Some(flag))
-}
-
 /// The message for an argument that the module does not have.
 fn unsupported(key: &str) -> String {
     let names = argument_names();
@@ -317,12 +290,8 @@ fn unsupported(key: &str) -> String {
 
 /// Every name that an argument may have.
 fn argument_names() -> Vec<String> {
-    let mut names = Vec::new();
-    for flag in Flags::command().get_arguments().filter_map(Arg::get_long) {
-        names.push(flag.trim_start_matches("no-").replace('-', "_"));
-    }
+    let mut names = named::argument_names(&Flags::command());
     names.extend(["config_overrides", "options"].map(str::to_owned));
-    names.extend(RENAMED.map(|(theirs, _)| theirs.to_owned()));
     names
 }
 
@@ -334,7 +303,7 @@ mod tests {
 
     fn selection(arguments: &str) -> Selection {
         match Task::read(arguments).unwrap().wanted {
-            Wanted::Converged(selection) => selection,
+            Wanted::Converged(selection) => *selection,
             _ => panic!("{arguments} is no apply"),
         }
     }
@@ -398,9 +367,16 @@ mod tests {
                 "a mapping of keys",
             ),
             (r#"{"state": "absent"}"#, "`config_dir` is required"),
+            (r#"{"containers": {"a": {}}}"#, "need a `config_id`"),
+            (r#"{"containers": {}, "config_dir": "/d"}"#, "give either"),
+            (
+                r#"{"name": "a", "state": "started", "persist": true}"#,
+                "needs `state: stopped`",
+            ),
             ("[]", "not a JSON object"),
         ] {
-            let message = Task::read(arguments).err().unwrap();
+            let refusal = Task::read(arguments).err().unwrap();
+            let message = refusal.into_report().errors.concat();
             assert!(message.contains(expected), "{arguments}: {message}");
         }
     }
@@ -414,7 +390,7 @@ mod tests {
         ] {
             let arguments = format!(r#"{{"state": "absent", "config_dir": "/d", {member}}}"#);
             let task = Task::read(&arguments).unwrap();
-            let Wanted::Named(Verb::Remove, names) = task.wanted else {
+            let Wanted::Operated(Verb::Remove, Subjects::Named(names)) = task.wanted else {
                 panic!("{arguments} does not remove by name");
             };
             assert_eq!(names.join("+"), expected);

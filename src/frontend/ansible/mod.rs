@@ -5,19 +5,19 @@ mod arguments;
 use std::path::Path;
 use std::process::ExitCode;
 
-use arguments::{Task, Wanted};
-
 use super::process::{self, FAILED};
+use crate::frontend::process::Refusal;
 use crate::pipeline::Request;
 use crate::render::report::{Report, View};
 use crate::render::{Audience, Progress, json, print};
 use crate::state::FrontEnd;
+use arguments::{Task, Wanted};
 
 /// Runs the task whose arguments are in this file.
 pub async fn run(args_file: &Path) -> ExitCode {
     let report = match read_task(args_file) {
         Ok(task) => perform(task).await,
-        Err(message) => Report::of_error(message),
+        Err(refusal) => refusal.into_report(),
     };
     print(&json::line(&json::for_ansible(&report)));
     if report.failed() {
@@ -26,7 +26,7 @@ pub async fn run(args_file: &Path) -> ExitCode {
     ExitCode::SUCCESS
 }
 
-fn read_task(args_file: &Path) -> Result<Task, String> {
+fn read_task(args_file: &Path) -> Result<Task, Refusal> {
     let text = std::fs::read_to_string(args_file)
         .map_err(|cause| format!("cannot read {}: {cause}", args_file.display()))?;
     Task::read(&text)
@@ -49,7 +49,6 @@ async fn perform(task: Task) -> Report {
     match task.wanted {
         Wanted::Converged(selection) => request.converge(&selection).await,
         Wanted::ShutdownUnits(flavor) => request.install_shutdown_units(flavor.table()).await,
-        Wanted::Named(verb, names) => request.operate(verb, &names).await,
-        Wanted::Selected(verb, selection) => request.operate_on_files(verb, &selection).await,
+        Wanted::Operated(verb, subjects) => request.operate(verb, &subjects).await,
     }
 }

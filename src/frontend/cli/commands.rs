@@ -4,12 +4,14 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
+use chrono::{DateTime, Utc};
+use clap::{ArgGroup, Args, Parser, Subcommand};
 
 use crate::compat::flavor::FlavorName;
 use crate::frontend::options::{
-    DaemonArgs, DefinitionArgs, NodeArgs, OutputArgs, RunArgs, SecretArgs,
+    DaemonArgs, DefinitionArgs, NodeArgs, OutputArgs, RunArgs, SecretArgs, duration,
 };
+use crate::pipeline::Subjects;
 use crate::render::graph::Format;
 
 const EXAMPLES: &str = "\
@@ -99,7 +101,7 @@ pub enum Command {
     /// Show every managed container; exits with 1 if one has a problem, or else 3 if one has
     /// drifted
     Status {
-        /// Also compare the node with these definitions
+        /// Show only this stack, and compare it with its definitions
         dir: Option<PathBuf>,
         /// Print one JSON object
         #[arg(long)]
@@ -121,14 +123,24 @@ pub enum Command {
         #[command(flatten)]
         secrets: SecretArgs,
     },
-    /// Start services through their units, and end a stop's hold
+    /// Start services through their units and end a stop's hold, or run a scheduled job now
     Start(OperationArgs),
     /// Stop containers, and hold them against the daemon
-    Stop(OperationArgs),
+    Stop {
+        /// Keep them down through reboots and applies too, until `start`
+        #[arg(long)]
+        persist: bool,
+        #[command(flatten)]
+        operation: OperationArgs,
+    },
     /// Restart services through their units
     Restart(OperationArgs),
     /// Remove containers with their units, and hold them against the daemon; volumes stay
     Remove(OperationArgs),
+    /// Restore published ports after a firewall reload; nothing is restarted
+    Reconnect(OperationArgs),
+    /// Print what a container has logged
+    Logs(LogArgs),
     /// Show what changed, when, why and by which front end
     History {
         /// Only this entry
@@ -178,12 +190,58 @@ pub enum Generated {
     Docs,
 }
 
-/// The arguments of `start`, `stop`, `restart` and `remove`.
+/// The arguments of `start`, `stop`, `restart`, `remove` and `reconnect`.
 #[derive(Args, Debug)]
+#[command(group = ArgGroup::new("subjects").required(true))]
 pub struct OperationArgs {
     /// Managed containers
-    #[arg(value_name = "NAME", required = true)]
-    pub names: Vec<String>,
+    #[arg(value_name = "NAME", group = "subjects")]
+    names: Vec<String>,
+    /// Everything that was applied from this directory
+    #[arg(long, group = "subjects")]
+    dir: Option<PathBuf>,
+    /// Everything that is managed
+    #[arg(long, group = "subjects")]
+    all: bool,
     #[command(flatten)]
     pub output: OutputArgs,
+}
+
+impl OperationArgs {
+    /// What the command is about.
+    pub fn subjects(&self) -> Subjects {
+        if self.all {
+            return Subjects::All;
+        }
+        match &self.dir {
+            Some(dir) => Subjects::AppliedFrom(dir.clone()),
+            None => Subjects::Named(self.names.clone()),
+        }
+    }
+}
+
+/// The arguments of `logs`.
+#[derive(Args, Debug)]
+pub struct LogArgs {
+    /// A managed container
+    pub name: String,
+    /// Go on for as long as it runs
+    #[arg(short, long)]
+    pub follow: bool,
+    /// Only what came within a time such as 10m, or after a moment such as 2026-01-31T03:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    pub since: Option<DateTime<Utc>>,
+    /// Only the last lines
+    #[arg(long, value_name = "N")]
+    pub tail: Option<u32>,
+    #[command(flatten)]
+    pub secrets: SecretArgs,
+}
+
+fn moment(text: &str) -> Result<DateTime<Utc>, &'static str> {
+    if let Ok(ago) = duration(text) {
+        return Ok(Utc::now() - ago);
+    }
+    text.parse()
+        .map_err(|_| "write a time such as 10m, or a moment such as 2026-01-31T03:00:00Z")
 }

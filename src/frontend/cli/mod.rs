@@ -2,29 +2,33 @@
 
 mod commands;
 mod generate;
+mod parse;
 mod queries;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
-use commands::{Cli, Command, OperationArgs};
+use clap::CommandFactory;
 
 use super::options::{NodeArgs, OutputArgs, RunArgs, first_paragraph};
 use super::process::{self, BAD_INPUT, CHANGED, FAILED, Refusal};
 use super::{ansible, daemon};
 use crate::execute::Interrupt;
+use crate::input::{self, Loaded, Selection};
 use crate::pipeline::Request;
-use crate::plan::command::Verb;
+use crate::plan::targets::Verb;
 use crate::render::report::{Report, View};
 use crate::render::{Audience, Progress, eprint, json, print, reference, text};
 use crate::state::FrontEnd;
+use commands::{Cli, Command, OperationArgs};
+use parse::Unparsed;
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let wants_json = std::env::args_os().any(|argument| argument == "--json");
-    let cli = match Cli::try_parse() {
-        Ok(cli) => cli,
-        Err(error) => return explain(&error, wants_json),
+    let cli = match parse::parse() {
+        Ok((cli, _)) => cli,
+        Err(Unparsed::Arguments(error)) => return explain(&error, wants_json),
+        Err(Unparsed::Options(errors)) => return refuse(Refusal::Input(errors), wants_json),
     };
     let is_daemon = matches!(cli.command, Command::Daemon(_));
     process::start_logging(cli.node.verbose, is_daemon);
@@ -50,16 +54,11 @@ fn explain(error: &clap::Error, wants_json: bool) -> ExitCode {
 }
 
 fn refuse(refusal: Refusal, as_json: bool) -> ExitCode {
-    let mut report = Report::default();
-    let mut status = BAD_INPUT;
-    match refusal {
-        Refusal::Usage(message) => report.errors.push(message),
-        Refusal::Input(diagnostics) => report.diagnostics = diagnostics,
-        Refusal::Node(error) => {
-            report.errors.push(error.message);
-            status = FAILED;
-        }
-    }
+    let status = match refusal {
+        Refusal::Node(_) => FAILED,
+        _ => BAD_INPUT,
+    };
+    let report = refusal.into_report();
     if as_json {
         print(&json::line(&json::report(&report)));
     } else {
@@ -126,7 +125,11 @@ async fn run(command: Command, node: &NodeArgs) -> Result<ExitCode, Refusal> {
             queries::history(&node.access(), name.as_deref(), limit, json)
         }
         Command::Start(arguments) => Ok(operate(node, Verb::Start, arguments).await),
-        Command::Stop(arguments) => Ok(operate(node, Verb::Stop, arguments).await),
+        Command::Stop { persist, operation } => {
+            Ok(operate(node, Verb::Stop { persists: persist }, operation).await)
+        }
+        Command::Reconnect(arguments) => Ok(operate(node, Verb::Reconnect, arguments).await),
+        Command::Logs(arguments) => queries::logs(&node.access(), &arguments).await,
         Command::Restart(arguments) => Ok(operate(node, Verb::Restart, arguments).await),
         Command::Remove(arguments) => Ok(operate(node, Verb::Remove, arguments).await),
         Command::InstallShutdownUnits { flavor, output } => {
@@ -134,7 +137,7 @@ async fn run(command: Command, node: &NodeArgs) -> Result<ExitCode, Refusal> {
             let report = request.install_shutdown_units(flavor.table()).await;
             Ok(conclude(&request, &report, output))
         }
-        Command::Daemon(arguments) => daemon::run(node.access(), arguments).await,
+        Command::Daemon(arguments) => daemon::run(node.access(), arguments, &reload).await,
         Command::Pause => {
             request(node, OutputArgs::default())
                 .set_paused(true)
@@ -163,6 +166,32 @@ async fn run(command: Command, node: &NodeArgs) -> Result<ExitCode, Refusal> {
     }
 }
 
+/// Reads the daemon's files afresh, with their options.
+fn reload(first: &Selection) -> Loaded {
+    let mut selection = first.clone();
+    match parse::parse() {
+        Ok((
+            Cli {
+                command: Command::Daemon(arguments),
+                ..
+            },
+            file,
+        )) => {
+            selection = arguments.selection().unwrap_or(selection);
+            selection.options_file = file;
+        }
+        Err(Unparsed::Options(diagnostics)) => {
+            return Loaded {
+                diagnostics,
+                ..Loaded::default()
+            };
+        }
+        // The arguments are those that it started with.
+        _ => {}
+    }
+    input::load(&selection)
+}
+
 fn done(text: &str) -> ExitCode {
     print(text);
     ExitCode::SUCCESS
@@ -170,7 +199,7 @@ fn done(text: &str) -> ExitCode {
 
 async fn operate(node: &NodeArgs, verb: Verb, arguments: OperationArgs) -> ExitCode {
     let request = request(node, arguments.output);
-    let report = request.operate(verb, &arguments.names).await;
+    let report = request.operate(verb, &arguments.subjects()).await;
     conclude(&request, &report, arguments.output)
 }
 

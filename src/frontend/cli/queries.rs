@@ -6,7 +6,9 @@ use std::rc::Rc;
 
 use serde_json::{Value as Json, json};
 
+use super::commands::LogArgs;
 use crate::frontend::process::{BAD_INPUT, CHANGED, FAILED, Refusal};
+use crate::host::engine::LogRequest;
 use crate::host::real::{self, Access, HostFiles};
 use crate::input::diagnostic::{Severity, count_errors};
 use crate::input::{self, Selection};
@@ -114,7 +116,7 @@ pub fn graph(selection: &Selection, format: graph::Format) -> Result<ExitCode, R
     Ok(ExitCode::SUCCESS)
 }
 
-/// `status`. With a selection it also shows drift.
+/// `status`. With a selection it shows that stack alone, and its drift. The metrics cover the node.
 pub async fn status(
     access: &Access,
     selection: Option<Selection>,
@@ -128,7 +130,7 @@ pub async fn status(
         .unwrap_or_default();
     let host = real::connect(access).await?;
     let state = directory::load(host.store.as_ref())?;
-    if let Some(mut selection) = selection
+    if let Some(mut selection) = selection.clone()
         && let Some(flavor) = survey::other_flavor(&files, &state)
     {
         selection.options.flavor = flavor;
@@ -136,9 +138,12 @@ pub async fn status(
     }
     let steps = survey::as_last_applied(&files, &state);
     let snapshot = node::observe(&host, &steps).await?;
-    let status = survey::status(&host, &steps, &snapshot).await?;
+    let mut status = survey::status(&host, &steps, &snapshot).await?;
     if let Some(path) = metrics_file {
         real::publish(path, &metrics::render(&status, None))?;
+    }
+    if let Some(selection) = &selection {
+        survey::narrow(&mut status, &selection.dir, &steps);
     }
     if as_json {
         let mut json = json!(status);
@@ -176,6 +181,28 @@ pub async fn health(
     if has_failed {
         return Ok(FAILED.into());
     }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// `logs`.
+pub async fn logs(access: &Access, arguments: &LogArgs) -> Result<ExitCode, Refusal> {
+    let host = real::connect(access).await?;
+    let snapshot = node::observe(&host, &[]).await?;
+    let request = LogRequest {
+        follows: arguments.follow,
+        since: arguments.since,
+        tail: arguments.tail,
+    };
+    let secrets = arguments.secrets.secrets();
+    pipeline::logs::logs(
+        &host,
+        &arguments.name,
+        &request,
+        &snapshot,
+        secrets,
+        &render::try_print,
+    )
+    .await?;
     Ok(ExitCode::SUCCESS)
 }
 

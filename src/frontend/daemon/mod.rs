@@ -9,23 +9,23 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use reporter::Reporter;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
-use wake::Waker;
 
 use super::options::DaemonArgs;
 use super::process::{self, Refusal};
 use crate::host::init::SystemState;
 use crate::host::real::{self, Access};
 use crate::host::{Error, Result};
-use crate::input;
+use crate::input::{Loaded, Selection};
 use crate::pipeline::Request;
 use crate::pipeline::supervise::{Scope, Supervisor};
 use crate::render::report::View;
 use crate::render::{Audience, Progress};
 use crate::state::FrontEnd;
+use reporter::Reporter;
+use wake::Waker;
 
 /// A pass that lasts longer than this is waiting for something, and healing goes on beside it.
 const LONG_PASS: Duration = Duration::from_secs(1);
@@ -36,15 +36,17 @@ const MOST_HEALS: usize = 4;
 /// How often to ask whether the boot has ended.
 const BOOT_POLL: Duration = Duration::from_millis(500);
 
-/// Runs the daemon until a signal ends it.
-pub async fn run(mut access: Access, arguments: DaemonArgs) -> Result<ExitCode, Refusal> {
+/// Runs the daemon until a signal ends it. `reload` reads the files, given what it started with.
+pub async fn run(
+    mut access: Access,
+    arguments: DaemonArgs,
+    reload: &dyn Fn(&Selection) -> Loaded,
+) -> Result<ExitCode, Refusal> {
     access.is_sandboxed = true;
     real::require_root()?;
+    let selection = arguments.selection()?;
     let dir = arguments.dir;
-    let selection = arguments
-        .definitions
-        .selection(dir.clone(), &arguments.run)?;
-    let load = || input::load(&selection);
+    let load = || reload(&selection);
     let scope = Scope {
         dir: dir.clone(),
         flavor: selection.options.flavor,
@@ -80,6 +82,9 @@ pub async fn run(mut access: Access, arguments: DaemonArgs) -> Result<ExitCode, 
         () = reporter::feed_watchdog() => {}
     }
     reporter::stopping();
+    daemon
+        .supervisor
+        .withdraw_refusal(real::open_store(access).as_ref());
     Ok(ExitCode::SUCCESS)
 }
 

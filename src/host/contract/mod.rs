@@ -12,6 +12,7 @@ mod engine;
 mod init;
 mod memory_rig;
 mod real_rig;
+mod resources;
 pub mod support;
 
 /// Declares each function as a test on both kinds of node.
@@ -70,4 +71,8 @@ contract! {
     init::a_saved_copy_brings_back_the_file_or_its_absence,
     init::adopting_a_unit_does_not_restart_it,
     init::a_host_unit_is_installed,
+    resources::each_kind_reads_back_as_it_was_created,
+    resources::a_network_can_be_made_again_around_a_stopped_container,
+    resources::only_a_variable_needs_its_secret_after_creation,
+    resources::a_scheduled_job_runs_under_its_unit_unless_it_is_kept_down,
 }

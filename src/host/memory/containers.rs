@@ -148,7 +148,7 @@ impl World {
             ..Container::default()
         };
         let timeout = definition.timeout().and_then(Limit::duration);
-        Ok(StoredContainer {
+        let mut stored = StoredContainer {
             details: Details {
                 owners: owners.keys().cloned().collect(),
                 ..details(blueprint, container, &mounts)
@@ -158,6 +158,9 @@ impl World {
             mounts,
             owners,
             ports: published_ports(settings),
+            addresses: BTreeMap::new(),
+            secret_variables: BTreeMap::new(),
+            delivered: BTreeMap::new(),
             removes_itself: blueprint.revision.removes_itself(),
             timeout: timeout.filter(|_| blueprint.revision.is_unattended_job()),
             probing: probing(settings),
@@ -166,7 +169,9 @@ impl World {
             outcome: None,
             is_on_disk: false,
             has_lost_layer: false,
-        })
+        };
+        self.equip(&mut stored, blueprint)?;
+        Ok(stored)
     }
 
     fn shared(&self, blueprint: &Blueprint<'_>, name: &str) -> Result<&StoredContainer> {
@@ -249,7 +254,7 @@ impl World {
             let program = &stored.command[0];
             return Some(fault(format!("executable file `{program}` not found")));
         }
-        None
+        self.prepare_start(stored).err()
     }
 
     /// Starts a container, and first those whose namespaces it uses.
@@ -273,6 +278,8 @@ impl World {
             }
             return Err(error);
         }
+        let variables = self.prepare_start(&self.containers[id])?;
+        self.get(id)?.delivered.extend(variables);
         self.get(id)?.owners = owners;
         self.begin_run(id);
         Ok(())

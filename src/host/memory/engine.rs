@@ -11,11 +11,15 @@ use super::process::{Fault, Process};
 use super::world::{Action, Event, Session, StoredContainer};
 use crate::host::container::{Container, ContainerState};
 use crate::host::engine::{
-    Details, Engine, EngineWriter, ExecRequest, ExecResult, ExecState, Image, PullOptions, Secret,
+    Details, Engine, EngineWriter, ExecRequest, ExecResult, ExecState, Image, LogRequest,
+    PullOptions,
 };
-use crate::host::{Error, Result};
+use crate::host::resource::Existing;
+use crate::host::{Error, ErrorKind, Result};
 use crate::spec::blueprint::Blueprint;
+use crate::spec::resource::{Resource, ResourceId, ResourceKind};
 use crate::spec::settings::Settings;
+use crate::spec::values::Payload;
 
 /// How late a running command may notice that its container has stopped.
 const EXEC_POLL: Duration = Duration::from_secs(5);
@@ -67,13 +71,12 @@ impl Engine for Process {
         }))
     }
 
-    async fn secrets(&self) -> Result<BTreeMap<String, Secret>> {
-        Ok(self.look().await.secrets.clone())
+    async fn resources(&self, kind: ResourceKind) -> Result<Vec<Existing>> {
+        Ok(self.look().await.resources_of(kind))
     }
 
-    /// Networks are not modelled, so a container may join any.
-    async fn has_network(&self, _: &str) -> Result<bool> {
-        Ok(true)
+    async fn has_network(&self, name: &str) -> Result<bool> {
+        Ok(self.look().await.has_network(name))
     }
 
     async fn caveats(&self, _: &Settings) -> Result<Vec<String>> {
@@ -87,6 +90,24 @@ impl Engine for Process {
             Some(outcome) if stored.container().started >= since => Ok(outcome.output.clone()),
             _ => Ok(String::new()),
         }
+    }
+
+    /// A container prints all that it has to say when it starts, so there is nothing to follow.
+    async fn stream_log(
+        &self,
+        id: &str,
+        request: &LogRequest,
+        sink: &mut dyn for<'a> FnMut(&'a [u8]) -> bool,
+    ) -> Result<()> {
+        let log = self.logs(id, request.since.unwrap_or_default()).await?;
+        let lines: Vec<&str> = log.split_inclusive('\n').collect();
+        let wanted = request.tail.map_or(lines.len(), |count| count as usize);
+        sink(
+            lines[lines.len().saturating_sub(wanted)..]
+                .concat()
+                .as_bytes(),
+        );
+        Ok(())
     }
 
     async fn exec_state(&self, session: &str) -> Result<Option<ExecState>> {
@@ -201,6 +222,57 @@ impl EngineWriter for Process {
         self.change(Action::RemoveRemnant, id, |world| {
             world.remnants.retain(|_, remnant| remnant != id);
             Ok(())
+        })
+        .await
+    }
+
+    async fn create_resource(
+        &self,
+        resource: &Resource,
+        content: Option<&Payload>,
+    ) -> Result<Existing> {
+        self.change(Action::CreateResource, &resource.id.name, |world| {
+            world.create_resource(resource, content)
+        })
+        .await
+    }
+
+    async fn remove_resource(&self, id: &ResourceId) -> Result<()> {
+        self.change(Action::RemoveResource, &id.name, |world| {
+            world.remove_resource(id)
+        })
+        .await
+    }
+
+    async fn attach(
+        &self,
+        container: &Container,
+        network: &str,
+        settings: &Settings,
+    ) -> Result<()> {
+        self.change(Action::Attach, &container.name, |world| {
+            if !world.has_network(network) {
+                return Err(Error::of_kind(ErrorKind::NotFound, "network not found"));
+            }
+            world.get(&container.id)?.attach(network, settings);
+            Ok(())
+        })
+        .await
+    }
+
+    async fn detach(&self, container: &Container, network: &str) -> Result<()> {
+        self.change(Action::Detach, &container.name, |world| {
+            if let Ok(stored) = world.get(&container.id) {
+                stored.detach(network);
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    async fn reconnect(&self, container: &Container) -> Result<()> {
+        self.change(Action::Reconnect, &container.name, |world| {
+            world.get(&container.id).map(drop)
         })
         .await
     }

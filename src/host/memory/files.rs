@@ -18,6 +18,10 @@ impl Files for Process {
         self.world().has_path(key(path))
     }
 
+    fn size(&self, path: &Path) -> Option<u64> {
+        Some(self.world().host_files.get(key(path))?.bytes.len() as u64)
+    }
+
     fn read(&self, path: &Path) -> Result<SmallFile> {
         let world = self.world();
         if !world.has_path(key(path)) {

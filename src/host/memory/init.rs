@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, TimeDelta, Utc};
 
 use super::process::Process;
 use super::world::{Action, StoredUnit};
@@ -12,7 +12,8 @@ use crate::compat::flavor::is_container_unit;
 use crate::compat::shutdown_units::HostUnit;
 use crate::host::init::{Init, InitWriter, SystemState, Units};
 use crate::host::unit::{SavedCopy, Unit, UnitFailure, UnitState};
-use crate::host::{Error, Result};
+use crate::host::{Error, ErrorKind, Poll, Result};
+use crate::spec::unit_file::ScheduleFiles;
 
 impl StoredUnit {
     /// Whether there is a trace of it on disk or in memory.
@@ -21,7 +22,8 @@ impl StoredUnit {
             || self.saved.is_some()
             || self.enabled
             || self.masked
-            || self.has_legacy_timer;
+            || self.has_legacy_timer
+            || self.schedule.is_some();
         is_on_disk || self.loaded.is_some() || self.state != UnitState::Inactive
     }
 
@@ -32,6 +34,8 @@ impl StoredUnit {
             enabled: self.enabled,
             masked: self.masked,
             has_legacy_timer: self.has_legacy_timer,
+            schedule: self.schedule.clone(),
+            is_kept_down: self.is_kept_down,
             saved_copy: self.saved.clone().map(SavedCopy::from_content),
             loaded: self.loaded.is_some(),
             state: self.state,
@@ -131,6 +135,13 @@ impl Init for Process {
 
     async fn failure(&self, unit: &str) -> Result<Option<UnitFailure>> {
         Ok(self.read_unit(unit, |unit| unit.failure).await)
+    }
+
+    /// Calendars are not modelled, so a timer that is started is always a day from its next run.
+    async fn next_run(&self, unit: &str) -> Result<Option<DateTime<Utc>>> {
+        let schedule = self.read_unit(unit, |unit| unit.schedule.clone()).await;
+        let is_waiting = schedule.is_some_and(|schedule| schedule.is_waiting);
+        Ok(is_waiting.then(|| self.now() + TimeDelta::days(1)))
     }
 
     async fn may_start(&self, unit: &str) -> Result<bool> {
@@ -281,11 +292,63 @@ impl InitWriter for Process {
             .await
     }
 
+    async fn keep_down(&self, unit: &str, is_kept_down: bool) -> Result<()> {
+        self.change_files(Action::KeepDown, unit, true, |unit| {
+            unit.is_kept_down = is_kept_down
+        })
+        .await
+    }
+
+    async fn write_schedule(&self, unit: &str, files: &ScheduleFiles) -> Result<()> {
+        self.switch_timer(unit, false).await?;
+        self.change_files(Action::WriteSchedule, unit, true, |unit| {
+            unit.text = None;
+            unit.schedule.get_or_insert_default().files = files.clone();
+        })
+        .await?;
+        self.change_files(Action::Enable, unit, false, |unit| {
+            unit.schedule.get_or_insert_default().is_enabled = true;
+        })
+        .await?;
+        self.reload().await?;
+        self.switch_timer(unit, true).await
+    }
+
+    async fn switch_timer(&self, unit: &str, is_on: bool) -> Result<()> {
+        self.change_unit(Action::SwitchTimer, unit, |unit| {
+            if let Some(schedule) = &mut unit.schedule {
+                schedule.is_waiting = is_on;
+            }
+        })
+        .await
+    }
+
+    async fn run_scheduled(&self, unit: &str) -> Result<()> {
+        let id = self
+            .change(Action::StartUnit, unit, |world| world.start_scheduled(unit))
+            .await?;
+        let mut poll = Poll::default();
+        loop {
+            let job = self.look().await.get(&id)?.container().clone();
+            if !job.is_live() {
+                let failure = Error::of_kind(ErrorKind::UnitFailed, format!("{unit} failed"));
+                return if job.exit_code == 0 {
+                    Ok(())
+                } else {
+                    Err(failure)
+                };
+            }
+            poll.pause().await;
+        }
+    }
+
     async fn remove_unit(&self, unit: &str) -> Result<()> {
         self.stop_alone(unit).await?;
         self.change_files(Action::DeleteUnit, unit, true, |unit| {
             unit.reset_failed();
             unit.has_legacy_timer = false;
+            unit.schedule = None;
+            unit.is_kept_down = false;
             unit.enabled = false;
             unit.text = None;
         })

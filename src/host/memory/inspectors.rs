@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::node::Node;
 use super::world::{Call, StoredContainer, World};
 use crate::host::container::Container;
+use crate::host::resource::Existing;
 use crate::host::unit::Unit;
+use crate::spec::resource::ResourceId;
 use crate::spec::revision::Variables;
 
 /// All there is to know of a container.
@@ -18,6 +20,8 @@ pub struct ContainerView {
     pub version: String,
     /// Its volumes, named and anonymous, by mount point.
     pub volumes: BTreeMap<String, String>,
+    /// What it has of secrets and `files`, by the variable or the file that holds each.
+    pub delivered: BTreeMap<String, String>,
     pub starts: u32,
     /// How often its unit has sent it the reload signal.
     pub reloads: u32,
@@ -37,6 +41,7 @@ fn view(world: &World, stored: &StoredContainer) -> ContainerView {
         environment: stored.details.environment.clone(),
         version: stored.image.version.clone(),
         volumes: volumes.collect(),
+        delivered: stored.delivered.clone(),
         starts: stored.starts,
         reloads: stored.reloads,
         is_cut_off: stored.container().is_live() && has_lost_owner,
@@ -78,6 +83,11 @@ impl Node {
             }
         }
         units
+    }
+
+    /// The networks and secrets, and the volumes that were created on purpose.
+    pub fn resources(&self) -> BTreeMap<ResourceId, Existing> {
+        self.world().resources.clone()
     }
 
     /// The names of the volumes that exist.

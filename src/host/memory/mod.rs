@@ -15,6 +15,7 @@ mod init;
 mod inspectors;
 mod node;
 mod process;
+mod resources;
 pub mod script;
 mod store;
 mod tests;

@@ -11,11 +11,12 @@ use super::process::Process;
 use super::script::KILLED;
 use super::world::{Event, HostFile, ImageSpec, World};
 use crate::host::container::{ContainerState, Labels};
-use crate::host::engine::Secret;
 use crate::host::init::SystemState;
 use crate::host::unit::UnitState;
 use crate::host::{Host, Result};
 use crate::spec::blueprint::Blueprint;
+use crate::spec::resource::{Resource, ResourceId, ResourceKind};
+use crate::spec::values::Payload;
 
 /// How long after a shutdown begins it stops units and containers.
 const SHUTDOWN_DELAY: Duration = Duration::from_millis(200);
@@ -77,11 +78,34 @@ impl Node {
     /// Creates a secret, or gives it new content.
     pub fn rotate_secret(&self, name: &str) {
         let mut world = self.world();
-        let secret = Secret {
-            version: world.next_id(),
-            updated: world.now(),
-        };
-        world.secrets.insert(name.to_owned(), secret);
+        let secret = Resource::new(ResourceId::new(ResourceKind::Secret, name));
+        let content = Payload(world.next_id().into_bytes());
+        world.resources.remove(&secret.id);
+        world.create_resource(&secret, Some(&content)).unwrap();
+    }
+
+    /// Creates a resource as another program would.
+    pub fn plant_resource(&self, resource: &Resource, content: Option<&Payload>) {
+        self.world().create_resource(resource, content).unwrap();
+    }
+
+    /// `podman network prune`, which removes those that have no container, or `podman secret rm --all`.
+    pub fn remove_unused(&self, kind: ResourceKind) {
+        let mut world = self.world();
+        for found in world.resources_of(kind) {
+            let _ = world.remove_resource(&found.resource.id);
+        }
+    }
+
+    /// Has each timer that is started go off.
+    pub fn fire_timers(&self) {
+        let mut world = self.world();
+        for name in Vec::from_iter(world.units.keys().cloned()) {
+            let unit = world.unit(&name);
+            if unit.schedule.as_ref().is_some_and(|it| it.is_waiting) && !unit.is_kept_down {
+                let _ = world.start_scheduled(&name);
+            }
+        }
     }
 
     /// Puts an image in the registry.
@@ -310,6 +334,9 @@ fn boot(world: &mut World) {
         unit.reset_failed();
         unit.state = UnitState::Inactive;
         unit.main = None;
+        if let Some(schedule) = &mut unit.schedule {
+            schedule.is_waiting = schedule.is_enabled;
+        }
         if unit.enabled {
             enabled.push(name.clone());
         }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::script::KILLED;
 use super::unit_file::UnitFile;
 use super::world::{Event, StoredUnit, World};
+use crate::compat::flavor::container_of;
 use crate::host::init::SystemState;
 use crate::host::unit::{UnitFailure, UnitState};
 use crate::host::{Error, ErrorKind, Result};
@@ -151,9 +152,22 @@ impl World {
 
     /// Starts a unit, with those that it wants.
     pub fn start_unit(&mut self, name: &str) -> Result<()> {
+        if self.unit(name).is_kept_down {
+            return Ok(());
+        }
         self.admit(name)?;
         self.start_units(vec![name.to_owned()]);
         self.job_result(name)
+    }
+
+    /// Starts a scheduled job's container as its unit would, and gives its ID.
+    pub fn start_scheduled(&mut self, unit: &str) -> Result<String> {
+        let failed = |message| Error::of_kind(ErrorKind::UnitFailed, message);
+        let id = container_of(unit).and_then(|name| self.id_of(name));
+        let id = id.ok_or_else(|| failed(format!("{unit} has no container")))?;
+        self.start_container(&id)
+            .map_err(|error| failed(error.message))?;
+        Ok(id)
     }
 
     /// Restarts a unit and its running dependants. An automatic restart does the same.
@@ -169,7 +183,7 @@ impl World {
     }
 
     fn job_result(&self, name: &str) -> Result<()> {
-        if self.units[name].state == UnitState::Active {
+        if self.units[name].state == UnitState::Active || self.units[name].is_kept_down {
             return Ok(());
         }
         let message = format!("cannot start {name} (systemd says: failed)");
@@ -211,6 +225,9 @@ impl World {
         let unit = self.unit(name);
         if unit.state == UnitState::Active {
             return;
+        }
+        if unit.is_kept_down {
+            return unit.become_inactive();
         }
         unit.loaded = Some(Rc::clone(&file));
         unit.recent_starts

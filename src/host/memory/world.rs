@@ -1,6 +1,7 @@
 //! Everything that the node in memory holds. `containers` and `units` give it its behaviour.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::net::IpAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -10,11 +11,13 @@ use tokio::time::Instant;
 
 use super::script::{self, Outcome, Surroundings};
 use super::unit_file::UnitFile;
-use crate::host::engine::{Details, ExecResult, Secret};
+use crate::host::engine::{Details, ExecResult};
 use crate::host::init::SystemState;
+use crate::host::resource::Existing;
 use crate::host::store::LockName;
-use crate::host::unit::{UnitFailure, UnitState};
+use crate::host::unit::{Schedule, UnitFailure, UnitState};
 use crate::spec::fingerprint::sha256;
+use crate::spec::resource::ResourceId;
 use crate::spec::values::Port;
 
 /// The time of day at which every node begins: the start of 2030.
@@ -69,6 +72,11 @@ pub enum Action {
     Rename,
     Remove,
     RemoveRemnant,
+    CreateResource,
+    RemoveResource,
+    Attach,
+    Detach,
+    Reconnect,
     Sync,
     Pull,
     CreateExec,
@@ -85,6 +93,9 @@ pub enum Action {
     StopUnit,
     StopUnitAlone,
     ForgetFailure,
+    KeepDown,
+    WriteSchedule,
+    SwitchTimer,
     RemoveLegacyTimer,
     OrderScope,
     ForgetScope,
@@ -115,6 +126,12 @@ pub struct StoredContainer {
     /// For each container whose namespaces it uses, by ID: the run of it that this one last joined.
     pub owners: BTreeMap<String, u32>,
     pub ports: Vec<Port>,
+    /// The fixed address that it has on each of its networks, if it has one.
+    pub addresses: BTreeMap<String, IpAddr>,
+    /// The secret that each start looks up for a variable, by the variable's name.
+    pub secret_variables: BTreeMap<String, String>,
+    /// What it has of secrets, by the file or the variable that holds each.
+    pub delivered: BTreeMap<String, String>,
     pub removes_itself: bool,
     pub timeout: Option<Duration>,
     pub probing: Probing,
@@ -156,6 +173,8 @@ pub struct StoredUnit {
     pub enabled: bool,
     pub masked: bool,
     pub has_legacy_timer: bool,
+    pub schedule: Option<Schedule>,
+    pub is_kept_down: bool,
     pub loaded: Option<Rc<UnitFile>>,
     /// It was enabled at the last reload, so it stays in memory while inactive.
     pub is_wanted: bool,
@@ -219,8 +238,8 @@ pub struct World {
     /// IDs, by name.
     pub tags: BTreeMap<String, String>,
     pub registry: BTreeMap<String, ImageSpec>,
-    /// By name.
-    pub secrets: BTreeMap<String, Secret>,
+    /// Networks and secrets, and the volumes that were created on purpose.
+    pub resources: BTreeMap<ResourceId, Existing>,
 
     pub units: BTreeMap<String, StoredUnit>,
     pub ordered_scopes: BTreeSet<String>,
@@ -262,7 +281,7 @@ impl World {
             images: BTreeMap::new(),
             tags: BTreeMap::new(),
             registry: BTreeMap::new(),
-            secrets: BTreeMap::new(),
+            resources: BTreeMap::new(),
             units: BTreeMap::new(),
             ordered_scopes: BTreeSet::new(),
             pending_reload: Vec::new(),

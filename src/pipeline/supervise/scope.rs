@@ -3,9 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use crate::compat::flavor::FlavorName;
+use crate::input::diagnostic::{Diagnostic, Severity};
 use crate::observe::Snapshot;
-use crate::spec::step::{Step, step_number};
-use crate::state::{FrontEnd, State, StepRecord};
+use crate::render::diagnostic::diagnostic_line;
+use crate::spec::step::{Step, is_inline, step_number};
+use crate::state::{FrontEnd, Refusal, State, StepRecord};
 
 /// What the daemon does about a difference.
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -85,6 +87,29 @@ impl Scope {
             })
     }
 
+    /// What `status` is to say of these mistakes in the files. They are no refusal where the daemon
+    /// would not apply sound files either.
+    pub(super) fn refusal(&self, diagnostics: &[Diagnostic], state: &State) -> Refusal {
+        let applied = self.applied_steps(state);
+        let follows = match self.mode {
+            Some(mode) => mode == DaemonMode::Converge,
+            None => applied
+                .iter()
+                .all(|was| was.front_end != FrontEnd::Ansible || is_inline(&was.dir)),
+        };
+        let mut messages = Vec::new();
+        if follows && self.dir.exists() {
+            let errors = diagnostics
+                .iter()
+                .filter(|one| one.severity == Severity::Error);
+            messages.extend(errors.map(diagnostic_line));
+        }
+        Refusal {
+            dir: std::path::absolute(&self.dir).unwrap_or_else(|_| self.dir.clone()),
+            messages,
+        }
+    }
+
     /// The applied steps that are the daemon's to heal, in order.
     pub(super) fn applied_steps<'a>(&self, state: &'a State) -> Vec<&'a StepRecord> {
         let mut steps: Vec<&StepRecord> = state.steps.iter().collect();
@@ -100,7 +125,10 @@ impl Scope {
             let link = applied.link.as_ref();
             applied.dir == dir && link.is_some_and(|link| link.starts_with(&given))
         });
-        if is_linked_from_here || dir.starts_with(given.canonicalize().as_ref().unwrap_or(&given)) {
+        if is_inline(dir)
+            || is_linked_from_here
+            || dir.starts_with(given.canonicalize().as_ref().unwrap_or(&given))
+        {
             return true;
         }
         let mut children = given.read_dir().into_iter().flatten().flatten();

@@ -11,13 +11,14 @@ use super::memory::Memory;
 use super::scope::{Restraint, Scope};
 use crate::execute::{self, Caller, Event, Forecast};
 use crate::host::container::{Container, Health};
-use crate::host::store::Lock;
+use crate::host::store::{Lock, Store};
 use crate::host::{Host, Result};
 use crate::input::Loaded;
 use crate::input::diagnostic::Diagnostic;
 use crate::observe::{Snapshot, inputs, node};
 use crate::pipeline::{command, converge, survey};
-use crate::plan::command::{Command, Target, Verb, end_stop};
+use crate::plan::command::{Command, end_stop};
+use crate::plan::targets::{Target, Verb};
 use crate::plan::{Reason, healing, holds, orphans};
 use crate::render::rows::Status;
 use crate::spec::fingerprint::sha256;
@@ -108,7 +109,10 @@ impl<'a> Supervisor<'a> {
         let began = Instant::now();
         let mut loaded = (self.load)();
         let mut pass = Pass::default();
-        let files = self.sort_files(&mut loaded, &directory::load(host.store.as_ref())?);
+        let state = directory::load(host.store.as_ref())?;
+        self.publish_refusal(host.store.as_ref(), &loaded.diagnostics, &state);
+        let files = self.sort_files(&mut loaded, &state);
+        drop(state);
         pass.diagnostics = loaded.diagnostics;
         for step in &files.followed {
             for definition in &step.definitions {
@@ -144,11 +148,32 @@ impl<'a> Supervisor<'a> {
         if self.scope.restraint(&snapshot).is_some() {
             return Ok(Vec::new());
         }
-        let steps = self.healing_steps(&snapshot.state, Record::is_service);
+        let steps = self.healing_steps(&snapshot.state, |record| {
+            record.is_service() || record.definition().resource.is_some()
+        });
         let healed = execute::heal_services(host, &steps, snapshot.clone(), caller).await;
         self.learn(&healed, true);
         let restarted = self.restart_unhealthy(host, &snapshot, caller).await;
         Ok(vec![healed, restarted])
+    }
+
+    /// Takes back what the daemon has said of broken files, as it ends.
+    pub fn withdraw_refusal(&self, store: &dyn Store) {
+        if let Ok(state) = directory::load(store) {
+            self.publish_refusal(store, &[], &state);
+        }
+    }
+
+    /// Stores for `status` which files are refused. The log has them too, so a failure is let pass.
+    fn publish_refusal(&self, store: &dyn Store, diagnostics: &[Diagnostic], state: &State) {
+        let refusal = self.scope.refusal(diagnostics, state);
+        let said = state
+            .refusals
+            .get(&refusal.dir)
+            .map(|said| said.messages.as_slice());
+        if said.unwrap_or_default() != refusal.messages {
+            let _ = directory::save(store, &Edit::SetRefusal(refusal));
+        }
     }
 
     fn sort_files(&self, loaded: &mut Loaded, state: &State) -> Files {
@@ -376,12 +401,7 @@ impl<'a> Supervisor<'a> {
                 && memory.is_flapping_after(entry, is_repair)
                 && let Some(revision) = &entry.summary.revision
             {
-                let file_digest = Some(revision.definition.file_digest.clone());
-                holds.push(Hold::new(
-                    revision.name(),
-                    HoldReason::Flapping,
-                    file_digest,
-                ));
+                holds.push(holds::on(revision, HoldReason::Flapping));
             }
         }
         holds

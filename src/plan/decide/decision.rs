@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use crate::plan::action::Action;
+use crate::plan::operation::Operations;
 use crate::plan::reason::Reason;
 use crate::spec::revision::Revision;
+use crate::spec::unit_file::ScheduleFiles;
 use crate::state::HoldReason;
 
 /// A change and its reason.
@@ -17,6 +19,8 @@ pub struct Decision {
     pub revision: Rc<Revision>,
     /// What a kept service's unit needs.
     pub unit_work: UnitWork,
+    /// What its container or its unit needs before anything else.
+    pub repairs: Operations,
     pub hold: Option<HoldReason>,
     pub warnings: Vec<String>,
     /// The work only restores or repeats what was lost, which is no news for a handler.
@@ -49,13 +53,17 @@ pub enum Change {
         is_new: bool,
         awaits_earlier: bool,
     },
-    /// A job gets a new container, which somebody else is to start.
+    /// A job gets a new container, which its timer or somebody else is to start.
     PlaceJob,
     AwaitJob,
     Exec,
     AwaitExec,
     Restart,
     Reload,
+    /// Nothing: the resource matches.
+    KeepResource,
+    CreateResource,
+    ReplaceResource,
 }
 
 /// What a service's unit needs.
@@ -66,6 +74,8 @@ pub struct UnitWork {
     pub enable: bool,
     pub remove_legacy_timer: bool,
     pub order_scope: bool,
+    /// The files of a scheduled job, if its timer is not in effect with these.
+    pub schedule: Option<ScheduleFiles>,
 }
 
 /// Why an entry runs even if it has converged.
@@ -81,11 +91,13 @@ impl Change {
     /// The word for it in a report.
     pub fn action(self) -> Action {
         match self {
-            Self::Leave | Self::Keep | Self::KeepResult | Self::Forget => Action::None,
+            Self::Leave | Self::Keep | Self::KeepResult | Self::KeepResource | Self::Forget => {
+                Action::None
+            }
             Self::Conflict => Action::Conflict,
             Self::Adopt => Action::Adopt,
-            Self::CreateService | Self::PlaceJob => Action::Create,
-            Self::ReplaceService => Action::Replace,
+            Self::CreateService | Self::PlaceJob | Self::CreateResource => Action::Create,
+            Self::ReplaceService | Self::ReplaceResource => Action::Replace,
             Self::StartService { .. } => Action::Start,
             Self::UpdateUnit => Action::UpdateUnit,
             Self::RunJob { .. } => Action::Run,
@@ -109,18 +121,43 @@ impl Change {
 }
 
 impl Decision {
+    /// A decision with no hold, warning, repair or work on the unit.
+    pub fn new(change: Change, reason: Reason, revision: Rc<Revision>) -> Self {
+        Self {
+            change,
+            reason,
+            revision,
+            unit_work: UnitWork::default(),
+            repairs: Operations::default(),
+            hold: None,
+            warnings: Vec::new(),
+            is_quiet: false,
+        }
+    }
+
+    /// The word for it in a report.
+    pub fn action(&self) -> Action {
+        if self.change == Change::Keep && !self.repairs.is_empty() {
+            return Action::Recover;
+        }
+        self.change.action()
+    }
+
     /// Whether it changes the node. Keeping records does not count.
     pub fn changes_something(&self) -> bool {
-        match self.change.action() {
+        match self.action() {
             Action::None | Action::Conflict => false,
-            Action::Adopt => self.unit_work != UnitWork::default(),
+            Action::Adopt => self.unit_work != UnitWork::default() || !self.repairs.is_empty(),
             _ => true,
         }
     }
 
     /// Whether it queues the entry's handlers.
     pub fn notifies(&self) -> bool {
-        let is_news = !matches!(self.change.action(), Action::Adopt | Action::Wait);
+        let is_news = !matches!(
+            self.action(),
+            Action::Adopt | Action::Wait | Action::Recover
+        );
         self.changes_something() && is_news && !self.is_quiet
     }
 }

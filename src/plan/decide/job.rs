@@ -56,7 +56,8 @@ pub fn decide(subject: &Subject<'_>) -> Decision {
     contest(subject, container, holder, RUN_IN_NEW)
 }
 
-/// Whether starting it is left to somebody else, as edpm's playbooks do with a handler of their own.
+/// Whether starting it is left to somebody else, as edpm's playbooks do with a handler of their
+/// own.
 fn is_only_placed(subject: &Subject<'_>) -> bool {
     subject.step.options.on_restart_never == OnRestartNever::Create
         && subject.definition().settings.restart.is_some()
@@ -80,6 +81,9 @@ fn decide_placed(subject: &Subject<'_>) -> Decision {
 /// Whether it has run, and no killed run has left a part of that undone.
 fn is_settled(subject: &Subject<'_>) -> bool {
     if subject.triggered().is_some() || unconverged(subject).is_some() {
+        return false;
+    }
+    if subject.unit().schedule.is_some() {
         return false;
     }
     let recorded_id = subject.record.map(|record| &record.container_id);
@@ -116,7 +120,8 @@ fn decide_own(subject: &Subject<'_>, container: &Container) -> Decision {
     decision
 }
 
-fn reason_to_replace(subject: &Subject<'_>, container: &Container) -> Option<Reason> {
+/// Why a job of ours needs a new container, if it does.
+pub fn reason_to_replace(subject: &Subject<'_>, container: &Container) -> Option<Reason> {
     if subject.unit().text.is_some() {
         return Some(Reason::WasService);
     }

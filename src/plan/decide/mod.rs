@@ -5,24 +5,33 @@ mod exec;
 mod job;
 mod needs_delete;
 mod ownership;
+mod repairs;
 mod resolve;
+mod resource;
+mod scheduled;
 mod service;
 mod subject;
 mod work;
 
 use std::rc::Rc;
 
-pub use decision::{Change, Decision, Trigger, UnitWork};
-pub use ownership::{Owner, has_moved_here, owner};
-pub use service::unit_work;
-use subject::Subject;
-
 use super::holds;
 use super::reason::{Explained, Reason};
 use crate::observe::Snapshot;
+use crate::plan::action::Action;
+use crate::plan::operation::{Note, UnitOperation};
 use crate::spec::definition::{Definition, Kind};
 use crate::spec::revision::Revision;
 use crate::spec::step::{Mode, Step};
+use crate::spec::unit_file;
+use crate::state::HoldReason;
+use subject::Subject;
+
+pub use decision::{Change, Decision, Trigger, UnitWork};
+pub use ownership::{Owner, has_moved_here, owner};
+pub use repairs::{attach, repairs, repairs_on_record};
+pub use resource::kept_volume_warning;
+pub use service::unit_work;
 
 /// What is to become of an entry. `trigger` says why a handler, a rescue or a clean-up must run
 /// even if it has converged.
@@ -40,25 +49,91 @@ pub fn decide(
         return subject.decision(Change::Leave, Reason::NothingToRestore);
     }
     if let Some(hold) = holds::find(step.mode, &subject.wanted, snapshot) {
-        return Decision {
-            hold: Some(hold),
-            ..subject.decision(Change::Leave, Reason::Held(Explained(hold)))
-        };
+        return held(&subject, hold);
     }
-    if definition.is_container() && snapshot.state.intent_of(name).is_some() {
+    let can_be_replaced = definition.is_container() || definition.resource.is_some();
+    if can_be_replaced && snapshot.state.intent_of(name).is_some() {
         return subject.decision(Change::Leave, Reason::ReplacementUnfinished);
     }
-    let mut decision = match subject.wanted.kind() {
-        Kind::Service => service::decide(&subject),
-        Kind::Job => job::decide(&subject),
-        Kind::Exec => exec::decide(&subject),
-        Kind::Restart => signal(&subject, Change::Restart),
-        Kind::Reload => signal(&subject, Change::Reload),
-        Kind::Flush => subject.decision(Change::Leave, Reason::UpToDate),
-    };
+    if definition.is_container() && has_foreign_unit(&subject) {
+        return subject.decision(Change::Conflict, Reason::ForeignUnit(subject.wanted.unit()));
+    }
+    let mut decision = by_kind(&subject);
+    add_upkeep(&subject, &mut decision);
     decision.is_quiet |= step.mode == Mode::Heal;
     decision.warnings.extend(subject.warnings(decision.change));
     decision
+}
+
+fn held(subject: &Subject<'_>, hold: HoldReason) -> Decision {
+    let mut decision = subject.decision(Change::Leave, Reason::Held(Explained(hold)));
+    decision.hold = Some(hold);
+    if subject.step.mode == Mode::Requested {
+        let name = subject.wanted.name();
+        decision
+            .warnings
+            .push(format!("{name} is not applied: {}", hold.explanation()));
+    }
+    decision
+}
+
+/// `podman generate systemd` names its units as the plain flavor does.
+fn has_foreign_unit(subject: &Subject<'_>) -> bool {
+    let text = subject.unit().text.as_deref();
+    subject.step.flavor().is_plain
+        && !subject.step.options.take_over
+        && text.is_some_and(|text| !unit_file::is_ours(text))
+}
+
+fn by_kind(subject: &Subject<'_>) -> Decision {
+    let definition = subject.definition();
+    if let Some(wanted) = &definition.resource {
+        return resource::decide(subject, wanted);
+    }
+    match definition.kind() {
+        Kind::Service => service::decide(subject),
+        Kind::Job if definition.is_scheduled() => scheduled::decide(subject),
+        Kind::Job => job::decide(subject),
+        Kind::Exec => exec::decide(subject),
+        Kind::Restart => signal(subject, Change::Restart),
+        Kind::Reload => signal(subject, Change::Reload),
+        _ => subject.decision(Change::Leave, Reason::UpToDate),
+    }
+}
+
+/// Adds what a container of any kind may need first: the end of a schedule that it no longer has,
+/// and if it is kept, the resources that it has lost.
+fn add_upkeep(subject: &Subject<'_>, decision: &mut Decision) {
+    let definition = subject.definition();
+    let is_left_alone = matches!(
+        decision.change,
+        Change::Leave | Change::Conflict | Change::Forget | Change::KeepResult
+    );
+    if !definition.is_container() || is_left_alone {
+        return;
+    }
+    if let Some(container) = subject.container
+        && !decision.change.creates_container()
+    {
+        decision.repairs = repairs(&subject.wanted, container, subject.snapshot);
+        if decision.action() == Action::Recover {
+            decision.reason = Reason::LostResource;
+        }
+    }
+    if subject.unit().schedule.is_some() && !definition.is_scheduled() {
+        // Should the rest fail, the missing timer must not pass for an operator's doing.
+        decision.repairs.add(Note::StartOwed {
+            name: definition.name.clone(),
+            is_owed: true,
+        });
+        decision
+            .repairs
+            .add(UnitOperation::Remove(subject.wanted.unit()));
+        if decision.change == Change::Keep {
+            decision.change = Change::UpdateUnit;
+            decision.reason = Reason::NoLongerScheduled;
+        }
+    }
 }
 
 /// What an entry is to be on this node.

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use crate::host::container::Container;
+use crate::host::resource::Existing;
 use crate::observe::Snapshot;
 use crate::plan::reason::Holder;
 use crate::spec::step::{Step, step_number};
@@ -37,5 +38,18 @@ pub fn has_moved_here(step: &Step, name: &str, config_id: &str, dir: Option<&Pat
     let is_sibling_dir = dir.is_some_and(|dir| {
         dir != step.dir && step_number(dir).is_some() && dir.parent() == step.dir.parent()
     });
-    (step.sibling_ids.contains(config_id) || is_sibling_dir) && !step.sibling_names.contains(name)
+    (step.is_sibling_id(config_id) || is_sibling_dir) && !step.sibling_names.contains(name)
+}
+
+/// Whether this step made a resource, or a sibling did from which its file has moved here.
+pub fn is_own_resource(step: &Step, found: &Existing) -> bool {
+    let labels = found.labels();
+    let Some(entry) = found
+        .entry()
+        .filter(|_| labels.flavor == Some(step.flavor()))
+    else {
+        return false;
+    };
+    let dir = labels.config_dir.as_deref().map(Path::new);
+    labels.config_id == step.config_id || has_moved_here(step, entry, &labels.config_id, dir)
 }

@@ -6,6 +6,7 @@ use super::ownership::{Owner, owner};
 use crate::host::container::{ConfigData, Container};
 use crate::observe::Snapshot;
 use crate::observe::inputs::{HEALTHCHECK_DISABLED, Inputs};
+use crate::spec::copies::{FILE_PREFIX, secret_key};
 use crate::spec::definition::Definition;
 use crate::spec::fingerprint::fingerprint;
 use crate::spec::revision::Revision;
@@ -35,31 +36,45 @@ impl<'a> Resolver<'a> {
             is_hash_computed: self.step.options.config_hash && computed.is_some(),
             image_id: image_id.cloned().unwrap_or_default(),
             file_environment: is_readable.then(|| self.inputs.environment.clone()),
-            secrets: self.secret_versions(),
+            contents: self.inputs.contents.clone(),
             ..Revision::unresolved(self.step, self.definition)
         };
+        if self.definition.is_container() {
+            self.add_secrets(&mut revision);
+        }
         revision.fingerprint = revision.computed_fingerprint();
-        self.keep_fingerprint(&mut revision);
+        if self.definition.resource.is_none() {
+            self.keep_fingerprint(&mut revision);
+        }
         revision
     }
 
-    /// A secret that is gone leaves its users as they are, since they have a copy.
-    fn secret_versions(&self) -> BTreeMap<String, String> {
-        let mut versions = BTreeMap::new();
-        if !self.definition.is_container() {
-            return versions;
-        }
+    /// Adds the version of each secret that it uses, and the value of each that is declared. A
+    /// secret that is gone, or was made again with the same value, leaves its users as they are.
+    fn add_secrets(&self, revision: &mut Revision) {
         let state = &self.snapshot.state;
         let record = state.record(&self.step.config_id, &self.definition.name);
+        let applied = record.map(|record| &record.revision);
         for secret in &self.definition.settings.secrets {
             let name = &secret.source;
-            let present = self.snapshot.secrets.get(name).map(|found| &found.version);
-            let recorded = record.and_then(|record| record.revision.secrets.get(name));
-            if let Some(version) = present.or(recorded) {
-                versions.insert(name.clone(), version.clone());
+            let key = secret_key(name);
+            let mut version = applied.and_then(|applied| applied.secrets.get(name));
+            let mut value = applied.and_then(|applied| applied.contents.get(&key));
+            if let Some(found) = self.snapshot.secret(name)
+                && (value.is_none() || value != found.content.as_ref())
+            {
+                let is_declared =
+                    found.entry().is_some() || self.snapshot.is_declared(&found.resource.id);
+                version = Some(&found.version);
+                value = found.content.as_ref().filter(|_| is_declared);
             }
+            revision
+                .secrets
+                .extend(version.map(|version| (name.clone(), version.clone())));
+            revision
+                .contents
+                .extend(value.map(|value| (key, value.clone())));
         }
-        versions
     }
 
     /// An upgrade restarts nothing. So what an earlier release made of the same files keeps its
@@ -130,17 +145,27 @@ impl<'a> Resolver<'a> {
         }
         let hash = self.config_hash(computed);
         let mut definition = self.definition.clone();
-        if has_record {
+        let mut digests = digests.clone();
+        if has_record && !self.is_edited_since_creation() {
             definition.settings = definition.settings.as_release_1_0_read_them();
+            digests.retain(|name, _| !name.starts_with(FILE_PREFIX));
         }
         // Its roles gave `--healthcheck-disabled` where they now give `--keep-legacy-timers`.
         let mut unprobed = digests.clone();
         if self.step.options.keep_legacy_timers {
             unprobed.insert(HEALTHCHECK_DISABLED.to_owned(), "true".to_owned());
         }
-        [digests, &unprobed]
+        [&digests, &unprobed]
             .iter()
             .any(|digests| fingerprint(&definition, digests, hash.as_deref()) == found)
+    }
+
+    /// Whether a key that release 1.0 ignored may have been added after the container was made.
+    fn is_edited_since_creation(&self) -> bool {
+        let name = &self.definition.name;
+        let container = self.snapshot.containers.get(name);
+        let times = self.step.written.get(name).zip(container);
+        times.is_some_and(|(written, container)| *written > container.created)
     }
 
     /// The config hash that the container is to have. Leaving `--config-hash` out is no reason to

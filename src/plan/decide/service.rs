@@ -4,7 +4,7 @@ use super::decision::{Change, Decision, UnitWork};
 use super::needs_delete::{contest, needs_delete};
 use super::ownership::{Owner, owner};
 use super::subject::Subject;
-use crate::host::container::{ConfigData, Container, ContainerState, Health};
+use crate::host::container::{Container, ContainerState, Health};
 use crate::host::unit::UnitState;
 use crate::observe::Snapshot;
 use crate::plan::reason::{Reason, Shown};
@@ -15,46 +15,48 @@ use crate::spec::unit_file;
 
 /// What is to become of a service.
 pub fn decide(subject: &Subject<'_>) -> Decision {
+    match find_own(subject, Change::CreateService, Change::ReplaceService) {
+        Err(decision) => *decision,
+        Ok(container) => match reason_to_replace(subject, container) {
+            Some(reason) => subject.decision(Change::ReplaceService, reason),
+            None => keep(subject, container),
+        },
+    }
+}
+
+/// The container of an entry that has a unit, if that is ours to keep or replace. Otherwise the
+/// decision, in which `create` makes a first container and `takeover` takes another's name.
+pub fn find_own<'a>(
+    subject: &Subject<'a>,
+    create: Change,
+    takeover: Change,
+) -> Result<&'a Container, Box<Decision>> {
+    let settle = |change, reason| Err(Box::new(subject.decision(change, reason)));
     let unit = subject.unit();
     if unit.masked {
-        return subject.decision(Change::Conflict, Reason::Masked(subject.wanted.unit()));
+        return settle(Change::Conflict, Reason::Masked(subject.wanted.unit()));
     }
     if let Some(path) = &unit.outranked_by {
-        return subject.decision(Change::Conflict, Reason::Outranked(Shown(path.clone())));
+        return settle(Change::Conflict, Reason::Outranked(Shown(path.clone())));
     }
     let Some(container) = subject.container else {
         let reason = match subject.record {
             Some(_) => Reason::ContainerGone,
             None => Reason::New,
         };
-        return subject.decision(Change::CreateService, reason);
+        return settle(create, reason);
     };
     if let Owner::Other(holder) = owner(subject.step, container, subject.snapshot) {
-        return contest(subject, container, holder, Change::ReplaceService);
+        return Err(Box::new(contest(subject, container, holder, takeover)));
     }
-    if subject.step.mode == Mode::Heal && !is_as_applied(subject, container) {
+    if subject.step.mode == Mode::Heal && !subject.is_as_applied(container) {
         let twins = Twins::of(&container.name, subject.step.flavor(), subject.snapshot);
         if twins.exist() {
-            return subject.decision(Change::Leave, Reason::ReplacementUnfinished);
+            return settle(Change::Leave, Reason::ReplacementUnfinished);
         }
-        return subject.decision(Change::Forget, Reason::NotAsApplied);
+        return settle(Change::Forget, Reason::NotAsApplied);
     }
-    match reason_to_replace(subject, container) {
-        Some(reason) => subject.decision(Change::ReplaceService, reason),
-        None => keep(subject, container),
-    }
-}
-
-/// Whether the container is the recorded one, or one that a killed heal made from the record.
-fn is_as_applied(subject: &Subject<'_>, container: &Container) -> bool {
-    let applied = &subject.wanted;
-    let has_fingerprint = match &container.labels.config_data {
-        ConfigData::Fingerprint(found) => *found == applied.fingerprint,
-        ConfigData::Legacy(found) => found.differences(&applied.definition.settings).is_empty(),
-        ConfigData::Missing => false,
-    };
-    subject.snapshot.record_of(container).is_some()
-        || (has_fingerprint && container.image_id == applied.image_id)
+    Ok(container)
 }
 
 fn reason_to_replace(subject: &Subject<'_>, container: &Container) -> Option<Reason> {
@@ -191,6 +193,7 @@ pub fn unit_work(revision: &Revision, kept: Option<&Container>, snapshot: &Snaps
         order_scope: kept.is_some_and(|kept| {
             snapshot.is_adopted(kept) && !snapshot.ordered_scopes.contains(&kept.id)
         }),
+        schedule: None,
     }
 }
 

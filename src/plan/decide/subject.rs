@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
-use super::decision::{Change, Decision, Trigger, UnitWork};
+use super::decision::{Change, Decision, Trigger};
 use super::resolve::Resolver;
-use crate::host::container::Container;
+use crate::host::container::{ConfigData, Container};
 use crate::host::unit::Unit;
 use crate::observe::Snapshot;
 use crate::observe::inputs::Inputs;
@@ -72,15 +72,7 @@ impl<'a> Subject<'a> {
 
     /// A decision with no hold, warning or work on the unit.
     pub fn decision(&self, change: Change, reason: Reason) -> Decision {
-        Decision {
-            change,
-            reason,
-            revision: Rc::clone(&self.wanted),
-            unit_work: UnitWork::default(),
-            hold: None,
-            warnings: Vec::new(),
-            is_quiet: false,
-        }
+        Decision::new(change, reason, Rc::clone(&self.wanted))
     }
 
     /// Whether the daemon is deciding, which leaves more alone than `apply` does.
@@ -91,6 +83,18 @@ impl<'a> Subject<'a> {
     /// Whether a predecessor made this container, and no run has recorded it yet.
     pub fn is_new_to_us(&self, container: &Container) -> bool {
         container.legacy_settings().is_some() && self.snapshot.record_of(container).is_none()
+    }
+
+    /// Whether the container is the recorded one, or one that a killed heal made from the record.
+    pub fn is_as_applied(&self, container: &Container) -> bool {
+        let applied = &self.wanted;
+        let has_fingerprint = match &container.labels.config_data {
+            ConfigData::Fingerprint(found) => *found == applied.fingerprint,
+            ConfigData::Legacy(found) => found.differences(&applied.definition.settings).is_empty(),
+            ConfigData::Missing => false,
+        };
+        self.snapshot.record_of(container).is_some()
+            || (has_fingerprint && container.image_id == applied.image_id)
     }
 
     /// Whether `recreate`, `run: always` and `--rerun` count.
@@ -155,8 +159,8 @@ impl<'a> Subject<'a> {
         warnings
     }
 
-    /// What a container lacks that is kept because an upgrade or an adoption restarts nothing. It is
-    /// said once: the record that this run stores counts the container as current.
+    /// What a container lacks that is kept because an upgrade or an adoption restarts nothing. It
+    /// is said once: the record that this run stores counts the container as current.
     fn spared_by_upgrade(&self) -> Option<String> {
         let container = self.container?;
         if self.record.is_some_and(|it| it.revision.edition > 0) || self.step.mode == Mode::Heal {
@@ -166,6 +170,9 @@ impl<'a> Subject<'a> {
         let mut lacking = Vec::new();
         if let Some(record) = self.record {
             lacking = settings.as_release_1_0_read_them().differences(settings);
+            if !settings.files.0.is_empty() {
+                lacking.push("files".to_owned());
+            }
             let was_unprobed = record.revision.conventions.healthcheck_disabled
                 && !self.wanted.conventions.healthcheck_disabled;
             if was_unprobed && settings.healthcheck.is_active() {
@@ -185,7 +192,7 @@ impl<'a> Subject<'a> {
     }
 
     fn is_secret_newer(&self, name: &str, container: &Container) -> bool {
-        let secret = self.snapshot.secrets.get(name);
+        let secret = self.snapshot.secret(name);
         secret.is_some_and(|secret| secret.updated > container.created)
     }
 

@@ -114,12 +114,15 @@ impl Lowering<'_> {
     pub fn remove_stale_units(&self, own: Option<&str>) -> Operations {
         let mut operations = Operations::default();
         let name = &self.at.definition.name;
-        let applied = self.snapshot.state.service(name);
+        let applied = self.snapshot.state.with_unit(name);
         for flavor in FLAVORS {
             let unit = flavor.unit(name);
             let is_ours = flavor == self.revision().flavor()
                 || applied.is_some_and(|record| record.revision.flavor() == flavor);
-            if is_ours && own != Some(&unit) && self.snapshot.unit(&unit).text.is_some() {
+            let found = self.snapshot.unit(&unit);
+            let is_stale_service = own != Some(&unit) && found.text.is_some();
+            let is_stale_schedule = unit != self.revision().unit() && found.schedule.is_some();
+            if is_ours && (is_stale_service || is_stale_schedule) {
                 operations.add(UnitOperation::Remove(unit));
             }
         }
@@ -130,7 +133,7 @@ impl Lowering<'_> {
 /// What a report says of a decision.
 pub fn summary(decision: &Decision, snapshot: &Snapshot) -> Summary {
     let revision = &decision.revision;
-    let action = decision.change.action();
+    let action = decision.action();
     let mut summary = Summary {
         kind: Some(revision.kind()),
         is_change: decision.changes_something(),
@@ -155,6 +158,9 @@ pub fn summary(decision: &Decision, snapshot: &Snapshot) -> Summary {
 
 fn comparison(decision: &Decision, snapshot: &Snapshot) -> Comparison {
     let revision = &decision.revision;
+    if let Some(id) = revision.definition.resource_id() {
+        return Comparison::with_resource(id, revision, snapshot);
+    }
     if revision.kind() == Kind::Exec {
         let record = snapshot.state.record(&revision.config_id, revision.name());
         return Comparison {
@@ -191,6 +197,12 @@ pub fn unit_operations(unit: &str, work: &UnitWork) -> Operations {
         operations.add(UnitOperation::Write {
             unit: unit.to_owned(),
             text: text.clone(),
+        });
+    }
+    if let Some(files) = &work.schedule {
+        operations.add(UnitOperation::Schedule {
+            unit: unit.to_owned(),
+            files: files.clone(),
         });
     }
     if work.enable {

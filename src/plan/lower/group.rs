@@ -10,11 +10,11 @@ use super::common::{Lowering, Position, refuse, summary};
 use crate::host::container::Container;
 use crate::host::unit::UnitState;
 use crate::observe::{Address, Snapshot, addresses};
-use crate::plan::decide::{Change, Decision, UnitWork, decide, wanted_revision};
+use crate::plan::decide::{Change, Decision, decide, wanted_revision};
 use crate::plan::entry_plan::{Plan, Proof};
 use crate::plan::operation::Operations;
 use crate::plan::reason::Reason;
-use crate::plan::{holds, sharing};
+use crate::plan::{holds, sequence, sharing};
 use crate::spec::definition::{Definition, Kind};
 use crate::spec::gate::Gate;
 use crate::spec::options::{Options, Wait};
@@ -23,16 +23,30 @@ use crate::spec::step::{Mode, Step};
 use crate::state::{Intent, Member, Old, Phase};
 
 /// A service of the group, and what it is to become.
-struct Candidate<'a> {
-    decision: Decision,
+pub struct Candidate<'a> {
+    pub decision: Decision,
     /// Where the run has it. `None` for one that is made again as it was last applied.
-    at: Option<Position<'a>>,
+    pub at: Option<Position<'a>>,
 }
 
 /// A service whose container is replaced, with all that must go along.
 pub fn replace_service(lowering: &Lowering<'_>, plan: &mut Plan) {
+    let leader = Candidate {
+        decision: lowering.decision.clone(),
+        at: Some(lowering.at),
+    };
+    replace_together(lowering, vec![leader], new_intent(lowering), plan);
+}
+
+/// Adds these services to an intent, with all that must go along, and plans it.
+pub fn replace_together<'a>(
+    lowering: &Lowering<'a>,
+    services: Vec<Candidate<'a>>,
+    mut intent: Intent,
+    plan: &mut Plan,
+) {
     let snapshot = lowering.snapshot;
-    let group = match gather(lowering) {
+    let group = match gather(lowering, services) {
         Ok(group) => group,
         Err(reason) => return refuse(plan, reason),
     };
@@ -41,8 +55,12 @@ pub fn replace_service(lowering: &Lowering<'_>, plan: &mut Plan) {
         let shared = candidate.decision.revision.definition.settings.shares();
         partners.insert(name.clone(), shared.map(str::to_owned).collect());
     }
-    let mut intent = new_intent(lowering);
-    for name in sharing::owners_first(&partners) {
+    let mut names: Vec<&String> = group.keys().collect();
+    if intent.network.is_some() {
+        let places = sequence::places(lowering.at.steps, &snapshot.state);
+        names.sort_by_key(|name| places.get(*name));
+    }
+    for name in sharing::owners_first_among(&names, &partners) {
         let candidate = &group[&name];
         let Some(old) = snapshot.containers.get(&name) else {
             continue;
@@ -111,12 +129,14 @@ pub fn make_way(lowering: &Lowering<'_>, plan: &mut Plan) -> bool {
     }
 }
 
-fn new_intent(lowering: &Lowering<'_>) -> Intent {
+/// The intent that the entry begins, with no member yet.
+pub fn new_intent(lowering: &Lowering<'_>) -> Intent {
     Intent {
         name: lowering.name(),
         config_id: lowering.at.step.config_id.clone(),
         phase: Phase::Preparing,
         members: Vec::new(),
+        network: None,
         dependants: Vec::new(),
         notices: Vec::new(),
         hold: None,
@@ -137,7 +157,7 @@ fn new_member(revision: &Rc<Revision>, old: &Container, snapshot: &Snapshot) -> 
         old: Old {
             id: old.id.clone(),
             has_unit: unit.text.is_some(),
-            was_up: old.is_live() || unit.state != UnitState::Inactive,
+            was_up: unit.schedule.is_none() && (old.is_live() || unit.state != UnitState::Inactive),
             unit: unit_name,
         },
         gate: None,
@@ -178,7 +198,8 @@ fn service_member(leader: &Lowering<'_>, candidate: &Candidate<'_>, old: &Contai
     member.is_excused = candidate.at.is_none() && may_be_failing(old, &member.old.unit, leader);
     // A follower that is down stays down, unless somebody has asked for it to run.
     let is_asked_for = candidate.at.is_some() && mode == Mode::Requested;
-    if old.name == leader.name() || member.old.was_up || is_asked_for {
+    let is_kept_down = snapshot.unit(&member.old.unit).is_kept_down;
+    if !is_kept_down && (old.name == leader.name() || member.old.was_up || is_asked_for) {
         member.gate = Some(gate);
     }
     member
@@ -239,15 +260,15 @@ fn gate_warning(lowering: &Lowering<'_>, old: &Container) -> Option<String> {
     })
 }
 
-/// The leader and every service that must be replaced with it, by name.
-fn gather<'a>(leader: &Lowering<'a>) -> Result<BTreeMap<String, Candidate<'a>>, Reason> {
+/// These services and every one that must be replaced with them, by name.
+fn gather<'a>(
+    leader: &Lowering<'a>,
+    mut pending: Vec<Candidate<'a>>,
+) -> Result<BTreeMap<String, Candidate<'a>>, Reason> {
     let at = leader.at;
     let snapshot = leader.snapshot;
     let mut group = BTreeMap::new();
-    let mut pending = vec![Candidate {
-        decision: leader.decision.clone(),
-        at: Some(at),
-    }];
+
     while let Some(candidate) = pending.pop() {
         let revision = Rc::clone(&candidate.decision.revision);
         let name = revision.name();
@@ -285,19 +306,16 @@ fn follower<'a>(
         (None, Some(record)) => (Rc::clone(&record.revision), None),
         (None, None) => return None,
     };
+    let reason = Reason::PartnerReplaced(partner.to_owned());
     let decision = Decision {
-        change: Change::ReplaceService,
-        reason: Reason::PartnerReplaced(partner.to_owned()),
-        revision,
-        unit_work: UnitWork::default(),
-        hold: None,
-        warnings: Vec::new(),
         is_quiet: leader.step.mode == Mode::Heal,
+        ..Decision::new(Change::ReplaceService, reason, revision)
     };
     Some(Candidate { decision, at })
 }
 
-fn find_service<'a>(name: &str, steps: &'a [Step]) -> Option<Position<'a>> {
+/// Where the run has the service with this name.
+pub fn find_service<'a>(name: &str, steps: &'a [Step]) -> Option<Position<'a>> {
     steps.iter().find_map(|step| {
         let definition = step.definition(name)?;
         (definition.kind() == Kind::Service).then_some(Position {
@@ -374,7 +392,7 @@ fn clashes(definition: &Definition, address: &Address) -> bool {
 
 /// A job or an exec that has yet to run, and that `holder` must wait for. Other services are no
 /// obstacle: their order says when they start, and they are up already.
-fn work_between<'a>(
+pub fn work_between<'a>(
     leader: Position<'a>,
     holder: Position<'a>,
     snapshot: &Snapshot,
@@ -387,7 +405,8 @@ fn work_between<'a>(
         for definition in &step.definitions {
             let is_work = matches!(definition.kind(), Kind::Job | Kind::Exec)
                 && !definition.is_handler()
-                && !definition.is_conditional();
+                && !definition.is_conditional()
+                && !definition.is_scheduled();
             let at = Position {
                 step,
                 definition,

@@ -2,6 +2,8 @@
 
 mod common;
 mod group;
+mod network;
+mod resource;
 mod service;
 mod work;
 
@@ -32,6 +34,7 @@ pub fn plan_entry(at: Position<'_>, snapshot: &Snapshot, trigger: Option<&Trigge
     {
         plan.then(Operations::of(release));
     }
+    plan.then(decision.repairs.clone());
     let lowering = common::Lowering {
         at,
         decision: &decision,
@@ -57,6 +60,8 @@ pub fn plan_entry(at: Position<'_>, snapshot: &Snapshot, trigger: Option<&Trigge
         Change::Exec => work::exec(&lowering, false, &mut plan),
         Change::AwaitExec => work::exec(&lowering, true, &mut plan),
         Change::Restart | Change::Reload => service::signal(&lowering, &mut plan),
+        Change::KeepResource => resource::keep(&lowering, &mut plan),
+        Change::CreateResource | Change::ReplaceResource => resource::make(&lowering, &mut plan),
     }
     plan
 }
@@ -71,7 +76,7 @@ pub fn skipped_entry(
 ) -> Summary {
     let decision = decide(at.step, at.definition, snapshot, None);
     let action = if was_due {
-        decision.change.action()
+        decision.action()
     } else {
         Action::None
     };

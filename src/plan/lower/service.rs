@@ -7,7 +7,7 @@ use super::group;
 use crate::host::container::ContainerState;
 use crate::host::unit::UnitState;
 use crate::observe::Snapshot;
-use crate::plan::decide::{Change, UnitWork, unit_work};
+use crate::plan::decide::{Change, UnitWork, repairs_on_record, unit_work};
 use crate::plan::entry_plan::Plan;
 use crate::plan::operation::{
     Check, ContainerOperation, Note, Operations, Recording, UnitOperation,
@@ -25,16 +25,25 @@ pub fn keep(lowering: &Lowering<'_>, plan: &mut Plan) {
         return;
     };
     let mut recording = Recording::new(lowering.revision());
-    if lowering.revision().kind() == Kind::Job {
+    let definition = &lowering.revision().definition;
+    if definition.kind() == Kind::Job && !definition.is_scheduled() {
         recording.outcome = Some(Outcome::Succeeded);
     }
     // A unit that is on its way down may have been stopped by a run that was then killed.
     let record = lowering.snapshot.record_of(container);
     recording.is_start_owed = record.is_some_and(|record| record.is_start_owed)
         && !holds::is_up(&container.name, lowering.snapshot);
+    let work = &lowering.decision.unit_work;
+    recording.is_start_owed |= work.schedule.is_some();
     let mut operations = lowering.notify();
     operations.append(records::if_outdated(recording, lowering.snapshot));
-    operations.append(update_unit(lowering, &lowering.decision.unit_work));
+    operations.append(update_unit(lowering, work));
+    if work.schedule.is_some() {
+        operations.add(Note::StartOwed {
+            name: lowering.name(),
+            is_owed: false,
+        });
+    }
     plan.then(operations);
     if container.is_running() {
         lowering.await_health(plan);
@@ -189,7 +198,7 @@ pub fn signal(lowering: &Lowering<'_>, plan: &mut Plan) {
 
 /// Restarts a service. systemd restarts its dependants too, and starting them waits for that.
 pub fn restart(name: &str, unit: &str, snapshot: &Snapshot) -> Operations {
-    let mut operations = Operations::default();
+    let mut operations = repairs_on_record(name, snapshot);
     let container = snapshot.containers.get(name);
     if container.is_some_and(|container| container.state == ContainerState::Paused) {
         operations.add(ContainerOperation::Unpause(name.to_owned()));

@@ -6,9 +6,12 @@ use super::common::Lowering;
 use super::group;
 use crate::host::container::Container;
 use crate::plan::entry_plan::Plan;
-use crate::plan::operation::{ContainerOperation, Operations, Recording, Task, Wait};
+use crate::plan::operation::{
+    ContainerOperation, Note, Operations, Recording, Task, UnitOperation, Wait,
+};
 use crate::spec::definition::Kind;
 use crate::spec::revision::Revision;
+use crate::spec::unit_file;
 use crate::state::{Edit, Outcome, Record};
 
 /// Work whose recorded result stands. The record still follows the file.
@@ -79,9 +82,60 @@ pub fn run_job(lowering: &Lowering<'_>, is_new: bool, awaits_earlier: bool, plan
 
 /// A job that gets a new container, and is not started.
 pub fn place_job(lowering: &Lowering<'_>, plan: &mut Plan) {
-    if let Some(recording) = provide_container(lowering, true, plan) {
+    if lowering.revision().definition.is_scheduled() {
+        place_scheduled(lowering, plan);
+    } else if let Some(recording) = provide_container(lowering, true, plan) {
         plan.then(Operations::of(recording.with(Outcome::Succeeded)));
     }
+}
+
+/// A run that is under way ends first, and the timer starts none while the container is exchanged.
+fn place_scheduled(lowering: &Lowering<'_>, plan: &mut Plan) {
+    let revision = lowering.revision();
+    let unit = revision.unit();
+    let found = lowering.snapshot.unit(&unit);
+    if found.text.is_none() && lowering.container().is_some_and(Container::is_running) {
+        plan.then(Operations::of(Wait::EarlierJob(task(lowering))));
+        plan.is_provisional = true;
+        return;
+    }
+    let start_owed = |is_owed| Note::StartOwed {
+        name: lowering.name(),
+        is_owed,
+    };
+    let switch_timer = |is_on| UnitOperation::SwitchTimer {
+        unit: unit.clone(),
+        is_on,
+    };
+    let is_waiting = found.schedule.as_ref().is_some_and(|it| it.is_waiting);
+    if is_waiting {
+        plan.then(Operations(vec![
+            start_owed(true).into(),
+            switch_timer(false).into(),
+        ]));
+    }
+    let first_stage = plan.stages.len();
+    let Some(recording) = provide_container(lowering, true, plan) else {
+        return;
+    };
+    if is_waiting {
+        for stage in &mut plan.stages[first_stage..] {
+            stage.on_failure.add(switch_timer(true));
+            stage.on_failure.add(start_owed(false));
+        }
+    }
+
+    let mut operations = Operations::of(Recording {
+        is_start_owed: true,
+        ..recording
+    });
+    let files = unit_file::render_schedule(&revision.definition, revision.flavor());
+    operations.add(UnitOperation::Schedule {
+        unit: unit.clone(),
+        files,
+    });
+    operations.add(start_owed(false));
+    plan.then(operations);
 }
 
 /// Gives a job a container, and says how to record that. `None` if the plan is refused.

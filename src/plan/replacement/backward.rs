@@ -1,9 +1,10 @@
 //! The phases that undo a replacement.
 
 use super::common::{Pair, is_service, old_record, rename, set_aside, start_dependants};
+use super::network;
 use crate::host::container::Container;
 use crate::observe::Snapshot;
-use crate::plan::decide::unit_work;
+use crate::plan::decide::{repairs_on_record, unit_work};
 use crate::plan::lower::{stop, unit_operations};
 use crate::plan::operation::{
     Check, ContainerOperation, Creation, Note, Operations, Recording, UnitOperation, Wait,
@@ -35,6 +36,7 @@ pub fn roll_back(intent: &Intent, snapshot: &Snapshot) -> Operations {
         }
         operations.append(put_old_back(member, snapshot));
     }
+    operations.append(network::roll_back(intent, &operations, snapshot));
     for member in &intent.members {
         operations.append(remake_old(member, snapshot));
     }
@@ -88,6 +90,9 @@ fn remake_old(member: &Member, snapshot: &Snapshot) -> Operations {
 
 /// Whether a rollback has done all but make an old container again.
 pub fn is_only_remaking(intent: &Intent, snapshot: &Snapshot) -> bool {
+    if !network::is_old_in_place(intent, snapshot) {
+        return false;
+    }
     let mut lacks_one = false;
     for member in &intent.members {
         let pair = Pair::of(member, snapshot);
@@ -114,6 +119,11 @@ pub fn restart_old(intent: &Intent, snapshot: &Snapshot) -> Operations {
         if !is_back {
             continue;
         }
+        operations.append(repairs_on_record(&member.name, snapshot));
+        let applied = old_record(member, snapshot).map(|record| &record.revision);
+        operations.append(network::await_parents(intent, applied, |parent| {
+            parent.old.was_up
+        }));
         if member.is_excused {
             operations.add(UnitOperation::TryStart(member.old.unit.clone()));
             continue;

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use crate::compat::flavor::container_of;
 use crate::host::container::Container;
 use crate::observe::Snapshot;
+use crate::plan::decide::repairs_on_record;
 use crate::plan::operation::{ContainerOperation, Operations, UnitOperation};
 use crate::plan::twins::Twins;
 use crate::spec::definition::Kind;
@@ -99,7 +100,8 @@ pub fn rename(from: String, to: String) -> ContainerOperation {
     ContainerOperation::Rename { from, to }
 }
 
-/// Starts units that a run has stopped, but for those that an operator has stopped since.
+/// Starts units that a run has stopped, but for those that an operator has stopped or removed
+/// since.
 pub fn start_dependants(units: &[String], snapshot: &Snapshot) -> Operations {
     let mut operations = Operations::default();
     for unit in units {
@@ -107,10 +109,15 @@ pub fn start_dependants(units: &[String], snapshot: &Snapshot) -> Operations {
         if name.is_some_and(|name| snapshot.state.is_stopped(name)) {
             continue;
         }
-        let has_lost_its_container = name
-            .is_some_and(|name| !snapshot.containers.contains_key(name))
-            && snapshot.unit(unit).text.is_some();
-        if has_lost_its_container {
+        let container = name.and_then(|name| snapshot.containers.get(name));
+        let found = snapshot.unit(unit);
+        if name.is_some() && container.is_none() && found.text.is_none() && !found.loaded {
+            continue;
+        }
+        // It has lost its container, or that has never started.
+        let was_failing = found.text.is_some() && !container.is_some_and(Container::was_started);
+        operations.append(repairs_on_record(name.unwrap_or_default(), snapshot));
+        if was_failing {
             operations.add(UnitOperation::TryStart(unit.clone()));
         } else {
             operations.add(UnitOperation::StartDependant(unit.clone()));

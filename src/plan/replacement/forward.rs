@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use super::common::{
     Pair, Stance, is_service, old_record, rename, service_revision, set_aside, start_dependants,
 };
+use super::network;
 use crate::host::container::ContainerState;
 use crate::observe::Snapshot;
-use crate::plan::decide::unit_work;
+use crate::plan::decide::{repairs, unit_work};
 use crate::plan::lower::{stop, unit_operations};
 use crate::plan::operation::{
     Check, ContainerOperation, Creation, Note, Operations, Recording, UnitOperation, Wait,
@@ -71,6 +72,7 @@ pub fn exchange(intent: &Intent, snapshot: &Snapshot) -> Operations {
             _ => operations.0.extend(stop_unit.map(Into::into)),
         }
     }
+    operations.append(network::exchange(intent, snapshot));
     // Podman starts a guest's owner along with it. So if a boot found an old guest under its name
     // and a new owner under its own, both owners would run.
     for member in intent.members.iter().rev() {
@@ -100,9 +102,18 @@ pub fn exchange(intent: &Intent, snapshot: &Snapshot) -> Operations {
 pub fn start_new(intent: &Intent, snapshot: &Snapshot) -> Operations {
     let mut operations = Operations::default();
     for member in intent.members.iter().filter(|member| member.gate.is_some()) {
+        let is_started = |member: &Member| member.gate.is_some();
+        operations.append(network::await_parents(
+            intent,
+            member.revision.as_ref(),
+            is_started,
+        ));
         let current = snapshot.containers.get(&member.name);
         if current.is_some_and(|current| current.state == ContainerState::Paused) {
             operations.add(ContainerOperation::Unpause(member.name.clone()));
+        }
+        if let Some((revision, current)) = member.revision.as_ref().zip(current) {
+            operations.append(repairs(revision, current, snapshot));
         }
         if member.is_excused {
             operations.add(UnitOperation::TryStart(member.unit()));
@@ -139,6 +150,7 @@ pub fn commit(intent: &Intent, snapshot: &Snapshot) -> Operations {
     for member in &intent.members {
         operations.append(record_new(member, snapshot));
     }
+    operations.append(network::commit(intent, snapshot));
     operations.append(start_dependants(&intent.dependants, snapshot));
     for member in intent.members.iter().rev() {
         let pair = Pair::of(member, snapshot);
@@ -146,8 +158,10 @@ pub fn commit(intent: &Intent, snapshot: &Snapshot) -> Operations {
         if is_service(member) {
             operations.append(retire_finished_sharers(member, intent, snapshot));
         }
+        let old_unit = snapshot.unit(&member.old.unit);
         let keeps_old_unit = is_service(member) && member.old.unit == unit;
-        if !keeps_old_unit && snapshot.unit(&member.old.unit).text.is_some() {
+        let has_stale_schedule = member.old.unit != unit && old_unit.schedule.is_some();
+        if (!keeps_old_unit && old_unit.text.is_some()) || has_stale_schedule {
             operations.add(UnitOperation::Remove(member.old.unit.clone()));
         }
         if let Some(old) = pair.old.filter(|old| old.is_twin()) {

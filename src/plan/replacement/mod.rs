@@ -7,6 +7,7 @@
 mod backward;
 mod common;
 mod forward;
+mod network;
 
 pub use common::{Stance, start_dependants};
 
@@ -48,6 +49,12 @@ pub fn next(intent: &Intent, failure: Option<Cause>, stance: Stance, snapshot: &
         Phase::Starting | Phase::Proving => {
             let is_settled = match cause {
                 Cause::Itself | Cause::Removed => true,
+                // The members that wait for this one's health are still down.
+                Cause::Unfinished
+                    if intent.phase == Phase::Starting && intent.network.is_some() =>
+                {
+                    true
+                }
                 Cause::Unfinished | Cause::Stopped => stance == Stance::Superseded,
                 Cause::Shutdown => false,
                 // The service is down, which is worse than an old version.
@@ -67,6 +74,9 @@ pub fn next(intent: &Intent, failure: Option<Cause>, stance: Stance, snapshot: &
         },
         // There is one container fewer now, and the service is still down.
         Phase::RollingBack if cause == Cause::Removed => Next::Enter(Phase::RollingBack),
+        // The old network cannot be made again, and the intent would keep a later run from making
+        // any.
+        Phase::RollingBack if cause == Cause::Itself => Next::Enter(Phase::Restarting),
         // The intent would keep a later run from making the container from its file.
         Phase::RollingBack
             if cause != Cause::Shutdown && backward::is_only_remaking(intent, snapshot) =>

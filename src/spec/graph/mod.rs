@@ -7,6 +7,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use super::definition::{Definition, Kind};
 use super::options::{Options, Strategy};
 use super::values::{Converge, When};
+use crate::spec::resource::ResourceKind;
+
+/// The order of networks, which come before all containers. Volumes and secrets come before them,
+/// since a change to a network makes its containers again.
+pub const NETWORKS_ORDER: i64 = i64::MIN + 1;
 
 /// The links between a step's entries. Its size is linear in what the files say.
 #[derive(Clone, Debug, Default)]
@@ -107,6 +112,7 @@ impl Graph {
             graph.vertices[entry].has_rescue = has_rescue;
         }
         graph.inherit_orders(definitions)?;
+        graph.put_resources_first(definitions);
         graph.order_handlers(definitions)?;
         graph.keep_related_entries_apart(definitions, &numbers, options);
         Ok(graph)
@@ -115,6 +121,8 @@ impl Graph {
     /// A graph in which nothing waits and no handler runs, for definitions that form a cycle.
     pub fn unordered(definitions: &[Definition]) -> Self {
         let vertices = definitions.iter().map(|definition| Vertex {
+            order: resource_order(definition).unwrap_or(0),
+            behind_barrier: true,
             is_handler: definition.is_handler(),
             ..Vertex::default()
         });
@@ -158,12 +166,26 @@ impl Graph {
         for entry in sorted {
             let latest_parent = parents[entry]
                 .iter()
+                .filter(|parent| definitions[**parent].resource.is_none())
                 .map(|parent| self.vertices[*parent].order)
                 .max();
-            let own = definitions[entry].settings.start_order;
+            let definition = &definitions[entry];
+            let own = resource_order(definition).or(definition.settings.start_order);
             self.vertices[entry].order = own.max(latest_parent).unwrap_or(0);
         }
         Ok(())
+    }
+
+    /// An entry that waits for no lower order gets its resources through a parent that does. One
+    /// that has no such parent must wait itself.
+    fn put_resources_first(&mut self, definitions: &[Definition]) {
+        if definitions.iter().all(|entry| entry.resource.is_none()) {
+            return;
+        }
+        for vertex in &mut self.vertices {
+            let mut parents = vertex.edges.iter().filter_map(|edge| edge.parent);
+            vertex.behind_barrier |= parents.all(|parent| definitions[parent].resource.is_some());
+        }
     }
 
     /// Sorts handlers by order and name, but each after the handlers that notify it.
@@ -302,6 +324,13 @@ impl Graph {
         let mut sequence = sort::with_preferences(&required, &preferred, &orders);
         sequence.retain(|node| *node < definitions.len());
         sequence
+    }
+}
+
+fn resource_order(definition: &Definition) -> Option<i64> {
+    match definition.resource_id()?.kind {
+        ResourceKind::Network => Some(NETWORKS_ORDER),
+        ResourceKind::Volume | ResourceKind::Secret => Some(NETWORKS_ORDER - 1),
     }
 }
 

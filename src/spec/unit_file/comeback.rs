@@ -83,12 +83,13 @@ fn back_off(unit: &str) -> String {
 }
 
 /// Waits during a boot until the parent runs and passes its probe, if it has one. When the time is
-/// up the service starts all the same: it may work, and then nobody need be woken.
+/// up the service starts all the same: it may work, and then nobody need be woken. A parent that is
+/// disabled or kept down has met no condition, and is not waited for.
 fn await_health(wait: &HealthWait, flavor: &Flavor) -> String {
     let unit = flavor.unit(&wait.name);
     let filter = words::name_filter(&wait.name);
     let script = format!(
-        "while {IS_BOOTING} && systemctl -q is-enabled {unit} && \
+        "while {IS_BOOTING} && [ $(systemctl show -P ConditionResult {unit}) = yes ] && \
          ! {PODMAN} ps --filter '{filter}' --format '{{{{.Status}}}}' | \
          grep -qv -e starting -e unhealthy; do sleep 1; done"
     );

@@ -1,4 +1,4 @@
-//! The text of a service's unit.
+//! The text of a service's unit, and of a scheduled job's.
 //!
 //! A unit calls Podman and never this program, so a node boots without it.
 
@@ -7,14 +7,42 @@ mod words;
 
 use std::collections::BTreeSet;
 
-use words::PODMAN;
-
 use crate::compat::flavor::Flavor;
 use crate::spec::definition::Definition;
 use crate::spec::names::pid_file;
+use crate::spec::options::Limit;
 use crate::spec::values::KillMode;
+use words::PODMAN;
 
 const HEADER: &str = "# Written by container-manage. Put local changes in a drop-in.";
+
+/// Tells a scheduled job's unit from a service's, which has the same name.
+const JOB_HEADER: &str =
+    "# Written by container-manage for a timer. Put local changes in a drop-in.";
+
+/// A drop-in that has systemd pass over every start of its unit.
+pub const KEEP_DOWN: &str = "\
+# Written by `container-manage stop --persist`, and removed by `container-manage start`.
+[Unit]
+ConditionPathExists=!/
+";
+
+/// The two unit files of a scheduled job.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ScheduleFiles {
+    pub service: String,
+    pub timer: String,
+}
+
+/// Whether this program wrote a service's unit file.
+pub fn is_ours(text: &str) -> bool {
+    text.starts_with(HEADER)
+}
+
+/// Whether a unit file is one of ours for a scheduled job.
+pub fn is_for_schedule(text: &str) -> bool {
+    text.starts_with(JOB_HEADER)
+}
 
 /// One section of a unit file, as it is being written.
 struct Section(String);
@@ -47,6 +75,45 @@ pub fn render(definition: &Definition, flavor: &Flavor) -> String {
     format!("{HEADER}\n{}\n{}\n{}", unit.0, service.0, install.0)
 }
 
+/// The unit files of a scheduled job. systemd starts no unit that is running, so there is never a
+/// second copy.
+pub fn render_schedule(definition: &Definition, flavor: &Flavor) -> ScheduleFiles {
+    let name = &definition.name;
+    let settings = &definition.settings;
+    let mut service = Section::new("Service");
+    service.add("Type", "oneshot");
+    service.add("ExecStart", &on_job("start --attach", name));
+    // The container's own log has its output.
+    service.add("StandardOutput", "null");
+    let grace = definition.grace_seconds();
+    let stop = format!("-{PODMAN} stop -t {grace} {}", selector(name));
+    service.add("ExecStopPost", &stop);
+    if let Some(limit) = definition.timeout().and_then(Limit::duration) {
+        service.add("TimeoutStartSec", &format!("{}ms", limit.as_millis()));
+    }
+    service.add("TimeoutStopSec", &(grace * 2).max(20).to_string());
+    for code in &settings.exit_codes {
+        service.add("SuccessExitStatus", &code.to_string());
+    }
+    service.add_flags(definition, |key| !is_for_unit_section(key));
+
+    let mut about = Section::new("Unit");
+    about.add("Description", &format!("{name} schedule"));
+    let mut timer = Section::new("Timer");
+    if let Some(calendar) = &settings.schedule {
+        timer.add("OnCalendar", &calendar.0);
+    }
+    timer.add("AccuracySec", "1s");
+    let mut install = Section::new("Install");
+    install.add("WantedBy", "timers.target");
+
+    let unit = unit_section(definition, flavor);
+    ScheduleFiles {
+        service: format!("{JOB_HEADER}\n{}\n{}", unit.0, service.0),
+        timer: format!("{JOB_HEADER}\n{}\n{}\n{}", about.0, timer.0, install.0),
+    }
+}
+
 fn unit_section(definition: &Definition, flavor: &Flavor) -> Section {
     let settings = &definition.settings;
     let mut section = Section::new("Unit");
@@ -65,11 +132,14 @@ fn unit_section(definition: &Definition, flavor: &Flavor) -> Section {
     }
     // An owner gets new namespaces at each start, and a sharer that kept running would be cut off
     // in the old ones.
-    for owner in settings.namespace_owners().collect::<BTreeSet<_>>() {
-        section.add("PartOf", &flavor.unit(owner));
-    }
-    for unit in &settings.part_of {
-        section.add("PartOf", &unit.0);
+    // But a job that stopped with another unit would be started with it too, and so run untimely.
+    if !definition.is_scheduled() {
+        for owner in settings.namespace_owners().collect::<BTreeSet<_>>() {
+            section.add("PartOf", &flavor.unit(owner));
+        }
+        for unit in &settings.part_of {
+            section.add("PartOf", &unit.0);
+        }
     }
     for (key, value) in comeback::unit_lines(settings) {
         section.add(key, &value);
@@ -135,16 +205,28 @@ fn selector(name: &str) -> String {
     }
 }
 
+/// A command of Podman's on this container and no other, whether or not it runs.
+fn on_job(command: &str, name: &str) -> String {
+    if could_be_an_id(name) {
+        return words::shell(&by_id("ps -a", command, name));
+    }
+    format!("{PODMAN} {command} {name}")
+}
+
+/// A script that finds a container's ID with `listing`, and runs a command of Podman's on that.
+fn by_id(listing: &str, command: &str, name: &str) -> String {
+    let filter = words::name_filter(name);
+    format!(
+        "id=$({PODMAN} {listing} -q --no-trunc --filter '{filter}'); \
+         exec {PODMAN} {command} \"${{id:?}}\" \"$@\""
+    )
+}
+
 /// A command of Podman's that takes no filter, on this container and no other.
 fn on_container(command: &str, name: &str, arguments: &[String]) -> String {
     let mut line = format!("{PODMAN} {command} {name}");
     if could_be_an_id(name) {
-        let filter = words::name_filter(name);
-        let script = format!(
-            "id=$({PODMAN} ps -q --no-trunc --filter '{filter}'); \
-             exec {PODMAN} {command} \"${{id:?}}\" \"$@\""
-        );
-        line = format!("{} sh", words::shell(&script));
+        line = format!("{} sh", words::shell(&by_id("ps", command, name)));
     }
     if arguments.is_empty() {
         return line;

@@ -20,7 +20,7 @@ macro_rules! choices {
         $name:ident { $($variant:ident = $word:literal $(| $alias:literal)*),* $(,)? }
     )*) => {$(
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
         pub enum $name { $($variant),* }
 
         impl Display for $name {
@@ -78,6 +78,9 @@ choices! {
 
     /// Where a container's output goes.
     LogDriver { File = "k8s-file" | "json-file", Journald = "journald", None = "none" }
+
+    /// What a file with no image defines: the `kind` key.
+    ResourceKind { Network = "network", Volume = "volume", Secret = "secret" }
 
     /// Podman's `--cgroups`.
     CgroupsMode {

@@ -3,17 +3,23 @@
 //! Each reads itself from a tree and has one canonical spelling. Fingerprints and stored state are
 //! made of those spellings, so they never change.
 
+mod addresses;
+mod calendar;
 mod choices;
 mod collections;
 mod duration;
+mod files;
 mod mounts;
 mod runtime;
 mod scalars;
 mod setting;
 
+pub use addresses::*;
+pub use calendar::*;
 pub use choices::*;
 pub use collections::*;
 pub use duration::*;
+pub use files::*;
 pub use mounts::*;
 pub use runtime::*;
 pub use scalars::*;

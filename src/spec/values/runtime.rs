@@ -3,6 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 use std::net::IpAddr;
 
+use super::files::ConfigFile;
 use super::scalars::{MacAddress, is_name};
 use super::setting::Scalar;
 
@@ -419,6 +420,22 @@ pub struct Secret {
     pub uid: u32,
     pub gid: u32,
     pub mode: u32,
+}
+
+impl Secret {
+    /// A reference that puts a secret at this path in the container.
+    pub fn as_file(source: &str, path: &str, file: &ConfigFile) -> Self {
+        let ConfigFile { uid, gid, mode, .. } = *file;
+        Self {
+            text: format!("{source},target={path},uid={uid},gid={gid},mode={mode:04o}"),
+            source: source.to_owned(),
+            target: Some(path.to_owned()),
+            as_environment: false,
+            uid,
+            gid,
+            mode,
+        }
+    }
 }
 
 impl Display for Secret {

@@ -29,6 +29,10 @@ pub enum Shape {
     Probe,
     /// The value of `after`.
     Dependencies,
+    /// The value of `files`.
+    Files,
+    /// A boolean, or a list.
+    SwitchOrList,
 }
 
 /// The value of one key. The default value means that the key is not set.

@@ -25,6 +25,10 @@ impl Files for HostFiles {
         path.exists()
     }
 
+    fn size(&self, path: &Path) -> Option<u64> {
+        Some(path.metadata().ok()?.len())
+    }
+
     fn read(&self, path: &Path) -> Result<SmallFile> {
         read_small(path).map_err(cause_alone)
     }

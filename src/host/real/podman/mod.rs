@@ -10,6 +10,7 @@ mod process;
 mod program;
 mod read;
 mod request;
+mod resources;
 mod version;
 mod wire;
 mod write;

@@ -1,4 +1,4 @@
-//! The end of what a container or an exec printed, in bounded memory.
+//! What a container or an exec printed, in bounded memory.
 
 use std::collections::VecDeque;
 
@@ -11,13 +11,43 @@ use crate::host::Result;
 const MAX_BYTES: usize = 16 << 10;
 const HEADER: usize = 8;
 
+/// Takes the headers out of a stream of output frames.
+#[derive(Default)]
+pub struct Frames {
+    header: Vec<u8>,
+    left_in_frame: usize,
+}
+
+impl Frames {
+    /// The output in the next piece of the stream. Each frame has a header that ends in its length.
+    /// Standard output and standard error stay interleaved.
+    pub fn unpack(&mut self, mut chunk: &[u8]) -> Vec<u8> {
+        let mut output = Vec::new();
+        while let Some((first, rest)) = chunk.split_first() {
+            if self.left_in_frame == 0 {
+                self.header.push(*first);
+                chunk = rest;
+                if self.header.len() == HEADER {
+                    let length = self.header.drain(..).skip(4);
+                    self.left_in_frame = length.fold(0, |n, byte| (n << 8) | usize::from(byte));
+                }
+            } else {
+                let (payload, rest) = chunk.split_at(self.left_in_frame.min(chunk.len()));
+                output.extend(payload);
+                self.left_in_frame -= payload.len();
+                chunk = rest;
+            }
+        }
+        output
+    }
+}
+
 /// The last bytes of a stream of output frames.
 #[derive(Default)]
 pub struct Tail {
+    frames: Frames,
     bytes: VecDeque<u8>,
     truncated: bool,
-    header: Vec<u8>,
-    left_in_frame: usize,
 }
 
 impl Tail {
@@ -29,30 +59,11 @@ impl Tail {
         Ok(())
     }
 
-    /// Each frame has a header that ends in its length. Standard output and standard error stay
-    /// interleaved.
-    fn feed(&mut self, mut chunk: &[u8]) {
-        while let Some((first, rest)) = chunk.split_first() {
-            if self.left_in_frame == 0 {
-                self.header.push(*first);
-                chunk = rest;
-                if self.header.len() == HEADER {
-                    self.left_in_frame = self
-                        .header
-                        .drain(..)
-                        .skip(4)
-                        .fold(0, |n, byte| (n << 8) | usize::from(byte));
-                }
-            } else {
-                let (payload, rest) = chunk.split_at(self.left_in_frame.min(chunk.len()));
-                self.bytes.extend(payload);
-                self.left_in_frame -= payload.len();
-                chunk = rest;
-                let excess = self.bytes.len().saturating_sub(MAX_BYTES);
-                self.bytes.drain(..excess);
-                self.truncated |= excess > 0;
-            }
-        }
+    fn feed(&mut self, chunk: &[u8]) {
+        self.bytes.extend(self.frames.unpack(chunk));
+        let excess = self.bytes.len().saturating_sub(MAX_BYTES);
+        self.bytes.drain(..excess);
+        self.truncated |= excess > 0;
     }
 
     /// What was kept, in whole lines if the start was dropped.

@@ -65,6 +65,12 @@ impl Program {
         self.run(&arguments, authfile, limit).await
     }
 
+    /// Sets a container's firewall rules up again, for which the service has no call.
+    pub async fn reload_network(&self, id: &str, limit: Duration) -> Result<()> {
+        let arguments = ["network", "reload", id].map(str::to_owned);
+        self.run(&arguments, None, limit).await
+    }
+
     /// What keeps Podman from working at all, such as a mistake in its configuration.
     pub async fn complaint(&self, limit: Duration) -> Option<Error> {
         self.run(&["info".to_owned()], None, limit).await.err()

@@ -7,19 +7,22 @@ use std::time::Duration;
 use async_trait::async_trait;
 use chrono::{DateTime, SecondsFormat, Utc};
 use containers_api::conn::http::Method;
+use futures_util::StreamExt;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value as Json, json};
 
 use super::http::query;
-use super::output::Tail;
+use super::output::{Frames, Tail};
 use super::version::Version;
-use super::{Podman, defaults, errors, wire};
+use super::{Podman, defaults, errors, resources, wire};
 use crate::host::container::{Container, ContainerState};
-use crate::host::engine::{Details, Engine, EngineWriter, ExecState, Image, Secret};
+use crate::host::engine::{Details, Engine, EngineWriter, ExecState, Image, LogRequest};
 use crate::host::error::optional;
 use crate::host::real::retry::{repeating, within};
+use crate::host::resource::Existing;
 use crate::host::{Error, ErrorKind, Result};
 use crate::spec::names::{new_twin, old_twin};
+use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::settings::Settings;
 
 /// Podman tries each pattern on each container, so past this a whole listing is quicker.
@@ -36,6 +39,32 @@ impl Podman {
     async fn list(&self, what: &str, filters: Json) -> Result<Vec<wire::Listed>> {
         let options = query(&[("all", "true"), ("filters", &filters.to_string())]);
         self.get(what, &format!("/containers/json?{options}")).await
+    }
+
+    async fn list_kind<T: DeserializeOwned>(&self, kind: ResourceKind) -> Result<Vec<T>> {
+        let what = format!("list {kind}s");
+        let listed: Option<Vec<T>> = self.get(&what, &format!("/{kind}s/json")).await?;
+        Ok(listed.unwrap_or_default())
+    }
+
+    /// The resource with exactly this name. Podman's own lookup also takes the start of an ID.
+    pub(super) async fn resource(&self, id: &ResourceId) -> Result<Option<Existing>> {
+        let mut all = self.resources(id.kind).await?.into_iter();
+        Ok(all.find(|found| found.resource.id == *id))
+    }
+
+    /// Every secret, with its labels. Early versions of Podman 4 give those only in an inspection.
+    async fn secrets(&self) -> Result<Vec<resources::Secret>> {
+        let listed: Vec<resources::Secret> = self.list_kind(ResourceKind::Secret).await?;
+        if self.version().await? >= Version(5, 0) {
+            return Ok(listed);
+        }
+        let mut secrets = Vec::new();
+        for secret in listed {
+            let path = format!("/secrets/{}/json", secret.id);
+            secrets.extend(optional(self.get("inspect a secret", &path).await)?);
+        }
+        Ok(secrets)
     }
 
     /// Makes one attempt to have Podman answer.
@@ -117,6 +146,21 @@ impl Podman {
         }
         Ok(ids)
     }
+}
+
+fn log_path(id: &str, request: &LogRequest) -> String {
+    let mut path = format!(
+        "/containers/{id}/logs?stdout=true&stderr=true&follow={}",
+        request.follows
+    );
+    if let Some(lines) = request.tail {
+        path += &format!("&tail={lines}");
+    }
+    if let Some(since) = request.since {
+        let since = since.to_rfc3339_opts(SecondsFormat::Nanos, true);
+        path += &format!("&{}", query(&[("since", &since)]));
+    }
+    path
 }
 
 /// The regular expression for exactly this name.
@@ -201,9 +245,18 @@ impl Engine for Podman {
         Ok(optional(found)?.map(Image::from))
     }
 
-    async fn secrets(&self) -> Result<BTreeMap<String, Secret>> {
-        let listed: Option<Vec<wire::Secret>> = self.get("list secrets", "/secrets/json").await?;
-        Ok(listed.into_iter().flatten().map(Into::into).collect())
+    async fn resources(&self, kind: ResourceKind) -> Result<Vec<Existing>> {
+        Ok(match kind {
+            ResourceKind::Network => {
+                let networks = self.list_kind::<resources::Network>(kind).await?;
+                networks.into_iter().map(Existing::from).collect()
+            }
+            ResourceKind::Volume => {
+                let volumes = self.list_kind::<resources::Volume>(kind).await?;
+                volumes.into_iter().map(Existing::from).collect()
+            }
+            ResourceKind::Secret => resources::with_values(self.secrets().await?),
+        })
     }
 
     async fn has_network(&self, name: &str) -> Result<bool> {
@@ -222,13 +275,12 @@ impl Engine for Podman {
 
     async fn logs(&self, id: &str, since: DateTime<Utc>) -> Result<String> {
         // A log file outlives its container, so `since` keeps earlier containers' lines out.
-        let options = query(&[
-            ("stdout", "true"),
-            ("stderr", "true"),
-            ("tail", "100"),
-            ("since", &since.to_rfc3339_opts(SecondsFormat::Nanos, true)),
-        ]);
-        let path = format!("/containers/{id}/logs?{options}");
+        let request = LogRequest {
+            follows: false,
+            since: Some(since),
+            tail: Some(100),
+        };
+        let path = log_path(id, &request);
         within(self.call_timeout, async {
             let stream = self.http.send(Method::GET, &path, None).await?;
             let mut tail = Tail::default();
@@ -236,6 +288,30 @@ impl Engine for Podman {
             Ok(tail.text())
         })
         .await
+    }
+
+    async fn stream_log(
+        &self,
+        id: &str,
+        request: &LogRequest,
+        sink: &mut dyn for<'a> FnMut(&'a [u8]) -> bool,
+    ) -> Result<()> {
+        let path = log_path(id, request);
+        let answer = self.http.send(Method::GET, &path, None);
+        // Podman sends no header until it has a line to go with it.
+        let stream = if request.follows {
+            answer.await
+        } else {
+            within(self.call_timeout, answer).await
+        };
+        let mut stream = stream.map_err(|error| error.during("read the log"))?;
+        let mut frames = Frames::default();
+        while let Some(chunk) = stream.next().await {
+            if !sink(&frames.unpack(&chunk.map_err(errors::unanswered)?)) {
+                break;
+            }
+        }
+        Ok(())
     }
 
     async fn exec_state(&self, session: &str) -> Result<Option<ExecState>> {

@@ -10,6 +10,7 @@ use serde_json::{Value as Json, json};
 use super::version::Version;
 use crate::spec::blueprint::Blueprint;
 use crate::spec::command_line;
+use crate::spec::copies::{Delivery, deliveries};
 use crate::spec::names::pid_file;
 use crate::spec::settings::Settings;
 use crate::spec::values::{
@@ -33,7 +34,7 @@ pub fn build(blueprint: &Blueprint<'_>, version: Version) -> Json {
         health(blueprint),
         mounts(blueprint, version),
         storage(blueprint),
-        secrets(settings),
+        secrets(blueprint),
         network(blueprint),
         namespaces(blueprint),
         security(settings),
@@ -76,7 +77,7 @@ fn basics(blueprint: &Blueprint<'_>) -> Json {
     let definition = blueprint.definition();
     let settings = &definition.settings;
     let revision = blueprint.revision;
-    let log_size = settings.log_opt.0.get("max_size");
+    let log_size = blueprint.log_max_size();
     json!({
         "name": blueprint.name,
         "image": blueprint.image_id.as_deref().or(definition.image()),
@@ -108,7 +109,7 @@ fn basics(blueprint: &Blueprint<'_>) -> Json {
         "log_configuration": {
             "driver": blueprint.log_driver().to_string(),
             "path": blueprint.log_file().map(|path| path.display().to_string()),
-            "size": log_size.and_then(|size| Size::read_decimal(size)).map(|size| size.0),
+            "size": log_size.and_then(|size| Size::read_decimal(&size)).map(|size| size.0),
             "options": {"tag": blueprint.log_tag()},
         },
     })
@@ -271,13 +272,13 @@ fn storage(blueprint: &Blueprint<'_>) -> Json {
     })
 }
 
-fn secrets(settings: &Settings) -> Json {
+fn secrets(blueprint: &Blueprint<'_>) -> Json {
     let mut variables = BTreeMap::new();
     let mut files = Vec::new();
-    for secret in &settings.secrets {
+    for Delivery { secret, .. } in deliveries(blueprint.revision) {
         if secret.as_environment {
-            let variable = secret.target.as_ref().unwrap_or(&secret.source);
-            variables.insert(variable, &secret.source);
+            let variable = secret.target.unwrap_or_else(|| secret.source.clone());
+            variables.insert(variable, secret.source);
         } else {
             files.push(json!({
                 "Source": secret.source,
@@ -360,6 +361,15 @@ fn exposed_ports(settings: &Settings) -> Json {
     pairs
         .map(|(port, protocols)| (port.to_string(), protocols.join(",")))
         .collect()
+}
+
+/// The options with which a container that has these settings joins one of its networks.
+pub fn attachment(settings: &Settings, network: &str) -> Json {
+    let mut joined = joined_networks(settings).into_iter();
+    let options = joined.find(|(name, _)| *name == network);
+    options
+        .and_then(|(_, options)| without_empty(options))
+        .unwrap_or(json!({}))
 }
 
 /// The options for each network that the container joins, in the order written.

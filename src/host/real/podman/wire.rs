@@ -32,6 +32,7 @@ pub struct Listed {
     pid: u32,
     created: DateTime<Utc>,
     started_at: i64,
+    networks: Option<Vec<String>>,
 }
 
 /// A container in full.
@@ -49,12 +50,20 @@ pub struct Inspected {
     graph_driver: Option<GraphDriver>,
     dependencies: Option<Vec<String>>,
     host_config: HostConfig,
+    network_settings: Option<NetworkSettings>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct NetworkSettings {
+    networks: Option<BTreeMap<String, IgnoredAny>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 struct HostConfig {
     memory: i64,
+    network_mode: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -126,22 +135,6 @@ pub struct Image {
 #[serde(default, rename_all = "PascalCase")]
 struct ImageConfig {
     volumes: Option<BTreeMap<String, IgnoredAny>>,
-}
-
-/// A secret, without its content.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-pub struct Secret {
-    #[serde(rename = "ID")]
-    id: String,
-    updated_at: DateTime<Utc>,
-    spec: SecretSpec,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-struct SecretSpec {
-    name: String,
 }
 
 /// An exec session.
@@ -219,6 +212,7 @@ impl From<Listed> for Container {
             created: listed.created,
             started: DateTime::from_timestamp(listed.started_at, 0).unwrap_or_default(),
             start_tick: process::start_tick(listed.pid),
+            networks: listed.networks.unwrap_or_default(),
             labels: labels(listed.labels, listed.pid),
         }
     }
@@ -253,6 +247,17 @@ impl Inspected {
             })
     }
 
+    /// A guest is shown with its owner's networks, and any other mode as a network of that name.
+    fn networks(&self) -> Vec<String> {
+        let settings = self.network_settings.as_ref();
+        match settings.and_then(|settings| settings.networks.as_ref()) {
+            Some(networks) if self.host_config.network_mode == "bridge" => {
+                networks.keys().cloned().collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
     fn container_state(&self) -> ContainerState {
         let state = state(&self.state.status);
         let is_live = matches!(state, ContainerState::Running | ContainerState::Paused);
@@ -272,6 +277,7 @@ impl Inspected {
 impl From<Inspected> for Details {
     fn from(found: Inspected) -> Self {
         let state = found.container_state();
+        let networks = found.networks();
         let log = found.state.health.unwrap_or_default();
         let health = health_in(state, &log.status);
         let last_probe = log.log.unwrap_or_default().pop().map(|probe| ExecResult {
@@ -299,6 +305,7 @@ impl From<Inspected> for Details {
                 created: found.created,
                 started: found.state.started_at,
                 start_tick: process::start_tick(found.state.pid),
+                networks,
                 labels: labels(found.config.labels, found.state.pid),
             },
             probe: engine::probe_command(&test.unwrap_or_default()),
@@ -330,15 +337,6 @@ impl From<Image> for engine::Image {
             id: image.id,
             volumes: paths.map(|path| clean(&path)).collect(),
         }
-    }
-}
-
-impl From<Secret> for (String, engine::Secret) {
-    fn from(secret: Secret) -> Self {
-        // Some versions keep the ID when a secret is replaced.
-        let version = format!("{} {}", secret.id, secret.updated_at.timestamp_micros());
-        let updated = secret.updated_at;
-        (secret.spec.name, engine::Secret { version, updated })
     }
 }
 

@@ -10,10 +10,10 @@ use async_trait::async_trait;
 use chrono::Utc;
 use containers_api::conn::http::Method;
 use podman_api::opts::ContainerDeleteOpts;
-use serde_json::json;
+use serde_json::{Value as Json, json};
 
 use super::output::Tail;
-use super::{Podman, program, request};
+use super::{Podman, program, request, resources};
 use crate::host::container::{Container, short_id};
 use crate::host::engine::{
     Details, Engine, EngineWriter, ExecRequest, ExecResult, ExecState, PullOptions,
@@ -21,8 +21,12 @@ use crate::host::engine::{
 use crate::host::error::optional;
 use crate::host::real::retry::{PAUSES, looking_again, repeating, within};
 use crate::host::real::{atomic, background, failpoint};
+use crate::host::resource::Existing;
 use crate::host::{Error, ErrorKind, Poll, Result};
 use crate::spec::blueprint::Blueprint;
+use crate::spec::resource::{Resource, ResourceId, ResourceKind};
+use crate::spec::settings::Settings;
+use crate::spec::values::Payload;
 
 impl Podman {
     /// Makes one attempt at a call that changes something.
@@ -89,6 +93,35 @@ impl Podman {
         optional(removal).map(drop)
     }
 
+    /// Attaches a container to a network or detaches it, unless that is done already.
+    async fn rewire(
+        &self,
+        container: &Container,
+        network: &str,
+        attaches: bool,
+        body: &Json,
+    ) -> Result<()> {
+        let is_done = async || {
+            let test = |now: &Container| now.is_attached_to(network) == attaches;
+            self.confirm(&container.id, test).await
+        };
+        if is_done().await?.is_some() {
+            return Ok(());
+        }
+        let verb = if attaches { "connect" } else { "disconnect" };
+        let path = format!("/networks/{network}/{verb}");
+        let call = async || {
+            let call = self.http.send(Method::POST, &path, Some(body));
+            self.change(call).await.map(drop)
+        };
+        looking_again(
+            &format!("{verb} {} and {network}", container.name),
+            call,
+            is_done,
+        )
+        .await
+    }
+
     /// A command's exit code, once it has one. `None` if Podman has forgotten the session.
     async fn await_exec(&self, session: &str) -> Result<Option<i32>> {
         let mut poll = Poll::default();
@@ -102,7 +135,8 @@ impl Podman {
     }
 }
 
-/// A new directory inherits its parent's SELinux label, where the policy has one for containers' logs.
+/// A new directory inherits its parent's SELinux label, where the policy has one for containers'
+/// logs.
 async fn create_log_dir(dir: &Path) -> Result<()> {
     let missing = dir.ancestors().take_while(|part| !part.exists());
     let Some(topmost) = missing.last() else {
@@ -234,6 +268,80 @@ impl EngineWriter for Podman {
             return Err(Error::of_kind(ErrorKind::NameInUse, message));
         }
         self.delete(id, short_id(id)).await
+    }
+
+    async fn create_resource(
+        &self,
+        resource: &Resource,
+        content: Option<&Payload>,
+    ) -> Result<Existing> {
+        let id = &resource.id;
+        let (path, body) = resources::creation(resource, content);
+        let is_this_one = |found: &Existing| {
+            found.resource.labels == resource.labels && found.content.as_ref() == content
+        };
+        let what = format!("create {id}");
+        let result = looking_again(
+            &what,
+            async || {
+                let call = self
+                    .http
+                    .send_bytes(Method::POST, &path, body.clone().into());
+                self.change(call).await.map(drop)
+            },
+            async || Ok(self.resource(id).await?.filter(is_this_one).map(drop)),
+        );
+        if let Err(mut error) = result.await {
+            // Podman has given the same answer to every attempt.
+            if error.kind == ErrorKind::Fault {
+                error.kind = ErrorKind::Lasting;
+            }
+            return Err(error);
+        }
+        self.resource(id).await?.ok_or_else(|| {
+            Error::of_kind(ErrorKind::NotFound, format!("{id} vanished once created"))
+        })
+    }
+
+    async fn remove_resource(&self, id: &ResourceId) -> Result<()> {
+        if id.kind == ResourceKind::Volume {
+            return Err(Error::new(format!("{id} holds data, and is never removed")));
+        }
+        // Podman would take a name that nothing has for the start of another's ID.
+        let is_gone = async || Ok(self.resource(id).await?.is_none().then_some(()));
+        if is_gone().await?.is_some() {
+            return Ok(());
+        }
+        let path = format!("/{}s/{}", id.kind, id.name);
+        let removal = async || {
+            let call = self.http.send(Method::DELETE, &path, None);
+            self.change(call).await.map(drop)
+        };
+        optional(looking_again(&format!("remove {id}"), removal, is_gone).await).map(drop)
+    }
+
+    async fn attach(
+        &self,
+        container: &Container,
+        network: &str,
+        settings: &Settings,
+    ) -> Result<()> {
+        let mut body = request::attachment(settings, network);
+        body["container"] = container.id.as_str().into();
+        self.rewire(container, network, true, &body).await
+    }
+
+    async fn detach(&self, container: &Container, network: &str) -> Result<()> {
+        let body = json!({"Container": container.id});
+        optional(self.rewire(container, network, false, &body).await).map(drop)
+    }
+
+    async fn reconnect(&self, container: &Container) -> Result<()> {
+        let reload = self
+            .program
+            .reload_network(&container.id, self.call_timeout);
+        let what = format!("reconnect {}", container.name);
+        reload.await.map_err(|error| error.during(&what))
     }
 
     async fn sync(&self) -> Result<()> {

@@ -8,10 +8,11 @@ use crate::compat::flavor::is_container_unit;
 use crate::compat::timers::{legacy_healthcheck, unit_checked_by};
 use crate::host::Result;
 use crate::host::init::Units;
-use crate::host::paths::{ENABLED_DIR, OUTRANKING_UNIT_DIRS, UNIT_DIR};
+use crate::host::paths::{ENABLED_DIR, ENABLED_TIMERS_DIR, OUTRANKING_UNIT_DIRS, UNIT_DIR};
 use crate::host::real::atomic::{self, names_in};
-use crate::host::unit::{SavedCopy, Unit};
-use crate::spec::names::OLD_TWIN;
+use crate::host::unit::{SavedCopy, Schedule, Unit};
+use crate::spec::names::{OLD_TWIN, timer_of};
+use crate::spec::unit_file::{ScheduleFiles, is_for_schedule};
 
 /// Where a unit's file is.
 pub fn path(unit: &str) -> PathBuf {
@@ -33,6 +34,11 @@ pub fn enabling_link(unit: &str) -> PathBuf {
     Path::new(ENABLED_DIR).join(unit)
 }
 
+/// The drop-in that keeps a unit from starting.
+pub fn keep_down_drop_in(unit: &str) -> PathBuf {
+    path(&format!("{unit}.d")).join("container-manage-stopped.conf")
+}
+
 /// Our drop-in for the scope that a container's processes run in.
 pub fn scope_drop_in(container_id: &str) -> PathBuf {
     path(&format!("libpod-{container_id}.scope.d")).join("container-manage.conf")
@@ -49,8 +55,10 @@ pub fn read_all() -> Result<Units> {
             }
         } else if let Some(unit) = name.strip_suffix(OLD_TWIN) {
             names.insert(unit.to_owned());
+        } else if let Some(stem) = name.strip_suffix(".timer") {
+            names.insert(unit_checked_by(&name).unwrap_or(format!("{stem}.service")));
         } else {
-            names.insert(unit_checked_by(&name).unwrap_or(name));
+            names.insert(name);
         }
     }
     for dir in OUTRANKING_UNIT_DIRS.iter().chain([&ENABLED_DIR]) {
@@ -69,7 +77,8 @@ pub fn read_all() -> Result<Units> {
 pub fn read(unit: &str) -> Result<Unit> {
     let file = path(unit);
     let masked = fs::read_link(&file).is_ok_and(|target| target == Path::new("/dev/null"));
-    let text = if masked { None } else { read_text(&file)? };
+    let mut text = if masked { None } else { read_text(&file)? };
+    let schedule = read_schedule(unit, text.take_if(|text| is_for_schedule(text)))?;
     let [timer, _] = legacy_healthcheck(unit);
     let outranked_by = OUTRANKING_UNIT_DIRS
         .iter()
@@ -81,9 +90,28 @@ pub fn read(unit: &str) -> Result<Unit> {
         masked,
         outranked_by,
         has_legacy_timer: is_present(&path(&timer)),
+        schedule,
+        is_kept_down: is_present(&keep_down_drop_in(unit)),
         saved_copy: read_text(&saved_path(unit))?.map(SavedCopy::from_content),
         ..Unit::default()
     })
+}
+
+/// `service` is the text of the unit's own file, if that is a scheduled job's.
+fn read_schedule(unit: &str, service: Option<String>) -> Result<Option<Schedule>> {
+    let name = timer_of(unit);
+    let timer = read_text(&path(&name))?.filter(|text| is_for_schedule(text));
+    if service.is_none() && timer.is_none() {
+        return Ok(None);
+    }
+    Ok(Some(Schedule {
+        files: ScheduleFiles {
+            service: service.unwrap_or_default(),
+            timer: timer.unwrap_or_default(),
+        },
+        is_enabled: is_present(&Path::new(ENABLED_TIMERS_DIR).join(name)),
+        is_waiting: false,
+    }))
 }
 
 fn read_text(path: &Path) -> Result<Option<String>> {

@@ -6,11 +6,22 @@ use async_trait::async_trait;
 use chrono::{DateTime, Utc};
 
 use super::{Systemd, files};
-use crate::compat::flavor::FLAVORS;
+use crate::compat::flavor::{FLAVORS, is_container_unit};
 use crate::compat::shutdown_units::HostUnit;
 use crate::host::Result;
 use crate::host::init::{Init, InitWriter, SystemState, Units};
 use crate::host::unit::{Unit, UnitFailure, UnitState};
+use crate::spec::names::timer_of;
+
+impl Systemd {
+    /// Adds to a scheduled job's unit whether its timer is started.
+    async fn read_timer(&self, name: &str, unit: &mut Unit) -> Result<()> {
+        if let Some(schedule) = &mut unit.schedule {
+            schedule.is_waiting = !self.state(&timer_of(name)).await?.is_down();
+        }
+        Ok(())
+    }
+}
 
 #[async_trait(?Send)]
 impl Init for Systemd {
@@ -32,20 +43,28 @@ impl Init for Systemd {
         let in_memory = self.bus.list_matching(&patterns).await?;
         let mut found = files::read_all()?;
         for listed in in_memory {
+            if !is_container_unit(&listed.name) {
+                continue;
+            }
             let unit = found.units.entry(listed.name).or_default();
             unit.loaded = listed.loaded;
             unit.state = listed.state;
+        }
+        for (name, unit) in &mut found.units {
+            self.read_timer(name, unit).await?;
         }
         Ok(found)
     }
 
     async fn unit(&self, unit: &str) -> Result<Unit> {
         let listed = self.bus.find(unit).await?;
-        Ok(Unit {
+        let mut found = Unit {
             loaded: listed.loaded,
             state: listed.state,
             ..files::read(unit)?
-        })
+        };
+        self.read_timer(unit, &mut found).await?;
+        Ok(found)
     }
 
     async fn state(&self, unit: &str) -> Result<UnitState> {
@@ -78,6 +97,15 @@ impl Init for Systemd {
             .service_property(unit, "ExecMainExitTimestampMonotonic")
             .await?;
         Ok((began < stop_began && stop_began < ended).then_some(UnitFailure::WhileStopping))
+    }
+
+    async fn next_run(&self, unit: &str) -> Result<Option<DateTime<Utc>>> {
+        let timer = timer_of(unit);
+        let next = self.bus.timer_property(&timer, "NextElapseUSecRealtime");
+        // Zero and the largest number both stand for never.
+        let microseconds: u64 = next.await?;
+        let microseconds = i64::try_from(microseconds).ok().filter(|time| *time > 0);
+        Ok(microseconds.and_then(DateTime::from_timestamp_micros))
     }
 
     async fn may_start(&self, unit: &str) -> Result<bool> {

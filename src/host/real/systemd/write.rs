@@ -13,6 +13,8 @@ use crate::host::error::optional;
 use crate::host::init::InitWriter;
 use crate::host::real::{atomic, failpoint};
 use crate::host::{Error, Result};
+use crate::spec::names::timer_of;
+use crate::spec::unit_file::{KEEP_DOWN, ScheduleFiles};
 
 const FILE_MODE: u32 = 0o644;
 const DIR_MODE: u32 = 0o755;
@@ -210,10 +212,49 @@ impl InitWriter for Systemd {
         optional(self.bus.reset_failed(unit).await).map(drop)
     }
 
+    async fn keep_down(&self, unit: &str, is_kept_down: bool) -> Result<()> {
+        let drop_in = files::keep_down_drop_in(unit);
+        if is_kept_down {
+            return self.write_file(&drop_in, KEEP_DOWN, Some(unit));
+        }
+        if drop_in.exists() {
+            self.change_files(Some(unit), || atomic::remove(&drop_in))?;
+            // The directory stays if an operator has a file in it.
+            let _ = fs::remove_dir(atomic::parent_of(&drop_in));
+        }
+        Ok(())
+    }
+
+    async fn write_schedule(&self, unit: &str, texts: &ScheduleFiles) -> Result<()> {
+        // A timer that stayed started would count from its last run, and might go off at once.
+        let timer = timer_of(unit);
+        self.stop(&timer).await?;
+        self.write_file(&files::path(unit), &texts.service, Some(unit))?;
+        self.write_file(&files::path(&timer), &texts.timer, Some(&timer))?;
+        self.enable(&timer).await?;
+        self.start_own(&timer).await
+    }
+
+    async fn switch_timer(&self, unit: &str, is_on: bool) -> Result<()> {
+        if is_on {
+            return self.start(&timer_of(unit)).await;
+        }
+        self.stop(&timer_of(unit)).await
+    }
+
+    async fn run_scheduled(&self, unit: &str) -> Result<()> {
+        self.start_own(unit).await
+    }
+
     async fn remove_unit(&self, unit: &str) -> Result<()> {
+        if files::read(unit)?.schedule.is_some() {
+            self.stop(&timer_of(unit)).await?;
+            self.delete(&timer_of(unit)).await?;
+        }
         self.stop_alone(unit).await?;
         self.delete_legacy_timer(unit).await?;
         atomic::remove(&files::requires_dir(unit))?;
+        self.keep_down(unit, false).await?;
         self.delete(unit).await?;
         self.discard_saved_unit(unit).await
     }

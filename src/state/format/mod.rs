@@ -3,23 +3,29 @@
 //! Every later release must read these. Add a field with a default, and change none. Release 1.0
 //! ignores the fields and folders that it does not know, so the version is still 1.
 
+mod intent;
+mod trouble;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::hold::{Hold, HoldReason};
-use super::intent::{Intent, Member, Old, OwedStarts, Phase, Swap};
-use super::notification::{Notice, Notification};
-use super::record::{FrontEnd, Outcome, Record, StepRecord};
 use crate::compat::config_hash::EdpmRelease;
 use crate::compat::flavor::FlavorName;
 use crate::spec::definition::Definition;
-use crate::spec::gate::Gate;
-use crate::spec::options::{Limit, Options};
+use crate::spec::options::Options;
+use crate::spec::resource::ResourceKind;
 use crate::spec::revision::{Conventions, Handler, Revision};
+use crate::spec::values::Payload;
+use crate::state::hold::{Hold, HoldReason};
+use crate::state::intent::{OwedStarts, Swap};
+use crate::state::notification::Notification;
+use crate::state::record::{FrontEnd, Outcome, Record, StepRecord};
+
+pub use intent::StoredIntent;
+pub use trouble::{StoredRefusal, StoredTrouble};
 
 /// The newest format that this release reads, and the one that it writes.
 pub const VERSION: u32 = 1;
@@ -37,6 +43,8 @@ pub struct StoredStep {
     options: Options,
     #[serde(default)]
     unaccounted: BTreeSet<String>,
+    #[serde(default)]
+    resource_kinds: BTreeSet<ResourceKind>,
 }
 
 impl From<&StepRecord> for StoredStep {
@@ -48,6 +56,7 @@ impl From<&StepRecord> for StoredStep {
             front_end: step.front_end,
             options: step.options.clone(),
             unaccounted: step.unaccounted.clone(),
+            resource_kinds: step.resource_kinds.clone(),
         }
     }
 }
@@ -61,6 +70,7 @@ impl From<StoredStep> for StepRecord {
             front_end: stored.front_end,
             options: stored.options,
             unaccounted: stored.unaccounted,
+            resource_kinds: stored.resource_kinds,
         }
     }
 }
@@ -86,6 +96,8 @@ pub struct StoredRecord {
     #[serde(default)]
     secrets: Texts,
     #[serde(default)]
+    contents: BTreeMap<String, Payload>,
+    #[serde(default)]
     is_hash_computed: bool,
     #[serde(default)]
     edition: u32,
@@ -105,6 +117,8 @@ struct StoredConventions {
     #[serde(default)]
     edpm_release: EdpmRelease,
     log_path: PathBuf,
+    #[serde(default)]
+    log_max_size: Option<i64>,
     healthcheck_disabled: bool,
     #[serde(default)]
     keeps_legacy_timers: bool,
@@ -154,12 +168,14 @@ impl From<&Record> for StoredRecord {
             is_start_owed: record.is_start_owed,
             file_environment: revision.file_environment.clone(),
             secrets: revision.secrets.clone(),
+            contents: revision.contents.clone(),
             is_hash_computed: revision.is_hash_computed,
             edition: revision.edition,
             conventions: Some(StoredConventions {
                 flavor: conventions.flavor,
                 edpm_release: conventions.edpm_release,
                 log_path: conventions.log_path.clone(),
+                log_max_size: conventions.log_max_size,
                 healthcheck_disabled: conventions.healthcheck_disabled,
                 keeps_legacy_timers: conventions.keeps_legacy_timers,
                 is_awaited: conventions.is_awaited,
@@ -172,6 +188,13 @@ impl From<&Record> for StoredRecord {
 }
 
 impl StoredRecord {
+    fn of_revision(revision: &Rc<Revision>) -> Self {
+        Self::from(&Record {
+            revision: Rc::clone(revision),
+            ..Record::default()
+        })
+    }
+
     /// The record. Release 1.0 kept the conventions with the step, so they may come from `steps`.
     pub fn into_record(self, steps: &[StepRecord]) -> Record {
         let step = steps
@@ -186,6 +209,7 @@ impl StoredRecord {
                 flavor: stored.flavor,
                 edpm_release: stored.edpm_release,
                 log_path: stored.log_path,
+                log_max_size: stored.log_max_size,
                 healthcheck_disabled: stored.healthcheck_disabled,
                 keeps_legacy_timers: stored.keeps_legacy_timers,
                 is_awaited: stored.is_awaited,
@@ -208,6 +232,7 @@ impl StoredRecord {
                 image_id: self.image_id,
                 file_environment,
                 secrets: self.secrets,
+                contents: self.contents,
                 is_hash_computed: self.is_hash_computed,
                 edition: self.edition,
                 conventions,
@@ -332,145 +357,6 @@ impl From<StoredSwap> for Swap {
             new_id: record.container_id,
             options: stored.options,
             was_live: stored.was_live,
-        }
-    }
-}
-
-/// A file in `intents`.
-#[derive(Serialize, Deserialize)]
-pub struct StoredIntent {
-    name: String,
-    config_id: String,
-    phase: Phase,
-    members: Vec<StoredMember>,
-    dependants: Vec<String>,
-    notices: Vec<StoredNotice>,
-    hold: Option<StoredHold>,
-    has_stopped_old: bool,
-}
-
-#[derive(Serialize, Deserialize)]
-struct StoredMember {
-    name: String,
-    flavor: FlavorName,
-    revision: Option<StoredRecord>,
-    is_restored: bool,
-    new_id: Option<String>,
-    old_id: String,
-    old_unit: String,
-    old_has_unit: bool,
-    old_was_up: bool,
-    gate: Option<StoredGate>,
-    is_excused: bool,
-    may_roll_back: bool,
-}
-
-#[derive(Serialize, Deserialize)]
-struct StoredGate {
-    settle: Duration,
-    needs_health: bool,
-    timeout: Option<Duration>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct StoredNotice {
-    config_id: String,
-    handler: StoredHandler,
-    notifier: String,
-    is_new: bool,
-}
-
-impl From<&Intent> for StoredIntent {
-    fn from(intent: &Intent) -> Self {
-        let notices = intent.notices.iter().map(|notice| StoredNotice {
-            config_id: notice.config_id.clone(),
-            handler: StoredHandler::from(&notice.handler),
-            notifier: notice.notifier.clone(),
-            is_new: notice.is_new,
-        });
-        Self {
-            name: intent.name.clone(),
-            config_id: intent.config_id.clone(),
-            phase: intent.phase,
-            members: intent.members.iter().map(StoredMember::from).collect(),
-            dependants: intent.dependants.clone(),
-            notices: notices.collect(),
-            hold: intent.hold.as_ref().map(StoredHold::from),
-            has_stopped_old: intent.has_stopped_old,
-        }
-    }
-}
-
-impl From<StoredIntent> for Intent {
-    fn from(stored: StoredIntent) -> Self {
-        let notices = stored.notices.into_iter().map(|notice| Notice {
-            config_id: notice.config_id,
-            handler: notice.handler.into(),
-            notifier: notice.notifier,
-            is_new: notice.is_new,
-        });
-        Self {
-            name: stored.name,
-            config_id: stored.config_id,
-            phase: stored.phase,
-            members: stored.members.into_iter().map(Member::from).collect(),
-            dependants: stored.dependants,
-            notices: notices.collect(),
-            hold: stored.hold.map(Hold::from),
-            has_stopped_old: stored.has_stopped_old,
-        }
-    }
-}
-
-impl From<&Member> for StoredMember {
-    fn from(member: &Member) -> Self {
-        let record = member.revision.clone().map(|revision| Record {
-            revision,
-            ..Record::default()
-        });
-        Self {
-            name: member.name.clone(),
-            flavor: member.flavor,
-            revision: record.as_ref().map(StoredRecord::from),
-            is_restored: member.is_restored,
-            new_id: member.new_id.clone(),
-            old_id: member.old.id.clone(),
-            old_unit: member.old.unit.clone(),
-            old_has_unit: member.old.has_unit,
-            old_was_up: member.old.was_up,
-            gate: member.gate.map(|gate| StoredGate {
-                settle: gate.settle,
-                needs_health: gate.needs_health,
-                timeout: gate.timeout.duration(),
-            }),
-            is_excused: member.is_excused,
-            may_roll_back: member.may_roll_back,
-        }
-    }
-}
-
-impl From<StoredMember> for Member {
-    fn from(stored: StoredMember) -> Self {
-        let record = stored.revision.map(|record| record.with_options(None));
-        Self {
-            name: stored.name,
-            flavor: stored.flavor,
-            revision: record.map(|record| record.revision),
-            is_restored: stored.is_restored,
-            new_id: stored.new_id,
-            old: Old {
-                id: stored.old_id,
-                unit: stored.old_unit,
-                has_unit: stored.old_has_unit,
-                was_up: stored.old_was_up,
-            },
-            gate: stored.gate.map(|gate| Gate {
-                settle: gate.settle,
-                needs_health: gate.needs_health,
-                timeout: gate.timeout.map_or(Limit::None, Limit::After),
-            }),
-            is_excused: stored.is_excused,
-            may_roll_back: stored.may_roll_back,
         }
     }
 }

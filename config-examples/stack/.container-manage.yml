@@ -1,0 +1,1 @@
+flavor: plain

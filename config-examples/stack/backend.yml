@@ -1,0 +1,3 @@
+kind: network
+internal: true
+subnet: 10.89.42.0/24

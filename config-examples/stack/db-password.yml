@@ -1,0 +1,2 @@
+kind: secret
+value: change-me

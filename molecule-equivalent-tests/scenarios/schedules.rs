@@ -1,0 +1,113 @@
+//! Jobs that a timer runs.
+
+use crate::harness::*;
+
+pub const SCENARIOS: &[Scenario] = &[
+    scenario!(a_timer_runs_it_and_never_two_at_once).quick_on(Bookworm),
+    scenario!(start_runs_it_and_status_has_its_result).quick_on(Trixie),
+    scenario!(what_is_accepted_as_a_calendar_is_one_for_systemd),
+];
+
+fn a_timer_runs_it_and_never_two_at_once(node: &Node) {
+    let script = "mkdir /lab/running || touch /lab/overlap; sleep 1.5; rmdir /lab/running; echo $N >>/lab/runs";
+    // Podman would take this name for the start of an ID.
+    let define = |number: u32| {
+        node.define(
+            "dbf",
+            job(
+                script,
+                json!({"schedule": "*:*:*", "environment": {"N": number}}),
+            ),
+        )
+    };
+    define(1);
+    node.converge().is(0, "dbf:create");
+    node.sh("await 'test $(wc -l <runs) -ge 2'");
+    node.converge().is(0, "");
+    define(2);
+    node.converge().is(0, "dbf:create");
+    node.sh("await grep 2 runs; test ! -e overlap");
+    node.reboot();
+    node.sh("rm runs; await grep 2 runs");
+
+    node.undefine("dbf");
+    node.apply("--allow-empty").is(0, "dbf:remove");
+    node.assert_only("", "");
+}
+
+fn start_runs_it_and_status_has_its_result(node: &Node) {
+    let script = "echo I ran; exit $(cat /lab/code)";
+    node.define(
+        "backup",
+        job(
+            script,
+            json!({"schedule": "2199-01-02 03:04 UTC", "exit_codes": [0, 2]}),
+        ),
+    );
+    node.converge().is(0, "backup:create");
+    let schedule = || node.run("status").entry("backup")["schedule"].clone();
+    assert_eq!(schedule()["next_run"], "2199-01-02T03:04:00Z");
+    assert_eq!(schedule()["last_run"], Json::Null);
+
+    node.write("code", "1");
+    let report = node.run("start backup").is(1, "backup:run:failed");
+    assert_eq!(report.entry("backup")["output"], json!(["I ran"]));
+    assert_contains(
+        node.attempt("container-manage status").stdout,
+        "its last run failed",
+    );
+    node.converge().is(0, "");
+
+    node.write("code", "2");
+    node.run("start backup").is(0, "backup:run");
+    assert_eq!(schedule()["succeeded"], true);
+    assert_contains(
+        node.sh("container-manage status"),
+        "next 2199-01-02 03:04 UTC",
+    );
+
+    let id = node.id_of("backup");
+    node.define("backup", job(script, json!({"schedule": "2199-02-02 UTC"})));
+    node.converge().is(0, "backup:update_unit");
+    assert_eq!(schedule()["next_run"], "2199-02-02T00:00:00Z");
+    assert_eq!(node.id_of("backup"), id);
+}
+
+fn what_is_accepted_as_a_calendar_is_one_for_systemd(node: &Node) {
+    for calendar in [
+        "daily",
+        "Weekly UTC",
+        "03:00",
+        "*:0/15",
+        "*:*:0/5",
+        "Mon..Fri *-*-* 22:30",
+        "sat,sun 8:5",
+        "*-*-01",
+        "*-02~03",
+        "*-*~7/1 1:2:3",
+        "2199-1..6-1,15 0..12/2:00",
+        "12-25",
+        "Mon",
+        "Fri..Mon",
+        "24:00",
+        "3:60",
+        "*-13-01",
+        "*-*-32",
+        "0 3 * * *",
+        "nightly",
+        "*:*/5",
+        "*:0/0",
+        "*:50/20",
+        "5..3:00",
+        "1960-01-01",
+        "03:00 Mon",
+    ] {
+        node.define("backup", job("true", json!({"schedule": calendar})));
+        let ours = node.run("validate steps").code == 0;
+        let theirs = node
+            .attempt(&format!("systemd-analyze calendar '{calendar}'"))
+            .code
+            == 0;
+        assert_eq!(ours, theirs, "{calendar}");
+    }
+}

@@ -1,0 +1,58 @@
+//! `logs`: what a container has printed, from whichever log driver.
+
+use crate::host::container::Container;
+use crate::host::engine::LogRequest;
+use crate::host::{Error, Host, Result};
+use crate::observe::Snapshot;
+use crate::plan::Reason;
+use crate::spec::secrets::{Secrets, printable_lines};
+use crate::spec::settings::near_miss;
+
+/// A line that grows past this is passed on unfinished.
+const LONGEST_LINE: usize = 1 << 20;
+
+/// Passes a managed container's log to `show` in whole lines, which are fit for a terminal and have
+/// the values of secrets masked. It ends when the log does, or when `show` says false.
+pub async fn logs(
+    host: &Host,
+    name: &str,
+    request: &LogRequest,
+    snapshot: &Snapshot,
+    secrets: Secrets,
+    show: &dyn Fn(&str) -> bool,
+) -> Result<()> {
+    let container = find(name, snapshot)?;
+    let values = snapshot.secret_values(container.base_name());
+    let show_lines = |lines: &[u8]| {
+        show(&printable_lines(
+            &secrets.mask(&String::from_utf8_lossy(lines), &values),
+        ))
+    };
+    let mut pending = Vec::new();
+    let mut sink = |bytes: &[u8]| {
+        pending.extend_from_slice(bytes);
+        let end = match pending.iter().rposition(|byte| *byte == b'\n') {
+            Some(last_break) => last_break + 1,
+            None if pending.len() > LONGEST_LINE => pending.len(),
+            None => return true,
+        };
+        show_lines(pending.drain(..end).as_slice())
+    };
+    host.engine
+        .stream_log(&container.id, request, &mut sink)
+        .await?;
+    show_lines(&pending);
+    Ok(())
+}
+
+fn find<'a>(name: &str, snapshot: &'a Snapshot) -> Result<&'a Container> {
+    let reason = match snapshot.containers.get(name) {
+        Some(container) if container.labels.flavor.is_some() => return Ok(container),
+        Some(_) => Reason::NotManaged,
+        None => match near_miss(name, snapshot.containers.keys().map(String::as_str)) {
+            Some(meant) => Reason::Misspelt(meant.to_owned()),
+            None => Reason::NoSuchContainer,
+        },
+    };
+    Err(Error::new(format!("{name}: {reason}")))
+}

@@ -1,0 +1,233 @@
+//! One row of `status`, from a container, a record or a run's trouble.
+
+use std::path::Path;
+
+use crate::compat::flavor::Flavor;
+use crate::host::container::{Container, ContainerState, Health};
+use crate::host::unit::UnitState;
+use crate::host::{Host, Result};
+use crate::observe::Snapshot;
+use crate::plan::holds;
+use crate::render::rows::{Condition, Row, ScheduleRow, Undone};
+use crate::spec::blueprint::Blueprint;
+use crate::spec::definition::Kind;
+use crate::state::{HoldReason, Outcome, Record, Setback, Trouble};
+
+/// A log file is pointed out from this size on.
+const LARGE_LOG_BYTES: u64 = 1_000_000_000;
+
+/// The row for a resource, for an entry with a unit that has lost its container, or for work that
+/// failed and left none.
+pub fn record_row(record: &Record, snapshot: &Snapshot) -> Option<Row> {
+    let name = record.name();
+    let mut row = Row::new(name, record.config_id(), record.revision.kind());
+    row.dir = Some(record.revision.dir.clone());
+    row.hold = holds::stored(&record.revision, snapshot).map(|hold| hold.reason);
+    if let Some(id) = record.definition().resource_id() {
+        let is_present = snapshot.resources.contains_key(id);
+        row.present = Some(is_present);
+        if !is_present && row.hold != Some(HoldReason::Removed) {
+            row.problem = Some("it is gone".to_owned());
+        }
+        return Some(row);
+    }
+    if !record.has_unit() {
+        let is_meant = row.hold.is_some_and(HoldReason::stops_healing);
+        row.problem = Some("its last run failed".to_owned());
+        return (record.outcome == Some(Outcome::Failed) && !is_meant).then_some(row);
+    }
+    let container = snapshot.containers.get(name);
+    if container.is_some_and(|container| container.labels.flavor.is_some()) {
+        return None;
+    }
+    let by_hand = holds::by_other_means(&record.revision.unit(), None, Some(record), snapshot);
+    row.hold = row.hold.or(by_hand);
+    if snapshot.unit(&record.revision.unit()).is_kept_down {
+        row.hold = Some(HoldReason::KeptDown);
+    }
+    if row.hold != Some(HoldReason::Removed) {
+        row.problem = Some("its container is gone".to_owned());
+    }
+    row.image = record.definition().image().unwrap_or_default().to_owned();
+    Some(row)
+}
+
+/// Adds why the latest run left an entry undone. While an older version serves, that is no problem,
+/// unless it is a pull that fails.
+pub fn add_trouble(row: &mut Row, trouble: &Trouble) {
+    row.dir.get_or_insert_with(|| trouble.dir.clone());
+    row.undone = Some(Undone {
+        why: trouble.setback,
+        message: trouble.message.clone(),
+        since: trouble.since,
+        attempts: trouble.count,
+    });
+    let is_absent = row.state.is_none() && row.present != Some(true);
+    let is_missed = trouble.setback != Setback::Skipped || trouble.kind == Kind::Service;
+    if row.problem.is_none() && (trouble.setback == Setback::PullFailed || (is_absent && is_missed))
+    {
+        let problem = if is_absent {
+            "it could not be applied"
+        } else {
+            "it cannot be updated"
+        };
+        row.problem = Some(problem.to_owned());
+    }
+}
+
+/// The row of a managed container.
+pub async fn container_row(
+    host: &Host,
+    container: &Container,
+    flavor: &Flavor,
+    snapshot: &Snapshot,
+) -> Result<Row> {
+    let unit_name = flavor.unit(&container.name);
+    let unit = snapshot.unit(&unit_name);
+    let record = snapshot.record_of(container);
+    let is_service = unit.text.is_some() || record.is_some_and(Record::is_service);
+    let kind = if is_service { Kind::Service } else { Kind::Job };
+    let mut row = Row::new(&container.name, snapshot.config_id_of(container), kind);
+    row.id = Some(container.id.clone());
+    row.dir = snapshot.dir_of(container).map(Path::to_owned);
+    row.state = Some(container.state);
+    row.image.clone_from(&container.image);
+    row.health = condition(host, container).await?;
+    if container.state == ContainerState::Exited {
+        row.exit_code = Some(container.exit_code);
+    }
+    if container.is_running() {
+        row.uptime_seconds = Some((snapshot.now - container.started).num_seconds().max(0));
+    }
+    let named = record.and_then(|record| snapshot.images.get(record.definition().image()?));
+    row.newer_image = named.filter(|id| **id != container.image_id).cloned();
+
+    let stored = snapshot.state.holds.get(&container.name);
+    let stored = stored.filter(|hold| !holds::is_lifted(hold, snapshot));
+    row.hold = stored.map(|hold| hold.reason);
+    if is_service && !container.is_twin() {
+        let by_hand = holds::by_other_means(&unit_name, Some(container), record, snapshot);
+        row.hold = row.hold.or(by_hand);
+        row.unit_state = Some(unit.state);
+        row.restarts = Some(0);
+        if unit.loaded {
+            row.restarts = Some(host.init.restarts(&unit_name).await?);
+        }
+        row.unit = Some(unit_name);
+    }
+    if let Some(record) = record.filter(|_| !container.is_twin()) {
+        let log = Blueprint::new(&record.revision, &container.name).log_file();
+        row.log_bytes = log
+            .and_then(|log| host.files.size(&log))
+            .filter(|size| *size >= LARGE_LOG_BYTES);
+        add_schedule(host, &mut row, container, record, snapshot).await?;
+    }
+    if unit.is_kept_down {
+        row.hold = Some(HoldReason::KeptDown);
+    }
+    if record.is_some_and(|record| record.definition().overridden) {
+        row.hold = row.hold.or(Some(HoldReason::Overridden));
+    }
+    row.problem = problem(&row, container, snapshot).map(str::to_owned);
+    Ok(row)
+}
+
+async fn add_schedule(
+    host: &Host,
+    row: &mut Row,
+    job: &Container,
+    record: &Record,
+    snapshot: &Snapshot,
+) -> Result<()> {
+    let definition = record.definition();
+    let Some(calendar) = &definition.settings.schedule else {
+        return Ok(());
+    };
+    let unit = record.revision.unit();
+    let state = snapshot.unit(&unit).state;
+    let mut schedule = ScheduleRow {
+        calendar: calendar.0.clone(),
+        last_run: job.was_started().then_some(job.started),
+        succeeded: None,
+        next_run: None,
+    };
+    if state == UnitState::Failed {
+        schedule.succeeded = Some(false);
+    } else if job.was_started() && !job.is_live() {
+        // A reboot makes systemd forget a failure. One that has cut a run off leaves no exit code.
+        let is_valid = |code: i32| {
+            code == 0
+                || definition
+                    .settings
+                    .exit_codes
+                    .iter()
+                    .any(|valid| i32::from(*valid) == code)
+        };
+        schedule.succeeded = Some(row.exit_code.is_some_and(is_valid));
+    }
+    if holds::is_up(&job.name, snapshot) {
+        schedule.next_run = host.init.next_run(&unit).await?;
+    }
+    row.hold = row.hold.or(holds::by_other_means(
+        &unit,
+        Some(job),
+        Some(record),
+        snapshot,
+    ));
+    row.unit = Some(unit);
+    row.unit_state = Some(state);
+    row.schedule = Some(schedule);
+    Ok(())
+}
+
+async fn condition(host: &Host, container: &Container) -> Result<Condition> {
+    if container.health == Health::Starting
+        && let Some(details) = host.engine.inspect(&container.id).await?
+        && details.last_probe.is_none()
+    {
+        return Ok(Condition::NeverProbed);
+    }
+    Ok(container.health.into())
+}
+
+fn problem(row: &Row, container: &Container, snapshot: &Snapshot) -> Option<&'static str> {
+    let is_service = row.kind == Kind::Service;
+    // A container that has just crashed is down a moment before its unit says so.
+    let is_between_crashes = row.unit_state.is_some_and(|state| !state.is_down())
+        && container.keeps_restarting(row.restarts.unwrap_or(0), snapshot.now);
+    if container.is_twin() {
+        Some("a replacement is unfinished")
+    } else if let Some(schedule) = &row.schedule {
+        if !holds::is_up(&row.name, snapshot) {
+            return Some("its timer is off");
+        }
+        (schedule.succeeded == Some(false)).then_some("its last run failed")
+    } else if is_between_crashes
+        || (row.unit_state == Some(UnitState::Restarting) && row.restarts > Some(0))
+    {
+        Some("it keeps restarting")
+    } else if is_service && !container.is_running() {
+        Some("it is not running")
+    } else if is_service && row.unit_state != Some(UnitState::Active) {
+        Some("its unit is not active")
+    } else if container.health == Health::Unhealthy {
+        Some("it is unhealthy")
+    } else if has_failed(container, row.exit_code, snapshot) {
+        Some("its last run failed")
+    } else {
+        None
+    }
+}
+
+/// Nobody has seen a detached job end, so its exit code is judged here.
+fn has_failed(job: &Container, exit_code: Option<i32>, snapshot: &Snapshot) -> bool {
+    let Some(record) = snapshot.record_of(job) else {
+        return false;
+    };
+    if record.outcome == Some(Outcome::Started)
+        && let (Some(code), Some(step)) = (exit_code, snapshot.state.step_of(record))
+    {
+        return !record.definition().accepts_exit_code(code, &step.options);
+    }
+    record.outcome == Some(Outcome::Failed)
+}

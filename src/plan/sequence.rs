@@ -1,0 +1,46 @@
+//! The order in which a run that goes well would start things.
+
+use std::collections::BTreeMap;
+
+use super::healing;
+use super::walk::{Ending, Turn, Walk};
+use crate::spec::definition::Definition;
+use crate::spec::step::{Step, step_number};
+use crate::state::{State, StepRecord};
+
+/// Every entry of a step, in that order.
+pub fn turns(step: &Step) -> impl Iterator<Item = &Definition> {
+    let mut walk = Walk::new(&step.graph, true);
+    let mut order = Vec::new();
+    while let Some(turn) = walk.next_turn() {
+        let (Turn::Run(index) | Turn::Skip(index, _)) = turn;
+        if turn == Turn::Run(index) {
+            walk.end(index, Ending::Succeeded { changed: false });
+        }
+        order.push(index);
+    }
+    order.extend(&step.graph.handlers);
+    order.into_iter().map(|index| &step.definitions[index])
+}
+
+/// Those of the steps on record that `includes` picks, as they were applied and in their order.
+pub fn applied_steps(state: &State, includes: impl Fn(&StepRecord) -> bool) -> Vec<Step> {
+    let mut applied: Vec<&StepRecord> = state.steps.iter().filter(|one| includes(one)).collect();
+    applied.sort_by_key(|one| (step_number(&one.dir), &one.dir));
+    applied
+        .into_iter()
+        .map(|one| healing::step(one, state, |_| true))
+        .collect()
+}
+
+/// Each container's place in that order: first those of these steps, and then the others on record.
+pub fn places(steps: &[Step], state: &State) -> BTreeMap<String, usize> {
+    let applied = applied_steps(state, |_| true);
+    let mut places = BTreeMap::new();
+    for (place, definition) in steps.iter().chain(&applied).flat_map(turns).enumerate() {
+        if definition.is_container() {
+            places.entry(definition.name.clone()).or_insert(place);
+        }
+    }
+    places
+}

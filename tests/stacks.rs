@@ -1,0 +1,174 @@
+//! Resources, files, schedules and a directory's options, as far as they need no node.
+
+mod support;
+
+use support::{Files, run};
+
+const SERVICE: &str = "image: app:1\nrestart: always\n";
+
+#[test]
+fn a_mistake_is_placed_and_has_a_remedy() {
+    for (text, place, said) in [
+        ("kind: netwrok", "1:7", "write network, volume or secret"),
+        (
+            "kind: network\nsubnt: 10.0.0.0/24",
+            "2:1",
+            "did you mean `subnet`",
+        ),
+        (
+            "kind: network\nsubnet: 10.0.0.0/33",
+            "2:9",
+            "is not a subnet",
+        ),
+        (
+            "kind: network\nsubnet: 10.0.0.0/24\ngateway: 10.1.0.1",
+            "3:1",
+            "none of the network's subnets",
+        ),
+        ("kind: network\nname: host", "2:1", "a meaning of its own"),
+        (
+            "kind: volume\nlabels: {managed_by: me}",
+            "2:1",
+            "use another name",
+        ),
+        (
+            "kind: volume\nsubnet: 10.0.0.0/24",
+            "2:1",
+            "a volume has no key",
+        ),
+        ("kind: secret", "1:1", "either `file` or `value`"),
+        (
+            "kind: secret\nvalue: CANARY\nfile: /x",
+            "3:1",
+            "either `file` or `value`",
+        ),
+        ("kind: secret\nvalue: [CANARY]", "2:8", "put it in quotes"),
+        ("kind: secret\nfile: absent", "2:1", "cannot use"),
+        ("image: a\nschedule: 0 3 * * *", "2:11", "not as cron"),
+        (
+            "image: a\nschedule: daily\nremove: true",
+            "3:1",
+            "only its timer runs it",
+        ),
+        (
+            "image: a\nfiles: {/a: {content: CANARY, mode: 644}}",
+            "2:37",
+            "octal digits in quotes",
+        ),
+        (
+            "image: a\nfiles: {/a/../b: {content: CANARY}}",
+            "2:9",
+            "plain absolute path",
+        ),
+        (
+            "image: a\nfiles: {/a: {source: absent}}",
+            "2:22",
+            "cannot use",
+        ),
+    ] {
+        let output = Files::new(&[("a.yml", text)]).run("validate", &[]);
+        output.assert_says(2, &format!("a.yml:{place}:"));
+        output.assert_says(2, said);
+        assert!(!output.stderr.contains("CANARY"), "{}", output.stderr);
+    }
+}
+
+#[test]
+fn a_resource_is_defined_once_and_before_its_users() {
+    let twice = Files::new(&[
+        ("a.yml", "kind: volume"),
+        ("b.yml", "kind: volume\nname: a"),
+    ]);
+    twice
+        .run("validate", &[])
+        .assert_says(2, "`a` defines this volume too");
+    let late = Files::new(&[
+        ("step_1/db.yml", "image: a\nnet: lan"),
+        ("step_2/lan.yml", "kind: network"),
+    ]);
+    late.run("validate", &[])
+        .assert_says(2, "`db` uses this network in an earlier step");
+}
+
+#[test]
+fn notes_that_release_1_0_ignored_are_still_only_warned_of() {
+    let plain = Files::new(&[("a.yml", SERVICE)])
+        .run("show", &["--json"])
+        .json();
+    for note in [
+        "kind: network",
+        "files: [README]",
+        "schedule: on call",
+        "file: x",
+    ] {
+        let output = Files::new(&[("a.yml", &format!("{SERVICE}{note}"))]).run("show", &["--json"]);
+        output.assert_says(0, "is ignored");
+        assert_eq!(
+            output.json()["containers"][0]["fingerprint"],
+            plain["containers"][0]["fingerprint"]
+        );
+    }
+}
+
+#[test]
+fn a_pattern_brings_the_resources_that_its_files_use() {
+    let shown = run(&[
+        "show",
+        "config-examples/stack",
+        "--pattern",
+        "db.yml",
+        "--json",
+    ])
+    .json();
+    let entries = shown["containers"].as_array().unwrap().iter();
+    let names: Vec<&str> = entries
+        .map(|entry| entry["name"].as_str().unwrap())
+        .collect();
+    assert_eq!(names, ["backend", "db", "db-data", "db-password"]);
+    assert!(!shown.to_string().contains("change-me"));
+}
+
+#[test]
+fn a_directory_has_options_and_flags_win() {
+    let options = "\u{feff}flavor: edpm\r\nconfig_patterns: [a.yml]\r\nlog_base_path: logs\r\nrollback: false\r\n";
+    let files = Files::new(&[
+        (".container-manage.yml", options),
+        ("step_1/a.yml", SERVICE),
+        ("step_1/b.yml", SERVICE),
+    ]);
+    let shown = files.run("show", &["--json"]).json();
+    assert_eq!(shown["containers"].as_array().unwrap().len(), 1);
+    assert_eq!(shown["containers"][0]["unit_name"], "edpm_a.service");
+
+    let step = files.path().join("step_1");
+    let shown = run(&[
+        "show",
+        "--flavor=tripleo",
+        "--pattern=b",
+        "--",
+        step.to_str().unwrap(),
+    ])
+    .stdout;
+    assert!(!shown.contains("--name=a"));
+    assert!(
+        shown.contains(&format!("path={}/logs/b.log", files.path().display())),
+        "{shown}"
+    );
+}
+
+#[test]
+fn a_mistake_in_the_options_is_placed() {
+    for (text, said) in [
+        ("flavour: plain", "did you mean `flavor`"),
+        ("flavor: vanilla", "invalid value 'vanilla'"),
+        ("keep_going: perhaps", "must be true or false"),
+        ("show_secrets: true", "a directory has no option"),
+        ("log_max_size: 5", "10k or more"),
+        ("[plain]", "options are a mapping"),
+    ] {
+        let output =
+            Files::new(&[(".container-manage.yml", text), ("a.yml", SERVICE)]).run("validate", &[]);
+        output.assert_says(2, ".container-manage.yml:1:1");
+        output.assert_says(2, said);
+    }
+}
