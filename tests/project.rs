@@ -93,8 +93,9 @@ fn the_manuals_commands_are_accepted() {
         let mut words: Vec<&str> = without_comment.split_whitespace().collect();
         // With a socket that does not exist, one that needs a node gets as far as looking for it.
         words.extend(["--podman-socket", "/no/such/socket"]);
-        // A real `apply` would take the lock first.
-        if words[0] == "apply" && !words.contains(&"--check") {
+        // A real run would take the lock first.
+        if ["apply", "pull", "rollback", "prune"].contains(&words[0]) && !words.contains(&"--check")
+        {
             words.push("--check");
         }
         let output = run(&words);

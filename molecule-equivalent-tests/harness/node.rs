@@ -208,6 +208,11 @@ impl Node {
             ],
         );
         node.sh("ln -s /build/container-manage /usr/local/bin/");
+        if suite == Suite::Machine {
+            // An installed program has this label. With any other, the daemon stays in init's
+            // domain.
+            node.sh("chcon -t bin_t /build/container-manage");
+        }
         node
     }
 

@@ -4,7 +4,7 @@ use crate::harness::node::{Output, PLAYBOOK};
 use crate::harness::*;
 
 pub const SCENARIOS: &[Scenario] = &[
-    scenario!(three_nodes_over_ssh_deploy_freely_and_roll_until_one_fails).only_on(Trixie),
+    scenario!(three_nodes_over_ssh_deploy_freely_and_all_go_back_if_one_fails).only_on(Trixie),
     scenario!(playbooks_use_the_module).quick_on(Bookworm),
     scenario!(the_role_reruns_jobs_and_lists_commands_in_check_mode),
     scenario!(the_role_runs_a_workflow).quick_on(Trixie),
@@ -212,7 +212,7 @@ fn play(control: &Node, name: &str) -> Output {
     ))
 }
 
-fn three_nodes_over_ssh_deploy_freely_and_roll_until_one_fails(control: &Node) {
+fn three_nodes_over_ssh_deploy_freely_and_all_go_back_if_one_fails(control: &Node) {
     control.never_reuse();
     let second = Node::boot(Bookworm, &control.binary);
     let third = Node::boot(Trixie, &control.binary);
@@ -233,12 +233,29 @@ fn three_nodes_over_ssh_deploy_freely_and_roll_until_one_fails(control: &Node) {
     let script = "test ! -e /lab/poison || exit 1";
     control.define("db", service(script, json!({"image": "localhost/lab:2"})));
     let before = third.identity("db");
-    assert_contains(
-        play(control, "rolling_update").stdout,
-        "FAILED: db (rolled back)",
-    );
-    assert_eq!(nodes.map(|node| node.version_of("db")), ["2", "1", "1"]);
+    let failed = play(control, "rolling_update");
+    assert_ne!(failed.code, 0);
+    assert_contains(&failed.stdout, "FAILED: db (rolled back)");
+    assert_eq!(nodes.map(|node| node.version_of("db")), ["1", "1", "1"]);
     assert_eq!(third.identity("db"), before);
+    assert_contains(
+        control.sh("container-manage generations"),
+        format!("rollback to 1: the update failed on node{}", second.name).as_str(),
+    );
+
+    second.sh("rm poison");
+    control.sh(&format!(
+        "mv /meet/{0} /meet/{0}.away; pkill -x ssh || true",
+        third.name
+    ));
+    assert_ne!(play(control, "rolling_update").code, 0);
+    assert_eq!(nodes.map(|node| node.version_of("db")), ["1", "1", "1"]);
+    assert_contains(second.sh("container-manage generations"), "rollback to 1");
+
+    control.sh(&format!("mv /meet/{0}.away /meet/{0}", third.name));
+    let updated = play(control, "rolling_update");
+    assert_eq!(updated.code, 0, "{}", updated.stdout);
+    assert_eq!(nodes.map(|node| node.version_of("db")), ["2", "2", "2"]);
     for node in nodes {
         control.sh(&format!("rm /meet/{}", node.name));
     }

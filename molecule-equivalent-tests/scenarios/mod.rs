@@ -11,6 +11,7 @@ mod daemon;
 mod dependants;
 mod drop_in;
 mod engine;
+mod generations;
 mod healing;
 mod interruption;
 mod jobs;
@@ -42,6 +43,7 @@ pub fn all() -> impl Iterator<Item = &'static Scenario> {
         interruption::SCENARIOS,
         machine::SCENARIOS,
         stack::SCENARIOS,
+        generations::SCENARIOS,
         resources::SCENARIOS,
         parity::SCENARIOS,
         contract::SCENARIOS,

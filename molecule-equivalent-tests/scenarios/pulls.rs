@@ -9,7 +9,7 @@ pub const SCENARIOS: &[Scenario] = &[
 
 /// Starts two registries. Port 5000 is open to all, and 5001 serves the same images to `user` with
 /// the password `open-sesame`.
-const REGISTRIES: &str = r#"
+pub const REGISTRIES: &str = r#"
 printf '[[registry]]\nlocation = "localhost:%s"\ninsecure = true\n' 5000 5001 \
     >/etc/containers/registries.conf.d/test.conf
 systemctl stop podman.service

@@ -10,10 +10,19 @@ use crate::plan::Action;
 use crate::spec::secrets::Secrets;
 use crate::state::FrontEnd;
 
+/// What history and generations say of the person behind a run.
+#[derive(Clone, Debug, Default)]
+pub struct Author {
+    pub user: Option<String>,
+    /// The text of `--message`.
+    pub message: Option<String>,
+}
+
 /// Who is asking for a run.
 #[derive(Clone)]
 pub struct Caller<'a> {
     pub front_end: FrontEnd,
+    pub author: Author,
     pub interrupt: Interrupt,
     /// Whether environment values are masked in what containers print.
     pub secrets: Secrets,

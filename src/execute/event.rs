@@ -7,6 +7,10 @@ use super::failure::Failure;
 use crate::plan::operation::Operation;
 use crate::plan::{Action, Summary};
 
+/// Why a missing image is not fetched under `--pull never`.
+pub const PULL_FORBIDDEN: &str = "the node does not have it, and `--pull never` forbids a \
+                                  pull: run `container-manage pull` first";
+
 /// Something that has happened in a run.
 #[derive(Clone, Debug)]
 pub enum Event {
@@ -14,6 +18,11 @@ pub enum Event {
     Began {
         name: String,
         action: Action,
+    },
+    /// A pull has begun to copy this many layers.
+    Advanced {
+        image: String,
+        layers: usize,
     },
     /// That work is over.
     Ended {
@@ -30,6 +39,15 @@ pub enum Event {
     Finished(Rc<Finished>),
     /// What was last said of an entry no longer holds, and this does.
     Revised(Rc<Finished>),
+    /// A check has given its plan this ID.
+    Identified(String),
+    /// The run has recorded a generation. `previous` is the one that it began from.
+    Recorded {
+        generation: u32,
+        previous: Option<u32>,
+    },
+    /// What follows returns the node to this generation.
+    ReturningTo(u32),
 }
 
 /// What became of one entry.
@@ -63,8 +81,39 @@ pub enum Completion {
 #[derive(Clone, Debug)]
 pub struct Pull {
     pub image: String,
+    pub outcome: PullOutcome,
     pub error: Option<String>,
     pub duration: Duration,
+}
+
+/// What a pull was for, or what it found.
+#[derive(Clone, Debug, PartialEq)]
+pub enum PullOutcome {
+    /// The node did not have the image.
+    Missing,
+    /// The registry has no other image under that name, or the image has no registry.
+    Current,
+    /// A newer image waits for `--pull newer`. `is_new` is false if it did so before.
+    Staged {
+        id: String,
+        is_new: bool,
+        /// The services and scheduled jobs that it would replace.
+        replaces: Vec<String>,
+    },
+    /// The name moves to the staged image with this ID.
+    Taken(String),
+}
+
+impl Pull {
+    /// A pull that took no time, and did not fail.
+    pub fn new(image: &str, outcome: PullOutcome) -> Self {
+        Self {
+            image: image.to_owned(),
+            outcome,
+            error: None,
+            duration: Duration::ZERO,
+        }
+    }
 }
 
 /// Hears of each event as it happens.

@@ -5,10 +5,9 @@ use async_trait::async_trait;
 use super::event::Finished;
 use super::failure::Failure;
 use crate::host::Result;
-use crate::host::engine::PullOptions;
 use crate::host::store::Attempt;
 use crate::plan::operation::{
-    ContainerOperation, Recording, ResourceOperation, UnitOperation, Wait,
+    ContainerOperation, Leftover, Recording, ResourceOperation, UnitOperation, Wait,
 };
 use crate::spec::definition::Definition;
 use crate::spec::step::Step;
@@ -32,9 +31,6 @@ pub trait Performer {
     /// The running units that a stop of this one would stop, in the order to start them again.
     async fn running_dependants(&self, unit: &str) -> Result<Vec<String>>;
 
-    /// Fetches an image, and tells of it in an event. Says whether the node has it now.
-    async fn pull(&self, image: &str, options: &PullOptions) -> bool;
-
     /// Changes a container.
     async fn change_container(&self, operation: &ContainerOperation) -> Result<(), Failure>;
 
@@ -43,6 +39,9 @@ pub trait Performer {
 
     /// Changes a network, a volume or a secret.
     async fn change_resource(&self, operation: &ResourceOperation) -> Result<(), Failure>;
+
+    /// Deletes an image or a log file.
+    async fn discard(&self, leftover: &Leftover) -> Result<(), Failure>;
 
     /// Waits. Gives the exit code of a job or an exec that has ended well.
     async fn wait(&self, wait: &Wait) -> Result<Option<i32>, Failure>;

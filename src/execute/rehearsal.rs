@@ -9,13 +9,12 @@ use super::context::Context;
 use super::event::Finished;
 use super::failure::Failure;
 use super::performer::Performer;
-use crate::compat::flavor::is_container_unit;
-use crate::host::engine::PullOptions;
+use crate::compat::flavor::container_of;
 use crate::host::store::{Attempt, Lock};
 use crate::host::{Host, Result};
 use crate::observe::node;
 use crate::plan::operation::{
-    ContainerOperation, Recording, ResourceOperation, UnitOperation, Wait,
+    ContainerOperation, Leftover, Recording, ResourceOperation, UnitOperation, Wait,
 };
 use crate::plan::{effect, records};
 use crate::spec::definition::Definition;
@@ -71,8 +70,17 @@ impl Performer for Rehearsal<'_> {
         found.retain(|part| !self.context.snapshot().unit(part).state.is_down());
         if let Some(host) = self.host {
             for (part, state) in node::dependants(host, unit).await? {
-                let is_running = !state.is_down() || self.started.borrow().contains(&part);
-                if is_running && !is_container_unit(&part) {
+                let known = self
+                    .context
+                    .snapshot()
+                    .units
+                    .get(&part)
+                    .map(|unit| unit.state);
+                let is_running = !known.unwrap_or(state).is_down()
+                    || (known.is_none() && self.started.borrow().contains(&part));
+                let is_recorded = container_of(&part)
+                    .is_some_and(|name| self.context.snapshot().state.with_unit(name).is_some());
+                if is_running && !is_recorded && !found.contains(&part) {
                     found.push(part);
                 }
             }
@@ -80,8 +88,9 @@ impl Performer for Rehearsal<'_> {
         Ok(found)
     }
 
-    async fn pull(&self, _: &str, _: &PullOptions) -> bool {
-        true
+    async fn discard(&self, _: &Leftover) -> Result<(), Failure> {
+        self.has_work.set(true);
+        Ok(())
     }
 
     async fn change_container(&self, operation: &ContainerOperation) -> Result<(), Failure> {

@@ -9,7 +9,7 @@ use super::event::{Completion, Event, Finished};
 use super::failure::Failure;
 use super::performer::Performer;
 use crate::plan::operation::{ContainerOperation, Note, Operation, Operations, UnitOperation};
-use crate::plan::{Cause, Reason, records, replacement};
+use crate::plan::{Action, Cause, Reason, records, replacement};
 use crate::spec::step::Step;
 use crate::state::{Edit, FrontEnd, OwedStarts};
 
@@ -23,6 +23,9 @@ pub struct Run<'a> {
     pub steps: &'a [Step],
     /// Whether to go on after a failure whatever the options say, as check mode does.
     pub shows_all: bool,
+    /// Whether it takes back what a failed atomic run has changed, and is reported as a part of
+    /// that.
+    pub is_undoing: bool,
     /// The entries that were dealt with before their turns, by a recovery or along with another.
     pub settled: RefCell<BTreeMap<String, Settled>>,
     /// The entries whose changes are under way. A flush leaves their notices for the next.
@@ -62,6 +65,7 @@ impl<'a> Run<'a> {
             performer,
             steps,
             shows_all: false,
+            is_undoing: false,
             settled: RefCell::default(),
             under_way: RefCell::default(),
             latest: RefCell::default(),
@@ -130,7 +134,10 @@ impl<'a> Run<'a> {
         self.context.emit(Event::Revised(finished));
     }
 
-    fn count(&self, finished: Finished) -> Rc<Finished> {
+    fn count(&self, mut finished: Finished) -> Rc<Finished> {
+        if self.is_undoing && (finished.changed || finished.has_failed()) {
+            finished.summary.action = Action::Undo;
+        }
         if finished.has_failed() {
             self.failures.set(self.failures.get() + 1);
         }
@@ -190,6 +197,7 @@ impl<'a> Run<'a> {
                 trace.has_changed = true;
                 Ok(())
             }
+            Operation::Discard(leftover) => self.performer.discard(leftover).await,
             Operation::Wait(wait) => {
                 let exit_code = self.performer.wait(wait).await?;
                 trace.exit_code = exit_code.or(trace.exit_code);

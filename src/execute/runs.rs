@@ -1,129 +1,27 @@
-//! The kinds of run that can be asked for. Each gives its events.
+//! The kinds of run that can be asked for, but for a rollback. Each gives its events.
 
-use std::collections::BTreeMap;
-use std::rc::Rc;
-use std::time::Duration;
+use std::path::Path;
 
 use futures_util::{StreamExt, stream};
 
 use super::attempt::{IfBusy, attempt};
 use super::context::{Caller, Context};
-use super::event::{Completion, Event, Finished, Pull};
+use super::event::Event;
+use super::forecast::{Forecast, abandon, rehearse, unheard_caller};
+use super::generations::Recorder;
 use super::live::Live;
 use super::performer::Performer;
 use super::rehearsal::Rehearsal;
 use super::run::Run;
-use super::{recover, step, troubles};
+use super::{keeping, recover, rollback, step};
 use crate::host::Host;
-use crate::host::engine::PullOptions;
 use crate::host::store::Lock;
 use crate::observe::Snapshot;
-use crate::plan::operation::{ContainerOperation, Operation};
-use crate::plan::{Plan, Reason};
-use crate::spec::revision::Revision;
-use crate::spec::secrets::Secrets;
+use crate::plan::Plan;
+use crate::spec::options::Options;
 use crate::spec::step::{Mode, Step};
-use crate::state::{Edit, FrontEnd};
-
-/// What a run would do if nothing failed.
-pub struct Forecast {
-    pub events: Vec<Event>,
-    /// Whether it would change the node or the records of its entries.
-    pub has_work: bool,
-    /// Whether it has met a conflict.
-    pub has_failed: bool,
-    /// The missing images that it may need.
-    pulls: BTreeMap<String, PullOptions>,
-}
-
-impl Forecast {
-    /// The entries that it would change.
-    pub fn changes(&self) -> impl Iterator<Item = &Finished> {
-        let entries = self.events.iter().filter_map(Event::entry);
-        entries.filter(|finished| finished.changed)
-    }
-}
-
-/// Rehearses `apply`. With a host, it also finds the host's own units that would be started again.
-pub async fn forecast(host: Option<&Host>, steps: &[Step], snapshot: Snapshot) -> Forecast {
-    rehearse(host, steps, snapshot, true).await
-}
-
-async fn rehearse(
-    host: Option<&Host>,
-    steps: &[Step],
-    snapshot: Snapshot,
-    recovers: bool,
-) -> Forecast {
-    let context = Context::new(unheard_caller(), snapshot);
-    let rehearsal = Rehearsal::new(&context, host);
-    let mut run = Run::new(&context, &rehearsal, steps);
-    run.shows_all = true;
-    if recovers && !steps.is_empty() {
-        recover::recover(&run).await;
-    }
-    step::run_all(&run).await;
-
-    let mut events = context.take_events();
-    let mut pulls = BTreeMap::new();
-    if steps.iter().all(|step| step.mode != Mode::Heal) {
-        pulls = missing_images(&events, &context.snapshot());
-    }
-    events.extend(pulls.keys().map(|image| {
-        Event::Pulled(Pull {
-            image: image.clone(),
-            error: None,
-            duration: Duration::ZERO,
-        })
-    }));
-    let edits = troubles::edits(steps, &events, &context.snapshot(), Secrets::Hidden);
-    let ends_trouble = edits
-        .iter()
-        .any(|edit| matches!(edit, Edit::DeleteTrouble { .. }));
-    Forecast {
-        events,
-        has_work: rehearsal.has_work() || !pulls.is_empty() || ends_trouble,
-        has_failed: run.has_failed(),
-        pulls,
-    }
-}
-
-fn unheard_caller() -> Caller<'static> {
-    Caller {
-        front_end: FrontEnd::Cli,
-        interrupt: Default::default(),
-        secrets: Secrets::Hidden,
-        listener: &(),
-    }
-}
-
-/// A rescue's image counts too: when it is needed, the registry may be what has failed.
-fn missing_images(events: &[Event], snapshot: &Snapshot) -> BTreeMap<String, PullOptions> {
-    let mut needed: Vec<&Revision> = Vec::new();
-    for finished in events.iter().filter_map(Event::entry) {
-        let summary = &finished.summary;
-        if finished.completion == Completion::Skipped && matches!(summary.reason, Reason::Edges(_))
-        {
-            needed.extend(summary.revision.as_deref());
-        }
-        for operation in &finished.operations {
-            if let Operation::Container(ContainerOperation::Create(creation)) = operation
-                && !creation.is_restored
-            {
-                needed.push(&creation.revision);
-            }
-        }
-    }
-    let mut missing = BTreeMap::new();
-    for definition in needed.into_iter().map(|revision| &revision.definition) {
-        if let Some(image) = definition.image()
-            && !snapshot.images.contains_key(image)
-        {
-            missing.insert(image.to_owned(), PullOptions::from(&definition.settings));
-        }
-    }
-    missing
-}
+use crate::state::Edit;
+use crate::state::archive::Archive;
 
 /// Makes the node match the steps. `snapshot` was taken for them, under `_run_lock`.
 pub async fn apply(
@@ -137,55 +35,97 @@ pub async fn apply(
         return Vec::new();
     };
     let context = Context::new(caller.clone(), snapshot);
-    let live = Live::new(&context, host, options.pull_retries);
+    let live = Live::new(&context, host, options);
     let run = Run::new(&context, &live, steps);
-    if steps.iter().any(|step| step.mode != Mode::Heal) {
+    let reads_files = steps.iter().any(|step| step.mode.reads_files());
+    if reads_files {
         live.set_damage_aside();
     }
     // A service that an interrupted run left down does not wait for this run's checks and pulls.
     recover::recover(&run).await;
+    live.settle_interrupted_pulls().await;
 
     let snapshot = context.snapshot().clone();
     let planned = rehearse(None, steps, snapshot, false).await;
     let may_begin = options.keep_going || !planned.has_failed;
-    let is_ready = may_begin && pull_all(&live, &planned, options.concurrency).await;
+    let has_images = may_begin && pull_all(&live, &planned, options.concurrency).await;
+    let mut is_ready = has_images || options.keep_going;
+    let is_requested = steps.iter().all(|step| step.mode == Mode::Requested);
+    let is_atomic = options.atomic && is_requested;
+    let mut recorder = None;
+    if is_ready && reads_files && (planned.has_work || run.changes() > 0) {
+        recorder = Some(Recorder::begin(host, &run, &planned, is_atomic).await);
+        is_ready = live.take_staged_images().await;
+    }
     let mut abandoned = Vec::new();
-    if is_ready || options.keep_going {
+    if is_ready {
         drop(planned);
         step::run_all(&run).await;
     } else {
         abandoned = abandon(&planned.events);
     }
     live.close().await;
-    let events = [context.take_events(), abandoned].concat();
+    let mut events = [context.take_events(), abandoned].concat();
     live.note_troubles(steps, &events);
+    live.note_failed_pulls(steps, &events);
+
+    if let Some(recorder) = recorder {
+        let has_failed = run.has_failed() || !has_images || !is_ready;
+        let mut is_settled = true;
+        if is_atomic && has_failed {
+            is_settled = Box::pin(rollback::undo(host, &context, &recorder.origin)).await;
+        }
+        recorder
+            .end(&describe(steps), has_failed, is_settled, &events)
+            .await;
+        events.extend(context.take_events());
+    } else if is_ready && is_requested && !run.has_failed() {
+        // The node is as it is wanted, so no unfinished run has anything left to undo.
+        let _ = Archive(host.store.as_ref()).set_way_back(None);
+    }
     events
 }
 
+/// What a generation says that a run of these steps was.
+fn describe(steps: &[Step]) -> String {
+    let dir = match steps {
+        [step] => Some(step.dir.as_path()),
+        _ => steps.first().and_then(|step| step.dir.parent()),
+    };
+    format!("apply {}", dir.unwrap_or(Path::new("")).display())
+}
+
 /// Says whether every image is on the node now.
-async fn pull_all(performer: &dyn Performer, planned: &Forecast, concurrency: usize) -> bool {
+async fn pull_all(live: &Live<'_>, planned: &Forecast, concurrency: usize) -> bool {
     let pulls = stream::iter(&planned.pulls);
-    let pulls = pulls.map(|(image, options)| performer.pull(image, options));
+    let pulls = pulls.map(|(image, options)| live.pull(image, options));
     let results: Vec<bool> = pulls.buffer_unordered(concurrency).collect().await;
     !results.contains(&false)
 }
 
-/// The entries of a plan that is given up before anything has changed.
-fn abandon(planned: &[Event]) -> Vec<Event> {
-    let mut events = Vec::new();
-    for event in planned {
-        let Some(entry) = event.entry() else {
-            continue;
-        };
-        let mut entry = entry.clone();
-        if entry.changed {
-            entry = Finished::new(entry.summary, Completion::Skipped);
-        }
-        events.push(match event {
-            Event::Revised(_) => Event::Revised(Rc::new(entry)),
-            _ => Event::Finished(Rc::new(entry)),
-        });
-    }
+/// Fetches the missing images of these steps and stages the newer ones. Nothing else changes.
+pub async fn pull(
+    host: &Host,
+    steps: &[Step],
+    snapshot: Snapshot,
+    caller: &Caller<'_>,
+    _run_lock: &Lock,
+) -> Vec<Event> {
+    let Some(first) = steps.first() else {
+        return Vec::new();
+    };
+    let options = Options {
+        pull_retries: first.options.pull_retries,
+        ..Options::default()
+    };
+    let context = Context::new(caller.clone(), snapshot);
+    let live = Live::new(&context, host, &options);
+    live.settle_interrupted_pulls().await;
+    live.stage_images(steps, first.options.concurrency).await;
+    keeping::update(host, &context, &[], &[]).await;
+    live.close().await;
+    let events = context.take_events();
+    live.note_failed_pulls(steps, &events);
     events
 }
 
@@ -200,9 +140,9 @@ pub async fn heal_services(
     if planned.changes().next().is_none() {
         return Vec::new();
     }
-    let pull_retries = steps.first().map_or(0, |step| step.options.pull_retries);
+    let options = steps.first().map(|step| step.options.clone());
     let context = Context::new(caller.clone(), snapshot);
-    let live = Live::new(&context, host, pull_retries);
+    let live = Live::new(&context, host, &options.unwrap_or_default());
     step::run_all(&Run::new(&context, &live, steps)).await;
     live.close().await;
     let events = context.take_events();
@@ -235,7 +175,7 @@ pub async fn obey(
         return abandon(&trial.take_events());
     }
     let context = Context::new(caller.clone(), snapshot);
-    let live = Live::new(&context, host, 0);
+    let live = Live::new(&context, host, &Options::default());
     carry_out(&Run::new(&context, &live, &[]), orders).await;
     live.close().await;
     context.take_events()
@@ -261,7 +201,7 @@ pub async fn store_edits(
     caller: &Caller<'_>,
 ) -> Vec<Event> {
     let context = Context::new(caller.clone(), snapshot);
-    let live = Live::new(&context, host, 0);
+    let live = Live::new(&context, host, &Options::default());
     let make_plan = |snapshot: &Snapshot| Plan::of_edits(name, edits(snapshot));
     let plan = make_plan(&context.snapshot());
     let run = Run::new(&context, &live, &[]);

@@ -111,9 +111,9 @@ async fn first_plan(run: &Run<'_>, at: Position<'_>, trigger: Option<&Trigger>) 
     Some(plan::plan_entry(at, &run.context.snapshot(), trigger))
 }
 
-/// Earlier entries may have written this one's files. Healing never reads them.
+/// Earlier entries may have written this one's files. Healing and rollbacks never read them.
 async fn refresh_inputs(run: &Run<'_>, at: Position<'_>) -> Option<()> {
-    if run.changes() == 0 || at.step.mode == Mode::Heal {
+    if run.changes() == 0 || !at.step.mode.reads_files() {
         return Some(());
     }
     let reading = run.performer.refresh_inputs(at.step, at.definition);

@@ -73,7 +73,8 @@ fn words_with_values(flag: &str, key: &str, value: &Node) -> Result<Vec<String>,
             texts.push(text);
         }
     }
-    texts.retain(|text| !text.is_empty());
+    // An ID that a template left empty must not come to mean any plan.
+    texts.retain(|text| !text.is_empty() || flag == "expect" || flag == "generation");
     // Patterns that a template left empty match nothing, and must not come to mean every file.
     if flag == "pattern" && texts.is_empty() {
         texts.push("");

@@ -9,12 +9,17 @@ use clap::{Args, value_parser};
 
 use crate::compat::config_hash::EdpmRelease;
 use crate::compat::flavor::FlavorName;
+use crate::execute::Author;
+use crate::execute::rollback::Order;
 use crate::host::paths;
 use crate::host::real::Access;
 use crate::input::{Override, Selection};
+use crate::pipeline::FileWork;
 use crate::pipeline::supervise::DaemonMode;
+use crate::plan::rollback::Goal;
 use crate::spec::options::{
-    OnNewImage, OnOtherConfigId, OnRestartNever, OnTimeout, Options, Rerun, Strategy, Wait,
+    OnNewImage, OnOtherConfigId, OnRestartNever, OnTimeout, Options, PullPolicy, Rerun, Strategy,
+    Wait,
 };
 use crate::spec::secrets::Secrets;
 use crate::spec::values::{Scalar, Size, Span};
@@ -45,6 +50,21 @@ fn log_size(text: &str) -> Result<i64, &'static str> {
     bytes
         .filter(|bytes| *bytes >= 10_000)
         .ok_or("write a size of 10k or more, such as 100m")
+}
+
+fn message(text: &str) -> Result<String, &'static str> {
+    if text.chars().count() > 500 {
+        return Err("write at most 500 characters");
+    }
+    Ok(text.trim().to_owned())
+}
+
+fn plan_id(text: &str) -> Result<String, &'static str> {
+    let id = text.trim().to_ascii_lowercase();
+    if id.len() != 16 || !id.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        return Err("write the 16 characters that --check printed as the plan's ID");
+    }
+    Ok(id)
 }
 
 fn absolute(text: &str) -> std::io::Result<PathBuf> {
@@ -208,6 +228,98 @@ pub struct RunArgs {
     /// How often a failed pull is tried again [default: 3]
     #[arg(long, value_name = "N")]
     pull_retries: Option<u32>,
+    /// Which images to fetch; newer takes what `pull` staged, or else asks the registry, which the
+    /// daemon never does [default: missing]
+    #[arg(long, value_name = "WHICH")]
+    pull: Option<PullPolicy>,
+    /// If anything fails, undo all that the run has changed; the daemon does not
+    #[arg(long, conflicts_with = "no_rollback")]
+    atomic: bool,
+    /// How many generations to keep [default: 10]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(2..=1000))]
+    keep_generations: Option<u16>,
+}
+
+/// The flags of `pull`, which are some of those of `apply`.
+#[derive(Args, Clone, Debug)]
+#[command(next_help_heading = "Applying")]
+pub struct PullArgs {
+    /// How many entries run at once [default: the CPU count, 2 to 8]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    concurrency: Option<u16>,
+    /// How often a failed pull is tried again [default: 3]
+    #[arg(long, value_name = "N")]
+    pull_retries: Option<u32>,
+}
+
+impl From<PullArgs> for RunArgs {
+    fn from(arguments: PullArgs) -> Self {
+        Self {
+            concurrency: arguments.concurrency,
+            pull_retries: arguments.pull_retries,
+            ..Self::default()
+        }
+    }
+}
+
+impl RunArgs {
+    /// A rollback to this goal, with those of the flags that bear on one.
+    pub fn rollback_order(&self, goal: Goal, force: bool) -> Order {
+        Order {
+            goal,
+            force,
+            keep_going: self.keep_going,
+            wait: self.wait,
+            settle: self.settle,
+        }
+    }
+}
+
+/// The flag of every command that can record a generation.
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Applying")]
+pub struct MessageArgs {
+    /// Why this is done, for `history` and `generations`
+    #[arg(short, long, value_name = "TEXT", value_parser = message)]
+    message: Option<String>,
+}
+
+impl MessageArgs {
+    /// Whoever runs this process, and what they have said. Under `sudo` that is its caller.
+    pub fn author(&self) -> Author {
+        let mut names = ["SUDO_USER", "USER", "LOGNAME"]
+            .into_iter()
+            .filter_map(|variable| std::env::var(variable).ok());
+        Author {
+            user: names
+                .find(|name| !name.is_empty())
+                .map(|name| format!("{name:.64}")),
+            message: self.message.clone(),
+        }
+    }
+}
+
+/// The flag that ties an `apply` to a check.
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Applying")]
+pub struct ExpectArgs {
+    /// Change nothing unless the plan is the one for which --check printed this ID
+    #[arg(long, value_name = "ID", value_parser = plan_id)]
+    expect: Option<String>,
+}
+
+impl ExpectArgs {
+    /// Whether a plan is expected.
+    pub fn is_given(&self) -> bool {
+        self.expect.is_some()
+    }
+
+    /// The work of an `apply`.
+    pub fn work(&self) -> FileWork {
+        FileWork::Apply {
+            expected_plan: self.expect.clone(),
+        }
+    }
 }
 
 impl DefinitionArgs {
@@ -265,7 +377,7 @@ impl DefinitionArgs {
             rerun: run.rerun.unwrap_or(base.rerun),
             wait: run.wait.unwrap_or(base.wait),
             settle: run.settle.unwrap_or(base.settle),
-            rollback: run.rollback || (base.rollback && !run.no_rollback),
+            rollback: run.rollback || run.atomic || (base.rollback && !run.no_rollback),
             on_new_image: run.on_new_image.unwrap_or(base.on_new_image),
             on_other_config_id: run.on_other_config_id.unwrap_or(base.on_other_config_id),
             on_timeout: run.on_timeout.unwrap_or(base.on_timeout),
@@ -276,6 +388,11 @@ impl DefinitionArgs {
             job_timeout: run.job_timeout.unwrap_or(base.job_timeout),
             exec_timeout: run.exec_timeout.unwrap_or(base.exec_timeout),
             pull_retries: run.pull_retries.unwrap_or(base.pull_retries),
+            pull: run.pull.unwrap_or(base.pull),
+            atomic: run.atomic,
+            keep_generations: run
+                .keep_generations
+                .map_or(base.keep_generations, usize::from),
         }
     }
 }

@@ -3,7 +3,7 @@
 //! Containers are addressed by full ID, because Podman takes a name for the start of an ID.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
@@ -39,6 +39,9 @@ pub trait Engine {
 
     /// The image with this name or ID, if the node has it.
     async fn image(&self, reference: &str) -> Result<Option<Image>>;
+
+    /// Every image, without its volumes. It fails while any image is damaged.
+    async fn images(&self) -> Result<Vec<Image>>;
 
     /// Every network, every volume or every secret.
     async fn resources(&self, kind: ResourceKind) -> Result<Vec<Existing>>;
@@ -127,8 +130,27 @@ pub trait EngineWriter {
     /// Returns once every image and container is on disk, and so outlives a power cut.
     async fn sync(&self) -> Result<()>;
 
-    /// Makes one attempt to fetch an image that the node lacks.
-    async fn pull(&self, reference: &str, options: &PullOptions) -> Result<()>;
+    /// Makes one attempt to fetch an image. If the node has another under that name, the name
+    /// moves. `advanced` is told how many layers it has begun to copy.
+    async fn pull(
+        &self,
+        reference: &str,
+        options: &PullOptions,
+        advanced: &dyn Fn(usize),
+    ) -> Result<()>;
+
+    /// Gives an image a name in full, which any other image loses.
+    async fn name_image(&self, id: &str, name: &str) -> Result<()>;
+
+    /// Takes a name from an image, which stays. One that does not have the name is no error.
+    async fn unname_image(&self, id: &str, name: &str) -> Result<()>;
+
+    /// Removes an image with all of its names. It fails, and the image keeps them, if a container
+    /// uses it. One that is gone is no error.
+    async fn remove_image(&self, id: &str) -> Result<()>;
+
+    /// Deletes a container's log file. One that is gone is no error.
+    async fn remove_log(&self, path: &Path) -> Result<()>;
 
     /// Prepares a command in a running container, and gives its session. Nothing runs yet.
     async fn create_exec(&self, container: &Container, request: &ExecRequest<'_>)
@@ -166,6 +188,10 @@ pub struct Details {
 #[derive(Clone, Debug)]
 pub struct Image {
     pub id: String,
+    /// Its names in full, each with its tag.
+    pub names: BTreeSet<String>,
+    /// The digests of its manifests, by which a registry serves it.
+    pub digests: BTreeSet<String>,
     /// The paths that its `VOLUME` lines name, without trailing slashes.
     pub volumes: BTreeSet<String>,
 }

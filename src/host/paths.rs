@@ -41,3 +41,6 @@ pub const CONTAINERS_CONF: [&str; 5] = [
 
 /// A file that exists only while SELinux is on.
 pub const SELINUX_SWITCH: &str = "/sys/fs/selinux/enforce";
+
+/// Holds what tells this node from every other, and is known to no other.
+pub const MACHINE_ID: &str = "/etc/machine-id";

@@ -32,6 +32,7 @@ pub async fn observe(host: &Host, steps: &[Step]) -> Result<Snapshot> {
     listing.replace_in(&mut snapshot);
     snapshot.images = images;
     confirm_new_images(host, &mut snapshot).await?;
+    account_for_stagings(host, &mut snapshot).await?;
     inspect_jobs_on_call(host, steps, &mut snapshot).await?;
     find_retired_units(host, steps, &mut snapshot).await?;
     let kinds = kinds_in_play(steps, &snapshot).into_iter();
@@ -81,6 +82,23 @@ async fn confirm_new_images(host: &Host, snapshot: &mut Snapshot) -> Result<()> 
     Ok(())
 }
 
+/// A name that a pull has moved, and has yet to put back, counts as not moved. And an image that is
+/// gone is no longer staged.
+async fn account_for_stagings(host: &Host, snapshot: &mut Snapshot) -> Result<()> {
+    for (reference, id) in &mut snapshot.images {
+        let Some(staging) = snapshot.state.stagings.get(reference) else {
+            continue;
+        };
+        let counted_on = staging.newer.as_ref().unwrap_or(&staging.in_effect);
+        if host.engine.image(counted_on).await?.is_none() {
+            snapshot.state.stagings.remove(reference);
+        } else if staging.newer.is_none() {
+            id.clone_from(&staging.in_effect);
+        }
+    }
+    Ok(())
+}
+
 async fn find_retired_units(host: &Host, steps: &[Step], snapshot: &mut Snapshot) -> Result<()> {
     for definition in steps.iter().flat_map(|step| &step.definitions) {
         if let Some(stranger) = snapshot.containers.get(&definition.name)
@@ -117,7 +135,7 @@ async fn inspect_jobs_on_call(host: &Host, steps: &[Step], snapshot: &mut Snapsh
 async fn read_files(host: &Host, steps: &[Step]) -> Result<Snapshot> {
     let mut snapshot = Snapshot::default();
     let mut reader = Reader::new(host.files.as_ref());
-    for step in steps {
+    for step in steps.iter().filter(|step| step.mode.reads_files()) {
         for definition in &step.definitions {
             let key = (step.config_id.clone(), definition.name.clone());
             let inputs = reader.read(step, definition).await;

@@ -34,6 +34,8 @@ pub struct Snapshot {
     pub ordered_scopes: BTreeSet<String>,
     /// The ID of each wanted image that the node has.
     pub images: BTreeMap<String, String>,
+    /// The names among those whose staged images the run takes. They have yet to be moved.
+    pub taken_images: BTreeSet<String>,
     /// The engine's resources, of the kinds that the steps or the records have to do with.
     pub resources: BTreeMap<ResourceId, Existing>,
     /// The resources that a step or a record defined when the run began, each with its entry's
@@ -47,6 +49,8 @@ pub struct Snapshot {
     pub inputs: BTreeMap<(String, String), Rc<Inputs>>,
     /// The own anonymous volumes of the containers that have been inspected for them, by ID.
     pub volumes: BTreeMap<String, Volumes>,
+    /// The anonymous volumes that the entries of a rollback had, by name.
+    pub former_volumes: BTreeMap<String, Volumes>,
     pub state: State,
     /// The steps that were applied here, by the look of the node, and that the state does not know.
     pub forgotten_steps: BTreeSet<String>,
@@ -86,6 +90,9 @@ impl Snapshot {
                 .extend(definition.resource_id().cloned());
         }
         self.links = Rc::new(links);
+        for step in steps {
+            self.former_volumes.extend(step.restoration.volumes.clone());
+        }
 
         let recorded = self.state.all_records().map(Record::definition);
         for definition in recorded.chain(steps.iter().flat_map(|step| &step.definitions)) {
@@ -167,6 +174,24 @@ impl Snapshot {
     pub fn attached_to<'a>(&'a self, network: &'a str) -> impl Iterator<Item = &'a Container> {
         let containers = self.containers.values();
         containers.filter(move |container| container.is_attached_to(network))
+    }
+
+    /// The ID of the newer image that a pull has staged for this name, unless the name has moved
+    /// since.
+    pub fn staged_image(&self, reference: &str) -> Option<&String> {
+        let staging = self.state.stagings.get(reference)?;
+        let is_current = self.images.get(reference) == Some(&staging.in_effect);
+        staging.newer.as_ref().filter(|_| is_current)
+    }
+
+    /// Has each name mean the image that is staged for it.
+    pub fn take_staged_images(&mut self) {
+        for reference in Vec::from_iter(self.images.keys().cloned()) {
+            if let Some(id) = self.staged_image(&reference).cloned() {
+                self.images.insert(reference.clone(), id);
+                self.taken_images.insert(reference);
+            }
+        }
     }
 
     /// What an entry takes from the node's files.

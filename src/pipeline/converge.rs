@@ -1,16 +1,23 @@
-//! `apply`, and its check mode.
+//! `apply` and `rollback`, and their check modes.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
-use crate::execute::{self, Caller, Event, Finished, Interrupt};
+use crate::execute::rollback::{self, Order};
+use crate::execute::{self, Caller, Event, Finished, Forecast, Interrupt, PullOutcome};
+use crate::host::paths::MACHINE_ID;
 use crate::host::store::Lock;
 use crate::host::{Error, Host, Result};
 use crate::observe::inputs::missing_paths;
 use crate::observe::{Snapshot, node};
 use crate::plan::Action;
+use crate::spec::options::PullPolicy;
 use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::revision::Revision;
 use crate::spec::step::Step;
+
+const NOTHING_STAGED: &str =
+    "no newer image is staged, and a check asks no registry: run `container-manage pull` first";
 
 /// The node, with as much of the state as can be read. A signal ends the hashing of files.
 pub async fn observe_partly(
@@ -23,7 +30,11 @@ pub async fn observe_partly(
 }
 
 /// The node, for a run that needs all of the state.
-async fn observe(host: &Host, steps: &[Step], interrupt: &Interrupt) -> Result<Snapshot> {
+pub(super) async fn observe(
+    host: &Host,
+    steps: &[Step],
+    interrupt: &Interrupt,
+) -> Result<Snapshot> {
     let snapshot = observe_partly(host, steps, interrupt).await?;
     if let Some(unreadable) = snapshot.state.unreadable.first() {
         let remedy = "make it readable, or delete it if what it held is lost";
@@ -32,21 +43,84 @@ async fn observe(host: &Host, steps: &[Step], interrupt: &Interrupt) -> Result<S
     Ok(snapshot)
 }
 
-/// Makes the node match the steps.
+/// Makes the node match the steps. With `expected`, only if that is the ID of the plan.
 pub async fn apply(
     host: &Host,
     steps: &[Step],
+    expected: Option<&str>,
     caller: &Caller<'_>,
     run_lock: &Lock,
 ) -> Result<Vec<Event>> {
-    let snapshot = observe(host, steps, &caller.interrupt).await?;
-    Ok(execute::apply(host, steps, snapshot, caller, run_lock).await)
+    let mut snapshot = observe_for_apply(host, steps, &caller.interrupt).await?;
+    let mut events = Vec::new();
+    if let Some(expected) = expected {
+        let forecast = execute::forecast(Some(host), steps, snapshot.clone()).await;
+        expect(&identify(host, &forecast, steps, &snapshot), expected)?;
+    } else if wants_newer(steps) && snapshot.taken_images.is_empty() {
+        events = execute::pull(host, steps, snapshot, caller, run_lock).await;
+        if events.iter().any(Event::is_failure) && steps.iter().all(|step| !step.options.keep_going)
+        {
+            return Ok(events);
+        }
+        // The run tells of each staged image as it takes it.
+        events.retain(|event| match event {
+            Event::Pulled(pull) => pull.error.is_some() || pull.outcome == PullOutcome::Missing,
+            _ => true,
+        });
+        snapshot = observe_for_apply(host, steps, &caller.interrupt).await?;
+    }
+    events.extend(execute::apply(host, steps, snapshot, caller, run_lock).await);
+    Ok(events)
+}
+
+fn wants_newer(steps: &[Step]) -> bool {
+    steps
+        .iter()
+        .any(|step| step.options.pull == PullPolicy::Newer)
+}
+
+async fn observe_for_apply(host: &Host, steps: &[Step], interrupt: &Interrupt) -> Result<Snapshot> {
+    let mut snapshot = observe(host, steps, interrupt).await?;
+    if wants_newer(steps) {
+        snapshot.take_staged_images();
+    }
+    Ok(snapshot)
+}
+
+/// The node's machine ID is the key, since a check may store none.
+fn identify(host: &Host, forecast: &Forecast, steps: &[Step], snapshot: &Snapshot) -> String {
+    let key = host.files.read(Path::new(MACHINE_ID));
+    execute::plan_id(
+        forecast,
+        steps,
+        snapshot,
+        &key.map(|file| file.bytes).unwrap_or_default(),
+    )
+}
+
+fn expect(found: &str, expected: &str) -> Result<()> {
+    if found == expected {
+        return Ok(());
+    }
+    Err(Error::new(format!(
+        "the plan is no longer {expected}: the files, the flags or the node differ from those that \
+         were checked; review it again with --check"
+    )))
 }
 
 /// The events that `apply` would have if nothing failed.
-pub async fn check(host: &Host, steps: &[Step], interrupt: &Interrupt) -> Result<Vec<Event>> {
-    let snapshot = observe(host, steps, interrupt).await?;
+pub async fn check(
+    host: &Host,
+    steps: &[Step],
+    expected: Option<&str>,
+    interrupt: &Interrupt,
+) -> Result<Vec<Event>> {
+    let snapshot = observe_for_apply(host, steps, interrupt).await?;
     let forecast = execute::forecast(Some(host), steps, snapshot.clone()).await;
+    let id = identify(host, &forecast, steps, &snapshot);
+    if let Some(expected) = expected {
+        expect(&id, expected)?;
+    }
     let mut warnings = Vec::new();
     let mut caveats = BTreeSet::new();
     for finished in forecast.changes() {
@@ -63,7 +137,10 @@ pub async fn check(host: &Host, steps: &[Step], interrupt: &Interrupt) -> Result
         }
     }
     warnings.extend(caveats.into_iter().map(Event::Warning));
-    Ok([forecast.events, warnings].concat())
+    if wants_newer(steps) && snapshot.taken_images.is_empty() {
+        warnings.push(Event::Warning(NOTHING_STAGED.to_owned()));
+    }
+    Ok([forecast.events, warnings, vec![Event::Identified(id)]].concat())
 }
 
 /// The revision of an entry that would need things of the node.
@@ -112,4 +189,16 @@ async fn host_problems(
         }
     }
     Ok(problems)
+}
+
+/// Returns the node to earlier revisions, or with `check` only says what that would take. Otherwise
+/// the caller holds the run lock.
+pub async fn roll_back(
+    host: &Host,
+    order: &Order,
+    caller: &Caller<'_>,
+    check: bool,
+) -> Result<Vec<Event>> {
+    let snapshot = observe(host, &[], &caller.interrupt).await?;
+    rollback::roll_back(host, order, snapshot, caller, check).await
 }

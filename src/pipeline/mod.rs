@@ -5,10 +5,11 @@
 pub mod command;
 pub mod converge;
 pub mod health;
+pub mod images;
 pub mod logs;
 mod request;
 mod rows;
 pub mod supervise;
 pub mod survey;
 
-pub use request::{Request, Subjects};
+pub use request::{FileWork, Request, Subjects};

@@ -3,11 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use super::{command, converge, survey};
+use super::{command, converge, images, survey};
 use crate::compat::flavor::Flavor;
-use crate::execute::{self, Caller, Event, Interrupt};
+use crate::execute::rollback::Order;
+use crate::execute::{self, Author, Caller, Event, Interrupt};
 use crate::host::real::{self, Access};
-use crate::host::{Error, Result};
+use crate::host::store::Lock;
+use crate::host::{Error, Host, Result};
 use crate::input::{self, Loaded, Selection};
 use crate::observe::{Snapshot, node};
 use crate::plan::Reason;
@@ -30,10 +32,19 @@ pub enum Subjects {
     All,
 }
 
+/// What is to be done with a directory's files.
+pub enum FileWork {
+    /// Make the node match them. With an ID, only if that is the plan's.
+    Apply { expected_plan: Option<String> },
+    /// Only fetch their images.
+    Pull,
+}
+
 /// Who is asking, and how they want to be told.
 pub struct Request {
     pub access: Access,
     pub front_end: FrontEnd,
+    pub author: Author,
     pub view: View,
     pub progress: Progress,
     pub interrupt: Interrupt,
@@ -44,26 +55,28 @@ impl Request {
     pub fn caller(&self) -> Caller<'_> {
         Caller {
             front_end: self.front_end,
+            author: self.author.clone(),
             interrupt: self.interrupt.clone(),
             secrets: self.view.secrets,
             listener: &self.progress,
         }
     }
 
-    /// Makes the node match the files, or says what that would take.
-    pub async fn converge(&self, selection: &Selection) -> Report {
+    /// Applies the files or pulls their images, or says what that would take.
+    pub async fn work_on(&self, selection: &Selection, work: &FileWork) -> Report {
         let began = Instant::now();
         let mut loaded = input::load(selection);
-        let events = self.converge_files(selection, &mut loaded).await;
+        let events = self.work_on_files(selection, work, &mut loaded).await;
         Report {
             diagnostics: loaded.diagnostics,
             ..self.report(events, began)
         }
     }
 
-    async fn converge_files(
+    async fn work_on_files(
         &self,
         selection: &Selection,
+        work: &FileWork,
         loaded: &mut Loaded,
     ) -> Result<Vec<Event>> {
         if !loaded.is_valid() || loaded.steps.is_empty() {
@@ -71,13 +84,21 @@ impl Request {
         }
         if self.view.check {
             let host = real::connect(&self.access).await?;
-            return converge::check(&host, &loaded.steps, &self.interrupt).await;
+            let steps = &loaded.steps;
+            return match work {
+                FileWork::Apply { expected_plan } => {
+                    converge::check(&host, steps, expected_plan.as_deref(), &self.interrupt).await
+                }
+                FileWork::Pull => images::check_pull(&host, steps, &self.interrupt).await,
+            };
         }
-        real::require_root()?;
-        let caller = self.caller();
-        let store = real::open_store(&self.access);
-        let purpose = format!("apply {}", selection.dir.display());
-        let (lock, has_waited) = execute::lock_run(store.as_ref(), &purpose, &caller).await?;
+        let verb = match work {
+            FileWork::Apply { .. } => "apply",
+            FileWork::Pull => "pull",
+        };
+        let (lock, has_waited) = self
+            .lock_run(&format!("{verb} {}", selection.dir.display()))
+            .await?;
         if has_waited {
             *loaded = input::load(selection);
             if !loaded.is_valid() {
@@ -85,7 +106,50 @@ impl Request {
             }
         }
         let host = real::connect(&self.access).await?;
-        converge::apply(&host, &loaded.steps, &caller, &lock).await
+        let steps = &loaded.steps;
+        let caller = self.caller();
+        match work {
+            FileWork::Apply { expected_plan } => {
+                converge::apply(&host, steps, expected_plan.as_deref(), &caller, &lock).await
+            }
+            FileWork::Pull => images::pull(&host, steps, &caller, &lock).await,
+        }
+    }
+
+    /// Waits for the run lock. The flag says whether another run held it meanwhile.
+    async fn lock_run(&self, purpose: &str) -> Result<(Lock, bool)> {
+        real::require_root()?;
+        let store = real::open_store(&self.access);
+        execute::lock_run(store.as_ref(), purpose, &self.caller()).await
+    }
+
+    /// The node, and the run lock unless this is only a check.
+    async fn connect_for(&self, purpose: &str) -> Result<(Host, Option<Lock>)> {
+        let mut lock = None;
+        if !self.view.check {
+            lock = Some(self.lock_run(purpose).await?.0);
+        }
+        Ok((real::connect(&self.access).await?, lock))
+    }
+
+    /// Returns the node, or some of its entries, to earlier revisions.
+    pub async fn roll_back(&self, order: &Order) -> Report {
+        let began = Instant::now();
+        let events = async {
+            let (host, _lock) = self.connect_for("a rollback").await?;
+            converge::roll_back(&host, order, &self.caller(), self.view.check).await
+        };
+        self.report(events.await, began)
+    }
+
+    /// Removes the images and log files that nothing needs.
+    pub async fn prune(&self) -> Report {
+        let began = Instant::now();
+        let events = async {
+            let (host, _lock) = self.connect_for("a prune").await?;
+            images::prune(&host, &self.caller(), self.view.check).await
+        };
+        self.report(events.await, began)
     }
 
     /// Starts, stops, restarts, removes or reconnects containers.

@@ -11,6 +11,7 @@ use crate::plan::holds;
 use crate::render::rows::{Condition, Row, ScheduleRow, Undone};
 use crate::spec::blueprint::Blueprint;
 use crate::spec::definition::Kind;
+use crate::spec::names::is_kept_image;
 use crate::state::{HoldReason, Outcome, Record, Setback, Trouble};
 
 /// A log file is pointed out from this size on.
@@ -92,6 +93,15 @@ pub async fn container_row(
     row.dir = snapshot.dir_of(container).map(Path::to_owned);
     row.state = Some(container.state);
     row.image.clone_from(&container.image);
+    // One that was made from an image's ID has whichever name that image had.
+    if is_kept_image(&row.image)
+        && let Some(image) = record.and_then(|record| record.definition().image())
+    {
+        image.clone_into(&mut row.image);
+    }
+    let staging =
+        record.and_then(|record| snapshot.state.stagings.get(record.definition().image()?));
+    row.staged_image = staging.and_then(|staging| staging.newer.clone());
     row.health = condition(host, container).await?;
     if container.state == ContainerState::Exited {
         row.exit_code = Some(container.exit_code);

@@ -30,6 +30,8 @@ pub enum Action {
     Reload,
     Install,
     Reconnect,
+    /// For any change by which an atomic run takes back its own.
+    Undo,
     Conflict,
 }
 

@@ -210,7 +210,7 @@ impl Plan {
         self.stages.push(Stage { work, on_failure });
     }
 
-    /// The names whose locks it needs. A plan that only waits needs none.
+    /// The names whose locks it needs. A plan that only waits or prunes needs none.
     pub fn names_to_lock(&self) -> BTreeSet<String> {
         let mut names: BTreeSet<String> = self.also_locks.iter().cloned().collect();
         for stage in &self.stages {
@@ -218,7 +218,9 @@ impl Plan {
                 Work::Replace(intent) => names.extend(intent.names()),
                 Work::Operations(operations) => {
                     let mut all = operations.0.iter();
-                    if !all.all(|operation| matches!(operation, Operation::Wait(_))) {
+                    if !all.all(|operation| {
+                        matches!(operation, Operation::Wait(_) | Operation::Discard(_))
+                    }) {
                         names.insert(self.summary.name.clone());
                     }
                 }

@@ -6,21 +6,27 @@ use crate::host::unit::{UnitFailure, UnitState};
 use crate::observe::Snapshot;
 use crate::spec::definition::Kind;
 use crate::spec::revision::Revision;
-use crate::spec::step::Mode;
+use crate::spec::step::{Mode, Step};
 use crate::state::{Edit, Hold, HoldReason, Record};
 
 /// A unit that has a start limit, as those of release 1.0 do, fails by itself only there: five
 /// starts, so four restarts.
 const RESTARTS_AT_START_LIMIT: u32 = 4;
 
-/// The hold that keeps a run in this mode from converging to this revision.
-pub fn find(mode: Mode, wanted: &Revision, snapshot: &Snapshot) -> Option<HoldReason> {
+/// What a hold has for the digest of a file that does not exist.
+pub const NO_FILE: &str = "";
+
+/// The hold that keeps this step from converging to this revision.
+pub fn find(step: &Step, wanted: &Revision, snapshot: &Snapshot) -> Option<HoldReason> {
     if is_kept_down(wanted, snapshot) {
         return Some(HoldReason::KeptDown);
     }
-    if matches!(mode, Mode::Requested | Mode::Survey) {
-        return None;
-    }
+    let mode = match step.mode {
+        Mode::Requested | Mode::Survey => return None,
+        Mode::Restore if step.restoration.changed.contains(wanted.name()) => return None,
+        Mode::Restore | Mode::Heal => Mode::Heal,
+        Mode::Converge => Mode::Converge,
+    };
     if let Some(hold) = stored(wanted, snapshot)
         && applies(hold, mode, wanted, snapshot)
     {
@@ -80,10 +86,25 @@ fn applies(hold: &Hold, mode: Mode, wanted: &Revision, snapshot: &Snapshot) -> b
     }
 }
 
+/// Whether the daemon must keep what a rollback has brought back, although the files have no use
+/// for it.
+pub fn spares_orphan(name: &str, step: &Step, snapshot: &Snapshot) -> bool {
+    let Some(hold) = snapshot.state.holds.get(name) else {
+        return false;
+    };
+    let file = step
+        .definition(name)
+        .map_or(NO_FILE, |found| &found.file_digest);
+    step.mode == Mode::Converge
+        && hold.reason == HoldReason::Reverted
+        && hold.file_digest.as_deref() == Some(file)
+}
+
 /// Ends the stored hold on an entry that a run is free to converge.
 pub fn release(mode: Mode, wanted: &Revision, snapshot: &Snapshot) -> Option<Edit> {
     let hold = stored(wanted, snapshot)?;
-    (mode != Mode::Heal).then(|| Edit::DeleteHold(hold.name.clone()))
+    mode.reads_files()
+        .then(|| Edit::DeleteHold(hold.name.clone()))
 }
 
 /// How a held entry's turn ends, where that is no success for those that wait for it.

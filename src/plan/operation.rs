@@ -1,6 +1,7 @@
 //! The things that a run can do. Check mode prints these, and the executor performs them.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -24,6 +25,8 @@ pub enum Operation {
     Unit(UnitOperation),
     /// Changes a network, a volume or a secret.
     Resource(ResourceOperation),
+    /// Deletes what nothing needs any more.
+    Discard(Leftover),
     /// Waits. No entry's lock is held meanwhile, unless it is for the gate of a replacement.
     Wait(Wait),
     /// Changes what is remembered.
@@ -103,6 +106,14 @@ pub enum ResourceOperation {
         container: String,
         network: String,
     },
+}
+
+/// Something that `prune` deletes.
+#[derive(Clone, Debug)]
+pub enum Leftover {
+    /// The image with this ID.
+    Image(String),
+    Log(PathBuf),
 }
 
 /// A change to a unit.
@@ -315,7 +326,7 @@ impl Operation {
                 wait,
                 Wait::Job(_) | Wait::Exec { .. } | Wait::Scheduled { .. }
             ),
-            Self::Note(_) => false,
+            Self::Discard(_) | Self::Note(_) => false,
         }
     }
 }

@@ -8,7 +8,7 @@ use super::decide::{Owner, has_moved_here, kept_volume_warning, owner};
 use super::entry_plan::{Plan, Summary};
 use super::reason::Reason;
 use super::removal::{Belongings, forget};
-use super::sharing;
+use super::{holds, sharing};
 use crate::host::container::Container;
 use crate::observe::Snapshot;
 use crate::spec::definition::Kind;
@@ -30,6 +30,10 @@ pub fn find(step: &Step, snapshot: &Snapshot) -> Orphans {
     let mut orphans = Orphans::default();
     // Healing reads no files.
     if step.mode == Mode::Heal {
+        return orphans;
+    }
+    if step.mode == Mode::Restore {
+        orphans.due = dropped(step, snapshot);
         return orphans;
     }
     orphans.warnings = of_vanished_steps(step, snapshot);
@@ -67,9 +71,39 @@ pub fn find(step: &Step, snapshot: &Snapshot) -> Orphans {
     orphans
 }
 
+/// The containers that a rollback removes, as far as they have no guests that stay for now.
+fn dropped(step: &Step, snapshot: &Snapshot) -> Vec<String> {
+    let mut due: Vec<String> = Vec::new();
+    for name in &step.restoration.dropped {
+        let mut guests = snapshot.guests_of(name).into_iter();
+        if guests.all(|guest| due.iter().any(|going| going == guest.base_name())) {
+            due.push(name.clone());
+        }
+    }
+    due
+}
+
+/// As with `remove`, the record stays, and with it the names of the anonymous volumes.
+fn plan_dropped(name: &str, snapshot: &Snapshot) -> Option<Plan> {
+    let (config_id, flavor) = match snapshot.containers.get(name) {
+        Some(container) => (snapshot.config_id_of(container), container.labels.flavor?),
+        None => {
+            let record = snapshot.state.with_unit(name)?;
+            (record.config_id(), record.revision.flavor())
+        }
+    };
+    let belongings = Belongings::of(name, config_id, flavor, snapshot);
+    belongings
+        .exist()
+        .then(|| belongings.removal(Reason::NotInGeneration, snapshot))
+}
+
 /// The plan that removes an orphan and forgets it. It has no work if the name is no orphan now.
 pub fn plan(name: &str, step: &Step, snapshot: &Snapshot) -> Plan {
     let nothing = Summary::new(name, &step.config_id, Action::None, Reason::FileGone);
+    if step.mode == Mode::Restore {
+        return plan_dropped(name, snapshot).unwrap_or_else(|| Plan::new(nothing));
+    }
     let Some(orphan) = Orphan::named(name, step, snapshot) else {
         return Plan::new(nothing);
     };
@@ -115,6 +149,9 @@ struct Orphan<'a> {
 
 impl<'a> Orphan<'a> {
     fn named(name: &'a str, step: &'a Step, snapshot: &'a Snapshot) -> Option<Self> {
+        if holds::spares_orphan(name, step, snapshot) {
+            return None;
+        }
         let container = snapshot.containers.get(name);
         if let Some(container) = container
             && let Some(reason) = unwanted_container(container, step, snapshot)

@@ -147,6 +147,14 @@ pub enum Reason {
     Edges(String),
 
     // Why anything else is done.
+    #[strum(to_string = "going back: {0}")]
+    GoingBack(Box<Reason>),
+    #[strum(to_string = "going back: it was not there then")]
+    NotInGeneration,
+    #[strum(to_string = "no kept generation or container needs it")]
+    Unneeded,
+    #[strum(to_string = "{0} is the log of a container that is gone")]
+    LogLeftOver(Shown),
     #[strum(to_string = "its file is gone")]
     FileGone,
     #[strum(to_string = "its file no longer defines a container")]

@@ -84,9 +84,10 @@ fn is_off_limits(member: &Member, intent: &Intent, steps: &[Step], snapshot: &Sn
         return true;
     }
     let is_asked_for = steps.iter().any(|step| {
-        matches!(step.mode, Mode::Requested | Mode::Survey)
-            && (step.definition(name).is_some()
-                || (step.config_id == intent.config_id && !step.names.contains(name)))
+        let is_in_step = step.definition(name).is_some()
+            || (step.config_id == intent.config_id && !step.names.contains(name));
+        (matches!(step.mode, Mode::Requested | Mode::Survey) && is_in_step)
+            || step.restoration.changed.contains(name)
     });
     if is_asked_for || matches!(intent.phase, Phase::Preparing | Phase::Committing) {
         return false;
@@ -104,7 +105,10 @@ fn stance(intent: &Intent, steps: &[Step], snapshot: &Snapshot) -> Stance {
     let found = candidates.find_map(|step| Some((step, step.definition(&intent.name)?)));
     let Some((step, definition)) = found else {
         let is_orphan = own.is_some_and(|step| {
-            !step.names.contains(&intent.name) && !step.sibling_names.contains(&intent.name)
+            step.mode.reads_files()
+                && !step.names.contains(&intent.name)
+                && !step.sibling_names.contains(&intent.name)
+                && !holds::spares_orphan(&intent.name, step, snapshot)
         });
         return if is_orphan {
             Stance::Superseded
@@ -115,7 +119,7 @@ fn stance(intent: &Intent, steps: &[Step], snapshot: &Snapshot) -> Stance {
     let wanted = wanted_revision(step, definition, snapshot);
     let begun = intent.revision();
     let is_same = begun.is_some_and(|begun| {
-        is_same_update(begun, &wanted, &step.options) && !has_newer_secret(begun, steps, snapshot)
+        is_same_update(begun, &wanted, step) && !has_newer_secret(begun, steps, snapshot)
     });
     let mut followers = intent
         .members
@@ -128,7 +132,7 @@ fn stance(intent: &Intent, steps: &[Step], snapshot: &Snapshot) -> Stance {
     let is_hotfix = begun.is_some_and(|begun| {
         begun.definition.overridden && begun.definition.file_digest == definition.file_digest
     });
-    let is_held = holds::find(step.mode, &wanted, snapshot).is_some();
+    let is_held = holds::find(step, &wanted, snapshot).is_some();
     if is_held || (is_hotfix && step.mode == Mode::Converge) {
         Stance::Unrelated
     } else {
@@ -145,15 +149,14 @@ fn is_outdated(member: &Member, steps: &[Step], snapshot: &Snapshot) -> bool {
     applying.any(|step| {
         step.definition(&member.name).is_some_and(|definition| {
             let wanted = wanted_revision(step, definition, snapshot);
-            !is_same_update(begun, &wanted, &step.options)
-                || has_newer_secret(begun, steps, snapshot)
+            !is_same_update(begun, &wanted, step) || has_newer_secret(begun, steps, snapshot)
         })
     })
 }
 
 /// Whether the run is about to give another value to a secret that this revision uses.
 fn has_newer_secret(begun: &Revision, steps: &[Step], snapshot: &Snapshot) -> bool {
-    for step in steps.iter().filter(|step| step.mode != Mode::Heal) {
+    for step in steps.iter().filter(|step| step.mode.reads_files()) {
         for definition in &step.definitions {
             let secret = definition
                 .resource_id()
@@ -170,8 +173,11 @@ fn has_newer_secret(begun: &Revision, steps: &[Step], snapshot: &Snapshot) -> bo
     false
 }
 
-fn is_same_update(begun: &Revision, wanted: &Revision, options: &Options) -> bool {
-    let has_new_image = options.on_new_image == OnNewImage::Replace
+fn is_same_update(begun: &Revision, wanted: &Revision, step: &Step) -> bool {
+    if step.mode == Mode::Restore {
+        return begun.version() == wanted.version();
+    }
+    let has_new_image = step.options.on_new_image == OnNewImage::Replace
         && !begun.image_id.is_empty()
         && !wanted.image_id.is_empty()
         && begun.image_id != wanted.image_id;

@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use super::action::Action;
 use super::entry_plan::{Comparison, Plan, Summary};
+use super::lineup;
 use super::operation::{Operations, ResourceOperation};
 use super::orphans::is_from_here;
 use super::reason::Reason;
@@ -36,12 +37,18 @@ pub fn plan(id: &ResourceId, step: &Step, snapshot: &Snapshot) -> Plan {
         return plan;
     }
     let mut recorded = snapshot.state.all_records();
-    let waiting = recorded.find(|record| uses(record, id)).map(Record::name);
+    let waiting = recorded
+        .find(|record| uses(record, id) && !lineup::is_removed(record, snapshot))
+        .map(Record::name);
     if let Some(user) = user_of(id, snapshot).or(waiting) {
         plan.warnings.push(format!(
             "{id} is no longer defined, but stays while {user} uses it"
         ));
         return plan;
+    }
+    if step.mode == Mode::Restore {
+        let config_id = snapshot.resources[id].labels().config_id;
+        return removal(id, entry, &config_id, Reason::NotInGeneration, snapshot);
     }
     removal(id, entry, &step.config_id, Reason::FileGone, snapshot)
 }
@@ -92,6 +99,9 @@ fn is_orphan(id: &ResourceId, step: &Step, snapshot: &Snapshot) -> bool {
     let Some(entry) = found.entry() else {
         return false;
     };
+    if step.mode == Mode::Restore {
+        return step.restoration.dropped_resources.contains(id);
+    }
     let labels = found.labels();
     // A label keeps the directory that a link led to then.
     let dir = labels.config_dir.as_deref().map(Path::new);

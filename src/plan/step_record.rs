@@ -6,7 +6,7 @@ use std::rc::Rc;
 use crate::observe::Snapshot;
 use crate::spec::definition::Definition;
 use crate::spec::revision::Revision;
-use crate::spec::step::{Mode, Step};
+use crate::spec::step::Step;
 use crate::state::{Edit, FrontEnd, Record, StepRecord};
 
 /// When the step's link leads somewhere new, what was applied through it belongs to the new
@@ -39,7 +39,7 @@ pub fn follow_link(step: &Step, snapshot: &Snapshot) -> Vec<Edit> {
 
 /// The edit that says that this front end has applied the step with these options, if that is news.
 pub fn save(step: &Step, front_end: FrontEnd, snapshot: &Snapshot) -> Option<Edit> {
-    if step.mode == Mode::Heal || step.definitions.is_empty() {
+    if !step.mode.reads_files() || step.definitions.is_empty() {
         return None;
     }
     let mut steps = snapshot.state.steps.iter();

@@ -3,7 +3,7 @@
 use crate::compat::timers::legacy_healthcheck;
 use crate::host::paths::UNIT_DIR;
 use crate::plan::operation::{
-    Check, ContainerOperation, Operation, ResourceOperation, UnitOperation, Wait,
+    Check, ContainerOperation, Leftover, Operation, ResourceOperation, UnitOperation, Wait,
 };
 use crate::spec::blueprint::Blueprint;
 use crate::spec::command_line;
@@ -68,6 +68,10 @@ pub fn lines(operations: &[Operation], secrets: Secrets) -> Vec<String> {
             Operation::Container(change) => lines.push(of_container(change, secrets)),
             Operation::Unit(change) => lines.extend(of_unit(change)),
             Operation::Resource(change) => lines.extend(of_resource(change)),
+            Operation::Discard(Leftover::Image(id)) => lines.push(shell(["podman", "rmi", id])),
+            Operation::Discard(Leftover::Log(path)) => {
+                lines.push(shell(["rm", &path.to_string_lossy()]))
+            }
             Operation::Wait(wait) => lines.extend(of_wait(wait, secrets)),
             Operation::Note(_) => {}
         }

@@ -38,7 +38,7 @@ pub fn line(json: &Json) -> String {
 
 /// The object that `--json` prints for a run.
 pub fn report(report: &Report) -> Json {
-    versioned(json!({
+    let mut json = versioned(json!({
         "changed": report.changed(),
         "failed": report.failed(),
         "check": report.check,
@@ -49,7 +49,18 @@ pub fn report(report: &Report) -> Json {
         "warnings": report.warnings,
         "errors": report.errors,
         "seconds": report.seconds,
-    }))
+    }));
+    for (key, value) in [
+        ("plan_id", json!(report.plan_id)),
+        ("generation", json!(report.generation)),
+        ("previous_generation", json!(report.previous_generation)),
+        ("returns_to", json!(report.returns_to)),
+    ] {
+        if !value.is_null() {
+            json[key] = value;
+        }
+    }
+    json
 }
 
 fn diagnostic(diagnostic: &Diagnostic) -> Json {

@@ -5,6 +5,7 @@ mod commands;
 pub mod diagnostic;
 mod diff;
 pub mod graph;
+pub mod history;
 pub mod json;
 pub mod metrics;
 mod progress;
@@ -13,6 +14,7 @@ pub mod report;
 pub mod rows;
 pub mod show;
 pub mod status;
+mod table;
 pub mod text;
 
 use std::io::{self, Write};

@@ -1,6 +1,7 @@
 //! Tells of entries as they end, and on a terminal shows those that are running.
 
 use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::time::Duration;
 
@@ -28,6 +29,8 @@ pub struct Progress {
     view: View,
     spinner: OnceCell<ProgressBar>,
     running: RefCell<Vec<String>>,
+    /// How many layers each pull that is running has begun, by its label.
+    layers: RefCell<BTreeMap<String, usize>>,
     /// The step whose heading was printed last.
     heading: RefCell<String>,
     /// Is told what is running, whenever that changes.
@@ -39,6 +42,7 @@ impl Listener for Progress {
         match event {
             Event::Began { name, action } => self.began(label(name, *action)),
             Event::Ended { name, action } => self.ended(&label(name, *action)),
+            Event::Advanced { image, layers } => self.advanced(label(image, Action::Pull), *layers),
             Event::Progress(note) => self.note(note),
             Event::Pulled(pull) => self.show(&Entry::of_pull(pull, self.view)),
             Event::Finished(finished) | Event::Revised(finished) => {
@@ -47,8 +51,14 @@ impl Listener for Progress {
                     self.show(&Entry::of_turn(finished, self.view));
                 }
             }
+            Event::ReturningTo(number) => {
+                if !self.view.check {
+                    self.note(&format!("returning to generation {number}"));
+                }
+            }
             // These wait for the end of the run.
-            Event::Warning(_) | Event::Error(_) => {}
+            Event::Warning(_) | Event::Error(_) | Event::Identified(_) | Event::Recorded { .. } => {
+            }
         }
     }
 }
@@ -73,6 +83,7 @@ impl Progress {
             view,
             spinner: OnceCell::new(),
             running: RefCell::default(),
+            layers: RefCell::default(),
             heading: RefCell::default(),
             watcher: None,
         }
@@ -131,13 +142,25 @@ impl Progress {
         self.redraw();
     }
 
+    fn advanced(&self, label: String, layers: usize) {
+        self.layers.borrow_mut().insert(label, layers);
+        self.redraw();
+    }
+
     fn ended(&self, label: &str) {
+        self.layers.borrow_mut().remove(label);
         self.running.borrow_mut().retain(|other| other != label);
         self.redraw();
     }
 
     fn redraw(&self) {
-        let running = self.running.borrow().join(", ");
+        let mut labels = self.running.borrow().clone();
+        for label in &mut labels {
+            if let Some(count) = self.layers.borrow().get(label) {
+                *label += &format!(" (layer {count})");
+            }
+        }
+        let running = labels.join(", ");
         if let Some(watcher) = self.watcher {
             watcher(&running);
         }

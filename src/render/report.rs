@@ -7,8 +7,10 @@ use serde::Serialize;
 
 use super::commands;
 use super::diff::{self, Diff};
-use crate::execute::{Completion, Event, Finished, Pull};
+use crate::execute::{Completion, Event, Finished, Pull, PullOutcome};
+use crate::host::container::short_id;
 use crate::input::diagnostic::{Diagnostic, count_errors};
+use crate::plan::operation::{Leftover, Operation};
 use crate::plan::{Action, Proof, Reason, Summary};
 use crate::spec::definition::Kind;
 use crate::spec::secrets::Secrets;
@@ -69,6 +71,12 @@ pub struct Entry {
     /// What a replacement has to show.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gate: Option<Proof>,
+    /// The ID of an image that is staged, or is taken.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image_id: Option<String>,
+    /// The services and scheduled jobs that a staged image would replace.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub replaces: Vec<String>,
 }
 
 impl Entry {
@@ -118,12 +126,43 @@ impl Entry {
             commands: vec![commands::shell(["podman", "pull", &pull.image])],
             ..Self::default()
         };
-        if view.check {
-            entry.result = Verdict::Planned;
-        } else if pull.error.is_some() {
+        entry.add_outcome(&pull.outcome);
+        if pull.error.is_some() {
+            entry.action = Action::Pull;
             entry.result = Verdict::Failed;
+        } else if view.check {
+            entry.result = Verdict::Planned;
         }
         entry
+    }
+
+    fn add_outcome(&mut self, outcome: &PullOutcome) {
+        match outcome {
+            PullOutcome::Missing => {}
+            PullOutcome::Current => {
+                self.action = Action::None;
+                self.changed = false;
+                self.reason = Reason::UpToDate.to_string();
+            }
+            PullOutcome::Staged {
+                id,
+                is_new,
+                replaces,
+            } => {
+                self.changed &= is_new;
+                self.reason = format!("the newer image {} is staged", short_id(id));
+                if !replaces.is_empty() {
+                    self.reason += &format!(", and would replace {}", replaces.join(", "));
+                }
+                self.image_id = Some(id.clone());
+                self.replaces.clone_from(replaces);
+            }
+            PullOutcome::Taken(id) => {
+                self.reason = format!("it takes the staged image {}", short_id(id));
+                self.commands = vec![commands::shell(["podman", "tag", id, &self.name])];
+                self.image_id = Some(id.clone());
+            }
+        }
     }
 
     /// Whether it fails the run.
@@ -148,6 +187,13 @@ fn verdict(finished: &Finished, view: View) -> Verdict {
     }
 }
 
+fn removes_image(finished: &Finished) -> bool {
+    matches!(
+        finished.operations[..],
+        [Operation::Discard(Leftover::Image(_))]
+    )
+}
+
 /// The entries that it waits for, each with its condition unless that is success.
 fn edges(summary: &Summary) -> Vec<String> {
     let Some(revision) = &summary.revision else {
@@ -167,13 +213,20 @@ fn edges(summary: &Summary) -> Vec<String> {
 pub struct Report {
     pub check: bool,
     pub entries: Vec<Entry>,
-    /// Pulls, each under its image's name.
+    /// Pulls and removals of images, each under its image's name.
     pub images: Vec<Entry>,
     pub diagnostics: Vec<Diagnostic>,
     pub warnings: Vec<String>,
     /// Failures that belong to no one entry.
     pub errors: Vec<String>,
     pub seconds: f64,
+    /// The ID of the plan, for a check of `apply`.
+    pub plan_id: Option<String>,
+    /// The generation that the run has recorded, and the one that it began from.
+    pub generation: Option<u32>,
+    pub previous_generation: Option<u32>,
+    /// The generation that a rollback returns to.
+    pub returns_to: Option<u32>,
 }
 
 impl Report {
@@ -187,6 +240,18 @@ impl Report {
         let mut warned = BTreeSet::new();
         for event in events {
             match event {
+                Event::Finished(finished) if removes_image(finished) => {
+                    report.images.push(Entry::of_turn(finished, view))
+                }
+                Event::Identified(id) => report.plan_id = Some(id.clone()),
+                Event::ReturningTo(number) => report.returns_to = Some(*number),
+                Event::Recorded {
+                    generation,
+                    previous,
+                } => {
+                    report.generation = Some(*generation);
+                    report.previous_generation = *previous;
+                }
                 Event::Finished(finished) => {
                     places.insert(finished.summary.key(), report.entries.len());
                     report.entries.push(Entry::of_turn(finished, view));
@@ -207,7 +272,10 @@ impl Report {
                         report.errors.push(error.clone());
                     }
                 }
-                Event::Began { .. } | Event::Ended { .. } | Event::Progress(_) => {}
+                Event::Began { .. }
+                | Event::Advanced { .. }
+                | Event::Ended { .. }
+                | Event::Progress(_) => {}
             }
         }
         report

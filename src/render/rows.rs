@@ -56,6 +56,9 @@ pub struct Row {
     pub image: String,
     /// The ID of the image that its image's name means now, if that is another.
     pub newer_image: Option<String>,
+    /// The ID of the newer image that `pull` has staged for that name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub staged_image: Option<String>,
     pub hold: Option<HoldReason>,
     pub drift: Option<Drift>,
     pub problem: Option<String>,
@@ -168,6 +171,7 @@ impl Row {
             restarts: None,
             image: String::new(),
             newer_image: None,
+            staged_image: None,
             hold: None,
             drift: None,
             problem: None,

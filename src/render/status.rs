@@ -1,51 +1,15 @@
-//! `status`, `health` and `history`, for a person.
+//! `status` and `health`, for a person.
 
 use anstyle::Style;
 use chrono::{DateTime, Utc};
 
 use super::rows::{Condition, HealthRow, Row, ScheduleRow, Status, Undone};
-use super::{BAD, CHANGE, GOOD, STRONG, counted, paint};
+use super::table::Table;
+use super::{BAD, CHANGE, GOOD, counted, paint};
 use crate::host::container::{ContainerState, short_id};
 use crate::spec::definition::Kind;
 use crate::spec::secrets::printable;
 use crate::state::Setback;
-use crate::state::history::HistoryEntry;
-
-/// Lines of `N` cells, each line in a style of its own, with the columns aligned.
-struct Table<const N: usize> {
-    lines: Vec<(Style, [String; N])>,
-}
-
-impl<const N: usize> Table<N> {
-    fn new(header: [&str; N]) -> Self {
-        Self {
-            lines: vec![(STRONG, header.map(str::to_owned))],
-        }
-    }
-
-    fn add(&mut self, style: Style, cells: [String; N]) {
-        self.lines.push((style, cells.map(|cell| printable(&cell))));
-    }
-
-    fn render(&self) -> String {
-        let mut widths = [0; N];
-        for (_, cells) in &self.lines {
-            for (width, cell) in widths.iter_mut().zip(cells) {
-                *width = cell.chars().count().max(*width);
-            }
-        }
-        let mut text = String::new();
-        for (style, cells) in &self.lines {
-            let mut line = String::new();
-            for (cell, width) in cells.iter().zip(widths) {
-                line += &format!("{cell:width$}  ");
-            }
-            text += &paint(*style, line.trim_end());
-            text.push('\n');
-        }
-        text
-    }
-}
 
 /// A name such as `not_running`, as words.
 fn in_words(value: impl ToString) -> String {
@@ -87,6 +51,9 @@ pub fn notes(row: &Row) -> Vec<String> {
         notes.push(format!("drift, to {action}: {}", drift.reason));
     } else if let Some(id) = &row.newer_image {
         notes.push(format!("its image's name now means {}", short_id(id)));
+    }
+    if let Some(id) = &row.staged_image {
+        notes.push(format!("the newer image {} is staged", short_id(id)));
     }
     notes
 }
@@ -272,42 +239,4 @@ fn health_verdict(row: &HealthRow) -> String {
         text += &format!("    | {}\n", printable(line));
     }
     text
-}
-
-/// The output of `history`: a table with one line for each change.
-pub fn history(entries: &[HistoryEntry]) -> String {
-    if entries.is_empty() {
-        return "Nothing is on record.\n".to_owned();
-    }
-    let mut table = Table::new([
-        "TIME (UTC)",
-        "BY",
-        "STEP",
-        "NAME",
-        "ACTION",
-        "RESULT",
-        "REASON",
-    ]);
-    for entry in entries {
-        let style = if entry.result == "ok" {
-            Style::new()
-        } else {
-            BAD
-        };
-        let reason = match &entry.error {
-            Some(error) => format!("{}; {error}", entry.reason),
-            None => entry.reason.clone(),
-        };
-        let cells = [
-            entry.time.format("%F %T").to_string(),
-            entry.front_end.to_string(),
-            entry.config_id.clone(),
-            entry.name.clone(),
-            entry.action.clone(),
-            entry.result.clone(),
-            reason,
-        ];
-        table.add(style, cells);
-    }
-    table.render()
 }

@@ -43,6 +43,7 @@ fn past_tense(action: Action) -> &'static str {
         Action::Reload => "reloaded",
         Action::Install => "installed",
         Action::Reconnect => "reconnected",
+        Action::Undo => "undone",
         Action::Conflict => "in conflict",
     }
 }
@@ -68,6 +69,9 @@ pub fn gate_remark(entry: &Entry) -> &'static str {
 /// With `cuts`, a command takes no more than a line.
 pub fn plan(report: &Report, cuts: bool) -> String {
     let mut overview = String::new();
+    if let Some(number) = report.returns_to {
+        overview += &format!("Back to generation {number}\n");
+    }
     let mut particulars = String::new();
     let mut step = "";
     for entry in report.all_entries().filter(|entry| is_worth_a_line(entry)) {
@@ -81,10 +85,14 @@ pub fn plan(report: &Report, cuts: bool) -> String {
             particulars += &format!("  {}\n{details}", printable(&entry.name));
         }
     }
-    if particulars.is_empty() {
-        return overview;
+    let mut text = overview;
+    if !particulars.is_empty() {
+        text += &format!("\n{}{particulars}", heading("In detail"));
     }
-    format!("{overview}\n{}{particulars}", heading("In detail"))
+    if let Some(id) = report.plan_id.as_ref().filter(|_| report.changed()) {
+        text += &format!("Plan ID: {id}\n");
+    }
+    text
 }
 
 /// One entry of a run that is under way.
@@ -274,6 +282,16 @@ pub fn last_line(report: &Report) -> String {
     } else {
         GOOD
     };
-    let took = paint(QUIET, format!("({:.2} s)", report.seconds));
+    let generation = report
+        .generation
+        .map(|number| format!("generation {number}, "));
+    let took = paint(
+        QUIET,
+        format!(
+            "({}{:.2} s)",
+            generation.unwrap_or_default(),
+            report.seconds
+        ),
+    );
     format!("{} {took}\n", paint(style, summary(report)))
 }

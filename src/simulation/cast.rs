@@ -15,7 +15,7 @@ pub const SERVICES: [&str; 5] = ["db", "side", "web", "api", "flex"];
 const ENV_FILE: &str = "/etc/db.env";
 
 /// The image of `db`, whose tag moves.
-const DB_IMAGE: &str = "db:latest";
+pub const DB_IMAGE: &str = "db:latest";
 
 /// Writes definitions, each different from all before it.
 pub struct Author {
@@ -83,6 +83,14 @@ impl Author {
         for (name, (step, file)) in std::mem::take(&mut self.corrections) {
             site.define_in(step, name, file);
         }
+    }
+
+    /// Puts a newer image for `db` in the registry alone, and gives its ID.
+    pub fn publish_newer(&mut self, site: &Site) -> String {
+        self.serial += 1;
+        let image = ImageSpec::new(&self.serial.to_string());
+        site.node.publish(DB_IMAGE, image.clone());
+        image.id()
     }
 
     fn next_version(&mut self) -> Json {

@@ -48,6 +48,8 @@ pub struct Witness {
     pub may_blame: bool,
     /// Whether a full disk may have cost the state something.
     pub may_have_forgotten: bool,
+    /// The IDs of the images that were only staged.
+    pub staged: BTreeSet<String>,
     /// For each service: the version that a run last reported as applied, and those seen since.
     versions: BTreeMap<String, BTreeSet<Version>>,
     /// The volume that holds the data of `db`.
@@ -72,6 +74,7 @@ impl Witness {
         Self {
             may_blame: false,
             may_have_forgotten: false,
+            staged: BTreeSet::new(),
             versions: BTreeMap::new(),
             data: None,
             volumes: BTreeSet::new(),
@@ -112,6 +115,10 @@ impl Witness {
         }
         for view in node.containers().values() {
             let name = view.container.base_name().to_owned();
+            assert!(
+                !self.staged.contains(&view.container.image_id),
+                "{name} has a staged image"
+            );
             if SERVICES.contains(&name.as_str()) {
                 let versions = self.versions.entry(name).or_default();
                 versions.insert(version_of(view));
@@ -129,7 +136,11 @@ impl Witness {
     /// Takes note of what a run says that it has applied, and checks that this is on disk.
     pub fn after_report(&mut self, site: &Site, report: &Report) {
         for entry in &report.entries {
-            if !matches!(entry.action, Action::Create | Action::Replace) || !entry.changed {
+            if !matches!(
+                entry.action,
+                Action::Create | Action::Replace | Action::Undo
+            ) || !entry.changed
+            {
                 continue;
             }
             let Some(view) = site.node.container(&entry.name) else {

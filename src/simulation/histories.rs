@@ -9,12 +9,14 @@ use chrono::TimeDelta;
 use fastrand::Rng;
 use tokio::time::{sleep, timeout};
 
-use super::cast::{Author, SERVICES};
+use super::cast::{Author, DB_IMAGE, SERVICES};
 use super::checks::{HOST_UNIT, Witness, account};
-use super::site::Site;
+use super::past::{self, Chronicle};
+use super::site::{Site, order};
 use crate::host::ErrorKind;
 use crate::host::memory::{Damage, Fault, Node, Process};
 use crate::pipeline::supervise::DaemonMode;
+use crate::plan::rollback::Goal;
 use crate::plan::targets::Verb;
 use crate::render::report::Report;
 use crate::spec::resource::ResourceKind;
@@ -68,6 +70,7 @@ struct History<'a> {
     site: Site,
     author: Author,
     witness: Witness,
+    chronicle: Chronicle,
     /// What has happened, for whoever has to find out why a check failed.
     story: &'a mut Vec<String>,
     is_shutting_down: bool,
@@ -92,6 +95,16 @@ impl History<'_> {
             self.witness.look(&self.site, self.author.has_kept_data);
         }
         self.site.node.set_state_disk_full(false);
+        if !self.witness.may_have_forgotten && self.random.bool() {
+            self.story
+                .push(format!("before the rollback: {}", self.site.names()));
+            let is_sound = !self.author.makes_mistakes;
+            self.chronicle
+                .revisit(&self.site, &mut self.random, is_sound, self.story)
+                .await;
+            self.story.push(self.witness.take_calls(&self.site));
+            self.witness.look(&self.site, self.author.has_kept_data);
+        }
         self.author.correct(&self.site);
         self.story
             .push(format!("at the end: {}", self.site.names()));
@@ -100,7 +113,18 @@ impl History<'_> {
     }
 
     async fn next_event(&mut self) {
-        match self.random.u32(0..20) {
+        match self.random.u32(0..28) {
+            20..=22 => self.roll_back().await,
+            23..=25 => {
+                self.edit();
+                self.apply_atomically().await;
+            }
+            26 => {
+                let process = self.unlucky_process();
+                let report = self.site.prune_as(&process).await;
+                self.ended("prune", report.as_ref());
+            }
+            27 => self.stage().await,
             0..=9 => {
                 self.edit();
                 self.apply().await;
@@ -210,6 +234,7 @@ impl History<'_> {
 
     /// Notes how a run has ended, and now and then cuts the power after a kill.
     fn ended(&mut self, what: &str, report: Option<&Report>) {
+        self.chronicle.look(&self.site);
         let calls = self.witness.take_calls(&self.site);
         let outcome = report.map_or("it did not end".to_owned(), account);
         self.story.push(format!("{what}: {calls}\n  => {outcome}"));
@@ -224,6 +249,45 @@ impl History<'_> {
         let process = self.unlucky_process();
         let report = self.site.apply_as(&process).await;
         self.ended("apply", report.as_ref());
+    }
+
+    async fn apply_atomically(&mut self) {
+        let before = past::before_atomic_run(&self.site);
+        let process = self.unlucky_process();
+        self.site.options.borrow_mut().atomic = true;
+        let report = self.site.apply_as(&process).await;
+        self.site.options.borrow_mut().atomic = false;
+        self.ended("apply --atomic", report.as_ref());
+        if let (Some(before), Some(report)) = (before, report)
+            && !self.witness.may_have_forgotten
+        {
+            past::after_atomic_run(&self.site, &before, &report);
+        }
+    }
+
+    async fn roll_back(&mut self) {
+        let name = SERVICES[self.random.usize(..SERVICES.len())];
+        let goal = match self.random.u32(0..3) {
+            0 => Goal::Previous,
+            1 => Goal::Generation(self.random.u32(1..=3)),
+            _ => Goal::Entries(vec![name.to_owned()]),
+        };
+        let process = self.unlucky_process();
+        let report = self.site.roll_back_as(&process, &order(goal.clone())).await;
+        self.ended(&format!("rollback {goal:?}"), report.as_ref());
+    }
+
+    /// A newer image is pulled, which no later run may take unasked.
+    async fn stage(&mut self) {
+        let is_on_node = self.site.node.image_id(DB_IMAGE).is_some();
+        let image = self.author.publish_newer(&self.site);
+        let process = self.unlucky_process();
+        let report = self.site.pull_as(&process).await;
+        // A name that the node lacks is simply pulled.
+        if is_on_node {
+            self.witness.staged.insert(image);
+        }
+        self.ended("pull", report.as_ref());
     }
 
     async fn pass(&mut self, mode: DaemonMode) {
@@ -268,9 +332,11 @@ fn tell(seed: u64, story: &mut Vec<String>) {
     runtime.block_on(async {
         let mut random = Rng::with_seed(seed);
         let site = Site::new();
+        site.options.borrow_mut().keep_generations = 3;
         let mut history = History {
             author: Author::begin(&site, &mut random),
             witness: Witness::new(&site),
+            chronicle: Chronicle::default(),
             random,
             site,
             story,

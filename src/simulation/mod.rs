@@ -6,8 +6,11 @@
 mod cases;
 mod cast;
 mod checks;
+mod generations;
 mod histories;
 mod ownership;
+mod past;
+mod pulls;
 mod resources;
 mod rollbacks;
 mod schedules;

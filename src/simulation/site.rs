@@ -7,14 +7,17 @@ use std::time::Duration;
 
 use serde_json::{Value as Json, json};
 
+use crate::execute::rollback::Order;
 use crate::execute::{self, Caller, Event, Interrupt};
-use crate::host::Result;
 use crate::host::memory::{ContainerView, ImageSpec, Node, Process};
+use crate::host::store::Lock;
+use crate::host::{Host, Result};
 use crate::input::Loaded;
 use crate::observe::{Snapshot, node};
 use crate::pipeline::supervise::{DaemonMode, Pass, Scope, Supervisor};
-use crate::pipeline::{command, converge, survey};
+use crate::pipeline::{command, converge, images, survey};
 use crate::plan::command::Command;
+use crate::plan::rollback::Goal;
 use crate::plan::targets::{self, Target, Verb};
 use crate::plan::{Action, Reason};
 use crate::render::report::{Report, Verdict, View};
@@ -25,6 +28,8 @@ use crate::spec::graph::Graph;
 use crate::spec::options::Options;
 use crate::spec::secrets::Secrets;
 use crate::spec::step::Step;
+use crate::state::archive::Archive;
+use crate::state::generation::Generation;
 use crate::state::{FrontEnd, State, directory};
 
 /// The directory that the steps are said to be in. Nothing reads it.
@@ -67,6 +72,7 @@ pub fn job(script: &str, more: Json) -> Json {
 pub fn caller(front_end: FrontEnd) -> Caller<'static> {
     Caller {
         front_end,
+        author: Default::default(),
         interrupt: Interrupt::default(),
         secrets: Secrets::Hidden,
         listener: &(),
@@ -97,6 +103,31 @@ pub fn did(report: &Report) -> String {
     }
     words.sort();
     words.join(" ")
+}
+
+/// A rollback with no flag.
+pub fn order(goal: Goal) -> Order {
+    Order {
+        goal,
+        force: false,
+        keep_going: false,
+        wait: None,
+        settle: None,
+    }
+}
+
+/// The report of a command that takes the run lock. `None` if its process is killed.
+async fn under_run_lock(
+    process: &Process,
+    work: impl AsyncFnOnce(&Host, &Caller<'_>, &Lock) -> Result<Vec<Event>>,
+) -> Option<Report> {
+    let host = process.host();
+    let caller = caller(FrontEnd::Cli);
+    let working = async {
+        let (lock, _) = execute::lock_run(host.store.as_ref(), "a test", &caller).await?;
+        work(&host, &caller, &lock).await
+    };
+    Some(report(unless_killed(process, working).await?, false))
 }
 
 fn report(events: Result<Vec<Event>>, check: bool) -> Report {
@@ -232,20 +263,75 @@ impl Site {
 
     /// As `apply_as`, for other steps than the files give.
     pub async fn apply_steps(&self, process: &Process, steps: &[Step]) -> Option<Report> {
-        let host = process.host();
-        let caller = caller(FrontEnd::Cli);
-        let applying = async {
-            let (lock, _) = execute::lock_run(host.store.as_ref(), "apply", &caller).await?;
-            converge::apply(&host, steps, &caller, &lock).await
-        };
-        Some(report(unless_killed(process, applying).await?, false))
+        under_run_lock(process, async |host, caller, lock| {
+            converge::apply(host, steps, None, caller, lock).await
+        })
+        .await
     }
 
     /// `apply --check`.
     pub async fn check(&self) -> Report {
         let host = self.node.host();
-        let events = converge::check(&host, &self.steps(), &Interrupt::default()).await;
+        let events = converge::check(&host, &self.steps(), None, &Interrupt::default()).await;
         report(events, true)
+    }
+
+    /// `apply --expect`.
+    pub async fn apply_expecting(&self, id: &str) -> Report {
+        let process = self.node.process();
+        let steps = self.steps();
+        let applying = async |host: &Host, caller: &Caller<'_>, lock: &Lock| {
+            converge::apply(host, &steps, Some(id), caller, lock).await
+        };
+        under_run_lock(&process, applying).await.unwrap()
+    }
+
+    /// `rollback` in this process. `None` if it is killed.
+    pub async fn roll_back_as(&self, process: &Process, order: &Order) -> Option<Report> {
+        under_run_lock(process, async |host, caller, _| {
+            converge::roll_back(host, order, caller, false).await
+        })
+        .await
+    }
+
+    /// `rollback`, with no fault.
+    pub async fn roll_back(&self, goal: Goal) -> Report {
+        self.roll_back_as(&self.node.process(), &order(goal))
+            .await
+            .unwrap()
+    }
+
+    /// `rollback --check`.
+    pub async fn check_rollback(&self, order: &Order) -> Report {
+        let host = self.node.host();
+        report(
+            converge::roll_back(&host, order, &caller(FrontEnd::Cli), true).await,
+            true,
+        )
+    }
+
+    /// `pull` in this process. `None` if it is killed.
+    pub async fn pull_as(&self, process: &Process) -> Option<Report> {
+        let steps = self.steps();
+        under_run_lock(process, async |host, caller, lock| {
+            images::pull(host, &steps, caller, lock).await
+        })
+        .await
+    }
+
+    /// `prune` in this process. `None` if it is killed.
+    pub async fn prune_as(&self, process: &Process) -> Option<Report> {
+        under_run_lock(process, async |host, caller, _| {
+            images::prune(host, caller, false).await
+        })
+        .await
+    }
+
+    /// The generations that are kept.
+    pub fn generations(&self) -> Vec<Generation> {
+        Archive(self.node.host().store.as_ref())
+            .generations()
+            .unwrap()
     }
 
     /// `status DIR`.

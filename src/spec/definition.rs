@@ -79,6 +79,11 @@ impl Definition {
         self.settings.schedule.is_some()
     }
 
+    /// Whether it has a unit, as a service and a scheduled job do.
+    pub fn has_unit(&self) -> bool {
+        self.kind() == Kind::Service || self.is_scheduled()
+    }
+
     /// Where each piece of content that it carries comes from, by its name among a revision's
     /// contents.
     pub fn origins(&self) -> Vec<(String, Origin)> {

@@ -59,3 +59,42 @@ pub fn pid_file(name: &str) -> String {
 pub fn timer_of(unit: &str) -> String {
     format!("{}.timer", unit.trim_end_matches(".service"))
 }
+
+/// The repository under which images are named so that `podman image prune` spares them.
+const KEPT_REPOSITORY: &str = "localhost/container-manage/kept";
+
+/// The name that keeps the image with this ID on the node.
+pub fn kept_image(id: &str) -> String {
+    format!("{KEPT_REPOSITORY}:{id:.32}")
+}
+
+/// Whether [`kept_image`] made this name.
+pub fn is_kept_image(name: &str) -> bool {
+    split_tag(name).0 == KEPT_REPOSITORY
+}
+
+/// Whether a name in full is one that a definition's `image` can stand for.
+pub fn is_name_for(name: &str, reference: &str) -> bool {
+    let (repository, tag) = split_tag(name);
+    let (written, written_tag) = split_tag(reference);
+    let last_part = written.rsplit('/').next().unwrap_or(written);
+    let is_same = repository == written
+        || repository.ends_with(&format!("/{written}"))
+        || (written.starts_with("docker.io/")
+            && repository == format!("docker.io/library/{last_part}"));
+    is_same && tag == written_tag
+}
+
+/// Whether a name in full is that of an image which was built on the node, and has no registry.
+pub fn is_local_image(name: &str) -> bool {
+    name.starts_with("localhost/")
+}
+
+/// An image's name as its repository and its tag.
+pub fn split_tag(name: &str) -> (&str, &str) {
+    let parts = name.rsplit_once(':');
+    // A colon before a slash is that of a registry's port.
+    parts
+        .filter(|(_, tag)| !tag.contains('/'))
+        .unwrap_or((name, "latest"))
+}

@@ -87,6 +87,11 @@ pub struct Options {
     /// As given and as stored. [`Options::exec_limit`] says what it means.
     pub exec_timeout: Duration,
     pub pull_retries: u32,
+    pub pull: PullPolicy,
+    /// Whether a failure undoes all that the run has changed.
+    pub atomic: bool,
+    /// How many generations are kept.
+    pub keep_generations: usize,
 }
 
 // The variants below have no doc comments, because clap would print them in `--help`.
@@ -149,6 +154,15 @@ pub enum OnRestartNever {
     Create,
 }
 
+/// Which images a run fetches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum PullPolicy {
+    Missing,
+    Newer,
+    Never,
+}
+
 /// The number of CPUs that this process may use, from 2 to 8.
 fn default_concurrency() -> usize {
     // The standard library's count reads the mount table, which takes milliseconds on a full node.
@@ -190,6 +204,9 @@ impl Default for Options {
             job_timeout: Duration::from_secs(600),
             exec_timeout: Duration::from_secs(600),
             pull_retries: 3,
+            pull: PullPolicy::Missing,
+            atomic: false,
+            keep_generations: 10,
         }
     }
 }

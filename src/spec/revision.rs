@@ -2,9 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::rc::Rc;
 
+use serde_json::json;
+
+use super::copies::secret_key;
 use super::definition::{Definition, Kind};
-use super::fingerprint::fingerprint;
+use super::fingerprint::{fingerprint, sha256};
 use super::names::label;
 use super::options::Options;
 use super::resource::Resource;
@@ -69,6 +73,19 @@ pub struct Handler {
     pub name: String,
     /// Whether it restarts or reloads a service, which a rollback calls for too.
     pub follows_restarts: bool,
+    /// Its definition, if it does. A rollback has no file to read that from.
+    pub definition: Option<Rc<Definition>>,
+}
+
+impl Handler {
+    fn new(handler: &Definition) -> Self {
+        let follows_restarts = matches!(handler.kind(), Kind::Restart | Kind::Reload);
+        Self {
+            name: handler.name.clone(),
+            follows_restarts,
+            definition: follows_restarts.then(|| Rc::new(handler.clone())),
+        }
+    }
 }
 
 impl Conventions {
@@ -89,12 +106,7 @@ impl Conventions {
 impl Revision {
     /// The part of a revision that needs no look at the node or its files.
     pub fn unresolved(step: &Step, definition: &Definition) -> Self {
-        let handlers = step
-            .handlers_notified_by(definition)
-            .map(|handler| Handler {
-                name: handler.name.clone(),
-                follows_restarts: matches!(handler.kind(), Kind::Restart | Kind::Reload),
-            });
+        let handlers = step.handlers_notified_by(definition).map(Handler::new);
         Self {
             config_id: step.config_id.clone(),
             dir: step.dir.clone(),
@@ -113,6 +125,35 @@ impl Revision {
             Some(resource) => resource.fingerprint(),
             None => fingerprint(&self.definition, &self.digests, self.config_hash.as_deref()),
         }
+    }
+
+    /// The digest of all that tells it from another revision of its entry, hidden values included.
+    /// It is neither stored nor shown.
+    pub fn version(&self) -> String {
+        let definition = &self.definition;
+        let mut contents = BTreeMap::new();
+        for (name, content) in &self.contents {
+            contents.insert(name, sha256(&content.0));
+        }
+        // A secret that is made again with the same value is the same.
+        let mut secrets = self.secrets.clone();
+        secrets.retain(|name, _| !self.contents.contains_key(&secret_key(name)));
+        let parts = json!([
+            self.config_id,
+            self.conventions.flavor,
+            self.fingerprint,
+            self.image_id,
+            definition.settings,
+            definition.boot_after,
+            contents,
+            secrets,
+        ]);
+        sha256(parts.to_string())
+    }
+
+    /// Whether a rollback can return to it. What a job or an exec has done cannot be undone.
+    pub fn is_restorable(&self) -> bool {
+        self.definition.has_unit() || self.definition.resource.is_some()
     }
 
     /// The entry's name, which is also its container's.

@@ -2,12 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use chrono::{DateTime, Utc};
 
+use super::blueprint::Volumes;
 use super::definition::Definition;
 use super::graph::Graph;
 use super::options::Options;
+use super::resource::ResourceId;
+use super::revision::Revision;
 use super::values::When;
 use crate::compat::flavor::Flavor;
 
@@ -37,6 +41,23 @@ pub struct Step {
     pub written: BTreeMap<String, DateTime<Utc>>,
     pub options: Options,
     pub mode: Mode,
+    /// What it returns to, in [`Mode::Restore`].
+    pub restoration: Restoration,
+}
+
+/// What a step of a rollback has in place of files.
+#[derive(Clone, Debug, Default)]
+pub struct Restoration {
+    /// What each entry is to be, by name. A handler has none.
+    pub revisions: BTreeMap<String, Rc<Revision>>,
+    /// The entries that are something else now. The others are only healed.
+    pub changed: BTreeSet<String>,
+    /// The anonymous volumes that the entries had, by name.
+    pub volumes: BTreeMap<String, Volumes>,
+    /// The containers to remove, each before those that it shares with.
+    pub dropped: Vec<String>,
+    /// The networks and secrets to remove.
+    pub dropped_resources: Vec<ResourceId>,
 }
 
 /// Why a step is being planned.
@@ -51,6 +72,15 @@ pub enum Mode {
     Heal,
     /// Only to report drift: as `Requested`, less the work that every run repeats.
     Survey,
+    /// The revisions are earlier ones, which a rollback returns to.
+    Restore,
+}
+
+impl Mode {
+    /// Whether the definitions come from files, and not from what was applied.
+    pub fn reads_files(self) -> bool {
+        !matches!(self, Self::Heal | Self::Restore)
+    }
 }
 
 impl Step {

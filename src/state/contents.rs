@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use super::hold::{Hold, HoldReason};
+use super::images::Staging;
 use super::intent::{Intent, OwedStarts, Swap};
 use super::notification::Notification;
 use super::record::{Record, StepRecord};
@@ -26,6 +27,8 @@ pub struct State {
     pub troubles: BTreeMap<(String, String), Trouble>,
     /// By the daemon's directory.
     pub refusals: BTreeMap<PathBuf, Refusal>,
+    /// By the image's name.
+    pub stagings: BTreeMap<String, Staging>,
     /// Whether `pause` holds the daemon.
     pub paused: bool,
     /// Files that hold nonsense. They count as absent.
@@ -70,6 +73,8 @@ pub enum Edit {
     },
     /// Deletes it if it has no messages.
     SetRefusal(Refusal),
+    SaveStaging(Staging),
+    DeleteStaging(String),
 }
 
 impl Edit {
@@ -216,6 +221,12 @@ impl State {
                 } else {
                     self.refusals.insert(refusal.dir.clone(), refusal);
                 }
+            }
+            Edit::SaveStaging(staging) => {
+                self.stagings.insert(staging.reference.clone(), staging);
+            }
+            Edit::DeleteStaging(reference) => {
+                self.stagings.remove(&reference);
             }
             Edit::AddNotification(more) => {
                 let key = (more.config_id.clone(), more.handler.clone());

@@ -38,6 +38,7 @@ enum Folder {
     Notifications,
     Troubles,
     Refusals,
+    Pulls,
 }
 
 impl Folder {
@@ -84,6 +85,7 @@ pub fn load(store: &dyn Store) -> Result<State> {
         Folder::Notifications,
         Folder::Troubles,
         Folder::Refusals,
+        Folder::Pulls,
     ] {
         match store.list(folder.path()) {
             Ok(names) => {
@@ -133,8 +135,9 @@ fn read_item(store: &dyn Store, folder: Folder, path: &Path, state: &mut State) 
         // A reader holds no lock, so a file may go between the listing and the read.
         Ok(None) => {}
         Ok(Some(bytes)) => {
-            // These two only inform `status`, so their loss casts no doubt on the rest.
-            let is_dispensable = matches!(folder, Folder::Troubles | Folder::Refusals);
+            // The loss of these casts no doubt on the rest.
+            let is_dispensable =
+                matches!(folder, Folder::Troubles | Folder::Refusals | Folder::Pulls);
             let is_sound = add_item(folder, &bytes, state).is_some() || is_dispensable;
             if !is_sound && !state.damaged.iter().any(|known| known == path) {
                 state.damaged.push(path.to_owned());
@@ -167,6 +170,7 @@ fn add_item(folder: Folder, bytes: &[u8], state: &mut State) -> Option<()> {
         Folder::Notifications => Edit::SetNotification(parse::<StoredNotification>(bytes)?.into()),
         Folder::Troubles => Edit::SaveTrouble(parse::<StoredTrouble>(bytes)?.into()),
         Folder::Refusals => Edit::SetRefusal(parse::<StoredRefusal>(bytes)?.into()),
+        Folder::Pulls => Edit::SaveStaging(parse(bytes)?),
         Folder::Swaps => {
             let swap = Swap::from(parse::<StoredSwap>(bytes)?);
             state.swaps.insert(swap.revision.name().to_owned(), swap);
@@ -243,6 +247,12 @@ pub fn save(store: &dyn Store, edit: &Edit) -> Result<(), WriteError> {
         Edit::DeleteTrouble { config_id, name } => {
             writer.remove(&Folder::Troubles.file_in_step(name, config_id))
         }
+        Edit::SaveStaging(staging) => write(
+            store,
+            &Folder::Pulls.file(&digest(&staging.reference)),
+            staging,
+        ),
+        Edit::DeleteStaging(reference) => writer.remove(&Folder::Pulls.file(&digest(reference))),
         Edit::SetRefusal(refusal) => {
             let path = Folder::Refusals.file(&digest(&refusal.dir.to_string_lossy()));
             if refusal.messages.is_empty() {
@@ -278,7 +288,8 @@ fn supersede(store: &dyn Store, path: &Path, item: &impl Serialize) -> Result<()
     write(store, path, item).map_err(WriteError::Lost)
 }
 
-fn write(store: &dyn Store, path: &Path, item: &impl Serialize) -> Result<()> {
+/// Writes one item as JSON.
+pub(super) fn write(store: &dyn Store, path: &Path, item: &impl Serialize) -> Result<()> {
     let json = serde_json::to_vec(item)
         .map_err(|cause| Error::file("write", &store.locate(path), cause))?;
     prepare(store)?;

@@ -7,6 +7,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use super::directory;
+use super::generation::NamedImage;
 use super::record::FrontEnd;
 use crate::host::store::Store;
 use crate::host::{Error, Result};
@@ -28,6 +29,38 @@ pub struct HistoryEntry {
     pub result: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    #[serde(flatten)]
+    pub particulars: Particulars,
+}
+
+/// What an entry says beside that, where it applies. Release 1.0 stored none of it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Particulars {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub old_image: Option<NamedImage>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub new_image: Option<NamedImage>,
+    /// The keys and variables that were overridden, without their values.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub overrides: Vec<String>,
+    /// Whether a container outlasted its grace period, and was killed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub killed: bool,
+    /// For a pull, the entries that have that image.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub needed_by: Vec<String>,
+}
+
+impl HistoryEntry {
+    /// Whether it is about the entry with this name, or about its image.
+    pub fn concerns(&self, name: &str) -> bool {
+        self.name == name || self.particulars.needed_by.iter().any(|user| user == name)
+    }
 }
 
 /// Every entry, oldest first. A line that a crash cut short is skipped.

@@ -54,6 +54,7 @@ pub enum HoldReason {
     Flapping,
     Rescued,
     KeptDown,
+    Reverted,
 }
 
 impl HoldReason {
@@ -62,7 +63,7 @@ impl HoldReason {
     pub fn stops_healing(self) -> bool {
         !matches!(
             self,
-            Self::Overridden | Self::RolledBack | Self::Flapping | Self::Rescued
+            Self::Overridden | Self::RolledBack | Self::Flapping | Self::Rescued | Self::Reverted
         )
     }
 
@@ -77,6 +78,7 @@ impl HoldReason {
             Self::UnitDeleted => "its unit was deleted",
             Self::ContainerPaused => "it was paused",
             Self::RolledBack => "this update was rolled back",
+            Self::Reverted => "a rollback returned it to an earlier revision",
             Self::Flapping => "it was replaced three times in ten minutes",
             Self::Rescued => "it failed and was rescued",
             Self::KeptDown => "it was stopped with `stop --persist`, until `start`",

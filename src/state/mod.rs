@@ -1,12 +1,15 @@
-//! What the state directory remembers: revisions, intents, holds, notifications and history.
+//! What the state directory remembers: revisions, generations, intents, holds and history.
 //!
 //! The types here are those in memory. `format` has the stored ones, which never change shape.
 
+pub mod archive;
 mod contents;
 pub mod directory;
 mod format;
+pub mod generation;
 pub mod history;
 mod hold;
+pub mod images;
 mod intent;
 mod notification;
 mod record;

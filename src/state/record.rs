@@ -85,6 +85,11 @@ impl Record {
         &self.revision.config_id
     }
 
+    /// Its `config_id` and its name, which tell it from every other record.
+    pub fn key(&self) -> (String, String) {
+        (self.config_id().to_owned(), self.name().to_owned())
+    }
+
     /// The definition that was applied.
     pub fn definition(&self) -> &Definition {
         &self.revision.definition
@@ -92,7 +97,7 @@ impl Record {
 
     /// Whether it has a unit: it was applied as a service, or as a scheduled job.
     pub fn has_unit(&self) -> bool {
-        self.is_service() || self.definition().is_scheduled()
+        self.definition().has_unit()
     }
 
     /// Whether it was applied as a service.

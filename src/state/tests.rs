@@ -149,6 +149,7 @@ fn history_stays_bounded_and_keeps_the_newest() {
             reason: "x".repeat(1000),
             result: "ok".to_owned(),
             error: None,
+            particulars: Default::default(),
         };
         history::add(store.as_ref(), &entry).unwrap();
     }

@@ -14,7 +14,7 @@ DOCUMENTATION:
       description: >-
         One step, or a tree of C(step_N) directories. One that does not exist is a warning. Its
         C(.container-manage.yml) gives the arguments that the task leaves out. Required unless
-        I(containers), I(name) or I(shutdown_units) is given.
+        I(containers), I(name) or I(shutdown_units) is given, or I(state) needs no definitions.
       type: path
     config_id:
       description: >-
@@ -48,13 +48,44 @@ DOCUMENTATION:
       type: path
     state:
       description: >-
-        C(present) applies the definitions. The others act on I(name), or else on the services that
+        C(present) applies the definitions. The next five act on I(name), or else on the services that
         I(config_dir) and I(config_patterns) select. C(absent) also removes their jobs, networks and
         secrets, and never removes volumes. C(reconnected) restores published ports after a firewall
-        reload.
+        reload. C(rolled_back) returns I(name) to its previous revision, or else the node to
+        I(generation). C(pulled) fetches missing images and stages newer ones. C(pruned) removes the
+        images and log files that nothing needs.
       type: str
-      choices: [present, started, stopped, restarted, reconnected, absent]
+      choices: [present, started, stopped, restarted, reconnected, absent, rolled_back, pulled, pruned]
       default: present
+    generation:
+      description: >-
+        With C(state=rolled_back), the generation to return to. The default is the one before the
+        latest change, so without this a second run undoes the first.
+      type: int
+    force:
+      description: With C(state=rolled_back), also returns the entries whose C(rollback) is false.
+      type: bool
+      default: false
+    atomic:
+      description: If anything fails, undoes all that the task has changed.
+      type: bool
+      default: false
+    pull:
+      description: >-
+        Which images to fetch. C(newer) takes what C(state=pulled) staged, or else asks the registry.
+      type: str
+      choices: [missing, newer, never]
+      default: missing
+    expect:
+      description: Changes nothing unless the plan has this C(plan_id), which check mode returns.
+      type: str
+    message:
+      description: Why this is done, for the history and the generation.
+      type: str
+    keep_generations:
+      description: How many generations to keep.
+      type: int
+      default: 10
     persist:
       description: With C(state=stopped), keeps them down through reboots and applies, until C(started).
       type: bool
@@ -246,6 +277,11 @@ EXAMPLES: |
       config_overrides:
         app: {image: registry.example/app:1.2-fix}
 
+  - name: Return a service to its previous revision
+    container_manage.podman.container_manage:
+      name: app
+      state: rolled_back
+
   - name: Restart a service
     container_manage.podman.container_manage:
       name: proxy
@@ -264,6 +300,23 @@ RETURN:
     returned: always
     type: list
     elements: str
+  images:
+    description: Each pull and each image removed. A staged one has its C(image_id) and C(replaces).
+    returned: always
+    type: list
+    elements: dict
+  plan_id:
+    description: The plan's ID, for I(expect).
+    returned: in check mode, with C(state=present)
+    type: str
+  generation:
+    description: The generation that the task recorded.
+    returned: when it changed a revision
+    type: int
+  previous_generation:
+    description: The generation that the task began from, which returns the node to what it was.
+    returned: when it changed a revision on a node that was not empty
+    type: int
   summary:
     description: The run in one line.
     returned: always

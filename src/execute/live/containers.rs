@@ -88,6 +88,7 @@ async fn stop(session: &Session<'_>, container: &Container) -> Result<()> {
         let name = container.base_name();
         let warning = format!("{name} did not stop within its grace period, and was killed");
         session.context.warn(warning);
+        session.killed.borrow_mut().insert(name.to_owned());
     }
     Ok(())
 }

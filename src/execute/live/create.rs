@@ -198,7 +198,15 @@ async fn inherited_volumes(session: &Session<'_>, blueprint: &Blueprint<'_>) -> 
     let mounts = settings.all_mounts();
     let mut kept = Volumes::new();
     let mut undeclared = Volumes::new();
-    for (place, volume) in earlier_volumes(session, revision).await? {
+    let former = session
+        .context
+        .snapshot()
+        .former_volumes
+        .get(revision.name())
+        .cloned();
+    let mut earlier = former.unwrap_or_default();
+    earlier.extend(earlier_volumes(session, revision).await?);
+    for (place, volume) in earlier {
         match mounts.iter().find(|mount| mount.destination == place) {
             Some(mount) if mount.source == MountSource::Anonymous => kept.insert(place, volume),
             Some(_) => None,

@@ -5,48 +5,75 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::session::Session;
-use crate::execute::event::{Event, Pull};
+use crate::execute::event::{Event, PULL_FORBIDDEN, Pull, PullOutcome};
 use crate::host::container::short_id;
 use crate::host::engine::PullOptions;
 use crate::host::{Error, Result};
 use crate::plan::Action;
 use crate::plan::operation::Creation;
+use crate::spec::revision::Revision;
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
-/// Fetches an image, reports that, and gives its ID.
+/// Fetches an image that the node lacks, reports that, and gives its ID.
 pub async fn pull(session: &Session<'_>, image: &str, options: &PullOptions) -> Result<String> {
     let context = session.context;
     let began = Instant::now();
-    let _shown = context.show(image, Action::Pull);
-    context.progress(format!("pulling {image}"));
-    let attempts = pull_with_retries(session, image, options);
-    let result = context.caller.interrupt.unless(attempts).await;
-    let result = result.unwrap_or_else(|| Err(Error::new("the pull was interrupted")));
+    // Somebody may have fetched it since the run began, and a pull could move its name.
+    let result = match session.host.engine.image(image).await {
+        Ok(Some(found)) => Ok(found.id),
+        _ => fetch(session, image, options, session.pull_retries).await,
+    };
     if let Ok(id) = &result {
-        session.needs_sync.set(true);
         let images = &mut context.snapshot_mut().images;
         images.insert(image.to_owned(), id.clone());
     } else {
         session.failed_pulls.borrow_mut().insert(image.to_owned());
     }
     context.emit(Event::Pulled(Pull {
-        image: image.to_owned(),
         error: result.as_ref().err().map(Error::to_string),
         duration: began.elapsed(),
+        ..Pull::new(image, PullOutcome::Missing)
     }));
     result
+}
+
+/// Asks the registry for an image, and gives the ID that the reference has then.
+pub async fn fetch(
+    session: &Session<'_>,
+    image: &str,
+    options: &PullOptions,
+    retries: u32,
+) -> Result<String> {
+    if !session.may_pull {
+        return Err(Error::new(PULL_FORBIDDEN));
+    }
+    let context = session.context;
+    let _shown = context.show(image, Action::Pull);
+    context.progress(format!("pulling {image}"));
+    session.needs_sync.set(true);
+    let attempts = pull_with_retries(session, image, options, retries);
+    let result = context.caller.interrupt.unless(attempts).await;
+    result.unwrap_or_else(|| Err(Error::new("the pull was interrupted")))
 }
 
 async fn pull_with_retries(
     session: &Session<'_>,
     image: &str,
     options: &PullOptions,
+    mut retries_left: u32,
 ) -> Result<String> {
-    let mut retries_left = session.pull_retries;
+    let advanced = |layers| {
+        let image = image.to_owned();
+        session
+            .context
+            .caller
+            .listener
+            .hear(&Event::Advanced { image, layers });
+    };
     let mut pause = FIRST_PAUSE;
-    while let Err(error) = session.engine().pull(image, options).await {
+    while let Err(error) = session.engine().pull(image, options, &advanced).await {
         if retries_left == 0 {
             return Err(error);
         }
@@ -63,6 +90,37 @@ async fn pull_with_retries(
     }
 }
 
+/// Fetches the very image of an earlier revision by one of these references, and reports that. No
+/// name moves. Says whether the node has it now.
+pub async fn pull_again(session: &Session<'_>, revision: &Revision, references: &[String]) -> bool {
+    let began = Instant::now();
+    let options = PullOptions::from(&revision.definition.settings);
+    let mut pull = Pull::new(
+        revision.definition.image().unwrap_or_default(),
+        PullOutcome::Missing,
+    );
+    for reference in references {
+        pull.error = match fetch(session, reference, &options, 0).await {
+            Ok(id) if id == revision.image_id => None,
+            Ok(_) => Some(format!("{reference} is another image now")),
+            Err(error) => Some(error.message),
+        };
+        if pull.error.is_none() {
+            break;
+        }
+    }
+    let has_succeeded = pull.error.is_none();
+    pull.error = pull.error.map(|error| {
+        format!(
+            "the image {} is gone: {error}",
+            short_id(&revision.image_id)
+        )
+    });
+    pull.duration = began.elapsed();
+    session.context.emit(Event::Pulled(pull));
+    has_succeeded
+}
+
 /// Makes sure that a new container's image is there. Gives an ID if that must be used in place of
 /// the name: what is restored gets the image that was applied, whatever its tag has come to mean.
 pub async fn ensure(session: &Session<'_>, creation: &Creation) -> Result<Option<String>> {
@@ -71,7 +129,10 @@ pub async fn ensure(session: &Session<'_>, creation: &Creation) -> Result<Option
     let applied = &revision.image_id;
     let is_pinned = creation.is_restored && !applied.is_empty();
     if !is_pinned && session.context.snapshot().images.contains_key(name) {
-        return Ok(None);
+        let snapshot = session.context.snapshot();
+        let staging = snapshot.state.stagings.get(name);
+        let unsettled = staging.filter(|staging| staging.newer.is_none());
+        return Ok(unsettled.map(|staging| staging.in_effect.clone()));
     }
     let engine = &session.host.engine;
     let mut named = engine.image(name).await?.map(|image| image.id);

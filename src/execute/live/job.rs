@@ -41,6 +41,7 @@ pub async fn await_result(session: &Session<'_>, task: &Task) -> Result<Option<i
             Err(death::with_memory_hint(failure, &details))
         }
         End::Killed(details) => {
+            session.killed.borrow_mut().insert(container.name.clone());
             let output = session.logs(&details, since).await;
             Err(Failure {
                 message: "it was killed at its timeout".to_owned(),

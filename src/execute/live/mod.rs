@@ -5,10 +5,12 @@ mod create;
 mod death;
 mod exec;
 mod gate;
+mod history;
 mod images;
 mod job;
 mod resources;
 mod session;
+mod staging;
 mod units;
 mod verify;
 
@@ -28,12 +30,12 @@ use crate::host::{Error, Host, Result};
 use crate::observe::inputs::{self, Reader};
 use crate::observe::node;
 use crate::plan::operation::{
-    ContainerOperation, Recording, ResourceOperation, UnitOperation, Wait,
+    ContainerOperation, Leftover, Recording, ResourceOperation, UnitOperation, Wait,
 };
 use crate::spec::definition::Definition;
-use crate::spec::secrets::Secrets;
+use crate::spec::options::Options;
+use crate::spec::revision::Revision;
 use crate::spec::step::{Mode, Step};
-use crate::state::history::{self, HistoryEntry};
 use crate::state::{Edit, directory};
 use session::Session;
 
@@ -44,9 +46,9 @@ pub struct Live<'a> {
 
 impl<'a> Live<'a> {
     /// A performer for the context's run.
-    pub fn new(context: &'a Context<'a>, host: &'a Host, pull_retries: u32) -> Self {
+    pub fn new(context: &'a Context<'a>, host: &'a Host, options: &Options) -> Self {
         Self {
-            session: Session::new(context, host, pull_retries),
+            session: Session::new(context, host, options),
         }
     }
 
@@ -76,6 +78,37 @@ impl<'a> Live<'a> {
                 tracing::debug!("{}", error.into_error());
             }
         }
+    }
+
+    /// Adds the failed pulls among these events to the history.
+    pub fn note_failed_pulls(&self, steps: &[Step], events: &[Event]) {
+        history::add_failed_pulls(&self.session, steps, events);
+    }
+
+    /// Fetches an image that the node lacks, and tells of it in an event. Says whether it is there
+    /// now.
+    pub async fn pull(&self, image: &str, options: &PullOptions) -> bool {
+        images::pull(&self.session, image, options).await.is_ok()
+    }
+
+    /// The same for the very image of an earlier revision, by one of these references.
+    pub async fn pull_again(&self, revision: &Revision, references: &[String]) -> bool {
+        images::pull_again(&self.session, revision, references).await
+    }
+
+    /// Fetches the missing images of these steps, and stages the newer ones.
+    pub async fn stage_images(&self, steps: &[Step], concurrency: usize) {
+        staging::stage_all(&self.session, steps, concurrency).await;
+    }
+
+    /// Puts back the names that interrupted pulls have moved.
+    pub async fn settle_interrupted_pulls(&self) {
+        staging::settle_interrupted(&self.session).await;
+    }
+
+    /// Puts the staged images that the run takes in effect. Says whether they all are.
+    pub async fn take_staged_images(&self) -> bool {
+        staging::take_all(&self.session).await
     }
 
     /// Whether the snapshot has anything under a name. If not, no other run has a reason to touch
@@ -144,8 +177,13 @@ impl Performer for Live<'_> {
         Ok(found.into_iter().map(|(unit, _)| unit).collect())
     }
 
-    async fn pull(&self, image: &str, options: &PullOptions) -> bool {
-        images::pull(&self.session, image, options).await.is_ok()
+    async fn discard(&self, leftover: &Leftover) -> Result<(), Failure> {
+        let engine = self.session.engine();
+        match leftover {
+            Leftover::Image(id) => engine.remove_image(id).await?,
+            Leftover::Log(path) => engine.remove_log(path).await?,
+        }
+        Ok(())
     }
 
     async fn change_container(&self, operation: &ContainerOperation) -> Result<(), Failure> {
@@ -189,24 +227,7 @@ impl Performer for Live<'_> {
     }
 
     fn remember(&self, finished: &Finished) {
-        let Session { context, host, .. } = self.session;
-        let summary = &finished.summary;
-        // With `--show-secrets` nothing has been masked.
-        let is_masked = context.caller.secrets == Secrets::Hidden;
-        let failure = finished.failure.as_ref().filter(|_| is_masked);
-        let entry = HistoryEntry {
-            time: host.init.now(),
-            front_end: context.caller.front_end,
-            name: summary.name.clone(),
-            config_id: summary.config_id.clone(),
-            action: summary.action.to_string(),
-            reason: summary.reason.to_string(),
-            result: finished.completion.to_string(),
-            error: failure.map(|failure| failure.message.clone()),
-        };
-        if let Err(error) = history::add(host.store.as_ref(), &entry) {
-            context.warn(format!("{error}; the history is incomplete"));
-        }
+        history::add_turn(&self.session, finished);
     }
 
     async fn find_dead(

@@ -13,6 +13,7 @@ use crate::host::init::SystemState;
 use crate::host::{Host, Result};
 use crate::observe::node;
 use crate::plan::Cause;
+use crate::spec::options::{Options, PullPolicy};
 use crate::state::Edit;
 use crate::state::directory::{self, WriteError};
 
@@ -21,6 +22,10 @@ pub struct Session<'a> {
     pub context: &'a Context<'a>,
     pub host: &'a Host,
     pub pull_retries: u32,
+    /// False under `--pull never`.
+    pub may_pull: bool,
+    /// The entries whose containers this run has had to kill, and that the history has yet to name.
+    pub killed: RefCell<BTreeSet<String>>,
     /// The images whose pulls have failed, which are not tried again.
     pub failed_pulls: RefCell<BTreeSet<String>>,
     /// When this run last started or signalled each container, by ID.
@@ -39,11 +44,13 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     /// A session that has done nothing yet.
-    pub fn new(context: &'a Context<'a>, host: &'a Host, pull_retries: u32) -> Self {
+    pub fn new(context: &'a Context<'a>, host: &'a Host, options: &Options) -> Self {
         Self {
             context,
             host,
-            pull_retries,
+            pull_retries: options.pull_retries,
+            may_pull: options.pull != PullPolicy::Never,
+            killed: RefCell::default(),
             failed_pulls: RefCell::default(),
             since: RefCell::default(),
             started: RefCell::default(),

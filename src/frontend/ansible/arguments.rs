@@ -5,14 +5,19 @@ use std::path::PathBuf;
 use clap::{CommandFactory, Parser};
 
 use crate::compat::flavor::FlavorName;
+use crate::execute::Author;
+use crate::execute::rollback::Order;
 use crate::frontend::named::{
     self, as_bool, directory_options, is_flag, structured, without_dashes, words_for,
 };
-use crate::frontend::options::{DefinitionArgs, NodeArgs, RunArgs, SecretArgs};
+use crate::frontend::options::{
+    DefinitionArgs, ExpectArgs, MessageArgs, NodeArgs, RunArgs, SecretArgs,
+};
 use crate::frontend::process::Refusal;
 use crate::host::real::Access;
 use crate::input::{Override, Selection};
-use crate::pipeline::Subjects;
+use crate::pipeline::{FileWork, Subjects};
+use crate::plan::rollback::Goal;
 use crate::plan::targets::Verb;
 use crate::spec::secrets::Secrets;
 use crate::spec::settings::near_miss;
@@ -28,13 +33,17 @@ enum State {
     Restarted,
     Absent,
     Reconnected,
+    #[value(name = "rolled_back")]
+    RolledBack,
+    Pulled,
+    Pruned,
 }
 
 impl State {
-    /// What it does to existing containers. `present` applies definitions instead.
+    /// What it does to each of its containers, if it is such a command.
     fn verb(self, persists: bool) -> Option<Verb> {
         match self {
-            Self::Present => None,
+            Self::Present | Self::RolledBack | Self::Pulled | Self::Pruned => None,
             Self::Started => Some(Verb::Start),
             Self::Stopped => Some(Verb::Stop { persists }),
             Self::Restarted => Some(Verb::Restart),
@@ -62,6 +71,14 @@ struct Flags {
     shutdown_units: bool,
     #[arg(long)]
     persist: bool,
+    #[arg(long)]
+    generation: Option<u32>,
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    expect: ExpectArgs,
+    #[command(flatten)]
+    message: MessageArgs,
     #[command(flatten)]
     node: NodeArgs,
     #[command(flatten)]
@@ -83,8 +100,10 @@ struct Trees {
 
 /// What a task asks for.
 pub enum Wanted {
-    /// Apply these definitions.
-    Converged(Box<Selection>),
+    /// Apply these definitions, or pull their images.
+    Files(Box<Selection>, FileWork),
+    RolledBack(Order),
+    Pruned,
     /// Act on these containers.
     Operated(Verb, Subjects),
     /// Install the units that order shutdown.
@@ -95,6 +114,7 @@ pub enum Wanted {
 pub struct Task {
     pub wanted: Wanted,
     pub access: Access,
+    pub author: Author,
     /// Ansible's check mode.
     pub check: bool,
     /// Ansible's diff mode.
@@ -119,6 +139,7 @@ impl Task {
         Ok(Self {
             wanted: flags.wanted(&arguments, trees)?,
             access: flags.node.access(),
+            author: flags.message.author(),
             check: is_on(&arguments, "_ansible_check_mode"),
             diff: is_on(&arguments, "_ansible_diff"),
             verbose: flags.node.verbose && !no_log,
@@ -132,6 +153,21 @@ impl Flags {
         if self.persist && self.state != State::Stopped {
             return Err("`persist` needs `state: stopped`".to_owned());
         }
+        if (self.generation.is_some() || self.force) && self.state != State::RolledBack {
+            return Err("`generation` and `force` need `state: rolled_back`".to_owned());
+        }
+        if self.expect.is_given() && (self.state != State::Present || self.shutdown_units) {
+            return Err("`expect` needs `state: present`".to_owned());
+        }
+        if self.state == State::RolledBack {
+            let goal = self.goal(arguments, &trees)?;
+            return Ok(Wanted::RolledBack(
+                self.run.rollback_order(goal, self.force),
+            ));
+        }
+        if self.state == State::Pruned {
+            return Ok(Wanted::Pruned);
+        }
         if self.shutdown_units {
             if self.config_dir.is_some() || trees.definitions.is_some() {
                 return Err("`shutdown_units` needs a task of its own".to_owned());
@@ -143,13 +179,33 @@ impl Flags {
                 let message = "`name` needs a `state`; `config_patterns` picks files to apply";
                 return Err(message.to_owned());
             }
-            return Ok(Wanted::Converged(Box::new(self.selection(trees)?)));
+            let work = match self.state {
+                State::Pulled => FileWork::Pull,
+                _ => self.expect.work(),
+            };
+            return Ok(Wanted::Files(Box::new(self.selection(trees)?), work));
         };
         if selects_by_name(arguments) {
             return Ok(Wanted::Operated(verb, Subjects::Named(self.name.clone())));
         }
         let selection = Box::new(self.selection(trees)?);
         Ok(Wanted::Operated(verb, Subjects::DefinedIn(selection)))
+    }
+
+    /// What `state: rolled_back` returns to. A directory would seem to narrow it, and does not.
+    fn goal(&self, arguments: &Node, trees: &Trees) -> Result<Goal, String> {
+        if self.config_dir.is_some() || trees.definitions.is_some() {
+            return Err(
+                "`state: rolled_back` reads no definitions: give `name`, `generation` or neither"
+                    .to_owned(),
+            );
+        }
+        match (selects_by_name(arguments), self.generation) {
+            (true, Some(_)) => Err("give either `name` or `generation`".to_owned()),
+            (true, None) => Ok(Goal::Entries(self.name.clone())),
+            (false, Some(number)) => Ok(Goal::Generation(number)),
+            (false, None) => Ok(Goal::Previous),
+        }
     }
 
     /// `config_overrides` come first, so that `override` overrules them.
@@ -303,7 +359,7 @@ mod tests {
 
     fn selection(arguments: &str) -> Selection {
         match Task::read(arguments).unwrap().wanted {
-            Wanted::Converged(selection) => *selection,
+            Wanted::Files(selection, _) => *selection,
             _ => panic!("{arguments} is no apply"),
         }
     }
@@ -326,6 +382,22 @@ mod tests {
         assert!(found.compat);
         assert_eq!(found.patterns.len(), 1);
         assert_eq!(found.overrides.len(), 1);
+    }
+
+    #[test]
+    fn an_argument_that_a_template_left_empty_never_widens_a_rollback_or_a_plan() {
+        for arguments in [
+            r#"{"state": "rolled_back", "generation": ""}"#,
+            r#"{"state": "rolled_back", "config_dir": "/d"}"#,
+            r#"{"state": "rolled_back", "name": "a", "generation": 2}"#,
+            r#"{"config_dir": "/d", "generation": 2}"#,
+            r#"{"config_dir": "/d", "expect": ""}"#,
+        ] {
+            assert!(Task::read(arguments).is_err(), "{arguments}");
+        }
+        let task = Task::read(r#"{"state": "rolled_back", "name": []}"#).unwrap();
+        let nothing = Goal::Entries(Vec::new());
+        assert!(matches!(task.wanted, Wanted::RolledBack(order) if order.goal == nothing));
     }
 
     #[test]

@@ -42,12 +42,15 @@ async fn perform(task: Task) -> Report {
     let request = Request {
         access: task.access,
         front_end: FrontEnd::Ansible,
+        author: task.author,
         view,
         progress: Progress::new(Audience::Program, view),
         interrupt: process::interrupt_on_any_signal(),
     };
     match task.wanted {
-        Wanted::Converged(selection) => request.converge(&selection).await,
+        Wanted::Files(selection, work) => request.work_on(&selection, &work).await,
+        Wanted::RolledBack(order) => request.roll_back(&order).await,
+        Wanted::Pruned => request.prune().await,
         Wanted::ShutdownUnits(flavor) => request.install_shutdown_units(flavor.table()).await,
         Wanted::Operated(verb, subjects) => request.operate(verb, &subjects).await,
     }

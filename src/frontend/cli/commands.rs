@@ -3,16 +3,21 @@
 //! The doc comments on [`Cli`], on variants and on fields are the text of `--help`.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use clap::{ArgGroup, Args, Parser, Subcommand};
 
 use crate::compat::flavor::FlavorName;
+use crate::execute::rollback::Order;
 use crate::frontend::options::{
-    DaemonArgs, DefinitionArgs, NodeArgs, OutputArgs, RunArgs, SecretArgs, duration,
+    DaemonArgs, DefinitionArgs, ExpectArgs, MessageArgs, NodeArgs, OutputArgs, PullArgs, RunArgs,
+    SecretArgs, duration,
 };
 use crate::pipeline::Subjects;
+use crate::plan::rollback::Goal;
 use crate::render::graph::Format;
+use crate::spec::options::Wait;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -30,6 +35,12 @@ Examples:
   Hotfix one image:        container-manage apply DIR --override \
     db.image=registry.example/db:1.2-fix
   As the Ansible role:     container-manage apply DIR/step_4 --compat --config-hash";
+
+const ROLLBACK_EXAMPLES: &str = "\
+Examples:
+  See what would go back:  container-manage rollback --check --diff
+  One service:             container-manage rollback app
+  The whole node:          container-manage generations; container-manage rollback --to 7";
 
 /// Makes a node's Podman containers and systemd units match a directory of definitions
 #[derive(Parser, Debug)]
@@ -56,7 +67,36 @@ pub enum Command {
         definitions: DefinitionArgs,
         #[command(flatten)]
         run: RunArgs,
+        #[command(flatten)]
+        expect: ExpectArgs,
+        #[command(flatten)]
+        message: MessageArgs,
     },
+    /// Fetch missing and newer images; nothing runs on a newer one until `apply --pull newer`
+    Pull {
+        /// One step, or a tree of step_N directories
+        dir: PathBuf,
+        #[command(flatten)]
+        output: OutputArgs,
+        #[command(flatten)]
+        definitions: DefinitionArgs,
+        #[command(flatten)]
+        pulling: PullArgs,
+    },
+    /// Return services, or the whole node, to what they were; needs no files
+    #[command(after_help = ROLLBACK_EXAMPLES)]
+    Rollback(RollbackArgs),
+    /// List the node's generations, or show what one changed
+    Generations {
+        /// Only this generation
+        number: Option<u32>,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Remove the images that were used here and are no longer needed, and removed services' log
+    /// files
+    Prune(OutputArgs),
     /// Check the definitions; needs no Podman, systemd or root
     Validate {
         /// One step, or a tree of step_N directories
@@ -141,7 +181,7 @@ pub enum Command {
     Reconnect(OperationArgs),
     /// Print what a container has logged
     Logs(LogArgs),
-    /// Show what changed, when, why and by which front end
+    /// Show what changed, when, why and by whom
     History {
         /// Only this entry
         name: Option<String>,
@@ -216,6 +256,50 @@ impl OperationArgs {
         match &self.dir {
             Some(dir) => Subjects::AppliedFrom(dir.clone()),
             None => Subjects::Named(self.names.clone()),
+        }
+    }
+}
+
+/// The arguments of `rollback`.
+#[derive(Args, Debug)]
+pub struct RollbackArgs {
+    /// Only these, each to its previous revision
+    #[arg(value_name = "NAME")]
+    names: Vec<String>,
+    /// The generation to return to [default: the one before the latest change]
+    #[arg(long, value_name = "N", conflicts_with = "names")]
+    to: Option<u32>,
+    /// Also return the entries that say `rollback: false`
+    #[arg(long)]
+    force: bool,
+    /// Carry on after a failure
+    #[arg(long)]
+    keep_going: bool,
+    /// What a returned container must reach [default: as its step was last applied]
+    #[arg(long)]
+    wait: Option<Wait>,
+    /// How long a returned container must stay up [default: as its step was last applied]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    settle: Option<Duration>,
+    #[command(flatten)]
+    pub message: MessageArgs,
+    #[command(flatten)]
+    pub output: OutputArgs,
+}
+
+impl RollbackArgs {
+    /// What they ask for.
+    pub fn order(&self) -> Order {
+        let mut goal = self.to.map_or(Goal::Previous, Goal::Generation);
+        if !self.names.is_empty() {
+            goal = Goal::Entries(self.names.clone());
+        }
+        Order {
+            goal,
+            force: self.force,
+            keep_going: self.keep_going,
+            wait: self.wait,
+            settle: self.settle,
         }
     }
 }

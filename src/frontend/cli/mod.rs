@@ -9,12 +9,12 @@ use std::process::ExitCode;
 
 use clap::CommandFactory;
 
-use super::options::{NodeArgs, OutputArgs, RunArgs, first_paragraph};
+use super::options::{MessageArgs, NodeArgs, OutputArgs, RunArgs, first_paragraph};
 use super::process::{self, BAD_INPUT, CHANGED, FAILED, Refusal};
 use super::{ansible, daemon};
 use crate::execute::Interrupt;
 use crate::input::{self, Loaded, Selection};
-use crate::pipeline::Request;
+use crate::pipeline::{FileWork, Request};
 use crate::plan::targets::Verb;
 use crate::render::report::{Report, View};
 use crate::render::{Audience, Progress, eprint, json, print, reference, text};
@@ -75,12 +75,42 @@ async fn run(command: Command, node: &NodeArgs) -> Result<ExitCode, Refusal> {
             output,
             definitions,
             run,
+            expect,
+            message,
         } => {
             let selection = definitions.selection(dir, &run)?;
-            let request = request(node, output);
-            let report = request.converge(&selection).await;
+            let request = Request {
+                author: message.author(),
+                ..request(node, output)
+            };
+            let report = request.work_on(&selection, &expect.work()).await;
             Ok(conclude(&request, &report, output))
         }
+        Command::Pull {
+            dir,
+            output,
+            definitions,
+            pulling,
+        } => {
+            let selection = definitions.selection(dir, &pulling.into())?;
+            let request = request(node, output);
+            let report = request.work_on(&selection, &FileWork::Pull).await;
+            Ok(conclude(&request, &report, output))
+        }
+        Command::Rollback(arguments) => {
+            let request = Request {
+                author: arguments.message.author(),
+                ..request(node, arguments.output)
+            };
+            let report = request.roll_back(&arguments.order()).await;
+            Ok(conclude(&request, &report, arguments.output))
+        }
+        Command::Prune(output) => {
+            let request = request(node, output);
+            let report = request.prune().await;
+            Ok(conclude(&request, &report, output))
+        }
+        Command::Generations { number, json } => queries::generations(&node.access(), number, json),
         Command::Validate {
             dir,
             strict,
@@ -223,6 +253,7 @@ fn request(node: &NodeArgs, output: OutputArgs) -> Request {
     Request {
         access: node.access(),
         front_end: FrontEnd::Cli,
+        author: MessageArgs::default().author(),
         view,
         progress: Progress::new(audience, view),
         interrupt,

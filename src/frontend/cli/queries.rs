@@ -21,6 +21,7 @@ use crate::render::show::Shown;
 use crate::render::{self, counted, diagnostic, eprint, graph, metrics, print, text};
 use crate::spec::secrets::Secrets;
 use crate::spec::step::Step;
+use crate::state::archive::Archive;
 use crate::state::{directory, history};
 
 /// The steps, if the files are valid. Their warnings are printed.
@@ -215,12 +216,41 @@ pub fn history(
 ) -> Result<ExitCode, Refusal> {
     real::require_root()?;
     let mut entries = history::read(real::open_store(access).as_ref())?;
-    entries.retain(|entry| name.is_none_or(|name| entry.name == name));
+    entries.retain(|entry| name.is_none_or(|name| entry.concerns(name)));
     let latest = &entries[entries.len().saturating_sub(limit)..];
     if as_json {
         print_json(json!({"history": latest}));
     } else {
-        print(&render::status::history(latest));
+        print(&render::history::history(latest));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// `generations`: all that are kept, or the one with this number.
+pub fn generations(
+    access: &Access,
+    number: Option<u32>,
+    as_json: bool,
+) -> Result<ExitCode, Refusal> {
+    real::require_root()?;
+    let store = real::open_store(access);
+    let outlines = Archive(store.as_ref()).outlines()?;
+    let mut headings = Vec::from_iter(outlines.into_iter().map(|outline| outline.heading));
+    if let Some(number) = number {
+        headings.retain(|heading| heading.number == number);
+        if headings.is_empty() {
+            return Err(format!(
+                "generation {number} is not kept: `container-manage generations` lists them"
+            )
+            .into());
+        }
+    }
+    if as_json {
+        print_json(json!({"generations": headings}));
+    } else if number.is_some() {
+        print(&render::history::generation(&headings[0]));
+    } else {
+        print(&render::history::generations(&headings));
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -15,6 +15,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::options::DaemonArgs;
 use super::process::{self, Refusal};
+use crate::execute::Author;
 use crate::host::init::SystemState;
 use crate::host::real::{self, Access};
 use crate::host::{Error, Result};
@@ -61,6 +62,7 @@ pub async fn run(
         request: Request {
             access,
             front_end: FrontEnd::Daemon,
+            author: Author::default(),
             view: View::default(),
             progress: Progress::new(Audience::Log, View::default()).watched_by(reporter::busy_with),
             interrupt: process::interrupt_on(&[SignalKind::interrupt(), SignalKind::terminate()]),

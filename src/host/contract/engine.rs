@@ -13,6 +13,7 @@ use crate::host::container::{ConfigData, Container, ContainerState, Health};
 use crate::host::engine::{ExecRequest, ExecState};
 use crate::host::{ErrorKind, Host};
 use crate::spec::blueprint::Blueprint;
+use crate::spec::names::kept_image;
 
 pub async fn a_new_container_has_what_its_blueprint_says(rig: &impl Rig) {
     let host = rig.host().await;
@@ -348,7 +349,7 @@ pub async fn an_exec_outlives_its_caller_and_not_its_container(rig: &impl Rig) {
     assert_eq!(host.engine.exec_state(&session).await.unwrap(), None);
 }
 
-pub async fn only_an_image_that_the_node_lacks_is_pulled(rig: &impl Rig) {
+pub async fn images_are_found_by_name_or_id(rig: &impl Rig) {
     let host = rig.host().await;
     let absent = "localhost/absent:1";
     let id = host.engine.image(IMAGE).await.unwrap().unwrap().id;
@@ -362,6 +363,44 @@ pub async fn only_an_image_that_the_node_lacks_is_pulled(rig: &impl Rig) {
         [(IMAGE.to_owned(), id.clone()), (id.clone(), id)].into()
     );
     assert!(host.engine.image(absent).await.unwrap().is_none());
-    let options = Default::default();
-    host.engine.writer().pull(IMAGE, &options).await.unwrap();
+}
+
+pub async fn an_image_is_named_and_removed_only_without_containers(rig: &impl Rig) {
+    let host = rig.host().await;
+    let engine = host.engine.writer();
+    let first = rig.image_with_volume();
+    let id = host.engine.image(first).await.unwrap().unwrap().id;
+    let second = kept_image(&id);
+    let names = async || {
+        let mut listed = host.engine.images().await.unwrap().into_iter();
+        let listed = listed.find(|image| image.id == id).map(|image| image.names);
+        let inspected = host
+            .engine
+            .image(&id)
+            .await
+            .unwrap()
+            .map(|image| image.names);
+        assert_eq!(listed, inspected);
+        listed.map(Vec::from_iter)
+    };
+    let mut both = vec![first.to_owned(), second.clone()];
+    both.sort();
+
+    engine.name_image(&id, &second).await.unwrap();
+    let container = create(&host, &revision("user", json!({"image": first}))).await;
+    engine.remove_image(&id).await.unwrap_err();
+    assert_eq!(names().await, Some(both));
+
+    for _ in 0..2 {
+        engine.unname_image(&id, &second).await.unwrap();
+        assert_eq!(names().await, Some(vec![first.to_owned()]));
+    }
+    engine.name_image(&id, &second).await.unwrap();
+    engine.remove(&container).await.unwrap();
+    for _ in 0..2 {
+        engine.remove_image(&id).await.unwrap();
+        assert_eq!(names().await, None);
+    }
+    let error = engine.name_image(&id, &second).await.unwrap_err();
+    assert_eq!(error.kind, ErrorKind::NotFound);
 }

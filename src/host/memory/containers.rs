@@ -74,21 +74,6 @@ impl StoredContainer {
 }
 
 impl World {
-    /// The ID of the image that a name or an ID means.
-    pub fn image_id(&self, reference: &str) -> Option<&String> {
-        let by_id = self.images.get_key_value(reference).map(|(id, _)| id);
-        by_id
-            .or_else(|| self.tags.get(reference))
-            .or_else(|| self.tags.get(&format!("{reference}:latest")))
-    }
-
-    /// Puts an image on the node, and points a name at it.
-    pub fn tag(&mut self, reference: &str, image: ImageSpec) {
-        let id = image.id();
-        self.images.insert(id.clone(), Rc::new(image));
-        self.tags.insert(reference.to_owned(), id);
-    }
-
     /// The container with this ID.
     pub fn get(&mut self, id: &str) -> Result<&mut StoredContainer> {
         let found = self.containers.get_mut(id);

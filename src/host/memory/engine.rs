@@ -1,6 +1,7 @@
 //! The engine's calls, on the node in memory.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -65,10 +66,16 @@ impl Engine for Process {
 
     async fn image(&self, reference: &str) -> Result<Option<Image>> {
         let world = self.look().await;
-        Ok(world.image_id(reference).map(|id| Image {
-            id: id.clone(),
-            volumes: world.images[id].volumes.clone(),
-        }))
+        Ok(world.image_id(reference).map(|id| world.describe_image(id)))
+    }
+
+    async fn images(&self) -> Result<Vec<Image>> {
+        let world = self.look().await;
+        Ok(world
+            .images
+            .keys()
+            .map(|id| world.describe_image(id))
+            .collect())
     }
 
     async fn resources(&self, kind: ResourceKind) -> Result<Vec<Existing>> {
@@ -287,17 +294,39 @@ impl EngineWriter for Process {
         .await
     }
 
-    async fn pull(&self, reference: &str, _: &PullOptions) -> Result<()> {
-        self.change(Action::Pull, reference, |world| {
-            if world.image_id(reference).is_some() {
-                return Ok(());
+    async fn pull(&self, reference: &str, _: &PullOptions, _: &dyn Fn(usize)) -> Result<()> {
+        self.change(Action::Pull, reference, |world| world.pull(reference))
+            .await
+    }
+
+    async fn name_image(&self, id: &str, name: &str) -> Result<()> {
+        self.change(Action::NameImage, name, |world| {
+            if !world.images.contains_key(id) {
+                return Err(Error::of_kind(ErrorKind::NotFound, "image not known"));
             }
-            let Some(image) = world.registry.get(reference).cloned() else {
-                return Err(Error::new(format!(
-                    "cannot pull {reference}: manifest unknown"
-                )));
-            };
-            world.tag(reference, image);
+            world.tags.insert(name.to_owned(), id.to_owned());
+            Ok(())
+        })
+        .await
+    }
+
+    async fn unname_image(&self, id: &str, name: &str) -> Result<()> {
+        self.change(Action::UnnameImage, name, |world| {
+            world.tags.retain(|own, named| own != name || named != id);
+            Ok(())
+        })
+        .await
+    }
+
+    async fn remove_image(&self, id: &str) -> Result<()> {
+        self.change(Action::RemoveImage, id, |world| world.remove_image(id))
+            .await
+    }
+
+    async fn remove_log(&self, path: &Path) -> Result<()> {
+        let path = path.to_string_lossy();
+        self.change(Action::RemoveLog, &path, |world| {
+            world.host_files.remove(&*path);
             Ok(())
         })
         .await

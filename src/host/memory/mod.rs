@@ -11,6 +11,7 @@
 mod containers;
 mod engine;
 mod files;
+mod images;
 mod init;
 mod inspectors;
 mod node;

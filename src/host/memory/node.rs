@@ -1,12 +1,13 @@
 //! The node in memory, and what a test can do to it.
 
 use std::cell::{RefCell, RefMut};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
 use chrono::TimeDelta;
 
+use super::images::source_of;
 use super::process::Process;
 use super::script::KILLED;
 use super::world::{Event, HostFile, ImageSpec, World};
@@ -110,7 +111,19 @@ impl Node {
 
     /// Puts an image in the registry.
     pub fn publish(&self, reference: &str, image: ImageSpec) {
-        self.world().registry.insert(reference.to_owned(), image);
+        let registry = &mut self.world().registry;
+        registry.insert(source_of(reference, &image), image.clone());
+        registry.insert(reference.to_owned(), image);
+    }
+
+    /// Has every pull fail, or work again.
+    pub fn set_registry_down(&self, is_down: bool) {
+        self.world().is_registry_down = is_down;
+    }
+
+    /// The ID of the image that a name or an ID means on the node.
+    pub fn image_id(&self, reference: &str) -> Option<String> {
+        self.world().image_id(reference).cloned()
     }
 
     /// Writes one of the host's files.
@@ -122,6 +135,11 @@ impl Node {
             is_open_for_writing: false,
         };
         world.host_files.insert(path.to_owned(), file);
+    }
+
+    /// Deletes one of the host's files.
+    pub fn delete_file(&self, path: &str) {
+        self.world().host_files.remove(path);
     }
 
     /// Has some program open one of the host's files for writing, or close it.
@@ -241,12 +259,17 @@ impl Node {
     /// `podman image prune --all`, which removes those that no container uses.
     pub fn prune_images(&self) {
         let mut world = self.world();
-        let containers = world.containers.values().chain(world.unfinished.values());
-        let used: BTreeSet<String> = containers
-            .map(|stored| stored.container().image_id.clone())
-            .collect();
+        let used = world.used_images();
         world.images.retain(|id, _| used.contains(id));
         world.tags.retain(|_, id| used.contains(id));
+    }
+
+    /// `podman image prune`, which removes those that have neither a name nor a container.
+    pub fn prune_unnamed_images(&self) {
+        let mut world = self.world();
+        let mut spared = world.used_images();
+        spared.extend(world.tags.values().cloned());
+        world.images.retain(|id, _| spared.contains(id));
     }
 
     /// `systemctl start`.

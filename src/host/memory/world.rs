@@ -79,6 +79,10 @@ pub enum Action {
     Reconnect,
     Sync,
     Pull,
+    NameImage,
+    UnnameImage,
+    RemoveImage,
+    RemoveLog,
     CreateExec,
     RunExec,
     WriteUnit,
@@ -237,7 +241,11 @@ pub struct World {
     pub images: BTreeMap<String, Rc<ImageSpec>>,
     /// IDs, by name.
     pub tags: BTreeMap<String, String>,
+    /// By name, and by each reference by digest.
     pub registry: BTreeMap<String, ImageSpec>,
+    pub is_registry_down: bool,
+    /// The reference by digest of each image that was pulled, by ID.
+    pub sources: BTreeMap<String, String>,
     /// Networks and secrets, and the volumes that were created on purpose.
     pub resources: BTreeMap<ResourceId, Existing>,
 
@@ -281,6 +289,8 @@ impl World {
             images: BTreeMap::new(),
             tags: BTreeMap::new(),
             registry: BTreeMap::new(),
+            is_registry_down: false,
+            sources: BTreeMap::new(),
             resources: BTreeMap::new(),
             units: BTreeMap::new(),
             ordered_scopes: BTreeSet::new(),

@@ -48,7 +48,7 @@ pub fn decide(
     {
         return subject.decision(Change::Leave, Reason::NothingToRestore);
     }
-    if let Some(hold) = holds::find(step.mode, &subject.wanted, snapshot) {
+    if let Some(hold) = holds::find(step, &subject.wanted, snapshot) {
         return held(&subject, hold);
     }
     let can_be_replaced = definition.is_container() || definition.resource.is_some();

@@ -31,7 +31,10 @@ pub fn contest(
         return subject.decision(Change::Leave, Reason::ManagedBy(holder));
     }
     let replaces_steps = options.on_other_config_id == OnOtherConfigId::Replace;
-    let may_take = options.take_over || (is_step && replaces_steps);
+    // A rollback may return a service to the flavor that it had.
+    let is_restoring =
+        subject.step.mode == Mode::Restore && subject.snapshot.record_of(container).is_some();
+    let may_take = options.take_over || (is_step && replaces_steps) || is_restoring;
     if !may_take {
         return subject.decision(Change::Conflict, Reason::NameTaken(holder));
     }

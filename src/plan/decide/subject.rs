@@ -8,12 +8,13 @@ use crate::host::container::{ConfigData, Container};
 use crate::host::unit::Unit;
 use crate::observe::Snapshot;
 use crate::observe::inputs::Inputs;
+use crate::plan::holds;
 use crate::plan::reason::{Names, NewImage, Reason};
 use crate::spec::definition::Definition;
-use crate::spec::options::OnNewImage;
+use crate::spec::options::{OnNewImage, PullPolicy};
 use crate::spec::revision::Revision;
 use crate::spec::step::{Mode, Step};
-use crate::state::Record;
+use crate::state::{HoldReason, Record};
 
 /// The entry that is being decided.
 pub struct Subject<'a> {
@@ -30,7 +31,8 @@ pub struct Subject<'a> {
 }
 
 impl<'a> Subject<'a> {
-    /// Resolves a definition. Healing takes what was applied instead, whatever the files say now.
+    /// Resolves a definition. Healing takes what was applied instead, whatever the files say now,
+    /// and a rollback what it returns to.
     pub fn new(
         step: &'a Step,
         definition: &Definition,
@@ -38,7 +40,10 @@ impl<'a> Subject<'a> {
         trigger: Option<&'a Trigger>,
     ) -> Self {
         let record = snapshot.state.record(&step.config_id, &definition.name);
-        let applied = record.filter(|_| step.mode == Mode::Heal);
+        let given = match step.mode {
+            Mode::Heal => record.map(|record| &record.revision),
+            _ => step.restoration.revisions.get(&definition.name),
+        };
         let inputs = snapshot.inputs(&step.config_id, &definition.name);
         let resolver = Resolver {
             step,
@@ -47,8 +52,8 @@ impl<'a> Subject<'a> {
             snapshot,
         };
         Self {
-            wanted: match applied {
-                Some(record) => Rc::clone(&record.revision),
+            wanted: match given {
+                Some(revision) => Rc::clone(revision),
                 None => Rc::new(resolver.resolve()),
             },
             container: snapshot.containers.get(&definition.name),
@@ -123,14 +128,22 @@ impl<'a> Subject<'a> {
 
     /// As `new_image`, if that calls for a new container.
     pub fn image_to_follow(&self, present_id: &str) -> Option<Reason> {
-        let follows = self.step.options.on_new_image == OnNewImage::Replace;
+        let options = &self.step.options;
+        if self.step.mode == Mode::Restore {
+            let is_other = self.wanted.image_id != present_id;
+            return is_other.then(|| Reason::Changed(Names(vec!["image".to_owned()])));
+        }
+        let follows = options.on_new_image == OnNewImage::Replace
+            || (options.pull == PullPolicy::Newer && self.may_repeat());
         let change = self.new_image(present_id).filter(|_| follows)?;
         Some(Reason::NewImage(change))
     }
 
     /// A warning for a container that is kept although its image's name has moved on.
     pub fn image_warning(&self, container: &Container) -> Option<String> {
-        let change = self.new_image(&container.image_id)?;
+        let change = self
+            .new_image(&container.image_id)
+            .filter(|_| self.step.mode != Mode::Restore)?;
         Some(format!("{} is kept, although {change}", container.name))
     }
 
@@ -143,6 +156,15 @@ impl<'a> Subject<'a> {
         {
             warnings.push(format!(
                 "{name} was applied with an override{keys}, which this run drops"
+            ));
+        }
+        let hold = holds::stored(&self.wanted, self.snapshot);
+        if self.step.mode == Mode::Requested
+            && change != Change::Conflict
+            && hold.is_some_and(|hold| hold.reason == HoldReason::Reverted)
+        {
+            warnings.push(format!(
+                "{name} was rolled back, and this run ends that hold"
             ));
         }
         for (file, former) in &self.inputs.former_digests {
@@ -163,7 +185,7 @@ impl<'a> Subject<'a> {
     /// is said once: the record that this run stores counts the container as current.
     fn spared_by_upgrade(&self) -> Option<String> {
         let container = self.container?;
-        if self.record.is_some_and(|it| it.revision.edition > 0) || self.step.mode == Mode::Heal {
+        if self.record.is_some_and(|it| it.revision.edition > 0) || !self.step.mode.reads_files() {
             return None;
         }
         let settings = &self.definition().settings;

@@ -56,7 +56,7 @@ impl Lowering<'_> {
 
     /// The operation that creates the container under the entry's own name.
     pub fn create(&self) -> ContainerOperation {
-        let is_restored = self.at.step.mode == Mode::Heal;
+        let is_restored = !self.at.step.mode.reads_files();
         ContainerOperation::Create(Creation::new(self.revision(), is_restored))
     }
 

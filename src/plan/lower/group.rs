@@ -90,7 +90,7 @@ pub fn replace_together<'a>(
         intent.notices.extend(own.notices());
         intent.members.push(member);
     }
-    if lowering.at.step.mode != Mode::Heal {
+    if lowering.at.step.mode.reads_files() {
         intent.hold = Some(holds::for_rollback(lowering.revision(), snapshot));
     }
     plan.then_replace(intent, Operations::default());
@@ -189,7 +189,7 @@ fn service_member(leader: &Lowering<'_>, candidate: &Candidate<'_>, old: &Contai
     gate.needs_health |= is_awaited_healthy;
 
     let mut member = new_member(revision, old, snapshot);
-    member.is_restored = candidate.at.is_none() || mode == Mode::Heal;
+    member.is_restored = candidate.at.is_none() || !mode.reads_files();
     member.may_roll_back = revision
         .definition
         .settings

@@ -43,7 +43,16 @@ fn attached_services<'a>(
         if snapshot.unit(&flavor.unit(name)).text.is_some()
             || record.is_some_and(Record::is_service)
         {
-            services.push(follower(lowering, container, network).ok_or_else(stranger)?);
+            let service = follower(lowering, container, network).ok_or_else(stranger)?;
+            // One whose partner is gone cannot be made again before that is, at a later turn. It is
+            // only attached again.
+            let settings = &service.decision.revision.definition.settings;
+            if settings
+                .shares()
+                .all(|partner| snapshot.containers.contains_key(partner))
+            {
+                services.push(service);
+            }
         } else if container.is_live() {
             return Err(Reason::JobAttached(name.clone()));
         }

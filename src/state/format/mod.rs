@@ -3,6 +3,7 @@
 //! Every later release must read these. Add a field with a default, and change none. Release 1.0
 //! ignores the fields and folders that it does not know, so the version is still 1.
 
+mod generation;
 mod intent;
 mod trouble;
 
@@ -24,6 +25,7 @@ use crate::state::intent::{OwedStarts, Swap};
 use crate::state::notification::Notification;
 use crate::state::record::{FrontEnd, Outcome, Record, StepRecord};
 
+pub use generation::{StoredGeneration, StoredOutline, StoredRecords};
 pub use intent::StoredIntent;
 pub use trouble::{StoredRefusal, StoredTrouble};
 
@@ -129,6 +131,8 @@ struct StoredConventions {
 struct StoredHandler {
     name: String,
     follows_restarts: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    definition: Option<Definition>,
 }
 
 impl From<&Handler> for StoredHandler {
@@ -136,6 +140,7 @@ impl From<&Handler> for StoredHandler {
         Self {
             name: handler.name.clone(),
             follows_restarts: handler.follows_restarts,
+            definition: handler.definition.as_deref().cloned(),
         }
     }
 }
@@ -145,6 +150,7 @@ impl From<StoredHandler> for Handler {
         Self {
             name: stored.name,
             follows_restarts: stored.follows_restarts,
+            definition: stored.definition.map(Rc::new),
         }
     }
 }

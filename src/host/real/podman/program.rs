@@ -1,8 +1,8 @@
 //! The programs that do what Podman's service cannot. Logins, credential helpers and proxy
 //! variables belong to the caller, and work only in the process that pulls.
 
+use std::convert::Infallible;
 use std::ffi::OsString;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
@@ -49,39 +49,57 @@ impl Program {
         }
     }
 
-    /// Makes one attempt at a pull.
-    pub async fn pull(&self, image: &str, options: &PullOptions, limit: Duration) -> Result<()> {
+    /// Makes one attempt at a pull, and tells `advanced` how many layers it has begun to copy.
+    pub async fn pull(
+        &self,
+        image: &str,
+        options: &PullOptions,
+        limit: Duration,
+        advanced: &dyn Fn(usize),
+    ) -> Result<()> {
         let authfile = options.authfile.as_deref();
         if let Some(path) = authfile {
             // Podman would go on without it, and blame the registry.
             std::fs::metadata(path).map_err(|cause| Error::file("read", path, cause))?;
         }
-        let mut arguments = vec!["pull".to_owned(), "--quiet".to_owned()];
+        let mut arguments = vec!["pull".to_owned()];
         if let Some(verifies) = options.tls_verify {
             arguments.push(format!("--tls-verify={verifies}"));
         }
         arguments.push("--".to_owned());
         arguments.push(image.to_owned());
-        self.run(&arguments, authfile, limit).await
+        let log = new_log()?;
+        tokio::select! {
+            result = self.run_into(&log, &arguments, authfile, limit) => result,
+            never = count_layers(log.path(), advanced) => match never {},
+        }
     }
 
     /// Sets a container's firewall rules up again, for which the service has no call.
     pub async fn reload_network(&self, id: &str, limit: Duration) -> Result<()> {
         let arguments = ["network", "reload", id].map(str::to_owned);
-        self.run(&arguments, None, limit).await
+        self.run(&arguments, limit).await
     }
 
     /// What keeps Podman from working at all, such as a mistake in its configuration.
     pub async fn complaint(&self, limit: Duration) -> Option<Error> {
-        self.run(&["info".to_owned()], None, limit).await.err()
+        self.run(&["info".to_owned()], limit).await.err()
     }
 
-    async fn run(&self, words: &[String], authfile: Option<&Path>, limit: Duration) -> Result<()> {
-        let dir = Path::new(RUNTIME_DIR);
-        atomic::create_dirs(dir, 0o755)?;
-        let mut log = NamedTempFile::new_in(dir).map_err(|e| Error::io("write in", dir, e))?;
-        let stderr = log.reopen().map_err(|e| Error::io("write in", dir, e))?;
+    async fn run(&self, words: &[String], limit: Duration) -> Result<()> {
+        self.run_into(&new_log()?, words, None, limit).await
+    }
 
+    async fn run_into(
+        &self,
+        log: &NamedTempFile,
+        words: &[String],
+        authfile: Option<&Path>,
+        limit: Duration,
+    ) -> Result<()> {
+        let stderr = log
+            .reopen()
+            .map_err(|cause| Error::io("write", log.path(), cause))?;
         let mut command = if self.is_sandboxed {
             in_its_own_unit(log.path(), authfile.is_some(), limit)
         } else {
@@ -108,13 +126,33 @@ impl Program {
         if status.success() {
             return Ok(());
         }
-        let mut bytes = Vec::new();
-        log.read_to_end(&mut bytes)
-            .map_err(|cause| Error::io("read in", dir, cause))?;
+        let bytes =
+            std::fs::read(log.path()).map_err(|cause| Error::io("read", log.path(), cause))?;
         let said = error_in(&String::from_utf8_lossy(&bytes));
         Err(errors::reported(
             said.unwrap_or_else(|| format!("podman ended with {status}")),
         ))
+    }
+}
+
+/// A file for what Podman says, which is deleted when it is dropped.
+fn new_log() -> Result<NamedTempFile> {
+    let dir = Path::new(RUNTIME_DIR);
+    atomic::create_dirs(dir, 0o755)?;
+    NamedTempFile::new_in(dir).map_err(|cause| Error::io("write in", dir, cause))
+}
+
+/// Follows a pull's log. Without a terminal, Podman tells only when it begins a layer.
+async fn count_layers(log: &Path, advanced: &dyn Fn(usize)) -> Infallible {
+    let mut told = 0;
+    loop {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        let text = std::fs::read_to_string(log).unwrap_or_default();
+        let layers = text.matches("Copying blob").count();
+        if layers > told {
+            told = layers;
+            advanced(layers);
+        }
     }
 }
 

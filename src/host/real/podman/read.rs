@@ -245,6 +245,11 @@ impl Engine for Podman {
         Ok(optional(found)?.map(Image::from))
     }
 
+    async fn images(&self) -> Result<Vec<Image>> {
+        let listed: Vec<wire::Image> = self.get("list images", "/images/json").await?;
+        Ok(listed.into_iter().map(Image::from).collect())
+    }
+
     async fn resources(&self, kind: ResourceKind) -> Result<Vec<Existing>> {
         Ok(match kind {
             ResourceKind::Network => {

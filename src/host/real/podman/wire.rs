@@ -1,6 +1,6 @@
 //! The parts of Podman's answers that are used. Any list or mapping in them may be null.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use chrono::{DateTime, Utc};
@@ -127,6 +127,8 @@ struct GraphDriver {
 pub struct Image {
     pub id: String,
     names: Option<Vec<String>>,
+    /// An inspection has these in place of `names`.
+    repo_tags: Option<Vec<String>>,
     repo_digests: Option<Vec<String>>,
     config: Option<ImageConfig>,
 }
@@ -333,8 +335,23 @@ impl From<Image> for engine::Image {
     fn from(image: Image) -> Self {
         let volumes = image.config.and_then(|config| config.volumes);
         let paths = volumes.unwrap_or_default().into_keys();
+        let mut digests = BTreeSet::new();
+        for reference in image.repo_digests.unwrap_or_default() {
+            digests.extend(
+                reference
+                    .split_once('@')
+                    .map(|(_, digest)| digest.to_owned()),
+            );
+        }
         Self {
             id: image.id,
+            names: image
+                .names
+                .or(image.repo_tags)
+                .into_iter()
+                .flatten()
+                .collect(),
+            digests,
             volumes: paths.map(|path| clean(&path)).collect(),
         }
     }

@@ -12,6 +12,7 @@ use containers_api::conn::http::Method;
 use podman_api::opts::ContainerDeleteOpts;
 use serde_json::{Value as Json, json};
 
+use super::http::query;
 use super::output::Tail;
 use super::{Podman, program, request, resources};
 use crate::host::container::{Container, short_id};
@@ -24,6 +25,7 @@ use crate::host::real::{atomic, background, failpoint};
 use crate::host::resource::Existing;
 use crate::host::{Error, ErrorKind, Poll, Result};
 use crate::spec::blueprint::Blueprint;
+use crate::spec::names::split_tag;
 use crate::spec::resource::{Resource, ResourceId, ResourceKind};
 use crate::spec::settings::Settings;
 use crate::spec::values::Payload;
@@ -119,6 +121,18 @@ impl Podman {
             call,
             is_done,
         )
+        .await
+    }
+
+    /// Adds a name to an image or takes one away, as `verb` says.
+    async fn change_name(&self, verb: &str, id: &str, name: &str) -> Result<()> {
+        let (repository, tag) = split_tag(name);
+        let options = query(&[("repo", repository), ("tag", tag)]);
+        let path = format!("/images/{id}/{verb}?{options}");
+        repeating(&format!("{verb} {name}"), async || {
+            let call = self.http.send(Method::POST, &path, None);
+            within(self.call_timeout, call).await.map(drop)
+        })
         .await
     }
 
@@ -358,13 +372,60 @@ impl EngineWriter for Podman {
         .map_err(|cause| Error::io("sync", &dir, cause))
     }
 
-    async fn pull(&self, reference: &str, options: &PullOptions) -> Result<()> {
-        if self.image(reference).await?.is_some() {
-            return Ok(());
-        }
-        let pull = self.program.pull(reference, options, self.pull_timeout);
+    async fn pull(
+        &self,
+        reference: &str,
+        options: &PullOptions,
+        advanced: &dyn Fn(usize),
+    ) -> Result<()> {
+        let pull = self
+            .program
+            .pull(reference, options, self.pull_timeout, advanced);
         pull.await
             .map_err(|error| error.during(&format!("pull {reference}")))
+    }
+
+    async fn name_image(&self, id: &str, name: &str) -> Result<()> {
+        self.change_name("tag", id, name).await
+    }
+
+    async fn unname_image(&self, id: &str, name: &str) -> Result<()> {
+        let is_done = async || {
+            let image = self.image(id).await?;
+            Ok::<_, Error>(image.is_none_or(|image| !image.names.contains(name)))
+        };
+        match self.change_name("untag", id, name).await {
+            Err(_) if is_done().await? => Ok(()),
+            result => result,
+        }
+    }
+
+    async fn remove_image(&self, id: &str) -> Result<()> {
+        let Some(image) = self.image(id).await? else {
+            return Ok(());
+        };
+        // Podman removes an image with several names only by force, which takes its containers too.
+        let spare_names = Vec::from_iter(image.names.iter().skip(1));
+        for name in &spare_names {
+            self.unname_image(id, name).await?;
+        }
+        let path = format!("/images/{id}");
+        let removal = repeating(&format!("remove the image {}", short_id(id)), async || {
+            self.change(self.http.send(Method::DELETE, &path, None))
+                .await
+        })
+        .await;
+        let Err(error) = optional(removal) else {
+            return Ok(());
+        };
+        for name in spare_names {
+            self.name_image(id, name).await?;
+        }
+        Err(error)
+    }
+
+    async fn remove_log(&self, path: &Path) -> Result<()> {
+        atomic::remove(path)
     }
 
     async fn create_exec(

@@ -1,0 +1,232 @@
+//! Records a generation before and after a run. No run fails for lack of one.
+
+use std::rc::Rc;
+
+use super::context::Context;
+use super::event::Event;
+use super::forecast::Forecast;
+use super::keeping;
+use super::run::Run;
+use crate::host::{Host, Result};
+use crate::plan::lineup;
+use crate::plan::operation::{ContainerOperation, Operation, Recording};
+use crate::spec::options::Options;
+use crate::spec::revision::Revision;
+use crate::state::archive::Archive;
+use crate::state::generation::{Generation, Heading, Lineup, WayBack};
+use crate::state::{FrontEnd, Record, State};
+
+/// What a generation says of a node that no run has left so.
+const AS_FOUND: &str = "as found";
+
+/// A run that may change revisions, from its beginning to its end.
+pub struct Recorder<'a> {
+    host: &'a Host,
+    context: &'a Context<'a>,
+    /// The node as the run found it.
+    found: Lineup,
+    /// The generation that says so. An empty node has none, and nor has a full disk.
+    found_in: Option<u32>,
+    /// What an atomic run returns to: that, or where an unfinished one began.
+    pub origin: Lineup,
+}
+
+impl<'a> Recorder<'a> {
+    /// Makes sure that the node as it is can be returned to, before the run changes it as planned.
+    pub async fn begin(host: &'a Host, run: &Run<'a>, planned: &Forecast, is_atomic: bool) -> Self {
+        let archive = Archive(host.store.as_ref());
+        let latest = archive.latest().unwrap_or_default();
+        let latest_number = latest.as_ref().map(|latest| latest.heading.number);
+        let known = latest.map(|latest| latest.lineup).unwrap_or_default();
+        let found = as_found(run, &known, &planned.state).await;
+        let mut recorder = Self {
+            host,
+            context: run.context,
+            origin: found.clone(),
+            found,
+            found_in: None,
+        };
+        let heading = Heading {
+            user: None,
+            message: None,
+            ..recorder.heading(AS_FOUND, false)
+        };
+        match record(&archive, &known, &recorder.found, heading) {
+            Ok(number) => recorder.found_in = number.or(latest_number),
+            Err(error) => run.context.warn(format!(
+                "{error}; a rollback cannot return to the node as it was"
+            )),
+        }
+        if is_atomic && let Err(error) = recorder.mark_origin(&archive) {
+            run.context.warn(error.message);
+        }
+        keeping::protect_leaving_images(host, planned).await;
+        recorder
+    }
+
+    fn mark_origin(&mut self, archive: &Archive<'_>) -> Result<()> {
+        let unfinished = archive.way_back()?.filter(|way| way.is_atomic);
+        if let Some(way_back) = unfinished
+            && let Some(generation) = archive.generation(way_back.generation)?
+        {
+            self.origin = generation.lineup;
+            return Ok(());
+        }
+        archive.set_way_back(self.found_in.map(|generation| WayBack {
+            generation,
+            is_atomic: true,
+        }))
+    }
+
+    /// Records what the run has left, if that is news. Unless it `is_settled`, the way back stays
+    /// for a later run. `events` are the run's.
+    pub async fn end(self, reason: &str, has_failed: bool, is_settled: bool, events: &[Event]) {
+        let context = self.context;
+        let left = lineup::present(&context.snapshot(), &self.found);
+        let heading = self.heading(reason, has_failed);
+        let count = generations_to_keep(&context.snapshot().state);
+        let archive = Archive(self.host.store.as_ref());
+        let result = self
+            .store(&archive, &left, heading, is_settled)
+            .and_then(|number| {
+                archive.trim(count)?;
+                Ok(number)
+            });
+        let tried = created_revisions(events);
+        match result {
+            Ok(Some(generation)) => context.emit(Event::Recorded {
+                generation,
+                previous: self.found_in,
+            }),
+            Ok(None) if tried.is_empty() => return,
+            Ok(None) => {}
+            Err(error) => context.warn(format!("{error}; no generation is recorded for this run")),
+        }
+        let records = self.found.records.values().chain(left.records.values());
+        let mut used = tried.clone();
+        used.extend(records.map(|record| Rc::clone(&record.revision)));
+        keeping::update(self.host, context, &used, &tried).await;
+    }
+
+    fn store(
+        &self,
+        archive: &Archive<'_>,
+        left: &Lineup,
+        heading: Heading,
+        is_settled: bool,
+    ) -> Result<Option<u32>> {
+        let earlier = match self.found_in {
+            Some(_) => self.found.clone(),
+            None => archive
+                .latest()?
+                .map(|latest| latest.lineup)
+                .unwrap_or_default(),
+        };
+        let number = record(archive, &earlier, left, heading)?;
+        // A daemon that only tidies up after a killed run has not decided against going back.
+        let is_tidying = self.context.caller.front_end == FrontEnd::Daemon && number.is_none();
+        if is_settled && !is_tidying {
+            archive.set_way_back(None)?;
+        }
+        Ok(number)
+    }
+
+    fn heading(&self, reason: &str, failed: bool) -> Heading {
+        let caller = &self.context.caller;
+        Heading {
+            number: 0,
+            time: self.host.init.now(),
+            front_end: caller.front_end,
+            user: caller.author.user.clone(),
+            reason: reason.to_owned(),
+            message: caller.author.message.clone(),
+            failed,
+            changes: Vec::new(),
+        }
+    }
+}
+
+/// Stores a lineup as the next generation and gives its number, unless `earlier`, the newest, says
+/// the same.
+fn record(
+    archive: &Archive<'_>,
+    earlier: &Lineup,
+    lineup: &Lineup,
+    mut heading: Heading,
+) -> Result<Option<u32>> {
+    heading.changes = lineup::differences(&earlier.records, &lineup.records);
+    if heading.changes.is_empty() {
+        return Ok(None);
+    }
+    let number = archive
+        .numbers()?
+        .last()
+        .map_or(1, |last| last.saturating_add(1));
+    heading.number = number;
+    let before = archive.previous()?;
+    let previous = lineup::previous_revisions(&earlier.records, &before, &lineup.records);
+    if previous != before {
+        archive.set_previous(&previous)?;
+    }
+    archive.add(&Generation {
+        heading,
+        lineup: lineup.clone(),
+    })?;
+    Ok(Some(number))
+}
+
+/// What is applied, with all that only the containers tell of what another program or release made.
+async fn as_found(run: &Run<'_>, known: &Lineup, foreseen: &State) -> Lineup {
+    let context = run.context;
+    let mut found = lineup::present(&context.snapshot(), known);
+    for name in found.unknown.clone() {
+        let container = context.container(&name);
+        if let Some(record) = container.and_then(|one| lineup::recognise(&one, run.steps, foreseen))
+        {
+            found.unknown.remove(&name);
+            found.records.insert(record.key(), Rc::new(record));
+        }
+    }
+    for record in found.records.values_mut() {
+        let is_complete = record.revision.file_environment.is_some() && record.volumes.is_some();
+        let container = context.container(record.name());
+        let is_there = container.is_some_and(|found| found.id == record.container_id);
+        if is_complete || !record.has_unit() || !is_there {
+            continue;
+        }
+        if let Ok(completed) = run
+            .performer
+            .complete(&Recording::new(&record.revision))
+            .await
+        {
+            let completed = Record {
+                revision: completed.revision,
+                ..Record::clone(record)
+            };
+            *record = Rc::new(lineup::with_volumes(completed, &context.snapshot()));
+        }
+    }
+    found
+}
+
+/// Generations are the whole node's, so the step that asks for the most decides.
+fn generations_to_keep(state: &State) -> usize {
+    let steps = state
+        .all_records()
+        .filter_map(|record| state.step_of(record));
+    let most = steps.map(|step| step.options.keep_generations).max();
+    most.unwrap_or(Options::default().keep_generations)
+}
+
+/// The revisions that containers were made from, those that were rolled back included.
+fn created_revisions(events: &[Event]) -> Vec<Rc<Revision>> {
+    let mut created = Vec::new();
+    for finished in events.iter().filter_map(Event::entry) {
+        for operation in &finished.operations {
+            if let Operation::Container(ContainerOperation::Create(creation)) = operation {
+                created.push(Rc::clone(&creation.revision));
+            }
+        }
+    }
+    created
+}

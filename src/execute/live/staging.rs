@@ -1,0 +1,181 @@
+//! Fetches newer images without putting them in effect.
+//!
+//! A pull moves the image's name, and the daemon follows names. So the name is moved back, and the
+//! newer image waits under a name of ours. What the name meant is stored first, which keeps every
+//! plan to that image if the run is killed in between.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures_util::{StreamExt, stream};
+use tokio::time::Instant;
+
+use super::images;
+use super::session::Session;
+use crate::execute::event::{Event, Pull, PullOutcome};
+use crate::host::engine::PullOptions;
+use crate::host::{Error, ErrorKind, Result};
+use crate::spec::names::{is_local_image, is_name_for, kept_image, split_tag};
+use crate::spec::step::Step;
+use crate::state::Edit;
+use crate::state::images::Staging;
+
+/// Fetches the missing images of these steps, and stages the newer ones. Each is reported.
+pub async fn stage_all(session: &Session<'_>, steps: &[Step], concurrency: usize) {
+    let mut wanted = BTreeMap::new();
+    for definition in steps.iter().flat_map(|step| &step.definitions) {
+        if let Some(image) = definition.image() {
+            wanted.insert(image, PullOptions::from(&definition.settings));
+        }
+    }
+    let pulls = stream::iter(&wanted).map(|(image, options)| stage(session, steps, image, options));
+    pulls.buffer_unordered(concurrency).collect::<()>().await;
+}
+
+async fn stage(session: &Session<'_>, steps: &[Step], image: &str, options: &PullOptions) {
+    let context = session.context;
+    let Some(in_effect) = context.snapshot().images.get(image).cloned() else {
+        // The pull reports its own failure.
+        let _ = images::pull(session, image, options).await;
+        return;
+    };
+    let began = Instant::now();
+    let earlier = context.snapshot().staged_image(image).cloned();
+    let result = ask_registry(session, image, options, in_effect, earlier.clone()).await;
+    let mut pull = Pull::new(image, PullOutcome::Current);
+    pull.error = result.err().map(|error| error.message);
+    pull.duration = began.elapsed();
+    if let Some(id) = context.snapshot().staged_image(image) {
+        pull.outcome = PullOutcome::Staged {
+            id: id.clone(),
+            is_new: earlier.as_ref() != Some(id),
+            replaces: users(image, steps),
+        };
+    }
+    context.emit(Event::Pulled(pull));
+}
+
+fn users(image: &str, steps: &[Step]) -> Vec<String> {
+    let definitions = steps.iter().flat_map(|step| &step.definitions);
+    definitions
+        .filter(|definition| definition.image() == Some(image) && definition.has_unit())
+        .map(|definition| definition.name.clone())
+        .collect()
+}
+
+/// `earlier` is the image that is staged already, which stays so if the registry does not answer.
+async fn ask_registry(
+    session: &Session<'_>,
+    image: &str,
+    options: &PullOptions,
+    in_effect: String,
+    earlier: Option<String>,
+) -> Result<()> {
+    let names = movable_names(session, image, &in_effect).await?;
+    if names.is_empty() {
+        return Ok(());
+    }
+    let staging = Staging {
+        reference: image.to_owned(),
+        names,
+        in_effect,
+        newer: None,
+    };
+    store(session, Edit::SaveStaging(staging.clone()))?;
+    let fetched = images::fetch(session, image, options, session.pull_retries).await;
+    settle(session, staging, earlier.filter(|_| fetched.is_err())).await?;
+    fetched.map(drop)
+}
+
+/// The names that a pull of this reference may move. An ID, a digest and an image that was built
+/// here have none.
+async fn movable_names(session: &Session<'_>, image: &str, id: &str) -> Result<BTreeSet<String>> {
+    if image.contains('@') || id.starts_with(image.trim_start_matches("sha256:")) {
+        return Ok(BTreeSet::new());
+    }
+    let found = session.host.engine.image(id).await?;
+    let mut names = found.map(|found| found.names).unwrap_or_default();
+    if names.iter().any(|name| is_name_for(name, image)) {
+        names.retain(|name| is_name_for(name, image));
+    }
+    // What is left of an alias is its tag.
+    names.retain(|name| split_tag(name).1 == split_tag(image).1 && !is_local_image(name));
+    Ok(names)
+}
+
+/// Puts the names back, and stages whatever they had come to mean, or else `earlier`.
+async fn settle(
+    session: &Session<'_>,
+    mut staging: Staging,
+    earlier: Option<String>,
+) -> Result<()> {
+    let found = session.host.engine.image(&staging.reference).await?;
+    let moved_to = found
+        .map(|found| found.id)
+        .filter(|id| *id != staging.in_effect);
+    if let Some(id) = &moved_to {
+        session.engine().name_image(id, &kept_image(id)).await?;
+        for name in &staging.names {
+            session
+                .engine()
+                .name_image(&staging.in_effect, name)
+                .await?;
+        }
+    }
+    staging.newer = moved_to.or(earlier);
+    if staging.newer.is_none() {
+        return store(session, Edit::DeleteStaging(staging.reference));
+    }
+    store(session, Edit::SaveStaging(staging))
+}
+
+/// Puts back the names that interrupted pulls have moved. The caller holds the run lock.
+pub async fn settle_interrupted(session: &Session<'_>) {
+    let stagings = session.context.snapshot().state.stagings.clone();
+    for staging in stagings.into_values().filter(|one| one.newer.is_none()) {
+        let reference = staging.reference.clone();
+        let result = match settle(session, staging, None).await {
+            Err(error) if error.kind == ErrorKind::NotFound => {
+                store(session, Edit::DeleteStaging(reference))
+            }
+            other => other,
+        };
+        if let Err(error) = result {
+            session
+                .context
+                .warn(format!("{error}; the next run tries again"));
+        }
+    }
+}
+
+/// Moves the names whose staged images the run takes, and reports that. Says whether all have
+/// moved.
+pub async fn take_all(session: &Session<'_>) -> bool {
+    let context = session.context;
+    let mut stagings = context.snapshot().state.stagings.clone();
+    stagings.retain(|reference, _| context.snapshot().taken_images.contains(reference));
+    for (reference, staging) in stagings {
+        let id = staging.newer.clone().unwrap_or_default();
+        let error = take(session, staging, &id).await.err();
+        let has_failed = error.is_some();
+        context.emit(Event::Pulled(Pull {
+            error: error.map(|error| error.message),
+            ..Pull::new(&reference, PullOutcome::Taken(id))
+        }));
+        if has_failed {
+            return false;
+        }
+    }
+    true
+}
+
+async fn take(session: &Session<'_>, staging: Staging, id: &str) -> Result<()> {
+    for name in &staging.names {
+        session.engine().name_image(id, name).await?;
+    }
+    store(session, Edit::DeleteStaging(staging.reference))
+}
+
+fn store(session: &Session<'_>, edit: Edit) -> Result<()> {
+    let stored = session.store(edit, true);
+    stored.map_err(|failure| Error::new(failure.message))
+}

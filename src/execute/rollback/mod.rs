@@ -1,0 +1,267 @@
+//! Returns the node, or some of its entries, to earlier revisions.
+
+mod needs;
+
+use std::time::Duration;
+
+use super::context::{Caller, Context};
+use super::event::{Event, Pull, PullOutcome};
+use super::forecast::{abandon, rehearse};
+use super::generations::Recorder;
+use super::live::Live;
+use super::run::Run;
+use super::{recover, step};
+use crate::host::{Error, Host, Result};
+use crate::observe::{Snapshot, node};
+use crate::plan::lineup;
+use crate::plan::rollback::{self, Destination, Goal, Past, limits};
+use crate::spec::options::{Options, Wait};
+use crate::spec::step::Step;
+use crate::state::archive::Archive;
+use crate::state::generation::{Lineup, WayBack};
+use crate::state::{Edit, Hold, HoldReason};
+use needs::Needs;
+
+/// A rollback that is asked for. What it leaves unset is as each step was last applied.
+#[derive(Clone, Debug)]
+pub struct Order {
+    pub goal: Goal,
+    /// Whether entries that say `rollback: false` go back too.
+    pub force: bool,
+    pub keep_going: bool,
+    pub wait: Option<Wait>,
+    pub settle: Option<Duration>,
+}
+
+impl Order {
+    fn adjust(&self, options: &mut Options) {
+        options.keep_going = self.keep_going;
+        options.wait = self.wait.unwrap_or(options.wait);
+        options.settle = self.settle.unwrap_or(options.settle);
+    }
+}
+
+/// A rollback that is ready to be rehearsed or run.
+struct Prepared {
+    destination: Destination,
+    steps: Vec<Step>,
+    holds: Vec<Hold>,
+    needs: Needs,
+}
+
+/// Carries out a rollback, or with `check` only rehearses it. Otherwise the caller holds the run
+/// lock.
+pub async fn roll_back(
+    host: &Host,
+    order: &Order,
+    snapshot: Snapshot,
+    caller: &Caller<'_>,
+    check: bool,
+) -> Result<Vec<Event>> {
+    let archive = Archive(host.store.as_ref());
+    let past = Past {
+        generations: archive.generations()?,
+        previous: archive.previous()?,
+        way_back: archive.way_back()?,
+    };
+    let known = past.generations.last().map(|latest| latest.lineup.clone());
+    let present = lineup::present(&snapshot, &known.unwrap_or_default());
+    let destination = match Destination::find(&order.goal, &past, &present, &snapshot) {
+        Ok(destination) => destination,
+        Err(errors) => return Ok(errors.into_iter().map(Event::Error).collect()),
+    };
+    drop(past);
+
+    let context = Context::new(caller.clone(), snapshot);
+    if let Some(number) = destination.generation {
+        context.emit(Event::ReturningTo(number));
+    }
+    let prepared = prepare(host, &context, destination, order.force, &|options| {
+        order.adjust(options)
+    })
+    .await?;
+    for (name, problem) in &prepared.needs.problems {
+        context.error(format!("{name} cannot be rolled back: {problem}"));
+    }
+    if !prepared.needs.problems.is_empty() {
+        return Ok(context.take_events());
+    }
+    for warning in limits::not_restored(&prepared.destination, &context.snapshot()) {
+        context.warn(warning);
+    }
+    let snapshot = context.snapshot().clone();
+    let planned = rehearse(check.then_some(host), &prepared.steps, snapshot, true).await;
+    if check {
+        for (revision, _) in prepared.needs.images.values() {
+            let image = revision.definition.image().unwrap_or_default();
+            context.emit(Event::Pulled(Pull::new(image, PullOutcome::Missing)));
+        }
+        return Ok([context.take_events(), planned.events].concat());
+    }
+
+    let live = Live::new(&context, host, &Options::default());
+    let run = Run::new(&context, &live, &prepared.steps);
+    let may_begin = order.keep_going || !planned.has_failed;
+    if !may_begin || !prepared.needs.fetch_images(&live).await {
+        let events = [context.take_events(), abandon(&planned.events)].concat();
+        live.note_failed_pulls(&prepared.steps, &events);
+        return Ok(events);
+    }
+    let recorder = Recorder::begin(host, &run, &planned, false).await;
+    if let Some(generation) = prepared.destination.generation
+        && let Err(error) = archive.set_way_back(Some(WayBack {
+            generation,
+            is_atomic: false,
+        }))
+    {
+        context.warn(error.message);
+    }
+    carry_out(&run, &prepared).await;
+    let events = context.take_events();
+    let is_settled = !run.has_failed() || run.changes() == 0;
+    recorder
+        .end(
+            &describe(order, &prepared.destination),
+            run.has_failed(),
+            is_settled,
+            &events,
+        )
+        .await;
+    Ok([events, context.take_events()].concat())
+}
+
+/// What a generation says that this rollback was.
+fn describe(order: &Order, destination: &Destination) -> String {
+    match (&order.goal, destination.generation) {
+        (Goal::Entries(names), _) => format!("rollback {}", names.join(" ")),
+        (_, Some(number)) => format!("rollback to {number}"),
+        (_, None) => "rollback".to_owned(),
+    }
+}
+
+/// Takes back what a failed atomic run has changed, as far as that can be done. Says whether it all
+/// has been.
+pub async fn undo(host: &Host, context: &Context<'_>, origin: &Lineup) -> bool {
+    let result = if context.caller.interrupt.is_requested() {
+        Err(Error::new("it was interrupted"))
+    } else {
+        try_undo(host, context, origin).await
+    };
+    let why = match result {
+        Ok(true) => return true,
+        Ok(false) => String::new(),
+        Err(error) => format!(", because {error}"),
+    };
+    context.error(format!(
+        "the run is not wholly undone{why}: `container-manage rollback` goes on with that"
+    ));
+    false
+}
+
+async fn try_undo(host: &Host, context: &Context<'_>, origin: &Lineup) -> Result<bool> {
+    let snapshot = node::observe(host, &[]).await?;
+    let present = lineup::present(&snapshot, origin);
+    let mut destination = Destination::of_lineup(origin, &present, &snapshot);
+    destination.returns.retain(|one| one.is_change);
+    // Whoever took an entry off the node meanwhile did not want it there.
+    destination.returns.retain(|one| {
+        let hold = snapshot.state.holds.get(one.to.name());
+        hold.is_none_or(|hold| hold.reason != HoldReason::Removed)
+    });
+    *context.snapshot_mut() = snapshot;
+    let keep_going = |options: &mut Options| options.keep_going = true;
+    let mut prepared = prepare(host, context, destination, false, &keep_going).await?;
+    let problems = std::mem::take(&mut prepared.needs.problems);
+    if !problems.is_empty() {
+        let mut rest = prepared.destination;
+        for (name, problem) in &problems {
+            context.error(format!("{name} is not undone: {problem}"));
+            rest.spare(name);
+        }
+        prepared = prepare(host, context, rest, false, &keep_going).await?;
+    }
+    for warning in limits::not_restored(&prepared.destination, &context.snapshot()) {
+        context.warn(warning);
+    }
+    if prepared.holds.is_empty() {
+        return Ok(problems.is_empty());
+    }
+    context.progress("undoing the run".to_owned());
+    let live = Live::new(context, host, &Options::default());
+    let mut run = Run::new(context, &live, &prepared.steps);
+    run.is_undoing = true;
+    prepared.needs.fetch_images(&live).await;
+    carry_out(&run, &prepared).await;
+    Ok(problems.is_empty() && !run.has_failed())
+}
+
+/// Makes the steps, and puts a snapshot for them in the context.
+async fn prepare(
+    host: &Host,
+    context: &Context<'_>,
+    destination: Destination,
+    force: bool,
+    adjust: &dyn Fn(&mut Options),
+) -> Result<Prepared> {
+    // What to look at follows from the steps, and the steps have the versions of secrets from that
+    // look.
+    let draft = rollback::steps(&destination, &context.snapshot(), adjust);
+    let snapshot = node::observe(host, &draft).await?;
+    let prepared = Prepared {
+        steps: rollback::steps(&destination, &snapshot, adjust),
+        holds: rollback::holds(&destination, &snapshot),
+        needs: Needs::find(host, &destination, force, &snapshot).await?,
+        destination,
+    };
+    *context.snapshot_mut() = snapshot;
+    Ok(prepared)
+}
+
+/// The holds come first, so that the daemon does not undo a rollback that is killed.
+async fn carry_out(run: &Run<'_>, prepared: &Prepared) {
+    let earlier = run.context.snapshot().state.holds.clone();
+    for hold in &prepared.holds {
+        run.store(Edit::SaveHold(hold.clone()));
+    }
+    recover::recover(run).await;
+    step::run_all(run).await;
+    run.performer.close().await;
+
+    let unreturned = unreturned(prepared, &run.context.snapshot());
+    if !unreturned.is_empty() && !run.has_failed() {
+        run.fail(format!(
+            "these are not as they were: {}",
+            unreturned.join(", ")
+        ));
+    }
+    for name in unreturned {
+        if run.context.snapshot().state.intent_of(&name).is_some() {
+            continue;
+        }
+        run.store(match earlier.get(&name) {
+            Some(hold) => Edit::SaveHold(hold.clone()),
+            None => Edit::DeleteHold(name),
+        });
+    }
+}
+
+/// The names that the rollback was to change, and has not.
+fn unreturned(prepared: &Prepared, snapshot: &Snapshot) -> Vec<String> {
+    let mut names = Vec::new();
+    for step in &prepared.steps {
+        for name in &step.restoration.changed {
+            let wanted = step.restoration.revisions[name].version();
+            let record = snapshot.state.record(&step.config_id, name);
+            let record = record.filter(|record| !lineup::is_removed(record, snapshot));
+            if record.is_none_or(|record| record.revision.version() != wanted) {
+                names.push(name.clone());
+            }
+        }
+    }
+    for record in &prepared.destination.dropped {
+        if record.has_unit() && snapshot.containers.contains_key(record.name()) {
+            names.push(record.name().to_owned());
+        }
+    }
+    names
+}

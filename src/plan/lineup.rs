@@ -1,0 +1,231 @@
+//! What is applied on the node, as a generation holds it, and how two such lineups differ.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use super::{holds, records};
+use crate::host::container::{ConfigData, Container};
+use crate::observe::Snapshot;
+use crate::spec::definition::{Definition, Kind};
+use crate::spec::revision::Revision;
+use crate::spec::settings::differing_keys;
+use crate::spec::step::Step;
+use crate::state::generation::{Alteration, Difference, Lineup, NamedImage, Records};
+use crate::state::{HoldReason, Record, State};
+
+/// What is applied now. `known` is an earlier lineup, which may know more than the records do of a
+/// container that another program or release made.
+pub fn present(snapshot: &Snapshot, known: &Lineup) -> Lineup {
+    let mut lineup = Lineup::default();
+    for record in snapshot.state.records.values().flat_map(BTreeMap::values) {
+        if is_removed(record, snapshot) || is_displaced(record, snapshot) {
+            continue;
+        }
+        let fuller = known.records.get(&record.key()).filter(|earlier| {
+            record.revision.file_environment.is_none() && is_same(earlier, record)
+        });
+        lineup
+            .records
+            .insert(record.key(), Rc::clone(fuller.unwrap_or(record)));
+    }
+    for container in snapshot.containers.values() {
+        if !is_unrecorded(container, snapshot) {
+            continue;
+        }
+        let mut earlier = known.records.values();
+        let record = earlier.find(|record| {
+            record.container_id == container.id && record.definition().is_container()
+        });
+        if let Some(record) = record {
+            lineup.records.insert(record.key(), Rc::clone(record));
+        } else {
+            lineup.unknown.insert(container.name.clone());
+        }
+    }
+    lineup
+}
+
+/// Whether an entry was taken off the node on purpose, and only its record is left.
+pub fn is_removed(record: &Record, snapshot: &Snapshot) -> bool {
+    if record.definition().is_container() && snapshot.containers.contains_key(record.name()) {
+        return false;
+    }
+    let hold = holds::stored(&record.revision, snapshot);
+    let unit = snapshot.unit(&record.revision.unit());
+    let is_retired = record.has_unit()
+        && unit.text.is_none()
+        && unit.schedule.is_none()
+        && !unit.masked
+        && !record.is_start_owed;
+    is_retired || hold.is_some_and(|hold| hold.reason == HoldReason::Removed)
+}
+
+/// Whether a service's name belongs to a container that was made from something else, and not as a
+/// part of a replacement.
+fn is_displaced(record: &Record, snapshot: &Snapshot) -> bool {
+    let Some(container) = snapshot.containers.get(record.name()) else {
+        return false;
+    };
+    let applied = &record.revision.fingerprint;
+    let labelled = &container.labels.config_data;
+    let is_remade = matches!(labelled, ConfigData::Fingerprint(found) if found == applied);
+    record.has_unit()
+        && container.id != record.container_id
+        && !is_remade
+        && snapshot.state.intent_of(record.name()).is_none()
+}
+
+fn is_unrecorded(container: &Container, snapshot: &Snapshot) -> bool {
+    let Some(flavor) = container.labels.flavor else {
+        return false;
+    };
+    let mut recorded = snapshot.state.records_named(&container.name);
+    let is_accounted_for = recorded
+        .any(|record| record.definition().is_container() && !is_displaced(record, snapshot));
+    let has_unit = snapshot.unit(&flavor.unit(&container.name)).text.is_some();
+    !container.is_twin() && !is_accounted_for && (has_unit || container.legacy_settings().is_some())
+}
+
+/// What an unrecorded container was made from, as far as a run of these steps can tell. `foreseen`
+/// is the state that the run is to leave, which has a record if the container stays.
+pub fn recognise(container: &Container, steps: &[Step], foreseen: &State) -> Option<Record> {
+    let mut kept = foreseen.records_named(&container.name);
+    if let Some(record) = kept.find(|record| record.container_id == container.id) {
+        return Some(record.clone());
+    }
+    let mut steps = steps
+        .iter()
+        .filter(|step| container.is_managed_by(step.flavor()));
+    let step = steps.find(|step| {
+        step.names.contains(&container.name)
+            || (step.config_id == container.labels.config_id
+                && !step.sibling_names.contains(&container.name))
+    })?;
+    let definition = Definition {
+        name: container.name.clone(),
+        settings: container.legacy_settings()?.clone(),
+        ..Definition::default()
+    };
+    let mut revision = Revision {
+        image_id: container.image_id.clone(),
+        config_hash: container.labels.config_hash.clone(),
+        ..Revision::unresolved(step, &definition)
+    };
+    revision.fingerprint = revision.computed_fingerprint();
+    (definition.kind() == Kind::Service).then(|| Record {
+        revision: Rc::new(revision),
+        container_id: container.id.clone(),
+        ..Record::default()
+    })
+}
+
+/// A record with the anonymous volumes that its container has been found to have.
+pub fn with_volumes(mut record: Record, snapshot: &Snapshot) -> Record {
+    let container = snapshot.containers.get(record.name());
+    if let Some(container) = container.filter(|found| found.id == record.container_id) {
+        record.volumes = records::known_volumes(container, snapshot).cloned();
+    }
+    record
+}
+
+/// Whether two records have the same revision.
+pub fn is_same(one: &Record, other: &Record) -> bool {
+    Rc::ptr_eq(&one.revision, &other.revision) || one.revision.version() == other.revision.version()
+}
+
+/// The record that stands for the same thing as this one does. A service may have moved to another
+/// step, and a resource to another file.
+pub fn counterpart<'a>(record: &Record, others: &'a Records) -> Option<&'a Rc<Record>> {
+    let id = record.definition().resource_id();
+    let is_alike = |other: &&Rc<Record>| {
+        other.has_unit() == record.has_unit()
+            && other.definition().resource.is_some() == id.is_some()
+    };
+    let in_place = others.get(&record.key()).filter(is_alike);
+    if in_place.is_some() || !record.revision.is_restorable() {
+        return in_place;
+    }
+    others.values().filter(is_alike).find(|other| match id {
+        Some(id) => other.definition().resource_id() == Some(id),
+        None => other.name() == record.name(),
+    })
+}
+
+/// Every entry that is not the same in both.
+pub fn differences(old: &Records, new: &Records) -> Vec<Difference> {
+    let mut found = Vec::new();
+    for record in new.values() {
+        let earlier = counterpart(record, old);
+        if earlier.is_some_and(|earlier| is_same(earlier, record)) {
+            continue;
+        }
+        let mut difference = Difference {
+            new_image: NamedImage::of(&record.revision),
+            ..bare_difference(record, Alteration::Added)
+        };
+        if let Some(earlier) = earlier {
+            difference.change = Alteration::Changed;
+            difference.keys = differing_parts(&earlier.revision, &record.revision);
+            difference.old_image = NamedImage::of(&earlier.revision);
+        }
+        found.push(difference);
+    }
+    for record in old.values().filter(|old| counterpart(old, new).is_none()) {
+        found.push(Difference {
+            old_image: NamedImage::of(&record.revision),
+            ..bare_difference(record, Alteration::Removed)
+        });
+    }
+    found
+}
+
+fn bare_difference(record: &Record, change: Alteration) -> Difference {
+    Difference {
+        name: record.name().to_owned(),
+        config_id: record.config_id().to_owned(),
+        kind: record.revision.kind(),
+        change,
+        keys: Vec::new(),
+        old_image: None,
+        new_image: None,
+    }
+}
+
+fn differing_parts(old: &Revision, new: &Revision) -> Vec<String> {
+    let mut parts = old
+        .definition
+        .settings
+        .all_differences(&new.definition.settings);
+    if let (Some(old), Some(new)) = (&old.definition.resource, &new.definition.resource) {
+        parts.extend(new.differences(old, true));
+    }
+    if old.image_id != new.image_id && !parts.iter().any(|part| part == "image") {
+        parts.push("image".to_owned());
+    }
+    parts.extend(
+        differing_keys(&old.digests, &new.digests)
+            .into_iter()
+            .cloned(),
+    );
+    let secrets = differing_keys(&old.secrets, &new.secrets);
+    parts.extend(secrets.into_iter().map(|name| format!("secret {name}")));
+    if old.config_hash != new.config_hash {
+        parts.push("config hash".to_owned());
+    }
+    parts
+}
+
+/// What each entry of `new` was before it last changed, given the same for `old`.
+pub fn previous_revisions(old: &Records, before_old: &Records, new: &Records) -> Records {
+    let mut previous = Records::new();
+    for record in new
+        .values()
+        .filter(|record| record.revision.is_restorable())
+    {
+        let replaced = counterpart(record, old).filter(|earlier| !is_same(earlier, record));
+        if let Some(earlier) = replaced.or_else(|| counterpart(record, before_old)) {
+            previous.insert(earlier.key(), Rc::clone(earlier));
+        }
+    }
+    previous
+}

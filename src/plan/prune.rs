@@ -1,0 +1,92 @@
+//! What `prune` removes: images and log files that this program has used, and that nothing needs.
+
+use std::collections::BTreeSet;
+
+use super::operation::{Leftover, Operation, Operations};
+use super::reason::Shown;
+use super::{Action, Plan, Reason, Summary, lineup};
+use crate::host::container::short_id;
+use crate::host::engine::Image;
+use crate::observe::Snapshot;
+use crate::spec::blueprint::Blueprint;
+use crate::spec::names::{is_kept_image, is_name_for};
+use crate::state::images::{Ledger, UsedImage};
+
+/// The IDs of the images that the node needs now: for its containers, its records, its unfinished
+/// replacements and its staged pulls.
+pub fn images_in_use(snapshot: &Snapshot) -> BTreeSet<String> {
+    let state = &snapshot.state;
+    let mut ids = BTreeSet::new();
+    ids.extend(snapshot.containers.values().map(|one| one.image_id.clone()));
+    for record in state.all_records() {
+        if !lineup::is_removed(record, snapshot) {
+            ids.insert(record.revision.image_id.clone());
+        }
+    }
+    for member in state.intents.values().flat_map(|intent| &intent.members) {
+        ids.extend(member.revision.as_ref().map(|new| new.image_id.clone()));
+    }
+    for staging in state.stagings.values() {
+        ids.insert(staging.in_effect.clone());
+        ids.extend(staging.newer.clone());
+    }
+    ids
+}
+
+/// A plan for each of the node's images that can go. `kept` are the IDs that a rollback may need.
+pub fn images(
+    images: &[Image],
+    ledger: &Ledger,
+    kept: &BTreeSet<String>,
+    snapshot: &Snapshot,
+) -> Vec<Plan> {
+    let mut in_use = images_in_use(snapshot);
+    in_use.extend(ledger.last_tried.values().cloned());
+    let mut plans = Vec::new();
+    for image in images {
+        let Some(used) = ledger.images.get(&image.id) else {
+            continue;
+        };
+        if kept.contains(&image.id) || in_use.contains(&image.id) || has_other_name(image, used) {
+            continue;
+        }
+        let reference = used.references.first().map_or("", String::as_str);
+        let name = format!("{reference} ({})", short_id(&image.id));
+        plans.push(removal(
+            &name,
+            Reason::Unneeded,
+            Leftover::Image(image.id.clone()),
+        ));
+    }
+    plans
+}
+
+fn has_other_name(image: &Image, used: &UsedImage) -> bool {
+    image.names.iter().any(|name| {
+        !is_kept_image(name) && !used.references.iter().any(|own| is_name_for(name, own))
+    })
+}
+
+/// A plan for each log file of the ledger whose entry has gone.
+pub fn logs(ledger: &Ledger, snapshot: &Snapshot) -> Vec<Plan> {
+    let mut needed = BTreeSet::new();
+    for record in snapshot.state.all_records() {
+        if !lineup::is_removed(record, snapshot) {
+            needed.extend(Blueprint::new(&record.revision, record.name()).log_file());
+        }
+    }
+    let mut plans = Vec::new();
+    for (path, name) in &ledger.logs {
+        if !needed.contains(path) && snapshot.family(name).next().is_none() {
+            let reason = Reason::LogLeftOver(Shown(path.clone()));
+            plans.push(removal(name, reason, Leftover::Log(path.clone())));
+        }
+    }
+    plans
+}
+
+fn removal(name: &str, reason: Reason, leftover: Leftover) -> Plan {
+    let mut plan = Plan::new(Summary::new(name, "", Action::Remove, reason));
+    plan.then(Operations::of(Operation::Discard(leftover)));
+    plan
+}

@@ -1,0 +1,296 @@
+//! What a rollback returns to.
+
+use std::rc::Rc;
+
+use crate::observe::Snapshot;
+use crate::plan::lineup::{self, counterpart, is_same};
+use crate::spec::revision::Revision;
+use crate::spec::settings::near_miss;
+use crate::state::generation::{Generation, Lineup, Records, WayBack};
+use crate::state::{HoldReason, Record};
+
+/// What an operator asks for.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Goal {
+    /// The node as it was before its latest change.
+    Previous,
+    Generation(u32),
+    /// These entries as they were before their latest changes.
+    Entries(Vec<String>),
+}
+
+/// All that is stored of what has been.
+pub struct Past {
+    /// From the oldest on.
+    pub generations: Vec<Generation>,
+    /// What each entry of the newest was before it last changed.
+    pub previous: Records,
+    pub way_back: Option<WayBack>,
+}
+
+/// One entry that is to be as it was.
+#[derive(Clone)]
+pub struct Return {
+    pub to: Rc<Record>,
+    /// What it is now, if it is there.
+    pub from: Option<Rc<Record>>,
+    /// False for one that is as it should be, and is at most healed.
+    pub is_change: bool,
+}
+
+/// The revisions to return to, and what must go.
+#[derive(Clone, Default)]
+pub struct Destination {
+    /// The generation, if it is a whole one.
+    pub generation: Option<u32>,
+    pub returns: Vec<Return>,
+    /// The services, scheduled jobs and resources that have come since.
+    pub dropped: Vec<Rc<Record>>,
+    pub warnings: Vec<String>,
+}
+
+impl Destination {
+    /// What a goal means on this node, or why it means nothing.
+    pub fn find(
+        goal: &Goal,
+        past: &Past,
+        present: &Lineup,
+        snapshot: &Snapshot,
+    ) -> Result<Self, Vec<String>> {
+        let generation = match goal {
+            Goal::Entries(names) => return Self::of_entries(names, past, present, snapshot),
+            Goal::Generation(number) => past.numbered(*number),
+            Goal::Previous
+                if past.way_back.is_none() && has_unfinished_update(present, snapshot) =>
+            {
+                return Ok(Self::of_lineup(present, present, snapshot));
+            }
+            Goal::Previous => past.before(present),
+        };
+        let generation = generation.map_err(|error| vec![error])?;
+        Ok(Self {
+            generation: Some(generation.heading.number),
+            ..Self::of_lineup(&generation.lineup, present, snapshot)
+        })
+    }
+
+    /// The way from one whole lineup to another.
+    pub fn of_lineup(target: &Lineup, present: &Lineup, snapshot: &Snapshot) -> Self {
+        let mut destination = Self::default();
+        for record in target.records.values() {
+            if record.revision.is_restorable() {
+                destination
+                    .returns
+                    .push(Return::new(record, present, snapshot));
+            }
+        }
+        let mut work = Vec::new();
+        for record in present.records.values() {
+            let name = record.name();
+            let earlier = counterpart(record, &target.records);
+            if !record.revision.is_restorable() {
+                if earlier.is_none_or(|earlier| !is_same(earlier, record)) {
+                    work.push(name);
+                }
+            } else if earlier.is_none() && target.unknown.contains(name) {
+                destination.warnings.push(format!(
+                    "{name} is left as it is: what it was made from then is not known"
+                ));
+            } else if earlier.is_none() {
+                destination.dropped.push(Rc::clone(record));
+            }
+        }
+        destination
+            .dropped
+            .extend(arriving(target, present, snapshot));
+        if !work.is_empty() {
+            destination.warnings.push(format!(
+                "what these jobs and execs have done since is not undone: {}",
+                work.join(", ")
+            ));
+        }
+        destination
+    }
+
+    fn of_entries(
+        names: &[String],
+        past: &Past,
+        present: &Lineup,
+        snapshot: &Snapshot,
+    ) -> Result<Self, Vec<String>> {
+        let mut destination = Self::default();
+        let mut errors = Vec::new();
+        for name in names {
+            if destination
+                .returns
+                .iter()
+                .any(|known| known.to.name() == name)
+            {
+                continue;
+            }
+            match past.previous_of(name, present, snapshot) {
+                Some(record) => destination
+                    .returns
+                    .push(Return::new(record, present, snapshot)),
+                None => errors.push(why_no_previous(name, present)),
+            }
+        }
+        if !errors.is_empty() {
+            return Err(errors);
+        }
+        Ok(destination)
+    }
+
+    /// The entries that it changes.
+    pub fn changes(&self) -> impl Iterator<Item = &Return> {
+        self.returns.iter().filter(|one| one.is_change)
+    }
+
+    /// Leaves the entry with this name as it is.
+    pub fn spare(&mut self, name: &str) {
+        self.returns.retain(|one| one.to.name() != name);
+        self.dropped.retain(|record| record.name() != name);
+    }
+}
+
+impl Return {
+    fn new(target: &Rc<Record>, present: &Lineup, snapshot: &Snapshot) -> Self {
+        let from = counterpart(target, &present.records);
+        let to = match from {
+            Some(from) => in_place_of(target, from),
+            None => Rc::clone(target),
+        };
+        let is_there = from.is_some_and(|from| is_same(from, &to));
+        Self {
+            is_change: !is_there || snapshot.state.intent_of(target.name()).is_some(),
+            from: from.cloned(),
+            to,
+        }
+    }
+}
+
+/// What is there already keeps its record, and a resource stays with the file that has it now.
+fn in_place_of(target: &Rc<Record>, present: &Rc<Record>) -> Rc<Record> {
+    let mut target = Rc::clone(target);
+    if target.definition().resource.is_some() && target.key() != present.key() {
+        let mut revision = Revision {
+            config_id: present.revision.config_id.clone(),
+            dir: present.revision.dir.clone(),
+            ..Revision::clone(&target.revision)
+        };
+        present.name().clone_into(&mut revision.definition.name);
+        Rc::make_mut(&mut target).revision = Rc::new(revision);
+    }
+    if is_same(&target, present) {
+        return Rc::clone(present);
+    }
+    target
+}
+
+impl Past {
+    fn numbered(&self, number: u32) -> Result<&Generation, String> {
+        let mut all = self.generations.iter();
+        all.find(|one| one.heading.number == number).ok_or_else(|| {
+            format!("generation {number} is not kept: `container-manage generations` lists them")
+        })
+    }
+
+    /// The newest generation that a rollback would change something for. An unfinished one goes on
+    /// to where it was going.
+    fn before(&self, present: &Lineup) -> Result<&Generation, String> {
+        if let Some(way_back) = self.way_back
+            && let Ok(generation) = self.numbered(way_back.generation)
+        {
+            return Ok(generation);
+        }
+        let now = restorable(&present.records);
+        let mut newest_first = self.generations.iter().rev();
+        let found = newest_first.find(|one| {
+            let mut differences =
+                lineup::differences(&restorable(&one.lineup.records), &now).into_iter();
+            differences.any(|difference| !one.lineup.unknown.contains(&difference.name))
+        });
+        found.ok_or_else(|| "there is no earlier generation to return to".to_owned())
+    }
+
+    fn previous_of<'a>(
+        &'a self,
+        name: &str,
+        present: &'a Lineup,
+        snapshot: &Snapshot,
+    ) -> Option<&'a Rc<Record>> {
+        let mut newest_first = self.generations.iter().rev();
+        let Some(now) = present.restorable(name) else {
+            return newest_first.find_map(|one| one.lineup.restorable(name));
+        };
+        if is_being_updated(now, snapshot) {
+            return Some(now);
+        }
+        let latest = newest_first
+            .next()
+            .and_then(|one| counterpart(now, &one.lineup.records));
+        let earlier = latest.into_iter().chain(counterpart(now, &self.previous));
+        earlier.into_iter().find(|earlier| !is_same(earlier, now))
+    }
+}
+
+/// The services that are on record only once an unfinished replacement is finished.
+fn arriving(target: &Lineup, present: &Lineup, snapshot: &Snapshot) -> Vec<Rc<Record>> {
+    let mut found = Vec::new();
+    for member in snapshot.state.intents.values().flat_map(|one| &one.members) {
+        let name = &member.name;
+        let is_known = target.unknown.contains(name)
+            || [target, present]
+                .iter()
+                .any(|one| one.restorable(name).is_some());
+        if let Some(revision) = &member.revision
+            && revision.is_restorable()
+            && !is_known
+        {
+            found.push(Rc::new(Record {
+                revision: Rc::clone(revision),
+                ..Record::default()
+            }));
+        }
+    }
+    found
+}
+
+fn restorable(records: &Records) -> Records {
+    let mut records = records.clone();
+    records.retain(|_, record| record.revision.is_restorable());
+    records
+}
+
+fn has_unfinished_update(present: &Lineup, snapshot: &Snapshot) -> bool {
+    present
+        .records
+        .values()
+        .any(|record| is_being_updated(record, snapshot))
+}
+
+/// Whether a run has left an update of it unfinished, so that its record is the revision before.
+fn is_being_updated(record: &Record, snapshot: &Snapshot) -> bool {
+    let state = &snapshot.state;
+    let begun = state
+        .intents
+        .get(record.name())
+        .and_then(|intent| intent.revision());
+    let hold = state.holds.get(record.name());
+    record.revision.is_restorable()
+        && begun.is_some_and(|begun| begun.version() != record.revision.version())
+        && hold.is_none_or(|hold| hold.reason != HoldReason::Reverted)
+}
+
+fn why_no_previous(name: &str, present: &Lineup) -> String {
+    let names = || present.records.values().map(|record| record.name());
+    if present.restorable(name).is_some() || present.unknown.contains(name) {
+        format!("{name} has no previous revision: it has not changed since it was first recorded")
+    } else if names().any(|known| known == name) {
+        format!("{name} is a job or an exec, and what those have done cannot be undone")
+    } else if let Some(meant) = near_miss(name, names()) {
+        format!("nothing is on record for {name}: did you mean `{meant}`?")
+    } else {
+        format!("nothing is on record for {name}: `container-manage status` lists the names")
+    }
+}

@@ -1,0 +1,117 @@
+//! What keeps an entry from being returned, and what a rollback leaves as it is.
+
+use super::destination::{Destination, Return};
+use crate::observe::Snapshot;
+use crate::plan::decide::kept_volume_warning;
+use crate::spec::copies::secret_key;
+use crate::spec::resource::{ResourceId, ResourceKind};
+use crate::spec::revision::Revision;
+use crate::spec::settings::differing_keys;
+
+/// The entries that say `rollback: false`, now or in the revision to return to.
+pub fn opted_out(destination: &Destination) -> Vec<String> {
+    let mut names = Vec::new();
+    for one in destination.changes() {
+        let mut records = one.from.iter().chain([&one.to]);
+        if records.any(|record| record.definition().settings.rollback == Some(false)) {
+            names.push(one.to.name().to_owned());
+        }
+    }
+    for record in &destination.dropped {
+        if record.definition().settings.rollback == Some(false) {
+            names.push(record.name().to_owned());
+        }
+    }
+    names
+}
+
+/// What a container of this revision needs that neither the node nor the rollback has, as far as a
+/// snapshot tells.
+pub fn missing(revision: &Revision, destination: &Destination, snapshot: &Snapshot) -> Vec<String> {
+    let mut problems = Vec::new();
+    let settings = &revision.definition.settings;
+    if revision.file_environment.is_none() {
+        problems.push("what its env files held is not on record".to_owned());
+    }
+    for partner in settings.shares() {
+        let is_restored = destination
+            .returns
+            .iter()
+            .any(|one| one.to.name() == partner);
+        if !is_restored && !snapshot.containers.contains_key(partner) {
+            problems.push(format!("it shares with {partner}, which is gone"));
+        }
+    }
+    for id in needs_from_node(revision, destination) {
+        let is_listed = id.kind == ResourceKind::Secret || snapshot.is_declared(&id);
+        if is_listed && !snapshot.resources.contains_key(&id) {
+            problems.push(format!("{id} is gone"));
+        }
+    }
+    problems
+}
+
+/// The resources that a revision uses, and that the rollback does not bring.
+pub fn needs_from_node(revision: &Revision, destination: &Destination) -> Vec<ResourceId> {
+    let mut needed = Vec::from_iter(ResourceId::used_by(&revision.definition.settings));
+    needed.retain(|id| {
+        let has_copy = id.kind == ResourceKind::Secret
+            && revision.contents.contains_key(&secret_key(&id.name));
+        let mut returns = destination.returns.iter();
+        !has_copy && returns.all(|one| one.to.definition().resource_id() != Some(id))
+    });
+    needed
+}
+
+/// Warnings for what will not be as it was.
+pub fn not_restored(destination: &Destination, snapshot: &Snapshot) -> Vec<String> {
+    let mut warnings = destination.warnings.clone();
+    for one in destination.changes() {
+        let left = left_as_it_is(one, snapshot);
+        if !left.is_empty() {
+            warnings.push(format!(
+                "{} does not get back what these held: {}",
+                one.to.name(),
+                left.join(", ")
+            ));
+        }
+    }
+    for record in &destination.dropped {
+        if let Some(id) = record.definition().resource_id() {
+            warnings.extend(kept_volume_warning(id, snapshot));
+        }
+    }
+    let mut restored = destination
+        .changes()
+        .map(|one| one.to.definition().settings.all_mounts());
+    if restored.any(|mounts| !mounts.is_empty()) {
+        warnings.push("volumes and mounted files stay as the newer versions left them".to_owned());
+    }
+    warnings
+}
+
+/// The inputs that have changed since, and of which a revision holds only a digest or a version.
+fn left_as_it_is(one: &Return, snapshot: &Snapshot) -> Vec<String> {
+    let to = &one.to.revision;
+    let mut left = Vec::new();
+    if let Some(from) = &one.from {
+        let changed = differing_keys(&to.digests, &from.revision.digests);
+        for path in &to.definition.settings.watch {
+            if changed.contains(&&format!("watch {path}")) {
+                left.push(path.to_string());
+            }
+        }
+        if to.config_hash.is_some() && to.config_hash != from.revision.config_hash {
+            left.push("its mounted configuration".to_owned());
+        }
+    }
+    for (name, version) in &to.secrets {
+        let is_rotated = snapshot
+            .secret(name)
+            .is_some_and(|now| now.version != *version);
+        if is_rotated && !to.contents.contains_key(&secret_key(name)) {
+            left.push(format!("the secret {name}, which no file defines"));
+        }
+    }
+    left
+}

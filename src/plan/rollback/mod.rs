@@ -1,0 +1,11 @@
+//! Going back. A rollback is a run like any other, of steps that are made from earlier revisions.
+//!
+//! `destination` says what to return to, `steps` makes the steps and the holds for that, and
+//! `limits` says what cannot be restored.
+
+mod destination;
+pub mod limits;
+mod steps;
+
+pub use destination::{Destination, Goal, Past};
+pub use steps::{holds, steps};

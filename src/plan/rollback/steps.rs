@@ -1,0 +1,254 @@
+//! The steps that carry a rollback out, and the holds that keep the daemon from undoing it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use super::destination::{Destination, Return};
+use crate::observe::Snapshot;
+use crate::plan::holds::{self as stored_holds, NO_FILE};
+use crate::plan::sharing;
+use crate::spec::copies::secret_key;
+use crate::spec::definition::Definition;
+use crate::spec::graph::Graph;
+use crate::spec::options::Options;
+use crate::spec::resource::{ResourceId, ResourceKind};
+use crate::spec::revision::Revision;
+use crate::spec::step::{Mode, Step, step_number};
+use crate::spec::values::{Dependency, When};
+use crate::state::{Hold, HoldReason, Record, State, StepRecord};
+
+/// Where a step comes in a rollback, and which it is.
+type Place = (Option<u32>, PathBuf, String, &'static str);
+
+/// The steps, in order. Each has the options that it was last applied with, as `adjust` changes
+/// them. The first and the last only remove: a container can go once its guests have.
+pub fn steps(
+    destination: &Destination,
+    snapshot: &Snapshot,
+    adjust: &dyn Fn(&mut Options),
+) -> Vec<Step> {
+    let mut places: BTreeMap<Place, Step> = BTreeMap::new();
+    for one in &destination.returns {
+        let revision = revision_to_restore(one, snapshot);
+        let place = (
+            step_number(&revision.dir),
+            revision.dir.clone(),
+            revision.config_id.clone(),
+            revision.flavor().managed_by,
+        );
+        let step = places
+            .entry(place)
+            .or_insert_with(|| empty_step(&revision, &snapshot.state));
+        add_entry(step, one, revision);
+    }
+    let mut first = Step {
+        mode: Mode::Restore,
+        ..Step::default()
+    };
+    first.restoration.dropped = dropped_containers(destination, snapshot);
+    let mut last = first.clone();
+    last.restoration.dropped_resources = dropped_resources(destination);
+
+    let mut steps = vec![first];
+    steps.extend(places.into_values());
+    steps.push(last);
+    for step in &mut steps {
+        step.options.keep_going = false;
+        step.options.take_over = false;
+        step.options.rollback = true;
+        adjust(&mut step.options);
+        step.definitions.sort_by(|a, b| a.name.cmp(&b.name));
+        // Revisions from different runs can form a cycle that no set of files had.
+        step.graph = Graph::build(&step.definitions, &step.options)
+            .unwrap_or_else(|_| Graph::unordered(&step.definitions));
+    }
+    steps
+}
+
+/// How a revision's step was last applied. A link such as `current` may have moved on since.
+fn applied_step<'a>(revision: &Revision, state: &'a State) -> Option<&'a StepRecord> {
+    let named = || {
+        state
+            .steps
+            .iter()
+            .filter(|step| step.config_id == revision.config_id)
+    };
+    let in_place = named().find(|step| step.dir == revision.dir);
+    in_place.or_else(|| named().find(|step| step.link.is_some()))
+}
+
+fn empty_step(revision: &Revision, state: &State) -> Step {
+    let applied = applied_step(revision, state).map(|step| step.options.clone());
+    Step {
+        config_id: revision.config_id.clone(),
+        dir: revision.dir.clone(),
+        options: Options {
+            flavor: revision.conventions.flavor,
+            ..applied.unwrap_or_default()
+        },
+        mode: Mode::Restore,
+        ..Step::default()
+    }
+}
+
+fn add_entry(step: &mut Step, one: &Return, revision: Revision) {
+    let name = revision.name().to_owned();
+    if !step.names.insert(name.clone()) {
+        step.definitions.retain(|handler| handler.name != name);
+    }
+    step.definitions.push(for_ordering(&revision.definition));
+    if one.is_change {
+        step.restoration.changed.insert(name.clone());
+        for handler in revision
+            .handlers
+            .iter()
+            .filter_map(|handler| handler.definition.as_deref())
+        {
+            if step.names.insert(handler.name.clone()) {
+                step.definitions.push(handler.clone());
+            }
+        }
+    }
+    if let Some(volumes) = &one.to.volumes {
+        step.restoration
+            .volumes
+            .insert(name.clone(), volumes.clone());
+    }
+    step.restoration.revisions.insert(name, Rc::new(revision));
+}
+
+/// A definition as the scheduler is to see it. No job runs, so it waits for the services that its
+/// jobs waited for, and it has its turn whatever called for it then.
+fn for_ordering(definition: &Definition) -> Definition {
+    let mut ordered = definition.clone();
+    let settings = &mut ordered.settings;
+    settings.handler = false;
+    settings.listen.clear();
+    let after = &mut settings.after.0;
+    after.retain(|parent| matches!(parent.when, When::Success | When::Healthy));
+    for name in &definition.boot_after {
+        if after.iter().all(|parent| parent.name != *name) {
+            let is_awaited = definition
+                .boot_healthy
+                .iter()
+                .any(|wait| wait.name == *name);
+            after.push(Dependency {
+                name: name.clone(),
+                when: if is_awaited {
+                    When::Healthy
+                } else {
+                    When::Success
+                },
+            });
+        }
+    }
+    ordered
+}
+
+/// The earlier revision, fitted to what cannot go back: its directory, and secrets that it has no
+/// value for. It notifies only the handlers that restart or reload.
+fn revision_to_restore(one: &Return, snapshot: &Snapshot) -> Revision {
+    let mut revision = Revision::clone(&one.to.revision);
+    if !one.is_change {
+        return revision;
+    }
+    if let Some(applied) = applied_step(&revision, &snapshot.state) {
+        revision.dir.clone_from(&applied.dir);
+    }
+    revision
+        .handlers
+        .retain(|handler| handler.definition.is_some());
+    let present = one.from.as_ref().map(|from| &from.revision);
+    for (name, version) in &mut revision.secrets {
+        let value = revision.contents.get(&secret_key(name));
+        let unchanged = present.filter(|present| present.contents.get(&secret_key(name)) == value);
+        if value.is_none()
+            && let Some(found) = snapshot.secret(name)
+        {
+            version.clone_from(&found.version);
+        } else if let Some(own) = unchanged.and_then(|present| present.secrets.get(name)) {
+            version.clone_from(own);
+        }
+    }
+    revision
+}
+
+/// A job that has ended in a service's namespaces goes with that service.
+fn dropped_containers(destination: &Destination, snapshot: &Snapshot) -> Vec<String> {
+    let mut partners = BTreeMap::new();
+    for record in destination
+        .dropped
+        .iter()
+        .filter(|record| record.has_unit())
+    {
+        let name = record.name();
+        let shared = record.definition().settings.shares();
+        partners.insert(name.to_owned(), shared.map(str::to_owned).collect());
+        for guest in snapshot.guests_of(name) {
+            if !guest.is_live() && snapshot.state.with_unit(guest.base_name()).is_none() {
+                partners.insert(guest.name.clone(), vec![name.to_owned()]);
+            }
+        }
+    }
+    let mut names = sharing::owners_first(&partners);
+    names.reverse();
+    names
+}
+
+fn dropped_resources(destination: &Destination) -> Vec<ResourceId> {
+    let returns = destination.returns.iter();
+    let wanted: BTreeSet<&ResourceId> = returns
+        .clone()
+        .filter_map(|one| one.to.definition().resource_id())
+        .collect();
+    let present = returns
+        .filter_map(|one| one.from.as_ref())
+        .chain(&destination.dropped);
+    present
+        .filter_map(|record| record.definition().resource_id())
+        .filter(|id| id.kind != ResourceKind::Volume && !wanted.contains(id))
+        .cloned()
+        .collect()
+}
+
+/// A hold for each entry that the rollback changes, which lasts until its file does.
+pub fn holds(destination: &Destination, snapshot: &Snapshot) -> Vec<Hold> {
+    let mut holds = BTreeMap::new();
+    for record in &destination.dropped {
+        holds.insert(
+            record.name(),
+            hold(record, Some(record), HoldReason::Removed, snapshot),
+        );
+    }
+    for one in destination.changes() {
+        holds.insert(
+            one.to.name(),
+            hold(&one.to, one.from.as_deref(), HoldReason::Reverted, snapshot),
+        );
+    }
+    holds.into_values().collect()
+}
+
+/// A rollback reads no file, so the file is taken to be the one that a run last tried.
+fn hold(
+    record: &Record,
+    leaving: Option<&Record>,
+    reason: HoldReason,
+    snapshot: &Snapshot,
+) -> Hold {
+    let state = &snapshot.state;
+    let name = record.name();
+    let held = state
+        .holds
+        .get(name)
+        .and_then(|hold| hold.file_digest.as_deref());
+    let begun = state.intents.get(name).and_then(|intent| intent.revision());
+    let applied = leaving.or_else(|| state.records_named(name).next());
+    let tried = begun.or(applied.map(|record| &record.revision));
+    let digest = held.or(tried.map(|revision| revision.definition.file_digest.as_str()));
+    Hold {
+        file_digest: Some(digest.unwrap_or(NO_FILE).to_owned()),
+        ..stored_holds::on(&record.revision, reason)
+    }
+}

@@ -1,0 +1,160 @@
+//! Reads and writes the folder `generations`. Only a run that holds the run lock writes there, and
+//! one that changes nothing does not even read it.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+
+use super::directory;
+use super::format::{StoredGeneration, StoredOutline, StoredRecords};
+use super::generation::{Generation, Heading, Records, WayBack};
+use super::images::Ledger;
+use crate::host::Result;
+use crate::host::store::Store;
+
+const FOLDER: &str = "generations";
+const PREVIOUS: &str = "generations/previous.json";
+const WAY_BACK: &str = "generations/way-back.json";
+const LEDGER: &str = "generations/ledger.json";
+
+/// A generation without its revisions.
+pub struct Outline {
+    pub heading: Heading,
+    /// The IDs of its images.
+    pub images: BTreeSet<String>,
+}
+
+/// The generations and revisions of one state directory. A damaged file counts as absent.
+pub struct Archive<'a>(pub &'a dyn Store);
+
+fn file_of(number: u32) -> PathBuf {
+    Path::new(FOLDER).join(format!("{number}.json"))
+}
+
+impl Archive<'_> {
+    /// The numbers that have a file, sound or not, from the oldest on.
+    pub fn numbers(&self) -> Result<Vec<u32>> {
+        let mut numbers = Vec::new();
+        for name in self.0.list(Path::new(FOLDER))? {
+            numbers.extend(
+                name.strip_suffix(".json")
+                    .and_then(|stem| stem.parse::<u32>().ok()),
+            );
+        }
+        numbers.sort_unstable();
+        Ok(numbers)
+    }
+
+    /// The generation with this number.
+    pub fn generation(&self, number: u32) -> Result<Option<Generation>> {
+        Ok(self
+            .read::<StoredGeneration>(&file_of(number))?
+            .map(Generation::from))
+    }
+
+    /// The newest generation.
+    pub fn latest(&self) -> Result<Option<Generation>> {
+        for number in self.numbers()?.into_iter().rev() {
+            if let Some(generation) = self.generation(number)? {
+                return Ok(Some(generation));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Every generation, from the oldest on.
+    pub fn generations(&self) -> Result<Vec<Generation>> {
+        let mut all = Vec::new();
+        for number in self.numbers()? {
+            all.extend(self.generation(number)?);
+        }
+        Ok(all)
+    }
+
+    /// The same without their revisions, which is much quicker.
+    pub fn outlines(&self) -> Result<Vec<Outline>> {
+        let mut all = Vec::new();
+        for number in self.numbers()? {
+            if let Some(stored) = self.read::<StoredOutline>(&file_of(number))? {
+                all.push(Outline {
+                    heading: stored.heading,
+                    images: stored.records.into_iter().map(|one| one.image_id).collect(),
+                });
+            }
+        }
+        Ok(all)
+    }
+
+    /// The IDs of the images that a rollback may need.
+    pub fn needed_images(&self) -> Result<BTreeSet<String>> {
+        let mut needed = BTreeSet::new();
+        for outline in self.outlines()? {
+            needed.extend(outline.images);
+        }
+        for record in self.previous()?.values() {
+            needed.insert(record.revision.image_id.clone());
+        }
+        Ok(needed)
+    }
+
+    /// Stores a generation.
+    pub fn add(&self, generation: &Generation) -> Result<()> {
+        let path = file_of(generation.heading.number);
+        directory::write(self.0, &path, &StoredGeneration::from(generation))
+    }
+
+    /// Deletes all but the newest `count` generations, and the one that is the way back.
+    pub fn trim(&self, count: usize) -> Result<()> {
+        let spared = self.way_back()?.map(|way| way.generation);
+        for number in self.numbers()?.into_iter().rev().skip(count) {
+            if Some(number) != spared {
+                self.0.writer().remove(&file_of(number))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// What each entry of the newest generation was before it last changed, however long ago.
+    pub fn previous(&self) -> Result<Records> {
+        let stored = self.read::<StoredRecords>(Path::new(PREVIOUS))?;
+        Ok(stored.map(Records::from).unwrap_or_default())
+    }
+
+    /// Stores what `previous` gives.
+    pub fn set_previous(&self, records: &Records) -> Result<()> {
+        directory::write(self.0, Path::new(PREVIOUS), &StoredRecords::from(records))
+    }
+
+    /// Where an unfinished run was to return to, if there is one.
+    pub fn way_back(&self) -> Result<Option<WayBack>> {
+        self.read(Path::new(WAY_BACK))
+    }
+
+    /// Stores what `way_back` gives.
+    pub fn set_way_back(&self, way_back: Option<WayBack>) -> Result<()> {
+        let path = Path::new(WAY_BACK);
+        if self.way_back()? == way_back {
+            return Ok(());
+        }
+        match way_back {
+            Some(way_back) => directory::write(self.0, path, &way_back),
+            None => self.0.writer().remove(path),
+        }
+    }
+
+    /// What this program has used.
+    pub fn ledger(&self) -> Result<Ledger> {
+        Ok(self.read(Path::new(LEDGER))?.unwrap_or_default())
+    }
+
+    /// Stores what `ledger` gives.
+    pub fn set_ledger(&self, ledger: &Ledger) -> Result<()> {
+        directory::write(self.0, Path::new(LEDGER), ledger)
+    }
+
+    fn read<T: DeserializeOwned>(&self, path: &Path) -> Result<Option<T>> {
+        let bytes = self.0.read(path)?;
+        Ok(bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
+    }
+}

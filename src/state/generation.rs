@@ -1,0 +1,100 @@
+//! The node as some run left it, which a rollback can return to.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use super::record::{FrontEnd, Record};
+use crate::spec::definition::Kind;
+use crate::spec::revision::Revision;
+
+/// Records, by `config_id` and name.
+pub type Records = BTreeMap<(String, String), Rc<Record>>;
+
+/// What was applied on the whole node at one time.
+#[derive(Clone, Debug, Default)]
+pub struct Lineup {
+    pub records: Records,
+    /// The managed containers that were there too, and of which no revision was known.
+    pub unknown: BTreeSet<String>,
+}
+
+impl Lineup {
+    /// The service, the scheduled job or the resource with this name, whichever step has it.
+    pub fn restorable(&self, name: &str) -> Option<&Rc<Record>> {
+        let mut records = self.records.values();
+        records.find(|record| record.name() == name && record.revision.is_restorable())
+    }
+}
+
+/// A numbered lineup.
+#[derive(Clone, Debug)]
+pub struct Generation {
+    pub heading: Heading,
+    pub lineup: Lineup,
+}
+
+/// Who made a generation, when and why, and what it changed. The serialised names are a public
+/// interface.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Heading {
+    pub number: u32,
+    pub time: DateTime<Utc>,
+    pub front_end: FrontEnd,
+    pub user: Option<String>,
+    /// What was asked for, such as `apply /etc/stack`.
+    pub reason: String,
+    pub message: Option<String>,
+    /// Whether the run that made it failed, and so may have done only a part of its work.
+    pub failed: bool,
+    pub changes: Vec<Difference>,
+}
+
+/// How one entry differs from the generation before. The serialised names are a public interface.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Difference {
+    pub name: String,
+    pub config_id: String,
+    pub kind: Kind,
+    pub change: Alteration,
+    /// The keys, variables and files that differ, without their values.
+    pub keys: Vec<String>,
+    pub old_image: Option<NamedImage>,
+    pub new_image: Option<NamedImage>,
+}
+
+/// What has become of an entry between two generations.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Alteration {
+    Added,
+    Changed,
+    Removed,
+}
+
+/// An image as a definition names it, and the one that this meant.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NamedImage {
+    pub name: String,
+    pub id: String,
+}
+
+impl NamedImage {
+    /// The image of a revision that has a container.
+    pub fn of(revision: &Revision) -> Option<Self> {
+        Some(Self {
+            name: revision.definition.image()?.to_owned(),
+            id: revision.image_id.clone(),
+        })
+    }
+}
+
+/// The generation that an unfinished rollback or atomic run was to return to.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WayBack {
+    pub generation: u32,
+    pub is_atomic: bool,
+}
