@@ -17,6 +17,7 @@ const SLOW_RUNS: usize = 5;
 const OURS: &str = "ours";
 const BARE: &str = "bare";
 const QUADLET: &str = "Quadlet";
+const OUR_QUADLET: &str = "ours, Quadlet files";
 const OUR_ROLE: &str = "our role";
 const ORIGINAL: &str = "original";
 
@@ -32,12 +33,13 @@ const DOWN: &str = "service down";
 type Event = (&'static str, &'static str);
 
 /// The columns of the table of times.
-const COLUMNS: [(&str, Suite); 7] = [
+const COLUMNS: [(&str, Suite); 8] = [
     (OURS, Suite::Bookworm),
     (OURS, Suite::Trixie),
     (BARE, Suite::Bookworm),
     (BARE, Suite::Trixie),
     (QUADLET, Suite::Trixie),
+    (OUR_QUADLET, Suite::Trixie),
     (OUR_ROLE, Suite::Bookworm),
     (ORIGINAL, Suite::Bookworm),
 ];
@@ -140,21 +142,52 @@ pub fn with_roles() {
 
 /// Gives each contestant but the original `RUNS` fresh nodes of each suite.
 fn hold_rounds(with_our_role: bool) -> Results {
-    let rounds = std::env::var("RUNS").map_or(3, |runs| runs.parse().unwrap());
     let mut results = Results::default();
-    for _ in 0..rounds {
+    for _ in 0..rounds() {
         for suite in Suite::STABLE {
             time_ours(&mut results, suite, with_our_role);
             let (node, _) = controller(suite, 1);
             bare::install(&node);
             results.add(&node, (BARE, DEPLOY), bare::time(&node, "deploy"));
         }
-        let (node, entries) = controller(Suite::Trixie, 1);
-        let deploy = quadlet::prepare(&node, &entries);
-        results.time(&node, (QUADLET, DEPLOY), &deploy);
-        results.time(&node, (QUADLET, NOTHING), &deploy);
+        time_quadlet(&mut results);
     }
     results
+}
+
+/// Times the same Quadlet files under a plain script and under our binary, each on a fresh node.
+fn time_quadlet(results: &mut Results) {
+    let (node, entries) = controller(Suite::Trixie, 1);
+    let deploy = quadlet::prepare(&node, &entries);
+    results.time(&node, (QUADLET, DEPLOY), &deploy);
+    results.time(&node, (QUADLET, NOTHING), &deploy);
+    drop(node);
+
+    let (node, entries) = controller(Suite::Trixie, 1);
+    quadlet::prepare(&node, &entries);
+    let apply = "container-manage apply quadlet --concurrency 5";
+    results.time(&node, (OUR_QUADLET, DEPLOY), apply);
+    await_steady(&node, apply);
+    for _ in 0..QUICK_RUNS {
+        results.time(
+            &node,
+            (OUR_QUADLET, NOTHING),
+            &format!("{apply} --detailed-exitcode"),
+        );
+    }
+}
+
+/// Times Quadlet files alone.
+pub fn quadlet_alone() {
+    let mut results = Results::default();
+    for _ in 0..rounds() {
+        time_quadlet(&mut results);
+    }
+    print(&results);
+}
+
+fn rounds() -> usize {
+    std::env::var("RUNS").map_or(3, |runs| runs.parse().unwrap())
 }
 
 /// Times our binary on a fresh node, in turn with what the bare engine takes for the same.

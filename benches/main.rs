@@ -41,12 +41,15 @@ fn main() {
         match part {
             "engine" => contest::without_roles(),
             "role" => contest::with_roles(),
+            "quadlet" => contest::quadlet_alone(),
             "scale" => footprint::scale(),
             "files" => footprint::files(),
             "linear" => linear::run(),
             "daemon" => footprint::daemon(),
             _ => {
-                eprintln!("`{part}` is not one of engine, role, scale, files, linear and daemon.");
+                eprintln!(
+                    "`{part}` is not one of engine, role, quadlet, scale, files, linear and daemon."
+                );
                 std::process::exit(2);
             }
         }

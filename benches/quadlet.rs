@@ -8,7 +8,7 @@ use crate::workload::Entry;
 pub fn prepare(node: &Node, entries: &[Entry]) -> String {
     let mut script = vec![
         "mkdir -p /etc/containers/systemd".to_owned(),
-        "cp quadlet/* /etc/containers/systemd".to_owned(),
+        "cp quadlet/*/* /etc/containers/systemd".to_owned(),
         "systemctl daemon-reload".to_owned(),
     ];
     for batch in batches(entries) {
@@ -19,7 +19,8 @@ pub fn prepare(node: &Node, entries: &[Entry]) -> String {
                 let target = &entry.definition["command"][0];
                 execs.push(format!("podman exec {target} true"));
             } else {
-                node.write(&format!("quadlet/{}.container", entry.name), &file(entry));
+                let path = format!("quadlet/{}/{}.container", entry.step, entry.name);
+                node.write(&path, &file(entry));
                 units.push(entry.name.as_str());
             }
         }
@@ -60,5 +61,7 @@ fn file(entry: &Entry) -> String {
     } else {
         lines.push("[Service]\nType=oneshot\nRemainAfterExit=yes".to_owned());
     }
+    let order = definition["start_order"].as_i64().unwrap_or(0);
+    lines.push(format!("[X-ContainerManage]\nStartOrder={order}"));
     lines.join("\n") + "\n"
 }

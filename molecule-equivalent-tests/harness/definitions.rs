@@ -61,7 +61,22 @@ pub fn job(script: &str, more: Json) -> Json {
     merged(base, more)
 }
 
+/// The Quadlet file of an idle service that shares `/lab`. `more` goes on in `[Container]`.
+pub fn quadlet(name: &str, more: &str) -> String {
+    format!(
+        "[Service]\nRestart=always\n[Install]\nWantedBy=multi-user.target\n\
+         [Container]\nContainerName={name}\nImage=localhost/lab:1\nNetwork=host\n\
+         Volume=/lab:/lab\nExec=sh -c \"trap 'exit 0' TERM; sleep inf & wait\"\n{more}\n"
+    )
+}
+
 impl Node {
+    /// Writes a file in the first step, which is one of Quadlet files.
+    pub fn define_quadlet(&self, path: &str, text: &str) {
+        self.enable_quadlet();
+        self.write(&format!("steps/step_1/{path}"), text);
+    }
+
     /// Writes a definition. `name` may start with a step, as in `step_2/db`, or is in `step_1`.
     pub fn define(&self, name: &str, definition: Json) {
         self.write(&file_of(name), &definition.to_string());

@@ -10,7 +10,7 @@ pub mod scenario;
 pub mod workload;
 
 pub use background::{Background, Call};
-pub use definitions::{gated, job, merged, service, version};
+pub use definitions::{gated, job, merged, quadlet, service, version};
 pub use node::Node;
 pub use node::Suite::{Bookworm, Machine, Trixie};
 pub(crate) use scenario::scenario;

@@ -42,7 +42,7 @@ fn take_idle(suite: Suite, binary: &Path) -> Option<Node> {
     Some(idle.swap_remove(index))
 }
 
-/// Boots a node without generators. No scenario needs one, and they double the time of a reload.
+/// Boots a node without generators. Few scenarios need one, and they double the time of a reload.
 fn boot(suite: Suite, binary: &Path) -> Node {
     let node = Node::boot(suite, binary);
     node.sh("rm -f /usr/lib/systemd/system-generators/*");
@@ -53,5 +53,14 @@ impl Node {
     /// Has the node destroyed afterwards. For a scenario that changes more than `lab/reset` clears.
     pub fn never_reuse(&self) {
         self.write(SPOILED, "");
+    }
+
+    /// Gives the node Podman's generator back, if its Podman has one.
+    pub fn enable_quadlet(&self) {
+        self.never_reuse();
+        self.sh("rm -rf /etc/containers/systemd/users
+             quadlet=/usr/libexec/podman/quadlet
+                 link=/usr/lib/systemd/system-generators/podman-system-generator
+                 [ -e $link ] || [ ! -e $quadlet ] || ln -s $quadlet $link");
     }
 }

@@ -22,10 +22,14 @@ pub enum Need {
     PreviousRelease,
     /// The library's unit tests, at the path in `UNIT_TEST_BINARY`.
     UnitTests,
+    /// The directory of real definitions and Quadlet files, at the path in `CORPUS`.
+    Corpus,
+    /// A checkout of edpm-ansible's main branch, at the path in `EDPM_ANSIBLE`.
+    Edpm,
 }
 
 impl Need {
-    /// Where the program that meets this need is, or what is missing.
+    /// Where that which meets this need is, or what is missing.
     pub fn program(self) -> Result<PathBuf, &'static str> {
         match self {
             Self::Failpoints => {
@@ -39,6 +43,8 @@ impl Need {
                 .ok_or("PREVIOUS_BINARY is not set, as it is by `make test-full`"),
             Self::UnitTests => node::path_from_env("UNIT_TEST_BINARY")
                 .ok_or("UNIT_TEST_BINARY is not set, as it is by `make test`"),
+            Self::Corpus => node::path_from_env("CORPUS").ok_or("CORPUS is not set"),
+            Self::Edpm => node::path_from_env("EDPM_ANSIBLE").ok_or("EDPM_ANSIBLE is not set"),
         }
     }
 }

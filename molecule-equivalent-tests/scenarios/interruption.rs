@@ -27,7 +27,7 @@ pub const SCENARIOS: &[Scenario] = &[
 const PODMAN_FAULTS: &[&str] = &["refuse", "hang"];
 
 /// Applies with the fault at the given call. Gives the exit code, or `None` if no such call came.
-fn strike(node: &Node, fault: &str, call: u32, flags: &str) -> Option<i32> {
+pub fn strike(node: &Node, fault: &str, call: u32, flags: &str) -> Option<i32> {
     let timeout = if fault == "hang" { "2s" } else { "60s" };
     let failpoint = format!("CONTAINER_MANAGE_FAILPOINT={fault}:{call}");
     let output = node.attempt(&format!(
@@ -37,7 +37,7 @@ fn strike(node: &Node, fault: &str, call: u32, flags: &str) -> Option<i32> {
 }
 
 /// Calls `round` with each fault at call 1, 2 and so on, until it says that no such call came.
-fn sweep(faults: &[&str], at_least: u32, mut round: impl FnMut(&str, u32) -> bool) {
+pub fn sweep(faults: &[&str], at_least: u32, mut round: impl FnMut(&str, u32) -> bool) {
     for fault in faults {
         let calls = (1..).take_while(|call| round(fault, *call)).count();
         assert!(

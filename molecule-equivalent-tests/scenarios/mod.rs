@@ -24,6 +24,9 @@ mod ownership;
 mod package;
 mod parity;
 mod pulls;
+mod quadlet;
+mod quadlet_export;
+mod quadlet_users;
 mod recovery;
 mod replacement;
 mod resources;
@@ -42,6 +45,9 @@ pub fn all() -> impl Iterator<Item = &'static Scenario> {
     let subjects = [
         interruption::SCENARIOS,
         machine::SCENARIOS,
+        quadlet_users::SCENARIOS,
+        quadlet_export::SCENARIOS,
+        quadlet::SCENARIOS,
         stack::SCENARIOS,
         generations::SCENARIOS,
         resources::SCENARIOS,

@@ -182,7 +182,8 @@ fn describe(node: &Node) -> Json {
     serde_json::from_str(&node.sh(DESCRIBE)).unwrap()
 }
 
-fn differ(path: &str, ours: &Json, theirs: &Json, differences: &mut Vec<String>) {
+/// Adds to `differences` each place at which two descriptions of a container differ.
+pub fn differ(path: &str, ours: &Json, theirs: &Json, differences: &mut Vec<String>) {
     if INCIDENTAL.iter().any(|end| path.ends_with(end)) || ours == theirs {
         return;
     }

@@ -71,10 +71,12 @@ fn each_kind_of_edge_and_convergence(node: &Node) {
         "all:run:skipped any:run bad:run:failed cleanup:run good:run later:run:skipped rescue:run:failed",
     );
     node.sh("rm fail-rescue");
+    node.converge().is(
+        0,
+        "all:run:skipped bad:run:rescued cleanup:run later:run rescue:run",
+    );
     node.converge()
-        .is(0, "bad:run:rescued cleanup:run later:run rescue:run");
-    node.converge()
-        .is(0, "bad:run:rescued cleanup:run rescue:run");
+        .is(0, "all:run:skipped bad:run:rescued cleanup:run rescue:run");
     node.sh("rm fail-bad");
     node.converge().is(0, "all:run bad:run cleanup:run");
     node.apply("--pattern all --rerun all").is(0, "all:run");

@@ -118,6 +118,13 @@ pub fn fail(finished: &mut Finished, how: Completion, mut failure: Failure, secr
         let others = settings.canonical(|key| key.name != "environment");
         let public = format!("{} {others:?}", revision.name());
         let mut values: Vec<String> = revision.environment().into_values().collect();
+        values.extend(
+            revision
+                .definition
+                .quadlet
+                .iter()
+                .flat_map(|one| one.variable_values()),
+        );
         values.retain(|value| !public.contains(value));
         failure.message = secrets.mask(&failure.message, &values);
     }

@@ -12,7 +12,7 @@ use crate::host::Host;
 use crate::host::engine::PullOptions;
 use crate::observe::Snapshot;
 use crate::plan::Reason;
-use crate::plan::operation::{ContainerOperation, Operation};
+use crate::plan::operation::{ContainerOperation, Operation, QuadletOperation};
 use crate::spec::options::PullPolicy;
 use crate::spec::revision::Revision;
 use crate::spec::secrets::Secrets;
@@ -124,6 +124,9 @@ fn missing_images(events: &[Event], snapshot: &Snapshot) -> BTreeMap<String, Pul
             needed.extend(summary.revision.as_deref());
         }
         for operation in &finished.operations {
+            if let Operation::Quadlet(QuadletOperation::Prepare(revision)) = operation {
+                needed.push(revision);
+            }
             if let Operation::Container(ContainerOperation::Create(creation)) = operation
                 && !creation.is_restored
             {

@@ -9,7 +9,8 @@ use super::keeping;
 use super::run::Run;
 use crate::host::{Host, Result};
 use crate::plan::lineup;
-use crate::plan::operation::{ContainerOperation, Operation, Recording};
+use crate::plan::operation::{ContainerOperation, Operation, QuadletOperation, Recording};
+use crate::plan::quadlet::files;
 use crate::spec::options::Options;
 use crate::spec::revision::Revision;
 use crate::state::archive::Archive;
@@ -187,6 +188,25 @@ async fn as_found(run: &Run<'_>, known: &Lineup, foreseen: &State) -> Lineup {
             found.records.insert(record.key(), Rc::new(record));
         }
     }
+    // A Quadlet unit that the run adopts is there already.
+    for record in foreseen.all_records() {
+        let is_running = !record.container_id.is_empty()
+            && record.definition().runner().is_some_and(|runner| {
+                let snapshot = context.snapshot();
+                snapshot
+                    .container_of(runner)
+                    .is_some_and(|one| one.id == record.container_id)
+            });
+        if is_running && lineup::counterpart(record, &found.records).is_none() {
+            found.records.insert(record.key(), Rc::new(record.clone()));
+        }
+    }
+    for name in Vec::from_iter(context.snapshot().quadlets.keys().cloned()) {
+        let is_installed = !files::installed(&name, &context.snapshot()).is_empty();
+        if is_installed && found.records.values().all(|record| record.name() != name) {
+            found.unknown.insert(name);
+        }
+    }
     for record in found.records.values_mut() {
         let is_complete = record.revision.file_environment.is_some() && record.volumes.is_some();
         let container = context.container(record.name());
@@ -223,6 +243,9 @@ fn created_revisions(events: &[Event]) -> Vec<Rc<Revision>> {
     let mut created = Vec::new();
     for finished in events.iter().filter_map(Event::entry) {
         for operation in &finished.operations {
+            if let Operation::Quadlet(QuadletOperation::Prepare(revision)) = operation {
+                created.push(Rc::clone(revision));
+            }
             if let Operation::Container(ContainerOperation::Create(creation)) = operation {
                 created.push(Rc::clone(&creation.revision));
             }

@@ -35,8 +35,8 @@ pub async fn protect_leaving_images(host: &Host, planned: &Forecast) {
     }
 }
 
-/// Adds what these revisions use to the ledger, of which a run has `tried` some, and gives our name to exactly the images that are
-/// kept for later.
+/// Adds what these revisions use to the ledger, of which a run has `tried` some, and gives our name
+/// to exactly the images that are kept for later.
 pub async fn update(
     host: &Host,
     context: &Context<'_>,
@@ -100,7 +100,8 @@ fn add_uses(ledger: &mut Ledger, used: &[Rc<Revision>], state: &State) {
         };
         images.push((&revision.image_id, reference));
         // A file that a definition names may be anybody's.
-        if !revision.definition.settings.log_opt.0.contains_key("path")
+        if revision.definition.is_container()
+            && !revision.definition.settings.log_opt.0.contains_key("path")
             && let Some(path) = Blueprint::new(revision, revision.name()).log_file()
         {
             ledger.logs.insert(path, revision.name().to_owned());

@@ -88,7 +88,7 @@ async fn perform_phase(
         }
     }
     let is_current = run.context.snapshot().state.intents.get(&intent.name) == Some(intent);
-    if replacement::is_stored(intent.phase) && !is_current {
+    if replacement::is_stored(intent) && !is_current {
         run.store(Edit::SaveIntent(Box::new(intent.clone())));
     }
     let operations = replacement::operations(intent, stance, &run.context.snapshot());
@@ -99,9 +99,7 @@ async fn perform_phase(
 }
 
 async fn note_dependants(run: &Run<'_>, intent: &mut Intent) -> Result<()> {
-    let members = intent.members.iter();
-    let units: Vec<String> = members.map(|member| member.old.unit.clone()).collect();
-    for unit in units {
+    for unit in intent.old_units() {
         intent.add_dependants(run.performer.running_dependants(&unit).await?);
     }
     Ok(())
@@ -144,15 +142,20 @@ fn account(
 ) -> Option<Failure> {
     let mut failures = failures.into_iter();
     let (_, mut first) = failures.next()?;
-    let mut old_state = "the old container is back, but".to_owned();
+    let old = if intent.quadlet.is_some() {
+        "the old version"
+    } else {
+        "the old container"
+    };
+    let mut old_state = format!("{old} is back, but");
     let mut is_left_running = first.cause == Cause::Unfinished;
     for (phase, later) in failures {
         is_left_running = false;
         if phase == Phase::Restarting && later.cause == Cause::Unfinished {
-            old_state = "the old container was put back, but".to_owned();
+            old_state = format!("{old} was put back, but");
         } else if phase == Phase::Restarting && aftermath == Aftermath::RolledBack {
             old_state = format!(
-                "the old container was put back and is NOT running either ({}):",
+                "{old} was put back and is NOT running either ({}):",
                 later.message
             );
         } else if phase == Phase::Committing {
@@ -162,7 +165,9 @@ fn account(
         }
     }
     Some(match aftermath {
-        Aftermath::RolledBack if intent.members.is_empty() => first.and("the old network is back"),
+        Aftermath::RolledBack if intent.members.is_empty() && intent.network.is_some() => {
+            first.and("the old network is back")
+        }
         Aftermath::RolledBack => first.and(format!(
             "{old_state} mounted files and databases are as the new one left them"
         )),

@@ -7,7 +7,8 @@ use super::failure::Failure;
 use crate::host::Result;
 use crate::host::store::Attempt;
 use crate::plan::operation::{
-    ContainerOperation, Leftover, Recording, ResourceOperation, UnitOperation, Wait,
+    ContainerOperation, Leftover, QuadletOperation, Recording, ResourceOperation, UnitOperation,
+    Wait,
 };
 use crate::spec::definition::Definition;
 use crate::spec::step::Step;
@@ -39,6 +40,9 @@ pub trait Performer {
 
     /// Changes a network, a volume or a secret.
     async fn change_resource(&self, operation: &ResourceOperation) -> Result<(), Failure>;
+
+    /// Changes a Quadlet unit.
+    async fn change_quadlet(&self, operation: &QuadletOperation) -> Result<(), Failure>;
 
     /// Deletes an image or a log file.
     async fn discard(&self, leftover: &Leftover) -> Result<(), Failure>;

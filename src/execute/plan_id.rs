@@ -7,7 +7,9 @@ use serde_json::{Value as Json, json};
 use super::event::{Event, Finished};
 use super::forecast::Forecast;
 use crate::observe::Snapshot;
-use crate::plan::operation::{ContainerOperation, Operation, ResourceOperation, Wait};
+use crate::plan::operation::{
+    ContainerOperation, Operation, QuadletOperation, ResourceOperation, Wait,
+};
 use crate::spec::fingerprint::sha256;
 use crate::spec::options::Options;
 use crate::spec::revision::Revision;
@@ -68,7 +70,11 @@ fn of_operation(operation: &Operation) -> Option<Json> {
         Operation::Container(ContainerOperation::Create(creation)) => {
             json!(["create", creation.name, of_revision(&creation.revision)])
         }
-        Operation::Resource(ResourceOperation::Create(revision)) => {
+        Operation::Quadlet(QuadletOperation::Install { path, file, .. }) => {
+            json!(["install", path, file])
+        }
+        Operation::Quadlet(QuadletOperation::Prepare(revision))
+        | Operation::Resource(ResourceOperation::Create(revision)) => {
             json!(["create", of_revision(revision)])
         }
         Operation::Resource(ResourceOperation::Restore { resource, content }) => {

@@ -14,7 +14,8 @@ use crate::host::store::{Attempt, Lock};
 use crate::host::{Host, Result};
 use crate::observe::node;
 use crate::plan::operation::{
-    ContainerOperation, Leftover, Recording, ResourceOperation, UnitOperation, Wait,
+    ContainerOperation, Leftover, QuadletOperation, Recording, ResourceOperation, UnitOperation,
+    Wait,
 };
 use crate::plan::{effect, records};
 use crate::spec::definition::Definition;
@@ -88,6 +89,12 @@ impl Performer for Rehearsal<'_> {
         Ok(found)
     }
 
+    async fn change_quadlet(&self, operation: &QuadletOperation) -> Result<(), Failure> {
+        self.has_work.set(true);
+        effect::of_quadlet(operation, &mut self.context.snapshot_mut());
+        Ok(())
+    }
+
     async fn discard(&self, _: &Leftover) -> Result<(), Failure> {
         self.has_work.set(true);
         Ok(())
@@ -115,7 +122,7 @@ impl Performer for Rehearsal<'_> {
     }
 
     async fn wait(&self, wait: &Wait) -> Result<Option<i32>, Failure> {
-        if !matches!(wait, Wait::Gates { .. }) {
+        if !matches!(wait, Wait::Gates { .. } | Wait::Units { .. }) {
             self.has_work.set(true);
         }
         effect::of_wait(wait, &mut self.context.snapshot_mut());

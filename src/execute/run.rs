@@ -197,6 +197,7 @@ impl<'a> Run<'a> {
                 trace.has_changed = true;
                 Ok(())
             }
+            Operation::Quadlet(change) => self.performer.change_quadlet(change).await,
             Operation::Discard(leftover) => self.performer.discard(leftover).await,
             Operation::Wait(wait) => {
                 let exit_code = self.performer.wait(wait).await?;

@@ -130,6 +130,9 @@ pub struct DefinitionArgs {
     /// Whose labels, unit names and logs to use [default: tripleo]
     #[arg(long)]
     flavor: Option<FlavorName>,
+    /// Apply the Quadlet files of a directory that has JSON or YAML too, and take those for data
+    #[arg(long)]
+    quadlet: bool,
     /// Take the defaults that deployments made for the Ansible role rely on
     #[arg(long)]
     compat: bool,
@@ -344,6 +347,8 @@ impl DefinitionArgs {
             overrides,
             override_file: self.override_file.clone(),
             inline: None,
+            inline_quadlets: None,
+            prefers_quadlet: self.quadlet,
             options_file: None,
             compat: self.compat,
             missing_dir_is_empty: false,

@@ -11,6 +11,9 @@ use crate::spec::names::{self, label};
 use crate::spec::settings::{Findings, Settings};
 use crate::syntax::literal;
 
+/// The label in which Podman names the unit that created a container.
+pub const UNIT_LABEL: &str = "PODMAN_SYSTEMD_UNIT";
+
 /// What a listing tells of a container.
 #[derive(Clone, Debug, Default)]
 pub struct Container {
@@ -98,10 +101,14 @@ impl Labels {
     /// Picks ours out of all of a container's labels. Of a stranger's, only whose it is.
     pub fn from_labels(mut labels: BTreeMap<String, String>) -> Self {
         let managed_by = labels.remove(label::MANAGED_BY);
-        let Some(flavor) = managed_by.as_deref().and_then(Flavor::recognising) else {
+        // edpm's Quadlet files give their containers its label too.
+        let is_generated =
+            labels.contains_key(UNIT_LABEL) && !labels.contains_key(label::CONFIG_DATA);
+        let flavor = managed_by.as_deref().and_then(Flavor::recognising);
+        let Some(flavor) = flavor.filter(|_| !is_generated) else {
             return Self {
                 managed_by,
-                unit: labels.remove("PODMAN_SYSTEMD_UNIT"),
+                unit: labels.remove(UNIT_LABEL),
                 ..Self::default()
             };
         };

@@ -165,6 +165,8 @@ pub trait EngineWriter {
 #[derive(Clone, Debug, Default)]
 pub struct Details {
     pub container: Container,
+    /// The command line that created it, if one did.
+    pub created_by: Vec<String>,
     /// The healthcheck as a command. Empty if there is none.
     pub probe: Vec<String>,
     pub last_probe: Option<ExecResult>,

@@ -8,6 +8,7 @@ use chrono::{DateTime, Utc};
 use super::error::Result;
 use super::unit::{Unit, UnitFailure, UnitState};
 use crate::compat::shutdown_units::HostUnit;
+use crate::spec::quadlet::{File, Files};
 use crate::spec::unit_file::ScheduleFiles;
 
 /// What can be asked of the init system without changing anything. Every call has a deadline.
@@ -25,6 +26,15 @@ pub trait Init {
 
     /// One unit, as `units` would give it. One that does not exist is the default.
     async fn unit(&self, unit: &str) -> Result<Unit>;
+
+    /// The units with these names, as `unit` would give each, in one call.
+    async fn units_named(&self, units: &[String]) -> Result<BTreeMap<String, Unit>>;
+
+    /// Those of these files that are installed in Quadlet's directory, and every drop-in there.
+    async fn quadlet_files(&self, paths: &BTreeSet<String>) -> Result<Files>;
+
+    /// The end of what a unit has logged since a time.
+    async fn journal(&self, unit: &str, since: DateTime<Utc>) -> Result<String>;
 
     /// The state of any unit. One that does not exist is inactive.
     async fn state(&self, unit: &str) -> Result<UnitState>;
@@ -124,6 +134,13 @@ pub trait InitWriter {
 
     /// Writes, enables and starts a unit that serves the whole node.
     async fn install(&self, unit: &HostUnit) -> Result<()>;
+
+    /// Writes a file in Quadlet's directory, or with `None` deletes it. It bears on `unit`.
+    async fn install_quadlet_file(&self, unit: &str, path: &str, file: Option<&File>)
+    -> Result<()>;
+
+    /// Reloads if that is due, and fails unless systemd then has this unit from a generator.
+    async fn load_generated(&self, unit: &str) -> Result<()>;
 
     /// Reads the unit files again, if `needs_reload`.
     async fn reload(&self) -> Result<()>;

@@ -10,6 +10,7 @@ mod contract;
 pub mod engine;
 mod error;
 pub mod files;
+pub mod generator;
 pub mod init;
 #[cfg(test)]
 pub mod memory;

@@ -44,3 +44,20 @@ pub const SELINUX_SWITCH: &str = "/sys/fs/selinux/enforce";
 
 /// Holds what tells this node from every other, and is known to no other.
 pub const MACHINE_ID: &str = "/etc/machine-id";
+
+/// Where Quadlet files are installed.
+pub const QUADLET_DIR: &str = "/etc/containers/systemd";
+
+/// Where the generator puts the units that it makes of them.
+pub const GENERATED_UNIT_DIR: &str = "/run/systemd/generator";
+
+/// Podman's generator.
+pub const QUADLET_GENERATOR: &str = "/usr/lib/systemd/system-generators/podman-system-generator";
+
+/// systemd's own program, which can list the keys that it knows.
+pub const SYSTEMD_PROGRAM: &str = "/usr/lib/systemd/systemd";
+
+/// The rest of a path that leads into Quadlet's directory.
+pub fn within_quadlet_dir(path: &str) -> Option<&str> {
+    path.strip_prefix(QUADLET_DIR)?.strip_prefix('/')
+}

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use super::diagnostic::Diagnostics;
 use super::options_file::{FILE_NAME, numbered};
 use super::selection::Selection;
+use crate::spec::quadlet::{Form, entry_name};
 use crate::spec::secrets::printable;
 use crate::spec::step::step_number;
 use crate::syntax::Member;
@@ -26,6 +27,10 @@ pub struct Directory {
     pub number: Option<u32>,
     /// The files of each name, JSON first.
     pub files: BTreeMap<String, Vec<PathBuf>>,
+    /// Whether those are Quadlet files.
+    pub is_quadlet: bool,
+    /// The Quadlet files that do not count: templates, or all if there are definitions beside them.
+    pub other_quadlets: Vec<PathBuf>,
     /// The `step_N` directories within it, by number.
     steps: Vec<PathBuf>,
 }
@@ -59,14 +64,26 @@ impl Directory {
         directory
     }
 
-    fn read(path: &Path) -> Result<Self, Unlisted> {
-        Self::list(path).map_err(|cause| Unlisted {
+    /// Takes the Quadlet files that were set aside for its entries.
+    fn choose_quadlets(&mut self) {
+        self.is_quadlet = true;
+        self.files.clear();
+        for path in std::mem::take(&mut self.other_quadlets) {
+            match entry_name(&entry_file_name(&path)) {
+                Some(name) => self.files.entry(name).or_default().push(path),
+                None => self.other_quadlets.push(path),
+            }
+        }
+    }
+
+    fn read(path: &Path, selection: &Selection) -> Result<Self, Unlisted> {
+        Self::list(path, selection.prefers_quadlet).map_err(|cause| Unlisted {
             path: path.to_owned(),
             cause,
         })
     }
 
-    fn list(path: &Path) -> io::Result<Self> {
+    fn list(path: &Path, prefers_quadlet: bool) -> io::Result<Self> {
         let real_path = path.canonicalize()?;
         let given = std::path::absolute(path)?;
         let mut directory = Self {
@@ -82,7 +99,13 @@ impl Directory {
                 directory.steps.push(path);
             } else if let Some(name) = definition_name(&path) {
                 directory.files.entry(name).or_default().push(path);
+            } else if Form::split(&entry_file_name(&path)).is_some() && !path.is_dir() {
+                directory.other_quadlets.push(path);
             }
+        }
+        directory.other_quadlets.sort();
+        if !directory.other_quadlets.is_empty() && (prefers_quadlet || directory.files.is_empty()) {
+            directory.choose_quadlets();
         }
         for paths in directory.files.values_mut() {
             paths.sort();
@@ -92,6 +115,14 @@ impl Directory {
             .sort_by_cached_key(|path| (step_number(path), path.clone()));
         Ok(directory)
     }
+}
+
+/// A path's last part, as text.
+pub fn entry_file_name(path: &Path) -> String {
+    path.file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned()
 }
 
 /// The given name outlasts a link's move to the next release, and the real one would not.
@@ -154,17 +185,30 @@ impl Layout {
                 beside: Vec::new(),
             });
         }
-        let top = Directory::read(&selection.dir)?;
+        if let Some(texts) = &selection.inline_quadlets {
+            let mut directory = Directory::inline(&selection.dir, &[]);
+            let paths = texts.keys().filter(|path| Form::split(path).is_some());
+            directory.other_quadlets = paths.map(PathBuf::from).collect();
+            directory.choose_quadlets();
+            return Ok(Self {
+                applied: vec![directory],
+                beside: Vec::new(),
+            });
+        }
+        let top = Directory::read(&selection.dir, selection)?;
         let names_one_step =
             selection.config_id.is_some() && (selection.compat || !top.files.is_empty());
         if top.steps.is_empty() || names_one_step {
             return Ok(Self {
-                beside: read_siblings(&selection.dir, &top)?,
+                beside: read_siblings(selection, &top)?,
                 applied: vec![top],
             });
         }
         check_tree(selection, &top, diagnostics);
-        let steps = top.steps.iter().map(|path| Directory::read(path));
+        let steps = top
+            .steps
+            .iter()
+            .map(|path| Directory::read(path, selection));
         Ok(Self {
             applied: steps.collect::<Result<_, _>>()?,
             beside: Vec::new(),
@@ -174,14 +218,14 @@ impl Layout {
 
 /// The other `step_N` directories beside this one. One that cannot be read is an error, because
 /// its names are what keeps a moved container from being an orphan.
-fn read_siblings(given: &Path, step: &Directory) -> Result<Vec<Directory>, Unlisted> {
-    let numbered = numbered(given);
+fn read_siblings(selection: &Selection, step: &Directory) -> Result<Vec<Directory>, Unlisted> {
+    let numbered = numbered(&selection.dir);
     let Some(parent) = numbered.as_deref().and_then(Path::parent) else {
         return Ok(Vec::new());
     };
     let mut siblings = Vec::new();
-    for path in Directory::read(parent)?.steps {
-        let sibling = Directory::read(&path)?;
+    for path in Directory::read(parent, selection)?.steps {
+        let sibling = Directory::read(&path, selection)?;
         if sibling.real_path != step.real_path {
             siblings.push(sibling);
         }

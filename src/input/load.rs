@@ -9,6 +9,8 @@ use super::overrides::Overrides;
 use super::reader::Reader;
 use super::resources;
 use super::selection::Selection;
+use crate::host::generator::Generator;
+use crate::host::real::HostGenerator;
 use crate::spec::step::Step;
 
 /// What a load found. The steps are fit to apply only if it [is valid](Self::is_valid).
@@ -31,6 +33,11 @@ impl Loaded {
 
 /// Reads and checks the selected definitions.
 pub fn load(selection: &Selection) -> Loaded {
+    load_with(selection, &HostGenerator::default())
+}
+
+/// The same, with this generator for Quadlet files.
+pub fn load_with(selection: &Selection, generator: &dyn Generator) -> Loaded {
     let mut diagnostics = Diagnostics::default();
     let overrides = Overrides::new(
         selection.override_file.as_deref(),
@@ -39,7 +46,7 @@ pub fn load(selection: &Selection) -> Loaded {
         &mut diagnostics,
     );
     let layout = Layout::read(selection, &mut diagnostics);
-    let mut reader = Reader::new(selection, &layout, &overrides, &mut diagnostics);
+    let mut reader = Reader::new(selection, &layout, &overrides, generator, &mut diagnostics);
     let steps: Vec<Step> = layout
         .applied
         .iter()
@@ -124,7 +131,7 @@ fn warn_of_nothing_selected(selection: &Selection, steps: &[Step], diagnostics: 
         diagnostics.warning(
             &selection.dir,
             "there are no definitions here, so nothing is applied or removed",
-            "add NAME.json or NAME.yml files, or pass --allow-empty to clear the step",
+            "add NAME.json, NAME.yml or Quadlet files, or pass --allow-empty to clear the step",
         );
     }
 }

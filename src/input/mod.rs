@@ -14,6 +14,7 @@ mod links;
 mod load;
 mod options_file;
 mod overrides;
+mod quadlet;
 mod reader;
 mod resources;
 mod rules;
@@ -24,6 +25,8 @@ mod suggestions;
 #[cfg(test)]
 mod tests;
 
+#[cfg(test)]
+pub use load::load_with;
 pub use load::{Loaded, defines, file_digest, load};
 pub use options_file::OptionsFile;
 pub use overrides::Override;

@@ -6,27 +6,31 @@ use std::path::{Path, PathBuf};
 use chrono::{DateTime, Utc};
 
 use super::diagnostic::{Diagnostics, Severity};
-use super::layout::{Directory, Layout};
+use super::layout::{Directory, Layout, entry_file_name};
 use super::links::{self, Mistake};
 use super::overrides::Overrides;
+use super::quadlet::{QuadletReader, Sources};
 use super::rules::{self, Positions};
 use super::safe_words::SafeWords;
 use super::selection::Selection;
 use super::source::Source;
 use super::{compose, resources};
 use crate::compat::flavor::DAEMON_UNIT;
+use crate::host::generator::Generator;
 use crate::spec::definition::{Definition, Kind};
 use crate::spec::fingerprint::sha256;
+use crate::spec::quadlet::Form;
 use crate::spec::resource::{Resource, ResourceId};
 use crate::spec::settings::{Findings, Settings};
 use crate::spec::step::Step;
-use crate::syntax::{Node, Problem, python};
+use crate::syntax::{Node, Problem, Value, python};
 
 /// Reads steps, and gathers what it finds on the way.
 pub struct Reader<'a> {
     selection: &'a Selection,
     layout: &'a Layout,
     overrides: &'a Overrides,
+    generator: &'a dyn Generator,
     diagnostics: &'a mut Diagnostics,
     /// The name of every definition. Files' names are no secret.
     names: SafeWords,
@@ -42,6 +46,7 @@ impl<'a> Reader<'a> {
         selection: &'a Selection,
         layout: &'a Layout,
         overrides: &'a Overrides,
+        generator: &'a dyn Generator,
         diagnostics: &'a mut Diagnostics,
     ) -> Self {
         let mut names = SafeWords::default();
@@ -52,6 +57,7 @@ impl<'a> Reader<'a> {
             selection,
             layout,
             overrides,
+            generator,
             diagnostics,
             names,
             sibling_kinds: HashMap::new(),
@@ -63,6 +69,15 @@ impl<'a> Reader<'a> {
     pub fn read_step(&mut self, directory: &Directory) -> Step {
         let siblings = self.layout.siblings_of(directory);
         let mut step = self.empty_step(directory, &siblings);
+        if directory.is_quadlet {
+            self.read_quadlets(&mut step, directory, &siblings);
+            return step;
+        }
+        if let Some(path) = directory.other_quadlets.first() {
+            let message = "Quadlet files are not applied in a directory that has definitions";
+            let remedy = "give them a step of their own, or pass --quadlet if the JSON and YAML here are data";
+            self.diagnostics.warning(path, message, remedy);
+        }
         let mut unselected = Vec::new();
         for (name, paths) in &directory.files {
             let selected: Vec<&PathBuf> = paths
@@ -94,6 +109,69 @@ impl<'a> Reader<'a> {
             self.report_links(directory, &name, mistakes);
         }
         step
+    }
+
+    fn read_quadlets(&mut self, step: &mut Step, directory: &Directory, siblings: &[&Directory]) {
+        let selection = self.selection;
+        let mut selected = Vec::new();
+        for (name, paths) in &directory.files {
+            if !selection.selects(name, &paths[0]) {
+                continue;
+            }
+            let elsewhere = siblings
+                .iter()
+                .filter_map(|step| step.files.get(name))
+                .flatten();
+            if let Some(other) = paths[1..].iter().chain(elsewhere).next() {
+                let message = format!("{} defines `{name}` too", other.display());
+                self.diagnostics
+                    .error(&paths[0], message, "rename one of the two");
+            }
+            if self
+                .overrides
+                .apply(name, &mut Node::unplaced(Value::Map(Vec::new())))
+            {
+                let message = "an override cannot change a Quadlet file";
+                self.diagnostics
+                    .error(&paths[0], message, "edit the file, or give it a drop-in");
+            }
+            selected.push(entry_file_name(&paths[0]));
+        }
+        for template in &directory.other_quadlets {
+            let start = entry_file_name(template)
+                .split('@')
+                .next()
+                .unwrap_or_default()
+                .to_owned()
+                + "@";
+            let mut files = directory.files.values().flatten();
+            if !files.any(|path| entry_file_name(path).starts_with(&start)) {
+                let remedy = format!("link {start}NAME to it, with the same ending");
+                self.diagnostics
+                    .warning(template, "this template has no instance", remedy);
+            }
+        }
+        let given = directory
+            .files
+            .values()
+            .flatten()
+            .next()
+            .and_then(|path| path.parent());
+        let mut reader = QuadletReader {
+            sources: match &selection.inline_quadlets {
+                Some(texts) => Sources::Inline(texts),
+                None => Sources::Directory(given.unwrap_or(&directory.real_path)),
+            },
+            siblings: siblings
+                .iter()
+                .map(|step| step.real_path.as_path())
+                .collect(),
+            generator: self.generator,
+            diagnostics: self.diagnostics,
+            read: BTreeSet::new(),
+        };
+        reader.read_into(step, selected);
+        self.files.extend(reader.read);
     }
 
     fn empty_step(&self, directory: &Directory, siblings: &[&Directory]) -> Step {
@@ -195,7 +273,7 @@ impl<'a> Reader<'a> {
 
     /// Reads a file that is not selected. Its own mistakes wait for its own run.
     fn read_quietly(&mut self, name: &str, path: &Path) -> Option<Definition> {
-        if rules::remedy_for_name(name).is_some() {
+        if rules::remedy_for_name(name).is_some() || Form::split(&entry_file_name(path)).is_some() {
             return None;
         }
         self.files.insert(path.to_owned());
@@ -237,6 +315,7 @@ impl<'a> Reader<'a> {
             name: name.to_owned(),
             settings,
             resource: None,
+            quadlet: None,
             declared_hash: declared_hash.filter(|hash| !hash.is_empty()),
             boot_after: Vec::new(),
             boot_healthy: Vec::new(),

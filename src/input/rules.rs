@@ -115,7 +115,7 @@ impl Rules<'_> {
                     self.error("action", message, "add `handler: true`");
                 }
             }
-            Kind::Network | Kind::Volume | Kind::Secret => {}
+            Kind::Network | Kind::Volume | Kind::Secret | Kind::Quadlet => {}
             Kind::Flush => {
                 if self.definition.is_handler() {
                     self.error("action", "a flush cannot be a handler", "remove `handler`");

@@ -1,5 +1,6 @@
 //! What a caller asks to have read.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::overrides::Override;
@@ -13,6 +14,10 @@ pub struct Selection {
     pub dir: PathBuf,
     /// Definitions by name, to take in place of a directory's files.
     pub inline: Option<Vec<Member>>,
+    /// The texts of Quadlet files and of what they name, by path, likewise.
+    pub inline_quadlets: Option<BTreeMap<String, String>>,
+    /// Whether Quadlet files count in a directory that also has JSON or YAML, which is then data.
+    pub prefers_quadlet: bool,
     /// The file that gave some of these options, if one did.
     pub options_file: Option<PathBuf>,
     /// Replaces the `config_id` that the directory's name gives.

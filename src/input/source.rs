@@ -25,7 +25,7 @@ pub struct Source {
 
 /// Why a file has no text.
 #[derive(Debug, thiserror::Error)]
-enum Unreadable {
+pub enum Unreadable {
     #[error("cannot read this file: {0}")]
     Io(#[from] io::Error),
     #[error("this is not a regular file")]
@@ -37,7 +37,8 @@ enum Unreadable {
 }
 
 impl Unreadable {
-    fn remedy(&self) -> &'static str {
+    /// What to do about it.
+    pub fn remedy(&self) -> &'static str {
         match self {
             Self::Io(_) => "check its permissions, and where it links to",
             Self::NotRegular => "move it out of the directory",
@@ -200,7 +201,7 @@ fn indent_with_spaces(text: &str) -> String {
 }
 
 /// The file's text, with `\n` for every kind of line end.
-fn read_text(path: &Path) -> Result<String, Unreadable> {
+pub fn read_text(path: &Path) -> Result<String, Unreadable> {
     // Opening a pipe would wait for ever.
     let metadata = path.metadata()?;
     if !metadata.is_file() {

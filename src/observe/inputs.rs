@@ -93,7 +93,7 @@ impl<'a> Reader<'a> {
             }
         }
         let has_hash = step.options.config_hash || definition.declared_hash.is_some();
-        if definition.is_container()
+        if (definition.is_container() || definition.quadlet.is_some())
             && has_hash
             && let Err(cause) = self.hash_config(step, definition, &mut inputs).await
         {
@@ -237,6 +237,9 @@ pub fn unchanged_environment(files: &dyn Files, revision: &Revision) -> Option<V
 }
 
 fn mounted_paths(definition: &Definition) -> Vec<&str> {
+    if let Some(quadlet) = &definition.quadlet {
+        return quadlet.mounted_paths.iter().map(String::as_str).collect();
+    }
     let volumes = definition.settings.volumes.iter();
     volumes.filter_map(|volume| volume.0.host_path()).collect()
 }
@@ -290,7 +293,9 @@ pub fn missing_paths(files: &dyn Files, definition: &Definition) -> Vec<String> 
     let mounted = mounts.iter().filter_map(|mount| mount.host_path());
     let devices = definition.settings.devices.iter();
     let devices = devices.filter_map(|device| device.0.split(':').next());
+    let of_quadlet = definition.quadlet.iter().flat_map(|one| &one.mounted_paths);
     mounted
+        .chain(of_quadlet.map(String::as_str))
         .chain(devices)
         .filter(|path| !files.exists(Path::new(path)))
         .map(|path| {

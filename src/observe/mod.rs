@@ -4,6 +4,7 @@ mod env_file;
 pub mod inputs;
 mod links;
 pub mod node;
+pub mod quadlet;
 mod snapshot;
 
 pub use links::{Address, addresses};

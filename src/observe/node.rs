@@ -8,12 +8,14 @@ use chrono::{DateTime, TimeDelta, Utc};
 use futures_util::future::try_join_all;
 
 use super::inputs::Reader;
+use super::quadlet;
 use super::snapshot::Snapshot;
 use crate::compat::flavor::{FLAVORS, is_container_unit};
 use crate::host::container::{Container, ContainerState};
 use crate::host::engine::Details;
 use crate::host::unit::{Unit, UnitState};
 use crate::host::{Host, Result};
+use crate::spec::definition::Definition;
 use crate::spec::names::{new_twin, old_twin};
 use crate::spec::resource::ResourceKind;
 use crate::spec::step::Step;
@@ -31,7 +33,15 @@ pub async fn observe(host: &Host, steps: &[Step]) -> Result<Snapshot> {
     )?;
     listing.replace_in(&mut snapshot);
     snapshot.images = images;
+    let quadlets = quadlet::in_play(steps, &snapshot);
+    // A rollback pins an image only if its name has moved.
+    let mut former: BTreeSet<&str> = quadlets.iter().filter_map(Definition::image).collect();
+    former.retain(|image| !references.contains(image));
+    snapshot
+        .images
+        .extend(host.engine.image_ids(&former).await?);
     confirm_new_images(host, &mut snapshot).await?;
+    quadlet::observe(host, &quadlets, &mut snapshot).await?;
     account_for_stagings(host, &mut snapshot).await?;
     inspect_jobs_on_call(host, steps, &mut snapshot).await?;
     find_retired_units(host, steps, &mut snapshot).await?;
@@ -170,7 +180,9 @@ impl Listing {
             Extent::Node(ordered_scopes) => {
                 snapshot.ordered_scopes = ordered_scopes;
                 snapshot.containers = self.containers;
-                snapshot.units = self.units;
+                // A listing has no generated unit that lacks a flavor's prefix.
+                snapshot.units.retain(|name, _| !is_container_unit(name));
+                snapshot.units.extend(self.units);
             }
             Extent::Names(names) => {
                 for name in names {

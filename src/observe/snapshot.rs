@@ -16,6 +16,7 @@ use crate::host::unit::Unit;
 use crate::spec::blueprint::Volumes;
 use crate::spec::copies::FILE_PREFIX;
 use crate::spec::names::{new_twin, old_twin};
+use crate::spec::quadlet::{Files, Quadlet, Runner};
 use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::settings::Settings;
 use crate::spec::step::Step;
@@ -51,6 +52,14 @@ pub struct Snapshot {
     pub volumes: BTreeMap<String, Volumes>,
     /// The anonymous volumes that the entries of a rollback had, by name.
     pub former_volumes: BTreeMap<String, Volumes>,
+    /// What is installed of the Quadlet files in play, and every drop-in beside them.
+    pub quadlet_files: Files,
+    /// Those Quadlet files, as they are wanted and as they were applied, by their entries' names.
+    pub quadlets: BTreeMap<String, Vec<Rc<Quadlet>>>,
+    /// The containers and units that the run's own Quadlet files are to have.
+    pub claimed_by_quadlets: BTreeSet<String>,
+    /// The commands that created the Quadlet containers which are not on record, by ID.
+    pub created_by: BTreeMap<String, Vec<String>>,
     pub state: State,
     /// The steps that were applied here, by the look of the node, and that the state does not know.
     pub forgotten_steps: BTreeSet<String>,
@@ -86,6 +95,11 @@ impl Snapshot {
         }
         for definition in steps.iter().flat_map(|step| &step.definitions) {
             links.add_uses(&definition.name, &definition.settings);
+            if let Some(runner) = definition.runner() {
+                self.claimed_by_quadlets.insert(runner.unit.clone());
+                self.claimed_by_quadlets.extend(runner.container.clone());
+                self.wanted_resources.extend(runner.resource_id());
+            }
             self.wanted_resources
                 .extend(definition.resource_id().cloned());
         }
@@ -170,6 +184,20 @@ impl Snapshot {
         values.into_iter().map(Payload::text).collect()
     }
 
+    /// The same for a Quadlet unit, with the values of its variables in any version.
+    pub fn quadlet_values(&self, unit: &str) -> Vec<String> {
+        let mut values = Vec::new();
+        for (name, versions) in &self.quadlets {
+            for quadlet in versions.iter().filter(|one| one.runner.unit == unit) {
+                values.extend(quadlet.variable_values());
+                values.extend(self.secret_values(name));
+                let read = self.inputs.iter().filter(|((_, own), _)| own == name);
+                values.extend(read.flat_map(|(_, inputs)| inputs.environment.values().cloned()));
+            }
+        }
+        values
+    }
+
     /// The containers that are attached to a network, twins and strangers included.
     pub fn attached_to<'a>(&'a self, network: &'a str) -> impl Iterator<Item = &'a Container> {
         let containers = self.containers.values();
@@ -206,6 +234,21 @@ impl Snapshot {
         names
             .into_iter()
             .filter_map(|name| self.containers.get(&name))
+    }
+
+    /// The container that a Quadlet unit runs now.
+    pub fn container_of(&self, runner: &Runner) -> Option<&Container> {
+        let container = self.containers.get(runner.container.as_ref()?);
+        container.filter(|found| found.labels.unit.as_ref() == Some(&runner.unit))
+    }
+
+    /// The managed container that an operator means by a name, in either format.
+    pub fn managed_container(&self, name: &str) -> Option<&Container> {
+        let own = self
+            .containers
+            .get(name)
+            .filter(|found| found.labels.flavor.is_some());
+        own.or_else(|| self.container_of(self.state.quadlet_named(name)?.definition().runner()?))
     }
 
     /// The record of this very container.

@@ -7,6 +7,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use crate::host::container::{Container, Health};
 use crate::host::{Host, Result};
 use crate::observe::Snapshot;
+use crate::plan::lineup;
 use crate::render::rows::{Condition, HealthRow};
 use crate::spec::secrets::Secrets;
 use crate::state::HoldReason;
@@ -34,13 +35,21 @@ pub async fn health(
         .await
 }
 
-fn managed<'a>(name: &str, snapshot: &'a Snapshot) -> Option<&'a Container> {
-    let container = snapshot.containers.get(name);
-    container.filter(|container| container.labels.flavor.is_some())
-}
-
 fn should_run(name: &str, snapshot: &Snapshot) -> bool {
-    let container = managed(name, snapshot);
+    let mut records = snapshot.state.records_named(name);
+    if let Some(record) = records.find(|record| record.definition().quadlet.is_some()) {
+        let has_container = record
+            .definition()
+            .runner()
+            .is_some_and(|one| one.container.is_some());
+        return record.definition().stays_up()
+            && has_container
+            && !lineup::is_removed(record, snapshot);
+    }
+    let container = snapshot
+        .containers
+        .get(name)
+        .filter(|one| one.labels.flavor.is_some());
     let flavor = container.and_then(|container| container.labels.flavor);
     let has_unit = flavor.is_some_and(|flavor| snapshot.unit(&flavor.unit(name)).text.is_some());
     let is_service = has_unit || snapshot.state.service(name).is_some();
@@ -62,7 +71,10 @@ async fn probe(
         exit_code: None,
         output: Vec::new(),
     };
-    let Some(id) = managed(name, snapshot).map(|container| &container.id) else {
+    let Some(id) = snapshot
+        .managed_container(name)
+        .map(|container| &container.id)
+    else {
         return Ok(row);
     };
     let Some(before) = host.engine.inspect(id).await? else {

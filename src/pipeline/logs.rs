@@ -46,8 +46,16 @@ pub async fn logs(
 }
 
 fn find<'a>(name: &str, snapshot: &'a Snapshot) -> Result<&'a Container> {
+    if let Some(container) = snapshot.managed_container(name) {
+        return Ok(container);
+    }
+    if let Some(record) = snapshot.state.quadlet_named(name) {
+        let unit = record.revision.unit();
+        return Err(Error::new(format!(
+            "{name} has no container now: see `journalctl -u {unit}`"
+        )));
+    }
     let reason = match snapshot.containers.get(name) {
-        Some(container) if container.labels.flavor.is_some() => return Ok(container),
         Some(_) => Reason::NotManaged,
         None => match near_miss(name, snapshot.containers.keys().map(String::as_str)) {
             Some(meant) => Reason::Misspelt(meant.to_owned()),

@@ -7,6 +7,7 @@ pub mod converge;
 pub mod health;
 pub mod images;
 pub mod logs;
+mod quadlet_rows;
 mod request;
 mod rows;
 pub mod supervise;

@@ -258,13 +258,16 @@ fn read_file_of(target: &mut Target, snapshot: &Snapshot) {
         .or(container.map(|found| snapshot.config_id_of(found)));
     let record = match step {
         Some(config_id) => snapshot.state.record(config_id, name),
-        None => snapshot.state.with_unit(name),
+        None => snapshot
+            .state
+            .with_unit(name)
+            .or(snapshot.state.quadlet_named(name)),
     };
     let Some(record) = record else {
         return;
     };
     let dir = &record.revision.dir;
-    if is_inline(dir) {
+    if is_inline(dir) || record.definition().quadlet.is_some() {
         target.file_digest = Some(record.definition().file_digest.clone());
     } else {
         target.file_digest = input::file_digest(dir, name);

@@ -190,7 +190,8 @@ async fn add_schedule(
     Ok(())
 }
 
-async fn condition(host: &Host, container: &Container) -> Result<Condition> {
+/// A container's health, which tells one that has never been probed.
+pub async fn condition(host: &Host, container: &Container) -> Result<Condition> {
     if container.health == Health::Starting
         && let Some(details) = host.engine.inspect(&container.id).await?
         && details.last_probe.is_none()

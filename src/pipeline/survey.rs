@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use super::quadlet_rows;
 use super::rows::{add_trouble, container_row, record_row};
 use crate::compat::flavor::FlavorName;
 use crate::execute::{self, Event};
@@ -65,7 +66,11 @@ pub async fn status(host: &Host, steps: &[Step], snapshot: &Snapshot) -> Result<
         }
     }
     for record in snapshot.state.all_records() {
-        if let Some(row) = record_row(record, snapshot) {
+        let row = match &record.definition().quadlet {
+            Some(quadlet) => quadlet_rows::row(host, record, quadlet, snapshot).await?,
+            None => record_row(record, snapshot),
+        };
+        if let Some(row) = row {
             let key = (row.config_id.clone(), row.name.clone());
             rows.entry(key).or_insert(row);
         }

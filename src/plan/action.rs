@@ -39,7 +39,7 @@ impl Action {
     /// What an entry of this kind does when it runs.
     pub fn for_kind(kind: Kind) -> Self {
         match kind {
-            Kind::Service => Self::Start,
+            Kind::Service | Kind::Quadlet => Self::Start,
             Kind::Job => Self::Run,
             Kind::Exec => Self::Exec,
             Kind::Restart => Self::Restart,

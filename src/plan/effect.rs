@@ -5,7 +5,9 @@
 
 use chrono::TimeDelta;
 
-use super::operation::{ContainerOperation, Creation, ResourceOperation, UnitOperation, Wait};
+use super::operation::{
+    ContainerOperation, Creation, QuadletOperation, ResourceOperation, UnitOperation, Wait,
+};
 use crate::compat::flavor::container_of;
 use crate::host::container::{Container, ContainerState, Labels};
 use crate::host::resource::Existing;
@@ -13,6 +15,7 @@ use crate::host::unit::{SavedCopy, Schedule, Unit, UnitState};
 use crate::observe::Snapshot;
 use crate::spec::blueprint::{Blueprint, Volumes};
 use crate::spec::copies::{OWN_VALUE, deliveries};
+use crate::spec::quadlet::{Role, Runner};
 use crate::spec::resource::Resource;
 use crate::spec::values::Payload;
 
@@ -145,6 +148,54 @@ fn add_resource(resource: Resource, content: Option<Payload>, snapshot: &mut Sna
     });
 }
 
+/// Applies a change to a Quadlet unit.
+pub fn of_quadlet(operation: &QuadletOperation, snapshot: &mut Snapshot) {
+    match operation {
+        QuadletOperation::Install { path, file, .. } => {
+            snapshot.quadlet_files.remove(path);
+            snapshot
+                .quadlet_files
+                .extend(file.clone().map(|file| (path.clone(), file)));
+        }
+        QuadletOperation::Prepare(_) => {}
+        QuadletOperation::Load(unit) => unit_mut(unit, snapshot).loaded = true,
+        QuadletOperation::Start { runner, .. } => start_runner(runner, snapshot),
+        QuadletOperation::Stop { runner, .. } => {
+            unit_mut(&runner.unit, snapshot).state = UnitState::Inactive;
+            if let Some(name) = snapshot.container_of(runner).map(|one| one.name.clone()) {
+                snapshot.containers.remove(&name);
+            }
+        }
+    }
+}
+
+fn start_runner(runner: &Runner, snapshot: &mut Snapshot) {
+    let unit = unit_mut(&runner.unit, snapshot);
+    unit.state = UnitState::Active;
+    unit.restarts = 0;
+    unit.failure = None;
+    if let Some(id) = runner
+        .resource_id()
+        .filter(|id| !snapshot.resources.contains_key(id))
+    {
+        add_resource(Resource::new(id), None, snapshot);
+    }
+    if let Some(name) = &runner.container
+        && runner.role == Role::Service
+        && snapshot.container_of(runner).is_none()
+    {
+        let mut container = Container {
+            id: format!("planned-{}", next_moment(snapshot)),
+            name: name.clone(),
+            state: ContainerState::Running,
+            started: snapshot.now,
+            ..Container::default()
+        };
+        container.labels.unit = Some(runner.unit.clone());
+        snapshot.containers.insert(name.clone(), container);
+    }
+}
+
 /// Applies what a wait has seen by its end.
 pub fn of_wait(wait: &Wait, snapshot: &mut Snapshot) {
     let (Wait::Job(task) | Wait::EarlierJob(task)) = wait else {
@@ -216,7 +267,12 @@ fn unit_mut<'a>(unit: &str, snapshot: &'a mut Snapshot) -> &'a mut Unit {
 }
 
 fn start_unit(unit: &str, snapshot: &mut Snapshot) {
-    // The snapshot has only the containers' units.
+    let mut quadlets = snapshot.quadlets.values().flatten();
+    if quadlets.any(|one| one.runner.unit == unit) && snapshot.unit(unit).text.is_none() {
+        unit_mut(unit, snapshot).state = UnitState::Active;
+        return;
+    }
+    // Of the others, the snapshot has only the containers' units.
     let Some(name) = container_of(unit) else {
         return;
     };

@@ -11,6 +11,7 @@ use super::reason::Reason;
 use crate::observe::Snapshot;
 use crate::spec::copies::OWN_VALUE;
 use crate::spec::definition::Kind;
+use crate::spec::quadlet::{Keys, Quadlet};
 use crate::spec::resource::{Resource, ResourceId};
 use crate::spec::revision::Revision;
 use crate::spec::settings::Settings;
@@ -76,6 +77,8 @@ pub struct Comparison {
     pub resource: Option<Resource>,
     /// What it had as `files`, or as its value if it is a secret.
     pub contents: BTreeMap<String, Payload>,
+    /// What the Quadlet file that was installed set, if one was.
+    pub quadlet: Option<Keys>,
     /// Whether the change makes a container.
     pub creates_container: bool,
     pub old_unit: Option<String>,
@@ -138,6 +141,32 @@ impl Comparison {
             contents: record
                 .map(|record| record.revision.contents.clone())
                 .unwrap_or_default(),
+            ..Self::default()
+        }
+    }
+
+    /// What is installed and what runs of a Quadlet file.
+    pub fn with_quadlet(
+        config_id: &str,
+        name: &str,
+        quadlet: &Quadlet,
+        snapshot: &Snapshot,
+    ) -> Self {
+        let record = snapshot.state.record(config_id, name);
+        let applied = record.and_then(|record| record.definition().quadlet.as_deref());
+        let files = &snapshot.quadlet_files;
+        let mut keys = quadlet.keys_in(files);
+        keys.extend(applied.unwrap_or(quadlet).shape_in(files));
+        Self {
+            quadlet: files.contains_key(&quadlet.file_name).then_some(keys),
+            settings: record.map(|record| record.definition().settings.clone()),
+            image_id: snapshot
+                .container_of(&quadlet.runner)
+                .map(|one| one.image_id.clone()),
+            digests: record
+                .map(|record| record.revision.digests.clone())
+                .unwrap_or_default(),
+            config_hash: record.and_then(|record| record.revision.config_hash.clone()),
             ..Self::default()
         }
     }

@@ -1,10 +1,12 @@
 //! What the daemon must leave alone, because an operator or an earlier failure said so.
 
+use super::quadlet::drift;
 use super::walk::Ending;
 use crate::host::container::{Container, ContainerState};
 use crate::host::unit::{UnitFailure, UnitState};
 use crate::observe::Snapshot;
 use crate::spec::definition::Kind;
+use crate::spec::quadlet::Role;
 use crate::spec::revision::Revision;
 use crate::spec::step::{Mode, Step};
 use crate::state::{Edit, Hold, HoldReason, Record};
@@ -39,6 +41,9 @@ pub fn find(step: &Step, wanted: &Revision, snapshot: &Snapshot) -> Option<HoldR
     if record.definition().overridden && !wanted.definition.overridden {
         return Some(HoldReason::Overridden);
     }
+    if wanted.definition.quadlet.is_some() {
+        return of_quadlet(record, snapshot);
+    }
     if wanted.kind() != Kind::Service && !wanted.definition.is_scheduled() {
         return None;
     }
@@ -47,7 +52,8 @@ pub fn find(step: &Step, wanted: &Revision, snapshot: &Snapshot) -> Option<HoldR
 }
 
 fn is_kept_down(wanted: &Revision, snapshot: &Snapshot) -> bool {
-    wanted.definition.is_container() && snapshot.unit(&wanted.unit()).is_kept_down
+    (wanted.definition.is_container() || wanted.definition.quadlet.is_some())
+        && snapshot.unit(&wanted.unit()).is_kept_down
 }
 
 /// The stored hold on an entry. One that names no step is on a container, whose name is the node's.
@@ -194,6 +200,10 @@ pub fn is_lifted(hold: &Hold, snapshot: &Snapshot) -> bool {
 
 /// Whether a service runs under its unit, or a scheduled job's timer is started.
 pub fn is_up(name: &str, snapshot: &Snapshot) -> bool {
+    let mut records = snapshot.state.records_named(name);
+    if let Some(quadlet) = records.find_map(|record| record.definition().quadlet.as_ref()) {
+        return drift::is_up(quadlet, snapshot);
+    }
     let Some(container) = snapshot.containers.get(name) else {
         return false;
     };
@@ -205,6 +215,35 @@ pub fn is_up(name: &str, snapshot: &Snapshot) -> bool {
         Some(schedule) => schedule.is_waiting && !unit.is_kept_down,
         None => container.is_running() && unit.state == UnitState::Active,
     }
+}
+
+/// What an operator has done to an applied Quadlet unit by other means than ours.
+pub fn of_quadlet(record: &Record, snapshot: &Snapshot) -> Option<HoldReason> {
+    let quadlet = record.definition().quadlet.as_ref()?;
+    let runner = &quadlet.runner;
+    let unit = snapshot.unit(&runner.unit);
+    if unit.masked {
+        return Some(HoldReason::UnitDisabled);
+    }
+    if record.is_start_owed || snapshot.state.owes_start(&runner.unit) {
+        return None;
+    }
+    if !snapshot.quadlet_files.contains_key(&quadlet.file_name) {
+        return Some(if unit.state.is_down() {
+            HoldReason::Removed
+        } else {
+            HoldReason::UnitDeleted
+        });
+    }
+    let was_stopped =
+        unit.state == UnitState::Inactive || unit.failure == Some(UnitFailure::WhileStopping);
+    if runner.role == Role::Service && was_stopped && unit.loaded {
+        return Some(HoldReason::UnitStopped);
+    }
+    let state = snapshot
+        .container_of(runner)
+        .map(|container| container.state);
+    (state == Some(ContainerState::Paused)).then_some(HoldReason::ContainerPaused)
 }
 
 /// What an operator has done to an applied service or scheduled job with `systemctl` or `podman`.

@@ -1,12 +1,13 @@
 //! What is applied on the node, as a generation holds it, and how two such lineups differ.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::{holds, records};
 use crate::host::container::{ConfigData, Container};
 use crate::observe::Snapshot;
 use crate::spec::definition::{Definition, Kind};
+use crate::spec::quadlet::differing;
 use crate::spec::revision::Revision;
 use crate::spec::settings::differing_keys;
 use crate::spec::step::Step;
@@ -49,6 +50,9 @@ pub fn present(snapshot: &Snapshot, known: &Lineup) -> Lineup {
 pub fn is_removed(record: &Record, snapshot: &Snapshot) -> bool {
     if record.definition().is_container() && snapshot.containers.contains_key(record.name()) {
         return false;
+    }
+    if holds::of_quadlet(record, snapshot) == Some(HoldReason::Removed) {
+        return true;
     }
     let hold = holds::stored(&record.revision, snapshot);
     let unit = snapshot.unit(&record.revision.unit());
@@ -140,6 +144,7 @@ pub fn counterpart<'a>(record: &Record, others: &'a Records) -> Option<&'a Rc<Re
     let is_alike = |other: &&Rc<Record>| {
         other.has_unit() == record.has_unit()
             && other.definition().resource.is_some() == id.is_some()
+            && other.definition().quadlet.is_some() == record.definition().quadlet.is_some()
     };
     let in_place = others.get(&record.key()).filter(is_alike);
     if in_place.is_some() || !record.revision.is_restorable() {
@@ -199,7 +204,22 @@ fn differing_parts(old: &Revision, new: &Revision) -> Vec<String> {
     if let (Some(old), Some(new)) = (&old.definition.resource, &new.definition.resource) {
         parts.extend(new.differences(old, true));
     }
-    if old.image_id != new.image_id && !parts.iter().any(|part| part == "image") {
+    if let (Some(old), Some(new)) = (&old.definition.quadlet, &new.definition.quadlet) {
+        parts = BTreeSet::from_iter(
+            [
+                differing(&old.keys(), &new.keys()),
+                differing(&old.shape(), &new.shape()),
+            ]
+            .concat(),
+        )
+        .into_iter()
+        .collect();
+    }
+    if old.image_id != new.image_id
+        && !parts
+            .iter()
+            .any(|part| part == "image" || part == "Container.Image")
+    {
         parts.push("image".to_owned());
     }
     parts.extend(

@@ -17,6 +17,7 @@ mod lower;
 pub mod operation;
 pub mod orphans;
 pub mod prune;
+pub mod quadlet;
 mod reason;
 pub mod records;
 pub mod recovery;

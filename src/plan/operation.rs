@@ -9,6 +9,7 @@ use crate::compat::shutdown_units::HostUnit;
 use crate::spec::definition::HealthWait;
 use crate::spec::gate::Gate;
 use crate::spec::options::{Limit, OnTimeout};
+use crate::spec::quadlet::{File, Runner};
 use crate::spec::resource::{Resource, ResourceId};
 use crate::spec::revision::Revision;
 use crate::spec::settings::Settings;
@@ -25,6 +26,8 @@ pub enum Operation {
     Unit(UnitOperation),
     /// Changes a network, a volume or a secret.
     Resource(ResourceOperation),
+    /// Changes a Quadlet unit.
+    Quadlet(QuadletOperation),
     /// Deletes what nothing needs any more.
     Discard(Leftover),
     /// Waits. No entry's lock is held meanwhile, unless it is for the gate of a replacement.
@@ -108,6 +111,25 @@ pub enum ResourceOperation {
     },
 }
 
+/// A change to a Quadlet unit. Its container comes with each start, and goes with each stop.
+#[derive(Clone, Debug)]
+pub enum QuadletOperation {
+    /// Makes sure that the node has the paths and the files that a revision needs.
+    Prepare(Rc<Revision>),
+    /// Writes a file in Quadlet's directory, or with `None` deletes it.
+    Install {
+        unit: String,
+        path: String,
+        file: Option<File>,
+    },
+    /// Has the generator make this unit of the files as they are.
+    Load(String),
+    /// Starts it, and waits for a job to end. A start that waits for health has the gate's timeout.
+    Start { runner: Runner, gate: Gate },
+    /// Stops it, and unless `is_alone` its dependants with it.
+    Stop { runner: Runner, is_alone: bool },
+}
+
 /// Something that `prune` deletes.
 #[derive(Clone, Debug)]
 pub enum Leftover {
@@ -179,6 +201,12 @@ pub enum Wait {
         checks: Vec<Check>,
         /// False for a replacement that this run began, which is seen through whatever signal
         /// comes.
+        is_interruptible: bool,
+    },
+    /// These Quadlet units must stay up and pass this gate, side by side.
+    Units {
+        runners: Vec<Runner>,
+        gate: Gate,
         is_interruptible: bool,
     },
     /// An earlier copy of a job must end, well or badly.
@@ -326,6 +354,10 @@ impl Operation {
                 wait,
                 Wait::Job(_) | Wait::Exec { .. } | Wait::Scheduled { .. }
             ),
+            Self::Quadlet(operation) => !matches!(
+                operation,
+                QuadletOperation::Prepare(_) | QuadletOperation::Load(_)
+            ),
             Self::Discard(_) | Self::Note(_) => false,
         }
     }
@@ -346,6 +378,12 @@ impl From<UnitOperation> for Operation {
 impl From<ResourceOperation> for Operation {
     fn from(operation: ResourceOperation) -> Self {
         Self::Resource(operation)
+    }
+}
+
+impl From<QuadletOperation> for Operation {
+    fn from(operation: QuadletOperation) -> Self {
+        Self::Quadlet(operation)
     }
 }
 

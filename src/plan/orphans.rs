@@ -6,12 +6,15 @@ use std::path::Path;
 use super::action::Action;
 use super::decide::{Owner, has_moved_here, kept_volume_warning, owner};
 use super::entry_plan::{Plan, Summary};
+use super::quadlet::removal;
 use super::reason::Reason;
 use super::removal::{Belongings, forget};
 use super::{holds, sharing};
+use crate::compat::flavor::Flavor;
 use crate::host::container::Container;
 use crate::observe::Snapshot;
 use crate::spec::definition::Kind;
+use crate::spec::quadlet::{Form, Quadlet};
 use crate::spec::step::{Mode, Step, step_number};
 use crate::state::Record;
 
@@ -47,11 +50,19 @@ pub fn find(step: &Step, snapshot: &Snapshot) -> Orphans {
             continue;
         };
         if step.names.is_empty() && !step.options.allow_empty {
-            if orphan.belongings.is_some() {
+            if orphan.belongings.is_some() || orphan.quadlet(&name, snapshot).is_some() {
                 orphans.warnings.push(format!(
                     "{name} is kept, because its step is empty: pass --allow-empty to remove it"
                 ));
             }
+            continue;
+        }
+        if let Some((_, quadlet)) = orphan.quadlet(&name, snapshot)
+            && let Some(user) = removal::user_of(quadlet, |user| going.contains(user), snapshot)
+        {
+            orphans.warnings.push(format!(
+                "{name} is no longer defined, but stays while {user} names its file"
+            ));
             continue;
         }
         let has_container = orphan.belongings.is_some_and(|own| own.container.is_some());
@@ -75,6 +86,12 @@ pub fn find(step: &Step, snapshot: &Snapshot) -> Orphans {
 fn dropped(step: &Step, snapshot: &Snapshot) -> Vec<String> {
     let mut due: Vec<String> = Vec::new();
     for name in &step.restoration.dropped {
+        let mut records = snapshot.state.records_named(name);
+        let quadlet = records.find_map(|record| record.definition().quadlet.as_ref());
+        let is_going = |user: &str| due.iter().any(|going| going == user);
+        if quadlet.is_some_and(|one| removal::user_of(one, is_going, snapshot).is_some()) {
+            continue;
+        }
         let mut guests = snapshot.guests_of(name).into_iter();
         if guests.all(|guest| due.iter().any(|going| going == guest.base_name())) {
             due.push(name.clone());
@@ -85,6 +102,16 @@ fn dropped(step: &Step, snapshot: &Snapshot) -> Vec<String> {
 
 /// As with `remove`, the record stays, and with it the names of the anonymous volumes.
 fn plan_dropped(name: &str, snapshot: &Snapshot) -> Option<Plan> {
+    for record in snapshot.state.records_named(name) {
+        if let Some(quadlet) = &record.definition().quadlet {
+            return Some(removal::plan(
+                record,
+                quadlet,
+                Reason::NotInGeneration,
+                snapshot,
+            ));
+        }
+    }
     let (config_id, flavor) = match snapshot.containers.get(name) {
         Some(container) => (snapshot.config_id_of(container), container.labels.flavor?),
         None => {
@@ -109,7 +136,12 @@ pub fn plan(name: &str, step: &Step, snapshot: &Snapshot) -> Plan {
     };
     let mut plan = match &orphan.belongings {
         Some(belongings) => belongings.removal(orphan.reason.clone(), snapshot),
-        None => Plan::new(nothing),
+        None => match orphan.quadlet(name, snapshot) {
+            Some((record, quadlet)) => {
+                removal::plan(record, quadlet, orphan.reason.clone(), snapshot)
+            }
+            None => Plan::new(nothing),
+        },
     };
     let record = snapshot.state.record(orphan.config_id, name);
     if let Some(id) = record.and_then(|record| record.definition().resource_id())
@@ -135,7 +167,14 @@ fn candidates(step: &Step, snapshot: &Snapshot) -> Vec<String> {
     }
     let mut names = sharing::owners_first(&partners);
     names.reverse();
+    names.sort_by_key(|name| form_of(name, snapshot));
     names
+}
+
+/// Forms sort so that a Quadlet file comes before those that it may name.
+pub fn form_of(name: &str, snapshot: &Snapshot) -> Option<Form> {
+    let mut records = snapshot.state.records_named(name);
+    records.find_map(|record| Some(record.definition().quadlet.as_ref()?.form))
 }
 
 /// Something that this step is to remove or forget.
@@ -148,6 +187,12 @@ struct Orphan<'a> {
 }
 
 impl<'a> Orphan<'a> {
+    /// Its record and its file, if it is a Quadlet unit.
+    fn quadlet(&self, name: &str, snapshot: &'a Snapshot) -> Option<(&'a Record, &'a Quadlet)> {
+        let record = snapshot.state.record(self.config_id, name)?;
+        Some((record, record.definition().quadlet.as_deref()?))
+    }
+
     fn named(name: &'a str, step: &'a Step, snapshot: &'a Snapshot) -> Option<Self> {
         if holds::spares_orphan(name, step, snapshot) {
             return None;
@@ -187,7 +232,8 @@ impl<'a> Orphan<'a> {
 
 fn unwanted_container(container: &Container, step: &Step, snapshot: &Snapshot) -> Option<Reason> {
     let name = &container.name;
-    if container.is_twin() || owner(step, container, snapshot) != Owner::Us {
+    let is_moving = is_claimed(name, step.flavor(), snapshot);
+    if container.is_twin() || is_moving || owner(step, container, snapshot) != Owner::Us {
         return None;
     }
     let is_own = snapshot.config_id_of(container) == step.config_id;
@@ -208,10 +254,25 @@ fn unwanted_record(record: &Record, step: &Step, snapshot: &Snapshot) -> Option<
     let name = record.name();
     let dir = Some(record.revision.dir.as_path());
     let is_own = record.config_id() == step.config_id && is_from_here(dir, step, snapshot);
+    let is_quadlet = record.definition().quadlet.is_some();
+    if record.is_service()
+        && is_claimed(name, record.revision.flavor(), snapshot)
+        && snapshot.unit(&record.revision.unit()).text.is_some()
+    {
+        return None;
+    }
+    if is_quadlet
+        && is_own
+        && step
+            .definition(name)
+            .is_some_and(|now| now.quadlet.is_none())
+    {
+        return Some(Reason::FileGone);
+    }
     if !step.names.contains(name) {
         // The step that a service has moved to takes over its unit and its volumes. A result is
         // this step's own.
-        let has_moved = step.sibling_names.contains(name) && record.has_unit();
+        let has_moved = step.sibling_names.contains(name) && (record.has_unit() || is_quadlet);
         return (is_own && !has_moved).then_some(Reason::FileGone);
     }
     let is_ours = is_own || has_moved_here(step, name, record.config_id(), dir);
@@ -219,6 +280,12 @@ fn unwanted_record(record: &Record, step: &Step, snapshot: &Snapshot) -> Option<
         return None;
     }
     outgrown(name, record.has_unit(), step)
+}
+
+/// Whether a Quadlet file of the run takes this container's place, which it does through its gate.
+fn is_claimed(name: &str, flavor: &Flavor, snapshot: &Snapshot) -> bool {
+    let claimed = &snapshot.claimed_by_quadlets;
+    claimed.contains(name) || claimed.contains(&flavor.unit(name))
 }
 
 /// Why an entry that is still defined has no use for the container that it had.

@@ -79,6 +79,12 @@ pub enum Reason {
     Recreate,
     #[strum(to_string = "taken over from {0}")]
     TakenOver(Holder),
+    #[strum(to_string = "it runs another command than its file gives")]
+    OtherCommand,
+    #[strum(to_string = "its network has another subnet than its file gives")]
+    OtherSubnet,
+    #[strum(to_string = "it takes the place of the container {0}")]
+    MovesToQuadlet(String),
     #[strum(to_string = "it was a service")]
     WasService,
 
@@ -101,6 +107,10 @@ pub enum Reason {
     Matches,
     #[strum(to_string = "only its unit differs")]
     UnitDiffers,
+    #[strum(to_string = "only its installed files differ")]
+    InstalledFilesDiffer,
+    #[strum(to_string = "systemd has no unit for it")]
+    NotGenerated,
     #[strum(to_string = "its unit file is missing")]
     UnitMissing,
     #[strum(to_string = "its unit is disabled")]
@@ -189,6 +199,17 @@ pub enum Reason {
     OrphanStayed,
 
     // Conflicts.
+    #[strum(to_string = "this Podman has no Quadlet: install Podman 5, or write definitions")]
+    NoQuadlet,
+    #[strum(to_string = "{0} in /etc/systemd/system would hide the generated unit: remove it")]
+    Shadowed(String),
+    #[strum(
+        to_string = "Quadlet would not keep the anonymous volume of {name} at {place}: mount it by \
+                     its name, or pass --take-over"
+    )]
+    LosesVolume { name: String, place: String },
+    #[strum(to_string = "{0} names its file: remove that too")]
+    NamedBy(String),
     #[strum(to_string = "{0} is masked: run `systemctl unmask {0}`")]
     Masked(String),
     #[strum(to_string = "systemd would load {0} instead of our unit: remove it")]

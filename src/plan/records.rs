@@ -8,6 +8,7 @@ use crate::host::container::Container;
 use crate::observe::Snapshot;
 use crate::spec::blueprint::Volumes;
 use crate::spec::definition::Kind;
+use crate::spec::quadlet::{Role, Runner};
 use crate::spec::revision::Revision;
 use crate::state::{Edit, Notice, Notification, Outcome, Record};
 
@@ -70,7 +71,9 @@ fn build(recording: &Recording, snapshot: &Snapshot) -> Record {
         ..Record::default()
     };
     let revision = &recording.revision;
-    if revision.kind() == Kind::Exec {
+    if let Some(runner) = revision.definition.runner() {
+        add_unit(&mut record, runner, snapshot);
+    } else if revision.kind() == Kind::Exec {
         let target = revision.definition.target().unwrap_or_default();
         if let Some(container) = snapshot.containers.get(target) {
             record.container_id = container.id.clone();
@@ -81,6 +84,24 @@ fn build(recording: &Recording, snapshot: &Snapshot) -> Record {
         record.volumes = remembered_volumes(revision, snapshot);
     }
     record
+}
+
+/// A Quadlet unit's image is the one that runs, whatever its name means.
+fn add_unit(record: &mut Record, runner: &Runner, snapshot: &Snapshot) {
+    let Some(container) = snapshot
+        .container_of(runner)
+        .filter(|_| runner.role == Role::Service)
+    else {
+        return;
+    };
+    record.container_id = container.id.clone();
+    let id = &container.image_id;
+    if !id.is_empty() && record.revision.image_id != *id {
+        record.revision = Rc::new(Revision {
+            image_id: id.clone(),
+            ..Revision::clone(&record.revision)
+        });
+    }
 }
 
 fn add_container(record: &mut Record, container: &Container, snapshot: &Snapshot) {
@@ -128,6 +149,9 @@ fn partners(
 /// Whether another step's record of the same name no longer holds. Only jobs' results live side by
 /// side, and those last as long as some container of that name does.
 fn supersedes(record: &Record, other: &Record, container_was_gone: bool) -> bool {
+    if other.config_id() != record.config_id() && record.definition().quadlet.is_some() {
+        return other.definition().quadlet.is_some();
+    }
     if other.config_id() == record.config_id()
         || !other.definition().is_container()
         || !record.definition().is_container()

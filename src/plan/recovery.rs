@@ -55,6 +55,12 @@ pub fn recovery(name: &str, steps: &[Step], snapshot: &Snapshot) -> Option<Recov
     if members.any(|member| is_off_limits(member, &intent, steps, snapshot)) {
         return None;
     }
+    let is_asked_for = steps
+        .iter()
+        .any(|step| !matches!(step.mode, Mode::Converge | Mode::Heal));
+    if intent.quadlet.is_some() && snapshot.state.is_stopped(&intent.name) && !is_asked_for {
+        return None;
+    }
     let stance = stance(&intent, steps, snapshot);
     if stance == Stance::Superseded && goes_as_orphan(&intent, steps, snapshot) {
         return None;
@@ -204,6 +210,7 @@ fn reconstruct(
         phase: Phase::Exchanging,
         members: Vec::new(),
         network: None,
+        quadlet: None,
         dependants: Vec::new(),
         notices: Vec::new(),
         hold: None,

@@ -38,7 +38,7 @@ pub fn places(steps: &[Step], state: &State) -> BTreeMap<String, usize> {
     let applied = applied_steps(state, |_| true);
     let mut places = BTreeMap::new();
     for (place, definition) in steps.iter().chain(&applied).flat_map(turns).enumerate() {
-        if definition.is_container() {
+        if definition.is_container() || definition.quadlet.is_some() {
             places.entry(definition.name.clone()).or_insert(place);
         }
     }

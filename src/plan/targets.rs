@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::sequence;
 use crate::observe::Snapshot;
-use crate::spec::definition::{Definition, Kind};
+use crate::spec::definition::Definition;
 use crate::spec::resource::ResourceId;
 use crate::spec::step::Step;
 use crate::state::HoldReason;
@@ -33,9 +33,13 @@ impl Verb {
     /// Whether it is for this entry, when that is not named but picked with its step.
     fn is_for(self, definition: &Definition) -> bool {
         match self {
-            Self::Remove => definition.is_container() || definition.resource.is_some(),
-            Self::Reconnect => definition.is_container(),
-            _ => definition.kind() == Kind::Service || definition.is_scheduled(),
+            Self::Remove => {
+                definition.is_container()
+                    || definition.resource.is_some()
+                    || definition.quadlet.is_some()
+            }
+            Self::Reconnect => definition.is_container() || definition.stays_up(),
+            _ => definition.stays_up() || definition.is_scheduled(),
         }
     }
 }
@@ -76,7 +80,17 @@ impl Target {
 /// The containers with these names, in the order to act on them.
 pub fn named(names: &[String], verb: Verb, snapshot: &Snapshot) -> Vec<Target> {
     let places = sequence::places(&[], &snapshot.state);
-    let mut targets: Vec<Target> = names.iter().map(|name| Target::new(name)).collect();
+    let mut targets: Vec<Target> = names
+        .iter()
+        .map(|name| {
+            let is_container = snapshot
+                .containers
+                .get(name)
+                .is_some_and(|one| one.labels.flavor.is_some());
+            let quadlet = snapshot.state.quadlet_named(name).filter(|_| !is_container);
+            Target::new(quadlet.map_or(name, |record| record.name()))
+        })
+        .collect();
     targets.sort_by_key(|target| places.get(&target.name));
     in_order_for(verb, targets)
 }

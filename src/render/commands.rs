@@ -1,9 +1,10 @@
 //! Operations as an operator would type them.
 
 use crate::compat::timers::legacy_healthcheck;
-use crate::host::paths::UNIT_DIR;
+use crate::host::paths::{QUADLET_DIR, UNIT_DIR};
 use crate::plan::operation::{
-    Check, ContainerOperation, Leftover, Operation, ResourceOperation, UnitOperation, Wait,
+    Check, ContainerOperation, Leftover, Operation, QuadletOperation, ResourceOperation,
+    UnitOperation, Wait,
 };
 use crate::spec::blueprint::Blueprint;
 use crate::spec::command_line;
@@ -68,6 +69,7 @@ pub fn lines(operations: &[Operation], secrets: Secrets) -> Vec<String> {
             Operation::Container(change) => lines.push(of_container(change, secrets)),
             Operation::Unit(change) => lines.extend(of_unit(change)),
             Operation::Resource(change) => lines.extend(of_resource(change)),
+            Operation::Quadlet(change) => lines.extend(of_quadlet(change)),
             Operation::Discard(Leftover::Image(id)) => lines.push(shell(["podman", "rmi", id])),
             Operation::Discard(Leftover::Log(path)) => {
                 lines.push(shell(["rm", &path.to_string_lossy()]))
@@ -176,6 +178,29 @@ fn of_unit(operation: &UnitOperation) -> Vec<String> {
     }
 }
 
+fn of_quadlet(operation: &QuadletOperation) -> Option<String> {
+    Some(match operation {
+        QuadletOperation::Prepare(_) => return None,
+        QuadletOperation::Install { path, file, .. } => {
+            let path = format!("{QUADLET_DIR}/{path}");
+            match file {
+                Some(_) => format!("# write {}", quote(&path)),
+                None => shell(["rm", &path]),
+            }
+        }
+        QuadletOperation::Load(_) => "systemctl daemon-reload".to_owned(),
+        QuadletOperation::Start { runner, .. } => systemctl("start", &runner.unit),
+        QuadletOperation::Stop { runner, is_alone } => {
+            let verb = if *is_alone {
+                "stop --job-mode=ignore-requirements"
+            } else {
+                "stop"
+            };
+            systemctl(verb, &runner.unit)
+        }
+    })
+}
+
 fn systemctl(verb: &str, unit: &str) -> String {
     format!("systemctl {verb} {}", quote(unit))
 }
@@ -183,6 +208,12 @@ fn systemctl(verb: &str, unit: &str) -> String {
 fn of_wait(wait: &Wait, secrets: Secrets) -> Vec<String> {
     match wait {
         Wait::Gates { checks, .. } => checks.iter().filter_map(of_check).collect(),
+        Wait::Units { runners, gate, .. } => {
+            let checks = runners
+                .iter()
+                .map(|runner| Check::new(&runner.unit, None, *gate));
+            checks.filter_map(|check| of_check(&check)).collect()
+        }
         Wait::EarlierJob(task) | Wait::Job(task) => {
             vec![shell(["podman", "wait", task.revision.name()])]
         }

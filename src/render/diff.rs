@@ -3,8 +3,10 @@
 use serde::Serialize;
 use serde_json::Value as Json;
 
+use super::quadlet::keys_text;
 use crate::plan::{Comparison, Summary};
 use crate::spec::copies::FILE_PREFIX;
+use crate::spec::definition::Kind;
 use crate::spec::names::label;
 use crate::spec::resource::Resource;
 use crate::spec::revision::Revision;
@@ -25,6 +27,9 @@ pub struct Diff {
 /// What an entry's change does to its settings, its files and its unit, if anything.
 pub fn of(summary: &Summary, secrets: Secrets) -> Option<Diff> {
     let present = summary.comparison.as_deref()?;
+    if summary.kind == Some(Kind::Quadlet) {
+        return of_quadlet(present, summary.revision.as_deref(), secrets);
+    }
     let mut diff = Diff::default();
     if let Some(settings) = &present.settings {
         diff.before = settings_text(settings, None, secrets);
@@ -43,6 +48,24 @@ pub fn of(summary: &Summary, secrets: Secrets) -> Option<Diff> {
         add_contents(&mut diff, present, wanted, secrets);
         add_container(&mut diff, present, wanted);
         add_unit(&mut diff, present, wanted);
+    }
+    (diff.before != diff.after).then_some(diff)
+}
+
+fn of_quadlet(present: &Comparison, wanted: Option<&Revision>, secrets: Secrets) -> Option<Diff> {
+    let mut diff = Diff::default();
+    if let Some(keys) = &present.quadlet {
+        diff.before = keys_text(keys, None, secrets);
+    }
+    if let Some(wanted) = wanted
+        && let Some(quadlet) = &wanted.definition.quadlet
+    {
+        let mut keys = quadlet.keys();
+        keys.extend(quadlet.shape());
+        diff.after = keys_text(&keys, present.quadlet.as_ref(), secrets);
+        if present.creates_container && present.settings.is_some() {
+            add_container(&mut diff, present, wanted);
+        }
     }
     (diff.before != diff.after).then_some(diff)
 }

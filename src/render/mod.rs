@@ -9,6 +9,7 @@ pub mod history;
 pub mod json;
 pub mod metrics;
 mod progress;
+mod quadlet;
 pub mod reference;
 pub mod report;
 pub mod rows;

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::commands::shell;
+use super::quadlet::hide_variables;
 use super::{STRONG, paint};
 use crate::host::paths::UNIT_DIR;
 use crate::spec::blueprint::Blueprint;
@@ -42,6 +43,13 @@ impl Shown {
                 vec!["systemctl".to_owned(), kind.to_string(), unit]
             }
             Kind::Flush => Vec::new(),
+            Kind::Quadlet => {
+                let words = definition
+                    .quadlet
+                    .as_ref()
+                    .map(|one| one.command.words.clone());
+                hide_variables(words.unwrap_or_default(), secrets)
+            }
             Kind::Network | Kind::Volume | Kind::Secret => {
                 let resource = revision.labelled_resource();
                 resource
@@ -64,7 +72,7 @@ impl Shown {
             kind,
             fingerprint: revision.fingerprint.clone(),
             argv,
-            unit_name: unit.as_ref().map(|_| revision.unit()),
+            unit_name: (unit.is_some() || kind == Kind::Quadlet).then(|| revision.unit()),
             unit,
             timer,
         }

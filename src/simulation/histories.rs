@@ -22,7 +22,7 @@ use crate::render::report::Report;
 use crate::spec::resource::ResourceKind;
 
 /// How many are told. An unoptimised build is several times slower.
-const HISTORIES: u64 = if cfg!(debug_assertions) { 1000 } else { 5000 };
+pub const HISTORIES: u64 = if cfg!(debug_assertions) { 1000 } else { 5000 };
 
 /// The histories are dealt out to this many tests, which run side by side.
 const SHARDS: u64 = 4;
@@ -351,10 +351,11 @@ fn number_from(variable: &str) -> Option<u64> {
     Some(std::env::var(variable).ok()?.parse().unwrap())
 }
 
-fn tell_shard(shard: u64) {
+/// Tells a quarter of the histories, and names the seeds of those that fail.
+pub fn tell_shard(shard: u64, count: u64, tell: fn(u64, &mut Vec<String>)) {
     let seeds = match number_from("SIMULATION_SEED") {
         Some(seed) => seed..seed + 1,
-        None => 0..number_from("SIMULATION_HISTORIES").unwrap_or(HISTORIES),
+        None => 0..number_from("SIMULATION_HISTORIES").unwrap_or(count),
     };
     let mut failed = Vec::new();
     for seed in seeds.filter(|seed| seed % SHARDS == shard) {
@@ -369,20 +370,20 @@ fn tell_shard(shard: u64) {
 
 #[test]
 fn a_quarter_of_the_histories_hold_0() {
-    tell_shard(0);
+    tell_shard(0, HISTORIES, tell);
 }
 
 #[test]
 fn a_quarter_of_the_histories_hold_1() {
-    tell_shard(1);
+    tell_shard(1, HISTORIES, tell);
 }
 
 #[test]
 fn a_quarter_of_the_histories_hold_2() {
-    tell_shard(2);
+    tell_shard(2, HISTORIES, tell);
 }
 
 #[test]
 fn a_quarter_of_the_histories_hold_3() {
-    tell_shard(3);
+    tell_shard(3, HISTORIES, tell);
 }

@@ -11,6 +11,7 @@ mod histories;
 mod ownership;
 mod past;
 mod pulls;
+mod quadlets;
 mod resources;
 mod rollbacks;
 mod schedules;

@@ -9,10 +9,10 @@ use serde_json::{Value as Json, json};
 
 use crate::execute::rollback::Order;
 use crate::execute::{self, Caller, Event, Interrupt};
-use crate::host::memory::{ContainerView, ImageSpec, Node, Process};
+use crate::host::memory::{ContainerView, ImageSpec, MemoryGenerator, Node, Process};
 use crate::host::store::Lock;
 use crate::host::{Host, Result};
-use crate::input::Loaded;
+use crate::input::{Loaded, Selection, load_with};
 use crate::observe::{Snapshot, node};
 use crate::pipeline::supervise::{DaemonMode, Pass, Scope, Supervisor};
 use crate::pipeline::{command, converge, images, survey};
@@ -47,6 +47,8 @@ pub struct Site {
     pub options: RefCell<Options>,
     /// By step number and name.
     files: RefCell<BTreeMap<(u32, String), Definition>>,
+    /// Texts by their paths. If there are any, they are the first step.
+    pub quadlets: RefCell<BTreeMap<String, String>>,
 }
 
 /// `more` laid over `base`.
@@ -158,6 +160,7 @@ impl Site {
             node,
             options: RefCell::new(options),
             files: RefCell::default(),
+            quadlets: RefCell::default(),
         }
     }
 
@@ -196,7 +199,25 @@ impl Site {
 
     /// The steps, as reading the files would give them.
     pub fn steps(&self) -> Vec<Step> {
-        STEPS.map(|number| self.step(number)).to_vec()
+        let mut steps = STEPS.map(|number| self.step(number)).to_vec();
+        if !self.quadlets.borrow().is_empty() {
+            self.read_quadlets_into(&mut steps[0]);
+        }
+        steps
+    }
+
+    fn read_quadlets_into(&self, step: &mut Step) {
+        let selection = Selection {
+            inline_quadlets: Some(self.quadlets.borrow().clone()),
+            config_id: Some(step.config_id.clone()),
+            ..Selection::default()
+        };
+        let mut loaded = load_with(&selection, &MemoryGenerator);
+        assert!(loaded.is_valid(), "{:#?}", loaded.diagnostics);
+        let read = loaded.steps.remove(0);
+        step.definitions = read.definitions;
+        step.names = read.names;
+        step.graph = read.graph;
     }
 
     fn step(&self, number: u32) -> Step {

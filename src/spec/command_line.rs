@@ -21,8 +21,22 @@ pub fn create(blueprint: &Blueprint<'_>, secrets: Secrets) -> Vec<String> {
         "create".to_owned(),
         format!("--name={}", blueprint.name),
         format!("--conmon-pidfile={}", pid_file(&definition.name)),
-        format!("--log-driver={}", blueprint.log_driver()),
     ];
+    let settings = with_additions(blueprint, secrets);
+    words.extend(container_flags(blueprint, settings, secrets));
+    words.extend(definition.image().map(str::to_owned));
+    words.extend(definition.settings.command.0.iter().cloned());
+    words
+}
+
+/// The flags for what the definition itself asks, without those that mark a container as managed.
+pub fn own_flags(blueprint: &Blueprint<'_>) -> Vec<String> {
+    let settings = as_podman_takes(&blueprint.definition().settings);
+    container_flags(blueprint, settings, Secrets::Shown)
+}
+
+fn container_flags(blueprint: &Blueprint<'_>, settings: Settings, secrets: Secrets) -> Vec<String> {
+    let mut words = vec![format!("--log-driver={}", blueprint.log_driver())];
     if let Some(path) = blueprint.log_file() {
         words.push(format!("--log-opt=path={}", path.display()));
     }
@@ -39,16 +53,14 @@ pub fn create(blueprint: &Blueprint<'_>, secrets: Secrets) -> Vec<String> {
         words.push(format!("--stop-timeout={seconds}"));
     }
     let has_healthcheck = blueprint.has_healthcheck();
-    words.extend(flags(with_additions(blueprint, secrets), secrets, |key| {
+    words.extend(flags(settings, secrets, |key| {
         key.shapes_container() && (has_healthcheck || !key.name.starts_with("healthcheck"))
     }));
-    words.extend(definition.image().map(str::to_owned));
-    words.extend(definition.settings.command.0.iter().cloned());
     words
 }
 
-/// The same, with the options that the original role would give. Ansible's `podman_container` keeps
-/// a container only if its recorded command has just those.
+/// As [`create`], with the options that the original role would give. Ansible's `podman_container`
+/// keeps a container only if its recorded command has just those.
 pub fn create_as_the_original(blueprint: &Blueprint<'_>) -> Vec<String> {
     let definition = blueprint.definition();
     let (key, units) = blueprint.shutdown_annotation();
@@ -90,14 +102,27 @@ fn switched_off(definition: &Definition) -> Vec<String> {
     words
 }
 
-/// The definition's settings, with what this program adds to every container.
-fn with_additions(blueprint: &Blueprint<'_>, secrets: Secrets) -> Settings {
-    let revision = blueprint.revision;
-    let mut settings = revision.definition.settings.clone();
+/// The settings that the command line needs to give the same container.
+fn as_podman_takes(settings: &Settings) -> Settings {
+    let mut settings = settings.clone();
     // This is Podman's default, and no word for it works on every version.
     settings
         .image_volume
         .take_if(|mode| *mode == ImageVolume::Anonymous);
+    // Podman refuses the zero that stands for its default here.
+    settings
+        .healthcheck_timeout
+        .take_if(|span| span.0.is_zero());
+    if let Some(volume) = settings.probe_volume() {
+        settings.volumes.push(volume);
+    }
+    settings
+}
+
+/// The definition's settings, with what this program adds to every container.
+fn with_additions(blueprint: &Blueprint<'_>, secrets: Secrets) -> Settings {
+    let revision = blueprint.revision;
+    let mut settings = as_podman_takes(&revision.definition.settings);
     settings.labels.0 = blueprint.labels();
     // The command names each secret, where the container gets a copy of it.
     settings.labels.0.remove(label::COPIES);
@@ -109,13 +134,6 @@ fn with_additions(blueprint: &Blueprint<'_>, secrets: Secrets) -> Settings {
     }
     let (key, value) = blueprint.shutdown_annotation();
     settings.annotations.0.insert(key, value);
-    // Podman refuses the zero that stands for its default here.
-    settings
-        .healthcheck_timeout
-        .take_if(|span| span.0.is_zero());
-    if let Some(volume) = settings.probe_volume() {
-        settings.volumes.push(volume);
-    }
     if let Some(hash) = &revision.config_hash {
         let variable = revision.flavor().hash_variable.to_owned();
         settings.environment.0.insert(variable, hash.clone());

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::copies::{OWN_VALUE, file_key};
 use super::options::{Limit, Options};
+use super::quadlet::{Quadlet, Role, Runner};
 use super::resource::{Resource, ResourceId, ResourceKind};
 use super::settings::Settings;
 use super::values::{Origin, When};
@@ -26,6 +27,10 @@ pub struct Definition {
     /// What it defines if that is a network, a volume or a secret. Then no setting is set.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resource: Option<Resource>,
+    /// What it defines if that is a Quadlet unit. Its settings then only order it, and name its
+    /// image and its inputs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quadlet: Option<Box<Quadlet>>,
     /// The config hash that the file itself carries: the original wrote it there.
     pub declared_hash: Option<String>,
     /// The services that `after` leads to, directly or through jobs.
@@ -55,6 +60,9 @@ pub struct HealthWait {
 impl Definition {
     /// What kind of entry this is.
     pub fn kind(&self) -> Kind {
+        if self.quadlet.is_some() {
+            return Kind::Quadlet;
+        }
         match &self.resource {
             Some(resource) => resource.id.kind.into(),
             None => self.settings.kind(),
@@ -71,7 +79,11 @@ impl Definition {
     pub fn resource_kind(&self) -> Option<ResourceKind> {
         let has_secrets = !self.settings.secrets.is_empty() || !self.settings.files.0.is_empty();
         let own = self.resource_id().map(|id| id.kind);
-        own.or(has_secrets.then_some(ResourceKind::Secret))
+        let made = self
+            .runner()
+            .and_then(Runner::resource_id)
+            .map(|id| id.kind);
+        own.or(made).or(has_secrets.then_some(ResourceKind::Secret))
     }
 
     /// Whether it is a job that a timer runs.
@@ -79,7 +91,20 @@ impl Definition {
         self.settings.schedule.is_some()
     }
 
-    /// Whether it has a unit, as a service and a scheduled job do.
+    /// Its generated unit, if it is a Quadlet file.
+    pub fn runner(&self) -> Option<&Runner> {
+        self.quadlet.as_ref().map(|quadlet| &quadlet.runner)
+    }
+
+    /// Whether it is a service of either format.
+    pub fn stays_up(&self) -> bool {
+        self.kind() == Kind::Service
+            || self
+                .runner()
+                .is_some_and(|runner| runner.role == Role::Service)
+    }
+
+    /// Whether it has a unit of ours, as a service and a scheduled job do.
     pub fn has_unit(&self) -> bool {
         self.kind() == Kind::Service || self.is_scheduled()
     }
@@ -117,7 +142,7 @@ impl Definition {
 
     /// The image of its container, if it has one.
     pub fn image(&self) -> Option<&str> {
-        if !self.is_container() {
+        if !self.is_container() && self.quadlet.is_none() {
             return None;
         }
         self.settings.image.as_ref().map(|image| image.0.as_str())

@@ -10,6 +10,7 @@ pub mod graph;
 pub mod keys;
 pub mod names;
 pub mod options;
+pub mod quadlet;
 pub mod resource;
 pub mod revision;
 mod search;

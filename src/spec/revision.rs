@@ -8,9 +8,10 @@ use serde_json::json;
 
 use super::copies::secret_key;
 use super::definition::{Definition, Kind};
-use super::fingerprint::{fingerprint, sha256};
+use super::fingerprint::{PREFIX, fingerprint, sha256};
 use super::names::label;
 use super::options::Options;
+use super::quadlet::Role;
 use super::resource::Resource;
 use super::step::Step;
 use super::values::Payload;
@@ -121,6 +122,15 @@ impl Revision {
     /// The fingerprint of what it holds. `fingerprint` differs if it was kept from an earlier
     /// release.
     pub fn computed_fingerprint(&self) -> String {
+        if let Some(quadlet) = &self.definition.quadlet {
+            let recipe = json!([
+                quadlet.file_name,
+                quadlet.shape(),
+                self.digests,
+                self.config_hash
+            ]);
+            return format!("{PREFIX}{}", sha256(recipe.to_string()));
+        }
         match &self.definition.resource {
             Some(resource) => resource.fingerprint(),
             None => fingerprint(&self.definition, &self.digests, self.config_hash.as_deref()),
@@ -145,6 +155,7 @@ impl Revision {
             self.image_id,
             definition.settings,
             definition.boot_after,
+            definition.quadlet.as_ref().map(|quadlet| quadlet.keys()),
             contents,
             secrets,
         ]);
@@ -153,7 +164,11 @@ impl Revision {
 
     /// Whether a rollback can return to it. What a job or an exec has done cannot be undone.
     pub fn is_restorable(&self) -> bool {
-        self.definition.has_unit() || self.definition.resource.is_some()
+        let definition = &self.definition;
+        let is_lasting = definition
+            .runner()
+            .is_some_and(|runner| runner.role != Role::Job);
+        definition.has_unit() || definition.resource.is_some() || is_lasting
     }
 
     /// The entry's name, which is also its container's.
@@ -171,9 +186,12 @@ impl Revision {
         self.conventions.flavor.table()
     }
 
-    /// The name that its unit has, if it is a service.
+    /// The name that its unit has, if it has one.
     pub fn unit(&self) -> String {
-        self.flavor().unit(self.name())
+        match self.definition.runner() {
+            Some(runner) => runner.unit.clone(),
+            None => self.flavor().unit(self.name()),
+        }
     }
 
     /// Whether it is a job that no run waits for.

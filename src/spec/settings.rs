@@ -38,6 +38,8 @@ pub enum Kind {
     Volume,
     /// A Podman secret.
     Secret,
+    /// A unit that Podman's generator makes of a Quadlet file.
+    Quadlet,
 }
 
 impl From<ResourceKind> for Kind {

@@ -109,6 +109,21 @@ impl State {
         self.records_named(name).find(|record| record.has_unit())
     }
 
+    /// The record of the Quadlet file whose entry, unit or container has this name.
+    pub fn quadlet_named(&self, name: &str) -> Option<&Record> {
+        let mut own = self.records_named(name);
+        own.find(|record| record.definition().quadlet.is_some())
+            .or_else(|| {
+                self.all_records().find(|record| {
+                    record.definition().runner().is_some_and(|runner| {
+                        runner.container.as_deref() == Some(name)
+                            || runner.unit.trim_end_matches(".service")
+                                == name.trim_end_matches(".service")
+                    })
+                })
+            })
+    }
+
     /// Every record, by name.
     pub fn all_records(&self) -> impl Iterator<Item = &Record> {
         let by_step = self.records.values();
@@ -125,7 +140,9 @@ impl State {
     /// The unfinished replacement that this name has a part in.
     pub fn intent_of(&self, name: &str) -> Option<&Intent> {
         self.intents.values().find(|intent| {
-            intent.name == name || intent.members.iter().any(|member| member.name == name)
+            intent.name == name
+                || intent.members.iter().any(|member| member.name == name)
+                || intent.predecessor().is_some_and(|old| old.name == name)
         })
     }
 

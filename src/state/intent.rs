@@ -10,6 +10,7 @@ use super::notification::Notice;
 use crate::compat::flavor::FlavorName;
 use crate::spec::gate::Gate;
 use crate::spec::options::Options;
+use crate::spec::quadlet::{Files, Role, Runner};
 use crate::spec::resource::Resource;
 use crate::spec::revision::Revision;
 
@@ -24,6 +25,8 @@ pub struct Intent {
     pub members: Vec<Member>,
     /// The network that is made again while the members are down, if that is why they are replaced.
     pub network: Option<NetworkChange>,
+    /// The Quadlet unit that is replaced, if that is what this is about. It then has no members.
+    pub quadlet: Option<QuadletChange>,
     /// The other units that stop with the members, ours and the host's, in the order to start them.
     pub dependants: Vec<String>,
     pub notices: Vec<Notice>,
@@ -39,6 +42,41 @@ pub struct NetworkChange {
     /// As it was found, with all of its labels.
     pub old: Resource,
     pub new: Rc<Revision>,
+}
+
+/// A Quadlet unit that gets new files, or a new image. No old container is kept, so the way back is
+/// its old files.
+#[derive(Clone, Debug, PartialEq)]
+pub struct QuadletChange {
+    pub new: Rc<Revision>,
+    pub new_files: Files,
+    /// `None` if there was no such unit.
+    pub old: Option<Former>,
+    /// The service or the job of the other format whose place it takes.
+    pub predecessor: Option<Predecessor>,
+    pub gate: Gate,
+    pub may_roll_back: bool,
+}
+
+/// A Quadlet unit as it was before a change. It is stored as it is.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Former {
+    pub runner: Runner,
+    /// With the drop-in that pins its image, if that image's name has moved.
+    pub files: Files,
+    /// The ID of the container that was running.
+    pub container_id: Option<String>,
+    pub was_up: bool,
+}
+
+/// A container of a definition that a Quadlet unit replaces. It is stored as it is.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Predecessor {
+    pub name: String,
+    pub container_id: Option<String>,
+    pub unit: String,
+    pub unit_text: Option<String>,
+    pub was_up: bool,
 }
 
 /// The states of a replacement. `plan::replacement` says what each does and where it leads.
@@ -96,15 +134,42 @@ pub struct Old {
 }
 
 impl Intent {
-    /// The names of its members, and of its network's entry.
+    /// The names of all that it changes.
     pub fn names(&self) -> Vec<String> {
         let names = self.members.iter().map(|member| member.name.clone());
-        let network = self.network.as_ref().map(|_| self.name.clone());
-        names.chain(network).collect()
+        let has_no_container = self.network.is_some() || self.quadlet.is_some();
+        let mut names: Vec<String> = names
+            .chain(has_no_container.then(|| self.name.clone()))
+            .collect();
+        names.extend(self.predecessor().map(|old| old.name.clone()));
+        names
+    }
+
+    /// The container of a definition that its Quadlet unit replaces.
+    pub fn predecessor(&self) -> Option<&Predecessor> {
+        self.quadlet.as_ref()?.predecessor.as_ref()
+    }
+
+    /// The units that it stops itself, and whose dependants stop with them. A Quadlet job's keep
+    /// running.
+    pub fn old_units(&self) -> Vec<String> {
+        let mut units: Vec<String> = self
+            .members
+            .iter()
+            .map(|one| one.old.unit.clone())
+            .collect();
+        let former = self.quadlet.as_ref().and_then(|change| change.old.as_ref());
+        let lasting = former.filter(|old| old.runner.role != Role::Job);
+        units.extend(lasting.map(|old| old.runner.unit.clone()));
+        units.extend(self.predecessor().map(|old| old.unit.clone()));
+        units
     }
 
     /// What the entry that began it is to be, unless that was lost with the state.
     pub fn revision(&self) -> Option<&Rc<Revision>> {
+        if let Some(quadlet) = &self.quadlet {
+            return Some(&quadlet.new);
+        }
         if let Some(network) = &self.network {
             return Some(&network.new);
         }
@@ -120,6 +185,8 @@ impl Intent {
         for member in &self.members {
             units.retain(|unit| *unit != member.unit() && *unit != member.old.unit);
         }
+        let own = self.old_units();
+        units.retain(|unit| !own.contains(unit));
         add_units(&mut self.dependants, units);
     }
 }

@@ -19,7 +19,9 @@ mod trouble;
 
 pub use contents::{Edit, State};
 pub use hold::{Hold, HoldReason};
-pub use intent::{Intent, Member, NetworkChange, Old, OwedStarts, Phase};
+pub use intent::{
+    Former, Intent, Member, NetworkChange, Old, OwedStarts, Phase, Predecessor, QuadletChange,
+};
 pub use notification::{Notice, Notification};
 pub use record::{FrontEnd, Outcome, Record, StepRecord};
 pub use trouble::{Refusal, Setback, Trouble};

@@ -35,6 +35,15 @@ DOCUMENTATION:
         Definitions by name, in place of I(config_dir); they need a I(config_id). A list of names
         means the same as I(only).
       type: raw
+    quadlets:
+      description: >-
+        The texts of Quadlet files by their names, in place of I(config_dir); they need a I(config_id).
+        Drop-ins, and files that they name by a relative path, go under those paths.
+      type: dict
+    quadlet:
+      description: Applies the Quadlet files of a directory that has JSON or YAML too.
+      type: bool
+      default: false
     config_overrides:
       description: >-
         Keys to replace, by container name. With the edpm flavor, names are regular expressions.

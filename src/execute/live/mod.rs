@@ -8,6 +8,7 @@ mod gate;
 mod history;
 mod images;
 mod job;
+mod quadlet;
 mod resources;
 mod session;
 mod staging;
@@ -30,7 +31,8 @@ use crate::host::{Error, Host, Result};
 use crate::observe::inputs::{self, Reader};
 use crate::observe::node;
 use crate::plan::operation::{
-    ContainerOperation, Leftover, Recording, ResourceOperation, UnitOperation, Wait,
+    ContainerOperation, Leftover, QuadletOperation, Recording, ResourceOperation, UnitOperation,
+    Wait,
 };
 use crate::spec::definition::Definition;
 use crate::spec::options::Options;
@@ -138,6 +140,9 @@ impl Performer for Live<'_> {
             let listing = node::list_names(host, names, has_unit).await?;
             listing.replace_in(&mut context.snapshot_mut());
         }
+        for name in names {
+            quadlet::refresh(&self.session, name).await?;
+        }
         let mut declared = context.snapshot().declared.clone();
         declared.retain(|_, entry| names.contains(entry));
         for id in declared.keys() {
@@ -177,6 +182,10 @@ impl Performer for Live<'_> {
         Ok(found.into_iter().map(|(unit, _)| unit).collect())
     }
 
+    async fn change_quadlet(&self, operation: &QuadletOperation) -> Result<(), Failure> {
+        quadlet::change(&self.session, operation).await
+    }
+
     async fn discard(&self, leftover: &Leftover) -> Result<(), Failure> {
         let engine = self.session.engine();
         match leftover {
@@ -205,6 +214,11 @@ impl Performer for Live<'_> {
                 checks,
                 is_interruptible,
             } => gate::pass_all(session, checks, *is_interruptible).await?,
+            Wait::Units {
+                runners,
+                gate,
+                is_interruptible,
+            } => quadlet::pass_all(session, runners, *gate, *is_interruptible).await?,
             Wait::EarlierJob(task) => job::await_earlier(session, task).await?,
             Wait::Job(task) => return job::await_result(session, task).await,
             Wait::Scheduled { name, unit } => {

@@ -57,7 +57,9 @@ async fn stage(session: &Session<'_>, steps: &[Step], image: &str, options: &Pul
 fn users(image: &str, steps: &[Step]) -> Vec<String> {
     let definitions = steps.iter().flat_map(|step| &step.definitions);
     definitions
-        .filter(|definition| definition.image() == Some(image) && definition.has_unit())
+        .filter(|definition| {
+            definition.image() == Some(image) && (definition.has_unit() || definition.stays_up())
+        })
         .map(|definition| definition.name.clone())
         .collect()
 }

@@ -259,7 +259,13 @@ fn unreturned(prepared: &Prepared, snapshot: &Snapshot) -> Vec<String> {
         }
     }
     for record in &prepared.destination.dropped {
-        if record.has_unit() && snapshot.containers.contains_key(record.name()) {
+        let quadlet = record.definition().quadlet.as_ref();
+        let is_installed =
+            quadlet.is_some_and(|one| snapshot.quadlet_files.contains_key(&one.file_name));
+        let container = snapshot.containers.get(record.name());
+        if is_installed
+            || (record.has_unit() && container.is_some_and(|one| one.labels.flavor.is_some()))
+        {
             names.push(record.name().to_owned());
         }
     }

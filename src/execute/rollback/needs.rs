@@ -43,7 +43,10 @@ impl Needs {
             needs.problems.push((name, problem.to_owned()));
         }
         let ledger = Archive(host.store.as_ref()).ledger()?;
-        for one in destination.changes().filter(|one| one.to.has_unit()) {
+        for one in destination
+            .changes()
+            .filter(|one| one.to.definition().image().is_some())
+        {
             let revision = &one.to.revision;
             let mut problems = limits::missing(revision, destination, snapshot);
             problems.extend(missing_paths(host.files.as_ref(), &revision.definition));

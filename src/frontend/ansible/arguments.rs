@@ -1,5 +1,6 @@
 //! A task's arguments.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use clap::{CommandFactory, Parser};
@@ -96,6 +97,38 @@ struct Trees {
     overrides: Vec<Override>,
     /// `containers`, if that is a mapping and not a list of names.
     definitions: Option<Vec<Member>>,
+    /// `quadlets`: the texts of files, by their paths.
+    quadlets: Option<BTreeMap<String, String>>,
+}
+
+impl Trees {
+    /// Whether the task has its own files.
+    fn is_inline(&self) -> bool {
+        self.definitions.is_some() || self.quadlets.is_some()
+    }
+}
+
+fn quadlet_texts(value: &Node) -> Result<BTreeMap<String, String>, String> {
+    let tree = structured(value);
+    let members = tree
+        .members()
+        .ok_or("`quadlets` must be a mapping of file names to texts")?;
+    let mut texts = BTreeMap::new();
+    for Member { key, value, .. } in members {
+        if key
+            .split('/')
+            .any(|part| part.is_empty() || part.starts_with('.'))
+        {
+            return Err(format!(
+                "`{key}` in `quadlets` must be a plain relative path"
+            ));
+        }
+        let text = value
+            .scalar()
+            .ok_or_else(|| format!("`{key}` in `quadlets` must be a text"))?;
+        texts.insert(key.clone(), text.to_owned());
+    }
+    Ok(texts)
 }
 
 /// What a task asks for.
@@ -169,7 +202,7 @@ impl Flags {
             return Ok(Wanted::Pruned);
         }
         if self.shutdown_units {
-            if self.config_dir.is_some() || trees.definitions.is_some() {
+            if self.config_dir.is_some() || trees.is_inline() {
                 return Err("`shutdown_units` needs a task of its own".to_owned());
             }
             return Ok(Wanted::ShutdownUnits(self.definitions.flavor()));
@@ -194,7 +227,7 @@ impl Flags {
 
     /// What `state: rolled_back` returns to. A directory would seem to narrow it, and does not.
     fn goal(&self, arguments: &Node, trees: &Trees) -> Result<Goal, String> {
-        if self.config_dir.is_some() || trees.definitions.is_some() {
+        if self.config_dir.is_some() || trees.is_inline() {
             return Err(
                 "`state: rolled_back` reads no definitions: give `name`, `generation` or neither"
                     .to_owned(),
@@ -211,20 +244,28 @@ impl Flags {
     /// `config_overrides` come first, so that `override` overrules them.
     fn selection(&self, trees: Trees) -> Result<Selection, String> {
         let mut selection = self.definitions.selection(PathBuf::new(), &self.run)?;
-        selection.dir = match (&self.config_dir, &trees.definitions, &selection.config_id) {
-            (Some(dir), None, _) => dir.clone(),
-            (None, Some(_), Some(config_id)) => inline_dir(config_id),
-            (None, Some(_), None) => {
-                return Err("definitions in `containers` need a `config_id`".to_owned());
+        if trees.quadlets.is_some() && (trees.definitions.is_some() || self.config_dir.is_some()) {
+            return Err(
+                "give either `quadlets`, `config_dir` or definitions in `containers`".to_owned(),
+            );
+        }
+        selection.dir = match (&self.config_dir, trees.is_inline(), &selection.config_id) {
+            (Some(dir), false, _) => dir.clone(),
+            (None, true, Some(config_id)) => inline_dir(config_id),
+            (None, true, None) => {
+                return Err(
+                    "`quadlets`, and definitions in `containers`, need a `config_id`".to_owned(),
+                );
             }
-            (Some(_), Some(_), _) => {
+            (Some(_), true, _) => {
                 return Err("give either `config_dir` or definitions in `containers`".to_owned());
             }
-            (None, None, _) => {
+            (None, false, _) => {
                 return Err("`config_dir` is required, or definitions in `containers`".to_owned());
             }
         };
         selection.inline = trees.definitions;
+        selection.inline_quadlets = trees.quadlets;
         selection.overrides.splice(..0, trees.overrides);
         selection.missing_dir_is_empty = true;
         Ok(selection)
@@ -295,6 +336,8 @@ fn as_words(arguments: &Node) -> Result<(Vec<String>, Trees), String> {
             if value.scalar() != Some("") {
                 trees.overrides = Override::from_tree(&structured(value))?;
             }
+        } else if key == "quadlets" {
+            trees.quadlets = Some(quadlet_texts(value)?);
         } else if key == "containers"
             && let Some(definitions) = structured(value).members()
         {
@@ -347,7 +390,7 @@ fn unsupported(key: &str) -> String {
 /// Every name that an argument may have.
 fn argument_names() -> Vec<String> {
     let mut names = named::argument_names(&Flags::command());
-    names.extend(["config_overrides", "options"].map(str::to_owned));
+    names.extend(["config_overrides", "options", "quadlets"].map(str::to_owned));
     names
 }
 

@@ -125,6 +125,18 @@ pub enum Command {
         #[command(flatten)]
         definitions: DefinitionArgs,
     },
+    /// Write the definitions as Quadlet files, and list what does not carry over
+    Export {
+        /// One step, or a tree of step_N directories
+        dir: PathBuf,
+        /// A directory that is new or empty
+        out: PathBuf,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        definitions: DefinitionArgs,
+    },
     /// Print what waits for what
     #[command(
         after_help = "Example:\n  container-manage graph DIR --format dot | dot -Tsvg >steps.svg"

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod commands;
+mod export;
 mod generate;
 mod parse;
 mod queries;
@@ -131,6 +132,12 @@ async fn run(command: Command, node: &NodeArgs) -> Result<ExitCode, Refusal> {
             let selection = definitions.selection(dir, &no_run)?;
             queries::show(&selection, &names, json, secrets.secrets()).await
         }
+        Command::Export {
+            dir,
+            out,
+            json,
+            definitions,
+        } => export::export(&definitions.selection(dir, &no_run)?, &out, json).await,
         Command::Graph {
             dir,
             format,

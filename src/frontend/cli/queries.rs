@@ -19,13 +19,14 @@ use crate::plan::wanted_revision;
 use crate::render::report::Report;
 use crate::render::show::Shown;
 use crate::render::{self, counted, diagnostic, eprint, graph, metrics, print, text};
+use crate::spec::revision::Revision;
 use crate::spec::secrets::Secrets;
 use crate::spec::step::Step;
 use crate::state::archive::Archive;
 use crate::state::{directory, history};
 
 /// The steps, if the files are valid. Their warnings are printed.
-fn load(selection: &Selection) -> Result<Vec<Step>, Refusal> {
+pub fn load(selection: &Selection) -> Result<Vec<Step>, Refusal> {
     let loaded = input::load(selection);
     if !loaded.is_valid() {
         return Err(Refusal::Input(loaded.diagnostics));
@@ -34,7 +35,8 @@ fn load(selection: &Selection) -> Result<Vec<Step>, Refusal> {
     Ok(loaded.steps)
 }
 
-fn print_json(json: Json) {
+/// Prints one object, with its version.
+pub fn print_json(json: Json) {
     print(&render::json::line(&render::json::versioned(json)));
 }
 
@@ -88,20 +90,10 @@ pub async fn show(
             return Err(format!("there is no definition of `{name}` in {dir}").into());
         }
     }
-    let mut reader = Reader::new(&HostFiles);
-    let mut empty_node = Snapshot::default();
     let mut shown = Vec::new();
     for step in &steps {
-        for definition in &step.definitions {
-            if !names.is_empty() && !names.contains(&definition.name) {
-                continue;
-            }
-            let key = (step.config_id.clone(), definition.name.clone());
-            let inputs = reader.read(step, definition).await;
-            empty_node.inputs.insert(key, Rc::new(inputs));
-            let revision = wanted_revision(step, definition, &empty_node);
-            shown.push(Shown::new(&revision, secrets));
-        }
+        let revisions = revisions_on_an_empty_node(step, names).await;
+        shown.extend(revisions.iter().map(|one| Shown::new(one, secrets)));
     }
     if as_json {
         print_json(json!({"containers": shown}));
@@ -109,6 +101,23 @@ pub async fn show(
         print(&shown.iter().map(Shown::text).collect::<String>());
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// What a step's entries would be on a node that has nothing on it. No `names` means all.
+pub async fn revisions_on_an_empty_node(step: &Step, names: &[String]) -> Vec<Rc<Revision>> {
+    let mut reader = Reader::new(&HostFiles);
+    let mut empty_node = Snapshot::default();
+    let mut revisions = Vec::new();
+    for definition in &step.definitions {
+        if !names.is_empty() && !names.contains(&definition.name) {
+            continue;
+        }
+        let key = (step.config_id.clone(), definition.name.clone());
+        let inputs = reader.read(step, definition).await;
+        empty_node.inputs.insert(key, Rc::new(inputs));
+        revisions.push(wanted_revision(step, definition, &empty_node));
+    }
+    revisions
 }
 
 /// `graph`.

@@ -1,7 +1,7 @@
 //! The init system's calls, on the node in memory. One that takes several steps on a real node
 //! takes several here, so that a fault can strike between them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use async_trait::async_trait;
 use chrono::{DateTime, TimeDelta, Utc};
@@ -13,6 +13,7 @@ use crate::compat::shutdown_units::HostUnit;
 use crate::host::init::{Init, InitWriter, SystemState, Units};
 use crate::host::unit::{SavedCopy, Unit, UnitFailure, UnitState};
 use crate::host::{Error, ErrorKind, Poll, Result};
+use crate::spec::quadlet::{File, Files};
 use crate::spec::unit_file::ScheduleFiles;
 
 impl StoredUnit {
@@ -123,6 +124,30 @@ impl Init for Process {
 
     async fn unit(&self, unit: &str) -> Result<Unit> {
         Ok(self.read_unit(unit, StoredUnit::listed).await)
+    }
+
+    async fn units_named(&self, units: &[String]) -> Result<BTreeMap<String, Unit>> {
+        let mut found = BTreeMap::new();
+        for name in units {
+            let unit = self.read_unit(name, |unit| Unit {
+                // Asking for a unit by its name loads it.
+                loaded: unit.text.is_some() || unit.generated.is_some(),
+                ..unit.listed()
+            });
+            found.insert(name.clone(), unit.await);
+        }
+        Ok(found)
+    }
+
+    async fn quadlet_files(&self, paths: &BTreeSet<String>) -> Result<Files> {
+        let mut files = self.look().await.quadlet_files.clone();
+        files.retain(|path, _| paths.contains(path) || path.contains(".d/"));
+        Ok(files)
+    }
+
+    /// No journal is modelled.
+    async fn journal(&self, _: &str, _: DateTime<Utc>) -> Result<String> {
+        Ok(String::new())
     }
 
     async fn state(&self, unit: &str) -> Result<UnitState> {
@@ -386,6 +411,35 @@ impl InitWriter for Process {
         self.enable(&unit.name).await?;
         self.reload().await?;
         self.start(&unit.name).await
+    }
+
+    async fn install_quadlet_file(
+        &self,
+        unit: &str,
+        path: &str,
+        file: Option<&File>,
+    ) -> Result<()> {
+        self.change(Action::InstallQuadletFile, path, |world| {
+            world
+                .pending_reload
+                .push((self.id(), Some(unit.to_owned())));
+            world.quadlet_files.remove(path);
+            world
+                .quadlet_files
+                .extend(file.map(|file| (path.to_owned(), file.clone())));
+            Ok(())
+        })
+        .await
+    }
+
+    async fn load_generated(&self, unit: &str) -> Result<()> {
+        self.reload_if_stale(unit).await?;
+        let is_generated =
+            self.read_unit(unit, |unit| unit.generated.is_some() && unit.text.is_none());
+        if !is_generated.await {
+            return Err(Error::new(format!("systemd has no generated {unit}")));
+        }
+        Ok(())
     }
 
     async fn reload(&self) -> Result<()> {

@@ -16,6 +16,7 @@ use crate::host::init::SystemState;
 use crate::host::unit::UnitState;
 use crate::host::{Host, Result};
 use crate::spec::blueprint::Blueprint;
+use crate::spec::quadlet::{File, Files};
 use crate::spec::resource::{Resource, ResourceId, ResourceKind};
 use crate::spec::values::Payload;
 
@@ -135,6 +136,28 @@ impl Node {
             is_open_for_writing: false,
         };
         world.host_files.insert(path.to_owned(), file);
+    }
+
+    /// Writes a file in Quadlet's directory or deletes it, and reloads, as an operator would.
+    pub fn install_quadlet(&self, path: &str, text: Option<&str>) {
+        let mut world = self.world();
+        world.quadlet_files.remove(path);
+        if let Some(text) = text {
+            let content = Payload(text.into());
+            world.quadlet_files.insert(
+                path.to_owned(),
+                File {
+                    content,
+                    mode: 0o644,
+                },
+            );
+        }
+        world.reload_units();
+    }
+
+    /// The files in Quadlet's directory.
+    pub fn quadlet_files(&self) -> Files {
+        self.world().quadlet_files.clone()
     }
 
     /// Deletes one of the host's files.
@@ -364,6 +387,12 @@ fn boot(world: &mut World) {
             enabled.push(name.clone());
         }
     }
+    // What a generated unit had running is replaced when that starts, or else stays behind.
     world.reload_units();
+    for (name, unit) in &world.units {
+        if unit.is_generated_for_boot() && unit.text.is_none() {
+            enabled.push(name.clone());
+        }
+    }
     world.start_units(enabled);
 }

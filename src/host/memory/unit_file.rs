@@ -2,11 +2,17 @@
 
 use std::time::Duration;
 
+use crate::spec::quadlet::syntax::split_words;
+
 /// A unit's definition, as systemd holds it once it has read the file.
 #[derive(Debug, Default)]
 pub struct UnitFile {
     /// The container that `podman start` names. Any other command stays up, except `/bin/false`.
     pub container: Option<String>,
+    /// The command, if it is a generated one that creates a container or a network.
+    pub creation: Option<Vec<String>>,
+    pub is_oneshot: bool,
+    pub starts_at_boot: bool,
     pub fails_to_start: bool,
     pub restarts_always: bool,
     pub restart_delay: Option<Duration>,
@@ -28,8 +34,11 @@ impl UnitFile {
             match key {
                 "ExecStart" => {
                     file.container = started_container(value);
+                    file.creation = split_words(value).filter(|_| value.starts_with("podman "));
                     file.fails_to_start = value == "/bin/false";
                 }
+                "Type" => file.is_oneshot = value == "oneshot",
+                "WantedBy" => file.starts_at_boot = true,
                 "ExecReload" => file.can_reload = true,
                 "Restart" => file.restarts_always = value == "always",
                 "RestartSec" => file.restart_delay = value.parse().ok().map(Duration::from_secs),

@@ -22,7 +22,16 @@ const CANNOT_START: i32 = 125;
 
 impl StoredUnit {
     fn read_file(&self) -> Option<Rc<UnitFile>> {
-        Some(Rc::new(UnitFile::parse(self.text.as_ref()?)))
+        Some(Rc::new(UnitFile::parse(
+            self.text.as_ref().or(self.generated.as_ref())?,
+        )))
+    }
+
+    /// Whether the generator has made it, and has it start at boot.
+    pub fn is_generated_for_boot(&self) -> bool {
+        self.generated
+            .as_ref()
+            .is_some_and(|text| UnitFile::parse(text).starts_at_boot)
     }
 
     /// What systemd says when a call needs the file.
@@ -108,8 +117,9 @@ impl World {
 
     /// Reads the unit files again.
     pub fn reload_units(&mut self) {
+        self.generate_units();
         for unit in self.units.values_mut() {
-            unit.is_wanted = unit.enabled;
+            unit.is_wanted = unit.enabled || unit.is_generated_for_boot();
             let stays = unit.is_wanted || unit.state != UnitState::Inactive;
             unit.loaded = if stays { unit.read_file() } else { None };
         }
@@ -246,10 +256,15 @@ impl World {
         unit.failure = None;
         unit.has_ended_badly = false;
 
-        let main = file.container.as_ref().and_then(|name| self.id_of(name));
-        let has_started = match &main {
-            Some(id) => self.start_container(id).is_ok(),
-            None => file.container.is_none() && !file.fails_to_start,
+        let mut main = file.container.as_ref().and_then(|name| self.id_of(name));
+        let has_started = match (&main, &file.creation) {
+            (Some(id), _) => self.start_container(id).is_ok(),
+            (None, Some(words)) => {
+                let result = self.run_generated(name, words, file.is_oneshot);
+                main = result.clone().unwrap_or_default();
+                result.is_ok()
+            }
+            (None, None) => file.container.is_none() && !file.fails_to_start,
         };
         if has_started {
             let unit = self.unit(name);

@@ -17,6 +17,7 @@ use crate::host::resource::Existing;
 use crate::host::store::LockName;
 use crate::host::unit::{Schedule, UnitFailure, UnitState};
 use crate::spec::fingerprint::sha256;
+use crate::spec::quadlet::Files;
 use crate::spec::resource::ResourceId;
 use crate::spec::values::Port;
 
@@ -85,6 +86,7 @@ pub enum Action {
     RemoveLog,
     CreateExec,
     RunExec,
+    InstallQuadletFile,
     WriteUnit,
     SaveUnit,
     RestoreUnit,
@@ -172,6 +174,8 @@ pub struct Session {
 #[derive(Default)]
 pub struct StoredUnit {
     pub text: Option<String>,
+    /// What the generator made for it at the last reload.
+    pub generated: Option<String>,
     /// Empty for a unit that had no file.
     pub saved: Option<String>,
     pub enabled: bool,
@@ -250,6 +254,7 @@ pub struct World {
     pub resources: BTreeMap<ResourceId, Existing>,
 
     pub units: BTreeMap<String, StoredUnit>,
+    pub quadlet_files: Files,
     pub ordered_scopes: BTreeSet<String>,
     /// For each change that waits for a reload: who made it, and the loaded unit that it alters.
     pub pending_reload: Vec<(u64, Option<String>)>,
@@ -293,6 +298,7 @@ impl World {
             sources: BTreeMap::new(),
             resources: BTreeMap::new(),
             units: BTreeMap::new(),
+            quadlet_files: Files::new(),
             ordered_scopes: BTreeSet::new(),
             pending_reload: Vec::new(),
             state_files: BTreeMap::new(),

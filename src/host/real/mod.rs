@@ -6,6 +6,7 @@ mod background;
 pub mod events;
 mod failpoint;
 mod files;
+mod generator;
 mod lock;
 mod podman;
 mod retry;
@@ -21,13 +22,13 @@ use tokio::time::Instant;
 pub use access::{Access, require_root};
 pub use atomic::publish;
 pub use files::HostFiles;
+pub use generator::{HostGenerator, write_files};
 
-use super::Poll;
 use super::error::optional;
 use super::init::{Init, SystemState};
 use super::paths::DEFAULT_SOCKET;
 use super::store::Store;
-use super::{Error, Host, Result};
+use super::{Error, Host, Poll, Result};
 use podman::Podman;
 use systemd::Systemd;
 

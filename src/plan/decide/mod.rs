@@ -5,6 +5,7 @@ mod exec;
 mod job;
 mod needs_delete;
 mod ownership;
+mod quadlet;
 mod repairs;
 mod resolve;
 mod resource;
@@ -29,6 +30,7 @@ use subject::Subject;
 
 pub use decision::{Change, Decision, Trigger, UnitWork};
 pub use ownership::{Owner, has_moved_here, owner};
+pub use quadlet::predecessor;
 pub use repairs::{attach, repairs, repairs_on_record};
 pub use resource::kept_volume_warning;
 pub use service::unit_work;
@@ -51,7 +53,8 @@ pub fn decide(
     if let Some(hold) = holds::find(step, &subject.wanted, snapshot) {
         return held(&subject, hold);
     }
-    let can_be_replaced = definition.is_container() || definition.resource.is_some();
+    let can_be_replaced =
+        definition.is_container() || definition.resource.is_some() || definition.quadlet.is_some();
     if can_be_replaced && snapshot.state.intent_of(name).is_some() {
         return subject.decision(Change::Leave, Reason::ReplacementUnfinished);
     }
@@ -87,6 +90,9 @@ fn has_foreign_unit(subject: &Subject<'_>) -> bool {
 
 fn by_kind(subject: &Subject<'_>) -> Decision {
     let definition = subject.definition();
+    if let Some(wanted) = &definition.quadlet {
+        return quadlet::decide(subject, wanted);
+    }
     if let Some(wanted) = &definition.resource {
         return resource::decide(subject, wanted);
     }

@@ -158,6 +158,12 @@ pub fn summary(decision: &Decision, snapshot: &Snapshot) -> Summary {
 
 fn comparison(decision: &Decision, snapshot: &Snapshot) -> Comparison {
     let revision = &decision.revision;
+    if let Some(quadlet) = &revision.definition.quadlet {
+        return Comparison {
+            creates_container: decision.change.creates_container(),
+            ..Comparison::with_quadlet(&revision.config_id, revision.name(), quadlet, snapshot)
+        };
+    }
     if let Some(id) = revision.definition.resource_id() {
         return Comparison::with_resource(id, revision, snapshot);
     }

@@ -137,6 +137,7 @@ pub fn new_intent(lowering: &Lowering<'_>) -> Intent {
         phase: Phase::Preparing,
         members: Vec::new(),
         network: None,
+        quadlet: None,
         dependants: Vec::new(),
         notices: Vec::new(),
         hold: None,

@@ -3,6 +3,7 @@
 mod common;
 mod group;
 mod network;
+mod quadlet;
 mod resource;
 mod service;
 mod work;
@@ -43,6 +44,10 @@ pub fn plan_entry(at: Position<'_>, snapshot: &Snapshot, trigger: Option<&Trigge
         decision: &decision,
         snapshot,
     };
+    if let Some(unit) = &revision.definition.quadlet {
+        quadlet::lower(&lowering, unit, &mut plan);
+        return plan;
+    }
     match decision.change {
         Change::Leave | Change::Conflict => {}
         Change::Forget => plan.then(Operations::of(Edit::DeleteRecord {

@@ -105,6 +105,16 @@ pub fn rename(from: String, to: String) -> ContainerOperation {
 pub fn start_dependants(units: &[String], snapshot: &Snapshot) -> Operations {
     let mut operations = Operations::default();
     for unit in units {
+        let quadlet = snapshot
+            .state
+            .quadlet_named(unit)
+            .filter(|_| snapshot.unit(unit).text.is_none());
+        if let Some(record) = quadlet {
+            if !snapshot.state.is_stopped(record.name()) {
+                operations.add(UnitOperation::StartDependant(unit.clone()));
+            }
+            continue;
+        }
         let name = container_of(unit);
         if name.is_some_and(|name| snapshot.state.is_stopped(name)) {
             continue;

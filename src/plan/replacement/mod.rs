@@ -8,6 +8,7 @@ mod backward;
 mod common;
 mod forward;
 mod network;
+mod quadlet;
 
 pub use common::{Stance, start_dependants};
 
@@ -88,7 +89,8 @@ pub fn next(intent: &Intent, failure: Option<Cause>, stance: Stance, snapshot: &
 }
 
 fn after_success(intent: &Intent) -> Next {
-    let starts_any = intent.members.iter().any(|member| member.gate.is_some());
+    let starts_any =
+        intent.quadlet.is_some() || intent.members.iter().any(|member| member.gate.is_some());
     match intent.phase {
         Phase::Preparing => Next::Enter(Phase::Exchanging),
         Phase::Exchanging if starts_any => Next::Enter(Phase::Starting),
@@ -125,21 +127,25 @@ pub fn enter(intent: &Intent, phase: Phase, failure: Option<Cause>, snapshot: &S
 
 /// Whether a phase is stored on entering it. Any other follows from the one before it and the node,
 /// and no write lengthens the time for which a service is down.
-pub fn is_stored(phase: Phase) -> bool {
-    !matches!(
-        phase,
-        Phase::Starting | Phase::Restarting | Phase::Discarding
-    )
+pub fn is_stored(intent: &Intent) -> bool {
+    intent.quadlet.is_some()
+        || !matches!(
+            intent.phase,
+            Phase::Starting | Phase::Restarting | Phase::Discarding
+        )
 }
 
 /// Whether a phase stops units, so that their running dependants have to be noted first.
 pub fn stops_units(intent: &Intent) -> bool {
     matches!(intent.phase, Phase::Exchanging | Phase::RollingBack)
-        && intent.members.iter().any(is_service)
+        && (intent.quadlet.is_some() || intent.members.iter().any(is_service))
 }
 
 /// The phase in which to take up an intent that an earlier run left.
 pub fn resume(intent: &Intent, stance: Stance, snapshot: &Snapshot) -> Phase {
+    if let Some(change) = &intent.quadlet {
+        return quadlet::resume(intent, change, stance);
+    }
     match intent.phase {
         Phase::Preparing | Phase::Discarding => return Phase::Discarding,
         Phase::RollingBack | Phase::Restarting => return Phase::RollingBack,
@@ -170,6 +176,13 @@ fn may_have_run(intent: &Intent, snapshot: &Snapshot) -> bool {
 
 /// Why a replacement cannot be rolled back, if it cannot.
 pub fn obstacle(intent: &Intent, snapshot: &Snapshot) -> Option<String> {
+    if intent
+        .quadlet
+        .as_ref()
+        .is_some_and(|change| !change.may_roll_back)
+    {
+        return Some("rollback is off".to_owned());
+    }
     for member in &intent.members {
         if !member.may_roll_back {
             return Some("rollback is off".to_owned());
@@ -187,6 +200,9 @@ fn can_go_back(intent: &Intent, snapshot: &Snapshot) -> bool {
 
 /// What is left to do in the intent's phase.
 pub fn operations(intent: &Intent, stance: Stance, snapshot: &Snapshot) -> Operations {
+    if let Some(change) = &intent.quadlet {
+        return quadlet::operations(intent, change, stance, snapshot);
+    }
     match intent.phase {
         Phase::Preparing => forward::prepare(intent, snapshot),
         Phase::Exchanging => forward::exchange(intent, snapshot),

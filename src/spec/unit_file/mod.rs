@@ -3,6 +3,7 @@
 //! A unit calls Podman and never this program, so a node boots without it.
 
 mod comeback;
+pub mod export;
 mod words;
 
 use std::collections::BTreeSet;
@@ -162,6 +163,21 @@ fn service_section(definition: &Definition, flavor: &Flavor) -> Section {
         section.add(key, &value);
     }
     section.add("ExecStart", &format!("{PODMAN} start {selector}"));
+    add_reload_and_pre_stop(&mut section, definition);
+    let stop = format!("{PODMAN} stop -t {grace} {selector}");
+    section.add("ExecStop", &stop);
+    section.add("ExecStopPost", &format!("-{stop}"));
+    section.add("SuccessExitStatus", "137 142 143");
+    section.add("TimeoutStopSec", &(grace * 2).max(20).to_string());
+    let kill_mode = settings.kill_mode.unwrap_or(KillMode::ControlGroup);
+    section.add("KillMode", &kill_mode.to_string());
+    section.add_flags(definition, |key| !is_for_unit_section(key));
+    section
+}
+
+fn add_reload_and_pre_stop(section: &mut Section, definition: &Definition) {
+    let name = &definition.name;
+    let settings = &definition.settings;
     if !settings.no_reload {
         let signal = match settings.reload_signal {
             Some(signal) => signal.to_string(),
@@ -174,15 +190,6 @@ fn service_section(definition: &Definition, flavor: &Flavor) -> Section {
         let command = on_container("exec", name, &settings.pre_stop_exec.0);
         section.add("ExecStop", &format!("-{command}"));
     }
-    let stop = format!("{PODMAN} stop -t {grace} {selector}");
-    section.add("ExecStop", &stop);
-    section.add("ExecStopPost", &format!("-{stop}"));
-    section.add("SuccessExitStatus", "137 142 143");
-    section.add("TimeoutStopSec", &(grace * 2).max(20).to_string());
-    let kill_mode = settings.kill_mode.unwrap_or(KillMode::ControlGroup);
-    section.add("KillMode", &kill_mode.to_string());
-    section.add_flags(definition, |key| !is_for_unit_section(key));
-    section
 }
 
 /// Whether a setting of `systemd_exec_flags` belongs in `[Unit]`.

@@ -23,7 +23,8 @@ pub fn path(path: &str) -> String {
     format!("\"{}\"", escaped.replace('%', "%%"))
 }
 
-fn is_plain(word: &str) -> bool {
+/// Whether a word means itself in any setting.
+pub fn is_plain(word: &str) -> bool {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-./=:,+@".contains(c);
     !word.is_empty() && word.chars().all(is_plain)
 }
@@ -35,7 +36,7 @@ pub fn command_line(words: &[String]) -> String {
 }
 
 /// Spells one word of an `Exec` line so that it reaches the program as it is.
-fn quote(word: &str) -> String {
+pub fn quote(word: &str) -> String {
     if is_plain(word) {
         return word.to_owned();
     }

@@ -8,10 +8,12 @@ use super::{StoredHandler, StoredHold, StoredRecord};
 use crate::compat::flavor::FlavorName;
 use crate::spec::gate::Gate;
 use crate::spec::options::Limit;
+use crate::spec::quadlet::Files;
 use crate::spec::resource::Resource;
 use crate::state::hold::Hold;
 use crate::state::intent::{Intent, Member, NetworkChange, Old, Phase};
 use crate::state::notification::Notice;
+use crate::state::{Former, Predecessor, QuadletChange};
 
 /// A file in `intents`.
 #[derive(Serialize, Deserialize)]
@@ -22,6 +24,8 @@ pub struct StoredIntent {
     members: Vec<StoredMember>,
     #[serde(default)]
     network: Option<StoredNetworkChange>,
+    #[serde(default)]
+    quadlet: Option<StoredQuadletChange>,
     dependants: Vec<String>,
     notices: Vec<StoredNotice>,
     hold: Option<StoredHold>,
@@ -48,6 +52,62 @@ struct StoredMember {
 struct StoredNetworkChange {
     old: Resource,
     new: StoredRecord,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredQuadletChange {
+    new: StoredRecord,
+    new_files: Files,
+    old: Option<Former>,
+    predecessor: Option<Predecessor>,
+    gate: StoredGate,
+    may_roll_back: bool,
+}
+
+impl From<&QuadletChange> for StoredQuadletChange {
+    fn from(change: &QuadletChange) -> Self {
+        Self {
+            new: StoredRecord::of_revision(&change.new),
+            new_files: change.new_files.clone(),
+            old: change.old.clone(),
+            predecessor: change.predecessor.clone(),
+            gate: change.gate.into(),
+            may_roll_back: change.may_roll_back,
+        }
+    }
+}
+
+impl From<StoredQuadletChange> for QuadletChange {
+    fn from(stored: StoredQuadletChange) -> Self {
+        Self {
+            new: stored.new.with_options(None).revision,
+            new_files: stored.new_files,
+            old: stored.old,
+            predecessor: stored.predecessor,
+            gate: stored.gate.into(),
+            may_roll_back: stored.may_roll_back,
+        }
+    }
+}
+
+impl From<Gate> for StoredGate {
+    fn from(gate: Gate) -> Self {
+        Self {
+            settle: gate.settle,
+            needs_health: gate.needs_health,
+            timeout: gate.timeout.duration(),
+        }
+    }
+}
+
+impl From<StoredGate> for Gate {
+    fn from(stored: StoredGate) -> Self {
+        Self {
+            settle: stored.settle,
+            needs_health: stored.needs_health,
+            timeout: stored.timeout.map_or(Limit::None, Limit::After),
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -82,6 +142,7 @@ impl From<&Intent> for StoredIntent {
                 old: change.old.clone(),
                 new: StoredRecord::of_revision(&change.new),
             }),
+            quadlet: intent.quadlet.as_ref().map(StoredQuadletChange::from),
             dependants: intent.dependants.clone(),
             notices: notices.collect(),
             hold: intent.hold.as_ref().map(StoredHold::from),
@@ -107,6 +168,7 @@ impl From<StoredIntent> for Intent {
                 old: change.old,
                 new: change.new.with_options(None).revision,
             }),
+            quadlet: stored.quadlet.map(QuadletChange::from),
             dependants: stored.dependants,
             notices: notices.collect(),
             hold: stored.hold.map(Hold::from),
@@ -127,11 +189,7 @@ impl From<&Member> for StoredMember {
             old_unit: member.old.unit.clone(),
             old_has_unit: member.old.has_unit,
             old_was_up: member.old.was_up,
-            gate: member.gate.map(|gate| StoredGate {
-                settle: gate.settle,
-                needs_health: gate.needs_health,
-                timeout: gate.timeout.duration(),
-            }),
+            gate: member.gate.map(StoredGate::from),
             is_excused: member.is_excused,
             may_roll_back: member.may_roll_back,
         }
@@ -153,11 +211,7 @@ impl From<StoredMember> for Member {
                 has_unit: stored.old_has_unit,
                 was_up: stored.old_was_up,
             },
-            gate: stored.gate.map(|gate| Gate {
-                settle: gate.settle,
-                needs_health: gate.needs_health,
-                timeout: gate.timeout.map_or(Limit::None, Limit::After),
-            }),
+            gate: stored.gate.map(Gate::from),
             is_excused: stored.is_excused,
             may_roll_back: stored.may_roll_back,
         }

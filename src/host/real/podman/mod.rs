@@ -7,7 +7,7 @@ mod events;
 mod http;
 mod output;
 mod process;
-mod program;
+pub mod program;
 mod read;
 mod request;
 mod resources;

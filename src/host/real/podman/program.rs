@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
 use tempfile::NamedTempFile;
 use tokio::process::Command;
 
@@ -133,6 +134,42 @@ impl Program {
             said.unwrap_or_else(|| format!("podman ended with {status}")),
         ))
     }
+}
+
+/// The last lines that a unit has logged since a time.
+pub async fn journal(unit: &str, since: DateTime<Utc>, limit: Duration) -> Result<String> {
+    let mut command = Command::new("journalctl");
+    command.args(["--quiet", "--output=cat", "--lines=100"]);
+    command.arg(format!("--unit={unit}"));
+    command.arg(format!(
+        "--since=@{}.{:06}",
+        since.timestamp(),
+        since.timestamp_subsec_micros()
+    ));
+    within(limit, async {
+        let output = command.kill_on_drop(true).output().await;
+        let output =
+            output.map_err(|cause| Error::new(format!("cannot run journalctl: {cause}")))?;
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    })
+    .await
+}
+
+/// What a program has printed.
+pub struct Said {
+    pub output: String,
+    pub errors: String,
+}
+
+/// Runs a program that changes nothing and ends at once. `None` if there is no such program.
+pub fn ask(program: &str, arguments: &[&str], variables: &[(&str, &Path)]) -> Option<Said> {
+    let mut command = std::process::Command::new(program);
+    command.args(arguments).envs(variables.iter().copied());
+    let said = command.stdin(Stdio::null()).output().ok()?;
+    Some(Said {
+        output: String::from_utf8_lossy(&said.stdout).into_owned(),
+        errors: String::from_utf8_lossy(&said.stderr).into_owned(),
+    })
 }
 
 /// A file for what Podman says, which is deleted when it is dropped.

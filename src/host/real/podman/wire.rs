@@ -98,6 +98,7 @@ struct Config {
     labels: Option<BTreeMap<String, String>>,
     env: Option<Vec<String>>,
     stop_timeout: u64,
+    create_command: Option<Vec<String>>,
     healthcheck: Option<Healthcheck>,
 }
 
@@ -310,6 +311,7 @@ impl From<Inspected> for Details {
                 networks,
                 labels: labels(found.config.labels, found.state.pid),
             },
+            created_by: found.config.create_command.unwrap_or_default(),
             probe: engine::probe_command(&test.unwrap_or_default()),
             last_probe,
             owners: found.dependencies.unwrap_or_default(),

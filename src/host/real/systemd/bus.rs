@@ -180,6 +180,14 @@ impl Bus {
         Ok(listed)
     }
 
+    /// These units, which are loaded if they are not in memory.
+    pub async fn list_loading(&self, units: &[String]) -> Result<Vec<Listed>> {
+        let rows: Vec<Row> = self
+            .call("list units", "ListUnitsByNames", &(units,))
+            .await?;
+        Ok(rows.into_iter().map(Listed::from).collect())
+    }
+
     /// One unit. If it is not in memory, it is inactive and not loaded.
     pub async fn find(&self, unit: &str) -> Result<Listed> {
         let mut listed = self.list(&[unit.to_owned()]).await?;

@@ -2,17 +2,22 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use crate::compat::flavor::is_container_unit;
 use crate::compat::timers::{legacy_healthcheck, unit_checked_by};
 use crate::host::Result;
 use crate::host::init::Units;
-use crate::host::paths::{ENABLED_DIR, ENABLED_TIMERS_DIR, OUTRANKING_UNIT_DIRS, UNIT_DIR};
+use crate::host::paths::{
+    ENABLED_DIR, ENABLED_TIMERS_DIR, OUTRANKING_UNIT_DIRS, QUADLET_DIR, UNIT_DIR,
+};
 use crate::host::real::atomic::{self, names_in};
 use crate::host::unit::{SavedCopy, Schedule, Unit};
 use crate::spec::names::{OLD_TWIN, timer_of};
+use crate::spec::quadlet::{File, Files};
 use crate::spec::unit_file::{ScheduleFiles, is_for_schedule};
+use crate::spec::values::Payload;
 
 /// Where a unit's file is.
 pub fn path(unit: &str) -> PathBuf {
@@ -112,6 +117,42 @@ fn read_schedule(unit: &str, service: Option<String>) -> Result<Option<Schedule>
         is_enabled: is_present(&Path::new(ENABLED_TIMERS_DIR).join(name)),
         is_waiting: false,
     }))
+}
+
+/// As `Init::quadlet_files`.
+pub fn read_quadlet_files(paths: &BTreeSet<String>) -> Result<Files> {
+    let root = Path::new(QUADLET_DIR);
+    let mut paths = paths.clone();
+    for dir in names_in(root)?
+        .into_iter()
+        .filter(|name| name.ends_with(".d"))
+    {
+        if root.join(&dir).is_dir() {
+            let names = names_in(&root.join(&dir))?.into_iter();
+            paths.extend(
+                names
+                    .filter(|name| name.ends_with(".conf"))
+                    .map(|name| format!("{dir}/{name}")),
+            );
+        }
+    }
+    let mut files = Files::new();
+    for path in paths {
+        let whole = root.join(&path);
+        if let Ok(metadata) = whole.metadata()
+            && let Some(bytes) = atomic::read(&whole)?
+        {
+            let mode = metadata.permissions().mode() & 0o777;
+            files.insert(
+                path,
+                File {
+                    content: Payload(bytes),
+                    mode,
+                },
+            );
+        }
+    }
+    Ok(files)
 }
 
 fn read_text(path: &Path) -> Result<Option<String>> {

@@ -1,6 +1,6 @@
 //! The calls to systemd that change nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
@@ -10,8 +10,10 @@ use crate::compat::flavor::{FLAVORS, is_container_unit};
 use crate::compat::shutdown_units::HostUnit;
 use crate::host::Result;
 use crate::host::init::{Init, InitWriter, SystemState, Units};
+use crate::host::real::podman::program;
 use crate::host::unit::{Unit, UnitFailure, UnitState};
 use crate::spec::names::timer_of;
+use crate::spec::quadlet::Files;
 
 impl Systemd {
     /// Adds to a scheduled job's unit whether its timer is started.
@@ -65,6 +67,27 @@ impl Init for Systemd {
         };
         self.read_timer(unit, &mut found).await?;
         Ok(found)
+    }
+
+    async fn units_named(&self, units: &[String]) -> Result<BTreeMap<String, Unit>> {
+        let mut found = BTreeMap::new();
+        for listed in self.bus.list_loading(units).await? {
+            let unit = Unit {
+                loaded: listed.loaded,
+                state: listed.state,
+                ..files::read(&listed.name)?
+            };
+            found.insert(listed.name, unit);
+        }
+        Ok(found)
+    }
+
+    async fn quadlet_files(&self, paths: &BTreeSet<String>) -> Result<Files> {
+        files::read_quadlet_files(paths)
+    }
+
+    async fn journal(&self, unit: &str, since: DateTime<Utc>) -> Result<String> {
+        program::journal(unit, since, self.bus.call_timeout).await
     }
 
     async fn state(&self, unit: &str) -> Result<UnitState> {

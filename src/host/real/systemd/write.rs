@@ -11,9 +11,11 @@ use crate::compat::shutdown_units::HostUnit;
 use crate::compat::timers::legacy_healthcheck;
 use crate::host::error::optional;
 use crate::host::init::InitWriter;
+use crate::host::paths::{GENERATED_UNIT_DIR, QUADLET_DIR, QUADLET_GENERATOR};
 use crate::host::real::{atomic, failpoint};
 use crate::host::{Error, Result};
 use crate::spec::names::timer_of;
+use crate::spec::quadlet::File;
 use crate::spec::unit_file::{KEEP_DOWN, ScheduleFiles};
 
 const FILE_MODE: u32 = 0o644;
@@ -71,6 +73,12 @@ impl Systemd {
     /// Runs a job once systemd's idea of the unit is current, and its start limit and its count of
     /// restarts are forgotten.
     async fn run_afresh(&self, kind: JobKind, unit: &str) -> Result<()> {
+        self.reload_if_stale(unit).await?;
+        self.forget_failure(unit).await?;
+        self.run_job(kind, unit).await
+    }
+
+    async fn reload_if_stale(&self, unit: &str) -> Result<()> {
         if self.pending.is_stale(unit) {
             let _turn = self.reloading.lock().await;
             // The reload that this call waited for may have covered the unit.
@@ -78,8 +86,7 @@ impl Systemd {
                 self.reload_in_turn().await?;
             }
         }
-        self.forget_failure(unit).await?;
-        self.run_job(kind, unit).await
+        Ok(())
     }
 
     /// The caller holds `reloading`.
@@ -293,6 +300,53 @@ impl InitWriter for Systemd {
         self.enable(&unit.name).await?;
         self.reload().await?;
         self.start(&unit.name).await
+    }
+
+    async fn install_quadlet_file(
+        &self,
+        unit: &str,
+        path: &str,
+        file: Option<&File>,
+    ) -> Result<()> {
+        let root = Path::new(QUADLET_DIR);
+        let path = root.join(path);
+        let dir = atomic::parent_of(&path);
+        self.change_files(Some(unit), || {
+            let Some(file) = file else {
+                atomic::remove(&path)?;
+                // The directory stays if it has other files.
+                if dir != root {
+                    let _ = fs::remove_dir(dir);
+                }
+                return Ok(());
+            };
+            atomic::create_dirs(dir, DIR_MODE)?;
+            atomic::write_file(&path, &file.content.0, file.mode)
+        })
+    }
+
+    async fn load_generated(&self, unit: &str) -> Result<()> {
+        let is_generated = async || {
+            let state: String = self.bus.unit_property(unit, "LoadState").await?;
+            let fragment = self.fragment(unit).await?;
+            Ok::<_, Error>(
+                state == "loaded" && Path::new(&fragment).starts_with(GENERATED_UNIT_DIR),
+            )
+        };
+        self.reload_if_stale(unit).await?;
+        if is_generated().await? {
+            return Ok(());
+        }
+        // Whoever installed its file may not have reloaded.
+        self.expect_reload()?;
+        self.reload().await?;
+        if is_generated().await? {
+            return Ok(());
+        }
+        Err(Error::new(format!(
+            "systemd has no generated {unit}, which any broken file in {QUADLET_DIR} can cause: \
+             see `{QUADLET_GENERATOR} -dryrun`"
+        )))
     }
 
     async fn reload(&self) -> Result<()> {

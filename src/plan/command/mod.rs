@@ -1,21 +1,23 @@
 //! What `start`, `stop`, `restart`, `remove` and `reconnect` do to each of their targets.
 
+mod quadlet;
+
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::action::Action;
-use super::decide::{kept_volume_warning, repairs_on_record};
-use super::entry_plan::{Plan, Summary};
-use super::lower::{restart, stop};
-use super::operation::{Check, ContainerOperation, Note, Operations, UnitOperation, Wait};
-use super::reason::Reason;
-use super::removal::{Belongings, forget};
-use super::replacement::start_dependants;
-use super::targets::{Target, Verb};
-use super::{holds, resource_orphans};
 use crate::compat::shutdown_units::HostUnit;
 use crate::host::container::{Container, ContainerState};
 use crate::observe::Snapshot;
+use crate::plan::action::Action;
+use crate::plan::decide::{kept_volume_warning, repairs_on_record};
+use crate::plan::entry_plan::{Plan, Summary};
+use crate::plan::lower::{restart, stop};
+use crate::plan::operation::{Check, ContainerOperation, Note, Operations, UnitOperation, Wait};
+use crate::plan::reason::Reason;
+use crate::plan::removal::{Belongings, forget};
+use crate::plan::replacement::start_dependants;
+use crate::plan::targets::{Target, Verb};
+use crate::plan::{holds, resource_orphans};
 use crate::spec::gate::Gate;
 use crate::spec::options::Options;
 use crate::spec::resource::{ResourceId, ResourceKind};
@@ -33,9 +35,14 @@ pub struct Command {
 impl Command {
     /// The plan for one of its names.
     pub fn plan(&self, target: &Target, snapshot: &Snapshot) -> Plan {
-        let mut plan = match &target.resource {
-            Some(id) => self.remove_resource(target, id, snapshot),
-            None => self.plan_container(target, snapshot),
+        let mut plan = match (&target.resource, quadlet::find(target, snapshot)) {
+            (Some(id), _) => self.remove_resource(target, id, snapshot),
+            (None, Some((record, unit))) => {
+                let going = |name: &str| self.targets.iter().any(|other| other.name == name);
+                let plan = quadlet::plan(self.verb, &self.reason, record, unit, going, snapshot);
+                after_edit(self.hold(target, snapshot), plan)
+            }
+            (None, None) => self.plan_container(target, snapshot),
         };
         if self.verb == Verb::Remove && plan.summary.action != Action::Conflict {
             for (config_id, name) in snapshot.state.troubles.keys().cloned() {

@@ -1,0 +1,326 @@
+//! Changes to Quadlet units, and their gates.
+//!
+//! A container that exits is removed at once, so it is its unit that tells what became of it.
+
+use std::path::Path;
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use futures_util::future::try_join_all;
+use tokio::time::{Instant, sleep};
+
+use super::session::Session;
+use super::{create, gate, resources};
+use crate::execute::failure::Failure;
+use crate::host::container::{Container, Health};
+use crate::host::paths::within_quadlet_dir;
+use crate::host::unit::{UnitFailure, UnitState};
+use crate::host::{ErrorKind, Poll, Result};
+use crate::observe::Snapshot;
+use crate::observe::inputs::missing_paths;
+use crate::observe::quadlet::Installation;
+use crate::plan::operation::{Check, QuadletOperation};
+use crate::plan::quadlet::files;
+use crate::plan::{Cause, effect};
+use crate::spec::gate::Gate;
+use crate::spec::quadlet::{Quadlet, Role, Runner};
+use crate::spec::revision::Revision;
+
+/// How often a start that takes its time is looked at.
+const START_POLL: Duration = Duration::from_millis(500);
+
+/// A unit notices that its container has gone a moment after Podman does.
+const UNIT_LAG: Duration = Duration::from_secs(5);
+
+/// Performs one.
+pub async fn change(session: &Session<'_>, operation: &QuadletOperation) -> Result<(), Failure> {
+    let init = session.host.init.writer();
+    match operation {
+        QuadletOperation::Install { unit, path, file } => {
+            init.install_quadlet_file(unit, path, file.as_ref()).await?;
+        }
+        QuadletOperation::Prepare(revision) => check_needs(session, revision)?,
+        QuadletOperation::Load(unit) => init.load_generated(unit).await?,
+        QuadletOperation::Start { runner, gate } => return start(session, runner, *gate).await,
+        QuadletOperation::Stop { runner, is_alone } => {
+            if *is_alone {
+                init.stop_alone(&runner.unit).await?;
+            } else {
+                init.stop(&runner.unit).await?;
+            }
+            init.forget_failure(&runner.unit).await?;
+        }
+    }
+    effect::of_quadlet(operation, &mut session.context.snapshot_mut());
+    Ok(())
+}
+
+/// Looks again at an entry's unit, files and container, if it is a Quadlet file's.
+pub async fn refresh(session: &Session<'_>, name: &str) -> Result<()> {
+    let known = session.context.snapshot().quadlets.get(name).cloned();
+    let known = known.unwrap_or_default();
+    let quadlets: Vec<&Quadlet> = known.iter().map(AsRef::as_ref).collect();
+    let found = Installation::read(session.host, &quadlets).await?;
+    found.replace_in(&mut session.context.snapshot_mut());
+    let mut runners: Vec<&Runner> = quadlets.iter().map(|one| &one.runner).collect();
+    runners.dedup();
+    for runner in runners {
+        // Between two crashes, a unit looks well.
+        if look(session, runner).await?.is_some() {
+            let restarts = session.host.init.restarts(&runner.unit).await?;
+            let mut snapshot = session.context.snapshot_mut();
+            snapshot
+                .units
+                .entry(runner.unit.clone())
+                .or_default()
+                .restarts = restarts;
+        }
+    }
+    Ok(())
+}
+
+/// Puts in the snapshot what a unit has on the node now, and gives its container.
+async fn look(session: &Session<'_>, runner: &Runner) -> Result<Option<Container>> {
+    if let Some(id) = runner.resource_id() {
+        resources::refresh(session, &id).await?;
+    }
+    let Some(name) = &runner.container else {
+        return Ok(None);
+    };
+    let found = create::find(session, name).await?;
+    let mut snapshot = session.context.snapshot_mut();
+    snapshot.containers.remove(name);
+    snapshot
+        .containers
+        .extend(found.map(|found| (name.clone(), found)));
+    Ok(snapshot.container_of(runner).cloned())
+}
+
+async fn note_state(session: &Session<'_>, unit: &str) -> Result<UnitState> {
+    let state = session.host.init.state(unit).await?;
+    let mut snapshot = session.context.snapshot_mut();
+    snapshot.units.entry(unit.to_owned()).or_default().state = state;
+    Ok(state)
+}
+
+async fn start(session: &Session<'_>, runner: &Runner, gate: Gate) -> Result<(), Failure> {
+    let since = session.host.init.now();
+    session
+        .since
+        .borrow_mut()
+        .insert(runner.unit.clone(), since);
+    let result = tokio::select! {
+        biased;
+        result = session.host.init.writer().start(&runner.unit) => result,
+        failure = watch_start(session, runner, gate) => return Err(failure),
+    };
+    let noted = note_state(session, &runner.unit).await;
+    match result {
+        Ok(()) => {}
+        Err(error) if error.kind == ErrorKind::UnitFailed => {
+            let message = if runner.role == Role::Job {
+                "it has failed"
+            } else {
+                "it did not start"
+            };
+            return Err(failure(session, runner, message, since).await);
+        }
+        Err(error) => return Err(session.shutdown().await.unwrap_or(error.into())),
+    }
+    noted?;
+    look(session, runner).await?;
+    Ok(())
+}
+
+/// With `Notify=healthy`, systemd waits out its whole timeout for a container that is unhealthy.
+async fn watch_start(session: &Session<'_>, runner: &Runner, gate: Gate) -> Failure {
+    let began = Instant::now();
+    let since = session.host.init.now();
+    loop {
+        sleep(START_POLL).await;
+        if runner.role != Role::Service {
+            if session.context.caller.interrupt.is_requested() {
+                return Failure::left_running("the run was interrupted");
+            }
+            continue;
+        }
+        let container = look(session, runner).await.unwrap_or_default();
+        if container.is_some_and(|one| one.health == Health::Unhealthy) {
+            return failure(session, runner, "it is unhealthy", since).await;
+        }
+        if gate
+            .timeout
+            .duration()
+            .is_some_and(|limit| began.elapsed() > limit.max(gate.settle + UNIT_LAG))
+        {
+            return failure(
+                session,
+                runner,
+                "it is still starting at its timeout",
+                since,
+            )
+            .await;
+        }
+    }
+}
+
+/// A unit's own failure, with the end of its journal.
+async fn failure(
+    session: &Session<'_>,
+    runner: &Runner,
+    message: &str,
+    since: DateTime<Utc>,
+) -> Failure {
+    if let Some(shutdown) = session.shutdown().await {
+        return shutdown;
+    }
+    let journal = session.host.init.journal(&runner.unit, since).await;
+    let values = session.context.snapshot().quadlet_values(&runner.unit);
+    let secrets = session.context.caller.secrets;
+    Failure {
+        output: secrets.last_lines(&without_chatter(&journal.unwrap_or_default()), &values),
+        ..Failure::new(Cause::Itself, message)
+    }
+}
+
+/// A journal without Podman's events and the container's ID, which would crowd its output out.
+fn without_chatter(journal: &str) -> String {
+    let is_event = |line: &str| line.contains(" m=+") && line.contains(" (image=");
+    let is_id = |line: &str| line.len() == 64 && line.chars().all(|c| c.is_ascii_hexdigit());
+    let lines = journal
+        .lines()
+        .filter(|line| !is_event(line) && !is_id(line));
+    Vec::from_iter(lines).join("\n")
+}
+
+/// Has units pass a gate side by side.
+pub async fn pass_all(
+    session: &Session<'_>,
+    runners: &[Runner],
+    gate: Gate,
+    is_interruptible: bool,
+) -> Result<(), Failure> {
+    let gates = runners.iter().map(async |runner| {
+        let result = pass(session, runner, gate, is_interruptible).await;
+        result.map_err(|failure| {
+            if runners.len() > 1 {
+                failure.of(&runner.unit)
+            } else {
+                failure
+            }
+        })
+    });
+    try_join_all(gates).await.map(drop)
+}
+
+async fn pass(
+    session: &Session<'_>,
+    runner: &Runner,
+    gate: Gate,
+    is_interruptible: bool,
+) -> Result<(), Failure> {
+    let started = session.since.borrow().get(&runner.unit).copied();
+    let container = look(session, runner).await.map_err(Failure::left_running)?;
+    let mut verdict = Ok(());
+    if let Some(container) = &container {
+        let check = Check::new(&container.name, None, gate);
+        verdict = gate::pass_all(session, &[check], is_interruptible).await;
+    } else if runner.container.is_none() {
+        sleep(gate.settle).await;
+    }
+    let is_gone = verdict
+        .as_ref()
+        .is_err_and(|failure| failure.cause == Cause::Removed)
+        || (container.is_none() && runner.container.is_some());
+    if verdict.is_err() && !is_gone {
+        return verdict;
+    }
+    let init = &session.host.init;
+    let restarts = init
+        .restarts(&runner.unit)
+        .await
+        .map_err(Failure::left_running)?;
+    let state = note_state(session, &runner.unit)
+        .await
+        .map_err(Failure::left_running)?;
+    if !is_gone && state == UnitState::Active && (restarts == 0 || started.is_none()) {
+        return Ok(());
+    }
+    if was_stopped(session, runner)
+        .await
+        .map_err(Failure::left_running)?
+    {
+        return Err(session
+            .shutdown()
+            .await
+            .unwrap_or(Failure::new(Cause::Stopped, "somebody stopped it")));
+    }
+    let since = started.unwrap_or_else(|| init.now());
+    Err(failure(session, runner, "it did not stay up", since).await)
+}
+
+/// Whether a unit that restarts by itself has come to rest, as only a stop makes it.
+async fn was_stopped(session: &Session<'_>, runner: &Runner) -> Result<bool> {
+    let init = &session.host.init;
+    let began = Instant::now();
+    let mut poll = Poll::default();
+    loop {
+        let state = note_state(session, &runner.unit).await?;
+        if init.restarts(&runner.unit).await? > 0 || began.elapsed() > UNIT_LAG {
+            return Ok(false);
+        }
+        match state {
+            UnitState::Failed => {
+                return Ok(init.failure(&runner.unit).await? == Some(UnitFailure::WhileStopping));
+            }
+            UnitState::Inactive => return Ok(always_restarts(session, runner)),
+            UnitState::Restarting => return Ok(false),
+            UnitState::Active | UnitState::Starting | UnitState::Stopping => poll.pause().await,
+        }
+    }
+}
+
+fn always_restarts(session: &Session<'_>, runner: &Runner) -> bool {
+    let snapshot = session.context.snapshot();
+    let mut quadlets = snapshot.quadlets.values().flatten();
+    quadlets
+        .find(|one| one.runner == *runner)
+        .is_some_and(|quadlet| {
+            let installed = quadlet.document_in(&snapshot.quadlet_files);
+            installed.last("Service", "Restart") == Some("always")
+        })
+}
+
+/// Fails if the node lacks a path or a file that a revision's container needs.
+fn check_needs(session: &Session<'_>, revision: &Revision) -> Result<(), Failure> {
+    let inputs = session
+        .context
+        .snapshot()
+        .inputs(&revision.config_id, revision.name());
+    let mut problems = inputs.problems.clone();
+    problems.extend(missing_paths(
+        session.host.files.as_ref(),
+        &revision.definition,
+    ));
+    problems.extend(deleted_but_needed(revision, &session.context.snapshot()));
+    if problems.is_empty() {
+        return Ok(());
+    }
+    Err(Failure::new(Cause::Refused, problems.join("; ")))
+}
+
+/// What is on the node only because an earlier revision brought it along would go with that one.
+fn deleted_but_needed(revision: &Revision, snapshot: &Snapshot) -> Vec<String> {
+    let installed = files::installed(revision.name(), snapshot);
+    let quadlets = revision.definition.quadlet.iter();
+    let needed = quadlets.flat_map(|quadlet| &quadlet.mounted_paths);
+    let mut problems = Vec::new();
+    for path in needed.filter_map(|path| within_quadlet_dir(path)) {
+        if installed.keys().any(|own| Path::new(own).starts_with(path)) {
+            problems.push(format!(
+                "./{path} was deleted, and is still named: put it back"
+            ));
+        }
+    }
+    problems
+}

@@ -1,0 +1,313 @@
+//! The mistakes in a Quadlet file that the generator lets through.
+
+use std::path::PathBuf;
+
+use crate::host::generator::Generator;
+use crate::input::diagnostic::{Diagnostic, Diagnostics, Place, Severity};
+use crate::spec::quadlet::syntax::{Assignment, Document, boolean, split_words};
+use crate::spec::quadlet::{ENVIRONMENT, Form, OWN_SECTION};
+use crate::spec::secrets::{HIDDEN, printable};
+use crate::spec::settings::near_miss;
+use crate::spec::values::{AbsolutePath, Scalar, Span};
+
+const COMMON_SECTIONS: [&str; 5] = ["Unit", "Service", "Install", "Quadlet", OWN_SECTION];
+const OWN_KEYS: [&str; 4] = ["StartOrder", "Watch", "Rollback", "Timeout"];
+
+/// Podman's keys that take a boolean. It reads any other word as false.
+const BOOLEAN_KEYS: [&str; 15] = [
+    "ReadOnly",
+    "ReadOnlyTmpfs",
+    "NoNewPrivileges",
+    "RunInit",
+    "SecurityLabelDisable",
+    "SecurityLabelNested",
+    "EnvironmentHost",
+    "StartWithPod",
+    "HttpProxy",
+    "DisableDNS",
+    "Internal",
+    "IPv6",
+    "Copy",
+    "TLSVerify",
+    "AllTags",
+];
+
+/// Podman's keys whose values are split into words.
+const WORD_KEYS: [&str; 7] = [
+    ENVIRONMENT,
+    "Exec",
+    "PodmanArgs",
+    "GlobalArgs",
+    "Label",
+    "Annotation",
+    "Sysctl",
+];
+
+/// systemd's keys that take one of a few words, of which it ignores any other.
+const CHOICES: [(&str, &[&str]); 2] = [
+    (
+        "Restart",
+        &[
+            "no",
+            "always",
+            "on-success",
+            "on-failure",
+            "on-abnormal",
+            "on-abort",
+            "on-watchdog",
+        ],
+    ),
+    (
+        "Type",
+        &[
+            "simple",
+            "exec",
+            "forking",
+            "oneshot",
+            "dbus",
+            "notify",
+            "notify-reload",
+            "idle",
+        ],
+    ),
+];
+
+/// One Quadlet file or drop-in, parsed.
+pub struct UnitFile {
+    pub path: PathBuf,
+    pub document: Document,
+}
+
+impl UnitFile {
+    /// Reports a mistake at an assignment. Its value is not shown, since it may be a password.
+    pub fn report(
+        &self,
+        at: &Assignment,
+        severity: Severity,
+        message: String,
+        remedy: &str,
+        to: &mut Diagnostics,
+    ) {
+        to.push(self.diagnostic(
+            at.line,
+            format!("{}={HIDDEN}", at.key),
+            severity,
+            message,
+            remedy,
+        ));
+    }
+
+    fn diagnostic(
+        &self,
+        line: usize,
+        excerpt: String,
+        severity: Severity,
+        message: String,
+        remedy: &str,
+    ) -> Diagnostic {
+        Diagnostic {
+            severity,
+            file: self.path.clone(),
+            place: Some(Place {
+                line,
+                column: 1,
+                excerpt: printable(&excerpt),
+                caret: 0,
+            }),
+            message,
+            remedy: remedy.to_owned(),
+        }
+    }
+
+    /// Reports all that can be told without generating it.
+    pub fn check(&self, form: Form, generator: &dyn Generator, diagnostics: &mut Diagnostics) {
+        for line in &self.document.bad_lines {
+            let message =
+                "this is neither a comment, a [Section] nor a Key=value within one".to_owned();
+            let remedy =
+                "begin a comment with `#`, or end the line before with `\\` to continue it";
+            diagnostics.push(self.diagnostic(
+                *line,
+                HIDDEN.to_owned(),
+                Severity::Error,
+                message,
+                remedy,
+            ));
+        }
+        for (name, line) in &self.document.sections {
+            if let Some(remedy) = remedy_for_section(name, form) {
+                let message = format!("a .{form} file has no section [{name}]");
+                diagnostics.push(self.diagnostic(
+                    *line,
+                    format!("[{name}]"),
+                    Severity::Error,
+                    message,
+                    &remedy,
+                ));
+            }
+        }
+        for found in &self.document.assignments {
+            let mistake = match found.section.as_str() {
+                OWN_SECTION => in_own_key(found),
+                "Unit" | "Service" | "Install" => in_systemds_key(found, generator),
+                section if section == form.section() => in_podmans_key(found, form, generator),
+                _ => None,
+            };
+            if let Some((message, remedy)) = mistake {
+                self.report(found, Severity::Error, message, &remedy, diagnostics);
+            }
+        }
+    }
+}
+
+/// A message and its remedy.
+type Mistake = Option<(String, String)>;
+
+/// Any section may begin with `X-`, but one that is nearly ours was meant to have effect.
+fn remedy_for_section(name: &str, form: Form) -> Option<String> {
+    let known = || COMMON_SECTIONS.into_iter().chain([form.section()]);
+    if known().any(|section| section == name) {
+        return None;
+    }
+    match closest(name, known()) {
+        Some(meant) => Some(format!("did you mean [{meant}]?")),
+        None if name.starts_with("X-") => None,
+        None => Some(format!(
+            "its sections are {}",
+            Vec::from_iter(known()).join(", ")
+        )),
+    }
+}
+
+fn closest<'a>(word: &str, candidates: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let pairs: Vec<(String, &str)> = candidates
+        .map(|one| (one.to_ascii_lowercase(), one))
+        .collect();
+    let found = near_miss(word, pairs.iter().map(|(lower, _)| lower.as_str()))?;
+    pairs
+        .iter()
+        .find(|(lower, _)| lower == found)
+        .map(|(_, one)| *one)
+}
+
+fn unknown_key<'a>(found: &Assignment, known: impl Iterator<Item = &'a str>) -> Mistake {
+    let remedy = match closest(&found.key, known) {
+        Some(meant) => format!("did you mean `{meant}`?"),
+        None => "remove it, or begin its name with `X-` to keep it as a note".to_owned(),
+    };
+    Some((
+        format!("[{}] has no key `{}`", found.section, found.key),
+        remedy,
+    ))
+}
+
+fn bad_value(found: &Assignment, remedy: &str) -> Mistake {
+    Some((
+        format!("this is no value for `{}`", found.key),
+        remedy.to_owned(),
+    ))
+}
+
+fn in_own_key(found: &Assignment) -> Mistake {
+    let value = found.value.as_str();
+    let (is_sound, remedy) = match found.key.as_str() {
+        "StartOrder" => (value.parse::<i32>().is_ok(), "write a whole number"),
+        "Rollback" => (boolean(value).is_some(), "write true or false"),
+        "Timeout" => (Span::read(value).is_some(), Span::REMEDY),
+        "Watch" => {
+            let paths = split_words(value);
+            let are_absolute = paths
+                .is_some_and(|paths| paths.iter().all(|path| AbsolutePath::read(path).is_some()));
+            (
+                are_absolute,
+                "write absolute paths, with spaces between them",
+            )
+        }
+        key if key.starts_with("X-") => return None,
+        _ => return unknown_key(found, OWN_KEYS.into_iter()),
+    };
+    if is_sound || value.is_empty() {
+        return None;
+    }
+    bad_value(found, remedy)
+}
+
+fn in_systemds_key(found: &Assignment, generator: &dyn Generator) -> Mistake {
+    let value = found.value.as_str();
+    let choices = CHOICES.iter().find(|(key, _)| *key == found.key);
+    if let Some((_, words)) =
+        choices.filter(|(_, words)| !value.is_empty() && !words.contains(&value))
+    {
+        return bad_value(found, &format!("write one of {}", words.join(", ")));
+    }
+    let keys = generator.known_keys()?.get(&found.section)?;
+    match keys.get(&found.key) {
+        None if found.key.starts_with("X-") => None,
+        None => unknown_key(found, keys.keys().map(String::as_str)),
+        Some(true) if !value.is_empty() && boolean(value).is_none() => {
+            bad_value(found, "write true or false")
+        }
+        Some(_) => None,
+    }
+}
+
+fn in_podmans_key(found: &Assignment, form: Form, generator: &dyn Generator) -> Mistake {
+    let key = found.key.as_str();
+    let value = found.value.as_str();
+    if value.is_empty() {
+        return None;
+    }
+    let is_boolean = BOOLEAN_KEYS.contains(&key) || (key == "Notify" && value != "healthy");
+    if is_boolean && boolean(value.trim_matches('"')).is_none() {
+        return bad_value(found, "write true or false");
+    }
+    if key == "PublishPort" && !is_port_mapping(value.trim_matches('"')) {
+        return bad_value(
+            found,
+            "write [[IP:]HOST_PORT:]PORT[/PROTOCOL], with ports up to 65535",
+        );
+    }
+    if value.starts_with("../") && ["Volume", "EnvironmentFile", "Yaml", "ConfigMap"].contains(&key)
+    {
+        let message = "this path leads out of the directory, and would mean another once installed";
+        return Some((
+            message.to_owned(),
+            "write an absolute path, or move the file here".to_owned(),
+        ));
+    }
+    if !WORD_KEYS.contains(&key) {
+        return None;
+    }
+    let Some(words) = split_words(value) else {
+        return Some((
+            format!("a quote in `{key}` is not closed"),
+            "close it, or write `\\` before it".to_owned(),
+        ));
+    };
+    if key != "PodmanArgs" || form != Form::Container {
+        return None;
+    }
+    let flags = words.iter().filter_map(|word| word.split('=').next());
+    let unknown = flags
+        .filter(|flag| flag.starts_with("--") && flag.len() > 2)
+        .find(|flag| generator.lacks_flag(flag))?;
+    Some((
+        format!("`podman run` has no flag `{unknown}`"),
+        "see `podman run --help`".to_owned(),
+    ))
+}
+
+/// One with a variable or a specifier is known only to systemd.
+fn is_port_mapping(value: &str) -> bool {
+    let (ports, protocol) = value.split_once('/').unwrap_or((value, "tcp"));
+    let is_range = |text: &str| text.splitn(2, '-').all(|port| port.parse::<u16>().is_ok());
+    let mut parts = ports.rsplit(':');
+    let is_sound = parts.next().is_some_and(is_range)
+        && parts
+            .next()
+            .is_none_or(|host| host.is_empty() || is_range(host))
+        && protocol
+            .split(',')
+            .all(|one| ["tcp", "udp", "sctp"].contains(&one));
+    is_sound || value.contains(['$', '%'])
+}

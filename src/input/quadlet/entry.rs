@@ -1,0 +1,164 @@
+//! Makes an entry of a Quadlet file and the unit that was generated from it.
+
+use std::collections::BTreeSet;
+
+use crate::host::paths::QUADLET_DIR;
+use crate::spec::definition::Definition;
+use crate::spec::fingerprint::sha256;
+use crate::spec::quadlet::syntax::{Document, boolean, expand};
+use crate::spec::quadlet::{Command, Files, Form, OWN_SECTION, Quadlet, Role, Runner, merged};
+use crate::spec::resource::ResourceKind;
+use crate::spec::settings::Settings;
+use crate::spec::values::{AbsolutePath, Image, Scalar, Secret, Span};
+
+/// A Quadlet file that has been read, with its drop-ins.
+pub struct Draft {
+    pub name: String,
+    pub file_name: String,
+    pub form: Form,
+    pub files: Files,
+    pub references: BTreeSet<String>,
+    /// What it names by a relative path and does not bring along, as paths on the node.
+    pub absent: Vec<String>,
+}
+
+/// The paths within Quadlet's directory that a unit's commands name.
+pub fn relative_paths(unit: &Document) -> BTreeSet<String> {
+    let mut paths = BTreeSet::new();
+    for word in [
+        unit.words("Service", "ExecStart"),
+        unit.words("Service", "ExecStartPre"),
+    ]
+    .concat()
+    {
+        for part in word.split([':', ',', '=']) {
+            let Some(rest) = part.strip_prefix(QUADLET_DIR) else {
+                continue;
+            };
+            if rest.is_empty() || rest.starts_with('/') {
+                paths.insert(rest.trim_matches('/').to_owned());
+            }
+        }
+    }
+    paths
+}
+
+/// The units that one waits for.
+pub fn parents(unit: &Document) -> BTreeSet<String> {
+    let keys = ["After", "Requires", "BindsTo"].into_iter();
+    keys.flat_map(|key| unit.words("Unit", key)).collect()
+}
+
+/// The entry. Without a generator, `unit` is empty.
+pub fn definition(draft: Draft, unit_name: &str, unit: &Document) -> Definition {
+    let source = merged(&draft.file_name, &draft.files);
+    let written = source
+        .last("Container", "Image")
+        .map(|image| image.trim_matches('"'));
+    let image = written.filter(|image| Form::split(image).is_none());
+    let image = image.and_then(|image| expand(image, unit_name));
+    let command = command(unit_name, unit, image.as_deref());
+    let settings = settings(&source, unit, &command, image.as_deref());
+    let quadlet = Quadlet {
+        runner: runner(draft.form, unit_name, &source, &command),
+        mounted_paths: [mounted_paths(&command), draft.absent].concat(),
+        file_name: draft.file_name,
+        form: draft.form,
+        files: draft.files,
+        references: draft.references,
+        command,
+    };
+    Definition {
+        name: draft.name,
+        file_digest: sha256(serde_json::json!([quadlet.keys(), quadlet.shape()]).to_string()),
+        settings,
+        quadlet: Some(Box::new(quadlet)),
+        ..Definition::default()
+    }
+}
+
+fn command(unit_name: &str, unit: &Document, image: Option<&str>) -> Command {
+    let mut words = unit.words("Service", "ExecStart");
+    let mut is_exact = true;
+    for word in &mut words {
+        match expand(word, unit_name) {
+            Some(expanded) => *word = expanded,
+            None => is_exact = false,
+        }
+    }
+    Command::new(words, is_exact, image)
+}
+
+fn is_resolved(word: &&str) -> bool {
+    !word.contains(['$', '%'])
+}
+
+fn runner(form: Form, unit_name: &str, source: &Document, command: &Command) -> Runner {
+    let is_oneshot = source.last("Service", "Type") == Some("oneshot");
+    let (role, kind) = match form {
+        Form::Network => (Role::Resource, Some(ResourceKind::Network)),
+        Form::Volume => (Role::Resource, Some(ResourceKind::Volume)),
+        Form::Image | Form::Build => (Role::Job, None),
+        Form::Container | Form::Kube if is_oneshot => (Role::Job, None),
+        Form::Container | Form::Kube | Form::Pod => (Role::Service, None),
+    };
+    let name = command.values(&["--name"]).pop().filter(is_resolved);
+    let made = command.words.last().map(String::as_str).filter(is_resolved);
+    Runner {
+        unit: unit_name.to_owned(),
+        role,
+        container: name.filter(|_| form == Form::Container).map(str::to_owned),
+        resource: kind.zip(made.map(str::to_owned)),
+    }
+}
+
+/// A path on the host that no file of ours is installed at.
+fn is_host_path(path: &&str) -> bool {
+    path.starts_with('/') && !path.starts_with(QUADLET_DIR) && is_resolved(path)
+}
+
+fn mounted_paths(command: &Command) -> Vec<String> {
+    let volumes = command.values(&["-v", "--volume"]).into_iter();
+    let sources = volumes.filter_map(|volume| Some(volume.split_once(':')?.0));
+    sources.filter(is_host_path).map(str::to_owned).collect()
+}
+
+/// What the planner needs of a Quadlet file in the terms that it has for every entry.
+fn settings(
+    source: &Document,
+    unit: &Document,
+    command: &Command,
+    image: Option<&str>,
+) -> Settings {
+    let own = |key| source.last(OWN_SECTION, key);
+    let mut watched = source.words(OWN_SECTION, "Watch");
+    for path in unit.all("Service", "EnvironmentFile") {
+        watched.extend(
+            Some(path.trim_start_matches('-'))
+                .filter(is_host_path)
+                .map(str::to_owned),
+        );
+    }
+    let env_files = command
+        .values(&["--env-file"])
+        .into_iter()
+        .filter(is_host_path);
+    let secrets = command.values(&["--secret"]).into_iter();
+    Settings {
+        image: image.and_then(Image::read),
+        start_order: own("StartOrder").and_then(|order| order.parse().ok()),
+        rollback: own("Rollback").and_then(boolean),
+        timeout: own("Timeout").and_then(Span::read),
+        watch: watched
+            .iter()
+            .filter_map(|path| AbsolutePath::read(path))
+            .collect(),
+        env_file: env_files.filter_map(AbsolutePath::read).collect(),
+        secrets: secrets
+            .filter_map(|secret| {
+                Secret::read(secret.split(',').next()?.trim_start_matches("source="))
+            })
+            .collect(),
+        ..Settings::default()
+    }
+}

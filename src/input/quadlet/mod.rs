@@ -1,0 +1,341 @@
+//! Reads a step of Quadlet files. Podman's generator says what they mean, on a copy.
+
+mod checks;
+mod entry;
+mod sources;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use super::diagnostic::{Diagnostics, Severity};
+use super::rules;
+use crate::host::generator::{Generated, Generator};
+use crate::host::paths::{QUADLET_DIR, within_quadlet_dir};
+use crate::spec::graph::Graph;
+use crate::spec::quadlet::syntax::Document;
+use crate::spec::quadlet::{Files, Form, entry_name, merged, unit_paths};
+use crate::spec::step::Step;
+use crate::spec::values::{Dependency, When};
+use checks::UnitFile;
+use entry::Draft;
+pub use sources::Sources;
+
+/// Reads one step.
+pub struct QuadletReader<'a> {
+    pub sources: Sources<'a>,
+    /// The other steps, whose files this one's may name.
+    pub siblings: Vec<&'a Path>,
+    pub generator: &'a dyn Generator,
+    pub diagnostics: &'a mut Diagnostics,
+    /// Every file that it has read.
+    pub read: BTreeSet<PathBuf>,
+}
+
+impl QuadletReader<'_> {
+    /// Gives a step the entries of these files, and of the networks, volumes, pods and images that
+    /// they name.
+    pub fn read_into(&mut self, step: &mut Step, selected: Vec<String>) {
+        let mut drafts = BTreeMap::new();
+        let mut pending = selected;
+        while let Some(file_name) = pending.pop() {
+            if drafts.contains_key(&file_name) {
+                continue;
+            }
+            let Some(draft) = self.draft(&file_name) else {
+                continue;
+            };
+            let used = draft
+                .references
+                .iter()
+                .filter(|name| !name.ends_with(".container"));
+            pending.extend(used.filter(|name| self.sources.has(name)).cloned());
+            drafts.insert(file_name, draft);
+        }
+        if drafts.is_empty() {
+            return;
+        }
+        let generated = match self.generator.generate(&self.staging(&drafts)) {
+            Ok(generated) => generated,
+            Err(error) => {
+                return self
+                    .diagnostics
+                    .error(&step.dir, error.message, "check the disk");
+            }
+        };
+        if generated.is_none() {
+            self.diagnostics.warning(
+                &step.dir,
+                "there is no Quadlet generator here, so Podman's keys and the references between files are not checked",
+                "validate on a machine with Podman 5",
+            );
+        }
+        let mut parents = BTreeMap::new();
+        for draft in drafts.into_values() {
+            self.add_entry(step, draft, generated.as_ref(), &mut parents);
+        }
+        self.link(step, &parents);
+    }
+
+    fn draft(&mut self, file_name: &str) -> Option<Draft> {
+        let (_, form) = Form::split(file_name)?;
+        let name = entry_name(file_name)?;
+        if let Some(remedy) = rules::remedy_for_name(&name) {
+            let message = format!("`{name}` cannot be an entry's name");
+            self.diagnostics
+                .error(&self.sources.locate(file_name), message, remedy);
+            return None;
+        }
+        self.read.insert(self.sources.locate(file_name));
+        let files = self.sources.unit_files(file_name, self.diagnostics);
+        let mut is_parsed = files.contains_key(file_name);
+        for (path, file) in self.parsed(file_name, &files) {
+            is_parsed &= file.document.bad_lines.is_empty();
+            // A drop-in may serve many files.
+            if self.read.insert(file.path.clone()) || path == file_name {
+                file.check(form, self.generator, self.diagnostics);
+            }
+        }
+        // One file that it cannot parse keeps the generator from making any unit.
+        is_parsed.then(|| Draft {
+            references: sources::references(&merged(file_name, &files), form),
+            file_name: file_name.to_owned(),
+            name,
+            form,
+            files,
+            absent: Vec::new(),
+        })
+    }
+
+    fn parsed(&self, file_name: &str, files: &Files) -> Vec<(String, UnitFile)> {
+        let mut parsed = Vec::new();
+        for path in unit_paths(file_name, files) {
+            let file = UnitFile {
+                path: self.sources.locate(path),
+                document: Document::parse(&files[path].content.text()),
+            };
+            parsed.push((path.clone(), file));
+        }
+        parsed
+    }
+
+    /// The drafts' files, and those that they name in this step, in another or on the node.
+    fn staging(&self, drafts: &BTreeMap<String, Draft>) -> Files {
+        let mut staged = Files::new();
+        let mut pending = Vec::new();
+        for draft in drafts.values() {
+            staged.extend(draft.files.clone());
+            pending.extend(draft.references.clone());
+        }
+        let others = self
+            .siblings
+            .iter()
+            .copied()
+            .chain([Path::new(QUADLET_DIR)]);
+        let others: Vec<Sources<'_>> = others.map(Sources::Directory).collect();
+        while let Some(file_name) = pending.pop() {
+            let place = [&self.sources]
+                .into_iter()
+                .chain(&others)
+                .find(|place| place.has(&file_name));
+            let (Some(place), Some((_, form))) = (place, Form::split(&file_name)) else {
+                continue;
+            };
+            if staged.contains_key(&file_name) {
+                continue;
+            }
+            let files = place.unit_files(&file_name, &mut Diagnostics::default());
+            pending.extend(sources::references(&merged(&file_name, &files), form));
+            staged.extend(files.into_iter().filter(|(path, _)| *path == file_name));
+        }
+        staged
+    }
+
+    fn add_entry(
+        &mut self,
+        step: &mut Step,
+        mut draft: Draft,
+        generated: Option<&Generated>,
+        parents: &mut BTreeMap<String, BTreeSet<String>>,
+    ) {
+        let mut unit_name = format!("{}.service", draft.name);
+        let mut unit = Document::default();
+        if let Some(generated) = generated {
+            let Some((name, text)) = generated.units.get(&draft.file_name) else {
+                return self.report_refusal(&draft, generated);
+            };
+            unit_name.clone_from(name);
+            unit = Document::parse(text);
+        }
+        for path in entry::relative_paths(&unit) {
+            self.carry(&mut draft, &path);
+        }
+        parents.insert(draft.name.clone(), entry::parents(&unit));
+        let file_name = draft.file_name.clone();
+        let definition = entry::definition(draft, &unit_name, &unit);
+        if let Some(quadlet) = &definition.quadlet {
+            for path in quadlet
+                .mounted_paths
+                .iter()
+                .filter(|path| !Path::new(path).exists())
+            {
+                let relative = within_quadlet_dir(path);
+                let message = match relative {
+                    Some(relative) => {
+                        format!("./{relative} is neither beside this file nor installed")
+                    }
+                    None => format!("the host path {path} does not exist here"),
+                };
+                let remedy = "create it, unless an earlier entry does";
+                self.report_at(
+                    &file_name,
+                    &quadlet.files,
+                    relative.unwrap_or(path),
+                    Severity::Warning,
+                    message,
+                    remedy,
+                );
+            }
+        }
+        step.definitions.push(definition);
+    }
+
+    /// Adds to a draft what it names by a relative path.
+    fn carry(&mut self, draft: &mut Draft, path: &str) {
+        let found = if path.is_empty() {
+            Err("is Quadlet's whole directory once it is installed".to_owned())
+        } else {
+            self.sources.carried(path)
+        };
+        // An absolute path may lead into that directory too, to a file of somebody else's.
+        let mut written = merged(&draft.file_name, &draft.files)
+            .assignments
+            .into_iter();
+        let is_absolute =
+            written.any(|found| found.value.contains(&format!("{QUADLET_DIR}/{path}")));
+        match found {
+            Ok(files) if files.is_empty() => {
+                draft.absent.push(format!("{QUADLET_DIR}/{path}"));
+            }
+            Ok(files) => {
+                self.read
+                    .extend(files.keys().map(|path| self.sources.locate(path)));
+                draft.files.extend(files);
+            }
+            Err(_) if is_absolute => {}
+            Err(problem) => {
+                let message = format!("./{path} {problem}");
+                let remedy = "a relative path is for configuration beside this file; give data an absolute one";
+                self.report_at(
+                    &draft.file_name,
+                    &draft.files,
+                    path,
+                    Severity::Error,
+                    message,
+                    remedy,
+                );
+            }
+        }
+    }
+
+    /// The generator's reason quotes a key or a file's name, which tells the line.
+    fn report_refusal(&mut self, draft: &Draft, generated: &Generated) {
+        let reason = generated.refusals.get(&draft.file_name);
+        let reason = reason.map_or("it gives no reason", String::as_str);
+        let reason = reason
+            .split(&format!(" in {QUADLET_DIR}"))
+            .next()
+            .unwrap_or(reason);
+        let named = draft.references.iter().find(|name| reason.contains(*name));
+        let of_pod = reason.starts_with("pod ").then_some("Pod");
+        let clue = reason
+            .split('\'')
+            .nth(1)
+            .or(named.map(String::as_str))
+            .or(of_pod);
+        let message = format!("Podman's generator refuses this file: {reason}");
+        let remedy = "see `man podman-systemd.unit` for this Podman's keys";
+        self.report_at(
+            &draft.file_name,
+            &draft.files,
+            clue.unwrap_or("\0"),
+            Severity::Error,
+            message,
+            remedy,
+        );
+    }
+
+    /// Reports a mistake at the first assignment that has `clue` as its key or in its value.
+    fn report_at(
+        &mut self,
+        file_name: &str,
+        files: &Files,
+        clue: &str,
+        severity: Severity,
+        message: String,
+        remedy: &str,
+    ) {
+        for (_, file) in self.parsed(file_name, files) {
+            let mut assignments = file.document.assignments.iter();
+            if let Some(found) =
+                assignments.find(|found| found.key == clue || found.value.contains(clue))
+            {
+                return file.report(found, severity, message, remedy, self.diagnostics);
+            }
+        }
+        self.diagnostics
+            .add(severity, &self.sources.locate(file_name), message, remedy);
+    }
+
+    /// Has each entry wait for those whose units its own comes after.
+    fn link(&mut self, step: &mut Step, parents: &BTreeMap<String, BTreeSet<String>>) {
+        step.definitions.sort_by(|a, b| a.name.cmp(&b.name));
+        let mut entries = BTreeMap::new();
+        let mut containers = BTreeMap::new();
+        for quadlet in step
+            .definitions
+            .iter()
+            .filter_map(|one| one.quadlet.as_ref())
+        {
+            let runner = &quadlet.runner;
+            let same_unit = entries.insert(runner.unit.clone(), quadlet.file_name.clone());
+            let same_name = runner
+                .container
+                .as_ref()
+                .and_then(|name| containers.insert(name, quadlet.file_name.clone()));
+            if let Some(other) = same_unit.or(same_name) {
+                let message = format!("{other} has the same unit or the same container");
+                self.diagnostics.error(
+                    &self.sources.locate(&quadlet.file_name),
+                    message,
+                    "rename one of the two",
+                );
+            }
+        }
+        for definition in &mut step.definitions {
+            let files = parents[&definition.name]
+                .iter()
+                .filter_map(|unit| entries.get(unit));
+            for name in files.filter_map(|file_name| entry_name(file_name)) {
+                definition.settings.after.0.push(Dependency {
+                    name,
+                    when: When::Success,
+                });
+            }
+        }
+        match Graph::build(&step.definitions, &step.options) {
+            Ok(graph) => step.graph = graph,
+            Err(cycle) => {
+                let names = cycle
+                    .entries
+                    .iter()
+                    .map(|index| step.definitions[*index].name.as_str());
+                let message = format!(
+                    "these wait for each other: {}",
+                    Vec::from_iter(names).join(", ")
+                );
+                self.diagnostics
+                    .error(&step.dir, message, "remove one After= or Requires=");
+            }
+        }
+    }
+}

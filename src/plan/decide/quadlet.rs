@@ -1,0 +1,477 @@
+//! Whether a Quadlet unit is installed, restarted, started or kept.
+
+use super::decision::{Change, Decision};
+use super::ownership::has_moved_here;
+use super::subject::Subject;
+use super::work::reason_to_repeat;
+use crate::compat::flavor::container_of;
+use crate::host::container::{Container, Health};
+use crate::host::paths::QUADLET_DIR;
+use crate::host::unit::UnitState;
+use crate::observe::Snapshot;
+use crate::plan::quadlet::{drift, files};
+use crate::plan::reason::{Holder, Names, Reason, Shown};
+use crate::spec::options::PullPolicy;
+use crate::spec::quadlet::{Files, Form, Quadlet, Role, differing};
+use crate::spec::settings::differing_keys;
+use crate::spec::step::Mode;
+use crate::spec::unit_file;
+use crate::state::{Outcome, Predecessor, Record};
+
+/// A Quadlet file that is being decided.
+struct Unit<'a> {
+    subject: &'a Subject<'a>,
+    quadlet: &'a Quadlet,
+    /// What was last applied under its name, if that was a Quadlet file.
+    applied: Option<(&'a Record, &'a Quadlet)>,
+    container: Option<&'a Container>,
+    /// What is to be installed.
+    files: Files,
+}
+
+/// What is to become of a Quadlet unit.
+pub fn decide(subject: &Subject<'_>, quadlet: &Quadlet) -> Decision {
+    let snapshot = subject.snapshot;
+    let record = subject.record.or_else(|| applied_elsewhere(subject));
+    let unit = Unit {
+        applied: record.and_then(|record| Some((record, record.definition().quadlet.as_deref()?))),
+        container: snapshot.container_of(&quadlet.runner),
+        files: files::of_revision(
+            &subject.wanted,
+            quadlet,
+            subject.step.mode == Mode::Restore,
+            snapshot,
+        ),
+        subject,
+        quadlet,
+    };
+    if subject.step.mode == Mode::Heal {
+        return unit.heal();
+    }
+    if let Some(reason) = unit.conflict() {
+        return subject.decision(Change::Conflict, reason);
+    }
+    let mut decision = match quadlet.runner.role {
+        Role::Job => unit.decide_job(),
+        Role::Service | Role::Resource => unit.decide_lasting(),
+    };
+    decision.warnings.extend(unit.warnings(decision.change));
+    decision
+}
+
+fn applied_elsewhere<'a>(subject: &Subject<'a>) -> Option<&'a Record> {
+    let mut records = subject.snapshot.state.records_named(subject.wanted.name());
+    records.find(|record| record.definition().quadlet.is_some())
+}
+
+/// The container of a definition that has this unit's container name or unit name.
+pub fn predecessor(quadlet: &Quadlet, snapshot: &Snapshot) -> Option<Predecessor> {
+    let runner = &quadlet.runner;
+    let shadow = snapshot.unit(&runner.unit).text.as_ref();
+    let by_unit = container_of(&runner.unit).filter(|_| shadow.is_some());
+    for name in by_unit.into_iter().chain(runner.container.as_deref()) {
+        let container = snapshot
+            .containers
+            .get(name)
+            .filter(|one| one.labels.flavor.is_some());
+        let recorded = snapshot
+            .state
+            .service(name)
+            .map(|record| record.revision.flavor());
+        let Some(flavor) = container.and_then(|one| one.labels.flavor).or(recorded) else {
+            continue;
+        };
+        let unit = snapshot.unit(&flavor.unit(name));
+        if container.is_some() || unit.text.is_some() {
+            return Some(Predecessor {
+                name: name.to_owned(),
+                container_id: container.map(|one| one.id.clone()),
+                unit: flavor.unit(name),
+                unit_text: unit.text.clone(),
+                was_up: unit.text.is_some() && unit.state != UnitState::Inactive,
+            });
+        }
+    }
+    // Only its unit is left.
+    let name = by_unit.filter(|_| shadow.is_some_and(|text| unit_file::is_ours(text)))?;
+    Some(Predecessor {
+        name: name.to_owned(),
+        container_id: None,
+        unit: runner.unit.clone(),
+        unit_text: shadow.cloned(),
+        was_up: false,
+    })
+}
+
+impl Unit<'_> {
+    fn decision(&self, change: Change, reason: Reason) -> Decision {
+        self.subject.decision(change, reason)
+    }
+
+    fn is_installed(&self) -> bool {
+        self.subject
+            .snapshot
+            .quadlet_files
+            .contains_key(&self.quadlet.file_name)
+    }
+
+    /// Healing writes no file, since an operator may have edited one on purpose.
+    fn heal(&self) -> Decision {
+        let runner = &self.quadlet.runner;
+        let unit = self.subject.unit();
+        let is_owed = self.applied.is_some_and(|(record, _)| record.is_start_owed);
+        let is_due = match runner.role {
+            Role::Job => false,
+            Role::Resource => !drift::is_up(self.quadlet, self.subject.snapshot),
+            Role::Service => unit.state == UnitState::Failed || (is_owed && unit.state.is_down()),
+        };
+        if !is_due || !self.is_installed() || !unit.loaded || unit.text.is_some() {
+            return self.decision(Change::Leave, Reason::NothingToRestore);
+        }
+        self.start()
+    }
+
+    fn conflict(&self) -> Option<Reason> {
+        let subject = self.subject;
+        let unit = subject.unit();
+        let runner = &self.quadlet.runner;
+        if self.quadlet.command.words.is_empty() {
+            return Some(Reason::NoQuadlet);
+        }
+        if unit.masked {
+            return Some(Reason::Masked(runner.unit.clone()));
+        }
+        if let Some(path) = &unit.outranked_by {
+            return Some(Reason::Outranked(Shown(path.clone())));
+        }
+        let predecessor = predecessor(self.quadlet, subject.snapshot);
+        let is_shadowed = unit.text.is_some() || unit.schedule.is_some();
+        if is_shadowed
+            && predecessor
+                .as_ref()
+                .is_none_or(|old| old.unit != runner.unit || old.unit_text.is_none())
+        {
+            return Some(Reason::Shadowed(runner.unit.clone()));
+        }
+        if let Some(reason) = self.name_conflict() {
+            return Some(reason);
+        }
+        if subject.step.options.take_over || subject.step.mode == Mode::Restore {
+            return None;
+        }
+        predecessor
+            .and_then(|old| self.predecessor_conflict(&old))
+            .or_else(|| self.ownership_conflict())
+    }
+
+    /// The unit's `--replace` would remove whatever has its container's name.
+    fn name_conflict(&self) -> Option<Reason> {
+        let snapshot = self.subject.snapshot;
+        let runner = &self.quadlet.runner;
+        let holder = snapshot.containers.get(runner.container.as_ref()?)?;
+        if holder.labels.flavor.is_some() || self.container.is_some() {
+            return None;
+        }
+        let is_former = self
+            .applied
+            .is_some_and(|(_, old)| holder.labels.unit.as_ref() == Some(&old.runner.unit));
+        match &holder.labels.unit {
+            Some(unit) if !is_former && holder.is_live() => {
+                Some(Reason::UnitWouldFight(unit.clone()))
+            }
+            Some(_) => None,
+            None => {
+                let manager = holder.labels.managed_by.clone();
+                let reason = Reason::NameTaken(manager.map_or(Holder::Nobody, Holder::Manager));
+                (!self.subject.step.options.take_over).then_some(reason)
+            }
+        }
+    }
+
+    fn predecessor_conflict(&self, old: &Predecessor) -> Option<Reason> {
+        let step = self.subject.step;
+        let snapshot = self.subject.snapshot;
+        let container = snapshot.containers.get(&old.name)?;
+        let config_id = snapshot.config_id_of(container);
+        if config_id != step.config_id
+            && !has_moved_here(step, &old.name, config_id, snapshot.dir_of(container))
+        {
+            return Some(Reason::NameTaken(Holder::Step(config_id.to_owned())));
+        }
+        let record = snapshot
+            .record_of(container)
+            .filter(|record| record.is_service())?;
+        let mounts = self.quadlet.command.values(&["-v", "--volume"]);
+        let (place, _) = record.volumes.iter().flatten().find(|(place, _)| {
+            !mounts
+                .iter()
+                .any(|mount| mount.split(':').nth(1) == Some(place))
+        })?;
+        Some(Reason::LosesVolume {
+            name: old.name.clone(),
+            place: place.clone(),
+        })
+    }
+
+    /// Only what this program has installed or adopted is overwritten.
+    fn ownership_conflict(&self) -> Option<Reason> {
+        let step = self.subject.step;
+        let snapshot = self.subject.snapshot;
+        if let Some((record, _)) = self.applied
+            && record.config_id() != step.config_id
+            && self.is_installed()
+            && !has_moved_here(
+                step,
+                record.name(),
+                record.config_id(),
+                Some(&record.revision.dir),
+            )
+        {
+            return Some(Reason::NameTaken(Holder::Step(
+                record.config_id().to_owned(),
+            )));
+        }
+        let says_the_same = self.quadlet.keys_in(&snapshot.quadlet_files) == self.quadlet.keys();
+        for (path, file) in &self.files {
+            let is_other = snapshot
+                .quadlet_files
+                .get(path)
+                .is_some_and(|found| found.content != file.content);
+            if !is_other || (says_the_same && self.quadlet.is_unit_file(path)) {
+                continue;
+            }
+            let own = snapshot.state.all_records().filter(|record| {
+                record.config_id() == step.config_id
+                    || step.is_sibling_id(record.config_id())
+                    || record.name() == self.subject.wanted.name()
+            });
+            let mut quadlets = own.filter_map(|record| record.definition().quadlet.as_ref());
+            if !quadlets.any(|one| one.files.contains_key(path)) {
+                return Some(Reason::ForeignUnit(format!("{QUADLET_DIR}/{path}")));
+            }
+        }
+        None
+    }
+
+    fn decide_lasting(&self) -> Decision {
+        let subject = self.subject;
+        let snapshot = subject.snapshot;
+        if let Some(old) = predecessor(self.quadlet, snapshot) {
+            return self.decision(Change::ReplaceService, Reason::MovesToQuadlet(old.name));
+        }
+        let is_up = drift::is_up(self.quadlet, snapshot);
+        if !self.is_installed() && subject.unit().state.is_down() {
+            let reason = if self.applied.is_some() {
+                Reason::UnitMissing
+            } else {
+                Reason::New
+            };
+            return self.decision(Change::CreateService, reason);
+        }
+        if let Some(reason) = self.reason_to_restart() {
+            return self.replace(reason);
+        }
+        let unit = subject.unit();
+        let is_crashing = self
+            .container
+            .is_some_and(|one| one.keeps_restarting(unit.restarts, snapshot.now));
+        // systemd is still at it, and the daemon is woken again when it is done.
+        let is_left = subject.is_for_daemon()
+            && !unit.state.is_down()
+            && self.quadlet.runner.role == Role::Service;
+        if (!is_up || is_crashing) && !is_left {
+            return self.start();
+        }
+        self.keep()
+    }
+
+    fn replace(&self, reason: Reason) -> Decision {
+        let snapshot = self.subject.snapshot;
+        let id = self.quadlet.runner.resource_id();
+        let Some(id) = id.filter(|id| snapshot.resources.contains_key(id)) else {
+            return self.decision(Change::ReplaceService, reason);
+        };
+        if self.quadlet.form == Form::Volume {
+            let keys = Names(self.changed_keys());
+            return self.decision(Change::Conflict, Reason::VolumeDiffers(id, keys));
+        }
+        match drift::clinging_to(self.quadlet, snapshot) {
+            Some(found) => self.decision(
+                Change::Conflict,
+                Reason::StrangerAttached(found.name.clone()),
+            ),
+            None => self.decision(Change::ReplaceService, reason),
+        }
+    }
+
+    fn start(&self) -> Decision {
+        let unit = self.subject.unit();
+        let reason = if self.quadlet.runner.role == Role::Resource {
+            Reason::ResourceGone
+        } else if unit.state == UnitState::Failed {
+            Reason::UnitFailed
+        } else if unit.restarts > 0 {
+            Reason::KeepsRestarting
+        } else {
+            Reason::NotRunning
+        };
+        let stops_first = !unit.state.is_down();
+        self.decision(Change::StartService { stops_first }, reason)
+    }
+
+    fn keep(&self) -> Decision {
+        let subject = self.subject;
+        let name = subject.wanted.name();
+        let unit = &self.quadlet.runner.unit;
+        let work = files::install_and_load(name, unit, &self.files, subject.snapshot);
+        let mut decision = if self.applied.is_none() {
+            self.decision(Change::Adopt, Reason::Matches)
+        } else if work.is_empty() {
+            self.decision(Change::Keep, Reason::UpToDate)
+        } else if subject.unit().loaded {
+            self.decision(Change::UpdateUnit, Reason::InstalledFilesDiffer)
+        } else {
+            self.decision(Change::UpdateUnit, Reason::NotGenerated)
+        };
+        decision.repairs = work;
+        decision
+    }
+
+    fn decide_job(&self) -> Decision {
+        let subject = self.subject;
+        let run = Change::RunJob {
+            is_new: true,
+            awaits_earlier: false,
+        };
+        if let Some(old) = predecessor(self.quadlet, subject.snapshot) {
+            return self.decision(run, Reason::MovesToQuadlet(old.name));
+        }
+        let reason = match self.applied.map(|(record, _)| record.outcome) {
+            None if self.is_installed() && subject.unit().state == UnitState::Active => {
+                self.reason_to_restart()
+            }
+            None => Some(Reason::NotRunYet),
+            Some(Some(Outcome::Succeeded)) => self
+                .reason_to_restart()
+                .or_else(|| reason_to_repeat(subject)),
+            Some(Some(Outcome::Failed)) => Some(Reason::LastRunFailed),
+            Some(_) => Some(Reason::EndUnseen),
+        };
+        match reason {
+            Some(reason) => self.decision(run, reason),
+            None => self.keep(),
+        }
+    }
+
+    /// The keys in which it differs from what was last applied, or else from what is installed.
+    fn changed_keys(&self) -> Vec<String> {
+        let snapshot = self.subject.snapshot;
+        let wanted = self.quadlet.shape();
+        let installed = differing(&self.quadlet.shape_in(&snapshot.quadlet_files), &wanted);
+        let Some((_, applied)) = self.applied else {
+            return installed;
+        };
+        // Somebody may have made this very change by hand.
+        let has_no_files = wanted.keys().all(|key| !key.starts_with("file "));
+        if installed.is_empty() && has_no_files && drift::runs_its_command(self.quadlet, snapshot) {
+            return Vec::new();
+        }
+        let mut changed = differing(&applied.shape(), &wanted);
+        if applied.runner.unit != self.quadlet.runner.unit && changed.is_empty() {
+            changed.push("its unit's name".to_owned());
+        }
+        changed
+    }
+
+    fn changed_inputs(&self) -> Vec<String> {
+        let subject = self.subject;
+        let wanted = &subject.wanted;
+        let mut changed = Vec::new();
+        if let Some((record, _)) = self.applied {
+            let applied = &record.revision;
+            changed.extend(
+                differing_keys(&applied.digests, &wanted.digests)
+                    .into_iter()
+                    .cloned(),
+            );
+            let secrets = differing_keys(&applied.secrets, &wanted.secrets);
+            changed.extend(secrets.into_iter().map(|name| format!("secret {name}")));
+            if applied.config_hash.is_some() && applied.config_hash != wanted.config_hash {
+                changed.push("config hash".to_owned());
+            }
+            return changed;
+        }
+        // Nothing says what the files held when it started.
+        let Some(container) = self.container else {
+            return changed;
+        };
+        let hash = subject
+            .inputs
+            .config_hash
+            .iter()
+            .map(|content| ("config hash", content));
+        let named = subject
+            .inputs
+            .files
+            .iter()
+            .map(|(name, content)| (name.as_str(), content));
+        for (name, content) in named.chain(hash) {
+            if content.modified > container.read_its_files() {
+                changed.push(name.to_owned());
+            }
+        }
+        changed
+    }
+
+    fn reason_to_restart(&self) -> Option<Reason> {
+        let snapshot = self.subject.snapshot;
+        let changed = [self.changed_keys(), self.changed_inputs()].concat();
+        if !changed.is_empty() {
+            return Some(Reason::Changed(Names(changed)));
+        }
+        if drift::runs_other_command(self.quadlet, snapshot) {
+            return Some(Reason::OtherCommand);
+        }
+        if drift::has_other_subnet(self.quadlet, snapshot) {
+            return Some(Reason::OtherSubnet);
+        }
+        // `podman auto-update` moves the name first, and restarts the unit a moment later.
+        let step = self.subject.step;
+        let is_asked_for = step.mode == Mode::Restore
+            || (step.options.pull == PullPolicy::Newer && self.subject.may_repeat());
+        if self.quadlet.updates_itself() && !is_asked_for {
+            return None;
+        }
+        self.subject.image_to_follow(self.present_image()?)
+    }
+
+    fn present_image(&self) -> Option<&str> {
+        let recorded = self
+            .applied
+            .map(|(record, _)| record.revision.image_id.as_str());
+        let steady = drift::steady_container(&self.quadlet.runner, self.subject.snapshot);
+        let running = steady.map(|one| one.image_id.as_str());
+        let found = running.filter(|id| !id.is_empty()).or(recorded);
+        found.filter(|id| !id.is_empty() && self.subject.definition().image().is_some())
+    }
+
+    fn warnings(&self, change: Change) -> Vec<String> {
+        let name = self.subject.wanted.name();
+        let mut warnings = Vec::new();
+        let Some(container) = self
+            .container
+            .filter(|_| matches!(change, Change::Keep | Change::UpdateUnit))
+        else {
+            return warnings;
+        };
+        if container.health == Health::Unhealthy {
+            warnings.push(format!("{name} is unhealthy"));
+        }
+        let applied = self.applied.map(|(record, _)| &record.revision.image_id);
+        let has_moved = applied.is_some_and(|id| !id.is_empty() && *id != container.image_id);
+        if has_moved && !container.image_id.is_empty() && !self.quadlet.updates_itself() {
+            warnings.push(format!("{name} has restarted onto another image with no gate, because its image's name had moved"));
+        }
+        warnings
+    }
+}

@@ -1,0 +1,94 @@
+//! How what runs differs from a Quadlet file, whatever has been copied to the node.
+
+use crate::host::container::Container;
+use crate::host::unit::UnitState;
+use crate::observe::Snapshot;
+use crate::spec::quadlet::{Quadlet, Role, Runner, entry_name, is_drop_in_for};
+use crate::spec::values::{Scalar, Subnet};
+
+/// Whether its container was created by another command than this file gives. That is known only of
+/// one that is not on record, and not where somebody else's drop-in has a say.
+pub fn runs_other_command(quadlet: &Quadlet, snapshot: &Snapshot) -> bool {
+    let container = snapshot.container_of(&quadlet.runner);
+    let found = container.and_then(|container| snapshot.created_by.get(&container.id));
+    let is_other = found.and_then(|found| quadlet.command.has_created(found)) == Some(false);
+    is_other && !has_foreign_drop_in(quadlet, snapshot)
+}
+
+/// Whether its container is known to have been created by this very file's command.
+pub fn runs_its_command(quadlet: &Quadlet, snapshot: &Snapshot) -> bool {
+    let container = snapshot.container_of(&quadlet.runner);
+    let found = container.and_then(|container| snapshot.created_by.get(&container.id));
+    found.and_then(|found| quadlet.command.has_created(found)) == Some(true)
+}
+
+fn has_foreign_drop_in(quadlet: &Quadlet, snapshot: &Snapshot) -> bool {
+    snapshot.quadlet_files.keys().any(|path| {
+        is_drop_in_for(path, &quadlet.file_name)
+            && !quadlet.files.contains_key(path)
+            && *path != quadlet.pin_path()
+    })
+}
+
+/// Whether its network lacks a subnet that the file gives. Podman keeps a network that exists.
+pub fn has_other_subnet(quadlet: &Quadlet, snapshot: &Snapshot) -> bool {
+    let id = quadlet.runner.resource_id();
+    let Some(found) = id.and_then(|id| snapshot.resources.get(&id)) else {
+        return false;
+    };
+    let written = quadlet.command.values(&["--subnet"]).into_iter();
+    let mut wanted = written.filter_map(Subnet::read);
+    // A rehearsal does not know the subnets of a network that it has made.
+    !found.resource.subnet.is_empty()
+        && wanted.any(|subnet| !found.resource.subnet.contains(&subnet))
+}
+
+/// Whether it is as a start leaves it. A network or a volume needs only to exist.
+pub fn is_up(quadlet: &Quadlet, snapshot: &Snapshot) -> bool {
+    let runner = &quadlet.runner;
+    if let Some(id) = runner.resource_id() {
+        return snapshot.resources.contains_key(&id);
+    }
+    let is_active = snapshot.unit(&runner.unit).state == UnitState::Active;
+    if runner.role != Role::Service || runner.container.is_none() {
+        return is_active;
+    }
+    is_active
+        && snapshot
+            .container_of(runner)
+            .is_some_and(|one| one.is_running())
+}
+
+/// Its container, unless that has only just followed a crash. Its image is then nothing to go back
+/// to.
+pub fn steady_container<'a>(runner: &Runner, snapshot: &'a Snapshot) -> Option<&'a Container> {
+    let restarts = snapshot.unit(&runner.unit).restarts;
+    let container = snapshot.container_of(runner);
+    container.filter(|one| one.is_live() && !(restarts > 0 && one.has_just_started(snapshot.now)))
+}
+
+/// A container on a file's network that would not go when the network's unit stops, and so would
+/// keep Podman from making that network again.
+pub fn clinging_to<'a>(quadlet: &Quadlet, snapshot: &'a Snapshot) -> Option<&'a Container> {
+    let id = quadlet.runner.resource_id()?;
+    let stops_with_it =
+        |unit: &String| snapshot.unit(unit).loaded && names(unit, &quadlet.file_name, snapshot);
+    let mut containers = snapshot.containers.values();
+    containers.find(|one| {
+        one.is_attached_to(&id.name) && !one.labels.unit.as_ref().is_some_and(stops_with_it)
+    })
+}
+
+/// Whether an applied unit names this file, itself or through its pod.
+fn names(unit: &str, file_name: &str, snapshot: &Snapshot) -> bool {
+    let references_of = |name: &str| {
+        let record = snapshot.state.quadlet_named(name);
+        let quadlet = record.and_then(|record| record.definition().quadlet.as_ref());
+        quadlet.into_iter().flat_map(|one| &one.references)
+    };
+    let pods = references_of(unit).filter(|name| name.ends_with(".pod"));
+    let pods: Vec<String> = pods.filter_map(|name| entry_name(name)).collect();
+    references_of(unit)
+        .chain(pods.iter().flat_map(|pod| references_of(pod)))
+        .any(|name| name == file_name)
+}

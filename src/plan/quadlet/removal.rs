@@ -1,0 +1,96 @@
+//! What goes when a Quadlet unit is removed.
+
+use std::rc::Rc;
+
+use super::files;
+use crate::host::unit::UnitState;
+use crate::observe::Snapshot;
+use crate::plan::action::Action;
+use crate::plan::entry_plan::{Comparison, Plan, Summary};
+use crate::plan::operation::{Operations, QuadletOperation, ResourceOperation, UnitOperation};
+use crate::plan::reason::Reason;
+use crate::spec::definition::Kind;
+use crate::spec::quadlet::{Files, Quadlet};
+use crate::spec::resource::ResourceKind;
+use crate::state::{Edit, Record};
+
+/// An installed Quadlet file that names this one, and would lose its unit without it.
+pub fn user_of<'a>(
+    quadlet: &Quadlet,
+    going: impl Fn(&str) -> bool,
+    snapshot: &'a Snapshot,
+) -> Option<&'a str> {
+    let user = snapshot.state.all_records().find(|record| {
+        record.definition().quadlet.as_ref().is_some_and(|other| {
+            other.references.contains(&quadlet.file_name)
+                && snapshot.quadlet_files.contains_key(&other.file_name)
+                && !going(record.name())
+        })
+    });
+    user.map(Record::name)
+}
+
+/// The plan that stops a unit and deletes its files. The files go last, so that an interrupted
+/// removal still has a unit to stop. It has no work if neither is left.
+pub fn plan(record: &Record, quadlet: &Quadlet, reason: Reason, snapshot: &Snapshot) -> Plan {
+    let name = record.name();
+    let runner = &quadlet.runner;
+    let unit = snapshot.unit(&runner.unit);
+    let mut operations = Operations::default();
+    let mut warnings = Vec::new();
+    if snapshot.state.intents.contains_key(name) {
+        operations.add(Edit::DeleteIntent(name.to_owned()));
+    }
+    // A unit of the other format may have taken the name since.
+    if unit.text.is_none() && (!unit.state.is_down() || unit.state == UnitState::Failed) {
+        operations.add(QuadletOperation::Stop {
+            runner: runner.clone(),
+            is_alone: true,
+        });
+    }
+    if unit.text.is_none() && unit.is_kept_down {
+        operations.add(UnitOperation::KeepDown {
+            unit: runner.unit.clone(),
+            is_kept_down: false,
+        });
+    }
+    let deletions = files::install(name, &runner.unit, &Files::new(), snapshot);
+    if let Some(id) = runner
+        .resource_id()
+        .filter(|id| snapshot.resources.contains_key(id))
+        && !deletions.is_empty()
+    {
+        let is_wanted = snapshot.wanted_resources.contains(&id)
+            && !snapshot.claimed_by_quadlets.contains(&runner.unit);
+        if id.kind == ResourceKind::Volume {
+            warnings.push(format!(
+                "{id} is kept with its data: `podman volume rm {}` deletes that",
+                id.name
+            ));
+        } else if let Some(user) = snapshot.attached_to(&id.name).next() {
+            warnings.push(format!("{id} is kept, because {} is attached", user.name));
+        } else if !is_wanted {
+            operations.add(ResourceOperation::Remove(id));
+        }
+    }
+    operations.append(deletions);
+
+    let action = if operations.is_empty() {
+        Action::None
+    } else {
+        Action::Remove
+    };
+    let mut plan = Plan::new(Summary {
+        kind: Some(Kind::Quadlet),
+        comparison: Some(Rc::new(Comparison::with_quadlet(
+            record.config_id(),
+            name,
+            quadlet,
+            snapshot,
+        ))),
+        ..Summary::new(name, record.config_id(), action, reason)
+    });
+    plan.warnings = warnings;
+    plan.then(operations);
+    plan
+}

@@ -1,0 +1,302 @@
+//! What the phases do for a Quadlet unit. The files change while the old container still runs, so a
+//! file that systemd does not take stops nothing.
+
+use super::common::{Stance, rename, start_dependants};
+use crate::host::container::Container;
+use crate::host::unit::UnitState;
+use crate::observe::Snapshot;
+use crate::plan::operation::{
+    Check, ContainerOperation, Operations, QuadletOperation, Recording, ResourceOperation,
+    UnitOperation, Wait,
+};
+use crate::plan::quadlet::{drift, files};
+use crate::spec::gate::Gate;
+use crate::spec::names::old_twin;
+use crate::spec::options::Limit;
+use crate::spec::quadlet::{Files, Role, Runner};
+use crate::spec::resource::ResourceKind;
+use crate::state::{Edit, Intent, Outcome, Phase, Predecessor, QuadletChange};
+
+/// A replacement of a Quadlet unit, on the node as it is.
+struct Replacement<'a> {
+    intent: &'a Intent,
+    change: &'a QuadletChange,
+    new: &'a Runner,
+    snapshot: &'a Snapshot,
+}
+
+/// What is left to do in the intent's phase.
+pub fn operations(
+    intent: &Intent,
+    change: &QuadletChange,
+    stance: Stance,
+    snapshot: &Snapshot,
+) -> Operations {
+    let Some(new) = change.new.definition.runner() else {
+        return Operations::default();
+    };
+    let replacement = Replacement {
+        intent,
+        change,
+        new,
+        snapshot,
+    };
+    match intent.phase {
+        Phase::Preparing => Operations::of(QuadletOperation::Prepare(change.new.clone())),
+        Phase::Discarding => Operations::default(),
+        Phase::Exchanging => replacement.exchange(),
+        Phase::Starting => replacement.start_new(),
+        Phase::Proving => replacement.prove(stance),
+        Phase::Committing => replacement.commit(),
+        Phase::RollingBack => replacement.roll_back(),
+        Phase::Restarting => replacement.restart_old(),
+    }
+}
+
+/// The phase in which to take up an intent that an earlier run left. Every phase is stored, since
+/// no twin's name tells how far it got.
+pub fn resume(intent: &Intent, change: &QuadletChange, stance: Stance) -> Phase {
+    let is_job = change
+        .new
+        .definition
+        .runner()
+        .is_some_and(|new| new.role == Role::Job);
+    match intent.phase {
+        Phase::Preparing => Phase::Discarding,
+        Phase::Exchanging if stance == Stance::Superseded => Phase::RollingBack,
+        // A boot may have come between.
+        Phase::Proving if !is_job => Phase::Starting,
+        phase => phase,
+    }
+}
+
+impl Replacement<'_> {
+    /// The predecessor's container, under whichever name it has now.
+    fn container_of(&self, old: &Predecessor) -> Option<&Container> {
+        let mut family = self.snapshot.family(&old.name);
+        family.find(|one| Some(&one.id) == old.container_id.as_ref())
+    }
+
+    fn stop(&self, runner: &Runner) -> QuadletOperation {
+        QuadletOperation::Stop {
+            runner: runner.clone(),
+            is_alone: runner.role == Role::Job,
+        }
+    }
+
+    /// Podman keeps a network that exists, so it goes before its unit makes another.
+    fn remove_network(&self, runner: &Runner) -> Operations {
+        let network = runner
+            .resource_id()
+            .filter(|id| id.kind == ResourceKind::Network);
+        Operations(Vec::from_iter(
+            network.map(|id| ResourceOperation::Remove(id).into()),
+        ))
+    }
+
+    /// A reload that a killed run owed is made here too.
+    fn install(&self, unit: &str, wanted: &Files) -> Operations {
+        let mut operations = files::install(&self.intent.name, unit, wanted, self.snapshot);
+        if !wanted.is_empty() {
+            operations.add(QuadletOperation::Load(unit.to_owned()));
+        }
+        operations
+    }
+
+    fn exchange(&self) -> Operations {
+        let mut operations = Operations::default();
+        if let Some(old) = &self.change.predecessor {
+            operations.append(self.set_aside(old));
+        }
+        let old = self.change.old.as_ref().map(|old| &old.runner);
+        // A stop runs the commands that are loaded by then, and those may name another container.
+        let renamed = old.filter(|old| *old != self.new);
+        operations
+            .0
+            .extend(renamed.map(|old| self.stop(old).into()));
+        operations.append(self.install(&self.new.unit, &self.change.new_files));
+        operations.add(self.stop(self.new));
+        if old.is_some_and(|old| old.resource == self.new.resource) {
+            operations.append(self.remove_network(self.new));
+        }
+        operations
+    }
+
+    /// Its unit goes before the new file comes, or a boot would start both.
+    fn set_aside(&self, old: &Predecessor) -> Operations {
+        let mut operations = Operations::default();
+        if self.snapshot.unit(&old.unit).text.is_some() {
+            operations.add(UnitOperation::Stop(old.unit.clone()));
+            operations.add(UnitOperation::Remove(old.unit.clone()));
+        }
+        if let Some(container) = self.container_of(old).filter(|one| !one.is_twin()) {
+            operations.add(ContainerOperation::Stop(container.name.clone()));
+            operations.add(rename(container.name.clone(), old_twin(&old.name)));
+        }
+        operations
+    }
+
+    /// Our Quadlet services among the dependants of a network or a pod, which have no gate of their
+    /// own.
+    fn members(&self) -> Vec<Runner> {
+        if self.new.container.is_some() {
+            return Vec::new();
+        }
+        let state = &self.snapshot.state;
+        let records = self
+            .intent
+            .dependants
+            .iter()
+            .filter_map(|unit| state.quadlet_named(unit));
+        let running = records.filter(|record| !state.is_stopped(record.name()));
+        let runners = running.filter_map(|record| record.definition().runner());
+        runners
+            .filter(|runner| runner.role == Role::Service)
+            .cloned()
+            .collect()
+    }
+
+    fn start_new(&self) -> Operations {
+        let gate = self.change.gate;
+        let mut operations = Operations::default();
+        for runner in [self.new.clone()].into_iter().chain(self.members()) {
+            operations.add(QuadletOperation::Start { runner, gate });
+        }
+        let mut others = self.intent.dependants.clone();
+        let members = self.members();
+        others.retain(|unit| members.iter().all(|member| member.unit != *unit));
+        operations.append(start_dependants(&others, self.snapshot));
+        operations
+    }
+
+    fn prove(&self, stance: Stance) -> Operations {
+        let mut runners = self.members();
+        if self.new.role == Role::Service {
+            runners.insert(0, self.new.clone());
+        }
+        let mut gate = self.change.gate;
+        // Only a run that wants this very update waits for it.
+        if matches!(stance, Stance::Superseded | Stance::Unrelated) {
+            gate.timeout = Limit::After(gate.settle);
+        }
+        Operations::of(Wait::Units {
+            runners,
+            gate,
+            is_interruptible: stance != Stance::Own,
+        })
+    }
+
+    fn commit(&self) -> Operations {
+        let mut operations = Operations::default();
+        let mut recording = Recording::new(&self.change.new);
+        if self.new.role == Role::Job {
+            let has_failed = self.snapshot.unit(&self.new.unit).state == UnitState::Failed;
+            recording.outcome = Some(if has_failed {
+                Outcome::Failed
+            } else {
+                Outcome::Succeeded
+            });
+        }
+        if let Some(old) = &self.change.predecessor {
+            let records = self.snapshot.state.records_named(&old.name);
+            for record in records.filter(|record| record.definition().is_container()) {
+                operations.add(Edit::forget(record));
+            }
+        }
+        operations.add(recording);
+        operations.append(start_dependants(&self.intent.dependants, self.snapshot));
+        let old = self.change.predecessor.as_ref();
+        if let Some(twin) = old
+            .and_then(|old| self.container_of(old))
+            .filter(|one| one.is_twin())
+        {
+            operations.add(ContainerOperation::Retire(twin.name.clone()));
+        }
+        operations
+    }
+
+    fn roll_back(&self) -> Operations {
+        let mut operations = Operations::default();
+        operations.0.extend(
+            self.intent
+                .hold
+                .clone()
+                .map(|hold| Edit::SaveHold(hold).into()),
+        );
+        let old = self.change.old.as_ref();
+        let running = self.snapshot.container_of(self.new).map(|one| &one.id);
+        let is_old_running =
+            running.is_some() && running == old.and_then(|old| old.container_id.as_ref());
+        // The predecessor's unit may have this name.
+        if !is_old_running && self.snapshot.unit(&self.new.unit).text.is_none() {
+            operations.add(self.stop(self.new));
+        }
+        // A network that cannot go is better than none of its services.
+        let quadlet = self.change.new.definition.quadlet.as_ref();
+        let is_held = quadlet.is_some_and(|one| drift::clinging_to(one, self.snapshot).is_some());
+        if !is_held && old.is_some_and(|old| old.runner.resource == self.new.resource) {
+            operations.append(self.remove_network(self.new));
+        }
+        operations.append(match old {
+            Some(old) if self.change.predecessor.is_none() => {
+                self.install(&old.runner.unit, &old.files)
+            }
+            _ => self.install(&self.new.unit, &Files::new()),
+        });
+        if let Some(old) = &self.change.predecessor {
+            operations.append(self.put_back(old));
+        }
+        operations
+    }
+
+    fn put_back(&self, old: &Predecessor) -> Operations {
+        let mut operations = Operations::default();
+        if let Some(twin) = self.container_of(old).filter(|one| one.is_twin()) {
+            operations.add(rename(twin.name.clone(), old.name.clone()));
+        }
+        if let Some(text) = &old.unit_text {
+            operations.add(UnitOperation::Write {
+                unit: old.unit.clone(),
+                text: text.clone(),
+            });
+            operations.add(UnitOperation::Enable(old.unit.clone()));
+        }
+        operations
+    }
+
+    /// An old job is not run again.
+    fn restart_old(&self) -> Operations {
+        let mut operations = Operations::default();
+        let gate = Gate::running(self.change.gate.settle);
+        let mut wait = None;
+        if let Some(old) = &self.change.predecessor {
+            if old.was_up && self.container_of(old).is_some() {
+                operations.add(UnitOperation::Start(old.unit.clone()));
+                wait = Some(Wait::Gates {
+                    checks: vec![Check::new(&old.name, None, gate)],
+                    is_interruptible: false,
+                });
+            }
+        } else if let Some(old) = self
+            .change
+            .old
+            .as_ref()
+            .filter(|old| old.was_up && old.runner.role != Role::Job)
+        {
+            let runner = old.runner.clone();
+            // Somebody may have deleted its file since a run was killed here.
+            if !self.snapshot.unit(&runner.unit).loaded {
+                operations.append(self.install(&runner.unit, &old.files));
+            }
+            wait = (runner.role == Role::Service).then(|| Wait::Units {
+                runners: vec![runner.clone()],
+                gate,
+                is_interruptible: false,
+            });
+            operations.add(QuadletOperation::Start { runner, gate });
+        }
+        operations.append(start_dependants(&self.intent.dependants, self.snapshot));
+        operations.0.extend(wait.map(Into::into));
+        operations
+    }
+}

@@ -1,0 +1,59 @@
+//! Quadlet files as they are shown, with the values of their variables hidden.
+
+use super::commands::shell;
+use crate::spec::quadlet::syntax::split_words;
+use crate::spec::quadlet::{ENVIRONMENT, Keys};
+use crate::spec::secrets::{HIDDEN, Secrets, printable};
+
+/// One line for each value. A hidden one that differs from `earlier` says so.
+pub fn keys_text(keys: &Keys, earlier: Option<&Keys>, secrets: Secrets) -> String {
+    let mut text = String::new();
+    for (key, values) in keys {
+        let is_variable = key.split('.').nth(1) == Some(ENVIRONMENT) && secrets == Secrets::Hidden;
+        let is_new = earlier
+            .and_then(|earlier| earlier.get(key))
+            .is_some_and(|was| was != values);
+        for value in values {
+            // The digest of a short file would give its content away.
+            let mut shown = if is_variable || key.starts_with("file ") {
+                HIDDEN.to_owned()
+            } else if key.ends_with(".PodmanArgs") {
+                shell(hide_variables(
+                    split_words(value).unwrap_or_default(),
+                    secrets,
+                ))
+            } else {
+                value.clone()
+            };
+            if is_new && shown.contains(HIDDEN) {
+                shown += " (new value)";
+            }
+            text += &printable(&format!("{key}: {shown}"));
+            text.push('\n');
+        }
+    }
+    text
+}
+
+/// A command of Podman's, without the values that `--env` gives.
+pub fn hide_variables(mut words: Vec<String>, secrets: Secrets) -> Vec<String> {
+    let mut follows_flag = false;
+    for word in words.iter_mut().filter(|_| secrets == Secrets::Hidden) {
+        let attached = ["--env=", "-e="]
+            .into_iter()
+            .chain(["-e"])
+            .find(|flag| word.starts_with(flag));
+        let start = if follows_flag {
+            Some(0)
+        } else {
+            attached.map(str::len)
+        };
+        follows_flag = word == "--env" || word == "-e";
+        if let Some(start) = start
+            && let Some(end) = word[start..].find('=')
+        {
+            word.replace_range(start + end + 1.., HIDDEN);
+        }
+    }
+    words
+}

@@ -1,0 +1,115 @@
+//! The command that the generator has made of a Quadlet file.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+/// The flags whose value may be the same word as the image.
+const NAMING_FLAGS: [&str; 6] = [
+    "--name",
+    "--hostname",
+    "--network",
+    "--network-alias",
+    "--pod",
+    "--user",
+];
+
+/// The flags whose repetitions mean the same in any order.
+const UNORDERED_FLAGS: [&str; 10] = [
+    "-v",
+    "--env",
+    "--label",
+    "--annotation",
+    "--publish",
+    "--cap-add",
+    "--cap-drop",
+    "--secret",
+    "--add-host",
+    "--device",
+];
+
+/// A command of Podman's, with its specifiers resolved.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Command {
+    pub words: Vec<String>,
+    /// False if systemd puts something in it that is not known here. Such a word is as written.
+    pub is_exact: bool,
+    /// Where the image is among the words, if the command runs one.
+    pub image_at: Option<usize>,
+}
+
+impl Command {
+    /// A command that runs `image`, if it runs one.
+    pub fn new(words: Vec<String>, is_exact: bool, image: Option<&str>) -> Self {
+        let image_at = image.and_then(|image| {
+            let mut pairs = words.windows(2);
+            let before = pairs
+                .position(|pair| pair[1] == image && !NAMING_FLAGS.contains(&pair[0].as_str()));
+            before.map(|index| index + 1)
+        });
+        Self {
+            words,
+            is_exact,
+            image_at,
+        }
+    }
+
+    /// Its flags up to the image, each with the word that follows unless that is a flag too.
+    pub fn flags(&self) -> Vec<(&str, &str)> {
+        flags(&self.words[..self.image_at.unwrap_or(self.words.len())])
+    }
+
+    /// The values of the flag with any of these spellings.
+    pub fn values(&self, spellings: &[&str]) -> Vec<&str> {
+        let mut flags = self.flags();
+        flags.retain(|(flag, _)| spellings.contains(flag));
+        flags.into_iter().map(|(_, value)| value).collect()
+    }
+
+    /// Whether a container that Podman says was created by `found` is what this command would
+    /// create, its image aside. `None` if that cannot be told.
+    pub fn has_created(&self, found: &[String]) -> Option<bool> {
+        let image_at = self
+            .image_at
+            .filter(|_| self.is_exact && !found.is_empty())?;
+        let arguments = &self.words[image_at + 1..];
+        let Some(before) = found
+            .strip_suffix(arguments)
+            .and_then(|rest| rest.split_last())
+        else {
+            return Some(false);
+        };
+        Some(canonical(flags(before.1)) == canonical(self.flags()))
+    }
+}
+
+fn flags(words: &[String]) -> Vec<(&str, &str)> {
+    let mut flags = Vec::new();
+    for (index, word) in words.iter().enumerate() {
+        if !word.starts_with('-') {
+            continue;
+        }
+        let next = words.get(index + 1).filter(|next| !next.starts_with('-'));
+        flags.push(
+            word.split_once('=')
+                .unwrap_or((word, next.map_or("", String::as_str))),
+        );
+    }
+    flags
+}
+
+/// A pinned image switches updates off, so that label tells nothing.
+fn canonical<'a>(flags: Vec<(&'a str, &'a str)>) -> BTreeMap<&'a str, Vec<&'a str>> {
+    let mut by_name: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+    for (flag, value) in flags {
+        if !value.starts_with("io.containers.autoupdate=") {
+            by_name.entry(flag).or_default().push(value);
+        }
+    }
+    for (flag, values) in &mut by_name {
+        if UNORDERED_FLAGS.contains(flag) {
+            values.sort_unstable();
+        }
+    }
+    by_name
+}
