@@ -49,14 +49,14 @@ fn what_is_created_has_the_policys_labels(node: &Node) {
     node.start_daemon("");
     node.sh("podman rm -f web");
     node.await_version("web", "1");
-    node.sh(
+    let report = node.sh(
         "restorecon -Rnv /var/log/containers /var/lib/container-manage \\
                  /etc/systemd/system/*{tripleo,netns}* /usr/lib/systemd/system/{tripleo,netns}* \\
-                 -i >report",
+                 -i",
     );
     // Debian's policy takes any unit with `shutdown` in its name for one that powers the node off.
-    let mislabelled = node.sh("grep -v power_unit_t report || true");
-    assert_eq!(mislabelled, "");
+    let mislabelled = report.lines().filter(|line| !line.contains("power_unit_t"));
+    assert_eq!(Vec::from_iter(mislabelled), [""; 0]);
     assert_no_denial(node);
 }
 
