@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::words::{command_line as spelt, is_plain, quote};
-use super::{Section, add_reload_and_pre_stop, comeback, is_for_unit_section, unit_section};
+use super::{
+    STOPPED_BY_SIGNAL, Section, add_reload_and_pre_stop, comeback, is_for_unit_section,
+    stop_timeout, unit_section,
+};
 use crate::spec::blueprint::Blueprint;
 use crate::spec::command_line;
 use crate::spec::copies::file_deliveries;
@@ -196,7 +199,7 @@ fn service_section(blueprint: &Blueprint<'_>, step: &Step) -> Section {
             section.add(key, &value);
         }
         add_reload_and_pre_stop(&mut section, definition);
-        section.add("SuccessExitStatus", "137 142 143");
+        section.add("SuccessExitStatus", STOPPED_BY_SIGNAL);
     } else {
         section.add("Type", "oneshot");
         section.add("RemainAfterExit", "yes");
@@ -215,8 +218,7 @@ fn service_section(blueprint: &Blueprint<'_>, step: &Step) -> Section {
         let dir = quote(&dir.to_string_lossy());
         section.add("ExecStartPre", &format!("/bin/mkdir -p {dir}"));
     }
-    let grace = definition.grace_seconds();
-    section.add("TimeoutStopSec", &(grace * 2).max(20).to_string());
+    section.add("TimeoutStopSec", &stop_timeout(definition));
     section.add_flags(definition, |key| !is_for_unit_section(key));
     section
 }

@@ -21,6 +21,9 @@ const HEADER: &str = "# Written by container-manage. Put local changes in a drop
 const JOB_HEADER: &str =
     "# Written by container-manage for a timer. Put local changes in a drop-in.";
 
+/// The exit codes of a container that a stop has ended with a signal. They are no failure.
+const STOPPED_BY_SIGNAL: &str = "137 142 143";
+
 /// A drop-in that has systemd pass over every start of its unit.
 pub const KEEP_DOWN: &str = "\
 # Written by `container-manage stop --persist`, and removed by `container-manage start`.
@@ -92,7 +95,7 @@ pub fn render_schedule(definition: &Definition, flavor: &Flavor) -> ScheduleFile
     if let Some(limit) = definition.timeout().and_then(Limit::duration) {
         service.add("TimeoutStartSec", &format!("{}ms", limit.as_millis()));
     }
-    service.add("TimeoutStopSec", &(grace * 2).max(20).to_string());
+    service.add("TimeoutStopSec", &stop_timeout(definition));
     for code in &settings.exit_codes {
         service.add("SuccessExitStatus", &code.to_string());
     }
@@ -167,12 +170,17 @@ fn service_section(definition: &Definition, flavor: &Flavor) -> Section {
     let stop = format!("{PODMAN} stop -t {grace} {selector}");
     section.add("ExecStop", &stop);
     section.add("ExecStopPost", &format!("-{stop}"));
-    section.add("SuccessExitStatus", "137 142 143");
-    section.add("TimeoutStopSec", &(grace * 2).max(20).to_string());
+    section.add("SuccessExitStatus", STOPPED_BY_SIGNAL);
+    section.add("TimeoutStopSec", &stop_timeout(definition));
     let kill_mode = settings.kill_mode.unwrap_or(KillMode::ControlGroup);
     section.add("KillMode", &kill_mode.to_string());
     section.add_flags(definition, |key| !is_for_unit_section(key));
     section
+}
+
+/// The seconds that systemd gives a stop. Podman's own grace period must run out first.
+fn stop_timeout(definition: &Definition) -> String {
+    (definition.grace_seconds() * 2).max(20).to_string()
 }
 
 fn add_reload_and_pre_stop(section: &mut Section, definition: &Definition) {
