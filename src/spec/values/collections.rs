@@ -173,8 +173,9 @@ impl Setting for Probe {
             _ => {
                 let script = words.join(" ");
                 let start = script.to_ascii_uppercase();
-                let is_ambiguous = ["CMD", "NONE", "["].iter().any(|it| start.starts_with(it));
-                if is_ambiguous {
+                let has_mode = start.starts_with("CMD") || start.starts_with("NONE");
+                let is_list = serde_json::from_str::<Vec<String>>(&script).is_ok();
+                if has_mode || is_list {
                     format!("{mode} {script}")
                 } else {
                     script
