@@ -20,7 +20,12 @@ fn main() -> ExitCode {
     let mut trials = Vec::new();
     for scenario in scenarios::all() {
         for suite in scenario.suites() {
-            trials.push(trial(scenario, suite));
+            trials.push(trial(scenario, suite, false));
+        }
+    }
+    for scenario in scenarios::core() {
+        for suite in scenario.suites() {
+            trials.push(trial(scenario, suite, true));
         }
     }
     if let Err(reason) = requested_tier() {
@@ -48,14 +53,18 @@ fn requested_tier() -> Result<Tier, &'static str> {
 }
 
 /// One scenario on one suite. If it cannot run it is ignored, even under `--include-ignored`.
-fn trial(scenario: &'static Scenario, suite: Suite) -> Trial {
-    let name = format!("{}::{}", scenario.name(), suite.name());
+fn trial(scenario: &'static Scenario, suite: Suite, is_rootless: bool) -> Trial {
+    let mode = if is_rootless { "::as_user" } else { "" };
+    let name = format!("{}::{}{mode}", scenario.name(), suite.name());
     let trial = Trial::ignorable_test(name, move || {
         let readiness = requested_tier().and_then(|tier| scenario.can_run(tier, suite));
         if let Err(reason) = readiness {
             return Ok(Completion::ignored_with(reason));
         }
-        pool::with_node(suite, &scenario.binary(), scenario.body());
+        if is_rootless && requested_tier() == Ok(Tier::Quick) {
+            return Ok(Completion::ignored_with("left to `make test-full`"));
+        }
+        pool::with_node(suite, &scenario.binary(), is_rootless, scenario.body());
         Ok(Completion::Completed)
     });
     trial.with_ignored_flag(requested_tier().is_err())

@@ -12,14 +12,19 @@ impl Node {
              DAEMON_OPTIONS=\"--metrics-file /lab/metrics/m\"\n"
         );
         self.write("options.env", &options);
-        self.sh(
-            "cp /project/systemd/container-manage.service /etc/systemd/system
-             mkdir -p /etc/container-manage metrics
-             cp options.env /etc/container-manage
+        let folder = if self.user.is_some() {
+            "systemd/user"
+        } else {
+            "systemd"
+        };
+        self.sh(&format!(
+            "mkdir -p $UNITS $CONFIG/container-manage metrics
+             cp /project/{folder}/container-manage.service $UNITS
+             cp options.env $CONFIG/container-manage
              rm -f metrics/*
              systemctl restart container-manage
-             await test -e metrics/m",
-        );
+             await test -e metrics/m"
+        ));
     }
 
     /// Wakes the daemon, and waits until a whole pass has begun and ended since now.
@@ -44,8 +49,10 @@ impl Node {
     /// What the daemon has logged since it last started.
     #[track_caller]
     pub fn daemon_log(&self) -> String {
-        self.sh("journalctl --sync
-                 invocation=$(systemctl show -P InvocationID container-manage)
-                 journalctl -o cat _SYSTEMD_INVOCATION_ID=$invocation")
+        self.as_root().sh("journalctl --sync");
+        self.sh(
+            "invocation=$(systemctl show -P InvocationID container-manage)
+                 journalctl -o cat _SYSTEMD_INVOCATION_ID=$invocation",
+        )
     }
 }

@@ -64,7 +64,7 @@ pub fn job(script: &str, more: Json) -> Json {
 /// The Quadlet file of an idle service that shares `/lab`. `more` goes on in `[Container]`.
 pub fn quadlet(name: &str, more: &str) -> String {
     format!(
-        "[Service]\nRestart=always\n[Install]\nWantedBy=multi-user.target\n\
+        "[Service]\nRestart=always\n[Install]\nWantedBy=default.target\n\
          [Container]\nContainerName={name}\nImage=localhost/lab:1\nNetwork=host\n\
          Volume=/lab:/lab\nExec=sh -c \"trap 'exit 0' TERM; sleep inf & wait\"\n{more}\n"
     )

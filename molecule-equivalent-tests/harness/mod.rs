@@ -13,6 +13,7 @@ pub use background::{Background, Call};
 pub use definitions::{gated, job, merged, quadlet, service, version};
 pub use node::Node;
 pub use node::Suite::{Bookworm, Machine, Trixie};
+pub use product::Report;
 pub(crate) use scenario::scenario;
 pub use scenario::{Need, Scenario};
 pub use serde_json::{Value as Json, json};

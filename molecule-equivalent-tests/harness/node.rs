@@ -1,5 +1,6 @@
 //! One disposable node. The benchmarks use this too.
 
+use std::os::unix::fs::chown;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -32,6 +33,23 @@ fails() {
     fi
 }
 trap 'echo "failed at: $BASH_COMMAND" >&2' ERR
+"#;
+
+/// Where root's files are.
+const AS_ROOT: &str = "
+CONFIG=/etc UNITS=/etc/systemd/system WANTS=/etc/systemd/system/multi-user.target.wants RUN=/run
+STATE=/var/lib/container-manage LOGS=/var/log/containers/stdouts STORAGE=/var/lib/containers/storage
+";
+
+/// Where a user's are. With these functions, the same script speaks to the user's systemd.
+const AS_USER: &str = r#"
+export XDG_RUNTIME_DIR=/run/user/$UID CONTAINER_MANAGE_ROOTLESS=1
+CONFIG=~/.config UNITS=~/.config/systemd/user WANTS=~/.config/systemd/user/default.target.wants
+RUN=$XDG_RUNTIME_DIR STATE=~/.local/state/container-manage LOGS=~/.local/state/log/containers/stdouts
+STORAGE=~/.local/share/containers/storage
+systemctl() { command systemctl --user "$@"; }
+systemd-run() { command systemd-run --user "$@"; }
+journalctl() { command journalctl --user "$@"; }
 "#;
 
 /// A play that runs the role over each step in `/lab/steps`.
@@ -122,6 +140,17 @@ pub struct Node {
     pub suite: Suite,
     /// The host's path of the binary that it runs as `container-manage`.
     pub binary: PathBuf,
+    /// Who runs its scripts. `None` is root.
+    pub user: Option<User>,
+    /// Whether it is another value's node, as seen by another user. Dropping it destroys nothing.
+    is_borrowed: bool,
+}
+
+/// An ordinary user of a node.
+#[derive(Clone, Copy)]
+pub struct User {
+    pub name: &'static str,
+    pub uid: u32,
 }
 
 /// How a script ended, and what it printed, without trailing white space.
@@ -193,6 +222,8 @@ impl Node {
             name: format!("{}-{number}", std::process::id()),
             suite,
             binary: binary.to_owned(),
+            user: None,
+            is_borrowed: false,
         };
         let original = lab_root().join("original");
         std::fs::create_dir_all(&original).unwrap();
@@ -216,26 +247,72 @@ impl Node {
         node
     }
 
+    /// Adds a lingering user who has the lab's images, and gives the node as that user has it.
+    pub fn add_user(&self, user: User) -> Self {
+        let User { name, uid } = user;
+        self.sh(&format!(
+            "/project/molecule-equivalent-tests/lab/add-user {name} {uid}"
+        ));
+        self.seen_by(Some(user))
+    }
+
+    /// The same node, with scripts that root runs.
+    pub fn as_root(&self) -> Self {
+        self.seen_by(None)
+    }
+
+    fn seen_by(&self, user: Option<User>) -> Self {
+        Self {
+            name: self.name.clone(),
+            suite: self.suite,
+            binary: self.binary.clone(),
+            user,
+            is_borrowed: true,
+        }
+    }
+
     /// Shuts down in order, and boots from the same disk.
     #[track_caller]
     pub fn reboot(&self) {
         on_host(self.suite.script(), &["reboot", &self.name]);
+        self.await_users_boot();
     }
 
     /// Kills every process at once, and boots from the same disk.
     #[track_caller]
     pub fn crash(&self) {
         on_host(self.suite.script(), &["crash", &self.name]);
+        self.await_users_boot();
+    }
+
+    /// The system's boot does not wait for a user's.
+    fn await_users_boot(&self) {
+        if self.user.is_some() {
+            self.sh("await 'systemctl is-system-running | grep -e running -e degraded'");
+        }
     }
 
     /// Runs a Bash script in `/lab`. It stops at the first command that fails.
     pub fn attempt(&self, script: &str) -> Output {
         let patience = std::env::var("AWAIT_SECONDS").unwrap_or_else(|_| "120".into());
-        let script = format!("AWAIT_SECONDS={patience}{PRELUDE}{script}");
-        attempt_on_host(
-            self.suite.script(),
-            &["exec", &self.name, "bash", "-ec", &script],
-        )
+        let mut words = vec!["exec", &self.name];
+        let mut places = AS_ROOT;
+        if let Some(User { name, .. }) = self.user {
+            // Nobody logs in.
+            words.extend([
+                "setpriv",
+                "--reset-env",
+                "--init-groups",
+                "--reuid",
+                name,
+                "--regid",
+                name,
+            ]);
+            places = AS_USER;
+        }
+        let script = format!("AWAIT_SECONDS={patience}{places}{PRELUDE}{script}");
+        words.extend(["bash", "-ec", &script]);
+        attempt_on_host(self.suite.script(), &words)
     }
 
     /// Runs a script that must succeed, and gives its standard output.
@@ -268,6 +345,11 @@ impl Node {
         let path = self.path(relative);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(path, text).unwrap();
+        if let Some(User { uid, .. }) = self.user {
+            for part in Path::new(relative).ancestors() {
+                chown(self.path("").join(part), Some(uid), Some(uid)).unwrap();
+            }
+        }
     }
 
     /// Copies one of the host's programs to `/lab/NAME`.
@@ -296,6 +378,9 @@ impl Node {
 
 impl Drop for Node {
     fn drop(&mut self) {
+        if self.is_borrowed {
+            return;
+        }
         if std::thread::panicking() && std::env::var_os("KEEP_NODES").is_some() {
             eprintln!("kept: {} exec {} bash", self.suite.script(), self.name);
             return;

@@ -4,18 +4,30 @@ use std::path::Path;
 use std::sync::Mutex;
 use std::time::Instant;
 
-use super::node::{Node, Suite};
+use super::node::{Node, Suite, User};
 
 static IDLE: Mutex<Vec<Node>> = Mutex::new(Vec::new());
 
 /// The file under `/lab` that keeps a node from being used again.
 const SPOILED: &str = "spoiled";
 
-/// Runs a scenario on a clean node that has this suite and this binary.
-pub fn with_node(suite: Suite, binary: &Path, scenario: fn(&Node)) {
+/// The user whose containers a rootless scenario is about.
+pub const ALICE: User = User {
+    name: "alice",
+    uid: 2000,
+};
+
+/// Runs a scenario on a clean node that has this suite and this binary, as root or as [`ALICE`].
+pub fn with_node(suite: Suite, binary: &Path, is_rootless: bool, scenario: fn(&Node)) {
     let node = take_idle(suite, binary).unwrap_or_else(|| boot(suite, binary));
     let began = Instant::now();
-    scenario(&node);
+    if is_rootless {
+        let hers = node.add_user(ALICE);
+        hers.never_reuse();
+        scenario(&hers);
+    } else {
+        scenario(&node);
+    }
     if std::env::var_os("TIME_SCENARIOS").is_some() {
         eprint!("[{:.0} s] ", began.elapsed().as_secs_f32());
     }
@@ -58,6 +70,13 @@ impl Node {
     /// Gives the node Podman's generator back, if its Podman has one.
     pub fn enable_quadlet(&self) {
         self.never_reuse();
+        if self.user.is_some() {
+            // Each of a user's Quadlet units waits for this target.
+            self.as_root()
+                .sh("systemctl add-wants multi-user.target network-online.target
+                               systemctl start network-online.target");
+            return;
+        }
         self.sh("rm -rf /etc/containers/systemd/users
              quadlet=/usr/libexec/podman/quadlet
                  link=/usr/lib/systemd/system-generators/podman-system-generator

@@ -11,8 +11,8 @@ names() {
     sed -n 's/^tripleo_//p' | sed 's/.service$//' | xargs
 }
 podman ps -a --format '{{.Names}}' | sort | xargs
-ls /etc/systemd/system | names
-ls /etc/systemd/system/multi-user.target.wants | names
+ls $UNITS | names
+ls $WANTS | names
 systemctl list-units --plain --no-legend 'tripleo_*' |
     awk '{print $3 == "active" ? $1 : $1 $3}' | names
 echo end

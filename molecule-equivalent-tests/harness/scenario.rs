@@ -58,6 +58,8 @@ pub struct Scenario {
     quick_on_bookworm: bool,
     quick_on_trixie: bool,
     need: Option<Need>,
+    /// Whether it is for root alone, although its subject is run by a user too.
+    pub needs_root: bool,
 }
 
 /// Makes a [`Scenario`] of a function, named after it and its file.
@@ -79,6 +81,7 @@ impl Scenario {
             quick_on_bookworm: false,
             quick_on_trixie: false,
             need: None,
+            needs_root: false,
         }
     }
 
@@ -105,6 +108,12 @@ impl Scenario {
     /// Says what it cannot run without.
     pub const fn needs(mut self, need: Need) -> Self {
         self.need = Some(need);
+        self
+    }
+
+    /// Says that it makes no sense for a user.
+    pub const fn root_only(mut self) -> Self {
+        self.needs_root = true;
         self
     }
 

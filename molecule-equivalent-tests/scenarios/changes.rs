@@ -5,8 +5,12 @@ use crate::harness::*;
 pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_tag_that_moved_replaces_unless_compat).quick_on(Bookworm),
     scenario!(the_content_of_referenced_files_decides).quick_on(Trixie),
-    scenario!(a_tripleo_config_hash_restarts_only_its_own_container).quick_on(Bookworm),
-    scenario!(an_edpm_config_hash_restarts_only_its_own_container).quick_on(Trixie),
+    scenario!(a_tripleo_config_hash_restarts_only_its_own_container)
+        .root_only()
+        .quick_on(Bookworm),
+    scenario!(an_edpm_config_hash_restarts_only_its_own_container)
+        .root_only()
+        .quick_on(Trixie),
     scenario!(a_unit_key_rewrites_the_unit_and_keeps_the_container).quick_on(Trixie),
     scenario!(check_mode_changes_nothing_and_matches_the_real_run).quick(),
     scenario!(check_mode_lists_commands_in_the_order_of_the_real_run).quick_on(Bookworm),
@@ -138,7 +142,7 @@ fn a_unit_key_rewrites_the_unit_and_keeps_the_container(node: &Node) {
 fn everything_on(node: &Node) -> String {
     node.sh("podman ps -a --format '{{.ID}} {{.StartedAt}}'
              podman images -q
-             find /lab /etc/systemd /var/lib/container-manage /run/container-manage \
+             find /lab $CONFIG/systemd $STATE $RUN/container-manage \
                  -printf '%p %T@\\n'")
 }
 

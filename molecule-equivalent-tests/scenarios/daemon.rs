@@ -11,9 +11,9 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(its_mode_says_how_far_it_goes),
     scenario!(what_comes_after_a_rolled_back_update_waits_for_it),
     scenario!(it_restarts_the_unhealthy_and_holds_the_flapping),
-    scenario!(its_watchdog_ends_only_a_stuck_daemon),
-    scenario!(it_outlives_podman_and_the_bus_and_its_end_disturbs_nothing),
-    scenario!(it_does_not_race_the_shutdown_or_the_boot),
+    scenario!(its_watchdog_ends_only_a_stuck_daemon).root_only(),
+    scenario!(it_outlives_podman_and_the_bus_and_its_end_disturbs_nothing).root_only(),
+    scenario!(it_does_not_race_the_shutdown_or_the_boot).root_only(),
 ];
 
 fn it_follows_files_heals_and_never_repeats_a_job(node: &Node) {
@@ -82,7 +82,7 @@ fn it_respects_every_kind_of_hold(node: &Node) {
          systemctl stop tripleo_stopped_by_hand
          podman pause paused
          systemctl disable --now tripleo_disabled
-         rm /etc/systemd/system/tripleo_deleted.service",
+         rm $UNITS/tripleo_deleted.service",
     );
     node.await_pass();
 
@@ -193,7 +193,7 @@ fn it_heals_a_playbooks_step_and_only_reports_without_state(node: &Node) {
 
     let before = node.identity("db");
     node.sh("systemctl stop container-manage
-             rm -r /var/lib/container-manage
+             rm -r $STATE
              podman untag localhost/lab:2 localhost/healed");
     node.start_daemon("--mode converge --take-over");
     assert_contains(node.daemon_log(), "until one `apply`");
@@ -235,7 +235,7 @@ fn its_watchdog_ends_only_a_stuck_daemon(node: &Node) {
     node.sh(
         "sed -e 's,^WatchdogSec=.*,WatchdogSec=9\\nWatchdogSignal=KILL,' \
              -e 's,DIR=/etc/.*,DIR=/lab/steps,' /project/systemd/container-manage.service \
-             >/etc/systemd/system/container-manage.service
+             >$UNITS/container-manage.service
          show() {
              systemctl show -P $1 container-manage
          }
@@ -338,7 +338,7 @@ fn it_outlives_podman_and_the_bus_and_its_end_disturbs_nothing(node: &Node) {
 fn it_does_not_race_the_shutdown_or_the_boot(node: &Node) {
     node.sh(
         "printf '[Service]\\nType=oneshot\\nRemainAfterExit=yes\\nExecStart=/bin/true\\n' \
-             >/etc/systemd/system/test-slow.service",
+             >$UNITS/test-slow.service",
     );
     node.define(
         "db",
@@ -353,7 +353,7 @@ fn it_does_not_race_the_shutdown_or_the_boot(node: &Node) {
                   done";
     node.write("slow", script);
     node.sh(
-        "sed -i 's,/bin/true,/bin/sh /lab/slow,' /etc/systemd/system/test-slow.service
+        "sed -i 's,/bin/true,/bin/sh /lab/slow,' $UNITS/test-slow.service
          systemctl enable container-manage",
     );
     // The shutdown stops the service while the daemon runs, and goes on once that has noticed.
@@ -417,7 +417,7 @@ fn deploy_all_but_the_start(node: &Node, name: &str) {
                    Type=oneshot\n\
                    ExecStart=/bin/sh -c 'until [ -e /lab/unblocked ]; do sleep 0.1; done'\n";
     node.write("test-blocker.service", blocker);
-    node.sh("cp test-blocker.service /etc/systemd/system");
+    node.sh("cp test-blocker.service $UNITS");
     node.define(name, service("", json!({"depends_on": ["test-blocker"]})));
     let apply = node.spawn(&format!("apply steps --pattern {name}"));
     let start_job = format!("systemctl show -P Job tripleo_{name}");

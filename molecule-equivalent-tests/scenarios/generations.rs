@@ -6,15 +6,19 @@ use crate::harness::workload::{self, Role};
 use crate::harness::*;
 
 pub const SCENARIOS: &[Scenario] = &[
-    scenario!(a_controller_whose_last_service_is_bad_ends_wholly_on_the_old_images),
-    scenario!(a_staged_image_is_taken_and_given_back_with_the_registry_down).quick(),
-    scenario!(an_image_that_is_gone_comes_back_by_its_digest),
-    scenario!(the_first_update_after_release_1_0_can_be_rolled_back).needs(Need::PreviousRelease),
+    scenario!(a_controller_whose_last_service_is_bad_ends_wholly_on_the_old_images).root_only(),
+    scenario!(a_staged_image_is_taken_and_given_back_with_the_registry_down)
+        .root_only()
+        .quick(),
+    scenario!(an_image_that_is_gone_comes_back_by_its_digest).root_only(),
+    scenario!(the_first_update_after_release_1_0_can_be_rolled_back)
+        .root_only()
+        .needs(Need::PreviousRelease),
     scenario!(the_first_update_of_an_adopted_container_can_be_rolled_back),
     scenario!(a_stack_goes_back_whole_without_its_files),
     scenario!(a_reviewed_plan_is_applied_and_no_other).quick_on(Trixie),
     scenario!(history_says_who_did_what_with_which_images),
-    scenario!(the_module_pulls_applies_rolls_back_and_prunes),
+    scenario!(the_module_pulls_applies_rolls_back_and_prunes).root_only(),
 ];
 
 const IMAGE: &str = "localhost:5000/app:stable";
@@ -141,7 +145,7 @@ fn the_first_update_of_an_adopted_container_can_be_rolled_back(node: &Node) {
     // These labels are the original's, and without a record they are all that is known.
     node.apply("--legacy-labels")
         .is(0, "db:create steady:create");
-    node.sh("rm -r /var/lib/container-manage");
+    node.sh("rm -r $STATE");
     let before = node.identity("steady");
 
     node.define("db", version(2, json!({})));
@@ -196,7 +200,7 @@ fn a_stack_goes_back_whole_without_its_files(node: &Node) {
     node.run("rollback --to 1").is(0, "");
 
     node.run("prune").is(0, "added:remove");
-    node.sh("cd /var/log/containers/stdouts; test -e app.log; test ! -e added.log");
+    node.sh("cd $LOGS; test -e app.log; test ! -e added.log");
 }
 
 fn a_reviewed_plan_is_applied_and_no_other(node: &Node) {

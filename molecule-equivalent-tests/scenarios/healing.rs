@@ -5,7 +5,9 @@ use crate::harness::*;
 pub const SCENARIOS: &[Scenario] = &[
     scenario!(it_uses_the_env_file_as_it_was_applied).quick_on(Trixie),
     scenario!(a_flapping_service_is_still_healed),
-    scenario!(a_full_state_disk_never_brings_back_an_older_version).quick_on(Bookworm),
+    scenario!(a_full_state_disk_never_brings_back_an_older_version)
+        .root_only()
+        .quick_on(Bookworm),
     scenario!(a_pattern_after_lost_state_notifies_nobody_later),
     scenario!(status_and_apply_agree_about_a_pruned_job).quick_on(Bookworm),
     scenario!(an_unreadable_state_file_is_an_error_and_not_damage).quick_on(Trixie),
@@ -41,10 +43,10 @@ fn a_flapping_service_is_still_healed(node: &Node) {
 fn a_full_state_disk_never_brings_back_an_older_version(node: &Node) {
     node.define("db", version(1, json!({})));
     node.converge();
-    node.fill_disk("/var/lib/container-manage");
+    node.fill_disk("$STATE");
     node.define("db", version(2, json!({})));
     node.converge().is(0, "db:replace");
-    node.sh("rm /var/lib/container-manage/filler
+    node.sh("rm $STATE/filler
              podman rm -f db");
 
     // Version 2 could not be stored, so healing may have nothing to restore.
@@ -68,7 +70,7 @@ fn a_pattern_after_lost_state_notifies_nobody_later(node: &Node) {
     );
     node.converge();
     let before = node.identity("db");
-    node.sh("rm -r /var/lib/container-manage");
+    node.sh("rm -r $STATE");
     node.apply("--pattern other.json").is(0, "");
     node.converge().is(0, "seed:exec");
     assert_eq!(node.identity("db"), before);
@@ -88,7 +90,7 @@ fn status_and_apply_agree_about_a_pruned_job(node: &Node) {
 fn an_unreadable_state_file_is_an_error_and_not_damage(node: &Node) {
     node.define("db", version(1, json!({})));
     node.converge();
-    let file = node.sh("ls /var/lib/container-manage/entries/db@*.json");
+    let file = node.sh("ls $STATE/entries/db@*.json");
     node.sh(&format!(
         "mv {file} saved
          mkdir {file}"
@@ -97,10 +99,7 @@ fn an_unreadable_state_file_is_an_error_and_not_damage(node: &Node) {
     let report = node.apply("");
     assert_eq!(report.code, 1, "{:#}", report.json);
     assert_contains(&report.json["errors"], &file);
-    assert_eq!(
-        node.sh("find /var/lib/container-manage -name '*.damaged'"),
-        ""
-    );
+    assert_eq!(node.sh("find $STATE -name '*.damaged'"), "");
 
     node.sh(&format!(
         "rmdir {file}

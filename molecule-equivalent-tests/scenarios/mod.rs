@@ -30,6 +30,7 @@ mod quadlet_users;
 mod recovery;
 mod replacement;
 mod resources;
+mod rootless;
 mod schedules;
 mod stack;
 mod stack_commands;
@@ -49,6 +50,7 @@ pub fn all() -> impl Iterator<Item = &'static Scenario> {
         quadlet_export::SCENARIOS,
         quadlet::SCENARIOS,
         stack::SCENARIOS,
+        rootless::SCENARIOS,
         generations::SCENARIOS,
         resources::SCENARIOS,
         parity::SCENARIOS,
@@ -82,4 +84,31 @@ pub fn all() -> impl Iterator<Item = &'static Scenario> {
         keys::SCENARIOS,
     ];
     subjects.into_iter().flatten()
+}
+
+/// The scenarios that an ordinary user runs too.
+pub fn core() -> impl Iterator<Item = &'static Scenario> {
+    let subjects = [
+        stack::SCENARIOS,
+        quadlet::SCENARIOS,
+        generations::SCENARIOS,
+        resources::SCENARIOS,
+        parity::SCENARIOS,
+        daemon::SCENARIOS,
+        healing::SCENARIOS,
+        recovery::SCENARIOS,
+        replacement::SCENARIOS,
+        dependants::SCENARIOS,
+        changes::SCENARIOS,
+        jobs::SCENARIOS,
+        workflow::SCENARIOS,
+        volumes::SCENARIOS,
+        operator::SCENARIOS,
+        schedules::SCENARIOS,
+        stack_commands::SCENARIOS,
+    ];
+    subjects
+        .into_iter()
+        .flatten()
+        .filter(|scenario| !scenario.needs_root)
 }

@@ -14,7 +14,7 @@ pub const SCENARIOS: &[Scenario] = &[
 
 /// The packages. They are built outside the checkout, which may not be root's, and nodes see them
 /// in `/meet/dist`.
-static DIST: LazyLock<PathBuf> = LazyLock::new(|| {
+pub static DIST: LazyLock<PathBuf> = LazyLock::new(|| {
     let dist = lab_root().join("meet/dist");
     let _ = std::fs::remove_dir_all(&dist);
     let binary = tested_binary();
@@ -44,6 +44,7 @@ fn the_deb_installs_upgrades_and_goes_without_disturbing_a_container(node: &Node
              fails podman container exists detached
              systemctl enable --now container-manage
              await 'podman ps | grep detached'
+             test -s /usr/lib/systemd/user/container-manage.service
              test -s /usr/share/man/man1/container-manage-apply.1.gz
              source /usr/share/bash-completion/completions/container-manage");
     let before = node.identity("db detached");

@@ -11,10 +11,12 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(storage_is_as_podman_creates_it).quick(),
     scenario!(networks_are_as_podman_creates_them),
     scenario!(isolation_is_as_podman_creates_it),
-    scenario!(limits_are_as_podman_creates_them),
+    scenario!(limits_are_as_podman_creates_them).root_only(),
     scenario!(logs_and_probes_are_as_podman_creates_them),
-    scenario!(defaults_are_applied_or_named),
-    scenario!(every_key_that_shapes_a_container_has_a_case).quick_on(Trixie),
+    scenario!(defaults_are_applied_or_named).root_only(),
+    scenario!(every_key_that_shapes_a_container_has_a_case)
+        .root_only()
+        .quick_on(Trixie),
 ];
 
 const CASES: &str = include_str!("parity.json");
@@ -25,8 +27,8 @@ mkdir -p source probe health
 echo 'FROM_FILE=1 2' >env
 echo '192.0.2.9 base' >hosts
 echo '{\"defaultAction\": \"SCMP_ACT_LOG\"}' >seccomp.json
-useradd --system containers
-echo containers:200000:200000 | tee -a /etc/subuid >>/etc/subgid
+[ $UID != 0 ] || echo containers:200000:200000 | tee -a /etc/subuid >>/etc/subgid
+[ $UID != 0 ] || useradd --system containers
 printf hush | podman secret create token -
 podman network create --subnet 10.89.0.0/24 backend
 podman network create --subnet 10.89.1.0/24 another
@@ -42,7 +44,7 @@ const DESCRIBE: &str = r#"
 id=$(podman inspect -f '{{.Id}}' case)
 podman inspect case >inspect.json
 podman init case >/dev/null 2>&1 || true
-cat /var/lib/containers/storage/overlay-containers/$id/userdata/config.json >oci.json || true
+cat $STORAGE/*-containers/$id/userdata/config.json >oci.json || true
 jq -n --slurpfile inspect inspect.json --slurpfile oci oci.json '{inspect: $inspect[0][0], oci: $oci[0]}
     # Each of these has two spellings for "no limit".
     | (.inspect.HostConfig | .MemorySwap, .MemorySwappiness) |= ([., 0] | max)
@@ -101,8 +103,20 @@ fn logs_and_probes_are_as_podman_creates_them(node: &Node) {
 fn compare_group(node: &Node, group: &str) {
     node.never_reuse();
     node.sh(PREPARE);
+    if node.user.is_some() {
+        node.as_root()
+            .sh("sysctl net.ipv4.ip_unprivileged_port_start=0");
+        let (warnings, _) = compare(node, &json!({}));
+        assert_eq!(warnings.contains("default_ulimits"), node.suite == Bookworm);
+        node.as_root()
+            .sh("sed -i /default_ulimits/d /etc/containers/containers.conf");
+        node.sh("systemctl stop podman.service");
+    }
     let mut differences = Vec::new();
     for case in &cases()[group] {
+        if node.user.is_some() && case["x-root"] == true {
+            continue;
+        }
         let (_, found) = compare(node, case);
         differences.extend(found.iter().map(|one| format!("{case}\n    {one}")));
     }
@@ -154,7 +168,7 @@ fn every_key_that_shapes_a_container_has_a_case(_: &Node) {
 fn compare(node: &Node, case: &Json) -> (String, Vec<String>) {
     let base = json!({"image": "localhost/lab:1", "command": "true", "restart": "never"});
     node.define("case", merged(base, case.clone()));
-    node.sh("rm -rf /var/lib/container-manage");
+    node.sh("rm -rf $STATE");
     let applied = node.apply("--on-restart-never create");
     let warnings = applied.json["warnings"].to_string();
     let ours = (applied.code == 0).then(|| describe(node));
@@ -163,7 +177,8 @@ fn compare(node: &Node, case: &Json) -> (String, Vec<String>) {
     let words = shown.entry("case")["argv"].as_array().unwrap().iter();
     let command = shlex::try_join(words.map(|word| word.as_str().unwrap())).unwrap();
     // Podman 4.3 sizes an automatic user namespace by `etc/group` in its own working directory.
-    let created = node.attempt(&format!("cd /; {command}"));
+    let services_dir = if node.user.is_some() { "~" } else { "/" };
+    let created = node.attempt(&format!("cd {services_dir}; {command}"));
     let theirs = (created.code == 0).then(|| describe(node));
 
     let mut differences = Vec::new();

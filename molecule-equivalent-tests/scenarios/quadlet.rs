@@ -14,7 +14,7 @@ const fn quick(scenario: Scenario) -> Scenario {
 }
 
 pub const SCENARIOS: &[Scenario] = &[
-    full(scenario!(an_update_killed_anywhere)).needs(Need::Failpoints),
+    full(scenario!(an_update_killed_anywhere).root_only()).needs(Need::Failpoints),
     full(scenario!(a_failing_update_killed_anywhere)).needs(Need::Failpoints),
     quick(scenario!(
         the_example_deploys_survives_a_boot_and_is_removed
@@ -43,13 +43,13 @@ pub const SCENARIOS: &[Scenario] = &[
         kube_image_and_build_files_are_judged_by_their_units
     )),
     full(scenario!(the_daemon_and_the_commands_cover_it)),
-    full(scenario!(the_module_takes_texts)),
+    full(scenario!(the_module_takes_texts).root_only()),
     scenario!(without_quadlet_nothing_changes)
         .only_on(Bookworm)
         .quick_on(Bookworm),
 ];
 
-const INSTALLED: &str = "/etc/containers/systemd";
+const INSTALLED: &str = "$CONFIG/containers/systemd";
 
 /// Lasts 0.3 s on image 2, which is long enough for `systemctl restart`.
 const DIES_ON_2: &str =
@@ -368,7 +368,7 @@ fn what_stops_with_a_service_is_named_and_started_again(node: &Node) {
         "host.service",
         "[Unit]\nPartOf=db.service\n[Service]\nExecStart=/bin/sleep inf\n",
     );
-    node.sh("cp host.service /etc/systemd/system; systemctl start host");
+    node.sh("install -Dm644 -t $UNITS host.service; systemctl start host");
     for (more, code) in [("Environment=V=1", 0), ("Exec=false", 1)] {
         define(node, "db", more);
         let check = node.apply("--check");
@@ -386,7 +386,7 @@ fn no_two_units_are_left_to_fight(node: &Node) {
     node.write("db.service", "[Service]\nExecStart=/bin/sleep inf\n");
     node.sh(&format!(
         "install -D -t {INSTALLED} theirs.container
-         cp db.service /etc/systemd/system
+         install -Dm644 -t $UNITS db.service
          systemctl daemon-reload
          systemctl start theirs"
     ));

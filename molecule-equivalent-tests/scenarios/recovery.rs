@@ -5,9 +5,11 @@ use crate::harness::*;
 
 pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_name_that_only_storage_knows_is_reclaimed).quick(),
-    scenario!(a_container_whose_layer_was_lost_is_made_again).quick(),
+    scenario!(a_container_whose_layer_was_lost_is_made_again)
+        .root_only()
+        .quick(),
     scenario!(a_health_gate_outlives_a_crash).needs(Need::Failpoints),
-    scenario!(a_shutdown_in_mid_swap_is_no_bad_update),
+    scenario!(a_shutdown_in_mid_swap_is_no_bad_update).root_only(),
     scenario!(the_hosts_own_dependant_is_started_again_after_a_kill)
         .quick_on(Trixie)
         .needs(Need::Failpoints),
@@ -21,7 +23,7 @@ fn a_name_that_only_storage_knows_is_reclaimed(node: &Node) {
     node.converge();
     // A power loss can keep a create in Podman's storage, and lose it from Podman's database.
     node.sh("systemctl stop podman.service
-             cd /var/lib/containers/storage
+             cd $STORAGE
              database=$(find . -maxdepth 2 -name bolt_state.db -o -name db.sql)
              cp $database /lab/earlier
              podman create --name db.cm-new --net host localhost/lab:2 true
@@ -87,7 +89,7 @@ fn the_hosts_own_dependant_is_started_again_after_a_kill(node: &Node) {
     node.converge();
     let unit = "[Unit]\nPartOf=tripleo_db.service\n[Service]\nExecStart=/bin/sleep 3600\n";
     node.write("test-exporter.service", unit);
-    node.sh("cp test-exporter.service /etc/systemd/system
+    node.sh("cp test-exporter.service $UNITS
              systemctl start test-exporter");
     node.define("db", version(2, json!({})));
     node.freeze_after(Call::RenameOld, "apply steps").kill();

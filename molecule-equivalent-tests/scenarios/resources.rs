@@ -3,7 +3,9 @@
 use crate::harness::*;
 
 pub const SCENARIOS: &[Scenario] = &[
-    scenario!(a_network_change_killed_anywhere).needs(Need::Failpoints),
+    scenario!(a_network_change_killed_anywhere)
+        .root_only()
+        .needs(Need::Failpoints),
     scenario!(a_network_changes_with_its_services_or_all_go_back).quick(),
     scenario!(a_rollback_restores_a_secret_and_a_file).quick(),
     scenario!(the_daemon_follows_and_heals_resources),
@@ -132,7 +134,7 @@ fn a_rollback_restores_a_secret_and_a_file(node: &Node) {
     let old = "sound CANARY-1 TOKEN=CANARY-1";
     assert_eq!(delivered(node), old);
 
-    node.sh("rm -r /var/lib/container-manage");
+    node.sh("rm -r $STATE");
     node.reboot();
     node.await_version("web", "1");
     assert_eq!(delivered(node), old);
@@ -207,7 +209,7 @@ fn what_exists_is_used_and_a_volume_is_kept(node: &Node) {
     assert_eq!(node.apply("--check").json["warnings"], json!([]));
     node.converge().is(0, "data:create db:create");
     assert_eq!(node.sh("podman exec db stat -c %u:%g /data"), "7:8");
-    node.sh("rm -r /var/lib/container-manage");
+    node.sh("rm -r $STATE");
     node.converge().is(0, "");
 
     node.define(

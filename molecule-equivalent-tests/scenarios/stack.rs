@@ -5,16 +5,18 @@ use crate::harness::*;
 
 pub const SCENARIOS: &[Scenario] = &[
     scenario!(the_example_keeps_its_data_through_everything),
-    scenario!(the_example_deploys_from_inventory_variables),
-    scenario!(a_checked_config_is_reloaded_and_no_request_is_lost),
-    scenario!(the_tour_in_the_readme_works).only_on(Trixie),
+    scenario!(the_example_deploys_from_inventory_variables).root_only(),
+    scenario!(a_checked_config_is_reloaded_and_no_request_is_lost).root_only(),
+    scenario!(the_tour_in_the_readme_works)
+        .root_only()
+        .only_on(Trixie),
 ];
 
-const EVERYTHING: &str = "app:create backend:create backup:create db-backups:create db-data:create \
+pub const EVERYTHING: &str = "app:create backend:create backup:create db-backups:create db-data:create \
     db-password:create db:create frontend:create migrate:run proxy:create";
 
 /// Gives the node the images, and a copy of the example in `/lab/stack`.
-fn prepare(node: &Node) {
+pub fn prepare(node: &Node) {
     node.never_reuse();
     on_host("molecule-equivalent-tests/lab/stand-ins", &["build"]);
     node.sh("/project/molecule-equivalent-tests/lab/stand-ins import
@@ -23,7 +25,7 @@ fn prepare(node: &Node) {
 
 /// The page counts its visits in the database.
 #[track_caller]
-fn assert_visit(node: &Node, number: u32) {
+pub fn assert_visit(node: &Node, number: u32) {
     let page = node.sh("await 'curl -fsS --max-time 30 http://127.0.0.1:8080 -o page'; cat page");
     assert_eq!(page, format!("Visit {number}"));
 }
@@ -53,7 +55,7 @@ fn the_example_keeps_its_data_through_everything(node: &Node) {
     assert_visit(node, 3);
     node.sh(
         "fails podman exec db mariadb --host 127.0.0.1 --user app --password=change-me -e ''
-             fails grep -r CANARY /etc/systemd/system /var/lib/container-manage/history.jsonl",
+             fails grep -r CANARY $UNITS $STATE/history.jsonl",
     );
 
     node.sh("sed -i s/listen/lisen/ stack/files/nginx.conf");
@@ -66,7 +68,7 @@ fn the_example_keeps_its_data_through_everything(node: &Node) {
     node.sh("sed -i s/lisen/listen/ stack/files/nginx.conf");
     node.run("apply stack").is(0, "");
     node.run("start backup").is(0, "backup:run");
-    node.sh("grep 'INSERT INTO' /var/lib/containers/storage/volumes/db-backups/_data/*day.sql");
+    node.sh("grep 'INSERT INTO' $STORAGE/volumes/db-backups/_data/*day.sql");
     assert_eq!(node.run("status stack").code, 0);
 
     node.sh("echo 'options: {mtu: 1400}' >>stack/backend.yml");
@@ -76,7 +78,7 @@ fn the_example_keeps_its_data_through_everything(node: &Node) {
 
     assert_eq!(node.run("remove --dir stack").code, 0);
     let left = node.sh("podman ps -aq; podman secret ls -q; podman network ls -q
-                        find /etc/systemd/system -name 'container-*'; podman volume ls -q | sort");
+                        find $UNITS -name 'container-*'; podman volume ls -q | sort");
     assert_eq!(left, "podman\ndb-backups\ndb-data");
     assert_eq!(node.run("apply stack").code, 0);
     assert_visit(node, 7);
@@ -131,9 +133,7 @@ fn the_example_deploys_from_inventory_variables(node: &Node) {
         changes(&planned).lines().count(),
         EVERYTHING.split(' ').count()
     );
-    node.sh(
-        "test -z \"$(podman ps -aq; podman volume ls -q)\"; test ! -e /var/lib/container-manage",
-    );
+    node.sh("test -z \"$(podman ps -aq; podman volume ls -q)\"; test ! -e $STATE");
     assert_eq!(changes(&play("first", "")), changes(&planned));
     assert_visit(node, 1);
     assert_contains(play("first", ""), "changed=0");

@@ -5,7 +5,7 @@ use crate::harness::*;
 pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_stack_stops_and_starts_in_order_and_can_stay_down).quick_on(Trixie),
     scenario!(logs_come_from_either_driver).quick_on(Bookworm),
-    scenario!(ports_come_back_after_a_firewall_reload),
+    scenario!(ports_come_back_after_a_firewall_reload).root_only(),
     scenario!(status_shows_one_stack_and_what_could_not_be_made).quick_on(Trixie),
     scenario!(a_log_file_is_bounded_or_pointed_out),
     scenario!(a_plain_stack_leaves_another_programs_unit_alone),
@@ -140,7 +140,7 @@ fn status_shows_one_stack_and_what_could_not_be_made(node: &Node) {
 fn a_log_file_is_bounded_or_pointed_out(node: &Node) {
     node.define("quiet", service("", json!({})));
     node.converge();
-    node.sh("truncate --size 2G /var/log/containers/stdouts/quiet.log");
+    node.sh("truncate --size 2G $LOGS/quiet.log");
     assert_contains(
         node.sh("container-manage status"),
         "its log file is over 2 GB",
@@ -149,7 +149,7 @@ fn a_log_file_is_bounded_or_pointed_out(node: &Node) {
     node.define("chatty", job("seq 100000", json!({})));
     let report = node.apply("--log-max-size 50k").is(0, "chatty:run");
     assert_contains(&report.json["warnings"], "from its next replacement");
-    node.sh("test $(stat -c %s /var/log/containers/stdouts/chatty.log) -le 50000");
+    node.sh("test $(stat -c %s $LOGS/chatty.log) -le 50000");
     assert_eq!(node.sh("container-manage logs chatty --tail 1"), "100000");
 }
 
@@ -157,9 +157,7 @@ fn a_plain_stack_leaves_another_programs_unit_alone(node: &Node) {
     node.never_reuse();
     node.write("shop/.container-manage.yml", "flavor: plain\n");
     node.write("shop/web.json", &service("", json!({})).to_string());
-    node.sh(
-        "printf '[Service]\\nExecStart=/bin/true\\n' >/etc/systemd/system/container-web.service",
-    );
+    node.sh("mkdir -p $UNITS; printf '[Service]\\nExecStart=/bin/true\\n' >$UNITS/container-web.service");
     node.run("apply shop").is(1, "web:conflict:failed");
     node.run("apply shop --take-over").is(0, "web:create");
     let labels = node.inspect("web")["Config"]["Labels"].take();

@@ -12,7 +12,8 @@ use crate::host::Result;
 use crate::observe::Snapshot;
 use crate::plan::walk::{Ending, Walk};
 use crate::plan::{
-    Action, Plan, Position, Reason, Trigger, holds, orphans, resource_orphans, step_record,
+    Action, Plan, Position, Reason, Trigger, allowance, holds, orphans, resource_orphans,
+    step_record,
 };
 use crate::spec::definition::Kind;
 use crate::spec::step::{Mode, Step};
@@ -20,6 +21,10 @@ use crate::state::Edit;
 
 /// Runs every step in turn.
 pub async fn run_all(run: &Run<'_>) {
+    let cautions = allowance::cautions(&run.context.snapshot().allowance);
+    for caution in cautions {
+        run.context.warn(caution);
+    }
     let mut is_withheld = false;
     for (index, step) in run.steps.iter().enumerate() {
         if let Some(reason) = run.halt() {

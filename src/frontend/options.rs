@@ -5,14 +5,15 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::FalseyValueParser;
 use clap::{Args, value_parser};
 
 use crate::compat::config_hash::EdpmRelease;
 use crate::compat::flavor::FlavorName;
 use crate::execute::Author;
 use crate::execute::rollback::Order;
-use crate::host::paths;
-use crate::host::real::Access;
+use crate::host;
+use crate::host::real::{self, Access};
 use crate::input::{Override, Selection};
 use crate::pipeline::FileWork;
 use crate::pipeline::supervise::DaemonMode;
@@ -21,6 +22,7 @@ use crate::spec::options::{
     OnNewImage, OnOtherConfigId, OnRestartNever, OnTimeout, Options, PullPolicy, Rerun, Strategy,
     Wait,
 };
+use crate::spec::realm::{self, realm};
 use crate::spec::secrets::Secrets;
 use crate::spec::values::{Scalar, Size, Span};
 
@@ -78,12 +80,22 @@ pub struct NodeArgs {
     /// Log each decision and each call
     #[arg(short, long, global = true)]
     pub verbose: bool,
-    /// Podman's API socket
-    #[arg(long, global = true, value_name = "PATH", default_value = paths::DEFAULT_SOCKET)]
-    podman_socket: PathBuf,
-    /// Where results, holds and notifications are kept
-    #[arg(long, global = true, value_name = "DIR", default_value = paths::DEFAULT_STATE_DIR)]
-    state_dir: PathBuf,
+    /// Manage your own containers, with your own Podman, systemd and XDG directories
+    #[arg(
+        long,
+        global = true,
+        env = "CONTAINER_MANAGE_ROOTLESS",
+        hide_env_values = true
+    )]
+    #[arg(value_parser = FalseyValueParser::new())]
+    rootless: bool,
+    /// Podman's API socket [default: /run/podman/podman.sock, or the user's]
+    #[arg(long, global = true, value_name = "PATH")]
+    podman_socket: Option<PathBuf>,
+    /// Where results, holds and notifications are kept [default: /var/lib/container-manage, or
+    /// ~/.local/state/container-manage]
+    #[arg(long, global = true, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
     /// How long Podman or systemd may take to answer one call
     #[arg(long, global = true, value_name = "TIME", default_value = "60s")]
     #[arg(value_parser = positive_duration)]
@@ -95,11 +107,22 @@ pub struct NodeArgs {
 }
 
 impl NodeArgs {
+    /// Puts this process in the realm that is asked for. It must come before any other use of the
+    /// flags.
+    pub fn enter_realm(&self) -> host::Result<()> {
+        if self.rootless {
+            realm::choose(real::current_user()?);
+        }
+        Ok(())
+    }
+
     /// Where Podman and the state are, and how long to wait for them.
     pub fn access(&self) -> Access {
+        let podman_socket = self.podman_socket.clone();
+        let state_dir = self.state_dir.clone();
         Access {
-            podman_socket: self.podman_socket.clone(),
-            state_dir: self.state_dir.clone(),
+            podman_socket: podman_socket.unwrap_or_else(|| PathBuf::from(&realm().podman_socket)),
+            state_dir: state_dir.unwrap_or_else(|| PathBuf::from(&realm().state_dir)),
             call_timeout: self.call_timeout,
             pull_timeout: self.pull_timeout,
             is_sandboxed: false,
@@ -151,7 +174,8 @@ pub struct DefinitionArgs {
     /// Keep legacy healthcheck timers
     #[arg(long)]
     keep_legacy_timers: bool,
-    /// Where containers' log files go [default: /var/log/containers/stdouts]
+    /// Where containers' log files go [default: /var/log/containers/stdouts, or
+    /// ~/.local/state/log/containers/stdouts]
     #[arg(long, value_name = "DIR", value_parser = absolute)]
     log_path: Option<PathBuf>,
     /// The size at which a log file starts anew, such as 100m, unless its definition gives one

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
 
+use super::allowance::Allowance;
 use super::error::Result;
 use super::unit::{Unit, UnitFailure, UnitState};
 use crate::compat::shutdown_units::HostUnit;
@@ -19,6 +20,9 @@ pub trait Init {
 
     /// Whether the node is booting, up or going down.
     async fn system_state(&self) -> Result<SystemState>;
+
+    /// What the realm's owner may do. For root that takes no call.
+    async fn allowance(&self) -> Result<Allowance>;
 
     /// Every unit that has a flavor's prefix, in one call and one for each timer. `restarts` and
     /// `failure` are not read.

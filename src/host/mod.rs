@@ -4,6 +4,7 @@
 //! Each trait only reads. All but `Files` have a writer beside them, which only the executor and
 //! the state's own files ask for.
 
+pub mod allowance;
 pub mod container;
 #[cfg(test)]
 mod contract;

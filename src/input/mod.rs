@@ -17,6 +17,7 @@ mod overrides;
 mod quadlet;
 mod reader;
 mod resources;
+mod rootless;
 mod rules;
 pub mod safe_words;
 mod selection;

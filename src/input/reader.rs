@@ -14,7 +14,7 @@ use super::rules::{self, Positions};
 use super::safe_words::SafeWords;
 use super::selection::Selection;
 use super::source::Source;
-use super::{compose, resources};
+use super::{compose, resources, rootless};
 use crate::compat::flavor::DAEMON_UNIT;
 use crate::host::generator::Generator;
 use crate::spec::definition::{Definition, Kind};
@@ -266,6 +266,7 @@ impl<'a> Reader<'a> {
             rules::check(&definition, &source.tree, &mut findings);
             compose::advise(&definition, &source.tree, step, &mut findings);
         }
+        rootless::check(&definition, &source.tree, &mut findings);
         rules::check_sources(&definition, &source.tree, &step.dir, &mut findings);
         self.report(&source, findings);
         Some(definition)

@@ -33,6 +33,7 @@ pub async fn observe(host: &Host, steps: &[Step]) -> Result<Snapshot> {
     )?;
     listing.replace_in(&mut snapshot);
     snapshot.images = images;
+    snapshot.allowance = host.init.allowance().await?;
     let quadlets = quadlet::in_play(steps, &snapshot);
     // A rollback pins an image only if its name has moved.
     let mut former: BTreeSet<&str> = quadlets.iter().filter_map(Definition::image).collect();

@@ -10,6 +10,7 @@ use chrono::{DateTime, Utc};
 use super::inputs::Inputs;
 use super::links::{Address, Links};
 use crate::compat::flavor::{FLAVORS, container_of};
+use crate::host::allowance::Allowance;
 use crate::host::container::Container;
 use crate::host::resource::Existing;
 use crate::host::unit::Unit;
@@ -60,6 +61,8 @@ pub struct Snapshot {
     pub claimed_by_quadlets: BTreeSet<String>,
     /// The commands that created the Quadlet containers which are not on record, by ID.
     pub created_by: BTreeMap<String, Vec<String>>,
+    /// The bounds on a user's containers.
+    pub allowance: Allowance,
     pub state: State,
     /// The steps that were applied here, by the look of the node, and that the state does not know.
     pub forgotten_steps: BTreeSet<String>,

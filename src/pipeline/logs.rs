@@ -5,6 +5,7 @@ use crate::host::engine::LogRequest;
 use crate::host::{Error, Host, Result};
 use crate::observe::Snapshot;
 use crate::plan::Reason;
+use crate::spec::realm::realm;
 use crate::spec::secrets::{Secrets, printable_lines};
 use crate::spec::settings::near_miss;
 
@@ -52,7 +53,8 @@ fn find<'a>(name: &str, snapshot: &'a Snapshot) -> Result<&'a Container> {
     if let Some(record) = snapshot.state.quadlet_named(name) {
         let unit = record.revision.unit();
         return Err(Error::new(format!(
-            "{name} has no container now: see `journalctl -u {unit}`"
+            "{name} has no container now: {}",
+            realm().see_journal(&unit)
         )));
     }
     let reason = match snapshot.containers.get(name) {

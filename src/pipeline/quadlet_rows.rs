@@ -78,7 +78,7 @@ fn problem(
     if snapshot.state.intent_of(record.name()).is_some() {
         Some("a replacement is unfinished")
     } else if unit.text.is_some() {
-        Some("a unit in /etc/systemd/system hides its own")
+        Some("a unit file hides its generated unit")
     } else if !unit.loaded {
         Some("systemd has no unit for it, so it would not come back from a crash or a boot")
     } else if runner.role == Role::Job {

@@ -17,6 +17,7 @@ use crate::plan::command::Command;
 use crate::plan::targets::{self, Target, Verb};
 use crate::render::Progress;
 use crate::render::report::{Report, View};
+use crate::spec::realm::realm;
 use crate::spec::step::{Step, is_in_stack, is_inline};
 use crate::state::FrontEnd;
 
@@ -118,7 +119,7 @@ impl Request {
 
     /// Waits for the run lock. The flag says whether another run held it meanwhile.
     async fn lock_run(&self, purpose: &str) -> Result<(Lock, bool)> {
-        real::require_root()?;
+        real::require_rights()?;
         let store = real::open_store(&self.access);
         execute::lock_run(store.as_ref(), purpose, &self.caller()).await
     }
@@ -197,6 +198,11 @@ impl Request {
     pub async fn install_shutdown_units(&self, flavor: &Flavor) -> Report {
         let began = Instant::now();
         let events = async {
+            if realm().is_rootless() {
+                return Err(Error::new(
+                    "the shutdown units are the system's: a user's containers need none",
+                ));
+            }
             let host = real::connect(&self.access).await?;
             command::install_shutdown_units(&host, flavor, &self.caller(), self.view.check).await
         };
@@ -205,7 +211,7 @@ impl Request {
 
     /// Pauses the daemon, or lets it act again.
     pub async fn set_paused(&self, paused: bool) -> Result<()> {
-        real::require_root()?;
+        real::require_rights()?;
         let store = real::open_store(&self.access);
         command::set_paused(store.as_ref(), paused, &self.caller()).await
     }

@@ -5,6 +5,7 @@
 //! each operation does to a snapshot.
 
 mod action;
+pub mod allowance;
 mod cause;
 pub mod command;
 mod decide;

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use crate::host::container::{ContainerState, short_id};
 use crate::observe::Address;
+use crate::spec::realm::realm;
 use crate::spec::resource::ResourceId;
 use crate::state::HoldReason;
 
@@ -201,8 +202,8 @@ pub enum Reason {
     // Conflicts.
     #[strum(to_string = "this Podman has no Quadlet: install Podman 5, or write definitions")]
     NoQuadlet,
-    #[strum(to_string = "{0} in /etc/systemd/system would hide the generated unit: remove it")]
-    Shadowed(String),
+    #[strum(to_string = "{unit} in {dir} would hide the generated unit: remove it")]
+    Shadowed { unit: String, dir: &'static str },
     #[strum(
         to_string = "Quadlet would not keep the anonymous volume of {name} at {place}: mount it by \
                      its name, or pass --take-over"
@@ -210,8 +211,14 @@ pub enum Reason {
     LosesVolume { name: String, place: String },
     #[strum(to_string = "{0} names its file: remove that too")]
     NamedBy(String),
-    #[strum(to_string = "{0} is masked: run `systemctl unmask {0}`")]
-    Masked(String),
+    #[strum(to_string = "{unit} is masked: run `{systemctl} unmask {unit}`")]
+    Masked {
+        unit: String,
+        systemctl: &'static str,
+    },
+    /// What the node does not let this user do, with the remedy.
+    #[strum(to_string = "{0}")]
+    NotAllowed(String),
     #[strum(to_string = "systemd would load {0} instead of our unit: remove it")]
     Outranked(Shown),
     #[strum(
@@ -269,6 +276,16 @@ pub enum Reason {
     JobAttached(String),
     #[strum(to_string = "{0}")]
     Unreadable(Names),
+}
+
+impl Reason {
+    /// The conflict with a unit that an operator has masked.
+    pub fn masked(unit: String) -> Self {
+        Self::Masked {
+            unit,
+            systemctl: realm().systemctl,
+        }
+    }
 }
 
 /// A hold, shown as its explanation.

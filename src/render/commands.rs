@@ -1,7 +1,6 @@
 //! Operations as an operator would type them.
 
 use crate::compat::timers::legacy_healthcheck;
-use crate::host::paths::{QUADLET_DIR, UNIT_DIR};
 use crate::plan::operation::{
     Check, ContainerOperation, Leftover, Operation, QuadletOperation, ResourceOperation,
     UnitOperation, Wait,
@@ -9,6 +8,7 @@ use crate::plan::operation::{
 use crate::spec::blueprint::Blueprint;
 use crate::spec::command_line;
 use crate::spec::names::timer_of;
+use crate::spec::realm::realm;
 use crate::spec::secrets::{Secrets, is_terminal_control};
 
 /// A command that a shell reads back word for word, on one line.
@@ -118,10 +118,11 @@ fn of_resource(operation: &ResourceOperation) -> Option<String> {
 }
 
 fn of_unit(operation: &UnitOperation) -> Vec<String> {
-    let reload = "systemctl daemon-reload".to_owned();
+    let reload = daemon_reload();
+    let dir = &realm().unit_dir;
     match operation {
-        UnitOperation::Write { unit, .. } => vec![format!("# write {UNIT_DIR}/{unit}"), reload],
-        UnitOperation::Restore(unit) => vec![format!("# restore {UNIT_DIR}/{unit}"), reload],
+        UnitOperation::Write { unit, .. } => vec![format!("# write {dir}/{unit}"), reload],
+        UnitOperation::Restore(unit) => vec![format!("# restore {dir}/{unit}"), reload],
         UnitOperation::OrderScope(unit) => {
             vec![
                 format!("# order its scope before {unit} with a drop-in"),
@@ -142,7 +143,7 @@ fn of_unit(operation: &UnitOperation) -> Vec<String> {
         UnitOperation::Reload(unit) => vec![systemctl("reload", unit)],
         UnitOperation::Remove(unit) => vec![
             systemctl("disable --now", unit),
-            shell(["rm", &format!("{UNIT_DIR}/{unit}")]),
+            shell(["rm", &format!("{dir}/{unit}")]),
         ],
         UnitOperation::RemoveLegacyTimer(unit) => {
             let [timer, _] = legacy_healthcheck(unit);
@@ -156,7 +157,7 @@ fn of_unit(operation: &UnitOperation) -> Vec<String> {
         }
         UnitOperation::Install(unit) => vec![systemctl("enable --now", &unit.name)],
         UnitOperation::Schedule { unit, .. } => vec![
-            format!("# write {UNIT_DIR}/{unit} and its timer"),
+            format!("# write {dir}/{unit} and its timer"),
             reload,
             systemctl("enable --now", &timer_of(unit)),
         ],
@@ -182,13 +183,13 @@ fn of_quadlet(operation: &QuadletOperation) -> Option<String> {
     Some(match operation {
         QuadletOperation::Prepare(_) => return None,
         QuadletOperation::Install { path, file, .. } => {
-            let path = format!("{QUADLET_DIR}/{path}");
+            let path = format!("{}/{path}", realm().quadlet_dir);
             match file {
                 Some(_) => format!("# write {}", quote(&path)),
                 None => shell(["rm", &path]),
             }
         }
-        QuadletOperation::Load(_) => "systemctl daemon-reload".to_owned(),
+        QuadletOperation::Load(_) => daemon_reload(),
         QuadletOperation::Start { runner, .. } => systemctl("start", &runner.unit),
         QuadletOperation::Stop { runner, is_alone } => {
             let verb = if *is_alone {
@@ -202,7 +203,11 @@ fn of_quadlet(operation: &QuadletOperation) -> Option<String> {
 }
 
 fn systemctl(verb: &str, unit: &str) -> String {
-    format!("systemctl {verb} {}", quote(unit))
+    format!("{} {verb} {}", realm().systemctl, quote(unit))
+}
+
+fn daemon_reload() -> String {
+    format!("{} daemon-reload", realm().systemctl)
 }
 
 fn of_wait(wait: &Wait, secrets: Secrets) -> Vec<String> {

@@ -5,10 +5,10 @@ use serde::Serialize;
 use super::commands::shell;
 use super::quadlet::hide_variables;
 use super::{STRONG, paint};
-use crate::host::paths::UNIT_DIR;
 use crate::spec::blueprint::Blueprint;
 use crate::spec::definition::Kind;
 use crate::spec::names::timer_of;
+use crate::spec::realm::realm;
 use crate::spec::revision::Revision;
 use crate::spec::secrets::{Secrets, printable, printable_lines};
 use crate::spec::{command_line, unit_file};
@@ -40,7 +40,8 @@ impl Shown {
             Kind::Restart | Kind::Reload => {
                 let target = definition.target().unwrap_or_default();
                 let unit = revision.flavor().unit(target);
-                vec!["systemctl".to_owned(), kind.to_string(), unit]
+                let systemctl = realm().systemctl.split(' ').map(str::to_owned);
+                systemctl.chain([kind.to_string(), unit]).collect()
             }
             Kind::Flush => Vec::new(),
             Kind::Quadlet => {
@@ -82,16 +83,13 @@ impl Shown {
     pub fn text(&self) -> String {
         let heading = format!("# {} ({} in {})", self.name, self.kind, self.config_id);
         let heading = paint(STRONG, printable(&heading));
+        let dir = &realm().unit_dir;
         let mut text = format!("{heading}\n{}\n", shell(&self.argv));
         if let (Some(name), Some(unit)) = (&self.unit_name, &self.unit) {
-            text += &format!("\n# {UNIT_DIR}/{name}\n{}", printable_lines(unit));
+            text += &format!("\n# {dir}/{name}\n{}", printable_lines(unit));
         }
         if let (Some(name), Some(timer)) = (&self.unit_name, &self.timer) {
-            text += &format!(
-                "\n# {UNIT_DIR}/{}\n{}",
-                timer_of(name),
-                printable_lines(timer)
-            );
+            text += &format!("\n# {dir}/{}\n{}", timer_of(name), printable_lines(timer));
         }
         text + "\n"
     }

@@ -7,7 +7,8 @@ use crate::compat::config_hash::EdpmRelease;
 use crate::spec::blueprint::Blueprint;
 use crate::spec::definition::Definition;
 use crate::spec::keys::{Effect, KEYS, Key};
-use crate::spec::names::{label, pid_file};
+use crate::spec::names::label;
+use crate::spec::realm::realm;
 use crate::spec::secrets::{HIDDEN, Secrets};
 use crate::spec::settings::Settings;
 use crate::spec::values::{ImageVolume, Shape};
@@ -20,7 +21,7 @@ pub fn create(blueprint: &Blueprint<'_>, secrets: Secrets) -> Vec<String> {
         "podman".to_owned(),
         "create".to_owned(),
         format!("--name={}", blueprint.name),
-        format!("--conmon-pidfile={}", pid_file(&definition.name)),
+        format!("--conmon-pidfile={}", realm().pid_file(&definition.name)),
     ];
     let settings = with_additions(blueprint, secrets);
     words.extend(container_flags(blueprint, settings, secrets));

@@ -11,6 +11,7 @@ pub mod keys;
 pub mod names;
 pub mod options;
 pub mod quadlet;
+pub mod realm;
 pub mod resource;
 pub mod revision;
 mod search;

@@ -50,11 +50,6 @@ pub fn base_name(name: &str) -> &str {
         .unwrap_or(name)
 }
 
-/// Where conmon writes its process ID, and the unit reads it.
-pub fn pid_file(name: &str) -> String {
-    format!("/run/{name}.pid")
-}
-
 /// The name of the timer that starts a scheduled job's unit.
 pub fn timer_of(unit: &str) -> String {
     format!("{}.timer", unit.trim_end_matches(".service"))

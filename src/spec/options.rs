@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::compat::config_hash::EdpmRelease;
 use crate::compat::flavor::{Flavor, FlavorName};
+use crate::spec::realm::realm;
 
 /// How long something may take.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -188,7 +189,7 @@ impl Default for Options {
             edpm_release: EdpmRelease::Any,
             healthcheck_disabled: false,
             keep_legacy_timers: false,
-            log_path: PathBuf::from("/var/log/containers/stdouts"),
+            log_path: PathBuf::from(&realm().log_dir),
             log_max_size: None,
             rerun: Rerun::None,
             wait: Wait::Auto,

@@ -253,14 +253,17 @@ DOCUMENTATION:
         C(10m).
       type: str
       default: 60s
+    rootless:
+      description: Manage the containers of the user that the task runs as, such as its C(become_user).
+      type: bool
+      default: false
     podman_socket:
-      description: Podman's API socket.
+      description: Podman's API socket. By default C(/run/podman/podman.sock), or with O(rootless) the user's.
       type: path
-      default: /run/podman/podman.sock
     state_dir:
-      description: Where results, holds and notifications are kept.
+      description: Where results, holds and notifications are kept. By default C(/var/lib/container-manage), or with
+        O(rootless) C(~/.local/state/container-manage).
       type: path
-      default: /var/lib/container-manage
     options:
       description: More of these arguments, as one mapping. They overrule those given directly.
       type: dict

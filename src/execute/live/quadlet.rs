@@ -13,7 +13,6 @@ use super::session::Session;
 use super::{create, gate, resources};
 use crate::execute::failure::Failure;
 use crate::host::container::{Container, Health};
-use crate::host::paths::within_quadlet_dir;
 use crate::host::unit::{UnitFailure, UnitState};
 use crate::host::{ErrorKind, Poll, Result};
 use crate::observe::Snapshot;
@@ -24,6 +23,7 @@ use crate::plan::quadlet::files;
 use crate::plan::{Cause, effect};
 use crate::spec::gate::Gate;
 use crate::spec::quadlet::{Quadlet, Role, Runner};
+use crate::spec::realm::realm;
 use crate::spec::revision::Revision;
 
 /// How often a start that takes its time is looked at.
@@ -315,7 +315,7 @@ fn deleted_but_needed(revision: &Revision, snapshot: &Snapshot) -> Vec<String> {
     let quadlets = revision.definition.quadlet.iter();
     let needed = quadlets.flat_map(|quadlet| &quadlet.mounted_paths);
     let mut problems = Vec::new();
-    for path in needed.filter_map(|path| within_quadlet_dir(path)) {
+    for path in needed.filter_map(|path| realm().within_quadlet_dir(path)) {
         if installed.keys().any(|own| Path::new(own).starts_with(path)) {
             problems.push(format!(
                 "./{path} was deleted, and is still named: put it back"

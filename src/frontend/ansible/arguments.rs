@@ -163,6 +163,7 @@ impl Task {
             .map_err(|problem| format!("the arguments are not JSON: {}", problem.message))?;
         lift_options(&mut arguments)?;
         let (flags, trees) = parse_arguments(&arguments)?;
+        flags.node.enter_realm()?;
         let no_log = is_on(&arguments, "_ansible_no_log");
         let secrets = if no_log {
             Secrets::Hidden

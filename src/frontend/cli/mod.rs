@@ -69,6 +69,7 @@ fn refuse(refusal: Refusal, as_json: bool) -> ExitCode {
 }
 
 async fn run(command: Command, node: &NodeArgs) -> Result<ExitCode, Refusal> {
+    node.enter_realm()?;
     let no_run = RunArgs::default();
     match command {
         Command::Apply {

@@ -15,7 +15,7 @@ use crate::input::{self, Selection};
 use crate::observe::inputs::Reader;
 use crate::observe::{Snapshot, node};
 use crate::pipeline::{self, survey};
-use crate::plan::wanted_revision;
+use crate::plan::{allowance, wanted_revision};
 use crate::render::report::Report;
 use crate::render::show::Shown;
 use crate::render::{self, counted, diagnostic, eprint, graph, metrics, print, text};
@@ -149,6 +149,10 @@ pub async fn status(
     let steps = survey::as_last_applied(&files, &state);
     let snapshot = node::observe(&host, &steps).await?;
     let mut status = survey::status(&host, &steps, &snapshot).await?;
+    eprint(&text::problems(&Report {
+        warnings: allowance::cautions(&snapshot.allowance),
+        ..Report::default()
+    }));
     if let Some(path) = metrics_file {
         real::publish(path, &metrics::render(&status, None))?;
     }
@@ -223,7 +227,7 @@ pub fn history(
     limit: usize,
     as_json: bool,
 ) -> Result<ExitCode, Refusal> {
-    real::require_root()?;
+    real::require_rights()?;
     let mut entries = history::read(real::open_store(access).as_ref())?;
     entries.retain(|entry| name.is_none_or(|name| entry.concerns(name)));
     let latest = &entries[entries.len().saturating_sub(limit)..];
@@ -241,7 +245,7 @@ pub fn generations(
     number: Option<u32>,
     as_json: bool,
 ) -> Result<ExitCode, Refusal> {
-    real::require_root()?;
+    real::require_rights()?;
     let store = real::open_store(access);
     let outlines = Archive(store.as_ref()).outlines()?;
     let mut headings = Vec::from_iter(outlines.into_iter().map(|outline| outline.heading));

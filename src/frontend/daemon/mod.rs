@@ -44,7 +44,7 @@ pub async fn run(
     reload: &dyn Fn(&Selection) -> Loaded,
 ) -> Result<ExitCode, Refusal> {
     access.is_sandboxed = true;
-    real::require_root()?;
+    real::require_rights()?;
     let selection = arguments.selection()?;
     let dir = arguments.dir;
     let load = || reload(&selection);

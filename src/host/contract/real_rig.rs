@@ -11,8 +11,8 @@ use tempfile::TempDir;
 use super::support::{IMAGE, Rig};
 use crate::compat::timers::legacy_healthcheck;
 use crate::host::Host;
-use crate::host::paths::{DEFAULT_SOCKET, RUNTIME_DIR, UNIT_DIR};
 use crate::host::real::{Access, connect};
+use crate::spec::realm::realm;
 
 /// This machine, and a directory for the state and the host's files.
 pub struct RealRig(TempDir);
@@ -33,7 +33,7 @@ impl RealRig {
             "this removes every container: run it on a disposable node, with DISPOSABLE_NODE=1"
         );
         sh(&format!(
-            "cd {UNIT_DIR}
+            "cd {unit_dir}
             if [ -n \"$(find . -name 'tripleo_*')\" ]; then
                 systemctl stop 'tripleo_*'
                 rm -rf tripleo_* */tripleo_*
@@ -42,7 +42,9 @@ impl RealRig {
             fi
             # An owner cannot go before its guests.
             podman rm --all --force --time 0 || podman rm --all --force --time 0
-            rm -rf {RUNTIME_DIR}"
+            rm -rf {runtime_dir}",
+            unit_dir = realm().unit_dir,
+            runtime_dir = realm().runtime_dir
         ));
         Self(tempfile::tempdir().unwrap())
     }
@@ -51,7 +53,7 @@ impl RealRig {
 impl Rig for RealRig {
     async fn host(&self) -> Host {
         let access = Access {
-            podman_socket: DEFAULT_SOCKET.into(),
+            podman_socket: realm().podman_socket.clone().into(),
             state_dir: self.0.path().join("state"),
             call_timeout: Duration::from_secs(60),
             pull_timeout: Duration::from_secs(300),
@@ -108,11 +110,12 @@ impl Rig for RealRig {
     fn plant_legacy_timer(&self, unit: &str) {
         let [timer, service] = legacy_healthcheck(unit);
         sh(&format!(
-            "cd {UNIT_DIR}
+            "cd {unit_dir}
             printf '[Service]\\nType=oneshot\\nExecStart=/bin/true\\n' >{service}
             printf '[Timer]\\nOnActiveSec=1h\\n' >{timer}
             systemctl add-requires {unit} {timer}
-            systemctl start {timer}"
+            systemctl start {timer}",
+            unit_dir = realm().unit_dir
         ));
     }
 

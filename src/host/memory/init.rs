@@ -10,6 +10,7 @@ use super::process::Process;
 use super::world::{Action, StoredUnit};
 use crate::compat::flavor::is_container_unit;
 use crate::compat::shutdown_units::HostUnit;
+use crate::host::allowance::Allowance;
 use crate::host::init::{Init, InitWriter, SystemState, Units};
 use crate::host::unit::{SavedCopy, Unit, UnitFailure, UnitState};
 use crate::host::{Error, ErrorKind, Poll, Result};
@@ -107,6 +108,10 @@ impl Init for Process {
 
     async fn system_state(&self) -> Result<SystemState> {
         Ok(self.look().await.system_state)
+    }
+
+    async fn allowance(&self) -> Result<Allowance> {
+        Ok(Allowance::default())
     }
 
     async fn units(&self) -> Result<Units> {

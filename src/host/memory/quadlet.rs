@@ -7,11 +7,11 @@ use serde_json::json;
 use super::world::World;
 use crate::host::container::{Labels, UNIT_LABEL};
 use crate::host::generator::{Generated, Generator, KnownKeys};
-use crate::host::paths::QUADLET_DIR;
 use crate::host::{Error, Result};
 use crate::spec::blueprint::Blueprint;
 use crate::spec::quadlet::syntax::Document;
 use crate::spec::quadlet::{Command, Files, Form, merged};
+use crate::spec::realm::realm;
 use crate::spec::resource::Resource;
 use crate::spec::revision::Revision;
 
@@ -67,7 +67,7 @@ fn unit_text(
     source: &Document,
     files: &Files,
 ) -> Result<String> {
-    let mut text = format!("[Unit]\nSourcePath={QUADLET_DIR}/{file_name}\n");
+    let mut text = format!("[Unit]\nSourcePath={}/{file_name}\n", realm().quadlet_dir);
     for found in &source.assignments {
         if found.section != form.section() {
             text += &format!("[{}]\n{}={}\n", found.section, found.key, found.value);

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use super::process::Process;
 use super::world::{Action, Holder, World, with_prefix};
-use crate::host::paths::DEFAULT_STATE_DIR;
 use crate::host::store::{Attempt, Lock, LockName, Store, StoreWriter, newer_half};
 use crate::host::{Error, Result};
+use crate::spec::realm::realm;
 
 /// Frees a lock when it is dropped.
 struct Guard {
@@ -31,7 +31,11 @@ pub fn key(path: &Path) -> &str {
 }
 
 fn failure(verb: &str, path: &Path, cause: io::ErrorKind) -> Error {
-    Error::io(verb, &Path::new(DEFAULT_STATE_DIR).join(path), cause.into())
+    Error::io(
+        verb,
+        &Path::new(&realm().state_dir).join(path),
+        cause.into(),
+    )
 }
 
 impl World {
@@ -52,7 +56,7 @@ impl World {
 
 impl Store for Process {
     fn locate(&self, path: &Path) -> PathBuf {
-        Path::new(DEFAULT_STATE_DIR)
+        Path::new(&realm().state_dir)
             .join(path)
             .components()
             .collect()

@@ -9,10 +9,11 @@ use std::path::Path;
 
 use super::podman::program::ask;
 use crate::host::generator::{Generated, Generator, KnownKeys};
-use crate::host::paths::{QUADLET_DIR, QUADLET_GENERATOR, SYSTEMD_PROGRAM};
+use crate::host::paths::SYSTEMD_PROGRAM;
 use crate::host::{Error, Result};
 use crate::spec::quadlet::Files;
 use crate::spec::quadlet::syntax::Document;
+use crate::spec::realm::realm;
 
 /// Asks each program at most once for what does not depend on the files.
 #[derive(Default)]
@@ -23,7 +24,8 @@ pub struct HostGenerator {
 
 impl Generator for HostGenerator {
     fn generate(&self, files: &Files) -> Result<Option<Generated>> {
-        if !Path::new(QUADLET_GENERATOR).exists() {
+        let generator = realm().quadlet_generator;
+        if !Path::new(generator).exists() {
             return Ok(None);
         }
         let failed = |cause| Error::io("stage files in", &std::env::temp_dir(), cause);
@@ -31,12 +33,12 @@ impl Generator for HostGenerator {
         let dir = stage.path().canonicalize().map_err(failed)?;
         write_files(&dir, files)?;
         let said = ask(
-            QUADLET_GENERATOR,
+            generator,
             &["-dryrun", "-no-kmsg-log"],
             &[("QUADLET_UNIT_DIRS", &dir)],
         );
-        let said = said.ok_or_else(|| Error::new(format!("cannot run {QUADLET_GENERATOR}")))?;
-        let as_installed = |text: &str| text.replace(&*dir.to_string_lossy(), QUADLET_DIR);
+        let said = said.ok_or_else(|| Error::new(format!("cannot run {generator}")))?;
+        let as_installed = |text: &str| text.replace(&*dir.to_string_lossy(), &realm().quadlet_dir);
         Ok(Some(read(
             &as_installed(&said.output),
             &as_installed(&said.errors),

@@ -4,15 +4,15 @@ use std::fs::{self, File, OpenOptions, TryLockError};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use super::access::require_root;
+use super::access::require_rights;
 use super::atomic;
-use crate::host::paths::RUNTIME_DIR;
 use crate::host::store::{Attempt, Lock, LockName};
 use crate::host::{Error, Result};
+use crate::spec::realm::realm;
 
 /// Takes a lock if it is free, and leaves a note of `purpose` in its file.
 pub fn try_lock(name: &LockName, purpose: &str) -> Result<Attempt> {
-    require_root()?;
+    require_rights()?;
     let path = prepare(name)?;
     let file = OpenOptions::new()
         .write(true)
@@ -42,15 +42,15 @@ pub fn entry_names() -> Result<Vec<String>> {
 }
 
 fn entry_dir() -> PathBuf {
-    Path::new(RUNTIME_DIR).join("locks")
+    Path::new(&realm().runtime_dir).join("locks")
 }
 
 /// Makes the directory of a lock's file, and gives the file's path.
 fn prepare(name: &LockName) -> Result<PathBuf> {
-    atomic::create_dirs(Path::new(RUNTIME_DIR), 0o755)?;
+    atomic::create_dirs(Path::new(&realm().runtime_dir), 0o755)?;
     let LockName::Entry(entry) = name else {
         // Release 1.0 takes this lock too.
-        return Ok(Path::new(RUNTIME_DIR).join("lock"));
+        return Ok(Path::new(&realm().runtime_dir).join("lock"));
     };
     if entry.contains('/') {
         return Err(Error::new(format!("`{entry}` is not an entry's name")));

@@ -1,4 +1,4 @@
-//! The real node: Podman over its socket, systemd over the system bus, and the disk.
+//! The real node: Podman over its socket, systemd over D-Bus, and the disk.
 
 mod access;
 mod atomic;
@@ -19,16 +19,16 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-pub use access::{Access, require_root};
+pub use access::{Access, current_user, require_rights};
 pub use atomic::publish;
 pub use files::HostFiles;
 pub use generator::{HostGenerator, write_files};
 
 use super::error::optional;
 use super::init::{Init, SystemState};
-use super::paths::DEFAULT_SOCKET;
 use super::store::Store;
 use super::{Error, Host, Poll, Result};
+use crate::spec::realm::realm;
 use podman::Podman;
 use systemd::Systemd;
 
@@ -38,10 +38,10 @@ const FIRST_ANSWER: Duration = Duration::from_secs(5);
 /// Reaches the node, and starts `podman.socket` if Podman does not answer. That is the one change
 /// that check mode makes too.
 pub async fn connect(access: &Access) -> Result<Host> {
-    require_root()?;
+    require_rights()?;
     let systemd = Systemd::connect(access.call_timeout).await?;
     if let Err(cause) = tokio::net::UnixStream::connect(&access.podman_socket).await {
-        if access.podman_socket != Path::new(DEFAULT_SOCKET) {
+        if access.podman_socket != Path::new(&realm().podman_socket) {
             return Err(Error::new(format!(
                 "cannot reach Podman at {}: {cause}; check --podman-socket",
                 access.podman_socket.display()
@@ -54,7 +54,7 @@ pub async fn connect(access: &Access) -> Result<Host> {
         }
     }
     let podman = Podman::new(access);
-    if access.podman_socket == Path::new(DEFAULT_SOCKET) {
+    if access.podman_socket == Path::new(&realm().podman_socket) {
         require_service(&podman, &systemd, access).await?;
     }
     Ok(Host {
@@ -90,7 +90,7 @@ async fn require_service(podman: &Podman, systemd: &Systemd, access: &Access) ->
     }
     let cause = match podman.complaint().await {
         Some(error) => error.message,
-        None => "see `journalctl -u podman.service`".to_owned(),
+        None => realm().see_journal("podman.service"),
     };
     let message = format!("podman.service fails whenever it starts: {cause}");
     Err(Error::new(message))

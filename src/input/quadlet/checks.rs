@@ -4,8 +4,10 @@ use std::path::PathBuf;
 
 use crate::host::generator::Generator;
 use crate::input::diagnostic::{Diagnostic, Diagnostics, Place, Severity};
+use crate::input::rootless;
 use crate::spec::quadlet::syntax::{Assignment, Document, boolean, split_words};
 use crate::spec::quadlet::{ENVIRONMENT, Form, OWN_SECTION};
+use crate::spec::realm::realm;
 use crate::spec::secrets::{HIDDEN, printable};
 use crate::spec::settings::near_miss;
 use crate::spec::values::{AbsolutePath, Scalar, Span};
@@ -156,6 +158,32 @@ impl UnitFile {
             if let Some((message, remedy)) = mistake {
                 self.report(found, Severity::Error, message, &remedy, diagnostics);
             }
+            if let Some((message, remedy)) =
+                rootless::in_assignment(&found.section, &found.key, &found.value)
+            {
+                self.report(found, Severity::Error, message, remedy, diagnostics);
+            }
+        }
+        self.check_boot_target(diagnostics);
+    }
+
+    /// A user's systemd has no `multi-user.target`, and says nothing of a unit that it wants.
+    fn check_boot_target(&self, diagnostics: &mut Diagnostics) {
+        let targets = self.document.words("Install", "WantedBy");
+        let mut assignments = self.document.assignments.iter();
+        if realm().is_rootless()
+            && targets.iter().all(|target| target != realm().boot_target)
+            && let Some(found) = assignments
+                .find(|found| found.key == "WantedBy" && found.value.contains("multi-user.target"))
+        {
+            let message = "a user has no multi-user.target, so no boot would start this".to_owned();
+            self.report(
+                found,
+                Severity::Error,
+                message,
+                "add default.target",
+                diagnostics,
+            );
         }
     }
 }

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use crate::host::paths::QUADLET_DIR;
 use crate::spec::definition::Definition;
 use crate::spec::fingerprint::sha256;
 use crate::spec::quadlet::syntax::{Document, boolean, expand};
 use crate::spec::quadlet::{Command, Files, Form, OWN_SECTION, Quadlet, Role, Runner, merged};
+use crate::spec::realm::realm;
 use crate::spec::resource::ResourceKind;
 use crate::spec::settings::Settings;
 use crate::spec::values::{AbsolutePath, Image, Scalar, Secret, Span};
@@ -32,7 +32,7 @@ pub fn relative_paths(unit: &Document) -> BTreeSet<String> {
     .concat()
     {
         for part in word.split([':', ',', '=']) {
-            let Some(rest) = part.strip_prefix(QUADLET_DIR) else {
+            let Some(rest) = part.strip_prefix(&realm().quadlet_dir) else {
                 continue;
             };
             if rest.is_empty() || rest.starts_with('/') {
@@ -114,7 +114,7 @@ fn runner(form: Form, unit_name: &str, source: &Document, command: &Command) -> 
 
 /// A path on the host that no file of ours is installed at.
 fn is_host_path(path: &&str) -> bool {
-    path.starts_with('/') && !path.starts_with(QUADLET_DIR) && is_resolved(path)
+    path.starts_with('/') && !path.starts_with(&realm().quadlet_dir) && is_resolved(path)
 }
 
 fn mounted_paths(command: &Command) -> Vec<String> {

@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 use super::diagnostic::{Diagnostics, Severity};
 use super::rules;
 use crate::host::generator::{Generated, Generator};
-use crate::host::paths::{QUADLET_DIR, within_quadlet_dir};
 use crate::spec::graph::Graph;
 use crate::spec::quadlet::syntax::Document;
 use crate::spec::quadlet::{Files, Form, entry_name, merged, unit_paths};
+use crate::spec::realm::realm;
 use crate::spec::step::Step;
 use crate::spec::values::{Dependency, When};
 use checks::UnitFile;
@@ -130,7 +130,7 @@ impl QuadletReader<'_> {
             .siblings
             .iter()
             .copied()
-            .chain([Path::new(QUADLET_DIR)]);
+            .chain([Path::new(&realm().quadlet_dir)]);
         let others: Vec<Sources<'_>> = others.map(Sources::Directory).collect();
         while let Some(file_name) = pending.pop() {
             let place = [&self.sources]
@@ -178,7 +178,7 @@ impl QuadletReader<'_> {
                 .iter()
                 .filter(|path| !Path::new(path).exists())
             {
-                let relative = within_quadlet_dir(path);
+                let relative = realm().within_quadlet_dir(path);
                 let message = match relative {
                     Some(relative) => {
                         format!("./{relative} is neither beside this file nor installed")
@@ -210,11 +210,11 @@ impl QuadletReader<'_> {
         let mut written = merged(&draft.file_name, &draft.files)
             .assignments
             .into_iter();
-        let is_absolute =
-            written.any(|found| found.value.contains(&format!("{QUADLET_DIR}/{path}")));
+        let installed = format!("{}/{path}", realm().quadlet_dir);
+        let is_absolute = written.any(|found| found.value.contains(&installed));
         match found {
             Ok(files) if files.is_empty() => {
-                draft.absent.push(format!("{QUADLET_DIR}/{path}"));
+                draft.absent.push(installed);
             }
             Ok(files) => {
                 self.read
@@ -242,7 +242,7 @@ impl QuadletReader<'_> {
         let reason = generated.refusals.get(&draft.file_name);
         let reason = reason.map_or("it gives no reason", String::as_str);
         let reason = reason
-            .split(&format!(" in {QUADLET_DIR}"))
+            .split(&format!(" in {}", realm().quadlet_dir))
             .next()
             .unwrap_or(reason);
         let named = draft.references.iter().find(|name| reason.contains(*name));

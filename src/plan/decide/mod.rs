@@ -16,8 +16,8 @@ mod work;
 
 use std::rc::Rc;
 
-use super::holds;
 use super::reason::{Explained, Reason};
+use super::{allowance, holds};
 use crate::observe::Snapshot;
 use crate::plan::action::Action;
 use crate::plan::operation::{Note, UnitOperation};
@@ -62,6 +62,16 @@ pub fn decide(
         return subject.decision(Change::Conflict, Reason::ForeignUnit(subject.wanted.unit()));
     }
     let mut decision = by_kind(&subject);
+    // What has run here before is tried again, whatever has become of the node.
+    if step.mode.reads_files()
+        && matches!(
+            decision.action(),
+            Action::Create | Action::Replace | Action::Run
+        )
+        && let Some(obstacle) = allowance::obstacle(definition, &snapshot.allowance)
+    {
+        return subject.decision(Change::Conflict, Reason::NotAllowed(obstacle));
+    }
     add_upkeep(&subject, &mut decision);
     decision.is_quiet |= step.mode == Mode::Heal;
     decision.warnings.extend(subject.warnings(decision.change));

@@ -6,13 +6,13 @@ use super::subject::Subject;
 use super::work::reason_to_repeat;
 use crate::compat::flavor::container_of;
 use crate::host::container::{Container, Health};
-use crate::host::paths::QUADLET_DIR;
 use crate::host::unit::UnitState;
 use crate::observe::Snapshot;
 use crate::plan::quadlet::{drift, files};
 use crate::plan::reason::{Holder, Names, Reason, Shown};
 use crate::spec::options::PullPolicy;
 use crate::spec::quadlet::{Files, Form, Quadlet, Role, differing};
+use crate::spec::realm::realm;
 use crate::spec::settings::differing_keys;
 use crate::spec::step::Mode;
 use crate::spec::unit_file;
@@ -139,7 +139,7 @@ impl Unit<'_> {
             return Some(Reason::NoQuadlet);
         }
         if unit.masked {
-            return Some(Reason::Masked(runner.unit.clone()));
+            return Some(Reason::masked(runner.unit.clone()));
         }
         if let Some(path) = &unit.outranked_by {
             return Some(Reason::Outranked(Shown(path.clone())));
@@ -151,7 +151,10 @@ impl Unit<'_> {
                 .as_ref()
                 .is_none_or(|old| old.unit != runner.unit || old.unit_text.is_none())
         {
-            return Some(Reason::Shadowed(runner.unit.clone()));
+            return Some(Reason::Shadowed {
+                unit: runner.unit.clone(),
+                dir: &realm().unit_dir,
+            });
         }
         if let Some(reason) = self.name_conflict() {
             return Some(reason);
@@ -247,7 +250,10 @@ impl Unit<'_> {
             });
             let mut quadlets = own.filter_map(|record| record.definition().quadlet.as_ref());
             if !quadlets.any(|one| one.files.contains_key(path)) {
-                return Some(Reason::ForeignUnit(format!("{QUADLET_DIR}/{path}")));
+                return Some(Reason::ForeignUnit(format!(
+                    "{}/{path}",
+                    realm().quadlet_dir
+                )));
             }
         }
         None

@@ -34,7 +34,7 @@ pub fn find_own<'a>(
     let settle = |change, reason| Err(Box::new(subject.decision(change, reason)));
     let unit = subject.unit();
     if unit.masked {
-        return settle(Change::Conflict, Reason::Masked(subject.wanted.unit()));
+        return settle(Change::Conflict, Reason::masked(subject.wanted.unit()));
     }
     if let Some(path) = &unit.outranked_by {
         return settle(Change::Conflict, Reason::Outranked(Shown(path.clone())));

@@ -1,5 +1,7 @@
 //! The syntax of unit files, which Quadlet files share.
 
+use crate::spec::realm::realm;
+
 /// One `Key=value` of a unit file.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Assignment {
@@ -157,7 +159,7 @@ fn unescape(rest: &mut std::str::Chars<'_>) -> char {
     }
 }
 
-/// A word of a command line as the system's manager passes it on for this unit. `None` if it has a
+/// A word of a command line as systemd passes it on for this unit. `None` if it has a
 /// variable, or a specifier that only the node can resolve.
 pub fn expand(word: &str, unit: &str) -> Option<String> {
     let stem = unit.strip_suffix(".service").unwrap_or(unit);
@@ -176,15 +178,10 @@ pub fn expand(word: &str, unit: &str) -> Option<String> {
                     'N' => stem,
                     'p' => prefix,
                     'i' => instance,
-                    't' => "/run",
-                    'h' => "/root",
-                    'E' => "/etc",
-                    'S' => "/var/lib",
-                    'C' => "/var/cache",
-                    'L' => "/var/log",
-                    'u' | 'g' => "root",
-                    'U' | 'G' => "0",
-                    _ => return None,
+                    letter => {
+                        let mut known = realm().specifiers.iter();
+                        &known.find(|(key, _)| *key == letter)?.1
+                    }
                 };
             }
             _ => expanded.push(character),

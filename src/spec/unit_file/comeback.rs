@@ -7,6 +7,7 @@ use super::words::{self, PODMAN};
 use crate::compat::flavor::Flavor;
 use crate::spec::definition::{Definition, HealthWait};
 use crate::spec::options::Limit;
+use crate::spec::realm::realm;
 use crate::spec::settings::Settings;
 use crate::spec::values::Network;
 
@@ -21,12 +22,18 @@ const DEFAULT_START_TIMEOUT: u64 = 90;
 /// How much longer than a wait for health its unit may take to start, in seconds.
 const WAIT_MARGIN: u64 = 10;
 
-const IS_BOOTING: &str = "[ $(systemctl is-system-running) = starting ]";
+/// How long a user's service waits for the network during a boot, in seconds.
+const NETWORK_WAIT: u64 = 60;
+
+/// A script's test for whether the systemd that `systemctl` reaches is still starting.
+fn is_booting(systemctl: &str) -> String {
+    format!("[ $({systemctl} is-system-running) = starting ]")
+}
 
 /// For `[Unit]`: what the service waits for, and that it never gives up.
 pub fn unit_lines(settings: &Settings) -> Vec<Line> {
     let mut lines = Vec::new();
-    if uses_the_network(settings) {
+    if uses_the_network(settings) && !realm().is_rootless() {
         lines.push(("Wants", NETWORK_TARGET.to_owned()));
         lines.push(("After", NETWORK_TARGET.to_owned()));
     }
@@ -63,6 +70,9 @@ pub fn service_lines(definition: &Definition, flavor: &Flavor) -> Vec<Line> {
         lines.push(("RestartSec", "1".to_owned()));
         lines.push(("ExecStartPre", back_off(&flavor.unit(&definition.name))));
     }
+    if uses_the_network(&definition.settings) && realm().is_rootless() {
+        lines.push(("ExecStartPre", await_network()));
+    }
     for wait in &definition.boot_healthy {
         lines.push(("ExecStartPre", await_health(wait, flavor)));
     }
@@ -75,11 +85,23 @@ pub fn service_lines(definition: &Definition, flavor: &Flavor) -> Vec<Line> {
 /// Makes the pause before the Nth restart N seconds, up to ten. systemd can do that itself only
 /// from version 254. During a boot the pause would hold up whatever comes after the unit.
 fn back_off(unit: &str) -> String {
+    let systemctl = realm().systemctl;
+    let is_booting = is_booting(systemctl);
     let script = format!(
-        "n=$(systemctl show -P NRestarts {unit}); \
-         [ $n -lt 2 ] || {IS_BOOTING} || sleep $((n < 10 ? n - 1 : 9))"
+        "n=$({systemctl} show -P NRestarts {unit}); \
+         [ $n -lt 2 ] || {is_booting} || sleep $((n < 10 ? n - 1 : 9))"
     );
     format!("-{}", words::shell(&script))
+}
+
+/// A user's unit cannot be ordered after one of the system's, and pasta copies the host's addresses
+/// only when it starts. The wait ends with the boot, since many nodes never start that target.
+fn await_network() -> String {
+    let script = format!(
+        "while {} && ! systemctl -q is-active {NETWORK_TARGET}; do sleep 1; done",
+        is_booting("systemctl")
+    );
+    format!("-/usr/bin/timeout {NETWORK_WAIT} {}", words::shell(&script))
 }
 
 /// Waits during a boot until the parent runs and passes its probe, if it has one. When the time is
@@ -88,8 +110,10 @@ fn back_off(unit: &str) -> String {
 fn await_health(wait: &HealthWait, flavor: &Flavor) -> String {
     let unit = flavor.unit(&wait.name);
     let filter = words::name_filter(&wait.name);
+    let systemctl = realm().systemctl;
+    let is_booting = is_booting(systemctl);
     let script = format!(
-        "while {IS_BOOTING} && [ $(systemctl show -P ConditionResult {unit}) = yes ] && \
+        "while {is_booting} && [ $({systemctl} show -P ConditionResult {unit}) = yes ] && \
          ! {PODMAN} ps --filter '{filter}' --format '{{{{.Status}}}}' | \
          grep -qv -e starting -e unhealthy; do sleep 1; done"
     );

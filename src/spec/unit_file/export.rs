@@ -14,6 +14,7 @@ use crate::spec::definition::{Definition, Kind};
 use crate::spec::keys::KEYS;
 use crate::spec::options::{Limit, OnRestartNever};
 use crate::spec::quadlet::{File, Files, OWN_SECTION};
+use crate::spec::realm::realm;
 use crate::spec::resource::{Resource, ResourceId, ResourceKind};
 use crate::spec::revision::Revision;
 use crate::spec::step::Step;
@@ -126,7 +127,7 @@ impl Exported {
         let mut sections = vec![about, container, service, own_section(definition, step)];
         if definition.kind() == Kind::Service {
             let mut install = Section::new("Install");
-            install.add("WantedBy", "multi-user.target");
+            install.add("WantedBy", realm().boot_target);
             sections.push(install);
         }
         self.add_text(format!("{stem}.container"), &sections);

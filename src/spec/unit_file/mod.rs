@@ -10,8 +10,8 @@ use std::collections::BTreeSet;
 
 use crate::compat::flavor::Flavor;
 use crate::spec::definition::Definition;
-use crate::spec::names::pid_file;
 use crate::spec::options::Limit;
+use crate::spec::realm::realm;
 use crate::spec::values::KillMode;
 use words::PODMAN;
 
@@ -75,7 +75,7 @@ pub fn render(definition: &Definition, flavor: &Flavor) -> String {
     let unit = unit_section(definition, flavor);
     let service = service_section(definition, flavor);
     let mut install = Section::new("Install");
-    install.add("WantedBy", "multi-user.target");
+    install.add("WantedBy", realm().boot_target);
     format!("{HEADER}\n{}\n{}\n{}", unit.0, service.0, install.0)
 }
 
@@ -160,7 +160,7 @@ fn service_section(definition: &Definition, flavor: &Flavor) -> Section {
 
     let mut section = Section::new("Service");
     section.add("Type", "forking");
-    section.add("PIDFile", &pid_file(name));
+    section.add("PIDFile", &realm().pid_file(name));
     section.add("Restart", "always");
     for (key, value) in comeback::service_lines(definition, flavor) {
         section.add(key, &value);

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use toml::{Table, Value};
 
 use super::version::Version;
-use crate::host::paths::CONTAINERS_CONF;
 use crate::host::real::atomic;
+use crate::spec::realm::realm;
 
 /// Each such default, with its table, and the version from which the service applies it too.
 const CLIENT_SIDE: [(&str, &str, Option<Version>); 7] = [
@@ -22,13 +22,17 @@ const CLIENT_SIDE: [(&str, &str, Option<Version>); 7] = [
     ("engine", "pull_policy", None),
 ];
 
+/// One more, which Podman 4's service applies for root alone.
+const CLIENT_SIDE_FOR_USERS: (&str, &str, Option<Version>) =
+    ("containers", "default_ulimits", Some(Version(5, 0)));
+
 /// The words that those defaults have unless they are changed.
 const USUAL_WORDS: [&str; 3] = ["missing", "bind", "anonymous"];
 
 /// A warning for each that this node sets.
 pub fn unapplied(version: Version) -> Vec<String> {
     let mut files = Vec::new();
-    for path in CONTAINERS_CONF.map(Path::new) {
+    for path in realm().containers_conf.iter().map(Path::new) {
         if path.is_dir() {
             let mut names = atomic::names_in(path).unwrap_or_default();
             names.retain(|name| name.ends_with(".conf"));
@@ -48,7 +52,8 @@ pub fn unapplied(version: Version) -> Vec<String> {
 fn unapplied_in(files: &[(Table, PathBuf)], version: Version) -> Vec<String> {
     let mut setters = BTreeMap::new();
     for (file, path) in files {
-        for (table, key, applied_since) in CLIENT_SIDE {
+        let for_users = realm().is_rootless().then_some(CLIENT_SIDE_FOR_USERS);
+        for (table, key, applied_since) in CLIENT_SIDE.into_iter().chain(for_users) {
             if applied_since.is_some_and(|since| version >= since) {
                 continue;
             }

@@ -2,6 +2,7 @@
 //! apart, and this is the one place that reads those.
 
 use crate::host::{Error, ErrorKind};
+use crate::spec::realm::realm;
 
 /// From the storage library, from the two databases on a rename, and from BoltDB on a create.
 const NAME_IN_USE: [&str; 4] = [
@@ -32,7 +33,10 @@ pub fn reported(message: String) -> Error {
 
 /// A call that got no whole answer, and so may have taken effect.
 pub fn unanswered(cause: impl std::fmt::Display) -> Error {
-    let message = format!("Podman did not answer: {cause}; see `journalctl -u podman.service`");
+    let message = format!(
+        "Podman did not answer: {cause}; {}",
+        realm().see_journal("podman.service")
+    );
     Error::of_kind(ErrorKind::Transient, message)
 }
 

@@ -12,7 +12,8 @@ pub fn supervising_unit(pid: u32) -> Option<String> {
     let conmon = stat_field(pid, 4)?;
     let cgroups = fs::read_to_string(format!("/proc/{conmon}/cgroup")).ok()?;
     let mut parts = cgroups.split(['/', '\n']);
-    let unit = parts.find(|part| part.ends_with(".service"))?;
+    // All of a user's units are inside the one that runs that user's systemd.
+    let unit = parts.find(|part| part.ends_with(".service") && !part.starts_with("user@"))?;
     (unit != "podman.service").then(|| unit.to_owned())
 }
 

@@ -13,11 +13,12 @@ use tokio::process::Command;
 
 use super::errors;
 use crate::host::engine::PullOptions;
-use crate::host::paths::{DEFAULT_SOCKET, RUNTIME_DIR, SELINUX_SWITCH};
+use crate::host::paths::SELINUX_SWITCH;
 use crate::host::real::access::Access;
 use crate::host::real::atomic;
 use crate::host::real::retry::within;
 use crate::host::{Error, Result};
+use crate::spec::realm::realm;
 
 const AUTH_FILE_VARIABLE: &str = "REGISTRY_AUTH_FILE";
 
@@ -104,12 +105,12 @@ impl Program {
         let mut command = if self.is_sandboxed {
             in_its_own_unit(log.path(), authfile.is_some(), limit)
         } else {
-            Command::new("podman")
+            Command::from(in_realm("podman"))
         };
         if let Some(path) = authfile {
             command.env(AUTH_FILE_VARIABLE, path);
         }
-        if self.socket != Path::new(DEFAULT_SOCKET) {
+        if self.socket != Path::new(&realm().podman_socket) {
             let mut url = OsString::from("--url=unix://");
             url.push(&self.socket);
             command.arg(url);
@@ -140,7 +141,12 @@ impl Program {
 pub async fn journal(unit: &str, since: DateTime<Utc>, limit: Duration) -> Result<String> {
     let mut command = Command::new("journalctl");
     command.args(["--quiet", "--output=cat", "--lines=100"]);
-    command.arg(format!("--unit={unit}"));
+    let option = if realm().is_rootless() {
+        "--user-unit"
+    } else {
+        "--unit"
+    };
+    command.arg(format!("{option}={unit}"));
     command.arg(format!(
         "--since=@{}.{:06}",
         since.timestamp(),
@@ -155,6 +161,23 @@ pub async fn journal(unit: &str, since: DateTime<Utc>, limit: Duration) -> Resul
     .await
 }
 
+/// A program that finds the realm's Podman and systemd. After `sudo` or `su`, the variables and the
+/// working directory may be missing or another user's.
+fn in_realm(program: &str) -> std::process::Command {
+    let mut command = std::process::Command::new(program);
+    if let Some(user) = &realm().user {
+        command.current_dir("/");
+        command.env("HOME", &user.home).env("USER", &user.name);
+        command.env("XDG_RUNTIME_DIR", &realm().run_dir);
+        command.envs(
+            realm()
+                .user_bus()
+                .map(|bus| ("DBUS_SESSION_BUS_ADDRESS", bus)),
+        );
+    }
+    command
+}
+
 /// What a program has printed.
 pub struct Said {
     pub output: String,
@@ -163,7 +186,7 @@ pub struct Said {
 
 /// Runs a program that changes nothing and ends at once. `None` if there is no such program.
 pub fn ask(program: &str, arguments: &[&str], variables: &[(&str, &Path)]) -> Option<Said> {
-    let mut command = std::process::Command::new(program);
+    let mut command = in_realm(program);
     command.args(arguments).envs(variables.iter().copied());
     let said = command.stdin(Stdio::null()).output().ok()?;
     Some(Said {
@@ -174,7 +197,7 @@ pub fn ask(program: &str, arguments: &[&str], variables: &[(&str, &Path)]) -> Op
 
 /// A file for what Podman says, which is deleted when it is dropped.
 fn new_log() -> Result<NamedTempFile> {
-    let dir = Path::new(RUNTIME_DIR);
+    let dir = Path::new(&realm().runtime_dir);
     atomic::create_dirs(dir, 0o755)?;
     NamedTempFile::new_in(dir).map_err(|cause| Error::io("write in", dir, cause))
 }
@@ -209,7 +232,8 @@ pub async fn relabel(dir: &Path) {
 /// `podman`, in a unit that has neither our sandbox nor our limits. It writes to a file, because
 /// SELinux does not let a pipe through the system bus.
 fn in_its_own_unit(log: &Path, has_authfile: bool, limit: Duration) -> Command {
-    let mut command = Command::new("systemd-run");
+    let mut command = Command::from(in_realm("systemd-run"));
+    command.args(realm().is_rootless().then_some("--user"));
     command.args(["--quiet", "--wait", "--collect"]);
     command.arg(format!("--property=StandardError=append:{}", log.display()));
     command.arg(format!("--property=RuntimeMaxSec={}", limit.as_secs() + 1));

@@ -11,7 +11,7 @@ use super::version::Version;
 use crate::spec::blueprint::Blueprint;
 use crate::spec::command_line;
 use crate::spec::copies::{Delivery, deliveries};
-use crate::spec::names::pid_file;
+use crate::spec::realm::realm;
 use crate::spec::settings::Settings;
 use crate::spec::values::{
     Attachment, IdMap, Mount, MountSource, Namespace, Network, Scalar, Size, Span,
@@ -96,7 +96,7 @@ fn basics(blueprint: &Blueprint<'_>) -> Json {
             .then(|| command_line::create_as_the_original(blueprint)),
         "stop_signal": settings.stop_signal.map(|signal| signal.0),
         "stop_timeout": blueprint.stop_timeout(),
-        "conmon_pid_file": pid_file(&definition.name),
+        "conmon_pid_file": realm().pid_file(&definition.name),
         "systemd": text(&settings.systemd).unwrap_or("true".to_owned()),
         "timezone": settings.timezone,
         "init": settings.init,

@@ -26,6 +26,7 @@ use crate::host::resource::Existing;
 use crate::host::{Error, ErrorKind, Poll, Result};
 use crate::spec::blueprint::Blueprint;
 use crate::spec::names::split_tag;
+use crate::spec::realm::realm;
 use crate::spec::resource::{Resource, ResourceId, ResourceKind};
 use crate::spec::settings::Settings;
 use crate::spec::values::Payload;
@@ -156,7 +157,7 @@ async fn create_log_dir(dir: &Path) -> Result<()> {
     let Some(topmost) = missing.last() else {
         return Ok(());
     };
-    atomic::create_dirs(dir, 0o755)?;
+    atomic::create_dirs(dir, realm().dir_mode)?;
     program::relabel(topmost).await;
     Ok(())
 }

@@ -1,16 +1,15 @@
 //! Calls to systemd's manager, each with a deadline.
 
 use std::cell::RefCell;
-use std::path::Path;
 use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use zbus::connection::Builder;
 use zbus::message::Type as MessageType;
 use zbus::wire::{DynamicType, OwnedObjectPath, OwnedVariant, Type};
 use zbus::{Connection, MatchRule, MessageStream};
 
-use crate::host::paths::SYSTEMD_RUNTIME_DIR;
 use crate::host::real::retry::{repeating, within};
 use crate::host::unit::UnitState;
 use crate::host::{Error, ErrorKind, Result};
@@ -44,27 +43,25 @@ type Row = (
     OwnedObjectPath,
 );
 
-/// A connection to the system bus, which is opened again if the bus restarts.
+/// A connection to a bus, which is opened again if the bus restarts.
 pub struct Bus {
+    /// That of a user's bus. `None` stands for the system's.
+    address: Option<String>,
     connection: RefCell<Connection>,
     pub call_timeout: Duration,
 }
 
 impl Bus {
-    /// Fails, with the remedy, on a machine without systemd or without a bus.
-    pub async fn connect(call_timeout: Duration) -> Result<Self> {
-        if !Path::new(SYSTEMD_RUNTIME_DIR).is_dir() {
-            return Err(Error::new(
-                "this machine does not run systemd: use a node that does \
-                 (`validate` and `show` need none)",
-            ));
-        }
-        let connection = open(call_timeout).await.map_err(|cause| {
-            Error::new(format!(
-                "{cause}; install D-Bus and run `systemctl start dbus`"
-            ))
-        })?;
+    /// Fails, with the remedy, if there is no such bus.
+    pub async fn connect(address: Option<String>, call_timeout: Duration) -> Result<Self> {
+        let remedy = match address {
+            Some(_) => "install dbus-user-session and run `systemctl --user start dbus.socket`",
+            None => "install D-Bus and run `systemctl start dbus`",
+        };
+        let connection = open(address.as_deref(), call_timeout).await;
+        let connection = connection.map_err(|cause| Error::new(format!("{cause}; {remedy}")))?;
         Ok(Self {
+            address,
             connection: RefCell::new(connection),
             call_timeout,
         })
@@ -72,7 +69,7 @@ impl Bus {
 
     async fn connection(&self) -> Result<Connection> {
         if self.connection.borrow().is_closed() {
-            let reopened = open(self.call_timeout).await?;
+            let reopened = open(self.address.as_deref(), self.call_timeout).await?;
             *self.connection.borrow_mut() = reopened;
         }
         Ok(self.connection.borrow().clone())
@@ -158,6 +155,11 @@ impl Bus {
         self.property(MANAGER_PATH, MANAGER, "SystemState").await
     }
 
+    /// The directories in which it looks for units.
+    pub async fn unit_path(&self) -> Result<Vec<String>> {
+        self.property(MANAGER_PATH, MANAGER, "UnitPath").await
+    }
+
     /// The units in memory whose names match one of these shell patterns.
     pub async fn list_matching(&self, patterns: &[String]) -> Result<Vec<Listed>> {
         // No pattern at all would match every unit.
@@ -216,8 +218,12 @@ impl Bus {
     }
 }
 
-async fn open(limit: Duration) -> Result<Connection> {
-    within(limit, async { Ok(Connection::system().await?) }).await
+async fn open(address: Option<&str>, limit: Duration) -> Result<Connection> {
+    let builder = match address {
+        Some(address) => Builder::address(address),
+        None => Builder::system(),
+    };
+    within(limit, async { Ok(builder.build().await?) }).await
 }
 
 /// A unit's object, which systemd loads on demand.

@@ -9,19 +9,17 @@ use crate::compat::flavor::is_container_unit;
 use crate::compat::timers::{legacy_healthcheck, unit_checked_by};
 use crate::host::Result;
 use crate::host::init::Units;
-use crate::host::paths::{
-    ENABLED_DIR, ENABLED_TIMERS_DIR, OUTRANKING_UNIT_DIRS, QUADLET_DIR, UNIT_DIR,
-};
 use crate::host::real::atomic::{self, names_in};
 use crate::host::unit::{SavedCopy, Schedule, Unit};
 use crate::spec::names::{OLD_TWIN, timer_of};
 use crate::spec::quadlet::{File, Files};
+use crate::spec::realm::realm;
 use crate::spec::unit_file::{ScheduleFiles, is_for_schedule};
 use crate::spec::values::Payload;
 
 /// Where a unit's file is.
 pub fn path(unit: &str) -> PathBuf {
-    Path::new(UNIT_DIR).join(unit)
+    Path::new(&realm().unit_dir).join(unit)
 }
 
 /// Where a unit's file is kept for a rollback.
@@ -36,7 +34,7 @@ pub fn requires_dir(unit: &str) -> PathBuf {
 
 /// The link that has a unit start at boot.
 pub fn enabling_link(unit: &str) -> PathBuf {
-    Path::new(ENABLED_DIR).join(unit)
+    Path::new(&realm().wants_dir(realm().boot_target)).join(unit)
 }
 
 /// The drop-in that keeps a unit from starting.
@@ -53,7 +51,7 @@ pub fn scope_drop_in(container_id: &str) -> PathBuf {
 pub fn read_all() -> Result<Units> {
     let mut found = Units::default();
     let mut names = BTreeSet::new();
-    for name in names_in(Path::new(UNIT_DIR))? {
+    for name in names_in(Path::new(&realm().unit_dir))? {
         if let Some(id) = container_of_scope_dir(&name) {
             if scope_drop_in(id).exists() {
                 found.ordered_scopes.insert(id.to_owned());
@@ -66,7 +64,8 @@ pub fn read_all() -> Result<Units> {
             names.insert(name);
         }
     }
-    for dir in OUTRANKING_UNIT_DIRS.iter().chain([&ENABLED_DIR]) {
+    let enabled_dir = realm().wants_dir(realm().boot_target);
+    for dir in realm().outranking_unit_dirs.iter().chain([&enabled_dir]) {
         names.extend(names_in(Path::new(dir))?);
     }
     for name in names {
@@ -85,7 +84,8 @@ pub fn read(unit: &str) -> Result<Unit> {
     let mut text = if masked { None } else { read_text(&file)? };
     let schedule = read_schedule(unit, text.take_if(|text| is_for_schedule(text)))?;
     let [timer, _] = legacy_healthcheck(unit);
-    let outranked_by = OUTRANKING_UNIT_DIRS
+    let outranked_by = realm()
+        .outranking_unit_dirs
         .iter()
         .map(|dir| Path::new(dir).join(unit))
         .find(|other| is_present(other));
@@ -114,14 +114,14 @@ fn read_schedule(unit: &str, service: Option<String>) -> Result<Option<Schedule>
             service: service.unwrap_or_default(),
             timer: timer.unwrap_or_default(),
         },
-        is_enabled: is_present(&Path::new(ENABLED_TIMERS_DIR).join(name)),
+        is_enabled: is_present(&Path::new(&realm().wants_dir("timers.target")).join(name)),
         is_waiting: false,
     }))
 }
 
 /// As `Init::quadlet_files`.
 pub fn read_quadlet_files(paths: &BTreeSet<String>) -> Result<Files> {
-    let root = Path::new(QUADLET_DIR);
+    let root = Path::new(&realm().quadlet_dir);
     let mut paths = paths.clone();
     for dir in names_in(root)?
         .into_iter()

@@ -14,6 +14,7 @@ use super::bus::Bus;
 use crate::host::error::optional;
 use crate::host::unit::UnitState;
 use crate::host::{Error, ErrorKind, Result};
+use crate::spec::realm::realm;
 
 const MOST_CANCELLATIONS: usize = 20;
 /// A waiter that falls further behind than this asks systemd instead.
@@ -115,7 +116,10 @@ impl Jobs {
             "canceled" | "still waiting" => ErrorKind::Transient,
             _ => ErrorKind::Lasting,
         };
-        let message = format!("cannot {what} (systemd says: {result}); see `journalctl -u {unit}`");
+        let message = format!(
+            "cannot {what} (systemd says: {result}); {}",
+            realm().see_journal(unit)
+        );
         Err(Error::of_kind(error_kind, message))
     }
 

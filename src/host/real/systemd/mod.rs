@@ -1,5 +1,6 @@
-//! systemd, over the system bus and through its unit directory.
+//! systemd, over D-Bus and through its unit directory.
 
+mod allowance;
 mod bus;
 mod files;
 mod jobs;
@@ -12,15 +13,15 @@ use std::time::Duration;
 
 use tokio::sync::Mutex;
 
-use crate::host::Result;
 use crate::host::error::optional;
-use crate::host::paths::RUNTIME_DIR;
 use crate::host::unit::UnitState;
+use crate::host::{Error, Result};
+use crate::spec::realm::realm;
 use bus::Bus;
 use jobs::{JobKind, Jobs};
 use pending::PendingReload;
 
-/// A client of the system's service manager.
+/// A client of the realm's service manager.
 pub struct Systemd {
     bus: Bus,
     jobs: Jobs,
@@ -30,12 +31,26 @@ pub struct Systemd {
 }
 
 impl Systemd {
-    /// Connects to the system bus.
+    /// Fails, with the remedy, if there is no systemd, or it would not find our units.
     pub async fn connect(call_timeout: Duration) -> Result<Self> {
+        if !Path::new(&realm().systemd_runtime_dir).is_dir() {
+            return Err(Error::new(
+                "this machine does not run systemd: use a node that does \
+                 (`validate` and `show` need none)",
+            ));
+        }
+        let bus = Bus::connect(realm().user_bus(), call_timeout).await?;
+        let unit_dir = &realm().unit_dir;
+        if realm().is_rootless() && !bus.unit_path().await?.contains(unit_dir) {
+            return Err(Error::new(format!(
+                "your systemd reads no units from {unit_dir}: give XDG_CONFIG_HOME the value that \
+                 it has in `systemctl --user show-environment`, or unset it"
+            )));
+        }
         Ok(Self {
-            bus: Bus::connect(call_timeout).await?,
+            bus,
             jobs: Jobs::default(),
-            pending: PendingReload::new(Path::new(RUNTIME_DIR)),
+            pending: PendingReload::new(Path::new(&realm().runtime_dir)),
             reloading: Mutex::new(()),
         })
     }

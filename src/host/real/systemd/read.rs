@@ -5,15 +5,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
 
-use super::{Systemd, files};
+use super::{Systemd, allowance, files};
 use crate::compat::flavor::{FLAVORS, is_container_unit};
 use crate::compat::shutdown_units::HostUnit;
 use crate::host::Result;
+use crate::host::allowance::Allowance;
 use crate::host::init::{Init, InitWriter, SystemState, Units};
 use crate::host::real::podman::program;
 use crate::host::unit::{Unit, UnitFailure, UnitState};
 use crate::spec::names::timer_of;
 use crate::spec::quadlet::Files;
+use crate::spec::realm::realm;
 
 impl Systemd {
     /// Adds to a scheduled job's unit whether its timer is started.
@@ -38,6 +40,13 @@ impl Init for Systemd {
             "stopping" => SystemState::Stopping,
             _ => SystemState::Running,
         })
+    }
+
+    async fn allowance(&self) -> Result<Allowance> {
+        match &realm().user {
+            Some(user) => allowance::read(user, &self.bus).await,
+            None => Ok(Allowance::default()),
+        }
     }
 
     async fn units(&self) -> Result<Units> {

@@ -11,15 +11,14 @@ use crate::compat::shutdown_units::HostUnit;
 use crate::compat::timers::legacy_healthcheck;
 use crate::host::error::optional;
 use crate::host::init::InitWriter;
-use crate::host::paths::{GENERATED_UNIT_DIR, QUADLET_DIR, QUADLET_GENERATOR};
 use crate::host::real::{atomic, failpoint};
 use crate::host::{Error, Result};
 use crate::spec::names::timer_of;
 use crate::spec::quadlet::File;
+use crate::spec::realm::realm;
 use crate::spec::unit_file::{KEEP_DOWN, ScheduleFiles};
 
 const FILE_MODE: u32 = 0o644;
-const DIR_MODE: u32 = 0o755;
 
 /// The links that systemd made or removed: the kind of change, the link and its target.
 type Links = Vec<(String, String, String)>;
@@ -35,7 +34,7 @@ impl Systemd {
     fn write_file(&self, path: &Path, text: &str, stale: Option<&str>) -> Result<()> {
         tracing::debug!("write {}", path.display());
         self.change_files(stale, || {
-            atomic::create_dirs(atomic::parent_of(path), DIR_MODE)?;
+            atomic::create_dirs(atomic::parent_of(path), realm().dir_mode)?;
             atomic::write_file(path, text.as_bytes(), FILE_MODE)
         })
     }
@@ -149,6 +148,7 @@ impl InitWriter for Systemd {
     async fn save_unit(&self, unit: &str, text: Option<&str>) -> Result<()> {
         // An empty copy says that there was no file.
         let content = text.unwrap_or_default().as_bytes();
+        atomic::create_dirs(Path::new(&realm().unit_dir), realm().dir_mode)?;
         atomic::write_file(&files::saved_path(unit), content, FILE_MODE)?;
         failpoint::passed();
         Ok(())
@@ -308,7 +308,7 @@ impl InitWriter for Systemd {
         path: &str,
         file: Option<&File>,
     ) -> Result<()> {
-        let root = Path::new(QUADLET_DIR);
+        let root = Path::new(&realm().quadlet_dir);
         let path = root.join(path);
         let dir = atomic::parent_of(&path);
         self.change_files(Some(unit), || {
@@ -320,7 +320,7 @@ impl InitWriter for Systemd {
                 }
                 return Ok(());
             };
-            atomic::create_dirs(dir, DIR_MODE)?;
+            atomic::create_dirs(dir, realm().dir_mode)?;
             atomic::write_file(&path, &file.content.0, file.mode)
         })
     }
@@ -330,7 +330,7 @@ impl InitWriter for Systemd {
             let state: String = self.bus.unit_property(unit, "LoadState").await?;
             let fragment = self.fragment(unit).await?;
             Ok::<_, Error>(
-                state == "loaded" && Path::new(&fragment).starts_with(GENERATED_UNIT_DIR),
+                state == "loaded" && Path::new(&fragment).starts_with(&realm().generated_unit_dir),
             )
         };
         self.reload_if_stale(unit).await?;
@@ -344,8 +344,10 @@ impl InitWriter for Systemd {
             return Ok(());
         }
         Err(Error::new(format!(
-            "systemd has no generated {unit}, which any broken file in {QUADLET_DIR} can cause: \
-             see `{QUADLET_GENERATOR} -dryrun`"
+            "systemd has no generated {unit}, which any broken file in {} can cause: \
+             see `{} -dryrun`",
+            realm().quadlet_dir,
+            realm().quadlet_generator
         )))
     }
 

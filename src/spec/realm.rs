@@ -1,0 +1,198 @@
+//! Whose containers a process manages: the system's, or one user's. This is the one table of the
+//! paths and names that differ between the two.
+//!
+//! A front end chooses the realm before it reads any definition, and it then never changes.
+
+use std::sync::{LazyLock, OnceLock};
+
+static SYSTEM: LazyLock<Realm> = LazyLock::new(Realm::system);
+static CHOSEN: OnceLock<Realm> = OnceLock::new();
+
+/// The realm of this process. It is the system's unless another was chosen.
+pub fn realm() -> &'static Realm {
+    CHOSEN.get().unwrap_or_else(|| &SYSTEM)
+}
+
+/// Puts this process in a user's realm. Only the first call counts.
+pub fn choose(user: User) {
+    CHOSEN.get_or_init(|| Realm::of(user));
+}
+
+/// An account, with its XDG directories.
+pub struct User {
+    pub name: String,
+    pub uid: u32,
+    pub gid: u32,
+    pub home: String,
+    pub config_home: String,
+    pub state_home: String,
+}
+
+/// One Podman, one systemd instance, and the places that belong to them.
+pub struct Realm {
+    /// `None` for the system's.
+    pub user: Option<User>,
+    /// Where our units are written.
+    pub unit_dir: String,
+    /// The directories that systemd searches before that, in its order.
+    pub outranking_unit_dirs: [String; 4],
+    /// Where the generator puts the units that it makes of Quadlet files.
+    pub generated_unit_dir: String,
+    /// Where Quadlet files are installed.
+    pub quadlet_dir: String,
+    /// Podman's generator. Its name tells it which realm it is for.
+    pub quadlet_generator: &'static str,
+    /// The runtime directory that all programs share. A reboot empties it.
+    pub run_dir: String,
+    /// Our own within it, for the locks and the list of pending reloads.
+    pub runtime_dir: String,
+    /// A directory that exists only while this systemd instance runs.
+    pub systemd_runtime_dir: String,
+    /// The default of `--podman-socket`.
+    pub podman_socket: String,
+    /// The default of `--state-dir`.
+    pub state_dir: String,
+    /// The default of `--log-path`.
+    pub log_dir: String,
+    /// The mode of the directories that we make for units and logs.
+    pub dir_mode: u32,
+    /// Podman's configuration files and their drop-in directories, in the order that it reads them.
+    pub containers_conf: Vec<String>,
+    /// The target that a boot starts.
+    pub boot_target: &'static str,
+    /// How an operator, or a unit's script, reaches this systemd instance.
+    pub systemctl: &'static str,
+    /// How an operator reads its units' logs.
+    pub journalctl: &'static str,
+    /// What systemd's specifiers stand for, as far as that is the same in every version.
+    pub specifiers: Vec<(char, String)>,
+}
+
+/// The configuration that root and users have in common.
+const SHARED_CONF: [&str; 4] = [
+    "/usr/share/containers/containers.conf",
+    "/etc/containers/containers.conf",
+    "/usr/share/containers/containers.conf.d",
+    "/etc/containers/containers.conf.d",
+];
+
+impl Realm {
+    fn system() -> Self {
+        let mut containers_conf = SHARED_CONF.map(str::to_owned).to_vec();
+        containers_conf.push("/etc/containers/containers.rootful.conf.d".to_owned());
+        let specifiers = [
+            ('t', "/run"),
+            ('h', "/root"),
+            ('E', "/etc"),
+            ('S', "/var/lib"),
+            ('C', "/var/cache"),
+            ('L', "/var/log"),
+            ('u', "root"),
+            ('g', "root"),
+            ('U', "0"),
+            ('G', "0"),
+        ];
+        Self {
+            user: None,
+            unit_dir: "/etc/systemd/system".to_owned(),
+            outranking_unit_dirs: outranking_unit_dirs("/etc", "/run", "system"),
+            generated_unit_dir: "/run/systemd/generator".to_owned(),
+            quadlet_dir: "/etc/containers/systemd".to_owned(),
+            quadlet_generator: "/usr/lib/systemd/system-generators/podman-system-generator",
+            run_dir: "/run".to_owned(),
+            runtime_dir: "/run/container-manage".to_owned(),
+            systemd_runtime_dir: "/run/systemd/system".to_owned(),
+            podman_socket: "/run/podman/podman.sock".to_owned(),
+            state_dir: "/var/lib/container-manage".to_owned(),
+            log_dir: "/var/log/containers/stdouts".to_owned(),
+            dir_mode: 0o755,
+            containers_conf,
+            boot_target: "multi-user.target",
+            systemctl: "systemctl",
+            journalctl: "journalctl",
+            specifiers: specifiers
+                .map(|(key, value)| (key, value.to_owned()))
+                .to_vec(),
+        }
+    }
+
+    /// A user's systemd is always in `/run/user`, whatever a caller's `XDG_RUNTIME_DIR` says.
+    fn of(user: User) -> Self {
+        let run = format!("/run/user/{}", user.uid);
+        let config = &user.config_home;
+        let state = &user.state_home;
+        let mut containers_conf = SHARED_CONF.map(str::to_owned).to_vec();
+        containers_conf.extend([
+            "/etc/containers/containers.rootless.conf.d".to_owned(),
+            format!("{config}/containers/containers.conf"),
+            format!("{config}/containers/containers.conf.d"),
+        ]);
+        Self {
+            unit_dir: format!("{config}/systemd/user"),
+            outranking_unit_dirs: outranking_unit_dirs(config, &run, "user"),
+            generated_unit_dir: format!("{run}/systemd/generator"),
+            quadlet_dir: format!("{config}/containers/systemd"),
+            quadlet_generator: "/usr/lib/systemd/user-generators/podman-user-generator",
+            runtime_dir: format!("{run}/container-manage"),
+            systemd_runtime_dir: format!("{run}/systemd"),
+            podman_socket: format!("{run}/podman/podman.sock"),
+            state_dir: format!("{state}/container-manage"),
+            log_dir: format!("{state}/log/containers/stdouts"),
+            dir_mode: 0o700,
+            containers_conf,
+            boot_target: "default.target",
+            systemctl: "systemctl --user",
+            journalctl: "journalctl --user",
+            specifiers: vec![
+                ('t', run.clone()),
+                ('h', user.home.clone()),
+                ('E', config.clone()),
+                ('u', user.name.clone()),
+                ('U', user.uid.to_string()),
+                ('G', user.gid.to_string()),
+            ],
+            run_dir: run,
+            user: Some(user),
+        }
+    }
+
+    /// Whether it is a user's.
+    pub fn is_rootless(&self) -> bool {
+        self.user.is_some()
+    }
+
+    /// The address of its D-Bus, unless that is the system bus.
+    pub fn user_bus(&self) -> Option<String> {
+        self.is_rootless()
+            .then(|| format!("unix:path={}/bus", self.run_dir))
+    }
+
+    /// Where systemd links the units that a target starts.
+    pub fn wants_dir(&self, target: &str) -> String {
+        format!("{}/{target}.wants", self.unit_dir)
+    }
+
+    /// Where conmon writes a container's process ID, and its unit reads it.
+    pub fn pid_file(&self, name: &str) -> String {
+        format!("{}/{name}.pid", self.run_dir)
+    }
+
+    /// The rest of a path that leads into Quadlet's directory.
+    pub fn within_quadlet_dir<'a>(&self, path: &'a str) -> Option<&'a str> {
+        path.strip_prefix(&self.quadlet_dir)?.strip_prefix('/')
+    }
+
+    /// Advice to read a unit's log.
+    pub fn see_journal(&self, unit: &str) -> String {
+        format!("see `{} -u {unit}`", self.journalctl)
+    }
+}
+
+fn outranking_unit_dirs(config: &str, run: &str, instance: &str) -> [String; 4] {
+    [
+        format!("{config}/systemd/{instance}.control"),
+        format!("{run}/systemd/{instance}.control"),
+        format!("{run}/systemd/transient"),
+        format!("{run}/systemd/generator.early"),
+    ]
+}
