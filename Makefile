@@ -103,10 +103,10 @@ docs:
 
 FUZZ_SECONDS ?= 600
 fuzz:
-	command -v cargo-fuzz || cargo install cargo-fuzz
-	for target in literal yaml; do \
-		mkdir -p fuzz/corpus/$$target; \
-		cargo fuzz run --dev --sanitizer none $$target fuzz/corpus/$$target \
-			tests/fixtures/definitions-1 config-examples \
+	command -v cargo-fuzz || cargo install --locked cargo-fuzz
+	for target in literal yaml lines; do \
+		mkdir -p .fuzz/corpus/$$target; \
+		cargo fuzz run --fuzz-dir .fuzz --dev --sanitizer none $$target .fuzz/corpus/$$target \
+			tests/fixtures/definitions-*/ config-examples \
 			-- -max_total_time=$(FUZZ_SECONDS) -max_len=2048 || exit; \
 	done

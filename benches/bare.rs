@@ -1,4 +1,4 @@
-//! The bare engine: REST creates, one reload and unit starts in the same order, with no checks.
+//! The bare engine: REST calls, one reload and systemd jobs in the same order, with no checks.
 //!
 //! This program is copied into a node, and runs there with `--inside TASK`.
 
@@ -30,7 +30,7 @@ pub fn install(node: &Node) {
     node.sh("sync bare");
 }
 
-/// The seconds that `list` or `deploy` takes in a node, without the program's own start.
+/// The seconds that `list`, `deploy` or `update` takes in a node, without the program's own start.
 pub fn time(node: &Node, task: &str) -> f64 {
     numbers(&node.sh(&format!("./bare --inside {task}")))[0]
 }
@@ -50,10 +50,10 @@ pub fn run(task: &str) {
     let paths = glob::glob("/lab/steps/*/*.json").unwrap();
     let entries: Vec<Entry> = paths.map(|path| read_entry(&path.unwrap())).collect();
     let began = Instant::now();
-    if task == "list" {
-        request("GET", "/containers/json?all=true", &Json::Null);
-    } else {
-        deploy(&entries);
+    match task {
+        "list" => drop(request("GET", "/containers/json?all=true", &Json::Null)),
+        "deploy" => deploy(&entries),
+        _ => in_batches(&entries, replace),
     }
     println!("{}", began.elapsed().as_secs_f64());
 }
@@ -95,35 +95,60 @@ fn deploy(entries: &[Entry]) {
              Type=forking\n\
              PIDFile=/run/{name}.pid\n\
              Restart=always\n\
-             ExecStart=/usr/bin/podman start {name}\n"
+             ExecStart=/usr/bin/podman start {name}\n\
+             ExecStop=/usr/bin/podman stop {name}\n"
         );
         std::fs::write(format!("/etc/systemd/system/bare_{name}.service"), unit).unwrap();
     }
     let reload = Command::new("systemctl").arg("daemon-reload").status();
     assert!(reload.unwrap().success());
+    in_batches(entries, start);
+}
 
+/// Does the same to every entry, one batch after another.
+fn in_batches(entries: &[Entry], work: fn(&Entry)) {
     for batch in batches(entries) {
         let queue = Mutex::new(batch.into_iter());
         std::thread::scope(|scope| {
             for _ in 0..CONCURRENCY {
-                scope.spawn(|| drain(&queue));
+                scope.spawn(|| drain(&queue, work));
             }
         });
     }
 }
 
-/// Starts entries from a shared queue until it is empty.
-fn drain(queue: &Mutex<std::vec::IntoIter<&Entry>>) {
+/// Takes entries from a shared queue until it is empty.
+fn drain(queue: &Mutex<std::vec::IntoIter<&Entry>>, work: fn(&Entry)) {
     loop {
         let Some(entry) = queue.lock().unwrap().next() else {
             return;
         };
-        if entry.is_exec() {
-            run_exec(entry);
-        } else {
-            run_container(entry);
-        }
+        work(entry);
     }
+}
+
+/// Starts an entry that has no container.
+fn start(entry: &Entry) {
+    if entry.is_exec() {
+        run_exec(entry);
+    } else {
+        run_container(entry);
+    }
+}
+
+/// Stops and removes an entry's container, and then starts the entry.
+fn replace(entry: &Entry) {
+    if entry.is_service() {
+        run_job("StopUnit", entry);
+    }
+    if !entry.is_exec() {
+        request(
+            "DELETE",
+            &format!("/containers/{}?force=true", entry.name),
+            &Json::Null,
+        );
+    }
+    start(entry);
 }
 
 /// Runs an exec to its end.
@@ -141,13 +166,7 @@ fn run_container(entry: &Entry) {
     let name = &entry.name;
     request("POST", "/containers/create", &create_body(entry));
     if entry.is_service() {
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()
-            .unwrap();
-        let unit = format!("bare_{name}.service");
-        runtime.block_on(start_unit(&unit)).unwrap();
-        return;
+        return run_job("StartUnit", entry);
     }
     request("POST", &format!("/containers/{name}/start"), &Json::Null);
     if entry.definition["detach"] == false {
@@ -199,8 +218,18 @@ fn bind_mount(volume: &Json) -> Json {
     json!({"type": "bind", "source": parts[0], "destination": parts[1], "options": parts[2..]})
 }
 
-/// Starts a unit over D-Bus, and waits for its job to end.
-async fn start_unit(unit: &str) -> zbus::Result<()> {
+/// Starts or stops a service's unit.
+fn run_job(method: &str, entry: &Entry) {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap();
+    let unit = format!("bare_{}.service", entry.name);
+    runtime.block_on(call_and_wait(method, &unit)).unwrap();
+}
+
+/// Queues a job over D-Bus, and waits for it to end.
+async fn call_and_wait(method: &str, unit: &str) -> zbus::Result<()> {
     let bus = zbus::Connection::system().await?;
     let rule = zbus::MatchRule::builder()
         .msg_type(zbus::message::Type::Signal)
@@ -213,7 +242,7 @@ async fn start_unit(unit: &str) -> zbus::Result<()> {
         Some("org.freedesktop.systemd1"),
         "/org/freedesktop/systemd1",
         Some(MANAGER),
-        "StartUnit",
+        method,
         &(unit, "replace"),
     )
     .await?;

@@ -27,6 +27,9 @@ const NOTHING: &str = "nothing to change";
 const COLD: &str = "nothing to change, cold socket";
 const CHECK: &str = "check mode";
 const CHANGE: &str = "one image changed";
+const UPDATE: &str = "every image changed";
+const UNSETTLED: &str = "the same with `--settle 0`";
+const ROLLBACK: &str = "all of that rolled back";
 const DOWN: &str = "service down";
 
 /// A contestant, and what it was timed at.
@@ -52,10 +55,28 @@ struct Ratio {
     below: Event,
 }
 
-const RATIOS: [Ratio; 8] = [
+const RATIOS: [Ratio; 11] = [
+    Ratio {
+        label: "every image changed / bare engine",
+        target: "at most 1.2",
+        above: (OURS, UPDATE),
+        below: (BARE, UPDATE),
+    },
+    Ratio {
+        label: "every image changed / Quadlet",
+        target: "under 1",
+        above: (OURS, UPDATE),
+        below: (QUADLET, UPDATE),
+    },
+    Ratio {
+        label: "rollback / update",
+        target: "at most 1",
+        above: (OURS, ROLLBACK),
+        below: (OURS, UPDATE),
+    },
     Ratio {
         label: "nothing to change / one listing",
-        target: "at most 3",
+        target: "at most 2.5",
         above: (OURS, NOTHING),
         below: (BARE, NOTHING),
     },
@@ -67,7 +88,7 @@ const RATIOS: [Ratio; 8] = [
     },
     Ratio {
         label: "first deployment / bare engine",
-        target: "at most 1.15",
+        target: "at most 1.05",
         above: (OURS, DEPLOY),
         below: (BARE, DEPLOY),
     },
@@ -149,6 +170,8 @@ fn hold_rounds(with_our_role: bool) -> Results {
             let (node, _) = controller(suite, 1);
             bare::install(&node);
             results.add(&node, (BARE, DEPLOY), bare::time(&node, "deploy"));
+            change_every_image(&node);
+            results.add(&node, (BARE, UPDATE), bare::time(&node, "update"));
         }
         time_quadlet(&mut results);
     }
@@ -161,6 +184,12 @@ fn time_quadlet(results: &mut Results) {
     let deploy = quadlet::prepare(&node, &entries);
     results.time(&node, (QUADLET, DEPLOY), &deploy);
     results.time(&node, (QUADLET, NOTHING), &deploy);
+    change_every_image(&node);
+    results.time(
+        &node,
+        (QUADLET, UPDATE),
+        &deploy.replace("systemctl start", "systemctl restart"),
+    );
     drop(node);
 
     let (node, entries) = controller(Suite::Trixie, 1);
@@ -175,6 +204,8 @@ fn time_quadlet(results: &mut Results) {
             &format!("{apply} --detailed-exitcode"),
         );
     }
+    change_every_image(&node);
+    results.time(&node, (OUR_QUADLET, UPDATE), apply);
 }
 
 /// Times Quadlet files alone.
@@ -205,6 +236,10 @@ fn time_ours(results: &mut Results, suite: Suite, with_our_role: bool) {
         );
         results.time(&node, (OURS, CHECK), &format!("{APPLY} --check"));
     }
+    change_every_image(&node);
+    results.time(&node, (OURS, UPDATE), APPLY);
+    results.time(&node, (OURS, ROLLBACK), "container-manage rollback");
+    results.time(&node, (OURS, UNSETTLED), &format!("{APPLY} --settle 0"));
     for _ in 0..SLOW_RUNS {
         node.sh("systemctl stop podman.service podman.socket");
         results.time(&node, (OURS, COLD), APPLY);
@@ -231,6 +266,15 @@ fn time_original(results: &mut Results) {
     results.time(&node, (ORIGINAL, CHECK), &format!("{role} --check"));
     change_image(&node, &entries);
     results.time(&node, (ORIGINAL, CHANGE), &role);
+}
+
+/// Gives every file the second image, once each service that has a probe is healthy.
+fn change_every_image(node: &Node) {
+    node.sh(
+        "grep -rl lab:1 steps $(ls -d quadlet 2>/dev/null) | xargs sed -i s/lab:1/lab:2/
+             await '! podman ps | grep starting'
+             sync",
+    );
 }
 
 /// Flips the last service that no exec runs in between the two images, and gives its unit.
@@ -266,7 +310,9 @@ fn print(results: &Results) {
     let mut header = vec!["Median seconds"];
     header.extend(titles.iter().map(String::as_str));
     print_header(&header);
-    for what in [DEPLOY, NOTHING, COLD, CHECK, CHANGE, DOWN] {
+    for what in [
+        DEPLOY, NOTHING, COLD, CHECK, CHANGE, UPDATE, UNSETTLED, ROLLBACK, DOWN,
+    ] {
         let cells = COLUMNS.map(|(who, suite)| time_cell(results.median((who, what), suite)));
         println!("| {what} | {} |", cells.join(" | "));
     }

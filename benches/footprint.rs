@@ -14,6 +14,8 @@ const COST_COLUMNS: [&str; 4] = ["", "Wall seconds", "Our CPU seconds", "Peak MB
 const IDLE_TIME: Duration = Duration::from_secs(120);
 /// How many services each round of edits changes.
 const CHANGES_PER_ROUND: usize = 20;
+const LONG_JOB: &str =
+    r#"{"image": "localhost/lab:1", "net": "none", "command": "sleep 500", "detach": false}"#;
 const DAEMON_UNIT: &str = "test-daemon";
 
 /// Linux counts memory in units of 1,024 bytes.
@@ -85,6 +87,37 @@ pub fn files() {
     }
 }
 
+/// Deploys the workload, and has the daemon make its first pass.
+fn start_daemon(node: &Node) {
+    node.sh(&format!(
+        "{APPLY}
+         systemd-run -q --unit {DAEMON_UNIT} container-manage daemon /lab/steps \
+             --settle 0 --concurrency 5 --metrics-file /lab/metrics
+         await test -e metrics"
+    ));
+}
+
+/// How soon the daemon makes a lost container again.
+pub fn healing() {
+    print_header(&[
+        "Most seconds to a new container",
+        "at rest",
+        "during a long job",
+    ]);
+    for suite in Suite::STABLE {
+        let (node, entries) = controller(suite, 1);
+        start_daemon(&node);
+        let at_rest = seconds_to_heal(&node, &entries);
+        node.write("steps/step_1/long.json", LONG_JOB);
+        node.sh("await 'podman ps | grep -w long'");
+        let during_a_job = seconds_to_heal(&node, &entries);
+        println!(
+            "| on {} | {at_rest:.2} | {during_a_job:.2} |",
+            podman_version(suite)
+        );
+    }
+}
+
 /// The daemon at rest, and its memory as changes go by.
 pub fn daemon() {
     print_header(&[
@@ -97,12 +130,7 @@ pub fn daemon() {
     ]);
     for suite in Suite::STABLE {
         let (node, entries) = controller(suite, 1);
-        node.sh(&format!(
-            "{APPLY}
-             systemd-run -q --unit {DAEMON_UNIT} container-manage daemon /lab/steps \
-                 --settle 0 --concurrency 5 --metrics-file /lab/metrics
-             await test -e metrics"
-        ));
+        start_daemon(&node);
 
         let our_ticks = ticks(&node, DAEMON_UNIT);
         let podman_ticks = ticks(&node, "podman");
@@ -124,6 +152,27 @@ pub fn daemon() {
             memory.join(" | ")
         );
     }
+}
+
+/// The longest time, among five services, from the end of `podman rm` to the new container's
+/// creation.
+fn seconds_to_heal(node: &Node, entries: &[Entry]) -> f64 {
+    let mut longest: f64 = 0.0;
+    for Entry { name, .. } in entries
+        .iter()
+        .filter(|entry| entry.is_service())
+        .rev()
+        .take(5)
+    {
+        let times = numbers(&node.sh(&format!(
+            "podman rm -f {name} >/dev/null
+             echo $EPOCHREALTIME
+             await 'systemctl -q is-active tripleo_{name} && podman exec {name} true'
+             date -d $(podman container inspect {name} | jq -r .[].Created) +%s.%N"
+        )));
+        longest = longest.max(times[1] - times[0]);
+    }
+    longest
 }
 
 /// Edits some services, and waits until the daemon has replaced them. Rounds count from 1.

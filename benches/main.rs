@@ -8,11 +8,14 @@ mod bare;
 mod contest;
 mod footprint;
 mod linear;
+#[path = "../molecule-equivalent-tests/harness/load.rs"]
+mod load;
 mod measure;
 #[allow(dead_code, reason = "the node suite uses the rest")]
 #[path = "../molecule-equivalent-tests/harness/node.rs"]
 mod node;
 mod quadlet;
+mod sockets;
 #[allow(dead_code, reason = "the node suite uses the rest")]
 #[path = "../molecule-equivalent-tests/harness/workload.rs"]
 mod workload;
@@ -35,7 +38,9 @@ fn main() {
     let mut parts: Vec<&str> = arguments.iter().map(String::as_str).collect();
     parts.retain(|argument| !argument.starts_with('-'));
     if parts.is_empty() {
-        parts = vec!["role", "scale", "files", "linear", "daemon"];
+        parts = vec![
+            "role", "scale", "files", "linear", "daemon", "healing", "sockets",
+        ];
     }
     for part in parts {
         match part {
@@ -46,9 +51,11 @@ fn main() {
             "files" => footprint::files(),
             "linear" => linear::run(),
             "daemon" => footprint::daemon(),
+            "healing" => footprint::healing(),
+            "sockets" => sockets::run(),
             _ => {
                 eprintln!(
-                    "`{part}` is not one of engine, role, quadlet, scale, files, linear and daemon."
+                    "`{part}` is not one of engine, role, quadlet, scale, files, linear, daemon, healing and sockets."
                 );
                 std::process::exit(2);
             }

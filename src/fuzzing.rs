@@ -4,9 +4,13 @@
 use crate::compat::flavor::FLAVORS;
 use crate::input::safe_words::{Nesting, SafeWords, redact};
 use crate::input::{Override, excerpt};
+use crate::observe::env_file;
 use crate::spec::definition::Definition;
+use crate::spec::quadlet::Command;
+use crate::spec::quadlet::syntax::{Document, expand, split_words};
 use crate::spec::settings::{Findings, Settings};
 use crate::spec::unit_file;
+use crate::spec::values::{Calendar, IpRange, Listener, Scalar, Subnet};
 use crate::syntax::{Node, Problem, literal, python, yaml};
 
 /// Reads the text as a Python literal, an override and a JSON definition.
@@ -25,6 +29,43 @@ pub fn literal(text: &str) {
 /// Reads the text as a YAML definition.
 pub fn yaml(text: &str) {
     check_definition(text, yaml::read(text), Nesting::Indentation);
+}
+
+/// Reads the text in the syntaxes that go line by line: a unit or Quadlet file, an env file, and
+/// the values within those.
+pub fn lines(text: &str) {
+    let document = Document::parse(text);
+    let count = text.split('\n').count();
+    assert!(
+        document
+            .bad_lines
+            .iter()
+            .all(|line| (1..=count).contains(line))
+    );
+    for found in &document.assignments {
+        assert!((1..=count).contains(&found.line));
+        let words = split_words(&found.value).unwrap_or_default();
+        let expanded = words.iter().filter_map(|word| expand(word, "a@b.service"));
+        let command = Command::new(expanded.collect(), true, words.last().map(String::as_str));
+        assert_ne!(command.has_created(&command.words), Some(false));
+        check_is_spelled_as_read::<Calendar>(&found.value);
+        check_is_spelled_as_read::<Listener>(&found.value);
+        check_is_spelled_as_read::<Subnet>(&found.value);
+        check_is_spelled_as_read::<IpRange>(&found.value);
+    }
+    if let Ok(file) = env_file::parse(text.as_bytes()) {
+        assert!(
+            file.variables
+                .keys()
+                .all(|name| !name.is_empty() && !name.contains(['=', '\n']))
+        );
+    }
+}
+
+fn check_is_spelled_as_read<T: Scalar>(text: &str) {
+    if let Some(value) = T::read(text) {
+        assert!(T::read(&value.to_string()) == Some(value));
+    }
 }
 
 fn check_definition(text: &str, tree: Result<Node, Problem>, nesting: Nesting) {

@@ -114,15 +114,22 @@ fn a_printed_command_reads_back_word_for_word() {
 
 /// Containers carry these fingerprints, so a difference here would restart them on an upgrade.
 #[test]
-fn fingerprints_and_units_of_the_first_release_hold() {
-    let shown = run(&["show", "tests/fixtures/definitions-1", "--json"]).json();
+fn fingerprints_and_units_of_earlier_releases_hold() {
+    assert_holds("tests/fixtures/definitions-1");
+    assert_holds("tests/fixtures/definitions-1-stacks");
+}
+
+fn assert_holds(fixture: &str) {
+    let shown = run(&["show", fixture, "--json"]).json();
     let shown = shown["containers"].as_array().unwrap();
-    let golden = std::fs::read(project().join("tests/fixtures/definitions-1.json")).unwrap();
+    let golden = std::fs::read(project().join(format!("{fixture}.json"))).unwrap();
     let golden: Vec<Json> = serde_json::from_slice(&golden).unwrap();
     assert_eq!(shown.len(), golden.len());
     for (now, then) in shown.iter().zip(&golden) {
         assert_eq!(now["name"], then["name"]);
         assert_eq!(now["fingerprint"], then["fingerprint"]);
+        // A socket that differed would be closed at the next replacement.
+        assert_eq!(now["socket"], then["socket"]);
         // A unit is rewritten in place, and may gain lines. It still says all that it said, but for
         // the commands that named a container by what could be an ID.
         let name = now["name"].as_str().unwrap();

@@ -70,3 +70,24 @@ fn an_export_is_valid_and_private_and_lists_its_losses() {
         .run("export", &[target])
         .assert_says(2, "not an empty directory");
 }
+
+#[test]
+fn a_socket_that_could_not_serve_its_container_is_an_error_at_its_line() {
+    let container = ("web.container", "[Container]\nImage=a\n");
+    for line in [
+        "Accept=yes",
+        "Service=other.service",
+        "ListenStream=80:80",
+        "[Soket]",
+        "junk",
+    ] {
+        let text = format!("[Socket]\nListenStream=8080\n{line}\n");
+        let files = Files::new(&[container, ("web.socket", &text)]);
+        files.run("validate", &[]).assert_says(2, "web.socket:3:");
+    }
+    let saved = "\u{feff}[Socket]\r\nListenStream = [::1]:80\r\n";
+    let files = Files::new(&[container, ("web.socket", saved), ("wbe.socket", saved)]);
+    files.run("validate", &[]).assert_says(0, "wbe.socket");
+    files.write("web.socket", "[Socket]\n");
+    files.run("validate", &[]).assert_says(2, "listens nowhere");
+}

@@ -172,3 +172,25 @@ fn a_mistake_in_the_options_is_placed() {
         output.assert_says(2, said);
     }
 }
+
+#[test]
+fn sockets_are_for_services_and_take_no_port_twice() {
+    for (keys, error) in [
+        ("sockets: 80", "only a service"),
+        (
+            "restart: always\nsockets: 80\nports: ['80:8080']",
+            "listened at twice",
+        ),
+        ("restart: always\nsockets: ['80:8080']", "not an address"),
+    ] {
+        let files = Files::new(&[("a.yml", &format!("image: a\n{keys}"))]);
+        files.run("validate", &[]).assert_says(2, error);
+    }
+    let files = Files::new(&[(
+        "a.yml",
+        "image: a\nrestart: always\nsockets: [53, 53/udp, /run/a%]",
+    )]);
+    let shown = files.run("show", &[]).stdout;
+    let lines = "ListenStream=53\nListenDatagram=53\nListenStream=/run/a%%\n";
+    assert!(shown.contains(lines), "{shown}");
+}

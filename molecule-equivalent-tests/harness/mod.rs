@@ -3,6 +3,7 @@
 mod background;
 mod daemon;
 mod definitions;
+pub mod load;
 pub mod node;
 pub mod pool;
 mod product;

@@ -32,6 +32,7 @@ mod replacement;
 mod resources;
 mod rootless;
 mod schedules;
+mod sockets;
 mod stack;
 mod stack_commands;
 mod surroundings;
@@ -46,6 +47,7 @@ pub fn all() -> impl Iterator<Item = &'static Scenario> {
     let subjects = [
         interruption::SCENARIOS,
         machine::SCENARIOS,
+        sockets::SCENARIOS,
         quadlet_users::SCENARIOS,
         quadlet_export::SCENARIOS,
         quadlet::SCENARIOS,
@@ -106,6 +108,7 @@ pub fn core() -> impl Iterator<Item = &'static Scenario> {
         operator::SCENARIOS,
         schedules::SCENARIOS,
         stack_commands::SCENARIOS,
+        sockets::SCENARIOS,
     ];
     subjects
         .into_iter()

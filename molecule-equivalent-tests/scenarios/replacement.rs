@@ -12,6 +12,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(an_update_still_starting_at_its_timeout_is_left_running),
     scenario!(the_old_container_gets_its_signal_and_its_volumes_carry_over).quick_on(Bookworm),
     scenario!(an_interrupted_update_keeps_its_own_say_on_rollback).needs(Need::Failpoints),
+    scenario!(only_a_service_that_is_up_and_healthy_lends_its_slot).quick_on(Trixie),
     scenario!(two_services_exchange_their_ports).quick_on(Trixie),
 ];
 
@@ -258,4 +259,34 @@ fn two_services_exchange_their_ports(node: &Node) {
     assert_contains(node.sh("podman port blue"), ":8002");
     assert_contains(node.sh("podman port green"), ":8001");
     node.assert_only("blue green", "blue green");
+}
+
+fn only_a_service_that_is_up_and_healthy_lends_its_slot(node: &Node) {
+    let define = |number| {
+        for name in ["a", "b", "c"] {
+            node.define(name, gated(number));
+        }
+        node.define("later", version(number, json!({"start_order": 1})));
+    };
+    define(1);
+    node.write("ready1", "");
+    node.converge();
+    let later = node.identity("later");
+    define(2);
+    let run = node.spawn("apply steps --concurrency 2 --wait healthy --settle 1h");
+    node.sh(
+        "for name in a b; do await podman exec $name grep 2 /version; done
+             await 'grep -l proving $STATE/intents/* | wc -l | grep 2'
+             fails podman container exists c.cm-new",
+    );
+    assert_eq!(node.version_of("c"), "1");
+
+    node.write("ready2", "");
+    node.sh("await podman exec c grep 2 /version; podman container exists a.cm-old");
+    assert_eq!(node.identity("later"), later);
+    node.write("crash2", "");
+    run.report().is(
+        1,
+        "a:replace:rolled_back b:replace:rolled_back c:replace:rolled_back later:replace:skipped",
+    );
 }

@@ -1,6 +1,7 @@
 //! The example stack, on real MariaDB, PHP and nginx.
 
-use crate::harness::node::{PLAYBOOK, PROJECT, on_host};
+use crate::harness::load::install_stand_ins;
+use crate::harness::node::{PLAYBOOK, PROJECT};
 use crate::harness::*;
 
 pub const SCENARIOS: &[Scenario] = &[
@@ -18,9 +19,8 @@ pub const EVERYTHING: &str = "app:create backend:create backup:create db-backups
 /// Gives the node the images, and a copy of the example in `/lab/stack`.
 pub fn prepare(node: &Node) {
     node.never_reuse();
-    on_host("molecule-equivalent-tests/lab/stand-ins", &["build"]);
-    node.sh("/project/molecule-equivalent-tests/lab/stand-ins import
-             cp -r /project/config-examples/stack stack");
+    install_stand_ins(node);
+    node.sh("cp -r /project/config-examples/stack stack");
 }
 
 /// The page counts its visits in the database.

@@ -4,6 +4,7 @@ use std::cell::{Ref, RefCell, RefMut};
 
 use super::event::{Event, Listener};
 use super::interrupt::Interrupt;
+use super::slots::Slots;
 use crate::host::container::Container;
 use crate::observe::Snapshot;
 use crate::plan::Action;
@@ -33,6 +34,7 @@ pub struct Caller<'a> {
 /// may be held across an `await`.
 pub struct Context<'a> {
     pub caller: Caller<'a>,
+    pub slots: Slots,
     snapshot: RefCell<Snapshot>,
     events: RefCell<Vec<Event>>,
 }
@@ -42,6 +44,7 @@ impl<'a> Context<'a> {
     pub fn new(caller: Caller<'a>, snapshot: Snapshot) -> Self {
         Self {
             caller,
+            slots: Slots::default(),
             snapshot: RefCell::new(snapshot),
             events: RefCell::default(),
         }

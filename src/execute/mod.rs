@@ -23,6 +23,7 @@ pub mod rollback;
 mod run;
 mod runs;
 pub mod schedule;
+mod slots;
 mod step;
 mod troubles;
 mod turn;

@@ -139,7 +139,15 @@ async fn take_turns(run: &Run<'_>, step: &Step, walk: &mut Walk<'_>, handlers: &
     };
     let must_stop = || run.halt().is_some();
     let concurrency = run.performer.concurrency(step.options.concurrency);
-    schedule::drive(walk, concurrency, must_stop, start, skipped).await;
+    schedule::drive(
+        walk,
+        concurrency,
+        &run.context.slots,
+        must_stop,
+        start,
+        skipped,
+    )
+    .await;
     if let Some(reason) = run.halt() {
         for index in walk.unvisited() {
             turn::skip(run, position(run, step, index), reason.clone(), true);

@@ -116,6 +116,10 @@ pub trait InitWriter {
     /// Writes a scheduled job's unit and timer, and enables and starts the timer.
     async fn write_schedule(&self, unit: &str, files: &ScheduleFiles) -> Result<()>;
 
+    /// Writes the socket unit for a service's unit, or with `None` deletes it. A socket that
+    /// listens goes on as it is.
+    async fn write_socket(&self, unit: &str, text: Option<&str>) -> Result<()>;
+
     /// Starts or stops a scheduled job's timer.
     async fn switch_timer(&self, unit: &str, is_on: bool) -> Result<()>;
 
@@ -123,8 +127,8 @@ pub trait InitWriter {
     /// call leaves it running.
     async fn run_scheduled(&self, unit: &str) -> Result<()>;
 
-    /// Stops, disables and deletes a unit, with its timers, its saved copy and what keeps it down.
-    /// Its dependants keep running, and an operator's drop-ins and mask stay.
+    /// Stops, disables and deletes a unit, with its timers, its socket, its saved copy and what
+    /// keeps it down. Its dependants keep running, and an operator's drop-ins and mask stay.
     async fn remove_unit(&self, unit: &str) -> Result<()>;
 
     /// Removes the timer that ran a unit's healthcheck, and leaves the unit running.
@@ -139,7 +143,8 @@ pub trait InitWriter {
     /// Writes, enables and starts a unit that serves the whole node.
     async fn install(&self, unit: &HostUnit) -> Result<()>;
 
-    /// Writes a file in Quadlet's directory, or with `None` deletes it. It bears on `unit`.
+    /// Writes a file in Quadlet's directory, or with `None` deletes it. It bears on `unit`. A
+    /// socket goes among the units instead, and is enabled.
     async fn install_quadlet_file(&self, unit: &str, path: &str, file: Option<&File>)
     -> Result<()>;
 

@@ -9,7 +9,7 @@ use crate::spec::unit_file::ScheduleFiles;
 /// A unit's files, and its state in systemd.
 #[derive(Clone, Debug, Default)]
 pub struct Unit {
-    /// The unit file in `/etc/systemd/system`, unless that is a scheduled job's.
+    /// Its file in the unit directory, unless that is a scheduled job's.
     pub text: Option<String>,
     pub enabled: bool,
     pub masked: bool,
@@ -18,6 +18,8 @@ pub struct Unit {
     pub has_legacy_timer: bool,
     /// What there is of a scheduled job's units under its name.
     pub schedule: Option<Schedule>,
+    /// The text of our socket unit for it. It is empty if only a part of that is there.
+    pub socket: Option<String>,
     /// Whether `stop --persist` keeps it from starting.
     pub is_kept_down: bool,
     /// What a replacement has saved of the file, for a rollback.

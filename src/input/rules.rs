@@ -71,6 +71,7 @@ pub fn check(definition: &Definition, tree: &Node, findings: &mut Findings) {
     rules.check_unit_settings();
     rules.check_log_options();
     rules.check_networks();
+    rules.check_sockets();
     rules.check_mounts();
     rules.check_schedule();
     rules.check_healthcheck();
@@ -195,6 +196,28 @@ impl Rules<'_> {
         if has_mode && networks.len() > 1 {
             let message = "this network mode excludes any other network";
             self.error("net", message, "keep one");
+        }
+    }
+
+    fn check_sockets(&mut self) {
+        let sockets = &self.settings.sockets;
+        if !sockets.is_empty() && self.definition.kind() != Kind::Service {
+            let remedy = "remove it, or add `restart: always`";
+            self.error("sockets", "only a service can have `sockets`", remedy);
+        }
+        for (index, socket) in sockets.iter().enumerate() {
+            let is_published = self.settings.ports.iter().any(|port| {
+                port.host_port.is_some()
+                    && port.host_port == socket.port
+                    && socket.is_udp == (port.protocol == "udp")
+            });
+            if is_published || sockets[..index].contains(socket) {
+                self.error(
+                    "sockets",
+                    format!("{socket} is listened at twice"),
+                    "keep one, in `sockets` or in `ports`",
+                );
+            }
         }
     }
 

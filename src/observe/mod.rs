@@ -1,6 +1,6 @@
 //! Takes a snapshot of the node. Nothing here changes anything.
 
-mod env_file;
+pub mod env_file;
 pub mod inputs;
 mod links;
 pub mod node;

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
+use std::time::Duration;
 
 use chrono::{DateTime, TimeDelta, Utc};
 use futures_util::future::try_join_all;
@@ -144,6 +145,8 @@ async fn inspect_jobs_on_call(host: &Host, steps: &[Step], snapshot: &mut Snapsh
 }
 
 async fn read_files(host: &Host, steps: &[Step]) -> Result<Snapshot> {
+    // This keeps the one thread busy, so the listings' requests go out first.
+    tokio::time::sleep(Duration::from_millis(1)).await;
     let mut snapshot = Snapshot::default();
     let mut reader = Reader::new(host.files.as_ref());
     for step in steps.iter().filter(|step| step.mode.reads_files()) {

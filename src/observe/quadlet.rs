@@ -1,13 +1,14 @@
 //! Reads what the node has of Quadlet units: their files, their states and what they run.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use super::Snapshot;
 use crate::host::container::Container;
 use crate::host::unit::{Unit, UnitState};
 use crate::host::{Host, Result};
 use crate::spec::definition::Definition;
-use crate::spec::quadlet::{Files, Quadlet, Runner};
+use crate::spec::quadlet::{Files, Quadlet, Runner, is_socket};
 use crate::spec::step::Step;
 
 /// Every Quadlet file that these steps, the records or the unfinished replacements are about.
@@ -39,14 +40,16 @@ impl Installation {
         if quadlets.is_empty() {
             return Ok(Self::default());
         }
-        let names: BTreeSet<String> = quadlets.iter().map(|one| one.runner.unit.clone()).collect();
+        let mut names = BTreeSet::new();
         let mut paths = BTreeSet::new();
         for quadlet in quadlets {
             paths.extend(quadlet.files.keys().cloned());
             paths.insert(quadlet.pin_path());
+            names.insert(quadlet.runner.unit.clone());
+            names.extend(quadlet.runner.socket.clone());
         }
         let mut units = host.init.units_named(&Vec::from_iter(names)).await?;
-        for (name, unit) in &mut units {
+        for (name, unit) in units.iter_mut().filter(|(name, _)| !is_socket(name)) {
             if !matches!(unit.state, UnitState::Active | UnitState::Inactive) {
                 unit.restarts = host.init.restarts(name).await?;
             }
@@ -94,7 +97,7 @@ pub async fn observe(
             .quadlets
             .entry(definition.name.clone())
             .or_default();
-        known.push(Quadlet::clone(quadlet).into());
+        known.push(Rc::clone(quadlet));
         let Some(container) = snapshot.container_of(&quadlet.runner).cloned() else {
             continue;
         };

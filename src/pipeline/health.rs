@@ -36,8 +36,7 @@ pub async fn health(
 }
 
 fn should_run(name: &str, snapshot: &Snapshot) -> bool {
-    let mut records = snapshot.state.records_named(name);
-    if let Some(record) = records.find(|record| record.definition().quadlet.is_some()) {
+    if let Some((record, _)) = snapshot.state.applied_quadlet(name) {
         let has_container = record
             .definition()
             .runner()

@@ -6,7 +6,7 @@ use crate::spec::definition::Definition;
 use crate::spec::keys::KEYS;
 use crate::spec::quadlet::syntax::boolean;
 use crate::spec::realm::realm;
-use crate::spec::values::{Port, Scalar};
+use crate::spec::values::{Listener, Port, Scalar};
 
 /// Podman's flags and systemd's keys that set a limit, each with what enforces it.
 const LIMITS: [(&str, Controller); 17] = [
@@ -31,6 +31,9 @@ const LIMITS: [(&str, Controller); 17] = [
 
 /// The values with which those set none.
 const NO_LIMIT: [&str; 4] = ["", "-1", "all", "infinity"];
+
+/// Stands for a flag, for an address at which systemd listens.
+const SOCKET: &str = "Listen";
 
 /// One thing that an entry asks for.
 struct Demand {
@@ -116,9 +119,15 @@ fn demands(definition: &Definition) -> Vec<Demand> {
                     .map(|value| Demand::new(key, key, value)),
             );
         }
+        for address in quadlet.listened_at() {
+            demands.push(Demand::new("ListenStream", SOCKET, &address));
+        }
         return demands;
     }
     let settings = &definition.settings;
+    for listener in &settings.sockets {
+        demands.push(Demand::new("sockets", SOCKET, &listener.address));
+    }
     for key in KEYS.iter().filter(|key| key.is_set(settings)) {
         if key.flag == "--publish" && !settings.can_publish_ports() {
             continue;
@@ -136,8 +145,12 @@ fn refusal(demand: &Demand, allowance: &Allowance) -> Option<String> {
         flag,
         value,
     } = demand;
-    if flag == "--publish" || flag == "-p" {
-        let port = Port::read(value)?.host_port?;
+    let port = match flag.as_str() {
+        "--publish" | "-p" => Port::read(value)?.host_port,
+        SOCKET => Listener::read(value)?.port,
+        _ => None,
+    };
+    if let Some(port) = port {
         return (port < allowance.lowest_port).then(|| about_port(port, allowance.lowest_port));
     }
     if allowance.lacks_subordinate_ids && needs_other_ids(flag, value) {
@@ -210,6 +223,7 @@ mod tests {
         for (settings, expected) in [
             (json!({"ports": ["1023:80"]}), "port 1023 needs root"),
             (json!({"ports": ["[::1]:53:53/udp"]}), "port 53 needs root"),
+            (json!({"sockets": ["[::1]:443"]}), "port 443 needs root"),
             (
                 json!({"mem_limit": "1g"}),
                 "no memory controller to enforce `mem_limit`",

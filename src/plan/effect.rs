@@ -90,6 +90,7 @@ pub fn of_unit(operation: &UnitOperation, snapshot: &mut Snapshot) {
         UnitOperation::Schedule { unit, files } => {
             unit_mut(unit, snapshot).schedule = Some(Schedule::in_effect(files.clone()));
         }
+        UnitOperation::Socket { unit, text } => unit_mut(unit, snapshot).socket.clone_from(text),
         UnitOperation::SwitchTimer { unit, is_on } => {
             if let Some(schedule) = &mut unit_mut(unit, snapshot).schedule {
                 schedule.is_waiting = *is_on;

@@ -200,8 +200,7 @@ pub fn is_lifted(hold: &Hold, snapshot: &Snapshot) -> bool {
 
 /// Whether a service runs under its unit, or a scheduled job's timer is started.
 pub fn is_up(name: &str, snapshot: &Snapshot) -> bool {
-    let mut records = snapshot.state.records_named(name);
-    if let Some(quadlet) = records.find_map(|record| record.definition().quadlet.as_ref()) {
+    if let Some((_, quadlet)) = snapshot.state.applied_quadlet(name) {
         return drift::is_up(quadlet, snapshot);
     }
     let Some(container) = snapshot.containers.get(name) else {

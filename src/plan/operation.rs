@@ -181,6 +181,11 @@ pub enum UnitOperation {
         unit: String,
         files: ScheduleFiles,
     },
+    /// Writes the socket unit for a service's unit, or with `None` deletes it.
+    Socket {
+        unit: String,
+        text: Option<String>,
+    },
     /// Starts or stops the timer of a scheduled job's unit.
     SwitchTimer {
         unit: String,

@@ -86,10 +86,9 @@ pub fn find(step: &Step, snapshot: &Snapshot) -> Orphans {
 fn dropped(step: &Step, snapshot: &Snapshot) -> Vec<String> {
     let mut due: Vec<String> = Vec::new();
     for name in &step.restoration.dropped {
-        let mut records = snapshot.state.records_named(name);
-        let quadlet = records.find_map(|record| record.definition().quadlet.as_ref());
+        let applied = snapshot.state.applied_quadlet(name);
         let is_going = |user: &str| due.iter().any(|going| going == user);
-        if quadlet.is_some_and(|one| removal::user_of(one, is_going, snapshot).is_some()) {
+        if applied.is_some_and(|(_, one)| removal::user_of(one, is_going, snapshot).is_some()) {
             continue;
         }
         let mut guests = snapshot.guests_of(name).into_iter();
@@ -102,15 +101,13 @@ fn dropped(step: &Step, snapshot: &Snapshot) -> Vec<String> {
 
 /// As with `remove`, the record stays, and with it the names of the anonymous volumes.
 fn plan_dropped(name: &str, snapshot: &Snapshot) -> Option<Plan> {
-    for record in snapshot.state.records_named(name) {
-        if let Some(quadlet) = &record.definition().quadlet {
-            return Some(removal::plan(
-                record,
-                quadlet,
-                Reason::NotInGeneration,
-                snapshot,
-            ));
-        }
+    if let Some((record, quadlet)) = snapshot.state.applied_quadlet(name) {
+        return Some(removal::plan(
+            record,
+            quadlet,
+            Reason::NotInGeneration,
+            snapshot,
+        ));
     }
     let (config_id, flavor) = match snapshot.containers.get(name) {
         Some(container) => (snapshot.config_id_of(container), container.labels.flavor?),
@@ -173,8 +170,8 @@ fn candidates(step: &Step, snapshot: &Snapshot) -> Vec<String> {
 
 /// Forms sort so that a Quadlet file comes before those that it may name.
 pub fn form_of(name: &str, snapshot: &Snapshot) -> Option<Form> {
-    let mut records = snapshot.state.records_named(name);
-    records.find_map(|record| Some(record.definition().quadlet.as_ref()?.form))
+    let (_, quadlet) = snapshot.state.applied_quadlet(name)?;
+    Some(quadlet.form)
 }
 
 /// Something that this step is to remove or forget.

@@ -33,6 +33,7 @@ impl<'a> Belongings<'a> {
         let unit = snapshot.unit(&unit_name);
         let has_unit = unit.text.is_some()
             || unit.schedule.is_some()
+            || unit.socket.is_some()
             || unit.enabled
             || unit.has_legacy_timer
             || !unit.state.is_down();

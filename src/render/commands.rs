@@ -7,7 +7,8 @@ use crate::plan::operation::{
 };
 use crate::spec::blueprint::Blueprint;
 use crate::spec::command_line;
-use crate::spec::names::timer_of;
+use crate::spec::names::{socket_of, timer_of};
+use crate::spec::quadlet::installed_path;
 use crate::spec::realm::realm;
 use crate::spec::secrets::{Secrets, is_terminal_control};
 
@@ -161,6 +162,13 @@ fn of_unit(operation: &UnitOperation) -> Vec<String> {
             reload,
             systemctl("enable --now", &timer_of(unit)),
         ],
+        UnitOperation::Socket { unit, text } => {
+            let verb = if text.is_some() { "write" } else { "delete" };
+            vec![
+                format!("# {verb} {dir}/{} and its decoy", socket_of(unit)),
+                reload,
+            ]
+        }
         UnitOperation::SwitchTimer { unit, is_on } => vec![systemctl(
             if *is_on { "start" } else { "stop" },
             &timer_of(unit),
@@ -183,14 +191,17 @@ fn of_quadlet(operation: &QuadletOperation) -> Option<String> {
     Some(match operation {
         QuadletOperation::Prepare(_) => return None,
         QuadletOperation::Install { path, file, .. } => {
-            let path = format!("{}/{path}", realm().quadlet_dir);
+            let path = installed_path(path);
             match file {
                 Some(_) => format!("# write {}", quote(&path)),
                 None => shell(["rm", &path]),
             }
         }
         QuadletOperation::Load(_) => daemon_reload(),
-        QuadletOperation::Start { runner, .. } => systemctl("start", &runner.unit),
+        QuadletOperation::Start { runner, .. } => match &runner.socket {
+            Some(socket) => systemctl(&format!("start {}", quote(socket)), &runner.unit),
+            None => systemctl("start", &runner.unit),
+        },
         QuadletOperation::Stop { runner, is_alone } => {
             let verb = if *is_alone {
                 "stop --job-mode=ignore-requirements"

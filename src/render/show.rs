@@ -7,7 +7,7 @@ use super::quadlet::hide_variables;
 use super::{STRONG, paint};
 use crate::spec::blueprint::Blueprint;
 use crate::spec::definition::Kind;
-use crate::spec::names::timer_of;
+use crate::spec::names::{socket_of, timer_of};
 use crate::spec::realm::realm;
 use crate::spec::revision::Revision;
 use crate::spec::secrets::{Secrets, printable, printable_lines};
@@ -25,6 +25,8 @@ pub struct Shown {
     unit: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     timer: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    socket: Option<String>,
 }
 
 impl Shown {
@@ -76,6 +78,7 @@ impl Shown {
             unit_name: (unit.is_some() || kind == Kind::Quadlet).then(|| revision.unit()),
             unit,
             timer,
+            socket: unit_file::socket::render(definition, revision.flavor()),
         }
     }
 
@@ -85,11 +88,15 @@ impl Shown {
         let heading = paint(STRONG, printable(&heading));
         let dir = &realm().unit_dir;
         let mut text = format!("{heading}\n{}\n", shell(&self.argv));
-        if let (Some(name), Some(unit)) = (&self.unit_name, &self.unit) {
-            text += &format!("\n# {dir}/{name}\n{}", printable_lines(unit));
-        }
-        if let (Some(name), Some(timer)) = (&self.unit_name, &self.timer) {
-            text += &format!("\n# {dir}/{}\n{}", timer_of(name), printable_lines(timer));
+        let name = self.unit_name.clone().unwrap_or_default();
+        let files = [
+            (timer_of(&name), &self.timer),
+            (socket_of(&name), &self.socket),
+        ];
+        for (name, file) in [(name, &self.unit)].into_iter().chain(files) {
+            if let Some(file) = file {
+                text += &format!("\n# {dir}/{name}\n{}", printable_lines(file));
+            }
         }
         text + "\n"
     }

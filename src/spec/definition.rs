@@ -1,5 +1,6 @@
 //! One entry of a step, validated.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -30,7 +31,7 @@ pub struct Definition {
     /// What it defines if that is a Quadlet unit. Its settings then only order it, and name its
     /// image and its inputs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub quadlet: Option<Box<Quadlet>>,
+    pub quadlet: Option<Rc<Quadlet>>,
     /// The config hash that the file itself carries: the original wrote it there.
     pub declared_hash: Option<String>,
     /// The services that `after` leads to, directly or through jobs.

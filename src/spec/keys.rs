@@ -11,9 +11,9 @@ use serde_json::Value as Json;
 use super::values::{
     AbsolutePath, Calendar, Capability, CgroupsMode, Command, ConfigFiles, Converge, CpuSet, Cpus,
     Dependencies, Entrypoint, HealthLog, HostEntry, HostsFile, IdMap, Image, ImageVolume, KillMode,
-    LogDriver, LongMount, MacAddress, Name, Namespace, Network, OnUnhealthy, Pairs, Port, Probe,
-    QuotedCommand, Restart, RunPolicy, Secret, SecurityOption, Setting, Shape, Signal, Size, Span,
-    SystemdMode, Tmpfs, Ulimit, UnitName, Verb, Volume, VolumesFrom,
+    Listener, LogDriver, LongMount, MacAddress, Name, Namespace, Network, OnUnhealthy, Pairs, Port,
+    Probe, QuotedCommand, Restart, RunPolicy, Secret, SecurityOption, Setting, Shape, Signal, Size,
+    Span, SystemdMode, Tmpfs, Ulimit, UnitName, Verb, Volume, VolumesFrom,
 };
 use crate::syntax::{Node, Problem};
 
@@ -156,6 +156,9 @@ define_keys! {
     mac_address []: Option<MacAddress>, Container, "--mac-address";
     /// Published ports. Ignored on the host's network.
     ports [publish, published, published_ports]: Vec<Port>, Container, "--publish";
+    /// Addresses at which [systemd listens](sockets.md) for a service, so that a replacement
+    /// refuses no connection. The server must take its sockets from systemd.
+    sockets []: Vec<Listener>, Container, "";
     /// Publishes every exposed port.
     publish_all []: bool, Container, "--publish-all";
     /// Exposed ports.
@@ -355,7 +358,7 @@ define_keys! {
 pub const IGNORED: [&str; 5] = ["$schema", "config_volume", "debug", "log_level", "name"];
 
 /// The keys that release 1.0 did not have. It only warned of what resembles them, and so do we.
-pub const ADDED_SINCE_1_0: [&str; 11] = [
+pub const ADDED_SINCE_1_0: [&str; 12] = [
     "files",
     "health_log_destination",
     "health_max_log_count",
@@ -364,6 +367,7 @@ pub const ADDED_SINCE_1_0: [&str; 11] = [
     "no_healthcheck",
     "no_hostname",
     "schedule",
+    "sockets",
     "tls_verify",
     "unsetenv",
     "unsetenv_all",

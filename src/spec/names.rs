@@ -55,6 +55,11 @@ pub fn timer_of(unit: &str) -> String {
     format!("{}.timer", unit.trim_end_matches(".service"))
 }
 
+/// The name of the socket unit that listens for a service's unit.
+pub fn socket_of(unit: &str) -> String {
+    format!("{}.socket", unit.trim_end_matches(".service"))
+}
+
 /// The repository under which images are named so that `podman image prune` spares them.
 const KEPT_REPOSITORY: &str = "localhost/container-manage/kept";
 

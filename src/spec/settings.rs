@@ -215,6 +215,7 @@ impl Settings {
     pub fn as_release_1_0_read_them(&self) -> Self {
         Self {
             files: ConfigFiles::default(),
+            sockets: Vec::new(),
             hosts_file: None,
             no_hostname: false,
             health_log_destination: None,

@@ -1,5 +1,6 @@
 //! The whole state directory in memory, and the changes that can be made to it.
 
+use crate::spec::quadlet::Quadlet;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -109,19 +110,24 @@ impl State {
         self.records_named(name).find(|record| record.has_unit())
     }
 
+    /// What was last applied under an entry's name, in any step, if that was a Quadlet file.
+    pub fn applied_quadlet(&self, name: &str) -> Option<(&Record, &Quadlet)> {
+        let mut records = self.records_named(name);
+        records.find_map(|record| Some((record, record.definition().quadlet.as_deref()?)))
+    }
+
     /// The record of the Quadlet file whose entry, unit or container has this name.
     pub fn quadlet_named(&self, name: &str) -> Option<&Record> {
-        let mut own = self.records_named(name);
-        own.find(|record| record.definition().quadlet.is_some())
-            .or_else(|| {
-                self.all_records().find(|record| {
-                    record.definition().runner().is_some_and(|runner| {
-                        runner.container.as_deref() == Some(name)
-                            || runner.unit.trim_end_matches(".service")
-                                == name.trim_end_matches(".service")
-                    })
+        let own = self.applied_quadlet(name).map(|(record, _)| record);
+        own.or_else(|| {
+            self.all_records().find(|record| {
+                record.definition().runner().is_some_and(|runner| {
+                    runner.container.as_deref() == Some(name)
+                        || runner.unit.trim_end_matches(".service")
+                            == name.trim_end_matches(".service")
                 })
             })
+        })
     }
 
     /// Every record, by name.

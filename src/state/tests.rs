@@ -3,11 +3,13 @@
 use std::path::Path;
 use std::rc::Rc;
 
+use super::archive::Archive;
 use super::directory::{self, WriteError};
 use super::history::{self, HistoryEntry};
-use super::{Edit, FrontEnd, Hold, HoldReason, Outcome, Record};
+use super::{Edit, FrontEnd, Hold, HoldReason, Outcome, Phase, Record};
 use crate::host::real::{self, Access};
 use crate::host::store::Store;
+use crate::spec::copies::file_key;
 use crate::spec::fingerprint::fingerprint;
 
 fn store_at(dir: &Path) -> Box<dyn Store> {
@@ -58,8 +60,52 @@ fn the_first_format_opens_whole() {
 }
 
 #[test]
+fn what_the_first_format_has_gained_opens_whole() {
+    let store = fixture("state-1-stacks");
+    let state = directory::load(store.as_ref()).unwrap();
+    assert!(state.damaged.is_empty() && state.unreadable.is_empty());
+    assert_eq!(state.all_records().count(), 8);
+    assert_eq!(state.troubles.len(), 1);
+    assert!(state.stagings.values().next().unwrap().newer.is_some());
+    let web = &state.service("web").unwrap().revision;
+    assert_eq!(web.definition.settings.sockets.len(), 2);
+    assert_eq!(web.contents[&file_key("/etc/web.conf")].text(), "first");
+    let site = state.quadlet_named("site").unwrap().definition();
+    assert_eq!(
+        site.runner().unwrap().socket.as_deref(),
+        Some("site.socket")
+    );
+    assert_eq!(state.intents["web"].phase, Phase::Proving);
+    assert!(state.intents["site"].quadlet.is_some());
+
+    let archive = Archive(store.as_ref());
+    let generations = archive.generations().unwrap();
+    assert_eq!(generations.len(), 6);
+    assert_eq!(generations[0].heading.message.as_deref(), Some("first"));
+    assert!(archive.way_back().unwrap().unwrap().is_atomic);
+    assert!(!archive.previous().unwrap().is_empty());
+    assert!(!archive.needed_images().unwrap().is_empty());
+    assert_ne!(archive.ledger().unwrap(), Default::default());
+    let kept = generations
+        .iter()
+        .flat_map(|one| one.lineup.records.values());
+    for record in state.all_records().chain(kept.map(Rc::as_ref)) {
+        assert_eq!(
+            record.revision.computed_fingerprint(),
+            record.revision.fingerprint
+        );
+    }
+    assert!(history::read(store.as_ref()).unwrap().len() > 10);
+}
+
+#[test]
 fn the_first_formats_records_are_saved_under_their_own_names_and_read_back_equal() {
-    let original = fixture("state-1");
+    assert_saved_as_read("state-1");
+    assert_saved_as_read("state-1-stacks");
+}
+
+fn assert_saved_as_read(name: &str) {
+    let original = fixture(name);
     let state = directory::load(original.as_ref()).unwrap();
     let dir = tempfile::tempdir().unwrap();
     let copy = store_at(dir.path());

@@ -107,6 +107,11 @@ proptest! {
     }
 
     #[test]
+    fn any_lines_are_read_without_a_panic(text in "(\\[A]\n|K=|[\n\r\\\\'\" %$#é]|--name|x2|:80){0,24}") {
+        fuzzing::lines(&text);
+    }
+
+    #[test]
     fn damaged_text_is_refused_without_a_panic(
         definition in almost_a_definition(),
         at: prop::sample::Index,

@@ -1,15 +1,17 @@
 //! Waits until a container has shown that it works, or that it does not.
 
+use std::cell::{Cell, OnceCell};
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::death;
 use super::session::Session;
 use crate::execute::failure::Failure;
+use crate::execute::slots::{Loan, Slots};
 use crate::host::Poll;
 use crate::host::container::{Container, ContainerState, Health};
 use crate::host::engine::{Details, ExecRequest};
@@ -18,6 +20,16 @@ use crate::plan::operation::Check;
 
 /// How long a trial of the probe may take, and the longest pause between two.
 const TRIAL_LIMIT: Duration = Duration::from_secs(5);
+
+/// Podman probes once by itself just after a start. A container that must settle anyway is given
+/// this long for that, which usually spares two execs.
+const OWN_PROBE_WAIT: Duration = Duration::from_millis(700);
+
+/// How often a container that only has to stay up is looked at. Each look costs Podman some work.
+const SETTLE_POLL: Duration = Duration::from_millis(250);
+
+/// The shortest pause between two looks at one that is not healthy yet.
+const HEALTH_POLL: Duration = Duration::from_millis(100);
 
 /// How long a wait for health goes unexplained.
 const SILENT_WAIT: Duration = Duration::from_secs(2);
@@ -29,9 +41,10 @@ pub async fn pass_all(
     checks: &[Check],
     is_interruptible: bool,
 ) -> Result<(), Failure> {
+    let lender = &Lender::new(session, checks.len());
     let mut gates = FuturesUnordered::new();
     for check in checks {
-        gates.push(async move { (check, pass(session, check, is_interruptible).await) });
+        gates.push(async move { (check, pass(session, check, is_interruptible, lender).await) });
     }
     let mut result = Ok(());
     while let Some((check, verdict)) = gates.next().await {
@@ -49,7 +62,38 @@ pub async fn pass_all(
     result
 }
 
-async fn pass(session: &Session<'_>, check: &Check, is_interruptible: bool) -> Result<(), Failure> {
+/// Lends a turn's slot once all of its containers are up, and as healthy as they have to be.
+pub struct Lender<'a> {
+    slots: &'a Slots,
+    not_up_yet: Cell<usize>,
+    loan: OnceCell<Loan<'a>>,
+}
+
+impl<'a> Lender<'a> {
+    /// For a turn that has this many containers at their gates.
+    pub fn new(session: &Session<'a>, containers: usize) -> Self {
+        Self {
+            slots: &session.context.slots,
+            not_up_yet: Cell::new(containers),
+            loan: OnceCell::new(),
+        }
+    }
+
+    fn count_one_up(&self) {
+        self.not_up_yet.set(self.not_up_yet.get() - 1);
+        if self.not_up_yet.get() == 0 {
+            self.loan.get_or_init(|| self.slots.lend());
+        }
+    }
+}
+
+/// Has one container pass its gate.
+pub async fn pass(
+    session: &Session<'_>,
+    check: &Check,
+    is_interruptible: bool,
+    lender: &Lender<'_>,
+) -> Result<(), Failure> {
     let container = session.container(&check.name)?;
     let mut watch = Watch {
         session,
@@ -57,11 +101,13 @@ async fn pass(session: &Session<'_>, check: &Check, is_interruptible: bool) -> R
         began: Instant::now(),
         entered: session.host.init.now(),
         first_start: None,
-        trial: Trial::new(),
+        trial: Trial::after(check.gate.settle.min(OWN_PROBE_WAIT)),
         has_explained: false,
         stopping_since: None,
     };
     let mut poll = Poll::default();
+    // After another entry's container, the turn may go on to stop something.
+    let mut may_lend = !check.is_named;
     loop {
         let details = session.inspect(&container).await;
         let details = details.map_err(Failure::left_running)?;
@@ -70,13 +116,16 @@ async fn pass(session: &Session<'_>, check: &Check, is_interruptible: bool) -> R
             Finding::Dead => return Err(watch.died(&details).await),
             Finding::Passed => return watch.confirm(&details).await,
             Finding::Settling(left) => {
-                let _ = timeout(left, poll.pause()).await;
+                if std::mem::take(&mut may_lend) {
+                    lender.count_one_up();
+                }
+                sleep(left.min(SETTLE_POLL)).await;
             }
             Finding::Stopping => poll.pause().await,
             Finding::NotHealthyYet => {
                 if !watch.trial.passes(session, &details).await {
                     watch.may_wait_on(&details, is_interruptible)?;
-                    poll.pause().await;
+                    tokio::join!(poll.pause(), sleep(HEALTH_POLL));
                 }
             }
         }
@@ -196,9 +245,9 @@ struct Trial {
 }
 
 impl Trial {
-    fn new() -> Self {
+    fn after(delay: Duration) -> Self {
         Self {
-            next: Some(Instant::now()),
+            next: Some(Instant::now() + delay),
             pause: Duration::from_millis(200),
             output: String::new(),
         }

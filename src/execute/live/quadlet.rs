@@ -9,8 +9,9 @@ use chrono::{DateTime, Utc};
 use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep};
 
+use super::gate::Lender;
 use super::session::Session;
-use super::{create, gate, resources};
+use super::{create, gate, resources, units};
 use crate::execute::failure::Failure;
 use crate::host::container::{Container, Health};
 use crate::host::unit::{UnitFailure, UnitState};
@@ -104,6 +105,7 @@ async fn note_state(session: &Session<'_>, unit: &str) -> Result<UnitState> {
 }
 
 async fn start(session: &Session<'_>, runner: &Runner, gate: Gate) -> Result<(), Failure> {
+    open_socket(session, runner).await?;
     let since = session.host.init.now();
     session
         .since
@@ -130,6 +132,19 @@ async fn start(session: &Session<'_>, runner: &Runner, gate: Gate) -> Result<(),
     noted?;
     look(session, runner).await?;
     Ok(())
+}
+
+/// A unit gets only the sockets that listen when it starts. systemd opens none for one that runs.
+async fn open_socket(session: &Session<'_>, runner: &Runner) -> Result<(), Failure> {
+    let init = &session.host.init;
+    let Some(socket) = &runner.socket else {
+        return Ok(());
+    };
+    init.writer().load_generated(&runner.unit).await?;
+    if init.state(&runner.unit).await? == UnitState::Active {
+        return Ok(());
+    }
+    units::open_socket(session, socket).await
 }
 
 /// With `Notify=healthy`, systemd waits out its whole timeout for a container that is unhealthy.
@@ -200,8 +215,9 @@ pub async fn pass_all(
     gate: Gate,
     is_interruptible: bool,
 ) -> Result<(), Failure> {
+    let lender = Lender::new(session, runners.len());
     let gates = runners.iter().map(async |runner| {
-        let result = pass(session, runner, gate, is_interruptible).await;
+        let result = pass(session, runner, gate, is_interruptible, &lender).await;
         result.map_err(|failure| {
             if runners.len() > 1 {
                 failure.of(&runner.unit)
@@ -218,13 +234,14 @@ async fn pass(
     runner: &Runner,
     gate: Gate,
     is_interruptible: bool,
+    lender: &Lender<'_>,
 ) -> Result<(), Failure> {
     let started = session.since.borrow().get(&runner.unit).copied();
     let container = look(session, runner).await.map_err(Failure::left_running)?;
     let mut verdict = Ok(());
     if let Some(container) = &container {
         let check = Check::new(&container.name, None, gate);
-        verdict = gate::pass_all(session, &[check], is_interruptible).await;
+        verdict = gate::pass(session, &check, is_interruptible, lender).await;
     } else if runner.container.is_none() {
         sleep(gate.settle).await;
     }

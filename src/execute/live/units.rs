@@ -8,6 +8,7 @@ use crate::host::container::{Container, ContainerState, Health};
 use crate::host::{Error, ErrorKind, Result};
 use crate::plan::operation::UnitOperation;
 use crate::plan::{Cause, effect};
+use crate::spec::names::socket_of;
 
 /// Performs one.
 pub async fn change(session: &Session<'_>, operation: &UnitOperation) -> Result<(), Failure> {
@@ -94,6 +95,7 @@ async fn call(session: &Session<'_>, operation: &UnitOperation) -> Result<(), Fa
         UnitOperation::ForgetScope(id) => init.forget_scope(id).await?,
         UnitOperation::Install(unit) => init.install(unit).await?,
         UnitOperation::Schedule { unit, files } => init.write_schedule(unit, files).await?,
+        UnitOperation::Socket { unit, text } => init.write_socket(unit, text.as_deref()).await?,
         UnitOperation::SwitchTimer { unit, is_on } => init.switch_timer(unit, *is_on).await?,
         UnitOperation::KeepDown { unit, is_kept_down } => {
             init.keep_down(unit, *is_kept_down).await?
@@ -143,12 +145,26 @@ fn mark_signal(session: &Session<'_>, unit: &str) {
 
 async fn start(session: &Session<'_>, unit: &str) -> Result<(), Failure> {
     let container = container_under(session, unit).ok_or_else(Failure::removed)?;
+    if session.context.snapshot().unit(unit).socket.is_some() {
+        open_socket(session, &socket_of(unit)).await?;
+    }
     session.mark_start(&container);
     if let Err(error) = session.host.init.writer().start_own(unit).await {
         return Err(death::failed_start(session, &container, unit, error).await);
     }
     session.started.borrow_mut().insert(container.name);
     Ok(())
+}
+
+/// Has a socket listen. An address that is taken is its service's own failure.
+pub async fn open_socket(session: &Session<'_>, socket: &str) -> Result<(), Failure> {
+    match session.host.init.writer().start(socket).await {
+        Ok(()) => Ok(()),
+        Err(error) if error.kind == ErrorKind::UnitFailed => {
+            Err(Failure::new(Cause::Itself, error.message))
+        }
+        Err(error) => Err(session.shutdown().await.unwrap_or(error.into())),
+    }
 }
 
 /// A dependant is owed its start for as long as trying again could help.

@@ -9,6 +9,7 @@ use proptest::sample::{Index, select};
 use tokio::time::{Instant, sleep};
 
 use super::drive;
+use crate::execute::slots::Slots;
 use crate::plan::walk::{Ending, Walk};
 use crate::spec::definition::Definition;
 use crate::spec::graph::Graph;
@@ -120,6 +121,7 @@ impl Case {
         drive(
             &mut walk,
             self.concurrency,
+            &Slots::default(),
             || false,
             |_, entry| recorder.perform(entry, &self.work[entry]),
             |_, _, ending| has_blocked |= ending != Ending::NotNeeded,
@@ -244,4 +246,47 @@ proptest! {
     fn the_scheduler_agrees_with_the_model(case in any_case()) {
         case.check();
     }
+}
+
+/// How long six entries take that each work for a second, and then settle for ten, and how many
+/// work at once.
+#[tokio::main(flavor = "current_thread", start_paused = true)]
+async fn settle_six(concurrency: usize, last_order: i64) -> (u64, usize) {
+    let mut definitions = vec![Definition::default(); 6];
+    for (number, definition) in definitions.iter_mut().enumerate() {
+        definition.name = format!("e{number}");
+    }
+    definitions[5].settings.start_order = Some(last_order);
+    let graph = Graph::build(&definitions, &Options::default()).unwrap();
+    let slots = Slots::default();
+    let working = Cell::new(0);
+    let most = Cell::new(0);
+    let turn = async || {
+        working.set(working.get() + 1);
+        most.set(most.get().max(working.get()));
+        sleep(Duration::from_secs(1)).await;
+        working.set(working.get() - 1);
+        let _loan = slots.lend();
+        sleep(Duration::from_secs(10)).await;
+        Ending::Succeeded { changed: true }
+    };
+    let began = Instant::now();
+    let mut walk = Walk::new(&graph, false);
+    drive(
+        &mut walk,
+        concurrency,
+        &slots,
+        || false,
+        |_, _| turn(),
+        |_, _, _| {},
+    )
+    .await;
+    (began.elapsed().as_secs(), most.get())
+}
+
+#[test]
+fn a_lent_slot_is_used_within_its_order_unless_concurrency_is_one() {
+    assert_eq!(settle_six(2, 0), (13, 2));
+    assert_eq!(settle_six(2, 1), (24, 2));
+    assert_eq!(settle_six(1, 0), (66, 1));
 }

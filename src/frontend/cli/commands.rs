@@ -94,8 +94,7 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Remove the images that were used here and are no longer needed, and removed services' log
-    /// files
+    /// Remove the images and log files that are no longer needed
     Prune(OutputArgs),
     /// Check the definitions; needs no Podman, systemd or root
     Validate {
@@ -150,8 +149,7 @@ pub enum Command {
         #[command(flatten)]
         definitions: DefinitionArgs,
     },
-    /// Show every managed container; exits with 1 if one has a problem, or else 3 if one has
-    /// drifted
+    /// Show every managed container; exits with 1 for a problem, or else 3 for drift
     Status {
         /// Show only this stack, and compare it with its definitions
         dir: Option<PathBuf>,

@@ -3,6 +3,7 @@
 mod commands;
 mod export;
 mod generate;
+mod help;
 mod parse;
 mod queries;
 

@@ -3,9 +3,10 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser};
+use clap::{ArgMatches, FromArgMatches, Parser};
 
 use super::commands::Cli;
+use super::help;
 use crate::frontend::named::{DirectoryOptions, directory_options};
 use crate::input::diagnostic::Diagnostic;
 
@@ -20,7 +21,7 @@ pub enum Unparsed {
 /// The command, and the file that has given some of its options if one has.
 pub fn parse() -> Result<(Cli, Option<PathBuf>), Unparsed> {
     let mut words: Vec<OsString> = std::env::args_os().collect();
-    let mut command = Cli::command();
+    let mut command = help::command();
     let matches = command
         .try_get_matches_from_mut(&words)
         .map_err(Unparsed::Arguments)?;

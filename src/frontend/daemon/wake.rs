@@ -17,8 +17,10 @@ use crate::host::real::Access;
 use crate::host::real::events::{self, Event};
 use crate::state::directory::PAUSE_MARKER;
 
-/// How long nothing must have happened before the daemon looks.
-const QUIET: Duration = Duration::from_millis(500);
+/// How long no file must have changed before the daemon looks.
+const FILE_QUIET: Duration = Duration::from_millis(500);
+/// The same for the node, where a service may be down meanwhile.
+const NODE_QUIET: Duration = Duration::from_millis(200);
 /// A container in a crash loop is never quiet, and must not keep the others from being healed.
 const LONGEST_NODE_BURST: Duration = Duration::from_secs(2);
 const LONGEST_FILE_BURST: Duration = Duration::from_secs(30);
@@ -29,13 +31,15 @@ const LONGEST_RECONNECT: Duration = Duration::from_secs(30);
 struct Burst {
     /// The times of the first and of the latest.
     span: watch::Sender<Option<(Instant, Instant)>>,
+    quiet: Duration,
     longest: Duration,
 }
 
 impl Burst {
-    fn new(longest: Duration) -> Self {
+    fn new(quiet: Duration, longest: Duration) -> Self {
         Self {
             span: watch::Sender::new(None),
+            quiet,
             longest,
         }
     }
@@ -53,7 +57,7 @@ impl Burst {
     /// When it counts as over. `None` if there is none.
     fn end(&self) -> Option<Instant> {
         let (first, latest) = (*self.span.borrow())?;
-        Some((latest + QUIET).min(first + self.longest))
+        Some((latest + self.quiet).min(first + self.longest))
     }
 
     async fn begun(&self) {
@@ -91,9 +95,9 @@ impl Waker {
         let fixed = [dir, &pause_marker].into_iter().chain(overrides);
         let fixed = fixed.map(|path| std::path::absolute(path).unwrap_or_else(|_| path.to_owned()));
         Self {
-            files: Arc::new(Burst::new(LONGEST_FILE_BURST)),
-            node: Burst::new(LONGEST_NODE_BURST),
-            node_for_healing: Burst::new(LONGEST_NODE_BURST),
+            files: Arc::new(Burst::new(FILE_QUIET, LONGEST_FILE_BURST)),
+            node: Burst::new(NODE_QUIET, LONGEST_NODE_BURST),
+            node_for_healing: Burst::new(NODE_QUIET, LONGEST_NODE_BURST),
             fixed: fixed.collect(),
             inputs: RefCell::default(),
             watcher: RefCell::default(),

@@ -11,6 +11,8 @@ use crate::host::container::Container;
 use crate::host::init::SystemState;
 use crate::host::unit::{UnitFailure, UnitState};
 use crate::host::{ErrorKind, Host};
+use crate::spec::names::socket_of;
+use crate::spec::unit_file::socket;
 
 const WEB: &str = "tripleo_web.service";
 const SIDE: &str = "tripleo_side.service";
@@ -286,4 +288,21 @@ pub async fn a_host_unit_is_installed(rig: &impl Rig) {
     assert!(!host.init.needs_reload());
     unit.files[0].1.push_str("# A later release\n");
     assert!(!host.init.is_installed(&unit).await.unwrap());
+}
+
+pub async fn a_socket_reads_back_and_goes_with_its_unit(rig: &impl Rig) {
+    let host = rig.host().await;
+    let init = host.init.writer();
+    let revision = service("web", json!({"sockets": ["127.0.0.1:8080"]}));
+    let text = socket::render(&revision.definition, revision.flavor());
+    create(&host, &revision).await;
+    init.write_socket(WEB, text.as_deref()).await.unwrap();
+    assert_eq!(host.init.units().await.unwrap().units[WEB].socket, text);
+    init.write_unit(WEB, &unit_text(&revision), false)
+        .await
+        .unwrap();
+    init.start_own(WEB).await.unwrap();
+    init.remove_unit(WEB).await.unwrap();
+    assert_eq!(host.init.unit(WEB).await.unwrap().socket, None);
+    assert!(host.init.state(&socket_of(WEB)).await.unwrap().is_down());
 }

@@ -25,6 +25,7 @@ impl StoredUnit {
             || self.enabled
             || self.masked
             || self.has_legacy_timer
+            || self.socket.is_some()
             || self.schedule.is_some();
         is_on_disk || self.loaded.is_some() || self.state != UnitState::Inactive
     }
@@ -37,6 +38,7 @@ impl StoredUnit {
             masked: self.masked,
             has_legacy_timer: self.has_legacy_timer,
             schedule: self.schedule.clone(),
+            socket: self.socket.clone(),
             is_kept_down: self.is_kept_down,
             saved_copy: self.saved.clone().map(SavedCopy::from_content),
             loaded: self.loaded.is_some(),
@@ -344,6 +346,13 @@ impl InitWriter for Process {
         self.switch_timer(unit, true).await
     }
 
+    async fn write_socket(&self, unit: &str, text: Option<&str>) -> Result<()> {
+        self.change_files(Action::WriteSocket, unit, true, |unit| {
+            unit.socket = text.map(str::to_owned);
+        })
+        .await
+    }
+
     async fn switch_timer(&self, unit: &str, is_on: bool) -> Result<()> {
         self.change_unit(Action::SwitchTimer, unit, |unit| {
             if let Some(schedule) = &mut unit.schedule {
@@ -378,6 +387,7 @@ impl InitWriter for Process {
             unit.reset_failed();
             unit.has_legacy_timer = false;
             unit.schedule = None;
+            unit.socket = None;
             unit.is_kept_down = false;
             unit.enabled = false;
             unit.text = None;

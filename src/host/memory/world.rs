@@ -101,6 +101,7 @@ pub enum Action {
     ForgetFailure,
     KeepDown,
     WriteSchedule,
+    WriteSocket,
     SwitchTimer,
     RemoveLegacyTimer,
     OrderScope,
@@ -182,6 +183,8 @@ pub struct StoredUnit {
     pub masked: bool,
     pub has_legacy_timer: bool,
     pub schedule: Option<Schedule>,
+    /// The text of its socket unit. Listening is not modelled.
+    pub socket: Option<String>,
     pub is_kept_down: bool,
     pub loaded: Option<Rc<UnitFile>>,
     /// It was enabled at the last reload, so it stays in memory while inactive.

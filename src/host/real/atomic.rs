@@ -102,6 +102,15 @@ pub fn create_dirs(dir: &Path, mode: u32) -> Result<()> {
         .map_err(|cause| Error::io("create", dir, cause))
 }
 
+/// Makes a symbolic link, unless there is one of that name.
+pub fn link(target: &Path, path: &Path) -> Result<()> {
+    if path.is_symlink() {
+        return Ok(());
+    }
+    let linked = std::os::unix::fs::symlink(target, path).and_then(|()| sync_parent(path));
+    linked.map_err(|cause| Error::io("write", path, cause))
+}
+
 /// Removes a file or a tree. One that is already gone is no error.
 pub fn remove(path: &Path) -> Result<()> {
     let _ = fs::remove_file(temporary_for(path));

@@ -10,7 +10,7 @@ use crate::spec::quadlet::{ENVIRONMENT, Form, OWN_SECTION};
 use crate::spec::realm::realm;
 use crate::spec::secrets::{HIDDEN, printable};
 use crate::spec::settings::near_miss;
-use crate::spec::values::{AbsolutePath, Scalar, Span};
+use crate::spec::values::{AbsolutePath, Listener, Scalar, Span};
 
 const COMMON_SECTIONS: [&str; 5] = ["Unit", "Service", "Install", "Quadlet", OWN_SECTION];
 const OWN_KEYS: [&str; 4] = ["StartOrder", "Watch", "Rollback", "Timeout"];
@@ -121,8 +121,36 @@ impl UnitFile {
         }
     }
 
-    /// Reports all that can be told without generating it.
+    /// Reports all that can be told of a Quadlet file without generating it.
     pub fn check(&self, form: Form, generator: &dyn Generator, diagnostics: &mut Diagnostics) {
+        let sections = [&COMMON_SECTIONS[..], &[form.section()]].concat();
+        self.check_layout(&form.to_string(), &sections, diagnostics);
+        self.check_assignments(diagnostics, |found| match found.section.as_str() {
+            OWN_SECTION => in_own_key(found),
+            "Unit" | "Service" | "Install" => in_systemds_key(found, generator),
+            section if section == form.section() => in_podmans_key(found, form, generator),
+            _ => None,
+        });
+        self.check_boot_target(diagnostics);
+    }
+
+    /// The same for the socket beside one.
+    pub fn check_socket(&self, generator: &dyn Generator, diagnostics: &mut Diagnostics) {
+        self.check_layout("socket", &["Unit", "Socket", "Install"], diagnostics);
+        self.check_assignments(diagnostics, |found| {
+            in_socket(found).or_else(|| in_systemds_key(found, generator))
+        });
+        let mut assignments = self.document.assignments.iter();
+        if !assignments.any(|found| found.key.starts_with("Listen") && !found.value.is_empty()) {
+            diagnostics.error(
+                &self.path,
+                "this socket listens nowhere",
+                "add `ListenStream=PORT` under [Socket]",
+            );
+        }
+    }
+
+    fn check_layout(&self, ending: &str, sections: &[&str], diagnostics: &mut Diagnostics) {
         for line in &self.document.bad_lines {
             let message =
                 "this is neither a comment, a [Section] nor a Key=value within one".to_owned();
@@ -137,8 +165,8 @@ impl UnitFile {
             ));
         }
         for (name, line) in &self.document.sections {
-            if let Some(remedy) = remedy_for_section(name, form) {
-                let message = format!("a .{form} file has no section [{name}]");
+            if let Some(remedy) = remedy_for_section(name, sections) {
+                let message = format!("a .{ending} file has no section [{name}]");
                 diagnostics.push(self.diagnostic(
                     *line,
                     format!("[{name}]"),
@@ -148,14 +176,15 @@ impl UnitFile {
                 ));
             }
         }
+    }
+
+    fn check_assignments(
+        &self,
+        diagnostics: &mut Diagnostics,
+        find: impl Fn(&Assignment) -> Mistake,
+    ) {
         for found in &self.document.assignments {
-            let mistake = match found.section.as_str() {
-                OWN_SECTION => in_own_key(found),
-                "Unit" | "Service" | "Install" => in_systemds_key(found, generator),
-                section if section == form.section() => in_podmans_key(found, form, generator),
-                _ => None,
-            };
-            if let Some((message, remedy)) = mistake {
+            if let Some((message, remedy)) = find(found) {
                 self.report(found, Severity::Error, message, &remedy, diagnostics);
             }
             if let Some((message, remedy)) =
@@ -164,7 +193,6 @@ impl UnitFile {
                 self.report(found, Severity::Error, message, remedy, diagnostics);
             }
         }
-        self.check_boot_target(diagnostics);
     }
 
     /// A user's systemd has no `multi-user.target`, and says nothing of a unit that it wants.
@@ -192,8 +220,8 @@ impl UnitFile {
 type Mistake = Option<(String, String)>;
 
 /// Any section may begin with `X-`, but one that is nearly ours was meant to have effect.
-fn remedy_for_section(name: &str, form: Form) -> Option<String> {
-    let known = || COMMON_SECTIONS.into_iter().chain([form.section()]);
+fn remedy_for_section(name: &str, sections: &[&str]) -> Option<String> {
+    let known = || sections.iter().copied();
     if known().any(|section| section == name) {
         return None;
     }
@@ -258,6 +286,36 @@ fn in_own_key(found: &Assignment) -> Mistake {
         return None;
     }
     bad_value(found, remedy)
+}
+
+/// What would keep a socket from being passed to the one container beside it.
+fn in_socket(found: &Assignment) -> Mistake {
+    let value = found.value.as_str();
+    match found.key.as_str() {
+        "Service" => Some((
+            "this socket is for the unit of the same name".to_owned(),
+            "remove `Service`".to_owned(),
+        )),
+        "Accept" if boolean(value) == Some(true) => Some((
+            "a container for each connection is not supported".to_owned(),
+            "remove `Accept`".to_owned(),
+        )),
+        // Paths, specifiers, interfaces and other families are left to systemd.
+        "ListenStream" | "ListenDatagram"
+            if !value.is_empty()
+                && !value.starts_with(['/', '@'])
+                && !value.starts_with("vsock")
+                && !value.contains('%') =>
+        {
+            let is_sound = Listener::read(value).is_some() && !value.contains('/');
+            if is_sound {
+                None
+            } else {
+                bad_value(found, "write 8080, 127.0.0.1:8080 or a path")
+            }
+        }
+        _ => None,
+    }
 }
 
 fn in_systemds_key(found: &Assignment, generator: &dyn Generator) -> Mistake {

@@ -1,9 +1,11 @@
 //! Makes an entry of a Quadlet file and the unit that was generated from it.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use crate::spec::definition::Definition;
 use crate::spec::fingerprint::sha256;
+use crate::spec::names::socket_of;
 use crate::spec::quadlet::syntax::{Document, boolean, expand};
 use crate::spec::quadlet::{Command, Files, Form, OWN_SECTION, Quadlet, Role, Runner, merged};
 use crate::spec::realm::realm;
@@ -60,7 +62,10 @@ pub fn definition(draft: Draft, unit_name: &str, unit: &Document) -> Definition 
     let command = command(unit_name, unit, image.as_deref());
     let settings = settings(&source, unit, &command, image.as_deref());
     let quadlet = Quadlet {
-        runner: runner(draft.form, unit_name, &source, &command),
+        runner: Runner {
+            socket: Some(socket_of(unit_name)).filter(|name| draft.files.contains_key(name)),
+            ..runner(draft.form, unit_name, &source, &command)
+        },
         mounted_paths: [mounted_paths(&command), draft.absent].concat(),
         file_name: draft.file_name,
         form: draft.form,
@@ -72,7 +77,7 @@ pub fn definition(draft: Draft, unit_name: &str, unit: &Document) -> Definition 
         name: draft.name,
         file_digest: sha256(serde_json::json!([quadlet.keys(), quadlet.shape()]).to_string()),
         settings,
-        quadlet: Some(Box::new(quadlet)),
+        quadlet: Some(Rc::new(quadlet)),
         ..Definition::default()
     }
 }
@@ -109,6 +114,7 @@ fn runner(form: Form, unit_name: &str, source: &Document, command: &Command) -> 
         role,
         container: name.filter(|_| form == Form::Container).map(str::to_owned),
         resource: kind.zip(made.map(str::to_owned)),
+        socket: None,
     }
 }
 

@@ -11,8 +11,9 @@ use super::diagnostic::{Diagnostics, Severity};
 use super::rules;
 use crate::host::generator::{Generated, Generator};
 use crate::spec::graph::Graph;
+use crate::spec::names::socket_of;
 use crate::spec::quadlet::syntax::Document;
-use crate::spec::quadlet::{Files, Form, entry_name, merged, unit_paths};
+use crate::spec::quadlet::{Files, Form, entry_name, is_socket, merged, unit_paths};
 use crate::spec::realm::realm;
 use crate::spec::step::Step;
 use crate::spec::values::{Dependency, When};
@@ -73,6 +74,7 @@ impl QuadletReader<'_> {
         for draft in drafts.into_values() {
             self.add_entry(step, draft, generated.as_ref(), &mut parents);
         }
+        self.warn_of_stray_sockets();
         self.link(step, &parents);
     }
 
@@ -169,6 +171,7 @@ impl QuadletReader<'_> {
         for path in entry::relative_paths(&unit) {
             self.carry(&mut draft, &path);
         }
+        self.add_socket(&mut draft, &socket_of(&unit_name));
         parents.insert(draft.name.clone(), entry::parents(&unit));
         let file_name = draft.file_name.clone();
         let definition = entry::definition(draft, &unit_name, &unit);
@@ -197,6 +200,39 @@ impl QuadletReader<'_> {
             }
         }
         step.definitions.push(definition);
+    }
+
+    /// Adds to a draft the socket that has its unit's name, if there is one.
+    fn add_socket(&mut self, draft: &mut Draft, name: &str) {
+        if draft.form != Form::Container || !self.sources.has(name) {
+            return;
+        }
+        let path = self.sources.locate(name);
+        self.read.insert(path.clone());
+        let files = self.sources.unit_files(name, self.diagnostics);
+        if let Some(file) = files.get(name) {
+            let document = Document::parse(&file.content.text());
+            UnitFile { path, document }.check_socket(self.generator, self.diagnostics);
+        }
+        draft.files.extend(files);
+    }
+
+    /// Warns of each socket that is named after no unit here.
+    fn warn_of_stray_sockets(&mut self) {
+        for name in self
+            .sources
+            .names_in("")
+            .into_iter()
+            .filter(|name| is_socket(name))
+        {
+            let path = self.sources.locate(&name);
+            let container = format!("{}.container", name.trim_end_matches(".socket"));
+            if !self.read.contains(&path) && !self.sources.has(&container) {
+                let message = "no container's unit has this name, so this socket is not applied";
+                self.diagnostics
+                    .warning(&path, message, "name it after its .container file");
+            }
+        }
     }
 
     /// Adds to a draft what it names by a relative path.

@@ -87,7 +87,8 @@ impl Sources<'_> {
         metadata.map_or(DEFAULT_MODE, |found| found.permissions().mode() & 0o755)
     }
 
-    fn names_in(&self, dir: &str) -> BTreeSet<String> {
+    /// The names in a directory. The empty path is the step's own.
+    pub fn names_in(&self, dir: &str) -> BTreeSet<String> {
         match self {
             Self::Directory(root) => {
                 let entries = root.join(dir).read_dir().into_iter().flatten().flatten();
@@ -96,7 +97,11 @@ impl Sources<'_> {
                     .collect()
             }
             Self::Inline(texts) => {
-                let start = format!("{dir}/");
+                let start = if dir.is_empty() {
+                    String::new()
+                } else {
+                    format!("{dir}/")
+                };
                 let below = texts.keys().filter_map(|path| path.strip_prefix(&start));
                 below
                     .filter_map(|rest| rest.split('/').next())

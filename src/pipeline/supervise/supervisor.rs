@@ -27,7 +27,7 @@ use crate::spec::values::OnUnhealthy;
 use crate::state::{Edit, Hold, HoldReason, Record, State, directory};
 
 /// How soon to look again when a pass may have missed something.
-const SECOND_LOOK: Duration = Duration::from_secs(1);
+const SECOND_LOOK: Duration = Duration::from_millis(200);
 
 /// Keeps a node matching its files, one pass at a time.
 pub struct Supervisor<'a> {

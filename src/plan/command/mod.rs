@@ -11,7 +11,7 @@ use crate::observe::Snapshot;
 use crate::plan::action::Action;
 use crate::plan::decide::{kept_volume_warning, repairs_on_record};
 use crate::plan::entry_plan::{Plan, Summary};
-use crate::plan::lower::{restart, stop};
+use crate::plan::lower::{close_socket, restart, stop};
 use crate::plan::operation::{Check, ContainerOperation, Note, Operations, UnitOperation, Wait};
 use crate::plan::reason::Reason;
 use crate::plan::removal::{Belongings, forget};
@@ -273,6 +273,7 @@ impl Command {
             None => operations.0.extend(stop_unit.map(Into::into)),
         }
         if let Some(unit) = &found.unit {
+            operations.append(close_socket(unit, snapshot));
             operations.add(UnitOperation::ForgetFailure(unit.clone()));
         }
         let mut plan = Plan::new(found.summary(Action::Stop, self.reason.clone()));

@@ -6,7 +6,7 @@ use crate::plan::entry_plan::{Plan, Summary};
 use crate::plan::operation::{
     ContainerOperation, Note, Operations, QuadletOperation, UnitOperation, Wait,
 };
-use crate::plan::quadlet::{drift, removal};
+use crate::plan::quadlet::{drift, files, removal};
 use crate::plan::reason::Reason;
 use crate::plan::targets::{Target, Verb};
 use crate::spec::definition::Kind;
@@ -131,7 +131,12 @@ fn stop(name: &str, quadlet: &Quadlet, persists: bool, snapshot: &Snapshot) -> O
     if persists {
         operations.append(keep_down(quadlet, true, snapshot));
     }
-    if !snapshot.unit(&runner.unit).state.is_down() {
+    let is_listening = runner
+        .socket
+        .as_ref()
+        .is_some_and(|socket| !snapshot.unit(socket).state.is_down());
+    if is_listening || !snapshot.unit(&runner.unit).state.is_down() {
+        operations.append(files::close_socket(runner));
         operations.add(Note::WarnOfDependants {
             name: name.to_owned(),
             unit: runner.unit.clone(),

@@ -76,6 +76,18 @@ pub struct UnitWork {
     pub order_scope: bool,
     /// The files of a scheduled job, if its timer is not in effect with these.
     pub schedule: Option<ScheduleFiles>,
+    /// What is to become of its socket unit, if that differs.
+    pub socket: Option<SocketWork>,
+}
+
+/// A change to a service's socket unit.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SocketWork {
+    /// `None` if the service is to have none.
+    pub text: Option<String>,
+    /// Whether the present one must stop listening first. A container that is kept holds on to the
+    /// addresses, and they are the same.
+    pub closes: bool,
 }
 
 /// Why an entry runs even if it has converged.

@@ -11,7 +11,7 @@ use crate::observe::Snapshot;
 use crate::plan::quadlet::{drift, files};
 use crate::plan::reason::{Holder, Names, Reason, Shown};
 use crate::spec::options::PullPolicy;
-use crate::spec::quadlet::{Files, Form, Quadlet, Role, differing};
+use crate::spec::quadlet::{Files, Form, Quadlet, Role, differing, installed_path};
 use crate::spec::realm::realm;
 use crate::spec::settings::differing_keys;
 use crate::spec::step::Mode;
@@ -60,8 +60,11 @@ pub fn decide(subject: &Subject<'_>, quadlet: &Quadlet) -> Decision {
 }
 
 fn applied_elsewhere<'a>(subject: &Subject<'a>) -> Option<&'a Record> {
-    let mut records = subject.snapshot.state.records_named(subject.wanted.name());
-    records.find(|record| record.definition().quadlet.is_some())
+    let (record, _) = subject
+        .snapshot
+        .state
+        .applied_quadlet(subject.wanted.name())?;
+    Some(record)
 }
 
 /// The container of a definition that has this unit's container name or unit name.
@@ -236,10 +239,10 @@ impl Unit<'_> {
         }
         let says_the_same = self.quadlet.keys_in(&snapshot.quadlet_files) == self.quadlet.keys();
         for (path, file) in &self.files {
-            let is_other = snapshot
-                .quadlet_files
-                .get(path)
-                .is_some_and(|found| found.content != file.content);
+            // A predecessor's socket goes with its unit.
+            let is_other = snapshot.quadlet_files.get(path).is_some_and(|found| {
+                found.content != file.content && !unit_file::is_ours(&found.content.text())
+            });
             if !is_other || (says_the_same && self.quadlet.is_unit_file(path)) {
                 continue;
             }
@@ -250,10 +253,7 @@ impl Unit<'_> {
             });
             let mut quadlets = own.filter_map(|record| record.definition().quadlet.as_ref());
             if !quadlets.any(|one| one.files.contains_key(path)) {
-                return Some(Reason::ForeignUnit(format!(
-                    "{}/{path}",
-                    realm().quadlet_dir
-                )));
+                return Some(Reason::ForeignUnit(installed_path(path)));
             }
         }
         None
@@ -378,7 +378,8 @@ impl Unit<'_> {
             return installed;
         };
         // Somebody may have made this very change by hand.
-        let has_no_files = wanted.keys().all(|key| !key.starts_with("file "));
+        let has_no_files =
+            wanted.keys().all(|key| !key.starts_with("file ")) && applied.runner.socket.is_none();
         if installed.is_empty() && has_no_files && drift::runs_its_command(self.quadlet, snapshot) {
             return Vec::new();
         }

@@ -1,6 +1,6 @@
 //! Whether a service is created, replaced, started or kept, and what its unit needs.
 
-use super::decision::{Change, Decision, UnitWork};
+use super::decision::{Change, Decision, SocketWork, UnitWork};
 use super::needs_delete::{contest, needs_delete};
 use super::ownership::{Owner, owner};
 use super::subject::Subject;
@@ -169,6 +169,8 @@ fn reason_to_update(subject: &Subject<'_>, work: &UnitWork) -> Option<Reason> {
         Some(Reason::UnitDiffers)
     } else if work.text.is_some() {
         Some(Reason::UnitMissing)
+    } else if work.socket.is_some() {
+        Some(Reason::UnitDiffers)
     } else if work.enable {
         Some(Reason::UnitDisabled)
     } else if work.remove_legacy_timer {
@@ -184,6 +186,7 @@ fn reason_to_update(subject: &Subject<'_>, work: &UnitWork) -> Option<Reason> {
 pub fn unit_work(revision: &Revision, kept: Option<&Container>, snapshot: &Snapshot) -> UnitWork {
     let unit = snapshot.unit(&revision.unit());
     let text = unit_file::render(&revision.definition, revision.flavor());
+    let socket = unit_file::socket::render(&revision.definition, revision.flavor());
     let needs_timer = revision.conventions.keeps_legacy_timers
         || kept.is_some_and(|kept| lacks_probe(revision, kept, snapshot));
     UnitWork {
@@ -194,6 +197,10 @@ pub fn unit_work(revision: &Revision, kept: Option<&Container>, snapshot: &Snaps
             snapshot.is_adopted(kept) && !snapshot.ordered_scopes.contains(&kept.id)
         }),
         schedule: None,
+        socket: (unit.socket != socket).then(|| SocketWork {
+            text: socket,
+            closes: unit.socket.is_some() && !kept.is_some_and(Container::is_live),
+        }),
     }
 }
 

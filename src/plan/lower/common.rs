@@ -16,6 +16,7 @@ use crate::plan::reason::Reason;
 use crate::plan::records;
 use crate::spec::definition::{Definition, Kind};
 use crate::spec::gate::Gate;
+use crate::spec::names::socket_of;
 use crate::spec::options::Wait;
 use crate::spec::revision::Revision;
 use crate::spec::step::{Mode, Step};
@@ -198,7 +199,7 @@ pub fn refuse(plan: &mut Plan, reason: Reason) {
 
 /// The operations that give a unit what it needs, but for the removal of a legacy timer.
 pub fn unit_operations(unit: &str, work: &UnitWork) -> Operations {
-    let mut operations = Operations::default();
+    let mut operations = socket_operations(unit, work);
     if let Some(text) = &work.text {
         operations.add(UnitOperation::Write {
             unit: unit.to_owned(),
@@ -218,6 +219,30 @@ pub fn unit_operations(unit: &str, work: &UnitWork) -> Operations {
         operations.add(UnitOperation::OrderScope(unit.to_owned()));
     }
     operations
+}
+
+/// The part of [`unit_operations`] that is about the unit's socket.
+pub fn socket_operations(unit: &str, work: &UnitWork) -> Operations {
+    let mut operations = Operations::default();
+    let Some(socket) = &work.socket else {
+        return operations;
+    };
+    if socket.closes {
+        operations.add(UnitOperation::Stop(socket_of(unit)));
+    }
+    operations.add(UnitOperation::Socket {
+        unit: unit.to_owned(),
+        text: socket.text.clone(),
+    });
+    operations
+}
+
+/// Has systemd stop listening for a unit that is down, so that its clients do not wait in vain.
+pub fn close_socket(unit: &str, snapshot: &Snapshot) -> Operations {
+    match snapshot.unit(unit).socket {
+        Some(_) => Operations::of(UnitOperation::Stop(socket_of(unit))),
+        None => Operations::default(),
+    }
 }
 
 /// Stops a container with its full grace. Its unit goes first, so that systemd does not start it

@@ -185,9 +185,7 @@ fn replace(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
 fn former(lowering: &Lowering<'_>, quadlet: &Quadlet) -> Option<Former> {
     let snapshot = lowering.snapshot;
     let name = lowering.name();
-    let mut records = snapshot.state.records_named(&name);
-    let applied = records
-        .find_map(|record| Some((&record.revision, record.definition().quadlet.as_deref()?)));
+    let applied = snapshot.state.applied_quadlet(&name);
     let old = applied.map_or(quadlet, |(_, old)| old);
     // One that has failed was meant to be up.
     let was_up =
@@ -196,13 +194,13 @@ fn former(lowering: &Lowering<'_>, quadlet: &Quadlet) -> Option<Former> {
         return None;
     }
     let mut files = match applied {
-        Some((revision, old)) => files::of_revision(revision, old, true, snapshot),
+        Some((record, old)) => files::of_revision(&record.revision, old, true, snapshot),
         None => files::installed(&name, snapshot),
     };
     let container = snapshot.container_of(&old.runner);
     let steady = drift::steady_container(&old.runner, snapshot);
     if let Some(running) = steady.filter(|one| !one.image_id.is_empty()) {
-        let recorded = applied.and_then(|(revision, _)| revision.definition.image());
+        let recorded = applied.and_then(|(record, _)| record.definition().image());
         files.remove(&old.pin_path());
         if snapshot.images.get(recorded.unwrap_or(&running.image)) != Some(&running.image_id) {
             files.insert(old.pin_path(), pin(&running.image_id));

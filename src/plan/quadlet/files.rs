@@ -1,9 +1,10 @@
 //! Which files a Quadlet unit is to have, and how those on the node get there.
 
 use crate::observe::Snapshot;
-use crate::plan::operation::{Operations, QuadletOperation};
-use crate::spec::quadlet::{Files, Form, Quadlet};
+use crate::plan::operation::{Operations, QuadletOperation, UnitOperation};
+use crate::spec::quadlet::{Files, Form, Quadlet, Runner, is_socket};
 use crate::spec::revision::Revision;
+use crate::spec::unit_file;
 
 /// A revision's files as they are installed. With `pins`, they name its very image, if its name has
 /// come to mean another.
@@ -25,7 +26,9 @@ pub fn installed(name: &str, snapshot: &Snapshot) -> Files {
     let mut found = Files::new();
     for quadlet in snapshot.quadlets.get(name).into_iter().flatten() {
         for path in quadlet.files.keys().cloned().chain([quadlet.pin_path()]) {
-            let file = snapshot.quadlet_files.get(&path).cloned();
+            let mut file = snapshot.quadlet_files.get(&path).cloned();
+            // A definition's socket may have the same name.
+            file.take_if(|file| is_socket(&path) && unit_file::is_ours(&file.content.text()));
             found.extend(file.map(|file| (path, file)));
         }
     }
@@ -80,4 +83,11 @@ pub fn install_and_load(name: &str, unit: &str, wanted: &Files, snapshot: &Snaps
         operations.add(QuadletOperation::Load(unit.to_owned()));
     }
     operations
+}
+
+/// Has systemd stop listening for a unit. It comes before the unit's stop, which the next client
+/// would otherwise undo.
+pub fn close_socket(runner: &Runner) -> Operations {
+    let stop = runner.socket.clone().map(UnitOperation::StopAlone);
+    Operations(Vec::from_iter(stop.map(Into::into)))
 }

@@ -42,6 +42,9 @@ pub fn plan(record: &Record, quadlet: &Quadlet, reason: Reason, snapshot: &Snaps
         operations.add(Edit::DeleteIntent(name.to_owned()));
     }
     // A unit of the other format may have taken the name since.
+    if unit.text.is_none() && snapshot.quadlet_files.contains_key(&quadlet.file_name) {
+        operations.append(files::close_socket(runner));
+    }
     if unit.text.is_none() && (!unit.state.is_down() || unit.state == UnitState::Failed) {
         operations.add(QuadletOperation::Stop {
             runner: runner.clone(),

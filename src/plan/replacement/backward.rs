@@ -5,7 +5,7 @@ use super::network;
 use crate::host::container::Container;
 use crate::observe::Snapshot;
 use crate::plan::decide::{repairs_on_record, unit_work};
-use crate::plan::lower::{stop, unit_operations};
+use crate::plan::lower::{socket_operations, stop, unit_operations};
 use crate::plan::operation::{
     Check, ContainerOperation, Creation, Note, Operations, Recording, UnitOperation, Wait,
 };
@@ -54,11 +54,15 @@ fn put_old_back(member: &Member, snapshot: &Snapshot) -> Operations {
         operations.add(rename(old.name.clone(), member.name.clone()));
     }
     if member.old.has_unit
-        && !is_service(member)
         && let Some(record) = old_record(member, snapshot)
     {
         let work = unit_work(&record.revision, None, snapshot);
-        operations.append(unit_operations(&member.old.unit, &work));
+        // A service's own unit comes back from its saved copy.
+        if is_service(member) {
+            operations.append(socket_operations(&member.old.unit, &work));
+        } else {
+            operations.append(unit_operations(&member.old.unit, &work));
+        }
     }
     operations
 }

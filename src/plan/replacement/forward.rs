@@ -9,7 +9,7 @@ use super::network;
 use crate::host::container::ContainerState;
 use crate::observe::Snapshot;
 use crate::plan::decide::{repairs, unit_work};
-use crate::plan::lower::{stop, unit_operations};
+use crate::plan::lower::{close_socket, stop, unit_operations};
 use crate::plan::operation::{
     Check, ContainerOperation, Creation, Note, Operations, Recording, UnitOperation, Wait,
 };
@@ -86,6 +86,9 @@ pub fn exchange(intent: &Intent, snapshot: &Snapshot) -> Operations {
         // At a boot, a service's unit would run the job that takes its name, again and again.
         if !is_service(member) && snapshot.unit(&member.old.unit).text.is_some() {
             operations.add(UnitOperation::Remove(member.old.unit.clone()));
+        }
+        if member.old.unit != member.unit() {
+            operations.append(close_socket(&member.old.unit, snapshot));
         }
         if !Pair::of(member, snapshot).is_new_in_place() {
             operations.add(rename(new_twin(name), name.clone()));

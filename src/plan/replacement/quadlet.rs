@@ -5,6 +5,8 @@ use super::common::{Stance, rename, start_dependants};
 use crate::host::container::Container;
 use crate::host::unit::UnitState;
 use crate::observe::Snapshot;
+use crate::plan::decide::unit_work;
+use crate::plan::lower::socket_operations;
 use crate::plan::operation::{
     Check, ContainerOperation, Operations, QuadletOperation, Recording, ResourceOperation,
     UnitOperation, Wait,
@@ -13,7 +15,7 @@ use crate::plan::quadlet::{drift, files};
 use crate::spec::gate::Gate;
 use crate::spec::names::old_twin;
 use crate::spec::options::Limit;
-use crate::spec::quadlet::{Files, Role, Runner};
+use crate::spec::quadlet::{Files, Role, Runner, socket_lines};
 use crate::spec::resource::ResourceKind;
 use crate::state::{Edit, Intent, Outcome, Phase, Predecessor, QuadletChange};
 
@@ -84,6 +86,17 @@ impl Replacement<'_> {
         }
     }
 
+    /// Closes a unit's socket, unless these files have the same.
+    fn close_unless_kept(&self, runner: &Runner, next: &Files) -> Operations {
+        let installed = &self.snapshot.quadlet_files;
+        match &runner.socket {
+            Some(path) if socket_lines(path, installed) != socket_lines(path, next) => {
+                files::close_socket(runner)
+            }
+            _ => Operations::default(),
+        }
+    }
+
     /// Podman keeps a network that exists, so it goes before its unit makes another.
     fn remove_network(&self, runner: &Runner) -> Operations {
         let network = runner
@@ -110,10 +123,14 @@ impl Replacement<'_> {
         }
         let old = self.change.old.as_ref().map(|old| &old.runner);
         // A stop runs the commands that are loaded by then, and those may name another container.
-        let renamed = old.filter(|old| *old != self.new);
-        operations
-            .0
-            .extend(renamed.map(|old| self.stop(old).into()));
+        if let Some(old) = old {
+            let closing = self.close_unless_kept(old, &self.change.new_files);
+            let must_stop = old != self.new || !closing.is_empty();
+            operations.append(closing);
+            operations
+                .0
+                .extend(must_stop.then(|| self.stop(old).into()));
+        }
         operations.append(self.install(&self.new.unit, &self.change.new_files));
         operations.add(self.stop(self.new));
         if old.is_some_and(|old| old.resource == self.new.resource) {
@@ -228,7 +245,10 @@ impl Replacement<'_> {
         let is_old_running =
             running.is_some() && running == old.and_then(|old| old.container_id.as_ref());
         // The predecessor's unit may have this name.
-        if !is_old_running && self.snapshot.unit(&self.new.unit).text.is_none() {
+        let must_stop = !is_old_running && self.snapshot.unit(&self.new.unit).text.is_none();
+        if must_stop {
+            let old_files = old.map(|old| old.files.clone());
+            operations.append(self.close_unless_kept(self.new, &old_files.unwrap_or_default()));
             operations.add(self.stop(self.new));
         }
         // A network that cannot go is better than none of its services.
@@ -243,6 +263,10 @@ impl Replacement<'_> {
             }
             _ => self.install(&self.new.unit, &Files::new()),
         });
+        // A client may have started the new version again, before the old files were loaded.
+        if must_stop && self.new.socket.is_some() {
+            operations.add(self.stop(self.new));
+        }
         if let Some(old) = &self.change.predecessor {
             operations.append(self.put_back(old));
         }
@@ -255,6 +279,10 @@ impl Replacement<'_> {
             operations.add(rename(twin.name.clone(), old.name.clone()));
         }
         if let Some(text) = &old.unit_text {
+            if let Some(record) = self.snapshot.state.service(&old.name) {
+                let work = unit_work(&record.revision, None, self.snapshot);
+                operations.append(socket_operations(&old.unit, &work));
+            }
             operations.add(UnitOperation::Write {
                 unit: old.unit.clone(),
                 text: text.clone(),

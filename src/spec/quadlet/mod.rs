@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::fingerprint::sha256;
+use super::realm::realm;
 use super::resource::{ResourceId, ResourceKind};
 use super::values::Payload;
 pub use command::Command;
@@ -133,6 +134,9 @@ pub struct Runner {
     pub container: Option<String>,
     /// The name of its network or its volume.
     pub resource: Option<(ResourceKind, String)>,
+    /// The socket unit that listens for it, which is among its files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub socket: Option<String>,
 }
 
 impl Runner {
@@ -204,9 +208,31 @@ impl Quadlet {
         keys.retain(|key, _| key.starts_with(&own) || key.starts_with("Service.Environment"));
         for path in self.files.keys().filter(|path| !self.is_unit_file(path)) {
             let digest = files.get(path).map(|file| sha256(&file.content.0));
-            keys.insert(format!("file {path}"), Vec::from_iter(digest));
+            let values = if is_socket(path) {
+                socket_lines(path, files)
+            } else {
+                Vec::from_iter(digest)
+            };
+            keys.insert(format!("file {path}"), values);
         }
         keys
+    }
+
+    /// The addresses at which its socket listens.
+    pub fn listened_at(&self) -> Vec<String> {
+        let Some(file) = self
+            .runner
+            .socket
+            .as_ref()
+            .and_then(|name| self.files.get(name))
+        else {
+            return Vec::new();
+        };
+        let document = Document::parse(&file.content.text());
+        let keys = ["ListenStream", "ListenDatagram"].into_iter();
+        keys.flat_map(|key| document.all("Socket", key))
+            .map(str::to_owned)
+            .collect()
     }
 
     /// The same for its own files.
@@ -274,6 +300,35 @@ impl Quadlet {
     pub fn pin_path(&self) -> String {
         format!("{}.d/{PIN_NAME}", self.file_name)
     }
+}
+
+/// Whether a path among [`Files`] is that of a socket unit.
+pub fn is_socket(path: &str) -> bool {
+    path.ends_with(".socket") && !path.contains('/')
+}
+
+/// Where one of [`Files`] is on the node. The generator knows no sockets, so those go among the
+/// units.
+pub fn installed_path(path: &str) -> String {
+    let dir = if is_socket(path) {
+        &realm().unit_dir
+    } else {
+        &realm().quadlet_dir
+    };
+    format!("{dir}/{path}")
+}
+
+/// What the socket unit at this path among `files` says under `[Socket]`. A change to that takes
+/// effect only when it listens anew.
+pub fn socket_lines(path: &str, files: &Files) -> Vec<String> {
+    let text = files.get(path).map(|file| file.content.text());
+    let mut assignments = Document::parse(&text.unwrap_or_default()).assignments;
+    assignments.retain(|found| found.section == "Socket");
+    assignments.sort_by(|a, b| a.key.cmp(&b.key));
+    assignments
+        .iter()
+        .map(|found| format!("{}={}", found.key, found.value))
+        .collect()
 }
 
 const PIN_NAME: &str = "zz-container-manage-pin.conf";

@@ -4,15 +4,16 @@ use std::collections::BTreeSet;
 
 use super::words::{command_line as spelt, is_plain, quote};
 use super::{
-    STOPPED_BY_SIGNAL, Section, add_reload_and_pre_stop, comeback, is_for_unit_section,
-    stop_timeout, unit_section,
+    STOPPED_BY_SIGNAL, Section, add_job_terms, add_reload_and_pre_stop, comeback,
+    is_for_unit_section, socket, stop_timeout, unit_section,
 };
 use crate::spec::blueprint::Blueprint;
 use crate::spec::command_line;
 use crate::spec::copies::file_deliveries;
 use crate::spec::definition::{Definition, Kind};
 use crate::spec::keys::KEYS;
-use crate::spec::options::{Limit, OnRestartNever};
+use crate::spec::names::socket_of;
+use crate::spec::options::OnRestartNever;
 use crate::spec::quadlet::{File, Files, OWN_SECTION};
 use crate::spec::realm::realm;
 use crate::spec::resource::{Resource, ResourceId, ResourceKind};
@@ -131,6 +132,9 @@ impl Exported {
             sections.push(install);
         }
         self.add_text(format!("{stem}.container"), &sections);
+        if let Some(section) = socket::socket_section(definition) {
+            self.add_text(socket_of(&unit), &[section]);
+        }
         self.losses.extend(losses(definition, step));
     }
 
@@ -204,12 +208,7 @@ fn service_section(blueprint: &Blueprint<'_>, step: &Step) -> Section {
     } else {
         section.add("Type", "oneshot");
         section.add("RemainAfterExit", "yes");
-        if let Some(limit) = definition.timeout().and_then(Limit::duration) {
-            section.add("TimeoutStartSec", &format!("{}ms", limit.as_millis()));
-        }
-        for code in &definition.settings.exit_codes {
-            section.add("SuccessExitStatus", &code.to_string());
-        }
+        add_job_terms(&mut section, definition);
     }
     if let Some(dir) = blueprint
         .log_file()

@@ -4,12 +4,14 @@
 
 mod comeback;
 pub mod export;
+pub mod socket;
 mod words;
 
 use std::collections::BTreeSet;
 
 use crate::compat::flavor::Flavor;
 use crate::spec::definition::Definition;
+use crate::spec::names::socket_of;
 use crate::spec::options::Limit;
 use crate::spec::realm::realm;
 use crate::spec::values::KillMode;
@@ -92,13 +94,8 @@ pub fn render_schedule(definition: &Definition, flavor: &Flavor) -> ScheduleFile
     let grace = definition.grace_seconds();
     let stop = format!("-{PODMAN} stop -t {grace} {}", selector(name));
     service.add("ExecStopPost", &stop);
-    if let Some(limit) = definition.timeout().and_then(Limit::duration) {
-        service.add("TimeoutStartSec", &format!("{}ms", limit.as_millis()));
-    }
+    add_job_terms(&mut service, definition);
     service.add("TimeoutStopSec", &stop_timeout(definition));
-    for code in &settings.exit_codes {
-        service.add("SuccessExitStatus", &code.to_string());
-    }
     service.add_flags(definition, |key| !is_for_unit_section(key));
 
     let mut about = Section::new("Unit");
@@ -145,6 +142,9 @@ fn unit_section(definition: &Definition, flavor: &Flavor) -> Section {
             section.add("PartOf", &unit.0);
         }
     }
+    if !settings.sockets.is_empty() {
+        section.add("Requires", &socket_of(&flavor.unit(&definition.name)));
+    }
     for (key, value) in comeback::unit_lines(settings) {
         section.add(key, &value);
     }
@@ -161,6 +161,9 @@ fn service_section(definition: &Definition, flavor: &Flavor) -> Section {
     let mut section = Section::new("Service");
     section.add("Type", "forking");
     section.add("PIDFile", &realm().pid_file(name));
+    if !settings.sockets.is_empty() {
+        section.add("Sockets", &socket_of(&flavor.unit(name)));
+    }
     section.add("Restart", "always");
     for (key, value) in comeback::service_lines(definition, flavor) {
         section.add(key, &value);
@@ -176,6 +179,16 @@ fn service_section(definition: &Definition, flavor: &Flavor) -> Section {
     section.add("KillMode", &kill_mode.to_string());
     section.add_flags(definition, |key| !is_for_unit_section(key));
     section
+}
+
+/// How long a job may take, and which exit codes are no failure.
+fn add_job_terms(section: &mut Section, definition: &Definition) {
+    if let Some(limit) = definition.timeout().and_then(Limit::duration) {
+        section.add("TimeoutStartSec", &format!("{}ms", limit.as_millis()));
+    }
+    for code in &definition.settings.exit_codes {
+        section.add("SuccessExitStatus", &code.to_string());
+    }
 }
 
 /// The seconds that systemd gives a stop. Podman's own grace period must run out first.

@@ -1,10 +1,9 @@
 //! Values in the small syntaxes of Podman's command line, which its API wants taken apart.
 
 use std::fmt::{self, Display, Formatter};
-use std::net::IpAddr;
 
 use super::files::ConfigFile;
-use super::scalars::{MacAddress, is_name};
+use super::scalars::is_name;
 use super::setting::Scalar;
 
 /// The namespace that `--pid`, `--ipc`, `--uts`, `--cgroupns` or `--userns` asks for.
@@ -59,7 +58,7 @@ impl Scalar for Namespace {
 }
 
 impl Namespace {
-    fn tuned(mode: &str, options: &str) -> Self {
+    pub(super) fn tuned(mode: &str, options: &str) -> Self {
         let options = options.split(',').map(str::to_owned);
         Self::Tuned(mode.to_owned(), options.collect())
     }
@@ -91,200 +90,6 @@ fn is_userns_option(mode: &str, option: &str) -> bool {
         ("auto", "size") | ("keep-id", "uid" | "gid" | "size") => value.parse::<u32>().is_ok(),
         ("auto", "uidmapping" | "gidmapping") => IdMap::read(value).is_some(),
         _ => false,
-    }
-}
-
-/// One value of `--network`.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Network {
-    /// A whole network namespace, which excludes any other network.
-    Namespace(Namespace),
-    /// Networks to join, by name.
-    Named(Vec<String>, Attachment),
-}
-
-/// What may follow one network's name, as in `backend:ip=10.89.0.5,alias=db`.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Attachment {
-    /// As written, with the leading colon. Empty if there are no options.
-    text: String,
-    pub ips: Vec<IpAddr>,
-    pub mac: Option<MacAddress>,
-    pub aliases: Vec<String>,
-    /// The interface's name in the container. Empty if Podman chooses it.
-    pub interface: String,
-}
-
-impl Attachment {
-    fn read(options: &str) -> Option<Self> {
-        let mut attachment = Self {
-            text: format!(":{options}"),
-            ..Self::default()
-        };
-        for option in options.split(',') {
-            match option.split_once('=')? {
-                ("ip" | "ip6", address) => attachment.ips.push(address.parse().ok()?),
-                ("mac", address) => attachment.mac = Some(MacAddress::read(address)?),
-                ("alias", name) if is_name(name) => attachment.aliases.push(name.to_owned()),
-                ("interface_name", name) if is_name(name) => attachment.interface = name.to_owned(),
-                _ => return None,
-            }
-        }
-        Some(attachment)
-    }
-}
-
-impl Display for Network {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Namespace(namespace) => write!(f, "{namespace}"),
-            Self::Named(names, attachment) => write!(f, "{}{}", names.join(","), attachment.text),
-        }
-    }
-}
-
-impl Scalar for Network {
-    const WHAT: &'static str = "a network";
-    const REMEDY: &'static str = "write host, none, bridge, container:NAME, ns:/path, \
-        or a network's name with any of :ip=,ip6=,mac=,alias=,interface_name=";
-
-    fn read(text: &str) -> Option<Self> {
-        const MODES: [&str; 5] = ["slirp4netns", "pasta", "host", "none", "private"];
-        if MODES.contains(&text) {
-            return Some(Self::Namespace(Namespace::Mode(text.to_owned())));
-        }
-        match text.split_once(':') {
-            Some(("container" | "ns", _)) => Namespace::read(text).map(Self::Namespace),
-            Some((mode @ ("pasta" | "slirp4netns"), options)) if !options.is_empty() => {
-                Some(Self::Namespace(Namespace::tuned(mode, options)))
-            }
-            Some((name, options)) => {
-                if MODES.contains(&name) || !is_name(name) {
-                    return None;
-                }
-                Some(Self::Named(
-                    vec![name.to_owned()],
-                    Attachment::read(options)?,
-                ))
-            }
-            None => {
-                if !text.split(',').all(is_name) {
-                    return None;
-                }
-                let names = text.split(',').map(str::to_owned).collect();
-                Some(Self::Named(names, Attachment::default()))
-            }
-        }
-    }
-}
-
-/// A port or a range of ports, for `--publish` and `--expose`. It is spelled as it was written.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Port {
-    text: String,
-    pub host_ip: Option<IpAddr>,
-    /// The first port on the host, unless Podman chooses it.
-    pub host_port: Option<u16>,
-    /// The first port in the container.
-    pub container_port: u16,
-    /// How many ports the range has.
-    pub count: u16,
-    pub protocol: String,
-}
-
-impl Display for Port {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
-    }
-}
-
-/// Reads `PORT` or `FIRST-LAST` as the first port and the number of ports.
-fn port_range(text: &str) -> Option<(u16, u16)> {
-    let (first, last) = text.split_once('-').unwrap_or((text, text));
-    let first: u16 = first.parse().ok()?;
-    let last: u16 = last.parse().ok()?;
-    if first == 0 || last < first {
-        return None;
-    }
-    Some((first, last - first + 1))
-}
-
-impl Scalar for Port {
-    const WHAT: &'static str = "a port";
-    const REMEDY: &'static str = "write it as 8080:80, 127.0.0.1:8080:80 or 53:53/udp";
-
-    fn read(text: &str) -> Option<Self> {
-        let (ports, protocol) = text.split_once('/').unwrap_or((text, "tcp"));
-        if !["tcp", "udp", "sctp"].contains(&protocol) {
-            return None;
-        }
-        // From the right, because an IPv6 address has colons of its own.
-        let mut parts = ports.rsplitn(3, ':');
-        let (container_port, count) = port_range(parts.next()?)?;
-        let host_port = match parts.next() {
-            None | Some("") => None,
-            Some(range) => {
-                let (first, host_count) = port_range(range)?;
-                if host_count != count {
-                    return None;
-                }
-                Some(first)
-            }
-        };
-        let host_ip = match parts.next() {
-            None => None,
-            Some(address) => Some(address.trim_matches(['[', ']']).parse().ok()?),
-        };
-        Some(Self {
-            text: text.to_owned(),
-            host_ip,
-            host_port,
-            container_port,
-            count,
-            protocol: protocol.to_owned(),
-        })
-    }
-}
-
-/// An entry for `/etc/hosts`, as `--add-host` takes it: `NAME:ADDRESS`.
-#[derive(Clone, Debug, PartialEq)]
-pub struct HostEntry(pub String);
-
-impl Display for HostEntry {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl Scalar for HostEntry {
-    const WHAT: &'static str = "a host entry";
-    const REMEDY: &'static str = "write NAME:ADDRESS";
-    const FROM_MAP: bool = true;
-
-    fn read(text: &str) -> Option<Self> {
-        let (name, address) = text.split_once(':')?;
-        let is_address = address == "host-gateway" || address.parse::<IpAddr>().is_ok();
-        (is_address && !name.is_empty()).then(|| Self(text.to_owned()))
-    }
-}
-
-/// What `/etc/hosts` starts from, as `--hosts-file` takes it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct HostsFile(pub String);
-
-impl Display for HostsFile {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl Scalar for HostsFile {
-    const WHAT: &'static str = "a hosts file";
-    const REMEDY: &'static str = "write an absolute path, image or none";
-
-    fn read(text: &str) -> Option<Self> {
-        let is_valid = text.starts_with('/') || text == "image" || text == "none";
-        is_valid.then(|| Self(text.to_owned()))
     }
 }
 

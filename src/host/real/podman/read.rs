@@ -26,7 +26,7 @@ use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::settings::Settings;
 
 /// Podman tries each pattern on each container, so past this a whole listing is quicker.
-const MOST_NAMES_IN_A_FILTER: usize = 20;
+const MOST_NAMES_IN_A_FILTER: usize = 3;
 
 impl Podman {
     async fn get<T: DeserializeOwned>(&self, what: &str, path: &str) -> Result<T> {
@@ -163,11 +163,6 @@ fn log_path(id: &str, request: &LogRequest) -> String {
     path
 }
 
-/// The regular expression for exactly this name.
-fn pattern(name: &str) -> String {
-    format!("^{}$", regex_lite::escape(name))
-}
-
 #[async_trait(?Send)]
 impl Engine for Podman {
     async fn containers(&self) -> Result<Vec<Container>> {
@@ -187,9 +182,10 @@ impl Engine for Podman {
         let mut containers = if names.len() > MOST_NAMES_IN_A_FILTER {
             self.containers().await?
         } else {
-            let patterns: Vec<String> = wanted.iter().map(|name| pattern(name)).collect();
+            // Podman compiles each pattern anew for each container, and a bare name is the
+            // cheapest. It finds the twins too.
             let what = format!("look for {}", names.join(", "));
-            let listed = self.list(&what, json!({"name": patterns})).await?;
+            let listed = self.list(&what, json!({"name": names})).await?;
             listed.into_iter().map(Container::from).collect()
         };
         containers.retain(|container| wanted.contains(&container.name));

@@ -11,10 +11,11 @@ use crate::host::Result;
 use crate::host::init::Units;
 use crate::host::real::atomic::{self, names_in};
 use crate::host::unit::{SavedCopy, Schedule, Unit};
-use crate::spec::names::{OLD_TWIN, timer_of};
-use crate::spec::quadlet::{File, Files};
+use crate::spec::names::{OLD_TWIN, socket_of, timer_of};
+use crate::spec::quadlet::{File, Files, installed_path};
 use crate::spec::realm::realm;
-use crate::spec::unit_file::{ScheduleFiles, is_for_schedule};
+use crate::spec::unit_file::socket::decoy_of;
+use crate::spec::unit_file::{ScheduleFiles, is_for_schedule, is_ours};
 use crate::spec::values::Payload;
 
 /// Where a unit's file is.
@@ -58,6 +59,8 @@ pub fn read_all() -> Result<Units> {
             }
         } else if let Some(unit) = name.strip_suffix(OLD_TWIN) {
             names.insert(unit.to_owned());
+        } else if let Some(stem) = name.strip_suffix(".socket") {
+            names.insert(format!("{stem}.service"));
         } else if let Some(stem) = name.strip_suffix(".timer") {
             names.insert(unit_checked_by(&name).unwrap_or(format!("{stem}.service")));
         } else {
@@ -96,6 +99,7 @@ pub fn read(unit: &str) -> Result<Unit> {
         outranked_by,
         has_legacy_timer: is_present(&path(&timer)),
         schedule,
+        socket: read_socket(unit)?,
         is_kept_down: is_present(&keep_down_drop_in(unit)),
         saved_copy: read_text(&saved_path(unit))?.map(SavedCopy::from_content),
         ..Unit::default()
@@ -119,6 +123,17 @@ fn read_schedule(unit: &str, service: Option<String>) -> Result<Option<Schedule>
     }))
 }
 
+/// A socket that is not ours, such as one beside a Quadlet file, has no decoy.
+fn read_socket(unit: &str) -> Result<Option<String>> {
+    let text = read_text(&path(&socket_of(unit)))?.filter(|text| is_ours(text));
+    let has_decoy = is_present(&path(&decoy_of(unit)));
+    Ok(match text {
+        Some(text) if has_decoy => Some(text),
+        None if !has_decoy => None,
+        _ => Some(String::new()),
+    })
+}
+
 /// As `Init::quadlet_files`.
 pub fn read_quadlet_files(paths: &BTreeSet<String>) -> Result<Files> {
     let root = Path::new(&realm().quadlet_dir);
@@ -138,7 +153,7 @@ pub fn read_quadlet_files(paths: &BTreeSet<String>) -> Result<Files> {
     }
     let mut files = Files::new();
     for path in paths {
-        let whole = root.join(&path);
+        let whole = PathBuf::from(installed_path(&path));
         if let Ok(metadata) = whole.metadata()
             && let Some(bytes) = atomic::read(&whole)?
         {

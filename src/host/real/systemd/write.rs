@@ -1,24 +1,27 @@
 //! Changes to units. Each leaves a state that the next run can finish from.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 
 use super::jobs::JobKind;
 use super::{Systemd, files};
+use crate::compat::flavor::is_container_unit;
 use crate::compat::shutdown_units::HostUnit;
 use crate::compat::timers::legacy_healthcheck;
 use crate::host::error::optional;
 use crate::host::init::InitWriter;
 use crate::host::real::{atomic, failpoint};
 use crate::host::{Error, Result};
-use crate::spec::names::timer_of;
-use crate::spec::quadlet::File;
+use crate::spec::names::{socket_of, timer_of};
+use crate::spec::quadlet::{File, installed_path, is_socket};
 use crate::spec::realm::realm;
+use crate::spec::unit_file::socket::{decoy_of, render_decoy};
 use crate::spec::unit_file::{KEEP_DOWN, ScheduleFiles};
 
 const FILE_MODE: u32 = 0o644;
+const SOCKETS_TARGET: &str = "sockets.target";
 
 /// The links that systemd made or removed: the kind of change, the link and its target.
 type Links = Vec<(String, String, String)>;
@@ -100,6 +103,20 @@ impl Systemd {
         self.pending.clear(&covered)
     }
 
+    /// Writes or deletes the drop-in that keeps a unit down. `stale` is as for `change_files`.
+    fn keep_one_down(&self, unit: &str, stale: &str, is_kept_down: bool) -> Result<()> {
+        let drop_in = files::keep_down_drop_in(unit);
+        if is_kept_down {
+            return self.write_file(&drop_in, KEEP_DOWN, Some(stale));
+        }
+        if drop_in.exists() {
+            self.change_files(Some(stale), || atomic::remove(&drop_in))?;
+            // The directory stays if an operator has a file in it.
+            let _ = fs::remove_dir(atomic::parent_of(&drop_in));
+        }
+        Ok(())
+    }
+
     /// The file that systemd has read a unit from.
     async fn fragment(&self, unit: &str) -> Result<String> {
         self.bus.unit_property(unit, "FragmentPath").await
@@ -138,6 +155,13 @@ impl Systemd {
     }
 }
 
+/// Has a target start one of our units.
+fn link_into(target: &str, unit: &str) -> Result<()> {
+    let dir = PathBuf::from(realm().wants_dir(target));
+    atomic::create_dirs(&dir, realm().dir_mode)?;
+    atomic::link(&files::path(unit), &dir.join(unit))
+}
+
 #[async_trait(?Send)]
 impl InitWriter for Systemd {
     async fn write_unit(&self, unit: &str, text: &str, is_loaded: bool) -> Result<()> {
@@ -170,6 +194,10 @@ impl InitWriter for Systemd {
     }
 
     async fn enable(&self, unit: &str) -> Result<()> {
+        // We know what our own file says, and systemd would search every unit directory.
+        if is_container_unit(unit) && files::path(unit).is_file() {
+            return self.change_files(None, || link_into(realm().boot_target, unit));
+        }
         let what = format!("enable {unit}");
         let until_reboot = false;
         let force = true;
@@ -220,16 +248,24 @@ impl InitWriter for Systemd {
     }
 
     async fn keep_down(&self, unit: &str, is_kept_down: bool) -> Result<()> {
-        let drop_in = files::keep_down_drop_in(unit);
-        if is_kept_down {
-            return self.write_file(&drop_in, KEEP_DOWN, Some(unit));
-        }
-        if drop_in.exists() {
-            self.change_files(Some(unit), || atomic::remove(&drop_in))?;
-            // The directory stays if an operator has a file in it.
-            let _ = fs::remove_dir(atomic::parent_of(&drop_in));
-        }
-        Ok(())
+        // A boot would open its socket, and nobody would answer.
+        let socket = socket_of(unit);
+        self.keep_one_down(&socket, unit, is_kept_down && files::path(&socket).exists())?;
+        self.keep_one_down(unit, unit, is_kept_down)
+    }
+
+    async fn write_socket(&self, unit: &str, text: Option<&str>) -> Result<()> {
+        let socket = files::path(&socket_of(unit));
+        let decoy = files::path(&decoy_of(unit));
+        let Some(text) = text else {
+            self.forget_failure(&socket_of(unit)).await?;
+            return self.change_files(Some(unit), || {
+                atomic::remove(&decoy)?;
+                atomic::remove(&socket)
+            });
+        };
+        self.write_file(&decoy, &render_decoy(unit), Some(unit))?;
+        self.write_file(&socket, text, Some(&socket_of(unit)))
     }
 
     async fn write_schedule(&self, unit: &str, texts: &ScheduleFiles) -> Result<()> {
@@ -254,11 +290,17 @@ impl InitWriter for Systemd {
     }
 
     async fn remove_unit(&self, unit: &str) -> Result<()> {
-        if files::read(unit)?.schedule.is_some() {
+        let found = files::read(unit)?;
+        if found.schedule.is_some() {
             self.stop(&timer_of(unit)).await?;
             self.delete(&timer_of(unit)).await?;
         }
         self.stop_alone(unit).await?;
+        if found.socket.is_some() {
+            self.stop_alone(&socket_of(unit)).await?;
+            self.stop(&decoy_of(unit)).await?;
+            self.write_socket(unit, None).await?;
+        }
         self.delete_legacy_timer(unit).await?;
         atomic::remove(&files::requires_dir(unit))?;
         self.keep_down(unit, false).await?;
@@ -309,19 +351,25 @@ impl InitWriter for Systemd {
         file: Option<&File>,
     ) -> Result<()> {
         let root = Path::new(&realm().quadlet_dir);
-        let path = root.join(path);
-        let dir = atomic::parent_of(&path);
+        let whole = PathBuf::from(installed_path(path));
+        let dir = atomic::parent_of(&whole);
         self.change_files(Some(unit), || {
+            // Whatever its `[Install]` says, since its service would otherwise boot without it.
+            if is_socket(path) && file.is_some() {
+                link_into(SOCKETS_TARGET, path)?;
+            } else if is_socket(path) {
+                atomic::remove(&Path::new(&realm().wants_dir(SOCKETS_TARGET)).join(path))?;
+            }
             let Some(file) = file else {
-                atomic::remove(&path)?;
+                atomic::remove(&whole)?;
                 // The directory stays if it has other files.
-                if dir != root {
+                if dir != root && dir.starts_with(root) {
                     let _ = fs::remove_dir(dir);
                 }
                 return Ok(());
             };
             atomic::create_dirs(dir, realm().dir_mode)?;
-            atomic::write_file(&path, &file.content.0, file.mode)
+            atomic::write_file(&whole, &file.content.0, file.mode)
         })
     }
 
