@@ -63,6 +63,7 @@ pub fn job(script: &str, more: Json) -> Json {
 
 /// The Quadlet file of an idle service that shares `/lab`. `more` goes on in `[Container]`.
 pub fn quadlet(name: &str, more: &str) -> String {
+    assert_is_no_id(name);
     format!(
         "[Service]\nRestart=always\n[Install]\nWantedBy=default.target\n\
          [Container]\nContainerName={name}\nImage=localhost/lab:1\nNetwork=host\n\
@@ -77,8 +78,15 @@ impl Node {
         self.write(&format!("steps/step_1/{path}"), text);
     }
 
-    /// Writes a definition. `name` may start with a step, as in `step_2/db`, or is in `step_1`.
+    /// Writes a definition. `name` may start with a step, as in `step_2/dbms`, or is in `step_1`.
+    #[track_caller]
     pub fn define(&self, name: &str, definition: Json) {
+        assert_is_no_id(name.rsplit('/').next().unwrap());
+        self.define_id_like(name, definition);
+    }
+
+    /// The same, for a scenario about names that Podman could take for the start of an ID.
+    pub fn define_id_like(&self, name: &str, definition: Json) {
         self.write(&file_of(name), &definition.to_string());
     }
 
@@ -86,6 +94,16 @@ impl Node {
     pub fn undefine(&self, name: &str) {
         std::fs::remove_file(self.path(&file_of(name))).unwrap();
     }
+}
+
+/// While no container has such a name, `podman` takes it for the start of an ID. So a script that
+/// asks for `db` now and then finds another container.
+#[track_caller]
+fn assert_is_no_id(name: &str) {
+    assert!(
+        name.chars().any(|c| !c.is_ascii_hexdigit() && c != '_'),
+        "`{name}` could be the start of an ID: give it a letter after f"
+    );
 }
 
 /// A definition's file, relative to `/lab`.

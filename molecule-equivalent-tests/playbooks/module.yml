@@ -20,7 +20,7 @@
       register: planned
       failed_when: >-
         planned is not changed
-        or 'systemctl start tripleo_db.service' not in planned.commands
+        or 'systemctl start tripleo_dbms.service' not in planned.commands
 
     - name: Apply each step
       ansible.builtin.include_tasks: tasks/step.yml
@@ -45,7 +45,7 @@
             config_dir: /lab/steps
             settle: 10
             config_overrides:
-              db:
+              dbms:
                 command: [sh, -c, "echo last words; exit 1"]
       rescue:
         - name: Keep the message
@@ -54,7 +54,7 @@
       always:
         - name: Stop the service
           container_manage.podman.container_manage:
-            name: db
+            name: dbms
             state: stopped
           register: stopped
 
@@ -66,7 +66,7 @@
 
     - name: Restart the service
       container_manage.podman.container_manage:
-        name: db
+        name: dbms
         state: restarted
       register: restarted
       failed_when: restarted is not changed or restarted.containers[0].action != 'restart'
@@ -74,7 +74,7 @@
     - name: Keep a secret even when told to show it
       container_manage.podman.container_manage:
         config_dir: /lab/steps
-        override: [db.environment.PASSWORD=CANARY-logged]
+        override: [dbms.environment.PASSWORD=CANARY-logged]
         show_secrets: true
       check_mode: true
       diff: true
@@ -85,6 +85,6 @@
       ansible.builtin.assert:
         that:
           - noted | int == 1
-          - "'db: it exited' in message and 'last words' in message"
+          - "'dbms: it exited' in message and 'last words' in message"
           - stopped is changed and started is changed
           - "'CANARY' not in hidden | to_json"

@@ -254,18 +254,19 @@ fn an_adopted_service_keeps_a_legacy_timer_that_is_its_only_probe(node: &Node) {
     let labels = "--label managed_by=paunch --label config_id=tripleo_step1";
     plant(
         node,
-        "db",
+        "dbms",
         "tripleo",
         labels,
         &file.to_string(),
         script_of(&file),
     );
-    add_legacy_timer(node, "db");
-    node.define("db", file);
-    let report = node.converge().is(0, "db:adopt");
-    assert_contains(&report.json["warnings"], "db has no native healthcheck");
+    add_legacy_timer(node, "dbms");
+    node.define("dbms", file);
+    let report = node.converge().is(0, "dbms:adopt");
+    assert_contains(&report.json["warnings"], "dbms has no native healthcheck");
     node.converge().is(0, "");
-    node.sh("systemctl is-active tripleo_db_healthcheck.timer");
-    node.apply("--override db.user=root").is(0, "db:replace");
-    node.assert_only("db", "db");
+    node.sh("systemctl is-active tripleo_dbms_healthcheck.timer");
+    node.apply("--override dbms.user=root")
+        .is(0, "dbms:replace");
+    node.assert_only("dbms", "dbms");
 }

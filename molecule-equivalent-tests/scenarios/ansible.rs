@@ -15,7 +15,7 @@ pub const SCENARIOS: &[Scenario] = &[
 
 fn playbooks_use_the_module(node: &Node) {
     node.define(
-        "db",
+        "dbms",
         service("", json!({"environment": {"PASSWORD": "CANARY-file"}})),
     );
     node.define(
@@ -24,7 +24,7 @@ fn playbooks_use_the_module(node: &Node) {
     );
     node.define(
         "step_2/warm",
-        json!({"action": "exec", "command": "db true", "after": "migrate"}),
+        json!({"action": "exec", "command": "dbms true", "after": "migrate"}),
     );
     node.define(
         "step_2/reload",
@@ -36,18 +36,18 @@ fn playbooks_use_the_module(node: &Node) {
     ));
     assert_contains(&output, "+environment.PASSWORD: ***");
     assert_lacks(&output, "CANARY");
-    node.assert_only("db migrate reload", "db");
+    node.assert_only("dbms migrate reload", "dbms");
 }
 
 fn the_role_reruns_jobs_and_lists_commands_in_check_mode(node: &Node) {
     node.define("puppet", job("cat /lab/data >>/lab/seen", json!({})));
     node.define("step_2/puppet", job("echo step2 >>/lab/seen", json!({})));
-    node.define("step_2/db", service("", json!({})));
+    node.define("step_2/dbms", service("", json!({})));
     let output = node.sh(&node.role_command("ours", "--check"));
     let (tasks, listing) = output.split_once("List the commands").unwrap();
     assert_eq!(tasks.matches("Manage containers from").count(), 2);
     assert_contains(listing, "podman start puppet");
-    assert_contains(listing, "systemctl start tripleo_db.service");
+    assert_contains(listing, "systemctl start tripleo_dbms.service");
     node.assert_only("", "");
     for data in ["first", "second"] {
         node.sh(&format!("echo {data} >data"));
@@ -60,11 +60,11 @@ fn the_role_runs_a_workflow(node: &Node) {
     // Only the free strategy lets `child` begin while `slow`, of an earlier order, waits for it.
     let script = "until [ -e /lab/go ]; do sleep 0.1; done";
     node.define("slow", job(script, json!({"timeout": 60})));
-    node.define("bad", job("exit 1", json!({})));
+    node.define("broken", job("exit 1", json!({})));
     node.define("quick", job("true", json!({})));
     let more = json!({"after": ["quick"], "start_order": 1});
     node.define("child", job("touch /lab/go", more));
-    let more = json!({"after": [{"name": "bad", "when": "failure"}], "notify": "handler"});
+    let more = json!({"after": [{"name": "broken", "when": "failure"}], "notify": "handler"});
     node.define("rescue", job("true", more));
     node.define(
         "handler",
@@ -74,7 +74,7 @@ fn the_role_runs_a_workflow(node: &Node) {
     node.write("variables.json", &variables.to_string());
     node.sh(&node.role_command("ours", "-e @variables.json"));
     node.sh("test -e handled");
-    assert_contains(node.sh("container-manage history bad"), "ansible");
+    assert_contains(node.sh("container-manage history broken"), "ansible");
 }
 
 /// A task that includes a flavor's role. Each variable's name gets the role's name as a prefix.
@@ -224,20 +224,20 @@ fn three_nodes_over_ssh_deploy_freely_and_all_go_back_if_one_fails(control: &Nod
         &nodes.map(|node| serve_ssh(node, &key)).concat(),
     );
 
-    control.define("db", service("", json!({})));
+    control.define("dbms", service("", json!({})));
     let deployed = play(control, "deploy");
     assert_eq!(deployed.code, 0, "{}", deployed.stdout);
-    assert_eq!(nodes.map(|node| node.version_of("db")), ["1", "1", "1"]);
+    assert_eq!(nodes.map(|node| node.version_of("dbms")), ["1", "1", "1"]);
 
     second.write("poison", "");
     let script = "test ! -e /lab/poison || exit 1";
-    control.define("db", service(script, json!({"image": "localhost/lab:2"})));
-    let before = third.identity("db");
+    control.define("dbms", service(script, json!({"image": "localhost/lab:2"})));
+    let before = third.identity("dbms");
     let failed = play(control, "rolling_update");
     assert_ne!(failed.code, 0);
-    assert_contains(&failed.stdout, "FAILED: db (rolled back)");
-    assert_eq!(nodes.map(|node| node.version_of("db")), ["1", "1", "1"]);
-    assert_eq!(third.identity("db"), before);
+    assert_contains(&failed.stdout, "FAILED: dbms (rolled back)");
+    assert_eq!(nodes.map(|node| node.version_of("dbms")), ["1", "1", "1"]);
+    assert_eq!(third.identity("dbms"), before);
     assert_contains(
         control.sh("container-manage generations"),
         format!("rollback to 1: the update failed on node{}", second.name).as_str(),
@@ -249,13 +249,13 @@ fn three_nodes_over_ssh_deploy_freely_and_all_go_back_if_one_fails(control: &Nod
         third.name
     ));
     assert_ne!(play(control, "rolling_update").code, 0);
-    assert_eq!(nodes.map(|node| node.version_of("db")), ["1", "1", "1"]);
+    assert_eq!(nodes.map(|node| node.version_of("dbms")), ["1", "1", "1"]);
     assert_contains(second.sh("container-manage generations"), "rollback to 1");
 
     control.sh(&format!("mv /meet/{0}.away /meet/{0}", third.name));
     let updated = play(control, "rolling_update");
     assert_eq!(updated.code, 0, "{}", updated.stdout);
-    assert_eq!(nodes.map(|node| node.version_of("db")), ["2", "2", "2"]);
+    assert_eq!(nodes.map(|node| node.version_of("dbms")), ["2", "2", "2"]);
     for node in nodes {
         control.sh(&format!("rm /meet/{}", node.name));
     }

@@ -18,20 +18,20 @@ fn a_boot_waits_for_health_through_a_job(node: &Node) {
         "healthcheck": {"test": probe, "interval": 1, "start_period": 100},
         "tmpfs": ["/tmp"],
     });
-    node.define("my.db", service("", more));
-    let more = json!({"after": [{"name": "my.db", "when": "healthy"}]});
+    node.define("my.dbms", service("", more));
+    let more = json!({"after": [{"name": "my.dbms", "when": "healthy"}]});
     node.define("migrate", job("true", more));
     let script = "test -e /lab/ready && echo ready >>/lab/found || echo early >>/lab/found";
     node.define("app", service(script, json!({"after": ["migrate"]})));
     node.converge();
     node.sh("await test -s found
-             systemctl stop tripleo_app tripleo_my.db.service
+             systemctl stop tripleo_app tripleo_my.dbms.service
              rm ready found /usr/local/bin/container-manage");
     node.reboot();
     assert_eq!(node.sh("await test -s found; cat found"), "ready");
 
     // Outside a boot, a start waits for nothing.
-    node.sh("systemctl stop tripleo_my.db.service
+    node.sh("systemctl stop tripleo_my.dbms.service
              systemctl restart tripleo_app");
 }
 
@@ -51,7 +51,7 @@ fn a_boot_waits_for_a_mount_and_the_network(node: &Node) {
     node.never_reuse();
     node.sh(LATE_THINGS);
     let more = json!({"volumes": ["/srv/my nas:/data", "/run/link:/link"]});
-    node.define("db", service("ls /link >/data/row", more));
+    node.define("dbms", service("ls /link >/data/row", more));
     node.converge();
     node.reboot();
     node.sh("await 'grep -q up /srv/my*/row'
@@ -62,26 +62,26 @@ fn a_boot_waits_for_a_mount_and_the_network(node: &Node) {
 
 fn a_crash_loop_backs_off_is_seen_and_ends_by_itself(node: &Node) {
     let script = "cut -d. -f1 /proc/uptime >>/lab/starts; test ! -e /lab/broken || exit 1";
-    node.define("db", service(script, json!({})));
+    node.define("dbms", service(script, json!({})));
     node.converge();
     node.sh("await test -s starts
              touch broken
-             podman kill db
+             podman kill dbms
              await 'test $(wc -l <starts) -ge 7'");
     let last_pause = node.sh("echo $(( $(sed -n 7p starts) - $(sed -n 6p starts) ))");
     assert!(last_pause.parse::<u32>().unwrap() >= 5, "{last_pause}");
     let status = node.run("status");
-    assert_eq!(status.entry("db")["problem"], "it keeps restarting");
+    assert_eq!(status.entry("dbms")["problem"], "it keeps restarting");
 
     node.sh("rm broken
              await 'test $(wc -l <starts) -ge 8'
-             await podman exec db true");
+             await podman exec dbms true");
     node.sh("touch broken
-             podman kill db
-             await 'test $(systemctl show -P SubState tripleo_db) = start-pre'");
-    node.apply("--settle 10").is(1, "db:start:failed");
-    node.sh("systemctl stop tripleo_db");
-    assert_eq!(node.holds(), "db:unit_stopped");
+             podman kill dbms
+             await 'test $(systemctl show -P SubState tripleo_dbms) = start-pre'");
+    node.apply("--settle 10").is(1, "dbms:start:failed");
+    node.sh("systemctl stop tripleo_dbms");
+    assert_eq!(node.holds(), "dbms:unit_stopped");
 }
 
 fn the_first_start_may_take_the_timeout(node: &Node) {
@@ -105,7 +105,7 @@ fn no_line_of_a_unit_reaches_a_stranger(node: &Node) {
     ));
     let name = &id[..4];
     let more = json!({"pre_stop_exec": ["sh", "-c", "touch /hit; echo \"$0\" >/lab/said", "a $b"]});
-    node.define(
+    node.define_id_like(
         name,
         service("trap 'touch /lab/reloaded' HUP; touch /lab/up", more),
     );

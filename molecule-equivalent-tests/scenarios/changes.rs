@@ -18,14 +18,14 @@ pub const SCENARIOS: &[Scenario] = &[
 
 fn a_tag_that_moved_replaces_unless_compat(node: &Node) {
     node.sh("podman tag localhost/lab:1 localhost/moving:latest");
-    node.define("db", service("", json!({"image": "moving"})));
+    node.define("dbms", service("", json!({"image": "moving"})));
     node.converge();
     node.sh("podman tag localhost/lab:2 localhost/moving:latest");
     let report = node.apply("--compat").is(0, "");
     assert_contains(&report.json["warnings"], "moving is now image");
-    let report = node.converge().is(0, "db:replace");
-    assert_contains(&report.entry("db")["reason"], "moving is now image");
-    assert_eq!(node.version_of("db"), "2");
+    let report = node.converge().is(0, "dbms:replace");
+    assert_contains(&report.entry("dbms")["reason"], "moving is now image");
+    assert_eq!(node.version_of("dbms"), "2");
     node.sh("podman untag localhost/lab:2 localhost/moving:latest");
     node.converge().is(0, "");
 }
@@ -43,22 +43,22 @@ fn the_content_of_referenced_files_decides(node: &Node) {
         "start_order": 1,
         "environment": {},
     });
-    node.define("db", service("", more));
+    node.define("dbms", service("", more));
     assert_contains(
         &node.apply("--check").json["warnings"],
         "/lab/made does not exist",
     );
-    node.converge().is(0, "db:create write:run");
+    node.converge().is(0, "dbms:create write:run");
     node.sh("touch env certs/a
              echo '# note' >>env");
     node.converge().is(0, "");
     node.write("certs/a", "2");
-    let report = node.converge().is(0, "db:replace");
-    assert_eq!(report.entry("db")["reason"], "watch /lab/certs changed");
+    let report = node.converge().is(0, "dbms:replace");
+    assert_eq!(report.entry("dbms")["reason"], "watch /lab/certs changed");
     node.define("write", job("echo A=2 >/lab/env", json!({})));
-    let report = node.converge().is(0, "db:replace write:run");
-    assert_eq!(report.entry("db")["reason"], "env_file /lab/env changed");
-    assert_eq!(node.sh("podman exec db sh -c 'echo $A'"), "2");
+    let report = node.converge().is(0, "dbms:replace write:run");
+    assert_eq!(report.entry("dbms")["reason"], "env_file /lab/env changed");
+    assert_eq!(node.sh("podman exec dbms sh -c 'echo $A'"), "2");
 }
 
 fn a_tripleo_config_hash_restarts_only_its_own_container(node: &Node) {
@@ -90,52 +90,53 @@ fn a_tripleo_config_hash_restarts_only_its_own_container(node: &Node) {
 }
 
 fn an_edpm_config_hash_restarts_only_its_own_container(node: &Node) {
-    node.sh("mkdir -p /var/lib/openstack/certs/{a,b}
+    node.sh("mkdir -p /var/lib/openstack/certs/{nova,ovn}
              cd /var/lib/openstack/certs
-             echo 1 | tee {a,b}/{key,crt}");
-    for name in ["a", "b"] {
+             echo 1 | tee {nova,ovn}/{key,crt}");
+    for name in ["nova", "ovn"] {
         let more = json!({
             "volumes": [format!("/var/lib/openstack/certs/{name}:/certs")],
-            "edpm_exclude_files_from_hash": ["a/pid", "/lock"],
+            "edpm_exclude_files_from_hash": ["nova/pid", "/lock"],
         });
         node.define(name, service("", more));
     }
     let flags = "--flavor edpm --config-hash";
-    node.apply(flags).is(0, "a:create b:create");
-    let found = node.inspect("a");
+    node.apply(flags).is(0, "nova:create ovn:create");
+    let found = node.inspect("nova");
     assert_eq!(found["Config"]["Labels"]["managed_by"], "edpm_ansible");
     assert_eq!(found["HostConfig"]["LogConfig"]["Type"], "journald");
-    node.sh("systemctl is-active edpm_a
+    node.sh("systemctl is-active edpm_nova
              cd /var/lib/openstack/certs
-             mv a/key a/renamed
-             echo 7 | tee a/pid a/lock");
+             mv nova/key nova/renamed
+             echo 7 | tee nova/pid nova/lock");
     node.apply(flags).is(0, "");
-    node.sh("echo 2 >/var/lib/openstack/certs/a/crt");
-    node.apply(flags).is(0, "a:replace");
-    node.apply("").is(1, "a:conflict:failed b:conflict:failed");
+    node.sh("echo 2 >/var/lib/openstack/certs/nova/crt");
+    node.apply(flags).is(0, "nova:replace");
+    node.apply("")
+        .is(1, "nova:conflict:failed ovn:conflict:failed");
 }
 
 fn a_unit_key_rewrites_the_unit_and_keeps_the_container(node: &Node) {
-    node.define("db", service("", json!({})));
+    node.define("dbms", service("", json!({})));
     node.converge();
-    let before = node.identity("db");
-    node.define("db", service("", json!({"start_order": 5, "retries": 2})));
+    let before = node.identity("dbms");
+    node.define("dbms", service("", json!({"start_order": 5, "retries": 2})));
     node.converge().is(0, "");
     node.define(
-        "db",
+        "dbms",
         service("", json!({"depends_on": ["dbus"], "no_reload": true})),
     );
-    node.converge().is(0, "db:update_unit");
+    node.converge().is(0, "dbms:update_unit");
     assert_contains(
-        node.sh("systemctl show -P Wants tripleo_db"),
+        node.sh("systemctl show -P Wants tripleo_dbms"),
         "dbus.service",
     );
-    assert_eq!(node.sh("systemctl show -P CanReload tripleo_db"), "no");
+    assert_eq!(node.sh("systemctl show -P CanReload tripleo_dbms"), "no");
     node.apply("--legacy-labels").is(0, "");
-    assert_eq!(node.identity("db"), before);
-    node.define("db", job("true", json!({})));
-    node.converge().is(0, "db:run");
-    node.assert_only("db", "");
+    assert_eq!(node.identity("dbms"), before);
+    node.define("dbms", job("true", json!({})));
+    node.converge().is(0, "dbms:run");
+    node.assert_only("dbms", "");
 }
 
 /// The node's containers and images, and the times of every file that a run could write.

@@ -17,7 +17,7 @@ pub const SCENARIOS: &[Scenario] = &[
 ];
 
 fn it_follows_files_heals_and_never_repeats_a_job(node: &Node) {
-    node.define("db", version(1, json!({"recreate": true})));
+    node.define("dbms", version(1, json!({"recreate": true})));
     node.define(
         "always",
         job("echo x >>/lab/runs", json!({"run": "always"})),
@@ -31,21 +31,21 @@ fn it_follows_files_heals_and_never_repeats_a_job(node: &Node) {
         job("echo x >>/lab/runs; exit 1", json!({"detach": true})),
     );
     node.start_daemon("");
-    node.await_version("db", "1");
-    node.define("db", version(2, json!({"recreate": true})));
+    node.await_version("dbms", "1");
+    node.define("dbms", version(2, json!({"recreate": true})));
     node.define("step_2/web", version(1, json!({})));
-    node.await_version("db", "2");
+    node.await_version("dbms", "2");
     node.await_version("web", "1");
-    node.sh("podman rm -f db always");
-    node.await_version("db", "2");
+    node.sh("podman rm -f dbms always");
+    node.await_version("dbms", "2");
     node.await_pass();
-    let before = node.identity("db web");
+    let before = node.identity("dbms web");
     node.await_pass();
-    assert_eq!(node.identity("db web"), before);
+    assert_eq!(node.identity("dbms web"), before);
     assert_eq!(node.sh("wc -l <runs"), "3");
     node.sh(
-        "journalctl -o cat CONTAINER_NAME=db ACTION=replace RESULT=ok | grep 'image changed'
-         container-manage history db | grep daemon",
+        "journalctl -o cat CONTAINER_NAME=dbms ACTION=replace RESULT=ok | grep 'image changed'
+         container-manage history dbms | grep daemon",
     );
     assert_contains(
         node.sh("systemctl show -P StatusText container-manage"),
@@ -53,9 +53,9 @@ fn it_follows_files_heals_and_never_repeats_a_job(node: &Node) {
     );
 
     node.sh("gone=$(date +%s%3N)
-             mv steps/step_1/{db,renamed}.json
+             mv steps/step_1/{dbms,renamed}.json
              await podman container exists renamed
-             fails podman container exists db
+             fails podman container exists dbms
              test $(($(date +%s%3N) - gone)) -ge 5000");
 }
 
@@ -123,19 +123,19 @@ fn it_ignores_broken_files_and_tries_a_bad_update_once(node: &Node) {
                  net: host\n\
                  stop_grace_period: 0\n\
                  command: sleep 3600\n";
-    node.write("steps/step_1/db.yml", &format!("{whole}user: nobody\n"));
+    node.write("steps/step_1/dbms.yml", &format!("{whole}user: nobody\n"));
     node.start_daemon("--settle 3");
-    node.await_version("db", "1");
-    let before = node.identity("db");
-    node.write("steps/step_1/db.yml", "image: [");
+    node.await_version("dbms", "1");
+    let before = node.identity("dbms");
+    node.write("steps/step_1/dbms.yml", "image: [");
     node.define("new", job("true", json!({})));
     node.await_pass();
-    assert_contains(node.daemon_log(), "db.yml:");
-    node.assert_only("db", "db");
+    assert_contains(node.daemon_log(), "dbms.yml:");
+    node.assert_only("dbms", "dbms");
 
     // The first half is a valid definition by itself.
     node.write("half", whole);
-    let script = "exec >/lab/steps/step_1/db.yml
+    let script = "exec >/lab/steps/step_1/dbms.yml
                   cat /lab/half
                   touch /lab/begun
                   until [ -e /lab/go ]; do sleep 0.1; done
@@ -147,84 +147,87 @@ fn it_ignores_broken_files_and_tries_a_bad_update_once(node: &Node) {
     node.sh("fails podman container exists new
              touch go
              await podman container exists new");
-    assert_eq!(node.identity("db"), before);
+    assert_eq!(node.identity("dbms"), before);
 
-    node.write("steps/step_1/db.yml", &whole.replace("sleep 3600", "false"));
-    node.sh("await 'container-manage history db | grep rolled_back'");
+    node.write(
+        "steps/step_1/dbms.yml",
+        &whole.replace("sleep 3600", "false"),
+    );
+    node.sh("await 'container-manage history dbms | grep rolled_back'");
     node.await_pass();
     for command in ["stop", "start"] {
-        node.sh(&format!("container-manage {command} db"));
+        node.sh(&format!("container-manage {command} dbms"));
         node.await_pass();
     }
     assert_eq!(
-        node.sh("container-manage history db | grep -c replace"),
+        node.sh("container-manage history dbms | grep -c replace"),
         "1"
     );
-    node.sh("podman rm -f db");
-    node.await_version("db", "1");
-    assert_eq!(node.inspect("db")["Config"]["User"], "nobody");
+    node.sh("podman rm -f dbms");
+    node.await_version("dbms", "1");
+    assert_eq!(node.inspect("dbms")["Config"]["User"], "nobody");
 }
 
 fn it_heals_a_playbooks_step_and_only_reports_without_state(node: &Node) {
     node.sh("podman tag localhost/lab:1 localhost/healed");
-    node.define("db", service("", json!({"image": "localhost/healed"})));
+    node.define("dbms", service("", json!({"image": "localhost/healed"})));
     node.write(
         "args",
         r#"{"config_dir": "/lab/steps/step_1", "config_id": "mine", "log_path": "/lab/logs"}"#,
     );
     node.sh("container-manage module args
              podman tag localhost/lab:2 localhost/healed");
-    node.define("db", version(2, json!({})));
+    node.define("dbms", version(2, json!({})));
     node.define("step_2/early", job("true", json!({})));
     node.start_daemon("");
-    assert_contains(node.daemon_log(), "db: drift, to replace");
-    node.sh("podman rm -f db");
-    node.await_version("db", "1");
-    node.assert_only("db", "db");
+    assert_contains(node.daemon_log(), "dbms: drift, to replace");
+    node.sh("podman rm -f dbms");
+    node.await_version("dbms", "1");
+    node.assert_only("dbms", "dbms");
     node.write(
         "args",
         r#"{"config_dir": "/lab/steps/step_1", "state": "restarted"}"#,
     );
     node.sh("container-manage module args | jq -e .changed");
     assert_eq!(
-        node.inspect("db")["HostConfig"]["LogConfig"]["Path"],
-        "/lab/logs/db.log"
+        node.inspect("dbms")["HostConfig"]["LogConfig"]["Path"],
+        "/lab/logs/dbms.log"
     );
 
-    let before = node.identity("db");
+    let before = node.identity("dbms");
     node.sh("systemctl stop container-manage
              rm -r $STATE
              podman untag localhost/lab:2 localhost/healed");
     node.start_daemon("--mode converge --take-over");
     assert_contains(node.daemon_log(), "until one `apply`");
-    assert_eq!(node.identity("db"), before);
+    assert_eq!(node.identity("dbms"), before);
 }
 
 fn its_mode_says_how_far_it_goes(node: &Node) {
-    node.define("db", version(1, json!({})));
+    node.define("dbms", version(1, json!({})));
     node.converge();
-    node.define("db", version(2, json!({})));
-    node.sh("podman rm -f db
-             await 'test $(systemctl show -P NRestarts tripleo_db) -gt 0'");
+    node.define("dbms", version(2, json!({})));
+    node.sh("podman rm -f dbms
+             await 'test $(systemctl show -P NRestarts tripleo_dbms) -gt 0'");
     node.start_daemon("--mode report");
     node.await_pass();
-    assert_contains(node.daemon_log(), "db: drift");
-    node.sh("fails podman container exists db");
+    assert_contains(node.daemon_log(), "dbms: drift");
+    node.sh("fails podman container exists dbms");
     node.start_daemon("--mode heal");
     node.await_pass();
-    assert_eq!(node.version_of("db"), "1");
+    assert_eq!(node.version_of("dbms"), "1");
     node.start_daemon("--mode converge");
-    node.await_version("db", "2");
+    node.await_version("dbms", "2");
 
     node.sh("systemctl stop container-manage");
     node.define("step_1/other", job("true", json!({})));
-    node.undefine("db");
+    node.undefine("dbms");
     node.apply("--no-clean-orphans").is(0, "other:run");
     node.define("new", job("true", json!({})));
     node.start_daemon("");
     node.await_pass();
     assert_contains(node.daemon_log(), "`apply` was given other options");
-    node.assert_only("db other", "db");
+    node.assert_only("dbms other", "dbms");
 }
 
 fn its_watchdog_ends_only_a_stuck_daemon(node: &Node) {
@@ -304,19 +307,19 @@ fn it_restarts_the_unhealthy_and_holds_the_flapping(node: &Node) {
 
 fn it_outlives_podman_and_the_bus_and_its_end_disturbs_nothing(node: &Node) {
     node.never_reuse();
-    node.define("db", version(1, json!({})));
+    node.define("dbms", version(1, json!({})));
     node.define("detached", version(1, json!({"restart": "no"})));
     node.start_daemon("--interval 1h");
-    node.await_version("db", "1");
+    node.await_version("dbms", "1");
     let pid = node.sh("systemctl show -P MainPID container-manage");
     node.sh("systemctl stop podman.socket podman.service
              systemctl restart dbus
              await systemctl is-active podman.socket
-             podman rm -f db");
-    node.await_version("db", "1");
+             podman rm -f dbms");
+    node.await_version("dbms", "1");
     assert_eq!(node.sh("systemctl show -P MainPID container-manage"), pid);
 
-    let before = node.identity("db detached");
+    let before = node.identity("dbms detached");
     let processes = "/sys/fs/cgroup/system.slice/container-manage.service/cgroup.procs";
     assert_eq!(node.sh(&format!("cat {processes}")), pid);
     node.sh(&format!(
@@ -332,7 +335,7 @@ fn it_outlives_podman_and_the_bus_and_its_end_disturbs_nothing(node: &Node) {
         node.sh("systemctl show -P Result container-manage"),
         "success"
     );
-    assert_eq!(node.identity("db detached"), before);
+    assert_eq!(node.identity("dbms detached"), before);
 }
 
 fn it_does_not_race_the_shutdown_or_the_boot(node: &Node) {
@@ -341,11 +344,11 @@ fn it_does_not_race_the_shutdown_or_the_boot(node: &Node) {
              >$UNITS/test-slow.service",
     );
     node.define(
-        "db",
+        "dbms",
         service("echo x >>/lab/starts", json!({"depends_on": ["test-slow"]})),
     );
     node.start_daemon("");
-    node.await_version("db", "1");
+    node.await_version("dbms", "1");
     // The boot goes on only once the daemon has seen it under way.
     let script = "until systemctl show -P StatusText container-manage |
                       grep 'system is starting'; do
@@ -364,7 +367,7 @@ fn it_does_not_race_the_shutdown_or_the_boot(node: &Node) {
     node.write("linger", script);
     node.sh(
         "systemd-run -q --unit test-linger -p After=container-manage.service \
-             -p Before=tripleo_db.service -p RemainAfterExit=yes \
+             -p Before=tripleo_dbms.service -p RemainAfterExit=yes \
              -p 'ExecStop=/bin/sh /lab/linger' true",
     );
     node.reboot();
@@ -375,11 +378,11 @@ fn it_does_not_race_the_shutdown_or_the_boot(node: &Node) {
     assert_eq!(history["history"].as_array().unwrap().len(), 1);
 }
 
-/// Defines `db`, and three entries that come after it: by an edge, by order and by step.
+/// Defines `dbms`, and three entries that come after it: by an edge, by order and by step.
 fn define_round(node: &Node, round: u32, db_script: &str) {
     let log_round = format!("echo {round} >>/lab/ran");
-    node.define("db", service(db_script, json!({})));
-    node.define("migrate", job(&log_round, json!({"after": "db"})));
+    node.define("dbms", service(db_script, json!({})));
+    node.define("migrate", job(&log_round, json!({"after": "dbms"})));
     node.define("later", job(&log_round, json!({"start_order": 1})));
     node.define("step_2/app", version(round, json!({})));
 }
@@ -389,9 +392,9 @@ fn what_comes_after_a_rolled_back_update_waits_for_it(node: &Node) {
     node.converge();
     define_round(node, 2, "exit 1");
     node.start_daemon("--settle 3");
-    node.sh("container-manage history db | grep rolled_back");
+    node.sh("container-manage history dbms | grep rolled_back");
     for command in ["stop", "start"] {
-        node.sh(&format!("container-manage {command} db"));
+        node.sh(&format!("container-manage {command} dbms"));
         node.await_pass();
     }
     node.sh("podman rm -f app");
@@ -399,16 +402,19 @@ fn what_comes_after_a_rolled_back_update_waits_for_it(node: &Node) {
     assert_eq!(node.sh("xargs <ran"), "1 1");
     define_round(node, 2, "");
     node.await_version("app", "2");
-    assert!(node.run("status").entry("db")["hold"].is_null());
+    assert!(node.run("status").entry("dbms")["hold"].is_null());
 
-    node.sh("container-manage stop db");
-    node.define("migrate", job("echo 3 >>/lab/ran", json!({"after": "db"})));
+    node.sh("container-manage stop dbms");
+    node.define(
+        "migrate",
+        job("echo 3 >>/lab/ran", json!({"after": "dbms"})),
+    );
     node.await_pass();
     assert_eq!(node.sh("xargs <ran"), "1 1 2 2");
-    node.sh("systemctl start tripleo_db
+    node.sh("systemctl start tripleo_dbms
              await grep 3 ran
-             podman rm -f db");
-    node.await_version("db", "1");
+             podman rm -f dbms");
+    node.await_version("dbms", "1");
 }
 
 /// Leaves a new service as a run would that was killed just before it started the unit.

@@ -118,7 +118,7 @@ fn a_guest_is_never_cut_off_from_its_namespaces(node: &Node) {
 
 fn a_follower_keeps_its_own_order_and_its_partners_options(node: &Node) {
     for round in [1, 2] {
-        for name in ["a", "b"] {
+        for name in ["base", "cache"] {
             let more = json!({"volumes": [format!("/{name}")], "environment": {"ROUND": round}});
             node.define(name, service("", more));
         }
@@ -131,7 +131,7 @@ fn a_follower_keeps_its_own_order_and_its_partners_options(node: &Node) {
         );
         let more = json!({
             "volumes": [],
-            "volumes_from": ["a:ro", "b"],
+            "volumes_from": ["base:ro", "cache"],
             "env_file": format!("/lab/env{round}"),
             "start_order": 2,
         });
@@ -142,24 +142,24 @@ fn a_follower_keeps_its_own_order_and_its_partners_options(node: &Node) {
     }
     assert_eq!(
         node.sh(
-            "podman exec follower sh -c 'touch /b/x; touch /a/x || echo $ROUND'
-             podman exec b ls /b"
+            "podman exec follower sh -c 'touch /cache/x; touch /base/x || echo $ROUND'
+             podman exec cache ls /cache"
         ),
         "2\nx"
     );
-    node.assert_only("a b follower write", "a b follower");
+    node.assert_only("base cache follower write", "base cache follower");
 }
 
 fn a_twin_that_a_stranger_holds_is_only_a_warning(node: &Node) {
-    node.define("db", service("", json!({"net": "none"})));
+    node.define("dbms", service("", json!({"net": "none"})));
     node.converge();
-    node.sh("podman create --name stranger --net container:db localhost/lab:1 true");
-    node.define("db", service("true", json!({"net": "none"})));
-    let report = node.converge().is(0, "db:replace");
-    assert_contains(&report.json["warnings"], "db.cm-old");
+    node.sh("podman create --name stranger --net container:dbms localhost/lab:1 true");
+    node.define("dbms", service("true", json!({"net": "none"})));
+    let report = node.converge().is(0, "dbms:replace");
+    assert_contains(&report.json["warnings"], "dbms.cm-old");
     let report = node.converge().is(0, "");
     assert_eq!(report.json["changed"], false);
     node.sh("podman rm stranger");
-    node.converge().is(0, "db:recover");
-    node.assert_only("db", "db");
+    node.converge().is(0, "dbms:recover");
+    node.assert_only("dbms", "dbms");
 }

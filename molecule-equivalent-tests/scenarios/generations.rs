@@ -126,32 +126,32 @@ fn the_first_update_after_release_1_0_can_be_rolled_back(node: &Node) {
     node.copy_program(&Need::PreviousRelease.program().unwrap(), "previous");
     let keys = json!({"env_file": "/lab/env", "volumes": ["/lab:/lab", "/data"]});
     node.write("env", "SETTING=old");
-    node.define("db", version(1, keys.clone()));
-    node.sh("./previous apply steps; podman exec db touch /data/row");
+    node.define("dbms", version(1, keys.clone()));
+    node.sh("./previous apply steps; podman exec dbms touch /data/row");
 
     node.write("env", "SETTING=new");
-    node.define("db", version(2, keys));
-    let update = node.converge().is(0, "db:replace");
+    node.define("dbms", version(2, keys));
+    let update = node.converge().is(0, "dbms:replace");
     assert_eq!(update.json["previous_generation"], 1);
-    node.run("rollback db").is(0, "db:replace");
-    let seen = node.sh("podman exec db sh -c 'echo $SETTING $(cat /version) $(ls /data)'");
+    node.run("rollback dbms").is(0, "dbms:replace");
+    let seen = node.sh("podman exec dbms sh -c 'echo $SETTING $(cat /version) $(ls /data)'");
     assert_eq!(seen, "old 1 row");
 }
 
 fn the_first_update_of_an_adopted_container_can_be_rolled_back(node: &Node) {
     let old = version(1, json!({"environment": {"SETTING": "old"}}));
-    node.define("db", old);
+    node.define("dbms", old);
     node.define("steady", version(1, json!({})));
     // These labels are the original's, and without a record they are all that is known.
     node.apply("--legacy-labels")
-        .is(0, "db:create steady:create");
+        .is(0, "dbms:create steady:create");
     node.sh("rm -r $STATE");
     let before = node.identity("steady");
 
-    node.define("db", version(2, json!({})));
-    node.converge().is(0, "db:replace steady:adopt");
-    node.run("rollback").is(0, "db:replace");
-    let seen = node.sh("podman exec db sh -c 'echo $SETTING $(cat /version)'");
+    node.define("dbms", version(2, json!({})));
+    node.converge().is(0, "dbms:replace steady:adopt");
+    node.run("rollback").is(0, "dbms:replace");
+    let seen = node.sh("podman exec dbms sh -c 'echo $SETTING $(cat /version)'");
     assert_eq!(seen, "old 1");
     assert_eq!(node.identity("steady"), before);
 }
@@ -177,14 +177,14 @@ fn a_stack_goes_back_whole_without_its_files(node: &Node) {
     define(2);
     node.undefine("nightly");
     node.define("other-lan", json!({"kind": "network"}));
-    node.define("added", version(1, json!({"net": "other-lan"})));
+    node.define("addition", version(1, json!({"net": "other-lan"})));
     node.converge();
     node.sh("rm -r steps");
 
     let planned = node.run("rollback --check --diff");
     let report = node.run("rollback --diff").is(
         0,
-        "added:remove app:replace lan:replace nightly:create other-lan:remove token:replace",
+        "addition:remove app:replace lan:replace nightly:create other-lan:remove token:replace",
     );
     assert_eq!(planned.did().replace(":planned", ""), report.did());
     for output in [planned.json, report.json, node.run("generations").json] {
@@ -199,14 +199,14 @@ fn a_stack_goes_back_whole_without_its_files(node: &Node) {
     assert_eq!(seen, "CANARY-1 conf-11");
     node.run("rollback --to 1").is(0, "");
 
-    node.run("prune").is(0, "added:remove");
-    node.sh("cd $LOGS; test -e app.log; test ! -e added.log");
+    node.run("prune").is(0, "addition:remove");
+    node.sh("cd $LOGS; test -e app.log; test ! -e addition.log");
 }
 
 fn a_reviewed_plan_is_applied_and_no_other(node: &Node) {
     let define = |password: &str| {
         node.define(
-            "db",
+            "dbms",
             version(1, json!({"environment": {"PASSWORD": password}})),
         )
     };
@@ -222,25 +222,25 @@ fn a_reviewed_plan_is_applied_and_no_other(node: &Node) {
         id.as_str(),
     );
 
-    let before = node.identity("db");
+    let before = node.identity("dbms");
     define("third");
     let refused = node.apply(&format!("--expect {id}")).is(1, "");
     assert_contains(&refused.json["errors"], "the plan is no longer");
-    assert_eq!(node.identity("db"), before);
+    assert_eq!(node.identity("dbms"), before);
     define("second");
-    node.apply(&format!("--expect {id}")).is(0, "db:replace");
+    node.apply(&format!("--expect {id}")).is(0, "dbms:replace");
     node.apply("--expect nonsense").is(2, "");
 }
 
 fn history_says_who_did_what_with_which_images(node: &Node) {
     let deaf = json!({"command": "sleep inf", "stop_grace_period": 1});
-    node.define("db", version(1, deaf));
+    node.define("dbms", version(1, deaf));
     node.converge();
     node.sh("SUDO_USER=operator container-manage apply steps --message 'a hotfix' \
-                 --override db.image=localhost/lab:2 --override db.environment.PASSWORD=CANARY
-             fails container-manage apply steps --pull-retries 0 --override db.image=localhost:1/absent");
+                 --override dbms.image=localhost/lab:2 --override dbms.environment.PASSWORD=CANARY
+             fails container-manage apply steps --pull-retries 0 --override dbms.image=localhost:1/absent");
 
-    let history = node.sh("container-manage history db");
+    let history = node.sh("container-manage history dbms");
     for expected in [
         "cli (operator)",
         "localhost/lab:1 (",

@@ -16,64 +16,64 @@ pub const SCENARIOS: &[Scenario] = &[
 fn it_uses_the_env_file_as_it_was_applied(node: &Node) {
     node.write("env", "MODE=sound");
     let more = json!({"env_file": "/lab/env"});
-    node.define("db", service("test $MODE = sound || exit 1", more));
+    node.define("dbms", service("test $MODE = sound || exit 1", more));
     node.converge();
     node.write("env", "MODE=broken");
-    node.apply("--settle 10").is(1, "db:replace:rolled_back");
+    node.apply("--settle 10").is(1, "dbms:replace:rolled_back");
 
     node.start_daemon("");
-    node.sh("podman rm -f db");
-    node.await_version("db", "1");
-    assert_eq!(node.sh("podman exec db sh -c 'echo $MODE'"), "sound");
+    node.sh("podman rm -f dbms");
+    node.await_version("dbms", "1");
+    assert_eq!(node.sh("podman exec dbms sh -c 'echo $MODE'"), "sound");
 }
 
 fn a_flapping_service_is_still_healed(node: &Node) {
     node.write("watched/file", "0");
-    node.define("db", version(1, json!({"watch": ["/lab/watched/file"]})));
+    node.define("dbms", version(1, json!({"watch": ["/lab/watched/file"]})));
     node.start_daemon("");
     for round in 1..=4 {
         node.write("watched/file", &round.to_string());
         node.await_pass();
     }
-    assert_eq!(node.holds(), "db:flapping");
-    node.sh("podman rm -f db");
-    node.await_version("db", "1");
+    assert_eq!(node.holds(), "dbms:flapping");
+    node.sh("podman rm -f dbms");
+    node.await_version("dbms", "1");
 }
 
 fn a_full_state_disk_never_brings_back_an_older_version(node: &Node) {
-    node.define("db", version(1, json!({})));
+    node.define("dbms", version(1, json!({})));
     node.converge();
     node.fill_disk("$STATE");
-    node.define("db", version(2, json!({})));
-    node.converge().is(0, "db:replace");
+    node.define("dbms", version(2, json!({})));
+    node.converge().is(0, "dbms:replace");
     node.sh("rm $STATE/filler
-             podman rm -f db");
+             podman rm -f dbms");
 
     // Version 2 could not be stored, so healing may have nothing to restore.
     node.start_daemon("--mode heal");
     node.await_pass();
     assert_lacks(node.sh("podman ps -a --format '{{.Image}}'"), "lab:1");
     node.converge();
-    assert_eq!(node.version_of("db"), "2");
+    assert_eq!(node.version_of("dbms"), "2");
 }
 
 fn a_pattern_after_lost_state_notifies_nobody_later(node: &Node) {
-    node.define("db", version(1, json!({})));
+    node.define("dbms", version(1, json!({})));
     node.define("other", version(1, json!({})));
     node.define(
         "seed",
-        json!({"action": "exec", "command": "db true", "notify": "bounce", "start_order": 1}),
+        json!({"action": "exec", "command": "dbms true", "notify": "bounce", "start_order": 1}),
     );
     node.define(
         "bounce",
-        json!({"action": "restart", "target": "db", "handler": true}),
+        json!({"action": "restart", "target": "dbms", "handler": true}),
     );
     node.converge();
-    let before = node.identity("db");
+    let before = node.identity("dbms");
     node.sh("rm -r $STATE");
     node.apply("--pattern other.json").is(0, "");
     node.converge().is(0, "seed:exec");
-    assert_eq!(node.identity("db"), before);
+    assert_eq!(node.identity("dbms"), before);
 }
 
 fn status_and_apply_agree_about_a_pruned_job(node: &Node) {
@@ -88,9 +88,9 @@ fn status_and_apply_agree_about_a_pruned_job(node: &Node) {
 }
 
 fn an_unreadable_state_file_is_an_error_and_not_damage(node: &Node) {
-    node.define("db", version(1, json!({})));
+    node.define("dbms", version(1, json!({})));
     node.converge();
-    let file = node.sh("ls $STATE/entries/db@*.json");
+    let file = node.sh("ls $STATE/entries/dbms@*.json");
     node.sh(&format!(
         "mv {file} saved
          mkdir {file}"

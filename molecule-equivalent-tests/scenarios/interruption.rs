@@ -50,11 +50,11 @@ pub fn sweep(faults: &[&str], at_least: u32, mut round: impl FnMut(&str, u32) ->
 /// Strikes a first deployment of a service and a job, and then their removal.
 fn deployment_and_removal(node: &Node, faults: &[&str], at_least: u32) {
     sweep(faults, at_least, |fault, call| {
-        node.define("db", service("", json!({"healthcheck": "true"})));
+        node.define("dbms", service("", json!({"healthcheck": "true"})));
         node.define("job", job("echo x >>/lab/runs", json!({"start_order": 1})));
         let struck = strike(node, fault, call, "--settle 0");
         node.converge();
-        node.assert_only("db job", "db");
+        node.assert_only("dbms job", "dbms");
         assert_eq!(node.sh("wc -l <runs"), "1", "{fault}:{call}");
         node.sh("rm runs steps/step_1/*");
 
@@ -69,26 +69,26 @@ fn deployment_and_removal(node: &Node, faults: &[&str], at_least: u32) {
 
 /// Strikes a good update of a service.
 fn update(node: &Node, faults: &[&str], at_least: u32) {
-    node.define("db", service("", json!({})));
+    node.define("dbms", service("", json!({})));
     node.converge();
     sweep(faults, at_least, |fault, call| {
         let version = format!("{fault}{call}");
         // Only a kill is worth the reloads that a changed unit costs.
-        let identifier = if fault == "kill" { &version } else { "db" };
+        let identifier = if fault == "kill" { &version } else { "dbms" };
         let more = json!({
             "environment": {"V": version},
             "systemd_exec_flags": {"SyslogIdentifier": identifier},
         });
-        node.define("db", service("", more));
+        node.define("dbms", service("", more));
         let struck = strike(node, fault, call, "--settle 0");
         if fault != "kill" {
-            node.assert_running("db");
+            node.assert_running("dbms");
         }
         node.converge();
-        node.assert_only("db", "db");
+        node.assert_only("dbms", "dbms");
         assert_eq!(
-            node.sh("podman exec db sh -c 'echo $V'
-                     systemctl show -P SyslogIdentifier tripleo_db"),
+            node.sh("podman exec dbms sh -c 'echo $V'
+                     systemctl show -P SyslogIdentifier tripleo_dbms"),
             format!("{version}\n{identifier}")
         );
         struck.is_some()
@@ -98,18 +98,18 @@ fn update(node: &Node, faults: &[&str], at_least: u32) {
 /// Strikes a bad update of a service, and so its rollback too.
 fn rollback(node: &Node, faults: &[&str], at_least: u32) {
     let good = service("", json!({}));
-    node.define("db", good.clone());
+    node.define("dbms", good.clone());
     node.converge();
-    let id = node.id_of("db");
+    let id = node.id_of("dbms");
     sweep(faults, at_least, |fault, call| {
         node.define(
-            "db",
+            "dbms",
             service("exit 1", json!({"no_reload": fault == "kill"})),
         );
         let struck = strike(node, fault, call, "--settle 10");
         // Half of the time the operator takes the update back. Otherwise it is tried again.
         if call % 2 == 0 {
-            node.define("db", good.clone());
+            node.define("dbms", good.clone());
         }
         let report = node.apply("--settle 10");
         assert_eq!(
@@ -118,10 +118,10 @@ fn rollback(node: &Node, faults: &[&str], at_least: u32) {
             "{fault}:{call}: {:#}",
             report.json
         );
-        assert_contains(node.identity("db"), &id);
-        node.assert_only("db", "db");
+        assert_contains(node.identity("dbms"), &id);
+        node.assert_only("dbms", "dbms");
         assert_eq!(
-            node.sh("systemctl show -P CanReload tripleo_db"),
+            node.sh("systemctl show -P CanReload tripleo_dbms"),
             "yes",
             "{fault}:{call}"
         );
@@ -148,7 +148,7 @@ fn a_deployment_and_a_removal_with_podman_failing_anywhere(node: &Node) {
 fn an_update_with_podman_failing_anywhere(node: &Node) {
     update(node, PODMAN_FAULTS, 4);
     sweep(&["lose"], 4, |fault, call| {
-        node.define("db", service("", json!({"environment": {"V": call}})));
+        node.define("dbms", service("", json!({"environment": {"V": call}})));
         let struck = strike(node, fault, call, "--settle 0");
         assert!(
             struck.is_none_or(|code| code == 0),
@@ -163,10 +163,10 @@ fn a_rollback_with_podman_failing_anywhere(node: &Node) {
     rollback(node, PODMAN_FAULTS, 6);
 }
 
-/// Starts an update of `db` that sets `V` to the call's number, and freezes it after that call.
+/// Starts an update of `dbms` that sets `V` to the call's number, and freezes it after that call.
 fn frozen_update(node: &Node, call: Call) -> Background<'_> {
     node.define(
-        "db",
+        "dbms",
         service("", json!({"environment": {"V": call as u32}})),
     );
     node.freeze_after(call, "apply steps -v --settle 0 --call-timeout 2s")
@@ -175,15 +175,15 @@ fn frozen_update(node: &Node, call: Call) -> Background<'_> {
 /// Asserts that the update that was frozen after this call is in place, with nothing left over.
 #[track_caller]
 fn assert_updated(node: &Node, call: Call) {
-    node.assert_only("db", "db");
+    node.assert_only("dbms", "dbms");
     assert_eq!(
-        node.sh("podman exec db sh -c 'echo $V'"),
+        node.sh("podman exec dbms sh -c 'echo $V'"),
         (call as u32).to_string()
     );
 }
 
 fn podman_freezes_and_restarts_in_mid_swap(node: &Node) {
-    node.define("db", service("", json!({})));
+    node.define("dbms", service("", json!({})));
     node.converge();
     for call in [Call::Create, Call::RenameOld, Call::RenameNew] {
         let update = frozen_update(node, call);
@@ -204,18 +204,18 @@ fn podman_freezes_and_restarts_in_mid_swap(node: &Node) {
 }
 
 fn the_node_crashes_in_mid_swap(node: &Node) {
-    node.define("db", service("", json!({})));
+    node.define("dbms", service("", json!({})));
     node.converge();
     for call in [Call::RenameOld, Call::RenameNew] {
         frozen_update(node, call);
         node.crash();
-        assert_contains(node.converge().did(), "db:recover");
+        assert_contains(node.converge().did(), "dbms:recover");
         assert_updated(node, call);
     }
 }
 
 fn a_signal_lets_the_swap_finish(node: &Node) {
-    node.define("db", service("", json!({})));
+    node.define("dbms", service("", json!({})));
     node.converge();
     node.define("later", job("true", json!({"start_order": 1})));
     let signals = [

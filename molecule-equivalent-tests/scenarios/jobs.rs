@@ -19,19 +19,19 @@ fn a_failed_job_stops_later_orders_and_is_not_converged(node: &Node) {
                   echo the cause
                   exit 3";
     node.define("sync", job(script, json!({"detach": true})));
-    node.define("db", service("", json!({"start_order": 1})));
+    node.define("dbms", service("", json!({"start_order": 1})));
     node.define("step_2/later", job("true", json!({})));
     for _ in 0..2 {
         let report = node
             .apply("--valid-exit-code 0")
-            .is(1, "db:create:skipped later:run:skipped sync:run:failed");
+            .is(1, "dbms:create:skipped later:run:skipped sync:run:failed");
         assert_eq!(report.entry("sync")["exit_code"], 3);
         let output = report.entry("sync")["output"].as_array().unwrap();
         assert_eq!(output.len(), 20);
         assert_eq!(output[19], "the cause");
     }
     node.apply("--valid-exit-code 0 --keep-going")
-        .is(1, "db:create later:run sync:run:failed");
+        .is(1, "dbms:create later:run sync:run:failed");
     node.apply("--valid-exit-code 0,3").is(0, "sync:run");
     node.converge().is(0, "");
 
@@ -44,7 +44,7 @@ fn a_failed_job_stops_later_orders_and_is_not_converged(node: &Node) {
 }
 
 fn a_converged_job_runs_again_only_when_told(node: &Node) {
-    node.define("db", service("", json!({})));
+    node.define("dbms", service("", json!({})));
     node.define(
         "kept",
         job("echo x >>/lab/kept; exit 2", json!({"exit_codes": [2]})),
@@ -53,17 +53,17 @@ fn a_converged_job_runs_again_only_when_told(node: &Node) {
         "removed",
         job("echo x >>/lab/removed", json!({"remove": true})),
     );
-    node.define("exec", json!({"action": "exec", "command": "db true"}));
+    node.define("exec", json!({"action": "exec", "command": "dbms true"}));
     node.converge()
-        .is(0, "db:create exec:exec kept:run removed:run");
+        .is(0, "dbms:create exec:exec kept:run removed:run");
     node.converge().is(0, "");
-    node.assert_only("db kept", "db");
+    node.assert_only("dbms kept", "dbms");
     node.apply("--rerun execs").is(0, "exec:exec");
     node.apply("--compat")
         .is(0, "exec:exec kept:run removed:run");
     node.sh("podman rm kept");
-    node.apply("--override removed.run=always --override db.user=root")
-        .is(0, "db:replace exec:exec kept:run removed:run");
+    node.apply("--override removed.run=always --override dbms.user=root")
+        .is(0, "dbms:replace exec:exec kept:run removed:run");
     assert_eq!(node.sh("cat kept removed | wc -l"), "6");
 }
 
@@ -142,7 +142,7 @@ fn an_exec_gets_its_environment_and_its_retries(node: &Node) {
 }
 
 fn an_exec_that_overruns_is_never_run_twice(node: &Node) {
-    node.define("db", service("", json!({})));
+    node.define("dbms", service("", json!({})));
     node.converge();
     let script = "echo x >>/lab/starts
                   until [ -e /lab/go ]; do
@@ -150,7 +150,7 @@ fn an_exec_that_overruns_is_never_run_twice(node: &Node) {
                       sleep 0.1
                   done
                   touch /lab/ended";
-    let command = ["db", "sh", "-c", script];
+    let command = ["dbms", "sh", "-c", script];
     node.define(
         "slow",
         json!({"action": "exec", "command": command, "retries": 1, "retry_sleep": 0}),

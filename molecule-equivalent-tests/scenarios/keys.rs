@@ -252,9 +252,9 @@ fn values_arrive_intact(node: &Node) {
     });
     let script = "trap 'touch /lab/reloaded' USR1
                   touch /lab/up";
-    node.define("db", service(script, more));
+    node.define("dbms", service(script, more));
     node.converge();
-    let environment = node.sh("podman exec db env") + "\n";
+    let environment = node.sh("podman exec dbms env") + "\n";
     for variable in [
         &format!("AWKWARD={AWKWARD}"),
         "BOTH=definition",
@@ -265,18 +265,18 @@ fn values_arrive_intact(node: &Node) {
         assert_contains(&environment, &format!("{variable}\n"));
     }
     assert_eq!(
-        node.sh("systemctl show -P SyslogIdentifier tripleo_db
-                 systemctl show -P KillMode tripleo_db"),
+        node.sh("systemctl show -P SyslogIdentifier tripleo_dbms
+                 systemctl show -P KillMode tripleo_dbms"),
         "100%h\nmixed"
     );
     node.sh("await test -e up
-             systemctl reload tripleo_db
+             systemctl reload tripleo_dbms
              await test -e reloaded
-             systemctl stop tripleo_db
+             systemctl stop tripleo_dbms
              grep -x '[0-9]*' date");
     assert_eq!(node.sh("cat pre_stop"), AWKWARD);
     assert_eq!(
-        node.sh("systemd-analyze verify tripleo_db.service 2>&1"),
+        node.sh("systemd-analyze verify tripleo_dbms.service 2>&1"),
         ""
     );
 }

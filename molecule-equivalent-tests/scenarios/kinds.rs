@@ -30,25 +30,25 @@ fn a_service_becomes_a_handler(node: &Node) {
 }
 
 fn a_service_becomes_an_exec_in_another_step(node: &Node) {
-    node.define("db", service("", json!({})));
+    node.define("dbms", service("", json!({})));
     node.define("warm", service("", json!({})));
     node.converge();
     node.undefine("warm");
     node.define(
         "step_2/warm",
-        json!({"action": "exec", "command": "db touch /lab/warmed"}),
+        json!({"action": "exec", "command": "dbms touch /lab/warmed"}),
     );
     node.converge();
     node.sh("test -e warmed");
-    node.assert_only("db", "db");
+    node.assert_only("dbms", "dbms");
     node.converge().is(0, "");
 }
 
 fn an_exec_moves_to_another_step(node: &Node) {
-    node.define("db", service("", json!({})));
+    node.define("dbms", service("", json!({})));
     node.define(
         "warm",
-        json!({"action": "exec", "command": "db true", "start_order": 1}),
+        json!({"action": "exec", "command": "dbms true", "start_order": 1}),
     );
     node.converge();
     node.sh("mkdir steps/step_2

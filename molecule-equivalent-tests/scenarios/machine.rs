@@ -29,16 +29,16 @@ fn relabelled_volumes_survive_a_rollback(node: &Node) {
     node.sh("mkdir /srv/shared /srv/private");
     let volumes = ["/srv/shared:/shared:z", "/srv/private:/private:Z"];
     let script = "echo x >>/shared/starts && echo x >>/private/starts || exit 9";
-    node.define("db", confined(script, json!({"volumes": volumes})));
+    node.define("dbms", confined(script, json!({"volumes": volumes})));
     node.converge();
-    assert_contains(node.inspect("db")["ProcessLabel"].take(), "container_t");
-    let id = node.id_of("db");
+    assert_contains(node.inspect("dbms")["ProcessLabel"].take(), "container_t");
+    let id = node.id_of("dbms");
 
     let broken = format!("{script}; exit 1");
-    node.define("db", confined(&broken, json!({"volumes": volumes})));
-    node.apply("--settle 60").is(1, "db:replace:rolled_back");
-    assert_eq!(node.id_of("db"), id);
-    node.sh("podman exec db touch /shared/row /private/row /private/starts");
+    node.define("dbms", confined(&broken, json!({"volumes": volumes})));
+    node.apply("--settle 60").is(1, "dbms:replace:rolled_back");
+    assert_eq!(node.id_of("dbms"), id);
+    node.sh("podman exec dbms touch /shared/row /private/row /private/starts");
     assert_no_denial(node);
 }
 
@@ -82,24 +82,24 @@ fn a_power_cut_after_a_create_or_in_a_swap_loses_nothing(node: &Node) {
         let image = format!("localhost/lab:{number}");
         confined("", json!({"image": image, "volumes": ["/data"]}))
     };
-    node.define("db", on_image(1));
+    node.define("dbms", on_image(1));
     node.sh("sync");
     node.converge();
     node.crash();
-    node.await_version("db", "1");
+    node.await_version("dbms", "1");
     node.converge().is(0, "");
-    node.sh("podman exec db touch /data/row");
+    node.sh("podman exec dbms touch /data/row");
 
     // Once the old container has given up its name, only a run can give the service one again.
     for (call, number) in [(Call::Create, 2), (Call::RenameOld, 1)] {
-        node.define("db", on_image(number));
+        node.define("dbms", on_image(number));
         node.sh("sync");
         node.freeze_after(call, "apply steps");
         node.crash();
         node.converge();
-        assert_eq!(node.version_of("db"), number.to_string());
-        assert_eq!(node.sh("podman exec db ls /data"), "row");
-        node.assert_only("db", "db");
+        assert_eq!(node.version_of("dbms"), number.to_string());
+        assert_eq!(node.sh("podman exec dbms ls /data"), "row");
+        node.assert_only("dbms", "dbms");
     }
     assert_no_denial(node);
 }

@@ -62,33 +62,33 @@ fn status_health_and_history_tell_the_truth(node: &Node) {
 }
 
 fn services_are_started_stopped_restarted_and_removed(node: &Node) {
-    node.define("db", service("trap 'exit 1' TERM", json!({})));
+    node.define("dbms", service("trap 'exit 1' TERM", json!({})));
     node.define("web", service("", json!({})));
     node.converge();
-    let before = node.identity("db web");
+    let before = node.identity("dbms web");
     for verb in ["stop", "restart", "remove"] {
-        node.run(&format!("{verb} db --check"))
-            .is(0, &format!("db:{verb}:planned"));
+        node.run(&format!("{verb} dbms --check"))
+            .is(0, &format!("dbms:{verb}:planned"));
     }
     let report = node
-        .run("stop db wbe")
-        .is(1, "db:stop:skipped wbe:conflict:failed");
+        .run("stop dbms wbe")
+        .is(1, "dbms:stop:skipped wbe:conflict:failed");
     assert_contains(&report.entry("wbe")["error"], "did you mean `web`");
-    node.run("start db").is(0, "");
-    assert_eq!(node.identity("db web"), before);
-    node.run("stop db").is(0, "db:stop");
-    node.run("stop db").is(0, "");
+    node.run("start dbms").is(0, "");
+    assert_eq!(node.identity("dbms web"), before);
+    node.run("stop dbms").is(0, "dbms:stop");
+    node.run("stop dbms").is(0, "");
     let status = node.run("status");
     assert_eq!(status.code, 1);
-    assert_eq!(status.entry("db")["hold"], "stopped");
-    assert_eq!(status.entry("db")["unit_state"], "inactive");
-    node.run("start db").is(0, "db:start");
-    assert!(node.run("status").entry("db")["hold"].is_null());
+    assert_eq!(status.entry("dbms")["hold"], "stopped");
+    assert_eq!(status.entry("dbms")["unit_state"], "inactive");
+    node.run("start dbms").is(0, "dbms:start");
+    assert!(node.run("status").entry("dbms")["hold"].is_null());
     let before = node.identity("web");
     node.run("restart web").is(0, "web:restart");
     assert_ne!(node.identity("web"), before);
     node.run("remove web").is(0, "web:remove");
-    node.assert_only("db", "db");
+    node.assert_only("dbms", "dbms");
     node.converge().is(0, "web:create");
 }
 
@@ -110,13 +110,13 @@ fn a_terminal_gets_live_progress(node: &Node) {
 }
 
 fn a_failure_that_leaves_no_container_still_shows(node: &Node) {
-    node.define("db", service("", json!({})));
-    node.apply("--flavor edpm").is(0, "db:create");
+    node.define("dbms", service("", json!({})));
+    node.apply("--flavor edpm").is(0, "dbms:create");
     assert_contains(
         node.sh("container-manage status steps"),
         "1 of 1 service running.",
     );
-    node.define("exec", json!({"action": "exec", "command": "db false"}));
+    node.define("exec", json!({"action": "exec", "command": "dbms false"}));
     node.define("job", job("exit 4", json!({"remove": true})));
     node.apply("--flavor edpm --keep-going")
         .is(1, "exec:exec:failed job:run:failed");
@@ -153,10 +153,10 @@ fn a_replacement_says_which_gate_it_passed(node: &Node) {
 }
 
 fn an_apply_that_drops_an_override_says_so(node: &Node) {
-    node.define("db", version(1, json!({})));
-    node.apply("--override db.image=localhost/lab:2")
-        .is(0, "db:create");
-    let report = node.converge().is(0, "db:replace");
+    node.define("dbms", version(1, json!({})));
+    node.apply("--override dbms.image=localhost/lab:2")
+        .is(0, "dbms:create");
+    let report = node.converge().is(0, "dbms:replace");
     assert_contains(&report.json["warnings"], "override");
     let report = node.converge().is(0, "");
     assert_eq!(report.json["warnings"], json!([]));

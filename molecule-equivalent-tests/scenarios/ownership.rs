@@ -49,37 +49,37 @@ fn strangers_are_never_touched_and_a_wanted_name_is_a_conflict(node: &Node) {
 }
 
 fn only_a_deleted_file_makes_an_orphan(node: &Node) {
-    node.define("a", service("", json!({"volumes": ["kept:/data"]})));
+    node.define("gone", service("", json!({"volumes": ["kept:/data"]})));
     node.converge();
     node.write(
-        "elsewhere/step_1/b.json",
+        "elsewhere/step_1/other.json",
         &job("true", json!({})).to_string(),
     );
-    node.run("apply elsewhere/step_1").is(0, "b:run");
+    node.run("apply elsewhere/step_1").is(0, "other:run");
     node.run("apply stpes").is(2, "");
-    node.undefine("a");
+    node.undefine("gone");
     let report = node.converge().is(0, "");
     assert_contains(&report.json["diagnostics"], "--allow-empty");
-    node.apply("--allow-empty").is(0, "a:remove");
-    node.assert_only("b", "");
+    node.apply("--allow-empty").is(0, "gone:remove");
+    node.assert_only("other", "");
     node.sh("podman volume rm kept");
 }
 
 fn a_service_moves_between_steps_without_a_restart(node: &Node) {
     node.define("stays", job("true", json!({})));
-    node.define("db", service("", json!({})));
+    node.define("dbms", service("", json!({})));
     node.converge();
-    let before = node.identity("db");
+    let before = node.identity("dbms");
     node.sh("mkdir steps/step_2
-             mv steps/step_1/db.json steps/step_2");
+             mv steps/step_1/dbms.json steps/step_2");
     node.run("apply steps/step_1").is(0, "");
     node.converge().is(0, "");
-    assert_eq!(node.identity("db"), before);
+    assert_eq!(node.identity("dbms"), before);
 
-    node.write("other/db.json", &service("", json!({})).to_string());
+    node.write("other/dbms.json", &service("", json!({})).to_string());
     node.run("apply other --config-id other").is(0, "");
-    node.run("apply other --config-id other --override db.user=nobody")
-        .is(1, "db:conflict:failed");
+    node.run("apply other --config-id other --override dbms.user=nobody")
+        .is(1, "dbms:conflict:failed");
     node.write(
         "args",
         r#"{"config_dir": "/lab/other", "config_id": "other", "state": "absent"}"#,
@@ -88,10 +88,10 @@ fn a_service_moves_between_steps_without_a_restart(node: &Node) {
         node.sh("container-manage module args | jq .changed"),
         "false"
     );
-    node.undefine("step_2/db");
+    node.undefine("step_2/dbms");
     node.define("step_2/filler", job("true", json!({})));
-    let report = node.converge().is(0, "db:remove filler:run");
-    assert_eq!(report.entry("db")["config_id"], "tripleo_step2");
+    let report = node.converge().is(0, "dbms:remove filler:run");
+    assert_eq!(report.entry("dbms")["config_id"], "tripleo_step2");
 }
 
 fn a_name_is_never_taken_for_the_start_of_an_id(node: &Node) {
@@ -99,13 +99,27 @@ fn a_name_is_never_taken_for_the_start_of_an_id(node: &Node) {
         .sh("podman run -d --net host --stop-timeout 0 --name stranger localhost/lab:1 sleep 3600");
     let name = &id[..3];
     let before = node.identity("stranger");
-    node.define(name, service("", json!({})));
-    node.converge().is(0, &format!("{name}:create"));
+    let did = |action: &str| format!("{name}:{action}");
+    node.define_id_like(name, version(1, json!({})));
+    node.converge().is(0, &did("create"));
     node.sh(&format!(
         "podman rm -f $(podman ps -q --filter 'name=^{name}$')
-         await 'test $(systemctl show -P NRestarts tripleo_{name}) -gt 0'"
+         await 'test $(systemctl show -P NRestarts tripleo_{name}) -gt 0'
+         podman container exists {name}"
     ));
-    node.converge().is(0, &format!("{name}:create"));
+    node.converge().is(0, &did("create"));
+
+    node.define_id_like(name, version(2, json!({})));
+    node.converge().is(0, &did("replace"));
+    node.define_id_like(name, service("exit 1", json!({})));
+    node.run("apply steps --settle 10s")
+        .is(1, &did("replace:rolled_back"));
+    assert_eq!(node.version_of(name), "2");
+    for command in ["restart", "stop", "start", "remove"] {
+        node.run(&format!("{command} {name}")).is(0, &did(command));
+    }
+    node.run(&format!("remove {name}")).is(0, "");
+    node.sh(&format!("fails container-manage logs {name}"));
     assert_eq!(node.identity("stranger"), before);
 }
 
@@ -180,7 +194,7 @@ fn an_orphan_goes_whole_and_alone(node: &Node) {
 }
 
 fn what_an_empty_or_vanished_step_leaves_is_pointed_out(node: &Node) {
-    for name in ["db", "step_2/app"] {
+    for name in ["dbms", "step_2/app"] {
         node.define(name, service("", json!({})));
     }
     node.converge();

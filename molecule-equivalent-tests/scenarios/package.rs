@@ -34,7 +34,7 @@ pub static DIST: LazyLock<PathBuf> = LazyLock::new(|| {
 fn the_deb_installs_upgrades_and_goes_without_disturbing_a_container(node: &Node) {
     LazyLock::force(&DIST);
     node.sh("ls /meet/dist/*.rpm");
-    node.define("db", service("", json!({})));
+    node.define("dbms", service("", json!({})));
     node.define("step_2/detached", service("", json!({"restart": "no"})));
     node.sh("rm /usr/local/bin/container-manage
              dpkg -i /meet/dist/*.deb
@@ -47,7 +47,7 @@ fn the_deb_installs_upgrades_and_goes_without_disturbing_a_container(node: &Node
              test -s /usr/lib/systemd/user/container-manage.service
              test -s /usr/share/man/man1/container-manage-apply.1.gz
              source /usr/share/bash-completion/completions/container-manage");
-    let before = node.identity("db detached");
+    let before = node.identity("dbms detached");
     node.sh("old=$(systemctl show -P MainPID container-manage)
              dpkg -i /meet/dist/*.deb
              test $(systemctl show -P MainPID container-manage) != $old
@@ -55,13 +55,13 @@ fn the_deb_installs_upgrades_and_goes_without_disturbing_a_container(node: &Node
              dpkg --purge container-manage
              fails systemctl is-active container-manage
              fails test -L /etc/systemd/system/multi-user.target.wants/container-manage.service");
-    assert_eq!(node.identity("db detached"), before);
-    node.sh("systemctl restart tripleo_db");
+    assert_eq!(node.identity("dbms detached"), before);
+    node.sh("systemctl restart tripleo_dbms");
 }
 
 fn the_collection_deploys_a_node_that_has_no_binary(node: &Node) {
     LazyLock::force(&DIST);
-    node.define("db", service("", json!({})));
+    node.define("dbms", service("", json!({})));
     let variables = json!({"tripleo_container_manage_config": "/lab/steps/step_1"});
     let play = json!([{
         "hosts": "all",
@@ -78,7 +78,7 @@ fn the_collection_deploys_a_node_that_has_no_binary(node: &Node) {
     node.sh("set -o pipefail
              ansible-galaxy collection install /meet/dist/*.tar.gz 2>&1 | cat
              ansible-playbook -i localhost, -c local play.yml 2>&1 | cat");
-    node.assert_only("db", "db");
+    node.assert_only("dbms", "dbms");
     node.sh("rm -r /root/.ansible");
 }
 

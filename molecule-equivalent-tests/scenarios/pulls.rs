@@ -27,54 +27,54 @@ for tag in a b c d e; do
 done
 "#;
 
-/// Defines `db`, in the second step, with this image.
-fn define_db(node: &Node, image: &str) {
-    node.define("step_2/db", service("", json!({"image": image})));
+/// Defines `dbms`, in the second step, with this image.
+fn define_dbms(node: &Node, image: &str) {
+    node.define("step_2/dbms", service("", json!({"image": image})));
 }
 
 fn images_are_pulled_first_with_retries_and_credentials(node: &Node) {
     node.sh(REGISTRIES);
 
-    define_db(node, "localhost:5000/app:a");
-    let report = node.converge().is(0, "db:create");
+    define_dbms(node, "localhost:5000/app:a");
+    let report = node.converge().is(0, "dbms:create");
     assert_eq!(report.json["images"][0]["result"], "ok");
-    let before = node.identity("db");
+    let before = node.identity("dbms");
 
     node.define("earlier", job("true", json!({})));
     for (image, said) in [
         ("localhost:5000/app:missing", "manifest unknown"),
         ("localhost:5001/app:b", "authentication required"),
     ] {
-        define_db(node, image);
+        define_dbms(node, image);
         let report = node
             .apply("--pull-retries 0")
-            .is(1, "db:replace:skipped earlier:run:skipped");
+            .is(1, "dbms:replace:skipped earlier:run:skipped");
         assert_contains(&report.json["images"][0]["error"], said);
         assert_eq!(report.json["changed"], false);
-        assert_eq!(node.identity("db"), before);
+        assert_eq!(node.identity("dbms"), before);
     }
     node.sh("podman login -u user -p open-sesame localhost:5001");
-    node.converge().is(0, "db:replace earlier:run");
+    node.converge().is(0, "dbms:replace earlier:run");
     node.sh("podman logout localhost:5001
              podman login --authfile auth.json -u user -p open-sesame localhost:5001");
-    define_db(node, "localhost:5001/app:c");
-    node.apply("--override db.authfile=/lab/auth.json")
-        .is(0, "db:replace");
-    define_db(node, "localhost:5001/app:e");
+    define_dbms(node, "localhost:5001/app:c");
+    node.apply("--override dbms.authfile=/lab/auth.json")
+        .is(0, "dbms:replace");
+    define_dbms(node, "localhost:5001/app:e");
     node.sh(
         "REGISTRY_AUTH_FILE=auth.json container-manage apply steps --settle 0
          podman image exists localhost:5001/app:e",
     );
 
-    define_db(node, "localhost:5000/app:d");
+    define_dbms(node, "localhost:5000/app:d");
     node.sh("systemctl stop test-open
              container-manage apply steps --settle 0 --pull-retries 6 >log 2>&1 &
              await grep -q trying.again log
              systemd-run -q --unit test-open docker-registry serve /lab/open.yml
              wait $!
              systemctl stop test-open");
-    node.sh("container-manage remove db");
-    let report = node.converge().is(0, "db:create");
+    node.sh("container-manage remove dbms");
+    let report = node.converge().is(0, "dbms:create");
     assert_eq!(report.json["images"], json!([]));
 }
 

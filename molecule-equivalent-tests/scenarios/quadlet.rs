@@ -68,32 +68,32 @@ fn variable(node: &Node, name: &str) -> String {
 }
 
 fn an_update_killed_anywhere(node: &Node) {
-    define(node, "db", "");
+    define(node, "dbms", "");
     node.converge();
     sweep(&["kill"], 6, |fault, call| {
         let version = format!("{fault}{call}");
-        define(node, "db", &format!("Environment=V={version}"));
+        define(node, "dbms", &format!("Environment=V={version}"));
         let struck = strike(node, fault, call, "--settle 0");
         node.converge();
-        assert_eq!(variable(node, "db"), version);
+        assert_eq!(variable(node, "dbms"), version);
         node.converge().is(0, "");
         struck.is_some()
     });
 }
 
 fn a_failing_update_killed_anywhere(node: &Node) {
-    define(node, "db", "Environment=V=good");
+    define(node, "dbms", "Environment=V=good");
     node.converge();
     sweep(&["kill"], 6, |fault, call| {
-        define(node, "db", "Exec=false");
+        define(node, "dbms", "Exec=false");
         let struck = strike(node, fault, call, "--settle 5");
         if call % 2 == 0 {
-            define(node, "db", "Environment=V=good");
+            define(node, "dbms", "Environment=V=good");
         }
         let report = node.apply("--settle 5");
         assert_eq!(report.code, i32::from(call % 2 == 1), "{:#}", report.json);
-        assert_eq!(variable(node, "db"), "good");
-        node.sh(&format!("grep V=good {INSTALLED}/db.container"));
+        assert_eq!(variable(node, "dbms"), "good");
+        node.sh(&format!("grep V=good {INSTALLED}/dbms.container"));
         struck.is_some()
     });
 }
@@ -361,41 +361,45 @@ fn a_job_runs_again_without_restarting_what_requires_it(node: &Node) {
 }
 
 fn what_stops_with_a_service_is_named_and_started_again(node: &Node) {
-    define(node, "db", "");
-    define(node, "web", "[Unit]\nRequires=db.service\nAfter=db.service");
+    define(node, "dbms", "");
+    define(
+        node,
+        "web",
+        "[Unit]\nRequires=dbms.service\nAfter=dbms.service",
+    );
     node.converge();
     node.write(
         "host.service",
-        "[Unit]\nPartOf=db.service\n[Service]\nExecStart=/bin/sleep inf\n",
+        "[Unit]\nPartOf=dbms.service\n[Service]\nExecStart=/bin/sleep inf\n",
     );
     node.sh("install -Dm644 -t $UNITS host.service; systemctl start host");
     for (more, code) in [("Environment=V=1", 0), ("Exec=false", 1)] {
-        define(node, "db", more);
+        define(node, "dbms", more);
         let check = node.apply("--check");
-        assert_contains(check.entry("db"), "host.service");
-        assert_contains(check.entry("db"), "web.service");
+        assert_contains(check.entry("dbms"), "host.service");
+        assert_contains(check.entry("dbms"), "web.service");
         assert_eq!(node.apply("--settle 2").code, code);
         node.sh("systemctl is-active host");
-        node.assert_running("db web");
+        node.assert_running("dbms web");
     }
 }
 
 fn no_two_units_are_left_to_fight(node: &Node) {
     node.enable_quadlet();
     node.write("theirs.container", &quadlet("web", ""));
-    node.write("db.service", "[Service]\nExecStart=/bin/sleep inf\n");
+    node.write("dbms.service", "[Service]\nExecStart=/bin/sleep inf\n");
     node.sh(&format!(
         "install -D -t {INSTALLED} theirs.container
-         install -Dm644 -t $UNITS db.service
+         install -Dm644 -t $UNITS dbms.service
          systemctl daemon-reload
          systemctl start theirs"
     ));
     let before = node.identity("web");
     define(node, "web", "");
-    define(node, "db", "");
+    define(node, "dbms", "");
     let report = node.apply("--take-over --keep-going");
     assert_contains(report.entry("web"), "theirs.service");
-    assert_contains(report.entry("db"), "db.service");
+    assert_contains(report.entry("dbms"), "dbms.service");
     assert_eq!(report.code, 1);
     assert_eq!(node.identity("web"), before);
     assert_eq!(node.sh(&format!("ls {INSTALLED}")), "theirs.container");

@@ -86,33 +86,33 @@ fn a_stack_moves_with_its_text_and_its_data(node: &Node) {
         "healthcheck": "test \"$TEXT\"",
     });
     node.sh("mkdir 'a b%'");
-    node.define("db", service("echo 5% $HOME", more));
+    node.define("dbms", service("echo 5% $HOME", more));
     node.define(
         "web",
         service("", json!({"files": {"/etc/a b": {"content": text}}})),
     );
     node.define(
         "poke",
-        json!({"action": "exec", "command": ["db", "true"], "start_order": 1}),
+        json!({"action": "exec", "command": ["dbms", "true"], "start_order": 1}),
     );
     node.converge();
-    node.sh("podman exec db touch /data/kept");
-    let before = settings(node, "db");
+    node.sh("podman exec dbms touch /data/kept");
+    let before = settings(node, "dbms");
 
     let report = node.run(EXPORT);
     assert_eq!(report.json["losses"][0]["name"], "poke");
     assert_eq!(node.run(EXPORT).code, 2);
     node.sh(SWITCH);
     node.converge();
-    assert_same(node, "db", &before);
+    assert_same(node, "dbms", &before);
     assert_eq!(node.sh("podman exec web cat '/etc/a b'"), text);
-    node.sh("podman exec db test -e /data/kept");
+    node.sh("podman exec dbms test -e /data/kept");
     node.converge().is(0, "");
 
     assert_eq!(node.run("rollback").code, 0);
     node.sh("fails ls /etc/containers/systemd/*.container
-             podman exec db test -e /data/kept
-             systemctl is-active tripleo_db");
+             podman exec dbms test -e /data/kept
+             systemctl is-active tripleo_dbms");
 }
 
 fn partners_and_a_declared_secret_outlast_the_move(node: &Node) {
@@ -146,36 +146,36 @@ fn partners_and_a_declared_secret_outlast_the_move(node: &Node) {
 
 fn a_move_that_fails_gives_back_the_very_container(node: &Node) {
     node.enable_quadlet();
-    node.define("db", service("", json!({})));
+    node.define("dbms", service("", json!({})));
     node.converge();
-    let id = node.id_of("db");
+    let id = node.id_of("dbms");
     node.run(EXPORT);
     node.sh(SWITCH);
     node.define_quadlet(
-        "tripleo_db.container.d/bad.conf",
+        "tripleo_dbms.container.d/bad.conf",
         "[Container]\nExec=false\n",
     );
     node.apply("--settle 5")
-        .is(1, "tripleo_db:replace:rolled_back");
-    assert_contains(node.identity("db"), &id);
-    node.assert_only("db", "db");
+        .is(1, "tripleo_dbms:replace:rolled_back");
+    assert_contains(node.identity("dbms"), &id);
+    node.assert_only("dbms", "dbms");
     assert_eq!(node.sh("ls /etc/containers/systemd"), "");
 }
 
 fn a_move_killed_anywhere(node: &Node) {
     node.enable_quadlet();
-    node.define("db", service("", json!({})));
+    node.define("dbms", service("", json!({})));
     node.run(EXPORT);
     sweep(&["kill"], 6, |fault, call| {
         node.converge();
-        node.assert_only("db", "db");
+        node.assert_only("dbms", "dbms");
         node.sh(SWITCH);
         let struck = strike(node, fault, call, "--settle 0");
         node.converge();
         assert_eq!(
             node.sh("podman ps -a --format '{{.Names}} {{.State}}'
-                     systemctl show -P SourcePath tripleo_db"),
-            "db running\n/etc/containers/systemd/tripleo_db.container"
+                     systemctl show -P SourcePath tripleo_dbms"),
+            "dbms running\n/etc/containers/systemd/tripleo_dbms.container"
         );
         node.sh("mv steps out; mv before steps");
         struck.is_some()

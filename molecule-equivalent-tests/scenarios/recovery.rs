@@ -19,121 +19,121 @@ pub const SCENARIOS: &[Scenario] = &[
 
 fn a_name_that_only_storage_knows_is_reclaimed(node: &Node) {
     node.never_reuse();
-    node.define("db", version(1, json!({})));
+    node.define("dbms", version(1, json!({})));
     node.converge();
     // A power loss can keep a create in Podman's storage, and lose it from Podman's database.
     node.sh("systemctl stop podman.service
              cd $STORAGE
              database=$(find . -maxdepth 2 -name bolt_state.db -o -name db.sql)
              cp $database /lab/earlier
-             podman create --name db.cm-new --net host localhost/lab:2 true
+             podman create --name dbms.cm-new --net host localhost/lab:2 true
              cp /lab/earlier $database
-             fails podman container exists db.cm-new
-             podman container exists --external db.cm-new");
-    node.define("db", version(2, json!({})));
+             fails podman container exists dbms.cm-new
+             podman container exists --external dbms.cm-new");
+    node.define("dbms", version(2, json!({})));
     node.converge();
-    assert_eq!(node.version_of("db"), "2");
-    node.assert_only("db", "db");
+    assert_eq!(node.version_of("dbms"), "2");
+    node.assert_only("dbms", "dbms");
 }
 
 fn a_container_whose_layer_was_lost_is_made_again(node: &Node) {
     node.never_reuse();
-    node.define("db", version(1, json!({})));
+    node.define("dbms", version(1, json!({})));
     node.converge();
     // A power loss can leave the files of a new layer empty.
-    node.sh("systemctl stop tripleo_db
-             upper=$(podman container inspect db -f '{{.GraphDriver.Data.UpperDir}}')
+    node.sh("systemctl stop tripleo_dbms
+             upper=$(podman container inspect dbms -f '{{.GraphDriver.Data.UpperDir}}')
              cd $(dirname $upper)
              truncate -s 0 link lower");
     node.converge();
-    assert_eq!(node.version_of("db"), "1");
-    node.assert_only("db", "db");
+    assert_eq!(node.version_of("dbms"), "1");
+    node.assert_only("dbms", "dbms");
 }
 
 fn a_health_gate_outlives_a_crash(node: &Node) {
     let only_version_1 = json!({"test": "grep -x 1 /version", "interval": 1, "retries": 2});
-    node.define("db", version(1, json!({"healthcheck": only_version_1})));
-    node.apply("--wait healthy").is(0, "db:create");
-    node.define("db", version(2, json!({"healthcheck": only_version_1})));
+    node.define("dbms", version(1, json!({"healthcheck": only_version_1})));
+    node.apply("--wait healthy").is(0, "dbms:create");
+    node.define("dbms", version(2, json!({"healthcheck": only_version_1})));
     node.freeze_after(Call::RenameNew, "apply steps --wait healthy");
     node.crash();
-    node.sh("await 'test $(podman exec db cat /version) = 2'");
+    node.sh("await 'test $(podman exec dbms cat /version) = 2'");
 
     let report = node.apply("");
     assert_eq!(report.code, 1, "{:#}", report.json);
-    assert_eq!(node.version_of("db"), "1");
-    node.assert_only("db", "db");
+    assert_eq!(node.version_of("dbms"), "1");
+    node.assert_only("dbms", "dbms");
 }
 
 fn a_shutdown_in_mid_swap_is_no_bad_update(node: &Node) {
     node.define(
-        "db",
+        "dbms",
         service(STOPS_ON_CUE, json!({"stop_grace_period": 100})),
     );
     node.start_daemon("");
-    node.await_version("db", "1");
+    node.await_version("dbms", "1");
     // The old container ends only once the shutdown has begun.
     node.sh("systemctl enable container-manage
              systemd-run -q --unit test-shutdown -p RemainAfterExit=yes \
                  -p 'ExecStop=/bin/touch /lab/go' true
              await test -e up");
-    node.define("db", version(2, json!({})));
+    node.define("dbms", version(2, json!({})));
     node.sh("await test -e stopping");
     node.reboot();
-    node.await_version("db", "2");
+    node.await_version("dbms", "2");
     assert_eq!(node.holds(), "");
 }
 
 fn the_hosts_own_dependant_is_started_again_after_a_kill(node: &Node) {
-    node.define("db", version(1, json!({})));
+    node.define("dbms", version(1, json!({})));
     node.converge();
-    let unit = "[Unit]\nPartOf=tripleo_db.service\n[Service]\nExecStart=/bin/sleep 3600\n";
+    let unit = "[Unit]\nPartOf=tripleo_dbms.service\n[Service]\nExecStart=/bin/sleep 3600\n";
     node.write("test-exporter.service", unit);
     node.sh("cp test-exporter.service $UNITS
              systemctl start test-exporter");
-    node.define("db", version(2, json!({})));
+    node.define("dbms", version(2, json!({})));
     node.freeze_after(Call::RenameOld, "apply steps").kill();
     node.sh("await fails systemctl is-active test-exporter");
 
     node.converge();
-    assert_eq!(node.version_of("db"), "2");
+    assert_eq!(node.version_of("dbms"), "2");
     node.sh("systemctl is-active test-exporter");
 }
 
-/// Deploys version 1 of `db`, healthy.
+/// Deploys version 1 of `dbms`, healthy.
 fn deploy_gated(node: &Node) {
     node.write("ready1", "");
-    node.define("db", gated(1));
-    node.apply("--wait healthy").is(0, "db:create");
+    node.define("dbms", gated(1));
+    node.apply("--wait healthy").is(0, "dbms:create");
 }
 
-/// Begins an update of `db`, and waits until version 2 runs in its gate.
+/// Begins an update of `dbms`, and waits until version 2 runs in its gate.
 fn update_into_gate(node: &Node) -> Background<'_> {
-    node.define("db", gated(2));
+    node.define("dbms", gated(2));
     let update = node.spawn("apply steps --settle 100ms");
-    node.sh("await 'test $(podman exec db cat /version) = 2'
-             await systemctl is-active tripleo_db");
+    node.sh("await 'test $(podman exec dbms cat /version) = 2'
+             await systemctl is-active tripleo_dbms");
     update
 }
 
 fn removing_the_new_container_in_its_gate_is_no_bad_update(node: &Node) {
     deploy_gated(node);
-    let old = node.id_of("db");
+    let old = node.id_of("dbms");
     let update = update_into_gate(node);
-    node.sh("podman rm -f -t 0 db");
+    node.sh("podman rm -f -t 0 dbms");
     update.wait();
-    assert_contains(node.identity("db"), &old);
+    assert_contains(node.identity("dbms"), &old);
     assert_eq!(node.holds(), "");
-    node.assert_only("db", "db");
+    node.assert_only("dbms", "dbms");
 }
 
 fn a_pruned_old_container_is_still_rolled_back_to(node: &Node) {
     deploy_gated(node);
     let update = update_into_gate(node);
     node.sh("podman container prune -f
-             fails podman container exists db.cm-old
+             fails podman container exists dbms.cm-old
              touch crash2");
-    update.report().is(1, "db:replace:rolled_back");
-    assert_eq!(node.version_of("db"), "1");
-    node.assert_only("db", "db");
+    update.report().is(1, "dbms:replace:rolled_back");
+    assert_eq!(node.version_of("dbms"), "1");
+    node.assert_only("dbms", "dbms");
 }

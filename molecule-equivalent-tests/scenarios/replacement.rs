@@ -23,10 +23,10 @@ fn define_round(node: &Node, round: u32) {
         "touch /lab/in{round}
          until [ -e /lab/go{round} ]; do sleep 0.1; done"
     );
-    node.define("a", service("", json!({"environment": environment})));
+    node.define("early", service("", json!({"environment": environment})));
     node.define("job", job(&script, json!({"start_order": 1})));
     node.define(
-        "z",
+        "late",
         service("", json!({"environment": environment, "start_order": 2})),
     );
 }
@@ -43,36 +43,36 @@ fn a_service_runs_until_its_own_turn(node: &Node) {
     define_round(node, 2);
     let update = node.spawn("apply steps");
     node.sh("await test -e in2");
-    assert_eq!(round_of(node, "a"), "2");
-    assert_eq!(round_of(node, "z"), "1");
+    assert_eq!(round_of(node, "early"), "2");
+    assert_eq!(round_of(node, "late"), "1");
     node.write("go2", "");
     assert_eq!(update.wait().code, 0);
-    assert_eq!(round_of(node, "a"), "2");
-    assert_eq!(round_of(node, "z"), "2");
+    assert_eq!(round_of(node, "early"), "2");
+    assert_eq!(round_of(node, "late"), "2");
 }
 
 fn a_definition_that_cannot_be_created_stops_nothing(node: &Node) {
-    node.define("db", service("", json!({})));
+    node.define("dbms", service("", json!({})));
     node.converge();
-    let before = node.identity("db");
+    let before = node.identity("dbms");
     for (mistake, said) in [
         (json!({"volumes": ["/lba:/lab"]}), "/lba does not exist"),
         (json!({"secrets": "absent"}), "no such secret"),
     ] {
-        node.define("db", service("", mistake));
-        let report = node.apply("").is(1, "db:replace:failed");
-        assert_contains(&report.entry("db")["error"], said);
+        node.define("dbms", service("", mistake));
+        let report = node.apply("").is(1, "dbms:replace:failed");
+        assert_contains(&report.entry("dbms")["error"], said);
         assert_eq!(report.json["changed"], false);
-        assert_eq!(node.identity("db"), before);
+        assert_eq!(node.identity("dbms"), before);
     }
-    node.assert_only("db", "db");
+    node.assert_only("dbms", "dbms");
 }
 
 fn an_update_that_crashes_is_rolled_back_with_its_unit(node: &Node) {
-    node.define("db", service("echo from the old one", json!({})));
+    node.define("dbms", service("echo from the old one", json!({})));
     node.converge();
-    let id = node.id_of("db");
-    let unit = node.sh("systemctl cat tripleo_db");
+    let id = node.id_of("dbms");
+    let unit = node.sh("systemctl cat tripleo_dbms");
     for (update, output) in [
         (
             service("echo cannot start; exit 9", json!({"kill_mode": "mixed"})),
@@ -80,29 +80,32 @@ fn an_update_that_crashes_is_rolled_back_with_its_unit(node: &Node) {
         ),
         (service("", json!({"command": "absent"})), "absent"),
     ] {
-        node.define("db", update);
-        let report = node.apply("--settle 10").is(1, "db:replace:rolled_back");
-        assert_contains(&report.entry("db")["error"], "mounted files and databases");
-        assert_contains(&report.entry("db")["output"], output);
-        assert_lacks(&report.entry("db")["output"], "old one");
-        assert_contains(node.identity("db"), &id);
-        assert_eq!(node.sh("systemctl cat tripleo_db 2>&1"), unit);
-        node.assert_only("db", "db");
+        node.define("dbms", update);
+        let report = node.apply("--settle 10").is(1, "dbms:replace:rolled_back");
+        assert_contains(
+            &report.entry("dbms")["error"],
+            "mounted files and databases",
+        );
+        assert_contains(&report.entry("dbms")["output"], output);
+        assert_lacks(&report.entry("dbms")["output"], "old one");
+        assert_contains(node.identity("dbms"), &id);
+        assert_eq!(node.sh("systemctl cat tripleo_dbms 2>&1"), unit);
+        node.assert_only("dbms", "dbms");
     }
     for (more, flag) in [
         (json!({"rollback": false}), ""),
         (json!({}), "--no-rollback"),
     ] {
-        node.define("db", service("", json!({})));
+        node.define("dbms", service("", json!({})));
         node.converge();
-        let id = node.id_of("db");
-        node.define("db", service("exit 9", more));
+        let id = node.id_of("dbms");
+        node.define("dbms", service("exit 9", more));
         let report = node
             .apply(&format!("--settle 10 {flag}"))
-            .is(1, "db:replace:failed");
-        assert_contains(&report.entry("db")["error"], "rollback is off");
-        assert_ne!(node.id_of("db"), id);
-        assert_eq!(node.sh("podman ps -a --format '{{.Names}}'"), "db");
+            .is(1, "dbms:replace:failed");
+        assert_contains(&report.entry("dbms")["error"], "rollback is off");
+        assert_ne!(node.id_of("dbms"), id);
+        assert_eq!(node.sh("podman ps -a --format '{{.Names}}'"), "dbms");
     }
 }
 
@@ -113,20 +116,20 @@ fn probed(script: &str) -> Json {
 }
 
 fn an_update_must_become_as_healthy_as_what_it_replaces(node: &Node) {
-    node.define("db", probed("touch /tmp/ready"));
-    node.apply("--wait healthy").is(0, "db:create");
-    node.define("db", probed("true"));
-    let report = node.apply("").is(1, "db:replace:rolled_back");
-    assert_contains(&report.entry("db")["error"], "unhealthy");
-    assert_contains(&report.entry("db")["output"], "can't open '/tmp/ready'");
-    node.apply("--wait running").is(0, "db:replace");
-    node.define("db", probed("true again"));
-    node.converge().is(0, "db:replace");
+    node.define("dbms", probed("touch /tmp/ready"));
+    node.apply("--wait healthy").is(0, "dbms:create");
+    node.define("dbms", probed("true"));
+    let report = node.apply("").is(1, "dbms:replace:rolled_back");
+    assert_contains(&report.entry("dbms")["error"], "unhealthy");
+    assert_contains(&report.entry("dbms")["output"], "can't open '/tmp/ready'");
+    node.apply("--wait running").is(0, "dbms:replace");
+    node.define("dbms", probed("true again"));
+    node.converge().is(0, "dbms:replace");
 
     // Podman's own timer would not look again for an hour, and would give up after one failure.
     let more = json!({"healthcheck": {"test": "cat /tmp/ready", "interval": "1h", "retries": 2}});
-    node.define("db", service("sleep 1; touch /tmp/ready", more));
-    node.apply("--wait healthy").is(0, "db:replace");
+    node.define("dbms", service("sleep 1; touch /tmp/ready", more));
+    node.apply("--wait healthy").is(0, "dbms:replace");
 }
 
 /// A service that is starting until this file is in `/lab`. A run waits 3 s for it.
@@ -137,25 +140,25 @@ fn starting_until(file: &str) -> Json {
 
 fn an_update_still_starting_at_its_timeout_is_left_running(node: &Node) {
     node.write("first", "");
-    node.define("db", starting_until("first"));
-    node.apply("--wait healthy").is(0, "db:create");
-    node.define("db", starting_until("second"));
-    let report = node.apply("").is(1, "db:replace:failed");
-    assert_contains(&report.entry("db")["error"], "left running");
-    let before = node.identity("db");
+    node.define("dbms", starting_until("first"));
+    node.apply("--wait healthy").is(0, "dbms:create");
+    node.define("dbms", starting_until("second"));
+    let report = node.apply("").is(1, "dbms:replace:failed");
+    assert_contains(&report.entry("dbms")["error"], "left running");
+    let before = node.identity("dbms");
     assert_eq!(node.apply("").code, 1);
     node.write("second", "");
-    node.converge().is(0, "db:recover");
-    assert_eq!(node.identity("db"), before);
+    node.converge().is(0, "dbms:recover");
+    assert_eq!(node.identity("dbms"), before);
 
     // Taking the update back needs no wait for it.
-    let id = node.id_of("db");
-    node.define("db", starting_until("never"));
-    node.apply("").is(1, "db:replace:failed");
-    node.define("db", starting_until("second"));
-    node.converge().is(0, "db:recover");
-    assert_contains(node.identity("db"), &id);
-    node.assert_only("db", "db");
+    let id = node.id_of("dbms");
+    node.define("dbms", starting_until("never"));
+    node.apply("").is(1, "dbms:replace:failed");
+    node.define("dbms", starting_until("second"));
+    node.converge().is(0, "dbms:recover");
+    assert_contains(node.identity("dbms"), &id);
+    node.assert_only("dbms", "dbms");
 }
 
 fn the_old_container_gets_its_signal_and_its_volumes_carry_over(node: &Node) {
@@ -170,54 +173,54 @@ fn the_old_container_gets_its_signal_and_its_volumes_carry_over(node: &Node) {
         "environment": {"ROUND": 1},
     });
     let first = service(script, more);
-    node.define("db", first.clone());
+    node.define("dbms", first.clone());
     node.converge();
     node.sh("await test -e up
-             podman exec db touch /own/data /from-image/data
-             podman exec -d db sleep 3600");
-    node.define("db", merged(first, json!({"environment": {"ROUND": 2}})));
-    node.converge().is(0, "db:replace");
+             podman exec dbms touch /own/data /from-image/data
+             podman exec -d dbms sleep 3600");
+    node.define("dbms", merged(first, json!({"environment": {"ROUND": 2}})));
+    node.converge().is(0, "dbms:replace");
     node.sh("test -e flushed
-             podman exec db ls /own/data /from-image/data");
-    node.assert_only("db", "db");
+             podman exec dbms ls /own/data /from-image/data");
+    node.assert_only("dbms", "dbms");
 
     node.define(
         "store",
         service("touch /own/theirs", json!({"volumes": ["/own"]})),
     );
     node.define(
-        "db",
+        "dbms",
         service("", json!({"volumes_from": ["store"], "start_order": 1})),
     );
-    node.converge().is(0, "db:replace store:create");
-    node.sh("await podman exec db ls /own/theirs");
+    node.converge().is(0, "dbms:replace store:create");
+    node.sh("await podman exec dbms ls /own/theirs");
 }
 
 fn an_interrupted_update_keeps_its_own_say_on_rollback(node: &Node) {
-    node.define("db", service("", json!({})));
+    node.define("dbms", service("", json!({})));
     node.define("step_2/other", job("true", json!({})));
     node.converge();
-    let old = node.id_of("db");
+    let old = node.id_of("dbms");
     node.define(
-        "db",
+        "dbms",
         service("touch /lab/migrated; exit 1", json!({"rollback": false})),
     );
     node.freeze_after(Call::RenameNew, "apply steps").kill();
-    let report = node.run("apply steps/step_2").is(0, "db:recover");
+    let report = node.run("apply steps/step_2").is(0, "dbms:recover");
     assert_contains(&report.json["warnings"], "rollback is off");
-    assert_ne!(node.id_of("db"), old);
+    assert_ne!(node.id_of("dbms"), old);
 }
 
 fn a_rollback_that_does_not_help_says_so(node: &Node) {
     let script = "grep -q good /lab/conf || exit 1
                   touch /lab/up";
-    node.define("db", service(script, json!({"watch": ["/lab/conf"]})));
+    node.define("dbms", service(script, json!({"watch": ["/lab/conf"]})));
     node.write("conf", "good");
     node.converge();
     node.sh("await test -e up
              echo bad >conf");
-    let report = node.apply("--settle 10").is(1, "db:replace:rolled_back");
-    assert_contains(&report.entry("db")["error"], "NOT running either");
+    let report = node.apply("--settle 10").is(1, "dbms:replace:rolled_back");
+    assert_contains(&report.entry("dbms")["error"], "NOT running either");
 }
 
 fn a_failed_wait_for_health_does_not_pass_by_being_repeated(node: &Node) {
@@ -225,14 +228,14 @@ fn a_failed_wait_for_health_does_not_pass_by_being_repeated(node: &Node) {
         "healthcheck": {"test": "cat /lab/ready", "start_period": "1h"},
         "timeout": 1,
     });
-    node.define("db", service("", more));
+    node.define("dbms", service("", more));
     node.define("later", job("true", json!({"start_order": 1})));
     node.apply("--wait healthy")
-        .is(1, "db:create:failed later:run:skipped");
+        .is(1, "dbms:create:failed later:run:skipped");
     node.apply("--wait healthy")
-        .is(1, "db:none:failed later:run:skipped");
+        .is(1, "dbms:none:failed later:run:skipped");
     node.write("ready", "");
-    node.apply("--wait healthy --override db.timeout=60")
+    node.apply("--wait healthy --override dbms.timeout=60")
         .is(0, "later:run");
 }
 
@@ -263,7 +266,7 @@ fn two_services_exchange_their_ports(node: &Node) {
 
 fn only_a_service_that_is_up_and_healthy_lends_its_slot(node: &Node) {
     let define = |number| {
-        for name in ["a", "b", "c"] {
+        for name in ["svc_a", "svc_b", "svc_c"] {
             node.define(name, gated(number));
         }
         node.define("later", version(number, json!({"start_order": 1})));
@@ -275,18 +278,19 @@ fn only_a_service_that_is_up_and_healthy_lends_its_slot(node: &Node) {
     define(2);
     let run = node.spawn("apply steps --concurrency 2 --wait healthy --settle 1h");
     node.sh(
-        "for name in a b; do await podman exec $name grep 2 /version; done
+        "for name in svc_a svc_b; do await podman exec $name grep 2 /version; done
              await 'grep -l proving $STATE/intents/* | wc -l | grep 2'
-             fails podman container exists c.cm-new",
+             fails podman container exists svc_c.cm-new",
     );
-    assert_eq!(node.version_of("c"), "1");
+    assert_eq!(node.version_of("svc_c"), "1");
 
     node.write("ready2", "");
-    node.sh("await podman exec c grep 2 /version; podman container exists a.cm-old");
+    node.sh("await podman exec svc_c grep 2 /version; podman container exists svc_a.cm-old");
     assert_eq!(node.identity("later"), later);
     node.write("crash2", "");
     run.report().is(
         1,
-        "a:replace:rolled_back b:replace:rolled_back c:replace:rolled_back later:replace:skipped",
+        "later:replace:skipped svc_a:replace:rolled_back svc_b:replace:rolled_back \
+         svc_c:replace:rolled_back",
     );
 }

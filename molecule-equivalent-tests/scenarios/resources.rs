@@ -19,7 +19,7 @@ fn define_network(node: &Node, network: u32, address: u32) {
         json!({"kind": "network", "subnet": format!("10.{network}.0.0/24")}),
     );
     node.define(
-        "db",
+        "dbms",
         service(
             "",
             json!({"net": format!("lan:ip=10.{address}.0.5,alias=store")}),
@@ -38,7 +38,7 @@ fn deploy_on_network(node: &Node) {
     );
     node.define("step_2/web", service("", json!({"net": "lan"})));
     node.converge()
-        .is(0, "db:create init:run lan:create web:create");
+        .is(0, "dbms:create init:run lan:create web:create");
 }
 
 #[track_caller]
@@ -46,7 +46,7 @@ fn assert_on_network(node: &Node, network: u32) {
     node.sh(&format!(
         "await 'podman exec web ping -c 1 -W 1 store | grep 10.{network}.0.5'"
     ));
-    node.assert_only("db init web", "db web");
+    node.assert_only("dbms init web", "dbms web");
     assert!(node.inspect("init")["NetworkSettings"]["Networks"]["lan"].is_object());
     assert_eq!(node.sh("wc -l <runs"), "1");
 }
@@ -62,13 +62,14 @@ fn a_network_changes_with_its_services_or_all_go_back(node: &Node) {
 
     let planned = node.apply("--check --diff");
     assert_contains(&planned.entry("lan")["diff"]["after"], "10.72.0.0/24");
-    node.converge().is(0, "db:replace lan:replace web:replace");
+    node.converge()
+        .is(0, "dbms:replace lan:replace web:replace");
     assert_on_network(node, 72);
 
-    let before = node.id_of("db");
+    let before = node.id_of("dbms");
     define_network(node, 73, 72);
     node.apply("").is(1, "lan:replace:rolled_back");
-    assert_eq!(node.id_of("db"), before);
+    assert_eq!(node.id_of("dbms"), before);
     assert_on_network(node, 72);
 }
 
@@ -150,7 +151,7 @@ fn a_rollback_restores_a_secret_and_a_file(node: &Node) {
 fn the_daemon_follows_and_heals_resources(node: &Node) {
     node.define("lan", json!({"kind": "network"}));
     node.define("token", json!({"kind": "secret", "file": "/lab/token"}));
-    node.define("db", service("", json!({"net": "lan"})));
+    node.define("dbms", service("", json!({"net": "lan"})));
     node.write("token", "first");
     node.write("steps/step_1/web.conf", "sound\n");
     define_web(node);
@@ -164,7 +165,7 @@ fn the_daemon_follows_and_heals_resources(node: &Node) {
     node.await_version("web", "1");
     let before = node.identity("web");
     node.sh("podman secret rm --all; podman network rm --force lan");
-    node.await_version("db", "1");
+    node.await_version("dbms", "1");
     node.await_pass();
     assert_eq!(node.sh("podman secret ls -q | wc -l"), "2");
     assert_eq!(node.identity("web"), before);
@@ -200,15 +201,15 @@ fn what_exists_is_used_and_a_volume_is_kept(node: &Node) {
         json!({"kind": "volume", "name": "db-data", "uid": 7, "gid": 8}),
     );
     node.define(
-        "db",
+        "dbms",
         service(
             "",
             json!({"net": "lan", "secrets": ["token"], "volumes": ["db-data:/data"]}),
         ),
     );
     assert_eq!(node.apply("--check").json["warnings"], json!([]));
-    node.converge().is(0, "data:create db:create");
-    assert_eq!(node.sh("podman exec db stat -c %u:%g /data"), "7:8");
+    node.converge().is(0, "data:create dbms:create");
+    assert_eq!(node.sh("podman exec dbms stat -c %u:%g /data"), "7:8");
     node.sh("rm -r $STATE");
     node.converge().is(0, "");
 
@@ -222,7 +223,7 @@ fn what_exists_is_used_and_a_volume_is_kept(node: &Node) {
     assert_contains(&report.entry("token")["error"], "made elsewhere");
 
     node.sh("rm steps/step_1/*");
-    let report = node.apply("--allow-empty").is(0, "db:remove");
+    let report = node.apply("--allow-empty").is(0, "dbms:remove");
     assert_contains(&report.json["warnings"], "the volume db-data is kept");
     node.sh("podman network exists lan; podman secret inspect token; podman volume exists db-data");
 }

@@ -157,28 +157,28 @@ fn two_users_and_root_never_meet(root: &Node) {
     let bob = root.add_user(BOB);
     root.sh("chmod 777 /lab; chmod 755 /home/*");
     root.define(
-        "db",
+        "dbms",
         service("", json!({"environment": {"PASSWORD": "CANARY"}})),
     );
     for node in [root, &alice, &bob] {
-        node.converge().is(0, "db:create");
+        node.converge().is(0, "dbms:create");
     }
-    let others = [root.identity("db"), bob.identity("db")];
+    let others = [root.identity("dbms"), bob.identity("dbms")];
 
     // Her run holds her locks until its gate opens.
-    root.define("db", gated(2));
+    root.define("dbms", gated(2));
     let waiting = alice.spawn("apply steps --wait healthy");
-    alice.sh("await podman container exists db.cm-old");
+    alice.sh("await podman container exists dbms.cm-old");
     for node in [root, &bob] {
-        node.run("stop db").is(0, "db:stop");
-        node.run("start db").is(0, "db:start");
+        node.run("stop dbms").is(0, "dbms:stop");
+        node.run("start dbms").is(0, "dbms:start");
         node.apply("--pattern none").is(0, "");
-        assert_eq!(node.version_of("db"), "1");
+        assert_eq!(node.version_of("dbms"), "1");
     }
     root.write("ready2", "");
-    waiting.report().is(0, "db:replace");
+    waiting.report().is(0, "dbms:replace");
     for (node, before) in [root, &bob].into_iter().zip(others) {
-        assert!(before.contains(&node.id_of("db")));
+        assert!(before.contains(&node.id_of("dbms")));
         assert_eq!(node.run("status").entries().len(), 1);
     }
 
@@ -225,7 +225,7 @@ fn what_the_node_does_not_allow_stops_nothing(root: &Node) {
 fn a_wrong_way_in_names_the_right_one(root: &Node) {
     let node = root.add_user(ALICE);
     node.never_reuse();
-    node.define("db", service("", json!({})));
+    node.define("dbms", service("", json!({})));
     let refusal = |node: &Node, command: &str| {
         let output = node.attempt(command);
         assert_eq!(output.code, 1, "{output:?}");
@@ -249,7 +249,7 @@ fn a_wrong_way_in_names_the_right_one(root: &Node) {
     node.sh(&format!(
         "HOME=/root XDG_RUNTIME_DIR=/run/user/0 {unasked} apply steps"
     ));
-    node.assert_only("db", "db");
+    node.assert_only("dbms", "dbms");
     assert_eq!(node.converge().json["warnings"], json!([]));
 
     root.sh("rm /var/lib/systemd/linger/alice");
@@ -282,7 +282,7 @@ const WITHOUT_BINARY: &str = "
   become: true
   become_user: alice
   tasks:
-    - container_manage.podman.container_manage: {rootless: true, state: absent, name: db}
+    - container_manage.podman.container_manage: {rootless: true, state: absent, name: dbms}
 ";
 
 fn keep_id_and_each_network_mode_work(root: &Node) {

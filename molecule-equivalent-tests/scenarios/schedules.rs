@@ -12,7 +12,7 @@ fn a_timer_runs_it_and_never_two_at_once(node: &Node) {
     let script = "mkdir /lab/running || touch /lab/overlap; sleep 1.5; rmdir /lab/running; echo $N >>/lab/runs";
     // Podman would take this name for the start of an ID.
     let define = |number: u32| {
-        node.define(
+        node.define_id_like(
             "dbf",
             job(
                 script,

@@ -106,13 +106,13 @@ fn ports_come_back_after_a_firewall_reload(node: &Node) {
 fn status_shows_one_stack_and_what_could_not_be_made(node: &Node) {
     node.write("other/lone.json", &service("", json!({})).to_string());
     node.run("apply other").is(0, "lone:create");
-    node.define("db", service("", json!({"volumes": ["/missing:/data"]})));
-    node.define("app", service("", json!({"after": ["db"]})));
+    node.define("dbms", service("", json!({"volumes": ["/missing:/data"]})));
+    node.define("app", service("", json!({"after": ["dbms"]})));
     let plan = node.sh("container-manage apply steps --check");
     let (overview, _) = plan.split_once("\n\n").unwrap();
     assert_eq!(
         overview,
-        "tripleo_step1\n  create       db: it is new\n  create       app: it is new"
+        "tripleo_step1\n  create       dbms: it is new\n  create       app: it is new"
     );
 
     assert_contains(
@@ -122,17 +122,17 @@ fn status_shows_one_stack_and_what_could_not_be_made(node: &Node) {
     let status = node.attempt("container-manage status");
     assert_eq!(status.code, 1);
     assert_contains(&status.stdout, "/missing does not exist");
-    assert_contains(&status.stdout, "skipped: db did not succeed");
+    assert_contains(&status.stdout, "skipped: dbms did not succeed");
     assert_lacks(node.attempt("container-manage status steps").stdout, "lone");
-    assert_lacks(node.sh("container-manage status other"), "db");
+    assert_lacks(node.sh("container-manage status other"), "dbms");
 
-    node.define("db", service("", json!({"image": "localhost/absent:1"})));
+    node.define("dbms", service("", json!({"image": "localhost/absent:1"})));
     for _ in 0..2 {
         node.apply("--pull-retries 0");
     }
     let status = node.run("status");
-    assert_eq!(status.entry("db")["undone"]["why"], "pull_failed");
-    assert_eq!(status.entry("db")["undone"]["attempts"], 2);
+    assert_eq!(status.entry("dbms")["undone"]["why"], "pull_failed");
+    assert_eq!(status.entry("dbms")["undone"]["attempts"], 2);
     node.run("remove --dir steps");
     assert_eq!(node.run("status").code, 0);
 }

@@ -36,10 +36,10 @@ fn define_with_secrets(node: &Node, password: &str, db_script: &str) {
         "env_file": "/lab/env",
         "healthcheck": healthcheck,
     });
-    node.define("db", service(db_script, more));
+    node.define("dbms", service(db_script, more));
     let exec = json!({
         "action": "exec",
-        "command": ["db", "sh", "-c", "env; ps; exit 1"],
+        "command": ["dbms", "sh", "-c", "env; ps; exit 1"],
         "environment": {"OWN": "CANARY-exec"},
     });
     node.define("exec", exec);
@@ -72,18 +72,18 @@ fn a_password_shows_nowhere(node: &Node) {
 }
 
 fn lost_or_damaged_state_restarts_nothing_and_notifies_nobody(node: &Node) {
-    node.define("db", service("", json!({"notify": "handler"})));
+    node.define("dbms", service("", json!({"notify": "handler"})));
     node.define("job", job("true", json!({"notify": "handler"})));
     node.define(
         "exec",
-        json!({"action": "exec", "command": "db true", "notify": "handler"}),
+        json!({"action": "exec", "command": "dbms true", "notify": "handler"}),
     );
     node.define(
         "handler",
-        json!({"action": "restart", "target": "db", "handler": true}),
+        json!({"action": "restart", "target": "dbms", "handler": true}),
     );
     node.converge();
-    let before = node.identity("db");
+    let before = node.identity("dbms");
     node.sh("rm -r /var/lib/container-manage");
     node.converge().is(0, "exec:exec");
     node.sh("find /var/lib/container-manage -type f -exec truncate -s 9 {} +");
@@ -91,29 +91,29 @@ fn lost_or_damaged_state_restarts_nothing_and_notifies_nobody(node: &Node) {
     assert_contains(&report.json["warnings"], "is damaged");
     let report = node.converge().is(0, "");
     assert_eq!(report.json["warnings"], json!([]));
-    assert_eq!(node.identity("db"), before);
+    assert_eq!(node.identity("dbms"), before);
 }
 
 fn a_full_disk_loses_nothing(node: &Node) {
-    node.define("db", service("", json!({})));
+    node.define("dbms", service("", json!({})));
     node.converge();
 
     node.fill_disk("/var/lib/container-manage");
-    node.define("db", service("true", json!({})));
-    let report = node.converge().is(0, "db:replace");
+    node.define("dbms", service("true", json!({})));
+    let report = node.converge().is(0, "dbms:replace");
     assert_contains(&report.json["warnings"], "No space left");
-    let before = node.identity("db");
+    let before = node.identity("dbms");
     node.converge().is(0, "");
 
     node.define("handler", job("true", json!({"handler": true})));
-    node.define("db", service("true again", json!({"notify": "handler"})));
-    node.apply("").is(1, "db:replace:failed");
+    node.define("dbms", service("true again", json!({"notify": "handler"})));
+    node.apply("").is(1, "dbms:replace:failed");
     node.fill_disk("/etc/systemd/system");
-    node.define("db", service("true again", json!({"no_reload": true})));
-    let report = node.apply("").is(1, "db:replace:failed");
-    assert_contains(&report.entry("db")["error"], "No space left");
-    assert_eq!(node.identity("db"), before);
-    node.assert_only("db", "db");
+    node.define("dbms", service("true again", json!({"no_reload": true})));
+    let report = node.apply("").is(1, "dbms:replace:failed");
+    assert_contains(&report.entry("dbms")["error"], "No space left");
+    assert_eq!(node.identity("dbms"), before);
+    node.assert_only("dbms", "dbms");
 }
 
 /// What an `apply` says when it fails under this wrapper command.
@@ -153,7 +153,7 @@ fn what_is_missing_is_named(node: &Node) {
 }
 
 fn a_failed_listing_is_not_an_empty_node(node: &Node) {
-    node.define("db", service("", json!({})));
+    node.define("dbms", service("", json!({})));
     node.write(
         "error",
         "HTTP/1.1 500 Error\r\nContent-Length: 33\r\n\r\n{\"message\": \"database is locked\"}",

@@ -138,14 +138,14 @@ fn a_service_that_dies_fails_the_run(node: &Node) {
 
 fn a_forced_stop_is_reported_and_leaves_no_failed_unit(node: &Node) {
     let more = json!({"stop_grace_period": 1});
-    node.define("deaf", service("trap '' TERM; touch /lab/up", more));
+    node.define("deafened", service("trap '' TERM; touch /lab/up", more));
     node.define("patient", service("", json!({"stop_grace_period": 120})));
     node.converge();
     node.sh("await test -e up");
-    let report = node.run("stop deaf").is(0, "deaf:stop");
+    let report = node.run("stop deafened").is(0, "deafened:stop");
     assert_contains(&report.json["warnings"], "was killed");
     assert_eq!(
-        node.sh("systemctl show -P ActiveState tripleo_deaf
+        node.sh("systemctl show -P ActiveState tripleo_deafened
                  systemctl show -P TimeoutStopUSec tripleo_patient"),
         "inactive\n4min"
     );
@@ -186,35 +186,35 @@ fn odd_states_are_repaired(node: &Node) {
 }
 
 fn a_stop_outlasts_a_neighbours_restart_and_lets_a_start_finish(node: &Node) {
-    node.define("db", service(STOPS_ON_CUE, json!({})));
+    node.define("dbms", service(STOPS_ON_CUE, json!({})));
     node.converge();
     node.sh("job() {
-                 systemctl list-jobs --no-legend tripleo_db.service |
+                 systemctl list-jobs --no-legend tripleo_dbms.service |
                      awk '$3 == \"stop\" {print $1}'
              }
              await test -e up
-             container-manage stop db &
+             container-manage stop dbms &
              await test -e stopping
              first=$(job)
-             systemctl start --no-block tripleo_db
+             systemctl start --no-block tripleo_dbms
              await 'test $(job) -gt $first'
              touch go
              wait $!
-             fails systemctl is-active tripleo_db");
+             fails systemctl is-active tripleo_dbms");
 
     let script = "touch /lab/starting
                   until [ -e /lab/proceed ]; do sleep 0.1; done
-                  podman start db
+                  podman start dbms
                   touch /lab/started";
     node.write("start", script);
-    node.sh("mkdir /etc/systemd/system/tripleo_db.service.d
+    node.sh("mkdir /etc/systemd/system/tripleo_dbms.service.d
              cd $_
              printf '[Service]\\nExecStart=\\nExecStart=/bin/sh /lab/start\\n' >slow.conf
              cd /lab
              systemctl daemon-reload
-             systemctl start --no-block tripleo_db
+             systemctl start --no-block tripleo_dbms
              await test -e starting
-             container-manage stop db -v 2>log &
+             container-manage stop dbms -v 2>log &
              await grep -q 'read.SubState' log
              touch proceed
              wait $!

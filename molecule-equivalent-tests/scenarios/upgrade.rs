@@ -9,7 +9,7 @@ pub const SCENARIOS: &[Scenario] = &[
 ];
 
 /// The services that run throughout, and that nothing may restart.
-const STEADY: &str = "db hotfixed rolled";
+const STEADY: &str = "dbms hotfixed rolled";
 const HOLDS: &str = "hotfixed:overridden rolled:rolled_back stopped:stopped";
 const HOTFIX: &str = "--override hotfixed.image=localhost/lab:2";
 const UPDATE: &str = "apply steps/step_1 --pattern swapped.json";
@@ -76,20 +76,20 @@ fn deploy_with_previous_release(node: &Node) {
     node.write("env", "SETTING=applied");
     node.write("ready1", "");
     let stateful = json!({"env_file": "/lab/env", "volumes": ["/lab:/lab", "/data"]});
-    node.define("db", version(1, stateful));
+    node.define("dbms", version(1, stateful));
     for name in ["hotfixed", "rolled", "stopped"] {
         node.define(name, version(1, json!({})));
     }
     node.define("swapped", gated(1));
     node.define("kept", job("echo kept >>/lab/ran", json!({})));
     node.define("gone", job("echo gone >>/lab/ran", json!({"remove": true})));
-    let command = ["db", "sh", "-c", "echo exec >>/lab/ran"];
+    let command = ["dbms", "sh", "-c", "echo exec >>/lab/ran"];
     node.define(
         "exec",
         json!({"action": "exec", "command": command, "start_order": 1}),
     );
     assert_eq!(node.apply("--wait healthy").code, 0);
-    node.sh("podman exec db touch /data/row");
+    node.sh("podman exec dbms touch /data/row");
 
     // A handler stays queued for as long as it fails.
     let handler = "test -e /lab/allowed && echo handler >>/lab/ran";
@@ -152,15 +152,15 @@ fn take_over(node: &Node, running: &str) {
     );
     assert_eq!(node.identity(running), before);
     node.assert_only(
-        "db handler hotfixed kept notifier rolled stopped swapped",
-        "db hotfixed rolled stopped swapped",
+        "dbms handler hotfixed kept notifier rolled stopped swapped",
+        "dbms hotfixed rolled stopped swapped",
     );
 
     // 1.0 stored neither an env file's content nor a volume's name. Both have been learnt since.
     node.write("env", "SETTING=edited");
     node.start_daemon("--mode heal");
-    node.sh("podman rm -f db");
-    node.await_version("db", "1");
-    assert_eq!(node.sh("podman exec db sh -c 'echo $SETTING'"), "applied");
-    assert_eq!(node.sh("podman exec db ls /data"), "row");
+    node.sh("podman rm -f dbms");
+    node.await_version("dbms", "1");
+    assert_eq!(node.sh("podman exec dbms sh -c 'echo $SETTING'"), "applied");
+    assert_eq!(node.sh("podman exec dbms ls /data"), "row");
 }

@@ -20,31 +20,31 @@ fn one_that_nothing_declares_any_more_is_kept_but_not_mounted(node: &Node) {
     node.sh("tar -C /opt/image -c . |
                  podman import -q -c ENV=PATH=/bin -c VOLUME=/tmp - localhost/declaring");
     node.define(
-        "db",
+        "dbms",
         service("", json!({"image": "localhost/declaring", "volumes": []})),
     );
     node.converge();
-    let volume = volume_of(node, "db");
-    node.sh("podman exec db touch /tmp/stale");
+    let volume = volume_of(node, "dbms");
+    node.sh("podman exec dbms touch /tmp/stale");
 
-    node.define("db", version(2, json!({"volumes": []})));
-    node.converge().is(0, "db:replace");
-    assert_eq!(node.sh("podman exec db ls /tmp"), "");
+    node.define("dbms", version(2, json!({"volumes": []})));
+    node.converge().is(0, "dbms:replace");
+    assert_eq!(node.sh("podman exec dbms ls /tmp"), "");
     node.sh(&format!("podman volume exists {volume}"));
 }
 
 fn one_outlives_a_job_that_removes_itself(node: &Node) {
-    node.define("db", service("", json!({"volumes": ["/data"]})));
+    node.define("dbms", service("", json!({"volumes": ["/data"]})));
     node.converge();
-    let volume = volume_of(node, "db");
+    let volume = volume_of(node, "dbms");
     let more = json!({"volumes": ["/data"], "remove": true, "detach": true});
-    node.define("db", job("true", more));
+    node.define("dbms", job("true", more));
     // An earlier scenario's exec sessions may have left processes that wait to clean up.
     node.sh("pgrep -f 'container.*[c]leanup' >earlier || true");
     node.converge();
     // Podman removes the container, and then its volumes, in a process that conmon starts.
     node.sh(&format!(
-        "await fails podman container exists db
+        "await fails podman container exists dbms
          is_cleaning() {{ pgrep -f 'container.*[c]leanup' | grep -qvxFf earlier; }}
          await fails is_cleaning
          podman volume exists {volume}"
@@ -52,12 +52,12 @@ fn one_outlives_a_job_that_removes_itself(node: &Node) {
 }
 
 fn one_outlives_podman_rm(node: &Node) {
-    node.define("db", service("", json!({"volumes": ["/data"]})));
+    node.define("dbms", service("", json!({"volumes": ["/data"]})));
     node.converge();
-    node.sh("podman exec db touch /data/row
-             podman rm -f db");
-    node.converge().is(0, "db:create");
-    assert_eq!(node.sh("podman exec db ls /data"), "row");
+    node.sh("podman exec dbms touch /data/row
+             podman rm -f dbms");
+    node.converge().is(0, "dbms:create");
+    assert_eq!(node.sh("podman exec dbms ls /data"), "row");
 }
 
 fn a_removed_job_does_not_add_one_for_each_run(node: &Node) {

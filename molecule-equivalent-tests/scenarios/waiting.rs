@@ -14,7 +14,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_signal_ends_the_hashing_of_a_huge_file).quick_on(Trixie),
 ];
 
-/// The first half of `db.yml`, which is a valid definition by itself.
+/// The first half of `dbms.yml`, which is a valid definition by itself.
 const FIRST_HALF: &str = "\
 image: localhost/lab:1
 restart: always
@@ -23,7 +23,7 @@ stop_grace_period: 0
 command: sleep 3600
 ";
 const SECOND_HALF: &str = "user: nobody\n";
-const DB_FILE: &str = "steps/step_1/db.yml";
+const DB_FILE: &str = "steps/step_1/dbms.yml";
 
 /// A job that makes `/lab/began`, and ends once `/lab/go` exists.
 fn long_job() -> Json {
@@ -33,23 +33,23 @@ fn long_job() -> Json {
     )
 }
 
-/// Deploys `db` with the daemon, and leaves the daemon waiting for a long job.
+/// Deploys `dbms` with the daemon, and leaves the daemon waiting for a long job.
 fn keep_the_daemon_waiting(node: &Node) {
-    node.define("db", version(1, json!({})));
+    node.define("dbms", version(1, json!({})));
     node.start_daemon("");
-    node.await_version("db", "1");
+    node.await_version("dbms", "1");
     node.define("long", long_job());
     node.sh("await test -e began");
 }
 
-/// Asserts that `restart db`, `pause` and `resume` work while the long job still runs.
+/// Asserts that `restart dbms`, `pause` and `resume` work while the long job still runs.
 #[track_caller]
 fn assert_commands_answer(node: &Node) {
-    let before = node.identity("db");
-    node.sh("timeout $AWAIT_SECONDS container-manage restart db
+    let before = node.identity("dbms");
+    node.sh("timeout $AWAIT_SECONDS container-manage restart dbms
              timeout $AWAIT_SECONDS container-manage pause
              timeout $AWAIT_SECONDS container-manage resume");
-    assert_ne!(node.identity("db"), before);
+    assert_ne!(node.identity("dbms"), before);
     node.assert_running("long");
 }
 
@@ -78,8 +78,8 @@ fn finish_writing(node: &Node) {
 
 fn the_daemon_heals_while_its_job_runs(node: &Node) {
     keep_the_daemon_waiting(node);
-    node.sh("podman rm -f db");
-    node.await_version("db", "1");
+    node.sh("podman rm -f dbms");
+    node.await_version("dbms", "1");
     node.assert_running("long");
     node.write("go", "");
 }
@@ -91,7 +91,7 @@ fn commands_answer_while_the_daemon_waits_for_a_job(node: &Node) {
 }
 
 fn commands_answer_while_apply_waits_for_a_job(node: &Node) {
-    node.define("db", version(1, json!({})));
+    node.define("dbms", version(1, json!({})));
     node.converge();
     node.define("long", long_job());
     let apply = node.spawn("apply steps");
@@ -104,8 +104,8 @@ fn commands_answer_while_apply_waits_for_a_job(node: &Node) {
 fn a_file_opened_while_the_daemon_waits_for_the_lock_is_left_alone(node: &Node) {
     node.write(DB_FILE, &format!("{FIRST_HALF}{SECOND_HALF}"));
     node.start_daemon("");
-    node.await_version("db", "1");
-    let before = node.identity("db");
+    node.await_version("dbms", "1");
+    let before = node.identity("dbms");
 
     node.write("elsewhere/job.json", &job("true", json!({})).to_string());
     let holder = node.freeze_after(Call::Create, "apply elsewhere --config-id elsewhere");
@@ -115,38 +115,38 @@ fn a_file_opened_while_the_daemon_waits_for_the_lock_is_left_alone(node: &Node) 
     holder.signal("CONT");
     holder.report().is(0, "job:run");
     node.await_pass();
-    assert_eq!(node.identity("db"), before);
+    assert_eq!(node.identity("dbms"), before);
 
     finish_writing(node);
     node.sh("await podman container exists new");
-    assert_eq!(node.identity("db"), before);
+    assert_eq!(node.identity("dbms"), before);
 }
 
 fn a_definition_opened_before_the_daemon_started_is_left_alone(node: &Node) {
     node.write(DB_FILE, &format!("{FIRST_HALF}{SECOND_HALF}"));
     node.converge();
-    let before = node.identity("db");
+    let before = node.identity("dbms");
     begin_writing(node, DB_FILE, FIRST_HALF, "user: root\n");
     node.start_daemon("");
     node.await_pass();
-    assert_eq!(node.identity("db"), before);
+    assert_eq!(node.identity("dbms"), before);
 
     finish_writing(node);
-    assert_eq!(node.inspect("db")["Config"]["User"], "root");
+    assert_eq!(node.inspect("dbms")["Config"]["User"], "root");
 }
 
 fn an_env_file_opened_before_the_daemon_started_is_left_alone(node: &Node) {
     node.write("env", "A=1\nB=1\n");
-    node.define("db", version(1, json!({"env_file": "/lab/env"})));
+    node.define("dbms", version(1, json!({"env_file": "/lab/env"})));
     node.converge();
-    let before = node.identity("db");
+    let before = node.identity("dbms");
     begin_writing(node, "env", "A=2\n", "B=2\n");
     node.start_daemon("");
     node.await_pass();
-    assert_eq!(node.identity("db"), before);
+    assert_eq!(node.identity("dbms"), before);
 
     finish_writing(node);
-    assert_eq!(node.sh("podman exec db sh -c 'echo $A $B'"), "2 2");
+    assert_eq!(node.sh("podman exec dbms sh -c 'echo $A $B'"), "2 2");
 }
 
 fn a_rescued_job_waits_for_a_change(node: &Node) {
@@ -166,7 +166,7 @@ fn a_rescued_job_waits_for_a_change(node: &Node) {
 fn a_signal_ends_the_hashing_of_a_huge_file(node: &Node) {
     node.sh("mkdir watched
              truncate -s 1T watched/huge");
-    node.define("db", version(1, json!({"watch": ["/lab/watched"]})));
+    node.define("dbms", version(1, json!({"watch": ["/lab/watched"]})));
     let apply = node.spawn("apply steps");
     node.sh(&format!("await 'ls -l /proc/{}/fd | grep huge'", apply.pid));
     apply.signal("TERM");

@@ -48,58 +48,66 @@ fn the_examples_deploy_and_their_rescue_works(node: &Node) {
 }
 
 fn each_kind_of_edge_and_convergence(node: &Node) {
-    for name in ["good", "bad"] {
+    for name in ["good", "broken"] {
         node.define(name, logged(name, json!({})));
     }
-    node.define("all", logged("all", json!({"after": ["good", "bad"]})));
+    node.define("all", logged("all", json!({"after": ["good", "broken"]})));
     node.define(
         "any",
-        logged("any", json!({"after": ["good", "bad"], "converge": "any"})),
+        logged(
+            "any",
+            json!({"after": ["good", "broken"], "converge": "any"}),
+        ),
     );
     node.define(
         "rescue",
-        logged("rescue", json!({"after": [edge("bad", "failure")]})),
+        logged("rescue", json!({"after": [edge("broken", "failure")]})),
     );
     node.define(
         "cleanup",
-        logged("cleanup", json!({"after": [edge("bad", "always")]})),
+        logged("cleanup", json!({"after": [edge("broken", "always")]})),
     );
     node.define("later", logged("later", json!({"start_order": 1})));
-    node.sh("touch fail-bad fail-rescue");
+    node.sh("touch fail-broken fail-rescue");
     node.apply("").is(
         1,
-        "all:run:skipped any:run bad:run:failed cleanup:run good:run later:run:skipped rescue:run:failed",
+        "all:run:skipped any:run broken:run:failed cleanup:run good:run later:run:skipped rescue:run:failed",
     );
     node.sh("rm fail-rescue");
     node.converge().is(
         0,
-        "all:run:skipped bad:run:rescued cleanup:run later:run rescue:run",
+        "all:run:skipped broken:run:rescued cleanup:run later:run rescue:run",
     );
-    node.converge()
-        .is(0, "all:run:skipped bad:run:rescued cleanup:run rescue:run");
-    node.sh("rm fail-bad");
-    node.converge().is(0, "all:run bad:run cleanup:run");
+    node.converge().is(
+        0,
+        "all:run:skipped broken:run:rescued cleanup:run rescue:run",
+    );
+    node.sh("rm fail-broken");
+    node.converge().is(0, "all:run broken:run cleanup:run");
     node.apply("--pattern all --rerun all").is(0, "all:run");
 }
 
 fn a_parent_that_never_gets_healthy_fails(node: &Node) {
     let more = json!({"healthcheck": {"test": "cat /lab/ready", "interval": 1, "retries": 1}});
-    node.define("db", service("", more));
+    node.define("dbms", service("", more));
     node.define(
         "app",
-        logged("app", json!({"after": [{"name": "db", "when": "healthy"}]})),
+        logged(
+            "app",
+            json!({"after": [{"name": "dbms", "when": "healthy"}]}),
+        ),
     );
-    let report = node.apply("").is(1, "app:run:skipped db:create:failed");
-    assert_contains(&report.entry("db")["output"], "can't open");
-    node.apply("").is(1, "app:run:skipped db:none:failed");
+    let report = node.apply("").is(1, "app:run:skipped dbms:create:failed");
+    assert_contains(&report.entry("dbms")["output"], "can't open");
+    node.apply("").is(1, "app:run:skipped dbms:none:failed");
     node.write("ready", "");
     node.converge().is(0, "app:run");
 
     // A probe that hangs, with no timer: the wait still ends, and says which it was.
     let more = json!({"healthcheck": {"test": "sleep 999", "interval": "disable"}, "timeout": 1});
-    node.define("db", service("", more));
-    let report = node.apply("").is(1, "db:replace:failed");
-    assert_contains(&report.entry("db")["error"], "never been probed");
+    node.define("dbms", service("", more));
+    let report = node.apply("").is(1, "dbms:replace:failed");
+    assert_contains(&report.entry("dbms")["error"], "never been probed");
 }
 
 fn only_the_free_strategy_passes_a_barrier(node: &Node) {
@@ -144,23 +152,23 @@ fn handlers_run_once_in_order_and_at_a_flush(node: &Node) {
             json!({"start_order": 2, "notify": ["b_late", "bounce"]}),
         ),
     );
-    node.define("db", service("", json!({})));
+    node.define("dbms", service("", json!({})));
     node.define(
         "bounce",
-        json!({"action": "restart", "target": "db", "handler": true}),
+        json!({"action": "restart", "target": "dbms", "handler": true}),
     );
     node.converge();
     assert_eq!(node.sh("xargs <log"), "first chained late three late");
-    let before = node.identity("db");
+    let before = node.identity("dbms");
     node.converge().is(0, "");
     node.apply("--pattern three --rerun all")
         .is(0, "b_late:run bounce:restart three:run");
-    assert_ne!(node.identity("db"), before);
+    assert_ne!(node.identity("dbms"), before);
 }
 
 fn a_notification_outlives_a_failure_and_a_kill_but_not_a_rollback(node: &Node) {
     let notifies = json!({"notify": ["handler"]});
-    node.define("db", service("", notifies.clone()));
+    node.define("dbms", service("", notifies.clone()));
     node.define("handler", logged("handler", json!({"handler": true})));
     let script = "touch /lab/began
                   until [ -e /lab/go ]; do sleep 0.1; done
@@ -181,10 +189,10 @@ fn a_notification_outlives_a_failure_and_a_kill_but_not_a_rollback(node: &Node) 
         .is(1, "handler:run:failed later:run:failed");
     node.sh("rm fail fail-handler");
     node.converge().is(0, "handler:run later:run");
-    node.define("db", service("exit 1", notifies.clone()));
+    node.define("dbms", service("exit 1", notifies.clone()));
     node.apply("--force-handlers --settle 10")
-        .is(1, "db:replace:rolled_back");
-    node.define("db", service("", notifies));
+        .is(1, "dbms:replace:rolled_back");
+    node.define("dbms", service("", notifies));
     node.converge().is(0, "");
 }
 
@@ -207,8 +215,8 @@ fn a_reload_that_kills_its_target_fails(node: &Node) {
 }
 
 fn no_flush_follows_a_failure(node: &Node) {
-    node.define("bad", job("exit 1", json!({})));
-    let more = json!({"notify": "handler", "after": [{"name": "bad", "when": "always"}]});
+    node.define("broken", job("exit 1", json!({})));
+    let more = json!({"notify": "handler", "after": [{"name": "broken", "when": "always"}]});
     node.define("changed", job("true", more));
     node.define(
         "flush",
@@ -220,16 +228,16 @@ fn no_flush_follows_a_failure(node: &Node) {
     }
     node.apply("").is(
         1,
-        "bad:run:failed changed:run handler:run:skipped later:run:skipped",
+        "broken:run:failed changed:run handler:run:skipped later:run:skipped",
     );
     node.apply("--keep-going").is(
         1,
-        "bad:run:failed changed:run handler:run:skipped later:run second:run:skipped",
+        "broken:run:failed changed:run handler:run:skipped later:run second:run:skipped",
     );
     node.undefine("flush");
-    node.define("bad", job("true", json!({})));
+    node.define("broken", job("true", json!({})));
     node.converge()
-        .is(0, "bad:run changed:run handler:run second:run");
+        .is(0, "broken:run changed:run handler:run second:run");
 }
 
 fn a_rollback_runs_reload_and_restart_handlers_and_no_others(node: &Node) {
