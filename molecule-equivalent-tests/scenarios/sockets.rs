@@ -202,6 +202,12 @@ fn a_socket_follows(node: &Node, unit: &str, define: &dyn Fn(Option<u16>, &str))
     node.run("restart web").is(0, "web:restart");
     assert_holds(node, 8080);
 
+    node.sh(&format!("systemctl stop {unit}"));
+    node.run("stop web").is(0, "web:stop");
+    assert!(!listens(node, 8080));
+    node.run("stop web").is(0, "");
+    node.run("start web").is(0, "web:start");
+
     node.run("stop --persist web").is(0, "web:stop");
     assert!(!listens(node, 8080));
     node.reboot();

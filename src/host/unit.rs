@@ -20,6 +20,8 @@ pub struct Unit {
     pub schedule: Option<Schedule>,
     /// The text of our socket unit for it. It is empty if only a part of that is there.
     pub socket: Option<String>,
+    /// Whether that socket is open. It stays so after a `systemctl stop` of the service.
+    pub is_listening: bool,
     /// Whether `stop --persist` keeps it from starting.
     pub is_kept_down: bool,
     /// What a replacement has saved of the file, for a rollback.
@@ -31,6 +33,14 @@ pub struct Unit {
     pub restarts: u32,
     /// How a failed unit came to fail, where systemd can tell.
     pub failure: Option<UnitFailure>,
+}
+
+impl Unit {
+    /// Whether a stop would find something to end: the unit itself, its timer or its socket.
+    pub fn has_part_up(&self) -> bool {
+        let is_waiting = self.schedule.as_ref().is_some_and(|it| it.is_waiting);
+        !self.state.is_down() || is_waiting || self.is_listening
+    }
 }
 
 /// A scheduled job's timer and unit.

@@ -253,10 +253,8 @@ impl Command {
     }
 
     fn stop_now(&self, found: &Belongings<'_>, snapshot: &Snapshot) -> Plan {
-        let unit_is_up = found.unit.as_ref().is_some_and(|name| {
-            let unit = snapshot.unit(name);
-            !unit.state.is_down() || unit.schedule.as_ref().is_some_and(|it| it.is_waiting)
-        });
+        let unit = found.unit.as_ref().map(|name| snapshot.unit(name));
+        let unit_is_up = unit.is_some_and(|unit| unit.has_part_up());
         if !unit_is_up && !found.container.is_some_and(Container::is_live) {
             return Plan::new(found.summary(Action::None, Reason::NotRunning));
         }

@@ -1,4 +1,5 @@
-//! Finds out what a user may do. What cannot be read counts as allowed, and is left to Podman.
+//! Finds out what a user may do. But for the controllers, what cannot be read counts as allowed,
+//! and is left to Podman.
 
 use std::collections::BTreeSet;
 use std::fs::read_to_string;

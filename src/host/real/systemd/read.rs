@@ -13,15 +13,18 @@ use crate::host::allowance::Allowance;
 use crate::host::init::{Init, InitWriter, SystemState, Units};
 use crate::host::real::podman::program;
 use crate::host::unit::{Unit, UnitFailure, UnitState};
-use crate::spec::names::timer_of;
+use crate::spec::names::{socket_of, timer_of};
 use crate::spec::quadlet::Files;
 use crate::spec::realm::realm;
 
 impl Systemd {
-    /// Adds to a scheduled job's unit whether its timer is started.
-    async fn read_timer(&self, name: &str, unit: &mut Unit) -> Result<()> {
+    /// Adds to a unit whether its timer or its socket is started, if it has one.
+    async fn read_companions(&self, name: &str, unit: &mut Unit) -> Result<()> {
         if let Some(schedule) = &mut unit.schedule {
             schedule.is_waiting = !self.state(&timer_of(name)).await?.is_down();
+        }
+        if unit.socket.is_some() {
+            unit.is_listening = !self.state(&socket_of(name)).await?.is_down();
         }
         Ok(())
     }
@@ -62,7 +65,7 @@ impl Init for Systemd {
             unit.state = listed.state;
         }
         for (name, unit) in &mut found.units {
-            self.read_timer(name, unit).await?;
+            self.read_companions(name, unit).await?;
         }
         Ok(found)
     }
@@ -74,7 +77,7 @@ impl Init for Systemd {
             state: listed.state,
             ..files::read(unit)?
         };
-        self.read_timer(unit, &mut found).await?;
+        self.read_companions(unit, &mut found).await?;
         Ok(found)
     }
 
