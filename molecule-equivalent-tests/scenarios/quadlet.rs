@@ -25,6 +25,13 @@ pub const SCENARIOS: &[Scenario] = &[
         a_bad_image_goes_back_to_the_old_files_and_the_old_image
     )),
     quick(scenario!(what_runs_decides_and_not_what_was_copied)),
+    full(scenario!(what_the_node_lacks_stops_nothing)),
+    full(scenario!(a_unit_may_make_what_it_needs)),
+    full(scenario!(a_bad_service_setting_does_not_spoil_the_stop)),
+    full(scenario!(a_containers_arguments_are_no_flags_of_podmans)),
+    full(scenario!(
+        a_secret_or_an_env_file_counts_however_it_is_named
+    )),
     full(scenario!(what_was_broken_by_hand_is_reported_and_mended)),
     full(scenario!(an_edited_network_really_changes)),
     full(scenario!(
@@ -174,6 +181,108 @@ fn what_the_generator_lets_through_is_refused(node: &Node) {
         node.sh(&format!("cat {INSTALLED}/*")),
         quadlet("web", "").trim()
     );
+}
+
+fn what_the_node_lacks_stops_nothing(node: &Node) {
+    let pod =
+        |more: &str| node.define_quadlet("group.pod", &format!("[Pod]\nNetwork=host\n{more}\n"));
+    pod("");
+    define(node, "member", "Network=\nPod=group.pod");
+    define(node, "web", "");
+    node.converge();
+    let before = node.identity("member web");
+    for lines in [
+        "Mount=type=bind,source=/absent,destination=/data",
+        "AddDevice=/dev/absent",
+        "Secret=absent",
+        "Network=\nNetwork=absent:alias=web",
+        "[Service]\nEnvironmentFile=%t/absent",
+        "[Service]\nExecStartPre=true\nEnvironmentFile=/absent",
+        "[Service]\nWorkingDirectory=/absent",
+    ] {
+        define(node, "web", lines);
+        assert_contains(node.apply("--check").json, "absent");
+        let report = node.apply("");
+        assert_contains(&report.entry("web")["error"], "absent");
+        assert_eq!(report.json["changed"], false, "{lines}");
+    }
+    define(node, "web", "");
+    pod("Volume=/absent:/data");
+    let report = node.apply("");
+    assert_contains(
+        &report.entry("group-pod")["error"],
+        "/absent does not exist",
+    );
+    assert_eq!(node.identity("member web"), before);
+    node.sh(&format!("fails grep absent {INSTALLED}/*.*"));
+}
+
+fn a_unit_may_make_what_it_needs(node: &Node) {
+    define(node, "web", "");
+    node.converge();
+    for (value, lines) in [
+        "Volume=/lab/made:/data\nEnvironmentFile=/lab/made/env\n\
+         [Service]\nExecStartPre=sh -c 'mkdir -p /lab/made; echo W=1 >/lab/made/env'",
+        "Volume=%t/web:/data\n[Service]\nRuntimeDirectory=web",
+        "AddDevice=-/dev/absent\n\
+         [Service]\nEnvironmentFile=-/lab/absent\nWorkingDirectory=-/lab/absent",
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        define(node, "web", &format!("Environment=V={value}\n{lines}"));
+        node.converge().is(0, "web:replace");
+        assert_eq!(variable(node, "web"), value.to_string());
+    }
+}
+
+fn a_bad_service_setting_does_not_spoil_the_stop(node: &Node) {
+    let flushes = "Exec=sh -c \"trap 'touch /lab/flushed; exit 0' TERM; touch /lab/up; \
+                   sleep inf & wait\"";
+    define(node, "dbms", flushes);
+    node.converge();
+    node.sh("await test -e up");
+    // Under this setting systemd can run no command, nor the one that stops a container.
+    let broken = format!("{flushes}\nEnvironment=V=new\n[Service]\nLoadCredential=key:/absent");
+    define(node, "dbms", &broken);
+    node.apply("").is(1, "dbms:replace:rolled_back");
+    node.sh("test -e flushed");
+    assert_eq!(variable(node, "dbms"), "");
+}
+
+fn a_containers_arguments_are_no_flags_of_podmans(node: &Node) {
+    node.sh("podman save -q -o saved.tar localhost/lab:2");
+    let image = "[Image]\nImage=docker-archive:/lab/saved.tar\nImageTag=localhost/lab:2\n";
+    node.define_quadlet("base.image", image);
+    let command =
+        "StopTimeout=0\nExec=sh -c 'sleep inf' --name other --env-file /absent -v /absent:/x";
+    define(node, "pulled", &format!("Image=base.image\n{command}"));
+    let lines =
+        format!("Image=${{IMAGE}}\n{command}\n[Service]\nEnvironment=IMAGE=localhost/lab:1");
+    define(node, "varied", &lines);
+    node.converge()
+        .is(0, "base-image:run pulled:create varied:create");
+    node.converge().is(0, "");
+    node.assert_running("pulled varied");
+}
+
+fn a_secret_or_an_env_file_counts_however_it_is_named(node: &Node) {
+    let rotate = |value: &str| {
+        node.sh(&format!(
+            "printf {value} | podman secret create --replace pw -"
+        ))
+    };
+    rotate("old");
+    node.sh("echo W=1 >$RUN/web.env");
+    let lines = "Secret=type=env,source=pw,target=V\n[Service]\nEnvironmentFile=%t/%N.env";
+    define(node, "web", lines);
+    node.converge();
+    rotate("new");
+    node.converge().is(0, "web:replace");
+    assert_eq!(variable(node, "web"), "new");
+    node.sh("echo W=2 >$RUN/web.env");
+    node.converge().is(0, "web:replace");
+    node.converge().is(0, "");
 }
 
 fn a_file_as_people_save_it_changes_nothing(node: &Node) {

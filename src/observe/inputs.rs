@@ -286,20 +286,3 @@ pub async fn are_whole(
     files.open_for_writing(&paths).is_none()
         && Reader::new(files).read(step, definition).await == *read
 }
-
-/// A message for each host path that a container needs and that does not exist.
-pub fn missing_paths(files: &dyn Files, definition: &Definition) -> Vec<String> {
-    let mounts = definition.settings.all_mounts();
-    let mounted = mounts.iter().filter_map(|mount| mount.host_path());
-    let devices = definition.settings.devices.iter();
-    let devices = devices.filter_map(|device| device.0.split(':').next());
-    let of_quadlet = definition.quadlet.iter().flat_map(|one| &one.mounted_paths);
-    mounted
-        .chain(of_quadlet.map(String::as_str))
-        .chain(devices)
-        .filter(|path| !files.exists(Path::new(path)))
-        .map(|path| {
-            format!("the host path {path} does not exist: create it, or correct the definition")
-        })
-        .collect()
-}

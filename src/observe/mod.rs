@@ -3,6 +3,7 @@
 pub mod env_file;
 pub mod inputs;
 mod links;
+pub mod needs;
 pub mod node;
 pub mod quadlet;
 mod snapshot;

@@ -8,11 +8,9 @@ use crate::execute::{self, Caller, Event, Finished, Forecast, Interrupt, PullOut
 use crate::host::paths::MACHINE_ID;
 use crate::host::store::Lock;
 use crate::host::{Error, Host, Result};
-use crate::observe::inputs::missing_paths;
-use crate::observe::{Snapshot, node};
+use crate::observe::{Snapshot, needs, node};
 use crate::plan::Action;
 use crate::spec::options::PullPolicy;
-use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::revision::Revision;
 use crate::spec::step::Step;
 
@@ -159,35 +157,17 @@ async fn host_problems(
     revision: &Revision,
     snapshot: &Snapshot,
 ) -> Result<Vec<String>> {
+    let definition = &revision.definition;
     let inputs = snapshot.inputs(&revision.config_id, revision.name());
-    let mut problems = inputs.problems.clone();
-    problems.extend(missing_paths(host.files.as_ref(), &revision.definition));
-    let settings = &revision.definition.settings;
-    let is_defined = |kind, name: &str| {
-        snapshot
-            .wanted_resources
-            .contains(&ResourceId::new(kind, name))
-    };
-    for secret in &settings.secrets {
-        let name = &secret.source;
-        if snapshot.secret(name).is_none() && !is_defined(ResourceKind::Secret, name) {
-            problems.push(format!(
-                "there is no secret {name}: give it a file that says `kind: secret`"
-            ));
-        }
+    let mut problems = needs::missing_paths(host.files.as_ref(), definition);
+    if definition.prepares_itself() {
+        return Ok(problems);
     }
-    for name in settings.networks() {
-        // These two stand for the node's default network.
-        let is_default = name == "bridge" || name == "default";
-        if !is_default
-            && !is_defined(ResourceKind::Network, name)
-            && !host.engine.has_network(name).await?
-        {
-            problems.push(format!(
-                "there is no network {name}: give it a file that says `kind: network`"
-            ));
-        }
-    }
+    problems.extend(inputs.problems.iter().cloned());
+    let mut missing = needs::missing_secrets(definition, snapshot);
+    missing.extend(needs::missing_networks(host, definition).await?);
+    missing.retain(|id| !snapshot.wanted_resources.contains(id));
+    problems.extend(missing.iter().map(|id| needs::absence(id, definition)));
     Ok(problems)
 }
 

@@ -108,10 +108,6 @@ fn demands(definition: &Definition) -> Vec<Demand> {
             demands.push(Demand::new(flag, flag, value));
         }
         let document = quadlet.document_in(&quadlet.files);
-        // A pod is created by another command than the one that its unit starts.
-        for port in document.all("Pod", "PublishPort") {
-            demands.push(Demand::new("PublishPort", "--publish", port));
-        }
         for (key, _) in LIMITS {
             demands.extend(
                 document

@@ -87,6 +87,13 @@ impl Definition {
         own.or(made).or(has_secrets.then_some(ResourceKind::Secret))
     }
 
+    /// Whether it is a Quadlet file whose unit may itself make what its container needs.
+    pub fn prepares_itself(&self) -> bool {
+        self.quadlet
+            .as_deref()
+            .is_some_and(Quadlet::prepares_itself)
+    }
+
     /// Whether it is a job that a timer runs.
     pub fn is_scheduled(&self) -> bool {
         self.settings.schedule.is_some()

@@ -9,6 +9,7 @@ mod history;
 mod images;
 mod job;
 mod quadlet;
+mod quadlet_needs;
 mod resources;
 mod session;
 mod staging;

@@ -2,7 +2,6 @@
 //!
 //! A container that exits is removed at once, so it is its unit that tells what became of it.
 
-use std::path::Path;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
@@ -11,21 +10,16 @@ use tokio::time::{Instant, sleep};
 
 use super::gate::Lender;
 use super::session::Session;
-use super::{create, gate, resources, units};
+use super::{create, gate, quadlet_needs, resources, units};
 use crate::execute::failure::Failure;
 use crate::host::container::{Container, Health};
 use crate::host::unit::{UnitFailure, UnitState};
 use crate::host::{ErrorKind, Poll, Result};
-use crate::observe::Snapshot;
-use crate::observe::inputs::missing_paths;
 use crate::observe::quadlet::Installation;
 use crate::plan::operation::{Check, QuadletOperation};
-use crate::plan::quadlet::files;
 use crate::plan::{Cause, effect};
 use crate::spec::gate::Gate;
 use crate::spec::quadlet::{Quadlet, Role, Runner};
-use crate::spec::realm::realm;
-use crate::spec::revision::Revision;
 
 /// How often a start that takes its time is looked at.
 const START_POLL: Duration = Duration::from_millis(500);
@@ -40,7 +34,7 @@ pub async fn change(session: &Session<'_>, operation: &QuadletOperation) -> Resu
         QuadletOperation::Install { unit, path, file } => {
             init.install_quadlet_file(unit, path, file.as_ref()).await?;
         }
-        QuadletOperation::Prepare(revision) => check_needs(session, revision)?,
+        QuadletOperation::Prepare(revision) => quadlet_needs::check(session, revision).await?,
         QuadletOperation::Load(unit) => init.load_generated(unit).await?,
         QuadletOperation::Start { runner, gate } => return start(session, runner, *gate).await,
         QuadletOperation::Stop { runner, is_alone } => {
@@ -306,38 +300,4 @@ fn always_restarts(session: &Session<'_>, runner: &Runner) -> bool {
             let installed = quadlet.document_in(&snapshot.quadlet_files);
             installed.last("Service", "Restart") == Some("always")
         })
-}
-
-/// Fails if the node lacks a path or a file that a revision's container needs.
-fn check_needs(session: &Session<'_>, revision: &Revision) -> Result<(), Failure> {
-    let inputs = session
-        .context
-        .snapshot()
-        .inputs(&revision.config_id, revision.name());
-    let mut problems = inputs.problems.clone();
-    problems.extend(missing_paths(
-        session.host.files.as_ref(),
-        &revision.definition,
-    ));
-    problems.extend(deleted_but_needed(revision, &session.context.snapshot()));
-    if problems.is_empty() {
-        return Ok(());
-    }
-    Err(Failure::new(Cause::Refused, problems.join("; ")))
-}
-
-/// What is on the node only because an earlier revision brought it along would go with that one.
-fn deleted_but_needed(revision: &Revision, snapshot: &Snapshot) -> Vec<String> {
-    let installed = files::installed(revision.name(), snapshot);
-    let quadlets = revision.definition.quadlet.iter();
-    let needed = quadlets.flat_map(|quadlet| &quadlet.mounted_paths);
-    let mut problems = Vec::new();
-    for path in needed.filter_map(|path| realm().within_quadlet_dir(path)) {
-        if installed.keys().any(|own| Path::new(own).starts_with(path)) {
-            problems.push(format!(
-                "./{path} was deleted, and is still named: put it back"
-            ));
-        }
-    }
-    problems
 }

@@ -9,7 +9,7 @@ use crate::execute::live::Live;
 use crate::host::container::short_id;
 use crate::host::{Host, Result};
 use crate::observe::Snapshot;
-use crate::observe::inputs::missing_paths;
+use crate::observe::needs::{lacks_network, missing_paths};
 use crate::plan::rollback::{Destination, limits};
 use crate::spec::names::{is_local_image, split_tag};
 use crate::spec::resource::ResourceKind;
@@ -51,10 +51,8 @@ impl Needs {
             let mut problems = limits::missing(revision, destination, snapshot);
             problems.extend(missing_paths(host.files.as_ref(), &revision.definition));
             for id in limits::needs_from_node(revision, destination) {
-                // These two stand for the node's default network.
-                let is_default = id.name == "bridge" || id.name == "default";
                 let is_unlisted = id.kind == ResourceKind::Network && !snapshot.is_declared(&id);
-                if is_unlisted && !is_default && !host.engine.has_network(&id.name).await? {
+                if is_unlisted && lacks_network(host, &id.name).await? {
                     problems.push(format!("{id} is gone"));
                 }
             }

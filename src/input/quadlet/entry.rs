@@ -6,8 +6,10 @@ use std::rc::Rc;
 use crate::spec::definition::Definition;
 use crate::spec::fingerprint::sha256;
 use crate::spec::names::socket_of;
-use crate::spec::quadlet::syntax::{Document, boolean, expand};
-use crate::spec::quadlet::{Command, Files, Form, OWN_SECTION, Quadlet, Role, Runner, merged};
+use crate::spec::quadlet::syntax::{Document, boolean, expand, split_words};
+use crate::spec::quadlet::{
+    Command, Files, Form, OWN_SECTION, Quadlet, Role, Runner, is_host_path, is_resolved, merged,
+};
 use crate::spec::realm::realm;
 use crate::spec::resource::ResourceKind;
 use crate::spec::settings::Settings;
@@ -59,8 +61,8 @@ pub fn definition(draft: Draft, unit_name: &str, unit: &Document) -> Definition 
         .map(|image| image.trim_matches('"'));
     let image = written.filter(|image| Form::split(image).is_none());
     let image = image.and_then(|image| expand(image, unit_name));
-    let command = command(unit_name, unit, image.as_deref());
-    let settings = settings(&source, unit, &command, image.as_deref());
+    let command = command(draft.form, unit_name, unit, &source, image.as_deref());
+    let settings = settings(&source, unit_name, &command, image.as_deref());
     let quadlet = Quadlet {
         runner: Runner {
             socket: Some(socket_of(unit_name)).filter(|name| draft.files.contains_key(name)),
@@ -82,8 +84,21 @@ pub fn definition(draft: Draft, unit_name: &str, unit: &Document) -> Definition 
     }
 }
 
-fn command(unit_name: &str, unit: &Document, image: Option<&str>) -> Command {
-    let mut words = unit.words("Service", "ExecStart");
+/// The generator puts its commands after any that the file has.
+fn command(
+    form: Form,
+    unit_name: &str,
+    unit: &Document,
+    source: &Document,
+    image: Option<&str>,
+) -> Command {
+    let key = if form == Form::Pod {
+        "ExecStartPre"
+    } else {
+        "ExecStart"
+    };
+    let line = unit.last("Service", key).unwrap_or_default();
+    let mut words = split_words(line).unwrap_or_default();
     let mut is_exact = true;
     for word in &mut words {
         match expand(word, unit_name) {
@@ -91,11 +106,20 @@ fn command(unit_name: &str, unit: &Document, image: Option<&str>) -> Command {
             None => is_exact = false,
         }
     }
-    Command::new(words, is_exact, image)
+    let mut image = image.map(str::to_owned);
+    if image.is_none() && form == Form::Container {
+        image = word_before_arguments(&words, source);
+    }
+    Command::new(words, is_exact, image.as_deref())
 }
 
-fn is_resolved(word: &&str) -> bool {
-    !word.contains(['$', '%'])
+/// What stands for an image that the file does not spell out. What follows is the container's, and
+/// is no flag of Podman's. Some generators drop an empty argument, so those are not counted.
+fn word_before_arguments(words: &[String], source: &Document) -> Option<String> {
+    let arguments = split_words(source.last("Container", "Exec").unwrap_or_default())?;
+    let count = arguments.iter().filter(|word| !word.is_empty()).count();
+    let mut backwards = words.iter().rev().filter(|word| !word.is_empty());
+    backwards.nth(count).cloned()
 }
 
 fn runner(form: Form, unit_name: &str, source: &Document, command: &Command) -> Runner {
@@ -107,48 +131,44 @@ fn runner(form: Form, unit_name: &str, source: &Document, command: &Command) -> 
         Form::Container | Form::Kube if is_oneshot => (Role::Job, None),
         Form::Container | Form::Kube | Form::Pod => (Role::Service, None),
     };
-    let name = command.values(&["--name"]).pop().filter(is_resolved);
-    let made = command.words.last().map(String::as_str).filter(is_resolved);
+    let name = command.values(&["--name"]).pop();
+    let name = name.filter(|name| is_resolved(name));
+    let made = command.words.last().filter(|name| is_resolved(name));
     Runner {
         unit: unit_name.to_owned(),
         role,
         container: name.filter(|_| form == Form::Container).map(str::to_owned),
-        resource: kind.zip(made.map(str::to_owned)),
+        resource: kind.zip(made.cloned()),
         socket: None,
     }
-}
-
-/// A path on the host that no file of ours is installed at.
-fn is_host_path(path: &&str) -> bool {
-    path.starts_with('/') && !path.starts_with(&realm().quadlet_dir) && is_resolved(path)
 }
 
 fn mounted_paths(command: &Command) -> Vec<String> {
     let volumes = command.values(&["-v", "--volume"]).into_iter();
     let sources = volumes.filter_map(|volume| Some(volume.split_once(':')?.0));
-    sources.filter(is_host_path).map(str::to_owned).collect()
+    sources
+        .filter(|path| is_host_path(path))
+        .map(str::to_owned)
+        .collect()
 }
 
 /// What the planner needs of a Quadlet file in the terms that it has for every entry.
 fn settings(
     source: &Document,
-    unit: &Document,
+    unit_name: &str,
     command: &Command,
     image: Option<&str>,
 ) -> Settings {
     let own = |key| source.last(OWN_SECTION, key);
     let mut watched = source.words(OWN_SECTION, "Watch");
-    for path in unit.all("Service", "EnvironmentFile") {
-        watched.extend(
-            Some(path.trim_start_matches('-'))
-                .filter(is_host_path)
-                .map(str::to_owned),
-        );
+    for value in source.all("Service", "EnvironmentFile") {
+        let path = expand(value.trim_start_matches('-'), unit_name);
+        watched.extend(path.filter(|path| is_host_path(path)));
     }
     let env_files = command
         .values(&["--env-file"])
         .into_iter()
-        .filter(is_host_path);
+        .filter(|path| is_host_path(path));
     let secrets = command.values(&["--secret"]).into_iter();
     Settings {
         image: image.and_then(Image::read),
@@ -160,11 +180,14 @@ fn settings(
             .filter_map(|path| AbsolutePath::read(path))
             .collect(),
         env_file: env_files.filter_map(AbsolutePath::read).collect(),
-        secrets: secrets
-            .filter_map(|secret| {
-                Secret::read(secret.split(',').next()?.trim_start_matches("source="))
-            })
-            .collect(),
+        secrets: secrets.filter_map(secret_named_in).collect(),
         ..Settings::default()
     }
+}
+
+/// The secret that a value of `--secret` names, without its options.
+fn secret_named_in(value: &str) -> Option<Secret> {
+    let mut fields = value.split(',');
+    let source = fields.find_map(|field| field.strip_prefix("source="));
+    Secret::read(source.or(value.split(',').next())?)
 }

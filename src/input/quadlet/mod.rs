@@ -176,11 +176,8 @@ impl QuadletReader<'_> {
         let file_name = draft.file_name.clone();
         let definition = entry::definition(draft, &unit_name, &unit);
         if let Some(quadlet) = &definition.quadlet {
-            for path in quadlet
-                .mounted_paths
-                .iter()
-                .filter(|path| !Path::new(path).exists())
-            {
+            let needed = quadlet.needed_paths();
+            for path in needed.iter().filter(|path| !Path::new(path).exists()) {
                 let relative = realm().within_quadlet_dir(path);
                 let message = match relative {
                     Some(relative) => {

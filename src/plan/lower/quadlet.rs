@@ -50,6 +50,12 @@ fn gate(lowering: &Lowering<'_>, was_healthy: bool) -> Gate {
 
 fn keep(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
     let runner = &quadlet.runner;
+    // A setting that systemd cannot follow would spoil the running container's stop.
+    if lowering.decision.change == Change::UpdateUnit
+        && quadlet.stops_differently(&lowering.snapshot.quadlet_files, &quadlet.files)
+    {
+        plan.begin_with(QuadletOperation::Prepare(Rc::clone(lowering.revision())));
+    }
     let mut recording = Recording::new(lowering.revision());
     recording.outcome = (runner.role == Role::Job).then_some(Outcome::Succeeded);
     plan.then(records::if_outdated(recording, lowering.snapshot));

@@ -1,5 +1,5 @@
-//! What the phases do for a Quadlet unit. The files change while the old container still runs, so a
-//! file that systemd does not take stops nothing.
+//! What the phases do for a Quadlet unit. Where they can, the files change while the old container
+//! still runs, so that a file which systemd does not take stops nothing.
 
 use super::common::{Stance, rename, start_dependants};
 use crate::host::container::Container;
@@ -116,16 +116,24 @@ impl Replacement<'_> {
         operations
     }
 
+    fn stops_differently(&self) -> bool {
+        let quadlet = self.change.new.definition.quadlet.as_ref();
+        quadlet.is_some_and(|quadlet| {
+            quadlet.stops_differently(&self.snapshot.quadlet_files, &self.change.new_files)
+        })
+    }
+
     fn exchange(&self) -> Operations {
         let mut operations = Operations::default();
         if let Some(old) = &self.change.predecessor {
             operations.append(self.set_aside(old));
         }
         let old = self.change.old.as_ref().map(|old| &old.runner);
-        // A stop runs the commands that are loaded by then, and those may name another container.
+        // A stop runs the commands that are loaded by then. Those may name another container, or
+        // fail for a bad setting, and systemd would then end the old one with SIGKILL.
         if let Some(old) = old {
             let closing = self.close_unless_kept(old, &self.change.new_files);
-            let must_stop = old != self.new || !closing.is_empty();
+            let must_stop = old != self.new || !closing.is_empty() || self.stops_differently();
             operations.append(closing);
             operations
                 .0

@@ -1,6 +1,7 @@
 //! A Quadlet file with all that travels with it, and what Podman's generator has made of it.
 
 mod command;
+mod needs;
 pub mod syntax;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -157,9 +158,9 @@ pub struct Quadlet {
     pub files: Files,
     /// The other Quadlet files that it names.
     pub references: BTreeSet<String>,
-    /// What its unit runs. It has no words where there is no generator.
+    /// What its unit runs, or for a pod what creates that. It has no words where there is no generator.
     pub command: Command,
-    /// The host's paths that it mounts or reads, and that are not among its own files.
+    /// The host's paths that are its volumes, and the relative ones that it does not bring along.
     pub mounted_paths: Vec<String>,
 }
 
@@ -300,6 +301,16 @@ impl Quadlet {
     pub fn pin_path(&self) -> String {
         format!("{}.d/{PIN_NAME}", self.file_name)
     }
+}
+
+/// Whether a word has no variable and no specifier left in it.
+pub fn is_resolved(word: &str) -> bool {
+    !word.contains(['$', '%'])
+}
+
+/// Whether it is a path on the host at which no file of ours is installed.
+pub fn is_host_path(path: &str) -> bool {
+    path.starts_with('/') && !path.starts_with(&realm().quadlet_dir) && is_resolved(path)
 }
 
 /// Whether a path among [`Files`] is that of a socket unit.

@@ -1,0 +1,73 @@
+//! Refuses a Quadlet unit that could not start, before its old container is stopped.
+
+use std::path::Path;
+
+use super::resources;
+use super::session::Session;
+use crate::execute::failure::Failure;
+use crate::host::Result;
+use crate::observe::{Snapshot, needs};
+use crate::plan::Cause;
+use crate::plan::quadlet::files;
+use crate::spec::definition::Definition;
+use crate::spec::realm::realm;
+use crate::spec::revision::Revision;
+
+/// Fails if the node lacks something that a revision's unit needs.
+pub async fn check(session: &Session<'_>, revision: &Revision) -> Result<(), Failure> {
+    let definition = &revision.definition;
+    let mut problems = needs::missing_paths(session.host.files.as_ref(), definition);
+    problems.extend(deleted_but_needed(revision, &session.context.snapshot()));
+    if !definition.prepares_itself() {
+        let inputs = session
+            .context
+            .snapshot()
+            .inputs(&revision.config_id, revision.name());
+        problems.extend(inputs.problems.iter().cloned());
+        problems.extend(missing_resources(session, definition).await?);
+    }
+    if problems.is_empty() {
+        return Ok(());
+    }
+    Err(Failure::new(Cause::Refused, problems.join("; ")))
+}
+
+/// A unit that is down has nothing to lose by trying, and may require another that makes them.
+async fn missing_resources(session: &Session<'_>, definition: &Definition) -> Result<Vec<String>> {
+    let is_up = definition.runner().is_some_and(|runner| {
+        !session
+            .context
+            .snapshot()
+            .unit(&runner.unit)
+            .state
+            .is_down()
+    });
+    if !is_up {
+        return Ok(Vec::new());
+    }
+    // A job may have made one since the run began.
+    let unseen = needs::missing_secrets(definition, &session.context.snapshot());
+    for id in &unseen {
+        resources::refresh(session, id).await?;
+    }
+    let mut missing = needs::missing_secrets(definition, &session.context.snapshot());
+    missing.extend(needs::missing_networks(session.host, definition).await?);
+    let messages = missing.iter().map(|id| needs::absence(id, definition));
+    Ok(messages.collect())
+}
+
+/// What is on the node only because an earlier revision brought it along would go with that one.
+fn deleted_but_needed(revision: &Revision, snapshot: &Snapshot) -> Vec<String> {
+    let installed = files::installed(revision.name(), snapshot);
+    let quadlets = revision.definition.quadlet.iter();
+    let needed = quadlets.flat_map(|quadlet| &quadlet.mounted_paths);
+    let mut problems = Vec::new();
+    for path in needed.filter_map(|path| realm().within_quadlet_dir(path)) {
+        if installed.keys().any(|own| Path::new(own).starts_with(path)) {
+            problems.push(format!(
+                "./{path} was deleted, and is still named: put it back"
+            ));
+        }
+    }
+    problems
+}

@@ -1,0 +1,69 @@
+//! What a container needs of the node, and would not find.
+
+use std::path::Path;
+
+use super::Snapshot;
+use crate::host::files::Files;
+use crate::host::{Host, Result};
+use crate::spec::definition::Definition;
+use crate::spec::resource::{ResourceId, ResourceKind};
+
+/// A message for each host path that a container needs and that does not exist.
+pub fn missing_paths(files: &dyn Files, definition: &Definition) -> Vec<String> {
+    let mounts = definition.settings.all_mounts();
+    let mounted = mounts.iter().filter_map(|mount| mount.host_path());
+    let devices = definition.settings.devices.iter();
+    let devices = devices.filter_map(|device| device.0.split(':').next());
+    let of_quadlet = definition.quadlet.as_ref().map(|one| one.needed_paths());
+    mounted
+        .chain(of_quadlet.iter().flatten().map(String::as_str))
+        .chain(devices)
+        .filter(|path| !files.exists(Path::new(path)))
+        .map(|path| {
+            format!("the host path {path} does not exist: create it, or correct the definition")
+        })
+        .collect()
+}
+
+/// The secrets that a container names and that the node lacks.
+pub fn missing_secrets(definition: &Definition, snapshot: &Snapshot) -> Vec<ResourceId> {
+    let mut missing = Vec::new();
+    for secret in &definition.settings.secrets {
+        if snapshot.secret(&secret.source).is_none() {
+            missing.push(ResourceId::new(ResourceKind::Secret, &secret.source));
+        }
+    }
+    missing
+}
+
+/// The networks that a container names and that the node lacks.
+pub async fn missing_networks(host: &Host, definition: &Definition) -> Result<Vec<ResourceId>> {
+    let names = match &definition.quadlet {
+        Some(quadlet) => quadlet.needed_networks(),
+        None => definition.settings.networks().cloned().collect(),
+    };
+    let mut missing = Vec::new();
+    for name in names {
+        if lacks_network(host, &name).await? {
+            missing.push(ResourceId::new(ResourceKind::Network, &name));
+        }
+    }
+    Ok(missing)
+}
+
+/// Whether no network of the node answers to this name.
+pub async fn lacks_network(host: &Host, name: &str) -> Result<bool> {
+    // These two stand for the node's default network.
+    let is_default = name == "bridge" || name == "default";
+    Ok(!is_default && !host.engine.has_network(name).await?)
+}
+
+/// What to say of a network or a secret that this definition needs, and that is missing.
+pub fn absence(id: &ResourceId, definition: &Definition) -> String {
+    let ResourceId { kind, name } = id;
+    let remedy = match definition.quadlet {
+        Some(_) => format!("create it with `podman {kind} create`, or correct the name"),
+        None => format!("give it a file that says `kind: {kind}`"),
+    };
+    format!("there is no {kind} {name}: {remedy}")
+}
