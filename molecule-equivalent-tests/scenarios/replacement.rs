@@ -13,6 +13,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(the_old_container_gets_its_signal_and_its_volumes_carry_over).quick_on(Bookworm),
     scenario!(an_interrupted_update_keeps_its_own_say_on_rollback).needs(Need::Failpoints),
     scenario!(only_a_service_that_is_up_and_healthy_lends_its_slot).quick_on(Trixie),
+    scenario!(a_port_stays_with_a_service_until_its_update_has_passed),
     scenario!(two_services_exchange_their_ports).quick_on(Trixie),
 ];
 
@@ -262,6 +263,40 @@ fn two_services_exchange_their_ports(node: &Node) {
     assert_contains(node.sh("podman port blue"), ":8002");
     assert_contains(node.sh("podman port green"), ":8001");
     node.assert_only("blue green", "blue green");
+}
+
+fn a_port_stays_with_a_service_until_its_update_has_passed(node: &Node) {
+    let on_port = |definition: Json, port: u16| {
+        merged(
+            definition,
+            json!({"net": "bridge", "ports": [format!("{port}:80")]}),
+        )
+    };
+    node.write("ready1", "");
+    node.define("holder", on_port(gated(1), 8001));
+    node.converge();
+    node.define("holder", on_port(gated(2), 8002));
+    // The taker's turn comes while the holder is at its gate, and the port is free.
+    let script = "until [ -e /lab/go ]; do sleep 0.1; done";
+    node.define("pause", job(script, json!({})));
+    node.define(
+        "taker",
+        on_port(version(1, json!({"after": ["pause"]})), 8001),
+    );
+    let run = node.spawn("apply steps --wait healthy");
+    node.sh("await podman exec holder grep 2 /version
+             touch go
+             await grep 'held.by' background/stderr
+             touch crash2");
+    run.report().is(
+        1,
+        "holder:replace:rolled_back pause:run taker:conflict:failed",
+    );
+    assert_contains(node.sh("podman port holder"), ":8001");
+    node.assert_only("holder pause", "holder");
+
+    node.sh("rm crash2; touch ready2");
+    node.converge().is(0, "holder:replace taker:create");
 }
 
 fn only_a_service_that_is_up_and_healthy_lends_its_slot(node: &Node) {

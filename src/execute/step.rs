@@ -186,7 +186,7 @@ async fn skip(run: &Run<'_>, step: &Step, reason: &Reason) {
     }
     for (index, definition) in step.definitions.iter().enumerate() {
         let at = position(run, step, index);
-        if !definition.is_handler() && !turn::report_settled_failure(run, at) {
+        if !definition.is_handler() {
             turn::skip(run, at, reason.clone(), !definition.is_conditional());
         }
     }

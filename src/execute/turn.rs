@@ -48,7 +48,7 @@ pub async fn take(run: &Run<'_>, at: Position<'_>, trigger: Option<&Trigger>) ->
 }
 
 /// Says whether an entry has failed before its turn, and reports that if nothing has yet.
-pub fn report_settled_failure(run: &Run<'_>, at: Position<'_>) -> bool {
+fn report_settled_failure(run: &Run<'_>, at: Position<'_>) -> bool {
     let name = &at.definition.name;
     if !has_failed_already(run, name) {
         return false;
@@ -79,8 +79,11 @@ fn has_failed_already(run: &Run<'_>, name: &str) -> bool {
     )
 }
 
-/// Reports an entry that has no turn.
+/// Reports an entry that has no turn, unless it has failed before that.
 pub fn skip(run: &Run<'_>, at: Position<'_>, reason: Reason, was_due: bool) {
+    if report_settled_failure(run, at) {
+        return;
+    }
     let summary = plan::skipped_entry(at, &run.context.snapshot(), reason, was_due);
     if summary.action != Action::None {
         run.leave_undone(&summary.reason);
@@ -95,7 +98,8 @@ async fn first_plan(run: &Run<'_>, at: Position<'_>, trigger: Option<&Trigger>) 
     if plan.preceded_by.is_empty() && plan.followers.is_empty() {
         return Some(plan);
     }
-    for holder in plan.preceded_by.iter().filter_map(|key| find(run, key)) {
+    let untried = plan.preceded_by.iter().filter(|key| !was_tried(run, key));
+    for holder in untried.filter_map(|key| find(run, key)) {
         let settled = match Box::pin(take(run, holder, None)).await {
             Ending::Succeeded { changed } => Settled::Done { changed },
             _ => Settled::Failed,
@@ -108,7 +112,35 @@ async fn first_plan(run: &Run<'_>, at: Position<'_>, trigger: Option<&Trigger>) 
             refresh_inputs(run, follower).await?;
         }
     }
-    Some(plan::plan_entry(at, &run.context.snapshot(), trigger))
+    Some(plan_turn(run, at, &run.context.snapshot(), trigger))
+}
+
+/// An entry's plan, after those that must go before it have had their chance.
+fn plan_turn(
+    run: &Run<'_>,
+    at: Position<'_>,
+    snapshot: &Snapshot,
+    trigger: Option<&Trigger>,
+) -> Plan {
+    let mut plan = plan::plan_entry(at, snapshot, trigger);
+    // The turn that held its lock may have tried this very replacement.
+    if has_failed_already(run, &at.definition.name) {
+        return Plan::new(Summary {
+            is_change: false,
+            ..plan.summary
+        });
+    }
+    // Its unit would keep trying, and take the address at the holder's next restart.
+    if let Some((_, holder)) = plan.preceded_by.first().cloned() {
+        plan::refuse(&mut plan, Reason::AddressKept(holder));
+    }
+    plan
+}
+
+/// Whether an entry's own turn is under way, or has failed.
+fn was_tried(run: &Run<'_>, key: &Key) -> bool {
+    run.under_way.borrow().contains(key)
+        || run.latest(key).is_some_and(|latest| latest.has_failed())
 }
 
 /// Earlier entries may have written this one's files. Healing and rollbacks never read them.
@@ -148,17 +180,7 @@ async fn try_repeatedly(
         Mode::Heal => IfBusy::Skip,
         _ => IfBusy::Wait,
     };
-    let make_plan = |snapshot: &Snapshot| {
-        let mut plan = plan::plan_entry(at, snapshot, trigger);
-        // The turn that held its lock may have tried this very replacement.
-        if has_failed_already(run, &at.definition.name) {
-            plan = Plan::new(Summary {
-                is_change: false,
-                ..plan.summary
-            });
-        }
-        plan
-    };
+    let make_plan = |snapshot: &Snapshot| plan_turn(run, at, snapshot, trigger);
     let mut last = attempt(run, plan, &make_plan, if_busy).await;
     for _ in 0..settings.retries.unwrap_or(options.retries) {
         if !may_retry(&last) || !rest(run, at, pause).await {

@@ -37,5 +37,5 @@ pub use action::Action;
 pub use cause::Cause;
 pub use decide::{Trigger, wanted_revision};
 pub use entry_plan::{Comparison, Plan, Proof, Stage, Summary, Work};
-pub use lower::{Position, plan_entry, skipped_entry};
+pub use lower::{Position, plan_entry, refuse, skipped_entry};
 pub use reason::Reason;

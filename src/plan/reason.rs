@@ -244,6 +244,8 @@ pub enum Reason {
         holder: String,
         job: String,
     },
+    #[strum(to_string = "{0} still has a port or an address that this one takes: update {0} first")]
+    AddressKept(String),
     #[strum(to_string = "it is part of an unfinished replacement: run `apply`")]
     IsTwin,
     #[strum(to_string = "this container is not managed here: use podman for it")]

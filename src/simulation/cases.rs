@@ -7,7 +7,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::site::{A_WHILE, Site, caller, did, job, merged, service};
-use crate::host::memory::{Fault, ImageSpec};
+use crate::host::memory::{Action, Fault, ImageSpec};
 use crate::host::unit::UnitState;
 use crate::pipeline::command;
 use crate::pipeline::supervise::{DaemonMode, Supervisor};
@@ -57,6 +57,63 @@ async fn a_new_service_takes_the_port_of_one_that_moves_later_in_the_run() {
     );
     site.define("new", service(json!({"ports": ["80:80"]})));
     assert_eq!(did(&site.converge().await), "new:create old:replace");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_service_is_not_made_while_a_failed_update_keeps_its_port() {
+    for (new, order) in [("new", 1), ("new", 0), ("pretender", 0)] {
+        let site = Site::new();
+        site.define("old", service(json!({"ports": ["80:80"]})));
+        site.converge().await;
+        let command = ["sh", "-c", "exit 1"];
+        let bad = json!({"ports": ["81:80"], "command": command, "start_order": order});
+        site.define("old", service(bad));
+        site.define(new, service(json!({"ports": ["80:80"]})));
+        let mut expected = [
+            format!("{new}:conflict:failed"),
+            "old:replace:rolled_back".to_owned(),
+        ];
+        expected.sort();
+        assert_eq!(did(&site.apply().await), expected.join(" "));
+        let mut calls = site.node.take_calls();
+        calls.retain(|call| call.action == Action::Create && call.subject == "old.cm-new");
+        assert_eq!(calls.len(), 1, "{new} {order}");
+        assert_eq!(site.names(), "old");
+
+        sleep(A_WHILE).await;
+        site.pass(DaemonMode::Converge).await;
+        assert_eq!(site.names(), "old");
+        site.define("old", service(json!({"ports": ["81:80"]})));
+        site.converge().await;
+        site.running(new);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_port_is_not_taken_while_its_holder_is_at_its_gate() {
+    for (script, has_moved) in [("sleep inf", true), ("exit 1", false)] {
+        for was_there in [true, false] {
+            let site = Site::new();
+            site.define("old", service(json!({"ports": ["80:80"]})));
+            if was_there {
+                site.define("taker", service(json!({})));
+            }
+            site.converge().await;
+            let command = ["sh", "-c", script];
+            site.define(
+                "old",
+                service(json!({"ports": ["81:80"], "command": command})),
+            );
+            site.define("taker", service(json!({"ports": ["80:80"]})));
+            let report = site.apply().await;
+            assert_eq!(report.failed(), !has_moved, "{}", did(&report));
+            sleep(A_WHILE).await;
+            site.running("old");
+            if has_moved || was_there {
+                site.running("taker");
+            }
+        }
+    }
 }
 
 #[tokio::test(start_paused = true)]

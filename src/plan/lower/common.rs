@@ -189,12 +189,18 @@ fn comparison(decision: &Decision, snapshot: &Snapshot) -> Comparison {
 
 /// Turns a plan into a conflict, which does nothing.
 pub fn refuse(plan: &mut Plan, reason: Reason) {
+    // The holder may be in mid-swap. A wait for its lock shows how that ends.
+    let awaited = match &reason {
+        Reason::AddressKept(holder) => Some(holder.clone()),
+        _ => None,
+    };
     let summary = &plan.summary;
     *plan = Plan::new(Summary {
         kind: summary.kind,
         revision: summary.revision.clone(),
         ..Summary::new(&summary.name, &summary.config_id, Action::Conflict, reason)
     });
+    plan.also_locks.extend(awaited);
 }
 
 /// The operations that give a unit what it needs, but for the removal of a legacy timer.

@@ -362,6 +362,9 @@ fn leaving_holders<'a>(
             };
             let decision = decide(holder.step, holder.definition, snapshot, None);
             let keeps_it = clashes(&decision.revision.definition, &address);
+            if !keeps_it && may_stay_as_it_was(name, &decision, snapshot) {
+                return Err(Reason::AddressKept(name.to_owned()));
+            }
             if decision.change != Change::ReplaceService || keeps_it {
                 continue;
             }
@@ -379,7 +382,20 @@ fn leaving_holders<'a>(
     Ok(holders)
 }
 
+/// Whether a service's update is held while it runs, or has begun and may yet be rolled back.
+fn may_stay_as_it_was(name: &str, decision: &Decision, snapshot: &Snapshot) -> bool {
+    let container = snapshot.containers.get(name);
+    let is_held = decision.hold.is_some() && container.is_some_and(Container::is_live);
+    is_held || snapshot.state.intent_of(name).is_some()
+}
+
+/// In mid-swap, a service has the addresses that it would go back to.
 fn holds_address(name: &str, address: &Address, snapshot: &Snapshot) -> bool {
+    if snapshot.state.intent_of(name).is_some()
+        && let Some(record) = snapshot.state.service(name)
+    {
+        return clashes(record.definition(), address);
+    }
     let container = snapshot.containers.get(name);
     let settings = container.and_then(|container| snapshot.settings_of(container));
     let held = settings.map(addresses).unwrap_or_default();

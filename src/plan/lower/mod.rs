@@ -10,7 +10,7 @@ mod work;
 
 use std::rc::Rc;
 
-pub use common::{Position, close_socket, socket_operations, stop, unit_operations};
+pub use common::{Position, close_socket, refuse, socket_operations, stop, unit_operations};
 pub use group::replacement_gate;
 pub use service::restart;
 
