@@ -43,6 +43,8 @@ pub const SCENARIOS: &[Scenario] = &[
     full(scenario!(
         what_stops_with_a_service_is_named_and_started_again
     )),
+    full(scenario!(a_dependant_is_reported_only_if_it_stays_down)),
+    full(scenario!(credentials_are_hidden)),
     full(scenario!(no_two_units_are_left_to_fight)),
     full(scenario!(auto_update_is_left_its_image)),
     full(scenario!(pods_templates_and_drop_ins_work)),
@@ -237,13 +239,15 @@ fn a_unit_may_make_what_it_needs(node: &Node) {
 }
 
 fn a_bad_service_setting_does_not_spoil_the_stop(node: &Node) {
-    let flushes = "Exec=sh -c \"trap 'touch /lab/flushed; exit 0' TERM; touch /lab/up; \
+    let flushes = "StopSignal=USR1\n\
+                   Exec=sh -c \"trap 'touch /lab/flushed; exit 0' USR1; touch /lab/up; \
                    sleep inf & wait\"";
     define(node, "dbms", flushes);
     node.converge();
     node.sh("await test -e up");
     // Under this setting systemd can run no command, nor the one that stops a container.
-    let broken = format!("{flushes}\nEnvironment=V=new\n[Service]\nLoadCredential=key:/absent");
+    let broken =
+        format!("{flushes}\nEnvironment=V=new\n[Service]\nStandardInput=file:/absent/input");
     define(node, "dbms", &broken);
     node.apply("").is(1, "dbms:replace:rolled_back");
     node.sh("test -e flushed");
@@ -491,6 +495,39 @@ fn what_stops_with_a_service_is_named_and_started_again(node: &Node) {
         node.sh("systemctl is-active host");
         node.assert_running("dbms web");
     }
+}
+
+fn a_dependant_is_reported_only_if_it_stays_down(node: &Node) {
+    define(node, "dbms", "Environment=V=1");
+    node.converge();
+    let unit = "[Unit]\nPartOf=dbms.service\n[Service]\nExecStart=/bin/sleep inf\n\
+                ExecStartPre=/bin/sh -c 'podman exec dbms env | grep V=1'\n";
+    node.write("host.service", unit);
+    node.sh("install -Dm644 -t $UNITS host.service; systemctl start host");
+    define(node, "dbms", "Exec=false");
+    let report = node.apply("--settle 10").is(1, "dbms:replace:rolled_back");
+    assert_eq!(report.json["errors"], json!([]));
+    node.sh("systemctl is-active host");
+
+    define(node, "dbms", "Environment=V=2");
+    let report = node.apply("").is(1, "dbms:replace");
+    assert_eq!(report.json["errors"].as_array().unwrap().len(), 1);
+    assert_contains(&report.json["errors"], "did not come back");
+}
+
+fn credentials_are_hidden(node: &Node) {
+    let image = "[Image]\nImage=localhost/lab:1\nCreds=me:hunter2\nDecryptionKey=/key:hunter3\n";
+    node.define_quadlet("base.image", image);
+    let lines = "PodmanArgs=--creds=me:hunter4\n[Service]\nSetCredential=key:hunter5";
+    define(node, "web", lines);
+    let output = node.sh("container-manage show steps
+                          container-manage apply steps --check --diff");
+    assert_contains(&output, "SetCredential");
+    assert_lacks(&output, "hunter");
+    assert_contains(
+        node.sh("container-manage show steps --show-secrets"),
+        "hunter2",
+    );
 }
 
 fn no_two_units_are_left_to_fight(node: &Node) {

@@ -71,6 +71,7 @@ pub async fn attempt(
         }
         plan = make_plan(&run.context.snapshot());
     };
+    run.report_dependants(&work.trace);
     let mut finished = Finished::new(plan.summary, Completion::Done);
     match result {
         Ok(()) => finished.exit_code = work.trace.exit_code,

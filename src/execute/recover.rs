@@ -71,6 +71,7 @@ async fn take_up(run: &Run<'_>, found: Recovery) {
     } else {
         machine::drive(run, intent.clone(), found.stance, &mut trace).await
     };
+    run.report_dependants(&trace);
     let reason = match conclusion.aftermath {
         Aftermath::Committed | Aftermath::Suspended => Reason::ReplacementFinished,
         Aftermath::Discarded | Aftermath::RolledBack | Aftermath::Lost => Reason::ReplacementUndone,

@@ -55,6 +55,8 @@ pub struct Trace {
     /// Whether a user could notice any of it.
     pub has_changed: bool,
     pub exit_code: Option<i32>,
+    /// Why each dependant failed at its latest start. A rollback may yet bring it back.
+    unstarted: BTreeMap<String, String>,
 }
 
 impl<'a> Run<'a> {
@@ -104,6 +106,13 @@ impl<'a> Run<'a> {
     pub fn fail(&self, error: String) {
         self.failures.set(self.failures.get() + 1);
         self.context.error(error);
+    }
+
+    /// Fails the run for each dependant that a turn has left down.
+    pub fn report_dependants(&self, trace: &Trace) {
+        for message in trace.unstarted.values() {
+            self.fail(format!("a dependant did not come back: {message}"));
+        }
     }
 
     /// Fails the run if it is a signal that leaves work undone.
@@ -191,7 +200,7 @@ impl<'a> Run<'a> {
                 }
                 Ok(())
             }
-            Operation::Unit(change) => self.change_unit(change).await,
+            Operation::Unit(change) => self.change_unit(change, trace).await,
             Operation::Resource(change) => {
                 self.performer.change_resource(change).await?;
                 trace.has_changed = true;
@@ -208,7 +217,10 @@ impl<'a> Run<'a> {
         }
     }
 
-    async fn change_unit(&self, change: &UnitOperation) -> Result<(), Failure> {
+    async fn change_unit(&self, change: &UnitOperation, trace: &mut Trace) -> Result<(), Failure> {
+        if let UnitOperation::StartDependant(unit) = change {
+            trace.unstarted.remove(unit);
+        }
         let Err(failure) = self.performer.change_unit(change).await else {
             return Ok(());
         };
@@ -218,8 +230,8 @@ impl<'a> Run<'a> {
         // A dependant's own trouble says nothing of this entry, and waiting would not mend it.
         let message = &failure.message;
         match change {
-            UnitOperation::StartDependant(_) => {
-                self.fail(format!("a dependant did not come back: {message}"));
+            UnitOperation::StartDependant(unit) => {
+                trace.unstarted.insert(unit.clone(), message.clone());
             }
             UnitOperation::TryStart(_) => {
                 let warning = format!("a service that was failing before still does: {message}");

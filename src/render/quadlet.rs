@@ -5,17 +5,24 @@ use crate::spec::quadlet::syntax::split_words;
 use crate::spec::quadlet::{ENVIRONMENT, Keys};
 use crate::spec::secrets::{HIDDEN, Secrets, printable};
 
+/// The keys whose values may be passwords.
+const PRIVATE_KEYS: [&str; 4] = [ENVIRONMENT, "SetCredential", "Creds", "DecryptionKey"];
+
+/// The flags that the last two of those become.
+const PRIVATE_FLAGS: [&str; 2] = ["--creds", "--decryption-key"];
+
 /// One line for each value. A hidden one that differs from `earlier` says so.
 pub fn keys_text(keys: &Keys, earlier: Option<&Keys>, secrets: Secrets) -> String {
     let mut text = String::new();
     for (key, values) in keys {
-        let is_variable = key.split('.').nth(1) == Some(ENVIRONMENT) && secrets == Secrets::Hidden;
+        let name = key.split('.').nth(1).unwrap_or_default();
+        let is_hidden = PRIVATE_KEYS.contains(&name) && secrets == Secrets::Hidden;
         let is_new = earlier
             .and_then(|earlier| earlier.get(key))
             .is_some_and(|was| was != values);
         for value in values {
             // The digest of a short file would give its content away.
-            let mut shown = if is_variable || key.starts_with("file ") {
+            let mut shown = if is_hidden || key.starts_with("file ") {
                 HIDDEN.to_owned()
             } else if key.ends_with(".PodmanArgs") {
                 shell(hide_variables(
@@ -35,10 +42,14 @@ pub fn keys_text(keys: &Keys, earlier: Option<&Keys>, secrets: Secrets) -> Strin
     text
 }
 
-/// A command of Podman's, without the values that `--env` gives.
+/// A command of Podman's, without its passwords and the values that `--env` gives.
 pub fn hide_variables(mut words: Vec<String>, secrets: Secrets) -> Vec<String> {
+    if secrets != Secrets::Hidden {
+        return words;
+    }
+    hide_passwords(&mut words);
     let mut follows_flag = false;
-    for word in words.iter_mut().filter(|_| secrets == Secrets::Hidden) {
+    for word in &mut words {
         let attached = ["--env=", "-e="]
             .into_iter()
             .chain(["-e"])
@@ -56,4 +67,18 @@ pub fn hide_variables(mut words: Vec<String>, secrets: Secrets) -> Vec<String> {
         }
     }
     words
+}
+
+fn hide_passwords(words: &mut [String]) {
+    let mut follows_flag = false;
+    for word in words {
+        if follows_flag {
+            *word = HIDDEN.to_owned();
+        } else if let Some((flag, _)) = word.split_once('=')
+            && PRIVATE_FLAGS.contains(&flag)
+        {
+            *word = format!("{flag}={HIDDEN}");
+        }
+        follows_flag = PRIVATE_FLAGS.contains(&word.as_str());
+    }
 }

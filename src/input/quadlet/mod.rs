@@ -181,7 +181,7 @@ impl QuadletReader<'_> {
                 let relative = realm().within_quadlet_dir(path);
                 let message = match relative {
                     Some(relative) => {
-                        format!("./{relative} is neither beside this file nor installed")
+                        format!("./{relative} is missing or empty, and is not installed")
                     }
                     None => format!("the host path {path} does not exist here"),
                 };

@@ -249,10 +249,9 @@ fn in_its_own_unit(log: &Path, has_authfile: bool, limit: Duration) -> Command {
 
 /// Podman's last word on one line, without the warnings before it.
 fn error_in(output: &str) -> Option<String> {
-    let error = match output.split_once("Error: ") {
-        Some((_, error)) => error,
-        None => output,
-    };
+    // A warning may quote an error too, but not at the start of its line.
+    let start = output.find("\nError: ").map_or(0, |newline| newline + 1);
+    let error = output[start..].trim_start_matches("Error: ");
     let words: Vec<&str> = error.split_whitespace().collect();
     (!words.is_empty()).then(|| words.join(" "))
 }
@@ -263,11 +262,12 @@ mod tests {
 
     #[test]
     fn every_registry_that_was_tried_is_in_the_error() {
-        let output = "WARN[0000] Failed, retrying\nError: 2 errors occurred:\n * a: no\n * b: no\n";
+        let output = "WARN[0000] Failed, retrying. Error: no\nError: 2 errors occurred:\n * a: no\n * b: no\n";
         assert_eq!(
             error_in(output).as_deref(),
             Some("2 errors occurred: * a: no * b: no")
         );
+        assert_eq!(error_in("Error: no\n").as_deref(), Some("no"));
         assert_eq!(error_in(" \n"), None);
     }
 }
