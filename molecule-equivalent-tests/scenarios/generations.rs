@@ -11,6 +11,7 @@ pub const SCENARIOS: &[Scenario] = &[
         .root_only()
         .quick(),
     scenario!(an_image_that_is_gone_comes_back_by_its_digest).root_only(),
+    scenario!(a_name_that_the_node_has_lost_is_staged_and_not_put_in_effect).root_only(),
     scenario!(the_first_update_after_release_1_0_can_be_rolled_back)
         .root_only()
         .needs(Need::PreviousRelease),
@@ -88,6 +89,27 @@ fn an_image_that_is_gone_comes_back_by_its_digest(node: &Node) {
     node.run("rollback app").is(0, "app:replace");
     assert_eq!(node.version_of("app"), "old");
     node.converge().is(0, "app:replace");
+    assert_eq!(node.version_of("app"), "new");
+}
+
+fn a_name_that_the_node_has_lost_is_staged_and_not_put_in_effect(node: &Node) {
+    deploy_from_registry(node);
+    node.start_daemon("");
+    push(node, "new");
+    node.sh(&format!("podman untag {IMAGE}"));
+    let before = node.identity("app");
+    let pulled = node.run("pull steps").is(0, "");
+    assert_eq!(pulled.json["images"][0]["replaces"], json!(["app"]));
+    node.await_pass();
+    assert_eq!(node.identity("app"), before);
+
+    node.sh("systemctl stop container-manage");
+    node.define("check", job("false", json!({"start_order": -1})));
+    node.apply("--pull newer")
+        .is(1, "app:replace:skipped check:run:failed");
+    node.run("prune").is(0, "");
+    node.undefine("check");
+    node.converge().is(0, "app:replace check:remove");
     assert_eq!(node.version_of("app"), "new");
 }
 

@@ -30,6 +30,7 @@ mod quadlet_users;
 mod recovery;
 mod replacement;
 mod resources;
+mod rollback_neighbours;
 mod rootless;
 mod schedules;
 mod sockets;
@@ -54,6 +55,7 @@ pub fn all() -> impl Iterator<Item = &'static Scenario> {
         stack::SCENARIOS,
         rootless::SCENARIOS,
         generations::SCENARIOS,
+        rollback_neighbours::SCENARIOS,
         resources::SCENARIOS,
         parity::SCENARIOS,
         contract::SCENARIOS,
@@ -94,6 +96,7 @@ pub fn core() -> impl Iterator<Item = &'static Scenario> {
         stack::SCENARIOS,
         quadlet::SCENARIOS,
         generations::SCENARIOS,
+        rollback_neighbours::SCENARIOS,
         resources::SCENARIOS,
         parity::SCENARIOS,
         daemon::SCENARIOS,

@@ -6,12 +6,16 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(from_a_swap_in_its_gate).needs(Need::PreviousRelease),
     scenario!(from_a_swap_between_its_renames).needs(Need::PreviousRelease),
     scenario!(from_an_edpm_node_with_its_hashes).needs(Need::PreviousRelease),
+    scenario!(from_an_edpm_node_by_a_run_that_hashes_nothing).needs(Need::PreviousRelease),
+    scenario!(from_an_edpm_node_whose_update_was_rolled_back).needs(Need::PreviousRelease),
 ];
 
 /// The services that run throughout, and that nothing may restart.
 const STEADY: &str = "dbms hotfixed rolled";
 const HOLDS: &str = "hotfixed:overridden rolled:rolled_back stopped:stopped";
 const HOTFIX: &str = "--override hotfixed.image=localhost/lab:2";
+const HASHED: &str = "--flavor edpm --config-hash";
+const NOVA_CONFIG: &str = "/var/lib/openstack/config/nova";
 const UPDATE: &str = "apply steps/step_1 --pattern swapped.json";
 
 fn from_a_swap_in_its_gate(node: &Node) {
@@ -33,7 +37,7 @@ fn from_a_swap_between_its_renames(node: &Node) {
 
 fn from_an_edpm_node_with_its_hashes(node: &Node) {
     node.copy_program(&Need::PreviousRelease.program().unwrap(), "previous");
-    let late = "/var/lib/openstack/config/nova";
+    let late = NOVA_CONFIG;
     let early = "/var/lib/config-data/ansible-generated/agent";
     node.sh(&format!(
         "mkdir -p {late} {early}
@@ -52,7 +56,7 @@ fn from_an_edpm_node_with_its_hashes(node: &Node) {
         "handler",
         job("echo x >>/lab/ran", json!({"handler": true})),
     );
-    let flags = "--flavor edpm --config-hash";
+    let flags = HASHED;
     node.sh(&format!(
         "./previous apply steps {flags} --healthcheck-disabled"
     ));
@@ -66,6 +70,42 @@ fn from_an_edpm_node_with_its_hashes(node: &Node) {
     node.sh(&format!("echo 2 | tee {late}/conf {early}/conf"));
     node.apply(&flags)
         .is(0, "agent:replace handler:run nova:replace");
+}
+
+/// Deploys `nova`, which mounts its configuration, with 1.0. Gives its keys.
+fn deploy_nova_with_previous_release(node: &Node) -> Json {
+    node.copy_program(&Need::PreviousRelease.program().unwrap(), "previous");
+    node.sh(&format!(
+        "mkdir -p {NOVA_CONFIG}; echo 1 >{NOVA_CONFIG}/conf"
+    ));
+    let keys = json!({"volumes": [format!("{NOVA_CONFIG}:/config")], "no_hostname": true});
+    node.define("nova", version(1, keys.clone()));
+    node.sh(&format!("./previous apply steps {HASHED}"));
+    keys
+}
+
+fn from_an_edpm_node_by_a_run_that_hashes_nothing(node: &Node) {
+    deploy_nova_with_previous_release(node);
+    node.apply("--flavor edpm").is(0, "nova:update_unit");
+    node.apply(HASHED).is(0, "");
+    node.apply("--flavor edpm").is(0, "");
+    node.sh(&format!("echo 2 >{NOVA_CONFIG}/conf"));
+    node.apply(HASHED).is(0, "nova:replace");
+}
+
+fn from_an_edpm_node_whose_update_was_rolled_back(node: &Node) {
+    let keys = deploy_nova_with_previous_release(node);
+    node.define(
+        "nova",
+        version(2, merged(keys, json!({"command": "false"}))),
+    );
+    node.sh(&format!("fails ./previous apply steps {HASHED}"));
+    let before = node.identity("nova");
+    node.start_daemon(HASHED);
+    node.await_pass();
+    node.await_pass();
+    assert_eq!(node.identity("nova"), before);
+    assert_eq!(node.holds(), "nova:rolled_back");
 }
 
 /// Deploys every kind of entry with 1.0, and leaves three holds and a queued handler.

@@ -24,7 +24,7 @@ pub struct Forecast {
     pub events: Vec<Event>,
     /// Whether it would change the node or the records of its entries.
     pub has_work: bool,
-    /// Whether it has met a conflict.
+    /// Whether it has met a conflict that keeps the rest from being done.
     pub has_failed: bool,
     /// The missing images that it may need.
     pub(super) pulls: BTreeMap<String, PullOptions>,
@@ -75,7 +75,7 @@ pub(super) async fn rehearse(
     Forecast {
         events,
         has_work: rehearsal.has_work() || !pulls.is_empty() || takes_images || ends_trouble,
-        has_failed: run.has_failed(),
+        has_failed: run.is_obstructed(),
         pulls,
         state: std::mem::take(&mut context.snapshot_mut().state),
     }

@@ -10,7 +10,6 @@ use super::run::Run;
 use crate::host::{Host, Result};
 use crate::plan::lineup;
 use crate::plan::operation::{ContainerOperation, Operation, QuadletOperation, Recording};
-use crate::plan::quadlet::files;
 use crate::spec::options::Options;
 use crate::spec::revision::Revision;
 use crate::state::archive::Archive;
@@ -39,7 +38,7 @@ impl<'a> Recorder<'a> {
         let latest = archive.latest().unwrap_or_default();
         let latest_number = latest.as_ref().map(|latest| latest.heading.number);
         let known = latest.map(|latest| latest.lineup).unwrap_or_default();
-        let found = as_found(run, &known, &planned.state).await;
+        let found = as_found(run, &known, planned).await;
         let mut recorder = Self {
             host,
             context: run.context,
@@ -156,13 +155,16 @@ fn record(
     mut heading: Heading,
 ) -> Result<Option<u32>> {
     heading.changes = lineup::differences(&earlier.records, &lineup.records);
-    if heading.changes.is_empty() {
+    // A return to an earlier generation must learn that these have not come from a run.
+    let has_found_more = !lineup.unknown.is_subset(&earlier.unknown);
+    if heading.changes.is_empty() && !has_found_more {
         return Ok(None);
     }
-    let number = archive
-        .numbers()?
-        .last()
-        .map_or(1, |last| last.saturating_add(1));
+    let last = archive.numbers()?.last().copied();
+    if heading.changes.is_empty() && last.is_none() {
+        return Ok(None);
+    }
+    let number = last.map_or(1, |last| last.saturating_add(1));
     heading.number = number;
     let before = archive.previous()?;
     let previous = lineup::previous_revisions(&earlier.records, &before, &lineup.records);
@@ -177,8 +179,9 @@ fn record(
 }
 
 /// What is applied, with all that only the containers tell of what another program or release made.
-async fn as_found(run: &Run<'_>, known: &Lineup, foreseen: &State) -> Lineup {
+async fn as_found(run: &Run<'_>, known: &Lineup, planned: &Forecast) -> Lineup {
     let context = run.context;
+    let foreseen = &planned.state;
     let mut found = lineup::present(&context.snapshot(), known);
     for name in found.unknown.clone() {
         let container = context.container(&name);
@@ -202,9 +205,19 @@ async fn as_found(run: &Run<'_>, known: &Lineup, foreseen: &State) -> Lineup {
         }
     }
     for name in Vec::from_iter(context.snapshot().quadlets.keys().cloned()) {
-        let is_installed = !files::installed(&name, &context.snapshot()).is_empty();
+        let snapshot = context.snapshot();
+        let mut versions = snapshot.quadlets[&name].iter();
+        let is_installed = versions.any(|one| snapshot.quadlet_files.contains_key(&one.file_name));
         if is_installed && found.records.values().all(|record| record.name() != name) {
             found.unknown.insert(name);
+        }
+    }
+    for finished in planned.changes() {
+        let name = &finished.summary.name;
+        if lineup::takes_over(&finished.summary, &context.snapshot())
+            && found.restorable(name).is_none()
+        {
+            found.unknown.insert(name.clone());
         }
     }
     for record in found.records.values_mut() {

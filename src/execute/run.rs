@@ -102,6 +102,21 @@ impl<'a> Run<'a> {
         self.failures.get() > 0
     }
 
+    /// Whether some failure keeps the rest from being done. A rollback goes on past an entry that it
+    /// does not change, which may be broken for its own reasons, or by the very update.
+    pub fn is_obstructed(&self) -> bool {
+        let mut bystanders = 0;
+        for step in self.steps {
+            for name in step.restoration.revisions.keys() {
+                let latest = self.latest(&(step.config_id.clone(), name.clone()));
+                if step.is_bystander(name) && latest.is_some_and(|latest| latest.has_failed()) {
+                    bystanders += 1;
+                }
+            }
+        }
+        self.failures.get() > bystanders
+    }
+
     /// Fails the run for a reason that belongs to no one entry.
     pub fn fail(&self, error: String) {
         self.failures.set(self.failures.get() + 1);

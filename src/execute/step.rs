@@ -29,7 +29,7 @@ pub async fn run_all(run: &Run<'_>) {
     for (index, step) in run.steps.iter().enumerate() {
         if let Some(reason) = run.halt() {
             skip(run, step, &reason).await;
-        } else if run.has_failed() && !keeps_going(run, step) {
+        } else if run.is_obstructed() && !keeps_going(run, step) {
             skip(run, step, &Reason::EarlierStepFailed).await;
         } else if is_withheld {
             skip(run, step, &Reason::EarlierStepWithheld).await;
@@ -38,7 +38,7 @@ pub async fn run_all(run: &Run<'_>) {
         }
     }
     for step in run.steps {
-        if !is_withheld && (!run.has_failed() || keeps_going(run, step)) {
+        if !is_withheld && (!run.is_obstructed() || keeps_going(run, step)) {
             remove_resource_orphans(run, step).await;
         }
     }
@@ -86,7 +86,7 @@ async fn run_one(run: &Run<'_>, step: &Step, is_last: bool) -> bool {
     if has_changed && let Err(error) = verify(run, step, is_last).await {
         run.fail(error.message);
     }
-    let may_flush = step.options.force_handlers || !run.has_failed() || run.shows_all;
+    let may_flush = step.options.force_handlers || !run.is_obstructed() || run.shows_all;
     handlers.flush(flush_if(may_flush)).await;
     handlers.report_pending();
     walk.is_withheld() && !keeps_going(run, step)
@@ -112,7 +112,7 @@ fn save_step(run: &Run<'_>, step: &Step) {
 }
 
 async fn take_turns(run: &Run<'_>, step: &Step, walk: &mut Walk<'_>, handlers: &Handlers<'_>) {
-    let had_failed = run.has_failed();
+    let had_failed = run.is_obstructed();
     let start = |walk: &Walk<'_>, index: usize| {
         let at = position(run, step, index);
         let trigger = walk.trigger_reason(index, step).map(Trigger::Edge);
@@ -122,10 +122,13 @@ async fn take_turns(run: &Run<'_>, step: &Step, walk: &mut Walk<'_>, handlers: &
         // A turn's future is large, and most end at once.
         Box::pin(async move {
             if is_flush {
-                handlers.flush(flush_if(may_flush)).await
-            } else {
-                turn::take(run, at, trigger.as_ref()).await
+                return handlers.flush(flush_if(may_flush)).await;
             }
+            let ending = turn::take(run, at, trigger.as_ref()).await;
+            if ending == Ending::Failed && step.is_bystander(&at.definition.name) {
+                return Ending::Succeeded { changed: false };
+            }
+            ending
         })
     };
     let skipped = |walk: &Walk<'_>, index: usize, ending: Ending| {

@@ -240,7 +240,8 @@ pub struct RunArgs {
     /// --flavor edpm: create]
     #[arg(long, value_name = "WHAT")]
     on_restart_never: Option<OnRestartNever>,
-    /// How long to wait for a job; it is never killed for this; 0 means no limit [default: 10m]
+    /// How long to wait for a job; it is never killed for this; 0 means no limit, or no wait with
+    /// --on-timeout warn [default: 10m]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     job_timeout: Option<Duration>,
     /// How long to wait for an exec; 0 means no limit [default: 10m]

@@ -21,6 +21,9 @@ pub trait Files {
     /// Whether there is anything at this path.
     fn exists(&self, path: &Path) -> bool;
 
+    /// Whether this path leads to a regular file.
+    fn is_file(&self, path: &Path) -> bool;
+
     /// The bytes in a file, if there is one.
     fn size(&self, path: &Path) -> Option<u64>;
 

@@ -299,7 +299,7 @@ impl<'a> Reader<'a> {
         };
         let mut findings = no_findings();
         let mut settings = Settings::parse(tree, &mut findings);
-        let file_digest = sha256(serde_json::json!(settings).to_string());
+        let file_digest = settings.digest();
         let mut overridden_keys = Vec::new();
         if self.overrides.apply(name, tree) {
             findings = no_findings();

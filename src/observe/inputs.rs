@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use chrono::{DateTime, Utc};
 
 use super::env_file;
-use crate::compat::config_hash;
+use crate::compat::config_hash::{self, EdpmRelease};
 use crate::compat::flavor::HashSource;
 use crate::host::files::{Files, Recipe};
 use crate::host::{Error, Result};
@@ -128,7 +128,14 @@ impl<'a> Reader<'a> {
         let mut parts = Vec::new();
         let mut overlooked = DateTime::UNIX_EPOCH;
         for path in paths {
-            let part = self.tree(Recipe::Edpm, &path, excluded).await?;
+            // The role's recipe has no eye for a file that lies in none of its directories.
+            let is_any_release = step.options.edpm_release == EdpmRelease::Any;
+            let recipe = if is_any_release && self.files.is_file(&path) {
+                Recipe::Own
+            } else {
+                Recipe::Edpm
+            };
+            let part = self.tree(recipe, &path, excluded).await?;
             if path.starts_with(config_hash::CONFIG_DATA) {
                 overlooked = overlooked.max(part.modified);
             }

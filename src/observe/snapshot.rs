@@ -172,15 +172,18 @@ impl Snapshot {
     }
 
     /// The values to mask in what a container prints: those of the engine's secrets, and the older
-    /// ones that it was made with. Its `files` are not among them.
+    /// ones that it was made with, also by an unfinished rollback. Its `files` are not among them.
     pub fn secret_values(&self, name: &str) -> Vec<String> {
         let originals = self
             .resources
             .values()
             .filter(|one| one.copy_for().is_none());
         let mut values: Vec<&Payload> = originals.filter_map(|one| one.content.as_ref()).collect();
-        for record in self.state.records_named(name) {
-            let contents = record.revision.contents.iter();
+        let recorded = self.state.records_named(name).map(|one| &one.revision);
+        let intent = self.state.intent_of(name);
+        let members = intent.into_iter().flat_map(|intent| &intent.members);
+        for revision in recorded.chain(members.flat_map(|member| &member.revision)) {
+            let contents = revision.contents.iter();
             let secrets = contents.filter(|(key, _)| !key.starts_with(FILE_PREFIX));
             values.extend(secrets.map(|(_, value)| value));
         }

@@ -1,6 +1,7 @@
 //! What the daemon must leave alone, because an operator or an earlier failure said so.
 
 use super::quadlet::drift;
+use super::release_1_0;
 use super::walk::Ending;
 use crate::host::container::{Container, ContainerState};
 use crate::host::unit::{UnitFailure, UnitState};
@@ -20,6 +21,11 @@ pub const NO_FILE: &str = "";
 
 /// The hold that keeps this step from converging to this revision.
 pub fn find(step: &Step, wanted: &Revision, snapshot: &Snapshot) -> Option<HoldReason> {
+    let found = find_for(step, wanted, snapshot);
+    found.or_else(|| find_for(step, &release_1_0::as_it_saw(wanted, snapshot)?, snapshot))
+}
+
+fn find_for(step: &Step, wanted: &Revision, snapshot: &Snapshot) -> Option<HoldReason> {
     if is_kept_down(wanted, snapshot) {
         return Some(HoldReason::KeptDown);
     }
@@ -101,9 +107,7 @@ pub fn spares_orphan(name: &str, step: &Step, snapshot: &Snapshot) -> bool {
     let file = step
         .definition(name)
         .map_or(NO_FILE, |found| &found.file_digest);
-    step.mode == Mode::Converge
-        && hold.reason == HoldReason::Reverted
-        && hold.file_digest.as_deref() == Some(file)
+    step.mode == Mode::Converge && hold.reverted_from().is_some_and(|digest| digest == file)
 }
 
 /// Ends the stored hold on an entry that a run is free to converge.
@@ -122,11 +126,15 @@ pub fn ending(mode: Mode, wanted: &Revision, snapshot: &Snapshot) -> Option<Endi
         return None;
     }
     // A `stop` takes the place of a rollback's hold, and keeps its attempt.
-    if let Some(hold) = snapshot.state.holds.get(wanted.name())
-        && (is_about(hold, update_attempt(wanted, snapshot), wanted)
-            || is_about(hold, rescued_attempt(wanted, snapshot), wanted))
-    {
-        return Some(Ending::Withheld);
+    if let Some(hold) = snapshot.state.holds.get(wanted.name()) {
+        let has_failed = |tried: &Revision| {
+            is_about(hold, update_attempt(tried, snapshot), tried)
+                || is_about(hold, rescued_attempt(tried, snapshot), tried)
+        };
+        let earlier = release_1_0::as_it_saw(wanted, snapshot);
+        if has_failed(wanted) || earlier.as_ref().is_some_and(has_failed) {
+            return Some(Ending::Withheld);
+        }
     }
     let container = snapshot.containers.get(wanted.name());
     let is_down = !container.is_some_and(Container::is_running);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use super::{holds, records};
+use super::{Action, Reason, Summary, holds, records};
 use crate::host::container::{ConfigData, Container};
 use crate::observe::Snapshot;
 use crate::spec::definition::{Definition, Kind};
@@ -11,6 +11,7 @@ use crate::spec::quadlet::differing;
 use crate::spec::revision::Revision;
 use crate::spec::settings::differing_keys;
 use crate::spec::step::Step;
+use crate::spec::unit_file;
 use crate::state::generation::{Alteration, Difference, Lineup, NamedImage, Records};
 use crate::state::{HoldReason, Record, State};
 
@@ -62,6 +63,22 @@ pub fn is_removed(record: &Record, snapshot: &Snapshot) -> bool {
         && !unit.masked
         && !record.is_start_owed;
     is_retired || hold.is_some_and(|hold| hold.reason == HoldReason::Removed)
+}
+
+/// The IDs of the images that entries were applied with under this name. Those of jobs come last,
+/// since a job may not have run for a long time.
+pub fn images_applied_as(reference: &str, snapshot: &Snapshot) -> Vec<String> {
+    let mut users = Vec::from_iter(snapshot.state.all_records());
+    users.retain(|record| {
+        record.definition().image() == Some(reference)
+            && !record.revision.image_id.is_empty()
+            && !is_removed(record, snapshot)
+    });
+    users.sort_by_key(|record| !record.revision.is_restorable());
+    users
+        .iter()
+        .map(|one| one.revision.image_id.clone())
+        .collect()
 }
 
 /// Whether a service's name belongs to a container that was made from something else, and not as a
@@ -121,6 +138,26 @@ pub fn recognise(container: &Container, steps: &[Step], foreseen: &State) -> Opt
         container_id: container.id.clone(),
         ..Record::default()
     })
+}
+
+/// Whether a change destroys what somebody else has made under the same name, given that nothing is
+/// on record for it.
+pub fn takes_over(summary: &Summary, snapshot: &Snapshot) -> bool {
+    let Some(revision) = &summary.revision else {
+        return false;
+    };
+    if revision.definition.resource.is_some() {
+        return summary.action == Action::Replace;
+    }
+    if let Some(runner) = revision.definition.runner() {
+        let name = runner.container.as_ref();
+        let holder = name.and_then(|name| snapshot.containers.get(name));
+        return holder.is_some_and(|one| one.labels.flavor.is_none() && one.labels.unit.is_none());
+    }
+    let text = snapshot.unit(&revision.unit()).text.as_ref();
+    let has_foreign_unit =
+        revision.flavor().is_plain && text.is_some_and(|text| !unit_file::is_ours(text));
+    has_foreign_unit || matches!(summary.reason, Reason::TakenOver(_))
 }
 
 /// A record with the anonymous volumes that its container has been found to have.

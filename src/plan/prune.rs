@@ -33,6 +33,15 @@ pub fn images_in_use(snapshot: &Snapshot) -> BTreeSet<String> {
     ids
 }
 
+/// The names of the images that the node's entries ask for.
+fn applied_references(snapshot: &Snapshot) -> BTreeSet<&str> {
+    let records = snapshot.state.all_records();
+    let present = records.filter(|record| !lineup::is_removed(record, snapshot));
+    present
+        .filter_map(|record| record.definition().image())
+        .collect()
+}
+
 /// A plan for each of the node's images that can go. `kept` are the IDs that a rollback may need.
 pub fn images(
     images: &[Image],
@@ -42,12 +51,18 @@ pub fn images(
 ) -> Vec<Plan> {
     let mut in_use = images_in_use(snapshot);
     in_use.extend(ledger.last_tried.values().cloned());
+    let applied = applied_references(snapshot);
     let mut plans = Vec::new();
     for image in images {
         let Some(used) = ledger.images.get(&image.id) else {
             continue;
         };
         if kept.contains(&image.id) || in_use.contains(&image.id) || has_other_name(image, used) {
+            continue;
+        }
+        // It is what that entry gets at its next turn.
+        let is_asked_for = |name: &String| applied.iter().any(|own| is_name_for(name, own));
+        if image.names.iter().any(is_asked_for) {
             continue;
         }
         let reference = used.references.first().map_or("", String::as_str);

@@ -147,8 +147,14 @@ fn partners(
 }
 
 /// Whether another step's record of the same name no longer holds. Only jobs' results live side by
-/// side, and those last as long as some container of that name does.
+/// side, and those last as long as some container of that name does. Steps may share a resource,
+/// but a secret has one value.
 fn supersedes(record: &Record, other: &Record, container_was_gone: bool) -> bool {
+    if let Some(id) = record.definition().resource_id() {
+        return other.config_id() != record.config_id()
+            && other.definition().resource_id() == Some(id)
+            && other.revision.contents != record.revision.contents;
+    }
     if other.config_id() != record.config_id() && record.definition().quadlet.is_some() {
         return other.definition().quadlet.is_some();
     }

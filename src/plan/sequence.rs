@@ -23,6 +23,45 @@ pub fn turns(step: &Step) -> impl Iterator<Item = &Definition> {
     order.into_iter().map(|index| &step.definitions[index])
 }
 
+/// For each container on record, the numbers of its step and of the wave in which it would start
+/// there. Those that have the same do not wait for each other.
+pub fn waves(state: &State) -> BTreeMap<String, (Option<u32>, usize)> {
+    let mut waves = BTreeMap::new();
+    for step in applied_steps(state, |_| true) {
+        for (number, wave) in waves_of(&step).into_iter().enumerate() {
+            let place = (step_number(&step.dir), number);
+            for definition in wave.into_iter().map(|index| &step.definitions[index]) {
+                if definition.is_container() || definition.quadlet.is_some() {
+                    waves.entry(definition.name.clone()).or_insert(place);
+                }
+            }
+        }
+    }
+    waves
+}
+
+fn waves_of(step: &Step) -> Vec<Vec<usize>> {
+    let mut walk = Walk::new(&step.graph, true);
+    let mut waves = Vec::new();
+    loop {
+        let turns = Vec::from_iter(std::iter::from_fn(|| walk.next_turn()));
+        if turns.is_empty() {
+            break;
+        }
+        let mut wave = Vec::new();
+        for turn in turns {
+            let (Turn::Run(index) | Turn::Skip(index, _)) = turn;
+            if turn == Turn::Run(index) {
+                walk.end(index, Ending::Succeeded { changed: false });
+            }
+            wave.push(index);
+        }
+        waves.push(wave);
+    }
+    waves.push(step.graph.handlers.clone());
+    waves
+}
+
 /// Those of the steps on record that `includes` picks, as they were applied and in their order.
 pub fn applied_steps(state: &State, includes: impl Fn(&StepRecord) -> bool) -> Vec<Step> {
     let mut applied: Vec<&StepRecord> = state.steps.iter().filter(|one| includes(one)).collect();

@@ -1,13 +1,13 @@
 //! What an operator asks for, and which entries that is about, in which order.
 
+use std::cmp::Reverse;
 use std::path::Path;
 
-use super::sequence;
+use super::{lineup, sequence};
 use crate::observe::Snapshot;
 use crate::spec::definition::Definition;
 use crate::spec::resource::ResourceId;
 use crate::spec::step::Step;
-use crate::state::HoldReason;
 
 /// What an operator asks for.
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
@@ -77,9 +77,10 @@ impl Target {
     }
 }
 
-/// The containers with these names, in the order to act on them.
+/// The containers with these names, in the order to act on them. Where none waits for another, that
+/// is the order given.
 pub fn named(names: &[String], verb: Verb, snapshot: &Snapshot) -> Vec<Target> {
-    let places = sequence::places(&[], &snapshot.state);
+    let waves = sequence::waves(&snapshot.state);
     let mut targets: Vec<Target> = names
         .iter()
         .map(|name| {
@@ -91,8 +92,12 @@ pub fn named(names: &[String], verb: Verb, snapshot: &Snapshot) -> Vec<Target> {
             Target::new(quadlet.map_or(name, |record| record.name()))
         })
         .collect();
-    targets.sort_by_key(|target| places.get(&target.name));
-    in_order_for(verb, targets)
+    if verb.takes_down() {
+        targets.sort_by_key(|target| Reverse(waves.get(&target.name)));
+    } else {
+        targets.sort_by_key(|target| waves.get(&target.name));
+    }
+    targets
 }
 
 /// What these steps define, in the order to act on it.
@@ -143,9 +148,9 @@ pub fn applied_from(
         }
     } else if !verb.takes_down() {
         targets.retain(|target| {
-            let hold = state.holds.get(&target.name);
-            let is_removed = hold.is_some_and(|hold| hold.reason == HoldReason::Removed);
-            snapshot.containers.contains_key(&target.name) || !is_removed
+            let step = target.step.as_deref().unwrap_or_default();
+            let record = state.record(step, &target.name);
+            !record.is_some_and(|record| lineup::is_removed(record, snapshot))
         });
     }
     in_order_for(verb, targets)

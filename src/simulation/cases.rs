@@ -9,9 +9,10 @@ use tokio::time::sleep;
 use super::site::{A_WHILE, Site, caller, did, job, merged, service};
 use crate::host::memory::{Action, Fault, ImageSpec};
 use crate::host::unit::UnitState;
+use crate::observe::node;
 use crate::pipeline::command;
 use crate::pipeline::supervise::{DaemonMode, Supervisor};
-use crate::plan::targets::Verb;
+use crate::plan::targets::{self, Verb};
 use crate::render::report::Report;
 use crate::state::{Edit, FrontEnd, Hold, HoldReason, directory};
 
@@ -424,4 +425,25 @@ async fn the_daemon_runs_no_rescue_from_an_env_file_that_is_open_for_writing() {
         did(&site.pass(DaemonMode::Converge).await),
         "migrate:run:rescued restore:run"
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn names_keep_their_order_unless_one_waits_for_another() {
+    let site = Site::new();
+    for name in ["app", "db", "web"] {
+        site.define(name, service(json!({})));
+    }
+    site.define("late", service(json!({"after": ["db"]})));
+    site.converge().await;
+    let snapshot = node::observe(&site.node.host(), &[]).await.unwrap();
+    let ordered = |verb, given: &str| {
+        let names = Vec::from_iter(given.split(' ').map(str::to_owned));
+        let targets = targets::named(&names, verb, &snapshot);
+        Vec::from_iter(targets.into_iter().map(|target| target.name)).join(" ")
+    };
+    let stop = Verb::Stop { persists: false };
+    assert_eq!(ordered(stop, "app web db"), "app web db");
+    assert_eq!(ordered(Verb::Start, "db web app"), "db web app");
+    assert_eq!(ordered(stop, "db late"), "late db");
+    assert_eq!(ordered(Verb::Start, "late db"), "db late");
 }

@@ -2,11 +2,12 @@
 
 use serde_json::{Value as Json, json};
 
-use super::site::{Site, did, job, order, service};
+use super::site::{A_WHILE, Site, did, job, order, service};
 use crate::execute::rollback::Order;
 use crate::host::memory::{Fault, ImageSpec};
 use crate::pipeline::supervise::DaemonMode;
 use crate::plan::rollback::Goal;
+use crate::plan::targets::Verb;
 use crate::render::report::Report;
 use crate::spec::names::kept_image;
 use crate::state::{HoldReason, history};
@@ -438,4 +439,54 @@ async fn history_has_both_images_and_failed_pulls() {
         [&pull.name, &pull.action, &pull.result],
         ["app:3", "pull", "failed"]
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rollback_stays_held_through_a_stop_and_a_start_or_a_boot() {
+    for is_rebooted in [false, true] {
+        let site = Site::new();
+        site.define("app", version(1, json!({})));
+        site.define("gone", version(1, json!({})));
+        site.converge().await;
+        site.define("app", version(2, json!({})));
+        site.undefine("gone");
+        site.converge().await;
+        site.roll_back(Goal::Previous).await;
+
+        let process = site.node.process();
+        for _ in 0..2 {
+            let stop = Verb::Stop { persists: false };
+            site.operate_on_all(&process, stop).await.unwrap();
+            assert_eq!(did(&site.pass(DaemonMode::Converge).await), "");
+        }
+        if is_rebooted {
+            site.node.reboot();
+            tokio::time::sleep(A_WHILE).await;
+        } else {
+            site.operate_on_all(&process, Verb::Start).await.unwrap();
+        }
+        for _ in 0..2 {
+            assert_eq!(did(&site.pass(DaemonMode::Converge).await), "");
+        }
+        assert_eq!(version_of(&site, "app"), "1");
+        assert_eq!(site.state().holds["gone"].reason, HoldReason::Reverted);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_broken_entry_that_has_not_changed_holds_no_rollback_up() {
+    for step in [1, 2] {
+        let site = Site::new();
+        site.define_in(2, "app", version(1, json!({"start_order": 1})));
+        site.define_in(step, "other", service(json!({"command": "false"})));
+        site.options.borrow_mut().keep_going = true;
+        site.apply().await;
+        site.define_in(2, "app", version(2, json!({"start_order": 1})));
+        site.apply().await;
+        assert_eq!(version_of(&site, "app"), "2");
+
+        let report = site.roll_back(Goal::Previous).await;
+        assert!(report.failed(), "{report:#?}");
+        assert_eq!(version_of(&site, "app"), "1");
+    }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::site::{Site, did, service};
+use super::site::{Site, did, job, service};
 use crate::host::memory::{Fault, ImageSpec};
 use crate::pipeline::supervise::DaemonMode;
 use crate::plan::rollback::Goal;
@@ -92,4 +92,68 @@ async fn an_image_that_is_gone_is_fetched_by_its_digest() {
     assert_eq!(did(&site.roll_back(Goal::Previous).await), "app:replace");
     assert_eq!(site.running("app").version, "old");
     assert_eq!(site.node.image_id(IMAGE), Some(ImageSpec::new("new").id()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_name_that_the_node_has_lost_is_staged_too_wherever_the_pull_is_killed() {
+    for nth in 1.. {
+        let site = behind_the_registry().await;
+        site.node.tag(IMAGE, ImageSpec::new("given up"));
+        site.node.prune_images();
+        assert_eq!(site.node.image_id(IMAGE), None);
+
+        let process = site.node.process();
+        process.inject(nth, Fault::KillAfter);
+        let ended = site.pull_as(&process).await;
+        assert_eq!(did(&site.pass(DaemonMode::Converge).await), "", "{nth}");
+        assert_eq!(did(&site.converge().await), "", "{nth}");
+        if let Some(report) = ended {
+            assert_eq!(report.images[0].replaces, ["app"]);
+            site.options.borrow_mut().pull = PullPolicy::Newer;
+            assert_eq!(did(&site.converge().await), "app:replace");
+            break;
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn prune_spares_the_image_of_an_update_that_a_failure_has_held_back() {
+    let site = behind_the_registry().await;
+    site.pull_as(&site.node.process()).await.unwrap();
+    site.define("check", job("false", json!({"start_order": -1})));
+    site.options.borrow_mut().pull = PullPolicy::Newer;
+    assert_eq!(
+        did(&site.apply().await),
+        "app:replace:skipped check:run:failed"
+    );
+    site.prune_as(&site.node.process()).await.unwrap();
+
+    site.undefine("check");
+    site.options.borrow_mut().pull = PullPolicy::Missing;
+    site.converge().await;
+    assert_eq!(site.running("app").version, "new");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_name_goes_to_the_image_of_a_service_and_not_to_that_of_an_old_job() {
+    for (first, second) in [("one", "two"), ("two", "one")] {
+        let site = Site::new();
+        site.node.publish(IMAGE, ImageSpec::new(first));
+        site.define(
+            "after",
+            job("true", json!({"image": IMAGE, "handler": true})),
+        );
+        site.define("app", service(json!({"image": IMAGE, "notify": ["after"]})));
+        site.converge().await;
+        site.node.publish(IMAGE, ImageSpec::new(second));
+        site.node.tag(IMAGE, ImageSpec::new(second));
+        site.define("app", service(json!({"image": IMAGE})));
+        site.converge().await;
+        site.node.tag(IMAGE, ImageSpec::new("given up"));
+        site.node.prune_images();
+
+        site.pull_as(&site.node.process()).await.unwrap();
+        assert_eq!(did(&site.converge().await), "");
+        assert_eq!(site.running("app").version, second);
+    }
 }

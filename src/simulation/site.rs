@@ -182,6 +182,7 @@ impl Site {
                 serde_json::from_value(merged(json!({"name": name}), file)).unwrap();
         } else {
             definition.settings = serde_json::from_value(file).unwrap();
+            definition.file_digest = definition.settings.digest();
         }
         let key = (step, name.to_owned());
         self.files.borrow_mut().insert(key, definition);

@@ -4,13 +4,14 @@ use std::rc::Rc;
 
 use serde_json::{Value as Json, json};
 
-use super::site::{A_WHILE, Site, did, job, merged, service};
+use super::site::{A_WHILE, Site, caller, did, job, merged, service};
 use crate::compat::flavor::FlavorName;
-use crate::pipeline::supervise::DaemonMode;
+use crate::pipeline::supervise::{DaemonMode, Scope, Supervisor};
+use crate::spec::options::OnRestartNever;
 use crate::spec::revision::Revision;
-use crate::state::{Edit, Record, directory};
+use crate::state::{Edit, FrontEnd, Hold, Record, directory};
 
-/// Makes the records say what release 1.0's do.
+/// Makes the records and the holds say what release 1.0's do.
 fn age_records(site: &Site) {
     let host = site.node.host();
     for record in site.state().all_records() {
@@ -25,6 +26,10 @@ fn age_records(site: &Site) {
         };
         let saved = directory::save(host.store.as_ref(), &Edit::SaveRecord(Rc::new(aged)));
         assert!(saved.is_ok());
+    }
+    for hold in site.state().holds.into_values() {
+        let aged = Edit::SaveHold(Hold { edition: 0, ..hold });
+        assert!(directory::save(host.store.as_ref(), &aged).is_ok());
     }
 }
 
@@ -124,4 +129,74 @@ async fn config_data_that_was_not_hashed_counts_only_if_it_is_newer_than_the_sta
     assert_eq!(did(&site.converge().await), "");
     edit("untouched");
     assert_eq!(did(&site.converge().await), "untouched:replace");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_file_directly_below_edpms_directory_is_hashed() {
+    let site = Site::new();
+    site.options.borrow_mut().flavor = FlavorName::Edpm;
+    site.options.borrow_mut().config_hash = true;
+    let path = "/var/lib/openstack/config/app.conf";
+    site.node.write_file(path, "1");
+    site.define("app", service(json!({"volumes": [format!("{path}:/c")]})));
+    site.converge().await;
+    site.node.write_file(path, "2");
+    assert_eq!(did(&site.converge().await), "app:replace");
+}
+
+#[tokio::test(start_paused = true)]
+async fn holds_outlast_the_reading_of_a_key_that_was_ignored() {
+    let site = Site::new();
+    let ignored = json!({"hosts_file": "none"});
+    let bad = json!({"command": "false"});
+    site.define("bad", service(json!({})));
+    site.define("down", service(json!({})));
+    site.converge().await;
+    site.define("bad", service(bad.clone()));
+    assert_eq!(did(&site.apply().await), "bad:replace:rolled_back");
+    site.node.systemctl_stop("tripleo_down.service");
+    age_records(&site);
+
+    site.define("bad", service(merged(bad, ignored.clone())));
+    site.define("down", service(ignored));
+    for _ in 0..2 {
+        assert_eq!(did(&site.pass(DaemonMode::Converge).await), "");
+    }
+    site.define("bad", service(json!({"image": "app:2"})));
+    assert_eq!(did(&site.pass(DaemonMode::Converge).await), "bad:replace");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_daemons_new_default_for_placed_jobs_counts_only_where_there_is_one() {
+    for (more, follows) in [(json!({}), true), (json!({"restart": "no"}), false)] {
+        let site = Site::new();
+        site.define("init", job("true", more));
+        site.converge().await;
+        site.options.borrow_mut().on_restart_never = OnRestartNever::Create;
+        let scope = Scope {
+            mode: None,
+            ..site.scope(DaemonMode::Converge)
+        };
+        let load = || site.load();
+        let supervisor = Supervisor::new(scope, &load);
+        let daemon = caller(FrontEnd::Daemon);
+        let pass = supervisor.pass(&site.node.host(), &daemon, &|| {}).await;
+        assert_eq!(pass.unwrap().restraint.is_none(), follows);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_key_ends_a_hold_that_was_made_after_the_upgrade() {
+    let site = Site::new();
+    site.define("web", service(json!({})));
+    site.converge().await;
+    age_records(&site);
+    site.define("web", service(json!({"command": "false"})));
+    site.apply().await;
+    site.define(
+        "web",
+        service(json!({"command": "false", "hosts_file": "none"})),
+    );
+    let report = site.pass(DaemonMode::Converge).await;
+    assert_eq!(did(&report), "web:replace:rolled_back");
 }

@@ -15,7 +15,7 @@ use crate::spec::realm::realm;
 pub enum Limit {
     /// It may take as long as it needs.
     None,
-    /// Its time is up after this long, which is never zero.
+    /// Its time is up after this long.
     After(Duration),
 }
 
@@ -231,27 +231,18 @@ impl Options {
         }
     }
 
-    /// Whether the two would make the same containers of the same files, and keep the same ones.
-    pub fn has_same_outcome(&self, other: &Self) -> bool {
-        self.flavor == other.flavor
-            && self.healthcheck_disabled == other.healthcheck_disabled
-            && self.log_path == other.log_path
-            && self.log_max_size == other.log_max_size
-            && self.legacy_labels == other.legacy_labels
-            && self.clean_orphans == other.clean_orphans
-            && self.on_new_image == other.on_new_image
-            && self.on_restart_never == other.on_restart_never
-            && self.edpm_release == other.edpm_release
-    }
-
     /// The conventions of the chosen flavor.
     pub fn flavor(&self) -> &'static Flavor {
         self.flavor.table()
     }
 
-    /// How long a run waits for a job that has no `timeout` of its own.
+    /// How long a run waits for a job that has no `timeout` of its own. Where outlasting that is
+    /// only warned of, zero does no harm, and means what the roles' zero retries do: not to wait.
     pub fn job_limit(&self) -> Limit {
-        Limit::from_timeout(self.job_timeout)
+        match self.on_timeout {
+            OnTimeout::Fail => Limit::from_timeout(self.job_timeout),
+            OnTimeout::Warn => Limit::After(self.job_timeout),
+        }
     }
 
     /// How long a run waits for an exec that has no `timeout` of its own.
@@ -263,6 +254,15 @@ impl Options {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_job_is_not_waited_for_at_zero_where_that_only_warns() {
+        let options = Options {
+            job_timeout: Duration::ZERO,
+            ..Options::compat(FlavorName::Tripleo)
+        };
+        assert_eq!(options.job_limit().duration(), Some(Duration::ZERO));
+    }
 
     #[test]
     fn a_timeout_of_zero_is_no_limit() {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value as Json;
 
+use super::fingerprint::sha256;
 use super::keys::{ADDED_SINCE_1_0, IGNORED, KEYS, NOT_BUILT};
 use super::resource::ResourceKind;
 use super::values::{
@@ -223,6 +224,11 @@ impl Settings {
             health_max_log_size: None,
             ..self.clone()
         }
+    }
+
+    /// Identifies what they say. Holds and records store it, so it never changes.
+    pub fn digest(&self) -> String {
+        sha256(serde_json::json!(self).to_string())
     }
 
     /// The kind of entry that these settings make.

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use chrono::{DateTime, Utc};
 
 use super::blueprint::Volumes;
-use super::definition::Definition;
+use super::definition::{Definition, Kind};
 use super::graph::Graph;
 use super::options::Options;
 use super::resource::ResourceId;
@@ -87,6 +87,30 @@ impl Step {
     /// The conventions for labels and unit names that this step follows.
     pub fn flavor(&self) -> &'static Flavor {
         self.options.flavor()
+    }
+
+    /// Whether other options would make the same containers of its files, and keep the same ones.
+    pub fn has_same_outcome(&self, other: &Options) -> bool {
+        let own = &self.options;
+        let mut jobs = self
+            .definitions
+            .iter()
+            .filter(|one| one.kind() == Kind::Job);
+        let may_place_jobs = jobs.any(|job| job.settings.restart.is_some());
+        own.flavor == other.flavor
+            && own.healthcheck_disabled == other.healthcheck_disabled
+            && own.log_path == other.log_path
+            && own.log_max_size == other.log_max_size
+            && own.legacy_labels == other.legacy_labels
+            && own.clean_orphans == other.clean_orphans
+            && own.on_new_image == other.on_new_image
+            && own.edpm_release == other.edpm_release
+            && (own.on_restart_never == other.on_restart_never || !may_place_jobs)
+    }
+
+    /// Whether this is a step of a rollback, which has nothing to change about this entry.
+    pub fn is_bystander(&self, name: &str) -> bool {
+        self.restoration.revisions.contains_key(name) && !self.restoration.changed.contains(name)
     }
 
     /// The selected entry of this name.

@@ -17,7 +17,8 @@ pub type Records = BTreeMap<(String, String), Rc<Record>>;
 #[derive(Clone, Debug, Default)]
 pub struct Lineup {
     pub records: Records,
-    /// The managed containers that were there too, and of which no revision was known.
+    /// The names of what was there too, and of which no revision was known: managed containers, and
+    /// whatever a run was about to take over.
     pub unknown: BTreeSet<String>,
 }
 

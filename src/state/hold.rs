@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::spec::revision::EDITION;
+
 /// Keeps the daemon from applying one entry's file.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Hold {
@@ -14,6 +16,10 @@ pub struct Hold {
     pub attempt: Option<String>,
     /// The step that it is about, where the name may recur in others.
     pub config_id: Option<String>,
+    /// The `file_digest` of the rollback's hold whose place this stop has taken.
+    pub reverted_file: Option<String>,
+    /// The [`EDITION`] in which its digest and its attempt were worked out.
+    pub edition: u32,
 }
 
 impl Hold {
@@ -25,11 +31,26 @@ impl Hold {
             file_digest,
             attempt: None,
             config_id: None,
+            reverted_file: None,
+            edition: EDITION,
         }
     }
 
-    /// What is left of a stop once the service has been started: a failed update stays held.
+    /// The digest of the file that a rollback has left behind, also while the service is stopped.
+    pub fn reverted_from(&self) -> Option<&String> {
+        match self.reason {
+            HoldReason::Reverted => self.file_digest.as_ref(),
+            _ => self.reverted_file.as_ref(),
+        }
+    }
+
+    /// What is left of a stop once the service has been started: what a rollback or a failed update
+    /// has held stays held.
     pub fn after_start(&self) -> Option<Self> {
+        if let Some(digest) = &self.reverted_file {
+            let file_digest = Some(digest.clone());
+            return Some(Self::new(&self.name, HoldReason::Reverted, file_digest));
+        }
         self.attempt.as_ref()?;
         Some(Self {
             reason: HoldReason::RolledBack,

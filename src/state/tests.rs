@@ -66,6 +66,8 @@ fn what_the_first_format_has_gained_opens_whole() {
     assert!(state.damaged.is_empty() && state.unreadable.is_empty());
     assert_eq!(state.all_records().count(), 8);
     assert_eq!(state.troubles.len(), 1);
+    let left = state.holds["app"].after_start().unwrap();
+    assert_eq!(left.reason, HoldReason::Reverted);
     assert!(state.stagings.values().next().unwrap().newer.is_some());
     let web = &state.service("web").unwrap().revision;
     assert_eq!(web.definition.settings.sockets.len(), 2);

@@ -223,7 +223,8 @@ DOCUMENTATION:
       choices: [run, create]
     job_timeout:
       description: >-
-        How long to wait for a job. Seconds, or a duration such as C(10m). C(0) means no limit.
+        How long to wait for a job. Seconds, or a duration such as C(10m). C(0) means no limit,
+        or no wait where I(on_timeout) is C(warn).
       type: str
       default: 10m
     exec_timeout:

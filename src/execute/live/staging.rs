@@ -14,6 +14,7 @@ use super::session::Session;
 use crate::execute::event::{Event, Pull, PullOutcome};
 use crate::host::engine::PullOptions;
 use crate::host::{Error, ErrorKind, Result};
+use crate::plan::lineup;
 use crate::spec::names::{is_local_image, is_name_for, kept_image, split_tag};
 use crate::spec::step::Step;
 use crate::state::Edit;
@@ -33,14 +34,18 @@ pub async fn stage_all(session: &Session<'_>, steps: &[Step], concurrency: usize
 
 async fn stage(session: &Session<'_>, steps: &[Step], image: &str, options: &PullOptions) {
     let context = session.context;
-    let Some(in_effect) = context.snapshot().images.get(image).cloned() else {
+    let began = Instant::now();
+    let earlier = context.snapshot().staged_image(image).cloned();
+    let named = context.snapshot().images.get(image).cloned();
+    let result = if let Some(in_effect) = named {
+        ask_registry(session, image, options, in_effect, earlier.clone()).await
+    } else if let Some(in_effect) = applied_image(session, image).await {
+        name_again(session, image, options, in_effect).await
+    } else {
         // The pull reports its own failure.
         let _ = images::pull(session, image, options).await;
         return;
     };
-    let began = Instant::now();
-    let earlier = context.snapshot().staged_image(image).cloned();
-    let result = ask_registry(session, image, options, in_effect, earlier.clone()).await;
     let mut pull = Pull::new(image, PullOutcome::Current);
     pull.error = result.err().map(|error| error.message);
     pull.duration = began.elapsed();
@@ -82,8 +87,50 @@ async fn ask_registry(
         in_effect,
         newer: None,
     };
+    fetch_and_settle(session, staging, options, earlier).await
+}
+
+/// The image that was applied under a name which the node has lost, if the node still has that.
+async fn applied_image(session: &Session<'_>, image: &str) -> Option<String> {
+    let ids = lineup::images_applied_as(image, &session.context.snapshot());
+    for id in ids {
+        if let Ok(Some(found)) = session.host.engine.image(&id).await {
+            return Some(found.id);
+        }
+    }
+    None
+}
+
+/// Fetches a lost name, and gives it to the image that is in use. Only the pull tells how the name
+/// is written in full.
+async fn name_again(
+    session: &Session<'_>,
+    image: &str,
+    options: &PullOptions,
+    in_effect: String,
+) -> Result<()> {
+    let staging = Staging {
+        reference: image.to_owned(),
+        names: BTreeSet::new(),
+        in_effect,
+        newer: None,
+    };
+    fetch_and_settle(session, staging, options, None).await?;
+    if let Some(found) = session.host.engine.image(image).await? {
+        let images = &mut session.context.snapshot_mut().images;
+        images.insert(image.to_owned(), found.id);
+    }
+    Ok(())
+}
+
+async fn fetch_and_settle(
+    session: &Session<'_>,
+    staging: Staging,
+    options: &PullOptions,
+    earlier: Option<String>,
+) -> Result<()> {
     store(session, Edit::SaveStaging(staging.clone()))?;
-    let fetched = images::fetch(session, image, options, session.pull_retries).await;
+    let fetched = images::fetch(session, &staging.reference, options, session.pull_retries).await;
     settle(session, staging, earlier.filter(|_| fetched.is_err())).await?;
     fetched.map(drop)
 }
@@ -115,6 +162,9 @@ async fn settle(
         .map(|found| found.id)
         .filter(|id| *id != staging.in_effect);
     if let Some(id) = &moved_to {
+        if staging.names.is_empty() {
+            staging.names = movable_names(session, &staging.reference, id).await?;
+        }
         session.engine().name_image(id, &kept_image(id)).await?;
         for name in &staging.names {
             session

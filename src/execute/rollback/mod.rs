@@ -118,7 +118,7 @@ pub async fn roll_back(
     }
     carry_out(&run, &prepared).await;
     let events = context.take_events();
-    let is_settled = !run.has_failed() || run.changes() == 0;
+    let is_settled = !run.is_obstructed() || run.changes() == 0;
     recorder
         .end(
             &describe(order, &prepared.destination),
@@ -228,7 +228,7 @@ async fn carry_out(run: &Run<'_>, prepared: &Prepared) {
     run.performer.close().await;
 
     let unreturned = unreturned(prepared, &run.context.snapshot());
-    if !unreturned.is_empty() && !run.has_failed() {
+    if !unreturned.is_empty() && !run.is_obstructed() {
         run.fail(format!(
             "these are not as they were: {}",
             unreturned.join(", ")

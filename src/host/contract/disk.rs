@@ -72,6 +72,7 @@ pub async fn only_a_small_regular_file_is_read(rig: &impl Rig) {
     let dir = path.parent().unwrap();
     assert_eq!(files.read(&path).unwrap().bytes, b"A=1");
     assert!(files.exists(dir) && !files.exists(&dir.join("en")));
+    assert!(files.is_file(&path) && !files.is_file(dir));
     let missing = files.read(&dir.join("en")).err().unwrap();
     assert_eq!(missing.message, "No such file or directory (os error 2)");
     let large = rig.write_file("large", &"x".repeat((1 << 20) + 1));

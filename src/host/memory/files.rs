@@ -18,6 +18,10 @@ impl Files for Process {
         self.world().has_path(key(path))
     }
 
+    fn is_file(&self, path: &Path) -> bool {
+        self.world().host_files.contains_key(key(path))
+    }
+
     fn size(&self, path: &Path) -> Option<u64> {
         Some(self.world().host_files.get(key(path))?.bytes.len() as u64)
     }
@@ -48,7 +52,8 @@ impl Files for Process {
                 .ancestors()
                 .take_while(|part| part.starts_with(path))
                 .any(|part| excluded.iter().any(|ending| key(part).ends_with(ending)));
-            if !is_excluded {
+            let is_overlooked = recipe == Recipe::Edpm && rest.is_empty();
+            if !is_excluded && !is_overlooked {
                 if recipe == Recipe::Own {
                     rest.hash(&mut hasher);
                 }

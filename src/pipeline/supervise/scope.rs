@@ -83,7 +83,7 @@ impl Scope {
             && state.steps.iter().any(|was| {
                 was.is_of(step)
                     && was.front_end == FrontEnd::Cli
-                    && !was.options.has_same_outcome(&step.options)
+                    && !step.has_same_outcome(&was.options)
             })
     }
 

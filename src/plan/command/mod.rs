@@ -126,11 +126,14 @@ impl Command {
         plan
     }
 
-    /// A rolled-back update stays held through a stop and a start.
+    /// What was rolled back, by a run or on command, stays held through a stop and a start. So does
+    /// what was removed.
     fn hold(&self, target: &Target, snapshot: &Snapshot) -> Option<Edit> {
         let earlier = snapshot.state.holds.get(&target.name);
+        let is_removed = earlier.is_some_and(|hold| hold.reason == HoldReason::Removed);
         let reason = match self.verb {
             Verb::Reconnect => return None,
+            Verb::Stop { .. } if is_removed => return None,
             Verb::Stop { .. } => HoldReason::Stopped,
             Verb::Remove => HoldReason::Removed,
             Verb::Start | Verb::Restart => {
@@ -138,8 +141,10 @@ impl Command {
                 return Some(end_stop(stop));
             }
         };
+        let reverted_file = earlier.and_then(Hold::reverted_from).cloned();
         Some(Edit::SaveHold(Hold {
             attempt: earlier.and_then(|hold| hold.attempt.clone()),
+            reverted_file: reverted_file.filter(|_| reason == HoldReason::Stopped),
             ..Hold::new(&target.name, reason, target.file_digest.clone())
         }))
     }

@@ -27,7 +27,9 @@ pub fn contest(
 ) -> Decision {
     let options = &subject.step.options;
     let is_step = matches!(holder, Holder::Step(_));
-    if subject.step.mode == Mode::Heal || (is_step && differences(subject, container).is_none()) {
+    let is_same = differences(subject, container).is_none()
+        && subject.rotated_secrets(Some(container)).is_none();
+    if subject.step.mode == Mode::Heal || (is_step && is_same) {
         return subject.decision(Change::Leave, Reason::ManagedBy(holder));
     }
     let replaces_steps = options.on_other_config_id == OnOtherConfigId::Replace;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::ownership::{Owner, owner};
 use crate::host::container::{ConfigData, Container};
 use crate::observe::Snapshot;
-use crate::observe::inputs::{HEALTHCHECK_DISABLED, Inputs};
+use crate::observe::inputs::{FormerHash, HEALTHCHECK_DISABLED, Inputs};
 use crate::spec::copies::{FILE_PREFIX, secret_key};
 use crate::spec::definition::Definition;
 use crate::spec::fingerprint::fingerprint;
@@ -103,6 +103,7 @@ impl<'a> Resolver<'a> {
                     // It has been kept before, and the record says for what.
                     Some(recorded) if recorded.edition > 0 => {
                         recorded.computed_fingerprint() == present
+                            || self.has_hash_of_release_1_0(recorded, &digests)
                     }
                     _ => self.is_from_release_1_0(found, &digests, recorded.is_some()),
                 };
@@ -140,9 +141,7 @@ impl<'a> Resolver<'a> {
     ) -> bool {
         let mut computed = self.inputs.config_hash.as_ref().map(|it| it.digest.clone());
         if let Some(former) = &self.inputs.former_hash {
-            let container = self.snapshot.containers.get(&self.definition.name);
-            let is_stale = container.is_some_and(|it| former.overlooked > it.read_its_files());
-            if is_stale && self.step.options.config_hash {
+            if self.has_missed_a_change(former) && self.step.options.config_hash {
                 return false;
             }
             computed.clone_from(&former.digest);
@@ -162,6 +161,28 @@ impl<'a> Resolver<'a> {
         [&digests, &unprobed]
             .iter()
             .any(|digests| fingerprint(&definition, digests, hash.as_deref()) == found)
+    }
+
+    /// Whether a run without `--config-hash` has carried release 1.0's hash over into this record,
+    /// and the files still give that.
+    fn has_hash_of_release_1_0(
+        &self,
+        recorded: &Revision,
+        digests: &BTreeMap<String, String>,
+    ) -> bool {
+        let Some(former) = &self.inputs.former_hash else {
+            return false;
+        };
+        let with_former = fingerprint(self.definition, digests, former.digest.as_deref());
+        !recorded.is_hash_computed
+            && !self.has_missed_a_change(former)
+            && recorded.computed_fingerprint() == with_former
+    }
+
+    /// Whether a file that release 1.0 did not hash is newer than the container's start.
+    fn has_missed_a_change(&self, former: &FormerHash) -> bool {
+        let container = self.snapshot.containers.get(&self.definition.name);
+        container.is_some_and(|it| former.overlooked > it.read_its_files())
     }
 
     /// Whether a key that release 1.0 ignored may have been added after the container was made.

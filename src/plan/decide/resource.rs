@@ -73,7 +73,10 @@ fn compare(subject: &Subject<'_>, wanted: &Resource, found: &Existing) -> Decisi
         };
         return subject.decision(Change::KeepResource, reason);
     }
-    if subject.step.mode == Mode::Heal {
+    // Another has made it anew since, which a rollback of other things must not undo.
+    let is_outdated = subject.step.is_bystander(subject.wanted.name())
+        && found.labels().config_id != subject.step.config_id;
+    if subject.step.mode == Mode::Heal || is_outdated {
         return subject.decision(Change::Forget, Reason::NotAsApplied);
     }
     let id = wanted.id.clone();

@@ -14,7 +14,7 @@ use crate::spec::definition::Definition;
 use crate::spec::options::{OnNewImage, PullPolicy};
 use crate::spec::revision::Revision;
 use crate::spec::step::{Mode, Step};
-use crate::state::{HoldReason, Record};
+use crate::state::Record;
 
 /// The entry that is being decided.
 pub struct Subject<'a> {
@@ -161,7 +161,7 @@ impl<'a> Subject<'a> {
         let hold = holds::stored(&self.wanted, self.snapshot);
         if self.step.mode == Mode::Requested
             && change != Change::Conflict
-            && hold.is_some_and(|hold| hold.reason == HoldReason::Reverted)
+            && hold.is_some_and(|hold| hold.reverted_from().is_some())
         {
             warnings.push(format!(
                 "{name} was rolled back, and this run ends that hold"

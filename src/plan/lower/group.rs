@@ -196,7 +196,11 @@ fn service_member(leader: &Lowering<'_>, candidate: &Candidate<'_>, old: &Contai
         .settings
         .rollback
         .unwrap_or(options.rollback);
-    member.is_excused = candidate.at.is_none() && may_be_failing(old, &member.old.unit, leader);
+    let only_follows = candidate
+        .at
+        .is_none_or(|at| at.step.is_bystander(&old.name));
+    member.is_excused =
+        only_follows && old.name != leader.name() && may_be_failing(old, &member.old.unit, leader);
     // A follower that is down stays down, unless somebody has asked for it to run.
     let is_asked_for = candidate.at.is_some() && mode == Mode::Requested;
     let is_kept_down = snapshot.unit(&member.old.unit).is_kept_down;

@@ -1,13 +1,14 @@
 //! What a rollback returns to.
 
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use crate::observe::Snapshot;
 use crate::plan::lineup::{self, counterpart, is_same};
 use crate::spec::revision::Revision;
 use crate::spec::settings::near_miss;
+use crate::state::Record;
 use crate::state::generation::{Generation, Lineup, Records, WayBack};
-use crate::state::{HoldReason, Record};
 
 /// What an operator asks for.
 #[derive(Clone, Debug, PartialEq)]
@@ -34,6 +35,8 @@ pub struct Return {
     pub to: Rc<Record>,
     /// What it is now, if it is there.
     pub from: Option<Rc<Record>>,
+    /// The directory that it came from then, which may have moved since.
+    pub former_dir: PathBuf,
     /// False for one that is as it should be, and is at most healed.
     pub is_change: bool,
 }
@@ -70,7 +73,7 @@ impl Destination {
         let generation = generation.map_err(|error| vec![error])?;
         Ok(Self {
             generation: Some(generation.heading.number),
-            ..Self::of_lineup(&generation.lineup, present, snapshot)
+            ..Self::of_lineup(&past.lineup_of(generation), present, snapshot)
         })
     }
 
@@ -164,6 +167,7 @@ impl Return {
         Self {
             is_change: !is_there || snapshot.state.intent_of(target.name()).is_some(),
             from: from.cloned(),
+            former_dir: target.revision.dir.clone(),
             to,
         }
     }
@@ -188,6 +192,18 @@ fn in_place_of(target: &Rc<Record>, present: &Rc<Record>) -> Rc<Record> {
 }
 
 impl Past {
+    /// A generation's lineup. What a later one has found on the node may have been there then too,
+    /// so no rollback removes it.
+    fn lineup_of(&self, generation: &Generation) -> Lineup {
+        let mut lineup = generation.lineup.clone();
+        for later in &self.generations {
+            if later.heading.number > generation.heading.number {
+                lineup.unknown.extend(later.lineup.unknown.iter().cloned());
+            }
+        }
+        lineup
+    }
+
     fn numbered(&self, number: u32) -> Result<&Generation, String> {
         let mut all = self.generations.iter();
         all.find(|one| one.heading.number == number).ok_or_else(|| {
@@ -279,7 +295,7 @@ fn is_being_updated(record: &Record, snapshot: &Snapshot) -> bool {
     let hold = state.holds.get(record.name());
     record.revision.is_restorable()
         && begun.is_some_and(|begun| begun.version() != record.revision.version())
-        && hold.is_none_or(|hold| hold.reason != HoldReason::Reverted)
+        && hold.is_none_or(|hold| hold.reverted_from().is_none())
 }
 
 fn why_no_previous(name: &str, present: &Lineup) -> String {

@@ -30,7 +30,7 @@ pub fn steps(
 ) -> Vec<Step> {
     let mut places: BTreeMap<Place, Step> = BTreeMap::new();
     for one in &destination.returns {
-        let revision = revision_to_restore(one, snapshot);
+        let revision = revision_to_restore(one, destination, snapshot);
         let place = (
             step_number(&revision.dir),
             revision.dir.clone(),
@@ -148,12 +148,14 @@ fn for_ordering(definition: &Definition) -> Definition {
 
 /// The earlier revision, fitted to what cannot go back: its directory, and secrets that it has no
 /// value for. It notifies only the handlers that restart or reload.
-fn revision_to_restore(one: &Return, snapshot: &Snapshot) -> Revision {
+fn revision_to_restore(one: &Return, destination: &Destination, snapshot: &Snapshot) -> Revision {
     let mut revision = Revision::clone(&one.to.revision);
     if !one.is_change {
         return revision;
     }
-    if let Some(applied) = applied_step(&revision, &snapshot.state) {
+    if let Some(dir) = present_dir(one, destination) {
+        revision.dir.clone_from(dir);
+    } else if let Some(applied) = applied_step(&revision, &snapshot.state) {
         revision.dir.clone_from(&applied.dir);
     }
     revision
@@ -172,6 +174,19 @@ fn revision_to_restore(one: &Return, snapshot: &Snapshot) -> Revision {
         }
     }
     revision
+}
+
+/// The directory that an entry's step has now, if it or another entry of that step is still there.
+fn present_dir<'a>(one: &'a Return, destination: &'a Destination) -> Option<&'a PathBuf> {
+    let earlier = &one.to.revision;
+    let dir_now = |other: &'a Return| {
+        let present = &other.from.as_ref()?.revision;
+        (present.config_id == earlier.config_id).then_some(&present.dir)
+    };
+    let mut neighbours = destination.returns.iter();
+    dir_now(one).or_else(|| {
+        neighbours.find_map(|other| dir_now(other).filter(|_| other.former_dir == earlier.dir))
+    })
 }
 
 /// A job that has ended in a service's namespaces goes with that service.

@@ -264,6 +264,10 @@ pub struct StoredHold {
     attempt: Option<String>,
     #[serde(default)]
     config_id: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    reverted_file: Option<String>,
+    #[serde(default)]
+    edition: u32,
 }
 
 impl From<&Hold> for StoredHold {
@@ -274,6 +278,8 @@ impl From<&Hold> for StoredHold {
             file_digest: hold.file_digest.clone(),
             attempt: hold.attempt.clone(),
             config_id: hold.config_id.clone(),
+            reverted_file: hold.reverted_file.clone(),
+            edition: hold.edition,
         }
     }
 }
@@ -285,6 +291,8 @@ impl From<StoredHold> for Hold {
             reason: stored.reason,
             file_digest: stored.file_digest,
             attempt: stored.attempt,
+            reverted_file: stored.reverted_file,
+            edition: stored.edition,
             config_id: stored.config_id,
         }
     }

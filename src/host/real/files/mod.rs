@@ -25,6 +25,10 @@ impl Files for HostFiles {
         path.exists()
     }
 
+    fn is_file(&self, path: &Path) -> bool {
+        path.is_file()
+    }
+
     fn size(&self, path: &Path) -> Option<u64> {
         Some(path.metadata().ok()?.len())
     }

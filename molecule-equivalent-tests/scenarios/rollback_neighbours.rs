@@ -1,0 +1,165 @@
+//! Rollbacks on a node where more has happened than an update.
+
+use crate::harness::*;
+
+pub const SCENARIOS: &[Scenario] = &[
+    scenario!(what_was_taken_over_is_never_removed),
+    scenario!(nor_is_what_a_quadlet_file_has_taken_over).only_on(Trixie),
+    scenario!(a_new_quadlet_file_that_shares_a_drop_in_is_removed).only_on(Trixie),
+    scenario!(a_broken_sidecar_holds_nothing_up),
+    scenario!(another_stacks_broken_service_holds_nothing_up),
+    scenario!(a_stack_that_has_moved_stays_where_it_is),
+    scenario!(a_renamed_stack_gets_its_new_password_and_keeps_it),
+    scenario!(a_stop_and_a_start_do_not_hand_it_back_to_the_daemon),
+    scenario!(the_old_password_is_masked_when_the_old_version_fails),
+];
+
+const PLAIN: &str = "--flavor plain --settle 200ms";
+
+fn write(node: &Node, path: &str, definition: Json) {
+    node.write(&format!("{path}.json"), &definition.to_string());
+}
+
+fn password(value: &str) -> Json {
+    json!({"kind": "secret", "value": value})
+}
+
+fn what_was_taken_over_is_never_removed(node: &Node) {
+    node.define("app", version(1, json!({})));
+    node.converge();
+    node.sh("podman create --name dbms --network none localhost/lab:1 true");
+    node.define("app", version(2, json!({})));
+    node.define("dbms", version(1, json!({})));
+    node.define("last", job("false", json!({"start_order": 1})));
+    let report = node.apply("--take-over --atomic");
+    assert_eq!(report.code, 1);
+    assert_contains(&report.json["warnings"], "dbms is left as it is");
+    assert_eq!(node.version_of("app"), "1");
+    node.assert_running("dbms");
+
+    node.undefine("last");
+    node.converge();
+    node.run("rollback --to 1").is(0, "app:replace");
+    node.assert_running("dbms");
+}
+
+fn nor_is_what_a_quadlet_file_has_taken_over(node: &Node) {
+    node.enable_quadlet();
+    node.define_quadlet("app.container", &quadlet("app", ""));
+    node.converge();
+    node.sh("podman create --name dbms --network none localhost/lab:1 true");
+    node.define_quadlet("dbms.container", &quadlet("dbms", ""));
+    node.apply("--take-over").is(0, "dbms:create");
+    let report = node.run("rollback").is(0, "");
+    assert_contains(&report.json["warnings"], "dbms is left as it is");
+    node.assert_running("dbms");
+}
+
+fn a_new_quadlet_file_that_shares_a_drop_in_is_removed(node: &Node) {
+    node.enable_quadlet();
+    node.define_quadlet("container.d/all.conf", "[Container]\nEnvironment=A=1\n");
+    for name in ["app", "extra"] {
+        node.define_quadlet(&format!("{name}.container"), &quadlet(name, ""));
+        node.converge().is(0, &format!("{name}:create"));
+    }
+    node.run("rollback").is(0, "extra:remove");
+    node.run("stop --all").is(0, "app:stop");
+    node.run("start --all").is(0, "app:start");
+}
+
+fn a_broken_sidecar_holds_nothing_up(node: &Node) {
+    let script = "test ! -e /lab/broken || exit 1;";
+    node.define("side", service(script, json!({"net": "container:app"})));
+    for number in [1, 2] {
+        node.define("app", version(number, json!({"net": "none"})));
+        node.converge();
+    }
+    node.sh("touch broken; podman kill side
+             await 'test $(systemctl show -P NRestarts tripleo_side) -gt 2'");
+    node.run("rollback --settle 2s");
+    assert_eq!(node.version_of("app"), "1");
+}
+
+fn another_stacks_broken_service_holds_nothing_up(node: &Node) {
+    write(
+        node,
+        "blog/posts",
+        service("test ! -e /lab/broken || exit 1;", json!({})),
+    );
+    node.run(&format!("apply blog {PLAIN}"))
+        .is(0, "posts:create");
+    for number in [1, 2] {
+        write(node, "shop/app", version(number, json!({})));
+        assert_eq!(node.run(&format!("apply shop {PLAIN}")).code, 0);
+    }
+    node.sh("touch broken; podman kill posts");
+    let report = node.run("rollback --settle 2s");
+    assert_eq!(report.code, 1);
+    assert_eq!(report.entry("posts")["result"], "failed");
+    assert_eq!(node.version_of("app"), "1");
+    node.run("rollback");
+    assert_eq!(node.version_of("app"), "2");
+}
+
+fn a_stack_that_has_moved_stays_where_it_is(node: &Node) {
+    for name in ["app", "extra", "steady"] {
+        write(node, &format!("old/shop/{name}"), version(1, json!({})));
+    }
+    assert_eq!(node.run(&format!("apply old/shop {PLAIN}")).code, 0);
+    node.sh("mv old new");
+    node.run(&format!("apply new/shop {PLAIN}")).is(0, "");
+    write(node, "new/shop/app", version(2, json!({})));
+    node.sh("rm new/shop/extra.json");
+    node.run(&format!("apply new/shop {PLAIN}"))
+        .is(0, "app:replace extra:remove");
+    node.run("rollback").is(0, "app:replace extra:create");
+    node.run("stop --dir new/shop")
+        .is(0, "app:stop extra:stop steady:stop");
+}
+
+fn a_renamed_stack_gets_its_new_password_and_keeps_it(node: &Node) {
+    let apply = |dir: &str, flags: &str| node.run(&format!("apply {dir} {PLAIN} {flags}"));
+    write(node, "stack/token", password("old"));
+    write(node, "stack/app", version(1, json!({"secrets": ["token"]})));
+    apply("stack", "").is(0, "app:create token:create");
+    node.sh("mv stack shop");
+    apply("shop", "").is(0, "");
+
+    write(node, "shop/token", password("new"));
+    assert_eq!(apply("shop", "").code, 1);
+    apply("shop", "--take-over").is(0, "app:replace token:replace");
+    write(node, "shop/app", version(2, json!({"secrets": ["token"]})));
+    apply("shop", "").is(0, "app:replace");
+    node.run("rollback").is(0, "app:replace");
+    assert_eq!(node.sh("podman exec app cat /run/secrets/token"), "new");
+    apply("shop", "").is(0, "app:replace");
+}
+
+fn a_stop_and_a_start_do_not_hand_it_back_to_the_daemon(node: &Node) {
+    node.define("app", version(1, json!({})));
+    node.converge();
+    node.define("app", version(2, json!({})));
+    node.define("extra", version(1, json!({})));
+    node.converge();
+    node.run("rollback").is(0, "app:replace extra:remove");
+    node.start_daemon("");
+    node.run("stop --dir steps").is(0, "app:stop");
+    node.run("start --dir steps").is(0, "app:start");
+    node.await_pass();
+    assert_eq!(node.holds(), "app:reverted extra:removed");
+    assert_eq!(node.version_of("app"), "1");
+}
+
+fn the_old_password_is_masked_when_the_old_version_fails(node: &Node) {
+    let script = "t=$(cat /run/secrets/token); echo refused $t; test ! -e /lab/$t || exit 1;";
+    node.define("app", service(script, json!({"secrets": ["token"]})));
+    for value in ["first-canary", "second-canary"] {
+        node.define("token", password(value));
+        node.converge();
+    }
+    node.sh("touch first-canary");
+    let report = node.run("rollback app --settle 2s");
+    assert_eq!(report.code, 1);
+    assert_contains(&report.entry("app")["output"], "refused");
+    assert_lacks(&report.json, "canary");
+}
