@@ -6,6 +6,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(dependants_end_up_with_the_new_container).quick(),
     scenario!(a_guest_is_never_cut_off_from_its_namespaces),
     scenario!(a_follower_keeps_its_own_order_and_its_partners_options),
+    scenario!(a_guest_without_a_record_never_starts_its_old_owner),
     scenario!(a_twin_that_a_stranger_holds_is_only_a_warning),
 ];
 
@@ -162,4 +163,25 @@ fn a_twin_that_a_stranger_holds_is_only_a_warning(node: &Node) {
     node.sh("podman rm stranger");
     node.converge().is(0, "dbms:recover");
     node.assert_only("dbms", "dbms");
+}
+
+fn a_guest_without_a_record_never_starts_its_old_owner(node: &Node) {
+    let owner = |number| {
+        let script = "cat /version >>/lab/starts";
+        let image = format!("localhost/lab:{number}");
+        service(script, json!({"net": "none", "image": image}))
+    };
+    node.define("base", owner(1));
+    node.define("step_2/sidecar", guest_of("base"));
+    node.converge();
+    node.sh("await test -s starts; rm -r $STATE");
+
+    node.define("base", owner(2));
+    let report = node.run("apply steps/step_1").is(1, "base:conflict:failed");
+    assert_contains(&report.entry("base")["reason"], "sidecar may share");
+    node.define("step_2/sidecar", service("", json!({})));
+    node.converge().is(0, "base:replace sidecar:replace");
+    node.sh("await grep -q 2 starts");
+    assert_eq!(node.sh("xargs <starts"), "1 2");
+    node.assert_only("base sidecar", "base sidecar");
 }

@@ -98,9 +98,14 @@ impl Links {
         let wholes = settings.part_of.iter();
         let wholes = wholes.filter_map(|unit| container_of(&unit.0));
         for used in settings.shares().chain(wholes) {
-            let users = self.users.entry(used.to_owned()).or_default();
-            users.insert(name.to_owned());
+            self.add_use(name, used);
         }
+    }
+
+    /// Notes one container that this one may use.
+    pub fn add_use(&mut self, name: &str, used: &str) {
+        let users = self.users.entry(used.to_owned()).or_default();
+        users.insert(name.to_owned());
     }
 
     /// As `add_uses`, for settings that are in effect, and so hold their addresses.

@@ -70,7 +70,7 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// Completes a snapshot whose containers and state are in place, for a run of these steps.
+    /// Completes a snapshot whose containers, units and state are in place, for a run of these steps.
     pub fn prepare_for(&mut self, steps: &[Step]) {
         let mut links = Links::default();
         for record in self.state.all_records() {
@@ -94,6 +94,9 @@ impl Snapshot {
             links.add_present(&container.name, &container.id);
             if let Some(settings) = container.legacy_settings() {
                 links.add_applied(container.base_name(), settings);
+            }
+            for owner in self.suspected_owners(container) {
+                links.add_use(container.base_name(), &owner);
             }
         }
         for definition in steps.iter().flat_map(|step| &step.definitions) {
@@ -298,6 +301,28 @@ impl Snapshot {
             Some(record) => Some(&record.definition().settings),
             None => container.legacy_settings(),
         }
+    }
+
+    /// The names in whose namespaces a service may live, if only its unit tells: a guest's follows
+    /// its owner's and is part of it. `part_of` and `depends_on` together look the same.
+    pub fn suspected_owners(&self, container: &Container) -> BTreeSet<String> {
+        let mut owners = BTreeSet::new();
+        let Some(flavor) = container.labels.flavor else {
+            return owners;
+        };
+        if self.settings_of(container).is_some() {
+            return owners;
+        }
+        let unit = self.unit(&flavor.unit(container.base_name()));
+        let saved = unit.saved_copy.as_ref().and_then(|copy| copy.text.as_ref());
+        let texts = unit.text.iter().chain(saved);
+        let lines = Vec::from_iter(texts.flat_map(|text| text.lines()));
+        for whole in lines.iter().filter_map(|line| line.strip_prefix("PartOf=")) {
+            if lines.contains(&format!("After={whole}").as_str()) {
+                owners.extend(container_of(whole).map(str::to_owned));
+            }
+        }
+        owners
     }
 
     /// The ID of the container that `sharer` was made to share with under the name `partner`. If no

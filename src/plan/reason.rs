@@ -246,6 +246,10 @@ pub enum Reason {
     },
     #[strum(to_string = "{0} still has a port or an address that this one takes: update {0} first")]
     AddressKept(String),
+    #[strum(
+        to_string = "{0} may share its namespaces, and has no record: apply or remove {0} first"
+    )]
+    UnrecordedGuest(String),
     #[strum(to_string = "it is part of an unfinished replacement: run `apply`")]
     IsTwin,
     #[strum(to_string = "this container is not managed here: use podman for it")]

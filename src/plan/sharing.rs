@@ -7,7 +7,7 @@ use crate::observe::Snapshot;
 use crate::spec::step::Step;
 
 /// The names that a managed container or its twins share with. If nothing says what they were made
-/// from, the wanted definition stands in.
+/// from, the wanted definition and the unit stand in.
 pub fn partners(name: &str, flavor: &Flavor, steps: &[Step], snapshot: &Snapshot) -> Vec<String> {
     let wanted = steps.iter().find_map(|step| step.definition(name));
     let wanted = wanted.map(|definition| &definition.settings);
@@ -19,11 +19,17 @@ pub fn partners(name: &str, flavor: &Flavor, steps: &[Step], snapshot: &Snapshot
     };
     let known = snapshot.settings_of(first);
     let known = known.or_else(|| ours.find_map(|twin| snapshot.settings_of(twin)));
-    let shared = known
-        .or(wanted)
-        .into_iter()
-        .flat_map(|found| found.shares());
-    shared.map(str::to_owned).collect()
+    if let Some(known) = known {
+        return known.shares().map(str::to_owned).collect();
+    }
+    let mut shared = snapshot.suspected_owners(first);
+    shared.extend(
+        wanted
+            .into_iter()
+            .flat_map(|one| one.shares())
+            .map(str::to_owned),
+    );
+    Vec::from_iter(shared)
 }
 
 /// The managed containers that share with this one directly.

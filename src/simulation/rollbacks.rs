@@ -157,3 +157,22 @@ async fn a_boot_never_runs_the_job_that_was_replacing_a_service() {
     })
     .await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_guest_that_leaves_on_a_full_disk_never_starts_its_old_owner() {
+    let prepare = async |site: &Site| {
+        site.define("db", service(json!({})));
+        site.converge().await;
+        site.node.set_state_disk_full(true);
+        site.define("side", service(json!({"net": ["container:db"]})));
+        site.converge().await;
+        site.define("db", service(json!({"image": "app:2"})));
+        site.define("side", service(json!({})));
+    };
+    with_a_kill_anywhere(prepare, async |site, nth| {
+        site.converge().await;
+        assert!(site.node.overlaps().is_empty(), "kill {nth}");
+        assert_eq!(site.names(), "db side");
+    })
+    .await;
+}

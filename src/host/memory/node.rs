@@ -346,6 +346,10 @@ impl Node {
         }
         for (id, mut stored) in std::mem::take(&mut world.containers) {
             let container = &mut stored.details.container;
+            // Podman's first command after the boot removes what a generated unit had running.
+            if stored.removes_itself && container.labels.flavor.is_none() {
+                continue;
+            }
             if container.is_live() {
                 container.state = ContainerState::Created;
                 container.start_tick = None;
@@ -387,7 +391,6 @@ fn boot(world: &mut World) {
             enabled.push(name.clone());
         }
     }
-    // What a generated unit had running is replaced when that starts, or else stays behind.
     world.reload_units();
     for (name, unit) in &world.units {
         if unit.is_generated_for_boot() && unit.text.is_none() {

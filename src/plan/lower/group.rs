@@ -284,7 +284,15 @@ fn gather<'a>(
         }
         group.insert(name.to_owned(), candidate);
         for sharer in sharing::sharers(name, at.step.flavor(), at.steps, snapshot) {
-            pending.extend(follower(&sharer, name, at, snapshot));
+            let follower = follower(&sharer, name, at, snapshot);
+            // Its start would start the old container too, beside the new one.
+            if follower.is_none()
+                && let Some(container) = snapshot.containers.get(&sharer)
+                && snapshot.suspected_owners(container).contains(name)
+            {
+                return Err(Reason::UnrecordedGuest(sharer));
+            }
+            pending.extend(follower);
         }
         pending.extend(leaving_holders(at, &revision, snapshot)?);
     }
