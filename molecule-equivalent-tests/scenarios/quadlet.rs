@@ -516,10 +516,10 @@ fn a_dependant_is_reported_only_if_it_stays_down(node: &Node) {
 }
 
 fn credentials_are_hidden(node: &Node) {
-    let image = "[Image]\nImage=localhost/lab:1\nCreds=me:hunter2\nDecryptionKey=/key:hunter3\n";
+    let image = "[Image]\nImage=localhost/lab:1\nCreds=me:hunter2\nDecryptionKey=/key:hunter3\n\
+                 PodmanArgs=--creds=me:hunter4\n";
     node.define_quadlet("base.image", image);
-    let lines = "PodmanArgs=--creds=me:hunter4\n[Service]\nSetCredential=key:hunter5";
-    define(node, "web", lines);
+    define(node, "web", "[Service]\nSetCredential=key:hunter5");
     let output = node.sh("container-manage show steps
                           container-manage apply steps --check --diff");
     assert_contains(&output, "SetCredential");
