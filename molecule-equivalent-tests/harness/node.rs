@@ -261,6 +261,12 @@ impl Node {
         self.seen_by(None)
     }
 
+    /// Takes the lab's `default_ulimits` out of containers.conf. On Podman 4 a user is warned of it.
+    pub fn drop_default_ulimits(&self) {
+        self.as_root()
+            .sh("sed -i /default_ulimits/d /etc/containers/containers.conf");
+    }
+
     fn seen_by(&self, user: Option<User>) -> Self {
         Self {
             name: self.name.clone(),

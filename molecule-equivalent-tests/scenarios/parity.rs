@@ -108,8 +108,7 @@ fn compare_group(node: &Node, group: &str) {
             .sh("sysctl net.ipv4.ip_unprivileged_port_start=0");
         let (warnings, _) = compare(node, &json!({}));
         assert_eq!(warnings.contains("default_ulimits"), node.suite == Bookworm);
-        node.as_root()
-            .sh("sed -i /default_ulimits/d /etc/containers/containers.conf");
+        node.drop_default_ulimits();
         node.sh("systemctl stop podman.service");
     }
     let mut differences = Vec::new();

@@ -194,9 +194,7 @@ fn the_daemon_follows_and_heals_resources(node: &Node) {
 fn what_exists_is_used_and_a_volume_is_kept(node: &Node) {
     node.never_reuse();
     if node.user.is_some() {
-        // On Podman 4 a user is rightly warned of this default.
-        node.as_root()
-            .sh("sed -i /default_ulimits/d /etc/containers/containers.conf");
+        node.drop_default_ulimits();
     }
     node.sh("podman network create --subnet 10.70.0.0/24 lan; printf hush | podman secret create token -");
     node.define("lan", json!({"kind": "network", "subnet": "10.70.0.0/24"}));

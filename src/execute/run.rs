@@ -105,6 +105,9 @@ impl<'a> Run<'a> {
     /// Whether some failure keeps the rest from being done. A rollback goes on past an entry that it
     /// does not change, which may be broken for its own reasons, or by the very update.
     pub fn is_obstructed(&self) -> bool {
+        if !self.has_failed() {
+            return false;
+        }
         let mut bystanders = 0;
         for step in self.steps {
             for name in step.restoration.revisions.keys() {

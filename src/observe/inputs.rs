@@ -93,7 +93,7 @@ impl<'a> Reader<'a> {
             }
         }
         let has_hash = step.options.config_hash || definition.declared_hash.is_some();
-        if (definition.is_container() || definition.quadlet.is_some())
+        if definition.is_container_or_quadlet()
             && has_hash
             && let Err(cause) = self.hash_config(step, definition, &mut inputs).await
         {

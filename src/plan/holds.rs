@@ -58,8 +58,7 @@ fn find_for(step: &Step, wanted: &Revision, snapshot: &Snapshot) -> Option<HoldR
 }
 
 fn is_kept_down(wanted: &Revision, snapshot: &Snapshot) -> bool {
-    (wanted.definition.is_container() || wanted.definition.quadlet.is_some())
-        && snapshot.unit(&wanted.unit()).is_kept_down
+    wanted.definition.is_container_or_quadlet() && snapshot.unit(&wanted.unit()).is_kept_down
 }
 
 /// The stored hold on an entry. One that names no step is on a container, whose name is the node's.

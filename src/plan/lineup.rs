@@ -65,14 +65,18 @@ pub fn is_removed(record: &Record, snapshot: &Snapshot) -> bool {
     is_retired || hold.is_some_and(|hold| hold.reason == HoldReason::Removed)
 }
 
+/// The records of the entries that have not been removed.
+pub fn remaining_records(snapshot: &Snapshot) -> impl Iterator<Item = &Record> {
+    let records = snapshot.state.all_records();
+    records.filter(|record| !is_removed(record, snapshot))
+}
+
 /// The IDs of the images that entries were applied with under this name. Those of jobs come last,
 /// since a job may not have run for a long time.
 pub fn images_applied_as(reference: &str, snapshot: &Snapshot) -> Vec<String> {
-    let mut users = Vec::from_iter(snapshot.state.all_records());
+    let mut users = Vec::from_iter(remaining_records(snapshot));
     users.retain(|record| {
-        record.definition().image() == Some(reference)
-            && !record.revision.image_id.is_empty()
-            && !is_removed(record, snapshot)
+        record.definition().image() == Some(reference) && !record.revision.image_id.is_empty()
     });
     users.sort_by_key(|record| !record.revision.is_restorable());
     users

@@ -18,10 +18,8 @@ pub fn images_in_use(snapshot: &Snapshot) -> BTreeSet<String> {
     let state = &snapshot.state;
     let mut ids = BTreeSet::new();
     ids.extend(snapshot.containers.values().map(|one| one.image_id.clone()));
-    for record in state.all_records() {
-        if !lineup::is_removed(record, snapshot) {
-            ids.insert(record.revision.image_id.clone());
-        }
+    for record in lineup::remaining_records(snapshot) {
+        ids.insert(record.revision.image_id.clone());
     }
     for member in state.intents.values().flat_map(|intent| &intent.members) {
         ids.extend(member.revision.as_ref().map(|new| new.image_id.clone()));
@@ -35,9 +33,7 @@ pub fn images_in_use(snapshot: &Snapshot) -> BTreeSet<String> {
 
 /// The names of the images that the node's entries ask for.
 fn applied_references(snapshot: &Snapshot) -> BTreeSet<&str> {
-    let records = snapshot.state.all_records();
-    let present = records.filter(|record| !lineup::is_removed(record, snapshot));
-    present
+    lineup::remaining_records(snapshot)
         .filter_map(|record| record.definition().image())
         .collect()
 }
@@ -85,10 +81,8 @@ fn has_other_name(image: &Image, used: &UsedImage) -> bool {
 /// A plan for each log file of the ledger whose entry has gone.
 pub fn logs(ledger: &Ledger, snapshot: &Snapshot) -> Vec<Plan> {
     let mut needed = BTreeSet::new();
-    for record in snapshot.state.all_records() {
-        if !lineup::is_removed(record, snapshot) {
-            needed.extend(Blueprint::new(&record.revision, record.name()).log_file());
-        }
+    for record in lineup::remaining_records(snapshot) {
+        needed.extend(Blueprint::new(&record.revision, record.name()).log_file());
     }
     let mut plans = Vec::new();
     for (path, name) in &ledger.logs {

@@ -13,11 +13,7 @@ pub fn turns(step: &Step) -> impl Iterator<Item = &Definition> {
     let mut walk = Walk::new(&step.graph, true);
     let mut order = Vec::new();
     while let Some(turn) = walk.next_turn() {
-        let (Turn::Run(index) | Turn::Skip(index, _)) = turn;
-        if turn == Turn::Run(index) {
-            walk.end(index, Ending::Succeeded { changed: false });
-        }
-        order.push(index);
+        order.push(end_well(&mut walk, turn));
     }
     order.extend(&step.graph.handlers);
     order.into_iter().map(|index| &step.definitions[index])
@@ -31,7 +27,7 @@ pub fn waves(state: &State) -> BTreeMap<String, (Option<u32>, usize)> {
         for (number, wave) in waves_of(&step).into_iter().enumerate() {
             let place = (step_number(&step.dir), number);
             for definition in wave.into_iter().map(|index| &step.definitions[index]) {
-                if definition.is_container() || definition.quadlet.is_some() {
+                if definition.is_container_or_quadlet() {
                     waves.entry(definition.name.clone()).or_insert(place);
                 }
             }
@@ -40,6 +36,7 @@ pub fn waves(state: &State) -> BTreeMap<String, (Option<u32>, usize)> {
     waves
 }
 
+/// The indexes of a step's entries, grouped by which of them start together.
 fn waves_of(step: &Step) -> Vec<Vec<usize>> {
     let mut walk = Walk::new(&step.graph, true);
     let mut waves = Vec::new();
@@ -50,16 +47,23 @@ fn waves_of(step: &Step) -> Vec<Vec<usize>> {
         }
         let mut wave = Vec::new();
         for turn in turns {
-            let (Turn::Run(index) | Turn::Skip(index, _)) = turn;
-            if turn == Turn::Run(index) {
-                walk.end(index, Ending::Succeeded { changed: false });
-            }
-            wave.push(index);
+            wave.push(end_well(&mut walk, turn));
         }
         waves.push(wave);
     }
     waves.push(step.graph.handlers.clone());
     waves
+}
+
+/// Ends a turn as if it had succeeded, and gives the index of its entry.
+fn end_well(walk: &mut Walk<'_>, turn: Turn) -> usize {
+    match turn {
+        Turn::Run(index) => {
+            walk.end(index, Ending::Succeeded { changed: false });
+            index
+        }
+        Turn::Skip(index, _) => index,
+    }
 }
 
 /// Those of the steps on record that `includes` picks, as they were applied and in their order.
@@ -77,7 +81,7 @@ pub fn places(steps: &[Step], state: &State) -> BTreeMap<String, usize> {
     let applied = applied_steps(state, |_| true);
     let mut places = BTreeMap::new();
     for (place, definition) in steps.iter().chain(&applied).flat_map(turns).enumerate() {
-        if definition.is_container() || definition.quadlet.is_some() {
+        if definition.is_container_or_quadlet() {
             places.entry(definition.name.clone()).or_insert(place);
         }
     }

@@ -134,6 +134,11 @@ impl Definition {
         matches!(self.kind(), Kind::Service | Kind::Job)
     }
 
+    /// Whether it is a container's definition, or any Quadlet file.
+    pub fn is_container_or_quadlet(&self) -> bool {
+        self.is_container() || self.quadlet.is_some()
+    }
+
     /// Whether it runs only when notified.
     pub fn is_handler(&self) -> bool {
         self.settings.handler || !self.settings.listen.is_empty()

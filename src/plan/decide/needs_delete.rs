@@ -27,9 +27,7 @@ pub fn contest(
 ) -> Decision {
     let options = &subject.step.options;
     let is_step = matches!(holder, Holder::Step(_));
-    let is_same = differences(subject, container).is_none()
-        && subject.rotated_secrets(Some(container)).is_none();
-    if subject.step.mode == Mode::Heal || (is_step && is_same) {
+    if subject.step.mode == Mode::Heal || (is_step && is_as_wanted(subject, container)) {
         return subject.decision(Change::Leave, Reason::ManagedBy(holder));
     }
     let replaces_steps = options.on_other_config_id == OnOtherConfigId::Replace;
@@ -49,6 +47,11 @@ pub fn contest(
     let warning = format!("{}: {}", container.name, decision.reason);
     decision.warnings.push(warning);
     decision
+}
+
+/// Whether the container has the wanted definition, inputs and secrets.
+fn is_as_wanted(subject: &Subject<'_>, container: &Container) -> bool {
+    differences(subject, container).is_none() && subject.rotated_secrets(Some(container)).is_none()
 }
 
 /// How the container's definition and inputs differ from the wanted ones, if they do.
