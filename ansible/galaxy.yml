@@ -1,7 +1,7 @@
 ---
 namespace: container_manage
 name: podman
-version: 1.0.0
+version: 2.0.0
 readme: README.md
 authors:
   - The container-manage contributors
