@@ -23,6 +23,7 @@ mod operator;
 mod ownership;
 mod package;
 mod parity;
+mod privacy;
 mod pulls;
 mod quadlet;
 mod quadlet_export;
@@ -77,6 +78,7 @@ pub fn all() -> impl Iterator<Item = &'static Scenario> {
         jobs::SCENARIOS,
         workflow::SCENARIOS,
         pulls::SCENARIOS,
+        privacy::SCENARIOS,
         surroundings::SCENARIOS,
         ownership::SCENARIOS,
         volumes::SCENARIOS,

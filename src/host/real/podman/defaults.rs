@@ -1,5 +1,5 @@
-//! The defaults in containers.conf that only Podman's command line applies. Its service applies the
-//! rest.
+//! containers.conf: where it has Podman keep things, and the defaults in it that only Podman's
+//! command line applies. Its service applies the rest.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -31,6 +31,20 @@ const USUAL_WORDS: [&str; 3] = ["missing", "bind", "anonymous"];
 
 /// A warning for each that this node sets.
 pub fn unapplied(version: Version) -> Vec<String> {
+    unapplied_in(&read_files(), version)
+}
+
+/// The path that this node sets under these nested keys, if it sets one.
+pub fn path(keys: &[&str]) -> Option<PathBuf> {
+    read_files().into_iter().rev().find_map(|(file, _)| {
+        let file = Value::Table(file);
+        let value = keys.iter().try_fold(&file, |table, key| table.get(key))?;
+        value.as_str().map(PathBuf::from)
+    })
+}
+
+/// Every file, in the order that Podman reads them.
+fn read_files() -> Vec<(Table, PathBuf)> {
     let mut files = Vec::new();
     for path in realm().containers_conf.iter().map(Path::new) {
         if path.is_dir() {
@@ -44,8 +58,7 @@ pub fn unapplied(version: Version) -> Vec<String> {
     }
     // Podman itself reports a file that cannot be read.
     let read = |path: PathBuf| Some((fs::read_to_string(&path).ok()?.parse().ok()?, path));
-    let files: Vec<(Table, PathBuf)> = files.into_iter().filter_map(read).collect();
-    unapplied_in(&files, version)
+    files.into_iter().filter_map(read).collect()
 }
 
 /// Later files overrule earlier ones.

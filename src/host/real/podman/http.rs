@@ -62,11 +62,6 @@ impl Client {
     /// Gives the answer as a stream. "It is so already" (304) counts as success.
     pub async fn send(&self, method: Method, path: &str, body: Option<&Json>) -> Result<Body> {
         let body = body.map_or_else(Body::empty, |json| json.to_string().into());
-        self.send_bytes(method, path, body).await
-    }
-
-    /// As `send`, for a body that need not be JSON.
-    pub async fn send_bytes(&self, method: Method, path: &str, body: Body) -> Result<Body> {
         let uri = self.transport.make_uri(&format!("{PREFIX}{path}"));
         let request = Request::builder()
             .method(method)

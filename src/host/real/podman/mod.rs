@@ -11,6 +11,7 @@ pub mod program;
 mod read;
 mod request;
 mod resources;
+mod secret_store;
 mod version;
 mod wire;
 mod write;
@@ -22,6 +23,7 @@ use std::time::Duration;
 pub use events::Event;
 
 use super::access::Access;
+use crate::host::{Error, Result};
 
 /// A client of Podman's service. It keeps no connection open between calls.
 pub struct Podman {
@@ -49,4 +51,12 @@ impl Podman {
             unapplied_defaults: OnceCell::new(),
         }
     }
+}
+
+/// Bytes that nobody can guess.
+fn random<const COUNT: usize>() -> Result<[u8; COUNT]> {
+    let mut bytes = [0; COUNT];
+    getrandom::fill(&mut bytes)
+        .map_err(|cause| Error::new(format!("the kernel gives no random bytes: {cause}")))?;
+    Ok(bytes)
 }

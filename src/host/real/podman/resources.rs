@@ -8,7 +8,7 @@ use chrono::{DateTime, Utc};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use super::http::query;
+use super::secret_store;
 use crate::host::resource::Existing;
 use crate::spec::resource::{Resource, ResourceId, ResourceKind};
 use crate::spec::values::{Dns, IpRange, Pairs, Payload, Scalar, Subnet};
@@ -19,9 +19,6 @@ type Texts = BTreeMap<String, String>;
 const PARENT: &str = "parent";
 /// What Podman adds to a volume's options, from among its mount options.
 const DERIVED_OPTIONS: [&str; 5] = ["UID", "GID", "SIZE", "INODES", "NOQUOTA"];
-/// Where the `file` driver keeps every secret's value, by ID. Podman 4.3 has no call that tells
-/// one.
-const VALUES_FILE: &str = "secretsdata.json";
 
 /// A network in a listing.
 #[derive(Default, Deserialize)]
@@ -144,34 +141,24 @@ pub fn with_values(listed: Vec<Secret>) -> Vec<Existing> {
     secrets
 }
 
-/// Another driver has no such file, and then no value is known.
+/// Podman 4.3 has no call that tells a value. Another driver has no such file, and then no value is
+/// known.
 fn read_values(dir: &Path) -> BTreeMap<String, Payload> {
-    let bytes = std::fs::read(dir.join(VALUES_FILE)).unwrap_or_default();
+    let bytes = std::fs::read(dir.join(secret_store::VALUES)).unwrap_or_default();
     serde_json::from_slice(&bytes).unwrap_or_default()
 }
 
-/// The path and the body of the request that creates a resource.
-pub fn creation(resource: &Resource, content: Option<&Payload>) -> (String, Vec<u8>) {
-    let path = format!("/{}s/create", resource.id.kind);
-    let body = match resource.id.kind {
-        ResourceKind::Network => network_request(resource),
-        ResourceKind::Volume => json!({
-            "Name": resource.id.name,
-            "Driver": resource.driver,
-            "Labels": resource.labels.0,
-            "Options": resource.driver_options(),
-        }),
-        ResourceKind::Secret => {
-            let options = query(&[
-                ("name", &resource.id.name),
-                ("driver", "file"),
-                ("labels", &json!(resource.labels.0).to_string()),
-            ]);
-            let value = content.cloned().unwrap_or_default();
-            return (format!("{path}?{options}"), value.0);
-        }
-    };
-    (path, body.to_string().into_bytes())
+/// The body of the request that creates a network or a volume.
+pub fn creation(resource: &Resource) -> Json {
+    if resource.id.kind == ResourceKind::Network {
+        return network_request(resource);
+    }
+    json!({
+        "Name": resource.id.name,
+        "Driver": resource.driver,
+        "Labels": resource.labels.0,
+        "Options": resource.driver_options(),
+    })
 }
 
 fn network_request(network: &Resource) -> Json {

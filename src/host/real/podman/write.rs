@@ -14,7 +14,8 @@ use serde_json::{Value as Json, json};
 
 use super::http::query;
 use super::output::Tail;
-use super::{Podman, program, request, resources};
+use super::secret_store::SecretStore;
+use super::{Podman, defaults, program, request, resources};
 use crate::host::container::{Container, short_id};
 use crate::host::engine::{
     Details, Engine, EngineWriter, ExecRequest, ExecResult, ExecState, PullOptions,
@@ -94,6 +95,32 @@ impl Podman {
         })
         .await;
         optional(removal).map(drop)
+    }
+
+    async fn add_resource(&self, resource: &Resource, value: Option<&Payload>) -> Result<()> {
+        if let Some(value) = value {
+            let store = SecretStore::lock(&self.storage_dir().await?).await?;
+            return store.add(
+                resource,
+                value,
+                defaults::path(&["secrets", "opts", "path"]),
+            );
+        }
+        let path = format!("/{}s/create", resource.id.kind);
+        let body = resources::creation(resource);
+        self.http
+            .send(Method::POST, &path, Some(&body))
+            .await
+            .map(drop)
+    }
+
+    async fn delete_resource(&self, id: &ResourceId) -> Result<()> {
+        if id.kind == ResourceKind::Secret {
+            let store = SecretStore::lock(&self.storage_dir().await?).await?;
+            return store.remove(&id.name);
+        }
+        let path = format!("/{}s/{}", id.kind, id.name);
+        self.http.send(Method::DELETE, &path, None).await.map(drop)
     }
 
     /// Attaches a container to a network or detaches it, unless that is done already.
@@ -291,19 +318,13 @@ impl EngineWriter for Podman {
         content: Option<&Payload>,
     ) -> Result<Existing> {
         let id = &resource.id;
-        let (path, body) = resources::creation(resource, content);
         let is_this_one = |found: &Existing| {
             found.resource.labels == resource.labels && found.content.as_ref() == content
         };
         let what = format!("create {id}");
         let result = looking_again(
             &what,
-            async || {
-                let call = self
-                    .http
-                    .send_bytes(Method::POST, &path, body.clone().into());
-                self.change(call).await.map(drop)
-            },
+            async || self.change(self.add_resource(resource, content)).await,
             async || Ok(self.resource(id).await?.filter(is_this_one).map(drop)),
         );
         if let Err(mut error) = result.await {
@@ -327,11 +348,7 @@ impl EngineWriter for Podman {
         if is_gone().await?.is_some() {
             return Ok(());
         }
-        let path = format!("/{}s/{}", id.kind, id.name);
-        let removal = async || {
-            let call = self.http.send(Method::DELETE, &path, None);
-            self.change(call).await.map(drop)
-        };
+        let removal = async || self.change(self.delete_resource(id)).await;
         optional(looking_again(&format!("remove {id}"), removal, is_gone).await).map(drop)
     }
 
