@@ -13,6 +13,7 @@ use crate::plan::prune;
 use crate::spec::blueprint::Blueprint;
 use crate::spec::names::kept_image;
 use crate::spec::revision::Revision;
+use crate::spec::values::Payload;
 use crate::state::State;
 use crate::state::archive::Archive;
 use crate::state::images::Ledger;
@@ -86,6 +87,7 @@ async fn try_update(
     ledger
         .logs
         .retain(|path, name| host.files.exists(path) || context.container(name).is_some());
+    add_logged_values(&mut ledger, used, &context.snapshot());
     if ledger == before {
         return Ok(());
     }
@@ -119,6 +121,29 @@ fn add_uses(ledger: &mut Ledger, used: &[Rc<Revision>], state: &State) {
         let image = ledger.images.entry(id.clone()).or_default();
         image.references.insert(reference.to_owned());
     }
+}
+
+fn add_logged_values(ledger: &mut Ledger, used: &[Rc<Revision>], snapshot: &Snapshot) {
+    for revision in used {
+        let log = Blueprint::new(revision, revision.name()).log_file();
+        if !revision.definition.is_container() || log.is_none() {
+            continue;
+        }
+        let mut given = revision.hidden_values();
+        // A secret that no file declares is no part of a revision.
+        for name in revision.secrets.keys() {
+            let value = snapshot.secret(name).and_then(|it| it.content.as_ref());
+            given.extend(value.map(Payload::text));
+        }
+        let known = ledger.logged_values.entry(revision.name().to_owned());
+        let known = known.or_default();
+        given.retain(|value| !known.contains(value));
+        known.extend(given);
+    }
+    let with_logs: BTreeSet<&String> = ledger.logs.values().collect();
+    ledger.logged_values.retain(|name, values| {
+        !values.is_empty() && (with_logs.contains(name) || snapshot.containers.contains_key(name))
+    });
 }
 
 fn add_tries(ledger: &mut Ledger, tried: &[Rc<Revision>], snapshot: &Snapshot) {

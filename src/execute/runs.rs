@@ -40,6 +40,7 @@ pub async fn apply(
     let reads_files = steps.iter().any(|step| step.mode.reads_files());
     if reads_files {
         live.set_damage_aside();
+        live.keep_private().await;
     }
     // A service that an interrupted run left down does not wait for this run's checks and pulls.
     recover::recover(&run).await;

@@ -127,6 +127,9 @@ pub trait EngineWriter {
     /// Sets a running container's firewall rules up again.
     async fn reconnect(&self, container: &Container) -> Result<()>;
 
+    /// Keeps other users from reading the variables that the engine stores.
+    async fn keep_private(&self) -> Result<()>;
+
     /// Returns once every image and container is on disk, and so outlives a power cut.
     async fn sync(&self) -> Result<()>;
 

@@ -15,7 +15,6 @@ use crate::host::container::Container;
 use crate::host::resource::Existing;
 use crate::host::unit::Unit;
 use crate::spec::blueprint::Volumes;
-use crate::spec::copies::FILE_PREFIX;
 use crate::spec::names::{new_twin, old_twin};
 use crate::spec::quadlet::{Files, Quadlet, Runner};
 use crate::spec::resource::{ResourceId, ResourceKind};
@@ -174,23 +173,20 @@ impl Snapshot {
             .get(&ResourceId::new(ResourceKind::Secret, name))
     }
 
-    /// The values to mask in what a container prints: those of the engine's secrets, and the older
-    /// ones that it was made with, also by an unfinished rollback. Its `files` are not among them.
+    /// The values to mask in what an entry's container prints: those of the engine's secrets, and
+    /// those that it was made with, also by an unfinished rollback. Its `files` are not among them.
     pub fn secret_values(&self, name: &str) -> Vec<String> {
-        let originals = self
-            .resources
-            .values()
-            .filter(|one| one.copy_for().is_none());
-        let mut values: Vec<&Payload> = originals.filter_map(|one| one.content.as_ref()).collect();
+        let all = self.resources.values();
+        let originals = all.filter(|one| one.copy_for().is_none());
+        let contents = originals.filter_map(|one| one.content.as_ref());
+        let mut values = Vec::from_iter(contents.map(Payload::text));
         let recorded = self.state.records_named(name).map(|one| &one.revision);
         let intent = self.state.intent_of(name);
         let members = intent.into_iter().flat_map(|intent| &intent.members);
         for revision in recorded.chain(members.flat_map(|member| &member.revision)) {
-            let contents = revision.contents.iter();
-            let secrets = contents.filter(|(key, _)| !key.starts_with(FILE_PREFIX));
-            values.extend(secrets.map(|(_, value)| value));
+            values.extend(revision.hidden_values());
         }
-        values.into_iter().map(Payload::text).collect()
+        values
     }
 
     /// The same for a Quadlet unit, with the values of its variables in any version.

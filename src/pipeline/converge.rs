@@ -11,6 +11,7 @@ use crate::host::{Error, Host, Result};
 use crate::observe::{Snapshot, needs, node};
 use crate::plan::Action;
 use crate::spec::options::PullPolicy;
+use crate::spec::realm::realm;
 use crate::spec::revision::Revision;
 use crate::spec::step::Step;
 
@@ -85,15 +86,12 @@ async fn observe_for_apply(host: &Host, steps: &[Step], interrupt: &Interrupt) -
     Ok(snapshot)
 }
 
-/// The node's machine ID is the key, since a check may store none.
+/// A check may store nothing, so on a node that has no key yet the machine ID stands in for it.
 fn identify(host: &Host, forecast: &Forecast, steps: &[Step], snapshot: &Snapshot) -> String {
-    let key = host.files.read(Path::new(MACHINE_ID));
-    execute::plan_id(
-        forecast,
-        steps,
-        snapshot,
-        &key.map(|file| file.bytes).unwrap_or_default(),
-    )
+    let own = host.files.read(Path::new(&realm().key_file));
+    let key = own.or_else(|_| host.files.read(Path::new(MACHINE_ID)));
+    let key = key.map(|file| file.bytes).unwrap_or_default();
+    execute::plan_id(forecast, steps, snapshot, &key)
 }
 
 fn expect(found: &str, expected: &str) -> Result<()> {

@@ -8,12 +8,14 @@ use crate::plan::Reason;
 use crate::spec::realm::realm;
 use crate::spec::secrets::{Secrets, printable_lines};
 use crate::spec::settings::near_miss;
+use crate::state::Record;
+use crate::state::archive::Archive;
 
 /// A line that grows past this is passed on unfinished.
 const LONGEST_LINE: usize = 1 << 20;
 
 /// Passes a managed container's log to `show` in whole lines, which are fit for a terminal and have
-/// the values of secrets masked. It ends when the log does, or when `show` says false.
+/// the values of variables and secrets masked. It ends when the log does, or when `show` says false.
 pub async fn logs(
     host: &Host,
     name: &str,
@@ -23,7 +25,7 @@ pub async fn logs(
     show: &dyn Fn(&str) -> bool,
 ) -> Result<()> {
     let container = find(name, snapshot)?;
-    let values = snapshot.secret_values(container.base_name());
+    let values = values_in_log(host, name, container, snapshot)?;
     let show_lines = |lines: &[u8]| {
         show(&printable_lines(
             &secrets.mask(&String::from_utf8_lossy(lines), &values),
@@ -44,6 +46,33 @@ pub async fn logs(
         .await?;
     show_lines(&pending);
     Ok(())
+}
+
+/// All that a container may have printed, and the earlier ones that wrote to the same file.
+fn values_in_log(
+    host: &Host,
+    name: &str,
+    container: &Container,
+    snapshot: &Snapshot,
+) -> Result<Vec<String>> {
+    let quadlet = snapshot.state.quadlet_named(name);
+    let name = quadlet.map_or(container.base_name(), Record::name);
+    let mut values = snapshot.secret_values(name);
+    if let Some(settings) = container.legacy_settings() {
+        values.extend(settings.environment.0.values().cloned());
+    }
+    let archive = Archive(host.store.as_ref());
+    let logged = archive.ledger()?.logged_values.remove(name);
+    values.extend(logged.unwrap_or_default());
+    // The ledger lacks what was applied before it was kept, and by a run that was killed.
+    for generation in archive.generations()? {
+        let records = generation.lineup.records.into_values();
+        let own = records.filter(|record| record.name() == name);
+        values.extend(own.flat_map(|record| record.revision.hidden_values()));
+    }
+    values.sort();
+    values.dedup();
+    Ok(values)
 }
 
 fn find<'a>(name: &str, snapshot: &'a Snapshot) -> Result<&'a Container> {

@@ -69,7 +69,7 @@ pub fn lines(operations: &[Operation], secrets: Secrets) -> Vec<String> {
         match operation {
             Operation::Container(change) => lines.push(of_container(change, secrets)),
             Operation::Unit(change) => lines.extend(of_unit(change)),
-            Operation::Resource(change) => lines.extend(of_resource(change)),
+            Operation::Resource(change) => lines.extend(of_resource(change, secrets)),
             Operation::Quadlet(change) => lines.extend(of_quadlet(change)),
             Operation::Discard(Leftover::Image(id)) => lines.push(shell(["podman", "rmi", id])),
             Operation::Discard(Leftover::Log(path)) => {
@@ -100,13 +100,14 @@ fn of_container(operation: &ContainerOperation, secrets: Secrets) -> String {
     }
 }
 
-fn of_resource(operation: &ResourceOperation) -> Option<String> {
+fn of_resource(operation: &ResourceOperation, secrets: Secrets) -> Option<String> {
     Some(match operation {
         ResourceOperation::Create(revision) => shell(command_line::create_resource(
             &revision.labelled_resource()?,
+            secrets,
         )),
         ResourceOperation::Restore { resource, .. } => {
-            shell(command_line::create_resource(resource))
+            shell(command_line::create_resource(resource, secrets))
         }
         ResourceOperation::Remove(id) => shell(["podman", &id.kind.to_string(), "rm", &id.name]),
         ResourceOperation::Attach {

@@ -39,14 +39,15 @@ pub fn of(summary: &Summary, secrets: Secrets) -> Option<Diff> {
         .as_ref()
         .and_then(|it| it.definition.resource.as_ref());
     if let Some(resource) = &present.resource {
-        diff.before = resource_text(resource);
+        diff.before = resource_text(resource, secrets);
     }
     if let Some(wanted) = &summary.revision {
         let settings = &wanted.definition.settings;
         diff.after = settings_text(settings, present.settings.as_ref(), secrets);
-        diff.after.extend(wanted_resource.map(resource_text));
+        diff.after
+            .extend(wanted_resource.map(|it| resource_text(it, secrets)));
         add_contents(&mut diff, present, wanted, secrets);
-        add_container(&mut diff, present, wanted);
+        add_container(&mut diff, present, wanted, secrets);
         add_unit(&mut diff, present, wanted);
     }
     (diff.before != diff.after).then_some(diff)
@@ -64,7 +65,7 @@ fn of_quadlet(present: &Comparison, wanted: Option<&Revision>, secrets: Secrets)
         keys.extend(quadlet.shape());
         diff.after = keys_text(&keys, present.quadlet.as_ref(), secrets);
         if present.creates_container && present.settings.is_some() {
-            add_container(&mut diff, present, wanted);
+            add_container(&mut diff, present, wanted, secrets);
         }
     }
     (diff.before != diff.after).then_some(diff)
@@ -89,8 +90,8 @@ fn content_text(name: &str, content: &Payload, remark: &str, secrets: Secrets) -
     printable_lines(&format!("{name}: {HIDDEN}{remark}"))
 }
 
-fn resource_text(resource: &Resource) -> String {
-    let mut resource = resource.clone();
+fn resource_text(resource: &Resource, secrets: Secrets) -> String {
+    let mut resource = resource.as_shown(secrets);
     resource
         .labels
         .0
@@ -101,7 +102,7 @@ fn resource_text(resource: &Resource) -> String {
         .collect()
 }
 
-fn add_container(diff: &mut Diff, present: &Comparison, wanted: &Revision) {
+fn add_container(diff: &mut Diff, present: &Comparison, wanted: &Revision, secrets: Secrets) {
     if present.image_id.is_none() {
         return;
     }
@@ -115,28 +116,39 @@ fn add_container(diff: &mut Diff, present: &Comparison, wanted: &Revision) {
         diff.before = "# not recorded\n".to_owned();
     }
     let image_id = Some(&wanted.image_id).filter(|id| !id.is_empty());
-    add_digest(diff, "image ID", present.image_id.as_ref(), image_id);
-    let hash = wanted.config_hash.as_ref();
-    add_digest(diff, "config hash", present.config_hash.as_ref(), hash);
-    // The digest of a short file would give its content away.
-    for (name, digest) in wanted
-        .digests
-        .iter()
-        .filter(|(name, _)| !name.starts_with(FILE_PREFIX))
-    {
-        add_digest(diff, name, present.digests.get(name), Some(digest));
+    let ids = [present.image_id.as_ref(), image_id];
+    add_digest(diff, "image ID", ids, Secrets::Shown);
+    // A reader could test guesses at a password against the digest of the file that holds it.
+    let hashes = [present.config_hash.as_ref(), wanted.config_hash.as_ref()];
+    add_digest(diff, "config hash", hashes, secrets);
+    for (name, digest) in &wanted.digests {
+        if !name.starts_with(FILE_PREFIX) {
+            add_digest(
+                diff,
+                name,
+                [present.digests.get(name), Some(digest)],
+                secrets,
+            );
+        }
     }
 }
 
-fn add_digest(diff: &mut Diff, label: &str, before: Option<&String>, after: Option<&String>) {
+fn add_digest(diff: &mut Diff, label: &str, digests: [Option<&String>; 2], secrets: Secrets) {
+    let [before, after] = digests;
     if before == after {
         return;
     }
-    for (text, digest) in [(&mut diff.before, before), (&mut diff.after, after)] {
-        if let Some(digest) = digest {
-            *text += &printable(&format!("{label}: {digest:.12}"));
-            text.push('\n');
-        }
+    let sides = [
+        (&mut diff.before, before, ""),
+        (&mut diff.after, after, NEW_VALUE),
+    ];
+    for (text, digest, remark) in sides {
+        let shown = match (digest, secrets) {
+            (None, _) => continue,
+            (Some(digest), Secrets::Shown) => format!("{digest:.12}"),
+            (Some(_), Secrets::Hidden) => format!("{HIDDEN}{remark}"),
+        };
+        *text += &printable_lines(&format!("{label}: {shown}"));
     }
 }
 

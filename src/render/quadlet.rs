@@ -29,6 +29,8 @@ pub fn keys_text(keys: &Keys, earlier: Option<&Keys>, secrets: Secrets) -> Strin
                     split_words(value).unwrap_or_default(),
                     secrets,
                 ))
+            } else if key.starts_with("Volume.") {
+                secrets.mask_options(value)
             } else {
                 value.clone()
             };
@@ -71,14 +73,20 @@ pub fn hide_variables(mut words: Vec<String>, secrets: Secrets) -> Vec<String> {
 
 fn hide_passwords(words: &mut [String]) {
     let mut follows_flag = false;
+    let mut follows_option = false;
     for word in words {
         if follows_flag {
             *word = HIDDEN.to_owned();
+        } else if follows_option {
+            *word = Secrets::Hidden.mask_options(word);
+        } else if let Some(option) = word.strip_prefix("--opt=") {
+            *word = format!("--opt={}", Secrets::Hidden.mask_options(option));
         } else if let Some((flag, _)) = word.split_once('=')
             && PRIVATE_FLAGS.contains(&flag)
         {
             *word = format!("{flag}={HIDDEN}");
         }
+        follows_option = word == "--opt" || word == "-o";
         follows_flag = PRIVATE_FLAGS.contains(&word.as_str());
     }
 }

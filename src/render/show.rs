@@ -56,8 +56,7 @@ impl Shown {
             Kind::Network | Kind::Volume | Kind::Secret => {
                 let resource = revision.labelled_resource();
                 resource
-                    .as_ref()
-                    .map(command_line::create_resource)
+                    .map(|resource| command_line::create_resource(&resource, secrets))
                     .unwrap_or_default()
             }
         };

@@ -129,10 +129,7 @@ fn with_additions(blueprint: &Blueprint<'_>, secrets: Secrets) -> Settings {
     settings.labels.0.remove(label::COPIES);
     let files = file_deliveries(revision).into_iter();
     settings.secrets.extend(files.map(|file| file.secret));
-    if secrets == Secrets::Hidden && blueprint.has_legacy_labels() {
-        let labels = &mut settings.labels.0;
-        labels.insert(label::CONFIG_DATA.to_owned(), HIDDEN.to_owned());
-    }
+    hide_digests(&mut settings.labels, secrets);
     let (key, value) = blueprint.shutdown_annotation();
     settings.annotations.0.insert(key, value);
     if let Some(hash) = &revision.config_hash {
@@ -140,6 +137,16 @@ fn with_additions(blueprint: &Blueprint<'_>, secrets: Secrets) -> Settings {
         settings.environment.0.insert(variable, hash.clone());
     }
     settings
+}
+
+/// Hides the labels by which a reader could test a guess at a hidden value.
+fn hide_digests(labels: &mut Pairs, secrets: Secrets) {
+    for (name, value) in &mut labels.0 {
+        if secrets == Secrets::Hidden && (name == label::CONFIG_DATA || name == label::CONFIG_HASH)
+        {
+            HIDDEN.clone_into(value);
+        }
+    }
 }
 
 /// The words of `podman exec` for an exec.
@@ -155,7 +162,9 @@ pub fn exec(definition: &Definition, secrets: Secrets) -> Vec<String> {
 }
 
 /// The words of the command that creates a resource. A secret's value would come on standard input.
-pub fn create_resource(resource: &Resource) -> Vec<String> {
+pub fn create_resource(resource: &Resource, secrets: Secrets) -> Vec<String> {
+    let mut resource = resource.as_shown(secrets);
+    hide_digests(&mut resource.labels, secrets);
     let kind = resource.id.kind;
     let mut words = vec!["podman".to_owned(), kind.to_string(), "create".to_owned()];
     let options = Pairs(resource.driver_options());

@@ -1,7 +1,11 @@
 //! How a container gets its `files` and its declared secrets.
 //!
-//! Each reaches it through a Podman secret of its own, a *copy*, which never changes. So an old
-//! container keeps its old values whatever has become of the files and the secrets since.
+//! Each reaches it through a Podman secret of its own, a *copy*. So an old container keeps its old
+//! values whatever has become of the files and the secrets since.
+//!
+//! Any user can read a copy's name in `/proc`, so the content has no part in it. A secret's copies
+//! are told apart by its version. A file's copy is needed only until its container is created, and
+//! the next one takes its name.
 
 use super::fingerprint::sha256;
 use super::names::label;
@@ -64,12 +68,13 @@ fn secret_deliveries(revision: &Revision) -> Vec<Delivery> {
     let mut found = Vec::new();
     for written in &revision.definition.settings.secrets {
         let name = &written.source;
-        let content = revision.contents.get(&secret_key(name)).cloned();
+        let mut content = revision.contents.get(&secret_key(name)).cloned();
         let mut secret = written.clone();
-        if let Some(content) = &content {
-            // The version is random, so the copy's name tells nothing of the value.
-            let version = revision.secrets.get(name).map_or("", String::as_str);
-            secret.source = copy_name(revision, &format!("{written} {version}"), content);
+        if let Some(content) = &mut content {
+            if written.as_environment {
+                drop_line_break(content);
+            }
+            secret.source = copy_name(revision, purpose_of(written, revision).as_bytes());
             secret.target.get_or_insert_with(|| name.clone());
         }
         found.push(Delivery { secret, content });
@@ -82,15 +87,71 @@ pub fn file_deliveries(revision: &Revision) -> Vec<Delivery> {
     let mut found = Vec::new();
     for (path, file) in &revision.definition.settings.files.0 {
         let content = revision.contents.get(&file_key(path)).cloned();
-        let name = copy_name(revision, path, &content.clone().unwrap_or_default());
-        let secret = Secret::as_file(&name, path, file);
+        let secret = Secret::as_file(&copy_name(revision, path.as_bytes()), path, file);
         found.push(Delivery { secret, content });
     }
     found
 }
 
-fn copy_name(revision: &Revision, purpose: &str, content: &Payload) -> String {
-    let heading = format!("{}\0{purpose}\0", revision.name());
-    let digest = sha256([heading.as_bytes(), &content.0].concat());
+/// The copy of a secret that a container of this revision knows by this name.
+pub fn copy_named(revision: &Revision, name: &str) -> Option<Delivery> {
+    let written = &revision.definition.settings.secrets;
+    for (written, mut delivery) in written.iter().zip(secret_deliveries(revision)) {
+        if delivery.secret.source == name {
+            return Some(delivery);
+        }
+        // A container from before 2.0 has the whole value, under a name that covers it.
+        let Some(value) = revision.contents.get(&secret_key(&written.source)) else {
+            continue;
+        };
+        let purpose = [purpose_of(written, revision).as_bytes(), b"\0", &value.0].concat();
+        if copy_name(revision, &purpose) == name {
+            name.clone_into(&mut delivery.secret.source);
+            delivery.content = Some(value.clone());
+            return Some(delivery);
+        }
+    }
+    None
+}
+
+fn purpose_of(written: &Secret, revision: &Revision) -> String {
+    let version = revision.secrets.get(&written.source);
+    format!("{written} {}", version.map_or("", String::as_str))
+}
+
+fn copy_name(revision: &Revision, purpose: &[u8]) -> String {
+    let digest = sha256([revision.name().as_bytes(), b"\0", purpose].concat());
     format!("cm-copy-{digest:.24}")
+}
+
+/// An editor ends a file with a line break, which is no part of a password in a variable. A value
+/// of several lines, such as a certificate, keeps its own.
+fn drop_line_break(value: &mut Payload) {
+    let Some(line) = value.0.strip_suffix(b"\n") else {
+        return;
+    };
+    let line = line.strip_suffix(b"\r").unwrap_or(line);
+    if !line.is_empty() && !line.contains(&b'\n') {
+        value.0.truncate(line.len());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_variable_loses_only_the_break_that_ends_its_one_line() {
+        for (value, expected) in [
+            ("pw\n", "pw"),
+            ("pw\r\n", "pw"),
+            ("pw ", "pw "),
+            ("\n", "\n"),
+            ("a\nb\n", "a\nb\n"),
+        ] {
+            let mut found = Payload(value.into());
+            drop_line_break(&mut found);
+            assert_eq!(found.text(), expected);
+        }
+    }
 }

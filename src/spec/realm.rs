@@ -50,6 +50,10 @@ pub struct Realm {
     pub systemd_runtime_dir: String,
     /// The default of `--podman-socket`.
     pub podman_socket: String,
+    /// Where Podman keeps images and containers, unless it is told otherwise.
+    pub podman_storage: String,
+    /// The secret that keys labels and the IDs of plans.
+    pub key_file: String,
     /// The default of `--state-dir`.
     pub state_dir: String,
     /// The default of `--log-path`.
@@ -103,6 +107,8 @@ impl Realm {
             runtime_dir: "/run/container-manage".to_owned(),
             systemd_runtime_dir: "/run/systemd/system".to_owned(),
             podman_socket: "/run/podman/podman.sock".to_owned(),
+            podman_storage: "/var/lib/containers/storage".to_owned(),
+            key_file: "/var/lib/containers/container-manage.key".to_owned(),
             state_dir: "/var/lib/container-manage".to_owned(),
             log_dir: "/var/log/containers/stdouts".to_owned(),
             dir_mode: 0o755,
@@ -121,6 +127,7 @@ impl Realm {
         let run = format!("/run/user/{}", user.uid);
         let config = &user.config_home;
         let state = &user.state_home;
+        let containers = format!("{}/.local/share/containers", user.home);
         let mut containers_conf = SHARED_CONF.map(str::to_owned).to_vec();
         containers_conf.extend([
             "/etc/containers/containers.rootless.conf.d".to_owned(),
@@ -136,6 +143,8 @@ impl Realm {
             runtime_dir: format!("{run}/container-manage"),
             systemd_runtime_dir: format!("{run}/systemd"),
             podman_socket: format!("{run}/podman/podman.sock"),
+            podman_storage: format!("{containers}/storage"),
+            key_file: format!("{containers}/container-manage.key"),
             state_dir: format!("{state}/container-manage"),
             log_dir: format!("{state}/log/containers/stdouts"),
             dir_mode: 0o700,

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use serde_json::json;
 
-use super::copies::secret_key;
+use super::copies::{FILE_PREFIX, secret_key};
 use super::definition::{Definition, Kind};
 use super::fingerprint::{PREFIX, fingerprint, sha256};
 use super::names::label;
@@ -223,6 +223,18 @@ impl Revision {
         resource.file = None;
         resource.value = None;
         Some(resource)
+    }
+
+    /// The values of its variables and secrets, which no output may show.
+    pub fn hidden_values(&self) -> Vec<String> {
+        let mut values = Vec::from_iter(self.environment().into_values());
+        let contents = self.contents.iter();
+        let secrets = contents.filter(|(key, _)| !key.starts_with(FILE_PREFIX));
+        values.extend(secrets.map(|(_, value)| value.text()));
+        if let Some(quadlet) = &self.definition.quadlet {
+            values.extend(quadlet.variable_values());
+        }
+        values
     }
 
     /// The variables that its container or its command gets.

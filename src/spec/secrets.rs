@@ -1,5 +1,9 @@
 //! Keeps environment values and terminal controls out of what is shown.
 
+use std::sync::LazyLock;
+
+use regex_lite::{Captures, Regex};
+
 use super::search::Searcher;
 
 /// Stands in for a value that is not shown.
@@ -43,6 +47,30 @@ impl Secrets {
         masked
     }
 
+    /// Hides the passwords in a volume's options, such as `username=u,password=p`, and in a URL.
+    pub fn mask_options(self, options: &str) -> String {
+        // CIFS spells a comma in a password as two.
+        static OPTION: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r"([\w.-]+)=((?:[^,]|,,)*)").expect("it is valid"));
+        static LOGIN: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"(://[^/:@]*:)[^/]*(@)|(\buser(?:name)?=[^,%]*%)[^,]*")
+                .expect("it is valid")
+        });
+        if self == Self::Shown {
+            return options.to_owned();
+        }
+        let masked = OPTION.replace_all(options, |option: &Captures<'_>| {
+            let (name, value) = (&option[1], &option[2]);
+            match name {
+                _ if names_a_password(name) => format!("{name}={HIDDEN}"),
+                "o" => format!("o={}", self.mask_options(value.trim_start_matches("o="))),
+                _ => option[0].to_owned(),
+            }
+        });
+        let replacement = format!("${{1}}${{3}}{HIDDEN}${{2}}");
+        LOGIN.replace_all(&masked, replacement).into_owned()
+    }
+
     /// The last lines of a container's output, fit to be shown.
     pub fn last_lines(self, output: &str, values: &[String]) -> Vec<String> {
         let masked = self.mask(output, values);
@@ -57,6 +85,13 @@ impl Secrets {
         }
         shown
     }
+}
+
+/// Whether an option with this name is likely to hold a password.
+pub fn names_a_password(option: &str) -> bool {
+    let option = option.to_ascii_lowercase();
+    let words = ["pass", "pwd", "secret", "token", "key"];
+    words.iter().any(|word| option.contains(word))
 }
 
 /// Whether a character could move the cursor or reorder the text around it.
@@ -87,6 +122,24 @@ pub fn printable_lines(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_volumes_passwords_are_hidden_and_its_other_options_are_not() {
+        for (options, expected) in [
+            (
+                "user=u,password=a=b,,c,vers=3",
+                "user=u,password=***,vers=3",
+            ),
+            ("o=pass=p,ro", "o=pass=***,ro"),
+            ("name=admin,Secret=AQ==", "name=admin,Secret=***"),
+            ("username=u%p,ro", "username=u%***,ro"),
+            ("https://u:p@a@host/dav", "https://u:***@host/dav"),
+            ("addr=10.0.0.1,rw", "addr=10.0.0.1,rw"),
+        ] {
+            assert_eq!(Secrets::Hidden.mask_options(options), expected);
+            assert_eq!(Secrets::Shown.mask_options(options), options);
+        }
+    }
 
     #[test]
     fn no_part_of_a_value_is_left() {

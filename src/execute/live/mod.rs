@@ -72,6 +72,14 @@ impl<'a> Live<'a> {
         }
     }
 
+    /// Keeps other users from reading the variables that Podman stores. If that fails, so does any
+    /// first creation, and the rest of the run does no harm.
+    pub async fn keep_private(&self) {
+        if let Err(error) = self.session.engine().keep_private().await {
+            self.session.context.warn(error.message);
+        }
+    }
+
     /// Stores what these events leave undone, for `status`. A run loses nothing if that fails.
     pub fn note_troubles(&self, steps: &[Step], events: &[Event]) {
         let Session { context, host, .. } = self.session;

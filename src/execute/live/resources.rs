@@ -103,13 +103,14 @@ pub async fn provide_copies(session: &Session<'_>, revision: &Revision) -> Resul
     let listed = session.host.engine.resources(ResourceKind::Secret).await?;
     for delivery in copies {
         let copy = delivery.copy_for(revision.name());
+        let content = delivery.content.as_ref();
         let found = match listed.iter().find(|found| found.resource.id == copy.id) {
-            Some(found) => found.clone(),
-            None => {
-                session
-                    .engine()
-                    .create_resource(&copy, delivery.content.as_ref())
-                    .await?
+            Some(found) if found.content.as_ref() == content => found.clone(),
+            outdated => {
+                if outdated.is_some() {
+                    session.engine().remove_resource(&copy.id).await?;
+                }
+                session.engine().create_resource(&copy, content).await?
             }
         };
         session.context.snapshot_mut().add_resource(found);

@@ -284,6 +284,10 @@ impl EngineWriter for Process {
         .await
     }
 
+    async fn keep_private(&self) -> Result<()> {
+        Ok(())
+    }
+
     async fn sync(&self) -> Result<()> {
         self.change(Action::Sync, "", |world| {
             for stored in world.containers.values_mut() {

@@ -31,6 +31,19 @@ fn replace(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
     sync_parent(path)
 }
 
+/// Writes a private file, unless there is one. Of several processes that try, the first wins.
+pub fn write_new(path: &Path, content: &[u8]) -> Result<()> {
+    let write = || {
+        let mut temporary = tempfile::NamedTempFile::new_in(parent_of(path))?;
+        fill(temporary.as_file_mut(), content, 0o600)?;
+        match temporary.persist_noclobber(path) {
+            Err(failed) if failed.error.kind() != io::ErrorKind::AlreadyExists => Err(failed.error),
+            _ => sync_parent(path),
+        }
+    };
+    write().map_err(|cause| Error::io("write", path, cause))
+}
+
 fn fill(file: &mut File, content: &[u8], mode: u32) -> io::Result<()> {
     file.set_len(0)?;
     file.write_all(content)?;

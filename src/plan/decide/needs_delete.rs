@@ -60,6 +60,14 @@ fn differences(subject: &Subject<'_>, container: &Container) -> Option<Reason> {
     let settings = &wanted.definition.settings;
     let record = subject.snapshot.record_of(container);
     let mut changed = match &container.labels.config_data {
+        // The key to its label is lost, and the record says what that held.
+        ConfigData::Missing if record.is_some() => {
+            let applied = &record?.revision;
+            if applied.fingerprint == wanted.fingerprint {
+                return dropped_keys(subject, container);
+            }
+            applied.definition.settings.differences(settings)
+        }
         ConfigData::Missing => return Some(Reason::Unlabelled),
         ConfigData::Fingerprint(found) => {
             if *found == wanted.fingerprint {

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use crate::host::container::Container;
 use crate::observe::Snapshot;
 use crate::plan::operation::{Operations, ResourceOperation};
-use crate::spec::copies::deliveries;
+use crate::spec::copies::copy_named;
 use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::revision::Revision;
 use crate::spec::settings::Settings;
@@ -21,10 +21,13 @@ pub fn repairs(revision: &Revision, container: &Container, snapshot: &Snapshot) 
         }
     }
     for name in &container.labels.copies {
-        if snapshot.secret(name).is_none() {
-            operations
-                .0
-                .extend(restore_copy(name, revision).map(Into::into));
+        if snapshot.secret(name).is_none()
+            && let Some(delivery) = copy_named(revision, name)
+        {
+            operations.add(ResourceOperation::Restore {
+                resource: Rc::new(delivery.copy_for(revision.name())),
+                content: delivery.content,
+            });
         }
     }
     operations
@@ -51,14 +54,5 @@ pub fn attach(container: &Container, network: &str, settings: &Settings) -> Oper
         container: container.name.clone(),
         network: network.to_owned(),
         settings: Rc::new(settings.clone()),
-    })
-}
-
-fn restore_copy(name: &str, revision: &Revision) -> Option<ResourceOperation> {
-    let mut all = deliveries(revision).into_iter();
-    let delivery = all.find(|delivery| delivery.secret.source == name)?;
-    Some(ResourceOperation::Restore {
-        resource: Rc::new(delivery.copy_for(revision.name())),
-        content: delivery.content,
     })
 }

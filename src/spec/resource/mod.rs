@@ -12,6 +12,7 @@ pub use keys::{RESOURCE_KEYS, Resource, ResourceKey};
 
 use super::fingerprint::{PREFIX, sha256};
 use super::names::label;
+use super::secrets::{HIDDEN, Secrets, names_a_password};
 use super::settings::{Findings, Settings, near_miss};
 pub use super::values::ResourceKind;
 use super::values::{MountSource, Name, Origin, Scalar, Setting, Subnet};
@@ -148,6 +149,18 @@ impl Resource {
             options.insert("o".to_owned(), mount_options.join(","));
         }
         options
+    }
+
+    /// The same without the passwords among its options, unless those are shown.
+    pub fn as_shown(&self, secrets: Secrets) -> Self {
+        let mut shown = self.clone();
+        for (name, value) in &mut shown.options.0 {
+            if secrets == Secrets::Hidden && names_a_password(name) {
+                HIDDEN.clone_into(value);
+            }
+            *value = secrets.mask_options(value);
+        }
+        shown
     }
 
     /// Where a secret's value comes from.

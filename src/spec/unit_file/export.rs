@@ -18,6 +18,7 @@ use crate::spec::quadlet::{File, Files, OWN_SECTION};
 use crate::spec::realm::realm;
 use crate::spec::resource::{Resource, ResourceId, ResourceKind};
 use crate::spec::revision::Revision;
+use crate::spec::secrets::Secrets;
 use crate::spec::step::Step;
 use crate::spec::values::{Payload, Restart, Setting};
 
@@ -99,7 +100,7 @@ impl Exported {
         };
         let mut section = Section::new(heading);
         section.add(&format!("{heading}Name"), &id.name);
-        let words = command_line::create_resource(resource);
+        let words = command_line::create_resource(resource, Secrets::Shown);
         for flag in words.iter().filter(|word| word.starts_with("--")) {
             section.add("PodmanArgs", &quote(flag));
         }

@@ -6,6 +6,7 @@ mod errors;
 mod events;
 mod http;
 mod output;
+mod privacy;
 mod process;
 pub mod program;
 mod read;

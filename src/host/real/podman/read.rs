@@ -38,7 +38,14 @@ impl Podman {
 
     async fn list(&self, what: &str, filters: Json) -> Result<Vec<wire::Listed>> {
         let options = query(&[("all", "true"), ("filters", &filters.to_string())]);
-        self.get(what, &format!("/containers/json?{options}")).await
+        self.listing(what, &options).await
+    }
+
+    async fn listing(&self, what: &str, options: &str) -> Result<Vec<wire::Listed>> {
+        let path = format!("/containers/json?{options}");
+        let mut listed: Vec<wire::Listed> = self.get(what, &path).await?;
+        self.unseal(listed.iter_mut().flat_map(|one| &mut one.labels))?;
+        Ok(listed)
     }
 
     async fn list_kind<T: DeserializeOwned>(&self, kind: ResourceKind) -> Result<Vec<T>> {
@@ -98,8 +105,8 @@ impl Podman {
         }
         // For a container in its storage alone, Podman 5.8 takes a filter for a part of the name,
         // and earlier versions ignore it.
-        let path = "/containers/json?all=true&external=true";
-        let listed: Vec<wire::Listed> = self.get(&format!("look for {name}"), path).await?;
+        let what = format!("look for {name}");
+        let listed = self.listing(&what, "all=true&external=true").await?;
         Ok(listed.into_iter().find(|found| found.name() == name))
     }
 
@@ -166,8 +173,7 @@ fn log_path(id: &str, request: &LogRequest) -> String {
 #[async_trait(?Send)]
 impl Engine for Podman {
     async fn containers(&self) -> Result<Vec<Container>> {
-        let path = "/containers/json?all=true";
-        let listed: Vec<wire::Listed> = self.get("list containers", path).await?;
+        let listed = self.listing("list containers", "all=true").await?;
         Ok(listed.into_iter().map(Container::from).collect())
     }
 
@@ -194,17 +200,19 @@ impl Engine for Podman {
 
     async fn inspect(&self, id: &str) -> Result<Option<Details>> {
         let path = format!("/containers/{id}/json");
-        let found: wire::Inspected = match optional(self.get("inspect a container", &path).await) {
-            Ok(Some(found)) => found,
-            Ok(None) => return Ok(None),
-            Err(error) if errors::is_about_a_lost_layer(&error.message) => {
-                return self.inspect_without_layer(id, error).await;
-            }
-            Err(error) => return Err(error),
-        };
+        let mut found: wire::Inspected =
+            match optional(self.get("inspect a container", &path).await) {
+                Ok(Some(found)) => found,
+                Ok(None) => return Ok(None),
+                Err(error) if errors::is_about_a_lost_layer(&error.message) => {
+                    return self.inspect_without_layer(id, error).await;
+                }
+                Err(error) => return Err(error),
+            };
         if let Some(dir) = found.storage_dir() {
             self.storage_dir.get_or_init(|| dir.to_owned());
         }
+        self.unseal(found.labels_mut())?;
         Ok(Some(found.into()))
     }
 
@@ -247,7 +255,7 @@ impl Engine for Podman {
     }
 
     async fn resources(&self, kind: ResourceKind) -> Result<Vec<Existing>> {
-        Ok(match kind {
+        let mut found: Vec<Existing> = match kind {
             ResourceKind::Network => {
                 let networks = self.list_kind::<resources::Network>(kind).await?;
                 networks.into_iter().map(Existing::from).collect()
@@ -257,7 +265,9 @@ impl Engine for Podman {
                 volumes.into_iter().map(Existing::from).collect()
             }
             ResourceKind::Secret => resources::with_values(self.secrets().await?),
-        })
+        };
+        self.unseal(found.iter_mut().map(|one| &mut one.resource.labels.0))?;
+        Ok(found)
     }
 
     async fn has_network(&self, name: &str) -> Result<bool> {

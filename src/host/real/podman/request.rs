@@ -25,7 +25,7 @@ const KEEP_GROUPS: &str = "keep-groups";
 
 const SELINUX_FS: &str = "/sys/fs/selinux";
 
-/// What to send to have this container made.
+/// What to send to have this container made, but for its labels.
 pub fn build(blueprint: &Blueprint<'_>, version: Version) -> Json {
     let settings = &blueprint.definition().settings;
     let parts = [
@@ -90,7 +90,6 @@ fn basics(blueprint: &Blueprint<'_>) -> Json {
         "work_dir": text(&settings.workdir),
         "terminal": settings.tty,
         "stdin": settings.interactive,
-        "labels": blueprint.labels(),
         "containerCreateCommand": blueprint
             .has_legacy_labels()
             .then(|| command_line::create_as_the_original(blueprint)),

@@ -23,7 +23,7 @@ pub struct Listed {
     image: String,
     #[serde(rename = "ImageID")]
     image_id: String,
-    labels: Option<BTreeMap<String, String>>,
+    pub labels: Option<BTreeMap<String, String>>,
     state: String,
     /// Its health.
     status: String,
@@ -222,6 +222,11 @@ impl From<Listed> for Container {
 }
 
 impl Inspected {
+    /// Its labels, as Podman has them.
+    pub fn labels_mut(&mut self) -> Option<&mut BTreeMap<String, String>> {
+        self.config.labels.as_mut()
+    }
+
     /// The directory of its own layer, which is `STORAGE/overlay/LAYER`.
     fn layer_dir(&self) -> Option<&Path> {
         let driver = self.graph_driver.as_ref()?;

@@ -3,7 +3,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -15,7 +15,7 @@ use serde_json::{Value as Json, json};
 use super::http::query;
 use super::output::Tail;
 use super::secret_store::SecretStore;
-use super::{Podman, defaults, program, request, resources};
+use super::{Podman, defaults, privacy, program, request, resources};
 use crate::host::container::{Container, short_id};
 use crate::host::engine::{
     Details, Engine, EngineWriter, ExecRequest, ExecResult, ExecState, PullOptions,
@@ -30,7 +30,7 @@ use crate::spec::names::split_tag;
 use crate::spec::realm::realm;
 use crate::spec::resource::{Resource, ResourceId, ResourceKind};
 use crate::spec::settings::Settings;
-use crate::spec::values::Payload;
+use crate::spec::values::{Pairs, Payload};
 
 impl Podman {
     /// Makes one attempt at a call that changes something.
@@ -57,7 +57,8 @@ impl Podman {
 
     /// Creates a container and gives its ID.
     async fn create_once(&self, blueprint: &Blueprint<'_>) -> Result<String> {
-        let body = request::build(blueprint, self.version().await?);
+        let mut body = request::build(blueprint, self.version().await?);
+        body["labels"] = json!(self.label_key().await?.seal(blueprint.labels())?);
         let has_lost_an_answer = Cell::new(false);
         let result = looking_again(
             &format!("create {}", blueprint.name),
@@ -98,6 +99,10 @@ impl Podman {
     }
 
     async fn add_resource(&self, resource: &Resource, value: Option<&Payload>) -> Result<()> {
+        let resource = &Resource {
+            labels: Pairs(self.label_key().await?.seal(resource.labels.0.clone())?),
+            ..resource.clone()
+        };
         if let Some(value) = value {
             let store = SecretStore::lock(&self.storage_dir().await?).await?;
             return store.add(
@@ -376,8 +381,16 @@ impl EngineWriter for Podman {
         reload.await.map_err(|error| error.during(&what))
     }
 
+    async fn keep_private(&self) -> Result<()> {
+        // Asking where the storage is takes longer than a whole run that changes nothing.
+        let usual = Path::new(&realm().podman_storage);
+        privacy::close_database(self.storage_dir.get().map_or(usual, PathBuf::as_path))?;
+        self.label_key().await.map(drop)
+    }
+
     async fn sync(&self) -> Result<()> {
         let dir = self.storage_dir().await?;
+        privacy::close_database(&dir)?;
         tracing::debug!("sync {}", dir.display());
         let opened = dir.clone();
         let flush = background::run(move |_| Ok(rustix::fs::syncfs(File::open(opened)?)?));
