@@ -8,6 +8,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_follower_keeps_its_own_order_and_its_partners_options),
     scenario!(a_guest_without_a_record_never_starts_its_old_owner),
     scenario!(a_twin_that_a_stranger_holds_is_only_a_warning),
+    scenario!(every_kind_of_host_unit_that_stops_with_it_comes_back).root_only(),
 ];
 
 /// A service with a network namespace and a volume for others to share.
@@ -184,4 +185,21 @@ fn a_guest_without_a_record_never_starts_its_old_owner(node: &Node) {
     node.sh("await grep -q 2 starts");
     assert_eq!(node.sh("xargs <starts"), "1 2");
     node.assert_only("base sidecar", "base sidecar");
+}
+
+fn every_kind_of_host_unit_that_stops_with_it_comes_back(node: &Node) {
+    node.define("web", version(1, json!({})));
+    node.converge();
+    let units = node.sh(
+        "for key in Requires Requisite BindsTo PartOf StopPropagatedFrom; do
+            printf '[Unit]\\n%s=%s\\nAfter=%s\\n[Service]\\nExecStart=sleep infinity\\n' \\
+                $key tripleo_web.service tripleo_web.service >$UNITS/test-$key.service
+            systemctl start test-$key
+            printf 'test-%s ' $key
+        done",
+    );
+    node.define("web", version(2, json!({})));
+    node.converge().is(0, "web:replace");
+    let states = node.sh(&format!("systemctl is-active {units} | xargs"));
+    assert_eq!(states, ["active"; 5].join(" "));
 }

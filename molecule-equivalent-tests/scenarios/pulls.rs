@@ -5,6 +5,7 @@ use crate::harness::*;
 pub const SCENARIOS: &[Scenario] = &[
     scenario!(images_are_pulled_first_with_retries_and_credentials).quick(),
     scenario!(mirrors_short_names_helpers_and_plain_http_work_for_the_daemon_too),
+    scenario!(a_pull_goes_to_the_services_storage_whatever_the_caller_has_set),
 ];
 
 /// Starts two registries. Port 5000 is open to all, and 5001 serves the same images to `user` with
@@ -127,4 +128,19 @@ fn mirrors_short_names_helpers_and_plain_http_work_for_the_daemon_too(node: &Nod
         service("", json!({"image": "localhost:5001/app:e"})),
     );
     node.await_version("late", "2");
+}
+
+fn a_pull_goes_to_the_services_storage_whatever_the_caller_has_set(node: &Node) {
+    node.sh(REGISTRIES);
+    node.write(
+        "storage.conf",
+        "[storage]\ndriver = 'vfs'\ngraphroot = '/lab/other'\nrunroot = '/lab/run'\n",
+    );
+    define_dbms(node, "localhost:5000/app:a");
+    node.sh(
+        "CONTAINERS_STORAGE_CONF=/lab/storage.conf CONTAINER_HOST=unix:///lab/none.sock \\
+                 container-manage apply steps
+             test ! -e other",
+    );
+    assert_eq!(node.version_of("dbms"), "2");
 }

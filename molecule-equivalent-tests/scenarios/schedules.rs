@@ -6,6 +6,10 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_timer_runs_it_and_never_two_at_once).quick_on(Bookworm),
     scenario!(start_runs_it_and_status_has_its_result).quick_on(Trixie),
     scenario!(what_is_accepted_as_a_calendar_is_one_for_systemd),
+    scenario!(a_time_that_has_passed_starts_no_run),
+    scenario!(a_time_that_comes_during_a_run_is_missed_and_not_made_up),
+    scenario!(it_outlives_a_prune_with_its_network_and_its_files).quick_on(Trixie),
+    scenario!(a_start_that_fails_is_logged_and_calls_its_failure_unit),
 ];
 
 fn a_timer_runs_it_and_never_two_at_once(node: &Node) {
@@ -110,4 +114,94 @@ fn what_is_accepted_as_a_calendar_is_one_for_systemd(node: &Node) {
             == 0;
         assert_eq!(ours, theirs, "{calendar}");
     }
+}
+
+/// Waits for a time of day that then has just passed, and gives it as a calendar.
+fn a_time_just_past(node: &Node) -> String {
+    node.sh("time=$(($(date +%s) + 1))
+             await test '$(date +%s)' -gt $time
+             date -d @$time +%T")
+}
+
+/// Fails unless the timer of `backup` waits for a time to come, and has never gone off.
+fn assert_only_waits(node: &Node) {
+    node.sh(
+        "await 'systemctl show -P SubState tripleo_backup.timer | grep -x waiting'
+             test \"$(systemctl show -P LastTriggerUSecMonotonic tripleo_backup.timer)\" = 0
+             test ! -e ran",
+    );
+}
+
+fn a_time_that_has_passed_starts_no_run(node: &Node) {
+    let define = |at: &str| node.define("backup", job("touch /lab/ran", json!({"schedule": at})));
+    define("yearly");
+    node.converge();
+    define(&a_time_just_past(node));
+    node.converge().is(0, "backup:update_unit");
+    assert_only_waits(node);
+
+    // The time comes while the timer is off.
+    let time = node.sh("echo $(($(date +%s) + 15))");
+    define(&node.sh(&format!("date -d @{time} +%T")));
+    node.sh("container-manage apply steps; container-manage stop backup");
+    node.sh(&format!("await test '$(date +%s)' -gt {time}"));
+    node.run("start --dir steps").is(0, "backup:start");
+    assert_only_waits(node);
+    node.sh("await 'container-manage status | grep \"missed a run\"'");
+    assert_eq!(node.run("status").code, 1);
+
+    node.run("start backup").is(0, "backup:run");
+    assert_eq!(node.run("status").code, 0);
+}
+
+fn a_time_that_comes_during_a_run_is_missed_and_not_made_up(node: &Node) {
+    let time = node.sh("echo $(($(date +%s) + 15))");
+    let script =
+        format!("echo run >>/lab/runs; until [ $(date +%s) -gt {time} ]; do sleep 1; done");
+    let at = node.sh(&format!("date -d @{time} +%T"));
+    node.define("backup", job(&script, json!({"schedule": at})));
+    node.converge();
+    node.run("start backup").is(0, "backup:run");
+    node.sh("await 'container-manage status | grep \"missed a run\"'");
+    assert_eq!(node.sh("cat runs"), "run");
+}
+
+fn it_outlives_a_prune_with_its_network_and_its_files(node: &Node) {
+    node.define("back", json!({"kind": "network"}));
+    let more = json!({
+        "schedule": "2199-01-01",
+        "net": "back",
+        "volumes": ["/lab:/lab", "/count"],
+        "files": {"/word": {"content": "ran"}},
+    });
+    let script = "cat /word >>/count/all; cp /count/all /lab/all";
+    node.define("backup", job(script, more));
+    node.converge();
+    for start in [
+        "systemctl start tripleo_backup",
+        "container-manage start backup",
+    ] {
+        node.sh("podman system prune --force; fails podman container exists backup");
+        node.sh(start);
+    }
+    assert_eq!(node.sh("cat all"), "ranran");
+    node.converge().is(0, "");
+    assert_eq!(node.run("status").code, 0);
+}
+
+fn a_start_that_fails_is_logged_and_calls_its_failure_unit(node: &Node) {
+    node.sh("mkdir source
+             printf '[Service]\\nExecStart=touch /lab/alert\\n' >$UNITS/test-alert.service");
+    let more = json!({
+        "schedule": "2199-01-01",
+        "volumes": ["/lab/source:/source"],
+        "systemd_exec_flags": {"OnFailure": "test-alert.service"},
+    });
+    node.define("backup", job("true", more));
+    node.converge();
+    node.sh("rmdir source
+             fails systemctl start tripleo_backup
+             await test -e alert");
+    let journal = "await 'journalctl -o cat -t sh | grep /lab/source'";
+    node.as_root().sh(journal);
 }

@@ -52,6 +52,10 @@ pub trait Init {
     /// When a scheduled job's timer will next start its unit, if it will.
     async fn next_run(&self, unit: &str) -> Result<Option<DateTime<Utc>>>;
 
+    /// The first time after `since` at which a scheduled job was or is due, counted from when its
+    /// timer got this calendar.
+    fn first_due(&self, unit: &str, calendar: &str, since: DateTime<Utc>) -> Option<DateTime<Utc>>;
+
     /// Whether any unit is up, or would be started by a boot, a timer or another unit.
     async fn may_start(&self, unit: &str) -> Result<bool>;
 
@@ -120,7 +124,7 @@ pub trait InitWriter {
     /// listens goes on as it is.
     async fn write_socket(&self, unit: &str, text: Option<&str>) -> Result<()>;
 
-    /// Starts or stops a scheduled job's timer.
+    /// Starts or stops a scheduled job's timer. A start makes up no time that has passed.
     async fn switch_timer(&self, unit: &str, is_on: bool) -> Result<()>;
 
     /// Starts a scheduled job's unit, unless it is running, and waits for it to end. Dropping the

@@ -12,9 +12,9 @@ use crate::host::store::Lock;
 use crate::host::{Error, Host, Result};
 use crate::input::{self, Loaded, Selection};
 use crate::observe::{Snapshot, node};
-use crate::plan::Reason;
 use crate::plan::command::Command;
 use crate::plan::targets::{self, Target, Verb};
+use crate::plan::{Reason, healing};
 use crate::render::Progress;
 use crate::render::report::{Report, View};
 use crate::spec::realm::realm;
@@ -153,6 +153,30 @@ impl Request {
         self.report(events.await, began)
     }
 
+    /// Makes a scheduled job's container again from its record.
+    pub async fn restore_job(&self, name: &str) -> Report {
+        let began = Instant::now();
+        let events = async {
+            let host = real::connect(&self.access).await?;
+            let snapshot = node::observe(&host, &[]).await?;
+            let steps = healing::steps_for_lost_jobs(&[name.to_owned()], &snapshot);
+            if steps.is_empty() && !snapshot.containers.contains_key(name) {
+                return Err(Error::new(format!(
+                    "{name} has no container and no record: run `container-manage apply`"
+                )));
+            }
+            Ok(self.heal(&host, &steps, snapshot).await)
+        };
+        self.report(events.await, began)
+    }
+
+    async fn heal(&self, host: &Host, steps: &[Step], snapshot: Snapshot) -> Vec<Event> {
+        if self.view.check {
+            return execute::forecast(Some(host), steps, snapshot).await.events;
+        }
+        execute::heal_services(host, steps, snapshot, &self.caller()).await
+    }
+
     /// Starts, stops, restarts, removes or reconnects containers.
     pub async fn operate(&self, verb: Verb, subjects: &Subjects) -> Report {
         let began = Instant::now();
@@ -172,7 +196,18 @@ impl Request {
 
     async fn obey(&self, verb: Verb, subjects: &Subjects, steps: &[Step]) -> Result<Vec<Event>> {
         let host = real::connect(&self.access).await?;
-        let snapshot = node::observe(&host, &[]).await?;
+        let mut snapshot = node::observe(&host, &[]).await?;
+        let mut events = Vec::new();
+        if let (Verb::Start, Subjects::Named(names)) = (verb, subjects) {
+            let lost = healing::steps_for_lost_jobs(names, &snapshot);
+            if !lost.is_empty() {
+                events = self.heal(&host, &lost, snapshot).await;
+                if self.view.check {
+                    return Ok(events);
+                }
+                snapshot = node::observe(&host, &[]).await?;
+            }
+        }
         let mut targets = match subjects {
             Subjects::Named(names) => targets::named(names, verb, &snapshot),
             Subjects::DefinedIn(_) => {
@@ -191,7 +226,9 @@ impl Request {
             targets,
             reason: Reason::AskedFor,
         };
-        Ok(command::obey(&host, &command, snapshot, &self.caller(), self.view.check).await)
+        let caller = self.caller();
+        events.extend(command::obey(&host, &command, snapshot, &caller, self.view.check).await);
+        Ok(events)
     }
 
     /// Installs the units that order the shutdown.

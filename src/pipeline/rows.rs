@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use chrono::TimeDelta;
+
 use crate::compat::flavor::Flavor;
 use crate::host::container::{Container, ContainerState, Health};
 use crate::host::unit::UnitState;
@@ -16,6 +18,9 @@ use crate::state::{HoldReason, Outcome, Record, Setback, Trouble};
 
 /// A log file is pointed out from this size on.
 const LARGE_LOG_BYTES: u64 = 1_000_000_000;
+
+/// How long after its time a scheduled job's unit may have yet to start.
+const LATENESS: TimeDelta = TimeDelta::seconds(5);
 
 /// The row for a resource, for an entry with a unit that has lost its container, or for work that
 /// failed and left none.
@@ -160,6 +165,7 @@ async fn add_schedule(
         last_run: job.was_started().then_some(job.started),
         succeeded: None,
         next_run: None,
+        missed_run: None,
     };
     if state == UnitState::Failed {
         schedule.succeeded = Some(false);
@@ -177,6 +183,9 @@ async fn add_schedule(
     }
     if holds::is_up(&job.name, snapshot) {
         schedule.next_run = host.init.next_run(&unit).await?;
+        let since = job.created.max(job.started);
+        let due = host.init.first_due(&unit, &calendar.0, since);
+        schedule.missed_run = due.filter(|due| state.is_down() && *due + LATENESS < snapshot.now);
     }
     row.hold = row.hold.or(holds::by_other_means(
         &unit,
@@ -212,7 +221,10 @@ fn problem(row: &Row, container: &Container, snapshot: &Snapshot) -> Option<&'st
         if !holds::is_up(&row.name, snapshot) {
             return Some("its timer is off");
         }
-        (schedule.succeeded == Some(false)).then_some("its last run failed")
+        if schedule.succeeded == Some(false) {
+            return Some("its last run failed");
+        }
+        schedule.missed_run.map(|_| "it has missed a run")
     } else if is_between_crashes
         || (row.unit_state == Some(UnitState::Restarting) && row.restarts > Some(0))
     {

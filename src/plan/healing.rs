@@ -1,9 +1,13 @@
 //! The steps as they were last applied, which is what healing converges to.
 
+use std::collections::BTreeSet;
+
+use crate::observe::Snapshot;
 use crate::spec::definition::Definition;
 use crate::spec::graph::Graph;
 use crate::spec::options::Options;
-use crate::spec::step::{Mode, Step};
+use crate::spec::resource::ResourceId;
+use crate::spec::step::{Mode, Step, step_number};
 use crate::state::{Record, State, StepRecord};
 
 /// A step made of those of its records that `includes` picks.
@@ -32,4 +36,28 @@ pub fn step(applied: &StepRecord, state: &State, includes: impl Fn(&Record) -> b
         mode: Mode::Heal,
         ..Step::default()
     }
+}
+
+/// The steps that heal the scheduled jobs among these names whose containers are gone, with the
+/// resources that they use.
+pub fn steps_for_lost_jobs(names: &[String], snapshot: &Snapshot) -> Vec<Step> {
+    let state = &snapshot.state;
+    let is_lost = |record: &Record| {
+        record.definition().is_scheduled()
+            && names.iter().any(|name| name == record.name())
+            && !snapshot.containers.contains_key(record.name())
+    };
+    let lost = state.all_records().filter(|record| is_lost(record));
+    let used: BTreeSet<ResourceId> = lost
+        .flat_map(|record| ResourceId::used_by(&record.definition().settings))
+        .collect();
+    let is_needed = |record: &Record| {
+        let resource = record.definition().resource_id();
+        is_lost(record) || resource.is_some_and(|id| used.contains(id))
+    };
+    let applied = state.steps.iter();
+    let mut steps = Vec::from_iter(applied.map(|applied| step(applied, state, is_needed)));
+    steps.retain(|step| !step.definitions.is_empty());
+    steps.sort_by_key(|step| step_number(&step.dir));
+    steps
 }

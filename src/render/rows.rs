@@ -87,6 +87,8 @@ pub struct ScheduleRow {
     /// Whether that run ended well. `None` if it has not ended.
     pub succeeded: Option<bool>,
     pub next_run: Option<DateTime<Utc>>,
+    /// The first time since then at which it was due and did not run.
+    pub missed_run: Option<DateTime<Utc>>,
 }
 
 /// What has kept an entry from being applied.

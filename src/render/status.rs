@@ -72,12 +72,15 @@ fn minute(time: DateTime<Utc>) -> String {
 }
 
 fn schedule_remark(schedule: &ScheduleRow) -> String {
-    let last = match (schedule.last_run.map(minute), schedule.succeeded) {
+    let mut last = match (schedule.last_run.map(minute), schedule.succeeded) {
         (None, _) => "no run yet".to_owned(),
         (Some(time), None) => format!("started {time}"),
         (Some(time), Some(true)) => format!("succeeded {time}"),
         (Some(time), Some(false)) => format!("failed {time}"),
     };
+    if let Some(time) = schedule.missed_run {
+        last += &format!(", missed {}", minute(time));
+    }
     match schedule.next_run {
         Some(time) => format!("{last}, next {}", minute(time)),
         None => last,

@@ -309,8 +309,7 @@ define_keys! {
     no_reload []: bool, Unit, "";
     /// The unit's `KillMode=`.
     kill_mode []: Option<KillMode>, Unit, "";
-    /// Further `[Service]` settings, and `After`, `Wants`, `RequiresMountsFor` and `StartLimit...`
-    /// for `[Unit]`. `%` is literal.
+    /// Further settings of `[Unit]` and `[Service]`. `%` is literal.
     systemd_exec_flags []: Pairs, Unit, "";
 
     /// What the entry does. Default: run a container.

@@ -228,6 +228,13 @@ pub enum Command {
         /// The JSON file that Ansible wrote
         args_file: PathBuf,
     },
+    /// Make a scheduled job's container again, as its unit does after a prune
+    #[command(hide = true)]
+    RestoreJob {
+        name: String,
+        #[command(flatten)]
+        output: OutputArgs,
+    },
     /// Write the man pages or the generated parts of the manual
     #[command(hide = true)]
     Generate { what: Generated, dir: PathBuf },

@@ -113,6 +113,11 @@ async fn run(command: Command, node: &NodeArgs) -> Result<ExitCode, Refusal> {
             let report = request.prune().await;
             Ok(conclude(&request, &report, output))
         }
+        Command::RestoreJob { name, output } => {
+            let request = request(node, output);
+            let report = request.restore_job(&name).await;
+            Ok(conclude(&request, &report, output))
+        }
         Command::Generations { number, json } => queries::generations(&node.access(), number, json),
         Command::Validate {
             dir,

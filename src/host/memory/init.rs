@@ -176,6 +176,10 @@ impl Init for Process {
         Ok(is_waiting.then(|| self.now() + TimeDelta::days(1)))
     }
 
+    fn first_due(&self, _: &str, _: &str, _: DateTime<Utc>) -> Option<DateTime<Utc>> {
+        Some(self.now() + TimeDelta::days(1))
+    }
+
     async fn may_start(&self, unit: &str) -> Result<bool> {
         let may_start = |unit: &StoredUnit| !unit.state.is_down() || (unit.enabled && !unit.masked);
         Ok(self.read_unit(unit, may_start).await)

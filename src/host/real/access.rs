@@ -19,6 +19,21 @@ pub struct Access {
     pub is_sandboxed: bool,
 }
 
+impl Access {
+    /// The flags that give another process the same realm, Podman and state.
+    pub(super) fn flags(&self) -> Vec<String> {
+        let mut flags = Vec::from_iter(realm().is_rootless().then(|| "--rootless".to_owned()));
+        for (flag, path) in [
+            ("--state-dir", &self.state_dir),
+            ("--podman-socket", &self.podman_socket),
+        ] {
+            let whole = std::path::absolute(path).unwrap_or_else(|_| path.clone());
+            flags.push(format!("{flag}={}", whole.display()));
+        }
+        flags
+    }
+}
+
 /// Fails, with the remedy, unless this process is the realm's owner and its systemd runs.
 pub fn require_rights() -> Result<()> {
     let is_root = rustix::process::geteuid().is_root();

@@ -23,6 +23,6 @@ pub async fn follow_systemd(
     connected: impl FnOnce(),
     handle: impl FnMut(Option<&str>),
 ) -> Result<()> {
-    let systemd = Systemd::connect(access.call_timeout).await?;
+    let systemd = Systemd::connect(access).await?;
     systemd.follow_jobs(connected, handle).await
 }

@@ -39,7 +39,7 @@ const FIRST_ANSWER: Duration = Duration::from_secs(5);
 /// that check mode makes too.
 pub async fn connect(access: &Access) -> Result<Host> {
     require_rights()?;
-    let systemd = Systemd::connect(access.call_timeout).await?;
+    let systemd = Systemd::connect(access).await?;
     if let Err(cause) = tokio::net::UnixStream::connect(&access.podman_socket).await {
         if access.podman_socket != Path::new(&realm().podman_socket) {
             return Err(Error::new(format!(
@@ -53,7 +53,8 @@ pub async fn connect(access: &Access) -> Result<Host> {
             ));
         }
     }
-    let podman = Podman::new(access);
+    let mut podman = Podman::new(access);
+    podman.program.service_environment = systemd.environment().await?;
     if access.podman_socket == Path::new(&realm().podman_socket) {
         require_service(&podman, &systemd, access).await?;
     }
@@ -98,7 +99,7 @@ async fn require_service(podman: &Podman, systemd: &Systemd, access: &Access) ->
 
 /// How far the node is through its boot or its shutdown. Unlike `connect`, this starts nothing.
 pub async fn system_state(access: &Access) -> Result<SystemState> {
-    let systemd = Systemd::connect(access.call_timeout).await?;
+    let systemd = Systemd::connect(access).await?;
     systemd.system_state().await
 }
 

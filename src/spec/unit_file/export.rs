@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use super::schedule::add_job_terms;
 use super::words::{command_line as spelt, is_plain, quote};
 use super::{
-    STOPPED_BY_SIGNAL, Section, add_job_terms, add_reload_and_pre_stop, comeback,
-    is_for_unit_section, socket, stop_timeout, unit_section,
+    STOPPED_BY_SIGNAL, Section, add_reload_and_pre_stop, comeback, is_for_unit_section, socket,
+    stop_timeout, unit_section,
 };
 use crate::spec::blueprint::Blueprint;
 use crate::spec::command_line;

@@ -1,9 +1,10 @@
 //! The text of a service's unit, and of a scheduled job's.
 //!
-//! A unit calls Podman and never this program, so a node boots without it.
+//! A service's unit calls Podman and never this program, so a node boots without it.
 
 mod comeback;
 pub mod export;
+pub mod schedule;
 pub mod socket;
 mod words;
 
@@ -12,9 +13,9 @@ use std::collections::BTreeSet;
 use crate::compat::flavor::Flavor;
 use crate::spec::definition::Definition;
 use crate::spec::names::socket_of;
-use crate::spec::options::Limit;
 use crate::spec::realm::realm;
 use crate::spec::values::KillMode;
+pub use schedule::render as render_schedule;
 use words::PODMAN;
 
 const HEADER: &str = "# Written by container-manage. Put local changes in a drop-in.";
@@ -79,40 +80,6 @@ pub fn render(definition: &Definition, flavor: &Flavor) -> String {
     let mut install = Section::new("Install");
     install.add("WantedBy", realm().boot_target);
     format!("{HEADER}\n{}\n{}\n{}", unit.0, service.0, install.0)
-}
-
-/// The unit files of a scheduled job. systemd starts no unit that is running, so there is never a
-/// second copy.
-pub fn render_schedule(definition: &Definition, flavor: &Flavor) -> ScheduleFiles {
-    let name = &definition.name;
-    let settings = &definition.settings;
-    let mut service = Section::new("Service");
-    service.add("Type", "oneshot");
-    service.add("ExecStart", &on_job("start --attach", name));
-    // The container's own log has its output.
-    service.add("StandardOutput", "null");
-    let grace = definition.grace_seconds();
-    let stop = format!("-{PODMAN} stop -t {grace} {}", selector(name));
-    service.add("ExecStopPost", &stop);
-    add_job_terms(&mut service, definition);
-    service.add("TimeoutStopSec", &stop_timeout(definition));
-    service.add_flags(definition, |key| !is_for_unit_section(key));
-
-    let mut about = Section::new("Unit");
-    about.add("Description", &format!("{name} schedule"));
-    let mut timer = Section::new("Timer");
-    if let Some(calendar) = &settings.schedule {
-        timer.add("OnCalendar", &calendar.0);
-    }
-    timer.add("AccuracySec", "1s");
-    let mut install = Section::new("Install");
-    install.add("WantedBy", "timers.target");
-
-    let unit = unit_section(definition, flavor);
-    ScheduleFiles {
-        service: format!("{JOB_HEADER}\n{}\n{}", unit.0, service.0),
-        timer: format!("{JOB_HEADER}\n{}\n{}\n{}", about.0, timer.0, install.0),
-    }
 }
 
 fn unit_section(definition: &Definition, flavor: &Flavor) -> Section {
@@ -181,16 +148,6 @@ fn service_section(definition: &Definition, flavor: &Flavor) -> Section {
     section
 }
 
-/// How long a job may take, and which exit codes are no failure.
-fn add_job_terms(section: &mut Section, definition: &Definition) {
-    if let Some(limit) = definition.timeout().and_then(Limit::duration) {
-        section.add("TimeoutStartSec", &format!("{}ms", limit.as_millis()));
-    }
-    for code in &definition.settings.exit_codes {
-        section.add("SuccessExitStatus", &code.to_string());
-    }
-}
-
 /// The seconds that systemd gives a stop. Podman's own grace period must run out first.
 fn stop_timeout(definition: &Definition) -> String {
     (definition.grace_seconds() * 2).max(20).to_string()
@@ -213,9 +170,20 @@ fn add_reload_and_pre_stop(section: &mut Section, definition: &Definition) {
     }
 }
 
-/// Whether a setting of `systemd_exec_flags` belongs in `[Unit]`.
-fn is_for_unit_section(key: &str) -> bool {
-    ["After", "Wants", "RequiresMountsFor"].contains(&key) || key.starts_with("StartLimit")
+/// Whether a setting of `systemd_exec_flags` belongs in `[Unit]`. Under `[Service]`, systemd would
+/// ignore it.
+pub fn is_for_unit_section(key: &str) -> bool {
+    const KEYS: &str = "\
+        After AllowIsolate Before BindsTo CollectMode Conflicts DefaultDependencies Description \
+        Documentation FailureAction FailureActionExitStatus IgnoreOnIsolate JobRunningTimeoutSec \
+        JoinsNamespaceOf OnFailure OnFailureJobMode OnSuccess OnSuccessJobMode PartOf \
+        PropagatesReloadTo PropagatesStopTo RebootArgument RefuseManualStart RefuseManualStop \
+        ReloadPropagatedFrom Requires RequiresMountsFor Requisite SourcePath StopPropagatedFrom \
+        StopWhenUnneeded SuccessAction SuccessActionExitStatus SurviveFinalKillSignal Upholds \
+        Wants WantsMountsFor";
+    let families = ["Assert", "Condition", "JobTimeout", "StartLimit"];
+    KEYS.split_whitespace().any(|known| known == key)
+        || families.iter().any(|family| key.starts_with(family))
 }
 
 /// When no container has such a name, Podman takes it for the start of some other container's ID.
@@ -233,28 +201,16 @@ fn selector(name: &str) -> String {
     }
 }
 
-/// A command of Podman's on this container and no other, whether or not it runs.
-fn on_job(command: &str, name: &str) -> String {
-    if could_be_an_id(name) {
-        return words::shell(&by_id("ps -a", command, name));
-    }
-    format!("{PODMAN} {command} {name}")
-}
-
-/// A script that finds a container's ID with `listing`, and runs a command of Podman's on that.
-fn by_id(listing: &str, command: &str, name: &str) -> String {
-    let filter = words::name_filter(name);
-    format!(
-        "id=$({PODMAN} {listing} -q --no-trunc --filter '{filter}'); \
-         exec {PODMAN} {command} \"${{id:?}}\" \"$@\""
-    )
-}
-
 /// A command of Podman's that takes no filter, on this container and no other.
 fn on_container(command: &str, name: &str, arguments: &[String]) -> String {
     let mut line = format!("{PODMAN} {command} {name}");
     if could_be_an_id(name) {
-        line = format!("{} sh", words::shell(&by_id("ps", command, name)));
+        let filter = words::name_filter(name);
+        let script = format!(
+            "id=$({PODMAN} ps -q --no-trunc --filter '{filter}'); \
+             exec {PODMAN} {command} \"${{id:?}}\" \"$@\""
+        );
+        line = format!("{} sh", words::shell(&script));
     }
     if arguments.is_empty() {
         return line;

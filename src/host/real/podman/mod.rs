@@ -30,7 +30,7 @@ use crate::host::{Error, Result};
 pub struct Podman {
     api: podman_api::Podman,
     http: http::Client,
-    program: program::Program,
+    pub program: program::Program,
     call_timeout: Duration,
     pull_timeout: Duration,
     /// Where Podman keeps images and containers, once an answer has shown that.

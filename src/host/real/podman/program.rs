@@ -36,10 +36,25 @@ const PULL_VARIABLES: [&str; 10] = [
     "NO_PROXY",
 ];
 
+/// The variables that say which storage or which machine `podman` works on. It must be the one that
+/// the service works on, so these are taken from systemd and never from the caller.
+const STORAGE_VARIABLES: [&str; 8] = [
+    "CONTAINERS_CONF",
+    "CONTAINERS_CONF_OVERRIDE",
+    "CONTAINERS_STORAGE_CONF",
+    "CONTAINER_CONNECTION",
+    "CONTAINER_HOST",
+    "STORAGE_DRIVER",
+    "STORAGE_OPTS",
+    "XDG_DATA_HOME",
+];
+
 /// Runs `podman` on the node that the socket serves.
 pub struct Program {
     socket: PathBuf,
     is_sandboxed: bool,
+    /// The variables that systemd gives to Podman's service, as `NAME=VALUE`.
+    pub service_environment: Vec<String>,
 }
 
 impl Program {
@@ -48,6 +63,7 @@ impl Program {
         Self {
             socket: access.podman_socket.clone(),
             is_sandboxed: access.is_sandboxed,
+            service_environment: Vec::new(),
         }
     }
 
@@ -107,6 +123,13 @@ impl Program {
         } else {
             Command::from(in_realm("podman"))
         };
+        for name in STORAGE_VARIABLES {
+            let mut pairs = self.service_environment.iter();
+            match pairs.find_map(|pair| pair.strip_prefix(name)?.strip_prefix('=')) {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
         if let Some(path) = authfile {
             command.env(AUTH_FILE_VARIABLE, path);
         }

@@ -155,6 +155,11 @@ impl Bus {
         self.property(MANAGER_PATH, MANAGER, "SystemState").await
     }
 
+    /// The variables that it gives to every unit.
+    pub async fn environment(&self) -> Result<Vec<String>> {
+        self.property(MANAGER_PATH, MANAGER, "Environment").await
+    }
+
     /// The directories in which it looks for units.
     pub async fn unit_path(&self) -> Result<Vec<String>> {
         self.property(MANAGER_PATH, MANAGER, "UnitPath").await

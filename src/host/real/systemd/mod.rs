@@ -6,14 +6,15 @@ mod files;
 mod jobs;
 mod pending;
 mod read;
+mod timers;
 mod write;
 
 use std::path::Path;
-use std::time::Duration;
 
 use tokio::sync::Mutex;
 
 use crate::host::error::optional;
+use crate::host::real::Access;
 use crate::host::unit::UnitState;
 use crate::host::{Error, Result};
 use crate::spec::realm::realm;
@@ -28,18 +29,20 @@ pub struct Systemd {
     pending: PendingReload,
     /// Held during a reload. One takes a third of a second, so callers share it where they can.
     reloading: Mutex<()>,
+    /// The flags with which a unit has this program reach the same node and state.
+    own_flags: Vec<String>,
 }
 
 impl Systemd {
     /// Fails, with the remedy, if there is no systemd, or it would not find our units.
-    pub async fn connect(call_timeout: Duration) -> Result<Self> {
+    pub async fn connect(access: &Access) -> Result<Self> {
         if !Path::new(&realm().systemd_runtime_dir).is_dir() {
             return Err(Error::new(
                 "this machine does not run systemd: use a node that does \
                  (`validate` and `show` need none)",
             ));
         }
-        let bus = Bus::connect(realm().user_bus(), call_timeout).await?;
+        let bus = Bus::connect(realm().user_bus(), access.call_timeout).await?;
         let unit_dir = &realm().unit_dir;
         if realm().is_rootless() && !bus.unit_path().await?.contains(unit_dir) {
             return Err(Error::new(format!(
@@ -52,6 +55,7 @@ impl Systemd {
             jobs: Jobs::default(),
             pending: PendingReload::new(Path::new(&realm().runtime_dir)),
             reloading: Mutex::new(()),
+            own_flags: access.flags(),
         })
     }
 
@@ -62,6 +66,11 @@ impl Systemd {
         optional(self.bus.reset_failed("podman.socket").await)?;
         let socket = "podman.socket";
         self.jobs.run(&self.bus, JobKind::Restart, socket).await
+    }
+
+    /// The variables that every unit gets, Podman's service among them, as `NAME=VALUE`.
+    pub async fn environment(&self) -> Result<Vec<String>> {
+        self.bus.environment().await
     }
 
     /// Whether the latest run of Podman's service has ended badly, or its socket has given up.

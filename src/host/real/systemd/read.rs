@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
 
-use super::{Systemd, allowance, files};
+use super::{Systemd, allowance, files, timers};
 use crate::compat::flavor::{FLAVORS, is_container_unit};
 use crate::compat::shutdown_units::HostUnit;
 use crate::host::Result;
@@ -143,6 +143,10 @@ impl Init for Systemd {
         Ok(microseconds.and_then(DateTime::from_timestamp_micros))
     }
 
+    fn first_due(&self, unit: &str, calendar: &str, since: DateTime<Utc>) -> Option<DateTime<Utc>> {
+        timers::first_due(unit, calendar, since)
+    }
+
     async fn may_start(&self, unit: &str) -> Result<bool> {
         if !self.state(unit).await?.is_down() {
             return Ok(true);
@@ -162,9 +166,19 @@ impl Init for Systemd {
 
     async fn dependants(&self, unit: &str) -> Result<BTreeMap<String, UnitState>> {
         let mut names = Vec::new();
-        for property in ["ConsistsOf", "RequiredBy", "BoundBy"] {
+        for property in ["ConsistsOf", "RequiredBy", "RequisiteOf", "BoundBy"] {
             let more: Vec<String> = self.bus.unit_property(unit, property).await?;
             names.extend(more);
+        }
+        // systemd has this dependency from version 249 on.
+        match self
+            .bus
+            .unit_property::<Vec<String>>(unit, "PropagatesStopTo")
+            .await
+        {
+            Ok(more) => names.extend(more),
+            Err(error) if error.is_transient() => return Err(error),
+            Err(_) => {}
         }
         let listed = self.bus.list(&names).await?.into_iter();
         Ok(listed.map(|found| (found.name, found.state)).collect())

@@ -28,13 +28,17 @@ type Links = Vec<(String, String, String)>;
 
 impl Systemd {
     /// `stale` is the loaded unit whose definition this alters.
-    fn change_files(&self, stale: Option<&str>, change: impl FnOnce() -> Result<()>) -> Result<()> {
+    pub(super) fn change_files(
+        &self,
+        stale: Option<&str>,
+        change: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
         self.pending.record(stale, change)?;
         failpoint::passed();
         Ok(())
     }
 
-    fn write_file(&self, path: &Path, text: &str, stale: Option<&str>) -> Result<()> {
+    pub(super) fn write_file(&self, path: &Path, text: &str, stale: Option<&str>) -> Result<()> {
         tracing::debug!("write {}", path.display());
         self.change_files(stale, || {
             atomic::create_dirs(atomic::parent_of(path), realm().dir_mode)?;
@@ -123,7 +127,7 @@ impl Systemd {
     }
 
     /// Disables a unit and deletes its file. A mask is no file, and stays.
-    async fn delete(&self, unit: &str) -> Result<()> {
+    pub(super) async fn delete(&self, unit: &str) -> Result<()> {
         let path = files::path(unit);
         if path.is_file() {
             self.disable(unit).await?;
@@ -156,7 +160,7 @@ impl Systemd {
 }
 
 /// Has a target start one of our units.
-fn link_into(target: &str, unit: &str) -> Result<()> {
+pub(super) fn link_into(target: &str, unit: &str) -> Result<()> {
     let dir = PathBuf::from(realm().wants_dir(target));
     atomic::create_dirs(&dir, realm().dir_mode)?;
     atomic::link(&files::path(unit), &dir.join(unit))
@@ -269,18 +273,14 @@ impl InitWriter for Systemd {
     }
 
     async fn write_schedule(&self, unit: &str, texts: &ScheduleFiles) -> Result<()> {
-        // A timer that stayed started would count from its last run, and might go off at once.
-        let timer = timer_of(unit);
-        self.stop(&timer).await?;
-        self.write_file(&files::path(unit), &texts.service, Some(unit))?;
-        self.write_file(&files::path(&timer), &texts.timer, Some(&timer))?;
-        self.enable(&timer).await?;
-        self.start_own(&timer).await
+        self.stop(&timer_of(unit)).await?;
+        self.write_schedule_files(unit, texts)?;
+        self.start_timer(unit).await
     }
 
     async fn switch_timer(&self, unit: &str, is_on: bool) -> Result<()> {
         if is_on {
-            return self.start(&timer_of(unit)).await;
+            return self.start_timer(unit).await;
         }
         self.stop(&timer_of(unit)).await
     }
@@ -292,8 +292,7 @@ impl InitWriter for Systemd {
     async fn remove_unit(&self, unit: &str) -> Result<()> {
         let found = files::read(unit)?;
         if found.schedule.is_some() {
-            self.stop(&timer_of(unit)).await?;
-            self.delete(&timer_of(unit)).await?;
+            self.remove_timer(unit).await?;
         }
         self.stop_alone(unit).await?;
         if found.socket.is_some() {
