@@ -194,3 +194,70 @@ fn sockets_are_for_services_and_take_no_port_twice() {
     let lines = "ListenStream=53\nListenDatagram=53\nListenStream=/run/a%%\n";
     assert!(shown.contains(lines), "{shown}");
 }
+
+#[test]
+fn options_may_have_any_ending_of_a_definition_but_only_one() {
+    let files = Files::new(&[
+        (".container-manage.yaml", "flavor: plain"),
+        ("a.yml", SERVICE),
+    ]);
+    let shown = files.run("show", &["--json"]).json();
+    assert_eq!(shown["containers"][0]["unit_name"], "container-a.service");
+    files.write(".container_manage.json", "{}");
+    files.run("show", &[]).assert_says(2, "keep one of the two");
+}
+
+#[test]
+fn no_step_is_passed_over_in_silence() {
+    let files = Files::new(&[
+        ("step_1/a.yml", SERVICE),
+        ("Step_3/b.yml", SERVICE),
+        ("step-4/c.yml", SERVICE),
+        ("step_5", "a file"),
+        ("steps.old/d.yml", SERVICE),
+    ]);
+    let output = files.run("validate", &[]);
+    for name in ["Step_3", "step-4", "step_5"] {
+        output.assert_says(0, &format!("{name}: this is no step"));
+    }
+    assert!(!output.stderr.contains("steps.old"));
+    std::os::unix::fs::symlink("/gone", files.path().join("step_2")).unwrap();
+    let output = files.run("validate", &[]);
+    output.assert_says(2, "step_2: cannot read this directory");
+}
+
+#[test]
+fn a_key_without_effect_is_named() {
+    for (keys, said) in [
+        (
+            "pre_stop_exec: x",
+            "a job, which has no unit, ignores `pre_stop_exec`",
+        ),
+        (
+            "schedule: daily\npart_of: [a]",
+            "a scheduled job ignores `part_of`",
+        ),
+        (
+            "restart: always\nexit_codes: 1",
+            "a service ignores `exit_codes`",
+        ),
+        (
+            "net: none\nports: ['80:80']",
+            "`ports` has no effect without a network",
+        ),
+        (
+            "net: host\nip: 10.0.0.1",
+            "`ip` has no effect with this `net`",
+        ),
+        (
+            "init_path: /init",
+            "`init_path` has no effect without `init`",
+        ),
+    ] {
+        let files = Files::new(&[("a.yml", &format!("image: a\n{keys}"))]);
+        files.run("validate", &["--strict"]).assert_says(2, said);
+    }
+    let accepted = "image: a\nnet: host\nports: ['80:80']\nlog_tag: a\nmem_swappiness: 0";
+    let files = Files::new(&[("a.yml", accepted)]);
+    files.run("validate", &["--strict"]).assert_says(0, "Valid");
+}

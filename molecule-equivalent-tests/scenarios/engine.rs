@@ -10,6 +10,9 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(the_daemon_rests_without_events),
     scenario!(a_failure_gives_its_real_cause).quick_on(Trixie),
     scenario!(a_crashing_podman_service_is_named),
+    scenario!(a_hosts_daemon_keeps_its_pid_file),
+    scenario!(the_images_probe_gets_our_times_and_its_entrypoint_can_go),
+    scenario!(a_podman_that_is_too_old_is_refused_by_name).only_on(Bookworm),
 ];
 
 fn a_damaged_image_and_a_manifest_list_disturb_nothing(node: &Node) {
@@ -146,4 +149,73 @@ fn a_crashing_podman_service_is_named(node: &Node) {
         assert_contains(&said, "podman.service fails whenever it starts");
         assert_contains(&said, "containers.conf");
     }
+}
+
+fn a_hosts_daemon_keeps_its_pid_file(node: &Node) {
+    node.sh(
+        "printf '[Service]\\nType=forking\\nExecStart=sh -c \"%s\"\\n' \\
+                 'sleep infinity & echo $! >/run/web.pid' >$UNITS/test-web.service
+             systemctl start test-web",
+    );
+    let pid = node.sh("cat /run/web.pid");
+    node.define("web", version(1, json!({})));
+    let report = node.apply("").is(1, "web:create:failed");
+    assert_contains(report.entry("web")["error"].to_string(), "test-web.service");
+    node.apply("--flavor plain").is(0, "web:create");
+    node.sh("systemctl restart container-web");
+    assert_eq!(node.sh("cat /run/web.pid; rm /run/web.pid"), pid);
+}
+
+fn the_images_probe_gets_our_times_and_its_entrypoint_can_go(node: &Node) {
+    node.sh("podman create -q --name base localhost/lab:1 true
+             podman commit -q --format docker -c 'HEALTHCHECK --retries=7 CMD true' \\
+                 -c 'ENTRYPOINT [\"/bin/false\"]' base localhost/probed
+             podman rm base");
+    for entrypoint in [json!(""), json!([])] {
+        let more = json!({
+            "image": "localhost/probed",
+            "entrypoint": entrypoint,
+            "healthcheck_interval": "5s",
+        });
+        node.define("web", service("", more));
+        node.converge();
+        node.assert_running("web");
+    }
+    let probe = node.inspect("web")["Config"]["Healthcheck"].take();
+    assert_eq!(probe["Interval"], 5_000_000_000u64);
+    assert_eq!(probe["Retries"], 7);
+}
+
+fn a_podman_that_is_too_old_is_refused_by_name(node: &Node) {
+    node.define("first", job("touch /lab/ran", json!({})));
+    node.define("step_2/web", version(1, json!({"hosts_file": "none"})));
+    node.define(
+        "step_2/back",
+        json!({"kind": "network", "dns": ["10.0.0.53"]}),
+    );
+    let report = node.apply("");
+    assert_eq!(report.code, 1);
+    assert_contains(
+        report.json.to_string(),
+        "needs Podman 4.4; this node has 4.3",
+    );
+    node.undefine("step_2/back");
+    assert_contains(
+        node.apply("").json.to_string(),
+        "`hosts_file` needs Podman 5.3",
+    );
+
+    node.write(
+        "old.py",
+        "import http.server, socketserver
+class Old(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.wfile.write(b'HTTP/1.0 200 OK\\r\\nLibpod-API-Version: 3.0.1\\r\\n\\r\\n')
+socketserver.UnixStreamServer('/lab/old.sock', Old).serve_forever()",
+    );
+    node.sh("systemd-run -q --unit test-old python3 /lab/old.py; await test -S old.sock");
+    let report = node.apply("--podman-socket /lab/old.sock");
+    assert_eq!(report.code, 1);
+    assert_contains(report.json["errors"].to_string(), "Podman 3.0 is too old");
+    node.sh("test ! -e ran");
 }

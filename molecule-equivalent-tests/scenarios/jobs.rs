@@ -12,6 +12,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(an_exec_that_overruns_is_never_run_twice).quick_on(Bookworm),
     scenario!(orders_are_barriers_and_concurrency_is_bounded).quick_on(Trixie),
     scenario!(a_timeout_of_zero_is_refused_or_is_no_limit).quick_on(Bookworm),
+    scenario!(an_exec_that_has_moved_waits_for_its_running_copy),
 ];
 
 fn a_failed_job_stops_later_orders_and_is_not_converged(node: &Node) {
@@ -217,4 +218,22 @@ fn a_timeout_of_zero_is_refused_or_is_no_limit(node: &Node) {
         report.is(0, "job:run");
         node.sh("test -e finished");
     }
+}
+
+fn an_exec_that_has_moved_waits_for_its_running_copy(node: &Node) {
+    node.define("web", version(1, json!({})));
+    let script =
+        "echo start >>/lab/log; until [ -e /lab/go ]; do sleep 0.1; done; echo end >>/lab/log";
+    let exec = json!({"action": "exec", "start_order": 1, "command": ["web", "sh", "-c", script]});
+    node.define("slow", exec.clone());
+    assert_eq!(node.apply("--exec-timeout 1s").code, 1);
+    node.undefine("slow");
+    node.define("step_2/slow", exec);
+    assert_eq!(node.apply("--exec-timeout 1s").code, 1);
+    assert_eq!(node.sh("cat log; touch go"), "start");
+
+    node.converge().is(0, "slow:exec");
+    assert_eq!(node.sh("xargs <log"), "start end start end");
+    node.converge().is(0, "");
+    assert_eq!(node.sh("ls $STATE/entries | grep -c slow"), "1");
 }

@@ -11,6 +11,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_service_moves_between_steps_without_a_restart).quick_on(Bookworm),
     scenario!(a_name_is_never_taken_for_the_start_of_an_id).quick_on(Bookworm),
     scenario!(a_masked_or_outranked_unit_is_reported).quick_on(Trixie),
+    scenario!(a_take_over_swaps_a_stranger_with_what_it_requires),
 ];
 
 fn strangers_are_never_touched_and_a_wanted_name_is_a_conflict(node: &Node) {
@@ -217,4 +218,24 @@ fn what_an_empty_or_vanished_step_leaves_is_pointed_out(node: &Node) {
         node.sh("container-manage status"),
         "1 of 1 service running.",
     );
+}
+
+fn a_take_over_swaps_a_stranger_with_what_it_requires(node: &Node) {
+    node.sh("podman run -d --init --net none --name store localhost/lab:1 sleep 9999
+             podman run -d --init --net none --name app --requires store localhost/lab:1 sleep 9999");
+    let ids = || [node.id_of("store"), node.id_of("app")];
+    let before = ids();
+    node.define("store", version(1, json!({})));
+    let report = node.apply("--take-over").is(1, "store:conflict:failed");
+    assert_contains(report.entry("store").to_string(), "whenever app starts");
+
+    node.define("app", service("exit 1", json!({"after": ["store"]})));
+    assert_eq!(node.apply("--take-over --settle 2s").code, 1);
+    node.assert_only("app store", "");
+    node.assert_running("app store");
+    assert_eq!(ids(), before);
+
+    node.define("app", version(1, json!({"after": ["store"]})));
+    node.apply("--take-over").is(0, "app:replace store:replace");
+    node.assert_only("app store", "app store");
 }

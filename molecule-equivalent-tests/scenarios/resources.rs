@@ -10,6 +10,9 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_rollback_restores_a_secret_and_a_file).quick(),
     scenario!(the_daemon_follows_and_heals_resources),
     scenario!(what_exists_is_used_and_a_volume_is_kept),
+    scenario!(a_network_goes_back_with_what_no_key_says)
+        .only_on(Trixie)
+        .root_only(),
 ];
 
 /// A network in 10.N.0.0/24, and a service whose fixed address is in 10.M.0.0/24.
@@ -229,4 +232,21 @@ fn what_exists_is_used_and_a_volume_is_kept(node: &Node) {
     let report = node.apply("--allow-empty").is(0, "dbms:remove");
     assert_contains(&report.json["warnings"], "the volume db-data is kept");
     node.sh("podman network exists lan; podman secret inspect token; podman volume exists db-data");
+}
+
+fn a_network_goes_back_with_what_no_key_says(node: &Node) {
+    node.sh(
+        "podman network create --subnet 10.77.0.0/24 --interface-name br-back \\
+                 --route 10.99.0.0/16,10.77.0.9 back",
+    );
+    let network =
+        || node.sh("podman network inspect back | jq '.[0] | del(.id, .created, .containers)'");
+    let before = network();
+    let script = "ip addr | grep -q 10.77.0 || exit 1";
+    node.define("web", service(script, json!({"net": "back"})));
+    node.converge();
+    node.define("back", json!({"kind": "network", "subnet": "10.78.0.0/24"}));
+    assert_eq!(node.apply("--take-over --settle 2s").code, 1);
+    assert_eq!(network(), before);
+    node.assert_running("web");
 }

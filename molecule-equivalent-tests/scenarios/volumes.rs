@@ -7,6 +7,8 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(one_outlives_a_job_that_removes_itself),
     scenario!(one_outlives_podman_rm).quick(),
     scenario!(a_removed_job_does_not_add_one_for_each_run).quick_on(Bookworm),
+    scenario!(one_returns_with_its_file),
+    scenario!(automatic_ids_stay_with_their_volume).root_only(),
 ];
 
 /// The name of the only volume that a container mounts.
@@ -69,4 +71,53 @@ fn a_removed_job_does_not_add_one_for_each_run(node: &Node) {
         node.converge().is(0, "job:run");
     }
     assert_eq!(node.sh("podman volume ls -q | wc -l"), after_one_run);
+}
+
+fn one_returns_with_its_file(node: &Node) {
+    let dbms = || node.define("dbms", service("", json!({"volumes": ["/data"]})));
+    dbms();
+    node.define("other", version(1, json!({})));
+    node.converge();
+    node.sh("podman exec dbms touch /data/row");
+    let volume = node.inspect("dbms")["Mounts"][0]["Name"].take();
+    node.undefine("dbms");
+    let report = node.converge().is(0, "dbms:remove");
+    assert_contains(
+        report.json["warnings"].to_string(),
+        volume.as_str().unwrap(),
+    );
+    node.converge().is(0, "");
+
+    dbms();
+    node.converge().is(0, "dbms:create");
+    assert_eq!(node.sh("podman exec dbms ls /data"), "row");
+    assert_eq!(node.sh("ls $STATE/volumes"), "");
+}
+
+fn automatic_ids_stay_with_their_volume(node: &Node) {
+    node.never_reuse();
+    node.sh("echo containers:2000000:1000000 | tee -a /etc/subuid >>/etc/subgid");
+    // A nested node starts a container with a user namespace only if that is privileged.
+    let define = |number, userns: &str, volume: &str| {
+        let more =
+            json!({"userns": userns, "privileged": true, "net": "none", "volumes": [volume]});
+        node.define("web", version(number, more));
+    };
+    let write = || node.sh("podman exec web sh -c 'echo row >>/data/rows; wc -l </data/rows'");
+    define(1, "auto", "rows:/data");
+    node.converge();
+    write();
+    define(2, "auto", "rows:/data");
+    node.converge().is(0, "web:replace");
+    assert_eq!(write(), "2");
+    node.sh("systemctl stop tripleo_web; podman rm web");
+    node.converge().is(0, "web:create");
+    assert_eq!(write(), "3");
+
+    define(2, "auto:size=4096", "rows:/data");
+    let report = node.apply("").is(1, "web:replace:failed");
+    assert_contains(report.entry("web")["error"].to_string(), "`U`");
+    define(2, "auto:size=4096", "rows:/data:U");
+    node.converge().is(0, "web:replace");
+    assert_eq!(write(), "4");
 }

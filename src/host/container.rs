@@ -8,6 +8,7 @@ use serde::Serialize;
 use crate::compat::flavor::Flavor;
 use crate::spec::fingerprint;
 use crate::spec::names::{self, label};
+use crate::spec::realm::realm;
 use crate::spec::settings::{Findings, Settings};
 use crate::syntax::literal;
 
@@ -82,6 +83,7 @@ pub struct Labels {
     pub took_over: Option<String>,
     /// The copies of secrets that it needs in order to start.
     pub copies: Vec<String>,
+    pub pid_file: Option<String>,
     /// The unit that runs a stranger, such as a Quadlet file's.
     pub unit: Option<String>,
 }
@@ -141,6 +143,7 @@ impl Labels {
             config_dir: labels.remove(label::CONFIG_DIR),
             config_hash,
             took_over: labels.remove(label::TOOK_OVER),
+            pid_file: labels.remove(label::PID_FILE),
             unit: None,
         }
     }
@@ -206,6 +209,12 @@ impl Container {
     /// Its name without a twin's ending.
     pub fn base_name(&self) -> &str {
         names::base_name(&self.name)
+    }
+
+    /// Where its conmon writes its process ID, which was settled when it was created.
+    pub fn pid_file(&self) -> String {
+        let named = self.labels.pid_file.clone();
+        named.unwrap_or_else(|| realm().bare_pid_file(self.base_name()))
     }
 
     /// Its definition, if its labels hold the whole of it.

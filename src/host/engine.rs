@@ -11,7 +11,8 @@ use chrono::{DateTime, Utc};
 use super::container::Container;
 use super::error::{Error, Result};
 use super::resource::Existing;
-use crate::spec::blueprint::{Blueprint, Volumes};
+use super::version::Version;
+use crate::spec::blueprint::{Blueprint, IdMaps, Volumes};
 use crate::spec::resource::{Resource, ResourceId, ResourceKind};
 use crate::spec::revision::Variables;
 use crate::spec::settings::Settings;
@@ -20,6 +21,9 @@ use crate::spec::values::Payload;
 /// What can be asked of the engine without changing anything. Every call has a deadline.
 #[async_trait(?Send)]
 pub trait Engine {
+    /// The engine's version. After any other call, this takes none.
+    async fn version(&self) -> Result<Version>;
+
     /// Every container.
     async fn containers(&self) -> Result<Vec<Container>>;
 
@@ -49,9 +53,8 @@ pub trait Engine {
     /// Whether there is a network with this name.
     async fn has_network(&self, name: &str) -> Result<bool>;
 
-    /// How a container made from these settings would differ from what the engine's own command
-    /// line makes of them, as warnings.
-    async fn caveats(&self, settings: &Settings) -> Result<Vec<String>>;
+    /// How our containers differ from those of the engine's own command line, as warnings.
+    async fn caveats(&self) -> Result<Vec<String>>;
 
     /// The end of what a container has printed since a time.
     async fn logs(&self, id: &str, since: DateTime<Utc>) -> Result<String>;
@@ -175,8 +178,10 @@ pub struct Details {
     pub last_probe: Option<ExecResult>,
     /// The seconds between its stop signal and SIGKILL.
     pub stop_timeout: u64,
-    /// The IDs of the containers whose namespaces it is in.
+    /// The IDs of the containers whose namespaces it is in, or that it requires.
     pub owners: Vec<String>,
+    /// The host's IDs for its users and groups, if it has a user namespace.
+    pub id_maps: Option<IdMaps>,
     /// In bytes.
     pub memory_limit: Option<i64>,
     /// Why the runtime could not start it, where the engine records that.

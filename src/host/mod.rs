@@ -21,6 +21,7 @@ pub mod real;
 pub mod resource;
 pub mod store;
 pub mod unit;
+pub mod version;
 
 pub use error::{Error, ErrorKind, Result};
 pub use poll::Poll;

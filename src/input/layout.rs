@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::diagnostic::Diagnostics;
-use super::options_file::{FILE_NAME, numbered};
+use super::options_file::{files_in, numbered};
 use super::selection::Selection;
 use crate::spec::quadlet::{Form, entry_name};
 use crate::spec::secrets::printable;
@@ -33,6 +33,8 @@ pub struct Directory {
     pub other_quadlets: Vec<PathBuf>,
     /// The `step_N` directories within it, by number.
     steps: Vec<PathBuf>,
+    /// What it holds that looks like a step, and is none.
+    near_steps: Vec<PathBuf>,
 }
 
 /// The steps to apply, and the steps beside them.
@@ -95,8 +97,11 @@ impl Directory {
         };
         for entry in path.read_dir()? {
             let path = entry?.path();
-            if step_number(&path).is_some() && path.is_dir() {
+            // A link that leads nowhere counts, and is then reported as unreadable.
+            if step_number(&path).is_some() && !path.is_file() {
                 directory.steps.push(path);
+            } else if resembles_step(&path) {
+                directory.near_steps.push(path);
             } else if let Some(name) = definition_name(&path) {
                 directory.files.entry(name).or_default().push(path);
             } else if Form::split(&entry_file_name(&path)).is_some() && !path.is_dir() {
@@ -115,6 +120,14 @@ impl Directory {
             .sort_by_cached_key(|path| (step_number(path), path.clone()));
         Ok(directory)
     }
+}
+
+/// Whether a name is `step_N` but for its case or its separator, as `Step_3` and `step-3` are.
+fn resembles_step(path: &Path) -> bool {
+    let name = entry_file_name(path).to_ascii_lowercase();
+    let number = name.trim().strip_prefix("step").unwrap_or_default();
+    let number = number.trim_start_matches(['s', '_', '-', ' ', '.']);
+    number.parse::<u32>().is_ok()
 }
 
 /// A path's last part, as text.
@@ -198,6 +211,10 @@ impl Layout {
         let top = Directory::read(&selection.dir, selection)?;
         let names_one_step =
             selection.config_id.is_some() && (selection.compat || !top.files.is_empty());
+        for path in top.near_steps.iter().filter(|_| !names_one_step) {
+            let remedy = "a step is a directory whose name is `step_` and a number, as in step_3";
+            diagnostics.warning(path, "this is no step, and is not applied", remedy);
+        }
         if top.steps.is_empty() || names_one_step {
             return Ok(Self {
                 beside: read_siblings(selection, &top)?,
@@ -245,11 +262,9 @@ fn check_tree(selection: &Selection, top: &Directory, diagnostics: &mut Diagnost
         let message = "a file beside step_N directories is not applied";
         diagnostics.warning(path, message, "move it into a step");
     }
-    for path in top.steps.iter().map(|step| step.join(FILE_NAME)) {
-        if path.exists() {
-            let message = "the steps of a tree share their options, so these would not count";
-            diagnostics.error(&path, message, "move them up, beside the steps");
-        }
+    for path in top.steps.iter().flat_map(|step| files_in(step)) {
+        let message = "the steps of a tree share their options, so these would not count";
+        diagnostics.error(&path, message, "move them up, beside the steps");
     }
     for pair in top.steps.windows(2) {
         if step_number(&pair[0]) == step_number(&pair[1]) {

@@ -9,6 +9,7 @@ mod boot_order;
 mod compose;
 pub mod diagnostic;
 pub mod excerpt;
+mod idle_keys;
 mod layout;
 mod links;
 mod load;

@@ -8,8 +8,16 @@ use super::source::Source;
 use crate::spec::step::step_number;
 use crate::syntax::{Member, Problem};
 
-/// Its name. The dot keeps it from being a definition.
-pub(super) const FILE_NAME: &str = ".container-manage.yml";
+/// The files of options in a directory. The dot keeps one from being a definition, and it may have
+/// any ending that a definition may.
+pub(super) fn files_in(dir: &Path) -> Vec<PathBuf> {
+    let mut found = Vec::new();
+    for stem in [".container-manage", ".container_manage"] {
+        let paths = ["yml", "yaml", "json"].map(|ending| dir.join(format!("{stem}.{ending}")));
+        found.extend(paths.into_iter().filter(|it| it.symlink_metadata().is_ok()));
+    }
+    found
+}
 
 /// A directory's options, parsed and not yet understood.
 pub struct OptionsFile {
@@ -20,15 +28,22 @@ pub struct OptionsFile {
 impl OptionsFile {
     /// Reads the options of a directory, if it has any. A `step_N` without its own has its tree's.
     pub fn read(dir: &Path) -> Result<Option<Self>, Vec<Diagnostic>> {
-        let mut candidates = vec![dir.join(FILE_NAME)];
-        if let Some(step) = numbered(dir) {
-            candidates.push(step.with_file_name(FILE_NAME));
+        let mut paths = files_in(dir);
+        if let Some(tree) = numbered(dir).as_deref().and_then(Path::parent)
+            && paths.is_empty()
+        {
+            paths = files_in(tree);
         }
-        let mut candidates = candidates.into_iter();
-        let Some(path) = candidates.find(|path| path.symlink_metadata().is_ok()) else {
-            return Ok(None);
-        };
         let mut diagnostics = Diagnostics::default();
+        let path = match &paths[..] {
+            [] => return Ok(None),
+            [only] => only.clone(),
+            [first, second, ..] => {
+                let message = format!("{} has this directory's options too", first.display());
+                diagnostics.error(second, message, "keep one of the two files");
+                return Err(diagnostics.into_vec());
+            }
+        };
         let Some(source) = Source::read_even_if_empty(&path, &mut diagnostics) else {
             return Err(diagnostics.into_vec());
         };

@@ -14,7 +14,7 @@ use super::rules::{self, Positions};
 use super::safe_words::SafeWords;
 use super::selection::Selection;
 use super::source::Source;
-use super::{compose, resources, rootless};
+use super::{compose, idle_keys, resources, rootless};
 use crate::compat::flavor::DAEMON_UNIT;
 use crate::host::generator::Generator;
 use crate::spec::definition::{Definition, Kind};
@@ -264,6 +264,7 @@ impl<'a> Reader<'a> {
             findings.errors.push(problem);
         } else {
             rules::check(&definition, &source.tree, &mut findings);
+            idle_keys::check(&definition, &source.tree, self.generator, &mut findings);
             compose::advise(&definition, &source.tree, step, &mut findings);
         }
         rootless::check(&definition, &source.tree, &mut findings);

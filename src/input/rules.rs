@@ -6,9 +6,8 @@ use std::path::Path;
 use super::links::Mistake;
 use crate::spec::copies::FILE_PREFIX;
 use crate::spec::definition::{Definition, Kind};
-use crate::spec::keys::KEYS;
 use crate::spec::names::{NEW_TWIN, OLD_TWIN, label};
-use crate::spec::settings::{Effect, Findings, Key, Settings};
+use crate::spec::settings::{Findings, Key, Settings};
 use crate::spec::step::is_inline;
 use crate::spec::values::{Network, Origin, Pairs, Payload, RunPolicy, Scalar, Size, is_name};
 use crate::syntax::{Node, Problem};
@@ -75,7 +74,6 @@ pub fn check(definition: &Definition, tree: &Node, findings: &mut Findings) {
     rules.check_mounts();
     rules.check_schedule();
     rules.check_healthcheck();
-    rules.warn_of_keys_that_an_exec_ignores();
     rules.warn_of_templates();
 }
 
@@ -259,19 +257,6 @@ impl Rules<'_> {
         if self.settings.no_healthcheck {
             let message = "`no_healthcheck` contradicts `healthcheck`";
             self.error("no_healthcheck", message, "keep one");
-        }
-    }
-
-    fn warn_of_keys_that_an_exec_ignores(&mut self) {
-        if self.definition.kind() != Kind::Exec {
-            return;
-        }
-        for key in KEYS {
-            if key.effect == Effect::Container && key.is_set(self.settings) {
-                let message = format!("an exec ignores `{}`", key.name);
-                let problem = Problem::new(self.positions.of(key.name), message, "remove it");
-                self.findings.warnings.push(problem);
-            }
         }
     }
 

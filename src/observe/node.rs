@@ -34,6 +34,7 @@ pub async fn observe(host: &Host, steps: &[Step]) -> Result<Snapshot> {
     )?;
     listing.replace_in(&mut snapshot);
     snapshot.images = images;
+    snapshot.podman = Some(host.engine.version().await?);
     snapshot.allowance = host.init.allowance().await?;
     let quadlets = quadlet::in_play(steps, &snapshot);
     // A rollback pins an image only if its name has moved.
@@ -47,6 +48,7 @@ pub async fn observe(host: &Host, steps: &[Step]) -> Result<Snapshot> {
     account_for_stagings(host, &mut snapshot).await?;
     inspect_jobs_on_call(host, steps, &mut snapshot).await?;
     find_retired_units(host, steps, &mut snapshot).await?;
+    find_requirements(host, steps, &mut snapshot).await?;
     let kinds = kinds_in_play(steps, &snapshot).into_iter();
     let listings = try_join_all(kinds.map(|kind| host.engine.resources(kind))).await?;
     for found in listings.into_iter().flatten() {
@@ -119,6 +121,33 @@ async fn find_retired_units(host: &Host, steps: &[Step], snapshot: &mut Snapshot
         {
             snapshot.retired_units.insert(unit.clone());
         }
+    }
+    Ok(())
+}
+
+/// Only an inspection tells what a stranger requires, so this is asked only for a take-over.
+async fn find_requirements(host: &Host, steps: &[Step], snapshot: &mut Snapshot) -> Result<()> {
+    let mut strangers = Vec::from_iter(snapshot.containers.values());
+    strangers.retain(|container| container.labels.flavor.is_none());
+    let is_taken_over = |stranger: &&Container| {
+        let mut taking = steps.iter().filter(|step| step.options.take_over);
+        taking.any(|step| {
+            step.definition(&stranger.name)
+                .is_some_and(Definition::is_container)
+        })
+    };
+    if !strangers.iter().any(is_taken_over) {
+        return Ok(());
+    }
+    for stranger in &strangers {
+        let Some(details) = host.engine.inspect(&stranger.id).await? else {
+            continue;
+        };
+        let required = strangers
+            .iter()
+            .filter(|it| details.owners.contains(&it.id));
+        let names = required.map(|container| container.name.clone()).collect();
+        snapshot.requirements.insert(stranger.name.clone(), names);
     }
     Ok(())
 }

@@ -14,7 +14,8 @@ use crate::host::allowance::Allowance;
 use crate::host::container::Container;
 use crate::host::resource::Existing;
 use crate::host::unit::Unit;
-use crate::spec::blueprint::Volumes;
+use crate::host::version::Version;
+use crate::spec::blueprint::{IdMaps, Volumes};
 use crate::spec::names::{new_twin, old_twin};
 use crate::spec::quadlet::{Files, Quadlet, Runner};
 use crate::spec::resource::{ResourceId, ResourceKind};
@@ -62,6 +63,12 @@ pub struct Snapshot {
     pub created_by: BTreeMap<String, Vec<String>>,
     /// The bounds on a user's containers.
     pub allowance: Allowance,
+    /// `None` if no node was looked at.
+    pub podman: Option<Version>,
+    /// The IDs that Podman chose for the containers that this run has made, by their own IDs.
+    pub id_maps: BTreeMap<String, IdMaps>,
+    /// For each stranger that Podman starts others along with, the names of those others.
+    pub requirements: BTreeMap<String, Vec<String>>,
     pub state: State,
     /// The steps that were applied here, by the look of the node, and that the state does not know.
     pub forgotten_steps: BTreeSet<String>,
@@ -330,6 +337,21 @@ impl Snapshot {
         recorded
             .map(String::as_str)
             .or_else(|| self.links.first_id(partner))
+    }
+
+    /// The strangers at whose start Podman starts the container with this name.
+    pub fn required_by(&self, name: &str) -> Vec<&Container> {
+        let is_stranger = |name: &str| {
+            let container = self.containers.get(name);
+            container.filter(|found| found.labels.flavor.is_none())
+        };
+        let mut found = Vec::new();
+        for (user, required) in &self.requirements {
+            if required.iter().any(|one| one == name) && is_stranger(name).is_some() {
+                found.extend(is_stranger(user));
+            }
+        }
+        found
     }
 
     /// The names that may share with this one, or be part of its unit. It spares a scan.

@@ -129,7 +129,7 @@ pub async fn check(
             warnings.push(Event::Warning(warning));
         }
         if revision.definition.is_container() {
-            caveats.extend(host.engine.caveats(&revision.definition.settings).await?);
+            caveats.extend(host.engine.caveats().await?);
         }
     }
     warnings.extend(caveats.into_iter().map(Event::Warning));

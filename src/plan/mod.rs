@@ -32,6 +32,7 @@ mod sharing;
 pub mod step_record;
 pub mod targets;
 mod twins;
+mod versions;
 pub mod walk;
 
 pub use action::Action;

@@ -147,6 +147,15 @@ pub fn plan(name: &str, step: &Step, snapshot: &Snapshot) -> Plan {
     {
         plan.warnings.extend(kept_volume_warning(id, snapshot));
     }
+    let volumes = record.and_then(|record| record.volumes.as_ref());
+    for (place, volume) in volumes.into_iter().flatten() {
+        if plan.summary.is_change {
+            plan.warnings.push(format!(
+                "the volume that {name} had at {place} is kept, and returns with its file: \
+                 `podman volume rm {volume}` deletes it"
+            ));
+        }
+    }
     plan.then(forget(orphan.config_id, name, snapshot));
     plan
 }
@@ -270,7 +279,11 @@ fn unwanted_record(record: &Record, step: &Step, snapshot: &Snapshot) -> Option<
         // The step that a service has moved to takes over its unit and its volumes. A result is
         // this step's own.
         let has_moved = step.sibling_names.contains(name) && (record.has_unit() || is_quadlet);
-        return (is_own && !has_moved).then_some(Reason::FileGone);
+        // An exec that has moved may still run, and its turn in the other step waits for it.
+        let is_awaited = step.sibling_names.contains(name)
+            && record.exec_session.is_some()
+            && snapshot.state.records_named(name).count() == 1;
+        return (is_own && !has_moved && !is_awaited).then_some(Reason::FileGone);
     }
     let is_ours = is_own || has_moved_here(step, name, record.config_id(), dir);
     if !is_ours || !record.definition().is_container() {

@@ -72,10 +72,11 @@ pub fn images(
     plans
 }
 
+/// A reference stands for one name. If it fits two, somebody has given the image the other.
 fn has_other_name(image: &Image, used: &UsedImage) -> bool {
-    image.names.iter().any(|name| {
-        !is_kept_image(name) && !used.references.iter().any(|own| is_name_for(name, own))
-    })
+    let names = Vec::from_iter(image.names.iter().filter(|name| !is_kept_image(name)));
+    let is_ours = |name: &&String| used.references.iter().any(|own| is_name_for(name, own));
+    names.len() > used.references.len() || !names.iter().all(is_ours)
 }
 
 /// A plan for each log file of the ledger whose entry has gone.

@@ -250,6 +250,11 @@ pub enum Reason {
         to_string = "{0} may share its namespaces, and has no record: apply or remove {0} first"
     )]
     UnrecordedGuest(String),
+    #[strum(
+        to_string = "Podman would start the old container beside the new one whenever {0} starts: \
+                     define {0} as a service too, or remove it with `podman rm --depend`"
+    )]
+    RequiredBy(String),
     #[strum(to_string = "it is part of an unfinished replacement: run `apply`")]
     IsTwin,
     #[strum(to_string = "this container is not managed here: use podman for it")]

@@ -10,7 +10,8 @@ use crate::spec::blueprint::Volumes;
 use crate::spec::definition::Kind;
 use crate::spec::quadlet::{Role, Runner};
 use crate::spec::revision::Revision;
-use crate::state::{Edit, Notice, Notification, Outcome, Record};
+use crate::spec::step::{is_in_stack, step_number};
+use crate::state::{Edit, LeftVolumes, Notice, Notification, Outcome, Record};
 
 /// The edits that record a revision. There are none if it is recorded so already.
 pub fn edits(recording: &Recording, snapshot: &Snapshot) -> Vec<Edit> {
@@ -23,6 +24,14 @@ pub fn edits(recording: &Recording, snapshot: &Snapshot) -> Vec<Edit> {
     }
     if snapshot.state.record(record.config_id(), record.name()) != Some(&record) {
         edits.push(Edit::SaveRecord(Rc::new(record)));
+    }
+    if let Some(left) = left_by(&recording.revision, snapshot)
+        && own_container(&recording.revision, snapshot).is_some()
+    {
+        edits.push(Edit::SetLeftVolumes(LeftVolumes {
+            volumes: Volumes::new(),
+            ..left.clone()
+        }));
     }
     edits
 }
@@ -53,7 +62,17 @@ pub fn remembered_volumes(revision: &Revision, snapshot: &Snapshot) -> Option<Vo
     let state = &snapshot.state;
     let own = state.record(&revision.config_id, revision.name());
     let mut records = own.into_iter().chain(state.records_named(revision.name()));
-    records.find_map(|record| record.volumes.clone())
+    let recorded = records.find_map(|record| record.volumes.clone());
+    recorded.or_else(|| Some(left_by(revision, snapshot)?.volumes.clone()))
+}
+
+/// What an entry of this name has left in the same step, or in a sibling.
+fn left_by<'a>(revision: &Revision, snapshot: &'a Snapshot) -> Option<&'a LeftVolumes> {
+    let tree = step_number(&revision.dir).and(revision.dir.parent());
+    snapshot.state.left_volumes.values().find(|left| {
+        let is_near = left.dir == revision.dir || tree.is_some_and(|it| is_in_stack(&left.dir, it));
+        left.name == revision.name() && is_near
+    })
 }
 
 fn own_container<'a>(revision: &Revision, snapshot: &'a Snapshot) -> Option<&'a Container> {
@@ -82,6 +101,8 @@ fn build(recording: &Recording, snapshot: &Snapshot) -> Record {
         add_container(&mut record, container, snapshot);
     } else if revision.definition.resource.is_none() {
         record.volumes = remembered_volumes(revision, snapshot);
+        let earlier = snapshot.state.record(&revision.config_id, revision.name());
+        record.id_maps = earlier.and_then(|earlier| earlier.id_maps.clone());
     }
     record
 }
@@ -110,6 +131,8 @@ fn add_container(record: &mut Record, container: &Container, snapshot: &Snapshot
     record.created_here |= known.is_some_and(|known| known.created_here);
     record.partners = partners(record, known, snapshot);
     record.volumes = known_volumes(container, snapshot).cloned();
+    let chosen = snapshot.id_maps.get(&container.id).cloned();
+    record.id_maps = chosen.or_else(|| known?.id_maps.clone());
     // The run may have stopped waiting for a job.
     if record.outcome == Some(Outcome::Succeeded) && container.is_live() {
         record.outcome = Some(Outcome::Started);

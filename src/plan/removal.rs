@@ -12,7 +12,7 @@ use crate::compat::flavor::Flavor;
 use crate::host::container::Container;
 use crate::observe::Snapshot;
 use crate::spec::definition::Kind;
-use crate::state::{Edit, OwedStarts, Phase};
+use crate::state::{Edit, LeftVolumes, OwedStarts, Phase};
 
 /// Everything on the node that belongs to one name.
 pub struct Belongings<'a> {
@@ -135,6 +135,14 @@ pub fn forget(config_id: &str, name: &str, snapshot: &Snapshot) -> Operations {
         operations.add(Edit::SetNotification(notification));
     }
     if let Some(record) = state.record(config_id, name) {
+        if let Some(volumes) = record.volumes.clone().filter(|all| !all.is_empty()) {
+            operations.add(Edit::SetLeftVolumes(LeftVolumes {
+                name: name.to_owned(),
+                config_id: config_id.to_owned(),
+                dir: record.revision.dir.clone(),
+                volumes,
+            }));
+        }
         operations.add(Edit::forget(record));
     }
     let mut records = state.records_named(name);

@@ -3,15 +3,25 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
+
 use super::copies::{Delivery, deliveries};
 use super::definition::{Definition, Kind};
 use super::names::label;
 use super::revision::Revision;
-use super::values::LogDriver;
+use super::settings::Settings;
+use super::values::{IdMap, LogDriver, Scalar};
 use crate::compat::labels::config_data;
 
 /// The names of anonymous volumes, by where they are mounted.
 pub type Volumes = BTreeMap<String, String>;
+
+/// The host's IDs that a user namespace has, each as `CONTAINER:HOST:SIZE`. It is stored as it is.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct IdMaps {
+    pub users: Vec<String>,
+    pub groups: Vec<String>,
+}
 
 /// A revision, with the things on this node that its container is to use.
 pub struct Blueprint<'a> {
@@ -24,6 +34,8 @@ pub struct Blueprint<'a> {
     pub shared_ids: BTreeMap<String, String>,
     /// Anonymous volumes to mount in place of new ones.
     pub inherited_volumes: Volumes,
+    /// The IDs that `userns: auto` gave to its forerunner, and that own the files in its volumes.
+    pub inherited_ids: Option<IdMaps>,
     /// The ID of the stranger that it replaces.
     pub took_over: Option<String>,
 }
@@ -37,6 +49,7 @@ impl<'a> Blueprint<'a> {
             image_id: None,
             shared_ids: BTreeMap::new(),
             inherited_volumes: Volumes::new(),
+            inherited_ids: None,
             took_over: None,
         }
     }
@@ -44,6 +57,18 @@ impl<'a> Blueprint<'a> {
     /// The revision's definition.
     pub fn definition(&self) -> &'a Definition {
         &self.revision.definition
+    }
+
+    /// The definition's settings, with the inherited IDs in place of `userns: auto`.
+    pub fn with_inherited_ids(&self) -> Settings {
+        let mut settings = self.definition().settings.clone();
+        if let Some(ids) = &self.inherited_ids {
+            let read = |maps: &[String]| maps.iter().filter_map(|map| IdMap::read(map)).collect();
+            settings.userns = None;
+            settings.uidmap = read(&ids.users);
+            settings.gidmap = read(&ids.groups);
+        }
+        settings
     }
 
     /// The definition's labels, and those that mark the container as managed.
@@ -58,6 +83,9 @@ impl<'a> Blueprint<'a> {
             ours.remove(label::CONFIG_DIR);
         } else if let Some(hash) = &revision.config_hash {
             ours.insert(label::CONFIG_HASH.to_owned(), hash.clone());
+        }
+        if revision.flavor().is_plain {
+            ours.insert(label::PID_FILE.to_owned(), revision.pid_file());
         }
         let mut copies = deliveries(revision);
         copies.retain(Delivery::is_lasting_copy);
@@ -139,6 +167,18 @@ impl<'a> Blueprint<'a> {
     /// Whether the definition's healthcheck takes the place of the image's.
     pub fn has_healthcheck(&self) -> bool {
         !self.definition().settings.healthcheck.0.is_empty()
+            && !self.revision.conventions.healthcheck_disabled
+    }
+
+    /// Whether the definition has no healthcheck, and sets the times or the retries of its image's.
+    pub fn times_images_healthcheck(&self) -> bool {
+        let settings = &self.definition().settings;
+        let is_timed = settings.healthcheck_interval.is_some()
+            || settings.healthcheck_timeout.is_some()
+            || settings.healthcheck_start_period.is_some()
+            || settings.healthcheck_retries.is_some();
+        is_timed
+            && settings.healthcheck.0.is_empty()
             && !self.revision.conventions.healthcheck_disabled
     }
 

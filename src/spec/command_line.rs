@@ -8,7 +8,6 @@ use crate::spec::blueprint::Blueprint;
 use crate::spec::definition::Definition;
 use crate::spec::keys::{Effect, KEYS, Key};
 use crate::spec::names::label;
-use crate::spec::realm::realm;
 use crate::spec::secrets::{HIDDEN, Secrets};
 use crate::spec::settings::Settings;
 use crate::spec::values::{ImageVolume, Shape};
@@ -21,7 +20,7 @@ pub fn create(blueprint: &Blueprint<'_>, secrets: Secrets) -> Vec<String> {
         "podman".to_owned(),
         "create".to_owned(),
         format!("--name={}", blueprint.name),
-        format!("--conmon-pidfile={}", realm().pid_file(&definition.name)),
+        format!("--conmon-pidfile={}", blueprint.revision.pid_file()),
     ];
     let settings = with_additions(blueprint, secrets);
     words.extend(container_flags(blueprint, settings, secrets));
@@ -53,7 +52,7 @@ fn container_flags(blueprint: &Blueprint<'_>, settings: Settings, secrets: Secre
     if let Some(seconds) = blueprint.stop_timeout() {
         words.push(format!("--stop-timeout={seconds}"));
     }
-    let has_healthcheck = blueprint.has_healthcheck();
+    let has_healthcheck = blueprint.has_healthcheck() || blueprint.times_images_healthcheck();
     words.extend(flags(settings, secrets, |key| {
         key.shapes_container() && (has_healthcheck || !key.name.starts_with("healthcheck"))
     }));

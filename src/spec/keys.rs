@@ -109,7 +109,7 @@ define_keys! {
     /// The command. A string is split on whitespace, with no quote handling. For an exec, the first
     /// word is the target container.
     command []: Command, Process, "";
-    /// Replaces the image's entrypoint. A string is one word.
+    /// Replaces the image's entrypoint. A string is one word, and an empty one clears it.
     entrypoint []: Entrypoint, Container, "--entrypoint";
     /// Variables. Values are spelled as Python spells them: `True`, `None`, `1`.
     environment [env]: Pairs, Process, "--env";
@@ -265,7 +265,7 @@ define_keys! {
     /// A command, or a mapping of `test`, `interval`, `timeout`, `retries`, `start_period`, `mount`
     /// and `disable`.
     healthcheck []: Probe, Container, "--health-cmd";
-    /// The time between probes; `disable` or 0 sets no timer. Default: 30 s.
+    /// The time between probes, also of an image's own healthcheck; `disable` or 0 sets no timer. Default: 30 s.
     healthcheck_interval [check_interval]: Option<Span>, Container, "--health-interval";
     /// The time that a probe may take. Default, and with 0: 30 s.
     healthcheck_timeout []: Option<Span>, Container, "--health-timeout";

@@ -18,7 +18,9 @@ pub mod label {
     pub const TOOK_OVER: &str = "took_over";
     /// On a container, the copies of secrets that it needs in order to start.
     pub const COPIES: &str = "container-manage.copies";
-    /// On such a copy, the entry that it was made for.
+    /// On a container, where conmon writes its process ID, unless that is `NAME.pid`.
+    pub const PID_FILE: &str = "container-manage.pid-file";
+    /// On a copy of a secret, the entry that it was made for.
     pub const COPY_FOR: &str = "container-manage.copy-for";
 
     /// The keys that a definition may not use.
@@ -78,10 +80,11 @@ pub fn is_name_for(name: &str, reference: &str) -> bool {
     let (repository, tag) = split_tag(name);
     let (written, written_tag) = split_tag(reference);
     let last_part = written.rsplit('/').next().unwrap_or(written);
+    let without_registry = repository.split_once('/').map(|(_, path)| path);
+    let may_be_official = written == last_part || written == format!("docker.io/{last_part}");
     let is_same = repository == written
-        || repository.ends_with(&format!("/{written}"))
-        || (written.starts_with("docker.io/")
-            && repository == format!("docker.io/library/{last_part}"));
+        || without_registry == Some(written)
+        || (may_be_official && repository == format!("docker.io/library/{last_part}"));
     is_same && tag == written_tag
 }
 
@@ -97,4 +100,24 @@ pub fn split_tag(name: &str) -> (&str, &str) {
     parts
         .filter(|(_, tag)| !tag.contains('/'))
         .unwrap_or((name, "latest"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_short_name_leaves_out_the_registry_and_nothing_else() {
+        for (name, reference, is_for) in [
+            ("localhost/app:1", "app:1", true),
+            ("registry.example:5000/team/app:latest", "team/app", true),
+            ("docker.io/library/app:1", "app:1", true),
+            ("docker.io/library/app:1", "docker.io/app:1", true),
+            ("docker.io/library/app:1", "docker.io/team/app:1", false),
+            ("localhost/archive/app:1", "app:1", false),
+            ("localhost/app:2", "app:1", false),
+        ] {
+            assert_eq!(is_name_for(name, reference), is_for, "{name} {reference}");
+        }
+    }
 }

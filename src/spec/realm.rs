@@ -5,6 +5,8 @@
 
 use std::sync::{LazyLock, OnceLock};
 
+use crate::compat::flavor::Flavor;
+
 static SYSTEM: LazyLock<Realm> = LazyLock::new(Realm::system);
 static CHOSEN: OnceLock<Realm> = OnceLock::new();
 
@@ -181,8 +183,17 @@ impl Realm {
         format!("{}/{target}.wants", self.unit_dir)
     }
 
-    /// Where conmon writes a container's process ID, and its unit reads it.
-    pub fn pid_file(&self, name: &str) -> String {
+    /// Where conmon writes a new container's process ID, and its unit reads it. The roles' flavors
+    /// keep the roles' path, which a host's daemon of the same name may have too.
+    pub fn pid_file(&self, name: &str, flavor: &Flavor) -> String {
+        if flavor.is_plain {
+            return self.bare_pid_file(flavor.unit(name).trim_end_matches(".service"));
+        }
+        self.bare_pid_file(name)
+    }
+
+    /// The same for a container whose labels name no file.
+    pub fn bare_pid_file(&self, name: &str) -> String {
         format!("{}/{name}.pid", self.run_dir)
     }
 

@@ -12,6 +12,7 @@ use super::fingerprint::{PREFIX, fingerprint, sha256};
 use super::names::label;
 use super::options::Options;
 use super::quadlet::Role;
+use super::realm::realm;
 use super::resource::Resource;
 use super::step::Step;
 use super::values::Payload;
@@ -22,7 +23,7 @@ use crate::compat::flavor::{Flavor, FlavorName};
 pub type Variables = BTreeMap<String, String>;
 
 /// Counts the releases that have come to heed something that earlier ones passed over.
-pub const EDITION: u32 = 1;
+pub const EDITION: u32 = 2;
 
 /// One version of an entry. It is enough to make the same container again when the files have
 /// changed and the image's tag has moved.
@@ -192,6 +193,11 @@ impl Revision {
             Some(runner) => runner.unit.clone(),
             None => self.flavor().unit(self.name()),
         }
+    }
+
+    /// The PID file of a container that is made from it now.
+    pub fn pid_file(&self) -> String {
+        realm().pid_file(self.name(), self.flavor())
     }
 
     /// Whether it is a job that no run waits for.

@@ -79,6 +79,9 @@ impl Settings {
             match (member.key.as_str(), &member.value.value) {
                 ("healthcheck", Value::Map(parts)) => nested.read_healthcheck(parts, findings),
                 ("healthcheck", Value::Bool(false)) => nested.healthcheck = Probe::disabled(),
+                ("entrypoint", Value::List(words)) if words.is_empty() => {
+                    settings.entrypoint.0 = vec![String::new()];
+                }
                 ("files" | "schedule", _) => {}
                 _ => settings.read_key(&member.key, member, findings),
             }
@@ -222,8 +225,17 @@ impl Settings {
             health_log_destination: None,
             health_max_log_count: None,
             health_max_log_size: None,
-            ..self.clone()
+            ..self.without_empty_entrypoint()
         }
+    }
+
+    /// The same as releases before 2.0 read them, to which an empty entrypoint was none at all.
+    pub fn without_empty_entrypoint(&self) -> Self {
+        let mut settings = self.clone();
+        if settings.entrypoint.0 == [""] {
+            settings.entrypoint.0.clear();
+        }
+        settings
     }
 
     /// Identifies what they say. Holds and records store it, so it never changes.

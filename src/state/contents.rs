@@ -9,7 +9,7 @@ use super::hold::{Hold, HoldReason};
 use super::images::Staging;
 use super::intent::{Intent, OwedStarts, Swap};
 use super::notification::Notification;
-use super::record::{Record, StepRecord};
+use super::record::{LeftVolumes, Record, StepRecord};
 use super::trouble::{Refusal, Trouble};
 
 /// Everything that is remembered. Maps are by the entry's name unless they say otherwise.
@@ -30,6 +30,8 @@ pub struct State {
     pub refusals: BTreeMap<PathBuf, Refusal>,
     /// By the image's name.
     pub stagings: BTreeMap<String, Staging>,
+    /// By `config_id` and name.
+    pub left_volumes: BTreeMap<(String, String), LeftVolumes>,
     /// Whether `pause` holds the daemon.
     pub paused: bool,
     /// Files that hold nonsense. They count as absent.
@@ -76,6 +78,8 @@ pub enum Edit {
     SetRefusal(Refusal),
     SaveStaging(Staging),
     DeleteStaging(String),
+    /// Deletes it if it has no volumes.
+    SetLeftVolumes(LeftVolumes),
 }
 
 impl Edit {
@@ -250,6 +254,14 @@ impl State {
             }
             Edit::DeleteStaging(reference) => {
                 self.stagings.remove(&reference);
+            }
+            Edit::SetLeftVolumes(left) => {
+                let key = (left.config_id.clone(), left.name.clone());
+                if left.volumes.is_empty() {
+                    self.left_volumes.remove(&key);
+                } else {
+                    self.left_volumes.insert(key, left);
+                }
             }
             Edit::AddNotification(more) => {
                 let key = (more.config_id.clone(), more.handler.clone());

@@ -39,6 +39,7 @@ enum Folder {
     Troubles,
     Refusals,
     Pulls,
+    Volumes,
 }
 
 impl Folder {
@@ -86,6 +87,7 @@ pub fn load(store: &dyn Store) -> Result<State> {
         Folder::Troubles,
         Folder::Refusals,
         Folder::Pulls,
+        Folder::Volumes,
     ] {
         match store.list(folder.path()) {
             Ok(names) => {
@@ -171,6 +173,7 @@ fn add_item(folder: Folder, bytes: &[u8], state: &mut State) -> Option<()> {
         Folder::Troubles => Edit::SaveTrouble(parse::<StoredTrouble>(bytes)?.into()),
         Folder::Refusals => Edit::SetRefusal(parse::<StoredRefusal>(bytes)?.into()),
         Folder::Pulls => Edit::SaveStaging(parse(bytes)?),
+        Folder::Volumes => Edit::SetLeftVolumes(parse(bytes)?),
         Folder::Swaps => {
             let swap = Swap::from(parse::<StoredSwap>(bytes)?);
             state.swaps.insert(swap.revision.name().to_owned(), swap);
@@ -253,6 +256,14 @@ pub fn save(store: &dyn Store, edit: &Edit) -> Result<(), WriteError> {
             staging,
         ),
         Edit::DeleteStaging(reference) => writer.remove(&Folder::Pulls.file(&digest(reference))),
+        Edit::SetLeftVolumes(left) => {
+            let path = Folder::Volumes.file_in_step(&left.name, &left.config_id);
+            if left.volumes.is_empty() {
+                writer.remove(&path)
+            } else {
+                write(store, &path, left)
+            }
+        }
         Edit::SetRefusal(refusal) => {
             let path = Folder::Refusals.file(&digest(&refusal.dir.to_string_lossy()));
             if refusal.messages.is_empty() {

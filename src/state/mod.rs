@@ -23,5 +23,5 @@ pub use intent::{
     Former, Intent, Member, NetworkChange, Old, OwedStarts, Phase, Predecessor, QuadletChange,
 };
 pub use notification::{Notice, Notification};
-pub use record::{FrontEnd, Outcome, Record, StepRecord};
+pub use record::{FrontEnd, LeftVolumes, Outcome, Record, StepRecord};
 pub use trouble::{Refusal, Setback, Trouble};

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::spec::blueprint::Volumes;
+use crate::spec::blueprint::{IdMaps, Volumes};
 use crate::spec::definition::{Definition, Kind};
 use crate::spec::options::Options;
 use crate::spec::resource::ResourceKind;
@@ -63,6 +63,8 @@ pub struct Record {
     pub created_here: bool,
     /// The container's own anonymous volumes. `None` until it has been inspected.
     pub volumes: Option<Volumes>,
+    /// The IDs that `userns: auto` has given it.
+    pub id_maps: Option<IdMaps>,
     /// The IDs of the containers that it was made to share with, by name.
     pub partners: BTreeMap<String, String>,
     /// How a job or an exec went. `None` for a service, and for work that is about to start.
@@ -104,6 +106,16 @@ impl Record {
     pub fn is_service(&self) -> bool {
         self.revision.kind() == Kind::Service
     }
+}
+
+/// The anonymous volumes of an entry whose file has gone. It gets them back if the file returns.
+/// This is stored as it is.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LeftVolumes {
+    pub name: String,
+    pub config_id: String,
+    pub dir: PathBuf,
+    pub volumes: Volumes,
 }
 
 /// How a job or an exec went.

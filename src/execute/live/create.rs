@@ -16,13 +16,13 @@ use crate::observe::inputs::unchanged_environment;
 use crate::observe::needs::missing_paths;
 use crate::plan::operation::{Creation, Recording};
 use crate::plan::{Cause, records};
-use crate::spec::blueprint::{Blueprint, Volumes};
+use crate::spec::blueprint::{Blueprint, IdMaps, Volumes};
 use crate::spec::copies::secret_key;
 use crate::spec::names::base_name;
 use crate::spec::resource::ResourceKind;
 use crate::spec::revision::Revision;
 use crate::spec::settings::Settings;
-use crate::spec::values::{ImageVolume, MountSource};
+use crate::spec::values::{ImageVolume, Mount, MountSource};
 
 /// For this long, a name that is in storage alone may belong to a create that is still under way.
 const CREATE_IN_FLIGHT: Duration = Duration::from_secs(2);
@@ -45,7 +45,10 @@ pub async fn create(session: &Session<'_>, creation: &Creation) -> Result<(), Fa
     }
 
     let settings = &revision.definition.settings;
-    for caveat in session.host.engine.caveats(settings).await? {
+    if has_automatic_ids(settings) {
+        blueprint.inherited_ids = inherited_ids(session, &blueprint).await?;
+    }
+    for caveat in session.host.engine.caveats().await? {
         if session.caveats.borrow_mut().insert(caveat.clone()) {
             session.context.warn(caveat);
         }
@@ -61,9 +64,71 @@ pub async fn create(session: &Session<'_>, creation: &Creation) -> Result<(), Fa
     } else {
         own_volumes(session, &details, settings).await?
     };
-    let id = details.container.id;
-    session.context.snapshot_mut().volumes.insert(id, volumes);
+    if blueprint.times_images_healthcheck() && details.probe.is_empty() {
+        session.context.warn(format!(
+            "{} sets the times of a healthcheck, and neither it nor its image has one",
+            revision.name()
+        ));
+    }
+    note_details(session, details, volumes, settings);
     Ok(())
+}
+
+/// Keeps what a container's record needs of an inspection.
+fn note_details(session: &Session<'_>, details: Details, volumes: Volumes, settings: &Settings) {
+    let mut snapshot = session.context.snapshot_mut();
+    let id = details.container.id;
+    if let Some(maps) = details.id_maps.filter(|_| has_automatic_ids(settings)) {
+        snapshot.id_maps.insert(id.clone(), maps);
+    }
+    snapshot.volumes.insert(id, volumes);
+}
+
+fn has_automatic_ids(settings: &Settings) -> bool {
+    let userns = settings.userns.as_ref();
+    userns.is_some_and(|userns| userns.mode() == Some("auto"))
+}
+
+/// The IDs that Podman chose for the last container of this name. It would choose others for the
+/// next, which then could not write to the files in its volumes.
+async fn inherited_ids(
+    session: &Session<'_>,
+    blueprint: &Blueprint<'_>,
+) -> Result<Option<IdMaps>, Failure> {
+    let name = blueprint.revision.name();
+    let settings = &blueprint.definition().settings;
+    let (mut ids, earlier) = {
+        let snapshot = session.context.snapshot();
+        let mut records = snapshot.state.records_named(name);
+        let record = records.find(|record| record.definition().is_container());
+        let earlier = record.map(|record| record.definition().settings.clone());
+        (record.and_then(|record| record.id_maps.clone()), earlier)
+    };
+    if let Some(old) = session.context.container(name)
+        && let Some(details) = session.inspect(&old).await?
+    {
+        ids = details.id_maps.or(ids);
+    }
+    let Some(earlier) = earlier.filter(|earlier| earlier.userns != settings.userns) else {
+        return Ok(ids);
+    };
+    let mounts = settings.all_mounts();
+    let loses_access = |mount: &&Mount| {
+        let is_volume = matches!(mount.source, MountSource::Named(_) | MountSource::Anonymous);
+        let is_adapted = |option: &String| ["U", "ro", "idmap"].contains(&option.as_str());
+        is_volume && !mount.options.iter().any(is_adapted)
+    };
+    match mounts.iter().find(loses_access) {
+        Some(mount) if has_automatic_ids(&earlier) => {
+            let message = format!(
+                "a change to `userns` gives it other IDs, which could not write to {}: add the \
+                 option `U` to that volume",
+                mount.destination
+            );
+            Err(Failure::new(Cause::Refused, message))
+        }
+        _ => Ok(None),
+    }
 }
 
 fn check_needs(session: &Session<'_>, creation: &Creation) -> Result<(), Failure> {
@@ -139,9 +204,9 @@ pub async fn complete(session: &Session<'_>, recording: &Recording) -> Result<Re
     };
     let lacks_details = records::lacks_details(revision, &session.context.snapshot());
     if lacks_details && let Some(details) = session.inspect(&container).await? {
-        let volumes = own_volumes(session, &details, &revision.definition.settings).await?;
-        let known = &mut session.context.snapshot_mut().volumes;
-        known.insert(container.id, volumes);
+        let settings = &revision.definition.settings;
+        let volumes = own_volumes(session, &details, settings).await?;
+        note_details(session, details, volumes, settings);
     }
     if let Ok(resolved) = with_environment(session, revision).await {
         recording.revision = resolved;

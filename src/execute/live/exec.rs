@@ -105,15 +105,27 @@ pub async fn run(session: &Session<'_>, task: &Task, resumes: bool) -> Result<i3
     Err(Failure::exited(result.exit_code, output))
 }
 
-/// Waits for the copy that is on record, and gives its result if that is known.
+/// Waits for the copies that are on record, and gives the result of this step's if that is known.
 async fn await_earlier(session: &Session<'_>, task: &Task) -> Result<Option<ExecResult>, Failure> {
     let revision = &task.revision;
-    let record = {
-        let snapshot = session.context.snapshot();
-        let state = &snapshot.state;
-        state.record(&revision.config_id, revision.name()).cloned()
-    };
-    let Some(record) = record else {
+    let records = session
+        .context
+        .snapshot()
+        .state
+        .records
+        .get(revision.name())
+        .cloned();
+    let mut records = records.unwrap_or_default();
+    let own = records.remove(&revision.config_id);
+    // Its file may have moved here from another step.
+    for other in records.values() {
+        if other.definition().target() == revision.definition.target()
+            && let Some(exec) = &other.exec_session
+        {
+            within_limits(session, task, until_ended(session, exec)).await?;
+        }
+    }
+    let Some(record) = own else {
         return Ok(None);
     };
     let Some(exec) = &record.exec_session else {

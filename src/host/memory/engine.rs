@@ -16,6 +16,7 @@ use crate::host::engine::{
     PullOptions,
 };
 use crate::host::resource::Existing;
+use crate::host::version::Version;
 use crate::host::{Error, ErrorKind, Result};
 use crate::spec::blueprint::Blueprint;
 use crate::spec::resource::{Resource, ResourceId, ResourceKind};
@@ -86,7 +87,11 @@ impl Engine for Process {
         Ok(self.look().await.has_network(name))
     }
 
-    async fn caveats(&self, _: &Settings) -> Result<Vec<String>> {
+    async fn version(&self) -> Result<Version> {
+        Ok(Version(5, 4))
+    }
+
+    async fn caveats(&self) -> Result<Vec<String>> {
         Ok(Vec::new())
     }
 

@@ -24,9 +24,11 @@ pub use atomic::publish;
 pub use files::HostFiles;
 pub use generator::{HostGenerator, write_files};
 
+use super::engine::Engine;
 use super::error::optional;
 use super::init::{Init, SystemState};
 use super::store::Store;
+use super::version::Version;
 use super::{Error, Host, Poll, Result};
 use crate::spec::realm::realm;
 use podman::Podman;
@@ -57,6 +59,13 @@ pub async fn connect(access: &Access) -> Result<Host> {
     podman.program.service_environment = systemd.environment().await?;
     if access.podman_socket == Path::new(&realm().podman_socket) {
         require_service(&podman, &systemd, access).await?;
+    }
+    let version = podman.version().await?;
+    if version < Version::OLDEST {
+        return Err(Error::new(format!(
+            "Podman {version} is too old: install Podman {} or later",
+            Version::OLDEST
+        )));
     }
     Ok(Host {
         engine: Box::new(podman),

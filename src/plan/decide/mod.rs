@@ -17,7 +17,7 @@ mod work;
 use std::rc::Rc;
 
 use super::reason::{Explained, Reason};
-use super::{allowance, holds};
+use super::{allowance, holds, versions};
 use crate::observe::Snapshot;
 use crate::plan::action::Action;
 use crate::plan::operation::{Note, UnitOperation};
@@ -33,7 +33,7 @@ pub use ownership::{Owner, has_moved_here, owner};
 pub use quadlet::predecessor;
 pub use repairs::{attach, repairs, repairs_on_record};
 pub use resource::kept_volume_warning;
-pub use service::unit_work;
+pub use service::{unit_work, unit_work_for};
 
 /// What is to become of an entry. `trigger` says why a handler, a rescue or a clean-up must run
 /// even if it has converged.
@@ -68,7 +68,8 @@ pub fn decide(
             decision.action(),
             Action::Create | Action::Replace | Action::Run
         )
-        && let Some(obstacle) = allowance::obstacle(definition, &snapshot.allowance)
+        && let Some(obstacle) = versions::obstacle(definition, snapshot.podman)
+            .or_else(|| allowance::obstacle(definition, &snapshot.allowance))
     {
         return subject.decision(Change::Conflict, Reason::NotAllowed(obstacle));
     }

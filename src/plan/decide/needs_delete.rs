@@ -105,6 +105,9 @@ fn dropped_keys(subject: &Subject<'_>, container: &Container) -> Option<Reason> 
     if applied.edition == 0 || applied.definition.settings == *wanted {
         return None;
     }
+    if applied.edition < 2 && applied.definition.settings == wanted.without_empty_entrypoint() {
+        return None;
+    }
     let changed = applied.definition.settings.differences(wanted);
     (!changed.is_empty()).then_some(Reason::Changed(Names(changed)))
 }

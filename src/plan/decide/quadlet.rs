@@ -10,6 +10,7 @@ use crate::host::unit::UnitState;
 use crate::observe::Snapshot;
 use crate::plan::quadlet::{drift, files};
 use crate::plan::reason::{Holder, Names, Reason, Shown};
+use crate::plan::versions;
 use crate::spec::options::PullPolicy;
 use crate::spec::quadlet::{Files, Form, Quadlet, Role, differing, installed_path};
 use crate::spec::realm::realm;
@@ -140,6 +141,9 @@ impl Unit<'_> {
         let runner = &self.quadlet.runner;
         if self.quadlet.command.words.is_empty() {
             return Some(Reason::NoQuadlet);
+        }
+        if let Some(obstacle) = versions::obstacle(subject.definition(), subject.snapshot.podman) {
+            return Some(Reason::NotAllowed(obstacle));
         }
         if unit.masked {
             return Some(Reason::masked(runner.unit.clone()));

@@ -95,11 +95,19 @@ impl<'a> Resolver<'a> {
             misread.extend(self.inputs.former_digests.clone());
             readings.push(misread);
         }
+        let with_images_entrypoint = Definition {
+            settings: self.definition.settings.without_empty_entrypoint(),
+            ..self.definition.clone()
+        };
         for digests in readings {
-            let present = fingerprint(self.definition, &digests, revision.config_hash.as_deref());
+            let hash = revision.config_hash.as_deref();
+            let present = fingerprint(self.definition, &digests, hash);
+            let unheeded = fingerprint(&with_images_entrypoint, &digests, hash);
             for (found, recorded) in &in_effect {
                 let is_same = match recorded {
                     _ if **found == present => true,
+                    None if **found == unheeded => true,
+                    Some(it) if it.edition < 2 && it.computed_fingerprint() == unheeded => true,
                     // It has been kept before, and the record says for what.
                     Some(recorded) if recorded.edition > 0 => {
                         recorded.computed_fingerprint() == present

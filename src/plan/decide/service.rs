@@ -185,12 +185,11 @@ fn reason_to_update(subject: &Subject<'_>, work: &UnitWork) -> Option<Reason> {
 /// What a service's unit needs. `kept` is its container, unless that is to be a new one.
 pub fn unit_work(revision: &Revision, kept: Option<&Container>, snapshot: &Snapshot) -> UnitWork {
     let unit = snapshot.unit(&revision.unit());
-    let text = unit_file::render(&revision.definition, revision.flavor());
     let socket = unit_file::socket::render(&revision.definition, revision.flavor());
     let needs_timer = revision.conventions.keeps_legacy_timers
         || kept.is_some_and(|kept| lacks_probe(revision, kept, snapshot));
     UnitWork {
-        text: (unit.text.as_ref() != Some(&text)).then_some(text),
+        text: new_text(revision, kept, snapshot),
         enable: !unit.enabled,
         remove_legacy_timer: unit.has_legacy_timer && !needs_timer,
         order_scope: kept.is_some_and(|kept| {
@@ -202,6 +201,29 @@ pub fn unit_work(revision: &Revision, kept: Option<&Container>, snapshot: &Snaps
             closes: unit.socket.is_some() && !kept.is_some_and(Container::is_live),
         }),
     }
+}
+
+/// What the unit needs in order to run a container that has been stopped or has yet to start.
+pub fn unit_work_for(
+    revision: &Revision,
+    container: Option<&Container>,
+    snapshot: &Snapshot,
+) -> UnitWork {
+    UnitWork {
+        text: new_text(revision, container, snapshot),
+        ..unit_work(revision, None, snapshot)
+    }
+}
+
+/// The unit's text for this container or else a new one, unless its file has that text.
+fn new_text(
+    revision: &Revision,
+    container: Option<&Container>,
+    snapshot: &Snapshot,
+) -> Option<String> {
+    let pid_file = container.map_or_else(|| revision.pid_file(), Container::pid_file);
+    let text = unit_file::render_with(&revision.definition, revision.flavor(), &pid_file);
+    (snapshot.unit(&revision.unit()).text.as_ref() != Some(&text)).then_some(text)
 }
 
 /// A probe cannot be added to a container, so an adopted one may have none but its legacy timer.

@@ -53,7 +53,16 @@ pub fn replace_together<'a>(
     let mut partners = BTreeMap::new();
     for (name, candidate) in &group {
         let shared = candidate.decision.revision.definition.settings.shares();
-        partners.insert(name.clone(), shared.map(str::to_owned).collect());
+        let mut shared = Vec::from_iter(shared.map(str::to_owned));
+        shared.extend(
+            snapshot
+                .requirements
+                .get(name)
+                .into_iter()
+                .flatten()
+                .cloned(),
+        );
+        partners.insert(name.clone(), shared);
     }
     let mut names: Vec<&String> = group.keys().collect();
     if intent.network.is_some() {
@@ -101,6 +110,9 @@ pub fn replace_job(lowering: &Lowering<'_>, old: &Container, plan: &mut Plan) {
     let snapshot = lowering.snapshot;
     if let Some(twin) = snapshot.family(&old.name).find(|found| found.is_twin()) {
         return refuse(plan, Reason::TwinInTheWay(twin.name.clone()));
+    }
+    if let Some(stranger) = snapshot.required_by(&old.name).first() {
+        return refuse(plan, Reason::RequiredBy(stranger.name.clone()));
     }
     let mut member = new_member(lowering.revision(), old, snapshot);
     // Starting an old job again would run it twice.
@@ -293,6 +305,16 @@ fn gather<'a>(
                 return Err(Reason::UnrecordedGuest(sharer));
             }
             pending.extend(follower);
+        }
+        // Likewise a stranger that requires it, so that one is taken over in the same swap.
+        for stranger in snapshot.required_by(name) {
+            let wanted = find_service(&stranger.name, at.steps);
+            let candidate = wanted.map(|at| Candidate {
+                decision: decide(at.step, at.definition, snapshot, None),
+                at: Some(at),
+            });
+            let candidate = candidate.filter(|it| it.decision.change == Change::ReplaceService);
+            pending.push(candidate.ok_or_else(|| Reason::RequiredBy(stranger.name.clone()))?);
         }
         pending.extend(leaving_holders(at, &revision, snapshot)?);
     }

@@ -4,13 +4,14 @@ use super::common::{Pair, is_service, old_record, rename, set_aside, start_depen
 use super::network;
 use crate::host::container::Container;
 use crate::observe::Snapshot;
-use crate::plan::decide::{repairs_on_record, unit_work};
+use crate::plan::decide::{repairs_on_record, unit_work_for};
 use crate::plan::lower::{socket_operations, stop, unit_operations};
 use crate::plan::operation::{
     Check, ContainerOperation, Creation, Note, Operations, Recording, UnitOperation, Wait,
 };
 use crate::spec::gate::Gate;
 use crate::spec::names::new_twin;
+use crate::spec::unit_file;
 use crate::state::{Edit, Intent, Member};
 
 /// Stops the new containers, and gives the old ones their names and units back.
@@ -56,7 +57,7 @@ fn put_old_back(member: &Member, snapshot: &Snapshot) -> Operations {
     if member.old.has_unit
         && let Some(record) = old_record(member, snapshot)
     {
-        let work = unit_work(&record.revision, None, snapshot);
+        let work = unit_work_for(&record.revision, pair.old, snapshot);
         // A service's own unit comes back from its saved copy.
         if is_service(member) {
             operations.append(socket_operations(&member.old.unit, &work));
@@ -88,6 +89,17 @@ fn remake_old(member: &Member, snapshot: &Snapshot) -> Operations {
             is_new: true,
             ..Recording::new(&record.revision)
         });
+        // The lost one may have had its PID file elsewhere, and the saved unit says where.
+        let (unit, revision) = (member.old.unit.clone(), &record.revision);
+        let saved = snapshot.unit(&unit).saved_copy.as_ref();
+        let restored = saved.map_or(&snapshot.unit(&unit).text, |copy| &copy.text);
+        if restored
+            .as_ref()
+            .is_some_and(|text| !text.contains(&revision.pid_file()))
+        {
+            let text = unit_file::render(&revision.definition, revision.flavor());
+            operations.add(UnitOperation::Write { unit, text });
+        }
     }
     operations
 }

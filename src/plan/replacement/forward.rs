@@ -8,7 +8,7 @@ use super::common::{
 use super::network;
 use crate::host::container::ContainerState;
 use crate::observe::Snapshot;
-use crate::plan::decide::{repairs, unit_work};
+use crate::plan::decide::{repairs, unit_work, unit_work_for};
 use crate::plan::lower::{close_socket, stop, unit_operations};
 use crate::plan::operation::{
     Check, ContainerOperation, Creation, Note, Operations, Recording, UnitOperation, Wait,
@@ -94,7 +94,7 @@ pub fn exchange(intent: &Intent, snapshot: &Snapshot) -> Operations {
             operations.add(rename(new_twin(name), name.clone()));
         }
         if let Some(revision) = service_revision(member) {
-            let work = unit_work(revision, None, snapshot);
+            let work = unit_work_for(revision, Pair::of(member, snapshot).new, snapshot);
             operations.append(unit_operations(&member.unit(), &work));
         }
     }

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use serde_json::Value as Json;
+use serde_json::{Map, Value as Json};
 
 use super::ResourceId;
 use crate::spec::keys::canonical_if_set;
@@ -29,13 +29,16 @@ macro_rules! define_keys {
         #[derive(Clone, Debug, PartialEq)]
         pub struct Resource {
             pub id: ResourceId,
+            /// What the engine has for it that no key says, such as a network's routes, in the
+            /// engine's own words. It lets a rollback make the same one again.
+            pub unkeyed: Map<String, Json>,
             $($(#[doc = $line])+ pub $name: $type,)*
         }
 
         impl Resource {
             /// A resource with no key set.
             pub fn new(id: ResourceId) -> Self {
-                Self { id, $($name: Default::default(),)* }
+                Self { id, unkeyed: Map::new(), $($name: Default::default(),)* }
             }
         }
 

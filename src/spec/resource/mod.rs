@@ -18,6 +18,9 @@ pub use super::values::ResourceKind;
 use super::values::{MountSource, Name, Origin, Scalar, Setting, Subnet};
 use crate::syntax::{Member, Node, Problem};
 
+/// Where `Resource::unkeyed` is stored. The parser passes over such a key.
+const UNKEYED: &str = "x-unkeyed";
+
 /// What tells one resource from all others on a node.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ResourceId {
@@ -244,6 +247,9 @@ impl Serialize for Resource {
         if self.value.is_some() {
             values.insert("value", self.value.canonical());
         }
+        if !self.unkeyed.is_empty() {
+            values.insert(UNKEYED, self.unkeyed.clone().into());
+        }
         values.serialize(serializer)
     }
 }
@@ -253,7 +259,10 @@ impl<'de> Deserialize<'de> for Resource {
         let stored = Json::deserialize(deserializer)?;
         let mut findings = Findings::default();
         let resource = Self::parse("", &Node::from(&stored), &mut findings);
-        let resource = resource.filter(|_| findings.errors.is_empty());
+        let mut resource = resource.filter(|_| findings.errors.is_empty());
+        if let (Some(resource), Some(unkeyed)) = (&mut resource, stored[UNKEYED].as_object()) {
+            resource.unkeyed.clone_from(unkeyed);
+        }
         resource.ok_or_else(|| serde::de::Error::custom("this is no resource"))
     }
 }

@@ -73,10 +73,19 @@ impl Section {
     }
 }
 
-/// The whole unit file for a service.
+/// The whole unit file for a service that gets a new container.
 pub fn render(definition: &Definition, flavor: &Flavor) -> String {
+    render_with(
+        definition,
+        flavor,
+        &realm().pid_file(&definition.name, flavor),
+    )
+}
+
+/// The same for a container that has this PID file.
+pub fn render_with(definition: &Definition, flavor: &Flavor, pid_file: &str) -> String {
     let unit = unit_section(definition, flavor);
-    let service = service_section(definition, flavor);
+    let service = service_section(definition, flavor, pid_file);
     let mut install = Section::new("Install");
     install.add("WantedBy", realm().boot_target);
     format!("{HEADER}\n{}\n{}\n{}", unit.0, service.0, install.0)
@@ -119,7 +128,7 @@ fn unit_section(definition: &Definition, flavor: &Flavor) -> Section {
     section
 }
 
-fn service_section(definition: &Definition, flavor: &Flavor) -> Section {
+fn service_section(definition: &Definition, flavor: &Flavor, pid_file: &str) -> Section {
     let name = &definition.name;
     let settings = &definition.settings;
     let selector = selector(name);
@@ -127,7 +136,7 @@ fn service_section(definition: &Definition, flavor: &Flavor) -> Section {
 
     let mut section = Section::new("Service");
     section.add("Type", "forking");
-    section.add("PIDFile", &realm().pid_file(name));
+    section.add("PIDFile", pid_file);
     if !settings.sockets.is_empty() {
         section.add("Sockets", &socket_of(&flavor.unit(name)));
     }

@@ -58,9 +58,6 @@ fn split_on_whitespace(text: &str) -> Option<Vec<String>> {
 }
 
 fn split_entrypoint(text: &str) -> Option<Vec<String>> {
-    if text.is_empty() {
-        return Some(Vec::new());
-    }
     Some(serde_json::from_str(text).unwrap_or_else(|_| vec![text.to_owned()]))
 }
 

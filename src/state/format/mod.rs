@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::compat::config_hash::EdpmRelease;
 use crate::compat::flavor::FlavorName;
+use crate::spec::blueprint::IdMaps;
 use crate::spec::definition::Definition;
 use crate::spec::options::Options;
 use crate::spec::resource::ResourceKind;
@@ -109,6 +110,8 @@ pub struct StoredRecord {
     handlers: Vec<StoredHandler>,
     #[serde(default)]
     volumes: Option<Texts>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    id_maps: Option<IdMaps>,
     #[serde(default)]
     partners: Texts,
 }
@@ -188,6 +191,7 @@ impl From<&Record> for StoredRecord {
             }),
             handlers: revision.handlers.iter().map(StoredHandler::from).collect(),
             volumes: record.volumes.clone(),
+            id_maps: record.id_maps.clone(),
             partners: record.partners.clone(),
         }
     }
@@ -247,6 +251,7 @@ impl StoredRecord {
             container_id: self.container_id,
             created_here: self.created_here,
             volumes: self.volumes,
+            id_maps: self.id_maps,
             partners: self.partners,
             outcome: self.outcome,
             exec_session: self.exec_session,

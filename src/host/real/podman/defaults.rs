@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use toml::{Table, Value};
 
-use super::version::Version;
 use crate::host::real::atomic;
+use crate::host::version::Version;
 use crate::spec::realm::realm;
 
 /// Each such default, with its table, and the version from which the service applies it too.

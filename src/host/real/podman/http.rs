@@ -11,8 +11,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
 use super::errors::{answered, unanswered};
-use super::version::Version;
 use crate::host::Result;
+use crate::host::version::Version;
 
 /// A later version would change the shapes that Podman answers in.
 const PREFIX: &str = "/v4.3.1/libpod";

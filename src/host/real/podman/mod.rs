@@ -13,7 +13,6 @@ mod read;
 mod request;
 mod resources;
 mod secret_store;
-mod version;
 mod wire;
 mod write;
 

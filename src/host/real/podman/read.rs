@@ -13,17 +13,16 @@ use serde_json::{Value as Json, json};
 
 use super::http::query;
 use super::output::{Frames, Tail};
-use super::version::Version;
 use super::{Podman, defaults, errors, resources, wire};
 use crate::host::container::{Container, ContainerState};
 use crate::host::engine::{Details, Engine, EngineWriter, ExecState, Image, LogRequest};
 use crate::host::error::optional;
 use crate::host::real::retry::{repeating, within};
 use crate::host::resource::Existing;
+use crate::host::version::Version;
 use crate::host::{Error, ErrorKind, Result};
 use crate::spec::names::{new_twin, old_twin};
 use crate::spec::resource::{ResourceId, ResourceKind};
-use crate::spec::settings::Settings;
 
 /// Podman tries each pattern on each container, so past this a whole listing is quicker.
 const MOST_NAMES_IN_A_FILTER: usize = 3;
@@ -85,15 +84,6 @@ impl Podman {
         self.program.complaint(self.call_timeout).await
     }
 
-    /// Every answer tells the version, so this seldom takes a call.
-    pub(super) async fn version(&self) -> Result<Version> {
-        if self.http.version().is_none() {
-            repeating("reach Podman", async || self.ping(self.call_timeout).await).await?;
-        }
-        let version = self.http.version();
-        version.ok_or_else(|| Error::new("what answers at the socket is not Podman"))
-    }
-
     /// Whatever has this name in Podman's storage, which other programs use too.
     pub(super) async fn holder_of(&self, name: &str) -> Result<Option<wire::Listed>> {
         // This is asked while a service is down, and a listing takes much longer. Only a "no"
@@ -108,6 +98,21 @@ impl Podman {
         let what = format!("look for {name}");
         let listed = self.listing(&what, "all=true&external=true").await?;
         Ok(listed.into_iter().find(|found| found.name() == name))
+    }
+
+    /// The healthcheck that an image has of its own.
+    pub(super) async fn healthcheck_of(&self, image: &str) -> Result<Option<wire::Healthcheck>> {
+        Ok(self
+            .inspect_image(image)
+            .await?
+            .and_then(|it| it.healthcheck))
+    }
+
+    async fn inspect_image(&self, reference: &str) -> Result<Option<wire::Image>> {
+        // The brackets are those of a registry's IPv6 address.
+        let escaped = reference.replace('[', "%5B").replace(']', "%5D");
+        let path = format!("/images/{escaped}/json");
+        optional(self.get(&format!("look for {reference}"), &path).await)
     }
 
     /// Where Podman keeps images and containers. Asking is slow, but an inspection usually told.
@@ -172,6 +177,14 @@ fn log_path(id: &str, request: &LogRequest) -> String {
 
 #[async_trait(?Send)]
 impl Engine for Podman {
+    async fn version(&self) -> Result<Version> {
+        if self.http.version().is_none() {
+            repeating("reach Podman", async || self.ping(self.call_timeout).await).await?;
+        }
+        let version = self.http.version();
+        version.ok_or_else(|| Error::new("what answers at the socket is not Podman"))
+    }
+
     async fn containers(&self) -> Result<Vec<Container>> {
         let listed = self.listing("list containers", "all=true").await?;
         Ok(listed.into_iter().map(Container::from).collect())
@@ -242,11 +255,7 @@ impl Engine for Podman {
     }
 
     async fn image(&self, reference: &str) -> Result<Option<Image>> {
-        // The brackets are those of a registry's IPv6 address.
-        let escaped = reference.replace('[', "%5B").replace(']', "%5D");
-        let path = format!("/images/{escaped}/json");
-        let found: Result<wire::Image> = self.get(&format!("look for {reference}"), &path).await;
-        Ok(optional(found)?.map(Image::from))
+        Ok(self.inspect_image(reference).await?.map(Image::from))
     }
 
     async fn images(&self) -> Result<Vec<Image>> {
@@ -276,12 +285,12 @@ impl Engine for Podman {
         Ok(optional(found)?.is_some())
     }
 
-    async fn caveats(&self, settings: &Settings) -> Result<Vec<String>> {
+    async fn caveats(&self) -> Result<Vec<String>> {
         let version = self.version().await?;
         let unapplied = self
             .unapplied_defaults
             .get_or_init(|| defaults::unapplied(version));
-        Ok([version.ignored_keys(settings), unapplied.clone()].concat())
+        Ok(unapplied.clone())
     }
 
     async fn logs(&self, id: &str, since: DateTime<Utc>) -> Result<String> {

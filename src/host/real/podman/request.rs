@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use serde_json::{Value as Json, json};
 
-use super::version::Version;
+use super::wire::Healthcheck;
+use crate::host::version::Version;
 use crate::spec::blueprint::Blueprint;
 use crate::spec::command_line;
 use crate::spec::copies::{Delivery, deliveries};
-use crate::spec::realm::realm;
 use crate::spec::settings::Settings;
 use crate::spec::values::{
     Attachment, IdMap, Mount, MountSource, Namespace, Network, Scalar, Size, Span,
@@ -26,12 +26,13 @@ const KEEP_GROUPS: &str = "keep-groups";
 const SELINUX_FS: &str = "/sys/fs/selinux";
 
 /// What to send to have this container made, but for its labels.
-pub fn build(blueprint: &Blueprint<'_>, version: Version) -> Json {
+/// `of_image` is the image's healthcheck, if the definition only changes its times.
+pub fn build(blueprint: &Blueprint<'_>, of_image: Option<Healthcheck>, version: Version) -> Json {
     let settings = &blueprint.definition().settings;
     let parts = [
         basics(blueprint),
         json!({"annotations": annotations(blueprint, version)}),
-        health(blueprint),
+        health(blueprint, of_image),
         mounts(blueprint, version),
         storage(blueprint),
         secrets(blueprint),
@@ -95,7 +96,7 @@ fn basics(blueprint: &Blueprint<'_>) -> Json {
             .then(|| command_line::create_as_the_original(blueprint)),
         "stop_signal": settings.stop_signal.map(|signal| signal.0),
         "stop_timeout": blueprint.stop_timeout(),
-        "conmon_pid_file": realm().pid_file(&definition.name),
+        "conmon_pid_file": revision.pid_file(),
         "systemd": text(&settings.systemd).unwrap_or("true".to_owned()),
         "timezone": settings.timezone,
         "init": settings.init,
@@ -144,11 +145,15 @@ fn annotations(blueprint: &Blueprint<'_>, version: Version) -> BTreeMap<String, 
 }
 
 /// Podman 5.3.0 to 5.4.1 have no defaults for the health log here, and let it grow for ever.
-fn health(blueprint: &Blueprint<'_>) -> Json {
+fn health(blueprint: &Blueprint<'_>, of_image: Option<Healthcheck>) -> Json {
     let settings = &blueprint.definition().settings;
+    let own = blueprint.has_healthcheck().then(|| Healthcheck {
+        test: Some(settings.healthcheck.0.clone()),
+        ..Healthcheck::default()
+    });
     let destination = text(&settings.health_log_destination);
     json!({
-        "healthconfig": blueprint.has_healthcheck().then(|| healthcheck(settings)),
+        "healthconfig": own.or(of_image).map(|base| healthcheck(settings, base)),
         "healthLogDestination": destination.as_deref().unwrap_or("local"),
         "healthMaxLogCount": settings.health_max_log_count.unwrap_or(5),
         "healthMaxLogSize": settings.health_max_log_size.unwrap_or(500),
@@ -156,21 +161,26 @@ fn health(blueprint: &Blueprint<'_>) -> Json {
 }
 
 /// An explicit healthcheck gets no defaults from Podman, and a timeout of zero fails every probe.
-fn healthcheck(settings: &Settings) -> Json {
+fn healthcheck(settings: &Settings, base: Healthcheck) -> Json {
     let timeout = settings
         .healthcheck_timeout
         .filter(|span| !span.0.is_zero());
+    let retries = Some(base.retries).filter(|count| *count > 0);
     json!({
-        "Test": settings.healthcheck.0,
-        "Interval": nanoseconds(settings.healthcheck_interval, 30),
-        "Timeout": nanoseconds(timeout, 30),
-        "StartPeriod": nanoseconds(settings.healthcheck_start_period, 0),
-        "Retries": settings.healthcheck_retries.unwrap_or(3),
+        "Test": base.test,
+        "Interval": nanoseconds(settings.healthcheck_interval, base.interval, 30),
+        "Timeout": nanoseconds(timeout, base.timeout, 30),
+        "StartPeriod": nanoseconds(settings.healthcheck_start_period, base.start_period, 0),
+        "Retries": settings.healthcheck_retries.or(retries).unwrap_or(3),
     })
 }
 
-fn nanoseconds(span: Option<Span>, default_seconds: u64) -> u64 {
-    let duration = span.map_or(Duration::from_secs(default_seconds), |span| span.0);
+fn nanoseconds(own: Option<Span>, of_image: u64, default_seconds: u64) -> u64 {
+    let duration = match own {
+        Some(span) => span.0,
+        None if of_image > 0 => Duration::from_nanos(of_image),
+        None => Duration::from_secs(default_seconds),
+    };
     duration.as_nanos() as u64
 }
 
@@ -431,7 +441,7 @@ fn user_namespace(settings: &Settings) -> Option<Namespace> {
 }
 
 fn namespaces(blueprint: &Blueprint<'_>) -> Json {
-    let settings = &blueprint.definition().settings;
+    let settings = &blueprint.with_inherited_ids();
     let is_automatic = |userns: &&Namespace| userns.mode() == Some("auto");
     let automatic = settings.userns.as_ref().filter(is_automatic);
     json!({

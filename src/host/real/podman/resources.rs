@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use chrono::{DateTime, Utc};
 use serde::Deserialize;
-use serde_json::{Value as Json, json};
+use serde_json::{Map, Value as Json, json};
 
 use super::secret_store;
 use crate::host::resource::Existing;
@@ -17,6 +17,8 @@ type Texts = BTreeMap<String, String>;
 
 /// The option that names a macvlan or ipvlan network's interface. The service has a field for it.
 const PARENT: &str = "parent";
+/// That field, which for a bridge is the bridge's own name.
+const INTERFACE: &str = "network_interface";
 /// What Podman adds to a volume's options, from among its mount options.
 const DERIVED_OPTIONS: [&str; 5] = ["UID", "GID", "SIZE", "INODES", "NOQUOTA"];
 
@@ -33,6 +35,8 @@ pub struct Network {
     network_dns_servers: Option<Vec<IpAddr>>,
     labels: Option<Texts>,
     options: Option<Texts>,
+    #[serde(flatten)]
+    rest: Map<String, Json>,
 }
 
 #[derive(Deserialize)]
@@ -99,7 +103,16 @@ impl From<Network> for Existing {
         };
         network.labels = Pairs(found.labels.unwrap_or_default());
         network.options = Pairs(found.options.unwrap_or_default());
-        if found.driver != "bridge" && !found.network_interface.is_empty() {
+        network.unkeyed = found.rest;
+        // Podman chooses these anew.
+        network
+            .unkeyed
+            .retain(|key, _| !["id", "created", "containers"].contains(&key.as_str()));
+        if found.driver == "bridge" {
+            network
+                .unkeyed
+                .insert(INTERFACE.to_owned(), found.network_interface.into());
+        } else if !found.network_interface.is_empty() {
             let options = &mut network.options.0;
             options.insert(PARENT.to_owned(), found.network_interface);
         }
@@ -174,10 +187,10 @@ fn network_request(network: &Resource) -> Json {
             "lease_range": range.map(|range| json!({"start_ip": range.first, "end_ip": range.last})),
         })
     });
-    json!({
+    let mut request = json!({
         "name": network.id.name,
         "driver": network.driver.as_deref().unwrap_or("bridge"),
-        "network_interface": parent,
+        INTERFACE: parent,
         "subnets": subnets.collect::<Json>(),
         "internal": network.internal,
         "ipv6_enabled": network.ipv6,
@@ -185,5 +198,9 @@ fn network_request(network: &Resource) -> Json {
         "network_dns_servers": network.dns.servers,
         "labels": network.labels.0,
         "options": options,
-    })
+    });
+    for (key, value) in &network.unkeyed {
+        request[key] = value.clone();
+    }
+    request
 }

@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 use super::{errors, process};
 use crate::host::container::{Container, ContainerState, Health, Labels};
 use crate::host::engine::{self, Details, ExecResult, ExecState, SET_BY_THE_ENGINE};
-use crate::spec::blueprint::{Blueprint, Volumes};
+use crate::spec::blueprint::{Blueprint, IdMaps, Volumes};
 use crate::spec::revision::Variables;
 
 /// A container in a listing.
@@ -64,6 +64,15 @@ struct NetworkSettings {
 struct HostConfig {
     memory: i64,
     network_mode: String,
+    #[serde(rename = "IDMappings")]
+    id_mappings: Option<IdMappings>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct IdMappings {
+    uid_map: Option<Vec<String>>,
+    gid_map: Option<Vec<String>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -102,10 +111,15 @@ struct Config {
     healthcheck: Option<Healthcheck>,
 }
 
+/// A container's or an image's healthcheck. Its times are in nanoseconds, and zero is no value.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-struct Healthcheck {
-    test: Option<Vec<String>>,
+pub struct Healthcheck {
+    pub test: Option<Vec<String>>,
+    pub interval: u64,
+    pub timeout: u64,
+    pub start_period: u64,
+    pub retries: u32,
 }
 
 #[derive(Default, Deserialize)]
@@ -132,6 +146,7 @@ pub struct Image {
     repo_tags: Option<Vec<String>>,
     repo_digests: Option<Vec<String>>,
     config: Option<ImageConfig>,
+    pub healthcheck: Option<Healthcheck>,
 }
 
 #[derive(Default, Deserialize)]
@@ -320,6 +335,12 @@ impl From<Inspected> for Details {
             probe: engine::probe_command(&test.unwrap_or_default()),
             last_probe,
             owners: found.dependencies.unwrap_or_default(),
+            id_maps: found.host_config.id_mappings.and_then(|maps| {
+                Some(IdMaps {
+                    users: maps.uid_map?,
+                    groups: maps.gid_map?,
+                })
+            }),
             memory_limit: Some(found.host_config.memory).filter(|bytes| *bytes > 0),
             stop_timeout: found.config.stop_timeout,
             start_error: start_error.map(errors::reported),

@@ -15,7 +15,7 @@ use serde_json::{Value as Json, json};
 use super::http::query;
 use super::output::Tail;
 use super::secret_store::SecretStore;
-use super::{Podman, defaults, privacy, program, request, resources};
+use super::{Podman, defaults, privacy, process, program, request, resources};
 use crate::host::container::{Container, short_id};
 use crate::host::engine::{
     Details, Engine, EngineWriter, ExecRequest, ExecResult, ExecState, PullOptions,
@@ -57,7 +57,15 @@ impl Podman {
 
     /// Creates a container and gives its ID.
     async fn create_once(&self, blueprint: &Blueprint<'_>) -> Result<String> {
-        let mut body = request::build(blueprint, self.version().await?);
+        let mut of_image = None;
+        if blueprint.times_images_healthcheck() {
+            let image = blueprint
+                .image_id
+                .as_deref()
+                .or(blueprint.definition().image());
+            of_image = self.healthcheck_of(image.unwrap_or_default()).await?;
+        }
+        let mut body = request::build(blueprint, of_image, self.version().await?);
         body["labels"] = json!(self.label_key().await?.seal(blueprint.labels())?);
         let has_lost_an_answer = Cell::new(false);
         let result = looking_again(
@@ -199,6 +207,17 @@ impl EngineWriter for Podman {
     async fn create(&self, blueprint: &Blueprint<'_>) -> Result<Details> {
         if let Some(dir) = blueprint.log_file().as_deref().and_then(Path::parent) {
             create_log_dir(dir).await?;
+        }
+        // Under a twin's name, the file may be what the old container has made of it.
+        let pid_file = blueprint.revision.pid_file();
+        if blueprint.name == blueprint.revision.name()
+            && let Some(unit) = process::unit_named_by(Path::new(&pid_file))
+            && unit != blueprint.revision.unit()
+        {
+            return Err(Error::new(format!(
+                "its PID file would be {pid_file}, which {unit} uses: rename it, or say \
+                 `flavor: plain` in the directory's options"
+            )));
         }
         let id = self.create_once(blueprint).await?;
         self.inspect(&id).await?.ok_or_else(|| {
