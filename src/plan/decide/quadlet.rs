@@ -4,13 +4,14 @@ use super::decision::{Change, Decision};
 use super::ownership::has_moved_here;
 use super::subject::Subject;
 use super::work::reason_to_repeat;
-use crate::compat::flavor::container_of;
+use crate::compat::flavor::{Flavor, container_of};
 use crate::host::container::{Container, Health};
 use crate::host::unit::UnitState;
 use crate::observe::Snapshot;
 use crate::plan::quadlet::{drift, files};
 use crate::plan::reason::{Holder, Names, Reason, Shown};
 use crate::plan::versions;
+use crate::spec::definition::{Definition, Kind};
 use crate::spec::options::PullPolicy;
 use crate::spec::quadlet::{Files, Form, Quadlet, Role, differing, installed_path};
 use crate::spec::realm::realm;
@@ -87,12 +88,14 @@ pub fn predecessor(quadlet: &Quadlet, snapshot: &Snapshot) -> Option<Predecessor
         };
         let unit = snapshot.unit(&flavor.unit(name));
         if container.is_some() || unit.text.is_some() {
+            let lost = container.and_then(|found| lost_unit(found, flavor, snapshot));
             return Some(Predecessor {
                 name: name.to_owned(),
                 container_id: container.map(|one| one.id.clone()),
                 unit: flavor.unit(name),
-                unit_text: unit.text.clone(),
-                was_up: unit.text.is_some() && unit.state != UnitState::Inactive,
+                was_up: lost.is_some()
+                    || (unit.text.is_some() && unit.state != UnitState::Inactive),
+                unit_text: lost.or(unit.text.clone()),
             });
         }
     }
@@ -105,6 +108,23 @@ pub fn predecessor(quadlet: &Quadlet, snapshot: &Snapshot) -> Option<Predecessor
         unit_text: shadow.cloned(),
         was_up: false,
     })
+}
+
+/// A unit for a service that runs although its unit's file has been deleted. edpm's update deletes
+/// that before the move, and the way back needs one.
+fn lost_unit(container: &Container, flavor: &Flavor, snapshot: &Snapshot) -> Option<String> {
+    let unit = snapshot.unit(&flavor.unit(&container.name));
+    let mut definition = match snapshot.record_of(container) {
+        Some(record) => record.definition().clone(),
+        None => Definition {
+            settings: container.legacy_settings().cloned().unwrap_or_default(),
+            ..Definition::default()
+        },
+    };
+    definition.name.clone_from(&container.name);
+    let is_service = definition.kind() == Kind::Service || !unit.state.is_down();
+    (unit.text.is_none() && container.is_live() && is_service)
+        .then(|| unit_file::render_with(&definition, flavor, &container.pid_file()))
 }
 
 impl Unit<'_> {

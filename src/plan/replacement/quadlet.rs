@@ -150,11 +150,14 @@ impl Replacement<'_> {
     /// Its unit goes before the new file comes, or a boot would start both.
     fn set_aside(&self, old: &Predecessor) -> Operations {
         let mut operations = Operations::default();
-        if self.snapshot.unit(&old.unit).text.is_some() {
+        let in_place = self.container_of(old).filter(|one| !one.is_twin());
+        // systemd keeps a unit running whose file has been deleted.
+        let is_lost = old.unit_text.is_some() && in_place.is_some();
+        if self.snapshot.unit(&old.unit).text.is_some() || is_lost {
             operations.add(UnitOperation::Stop(old.unit.clone()));
             operations.add(UnitOperation::Remove(old.unit.clone()));
         }
-        if let Some(container) = self.container_of(old).filter(|one| !one.is_twin()) {
+        if let Some(container) = in_place {
             operations.add(ContainerOperation::Stop(container.name.clone()));
             operations.add(rename(container.name.clone(), old_twin(&old.name)));
         }

@@ -3,6 +3,17 @@
   ansible.builtin.import_tasks: shutdown.yml
   when: edpm_container_manage_systemd_order | bool
 
+# In these releases no other role makes the directory, and logrotate_crond mounts its parent.
+- name: Create the directory of the containers' logs
+  become: true
+  when: edpm_container_manage_release in ['fr1-fr3', 'any']
+  ansible.builtin.file:
+    path: "{{ edpm_container_manage_log_path }}"
+    state: directory
+    owner: root
+    group: root
+    mode: "0755"
+
 - name: Manage containers from {{ edpm_container_manage_config }}
   become: true
   when: edpm_container_manage_cli == 'podman'

@@ -11,5 +11,8 @@
     config_hash: true
     clean_orphans: false
     take_over: true
+    # As with edpm's own tasks: a probe may work only later, and a pull ahead restarts nothing.
+    wait: running
+    on_new_image: report
     options: "{{ edpm_container_manage_options }}"
   register: edpm_container_manage_result
