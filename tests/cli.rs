@@ -131,12 +131,13 @@ fn assert_holds(fixture: &str) {
         // A socket that differed would be closed at the next replacement.
         assert_eq!(now["socket"], then["socket"]);
         // A unit is rewritten in place, and may gain lines. It still says all that it said, but for
-        // the commands that named a container by what could be an ID.
+        // the commands that named a container by what could be an ID, or that run a scheduled job.
         let name = now["name"].as_str().unwrap();
         let mut lines = now["unit"].as_str().unwrap_or_default().lines();
         for line in then["unit"].as_str().unwrap_or_default().lines() {
             let named_an_id = name == "db" && line.split(' ').any(|word| word == name);
-            let is_kept = (named_an_id && line.starts_with("Exec")) || lines.any(|it| it == line);
+            let is_reworded = line.starts_with("Exec") && (named_an_id || now["timer"].is_string());
+            let is_kept = is_reworded || lines.any(|it| it == line);
             assert!(is_kept, "{name} has lost {line}");
         }
     }

@@ -99,7 +99,7 @@ fn a_value_in_the_style_of_compose_names_our_form() {
 #[test]
 fn what_only_resembles_a_habit_gets_no_warning() {
     for keys in [
-        "depends_on: [db.service, tripleo_db.service, openvswitch, web]",
+        "restart: always\ndepends_on: [db.service, tripleo_db.service, openvswitch, web]",
         "restart: 'no'",
         "command: [sh, -c, 'echo ${HOME}']",
         "environment: {PROMPT: '${USER} at ${HOST}'}",

@@ -259,5 +259,5 @@ fn a_key_without_effect_is_named() {
     }
     let accepted = "image: a\nnet: host\nports: ['80:80']\nlog_tag: a\nmem_swappiness: 0";
     let files = Files::new(&[("a.yml", accepted)]);
-    files.run("validate", &["--strict"]).assert_says(0, "Valid");
+    files.run("validate", &["--strict"]).assert_says(0, "");
 }

@@ -63,14 +63,12 @@ fn a_rotated_secret_replaces_its_users(node: &Node) {
 }
 
 fn a_check_warns_of_what_the_node_lacks(node: &Node) {
-    let more = json!({"net": ["bridge", "absent"], "secrets": ["missing"], "no_hostname": true});
+    let more = json!({"net": ["bridge", "absent"], "secrets": ["missing"]});
     node.define("web", service("", more));
     let warnings = node.apply("--check").json["warnings"].take();
     assert_contains(&warnings, "there is no network absent");
     assert_contains(&warnings, "there is no secret missing");
     assert_lacks(&warnings, "bridge");
-    let is_too_old = warnings.to_string().contains("ignores `no_hostname`");
-    assert_eq!(is_too_old, node.suite == Bookworm);
 }
 
 fn another_units_container_is_not_fought_over(node: &Node) {

@@ -11,6 +11,7 @@ mod daemon;
 mod dependants;
 mod drop_in;
 mod engine;
+mod fleet;
 mod generations;
 mod healing;
 mod interruption;
@@ -78,6 +79,7 @@ pub fn all() -> impl Iterator<Item = &'static Scenario> {
         jobs::SCENARIOS,
         workflow::SCENARIOS,
         pulls::SCENARIOS,
+        fleet::SCENARIOS,
         privacy::SCENARIOS,
         surroundings::SCENARIOS,
         ownership::SCENARIOS,

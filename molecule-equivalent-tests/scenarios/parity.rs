@@ -185,7 +185,6 @@ fn compare(node: &Node, case: &Json) -> (String, Vec<String>) {
     match (ours, theirs) {
         (Some(ours), Some(theirs)) => differ("", &ours, &theirs, &mut differences),
         (None, None) if may_be_refused || case["x-refused"] == true => {}
-        (Some(_), None) if may_be_refused && warnings.contains("ignores") => {}
         (_, None) => differences.push(format!("Podman refuses it: {}", created.stderr)),
         (None, Some(_)) => differences.push(format!("we refuse it: {}", applied.json["errors"])),
     }

@@ -108,31 +108,51 @@ pub fn interrupt_on_any_signal() -> Interrupt {
     ])
 }
 
-/// Starts the log, if there is to be one. It has only our own events: a library's could hold a
-/// request's body.
-pub fn start_logging(verbose: bool, is_daemon: bool) {
-    if !verbose && !is_daemon {
-        return;
+/// Where the log goes.
+pub struct Log {
+    pub on_stderr: bool,
+    pub in_journal: bool,
+    /// Whether it has each decision and each call.
+    pub verbose: bool,
+}
+
+impl Log {
+    /// That of a command. The daemon always has one, which under systemd is the journal.
+    pub fn of_command(verbose: bool, is_daemon: bool) -> Self {
+        let in_journal = is_daemon && std::env::var_os("JOURNAL_STREAM").is_some();
+        Self {
+            on_stderr: (verbose || is_daemon) && !in_journal,
+            in_journal,
+            verbose,
+        }
     }
-    let level = if verbose { Level::DEBUG } else { Level::INFO };
+}
+
+/// Starts the log. It has only our own events: a library's could hold a request's body.
+pub fn start_logging(log: Log) {
+    let level = if log.verbose {
+        Level::DEBUG
+    } else {
+        Level::INFO
+    };
     let filter = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
+    let priorities = PriorityMappings {
+        info: Priority::Informational,
+        debug: Priority::Debug,
+        ..PriorityMappings::default()
+    };
+    let journal = log.in_journal.then(tracing_journald::layer);
+    let journal = journal.and_then(Result::ok).map(|layer| {
+        let layer = layer
+            .with_field_prefix(None)
+            .with_priority_mappings(priorities);
+        // As a module, the program may have any name.
+        layer.with_syslog_identifier(env!("CARGO_PKG_NAME").to_owned())
+    });
+    let stderr = log.on_stderr.then(|| {
+        let layer = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
+        layer.with_target(false).log_internal_errors(false)
+    });
     let registry = tracing_subscriber::registry().with(filter);
-    let is_under_systemd = is_daemon && std::env::var_os("JOURNAL_STREAM").is_some();
-    if is_under_systemd && let Ok(journal) = tracing_journald::layer() {
-        let priorities = PriorityMappings {
-            info: Priority::Informational,
-            debug: Priority::Debug,
-            ..PriorityMappings::default()
-        };
-        let journal = journal.with_field_prefix(None);
-        let _ = registry
-            .with(journal.with_priority_mappings(priorities))
-            .try_init();
-        return;
-    }
-    let stderr = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .log_internal_errors(false);
-    let _ = registry.with(stderr).try_init();
+    let _ = registry.with(journal).with(stderr).try_init();
 }

@@ -194,6 +194,7 @@ impl<'a> Reader<'a> {
                 .filter_map(|sibling| sibling.number)
                 .map(|number| (number, flavor.default_config_id(stack, Some(number))))
                 .collect(),
+            reading: self.selection.reading(),
             options: self.selection.options.clone(),
             ..Step::default()
         }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::overrides::Override;
 use crate::spec::options::Options;
+use crate::spec::step::Reading;
 use crate::syntax::Member;
 
 /// What to read, and how it is to be applied.
@@ -37,6 +38,30 @@ pub struct Selection {
 }
 
 impl Selection {
+    /// One step, read as it was before.
+    pub fn again(dir: &Path, config_id: &str, reading: &Reading, options: &Options) -> Self {
+        let patterns = reading.patterns.iter();
+        Self {
+            dir: dir.to_owned(),
+            config_id: Some(config_id.to_owned()),
+            patterns: patterns.flat_map(|text| glob::Pattern::new(text)).collect(),
+            only: reading.only.iter().cloned().collect(),
+            compat: reading.compat,
+            prefers_quadlet: reading.prefers_quadlet,
+            options: options.clone(),
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn reading(&self) -> Reading {
+        Reading {
+            patterns: self.patterns.iter().map(ToString::to_string).collect(),
+            only: self.only.iter().cloned().collect(),
+            compat: self.compat,
+            prefers_quadlet: self.prefers_quadlet,
+        }
+    }
+
     /// Whether it is wanted, and a pattern matches its file's name, with or without the ending.
     pub(super) fn selects(&self, name: &str, path: &Path) -> bool {
         if !self.only.is_empty() && !self.only.iter().any(|wanted| wanted == name) {

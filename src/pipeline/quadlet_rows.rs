@@ -46,6 +46,7 @@ pub async fn row(
     if let Some(container) = snapshot.container_of(runner) {
         row.id = Some(container.id.clone());
         row.state = Some(container.state);
+        row.image_id = Some(container.image_id.clone());
         row.health = condition(host, container).await?;
         row.uptime_seconds = Some((snapshot.now - container.started).num_seconds().max(0));
         let named = snapshot.images.get(&row.image);

@@ -98,6 +98,7 @@ pub async fn container_row(
     row.dir = snapshot.dir_of(container).map(Path::to_owned);
     row.state = Some(container.state);
     row.image.clone_from(&container.image);
+    row.image_id = Some(container.image_id.clone());
     // One that was made from an image's ID has whichever name that image had.
     if is_kept_image(&row.image)
         && let Some(image) = record.and_then(|record| record.definition().image())

@@ -1,25 +1,129 @@
 //! `status`: what is on the node, what is wrong with it, and how it differs from the files.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::quadlet_rows;
 use super::rows::{add_trouble, container_row, record_row};
 use crate::compat::flavor::FlavorName;
-use crate::execute::{self, Event};
+use crate::execute::{self, Completion, Event};
 use crate::host::{Host, Result};
-use crate::observe::Snapshot;
-use crate::plan::Action;
+use crate::input::diagnostic::Severity;
+use crate::input::{self, Selection};
+use crate::observe::{Snapshot, node};
+use crate::plan::{Action, allowance};
+use crate::render::diagnostic::diagnostic_line;
 use crate::render::rows::{Drift, QueuedHandler, Refused, Row, Status};
 use crate::spec::definition::Kind;
-use crate::spec::step::{Mode, Step, is_in_stack};
-use crate::state::{State, StepRecord};
+use crate::spec::step::{Mode, Reading, Step, is_in_stack, is_inline, step_number};
+use crate::state::archive::Archive;
+use crate::state::{FrontEnd, State, StepRecord, directory};
 
 /// The rows of a status, by `config_id` and name.
 type Rows = BTreeMap<(String, String), Row>;
 
+/// The status of the stack that a selection names, or else of the node, and the status of the node
+/// for its metrics. `files` are the selection's steps. Other stacks' files are read only if they
+/// count.
+pub async fn survey(
+    host: &Host,
+    selected: Option<(&Selection, Vec<Step>)>,
+    wants_metrics: bool,
+) -> Result<Survey> {
+    let state = directory::load(host.store.as_ref())?;
+    let mut own = Vec::new();
+    if let Some((selection, files)) = &selected {
+        own = match other_flavor(files, &state) {
+            Some(flavor) => {
+                let mut selection = Selection::clone(selection);
+                selection.options.flavor = flavor;
+                as_last_applied(&input::load(&selection).steps, &state)
+            }
+            None => as_last_applied(files, &state),
+        };
+    }
+    let mut steps = own.clone();
+    let mut invalid = Vec::new();
+    if selected.is_none() || wants_metrics {
+        let is_own = |applied: &StepRecord| own.iter().any(|step| applied.is_of(step));
+        for applied in state.steps.iter().filter(|it| !is_own(it)) {
+            match read_again(applied, &state) {
+                Ok(again) => steps.extend(again),
+                Err(refused) => invalid.push(refused),
+            }
+        }
+    }
+    let snapshot = node::observe(host, &steps).await?;
+    let mut node = status(host, &steps, &snapshot).await?;
+    node.invalid = invalid;
+    let mut shown = node.clone();
+    if let Some((selection, _)) = selected {
+        narrow(&mut shown, &selection.dir, &own);
+    }
+    Ok(Survey {
+        shown,
+        node,
+        cautions: allowance::cautions(&snapshot.allowance),
+    })
+}
+
+/// What `survey` has found.
+pub struct Survey {
+    /// The part that was asked for.
+    pub shown: Status,
+    pub node: Status,
+    /// Warnings that hold for every container.
+    pub cautions: Vec<String>,
+}
+
+/// The present files of a step that was applied. One that has no directory any more, or of which
+/// nothing is left on the node, has none.
+fn read_again(applied: &StepRecord, state: &State) -> Result<Vec<Step>, Refused> {
+    let records = state
+        .all_records()
+        .filter(|it| state.step_of(it) == Some(applied));
+    let names: BTreeSet<String> = records.map(|record| record.name().to_owned()).collect();
+    let dir = applied.link.as_ref().filter(|link| link.is_dir());
+    let dir = dir.unwrap_or(&applied.dir);
+    if names.is_empty() || is_inline(dir) || !dir.is_dir() {
+        return Ok(Vec::new());
+    }
+    let reading = applied.reading.clone().unwrap_or_else(|| {
+        let is_quadlet = |name: &String| state.applied_quadlet(name).is_some();
+        let is_by_playbook = applied.front_end == FrontEnd::Ansible;
+        Reading {
+            prefers_quadlet: names.iter().any(is_quadlet),
+            compat: true,
+            only: if is_by_playbook {
+                names
+            } else {
+                BTreeSet::new()
+            },
+            ..Reading::default()
+        }
+    });
+    let selection = Selection::again(dir, &applied.config_id, &reading, &applied.options);
+    let mut loaded = input::load(&selection);
+    if !loaded.is_valid() {
+        let errors = loaded
+            .diagnostics
+            .iter()
+            .filter(|it| it.severity == Severity::Error);
+        return Err(Refused {
+            dir: dir.clone(),
+            messages: errors.map(diagnostic_line).collect(),
+        });
+    }
+    for step in &mut loaded.steps {
+        step.mode = Mode::Survey;
+        // Another directory may have the same `config_id`, and its containers are no orphans.
+        step.config_id_is_default = true;
+    }
+    Ok(loaded.steps)
+}
+
 /// The flavor that these files were applied with, if never with their own.
-pub fn other_flavor(steps: &[Step], state: &State) -> Option<FlavorName> {
+fn other_flavor(steps: &[Step], state: &State) -> Option<FlavorName> {
     let flavors: Vec<FlavorName> = state
         .steps
         .iter()
@@ -82,8 +186,10 @@ pub async fn status(host: &Host, steps: &[Step], snapshot: &Snapshot) -> Result<
             .or_insert_with(|| Row::new(&trouble.name, &trouble.config_id, trouble.kind));
         add_trouble(row, trouble);
     }
-    let forecast = execute::forecast(None, steps, snapshot.clone()).await;
-    add_drift(&mut rows, &forecast.events);
+    for stack in stacks(steps) {
+        let forecast = execute::forecast(None, &stack, snapshot.clone()).await;
+        add_drift(&mut rows, &forecast.events);
+    }
 
     let state = &snapshot.state;
     let queued = state.notifications.values().map(|queued| QueuedHandler {
@@ -96,7 +202,11 @@ pub async fn status(host: &Host, steps: &[Step], snapshot: &Snapshot) -> Result<
         dir: refusal.dir.clone(),
         messages: refusal.messages.clone(),
     });
+    let generations = Archive(host.store.as_ref()).numbers().unwrap_or_default();
     Ok(Status {
+        release: env!("CARGO_PKG_VERSION"),
+        generation: generations.last().copied(),
+        invalid: Vec::new(),
         paused: state.paused,
         containers: rows.into_values().collect(),
         queued_handlers: queued.collect(),
@@ -105,8 +215,26 @@ pub async fn status(host: &Host, steps: &[Step], snapshot: &Snapshot) -> Result<
     })
 }
 
+/// The steps that one `apply` would take together, each in its order. What holds one stack back
+/// says nothing of another.
+fn stacks(steps: &[Step]) -> Vec<Vec<Step>> {
+    let mut stacks: BTreeMap<_, Vec<Step>> = BTreeMap::new();
+    for step in steps {
+        let dir = step.link.as_ref().unwrap_or(&step.dir);
+        let key = match step_number(dir) {
+            Some(_) => (dir.parent(), None),
+            None => (Some(dir.as_path()), Some(&step.config_id)),
+        };
+        stacks.entry(key).or_default().push(step.clone());
+    }
+    for stack in stacks.values_mut() {
+        stack.sort_by_key(|step| step_number(step.link.as_ref().unwrap_or(&step.dir)));
+    }
+    stacks.into_values().collect()
+}
+
 /// Leaves in a status only what is about the stack in `dir`, whose steps these are.
-pub fn narrow(status: &mut Status, dir: &Path, steps: &[Step]) {
+fn narrow(status: &mut Status, dir: &Path, steps: &[Step]) {
     let given = std::path::absolute(dir).unwrap_or_else(|_| dir.to_owned());
     let real = given.canonicalize().unwrap_or_else(|_| given.clone());
     status.containers.retain(|row| {
@@ -121,6 +249,7 @@ pub fn narrow(status: &mut Status, dir: &Path, steps: &[Step]) {
     status
         .queued_handlers
         .retain(|queued| steps.iter().any(|step| step.config_id == queued.config_id));
+    status.invalid.clear();
     status
         .refused
         .retain(|refused| is_in_stack(&given, &refused.dir));
@@ -130,12 +259,16 @@ fn add_drift(rows: &mut Rows, forecast: &[Event]) {
     for finished in forecast.iter().filter_map(Event::entry) {
         let summary = &finished.summary;
         if !finished.changed && !finished.has_failed() {
+            if let Some(row) = rows.get_mut(&summary.key()) {
+                row.compared |= finished.completion != Completion::Skipped;
+            }
             continue;
         }
         let row = rows.entry(summary.key()).or_insert_with(|| {
             let kind = summary.kind.unwrap_or(Kind::Job);
             Row::new(&summary.name, &summary.config_id, kind)
         });
+        row.compared = true;
         // What the files call for says more than the recovery before it.
         if row.drift.is_none() || summary.action != Action::Recover {
             row.drift = Some(Drift {

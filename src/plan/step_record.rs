@@ -6,7 +6,7 @@ use std::rc::Rc;
 use crate::observe::Snapshot;
 use crate::spec::definition::Definition;
 use crate::spec::revision::Revision;
-use crate::spec::step::Step;
+use crate::spec::step::{Reading, Step};
 use crate::state::{Edit, FrontEnd, Record, StepRecord};
 
 /// When the step's link leads somewhere new, what was applied through it belongs to the new
@@ -65,12 +65,43 @@ pub fn save(step: &Step, front_end: FrontEnd, snapshot: &Snapshot) -> Option<Edi
             dir: step.dir.clone(),
             link: step.link.clone(),
             front_end,
+            reading: Some(reading(step, front_end, earlier, snapshot)),
             options: step.options.clone(),
             unaccounted,
             resource_kinds,
         }
     };
     (earlier != Some(&record)).then_some(Edit::SaveStep(record))
+}
+
+/// What module calls have picked is the step. A flag that picks files holds for its own run alone.
+fn reading(
+    step: &Step,
+    front_end: FrontEnd,
+    earlier: Option<&StepRecord>,
+    snapshot: &Snapshot,
+) -> Reading {
+    let mut reading = step.reading.clone();
+    if front_end != FrontEnd::Ansible {
+        reading.patterns.clear();
+        reading.only.clear();
+        return reading;
+    }
+    if let Some(earlier) = earlier.and_then(|earlier| earlier.reading.as_ref()) {
+        reading.widen(earlier);
+    } else {
+        // What calls to an earlier release have picked is known by its records.
+        let records = snapshot.state.all_records();
+        let own =
+            records.filter(|it| it.config_id() == step.config_id && it.revision.dir == step.dir);
+        let names: BTreeSet<String> = own.map(|record| record.name().to_owned()).collect();
+        for picked in [&mut reading.patterns, &mut reading.only] {
+            if !picked.is_empty() {
+                picked.extend(names.iter().cloned());
+            }
+        }
+    }
+    reading
 }
 
 /// A warning for the run that first gives a step this `--log-max-size`, which replaces nothing.

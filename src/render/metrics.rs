@@ -51,8 +51,8 @@ const CONTAINER_GAUGES: [ContainerGauge; 6] = [
     },
     ContainerGauge {
         name: "drift",
-        help: "Whether it differs from its file.",
-        value: |row| Some(row.drift.is_some().into()),
+        help: "Whether it differs from its file. Absent if no file could be compared.",
+        value: |row| row.compared.then_some(row.drift.is_some().into()),
     },
 ];
 
@@ -77,10 +77,27 @@ pub fn render(status: &Status, counters: Option<&Counters>) -> String {
         file.describe(gauge.name, gauge.help);
         for row in &status.containers {
             if let Some(value) = (gauge.value)(row) {
-                file.sample(gauge.name, &labels(row), value.into());
+                file.sample(gauge.name, &names_of(row), value.into());
             }
         }
     }
+    file.describe("image_info", "The image that its container has.");
+    for row in &status.containers {
+        if let Some(id) = &row.image_id {
+            let image = [("image", row.image.as_str()), ("image_id", id)];
+            file.sample("image_info", &[names_of(row), image].concat(), 1);
+        }
+    }
+    file.describe("build_info", "The version of container-manage.");
+    file.sample("build_info", &[("version", status.release)], 1);
+    if let Some(number) = status.generation {
+        file.single("generation", "The newest generation.", number.into());
+    }
+    file.single(
+        "invalid_directories",
+        "Applied directories whose files have mistakes.",
+        status.invalid.len() as u64,
+    );
     let queued = status.queued_handlers.len() as u64;
     let now = chrono::Utc::now().timestamp().unsigned_abs();
     file.single(
@@ -133,21 +150,26 @@ impl MetricsFile {
         self.text += &format!("# TYPE container_manage_{name} {kind}\n");
     }
 
-    fn sample(&mut self, name: &str, labels: &str, value: u64) {
+    fn sample(&mut self, name: &str, labels: &[(&str, &str)], value: u64) {
+        let pairs = labels
+            .iter()
+            .map(|(key, text)| format!("{key}=\"{}\"", escape(text)));
+        let mut labels = Vec::from_iter(pairs).join(",");
+        if !labels.is_empty() {
+            labels = format!("{{{labels}}}");
+        }
         self.text += &format!("container_manage_{name}{labels} {value}\n");
     }
 
     /// Writes a metric that has one sample, with no labels.
     fn single(&mut self, name: &str, help: &str, value: u64) {
         self.describe(name, help);
-        self.sample(name, "", value);
+        self.sample(name, &[], value);
     }
 }
 
-fn labels(row: &Row) -> String {
-    let name = escape(&row.name);
-    let config_id = escape(&row.config_id);
-    format!("{{name=\"{name}\",config_id=\"{config_id}\"}}")
+fn names_of(row: &Row) -> [(&str, &str); 2] {
+    [("name", &row.name), ("config_id", &row.config_id)]
 }
 
 fn escape(text: &str) -> String {

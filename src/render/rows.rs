@@ -14,6 +14,10 @@ use crate::state::{HoldReason, Setback};
 /// The whole node.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Status {
+    /// This program's version.
+    pub release: &'static str,
+    /// The number of the newest generation.
+    pub generation: Option<u32>,
     pub paused: bool,
     pub containers: Vec<Row>,
     pub queued_handlers: Vec<QueuedHandler>,
@@ -21,9 +25,11 @@ pub struct Status {
     pub errors: Vec<String>,
     /// The directories whose files a daemon will not apply.
     pub refused: Vec<Refused>,
+    /// The directories that were applied, and whose files have mistakes now.
+    pub invalid: Vec<Refused>,
 }
 
-/// A daemon's directory, and what is wrong with its files.
+/// A directory, and what is wrong with its files.
 #[derive(Clone, Debug, Serialize)]
 pub struct Refused {
     pub dir: PathBuf,
@@ -54,6 +60,8 @@ pub struct Row {
     pub uptime_seconds: Option<i64>,
     pub restarts: Option<u32>,
     pub image: String,
+    /// The ID of its container's image.
+    pub image_id: Option<String>,
     /// The ID of the image that its image's name means now, if that is another.
     pub newer_image: Option<String>,
     /// The ID of the newer image that `pull` has staged for that name.
@@ -61,6 +69,8 @@ pub struct Row {
     pub staged_image: Option<String>,
     pub hold: Option<HoldReason>,
     pub drift: Option<Drift>,
+    /// Whether it was compared with its file. If not, nothing is known of its drift.
+    pub compared: bool,
     pub problem: Option<String>,
     /// For a network, a volume or a secret, whether the node has it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -172,10 +182,12 @@ impl Row {
             uptime_seconds: None,
             restarts: None,
             image: String::new(),
+            image_id: None,
             newer_image: None,
             staged_image: None,
             hold: None,
             drift: None,
+            compared: false,
             problem: None,
             present: None,
             schedule: None,
@@ -199,8 +211,10 @@ impl Status {
             || !self.refused.is_empty()
     }
 
-    /// Whether an apply has something to do.
+    /// Whether the files differ from the node, or a handler is queued.
     pub fn has_drift(&self) -> bool {
-        self.count(|row| row.drift.is_some()) > 0 || !self.queued_handlers.is_empty()
+        self.count(|row| row.drift.is_some()) > 0
+            || !self.queued_handlers.is_empty()
+            || !self.invalid.is_empty()
     }
 }

@@ -102,11 +102,13 @@ pub fn status(status: &Status) -> String {
         text += &printable(&line);
         text.push('\n');
     }
-    for refused in &status.refused {
-        let line = format!(
-            "the daemon is refusing the files in {}:",
-            refused.dir.display()
-        );
+    let refused = status
+        .refused
+        .iter()
+        .map(|it| ("the daemon is refusing", it));
+    let invalid = status.invalid.iter().map(|it| ("`apply` would refuse", it));
+    for (start, refused) in refused.chain(invalid) {
+        let line = format!("{start} the files in {}:", refused.dir.display());
         text += &format!("{}\n", paint(BAD, printable(&line)));
         for message in &refused.messages {
             text += &format!("  {}\n", printable(message));
@@ -123,7 +125,15 @@ pub fn status(status: &Status) -> String {
     } else {
         GOOD
     };
-    let mut last_line = format!("{}.", summary(status));
+    let generation = status
+        .generation
+        .map(|number| format!("generation {number}, "));
+    let mut last_line = format!(
+        "{}. ({}container-manage {})",
+        summary(status),
+        generation.unwrap_or_default(),
+        status.release
+    );
     if status.paused {
         last_line += " The daemon is paused.";
     }
@@ -132,7 +142,7 @@ pub fn status(status: &Status) -> String {
 
 fn container_table(rows: &[Row]) -> String {
     let mut table = Table::new([
-        "STEP", "NAME", "STATE", "UNIT", "HEALTH", "UP", "RESTARTS", "IMAGE", "NOTES",
+        "STEP", "NAME", "STATE", "UNIT", "HEALTH", "UP", "RESTARTS", "IMAGE", "IMAGE ID", "NOTES",
     ]);
     for row in rows {
         let has_notes = !notes(row).is_empty();
@@ -156,7 +166,7 @@ fn container_table(rows: &[Row]) -> String {
     table.render()
 }
 
-fn container_cells(row: &Row) -> [String; 9] {
+fn container_cells(row: &Row) -> [String; 10] {
     let state = match row.exit_code {
         Some(code) => format!("exited ({code})"),
         None if row.present == Some(true) => row.kind.to_string(),
@@ -178,6 +188,7 @@ fn container_cells(row: &Row) -> [String; 9] {
         or_dash(row.uptime_seconds.map(uptime)),
         or_dash(row.restarts),
         short_image.to_owned(),
+        or_dash(row.image_id.as_deref().map(short_id)),
         notes.join("; "),
     ]
 }
@@ -199,7 +210,7 @@ pub fn summary(status: &Status) -> String {
     });
     let problems = status.count(|row| row.problem.is_some()) + status.refused.len();
     let held = status.count(|row| row.hold.is_some());
-    let drifted = status.count(|row| row.drift.is_some());
+    let drifted = status.count(|row| row.drift.is_some()) + status.invalid.len();
 
     let services = counted(services, "service", "services");
     let mut parts = vec![format!("{running} of {services} running")];
@@ -219,8 +230,13 @@ pub fn summary(status: &Status) -> String {
 /// The output of `health`: each container's verdict and its probe's output, then a count.
 pub fn health(rows: &[HealthRow]) -> String {
     let verdicts: String = rows.iter().map(health_verdict).collect();
+    format!("{verdicts}{}.\n", health_summary(rows))
+}
+
+/// The count that ends the output of `health`.
+pub fn health_summary(rows: &[HealthRow]) -> String {
     let unwell = rows.iter().filter(|row| !row.is_well()).count();
-    format!("{verdicts}{} checked, {unwell} not well.\n", rows.len())
+    format!("{} checked, {unwell} not well", rows.len())
 }
 
 fn health_verdict(row: &HealthRow) -> String {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
 
 use super::blueprint::Volumes;
 use super::definition::{Definition, Kind};
@@ -39,6 +40,8 @@ pub struct Step {
     pub sibling_ids: BTreeMap<u32, String>,
     /// When each definition that has a key which release 1.0 ignored was last written.
     pub written: BTreeMap<String, DateTime<Utc>>,
+    /// How its files were picked and read.
+    pub reading: Reading,
     pub options: Options,
     pub mode: Mode,
     /// What it returns to, in [`Mode::Restore`].
@@ -162,6 +165,36 @@ pub fn inline_dir(config_id: &str) -> PathBuf {
 /// Whether [`inline_dir`] made this. Any real directory is known by an absolute path.
 pub fn is_inline(dir: &Path) -> bool {
     dir.to_str().is_some_and(|text| text.starts_with(INLINE))
+}
+
+/// How a directory's files were picked and read, which lets `status` read them alike. It is stored
+/// as it is.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reading {
+    /// Empty for every file.
+    pub patterns: BTreeSet<String>,
+    /// Empty for every name.
+    pub only: BTreeSet<String>,
+    pub compat: bool,
+    pub prefers_quadlet: bool,
+}
+
+impl Reading {
+    /// Also picks what an earlier reading did. Roles apply one directory in several calls.
+    pub fn widen(&mut self, earlier: &Self) {
+        let pairs = [
+            (&mut self.patterns, &earlier.patterns),
+            (&mut self.only, &earlier.only),
+        ];
+        for (own, other) in pairs {
+            if other.is_empty() {
+                own.clear();
+            } else if !own.is_empty() {
+                own.extend(other.iter().cloned());
+            }
+        }
+    }
 }
 
 /// N, for a directory named `step_N`.

@@ -11,7 +11,7 @@ use crate::spec::definition::{Definition, Kind};
 use crate::spec::options::Options;
 use crate::spec::resource::ResourceKind;
 use crate::spec::revision::Revision;
-use crate::spec::step::Step;
+use crate::spec::step::{Reading, Step};
 
 /// Who asked for a run. The serialised names are a public interface.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
@@ -31,6 +31,8 @@ pub struct StepRecord {
     /// The path that led to `dir` through a link, if one did.
     pub link: Option<PathBuf>,
     pub front_end: FrontEnd,
+    /// `None` if it was last applied by a release that did not store this.
+    pub reading: Option<Reading>,
     pub options: Options,
     /// The names that had files when the state was found lost, and have had no record since. They
     /// have probably run, so running them again is no news for a handler.

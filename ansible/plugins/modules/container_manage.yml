@@ -62,9 +62,24 @@ DOCUMENTATION:
         secrets, and never removes volumes. C(reconnected) restores published ports after a firewall
         reload. C(rolled_back) returns I(name) to its previous revision, or else the node to
         I(generation). C(pulled) fetches missing images and stages newer ones. C(pruned) removes the
-        images and log files that nothing needs.
+        images and log files that nothing needs. The last three change nothing, and do not fail for
+        what they find. C(status) shows the node, or the stack in I(config_dir), with its drift.
+        C(health) runs the healthchecks of I(name), or else of all. C(generations) lists those that
+        are kept.
       type: str
-      choices: [present, started, stopped, restarted, reconnected, absent, rolled_back, pulled, pruned]
+      choices:
+        - present
+        - started
+        - stopped
+        - restarted
+        - reconnected
+        - absent
+        - rolled_back
+        - pulled
+        - pruned
+        - status
+        - health
+        - generations
       default: present
     generation:
       description: >-
@@ -304,18 +319,18 @@ RETURN:
   containers:
     description: >-
       Each entry's C(name), C(config_id), C(action), C(reason) and C(result), and a failure's
-      C(error) and C(output).
-    returned: always
+      C(error) and C(output). With C(state=status) or C(state=health), the rows of that command.
+    returned: except with C(state=generations)
     type: list
     elements: dict
   commands:
     description: The C(podman) and C(systemctl) commands that match what was done, or would be.
-    returned: always
+    returned: unless the state only looks
     type: list
     elements: str
   images:
     description: Each pull and each image removed. A staged one has its C(image_id) and C(replaces).
-    returned: always
+    returned: unless the state only looks
     type: list
     elements: dict
   plan_id:
@@ -323,8 +338,8 @@ RETURN:
     returned: in check mode, with C(state=present)
     type: str
   generation:
-    description: The generation that the task recorded.
-    returned: when it changed a revision
+    description: The generation that the task recorded, or else the newest.
+    returned: when it changed a revision, and with C(state=status) or C(state=generations)
     type: int
   previous_generation:
     description: The generation that the task began from, which returns the node to what it was.
@@ -332,5 +347,26 @@ RETURN:
     type: int
   summary:
     description: The run in one line.
-    returned: always
+    returned: unless the state only looks
     type: str
+  drift:
+    description: Whether the files that were applied differ from the node.
+    returned: with C(state=status)
+    type: bool
+  problems:
+    description: Whether something is down, unhealthy or has failed.
+    returned: with C(state=status)
+    type: bool
+  release:
+    description: The version of container-manage.
+    returned: with C(state=status)
+    type: str
+  healthy:
+    description: Whether every service runs and every probe has passed.
+    returned: with C(state=health)
+    type: bool
+  generations:
+    description: Each generation's C(number), C(time), C(reason) and C(changes).
+    returned: with C(state=generations)
+    type: list
+    elements: dict

@@ -38,18 +38,21 @@ enum State {
     RolledBack,
     Pulled,
     Pruned,
+    Status,
+    Health,
+    Generations,
 }
 
 impl State {
     /// What it does to each of its containers, if it is such a command.
     fn verb(self, persists: bool) -> Option<Verb> {
         match self {
-            Self::Present | Self::RolledBack | Self::Pulled | Self::Pruned => None,
             Self::Started => Some(Verb::Start),
             Self::Stopped => Some(Verb::Stop { persists }),
             Self::Restarted => Some(Verb::Restart),
             Self::Absent => Some(Verb::Remove),
             Self::Reconnected => Some(Verb::Reconnect),
+            _ => None,
         }
     }
 }
@@ -141,6 +144,16 @@ pub enum Wanted {
     Operated(Verb, Subjects),
     /// Install the units that order shutdown.
     ShutdownUnits(FlavorName),
+    Answer(Question),
+}
+
+/// What a task that only looks wants to know.
+pub enum Question {
+    /// Of one stack, or of the node.
+    Status(Option<Box<Selection>>),
+    /// Of the containers with these names, or of all.
+    Health(Vec<String>),
+    Generations,
 }
 
 /// One call of the module.
@@ -153,6 +166,8 @@ pub struct Task {
     /// Ansible's diff mode.
     pub diff: bool,
     pub verbose: bool,
+    /// Whether Ansible lets its changes be logged on the node.
+    pub is_logged: bool,
     pub secrets: Secrets,
 }
 
@@ -177,6 +192,7 @@ impl Task {
             check: is_on(&arguments, "_ansible_check_mode"),
             diff: is_on(&arguments, "_ansible_diff"),
             verbose: flags.node.verbose && !no_log,
+            is_logged: !no_log && !is_on(&arguments, "_ansible_no_target_syslog"),
             secrets,
         })
     }
@@ -202,6 +218,12 @@ impl Flags {
         if self.state == State::Pruned {
             return Ok(Wanted::Pruned);
         }
+        if matches!(
+            self.state,
+            State::Status | State::Health | State::Generations
+        ) {
+            return self.question(trees).map(Wanted::Answer);
+        }
         if self.shutdown_units {
             if self.config_dir.is_some() || trees.is_inline() {
                 return Err("`shutdown_units` needs a task of its own".to_owned());
@@ -224,6 +246,23 @@ impl Flags {
         }
         let selection = Box::new(self.selection(trees)?);
         Ok(Wanted::Operated(verb, Subjects::DefinedIn(selection)))
+    }
+
+    fn question(&self, trees: Trees) -> Result<Question, String> {
+        let has_files = self.config_dir.is_some() || trees.is_inline();
+        match (self.state, has_files, self.name.is_empty()) {
+            (State::Status, true, true) => {
+                Ok(Question::Status(Some(Box::new(self.selection(trees)?))))
+            }
+            (State::Status, false, true) => Ok(Question::Status(None)),
+            (State::Health, false, _) => Ok(Question::Health(self.name.clone())),
+            (State::Generations, false, true) => Ok(Question::Generations),
+            _ => Err(
+                "`status` may have definitions, `health` may have `name`, and `generations` \
+                      has neither"
+                    .to_owned(),
+            ),
+        }
     }
 
     /// What `state: rolled_back` returns to. A directory would seem to narrow it, and does not.

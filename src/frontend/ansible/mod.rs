@@ -1,26 +1,31 @@
 //! Ansible's binary-module protocol: arguments in a JSON file, and one JSON object in answer.
 
 mod arguments;
+mod questions;
 
 use std::path::Path;
 use std::process::ExitCode;
 
-use super::process::{self, FAILED};
+use serde_json::Value as Json;
+
+use super::process::{self, FAILED, Log};
 use crate::frontend::process::Refusal;
 use crate::pipeline::Request;
-use crate::render::report::{Report, View};
+use crate::render::report::View;
 use crate::render::{Audience, Progress, json, print};
+use crate::spec::secrets::Secrets;
 use crate::state::FrontEnd;
 use arguments::{Task, Wanted};
 
 /// Runs the task whose arguments are in this file.
 pub async fn run(args_file: &Path) -> ExitCode {
-    let report = match read_task(args_file) {
+    let result = match read_task(args_file) {
         Ok(task) => perform(task).await,
-        Err(refusal) => refusal.into_report(),
+        Err(refusal) => Err(refusal),
     };
-    print(&json::line(&json::for_ansible(&report)));
-    if report.failed() {
+    let result = result.unwrap_or_else(|refusal| json::for_ansible(&refusal.into_report()));
+    print(&json::line(&result));
+    if result["failed"] == true {
         return FAILED.into();
     }
     ExitCode::SUCCESS
@@ -32,8 +37,20 @@ fn read_task(args_file: &Path) -> Result<Task, Refusal> {
     Task::read(&text)
 }
 
-async fn perform(task: Task) -> Report {
-    process::start_logging(task.verbose, false);
+async fn perform(task: Task) -> Result<Json, Refusal> {
+    // A check changes nothing, and the journal is the record of changes.
+    // Output that may show values stays out of it.
+    let is_logged = task.is_logged && !task.check && task.secrets == Secrets::Hidden;
+    process::start_logging(Log {
+        on_stderr: task.verbose,
+        in_journal: is_logged,
+        verbose: task.verbose,
+    });
+    let audience = if is_logged {
+        Audience::Log
+    } else {
+        Audience::Program
+    };
     let view = View {
         check: task.check,
         diff: task.diff,
@@ -44,14 +61,25 @@ async fn perform(task: Task) -> Report {
         front_end: FrontEnd::Ansible,
         author: task.author,
         view,
-        progress: Progress::new(Audience::Program, view),
+        progress: Progress::new(audience, view),
         interrupt: process::interrupt_on_any_signal(),
     };
-    match task.wanted {
+    let report = match task.wanted {
         Wanted::Files(selection, work) => request.work_on(&selection, &work).await,
         Wanted::RolledBack(order) => request.roll_back(&order).await,
         Wanted::Pruned => request.prune().await,
         Wanted::ShutdownUnits(flavor) => request.install_shutdown_units(flavor.table()).await,
         Wanted::Operated(verb, subjects) => request.operate(verb, &subjects).await,
+        Wanted::Answer(question) => {
+            return questions::answer(&question, &request.access, view.secrets).await;
+        }
+    };
+    let result = json::for_ansible(&report);
+    if report.failed() {
+        tracing::error!(
+            "a task has failed: {}",
+            result["msg"].as_str().unwrap_or_default()
+        );
     }
+    Ok(result)
 }

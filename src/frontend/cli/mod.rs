@@ -33,7 +33,7 @@ pub fn main() -> ExitCode {
         Err(Unparsed::Options(errors)) => return refuse(Refusal::Input(errors), wants_json),
     };
     let is_daemon = matches!(cli.command, Command::Daemon(_));
-    process::start_logging(cli.node.verbose, is_daemon);
+    process::start_logging(process::Log::of_command(cli.node.verbose, is_daemon));
     process::block_on(async {
         match run(cli.command, &cli.node).await {
             Ok(status) => status,

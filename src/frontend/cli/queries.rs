@@ -15,7 +15,7 @@ use crate::input::{self, Selection};
 use crate::observe::inputs::Reader;
 use crate::observe::{Snapshot, node};
 use crate::pipeline::{self, survey};
-use crate::plan::{allowance, wanted_revision};
+use crate::plan::wanted_revision;
 use crate::render::report::Report;
 use crate::render::show::Shown;
 use crate::render::{self, counted, diagnostic, eprint, graph, metrics, print, text};
@@ -23,7 +23,7 @@ use crate::spec::revision::Revision;
 use crate::spec::secrets::Secrets;
 use crate::spec::step::Step;
 use crate::state::archive::Archive;
-use crate::state::{directory, history};
+use crate::state::history;
 
 /// The steps, if the files are valid. Their warnings are printed.
 pub fn load(selection: &Selection) -> Result<Vec<Step>, Refusal> {
@@ -126,39 +126,25 @@ pub fn graph(selection: &Selection, format: graph::Format) -> Result<ExitCode, R
     Ok(ExitCode::SUCCESS)
 }
 
-/// `status`. With a selection it shows that stack alone, and its drift. The metrics cover the node.
+/// `status`. With a selection it shows that stack alone. The metrics cover the node.
 pub async fn status(
     access: &Access,
     selection: Option<Selection>,
     as_json: bool,
     metrics_file: Option<&Path>,
 ) -> Result<ExitCode, Refusal> {
-    let mut files = selection
-        .as_ref()
-        .map(load)
-        .transpose()?
-        .unwrap_or_default();
+    let files = selection.as_ref().map(load).transpose()?;
     let host = real::connect(access).await?;
-    let state = directory::load(host.store.as_ref())?;
-    if let Some(mut selection) = selection.clone()
-        && let Some(flavor) = survey::other_flavor(&files, &state)
-    {
-        selection.options.flavor = flavor;
-        files = input::load(&selection).steps;
-    }
-    let steps = survey::as_last_applied(&files, &state);
-    let snapshot = node::observe(&host, &steps).await?;
-    let mut status = survey::status(&host, &steps, &snapshot).await?;
+    let selected = selection.as_ref().zip(files);
+    let found = survey::survey(&host, selected, metrics_file.is_some()).await?;
     eprint(&text::problems(&Report {
-        warnings: allowance::cautions(&snapshot.allowance),
+        warnings: found.cautions,
         ..Report::default()
     }));
     if let Some(path) = metrics_file {
-        real::publish(path, &metrics::render(&status, None))?;
+        real::publish(path, &metrics::render(&found.node, None))?;
     }
-    if let Some(selection) = &selection {
-        survey::narrow(&mut status, &selection.dir, &steps);
-    }
+    let status = found.shown;
     if as_json {
         let mut json = json!(status);
         json["failed"] = status.has_problems().into();

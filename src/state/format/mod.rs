@@ -20,6 +20,7 @@ use crate::spec::definition::Definition;
 use crate::spec::options::Options;
 use crate::spec::resource::ResourceKind;
 use crate::spec::revision::{Conventions, Handler, Revision};
+use crate::spec::step::Reading;
 use crate::spec::values::Payload;
 use crate::state::hold::{Hold, HoldReason};
 use crate::state::intent::{OwedStarts, Swap};
@@ -43,6 +44,8 @@ pub struct StoredStep {
     #[serde(default)]
     link: Option<PathBuf>,
     front_end: FrontEnd,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    reading: Option<Reading>,
     options: Options,
     #[serde(default)]
     unaccounted: BTreeSet<String>,
@@ -57,6 +60,7 @@ impl From<&StepRecord> for StoredStep {
             dir: step.dir.clone(),
             link: step.link.clone(),
             front_end: step.front_end,
+            reading: step.reading.clone(),
             options: step.options.clone(),
             unaccounted: step.unaccounted.clone(),
             resource_kinds: step.resource_kinds.clone(),
@@ -71,6 +75,7 @@ impl From<StoredStep> for StepRecord {
             dir: stored.dir,
             link: stored.link,
             front_end: stored.front_end,
+            reading: stored.reading,
             options: stored.options,
             unaccounted: stored.unaccounted,
             resource_kinds: stored.resource_kinds,
