@@ -156,6 +156,11 @@ fn the_roles_carry_the_module_and_the_collection_our_version() {
     let mut copies = files("ansible/roles/*_manage/library/*");
     copies.retain(|(_, copy)| *copy == module);
     assert_eq!(copies.len(), 2);
+    let (major, minor) = (
+        env!("CARGO_PKG_VERSION_MAJOR"),
+        env!("CARGO_PKG_VERSION_MINOR"),
+    );
+    assert!(module.contains(&format!("\nmajor={major} minor={minor}\n")));
     let version = format!("version: {}\n", env!("CARGO_PKG_VERSION"));
     assert!(read("ansible/galaxy.yml").contains(&version));
 }
