@@ -12,12 +12,17 @@ SUDO := sudo --preserve-env --set-home env PATH=$(PATH)
 # Cargo builds as the user, and only the test programs run as root.
 AS_ROOT := --config 'target."cfg(unix)".runner="$(SUDO)"'
 endif
-SCRIPTS := $(wildcard $(LAB)/* packaging/* ansible/plugins/modules/*.sh)
+SCRIPTS := $(wildcard $(LAB)/* ansible/plugins/modules/*.sh) packaging/build packaging/install-tools
 SCRIPTS += .ci/run .cargo/link-statically config-examples/stack/files/start-db.sh
 
 # Release 1.0, which the upgrade scenarios start from.
 PREVIOUS_COMMIT := be65050
 PREVIOUS := target/1.0
+
+# Releases are for x86_64 and aarch64. This is the one that the host is not.
+CROSS := $(if $(filter aarch64,$(shell uname -m)),x86_64,aarch64)
+CROSS_TARGET := $(CROSS)-unknown-linux-gnu
+CROSS_PROGRAM := target/$(CROSS_TARGET)/release/container-manage
 
 # Prints the path of the library's unit tests, which a scenario runs inside a node.
 FIND_UNIT_TESTS := cargo test --locked --no-run --message-format=json | \
@@ -31,11 +36,19 @@ unit_tests=$$($(FIND_UNIT_TESTS)) && UNIT_TEST_BINARY=$$unit_tests $(1) \
 cargo test --locked --test corpus -- --ignored $(if $(CORPUS),,--skip corpus_) $(FILTER)
 endef
 
-.PHONY: build demo test test-full test-vm test-programs simulate lint bench dist collection docs fuzz
+.PHONY: build cross demo test test-full test-vm test-cross test-programs simulate lint alerts bench
+.PHONY: dist collection docs fuzz
 
 build:
 	packaging/install-tools build
 	cargo build --release --locked
+
+# rustup is asked only for a toolchain that lacks the target.
+cross:
+	packaging/install-tools cross
+	test -d "$$(rustc --print target-libdir --target $(CROSS_TARGET))" || rustup target add $(CROSS_TARGET)
+	cargo build --release --locked --target $(CROSS_TARGET) \
+		--config 'target.$(CROSS_TARGET).linker="$(CROSS)-linux-gnu-gcc"'
 
 demo:
 	packaging/install-tools lab
@@ -46,7 +59,7 @@ demo:
 test: test-programs
 	$(call run-tests,NODE_TESTS=quick)
 
-test-full: test-programs simulate build $(PREVIOUS)/container-manage
+test-full: test-programs simulate build $(PREVIOUS)/dist
 	$(call run-tests,NODE_TESTS=full TESTED_BINARY=target/release/container-manage \
 		PREVIOUS_BINARY=$(PREVIOUS)/container-manage)
 
@@ -55,6 +68,23 @@ test-vm:
 	packaging/install-tools lab vm
 	NODE_TESTS=full NODE_SUITES=machine AWAIT_SECONDS=600 \
 		cargo test --locked --test nodes $(AS_ROOT) -- --test-threads=1 $(FILTER)
+
+# Runs the other architecture's binary under QEMU, which finds no C library for it. It must say and
+# write just what the host's does.
+test-cross: build cross
+	packaging/install-tools qemu
+	rm -rf target/compared
+	set -e; say() { \
+		mkdir -p $$1; \
+		for words in --version 'validate config-examples/stack --strict' 'graph config-examples'; do \
+			"$${@:2}" $$words >>$$1/said; \
+		done; \
+		"$${@:2}" export config-examples/stack target/compared/export >>$$1/said 2>&1; \
+		mv target/compared/export $$1; \
+	}; \
+	say target/compared/native target/release/container-manage; \
+	say target/compared/cross qemu-$(CROSS) $(CROSS_PROGRAM)
+	diff -r target/compared/native target/compared/cross
 
 # All of the random histories, optimised. It needs no root.
 simulate:
@@ -75,28 +105,45 @@ $(PREVIOUS)/container-manage:
 	mv $(PREVIOUS)/source/target/debug/container-manage $@
 	rm -r $(PREVIOUS)/source $(PREVIOUS)/source.tar
 
-lint:
+# Its packages, as its own script builds them.
+$(PREVIOUS)/dist: $(PREVIOUS)/container-manage
+	packaging/install-tools dist
+	mkdir -p $(PREVIOUS)/source
+	set -o pipefail; git archive $(PREVIOUS_COMMIT) | tar -x -C $(PREVIOUS)/source
+	$(PREVIOUS)/source/packaging/build $< $@.new deb rpm
+	rm -rf $(PREVIOUS)/source $@
+	mv $@.new $@
+
+lint: alerts
 	packaging/install-tools lint
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 	shellcheck $(SCRIPTS)
+	ruff check --quiet
+	ruff format --quiet --check
+	cd ansible/plugins/action && mypy --strict --ignore-missing-imports --cache-dir $(CURDIR)/target/mypy .
 	mkdir -p target/collections/ansible_collections/container_manage
 	ln -sfn $(CURDIR)/ansible target/collections/ansible_collections/container_manage/podman
 	set -o pipefail; ANSIBLE_COLLECTIONS_PATH=$(CURDIR)/target/collections \
 		ansible-lint --offline ansible molecule-equivalent-tests/playbooks </dev/null 2>&1 | cat
+
+alerts:
+	packaging/install-tools lint
+	promtool check rules packaging/prometheus/alerts.yml
+	promtool test rules packaging/prometheus/tests.yml
 
 # FILTER=engine picks parts by name. TESTED_BINARY=PATH times another build.
 bench:
 	packaging/install-tools lab
 	cargo bench --locked --bench compare $(AS_ROOT) -- $(FILTER)
 
-dist: build
+dist: build cross
 	packaging/install-tools dist
-	packaging/build target/release/container-manage dist deb rpm collection
+	CROSS_BINARY=$(CROSS_PROGRAM) packaging/build target/release/container-manage dist deb rpm collection
 
-collection: build
+collection: build cross
 	packaging/install-tools dist
-	packaging/build target/release/container-manage dist collection
+	CROSS_BINARY=$(CROSS_PROGRAM) packaging/build target/release/container-manage dist collection
 
 docs:
 	cargo run --quiet -- generate docs docs
