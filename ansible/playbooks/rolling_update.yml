@@ -1,9 +1,48 @@
 ---
-# One node at a time. If one fails, it and the nodes before it go back, and the rest are left alone:
-#   ansible-playbook rolling_update.yml -e definitions=/path/to/steps
-- name: Update the nodes in turn
+# Pulls on every node, then updates a canary, and then the rest in batches. If a node fails, those
+# that were updated go back, and the later batches are left alone:
+#   ansible-playbook rolling_update.yml -e definitions=/path/to/steps -e update_canary=1 -e update_batch=25%
+- name: Pull the images everywhere
   hosts: all
-  serial: 1
+  become: true
+  gather_facts: false
+  tasks:
+    # Ansible would go on without a node that fails or cannot be reached.
+    - name: Pull on this node
+      when: not ansible_check_mode
+      ignore_unreachable: true
+      vars:
+        # Not where they will be applied from, which a daemon may be watching.
+        node_dir: /etc/container-manage/next-steps
+      block:
+        - name: Copy the definitions aside
+          ansible.builtin.import_tasks: tasks/copy_definitions.yml
+
+        - name: Fetch the missing images, and stage the newer ones
+          container_manage.podman.container_manage:
+            config_dir: "{{ node_dir }}"
+            state: pulled
+          register: pulled
+
+        - name: Count a node that cannot be reached as failed
+          ansible.builtin.assert:
+            that: pulled is reachable
+            quiet: true
+      rescue:
+        - name: Note the failure
+          ansible.builtin.set_fact:
+            update_failed: true
+      always:
+        - name: Delete the copy
+          ansible.builtin.file:
+            path: "{{ node_dir }}"
+            state: absent
+
+- name: Update the canary, and then each batch
+  hosts: all
+  serial:
+    - "{{ update_canary | default(1) }}"
+    - "{{ update_batch | default('25%') }}"
   become: true
   gather_facts: false
   vars: &shared
@@ -11,19 +50,29 @@
       {{ ansible_play_hosts_all | map('extract', hostvars) | selectattr('update_failed', 'defined')
          | map(attribute='inventory_hostname') | list }}
   tasks:
-    # Ansible would end the playbook at a node that fails or cannot be reached.
-    - name: Update this node, unless another has failed
-      when: failed_nodes | length == 0
+    # Once for the batch, so that one node's failure does not cut another's tasks short.
+    - name: Go on, unless a node has failed
+      ansible.builtin.set_fact:
+        update_goes_on: "{{ failed_nodes | length == 0 }}"
+
+    - name: Update this node
+      when: update_goes_on | bool
       ignore_unreachable: true
+      vars:
+        node_dir: /etc/container-manage/steps
       block:
         - name: Copy the definitions
           ansible.builtin.import_tasks: tasks/copy_definitions.yml
 
         - name: Apply them, and wait until what changed is healthy
           container_manage.podman.container_manage:
-            config_dir: /etc/container-manage/steps
+            config_dir: "{{ node_dir }}"
+            # With nothing staged, `newer` would ask the registry again, where a tag may have moved.
+            pull: "{{ 'newer' if staged | length > 0 else 'missing' }}"
             wait: healthy
             atomic: true
+          vars:
+            staged: "{{ pulled.images | default([]) | selectattr('image_id', 'defined') | list }}"
           register: update
 
         - name: Count a node that cannot be reached as failed

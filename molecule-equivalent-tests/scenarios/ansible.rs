@@ -1,10 +1,12 @@
 //! The module and the roles, under real ansible-core 2.14 and 2.19.
 
+use super::pulls::REGISTRIES;
 use crate::harness::node::{Output, PLAYBOOK};
 use crate::harness::*;
 
 pub const SCENARIOS: &[Scenario] = &[
     scenario!(three_nodes_over_ssh_deploy_freely_and_all_go_back_if_one_fails).only_on(Trixie),
+    scenario!(a_rolling_update_pulls_everywhere_before_it_changes_any_node).only_on(Trixie),
     scenario!(playbooks_use_the_module).quick_on(Bookworm),
     scenario!(the_role_reruns_jobs_and_lists_commands_in_check_mode),
     scenario!(the_role_runs_a_workflow).quick_on(Trixie),
@@ -205,58 +207,120 @@ fn serve_ssh(node: &Node, key: &str) -> String {
 }
 
 /// Runs one of the collection's playbooks against `/lab/inventory`.
-fn play(control: &Node, name: &str) -> Output {
+fn play(control: &Node, name: &str, arguments: &str) -> Output {
     let playbook = format!("/project/ansible/playbooks/{name}.yml");
     control.attempt(&format!(
-        "INVENTORY=inventory {PLAYBOOK} ours {playbook} -e definitions=/lab/steps"
+        "INVENTORY=inventory {PLAYBOOK} ours {playbook} -e definitions=/lab/steps {arguments}"
     ))
 }
 
-fn three_nodes_over_ssh_deploy_freely_and_all_go_back_if_one_fails(control: &Node) {
+/// Makes these the nodes of the first one's inventory.
+fn connect(nodes: [&Node; 3]) {
+    let control = nodes[0];
     control.never_reuse();
+    control.sh("ssh-keygen -q -t ed25519 -N '' -f key");
+    let key = control.sh("cat key.pub");
+    let inventory = nodes.map(|node| serve_ssh(node, &key)).concat();
+    control.write("inventory", &inventory);
+}
+
+fn three_nodes_over_ssh_deploy_freely_and_all_go_back_if_one_fails(control: &Node) {
     let second = Node::boot(Bookworm, &control.binary);
     let third = Node::boot(Trixie, &control.binary);
     let nodes = [control, &second, &third];
-    control.sh("ssh-keygen -q -t ed25519 -N '' -f key");
-    let key = control.sh("cat key.pub");
-    control.write(
-        "inventory",
-        &nodes.map(|node| serve_ssh(node, &key)).concat(),
-    );
+    connect(nodes);
 
     control.define("dbms", service("", json!({})));
-    let deployed = play(control, "deploy");
+    let deployed = play(control, "deploy", "");
     assert_eq!(deployed.code, 0, "{}", deployed.stdout);
     assert_eq!(nodes.map(|node| node.version_of("dbms")), ["1", "1", "1"]);
 
     second.write("poison", "");
-    let script = "test ! -e /lab/poison || exit 1";
+    let script = "test ! -e /lab/poison || exit 1
+                  touch /lab/reached";
     control.define("dbms", service(script, json!({"image": "localhost/lab:2"})));
     let before = third.identity("dbms");
-    let failed = play(control, "rolling_update");
+    let failed = play(control, "rolling_update", "");
     assert_ne!(failed.code, 0);
     assert_contains(&failed.stdout, "FAILED: dbms (rolled back)");
     assert_eq!(nodes.map(|node| node.version_of("dbms")), ["1", "1", "1"]);
     assert_eq!(third.identity("dbms"), before);
+    third.sh("fails grep -r lab:2 /etc/container-manage");
     assert_contains(
         control.sh("container-manage generations"),
         format!("rollback to 1: the update failed on node{}", second.name).as_str(),
     );
 
-    second.sh("rm poison");
-    control.sh(&format!(
-        "mv /meet/{0} /meet/{0}.away; pkill -x ssh || true",
-        third.name
-    ));
-    assert_ne!(play(control, "rolling_update").code, 0);
+    // In one batch with the node that fails, the third is updated, and goes back.
+    let failed = play(control, "rolling_update", "-e update_batch=2");
+    assert_ne!(failed.code, 0);
     assert_eq!(nodes.map(|node| node.version_of("dbms")), ["1", "1", "1"]);
-    assert_contains(second.sh("container-manage generations"), "rollback to 1");
+    third.sh("test -e reached");
 
-    control.sh(&format!("mv /meet/{0}.away /meet/{0}", third.name));
-    let updated = play(control, "rolling_update");
+    // The third is lost after the pull, while a job holds the canary up.
+    second.sh("rm poison");
+    let script = "touch /lab/waiting; until [ -e /lab/go ]; do sleep 0.1; done";
+    control.define("pause", job(script, json!({})));
+    second.write("go", "");
+    let failed = std::thread::scope(|scope| {
+        let running = scope.spawn(|| play(control, "rolling_update", ""));
+        control.sh("await test -e waiting");
+        third.sh("systemctl stop test-ssh");
+        control.write("go", "");
+        running.join().unwrap()
+    });
+    assert_ne!(failed.code, 0);
+    assert_eq!(nodes.map(|node| node.version_of("dbms")), ["1", "1", "1"]);
+    assert_contains(
+        second.sh("container-manage generations"),
+        format!("the update failed on node{}", third.name).as_str(),
+    );
+
+    // Now it is lost from the start, so not even the canary is touched.
+    let before = control.identity("dbms");
+    assert_ne!(play(control, "rolling_update", "").code, 0);
+    assert_eq!(control.identity("dbms"), before);
+    for node in nodes {
+        control.sh(&format!("rm -f /meet/{}", node.name));
+    }
+}
+
+fn a_rolling_update_pulls_everywhere_before_it_changes_any_node(control: &Node) {
+    let second = Node::boot(Bookworm, &control.binary);
+    let third = Node::boot(Trixie, &control.binary);
+    let nodes = [control, &second, &third];
+    connect(nodes);
+    let image = "localhost:5000/app:a";
+    for node in nodes {
+        node.sh(REGISTRIES);
+        node.sh(&format!("podman tag localhost/lab:1 {image}"));
+    }
+    // With this flavor, a step's name comes from its directory's.
+    control.write(
+        "steps/.container-manage.yml",
+        "flavor: plain\npull_retries: 0",
+    );
+    control.define("dbms", service("", json!({"image": image})));
+    let deployed = play(control, "deploy", "");
+    assert_eq!(deployed.code, 0, "{}", deployed.stdout);
+
+    third.sh("mv registry registry.away");
+    let before = nodes.map(|node| node.identity("dbms"));
+    let failed = play(control, "rolling_update", "");
+    assert_ne!(failed.code, 0);
+    assert_contains(&failed.stdout, "manifest unknown");
+    assert_contains(second.sh("container-manage status 2>&1"), "staged");
+    assert_eq!(nodes.map(|node| node.identity("dbms")), before);
+
+    third.sh("mv registry.away registry");
+    let updated = play(control, "rolling_update", "-e update_canary=2");
     assert_eq!(updated.code, 0, "{}", updated.stdout);
+    assert_eq!(updated.stdout.matches("PLAY [Update the canary").count(), 2);
+    assert_lacks(&updated.stdout, "WARNING");
     assert_eq!(nodes.map(|node| node.version_of("dbms")), ["2", "2", "2"]);
     for node in nodes {
+        assert_eq!(node.sh("ls /etc/container-manage"), "steps");
+        node.sh("container-manage status");
         control.sh(&format!("rm /meet/{}", node.name));
     }
 }
