@@ -6,6 +6,7 @@ mod adoption;
 mod ansible;
 mod boot;
 mod changes;
+mod collection;
 mod contract;
 mod daemon;
 mod dependants;
@@ -64,6 +65,7 @@ pub fn all() -> impl Iterator<Item = &'static Scenario> {
         upgrade::SCENARIOS,
         adoption::SCENARIOS,
         ansible::SCENARIOS,
+        collection::SCENARIOS,
         daemon::SCENARIOS,
         package::SCENARIOS,
         units::SCENARIOS,

@@ -3,14 +3,19 @@
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
-use crate::harness::node::{PLAYBOOK, lab_root, on_host, tested_binary};
+use crate::harness::node::{lab_root, on_host, tested_binary};
 use crate::harness::*;
 
 pub const SCENARIOS: &[Scenario] = &[
     scenario!(the_deb_installs_upgrades_and_goes_without_disturbing_a_container).quick_on(Bookworm),
-    scenario!(the_collection_deploys_a_node_that_has_no_binary),
+    scenario!(the_deb_upgrades_release_1_0).needs(Need::PreviousRelease),
+    scenario!(the_rpm_upgrades_release_1_0).needs(Need::PreviousRelease),
+    scenario!(the_rpm_refuses_an_old_podman_of_any_epoch_and_describes_itself),
+    scenario!(logrotate_bounds_a_log_that_conmon_holds_open).quick_on(Trixie),
     scenario!(the_binary_needs_no_c_library).quick_on(Bookworm),
 ];
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// The packages. They are built outside the checkout, which may not be root's, and nodes see them
 /// in `/meet/dist`.
@@ -59,27 +64,129 @@ fn the_deb_installs_upgrades_and_goes_without_disturbing_a_container(node: &Node
     node.sh("systemctl restart tripleo_dbms");
 }
 
-fn the_collection_deploys_a_node_that_has_no_binary(node: &Node) {
+/// Defines `fake NAME EPOCH VERSION`, which puts an empty package into rpm's database. Debian's is
+/// empty, and knows of neither Podman, a shell nor the C library.
+const FAKE_RPM: &str = r#"
+fake() {
+    printf '%s\n' "Name: $1" "Epoch: $2" "Version: $3" 'Release: 1' 'Summary: None' \
+        'License: None' 'Provides: /bin/sh rtld(GNU_HASH)' %description %files >fake.spec
+    rpmbuild --quiet -bb fake.spec --define '_rpmdir /lab' --define '_rpmfilename fake.rpm'
+    rpm -U --force --nodeps fake.rpm
+}
+"#;
+
+fn the_rpm_refuses_an_old_podman_of_any_epoch_and_describes_itself(node: &Node) {
     LazyLock::force(&DIST);
-    node.define("dbms", service("", json!({})));
-    let variables = json!({"tripleo_container_manage_config": "/lab/steps/step_1"});
-    let play = json!([{
-        "hosts": "all",
-        "gather_facts": false,
-        "vars": variables,
-        "roles": ["container_manage.podman.tripleo_container_manage"],
-    }]);
-    node.write("play.yml", &play.to_string());
-    let said = node.sh(&format!(
-        "rm /usr/local/bin/container-manage
-         fails {PLAYBOOK} ours play.yml"
+    node.never_reuse();
+    node.sh(&format!(
+        "{FAKE_RPM}
+         fits() {{ rpm -i --test /meet/dist/*.rpm; }}
+         fake systemd 0 250
+         for epoch in 0 1 2 3 4 5; do
+             fake podman $epoch 4.2.1; fails fits
+             fake podman $epoch 4.3.0; fits
+         done
+         fake podman 2 5.2.2; fits
+         fake podman 7 5.6.0; fits
+         fake systemd 0 249; fails fits"
     ));
-    assert_contains(said, "container-manage is not on this node");
-    node.sh("set -o pipefail
-             ansible-galaxy collection install /meet/dist/*.tar.gz 2>&1 | cat
-             ansible-playbook -i localhost, -c local play.yml 2>&1 | cat");
-    node.assert_only("dbms", "dbms");
-    node.sh("rm -r /root/.ansible");
+    let query = |what: &str| node.sh(&format!("rpm -qp {what} /meet/dist/*.rpm"));
+    assert_contains(query("--qf %{URL}"), "://");
+    assert_contains(query("--licensefiles"), "/LICENSE");
+    assert_contains(query("--changelog"), &format!("- {VERSION}-1"));
+}
+
+/// Installs release 1.0 from its package, with the daemon running, and upgrades it to this one.
+/// `install` is a command that takes a package's file.
+fn upgrade_from_1_0(node: &Node, kind: &str, install: &str, remove: &str) {
+    LazyLock::force(&DIST);
+    node.never_reuse();
+    let previous = Need::PreviousRelease.program().unwrap();
+    for file in std::fs::read_dir(previous.with_file_name("dist")).unwrap() {
+        let file = file.unwrap();
+        std::fs::copy(file.path(), node.path("").join(file.file_name())).unwrap();
+    }
+    node.define("dbms", service("", json!({})));
+    let running = "/proc/$(systemctl show -P MainPID container-manage)/exe --version";
+    let old = node.sh(&format!(
+        "rm /usr/local/bin/container-manage
+         {install} container-manage*.{kind} >&2
+         cp -r steps/. /etc/container-manage/steps
+         echo 'OPTIONS=--concurrency 3' >>/etc/container-manage/options.env
+         container-manage apply /etc/container-manage/steps >&2
+         systemctl enable --now container-manage
+         {running}"
+    ));
+    assert_eq!(old, "container-manage 1.0.0");
+    let before = node.identity("dbms");
+
+    let new = node.sh(&format!(
+        "{install} /meet/dist/*.{kind} >&2
+         await 'systemctl status container-manage | grep \"1 of 1\"'
+         systemctl -q is-enabled container-manage
+         grep -q 'concurrency 3' /etc/container-manage/options.env
+         cmp /project/packaging/logrotate.conf /etc/logrotate.d/container-manage
+         cmp /project/packaging/prometheus/alerts.yml /usr/share/container-manage/alerts.yml
+         {running}"
+    ));
+    assert_eq!(new, format!("container-manage {VERSION}"));
+    assert_eq!(node.identity("dbms"), before);
+
+    node.sh(&format!(
+        "{remove} container-manage
+         fails systemctl is-active container-manage
+         fails test -e /usr/bin/container-manage
+         test -e /etc/container-manage/steps/step_1/dbms.json"
+    ));
+    assert_eq!(node.identity("dbms"), before);
+}
+
+fn the_deb_upgrades_release_1_0(node: &Node) {
+    upgrade_from_1_0(node, "deb", "dpkg -i --refuse-downgrade", "dpkg --purge");
+}
+
+fn the_rpm_upgrades_release_1_0(node: &Node) {
+    node.sh(&format!(
+        "{FAKE_RPM} fake systemd 0 252; fake podman 2 4.4.1"
+    ));
+    upgrade_from_1_0(node, "rpm", "rpm -U", "rpm -e");
+}
+
+fn logrotate_bounds_a_log_that_conmon_holds_open(node: &Node) {
+    node.never_reuse();
+    let rotate = "logrotate --state /lab/rotated /etc/logrotate.conf 2>&1";
+    node.sh("rm /etc/logrotate.d/*
+             install -m644 /project/packaging/logrotate.conf /etc/logrotate.d/container-manage
+             fails test -e /var/log/containers");
+    assert_eq!(node.sh(rotate), "");
+
+    let script = "echo first; until [ -e /lab/go ]; do sleep 0.1; done; echo second";
+    node.define("dbms", service(script, json!({})));
+    node.converge();
+    // A month-old file of the size at which logrotate_crond acts is left to that.
+    node.sh("await grep first $LOGS/dbms.log
+             chgrp adm $LOGS; chmod g+w $LOGS
+             truncate -s 20M $LOGS/dbms.log
+             printf 'logrotate state -- version 2\\n\"%s\" %s\\n' $LOGS/dbms.log \
+                 $(date -d '-1 month' +%Y-%-m-%-d-0:0:0) >rotated");
+    assert_eq!(node.sh(rotate), "");
+    assert_eq!(node.sh("ls $LOGS"), "dbms.log");
+
+    node.sh("cd $LOGS
+             echo theirs | tee dbms.log.1 dbms.log.{2..9}.gz dbms.log-20200101.gz
+             touch dbms.log-2020010{1..5}-1577836800.gz
+             truncate -s 101M dbms.log");
+    assert_eq!(node.sh(rotate), "");
+    node.sh("touch go
+             cd $LOGS
+             await grep second dbms.log
+             test $(stat -c %s dbms.log) -lt 1000
+             ours=(dbms.log-*-*.gz)
+             test ${#ours[@]} = 5
+             zcat ${ours[4]} | head -1 | grep first
+             test $(stat -c %a ${ours[4]}) = $(stat -c %a dbms.log)
+             test $(grep -lx theirs * | wc -l) = 10");
+    assert_contains(node.sh("container-manage logs dbms"), "second");
 }
 
 fn the_binary_needs_no_c_library(node: &Node) {
