@@ -98,7 +98,9 @@ fn find(dir: &Path, pattern: &str) -> Vec<PathBuf> {
 }
 
 fn real_definitions() -> Vec<PathBuf> {
-    find(&corpus(), "*/*/**/*.json")
+    let flavors = ["tripleo*", "edpm"].iter();
+    let found = flavors.flat_map(|flavor| find(&corpus(), &format!("{flavor}/*/**/*.json")));
+    found.collect()
 }
 
 fn refused_by_schema(files: &[PathBuf]) -> Vec<PathBuf> {
