@@ -130,6 +130,10 @@ impl Log {
 
 /// Starts the log. It has only our own events: a library's could hold a request's body.
 pub fn start_logging(log: Log) {
+    // The first log to be started stays, and the module's comes after the command line's.
+    if !log.on_stderr && !log.in_journal {
+        return;
+    }
     let level = if log.verbose {
         Level::DEBUG
     } else {
