@@ -15,9 +15,10 @@ endif
 SCRIPTS := $(wildcard $(LAB)/* ansible/plugins/modules/*.sh) packaging/build packaging/install-tools
 SCRIPTS += .ci/run .cargo/link-statically config-examples/stack/files/start-db.sh
 
-# Release 1.0, which the upgrade scenarios start from.
+# The releases that the upgrade scenarios start from: the first, and the one that brought stacks.
 PREVIOUS_COMMIT := be65050
-PREVIOUS := target/1.0
+PREVIOUS := target/releases/$(PREVIOUS_COMMIT)
+STACKS_BINARY := target/releases/e856ea5/container-manage
 
 # Releases are for x86_64 and aarch64. This is the one that the host is not.
 CROSS := $(if $(filter aarch64,$(shell uname -m)),x86_64,aarch64)
@@ -59,9 +60,9 @@ demo:
 test: test-programs
 	$(call run-tests,NODE_TESTS=quick)
 
-test-full: test-programs simulate build $(PREVIOUS)/dist
+test-full: test-programs simulate build $(PREVIOUS)/dist $(STACKS_BINARY)
 	$(call run-tests,NODE_TESTS=full TESTED_BINARY=target/release/container-manage \
-		PREVIOUS_BINARY=$(PREVIOUS)/container-manage)
+		PREVIOUS_BINARY=$(PREVIOUS)/container-manage STACKS_BINARY=$(STACKS_BINARY))
 
 # Scenarios in virtual machines, with SELinux enforcing. They need no KVM, and are slow without it.
 test-vm:
@@ -97,15 +98,14 @@ test-programs:
 		$(MAKE) lint && cargo test --locked --no-run && wait $$!
 
 # A debug build, for its failpoints. It needs the Git history, so not a shallow clone.
-$(PREVIOUS)/container-manage:
-	mkdir -p $(PREVIOUS)/source
-	git archive --output $(PREVIOUS)/source.tar $(PREVIOUS_COMMIT)
-	tar -x -f $(PREVIOUS)/source.tar -C $(PREVIOUS)/source
-	cd $(PREVIOUS)/source && cargo build --locked --target-dir target
-	mv $(PREVIOUS)/source/target/debug/container-manage $@
-	rm -r $(PREVIOUS)/source $(PREVIOUS)/source.tar
+target/releases/%/container-manage:
+	mkdir -p $(@D)/source
+	set -o pipefail; git archive $* | tar -x -C $(@D)/source
+	cd $(@D)/source && cargo build --locked --target-dir target
+	mv $(@D)/source/target/debug/container-manage $@
+	rm -r $(@D)/source
 
-# Its packages, as its own script builds them.
+# The first release's packages, as its own script builds them.
 $(PREVIOUS)/dist: $(PREVIOUS)/container-manage
 	packaging/install-tools dist
 	mkdir -p $(PREVIOUS)/source

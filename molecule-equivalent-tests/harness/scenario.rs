@@ -20,6 +20,8 @@ pub enum Need {
     Failpoints,
     /// A debug build of release 1.0, at the path in `PREVIOUS_BINARY`.
     PreviousRelease,
+    /// A debug build of the release that brought stacks, at the path in `STACKS_BINARY`.
+    StacksRelease,
     /// The library's unit tests, at the path in `UNIT_TEST_BINARY`.
     UnitTests,
     /// The directory of real definitions and Quadlet files, at the path in `CORPUS`.
@@ -41,6 +43,8 @@ impl Need {
             }
             Self::PreviousRelease => node::path_from_env("PREVIOUS_BINARY")
                 .ok_or("PREVIOUS_BINARY is not set, as it is by `make test-full`"),
+            Self::StacksRelease => node::path_from_env("STACKS_BINARY")
+                .ok_or("STACKS_BINARY is not set, as it is by `make test-full`"),
             Self::UnitTests => node::path_from_env("UNIT_TEST_BINARY")
                 .ok_or("UNIT_TEST_BINARY is not set, as it is by `make test`"),
             Self::Corpus => node::path_from_env("CORPUS").ok_or("CORPUS is not set"),

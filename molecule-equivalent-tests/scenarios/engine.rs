@@ -165,10 +165,10 @@ fn a_hosts_daemon_keeps_its_pid_file(node: &Node) {
 }
 
 fn the_images_probe_gets_our_times_and_its_entrypoint_can_go(node: &Node) {
-    node.sh("podman create -q --name base localhost/lab:1 true
-             podman commit -q --format docker -c 'HEALTHCHECK --retries=7 CMD true' \\
-                 -c 'ENTRYPOINT [\"/bin/false\"]' base localhost/probed
-             podman rm base");
+    let lines =
+        "FROM localhost/lab:1\nHEALTHCHECK --retries=7 CMD true\nENTRYPOINT [\"/bin/false\"]";
+    node.write("image/Containerfile", lines);
+    node.sh("podman build -q --format docker -t localhost/probed image");
     for entrypoint in [json!(""), json!([])] {
         let more = json!({
             "image": "localhost/probed",

@@ -87,6 +87,7 @@ fn a_task_that_only_looks_answers_and_one_that_changes_is_logged(node: &Node) {
 
 fn a_failed_move_to_quadlet_brings_back_a_service_without_a_unit_file(node: &Node) {
     node.never_reuse();
+    node.enable_quadlet();
     node.define("nova/agent", version(1, json!({})));
     apply_as_a_role(node, "nova", "agent");
     let id = node.id_of("agent");

@@ -42,6 +42,7 @@ mod stack_commands;
 mod surroundings;
 mod units;
 mod upgrade;
+mod upgrade_stacks;
 mod volumes;
 mod waiting;
 mod workflow;
@@ -63,6 +64,7 @@ pub fn all() -> impl Iterator<Item = &'static Scenario> {
         parity::SCENARIOS,
         contract::SCENARIOS,
         upgrade::SCENARIOS,
+        upgrade_stacks::SCENARIOS,
         adoption::SCENARIOS,
         ansible::SCENARIOS,
         collection::SCENARIOS,
