@@ -78,6 +78,7 @@ fn a_socket_that_could_not_serve_its_container_is_an_error_at_its_line() {
         "Accept=yes",
         "Service=other.service",
         "ListenStream=80:80",
+        "ListenStream=127.0.0.1:8080",
         "[Soket]",
         "junk",
     ] {
@@ -88,6 +89,18 @@ fn a_socket_that_could_not_serve_its_container_is_an_error_at_its_line() {
     let saved = "\u{feff}[Socket]\r\nListenStream = [::1]:80\r\n";
     let files = Files::new(&[container, ("web.socket", saved), ("wbe.socket", saved)]);
     files.run("validate", &[]).assert_says(0, "wbe.socket");
+    let both = "[Socket]\nListenStream=0.0.0.0:80\nListenStream=[::]:80\n";
+    files.write("web.socket", both);
+    files.run("validate", &[]).assert_says(2, "BindIPv6Only");
+    for sound in [
+        format!("{both}BindIPv6Only=ipv6-only\n"),
+        format!("{both}BindIPv6Only=ipv6-only\n").replace("[::]:", ""),
+        format!("{both}ReusePort=yes\n"),
+        format!("{both}ListenStream=\nListenStream=80\n"),
+    ] {
+        files.write("web.socket", &sound);
+        files.run("validate", &[]).assert_says(0, "wbe.socket");
+    }
     files.write("web.socket", "[Socket]\n");
     files.run("validate", &[]).assert_says(2, "listens nowhere");
 }

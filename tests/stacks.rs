@@ -261,3 +261,46 @@ fn a_key_without_effect_is_named() {
     let files = Files::new(&[("a.yml", accepted)]);
     files.run("validate", &["--strict"]).assert_says(0, "");
 }
+
+fn with_sockets(list: &str) -> Files {
+    let ports = "ports: ['127.0.0.2:90-92:90-92']";
+    let text = format!("image: a\nrestart: always\nsockets: [{list}]\n{ports}");
+    Files::new(&[("a.yml", &text)])
+}
+
+#[test]
+fn sockets_that_overlap_are_an_error_at_their_key() {
+    for (list, said) in [
+        ("80, '0.0.0.0:80'", "80 overlaps it"),
+        ("'[::1]:80', 80", "[::1]:80 overlaps it"),
+        ("'[::]:80', 80", "[::]:80 overlaps it"),
+        ("'0.0.0.0:53/udp', '127.0.0.1:53/udp'", "overlaps it"),
+        ("'[::1]:80', '[::]:80'", "overlaps it"),
+        ("'127.0.0.1:80', '[::ffff:127.0.0.1]:80'", "overlaps it"),
+        ("/run/a, /run/a", "overlaps it"),
+        ("92", "in `ports`"),
+        ("'127.0.0.2:91'", "in `ports`"),
+        ("'0.0.0.0:80', '[::]:80', 443", "443 would get no IPv4"),
+    ] {
+        let output = with_sockets(list).run("validate", &[]);
+        output.assert_says(2, "a.yml:3:1");
+        output.assert_says(2, said);
+    }
+}
+
+#[test]
+fn ipv6_leaves_ipv4_alone_only_where_both_have_a_port() {
+    for (list, is_ipv6_only) in [
+        ("'0.0.0.0:80', '[::]:80'", true),
+        ("'[::]:53/udp', '127.0.0.1:53/udp', /run/a", true),
+        ("'[::]:80'", false),
+        ("'0.0.0.0:80', '[::1]:80', 443", false),
+        ("'0.0.0.0:80/udp', '[::]:80'", false),
+        ("'127.0.0.1:90', '127.0.0.3:90', 93", false),
+    ] {
+        let shown = with_sockets(list).run("show", &[]);
+        shown.assert_says(0, "ListenStream=");
+        let has_line = shown.stdout.contains("BindIPv6Only=ipv6-only");
+        assert_eq!(has_line, is_ipv6_only, "{list}");
+    }
+}

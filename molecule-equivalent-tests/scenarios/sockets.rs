@@ -19,6 +19,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_definitions_socket_follows_it_everywhere).quick_on(Bookworm),
     scenario!(a_quadlets_socket_follows_it_everywhere).only_on(Trixie),
     scenario!(a_socket_moves_to_quadlet_and_back).only_on(Trixie),
+    scenario!(a_port_has_a_socket_for_each_family),
 ];
 
 const APPLY: &str = "apply steps --settle 300ms";
@@ -240,4 +241,14 @@ fn a_socket_moves_to_quadlet_and_back(node: &Node) {
     node.converge().is(0, "tripleo_web:replace");
     assert_holds(node, 8080);
     node.converge().is(0, "");
+}
+
+fn a_port_has_a_socket_for_each_family(node: &Node) {
+    let sockets = ["0.0.0.0:8080", "[::]:8080", "[::]:8081", "127.0.0.1:8081"];
+    node.define("web", version(1, json!({"sockets": sockets})));
+    node.converge().is(0, "web:create");
+    node.sh("for to in {127.0.0.1,::1}/{8080,8081}; do : </dev/tcp/$to; done");
+    let held = "podman exec web ls -l /proc/1/fd | grep -c ' [3-6] -> socket:'";
+    assert_eq!(node.sh(held), "4");
+    assert_ne!(node.attempt(": </dev/tcp/127.0.0.2/8081").code, 0);
 }

@@ -9,6 +9,7 @@ use crate::spec::definition::{Definition, Kind};
 use crate::spec::names::{NEW_TWIN, OLD_TWIN, label};
 use crate::spec::settings::{Findings, Key, Settings};
 use crate::spec::step::is_inline;
+use crate::spec::unit_file::socket;
 use crate::spec::values::{Network, Origin, Pairs, Payload, RunPolicy, Scalar, Size, is_name};
 use crate::syntax::{Node, Problem};
 
@@ -203,17 +204,23 @@ impl Rules<'_> {
             let remedy = "remove it, or add `restart: always`";
             self.error("sockets", "only a service can have `sockets`", remedy);
         }
-        for (index, socket) in sockets.iter().enumerate() {
-            let is_published = self.settings.ports.iter().any(|port| {
-                port.host_port.is_some()
-                    && port.host_port == socket.port
-                    && socket.is_udp == (port.protocol == "udp")
-            });
-            if is_published || sockets[..index].contains(socket) {
+        let is_ipv6_only = socket::needs_ipv6_only(sockets);
+        for (index, one) in sockets.iter().enumerate() {
+            let mut ports = self.settings.ports.iter();
+            let mut earlier = sockets[..index].iter();
+            if ports.any(|port| socket::is_published(one, port)) {
+                let message = format!("{one} is listened at twice");
+                self.error("sockets", message, "keep one, in `sockets` or in `ports`");
+            } else if let Some(other) = earlier.find(|other| socket::overlap(one, other)) {
+                let message = format!("{one} is listened at twice, since {other} overlaps it");
+                self.error("sockets", message, "keep one");
+            } else if is_ipv6_only && socket::needs_dual_stack(one) {
                 self.error(
                     "sockets",
-                    format!("{socket} is listened at twice"),
-                    "keep one, in `sockets` or in `ports`",
+                    format!(
+                        "{one} would get no IPv4 client beside a port with a socket for each family"
+                    ),
+                    "write it with an address for each family too, as in 0.0.0.0:80 and [::]:80",
                 );
             }
         }

@@ -10,6 +10,7 @@ use crate::spec::quadlet::{ENVIRONMENT, Form, OWN_SECTION};
 use crate::spec::realm::realm;
 use crate::spec::secrets::{HIDDEN, printable};
 use crate::spec::settings::near_miss;
+use crate::spec::unit_file::socket;
 use crate::spec::values::{AbsolutePath, Listener, Scalar, Span};
 
 const COMMON_SECTIONS: [&str; 5] = ["Unit", "Service", "Install", "Quadlet", OWN_SECTION];
@@ -147,6 +148,43 @@ impl UnitFile {
                 "this socket listens nowhere",
                 "add `ListenStream=PORT` under [Socket]",
             );
+        }
+        self.check_overlaps(diagnostics);
+    }
+
+    /// Finds the streams that the kernel would not bind, because an earlier one has the address.
+    fn check_overlaps(&self, diagnostics: &mut Diagnostics) {
+        let setting = |key| self.document.last("Socket", key).unwrap_or_default();
+        if boolean(setting("ReusePort")) == Some(true) {
+            return;
+        }
+        let binding = setting("BindIPv6Only");
+        let is_ipv6_only = binding == "ipv6-only" || boolean(binding) == Some(true);
+        let mut streams: Vec<(&Assignment, Listener)> = Vec::new();
+        for found in &self.document.assignments {
+            if found.key.starts_with("Listen") && found.value.is_empty() {
+                streams.clear();
+            } else if found.key == "ListenStream"
+                && let Some(mut listener) = Listener::read(&found.value)
+            {
+                if is_ipv6_only && found.value.parse::<u16>().is_ok() {
+                    listener.address.insert_str(0, "[::]:");
+                }
+                streams.push((found, listener));
+            }
+        }
+        for (index, (found, one)) in streams.iter().enumerate() {
+            for (earlier, other) in &streams[..index] {
+                let remedy = if socket::overlap(one, other) {
+                    "keep one"
+                } else if !is_ipv6_only && socket::needs_ipv6_only(&[one.clone(), other.clone()]) {
+                    "add `BindIPv6Only=ipv6-only`, without which [::] takes IPv4 too"
+                } else {
+                    continue;
+                };
+                let message = format!("this address overlaps that in line {}", earlier.line);
+                self.report(found, Severity::Error, message, remedy, diagnostics);
+            }
         }
     }
 

@@ -5,10 +5,13 @@
 //! names the socket in `Sockets=`, which gives it the descriptors all the same. Clients wait in the
 //! kernel's queue until we start it.
 
+use std::net::{IpAddr, SocketAddr};
+
 use super::{HEADER, Section};
 use crate::compat::flavor::Flavor;
 use crate::spec::definition::Definition;
 use crate::spec::names::socket_of;
+use crate::spec::values::{Listener, Port};
 
 /// The name of the decoy for a service's unit. With its `@` it is no container's unit.
 pub fn decoy_of(unit: &str) -> String {
@@ -55,9 +58,71 @@ pub(super) fn socket_section(definition: &Definition) -> Option<Section> {
         };
         section.add(key, &listener.address.replace('%', "%%"));
     }
+    if needs_ipv6_only(listeners) {
+        section.add("BindIPv6Only", "ipv6-only");
+    }
     // At boot the address may not be on an interface yet.
     section.add("FreeBind", "yes");
     // A socket that reached the limit would close.
     section.add("TriggerLimitIntervalSec", "0");
     Some(section)
+}
+
+/// The IP address in a listener, as it is written. A bare port and a path have none.
+fn ip_of(listener: &Listener) -> Option<IpAddr> {
+    let address: SocketAddr = listener.address.parse().ok()?;
+    Some(address.ip())
+}
+
+fn share_a_port(one: &Listener, other: &Listener) -> bool {
+    one.port.is_some() && one.port == other.port && one.is_udp == other.is_udp
+}
+
+/// Whether `[::]` has the port of an IPv4 address. It would take IPv4 too, and so find that port
+/// in use. The setting that prevents this holds for all of a unit's sockets.
+pub fn needs_ipv6_only(listeners: &[Listener]) -> bool {
+    let is_any_ipv6 =
+        |one: &&Listener| ip_of(one).is_some_and(|ip| ip.is_ipv6() && ip.is_unspecified());
+    let is_ipv4 = |one: &&Listener| ip_of(one).is_some_and(|ip| ip.to_canonical().is_ipv4());
+    listeners.iter().filter(is_any_ipv6).any(|any| {
+        let mut on_ipv4 = listeners.iter().filter(is_ipv4);
+        on_ipv4.any(|other| share_a_port(any, other))
+    })
+}
+
+/// Whether a listener gets its IPv4 clients through an IPv6 socket, as a bare port does.
+pub fn needs_dual_stack(listener: &Listener) -> bool {
+    match ip_of(listener) {
+        Some(ip) => ip != ip.to_canonical(),
+        None => listener.port.is_some(),
+    }
+}
+
+/// Whether two listeners claim the same address. A bare port claims all, and `[::]` those of IPv6.
+pub fn overlap(one: &Listener, other: &Listener) -> bool {
+    if !share_a_port(one, other) {
+        return one == other;
+    }
+    let Some((first, second)) = ip_of(one).zip(ip_of(other)) else {
+        return true;
+    };
+    let (first, second) = (first.to_canonical(), second.to_canonical());
+    let has_wildcard = first.is_unspecified() || second.is_unspecified();
+    // One link-local address can be on two interfaces, which only the whole address tells apart.
+    let is_same = one == other || (first.is_ipv4() && first == second);
+    is_same || (has_wildcard && first.is_ipv4() == second.is_ipv4())
+}
+
+/// Whether Podman would publish a port at a listener's address.
+pub fn is_published(listener: &Listener, port: &Port) -> bool {
+    let Some((number, first)) = listener.port.zip(port.host_port) else {
+        return false;
+    };
+    let is_in_range = number >= first && number - first < port.count;
+    let is_elsewhere = ip_of(listener)
+        .zip(port.host_ip)
+        .is_some_and(|(one, other)| {
+            !one.is_unspecified() && !other.is_unspecified() && one.to_canonical() != other
+        });
+    is_in_range && listener.is_udp == (port.protocol == "udp") && !is_elsewhere
 }
