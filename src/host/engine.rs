@@ -171,6 +171,10 @@ pub trait EngineWriter {
 #[derive(Clone, Debug, Default)]
 pub struct Details {
     pub container: Container,
+    /// Its first process, as the host numbers it. 0 if it does not run.
+    pub pid: u32,
+    /// The SELinux label of its processes. Empty if it is given none.
+    pub process_label: String,
     /// The command line that created it, if one did.
     pub created_by: Vec<String>,
     /// The healthcheck as a command. Empty if there is none.

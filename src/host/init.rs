@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use chrono::{DateTime, Utc};
 
 use super::allowance::Allowance;
+use super::engine::Details;
 use super::error::Result;
 use super::unit::{Unit, UnitFailure, UnitState};
 use crate::compat::shutdown_units::HostUnit;
@@ -48,6 +49,11 @@ pub trait Init {
 
     /// How a failed unit came to fail, where that can be told.
     async fn failure(&self, unit: &str) -> Result<Option<UnitFailure>>;
+
+    /// Why a container cannot have got the sockets of its unit, where that can be told. A server
+    /// that has moved or closed one did get it. Of a container that does not run, only the policy
+    /// tells.
+    async fn withheld_sockets(&self, unit: &str, details: &Details) -> Result<Option<Withheld>>;
 
     /// When a scheduled job's timer will next start its unit, if it will.
     async fn next_run(&self, unit: &str) -> Result<Option<DateTime<Utc>>>;
@@ -166,6 +172,17 @@ pub struct Units {
     pub units: BTreeMap<String, Unit>,
     /// The IDs of the containers that `order_scope` has been called for.
     pub ordered_scopes: BTreeSet<String>,
+}
+
+/// Why a container is without its sockets.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Withheld {
+    /// Podman had none to pass on when it started the container, or too few.
+    NotPassed,
+    /// SELinux does not let the container use sockets with this label and of this class.
+    Forbidden { label: String, class: &'static str },
+    /// The kernel has put a null device in the place of one.
+    Replaced,
 }
 
 /// How far the node is through its boot or its shutdown.

@@ -18,7 +18,8 @@ pub struct Unit {
     pub has_legacy_timer: bool,
     /// What there is of a scheduled job's units under its name.
     pub schedule: Option<Schedule>,
-    /// The text of our socket unit for it. It is empty if only a part of that is there.
+    /// The text of our socket unit for it. It is empty if only a part of that is there, or if its
+    /// decoy does not suit the node.
     pub socket: Option<String>,
     /// Whether that socket is open. It stays so after a `systemctl stop` of the service.
     pub is_listening: bool,

@@ -5,6 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::session::Session;
+use super::sockets;
 use crate::compat::flavor::container_of;
 use crate::execute::failure::Failure;
 use crate::host::container::{Container, ContainerState};
@@ -25,7 +26,10 @@ const STOP_WAIT: Duration = Duration::from_secs(10);
 /// The failure of a container that was started and has not stayed up. `unit` is its unit, if that
 /// was started on purpose just before.
 pub async fn died(session: &Session<'_>, details: &Details, unit: Option<&str>) -> Failure {
-    let own = own_failure(session, details).await;
+    let mut own = own_failure(session, details).await;
+    if let Some(unit) = unit.filter(|unit| sockets::are_defined(session, unit)) {
+        own = sockets::with_hint(session, unit, details, own).await;
+    }
     let failure = match interference(session, &details.container, unit).await {
         Ok(Some(other)) => other,
         Ok(None) => own,

@@ -8,8 +8,8 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::death;
 use super::session::Session;
+use super::{death, sockets};
 use crate::execute::failure::Failure;
 use crate::execute::slots::{Loan, Slots};
 use crate::host::Poll;
@@ -44,7 +44,10 @@ pub async fn pass_all(
     let lender = &Lender::new(session, checks.len());
     let mut gates = FuturesUnordered::new();
     for check in checks {
-        gates.push(async move { (check, pass(session, check, is_interruptible, lender).await) });
+        let unit = check.unit.as_deref();
+        let listening = unit.filter(|unit| sockets::are_defined(session, unit));
+        let gate = pass(session, check, listening, is_interruptible, lender);
+        gates.push(async move { (check, gate.await) });
     }
     let mut result = Ok(());
     while let Some((check, verdict)) = gates.next().await {
@@ -87,10 +90,12 @@ impl<'a> Lender<'a> {
     }
 }
 
-/// Has one container pass its gate.
+/// Has one container pass its gate. `listening` is its unit, if that has just started it and has
+/// sockets to give it.
 pub async fn pass(
     session: &Session<'_>,
     check: &Check,
+    listening: Option<&str>,
     is_interruptible: bool,
     lender: &Lender<'_>,
 ) -> Result<(), Failure> {
@@ -98,6 +103,7 @@ pub async fn pass(
     let mut watch = Watch {
         session,
         check,
+        listening,
         began: Instant::now(),
         entered: session.host.init.now(),
         first_start: None,
@@ -108,11 +114,19 @@ pub async fn pass(
     let mut poll = Poll::default();
     // After another entry's container, the turn may go on to stop something.
     let mut may_lend = !check.is_named;
+    let mut is_first_look = true;
     loop {
         let details = session.inspect(&container).await;
         let details = details.map_err(Failure::left_running)?;
         let details = details.ok_or_else(Failure::removed)?;
-        match watch.judge(&details) {
+        let finding = watch.judge(&details);
+        // The first look spares the wait for a probe that cannot pass. But it may come before the
+        // runtime has run the server, which is when the kernel takes a descriptor away.
+        let is_due = std::mem::take(&mut is_first_look) || matches!(finding, Finding::Passed);
+        if let Some(unit) = listening.filter(|_| is_due && !matches!(finding, Finding::Dead)) {
+            sockets::check(session, unit, &details).await?;
+        }
+        match finding {
             Finding::Dead => return Err(watch.died(&details).await),
             Finding::Passed => return watch.confirm(&details).await,
             Finding::Settling(left) => {
@@ -148,6 +162,7 @@ enum Finding {
 struct Watch<'a> {
     session: &'a Session<'a>,
     check: &'a Check,
+    listening: Option<&'a str>,
     began: Instant,
     /// `began`, by the clock that containers' start times use.
     entered: DateTime<Utc>,
@@ -189,7 +204,12 @@ impl Watch<'_> {
     }
 
     async fn died(&self, details: &Details) -> Failure {
-        death::died(self.session, details, self.check.unit.as_deref()).await
+        let failure = death::died(self.session, details, self.check.unit.as_deref()).await;
+        // `death` has the same hint, but knows only a definition's unit.
+        match self.listening.filter(|_| self.check.unit.is_none()) {
+            Some(unit) => sockets::with_hint(self.session, unit, details, failure).await,
+            None => failure,
+        }
     }
 
     /// It may have died and been restarted before the first look.

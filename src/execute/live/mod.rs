@@ -12,6 +12,7 @@ mod quadlet;
 mod quadlet_needs;
 mod resources;
 mod session;
+mod sockets;
 mod staging;
 mod units;
 mod verify;

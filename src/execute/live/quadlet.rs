@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 
 use super::gate::Lender;
 use super::session::Session;
-use super::{create, gate, quadlet_needs, resources, units};
+use super::{create, gate, quadlet_needs, resources, sockets, units};
 use crate::execute::failure::Failure;
 use crate::host::container::{Container, Health};
 use crate::host::unit::{UnitFailure, UnitState};
@@ -186,10 +186,11 @@ async fn failure(
     let journal = session.host.init.journal(&runner.unit, since).await;
     let values = session.context.snapshot().quadlet_values(&runner.unit);
     let secrets = session.context.caller.secrets;
-    Failure {
+    let failure = Failure {
         output: secrets.last_lines(&without_chatter(&journal.unwrap_or_default()), &values),
         ..Failure::new(Cause::Itself, message)
-    }
+    };
+    sockets::with_hint_for_quadlet(session, runner, failure).await
 }
 
 /// A journal without Podman's events and the container's ID, which would crowd its output out.
@@ -235,7 +236,9 @@ async fn pass(
     let mut verdict = Ok(());
     if let Some(container) = &container {
         let check = Check::new(&container.name, None, gate);
-        verdict = gate::pass(session, &check, is_interruptible, lender).await;
+        let is_listening = started.is_some() && runner.socket.is_some();
+        let listening = is_listening.then_some(runner.unit.as_str());
+        verdict = gate::pass(session, &check, listening, is_interruptible, lender).await;
     } else if runner.container.is_none() {
         sleep(gate.settle).await;
     }

@@ -3,12 +3,12 @@
 use serde_json::json;
 
 use super::support::{
-    Rig, create, deploy, inspect, listed, service, shell, unit_text, until, until_unit_is,
+    Rig, create, deploy, inspect, listed, run, service, shell, unit_text, until, until_unit_is,
 };
 use crate::compat::flavor::FlavorName;
 use crate::compat::shutdown_units;
 use crate::host::container::Container;
-use crate::host::init::SystemState;
+use crate::host::init::{SystemState, Withheld};
 use crate::host::unit::{UnitFailure, UnitState};
 use crate::host::{ErrorKind, Host};
 use crate::spec::names::socket_of;
@@ -305,4 +305,27 @@ pub async fn a_socket_reads_back_and_goes_with_its_unit(rig: &impl Rig) {
     init.remove_unit(WEB).await.unwrap();
     assert_eq!(host.init.unit(WEB).await.unwrap().socket, None);
     assert!(host.init.state(&socket_of(WEB)).await.unwrap().is_down());
+}
+
+pub async fn only_a_start_by_its_unit_gives_a_container_its_sockets(rig: &impl Rig) {
+    let host = rig.host().await;
+    let init = host.init.writer();
+    let revision = service("web", json!({"sockets": ["127.0.0.1:8080"]}));
+    let text = socket::render(&revision.definition, revision.flavor());
+    let container = run(&host, &revision).await;
+    let withheld = async || {
+        let details = inspect(&host, &container).await;
+        host.init.withheld_sockets(WEB, &details).await.unwrap()
+    };
+    init.write_socket(WEB, text.as_deref()).await.unwrap();
+    init.write_unit(WEB, &unit_text(&revision), false)
+        .await
+        .unwrap();
+    init.start_own(WEB).await.unwrap();
+    assert_eq!(withheld().await, Some(Withheld::NotPassed));
+    init.restart(WEB).await.unwrap();
+    assert_eq!(withheld().await, None);
+    init.stop(WEB).await.unwrap();
+    assert_eq!(withheld().await, None);
+    init.remove_unit(WEB).await.unwrap();
 }

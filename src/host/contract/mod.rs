@@ -73,6 +73,7 @@ contract! {
     init::adopting_a_unit_does_not_restart_it,
     init::a_host_unit_is_installed,
     init::a_socket_reads_back_and_goes_with_its_unit,
+    init::only_a_start_by_its_unit_gives_a_container_its_sockets,
     resources::each_kind_reads_back_as_it_was_created,
     resources::a_network_can_be_made_again_around_a_stopped_container,
     resources::only_a_variable_needs_its_secret_after_creation,

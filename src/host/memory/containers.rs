@@ -154,6 +154,7 @@ impl World {
             outcome: None,
             is_on_disk: false,
             has_lost_layer: false,
+            has_sockets: false,
         };
         self.equip(&mut stored, blueprint)?;
         Ok(stored)
@@ -297,6 +298,7 @@ impl World {
         let now = self.now();
         let stored = self.containers.get_mut(id).expect("it was there just now");
         stored.starts = run;
+        stored.has_sockets = false;
         stored.outcome = Some(outcome);
         stored.probing.failures = 0;
         stored.probing.counts_from = self.time + stored.probing.start_period;

@@ -11,7 +11,8 @@ use super::world::{Action, StoredUnit};
 use crate::compat::flavor::is_container_unit;
 use crate::compat::shutdown_units::HostUnit;
 use crate::host::allowance::Allowance;
-use crate::host::init::{Init, InitWriter, SystemState, Units};
+use crate::host::engine::Details;
+use crate::host::init::{Init, InitWriter, SystemState, Units, Withheld};
 use crate::host::unit::{SavedCopy, Unit, UnitFailure, UnitState};
 use crate::host::{Error, ErrorKind, Poll, Result};
 use crate::spec::quadlet::{File, Files};
@@ -170,6 +171,17 @@ impl Init for Process {
     }
 
     /// Calendars are not modelled, so a timer that is started is always a day from its next run.
+    async fn withheld_sockets(&self, unit: &str, details: &Details) -> Result<Option<Withheld>> {
+        let world = self.look().await;
+        let container = &details.container;
+        let is_passed = |unit: &StoredUnit| {
+            let stored = world.containers.get(&container.id);
+            unit.socket.is_none() || stored.is_none_or(|stored| stored.has_sockets)
+        };
+        let is_withheld = container.is_running() && !world.units.get(unit).is_none_or(is_passed);
+        Ok(is_withheld.then_some(Withheld::NotPassed))
+    }
+
     async fn next_run(&self, unit: &str) -> Result<Option<DateTime<Utc>>> {
         let schedule = self.read_unit(unit, |unit| unit.schedule.clone()).await;
         let is_waiting = schedule.is_some_and(|schedule| schedule.is_waiting);

@@ -258,7 +258,7 @@ impl World {
 
         let mut main = file.container.as_ref().and_then(|name| self.id_of(name));
         let has_started = match (&main, &file.creation) {
-            (Some(id), _) => self.start_container(id).is_ok(),
+            (Some(id), _) => self.start_with_sockets(id, name).is_ok(),
             (None, Some(words)) => {
                 let result = self.run_generated(name, words, file.is_oneshot);
                 main = result.clone().unwrap_or_default();
@@ -273,6 +273,16 @@ impl World {
         } else {
             self.unit_ended(name, CANNOT_START);
         }
+    }
+
+    /// Starts a unit's container. One that runs already is given nothing.
+    fn start_with_sockets(&mut self, id: &str, unit: &str) -> Result<()> {
+        let was_live = self.get(id)?.container().is_live();
+        self.start_container(id)?;
+        if !was_live {
+            self.get(id)?.has_sockets = self.unit(unit).socket.is_some();
+        }
+        Ok(())
     }
 
     /// Reacts to an end of a unit's process that systemd did not ask for.

@@ -148,6 +148,8 @@ pub struct StoredContainer {
     pub outcome: Option<Outcome>,
     pub is_on_disk: bool,
     pub has_lost_layer: bool,
+    /// Whether a unit with a socket began its latest run.
+    pub has_sockets: bool,
 }
 
 /// A healthcheck's settings, and how it stands.

@@ -10,6 +10,7 @@ mod generator;
 mod lock;
 mod podman;
 mod retry;
+mod selinux;
 mod store;
 mod systemd;
 

@@ -16,7 +16,7 @@ use crate::spec::names::socket_of;
 use crate::spec::realm::realm;
 use crate::spec::values::KillMode;
 pub use schedule::render as render_schedule;
-use words::PODMAN;
+pub use words::PODMAN;
 
 const HEADER: &str = "# Written by container-manage. Put local changes in a drop-in.";
 

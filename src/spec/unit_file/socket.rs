@@ -7,7 +7,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use super::{HEADER, Section};
+use super::{HEADER, PODMAN, Section};
 use crate::compat::flavor::Flavor;
 use crate::spec::definition::Definition;
 use crate::spec::names::socket_of;
@@ -18,8 +18,24 @@ pub fn decoy_of(unit: &str) -> String {
     format!("container-manage-decoy@{unit}")
 }
 
+/// The SELinux label of a confined container, less the categories that set it apart from others.
+pub const CONTAINER_LABEL: &str = "system_u:system_r:container_t:s0";
+
+/// Which SELinux label a decoy has systemd give the sockets. That is the decoy's own, and the
+/// kernel takes a socket from a container that may not use its label.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Labelling {
+    /// The node has no SELinux.
+    None,
+    /// For container-selinux, as on RHEL. A container may use Podman's sockets, and systemd may not
+    /// make one with a container's label.
+    AsPodman,
+    /// For the reference policy, as on Debian. A container may use only sockets of its own type.
+    AsContainer,
+}
+
 /// The decoy's file. It stops with the socket, which could not start beside a running decoy.
-pub fn render_decoy(unit: &str) -> String {
+pub fn render_decoy(unit: &str, labelling: Labelling) -> String {
     let socket = socket_of(unit);
     let mut about = Section::new("Unit");
     about.add(
@@ -30,7 +46,15 @@ pub fn render_decoy(unit: &str) -> String {
     let mut service = Section::new("Service");
     service.add("Type", "oneshot");
     service.add("RemainAfterExit", "yes");
-    service.add("ExecStart", "/bin/true");
+    match labelling {
+        Labelling::None => service.add("ExecStart", "/bin/true"),
+        Labelling::AsPodman => service.add("ExecStart", &format!("{PODMAN} --version")),
+        Labelling::AsContainer => {
+            service.add("SELinuxContext", CONTAINER_LABEL);
+            // No program of the host's may run with that label, and the `+` leaves it out.
+            service.add("ExecStart", "+/bin/true");
+        }
+    }
     format!("{HEADER}\n{}\n{}", about.0, service.0)
 }
 
@@ -125,4 +149,33 @@ pub fn is_published(listener: &Listener, port: &Port) -> bool {
             !one.is_unspecified() && !other.is_unspecified() && one.to_canonical() != other
         });
     is_in_range && listener.is_udp == (port.protocol == "udp") && !is_elsewhere
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A decoy that differs is written again, and closes its socket if a replacement comes with that.
+    #[test]
+    fn without_selinux_a_decoy_is_as_earlier_releases_wrote_it() {
+        let earlier = "\
+# Written by container-manage. Put local changes in a drop-in.
+[Unit]
+Description=Keeps web.socket from starting web.service
+PartOf=web.socket
+
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+ExecStart=/bin/true
+";
+        assert_eq!(render_decoy("web.service", Labelling::None), earlier);
+    }
+
+    #[test]
+    fn under_container_selinux_a_decoy_takes_its_label_from_podman() {
+        let text = render_decoy("web.service", Labelling::AsPodman);
+        assert!(text.contains("\nExecStart=/usr/bin/podman "), "{text}");
+        assert!(!text.contains("SELinuxContext"), "{text}");
+    }
 }

@@ -150,6 +150,16 @@ impl Bus {
             .await
     }
 
+    /// Reads a property that only a socket has.
+    pub async fn socket_property<T: TryFrom<OwnedVariant>>(
+        &self,
+        unit: &str,
+        name: &str,
+    ) -> Result<T> {
+        self.property(&unit_path(unit), &format!("{SERVICE}.Socket"), name)
+            .await
+    }
+
     /// `starting`, `running`, `degraded`, `stopping` and so on.
     pub async fn system_state(&self) -> Result<String> {
         self.property(MANAGER_PATH, MANAGER, "SystemState").await

@@ -5,6 +5,7 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use super::sockets::decoy_text;
 use crate::compat::flavor::is_container_unit;
 use crate::compat::timers::{legacy_healthcheck, unit_checked_by};
 use crate::host::Result;
@@ -126,10 +127,10 @@ fn read_schedule(unit: &str, service: Option<String>) -> Result<Option<Schedule>
 /// A socket that is not ours, such as one beside a Quadlet file, has no decoy.
 fn read_socket(unit: &str) -> Result<Option<String>> {
     let text = read_text(&path(&socket_of(unit)))?.filter(|text| is_ours(text));
-    let has_decoy = is_present(&path(&decoy_of(unit)));
+    let decoy = path(&decoy_of(unit));
     Ok(match text {
-        Some(text) if has_decoy => Some(text),
-        None if !has_decoy => None,
+        Some(text) if has_text(&decoy, &decoy_text(unit)) => Some(text),
+        None if !is_present(&decoy) => None,
         _ => Some(String::new()),
     })
 }

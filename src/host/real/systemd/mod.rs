@@ -6,6 +6,7 @@ mod files;
 mod jobs;
 mod pending;
 mod read;
+mod sockets;
 mod timers;
 mod write;
 

@@ -10,7 +10,8 @@ use crate::compat::flavor::{FLAVORS, is_container_unit};
 use crate::compat::shutdown_units::HostUnit;
 use crate::host::Result;
 use crate::host::allowance::Allowance;
-use crate::host::init::{Init, InitWriter, SystemState, Units};
+use crate::host::engine::Details;
+use crate::host::init::{Init, InitWriter, SystemState, Units, Withheld};
 use crate::host::real::podman::program;
 use crate::host::unit::{Unit, UnitFailure, UnitState};
 use crate::spec::names::{socket_of, timer_of};
@@ -132,6 +133,10 @@ impl Init for Systemd {
             .service_property(unit, "ExecMainExitTimestampMonotonic")
             .await?;
         Ok((began < stop_began && stop_began < ended).then_some(UnitFailure::WhileStopping))
+    }
+
+    async fn withheld_sockets(&self, unit: &str, details: &Details) -> Result<Option<Withheld>> {
+        self.find_withheld(unit, details).await
     }
 
     async fn next_run(&self, unit: &str) -> Result<Option<DateTime<Utc>>> {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 
 use super::jobs::JobKind;
+use super::sockets::decoy_text;
 use super::{Systemd, files};
 use crate::compat::flavor::is_container_unit;
 use crate::compat::shutdown_units::HostUnit;
@@ -17,7 +18,7 @@ use crate::host::{Error, Result};
 use crate::spec::names::{socket_of, timer_of};
 use crate::spec::quadlet::{File, installed_path, is_socket};
 use crate::spec::realm::realm;
-use crate::spec::unit_file::socket::{decoy_of, render_decoy};
+use crate::spec::unit_file::socket::decoy_of;
 use crate::spec::unit_file::{KEEP_DOWN, ScheduleFiles};
 
 const FILE_MODE: u32 = 0o644;
@@ -119,6 +120,12 @@ impl Systemd {
             let _ = fs::remove_dir(atomic::parent_of(&drop_in));
         }
         Ok(())
+    }
+
+    /// Closes a unit's socket, and leaves the unit as it is. Its next start opens the socket again.
+    async fn close_socket(&self, unit: &str) -> Result<()> {
+        self.stop_alone(&socket_of(unit)).await?;
+        self.stop(&decoy_of(unit)).await
     }
 
     /// The file that systemd has read a unit from.
@@ -228,10 +235,17 @@ impl InitWriter for Systemd {
                 )));
             }
         }
+        // A container that runs already may hold the socket, whose address would stay taken.
+        if self.has_stale_label(unit).await? && self.bus.find(unit).await?.state.is_down() {
+            self.close_socket(unit).await?;
+        }
         self.start(unit).await
     }
 
     async fn restart(&self, unit: &str) -> Result<()> {
+        if self.has_stale_label(unit).await? {
+            self.close_socket(unit).await?;
+        }
         self.run_afresh(JobKind::Restart, unit).await
     }
 
@@ -268,7 +282,11 @@ impl InitWriter for Systemd {
                 atomic::remove(&socket)
             });
         };
-        self.write_file(&decoy, &render_decoy(unit), Some(unit))?;
+        // A newer file would have the socket taken for stale.
+        let wanted = decoy_text(unit);
+        if !files::has_text(&decoy, &wanted) {
+            self.write_file(&decoy, &wanted, Some(unit))?;
+        }
         self.write_file(&socket, text, Some(&socket_of(unit)))
     }
 
@@ -296,8 +314,7 @@ impl InitWriter for Systemd {
         }
         self.stop_alone(unit).await?;
         if found.socket.is_some() {
-            self.stop_alone(&socket_of(unit)).await?;
-            self.stop(&decoy_of(unit)).await?;
+            self.close_socket(unit).await?;
             self.write_socket(unit, None).await?;
         }
         self.delete_legacy_timer(unit).await?;
