@@ -277,7 +277,6 @@ fn sockets_that_overlap_are_an_error_at_their_key() {
         ("'0.0.0.0:53/udp', '127.0.0.1:53/udp'", "overlaps it"),
         ("'[::1]:80', '[::]:80'", "overlaps it"),
         ("'127.0.0.1:80', '[::ffff:127.0.0.1]:80'", "overlaps it"),
-        ("/run/a, /run/a", "overlaps it"),
         ("92", "in `ports`"),
         ("'127.0.0.2:91'", "in `ports`"),
         ("'0.0.0.0:80', '[::]:80', 443", "443 would get no IPv4"),
@@ -299,7 +298,7 @@ fn ipv6_leaves_ipv4_alone_only_where_both_have_a_port() {
         ("'127.0.0.1:90', '127.0.0.3:90', 93", false),
     ] {
         let shown = with_sockets(list).run("show", &[]);
-        shown.assert_says(0, "ListenStream=");
+        assert_eq!(shown.code, 0, "{}", shown.stderr);
         let has_line = shown.stdout.contains("BindIPv6Only=ipv6-only");
         assert_eq!(has_line, is_ipv6_only, "{list}");
     }

@@ -20,6 +20,9 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_quadlets_socket_follows_it_everywhere).only_on(Trixie),
     scenario!(a_socket_moves_to_quadlet_and_back).only_on(Trixie),
     scenario!(a_port_has_a_socket_for_each_family),
+    scenario!(a_container_without_its_sockets_fails_the_gate).quick_on(Bookworm),
+    scenario!(a_quadlet_without_its_sockets_fails_the_gate).only_on(Trixie),
+    scenario!(a_server_may_move_or_close_its_sockets),
 ];
 
 const APPLY: &str = "apply steps --settle 300ms";
@@ -251,4 +254,53 @@ fn a_port_has_a_socket_for_each_family(node: &Node) {
     let held = "podman exec web ls -l /proc/1/fd | grep -c ' [3-6] -> socket:'";
     assert_eq!(node.sh(held), "4");
     assert_ne!(node.attempt(": </dev/tcp/127.0.0.2/8081").code, 0);
+}
+
+/// Lines of a service's unit with which Podman does not learn of its sockets.
+const WITHHOLDING: &str = "[Service]\nUnsetEnvironment=LISTEN_FDS\n";
+
+fn a_container_without_its_sockets_fails_the_gate(node: &Node) {
+    let sockets = json!({"sockets": ["127.0.0.1:8080"]});
+    node.define("web", version(1, sockets.clone()));
+    node.converge();
+    let id = node.id_of("web");
+    // The probe never passes, and the gate does not wait for it.
+    let more = json!({"systemd_exec_flags": {"UnsetEnvironment": "LISTEN_FDS"}});
+    node.define("web", merged(merged(gated(2), sockets), more));
+    let report = node.apply("").is(1, "web:replace:rolled_back");
+    let error = &report.entry("web")["error"];
+    assert_contains(error, "not given the sockets of tripleo_web.socket");
+    assert_eq!(node.id_of("web"), id);
+    assert_holds(node, 8080);
+
+    node.run("remove web");
+    let report = node.apply("").is(1, "web:create:failed");
+    assert_contains(&report.entry("web")["error"], "not given the sockets");
+}
+
+fn a_quadlet_without_its_sockets_fails_the_gate(node: &Node) {
+    node.define_quadlet("web.socket", "[Socket]\nListenStream=127.0.0.1:8080\n");
+    node.define_quadlet("web.container", &quadlet("web", ""));
+    node.converge();
+    let changed = format!("Environment=A=1\n{WITHHOLDING}");
+    node.define_quadlet("web.container", &quadlet("web", &changed));
+    let report = node.apply("").is(1, "web:replace:rolled_back");
+    let error = &report.entry("web")["error"];
+    assert_contains(error, "not given the sockets of web.socket");
+    assert_holds(node, 8080);
+}
+
+fn a_server_may_move_or_close_its_sockets(node: &Node) {
+    let sockets = json!({"sockets": ["127.0.0.1:8080", "127.0.0.1:8081"]});
+    node.define("web", service("", sockets.clone()));
+    node.converge();
+    for script in [
+        "exec 7<&3 8<&4 3</dev/null 4<&-",
+        "sleep inf & exec 3<&- 4<&-",
+        "exec env -i sleep inf 3<&- 4<&-",
+    ] {
+        let killed = merged(sockets.clone(), json!({"stop_signal": "SIGKILL"}));
+        node.define("web", service(script, killed));
+        node.run(APPLY).is(0, "web:replace");
+    }
 }

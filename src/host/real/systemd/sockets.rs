@@ -70,15 +70,11 @@ impl Systemd {
         if passed.and_then(|count| count.parse().ok()).unwrap_or(0) < listeners.len() {
             return Ok(Some(Withheld::NotPassed));
         }
-        let is_replaced = (0..listeners.len()).any(|index| {
-            let link = format!("/proc/{}/fd/{}", details.pid, FIRST_DESCRIPTOR + index);
-            fs::read_link(link).is_ok_and(|to| STAND_INS.iter().any(|one| to == Path::new(one)))
-        });
-        Ok(is_replaced.then_some(Withheld::Replaced))
+        Ok(has_stand_in(details.pid, listeners.len()).then_some(Withheld::Replaced))
     }
 
-    /// The label that systemd gives a unit's sockets, worked out as it does. It cannot be read off
-    /// the sockets, since a user may not look at the descriptors of the user's own systemd.
+    /// The label that systemd gives a unit's sockets, worked out as it does. systemd does not
+    /// say which of its descriptors they are, and they may be closed already.
     async fn socket_label(&self, unit: &str) -> Result<Option<String>> {
         let decoy = decoy_of(unit);
         let has_decoy = files::path(&decoy).exists();
@@ -115,6 +111,17 @@ impl Systemd {
         let drop_ins: Vec<String> = self.bus.unit_property(&decoy, "DropInPaths").await?;
         Ok(is_later(&files::path(&decoy)) || drop_ins.iter().any(|path| is_later(Path::new(path))))
     }
+}
+
+/// Whether a process has a stand-in where one of its first `count` sockets should be. One for a
+/// standard stream may have been copied there, so then nothing is proved.
+fn has_stand_in(pid: u32, count: usize) -> bool {
+    let is_stand_in = |descriptor| {
+        let target = fs::read_link(format!("/proc/{pid}/fd/{descriptor}"));
+        target.is_ok_and(|target| STAND_INS.iter().any(|one| target == Path::new(one)))
+    };
+    (FIRST_DESCRIPTOR..FIRST_DESCRIPTOR + count).any(is_stand_in)
+        && !(0..FIRST_DESCRIPTOR).any(is_stand_in)
 }
 
 /// The class of the first of these listeners, each a type and an address, that a process may not use.
