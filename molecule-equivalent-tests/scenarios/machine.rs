@@ -218,8 +218,9 @@ fn sockets_with_an_earlier_label_are_opened_afresh(node: &Node) {
              await \"readlink /proc/$pid/fd/3 | grep -x /null\""
         ));
         let before = node.identity("web");
-        node.converge().is(0, "web:update_unit");
-        node.converge().is(0, "");
+        let report = node.apply("").is(1, "web:update_unit:failed");
+        assert_contains(&report.entry("web")["error"], "a null device");
+        node.run("apply steps --check").is(0, "");
         assert_eq!(node.identity("web"), before);
     };
     // It outlives the loss of its sockets, as a server with a port of its own to fall back on does.
@@ -251,7 +252,8 @@ fn sockets_with_an_earlier_label_are_opened_afresh(node: &Node) {
     ));
     patient("three");
     assert_contains(refusal(node, "--settle 10s"), "a null device");
-    node.sh("systemctl stop tripleo_web.socket");
+    node.run("stop web").is(0, "web:stop");
+    node.run("start web").is(0, "web:start");
     node.converge();
     assert_answers(node, "three");
 }
@@ -316,7 +318,8 @@ fn a_quadlets_sockets_fail_the_gate_until_a_rule_allows_them(node: &Node) {
     node.assert_running("web");
 
     node.write("sockets.cil", remedy_in(&error, "(allow "));
-    node.sh("semodule -i sockets.cil");
+    // The policy lets `semodule` read a home directory, and not `/lab`.
+    node.sh("cp sockets.cil ~; semodule -i ~/sockets.cil");
     node.converge().is(0, "web:replace");
     assert_eq!(node.sh("timeout 120 cat </dev/tcp/127.0.0.1/8080"), "one");
 }

@@ -276,6 +276,7 @@ fn a_container_without_its_sockets_fails_the_gate(node: &Node) {
     node.run("remove web");
     let report = node.apply("").is(1, "web:create:failed");
     assert_contains(&report.entry("web")["error"], "not given the sockets");
+    assert_fails_again(node);
 }
 
 fn a_quadlet_without_its_sockets_fails_the_gate(node: &Node) {
@@ -288,6 +289,20 @@ fn a_quadlet_without_its_sockets_fails_the_gate(node: &Node) {
     let error = &report.entry("web")["error"];
     assert_contains(error, "not given the sockets of web.socket");
     assert_holds(node, 8080);
+
+    node.run("remove web");
+    node.apply("").is(1, "web:create:failed");
+    assert_fails_again(node);
+}
+
+/// A container that had no other to go back to is left running, and must not pass for that.
+#[track_caller]
+fn assert_fails_again(node: &Node) {
+    let before = node.identity("web");
+    let report = node.apply("");
+    assert_eq!(report.code, 1, "{:#}", report.json);
+    assert_contains(&report.entry("web")["error"], "not given the sockets");
+    assert_eq!(node.identity("web"), before);
 }
 
 fn a_server_may_move_or_close_its_sockets(node: &Node) {
@@ -302,5 +317,6 @@ fn a_server_may_move_or_close_its_sockets(node: &Node) {
         let killed = merged(sockets.clone(), json!({"stop_signal": "SIGKILL"}));
         node.define("web", service(script, killed));
         node.run(APPLY).is(0, "web:replace");
+        node.converge().is(0, "");
     }
 }

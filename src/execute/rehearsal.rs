@@ -122,7 +122,10 @@ impl Performer for Rehearsal<'_> {
     }
 
     async fn wait(&self, wait: &Wait) -> Result<Option<i32>, Failure> {
-        if !matches!(wait, Wait::Gates { .. } | Wait::Units { .. }) {
+        if !matches!(
+            wait,
+            Wait::Gates { .. } | Wait::Units { .. } | Wait::Sockets { .. }
+        ) {
             self.has_work.set(true);
         }
         effect::of_wait(wait, &mut self.context.snapshot_mut());

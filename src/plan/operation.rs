@@ -214,6 +214,8 @@ pub enum Wait {
         gate: Gate,
         is_interruptible: bool,
     },
+    /// The container with this name, if it runs, must have been given the sockets of this unit.
+    Sockets { name: String, unit: String },
     /// An earlier copy of a job must end, well or badly.
     EarlierJob(Task),
     /// A job must end well.

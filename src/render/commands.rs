@@ -244,7 +244,7 @@ fn of_wait(wait: &Wait, secrets: Secrets) -> Vec<String> {
             ))]
         }
         Wait::Scheduled { unit, .. } => vec![systemctl("start", unit)],
-        Wait::Target(_) => Vec::new(),
+        Wait::Target(_) | Wait::Sockets { .. } => Vec::new(),
     }
 }
 

@@ -229,6 +229,7 @@ impl Performer for Live<'_> {
                 gate,
                 is_interruptible,
             } => quadlet::pass_all(session, runners, *gate, *is_interruptible).await?,
+            Wait::Sockets { name, unit } => sockets::check_kept(session, name, unit).await?,
             Wait::EarlierJob(task) => job::await_earlier(session, task).await?,
             Wait::Job(task) => return job::await_result(session, task).await,
             Wait::Scheduled { name, unit } => {

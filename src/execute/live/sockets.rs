@@ -22,6 +22,17 @@ pub async fn check(session: &Session<'_>, unit: &str, details: &Details) -> Resu
     }
 }
 
+/// The same for a container that this run has not started. It may have ended since it was listed.
+pub async fn check_kept(session: &Session<'_>, name: &str, unit: &str) -> Result<(), Failure> {
+    let Some(container) = session.context.container(name) else {
+        return Ok(());
+    };
+    match session.inspect(&container).await? {
+        Some(details) if details.container.is_running() => check(session, unit, &details).await,
+        _ => Ok(()),
+    }
+}
+
 /// Whether a definition's unit has `sockets`.
 pub fn are_defined(session: &Session<'_>, unit: &str) -> bool {
     session.context.snapshot().unit(unit).socket.is_some()
@@ -88,8 +99,8 @@ fn describe(session: &Session<'_>, unit: &str, details: &Details, why: &Withheld
         ),
         Withheld::Replaced => format!(
             "the node's security policy gave it a null device in place of a socket of {socket}; \
-             stop {socket} so that it is opened afresh, and if that does not help, allow what the \
-             audit log shows as denied (for SELinux, after `semodule -DB`)"
+             `container-manage stop` and then `start` open that afresh, and if they do not help, \
+             allow what the audit log shows as denied (for SELinux, after `semodule -DB`)"
         ),
         Withheld::Forbidden { label, class } => {
             let process = type_in(&details.process_label);

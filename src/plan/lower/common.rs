@@ -10,7 +10,7 @@ use crate::plan::action::Action;
 use crate::plan::decide::{Change, Decision, UnitWork, decide, unit_work};
 use crate::plan::entry_plan::{Comparison, Plan, Summary};
 use crate::plan::operation::{
-    Check, ContainerOperation, Creation, Note, Operations, UnitOperation,
+    self, Check, ContainerOperation, Creation, Note, Operations, UnitOperation,
 };
 use crate::plan::reason::Reason;
 use crate::plan::records;
@@ -90,6 +90,17 @@ impl Lowering<'_> {
                 && (self.decision.changes_something()
                     || decide(step, child, self.snapshot, None).changes_something())
         })
+    }
+
+    /// Has a kept container show that it got its unit's sockets, or a run that failed for want of
+    /// them would pass by being repeated. The daemon and a rollback check only what they start.
+    pub fn check_sockets(&self, container: &Container, unit: &str, plan: &mut Plan) {
+        if self.at.step.mode == Mode::Requested && container.is_running() {
+            plan.then(Operations::of(operation::Wait::Sockets {
+                name: container.name.clone(),
+                unit: unit.to_owned(),
+            }));
+        }
     }
 
     /// Has a container that the change does not start under a unit show its health, if that

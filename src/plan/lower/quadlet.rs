@@ -61,6 +61,9 @@ fn keep(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
     plan.then(records::if_outdated(recording, lowering.snapshot));
 
     let container = lowering.snapshot.container_of(runner);
+    if let Some(container) = container.filter(|_| runner.socket.is_some()) {
+        lowering.check_sockets(container, &runner.unit, plan);
+    }
     let is_in_doubt =
         container.is_some_and(|one| matches!(one.health, Health::Starting | Health::Unhealthy));
     if is_in_doubt && lowering.at.step.options.wait == Awaited::Healthy {

@@ -45,6 +45,9 @@ pub fn keep(lowering: &Lowering<'_>, plan: &mut Plan) {
         });
     }
     plan.then(operations);
+    if !definition.settings.sockets.is_empty() {
+        lowering.check_sockets(container, &lowering.revision().unit(), plan);
+    }
     if container.is_running() {
         lowering.await_health(plan);
     }
