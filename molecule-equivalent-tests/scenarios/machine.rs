@@ -278,9 +278,9 @@ fn sockets_that_the_policy_forbids_fail_the_gate(node: &Node) {
 /// Gives a server that answers `one` a type that may not use its sockets, and then does as the
 /// error says.
 fn forbid_and_remedy(node: &Node) {
-    let other_type = json!({"security_opt": ["label=type:container_init_t"]});
+    let other_type = json!({"security_opt": ["label=type:container_kvm_t"]});
     let idle = json!({"command": ["sh", "-c", "exec sleep inf 3<&- 4<&- 5<&-"]});
-    let reason = "container_init_t may not use a tcp_socket";
+    let reason = "container_kvm_t may not use a tcp_socket";
     define_server(node, "two", merged(other_type.clone(), idle));
     assert_contains(refusal(node, "--settle 100ms"), reason);
     define_server(node, "two", other_type);
