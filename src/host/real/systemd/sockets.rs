@@ -55,8 +55,10 @@ impl Systemd {
     ) -> Result<Option<Withheld>> {
         let listeners: Vec<(String, String)> =
             self.bus.socket_property(&socket_of(unit), "Listen").await?;
-        // The policy tells even of a server that has died of it, or has closed the stand-in.
+        // The policy tells even of a server that has died of it, or has closed the stand-in. But
+        // what label a stale socket has is not known.
         if selinux::is_enabled()
+            && !self.has_stale_label(unit).await?
             && let Some(label) = self.socket_label(unit).await?
             && let Some(class) = forbidden_class(&details.process_label, &label, &listeners)
         {
