@@ -137,7 +137,9 @@ fn assert_holds(fixture: &str) {
         for line in then["unit"].as_str().unwrap_or_default().lines() {
             let named_an_id = name == "db" && line.split(' ').any(|word| word == name);
             let is_reworded = line.starts_with("Exec") && (named_an_id || now["timer"].is_string());
-            let is_kept = is_reworded || lines.any(|it| it == line);
+            // `show` gives a new container's unit. One that exists keeps its own PID file.
+            let renamed = line.replace("PIDFile=/run/", "PIDFile=/run/container-");
+            let is_kept = is_reworded || lines.any(|it| it == line || it == renamed);
             assert!(is_kept, "{name} has lost {line}");
         }
     }
