@@ -59,6 +59,13 @@ fn needs_of_container(settings: &Settings) -> Vec<(String, Version)> {
     {
         needs.push(("`net: pasta`".to_owned(), Version(4, 4)));
     }
+    let hosts = || settings.extra_hosts.iter().map(|entry| &entry.0);
+    if hosts().any(|entry| entry.ends_with(":host-gateway")) {
+        needs.push(("`host-gateway`".to_owned(), Version(4, 7)));
+    }
+    if hosts().any(|entry| entry.contains(';')) {
+        needs.push(("a `;` in `extra_hosts`".to_owned(), Version(5, 3)));
+    }
     let mut options = settings.security_opt.iter();
     if options.any(|option| option.key == "label" && option.value == "nested") {
         needs.push(("`label=nested`".to_owned(), Version(4, 5)));
@@ -88,6 +95,16 @@ mod tests {
             (container(json!({"no_hostname": true})), (5, 3), (5, 4)),
             (container(json!({"net": "pasta"})), (4, 3), (4, 4)),
             (container(nested), (4, 4), (4, 5)),
+            (
+                container(json!({"extra_hosts": ["h:host-gateway"]})),
+                (4, 6),
+                (4, 7),
+            ),
+            (
+                container(json!({"extra_hosts": ["a;b:10.0.0.1"]})),
+                (5, 2),
+                (5, 3),
+            ),
             (network, (4, 3), (4, 4)),
         ] {
             let [too_old, since] = [too_old, since].map(|(major, minor)| Version(major, minor));
