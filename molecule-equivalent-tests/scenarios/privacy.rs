@@ -37,6 +37,12 @@ fn a_full_disk_costs_no_secret(node: &Node) {
     assert_theirs_is_whole();
 
     node.sh("rm $STORAGE/secrets/filler");
+    node.define("pw", json!({"kind": "secret", "file": "/lab/big"}));
+    node.apply("").is(1, "pw:replace:failed");
+    let script = "podman run --rm --net none --secret pw localhost/lab:1 cat /run/secrets/pw";
+    assert_eq!(node.sh(script), "first");
+
+    node.define("pw", json!({"kind": "secret", "value": "second"}));
     node.converge().is(0, "pw:replace");
     assert_theirs_is_whole();
 }

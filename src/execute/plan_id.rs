@@ -74,7 +74,9 @@ fn of_operation(operation: &Operation) -> Option<Json> {
             json!(["install", path, file])
         }
         Operation::Quadlet(QuadletOperation::Prepare(revision))
-        | Operation::Resource(ResourceOperation::Create(revision)) => {
+        | Operation::Resource(
+            ResourceOperation::Create(revision) | ResourceOperation::Rotate(revision),
+        ) => {
             json!(["create", of_revision(revision)])
         }
         Operation::Resource(ResourceOperation::Restore { resource, content }) => {

@@ -109,7 +109,7 @@ pub fn of_unit(operation: &UnitOperation, snapshot: &mut Snapshot) {
 /// Applies a change to a resource.
 pub fn of_resource(operation: &ResourceOperation, snapshot: &mut Snapshot) {
     match operation {
-        ResourceOperation::Create(revision) => {
+        ResourceOperation::Create(revision) | ResourceOperation::Rotate(revision) => {
             if let Some(resource) = revision.labelled_resource() {
                 add_resource(
                     resource,

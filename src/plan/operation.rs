@@ -92,6 +92,8 @@ impl Creation {
 pub enum ResourceOperation {
     /// Creates the resource that an entry defines.
     Create(Rc<Revision>),
+    /// Gives a secret another value. If that fails, it has the one that it had.
+    Rotate(Rc<Revision>),
     /// Makes a resource again as it was: a network that was replaced, or a container's lost copy of
     /// a secret.
     Restore {
@@ -356,7 +358,10 @@ impl Operation {
                 operation,
                 UnitOperation::Save(_) | UnitOperation::DiscardSaved(_)
             ),
-            Self::Resource(operation) => !matches!(operation, ResourceOperation::Create(_)),
+            Self::Resource(operation) => !matches!(
+                operation,
+                ResourceOperation::Create(_) | ResourceOperation::Rotate(_)
+            ),
             Self::Wait(wait) => matches!(
                 wait,
                 Wait::Job(_) | Wait::Exec { .. } | Wait::Scheduled { .. }

@@ -106,6 +106,11 @@ fn of_resource(operation: &ResourceOperation, secrets: Secrets) -> Option<String
             &revision.labelled_resource()?,
             secrets,
         )),
+        ResourceOperation::Rotate(revision) => {
+            let mut words = command_line::create_resource(&revision.labelled_resource()?, secrets);
+            words.insert(3, "--replace".to_owned());
+            shell(words)
+        }
         ResourceOperation::Restore { resource, .. } => {
             shell(command_line::create_resource(resource, secrets))
         }

@@ -18,7 +18,9 @@ use crate::spec::values::{Payload, is_name};
 pub async fn change(session: &Session<'_>, operation: &ResourceOperation) -> Result<(), Failure> {
     let context = session.context;
     match operation {
-        ResourceOperation::Create(revision) => return create_defined(session, revision).await,
+        ResourceOperation::Create(revision) | ResourceOperation::Rotate(revision) => {
+            return create_defined(session, revision).await;
+        }
         ResourceOperation::Restore { resource, content } => {
             refresh(session, &resource.id).await?;
             if !context.snapshot().resources.contains_key(&resource.id) {
@@ -106,12 +108,7 @@ pub async fn provide_copies(session: &Session<'_>, revision: &Revision) -> Resul
         let content = delivery.content.as_ref();
         let found = match listed.iter().find(|found| found.resource.id == copy.id) {
             Some(found) if found.content.as_ref() == content => found.clone(),
-            outdated => {
-                if outdated.is_some() {
-                    session.engine().remove_resource(&copy.id).await?;
-                }
-                session.engine().create_resource(&copy, content).await?
-            }
+            _ => session.engine().create_resource(&copy, content).await?,
         };
         session.context.snapshot_mut().add_resource(found);
     }

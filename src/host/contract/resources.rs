@@ -103,10 +103,11 @@ pub async fn only_a_variable_needs_its_secret_after_creation(rig: &impl Rig) {
     let host = rig.host().await;
     let engine = host.engine.writer();
     let secret = resource(json!({"kind": "secret", "name": "token"}));
-    engine
-        .create_resource(&secret, Some(&Payload(b"hush".to_vec())))
-        .await
-        .unwrap();
+    for value in ["first", "hush"] {
+        let value = Payload(value.into());
+        let made = engine.create_resource(&secret, Some(&value)).await;
+        assert_eq!(made.unwrap().content, Some(value));
+    }
     let as_file = create(&host, &revision("as_file", json!({"secrets": ["token"]}))).await;
     let as_variable = create(
         &host,

@@ -25,7 +25,7 @@ impl World {
         found.into_values().collect()
     }
 
-    /// Creates a resource, unless its name or its subnet is taken.
+    /// Creates a resource, unless its name or its subnet is taken. A secret is replaced.
     pub fn create_resource(
         &mut self,
         resource: &Resource,
@@ -35,7 +35,7 @@ impl World {
         for other in self.resources_of(id.kind) {
             let mut subnets = other.resource.subnet.iter();
             let overlaps = subnets.any(|taken| resource.subnet.iter().any(|it| it.overlaps(taken)));
-            if other.resource.id == *id || overlaps {
+            if (other.resource.id == *id && id.kind != ResourceKind::Secret) || overlaps {
                 return Err(Error::new(format!("cannot create {id}: it is in use")));
             }
         }

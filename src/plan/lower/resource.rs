@@ -38,11 +38,10 @@ pub fn make(lowering: &Lowering<'_>, plan: &mut Plan) {
     }
 
     let mut operations = Operations::default();
-    // Its users have copies. Without a value the creation fails, and the old secret stays.
-    if found.is_some() && !lacks_value {
-        operations.add(ResourceOperation::Remove(id.clone()));
+    match found {
+        Some(_) => operations.add(ResourceOperation::Rotate(Rc::clone(revision))),
+        None => operations.add(ResourceOperation::Create(Rc::clone(revision))),
     }
-    operations.add(ResourceOperation::Create(Rc::clone(revision)));
     operations.add(Recording::new(revision));
     plan.then(operations);
 }

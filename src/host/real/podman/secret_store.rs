@@ -51,6 +51,15 @@ struct Index {
     rest: Table,
 }
 
+impl Index {
+    /// Forgets the secret with this name, and gives its entry.
+    fn take(&mut self, name: &str) -> Option<Json> {
+        let id = self.ids.remove(name)?;
+        self.names.remove(id.as_str()?);
+        Some(self.secrets.remove(id.as_str()?).unwrap_or_default())
+    }
+}
+
 /// The store, locked against Podman's processes.
 ///
 /// The lock is the process's, and does not keep our own tasks apart. So no `await` comes between
@@ -79,7 +88,8 @@ impl SecretStore {
         }
     }
 
-    /// Adds a secret. `values_dir` is where containers.conf has the `file` driver keep values.
+    /// Adds a secret, which takes the place of any that has its name. `values_dir` is where
+    /// containers.conf has the `file` driver keep values.
     pub fn add(
         mut self,
         secret: &Resource,
@@ -87,9 +97,7 @@ impl SecretStore {
         values_dir: Option<PathBuf>,
     ) -> Result<()> {
         let name = &secret.id.name;
-        if self.index.ids.contains_key(name) {
-            return Err(Error::new("that name is in use"));
-        }
+        let replaced = self.index.take(name);
         let mut id = hex::encode(random::<16>()?);
         id.truncate(ID_LENGTH);
         let values_dir = values_dir.unwrap_or_else(|| self.dir.join("filedriver"));
@@ -110,22 +118,29 @@ impl SecretStore {
         self.index.names.insert(id.clone(), json!(name));
         write(&self.dir.join(INDEX), &self.index).inspect_err(|_| {
             let _ = set_value(&values_dir, &id, None);
-        })
+        })?;
+        replaced.as_ref().map_or(Ok(()), delete_value)
     }
 
-    /// Removes the secret with exactly this name, if there is one. Another driver, such as `pass`,
-    /// keeps its value.
+    /// Removes the secret with exactly this name, if there is one.
     pub fn remove(mut self, name: &str) -> Result<()> {
-        let Some(Json::String(id)) = self.index.ids.remove(name) else {
+        let Some(entry) = self.index.take(name) else {
             return Ok(());
         };
-        self.index.names.remove(&id);
-        let entry = self.index.secrets.remove(&id).unwrap_or_default();
         write(&self.dir.join(INDEX), &self.index)?;
-        match entry["driverOptions"]["path"].as_str() {
-            Some(dir) if entry["driver"] == "file" => set_value(Path::new(dir), &id, None),
-            _ => Ok(()),
-        }
+        delete_value(&entry)
+    }
+}
+
+/// Deletes the value of an entry that the index has forgotten. Another driver, such as `pass`,
+/// keeps its own.
+fn delete_value(entry: &Json) -> Result<()> {
+    match (
+        entry["driverOptions"]["path"].as_str(),
+        entry["id"].as_str(),
+    ) {
+        (Some(dir), Some(id)) if entry["driver"] == "file" => set_value(Path::new(dir), id, None),
+        _ => Ok(()),
     }
 }
 
@@ -192,7 +207,7 @@ mod tests {
         write(&path, &before).unwrap();
 
         add(storage.path(), "ours").await.unwrap();
-        assert!(add(storage.path(), "ours").await.is_err());
+        add(storage.path(), "ours").await.unwrap();
         let store = SecretStore::lock(storage.path()).await.unwrap();
         store.remove("ours").unwrap();
 
