@@ -114,6 +114,15 @@ fn automatic_ids_stay_with_their_volume(node: &Node) {
     node.converge().is(0, "web:create");
     assert_eq!(write(), "3");
 
+    // Another takes its range while its file is away, so Podman would choose a new one.
+    let automatic = json!({"userns": "auto", "privileged": true, "net": "none"});
+    node.undefine("web");
+    node.define("other", version(1, automatic));
+    node.converge();
+    define(2, "auto", "rows:/data");
+    node.converge().is(0, "web:create");
+    node.sh("podman exec web touch /data/rows");
+
     define(2, "auto:size=4096", "rows:/data");
     let report = node.apply("").is(1, "web:replace:failed");
     assert_contains(report.entry("web")["error"].to_string(), "`U`");

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::operation::{Operations, Recording};
 use crate::host::container::Container;
 use crate::observe::Snapshot;
-use crate::spec::blueprint::Volumes;
+use crate::spec::blueprint::{IdMaps, Volumes};
 use crate::spec::definition::Kind;
 use crate::spec::quadlet::{Role, Runner};
 use crate::spec::revision::Revision;
@@ -30,6 +30,7 @@ pub fn edits(recording: &Recording, snapshot: &Snapshot) -> Vec<Edit> {
     {
         edits.push(Edit::SetLeftVolumes(LeftVolumes {
             volumes: Volumes::new(),
+            id_maps: None,
             ..left.clone()
         }));
     }
@@ -64,6 +65,13 @@ pub fn remembered_volumes(revision: &Revision, snapshot: &Snapshot) -> Option<Vo
     let mut records = own.into_iter().chain(state.records_named(revision.name()));
     let recorded = records.find_map(|record| record.volumes.clone());
     recorded.or_else(|| Some(left_by(revision, snapshot)?.volumes.clone()))
+}
+
+/// The IDs that `userns: auto` last gave to a container of this name.
+pub fn remembered_ids(revision: &Revision, snapshot: &Snapshot) -> Option<IdMaps> {
+    let mut records = snapshot.state.records_named(revision.name());
+    let recorded = records.find_map(|record| record.id_maps.clone());
+    recorded.or_else(|| left_by(revision, snapshot)?.id_maps.clone())
 }
 
 /// What an entry of this name has left in the same step, or in a sibling.
@@ -101,8 +109,7 @@ fn build(recording: &Recording, snapshot: &Snapshot) -> Record {
         add_container(&mut record, container, snapshot);
     } else if revision.definition.resource.is_none() {
         record.volumes = remembered_volumes(revision, snapshot);
-        let earlier = snapshot.state.record(&revision.config_id, revision.name());
-        record.id_maps = earlier.and_then(|earlier| earlier.id_maps.clone());
+        record.id_maps = remembered_ids(revision, snapshot);
     }
     record
 }

@@ -135,13 +135,15 @@ pub fn forget(config_id: &str, name: &str, snapshot: &Snapshot) -> Operations {
         operations.add(Edit::SetNotification(notification));
     }
     if let Some(record) = state.record(config_id, name) {
-        if let Some(volumes) = record.volumes.clone().filter(|all| !all.is_empty()) {
-            operations.add(Edit::SetLeftVolumes(LeftVolumes {
-                name: name.to_owned(),
-                config_id: config_id.to_owned(),
-                dir: record.revision.dir.clone(),
-                volumes,
-            }));
+        let left = LeftVolumes {
+            name: name.to_owned(),
+            config_id: config_id.to_owned(),
+            dir: record.revision.dir.clone(),
+            volumes: record.volumes.clone().unwrap_or_default(),
+            id_maps: record.id_maps.clone(),
+        };
+        if !left.is_empty() {
+            operations.add(Edit::SetLeftVolumes(left));
         }
         operations.add(Edit::forget(record));
     }

@@ -78,7 +78,7 @@ pub enum Edit {
     SetRefusal(Refusal),
     SaveStaging(Staging),
     DeleteStaging(String),
-    /// Deletes it if it has no volumes.
+    /// Deletes it if it is empty.
     SetLeftVolumes(LeftVolumes),
 }
 
@@ -257,7 +257,7 @@ impl State {
             }
             Edit::SetLeftVolumes(left) => {
                 let key = (left.config_id.clone(), left.name.clone());
-                if left.volumes.is_empty() {
+                if left.is_empty() {
                     self.left_volumes.remove(&key);
                 } else {
                     self.left_volumes.insert(key, left);

@@ -258,7 +258,7 @@ pub fn save(store: &dyn Store, edit: &Edit) -> Result<(), WriteError> {
         Edit::DeleteStaging(reference) => writer.remove(&Folder::Pulls.file(&digest(reference))),
         Edit::SetLeftVolumes(left) => {
             let path = Folder::Volumes.file_in_step(&left.name, &left.config_id);
-            if left.volumes.is_empty() {
+            if left.is_empty() {
                 writer.remove(&path)
             } else {
                 write(store, &path, left)

@@ -110,14 +110,23 @@ impl Record {
     }
 }
 
-/// The anonymous volumes of an entry whose file has gone. It gets them back if the file returns.
-/// This is stored as it is.
+/// The anonymous volumes of an entry whose file has gone, and the IDs that own its data. It gets
+/// them back if the file returns. This is stored as it is.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LeftVolumes {
     pub name: String,
     pub config_id: String,
     pub dir: PathBuf,
     pub volumes: Volumes,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id_maps: Option<IdMaps>,
+}
+
+impl LeftVolumes {
+    /// Whether there is nothing to give back.
+    pub fn is_empty(&self) -> bool {
+        self.volumes.is_empty() && self.id_maps.is_none()
+    }
 }
 
 /// How a job or an exec went.

@@ -102,7 +102,10 @@ async fn inherited_ids(
         let mut records = snapshot.state.records_named(name);
         let record = records.find(|record| record.definition().is_container());
         let earlier = record.map(|record| record.definition().settings.clone());
-        (record.and_then(|record| record.id_maps.clone()), earlier)
+        (
+            records::remembered_ids(blueprint.revision, &snapshot),
+            earlier,
+        )
     };
     if let Some(old) = session.context.container(name)
         && let Some(details) = session.inspect(&old).await?
