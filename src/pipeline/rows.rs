@@ -14,6 +14,7 @@ use crate::render::rows::{Condition, Row, ScheduleRow, Undone};
 use crate::spec::blueprint::Blueprint;
 use crate::spec::definition::Kind;
 use crate::spec::names::is_kept_image;
+use crate::spec::unit_file::schedule::result_file;
 use crate::state::{HoldReason, Outcome, Record, Setback, Trouble};
 
 /// A log file is pointed out from this size on.
@@ -161,10 +162,16 @@ async fn add_schedule(
     };
     let unit = record.revision.unit();
     let state = snapshot.unit(&unit).state;
+    // An earlier container may have made the last run. The note of one that never ended is empty.
+    let noted = host.files.read(&result_file(&job.name)).ok();
+    let noted = noted.filter(|_| !job.was_started());
+    let started = job.was_started().then_some(job.started);
     let mut schedule = ScheduleRow {
         calendar: calendar.0.clone(),
-        last_run: job.was_started().then_some(job.started),
-        succeeded: None,
+        last_run: started.or(noted.as_ref().map(|note| note.modified)),
+        succeeded: noted
+            .filter(|note| !note.bytes.is_empty())
+            .map(|note| note.bytes == b"success\n"),
         next_run: None,
         missed_run: None,
     };
@@ -184,7 +191,7 @@ async fn add_schedule(
     }
     if holds::is_up(&job.name, snapshot) {
         schedule.next_run = host.init.next_run(&unit).await?;
-        let since = job.created.max(job.started);
+        let since = schedule.last_run.unwrap_or_default();
         let due = host.init.first_due(&unit, &calendar.0, since);
         schedule.missed_run = due.filter(|due| state.is_down() && *due + LATENESS < snapshot.now);
     }

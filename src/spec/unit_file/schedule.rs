@@ -4,6 +4,8 @@
 //! that has ended, at no time of the calendar. So ours starts a *trigger*, which asks for the job's
 //! start and ends at once. systemd merges that request into a run that is under way.
 
+use std::path::{Path, PathBuf};
+
 use super::words::{self, PODMAN};
 use super::{
     JOB_HEADER, ScheduleFiles, Section, is_for_unit_section, selector, stop_timeout, unit_section,
@@ -91,9 +93,15 @@ pub fn render_trigger(unit: &str) -> String {
     format!("{JOB_HEADER}\n{}\n{}", about.0, service.0)
 }
 
+/// The file that says how a job's last run went, and by its time when that began.
+pub fn result_file(name: &str) -> PathBuf {
+    Path::new(&realm().key_file).with_file_name(format!("container-manage-runs/{name}"))
+}
+
 /// The drop-in that makes a job's container again before a run. `podman system prune` removes every
 /// container that does not run, with its networks, and only the record says how to make those. This
 /// is the one place where a unit calls this program, and it does so only after such a loss.
+/// The container is also all that tells of the last run, so the drop-in keeps a note of each.
 ///
 /// `program` is for a node that has none on its PATH, and `flags` say where the state is.
 pub fn render_restoration(name: &str, program: &str, flags: &[String]) -> String {
@@ -109,6 +117,13 @@ pub fn render_restoration(name: &str, program: &str, flags: &[String]) -> String
     words.extend_from_slice(flags);
     let mut service = Section::new("Service");
     let line = format!("{} {}", words::shell(&script), words::command_line(&words));
+    let file = words::command_line(&[result_file(name).display().to_string()]);
+    let begin = words::shell(r#"mkdir -p "${0%/*}" && : >"$0""#);
+    let end = words::shell(
+        r#"t=$(stat -c %Y "$0") && echo "$SERVICE_RESULT" >"$0" && touch -d "@$t" "$0""#,
+    );
+    service.add("ExecStartPre", &format!("-{begin} {file}"));
     service.add("ExecStartPre", &line);
+    service.add("ExecStopPost", &format!("-{end} {file}"));
     format!("{JOB_HEADER}\n{}", service.0)
 }

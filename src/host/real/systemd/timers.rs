@@ -16,7 +16,9 @@ use crate::host::real::podman::program::ask;
 use crate::spec::names::timer_of;
 use crate::spec::realm::realm;
 use crate::spec::unit_file::ScheduleFiles;
-use crate::spec::unit_file::schedule::{render_restoration, render_trigger, trigger_of};
+use crate::spec::unit_file::schedule::{
+    render_restoration, render_trigger, result_file, trigger_of,
+};
 
 const TIMERS_TARGET: &str = "timers.target";
 
@@ -70,6 +72,7 @@ impl Systemd {
             atomic::remove(&files::path(&trigger))?;
             atomic::remove(&drop_in)
         })?;
+        atomic::remove(&result_file(container_of(unit).unwrap_or_default()))?;
         // The directory stays if an operator has a file in it.
         let _ = fs::remove_dir(atomic::parent_of(&drop_in));
         self.delete(&timer).await
