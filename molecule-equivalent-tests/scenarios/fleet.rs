@@ -6,6 +6,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(status_and_metrics_show_the_drift_of_every_stack).quick_on(Trixie),
     scenario!(a_task_that_only_looks_answers_and_one_that_changes_is_logged),
     scenario!(a_failed_move_to_quadlet_brings_back_a_service_without_a_unit_file).only_on(Trixie),
+    scenario!(a_new_step_is_drift_of_the_node),
 ];
 
 /// Runs the module, and gives its result.
@@ -88,12 +89,17 @@ fn a_task_that_only_looks_answers_and_one_that_changes_is_logged(node: &Node) {
 fn a_failed_move_to_quadlet_brings_back_a_service_without_a_unit_file(node: &Node) {
     node.never_reuse();
     node.enable_quadlet();
-    node.define("nova/agent", version(1, json!({})));
+    node.sh("mkdir rendered old");
+    node.define(
+        "nova/agent",
+        version(1, json!({"volumes": ["/lab/old:/conf"]})),
+    );
     apply_as_a_role(node, "nova", "agent");
     let id = node.id_of("agent");
-    node.sh("mkdir rendered");
+    node.sh("mv old new");
     let staged = |command: &str| {
-        let keys = "ContainerName=agent\nImage=localhost/lab:2\nNetwork=none\nRunInit=true";
+        let keys = "ContainerName=agent\nImage=localhost/lab:2\nNetwork=none\nRunInit=true\n\
+                    Volume=/lab/new:/conf";
         let text = format!("[Container]\n{keys}\nExec={command}\n[Service]\nRestart=always\n");
         node.write("rendered/edpm_agent.container", &text);
         node.attempt(
@@ -110,6 +116,18 @@ fn a_failed_move_to_quadlet_brings_back_a_service_without_a_unit_file(node: &Nod
         assert_eq!(node.id_of("agent"), id);
         node.sh("systemctl is-active edpm_agent");
     }
+    assert_eq!(
+        node.run("status").entry("edpm_agent")["undone"]["why"],
+        "failed"
+    );
+
+    // The move fails before anything is stopped.
+    node.sh("rm $UNITS/edpm_agent.service old");
+    assert_contains(staged("true\nImage=localhost/absent").stdout, "FAILED");
+    node.reboot();
+    node.sh("await systemctl is-active edpm_agent");
+    assert_eq!(node.id_of("agent"), id);
+
     node.sh("rm $UNITS/edpm_agent.service");
     staged("sleep 9999");
     assert_eq!(node.version_of("agent"), "2");
@@ -119,4 +137,13 @@ fn a_failed_move_to_quadlet_brings_back_a_service_without_a_unit_file(node: &Nod
     node.sh("podman tag localhost/lab:1 localhost/lab:2");
     assert_contains(staged("sleep 9999").stdout, "\"changed\": false");
     assert_eq!(node.identity("agent"), before);
+}
+
+fn a_new_step_is_drift_of_the_node(node: &Node) {
+    node.define("step_1/store", version(1, json!({})));
+    node.converge();
+    node.define("step_2/web", version(1, json!({})));
+    let status = node.run("status");
+    assert_eq!(status.code, 3);
+    assert_eq!(status.entry("web")["drift"]["action"], "create");
 }

@@ -164,6 +164,13 @@ fn a_time_that_comes_during_a_run_is_missed_and_not_made_up(node: &Node) {
     node.run("start backup").is(0, "backup:run");
     node.sh("await 'container-manage status | grep \"missed a run\"'");
     assert_eq!(node.sh("cat runs"), "run");
+
+    node.sh("podman system prune --force");
+    node.converge();
+    assert_contains(
+        node.attempt("container-manage status").stdout,
+        "missed a run",
+    );
 }
 
 fn it_outlives_a_prune_with_its_network_and_its_files(node: &Node) {
@@ -204,4 +211,13 @@ fn a_start_that_fails_is_logged_and_calls_its_failure_unit(node: &Node) {
              await test -e alert");
     let journal = "await 'journalctl -o cat -t sh | grep /lab/source'";
     node.as_root().sh(journal);
+
+    node.sh("mkdir source; podman system prune --force; systemctl reset-failed");
+    node.converge();
+    let problem = node.run("status").entry("backup")["problem"].clone();
+    assert_eq!(problem, "its last run failed");
+
+    node.sh("rm -r $STATE; podman system prune --force");
+    let problem = node.run("status").entry("backup")["problem"].clone();
+    assert_contains(problem, "its container is gone");
 }

@@ -91,6 +91,9 @@ async fn perform_phase(
     if replacement::is_stored(intent) && !is_current {
         run.store(Edit::SaveIntent(Box::new(intent.clone())));
     }
+    if intent.phase == Phase::RollingBack {
+        run.performer.follow_moved_sources(intent).await;
+    }
     let operations = replacement::operations(intent, stance, &run.context.snapshot());
     if intent.phase == Phase::Restarting {
         return run.try_all(operations, trace).await;

@@ -12,7 +12,7 @@ use crate::plan::operation::{
 };
 use crate::spec::definition::Definition;
 use crate::spec::step::Step;
-use crate::state::Edit;
+use crate::state::{Edit, Intent};
 
 /// Performs operations, and keeps the run's snapshot true to them.
 #[async_trait(?Send)]
@@ -56,6 +56,9 @@ pub trait Performer {
     /// Stores an edit. If that cannot be done and `is_required` is false, it only warns, as long as
     /// nothing false stays behind.
     fn store(&self, edit: Edit, is_required: bool) -> Result<(), Failure>;
+
+    /// Lets the old containers of a replacement find the directories that have moved for the new.
+    async fn follow_moved_sources(&self, intent: &Intent);
 
     /// Adds an entry's turn to the history.
     fn remember(&self, finished: &Finished);

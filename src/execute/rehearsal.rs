@@ -20,7 +20,7 @@ use crate::plan::operation::{
 use crate::plan::{effect, records};
 use crate::spec::definition::Definition;
 use crate::spec::step::Step;
-use crate::state::Edit;
+use crate::state::{Edit, Intent};
 
 /// The performer of check mode, of `status`, and of the daemon's look before it acts.
 pub struct Rehearsal<'a> {
@@ -147,6 +147,8 @@ impl Performer for Rehearsal<'_> {
         self.context.snapshot_mut().state.apply(edit);
         Ok(())
     }
+
+    async fn follow_moved_sources(&self, _: &Intent) {}
 
     fn remember(&self, _: &Finished) {}
 

@@ -65,6 +65,9 @@ pub async fn apply(
     } else {
         abandoned = abandon(&planned.events);
     }
+    if run.has_failed() || !is_ready {
+        live.keep_predecessors(steps).await;
+    }
     live.close().await;
     let mut events = [context.take_events(), abandoned].concat();
     live.note_troubles(steps, &events);

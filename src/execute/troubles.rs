@@ -108,11 +108,19 @@ impl Findings<'_> {
         }))
     }
 
-    /// A rolled-back update is none: its hold tells of it.
+    /// A rolled-back update is none, since its record's hold tells of it. A first move to Quadlet
+    /// has no record.
     fn setback(&self, definition: &Definition, finished: &Finished) -> Option<(Setback, String)> {
         let is_held_back =
             finished.completion == Completion::Skipped && finished.summary.action != Action::None;
-        if !is_held_back && finished.completion != Completion::Failed {
+        let is_unrecorded = finished.has_failed()
+            && definition.quadlet.is_some()
+            && self
+                .snapshot
+                .state
+                .applied_quadlet(&definition.name)
+                .is_none();
+        if !is_held_back && !is_unrecorded && finished.completion != Completion::Failed {
             return None;
         }
         if let Some(error) = definition

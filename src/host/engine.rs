@@ -108,8 +108,9 @@ pub trait EngineWriter {
     /// Removes what `Engine::remnant` found.
     async fn remove_remnant(&self, id: &str) -> Result<()>;
 
-    /// Creates a network, a volume or, with its content, a secret. A definition that the engine
-    /// will never take fails with `ErrorKind::Lasting`.
+    /// Creates a network, a volume or, with its content, a secret. A secret takes the place of one
+    /// with its name, whole or not at all. A definition that the engine will never take fails with
+    /// `ErrorKind::Lasting`.
     async fn create_resource(
         &self,
         resource: &Resource,
@@ -157,6 +158,9 @@ pub trait EngineWriter {
 
     /// Deletes a container's log file. One that is gone is no error.
     async fn remove_log(&self, path: &Path) -> Result<()>;
+
+    /// Makes a mount's missing source a symbolic link to another path.
+    async fn link_source(&self, source: &Path, target: &Path) -> Result<()>;
 
     /// Prepares a command in a running container, and gives its session. Nothing runs yet.
     async fn create_exec(&self, container: &Container, request: &ExecRequest<'_>)

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::quadlet_rows;
 use super::rows::{add_trouble, container_row, record_row};
-use crate::compat::flavor::FlavorName;
+use crate::compat::flavor::{FlavorName, container_of};
 use crate::execute::{self, Completion, Event};
 use crate::host::{Host, Result};
 use crate::input::diagnostic::Severity;
@@ -46,8 +46,10 @@ pub async fn survey(
     let mut invalid = Vec::new();
     if selected.is_none() || wants_metrics {
         let is_own = |applied: &StepRecord| own.iter().any(|step| applied.is_of(step));
-        for applied in state.steps.iter().filter(|it| !is_own(it)) {
-            match read_again(applied, &state) {
+        let others = Vec::from_iter(state.steps.iter().filter(|it| !is_own(it)));
+        let known = others.iter().map(|applied| read_again(applied, &state));
+        for found in known.chain(new_steps(&others, &state).iter().map(load)) {
+            match found {
                 Ok(again) => steps.extend(again),
                 Err(refused) => invalid.push(refused),
             }
@@ -82,7 +84,9 @@ fn read_again(applied: &StepRecord, state: &State) -> Result<Vec<Step>, Refused>
     let records = state
         .all_records()
         .filter(|it| state.step_of(it) == Some(applied));
-    let names: BTreeSet<String> = records.map(|record| record.name().to_owned()).collect();
+    let mut names: BTreeSet<String> = records.map(|record| record.name().to_owned()).collect();
+    let undone = state.troubles.values().filter(|it| it.dir == applied.dir);
+    names.extend(undone.map(|trouble| trouble.name.clone()));
     let dir = applied.link.as_ref().filter(|link| link.is_dir());
     let dir = dir.unwrap_or(&applied.dir);
     if names.is_empty() || is_inline(dir) || !dir.is_dir() {
@@ -102,15 +106,48 @@ fn read_again(applied: &StepRecord, state: &State) -> Result<Vec<Step>, Refused>
             ..Reading::default()
         }
     });
-    let selection = Selection::again(dir, &applied.config_id, &reading, &applied.options);
-    let mut loaded = input::load(&selection);
+    load(&Selection::again(
+        dir,
+        &applied.config_id,
+        &reading,
+        &applied.options,
+    ))
+}
+
+/// The steps that have been added to the trees of these, and never applied. A playbook writes every
+/// step's files long before it runs them, so its trees have none.
+fn new_steps(applied: &[&StepRecord], state: &State) -> Vec<Selection> {
+    let mut found = BTreeMap::new();
+    for step in applied
+        .iter()
+        .filter(|it| it.front_end != FrontEnd::Ansible)
+    {
+        let dir = step.link.as_ref().unwrap_or(&step.dir);
+        let siblings = step_number(dir).and_then(|_| dir.parent()?.read_dir().ok());
+        for path in siblings.into_iter().flatten().flatten().map(|it| it.path()) {
+            let real = path.canonicalize().unwrap_or_default();
+            let is_known =
+                |known: &StepRecord| known.dir == real || known.link.as_ref() == Some(&path);
+            if step_number(&path).is_some() && path.is_dir() && !state.steps.iter().any(is_known) {
+                let reading = step.reading.clone().unwrap_or_default();
+                let mut selection = Selection::again(&path, "", &reading, &step.options);
+                selection.config_id = None;
+                found.insert(path, selection);
+            }
+        }
+    }
+    found.into_values().collect()
+}
+
+fn load(selection: &Selection) -> Result<Vec<Step>, Refused> {
+    let mut loaded = input::load(selection);
     if !loaded.is_valid() {
         let errors = loaded
             .diagnostics
             .iter()
             .filter(|it| it.severity == Severity::Error);
         return Err(Refused {
-            dir: dir.clone(),
+            dir: selection.dir.clone(),
             messages: errors.map(diagnostic_line).collect(),
         });
     }
@@ -179,6 +216,7 @@ pub async fn status(host: &Host, steps: &[Step], snapshot: &Snapshot) -> Result<
             rows.entry(key).or_insert(row);
         }
     }
+    add_bare_timers(&mut rows, snapshot);
     for trouble in snapshot.state.troubles.values() {
         let key = (trouble.config_id.clone(), trouble.name.clone());
         let row = rows
@@ -188,7 +226,7 @@ pub async fn status(host: &Host, steps: &[Step], snapshot: &Snapshot) -> Result<
     }
     for stack in stacks(steps) {
         let forecast = execute::forecast(None, &stack, snapshot.clone()).await;
-        add_drift(&mut rows, &forecast.events);
+        add_drift(&mut rows, &forecast.events, &snapshot.state);
     }
 
     let state = &snapshot.state;
@@ -213,6 +251,19 @@ pub async fn status(host: &Host, steps: &[Step], snapshot: &Snapshot) -> Result<
         errors: unreadable.map(|part| part.message.clone()).collect(),
         refused: refused.collect(),
     })
+}
+
+/// A scheduled job that has lost both its container and its record is known by its timer alone.
+fn add_bare_timers(rows: &mut Rows, snapshot: &Snapshot) {
+    for (unit, found) in &snapshot.units {
+        if let Some(name) = container_of(unit).filter(|_| found.schedule.is_some())
+            && rows.values().all(|row| row.name != name)
+        {
+            let mut row = Row::new(name, "", Kind::Job);
+            row.problem = Some("its container is gone, and so is its record".to_owned());
+            rows.insert((String::new(), name.to_owned()), row);
+        }
+    }
 }
 
 /// The steps that one `apply` would take together, each in its order. What holds one stack back
@@ -255,9 +306,14 @@ fn narrow(status: &mut Status, dir: &Path, steps: &[Step]) {
         .retain(|refused| is_in_stack(&given, &refused.dir));
 }
 
-fn add_drift(rows: &mut Rows, forecast: &[Event]) {
+fn add_drift(rows: &mut Rows, forecast: &[Event], state: &State) {
     for finished in forecast.iter().filter_map(Event::entry) {
         let summary = &finished.summary;
+        // A definition's file may outlast its move to Quadlet.
+        let successor = state.quadlet_named(&summary.name);
+        if successor.is_some_and(|record| record.name() != summary.name) {
+            continue;
+        }
         if !finished.changed && !finished.has_failed() {
             if let Some(row) = rows.get_mut(&summary.key()) {
                 row.compared |= finished.completion != Completion::Skipped;

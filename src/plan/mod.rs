@@ -37,7 +37,7 @@ pub mod walk;
 
 pub use action::Action;
 pub use cause::Cause;
-pub use decide::{Trigger, wanted_revision};
+pub use decide::{Trigger, predecessor, wanted_revision};
 pub use entry_plan::{Comparison, Plan, Proof, Stage, Summary, Work};
 pub use lower::{Position, plan_entry, refuse, skipped_entry};
 pub use reason::Reason;

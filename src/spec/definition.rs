@@ -10,7 +10,7 @@ use super::options::{Limit, Options};
 use super::quadlet::{Quadlet, Role, Runner};
 use super::resource::{Resource, ResourceId, ResourceKind};
 use super::settings::Settings;
-use super::values::{Origin, When};
+use super::values::{Mount, Origin, When};
 
 pub use super::settings::Kind;
 
@@ -127,6 +127,14 @@ impl Definition {
         let value = self.resource.as_ref().and_then(Resource::origin);
         origins.extend(value.map(|origin| (OWN_VALUE.to_owned(), origin)));
         origins
+    }
+
+    /// What its container mounts, in either format.
+    pub fn mounts(&self) -> Vec<Mount> {
+        match &self.quadlet {
+            Some(quadlet) => quadlet.mounts(),
+            None => self.settings.all_mounts(),
+        }
     }
 
     /// Whether it has a container of its own.

@@ -16,6 +16,7 @@ mod sockets;
 mod staging;
 mod units;
 mod verify;
+mod way_back;
 
 use std::rc::Rc;
 
@@ -40,7 +41,7 @@ use crate::spec::definition::Definition;
 use crate::spec::options::Options;
 use crate::spec::revision::Revision;
 use crate::spec::step::{Mode, Step};
-use crate::state::{Edit, directory};
+use crate::state::{Edit, Intent, directory};
 use session::Session;
 
 /// The performer of every run that changes something.
@@ -70,6 +71,13 @@ impl<'a> Live<'a> {
             if let Err(error) = directory::set_aside(store, &path) {
                 context.warn(error.message);
             }
+        }
+    }
+
+    /// Gives their units back to the services that these steps' Quadlet files have not replaced.
+    pub async fn keep_predecessors(&self, steps: &[Step]) {
+        if let Err(failure) = way_back::keep_predecessors(&self.session, steps).await {
+            self.session.context.error(failure.message);
         }
     }
 
@@ -249,6 +257,10 @@ impl Performer for Live<'_> {
 
     fn store(&self, edit: Edit, is_required: bool) -> Result<(), Failure> {
         self.session.store(edit, is_required)
+    }
+
+    async fn follow_moved_sources(&self, intent: &Intent) {
+        way_back::follow_moved_sources(&self.session, intent).await;
     }
 
     fn remember(&self, finished: &Finished) {

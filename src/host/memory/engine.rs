@@ -332,6 +332,19 @@ impl EngineWriter for Process {
             .await
     }
 
+    /// The node in memory has no links, so the source gets a copy.
+    async fn link_source(&self, source: &Path, target: &Path) -> Result<()> {
+        let (source, target) = (source.to_string_lossy(), target.to_string_lossy());
+        self.change(Action::LinkSource, &source, |world| {
+            let files = world.files_at(&target);
+            let copies = files.map(|(rest, file)| (format!("{source}{rest}"), file.clone()));
+            let copies = Vec::from_iter(copies);
+            world.host_files.extend(copies);
+            Ok(())
+        })
+        .await
+    }
+
     async fn remove_log(&self, path: &Path) -> Result<()> {
         let path = path.to_string_lossy();
         self.change(Action::RemoveLog, &path, |world| {

@@ -84,6 +84,7 @@ pub enum Action {
     UnnameImage,
     RemoveImage,
     RemoveLog,
+    LinkSource,
     CreateExec,
     RunExec,
     InstallQuadletFile,
@@ -202,6 +203,7 @@ pub struct StoredUnit {
 }
 
 /// One of the host's own files.
+#[derive(Clone)]
 pub struct HostFile {
     pub bytes: Vec<u8>,
     pub modified: DateTime<Utc>,

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::fingerprint::sha256;
 use super::realm::realm;
 use super::resource::{ResourceId, ResourceKind};
-use super::values::Payload;
+use super::values::{LongMount, Mount, Payload, Scalar, Volume};
 pub use command::Command;
 use syntax::Document;
 
@@ -236,7 +236,17 @@ impl Quadlet {
             .collect()
     }
 
-    /// The same for its own files.
+    /// What its command mounts.
+    pub fn mounts(&self) -> Vec<Mount> {
+        let short = self.command.values(&["--volume", "-v"]).into_iter();
+        let long = self.command.values(&["--mount"]).into_iter();
+        let short = short.filter_map(|text| Some(Volume::read(text)?.0));
+        short
+            .chain(long.filter_map(|text| Some(LongMount::read(text)?.mount)))
+            .collect()
+    }
+
+    /// [`Self::shape_in`] for its own files.
     pub fn shape(&self) -> Keys {
         self.shape_in(&self.files)
     }

@@ -478,6 +478,11 @@ impl EngineWriter for Podman {
         atomic::remove(path)
     }
 
+    async fn link_source(&self, source: &Path, target: &Path) -> Result<()> {
+        atomic::create_dirs(atomic::parent_of(source), 0o755)?;
+        atomic::link(target, source)
+    }
+
     async fn create_exec(
         &self,
         container: &Container,

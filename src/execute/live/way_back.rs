@@ -1,0 +1,90 @@
+//! Keeps an old version fit to run when a deployment has cleared up ahead of its update. edpm's
+//! roles move a service's configuration and delete its unit before they call us.
+
+use std::path::Path;
+
+use super::session::Session;
+use super::units;
+use crate::execute::failure::Failure;
+use crate::observe::Snapshot;
+use crate::plan::operation::UnitOperation;
+use crate::plan::predecessor;
+use crate::spec::definition::Definition;
+use crate::spec::step::Step;
+use crate::spec::values::Mount;
+use crate::state::Intent;
+
+/// Lets the old containers of a replacement find the directories that have moved for the new ones.
+pub async fn follow_moved_sources(session: &Session<'_>, intent: &Intent) {
+    for member in &intent.members {
+        if let Some(new) = &member.revision {
+            link_sources(session, &member.name, &new.definition).await;
+        }
+    }
+    if let Some(change) = &intent.quadlet {
+        let old_name = intent.predecessor().map_or(&intent.name, |old| &old.name);
+        link_sources(session, old_name, &change.new.definition).await;
+    }
+}
+
+/// Where a path that the old version mounts is gone, links it to what the new one mounts at the
+/// same place. Podman starts no container that lacks a mount's source.
+async fn link_sources(session: &Session<'_>, name: &str, new: &Definition) {
+    let exists = |path: &str| session.host.files.exists(Path::new(path));
+    let new_mounts = new.mounts();
+    let old_mounts = old_mounts(name, &session.context.snapshot());
+    for old in old_mounts {
+        let successor = new_mounts
+            .iter()
+            .find(|it| it.destination == old.destination);
+        if let Some(lost) = old.host_path().filter(|path| !exists(path))
+            && let Some(moved) = successor.and_then(Mount::host_path).filter(|it| exists(it))
+        {
+            let linking = session
+                .engine()
+                .link_source(Path::new(lost), Path::new(moved));
+            session.context.warn(match linking.await {
+                Ok(()) => {
+                    format!("{lost} was gone, and is now a link to {moved}, for the old {name}")
+                }
+                Err(error) => error.message,
+            });
+        }
+    }
+}
+
+fn old_mounts(name: &str, snapshot: &Snapshot) -> Vec<Mount> {
+    let recorded = snapshot.state.records_named(name);
+    let mut mounts = Vec::from_iter(recorded.flat_map(|record| record.definition().mounts()));
+    for settings in snapshot.family(name).filter_map(|it| it.legacy_settings()) {
+        mounts.extend(settings.all_mounts());
+    }
+    mounts
+}
+
+/// Gives a unit back to each running service whose move to Quadlet has not come about, so that it
+/// outlasts a crash and a boot.
+pub async fn keep_predecessors(session: &Session<'_>, steps: &[Step]) -> Result<(), Failure> {
+    for definition in steps.iter().flat_map(|step| &step.definitions) {
+        let old = {
+            let snapshot = session.context.snapshot();
+            let old = definition
+                .quadlet
+                .as_ref()
+                .and_then(|it| predecessor(it, &snapshot));
+            old.filter(|old| {
+                snapshot.unit(&old.unit).text.is_none()
+                    && snapshot.state.intent_of(&old.name).is_none()
+            })
+        };
+        if let Some(old) = old
+            && let Some(text) = old.unit_text
+        {
+            link_sources(session, &old.name, definition).await;
+            let unit = old.unit.clone();
+            units::change(session, &UnitOperation::Write { unit, text }).await?;
+            units::change(session, &UnitOperation::Enable(old.unit)).await?;
+        }
+    }
+    Ok(())
+}
