@@ -92,7 +92,7 @@ fn a_failed_move_to_quadlet_brings_back_a_service_without_a_unit_file(node: &Nod
     node.sh("mkdir rendered old");
     node.define(
         "nova/agent",
-        version(1, json!({"volumes": ["/lab/old:/conf"]})),
+        version(1, json!({"volumes": ["/lab/old:/conf:ro"]})),
     );
     apply_as_a_role(node, "nova", "agent");
     let id = node.id_of("agent");

@@ -15,7 +15,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(only_a_service_that_is_up_and_healthy_lends_its_slot).quick_on(Trixie),
     scenario!(a_port_stays_with_a_service_until_its_update_has_passed),
     scenario!(two_services_exchange_their_ports).quick_on(Trixie),
-    scenario!(the_old_container_finds_a_directory_that_has_moved),
+    scenario!(the_old_container_finds_moved_configuration_but_no_other_data),
 ];
 
 /// Defines `a`, then a job that makes `/lab/inN` and waits for `/lab/goN`, and then `z`.
@@ -331,13 +331,21 @@ fn only_a_service_that_is_up_and_healthy_lends_its_slot(node: &Node) {
     );
 }
 
-fn the_old_container_finds_a_directory_that_has_moved(node: &Node) {
+fn the_old_container_finds_moved_configuration_but_no_other_data(node: &Node) {
     node.sh("mkdir old; echo kept >old/data");
-    node.define("web", version(1, json!({"volumes": ["/lab/old:/data"]})));
+    node.define("web", version(1, json!({"volumes": ["/lab/old:/data:ro"]})));
     node.converge();
     node.sh("mv old new");
     let broken = json!({"volumes": ["/lab/new:/data"], "command": ["false"]});
-    node.define("web", version(2, broken));
+    node.define("web", version(2, broken.clone()));
     node.apply("").is(1, "web:replace:rolled_back");
     assert_eq!(node.sh("podman exec web cat /data/data"), "kept");
+
+    node.sh("mkdir disk");
+    node.define("web", version(1, json!({"volumes": ["/lab/disk:/data"]})));
+    node.converge();
+    node.sh("rmdir disk");
+    node.define("web", version(2, broken));
+    assert_contains(node.apply("").json, "NOT running");
+    node.sh("test ! -e disk");
 }

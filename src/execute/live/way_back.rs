@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::session::Session;
 use super::units;
+use crate::compat::config_hash::CONFIG_DATA;
 use crate::execute::failure::Failure;
 use crate::observe::Snapshot;
 use crate::plan::operation::UnitOperation;
@@ -28,12 +29,13 @@ pub async fn follow_moved_sources(session: &Session<'_>, intent: &Intent) {
 }
 
 /// Where a path that the old version mounts is gone, links it to what the new one mounts at the
-/// same place. Podman starts no container that lacks a mount's source.
+/// same place. Podman starts no container that lacks a mount's source. That is done for
+/// configuration alone: a disk may only be unmounted, and a database must not come up without it.
 async fn link_sources(session: &Session<'_>, name: &str, new: &Definition) {
     let exists = |path: &str| session.host.files.exists(Path::new(path));
     let new_mounts = new.mounts();
     let old_mounts = old_mounts(name, &session.context.snapshot());
-    for old in old_mounts {
+    for old in old_mounts.iter().filter(|it| holds_configuration(it)) {
         let successor = new_mounts
             .iter()
             .find(|it| it.destination == old.destination);
@@ -51,6 +53,11 @@ async fn link_sources(session: &Session<'_>, name: &str, new: &Definition) {
             });
         }
     }
+}
+
+fn holds_configuration(mount: &Mount) -> bool {
+    let is_generated = |path| Path::new(path).starts_with(CONFIG_DATA);
+    mount.options.iter().any(|option| option == "ro") || mount.host_path().is_some_and(is_generated)
 }
 
 fn old_mounts(name: &str, snapshot: &Snapshot) -> Vec<Mount> {
