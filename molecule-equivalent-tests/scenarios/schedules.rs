@@ -166,6 +166,10 @@ fn a_time_that_comes_during_a_run_is_missed_and_not_made_up(node: &Node) {
     assert_eq!(node.sh("cat runs"), "run");
 
     node.sh("podman system prune --force");
+    assert_eq!(
+        node.run("status").entry("backup")["problem"],
+        "it has missed a run"
+    );
     node.converge();
     assert_contains(
         node.attempt("container-manage status").stdout,
@@ -189,6 +193,7 @@ fn it_outlives_a_prune_with_its_network_and_its_files(node: &Node) {
         "container-manage start backup",
     ] {
         node.sh("podman system prune --force; fails podman container exists backup");
+        assert_eq!(node.run("status").entry("backup")["problem"], Json::Null);
         node.sh(start);
     }
     assert_eq!(node.sh("cat all"), "ranran");

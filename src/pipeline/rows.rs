@@ -25,7 +25,21 @@ const LATENESS: TimeDelta = TimeDelta::seconds(5);
 
 /// The row for a resource, for an entry with a unit that has lost its container, or for work that
 /// failed and left none.
-pub fn record_row(record: &Record, snapshot: &Snapshot) -> Option<Row> {
+pub async fn record_row(host: &Host, record: &Record, snapshot: &Snapshot) -> Result<Option<Row>> {
+    let Some(mut row) = bare_row(record, snapshot) else {
+        return Ok(None);
+    };
+    // A scheduled job gets a new container at its next run, so a prune is no problem.
+    if snapshot.unit(&record.revision.unit()).schedule.is_some()
+        && record.definition().is_scheduled()
+    {
+        add_schedule(host, &mut row, None, record, snapshot).await?;
+        row.problem = schedule_problem(&row, snapshot).map(str::to_owned);
+    }
+    Ok(Some(row))
+}
+
+fn bare_row(record: &Record, snapshot: &Snapshot) -> Option<Row> {
     let name = record.name();
     let mut row = Row::new(name, record.config_id(), record.revision.kind());
     row.dir = Some(record.revision.dir.clone());
@@ -137,7 +151,7 @@ pub async fn container_row(
         row.log_bytes = log
             .and_then(|log| host.files.size(&log))
             .filter(|size| *size >= LARGE_LOG_BYTES);
-        add_schedule(host, &mut row, container, record, snapshot).await?;
+        add_schedule(host, &mut row, Some(container), record, snapshot).await?;
     }
     if unit.is_kept_down {
         row.hold = Some(HoldReason::KeptDown);
@@ -152,7 +166,7 @@ pub async fn container_row(
 async fn add_schedule(
     host: &Host,
     row: &mut Row,
-    job: &Container,
+    job: Option<&Container>,
     record: &Record,
     snapshot: &Snapshot,
 ) -> Result<()> {
@@ -163,9 +177,10 @@ async fn add_schedule(
     let unit = record.revision.unit();
     let state = snapshot.unit(&unit).state;
     // An earlier container may have made the last run. The note of one that never ended is empty.
-    let noted = host.files.read(&result_file(&job.name)).ok();
-    let noted = noted.filter(|_| !job.was_started());
-    let started = job.was_started().then_some(job.started);
+    let ran = job.filter(|job| job.was_started());
+    let noted = host.files.read(&result_file(record.name())).ok();
+    let noted = noted.filter(|_| ran.is_none());
+    let started = ran.map(|job| job.started);
     let mut schedule = ScheduleRow {
         calendar: calendar.0.clone(),
         last_run: started.or(noted.as_ref().map(|note| note.modified)),
@@ -177,7 +192,7 @@ async fn add_schedule(
     };
     if state == UnitState::Failed {
         schedule.succeeded = Some(false);
-    } else if job.was_started() && !job.is_live() {
+    } else if ran.is_some_and(|job| !job.is_live()) {
         // A reboot makes systemd forget a failure. One that has cut a run off leaves no exit code.
         let is_valid = |code: i32| {
             code == 0
@@ -189,18 +204,15 @@ async fn add_schedule(
         };
         schedule.succeeded = Some(row.exit_code.is_some_and(is_valid));
     }
-    if holds::is_up(&job.name, snapshot) {
+    if is_timer_on(&unit, snapshot) {
         schedule.next_run = host.init.next_run(&unit).await?;
         let since = schedule.last_run.unwrap_or_default();
         let due = host.init.first_due(&unit, &calendar.0, since);
         schedule.missed_run = due.filter(|due| state.is_down() && *due + LATENESS < snapshot.now);
     }
-    row.hold = row.hold.or(holds::by_other_means(
-        &unit,
-        Some(job),
-        Some(record),
-        snapshot,
-    ));
+    row.hold = row
+        .hold
+        .or(holds::by_other_means(&unit, job, Some(record), snapshot));
     row.unit = Some(unit);
     row.unit_state = Some(state);
     row.schedule = Some(schedule);
@@ -225,14 +237,8 @@ fn problem(row: &Row, container: &Container, snapshot: &Snapshot) -> Option<&'st
         && container.keeps_restarting(row.restarts.unwrap_or(0), snapshot.now);
     if container.is_twin() {
         Some("a replacement is unfinished")
-    } else if let Some(schedule) = &row.schedule {
-        if !holds::is_up(&row.name, snapshot) {
-            return Some("its timer is off");
-        }
-        if schedule.succeeded == Some(false) {
-            return Some("its last run failed");
-        }
-        schedule.missed_run.map(|_| "it has missed a run")
+    } else if row.schedule.is_some() {
+        schedule_problem(row, snapshot)
     } else if is_between_crashes
         || (row.unit_state == Some(UnitState::Restarting) && row.restarts > Some(0))
     {
@@ -248,6 +254,22 @@ fn problem(row: &Row, container: &Container, snapshot: &Snapshot) -> Option<&'st
     } else {
         None
     }
+}
+
+fn schedule_problem(row: &Row, snapshot: &Snapshot) -> Option<&'static str> {
+    let schedule = row.schedule.as_ref()?;
+    if !is_timer_on(row.unit.as_ref()?, snapshot) {
+        return Some("its timer is off");
+    }
+    if schedule.succeeded == Some(false) {
+        return Some("its last run failed");
+    }
+    schedule.missed_run.map(|_| "it has missed a run")
+}
+
+fn is_timer_on(unit: &str, snapshot: &Snapshot) -> bool {
+    let unit = snapshot.unit(unit);
+    !unit.is_kept_down && unit.schedule.as_ref().is_some_and(|it| it.is_waiting)
 }
 
 /// Nobody has seen a detached job end, so its exit code is judged here.
