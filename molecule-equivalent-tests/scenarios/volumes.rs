@@ -9,6 +9,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_removed_job_does_not_add_one_for_each_run).quick_on(Bookworm),
     scenario!(one_returns_with_its_file),
     scenario!(automatic_ids_stay_with_their_volume).root_only(),
+    scenario!(a_move_to_quadlet_does_not_cost_a_service_its_ids).only_on(Trixie),
 ];
 
 /// The name of the only volume that a container mounts.
@@ -129,4 +130,19 @@ fn automatic_ids_stay_with_their_volume(node: &Node) {
     define(2, "auto:size=4096", "rows:/data:U");
     node.converge().is(0, "web:replace");
     assert_eq!(write(), "4");
+}
+
+fn a_move_to_quadlet_does_not_cost_a_service_its_ids(node: &Node) {
+    node.never_reuse();
+    node.enable_quadlet();
+    node.sh("echo containers:2000000:1000000 | tee -a /etc/subuid >>/etc/subgid");
+    let more =
+        json!({"userns": "auto", "privileged": true, "net": "none", "volumes": ["rows:/data"]});
+    node.define("web", version(1, more));
+    node.converge();
+    node.sh("container-manage export steps exported; rm -r steps; mv exported steps");
+    assert_contains(
+        node.apply("").is(1, "tripleo_web:conflict:failed").json,
+        "`U`",
+    );
 }

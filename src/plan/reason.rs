@@ -209,6 +209,11 @@ pub enum Reason {
                      its name, or pass --take-over"
     )]
     LosesVolume { name: String, place: String },
+    #[strum(
+        to_string = "Quadlet would not keep the automatic IDs that can write to {0}: add the option \
+                     `U` to that volume, or pass --take-over"
+    )]
+    LosesIds(String),
     #[strum(to_string = "{0} names its file: remove that too")]
     NamedBy(String),
     #[strum(to_string = "{unit} is masked: run `{systemctl} unmask {unit}`")]

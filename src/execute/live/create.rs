@@ -22,7 +22,7 @@ use crate::spec::names::base_name;
 use crate::spec::resource::ResourceKind;
 use crate::spec::revision::Revision;
 use crate::spec::settings::Settings;
-use crate::spec::values::{ImageVolume, Mount, MountSource};
+use crate::spec::values::{ImageVolume, MountSource};
 
 /// For this long, a name that is in storage alone may belong to a create that is still under way.
 const CREATE_IN_FLIGHT: Duration = Duration::from_secs(2);
@@ -113,15 +113,11 @@ async fn inherited_ids(
         ids = details.id_maps.or(ids);
     }
     let Some(earlier) = earlier.filter(|earlier| earlier.userns != settings.userns) else {
+        warn_of_shared_ids(session, name, ids.as_ref());
         return Ok(ids);
     };
     let mounts = settings.all_mounts();
-    let loses_access = |mount: &&Mount| {
-        let is_volume = matches!(mount.source, MountSource::Named(_) | MountSource::Anonymous);
-        let is_adapted = |option: &String| ["U", "ro", "idmap"].contains(&option.as_str());
-        is_volume && !mount.options.iter().any(is_adapted)
-    };
-    match mounts.iter().find(loses_access) {
+    match mounts.iter().find(|mount| mount.needs_same_ids()) {
         Some(mount) if has_automatic_ids(&earlier) => {
             let message = format!(
                 "a change to `userns` gives it other IDs, which could not write to {}: add the \
@@ -131,6 +127,20 @@ async fn inherited_ids(
             Err(Failure::new(Cause::Refused, message))
         }
         _ => Ok(None),
+    }
+}
+
+fn warn_of_shared_ids(session: &Session<'_>, name: &str, ids: Option<&IdMaps>) {
+    let other = {
+        let snapshot = session.context.snapshot();
+        let mut others = snapshot.state.all_records().filter(|it| it.name() != name);
+        let other = others.find(|it| ids.is_some() && it.id_maps.as_ref() == ids);
+        other.map(|record| record.name().to_owned())
+    };
+    if let Some(other) = other {
+        session.context.warn(format!(
+            "{name} gets the IDs that own its data, and Podman has given {other} the same"
+        ));
     }
 }
 

@@ -231,6 +231,11 @@ impl Unit<'_> {
         let record = snapshot
             .record_of(container)
             .filter(|record| record.is_service())?;
+        if record.id_maps.is_some()
+            && let Some(mount) = self.quadlet.mounts().iter().find(|it| it.needs_same_ids())
+        {
+            return Some(Reason::LosesIds(mount.destination.clone()));
+        }
         let mounts = self.quadlet.command.values(&["-v", "--volume"]);
         let (place, _) = record.volumes.iter().flatten().find(|(place, _)| {
             !mounts

@@ -35,6 +35,13 @@ impl Mount {
             _ => None,
         }
     }
+
+    /// Whether it is a volume that a container with other IDs could not write to.
+    pub fn needs_same_ids(&self) -> bool {
+        let is_volume = matches!(self.source, MountSource::Named(_) | MountSource::Anonymous);
+        let is_adapted = |option: &String| ["U", "ro", "idmap"].contains(&option.as_str());
+        is_volume && !self.options.iter().any(is_adapted)
+    }
 }
 
 /// The mount options that take no value.
