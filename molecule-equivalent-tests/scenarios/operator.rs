@@ -122,7 +122,7 @@ fn a_failure_that_leaves_no_container_still_shows(node: &Node) {
         .is(1, "exec:exec:failed job:run:failed");
     assert_contains(
         node.sh("fails container-manage status"),
-        "1 of 1 service running, 2 problems.",
+        "1 of 1 service running, 2 problems, 2 drifted.",
     );
     assert_contains(
         node.sh("container-manage history job"),

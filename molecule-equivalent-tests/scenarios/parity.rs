@@ -197,7 +197,9 @@ fn describe(node: &Node) -> Json {
 
 /// Adds to `differences` each place at which two descriptions of a container differ.
 pub fn differ(path: &str, ours: &Json, theirs: &Json, differences: &mut Vec<String>) {
-    if INCIDENTAL.iter().any(|end| path.ends_with(end)) || ours == theirs {
+    // Only we have the key that seals a label's digest.
+    let is_sealed = theirs.is_string() && ours.as_str().is_some_and(|it| it.starts_with("sealed:"));
+    if INCIDENTAL.iter().any(|end| path.ends_with(end)) || is_sealed || ours == theirs {
         return;
     }
     if let (Some(left), Some(right)) = (ours.as_object(), theirs.as_object()) {

@@ -168,7 +168,11 @@ fn a_failed_listing_is_not_an_empty_node(node: &Node) {
             "read x; cat /lab/error; sleep 1",
             "database is locked",
         ),
-        ("garbage", "read x; cat /lab/garbage; sleep 1", "unreadable"),
+        (
+            "garbage",
+            "read x; cat /lab/garbage; sleep 1",
+            "is not Podman",
+        ),
         ("silent", "sleep 60", "no answer within"),
     ] {
         node.sh(&format!(
@@ -200,7 +204,7 @@ fn nothing_to_change_takes_a_fixed_number_of_calls(node: &Node) {
                  sed 's/.*DEBUG //' | sort | paste -sd,",
         );
         assert_eq!(
-            calls, "list containers,list images,list units",
+            calls, "list containers,list images,list units,read Environment",
             "{count} services"
         );
     }
