@@ -3,10 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use serde_json::json;
 use tokio::time::Instant;
 
 use crate::execute::{Completion, Event, Finished};
 use crate::plan::Action;
+use crate::spec::copies::OWN_VALUE;
+use crate::spec::fingerprint::sha256;
 
 const ORPHAN_GRACE: Duration = Duration::from_secs(5);
 const FIRST_BACKOFF: Duration = Duration::from_secs(5);
@@ -41,6 +44,8 @@ impl Backoff {
 struct Repeats {
     action: Action,
     file_digest: Option<String>,
+    /// The digest of its secrets. A rotation is as deliberate as an edit.
+    secrets: String,
     times: Vec<Instant>,
 }
 
@@ -135,8 +140,14 @@ impl Memory {
         let summary = &entry.summary;
         let revision = summary.revision.as_ref();
         let file_digest = revision.map(|revision| revision.definition.file_digest.clone());
+        let secrets = revision.map(|it| json!([it.secrets, it.contents.get(OWN_VALUE)]));
+        let secrets = sha256(secrets.unwrap_or_default().to_string());
         let mut times = match self.repeats.remove(&summary.name) {
-            Some(was) if was.action == summary.action && was.file_digest == file_digest => {
+            Some(was)
+                if was.action == summary.action
+                    && was.file_digest == file_digest
+                    && was.secrets == secrets =>
+            {
                 was.times
             }
             _ => Vec::new(),
@@ -147,6 +158,7 @@ impl Memory {
         let repeats = Repeats {
             action: summary.action,
             file_digest,
+            secrets,
             times,
         };
         self.repeats.insert(summary.name.clone(), repeats);
@@ -202,6 +214,17 @@ mod tests {
         let verdicts = [(); 3].map(|()| memory.is_flapping_after(&replaced_from("c"), false));
         assert_eq!(verdicts, [false, false, true]);
         assert!(memory.may_heal("db"));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn rotations_of_a_secret_are_no_flapping() {
+        let mut memory = Memory::default();
+        for version in ["1", "2", "3", "4"] {
+            let mut replaced = replaced_from("a");
+            let revision = Rc::make_mut(replaced.summary.revision.as_mut().unwrap());
+            revision.secrets.insert("pw".to_owned(), version.to_owned());
+            assert!(!memory.is_flapping_after(&replaced, false));
+        }
     }
 
     #[tokio::test(start_paused = true)]
