@@ -10,6 +10,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_time_that_comes_during_a_run_is_missed_and_not_made_up),
     scenario!(it_outlives_a_prune_with_its_network_and_its_files).quick_on(Trixie),
     scenario!(a_start_that_fails_is_logged_and_calls_its_failure_unit),
+    scenario!(a_run_that_is_due_waits_for_whoever_has_its_lock),
 ];
 
 fn a_timer_runs_it_and_never_two_at_once(node: &Node) {
@@ -225,4 +226,19 @@ fn a_start_that_fails_is_logged_and_calls_its_failure_unit(node: &Node) {
     node.sh("rm -r $STATE; podman system prune --force");
     let problem = node.run("status").entry("backup")["problem"].clone();
     assert_contains(problem, "its container is gone");
+}
+
+fn a_run_that_is_due_waits_for_whoever_has_its_lock(node: &Node) {
+    node.define(
+        "backup",
+        job("echo ran >>/lab/runs", json!({"schedule": "2199-01-01"})),
+    );
+    node.converge();
+    node.sh("podman rm backup
+             exec 9>>/run/container-manage/locks/backup
+             flock 9
+             systemctl start --no-block tripleo_backup
+             await 'journalctl -o cat | grep \"another run is changing it\"'
+             flock --unlock 9
+             await test -s runs");
 }

@@ -9,7 +9,7 @@ use crate::execute::rollback::Order;
 use crate::execute::{self, Author, Caller, Event, Interrupt};
 use crate::host::real::{self, Access};
 use crate::host::store::Lock;
-use crate::host::{Error, Host, Result};
+use crate::host::{Error, Host, Poll, Result};
 use crate::input::{self, Loaded, Selection};
 use crate::observe::{Snapshot, node};
 use crate::plan::command::Command;
@@ -158,14 +158,23 @@ impl Request {
         let began = Instant::now();
         let events = async {
             let host = real::connect(&self.access).await?;
-            let snapshot = node::observe(&host, &[]).await?;
-            let steps = healing::steps_for_lost_jobs(&[name.to_owned()], &snapshot);
-            if steps.is_empty() && !snapshot.containers.contains_key(name) {
-                return Err(Error::new(format!(
-                    "{name} has no container and no record: run `container-manage apply`"
-                )));
+            // Healing skips what another run is changing, and a run that is due must wait for it.
+            let mut poll = Poll::default();
+            loop {
+                let snapshot = node::observe(&host, &[]).await?;
+                let steps = healing::steps_for_lost_jobs(&[name.to_owned()], &snapshot);
+                if steps.is_empty() && !snapshot.containers.contains_key(name) {
+                    return Err(Error::new(format!(
+                        "{name} has no container and no record: run `container-manage apply`"
+                    )));
+                }
+                let events = self.heal(&host, &steps, snapshot).await;
+                let mut entries = events.iter().filter_map(Event::entry);
+                if entries.all(|entry| entry.summary.reason != Reason::Busy) {
+                    return Ok(events);
+                }
+                poll.pause().await;
             }
-            Ok(self.heal(&host, &steps, snapshot).await)
         };
         self.report(events.await, began)
     }

@@ -192,7 +192,7 @@ async fn add_schedule(
     };
     if state == UnitState::Failed {
         schedule.succeeded = Some(false);
-    } else if ran.is_some_and(|job| !job.is_live()) {
+    } else if state.is_down() && ran.is_some_and(|job| !job.is_live()) {
         // A reboot makes systemd forget a failure. One that has cut a run off leaves no exit code.
         let is_valid = |code: i32| {
             code == 0
