@@ -342,7 +342,13 @@ fn the_old_container_finds_moved_configuration_but_no_other_data(node: &Node) {
     assert_eq!(node.sh("podman exec web cat /data/data"), "kept");
 
     node.sh("mkdir disk");
-    node.define("web", version(1, json!({"volumes": ["/lab/disk:/data"]})));
+    node.define(
+        "web",
+        version(
+            1,
+            json!({"volumes": ["/lab/disk:/data:ro", "/lab/disk:/rows"]}),
+        ),
+    );
     node.converge();
     node.sh("rmdir disk");
     node.define("web", version(2, broken));

@@ -142,7 +142,9 @@ fn a_move_to_quadlet_does_not_cost_a_service_its_ids(node: &Node) {
     node.converge();
     node.sh("container-manage export steps exported; rm -r steps; mv exported steps");
     assert_contains(
-        node.apply("").is(1, "tripleo_web:conflict:failed").json,
+        node.apply("--take-over")
+            .is(1, "tripleo_web:conflict:failed")
+            .json,
         "`U`",
     );
 }

@@ -211,7 +211,7 @@ pub enum Reason {
     LosesVolume { name: String, place: String },
     #[strum(
         to_string = "Quadlet would not keep the automatic IDs that can write to {0}: add the option \
-                     `U` to that volume, or pass --take-over"
+                     `U` to that volume"
     )]
     LosesIds(String),
     #[strum(to_string = "{0} names its file: remove that too")]

@@ -35,11 +35,12 @@ async fn link_sources(session: &Session<'_>, name: &str, new: &Definition) {
     let exists = |path: &str| session.host.files.exists(Path::new(path));
     let new_mounts = new.mounts();
     let old_mounts = old_mounts(name, &session.context.snapshot());
-    for old in old_mounts.iter().filter(|it| holds_configuration(it)) {
+    for old in &old_mounts {
         let successor = new_mounts
             .iter()
             .find(|it| it.destination == old.destination);
         if let Some(lost) = old.host_path().filter(|path| !exists(path))
+            && holds_only_configuration(lost, &old_mounts, &session.context.snapshot())
             && let Some(moved) = successor.and_then(Mount::host_path).filter(|it| exists(it))
         {
             let linking = session
@@ -55,9 +56,17 @@ async fn link_sources(session: &Session<'_>, name: &str, new: &Definition) {
     }
 }
 
-fn holds_configuration(mount: &Mount) -> bool {
-    let is_generated = |path| Path::new(path).starts_with(CONFIG_DATA);
-    mount.options.iter().any(|option| option == "ro") || mount.host_path().is_some_and(is_generated)
+/// A link would redirect every container that mounts the path or a part of it, so none may write.
+fn holds_only_configuration(path: &str, own: &[Mount], snapshot: &Snapshot) -> bool {
+    let recorded = snapshot.state.all_records();
+    let recorded = Vec::from_iter(recorded.flat_map(|record| record.definition().mounts()));
+    let writes_there = |mount: &Mount| {
+        mount
+            .host_path()
+            .is_some_and(|it| Path::new(it).starts_with(path))
+            && mount.options.iter().all(|option| option != "ro")
+    };
+    Path::new(path).starts_with(CONFIG_DATA) || !own.iter().chain(&recorded).any(writes_there)
 }
 
 fn old_mounts(name: &str, snapshot: &Snapshot) -> Vec<Mount> {

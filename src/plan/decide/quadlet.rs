@@ -186,6 +186,9 @@ impl Unit<'_> {
         if let Some(reason) = self.name_conflict() {
             return Some(reason);
         }
+        if let Some(reason) = predecessor.as_ref().and_then(|old| self.lost_ids(old)) {
+            return Some(reason);
+        }
         if subject.step.options.take_over || subject.step.mode == Mode::Restore {
             return None;
         }
@@ -218,6 +221,16 @@ impl Unit<'_> {
         }
     }
 
+    /// Podman chooses automatic IDs anew for each of a Quadlet unit's containers.
+    fn lost_ids(&self, old: &Predecessor) -> Option<Reason> {
+        let record = self.subject.snapshot.state.service(&old.name)?;
+        let is_mapped = !self.quadlet.command.values(&["--uidmap"]).is_empty();
+        let mounts = self.quadlet.mounts();
+        let mount = mounts.iter().find(|it| it.needs_same_ids())?;
+        (record.id_maps.is_some() && !is_mapped && self.subject.step.mode.reads_files())
+            .then(|| Reason::LosesIds(mount.destination.clone()))
+    }
+
     fn predecessor_conflict(&self, old: &Predecessor) -> Option<Reason> {
         let step = self.subject.step;
         let snapshot = self.subject.snapshot;
@@ -231,11 +244,6 @@ impl Unit<'_> {
         let record = snapshot
             .record_of(container)
             .filter(|record| record.is_service())?;
-        if record.id_maps.is_some()
-            && let Some(mount) = self.quadlet.mounts().iter().find(|it| it.needs_same_ids())
-        {
-            return Some(Reason::LosesIds(mount.destination.clone()));
-        }
         let mounts = self.quadlet.command.values(&["-v", "--volume"]);
         let (place, _) = record.volumes.iter().flatten().find(|(place, _)| {
             !mounts
