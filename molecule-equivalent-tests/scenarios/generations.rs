@@ -141,7 +141,8 @@ fn a_controller_whose_last_service_is_bad_ends_wholly_on_the_old_images(node: &N
     let images = node.sh("podman ps --format '{{.ImageID}}' | uniq -c | xargs");
     let old = node.sh("podman image inspect localhost/lab:1 --format '{{.Id}}'");
     assert_eq!(images, format!("{} {old:.12}", services.len()));
-    assert_eq!(node.run("status").code, 0);
+    // The files still ask for the update, which is drift and no problem.
+    assert_eq!(node.run("status").code, 3);
 }
 
 fn the_first_update_after_release_1_0_can_be_rolled_back(node: &Node) {

@@ -241,4 +241,14 @@ fn a_run_that_is_due_waits_for_whoever_has_its_lock(node: &Node) {
              await 'journalctl -o cat | grep \"another run is changing it\"'
              flock --unlock 9
              await test -s runs");
+
+    // Nor does a repair stop the timer, which would lose a run that falls due meanwhile.
+    let since = "systemctl show tripleo_backup.timer -P ActiveEnterTimestampMonotonic";
+    let before = node.sh(since);
+    node.sh(
+        "await 'systemctl show tripleo_backup -P ActiveState | grep inactive'
+             podman rm backup",
+    );
+    node.converge().is(0, "backup:create");
+    assert_eq!(node.sh(since), before);
 }

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use super::common::Lowering;
 use super::group;
 use crate::host::container::Container;
+use crate::host::unit::Schedule;
 use crate::plan::entry_plan::Plan;
 use crate::plan::operation::{
     ContainerOperation, Note, Operations, Recording, Task, UnitOperation, Wait,
@@ -99,6 +100,16 @@ fn place_scheduled(lowering: &Lowering<'_>, plan: &mut Plan) {
         plan.is_provisional = true;
         return;
     }
+    // After a prune nothing is exchanged, so the timer stays on. A run that falls due waits for
+    // this entry's lock.
+    let files = unit_file::render_schedule(&revision.definition, revision.flavor());
+    let is_in_effect = found.schedule == Some(Schedule::in_effect(files.clone()));
+    if is_in_effect && lowering.container().is_none() {
+        if let Some(recording) = provide_container(lowering, true, plan) {
+            plan.then(Operations::of(recording));
+        }
+        return;
+    }
     let start_owed = |is_owed| Note::StartOwed {
         name: lowering.name(),
         is_owed,
@@ -129,7 +140,6 @@ fn place_scheduled(lowering: &Lowering<'_>, plan: &mut Plan) {
         is_start_owed: true,
         ..recording
     });
-    let files = unit_file::render_schedule(&revision.definition, revision.flavor());
     operations.add(UnitOperation::Schedule {
         unit: unit.clone(),
         files,
