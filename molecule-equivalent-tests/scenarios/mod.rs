@@ -4,6 +4,7 @@ use crate::harness::Scenario;
 
 mod adoption;
 mod ansible;
+mod apart;
 mod boot;
 mod changes;
 mod collection;
@@ -65,6 +66,7 @@ pub fn all() -> impl Iterator<Item = &'static Scenario> {
         contract::SCENARIOS,
         upgrade::SCENARIOS,
         upgrade_stacks::SCENARIOS,
+        apart::SCENARIOS,
         adoption::SCENARIOS,
         ansible::SCENARIOS,
         collection::SCENARIOS,

@@ -97,7 +97,7 @@ fn flush_if(may_flush: bool) -> Flush {
 }
 
 fn save_step(run: &Run<'_>, step: &Step) {
-    let moves = step_record::follow_link(step, &run.context.snapshot());
+    let moves = step_record::follow_moves(step, &run.context.snapshot());
     for edit in moves {
         run.store(edit);
     }

@@ -16,7 +16,7 @@ use crate::spec::blueprint::{Blueprint, IdMaps, Volumes};
 use crate::spec::resource::{Resource, ResourceId, ResourceKind};
 use crate::spec::revision::Variables;
 use crate::spec::settings::Settings;
-use crate::spec::values::Payload;
+use crate::spec::values::{Payload, Port};
 
 /// What can be asked of the engine without changing anything. Every call has a deadline.
 #[async_trait(?Send)]
@@ -196,6 +196,10 @@ pub struct Details {
     pub start_error: Option<Error>,
     /// Its anonymous volumes, with those that it has through `volumes_from`.
     pub anonymous_volumes: Volumes,
+    /// The named volumes that it may write to.
+    pub written_volumes: Vec<String>,
+    /// The node's ports that lead to it.
+    pub published: Vec<Port>,
     /// Everywhere that something is mounted in it.
     pub mount_points: Vec<String>,
     /// Its variables, without `PATH`, `HOME`, `HOSTNAME`, `TERM` and `container`.

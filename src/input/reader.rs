@@ -90,6 +90,7 @@ impl<'a> Reader<'a> {
                 step.definitions.push(definition);
             }
         }
+        self.follow_file_names(&mut step);
         self.bring_used_resources(&mut step, &mut unselected);
         step.written = times_of_later_keys(&step, directory);
 
@@ -197,6 +198,26 @@ impl<'a> Reader<'a> {
             reading: self.selection.reading(),
             options: self.selection.options.clone(),
             ..Step::default()
+        }
+    }
+
+    /// A container may call a resource by its file's name, where `name` gives it another.
+    fn follow_file_names(&mut self, step: &mut Step) {
+        let real = step.definitions.iter().filter_map(Definition::resource_id);
+        let real = BTreeSet::from_iter(real.cloned());
+        let layout = self.layout;
+        for definition in &mut step.definitions {
+            for used in ResourceId::used_by(&definition.settings).difference(&real) {
+                for paths in layout.all().filter_map(|step| step.files.get(&used.name)) {
+                    let found = self.read_quietly(&used.name, &paths[0]);
+                    if let Some(meant) = found.as_ref().and_then(Definition::resource_id)
+                        && meant.kind == used.kind
+                        && meant.name != used.name
+                    {
+                        definition.settings.rename_resource(used, &meant.name);
+                    }
+                }
+            }
         }
     }
 

@@ -17,6 +17,7 @@ const LONGEST_SECRET_NAME: usize = 64;
 pub fn check(resource: &Resource, tree: &Node, findings: &mut Findings) {
     let positions = Positions::new(tree);
     let mut mistakes = match resource.id.kind {
+        _ if resource.external => external_mistakes(resource),
         ResourceKind::Network => network_mistakes(resource, findings.errors.is_empty()),
         ResourceKind::Volume => Vec::new(),
         ResourceKind::Secret => secret_mistakes(resource, findings.errors.is_empty()),
@@ -33,6 +34,17 @@ pub fn check(resource: &Resource, tree: &Node, findings: &mut Findings) {
             .errors
             .push(Problem::template(positions.of("value")));
     }
+}
+
+fn external_mistakes(resource: &Resource) -> Vec<Mistake> {
+    let mut keys = Vec::from_iter(resource.canonical().into_keys());
+    keys.extend(resource.value.as_ref().map(|_| "value"));
+    keys.retain(|key| !["kind", "name", "external"].contains(key));
+    let mistake = |key| {
+        let message = format!("`{key}` has no effect on an external {}", resource.id.kind);
+        Mistake::error(key, message, "remove it, or `external`")
+    };
+    keys.into_iter().map(mistake).collect()
 }
 
 /// `is_whole` says that every key could be read. One that could not reads as unset.

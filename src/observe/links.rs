@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use crate::compat::flavor::container_of;
 use crate::spec::settings::Settings;
-use crate::spec::values::Network;
+use crate::spec::values::{Network, Port};
 
 /// Something that only one running container can have.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,7 +35,7 @@ impl Address {
         ips_overlap && self.on_any_ip() == other.on_any_ip()
     }
 
-    fn on_any_ip(&self) -> Self {
+    pub(super) fn on_any_ip(&self) -> Self {
         let mut address = self.clone();
         if let Self::Port { ip, .. } = &mut address {
             *ip = None;
@@ -66,17 +66,20 @@ pub fn addresses(settings: &Settings) -> BTreeSet<Address> {
     if !settings.can_publish_ports() {
         return found;
     }
-    for port in &settings.ports {
-        let Some(first) = port.host_port else {
-            continue;
-        };
-        found.extend((0..port.count).map(|offset| Address::Port {
-            protocol: port.protocol.clone(),
-            number: first.saturating_add(offset),
-            ip: port.host_ip.filter(|ip| !ip.is_unspecified()),
-        }));
-    }
+    found.extend(settings.ports.iter().flat_map(port_addresses));
     found
+}
+
+/// The node's ports that one published port or range takes, unless Podman chooses them.
+pub fn port_addresses(port: &Port) -> Vec<Address> {
+    let Some(first) = port.host_port else {
+        return Vec::new();
+    };
+    Vec::from_iter((0..port.count).map(|offset| Address::Port {
+        protocol: port.protocol.clone(),
+        number: first.saturating_add(offset),
+        ip: port.host_ip.filter(|ip| !ip.is_unspecified()),
+    }))
 }
 
 /// Built once for a run. The sets may name too much, so a caller checks what it is given.

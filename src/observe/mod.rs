@@ -1,5 +1,6 @@
 //! Takes a snapshot of the node. Nothing here changes anything.
 
+pub mod claims;
 pub mod env_file;
 pub mod inputs;
 mod links;

@@ -9,8 +9,8 @@ use chrono::{DateTime, TimeDelta, Utc};
 use futures_util::future::try_join_all;
 
 use super::inputs::Reader;
-use super::quadlet;
 use super::snapshot::Snapshot;
+use super::{claims, quadlet};
 use crate::compat::flavor::{FLAVORS, is_container_unit};
 use crate::host::container::{Container, ContainerState};
 use crate::host::engine::Details;
@@ -55,6 +55,7 @@ pub async fn observe(host: &Host, steps: &[Step]) -> Result<Snapshot> {
         snapshot.add_resource(found);
     }
     snapshot.prepare_for(steps);
+    snapshot.claims = Rc::new(claims::observe(host, steps, &snapshot).await?);
     Ok(snapshot)
 }
 

@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 
 use chrono::{DateTime, Utc};
 
+use super::claims::Claims;
 use super::inputs::Inputs;
 use super::links::{Address, Links};
 use crate::compat::flavor::{FLAVORS, container_of};
@@ -45,6 +46,10 @@ pub struct Snapshot {
     pub declared: BTreeMap<ResourceId, String>,
     /// Those that the run's own steps define.
     pub wanted_resources: BTreeSet<ResourceId>,
+    /// Those among them that say `external`.
+    pub external_resources: BTreeSet<ResourceId>,
+    /// What other stacks and strangers have taken for themselves.
+    pub claims: Rc<Claims>,
     /// The units of strangers with wanted names that are known to be down and to stay so.
     pub retired_units: BTreeSet<String>,
     /// What each wanted entry takes from the node's files, by `config_id` and name.
@@ -114,6 +119,9 @@ impl Snapshot {
             }
             self.wanted_resources
                 .extend(definition.resource_id().cloned());
+            let external = definition.resource.as_ref().filter(|it| it.external);
+            self.external_resources
+                .extend(external.map(|it| it.id.clone()));
         }
         self.links = Rc::new(links);
         for step in steps {

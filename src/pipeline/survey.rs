@@ -182,6 +182,7 @@ pub fn as_last_applied(steps: &[Step], state: &State) -> Vec<Step> {
         if let Some(applied) = last_applied(step, state) {
             step.config_id.clone_from(&applied.config_id);
             step.options.clone_from(&applied.options);
+            step.reading.compat |= applied.reading.as_ref().is_some_and(|it| it.compat);
         }
     }
     surveyed

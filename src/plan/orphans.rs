@@ -243,7 +243,10 @@ fn unwanted_container(container: &Container, step: &Step, snapshot: &Snapshot) -
         return None;
     }
     let is_own = snapshot.config_id_of(container) == step.config_id;
-    if is_own && !is_from_here(snapshot.dir_of(container), step, snapshot) {
+    let is_anothers = snapshot
+        .record_of(container)
+        .is_some_and(|it| is_anothers(it, step, snapshot));
+    if is_own && (is_anothers || !is_from_here(snapshot.dir_of(container), step, snapshot)) {
         return None;
     }
     if step.sibling_names.contains(name) {
@@ -259,7 +262,9 @@ fn unwanted_container(container: &Container, step: &Step, snapshot: &Snapshot) -
 fn unwanted_record(record: &Record, step: &Step, snapshot: &Snapshot) -> Option<Reason> {
     let name = record.name();
     let dir = Some(record.revision.dir.as_path());
-    let is_own = record.config_id() == step.config_id && is_from_here(dir, step, snapshot);
+    let is_own = record.config_id() == step.config_id
+        && is_from_here(dir, step, snapshot)
+        && !is_anothers(record, step, snapshot);
     let is_quadlet = record.definition().quadlet.is_some();
     if record.is_service()
         && is_claimed(name, record.revision.flavor(), snapshot)
@@ -310,6 +315,14 @@ fn outgrown(name: &str, had_unit: bool, step: &Step) -> Option<Reason> {
     (had_unit && is_job && is_on_call).then_some(Reason::NoLongerService)
 }
 
+/// Whether another stack still defines a record's entry, whatever `config_id` the two have.
+fn is_anothers(record: &Record, step: &Step, snapshot: &Snapshot) -> bool {
+    step.keeps_apart()
+        && !step.options.take_over
+        && !snapshot.state.is_in_stack_of(record, step)
+        && !snapshot.claims.is_abandoned(record)
+}
+
 /// Without `--config-id`, two directories may have the same `config_id` by chance.
 pub fn is_from_here(dir: Option<&Path>, step: &Step, snapshot: &Snapshot) -> bool {
     if !step.config_id_is_default {
@@ -326,9 +339,8 @@ fn of_vanished_steps(step: &Step, snapshot: &Snapshot) -> Vec<String> {
     for record in snapshot.state.all_records() {
         let name = record.name();
         let dir = &record.revision.dir;
-        let is_defined = step.names.contains(name) || step.sibling_names.contains(name);
         if record.is_service()
-            && !is_defined
+            && !step.stack_defines(name)
             && has_vanished(dir, step)
             && snapshot.containers.contains_key(name)
         {

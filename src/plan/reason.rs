@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use crate::host::container::{ContainerState, short_id};
 use crate::observe::Address;
+use crate::observe::claims::Claim;
 use crate::spec::realm::realm;
 use crate::spec::resource::ResourceId;
 use crate::state::HoldReason;
@@ -200,6 +201,26 @@ pub enum Reason {
     OrphanStayed,
 
     // Conflicts.
+    #[strum(to_string = "{claim} belongs to {entry} of the stack {stack}: {remedy}")]
+    Claimed {
+        claim: Claim,
+        entry: String,
+        stack: Shown,
+        remedy: &'static str,
+    },
+    #[strum(to_string = "{claim} is in use by {container}, which is not managed here: {remedy}")]
+    UsedByStranger {
+        claim: Claim,
+        container: String,
+        remedy: &'static str,
+    },
+    #[strum(
+        to_string = "its data is in the volume {0}, and the file of that name defines {1}: rename \
+                     that file to stay, or pass --take-over to switch"
+    )]
+    VolumeSwitched(String, String),
+    #[strum(to_string = "{0} is external, and the node does not have it: create it first")]
+    NoExternal(ResourceId),
     #[strum(to_string = "this Podman has no Quadlet: install Podman 5, or write definitions")]
     NoQuadlet,
     #[strum(to_string = "{unit} in {dir} would hide the generated unit: remove it")]

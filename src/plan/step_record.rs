@@ -6,35 +6,69 @@ use std::rc::Rc;
 use crate::observe::Snapshot;
 use crate::spec::definition::Definition;
 use crate::spec::revision::Revision;
-use crate::spec::step::{Reading, Step};
+use crate::spec::step::{Reading, Step, step_number};
 use crate::state::{Edit, FrontEnd, Record, StepRecord};
 
-/// When the step's link leads somewhere new, what was applied through it belongs to the new
-/// directory.
-pub fn follow_link(step: &Step, snapshot: &Snapshot) -> Vec<Edit> {
+/// The edits that make this step the home of what has moved to it, so that nothing restarts and no
+/// job runs again. Each record is saved before its old one is deleted.
+pub fn follow_moves(step: &Step, snapshot: &Snapshot) -> Vec<Edit> {
     let state = &snapshot.state;
     let mut edits = Vec::new();
+    // The step's link leads somewhere new.
     for earlier in state.steps.iter().filter(|was| was.has_moved_to(step)) {
         edits.push(Edit::SaveStep(StepRecord {
             dir: step.dir.clone(),
             ..earlier.clone()
         }));
         for record in state.all_records() {
-            if record.config_id() != earlier.config_id || record.revision.dir != earlier.dir {
-                continue;
+            if state.step_of(record) == Some(earlier) {
+                edits.push(moved(record, record.config_id(), step));
             }
-            let revision = Revision {
-                dir: step.dir.clone(),
-                ..Revision::clone(&record.revision)
-            };
-            edits.push(Edit::SaveRecord(Rc::new(Record {
-                revision: Rc::new(revision),
-                ..record.clone()
-            })));
         }
         edits.push(Edit::DeleteStep(earlier.clone()));
     }
+    for definition in &step.definitions {
+        let mut records = state.records_named(&definition.name);
+        let Some(record) = records.find(|it| has_moved(it, definition, step, snapshot)) else {
+            continue;
+        };
+        edits.push(moved(record, &step.config_id, step));
+        if record.config_id() != step.config_id {
+            edits.push(Edit::forget(record));
+        }
+    }
     edits
+}
+
+/// Whether another stack's record is this definition's: its file has left that stack, or
+/// `--take-over` says so. A name alone could be chance, and would hand over its volumes.
+fn has_moved(record: &Record, definition: &Definition, step: &Step, snapshot: &Snapshot) -> bool {
+    let state = &snapshot.state;
+    let is_same_entry = record.config_id() == step.config_id
+        || (record.definition().file_digest == definition.file_digest
+            && state.record(&step.config_id, record.name()).is_none());
+    // A job's name may recur in several steps.
+    let is_same_step = record.revision.is_restorable()
+        || step_number(&record.revision.dir) == step_number(&step.dir);
+    step.keeps_apart()
+        && (step.options.take_over || snapshot.claims.is_abandoned(record))
+        && record.revision.flavor() == step.flavor()
+        && record.revision.kind() == definition.kind()
+        && is_same_entry
+        && is_same_step
+        && !state.is_in_stack_of(record, step)
+}
+
+fn moved(record: &Record, config_id: &str, step: &Step) -> Edit {
+    let revision = Revision {
+        config_id: config_id.to_owned(),
+        dir: step.dir.clone(),
+        ..Revision::clone(&record.revision)
+    };
+    Edit::SaveRecord(Rc::new(Record {
+        revision: Rc::new(revision),
+        ..record.clone()
+    }))
 }
 
 /// The edit that says that this front end has applied the step with these options, if that is news.
@@ -132,8 +166,7 @@ fn unaccounted(step: &Step, earlier: Option<&StepRecord>, snapshot: &Snapshot) -
         names.extend(step.names.iter().chain(&step.sibling_names).cloned());
     }
     names.retain(|name| {
-        let is_defined = step.names.contains(name) || step.sibling_names.contains(name);
-        is_defined && snapshot.state.records_named(name).next().is_none()
+        step.stack_defines(name) && snapshot.state.records_named(name).next().is_none()
     });
     names
 }

@@ -356,22 +356,6 @@ define_keys! {
 /// Keys that real files carry and that have no bearing on a container.
 pub const IGNORED: [&str; 5] = ["$schema", "config_volume", "debug", "log_level", "name"];
 
-/// The keys that release 1.0 did not have. It only warned of what resembles them, and so do we.
-pub const ADDED_SINCE_1_0: [&str; 12] = [
-    "files",
-    "health_log_destination",
-    "health_max_log_count",
-    "health_max_log_size",
-    "hosts_file",
-    "no_healthcheck",
-    "no_hostname",
-    "schedule",
-    "sockets",
-    "tls_verify",
-    "unsetenv",
-    "unsetenv_all",
-];
-
 /// The options of Ansible's `podman_container` that are not supported, with spaces between them.
 /// They are errors, because dropping one in silence could weaken a container.
 pub const NOT_BUILT: &str = "\

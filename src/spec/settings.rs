@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value as Json;
 
 use super::fingerprint::sha256;
-use super::keys::{ADDED_SINCE_1_0, IGNORED, KEYS, NOT_BUILT};
+use super::keys::{IGNORED, KEYS, NOT_BUILT};
 use super::resource::ResourceKind;
 use super::values::{
     ConfigFiles, FalseZero, Mount, Namespace, Network, Probe, Restart, Scalar, Setting, Shape,
@@ -424,7 +424,7 @@ fn report_unknown(name: &str, at: usize, findings: &mut Findings) {
         .flat_map(|key| std::iter::once(&key.name).chain(key.aliases));
     if let Some(meant) = near_miss(name, spellings.copied()) {
         let remedy = format!("did you mean `{meant}`?");
-        if findings.forgives_typos || ADDED_SINCE_1_0.contains(&meant) {
+        if findings.forgives_typos {
             let message = format!("unknown key `{name}` is ignored");
             findings.warnings.push(Problem::new(at, message, remedy));
         } else {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::blueprint::Volumes;
 use super::definition::{Definition, Kind};
 use super::graph::Graph;
-use super::options::Options;
+use super::options::{OnOtherConfigId, Options};
 use super::resource::ResourceId;
 use super::revision::Revision;
 use super::values::When;
@@ -90,6 +90,24 @@ impl Step {
     /// The conventions for labels and unit names that this step follows.
     pub fn flavor(&self) -> &'static Flavor {
         self.options.flavor()
+    }
+
+    /// Its stack's directory as it was given, which outlasts a link's move to the next release.
+    pub fn stack(&self) -> &Path {
+        stack_dir(self.link.as_ref().unwrap_or(&self.dir))
+    }
+
+    /// Whether it keeps apart from other stacks. Under the roles' rules, directories share a node
+    /// freely, and a container belongs to whichever `config_id` last asked for it.
+    pub fn keeps_apart(&self) -> bool {
+        self.mode.reads_files()
+            && !self.reading.compat
+            && self.options.on_other_config_id == OnOtherConfigId::Conflict
+    }
+
+    /// Whether its stack has a file with this name.
+    pub fn stack_defines(&self, name: &str) -> bool {
+        self.names.contains(name) || self.sibling_names.contains(name)
     }
 
     /// Whether other options would make the same containers of its files, and keep the same ones.
@@ -204,6 +222,12 @@ pub fn step_number(dir: &Path) -> Option<u32> {
         return None;
     }
     digits.parse().ok()
+}
+
+/// The directory of the stack that a step is in: its tree for a `step_N`, and otherwise its own.
+pub fn stack_dir(step_dir: &Path) -> &Path {
+    let tree = step_number(step_dir).and(step_dir.parent());
+    tree.unwrap_or(step_dir)
 }
 
 /// Whether `dir` is the directory `stack`, or one of the steps in it.

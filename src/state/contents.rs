@@ -1,6 +1,5 @@
 //! The whole state directory in memory, and the changes that can be made to it.
 
-use crate::spec::quadlet::Quadlet;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -11,6 +10,8 @@ use super::intent::{Intent, OwedStarts, Swap};
 use super::notification::Notification;
 use super::record::{LeftVolumes, Record, StepRecord};
 use super::trouble::{Refusal, Trouble};
+use crate::spec::quadlet::Quadlet;
+use crate::spec::step::{Step, is_inline, stack_dir};
 
 /// Everything that is remembered. Maps are by the entry's name unless they say otherwise.
 #[derive(Clone, Debug, Default)]
@@ -145,6 +146,19 @@ impl State {
         self.steps
             .iter()
             .find(|step| step.config_id == record.config_id() && step.dir == record.revision.dir)
+    }
+
+    /// Whether a record was applied from this step's stack. Definitions from variables have no
+    /// directory, and are known by their `config_id` alone.
+    pub fn is_in_stack_of(&self, record: &Record, step: &Step) -> bool {
+        let dir = &record.revision.dir;
+        if is_inline(dir) || is_inline(&step.dir) {
+            return record.config_id() == step.config_id;
+        }
+        stack_dir(dir) == stack_dir(&step.dir)
+            || self
+                .step_of(record)
+                .is_some_and(|it| it.stack() == step.stack())
     }
 
     /// The unfinished replacement that this name has a part in.

@@ -1,7 +1,7 @@
 //! What was last applied.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
@@ -11,7 +11,7 @@ use crate::spec::definition::{Definition, Kind};
 use crate::spec::options::Options;
 use crate::spec::resource::ResourceKind;
 use crate::spec::revision::Revision;
-use crate::spec::step::{Reading, Step};
+use crate::spec::step::{Reading, Step, stack_dir};
 
 /// Who asked for a run. The serialised names are a public interface.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
@@ -47,6 +47,11 @@ impl StepRecord {
     /// release still means the same step.
     pub fn is_of(&self, step: &Step) -> bool {
         self.dir == step.dir || (self.link.is_some() && self.link == step.link)
+    }
+
+    /// As [`Step::stack`].
+    pub fn stack(&self) -> &Path {
+        stack_dir(self.link.as_ref().unwrap_or(&self.dir))
     }
 
     /// Whether the step's link led somewhere else when this was stored.

@@ -11,7 +11,6 @@ use crate::frontend::process::Refusal;
 use crate::host::real::write_files;
 use crate::input::Selection;
 use crate::render::{counted, print};
-use crate::spec::definition::Definition;
 use crate::spec::quadlet::Files;
 use crate::spec::secrets::printable;
 use crate::spec::step::{Step, step_number};
@@ -26,8 +25,9 @@ pub async fn export(selection: &Selection, out: &Path, as_json: bool) -> Result<
     }
     let definitions = steps.iter().flat_map(|step| &step.definitions);
     let declared: BTreeSet<_> = definitions
-        .filter_map(Definition::resource_id)
-        .cloned()
+        .filter_map(|definition| definition.resource.as_ref())
+        .filter(|resource| !resource.external)
+        .map(|resource| resource.id.clone())
         .collect();
     let mut files = Files::new();
     let mut losses = Vec::new();

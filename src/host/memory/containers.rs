@@ -445,6 +445,8 @@ fn details(
         container,
         stop_timeout: blueprint.stop_timeout().unwrap_or(DEFAULT_STOP_TIMEOUT),
         mount_points: mounts.keys().cloned().collect(),
+        written_volumes: mounts.values().flatten().cloned().collect(),
+        published: published_ports(&blueprint.definition().settings),
         environment: blueprint.revision.environment(),
         memory_limit: blueprint.definition().settings.mem_limit.map(|size| size.0),
         ..Details::default()

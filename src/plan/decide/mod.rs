@@ -1,5 +1,6 @@
 //! Gives one entry a typed change and a reason.
 
+mod apart;
 mod decision;
 mod exec;
 mod job;
@@ -60,6 +61,9 @@ pub fn decide(
     }
     if definition.is_container() && has_foreign_unit(&subject) {
         return subject.decision(Change::Conflict, Reason::ForeignUnit(subject.wanted.unit()));
+    }
+    if let Some(reason) = apart::conflict(step, definition, snapshot) {
+        return subject.decision(Change::Conflict, reason);
     }
     let mut decision = by_kind(&subject);
     // What has run here before is tried again, whatever has become of the node.

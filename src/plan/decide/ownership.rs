@@ -7,6 +7,7 @@ use crate::host::resource::Existing;
 use crate::observe::Snapshot;
 use crate::plan::reason::Holder;
 use crate::spec::step::{Mode, Step, step_number};
+use crate::state::Record;
 
 /// Whose a container is, as one step sees it.
 #[derive(Clone, Debug, PartialEq)]
@@ -45,8 +46,8 @@ pub fn has_moved_here(step: &Step, name: &str, config_id: &str, dir: Option<&Pat
     (step.is_sibling_id(config_id) || is_sibling_dir) && !step.sibling_names.contains(name)
 }
 
-/// Whether this step made a resource, or a sibling did from which its file has moved here.
-pub fn is_own_resource(step: &Step, found: &Existing) -> bool {
+/// Whether this step made a resource, or another did from which its file has moved here.
+pub fn is_own_resource(step: &Step, found: &Existing, snapshot: &Snapshot) -> bool {
     let labels = found.labels();
     let Some(entry) = found
         .entry()
@@ -55,5 +56,16 @@ pub fn is_own_resource(step: &Step, found: &Existing) -> bool {
         return false;
     };
     let dir = labels.config_dir.as_deref().map(Path::new);
-    labels.config_id == step.config_id || has_moved_here(step, entry, &labels.config_id, dir)
+    // Labels cannot change, so only the records know of a move from another stack.
+    let has_only_record = || {
+        let records = snapshot.state.all_records();
+        let declaring =
+            records.filter(|it| it.definition().resource_id() == Some(&found.resource.id));
+        declaring
+            .map(Record::config_id)
+            .eq([step.config_id.as_str()])
+    };
+    labels.config_id == step.config_id
+        || has_moved_here(step, entry, &labels.config_id, dir)
+        || has_only_record()
 }

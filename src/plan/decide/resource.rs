@@ -12,6 +12,9 @@ use crate::spec::step::Mode;
 
 /// What is to become of a resource.
 pub fn decide(subject: &Subject<'_>, wanted: &Resource) -> Decision {
+    if wanted.external {
+        return share(subject, wanted);
+    }
     let mut decision = match subject.snapshot.resources.get(&wanted.id) {
         Some(found) => compare(subject, wanted, found),
         None => create(subject, wanted),
@@ -45,6 +48,17 @@ pub fn kept_volume_warning(id: &ResourceId, snapshot: &Snapshot) -> Option<Strin
     })
 }
 
+/// An external resource is another's, so it has no record, and nothing here makes or changes it.
+fn share(subject: &Subject<'_>, wanted: &Resource) -> Decision {
+    if !subject.snapshot.resources.contains_key(&wanted.id) {
+        return subject.decision(Change::Conflict, Reason::NoExternal(wanted.id.clone()));
+    }
+    match subject.record {
+        Some(_) => subject.decision(Change::Forget, Reason::UsedAsItIs),
+        None => subject.decision(Change::Leave, Reason::UsedAsItIs),
+    }
+}
+
 fn create(subject: &Subject<'_>, wanted: &Resource) -> Decision {
     let id = &wanted.id;
     let applied = subject
@@ -63,7 +77,7 @@ fn create(subject: &Subject<'_>, wanted: &Resource) -> Decision {
 }
 
 fn compare(subject: &Subject<'_>, wanted: &Resource, found: &Existing) -> Decision {
-    let is_own = is_own_resource(subject.step, found);
+    let is_own = is_own_resource(subject.step, found, subject.snapshot);
     let differences = differences(subject, wanted, found, is_own);
     if differences.is_empty() {
         let reason = if is_own {

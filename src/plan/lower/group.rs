@@ -183,12 +183,7 @@ fn service_member(leader: &Lowering<'_>, candidate: &Candidate<'_>, old: &Contai
     let snapshot = leader.snapshot;
     let mode = leader.at.step.mode;
     let revision = &candidate.decision.revision;
-    let applied = snapshot.state.service(&old.name);
-    let applied = applied.and_then(|record| snapshot.state.step_of(record));
-    let options = match (candidate.at, applied) {
-        (None, Some(applied)) => &applied.options,
-        _ => &leader.at.step.options,
-    };
+    let options = &leader.at.step.options;
     let is_awaited_healthy = candidate.at.is_some_and(|at| {
         let decision = &candidate.decision;
         let own = Lowering {

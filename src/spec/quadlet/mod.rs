@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::fingerprint::sha256;
 use super::realm::realm;
 use super::resource::{ResourceId, ResourceKind};
-use super::values::{LongMount, Mount, Payload, Scalar, Volume};
+use super::values::{Listener, LongMount, Mount, Payload, Port, Scalar, Volume};
 pub use command::Command;
 use syntax::Document;
 
@@ -221,19 +221,35 @@ impl Quadlet {
 
     /// The addresses at which its socket listens.
     pub fn listened_at(&self) -> Vec<String> {
-        let Some(file) = self
-            .runner
-            .socket
-            .as_ref()
-            .and_then(|name| self.files.get(name))
-        else {
-            return Vec::new();
-        };
-        let document = Document::parse(&file.content.text());
-        let keys = ["ListenStream", "ListenDatagram"].into_iter();
-        keys.flat_map(|key| document.all("Socket", key))
-            .map(str::to_owned)
-            .collect()
+        [
+            self.socket_values("ListenStream"),
+            self.socket_values("ListenDatagram"),
+        ]
+        .concat()
+    }
+
+    /// The same, as far as they are ports and paths.
+    pub fn listeners(&self) -> Vec<Listener> {
+        let mut listeners = Vec::new();
+        for (key, is_udp) in [("ListenStream", false), ("ListenDatagram", true)] {
+            for address in self.socket_values(key) {
+                listeners.extend(Listener::read(&address).map(|it| Listener { is_udp, ..it }));
+            }
+        }
+        listeners
+    }
+
+    fn socket_values(&self, key: &str) -> Vec<String> {
+        let socket = self.runner.socket.as_ref();
+        let file = socket.and_then(|name| self.files.get(name));
+        let document = Document::parse(&file.map(|it| it.content.text()).unwrap_or_default());
+        Vec::from_iter(document.all("Socket", key).into_iter().map(str::to_owned))
+    }
+
+    /// The ports that its command publishes.
+    pub fn published_ports(&self) -> Vec<Port> {
+        let values = self.command.values(&["--publish", "-p"]).into_iter();
+        values.filter_map(Port::read).collect()
     }
 
     /// What its command mounts.

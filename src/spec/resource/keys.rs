@@ -56,6 +56,8 @@ macro_rules! define_keys {
 
 // Each row is `key [kinds]: type`. Run `make docs` after a change.
 define_keys! {
+    /// Uses one that another stack or program has made. It must exist, and is never changed.
+    external [Network, Volume, Secret]: bool;
     /// The driver. Default: `bridge` for a network, and `local` for a volume.
     driver [Network, Volume]: Option<String>;
     /// Its subnets. Default: a free one.

@@ -1,6 +1,7 @@
 //! Networks, volumes and secrets, as a file defines one or as the engine has it.
 
 mod keys;
+mod renaming;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display, Formatter};

@@ -12,6 +12,7 @@ use crate::host::container::{Container, ContainerState, Health, Labels};
 use crate::host::engine::{self, Details, ExecResult, ExecState, SET_BY_THE_ENGINE};
 use crate::spec::blueprint::{Blueprint, IdMaps, Volumes};
 use crate::spec::revision::Variables;
+use crate::spec::values::{Port, Scalar};
 
 /// A container in a listing.
 #[derive(Default, Deserialize)]
@@ -67,6 +68,30 @@ struct HostConfig {
     network_mode: String,
     #[serde(rename = "IDMappings")]
     id_mappings: Option<IdMappings>,
+    /// By the container's port, as in `80/tcp`.
+    port_bindings: Option<BTreeMap<String, Option<Vec<PortBinding>>>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct PortBinding {
+    host_ip: String,
+    host_port: String,
+}
+
+impl HostConfig {
+    fn published(&self) -> Vec<Port> {
+        let mut ports = Vec::new();
+        for (inner, bindings) in self.port_bindings.iter().flatten() {
+            for PortBinding { host_ip, host_port } in bindings.iter().flatten() {
+                ports.extend(Port::read(&match host_ip.as_str() {
+                    "" => format!("{host_port}:{inner}"),
+                    ip => format!("{ip}:{host_port}:{inner}"),
+                }));
+            }
+        }
+        ports
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -128,6 +153,8 @@ pub struct Healthcheck {
 struct Mount {
     name: String,
     destination: String,
+    #[serde(rename = "RW")]
+    is_writable: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -316,6 +343,9 @@ impl From<Inspected> for Details {
         let test = found.config.healthcheck.and_then(|check| check.test);
         let start_error = Some(found.state.error).filter(|message| !message.is_empty());
         let mounts = found.mounts.unwrap_or_default();
+        let written = mounts
+            .iter()
+            .filter(|it| it.is_writable && !it.name.is_empty());
         Self {
             container: Container {
                 id: found.id,
@@ -338,6 +368,8 @@ impl From<Inspected> for Details {
             probe: engine::probe_command(&test.unwrap_or_default()),
             last_probe,
             owners: found.dependencies.unwrap_or_default(),
+            published: found.host_config.published(),
+            written_volumes: Vec::from_iter(written.map(|mount| mount.name.clone())),
             id_maps: found.host_config.id_mappings.and_then(|maps| {
                 Some(IdMaps {
                     users: maps.uid_map?,

@@ -1,0 +1,133 @@
+//! Several stacks on one node.
+
+use crate::harness::*;
+
+pub const SCENARIOS: &[Scenario] = &[
+    scenario!(a_copy_of_a_stack_touches_nothing_of_the_original).quick_on(Trixie),
+    scenario!(a_stopped_service_keeps_its_port),
+    scenario!(a_strangers_port_and_data_are_left_alone),
+    scenario!(a_moved_directory_is_the_same_stack),
+    scenario!(a_volume_is_shared_on_purpose_and_found_by_its_files_name),
+    scenario!(one_runs_flags_cost_no_other_run_its_rollback),
+];
+
+fn apply(node: &Node, stack: &str, flags: &str) -> Report {
+    node.run(&format!("apply steps/{stack} --settle 100ms {flags}"))
+}
+
+fn assert_refused(report: &Report, name: &str, holder: &str) {
+    assert_eq!(report.code, 1, "{}", report.json);
+    assert_eq!(report.entry(name)["action"], "conflict");
+    assert_contains(&report.entry(name)["reason"], holder);
+}
+
+fn define_shop(node: &Node, stack: &str) {
+    node.define(&format!("{stack}/data"), json!({"kind": "volume"}));
+    let mounts = json!({"volumes": ["data:/data"]});
+    node.define(&format!("{stack}/sql"), version(1, mounts));
+}
+
+fn a_copy_of_a_stack_touches_nothing_of_the_original(node: &Node) {
+    define_shop(node, "shop");
+    assert_eq!(apply(node, "shop", "").code, 0);
+    node.sh("podman exec sql touch /data/orders; cp -r steps/shop steps/staging");
+    let wipe = json!({"action": "exec", "command": ["sql", "rm", "/data/orders"]});
+    node.define("staging/wipe", wipe);
+    let before = node.identity("sql");
+    for flags in ["--check", "--keep-going", "--flavor plain --keep-going"] {
+        assert_refused(&apply(node, "staging", flags), "data", "/lab/steps/shop");
+    }
+    let report = apply(node, "staging", "--only wipe");
+    assert_refused(&report, "wipe", "/lab/steps/shop");
+
+    // Nor does it take the original's containers for its own orphans.
+    node.define("blog/web", version(1, json!({})));
+    assert_eq!(apply(node, "blog", "--config-id tripleo").code, 0);
+    node.sh("podman exec sql test -e /data/orders; rm steps/staging/wipe.*");
+    apply(node, "staging", "--take-over").is(0, "");
+    assert_refused(&apply(node, "shop", ""), "data", "/lab/steps/staging");
+    assert_eq!(node.identity("sql"), before);
+}
+
+fn a_stopped_service_keeps_its_port(node: &Node) {
+    let published = |port| version(1, json!({"net": "bridge", "ports": [port]}));
+    node.define("shop/front", published("8080:80"));
+    assert_eq!(apply(node, "shop", "").code, 0);
+    node.run("stop front");
+    node.define("blog/site", published("127.0.0.1:8080:80"));
+    assert_refused(&apply(node, "blog", ""), "site", "port 8080/tcp");
+    node.define("blog/site", version(1, json!({"sockets": ["8080"]})));
+    assert_refused(&apply(node, "blog", ""), "site", "port 8080/tcp");
+    node.assert_only("front", "front");
+
+    node.define("blog/site", published("8080:80"));
+    node.run("remove front");
+    apply(node, "blog", "").is(0, "site:create");
+}
+
+fn a_strangers_port_and_data_are_left_alone(node: &Node) {
+    node.sh("podman run -d --name old-db --stop-timeout 0 -p 8080:80 -v data:/data localhost/lab:1 sleep 999");
+    define_shop(node, "shop");
+    assert_refused(&apply(node, "shop", ""), "sql", "old-db");
+    node.define(
+        "blog/site",
+        version(1, json!({"net": "bridge", "ports": ["8080:80"]})),
+    );
+    assert_refused(&apply(node, "blog", ""), "site", "old-db");
+
+    node.sh("podman stop old-db");
+    apply(node, "shop", "").is(0, "sql:create");
+}
+
+fn a_moved_directory_is_the_same_stack(node: &Node) {
+    define_shop(node, "shop");
+    let secret = |value| json!({"kind": "secret", "value": value});
+    node.define("shop/pw", secret("first"));
+    node.define("shop/seed", job("echo ran >>/lab/runs", json!({})));
+    assert_eq!(apply(node, "shop", "--flavor plain").code, 0);
+    let before = node.identity("sql");
+
+    node.sh("mv steps/shop steps/store");
+    apply(node, "store", "--flavor plain").is(0, "");
+    assert_eq!(node.identity("sql"), before);
+    assert_eq!(node.sh("cat runs"), "ran");
+    node.define("store/pw", secret("second"));
+    apply(node, "store", "--flavor plain").is(0, "pw:replace");
+    assert_eq!(
+        node.run("stop --dir steps/store").entry("sql")["action"],
+        "stop"
+    );
+}
+
+fn a_volume_is_shared_on_purpose_and_found_by_its_files_name(node: &Node) {
+    let shared = json!({"kind": "volume", "name": "data", "external": true});
+    node.define("backup/source", shared);
+    node.define(
+        "backup/reader",
+        version(1, json!({"volumes": ["source:/from"]})),
+    );
+    assert_refused(&apply(node, "backup", ""), "source", "external");
+
+    define_shop(node, "shop");
+    assert_eq!(apply(node, "shop", "").code, 0);
+    apply(node, "backup", "").is(0, "reader:create");
+    apply(node, "backup", "").is(0, "");
+    node.sh("podman exec sql touch /data/orders; podman exec reader test -e /from/orders");
+
+    node.define("shop/data", json!({"kind": "volume", "name": "empty"}));
+    assert_refused(
+        &apply(node, "shop", ""),
+        "sql",
+        "its data is in the volume data",
+    );
+}
+
+fn one_runs_flags_cost_no_other_run_its_rollback(node: &Node) {
+    node.define("step_1/web", version(1, json!({})));
+    node.define("step_2/side", version(1, json!({"net": "container:web"})));
+    node.converge();
+    apply(node, "step_2", "--no-rollback").is(0, "");
+    node.define("step_1/web", version(2, json!({"command": ["false"]})));
+    assert_eq!(apply(node, "step_1", "").code, 1);
+    assert_eq!(node.version_of("web"), "1");
+}

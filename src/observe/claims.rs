@@ -1,0 +1,235 @@
+//! What an entry takes of the node for itself, and who else has taken it.
+//!
+//! A stack's records are its claims. They last while a service is stopped, and while a run is
+//! killed, so two stacks never take turns at one port or one volume.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::rc::Rc;
+
+use super::links::{Address, port_addresses};
+use super::snapshot::Snapshot;
+use crate::host::{Host, Result};
+use crate::spec::definition::Definition;
+use crate::spec::resource::{ResourceId, ResourceKind};
+use crate::spec::step::{Step, is_inline};
+use crate::spec::values::{Listener, MountSource};
+use crate::state::{Record, State};
+
+/// Something that only one stack can have.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Claim {
+    /// A container's name.
+    Name(String),
+    /// A generated unit. That of a definition follows from its name.
+    Unit(String),
+    Resource(ResourceId),
+    Port(Address),
+    /// The path of a socket.
+    Socket(String),
+    /// The place of a record: a `config_id` and an entry's name.
+    Record(String, String),
+    /// A named volume that it may write to.
+    Writing(String),
+}
+
+impl Claim {
+    /// The same, made so that claims which may clash are equal.
+    fn roughly(&self) -> Self {
+        match self {
+            Self::Port(address) => Self::Port(address.on_any_ip()),
+            other => other.clone(),
+        }
+    }
+
+    fn clashes_with(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Port(own), Self::Port(theirs)) => own.clashes_with(theirs),
+            _ => self == other,
+        }
+    }
+}
+
+impl fmt::Display for Claim {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Name(name) | Self::Record(_, name) => write!(formatter, "the name {name}"),
+            Self::Unit(unit) => write!(formatter, "the unit {unit}"),
+            Self::Resource(id) => id.fmt(formatter),
+            Self::Port(address) => address.fmt(formatter),
+            Self::Socket(path) => write!(formatter, "the socket {path}"),
+            Self::Writing(name) => write!(formatter, "the volume {name}"),
+        }
+    }
+}
+
+/// What an entry of the step with this `config_id` claims.
+pub fn claims_of(config_id: &str, definition: &Definition) -> Vec<Claim> {
+    let settings = &definition.settings;
+    let mut claims = Vec::new();
+    let mut ports = Vec::new();
+    let mut listeners = settings.sockets.clone();
+    let mut mounts = Vec::new();
+    if let Some(quadlet) = &definition.quadlet {
+        claims.extend(quadlet.runner.container.clone().map(Claim::Name));
+        claims.extend(quadlet.runner.resource_id().map(Claim::Resource));
+        claims.push(Claim::Unit(quadlet.runner.unit.clone()));
+        ports = quadlet.published_ports();
+        listeners = quadlet.listeners();
+        mounts = quadlet.mounts();
+    } else if definition.is_container() {
+        claims.push(Claim::Name(definition.name.clone()));
+        mounts = settings.all_mounts();
+        if settings.can_publish_ports() {
+            ports.clone_from(&settings.ports);
+        }
+    } else if let Some(resource) = definition.resource.as_ref().filter(|it| !it.external) {
+        claims.push(Claim::Resource(resource.id.clone()));
+    }
+    claims.extend(ports.iter().flat_map(port_addresses).map(Claim::Port));
+    claims.extend(listeners.iter().map(of_listener));
+    for mount in mounts {
+        if let MountSource::Named(name) = mount.source
+            && !mount.options.iter().any(|it| it == "ro" || it == "O")
+        {
+            claims.push(Claim::Writing(name));
+        }
+    }
+    claims.push(Claim::Record(config_id.to_owned(), definition.name.clone()));
+    claims
+}
+
+fn of_listener(listener: &Listener) -> Claim {
+    let Some(number) = listener.port else {
+        return Claim::Socket(listener.address.clone());
+    };
+    let ip = listener.address.parse().ok().map(|it: SocketAddr| it.ip());
+    Claim::Port(Address::Port {
+        protocol: if listener.is_udp { "udp" } else { "tcp" }.to_owned(),
+        number,
+        ip: ip.filter(|ip| !ip.is_unspecified()),
+    })
+}
+
+/// Who has a claim.
+#[derive(Clone, Debug)]
+pub enum Claimant {
+    /// An entry, as it was recorded when the run began.
+    Entry(Rc<Record>),
+    /// A running container that no stack has, by its name.
+    Stranger(String),
+}
+
+/// The claims of others than the stack that a run applies.
+#[derive(Debug, Default)]
+pub struct Claims {
+    held: BTreeMap<Claim, Vec<(Claim, Claimant)>>,
+    /// The other stacks' records whose files have gone, by `config_id` and name.
+    abandoned: BTreeSet<(String, String)>,
+}
+
+impl Claims {
+    /// Those who have this, or a part of it.
+    pub fn on<'a>(&'a self, wanted: &'a Claim) -> impl Iterator<Item = &'a Claimant> {
+        let alike = self.held.get(&wanted.roughly()).into_iter().flatten();
+        let clashing = alike.filter(|(held, _)| held.clashes_with(wanted));
+        clashing.map(|(_, claimant)| claimant)
+    }
+
+    /// Whether another stack's entry has lost its file, alone or with its directory.
+    pub fn is_abandoned(&self, record: &Record) -> bool {
+        self.abandoned.contains(&record.key())
+    }
+
+    fn add(&mut self, claim: Claim, claimant: &Claimant) {
+        let alike = self.held.entry(claim.roughly()).or_default();
+        alike.push((claim, claimant.clone()));
+    }
+}
+
+/// What an entry claims that its record does not. What it has had, it keeps: stacks that an earlier
+/// release let share something go on sharing it.
+pub fn new_claims(step: &Step, definition: &Definition, state: &State) -> Vec<Claim> {
+    let mut own = state.records_named(&definition.name);
+    let own = own.find(|record| state.is_in_stack_of(record, step));
+    if own.is_some_and(|record| record.definition() == definition) {
+        return Vec::new();
+    }
+    let had = own.map(|record| claims_of(&step.config_id, record.definition()));
+    let had = BTreeSet::from_iter(had.unwrap_or_default());
+    let mut claims = claims_of(&step.config_id, definition);
+    claims.retain(|claim| !had.contains(claim));
+    claims
+}
+
+/// Finds the claims that these steps could run into.
+pub async fn observe(host: &Host, steps: &[Step], snapshot: &Snapshot) -> Result<Claims> {
+    let state = &snapshot.state;
+    let steps = Vec::from_iter(steps.iter().filter(|step| step.keeps_apart()));
+    let mut claims = Claims::default();
+    for record in state.records.values().flat_map(BTreeMap::values) {
+        if steps.iter().all(|step| state.is_in_stack_of(record, step)) {
+            continue;
+        }
+        let claimant = Claimant::Entry(Rc::clone(record));
+        for claim in claims_of(record.config_id(), record.definition()) {
+            claims.add(claim, &claimant);
+        }
+        if !has_file(host, record, state) {
+            claims.abandoned.insert(record.key());
+        }
+    }
+    if steps.iter().any(|step| may_meet_stranger(step, state)) {
+        add_strangers(host, snapshot, &mut claims).await?;
+    }
+    Ok(claims)
+}
+
+fn has_file(host: &Host, record: &Record, state: &State) -> bool {
+    let dir = &record.revision.dir;
+    let names = match &record.definition().quadlet {
+        Some(quadlet) => vec![quadlet.file_name.clone()],
+        None => Vec::from(["json", "yml", "yaml"].map(|end| format!("{}.{end}", record.name()))),
+    };
+    let is_in = |dir: &Path| names.iter().any(|name| host.files.exists(&dir.join(name)));
+    let link = state.step_of(record).and_then(|step| step.link.as_deref());
+    is_inline(dir) || is_in(dir) || link.is_some_and(is_in)
+}
+
+/// Only an inspection tells what a stranger has, so that is asked only for a new port or volume.
+fn may_meet_stranger(step: &Step, state: &State) -> bool {
+    let definitions = step.definitions.iter();
+    let mut claims = definitions.flat_map(|definition| new_claims(step, definition, state));
+    claims.any(|claim| matches!(claim, Claim::Port(_) | Claim::Writing(_)))
+}
+
+async fn add_strangers(host: &Host, snapshot: &Snapshot, claims: &mut Claims) -> Result<()> {
+    for container in snapshot.containers.values() {
+        let is_quadlets = container.labels.unit.as_ref().is_some_and(|unit| {
+            snapshot.claimed_by_quadlets.contains(unit)
+                || snapshot.state.quadlet_named(unit).is_some()
+        });
+        if container.labels.flavor.is_some() || is_quadlets || !container.is_live() {
+            continue;
+        }
+        let Some(details) = host.engine.inspect(&container.id).await? else {
+            continue;
+        };
+        let claimant = Claimant::Stranger(container.name.clone());
+        for address in details.published.iter().flat_map(port_addresses) {
+            claims.add(Claim::Port(address), &claimant);
+        }
+        for volume in details.written_volumes {
+            claims.add(Claim::Writing(volume), &claimant);
+        }
+    }
+    Ok(())
+}
+
+/// Whether one of the run's files declares this volume as its own.
+pub fn is_own_volume(name: &str, snapshot: &Snapshot) -> bool {
+    let id = ResourceId::new(ResourceKind::Volume, name);
+    snapshot.wanted_resources.contains(&id) && !snapshot.external_resources.contains(&id)
+}

@@ -1,0 +1,120 @@
+//! Keeps stacks apart: an entry may not take what another stack or a stranger has.
+
+use crate::observe::Snapshot;
+use crate::observe::claims::{Claim, Claimant, is_own_volume, new_claims};
+use crate::plan::lineup;
+use crate::plan::reason::{Reason, Shown};
+use crate::spec::definition::Definition;
+use crate::spec::resource::{ResourceId, ResourceKind};
+use crate::spec::step::{Step, stack_dir};
+use crate::state::Record;
+
+/// Why an entry of this step cannot be applied beside the others on the node, if it cannot.
+pub fn conflict(step: &Step, definition: &Definition, snapshot: &Snapshot) -> Option<Reason> {
+    if !step.keeps_apart() {
+        return None;
+    }
+    let mut claims = new_claims(step, definition, &snapshot.state);
+    // An exec or a handler means its own stack's container, if that stack has a file for one.
+    let target = definition.target().filter(|name| step.stack_defines(name));
+    if !claims.is_empty() {
+        claims.extend(target.map(|name| Claim::Name(name.to_owned())));
+    }
+    for claim in &claims {
+        for claimant in snapshot.claims.on(claim) {
+            let reason = match claimant {
+                Claimant::Entry(record) => with_stack(step, claim, record, snapshot),
+                Claimant::Stranger(name) => with_stranger(step, claim, name, snapshot),
+            };
+            if reason.is_some() {
+                return reason;
+            }
+        }
+    }
+    switched_volume(step, definition, snapshot)
+}
+
+fn with_stack(step: &Step, claim: &Claim, held: &Record, snapshot: &Snapshot) -> Option<Reason> {
+    let state = &snapshot.state;
+    // It may have moved here since the run began.
+    let held = state.record(held.config_id(), held.name())?;
+    if state.is_in_stack_of(held, step) || is_succeeded(held, snapshot) {
+        return None;
+    }
+    let may_take = step.options.take_over || snapshot.claims.is_abandoned(held);
+    let is_there = !lineup::is_removed(held, snapshot);
+    let remedy = match claim {
+        // Its container has the port until it is replaced or removed, whatever its file says.
+        Claim::Port(_) | Claim::Socket(_) => {
+            let is_replaced = may_take && step.stack_defines(held.name());
+            let holds_it = is_there && held.definition().stays_up() && !is_replaced;
+            holds_it.then_some("choose another, or remove that one")
+        }
+        _ if may_take => None,
+        // A volume's data outlasts `remove`.
+        Claim::Resource(id) => (is_there || id.kind == ResourceKind::Volume).then_some(
+            "give this one another name, share it with `external: true`, or pass --take-over",
+        ),
+        Claim::Writing(_) => None,
+        Claim::Name(_) | Claim::Unit(_) | Claim::Record(..) => {
+            is_there.then_some("rename one of the two, or pass --take-over")
+        }
+    };
+    Some(Reason::Claimed {
+        claim: claim.clone(),
+        entry: held.name().to_owned(),
+        stack: Shown(stack_dir(&held.revision.dir).to_owned()),
+        remedy: remedy?,
+    })
+}
+
+/// Whether the run's Quadlet files take the place of the definitions that a record came with, as
+/// after an `export`.
+fn is_succeeded(held: &Record, snapshot: &Snapshot) -> bool {
+    let stack = stack_dir(&held.revision.dir);
+    let claimed = snapshot.claimed_by_quadlets.iter();
+    let mut records = claimed.flat_map(|name| snapshot.state.records_named(name));
+    held.definition().quadlet.is_none()
+        && records.any(|it| it.definition().is_container() && stack_dir(&it.revision.dir) == stack)
+}
+
+fn with_stranger(step: &Step, claim: &Claim, name: &str, snapshot: &Snapshot) -> Option<Reason> {
+    // One whose name is wanted is a conflict for that, or is taken over.
+    let is_replaced = step.stack_defines(name) || snapshot.claimed_by_quadlets.contains(name);
+    if is_replaced || !snapshot.containers.get(name)?.is_live() {
+        return None;
+    }
+    let remedy = match claim {
+        Claim::Writing(volume) if is_own_volume(volume, snapshot) => {
+            "stop that, or share the volume with `external: true`"
+        }
+        Claim::Port(_) => "stop that, or choose another",
+        _ => return None,
+    };
+    Some(Reason::UsedByStranger {
+        claim: claim.clone(),
+        container: name.to_owned(),
+        remedy,
+    })
+}
+
+/// A volume's file may name another volume than the one of its own name. A container that has its
+/// data in the latter must not come up on the former unasked.
+fn switched_volume(step: &Step, definition: &Definition, snapshot: &Snapshot) -> Option<Reason> {
+    let applied = snapshot
+        .state
+        .record(&step.config_id, &definition.name)?
+        .definition();
+    if step.options.take_over || applied.settings == definition.settings {
+        return None;
+    }
+    let wanted = ResourceId::used_by(&definition.settings);
+    ResourceId::used_by(&applied.settings)
+        .into_iter()
+        .find_map(|old| {
+            let mut meant = wanted.iter().filter(|id| id.kind == ResourceKind::Volume);
+            let new = meant.find(|id| snapshot.declared.get(id) == Some(&old.name))?;
+            (old.kind == ResourceKind::Volume && !wanted.contains(&old))
+                .then(|| Reason::VolumeSwitched(old.name, new.name.clone()))
+        })
+}
