@@ -9,6 +9,11 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_moved_directory_is_the_same_stack),
     scenario!(a_volume_is_shared_on_purpose_and_found_by_its_files_name),
     scenario!(one_runs_flags_cost_no_other_run_its_rollback),
+    scenario!(each_stack_has_its_own_way_back),
+    scenario!(a_service_and_a_volume_may_have_one_name),
+    scenario!(a_directory_remembers_how_it_was_applied),
+    scenario!(ten_generations_hold_a_file_once),
+    scenario!(a_rollback_on_a_full_disk_is_held_against_the_daemon),
 ];
 
 fn apply(node: &Node, stack: &str, flags: &str) -> Report {
@@ -129,5 +134,117 @@ fn one_runs_flags_cost_no_other_run_its_rollback(node: &Node) {
     apply(node, "step_2", "--no-rollback").is(0, "");
     node.define("step_1/web", version(2, json!({"command": ["false"]})));
     assert_eq!(apply(node, "step_1", "").code, 1);
+    assert_eq!(node.version_of("web"), "1");
+}
+
+fn each_stack_has_its_own_way_back(node: &Node) {
+    let deploy = |stack: &str, name: &str, number, round: u32| {
+        let more = json!({"environment": {"ROUND": round}});
+        node.define(&format!("{stack}/{name}"), version(number, more));
+        assert_eq!(apply(node, stack, "--keep-generations 2").code, 0);
+    };
+    deploy("shop", "front", 1, 0);
+    deploy("shop", "front", 2, 0);
+    for round in 0..4 {
+        deploy("blog", "site", 1, round);
+    }
+    let numbers = |flags: &str| {
+        node.sh(&format!(
+            "container-manage generations --json {flags} | jq -c '[.generations[].number]'"
+        ))
+    };
+    assert_eq!(numbers(""), "[1,2,5,6]");
+    assert_eq!(numbers("--stack shop"), "[1,2]");
+    let names =
+        "container-manage history --json --dir steps/blog | jq -c '[.history[].name] | unique'";
+    assert_eq!(node.sh(names), r#"["site"]"#);
+
+    node.sh("mv steps/shop steps/store");
+    apply(node, "store", "").is(0, "");
+    node.run("rollback --dir steps/store")
+        .is(0, "front:replace");
+    assert_eq!(node.version_of("front"), "1");
+    node.write(
+        "task",
+        r#"{"state": "rolled_back", "config_dir": "/lab/steps/blog"}"#,
+    );
+    node.sh("container-manage module task");
+    assert_eq!(node.sh("podman exec site sh -c 'echo $ROUND'"), "2");
+    assert_eq!(node.version_of("front"), "1");
+    assert_contains(
+        node.run("rollback --stack tripleo").json,
+        "give the directory",
+    );
+
+    node.sh("systemctl stop tripleo_site");
+    assert_eq!(
+        node.run("status steps").entry("site")["problem"],
+        "it is not running"
+    );
+}
+
+fn a_service_and_a_volume_may_have_one_name(node: &Node) {
+    node.define("step_1/sql", json!({"kind": "volume"}));
+    for number in [1, 2] {
+        node.define(
+            "step_2/sql",
+            version(number, json!({"volumes": ["sql:/data"]})),
+        );
+        node.converge();
+    }
+    node.run("rollback sql").is(0, "sql:replace");
+}
+
+fn a_directory_remembers_how_it_was_applied(node: &Node) {
+    node.define("nova/agent", version(1, json!({})));
+    node.define("nova/init", job("echo ran >>/lab/runs", json!({})));
+    node.write("steps/nova/polling.yaml", "sources: []");
+    let arguments = json!({
+        "flavor": "edpm",
+        "compat": true,
+        "config_dir": "/lab/steps/nova",
+        "config_id": "compute",
+        "config_patterns": "*.json",
+    });
+    node.write("task", &arguments.to_string());
+    node.sh("container-manage module task");
+    assert_eq!(node.run("status steps/nova").code, 0);
+    apply(node, "nova", "--override agent.command=false").is(1, "agent:replace:rolled_back");
+    apply(node, "nova", "--override agent.image=localhost/lab:2").is(0, "agent:replace");
+    assert_eq!(node.sh("cat runs"), "ran");
+
+    node.define("shop/front", version(1, json!({"healthcheck": "true"})));
+    apply(node, "shop", "--flavor plain --healthcheck-disabled").is(0, "front:create");
+    apply(node, "shop", "").is(0, "");
+    apply(node, "shop", "--flavor plain").is(0, "front:replace");
+}
+
+fn ten_generations_hold_a_file_once(node: &Node) {
+    node.sh("head -c 450000 /dev/urandom >big");
+    for round in 0..11 {
+        let more =
+            json!({"files": {"/big": {"source": "/lab/big"}}, "environment": {"ROUND": round}});
+        node.define("web", version(1, more));
+        node.converge();
+    }
+    let kilobytes: u32 = node.sh("du -sk $STATE | cut -f1").parse().unwrap();
+    assert!(kilobytes < 2000, "{kilobytes}");
+    node.sh("mv big was; echo small >big");
+    node.converge();
+    node.run("rollback").is(0, "web:replace");
+    node.sh("podman exec web cmp /big /lab/was");
+}
+
+fn a_rollback_on_a_full_disk_is_held_against_the_daemon(node: &Node) {
+    for number in [1, 2] {
+        node.define("web", version(number, json!({})));
+        node.converge();
+    }
+    node.fill_disk("$STATE");
+    node.run("rollback").is(0, "web:replace");
+    assert_eq!(node.holds(), "web:reverted");
+
+    node.sh("rm -f $STATE/reserve; fails cp /dev/zero $STATE/more");
+    assert_contains(node.run("rollback --to 2").json, "make room");
     assert_eq!(node.version_of("web"), "1");
 }

@@ -47,7 +47,7 @@ pub enum Event {
         previous: Option<u32>,
     },
     /// What follows returns the node to this generation.
-    ReturningTo(u32),
+    ReturningTo(u32, Vec<String>),
 }
 
 /// What became of one entry.

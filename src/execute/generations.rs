@@ -10,11 +10,11 @@ use super::run::Run;
 use crate::host::{Host, Result};
 use crate::plan::lineup;
 use crate::plan::operation::{ContainerOperation, Operation, QuadletOperation, Recording};
-use crate::spec::options::Options;
+use crate::plan::rollback::retention;
 use crate::spec::revision::Revision;
 use crate::state::archive::Archive;
 use crate::state::generation::{Generation, Heading, Lineup, WayBack};
-use crate::state::{FrontEnd, Record, State};
+use crate::state::{FrontEnd, Record, directory};
 
 /// What a generation says of a node that no run has left so.
 const AS_FOUND: &str = "as found";
@@ -35,6 +35,7 @@ impl<'a> Recorder<'a> {
     /// Makes sure that the node as it is can be returned to, before the run changes it as planned.
     pub async fn begin(host: &'a Host, run: &Run<'a>, planned: &Forecast, is_atomic: bool) -> Self {
         let archive = Archive(host.store.as_ref());
+        directory::keep_reserve(host.store.as_ref());
         let latest = archive.latest().unwrap_or_default();
         let latest_number = latest.as_ref().map(|latest| latest.heading.number);
         let known = latest.map(|latest| latest.lineup).unwrap_or_default();
@@ -75,6 +76,7 @@ impl<'a> Recorder<'a> {
         archive.set_way_back(self.found_in.map(|generation| WayBack {
             generation,
             is_atomic: true,
+            stacks: None,
         }))
     }
 
@@ -84,12 +86,11 @@ impl<'a> Recorder<'a> {
         let context = self.context;
         let left = lineup::present(&context.snapshot(), &self.found);
         let heading = self.heading(reason, has_failed);
-        let count = generations_to_keep(&context.snapshot().state);
         let archive = Archive(self.host.store.as_ref());
         let result = self
             .store(&archive, &left, heading, is_settled)
             .and_then(|number| {
-                archive.trim(count)?;
+                archive.trim(|all| retention::kept(all, &context.snapshot().state))?;
                 Ok(number)
             });
         let tried = created_revisions(events);
@@ -240,15 +241,6 @@ async fn as_found(run: &Run<'_>, known: &Lineup, planned: &Forecast) -> Lineup {
         }
     }
     found
-}
-
-/// Generations are the whole node's, so the step that asks for the most decides.
-fn generations_to_keep(state: &State) -> usize {
-    let steps = state
-        .all_records()
-        .filter_map(|record| state.step_of(record));
-    let most = steps.map(|step| step.options.keep_generations).max();
-    most.unwrap_or(Options::default().keep_generations)
 }
 
 /// The revisions that containers were made from, those that were rolled back included.

@@ -25,6 +25,7 @@ use crate::spec::options::{
 use crate::spec::realm::{self, realm};
 use crate::spec::secrets::Secrets;
 use crate::spec::values::{Scalar, Size, Span};
+use crate::state::stacks::StackName;
 
 /// Parses a flag's duration as a definition's is parsed. Zero is allowed, and no word is.
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
@@ -150,7 +151,8 @@ pub struct DefinitionArgs {
     /// A JSON or YAML file of {NAME: {KEY: VALUE}}
     #[arg(long = "overrides", value_name = "FILE")]
     override_file: Option<PathBuf>,
-    /// Whose labels, unit names and logs to use [default: tripleo]
+    /// Whose labels, unit names and logs to use; with this, the flags that last applied the
+    /// directory are forgotten [default: as last applied, or else tripleo]
     #[arg(long)]
     flavor: Option<FlavorName>,
     /// Apply the Quadlet files of a directory that has JSON or YAML too, and take those for data
@@ -263,7 +265,7 @@ pub struct RunArgs {
     /// If anything fails, undo all that the run has changed; the daemon does not
     #[arg(long, conflicts_with = "no_rollback")]
     atomic: bool,
-    /// How many generations to keep [default: 10]
+    /// How many generations to keep for each stack [default: 10]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(2..=1000))]
     keep_generations: Option<u16>,
 }
@@ -292,9 +294,10 @@ impl From<PullArgs> for RunArgs {
 
 impl RunArgs {
     /// A rollback to this goal, with those of the flags that bear on one.
-    pub fn rollback_order(&self, goal: Goal, force: bool) -> Order {
+    pub fn rollback_order(&self, goal: Goal, stacks: Option<StackName>, force: bool) -> Order {
         Order {
             goal,
+            stacks,
             force,
             keep_going: self.keep_going,
             wait: self.wait,
@@ -351,6 +354,11 @@ impl ExpectArgs {
 }
 
 impl DefinitionArgs {
+    /// The `config_id` that was given.
+    pub fn config_id(&self) -> Option<&String> {
+        self.config_id.as_ref()
+    }
+
     /// The chosen flavor, or the default one.
     pub fn flavor(&self) -> FlavorName {
         self.flavor.unwrap_or_default()

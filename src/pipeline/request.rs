@@ -1,6 +1,6 @@
 //! One request from the command line or from Ansible, from its files to its report.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Instant;
 
 use super::{command, converge, images, survey};
@@ -18,8 +18,9 @@ use crate::plan::{Reason, healing};
 use crate::render::Progress;
 use crate::render::report::{Report, View};
 use crate::spec::realm::realm;
-use crate::spec::step::{Step, is_in_stack, is_inline};
+use crate::spec::step::{Step, is_inline};
 use crate::state::FrontEnd;
+use crate::state::stacks::{StackName, Stacks};
 
 /// What a command is about.
 pub enum Subjects {
@@ -222,7 +223,10 @@ impl Request {
             Subjects::DefinedIn(_) => {
                 targets::defined_in(&survey::as_last_applied(steps, &snapshot.state), verb)
             }
-            Subjects::AppliedFrom(dir) => applied_from(dir, verb, &snapshot)?,
+            Subjects::AppliedFrom(dir) => {
+                let stacks = Stacks::named(&StackName::Dir(dir.clone()), &snapshot.state)?;
+                targets::applied_from(|dir| stacks.has_dir(dir), verb, &snapshot)
+            }
             Subjects::All => targets::applied_from(|_| true, verb, &snapshot),
         };
         if verb.takes_down() {
@@ -276,28 +280,6 @@ impl Request {
             ..report
         }
     }
-}
-
-/// Records hold resolved paths, and the directory may be a link that has moved on since.
-fn applied_from(dir: &Path, verb: Verb, snapshot: &Snapshot) -> Result<Vec<Target>> {
-    let given = std::path::absolute(dir).map_err(|cause| Error::file("find", dir, cause))?;
-    let real = given.canonicalize().unwrap_or_else(|_| given.clone());
-    let steps = &snapshot.state.steps;
-    let includes = |dir: &Path| {
-        let mut links = steps
-            .iter()
-            .filter(|step| step.dir == dir)
-            .filter_map(|step| step.link.as_ref());
-        is_in_stack(dir, &real) || links.any(|link| is_in_stack(link, &given))
-    };
-    let targets = targets::applied_from(includes, verb, snapshot);
-    if targets.is_empty() && !steps.iter().any(|step| includes(&step.dir)) {
-        return Err(Error::new(format!(
-            "nothing has been applied from {}: check the path",
-            dir.display()
-        )));
-    }
-    Ok(targets)
 }
 
 /// Finds out what an entry's file says now, which is what its hold lasts for.

@@ -17,6 +17,7 @@ use crate::render::rows::{Drift, QueuedHandler, Refused, Row, Status};
 use crate::spec::definition::Kind;
 use crate::spec::step::{Mode, Reading, Step, is_in_stack, is_inline, step_number};
 use crate::state::archive::Archive;
+use crate::state::stacks::{StackName, Stacks, applied_from};
 use crate::state::{FrontEnd, State, StepRecord, directory};
 
 /// The rows of a status, by `config_id` and name.
@@ -31,6 +32,10 @@ pub async fn survey(
     wants_metrics: bool,
 ) -> Result<Survey> {
     let state = directory::load(host.store.as_ref())?;
+    let below = selected
+        .as_ref()
+        .and_then(|(selection, files)| stacks_below(&selection.dir, files, &state));
+    let selected = selected.filter(|_| below.is_none());
     let mut own = Vec::new();
     if let Some((selection, files)) = &selected {
         own = match other_flavor(files, &state) {
@@ -62,15 +67,37 @@ pub async fn survey(
     if let Some((selection, _)) = selected {
         narrow(&mut shown, &selection.dir, &own);
     }
+    if let Some(stacks) = &below {
+        let is_below = |dir: &Path| stacks.has_dir(dir);
+        shown
+            .containers
+            .retain(|row| row.dir.as_deref().is_some_and(is_below));
+        shown
+            .queued_handlers
+            .retain(|it| stacks.has_entry(&it.config_id, &it.handler, &state));
+        shown.invalid.retain(|it| is_below(&it.dir));
+    }
     Ok(Survey {
+        is_above_stacks: below.is_some(),
         shown,
         node,
         cautions: allowance::cautions(&snapshot.allowance),
     })
 }
 
+/// The stacks below a directory that is none itself, if there are any.
+fn stacks_below(dir: &Path, files: &[Step], state: &State) -> Option<Stacks> {
+    let is_stack = files.iter().any(|step| !step.names.is_empty())
+        || !applied_from(dir, &state.steps).is_empty();
+    Stacks::named(&StackName::Dir(dir.to_owned()), state)
+        .ok()
+        .filter(|_| !is_stack)
+}
+
 /// What `survey` has found.
 pub struct Survey {
+    /// Whether the directory that was asked for stands for the stacks below it.
+    pub is_above_stacks: bool,
     /// The part that was asked for.
     pub shown: Status,
     pub node: Status,
@@ -326,6 +353,10 @@ fn add_drift(rows: &mut Rows, forecast: &[Event], state: &State) {
             Row::new(&summary.name, &summary.config_id, kind)
         });
         row.compared = true;
+        row.dir = row
+            .dir
+            .take()
+            .or_else(|| Some(summary.revision.as_ref()?.dir.clone()));
         // What the files call for says more than the recovery before it.
         if row.drift.is_none() || summary.action != Action::Recover {
             row.drift = Some(Drift {

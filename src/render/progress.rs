@@ -51,9 +51,12 @@ impl Listener for Progress {
                     self.show(&Entry::of_turn(finished, self.view));
                 }
             }
-            Event::ReturningTo(number) => {
-                if !self.view.check {
-                    self.note(&format!("returning to generation {number}"));
+            Event::ReturningTo(number, stacks) => {
+                if !self.view.check && !stacks.is_empty() {
+                    self.note(&format!(
+                        "returning {} to generation {number}",
+                        stacks.join(", ")
+                    ));
                 }
             }
             // These wait for the end of the run.

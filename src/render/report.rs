@@ -244,7 +244,7 @@ impl Report {
                     report.images.push(Entry::of_turn(finished, view))
                 }
                 Event::Identified(id) => report.plan_id = Some(id.clone()),
-                Event::ReturningTo(number) => report.returns_to = Some(*number),
+                Event::ReturningTo(number, _) => report.returns_to = Some(*number),
                 Event::Recorded {
                     generation,
                     previous,

@@ -111,6 +111,7 @@ pub fn did(report: &Report) -> String {
 pub fn order(goal: Goal) -> Order {
     Order {
         goal,
+        stacks: None,
         force: false,
         keep_going: false,
         wait: None,

@@ -4,14 +4,16 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::{Value as Json, json};
 
-use super::directory;
-use super::format::{StoredGeneration, StoredOutline, StoredRecords};
+use super::format::{StoredGeneration, StoredOutline, StoredPrevious, StoredRecords};
 use super::generation::{Generation, Heading, Records, WayBack};
 use super::images::Ledger;
-use crate::host::Result;
+use super::{directory, long_texts};
 use crate::host::store::Store;
+use crate::host::{Error, Result};
 
 const FOLDER: &str = "generations";
 const PREVIOUS: &str = "generations/previous.json";
@@ -23,6 +25,9 @@ pub struct Outline {
     pub heading: Heading,
     /// The IDs of its images.
     pub images: BTreeSet<String>,
+    /// As in its lineup.
+    pub unknown: BTreeSet<String>,
+    texts: BTreeSet<String>,
 }
 
 /// The generations and revisions of one state directory. A damaged file counts as absent.
@@ -49,7 +54,7 @@ impl Archive<'_> {
     /// The generation with this number.
     pub fn generation(&self, number: u32) -> Result<Option<Generation>> {
         Ok(self
-            .read::<StoredGeneration>(&file_of(number))?
+            .read_whole::<StoredGeneration>(&file_of(number))?
             .map(Generation::from))
     }
 
@@ -80,6 +85,8 @@ impl Archive<'_> {
                 all.push(Outline {
                     heading: stored.heading,
                     images: stored.records.into_iter().map(|one| one.image_id).collect(),
+                    unknown: stored.unknown,
+                    texts: stored.texts,
                 });
             }
         }
@@ -101,29 +108,43 @@ impl Archive<'_> {
     /// Stores a generation.
     pub fn add(&self, generation: &Generation) -> Result<()> {
         let path = file_of(generation.heading.number);
-        directory::write(self.0, &path, &StoredGeneration::from(generation))
+        self.write_whole(&path, &StoredGeneration::from(generation))
     }
 
-    /// Deletes all but the newest `count` generations, and the one that is the way back.
-    pub fn trim(&self, count: usize) -> Result<()> {
-        let spared = self.way_back()?.map(|way| way.generation);
-        for number in self.numbers()?.into_iter().rev().skip(count) {
-            if Some(number) != spared {
-                self.0.writer().remove(&file_of(number))?;
+    /// Deletes all generations but those that `choose` gives, and the one that is the way back.
+    pub fn trim(&self, choose: impl Fn(&[Outline]) -> BTreeSet<u32>) -> Result<()> {
+        let outlines = self.outlines()?;
+        let mut kept = choose(&outlines);
+        kept.extend(self.way_back()?.map(|way| way.generation));
+        let numbers = self.numbers()?;
+        // The next number follows from the last, even if that file is damaged.
+        kept.extend(numbers.last());
+        for number in numbers.into_iter().filter(|it| !kept.contains(it)) {
+            self.0.writer().remove(&file_of(number))?;
+        }
+        let previous = self.read::<Json>(Path::new(PREVIOUS))?;
+        let mut needed = previous
+            .as_ref()
+            .map(long_texts::listed)
+            .unwrap_or_default();
+        for outline in outlines {
+            if kept.contains(&outline.heading.number) {
+                needed.extend(outline.texts);
             }
         }
-        Ok(())
+        long_texts::sweep(self.0, &needed)
     }
 
     /// What each entry of the newest generation was before it last changed, however long ago.
     pub fn previous(&self) -> Result<Records> {
-        let stored = self.read::<StoredRecords>(Path::new(PREVIOUS))?;
-        Ok(stored.map(Records::from).unwrap_or_default())
+        let stored = self.read_whole::<StoredPrevious>(Path::new(PREVIOUS))?;
+        Ok(stored.map(|it| it.records.into()).unwrap_or_default())
     }
 
     /// Stores what `previous` gives.
     pub fn set_previous(&self, records: &Records) -> Result<()> {
-        directory::write(self.0, Path::new(PREVIOUS), &StoredRecords::from(records))
+        let records = StoredRecords::from(records);
+        self.write_whole(Path::new(PREVIOUS), &StoredPrevious { records })
     }
 
     /// Where an unfinished run was to return to, if there is one.
@@ -151,6 +172,25 @@ impl Archive<'_> {
     /// Stores what `ledger` gives.
     pub fn set_ledger(&self, ledger: &Ledger) -> Result<()> {
         directory::write(self.0, Path::new(LEDGER), ledger)
+    }
+
+    fn write_whole(&self, path: &Path, item: &impl Serialize) -> Result<()> {
+        let mut object = serde_json::to_value(item)
+            .map_err(|cause| Error::file("write", &self.0.locate(path), cause))?;
+        long_texts::take_out(self.0, &mut object)?;
+        directory::write(self.0, path, &object)
+    }
+
+    fn read_whole<T: DeserializeOwned>(&self, path: &Path) -> Result<Option<T>> {
+        let Some(mut object) = self.read::<Json>(path)? else {
+            return Ok(None);
+        };
+        // Before 2.0 the previous revisions were a bare list.
+        if object.is_array() {
+            object = json!({"records": object});
+        }
+        long_texts::put_back(self.0, &mut object)?;
+        Ok(serde_json::from_value(object).ok())
     }
 
     fn read<T: DeserializeOwned>(&self, path: &Path) -> Result<Option<T>> {

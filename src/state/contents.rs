@@ -105,6 +105,12 @@ impl State {
         by_step.flat_map(BTreeMap::values).map(Rc::as_ref)
     }
 
+    /// The present record of an entry that a step once had. A service may have moved since.
+    pub fn successor(&self, config_id: &str, name: &str) -> Option<&Record> {
+        self.record(config_id, name)
+            .or_else(|| self.with_unit(name))
+    }
+
     /// The record of the service with this name. There is at most one.
     pub fn service(&self, name: &str) -> Option<&Record> {
         self.records_named(name).find(|record| record.is_service())

@@ -17,13 +17,17 @@ use super::intent::Swap;
 use super::notification::Notification;
 use super::record::StepRecord;
 use crate::host::store::Store;
-use crate::host::{Error, Result};
+use crate::host::{Error, ErrorKind, Result};
 use crate::spec::fingerprint::sha256;
 
 /// The file that exists while the daemon is paused.
 pub const PAUSE_MARKER: &str = "paused";
 
 const VERSION_FILE: &str = "version";
+
+/// Keeps room for the holds, the intents and the records of a few changes.
+const RESERVE_FILE: &str = "reserve";
+const RESERVE_BYTES: usize = 64 << 10;
 
 /// The folders of the state directory.
 #[derive(Clone, Copy, PartialEq, strum::IntoStaticStr)]
@@ -102,6 +106,22 @@ pub fn load(store: &dyn Store) -> Result<State> {
         }
     }
     Ok(state)
+}
+
+/// How each directory was last applied, as far as that can be read.
+pub fn steps(store: &dyn Store) -> Vec<StepRecord> {
+    let mut state = State::default();
+    for name in store.list(Folder::Steps.path()).unwrap_or_default() {
+        if name.ends_with(".json") {
+            read_item(
+                store,
+                Folder::Steps,
+                &Folder::Steps.path().join(name),
+                &mut state,
+            );
+        }
+    }
+    state.steps
 }
 
 /// Reads again what another process may have changed about one name.
@@ -201,8 +221,29 @@ impl WriteError {
     }
 }
 
-/// Makes a change on disk.
+/// Sets room aside for [`save`], if there is any.
+pub fn keep_reserve(store: &dyn Store) {
+    let path = Path::new(RESERVE_FILE);
+    if matches!(store.read(path), Ok(None)) {
+        let _ = store.writer().write(path, &vec![0; RESERVE_BYTES]);
+    }
+}
+
+/// Makes a change on disk. On a full disk it gives up the reserve for that.
 pub fn save(store: &dyn Store, edit: &Edit) -> Result<(), WriteError> {
+    let reserve = Path::new(RESERVE_FILE);
+    match try_save(store, edit) {
+        Err(WriteError::Lost(error))
+            if error.kind == ErrorKind::NoSpace && matches!(store.read(reserve), Ok(Some(_))) =>
+        {
+            store.writer().remove(reserve).map_err(WriteError::Lost)?;
+            try_save(store, edit)
+        }
+        result => result,
+    }
+}
+
+fn try_save(store: &dyn Store, edit: &Edit) -> Result<(), WriteError> {
     let writer = store.writer();
     let result = match edit {
         Edit::SaveRecord(record) => {

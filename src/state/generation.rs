@@ -7,6 +7,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use super::record::{FrontEnd, Record};
+use super::stacks::Stacks;
 use crate::spec::definition::Kind;
 use crate::spec::revision::Revision;
 
@@ -23,10 +24,11 @@ pub struct Lineup {
 }
 
 impl Lineup {
-    /// The service, the scheduled job or the resource with this name, whichever step has it.
+    /// The service, the scheduled job or else the resource with this name, whichever step has it.
     pub fn restorable(&self, name: &str) -> Option<&Rc<Record>> {
-        let mut records = self.records.values();
-        records.find(|record| record.name() == name && record.revision.is_restorable())
+        let records = self.records.values();
+        let named = records.filter(|it| it.name() == name && it.revision.is_restorable());
+        named.min_by_key(|record| record.definition().resource.is_some())
     }
 }
 
@@ -94,8 +96,11 @@ impl NamedImage {
 }
 
 /// The generation that an unfinished rollback or atomic run was to return to.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct WayBack {
     pub generation: u32,
     pub is_atomic: bool,
+    /// The stacks that were to go there. `None` for the whole node.
+    #[serde(default)]
+    pub stacks: Option<Stacks>,
 }

@@ -11,8 +11,10 @@ pub mod history;
 mod hold;
 pub mod images;
 mod intent;
+mod long_texts;
 mod notification;
 mod record;
+pub mod stacks;
 #[cfg(test)]
 mod tests;
 mod trouble;

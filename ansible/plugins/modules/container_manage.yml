@@ -60,8 +60,9 @@ DOCUMENTATION:
         C(present) applies the definitions. The next five act on I(name), or else on the services that
         I(config_dir) and I(config_patterns) select. C(absent) also removes their jobs, networks and
         secrets, and never removes volumes. C(reconnected) restores published ports after a firewall
-        reload. C(rolled_back) returns I(name) to its previous revision, or else the node to
-        I(generation). C(pulled) fetches missing images and stages newer ones. C(pruned) removes the
+        reload. C(rolled_back) returns I(name) to its previous revision, or else the stack that
+        I(config_dir) or I(config_id) names to I(generation), or else the node.
+        C(pulled) fetches missing images and stages newer ones. C(pruned) removes the
         images and log files that nothing needs. The last three change nothing, and do not fail for
         what they find. C(status) shows the node, or the stack in I(config_dir), with its drift.
         C(health) runs the healthchecks of I(name), or else of all. C(generations) lists those that

@@ -19,13 +19,16 @@ use crate::spec::options::{Options, Wait};
 use crate::spec::step::Step;
 use crate::state::archive::Archive;
 use crate::state::generation::{Lineup, WayBack};
-use crate::state::{Edit, Hold, HoldReason};
+use crate::state::stacks::{StackName, Stacks};
+use crate::state::{Edit, Hold, HoldReason, State};
 use needs::Needs;
 
 /// A rollback that is asked for. What it leaves unset is as each step was last applied.
 #[derive(Clone, Debug)]
 pub struct Order {
     pub goal: Goal,
+    /// The stacks that it keeps to. `None` for the whole node.
+    pub stacks: Option<StackName>,
     /// Whether entries that say `rollback: false` go back too.
     pub force: bool,
     pub keep_going: bool,
@@ -34,6 +37,20 @@ pub struct Order {
 }
 
 impl Order {
+    /// The stacks that it keeps to. A bare rollback goes on with an unfinished one, and any other
+    /// only if that was about its own stacks.
+    fn stacks_in(&self, past: &mut Past, state: &State) -> Result<Option<Stacks>> {
+        let unfinished = past.way_back.as_ref().and_then(|way| way.stacks.clone());
+        let Some(name) = &self.stacks else {
+            return Ok(unfinished.filter(|_| self.goal == Goal::Previous));
+        };
+        let stacks = Stacks::named(name, state)?;
+        if unfinished.as_ref() != Some(&stacks) {
+            past.way_back = None;
+        }
+        Ok(Some(stacks))
+    }
+
     fn adjust(&self, options: &mut Options) {
         options.keep_going = self.keep_going;
         options.wait = self.wait.unwrap_or(options.wait);
@@ -59,13 +76,17 @@ pub async fn roll_back(
     check: bool,
 ) -> Result<Vec<Event>> {
     let archive = Archive(host.store.as_ref());
-    let past = Past {
+    let mut past = Past {
         generations: archive.generations()?,
         previous: archive.previous()?,
         way_back: archive.way_back()?,
     };
     let known = past.generations.last().map(|latest| latest.lineup.clone());
-    let present = lineup::present(&snapshot, &known.unwrap_or_default());
+    let mut present = lineup::present(&snapshot, &known.unwrap_or_default());
+    let stacks = order.stacks_in(&mut past, &snapshot.state)?;
+    if let Some(stacks) = &stacks {
+        past.narrow(&mut present, stacks, &snapshot.state);
+    }
     let destination = match Destination::find(&order.goal, &past, &present, &snapshot) {
         Ok(destination) => destination,
         Err(errors) => return Ok(errors.into_iter().map(Event::Error).collect()),
@@ -74,7 +95,7 @@ pub async fn roll_back(
 
     let context = Context::new(caller.clone(), snapshot);
     if let Some(number) = destination.generation {
-        context.emit(Event::ReturningTo(number));
+        context.emit(Event::ReturningTo(number, destination.stacks()));
     }
     let prepared = prepare(host, &context, destination, order.force, &|options| {
         order.adjust(options)
@@ -112,6 +133,7 @@ pub async fn roll_back(
         && let Err(error) = archive.set_way_back(Some(WayBack {
             generation,
             is_atomic: false,
+            stacks,
         }))
     {
         context.warn(error.message);
@@ -217,14 +239,21 @@ async fn prepare(
     Ok(prepared)
 }
 
-/// The holds come first, so that the daemon does not undo a rollback that is killed.
+/// The holds come first, so that the daemon does not undo a rollback that is killed. Without them
+/// it would undo any, so only a failed atomic run goes back all the same.
 async fn carry_out(run: &Run<'_>, prepared: &Prepared) {
     let earlier = run.context.snapshot().state.holds.clone();
-    for hold in &prepared.holds {
-        run.store(Edit::SaveHold(hold.clone()));
+    let mut edits = prepared.holds.iter().cloned().map(Edit::SaveHold);
+    match edits.try_for_each(|edit| run.performer.store(edit, !run.is_undoing)) {
+        Err(failure) => run.fail(format!(
+            "{}; make room, and roll back again",
+            failure.message
+        )),
+        Ok(()) => {
+            recover::recover(run).await;
+            step::run_all(run).await;
+        }
     }
-    recover::recover(run).await;
-    step::run_all(run).await;
     run.performer.close().await;
 
     let unreturned = unreturned(prepared, &run.context.snapshot());

@@ -23,6 +23,7 @@ use crate::plan::targets::Verb;
 use crate::spec::secrets::Secrets;
 use crate::spec::settings::near_miss;
 use crate::spec::step::inline_dir;
+use crate::state::stacks::StackName;
 use crate::syntax::{Member, Node, Value, literal};
 
 /// The value of `state`.
@@ -211,8 +212,9 @@ impl Flags {
         }
         if self.state == State::RolledBack {
             let goal = self.goal(arguments, &trees)?;
+            let stacks = self.stacks(arguments)?;
             return Ok(Wanted::RolledBack(
-                self.run.rollback_order(goal, self.force),
+                self.run.rollback_order(goal, stacks, self.force),
             ));
         }
         if self.state == State::Pruned {
@@ -265,11 +267,32 @@ impl Flags {
         }
     }
 
-    /// What `state: rolled_back` returns to. A directory would seem to narrow it, and does not.
+    /// The stack that `state: rolled_back` keeps to. An argument that seems to narrow it must never
+    /// leave it the whole node, also if a template has left it empty.
+    fn stacks(&self, arguments: &Node) -> Result<Option<StackName>, String> {
+        if selects_by_name(arguments) {
+            return Ok(None);
+        }
+        let is_given = |key: &&str| arguments.get(key).is_some_and(|value| !value.is_null());
+        let picking = ["only", "containers", "config_patterns", "pattern"];
+        if let Some(key) = picking.into_iter().find(is_given) {
+            return Err(format!(
+                "`state: rolled_back` takes `name`, and not `{key}`"
+            ));
+        }
+        let by_dir = self.config_dir.clone().map(StackName::Dir);
+        let stacks = by_dir.or(self.definitions.config_id().cloned().map(StackName::Word));
+        match ["config_dir", "config_id"].into_iter().find(is_given) {
+            Some(key) if stacks.is_none() => Err(format!("`{key}` is empty")),
+            _ => Ok(stacks),
+        }
+    }
+
+    /// What `state: rolled_back` returns to.
     fn goal(&self, arguments: &Node, trees: &Trees) -> Result<Goal, String> {
-        if self.config_dir.is_some() || trees.is_inline() {
+        if trees.is_inline() {
             return Err(
-                "`state: rolled_back` reads no definitions: give `name`, `generation` or neither"
+                "`state: rolled_back` reads no definitions: give their `config_id` alone"
                     .to_owned(),
             );
         }
@@ -471,7 +494,10 @@ mod tests {
     fn an_argument_that_a_template_left_empty_never_widens_a_rollback_or_a_plan() {
         for arguments in [
             r#"{"state": "rolled_back", "generation": ""}"#,
-            r#"{"state": "rolled_back", "config_dir": "/d"}"#,
+            r#"{"state": "rolled_back", "config_dir": ""}"#,
+            r#"{"state": "rolled_back", "config_id": ""}"#,
+            r#"{"state": "rolled_back", "only": []}"#,
+            r#"{"state": "rolled_back", "config_dir": "/d", "config_patterns": "a.json"}"#,
             r#"{"state": "rolled_back", "name": "a", "generation": 2}"#,
             r#"{"config_dir": "/d", "generation": 2}"#,
             r#"{"config_dir": "/d", "expect": ""}"#,

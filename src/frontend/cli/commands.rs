@@ -18,6 +18,7 @@ use crate::pipeline::Subjects;
 use crate::plan::rollback::Goal;
 use crate::render::graph::Format;
 use crate::spec::options::Wait;
+use crate::state::stacks::StackName;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -40,6 +41,7 @@ const ROLLBACK_EXAMPLES: &str = "\
 Examples:
   See what would go back:  container-manage rollback --check --diff
   One service:             container-manage rollback app
+  One stack:               container-manage rollback --dir /srv/shop
   The whole node:          container-manage generations; container-manage rollback --to 7";
 
 /// Makes a node's Podman containers and systemd units match a directory of definitions
@@ -83,13 +85,15 @@ pub enum Command {
         #[command(flatten)]
         pulling: PullArgs,
     },
-    /// Return services, or the whole node, to what they were; needs no files
+    /// Return services, a stack or the whole node to what they were; needs no files
     #[command(after_help = ROLLBACK_EXAMPLES)]
     Rollback(RollbackArgs),
     /// List the node's generations, or show what one changed
     Generations {
         /// Only this generation
         number: Option<u32>,
+        #[command(flatten)]
+        stack: StackArgs,
         /// Print one JSON object
         #[arg(long)]
         json: bool,
@@ -195,6 +199,8 @@ pub enum Command {
     History {
         /// Only this entry
         name: Option<String>,
+        #[command(flatten)]
+        stack: StackArgs,
         /// How many of the latest changes to show
         #[arg(long, value_name = "N", default_value_t = 50)]
         limit: usize,
@@ -277,6 +283,25 @@ impl OperationArgs {
     }
 }
 
+/// The flags that keep a command to one stack.
+#[derive(Args, Debug)]
+pub struct StackArgs {
+    /// Only what was applied from this directory, or from the stacks below it
+    #[arg(long = "dir", value_name = "DIR")]
+    stack_dir: Option<PathBuf>,
+    /// Only the stack whose directory has this name, or the step with this config_id
+    #[arg(long, value_name = "NAME", conflicts_with = "stack_dir")]
+    stack: Option<String>,
+}
+
+impl StackArgs {
+    /// What they name, if anything.
+    pub fn name(&self) -> Option<StackName> {
+        let by_dir = self.stack_dir.clone().map(StackName::Dir);
+        by_dir.or(self.stack.clone().map(StackName::Word))
+    }
+}
+
 /// The arguments of `rollback`.
 #[derive(Args, Debug)]
 pub struct RollbackArgs {
@@ -286,6 +311,8 @@ pub struct RollbackArgs {
     /// The generation to return to [default: the one before the latest change]
     #[arg(long, value_name = "N", conflicts_with = "names")]
     to: Option<u32>,
+    #[command(flatten)]
+    stack: StackArgs,
     /// Also return the entries that say `rollback: false`
     #[arg(long)]
     force: bool,
@@ -313,6 +340,7 @@ impl RollbackArgs {
         }
         Order {
             goal,
+            stacks: self.stack.name(),
             force: self.force,
             keep_going: self.keep_going,
             wait: self.wait,

@@ -6,6 +6,7 @@ mod generate;
 mod help;
 mod parse;
 mod queries;
+mod remembered;
 
 use std::process::ExitCode;
 
@@ -118,7 +119,11 @@ async fn run(command: Command, node: &NodeArgs) -> Result<ExitCode, Refusal> {
             let report = request.restore_job(&name).await;
             Ok(conclude(&request, &report, output))
         }
-        Command::Generations { number, json } => queries::generations(&node.access(), number, json),
+        Command::Generations {
+            number,
+            stack,
+            json,
+        } => queries::generations(&node.access(), number, stack.name(), json),
         Command::Validate {
             dir,
             strict,
@@ -165,9 +170,12 @@ async fn run(command: Command, node: &NodeArgs) -> Result<ExitCode, Refusal> {
             json,
             secrets,
         } => queries::health(&node.access(), &names, json, secrets.secrets()).await,
-        Command::History { name, limit, json } => {
-            queries::history(&node.access(), name.as_deref(), limit, json)
-        }
+        Command::History {
+            name,
+            stack,
+            limit,
+            json,
+        } => queries::history(&node.access(), name.as_deref(), stack.name(), limit, json),
         Command::Start(arguments) => Ok(operate(node, Verb::Start, arguments).await),
         Command::Stop { persist, operation } => {
             Ok(operate(node, Verb::Stop { persists: persist }, operation).await)

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::{ArgMatches, FromArgMatches, Parser};
 
 use super::commands::Cli;
-use super::help;
+use super::{help, remembered};
 use crate::frontend::named::{DirectoryOptions, directory_options};
 use crate::input::diagnostic::Diagnostic;
 
@@ -50,7 +50,12 @@ fn options_of(
         && let Some(command) = command.find_subcommand(name)
         && let Ok(Some(dir)) = matches.try_get_one::<PathBuf>("dir")
     {
-        return directory_options(dir, command, matches);
+        let mut options = directory_options(dir, command, matches)?;
+        // A file of options says all that is wanted, so a line that is deleted from it takes effect.
+        if options.file.is_none() {
+            options.words = remembered::words(dir, command, matches);
+        }
+        return Ok(options);
     }
     Ok(DirectoryOptions::default())
 }

@@ -23,7 +23,8 @@ use crate::spec::revision::Revision;
 use crate::spec::secrets::Secrets;
 use crate::spec::step::Step;
 use crate::state::archive::Archive;
-use crate::state::history;
+use crate::state::stacks::{StackName, Stacks};
+use crate::state::{Record, directory, history};
 
 /// The steps, if the files are valid. Their warnings are printed.
 pub fn load(selection: &Selection) -> Result<Vec<Step>, Refusal> {
@@ -133,10 +134,16 @@ pub async fn status(
     as_json: bool,
     metrics_file: Option<&Path>,
 ) -> Result<ExitCode, Refusal> {
-    let files = selection.as_ref().map(load).transpose()?;
+    let loaded = selection.as_ref().map(input::load).unwrap_or_default();
+    if !loaded.is_valid() {
+        return Err(Refusal::Input(loaded.diagnostics));
+    }
     let host = real::connect(access).await?;
-    let selected = selection.as_ref().zip(files);
+    let selected = selection.as_ref().zip(Some(loaded.steps));
     let found = survey::survey(&host, selected, metrics_file.is_some()).await?;
+    if !found.is_above_stacks {
+        eprint(&diagnostic::diagnostics(&loaded.diagnostics));
+    }
     eprint(&text::problems(&Report {
         warnings: found.cautions,
         ..Report::default()
@@ -210,12 +217,22 @@ pub async fn logs(access: &Access, arguments: &LogArgs) -> Result<ExitCode, Refu
 pub fn history(
     access: &Access,
     name: Option<&str>,
+    stack: Option<StackName>,
     limit: usize,
     as_json: bool,
 ) -> Result<ExitCode, Refusal> {
     real::require_rights()?;
-    let mut entries = history::read(real::open_store(access).as_ref())?;
-    entries.retain(|entry| name.is_none_or(|name| entry.concerns(name)));
+    let store = real::open_store(access);
+    let state = directory::load(store.as_ref())?;
+    let mut entries = history::read(store.as_ref())?;
+    if let Some(name) = name {
+        let of_quadlet = state.quadlet_named(name).map_or(name, Record::name);
+        entries.retain(|entry| entry.concerns(name) || entry.concerns(of_quadlet));
+    }
+    if let Some(stack) = stack {
+        let stacks = Stacks::named(&stack, &state)?;
+        entries.retain(|entry| stacks.has_entry(&entry.config_id, &entry.name, &state));
+    }
     let latest = &entries[entries.len().saturating_sub(limit)..];
     if as_json {
         print_json(json!({"history": latest}));
@@ -229,12 +246,23 @@ pub fn history(
 pub fn generations(
     access: &Access,
     number: Option<u32>,
+    stack: Option<StackName>,
     as_json: bool,
 ) -> Result<ExitCode, Refusal> {
     real::require_rights()?;
     let store = real::open_store(access);
     let outlines = Archive(store.as_ref()).outlines()?;
     let mut headings = Vec::from_iter(outlines.into_iter().map(|outline| outline.heading));
+    if let Some(stack) = stack {
+        let state = directory::load(store.as_ref())?;
+        let stacks = Stacks::named(&stack, &state)?;
+        for heading in &mut headings {
+            heading
+                .changes
+                .retain(|it| stacks.has_entry(&it.config_id, &it.name, &state));
+        }
+        headings.retain(|heading| number.is_some() || !heading.changes.is_empty());
+    }
     if let Some(number) = number {
         headings.retain(|heading| heading.number == number);
         if headings.is_empty() {

@@ -1,5 +1,6 @@
 //! What a rollback returns to.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -7,6 +8,7 @@ use crate::observe::Snapshot;
 use crate::plan::lineup::{self, counterpart, is_same};
 use crate::spec::revision::Revision;
 use crate::spec::settings::near_miss;
+use crate::spec::step::stack_dir;
 use crate::state::Record;
 use crate::state::generation::{Generation, Lineup, Records, WayBack};
 
@@ -149,6 +151,19 @@ impl Destination {
         self.returns.iter().filter(|one| one.is_change)
     }
 
+    /// The directories of the stacks that it changes.
+    pub fn stacks(&self) -> Vec<String> {
+        let changed = self
+            .changes()
+            .map(|one| one.from.as_ref().unwrap_or(&one.to));
+        let dirs = changed
+            .chain(&self.dropped)
+            .map(|it| stack_dir(&it.revision.dir));
+        Vec::from_iter(BTreeSet::from_iter(
+            dirs.map(|dir| dir.display().to_string()),
+        ))
+    }
+
     /// Leaves the entry with this name as it is.
     pub fn spare(&mut self, name: &str) {
         self.returns.retain(|one| one.to.name() != name);
@@ -214,7 +229,7 @@ impl Past {
     /// The newest generation that a rollback would change something for. An unfinished one goes on
     /// to where it was going.
     fn before(&self, present: &Lineup) -> Result<&Generation, String> {
-        if let Some(way_back) = self.way_back
+        if let Some(way_back) = &self.way_back
             && let Ok(generation) = self.numbered(way_back.generation)
         {
             return Ok(generation);

@@ -5,6 +5,8 @@
 
 mod destination;
 pub mod limits;
+mod narrowing;
+pub mod retention;
 mod steps;
 
 pub use destination::{Destination, Goal, Past};

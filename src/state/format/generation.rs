@@ -21,6 +21,15 @@ pub struct StoredGeneration {
 pub struct StoredOutline {
     pub heading: Heading,
     pub records: Vec<StoredImageId>,
+    pub unknown: BTreeSet<String>,
+    #[serde(default)]
+    pub texts: BTreeSet<String>,
+}
+
+/// The file of previous revisions.
+#[derive(Serialize, Deserialize)]
+pub struct StoredPrevious {
+    pub records: StoredRecords,
 }
 
 /// What an outline has of a record.

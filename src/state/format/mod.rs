@@ -27,7 +27,7 @@ use crate::state::intent::{OwedStarts, Swap};
 use crate::state::notification::Notification;
 use crate::state::record::{FrontEnd, Outcome, Record, StepRecord};
 
-pub use generation::{StoredGeneration, StoredOutline, StoredRecords};
+pub use generation::{StoredGeneration, StoredOutline, StoredPrevious, StoredRecords};
 pub use intent::StoredIntent;
 pub use trouble::{StoredRefusal, StoredTrouble};
 
