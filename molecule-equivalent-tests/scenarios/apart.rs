@@ -63,7 +63,7 @@ fn a_stopped_service_keeps_its_port(node: &Node) {
     assert_refused(&apply(node, "blog", ""), "site", "port 8080/tcp");
     node.define("blog/site", version(1, json!({"sockets": ["8080"]})));
     assert_refused(&apply(node, "blog", ""), "site", "port 8080/tcp");
-    node.assert_only("front", "front");
+    node.sh("fails podman container exists site");
 
     node.define("blog/site", published("8080:80"));
     node.run("remove front");
@@ -105,6 +105,7 @@ fn a_moved_directory_is_the_same_stack(node: &Node) {
 }
 
 fn a_volume_is_shared_on_purpose_and_found_by_its_files_name(node: &Node) {
+    node.sh("podman volume prune --force");
     let shared = json!({"kind": "volume", "name": "data", "external": true});
     node.define("backup/source", shared);
     node.define(
