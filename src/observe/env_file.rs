@@ -8,9 +8,6 @@ pub struct EnvFile {
     pub variables: Variables,
     /// It covers the variables alone, so that comments and line endings restart nothing.
     pub digest: String,
-    /// The digest that release 1.0 gave it, if that differs. It read a file whose lines end in
-    /// carriage returns as one line.
-    pub former_digest: Option<String>,
 }
 
 /// Reads a file's content, or says what is wrong with it.
@@ -20,10 +17,8 @@ pub fn parse(bytes: &[u8]) -> Result<EnvFile, &'static str> {
         return Err("it is not valid UTF-8; save it as UTF-8");
     }
     let variables = read_lines(text.split(['\n', '\r']));
-    let former = read_lines(text.lines());
     Ok(EnvFile {
         digest: digest(&variables),
-        former_digest: (former != variables).then(|| digest(&former)),
         variables,
     })
 }
@@ -64,16 +59,6 @@ mod tests {
         ] {
             assert_eq!(parse(&bytes).unwrap().digest, clean.digest, "{bytes:?}");
         }
-    }
-
-    #[test]
-    fn only_a_file_that_was_misread_has_a_former_digest() {
-        assert_eq!(parse(b"A=1\r\nB=2\r\n").unwrap().former_digest, None);
-        let as_one_line = sha256(r#"{"A":"1\rB=2\r"}"#);
-        assert_eq!(
-            parse(b"A=1\rB=2\r").unwrap().former_digest,
-            Some(as_one_line)
-        );
     }
 
     #[test]

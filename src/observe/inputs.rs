@@ -27,8 +27,6 @@ pub const HEALTHCHECK_DISABLED: &str = "--healthcheck-disabled";
 pub struct Inputs {
     /// Env files, watched paths and content, under names such as `watch /etc/app`.
     pub files: BTreeMap<String, Content>,
-    /// The digests that release 1.0 gave to those env files that it misread, under the same names.
-    pub former_digests: BTreeMap<String, String>,
     pub config_hash: Option<Content>,
     /// What release 1.0 made of the same files, where that differs.
     pub former_hash: Option<FormerHash>,
@@ -223,9 +221,6 @@ fn read_env_file(files: &dyn Files, path: &str, inputs: &mut Inputs) -> Result<(
     let file = files.read(Path::new(path))?;
     let parsed = env_file::parse(&file.bytes).map_err(Error::new)?;
     let name = format!("env_file {path}");
-    if let Some(former) = parsed.former_digest {
-        inputs.former_digests.insert(name.clone(), former);
-    }
     let content = Content {
         digest: parsed.digest,
         modified: file.modified,

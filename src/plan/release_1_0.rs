@@ -28,7 +28,6 @@ pub fn as_it_saw(wanted: &Revision, snapshot: &Snapshot) -> Option<Revision> {
     let inputs = snapshot.inputs(&wanted.config_id, wanted.name());
     seen.digests
         .retain(|name, _| !name.starts_with(FILE_PREFIX));
-    seen.digests.extend(inputs.former_digests.clone());
     if let Some(former) = inputs
         .former_hash
         .as_ref()

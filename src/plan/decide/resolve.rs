@@ -89,37 +89,29 @@ impl<'a> Resolver<'a> {
         if in_effect.is_empty() || fingerprints.any(|found| *found == revision.fingerprint) {
             return;
         }
-        let mut readings = vec![revision.digests.clone()];
-        if !self.inputs.former_digests.is_empty() {
-            let mut misread = revision.digests.clone();
-            misread.extend(self.inputs.former_digests.clone());
-            readings.push(misread);
-        }
         let with_images_entrypoint = Definition {
             settings: self.definition.settings.without_empty_entrypoint(),
             ..self.definition.clone()
         };
-        for digests in readings {
-            let hash = revision.config_hash.as_deref();
-            let present = fingerprint(self.definition, &digests, hash);
-            let unheeded = fingerprint(&with_images_entrypoint, &digests, hash);
-            for (found, recorded) in &in_effect {
-                let is_same = match recorded {
-                    _ if **found == present => true,
-                    None if **found == unheeded => true,
-                    Some(it) if it.edition < 2 && it.computed_fingerprint() == unheeded => true,
-                    // It has been kept before, and the record says for what.
-                    Some(recorded) if recorded.edition > 0 => {
-                        recorded.computed_fingerprint() == present
-                            || self.has_hash_of_release_1_0(recorded, &digests)
-                    }
-                    _ => self.is_from_release_1_0(found, &digests, recorded.is_some()),
-                };
-                if is_same {
-                    revision.fingerprint.clone_from(found);
-                    revision.digests = digests;
-                    return;
+        let digests = &revision.digests;
+        let hash = revision.config_hash.as_deref();
+        let present = fingerprint(self.definition, digests, hash);
+        let unheeded = fingerprint(&with_images_entrypoint, digests, hash);
+        for (found, recorded) in &in_effect {
+            let is_same = match recorded {
+                _ if **found == present => true,
+                None if **found == unheeded => true,
+                Some(it) if it.edition < 2 && it.computed_fingerprint() == unheeded => true,
+                // It has been kept before, and the record says for what.
+                Some(recorded) if recorded.edition > 0 => {
+                    recorded.computed_fingerprint() == present
+                        || self.has_hash_of_release_1_0(recorded, digests)
                 }
+                _ => self.is_from_release_1_0(found, digests, recorded.is_some()),
+            };
+            if is_same {
+                revision.fingerprint.clone_from(found);
+                return;
             }
         }
     }

@@ -167,14 +167,6 @@ impl<'a> Subject<'a> {
                 "{name} was rolled back, and this run ends that hold"
             ));
         }
-        for (file, former) in &self.inputs.former_digests {
-            if self.wanted.digests.get(file) == Some(former) {
-                warnings.push(format!(
-                    "{name} is kept, although it was made from a misreading of {file}, whose line \
-                     ends are carriage returns: save the file with line feeds to have it replaced"
-                ));
-            }
-        }
         if matches!(change, Change::Keep | Change::Adopt | Change::UpdateUnit) {
             warnings.extend(self.spared_by_upgrade());
         }
