@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex_lite::{Captures, Regex};
 
-use super::search::Searcher;
+use super::search::covered_ranges;
 
 /// Stands in for a value that is not shown.
 pub const HIDDEN: &str = "***";
@@ -23,7 +23,7 @@ pub enum Secrets {
 }
 
 impl Secrets {
-    /// Replaces each of `values` in `text` with [`HIDDEN`], in time linear in both.
+    /// Replaces each of `values` in `text` with [`HIDDEN`], in one pass.
     ///
     /// Each line of a value is hidden by itself, since logs split a value at its line breaks.
     /// Values that overlap in the text are hidden as one.
@@ -38,7 +38,7 @@ impl Secrets {
             .filter(|part| part.len() >= SHORTEST_MASKED);
         let mut masked = String::with_capacity(text.len());
         let mut copied = 0;
-        for secret in Searcher::new(parts).covered_ranges(text) {
+        for secret in covered_ranges(parts, text) {
             masked.push_str(&text[copied..secret.start]);
             masked.push_str(HIDDEN);
             copied = secret.end;

@@ -1,8 +1,9 @@
 //! A network's ranges of addresses, and its name servers.
 
 use std::fmt::{self, Display, Formatter};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 
+use ipnet::{IpAdd, IpNet};
 use serde_json::Value as Json;
 
 use super::setting::{Scalar, Setting, Shape};
@@ -10,59 +11,28 @@ use crate::syntax::{Node, Problem};
 
 /// The addresses that share a prefix.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Subnet {
-    first: IpAddr,
-    prefix: u32,
-}
-
-fn number(address: IpAddr) -> u128 {
-    match address {
-        IpAddr::V4(address) => address.to_bits().into(),
-        IpAddr::V6(address) => address.to_bits(),
-    }
-}
-
-/// The address with this number, in the same family as `like`.
-fn address(like: IpAddr, number: u128) -> IpAddr {
-    match like {
-        IpAddr::V4(_) => Ipv4Addr::from_bits(number as u32).into(),
-        IpAddr::V6(_) => Ipv6Addr::from_bits(number).into(),
-    }
-}
-
-fn width(address: IpAddr) -> u32 {
-    if address.is_ipv4() { 32 } else { 128 }
-}
+pub struct Subnet(IpNet);
 
 impl Subnet {
-    /// The bits in which its addresses differ.
-    fn host_mask(&self) -> u128 {
-        (1 << (width(self.first) - self.prefix)) - 1
-    }
-
-    fn last(&self) -> IpAddr {
-        address(self.first, number(self.first) | self.host_mask())
-    }
-
     /// Whether its addresses are IPv6.
     pub fn is_ipv6(&self) -> bool {
-        self.first.is_ipv6()
+        self.0.addr().is_ipv6()
     }
 
     /// Whether this address lies in it.
     pub fn contains(&self, address: IpAddr) -> bool {
-        (self.first..=self.last()).contains(&address)
+        self.0.contains(&address)
     }
 
     /// Whether some address lies in both.
     pub fn overlaps(&self, other: &Self) -> bool {
-        self.contains(other.first) || other.contains(self.first)
+        self.0.contains(&other.0) || other.0.contains(&self.0)
     }
 }
 
 impl Display for Subnet {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.first, self.prefix)
+        self.0.fmt(f)
     }
 }
 
@@ -71,16 +41,10 @@ impl Scalar for Subnet {
     const REMEDY: &'static str = "write it as 10.89.5.0/24 or fd00:5::/64";
 
     fn read(text: &str) -> Option<Self> {
-        let (first, prefix) = text.split_once('/')?;
-        let mut subnet = Self {
-            first: first.parse().ok()?,
-            prefix: prefix.parse().ok()?,
-        };
-        if !(1..width(subnet.first)).contains(&subnet.prefix) {
-            return None;
-        }
-        subnet.first = address(subnet.first, number(subnet.first) & !subnet.host_mask());
-        Some(subnet)
+        let net: IpNet = text.parse().ok()?;
+        (1..net.max_prefix_len())
+            .contains(&net.prefix_len())
+            .then(|| Self(net.trunc()))
     }
 }
 
@@ -103,10 +67,14 @@ impl Scalar for IpRange {
 
     fn read(text: &str) -> Option<Self> {
         let Some((first, last)) = text.split_once('-') else {
-            let subnet = Subnet::read(text)?;
+            let Subnet(net) = Subnet::read(text)?;
+            let first = match net.network() {
+                IpAddr::V4(address) => address.saturating_add(1).into(),
+                IpAddr::V6(address) => address.saturating_add(1).into(),
+            };
             return Some(Self {
-                first: address(subnet.first, number(subnet.first) + 1),
-                last: subnet.last(),
+                first,
+                last: net.broadcast(),
             });
         };
         let first: IpAddr = first.parse().ok()?;
