@@ -7,7 +7,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_guest_is_never_cut_off_from_its_namespaces),
     scenario!(a_follower_keeps_its_own_order_and_its_partners_options),
     scenario!(a_guest_without_a_record_never_starts_its_old_owner),
-    scenario!(a_twin_that_a_stranger_holds_is_only_a_warning),
+    scenario!(a_swap_container_that_a_stranger_holds_is_only_a_warning),
     scenario!(every_kind_of_host_unit_that_stops_with_it_comes_back).root_only(),
 ];
 
@@ -152,7 +152,7 @@ fn a_follower_keeps_its_own_order_and_its_partners_options(node: &Node) {
     node.assert_only("base cache follower write", "base cache follower");
 }
 
-fn a_twin_that_a_stranger_holds_is_only_a_warning(node: &Node) {
+fn a_swap_container_that_a_stranger_holds_is_only_a_warning(node: &Node) {
     node.define("dbms", service("", json!({"net": "none"})));
     node.converge();
     node.sh("podman create --name stranger --net container:dbms localhost/lab:1 true");

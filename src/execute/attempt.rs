@@ -7,11 +7,11 @@ use tokio::time::Instant;
 use super::event::{Completion, Finished};
 use super::failure::Failure;
 use super::locks::EntryLocks;
-use super::machine::{self, Aftermath};
+use super::machine::{self, EndState};
 use super::run::{Run, Trace};
 use crate::observe::Snapshot;
 use crate::plan::operation::{Operation, Operations};
-use crate::plan::replacement::Stance;
+use crate::plan::replacement::Relation;
 use crate::plan::{Action, Cause, Plan, Reason, Stage, Summary, Work};
 use crate::spec::secrets::Secrets;
 
@@ -29,20 +29,20 @@ pub struct Attempt {
     /// The entries that were to be replaced along with it.
     pub followers: Vec<Summary>,
     /// How its replacement ended, if it had one.
-    pub aftermath: Option<Aftermath>,
+    pub end_state: Option<EndState>,
 }
 
 impl Attempt {
     /// Whether the work may be going on still, or is for a later run to finish.
     pub fn is_unfinished(&self) -> bool {
         let failure = self.finished.failure.as_ref();
-        self.aftermath == Some(Aftermath::Suspended)
+        self.end_state == Some(EndState::Suspended)
             || failure.is_some_and(|failure| failure.cause == Cause::Unfinished)
     }
 }
 
 /// Why a turn ends before its work begins.
-pub enum Hindrance {
+pub enum Blocker {
     Skipped(Reason),
     Failed(Failure),
 }
@@ -59,15 +59,15 @@ pub async fn attempt(
         run,
         locks: EntryLocks::new(run.context, run.performer, &plan.summary.name),
         trace: Trace::default(),
-        aftermath: None,
+        end_state: None,
     };
     let result = loop {
-        if let Err(hindrance) = work.lock_and_replan(&mut plan, make_plan, if_busy).await {
-            break Err(hindrance);
+        if let Err(blocker) = work.lock_and_replan(&mut plan, make_plan, if_busy).await {
+            break Err(blocker);
         }
         let result = work.perform_plan(&plan).await;
         if result.is_err() || !plan.is_provisional {
-            break result.map_err(Hindrance::Failed);
+            break result.map_err(Blocker::Failed);
         }
         plan = make_plan(&run.context.snapshot());
     };
@@ -75,7 +75,7 @@ pub async fn attempt(
     let mut finished = Finished::new(plan.summary, Completion::Done);
     match result {
         Ok(()) => finished.exit_code = work.trace.exit_code,
-        Err(Hindrance::Skipped(reason)) => {
+        Err(Blocker::Skipped(reason)) => {
             if finished.summary.is_change {
                 run.leave_undone(&reason);
             }
@@ -83,9 +83,9 @@ pub async fn attempt(
             finished.completion = Completion::Skipped;
             finished.changed = false;
         }
-        Err(Hindrance::Failed(failure)) => {
+        Err(Blocker::Failed(failure)) => {
             finished.changed = work.trace.has_changed;
-            let completion = completion_after(work.aftermath);
+            let completion = completion_after(work.end_state);
             fail(
                 &mut finished,
                 completion,
@@ -99,14 +99,14 @@ pub async fn attempt(
     Attempt {
         finished,
         followers: plan.followers,
-        aftermath: work.aftermath,
+        end_state: work.end_state,
     }
 }
 
 /// How a turn that has failed is reported.
-pub fn completion_after(aftermath: Option<Aftermath>) -> Completion {
-    match aftermath {
-        Some(Aftermath::RolledBack) => Completion::RolledBack,
+pub fn completion_after(end_state: Option<EndState>) -> Completion {
+    match end_state {
+        Some(EndState::RolledBack) => Completion::RolledBack,
         _ => Completion::Failed,
     }
 }
@@ -140,24 +140,24 @@ pub async fn lock(
     locks: &mut EntryLocks<'_>,
     names: BTreeSet<String>,
     if_busy: IfBusy,
-) -> Result<bool, Hindrance> {
+) -> Result<bool, Blocker> {
     if !locks.widen(names) {
         return Ok(false);
     }
-    let failed = |error| Hindrance::Failed(Failure::from(error));
+    let failed = |error| Blocker::Failed(Failure::from(error));
     if if_busy == IfBusy::Skip && locks.try_take().map_err(failed)?.is_some() {
-        return Err(Hindrance::Skipped(Reason::Busy));
+        return Err(Blocker::Skipped(Reason::Busy));
     }
     match run.context.caller.interrupt.unless(locks.take()).await {
         Some(taken) => taken.map_err(failed)?,
-        None => return Err(Hindrance::Skipped(Reason::Interrupted)),
+        None => return Err(Blocker::Skipped(Reason::Interrupted)),
     }
     run.performer
         .refresh(&locks.names())
         .await
         .map_err(failed)?;
     match run.halt() {
-        Some(reason) => Err(Hindrance::Skipped(reason)),
+        Some(reason) => Err(Blocker::Skipped(reason)),
         None => Ok(true),
     }
 }
@@ -167,7 +167,7 @@ struct Working<'a> {
     run: &'a Run<'a>,
     locks: EntryLocks<'a>,
     trace: Trace,
-    aftermath: Option<Aftermath>,
+    end_state: Option<EndState>,
 }
 
 impl Working<'_> {
@@ -177,7 +177,7 @@ impl Working<'_> {
         plan: &mut Plan,
         make_plan: &dyn Fn(&Snapshot) -> Plan,
         if_busy: IfBusy,
-    ) -> Result<(), Hindrance> {
+    ) -> Result<(), Blocker> {
         while lock(self.run, &mut self.locks, plan.names_to_lock(), if_busy).await? {
             *plan = make_plan(&self.run.context.snapshot());
         }
@@ -208,9 +208,9 @@ impl Working<'_> {
             Work::Replace(intent) => {
                 self.locks.take().await?;
                 let intent = intent.as_ref().clone();
-                let driving = machine::drive(self.run, intent, Stance::Own, &mut self.trace);
+                let driving = machine::drive(self.run, intent, Relation::Own, &mut self.trace);
                 let conclusion = Box::pin(driving).await;
-                self.aftermath = Some(conclusion.aftermath);
+                self.end_state = Some(conclusion.end_state);
                 conclusion.failure.map_or(Ok(()), Err)
             }
         };

@@ -7,7 +7,7 @@ use super::context::{Author, Caller, Context};
 use super::event::{Completion, Event, Finished, PULL_FORBIDDEN, Pull, PullOutcome};
 use super::rehearsal::Rehearsal;
 use super::run::Run;
-use super::{recover, step, troubles};
+use super::{incidents, recover, step};
 use crate::host::Host;
 use crate::host::engine::PullOptions;
 use crate::observe::Snapshot;
@@ -68,13 +68,13 @@ pub(super) async fn rehearse(
     }
     events.extend(pull_events(&pulls, steps, &context.snapshot()));
     let takes_images = !context.snapshot().taken_images.is_empty();
-    let edits = troubles::edits(steps, &events, &context.snapshot(), Secrets::Hidden);
-    let ends_trouble = edits
+    let edits = incidents::edits(steps, &events, &context.snapshot(), Secrets::Hidden);
+    let ends_incident = edits
         .iter()
-        .any(|edit| matches!(edit, Edit::DeleteTrouble { .. }));
+        .any(|edit| matches!(edit, Edit::DeleteIncident { .. }));
     Forecast {
         events,
-        has_work: rehearsal.has_work() || !pulls.is_empty() || takes_images || ends_trouble,
+        has_work: rehearsal.has_work() || !pulls.is_empty() || takes_images || ends_incident,
         has_failed: run.is_obstructed(),
         pulls,
         state: std::mem::take(&mut context.snapshot_mut().state),

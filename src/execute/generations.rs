@@ -8,12 +8,12 @@ use super::forecast::Forecast;
 use super::keeping;
 use super::run::Run;
 use crate::host::{Host, Result};
-use crate::plan::lineup;
+use crate::plan::inventory;
 use crate::plan::operation::{ContainerOperation, Operation, QuadletOperation, Recording};
 use crate::plan::rollback::retention;
 use crate::spec::revision::Revision;
 use crate::state::archive::Archive;
-use crate::state::generation::{Generation, Heading, Lineup, WayBack};
+use crate::state::generation::{Generation, Heading, Inventory, WayBack};
 use crate::state::{FrontEnd, Record, directory};
 
 /// What a generation says of a node that no run has left so.
@@ -24,11 +24,11 @@ pub struct Recorder<'a> {
     host: &'a Host,
     context: &'a Context<'a>,
     /// The node as the run found it.
-    found: Lineup,
+    found: Inventory,
     /// The generation that says so. An empty node has none, and nor has a full disk.
     found_in: Option<u32>,
     /// What an atomic run returns to: that, or where an unfinished one began.
-    pub origin: Lineup,
+    pub origin: Inventory,
 }
 
 impl<'a> Recorder<'a> {
@@ -38,7 +38,7 @@ impl<'a> Recorder<'a> {
         directory::keep_reserve(host.store.as_ref());
         let latest = archive.latest().unwrap_or_default();
         let latest_number = latest.as_ref().map(|latest| latest.heading.number);
-        let known = latest.map(|latest| latest.lineup).unwrap_or_default();
+        let known = latest.map(|latest| latest.inventory).unwrap_or_default();
         let found = as_found(run, &known, planned).await;
         let mut recorder = Self {
             host,
@@ -70,7 +70,7 @@ impl<'a> Recorder<'a> {
         if let Some(way_back) = unfinished
             && let Some(generation) = archive.generation(way_back.generation)?
         {
-            self.origin = generation.lineup;
+            self.origin = generation.inventory;
             return Ok(());
         }
         archive.set_way_back(self.found_in.map(|generation| WayBack {
@@ -84,7 +84,7 @@ impl<'a> Recorder<'a> {
     /// for a later run. `events` are the run's.
     pub async fn end(self, reason: &str, has_failed: bool, is_settled: bool, events: &[Event]) {
         let context = self.context;
-        let left = lineup::present(&context.snapshot(), &self.found);
+        let left = inventory::present(&context.snapshot(), &self.found);
         let heading = self.heading(reason, has_failed);
         let archive = Archive(self.host.store.as_ref());
         let result = self
@@ -112,7 +112,7 @@ impl<'a> Recorder<'a> {
     fn store(
         &self,
         archive: &Archive<'_>,
-        left: &Lineup,
+        left: &Inventory,
         heading: Heading,
         is_settled: bool,
     ) -> Result<Option<u32>> {
@@ -120,7 +120,7 @@ impl<'a> Recorder<'a> {
             Some(_) => self.found.clone(),
             None => archive
                 .latest()?
-                .map(|latest| latest.lineup)
+                .map(|latest| latest.inventory)
                 .unwrap_or_default(),
         };
         let number = record(archive, &earlier, left, heading)?;
@@ -147,17 +147,17 @@ impl<'a> Recorder<'a> {
     }
 }
 
-/// Stores a lineup as the next generation and gives its number, unless `earlier`, the newest, says
-/// the same.
+/// Stores an inventory as the next generation and gives its number, unless `earlier`, the newest,
+/// says the same.
 fn record(
     archive: &Archive<'_>,
-    earlier: &Lineup,
-    lineup: &Lineup,
+    earlier: &Inventory,
+    inventory: &Inventory,
     mut heading: Heading,
 ) -> Result<Option<u32>> {
-    heading.changes = lineup::differences(&earlier.records, &lineup.records);
+    heading.changes = inventory::differences(&earlier.records, &inventory.records);
     // A return to an earlier generation must learn that these have not come from a run.
-    let has_found_more = !lineup.unknown.is_subset(&earlier.unknown);
+    let has_found_more = !inventory.unknown.is_subset(&earlier.unknown);
     if heading.changes.is_empty() && !has_found_more {
         return Ok(None);
     }
@@ -168,25 +168,26 @@ fn record(
     let number = last.map_or(1, |last| last.saturating_add(1));
     heading.number = number;
     let before = archive.previous()?;
-    let previous = lineup::previous_revisions(&earlier.records, &before, &lineup.records);
+    let previous = inventory::previous_revisions(&earlier.records, &before, &inventory.records);
     if previous != before {
         archive.set_previous(&previous)?;
     }
     archive.add(&Generation {
         heading,
-        lineup: lineup.clone(),
+        inventory: inventory.clone(),
     })?;
     Ok(Some(number))
 }
 
 /// What is applied, with all that only the containers tell of what another program or release made.
-async fn as_found(run: &Run<'_>, known: &Lineup, planned: &Forecast) -> Lineup {
+async fn as_found(run: &Run<'_>, known: &Inventory, planned: &Forecast) -> Inventory {
     let context = run.context;
     let foreseen = &planned.state;
-    let mut found = lineup::present(&context.snapshot(), known);
+    let mut found = inventory::present(&context.snapshot(), known);
     for name in found.unknown.clone() {
         let container = context.container(&name);
-        if let Some(record) = container.and_then(|one| lineup::recognise(&one, run.steps, foreseen))
+        if let Some(record) =
+            container.and_then(|one| inventory::recognise(&one, run.steps, foreseen))
         {
             found.unknown.remove(&name);
             found.records.insert(record.key(), Rc::new(record));
@@ -201,7 +202,7 @@ async fn as_found(run: &Run<'_>, known: &Lineup, planned: &Forecast) -> Lineup {
                     .container_of(runner)
                     .is_some_and(|one| one.id == record.container_id)
             });
-        if is_running && lineup::counterpart(record, &found.records).is_none() {
+        if is_running && inventory::counterpart(record, &found.records).is_none() {
             found.records.insert(record.key(), Rc::new(record.clone()));
         }
     }
@@ -215,7 +216,7 @@ async fn as_found(run: &Run<'_>, known: &Lineup, planned: &Forecast) -> Lineup {
     }
     for finished in planned.changes() {
         let name = &finished.summary.name;
-        if lineup::takes_over(&finished.summary, &context.snapshot())
+        if inventory::takes_over(&finished.summary, &context.snapshot())
             && found.restorable(name).is_none()
         {
             found.unknown.insert(name.clone());
@@ -237,7 +238,7 @@ async fn as_found(run: &Run<'_>, known: &Lineup, planned: &Forecast) -> Lineup {
                 revision: completed.revision,
                 ..Record::clone(record)
             };
-            *record = Rc::new(lineup::with_volumes(completed, &context.snapshot()));
+            *record = Rc::new(inventory::with_volumes(completed, &context.snapshot()));
         }
     }
     found

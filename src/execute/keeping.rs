@@ -149,7 +149,7 @@ fn add_logged_values(ledger: &mut Ledger, used: &[Rc<Revision>], snapshot: &Snap
 fn add_tries(ledger: &mut Ledger, tried: &[Rc<Revision>], snapshot: &Snapshot) {
     let state = &snapshot.state;
     ledger.last_tried.retain(|name, _| {
-        state.holds.contains_key(name) || state.troubles.values().any(|one| one.name == *name)
+        state.holds.contains_key(name) || state.incidents.values().any(|one| one.name == *name)
     });
     for revision in tried {
         let record = state.record(&revision.config_id, revision.name());

@@ -6,19 +6,19 @@ use super::failure::Failure;
 use super::run::{Run, Trace};
 use crate::host::Result;
 use crate::plan::Cause;
-use crate::plan::replacement::{self, Next, Stance};
+use crate::plan::replacement::{self, Next, Relation};
 use crate::state::{Edit, Intent, Phase};
 
 /// How a replacement has ended.
 pub struct Conclusion {
-    pub aftermath: Aftermath,
+    pub end_state: EndState,
     /// The first thing that went wrong, with what came of it.
     pub failure: Option<Failure>,
 }
 
 /// Which containers a replacement has left in place.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Aftermath {
+pub enum EndState {
     /// The new ones.
     Committed,
     /// The old ones, which never stopped.
@@ -35,21 +35,21 @@ pub enum Aftermath {
 pub async fn drive(
     run: &Run<'_>,
     mut intent: Intent,
-    stance: Stance,
+    relation: Relation,
     trace: &mut Trace,
 ) -> Conclusion {
     let began = Instant::now();
     let mut failures = Vec::new();
     loop {
         let phase = intent.phase;
-        let failure = perform_phase(run, &mut intent, stance, trace).await.err();
+        let failure = perform_phase(run, &mut intent, relation, trace).await.err();
         let cause = failure.as_ref().map(|failure| failure.cause);
         if cause.is_some() && matches!(phase, Phase::Starting | Phase::Proving) {
             // A prune may have taken the old containers. Without an answer, the rollback finds out.
             let _ = run.performer.refresh(&intent.names()).await;
         }
 
-        let next = replacement::next(&intent, cause, stance, &run.context.snapshot());
+        let next = replacement::next(&intent, cause, relation, &run.context.snapshot());
         if next != Next::Enter(phase) {
             failures.extend(failure.map(|failure| (phase, failure)));
         }
@@ -77,7 +77,7 @@ pub async fn drive(
 async fn perform_phase(
     run: &Run<'_>,
     intent: &mut Intent,
-    stance: Stance,
+    relation: Relation,
     trace: &mut Trace,
 ) -> Result<(), Failure> {
     if replacement::stops_units(intent) {
@@ -94,7 +94,7 @@ async fn perform_phase(
     if intent.phase == Phase::RollingBack {
         run.performer.follow_moved_sources(intent).await;
     }
-    let operations = replacement::operations(intent, stance, &run.context.snapshot());
+    let operations = replacement::operations(intent, relation, &run.context.snapshot());
     if intent.phase == Phase::Restarting {
         return run.try_all(operations, trace).await;
     }
@@ -114,33 +114,33 @@ fn conclude(
     next: Next,
     failures: Vec<(Phase, Failure)>,
 ) -> Conclusion {
-    let aftermath = if next == Next::Suspend {
-        Aftermath::Suspended
+    let end_state = if next == Next::Suspend {
+        EndState::Suspended
     } else if intent.phase == Phase::Committing {
-        Aftermath::Committed
+        EndState::Committed
     } else if failures
         .iter()
         .any(|(phase, _)| *phase == Phase::RollingBack)
     {
-        Aftermath::Lost
+        EndState::Lost
     } else if intent.has_stopped_old {
-        Aftermath::RolledBack
+        EndState::RolledBack
     } else {
-        Aftermath::Discarded
+        EndState::Discarded
     };
     if next == Next::Finish {
         run.store(Edit::DeleteIntent(intent.name.clone()));
     }
     Conclusion {
-        aftermath,
-        failure: account(intent, aftermath, failures),
+        end_state,
+        failure: account(intent, end_state, failures),
     }
 }
 
-/// The first failure, with the later ones and the aftermath added to its message.
+/// The first failure, with the later ones and the end state added to its message.
 fn account(
     intent: &Intent,
-    aftermath: Aftermath,
+    end_state: EndState,
     failures: Vec<(Phase, Failure)>,
 ) -> Option<Failure> {
     let mut failures = failures.into_iter();
@@ -156,7 +156,7 @@ fn account(
         is_left_running = false;
         if phase == Phase::Restarting && later.cause == Cause::Unfinished {
             old_state = format!("{old} was put back, but");
-        } else if phase == Phase::Restarting && aftermath == Aftermath::RolledBack {
+        } else if phase == Phase::Restarting && end_state == EndState::RolledBack {
             old_state = format!(
                 "{old} was put back and is NOT running either ({}):",
                 later.message
@@ -167,20 +167,18 @@ fn account(
             first = first.and(format!("the rollback failed too: {}", later.message));
         }
     }
-    Some(match aftermath {
-        Aftermath::RolledBack if intent.members.is_empty() && intent.network.is_some() => {
+    Some(match end_state {
+        EndState::RolledBack if intent.members.is_empty() && intent.network.is_some() => {
             first.and("the old network is back")
         }
-        Aftermath::RolledBack => first.and(format!(
+        EndState::RolledBack => first.and(format!(
             "{old_state} mounted files and databases are as the new one left them"
         )),
-        Aftermath::Lost if intent.network.is_some() => {
+        EndState::Lost if intent.network.is_some() => {
             first.and("`apply` makes what is missing from its file")
         }
-        Aftermath::Lost => {
-            first.and("it has no container now, and `apply` makes one from its file")
-        }
-        Aftermath::Suspended if !is_left_running => first.and("the next run takes it up"),
+        EndState::Lost => first.and("it has no container now, and `apply` makes one from its file"),
+        EndState::Suspended if !is_left_running => first.and("the next run takes it up"),
         _ => first,
     })
 }

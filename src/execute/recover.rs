@@ -4,17 +4,17 @@ use std::collections::BTreeSet;
 
 use tokio::time::Instant;
 
-use super::attempt::{self, Hindrance, IfBusy, completion_after, fail};
+use super::attempt::{self, Blocker, IfBusy, completion_after, fail};
 use super::event::{Completion, Finished};
 use super::failure::Failure;
 use super::locks::EntryLocks;
-use super::machine::{self, Aftermath, Conclusion};
+use super::machine::{self, Conclusion, EndState};
 use super::run::{Run, Settled, Trace};
 use crate::observe::Snapshot;
 use crate::plan::recovery::{self, Recovery};
-use crate::plan::replacement::{self, Stance};
+use crate::plan::replacement::{self, Relation};
 use crate::plan::{Action, Cause, Reason, Summary};
-use crate::spec::names::old_twin;
+use crate::spec::names::previous_name;
 use crate::state::Phase;
 
 /// Takes up every unfinished replacement, starts every unit that is owed a start, and tidies up.
@@ -32,8 +32,8 @@ pub async fn recover(run: &Run<'_>) {
                 Box::pin(take_up(run, found)).await;
             }
             Ok(None) => {}
-            Err(Hindrance::Skipped(reason)) => run.leave_undone(&reason),
-            Err(Hindrance::Failed(failure)) => run.fail(failure.of(&name).message),
+            Err(Blocker::Skipped(reason)) => run.leave_undone(&reason),
+            Err(Blocker::Failed(failure)) => run.fail(failure.of(&name).message),
         }
     }
     start_owed(run).await;
@@ -48,7 +48,7 @@ async fn lock_recovery(
     run: &Run<'_>,
     locks: &mut EntryLocks<'_>,
     name: &str,
-) -> Result<Option<Recovery>, Hindrance> {
+) -> Result<Option<Recovery>, Blocker> {
     loop {
         let found = recovery::recovery(name, run.steps, &run.context.snapshot());
         let Some(found) = found else {
@@ -69,12 +69,12 @@ async fn take_up(run: &Run<'_>, found: Recovery) {
     let conclusion = if found.is_leftover {
         remove_leftover(run, &found, &mut trace).await
     } else {
-        machine::drive(run, intent.clone(), found.stance, &mut trace).await
+        machine::drive(run, intent.clone(), found.relation, &mut trace).await
     };
     run.report_dependants(&trace);
-    let reason = match conclusion.aftermath {
-        Aftermath::Committed | Aftermath::Suspended => Reason::ReplacementFinished,
-        Aftermath::Discarded | Aftermath::RolledBack | Aftermath::Lost => Reason::ReplacementUndone,
+    let reason = match conclusion.end_state {
+        EndState::Committed | EndState::Suspended => Reason::ReplacementFinished,
+        EndState::Discarded | EndState::RolledBack | EndState::Lost => Reason::ReplacementUndone,
     };
     let summary = Summary::new(&intent.name, &intent.config_id, Action::Recover, reason);
     let mut finished = Finished {
@@ -82,10 +82,10 @@ async fn take_up(run: &Run<'_>, found: Recovery) {
         duration: began.elapsed(),
         ..Finished::new(summary, Completion::Done)
     };
-    let is_over = conclusion.aftermath != Aftermath::Suspended;
+    let is_over = conclusion.end_state != EndState::Suspended;
     let unreported = conclusion
         .failure
-        .and_then(|failure| pass_on(run, &found, conclusion.aftermath, failure));
+        .and_then(|failure| pass_on(run, &found, conclusion.end_state, failure));
     if let Some(failure) = unreported {
         finished.summary.revision = intent.revision().cloned();
         let secrets = run.context.caller.secrets;
@@ -96,40 +96,44 @@ async fn take_up(run: &Run<'_>, found: Recovery) {
     }
 }
 
-/// Removes an old twin that could not be removed at its commit. That needs no stored intent.
+/// Removes an old swap container that could not be removed at its commit. That needs no stored
+/// intent.
 async fn remove_leftover(run: &Run<'_>, found: &Recovery, trace: &mut Trace) -> Conclusion {
     let intent = &found.intent;
-    let operations = replacement::operations(intent, found.stance, &run.context.snapshot());
+    let operations = replacement::operations(intent, found.relation, &run.context.snapshot());
     let failure = run.perform_all(operations, trace).await.err();
-    let mut names = intent.members.iter().map(|member| old_twin(&member.name));
+    let mut names = intent
+        .members
+        .iter()
+        .map(|member| previous_name(&member.name));
     let is_left = names.any(|name| run.context.container(&name).is_some());
-    let aftermath = if is_left || failure.is_some() {
-        Aftermath::Suspended
+    let end_state = if is_left || failure.is_some() {
+        EndState::Suspended
     } else {
-        Aftermath::Committed
+        EndState::Committed
     };
-    Conclusion { aftermath, failure }
+    Conclusion { end_state, failure }
 }
 
 /// Gives a failure to whoever should report it. It comes back if that is the recovery itself.
 fn pass_on(
     run: &Run<'_>,
     found: &Recovery,
-    aftermath: Aftermath,
+    end_state: EndState,
     failure: Failure,
 ) -> Option<Failure> {
     let name = &found.intent.name;
-    let is_suspended = aftermath == Aftermath::Suspended;
+    let is_suspended = end_state == EndState::Suspended;
     // This run would make the same update, which must not be tried a second time.
     let has_failed_itself =
         failure.cause == Cause::Itself && found.intent.phase != Phase::RollingBack;
-    if found.stance == Stance::Wanted && (is_suspended || has_failed_itself) {
-        let settled = Settled::FailedUnreported(completion_after(Some(aftermath)), failure);
+    if found.relation == Relation::Wanted && (is_suspended || has_failed_itself) {
+        let settled = Settled::FailedUnreported(completion_after(Some(end_state)), failure);
         run.settled.borrow_mut().insert(name.clone(), settled);
         return None;
     }
     let is_undecided = matches!(failure.cause, Cause::Unfinished | Cause::Stopped);
-    if is_suspended && !(is_undecided && found.stance == Stance::Unrelated) {
+    if is_suspended && !(is_undecided && found.relation == Relation::Unrelated) {
         return Some(failure);
     }
     if !is_undecided {

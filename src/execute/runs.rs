@@ -70,7 +70,7 @@ pub async fn apply(
     }
     live.close().await;
     let mut events = [context.take_events(), abandoned].concat();
-    live.note_troubles(steps, &events);
+    live.note_incidents(steps, &events);
     live.note_failed_pulls(steps, &events);
 
     if let Some(recorder) = recorder {
@@ -150,7 +150,7 @@ pub async fn heal_services(
     step::run_all(&Run::new(&context, &live, steps)).await;
     live.close().await;
     let events = context.take_events();
-    live.note_troubles(steps, &events);
+    live.note_incidents(steps, &events);
     events
 }
 
@@ -162,7 +162,7 @@ pub struct Orders<'a> {
 }
 
 /// Carries out orders, or with `check` only rehearses them. If any is refused, none is carried out.
-pub async fn obey(
+pub async fn run_command(
     host: &Host,
     orders: &Orders<'_>,
     snapshot: Snapshot,

@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep};
 
 use super::attempt::{Attempt, IfBusy, attempt, fail};
 use super::event::{Completion, Finished};
-use super::machine::Aftermath;
+use super::machine::EndState;
 use super::run::{Key, Run, Settled};
 use crate::observe::Snapshot;
 use crate::plan::walk::Ending;
@@ -222,13 +222,13 @@ async fn rest(run: &Run<'_>, at: Position<'_>, pause: Duration) -> bool {
 /// Reports the entries that were replaced along with this one, if that stands.
 fn report_followers(run: &Run<'_>, attempt: &Attempt) {
     for follower in &attempt.followers {
-        let settled = match attempt.aftermath {
-            Some(Aftermath::Committed | Aftermath::Suspended) => {
+        let settled = match attempt.end_state {
+            Some(EndState::Committed | EndState::Suspended) => {
                 report_follower(run, follower);
                 Settled::Done { changed: true }
             }
             // It came along for an address, so its own turn would try the very same thing.
-            Some(Aftermath::RolledBack)
+            Some(EndState::RolledBack)
                 if !matches!(
                     follower.reason,
                     Reason::PartnerReplaced(_) | Reason::NetworkReplaced(_)

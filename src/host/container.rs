@@ -79,7 +79,8 @@ pub struct Labels {
     pub config_data: ConfigData,
     pub config_dir: Option<String>,
     pub config_hash: Option<String>,
-    /// The ID of the stranger that `--take-over` replaced, which makes that twin ours to remove.
+    /// The ID of the stranger that `--take-over` replaced, which makes that swap container ours to
+    /// remove.
     pub took_over: Option<String>,
     /// The copies of secrets that it needs in order to start.
     pub copies: Vec<String>,
@@ -202,11 +203,11 @@ impl Container {
     }
 
     /// Whether it has one of the temporary names that a replacement uses.
-    pub fn is_twin(&self) -> bool {
+    pub fn has_temporary_name(&self) -> bool {
         self.base_name() != self.name
     }
 
-    /// Its name without a twin's ending.
+    /// Its name without a swap container's ending.
     pub fn base_name(&self) -> &str {
         names::base_name(&self.name)
     }

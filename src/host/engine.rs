@@ -27,7 +27,7 @@ pub trait Engine {
     /// Every container.
     async fn containers(&self) -> Result<Vec<Container>>;
 
-    /// The containers that have one of these names, or are a twin of one.
+    /// The containers that have one of these names, or are a swap container of one.
     async fn containers_named(&self, names: &[String]) -> Result<Vec<Container>>;
 
     /// `None` if there is no such container. One that has lost its files in a power cut is

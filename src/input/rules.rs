@@ -6,7 +6,7 @@ use std::path::Path;
 use super::links::Mistake;
 use crate::spec::copies::FILE_PREFIX;
 use crate::spec::definition::{Definition, Kind};
-use crate::spec::names::{NEW_TWIN, OLD_TWIN, label};
+use crate::spec::names::{CANDIDATE_SUFFIX, PREVIOUS_SUFFIX, label};
 use crate::spec::settings::{Findings, Key, Settings};
 use crate::spec::step::is_inline;
 use crate::spec::unit_file::socket;
@@ -21,7 +21,7 @@ pub fn remedy_for_name(name: &str) -> Option<&'static str> {
              starting with a letter or a digit",
         );
     }
-    if name.ends_with(NEW_TWIN) || name.ends_with(OLD_TWIN) {
+    if name.ends_with(CANDIDATE_SUFFIX) || name.ends_with(PREVIOUS_SUFFIX) {
         return Some("rename the file: that ending marks a container that is being replaced");
     }
     None

@@ -17,7 +17,7 @@ use crate::host::engine::Details;
 use crate::host::unit::{Unit, UnitState};
 use crate::host::{Host, Result};
 use crate::spec::definition::Definition;
-use crate::spec::names::{new_twin, old_twin};
+use crate::spec::names::{candidate_name, previous_name};
 use crate::spec::resource::ResourceKind;
 use crate::spec::step::Step;
 use crate::spec::values::RunPolicy;
@@ -202,7 +202,7 @@ pub struct Listing {
 enum Extent {
     /// The whole node, with the IDs of the containers whose scopes are ordered.
     Node(BTreeSet<String>),
-    /// These names and their twins.
+    /// These names and their swap containers.
     Names(Vec<String>),
 }
 
@@ -220,8 +220,8 @@ impl Listing {
             }
             Extent::Names(names) => {
                 for name in names {
-                    snapshot.containers.remove(&new_twin(&name));
-                    snapshot.containers.remove(&old_twin(&name));
+                    snapshot.containers.remove(&candidate_name(&name));
+                    snapshot.containers.remove(&previous_name(&name));
                     snapshot.containers.remove(&name);
                 }
                 snapshot.containers.extend(self.containers);
@@ -238,7 +238,8 @@ pub async fn list(host: &Host) -> Result<Listing> {
     complete(host, containers, found.units, extent).await
 }
 
-/// The containers of these names and their twins, and those of their units that `is_known` picks.
+/// The containers of these names and their swap containers, and those of their units that
+/// `is_known` picks.
 pub async fn list_names(
     host: &Host,
     names: &[String],
@@ -281,7 +282,7 @@ async fn complete(
         let has_ended_well = container.state == ContainerState::Exited && container.exit_code == 0;
         let is_about_to_change = matches!(extent, Extent::Names(_));
         let needs_a_look =
-            is_about_to_change || container.is_twin() || should_run || !has_ended_well;
+            is_about_to_change || container.has_temporary_name() || should_run || !has_ended_well;
         if needs_a_look
             && !container.is_live()
             && let Some(details) = inspect(host, container).await?

@@ -17,7 +17,7 @@ use crate::host::resource::Existing;
 use crate::host::unit::Unit;
 use crate::host::version::Version;
 use crate::spec::blueprint::{IdMaps, Volumes};
-use crate::spec::names::{new_twin, old_twin};
+use crate::spec::names::{candidate_name, previous_name};
 use crate::spec::quadlet::{Files, Quadlet, Runner};
 use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::settings::Settings;
@@ -218,7 +218,7 @@ impl Snapshot {
         values
     }
 
-    /// The containers that are attached to a network, twins and strangers included.
+    /// The containers that are attached to a network, swap containers and strangers included.
     pub fn attached_to<'a>(&'a self, network: &'a str) -> impl Iterator<Item = &'a Container> {
         let containers = self.containers.values();
         containers.filter(move |container| container.is_attached_to(network))
@@ -248,9 +248,9 @@ impl Snapshot {
         self.inputs.get(&key).cloned().unwrap_or_default()
     }
 
-    /// The container with this name and its twins, as far as they exist.
+    /// The container with this name and its swap containers, as far as they exist.
     pub fn family(&self, name: &str) -> impl Iterator<Item = &Container> + use<'_> {
-        let names = [name.to_owned(), new_twin(name), old_twin(name)];
+        let names = [name.to_owned(), candidate_name(name), previous_name(name)];
         names
             .into_iter()
             .filter_map(|name| self.containers.get(&name))
@@ -372,7 +372,7 @@ impl Snapshot {
         self.links.holders(address)
     }
 
-    /// The containers that were made to live in this one's namespaces, twins included.
+    /// The containers that were made to live in this one's namespaces, swap containers included.
     pub fn guests_of(&self, owner: &str) -> Vec<&Container> {
         self.possible_users(owner)
             .flat_map(|name| self.family(name))

@@ -12,7 +12,7 @@ use crate::plan::command::{self, Command};
 use crate::state::directory;
 
 /// Carries out a command for each of its targets. If any name is refused, none is acted on.
-pub async fn obey(
+pub async fn run_command(
     host: &Host,
     command: &Command,
     snapshot: Snapshot,
@@ -23,7 +23,7 @@ pub async fn obey(
         count: command.targets.len(),
         plan: &|number, snapshot| command.plan(&command.targets[number], snapshot),
     };
-    execute::obey(host, &orders, snapshot, caller, check).await
+    execute::run_command(host, &orders, snapshot, caller, check).await
 }
 
 /// Installs the units that order the shutdown and keep `/run/netns` mounted.
@@ -42,7 +42,7 @@ pub async fn install_shutdown_units(
         count: plans.len(),
         plan: &|number, _| plans[number].clone(),
     };
-    Ok(execute::obey(host, &orders, Snapshot::default(), caller, check).await)
+    Ok(execute::run_command(host, &orders, Snapshot::default(), caller, check).await)
 }
 
 /// Pauses the daemon, or lets it act again. A pause returns once the changes under way have ended.

@@ -7,7 +7,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use crate::host::container::{Container, Health};
 use crate::host::{Host, Result};
 use crate::observe::Snapshot;
-use crate::plan::lineup;
+use crate::plan::inventory;
 use crate::render::rows::{Condition, HealthRow};
 use crate::spec::secrets::Secrets;
 use crate::state::HoldReason;
@@ -43,7 +43,7 @@ fn should_run(name: &str, snapshot: &Snapshot) -> bool {
             .is_some_and(|one| one.container.is_some());
         return record.definition().stays_up()
             && has_container
-            && !lineup::is_removed(record, snapshot);
+            && !inventory::is_removed(record, snapshot);
     }
     let container = snapshot
         .containers

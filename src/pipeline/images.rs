@@ -51,5 +51,5 @@ pub async fn prune(host: &Host, caller: &Caller<'_>, check: bool) -> Result<Vec<
         count: plans.len(),
         plan: &|number, _| plans[number].clone(),
     };
-    Ok(execute::obey(host, &orders, snapshot, caller, check).await)
+    Ok(execute::run_command(host, &orders, snapshot, caller, check).await)
 }

@@ -66,7 +66,7 @@ fn values_in_log(
     values.extend(logged.unwrap_or_default());
     // The ledger lacks what was applied before it was kept, and by a run that was killed.
     for generation in archive.generations()? {
-        let records = generation.lineup.records.into_values();
+        let records = generation.inventory.records.into_values();
         let own = records.filter(|record| record.name() == name);
         values.extend(own.flat_map(|record| record.revision.hidden_values()));
     }

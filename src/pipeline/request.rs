@@ -196,7 +196,7 @@ impl Request {
         }
         let mut events = Ok(Vec::new());
         if loaded.is_valid() {
-            events = self.obey(verb, subjects, &loaded.steps).await;
+            events = self.run_command(verb, subjects, &loaded.steps).await;
         }
         Report {
             diagnostics: loaded.diagnostics,
@@ -204,7 +204,12 @@ impl Request {
         }
     }
 
-    async fn obey(&self, verb: Verb, subjects: &Subjects, steps: &[Step]) -> Result<Vec<Event>> {
+    async fn run_command(
+        &self,
+        verb: Verb,
+        subjects: &Subjects,
+        steps: &[Step],
+    ) -> Result<Vec<Event>> {
         let host = real::connect(&self.access).await?;
         let mut snapshot = node::observe(&host, &[]).await?;
         let mut events = Vec::new();
@@ -240,7 +245,9 @@ impl Request {
             reason: Reason::AskedFor,
         };
         let caller = self.caller();
-        events.extend(command::obey(&host, &command, snapshot, &caller, self.view.check).await);
+        events.extend(
+            command::run_command(&host, &command, snapshot, &caller, self.view.check).await,
+        );
         Ok(events)
     }
 

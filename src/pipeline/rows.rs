@@ -1,4 +1,4 @@
-//! One row of `status`, from a container, a record or a run's trouble.
+//! One row of `status`, from a container, a record or a run's incident.
 
 use std::path::Path;
 
@@ -15,7 +15,7 @@ use crate::spec::blueprint::Blueprint;
 use crate::spec::definition::Kind;
 use crate::spec::names::is_kept_image;
 use crate::spec::unit_file::schedule::result_file;
-use crate::state::{HoldReason, Outcome, Record, Setback, Trouble};
+use crate::state::{HoldReason, Incident, Outcome, Record, Setback};
 
 /// A log file is pointed out from this size on.
 const LARGE_LOG_BYTES: u64 = 1_000_000_000;
@@ -75,17 +75,18 @@ fn bare_row(record: &Record, snapshot: &Snapshot) -> Option<Row> {
 
 /// Adds why the latest run left an entry undone. While an older version serves, that is no problem,
 /// unless it is a pull that fails.
-pub fn add_trouble(row: &mut Row, trouble: &Trouble) {
-    row.dir.get_or_insert_with(|| trouble.dir.clone());
+pub fn add_incident(row: &mut Row, incident: &Incident) {
+    row.dir.get_or_insert_with(|| incident.dir.clone());
     row.undone = Some(Undone {
-        why: trouble.setback,
-        message: trouble.message.clone(),
-        since: trouble.since,
-        attempts: trouble.count,
+        why: incident.setback,
+        message: incident.message.clone(),
+        since: incident.since,
+        attempts: incident.count,
     });
     let is_absent = row.state.is_none() && row.present != Some(true);
-    let is_missed = trouble.setback != Setback::Skipped || trouble.kind == Kind::Service;
-    if row.problem.is_none() && (trouble.setback == Setback::PullFailed || (is_absent && is_missed))
+    let is_missed = incident.setback != Setback::Skipped || incident.kind == Kind::Service;
+    if row.problem.is_none()
+        && (incident.setback == Setback::PullFailed || (is_absent && is_missed))
     {
         let problem = if is_absent {
             "it could not be applied"
@@ -136,7 +137,7 @@ pub async fn container_row(
     let stored = snapshot.state.holds.get(&container.name);
     let stored = stored.filter(|hold| !holds::is_lifted(hold, snapshot));
     row.hold = stored.map(|hold| hold.reason);
-    if is_service && !container.is_twin() {
+    if is_service && !container.has_temporary_name() {
         let by_hand = holds::by_other_means(&unit_name, Some(container), record, snapshot);
         row.hold = row.hold.or(by_hand);
         row.unit_state = Some(unit.state);
@@ -146,7 +147,7 @@ pub async fn container_row(
         }
         row.unit = Some(unit_name);
     }
-    if let Some(record) = record.filter(|_| !container.is_twin()) {
+    if let Some(record) = record.filter(|_| !container.has_temporary_name()) {
         let log = Blueprint::new(&record.revision, &container.name).log_file();
         row.log_bytes = log
             .and_then(|log| host.files.size(&log))
@@ -235,7 +236,7 @@ fn problem(row: &Row, container: &Container, snapshot: &Snapshot) -> Option<&'st
     // A container that has just crashed is down a moment before its unit says so.
     let is_between_crashes = row.unit_state.is_some_and(|state| !state.is_down())
         && container.keeps_restarting(row.restarts.unwrap_or(0), snapshot.now);
-    if container.is_twin() {
+    if container.has_temporary_name() {
         Some("a replacement is unfinished")
     } else if row.schedule.is_some() {
         schedule_problem(row, snapshot)

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::quadlet_rows;
-use super::rows::{add_trouble, container_row, record_row};
+use super::rows::{add_incident, container_row, record_row};
 use crate::compat::flavor::{FlavorName, container_of};
 use crate::execute::{self, Completion, Event};
 use crate::host::{Host, Result};
@@ -112,8 +112,8 @@ fn read_again(applied: &StepRecord, state: &State) -> Result<Vec<Step>, Refused>
         .all_records()
         .filter(|it| state.step_of(it) == Some(applied));
     let mut names: BTreeSet<String> = records.map(|record| record.name().to_owned()).collect();
-    let undone = state.troubles.values().filter(|it| it.dir == applied.dir);
-    names.extend(undone.map(|trouble| trouble.name.clone()));
+    let undone = state.incidents.values().filter(|it| it.dir == applied.dir);
+    names.extend(undone.map(|incident| incident.name.clone()));
     let dir = applied.link.as_ref().filter(|link| link.is_dir());
     let dir = dir.unwrap_or(&applied.dir);
     if names.is_empty() || is_inline(dir) || !dir.is_dir() {
@@ -245,12 +245,12 @@ pub async fn status(host: &Host, steps: &[Step], snapshot: &Snapshot) -> Result<
         }
     }
     add_bare_timers(&mut rows, snapshot);
-    for trouble in snapshot.state.troubles.values() {
-        let key = (trouble.config_id.clone(), trouble.name.clone());
+    for incident in snapshot.state.incidents.values() {
+        let key = (incident.config_id.clone(), incident.name.clone());
         let row = rows
             .entry(key)
-            .or_insert_with(|| Row::new(&trouble.name, &trouble.config_id, trouble.kind));
-        add_trouble(row, trouble);
+            .or_insert_with(|| Row::new(&incident.name, &incident.config_id, incident.kind));
+        add_incident(row, incident);
     }
     for stack in stacks(steps) {
         let forecast = execute::forecast(None, &stack, snapshot.clone()).await;

@@ -13,7 +13,7 @@ pub mod effect;
 mod entry_plan;
 pub mod healing;
 pub mod holds;
-pub mod lineup;
+pub mod inventory;
 mod lower;
 pub mod operation;
 pub mod orphans;
@@ -30,8 +30,8 @@ pub mod rollback;
 pub mod sequence;
 mod sharing;
 pub mod step_record;
+mod swap_containers;
 pub mod targets;
-mod twins;
 mod versions;
 pub mod walk;
 

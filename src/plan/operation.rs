@@ -64,7 +64,7 @@ pub enum ContainerOperation {
 #[derive(Clone, Debug)]
 pub struct Creation {
     pub revision: Rc<Revision>,
-    /// The entry's name, or its twin's.
+    /// The entry's name, or its swap container's.
     pub name: String,
     /// Whether the revision was applied before, so that only its very image will do.
     pub is_restored: bool,
@@ -345,7 +345,8 @@ impl Recording {
 }
 
 impl Operation {
-    /// Whether a user could notice that it was tried. A twin that comes and goes disturbs nobody.
+    /// Whether a user could notice that it was tried. A swap container that comes and goes disturbs
+    /// nobody.
     pub fn is_noticeable(&self) -> bool {
         match self {
             Self::Container(operation) => !matches!(

@@ -8,7 +8,7 @@ use super::decide::{Owner, has_moved_here, kept_volume_warning, owner};
 use super::entry_plan::{Plan, Summary};
 use super::quadlet::removal;
 use super::reason::Reason;
-use super::removal::{Belongings, forget};
+use super::removal::{Installation, forget};
 use super::{holds, sharing};
 use crate::compat::flavor::Flavor;
 use crate::host::container::Container;
@@ -50,7 +50,7 @@ pub fn find(step: &Step, snapshot: &Snapshot) -> Orphans {
             continue;
         };
         if step.names.is_empty() && !step.options.allow_empty {
-            if orphan.belongings.is_some() || orphan.quadlet(&name, snapshot).is_some() {
+            if orphan.installation.is_some() || orphan.quadlet(&name, snapshot).is_some() {
                 orphans.warnings.push(format!(
                     "{name} is kept, because its step is empty: pass --allow-empty to remove it"
                 ));
@@ -65,7 +65,9 @@ pub fn find(step: &Step, snapshot: &Snapshot) -> Orphans {
             ));
             continue;
         }
-        let has_container = orphan.belongings.is_some_and(|own| own.container.is_some());
+        let has_container = orphan
+            .installation
+            .is_some_and(|own| own.container.is_some());
         let mut guests = snapshot.guests_of(&name);
         guests.retain(|guest| has_container && !going.contains(guest.base_name()));
         if let Some(guest) = guests.first() {
@@ -116,10 +118,10 @@ fn plan_dropped(name: &str, snapshot: &Snapshot) -> Option<Plan> {
             (record.config_id(), record.revision.flavor())
         }
     };
-    let belongings = Belongings::of(name, config_id, flavor, snapshot);
-    belongings
+    let installation = Installation::of(name, config_id, flavor, snapshot);
+    installation
         .exist()
-        .then(|| belongings.removal(Reason::NotInGeneration, snapshot))
+        .then(|| installation.removal(Reason::NotInGeneration, snapshot))
 }
 
 /// The plan that removes an orphan and forgets it. It has no work if the name is no orphan now.
@@ -131,8 +133,8 @@ pub fn plan(name: &str, step: &Step, snapshot: &Snapshot) -> Plan {
     let Some(orphan) = Orphan::named(name, step, snapshot) else {
         return Plan::new(nothing);
     };
-    let mut plan = match &orphan.belongings {
-        Some(belongings) => belongings.removal(orphan.reason.clone(), snapshot),
+    let mut plan = match &orphan.installation {
+        Some(installation) => installation.removal(orphan.reason.clone(), snapshot),
         None => match orphan.quadlet(name, snapshot) {
             Some((record, quadlet)) => {
                 removal::plan(record, quadlet, orphan.reason.clone(), snapshot)
@@ -188,7 +190,7 @@ struct Orphan<'a> {
     /// The step that applied it, which is a sibling if its file has moved here.
     config_id: &'a str,
     /// `None` if only a record is left.
-    belongings: Option<Belongings<'a>>,
+    installation: Option<Installation<'a>>,
     reason: Reason,
 }
 
@@ -210,7 +212,7 @@ impl<'a> Orphan<'a> {
             let config_id = snapshot.config_id_of(container);
             return Some(Self {
                 config_id,
-                belongings: Some(Belongings::of(name, config_id, step.flavor(), snapshot)),
+                installation: Some(Installation::of(name, config_id, step.flavor(), snapshot)),
                 reason,
             });
         }
@@ -224,11 +226,12 @@ impl<'a> Orphan<'a> {
             };
             // If another container has the name now, any unit is that one's.
             let config_id = record.config_id();
-            let belongings = Belongings::of(name, config_id, record.revision.flavor(), snapshot);
-            let has_unit = record.has_unit() && container.is_none() && belongings.exist();
+            let installation =
+                Installation::of(name, config_id, record.revision.flavor(), snapshot);
+            let has_unit = record.has_unit() && container.is_none() && installation.exist();
             return Some(Self {
                 config_id,
-                belongings: has_unit.then_some(belongings),
+                installation: has_unit.then_some(installation),
                 reason,
             });
         }
@@ -239,7 +242,8 @@ impl<'a> Orphan<'a> {
 fn unwanted_container(container: &Container, step: &Step, snapshot: &Snapshot) -> Option<Reason> {
     let name = &container.name;
     let is_moving = is_claimed(name, step.flavor(), snapshot);
-    if container.is_twin() || is_moving || owner(step, container, snapshot) != Owner::Us {
+    if container.has_temporary_name() || is_moving || owner(step, container, snapshot) != Owner::Us
+    {
         return None;
     }
     let is_own = snapshot.config_id_of(container) == step.config_id;

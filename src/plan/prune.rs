@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::operation::{Leftover, Operation, Operations};
 use super::reason::Shown;
-use super::{Action, Plan, Reason, Summary, lineup};
+use super::{Action, Plan, Reason, Summary, inventory};
 use crate::host::container::short_id;
 use crate::host::engine::Image;
 use crate::observe::Snapshot;
@@ -18,7 +18,7 @@ pub fn images_in_use(snapshot: &Snapshot) -> BTreeSet<String> {
     let state = &snapshot.state;
     let mut ids = BTreeSet::new();
     ids.extend(snapshot.containers.values().map(|one| one.image_id.clone()));
-    for record in lineup::remaining_records(snapshot) {
+    for record in inventory::remaining_records(snapshot) {
         ids.insert(record.revision.image_id.clone());
     }
     for member in state.intents.values().flat_map(|intent| &intent.members) {
@@ -33,7 +33,7 @@ pub fn images_in_use(snapshot: &Snapshot) -> BTreeSet<String> {
 
 /// The names of the images that the node's entries ask for.
 fn applied_references(snapshot: &Snapshot) -> BTreeSet<&str> {
-    lineup::remaining_records(snapshot)
+    inventory::remaining_records(snapshot)
         .filter_map(|record| record.definition().image())
         .collect()
 }
@@ -82,7 +82,7 @@ fn has_other_name(image: &Image, used: &UsedImage) -> bool {
 /// A plan for each log file of the ledger whose entry has gone.
 pub fn logs(ledger: &Ledger, snapshot: &Snapshot) -> Vec<Plan> {
     let mut needed = BTreeSet::new();
-    for record in lineup::remaining_records(snapshot) {
+    for record in inventory::remaining_records(snapshot) {
         needed.extend(Blueprint::new(&record.revision, record.name()).log_file());
     }
     let mut plans = Vec::new();

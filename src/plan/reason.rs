@@ -260,7 +260,7 @@ pub enum Reason {
     #[strum(to_string = "its target, {0}, is not managed here")]
     ForeignTarget(String),
     #[strum(to_string = "{0} is in the way: remove what depends on it, and then it")]
-    TwinInTheWay(String),
+    TemporaryNameTaken(String),
     #[strum(
         to_string = "{holder} gives up {address} only after {job} has run: order this one after \
                      {job}, or {holder} before it"
@@ -282,7 +282,7 @@ pub enum Reason {
     )]
     RequiredBy(String),
     #[strum(to_string = "it is part of an unfinished replacement: run `apply`")]
-    IsTwin,
+    InReplacement,
     #[strum(to_string = "this container is not managed here: use podman for it")]
     NotManaged,
     #[strum(to_string = "there is no such container: did you mean `{0}`?")]

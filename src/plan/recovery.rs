@@ -9,8 +9,8 @@ use super::entry_plan::{Plan, Summary};
 use super::lower::replacement_gate;
 use super::operation::{Note, Operations, UnitOperation};
 use super::reason::Reason;
-use super::replacement::{self, Stance};
-use super::twins::Twins;
+use super::replacement::{self, Relation};
+use super::swap_containers::SwapContainers;
 use super::{holds, orphans, records, sharing};
 use crate::compat::flavor::{Flavor, container_of};
 use crate::host::container::{ConfigData, Container};
@@ -27,17 +27,20 @@ use crate::state::{Edit, Intent, Member, Old, Phase};
 /// An unfinished replacement, ready to enter the machine.
 pub struct Recovery {
     pub intent: Intent,
-    pub stance: Stance,
-    /// Whether the replacement itself is over, and only an old twin is left.
+    pub relation: Relation,
+    /// Whether the replacement itself is over, and only an old swap container is left.
     pub is_leftover: bool,
 }
 
 /// The names under which there may be a replacement to take up.
 pub fn unfinished(snapshot: &Snapshot) -> Vec<String> {
     let intents = snapshot.state.intents.keys().map(String::as_str);
-    let twins = snapshot.containers.values().filter(|one| one.is_twin());
+    let swap_containers = snapshot
+        .containers
+        .values()
+        .filter(|one| one.has_temporary_name());
     let mut seen = BTreeSet::new();
-    let names = intents.chain(twins.map(Container::base_name));
+    let names = intents.chain(swap_containers.map(Container::base_name));
     let names = names.filter(|name| seen.insert(*name));
     names.map(str::to_owned).collect()
 }
@@ -61,15 +64,15 @@ pub fn recovery(name: &str, steps: &[Step], snapshot: &Snapshot) -> Option<Recov
     if intent.quadlet.is_some() && snapshot.state.is_stopped(&intent.name) && !is_asked_for {
         return None;
     }
-    let stance = stance(&intent, steps, snapshot);
-    if stance == Stance::Superseded && goes_as_orphan(&intent, steps, snapshot) {
+    let relation = relation(&intent, steps, snapshot);
+    if relation == Relation::Superseded && goes_as_orphan(&intent, steps, snapshot) {
         return None;
     }
-    let phase = replacement::resume(&intent, stance, snapshot);
+    let phase = replacement::resume(&intent, relation, snapshot);
     Some(Recovery {
         is_leftover: stored.is_none() && phase == Phase::Committing,
         intent: replacement::enter(&intent, phase, None, snapshot),
-        stance,
+        relation,
     })
 }
 
@@ -104,7 +107,7 @@ fn is_off_limits(member: &Member, intent: &Intent, steps: &[Step], snapshot: &Sn
     snapshot.state.is_stopped(name) || (was_started && by_hand.is_some())
 }
 
-fn stance(intent: &Intent, steps: &[Step], snapshot: &Snapshot) -> Stance {
+fn relation(intent: &Intent, steps: &[Step], snapshot: &Snapshot) -> Relation {
     let applying = || steps.iter().filter(|step| step.mode != Mode::Heal);
     let own = applying().find(|step| step.config_id == intent.config_id);
     let mut candidates = own.into_iter().chain(applying());
@@ -117,9 +120,9 @@ fn stance(intent: &Intent, steps: &[Step], snapshot: &Snapshot) -> Stance {
                 && !holds::spares_orphan(&intent.name, step, snapshot)
         });
         return if is_orphan {
-            Stance::Superseded
+            Relation::Superseded
         } else {
-            Stance::Unrelated
+            Relation::Unrelated
         };
     };
     let wanted = wanted_revision(step, definition, snapshot);
@@ -132,7 +135,7 @@ fn stance(intent: &Intent, steps: &[Step], snapshot: &Snapshot) -> Stance {
         .iter()
         .filter(|member| member.name != intent.name);
     if is_same && !followers.any(|follower| is_outdated(follower, steps, snapshot)) {
-        return Stance::Wanted;
+        return Relation::Wanted;
     }
     // The daemon leaves a hotfix alone until the file changes.
     let is_hotfix = begun.is_some_and(|begun| {
@@ -140,9 +143,9 @@ fn stance(intent: &Intent, steps: &[Step], snapshot: &Snapshot) -> Stance {
     });
     let is_held = holds::find(step, &wanted, snapshot).is_some();
     if is_held || (is_hotfix && step.mode == Mode::Converge) {
-        Stance::Unrelated
+        Relation::Unrelated
     } else {
-        Stance::Superseded
+        Relation::Superseded
     }
 }
 
@@ -190,8 +193,8 @@ fn is_same_update(begun: &Revision, wanted: &Revision, step: &Step) -> bool {
     begun.fingerprint == wanted.fingerprint && begun.kind() == wanted.kind() && !has_new_image
 }
 
-/// An intent for twins that have none: release 1.0 stored less, and the state may have been lost.
-/// The twins' names say how far it got.
+/// An intent for swap containers that have none: release 1.0 stored less, and the state may have
+/// been lost. The swap containers' names say how far it got.
 fn reconstruct(
     name: &str,
     options: &Options,
@@ -199,7 +202,7 @@ fn reconstruct(
     snapshot: &Snapshot,
 ) -> Option<Intent> {
     let flavor = options.flavor();
-    let names = linked_twins(name, flavor, steps, snapshot);
+    let names = linked_swap_containers(name, flavor, steps, snapshot);
     let leader = names.first()?;
     let mut intent = Intent {
         name: leader.clone(),
@@ -219,18 +222,18 @@ fn reconstruct(
     let mut is_exchanged = true;
     let mut is_committed = false;
     for name in &names {
-        let twins = Twins::of(name, flavor, snapshot);
-        let member = reconstruct_member(name, &twins, options, steps, snapshot);
+        let swap_containers = SwapContainers::of(name, flavor, snapshot);
+        let member = reconstruct_member(name, &swap_containers, options, steps, snapshot);
         // A commit records the new container first.
         let applied = snapshot.state.service(name);
         let is_recorded = applied.is_some_and(|record| record.container_id != member.old.id);
-        is_exchanged &= twins.are_exchanged();
-        intent.has_stopped_old |= twins.old.is_some();
-        is_committed |= twins.new.is_none() && is_recorded;
+        is_exchanged &= swap_containers.are_exchanged();
+        intent.has_stopped_old |= swap_containers.old.is_some();
+        is_committed |= swap_containers.new.is_none() && is_recorded;
         if let Some(revision) = &member.revision {
             for mut notice in records::notices(revision, snapshot) {
                 // A handler that runs once too often does less harm than one that is lost.
-                notice.is_new = twins.are_exchanged();
+                notice.is_new = swap_containers.are_exchanged();
                 intent.notices.push(notice);
             }
         }
@@ -264,13 +267,19 @@ fn reconstruct(
     Some(intent)
 }
 
-/// This name and those that share with it either way, as far as they have twins and no intent.
-fn linked_twins(name: &str, flavor: &Flavor, steps: &[Step], snapshot: &Snapshot) -> Vec<String> {
+/// This name and those that share with it either way, as far as they have swap containers and no
+/// intent.
+fn linked_swap_containers(
+    name: &str,
+    flavor: &Flavor,
+    steps: &[Step],
+    snapshot: &Snapshot,
+) -> Vec<String> {
     let mut partners = BTreeMap::new();
     let mut pending = vec![name.to_owned()];
     while let Some(name) = pending.pop() {
-        let is_loose =
-            Twins::of(&name, flavor, snapshot).exist() && snapshot.state.intent_of(&name).is_none();
+        let is_loose = SwapContainers::of(&name, flavor, snapshot).exist()
+            && snapshot.state.intent_of(&name).is_none();
         if !is_loose || partners.contains_key(&name) {
             continue;
         }
@@ -284,13 +293,15 @@ fn linked_twins(name: &str, flavor: &Flavor, steps: &[Step], snapshot: &Snapshot
 
 fn reconstruct_member(
     name: &str,
-    twins: &Twins<'_>,
+    swap_containers: &SwapContainers<'_>,
     options: &Options,
     steps: &[Step],
     snapshot: &Snapshot,
 ) -> Member {
-    let old = twins.old.or(twins.current);
-    let new = twins.new.or(twins.current.filter(|_| twins.old.is_some()));
+    let old = swap_containers.old.or(swap_containers.current);
+    let new = swap_containers.new.or(swap_containers
+        .current
+        .filter(|_| swap_containers.old.is_some()));
     let swap = snapshot.state.swaps.get(name);
     let swap = swap.filter(|swap| new.is_some_and(|new| new.id == swap.new_id));
     let revision = match swap {
@@ -370,7 +381,8 @@ pub fn owed_starts(name: &str, snapshot: &Snapshot) -> Plan {
 /// Removes the files whose containers are gone.
 pub fn tidy(snapshot: &Snapshot) -> Operations {
     let is_over = |name: &str| {
-        snapshot.state.intent_of(name).is_none() && !snapshot.family(name).any(Container::is_twin)
+        snapshot.state.intent_of(name).is_none()
+            && !snapshot.family(name).any(Container::has_temporary_name)
     };
     let mut operations = Operations::default();
     for name in snapshot.state.swaps.keys().filter(|name| is_over(name)) {

@@ -7,7 +7,7 @@ use super::entry_plan::{Comparison, Plan, Summary};
 use super::lower::stop;
 use super::operation::{ContainerOperation, Note, Operations, UnitOperation};
 use super::reason::Reason;
-use super::twins::Twins;
+use super::swap_containers::SwapContainers;
 use crate::compat::flavor::Flavor;
 use crate::host::container::Container;
 use crate::observe::Snapshot;
@@ -15,18 +15,18 @@ use crate::spec::definition::Kind;
 use crate::state::{Edit, LeftVolumes, OwedStarts, Phase};
 
 /// Everything on the node that belongs to one name.
-pub struct Belongings<'a> {
+pub struct Installation<'a> {
     pub name: &'a str,
     pub config_id: &'a str,
     pub container: Option<&'a Container>,
     pub unit: Option<String>,
     /// What an unfinished replacement left.
-    pub twins: Vec<&'a Container>,
+    pub swap_containers: Vec<&'a Container>,
     /// Whether the unit is a scheduled job's.
     pub is_scheduled: bool,
 }
 
-impl<'a> Belongings<'a> {
+impl<'a> Installation<'a> {
     /// What a step has under a name. The container with that name must be its own, if there is one.
     pub fn of(name: &'a str, config_id: &'a str, flavor: &Flavor, snapshot: &'a Snapshot) -> Self {
         let unit_name = flavor.unit(name);
@@ -37,14 +37,18 @@ impl<'a> Belongings<'a> {
             || unit.enabled
             || unit.has_legacy_timer
             || !unit.state.is_down();
-        let twins = Twins::of(name, flavor, snapshot);
+        let swap_containers = SwapContainers::of(name, flavor, snapshot);
         Self {
             name,
             config_id,
-            container: twins.current,
+            container: swap_containers.current,
             is_scheduled: unit.schedule.is_some(),
             unit: has_unit.then_some(unit_name),
-            twins: twins.new.into_iter().chain(twins.old).collect(),
+            swap_containers: swap_containers
+                .new
+                .into_iter()
+                .chain(swap_containers.old)
+                .collect(),
         }
     }
 
@@ -80,7 +84,7 @@ impl<'a> Belongings<'a> {
             plan.summary.comparison = Some(Rc::new(present));
         }
         let mut operations = Operations::default();
-        // An intent or a twin that outlived the container would put it back.
+        // An intent or a swap container that outlived the container would put it back.
         let intent = snapshot.state.intent_of(self.name);
         let stopped = intent.filter(|intent| {
             matches!(intent.phase, Phase::Exchanging | Phase::RollingBack)
@@ -95,8 +99,8 @@ impl<'a> Belongings<'a> {
         if let Some(intent) = intent {
             operations.add(Edit::DeleteIntent(intent.name.clone()));
         }
-        for twin in &self.twins {
-            operations.add(ContainerOperation::Retire(twin.name.clone()));
+        for swap_container in &self.swap_containers {
+            operations.add(ContainerOperation::Retire(swap_container.name.clone()));
         }
         operations.append(self.stop_timer());
         if let Some(container) = self.container

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use super::action::Action;
 use super::entry_plan::{Comparison, Plan, Summary};
-use super::lineup;
+use super::inventory;
 use super::operation::{Operations, ResourceOperation};
 use super::orphans::is_from_here;
 use super::reason::Reason;
@@ -38,7 +38,7 @@ pub fn plan(id: &ResourceId, step: &Step, snapshot: &Snapshot) -> Plan {
     }
     let mut recorded = snapshot.state.all_records();
     let waiting = recorded
-        .find(|record| uses(record, id) && !lineup::is_removed(record, snapshot))
+        .find(|record| uses(record, id) && !inventory::is_removed(record, snapshot))
         .map(Record::name);
     if let Some(user) = user_of(id, snapshot).or(waiting) {
         plan.warnings.push(format!(

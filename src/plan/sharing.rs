@@ -6,8 +6,8 @@ use crate::compat::flavor::Flavor;
 use crate::observe::Snapshot;
 use crate::spec::step::Step;
 
-/// The names that a managed container or its twins share with. If nothing says what they were made
-/// from, the wanted definition and the unit stand in.
+/// The names that a managed container or its swap containers share with. If nothing says what they
+/// were made from, the wanted definition and the unit stand in.
 pub fn partners(name: &str, flavor: &Flavor, steps: &[Step], snapshot: &Snapshot) -> Vec<String> {
     let wanted = steps.iter().find_map(|step| step.definition(name));
     let wanted = wanted.map(|definition| &definition.settings);
@@ -18,7 +18,8 @@ pub fn partners(name: &str, flavor: &Flavor, steps: &[Step], snapshot: &Snapshot
         return Vec::new();
     };
     let known = snapshot.settings_of(first);
-    let known = known.or_else(|| ours.find_map(|twin| snapshot.settings_of(twin)));
+    let known =
+        known.or_else(|| ours.find_map(|swap_container| snapshot.settings_of(swap_container)));
     if let Some(known) = known {
         return known.shares().map(str::to_owned).collect();
     }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::path::Path;
 
-use super::{lineup, sequence};
+use super::{inventory, sequence};
 use crate::observe::Snapshot;
 use crate::spec::definition::Definition;
 use crate::spec::resource::ResourceId;
@@ -123,7 +123,7 @@ pub fn applied_from(
         let is_meant = unit.text.is_some()
             || unit.schedule.is_some()
             || matches!(verb, Verb::Remove | Verb::Reconnect);
-        let is_unrecorded = !container.is_twin()
+        let is_unrecorded = !container.has_temporary_name()
             && state
                 .record(snapshot.config_id_of(container), &container.name)
                 .is_none();
@@ -137,20 +137,20 @@ pub fn applied_from(
     }
     if verb == Verb::Remove {
         // What could never be created has nothing but its place in `status`.
-        for trouble in state
-            .troubles
+        for incident in state
+            .incidents
             .values()
-            .filter(|trouble| includes(&trouble.dir))
+            .filter(|incident| includes(&incident.dir))
         {
-            if state.record(&trouble.config_id, &trouble.name).is_none() {
-                targets.push(Target::in_step(&trouble.name, &trouble.config_id));
+            if state.record(&incident.config_id, &incident.name).is_none() {
+                targets.push(Target::in_step(&incident.name, &incident.config_id));
             }
         }
     } else if !verb.takes_down() {
         targets.retain(|target| {
             let step = target.step.as_deref().unwrap_or_default();
             let record = state.record(step, &target.name);
-            !record.is_some_and(|record| lineup::is_removed(record, snapshot))
+            !record.is_some_and(|record| inventory::is_removed(record, snapshot))
         });
     }
     in_order_for(verb, targets)

@@ -334,11 +334,13 @@ fn check_resources(site: &Site) {
     assert!(copies.is_subset(&needed), "a resource is left over");
 }
 
-/// A full disk may have cost an update its intent, and left only the twins.
+/// A full disk may have cost an update its intent, and left only the swap containers.
 fn has_unfinished_update(site: &Site) -> bool {
     let containers = site.node.containers();
-    let has_twins = containers.values().any(|view| view.container.is_twin());
-    has_twins || !site.state().intents.is_empty()
+    let has_swap_containers = containers
+        .values()
+        .any(|view| view.container.has_temporary_name());
+    has_swap_containers || !site.state().intents.is_empty()
 }
 
 /// Only its record says which ports a container holds and whose namespaces it shares. The manual's

@@ -170,7 +170,7 @@ async fn a_reason_names_what_changed_and_no_value() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_stranger_under_a_twins_name_is_never_touched() {
+async fn a_stranger_under_a_swap_containers_name_is_never_touched() {
     for name in ["db.cm-old", "db.cm-new", "gone.cm-old"] {
         for manager in ["", "not_tripleo", "edpm_ansible", "tripleo"] {
             let site = Site::new();

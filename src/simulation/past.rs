@@ -83,7 +83,7 @@ impl Chronicle {
 
     fn check_services(&self, site: &Site, generation: &Generation) {
         let mut wanted = BTreeSet::new();
-        for record in generation.lineup.records.values() {
+        for record in generation.inventory.records.values() {
             let name = record.name();
             if let Some(resource) = &record.definition().resource {
                 let is_held = site
@@ -125,7 +125,7 @@ impl Chronicle {
                 .and_then(|rest| rest.strip_suffix(".service"));
             if let Some(name) = name.filter(|_| view.text.is_some() || view.schedule.is_some()) {
                 assert!(
-                    wanted.contains(name) || generation.lineup.unknown.contains(name),
+                    wanted.contains(name) || generation.inventory.unknown.contains(name),
                     "{name} is left over"
                 );
             }
@@ -137,7 +137,7 @@ impl Chronicle {
 fn kept_images(site: &Site) -> BTreeSet<String> {
     let mut images = BTreeSet::new();
     for generation in site.generations() {
-        let records = generation.lineup.records.values();
+        let records = generation.inventory.records.values();
         images.extend(records.filter_map(|record| site.node.image_id(&record.revision.image_id)));
     }
     images
@@ -146,12 +146,13 @@ fn kept_images(site: &Site) -> BTreeSet<String> {
 /// The services as an atomic run finds them. `None` if another run's work is unfinished.
 pub fn before_atomic_run(site: &Site) -> Option<BTreeMap<String, Contents>> {
     let way_back = Archive(site.node.host().store.as_ref()).way_back().unwrap();
-    let has_twins = site
+    let has_swap_containers = site
         .node
         .containers()
         .values()
-        .any(|view| view.container.is_twin());
-    (way_back.is_none() && site.state().intents.is_empty() && !has_twins).then(|| services(site))
+        .any(|view| view.container.has_temporary_name());
+    (way_back.is_none() && site.state().intents.is_empty() && !has_swap_containers)
+        .then(|| services(site))
 }
 
 /// A failed atomic run has left the services as they were, or says that it has not.

@@ -393,7 +393,10 @@ impl Site {
                 targets: pick(&snapshot),
                 reason: Reason::AskedFor,
             };
-            Ok(command::obey(&host, &command, snapshot, &caller(FrontEnd::Cli), false).await)
+            Ok(
+                command::run_command(&host, &command, snapshot, &caller(FrontEnd::Cli), false)
+                    .await,
+            )
         };
         Some(report(unless_killed(process, operating).await?, false))
     }

@@ -26,7 +26,7 @@ pub struct IdMaps {
 /// A revision, with the things on this node that its container is to use.
 pub struct Blueprint<'a> {
     pub revision: &'a Revision,
-    /// The container's name, which may be a twin's.
+    /// The container's name, which may be a swap container's.
     pub name: &'a str,
     /// Set when the image's name no longer means the revision's image.
     pub image_id: Option<String>,

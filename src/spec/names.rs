@@ -2,10 +2,10 @@
 
 /// The ending under which a replacement is created, so that a bad definition fails before anything
 /// stops.
-pub const NEW_TWIN: &str = ".cm-new";
+pub const CANDIDATE_SUFFIX: &str = ".cm-new";
 
 /// The ending under which a replaced container waits until the new one has passed its gate.
-pub const OLD_TWIN: &str = ".cm-old";
+pub const PREVIOUS_SUFFIX: &str = ".cm-old";
 
 /// The keys of the labels that mark a container as managed.
 pub mod label {
@@ -36,19 +36,19 @@ pub mod label {
 }
 
 /// The name of the container that is to replace `name`.
-pub fn new_twin(name: &str) -> String {
-    format!("{name}{NEW_TWIN}")
+pub fn candidate_name(name: &str) -> String {
+    format!("{name}{CANDIDATE_SUFFIX}")
 }
 
 /// The name of the container that `name` has replaced.
-pub fn old_twin(name: &str) -> String {
-    format!("{name}{OLD_TWIN}")
+pub fn previous_name(name: &str) -> String {
+    format!("{name}{PREVIOUS_SUFFIX}")
 }
 
-/// A container's name without a twin's ending.
+/// A container's name without a swap container's ending.
 pub fn base_name(name: &str) -> &str {
-    name.strip_suffix(NEW_TWIN)
-        .or_else(|| name.strip_suffix(OLD_TWIN))
+    name.strip_suffix(CANDIDATE_SUFFIX)
+        .or_else(|| name.strip_suffix(PREVIOUS_SUFFIX))
         .unwrap_or(name)
 }
 

@@ -25,7 +25,7 @@ pub struct Outline {
     pub heading: Heading,
     /// The IDs of its images.
     pub images: BTreeSet<String>,
-    /// As in its lineup.
+    /// As in its inventory.
     pub unknown: BTreeSet<String>,
     texts: BTreeSet<String>,
 }

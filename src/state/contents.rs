@@ -6,10 +6,10 @@ use std::rc::Rc;
 
 use super::hold::{Hold, HoldReason};
 use super::images::Staging;
+use super::incident::{Incident, Refusal};
 use super::intent::{Intent, OwedStarts, Swap};
 use super::notification::Notification;
 use super::record::{LeftVolumes, Record, StepRecord};
-use super::trouble::{Refusal, Trouble};
 use crate::spec::quadlet::Quadlet;
 use crate::spec::step::{Step, is_inline, stack_dir};
 
@@ -26,7 +26,7 @@ pub struct State {
     /// By `config_id` and handler.
     pub notifications: BTreeMap<(String, String), Notification>,
     /// By `config_id` and name.
-    pub troubles: BTreeMap<(String, String), Trouble>,
+    pub incidents: BTreeMap<(String, String), Incident>,
     /// By the daemon's directory.
     pub refusals: BTreeMap<PathBuf, Refusal>,
     /// By the image's name.
@@ -70,8 +70,8 @@ pub enum Edit {
     SetNotification(Notification),
     /// Adds its notifiers and its urgency to what the handler is owed already.
     AddNotification(Notification),
-    SaveTrouble(Trouble),
-    DeleteTrouble {
+    SaveIncident(Incident),
+    DeleteIncident {
         config_id: String,
         name: String,
     },
@@ -255,12 +255,12 @@ impl State {
                     self.notifications.insert(key, notification);
                 }
             }
-            Edit::SaveTrouble(trouble) => {
-                let key = (trouble.config_id.clone(), trouble.name.clone());
-                self.troubles.insert(key, trouble);
+            Edit::SaveIncident(incident) => {
+                let key = (incident.config_id.clone(), incident.name.clone());
+                self.incidents.insert(key, incident);
             }
-            Edit::DeleteTrouble { config_id, name } => {
-                self.troubles.remove(&(config_id, name));
+            Edit::DeleteIncident { config_id, name } => {
+                self.incidents.remove(&(config_id, name));
             }
             Edit::SetRefusal(refusal) => {
                 if refusal.messages.is_empty() {

@@ -10,8 +10,8 @@ use serde::de::DeserializeOwned;
 
 use super::contents::{Edit, State, Unreadable};
 use super::format::{
-    StoredHold, StoredIntent, StoredNotification, StoredOwedStarts, StoredRecord, StoredRefusal,
-    StoredStep, StoredSwap, StoredTrouble, VERSION,
+    StoredHold, StoredIncident, StoredIntent, StoredNotification, StoredOwedStarts, StoredRecord,
+    StoredRefusal, StoredStep, StoredSwap, VERSION,
 };
 use super::intent::Swap;
 use super::notification::Notification;
@@ -40,7 +40,8 @@ enum Folder {
     Starts,
     Holds,
     Notifications,
-    Troubles,
+    #[strum(serialize = "troubles")]
+    Incidents,
     Refusals,
     Pulls,
     Volumes,
@@ -88,7 +89,7 @@ pub fn load(store: &dyn Store) -> Result<State> {
         Folder::Starts,
         Folder::Holds,
         Folder::Notifications,
-        Folder::Troubles,
+        Folder::Incidents,
         Folder::Refusals,
         Folder::Pulls,
         Folder::Volumes,
@@ -159,7 +160,7 @@ fn read_item(store: &dyn Store, folder: Folder, path: &Path, state: &mut State) 
         Ok(Some(bytes)) => {
             // The loss of these casts no doubt on the rest.
             let is_dispensable =
-                matches!(folder, Folder::Troubles | Folder::Refusals | Folder::Pulls);
+                matches!(folder, Folder::Incidents | Folder::Refusals | Folder::Pulls);
             let is_sound = add_item(folder, &bytes, state).is_some() || is_dispensable;
             if !is_sound && !state.damaged.iter().any(|known| known == path) {
                 state.damaged.push(path.to_owned());
@@ -190,7 +191,7 @@ fn add_item(folder: Folder, bytes: &[u8], state: &mut State) -> Option<()> {
         Folder::Starts => Edit::SaveOwedStarts(parse::<StoredOwedStarts>(bytes)?.into()),
         Folder::Holds => Edit::SaveHold(parse::<StoredHold>(bytes)?.into()),
         Folder::Notifications => Edit::SetNotification(parse::<StoredNotification>(bytes)?.into()),
-        Folder::Troubles => Edit::SaveTrouble(parse::<StoredTrouble>(bytes)?.into()),
+        Folder::Incidents => Edit::SaveIncident(parse::<StoredIncident>(bytes)?.into()),
         Folder::Refusals => Edit::SetRefusal(parse::<StoredRefusal>(bytes)?.into()),
         Folder::Pulls => Edit::SaveStaging(parse(bytes)?),
         Folder::Volumes => Edit::SetLeftVolumes(parse(bytes)?),
@@ -252,7 +253,8 @@ fn try_save(store: &dyn Store, edit: &Edit) -> Result<(), WriteError> {
         }
         Edit::SaveIntent(intent) => {
             let path = Folder::Intents.file(&intent.name);
-            // The twins' names overrule a stale intent, so that is no worse than a lost one.
+            // The swap containers' names overrule a stale intent, so that is no worse than a lost
+            // one.
             supersede(store, &path, &StoredIntent::from(intent.as_ref()))
                 .map_err(WriteError::into_error)
         }
@@ -284,12 +286,12 @@ fn try_save(store: &dyn Store, edit: &Edit) -> Result<(), WriteError> {
             }
         }
         Edit::AddNotification(more) => add_notification(store, more),
-        Edit::SaveTrouble(trouble) => {
-            let path = Folder::Troubles.file_in_step(&trouble.name, &trouble.config_id);
-            write(store, &path, &StoredTrouble::from(trouble))
+        Edit::SaveIncident(incident) => {
+            let path = Folder::Incidents.file_in_step(&incident.name, &incident.config_id);
+            write(store, &path, &StoredIncident::from(incident))
         }
-        Edit::DeleteTrouble { config_id, name } => {
-            writer.remove(&Folder::Troubles.file_in_step(name, config_id))
+        Edit::DeleteIncident { config_id, name } => {
+            writer.remove(&Folder::Incidents.file_in_step(name, config_id))
         }
         Edit::SaveStaging(staging) => write(
             store,

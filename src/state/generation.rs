@@ -16,14 +16,14 @@ pub type Records = BTreeMap<(String, String), Rc<Record>>;
 
 /// What was applied on the whole node at one time.
 #[derive(Clone, Debug, Default)]
-pub struct Lineup {
+pub struct Inventory {
     pub records: Records,
     /// The names of what was there too, and of which no revision was known: managed containers, and
     /// whatever a run was about to take over.
     pub unknown: BTreeSet<String>,
 }
 
-impl Lineup {
+impl Inventory {
     /// The service, the scheduled job or else the resource with this name, whichever step has it.
     pub fn restorable(&self, name: &str) -> Option<&Rc<Record>> {
         let records = self.records.values();
@@ -32,11 +32,11 @@ impl Lineup {
     }
 }
 
-/// A numbered lineup.
+/// A numbered inventory.
 #[derive(Clone, Debug)]
 pub struct Generation {
     pub heading: Heading,
-    pub lineup: Lineup,
+    pub inventory: Inventory,
 }
 
 /// Who made a generation, when and why, and what it changed. The serialised names are a public

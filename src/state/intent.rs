@@ -83,7 +83,7 @@ pub struct Predecessor {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Phase {
-    /// The new containers are created under their twins' names. The old ones still run.
+    /// The new containers are created under their swap containers' names. The old ones still run.
     Preparing,
     /// The old containers stop, and the new ones take their names.
     Exchanging,
@@ -214,7 +214,7 @@ impl OwedStarts {
     }
 }
 
-/// What release 1.0 stored of a replacement. Its twins' names tell the rest.
+/// What release 1.0 stored of a replacement. Its swap containers' names tell the rest.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Swap {
     pub revision: Rc<Revision>,

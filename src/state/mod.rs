@@ -10,6 +10,7 @@ pub mod generation;
 pub mod history;
 mod hold;
 pub mod images;
+mod incident;
 mod intent;
 mod long_texts;
 mod notification;
@@ -17,13 +18,12 @@ mod record;
 pub mod stacks;
 #[cfg(test)]
 mod tests;
-mod trouble;
 
 pub use contents::{Edit, State};
 pub use hold::{Hold, HoldReason};
+pub use incident::{Incident, Refusal, Setback};
 pub use intent::{
     Former, Intent, Member, NetworkChange, Old, OwedStarts, Phase, Predecessor, QuadletChange,
 };
 pub use notification::{Notice, Notification};
 pub use record::{FrontEnd, LeftVolumes, Outcome, Record, StepRecord};
-pub use trouble::{Refusal, Setback, Trouble};

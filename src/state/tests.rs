@@ -65,7 +65,7 @@ fn what_the_first_format_has_gained_opens_whole() {
     let state = directory::load(store.as_ref()).unwrap();
     assert!(state.damaged.is_empty() && state.unreadable.is_empty());
     assert_eq!(state.all_records().count(), 8);
-    assert_eq!(state.troubles.len(), 1);
+    assert_eq!(state.incidents.len(), 1);
     let left = state.holds["app"].after_start().unwrap();
     assert_eq!(left.reason, HoldReason::Reverted);
     assert!(state.stagings.values().next().unwrap().newer.is_some());
@@ -90,7 +90,7 @@ fn what_the_first_format_has_gained_opens_whole() {
     assert_ne!(archive.ledger().unwrap(), Default::default());
     let kept = generations
         .iter()
-        .flat_map(|one| one.lineup.records.values());
+        .flat_map(|one| one.inventory.records.values());
     for record in state.all_records().chain(kept.map(Rc::as_ref)) {
         assert_eq!(
             record.revision.computed_fingerprint(),

@@ -27,7 +27,7 @@ use super::event::Finished;
 use super::failure::Failure;
 use super::performer::Performer;
 use crate::execute::event::Event;
-use crate::execute::troubles;
+use crate::execute::incidents;
 use crate::host::engine::PullOptions;
 use crate::host::store::{Attempt, LockName};
 use crate::host::{Error, Host, Result};
@@ -90,9 +90,9 @@ impl<'a> Live<'a> {
     }
 
     /// Stores what these events leave undone, for `status`. A run loses nothing if that fails.
-    pub fn note_troubles(&self, steps: &[Step], events: &[Event]) {
+    pub fn note_incidents(&self, steps: &[Step], events: &[Event]) {
         let Session { context, host, .. } = self.session;
-        let edits = troubles::edits(steps, events, &context.snapshot(), context.caller.secrets);
+        let edits = incidents::edits(steps, events, &context.snapshot(), context.caller.secrets);
         for edit in edits {
             if let Err(error) = directory::save(host.store.as_ref(), &edit) {
                 tracing::debug!("{}", error.into_error());

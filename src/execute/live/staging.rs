@@ -14,7 +14,7 @@ use super::session::Session;
 use crate::execute::event::{Event, Pull, PullOutcome};
 use crate::host::engine::PullOptions;
 use crate::host::{Error, ErrorKind, Result};
-use crate::plan::lineup;
+use crate::plan::inventory;
 use crate::spec::names::{is_local_image, is_name_for, kept_image, split_tag};
 use crate::spec::step::Step;
 use crate::state::Edit;
@@ -92,7 +92,7 @@ async fn ask_registry(
 
 /// The image that was applied under a name which the node has lost, if the node still has that.
 async fn applied_image(session: &Session<'_>, image: &str) -> Option<String> {
-    let ids = lineup::images_applied_as(image, &session.context.snapshot());
+    let ids = inventory::images_applied_as(image, &session.context.snapshot());
     for id in ids {
         if let Ok(Some(found)) = session.host.engine.image(&id).await {
             return Some(found.id);

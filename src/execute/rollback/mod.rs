@@ -13,12 +13,12 @@ use super::run::Run;
 use super::{recover, step};
 use crate::host::{Error, Host, Result};
 use crate::observe::{Snapshot, node};
-use crate::plan::lineup;
+use crate::plan::inventory;
 use crate::plan::rollback::{self, Destination, Goal, Past, limits};
 use crate::spec::options::{Options, Wait};
 use crate::spec::step::Step;
 use crate::state::archive::Archive;
-use crate::state::generation::{Lineup, WayBack};
+use crate::state::generation::{Inventory, WayBack};
 use crate::state::stacks::{StackName, Stacks};
 use crate::state::{Edit, Hold, HoldReason, State};
 use needs::Needs;
@@ -81,8 +81,11 @@ pub async fn roll_back(
         previous: archive.previous()?,
         way_back: archive.way_back()?,
     };
-    let known = past.generations.last().map(|latest| latest.lineup.clone());
-    let mut present = lineup::present(&snapshot, &known.unwrap_or_default());
+    let known = past
+        .generations
+        .last()
+        .map(|latest| latest.inventory.clone());
+    let mut present = inventory::present(&snapshot, &known.unwrap_or_default());
     let stacks = order.stacks_in(&mut past, &snapshot.state)?;
     if let Some(stacks) = &stacks {
         past.narrow(&mut present, stacks, &snapshot.state);
@@ -163,7 +166,7 @@ fn describe(order: &Order, destination: &Destination) -> String {
 
 /// Takes back what a failed atomic run has changed, as far as that can be done. Says whether it all
 /// has been.
-pub async fn undo(host: &Host, context: &Context<'_>, origin: &Lineup) -> bool {
+pub async fn undo(host: &Host, context: &Context<'_>, origin: &Inventory) -> bool {
     let result = if context.caller.interrupt.is_requested() {
         Err(Error::new("it was interrupted"))
     } else {
@@ -180,10 +183,10 @@ pub async fn undo(host: &Host, context: &Context<'_>, origin: &Lineup) -> bool {
     false
 }
 
-async fn try_undo(host: &Host, context: &Context<'_>, origin: &Lineup) -> Result<bool> {
+async fn try_undo(host: &Host, context: &Context<'_>, origin: &Inventory) -> Result<bool> {
     let snapshot = node::observe(host, &[]).await?;
-    let present = lineup::present(&snapshot, origin);
-    let mut destination = Destination::of_lineup(origin, &present, &snapshot);
+    let present = inventory::present(&snapshot, origin);
+    let mut destination = Destination::of_inventory(origin, &present, &snapshot);
     destination.returns.retain(|one| one.is_change);
     // Whoever took an entry off the node meanwhile did not want it there.
     destination.returns.retain(|one| {
@@ -281,7 +284,7 @@ fn unreturned(prepared: &Prepared, snapshot: &Snapshot) -> Vec<String> {
         for name in &step.restoration.changed {
             let wanted = step.restoration.revisions[name].version();
             let record = snapshot.state.record(&step.config_id, name);
-            let record = record.filter(|record| !lineup::is_removed(record, snapshot));
+            let record = record.filter(|record| !inventory::is_removed(record, snapshot));
             if record.is_none_or(|record| record.revision.version() != wanted) {
                 names.push(name.clone());
             }

@@ -40,7 +40,7 @@ pub async fn a_new_container_has_what_its_blueprint_says(rig: &impl Rig) {
     }
 }
 
-pub async fn a_name_finds_its_twins_and_nothing_else(rig: &impl Rig) {
+pub async fn a_name_finds_its_swap_containers_and_nothing_else(rig: &impl Rig) {
     let host = rig.host().await;
     for name in ["a.b", "a.b.cm-old", "axb", "a.b2"] {
         create(&host, &revision(name, json!({}))).await;

@@ -43,7 +43,7 @@ contract! {
     disk::a_digest_follows_content_that_is_not_excluded,
     disk::a_file_is_seen_while_it_is_open_for_writing,
     engine::a_new_container_has_what_its_blueprint_says,
-    engine::a_name_finds_its_twins_and_nothing_else,
+    engine::a_name_finds_its_swap_containers_and_nothing_else,
     engine::a_name_has_one_holder,
     engine::a_container_that_is_gone_can_be_stopped_and_removed,
     engine::a_remnant_holds_its_name_until_it_is_removed,

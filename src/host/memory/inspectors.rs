@@ -95,8 +95,8 @@ impl Node {
         self.world().volumes.clone()
     }
 
-    /// How often an entry's containers have started, under its name or a twin's. An exec goes by
-    /// its container and its command, as in `web echo hello`.
+    /// How often an entry's containers have started, under its name or a swap container's. An exec
+    /// goes by its container and its command, as in `web echo hello`.
     pub fn runs(&self, name: &str) -> u32 {
         self.world().runs.get(name).copied().unwrap_or(0)
     }

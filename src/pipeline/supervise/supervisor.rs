@@ -369,13 +369,13 @@ impl<'a> Supervisor<'a> {
         if command.targets.is_empty() {
             return Vec::new();
         }
-        let events = command::obey(host, &command, snapshot.clone(), caller, false).await;
+        let events = command::run_command(host, &command, snapshot.clone(), caller, false).await;
         self.learn(&events, true);
         events
     }
 
     fn wants_restart(&self, container: &Container, snapshot: &Snapshot) -> bool {
-        if container.health != Health::Unhealthy || container.is_twin() {
+        if container.health != Health::Unhealthy || container.has_temporary_name() {
             return false;
         }
         let Some(record) = snapshot.record_of(container) else {

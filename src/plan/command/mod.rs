@@ -14,7 +14,7 @@ use crate::plan::entry_plan::{Plan, Summary};
 use crate::plan::lower::{close_socket, restart, stop};
 use crate::plan::operation::{Check, ContainerOperation, Note, Operations, UnitOperation, Wait};
 use crate::plan::reason::Reason;
-use crate::plan::removal::{Belongings, forget};
+use crate::plan::removal::{Installation, forget};
 use crate::plan::replacement::start_dependants;
 use crate::plan::targets::{Target, Verb};
 use crate::plan::{holds, resource_orphans};
@@ -45,10 +45,10 @@ impl Command {
             (None, None) => self.plan_container(target, snapshot),
         };
         if self.verb == Verb::Remove && plan.summary.action != Action::Conflict {
-            for (config_id, name) in snapshot.state.troubles.keys().cloned() {
+            for (config_id, name) in snapshot.state.incidents.keys().cloned() {
                 if name == target.name && target.step.as_ref().is_none_or(|step| *step == config_id)
                 {
-                    plan.then(Operations::of(Edit::DeleteTrouble { config_id, name }));
+                    plan.then(Operations::of(Edit::DeleteIncident { config_id, name }));
                 }
             }
         }
@@ -56,15 +56,15 @@ impl Command {
     }
 
     fn plan_container(&self, target: &Target, snapshot: &Snapshot) -> Plan {
-        let belongings = match self.find(target, snapshot) {
-            Ok(belongings) => belongings,
+        let installation = match self.find(target, snapshot) {
+            Ok(installation) => installation,
             Err(plan) => return *plan,
         };
         let plan = match self.verb {
-            Verb::Start | Verb::Restart => self.start(target, &belongings, snapshot),
-            Verb::Stop { persists } => self.stop(&belongings, persists, snapshot),
-            Verb::Remove => self.remove(target, &belongings, snapshot),
-            Verb::Reconnect => self.reconnect(&belongings),
+            Verb::Start | Verb::Restart => self.start(target, &installation, snapshot),
+            Verb::Stop { persists } => self.stop(&installation, persists, snapshot),
+            Verb::Remove => self.remove(target, &installation, snapshot),
+            Verb::Reconnect => self.reconnect(&installation),
         };
         after_edit(self.hold(target, snapshot), plan)
     }
@@ -74,7 +74,7 @@ impl Command {
         &self,
         target: &'a Target,
         snapshot: &'a Snapshot,
-    ) -> Result<Belongings<'a>, Box<Plan>> {
+    ) -> Result<Installation<'a>, Box<Plan>> {
         let name = target.name.as_str();
         let container = snapshot.containers.get(name);
         let may_be_gone =
@@ -87,20 +87,20 @@ impl Command {
             return Err(Box::new(Plan::new(summary)));
         }
         if let Some(container) = container {
-            if container.is_twin() {
-                return Err(Box::new(refusal(name, Reason::IsTwin)));
+            if container.has_temporary_name() {
+                return Err(Box::new(refusal(name, Reason::InReplacement)));
             }
             let Some(flavor) = container.labels.flavor else {
                 return Err(Box::new(refusal(name, Reason::NotManaged)));
             };
             let config_id = snapshot.config_id_of(container);
-            return Ok(Belongings::of(name, config_id, flavor, snapshot));
+            return Ok(Installation::of(name, config_id, flavor, snapshot));
         }
         if let Some(record) = snapshot.state.with_unit(name)
             && (may_be_gone || snapshot.unit(&record.revision.unit()).is_kept_down)
         {
             let flavor = record.revision.flavor();
-            return Ok(Belongings::of(name, record.config_id(), flavor, snapshot));
+            return Ok(Installation::of(name, record.config_id(), flavor, snapshot));
         }
         if may_be_gone && let Some(step) = &target.step {
             let summary = Summary::new(name, step, Action::None, Reason::NoSuchContainer);
@@ -149,7 +149,7 @@ impl Command {
         }))
     }
 
-    fn start(&self, target: &Target, found: &Belongings<'_>, snapshot: &Snapshot) -> Plan {
+    fn start(&self, target: &Target, found: &Installation<'_>, snapshot: &Snapshot) -> Plan {
         let Some(unit) = &found.unit else {
             return refusal(found.name, Reason::NoUnit);
         };
@@ -178,7 +178,7 @@ impl Command {
     fn start_scheduled(
         &self,
         target: &Target,
-        found: &Belongings<'_>,
+        found: &Installation<'_>,
         unit: &str,
         snapshot: &Snapshot,
     ) -> Plan {
@@ -209,7 +209,7 @@ impl Command {
         plan
     }
 
-    fn start_service(&self, found: &Belongings<'_>, unit: &str, snapshot: &Snapshot) -> Plan {
+    fn start_service(&self, found: &Installation<'_>, unit: &str, snapshot: &Snapshot) -> Plan {
         let name = found.name;
         let runs = holds::is_up(name, snapshot) && !snapshot.unit(unit).is_kept_down;
         if self.verb == Verb::Start && runs {
@@ -242,7 +242,7 @@ impl Command {
         operations
     }
 
-    fn stop(&self, found: &Belongings<'_>, persists: bool, snapshot: &Snapshot) -> Plan {
+    fn stop(&self, found: &Installation<'_>, persists: bool, snapshot: &Snapshot) -> Plan {
         let mut plan = self.stop_now(found, snapshot);
         if persists
             && let Some(unit) = &found.unit
@@ -257,7 +257,7 @@ impl Command {
         plan
     }
 
-    fn stop_now(&self, found: &Belongings<'_>, snapshot: &Snapshot) -> Plan {
+    fn stop_now(&self, found: &Installation<'_>, snapshot: &Snapshot) -> Plan {
         let unit = found.unit.as_ref().map(|name| snapshot.unit(name));
         let unit_is_up = unit.is_some_and(|unit| unit.has_part_up());
         if !unit_is_up && !found.container.is_some_and(Container::is_live) {
@@ -284,7 +284,7 @@ impl Command {
         plan
     }
 
-    fn remove(&self, target: &Target, found: &Belongings<'_>, snapshot: &Snapshot) -> Plan {
+    fn remove(&self, target: &Target, found: &Installation<'_>, snapshot: &Snapshot) -> Plan {
         // Podman keeps a container while another is in its namespaces, so this would only stop it.
         let guests = snapshot.guests_of(found.name);
         if !guests.is_empty() {
@@ -333,7 +333,7 @@ impl Command {
         after_edit(Some(Edit::SaveHold(hold)), plan)
     }
 
-    fn reconnect(&self, found: &Belongings<'_>) -> Plan {
+    fn reconnect(&self, found: &Installation<'_>) -> Plan {
         let Some(container) = found.container.filter(|container| container.is_running()) else {
             return Plan::new(found.summary(Action::None, Reason::NotRunning));
         };
@@ -376,7 +376,7 @@ fn is_in_step(name: &str, config_id: &str, snapshot: &Snapshot) -> bool {
 }
 
 /// Starts a service, and the enabled services that stopped with it.
-fn start_with_parts(found: &Belongings<'_>, unit: &str, snapshot: &Snapshot) -> Operations {
+fn start_with_parts(found: &Installation<'_>, unit: &str, snapshot: &Snapshot) -> Operations {
     let mut operations = repairs_on_record(found.name, snapshot);
     if let Some(container) = found.container
         && container.state == ContainerState::Paused

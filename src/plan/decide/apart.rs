@@ -2,7 +2,7 @@
 
 use crate::observe::Snapshot;
 use crate::observe::claims::{Claim, Claimant, is_own_volume, new_claims};
-use crate::plan::lineup;
+use crate::plan::inventory;
 use crate::plan::reason::{Reason, Shown};
 use crate::spec::definition::Definition;
 use crate::spec::resource::{ResourceId, ResourceKind};
@@ -42,7 +42,7 @@ fn with_stack(step: &Step, claim: &Claim, held: &Record, snapshot: &Snapshot) ->
         return None;
     }
     let may_take = step.options.take_over || snapshot.claims.is_abandoned(held);
-    let is_there = !lineup::is_removed(held, snapshot);
+    let is_there = !inventory::is_removed(held, snapshot);
     let remedy = match claim {
         // Its container has the port until it is replaced or removed, whatever its file says.
         Claim::Port(_) | Claim::Socket(_) => {

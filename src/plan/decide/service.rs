@@ -8,7 +8,7 @@ use crate::host::container::{Container, ContainerState, Health};
 use crate::host::unit::UnitState;
 use crate::observe::Snapshot;
 use crate::plan::reason::{Reason, Shown};
-use crate::plan::twins::Twins;
+use crate::plan::swap_containers::SwapContainers;
 use crate::spec::revision::Revision;
 use crate::spec::step::Mode;
 use crate::spec::unit_file;
@@ -50,8 +50,9 @@ pub fn find_own<'a>(
         return Err(Box::new(contest(subject, container, holder, takeover)));
     }
     if subject.step.mode == Mode::Heal && !subject.is_as_applied(container) {
-        let twins = Twins::of(&container.name, subject.step.flavor(), subject.snapshot);
-        if twins.exist() {
+        let swap_containers =
+            SwapContainers::of(&container.name, subject.step.flavor(), subject.snapshot);
+        if swap_containers.exist() {
             return settle(Change::Leave, Reason::ReplacementUnfinished);
         }
         return settle(Change::Forget, Reason::NotAsApplied);

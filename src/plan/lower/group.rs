@@ -74,8 +74,14 @@ pub fn replace_together<'a>(
         let Some(old) = snapshot.containers.get(&name) else {
             continue;
         };
-        if let Some(twin) = snapshot.family(&name).find(|found| found.is_twin()) {
-            return refuse(plan, Reason::TwinInTheWay(twin.name.clone()));
+        if let Some(swap_container) = snapshot
+            .family(&name)
+            .find(|found| found.has_temporary_name())
+        {
+            return refuse(
+                plan,
+                Reason::TemporaryNameTaken(swap_container.name.clone()),
+            );
         }
         let own = Lowering {
             at: candidate.at.unwrap_or(lowering.at),
@@ -108,8 +114,14 @@ pub fn replace_together<'a>(
 /// A job whose container is replaced. That has no gate: the job's own result is its test.
 pub fn replace_job(lowering: &Lowering<'_>, old: &Container, plan: &mut Plan) {
     let snapshot = lowering.snapshot;
-    if let Some(twin) = snapshot.family(&old.name).find(|found| found.is_twin()) {
-        return refuse(plan, Reason::TwinInTheWay(twin.name.clone()));
+    if let Some(swap_container) = snapshot
+        .family(&old.name)
+        .find(|found| found.has_temporary_name())
+    {
+        return refuse(
+            plan,
+            Reason::TemporaryNameTaken(swap_container.name.clone()),
+        );
     }
     if let Some(stranger) = snapshot.required_by(&old.name).first() {
         return refuse(plan, Reason::RequiredBy(stranger.name.clone()));

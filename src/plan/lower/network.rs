@@ -36,8 +36,8 @@ fn attached_services<'a>(
         let name = &container.name;
         let stranger = || Reason::StrangerAttached(name.clone());
         let flavor = container.labels.flavor.ok_or_else(stranger)?;
-        if container.is_twin() {
-            return Err(Reason::TwinInTheWay(name.clone()));
+        if container.has_temporary_name() {
+            return Err(Reason::TemporaryNameTaken(name.clone()));
         }
         let record = snapshot.record_of(container);
         if snapshot.unit(&flavor.unit(name)).text.is_some()

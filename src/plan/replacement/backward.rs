@@ -10,7 +10,7 @@ use crate::plan::operation::{
     Check, ContainerOperation, Creation, Note, Operations, Recording, UnitOperation, Wait,
 };
 use crate::spec::gate::Gate;
-use crate::spec::names::new_twin;
+use crate::spec::names::candidate_name;
 use crate::spec::unit_file;
 use crate::state::{Edit, Intent, Member};
 
@@ -23,9 +23,9 @@ pub fn roll_back(intent: &Intent, snapshot: &Snapshot) -> Operations {
     for member in intent.members.iter().rev() {
         let pair = Pair::of(member, snapshot);
         let stop_unit = is_service(member).then(|| UnitOperation::Stop(member.unit()));
-        if let Some(new) = pair.new.filter(|new| !new.is_twin()) {
+        if let Some(new) = pair.new.filter(|new| !new.has_temporary_name()) {
             operations.append(stop(new, stop_unit));
-            operations.add(set_aside(new, new_twin(&member.name), snapshot));
+            operations.add(set_aside(new, candidate_name(&member.name), snapshot));
         } else if pair.current.is_none() {
             // With no container, the unit keeps trying.
             operations.0.extend(stop_unit.map(Into::into));
@@ -51,7 +51,7 @@ fn put_old_back(member: &Member, snapshot: &Snapshot) -> Operations {
     if pair.is_usurped {
         return operations;
     }
-    if let Some(old) = pair.old.filter(|old| old.is_twin()) {
+    if let Some(old) = pair.old.filter(|old| old.has_temporary_name()) {
         operations.add(rename(old.name.clone(), member.name.clone()));
     }
     if member.old.has_unit
@@ -113,7 +113,10 @@ pub fn is_only_remaking(intent: &Intent, snapshot: &Snapshot) -> bool {
     for member in &intent.members {
         let pair = Pair::of(member, snapshot);
         let has_saved_unit = snapshot.unit(&member.unit()).saved_copy.is_some();
-        if pair.is_new_in_place() || pair.old.is_some_and(Container::is_twin) || has_saved_unit {
+        if pair.is_new_in_place()
+            || pair.old.is_some_and(Container::has_temporary_name)
+            || has_saved_unit
+        {
             return false;
         }
         lacks_one |= pair.current.is_none();
@@ -176,7 +179,7 @@ pub fn discard(intent: &Intent, snapshot: &Snapshot) -> Operations {
             operations.add(UnitOperation::DiscardSaved(member.unit()));
         }
         let new = Pair::of(member, snapshot).new;
-        if let Some(new) = new.filter(|new| new.is_twin()) {
+        if let Some(new) = new.filter(|new| new.has_temporary_name()) {
             operations.add(ContainerOperation::Retire(new.name.clone()));
         }
     }

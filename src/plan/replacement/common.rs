@@ -7,14 +7,14 @@ use crate::host::container::Container;
 use crate::observe::Snapshot;
 use crate::plan::decide::repairs_on_record;
 use crate::plan::operation::{ContainerOperation, Operations, UnitOperation};
-use crate::plan::twins::Twins;
+use crate::plan::swap_containers::SwapContainers;
 use crate::spec::definition::Kind;
 use crate::spec::revision::Revision;
 use crate::state::{Member, Record};
 
 /// How a run stands to a replacement.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Stance {
+pub enum Relation {
     /// This run began it.
     Own,
     /// An earlier run began it, and this one would make the same.
@@ -38,32 +38,32 @@ pub struct Pair<'a> {
 impl<'a> Pair<'a> {
     /// Finds them by their IDs.
     pub fn of(member: &Member, snapshot: &'a Snapshot) -> Self {
-        let twins = Twins::of(&member.name, member.flavor.table(), snapshot);
+        let swap_containers = SwapContainers::of(&member.name, member.flavor.table(), snapshot);
         let new = match &member.new_id {
             Some(id) => snapshot.family(&member.name).find(|one| one.id == *id),
-            None => twins.new,
+            None => swap_containers.new,
         };
         let mut family = snapshot.family(&member.name);
         let old = family.find(|one| one.id == member.old.id);
-        let is_usurped = twins.current.is_some_and(|current| {
+        let is_usurped = swap_containers.current.is_some_and(|current| {
             current.id != member.old.id && Some(&current.id) != member.new_id.as_ref()
         });
         Self {
             new,
             old,
-            current: twins.current,
+            current: swap_containers.current,
             is_usurped,
         }
     }
 
     /// Whether the old container has the name itself.
     pub fn is_old_in_place(&self) -> bool {
-        self.old.is_some_and(|old| !old.is_twin())
+        self.old.is_some_and(|old| !old.has_temporary_name())
     }
 
     /// Whether the new container has the name itself.
     pub fn is_new_in_place(&self) -> bool {
-        self.new.is_some_and(|new| !new.is_twin())
+        self.new.is_some_and(|new| !new.has_temporary_name())
     }
 }
 
@@ -88,11 +88,15 @@ pub fn old_record<'a>(member: &Member, snapshot: &'a Snapshot) -> Option<&'a Rec
 
 /// Frees a name. A stuck container may still hold its ports, and could never be started again,
 /// so it goes at once unless its guests hold on to it.
-pub fn set_aside(container: &Container, twin: String, snapshot: &Snapshot) -> ContainerOperation {
+pub fn set_aside(
+    container: &Container,
+    swap_container: String,
+    snapshot: &Snapshot,
+) -> ContainerOperation {
     if container.is_stuck() && snapshot.guests_of(&container.name).is_empty() {
         return ContainerOperation::Remove(container.name.clone());
     }
-    rename(container.name.clone(), twin)
+    rename(container.name.clone(), swap_container)
 }
 
 /// Gives a container another name.

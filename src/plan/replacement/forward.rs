@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::common::{
-    Pair, Stance, is_service, old_record, rename, service_revision, set_aside, start_dependants,
+    Pair, Relation, is_service, old_record, rename, service_revision, set_aside, start_dependants,
 };
 use super::network;
 use crate::host::container::ContainerState;
@@ -14,7 +14,7 @@ use crate::plan::operation::{
     Check, ContainerOperation, Creation, Note, Operations, Recording, UnitOperation, Wait,
 };
 use crate::plan::sharing;
-use crate::spec::names::{new_twin, old_twin};
+use crate::spec::names::{candidate_name, previous_name};
 use crate::spec::options::Limit;
 use crate::state::{Edit, Intent, Member};
 
@@ -32,12 +32,12 @@ pub fn prepare(intent: &Intent, snapshot: &Snapshot) -> Operations {
         let old = Pair::of(member, snapshot).old;
         let stranger = old.filter(|old| !old.is_managed_by(revision.flavor()));
         operations.add(ContainerOperation::Create(Creation {
-            name: new_twin(&member.name),
+            name: candidate_name(&member.name),
             new_partners: new_partners.clone(),
             took_over: stranger.map(|stranger| stranger.id.clone()),
             ..Creation::new(revision, member.is_restored)
         }));
-        new_partners.insert(member.name.clone(), new_twin(&member.name));
+        new_partners.insert(member.name.clone(), candidate_name(&member.name));
         if is_service(member) && unit_work(revision, None, snapshot).text.is_some() {
             operations.add(UnitOperation::Save(member.unit()));
         }
@@ -77,8 +77,8 @@ pub fn exchange(intent: &Intent, snapshot: &Snapshot) -> Operations {
     // and a new owner under its own, both owners would run.
     for member in intent.members.iter().rev() {
         let old = Pair::of(member, snapshot).old;
-        if let Some(old) = old.filter(|old| !old.is_twin()) {
-            operations.add(set_aside(old, old_twin(&member.name), snapshot));
+        if let Some(old) = old.filter(|old| !old.has_temporary_name()) {
+            operations.add(set_aside(old, previous_name(&member.name), snapshot));
         }
     }
     for member in &intent.members {
@@ -91,7 +91,7 @@ pub fn exchange(intent: &Intent, snapshot: &Snapshot) -> Operations {
             operations.append(close_socket(&member.old.unit, snapshot));
         }
         if !Pair::of(member, snapshot).is_new_in_place() {
-            operations.add(rename(new_twin(name), name.clone()));
+            operations.add(rename(candidate_name(name), name.clone()));
         }
         if let Some(revision) = service_revision(member) {
             let work = unit_work_for(revision, Pair::of(member, snapshot).new, snapshot);
@@ -129,21 +129,21 @@ pub fn start_new(intent: &Intent, snapshot: &Snapshot) -> Operations {
 }
 
 /// Waits for the new containers' gates.
-pub fn prove(intent: &Intent, stance: Stance) -> Operations {
+pub fn prove(intent: &Intent, relation: Relation) -> Operations {
     let mut checks = Vec::new();
     for member in &intent.members {
         let Some(mut gate) = member.gate.filter(|_| !member.is_excused) else {
             continue;
         };
         // Only a run that wants this very update waits for it.
-        if matches!(stance, Stance::Superseded | Stance::Unrelated) {
+        if matches!(relation, Relation::Superseded | Relation::Unrelated) {
             gate.timeout = Limit::After(gate.settle);
         }
         checks.push(Check::new(&member.name, Some(member.unit()), gate));
     }
     Operations::of(Wait::Gates {
         checks,
-        is_interruptible: stance != Stance::Own,
+        is_interruptible: relation != Relation::Own,
     })
 }
 
@@ -167,7 +167,7 @@ pub fn commit(intent: &Intent, snapshot: &Snapshot) -> Operations {
         if (!keeps_old_unit && old_unit.text.is_some()) || has_stale_schedule {
             operations.add(UnitOperation::Remove(member.old.unit.clone()));
         }
-        if let Some(old) = pair.old.filter(|old| old.is_twin()) {
+        if let Some(old) = pair.old.filter(|old| old.has_temporary_name()) {
             operations.add(ContainerOperation::Retire(old.name.clone()));
         }
         if snapshot.unit(&unit).saved_copy.is_some() {

@@ -10,12 +10,12 @@ mod forward;
 mod network;
 mod quadlet;
 
-pub use common::{Stance, start_dependants};
+pub use common::{Relation, start_dependants};
 
 use super::cause::Cause;
 use super::operation::Operations;
 use crate::observe::Snapshot;
-use crate::spec::names::new_twin;
+use crate::spec::names::candidate_name;
 use crate::state::{Intent, Phase};
 use common::{Pair, is_service, old_record};
 
@@ -30,7 +30,12 @@ pub enum Next {
 }
 
 /// Where a phase leads, given the cause of its failure if it had one.
-pub fn next(intent: &Intent, failure: Option<Cause>, stance: Stance, snapshot: &Snapshot) -> Next {
+pub fn next(
+    intent: &Intent,
+    failure: Option<Cause>,
+    relation: Relation,
+    snapshot: &Snapshot,
+) -> Next {
     let Some(cause) = failure else {
         return after_success(intent);
     };
@@ -38,7 +43,7 @@ pub fn next(intent: &Intent, failure: Option<Cause>, stance: Stance, snapshot: &
         Phase::Preparing => Next::Enter(Phase::Discarding),
         Phase::Exchanging => {
             // Until the new containers have run, even `rollback: false` has nothing to protect.
-            let is_past_return = stance != Stance::Own
+            let is_past_return = relation != Relation::Own
                 && may_have_run(intent, snapshot)
                 && !can_go_back(intent, snapshot);
             if is_past_return {
@@ -56,7 +61,7 @@ pub fn next(intent: &Intent, failure: Option<Cause>, stance: Stance, snapshot: &
                 {
                     true
                 }
-                Cause::Unfinished | Cause::Stopped => stance == Stance::Superseded,
+                Cause::Unfinished | Cause::Stopped => relation == Relation::Superseded,
                 Cause::Shutdown => false,
                 // The service is down, which is worse than an old version.
                 Cause::Host | Cause::Refused => can_go_back(intent, snapshot),
@@ -111,7 +116,7 @@ pub fn enter(intent: &Intent, phase: Phase, failure: Option<Cause>, snapshot: &S
     if intent.phase == Phase::Preparing && phase == Phase::Exchanging {
         next.has_stopped_old = true;
         for member in &mut next.members {
-            let new = snapshot.containers.get(&new_twin(&member.name));
+            let new = snapshot.containers.get(&candidate_name(&member.name));
             member.new_id = new.map(|new| new.id.clone());
         }
     }
@@ -142,9 +147,9 @@ pub fn stops_units(intent: &Intent) -> bool {
 }
 
 /// The phase in which to take up an intent that an earlier run left.
-pub fn resume(intent: &Intent, stance: Stance, snapshot: &Snapshot) -> Phase {
+pub fn resume(intent: &Intent, relation: Relation, snapshot: &Snapshot) -> Phase {
     if let Some(change) = &intent.quadlet {
-        return quadlet::resume(intent, change, stance);
+        return quadlet::resume(intent, change, relation);
     }
     match intent.phase {
         Phase::Preparing | Phase::Discarding => return Phase::Discarding,
@@ -157,7 +162,7 @@ pub fn resume(intent: &Intent, stance: Stance, snapshot: &Snapshot) -> Phase {
         let pair = Pair::of(member, snapshot);
         pair.new.is_some_and(|new| !new.is_stuck()) && !pair.is_usurped
     });
-    if is_whole && (may_have_run || stance != Stance::Superseded) {
+    if is_whole && (may_have_run || relation != Relation::Superseded) {
         Phase::Exchanging
     } else if may_have_run && !can_go_back(intent, snapshot) {
         Phase::Committing
@@ -170,7 +175,7 @@ pub fn resume(intent: &Intent, stance: Stance, snapshot: &Snapshot) -> Phase {
 fn may_have_run(intent: &Intent, snapshot: &Snapshot) -> bool {
     intent.members.iter().all(|member| {
         let pair = Pair::of(member, snapshot);
-        !pair.is_old_in_place() && pair.new.is_none_or(|new| !new.is_twin())
+        !pair.is_old_in_place() && pair.new.is_none_or(|new| !new.has_temporary_name())
     })
 }
 
@@ -199,15 +204,15 @@ fn can_go_back(intent: &Intent, snapshot: &Snapshot) -> bool {
 }
 
 /// What is left to do in the intent's phase.
-pub fn operations(intent: &Intent, stance: Stance, snapshot: &Snapshot) -> Operations {
+pub fn operations(intent: &Intent, relation: Relation, snapshot: &Snapshot) -> Operations {
     if let Some(change) = &intent.quadlet {
-        return quadlet::operations(intent, change, stance, snapshot);
+        return quadlet::operations(intent, change, relation, snapshot);
     }
     match intent.phase {
         Phase::Preparing => forward::prepare(intent, snapshot),
         Phase::Exchanging => forward::exchange(intent, snapshot),
         Phase::Starting => forward::start_new(intent, snapshot),
-        Phase::Proving => forward::prove(intent, stance),
+        Phase::Proving => forward::prove(intent, relation),
         Phase::Committing => forward::commit(intent, snapshot),
         Phase::RollingBack => backward::roll_back(intent, snapshot),
         Phase::Restarting => backward::restart_old(intent, snapshot),

@@ -1,7 +1,7 @@
 //! What the phases do for a Quadlet unit. Where they can, the files change while the old container
 //! still runs, so that a file which systemd does not take stops nothing.
 
-use super::common::{Stance, rename, start_dependants};
+use super::common::{Relation, rename, start_dependants};
 use crate::host::container::Container;
 use crate::host::unit::UnitState;
 use crate::observe::Snapshot;
@@ -13,7 +13,7 @@ use crate::plan::operation::{
 };
 use crate::plan::quadlet::{drift, files};
 use crate::spec::gate::Gate;
-use crate::spec::names::old_twin;
+use crate::spec::names::previous_name;
 use crate::spec::options::Limit;
 use crate::spec::quadlet::{Files, Role, Runner, socket_lines};
 use crate::spec::resource::ResourceKind;
@@ -31,7 +31,7 @@ struct Replacement<'a> {
 pub fn operations(
     intent: &Intent,
     change: &QuadletChange,
-    stance: Stance,
+    relation: Relation,
     snapshot: &Snapshot,
 ) -> Operations {
     let Some(new) = change.new.definition.runner() else {
@@ -48,7 +48,7 @@ pub fn operations(
         Phase::Discarding => Operations::default(),
         Phase::Exchanging => replacement.exchange(),
         Phase::Starting => replacement.start_new(),
-        Phase::Proving => replacement.prove(stance),
+        Phase::Proving => replacement.prove(relation),
         Phase::Committing => replacement.commit(),
         Phase::RollingBack => replacement.roll_back(),
         Phase::Restarting => replacement.restart_old(),
@@ -56,8 +56,8 @@ pub fn operations(
 }
 
 /// The phase in which to take up an intent that an earlier run left. Every phase is stored, since
-/// no twin's name tells how far it got.
-pub fn resume(intent: &Intent, change: &QuadletChange, stance: Stance) -> Phase {
+/// no swap container's name tells how far it got.
+pub fn resume(intent: &Intent, change: &QuadletChange, relation: Relation) -> Phase {
     let is_job = change
         .new
         .definition
@@ -65,7 +65,7 @@ pub fn resume(intent: &Intent, change: &QuadletChange, stance: Stance) -> Phase 
         .is_some_and(|new| new.role == Role::Job);
     match intent.phase {
         Phase::Preparing => Phase::Discarding,
-        Phase::Exchanging if stance == Stance::Superseded => Phase::RollingBack,
+        Phase::Exchanging if relation == Relation::Superseded => Phase::RollingBack,
         // A boot may have come between.
         Phase::Proving if !is_job => Phase::Starting,
         phase => phase,
@@ -150,7 +150,9 @@ impl Replacement<'_> {
     /// Its unit goes before the new file comes, or a boot would start both.
     fn set_aside(&self, old: &Predecessor) -> Operations {
         let mut operations = Operations::default();
-        let in_place = self.container_of(old).filter(|one| !one.is_twin());
+        let in_place = self
+            .container_of(old)
+            .filter(|one| !one.has_temporary_name());
         // systemd keeps a unit running whose file has been deleted.
         let is_lost = old.unit_text.is_some() && in_place.is_some();
         if self.snapshot.unit(&old.unit).text.is_some() || is_lost {
@@ -159,7 +161,7 @@ impl Replacement<'_> {
         }
         if let Some(container) = in_place {
             operations.add(ContainerOperation::Stop(container.name.clone()));
-            operations.add(rename(container.name.clone(), old_twin(&old.name)));
+            operations.add(rename(container.name.clone(), previous_name(&old.name)));
         }
         operations
     }
@@ -197,20 +199,20 @@ impl Replacement<'_> {
         operations
     }
 
-    fn prove(&self, stance: Stance) -> Operations {
+    fn prove(&self, relation: Relation) -> Operations {
         let mut runners = self.members();
         if self.new.role == Role::Service {
             runners.insert(0, self.new.clone());
         }
         let mut gate = self.change.gate;
         // Only a run that wants this very update waits for it.
-        if matches!(stance, Stance::Superseded | Stance::Unrelated) {
+        if matches!(relation, Relation::Superseded | Relation::Unrelated) {
             gate.timeout = Limit::After(gate.settle);
         }
         Operations::of(Wait::Units {
             runners,
             gate,
-            is_interruptible: stance != Stance::Own,
+            is_interruptible: relation != Relation::Own,
         })
     }
 
@@ -234,11 +236,11 @@ impl Replacement<'_> {
         operations.add(recording);
         operations.append(start_dependants(&self.intent.dependants, self.snapshot));
         let old = self.change.predecessor.as_ref();
-        if let Some(twin) = old
+        if let Some(swap_container) = old
             .and_then(|old| self.container_of(old))
-            .filter(|one| one.is_twin())
+            .filter(|one| one.has_temporary_name())
         {
-            operations.add(ContainerOperation::Retire(twin.name.clone()));
+            operations.add(ContainerOperation::Retire(swap_container.name.clone()));
         }
         operations
     }
@@ -286,8 +288,11 @@ impl Replacement<'_> {
 
     fn put_back(&self, old: &Predecessor) -> Operations {
         let mut operations = Operations::default();
-        if let Some(twin) = self.container_of(old).filter(|one| one.is_twin()) {
-            operations.add(rename(twin.name.clone(), old.name.clone()));
+        if let Some(swap_container) = self
+            .container_of(old)
+            .filter(|one| one.has_temporary_name())
+        {
+            operations.add(rename(swap_container.name.clone(), old.name.clone()));
         }
         if let Some(text) = &old.unit_text {
             if let Some(record) = self.snapshot.state.service(&old.name) {

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use crate::observe::Snapshot;
-use crate::plan::lineup::{self, counterpart, is_same};
+use crate::plan::inventory::{self, counterpart, is_same};
 use crate::spec::revision::Revision;
 use crate::spec::settings::near_miss;
 use crate::spec::step::stack_dir;
 use crate::state::Record;
-use crate::state::generation::{Generation, Lineup, Records, WayBack};
+use crate::state::generation::{Generation, Inventory, Records, WayBack};
 
 /// What an operator asks for.
 #[derive(Clone, Debug, PartialEq)]
@@ -59,7 +59,7 @@ impl Destination {
     pub fn find(
         goal: &Goal,
         past: &Past,
-        present: &Lineup,
+        present: &Inventory,
         snapshot: &Snapshot,
     ) -> Result<Self, Vec<String>> {
         let generation = match goal {
@@ -68,19 +68,19 @@ impl Destination {
             Goal::Previous
                 if past.way_back.is_none() && has_unfinished_update(present, snapshot) =>
             {
-                return Ok(Self::of_lineup(present, present, snapshot));
+                return Ok(Self::of_inventory(present, present, snapshot));
             }
             Goal::Previous => past.before(present),
         };
         let generation = generation.map_err(|error| vec![error])?;
         Ok(Self {
             generation: Some(generation.heading.number),
-            ..Self::of_lineup(&past.lineup_of(generation), present, snapshot)
+            ..Self::of_inventory(&past.inventory_of(generation), present, snapshot)
         })
     }
 
-    /// The way from one whole lineup to another.
-    pub fn of_lineup(target: &Lineup, present: &Lineup, snapshot: &Snapshot) -> Self {
+    /// The way from one whole inventory to another.
+    pub fn of_inventory(target: &Inventory, present: &Inventory, snapshot: &Snapshot) -> Self {
         let mut destination = Self::default();
         for record in target.records.values() {
             if record.revision.is_restorable() {
@@ -120,7 +120,7 @@ impl Destination {
     fn of_entries(
         names: &[String],
         past: &Past,
-        present: &Lineup,
+        present: &Inventory,
         snapshot: &Snapshot,
     ) -> Result<Self, Vec<String>> {
         let mut destination = Self::default();
@@ -172,7 +172,7 @@ impl Destination {
 }
 
 impl Return {
-    fn new(target: &Rc<Record>, present: &Lineup, snapshot: &Snapshot) -> Self {
+    fn new(target: &Rc<Record>, present: &Inventory, snapshot: &Snapshot) -> Self {
         let from = counterpart(target, &present.records);
         let to = match from {
             Some(from) => in_place_of(target, from),
@@ -207,16 +207,18 @@ fn in_place_of(target: &Rc<Record>, present: &Rc<Record>) -> Rc<Record> {
 }
 
 impl Past {
-    /// A generation's lineup. What a later one has found on the node may have been there then too,
-    /// so no rollback removes it.
-    fn lineup_of(&self, generation: &Generation) -> Lineup {
-        let mut lineup = generation.lineup.clone();
+    /// A generation's inventory. What a later one has found on the node may have been there then
+    /// too, so no rollback removes it.
+    fn inventory_of(&self, generation: &Generation) -> Inventory {
+        let mut inventory = generation.inventory.clone();
         for later in &self.generations {
             if later.heading.number > generation.heading.number {
-                lineup.unknown.extend(later.lineup.unknown.iter().cloned());
+                inventory
+                    .unknown
+                    .extend(later.inventory.unknown.iter().cloned());
             }
         }
-        lineup
+        inventory
     }
 
     fn numbered(&self, number: u32) -> Result<&Generation, String> {
@@ -228,7 +230,7 @@ impl Past {
 
     /// The newest generation that a rollback would change something for. An unfinished one goes on
     /// to where it was going.
-    fn before(&self, present: &Lineup) -> Result<&Generation, String> {
+    fn before(&self, present: &Inventory) -> Result<&Generation, String> {
         if let Some(way_back) = &self.way_back
             && let Ok(generation) = self.numbered(way_back.generation)
         {
@@ -238,8 +240,8 @@ impl Past {
         let mut newest_first = self.generations.iter().rev();
         let found = newest_first.find(|one| {
             let mut differences =
-                lineup::differences(&restorable(&one.lineup.records), &now).into_iter();
-            differences.any(|difference| !one.lineup.unknown.contains(&difference.name))
+                inventory::differences(&restorable(&one.inventory.records), &now).into_iter();
+            differences.any(|difference| !one.inventory.unknown.contains(&difference.name))
         });
         found.ok_or_else(|| "there is no earlier generation to return to".to_owned())
     }
@@ -247,26 +249,26 @@ impl Past {
     fn previous_of<'a>(
         &'a self,
         name: &str,
-        present: &'a Lineup,
+        present: &'a Inventory,
         snapshot: &Snapshot,
     ) -> Option<&'a Rc<Record>> {
         let mut newest_first = self.generations.iter().rev();
         let Some(now) = present.restorable(name) else {
-            return newest_first.find_map(|one| one.lineup.restorable(name));
+            return newest_first.find_map(|one| one.inventory.restorable(name));
         };
         if is_being_updated(now, snapshot) {
             return Some(now);
         }
         let latest = newest_first
             .next()
-            .and_then(|one| counterpart(now, &one.lineup.records));
+            .and_then(|one| counterpart(now, &one.inventory.records));
         let earlier = latest.into_iter().chain(counterpart(now, &self.previous));
         earlier.into_iter().find(|earlier| !is_same(earlier, now))
     }
 }
 
 /// The services that are on record only once an unfinished replacement is finished.
-fn arriving(target: &Lineup, present: &Lineup, snapshot: &Snapshot) -> Vec<Rc<Record>> {
+fn arriving(target: &Inventory, present: &Inventory, snapshot: &Snapshot) -> Vec<Rc<Record>> {
     let mut found = Vec::new();
     for member in snapshot.state.intents.values().flat_map(|one| &one.members) {
         let name = &member.name;
@@ -293,7 +295,7 @@ fn restorable(records: &Records) -> Records {
     records
 }
 
-fn has_unfinished_update(present: &Lineup, snapshot: &Snapshot) -> bool {
+fn has_unfinished_update(present: &Inventory, snapshot: &Snapshot) -> bool {
     present
         .records
         .values()
@@ -313,7 +315,7 @@ fn is_being_updated(record: &Record, snapshot: &Snapshot) -> bool {
         && hold.is_none_or(|hold| hold.reverted_from().is_none())
 }
 
-fn why_no_previous(name: &str, present: &Lineup) -> String {
+fn why_no_previous(name: &str, present: &Inventory) -> String {
     let names = || present.records.values().map(|record| record.name());
     if present.restorable(name).is_some() || present.unknown.contains(name) {
         format!("{name} has no previous revision: it has not changed since it was first recorded")

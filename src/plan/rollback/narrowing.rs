@@ -3,22 +3,22 @@
 use std::collections::BTreeSet;
 
 use super::destination::Past;
-use crate::plan::lineup::counterpart;
-use crate::state::generation::{Lineup, Records};
+use crate::plan::inventory::counterpart;
+use crate::state::generation::{Inventory, Records};
 use crate::state::stacks::Stacks;
 use crate::state::{Record, State};
 
 impl Past {
     /// Leaves in it, and in the present, only what belongs to these stacks.
-    pub fn narrow(&mut self, present: &mut Lineup, stacks: &Stacks, state: &State) {
+    pub fn narrow(&mut self, present: &mut Inventory, stacks: &Stacks, state: &State) {
         // Another stack's first deployment may be under way, and has not come from these.
         let members = state.intents.values().flat_map(|intent| &intent.members);
         let revisions = members.filter_map(|member| member.revision.as_ref());
         let others = revisions.filter(|it| !stacks.has(it));
         let others = BTreeSet::from_iter(others.map(|it| it.name().to_owned()));
         for generation in &mut self.generations {
-            narrow(&mut generation.lineup.records, &present.records, stacks);
-            generation.lineup.unknown.extend(others.iter().cloned());
+            narrow(&mut generation.inventory.records, &present.records, stacks);
+            generation.inventory.unknown.extend(others.iter().cloned());
         }
         narrow(&mut self.previous, &present.records, stacks);
         present.records.retain(|_, it| stacks.has(&it.revision));

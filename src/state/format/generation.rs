@@ -6,7 +6,7 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize};
 
 use super::StoredRecord;
-use crate::state::generation::{Generation, Heading, Lineup, Records};
+use crate::state::generation::{Generation, Heading, Inventory, Records};
 
 /// A numbered file in `generations`.
 #[derive(Serialize, Deserialize)]
@@ -66,8 +66,8 @@ impl From<&Generation> for StoredGeneration {
     fn from(generation: &Generation) -> Self {
         Self {
             heading: generation.heading.clone(),
-            records: StoredRecords::from(&generation.lineup.records),
-            unknown: generation.lineup.unknown.clone(),
+            records: StoredRecords::from(&generation.inventory.records),
+            unknown: generation.inventory.unknown.clone(),
         }
     }
 }
@@ -76,7 +76,7 @@ impl From<StoredGeneration> for Generation {
     fn from(stored: StoredGeneration) -> Self {
         Self {
             heading: stored.heading,
-            lineup: Lineup {
+            inventory: Inventory {
                 records: stored.records.into(),
                 unknown: stored.unknown,
             },

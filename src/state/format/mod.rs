@@ -4,8 +4,8 @@
 //! ignores the fields and folders that it does not know, so the version is still 1.
 
 mod generation;
+mod incident;
 mod intent;
-mod trouble;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -28,8 +28,8 @@ use crate::state::notification::Notification;
 use crate::state::record::{FrontEnd, Outcome, Record, StepRecord};
 
 pub use generation::{StoredGeneration, StoredOutline, StoredPrevious, StoredRecords};
+pub use incident::{StoredIncident, StoredRefusal};
 pub use intent::StoredIntent;
-pub use trouble::{StoredRefusal, StoredTrouble};
 
 /// The newest format that this release reads, and the one that it writes.
 pub const VERSION: u32 = 1;

@@ -21,7 +21,7 @@ use crate::host::real::retry::{repeating, within};
 use crate::host::resource::Existing;
 use crate::host::version::Version;
 use crate::host::{Error, ErrorKind, Result};
-use crate::spec::names::{new_twin, old_twin};
+use crate::spec::names::{candidate_name, previous_name};
 use crate::spec::resource::{ResourceId, ResourceKind};
 
 /// Podman tries each pattern on each container, so past this a whole listing is quicker.
@@ -196,13 +196,13 @@ impl Engine for Podman {
         }
         let wanted: BTreeSet<String> = names
             .iter()
-            .flat_map(|name| [name.clone(), new_twin(name), old_twin(name)])
+            .flat_map(|name| [name.clone(), candidate_name(name), previous_name(name)])
             .collect();
         let mut containers = if names.len() > MOST_NAMES_IN_A_FILTER {
             self.containers().await?
         } else {
             // Podman compiles each pattern anew for each container, and a bare name is the
-            // cheapest. It finds the twins too.
+            // cheapest. It finds the swap containers too.
             let what = format!("look for {}", names.join(", "));
             let listed = self.list(&what, json!({"name": names})).await?;
             listed.into_iter().map(Container::from).collect()

@@ -208,7 +208,7 @@ impl EngineWriter for Podman {
         if let Some(dir) = blueprint.log_file().as_deref().and_then(Path::parent) {
             create_log_dir(dir).await?;
         }
-        // Under a twin's name, the file may be what the old container has made of it.
+        // Under a swap container's name, the file may be what the old container has made of it.
         let pid_file = blueprint.revision.pid_file();
         if blueprint.name == blueprint.revision.name()
             && let Some(unit) = process::unit_named_by(Path::new(&pid_file))

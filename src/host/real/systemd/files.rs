@@ -12,7 +12,7 @@ use crate::host::Result;
 use crate::host::init::Units;
 use crate::host::real::atomic::{self, names_in};
 use crate::host::unit::{SavedCopy, Schedule, Unit};
-use crate::spec::names::{OLD_TWIN, socket_of, timer_of};
+use crate::spec::names::{PREVIOUS_SUFFIX, socket_of, timer_of};
 use crate::spec::quadlet::{File, Files, installed_path};
 use crate::spec::realm::realm;
 use crate::spec::unit_file::socket::decoy_of;
@@ -26,7 +26,7 @@ pub fn path(unit: &str) -> PathBuf {
 
 /// Where a unit's file is kept for a rollback.
 pub fn saved_path(unit: &str) -> PathBuf {
-    path(&format!("{unit}{OLD_TWIN}"))
+    path(&format!("{unit}{PREVIOUS_SUFFIX}"))
 }
 
 /// The directory of links to the units that a unit requires.
@@ -58,7 +58,7 @@ pub fn read_all() -> Result<Units> {
             if scope_drop_in(id).exists() {
                 found.ordered_scopes.insert(id.to_owned());
             }
-        } else if let Some(unit) = name.strip_suffix(OLD_TWIN) {
+        } else if let Some(unit) = name.strip_suffix(PREVIOUS_SUFFIX) {
             names.insert(unit.to_owned());
         } else if let Some(stem) = name.strip_suffix(".socket") {
             names.insert(format!("{stem}.service"));

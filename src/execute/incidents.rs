@@ -8,9 +8,9 @@ use crate::plan::{Action, Reason};
 use crate::spec::definition::Definition;
 use crate::spec::secrets::Secrets;
 use crate::spec::step::{Mode, Step};
-use crate::state::{Edit, Refusal, Setback, Trouble};
+use crate::state::{Edit, Incident, Refusal, Setback};
 
-/// The edits that bring the stored troubles up to date with a run of these steps.
+/// The edits that bring the stored incidents up to date with a run of these steps.
 pub fn edits(steps: &[Step], events: &[Event], snapshot: &Snapshot, secrets: Secrets) -> Vec<Edit> {
     let mut latest = BTreeMap::new();
     let mut failed_pulls = BTreeMap::new();
@@ -47,9 +47,9 @@ pub fn edits(steps: &[Step], events: &[Event], snapshot: &Snapshot, secrets: Sec
 /// now.
 fn outdated(step: &Step, snapshot: &Snapshot) -> Vec<Edit> {
     let mut edits = Vec::new();
-    for (config_id, name) in snapshot.state.troubles.keys().cloned() {
+    for (config_id, name) in snapshot.state.incidents.keys().cloned() {
         if config_id == step.config_id && !step.names.contains(&name) {
-            edits.push(Edit::DeleteTrouble { config_id, name });
+            edits.push(Edit::DeleteIncident { config_id, name });
         }
     }
     let is_whole = step.definitions.len() == step.names.len();
@@ -75,7 +75,7 @@ struct Findings<'a> {
 impl Findings<'_> {
     fn edit(&self, step: &Step, definition: &Definition, finished: &Finished) -> Option<Edit> {
         let key = finished.summary.key();
-        let earlier = self.snapshot.state.troubles.get(&key);
+        let earlier = self.snapshot.state.incidents.get(&key);
         let is_healing = step.mode == Mode::Heal;
         // What keeps a file from being applied is still so, however healing goes.
         let is_about_file = earlier.is_some_and(|earlier| !earlier.is_from_healing);
@@ -88,14 +88,14 @@ impl Findings<'_> {
         }
         let (config_id, name) = key;
         let Some((setback, message)) = self.setback(definition, finished) else {
-            return earlier.map(|_| Edit::DeleteTrouble { config_id, name });
+            return earlier.map(|_| Edit::DeleteIncident { config_id, name });
         };
         let earlier = earlier.filter(|earlier| earlier.setback == setback);
         if setback == Setback::Skipped && earlier.is_some_and(|earlier| earlier.message == message)
         {
             return None;
         }
-        Some(Edit::SaveTrouble(Trouble {
+        Some(Edit::SaveIncident(Incident {
             name,
             config_id,
             dir: step.dir.clone(),

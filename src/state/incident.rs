@@ -9,7 +9,7 @@ use crate::spec::definition::Kind;
 
 /// Why the latest run to select an entry has left it undone.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Trouble {
+pub struct Incident {
     pub name: String,
     pub config_id: String,
     pub dir: PathBuf,

@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::spec::definition::Kind;
 use crate::state::Refusal;
-use crate::state::trouble::{Setback, Trouble};
+use crate::state::incident::{Incident, Setback};
 
 /// A file in `troubles`.
 #[derive(Serialize, Deserialize)]
-pub struct StoredTrouble {
+pub struct StoredIncident {
     name: String,
     config_id: String,
     dir: PathBuf,
@@ -23,24 +23,24 @@ pub struct StoredTrouble {
     count: u32,
 }
 
-impl From<&Trouble> for StoredTrouble {
-    fn from(trouble: &Trouble) -> Self {
+impl From<&Incident> for StoredIncident {
+    fn from(incident: &Incident) -> Self {
         Self {
-            name: trouble.name.clone(),
-            config_id: trouble.config_id.clone(),
-            dir: trouble.dir.clone(),
-            kind: trouble.kind,
-            setback: trouble.setback,
-            message: trouble.message.clone(),
-            is_from_healing: trouble.is_from_healing,
-            since: trouble.since,
-            count: trouble.count,
+            name: incident.name.clone(),
+            config_id: incident.config_id.clone(),
+            dir: incident.dir.clone(),
+            kind: incident.kind,
+            setback: incident.setback,
+            message: incident.message.clone(),
+            is_from_healing: incident.is_from_healing,
+            since: incident.since,
+            count: incident.count,
         }
     }
 }
 
-impl From<StoredTrouble> for Trouble {
-    fn from(stored: StoredTrouble) -> Self {
+impl From<StoredIncident> for Incident {
+    fn from(stored: StoredIncident) -> Self {
         Self {
             name: stored.name,
             config_id: stored.config_id,

@@ -1,4 +1,4 @@
-//! What is applied on the node, as a generation holds it, and how two such lineups differ.
+//! What is applied on the node, as a generation holds it, and how two such inventories differ.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -12,13 +12,13 @@ use crate::spec::revision::Revision;
 use crate::spec::settings::differing_keys;
 use crate::spec::step::Step;
 use crate::spec::unit_file;
-use crate::state::generation::{Alteration, Difference, Lineup, NamedImage, Records};
+use crate::state::generation::{Alteration, Difference, Inventory, NamedImage, Records};
 use crate::state::{HoldReason, Record, State};
 
-/// What is applied now. `known` is an earlier lineup, which may know more than the records do of a
-/// container that another program or release made.
-pub fn present(snapshot: &Snapshot, known: &Lineup) -> Lineup {
-    let mut lineup = Lineup::default();
+/// What is applied now. `known` is an earlier inventory, which may know more than the records do of
+/// a container that another program or release made.
+pub fn present(snapshot: &Snapshot, known: &Inventory) -> Inventory {
+    let mut inventory = Inventory::default();
     for record in snapshot.state.records.values().flat_map(BTreeMap::values) {
         if is_removed(record, snapshot) || is_displaced(record, snapshot) {
             continue;
@@ -26,7 +26,7 @@ pub fn present(snapshot: &Snapshot, known: &Lineup) -> Lineup {
         let fuller = known.records.get(&record.key()).filter(|earlier| {
             record.revision.file_environment.is_none() && is_same(earlier, record)
         });
-        lineup
+        inventory
             .records
             .insert(record.key(), Rc::clone(fuller.unwrap_or(record)));
     }
@@ -39,12 +39,12 @@ pub fn present(snapshot: &Snapshot, known: &Lineup) -> Lineup {
             record.container_id == container.id && record.definition().is_container()
         });
         if let Some(record) = record {
-            lineup.records.insert(record.key(), Rc::clone(record));
+            inventory.records.insert(record.key(), Rc::clone(record));
         } else {
-            lineup.unknown.insert(container.name.clone());
+            inventory.unknown.insert(container.name.clone());
         }
     }
-    lineup
+    inventory
 }
 
 /// Whether an entry was taken off the node on purpose, and only its record is left.
@@ -108,7 +108,9 @@ fn is_unrecorded(container: &Container, snapshot: &Snapshot) -> bool {
     let is_accounted_for = recorded
         .any(|record| record.definition().is_container() && !is_displaced(record, snapshot));
     let has_unit = snapshot.unit(&flavor.unit(&container.name)).text.is_some();
-    !container.is_twin() && !is_accounted_for && (has_unit || container.legacy_settings().is_some())
+    !container.has_temporary_name()
+        && !is_accounted_for
+        && (has_unit || container.legacy_settings().is_some())
 }
 
 /// What an unrecorded container was made from, as far as a run of these steps can tell. `foreseen`
