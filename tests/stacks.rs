@@ -91,16 +91,22 @@ fn a_resource_is_defined_once_and_before_its_users() {
 }
 
 #[test]
+fn a_misspelt_schedule_is_an_error_but_for_the_roles() {
+    let files = Files::new(&[("a.yml", "image: a\nschedul: monthly")]);
+    files
+        .run("validate", &[])
+        .assert_says(2, "did you mean `schedule`?");
+    files
+        .run("validate", &["--compat"])
+        .assert_says(0, "is ignored");
+}
+
+#[test]
 fn notes_that_release_1_0_ignored_are_still_only_warned_of() {
     let plain = Files::new(&[("a.yml", SERVICE)])
         .run("show", &["--json"])
         .json();
-    for note in [
-        "kind: network",
-        "files: [README]",
-        "schedule: on call",
-        "file: x",
-    ] {
+    for note in ["kind: network", "files: [README]", "schedule: on call"] {
         let output = Files::new(&[("a.yml", &format!("{SERVICE}{note}"))]).run("show", &["--json"]);
         output.assert_says(0, "is ignored");
         assert_eq!(
