@@ -14,6 +14,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_directory_remembers_how_it_was_applied),
     scenario!(ten_generations_hold_a_file_once),
     scenario!(a_rollback_on_a_full_disk_is_held_against_the_daemon),
+    scenario!(a_renamed_stack_goes_back_and_names_what_it_has_left_behind),
 ];
 
 fn apply(node: &Node, stack: &str, flags: &str) -> Report {
@@ -93,7 +94,16 @@ fn a_moved_directory_is_the_same_stack(node: &Node) {
     let before = node.identity("sql");
 
     node.sh("mv steps/shop steps/store");
-    apply(node, "store", "--flavor plain").is(0, "");
+    node.define("staging/data", json!({"kind": "volume"}));
+    assert_refused(
+        &apply(node, "staging", "--flavor plain"),
+        "data",
+        "steps/shop",
+    );
+    apply(node, "store", "").is(0, "");
+    node.sh("ln -s store steps/current");
+    apply(node, "current", "--flavor plain").is(0, "");
+    apply(node, "store", "").is(0, "");
     assert_eq!(node.identity("sql"), before);
     assert_eq!(node.sh("cat runs"), "ran");
     node.define("store/pw", secret("second"));
@@ -248,4 +258,28 @@ fn a_rollback_on_a_full_disk_is_held_against_the_daemon(node: &Node) {
     node.sh("rm -f $STATE/reserve; fails cp /dev/zero $STATE/more");
     assert_contains(node.run("rollback --to 2").json, "make room");
     assert_eq!(node.version_of("web"), "1");
+}
+
+fn a_renamed_stack_goes_back_and_names_what_it_has_left_behind(node: &Node) {
+    node.define("blog/site", version(1, json!({})));
+    assert_eq!(apply(node, "blog", "").code, 0);
+    node.define("shop/spare", version(1, json!({})));
+    for number in [1, 2] {
+        node.define("shop/front", version(number, json!({})));
+        assert_eq!(apply(node, "shop", "--flavor plain").code, 0);
+        if number == 1 {
+            assert_contains(
+                node.run("rollback --stack shop").json,
+                "no earlier generation",
+            );
+        }
+    }
+    node.sh("mv steps/shop steps/store; rm steps/store/spare.*");
+    let report = apply(node, "store", "").is(0, "");
+    assert_contains(&report.json["warnings"], "spare is kept");
+
+    node.run("rollback --stack store").is(0, "front:replace");
+    assert_eq!(node.version_of("front"), "1");
+    node.assert_running("spare site");
+    apply(node, "store", "").is(0, "front:replace");
 }

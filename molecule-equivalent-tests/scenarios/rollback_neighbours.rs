@@ -126,8 +126,7 @@ fn a_renamed_stack_gets_its_new_password_and_keeps_it(node: &Node) {
     apply("shop", "").is(0, "");
 
     write(node, "shop/token", password("new"));
-    assert_eq!(apply("shop", "").code, 1);
-    apply("shop", "--take-over").is(0, "app:replace token:replace");
+    apply("shop", "").is(0, "app:replace token:replace");
     write(node, "shop/app", version(2, json!({"secrets": ["token"]})));
     apply("shop", "").is(0, "app:replace");
     node.run("rollback").is(0, "app:replace");

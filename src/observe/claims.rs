@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::links::{Address, port_addresses};
@@ -14,7 +14,7 @@ use super::snapshot::Snapshot;
 use crate::host::{Host, Result};
 use crate::spec::definition::Definition;
 use crate::spec::resource::{ResourceId, ResourceKind};
-use crate::spec::step::{Step, is_inline};
+use crate::spec::step::{Step, is_inline, stack_dir};
 use crate::spec::values::{Listener, MountSource};
 use crate::state::{Record, State};
 
@@ -128,6 +128,8 @@ pub struct Claims {
     held: BTreeMap<Claim, Vec<(Claim, Claimant)>>,
     /// The other stacks' records whose files have gone, by `config_id` and name.
     abandoned: BTreeSet<(String, String)>,
+    /// The directories of other stacks' steps that are gone.
+    vanished: BTreeSet<PathBuf>,
 }
 
 impl Claims {
@@ -138,7 +140,13 @@ impl Claims {
         clashing.map(|(_, claimant)| claimant)
     }
 
-    /// Whether another stack's entry has lost its file, alone or with its directory.
+    /// Whether the directory of another stack's entry is gone.
+    pub fn has_vanished(&self, record: &Record) -> bool {
+        self.vanished.contains(&record.revision.dir)
+    }
+
+    /// Whether another stack's entry has lost its file, alone or with a directory that has moved
+    /// here.
     pub fn is_abandoned(&self, record: &Record) -> bool {
         self.abandoned.contains(&record.key())
     }
@@ -177,7 +185,14 @@ pub async fn observe(host: &Host, steps: &[Step], snapshot: &Snapshot) -> Result
         for claim in claims_of(record.config_id(), record.definition()) {
             claims.add(claim, &claimant);
         }
-        if !has_file(host, record, state) {
+        if has_file(host, record, state) {
+            continue;
+        }
+        let dir = &record.revision.dir;
+        if !host.files.exists(dir) {
+            claims.vanished.insert(dir.clone());
+        }
+        if !claims.has_vanished(record) || may_have_moved_here(dir, &steps, state) {
             claims.abandoned.insert(record.key());
         }
     }
@@ -185,6 +200,16 @@ pub async fn observe(host: &Host, steps: &[Step], snapshot: &Snapshot) -> Result
         add_strangers(host, snapshot, &mut claims).await?;
     }
     Ok(claims)
+}
+
+/// A directory that is gone may have moved anywhere, and its services still use its volumes. It has
+/// come here only if one of them has.
+fn may_have_moved_here(dir: &Path, steps: &[&Step], state: &State) -> bool {
+    let mut services = Vec::from_iter(state.all_records());
+    services
+        .retain(|it| it.definition().stays_up() && stack_dir(&it.revision.dir) == stack_dir(dir));
+    let is_here = |record: &&Record| steps.iter().any(|step| step.stack_defines(record.name()));
+    services.is_empty() || services.iter().any(is_here)
 }
 
 fn has_file(host: &Host, record: &Record, state: &State) -> bool {

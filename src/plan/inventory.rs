@@ -10,7 +10,7 @@ use crate::spec::definition::{Definition, Kind};
 use crate::spec::quadlet::differing;
 use crate::spec::revision::Revision;
 use crate::spec::settings::differing_keys;
-use crate::spec::step::Step;
+use crate::spec::step::{Step, stack_dir};
 use crate::spec::unit_file;
 use crate::state::generation::{Alteration, Difference, Inventory, NamedImage, Records};
 use crate::state::{HoldReason, Record, State};
@@ -175,9 +175,22 @@ pub fn with_volumes(mut record: Record, snapshot: &Snapshot) -> Record {
     record
 }
 
-/// Whether two records have the same revision.
+/// Whether two records have the same revision. A stack that has moved is the same, whatever that
+/// has made of its `config_id`.
 pub fn is_same(one: &Record, other: &Record) -> bool {
-    Rc::ptr_eq(&one.revision, &other.revision) || one.revision.version() == other.revision.version()
+    let config_id = if has_moved(one, other) {
+        one.config_id()
+    } else {
+        other.config_id()
+    };
+    Rc::ptr_eq(&one.revision, &other.revision)
+        || one.revision.version() == other.revision.version_under(config_id)
+}
+
+/// Whether two records of one entry were applied from different stacks' directories.
+pub fn has_moved(one: &Record, other: &Record) -> bool {
+    stack_dir(&one.revision.dir) != stack_dir(&other.revision.dir)
+        && one.revision.flavor() == other.revision.flavor()
 }
 
 /// The record that stands for the same thing as this one does. A service may have moved to another

@@ -343,9 +343,11 @@ fn of_vanished_steps(step: &Step, snapshot: &Snapshot) -> Vec<String> {
     for record in snapshot.state.all_records() {
         let name = record.name();
         let dir = &record.revision.dir;
+        let is_left_behind = snapshot.claims.has_vanished(record)
+            && (record.config_id() == step.config_id || snapshot.claims.is_abandoned(record));
         if record.is_service()
             && !step.stack_defines(name)
-            && has_vanished(dir, step)
+            && (has_vanished(dir, step) || is_left_behind)
             && snapshot.containers.contains_key(name)
         {
             warnings.push(format!(

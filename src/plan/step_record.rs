@@ -44,19 +44,23 @@ pub fn follow_moves(step: &Step, snapshot: &Snapshot) -> Vec<Edit> {
 /// `--take-over` says so. A name alone could be chance, and would hand over its volumes.
 fn has_moved(record: &Record, definition: &Definition, step: &Step, snapshot: &Snapshot) -> bool {
     let state = &snapshot.state;
+    // A plain stack's default `config_id` depends on the path by which it is reached.
+    let is_renamed = record.revision.dir == step.dir
+        && step.config_id_is_default
+        && step.flavor().is_plain
+        && state.record(&step.config_id, record.name()).is_none();
     let is_same_entry = record.config_id() == step.config_id
         || (record.definition().file_digest == definition.file_digest
             && state.record(&step.config_id, record.name()).is_none());
     // A job's name may recur in several steps.
     let is_same_step = record.revision.is_restorable()
         || step_number(&record.revision.dir) == step_number(&step.dir);
+    let has_left = (step.options.take_over || snapshot.claims.is_abandoned(record))
+        && !state.is_in_stack_of(record, step);
     step.keeps_apart()
-        && (step.options.take_over || snapshot.claims.is_abandoned(record))
         && record.revision.flavor() == step.flavor()
         && record.revision.kind() == definition.kind()
-        && is_same_entry
-        && is_same_step
-        && !state.is_in_stack_of(record, step)
+        && (is_renamed || (has_left && is_same_entry && is_same_step))
 }
 
 fn moved(record: &Record, config_id: &str, step: &Step) -> Edit {

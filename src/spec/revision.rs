@@ -141,6 +141,11 @@ impl Revision {
     /// The digest of all that tells it from another revision of its entry, hidden values included.
     /// It is neither stored nor shown.
     pub fn version(&self) -> String {
+        self.version_under(&self.config_id)
+    }
+
+    /// The same, had the step with this `config_id` applied it.
+    pub fn version_under(&self, config_id: &str) -> String {
         let definition = &self.definition;
         let mut contents = BTreeMap::new();
         for (name, content) in &self.contents {
@@ -150,7 +155,7 @@ impl Revision {
         let mut secrets = self.secrets.clone();
         secrets.retain(|name, _| !self.contents.contains_key(&secret_key(name)));
         let parts = json!([
-            self.config_id,
+            config_id,
             self.conventions.flavor,
             self.fingerprint,
             self.image_id,

@@ -89,6 +89,11 @@ pub async fn roll_back(
     let stacks = order.stacks_in(&mut past, &snapshot.state)?;
     if let Some(stacks) = &stacks {
         past.narrow(&mut present, stacks, &snapshot.state);
+        // Only an explicit generation undoes a stack's first deployment, and so removes it.
+        if order.goal == Goal::Previous && past.way_back.is_none() {
+            past.generations
+                .retain(|it| !it.inventory.records.is_empty());
+        }
     }
     let destination = match Destination::find(&order.goal, &past, &present, &snapshot) {
         Ok(destination) => destination,

@@ -7,10 +7,13 @@ use clap::{ArgMatches, Command, FromArgMatches, ValueEnum};
 
 use crate::frontend::options::NodeArgs;
 use crate::host::real;
+use crate::input::defines;
+use crate::render::eprint;
 use crate::spec::options::{OnOtherConfigId, Options};
-use crate::spec::step::{Reading, step_number};
+use crate::spec::secrets::printable;
+use crate::spec::step::{Reading, is_inline, step_number};
 use crate::state::stacks::applied_from;
-use crate::state::{StepRecord, directory};
+use crate::state::{State, StepRecord, directory};
 
 /// The words to add to a command line that names this directory. One that gives `--flavor` says all
 /// for itself, which is how a remembered switch is turned off. A state that cannot be read, as by
@@ -27,8 +30,13 @@ pub fn words(dir: &Path, command: &Command, matches: &ArgMatches) -> Vec<String>
     let Some(node) = node.filter(|node| is_open("flavor") && node.enter_realm().is_ok()) else {
         return Vec::new();
     };
-    let steps = directory::steps(real::open_store(&node.access()).as_ref());
+    let store = real::open_store(&node.access());
+    let steps = directory::steps(store.as_ref());
     let mut applied = applied_from(dir, &steps);
+    if applied.is_empty() && steps.iter().any(|step| !step.dir.exists()) {
+        let state = directory::load(store.as_ref()).unwrap_or_default();
+        applied.extend(steps.iter().filter(|step| has_moved_to(dir, step, &state)));
+    }
     if let Ok(Some(config_id)) = matches.try_get_one::<String>("config_id") {
         applied.retain(|step| step.config_id == *config_id);
     }
@@ -49,7 +57,29 @@ pub fn words(dir: &Path, command: &Command, matches: &ArgMatches) -> Vec<String>
             flag => is_open(flag),
         },
     );
+    // A new file that no pattern takes must not be passed over in silence.
+    let picks = |word: &&String| word.starts_with("--pattern=") || word.starts_with("--only=");
+    let picking = Vec::from_iter(words.iter().filter(picks).map(String::as_str));
+    if command.get_name() == "apply" && !picking.is_empty() {
+        let picking = printable(&picking.join(" "));
+        eprint(&format!(
+            "Taking the files that module calls have picked: {picking}\n"
+        ));
+    }
     words
+}
+
+/// Whether a step's directory is gone, and one of its services has a file in this one.
+fn has_moved_to(dir: &Path, step: &StepRecord, state: &State) -> bool {
+    let mut new_dir = dir.to_owned();
+    if step_number(&step.dir).is_some() && step_number(dir).is_none() {
+        new_dir.extend(step.dir.file_name());
+    }
+    let own = state
+        .all_records()
+        .filter(|it| state.step_of(it) == Some(step));
+    let mut services = own.filter(|record| record.definition().stays_up());
+    !is_inline(&step.dir) && !step.dir.exists() && services.any(|it| defines(&new_dir, it.name()))
 }
 
 /// The flags that all of these steps have, and every file that any of them has picked.

@@ -189,9 +189,11 @@ impl Return {
 }
 
 /// What is there already keeps its record, and a resource stays with the file that has it now.
+/// So does any entry with the stack that it has moved to.
 fn in_place_of(target: &Rc<Record>, present: &Rc<Record>) -> Rc<Record> {
     let mut target = Rc::clone(target);
-    if target.definition().resource.is_some() && target.key() != present.key() {
+    let stays = target.definition().resource.is_some() || inventory::has_moved(&target, present);
+    if stays && target.key() != present.key() {
         let mut revision = Revision {
             config_id: present.revision.config_id.clone(),
             dir: present.revision.dir.clone(),
