@@ -95,6 +95,10 @@ fn a_moved_directory_is_the_same_stack(node: &Node) {
 
     node.sh("mv steps/shop steps/store");
     node.define("staging/data", json!({"kind": "volume"}));
+    node.define(
+        "staging/sql",
+        version(2, json!({"volumes": ["data:/data"]})),
+    );
     assert_refused(
         &apply(node, "staging", "--flavor plain"),
         "data",
@@ -103,6 +107,7 @@ fn a_moved_directory_is_the_same_stack(node: &Node) {
     apply(node, "store", "").is(0, "");
     node.sh("ln -s store steps/current");
     apply(node, "current", "--flavor plain").is(0, "");
+    assert_eq!(node.run("rollback --dir steps/current").code, 1);
     apply(node, "store", "").is(0, "");
     assert_eq!(node.identity("sql"), before);
     assert_eq!(node.sh("cat runs"), "ran");

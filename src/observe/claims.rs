@@ -14,7 +14,7 @@ use super::snapshot::Snapshot;
 use crate::host::{Host, Result};
 use crate::spec::definition::Definition;
 use crate::spec::resource::{ResourceId, ResourceKind};
-use crate::spec::step::{Step, is_inline, stack_dir};
+use crate::spec::step::{Step, is_inline, stack_dir, step_number};
 use crate::spec::values::{Listener, MountSource};
 use crate::state::{Record, State};
 
@@ -128,8 +128,8 @@ pub struct Claims {
     held: BTreeMap<Claim, Vec<(Claim, Claimant)>>,
     /// The other stacks' records whose files have gone, by `config_id` and name.
     abandoned: BTreeSet<(String, String)>,
-    /// The directories of other stacks' steps that are gone.
-    vanished: BTreeSet<PathBuf>,
+    /// The directories of other stacks' steps that are gone, and whether each has moved here.
+    vanished: BTreeMap<PathBuf, bool>,
 }
 
 impl Claims {
@@ -142,7 +142,7 @@ impl Claims {
 
     /// Whether the directory of another stack's entry is gone.
     pub fn has_vanished(&self, record: &Record) -> bool {
-        self.vanished.contains(&record.revision.dir)
+        self.vanished.contains_key(&record.revision.dir)
     }
 
     /// Whether another stack's entry has lost its file, alone or with a directory that has moved
@@ -189,10 +189,11 @@ pub async fn observe(host: &Host, steps: &[Step], snapshot: &Snapshot) -> Result
             continue;
         }
         let dir = &record.revision.dir;
-        if !host.files.exists(dir) {
-            claims.vanished.insert(dir.clone());
+        if !host.files.exists(dir) && !claims.vanished.contains_key(dir) {
+            let is_here = may_have_moved_here(dir, &steps, state);
+            claims.vanished.insert(dir.clone(), is_here);
         }
-        if !claims.has_vanished(record) || may_have_moved_here(dir, &steps, state) {
+        if claims.vanished.get(dir) != Some(&false) {
             claims.abandoned.insert(record.key());
         }
     }
@@ -202,14 +203,25 @@ pub async fn observe(host: &Host, steps: &[Step], snapshot: &Snapshot) -> Result
     Ok(claims)
 }
 
-/// A directory that is gone may have moved anywhere, and its services still use its volumes. It has
-/// come here only if one of them has.
+/// A directory that is gone may have moved anywhere, and what is applied here may be its staging
+/// copy. It has come here only if some of its containers have, with their files as they were, or
+/// under a `config_id` that somebody has given to both.
 fn may_have_moved_here(dir: &Path, steps: &[&Step], state: &State) -> bool {
-    let mut services = Vec::from_iter(state.all_records());
-    services
-        .retain(|it| it.definition().stays_up() && stack_dir(&it.revision.dir) == stack_dir(dir));
-    let is_here = |record: &&Record| steps.iter().any(|step| step.stack_defines(record.name()));
-    services.is_empty() || services.iter().any(is_here)
+    let mut verdicts = Vec::new();
+    for record in state.all_records() {
+        let applied = record.definition();
+        if applied.resource.is_some() || stack_dir(&record.revision.dir) != stack_dir(dir) {
+            continue;
+        }
+        // A job's name may recur in several steps.
+        let number = step_number(&record.revision.dir);
+        for step in steps.iter().filter(|it| step_number(&it.dir) == number) {
+            let is_named = !step.config_id_is_default && step.config_id == record.config_id();
+            let now = step.definition(record.name());
+            verdicts.extend(now.map(|it| is_named || it.file_digest == applied.file_digest));
+        }
+    }
+    !verdicts.is_empty() && !verdicts.contains(&false)
 }
 
 fn has_file(host: &Host, record: &Record, state: &State) -> bool {

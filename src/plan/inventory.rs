@@ -187,9 +187,11 @@ pub fn is_same(one: &Record, other: &Record) -> bool {
         || one.revision.version() == other.revision.version_under(config_id)
 }
 
-/// Whether two records of one entry were applied from different stacks' directories.
+/// Whether two records of one entry were applied from different stacks' directories, or from one
+/// directory under different names.
 pub fn has_moved(one: &Record, other: &Record) -> bool {
-    stack_dir(&one.revision.dir) != stack_dir(&other.revision.dir)
+    let (own, theirs) = (&one.revision.dir, &other.revision.dir);
+    (own == theirs || stack_dir(own) != stack_dir(theirs))
         && one.revision.flavor() == other.revision.flavor()
 }
 

@@ -19,7 +19,9 @@ pub fn kept(outlines: &[Outline], state: &State) -> BTreeSet<u32> {
         let mut stacks = BTreeSet::from([None]);
         for change in &outline.heading.changes {
             let record = state.successor(&change.config_id, &change.name);
-            stacks.insert(record.and_then(|it| Some(state.step_of(it)?.stack())));
+            let stack = record.and_then(|it| Some(state.step_of(it)?.stack()));
+            // Of an entry that has gone, only the `config_id` is known.
+            stacks.insert(stack.or(Some(Path::new(&change.config_id))));
         }
         for stack in stacks {
             let seen = seen.entry(stack).or_default();
