@@ -23,7 +23,7 @@ fn a_tag_that_moved_replaces_unless_compat(node: &Node) {
     node.sh("podman tag localhost/lab:2 localhost/moving:latest");
     let report = node.apply("--compat").is(0, "");
     assert_contains(&report.json["warnings"], "moving is now image");
-    let report = node.converge().is(0, "dbms:replace");
+    let report = node.apply("--flavor tripleo").is(0, "dbms:replace");
     assert_contains(&report.entry("dbms")["reason"], "moving is now image");
     assert_eq!(node.version_of("dbms"), "2");
     node.sh("podman untag localhost/lab:2 localhost/moving:latest");
@@ -112,7 +112,7 @@ fn an_edpm_config_hash_restarts_only_its_own_container(node: &Node) {
     node.apply(flags).is(0, "");
     node.sh("echo 2 >/var/lib/openstack/certs/nova/crt");
     node.apply(flags).is(0, "nova:replace");
-    node.apply("")
+    node.apply("--flavor tripleo")
         .is(1, "nova:conflict:failed ovn:conflict:failed");
 }
 

@@ -224,7 +224,7 @@ fn its_mode_says_how_far_it_goes(node: &Node) {
     node.undefine("dbms");
     node.apply("--no-clean-orphans").is(0, "other:run");
     node.define("new", job("true", json!({})));
-    node.start_daemon("");
+    node.start_daemon("--flavor tripleo");
     node.await_pass();
     assert_contains(node.daemon_log(), "`apply` was given other options");
     node.assert_only("dbms other", "dbms");

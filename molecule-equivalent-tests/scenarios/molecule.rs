@@ -59,7 +59,7 @@ fn a_legacy_timer_gives_way_to_a_native_healthcheck(node: &Node) {
     add_legacy_timer(node, "web");
     node.apply("--healthcheck-disabled --pattern web.json")
         .is(0, "");
-    node.apply("--wait healthy")
+    node.apply("--wait healthy --flavor tripleo")
         .is(0, "once:run web:replace worker:run");
     assert_eq!(node.inspect("web")["State"]["Health"]["Status"], "healthy");
     node.assert_only("once web worker", "web");
@@ -120,7 +120,7 @@ fn a_deleted_file_removes_its_container_and_unit(node: &Node) {
     let id = node.id_of("web");
     node.undefine("web");
     node.apply("--no-clean-orphans").is(0, "");
-    node.converge().is(0, "web:remove");
+    node.apply("--flavor tripleo").is(0, "web:remove");
     node.assert_only("once worker", "");
     let units = node.sh("systemctl list-units --all
                          ls -R /etc/systemd/system");

@@ -78,9 +78,10 @@ fn a_service_moves_between_steps_without_a_restart(node: &Node) {
     assert_eq!(node.identity("dbms"), before);
 
     node.write("other/dbms.json", &service("", json!({})).to_string());
-    node.run("apply other --config-id other").is(0, "");
-    node.run("apply other --config-id other --override dbms.user=nobody")
+    node.run("apply other --config-id other")
         .is(1, "dbms:conflict:failed");
+    node.run("apply other --config-id other --on-other-config-id replace")
+        .is(0, "");
     node.write(
         "args",
         r#"{"config_dir": "/lab/other", "config_id": "other", "state": "absent"}"#,

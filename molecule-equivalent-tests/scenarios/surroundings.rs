@@ -98,6 +98,7 @@ fn a_full_disk_loses_nothing(node: &Node) {
     node.define("dbms", service("", json!({})));
     node.converge();
 
+    node.sh("rm $STATE/reserve");
     node.fill_disk("/var/lib/container-manage");
     node.define("dbms", service("true", json!({})));
     let report = node.converge().is(0, "dbms:replace");

@@ -118,10 +118,8 @@ fn flags_of(step: &StepRecord) -> Vec<String> {
     );
     for (flag, is_on) in [
         ("--quadlet", reading.is_some_and(|it| it.prefers_quadlet)),
-        ("--config-hash", options.config_hash),
         ("--legacy-labels", options.legacy_labels),
         ("--healthcheck-disabled", options.healthcheck_disabled),
-        ("--keep-legacy-timers", options.keep_legacy_timers),
         ("--no-clean-orphans", !options.clean_orphans),
     ] {
         words.extend(is_on.then(|| flag.to_owned()));
