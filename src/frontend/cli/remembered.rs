@@ -15,9 +15,9 @@ use crate::spec::step::{Reading, is_inline, step_number};
 use crate::state::stacks::applied_from;
 use crate::state::{State, StepRecord, directory};
 
-/// The words to add to a command line that names this directory. One that gives `--flavor` says all
-/// for itself, which is how a remembered switch is turned off. A state that cannot be read, as by
-/// a user who validates, remembers nothing.
+/// The words to add to a command line that names this directory. One that gives `--flavor` or
+/// `--compat` says all for itself, which is how a remembered switch is turned off. A state that
+/// cannot be read, as by a user who validates, remembers nothing.
 pub fn words(dir: &Path, command: &Command, matches: &ArgMatches) -> Vec<String> {
     let is_open = |flag: &str| {
         let mut arguments = command.get_arguments();
@@ -27,7 +27,9 @@ pub fn words(dir: &Path, command: &Command, matches: &ArgMatches) -> Vec<String>
         })
     };
     let node = NodeArgs::from_arg_matches(matches).ok();
-    let Some(node) = node.filter(|node| is_open("flavor") && node.enter_realm().is_ok()) else {
+    let Some(node) =
+        node.filter(|node| is_open("flavor") && is_open("compat") && node.enter_realm().is_ok())
+    else {
         return Vec::new();
     };
     let store = real::open_store(&node.access());
