@@ -203,7 +203,7 @@ fn it_outlives_a_prune_with_its_network_and_its_files(node: &Node) {
 }
 
 fn a_start_that_fails_is_logged_and_calls_its_failure_unit(node: &Node) {
-    node.sh("mkdir source
+    node.sh("mkdir -p source $UNITS
              printf '[Service]\\nExecStart=touch /lab/alert\\n' >$UNITS/test-alert.service");
     let more = json!({
         "schedule": "2199-01-01",
@@ -235,7 +235,7 @@ fn a_run_that_is_due_waits_for_whoever_has_its_lock(node: &Node) {
     );
     node.converge();
     node.sh("podman rm backup
-             exec 9>>/run/container-manage/locks/backup
+             exec 9>>$RUN/container-manage/locks/backup
              flock 9
              systemctl start --no-block tripleo_backup
              await 'journalctl -o cat | grep \"another run is changing it\"'
