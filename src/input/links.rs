@@ -207,7 +207,7 @@ impl<'a> Checker<'a> {
         };
         let may_be_service = match self.known.get(target) {
             Some(known) => known.kind() == Kind::Service,
-            None => self.step.names.contains(target) || self.step.sibling_names.contains(target),
+            None => self.step.stack_defines(target),
         };
         if handler.kind() != Kind::Exec && !may_be_service {
             let message = format!("there is no service `{target}`");

@@ -115,8 +115,7 @@ fn relation(intent: &Intent, steps: &[Step], snapshot: &Snapshot) -> Relation {
     let Some((step, definition)) = found else {
         let is_orphan = own.is_some_and(|step| {
             step.mode.reads_files()
-                && !step.names.contains(&intent.name)
-                && !step.sibling_names.contains(&intent.name)
+                && !step.stack_defines(&intent.name)
                 && !holds::spares_orphan(&intent.name, step, snapshot)
         });
         return if is_orphan {

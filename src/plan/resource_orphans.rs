@@ -108,8 +108,7 @@ fn is_orphan(id: &ResourceId, step: &Step, snapshot: &Snapshot) -> bool {
     let is_own = labels.flavor == Some(step.flavor())
         && labels.config_id == step.config_id
         && (step.link.is_some() || is_from_here(dir, step, snapshot));
-    let has_file = step.names.contains(entry) || step.sibling_names.contains(entry);
-    let may_be_defined = has_file && step.definition(entry).is_none();
+    let may_be_defined = step.stack_defines(entry) && step.definition(entry).is_none();
     let may_clean = step.mode != Mode::Heal
         && step.options.clean_orphans
         && (!step.definitions.is_empty() || (step.names.is_empty() && step.options.allow_empty));
