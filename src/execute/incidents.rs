@@ -54,7 +54,7 @@ fn outdated(step: &Step, snapshot: &Snapshot) -> Vec<Edit> {
     }
     let is_whole = step.definitions.len() == step.names.len();
     for dir in snapshot.state.refusals.keys() {
-        if is_whole && step.link.as_ref().unwrap_or(&step.dir).starts_with(dir) {
+        if is_whole && step.given_dir().starts_with(dir) {
             edits.push(Edit::SetRefusal(Refusal {
                 dir: dir.clone(),
                 messages: Vec::new(),

@@ -149,7 +149,7 @@ fn new_steps(applied: &[&StepRecord], state: &State) -> Vec<Selection> {
         .iter()
         .filter(|it| it.front_end != FrontEnd::Ansible)
     {
-        let dir = step.link.as_ref().unwrap_or(&step.dir);
+        let dir = step.given_dir();
         let siblings = step_number(dir).and_then(|_| dir.parent()?.read_dir().ok());
         for path in siblings.into_iter().flatten().flatten().map(|it| it.path()) {
             let real = path.canonicalize().unwrap_or_default();
@@ -299,15 +299,15 @@ fn add_bare_timers(rows: &mut Rows, snapshot: &Snapshot) {
 fn stacks(steps: &[Step]) -> Vec<Vec<Step>> {
     let mut stacks: BTreeMap<_, Vec<Step>> = BTreeMap::new();
     for step in steps {
-        let dir = step.link.as_ref().unwrap_or(&step.dir);
+        let dir = step.given_dir();
         let key = match step_number(dir) {
             Some(_) => (dir.parent(), None),
-            None => (Some(dir.as_path()), Some(&step.config_id)),
+            None => (Some(dir), Some(&step.config_id)),
         };
         stacks.entry(key).or_default().push(step.clone());
     }
     for stack in stacks.values_mut() {
-        stack.sort_by_key(|step| step_number(step.link.as_ref().unwrap_or(&step.dir)));
+        stack.sort_by_key(|step| step_number(step.given_dir()));
     }
     stacks.into_values().collect()
 }

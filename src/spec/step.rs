@@ -92,9 +92,14 @@ impl Step {
         self.options.flavor()
     }
 
+    /// Its directory as it was given: the link, if it was reached through one.
+    pub fn given_dir(&self) -> &Path {
+        self.link.as_ref().unwrap_or(&self.dir)
+    }
+
     /// Its stack's directory as it was given, which outlasts a link's move to the next release.
     pub fn stack(&self) -> &Path {
-        stack_dir(self.link.as_ref().unwrap_or(&self.dir))
+        stack_dir(self.given_dir())
     }
 
     /// Whether it keeps apart from other stacks. Under the roles' rules, directories share a node

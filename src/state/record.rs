@@ -49,9 +49,14 @@ impl StepRecord {
         self.dir == step.dir || (self.link.is_some() && self.link == step.link)
     }
 
+    /// As [`Step::given_dir`].
+    pub fn given_dir(&self) -> &Path {
+        self.link.as_ref().unwrap_or(&self.dir)
+    }
+
     /// As [`Step::stack`].
     pub fn stack(&self) -> &Path {
-        stack_dir(self.link.as_ref().unwrap_or(&self.dir))
+        stack_dir(self.given_dir())
     }
 
     /// Whether the step's link led somewhere else when this was stored.

@@ -69,7 +69,7 @@ fn folder_of(step: &Step, selection: &Selection) -> String {
         .dir
         .canonicalize()
         .is_ok_and(|dir| dir == step.dir);
-    let number = step_number(step.link.as_ref().unwrap_or(&step.dir));
+    let number = step_number(step.given_dir());
     match number {
         Some(number) if !is_named => format!("step_{number}/"),
         _ => String::new(),

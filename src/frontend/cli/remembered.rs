@@ -149,6 +149,6 @@ fn has_default_id(step: &StepRecord) -> bool {
         .file_name()
         .unwrap_or_default()
         .to_string_lossy();
-    let number = step_number(step.link.as_ref().unwrap_or(&step.dir)).or(step_number(&step.dir));
+    let number = step_number(step.given_dir()).or(step_number(&step.dir));
     step.config_id == step.options.flavor().default_config_id(&stack, number)
 }
