@@ -94,34 +94,29 @@ pub fn load(store: &dyn Store) -> Result<State> {
         Folder::Pulls,
         Folder::Volumes,
     ] {
-        match store.list(folder.path()) {
-            Ok(names) => {
-                for name in names.iter().filter(|name| name.ends_with(".json")) {
-                    read_item(store, folder, &folder.path().join(name), &mut state);
-                }
-            }
-            Err(error) => state.unreadable.push(Unreadable {
-                name: None,
-                message: error.message,
-            }),
-        }
+        read_folder(store, folder, &mut state);
     }
     Ok(state)
+}
+
+fn read_folder(store: &dyn Store, folder: Folder, state: &mut State) {
+    match store.list(folder.path()) {
+        Ok(names) => {
+            for name in names.iter().filter(|name| name.ends_with(".json")) {
+                read_item(store, folder, &folder.path().join(name), state);
+            }
+        }
+        Err(error) => state.unreadable.push(Unreadable {
+            name: None,
+            message: error.message,
+        }),
+    }
 }
 
 /// How each directory was last applied, as far as that can be read.
 pub fn steps(store: &dyn Store) -> Vec<StepRecord> {
     let mut state = State::default();
-    for name in store.list(Folder::Steps.path()).unwrap_or_default() {
-        if name.ends_with(".json") {
-            read_item(
-                store,
-                Folder::Steps,
-                &Folder::Steps.path().join(name),
-                &mut state,
-            );
-        }
-    }
+    read_folder(store, Folder::Steps, &mut state);
     state.steps
 }
 
