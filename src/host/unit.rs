@@ -37,6 +37,11 @@ pub struct Unit {
 }
 
 impl Unit {
+    /// Whether it has a timer that will start it.
+    pub fn is_timer_on(&self) -> bool {
+        !self.is_kept_down && self.schedule.as_ref().is_some_and(|it| it.is_waiting)
+    }
+
     /// Whether a stop would find something to end: the unit itself, its timer or its socket.
     pub fn has_part_up(&self) -> bool {
         let is_waiting = self.schedule.as_ref().is_some_and(|it| it.is_waiting);

@@ -179,8 +179,10 @@ async fn add_schedule(
     let state = snapshot.unit(&unit).state;
     // An earlier container may have made the last run. The note of one that never ended is empty.
     let ran = job.filter(|job| job.was_started());
-    let noted = host.files.read(&result_file(record.name())).ok();
-    let noted = noted.filter(|_| ran.is_none());
+    let noted = match ran {
+        Some(_) => None,
+        None => host.files.read(&result_file(record.name())).ok(),
+    };
     let started = ran.map(|job| job.started);
     let mut schedule = ScheduleRow {
         calendar: calendar.0.clone(),
@@ -205,7 +207,7 @@ async fn add_schedule(
         };
         schedule.succeeded = Some(row.exit_code.is_some_and(is_valid));
     }
-    if is_timer_on(&unit, snapshot) {
+    if snapshot.unit(&unit).is_timer_on() {
         schedule.next_run = host.init.next_run(&unit).await?;
         let since = schedule.last_run.unwrap_or_default();
         let due = host.init.first_due(&unit, &calendar.0, since);
@@ -259,18 +261,13 @@ fn problem(row: &Row, container: &Container, snapshot: &Snapshot) -> Option<&'st
 
 fn schedule_problem(row: &Row, snapshot: &Snapshot) -> Option<&'static str> {
     let schedule = row.schedule.as_ref()?;
-    if !is_timer_on(row.unit.as_ref()?, snapshot) {
+    if !snapshot.unit(row.unit.as_ref()?).is_timer_on() {
         return Some("its timer is off");
     }
     if schedule.succeeded == Some(false) {
         return Some("its last run failed");
     }
     schedule.missed_run.map(|_| "it has missed a run")
-}
-
-fn is_timer_on(unit: &str, snapshot: &Snapshot) -> bool {
-    let unit = snapshot.unit(unit);
-    !unit.is_kept_down && unit.schedule.as_ref().is_some_and(|it| it.is_waiting)
 }
 
 /// Nobody has seen a detached job end, so its exit code is judged here.

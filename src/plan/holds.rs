@@ -218,7 +218,7 @@ pub fn is_up(name: &str, snapshot: &Snapshot) -> bool {
     };
     let unit = snapshot.unit(&flavor.unit(name));
     match &unit.schedule {
-        Some(schedule) => schedule.is_waiting && !unit.is_kept_down,
+        Some(_) => unit.is_timer_on(),
         None => container.is_running() && unit.state == UnitState::Active,
     }
 }
