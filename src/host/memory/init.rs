@@ -170,7 +170,6 @@ impl Init for Process {
         Ok(self.read_unit(unit, |unit| unit.failure).await)
     }
 
-    /// Calendars are not modelled, so a timer that is started is always a day from its next run.
     async fn withheld_sockets(&self, unit: &str, details: &Details) -> Result<Option<Withheld>> {
         let world = self.look().await;
         let container = &details.container;
@@ -182,6 +181,7 @@ impl Init for Process {
         Ok(is_withheld.then_some(Withheld::NotPassed))
     }
 
+    /// Calendars are not modelled, so a timer that is started is always a day from its next run.
     async fn next_run(&self, unit: &str) -> Result<Option<DateTime<Utc>>> {
         let schedule = self.read_unit(unit, |unit| unit.schedule.clone()).await;
         let is_waiting = schedule.is_some_and(|schedule| schedule.is_waiting);
