@@ -122,8 +122,8 @@ pub fn fail(finished: &mut Finished, how: Completion, mut failure: Failure, secr
         values.extend(
             revision
                 .definition
-                .quadlet
-                .iter()
+                .quadlet()
+                .into_iter()
                 .flat_map(|one| one.variable_values()),
         );
         values.retain(|value| !public.contains(value));

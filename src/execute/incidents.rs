@@ -114,7 +114,7 @@ impl Findings<'_> {
         let is_held_back =
             finished.completion == Completion::Skipped && finished.summary.action != Action::None;
         let is_unrecorded = finished.has_failed()
-            && definition.quadlet.is_some()
+            && definition.quadlet().is_some()
             && self
                 .snapshot
                 .state

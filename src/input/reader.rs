@@ -278,7 +278,7 @@ impl<'a> Reader<'a> {
         let mut source = open(self.selection, name, path, self.diagnostics)?;
         let (definition, mut findings) = self.interpret(name, &mut source.tree);
         if Resource::is_meant(&source.tree) {
-            if let Some(resource) = &definition.resource {
+            if let Some(resource) = definition.resource() {
                 resources::check(resource, &source.tree, &mut findings);
             }
         } else if let Some(problem) = compose::whole_file(&source.tree) {

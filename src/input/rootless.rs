@@ -27,7 +27,7 @@ pub fn check(definition: &Definition, tree: &Node, findings: &mut Findings) {
     }
     let positions = Positions::new(tree);
     let mut mistakes = of_container(&definition.settings);
-    mistakes.extend(definition.resource.as_ref().and_then(of_resource));
+    mistakes.extend(definition.resource().and_then(of_resource));
     for mistake in mistakes {
         let problem = Problem::new(positions.of(mistake.key), mistake.message, mistake.remedy);
         findings.errors.push(problem);

@@ -72,7 +72,7 @@ pub fn claims_of(config_id: &str, definition: &Definition) -> Vec<Claim> {
     let mut ports = Vec::new();
     let mut listeners = settings.sockets.clone();
     let mut mounts = Vec::new();
-    if let Some(quadlet) = &definition.quadlet {
+    if let Some(quadlet) = definition.quadlet() {
         claims.extend(quadlet.runner.container.clone().map(Claim::Name));
         claims.extend(quadlet.runner.resource_id().map(Claim::Resource));
         claims.push(Claim::Unit(quadlet.runner.unit.clone()));
@@ -85,7 +85,7 @@ pub fn claims_of(config_id: &str, definition: &Definition) -> Vec<Claim> {
         if settings.can_publish_ports() {
             ports.clone_from(&settings.ports);
         }
-    } else if let Some(resource) = definition.resource.as_ref().filter(|it| !it.external) {
+    } else if let Some(resource) = definition.resource().filter(|it| !it.external) {
         claims.push(Claim::Resource(resource.id.clone()));
     }
     claims.extend(ports.iter().flat_map(port_addresses).map(Claim::Port));
@@ -226,7 +226,7 @@ fn may_have_moved_here(dir: &Path, steps: &[&Step], state: &State) -> bool {
 
 fn has_file(host: &Host, record: &Record, state: &State) -> bool {
     let dir = &record.revision.dir;
-    let names = match &record.definition().quadlet {
+    let names = match record.definition().quadlet() {
         Some(quadlet) => vec![quadlet.file_name.clone()],
         None => Vec::from(["json", "yml", "yaml"].map(|end| format!("{}.{end}", record.name()))),
     };

@@ -239,7 +239,7 @@ pub fn unchanged_environment(files: &dyn Files, revision: &Revision) -> Option<V
 }
 
 fn mounted_paths(definition: &Definition) -> Vec<&str> {
-    if let Some(quadlet) = &definition.quadlet {
+    if let Some(quadlet) = definition.quadlet() {
         return quadlet.mounted_paths.iter().map(String::as_str).collect();
     }
     let volumes = definition.settings.volumes.iter();

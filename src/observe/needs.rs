@@ -14,7 +14,7 @@ pub fn missing_paths(files: &dyn Files, definition: &Definition) -> Vec<String> 
     let mounted = mounts.iter().filter_map(|mount| mount.host_path());
     let devices = definition.settings.devices.iter();
     let devices = devices.filter_map(|device| device.0.split(':').next());
-    let of_quadlet = definition.quadlet.as_ref().map(|one| one.needed_paths());
+    let of_quadlet = definition.quadlet().map(|one| one.needed_paths());
     mounted
         .chain(of_quadlet.iter().flatten().map(String::as_str))
         .chain(devices)
@@ -38,7 +38,7 @@ pub fn missing_secrets(definition: &Definition, snapshot: &Snapshot) -> Vec<Reso
 
 /// The networks that a container names and that the node lacks.
 pub async fn missing_networks(host: &Host, definition: &Definition) -> Result<Vec<ResourceId>> {
-    let names = match &definition.quadlet {
+    let names = match definition.quadlet() {
         Some(quadlet) => quadlet.needed_networks(),
         None => definition.settings.networks().cloned().collect(),
     };

@@ -23,7 +23,7 @@ pub fn in_play(steps: &[Step], snapshot: &Snapshot) -> Vec<Definition> {
     let all = wanted
         .chain(recorded)
         .chain(begun.map(|new| &new.definition));
-    all.filter(|one| one.quadlet.is_some()).cloned().collect()
+    all.filter(|one| one.quadlet().is_some()).cloned().collect()
 }
 
 /// The units and the installed files of some Quadlet files.
@@ -82,10 +82,7 @@ pub async fn observe(
     definitions: &[Definition],
     snapshot: &mut Snapshot,
 ) -> Result<()> {
-    let quadlets: Vec<&Quadlet> = definitions
-        .iter()
-        .filter_map(|one| one.quadlet.as_deref())
-        .collect();
+    let quadlets: Vec<&Quadlet> = definitions.iter().filter_map(|one| one.quadlet()).collect();
     Installation::read(host, &quadlets)
         .await?
         .replace_in(snapshot);

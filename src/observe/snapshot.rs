@@ -119,7 +119,7 @@ impl Snapshot {
             }
             self.wanted_resources
                 .extend(definition.resource_id().cloned());
-            let external = definition.resource.as_ref().filter(|it| it.external);
+            let external = definition.resource().filter(|it| it.external);
             self.external_resources
                 .extend(external.map(|it| it.id.clone()));
         }

@@ -308,7 +308,7 @@ fn read_file_of(target: &mut Target, snapshot: &Snapshot) {
         return;
     };
     let dir = &record.revision.dir;
-    if is_inline(dir) || record.definition().quadlet.is_some() {
+    if is_inline(dir) || record.definition().quadlet().is_some() {
         target.file_digest = Some(record.definition().file_digest.clone());
     } else {
         target.file_digest = input::file_digest(dir, name);

@@ -235,7 +235,7 @@ pub async fn status(host: &Host, steps: &[Step], snapshot: &Snapshot) -> Result<
         }
     }
     for record in snapshot.state.all_records() {
-        let row = match &record.definition().quadlet {
+        let row = match record.definition().quadlet() {
             Some(quadlet) => quadlet_rows::row(host, record, quadlet, snapshot).await?,
             None => record_row(host, record, snapshot).await?,
         };

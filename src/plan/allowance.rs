@@ -92,7 +92,7 @@ pub fn obstacle(definition: &Definition, allowance: &Allowance) -> Option<String
 }
 
 fn has_default_dependencies(definition: &Definition) -> bool {
-    definition.quadlet.as_ref().is_some_and(|quadlet| {
+    definition.quadlet().is_some_and(|quadlet| {
         let document = quadlet.document_in(&quadlet.files);
         document
             .last("Quadlet", "DefaultDependencies")
@@ -103,7 +103,7 @@ fn has_default_dependencies(definition: &Definition) -> bool {
 
 fn demands(definition: &Definition) -> Vec<Demand> {
     let mut demands = Vec::new();
-    if let Some(quadlet) = &definition.quadlet {
+    if let Some(quadlet) = definition.quadlet() {
         for (flag, value) in quadlet.command.flags() {
             demands.push(Demand::new(flag, flag, value));
         }

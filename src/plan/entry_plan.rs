@@ -153,7 +153,7 @@ impl Comparison {
         snapshot: &Snapshot,
     ) -> Self {
         let record = snapshot.state.record(config_id, name);
-        let applied = record.and_then(|record| record.definition().quadlet.as_deref());
+        let applied = record.and_then(|record| record.definition().quadlet());
         let files = &snapshot.quadlet_files;
         let mut keys = quadlet.keys_in(files);
         keys.extend(applied.unwrap_or(quadlet).shape_in(files));
@@ -179,7 +179,7 @@ impl Comparison {
         };
         let record = snapshot.state.record(&wanted.config_id, wanted.name());
         let record = record.filter(|record| found.has_fingerprint(&record.revision.fingerprint));
-        let applied = record.and_then(|record| record.definition().resource.clone());
+        let applied = record.and_then(|record| record.definition().resource().cloned());
         let value = found
             .content
             .clone()

@@ -47,7 +47,7 @@ fn find_for(step: &Step, wanted: &Revision, snapshot: &Snapshot) -> Option<HoldR
     if record.definition().overridden && !wanted.definition.overridden {
         return Some(HoldReason::Overridden);
     }
-    if wanted.definition.quadlet.is_some() {
+    if wanted.definition.quadlet().is_some() {
         return of_quadlet(record, snapshot);
     }
     if wanted.kind() != Kind::Service && !wanted.definition.is_scheduled() {
@@ -66,7 +66,7 @@ pub fn stored<'a>(wanted: &Revision, snapshot: &'a Snapshot) -> Option<&'a Hold>
     let hold = snapshot.state.holds.get(wanted.name())?;
     let is_about_this = match &hold.config_id {
         Some(step) => *step == wanted.config_id,
-        None => wanted.definition.resource.is_none(),
+        None => wanted.definition.resource().is_none(),
     };
     is_about_this.then_some(hold)
 }
@@ -75,10 +75,7 @@ pub fn stored<'a>(wanted: &Revision, snapshot: &'a Snapshot) -> Option<&'a Hold>
 pub fn on(wanted: &Revision, reason: HoldReason) -> Hold {
     let definition = &wanted.definition;
     Hold {
-        config_id: definition
-            .resource
-            .as_ref()
-            .map(|_| wanted.config_id.clone()),
+        config_id: definition.resource().map(|_| wanted.config_id.clone()),
         ..Hold::new(wanted.name(), reason, Some(definition.file_digest.clone()))
     }
 }
@@ -225,7 +222,7 @@ pub fn is_up(name: &str, snapshot: &Snapshot) -> bool {
 
 /// What an operator has done to an applied Quadlet unit by other means than ours.
 pub fn of_quadlet(record: &Record, snapshot: &Snapshot) -> Option<HoldReason> {
-    let quadlet = record.definition().quadlet.as_ref()?;
+    let quadlet = record.definition().quadlet()?;
     let runner = &quadlet.runner;
     let unit = snapshot.unit(&runner.unit);
     if unit.masked {

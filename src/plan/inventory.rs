@@ -152,7 +152,7 @@ pub fn takes_over(summary: &Summary, snapshot: &Snapshot) -> bool {
     let Some(revision) = &summary.revision else {
         return false;
     };
-    if revision.definition.resource.is_some() {
+    if revision.definition.resource().is_some() {
         return summary.action == Action::Replace;
     }
     if let Some(runner) = revision.definition.runner() {
@@ -201,8 +201,8 @@ pub fn counterpart<'a>(record: &Record, others: &'a Records) -> Option<&'a Rc<Re
     let id = record.definition().resource_id();
     let is_alike = |other: &&Rc<Record>| {
         other.has_unit() == record.has_unit()
-            && other.definition().resource.is_some() == id.is_some()
-            && other.definition().quadlet.is_some() == record.definition().quadlet.is_some()
+            && other.definition().resource().is_some() == id.is_some()
+            && other.definition().quadlet().is_some() == record.definition().quadlet().is_some()
     };
     let in_place = others.get(&record.key()).filter(is_alike);
     if in_place.is_some() || !record.revision.is_restorable() {
@@ -259,10 +259,10 @@ fn differing_parts(old: &Revision, new: &Revision) -> Vec<String> {
         .definition
         .settings
         .all_differences(&new.definition.settings);
-    if let (Some(old), Some(new)) = (&old.definition.resource, &new.definition.resource) {
+    if let (Some(old), Some(new)) = (old.definition.resource(), new.definition.resource()) {
         parts.extend(new.differences(old, true));
     }
-    if let (Some(old), Some(new)) = (&old.definition.quadlet, &new.definition.quadlet) {
+    if let (Some(old), Some(new)) = (old.definition.quadlet(), new.definition.quadlet()) {
         parts = BTreeSet::from_iter(
             [
                 differing(&old.keys(), &new.keys()),

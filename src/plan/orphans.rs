@@ -198,7 +198,7 @@ impl<'a> Orphan<'a> {
     /// Its record and its file, if it is a Quadlet unit.
     fn quadlet(&self, name: &str, snapshot: &'a Snapshot) -> Option<(&'a Record, &'a Quadlet)> {
         let record = snapshot.state.record(self.config_id, name)?;
-        Some((record, record.definition().quadlet.as_deref()?))
+        Some((record, record.definition().quadlet()?))
     }
 
     fn named(name: &'a str, step: &'a Step, snapshot: &'a Snapshot) -> Option<Self> {
@@ -269,7 +269,7 @@ fn unwanted_record(record: &Record, step: &Step, snapshot: &Snapshot) -> Option<
     let is_own = record.config_id() == step.config_id
         && is_from_here(dir, step, snapshot)
         && !is_anothers(record, step, snapshot);
-    let is_quadlet = record.definition().quadlet.is_some();
+    let is_quadlet = record.definition().quadlet().is_some();
     if record.is_service()
         && is_claimed(name, record.revision.flavor(), snapshot)
         && snapshot.unit(&record.revision.unit()).text.is_some()
@@ -280,7 +280,7 @@ fn unwanted_record(record: &Record, step: &Step, snapshot: &Snapshot) -> Option<
         && is_own
         && step
             .definition(name)
-            .is_some_and(|now| now.quadlet.is_none())
+            .is_some_and(|now| now.quadlet().is_none())
     {
         return Some(Reason::FileGone);
     }

@@ -107,7 +107,7 @@ fn build(recording: &Recording, snapshot: &Snapshot) -> Record {
         }
     } else if let Some(container) = own_container(revision, snapshot) {
         add_container(&mut record, container, snapshot);
-    } else if revision.definition.resource.is_none() {
+    } else if revision.definition.resource().is_none() {
         record.volumes = remembered_volumes(revision, snapshot);
         record.id_maps = remembered_ids(revision, snapshot);
     }
@@ -185,8 +185,8 @@ fn supersedes(record: &Record, other: &Record, container_was_gone: bool) -> bool
             && other.definition().resource_id() == Some(id)
             && other.revision.contents != record.revision.contents;
     }
-    if other.config_id() != record.config_id() && record.definition().quadlet.is_some() {
-        return other.definition().quadlet.is_some();
+    if other.config_id() != record.config_id() && record.definition().quadlet().is_some() {
+        return other.definition().quadlet().is_some();
     }
     if other.config_id() == record.config_id()
         || !other.definition().is_container()

@@ -35,8 +35,8 @@ impl Verb {
         match self {
             Self::Remove => {
                 definition.is_container()
-                    || definition.resource.is_some()
-                    || definition.quadlet.is_some()
+                    || definition.resource().is_some()
+                    || definition.quadlet().is_some()
             }
             Self::Reconnect => definition.is_container() || definition.stays_up(),
             _ => definition.stays_up() || definition.is_scheduled(),

@@ -33,11 +33,11 @@ pub fn obstacle(definition: &Definition, podman: Option<Version>) -> Option<Stri
 }
 
 fn needs(definition: &Definition) -> Vec<(String, Version)> {
-    if definition.quadlet.is_some() {
+    if definition.quadlet().is_some() {
         return vec![("a Quadlet file".to_owned(), QUADLET)];
     }
     let mut needs = Vec::new();
-    let resource = definition.resource.as_ref();
+    let resource = definition.resource();
     if resource.is_some_and(|network| !network.dns.servers.is_empty()) {
         needs.push(("a list in `dns`".to_owned(), Version(4, 4)));
     }

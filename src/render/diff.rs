@@ -37,7 +37,7 @@ pub fn of(summary: &Summary, secrets: Secrets) -> Option<Diff> {
     let wanted_resource = summary
         .revision
         .as_ref()
-        .and_then(|it| it.definition.resource.as_ref());
+        .and_then(|it| it.definition.resource());
     if let Some(resource) = &present.resource {
         diff.before = resource_text(resource, secrets);
     }
@@ -59,7 +59,7 @@ fn of_quadlet(present: &Comparison, wanted: Option<&Revision>, secrets: Secrets)
         diff.before = keys_text(keys, None, secrets);
     }
     if let Some(wanted) = wanted
-        && let Some(quadlet) = &wanted.definition.quadlet
+        && let Some(quadlet) = wanted.definition.quadlet()
     {
         let mut keys = quadlet.keys();
         keys.extend(quadlet.shape());

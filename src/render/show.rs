@@ -47,10 +47,7 @@ impl Shown {
             }
             Kind::Flush => Vec::new(),
             Kind::Quadlet => {
-                let words = definition
-                    .quadlet
-                    .as_ref()
-                    .map(|one| one.command.words.clone());
+                let words = definition.quadlet().map(|one| one.command.words.clone());
                 hide_variables(words.unwrap_or_default(), secrets)
             }
             Kind::Network | Kind::Volume | Kind::Secret => {

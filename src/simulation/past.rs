@@ -85,7 +85,7 @@ impl Chronicle {
         let mut wanted = BTreeSet::new();
         for record in generation.inventory.records.values() {
             let name = record.name();
-            if let Some(resource) = &record.definition().resource {
+            if let Some(resource) = record.definition().resource() {
                 let is_held = site
                     .state()
                     .holds

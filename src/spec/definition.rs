@@ -70,6 +70,16 @@ impl Definition {
         }
     }
 
+    /// The network, the volume or the secret that it defines.
+    pub fn resource(&self) -> Option<&Resource> {
+        self.resource.as_ref()
+    }
+
+    /// The Quadlet file that it is. Only that format's driver and its reader may ask.
+    pub fn quadlet(&self) -> Option<&Quadlet> {
+        self.quadlet.as_deref()
+    }
+
     /// The resource that it defines, if it is one.
     pub fn resource_id(&self) -> Option<&ResourceId> {
         self.resource.as_ref().map(|resource| &resource.id)

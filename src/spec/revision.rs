@@ -123,7 +123,7 @@ impl Revision {
     /// The fingerprint of what it holds. `fingerprint` differs if it was kept from an earlier
     /// release.
     pub fn computed_fingerprint(&self) -> String {
-        if let Some(quadlet) = &self.definition.quadlet {
+        if let Some(quadlet) = self.definition.quadlet() {
             let recipe = json!([
                 quadlet.file_name,
                 quadlet.shape(),
@@ -132,7 +132,7 @@ impl Revision {
             ]);
             return format!("{PREFIX}{}", sha256(recipe.to_string()));
         }
-        match &self.definition.resource {
+        match self.definition.resource() {
             Some(resource) => resource.fingerprint(),
             None => fingerprint(&self.definition, &self.digests, self.config_hash.as_deref()),
         }
@@ -161,7 +161,7 @@ impl Revision {
             self.image_id,
             definition.settings,
             definition.boot_after,
-            definition.quadlet.as_ref().map(|quadlet| quadlet.keys()),
+            definition.quadlet().map(|quadlet| quadlet.keys()),
             contents,
             secrets,
         ]);
@@ -174,7 +174,7 @@ impl Revision {
         let is_lasting = definition
             .runner()
             .is_some_and(|runner| runner.role != Role::Job);
-        definition.has_unit() || definition.resource.is_some() || is_lasting
+        definition.has_unit() || definition.resource().is_some() || is_lasting
     }
 
     /// The entry's name, which is also its container's.
@@ -229,7 +229,7 @@ impl Revision {
 
     /// Its resource as the engine is to have it, with those labels.
     pub fn labelled_resource(&self) -> Option<Resource> {
-        let mut resource = self.definition.resource.clone()?;
+        let mut resource = self.definition.resource().cloned()?;
         resource.labels.0.extend(self.management_labels());
         resource.file = None;
         resource.value = None;
@@ -242,7 +242,7 @@ impl Revision {
         let contents = self.contents.iter();
         let secrets = contents.filter(|(key, _)| !key.starts_with(FILE_PREFIX));
         values.extend(secrets.map(|(_, value)| value.text()));
-        if let Some(quadlet) = &self.definition.quadlet {
+        if let Some(quadlet) = self.definition.quadlet() {
             values.extend(quadlet.variable_values());
         }
         values

@@ -124,7 +124,7 @@ impl State {
     /// What was last applied under an entry's name, in any step, if that was a Quadlet file.
     pub fn applied_quadlet(&self, name: &str) -> Option<(&Record, &Quadlet)> {
         let mut records = self.records_named(name);
-        records.find_map(|record| Some((record, record.definition().quadlet.as_deref()?)))
+        records.find_map(|record| Some((record, record.definition().quadlet()?)))
     }
 
     /// The record of the Quadlet file whose entry, unit or container has this name.

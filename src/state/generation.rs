@@ -28,7 +28,7 @@ impl Inventory {
     pub fn restorable(&self, name: &str) -> Option<&Rc<Record>> {
         let records = self.records.values();
         let named = records.filter(|it| it.name() == name && it.revision.is_restorable());
-        named.min_by_key(|record| record.definition().resource.is_some())
+        named.min_by_key(|record| record.definition().resource().is_some())
     }
 }
 

@@ -59,7 +59,7 @@ async fn missing_resources(session: &Session<'_>, definition: &Definition) -> Re
 /// What is on the node only because an earlier revision brought it along would go with that one.
 fn deleted_but_needed(revision: &Revision, snapshot: &Snapshot) -> Vec<String> {
     let installed = files::installed(revision.name(), snapshot);
-    let quadlets = revision.definition.quadlet.iter();
+    let quadlets = revision.definition.quadlet().into_iter();
     let needed = quadlets.flat_map(|quadlet| &quadlet.mounted_paths);
     let mut problems = Vec::new();
     for path in needed.filter_map(|path| realm().within_quadlet_dir(path)) {

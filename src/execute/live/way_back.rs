@@ -85,8 +85,7 @@ pub async fn keep_predecessors(session: &Session<'_>, steps: &[Step]) -> Result<
         let old = {
             let snapshot = session.context.snapshot();
             let old = definition
-                .quadlet
-                .as_ref()
+                .quadlet()
                 .and_then(|it| predecessor(it, &snapshot));
             old.filter(|old| {
                 snapshot.unit(&old.unit).text.is_none()

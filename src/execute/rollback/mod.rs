@@ -296,7 +296,7 @@ fn unreturned(prepared: &Prepared, snapshot: &Snapshot) -> Vec<String> {
         }
     }
     for record in &prepared.destination.dropped {
-        let quadlet = record.definition().quadlet.as_ref();
+        let quadlet = record.definition().quadlet();
         let is_installed =
             quadlet.is_some_and(|one| snapshot.quadlet_files.contains_key(&one.file_name));
         let container = snapshot.containers.get(record.name());

@@ -25,7 +25,7 @@ pub async fn export(selection: &Selection, out: &Path, as_json: bool) -> Result<
     }
     let definitions = steps.iter().flat_map(|step| &step.definitions);
     let declared: BTreeSet<_> = definitions
-        .filter_map(|definition| definition.resource.as_ref())
+        .filter_map(|definition| definition.resource())
         .filter(|resource| !resource.external)
         .map(|resource| resource.id.clone())
         .collect();

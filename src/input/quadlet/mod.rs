@@ -175,7 +175,7 @@ impl QuadletReader<'_> {
         parents.insert(draft.name.clone(), entry::parents(&unit));
         let file_name = draft.file_name.clone();
         let definition = entry::definition(draft, &unit_name, &unit);
-        if let Some(quadlet) = &definition.quadlet {
+        if let Some(quadlet) = definition.quadlet() {
             let needed = quadlet.needed_paths();
             for path in needed.iter().filter(|path| !Path::new(path).exists()) {
                 let relative = realm().within_quadlet_dir(path);
@@ -324,11 +324,7 @@ impl QuadletReader<'_> {
         step.definitions.sort_by(|a, b| a.name.cmp(&b.name));
         let mut entries = BTreeMap::new();
         let mut containers = BTreeMap::new();
-        for quadlet in step
-            .definitions
-            .iter()
-            .filter_map(|one| one.quadlet.as_ref())
-        {
+        for quadlet in step.definitions.iter().filter_map(|one| one.quadlet()) {
             let runner = &quadlet.runner;
             let same_unit = entries.insert(runner.unit.clone(), quadlet.file_name.clone());
             let same_name = runner

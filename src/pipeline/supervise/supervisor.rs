@@ -149,7 +149,7 @@ impl<'a> Supervisor<'a> {
             return Ok(Vec::new());
         }
         let steps = self.healing_steps(&snapshot.state, |record| {
-            record.definition().stays_up() || record.definition().resource.is_some()
+            record.definition().stays_up() || record.definition().resource().is_some()
         });
         let healed = execute::heal_services(host, &steps, snapshot.clone(), caller).await;
         self.learn(&healed, true);

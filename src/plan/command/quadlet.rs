@@ -28,7 +28,7 @@ pub fn find<'a>(target: &Target, snapshot: &'a Snapshot) -> Option<(&'a Record, 
             .as_deref()
             .is_none_or(|step| step == one.config_id())
     });
-    own.find_map(|record| Some((record, record.definition().quadlet.as_deref()?)))
+    own.find_map(|record| Some((record, record.definition().quadlet()?)))
 }
 
 /// The plan for one. `going` picks the names that the same command is for.

@@ -74,7 +74,7 @@ fn is_succeeded(held: &Record, snapshot: &Snapshot) -> bool {
     let stack = stack_dir(&held.revision.dir);
     let claimed = snapshot.claimed_by_quadlets.iter();
     let mut records = claimed.flat_map(|name| snapshot.state.records_named(name));
-    held.definition().quadlet.is_none()
+    held.definition().quadlet().is_none()
         && records.any(|it| it.definition().is_container() && stack_dir(&it.revision.dir) == stack)
 }
 

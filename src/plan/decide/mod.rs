@@ -54,8 +54,9 @@ pub fn decide(
     if let Some(hold) = holds::find(step, &subject.wanted, snapshot) {
         return held(&subject, hold);
     }
-    let can_be_replaced =
-        definition.is_container() || definition.resource.is_some() || definition.quadlet.is_some();
+    let can_be_replaced = definition.is_container()
+        || definition.resource().is_some()
+        || definition.quadlet().is_some();
     if can_be_replaced && snapshot.state.intent_of(name).is_some() {
         return subject.decision(Change::Leave, Reason::ReplacementUnfinished);
     }
@@ -105,10 +106,10 @@ fn has_foreign_unit(subject: &Subject<'_>) -> bool {
 
 fn by_kind(subject: &Subject<'_>) -> Decision {
     let definition = subject.definition();
-    if let Some(wanted) = &definition.quadlet {
+    if let Some(wanted) = definition.quadlet() {
         return quadlet::decide(subject, wanted);
     }
-    if let Some(wanted) = &definition.resource {
+    if let Some(wanted) = definition.resource() {
         return resource::decide(subject, wanted);
     }
     match definition.kind() {

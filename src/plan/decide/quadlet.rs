@@ -36,7 +36,7 @@ pub fn decide(subject: &Subject<'_>, quadlet: &Quadlet) -> Decision {
     let snapshot = subject.snapshot;
     let record = subject.record.or_else(|| applied_elsewhere(subject));
     let unit = Unit {
-        applied: record.and_then(|record| Some((record, record.definition().quadlet.as_deref()?))),
+        applied: record.and_then(|record| Some((record, record.definition().quadlet()?))),
         container: snapshot.container_of(&quadlet.runner),
         files: files::of_revision(
             &subject.wanted,
@@ -288,7 +288,7 @@ impl Unit<'_> {
                     || step.is_sibling_id(record.config_id())
                     || record.name() == self.subject.wanted.name()
             });
-            let mut quadlets = own.filter_map(|record| record.definition().quadlet.as_ref());
+            let mut quadlets = own.filter_map(|record| record.definition().quadlet());
             if !quadlets.any(|one| one.files.contains_key(path)) {
                 return Some(Reason::ForeignUnit(installed_path(path)));
             }

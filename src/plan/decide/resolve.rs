@@ -41,13 +41,13 @@ impl<'a> Resolver<'a> {
         };
         if self.definition.is_container() {
             self.add_secrets(&mut revision);
-        } else if self.definition.quadlet.is_some() {
+        } else if self.definition.quadlet().is_some() {
             // Its container gets each secret itself, and no copy.
             self.add_secrets(&mut revision);
             revision.contents.clear();
         }
         revision.fingerprint = revision.computed_fingerprint();
-        if self.definition.resource.is_none() && self.definition.quadlet.is_none() {
+        if self.definition.resource().is_none() && self.definition.quadlet().is_none() {
             self.keep_fingerprint(&mut revision);
         }
         revision
@@ -199,10 +199,10 @@ impl<'a> Resolver<'a> {
         let step = self.step;
         let snapshot = self.snapshot;
         let name = &self.definition.name;
-        if self.definition.quadlet.is_some() && step.options.config_hash {
+        if self.definition.quadlet().is_some() && step.options.config_hash {
             return computed;
         }
-        if self.definition.quadlet.is_some() {
+        if self.definition.quadlet().is_some() {
             return snapshot
                 .state
                 .record(&step.config_id, name)?

@@ -170,7 +170,7 @@ pub fn summary(decision: &Decision, snapshot: &Snapshot) -> Summary {
 
 fn comparison(decision: &Decision, snapshot: &Snapshot) -> Comparison {
     let revision = &decision.revision;
-    if let Some(quadlet) = &revision.definition.quadlet {
+    if let Some(quadlet) = revision.definition.quadlet() {
         return Comparison {
             creates_container: decision.change.creates_container(),
             ..Comparison::with_quadlet(&revision.config_id, revision.name(), quadlet, snapshot)

@@ -44,7 +44,7 @@ pub fn plan_entry(at: Position<'_>, snapshot: &Snapshot, trigger: Option<&Trigge
         decision: &decision,
         snapshot,
     };
-    if let Some(unit) = &revision.definition.quadlet {
+    if let Some(unit) = revision.definition.quadlet() {
         quadlet::lower(&lowering, unit, &mut plan);
         return plan;
     }

@@ -83,7 +83,7 @@ pub fn clinging_to<'a>(quadlet: &Quadlet, snapshot: &'a Snapshot) -> Option<&'a 
 fn names(unit: &str, file_name: &str, snapshot: &Snapshot) -> bool {
     let references_of = |name: &str| {
         let record = snapshot.state.quadlet_named(name);
-        let quadlet = record.and_then(|record| record.definition().quadlet.as_ref());
+        let quadlet = record.and_then(|record| record.definition().quadlet());
         quadlet.into_iter().flat_map(|one| &one.references)
     };
     let pods = references_of(unit).filter(|name| name.ends_with(".pod"));

@@ -41,7 +41,7 @@ fn is_shared(path: &str, name: &str, snapshot: &Snapshot) -> bool {
         .state
         .all_records()
         .filter(|one| one.name() != name);
-    let mut quadlets = others.filter_map(|record| record.definition().quadlet.as_ref());
+    let mut quadlets = others.filter_map(|record| record.definition().quadlet());
     quadlets.any(|one| {
         one.files.contains_key(path) && snapshot.quadlet_files.contains_key(&one.file_name)
     })

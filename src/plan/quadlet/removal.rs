@@ -21,7 +21,7 @@ pub fn user_of<'a>(
     snapshot: &'a Snapshot,
 ) -> Option<&'a str> {
     let user = snapshot.state.all_records().find(|record| {
-        record.definition().quadlet.as_ref().is_some_and(|other| {
+        record.definition().quadlet().is_some_and(|other| {
             other.references.contains(&quadlet.file_name)
                 && snapshot.quadlet_files.contains_key(&other.file_name)
                 && !going(record.name())

@@ -117,7 +117,7 @@ impl Replacement<'_> {
     }
 
     fn stops_differently(&self) -> bool {
-        let quadlet = self.change.new.definition.quadlet.as_ref();
+        let quadlet = self.change.new.definition.quadlet();
         quadlet.is_some_and(|quadlet| {
             quadlet.stops_differently(&self.snapshot.quadlet_files, &self.change.new_files)
         })
@@ -265,7 +265,7 @@ impl Replacement<'_> {
             operations.add(self.stop(self.new));
         }
         // A network that cannot go is better than none of its services.
-        let quadlet = self.change.new.definition.quadlet.as_ref();
+        let quadlet = self.change.new.definition.quadlet();
         let is_held = quadlet.is_some_and(|one| drift::clinging_to(one, self.snapshot).is_some());
         if !is_held && old.is_some_and(|old| old.runner.resource == self.new.resource) {
             operations.append(self.remove_network(self.new));

@@ -192,7 +192,7 @@ impl Return {
 /// So does any entry with the stack that it has moved to.
 fn in_place_of(target: &Rc<Record>, present: &Rc<Record>) -> Rc<Record> {
     let mut target = Rc::clone(target);
-    let stays = target.definition().resource.is_some() || inventory::has_moved(&target, present);
+    let stays = target.definition().resource().is_some() || inventory::has_moved(&target, present);
     if stays && target.key() != present.key() {
         let mut revision = Revision {
             config_id: present.revision.config_id.clone(),

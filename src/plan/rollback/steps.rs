@@ -211,7 +211,7 @@ fn dropped_containers(destination: &Destination, snapshot: &Snapshot) -> Vec<Str
     let quadlets = destination
         .dropped
         .iter()
-        .filter(|record| record.definition().quadlet.is_some());
+        .filter(|record| record.definition().quadlet().is_some());
     names.extend(quadlets.map(|record| record.name().to_owned()));
     names.sort_by_key(|name| orphans::form_of(name, snapshot));
     names
