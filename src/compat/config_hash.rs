@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 pub const CONFIG_DATA: &str = "/var/lib/config-data";
 
 /// Where later releases do.
-const OPENSTACK: &str = "/var/lib/openstack";
+pub const OPENSTACK: &str = "/var/lib/openstack";
 
 /// The edpm role hashes only for the definitions below this directory.
 const STARTUP_CONFIG: &str = "/var/lib/edpm-config/container-startup-config";
@@ -59,16 +59,6 @@ pub fn edpm_trees(release: EdpmRelease, step_dir: &Path, mounted: &[&str]) -> Ve
         return [early, trees].concat();
     }
     trees
-}
-
-/// The trees that release 1.0 hashed for edpm, by a recipe of its own.
-pub fn mounts_below_openstack(mounted: &[&str]) -> Vec<PathBuf> {
-    let mut sources = mounted.to_vec();
-    sources.sort_unstable();
-    let paths = sources.into_iter().map(PathBuf::from);
-    paths
-        .filter(|path| path.starts_with(OPENSTACK) && path != Path::new(OPENSTACK))
-        .collect()
 }
 
 fn children_of_root(root: &str, shared: &[&str], mounted: &[&str]) -> Vec<PathBuf> {

@@ -193,6 +193,10 @@ impl Working<'_> {
         if summary.action == Action::Conflict {
             return Err(Failure::new(Cause::Refused, summary.reason.to_string()));
         }
+        let unrecorded = plan.needs_room_for(&context.snapshot());
+        if let Some(revision) = unrecorded {
+            self.run.performer.make_room(revision)?;
+        }
         let _shown = summary
             .is_change
             .then(|| context.show(&summary.name, summary.action));
@@ -205,10 +209,10 @@ impl Working<'_> {
     async fn perform_stage(&mut self, stage: &Stage) -> Result<(), Failure> {
         let result = match &stage.work {
             Work::Operations(operations) => self.perform_operations(operations).await,
-            Work::Replace(intent) => {
+            Work::Replace(transaction) => {
                 self.locks.take().await?;
-                let intent = intent.as_ref().clone();
-                let driving = machine::drive(self.run, intent, Relation::Own, &mut self.trace);
+                let transaction = transaction.as_ref().clone();
+                let driving = machine::drive(self.run, transaction, Relation::Own, &mut self.trace);
                 let conclusion = Box::pin(driving).await;
                 self.end_state = Some(conclusion.end_state);
                 conclusion.failure.map_or(Ok(()), Err)

@@ -17,6 +17,7 @@ use crate::spec::options::PullPolicy;
 use crate::spec::revision::Revision;
 use crate::spec::secrets::Secrets;
 use crate::spec::step::Step;
+use crate::state::Item;
 use crate::state::{Edit, FrontEnd, State};
 
 /// What a run would do if nothing failed.
@@ -71,7 +72,7 @@ pub(super) async fn rehearse(
     let edits = incidents::edits(steps, &events, &context.snapshot(), Secrets::Hidden);
     let ends_incident = edits
         .iter()
-        .any(|edit| matches!(edit, Edit::DeleteIncident { .. }));
+        .any(|edit| matches!(edit, Edit::Delete(Item::Incident(_))));
     Forecast {
         events,
         has_work: rehearsal.has_work() || !pulls.is_empty() || takes_images || ends_incident,

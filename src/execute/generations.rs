@@ -35,7 +35,8 @@ impl<'a> Recorder<'a> {
     /// Makes sure that the node as it is can be returned to, before the run changes it as planned.
     pub async fn begin(host: &'a Host, run: &Run<'a>, planned: &Forecast, is_atomic: bool) -> Self {
         let archive = Archive(host.store.as_ref());
-        directory::keep_reserve(host.store.as_ref());
+        // A change that needs the reserve says so itself.
+        let _ = directory::keep_reserve(host.store.as_ref());
         let latest = archive.latest().unwrap_or_default();
         let latest_number = latest.as_ref().map(|latest| latest.heading.number);
         let known = latest.map(|latest| latest.inventory).unwrap_or_default();
@@ -170,7 +171,7 @@ fn record(
     let before = archive.previous()?;
     let previous = inventory::previous_revisions(&earlier.records, &before, &inventory.records);
     if previous != before {
-        archive.set_previous(&previous)?;
+        archive.set_previous(previous)?;
     }
     archive.add(&Generation {
         heading,

@@ -128,7 +128,7 @@ impl<'a> Handlers<'a> {
             let mut notification = self.notification(handler);
             notification.notifiers = &notification.notifiers - &heard;
             notification.is_urgent = false;
-            self.run.store(Edit::SetNotification(notification));
+            self.run.store(Edit::owe(notification));
         } else {
             self.failed.borrow_mut().insert(handler.name.clone());
         }

@@ -8,6 +8,7 @@ use crate::plan::{Action, Reason};
 use crate::spec::definition::Definition;
 use crate::spec::secrets::Secrets;
 use crate::spec::step::{Mode, Step};
+use crate::state::Item;
 use crate::state::{Edit, Incident, Refusal, Setback};
 
 /// The edits that bring the stored incidents up to date with a run of these steps.
@@ -47,18 +48,15 @@ pub fn edits(steps: &[Step], events: &[Event], snapshot: &Snapshot, secrets: Sec
 /// now.
 fn outdated(step: &Step, snapshot: &Snapshot) -> Vec<Edit> {
     let mut edits = Vec::new();
-    for (config_id, name) in snapshot.state.incidents.keys().cloned() {
-        if config_id == step.config_id && !step.names.contains(&name) {
-            edits.push(Edit::DeleteIncident { config_id, name });
+    for incident in snapshot.state.incidents.values() {
+        if incident.config_id == step.config_id && !step.names.contains(&incident.name) {
+            edits.push(Edit::Delete(Item::Incident(incident.clone())));
         }
     }
     let is_whole = step.definitions.len() == step.names.len();
-    for dir in snapshot.state.refusals.keys() {
+    for (dir, refusal) in &snapshot.state.refusals {
         if is_whole && step.given_dir().starts_with(dir) {
-            edits.push(Edit::SetRefusal(Refusal {
-                dir: dir.clone(),
-                messages: Vec::new(),
-            }));
+            edits.push(Edit::Delete(Item::Refusal(refusal.clone())));
         }
     }
     edits
@@ -88,14 +86,14 @@ impl Findings<'_> {
         }
         let (config_id, name) = key;
         let Some((setback, message)) = self.setback(definition, finished) else {
-            return earlier.map(|_| Edit::DeleteIncident { config_id, name });
+            return earlier.map(|it| Edit::Delete(Item::Incident(it.clone())));
         };
         let earlier = earlier.filter(|earlier| earlier.setback == setback);
         if setback == Setback::Skipped && earlier.is_some_and(|earlier| earlier.message == message)
         {
             return None;
         }
-        Some(Edit::SaveIncident(Incident {
+        Some(Edit::Save(Item::Incident(Incident {
             name,
             config_id,
             dir: step.dir.clone(),
@@ -105,7 +103,7 @@ impl Findings<'_> {
             is_from_healing: is_healing,
             since: earlier.map_or(self.snapshot.now, |earlier| earlier.since),
             count: earlier.map_or(1, |earlier| earlier.count.saturating_add(1)),
-        }))
+        })))
     }
 
     /// A rolled-back update is none, since its record's hold tells of it. A first move to Quadlet

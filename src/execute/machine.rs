@@ -7,7 +7,8 @@ use super::run::{Run, Trace};
 use crate::host::Result;
 use crate::plan::Cause;
 use crate::plan::replacement::{self, Next, Relation};
-use crate::state::{Edit, Intent, Phase};
+use crate::state::Item;
+use crate::state::{Edit, Phase, Transaction};
 
 /// How a replacement has ended.
 pub struct Conclusion {
@@ -31,43 +32,45 @@ pub enum EndState {
     Suspended,
 }
 
-/// Runs the machine from the intent's phase. The caller holds the members' locks.
+/// Runs the machine from the transaction's phase. The caller holds the members' locks.
 pub async fn drive(
     run: &Run<'_>,
-    mut intent: Intent,
+    mut transaction: Transaction,
     relation: Relation,
     trace: &mut Trace,
 ) -> Conclusion {
     let began = Instant::now();
     let mut failures = Vec::new();
     loop {
-        let phase = intent.phase;
-        let failure = perform_phase(run, &mut intent, relation, trace).await.err();
+        let failure = perform_phase(run, &mut transaction, relation, trace)
+            .await
+            .err();
+        let phase = transaction.phase;
         let cause = failure.as_ref().map(|failure| failure.cause);
         if cause.is_some() && matches!(phase, Phase::Starting | Phase::Proving) {
             // A prune may have taken the old containers. Without an answer, the rollback finds out.
-            let _ = run.performer.refresh(&intent.names()).await;
+            let _ = run.performer.refresh(&transaction.names()).await;
         }
 
-        let next = replacement::next(&intent, cause, relation, &run.context.snapshot());
+        let next = replacement::next(&transaction, cause, relation, &run.context.snapshot());
         if next != Next::Enter(phase) {
             failures.extend(failure.map(|failure| (phase, failure)));
         }
         let Next::Enter(next_phase) = next else {
-            return conclude(run, &intent, next, failures);
+            return conclude(run, &transaction, next, failures);
         };
         if cause.is_some() && next_phase == Phase::Committing {
-            let obstacle = replacement::obstacle(&intent, &run.context.snapshot());
+            let obstacle = replacement::obstacle(&transaction, &run.context.snapshot());
             if let (Some(obstacle), Some((_, failure))) = (obstacle, failures.last_mut()) {
                 failure.message += &format!("; it was not rolled back, because {obstacle}");
             }
         }
-        intent = replacement::enter(&intent, next_phase, cause, &run.context.snapshot());
+        transaction = replacement::enter(&transaction, next_phase, cause, &run.context.snapshot());
         if next_phase == Phase::RollingBack && phase != Phase::RollingBack {
-            let note = format!("rolling {} back", intent.name);
+            let note = format!("rolling {} back", transaction.name);
             run.context.progress(note);
             // A cause that old and new have in common would take no longer to end the old one.
-            for gate in intent.members.iter_mut().flat_map(|one| &mut one.gate) {
+            for gate in transaction.members.iter_mut().flat_map(|one| &mut one.gate) {
                 gate.settle = gate.settle.min(began.elapsed());
             }
         }
@@ -76,76 +79,105 @@ pub async fn drive(
 
 async fn perform_phase(
     run: &Run<'_>,
-    intent: &mut Intent,
+    transaction: &mut Transaction,
     relation: Relation,
     trace: &mut Trace,
 ) -> Result<(), Failure> {
-    if replacement::stops_units(intent) {
-        let noted = note_dependants(run, intent).await;
-        // A service that is down comes first, and most of its dependants are known by then.
-        if intent.phase != Phase::RollingBack {
-            noted?;
+    let is_harmless_to_give_up = relation == Relation::Own
+        && matches!(transaction.phase, Phase::Preparing | Phase::Exchanging);
+    match store_phase(run, transaction, is_harmless_to_give_up).await {
+        Err(failure) if is_harmless_to_give_up => {
+            transaction.phase = Phase::Preparing;
+            transaction.has_stopped_old = false;
+            return Err(failure);
         }
+        result => result?,
     }
-    let is_current = run.context.snapshot().state.intents.get(&intent.name) == Some(intent);
-    if replacement::is_stored(intent) && !is_current {
-        run.store(Edit::SaveIntent(Box::new(intent.clone())));
+    if transaction.phase == Phase::RollingBack {
+        run.performer.follow_moved_sources(transaction).await;
     }
-    if intent.phase == Phase::RollingBack {
-        run.performer.follow_moved_sources(intent).await;
-    }
-    let operations = replacement::operations(intent, relation, &run.context.snapshot());
-    if intent.phase == Phase::Restarting {
+    let operations = replacement::operations(transaction, relation, &run.context.snapshot());
+    if transaction.phase == Phase::Restarting {
         return run.try_all(operations, trace).await;
     }
     run.perform_all(operations, trace).await
 }
 
-async fn note_dependants(run: &Run<'_>, intent: &mut Intent) -> Result<()> {
-    for unit in intent.old_units() {
-        intent.add_dependants(run.performer.running_dependants(&unit).await?);
+/// Once a service is down, a write that is lost must not keep it so. The phase that was stored last
+/// is then enough for the next run.
+async fn store_phase(
+    run: &Run<'_>,
+    transaction: &mut Transaction,
+    is_required: bool,
+) -> Result<(), Failure> {
+    if replacement::stops_units(transaction) {
+        let noted = note_dependants(run, transaction).await;
+        // A service that is down comes first, and most of its dependants are known by then.
+        if transaction.phase != Phase::RollingBack {
+            noted?;
+        }
+    }
+    let is_current = run
+        .context
+        .snapshot()
+        .state
+        .transactions
+        .get(&transaction.name)
+        == Some(transaction);
+    if replacement::is_stored(transaction) && !is_current {
+        let item = Item::Transaction(Box::new(transaction.clone()));
+        run.performer.store(Edit::Save(item), is_required)?;
+    }
+    Ok(())
+}
+
+async fn note_dependants(run: &Run<'_>, transaction: &mut Transaction) -> Result<()> {
+    for unit in transaction.old_units() {
+        transaction.add_dependants(run.performer.running_dependants(&unit).await?);
     }
     Ok(())
 }
 
 fn conclude(
     run: &Run<'_>,
-    intent: &Intent,
+    transaction: &Transaction,
     next: Next,
     failures: Vec<(Phase, Failure)>,
 ) -> Conclusion {
     let end_state = if next == Next::Suspend {
         EndState::Suspended
-    } else if intent.phase == Phase::Committing {
+    } else if transaction.phase == Phase::Committing {
         EndState::Committed
     } else if failures
         .iter()
         .any(|(phase, _)| *phase == Phase::RollingBack)
     {
         EndState::Lost
-    } else if intent.has_stopped_old {
+    } else if transaction.has_stopped_old {
         EndState::RolledBack
     } else {
         EndState::Discarded
     };
     if next == Next::Finish {
-        run.store(Edit::DeleteIntent(intent.name.clone()));
+        run.store(Edit::Delete(Item::Transaction(Box::new(
+            transaction.clone(),
+        ))));
     }
     Conclusion {
         end_state,
-        failure: account(intent, end_state, failures),
+        failure: account(transaction, end_state, failures),
     }
 }
 
 /// The first failure, with the later ones and the end state added to its message.
 fn account(
-    intent: &Intent,
+    transaction: &Transaction,
     end_state: EndState,
     failures: Vec<(Phase, Failure)>,
 ) -> Option<Failure> {
     let mut failures = failures.into_iter();
     let (_, mut first) = failures.next()?;
-    let old = if intent.quadlet.is_some() {
+    let old = if transaction.quadlet.is_some() {
         "the old version"
     } else {
         "the old container"
@@ -168,13 +200,13 @@ fn account(
         }
     }
     Some(match end_state {
-        EndState::RolledBack if intent.members.is_empty() && intent.network.is_some() => {
+        EndState::RolledBack if transaction.members.is_empty() && transaction.network.is_some() => {
             first.and("the old network is back")
         }
         EndState::RolledBack => first.and(format!(
             "{old_state} mounted files and databases are as the new one left them"
         )),
-        EndState::Lost if intent.network.is_some() => {
+        EndState::Lost if transaction.network.is_some() => {
             first.and("`apply` makes what is missing from its file")
         }
         EndState::Lost => first.and("it has no container now, and `apply` makes one from its file"),

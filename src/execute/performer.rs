@@ -11,8 +11,9 @@ use crate::plan::operation::{
     Wait,
 };
 use crate::spec::definition::Definition;
+use crate::spec::revision::Revision;
 use crate::spec::step::Step;
-use crate::state::{Edit, Intent};
+use crate::state::{Edit, Transaction};
 
 /// Performs operations, and keeps the run's snapshot true to them.
 #[async_trait(?Send)]
@@ -57,8 +58,11 @@ pub trait Performer {
     /// nothing false stays behind.
     fn store(&self, edit: Edit, is_required: bool) -> Result<(), Failure>;
 
+    /// Makes sure that this revision can be recorded, whatever becomes of the disk.
+    fn make_room(&self, revision: &Revision) -> Result<(), Failure>;
+
     /// Lets the old containers of a replacement find the directories that have moved for the new.
-    async fn follow_moved_sources(&self, intent: &Intent);
+    async fn follow_moved_sources(&self, transaction: &Transaction);
 
     /// Adds an entry's turn to the history.
     fn remember(&self, finished: &Finished);

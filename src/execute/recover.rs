@@ -19,7 +19,7 @@ use crate::state::Phase;
 
 /// Takes up every unfinished replacement, starts every unit that is owed a start, and tidies up.
 pub async fn recover(run: &Run<'_>) {
-    let names = recovery::unfinished(&run.context.snapshot());
+    let names = Vec::from_iter(run.context.snapshot().state.transactions.keys().cloned());
     let mut seen = BTreeSet::new();
     for name in names {
         if seen.contains(&name) {
@@ -28,7 +28,7 @@ pub async fn recover(run: &Run<'_>) {
         let mut locks = EntryLocks::new(run.context, run.performer, &name);
         match lock_recovery(run, &mut locks, &name).await {
             Ok(Some(found)) => {
-                seen.extend(found.intent.names());
+                seen.extend(found.transaction.names());
                 Box::pin(take_up(run, found)).await;
             }
             Ok(None) => {}
@@ -36,6 +36,7 @@ pub async fn recover(run: &Run<'_>) {
             Err(Blocker::Failed(failure)) => run.fail(failure.of(&name).message),
         }
     }
+    clear_strays(run).await;
     start_owed(run).await;
     let leftovers = recovery::tidy(&run.context.snapshot());
     if let Err(failure) = run.try_all(leftovers, &mut Trace::default()).await {
@@ -54,7 +55,7 @@ async fn lock_recovery(
         let Some(found) = found else {
             return Ok(None);
         };
-        let names = found.intent.names().into_iter().collect();
+        let names = found.transaction.names().into_iter().collect();
         if !attempt::lock(run, locks, names, IfBusy::Wait).await? {
             return Ok(Some(found));
         }
@@ -63,20 +64,21 @@ async fn lock_recovery(
 
 async fn take_up(run: &Run<'_>, found: Recovery) {
     let began = Instant::now();
-    let intent = &found.intent;
-    let _shown = run.context.show(&intent.name, Action::Recover);
+    let transaction = &found.transaction;
+    let _shown = run.context.show(&transaction.name, Action::Recover);
     let mut trace = Trace::default();
-    let conclusion = if found.is_leftover {
-        remove_leftover(run, &found, &mut trace).await
-    } else {
-        machine::drive(run, intent.clone(), found.relation, &mut trace).await
-    };
+    let conclusion = machine::drive(run, transaction.clone(), found.relation, &mut trace).await;
     run.report_dependants(&trace);
     let reason = match conclusion.end_state {
         EndState::Committed | EndState::Suspended => Reason::ReplacementFinished,
         EndState::Discarded | EndState::RolledBack | EndState::Lost => Reason::ReplacementUndone,
     };
-    let summary = Summary::new(&intent.name, &intent.config_id, Action::Recover, reason);
+    let summary = Summary::new(
+        &transaction.name,
+        &transaction.config_id,
+        Action::Recover,
+        reason,
+    );
     let mut finished = Finished {
         operations: trace.operations,
         duration: began.elapsed(),
@@ -87,7 +89,7 @@ async fn take_up(run: &Run<'_>, found: Recovery) {
         .failure
         .and_then(|failure| pass_on(run, &found, conclusion.end_state, failure));
     if let Some(failure) = unreported {
-        finished.summary.revision = intent.revision().cloned();
+        finished.summary.revision = transaction.revision().cloned();
         let secrets = run.context.caller.secrets;
         fail(&mut finished, Completion::Failed, failure, secrets);
         run.finish(finished);
@@ -96,23 +98,24 @@ async fn take_up(run: &Run<'_>, found: Recovery) {
     }
 }
 
-/// Removes an old swap container that could not be removed at its commit. That needs no stored
-/// intent.
-async fn remove_leftover(run: &Run<'_>, found: &Recovery, trace: &mut Trace) -> Conclusion {
-    let intent = &found.intent;
-    let operations = replacement::operations(intent, found.relation, &run.context.snapshot());
-    let failure = run.perform_all(operations, trace).await.err();
-    let mut names = intent
-        .members
-        .iter()
-        .map(|member| previous_name(&member.name));
-    let is_left = names.any(|name| run.context.container(&name).is_some());
-    let end_state = if is_left || failure.is_some() {
-        EndState::Suspended
-    } else {
-        EndState::Committed
-    };
-    Conclusion { end_state, failure }
+/// One that Podman still holds on to is tried again at the end of the run, and is not reported.
+async fn clear_strays(run: &Run<'_>) {
+    let names = recovery::with_swap_containers(&run.context.snapshot());
+    for name in names {
+        let make_plan = |snapshot: &Snapshot| recovery::strays(&name, run.steps, snapshot);
+        let plan = make_plan(&run.context.snapshot());
+        let finished = attempt::attempt(run, plan, &make_plan, IfBusy::Wait)
+            .await
+            .finished;
+        let is_left = run
+            .context
+            .snapshot()
+            .family(&name)
+            .any(|it| it.has_temporary_name());
+        if finished.has_failed() || (finished.changed && !is_left) {
+            run.finish(finished);
+        }
+    }
 }
 
 /// Gives a failure to whoever should report it. It comes back if that is the recovery itself.
@@ -122,11 +125,11 @@ fn pass_on(
     end_state: EndState,
     failure: Failure,
 ) -> Option<Failure> {
-    let name = &found.intent.name;
+    let name = &found.transaction.name;
     let is_suspended = end_state == EndState::Suspended;
     // This run would make the same update, which must not be tried a second time.
     let has_failed_itself =
-        failure.cause == Cause::Itself && found.intent.phase != Phase::RollingBack;
+        failure.cause == Cause::Itself && found.transaction.phase != Phase::RollingBack;
     if found.relation == Relation::Wanted && (is_suspended || has_failed_itself) {
         let settled = Settled::FailedUnreported(completion_after(Some(end_state)), failure);
         run.settled.borrow_mut().insert(name.clone(), settled);

@@ -19,8 +19,10 @@ use crate::plan::operation::{
 };
 use crate::plan::{effect, records};
 use crate::spec::definition::Definition;
+use crate::spec::revision::Revision;
 use crate::spec::step::Step;
-use crate::state::{Edit, Intent};
+use crate::state::Item;
+use crate::state::{Edit, Transaction};
 
 /// The performer of check mode, of `status`, and of the daemon's look before it acts.
 pub struct Rehearsal<'a> {
@@ -141,14 +143,18 @@ impl Performer for Rehearsal<'_> {
 
     fn store(&self, edit: Edit, _: bool) -> Result<(), Failure> {
         // Who last applied a step, and how, is no reason for the daemon to apply it.
-        if !matches!(edit, Edit::SaveStep(_)) {
+        if !matches!(edit, Edit::Save(Item::Step(_))) {
             self.has_work.set(true);
         }
         self.context.snapshot_mut().state.apply(edit);
         Ok(())
     }
 
-    async fn follow_moved_sources(&self, _: &Intent) {}
+    fn make_room(&self, _: &Revision) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    async fn follow_moved_sources(&self, _: &Transaction) {}
 
     fn remember(&self, _: &Finished) {}
 

@@ -11,6 +11,8 @@ use super::performer::Performer;
 use crate::plan::operation::{ContainerOperation, Note, Operation, Operations, UnitOperation};
 use crate::plan::{Action, Cause, Reason, records, replacement};
 use crate::spec::step::Step;
+use crate::state::Item;
+use crate::state::Phase;
 use crate::state::{Edit, FrontEnd, OwedStarts};
 
 /// An entry of a run, by `config_id` and name.
@@ -283,8 +285,17 @@ impl<'a> Run<'a> {
                 Vec::new()
             }
         };
+        let is_required = match note {
+            Note::Notify(_) => true,
+            // A transaction that cannot record its result stays, for the next run to finish.
+            Note::Record(recording) => {
+                let state = &context.snapshot().state;
+                let transaction = state.transaction_of(recording.revision.name());
+                transaction.is_some_and(|it| it.phase == Phase::Committing)
+            }
+            _ => false,
+        };
         for edit in edits {
-            let is_required = matches!(note, Note::Notify(_));
             self.performer.store(edit, is_required)?;
         }
         Ok(())
@@ -301,7 +312,7 @@ impl<'a> Run<'a> {
             units: Vec::new(),
         });
         owed.add(units);
-        Ok(vec![Edit::SaveOwedStarts(owed)])
+        Ok(vec![Edit::Save(Item::OwedStarts(owed))])
     }
 
     async fn start_owed(&self, name: &str, trace: &mut Trace) -> Result<Vec<Edit>, Failure> {
@@ -311,6 +322,6 @@ impl<'a> Run<'a> {
         };
         let starts = replacement::start_dependants(&owed.units, &self.context.snapshot());
         Box::pin(self.try_all(starts, trace)).await?;
-        Ok(vec![Edit::DeleteOwedStarts(name.to_owned())])
+        Ok(vec![Edit::Delete(Item::OwedStarts(owed))])
     }
 }

@@ -41,6 +41,8 @@ pub async fn apply(
     if reads_files {
         live.set_damage_aside();
         live.keep_private().await;
+        let migrated = std::mem::take(&mut context.snapshot_mut().unstored);
+        migrated.into_iter().for_each(|edit| run.store(edit));
     }
     // A service that an interrupted run left down does not wait for this run's checks and pulls.
     recover::recover(&run).await;

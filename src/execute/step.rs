@@ -168,7 +168,7 @@ fn report_rescues(run: &Run<'_>, step: &Step, walk: &Walk<'_>) {
         let wanted = failed.summary.revision.as_ref();
         let hold = wanted.and_then(|wanted| holds::for_rescue(wanted, &run.context.snapshot()));
         if let Some(hold) = hold.filter(|_| step.mode.reads_files()) {
-            run.store(Edit::SaveHold(hold));
+            run.store(Edit::hold(hold));
         }
         run.revise(Finished {
             completion: Completion::Rescued,

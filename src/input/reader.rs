@@ -17,6 +17,7 @@ use super::source::Source;
 use super::{compose, idle_keys, resources, rootless};
 use crate::compat::flavor::DAEMON_UNIT;
 use crate::host::generator::Generator;
+use crate::spec::definition::Spec;
 use crate::spec::definition::{Definition, Kind};
 use crate::spec::fingerprint::sha256;
 use crate::spec::quadlet::Form;
@@ -92,7 +93,6 @@ impl<'a> Reader<'a> {
         }
         self.follow_file_names(&mut step);
         self.bring_used_resources(&mut step, &mut unselected);
-        step.written = times_of_later_keys(&step, directory);
 
         // A file that was left out matters only to the workflow keys.
         let mut left_out = Vec::new();
@@ -231,7 +231,9 @@ impl<'a> Reader<'a> {
             return;
         }
         for (name, path) in std::mem::take(unselected) {
-            let resource = self.read_quietly(name, path).and_then(|it| it.resource);
+            let resource = self
+                .read_quietly(name, path)
+                .and_then(|it| it.resource().cloned());
             if resource.is_some_and(|resource| used.contains(&resource.id)) {
                 let definition = self.read_checked(name, path, step);
                 step.definitions.extend(definition);
@@ -338,8 +340,7 @@ impl<'a> Reader<'a> {
         let definition = Definition {
             name: name.to_owned(),
             settings,
-            resource: None,
-            quadlet: None,
+            spec: Spec::Settings,
             declared_hash: declared_hash.filter(|hash| !hash.is_empty()),
             boot_after: Vec::new(),
             boot_healthy: Vec::new(),
@@ -436,24 +437,10 @@ fn interpret_resource(name: &str, written: &Node, overridden: &Node) -> (Definit
         name: name.to_owned(),
         file_digest: sha256(serde_json::json!(original).to_string()),
         overridden: resource != original,
-        resource,
+        spec: resource
+            .map(|it| Spec::Resource(it.into()))
+            .unwrap_or_default(),
         ..Definition::default()
     };
     (definition, findings)
-}
-
-/// See `Step::written`. A definition without a file counts as written now.
-fn times_of_later_keys(step: &Step, directory: &Directory) -> BTreeMap<String, DateTime<Utc>> {
-    let mut times = BTreeMap::new();
-    for Definition { name, settings, .. } in &step.definitions {
-        if settings.as_release_1_0_read_them() != *settings {
-            let metadata = directory.files[name][0].metadata();
-            let modified = metadata.and_then(|metadata| metadata.modified());
-            times.insert(
-                name.clone(),
-                modified.map_or_else(|_| Utc::now(), Into::into),
-            );
-        }
-    }
-    times
 }

@@ -210,7 +210,7 @@ fn may_have_moved_here(dir: &Path, steps: &[&Step], state: &State) -> bool {
     let mut verdicts = Vec::new();
     for record in state.all_records() {
         let applied = record.definition();
-        if applied.resource.is_some() || stack_dir(&record.revision.dir) != stack_dir(dir) {
+        if applied.resource().is_some() || stack_dir(&record.revision.dir) != stack_dir(dir) {
             continue;
         }
         // A job's name may recur in several steps.

@@ -15,12 +15,10 @@ use crate::spec::copies::FILE_PREFIX;
 use crate::spec::definition::Definition;
 use crate::spec::fingerprint::{Content, sha256};
 use crate::spec::options::Options;
+use crate::spec::revision::HEALTHCHECK_DISABLED;
 use crate::spec::revision::{Revision, Variables};
 use crate::spec::step::Step;
 use crate::spec::values::{Origin, Payload};
-
-/// The name among a fingerprint's digests that says that the probe was left out.
-pub const HEALTHCHECK_DISABLED: &str = "--healthcheck-disabled";
 
 /// What one definition takes from the node's files.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -28,22 +26,13 @@ pub struct Inputs {
     /// Env files, watched paths and content, under names such as `watch /etc/app`.
     pub files: BTreeMap<String, Content>,
     pub config_hash: Option<Content>,
-    /// What release 1.0 made of the same files, where that differs.
-    pub former_hash: Option<FormerHash>,
+
     /// What its `files` hold, or a secret's own value.
     pub contents: BTreeMap<String, Payload>,
     /// The variables that the env files set.
     pub environment: Variables,
     /// Why the container could not be made now. An earlier job may yet put that right.
     pub problems: Vec<String>,
-}
-
-/// The config hash of an edpm container, as release 1.0 computed it.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct FormerHash {
-    pub digest: Option<String>,
-    /// When the newest of the files that it did not look at was written.
-    pub overlooked: DateTime<Utc>,
 }
 
 impl Inputs {
@@ -124,7 +113,7 @@ impl<'a> Reader<'a> {
         }
         let excluded = &definition.settings.edpm_exclude_files_from_hash;
         let mut parts = Vec::new();
-        let mut overlooked = DateTime::UNIX_EPOCH;
+
         for path in paths {
             // The role's recipe has no eye for a file that lies in none of its directories.
             let is_any_release = step.options.edpm_release == EdpmRelease::Any;
@@ -133,22 +122,9 @@ impl<'a> Reader<'a> {
             } else {
                 Recipe::Edpm
             };
-            let part = self.tree(recipe, &path, excluded).await?;
-            if path.starts_with(config_hash::CONFIG_DATA) {
-                overlooked = overlooked.max(part.modified);
-            }
-            parts.push(part);
+            parts.push(self.tree(recipe, &path, excluded).await?);
         }
         inputs.config_hash = joined(parts);
-
-        let mut former_parts = Vec::new();
-        for path in config_hash::mounts_below_openstack(&mounted_paths(definition)) {
-            if self.files.exists(&path) {
-                former_parts.push(self.tree(Recipe::Own, &path, excluded).await?);
-            }
-        }
-        let digest = joined(former_parts).map(|content| content.digest);
-        inputs.former_hash = Some(FormerHash { digest, overlooked });
         Ok(())
     }
 }

@@ -61,7 +61,7 @@ pub async fn lacks_network(host: &Host, name: &str) -> Result<bool> {
 /// What to say of a network or a secret that this definition needs, and that is missing.
 pub fn absence(id: &ResourceId, definition: &Definition) -> String {
     let ResourceId { kind, name } = id;
-    let remedy = match definition.quadlet {
+    let remedy = match definition.quadlet() {
         Some(_) => format!("create it with `podman {kind} create`, or correct the name"),
         None => format!("give it a file that says `kind: {kind}`"),
     };

@@ -21,6 +21,7 @@ use crate::spec::names::{candidate_name, previous_name};
 use crate::spec::resource::ResourceKind;
 use crate::spec::step::Step;
 use crate::spec::values::RunPolicy;
+use crate::state::{Edit, migrate};
 use crate::state::{Outcome, Record, directory};
 
 /// The node, with the images and the files that these steps refer to.
@@ -54,9 +55,35 @@ pub async fn observe(host: &Host, steps: &[Step]) -> Result<Snapshot> {
     for found in listings.into_iter().flatten() {
         snapshot.add_resource(found);
     }
+    revise_migrated_records(host, steps, &mut snapshot).await;
     snapshot.prepare_for(steps);
     snapshot.claims = Rc::new(claims::observe(host, steps, &snapshot).await?);
     Ok(snapshot)
+}
+
+async fn revise_migrated_records(host: &Host, steps: &[Step], snapshot: &mut Snapshot) {
+    for step in steps.iter().filter(|step| step.mode.reads_files()) {
+        for definition in &step.definitions {
+            let name = &definition.name;
+            let Some(record) = snapshot.state.successor(&step.config_id, name) else {
+                continue;
+            };
+            let inputs = snapshot.inputs(&step.config_id, name);
+            let (hash, container) = (inputs.config_hash.as_ref(), snapshot.containers.get(name));
+            let revised = migrate::revise(
+                record,
+                step,
+                definition,
+                hash,
+                container,
+                host.files.as_ref(),
+            );
+            if let Some(edit) = revised.await.map(Edit::record) {
+                snapshot.state.apply(edit.clone());
+                snapshot.unstored.push(edit);
+            }
+        }
+    }
 }
 
 /// The kinds of resource to list. A node that has only ever had containers is spared the calls.
@@ -70,8 +97,13 @@ fn kinds_in_play(steps: &[Step], snapshot: &Snapshot) -> BTreeSet<ResourceKind> 
     for definition in recorded.chain(steps.iter().flat_map(|step| &step.definitions)) {
         kinds.extend(definition.resource_kind());
     }
-    for intent in state.intents.values() {
-        kinds.extend(intent.network.as_ref().map(|change| change.old.id.kind));
+    for transaction in state.transactions.values() {
+        kinds.extend(
+            transaction
+                .network
+                .as_ref()
+                .map(|change| change.old.id.kind),
+        );
     }
     let mut containers = snapshot.containers.values();
     if containers.any(|container| !container.labels.copies.is_empty()) {

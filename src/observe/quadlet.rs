@@ -8,6 +8,7 @@ use crate::host::container::Container;
 use crate::host::unit::{Unit, UnitState};
 use crate::host::{Host, Result};
 use crate::spec::definition::Definition;
+use crate::spec::definition::Spec;
 use crate::spec::quadlet::{Files, Quadlet, Runner, is_socket};
 use crate::spec::step::Step;
 
@@ -17,9 +18,9 @@ pub fn in_play(steps: &[Step], snapshot: &Snapshot) -> Vec<Definition> {
     let wanted = steps.iter().flat_map(|step| &step.definitions);
     let recorded = state.all_records().map(|record| record.definition());
     let begun = state
-        .intents
+        .transactions
         .values()
-        .filter_map(|intent| intent.revision());
+        .filter_map(|transaction| transaction.revision());
     let all = wanted
         .chain(recorded)
         .chain(begun.map(|new| &new.definition));
@@ -87,7 +88,7 @@ pub async fn observe(
         .await?
         .replace_in(snapshot);
     for definition in definitions {
-        let Some(quadlet) = &definition.quadlet else {
+        let Spec::Quadlet(quadlet) = &definition.spec else {
             continue;
         };
         let known = snapshot

@@ -23,6 +23,7 @@ use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::settings::Settings;
 use crate::spec::step::Step;
 use crate::spec::values::Payload;
+use crate::state::Edit;
 use crate::state::{Record, State};
 
 /// What is on the node, and what is remembered about it.
@@ -75,6 +76,8 @@ pub struct Snapshot {
     /// For each stranger that Podman starts others along with, the names of those others.
     pub requirements: BTreeMap<String, Vec<String>>,
     pub state: State,
+    /// What a migration has changed in `state`, and a run has yet to store.
+    pub unstored: Vec<Edit>,
     /// The steps that were applied here, by the look of the node, and that the state does not know.
     pub forgotten_steps: BTreeSet<String>,
     pub(super) links: Rc<Links>,
@@ -93,13 +96,11 @@ impl Snapshot {
         // A recovery may put these in effect before any entry has its turn.
         for member in self
             .state
-            .intents
+            .transactions
             .values()
-            .flat_map(|intent| &intent.members)
+            .flat_map(|transaction| &transaction.members)
         {
-            if let Some(revision) = &member.revision {
-                links.add_applied(&member.name, &revision.definition.settings);
-            }
+            links.add_applied(&member.name, &member.revision.definition.settings);
         }
         for container in self.containers.values() {
             links.add_present(&container.name, &container.id);
@@ -196,9 +197,11 @@ impl Snapshot {
         let contents = originals.filter_map(|one| one.content.as_ref());
         let mut values = Vec::from_iter(contents.map(Payload::text));
         let recorded = self.state.records_named(name).map(|one| &one.revision);
-        let intent = self.state.intent_of(name);
-        let members = intent.into_iter().flat_map(|intent| &intent.members);
-        for revision in recorded.chain(members.flat_map(|member| &member.revision)) {
+        let transaction = self.state.transaction_of(name);
+        let members = transaction
+            .into_iter()
+            .flat_map(|transaction| &transaction.members);
+        for revision in recorded.chain(members.map(|member| &member.revision)) {
             values.extend(revision.hidden_values());
         }
         values

@@ -52,8 +52,7 @@ fn should_run(name: &str, snapshot: &Snapshot) -> bool {
     let flavor = container.and_then(|container| container.labels.flavor);
     let has_unit = flavor.is_some_and(|flavor| snapshot.unit(&flavor.unit(name)).text.is_some());
     let is_service = has_unit || snapshot.state.service(name).is_some();
-    let hold = snapshot.state.holds.get(name);
-    let is_removed = hold.is_some_and(|hold| hold.reason == HoldReason::Removed);
+    let is_removed = snapshot.state.holds_named(name).has(HoldReason::Removed);
     (is_service && !is_removed) || container.is_some_and(Container::is_running)
 }
 

@@ -32,10 +32,7 @@ pub async fn row(
     row.unit = Some(runner.unit.clone());
     row.unit_state = Some(unit.state);
     row.image = record.definition().image().unwrap_or_default().to_owned();
-    let stored =
-        holds::stored(&record.revision, snapshot).filter(|hold| !holds::is_lifted(hold, snapshot));
-    row.hold = stored
-        .map(|hold| hold.reason)
+    row.hold = holds::shown(snapshot.state.holds_on(&record.revision), snapshot)
         .or(holds::of_quadlet(record, snapshot));
     if unit.is_kept_down {
         row.hold = Some(HoldReason::KeptDown);
@@ -76,7 +73,7 @@ fn problem(
     let has_other_image =
         container.is_some_and(|one| !applied_image.is_empty() && one.image_id != *applied_image);
     let installed = quadlet.shape_in(&snapshot.quadlet_files);
-    if snapshot.state.intent_of(record.name()).is_some() {
+    if snapshot.state.transaction_of(record.name()).is_some() {
         Some("a replacement is unfinished")
     } else if unit.text.is_some() {
         Some("a unit file hides its generated unit")

@@ -43,7 +43,7 @@ fn bare_row(record: &Record, snapshot: &Snapshot) -> Option<Row> {
     let name = record.name();
     let mut row = Row::new(name, record.config_id(), record.revision.kind());
     row.dir = Some(record.revision.dir.clone());
-    row.hold = holds::stored(&record.revision, snapshot).map(|hold| hold.reason);
+    row.hold = holds::shown(snapshot.state.holds_on(&record.revision), snapshot);
     if let Some(id) = record.definition().resource_id() {
         let is_present = snapshot.resources.contains_key(id);
         row.present = Some(is_present);
@@ -134,9 +134,11 @@ pub async fn container_row(
     let named = record.and_then(|record| snapshot.images.get(record.definition().image()?));
     row.newer_image = named.filter(|id| **id != container.image_id).cloned();
 
-    let stored = snapshot.state.holds.get(&container.name);
-    let stored = stored.filter(|hold| !holds::is_lifted(hold, snapshot));
-    row.hold = stored.map(|hold| hold.reason);
+    let state = &snapshot.state;
+    let stored = record.map_or(state.holds_named(&container.name), |it| {
+        state.holds_on(&it.revision)
+    });
+    row.hold = holds::shown(stored, snapshot);
     if is_service && !container.has_temporary_name() {
         let by_hand = holds::by_other_means(&unit_name, Some(container), record, snapshot);
         row.hold = row.hold.or(by_hand);

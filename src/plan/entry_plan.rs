@@ -16,7 +16,7 @@ use crate::spec::resource::{Resource, ResourceId};
 use crate::spec::revision::Revision;
 use crate::spec::settings::Settings;
 use crate::spec::values::Payload;
-use crate::state::{Edit, HoldReason, Intent};
+use crate::state::{Edit, HoldReason, Transaction};
 
 /// Everything that is to be done at one turn.
 #[derive(Clone, Debug, Default)]
@@ -99,8 +99,8 @@ pub struct Stage {
 pub enum Work {
     /// These, in order, until one fails.
     Operations(Operations),
-    /// Whatever the replacement machine makes of this intent.
-    Replace(Box<Intent>),
+    /// Whatever the replacement machine makes of this transaction.
+    Replace(Box<Transaction>),
 }
 
 impl Summary {
@@ -234,9 +234,28 @@ impl Plan {
     }
 
     /// Adds a replacement, and what to do if it fails.
-    pub fn then_replace(&mut self, intent: Intent, on_failure: Operations) {
-        let work = Work::Replace(Box::new(intent));
+    pub fn then_replace(&mut self, transaction: Transaction, on_failure: Operations) {
+        let work = Work::Replace(Box::new(transaction));
         self.stages.push(Stage { work, on_failure });
+    }
+
+    /// The revision that it must be sure of recording before it begins. What was applied before can
+    /// be healed on a full disk, and a transaction is stored with all that it will record.
+    pub fn needs_room_for(&self, snapshot: &Snapshot) -> Option<&Revision> {
+        let revision = self.summary.revision.as_deref()?;
+        let is_transaction = self
+            .stages
+            .iter()
+            .any(|it| matches!(it.work, Work::Replace(_)));
+        let needs_room = match self.summary.action {
+            Action::Run | Action::Exec => true,
+            Action::Create | Action::Replace => {
+                !(is_transaction && revision.is_restorable()
+                    || snapshot.state.has_applied(revision))
+            }
+            _ => false,
+        };
+        needs_room.then_some(revision)
     }
 
     /// The names whose locks it needs. A plan that only waits or prunes needs none.
@@ -244,7 +263,7 @@ impl Plan {
         let mut names: BTreeSet<String> = self.also_locks.iter().cloned().collect();
         for stage in &self.stages {
             match &stage.work {
-                Work::Replace(intent) => names.extend(intent.names()),
+                Work::Replace(transaction) => names.extend(transaction.names()),
                 Work::Operations(operations) => {
                     let mut all = operations.0.iter();
                     if !all.all(|operation| {

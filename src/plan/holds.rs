@@ -1,7 +1,8 @@
 //! What the daemon must leave alone, because an operator or an earlier failure said so.
 
 use super::quadlet::drift;
-use super::release_1_0;
+use crate::state::Holds;
+
 use super::walk::Ending;
 use crate::host::container::{Container, ContainerState};
 use crate::host::unit::{UnitFailure, UnitState};
@@ -12,8 +13,7 @@ use crate::spec::revision::Revision;
 use crate::spec::step::{Mode, Step};
 use crate::state::{Edit, Hold, HoldReason, Record};
 
-/// A unit that has a start limit, as those of release 1.0 do, fails by itself only there: five
-/// starts, so four restarts.
+/// A unit that has a start limit fails by itself only there: five starts, so four restarts.
 const RESTARTS_AT_START_LIMIT: u32 = 4;
 
 /// What a hold has for the digest of a file that does not exist.
@@ -21,11 +21,6 @@ pub const NO_FILE: &str = "";
 
 /// The hold that keeps this step from converging to this revision.
 pub fn find(step: &Step, wanted: &Revision, snapshot: &Snapshot) -> Option<HoldReason> {
-    let found = find_for(step, wanted, snapshot);
-    found.or_else(|| find_for(step, &release_1_0::as_it_saw(wanted, snapshot)?, snapshot))
-}
-
-fn find_for(step: &Step, wanted: &Revision, snapshot: &Snapshot) -> Option<HoldReason> {
     if is_kept_down(wanted, snapshot) {
         return Some(HoldReason::KeptDown);
     }
@@ -35,9 +30,8 @@ fn find_for(step: &Step, wanted: &Revision, snapshot: &Snapshot) -> Option<HoldR
         Mode::Restore | Mode::Heal => Mode::Heal,
         Mode::Converge => Mode::Converge,
     };
-    if let Some(hold) = stored(wanted, snapshot)
-        && applies(hold, mode, wanted, snapshot)
-    {
+    let mut stored = snapshot.state.holds_on(wanted).iter();
+    if let Some(hold) = stored.find(|hold| applies(hold, mode, wanted, snapshot)) {
         return Some(hold.reason);
     }
     let record = snapshot.state.record(&wanted.config_id, wanted.name())?;
@@ -61,16 +55,6 @@ fn is_kept_down(wanted: &Revision, snapshot: &Snapshot) -> bool {
     wanted.definition.is_container_or_quadlet() && snapshot.unit(&wanted.unit()).is_kept_down
 }
 
-/// The stored hold on an entry. One that names no step is on a container, whose name is the node's.
-pub fn stored<'a>(wanted: &Revision, snapshot: &'a Snapshot) -> Option<&'a Hold> {
-    let hold = snapshot.state.holds.get(wanted.name())?;
-    let is_about_this = match &hold.config_id {
-        Some(step) => *step == wanted.config_id,
-        None => wanted.definition.resource().is_none(),
-    };
-    is_about_this.then_some(hold)
-}
-
 /// A hold on an entry, which lasts until its file changes.
 pub fn on(wanted: &Revision, reason: HoldReason) -> Hold {
     let definition = &wanted.definition;
@@ -84,33 +68,34 @@ fn applies(hold: &Hold, mode: Mode, wanted: &Revision, snapshot: &Snapshot) -> b
     if mode == Mode::Heal {
         return hold.reason.stops_healing();
     }
-    match hold.reason {
-        HoldReason::RolledBack => is_about(hold, update_attempt(wanted, snapshot), wanted),
-        HoldReason::Rescued => is_about(hold, rescued_attempt(wanted, snapshot), wanted),
-        _ => {
-            let file = hold.file_digest.as_ref();
-            file.is_none_or(|digest| *digest == wanted.definition.file_digest)
-        }
+    match (&hold.attempt, &hold.file_digest) {
+        (Some(failed), _) => *failed == attempt(hold.reason, wanted, snapshot),
+        (None, Some(digest)) => *digest == wanted.definition.file_digest,
+        (None, None) => true,
     }
 }
 
 /// Whether the daemon must keep what a rollback has brought back, although the files have no use
 /// for it.
 pub fn spares_orphan(name: &str, step: &Step, snapshot: &Snapshot) -> bool {
-    let Some(hold) = snapshot.state.holds.get(name) else {
+    let Some(hold) = snapshot.state.holds_named(name).rejected else {
         return false;
     };
     let file = step
         .definition(name)
         .map_or(NO_FILE, |found| &found.file_digest);
-    step.mode == Mode::Converge && hold.reverted_from().is_some_and(|digest| digest == file)
+    step.mode == Mode::Converge
+        && hold.reason == HoldReason::Reverted
+        && hold.file_digest.as_deref() == Some(file)
 }
 
-/// Ends the stored hold on an entry that a run is free to converge.
-pub fn release(mode: Mode, wanted: &Revision, snapshot: &Snapshot) -> Option<Edit> {
-    let hold = stored(wanted, snapshot)?;
-    mode.reads_files()
-        .then(|| Edit::DeleteHold(hold.name.clone()))
+/// Ends the stored holds on an entry that a run is free to converge.
+pub fn release(mode: Mode, wanted: &Revision, snapshot: &Snapshot) -> Vec<Edit> {
+    let holds = snapshot.state.holds_on(wanted).iter();
+    holds
+        .filter(|_| mode.reads_files())
+        .map(Edit::release)
+        .collect()
 }
 
 /// How a held entry's turn ends, where that is no success for those that wait for it.
@@ -121,16 +106,11 @@ pub fn ending(mode: Mode, wanted: &Revision, snapshot: &Snapshot) -> Option<Endi
     if mode != Mode::Converge {
         return None;
     }
-    // A `stop` takes the place of a rollback's hold, and keeps its attempt.
-    if let Some(hold) = snapshot.state.holds.get(wanted.name()) {
-        let has_failed = |tried: &Revision| {
-            is_about(hold, update_attempt(tried, snapshot), tried)
-                || is_about(hold, rescued_attempt(tried, snapshot), tried)
-        };
-        let earlier = release_1_0::as_it_saw(wanted, snapshot);
-        if has_failed(wanted) || earlier.as_ref().is_some_and(has_failed) {
-            return Some(Ending::Withheld);
-        }
+    if let Some(hold) = snapshot.state.holds_on(wanted).rejected
+        && matches!(hold.reason, HoldReason::RolledBack | HoldReason::Rescued)
+        && applies(hold, mode, wanted, snapshot)
+    {
+        return Some(Ending::Withheld);
     }
     let container = snapshot.containers.get(wanted.name());
     let is_down = !container.is_some_and(Container::is_running);
@@ -140,66 +120,66 @@ pub fn ending(mode: Mode, wanted: &Revision, snapshot: &Snapshot) -> Option<Endi
 /// The hold for an update that is rolled back.
 pub fn for_rollback(wanted: &Revision, snapshot: &Snapshot) -> Hold {
     Hold {
-        attempt: Some(with_secrets(update_attempt(wanted, snapshot), wanted)),
+        attempt: Some(attempt(HoldReason::RolledBack, wanted, snapshot)),
         ..on(wanted, HoldReason::RolledBack)
     }
 }
 
 /// The hold for an entry that has failed and been rescued, unless another holds it already.
 pub fn for_rescue(wanted: &Revision, snapshot: &Snapshot) -> Option<Hold> {
-    let other = snapshot.state.holds.get(wanted.name());
+    let other = snapshot.state.holds_on(wanted).rejected;
     if other.is_some_and(|hold| hold.reason != HoldReason::Rescued) {
         return None;
     }
     Some(Hold {
-        attempt: Some(with_secrets(rescued_attempt(wanted, snapshot), wanted)),
+        attempt: Some(attempt(HoldReason::Rescued, wanted, snapshot)),
         config_id: Some(wanted.config_id.clone()),
         ..on(wanted, HoldReason::Rescued)
     })
 }
 
-/// Whether a hold is on this attempt. Release 1.0 stored one without its secrets.
-fn is_about(hold: &Hold, attempt: String, wanted: &Revision) -> bool {
-    let held = hold.attempt.as_ref();
-    held.is_some_and(|held| *held == attempt || *held == with_secrets(attempt, wanted))
-}
-
-/// Another rotation of a secret is worth a new try too.
-fn with_secrets(mut attempt: String, wanted: &Revision) -> String {
-    for version in wanted.secrets.values() {
-        attempt += &format!(" {version}");
-    }
-    attempt
-}
-
-/// Identifies an update. One that differs in its file, its inputs or its image is worth a new try.
-/// Holds store this, so it never changes.
-fn update_attempt(wanted: &Revision, snapshot: &Snapshot) -> String {
-    let image = wanted.definition.image();
-    let image_id = image.and_then(|image| snapshot.images.get(image));
-    let image_id = image_id.map_or("", String::as_str);
-    let file_digest = &wanted.definition.file_digest;
-    format!("{} {file_digest} {image_id}", wanted.fingerprint)
-}
-
-/// As for an update, and a new version of what the entry waits for or acts on is worth a try too.
-fn rescued_attempt(wanted: &Revision, snapshot: &Snapshot) -> String {
+/// Identifies the work that has failed. Work that differs in its file, its inputs, its image or its
+/// secrets is worth a new try. After a rescue, so is a new version of what the entry waits for or
+/// acts on. Holds store this, so it never changes.
+fn attempt(reason: HoldReason, wanted: &Revision, snapshot: &Snapshot) -> String {
     let definition = &wanted.definition;
-    let parents = definition.settings.after.0.iter();
-    let parents = parents.map(|parent| parent.name.as_str());
-    let mut attempt = format!("rescued {}", update_attempt(wanted, snapshot));
-    for name in parents.chain(definition.target()) {
-        for record in snapshot.state.records_named(name) {
-            let revision = &record.revision;
-            attempt += &format!(" {} {}", revision.fingerprint, revision.image_id);
+    let image_id = definition.image().and_then(|it| snapshot.images.get(it));
+    let image_id = image_id.map_or("", String::as_str);
+    let mut parts = vec![
+        wanted.fingerprint.as_str(),
+        &definition.file_digest,
+        image_id,
+    ];
+    if reason == HoldReason::Rescued {
+        parts.insert(0, "rescued");
+        let parents = definition
+            .settings
+            .after
+            .0
+            .iter()
+            .map(|it| it.name.as_str());
+        for name in parents.chain(definition.target()) {
+            for record in snapshot.state.records_named(name) {
+                parts.extend([
+                    record.revision.fingerprint.as_str(),
+                    &record.revision.image_id,
+                ]);
+            }
         }
     }
-    attempt
+    parts.extend(wanted.secrets.values().map(String::as_str));
+    parts.join(" ")
 }
 
 /// Whether a service that `stop` holds has been started by other means, such as a boot.
 pub fn is_lifted(hold: &Hold, snapshot: &Snapshot) -> bool {
     hold.reason == HoldReason::Stopped && is_up(&hold.name, snapshot)
+}
+
+/// The reason that `status` gives for these holds.
+pub fn shown(holds: Holds<'_>, snapshot: &Snapshot) -> Option<HoldReason> {
+    let standing = holds.iter().find(|hold| !is_lifted(hold, snapshot));
+    standing.map(|hold| hold.reason)
 }
 
 /// Whether a service runs under its unit, or a scheduled job's timer is started.

@@ -55,14 +55,14 @@ pub fn is_removed(record: &Record, snapshot: &Snapshot) -> bool {
     if holds::of_quadlet(record, snapshot) == Some(HoldReason::Removed) {
         return true;
     }
-    let hold = holds::stored(&record.revision, snapshot);
+    let holds = snapshot.state.holds_on(&record.revision);
     let unit = snapshot.unit(&record.revision.unit());
     let is_retired = record.has_unit()
         && unit.text.is_none()
         && unit.schedule.is_none()
         && !unit.masked
         && !record.is_start_owed;
-    is_retired || hold.is_some_and(|hold| hold.reason == HoldReason::Removed)
+    is_retired || holds.has(HoldReason::Removed)
 }
 
 /// The records of the entries that have not been removed.
@@ -97,7 +97,7 @@ fn is_displaced(record: &Record, snapshot: &Snapshot) -> bool {
     record.has_unit()
         && container.id != record.container_id
         && !is_remade
-        && snapshot.state.intent_of(record.name()).is_none()
+        && snapshot.state.transaction_of(record.name()).is_none()
 }
 
 fn is_unrecorded(container: &Container, snapshot: &Snapshot) -> bool {

@@ -22,7 +22,7 @@ pub mod quadlet;
 mod reason;
 pub mod records;
 pub mod recovery;
-mod release_1_0;
+
 mod removal;
 pub mod replacement;
 pub mod resource_orphans;

@@ -437,6 +437,18 @@ impl From<Check> for Operation {
 #[derive(Clone, Debug, Default)]
 pub struct Operations(pub Vec<Operation>);
 
+impl<T: Into<Operation>> FromIterator<T> for Operations {
+    fn from_iter<I: IntoIterator<Item = T>>(all: I) -> Self {
+        Self(all.into_iter().map(Into::into).collect())
+    }
+}
+
+impl<T: Into<Operation>> Extend<T> for Operations {
+    fn extend<I: IntoIterator<Item = T>>(&mut self, more: I) {
+        self.0.extend(more.into_iter().map(Into::into));
+    }
+}
+
 impl Operations {
     /// A list of one.
     pub fn of(operation: impl Into<Operation>) -> Self {

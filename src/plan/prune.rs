@@ -21,8 +21,12 @@ pub fn images_in_use(snapshot: &Snapshot) -> BTreeSet<String> {
     for record in inventory::remaining_records(snapshot) {
         ids.insert(record.revision.image_id.clone());
     }
-    for member in state.intents.values().flat_map(|intent| &intent.members) {
-        ids.extend(member.revision.as_ref().map(|new| new.image_id.clone()));
+    for member in state
+        .transactions
+        .values()
+        .flat_map(|transaction| &transaction.members)
+    {
+        ids.insert(member.revision.image_id.clone());
     }
     for staging in state.stagings.values() {
         ids.insert(staging.in_effect.clone());

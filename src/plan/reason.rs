@@ -183,6 +183,8 @@ pub enum Reason {
     ReplacementFinished,
     #[strum(to_string = "an interrupted replacement is undone")]
     ReplacementUndone,
+    #[strum(to_string = "a container is left over from a replacement")]
+    LeftOver,
     #[strum(to_string = "an interrupted run left units stopped")]
     StartsOwed,
 

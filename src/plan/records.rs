@@ -11,6 +11,7 @@ use crate::spec::definition::Kind;
 use crate::spec::quadlet::{Role, Runner};
 use crate::spec::revision::Revision;
 use crate::spec::step::{is_in_stack, step_number};
+use crate::state::Item;
 use crate::state::{Edit, LeftVolumes, Notice, Notification, Outcome, Record};
 
 /// The edits that record a revision. There are none if it is recorded so already.
@@ -23,16 +24,12 @@ pub fn edits(recording: &Recording, snapshot: &Snapshot) -> Vec<Edit> {
         }
     }
     if snapshot.state.record(record.config_id(), record.name()) != Some(&record) {
-        edits.push(Edit::SaveRecord(Rc::new(record)));
+        edits.push(Edit::record(record));
     }
     if let Some(left) = left_by(&recording.revision, snapshot)
         && own_container(&recording.revision, snapshot).is_some()
     {
-        edits.push(Edit::SetLeftVolumes(LeftVolumes {
-            volumes: Volumes::new(),
-            id_maps: None,
-            ..left.clone()
-        }));
+        edits.push(Edit::Delete(Item::LeftVolumes(left.clone())));
     }
     edits
 }
@@ -209,7 +206,7 @@ pub fn start_owed(name: &str, is_owed: bool, snapshot: &Snapshot) -> Option<Edit
         is_start_owed: is_owed,
         ..record.clone()
     };
-    (record.is_start_owed != is_owed).then(|| Edit::SaveRecord(Rc::new(updated)))
+    (record.is_start_owed != is_owed).then(|| Edit::record(updated))
 }
 
 /// The notices that a change to this revision gives.
@@ -230,7 +227,7 @@ pub fn notices(revision: &Revision, snapshot: &Snapshot) -> Vec<Notice> {
 
 /// The edit that queues a notice's handler.
 pub fn notify(notice: &Notice, is_urgent: bool) -> Edit {
-    Edit::AddNotification(Notification {
+    Edit::Notify(Notification {
         config_id: notice.config_id.clone(),
         handler: notice.handler.name.clone(),
         notifiers: BTreeSet::from([notice.notifier.clone()]),
@@ -243,5 +240,5 @@ pub fn withdraw(notice: &Notice, snapshot: &Snapshot) -> Edit {
     let handler = &notice.handler.name;
     let mut notification = snapshot.state.notification(&notice.config_id, handler);
     notification.notifiers.remove(&notice.notifier);
-    Edit::SetNotification(notification)
+    Edit::owe(notification)
 }

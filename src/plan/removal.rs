@@ -12,6 +12,7 @@ use crate::compat::flavor::Flavor;
 use crate::host::container::Container;
 use crate::observe::Snapshot;
 use crate::spec::definition::Kind;
+use crate::state::Item;
 use crate::state::{Edit, LeftVolumes, OwedStarts, Phase};
 
 /// Everything on the node that belongs to one name.
@@ -84,20 +85,22 @@ impl<'a> Installation<'a> {
             plan.summary.comparison = Some(Rc::new(present));
         }
         let mut operations = Operations::default();
-        // An intent or a swap container that outlived the container would put it back.
-        let intent = snapshot.state.intent_of(self.name);
-        let stopped = intent.filter(|intent| {
-            matches!(intent.phase, Phase::Exchanging | Phase::RollingBack)
-                && !intent.dependants.is_empty()
+        // A transaction or a swap container that outlived the container would put it back.
+        let transaction = snapshot.state.transaction_of(self.name);
+        let stopped = transaction.filter(|transaction| {
+            matches!(transaction.phase, Phase::Exchanging | Phase::RollingBack)
+                && !transaction.dependants.is_empty()
         });
-        if let Some(intent) = stopped {
-            operations.add(Edit::SaveOwedStarts(OwedStarts {
+        if let Some(transaction) = stopped {
+            operations.add(Edit::Save(Item::OwedStarts(OwedStarts {
                 name: self.name.to_owned(),
-                units: intent.dependants.clone(),
-            }));
+                units: transaction.dependants.clone(),
+            })));
         }
-        if let Some(intent) = intent {
-            operations.add(Edit::DeleteIntent(intent.name.clone()));
+        if let Some(transaction) = transaction {
+            operations.add(Edit::Delete(Item::Transaction(Box::new(
+                transaction.clone(),
+            ))));
         }
         for swap_container in &self.swap_containers {
             operations.add(ContainerOperation::Retire(swap_container.name.clone()));
@@ -133,10 +136,9 @@ impl<'a> Installation<'a> {
 pub fn forget(config_id: &str, name: &str, snapshot: &Snapshot) -> Operations {
     let state = &snapshot.state;
     let mut operations = Operations::default();
-    let mut notification = state.notification(config_id, name);
+    let notification = state.notification(config_id, name);
     if !notification.notifiers.is_empty() {
-        notification.notifiers.clear();
-        operations.add(Edit::SetNotification(notification));
+        operations.add(Edit::Delete(Item::Notification(notification)));
     }
     if let Some(record) = state.record(config_id, name) {
         let left = LeftVolumes {
@@ -147,13 +149,17 @@ pub fn forget(config_id: &str, name: &str, snapshot: &Snapshot) -> Operations {
             id_maps: record.id_maps.clone(),
         };
         if !left.is_empty() {
-            operations.add(Edit::SetLeftVolumes(left));
+            operations.add(Edit::Save(Item::LeftVolumes(left)));
         }
         operations.add(Edit::forget(record));
     }
-    let mut records = state.records_named(name);
-    if state.holds.contains_key(name) && records.all(|record| record.config_id() == config_id) {
-        operations.add(Edit::DeleteHold(name.to_owned()));
+    let is_last = state
+        .records_named(name)
+        .all(|record| record.config_id() == config_id);
+    for hold in state.holds.get(name).into_iter().flatten() {
+        if is_last || hold.config_id.as_deref() == Some(config_id) {
+            operations.add(Edit::release(hold));
+        }
     }
     operations
 }

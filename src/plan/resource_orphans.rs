@@ -117,5 +117,5 @@ fn is_orphan(id: &ResourceId, step: &Step, snapshot: &Snapshot) -> bool {
         && may_clean
         && !may_be_defined
         && !snapshot.is_declared(id)
-        && snapshot.state.intent_of(entry).is_none()
+        && snapshot.state.transaction_of(entry).is_none()
 }

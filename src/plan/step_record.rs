@@ -7,6 +7,7 @@ use crate::observe::Snapshot;
 use crate::spec::definition::Definition;
 use crate::spec::revision::Revision;
 use crate::spec::step::{Reading, Step, step_number};
+use crate::state::Item;
 use crate::state::{Edit, FrontEnd, Record, StepRecord};
 
 /// The edits that make this step the home of what has moved to it, so that nothing restarts and no
@@ -16,16 +17,16 @@ pub fn follow_moves(step: &Step, snapshot: &Snapshot) -> Vec<Edit> {
     let mut edits = Vec::new();
     // The step's link leads somewhere new.
     for earlier in state.steps.iter().filter(|was| was.has_moved_to(step)) {
-        edits.push(Edit::SaveStep(StepRecord {
+        edits.push(Edit::Save(Item::Step(Box::new(StepRecord {
             dir: step.dir.clone(),
             ..earlier.clone()
-        }));
+        }))));
         for record in state.all_records() {
             if state.step_of(record) == Some(earlier) {
                 edits.push(moved(record, record.config_id(), step));
             }
         }
-        edits.push(Edit::DeleteStep(earlier.clone()));
+        edits.push(Edit::Delete(Item::Step(Box::new(earlier.clone()))));
     }
     for definition in &step.definitions {
         let mut records = state.records_named(&definition.name);
@@ -69,10 +70,10 @@ fn moved(record: &Record, config_id: &str, step: &Step) -> Edit {
         dir: step.dir.clone(),
         ..Revision::clone(&record.revision)
     };
-    Edit::SaveRecord(Rc::new(Record {
+    Edit::record(Record {
         revision: Rc::new(revision),
         ..record.clone()
-    }))
+    })
 }
 
 /// The edit that says that this front end has applied the step with these options, if that is news.
@@ -109,7 +110,7 @@ pub fn save(step: &Step, front_end: FrontEnd, snapshot: &Snapshot) -> Option<Edi
             resource_kinds,
         }
     };
-    (earlier != Some(&record)).then_some(Edit::SaveStep(record))
+    (earlier != Some(&record)).then(|| Edit::Save(Item::Step(Box::new(record))))
 }
 
 /// What module calls have picked is the step. A flag that picks files holds for its own run alone.

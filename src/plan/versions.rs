@@ -78,6 +78,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::spec::definition::Spec;
 
     #[test]
     fn each_need_is_refused_up_to_its_version() {
@@ -87,7 +88,7 @@ mod tests {
         };
         let network = json!({"kind": "network", "name": "a", "dns": ["10.0.0.53"]});
         let network = Definition {
-            resource: Some(serde_json::from_value(network).unwrap()),
+            spec: Spec::Resource(serde_json::from_value(network).unwrap()),
             ..Definition::default()
         };
         let nested = json!({"security_opt": ["label=nested"]});

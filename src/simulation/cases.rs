@@ -167,7 +167,7 @@ async fn only_an_operators_hold_stops_healing() {
         let site = Site::new();
         site.define("web", service(json!({})));
         site.converge().await;
-        let hold = Edit::SaveHold(Hold::new("web", reason, None));
+        let hold = Edit::hold(Hold::new("web", reason, None));
         directory::save(site.node.host().store.as_ref(), &hold).unwrap();
         site.node.podman_rm("web");
         site.pass(DaemonMode::Heal).await;
@@ -185,8 +185,8 @@ async fn an_unreadable_file_stops_an_apply_and_the_healing_of_its_own_entry_alon
     site.operate(&site.node.process(), Verb::Stop { persists: false }, "kept")
         .await;
     let files = site.node.state_files();
-    site.node.set_unreadable("holds/kept.json", true);
-    assert!(site.apply().await.errors[0].contains("holds/kept.json"));
+    site.node.set_unreadable("holds/kept@stopped.json", true);
+    assert!(site.apply().await.errors[0].contains("holds/kept@stopped.json"));
     assert!(site.status().await.has_problems());
     assert_eq!(site.node.state_files(), files);
 

@@ -7,6 +7,7 @@ use serde_json::{Value as Json, json};
 
 use super::site::{Site, job, merged, service};
 use crate::host::memory::ImageSpec;
+use crate::state::Hold;
 
 /// The names that can be services.
 pub const SERVICES: [&str; 5] = ["db", "side", "web", "api", "flex"];
@@ -26,6 +27,8 @@ pub struct Author {
     ports: [u16; 2],
     /// For each definition that fails, its step and a sound one to put in its place.
     corrections: BTreeMap<&'static str, (u32, Json)>,
+    /// The digests of the files that have had a mistake, by name.
+    mistakes: BTreeMap<&'static str, Vec<String>>,
     /// Whether `db` or its image has always declared `/data`.
     pub has_kept_data: bool,
     /// Whether the cast has a network, a volume, a secret and files.
@@ -40,6 +43,7 @@ impl Author {
             serial: 0,
             ports: [80, 81],
             corrections: BTreeMap::new(),
+            mistakes: BTreeMap::new(),
             has_kept_data: true,
             is_a_stack: random.bool(),
         };
@@ -85,6 +89,28 @@ impl Author {
         }
     }
 
+    /// Whether any file has had a mistake.
+    pub fn has_erred(&self) -> bool {
+        !self.mistakes.is_empty()
+    }
+
+    /// Whether the file that a hold blames had a mistake, or one that is replaced along with it.
+    pub fn deserves(&self, hold: &Hold) -> bool {
+        let companions: &[&str] = match hold.name.as_str() {
+            "db" => &["side"],
+            "side" => &["db"],
+            "web" => &["api"],
+            "api" => &["web"],
+            "lan" => &SERVICES,
+            _ => &[],
+        };
+        let mut own = self.mistakes.get(hold.name.as_str()).into_iter().flatten();
+        own.any(|digest| Some(digest) == hold.file_digest.as_ref())
+            || companions
+                .iter()
+                .any(|name| self.mistakes.contains_key(name))
+    }
+
     /// Puts a newer image for `db` in the registry alone, and gives its ID.
     pub fn publish_newer(&mut self, site: &Site) -> String {
         self.serial += 1;
@@ -117,6 +143,11 @@ impl Author {
         };
         self.has_kept_data &= name != "db" || mistake["volumes"].is_null();
         site.define_in(step, name, merged(file.clone(), mistake));
+        let written = site.definitions().into_iter().find(|it| it.name == name);
+        self.mistakes
+            .entry(name)
+            .or_default()
+            .push(written.unwrap().file_digest);
         self.corrections.insert(name, (step, file));
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::json;
 use similar::TextDiff;
 
-use super::cast::SERVICES;
+use super::cast::{Author, SERVICES};
 use super::site::{Site, did};
 use crate::host::memory::{Action as Call, ContainerView};
 use crate::host::unit::{Schedule, UnitState};
@@ -44,10 +44,6 @@ pub fn account(report: &Report) -> String {
 
 /// Watches a node, and remembers what later checks need.
 pub struct Witness {
-    /// Whether some definition may be at fault, so that an update may rightly be blamed.
-    pub may_blame: bool,
-    /// Whether a full disk may have cost the state something.
-    pub may_have_forgotten: bool,
     /// The IDs of the images that were only staged.
     pub staged: BTreeSet<String>,
     /// For each service: the version that a run last reported as applied, and those seen since.
@@ -72,8 +68,6 @@ impl Witness {
         let unit = "[Unit]\nPartOf=tripleo_db.service\n";
         site.node.plant_unit(HOST_UNIT, unit).unwrap();
         Self {
-            may_blame: false,
-            may_have_forgotten: false,
             staged: BTreeSet::new(),
             versions: BTreeMap::new(),
             data: None,
@@ -95,23 +89,21 @@ impl Witness {
         text
     }
 
-    /// Checks what must hold at every moment. `has_kept_data` says that `db` has always declared
-    /// its volume.
-    pub fn look(&mut self, site: &Site, has_kept_data: bool) {
+    /// Checks what must hold at every moment.
+    pub fn look(&mut self, site: &Site, author: &Author) {
         let node = &site.node;
-        let mut overlaps = node.overlaps();
-        // An exec's session is in the state alone.
-        overlaps.retain(|name| !(self.may_have_forgotten && name.contains(' ')));
-        assert_eq!(overlaps, BTreeSet::new(), "two copies ran at once");
+        assert_eq!(node.overlaps(), BTreeSet::new(), "two copies ran at once");
         assert!(
             self.volumes.is_subset(&node.volumes()),
             "a volume was deleted"
         );
-        if !self.may_blame {
-            let holds = site.state().holds.into_values();
-            let mut reasons = holds.map(|hold| hold.reason);
-            let is_blamed = reasons.any(|reason| reason == HoldReason::RolledBack);
-            assert!(!is_blamed, "a sound update was blamed");
+        for hold in site.state().holds.values().flatten() {
+            let is_blamed = hold.reason == HoldReason::RolledBack;
+            assert!(
+                !is_blamed || author.deserves(hold),
+                "a sound update of {} was blamed",
+                hold.name
+            );
         }
         for view in node.containers().values() {
             let name = view.container.base_name().to_owned();
@@ -127,7 +119,7 @@ impl Witness {
         if let Some(db) = node.container("db").filter(|db| db.starts > 0) {
             self.volumes.extend(db.volumes.values().cloned());
             let data = db.volumes.get("/data");
-            if has_kept_data && !self.may_have_forgotten && self.data.is_some() {
+            if author.has_kept_data && self.data.is_some() {
                 assert_eq!(data, self.data.as_ref(), "db has lost its data");
             }
         }
@@ -186,16 +178,11 @@ impl Witness {
 
     /// With sound files, one run converges, as `status` and a check have said, and a second changes
     /// nothing.
-    pub async fn conclude(&mut self, site: &Site, story: &mut Vec<String>) {
-        if self.may_have_forgotten {
-            remove_unrecorded(site);
-        }
+    pub async fn conclude(&mut self, site: &Site, author: &Author, story: &mut Vec<String>) {
         tokio::time::sleep(Duration::from_secs(15)).await;
         site.options.borrow_mut().concurrency = 1;
         // A check assumes that an unfinished update will pass its gate.
-        // Nor can it tell when a unit that has lost its container will give up.
-        let may_surprise = self.may_blame || self.may_have_forgotten;
-        let is_predictable = !(may_surprise && has_unfinished_update(site));
+        let is_predictable = !author.has_erred() || site.state().transactions.is_empty();
         let status = site.status().await;
         let planned = site.check().await;
         assert_eq!(self.take_calls(site), "", "looking has changed something");
@@ -246,7 +233,7 @@ impl Witness {
         containers.remove(STRANGER);
         let host_unit = units.remove(HOST_UNIT).unwrap();
         // It restarts whenever `db` does, and so a crash loop takes it to its start limit.
-        if !self.may_have_forgotten && host_unit.state != UnitState::Failed {
+        if host_unit.state != UnitState::Failed {
             let state = host_unit.state;
             assert_eq!(state, UnitState::Active, "the host's unit is down");
         }
@@ -278,12 +265,9 @@ impl Witness {
             [""; 0],
             "containers are left over"
         );
-        // Without its record, a unit whose container is gone is not known to be ours.
-        if !self.may_have_forgotten {
-            assert_eq!(Vec::from_iter(units.keys()), [""; 0], "units are left over");
-        }
+        assert_eq!(Vec::from_iter(units.keys()), [""; 0], "units are left over");
         let state = site.state();
-        assert!(state.intents.is_empty() && state.owed_starts.is_empty());
+        assert!(state.transactions.is_empty() && state.owed_starts.is_empty());
         assert!(state.notifications.is_empty(), "a handler is still queued");
     }
 }
@@ -295,7 +279,7 @@ fn check_resources(site: &Site) {
     for wanted in site
         .definitions()
         .into_iter()
-        .filter_map(|one| one.resource)
+        .filter_map(|one| one.resource().cloned())
     {
         let found = resources.remove(&wanted.id).unwrap();
         assert_eq!(wanted.differences(&found.resource, true), [""; 0]);
@@ -332,28 +316,6 @@ fn check_resources(site: &Site) {
     }
     let copies = BTreeSet::from_iter(resources.into_keys().map(|id| id.name));
     assert!(copies.is_subset(&needed), "a resource is left over");
-}
-
-/// A full disk may have cost an update its intent, and left only the swap containers.
-fn has_unfinished_update(site: &Site) -> bool {
-    let containers = site.node.containers();
-    let has_swap_containers = containers
-        .values()
-        .any(|view| view.container.has_temporary_name());
-    has_swap_containers || !site.state().intents.is_empty()
-}
-
-/// Only its record says which ports a container holds and whose namespaces it shares. The manual's
-/// remedy for a lost record that gets in the way is to remove the container.
-fn remove_unrecorded(site: &Site) {
-    let state = site.state();
-    for name in ["side", "web", "api"] {
-        let recorded = state.service(name).map(|record| &record.container_id);
-        let found = site.node.container(name);
-        if found.is_some_and(|found| Some(&found.container.id) != recorded) {
-            site.node.podman_rm(name);
-        }
-    }
 }
 
 fn check_container(definition: &Definition, found: Option<ContainerView>) {

@@ -121,7 +121,7 @@ async fn the_daemon_holds_a_rollback_until_the_file_changes_or_an_apply() {
     site.define("app", version(3, json!({})));
     assert_eq!(did(&site.pass(DaemonMode::Converge).await), "app:replace");
     site.roll_back(named("app")).await;
-    assert_eq!(site.state().holds["app"].reason, HoldReason::Reverted);
+    assert_eq!(site.state().holds["app"][0].reason, HoldReason::Reverted);
     let report = site.converge().await;
     assert_eq!(did(&report), "added:create app:replace gone:remove");
     assert_said(
@@ -469,7 +469,7 @@ async fn a_rollback_stays_held_through_a_stop_and_a_start_or_a_boot() {
             assert_eq!(did(&site.pass(DaemonMode::Converge).await), "");
         }
         assert_eq!(version_of(&site, "app"), "1");
-        assert_eq!(site.state().holds["gone"].reason, HoldReason::Reverted);
+        assert_eq!(site.state().holds["gone"][0].reason, HoldReason::Reverted);
     }
 }
 

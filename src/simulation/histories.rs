@@ -36,12 +36,14 @@ enum Mishap {
     Remove(&'static str),
     Prune,
     Shutdown,
+    FillDisk,
     StepClock { hours: i64 },
 }
 
 impl Mishap {
     fn pick(random: &mut Rng) -> Self {
-        match random.u32(0..7) {
+        match random.u32(0..8) {
+            7 => Self::FillDisk,
             0..=2 => Self::Remove(SERVICES[random.usize(..SERVICES.len())]),
             3 | 4 => Self::Prune,
             5 => Self::Shutdown,
@@ -59,6 +61,7 @@ impl Mishap {
                 node.remove_unused(ResourceKind::Network);
             }
             Self::Shutdown => node.begin_shutdown(),
+            Self::FillDisk => node.set_state_disk_full(true),
             Self::StepClock { hours } => node.step_clock(TimeDelta::hours(hours)),
         }
     }
@@ -83,7 +86,7 @@ impl History<'_> {
             self.ended("deployment", Some(&report));
         }
         self.author.makes_mistakes = self.random.bool();
-        self.witness.may_blame = self.author.makes_mistakes;
+
         for _ in 0..self.random.u32(1..=5) {
             self.next_event().await;
             if self.is_shutting_down {
@@ -92,24 +95,26 @@ impl History<'_> {
                 self.site.node.reboot();
             }
             sleep(Duration::from_millis(self.random.u64(0..3000))).await;
-            self.witness.look(&self.site, self.author.has_kept_data);
+            self.witness.look(&self.site, &self.author);
         }
         self.site.node.set_state_disk_full(false);
-        if !self.witness.may_have_forgotten && self.random.bool() {
+        if self.random.bool() {
             self.story
                 .push(format!("before the rollback: {}", self.site.names()));
-            let is_sound = !self.author.makes_mistakes;
+            let is_sound = !self.author.has_erred();
             self.chronicle
                 .revisit(&self.site, &mut self.random, is_sound, self.story)
                 .await;
             self.story.push(self.witness.take_calls(&self.site));
-            self.witness.look(&self.site, self.author.has_kept_data);
+            self.witness.look(&self.site, &self.author);
         }
         self.author.correct(&self.site);
         self.story
             .push(format!("at the end: {}", self.site.names()));
-        self.witness.conclude(&self.site, self.story).await;
-        self.witness.look(&self.site, self.author.has_kept_data);
+        self.witness
+            .conclude(&self.site, &self.author, self.story)
+            .await;
+        self.witness.look(&self.site, &self.author);
     }
 
     async fn next_event(&mut self) {
@@ -146,7 +151,7 @@ impl History<'_> {
             18 => self.tamper(),
             _ => {
                 self.story.push("the state disk fills".to_owned());
-                self.witness.may_have_forgotten = true;
+
                 self.site.node.set_state_disk_full(true);
                 self.edit();
                 self.apply().await;
@@ -161,7 +166,7 @@ impl History<'_> {
         }
         for changed in self.site.definitions() {
             if !before.contains(&changed) {
-                let file = serde_json::json!([changed.settings, changed.resource]);
+                let file = serde_json::json!([changed.settings, changed.spec]);
                 self.story.push(format!("edit {}: {file}", changed.name));
             }
         }
@@ -258,9 +263,7 @@ impl History<'_> {
         let report = self.site.apply_as(&process).await;
         self.site.options.borrow_mut().atomic = false;
         self.ended("apply --atomic", report.as_ref());
-        if let (Some(before), Some(report)) = (before, report)
-            && !self.witness.may_have_forgotten
-        {
+        if let (Some(before), Some(report)) = (before, report) {
             past::after_atomic_run(&self.site, &before, &report);
         }
     }

@@ -86,11 +86,7 @@ impl Chronicle {
         for record in generation.inventory.records.values() {
             let name = record.name();
             if let Some(resource) = record.definition().resource() {
-                let is_held = site
-                    .state()
-                    .holds
-                    .get(name)
-                    .is_some_and(|hold| hold.reason.stops_healing());
+                let is_held = site.state().holds_on(&record.revision).stopped.is_some();
                 let found = site.node.resources().remove(&resource.id);
                 assert!(found.is_some() || is_held, "there is no {name}");
                 if let Some(found) = found {
@@ -151,7 +147,7 @@ pub fn before_atomic_run(site: &Site) -> Option<BTreeMap<String, Contents>> {
         .containers()
         .values()
         .any(|view| view.container.has_temporary_name());
-    (way_back.is_none() && site.state().intents.is_empty() && !has_swap_containers)
+    (way_back.is_none() && site.state().transactions.is_empty() && !has_swap_containers)
         .then(|| services(site))
 }
 

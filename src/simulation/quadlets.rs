@@ -99,7 +99,7 @@ impl Stack {
                 Vec::from_iter(texts),
                 Vec::from_iter(site.quadlets.borrow().clone())
             );
-            assert!(site.state().intents.is_empty());
+            assert!(site.state().transactions.is_empty());
             assert_eq!(did(&site.converge().await), "");
             site.node.reboot();
             sleep(A_WHILE).await;

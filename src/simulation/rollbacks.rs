@@ -8,6 +8,9 @@ use tokio::time::sleep;
 use super::site::{A_WHILE, Site, did, job, merged, service};
 use crate::host::ErrorKind;
 use crate::host::memory::{Fault, ImageSpec};
+use crate::pipeline::supervise::DaemonMode;
+use crate::plan::targets::Verb;
+use crate::state::{Edit, directory};
 
 /// A service that is healthy on `app:1` alone.
 fn probed(more: Json) -> Json {
@@ -159,13 +162,13 @@ async fn a_boot_never_runs_the_job_that_was_replacing_a_service() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_guest_that_leaves_on_a_full_disk_never_starts_its_old_owner() {
+async fn a_guest_without_a_record_never_starts_its_old_owner() {
     let prepare = async |site: &Site| {
         site.define("db", service(json!({})));
-        site.converge().await;
-        site.node.set_state_disk_full(true);
         site.define("side", service(json!({"net": ["container:db"]})));
         site.converge().await;
+        let lost = Edit::forget(site.state().service("side").unwrap());
+        directory::save(site.node.host().store.as_ref(), &lost).unwrap();
         site.define("db", service(json!({"image": "app:2"})));
         site.define("side", service(json!({})));
     };
@@ -175,4 +178,71 @@ async fn a_guest_that_leaves_on_a_full_disk_never_starts_its_old_owner() {
         assert_eq!(site.names(), "db side");
     })
     .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_disk_that_fills_anywhere_lets_an_update_finish_or_be_undone() {
+    for (command, version) in [("sleep inf", "2"), ("false", "1")] {
+        for nth in 1.. {
+            let site = Site::new();
+            site.define("web", service(json!({})));
+            site.converge().await;
+            site.define(
+                "web",
+                service(json!({"image": "app:2", "command": command})),
+            );
+            let (process, node) = (site.node.process(), site.node.clone());
+            process.before(nth, move || node.set_state_disk_full(true));
+            site.apply_as(&process).await;
+            let running = site.running("web");
+            assert_eq!(
+                (running.version.as_str(), site.names().as_str()),
+                (version, "web"),
+                "{nth}"
+            );
+            assert_eq!(
+                site.state().service("web").unwrap().container_id,
+                running.container.id
+            );
+            if process.changes() < nth {
+                break;
+            }
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_no_room_at_all_nothing_new_begins_and_repairs_go_on() {
+    let site = Site::new();
+    site.options.borrow_mut().keep_going = true;
+    site.define("web", service(json!({})));
+    site.converge().await;
+    site.node
+        .host()
+        .store
+        .writer()
+        .remove("reserve".as_ref())
+        .unwrap();
+    site.node.set_state_disk_full(true);
+    site.define("web", service(json!({"image": "app:2"})));
+    site.define("new", service(json!({})));
+    site.define("once", job("true", json!({})));
+    assert_eq!(
+        did(&site.apply().await),
+        "new:create:failed once:run:failed web:replace:failed"
+    );
+    assert_eq!(
+        (site.names().as_str(), site.running("web").starts),
+        ("web", 1)
+    );
+
+    for _ in 0..2 {
+        site.node.podman_rm("web");
+        assert_eq!(did(&site.pass(DaemonMode::Heal).await), "web:create");
+    }
+    for verb in [Verb::Stop { persists: false }, Verb::Start] {
+        let report = site.operate(&site.node.process(), verb, "web").await;
+        assert_eq!(did(&report.unwrap()), format!("web:{verb}"));
+    }
+    assert_eq!(site.running("web").version, "1");
 }

@@ -23,6 +23,7 @@ use crate::plan::{Action, Reason};
 use crate::render::report::{Report, Verdict, View};
 use crate::render::rows::Status;
 use crate::spec::definition::Definition;
+use crate::spec::definition::Spec;
 use crate::spec::fingerprint::sha256;
 use crate::spec::graph::Graph;
 use crate::spec::options::Options;
@@ -179,8 +180,8 @@ impl Site {
             ..Definition::default()
         };
         if file["kind"].is_string() {
-            definition.resource =
-                serde_json::from_value(merged(json!({"name": name}), file)).unwrap();
+            let file = merged(json!({"name": name}), file);
+            definition.spec = Spec::Resource(serde_json::from_value(file).unwrap());
         } else {
             definition.settings = serde_json::from_value(file).unwrap();
             definition.file_digest = definition.settings.digest();

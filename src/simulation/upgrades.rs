@@ -1,4 +1,4 @@
-//! What release 1.0 made keeps running, although the same files are read more fully now.
+//! What an earlier release made keeps running, although the same files are read more fully now.
 
 use std::rc::Rc;
 
@@ -11,12 +11,12 @@ use crate::spec::options::OnRestartNever;
 use crate::spec::revision::Revision;
 use crate::state::{Edit, FrontEnd, Hold, Record, directory};
 
-/// Makes the records and the holds say what release 1.0's do.
+/// Makes the records say what the first release's do.
 fn age_records(site: &Site) {
     let host = site.node.host();
     for record in site.state().all_records() {
         let revision = Revision {
-            edition: 0,
+            is_migrated: true,
             secrets: Default::default(),
             ..Revision::clone(&record.revision)
         };
@@ -24,12 +24,8 @@ fn age_records(site: &Site) {
             revision: Rc::new(revision),
             ..record.clone()
         };
-        let saved = directory::save(host.store.as_ref(), &Edit::SaveRecord(Rc::new(aged)));
+        let saved = directory::save(host.store.as_ref(), &Edit::record(aged));
         assert!(saved.is_ok());
-    }
-    for hold in site.state().holds.into_values() {
-        let aged = Edit::SaveHold(Hold { edition: 0, ..hold });
-        assert!(directory::save(host.store.as_ref(), &aged).is_ok());
     }
 }
 
@@ -39,23 +35,18 @@ fn define_both(site: &Site, more: Json) {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_key_that_was_ignored_restarts_nothing_until_it_changes() {
+async fn an_entrypoint_that_was_ignored_restarts_nothing_and_any_other_key_counts() {
     let site = Site::new();
     define_both(&site, json!({}));
     site.converge().await;
     age_records(&site);
+    define_both(&site, json!({"entrypoint": ""}));
+    for _ in 0..2 {
+        assert_eq!(did(&site.converge().await), "");
+    }
 
-    define_both(&site, json!({"hosts_file": "none"}));
-    let report = site.converge().await;
-    assert_eq!(did(&report), "");
-    assert!(report.warnings[0].ends_with("next replaced: hosts_file"));
-    let report = site.converge().await;
-    assert_eq!(did(&report), "");
-    assert!(report.warnings.is_empty());
-
-    define_both(&site, json!({"hosts_file": "image"}));
-    assert_eq!(did(&site.converge().await), "once:run web:replace");
-    define_both(&site, json!({"hosts_file": "image", "no_hostname": true}));
+    age_records(&site);
+    define_both(&site, json!({"entrypoint": "", "hosts_file": "none"}));
     assert_eq!(did(&site.converge().await), "once:run web:replace");
 }
 
@@ -65,7 +56,7 @@ async fn a_key_that_a_heal_has_built_in_is_missed_when_it_goes() {
     site.define("web", service(json!({})));
     site.converge().await;
     age_records(&site);
-    site.define("web", service(json!({"no_hostname": true})));
+    site.define("web", service(json!({"entrypoint": ""})));
     site.converge().await;
     site.node.podman_rm("web");
     assert_eq!(did(&site.pass(DaemonMode::Heal).await), "web:create");
@@ -145,28 +136,6 @@ async fn a_file_directly_below_edpms_directory_is_hashed() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn holds_outlast_the_reading_of_a_key_that_was_ignored() {
-    let site = Site::new();
-    let ignored = json!({"hosts_file": "none"});
-    let bad = json!({"command": "false"});
-    site.define("bad", service(json!({})));
-    site.define("down", service(json!({})));
-    site.converge().await;
-    site.define("bad", service(bad.clone()));
-    assert_eq!(did(&site.apply().await), "bad:replace:rolled_back");
-    site.node.systemctl_stop("tripleo_down.service");
-    age_records(&site);
-
-    site.define("bad", service(merged(bad, ignored.clone())));
-    site.define("down", service(ignored));
-    for _ in 0..2 {
-        assert_eq!(did(&site.pass(DaemonMode::Converge).await), "");
-    }
-    site.define("bad", service(json!({"image": "app:2"})));
-    assert_eq!(did(&site.pass(DaemonMode::Converge).await), "bad:replace");
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_daemons_new_default_for_placed_jobs_counts_only_where_there_is_one() {
     for (more, follows) in [(json!({}), true), (json!({"restart": "no"}), false)] {
         let site = Site::new();
@@ -183,20 +152,4 @@ async fn a_daemons_new_default_for_placed_jobs_counts_only_where_there_is_one() 
         let pass = supervisor.pass(&site.node.host(), &daemon, &|| {}).await;
         assert_eq!(pass.unwrap().restraint.is_none(), follows);
     }
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_new_key_ends_a_hold_that_was_made_after_the_upgrade() {
-    let site = Site::new();
-    site.define("web", service(json!({})));
-    site.converge().await;
-    age_records(&site);
-    site.define("web", service(json!({"command": "false"})));
-    site.apply().await;
-    site.define(
-        "web",
-        service(json!({"command": "false", "hosts_file": "none"})),
-    );
-    let report = site.pass(DaemonMode::Converge).await;
-    assert_eq!(did(&report), "web:replace:rolled_back");
 }

@@ -93,33 +93,14 @@ pub fn file_deliveries(revision: &Revision) -> Vec<Delivery> {
     found
 }
 
-/// The copy of a secret that a container of this revision knows by this name.
-pub fn copy_named(revision: &Revision, name: &str) -> Option<Delivery> {
-    let written = &revision.definition.settings.secrets;
-    for (written, mut delivery) in written.iter().zip(secret_deliveries(revision)) {
-        if delivery.secret.source == name {
-            return Some(delivery);
-        }
-        // A container from before 2.0 has the whole value, under a name that covers it.
-        let Some(value) = revision.contents.get(&secret_key(&written.source)) else {
-            continue;
-        };
-        let purpose = [purpose_of(written, revision).as_bytes(), b"\0", &value.0].concat();
-        if copy_name(revision, &purpose) == name {
-            name.clone_into(&mut delivery.secret.source);
-            delivery.content = Some(value.clone());
-            return Some(delivery);
-        }
-    }
-    None
-}
-
-fn purpose_of(written: &Secret, revision: &Revision) -> String {
+/// What tells one copy of a secret from another for the same entry.
+pub fn purpose_of(written: &Secret, revision: &Revision) -> String {
     let version = revision.secrets.get(&written.source);
     format!("{written} {}", version.map_or("", String::as_str))
 }
 
-fn copy_name(revision: &Revision, purpose: &[u8]) -> String {
+/// The name of an entry's copy that has this purpose.
+pub fn copy_name(revision: &Revision, purpose: &[u8]) -> String {
     let digest = sha256([revision.name().as_bytes(), b"\0", purpose].concat());
     format!("cm-copy-{digest:.24}")
 }

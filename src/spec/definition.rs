@@ -25,29 +25,36 @@ pub struct Definition {
     pub name: String,
     /// After overrides, and without the config hash variable.
     pub settings: Settings,
-    /// What it defines if that is a network, a volume or a secret. Then no setting is set.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub resource: Option<Resource>,
-    /// What it defines if that is a Quadlet unit. Its settings then only order it, and name its
-    /// image and its inputs.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub quadlet: Option<Rc<Quadlet>>,
+    pub spec: Spec,
     /// The config hash that the file itself carries: the original wrote it there.
     pub declared_hash: Option<String>,
     /// The services that `after` leads to, directly or through jobs.
     pub boot_after: Vec<String>,
-    /// Those of them that must be healthy first. Release 1.0 did not store them.
+    /// Those of them that must be healthy first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub boot_healthy: Vec<HealthWait>,
     /// Identifies what the file says, before overrides. A hold lasts until this changes.
     pub file_digest: String,
     /// Whether overrides have changed anything.
     pub overridden: bool,
-    /// The keys and variables that overrides have changed. Release 1.0 did not store them.
+    /// The keys and variables that overrides have changed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub overridden_keys: Vec<String>,
     /// The file as a Python literal, in the order written. Kept only for `--legacy-labels`.
     pub as_written: Option<String>,
+}
+
+/// What an entry defines. Every reader of files yields one, and it picks the entry's driver.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Spec {
+    /// A container, an exec or a handler's action, of which the settings say all.
+    #[default]
+    Settings,
+    /// A network, a volume or a secret. No setting is set.
+    Resource(Box<Resource>),
+    /// A Quadlet unit. The settings only order it, and name its image and its inputs.
+    Quadlet(Rc<Quadlet>),
 }
 
 /// A service whose health another waits for at boot.
@@ -61,28 +68,32 @@ pub struct HealthWait {
 impl Definition {
     /// What kind of entry this is.
     pub fn kind(&self) -> Kind {
-        if self.quadlet.is_some() {
-            return Kind::Quadlet;
-        }
-        match &self.resource {
-            Some(resource) => resource.id.kind.into(),
-            None => self.settings.kind(),
+        match &self.spec {
+            Spec::Settings => self.settings.kind(),
+            Spec::Resource(resource) => resource.id.kind.into(),
+            Spec::Quadlet(_) => Kind::Quadlet,
         }
     }
 
     /// The network, the volume or the secret that it defines.
     pub fn resource(&self) -> Option<&Resource> {
-        self.resource.as_ref()
+        match &self.spec {
+            Spec::Resource(resource) => Some(resource),
+            _ => None,
+        }
     }
 
     /// The Quadlet file that it is. Only that format's driver and its reader may ask.
     pub fn quadlet(&self) -> Option<&Quadlet> {
-        self.quadlet.as_deref()
+        match &self.spec {
+            Spec::Quadlet(quadlet) => Some(quadlet),
+            _ => None,
+        }
     }
 
     /// The resource that it defines, if it is one.
     pub fn resource_id(&self) -> Option<&ResourceId> {
-        self.resource.as_ref().map(|resource| &resource.id)
+        self.resource().map(|resource| &resource.id)
     }
 
     /// The kind of resource that applying it may create: its own, or copies of its secrets and
@@ -99,9 +110,7 @@ impl Definition {
 
     /// Whether it is a Quadlet file whose unit may itself make what its container needs.
     pub fn prepares_itself(&self) -> bool {
-        self.quadlet
-            .as_deref()
-            .is_some_and(Quadlet::prepares_itself)
+        self.quadlet().is_some_and(Quadlet::prepares_itself)
     }
 
     /// Whether it is a job that a timer runs.
@@ -111,7 +120,7 @@ impl Definition {
 
     /// Its generated unit, if it is a Quadlet file.
     pub fn runner(&self) -> Option<&Runner> {
-        self.quadlet.as_ref().map(|quadlet| &quadlet.runner)
+        self.quadlet().map(|quadlet| &quadlet.runner)
     }
 
     /// Whether it is a service of either format.
@@ -134,14 +143,14 @@ impl Definition {
         for (path, file) in &self.settings.files.0 {
             origins.push((file_key(path), file.origin.clone()));
         }
-        let value = self.resource.as_ref().and_then(Resource::origin);
+        let value = self.resource().and_then(Resource::origin);
         origins.extend(value.map(|origin| (OWN_VALUE.to_owned(), origin)));
         origins
     }
 
     /// What its container mounts, in either format.
     pub fn mounts(&self) -> Vec<Mount> {
-        match &self.quadlet {
+        match self.quadlet() {
             Some(quadlet) => quadlet.mounts(),
             None => self.settings.all_mounts(),
         }
@@ -154,7 +163,7 @@ impl Definition {
 
     /// Whether it is a container's definition, or any Quadlet file.
     pub fn is_container_or_quadlet(&self) -> bool {
-        self.is_container() || self.quadlet.is_some()
+        self.is_container() || self.quadlet().is_some()
     }
 
     /// Whether it runs only when notified.
@@ -173,7 +182,7 @@ impl Definition {
 
     /// The image of its container, if it has one.
     pub fn image(&self) -> Option<&str> {
-        if !self.is_container() && self.quadlet.is_none() {
+        if !self.is_container() && self.quadlet().is_none() {
             return None;
         }
         self.settings.image.as_ref().map(|image| image.0.as_str())

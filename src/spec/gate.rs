@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::definition::Definition;
 use super::options::Limit;
 
@@ -9,7 +11,7 @@ use super::options::Limit;
 const DEFAULT_TIMEOUT: Limit = Limit::After(Duration::from_secs(300));
 
 /// The conditions that a container must meet after a start.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Gate {
     /// How long it must stay up.
     pub settle: Duration,

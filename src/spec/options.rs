@@ -11,7 +11,8 @@ use crate::compat::flavor::{Flavor, FlavorName};
 use crate::spec::realm::realm;
 
 /// How long something may take.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
 pub enum Limit {
     /// It may take as long as it needs.
     None,

@@ -6,6 +6,8 @@ use std::rc::Rc;
 
 use serde_json::json;
 
+use serde::{Deserialize, Serialize};
+
 use super::copies::{FILE_PREFIX, secret_key};
 use super::definition::{Definition, Kind};
 use super::fingerprint::{PREFIX, fingerprint, sha256};
@@ -22,12 +24,12 @@ use crate::compat::flavor::{Flavor, FlavorName};
 /// Environment variables, by name.
 pub type Variables = BTreeMap<String, String>;
 
-/// Counts the releases that have come to heed something that earlier ones passed over.
-pub const EDITION: u32 = 2;
+/// The name among a fingerprint's digests that says that the probe was left out.
+pub const HEALTHCHECK_DISABLED: &str = "--healthcheck-disabled";
 
 /// One version of an entry. It is enough to make the same container again when the files have
 /// changed and the image's tag has moved.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Revision {
     /// The step that it belongs to.
     pub config_id: String,
@@ -42,22 +44,24 @@ pub struct Revision {
     pub is_hash_computed: bool,
     /// Empty while the node does not have the image.
     pub image_id: String,
-    /// What its env files set. `None` if they could not be read, or if release 1.0 stored it.
+    /// What its env files set. `None` if they could not be read, or are not on record.
     pub file_environment: Option<Variables>,
     /// The version of each of its secrets that the engine had, by name.
     pub secrets: BTreeMap<String, String>,
     /// The content of its `files` and the values of its declared secrets, under the names that
     /// [`copies`](super::copies) gives them.
     pub contents: BTreeMap<String, Payload>,
-    /// How the release that resolved it read definitions: [`EDITION`], or 0 for release 1.0.
-    pub edition: u32,
+    /// Whether it was stored in an earlier format, by a release that read definitions less fully.
+    /// Only the migrations ask.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_migrated: bool,
     pub conventions: Conventions,
     /// The handlers that a change to it notifies.
     pub handlers: Vec<Handler>,
 }
 
 /// The options of a run that are built into a container.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Conventions {
     pub flavor: FlavorName,
     pub edpm_release: EdpmRelease,
@@ -70,7 +74,7 @@ pub struct Conventions {
 }
 
 /// A handler, as the entries that notify it know it.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Handler {
     pub name: String,
     /// Whether it restarts or reloads a service, which a rollback calls for too.
@@ -113,7 +117,7 @@ impl Revision {
             config_id: step.config_id.clone(),
             dir: step.dir.clone(),
             definition: definition.clone(),
-            edition: EDITION,
+
             conventions: Conventions::new(definition, &step.options),
             handlers: handlers.collect(),
             ..Self::default()

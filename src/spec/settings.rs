@@ -215,29 +215,6 @@ impl Settings {
         }
     }
 
-    /// The same without the keys that release 1.0 did not know, and ignored.
-    pub fn as_release_1_0_read_them(&self) -> Self {
-        Self {
-            files: ConfigFiles::default(),
-            sockets: Vec::new(),
-            hosts_file: None,
-            no_hostname: false,
-            health_log_destination: None,
-            health_max_log_count: None,
-            health_max_log_size: None,
-            ..self.without_empty_entrypoint()
-        }
-    }
-
-    /// The same as releases before 2.0 read them, to which an empty entrypoint was none at all.
-    pub fn without_empty_entrypoint(&self) -> Self {
-        let mut settings = self.clone();
-        if settings.entrypoint.0 == [""] {
-            settings.entrypoint.0.clear();
-        }
-        settings
-    }
-
     /// Identifies what they say. Holds and records store it, so it never changes.
     pub fn digest(&self) -> String {
         sha256(serde_json::json!(self).to_string())

@@ -38,8 +38,7 @@ pub struct Step {
     pub sibling_names: BTreeSet<String>,
     /// The default `config_id` of each sibling step, by its number.
     pub sibling_ids: BTreeMap<u32, String>,
-    /// When each definition that has a key which release 1.0 ignored was last written.
-    pub written: BTreeMap<String, DateTime<Utc>>,
+
     /// How its files were picked and read.
     pub reading: Reading,
     pub options: Options,

@@ -4,14 +4,14 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value as Json, json};
 
-use super::format::{StoredGeneration, StoredOutline, StoredPrevious, StoredRecords};
-use super::generation::{Generation, Heading, Records, WayBack};
+use super::generation::{Generation, Heading, Inventory, Records, WayBack};
 use super::images::Ledger;
-use super::{directory, long_texts};
+use super::item::Table;
+use super::{directory, long_texts, migrate};
 use crate::host::store::Store;
 use crate::host::{Error, Result};
 
@@ -20,14 +20,18 @@ const PREVIOUS: &str = "generations/previous.json";
 const WAY_BACK: &str = "generations/way-back.json";
 const LEDGER: &str = "generations/ledger.json";
 
-/// A generation without its revisions.
+/// A generation without its definitions.
+#[derive(Deserialize)]
 pub struct Outline {
     pub heading: Heading,
-    /// The IDs of its images.
-    pub images: BTreeSet<String>,
+    records: Vec<ImageOfRecord>,
     /// As in its inventory.
     pub unknown: BTreeSet<String>,
-    texts: BTreeSet<String>,
+}
+
+#[derive(Deserialize)]
+struct ImageOfRecord {
+    image_id: String,
 }
 
 /// The generations and revisions of one state directory. A damaged file counts as absent.
@@ -53,9 +57,7 @@ impl Archive<'_> {
 
     /// The generation with this number.
     pub fn generation(&self, number: u32) -> Result<Option<Generation>> {
-        Ok(self
-            .read_whole::<StoredGeneration>(&file_of(number))?
-            .map(Generation::from))
+        self.read_records(&file_of(number))
     }
 
     /// The newest generation.
@@ -81,14 +83,7 @@ impl Archive<'_> {
     pub fn outlines(&self) -> Result<Vec<Outline>> {
         let mut all = Vec::new();
         for number in self.numbers()? {
-            if let Some(stored) = self.read::<StoredOutline>(&file_of(number))? {
-                all.push(Outline {
-                    heading: stored.heading,
-                    images: stored.records.into_iter().map(|one| one.image_id).collect(),
-                    unknown: stored.unknown,
-                    texts: stored.texts,
-                });
-            }
+            all.extend(self.read(&file_of(number))?);
         }
         Ok(all)
     }
@@ -97,7 +92,7 @@ impl Archive<'_> {
     pub fn needed_images(&self) -> Result<BTreeSet<String>> {
         let mut needed = BTreeSet::new();
         for outline in self.outlines()? {
-            needed.extend(outline.images);
+            needed.extend(outline.records.into_iter().map(|it| it.image_id));
         }
         for record in self.previous()?.values() {
             needed.insert(record.revision.image_id.clone());
@@ -107,14 +102,12 @@ impl Archive<'_> {
 
     /// Stores a generation.
     pub fn add(&self, generation: &Generation) -> Result<()> {
-        let path = file_of(generation.heading.number);
-        self.write_whole(&path, &StoredGeneration::from(generation))
+        directory::write(self.0, &file_of(generation.heading.number), generation)
     }
 
     /// Deletes all generations but those that `choose` gives, and the one that is the way back.
     pub fn trim(&self, choose: impl Fn(&[Outline]) -> BTreeSet<u32>) -> Result<()> {
-        let outlines = self.outlines()?;
-        let mut kept = choose(&outlines);
+        let mut kept = choose(&self.outlines()?);
         kept.extend(self.way_back()?.map(|way| way.generation));
         let numbers = self.numbers()?;
         // The next number follows from the last, even if that file is damaged.
@@ -122,29 +115,27 @@ impl Archive<'_> {
         for number in numbers.into_iter().filter(|it| !kept.contains(it)) {
             self.0.writer().remove(&file_of(number))?;
         }
-        let previous = self.read::<Json>(Path::new(PREVIOUS))?;
-        let mut needed = previous
-            .as_ref()
-            .map(long_texts::listed)
-            .unwrap_or_default();
-        for outline in outlines {
-            if kept.contains(&outline.heading.number) {
-                needed.extend(outline.texts);
-            }
-        }
-        long_texts::sweep(self.0, &needed)
+        let users = [
+            Table::Entries.folder(),
+            Table::Transactions.folder(),
+            Path::new(FOLDER),
+        ];
+        long_texts::sweep(self.0, &users)
     }
 
     /// What each entry of the newest generation was before it last changed, however long ago.
     pub fn previous(&self) -> Result<Records> {
-        let stored = self.read_whole::<StoredPrevious>(Path::new(PREVIOUS))?;
-        Ok(stored.map(|it| it.records.into()).unwrap_or_default())
+        let stored: Option<Inventory> = self.read_records(Path::new(PREVIOUS))?;
+        Ok(stored.unwrap_or_default().records)
     }
 
     /// Stores what `previous` gives.
-    pub fn set_previous(&self, records: &Records) -> Result<()> {
-        let records = StoredRecords::from(records);
-        self.write_whole(Path::new(PREVIOUS), &StoredPrevious { records })
+    pub fn set_previous(&self, records: Records) -> Result<()> {
+        let stored = Inventory {
+            records,
+            ..Inventory::default()
+        };
+        directory::write(self.0, Path::new(PREVIOUS), &stored)
     }
 
     /// Where an unfinished run was to return to, if there is one.
@@ -174,27 +165,14 @@ impl Archive<'_> {
         directory::write(self.0, Path::new(LEDGER), ledger)
     }
 
-    fn write_whole(&self, path: &Path, item: &impl Serialize) -> Result<()> {
-        let mut object = serde_json::to_value(item)
-            .map_err(|cause| Error::file("write", &self.0.locate(path), cause))?;
-        long_texts::take_out(self.0, &mut object)?;
-        directory::write(self.0, path, &object)
-    }
-
-    fn read_whole<T: DeserializeOwned>(&self, path: &Path) -> Result<Option<T>> {
-        let Some(mut object) = self.read::<Json>(path)? else {
-            return Ok(None);
-        };
-        // Before 2.0 the previous revisions were a bare list.
-        if object.is_array() {
-            object = json!({"records": object});
-        }
-        long_texts::put_back(self.0, &mut object)?;
-        Ok(serde_json::from_value(object).ok())
+    /// Generations are many and large, so those of an earlier format are converted as they are read.
+    fn read_records<T: DeserializeOwned>(&self, path: &Path) -> Result<Option<T>> {
+        let converted = self.read(path)?.map(migrate::generation);
+        Ok(converted.and_then(|json| serde_json::from_value(json).ok()))
     }
 
     fn read<T: DeserializeOwned>(&self, path: &Path) -> Result<Option<T>> {
-        let bytes = self.0.read(path)?;
+        let bytes = directory::read(self.0, path)?;
         Ok(bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
     }
 }

@@ -1,16 +1,19 @@
-//! The whole state directory in memory, and the changes that can be made to it.
+//! The whole state directory in memory.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::rc::Rc;
 
+use super::hold::Holds;
 use super::hold::{Hold, HoldReason};
 use super::images::Staging;
 use super::incident::{Incident, Refusal};
-use super::intent::{Intent, OwedStarts, Swap};
+use super::item::{Edit, Item};
 use super::notification::Notification;
 use super::record::{LeftVolumes, Record, StepRecord};
+use super::transaction::{OwedStarts, Transaction};
 use crate::spec::quadlet::Quadlet;
+use crate::spec::revision::Revision;
 use crate::spec::step::{Step, is_inline, stack_dir};
 
 /// Everything that is remembered. Maps are by the entry's name unless they say otherwise.
@@ -19,10 +22,10 @@ pub struct State {
     pub steps: Vec<StepRecord>,
     /// By name and then by `config_id`, since a job's name may recur in several steps.
     pub records: BTreeMap<String, BTreeMap<String, Rc<Record>>>,
-    pub intents: BTreeMap<String, Intent>,
-    pub swaps: BTreeMap<String, Swap>,
+    pub transactions: BTreeMap<String, Transaction>,
+
     pub owed_starts: BTreeMap<String, OwedStarts>,
-    pub holds: BTreeMap<String, Hold>,
+    pub holds: BTreeMap<String, Vec<Hold>>,
     /// By `config_id` and handler.
     pub notifications: BTreeMap<(String, String), Notification>,
     /// By `config_id` and name.
@@ -47,50 +50,6 @@ pub struct Unreadable {
     /// The entry that it is about. `None` if it may be about any.
     pub name: Option<String>,
     pub message: String,
-}
-
-/// One change to the state, which is one file written or deleted.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Edit {
-    SaveStep(StepRecord),
-    DeleteStep(StepRecord),
-    SaveRecord(Rc<Record>),
-    DeleteRecord {
-        config_id: String,
-        name: String,
-    },
-    SaveIntent(Box<Intent>),
-    DeleteIntent(String),
-    DeleteSwap(String),
-    SaveOwedStarts(OwedStarts),
-    DeleteOwedStarts(String),
-    SaveHold(Hold),
-    DeleteHold(String),
-    /// Deletes it if it has no notifiers.
-    SetNotification(Notification),
-    /// Adds its notifiers and its urgency to what the handler is owed already.
-    AddNotification(Notification),
-    SaveIncident(Incident),
-    DeleteIncident {
-        config_id: String,
-        name: String,
-    },
-    /// Deletes it if it has no messages.
-    SetRefusal(Refusal),
-    SaveStaging(Staging),
-    DeleteStaging(String),
-    /// Deletes it if it is empty.
-    SetLeftVolumes(LeftVolumes),
-}
-
-impl Edit {
-    /// Deletes this record.
-    pub fn forget(record: &Record) -> Self {
-        Self::DeleteRecord {
-            config_id: record.config_id().to_owned(),
-            name: record.name().to_owned(),
-        }
-    }
 }
 
 impl State {
@@ -141,6 +100,13 @@ impl State {
         })
     }
 
+    /// Whether this very version of a service, a scheduled job or a resource is on record.
+    pub fn has_applied(&self, revision: &Revision) -> bool {
+        let record = self.record(&revision.config_id, revision.name());
+        revision.is_restorable()
+            && record.is_some_and(|it| it.revision.version() == revision.version())
+    }
+
     /// Every record, by name.
     pub fn all_records(&self) -> impl Iterator<Item = &Record> {
         let by_step = self.records.values();
@@ -168,26 +134,45 @@ impl State {
     }
 
     /// The unfinished replacement that this name has a part in.
-    pub fn intent_of(&self, name: &str) -> Option<&Intent> {
-        self.intents.values().find(|intent| {
-            intent.name == name
-                || intent.members.iter().any(|member| member.name == name)
-                || intent.predecessor().is_some_and(|old| old.name == name)
+    pub fn transaction_of(&self, name: &str) -> Option<&Transaction> {
+        self.transactions.values().find(|transaction| {
+            transaction.name == name
+                || transaction.members.iter().any(|member| member.name == name)
+                || transaction
+                    .predecessor()
+                    .is_some_and(|old| old.name == name)
         })
     }
 
     /// Whether a run has stopped this unit, or may have, and has yet to start it again.
     pub fn owes_start(&self, unit: &str) -> bool {
         let in_place = self.owed_starts.values().flat_map(|owed| &owed.units);
-        let replaced = self.intents.values().flat_map(|intent| &intent.dependants);
+        let replaced = self
+            .transactions
+            .values()
+            .flat_map(|transaction| &transaction.dependants);
         in_place.chain(replaced).any(|owed| owed == unit)
+    }
+
+    /// The holds on the container or the unit with this name, whichever step has it.
+    pub fn holds_named(&self, name: &str) -> Holds<'_> {
+        let all = self.holds.get(name).into_iter().flatten();
+        all.filter(|hold| hold.config_id.is_none()).collect()
+    }
+
+    /// The holds on an entry. A resource has none of those on a container of its name.
+    pub fn holds_on(&self, entry: &Revision) -> Holds<'_> {
+        let all = self.holds.get(entry.name()).into_iter().flatten();
+        let is_about_it = |hold: &&Hold| match &hold.config_id {
+            Some(config_id) => *config_id == entry.config_id,
+            None => entry.definition.resource().is_none(),
+        };
+        all.filter(is_about_it).collect()
     }
 
     /// Whether `stop` holds this name.
     pub fn is_stopped(&self, name: &str) -> bool {
-        self.holds
-            .get(name)
-            .is_some_and(|hold| hold.reason == HoldReason::Stopped)
+        self.holds_named(name).has(HoldReason::Stopped)
     }
 
     /// What could not be read that may be about this name, if anything.
@@ -212,89 +197,55 @@ impl State {
     /// Makes a change in memory alone.
     pub fn apply(&mut self, edit: Edit) {
         match edit {
-            Edit::SaveStep(step) => {
-                self.remove_step(&step);
-                self.steps.push(step);
-            }
-            Edit::DeleteStep(step) => self.remove_step(&step),
-            Edit::SaveRecord(record) => {
-                let by_step = self.records.entry(record.name().to_owned()).or_default();
-                by_step.insert(record.config_id().to_owned(), record);
-            }
-            Edit::DeleteRecord { config_id, name } => {
-                if let Some(by_step) = self.records.get_mut(&name) {
-                    by_step.remove(&config_id);
-                }
-            }
-            Edit::SaveIntent(intent) => {
-                self.intents.insert(intent.name.clone(), *intent);
-            }
-            Edit::DeleteIntent(name) => {
-                self.intents.remove(&name);
-            }
-            Edit::DeleteSwap(name) => {
-                self.swaps.remove(&name);
-            }
-            Edit::SaveOwedStarts(owed) => {
-                self.owed_starts.insert(owed.name.clone(), owed);
-            }
-            Edit::DeleteOwedStarts(name) => {
-                self.owed_starts.remove(&name);
-            }
-            Edit::SaveHold(hold) => {
-                self.holds.insert(hold.name.clone(), hold);
-            }
-            Edit::DeleteHold(name) => {
-                self.holds.remove(&name);
-            }
-            Edit::SetNotification(notification) => {
-                let key = (notification.config_id.clone(), notification.handler.clone());
-                if notification.notifiers.is_empty() {
-                    self.notifications.remove(&key);
-                } else {
-                    self.notifications.insert(key, notification);
-                }
-            }
-            Edit::SaveIncident(incident) => {
-                let key = (incident.config_id.clone(), incident.name.clone());
-                self.incidents.insert(key, incident);
-            }
-            Edit::DeleteIncident { config_id, name } => {
-                self.incidents.remove(&(config_id, name));
-            }
-            Edit::SetRefusal(refusal) => {
-                if refusal.messages.is_empty() {
-                    self.refusals.remove(&refusal.dir);
-                } else {
-                    self.refusals.insert(refusal.dir.clone(), refusal);
-                }
-            }
-            Edit::SaveStaging(staging) => {
-                self.stagings.insert(staging.reference.clone(), staging);
-            }
-            Edit::DeleteStaging(reference) => {
-                self.stagings.remove(&reference);
-            }
-            Edit::SetLeftVolumes(left) => {
-                let key = (left.config_id.clone(), left.name.clone());
-                if left.is_empty() {
-                    self.left_volumes.remove(&key);
-                } else {
-                    self.left_volumes.insert(key, left);
-                }
-            }
-            Edit::AddNotification(more) => {
-                let key = (more.config_id.clone(), more.handler.clone());
-                match self.notifications.get_mut(&key) {
-                    Some(queued) => queued.add(more),
-                    None => self.apply(Edit::SetNotification(more)),
-                }
+            Edit::Save(item) => self.set(item, true),
+            Edit::Delete(item) => self.set(item, false),
+            Edit::Notify(mut more) => {
+                more.add(self.notification(&more.config_id, &more.handler));
+                self.set(Item::Notification(more), true);
             }
         }
     }
 
-    fn remove_step(&mut self, step: &StepRecord) {
-        self.steps
-            .retain(|other| other.config_id != step.config_id || other.dir != step.dir);
+    /// Takes out what has an item's place, and if it `stays`, puts the item there.
+    fn set(&mut self, item: Item, stays: bool) {
+        fn set<K: Ord, V>(table: &mut BTreeMap<K, V>, key: K, value: V, stays: bool) {
+            table.remove(&key);
+            table.extend(stays.then_some((key, value)));
+        }
+        match item {
+            Item::Step(it) => {
+                self.steps
+                    .retain(|other| other.config_id != it.config_id || other.dir != it.dir);
+                self.steps.extend(stays.then_some(*it));
+            }
+            Item::Record(it) => {
+                let by_step = self.records.entry(it.name().to_owned()).or_default();
+                set(by_step, it.config_id().to_owned(), it, stays);
+            }
+            Item::Hold(it) => {
+                let name = it.name.clone();
+                let mut holds = self.holds.remove(&name).unwrap_or_default();
+                holds.retain(|other| !other.has_place_of(&it));
+                holds.extend(stays.then_some(it));
+                self.holds
+                    .extend((!holds.is_empty()).then_some((name, holds)));
+            }
+            Item::Transaction(it) => set(&mut self.transactions, it.name.clone(), *it, stays),
+            Item::OwedStarts(it) => set(&mut self.owed_starts, it.name.clone(), it, stays),
+            Item::Notification(it) => {
+                let key = (it.config_id.clone(), it.handler.clone());
+                set(&mut self.notifications, key, it, stays);
+            }
+            Item::Incident(it) => {
+                let key = (it.config_id.clone(), it.name.clone());
+                set(&mut self.incidents, key, it, stays);
+            }
+            Item::Refusal(it) => set(&mut self.refusals, it.dir.clone(), it, stays),
+            Item::Staging(it) => set(&mut self.stagings, it.reference.clone(), it, stays),
+            Item::LeftVolumes(it) => {
+                let key = (it.config_id.clone(), it.name.clone());
+                set(&mut self.left_volumes, key, it, stays);
+            }
+        }
     }
 }

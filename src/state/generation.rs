@@ -15,11 +15,13 @@ use crate::spec::revision::Revision;
 pub type Records = BTreeMap<(String, String), Rc<Record>>;
 
 /// What was applied on the whole node at one time.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Inventory {
+    #[serde(with = "as_list")]
     pub records: Records,
     /// The names of what was there too, and of which no revision was known: managed containers, and
     /// whatever a run was about to take over.
+    #[serde(default)]
     pub unknown: BTreeSet<String>,
 }
 
@@ -33,9 +35,10 @@ impl Inventory {
 }
 
 /// A numbered inventory.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Generation {
     pub heading: Heading,
+    #[serde(flatten)]
     pub inventory: Inventory,
 }
 
@@ -103,4 +106,18 @@ pub struct WayBack {
     /// The stacks that were to go there. `None` for the whole node.
     #[serde(default)]
     pub stacks: Option<Stacks>,
+}
+
+/// Records are stored as a list, since each says what its key is.
+mod as_list {
+    use super::{Deserialize, Rc, Record, Records};
+
+    pub fn serialize<S: serde::Serializer>(records: &Records, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_seq(records.values())
+    }
+
+    pub fn deserialize<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Records, D::Error> {
+        let records = Vec::<Rc<Record>>::deserialize(from)?.into_iter();
+        Ok(records.map(|record| (record.key(), record)).collect())
+    }
 }

@@ -6,8 +6,8 @@ use std::path::Path;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::directory;
 use super::generation::NamedImage;
+use super::migrate;
 use super::record::FrontEnd;
 use crate::host::store::Store;
 use crate::host::{Error, Result};
@@ -33,7 +33,7 @@ pub struct HistoryEntry {
     pub particulars: Particulars,
 }
 
-/// What an entry says beside that, where it applies. Release 1.0 stored none of it.
+/// What an entry says beside that, where it applies.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Particulars {
@@ -76,6 +76,6 @@ pub fn add(store: &dyn Store, entry: &HistoryEntry) -> Result<()> {
     let path = Path::new(FILE);
     let line = serde_json::to_string(entry)
         .map_err(|cause| Error::file("write", &store.locate(path), cause))?;
-    directory::prepare(store)?;
+    migrate::run(store)?;
     store.writer().append_line(path, &line, MAX_BYTES)
 }

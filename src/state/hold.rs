@@ -1,11 +1,13 @@
-//! What the daemon has been told to leave alone.
+//! What the daemon must leave alone.
+//!
+//! An entry can have two holds at once, and neither replaces the other. One says that an operator
+//! wants it down. The other says that the version in its file is bad, which is still so after a
+//! `stop` and a `start`.
 
 use serde::{Deserialize, Serialize};
 
-use crate::spec::revision::EDITION;
-
 /// Keeps the daemon from applying one entry's file.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Hold {
     pub name: String,
     pub reason: HoldReason,
@@ -16,10 +18,6 @@ pub struct Hold {
     pub attempt: Option<String>,
     /// The step that it is about, where the name may recur in others.
     pub config_id: Option<String>,
-    /// The `file_digest` of the rollback's hold whose place this stop has taken.
-    pub reverted_file: Option<String>,
-    /// The [`EDITION`] in which its digest and its attempt were worked out.
-    pub edition: u32,
 }
 
 impl Hold {
@@ -31,31 +29,49 @@ impl Hold {
             file_digest,
             attempt: None,
             config_id: None,
-            reverted_file: None,
-            edition: EDITION,
         }
     }
 
-    /// The digest of the file that a rollback has left behind, also while the service is stopped.
-    pub fn reverted_from(&self) -> Option<&String> {
-        match self.reason {
-            HoldReason::Reverted => self.file_digest.as_ref(),
-            _ => self.reverted_file.as_ref(),
-        }
+    /// Whether the two are on the same entry and of the same sort, so that only one can stand.
+    pub fn has_place_of(&self, other: &Self) -> bool {
+        self.name == other.name
+            && self.config_id == other.config_id
+            && self.reason.stops_healing() == other.reason.stops_healing()
+    }
+}
+
+/// The holds on one entry.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Holds<'a> {
+    /// An operator wants it down.
+    pub stopped: Option<&'a Hold>,
+    /// The version in its file is bad.
+    pub rejected: Option<&'a Hold>,
+}
+
+impl<'a> Holds<'a> {
+    /// Those that there are, the operator's first.
+    pub fn iter(self) -> impl Iterator<Item = &'a Hold> {
+        self.stopped.into_iter().chain(self.rejected)
     }
 
-    /// What is left of a stop once the service has been started: what a rollback or a failed update
-    /// has held stays held.
-    pub fn after_start(&self) -> Option<Self> {
-        if let Some(digest) = &self.reverted_file {
-            let file_digest = Some(digest.clone());
-            return Some(Self::new(&self.name, HoldReason::Reverted, file_digest));
+    /// Whether one has this reason.
+    pub fn has(self, reason: HoldReason) -> bool {
+        self.iter().any(|hold| hold.reason == reason)
+    }
+}
+
+impl<'a> FromIterator<&'a Hold> for Holds<'a> {
+    fn from_iter<I: IntoIterator<Item = &'a Hold>>(all: I) -> Self {
+        let mut holds = Self::default();
+        for hold in all {
+            if hold.reason.stops_healing() {
+                holds.stopped = Some(hold);
+            } else {
+                holds.rejected = Some(hold);
+            }
         }
-        self.attempt.as_ref()?;
-        Some(Self {
-            reason: HoldReason::RolledBack,
-            ..self.clone()
-        })
+        holds
     }
 }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::spec::definition::Kind;
 
 /// Why the latest run to select an entry has left it undone.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Incident {
     pub name: String,
     pub config_id: String,
@@ -37,10 +37,10 @@ pub enum Setback {
 }
 
 /// The files that a daemon will not apply.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Refusal {
     /// The daemon's directory.
     pub dir: PathBuf,
-    /// What is wrong with them. With none, there is no refusal.
+    /// What is wrong with them.
     pub messages: Vec<String>,
 }

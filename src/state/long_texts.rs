@@ -1,5 +1,6 @@
-//! Stores each long text of the generations once, in a file that is named by its digest. Those are
-//! mostly the content of `files`, which would otherwise be repeated in every generation.
+//! Stores each long text once, in a file that is named by its digest. Those are mostly the content
+//! of `files`, which would otherwise be repeated in a record, a transaction and every generation.
+//! It also keeps each record small enough for the reserve.
 //!
 //! A text is written before the file that refers to it, and deleted after the last such file. An
 //! interruption can thus leave a text that nothing needs, which the next sweep deletes.
@@ -13,78 +14,79 @@ use crate::host::Result;
 use crate::host::store::Store;
 use crate::spec::fingerprint::sha256;
 
-const FOLDER: &str = "generations/texts";
-
+const FOLDER: &str = "texts";
 /// A shorter text would take more room in a file of its own.
 const SHORTEST: usize = 4096;
-
-/// The member of a file that lists the digests which it refers to.
-const LIST: &str = "texts";
-
 /// The only member of the object that stands for a text.
 const REFERENCE: &str = "$text";
+/// How that object starts. Within a string its quotes would be escaped.
+const OPENING: &str = "{\"$text\":\"";
 
 fn file_of(digest: &str) -> PathBuf {
     Path::new(FOLDER).join(digest)
 }
 
-/// Stores the long texts of an object, and puts references in their place.
-pub fn take_out(store: &dyn Store, object: &mut Json) -> Result<()> {
-    let mut digests = BTreeSet::new();
-    visit(object, &mut |value| {
-        let Some(text) = value.as_str().filter(|text| text.len() >= SHORTEST) else {
-            return Ok(());
-        };
-        let digest = sha256(text);
-        let path = file_of(&digest);
-        // One that is damaged would spoil every later generation too.
-        if store.read(&path)?.as_deref() != Some(text.as_bytes()) {
-            store.writer().write(&path, text.as_bytes())?;
-        }
-        *value = json!({REFERENCE: digest});
-        digests.insert(digest);
-        Ok(())
-    })?;
-    object[LIST] = json!(digests);
-    Ok(())
-}
-
-/// Undoes [`take_out`]. A text that is lost or damaged stays a reference, which no field takes.
-pub fn put_back(store: &dyn Store, object: &mut Json) -> Result<()> {
-    let listed = listed(object);
-    visit(object, &mut |value| {
-        if let Some(digest) = value.get(REFERENCE).and_then(Json::as_str)
-            && listed.contains(digest)
-            && let Some(bytes) = store.read(&file_of(digest))?
-            && sha256(&bytes) == digest
-        {
-            *value = String::from_utf8_lossy(&bytes).into();
-        }
-        Ok(())
-    })
-}
-
-/// The digests of the texts that an object refers to.
-pub fn listed(object: &Json) -> BTreeSet<String> {
-    serde_json::from_value(object[LIST].clone()).unwrap_or_default()
-}
-
-/// Deletes every text but these.
-pub fn sweep(store: &dyn Store, needed: &BTreeSet<String>) -> Result<()> {
-    for digest in store.list(Path::new(FOLDER))? {
-        if !needed.contains(&digest) {
-            store.writer().remove(&file_of(&digest))?;
-        }
-    }
-    Ok(())
-}
-
-/// Calls `change` on every value, the inner ones first.
-fn visit(value: &mut Json, change: &mut impl FnMut(&mut Json) -> Result<()>) -> Result<()> {
+/// Stores the long texts of a value, and puts references in their place.
+pub fn take_out(store: &dyn Store, value: &mut Json) -> Result<()> {
     match value {
-        Json::Array(items) => items.iter_mut().try_for_each(|it| visit(it, change))?,
-        Json::Object(members) => members.values_mut().try_for_each(|it| visit(it, change))?,
+        Json::Array(items) => items.iter_mut().try_for_each(|it| take_out(store, it))?,
+        Json::Object(members) => members
+            .values_mut()
+            .try_for_each(|it| take_out(store, it))?,
+        Json::String(text) if text.len() >= SHORTEST => {
+            let digest = sha256(&text);
+            let path = file_of(&digest);
+            // One that is damaged would spoil every later file too.
+            if store.read(&path)?.as_deref() != Some(text.as_bytes()) {
+                store.writer().write(&path, text.as_bytes())?;
+            }
+            *value = json!({REFERENCE: digest});
+        }
         _ => {}
     }
-    change(value)
+    Ok(())
+}
+
+/// A stored file with its texts in place. It is empty, and so counts as damaged, if one is lost.
+pub fn put_back(store: &dyn Store, stored: Vec<u8>) -> Result<Vec<u8>> {
+    let mut whole = String::from_utf8(stored).unwrap_or_default();
+    for digest in references(&whole) {
+        match store.read(&file_of(&digest))? {
+            Some(bytes) if sha256(&bytes) == digest => {
+                let text = json!(String::from_utf8_lossy(&bytes));
+                whole = whole.replace(&json!({REFERENCE: digest}).to_string(), &text.to_string());
+            }
+            _ => return Ok(Vec::new()),
+        }
+    }
+    Ok(whole.into_bytes())
+}
+
+/// The digests that a stored file refers to.
+fn references(stored: &str) -> BTreeSet<String> {
+    let digests = stored
+        .split(OPENING)
+        .skip(1)
+        .filter_map(|rest| rest.get(..64));
+    digests
+        .filter(|it| hex::decode(it).is_ok())
+        .map(str::to_owned)
+        .collect()
+}
+
+/// Deletes the texts that no file in these folders refers to.
+pub fn sweep(store: &dyn Store, folders: &[&Path]) -> Result<()> {
+    let mut spare = BTreeSet::from_iter(store.list(Path::new(FOLDER))?);
+    for folder in folders {
+        for name in store.list(folder)? {
+            if spare.is_empty() {
+                return Ok(());
+            }
+            let stored = store.read(&folder.join(name))?.unwrap_or_default();
+            spare = &spare - &references(&String::from_utf8_lossy(&stored));
+        }
+    }
+    spare
+        .iter()
+        .try_for_each(|digest| store.writer().remove(&file_of(digest)))
 }

@@ -1,29 +1,33 @@
-//! What the state directory remembers: revisions, generations, intents, holds and history.
+//! What the state directory remembers: revisions, generations, transactions, holds and history.
 //!
-//! The types here are those in memory. `format` has the stored ones, which never change shape.
+//! These types, and those of `spec` inside them, are stored as they serialise. The fixtures in
+//! `tests/fixtures` pin that shape. A new field needs a default; any other change needs a new
+//! format, and a conversion in `migrate`.
 
 pub mod archive;
 mod contents;
 pub mod directory;
-mod format;
 pub mod generation;
 pub mod history;
 mod hold;
 pub mod images;
 mod incident;
-mod intent;
+mod item;
 mod long_texts;
+pub mod migrate;
 mod notification;
 mod record;
 pub mod stacks;
 #[cfg(test)]
 mod tests;
+mod transaction;
 
-pub use contents::{Edit, State};
-pub use hold::{Hold, HoldReason};
+pub use contents::State;
+pub use hold::{Hold, HoldReason, Holds};
 pub use incident::{Incident, Refusal, Setback};
-pub use intent::{
-    Former, Intent, Member, NetworkChange, Old, OwedStarts, Phase, Predecessor, QuadletChange,
-};
+pub use item::{Edit, Item};
 pub use notification::{Notice, Notification};
 pub use record::{FrontEnd, LeftVolumes, Outcome, Record, StepRecord};
+pub use transaction::{
+    Former, Member, NetworkChange, Old, OwedStarts, Phase, Predecessor, QuadletChange, Transaction,
+};

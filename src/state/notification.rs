@@ -2,17 +2,20 @@
 
 use std::collections::BTreeSet;
 
+use serde::{Deserialize, Serialize};
+
 use crate::spec::revision::Handler;
 
 /// A handler that is owed a run. It is stored before the change that causes it, and deleted when
 /// the handler has succeeded.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Notification {
     pub config_id: String,
     pub handler: String,
     /// The entries that notified it. With none, there is no notification.
     pub notifiers: BTreeSet<String>,
     /// A rollback has restarted one of them, so the handler runs although the run has failed.
+    #[serde(default)]
     pub is_urgent: bool,
 }
 
@@ -25,7 +28,7 @@ impl Notification {
 }
 
 /// One entry's call on one handler.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Notice {
     pub config_id: String,
     pub handler: Handler,

@@ -24,7 +24,7 @@ pub enum FrontEnd {
 }
 
 /// How a directory was last applied.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StepRecord {
     pub config_id: String,
     pub dir: PathBuf,
@@ -36,9 +36,11 @@ pub struct StepRecord {
     pub options: Options,
     /// The names that had files when the state was found lost, and have had no record since. They
     /// have probably run, so running them again is no news for a handler.
+    #[serde(default)]
     pub unaccounted: BTreeSet<String>,
     /// The kinds of resource that it has ever had made. Only those are looked for when it has no
     /// file for one.
+    #[serde(default)]
     pub resource_kinds: BTreeSet<ResourceKind>,
 }
 
@@ -66,8 +68,9 @@ impl StepRecord {
 }
 
 /// An entry's applied revision, and what became of it on the node.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Record {
+    #[serde(flatten)]
     pub revision: Rc<Revision>,
     /// For an exec, its target's.
     pub container_id: String,
@@ -121,7 +124,7 @@ impl Record {
 }
 
 /// The anonymous volumes of an entry whose file has gone, and the IDs that own its data. It gets
-/// them back if the file returns. This is stored as it is.
+/// them back if the file returns.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LeftVolumes {
     pub name: String,

@@ -20,7 +20,7 @@ pub enum StackName {
     Word(String),
 }
 
-/// Some of the applied steps, by `config_id` and directory. It is stored as it is.
+/// Some of the applied steps, by `config_id` and directory.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Stacks(BTreeSet<(String, PathBuf)>);
 

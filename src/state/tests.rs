@@ -1,12 +1,17 @@
 //! The stored formats, on the fixtures that releases wrote and on a node in memory.
 
+use std::collections::BTreeMap;
 use std::path::Path;
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use super::archive::Archive;
-use super::directory::{self, WriteError};
+use super::directory;
 use super::history::{self, HistoryEntry};
+use super::migrate;
 use super::{Edit, FrontEnd, Hold, HoldReason, Outcome, Phase, Record};
+use crate::host::ErrorKind;
+use crate::host::memory::{Fault, Node};
 use crate::host::real::{self, Access};
 use crate::host::store::Store;
 use crate::spec::copies::file_key;
@@ -32,7 +37,7 @@ fn fixture(name: &str) -> Box<dyn Store> {
 }
 
 fn stop(name: &str) -> Edit {
-    Edit::SaveHold(Hold::new(name, HoldReason::Stopped, None))
+    Edit::hold(Hold::new(name, HoldReason::Stopped, None))
 }
 
 #[test]
@@ -43,7 +48,7 @@ fn the_first_format_opens_whole() {
     assert_eq!(state.steps.len(), 2);
     assert_eq!(state.all_records().count(), 7);
     assert_eq!(state.notifications.len(), 1);
-    assert_eq!(state.holds["proxy"].reason, HoldReason::Stopped);
+    assert!(state.is_stopped("proxy"));
     let migration = state.record("tripleo_step2", "migrate").unwrap();
     assert_eq!(migration.outcome, Some(Outcome::Succeeded));
     assert!(migration.revision.conventions.is_awaited);
@@ -66,8 +71,7 @@ fn what_the_first_format_has_gained_opens_whole() {
     assert!(state.damaged.is_empty() && state.unreadable.is_empty());
     assert_eq!(state.all_records().count(), 8);
     assert_eq!(state.incidents.len(), 1);
-    let left = state.holds["app"].after_start().unwrap();
-    assert_eq!(left.reason, HoldReason::Reverted);
+    assert!(state.is_stopped("app") && state.holds_named("app").has(HoldReason::Reverted));
     assert!(state.stagings.values().next().unwrap().newer.is_some());
     let web = &state.service("web").unwrap().revision;
     assert_eq!(web.definition.settings.sockets.len(), 2);
@@ -77,8 +81,8 @@ fn what_the_first_format_has_gained_opens_whole() {
         site.runner().unwrap().socket.as_deref(),
         Some("site.socket")
     );
-    assert_eq!(state.intents["web"].phase, Phase::Proving);
-    assert!(state.intents["site"].quadlet.is_some());
+    assert_eq!(state.transactions["web"].phase, Phase::Proving);
+    assert!(state.transactions["site"].quadlet.is_some());
 
     let archive = Archive(store.as_ref());
     let generations = archive.generations().unwrap();
@@ -100,29 +104,70 @@ fn what_the_first_format_has_gained_opens_whole() {
     assert!(history::read(store.as_ref()).unwrap().len() > 10);
 }
 
-#[test]
-fn the_first_formats_records_are_saved_under_their_own_names_and_read_back_equal() {
-    assert_saved_as_read("state-1");
-    assert_saved_as_read("state-1-stacks");
+/// Every file below a fixture, by its path.
+fn files_of(name: &str) -> BTreeMap<PathBuf, Vec<u8>> {
+    let root = fixture(name).locate(Path::new(""));
+    let paths = glob::glob(&format!("{}/**/*", root.display())).unwrap();
+    let files = paths.map(Result::unwrap).filter(|path| path.is_file());
+    files
+        .map(|path| {
+            (
+                path.strip_prefix(&root).unwrap().to_owned(),
+                std::fs::read(&path).unwrap(),
+            )
+        })
+        .collect()
 }
 
-fn assert_saved_as_read(name: &str) {
-    let original = fixture(name);
-    let state = directory::load(original.as_ref()).unwrap();
-    let dir = tempfile::tempdir().unwrap();
-    let copy = store_at(dir.path());
-    for step in &state.steps {
-        directory::save(copy.as_ref(), &Edit::SaveStep(step.clone())).unwrap();
+fn node_with(name: &str) -> Node {
+    let node = Node::default();
+    for (path, content) in files_of(name) {
+        node.host().store.writer().write(&path, &content).unwrap();
     }
-    for record in state.all_records() {
-        directory::save(copy.as_ref(), &Edit::SaveRecord(Rc::new(record.clone()))).unwrap();
+    node
+}
+
+/// All that a node remembers, as text.
+fn remembered(node: &Node) -> String {
+    let store = node.host().store;
+    let archive = Archive(store.as_ref());
+    let state = directory::load(store.as_ref()).unwrap();
+    format!(
+        "{state:#?} {:#?} {:#?}",
+        archive.generations(),
+        archive.previous()
+    )
+}
+
+#[tokio::test]
+async fn a_migration_that_is_cut_short_anywhere_loses_nothing() {
+    for name in ["state-1", "state-1-stacks"] {
+        let expected = remembered(&node_with(name));
+        for fault in [
+            Fault::KillBefore,
+            Fault::KillAfter,
+            Fault::Fail(ErrorKind::NoSpace),
+        ] {
+            for nth in 1.. {
+                let node = node_with(name);
+                let process = node.process();
+                process.inject(nth, fault);
+                let _ = migrate::run(process.host().store.as_ref());
+                assert_eq!(remembered(&node), expected, "{name} {fault:?} {nth}");
+                migrate::run(node.host().store.as_ref()).unwrap();
+                assert_eq!(remembered(&node), expected, "{name} {fault:?} {nth}");
+                let read = |path: &str| node.host().store.read(Path::new(path)).unwrap();
+                assert_eq!(
+                    (read("version"), read("migrating")),
+                    (Some(b"2\n".to_vec()), None)
+                );
+                if process.changes() < nth {
+                    assert!(nth > 10);
+                    break;
+                }
+            }
+        }
     }
-    for folder in ["steps", "entries"].map(Path::new) {
-        assert_eq!(copy.list(folder).unwrap(), original.list(folder).unwrap());
-    }
-    let again = directory::load(copy.as_ref()).unwrap();
-    assert_eq!(again.records, state.records);
-    assert_eq!(again.steps, state.steps);
 }
 
 #[test]
@@ -132,10 +177,10 @@ fn damage_loses_only_the_damaged_file() {
     for name in ["a", "b"] {
         directory::save(store.as_ref(), &stop(name)).unwrap();
     }
-    std::fs::write(dir.path().join("holds/a.json"), "{\"name").unwrap();
+    std::fs::write(dir.path().join("holds/a@stopped.json"), "{\"name").unwrap();
     let state = directory::load(store.as_ref()).unwrap();
     assert_eq!(Vec::from_iter(state.holds.keys()), ["b"]);
-    assert_eq!(state.damaged, [Path::new("holds/a.json")]);
+    assert_eq!(state.damaged, [Path::new("holds/a@stopped.json")]);
 }
 
 #[test]
@@ -161,26 +206,11 @@ fn a_file_that_cannot_be_read_is_not_damaged_and_puts_only_its_own_entry_in_doub
 #[test]
 fn a_newer_format_is_neither_read_nor_written() {
     let dir = tempfile::tempdir().unwrap();
-    std::fs::write(dir.path().join("version"), "2\n").unwrap();
+    std::fs::write(dir.path().join("version"), "3\n").unwrap();
     let store = store_at(dir.path());
     let error = directory::load(store.as_ref()).unwrap_err();
     assert!(error.message.contains("upgrade container-manage"));
     assert!(directory::save(store.as_ref(), &stop("a")).is_err());
-}
-
-#[tokio::test]
-async fn a_record_that_cannot_be_replaced_is_deleted() {
-    let node = crate::host::memory::Node::default();
-    let host = node.host();
-    let store = host.store.as_ref();
-    let record = Edit::SaveRecord(Rc::new(Record::default()));
-    directory::save(store, &record).unwrap();
-    node.set_state_disk_full(true);
-    assert!(matches!(
-        directory::save(store, &record),
-        Err(WriteError::Lost(_))
-    ));
-    assert_eq!(directory::load(store).unwrap().all_records().count(), 0);
 }
 
 #[test]

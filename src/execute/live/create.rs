@@ -239,7 +239,7 @@ async fn partner_ids(
             .context
             .snapshot()
             .state
-            .intent_of(partner)
+            .transaction_of(partner)
             .is_some();
         if is_unsettled && name.is_none() && !creation.is_restored {
             let message = format!(

@@ -41,7 +41,7 @@ use crate::spec::definition::Definition;
 use crate::spec::options::Options;
 use crate::spec::revision::Revision;
 use crate::spec::step::{Mode, Step};
-use crate::state::{Edit, Intent, directory};
+use crate::state::{Edit, Transaction, directory};
 use session::Session;
 
 /// The performer of every run that changes something.
@@ -95,7 +95,7 @@ impl<'a> Live<'a> {
         let edits = incidents::edits(steps, events, &context.snapshot(), context.caller.secrets);
         for edit in edits {
             if let Err(error) = directory::save(host.store.as_ref(), &edit) {
-                tracing::debug!("{}", error.into_error());
+                tracing::debug!("{error}");
             }
         }
     }
@@ -259,8 +259,13 @@ impl Performer for Live<'_> {
         self.session.store(edit, is_required)
     }
 
-    async fn follow_moved_sources(&self, intent: &Intent) {
-        way_back::follow_moved_sources(&self.session, intent).await;
+    fn make_room(&self, revision: &Revision) -> Result<(), Failure> {
+        directory::make_room(self.session.host.store.as_ref(), revision)
+            .map_err(session::without_room)
+    }
+
+    async fn follow_moved_sources(&self, transaction: &Transaction) {
+        way_back::follow_moved_sources(&self.session, transaction).await;
     }
 
     fn remember(&self, finished: &Finished) {

@@ -10,12 +10,14 @@ use crate::execute::failure::Failure;
 use crate::host::container::Container;
 use crate::host::engine::{Details, EngineWriter};
 use crate::host::init::SystemState;
+use crate::host::{Error, ErrorKind};
 use crate::host::{Host, Result};
 use crate::observe::node;
 use crate::plan::Cause;
 use crate::spec::options::{Options, PullPolicy};
 use crate::state::Edit;
-use crate::state::directory::{self, WriteError};
+use crate::state::Item;
+use crate::state::directory;
 
 /// What every live operation needs.
 pub struct Session<'a> {
@@ -153,15 +155,35 @@ impl<'a> Session<'a> {
 
     /// Stores an edit. See `Performer::store`.
     pub fn store(&self, edit: Edit, is_required: bool) -> Result<(), Failure> {
-        match directory::save(self.host.store.as_ref(), &edit) {
-            Ok(()) => {}
-            Err(WriteError::Lost(error)) if !is_required => self.context.warn(format!(
+        let store = self.host.store.as_ref();
+        if let Err(error) = directory::save(store, &edit) {
+            match &edit {
+                _ if is_required => return Err(without_room(error)),
+                Edit::Delete(Item::Record(_)) => return Err(error.into()),
+                // What is left of it could bring an older version back, or pass for this run's result.
+                Edit::Save(Item::Record(record))
+                    if !self.context.snapshot().state.has_applied(&record.revision) =>
+                {
+                    directory::save(store, &Edit::forget(record))?
+                }
+                _ => {}
+            }
+            self.context.warn(format!(
                 "{error}; containers are not affected, but until an apply has recorded them, \
-                 services may not be healed, and jobs and execs may run again"
-            )),
-            Err(error) => return Err(error.into_error().into()),
+             services may not be healed, and jobs and execs may run again"
+            ));
         }
         self.context.snapshot_mut().state.apply(edit);
         Ok(())
     }
+}
+
+/// The failure of a change that does not go on, because it could not be stored.
+pub fn without_room(error: Error) -> Failure {
+    let is_full = error.kind == ErrorKind::NoSpace;
+    let failure = Failure::from(error);
+    if is_full {
+        return failure.and("make room, and try again");
+    }
+    failure
 }

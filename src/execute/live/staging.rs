@@ -18,6 +18,7 @@ use crate::plan::inventory;
 use crate::spec::names::{is_local_image, is_name_for, kept_image, split_tag};
 use crate::spec::step::Step;
 use crate::state::Edit;
+use crate::state::Item;
 use crate::state::images::Staging;
 
 /// Fetches the missing images of these steps, and stages the newer ones. Each is reported.
@@ -129,7 +130,7 @@ async fn fetch_and_settle(
     options: &PullOptions,
     earlier: Option<String>,
 ) -> Result<()> {
-    store(session, Edit::SaveStaging(staging.clone()))?;
+    store(session, Edit::Save(Item::Staging(staging.clone())))?;
     let fetched = images::fetch(session, &staging.reference, options, session.pull_retries).await;
     settle(session, staging, earlier.filter(|_| fetched.is_err())).await?;
     fetched.map(drop)
@@ -175,19 +176,18 @@ async fn settle(
     }
     staging.newer = moved_to.or(earlier);
     if staging.newer.is_none() {
-        return store(session, Edit::DeleteStaging(staging.reference));
+        return store(session, Edit::Delete(Item::Staging(staging)));
     }
-    store(session, Edit::SaveStaging(staging))
+    store(session, Edit::Save(Item::Staging(staging)))
 }
 
 /// Puts back the names that interrupted pulls have moved. The caller holds the run lock.
 pub async fn settle_interrupted(session: &Session<'_>) {
     let stagings = session.context.snapshot().state.stagings.clone();
     for staging in stagings.into_values().filter(|one| one.newer.is_none()) {
-        let reference = staging.reference.clone();
-        let result = match settle(session, staging, None).await {
+        let result = match settle(session, staging.clone(), None).await {
             Err(error) if error.kind == ErrorKind::NotFound => {
-                store(session, Edit::DeleteStaging(reference))
+                store(session, Edit::Delete(Item::Staging(staging)))
             }
             other => other,
         };
@@ -224,7 +224,7 @@ async fn take(session: &Session<'_>, staging: Staging, id: &str) -> Result<()> {
     for name in &staging.names {
         session.engine().name_image(id, name).await?;
     }
-    store(session, Edit::DeleteStaging(staging.reference))
+    store(session, Edit::Delete(Item::Staging(staging)))
 }
 
 fn store(session: &Session<'_>, edit: Edit) -> Result<()> {

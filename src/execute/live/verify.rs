@@ -65,8 +65,7 @@ async fn has_died(session: &Session<'_>, name: &str, unit: &str) -> Result<bool>
 fn is_operators_doing(session: &Session<'_>, name: &str) -> Result<bool> {
     let state = &mut session.context.snapshot_mut().state;
     directory::reload(session.host.store.as_ref(), name, state)?;
-    let hold = state.holds.get(name);
-    Ok(hold.is_some_and(|hold| hold.reason.stops_healing()))
+    Ok(state.holds_named(name).stopped.is_some())
 }
 
 async fn failure(session: &Session<'_>, name: &str) -> Result<Failure> {

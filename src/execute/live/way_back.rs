@@ -13,17 +13,17 @@ use crate::plan::predecessor;
 use crate::spec::definition::Definition;
 use crate::spec::step::Step;
 use crate::spec::values::Mount;
-use crate::state::Intent;
+use crate::state::Transaction;
 
 /// Lets the old containers of a replacement find the directories that have moved for the new ones.
-pub async fn follow_moved_sources(session: &Session<'_>, intent: &Intent) {
-    for member in &intent.members {
-        if let Some(new) = &member.revision {
-            link_sources(session, &member.name, &new.definition).await;
-        }
+pub async fn follow_moved_sources(session: &Session<'_>, transaction: &Transaction) {
+    for member in &transaction.members {
+        link_sources(session, &member.name, &member.revision.definition).await;
     }
-    if let Some(change) = &intent.quadlet {
-        let old_name = intent.predecessor().map_or(&intent.name, |old| &old.name);
+    if let Some(change) = &transaction.quadlet {
+        let old_name = transaction
+            .predecessor()
+            .map_or(&transaction.name, |old| &old.name);
         link_sources(session, old_name, &change.new.definition).await;
     }
 }
@@ -89,7 +89,7 @@ pub async fn keep_predecessors(session: &Session<'_>, steps: &[Step]) -> Result<
                 .and_then(|it| predecessor(it, &snapshot));
             old.filter(|old| {
                 snapshot.unit(&old.unit).text.is_none()
-                    && snapshot.state.intent_of(&old.name).is_none()
+                    && snapshot.state.transaction_of(&old.name).is_none()
             })
         };
         if let Some(old) = old

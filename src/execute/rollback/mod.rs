@@ -195,8 +195,10 @@ async fn try_undo(host: &Host, context: &Context<'_>, origin: &Inventory) -> Res
     destination.returns.retain(|one| one.is_change);
     // Whoever took an entry off the node meanwhile did not want it there.
     destination.returns.retain(|one| {
-        let hold = snapshot.state.holds.get(one.to.name());
-        hold.is_none_or(|hold| hold.reason != HoldReason::Removed)
+        !snapshot
+            .state
+            .holds_on(&one.to.revision)
+            .has(HoldReason::Removed)
     });
     *context.snapshot_mut() = snapshot;
     let keep_going = |options: &mut Options| options.keep_going = true;
@@ -251,12 +253,22 @@ async fn prepare(
 /// it would undo any, so only a failed atomic run goes back all the same.
 async fn carry_out(run: &Run<'_>, prepared: &Prepared) {
     let earlier = run.context.snapshot().state.holds.clone();
-    let mut edits = prepared.holds.iter().cloned().map(Edit::SaveHold);
-    match edits.try_for_each(|edit| run.performer.store(edit, !run.is_undoing)) {
-        Err(failure) => run.fail(format!(
-            "{}; make room, and roll back again",
-            failure.message
-        )),
+    let mut edits = Vec::new();
+    for hold in &prepared.holds {
+        edits.push(Edit::hold(hold.clone()));
+        // What comes back is no longer stopped.
+        if !hold.reason.stops_healing() {
+            edits.push(Edit::release(&Hold {
+                reason: HoldReason::Stopped,
+                ..hold.clone()
+            }));
+        }
+    }
+    match edits
+        .into_iter()
+        .try_for_each(|edit| run.performer.store(edit, !run.is_undoing))
+    {
+        Err(failure) => run.fail(failure.message),
         Ok(()) => {
             recover::recover(run).await;
             step::run_all(run).await;
@@ -272,13 +284,14 @@ async fn carry_out(run: &Run<'_>, prepared: &Prepared) {
         ));
     }
     for name in unreturned {
-        if run.context.snapshot().state.intent_of(&name).is_some() {
+        if run.context.snapshot().state.transaction_of(&name).is_some() {
             continue;
         }
-        run.store(match earlier.get(&name) {
-            Some(hold) => Edit::SaveHold(hold.clone()),
-            None => Edit::DeleteHold(name),
-        });
+        let stored = prepared.holds.iter().filter(|hold| hold.name == name);
+        let restored = earlier.get(&name).into_iter().flatten().cloned();
+        for edit in stored.map(Edit::release).chain(restored.map(Edit::hold)) {
+            run.store(edit);
+        }
     }
 }
 

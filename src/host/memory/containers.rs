@@ -120,6 +120,7 @@ impl World {
         self.claim(blueprint.name)?;
 
         let mut command = [&settings.entrypoint.0[..], &settings.command.0].concat();
+        command.retain(|word| !word.is_empty());
         if command.is_empty() {
             command.clone_from(&image.command);
         }

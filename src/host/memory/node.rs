@@ -174,7 +174,7 @@ impl Node {
 
     /// While the state directory's disk is full, writes fail, and removals and renames work.
     pub fn set_state_disk_full(&self, is_full: bool) {
-        self.world().is_state_disk_full = is_full;
+        self.world().free_state_bytes = is_full.then_some(0);
     }
 
     /// Makes reads of a file or a folder of the state directory fail, or work again.

@@ -46,11 +46,19 @@ impl World {
         Ok(())
     }
 
-    fn require_space(&self, path: &Path) -> Result<()> {
-        if self.is_state_disk_full {
-            return Err(failure("write", path, io::ErrorKind::StorageFull));
+    /// Takes room for new bytes. A file that is replaced gives its own back only afterwards.
+    fn take_space(&mut self, path: &Path, bytes: usize) -> Result<()> {
+        if let Some(free) = &mut self.free_state_bytes {
+            let left = free.checked_sub(bytes.max(1));
+            *free = left.ok_or_else(|| failure("write", path, io::ErrorKind::StorageFull))?;
         }
         Ok(())
+    }
+
+    fn give_space(&mut self, file: Option<Vec<u8>>) {
+        if let Some((free, file)) = self.free_state_bytes.as_mut().zip(file) {
+            *free += file.len().max(1);
+        }
     }
 }
 
@@ -87,10 +95,11 @@ impl Store for Process {
 impl StoreWriter for Process {
     fn write(&self, path: &Path, content: &[u8]) -> Result<()> {
         self.change_at_once(Action::WriteFile, key(path), |world| {
-            world.require_space(path)?;
-            world
+            world.take_space(path, content.len())?;
+            let replaced = world
                 .state_files
                 .insert(key(path).to_owned(), content.to_vec());
+            world.give_space(replaced);
             Ok(())
         })
     }
@@ -98,7 +107,7 @@ impl StoreWriter for Process {
     fn append_line(&self, path: &Path, line: &str, limit: u64) -> Result<()> {
         self.require_life()?;
         let mut world = self.world();
-        world.require_space(path)?;
+        world.take_space(path, line.len())?;
         let log = world.state_files.entry(key(path).to_owned()).or_default();
         log.push(b'\n');
         log.extend_from_slice(line.as_bytes());
@@ -110,7 +119,8 @@ impl StoreWriter for Process {
 
     fn remove(&self, path: &Path) -> Result<()> {
         self.change_at_once(Action::RemoveFile, key(path), |world| {
-            world.state_files.remove(key(path));
+            let removed = world.state_files.remove(key(path));
+            world.give_space(removed);
             Ok(())
         })
     }

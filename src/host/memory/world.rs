@@ -268,7 +268,8 @@ pub struct World {
 
     pub state_files: BTreeMap<String, Vec<u8>>,
     pub unreadable: BTreeSet<String>,
-    pub is_state_disk_full: bool,
+    /// `None` if the state's disk has no end.
+    pub free_state_bytes: Option<usize>,
     /// Every lock that has been taken since the boot.
     pub locks: BTreeMap<LockName, Option<Holder>>,
     pub host_files: BTreeMap<String, HostFile>,
@@ -310,7 +311,7 @@ impl World {
             pending_reload: Vec::new(),
             state_files: BTreeMap::new(),
             unreadable: BTreeSet::new(),
-            is_state_disk_full: false,
+            free_state_bytes: None,
             locks: BTreeMap::new(),
             host_files: BTreeMap::new(),
             processes: BTreeMap::new(),

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use crate::spec::definition::Definition;
+use crate::spec::definition::Spec;
 use crate::spec::fingerprint::sha256;
 use crate::spec::names::socket_of;
 use crate::spec::quadlet::syntax::{Document, boolean, expand, split_words};
@@ -79,7 +80,7 @@ pub fn definition(draft: Draft, unit_name: &str, unit: &Document) -> Definition 
         name: draft.name,
         file_digest: sha256(serde_json::json!([quadlet.keys(), quadlet.shape()]).to_string()),
         settings,
-        quadlet: Some(Rc::new(quadlet)),
+        spec: Spec::Quadlet(Rc::new(quadlet)),
         ..Definition::default()
     }
 }

@@ -17,13 +17,14 @@ use crate::input::Loaded;
 use crate::input::diagnostic::Diagnostic;
 use crate::observe::{Snapshot, inputs, node};
 use crate::pipeline::{command, converge, survey};
-use crate::plan::command::{Command, end_stop};
+use crate::plan::command::Command;
 use crate::plan::targets::{Target, Verb};
 use crate::plan::{Reason, healing, holds, orphans};
 use crate::render::rows::Status;
 use crate::spec::fingerprint::sha256;
 use crate::spec::step::{Mode, Step};
 use crate::spec::values::OnUnhealthy;
+use crate::state::Item;
 use crate::state::{Edit, Hold, HoldReason, Record, State, directory};
 
 /// How soon to look again when a pass may have missed something.
@@ -172,7 +173,12 @@ impl<'a> Supervisor<'a> {
             .get(&refusal.dir)
             .map(|said| said.messages.as_slice());
         if said.unwrap_or_default() != refusal.messages {
-            let _ = directory::save(store, &Edit::SetRefusal(refusal));
+            let edit = if refusal.messages.is_empty() {
+                Edit::Delete
+            } else {
+                Edit::Save
+            };
+            let _ = directory::save(store, &edit(Item::Refusal(refusal)));
         }
     }
 
@@ -271,7 +277,7 @@ impl<'a> Supervisor<'a> {
             // An operator's hold may have come since, and says more.
             let edits = |snapshot: &Snapshot| {
                 let is_free = !snapshot.state.holds.contains_key(&name);
-                Vec::from_iter(is_free.then(|| Edit::SaveHold(hold.clone())))
+                Vec::from_iter(is_free.then(|| Edit::hold(hold.clone())))
             };
             let events = execute::store_edits(host, &name, &edits, snapshot.clone(), caller).await;
             pass.runs.push(events);
@@ -413,9 +419,9 @@ async fn end_lifted_stops(host: &Host, snapshot: &Snapshot, caller: &Caller<'_>)
     let mut has_ended = false;
     for name in snapshot.state.holds.keys() {
         let edits = |snapshot: &Snapshot| {
-            let hold = snapshot.state.holds.get(name);
+            let hold = snapshot.state.holds_named(name).stopped;
             let lifted = hold.filter(|hold| holds::is_lifted(hold, snapshot));
-            Vec::from_iter(lifted.map(end_stop))
+            Vec::from_iter(lifted.map(Edit::release))
         };
         if !edits(snapshot).is_empty() {
             execute::store_edits(host, name, &edits, snapshot.clone(), caller).await;

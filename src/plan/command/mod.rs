@@ -22,6 +22,7 @@ use crate::spec::gate::Gate;
 use crate::spec::options::Options;
 use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::settings::near_miss;
+use crate::state::Item;
 use crate::state::{Edit, Hold, HoldReason};
 
 /// A verb and the names that it is for.
@@ -45,12 +46,18 @@ impl Command {
             (None, None) => self.plan_container(target, snapshot),
         };
         if self.verb == Verb::Remove && plan.summary.action != Action::Conflict {
-            for (config_id, name) in snapshot.state.incidents.keys().cloned() {
-                if name == target.name && target.step.as_ref().is_none_or(|step| *step == config_id)
-                {
-                    plan.then(Operations::of(Edit::DeleteIncident { config_id, name }));
-                }
-            }
+            let incidents = snapshot.state.incidents.values();
+            let own = incidents.filter(|it| {
+                it.name == target.name
+                    && target
+                        .step
+                        .as_ref()
+                        .is_none_or(|step| *step == it.config_id)
+            });
+            plan.then(
+                own.map(|it| Edit::Delete(Item::Incident(it.clone())))
+                    .collect(),
+            );
         }
         plan
     }
@@ -126,27 +133,22 @@ impl Command {
         plan
     }
 
-    /// What was rolled back, by a run or on command, stays held through a stop and a start. So does
-    /// what was removed.
+    /// What was removed stays held through a stop and a start.
     fn hold(&self, target: &Target, snapshot: &Snapshot) -> Option<Edit> {
-        let earlier = snapshot.state.holds.get(&target.name);
-        let is_removed = earlier.is_some_and(|hold| hold.reason == HoldReason::Removed);
+        let holds = snapshot.state.holds_named(&target.name);
+        let is_removed = holds.has(HoldReason::Removed);
         let reason = match self.verb {
-            Verb::Reconnect => return None,
-            Verb::Stop { .. } if is_removed => return None,
-            Verb::Stop { .. } => HoldReason::Stopped,
             Verb::Remove => HoldReason::Removed,
-            Verb::Start | Verb::Restart => {
-                let stop = earlier.filter(|hold| hold.reason == HoldReason::Stopped)?;
-                return Some(end_stop(stop));
-            }
+            _ if is_removed => return None,
+            Verb::Reconnect => return None,
+            Verb::Stop { .. } => HoldReason::Stopped,
+            Verb::Start | Verb::Restart => return holds.stopped.map(Edit::release),
         };
-        let reverted_file = earlier.and_then(Hold::reverted_from).cloned();
-        Some(Edit::SaveHold(Hold {
-            attempt: earlier.and_then(|hold| hold.attempt.clone()),
-            reverted_file: reverted_file.filter(|_| reason == HoldReason::Stopped),
-            ..Hold::new(&target.name, reason, target.file_digest.clone())
-        }))
+        Some(Edit::hold(Hold::new(
+            &target.name,
+            reason,
+            target.file_digest.clone(),
+        )))
     }
 
     fn start(&self, target: &Target, found: &Installation<'_>, snapshot: &Snapshot) -> Plan {
@@ -273,7 +275,7 @@ impl Command {
         let stop_unit = found.unit.clone().map(UnitOperation::Stop);
         match found.container {
             Some(container) => operations.append(stop(container, stop_unit)),
-            None => operations.0.extend(stop_unit.map(Into::into)),
+            None => operations.extend(stop_unit),
         }
         if let Some(unit) = &found.unit {
             operations.append(close_socket(unit, snapshot));
@@ -301,7 +303,8 @@ impl Command {
         };
         if target.is_undefined {
             plan.then(forget(found.config_id, found.name, snapshot));
-            plan.then(Operations::of(Edit::DeleteHold(target.name.clone())));
+            let removal = Hold::new(&target.name, HoldReason::Removed, None);
+            plan.then(Operations::of(Edit::release(&removal)));
         }
         plan
     }
@@ -330,7 +333,7 @@ impl Command {
             config_id: Some(config_id),
             ..Hold::new(name, HoldReason::Removed, target.file_digest.clone())
         };
-        after_edit(Some(Edit::SaveHold(hold)), plan)
+        after_edit(Some(Edit::hold(hold)), plan)
     }
 
     fn reconnect(&self, found: &Installation<'_>) -> Plan {
@@ -356,14 +359,6 @@ fn after_edit(edit: Option<Edit>, mut plan: Plan) -> Plan {
         plan.begin_with(edit);
     }
     plan
-}
-
-/// The edit that ends a `stop`'s hold.
-pub fn end_stop(stop: &Hold) -> Edit {
-    match stop.after_start() {
-        Some(rest) => Edit::SaveHold(rest),
-        None => Edit::DeleteHold(stop.name.clone()),
-    }
 }
 
 fn is_in_step(name: &str, config_id: &str, snapshot: &Snapshot) -> bool {

@@ -57,7 +57,7 @@ pub fn decide(
     let can_be_replaced = definition.is_container()
         || definition.resource().is_some()
         || definition.quadlet().is_some();
-    if can_be_replaced && snapshot.state.intent_of(name).is_some() {
+    if can_be_replaced && snapshot.state.transaction_of(name).is_some() {
         return subject.decision(Change::Leave, Reason::ReplacementUnfinished);
     }
     if definition.is_container() && has_foreign_unit(&subject) {

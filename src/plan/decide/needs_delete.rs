@@ -97,15 +97,12 @@ fn differences(subject: &Subject<'_>, container: &Container) -> Option<Reason> {
     is_ours.then_some(Reason::FingerprintChanged)
 }
 
-/// A fingerprint that was kept from release 1.0 leaves out the keys that it ignored, although a
-/// container may have been made with them since. Only the record shows that one has been removed.
+/// A fingerprint that was kept through a migration may leave out a key that the record has. Only
+/// the record then shows that the key has been removed.
 fn dropped_keys(subject: &Subject<'_>, container: &Container) -> Option<Reason> {
     let applied = &subject.snapshot.record_of(container)?.revision;
     let wanted = &subject.wanted.definition.settings;
-    if applied.edition == 0 || applied.definition.settings == *wanted {
-        return None;
-    }
-    if applied.edition < 2 && applied.definition.settings == wanted.without_empty_entrypoint() {
+    if applied.definition.settings == *wanted {
         return None;
     }
     let changed = applied.definition.settings.differences(wanted);

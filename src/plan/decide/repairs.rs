@@ -5,10 +5,11 @@ use std::rc::Rc;
 use crate::host::container::Container;
 use crate::observe::Snapshot;
 use crate::plan::operation::{Operations, ResourceOperation};
-use crate::spec::copies::copy_named;
+use crate::spec::copies::deliveries;
 use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::revision::Revision;
 use crate::spec::settings::Settings;
+use crate::state::migrate;
 
 /// Gives a container its networks and its copies of secrets back. `revision` is what it is to be.
 pub fn repairs(revision: &Revision, container: &Container, snapshot: &Snapshot) -> Operations {
@@ -21,9 +22,13 @@ pub fn repairs(revision: &Revision, container: &Container, snapshot: &Snapshot) 
         }
     }
     for name in &container.labels.copies {
-        if snapshot.secret(name).is_none()
-            && let Some(delivery) = copy_named(revision, name)
-        {
+        if snapshot.secret(name).is_some() {
+            continue;
+        }
+        let own = deliveries(revision)
+            .into_iter()
+            .find(|it| it.secret.source == *name);
+        if let Some(delivery) = own.or_else(|| migrate::copy_named(revision, name)) {
             operations.add(ResourceOperation::Restore {
                 resource: Rc::new(delivery.copy_for(revision.name())),
                 content: delivery.content,

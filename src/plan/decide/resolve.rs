@@ -1,11 +1,12 @@
 //! Resolves a definition into the revision that it is to be on this node.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use super::ownership::{Owner, owner};
 use crate::host::container::{ConfigData, Container};
 use crate::observe::Snapshot;
-use crate::observe::inputs::{FormerHash, HEALTHCHECK_DISABLED, Inputs};
+use crate::observe::inputs::Inputs;
 use crate::spec::copies::{FILE_PREFIX, secret_key};
 use crate::spec::definition::Definition;
 use crate::spec::fingerprint::fingerprint;
@@ -20,10 +21,7 @@ pub struct Resolver<'a> {
     pub snapshot: &'a Snapshot,
 }
 
-/// What the node has under a name: a fingerprint, and the revision on record for it.
-type InEffect<'a> = (&'a String, Option<&'a Revision>);
-
-impl<'a> Resolver<'a> {
+impl Resolver<'_> {
     /// The revision.
     pub fn resolve(&self) -> Revision {
         let image = self.definition.image();
@@ -81,116 +79,18 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// An upgrade restarts nothing. So what an earlier release made of the same files keeps its
-    /// fingerprint, until something changes.
+    /// A container's label cannot change. So where a migration has revised a record, what matches
+    /// that record keeps the fingerprint that it was given.
     fn keep_fingerprint(&self, revision: &mut Revision) {
-        let in_effect = self.in_effect();
-        let mut fingerprints = in_effect.iter().map(|(found, _)| *found);
-        if in_effect.is_empty() || fingerprints.any(|found| *found == revision.fingerprint) {
-            return;
-        }
-        let with_images_entrypoint = Definition {
-            settings: self.definition.settings.without_empty_entrypoint(),
-            ..self.definition.clone()
+        let records = self.snapshot.state.records_named(&self.definition.name);
+        let mut applied = records.map(|record| &record.revision);
+        let is_same = |it: &&Rc<Revision>| {
+            it.fingerprint == revision.fingerprint
+                || it.computed_fingerprint() == revision.fingerprint
         };
-        let digests = &revision.digests;
-        let hash = revision.config_hash.as_deref();
-        let present = fingerprint(self.definition, digests, hash);
-        let unheeded = fingerprint(&with_images_entrypoint, digests, hash);
-        for (found, recorded) in &in_effect {
-            let is_same = match recorded {
-                _ if **found == present => true,
-                None if **found == unheeded => true,
-                Some(it) if it.edition < 2 && it.computed_fingerprint() == unheeded => true,
-                // It has been kept before, and the record says for what.
-                Some(recorded) if recorded.edition > 0 => {
-                    recorded.computed_fingerprint() == present
-                        || self.has_hash_of_release_1_0(recorded, digests)
-                }
-                _ => self.is_from_release_1_0(found, digests, recorded.is_some()),
-            };
-            if is_same {
-                revision.fingerprint.clone_from(found);
-                return;
-            }
+        if let Some(same) = applied.find(is_same) {
+            revision.fingerprint.clone_from(&same.fingerprint);
         }
-    }
-
-    fn in_effect(&self) -> Vec<InEffect<'a>> {
-        let snapshot = self.snapshot;
-        let name = &self.definition.name;
-        if let Some(container) = snapshot.containers.get(name)
-            && let ConfigData::Fingerprint(found) = &container.labels.config_data
-            && owner(self.step, container, snapshot) == Owner::Us
-        {
-            let record = snapshot.record_of(container);
-            return vec![(found, record.map(|record| &*record.revision))];
-        }
-        let records = snapshot.state.records_named(name);
-        let revisions = records.map(|record| &*record.revision);
-        revisions.map(|one| (&one.fingerprint, Some(one))).collect()
-    }
-
-    /// Whether release 1.0 would have given this fingerprint to the files as they are. Without its
-    /// record, a key that it ignored may as well have been added since.
-    fn is_from_release_1_0(
-        &self,
-        found: &str,
-        digests: &BTreeMap<String, String>,
-        has_record: bool,
-    ) -> bool {
-        let mut computed = self.inputs.config_hash.as_ref().map(|it| it.digest.clone());
-        if let Some(former) = &self.inputs.former_hash {
-            if self.has_missed_a_change(former) && self.step.options.config_hash {
-                return false;
-            }
-            computed.clone_from(&former.digest);
-        }
-        let hash = self.config_hash(computed);
-        let mut definition = self.definition.clone();
-        let mut digests = digests.clone();
-        if has_record && !self.is_edited_since_creation() {
-            definition.settings = definition.settings.as_release_1_0_read_them();
-            digests.retain(|name, _| !name.starts_with(FILE_PREFIX));
-        }
-        // Its roles gave `--healthcheck-disabled` where they now give `--keep-legacy-timers`.
-        let mut unprobed = digests.clone();
-        if self.step.options.keep_legacy_timers {
-            unprobed.insert(HEALTHCHECK_DISABLED.to_owned(), "true".to_owned());
-        }
-        [&digests, &unprobed]
-            .iter()
-            .any(|digests| fingerprint(&definition, digests, hash.as_deref()) == found)
-    }
-
-    /// Whether a run without `--config-hash` has carried release 1.0's hash over into this record,
-    /// and the files still give that.
-    fn has_hash_of_release_1_0(
-        &self,
-        recorded: &Revision,
-        digests: &BTreeMap<String, String>,
-    ) -> bool {
-        let Some(former) = &self.inputs.former_hash else {
-            return false;
-        };
-        let with_former = fingerprint(self.definition, digests, former.digest.as_deref());
-        !recorded.is_hash_computed
-            && !self.has_missed_a_change(former)
-            && recorded.computed_fingerprint() == with_former
-    }
-
-    /// Whether a file that release 1.0 did not hash is newer than the container's start.
-    fn has_missed_a_change(&self, former: &FormerHash) -> bool {
-        let container = self.snapshot.containers.get(&self.definition.name);
-        container.is_some_and(|it| former.overlooked > it.read_its_files())
-    }
-
-    /// Whether a key that release 1.0 ignored may have been added after the container was made.
-    fn is_edited_since_creation(&self) -> bool {
-        let name = &self.definition.name;
-        let container = self.snapshot.containers.get(name);
-        let times = self.step.written.get(name).zip(container);
-        times.is_some_and(|(written, container)| *written > container.created)
     }
 
     /// The config hash that the container is to have. Leaving `--config-hash` out is no reason to

@@ -50,11 +50,6 @@ pub fn find_own<'a>(
         return Err(Box::new(contest(subject, container, holder, takeover)));
     }
     if subject.step.mode == Mode::Heal && !subject.is_as_applied(container) {
-        let swap_containers =
-            SwapContainers::of(&container.name, subject.step.flavor(), subject.snapshot);
-        if swap_containers.exist() {
-            return settle(Change::Leave, Reason::ReplacementUnfinished);
-        }
         return settle(Change::Forget, Reason::NotAsApplied);
     }
     Ok(container)
@@ -117,13 +112,10 @@ fn asks_for_the_same_unit(subject: &Subject<'_>) -> bool {
     let Some(record) = subject.record else {
         return true;
     };
-    let wanted = subject.definition();
-    let mut applied = record.definition().clone();
-    if record.revision.edition == 0 {
-        applied.boot_healthy.clone_from(&wanted.boot_healthy);
-    }
+
     let flavor = subject.wanted.flavor();
-    unit_file::render(&applied, flavor) == unit_file::render(wanted, flavor)
+    unit_file::render(record.definition(), flavor)
+        == unit_file::render(subject.definition(), flavor)
 }
 
 fn reason_to_start(subject: &Subject<'_>, container: &Container) -> Option<Reason> {

@@ -14,6 +14,7 @@ use crate::spec::definition::Definition;
 use crate::spec::options::{OnNewImage, PullPolicy};
 use crate::spec::revision::Revision;
 use crate::spec::step::{Mode, Step};
+use crate::state::HoldReason;
 use crate::state::Record;
 
 /// The entry that is being decided.
@@ -158,51 +159,34 @@ impl<'a> Subject<'a> {
                 "{name} was applied with an override{keys}, which this run drops"
             ));
         }
-        let hold = holds::stored(&self.wanted, self.snapshot);
+        let holds = self.snapshot.state.holds_on(&self.wanted);
         if self.step.mode == Mode::Requested
             && change != Change::Conflict
-            && hold.is_some_and(|hold| hold.reverted_from().is_some())
+            && holds.has(HoldReason::Reverted)
         {
             warnings.push(format!(
                 "{name} was rolled back, and this run ends that hold"
             ));
         }
         if matches!(change, Change::Keep | Change::Adopt | Change::UpdateUnit) {
-            warnings.extend(self.spared_by_upgrade());
+            warnings.extend(self.spared_rotation());
         }
         warnings
     }
 
-    /// What a container lacks that is kept because an upgrade or an adoption restarts nothing. It
-    /// is said once: the record that this run stores counts the container as current.
-    fn spared_by_upgrade(&self) -> Option<String> {
-        let container = self.container?;
-        if self.record.is_some_and(|it| it.revision.edition > 0) || !self.step.mode.reads_files() {
-            return None;
-        }
-        let settings = &self.definition().settings;
-        let mut lacking = Vec::new();
-        if let Some(record) = self.record {
-            lacking = settings.as_release_1_0_read_them().differences(settings);
-            if !settings.files.0.is_empty() {
-                lacking.push("files".to_owned());
-            }
-            let was_unprobed = record.revision.conventions.healthcheck_disabled
-                && !self.wanted.conventions.healthcheck_disabled;
-            if was_unprobed && settings.healthcheck.is_active() {
-                lacking.push("healthcheck".to_owned());
-            }
-        }
-        for name in self.wanted.secrets.keys() {
-            if self.is_secret_newer(name, container) {
-                lacking.push(format!("the latest secret {name}"));
-            }
-        }
-        (!lacking.is_empty()).then(|| {
-            let name = &container.name;
-            let lacking = lacking.join(", ");
-            format!("{name} is kept, and gets this when it is next replaced: {lacking}")
-        })
+    /// A container that is kept although nothing says that it has its secrets' latest values. It is
+    /// said once: the record that this run stores counts the container as current.
+    fn spared_rotation(&self) -> Option<String> {
+        let container = self.container.filter(|_| self.step.mode.reads_files())?;
+        let mut names = Vec::from_iter(self.wanted.secrets.keys().map(String::as_str));
+        names.retain(|name| {
+            let is_known = self
+                .record
+                .is_some_and(|it| it.revision.secrets.contains_key(*name));
+            !is_known && self.is_secret_newer(name, container)
+        });
+        let (name, secrets) = (&container.name, names.join(", "));
+        (!names.is_empty()).then(|| format!("{name} is kept, and gets this when it is next replaced: the latest secret {secrets}"))
     }
 
     fn is_secret_newer(&self, name: &str, container: &Container) -> bool {
@@ -217,10 +201,8 @@ impl<'a> Subject<'a> {
             Some(container) => self.snapshot.record_of(container),
             None => self.record,
         };
-        let is_spared = match record {
-            Some(record) => record.revision.edition == 0,
-            None => container.is_some_and(|found| found.legacy_settings().is_some()),
-        };
+        let is_spared =
+            record.is_some() || container.is_some_and(|found| found.legacy_settings().is_some());
         let mut rotated = Vec::new();
         for (name, version) in &self.wanted.secrets {
             let has_changed = match record.and_then(|record| record.revision.secrets.get(name)) {

@@ -1,4 +1,4 @@
-//! Which containers are replaced together, and the intent that says so.
+//! Which containers are replaced together, and the transaction that says so.
 //!
 //! A service brings along those that share its namespaces or volumes, and those that are giving up
 //! an address which it takes.
@@ -20,7 +20,7 @@ use crate::spec::gate::Gate;
 use crate::spec::options::{Options, Wait};
 use crate::spec::revision::Revision;
 use crate::spec::step::{Mode, Step};
-use crate::state::{Intent, Member, Old, Phase};
+use crate::state::{Member, Old, Phase, Transaction};
 
 /// A service of the group, and what it is to become.
 pub struct Candidate<'a> {
@@ -35,14 +35,14 @@ pub fn replace_service(lowering: &Lowering<'_>, plan: &mut Plan) {
         decision: lowering.decision.clone(),
         at: Some(lowering.at),
     };
-    replace_together(lowering, vec![leader], new_intent(lowering), plan);
+    replace_together(lowering, vec![leader], new_transaction(lowering), plan);
 }
 
-/// Adds these services to an intent, with all that must go along, and plans it.
+/// Adds these services to a transaction, with all that must go along, and plans it.
 pub fn replace_together<'a>(
     lowering: &Lowering<'a>,
     services: Vec<Candidate<'a>>,
-    mut intent: Intent,
+    mut transaction: Transaction,
     plan: &mut Plan,
 ) {
     let snapshot = lowering.snapshot;
@@ -65,7 +65,7 @@ pub fn replace_together<'a>(
         partners.insert(name.clone(), shared);
     }
     let mut names: Vec<&String> = group.keys().collect();
-    if intent.network.is_some() {
+    if transaction.network.is_some() {
         let places = sequence::places(lowering.at.steps, &snapshot.state);
         names.sort_by_key(|name| places.get(*name));
     }
@@ -94,7 +94,7 @@ pub fn replace_together<'a>(
         if proof == Some(Proof::Running) {
             plan.warnings.extend(gate_warning(&own, old));
         }
-        if name == intent.name {
+        if name == transaction.name {
             plan.summary.proof = proof;
         } else {
             let mut follower = summary(&candidate.decision, snapshot);
@@ -102,13 +102,13 @@ pub fn replace_together<'a>(
             plan.followers.push(follower);
             plan.warnings.extend(candidate.decision.warnings.clone());
         }
-        intent.notices.extend(own.notices());
-        intent.members.push(member);
+        transaction.notices.extend(own.notices());
+        transaction.members.push(member);
     }
     if lowering.at.step.mode.reads_files() {
-        intent.hold = Some(holds::for_rollback(lowering.revision(), snapshot));
+        transaction.hold = Some(holds::for_rollback(lowering.revision(), snapshot));
     }
-    plan.then_replace(intent, Operations::default());
+    plan.then_replace(transaction, Operations::default());
 }
 
 /// A job whose container is replaced. That has no gate: the job's own result is its test.
@@ -129,9 +129,9 @@ pub fn replace_job(lowering: &Lowering<'_>, old: &Container, plan: &mut Plan) {
     let mut member = new_member(lowering.revision(), old, snapshot);
     // Starting an old job again would run it twice.
     member.old.was_up &= member.old.has_unit;
-    let mut intent = new_intent(lowering);
-    intent.members.push(member);
-    plan.then_replace(intent, lowering.withdraw());
+    let mut transaction = new_transaction(lowering);
+    transaction.members.push(member);
+    plan.then_replace(transaction, lowering.withdraw());
 }
 
 /// For a container that starts outside a replacement: has the services that are giving up its
@@ -153,20 +153,9 @@ pub fn make_way(lowering: &Lowering<'_>, plan: &mut Plan) -> bool {
     }
 }
 
-/// The intent that the entry begins, with no member yet.
-pub fn new_intent(lowering: &Lowering<'_>) -> Intent {
-    Intent {
-        name: lowering.name(),
-        config_id: lowering.at.step.config_id.clone(),
-        phase: Phase::Preparing,
-        members: Vec::new(),
-        network: None,
-        quadlet: None,
-        dependants: Vec::new(),
-        notices: Vec::new(),
-        hold: None,
-        has_stopped_old: false,
-    }
+/// The transaction that the entry begins, with no member yet.
+pub fn new_transaction(lowering: &Lowering<'_>) -> Transaction {
+    Transaction::new(&lowering.name(), &lowering.at.step.config_id)
 }
 
 fn new_member(revision: &Rc<Revision>, old: &Container, snapshot: &Snapshot) -> Member {
@@ -175,8 +164,7 @@ fn new_member(revision: &Rc<Revision>, old: &Container, snapshot: &Snapshot) -> 
     let unit = snapshot.unit(&unit_name);
     Member {
         name: old.name.clone(),
-        flavor: revision.conventions.flavor,
-        revision: Some(Rc::clone(revision)),
+        revision: Rc::clone(revision),
         is_restored: false,
         new_id: None,
         old: Old {
@@ -427,12 +415,12 @@ fn leaving_holders<'a>(
 fn may_stay_as_it_was(name: &str, decision: &Decision, snapshot: &Snapshot) -> bool {
     let container = snapshot.containers.get(name);
     let is_held = decision.hold.is_some() && container.is_some_and(Container::is_live);
-    is_held || snapshot.state.intent_of(name).is_some()
+    is_held || snapshot.state.transaction_of(name).is_some()
 }
 
 /// In mid-swap, a service has the addresses that it would go back to.
 fn holds_address(name: &str, address: &Address, snapshot: &Snapshot) -> bool {
-    if snapshot.state.intent_of(name).is_some()
+    if snapshot.state.transaction_of(name).is_some()
         && let Some(record) = snapshot.state.service(name)
     {
         return clashes(record.definition(), address);

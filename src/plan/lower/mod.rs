@@ -11,7 +11,7 @@ mod work;
 use std::rc::Rc;
 
 pub use common::{Position, close_socket, refuse, socket_operations, stop, unit_operations};
-pub use group::replacement_gate;
+
 pub use service::restart;
 
 use super::action::Action;
@@ -32,11 +32,12 @@ pub fn plan_entry(at: Position<'_>, snapshot: &Snapshot, trigger: Option<&Trigge
         plan.summary.reason = Reason::GoingBack(Box::new(decision.reason.clone()));
     }
     plan.warnings.clone_from(&decision.warnings);
-    if decision.hold.is_none()
-        && decision.change != Change::Conflict
-        && let Some(release) = holds::release(at.step.mode, revision, snapshot)
-    {
-        plan.then(Operations::of(release));
+    if decision.hold.is_none() && decision.change != Change::Conflict {
+        plan.then(
+            holds::release(at.step.mode, revision, snapshot)
+                .into_iter()
+                .collect(),
+        );
     }
     plan.then(decision.repairs.clone());
     let lowering = common::Lowering {
@@ -50,10 +51,10 @@ pub fn plan_entry(at: Position<'_>, snapshot: &Snapshot, trigger: Option<&Trigge
     }
     match decision.change {
         Change::Leave | Change::Conflict => {}
-        Change::Forget => plan.then(Operations::of(Edit::DeleteRecord {
-            config_id: revision.config_id.clone(),
-            name: revision.name().to_owned(),
-        })),
+        Change::Forget => {
+            let record = snapshot.state.record(&revision.config_id, revision.name());
+            plan.then(record.map(Edit::forget).into_iter().collect());
+        }
         Change::Keep | Change::Adopt | Change::UpdateUnit => service::keep(&lowering, &mut plan),
         Change::KeepResult => work::keep_result(&lowering, &mut plan),
         Change::CreateService => service::create(&lowering, &mut plan),

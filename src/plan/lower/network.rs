@@ -17,12 +17,12 @@ pub fn replace(lowering: &Lowering<'_>, old: &Existing, plan: &mut Plan) {
         Ok(services) => services,
         Err(reason) => return refuse(plan, reason),
     };
-    let mut intent = group::new_intent(lowering);
-    intent.network = Some(NetworkChange {
+    let mut transaction = group::new_transaction(lowering);
+    transaction.network = Some(NetworkChange {
         old: old.resource.clone(),
         new: Rc::clone(lowering.revision()),
     });
-    group::replace_together(lowering, services, intent, plan);
+    group::replace_together(lowering, services, transaction, plan);
 }
 
 /// A job that has ended keeps its container, and so its result. It is only attached again.

@@ -174,12 +174,12 @@ fn replace(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
             Proof::Running
         });
     }
-    let mut intent = group::new_intent(lowering);
+    let mut transaction = group::new_transaction(lowering);
     if lowering.at.step.mode.reads_files() {
-        intent.hold = Some(holds::for_rollback(revision, snapshot));
+        transaction.hold = Some(holds::for_rollback(revision, snapshot));
     }
     let own_say = revision.definition.settings.rollback;
-    intent.quadlet = Some(QuadletChange {
+    transaction.quadlet = Some(QuadletChange {
         new: Rc::clone(revision),
         new_files: wanted_files(lowering, quadlet),
         may_roll_back: own_say.unwrap_or(lowering.at.step.options.rollback),
@@ -187,7 +187,7 @@ fn replace(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
         predecessor,
         gate,
     });
-    plan.then_replace(intent, Operations::default());
+    plan.then_replace(transaction, Operations::default());
 }
 
 /// The way back: what was last applied, or else what is installed, with the image that runs.

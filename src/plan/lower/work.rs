@@ -28,10 +28,10 @@ pub fn keep_result(lowering: &Lowering<'_>, plan: &mut Plan) {
         ..Revision::clone(wanted)
     };
     if revision != *record.revision {
-        plan.then(Operations::of(Edit::SaveRecord(Rc::new(Record {
+        plan.then(Operations::of(Edit::record(Record {
             revision: Rc::new(revision),
             ..record.clone()
-        }))));
+        })));
     }
     let is_running = lowering.container().is_some_and(Container::is_running);
     if wanted.kind() == Kind::Job && is_running {

@@ -12,6 +12,7 @@ use crate::plan::reason::Reason;
 use crate::spec::definition::Kind;
 use crate::spec::quadlet::{Files, Quadlet};
 use crate::spec::resource::ResourceKind;
+use crate::state::Item;
 use crate::state::{Edit, Record};
 
 /// An installed Quadlet file that names this one, and would lose its unit without it.
@@ -38,8 +39,10 @@ pub fn plan(record: &Record, quadlet: &Quadlet, reason: Reason, snapshot: &Snaps
     let unit = snapshot.unit(&runner.unit);
     let mut operations = Operations::default();
     let mut warnings = Vec::new();
-    if snapshot.state.intents.contains_key(name) {
-        operations.add(Edit::DeleteIntent(name.to_owned()));
+    if let Some(unfinished) = snapshot.state.transactions.get(name) {
+        operations.add(Edit::Delete(Item::Transaction(Box::new(
+            unfinished.clone(),
+        ))));
     }
     // A unit of the other format may have taken the name since.
     if unit.text.is_none() && snapshot.quadlet_files.contains_key(&quadlet.file_name) {

@@ -12,15 +12,15 @@ use crate::plan::operation::{
 use crate::spec::gate::Gate;
 use crate::spec::names::candidate_name;
 use crate::spec::unit_file;
-use crate::state::{Edit, Intent, Member};
+use crate::state::{Edit, Member, Transaction};
 
 /// Stops the new containers, and gives the old ones their names and units back.
-pub fn roll_back(intent: &Intent, snapshot: &Snapshot) -> Operations {
+pub fn roll_back(transaction: &Transaction, snapshot: &Snapshot) -> Operations {
     let mut operations = Operations::default();
-    if let Some(hold) = &intent.hold {
-        operations.add(Edit::SaveHold(hold.clone()));
+    if let Some(hold) = &transaction.hold {
+        operations.add(Edit::hold(hold.clone()));
     }
-    for member in intent.members.iter().rev() {
+    for member in transaction.members.iter().rev() {
         let pair = Pair::of(member, snapshot);
         let stop_unit = is_service(member).then(|| UnitOperation::Stop(member.unit()));
         if let Some(new) = pair.new.filter(|new| !new.has_temporary_name()) {
@@ -28,17 +28,17 @@ pub fn roll_back(intent: &Intent, snapshot: &Snapshot) -> Operations {
             operations.add(set_aside(new, candidate_name(&member.name), snapshot));
         } else if pair.current.is_none() {
             // With no container, the unit keeps trying.
-            operations.0.extend(stop_unit.map(Into::into));
+            operations.extend(stop_unit);
         }
     }
-    for member in &intent.members {
+    for member in &transaction.members {
         if snapshot.unit(&member.unit()).saved_copy.is_some() {
             operations.add(UnitOperation::Restore(member.unit()));
         }
         operations.append(put_old_back(member, snapshot));
     }
-    operations.append(network::roll_back(intent, &operations, snapshot));
-    for member in &intent.members {
+    operations.append(network::roll_back(transaction, &operations, snapshot));
+    for member in &transaction.members {
         operations.append(remake_old(member, snapshot));
     }
     operations
@@ -105,12 +105,12 @@ fn remake_old(member: &Member, snapshot: &Snapshot) -> Operations {
 }
 
 /// Whether a rollback has done all but make an old container again.
-pub fn is_only_remaking(intent: &Intent, snapshot: &Snapshot) -> bool {
-    if !network::is_old_in_place(intent, snapshot) {
+pub fn is_only_remaking(transaction: &Transaction, snapshot: &Snapshot) -> bool {
+    if !network::is_old_in_place(transaction, snapshot) {
         return false;
     }
     let mut lacks_one = false;
-    for member in &intent.members {
+    for member in &transaction.members {
         let pair = Pair::of(member, snapshot);
         let has_saved_unit = snapshot.unit(&member.unit()).saved_copy.is_some();
         if pair.is_new_in_place()
@@ -125,13 +125,17 @@ pub fn is_only_remaking(intent: &Intent, snapshot: &Snapshot) -> bool {
 }
 
 /// Starts the old containers that were up, and then their dependants.
-pub fn restart_old(intent: &Intent, snapshot: &Snapshot) -> Operations {
+pub fn restart_old(transaction: &Transaction, snapshot: &Snapshot) -> Operations {
     let mut operations = Operations::default();
     let mut checks = Vec::new();
-    for member in intent.members.iter().filter(|member| member.old.was_up) {
+    for member in transaction
+        .members
+        .iter()
+        .filter(|member| member.old.was_up)
+    {
         let pair = Pair::of(member, snapshot);
         let is_back = pair.current.is_some_and(|current| {
-            let is_ours = pair.is_old_in_place() || current.is_managed_by(member.flavor.table());
+            let is_ours = pair.is_old_in_place() || current.is_managed_by(member.revision.flavor());
             // Waiting for a stuck container to start would keep it from ever being replaced.
             is_ours && !current.is_stuck()
         });
@@ -140,7 +144,7 @@ pub fn restart_old(intent: &Intent, snapshot: &Snapshot) -> Operations {
         }
         operations.append(repairs_on_record(&member.name, snapshot));
         let applied = old_record(member, snapshot).map(|record| &record.revision);
-        operations.append(network::await_parents(intent, applied, |parent| {
+        operations.append(network::await_parents(transaction, applied, |parent| {
             parent.old.was_up
         }));
         if member.is_excused {
@@ -155,7 +159,7 @@ pub fn restart_old(intent: &Intent, snapshot: &Snapshot) -> Operations {
         let settle = member.gate.map(|gate| gate.settle).unwrap_or_default();
         checks.push(Check::new(&member.name, None, Gate::running(settle)));
     }
-    operations.append(start_dependants(&intent.dependants, snapshot));
+    operations.append(start_dependants(&transaction.dependants, snapshot));
     operations.add(Wait::Gates {
         checks,
         is_interruptible: false,
@@ -164,17 +168,17 @@ pub fn restart_old(intent: &Intent, snapshot: &Snapshot) -> Operations {
 }
 
 /// Removes the new containers, and settles which handlers are still to run.
-pub fn discard(intent: &Intent, snapshot: &Snapshot) -> Operations {
+pub fn discard(transaction: &Transaction, snapshot: &Snapshot) -> Operations {
     let mut operations = Operations::default();
-    for notice in &intent.notices {
+    for notice in &transaction.notices {
         // The old container has been restarted, and may have a new address.
-        if intent.has_stopped_old && notice.handler.follows_restarts {
+        if transaction.has_stopped_old && notice.handler.follows_restarts {
             operations.add(Note::Insist(notice.clone()));
         } else if notice.is_new {
             operations.add(Note::Withdraw(notice.clone()));
         }
     }
-    for member in intent.members.iter().rev() {
+    for member in transaction.members.iter().rev() {
         if snapshot.unit(&member.unit()).saved_copy.is_some() {
             operations.add(UnitOperation::DiscardSaved(member.unit()));
         }

@@ -38,7 +38,7 @@ pub struct Pair<'a> {
 impl<'a> Pair<'a> {
     /// Finds them by their IDs.
     pub fn of(member: &Member, snapshot: &'a Snapshot) -> Self {
-        let swap_containers = SwapContainers::of(&member.name, member.flavor.table(), snapshot);
+        let swap_containers = SwapContainers::of(&member.name, member.revision.flavor(), snapshot);
         let new = match &member.new_id {
             Some(id) => snapshot.family(&member.name).find(|one| one.id == *id),
             None => swap_containers.new,
@@ -67,17 +67,9 @@ impl<'a> Pair<'a> {
     }
 }
 
-/// Whether the new container is a service. If its revision is lost, the old unit tells.
+/// Whether the new container is a service.
 pub fn is_service(member: &Member) -> bool {
-    match &member.revision {
-        Some(revision) => revision.kind() == Kind::Service,
-        None => member.old.has_unit,
-    }
-}
-
-/// The new container's revision, if it is known and a service's.
-pub fn service_revision(member: &Member) -> Option<&Rc<Revision>> {
-    member.revision.as_ref().filter(|_| is_service(member))
+    member.revision.kind() == Kind::Service
 }
 
 /// The record from which a lost old container can be made again.

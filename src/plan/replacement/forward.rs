@@ -2,9 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::common::{
-    Pair, Relation, is_service, old_record, rename, service_revision, set_aside, start_dependants,
-};
+use super::common::{Pair, Relation, is_service, old_record, rename, set_aside, start_dependants};
 use super::network;
 use crate::host::container::ContainerState;
 use crate::observe::Snapshot;
@@ -16,19 +14,17 @@ use crate::plan::operation::{
 use crate::plan::sharing;
 use crate::spec::names::{candidate_name, previous_name};
 use crate::spec::options::Limit;
-use crate::state::{Edit, Intent, Member};
+use crate::state::{Edit, Member, Transaction};
 
 /// Creates the new containers beside the old ones, which still run.
-pub fn prepare(intent: &Intent, snapshot: &Snapshot) -> Operations {
+pub fn prepare(transaction: &Transaction, snapshot: &Snapshot) -> Operations {
     let mut operations = Operations::default();
-    for notice in intent.notices.iter().filter(|notice| notice.is_new) {
+    for notice in transaction.notices.iter().filter(|notice| notice.is_new) {
         operations.add(Note::Notify(notice.clone()));
     }
     let mut new_partners = BTreeMap::new();
-    for member in &intent.members {
-        let Some(revision) = &member.revision else {
-            continue;
-        };
+    for member in &transaction.members {
+        let revision = &member.revision;
         let old = Pair::of(member, snapshot).old;
         let stranger = old.filter(|old| !old.is_managed_by(revision.flavor()));
         operations.add(ContainerOperation::Create(Creation {
@@ -42,16 +38,16 @@ pub fn prepare(intent: &Intent, snapshot: &Snapshot) -> Operations {
             operations.add(UnitOperation::Save(member.unit()));
         }
     }
-    if intent.members.iter().any(is_service) {
+    if transaction.members.iter().any(is_service) {
         operations.add(ContainerOperation::Sync);
     }
     operations
 }
 
 /// Stops the old containers, and gives the new ones their names and units.
-pub fn exchange(intent: &Intent, snapshot: &Snapshot) -> Operations {
+pub fn exchange(transaction: &Transaction, snapshot: &Snapshot) -> Operations {
     let mut operations = Operations::default();
-    for member in intent.members.iter().rev() {
+    for member in transaction.members.iter().rev() {
         let pair = Pair::of(member, snapshot);
         if pair.is_new_in_place() {
             continue;
@@ -69,19 +65,19 @@ pub fn exchange(intent: &Intent, snapshot: &Snapshot) -> Operations {
             Some(old) if stop_unit.is_some() || old.is_live() => {
                 operations.append(stop(old, stop_unit));
             }
-            _ => operations.0.extend(stop_unit.map(Into::into)),
+            _ => operations.extend(stop_unit),
         }
     }
-    operations.append(network::exchange(intent, snapshot));
+    operations.append(network::exchange(transaction, snapshot));
     // Podman starts a guest's owner along with it. So if a boot found an old guest under its name
     // and a new owner under its own, both owners would run.
-    for member in intent.members.iter().rev() {
+    for member in transaction.members.iter().rev() {
         let old = Pair::of(member, snapshot).old;
         if let Some(old) = old.filter(|old| !old.has_temporary_name()) {
             operations.add(set_aside(old, previous_name(&member.name), snapshot));
         }
     }
-    for member in &intent.members {
+    for member in &transaction.members {
         let name = &member.name;
         // At a boot, a service's unit would run the job that takes its name, again and again.
         if !is_service(member) && snapshot.unit(&member.old.unit).text.is_some() {
@@ -93,8 +89,8 @@ pub fn exchange(intent: &Intent, snapshot: &Snapshot) -> Operations {
         if !Pair::of(member, snapshot).is_new_in_place() {
             operations.add(rename(candidate_name(name), name.clone()));
         }
-        if let Some(revision) = service_revision(member) {
-            let work = unit_work_for(revision, Pair::of(member, snapshot).new, snapshot);
+        if is_service(member) {
+            let work = unit_work_for(&member.revision, Pair::of(member, snapshot).new, snapshot);
             operations.append(unit_operations(&member.unit(), &work));
         }
     }
@@ -102,21 +98,25 @@ pub fn exchange(intent: &Intent, snapshot: &Snapshot) -> Operations {
 }
 
 /// Starts the new containers, and then what stopped with the old ones.
-pub fn start_new(intent: &Intent, snapshot: &Snapshot) -> Operations {
+pub fn start_new(transaction: &Transaction, snapshot: &Snapshot) -> Operations {
     let mut operations = Operations::default();
-    for member in intent.members.iter().filter(|member| member.gate.is_some()) {
+    for member in transaction
+        .members
+        .iter()
+        .filter(|member| member.gate.is_some())
+    {
         let is_started = |member: &Member| member.gate.is_some();
         operations.append(network::await_parents(
-            intent,
-            member.revision.as_ref(),
+            transaction,
+            Some(&member.revision),
             is_started,
         ));
         let current = snapshot.containers.get(&member.name);
         if current.is_some_and(|current| current.state == ContainerState::Paused) {
             operations.add(ContainerOperation::Unpause(member.name.clone()));
         }
-        if let Some((revision, current)) = member.revision.as_ref().zip(current) {
-            operations.append(repairs(revision, current, snapshot));
+        if let Some(current) = current {
+            operations.append(repairs(&member.revision, current, snapshot));
         }
         if member.is_excused {
             operations.add(UnitOperation::TryStart(member.unit()));
@@ -124,14 +124,14 @@ pub fn start_new(intent: &Intent, snapshot: &Snapshot) -> Operations {
             operations.add(UnitOperation::Start(member.unit()));
         }
     }
-    operations.append(start_dependants(&intent.dependants, snapshot));
+    operations.append(start_dependants(&transaction.dependants, snapshot));
     operations
 }
 
 /// Waits for the new containers' gates.
-pub fn prove(intent: &Intent, relation: Relation) -> Operations {
+pub fn prove(transaction: &Transaction, relation: Relation) -> Operations {
     let mut checks = Vec::new();
-    for member in &intent.members {
+    for member in &transaction.members {
         let Some(mut gate) = member.gate.filter(|_| !member.is_excused) else {
             continue;
         };
@@ -148,18 +148,18 @@ pub fn prove(intent: &Intent, relation: Relation) -> Operations {
 }
 
 /// Records the new containers, and removes what was kept for a rollback.
-pub fn commit(intent: &Intent, snapshot: &Snapshot) -> Operations {
+pub fn commit(transaction: &Transaction, snapshot: &Snapshot) -> Operations {
     let mut operations = Operations::default();
-    for member in &intent.members {
+    for member in &transaction.members {
         operations.append(record_new(member, snapshot));
     }
-    operations.append(network::commit(intent, snapshot));
-    operations.append(start_dependants(&intent.dependants, snapshot));
-    for member in intent.members.iter().rev() {
+    operations.append(network::commit(transaction, snapshot));
+    operations.append(start_dependants(&transaction.dependants, snapshot));
+    for member in transaction.members.iter().rev() {
         let pair = Pair::of(member, snapshot);
         let unit = member.unit();
         if is_service(member) {
-            operations.append(retire_finished_sharers(member, intent, snapshot));
+            operations.append(retire_finished_sharers(member, transaction, snapshot));
         }
         let old_unit = snapshot.unit(&member.old.unit);
         let keeps_old_unit = is_service(member) && member.old.unit == unit;
@@ -173,8 +173,7 @@ pub fn commit(intent: &Intent, snapshot: &Snapshot) -> Operations {
         if snapshot.unit(&unit).saved_copy.is_some() {
             operations.add(UnitOperation::DiscardSaved(unit.clone()));
         }
-        let revision = service_revision(member);
-        if revision.is_some_and(|new| unit_work(new, None, snapshot).remove_legacy_timer) {
+        if is_service(member) && unit_work(&member.revision, None, snapshot).remove_legacy_timer {
             operations.add(UnitOperation::RemoveLegacyTimer(unit));
         }
     }
@@ -184,11 +183,11 @@ pub fn commit(intent: &Intent, snapshot: &Snapshot) -> Operations {
 /// Whatever is on record for the old container must not outlive it.
 fn record_new(member: &Member, snapshot: &Snapshot) -> Operations {
     let pair = Pair::of(member, snapshot);
-    if let Some(revision) = service_revision(member).filter(|_| !pair.is_usurped) {
+    if is_service(member) && !pair.is_usurped {
         return Operations::of(Recording {
             is_new: true,
             is_start_owed: pair.new.is_none(),
-            ..Recording::new(revision)
+            ..Recording::new(&member.revision)
         });
     }
     // A job is recorded when it starts.
@@ -199,15 +198,19 @@ fn record_new(member: &Member, snapshot: &Snapshot) -> Operations {
 }
 
 /// A finished job that shared with the old container would keep Podman from removing it.
-fn retire_finished_sharers(member: &Member, intent: &Intent, snapshot: &Snapshot) -> Operations {
-    let flavor = member.flavor.table();
+fn retire_finished_sharers(
+    member: &Member,
+    transaction: &Transaction,
+    snapshot: &Snapshot,
+) -> Operations {
+    let flavor = member.revision.flavor();
     let mut operations = Operations::default();
     for name in sharing::sharers(&member.name, flavor, &[], snapshot) {
         let Some(sharer) = snapshot.containers.get(&name) else {
             continue;
         };
         let is_job = snapshot.unit(&flavor.unit(&name)).text.is_none()
-            && intent.members.iter().all(|member| member.name != name);
+            && transaction.members.iter().all(|member| member.name != name);
         let shares_with_old = snapshot.partner_id(sharer, &member.name) == Some(&member.old.id);
         if is_job && shares_with_old && !sharer.is_live() {
             operations.add(ContainerOperation::Retire(name));

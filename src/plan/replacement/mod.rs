@@ -1,7 +1,7 @@
 //! The state machine that replaces containers.
 //!
-//! Each phase's operations come from the intent and the node as it is, and are only what is left to
-//! do. So a run that finds an unfinished intent enters the same machine, at the phase that
+//! Each phase's operations come from the transaction and the node as it is, and are only what is left to
+//! do. So a run that finds an unfinished transaction enters the same machine, at the phase that
 //! [`resume`] gives.
 
 mod backward;
@@ -16,36 +16,36 @@ use super::cause::Cause;
 use super::operation::Operations;
 use crate::observe::Snapshot;
 use crate::spec::names::candidate_name;
-use crate::state::{Intent, Phase};
+use crate::state::{Phase, Transaction};
 use common::{Pair, is_service, old_record};
 
 /// Where the machine goes after a phase.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Next {
     Enter(Phase),
-    /// The intent is spent.
+    /// The transaction is spent.
     Finish,
-    /// The intent stays, and a later run takes it up.
+    /// The transaction stays, and a later run takes it up.
     Suspend,
 }
 
 /// Where a phase leads, given the cause of its failure if it had one.
 pub fn next(
-    intent: &Intent,
+    transaction: &Transaction,
     failure: Option<Cause>,
     relation: Relation,
     snapshot: &Snapshot,
 ) -> Next {
     let Some(cause) = failure else {
-        return after_success(intent);
+        return after_success(transaction);
     };
-    match intent.phase {
+    match transaction.phase {
         Phase::Preparing => Next::Enter(Phase::Discarding),
         Phase::Exchanging => {
             // Until the new containers have run, even `rollback: false` has nothing to protect.
             let is_past_return = relation != Relation::Own
-                && may_have_run(intent, snapshot)
-                && !can_go_back(intent, snapshot);
+                && may_have_run(transaction, snapshot)
+                && !can_go_back(transaction, snapshot);
             if is_past_return {
                 Next::Suspend
             } else {
@@ -57,18 +57,18 @@ pub fn next(
                 Cause::Itself | Cause::Removed => true,
                 // The members that wait for this one's health are still down.
                 Cause::Unfinished
-                    if intent.phase == Phase::Starting && intent.network.is_some() =>
+                    if transaction.phase == Phase::Starting && transaction.network.is_some() =>
                 {
                     true
                 }
                 Cause::Unfinished | Cause::Stopped => relation == Relation::Superseded,
                 Cause::Shutdown => false,
                 // The service is down, which is worse than an old version.
-                Cause::Host | Cause::Refused => can_go_back(intent, snapshot),
+                Cause::Host | Cause::Refused => can_go_back(transaction, snapshot),
             };
             if !is_settled {
                 Next::Suspend
-            } else if can_go_back(intent, snapshot) {
+            } else if can_go_back(transaction, snapshot) {
                 Next::Enter(Phase::RollingBack)
             } else {
                 Next::Enter(Phase::Committing)
@@ -80,12 +80,12 @@ pub fn next(
         },
         // There is one container fewer now, and the service is still down.
         Phase::RollingBack if cause == Cause::Removed => Next::Enter(Phase::RollingBack),
-        // The old network cannot be made again, and the intent would keep a later run from making
+        // The old network cannot be made again, and the transaction would keep a later run from making
         // any.
         Phase::RollingBack if cause == Cause::Itself => Next::Enter(Phase::Restarting),
-        // The intent would keep a later run from making the container from its file.
+        // The transaction would keep a later run from making the container from its file.
         Phase::RollingBack
-            if cause != Cause::Shutdown && backward::is_only_remaking(intent, snapshot) =>
+            if cause != Cause::Shutdown && backward::is_only_remaking(transaction, snapshot) =>
         {
             Next::Enter(Phase::Restarting)
         }
@@ -93,10 +93,13 @@ pub fn next(
     }
 }
 
-fn after_success(intent: &Intent) -> Next {
-    let starts_any =
-        intent.quadlet.is_some() || intent.members.iter().any(|member| member.gate.is_some());
-    match intent.phase {
+fn after_success(transaction: &Transaction) -> Next {
+    let starts_any = transaction.quadlet.is_some()
+        || transaction
+            .members
+            .iter()
+            .any(|member| member.gate.is_some());
+    match transaction.phase {
         Phase::Preparing => Next::Enter(Phase::Exchanging),
         Phase::Exchanging if starts_any => Next::Enter(Phase::Starting),
         Phase::Starting => Next::Enter(Phase::Proving),
@@ -107,23 +110,28 @@ fn after_success(intent: &Intent) -> Next {
     }
 }
 
-/// The intent as it enters a phase. `failure` is the cause that led there, if one did.
-pub fn enter(intent: &Intent, phase: Phase, failure: Option<Cause>, snapshot: &Snapshot) -> Intent {
-    let mut next = Intent {
+/// The transaction as it enters a phase. `failure` is the cause that led there, if one did.
+pub fn enter(
+    transaction: &Transaction,
+    phase: Phase,
+    failure: Option<Cause>,
+    snapshot: &Snapshot,
+) -> Transaction {
+    let mut next = Transaction {
         phase,
-        ..intent.clone()
+        ..transaction.clone()
     };
-    if intent.phase == Phase::Preparing && phase == Phase::Exchanging {
+    if transaction.phase == Phase::Preparing && phase == Phase::Exchanging {
         next.has_stopped_old = true;
         for member in &mut next.members {
             let new = snapshot.containers.get(&candidate_name(&member.name));
             member.new_id = new.map(|new| new.id.clone());
         }
     }
-    if intent.phase == Phase::Proving && phase == Phase::Committing && failure.is_none() {
+    if transaction.phase == Phase::Proving && phase == Phase::Committing && failure.is_none() {
         next.dependants.clear();
     }
-    let turns_back = phase == Phase::RollingBack && intent.phase != Phase::RollingBack;
+    let turns_back = phase == Phase::RollingBack && transaction.phase != Phase::RollingBack;
     if turns_back && failure != Some(Cause::Itself) {
         next.hold = None;
     }
@@ -132,39 +140,38 @@ pub fn enter(intent: &Intent, phase: Phase, failure: Option<Cause>, snapshot: &S
 
 /// Whether a phase is stored on entering it. Any other follows from the one before it and the node,
 /// and no write lengthens the time for which a service is down.
-pub fn is_stored(intent: &Intent) -> bool {
-    intent.quadlet.is_some()
-        || !matches!(
-            intent.phase,
-            Phase::Starting | Phase::Restarting | Phase::Discarding
-        )
+pub fn is_stored(transaction: &Transaction) -> bool {
+    match transaction.phase {
+        Phase::Starting | Phase::Restarting => transaction.quadlet.is_some(),
+        phase => phase != Phase::Discarding,
+    }
 }
 
 /// Whether a phase stops units, so that their running dependants have to be noted first.
-pub fn stops_units(intent: &Intent) -> bool {
-    matches!(intent.phase, Phase::Exchanging | Phase::RollingBack)
-        && (intent.quadlet.is_some() || intent.members.iter().any(is_service))
+pub fn stops_units(transaction: &Transaction) -> bool {
+    matches!(transaction.phase, Phase::Exchanging | Phase::RollingBack)
+        && (transaction.quadlet.is_some() || transaction.members.iter().any(is_service))
 }
 
-/// The phase in which to take up an intent that an earlier run left.
-pub fn resume(intent: &Intent, relation: Relation, snapshot: &Snapshot) -> Phase {
-    if let Some(change) = &intent.quadlet {
-        return quadlet::resume(intent, change, relation);
+/// The phase in which to take up a transaction that an earlier run left.
+pub fn resume(transaction: &Transaction, relation: Relation, snapshot: &Snapshot) -> Phase {
+    if let Some(change) = &transaction.quadlet {
+        return quadlet::resume(transaction, change, relation, snapshot);
     }
-    match intent.phase {
+    match transaction.phase {
         Phase::Preparing | Phase::Discarding => return Phase::Discarding,
         Phase::RollingBack | Phase::Restarting => return Phase::RollingBack,
         Phase::Committing => return Phase::Committing,
         Phase::Exchanging | Phase::Starting | Phase::Proving => {}
     }
-    let may_have_run = may_have_run(intent, snapshot);
-    let is_whole = intent.members.iter().all(|member| {
+    let may_have_run = may_have_run(transaction, snapshot);
+    let is_whole = transaction.members.iter().all(|member| {
         let pair = Pair::of(member, snapshot);
         pair.new.is_some_and(|new| !new.is_stuck()) && !pair.is_usurped
     });
     if is_whole && (may_have_run || relation != Relation::Superseded) {
         Phase::Exchanging
-    } else if may_have_run && !can_go_back(intent, snapshot) {
+    } else if may_have_run && !can_go_back(transaction, snapshot) {
         Phase::Committing
     } else {
         Phase::RollingBack
@@ -172,23 +179,23 @@ pub fn resume(intent: &Intent, relation: Relation, snapshot: &Snapshot) -> Phase
 }
 
 /// Whether the names have been exchanged, so that a run or a boot may have started the new ones.
-fn may_have_run(intent: &Intent, snapshot: &Snapshot) -> bool {
-    intent.members.iter().all(|member| {
+fn may_have_run(transaction: &Transaction, snapshot: &Snapshot) -> bool {
+    transaction.members.iter().all(|member| {
         let pair = Pair::of(member, snapshot);
         !pair.is_old_in_place() && pair.new.is_none_or(|new| !new.has_temporary_name())
     })
 }
 
 /// Why a replacement cannot be rolled back, if it cannot.
-pub fn obstacle(intent: &Intent, snapshot: &Snapshot) -> Option<String> {
-    if intent
+pub fn obstacle(transaction: &Transaction, snapshot: &Snapshot) -> Option<String> {
+    if transaction
         .quadlet
         .as_ref()
         .is_some_and(|change| !change.may_roll_back)
     {
         return Some("rollback is off".to_owned());
     }
-    for member in &intent.members {
+    for member in &transaction.members {
         if !member.may_roll_back {
             return Some("rollback is off".to_owned());
         }
@@ -199,23 +206,27 @@ pub fn obstacle(intent: &Intent, snapshot: &Snapshot) -> Option<String> {
     None
 }
 
-fn can_go_back(intent: &Intent, snapshot: &Snapshot) -> bool {
-    obstacle(intent, snapshot).is_none()
+fn can_go_back(transaction: &Transaction, snapshot: &Snapshot) -> bool {
+    obstacle(transaction, snapshot).is_none()
 }
 
-/// What is left to do in the intent's phase.
-pub fn operations(intent: &Intent, relation: Relation, snapshot: &Snapshot) -> Operations {
-    if let Some(change) = &intent.quadlet {
-        return quadlet::operations(intent, change, relation, snapshot);
+/// What is left to do in the transaction's phase.
+pub fn operations(
+    transaction: &Transaction,
+    relation: Relation,
+    snapshot: &Snapshot,
+) -> Operations {
+    if let Some(change) = &transaction.quadlet {
+        return quadlet::operations(transaction, change, relation, snapshot);
     }
-    match intent.phase {
-        Phase::Preparing => forward::prepare(intent, snapshot),
-        Phase::Exchanging => forward::exchange(intent, snapshot),
-        Phase::Starting => forward::start_new(intent, snapshot),
-        Phase::Proving => forward::prove(intent, relation),
-        Phase::Committing => forward::commit(intent, snapshot),
-        Phase::RollingBack => backward::roll_back(intent, snapshot),
-        Phase::Restarting => backward::restart_old(intent, snapshot),
-        Phase::Discarding => backward::discard(intent, snapshot),
+    match transaction.phase {
+        Phase::Preparing => forward::prepare(transaction, snapshot),
+        Phase::Exchanging => forward::exchange(transaction, snapshot),
+        Phase::Starting => forward::start_new(transaction, snapshot),
+        Phase::Proving => forward::prove(transaction, relation),
+        Phase::Committing => forward::commit(transaction, snapshot),
+        Phase::RollingBack => backward::roll_back(transaction, snapshot),
+        Phase::Restarting => backward::restart_old(transaction, snapshot),
+        Phase::Discarding => backward::discard(transaction, snapshot),
     }
 }

@@ -15,17 +15,17 @@ use crate::plan::operation::{
 };
 use crate::spec::revision::Revision;
 use crate::spec::settings::Settings;
-use crate::state::{Intent, Member, NetworkChange};
+use crate::state::{Member, NetworkChange, Transaction};
 
 /// Puts the new network in place, and attaches the new containers.
-pub fn exchange(intent: &Intent, snapshot: &Snapshot) -> Operations {
-    let Some(change) = &intent.network else {
+pub fn exchange(transaction: &Transaction, snapshot: &Snapshot) -> Operations {
+    let Some(change) = &transaction.network else {
         return Operations::default();
     };
-    let mut users = jobs(intent, snapshot);
-    for member in &intent.members {
-        let settings = member.revision.as_ref().map(|new| &new.definition.settings);
-        users.extend(Pair::of(member, snapshot).new.zip(settings));
+    let mut users = jobs(transaction, snapshot);
+    for member in &transaction.members {
+        let new = Pair::of(member, snapshot).new;
+        users.extend(new.map(|new| (new, &member.revision.definition.settings)));
     }
     let is_in_place = found(change, snapshot).is_some_and(|found| is_new(found, change));
     let making = (!is_in_place).then(|| ResourceOperation::Create(Rc::clone(&change.new)));
@@ -34,8 +34,12 @@ pub fn exchange(intent: &Intent, snapshot: &Snapshot) -> Operations {
 
 /// Puts the old network back, and attaches the old containers. It follows `earlier`, which stop
 /// the new containers and give the old ones their names.
-pub fn roll_back(intent: &Intent, earlier: &Operations, snapshot: &Snapshot) -> Operations {
-    let Some(change) = &intent.network else {
+pub fn roll_back(
+    transaction: &Transaction,
+    earlier: &Operations,
+    snapshot: &Snapshot,
+) -> Operations {
+    let Some(change) = &transaction.network else {
         return Operations::default();
     };
     let mut renamed = snapshot.clone();
@@ -45,10 +49,10 @@ pub fn roll_back(intent: &Intent, earlier: &Operations, snapshot: &Snapshot) -> 
         }
     }
     let snapshot = &renamed;
-    let is_in_place = is_old_in_place(intent, snapshot);
+    let is_in_place = is_old_in_place(transaction, snapshot);
     let mut operations = Operations::default();
-    let mut users = jobs(intent, snapshot);
-    for member in intent.members.iter().rev() {
+    let mut users = jobs(transaction, snapshot);
+    for member in transaction.members.iter().rev() {
         let Some(old) = Pair::of(member, snapshot).old else {
             continue;
         };
@@ -59,9 +63,8 @@ pub fn roll_back(intent: &Intent, earlier: &Operations, snapshot: &Snapshot) -> 
                 Some(UnitOperation::Stop(member.old.unit.clone())),
             ));
         }
-        let revision = old_record(member, snapshot).map(|record| &record.revision);
-        let revision = revision.or(member.revision.as_ref());
-        users.extend(revision.map(|revision| (old, &revision.definition.settings)));
+        let revision = old_record(member, snapshot).map_or(&member.revision, |it| &it.revision);
+        users.push((old, &revision.definition.settings));
     }
     let making = (!is_in_place).then(|| ResourceOperation::Restore {
         resource: Rc::new(change.old.clone()),
@@ -72,18 +75,22 @@ pub fn roll_back(intent: &Intent, earlier: &Operations, snapshot: &Snapshot) -> 
 }
 
 /// Whether there is no network to put back.
-pub fn is_old_in_place(intent: &Intent, snapshot: &Snapshot) -> bool {
-    let change = intent.network.as_ref();
+pub fn is_old_in_place(transaction: &Transaction, snapshot: &Snapshot) -> bool {
+    let change = transaction.network.as_ref();
     change.is_none_or(|change| found(change, snapshot).is_some_and(|found| !is_new(found, change)))
 }
 
 /// Records the new network. A start that has failed has kept the later members from theirs.
-pub fn commit(intent: &Intent, snapshot: &Snapshot) -> Operations {
-    let Some(change) = &intent.network else {
+pub fn commit(transaction: &Transaction, snapshot: &Snapshot) -> Operations {
+    let Some(change) = &transaction.network else {
         return Operations::default();
     };
     let mut operations = Operations::of(Recording::new(&change.new));
-    for member in intent.members.iter().filter(|member| member.gate.is_some()) {
+    for member in transaction
+        .members
+        .iter()
+        .filter(|member| member.gate.is_some())
+    {
         let new = Pair::of(member, snapshot).new;
         let is_untried = new.is_some_and(|new| !new.was_started())
             && snapshot.unit(&member.unit()).state.is_down();
@@ -97,16 +104,16 @@ pub fn commit(intent: &Intent, snapshot: &Snapshot) -> Operations {
 /// A whole stack starts at once here, so a service waits for the members that it needs healthy.
 /// `is_started` picks the members that the phase starts.
 pub fn await_parents(
-    intent: &Intent,
+    transaction: &Transaction,
     revision: Option<&Rc<Revision>>,
     is_started: fn(&Member) -> bool,
 ) -> Operations {
     let mut operations = Operations::default();
-    let Some(revision) = revision.filter(|_| intent.network.is_some()) else {
+    let Some(revision) = revision.filter(|_| transaction.network.is_some()) else {
         return operations;
     };
     for wait in &revision.definition.boot_healthy {
-        let parent = intent
+        let parent = transaction
             .members
             .iter()
             .find(|member| member.name == wait.name);
@@ -130,8 +137,11 @@ fn is_new(found: &Existing, change: &NetworkChange) -> bool {
 }
 
 /// The managed containers that are no members, each with what it was made from.
-fn jobs<'a>(intent: &Intent, snapshot: &'a Snapshot) -> Vec<(&'a Container, &'a Settings)> {
-    let members = BTreeSet::from_iter(intent.names());
+fn jobs<'a>(
+    transaction: &Transaction,
+    snapshot: &'a Snapshot,
+) -> Vec<(&'a Container, &'a Settings)> {
+    let members = BTreeSet::from_iter(transaction.names());
     let others = snapshot
         .containers
         .values()

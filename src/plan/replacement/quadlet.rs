@@ -17,19 +17,19 @@ use crate::spec::names::previous_name;
 use crate::spec::options::Limit;
 use crate::spec::quadlet::{Files, Role, Runner, socket_lines};
 use crate::spec::resource::ResourceKind;
-use crate::state::{Edit, Intent, Outcome, Phase, Predecessor, QuadletChange};
+use crate::state::{Edit, Outcome, Phase, Predecessor, QuadletChange, Transaction};
 
 /// A replacement of a Quadlet unit, on the node as it is.
 struct Replacement<'a> {
-    intent: &'a Intent,
+    transaction: &'a Transaction,
     change: &'a QuadletChange,
     new: &'a Runner,
     snapshot: &'a Snapshot,
 }
 
-/// What is left to do in the intent's phase.
+/// What is left to do in the transaction's phase.
 pub fn operations(
-    intent: &Intent,
+    transaction: &Transaction,
     change: &QuadletChange,
     relation: Relation,
     snapshot: &Snapshot,
@@ -38,12 +38,12 @@ pub fn operations(
         return Operations::default();
     };
     let replacement = Replacement {
-        intent,
+        transaction,
         change,
         new,
         snapshot,
     };
-    match intent.phase {
+    match transaction.phase {
         Phase::Preparing => Operations::of(QuadletOperation::Prepare(change.new.clone())),
         Phase::Discarding => Operations::default(),
         Phase::Exchanging => replacement.exchange(),
@@ -55,17 +55,26 @@ pub fn operations(
     }
 }
 
-/// The phase in which to take up an intent that an earlier run left. Every phase is stored, since
+/// The phase in which to take up a transaction that an earlier run left. Every phase is stored, since
 /// no swap container's name tells how far it got.
-pub fn resume(intent: &Intent, change: &QuadletChange, relation: Relation) -> Phase {
+pub fn resume(
+    transaction: &Transaction,
+    change: &QuadletChange,
+    relation: Relation,
+    snapshot: &Snapshot,
+) -> Phase {
+    let is_installed =
+        files::install(&transaction.name, "", &change.new_files, snapshot).is_empty();
     let is_job = change
         .new
         .definition
         .runner()
         .is_some_and(|new| new.role == Role::Job);
-    match intent.phase {
+    match transaction.phase {
         Phase::Preparing => Phase::Discarding,
         Phase::Exchanging if relation == Relation::Superseded => Phase::RollingBack,
+        // The files have been changed by hand, or by a rollback that could not be stored.
+        Phase::Starting | Phase::Proving if !is_installed => Phase::RollingBack,
         // A boot may have come between.
         Phase::Proving if !is_job => Phase::Starting,
         phase => phase,
@@ -109,7 +118,7 @@ impl Replacement<'_> {
 
     /// A reload that a killed run owed is made here too.
     fn install(&self, unit: &str, wanted: &Files) -> Operations {
-        let mut operations = files::install(&self.intent.name, unit, wanted, self.snapshot);
+        let mut operations = files::install(&self.transaction.name, unit, wanted, self.snapshot);
         if !wanted.is_empty() {
             operations.add(QuadletOperation::Load(unit.to_owned()));
         }
@@ -174,7 +183,7 @@ impl Replacement<'_> {
         }
         let state = &self.snapshot.state;
         let records = self
-            .intent
+            .transaction
             .dependants
             .iter()
             .filter_map(|unit| state.quadlet_named(unit));
@@ -192,7 +201,7 @@ impl Replacement<'_> {
         for runner in [self.new.clone()].into_iter().chain(self.members()) {
             operations.add(QuadletOperation::Start { runner, gate });
         }
-        let mut others = self.intent.dependants.clone();
+        let mut others = self.transaction.dependants.clone();
         let members = self.members();
         others.retain(|unit| members.iter().all(|member| member.unit != *unit));
         operations.append(start_dependants(&others, self.snapshot));
@@ -234,7 +243,10 @@ impl Replacement<'_> {
             }
         }
         operations.add(recording);
-        operations.append(start_dependants(&self.intent.dependants, self.snapshot));
+        operations.append(start_dependants(
+            &self.transaction.dependants,
+            self.snapshot,
+        ));
         let old = self.change.predecessor.as_ref();
         if let Some(swap_container) = old
             .and_then(|old| self.container_of(old))
@@ -248,10 +260,10 @@ impl Replacement<'_> {
     fn roll_back(&self) -> Operations {
         let mut operations = Operations::default();
         operations.0.extend(
-            self.intent
+            self.transaction
                 .hold
                 .clone()
-                .map(|hold| Edit::SaveHold(hold).into()),
+                .map(|hold| Edit::hold(hold).into()),
         );
         let old = self.change.old.as_ref();
         let running = self.snapshot.container_of(self.new).map(|one| &one.id);
@@ -339,8 +351,11 @@ impl Replacement<'_> {
             });
             operations.add(QuadletOperation::Start { runner, gate });
         }
-        operations.append(start_dependants(&self.intent.dependants, self.snapshot));
-        operations.0.extend(wait.map(Into::into));
+        operations.append(start_dependants(
+            &self.transaction.dependants,
+            self.snapshot,
+        ));
+        operations.extend(wait);
         operations
     }
 }

@@ -9,6 +9,7 @@ use crate::plan::inventory::{self, counterpart, is_same};
 use crate::spec::revision::Revision;
 use crate::spec::settings::near_miss;
 use crate::spec::step::stack_dir;
+use crate::state::HoldReason;
 use crate::state::Record;
 use crate::state::generation::{Generation, Inventory, Records, WayBack};
 
@@ -180,7 +181,7 @@ impl Return {
         };
         let is_there = from.is_some_and(|from| is_same(from, &to));
         Self {
-            is_change: !is_there || snapshot.state.intent_of(target.name()).is_some(),
+            is_change: !is_there || snapshot.state.transaction_of(target.name()).is_some(),
             from: from.cloned(),
             former_dir: target.revision.dir.clone(),
             to,
@@ -272,18 +273,20 @@ impl Past {
 /// The services that are on record only once an unfinished replacement is finished.
 fn arriving(target: &Inventory, present: &Inventory, snapshot: &Snapshot) -> Vec<Rc<Record>> {
     let mut found = Vec::new();
-    for member in snapshot.state.intents.values().flat_map(|one| &one.members) {
+    for member in snapshot
+        .state
+        .transactions
+        .values()
+        .flat_map(|one| &one.members)
+    {
         let name = &member.name;
         let is_known = target.unknown.contains(name)
             || [target, present]
                 .iter()
                 .any(|one| one.restorable(name).is_some());
-        if let Some(revision) = &member.revision
-            && revision.is_restorable()
-            && !is_known
-        {
+        if member.revision.is_restorable() && !is_known {
             found.push(Rc::new(Record {
-                revision: Rc::clone(revision),
+                revision: Rc::clone(&member.revision),
                 ..Record::default()
             }));
         }
@@ -308,13 +311,13 @@ fn has_unfinished_update(present: &Inventory, snapshot: &Snapshot) -> bool {
 fn is_being_updated(record: &Record, snapshot: &Snapshot) -> bool {
     let state = &snapshot.state;
     let begun = state
-        .intents
+        .transactions
         .get(record.name())
-        .and_then(|intent| intent.revision());
-    let hold = state.holds.get(record.name());
+        .and_then(|transaction| transaction.revision());
+
     record.revision.is_restorable()
         && begun.is_some_and(|begun| begun.version() != record.revision.version())
-        && hold.is_none_or(|hold| hold.reverted_from().is_none())
+        && !state.holds_on(&record.revision).has(HoldReason::Reverted)
 }
 
 fn why_no_previous(name: &str, present: &Inventory) -> String {

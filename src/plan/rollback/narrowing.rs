@@ -12,8 +12,11 @@ impl Past {
     /// Leaves in it, and in the present, only what belongs to these stacks.
     pub fn narrow(&mut self, present: &mut Inventory, stacks: &Stacks, state: &State) {
         // Another stack's first deployment may be under way, and has not come from these.
-        let members = state.intents.values().flat_map(|intent| &intent.members);
-        let revisions = members.filter_map(|member| member.revision.as_ref());
+        let members = state
+            .transactions
+            .values()
+            .flat_map(|transaction| &transaction.members);
+        let revisions = members.map(|member| &member.revision);
         let others = revisions.filter(|it| !stacks.has(it));
         let others = BTreeSet::from_iter(others.map(|it| it.name().to_owned()));
         for generation in &mut self.generations {

@@ -235,20 +235,14 @@ fn dropped_resources(destination: &Destination) -> Vec<ResourceId> {
 
 /// A hold for each entry that the rollback changes, which lasts until its file does.
 pub fn holds(destination: &Destination, snapshot: &Snapshot) -> Vec<Hold> {
-    let mut holds = BTreeMap::new();
-    for record in &destination.dropped {
-        holds.insert(
-            record.name(),
-            hold(record, Some(record), HoldReason::Removed, snapshot),
-        );
-    }
-    for one in destination.changes() {
-        holds.insert(
-            one.to.name(),
-            hold(&one.to, one.from.as_deref(), HoldReason::Reverted, snapshot),
-        );
-    }
-    holds.into_values().collect()
+    let removed = destination
+        .dropped
+        .iter()
+        .map(|record| hold(record, Some(record), HoldReason::Removed, snapshot));
+    let reverted = destination
+        .changes()
+        .map(|one| hold(&one.to, one.from.as_deref(), HoldReason::Reverted, snapshot));
+    removed.chain(reverted).collect()
 }
 
 /// A rollback reads no file, so the file is taken to be the one that a run last tried.
@@ -261,10 +255,13 @@ fn hold(
     let state = &snapshot.state;
     let name = record.name();
     let held = state
-        .holds
+        .holds_on(&record.revision)
+        .iter()
+        .find_map(|hold| hold.file_digest.as_deref());
+    let begun = state
+        .transactions
         .get(name)
-        .and_then(|hold| hold.file_digest.as_deref());
-    let begun = state.intents.get(name).and_then(|intent| intent.revision());
+        .and_then(|transaction| transaction.revision());
     let applied = leaving.or_else(|| state.records_named(name).next());
     let tried = begun.or(applied.map(|record| &record.revision));
     let digest = held.or(tried.map(|revision| revision.definition.file_digest.as_str()));

@@ -166,7 +166,7 @@ impl Graph {
         for entry in sorted {
             let latest_parent = parents[entry]
                 .iter()
-                .filter(|parent| definitions[**parent].resource.is_none())
+                .filter(|parent| definitions[**parent].resource().is_none())
                 .map(|parent| self.vertices[*parent].order)
                 .max();
             let definition = &definitions[entry];
@@ -179,12 +179,12 @@ impl Graph {
     /// An entry that waits for no lower order gets its resources through a parent that does. One
     /// that has no such parent must wait itself.
     fn put_resources_first(&mut self, definitions: &[Definition]) {
-        if definitions.iter().all(|entry| entry.resource.is_none()) {
+        if definitions.iter().all(|entry| entry.resource().is_none()) {
             return;
         }
         for vertex in &mut self.vertices {
             let mut parents = vertex.edges.iter().filter_map(|edge| edge.parent);
-            vertex.behind_barrier |= parents.all(|parent| definitions[parent].resource.is_some());
+            vertex.behind_barrier |= parents.all(|parent| definitions[parent].resource().is_some());
         }
     }
 

@@ -60,7 +60,7 @@ pub fn export(revision: &Revision, step: &Step, declared: &BTreeSet<ResourceId>)
         };
     }
     let mut exported = Exported::default();
-    match &definition.resource {
+    match definition.resource() {
         Some(resource) if resource.external => {}
         Some(resource) => exported.add_resource(resource),
         None => exported.add_container(revision, step, declared),

@@ -14,9 +14,15 @@ use crate::spec::quadlet::{Files, Role, Runner};
 use crate::spec::resource::Resource;
 use crate::spec::revision::Revision;
 
-/// A replacement, with all that is needed to finish it or take it back.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Intent {
+/// A replacement, with all that is needed to finish it or to take it back.
+///
+/// It is stored before it changes anything and again before it stops anything, or else it does not
+/// begin. It is deleted once nothing is left to do. Each phase works out its operations from this
+/// and the node as it is, so after a kill, a power cut or a write that was lost to a full disk,
+/// the next run goes on from the phase that was last stored. Until then the old version is kept,
+/// and no other change to these names begins.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Transaction {
     /// The entry whose turn began it.
     pub name: String,
     pub config_id: String,
@@ -37,7 +43,7 @@ pub struct Intent {
 }
 
 /// A network that is made again. Podman can change none in place.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NetworkChange {
     /// As it was found, with all of its labels.
     pub old: Resource,
@@ -46,7 +52,7 @@ pub struct NetworkChange {
 
 /// A Quadlet unit that gets new files, or a new image. No old container is kept, so the way back is
 /// its old files.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct QuadletChange {
     pub new: Rc<Revision>,
     pub new_files: Files,
@@ -58,7 +64,7 @@ pub struct QuadletChange {
     pub may_roll_back: bool,
 }
 
-/// A Quadlet unit as it was before a change. It is stored as it is.
+/// A Quadlet unit as it was before a change.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Former {
     pub runner: Runner,
@@ -69,7 +75,7 @@ pub struct Former {
     pub was_up: bool,
 }
 
-/// A container of a definition that a Quadlet unit replaces. It is stored as it is.
+/// A container of a definition that a Quadlet unit replaces.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Predecessor {
     pub name: String,
@@ -102,12 +108,11 @@ pub enum Phase {
 }
 
 /// One container of a replacement.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Member {
     pub name: String,
-    pub flavor: FlavorName,
-    /// What the new container is made from. `None` if that was lost with the state.
-    pub revision: Option<Rc<Revision>>,
+    /// What the new container is made from.
+    pub revision: Rc<Revision>,
     /// Whether the revision was applied before, so that only its very image will do.
     pub is_restored: bool,
     /// `None` until the new container exists.
@@ -122,7 +127,7 @@ pub struct Member {
 }
 
 /// The container that a member replaces, as it was before.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Old {
     pub id: String,
     /// The name of its unit, which may be another flavor's.
@@ -133,7 +138,23 @@ pub struct Old {
     pub was_up: bool,
 }
 
-impl Intent {
+impl Transaction {
+    /// One that this entry begins, with nothing to replace yet.
+    pub fn new(name: &str, config_id: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            config_id: config_id.to_owned(),
+            phase: Phase::Preparing,
+            members: Vec::new(),
+            network: None,
+            quadlet: None,
+            dependants: Vec::new(),
+            notices: Vec::new(),
+            hold: None,
+            has_stopped_old: false,
+        }
+    }
+
     /// The names of all that it changes.
     pub fn names(&self) -> Vec<String> {
         let names = self.members.iter().map(|member| member.name.clone());
@@ -165,7 +186,7 @@ impl Intent {
         units
     }
 
-    /// What the entry that began it is to be, unless that was lost with the state.
+    /// What the entry that began it is to be.
     pub fn revision(&self) -> Option<&Rc<Revision>> {
         if let Some(quadlet) = &self.quadlet {
             return Some(&quadlet.new);
@@ -173,11 +194,8 @@ impl Intent {
         if let Some(network) = &self.network {
             return Some(&network.new);
         }
-        let mut members = self.members.iter();
-        members
-            .find(|member| member.name == self.name)?
-            .revision
-            .as_ref()
+        let leader = self.members.iter().find(|member| member.name == self.name);
+        leader.map(|member| &member.revision)
     }
 
     /// Notes more units to start again. The members' own are left out.
@@ -194,12 +212,12 @@ impl Intent {
 impl Member {
     /// The unit that runs the new container, if that is a service.
     pub fn unit(&self) -> String {
-        self.flavor.table().unit(&self.name)
+        self.revision.unit()
     }
 }
 
 /// Units that stop with a service which is stopped and started in place.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OwedStarts {
     /// The service.
     pub name: String,
@@ -212,16 +230,6 @@ impl OwedStarts {
     pub fn add(&mut self, units: Vec<String>) {
         add_units(&mut self.units, units);
     }
-}
-
-/// What release 1.0 stored of a replacement. Its swap containers' names tell the rest.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Swap {
-    pub revision: Rc<Revision>,
-    pub new_id: String,
-    pub options: Options,
-    /// Whether the old container was running.
-    pub was_live: bool,
 }
 
 /// Adds the units that a list lacks, and keeps its order.

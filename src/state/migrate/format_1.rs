@@ -1,0 +1,196 @@
+//! Converts the files of format 1, which be65050 wrote, and to which e856ea5 added.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value as Json, from_value, json};
+
+use super::{Changes, swaps};
+use crate::host::Error;
+use crate::host::store::Store;
+use crate::spec::options::Options;
+use crate::spec::revision::Conventions;
+use crate::state::item::{Item, Table};
+use crate::state::{Hold, HoldReason, Record, StepRecord, directory};
+
+/// A migration that is being worked out.
+struct Conversion<'a> {
+    store: &'a dyn Store,
+    changes: Changes,
+    unreadable: BTreeMap<PathBuf, Error>,
+}
+
+/// What must change in a directory, and what could not be read in order to tell.
+pub(super) fn changes(store: &dyn Store) -> (Changes, BTreeMap<PathBuf, Error>) {
+    let steps = directory::steps(store);
+    let mut work = Conversion {
+        store,
+        changes: Changes::new(),
+        unreadable: BTreeMap::new(),
+    };
+    let mut records = Vec::new();
+    work.convert("entries", Table::Entries, |json| {
+        let record = applied_record(json, &steps)?;
+        records.push(record.clone());
+        Some(vec![Item::Record(record.into())])
+    });
+    work.convert("holds", Table::Holds, holds);
+    work.convert("troubles", Table::Incidents, |json| {
+        Some(vec![Item::Incident(from_value(json).ok()?)])
+    });
+    let mut begun = Vec::new();
+    work.convert("swaps", Table::Transactions, |json| {
+        begun.extend(swaps::read(json));
+        Some(Vec::new())
+    });
+    for transaction in swaps::transactions(begun, &records) {
+        work.add(&Item::Transaction(transaction.into()));
+    }
+    work.convert("intents", Table::Transactions, transaction);
+    (work.changes, work.unreadable)
+}
+
+impl Conversion<'_> {
+    /// Puts what `items` makes of each file of a folder in that file's place. A damaged file stays.
+    fn convert(
+        &mut self,
+        folder: &str,
+        to: Table,
+        mut items: impl FnMut(Json) -> Option<Vec<Item>>,
+    ) {
+        let names = self.store.list(Path::new(folder)).unwrap_or_else(|error| {
+            self.unreadable.insert(to.folder().to_owned(), error);
+            Vec::new()
+        });
+        for name in names.iter().filter(|name| name.ends_with(".json")) {
+            let path = Path::new(folder).join(name);
+            let bytes = self.store.read(&path).unwrap_or_else(|error| {
+                self.unreadable.insert(to.folder().join(name), error);
+                None
+            });
+            let json = serde_json::from_slice(&bytes.unwrap_or_default()).ok();
+            if let Some(items) = json.and_then(&mut items) {
+                self.changes.entry(path).or_default();
+                items.iter().for_each(|item| self.add(item));
+            }
+        }
+    }
+
+    fn add(&mut self, item: &Item) {
+        self.changes
+            .insert(item.path(), Some(json!(item).to_string().into_bytes()));
+    }
+}
+
+/// A file of the folder `generations` that holds records, in the present format.
+pub fn generation(mut json: Json) -> Json {
+    if json.is_array() {
+        json = json!({"records": json});
+    }
+    let records = json.get_mut("records").and_then(Json::as_array_mut);
+    for record in records.into_iter().flatten() {
+        revision(record, &Options::default());
+    }
+    json
+}
+
+fn applied_record(mut json: Json, steps: &[StepRecord]) -> Option<Record> {
+    let is_its_own =
+        |step: &&StepRecord| json["config_id"] == *step.config_id && json["dir"] == json!(step.dir);
+    let options = steps
+        .iter()
+        .find(is_its_own)
+        .map(|step| step.options.clone());
+    revision(&mut json, &options.unwrap_or_default())?;
+    from_value(json).ok()
+}
+
+/// Converts a record or a revision. be65050 kept its conventions among its step's `options`.
+pub(super) fn revision(json: &mut Json, options: &Options) -> Option<()> {
+    if json.get("definition")?.get("spec").is_some() {
+        return Some(());
+    }
+    let definition = definition(json)?;
+    let mut defaults = json!(Record::default());
+    defaults["conventions"] = json!(Conventions::new(&definition, options));
+    defaults["is_migrated"] = json!(true);
+    if definition.settings.env_file.is_empty() {
+        defaults["file_environment"] = json!({});
+    }
+    fill(json, defaults);
+    json["handlers"]
+        .as_array_mut()?
+        .iter_mut()
+        .for_each(|handler| drop(self::definition(handler)));
+    Some(())
+}
+
+/// Gives an object the members that it lacks.
+fn fill(object: &mut Json, defaults: Json) {
+    for (name, default) in defaults.as_object().into_iter().flatten() {
+        if object[name].is_null() {
+            object[name] = default.clone();
+        }
+    }
+}
+
+/// Converts the `definition` of a record or a handler, which had a field for each sort of entry.
+fn definition(owner: &mut Json) -> Option<crate::spec::definition::Definition> {
+    let fields = owner.get_mut("definition")?.as_object_mut()?;
+    let special = ["resource", "quadlet"]
+        .into_iter()
+        .find_map(|sort| Some(json!({sort: fields.remove(sort)?})));
+    fields.insert("spec".to_owned(), special.unwrap_or(json!("settings")));
+    from_value(owner["definition"].clone()).ok()
+}
+
+/// An entry had one hold. A stop took the place of a rejection, and kept a field of it.
+fn holds(json: Json) -> Option<Vec<Item>> {
+    let mut hold: Hold = from_value(json.clone()).ok()?;
+    let mut found = Vec::new();
+    if let Some(digest) = json["reverted_file"].as_str() {
+        found.push(Hold::new(
+            &hold.name,
+            HoldReason::Reverted,
+            Some(digest.to_owned()),
+        ));
+    } else if hold.reason.stops_healing() && hold.attempt.is_some() {
+        found.push(Hold {
+            reason: HoldReason::RolledBack,
+            ..hold.clone()
+        });
+    }
+    hold.attempt.take_if(|_| hold.reason.stops_healing());
+    found.push(hold);
+    // be65050 identified an attempt otherwise, so its holds last until their files change. It wrote
+    // no `edition`, and nor does the present format, which always writes a `config_id`.
+    if json["edition"] == 0 || json.get("config_id").is_none() {
+        found.iter_mut().for_each(|hold| hold.attempt = None);
+    }
+    Some(found.into_iter().map(Item::Hold).collect())
+}
+
+/// One that does not say what its containers are made from is dropped, as the state that had it was.
+fn transaction(mut json: Json) -> Option<Vec<Item>> {
+    let options = Options::default();
+    for member in json.get_mut("members")?.as_array_mut()? {
+        if revision(member.get_mut("revision")?, &options).is_none() {
+            return Some(Vec::new());
+        }
+        member["old"] = json!({
+            "id": member["old_id"],
+            "unit": member["old_unit"],
+            "has_unit": member["old_has_unit"],
+            "was_up": member["old_was_up"],
+        });
+    }
+    for place in ["/network/new", "/quadlet/new"] {
+        if let Some(new) = json.pointer_mut(place) {
+            revision(new, &options)?;
+        }
+    }
+    for notice in json.get_mut("notices")?.as_array_mut()? {
+        definition(notice.get_mut("handler")?);
+    }
+    Some(vec![Item::Transaction(from_value(json).ok()?)])
+}
