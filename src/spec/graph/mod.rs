@@ -193,11 +193,10 @@ impl Graph {
         // A topic is a node of its own, numbered after the entries. Notifiers and listeners then
         // need one link each, and not one for each pair.
         let mut parents = vec![Vec::new(); definitions.len()];
+        let entries = definitions.iter().enumerate();
+        let handlers = entries.filter(|(_, definition)| definition.is_handler());
         let mut topic_nodes: HashMap<&String, usize> = HashMap::new();
-        for (entry, definition) in definitions.iter().enumerate() {
-            if !definition.is_handler() {
-                continue;
-            }
+        for (entry, definition) in handlers.clone() {
             for topic in topics_heard_by(definition) {
                 let node = *topic_nodes.entry(topic).or_insert_with(|| {
                     parents.push(Vec::new());
@@ -206,10 +205,7 @@ impl Graph {
                 parents[entry].push(node);
             }
         }
-        for (entry, definition) in definitions.iter().enumerate() {
-            if !definition.is_handler() {
-                continue;
-            }
+        for (entry, definition) in handlers {
             for topic in &definition.settings.notify {
                 if let Some(&node) = topic_nodes.get(topic) {
                     parents[node].push(entry);

@@ -5,6 +5,9 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
+use petgraph::algo::kosaraju_scc;
+use petgraph::graph::{DiGraph, NodeIndex};
+
 /// Puts parents before children, and otherwise sorts by rank and then by number.
 ///
 /// The error is a cycle: nodes that each wait for the next, and the last for the first.
@@ -12,40 +15,27 @@ pub fn by_rank<R: Ord>(
     parents: &[Vec<usize>],
     rank: impl Fn(usize) -> R,
 ) -> Result<Vec<usize>, Vec<usize>> {
-    let children = reversed(parents);
-    let mut waiting: Vec<usize> = parents.iter().map(Vec::len).collect();
-    let mut ready: BTreeSet<_> = (0..parents.len())
-        .filter(|node| waiting[*node] == 0)
-        .map(|node| (rank(node), node))
-        .collect();
-    let mut sorted = Vec::new();
-    while let Some((_, node)) = ready.pop_first() {
-        sorted.push(node);
-        for &child in &children[node] {
-            waiting[child] -= 1;
-            if waiting[child] == 0 {
-                ready.insert((rank(child), child));
-            }
-        }
-    }
-    match find_cycle(parents, &waiting) {
+    let no_preferences = vec![Vec::new(); parents.len()];
+    let sorted = by_key(parents, &no_preferences, |node, _| rank(node));
+    match find_cycle(parents, &sorted) {
         Some(cycle) => Err(cycle),
         None => Ok(sorted),
     }
 }
 
-/// Every node that still waits has a parent that still waits, so following them must come round.
-fn find_cycle(parents: &[Vec<usize>], waiting: &[usize]) -> Option<Vec<usize>> {
+/// Every node that a sort left out has a parent that was left out, so following them must come round.
+fn find_cycle(parents: &[Vec<usize>], sorted: &[usize]) -> Option<Vec<usize>> {
+    let sorted = BTreeSet::from_iter(sorted);
     let mut path = Vec::new();
     let mut place_in_path = vec![None; parents.len()];
-    let mut node = waiting.iter().position(|count| *count > 0)?;
+    let mut node = (0..parents.len()).find(|node| !sorted.contains(node))?;
     loop {
         if let Some(start) = place_in_path[node] {
             return Some(path.split_off(start));
         }
         place_in_path[node] = Some(path.len());
         path.push(node);
-        node = *parents[node].iter().find(|parent| waiting[**parent] > 0)?;
+        node = *parents[node].iter().find(|node| !sorted.contains(node))?;
     }
 }
 
@@ -64,18 +54,32 @@ pub fn with_preferences(
         .map(|(required, preferred)| [&required[..], preferred].concat())
         .collect();
     let component = components(&all);
-    let key = |node: usize, would_wait| (rank[node], component[node], would_wait, Reverse(node));
+    by_key(required, preferred, |node, would_wait| {
+        (rank[node], component[node], would_wait, Reverse(node))
+    })
+}
 
+/// Of the nodes whose `required` parents have gone, the one with the least key goes next, and of
+/// equals the lowest number. `key` is told whether a `preferred` parent of the node has yet to go.
+/// Nodes in or behind a cycle of required links are left out.
+///
+/// This is Kahn's algorithm. petgraph's sorts give no say in which of the free nodes goes next.
+fn by_key<K: Ord>(
+    required: &[Vec<usize>],
+    preferred: &[Vec<usize>],
+    key: impl Fn(usize, bool) -> K,
+) -> Vec<usize> {
+    let key = |node, would_wait| (key(node, would_wait), node);
     let required_by = reversed(required);
     let preferred_by = reversed(preferred);
     let mut must_wait: Vec<usize> = required.iter().map(Vec::len).collect();
     let mut would_wait: Vec<usize> = preferred.iter().map(Vec::len).collect();
-    let mut free: BTreeSet<_> = (0..all.len())
+    let mut free: BTreeSet<_> = (0..required.len())
         .filter(|node| must_wait[*node] == 0)
         .map(|node| key(node, would_wait[node] > 0))
         .collect();
     let mut sorted = Vec::new();
-    while let Some((.., Reverse(node))) = free.pop_first() {
+    while let Some((_, node)) = free.pop_first() {
         sorted.push(node);
         for &child in &preferred_by[node] {
             would_wait[child] -= 1;
@@ -93,43 +97,21 @@ pub fn with_preferences(
     sorted
 }
 
-/// Numbers the strongly connected components from 0, parents first, by Kosaraju's algorithm.
-/// Each number is less than the count of nodes.
+/// Numbers the strongly connected components from 0, parents first.
 pub fn components(parents: &[Vec<usize>]) -> Vec<usize> {
-    let children = reversed(parents);
-    let mut seen = vec![false; parents.len()];
-    let mut finished = Vec::new();
-    for node in 0..parents.len() {
-        finished.extend(postorder(&children, node, &mut seen));
+    let mut graph = DiGraph::<(), ()>::new();
+    let nodes: Vec<NodeIndex> = parents.iter().map(|_| graph.add_node(())).collect();
+    for (child, parents) in nodes.iter().zip(parents) {
+        graph.extend_with_edges(parents.iter().map(|parent| (*child, nodes[*parent])));
     }
-    seen.fill(false);
     let mut component = vec![0; parents.len()];
-    for (number, root) in finished.into_iter().rev().enumerate() {
-        for node in postorder(parents, root, &mut seen) {
-            component[node] = number;
+    // `tarjan_scc` recurses, and a long chain would overflow the stack.
+    for (number, members) in kosaraju_scc(&graph).into_iter().enumerate() {
+        for member in members {
+            component[member.index()] = number;
         }
     }
     component
-}
-
-/// The unseen nodes that `links` lead to from `root`, as a depth-first search finishes them.
-fn postorder(links: &[Vec<usize>], root: usize, seen: &mut [bool]) -> Vec<usize> {
-    let mut finished = Vec::new();
-    if seen[root] {
-        return finished;
-    }
-    seen[root] = true;
-    let mut stack = vec![(root, links[root].iter())];
-    while let Some((node, rest)) = stack.last_mut() {
-        if let Some(&next) = rest.find(|next| !seen[**next]) {
-            seen[next] = true;
-            stack.push((next, links[next].iter()));
-        } else {
-            finished.push(*node);
-            stack.pop();
-        }
-    }
-    finished
 }
 
 fn reversed(parents: &[Vec<usize>]) -> Vec<Vec<usize>> {
