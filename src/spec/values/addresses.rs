@@ -1,8 +1,8 @@
 //! A network's ranges of addresses, and its name servers.
 
-use std::fmt::{self, Display, Formatter};
 use std::net::IpAddr;
 
+use derive_more::Display;
 use ipnet::{IpAdd, IpNet};
 use serde_json::Value as Json;
 
@@ -10,7 +10,7 @@ use super::setting::{Scalar, Setting, Shape};
 use crate::syntax::{Node, Problem};
 
 /// The addresses that share a prefix.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Display, PartialEq)]
 pub struct Subnet(IpNet);
 
 impl Subnet {
@@ -30,12 +30,6 @@ impl Subnet {
     }
 }
 
-impl Display for Subnet {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
 impl Scalar for Subnet {
     const WHAT: &'static str = "a subnet";
     const REMEDY: &'static str = "write it as 10.89.5.0/24 or fd00:5::/64";
@@ -49,16 +43,11 @@ impl Scalar for Subnet {
 }
 
 /// The part of a subnet from which containers get their addresses.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Display, PartialEq)]
+#[display("{first}-{last}")]
 pub struct IpRange {
     pub first: IpAddr,
     pub last: IpAddr,
-}
-
-impl Display for IpRange {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.first, self.last)
-    }
 }
 
 impl Scalar for IpRange {

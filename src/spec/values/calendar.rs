@@ -2,8 +2,9 @@
 //!
 //! It is checked here so that a mistake is found with the others, on a machine without systemd too.
 
-use std::fmt::{self, Display, Formatter};
 use std::ops::RangeInclusive;
+
+use derive_more::Display;
 
 use super::setting::Scalar;
 
@@ -29,14 +30,8 @@ const WEEKDAYS: [&str; 7] = [
 ];
 
 /// A calendar event: weekdays, a date, a time and a time zone, each of which may be left out.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Display, PartialEq)]
 pub struct Calendar(pub String);
-
-impl Display for Calendar {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
 
 impl Scalar for Calendar {
     const WHAT: &'static str = "a calendar event";

@@ -1,6 +1,6 @@
 //! Values that are one of a few fixed words.
 
-use std::fmt::{self, Display, Formatter};
+use derive_more::Display;
 
 use super::setting::{Scalar, Shape};
 
@@ -20,14 +20,8 @@ macro_rules! choices {
         $name:ident { $($variant:ident = $word:literal $(| $alias:literal)*),* $(,)? }
     )*) => {$(
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-        pub enum $name { $($variant),* }
-
-        impl Display for $name {
-            fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-                f.write_str(match self { $(Self::$variant => $word),* })
-            }
-        }
+        #[derive(Clone, Copy, Debug, Display, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum $name { $(#[display($word)] $variant),* }
 
         impl Scalar for $name {
             const SHAPE: Shape = Shape::Choice(&[$($word, $($alias,)*)*]);

@@ -14,13 +14,10 @@ type Split = fn(&str) -> Option<Vec<String>>;
 
 /// Reads an argument list. A faulty one is reported, and read as empty.
 fn read_words(node: &Node, problems: &mut Vec<Problem>, split: Split) -> Vec<String> {
-    match words(node, split) {
-        Ok(words) => words,
-        Err(problem) => {
-            problems.push(problem);
-            Vec::new()
-        }
-    }
+    words(node, split).unwrap_or_else(|problem| {
+        problems.push(problem);
+        Vec::new()
+    })
 }
 
 fn words(node: &Node, split: Split) -> Result<Vec<String>, Problem> {

@@ -1,6 +1,8 @@
 //! The three ways to write a mount. Podman's API wants each taken apart.
 
-use std::fmt::{self, Display, Formatter};
+use std::fmt::{self, Formatter};
+
+use derive_more::Display;
 
 use super::scalars::is_name;
 use super::setting::Scalar;
@@ -127,7 +129,7 @@ fn volume_source(text: &str) -> Option<MountSource> {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Volume(pub Mount);
 
-impl Display for Volume {
+impl fmt::Display for Volume {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let mount = &self.0;
         let source = match &mount.source {
@@ -168,14 +170,9 @@ impl Scalar for Volume {
 }
 
 /// A mount in the syntax of `--tmpfs`: `DESTINATION[:OPTIONS]`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Display, PartialEq)]
+#[display("{}", joined(&[&_0.destination, &_0.options.join(",")]))]
 pub struct Tmpfs(pub Mount);
-
-impl Display for Tmpfs {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(&joined(&[&self.0.destination, &self.0.options.join(",")]))
-    }
-}
 
 impl Scalar for Tmpfs {
     const WHAT: &'static str = "a tmpfs mount";
@@ -193,16 +190,11 @@ impl Scalar for Tmpfs {
 }
 
 /// A mount in the syntax of `--mount`: `KEY=VALUE` fields. It is spelled as it was written.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Display, PartialEq)]
+#[display("{text}")]
 pub struct LongMount {
     text: String,
     pub mount: Mount,
-}
-
-impl Display for LongMount {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
-    }
 }
 
 /// The `--volume` option that a field of `--mount` stands for, if it is a valid one.
@@ -263,17 +255,12 @@ impl Scalar for LongMount {
 }
 
 /// A container whose volumes are mounted, in the syntax of `--volumes-from`: `NAME[:OPTIONS]`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Display, PartialEq)]
+#[display("{}", joined(&[container, options]))]
 pub struct VolumesFrom {
     pub container: String,
     /// As written, with commas between them.
     pub options: String,
-}
-
-impl Display for VolumesFrom {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(&joined(&[&self.container, &self.options]))
-    }
 }
 
 impl Scalar for VolumesFrom {

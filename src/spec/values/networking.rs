@@ -1,18 +1,20 @@
 //! A container's networks, ports, sockets and host names.
 
-use std::fmt::{self, Display, Formatter};
 use std::net::{IpAddr, SocketAddr};
+
+use derive_more::Display;
 
 use super::runtime::Namespace;
 use super::scalars::{MacAddress, is_name};
 use super::setting::Scalar;
 
 /// One value of `--network`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Display, PartialEq)]
 pub enum Network {
     /// A whole network namespace, which excludes any other network.
     Namespace(Namespace),
     /// Networks to join, by name.
+    #[display("{}{}", _0.join(","), _1.text)]
     Named(Vec<String>, Attachment),
 }
 
@@ -44,15 +46,6 @@ impl Attachment {
             }
         }
         Some(attachment)
-    }
-}
-
-impl Display for Network {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Namespace(namespace) => write!(f, "{namespace}"),
-            Self::Named(names, attachment) => write!(f, "{}{}", names.join(","), attachment.text),
-        }
     }
 }
 
@@ -92,7 +85,8 @@ impl Scalar for Network {
 }
 
 /// A port or a range of ports, for `--publish` and `--expose`. It is spelled as it was written.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Display, PartialEq)]
+#[display("{text}")]
 pub struct Port {
     text: String,
     pub host_ip: Option<IpAddr>,
@@ -103,12 +97,6 @@ pub struct Port {
     /// How many ports the range has.
     pub count: u16,
     pub protocol: String,
-}
-
-impl Display for Port {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
-    }
 }
 
 /// Reads `PORT` or `FIRST-LAST` as the first port and the number of ports.
@@ -160,14 +148,8 @@ impl Scalar for Port {
 }
 
 /// An entry for `/etc/hosts`, as `--add-host` takes it: `NAME:ADDRESS`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Display, PartialEq)]
 pub struct HostEntry(pub String);
-
-impl Display for HostEntry {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
 
 impl Scalar for HostEntry {
     const WHAT: &'static str = "a host entry";
@@ -182,14 +164,8 @@ impl Scalar for HostEntry {
 }
 
 /// What `/etc/hosts` starts from, as `--hosts-file` takes it.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Display, PartialEq)]
 pub struct HostsFile(pub String);
-
-impl Display for HostsFile {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
 
 impl Scalar for HostsFile {
     const WHAT: &'static str = "a hosts file";
@@ -205,20 +181,14 @@ impl Scalar for HostsFile {
 const LONGEST_SOCKET_PATH: usize = 107;
 
 /// An address at which systemd listens for a service.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Display, PartialEq)]
+#[display("{address}{}", if *is_udp { "/udp" } else { "" })]
 pub struct Listener {
     /// As systemd takes it: a port, an address with a port, or a path.
     pub address: String,
     /// `None` for a path.
     pub port: Option<u16>,
     pub is_udp: bool,
-}
-
-impl Display for Listener {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let protocol = if self.is_udp { "/udp" } else { "" };
-        write!(f, "{}{protocol}", self.address)
-    }
 }
 
 impl Scalar for Listener {

@@ -1,33 +1,25 @@
 //! Values in the small syntaxes of Podman's command line, which its API wants taken apart.
 
-use std::fmt::{self, Display, Formatter};
+use derive_more::Display;
 
 use super::files::ConfigFile;
 use super::scalars::is_name;
 use super::setting::Scalar;
 
 /// The namespace that `--pid`, `--ipc`, `--uts`, `--cgroupns` or `--userns` asks for.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Display, PartialEq)]
 pub enum Namespace {
     /// A word such as `host` or `private`.
     Mode(String),
     /// A word with options, such as `auto:size=4096` or `pasta:--ipv4-only`.
+    #[display("{_0}:{}", _1.join(","))]
     Tuned(String, Vec<String>),
     /// That of the container with this name.
+    #[display("container:{_0}")]
     Container(String),
     /// The one at this path on the host.
+    #[display("ns:{_0}")]
     Path(String),
-}
-
-impl Display for Namespace {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Mode(mode) => f.write_str(mode),
-            Self::Tuned(mode, options) => write!(f, "{mode}:{}", options.join(",")),
-            Self::Container(name) => write!(f, "container:{name}"),
-            Self::Path(path) => write!(f, "ns:{path}"),
-        }
-    }
 }
 
 impl Scalar for Namespace {
@@ -94,14 +86,8 @@ fn is_userns_option(mode: &str, option: &str) -> bool {
 }
 
 /// Where the results of probes go, as `--health-log-destination` takes it.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Display, PartialEq)]
 pub struct HealthLog(pub String);
-
-impl Display for HealthLog {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
 
 impl Scalar for HealthLog {
     const WHAT: &'static str = "a place for the health log";
@@ -114,19 +100,14 @@ impl Scalar for HealthLog {
 }
 
 /// A resource limit, as `--ulimit` takes it. Unlimited is `u64::MAX`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Display, PartialEq)]
+#[display("{text}")]
 pub struct Ulimit {
     text: String,
     /// In lower case and without `rlimit_`, such as `nofile`.
     pub name: String,
     pub soft: u64,
     pub hard: u64,
-}
-
-impl Display for Ulimit {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
-    }
 }
 
 fn resource_limit(text: &str) -> Option<u64> {
@@ -178,16 +159,11 @@ impl Scalar for Ulimit {
 }
 
 /// One `--security-opt`. The old `label:type:x` spelling means the same as `label=type:x`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Display, PartialEq)]
+#[display("{key}={value}")]
 pub struct SecurityOption {
     pub key: String,
     pub value: String,
-}
-
-impl Display for SecurityOption {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "{}={}", self.key, self.value)
-    }
 }
 
 impl Scalar for SecurityOption {
@@ -213,7 +189,8 @@ impl Scalar for SecurityOption {
 }
 
 /// A reference to one of Podman's secrets, as `--secret` takes it. It never holds the content.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Display, PartialEq)]
+#[display("{text}")]
 pub struct Secret {
     text: String,
     /// The secret's name in Podman.
@@ -240,12 +217,6 @@ impl Secret {
             gid,
             mode,
         }
-    }
-}
-
-impl Display for Secret {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
     }
 }
 
@@ -280,17 +251,12 @@ impl Scalar for Secret {
 }
 
 /// A range of IDs in the container and where it starts on the host, for `--uidmap` and `--gidmap`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Display, PartialEq)]
+#[display("{container}:{host}:{size}")]
 pub struct IdMap {
     pub container: u32,
     pub host: u32,
     pub size: u32,
-}
-
-impl Display for IdMap {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}:{}", self.container, self.host, self.size)
-    }
 }
 
 impl Scalar for IdMap {

@@ -1,8 +1,10 @@
 //! Numbers, names and sizes.
 
-use std::fmt::{self, Display, Formatter};
+use std::fmt::{self, Formatter};
 use std::net::IpAddr;
 use std::str::FromStr;
+
+use derive_more::Display;
 
 use super::setting::{Scalar, Shape};
 
@@ -61,14 +63,8 @@ pub fn is_name(text: &str) -> bool {
 }
 
 /// The name of a container or of an entry.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Display, PartialEq)]
 pub struct Name(pub String);
-
-impl Display for Name {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
 
 impl Scalar for Name {
     const WHAT: &'static str = "a usable name";
@@ -80,14 +76,8 @@ impl Scalar for Name {
 }
 
 /// A reference to an image, without `docker://`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Display, PartialEq)]
 pub struct Image(pub String);
-
-impl Display for Image {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
 
 impl Scalar for Image {
     const WHAT: &'static str = "an image name";
@@ -101,14 +91,8 @@ impl Scalar for Image {
 }
 
 /// A path that starts with `/`, on the host or in a container.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Display, PartialEq)]
 pub struct AbsolutePath(pub String);
-
-impl Display for AbsolutePath {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
 
 impl Scalar for AbsolutePath {
     const WHAT: &'static str = "an absolute path";
@@ -134,14 +118,8 @@ const UNIT_TYPES: [&str; 11] = [
 ];
 
 /// The name of a systemd unit. `.service` is added to one that has no type, as paunch did.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Display, PartialEq)]
 pub struct UnitName(pub String);
-
-impl Display for UnitName {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
 
 impl Scalar for UnitName {
     const WHAT: &'static str = "a systemd unit name";
@@ -159,14 +137,8 @@ impl Scalar for UnitName {
 }
 
 /// Ranges of CPUs or of memory nodes, or `all`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Display, PartialEq)]
 pub struct CpuSet(pub String);
-
-impl Display for CpuSet {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
 
 impl Scalar for CpuSet {
     const WHAT: &'static str = "a list of CPUs";
@@ -179,14 +151,8 @@ impl Scalar for CpuSet {
 }
 
 /// A Linux capability, in capitals and without `CAP_`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Display, PartialEq)]
 pub struct Capability(pub String);
-
-impl Display for Capability {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
 
 impl Scalar for Capability {
     const WHAT: &'static str = "a capability";
@@ -200,14 +166,8 @@ impl Scalar for Capability {
 }
 
 /// Six hexadecimal bytes with colons between them.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Display, PartialEq)]
 pub struct MacAddress(pub String);
-
-impl Display for MacAddress {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
 
 impl Scalar for MacAddress {
     const WHAT: &'static str = "a MAC address";
@@ -224,14 +184,8 @@ fn is_hex_byte(text: &str) -> bool {
 }
 
 /// A number of bytes, or -1 for no limit.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Display, PartialEq)]
 pub struct Size(pub i64);
-
-impl Display for Size {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.0)
-    }
-}
 
 impl Scalar for Size {
     const SHAPE: Shape = Shape::Size;
@@ -269,14 +223,8 @@ impl Size {
 }
 
 /// An amount of CPU time, counted in CPUs.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Display, PartialEq)]
 pub struct Cpus(pub f64);
-
-impl Display for Cpus {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.0)
-    }
-}
 
 impl Scalar for Cpus {
     const SHAPE: Shape = Shape::Number;
@@ -301,7 +249,7 @@ const SIGNALS: [&str; 31] = [
 ];
 const FIRST_REAL_TIME_SIGNAL: u8 = 34;
 
-impl Display for Signal {
+impl fmt::Display for Signal {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match SIGNALS.get(usize::from(self.0) - 1) {
             Some(name) => f.write_str(name),

@@ -132,9 +132,7 @@ fn read_entries<T: Scalar>(members: &[Member], problems: &mut Vec<Problem>) -> V
     for member in sorted {
         let value = member.value.scalar().unwrap_or_default();
         let text = format!("{}:{value}", member.key);
-        if let Some(value) = read_text(&text, member.at, problems) {
-            values.push(value);
-        }
+        values.extend(read_text(&text, member.at, problems));
     }
     values
 }
