@@ -39,67 +39,39 @@ pub fn read(text: &str) -> Result<Node, Problem> {
     }
 }
 
-/// One place in the text, both as the parser counts and in bytes.
-#[derive(Clone, Copy, Default)]
-struct Position {
-    line: usize,
-    column: usize,
-    offset: usize,
-}
-
-/// Turns the parser's lines and columns into byte offsets.
-struct Locator<'a> {
-    text: &'a str,
+/// Turns the parser's lines and columns into byte offsets. A marker's own index will not do: the
+/// parser counts it in characters in some places, and in bytes in others.
+struct Locator {
+    /// The byte offset of each character.
+    offsets: Vec<usize>,
+    /// For each line, the number of characters before it.
     line_starts: Vec<usize>,
-    /// The latest answer. Counting on from here keeps one long line from taking quadratic time.
-    latest: Position,
+    end: usize,
 }
 
-impl<'a> Locator<'a> {
-    fn new(text: &'a str) -> Self {
+impl Locator {
+    fn new(text: &str) -> Self {
+        let breaks = text.chars().enumerate().filter(|(_, c)| *c == '\n');
         let mut line_starts = vec![0];
-        line_starts.extend(text.match_indices('\n').map(|(at, _)| at + 1));
+        line_starts.extend(breaks.map(|(place, _)| place + 1));
         Self {
-            text,
+            offsets: text.char_indices().map(|(at, _)| at).collect(),
             line_starts,
-            latest: Position::default(),
+            end: text.len(),
         }
     }
 
-    fn offset(&mut self, marker: Marker) -> usize {
-        let line = marker.line();
-        let column = marker.col();
-        let mut from = self.latest;
-        if from.line != line || from.column > column {
-            from = self.start_of(line);
-        }
-        let mut characters = self.text[from.offset..].char_indices();
-        let offset = match characters.nth(column - from.column) {
-            Some((distance, _)) => from.offset + distance,
-            None => self.text.len(),
-        };
-        self.latest = Position {
-            line,
-            column,
-            offset,
-        };
-        offset
-    }
-
-    fn start_of(&self, line: usize) -> Position {
-        let start = self.line_starts.get(line.saturating_sub(1));
-        Position {
-            line,
-            column: 0,
-            offset: start.copied().unwrap_or(self.text.len()),
-        }
+    fn offset(&self, marker: Marker) -> usize {
+        let start = self.line_starts.get(marker.line().saturating_sub(1));
+        let offset = start.and_then(|start| self.offsets.get(start + marker.col()));
+        offset.copied().unwrap_or(self.end)
     }
 }
 
 /// Assembles the parser's events into nodes.
 struct Builder<'a> {
     text: &'a str,
-    locator: Locator<'a>,
+    locator: Locator,
     parser: Parser<'a, StrInput<'a>>,
     anchors: HashMap<usize, Node>,
     /// What anchors and aliases have used of [`MAX_ALIAS_BYTES`].
@@ -127,7 +99,7 @@ impl<'a> Builder<'a> {
     }
 
     /// The problem behind a syntax error. If the text holds Jinja, that is the likely cause.
-    fn explain(&mut self, error: &ScanError) -> Problem {
+    fn explain(&self, error: &ScanError) -> Problem {
         if let Some(at) = self.text.find("{%") {
             return Problem::template(at);
         }
