@@ -6,92 +6,62 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::time::SystemTime;
 
-use sha2::{Digest, Sha256};
+use super::{Walk, file_digest};
 
-use super::file_digest;
-use crate::host::real::background::Cancellation;
-use crate::spec::fingerprint::{Content, hex};
-
-/// The checksum of `root`, less what is excluded. Anything but a directory has that of an empty one.
-pub fn of(root: &Path, excluded: &[String], cancellation: &Cancellation) -> io::Result<Content> {
-    let mut walk = Walk {
-        root,
-        excluded,
-        cancellation,
-        hasher: Sha256::new(),
-        modified: SystemTime::UNIX_EPOCH,
-        ancestors: Vec::new(),
-    };
-    if root.is_dir() {
-        walk.visit(root)?;
+/// Adds the root, less what is excluded. Anything but a directory counts as an empty one.
+pub fn add_root(walk: &mut Walk) -> io::Result<()> {
+    if walk.root.is_dir() {
+        visit(walk, walk.root, &mut Vec::new())?;
     }
-    Ok(Content {
-        digest: hex(&walk.hasher.finalize()),
-        modified: walk.modified.into(),
+    Ok(())
+}
+
+/// Takes a directory's files, and then its directories. `ancestors` has the device and inode of
+/// each directory above this one. Links are followed, and may lead back to one.
+fn visit(walk: &mut Walk, dir: &Path, ancestors: &mut Vec<(u64, u64)>) -> io::Result<()> {
+    (walk.checkpoint)()?;
+    let metadata = dir.metadata()?;
+    let identity = (metadata.dev(), metadata.ino());
+    if ancestors.contains(&identity) {
+        return Ok(());
+    }
+    let mut subdirectories = Vec::new();
+    for entry in dir.read_dir()? {
+        let entry = entry?;
+        if entry.file_name().as_bytes().starts_with(b".") {
+            continue;
+        }
+        let path = entry.path();
+        if is_excluded(walk, &path) {
+            continue;
+        }
+        if path.is_dir() {
+            subdirectories.push(path);
+        } else if path.is_file() {
+            let file = File::open(path)?;
+            walk.modified = walk.modified.max(file.metadata()?.modified()?);
+            file_digest::feed(&mut walk.hasher, file, walk.checkpoint)?;
+        }
+    }
+    ancestors.push(identity);
+    for subdirectory in subdirectories {
+        visit(walk, &subdirectory, ancestors)?;
+    }
+    ancestors.pop();
+    Ok(())
+}
+
+/// The role knows only a file's path from the root, with a leading slash. A whole path and an
+/// ending without that slash mean nothing to it, and count here too.
+fn is_excluded(walk: &Walk, path: &Path) -> bool {
+    let relative = Path::new("/").join(path.strip_prefix(walk.root).unwrap_or(path));
+    walk.excluded.iter().any(|one| {
+        if !one.starts_with('/') {
+            return path.as_os_str().as_bytes().ends_with(one.as_bytes());
+        }
+        path == Path::new(one) || (relative == Path::new(one) && path.is_file())
     })
-}
-
-/// A checksum in the making.
-struct Walk<'a> {
-    root: &'a Path,
-    excluded: &'a [String],
-    cancellation: &'a Cancellation,
-    hasher: Sha256,
-    /// When the newest file so far was written.
-    modified: SystemTime,
-    /// The device and inode of each directory above the present one. Links are followed, and may
-    /// lead back to one.
-    ancestors: Vec<(u64, u64)>,
-}
-
-impl Walk<'_> {
-    /// Takes a directory's files, and then its directories.
-    fn visit(&mut self, dir: &Path) -> io::Result<()> {
-        self.cancellation.check()?;
-        let metadata = dir.metadata()?;
-        let identity = (metadata.dev(), metadata.ino());
-        if self.ancestors.contains(&identity) {
-            return Ok(());
-        }
-        let mut subdirectories = Vec::new();
-        for entry in dir.read_dir()? {
-            let entry = entry?;
-            if entry.file_name().as_bytes().starts_with(b".") {
-                continue;
-            }
-            let path = entry.path();
-            if self.is_excluded(&path) {
-                continue;
-            }
-            if path.is_dir() {
-                subdirectories.push(path);
-            } else if path.is_file() {
-                let file = File::open(path)?;
-                self.modified = self.modified.max(file.metadata()?.modified()?);
-                file_digest::feed(&mut self.hasher, file, self.cancellation)?;
-            }
-        }
-        self.ancestors.push(identity);
-        for subdirectory in subdirectories {
-            self.visit(&subdirectory)?;
-        }
-        self.ancestors.pop();
-        Ok(())
-    }
-
-    /// The role knows only a file's path from the root, with a leading slash. A whole path and an
-    /// ending without that slash mean nothing to it, and count here too.
-    fn is_excluded(&self, path: &Path) -> bool {
-        let relative = Path::new("/").join(path.strip_prefix(self.root).unwrap_or(path));
-        self.excluded.iter().any(|one| {
-            if !one.starts_with('/') {
-                return path.as_os_str().as_bytes().ends_with(one.as_bytes());
-            }
-            path == Path::new(one) || (relative == Path::new(one) && path.is_file())
-        })
-    }
 }
 
 #[cfg(test)]
@@ -100,6 +70,8 @@ mod tests {
     use std::os::unix::fs::symlink;
 
     use super::*;
+    use crate::host::files::Recipe;
+    use crate::host::real::files::digest;
     use crate::spec::fingerprint::sha256;
 
     #[test]
@@ -127,7 +99,7 @@ mod tests {
                 ".pid".to_owned(),
                 whole,
             ];
-            of(path, &excluded, &Cancellation::default())
+            digest(Recipe::Edpm, path, &excluded, &|| Ok(()))
                 .unwrap()
                 .digest
         };

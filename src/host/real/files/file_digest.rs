@@ -12,7 +12,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use sha2::{Digest, Sha256};
 
-use crate::host::real::background::Cancellation;
+use crate::host::real::background::Checkpoint;
 
 /// Smaller files are quick to read, and include those of `/proc` and `/sys`, whose times say
 /// nothing.
@@ -50,11 +50,11 @@ impl Version {
 struct Cache(Mutex<BTreeMap<Version, FileDigest>>);
 
 /// The SHA-256 of a file's content.
-pub fn of(path: &Path, cancellation: &Cancellation) -> io::Result<FileDigest> {
+pub fn of(path: &Path, checkpoint: Checkpoint) -> io::Result<FileDigest> {
     static CACHE: Cache = Cache::new();
     let now = chrono::Utc::now().timestamp();
     let file = File::open(path)?;
-    CACHE.digest(Version::of(&file.metadata()?), now, file, cancellation)
+    CACHE.digest(Version::of(&file.metadata()?), now, file, checkpoint)
 }
 
 impl Cache {
@@ -71,12 +71,14 @@ impl Cache {
         version: Version,
         now: i64,
         content: impl Read,
-        cancellation: &Cancellation,
+        checkpoint: Checkpoint,
     ) -> io::Result<FileDigest> {
         if let Some(digest) = self.known().get(&version) {
             return Ok(*digest);
         }
-        let digest = hash(content, cancellation)?;
+        let mut hasher = Sha256::new();
+        feed(&mut hasher, content, checkpoint)?;
+        let digest = hasher.finalize().into();
         if version.size >= LARGE && now - version.changed_seconds > COARSEST_TICK_SECONDS {
             let mut known = self.known();
             if known.len() >= MOST_REMEMBERED {
@@ -88,21 +90,11 @@ impl Cache {
     }
 }
 
-fn hash(content: impl Read, cancellation: &Cancellation) -> io::Result<FileDigest> {
-    let mut hasher = Sha256::new();
-    feed(&mut hasher, content, cancellation)?;
-    Ok(hasher.finalize().into())
-}
-
 /// Adds all of some content to a digest.
-pub fn feed(
-    hasher: &mut Sha256,
-    mut content: impl Read,
-    cancellation: &Cancellation,
-) -> io::Result<()> {
+pub fn feed(hasher: &mut Sha256, mut content: impl Read, checkpoint: Checkpoint) -> io::Result<()> {
     let mut buffer = [0; 32 << 10];
     loop {
-        cancellation.check()?;
+        checkpoint()?;
         let length = content.read(&mut buffer)?;
         if length == 0 {
             return Ok(());
@@ -128,7 +120,7 @@ mod tests {
     /// Whether a second look, at other content, notices it.
     fn reads_again(size: u64, age: i64, is_written_to: bool) -> bool {
         let cache = Cache::new();
-        let wanted = Cancellation::default();
+        let wanted = || Ok(());
         let first = cache.digest(version(size, 0), 1000 + age, &b"first"[..], &wanted);
         let later = version(size, is_written_to.into());
         let second = cache.digest(later, 2000, &b"other"[..], &wanted);

@@ -8,10 +8,12 @@ mod writers;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use async_trait::async_trait;
+use sha2::{Digest, Sha256};
 
-use super::background;
+use super::background::{self, Checkpoint};
 use crate::host::files::{Files, MAX_SMALL_FILE_BYTES, NOT_SMALL, Recipe, SmallFile};
 use crate::host::{Error, ErrorKind, Result};
 use crate::spec::fingerprint::Content;
@@ -40,11 +42,7 @@ impl Files for HostFiles {
     async fn digest(&self, recipe: Recipe, path: &Path, excluded: &[String]) -> Result<Content> {
         let path = path.to_owned();
         let excluded = excluded.to_vec();
-        let digest = match recipe {
-            Recipe::Own => tree::digest,
-            Recipe::Edpm => edpm_checksum::of,
-        };
-        background::run(move |cancellation| digest(&path, &excluded, cancellation))
+        background::run(move |checkpoint| digest(recipe, &path, &excluded, checkpoint))
             .await
             .map_err(cause_alone)
     }
@@ -52,6 +50,39 @@ impl Files for HostFiles {
     fn open_for_writing(&self, paths: &[PathBuf]) -> Option<PathBuf> {
         writers::find(paths)
     }
+}
+
+/// A digest in the making, by either recipe.
+struct Walk<'a> {
+    root: &'a Path,
+    excluded: &'a [String],
+    checkpoint: Checkpoint<'a>,
+    hasher: Sha256,
+    /// When the newest file so far was written.
+    modified: SystemTime,
+}
+
+fn digest(
+    recipe: Recipe,
+    root: &Path,
+    excluded: &[String],
+    checkpoint: Checkpoint,
+) -> io::Result<Content> {
+    let mut walk = Walk {
+        root,
+        excluded,
+        checkpoint,
+        hasher: Sha256::new(),
+        modified: SystemTime::UNIX_EPOCH,
+    };
+    match recipe {
+        Recipe::Own => tree::add_root(&mut walk)?,
+        Recipe::Edpm => edpm_checksum::add_root(&mut walk)?,
+    }
+    Ok(Content {
+        digest: hex::encode(walk.hasher.finalize()),
+        modified: walk.modified.into(),
+    })
 }
 
 fn read_small(path: &Path) -> io::Result<SmallFile> {

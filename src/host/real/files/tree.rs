@@ -6,92 +6,63 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::time::SystemTime;
 
-use sha2::{Digest, Sha256};
+use sha2::Digest;
 
-use super::file_digest;
+use super::{Walk, file_digest};
 use crate::host::real::atomic::if_found;
-use crate::host::real::background::Cancellation;
-use crate::spec::fingerprint::{Content, hex};
 
-/// The digest of `root`, less the paths that end in one of `excluded`.
-pub fn digest(
-    root: &Path,
-    excluded: &[String],
-    cancellation: &Cancellation,
-) -> io::Result<Content> {
-    let mut walk = Walk {
-        root,
-        excluded,
-        cancellation,
-        hasher: Sha256::new(),
-        modified: SystemTime::UNIX_EPOCH,
-    };
-    match if_found(root.metadata())? {
-        Some(metadata) => walk.visit(root, &metadata)?,
-        None => walk.field(b"absent"),
+/// Adds the root, less the paths that end in one of those excluded.
+pub fn add_root(walk: &mut Walk) -> io::Result<()> {
+    match if_found(walk.root.metadata())? {
+        Some(metadata) => visit(walk, walk.root, &metadata)?,
+        None => field(walk, b"absent"),
     }
-    Ok(Content {
-        digest: hex(&walk.hasher.finalize()),
-        modified: walk.modified.into(),
-    })
+    Ok(())
 }
 
-/// A digest in the making.
-struct Walk<'a> {
-    root: &'a Path,
-    excluded: &'a [String],
-    cancellation: &'a Cancellation,
-    hasher: Sha256,
-    /// When the newest file so far was written.
-    modified: SystemTime,
+fn field(walk: &mut Walk, bytes: &[u8]) {
+    walk.hasher.update((bytes.len() as u64).to_be_bytes());
+    walk.hasher.update(bytes);
 }
 
-impl Walk<'_> {
-    fn field(&mut self, bytes: &[u8]) {
-        self.hasher.update((bytes.len() as u64).to_be_bytes());
-        self.hasher.update(bytes);
-    }
+fn is_excluded(walk: &Walk, path: &Path) -> bool {
+    let path = path.as_os_str().as_bytes();
+    walk.excluded
+        .iter()
+        .any(|ending| path.ends_with(ending.as_bytes()))
+}
 
-    fn is_excluded(&self, path: &Path) -> bool {
-        let path = path.as_os_str().as_bytes();
-        self.excluded
-            .iter()
-            .any(|ending| path.ends_with(ending.as_bytes()))
+fn visit(walk: &mut Walk, path: &Path, metadata: &Metadata) -> io::Result<()> {
+    (walk.checkpoint)()?;
+    // Sockets and pipes come and go with the service, and are not configuration.
+    let is_ordinary = metadata.is_dir() || metadata.is_file() || metadata.is_symlink();
+    if !is_ordinary || is_excluded(walk, path) {
+        return Ok(());
     }
-
-    fn visit(&mut self, path: &Path, metadata: &Metadata) -> io::Result<()> {
-        self.cancellation.check()?;
-        // Sockets and pipes come and go with the service, and are not configuration.
-        let is_ordinary = metadata.is_dir() || metadata.is_file() || metadata.is_symlink();
-        if !is_ordinary || self.is_excluded(path) {
-            return Ok(());
+    let relative = path.strip_prefix(walk.root).unwrap_or(path);
+    field(walk, relative.as_os_str().as_bytes());
+    field(walk, &metadata.mode().to_be_bytes());
+    if metadata.is_dir() {
+        let mut entries = path.read_dir()?.collect::<io::Result<Vec<_>>>()?;
+        entries.sort_by_cached_key(fs::DirEntry::file_name);
+        for entry in entries {
+            visit(walk, &entry.path(), &entry.metadata()?)?;
         }
-        let relative = path.strip_prefix(self.root).unwrap_or(path);
-        self.field(relative.as_os_str().as_bytes());
-        self.field(&metadata.mode().to_be_bytes());
-        if metadata.is_dir() {
-            let mut entries = path.read_dir()?.collect::<io::Result<Vec<_>>>()?;
-            entries.sort_by_cached_key(fs::DirEntry::file_name);
-            for entry in entries {
-                self.visit(&entry.path(), &entry.metadata()?)?;
-            }
-            return Ok(());
-        }
-        if metadata.is_symlink() {
-            self.field(fs::read_link(path)?.as_os_str().as_bytes());
-        }
-        // A link to a file counts with that file's content. One to a directory is not followed, so
-        // there are no loops.
-        if let Ok(target) = path.metadata()
-            && target.is_file()
-        {
-            self.modified = self.modified.max(target.modified()?);
-            self.field(&file_digest::of(path, self.cancellation)?);
-        }
-        Ok(())
+        return Ok(());
     }
+    if metadata.is_symlink() {
+        field(walk, fs::read_link(path)?.as_os_str().as_bytes());
+    }
+    // A link to a file counts with that file's content. One to a directory is not followed, so
+    // there are no loops.
+    if let Ok(target) = path.metadata()
+        && target.is_file()
+    {
+        walk.modified = walk.modified.max(target.modified()?);
+        field(walk, &file_digest::of(path, walk.checkpoint)?);
+    }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -99,6 +70,8 @@ mod tests {
     use std::os::unix::fs::PermissionsExt;
 
     use super::*;
+    use crate::host::files::Recipe;
+    use crate::host::real::files::digest;
 
     fn tree(files: &[(&str, &str, u32)]) -> String {
         let dir = tempfile::tempdir().unwrap();
@@ -107,11 +80,9 @@ mod tests {
             fs::write(dir.path().join(name), content).unwrap();
             fs::set_permissions(dir.path().join(name), fs::Permissions::from_mode(*mode)).unwrap();
         }
-        digest(
-            dir.path(),
-            &["skip.conf".to_owned()],
-            &Cancellation::default(),
-        )
+        digest(Recipe::Own, dir.path(), &["skip.conf".to_owned()], &|| {
+            Ok(())
+        })
         .unwrap()
         .digest
     }
