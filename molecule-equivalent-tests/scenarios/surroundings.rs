@@ -205,7 +205,7 @@ fn nothing_to_change_takes_a_fixed_number_of_calls(node: &Node) {
                  sed 's/.*DEBUG //' | sort | paste -sd,",
         );
         assert_eq!(
-            calls, "list containers,list images,list units,read Environment",
+            calls, "list containers,list images,list units",
             "{count} services"
         );
     }

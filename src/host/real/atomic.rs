@@ -7,6 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsE
 use std::path::{Path, PathBuf};
 
 use rustix::fs::OFlags;
+use tempfile::NamedTempFile;
 
 use crate::host::{Error, Result};
 use crate::spec::fingerprint::sha256;
@@ -33,15 +34,18 @@ fn replace(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
 
 /// Writes a private file, unless there is one. Of several processes that try, the first wins.
 pub fn write_new(path: &Path, content: &[u8]) -> Result<()> {
-    let write = || {
-        let mut temporary = tempfile::NamedTempFile::new_in(parent_of(path))?;
-        fill(temporary.as_file_mut(), content, 0o600)?;
-        match temporary.persist_noclobber(path) {
-            Err(failed) if failed.error.kind() != io::ErrorKind::AlreadyExists => Err(failed.error),
-            _ => sync_parent(path),
-        }
+    let write = || match stage(path, content, 0o600)?.persist_noclobber(path) {
+        Err(failed) if failed.error.kind() != io::ErrorKind::AlreadyExists => Err(failed.error),
+        _ => sync_parent(path),
     };
     write().map_err(|cause| Error::io("write", path, cause))
+}
+
+/// A filled file beside `path`, with a name of its own, which is deleted unless it is persisted.
+fn stage(path: &Path, content: &[u8], mode: u32) -> io::Result<NamedTempFile> {
+    let mut temporary = NamedTempFile::new_in(parent_of(path))?;
+    fill(temporary.as_file_mut(), content, mode)?;
+    Ok(temporary)
 }
 
 fn fill(file: &mut File, content: &[u8], mode: u32) -> io::Result<()> {
@@ -86,16 +90,12 @@ pub fn open_locked(path: &Path) -> io::Result<File> {
 
 /// Writes a file for anyone to read, in a directory that other programs may be writing to.
 pub fn publish(path: &Path, content: &str) -> Result<()> {
+    let written = stage(path, content.as_bytes(), 0o644).and_then(|file| Ok(file.persist(path)?));
     // The error leaves the temporary name out. It is new each time, and the daemon logs a lasting
     // error only once.
-    write_public(path, content).map_err(|cause| Error::io("write", path, cause.kind().into()))
-}
-
-fn write_public(path: &Path, content: &str) -> io::Result<()> {
-    let mut temporary = tempfile::NamedTempFile::new_in(parent_of(path))?;
-    fill(temporary.as_file_mut(), content.as_bytes(), 0o644)?;
-    temporary.persist(path)?;
-    Ok(())
+    written
+        .map(drop)
+        .map_err(|cause| Error::io("write", path, cause.kind().into()))
 }
 
 /// Makes a directory and its missing parents. Those that exist keep their modes.
@@ -134,6 +134,13 @@ pub fn remove(path: &Path) -> Result<()> {
     };
     if_found(removal.and_then(|()| sync_parent(path)))
         .map_err(|cause| Error::io("remove", path, cause))?;
+    Ok(())
+}
+
+/// Removes a file, and then its directory unless that has other files, such as an operator's.
+pub fn remove_with_dir(path: &Path) -> Result<()> {
+    remove(path)?;
+    let _ = fs::remove_dir(parent_of(path));
     Ok(())
 }
 

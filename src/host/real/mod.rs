@@ -56,8 +56,7 @@ pub async fn connect(access: &Access) -> Result<Host> {
             ));
         }
     }
-    let mut podman = Podman::new(access);
-    podman.program.service_environment = systemd.environment().await?;
+    let podman = Podman::new(access, systemd.bus.clone());
     if access.podman_socket == Path::new(&realm().podman_socket) {
         require_service(&podman, &systemd, access).await?;
     }

@@ -5,14 +5,17 @@ use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::path::Path;
 
-const ROOT: &str = "/sys/fs/selinux";
+use crate::host::paths::SELINUX_SWITCH;
+
+/// Where the kernel's file system is mounted.
+pub const ROOT: &str = "/sys/fs/selinux";
 
 /// In the flags of a decision: the subject's denials are only logged.
 const PERMISSIVE_DOMAIN: u32 = 1;
 
 /// Whether the kernel labels things, be it enforcing or permissive.
 pub fn is_enabled() -> bool {
-    Path::new(ROOT).join("enforce").exists()
+    Path::new(SELINUX_SWITCH).exists()
 }
 
 /// The label of a file, or of what a link leads to.

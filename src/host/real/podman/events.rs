@@ -9,10 +9,11 @@ use serde_json::json;
 use tokio::time::timeout;
 
 use super::errors::unanswered;
-use super::http::query;
-use super::{Podman, wire};
+use super::http::{Client, query};
+use super::wire;
 use crate::host::Result;
 use crate::host::container::Health;
+use crate::host::real::Access;
 use crate::host::real::retry::within;
 
 /// How long a stream must stay open to count as working.
@@ -49,33 +50,32 @@ struct Line {
     health_status: String,
 }
 
-impl Podman {
-    /// Follows events until the connection breaks. `connected` is called once they flow.
-    pub async fn follow_events(
-        &self,
-        connected: impl FnOnce(),
-        mut handle: impl FnMut(Event),
-    ) -> Result<()> {
-        let filters = json!({"event": WANTED}).to_string();
-        let path = format!("/events?{}", query(&[("filters", &filters)]));
-        let mut body = within(self.call_timeout, self.http.send(Method::GET, &path, None)).await?;
-        // With `events_logger = "none"`, Podman 4.3 accepts the request and then ends the stream.
-        // What is dropped meanwhile is no loss, since whoever is told `connected` looks at the node.
-        let until_its_end = async { while let Some(Ok(_)) = body.next().await {} };
-        if timeout(PROOF_OF_LIFE, until_its_end).await.is_ok() {
-            return Ok(());
-        }
-        connected();
-        let mut buffer = Vec::new();
-        while let Some(chunk) = body.next().await {
-            buffer.extend_from_slice(&chunk.map_err(unanswered)?);
-            while let Some(end) = buffer.iter().position(|byte| *byte == b'\n') {
-                handle(parse(&buffer[..end]));
-                buffer.drain(..=end);
-            }
-        }
-        Ok(())
+/// Follows Podman's events until the connection breaks. `connected` is called once they flow.
+pub async fn follow(
+    access: &Access,
+    connected: impl FnOnce(),
+    mut handle: impl FnMut(Event),
+) -> Result<()> {
+    let http = Client::new(&access.podman_socket);
+    let filters = json!({"event": WANTED}).to_string();
+    let path = format!("/events?{}", query(&[("filters", &filters)]));
+    let mut body = within(access.call_timeout, http.send(Method::GET, &path, None)).await?;
+    // With `events_logger = "none"`, Podman 4.3 accepts the request and then ends the stream.
+    // What is dropped meanwhile is no loss, since whoever is told `connected` looks at the node.
+    let until_its_end = async { while let Some(Ok(_)) = body.next().await {} };
+    if timeout(PROOF_OF_LIFE, until_its_end).await.is_ok() {
+        return Ok(());
     }
+    connected();
+    let mut buffer = Vec::new();
+    while let Some(chunk) = body.next().await {
+        buffer.extend_from_slice(&chunk.map_err(unanswered)?);
+        while let Some(end) = buffer.iter().position(|byte| *byte == b'\n') {
+            handle(parse(&buffer[..end]));
+            buffer.drain(..=end);
+        }
+    }
+    Ok(())
 }
 
 /// A line that cannot be read still says that something changed.

@@ -18,36 +18,46 @@ mod write;
 
 use std::cell::OnceCell;
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::time::Duration;
 
-pub use events::Event;
+pub use events::{Event, follow};
 
 use super::access::Access;
+use super::systemd::Bus;
 use crate::host::{Error, Result};
 
 /// A client of Podman's service. It keeps no connection open between calls.
 pub struct Podman {
     api: podman_api::Podman,
     http: http::Client,
-    pub program: program::Program,
+    /// The bus of the systemd that runs Podman's service.
+    bus: Rc<Bus>,
+    socket: PathBuf,
+    is_sandboxed: bool,
     call_timeout: Duration,
     pull_timeout: Duration,
     /// Where Podman keeps images and containers, once an answer has shown that.
     storage_dir: OnceCell<PathBuf>,
+    /// The key of the labels, once it has been found. Each run and each pass has a new client.
+    label_key: OnceCell<privacy::LabelKey>,
     /// The warnings about containers.conf, once it has been read.
     unapplied_defaults: OnceCell<Vec<String>>,
 }
 
 impl Podman {
     /// Makes no call yet.
-    pub fn new(access: &Access) -> Self {
+    pub fn new(access: &Access, bus: Rc<Bus>) -> Self {
         Self {
             api: podman_api::Podman::unix(&access.podman_socket),
             http: http::Client::new(&access.podman_socket),
-            program: program::Program::new(access),
+            bus,
+            socket: access.podman_socket.clone(),
+            is_sandboxed: access.is_sandboxed,
             call_timeout: access.call_timeout,
             pull_timeout: access.pull_timeout,
             storage_dir: OnceCell::new(),
+            label_key: OnceCell::new(),
             unapplied_defaults: OnceCell::new(),
         }
     }

@@ -91,23 +91,34 @@ fn unseal(key: Option<&LabelKey>, labels: &mut Labels) {
 impl Podman {
     /// Decrypts the labels of what Podman has listed or inspected.
     pub(super) fn unseal<'a>(&self, all: impl IntoIterator<Item = &'a mut Labels>) -> Result<()> {
-        let key = LabelKey::read(Path::new(&realm().key_file))?;
+        let key = self.existing_key()?;
         for labels in all {
-            unseal(key.as_ref(), labels);
+            unseal(key, labels);
         }
         Ok(())
     }
 
+    /// That the node has no key is not remembered, since another process may make one.
+    fn existing_key(&self) -> Result<Option<&LabelKey>> {
+        if self.label_key.get().is_none()
+            && let Some(key) = LabelKey::read(Path::new(&realm().key_file))?
+        {
+            self.label_key.get_or_init(|| key);
+        }
+        Ok(self.label_key.get())
+    }
+
     /// The node's key. The first call on a node makes it, and closes the database.
-    pub(super) async fn label_key(&self) -> Result<LabelKey> {
+    pub(super) async fn label_key(&self) -> Result<&LabelKey> {
         let path = Path::new(&realm().key_file);
-        if let Some(key) = LabelKey::read(path)? {
+        if let Some(key) = self.existing_key()? {
             return Ok(key);
         }
         close_database(&self.storage_dir().await?)?;
         atomic::create_dirs(atomic::parent_of(path), realm().dir_mode)?;
         atomic::write_new(path, &random::<KEY_BYTES>()?)?;
-        LabelKey::read(path)?.ok_or_else(|| Error::file("read", path, "it has vanished"))
+        self.existing_key()?
+            .ok_or_else(|| Error::file("read", path, "it has vanished"))
     }
 }
 

@@ -3,7 +3,7 @@
 
 use std::convert::Infallible;
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -11,12 +11,10 @@ use chrono::{DateTime, Utc};
 use tempfile::NamedTempFile;
 use tokio::process::Command;
 
-use super::errors;
+use super::{Podman, errors};
 use crate::host::engine::PullOptions;
-use crate::host::paths::SELINUX_SWITCH;
-use crate::host::real::access::Access;
-use crate::host::real::atomic;
 use crate::host::real::retry::within;
+use crate::host::real::{atomic, selinux};
 use crate::host::{Error, Result};
 use crate::spec::realm::realm;
 
@@ -49,30 +47,12 @@ const STORAGE_VARIABLES: [&str; 8] = [
     "XDG_DATA_HOME",
 ];
 
-/// Runs `podman` on the node that the socket serves.
-pub struct Program {
-    socket: PathBuf,
-    is_sandboxed: bool,
-    /// The variables that systemd gives to Podman's service, as `NAME=VALUE`.
-    pub service_environment: Vec<String>,
-}
-
-impl Program {
-    /// Runs nothing yet.
-    pub fn new(access: &Access) -> Self {
-        Self {
-            socket: access.podman_socket.clone(),
-            is_sandboxed: access.is_sandboxed,
-            service_environment: Vec::new(),
-        }
-    }
-
+impl Podman {
     /// Makes one attempt at a pull, and tells `advanced` how many layers it has begun to copy.
-    pub async fn pull(
+    pub(super) async fn run_pull(
         &self,
         image: &str,
         options: &PullOptions,
-        limit: Duration,
         advanced: &dyn Fn(usize),
     ) -> Result<()> {
         let authfile = options.authfile.as_deref();
@@ -80,38 +60,33 @@ impl Program {
             // Podman would go on without it, and blame the registry.
             std::fs::metadata(path).map_err(|cause| Error::file("read", path, cause))?;
         }
-        let mut arguments = vec!["pull".to_owned()];
-        if let Some(verifies) = options.tls_verify {
-            arguments.push(format!("--tls-verify={verifies}"));
-        }
-        arguments.push("--".to_owned());
-        arguments.push(image.to_owned());
+        let tls = options.tls_verify.map(|on| format!("--tls-verify={on}"));
+        let mut words = vec!["pull"];
+        words.extend(tls.as_deref());
+        words.extend(["--", image]);
         let log = new_log()?;
         tokio::select! {
-            result = self.run_into(&log, &arguments, authfile, limit) => result,
+            result = self.run_into(&log, &words, authfile, self.pull_timeout) => result,
             never = count_layers(log.path(), advanced) => match never {},
         }
     }
 
-    /// Sets a container's firewall rules up again, for which the service has no call.
-    pub async fn reload_network(&self, id: &str, limit: Duration) -> Result<()> {
-        let arguments = ["network", "reload", id].map(str::to_owned);
-        self.run(&arguments, limit).await
+    /// What keeps Podman from working at all, such as a mistake in its configuration. Its program
+    /// can tell that when its service cannot.
+    pub async fn complaint(&self) -> Option<Error> {
+        self.run(&["info"]).await.err()
     }
 
-    /// What keeps Podman from working at all, such as a mistake in its configuration.
-    pub async fn complaint(&self, limit: Duration) -> Option<Error> {
-        self.run(&["info".to_owned()], limit).await.err()
-    }
-
-    async fn run(&self, words: &[String], limit: Duration) -> Result<()> {
-        self.run_into(&new_log()?, words, None, limit).await
+    /// Runs `podman` on the node that the socket serves.
+    pub(super) async fn run(&self, words: &[&str]) -> Result<()> {
+        self.run_into(&new_log()?, words, None, self.call_timeout)
+            .await
     }
 
     async fn run_into(
         &self,
         log: &NamedTempFile,
-        words: &[String],
+        words: &[&str],
         authfile: Option<&Path>,
         limit: Duration,
     ) -> Result<()> {
@@ -123,8 +98,10 @@ impl Program {
         } else {
             Command::from(in_realm("podman"))
         };
+        // What systemd gives to every unit, as `NAME=VALUE`.
+        let environment: Vec<String> = self.bus.manager().get("Environment").await?;
         for name in STORAGE_VARIABLES {
-            let mut pairs = self.service_environment.iter();
+            let mut pairs = environment.iter();
             match pairs.find_map(|pair| pair.strip_prefix(name)?.strip_prefix('=')) {
                 Some(value) => command.env(name, value),
                 None => command.env_remove(name),
@@ -242,7 +219,7 @@ async fn count_layers(log: &Path, advanced: &dyn Fn(usize)) -> Infallible {
 /// Gives a new tree the SELinux labels that the policy has for it. Podman works with the inherited
 /// ones too, so a failure is only logged.
 pub async fn relabel(dir: &Path) {
-    if !Path::new(SELINUX_SWITCH).exists() {
+    if !selinux::is_enabled() {
         return;
     }
     let mut command = Command::new("/sbin/restorecon");

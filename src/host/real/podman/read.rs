@@ -35,9 +35,10 @@ impl Podman {
         .await
     }
 
-    async fn list(&self, what: &str, filters: Json) -> Result<Vec<wire::Listed>> {
+    async fn list(&self, what: &str, filters: Json) -> Result<Vec<Container>> {
         let options = query(&[("all", "true"), ("filters", &filters.to_string())]);
-        self.listing(what, &options).await
+        let listed = self.listing(what, &options).await?;
+        Ok(listed.into_iter().map(Container::from).collect())
     }
 
     async fn listing(&self, what: &str, options: &str) -> Result<Vec<wire::Listed>> {
@@ -79,11 +80,6 @@ impl Podman {
         answer.map(drop)
     }
 
-    /// What Podman's program says is wrong, for when its service cannot.
-    pub async fn complaint(&self) -> Option<Error> {
-        self.program.complaint(self.call_timeout).await
-    }
-
     /// Whatever has this name in Podman's storage, which other programs use too.
     pub(super) async fn holder_of(&self, name: &str) -> Result<Option<wire::Listed>> {
         // This is asked while a service is down, and a listing takes much longer. Only a "no"
@@ -100,15 +96,7 @@ impl Podman {
         Ok(listed.into_iter().find(|found| found.name() == name))
     }
 
-    /// The healthcheck that an image has of its own.
-    pub(super) async fn healthcheck_of(&self, image: &str) -> Result<Option<wire::Healthcheck>> {
-        Ok(self
-            .inspect_image(image)
-            .await?
-            .and_then(|it| it.healthcheck))
-    }
-
-    async fn inspect_image(&self, reference: &str) -> Result<Option<wire::Image>> {
+    pub(super) async fn inspect_image(&self, reference: &str) -> Result<Option<wire::Image>> {
         // The brackets are those of a registry's IPv6 address.
         let escaped = reference.replace('[', "%5B").replace(']', "%5D");
         let path = format!("/images/{escaped}/json");
@@ -129,7 +117,7 @@ impl Podman {
     async fn inspect_without_layer(&self, id: &str, cause: Error) -> Result<Option<Details>> {
         let filters = json!({"id": [id]});
         let mut listed = self.list("look for a container", filters).await?;
-        let Some(mut container) = listed.pop().map(Container::from) else {
+        let Some(mut container) = listed.pop() else {
             return Ok(None);
         };
         if container.is_live() {
@@ -204,8 +192,7 @@ impl Engine for Podman {
             // Podman compiles each pattern anew for each container, and a bare name is the
             // cheapest. It finds the swap containers too.
             let what = format!("look for {}", names.join(", "));
-            let listed = self.list(&what, json!({"name": names})).await?;
-            listed.into_iter().map(Container::from).collect()
+            self.list(&what, json!({"name": names})).await?
         };
         containers.retain(|container| wanted.contains(&container.name));
         Ok(containers)

@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde_json::{Value as Json, json};
 
 use super::wire::Healthcheck;
+use crate::host::real::selinux;
 use crate::host::version::Version;
 use crate::spec::blueprint::Blueprint;
 use crate::spec::command_line;
@@ -22,8 +23,6 @@ const CPU_PERIOD: u32 = 100_000;
 
 /// Stands among the groups for those of the calling process.
 const KEEP_GROUPS: &str = "keep-groups";
-
-const SELINUX_FS: &str = "/sys/fs/selinux";
 
 /// What to send to have this container made, but for its labels.
 /// `of_image` is the image's healthcheck, if the definition only changes its times.
@@ -193,8 +192,8 @@ fn all_mounts(settings: &Settings, version: Version) -> Vec<Mount> {
     let mut mounts = settings.all_mounts();
     if nests_labels(settings) {
         mounts.push(Mount {
-            source: MountSource::Host(SELINUX_FS.to_owned()),
-            destination: SELINUX_FS.to_owned(),
+            source: MountSource::Host(selinux::ROOT.to_owned()),
+            destination: selinux::ROOT.to_owned(),
             options: Vec::new(),
         });
     }
@@ -224,6 +223,8 @@ fn mounts(blueprint: &Blueprint<'_>, version: Version) -> Json {
         let destination = mount.destination;
         let options = mount.options;
         let old_volume = inherited.remove(&destination);
+        let plain = |kind: &str, source: &str| json!({"type": kind, "source": source, "destination": destination, "options": options});
+        let volume = |name| json!({"Name": name, "Dest": destination, "Options": options});
         match mount.source {
             MountSource::Host(path) if options.iter().any(|option| option == "O") => {
                 overlays.push(json!({
@@ -232,25 +233,10 @@ fn mounts(blueprint: &Blueprint<'_>, version: Version) -> Json {
                     "options": options,
                 }));
             }
-            MountSource::Host(path) => mounts.push(json!({
-                "type": "bind",
-                "source": path,
-                "destination": destination,
-                "options": options,
-            })),
-            MountSource::Tmpfs => mounts.push(json!({
-                "type": "tmpfs",
-                "source": "tmpfs",
-                "destination": destination,
-                "options": options,
-            })),
-            MountSource::Named(name) => {
-                volumes.push(json!({"Name": name, "Dest": destination, "Options": options}));
-            }
-            MountSource::Anonymous => {
-                let name = old_volume.unwrap_or_default();
-                volumes.push(json!({"Name": name, "Dest": destination, "Options": options}));
-            }
+            MountSource::Host(path) => mounts.push(plain("bind", &path)),
+            MountSource::Tmpfs => mounts.push(plain("tmpfs", "tmpfs")),
+            MountSource::Named(name) => volumes.push(volume(name)),
+            MountSource::Anonymous => volumes.push(volume(old_volume.unwrap_or_default())),
         }
     }
     // What is left came from the image's own VOLUME lines.
@@ -510,7 +496,7 @@ fn security(settings: &Settings) -> Json {
         unmasked.push("ALL");
     }
     if nests_labels(settings) {
-        unmasked.extend([SELINUX_FS, "/proc"]);
+        unmasked.extend([selinux::ROOT, "/proc"]);
     }
     let masked = security_values(settings, "mask").into_iter();
     let proc_options = last_security_value(settings, "proc-opts");

@@ -1,6 +1,6 @@
 //! The parts of Podman's answers that are used. Any list or mapping in them may be null.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use chrono::{DateTime, Utc};
@@ -398,23 +398,13 @@ impl From<Image> for engine::Image {
     fn from(image: Image) -> Self {
         let volumes = image.config.and_then(|config| config.volumes);
         let paths = volumes.unwrap_or_default().into_keys();
-        let mut digests = BTreeSet::new();
-        for reference in image.repo_digests.unwrap_or_default() {
-            digests.extend(
-                reference
-                    .split_once('@')
-                    .map(|(_, digest)| digest.to_owned()),
-            );
-        }
+        let names = image.names.or(image.repo_tags).unwrap_or_default();
+        let references = image.repo_digests.iter().flatten();
+        let digests = references.filter_map(|reference| reference.split_once('@'));
         Self {
             id: image.id,
-            names: image
-                .names
-                .or(image.repo_tags)
-                .into_iter()
-                .flatten()
-                .collect(),
-            digests,
+            names: names.into_iter().collect(),
+            digests: digests.map(|(_, digest)| digest.to_owned()).collect(),
             volumes: paths.map(|path| clean(&path)).collect(),
         }
     }

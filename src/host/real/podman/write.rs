@@ -63,7 +63,8 @@ impl Podman {
                 .image_id
                 .as_deref()
                 .or(blueprint.definition().image());
-            of_image = self.healthcheck_of(image.unwrap_or_default()).await?;
+            let image = self.inspect_image(image.unwrap_or_default()).await?;
+            of_image = image.and_then(|image| image.healthcheck);
         }
         let mut body = request::build(blueprint, of_image, self.version().await?);
         body["labels"] = json!(self.label_key().await?.seal(blueprint.labels())?);
@@ -393,11 +394,10 @@ impl EngineWriter for Podman {
     }
 
     async fn reconnect(&self, container: &Container) -> Result<()> {
-        let reload = self
-            .program
-            .reload_network(&container.id, self.call_timeout);
+        // The service has no call that sets a container's firewall rules up again.
+        let reload = self.run(&["network", "reload", &container.id]).await;
         let what = format!("reconnect {}", container.name);
-        reload.await.map_err(|error| error.during(&what))
+        reload.map_err(|error| error.during(&what))
     }
 
     async fn keep_private(&self) -> Result<()> {
@@ -428,11 +428,8 @@ impl EngineWriter for Podman {
         options: &PullOptions,
         advanced: &dyn Fn(usize),
     ) -> Result<()> {
-        let pull = self
-            .program
-            .pull(reference, options, self.pull_timeout, advanced);
-        pull.await
-            .map_err(|error| error.during(&format!("pull {reference}")))
+        let pull = self.run_pull(reference, options, advanced).await;
+        pull.map_err(|error| error.during(&format!("pull {reference}")))
     }
 
     async fn name_image(&self, id: &str, name: &str) -> Result<()> {

@@ -58,8 +58,8 @@ async fn waits_for_network_in_vain(bus: &Bus) -> Result<bool> {
         return Ok(false);
     }
     // An operator may have masked it, or given it another command.
-    let load_state: String = bus.unit_property(NETWORK_WAITER, "LoadState").await?;
-    let drop_ins: Vec<String> = bus.unit_property(NETWORK_WAITER, "DropInPaths").await?;
+    let load_state: String = bus.unit(NETWORK_WAITER).get("LoadState").await?;
+    let drop_ins: Vec<String> = bus.unit(NETWORK_WAITER).get("DropInPaths").await?;
     if load_state != "loaded" || drop_ins.iter().any(|path| path.contains(NETWORK_WAITER)) {
         return Ok(false);
     }

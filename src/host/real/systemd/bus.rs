@@ -10,6 +10,7 @@ use zbus::message::Type as MessageType;
 use zbus::wire::{DynamicType, OwnedObjectPath, OwnedVariant, Type};
 use zbus::{Connection, MatchRule, MessageStream};
 
+use crate::host::error::optional;
 use crate::host::real::retry::{repeating, within};
 use crate::host::unit::UnitState;
 use crate::host::{Error, ErrorKind, Result};
@@ -106,73 +107,32 @@ impl Bus {
             .await
     }
 
-    async fn property<T: TryFrom<OwnedVariant>>(
-        &self,
-        path: &str,
-        interface: &str,
-        name: &str,
-    ) -> Result<T> {
-        let what = format!("read {name}");
-        let value: OwnedVariant = self
-            .call_object(&what, path, PROPERTIES, "Get", &(interface, name))
-            .await?;
-        T::try_from(value)
-            .map_err(|_| Error::new(format!("systemd's {name} has an unexpected type")))
+    /// The manager's own properties.
+    pub fn manager(&self) -> Properties<'_> {
+        Properties {
+            bus: self,
+            path: MANAGER_PATH.to_owned(),
+            interface: MANAGER.to_owned(),
+        }
     }
 
-    /// Reads a property that every unit has.
-    pub async fn unit_property<T: TryFrom<OwnedVariant>>(
-        &self,
-        unit: &str,
-        name: &str,
-    ) -> Result<T> {
-        self.property(&unit_path(unit), &format!("{SERVICE}.Unit"), name)
-            .await
+    /// The properties that every unit has.
+    pub fn unit(&self, unit: &str) -> Properties<'_> {
+        self.unit_as("Unit", unit)
     }
 
-    /// Reads a property that only a service has.
-    pub async fn service_property<T: TryFrom<OwnedVariant>>(
-        &self,
-        unit: &str,
-        name: &str,
-    ) -> Result<T> {
-        self.property(&unit_path(unit), &format!("{SERVICE}.Service"), name)
-            .await
+    /// The properties that only a service has.
+    pub fn service(&self, unit: &str) -> Properties<'_> {
+        self.unit_as("Service", unit)
     }
 
-    /// Reads a property that only a timer has.
-    pub async fn timer_property<T: TryFrom<OwnedVariant>>(
-        &self,
-        unit: &str,
-        name: &str,
-    ) -> Result<T> {
-        self.property(&unit_path(unit), &format!("{SERVICE}.Timer"), name)
-            .await
-    }
-
-    /// Reads a property that only a socket has.
-    pub async fn socket_property<T: TryFrom<OwnedVariant>>(
-        &self,
-        unit: &str,
-        name: &str,
-    ) -> Result<T> {
-        self.property(&unit_path(unit), &format!("{SERVICE}.Socket"), name)
-            .await
-    }
-
-    /// `starting`, `running`, `degraded`, `stopping` and so on.
-    pub async fn system_state(&self) -> Result<String> {
-        self.property(MANAGER_PATH, MANAGER, "SystemState").await
-    }
-
-    /// The variables that it gives to every unit.
-    pub async fn environment(&self) -> Result<Vec<String>> {
-        self.property(MANAGER_PATH, MANAGER, "Environment").await
-    }
-
-    /// The directories in which it looks for units.
-    pub async fn unit_path(&self) -> Result<Vec<String>> {
-        self.property(MANAGER_PATH, MANAGER, "UnitPath").await
+    /// The properties that a unit has for its type, such as `Timer` or `Socket`.
+    pub fn unit_as(&self, unit_type: &str, unit: &str) -> Properties<'_> {
+        Properties {
+            bus: self,
+            path: unit_path(unit),
+            interface: format!("{SERVICE}.{unit_type}"),
+        }
     }
 
     /// The units in memory whose names match one of these shell patterns.
@@ -211,10 +171,10 @@ impl Bus {
         Ok(listed.pop().unwrap_or_default())
     }
 
-    /// Forgets a unit's failure, its start limit and its count of restarts.
+    /// Forgets a unit's failure, its start limit and its count of restarts, if it is in memory.
     pub async fn reset_failed(&self, unit: &str) -> Result<()> {
-        self.call(&format!("reset {unit}"), "ResetFailedUnit", &(unit,))
-            .await
+        let what = format!("reset {unit}");
+        optional(self.call::<()>(&what, "ResetFailedUnit", &(unit,)).await).map(drop)
     }
 
     /// One of the manager's signals. A stream that nobody polls stalls the whole connection.
@@ -230,6 +190,26 @@ impl Bus {
             Ok(MessageStream::for_match_rule(rule, &connection, None).await?)
         })
         .await
+    }
+}
+
+/// The properties in one interface of one of systemd's objects.
+pub struct Properties<'a> {
+    bus: &'a Bus,
+    path: String,
+    interface: String,
+}
+
+impl Properties<'_> {
+    /// Asks systemd for a property's present value.
+    pub async fn get<T: TryFrom<OwnedVariant>>(&self, name: &str) -> Result<T> {
+        let what = format!("read {name}");
+        let arguments = (&self.interface, name);
+        let call = self
+            .bus
+            .call_object(&what, &self.path, PROPERTIES, "Get", &arguments);
+        T::try_from(call.await?)
+            .map_err(|_| Error::new(format!("systemd's {name} has an unexpected type")))
     }
 }
 

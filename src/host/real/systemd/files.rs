@@ -6,6 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::sockets::decoy_text;
+use super::timers::TIMERS_TARGET;
 use crate::compat::flavor::is_container_unit;
 use crate::compat::timers::{legacy_healthcheck, unit_checked_by};
 use crate::host::Result;
@@ -34,9 +35,14 @@ pub fn requires_dir(unit: &str) -> PathBuf {
     path(&format!("{unit}.requires"))
 }
 
+/// The link that has a target start a unit.
+pub fn wants_link(target: &str, unit: &str) -> PathBuf {
+    Path::new(&realm().wants_dir(target)).join(unit)
+}
+
 /// The link that has a unit start at boot.
 pub fn enabling_link(unit: &str) -> PathBuf {
-    Path::new(&realm().wants_dir(realm().boot_target)).join(unit)
+    wants_link(realm().boot_target, unit)
 }
 
 /// The drop-in that keeps a unit from starting.
@@ -119,7 +125,7 @@ fn read_schedule(unit: &str, service: Option<String>) -> Result<Option<Schedule>
             service: service.unwrap_or_default(),
             timer: timer.unwrap_or_default(),
         },
-        is_enabled: is_present(&Path::new(&realm().wants_dir("timers.target")).join(name)),
+        is_enabled: is_present(&wants_link(TIMERS_TARGET, &name)),
         is_waiting: false,
     }))
 }
@@ -139,17 +145,11 @@ fn read_socket(unit: &str) -> Result<Option<String>> {
 pub fn read_quadlet_files(paths: &BTreeSet<String>) -> Result<Files> {
     let root = Path::new(&realm().quadlet_dir);
     let mut paths = paths.clone();
-    for dir in names_in(root)?
-        .into_iter()
-        .filter(|name| name.ends_with(".d"))
-    {
-        if root.join(&dir).is_dir() {
-            let names = names_in(&root.join(&dir))?.into_iter();
-            paths.extend(
-                names
-                    .filter(|name| name.ends_with(".conf"))
-                    .map(|name| format!("{dir}/{name}")),
-            );
+    for dir in names_in(root)? {
+        if dir.ends_with(".d") && root.join(&dir).is_dir() {
+            let mut names = names_in(&root.join(&dir))?;
+            names.retain(|name| name.ends_with(".conf"));
+            paths.extend(names.iter().map(|name| format!("{dir}/{name}")));
         }
     }
     let mut files = Files::new();

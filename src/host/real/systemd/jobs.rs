@@ -3,15 +3,17 @@
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use serde::Deserialize;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::{Mutex, broadcast};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
-use zbus::wire::OwnedObjectPath;
-use zbus::{Message, MessageStream};
+use zbus::MessageStream;
+use zbus::wire::{OwnedObjectPath, Type};
 
-use super::bus::Bus;
+use super::{Bus, Systemd};
 use crate::host::error::optional;
+use crate::host::real::Access;
 use crate::host::unit::UnitState;
 use crate::host::{Error, ErrorKind, Result};
 use crate::spec::realm::realm;
@@ -49,19 +51,13 @@ impl JobKind {
 }
 
 /// The signal that a job has ended.
-#[derive(Clone)]
+#[derive(Clone, Deserialize, Type)]
 struct Ended {
+    _id: u32,
     job: OwnedObjectPath,
     unit: String,
     /// `done`, `failed`, `canceled` and so on.
     result: String,
-}
-
-impl Ended {
-    fn read(signal: &Message) -> Result<Self> {
-        let (_id, job, unit, result): (u32, _, _, _) = signal.body().deserialize()?;
-        Ok(Self { job, unit, result })
-    }
 }
 
 /// A task that always drains the signals, and passes each to those who are waiting at the time.
@@ -76,7 +72,7 @@ impl Listener {
         let waiters = sender.clone();
         let task = tokio::spawn(async move {
             while let Some(Ok(signal)) = signals.next().await {
-                if let Ok(ended) = Ended::read(&signal) {
+                if let Ok(ended) = signal.body().deserialize() {
                     let _ = waiters.send(ended);
                 }
             }
@@ -208,7 +204,7 @@ async fn is_queued(bus: &Bus, what: &str, job: &OwnedObjectPath) -> Result<bool>
 async fn let_start_finish(bus: &Bus, unit: &str) -> Result<()> {
     let began = Instant::now();
     while began.elapsed() < START_WAIT {
-        let sub_state: String = bus.unit_property(unit, "SubState").await?;
+        let sub_state: String = bus.unit(unit).get("SubState").await?;
         if sub_state != "start" {
             break;
         }
@@ -225,16 +221,18 @@ async fn job_limit(bus: &Bus, unit: &str) -> Duration {
 }
 
 async fn unit_timeout(bus: &Bus, unit: &str, name: &str) -> Duration {
-    let microseconds = bus.service_property(unit, name).await.unwrap_or(0);
+    let microseconds = bus.service(unit).get(name).await.unwrap_or(0);
     Duration::from_micros(microseconds).min(LONGEST_UNIT_TIMEOUT)
 }
 
-/// As `events::follow_systemd`.
+/// Names each unit whose job ends, until the connection breaks. `None` stands for a change to unit
+/// files, which names no unit. `connected` is called once the signals flow.
 pub async fn follow(
-    bus: &Bus,
+    access: &Access,
     connected: impl FnOnce(),
     mut handle: impl FnMut(Option<&str>),
 ) -> Result<()> {
+    let bus = Systemd::connect(access).await?.bus;
     let mut ended_jobs = bus.signals("JobRemoved").await?;
     let mut file_changes = bus.signals("UnitFilesChanged").await?;
     bus.call::<()>("subscribe to systemd", "Subscribe", &())
@@ -243,7 +241,7 @@ pub async fn follow(
     loop {
         tokio::select! {
             signal = ended_jobs.next() => match signal {
-                Some(signal) => handle(Some(&Ended::read(&signal?)?.unit)),
+                Some(signal) => handle(Some(&signal?.body().deserialize::<Ended>()?.unit)),
                 None => return Ok(()),
             },
             Some(Ok(_)) = file_changes.next() => handle(None),

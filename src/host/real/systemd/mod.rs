@@ -11,21 +11,22 @@ mod timers;
 mod write;
 
 use std::path::Path;
+use std::rc::Rc;
 
 use tokio::sync::Mutex;
 
-use crate::host::error::optional;
 use crate::host::real::Access;
 use crate::host::unit::UnitState;
 use crate::host::{Error, Result};
 use crate::spec::realm::realm;
-use bus::Bus;
+pub use bus::Bus;
+pub use jobs::follow;
 use jobs::{JobKind, Jobs};
 use pending::PendingReload;
 
 /// A client of the realm's service manager.
 pub struct Systemd {
-    bus: Bus,
+    pub bus: Rc<Bus>,
     jobs: Jobs,
     pending: PendingReload,
     /// Held during a reload. One takes a third of a second, so callers share it where they can.
@@ -45,14 +46,15 @@ impl Systemd {
         }
         let bus = Bus::connect(realm().user_bus(), access.call_timeout).await?;
         let unit_dir = &realm().unit_dir;
-        if realm().is_rootless() && !bus.unit_path().await?.contains(unit_dir) {
+        let search_path = async || bus.manager().get::<Vec<String>>("UnitPath").await;
+        if realm().is_rootless() && !search_path().await?.contains(unit_dir) {
             return Err(Error::new(format!(
                 "your systemd reads no units from {unit_dir}: give XDG_CONFIG_HOME the value that \
                  it has in `systemctl --user show-environment`, or unset it"
             )));
         }
         Ok(Self {
-            bus,
+            bus: Rc::new(bus),
             jobs: Jobs::default(),
             pending: PendingReload::new(Path::new(&realm().runtime_dir)),
             reloading: Mutex::new(()),
@@ -63,21 +65,16 @@ impl Systemd {
     /// Has Podman's socket listen. A restart also mends a socket that systemd holds active after
     /// its file was deleted.
     pub async fn activate_podman_socket(&self) -> Result<()> {
-        optional(self.bus.reset_failed("podman.service").await)?;
-        optional(self.bus.reset_failed("podman.socket").await)?;
+        self.bus.reset_failed("podman.service").await?;
+        self.bus.reset_failed("podman.socket").await?;
         let socket = "podman.socket";
         self.jobs.run(&self.bus, JobKind::Restart, socket).await
-    }
-
-    /// The variables that every unit gets, Podman's service among them, as `NAME=VALUE`.
-    pub async fn environment(&self) -> Result<Vec<String>> {
-        self.bus.environment().await
     }
 
     /// Whether the latest run of Podman's service has ended badly, or its socket has given up.
     pub async fn has_podman_failed(&self) -> Result<bool> {
         let bus = &self.bus;
-        let result: String = bus.service_property("podman.service", "Result").await?;
+        let result: String = bus.service("podman.service").get("Result").await?;
         Ok(result != "success" || bus.find("podman.socket").await?.state == UnitState::Failed)
     }
 
@@ -85,17 +82,9 @@ impl Systemd {
     pub async fn podman_process(&self) -> Result<Option<u32>> {
         let id: u32 = self
             .bus
-            .service_property("podman.service", "ExecMainPID")
+            .service("podman.service")
+            .get("ExecMainPID")
             .await?;
         Ok((id != 0).then_some(id))
-    }
-
-    /// As `events::follow_systemd`.
-    pub async fn follow_jobs(
-        &self,
-        connected: impl FnOnce(),
-        handle: impl FnMut(Option<&str>),
-    ) -> Result<()> {
-        jobs::follow(&self.bus, connected, handle).await
     }
 }

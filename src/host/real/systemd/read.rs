@@ -38,7 +38,8 @@ impl Init for Systemd {
     }
 
     async fn system_state(&self) -> Result<SystemState> {
-        Ok(match self.bus.system_state().await?.as_str() {
+        let state: String = self.bus.manager().get("SystemState").await?;
+        Ok(match state.as_str() {
             "initializing" | "starting" => SystemState::Starting,
             "maintenance" => SystemState::Maintenance,
             "stopping" => SystemState::Stopping,
@@ -108,30 +109,23 @@ impl Init for Systemd {
     }
 
     async fn restarts(&self, unit: &str) -> Result<u32> {
-        self.bus.service_property(unit, "NRestarts").await
+        self.bus.service(unit).get("NRestarts").await
     }
 
     async fn failure(&self, unit: &str) -> Result<Option<UnitFailure>> {
-        let bus = &self.bus;
-        let result: String = bus.service_property(unit, "Result").await?;
-        if result == "start-limit-hit" {
+        let (common, service) = (self.bus.unit(unit), self.bus.service(unit));
+        if service.get::<String>("Result").await? == "start-limit-hit" {
             return Ok(Some(UnitFailure::StartLimit));
         }
         // A unit that always restarts and has no limit comes to rest only when it is stopped.
-        let limit_interval: u64 = bus.unit_property(unit, "StartLimitIntervalUSec").await?;
-        let restart: String = bus.service_property(unit, "Restart").await?;
+        let limit_interval: u64 = common.get("StartLimitIntervalUSec").await?;
+        let restart: String = service.get("Restart").await?;
         if limit_interval == 0 && restart == "always" {
             return Ok(Some(UnitFailure::WhileStopping));
         }
-        let stop_began: u64 = bus
-            .unit_property(unit, "ActiveExitTimestampMonotonic")
-            .await?;
-        let began: u64 = bus
-            .service_property(unit, "ExecMainStartTimestampMonotonic")
-            .await?;
-        let ended: u64 = bus
-            .service_property(unit, "ExecMainExitTimestampMonotonic")
-            .await?;
+        let stop_began: u64 = common.get("ActiveExitTimestampMonotonic").await?;
+        let began: u64 = service.get("ExecMainStartTimestampMonotonic").await?;
+        let ended: u64 = service.get("ExecMainExitTimestampMonotonic").await?;
         Ok((began < stop_began && stop_began < ended).then_some(UnitFailure::WhileStopping))
     }
 
@@ -140,10 +134,9 @@ impl Init for Systemd {
     }
 
     async fn next_run(&self, unit: &str) -> Result<Option<DateTime<Utc>>> {
-        let timer = timer_of(unit);
-        let next = self.bus.timer_property(&timer, "NextElapseUSecRealtime");
+        let timer = self.bus.unit_as("Timer", &timer_of(unit));
         // Zero and the largest number both stand for never.
-        let microseconds: u64 = next.await?;
+        let microseconds: u64 = timer.get("NextElapseUSecRealtime").await?;
         let microseconds = i64::try_from(microseconds).ok().filter(|time| *time > 0);
         Ok(microseconds.and_then(DateTime::from_timestamp_micros))
     }
@@ -156,12 +149,12 @@ impl Init for Systemd {
         if !self.state(unit).await?.is_down() {
             return Ok(true);
         }
-        let load_state: String = self.bus.unit_property(unit, "LoadState").await?;
+        let load_state: String = self.bus.unit(unit).get("LoadState").await?;
         if load_state != "loaded" {
             return Ok(false);
         }
         for property in ["WantedBy", "RequiredBy", "TriggeredBy"] {
-            let starters: Vec<String> = self.bus.unit_property(unit, property).await?;
+            let starters: Vec<String> = self.bus.unit(unit).get(property).await?;
             if !starters.is_empty() {
                 return Ok(true);
             }
@@ -170,17 +163,13 @@ impl Init for Systemd {
     }
 
     async fn dependants(&self, unit: &str) -> Result<BTreeMap<String, UnitState>> {
+        let properties = self.bus.unit(unit);
         let mut names = Vec::new();
-        for property in ["ConsistsOf", "RequiredBy", "RequisiteOf", "BoundBy"] {
-            let more: Vec<String> = self.bus.unit_property(unit, property).await?;
-            names.extend(more);
+        for name in ["ConsistsOf", "RequiredBy", "RequisiteOf", "BoundBy"] {
+            names.extend(properties.get::<Vec<String>>(name).await?);
         }
         // systemd has this dependency from version 249 on.
-        match self
-            .bus
-            .unit_property::<Vec<String>>(unit, "PropagatesStopTo")
-            .await
-        {
+        match properties.get::<Vec<String>>("PropagatesStopTo").await {
             Ok(more) => names.extend(more),
             Err(error) if error.is_transient() => return Err(error),
             Err(_) => {}

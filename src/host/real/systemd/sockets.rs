@@ -53,8 +53,8 @@ impl Systemd {
         unit: &str,
         details: &Details,
     ) -> Result<Option<Withheld>> {
-        let listeners: Vec<(String, String)> =
-            self.bus.socket_property(&socket_of(unit), "Listen").await?;
+        let socket = self.bus.unit_as("Socket", &socket_of(unit));
+        let listeners: Vec<(String, String)> = socket.get("Listen").await?;
         // The policy tells even of a server that has died of it, or has closed the stand-in. But
         // what label a stale socket has is not known.
         if selinux::is_enabled()
@@ -80,13 +80,12 @@ impl Systemd {
     async fn socket_label(&self, unit: &str) -> Result<Option<String>> {
         let decoy = decoy_of(unit);
         let has_decoy = files::path(&decoy).exists();
-        let started = if has_decoy { &decoy } else { unit };
-        let (_, context): (bool, String) =
-            self.bus.service_property(started, "SELinuxContext").await?;
+        let started = self.bus.service(if has_decoy { &decoy } else { unit });
+        let (_, context): (bool, String) = started.get("SELinuxContext").await?;
         if !context.is_empty() {
             return Ok(Some(context));
         }
-        let commands: Vec<Command> = self.bus.service_property(started, "ExecStart").await?;
+        let commands: Vec<Command> = started.get("ExecStart").await?;
         let found = manager_pid().zip(commands.first());
         Ok(found.and_then(|(pid, (program, ..))| selinux::label_after_exec(pid, program)))
     }
@@ -101,16 +100,13 @@ impl Systemd {
         {
             return Ok(false);
         }
-        let opened: u64 = self
-            .bus
-            .unit_property(&socket, "ActiveEnterTimestamp")
-            .await?;
+        let opened: u64 = self.bus.unit(&socket).get("ActiveEnterTimestamp").await?;
         let opened = SystemTime::UNIX_EPOCH + Duration::from_micros(opened);
         let is_later = |path: &Path| {
             let modified = path.metadata().and_then(|found| found.modified());
             modified.is_ok_and(|modified| modified > opened)
         };
-        let drop_ins: Vec<String> = self.bus.unit_property(&decoy, "DropInPaths").await?;
+        let drop_ins: Vec<String> = self.bus.unit(&decoy).get("DropInPaths").await?;
         Ok(is_later(&files::path(&decoy)) || drop_ins.iter().any(|path| is_later(Path::new(path))))
     }
 }

@@ -1,6 +1,5 @@
 //! The timers of scheduled jobs.
 
-use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -14,13 +13,13 @@ use crate::host::init::{Init, InitWriter};
 use crate::host::real::atomic;
 use crate::host::real::podman::program::ask;
 use crate::spec::names::timer_of;
-use crate::spec::realm::realm;
 use crate::spec::unit_file::ScheduleFiles;
 use crate::spec::unit_file::schedule::{
     render_restoration, render_trigger, result_file, trigger_of,
 };
 
-const TIMERS_TARGET: &str = "timers.target";
+/// The target that starts timers at boot.
+pub const TIMERS_TARGET: &str = "timers.target";
 
 fn restoration_drop_in(unit: &str) -> PathBuf {
     files::path(&format!("{unit}.d")).join("container-manage-restore.conf")
@@ -39,9 +38,7 @@ impl Systemd {
             (files::path(&trigger), &render_trigger(unit), &trigger),
             (files::path(&timer), &texts.timer, &timer),
         ] {
-            if !files::has_text(&path, text) {
-                self.write_file(&path, text, Some(stale))?;
-            }
+            self.update_file(&path, text, stale)?;
         }
         Ok(())
     }
@@ -53,7 +50,7 @@ impl Systemd {
     pub(super) async fn start_timer(&self, unit: &str) -> Result<()> {
         let timer = timer_of(unit);
         if self.state(&timer).await?.is_down() {
-            let link = Path::new(&realm().wants_dir(TIMERS_TARGET)).join(&timer);
+            let link = files::wants_link(TIMERS_TARGET, &timer);
             self.change_files(Some(&timer), || atomic::remove(&link))?;
             self.reload().await?;
         }
@@ -67,14 +64,11 @@ impl Systemd {
         self.stop(&timer).await?;
         self.stop(&trigger).await?;
         self.forget_failure(&trigger).await?;
-        let drop_in = restoration_drop_in(unit);
         self.change_files(Some(unit), || {
             atomic::remove(&files::path(&trigger))?;
-            atomic::remove(&drop_in)
+            atomic::remove_with_dir(&restoration_drop_in(unit))
         })?;
         atomic::remove(&result_file(container_of(unit).unwrap_or_default()))?;
-        // The directory stays if an operator has a file in it.
-        let _ = fs::remove_dir(atomic::parent_of(&drop_in));
         self.delete(&timer).await
     }
 }

@@ -1,6 +1,5 @@
 //! Changes to units. Each leaves a state that the next run can finish from.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
@@ -39,12 +38,20 @@ impl Systemd {
         Ok(())
     }
 
-    pub(super) fn write_file(&self, path: &Path, text: &str, stale: Option<&str>) -> Result<()> {
+    fn write_file(&self, path: &Path, text: &str, stale: Option<&str>) -> Result<()> {
         tracing::debug!("write {}", path.display());
         self.change_files(stale, || {
             atomic::create_dirs(atomic::parent_of(path), realm().dir_mode)?;
             atomic::write_file(path, text.as_bytes(), FILE_MODE)
         })
+    }
+
+    /// As `write_file`, but a file that has this text already keeps its time, and needs no reload.
+    pub(super) fn update_file(&self, path: &Path, text: &str, stale: &str) -> Result<()> {
+        if files::has_text(path, text) {
+            return Ok(());
+        }
+        self.write_file(path, text, Some(stale))
     }
 
     fn expect_reload(&self) -> Result<()> {
@@ -115,9 +122,7 @@ impl Systemd {
             return self.write_file(&drop_in, KEEP_DOWN, Some(stale));
         }
         if drop_in.exists() {
-            self.change_files(Some(stale), || atomic::remove(&drop_in))?;
-            // The directory stays if an operator has a file in it.
-            let _ = fs::remove_dir(atomic::parent_of(&drop_in));
+            self.change_files(Some(stale), || atomic::remove_with_dir(&drop_in))?;
         }
         Ok(())
     }
@@ -130,7 +135,7 @@ impl Systemd {
 
     /// The file that systemd has read a unit from.
     async fn fragment(&self, unit: &str) -> Result<String> {
-        self.bus.unit_property(unit, "FragmentPath").await
+        self.bus.unit(unit).get("FragmentPath").await
     }
 
     /// Disables a unit and deletes its file. A mask is no file, and stays.
@@ -155,7 +160,7 @@ impl Systemd {
         if !files::path(&timer).exists() {
             return Ok(());
         }
-        let required_by: Vec<String> = self.bus.unit_property(&timer, "RequiredBy").await?;
+        let required_by: Vec<String> = self.bus.unit(&timer).get("RequiredBy").await?;
         let required_by = self.bus.list(&required_by).await?;
         if required_by.iter().all(|other| other.state.is_down()) {
             self.stop(&timer).await?;
@@ -168,9 +173,9 @@ impl Systemd {
 
 /// Has a target start one of our units.
 pub(super) fn link_into(target: &str, unit: &str) -> Result<()> {
-    let dir = PathBuf::from(realm().wants_dir(target));
-    atomic::create_dirs(&dir, realm().dir_mode)?;
-    atomic::link(&files::path(unit), &dir.join(unit))
+    let link = files::wants_link(target, unit);
+    atomic::create_dirs(atomic::parent_of(&link), realm().dir_mode)?;
+    atomic::link(&files::path(unit), &link)
 }
 
 #[async_trait(?Send)]
@@ -262,7 +267,7 @@ impl InitWriter for Systemd {
     }
 
     async fn forget_failure(&self, unit: &str) -> Result<()> {
-        optional(self.bus.reset_failed(unit).await).map(drop)
+        self.bus.reset_failed(unit).await
     }
 
     async fn keep_down(&self, unit: &str, is_kept_down: bool) -> Result<()> {
@@ -283,10 +288,7 @@ impl InitWriter for Systemd {
             });
         };
         // A newer file would have the socket taken for stale.
-        let wanted = decoy_text(unit);
-        if !files::has_text(&decoy, &wanted) {
-            self.write_file(&decoy, &wanted, Some(unit))?;
-        }
+        self.update_file(&decoy, &decoy_text(unit), unit)?;
         self.write_file(&socket, text, Some(&socket_of(unit)))
     }
 
@@ -328,9 +330,8 @@ impl InitWriter for Systemd {
         // The unit requires its timer, so stopping the timer before systemd has forgotten that
         // would stop the service.
         let [timer, _] = legacy_healthcheck(unit);
-        let requires = files::requires_dir(unit);
-        self.change_files(Some(unit), || atomic::remove(&requires.join(&timer)))?;
-        let _ = fs::remove_dir(&requires);
+        let link = files::requires_dir(unit).join(timer);
+        self.change_files(Some(unit), || atomic::remove_with_dir(&link))?;
         self.reload().await?;
         self.delete_legacy_timer(unit).await
     }
@@ -341,19 +342,14 @@ impl InitWriter for Systemd {
     }
 
     async fn forget_scope(&self, container_id: &str) -> Result<()> {
-        let drop_in = files::scope_drop_in(container_id);
-        atomic::remove(&drop_in)?;
-        // The directory stays if an operator has a file in it.
-        let _ = fs::remove_dir(atomic::parent_of(&drop_in));
+        atomic::remove_with_dir(&files::scope_drop_in(container_id))?;
         failpoint::passed();
         Ok(())
     }
 
     async fn install(&self, unit: &HostUnit) -> Result<()> {
         for (path, text) in &unit.files {
-            if !files::has_text(path, text) {
-                self.write_file(path, text, Some(&unit.name))?;
-            }
+            self.update_file(path, text, &unit.name)?;
         }
         self.enable(&unit.name).await?;
         self.reload().await?;
@@ -374,15 +370,13 @@ impl InitWriter for Systemd {
             if is_socket(path) && file.is_some() {
                 link_into(SOCKETS_TARGET, path)?;
             } else if is_socket(path) {
-                atomic::remove(&Path::new(&realm().wants_dir(SOCKETS_TARGET)).join(path))?;
+                atomic::remove(&files::wants_link(SOCKETS_TARGET, path))?;
             }
             let Some(file) = file else {
-                atomic::remove(&whole)?;
-                // The directory stays if it has other files.
                 if dir != root && dir.starts_with(root) {
-                    let _ = fs::remove_dir(dir);
+                    return atomic::remove_with_dir(&whole);
                 }
-                return Ok(());
+                return atomic::remove(&whole);
             };
             atomic::create_dirs(dir, realm().dir_mode)?;
             atomic::write_file(&whole, &file.content.0, file.mode)
@@ -391,7 +385,7 @@ impl InitWriter for Systemd {
 
     async fn load_generated(&self, unit: &str) -> Result<()> {
         let is_generated = async || {
-            let state: String = self.bus.unit_property(unit, "LoadState").await?;
+            let state: String = self.bus.unit(unit).get("LoadState").await?;
             let fragment = self.fragment(unit).await?;
             Ok::<_, Error>(
                 state == "loaded" && Path::new(&fragment).starts_with(&realm().generated_unit_dir),
