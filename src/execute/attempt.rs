@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use serde_json::json;
 use tokio::time::Instant;
 
 use super::event::{Completion, Finished};
@@ -115,17 +116,13 @@ pub fn completion_after(end_state: Option<EndState>) -> Completion {
 pub fn fail(finished: &mut Finished, how: Completion, mut failure: Failure, secrets: Secrets) {
     if let Some(revision) = &finished.summary.revision {
         // A value that is also the name, an image or a path is no secret.
-        let settings = &revision.definition.settings;
-        let others = settings.canonical(|key| key.name != "environment");
-        let public = format!("{} {others:?}", revision.name());
+        let definition = &revision.definition;
+        let others = definition
+            .settings
+            .canonical(|key| key.name != "environment");
+        let public = json!([definition.name, others]).to_string();
         let mut values: Vec<String> = revision.environment().into_values().collect();
-        values.extend(
-            revision
-                .definition
-                .quadlet()
-                .into_iter()
-                .flat_map(|one| one.variable_values()),
-        );
+        values.extend(definition.footprint().variable_values());
         values.retain(|value| !public.contains(value));
         failure.message = secrets.mask(&failure.message, &values);
     }

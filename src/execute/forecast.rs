@@ -12,7 +12,7 @@ use crate::host::Host;
 use crate::host::engine::PullOptions;
 use crate::observe::Snapshot;
 use crate::plan::Reason;
-use crate::plan::operation::{ContainerOperation, Operation, QuadletOperation};
+use crate::plan::operation::Operation;
 use crate::spec::options::PullPolicy;
 use crate::spec::revision::Revision;
 use crate::spec::secrets::Secrets;
@@ -124,16 +124,14 @@ fn missing_images(events: &[Event], snapshot: &Snapshot) -> BTreeMap<String, Pul
         {
             needed.extend(summary.revision.as_deref());
         }
-        for operation in &finished.operations {
-            if let Operation::Quadlet(QuadletOperation::Prepare(revision)) = operation {
-                needed.push(revision);
-            }
-            if let Operation::Container(ContainerOperation::Create(creation)) = operation
-                && !creation.is_restored
-            {
-                needed.push(&creation.revision);
-            }
-        }
+        let made = finished
+            .operations
+            .iter()
+            .filter_map(Operation::made_revision);
+        needed.extend(
+            made.filter(|(_, is_restored)| !is_restored)
+                .map(|(it, _)| it.as_ref()),
+        );
     }
     let mut missing = BTreeMap::new();
     for definition in needed.into_iter().map(|revision| &revision.definition) {

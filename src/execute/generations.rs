@@ -8,8 +8,9 @@ use super::forecast::Forecast;
 use super::keeping;
 use super::run::Run;
 use crate::host::{Host, Result};
+use crate::plan::driver;
 use crate::plan::inventory;
-use crate::plan::operation::{ContainerOperation, Operation, QuadletOperation, Recording};
+use crate::plan::operation::{Operation, Recording};
 use crate::plan::rollback::retention;
 use crate::spec::revision::Revision;
 use crate::state::archive::Archive;
@@ -194,30 +195,11 @@ async fn as_found(run: &Run<'_>, known: &Inventory, planned: &Forecast) -> Inven
             found.records.insert(record.key(), Rc::new(record));
         }
     }
-    // A Quadlet unit that the run adopts is there already.
-    for record in foreseen.all_records() {
-        let is_running = !record.container_id.is_empty()
-            && record.definition().runner().is_some_and(|runner| {
-                let snapshot = context.snapshot();
-                snapshot
-                    .container_of(runner)
-                    .is_some_and(|one| one.id == record.container_id)
-            });
-        if is_running && inventory::counterpart(record, &found.records).is_none() {
-            found.records.insert(record.key(), Rc::new(record.clone()));
-        }
-    }
-    for name in Vec::from_iter(context.snapshot().quadlets.keys().cloned()) {
-        let snapshot = context.snapshot();
-        let mut versions = snapshot.quadlets[&name].iter();
-        let is_installed = versions.any(|one| snapshot.quadlet_files.contains_key(&one.file_name));
-        if is_installed && found.records.values().all(|record| record.name() != name) {
-            found.unknown.insert(name);
-        }
-    }
+    driver::quadlet::add_unrecorded(&mut found, foreseen, &context.snapshot());
     for finished in planned.changes() {
         let name = &finished.summary.name;
-        if inventory::takes_over(&finished.summary, &context.snapshot())
+        if let Some(new) = &finished.summary.revision
+            && driver::of(&new.definition).takes_over(new, &finished.summary, &context.snapshot())
             && found.restorable(name).is_none()
         {
             found.unknown.insert(name.clone());
@@ -247,16 +229,8 @@ async fn as_found(run: &Run<'_>, known: &Inventory, planned: &Forecast) -> Inven
 
 /// The revisions that containers were made from, those that were rolled back included.
 fn created_revisions(events: &[Event]) -> Vec<Rc<Revision>> {
-    let mut created = Vec::new();
-    for finished in events.iter().filter_map(Event::entry) {
-        for operation in &finished.operations {
-            if let Operation::Quadlet(QuadletOperation::Prepare(revision)) = operation {
-                created.push(Rc::clone(revision));
-            }
-            if let Operation::Container(ContainerOperation::Create(creation)) = operation {
-                created.push(Rc::clone(&creation.revision));
-            }
-        }
-    }
-    created
+    let entries = events.iter().filter_map(Event::entry);
+    let operations = entries.flat_map(|finished| &finished.operations);
+    let made = operations.filter_map(Operation::made_revision);
+    made.map(|(revision, _)| Rc::clone(revision)).collect()
 }

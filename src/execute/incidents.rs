@@ -9,7 +9,7 @@ use crate::spec::definition::Definition;
 use crate::spec::secrets::Secrets;
 use crate::spec::step::{Mode, Step};
 use crate::state::Item;
-use crate::state::{Edit, Incident, Refusal, Setback};
+use crate::state::{Edit, Incident, Setback};
 
 /// The edits that bring the stored incidents up to date with a run of these steps.
 pub fn edits(steps: &[Step], events: &[Event], snapshot: &Snapshot, secrets: Secrets) -> Vec<Edit> {
@@ -106,18 +106,14 @@ impl Findings<'_> {
         })))
     }
 
-    /// A rolled-back update is none, since its record's hold tells of it. A first move to Quadlet
-    /// has no record.
+    /// A rolled-back update is none, since its record's hold tells of it. A first move to another
+    /// format has no record.
     fn setback(&self, definition: &Definition, finished: &Finished) -> Option<(Setback, String)> {
         let is_held_back =
             finished.completion == Completion::Skipped && finished.summary.action != Action::None;
-        let is_unrecorded = finished.has_failed()
-            && definition.quadlet().is_some()
-            && self
-                .snapshot
-                .state
-                .applied_quadlet(&definition.name)
-                .is_none();
+        let mut records = self.snapshot.state.records_named(&definition.name);
+        let is_unrecorded =
+            finished.has_failed() && !records.any(|it| it.definition().is_like(definition));
         if !is_held_back && !is_unrecorded && finished.completion != Completion::Failed {
             return None;
         }

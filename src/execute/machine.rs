@@ -6,6 +6,7 @@ use super::failure::Failure;
 use super::run::{Run, Trace};
 use crate::host::Result;
 use crate::plan::Cause;
+use crate::plan::driver;
 use crate::plan::replacement::{self, Next, Relation};
 use crate::state::Item;
 use crate::state::{Edit, Phase, Transaction};
@@ -60,7 +61,8 @@ pub async fn drive(
             return conclude(run, &transaction, next, failures);
         };
         if cause.is_some() && next_phase == Phase::Committing {
-            let obstacle = replacement::obstacle(&transaction, &run.context.snapshot());
+            let obstacle =
+                driver::phases(&transaction).obstacle(&transaction, &run.context.snapshot());
             if let (Some(obstacle), Some((_, failure))) = (obstacle, failures.last_mut()) {
                 failure.message += &format!("; it was not rolled back, because {obstacle}");
             }
@@ -96,7 +98,8 @@ async fn perform_phase(
     if transaction.phase == Phase::RollingBack {
         run.performer.follow_moved_sources(transaction).await;
     }
-    let operations = replacement::operations(transaction, relation, &run.context.snapshot());
+    let operations =
+        driver::phases(transaction).operations(transaction, relation, &run.context.snapshot());
     if transaction.phase == Phase::Restarting {
         return run.try_all(operations, trace).await;
     }
@@ -177,7 +180,7 @@ fn account(
 ) -> Option<Failure> {
     let mut failures = failures.into_iter();
     let (_, mut first) = failures.next()?;
-    let old = if transaction.quadlet.is_some() {
+    let old = if transaction.members.is_empty() {
         "the old version"
     } else {
         "the old container"
@@ -200,13 +203,15 @@ fn account(
         }
     }
     Some(match end_state {
-        EndState::RolledBack if transaction.members.is_empty() && transaction.network.is_some() => {
+        EndState::RolledBack
+            if transaction.members.is_empty() && transaction.network().is_some() =>
+        {
             first.and("the old network is back")
         }
         EndState::RolledBack => first.and(format!(
             "{old_state} mounted files and databases are as the new one left them"
         )),
-        EndState::Lost if transaction.network.is_some() => {
+        EndState::Lost if transaction.network().is_some() => {
             first.and("`apply` makes what is missing from its file")
         }
         EndState::Lost => first.and("it has no container now, and `apply` makes one from its file"),

@@ -8,13 +8,12 @@ use super::attempt::{self, Blocker, IfBusy, completion_after, fail};
 use super::event::{Completion, Finished};
 use super::failure::Failure;
 use super::locks::EntryLocks;
-use super::machine::{self, Conclusion, EndState};
+use super::machine::{self, EndState};
 use super::run::{Run, Settled, Trace};
 use crate::observe::Snapshot;
 use crate::plan::recovery::{self, Recovery};
-use crate::plan::replacement::{self, Relation};
+use crate::plan::replacement::Relation;
 use crate::plan::{Action, Cause, Reason, Summary};
-use crate::spec::names::previous_name;
 use crate::state::Phase;
 
 /// Takes up every unfinished replacement, starts every unit that is owed a start, and tidies up.

@@ -13,6 +13,7 @@ use crate::compat::flavor::container_of;
 use crate::host::store::{Attempt, Lock};
 use crate::host::{Host, Result};
 use crate::observe::node;
+use crate::plan::driver::quadlet;
 use crate::plan::operation::{
     ContainerOperation, Leftover, QuadletOperation, Recording, ResourceOperation, UnitOperation,
     Wait,
@@ -93,7 +94,7 @@ impl Performer for Rehearsal<'_> {
 
     async fn change_quadlet(&self, operation: &QuadletOperation) -> Result<(), Failure> {
         self.has_work.set(true);
-        effect::of_quadlet(operation, &mut self.context.snapshot_mut());
+        quadlet::effect::apply(operation, &mut self.context.snapshot_mut());
         Ok(())
     }
 

@@ -1,9 +1,7 @@
 //! Reads the files of a step into its definitions.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
-
-use chrono::{DateTime, Utc};
 
 use super::diagnostic::{Diagnostics, Severity};
 use super::layout::{Directory, Layout, entry_file_name};

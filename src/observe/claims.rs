@@ -67,30 +67,25 @@ impl fmt::Display for Claim {
 
 /// What an entry of the step with this `config_id` claims.
 pub fn claims_of(config_id: &str, definition: &Definition) -> Vec<Claim> {
-    let settings = &definition.settings;
-    let mut claims = Vec::new();
-    let mut ports = Vec::new();
-    let mut listeners = settings.sockets.clone();
-    let mut mounts = Vec::new();
-    if let Some(quadlet) = definition.quadlet() {
-        claims.extend(quadlet.runner.container.clone().map(Claim::Name));
-        claims.extend(quadlet.runner.resource_id().map(Claim::Resource));
-        claims.push(Claim::Unit(quadlet.runner.unit.clone()));
-        ports = quadlet.published_ports();
-        listeners = quadlet.listeners();
-        mounts = quadlet.mounts();
-    } else if definition.is_container() {
-        claims.push(Claim::Name(definition.name.clone()));
-        mounts = settings.all_mounts();
-        if settings.can_publish_ports() {
-            ports.clone_from(&settings.ports);
-        }
-    } else if let Some(resource) = definition.resource().filter(|it| !it.external) {
-        claims.push(Claim::Resource(resource.id.clone()));
-    }
+    let footprint = definition.footprint();
+    let is_external = definition.resource().is_some_and(|it| it.external);
+    let mut claims = Vec::from_iter(definition.container_name().cloned().map(Claim::Name));
+    claims.extend(
+        definition
+            .made_resource()
+            .filter(|_| !is_external)
+            .map(Claim::Resource),
+    );
+    claims.extend(definition.generated_unit().cloned().map(Claim::Unit));
+    let mut ports = footprint.published_ports();
+    ports.retain(|_| definition.is_workload());
     claims.extend(ports.iter().flat_map(port_addresses).map(Claim::Port));
-    claims.extend(listeners.iter().map(of_listener));
-    for mount in mounts {
+    claims.extend(footprint.listeners().iter().map(of_listener));
+    for mount in footprint
+        .mounts()
+        .into_iter()
+        .filter(|_| definition.is_workload())
+    {
         if let MountSource::Named(name) = mount.source
             && !mount.options.iter().any(|it| it == "ro" || it == "O")
         {
@@ -226,10 +221,7 @@ fn may_have_moved_here(dir: &Path, steps: &[&Step], state: &State) -> bool {
 
 fn has_file(host: &Host, record: &Record, state: &State) -> bool {
     let dir = &record.revision.dir;
-    let names = match record.definition().quadlet() {
-        Some(quadlet) => vec![quadlet.file_name.clone()],
-        None => Vec::from(["json", "yml", "yaml"].map(|end| format!("{}.{end}", record.name()))),
-    };
+    let names = record.definition().footprint().file_names(record.name());
     let is_in = |dir: &Path| names.iter().any(|name| host.files.exists(&dir.join(name)));
     let link = state.step_of(record).and_then(|step| step.link.as_deref());
     is_inline(dir) || is_in(dir) || link.is_some_and(is_in)
@@ -244,11 +236,9 @@ fn may_meet_stranger(step: &Step, state: &State) -> bool {
 
 async fn add_strangers(host: &Host, snapshot: &Snapshot, claims: &mut Claims) -> Result<()> {
     for container in snapshot.containers.values() {
-        let is_quadlets = container.labels.unit.as_ref().is_some_and(|unit| {
-            snapshot.claimed_by_quadlets.contains(unit)
-                || snapshot.state.quadlet_named(unit).is_some()
-        });
-        if container.labels.flavor.is_some() || is_quadlets || !container.is_live() {
+        let unit = container.labels.unit.as_deref();
+        let has_our_unit = unit.is_some_and(|unit| snapshot.is_generated(unit));
+        if container.labels.flavor.is_some() || has_our_unit || !container.is_live() {
             continue;
         }
         let Some(details) = host.engine.inspect(&container.id).await? else {

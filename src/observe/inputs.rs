@@ -80,7 +80,7 @@ impl<'a> Reader<'a> {
             }
         }
         let has_hash = step.options.config_hash || definition.declared_hash.is_some();
-        if definition.is_container_or_quadlet()
+        if definition.is_workload()
             && has_hash
             && let Err(cause) = self.hash_config(step, definition, &mut inputs).await
         {
@@ -214,16 +214,8 @@ pub fn unchanged_environment(files: &dyn Files, revision: &Revision) -> Option<V
     (is_same && inputs.problems.is_empty()).then_some(inputs.environment)
 }
 
-fn mounted_paths(definition: &Definition) -> Vec<&str> {
-    if let Some(quadlet) = definition.quadlet() {
-        return quadlet.mounted_paths.iter().map(String::as_str).collect();
-    }
-    let volumes = definition.settings.volumes.iter();
-    volumes.filter_map(|volume| volume.0.host_path()).collect()
-}
-
 fn hashed_paths(step: &Step, definition: &Definition) -> Vec<PathBuf> {
-    let mounted = mounted_paths(definition);
+    let mounted = definition.footprint().hashed_paths();
     match step.flavor().hash_source {
         HashSource::ChecksumFiles { parents } => config_hash::checksum_files(parents, &mounted),
         HashSource::Content => {

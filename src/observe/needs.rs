@@ -10,14 +10,8 @@ use crate::spec::resource::{ResourceId, ResourceKind};
 
 /// A message for each host path that a container needs and that does not exist.
 pub fn missing_paths(files: &dyn Files, definition: &Definition) -> Vec<String> {
-    let mounts = definition.settings.all_mounts();
-    let mounted = mounts.iter().filter_map(|mount| mount.host_path());
-    let devices = definition.settings.devices.iter();
-    let devices = devices.filter_map(|device| device.0.split(':').next());
-    let of_quadlet = definition.quadlet().map(|one| one.needed_paths());
-    mounted
-        .chain(of_quadlet.iter().flatten().map(String::as_str))
-        .chain(devices)
+    let paths = definition.footprint().needed_paths().into_iter();
+    paths
         .filter(|path| !files.exists(Path::new(path)))
         .map(|path| {
             format!("the host path {path} does not exist: create it, or correct the definition")
@@ -38,12 +32,8 @@ pub fn missing_secrets(definition: &Definition, snapshot: &Snapshot) -> Vec<Reso
 
 /// The networks that a container names and that the node lacks.
 pub async fn missing_networks(host: &Host, definition: &Definition) -> Result<Vec<ResourceId>> {
-    let names = match definition.quadlet() {
-        Some(quadlet) => quadlet.needed_networks(),
-        None => definition.settings.networks().cloned().collect(),
-    };
     let mut missing = Vec::new();
-    for name in names {
+    for name in definition.footprint().needed_networks() {
         if lacks_network(host, &name).await? {
             missing.push(ResourceId::new(ResourceKind::Network, &name));
         }
@@ -61,7 +51,7 @@ pub async fn lacks_network(host: &Host, name: &str) -> Result<bool> {
 /// What to say of a network or a secret that this definition needs, and that is missing.
 pub fn absence(id: &ResourceId, definition: &Definition) -> String {
     let ResourceId { kind, name } = id;
-    let remedy = match definition.quadlet() {
+    let remedy = match definition.generated_unit() {
         Some(_) => format!("create it with `podman {kind} create`, or correct the name"),
         None => format!("give it a file that says `kind: {kind}`"),
     };

@@ -98,12 +98,7 @@ fn kinds_in_play(steps: &[Step], snapshot: &Snapshot) -> BTreeSet<ResourceKind> 
         kinds.extend(definition.resource_kind());
     }
     for transaction in state.transactions.values() {
-        kinds.extend(
-            transaction
-                .network
-                .as_ref()
-                .map(|change| change.old.id.kind),
-        );
+        kinds.extend(transaction.network().map(|change| change.old.id.kind));
     }
     let mut containers = snapshot.containers.values();
     if containers.any(|container| !container.labels.copies.is_empty()) {

@@ -4,13 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::Snapshot;
+use crate::compat::flavor::container_of;
 use crate::host::container::Container;
 use crate::host::unit::{Unit, UnitState};
 use crate::host::{Host, Result};
 use crate::spec::definition::Definition;
 use crate::spec::definition::Spec;
+use crate::spec::footprint::Footprint;
 use crate::spec::quadlet::{Files, Quadlet, Runner, is_socket};
 use crate::spec::step::Step;
+use crate::spec::step::stack_dir;
+use crate::state::{Record, State};
 
 /// Every Quadlet file that these steps, the records or the unfinished replacements are about.
 pub fn in_play(steps: &[Step], snapshot: &Snapshot) -> Vec<Definition> {
@@ -133,4 +137,98 @@ async fn look_closer(
             .or_insert(image.id);
     }
     Ok(())
+}
+
+impl State {
+    /// What was last applied under an entry's name, in any step, if that was a Quadlet file.
+    pub fn applied_quadlet(&self, name: &str) -> Option<(&Record, &Quadlet)> {
+        let mut records = self.records_named(name);
+        records.find_map(|record| Some((record, record.definition().quadlet()?)))
+    }
+
+    /// The record of the Quadlet file whose entry, unit or container has this name.
+    pub fn quadlet_named(&self, name: &str) -> Option<&Record> {
+        let own = self.applied_quadlet(name).map(|(record, _)| record);
+        own.or_else(|| {
+            self.all_records().find(|record| {
+                record.definition().runner().is_some_and(|runner| {
+                    runner.container.as_deref() == Some(name)
+                        || runner.unit.trim_end_matches(".service")
+                            == name.trim_end_matches(".service")
+                })
+            })
+        })
+    }
+}
+
+impl Snapshot {
+    /// The same for a Quadlet unit, with the values of its variables in any version.
+    pub fn quadlet_values(&self, unit: &str) -> Vec<String> {
+        let mut values = Vec::new();
+        for (name, versions) in &self.quadlets {
+            for quadlet in versions.iter().filter(|one| one.runner.unit == unit) {
+                values.extend(quadlet.variable_values());
+                values.extend(self.secret_values(name));
+                let read = self.inputs.iter().filter(|((_, own), _)| own == name);
+                values.extend(read.flat_map(|(_, inputs)| inputs.environment.values().cloned()));
+            }
+        }
+        values
+    }
+
+    /// The container that a Quadlet unit runs now.
+    pub fn container_of(&self, runner: &Runner) -> Option<&Container> {
+        let container = self.containers.get(runner.container.as_ref()?);
+        container.filter(|found| found.labels.unit.as_ref() == Some(&runner.unit))
+    }
+
+    /// The managed container that an operator means by a name, in either format.
+    pub fn managed_container(&self, name: &str) -> Option<&Container> {
+        let own = self
+            .containers
+            .get(name)
+            .filter(|found| found.labels.flavor.is_some());
+        own.or_else(|| self.container_of(self.state.quadlet_named(name)?.definition().runner()?))
+    }
+
+    /// The entry that an operator means by a name, which may be that of its unit or its container.
+    pub fn entry_named<'a>(&'a self, name: &'a str) -> &'a str {
+        let container = self.containers.get(name);
+        let is_container = container.is_some_and(|it| it.labels.flavor.is_some());
+        let generated = self.state.quadlet_named(name).filter(|_| !is_container);
+        generated.map_or(name, Record::name)
+    }
+
+    /// The entry that a unit belongs to, if it is one of ours in either format.
+    pub fn entry_of_unit<'a>(&'a self, unit: &'a str) -> Option<&'a str> {
+        let generated = self
+            .state
+            .quadlet_named(unit)
+            .filter(|_| self.unit(unit).text.is_none());
+        generated.map(Record::name).or(container_of(unit))
+    }
+
+    /// Whether the generator makes this unit of a file that is wanted or applied.
+    pub fn is_generated(&self, unit: &str) -> bool {
+        self.quadlets
+            .values()
+            .flatten()
+            .any(|it| it.runner.unit == unit)
+    }
+
+    /// Whether a generated unit of the run takes the place of the container or the unit with this name.
+    pub fn has_successor(&self, name: &str) -> bool {
+        self.claimed_by_quadlets.contains(name)
+    }
+
+    /// Whether the run's generated units take the place of the definitions that a record came with, as
+    /// after an `export`.
+    pub fn is_stack_succeeded(&self, held: &Record) -> bool {
+        let stack = stack_dir(&held.revision.dir);
+        let claimed = self.claimed_by_quadlets.iter();
+        let mut records = claimed.flat_map(|name| self.state.records_named(name));
+        held.definition().quadlet().is_none()
+            && records
+                .any(|it| it.definition().is_container() && stack_dir(&it.revision.dir) == stack)
+    }
 }

@@ -18,7 +18,7 @@ use crate::host::unit::Unit;
 use crate::host::version::Version;
 use crate::spec::blueprint::{IdMaps, Volumes};
 use crate::spec::names::{candidate_name, previous_name};
-use crate::spec::quadlet::{Files, Quadlet, Runner};
+use crate::spec::quadlet::{Files, Quadlet};
 use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::settings::Settings;
 use crate::spec::step::Step;
@@ -113,13 +113,12 @@ impl Snapshot {
         }
         for definition in steps.iter().flat_map(|step| &step.definitions) {
             links.add_uses(&definition.name, &definition.settings);
-            if let Some(runner) = definition.runner() {
-                self.claimed_by_quadlets.insert(runner.unit.clone());
-                self.claimed_by_quadlets.extend(runner.container.clone());
-                self.wanted_resources.extend(runner.resource_id());
+            if let Some(unit) = definition.generated_unit() {
+                self.claimed_by_quadlets.insert(unit.clone());
+                self.claimed_by_quadlets
+                    .extend(definition.container_name().cloned());
             }
-            self.wanted_resources
-                .extend(definition.resource_id().cloned());
+            self.wanted_resources.extend(definition.made_resource());
             let external = definition.resource().filter(|it| it.external);
             self.external_resources
                 .extend(external.map(|it| it.id.clone()));
@@ -207,20 +206,6 @@ impl Snapshot {
         values
     }
 
-    /// The same for a Quadlet unit, with the values of its variables in any version.
-    pub fn quadlet_values(&self, unit: &str) -> Vec<String> {
-        let mut values = Vec::new();
-        for (name, versions) in &self.quadlets {
-            for quadlet in versions.iter().filter(|one| one.runner.unit == unit) {
-                values.extend(quadlet.variable_values());
-                values.extend(self.secret_values(name));
-                let read = self.inputs.iter().filter(|((_, own), _)| own == name);
-                values.extend(read.flat_map(|(_, inputs)| inputs.environment.values().cloned()));
-            }
-        }
-        values
-    }
-
     /// The containers that are attached to a network, swap containers and strangers included.
     pub fn attached_to<'a>(&'a self, network: &'a str) -> impl Iterator<Item = &'a Container> {
         let containers = self.containers.values();
@@ -257,21 +242,6 @@ impl Snapshot {
         names
             .into_iter()
             .filter_map(|name| self.containers.get(&name))
-    }
-
-    /// The container that a Quadlet unit runs now.
-    pub fn container_of(&self, runner: &Runner) -> Option<&Container> {
-        let container = self.containers.get(runner.container.as_ref()?);
-        container.filter(|found| found.labels.unit.as_ref() == Some(&runner.unit))
-    }
-
-    /// The managed container that an operator means by a name, in either format.
-    pub fn managed_container(&self, name: &str) -> Option<&Container> {
-        let own = self
-            .containers
-            .get(name)
-            .filter(|found| found.labels.flavor.is_some());
-        own.or_else(|| self.container_of(self.state.quadlet_named(name)?.definition().runner()?))
     }
 
     /// The record of this very container.

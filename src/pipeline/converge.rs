@@ -158,7 +158,7 @@ async fn host_problems(
     let definition = &revision.definition;
     let inputs = snapshot.inputs(&revision.config_id, revision.name());
     let mut problems = needs::missing_paths(host.files.as_ref(), definition);
-    if definition.prepares_itself() {
+    if definition.footprint().prepares_itself() {
         return Ok(problems);
     }
     problems.extend(inputs.problems.iter().cloned());

@@ -4,13 +4,12 @@ use std::collections::BTreeSet;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use crate::host::container::{Container, Health};
+use crate::host::container::Health;
 use crate::host::{Host, Result};
 use crate::observe::Snapshot;
-use crate::plan::inventory;
+use crate::plan::driver;
 use crate::render::rows::{Condition, HealthRow};
 use crate::spec::secrets::Secrets;
-use crate::state::HoldReason;
 
 /// How many probes run at once.
 const AT_ONCE: usize = 4;
@@ -26,34 +25,17 @@ pub async fn health(
     if chosen.is_empty() {
         let containers = snapshot.containers.keys();
         let known: BTreeSet<&String> = containers.chain(snapshot.state.records.keys()).collect();
-        chosen.extend(known.into_iter().filter(|name| should_run(name, snapshot)));
+        chosen.extend(
+            known
+                .into_iter()
+                .filter(|name| driver::named(name, None, snapshot).should_run(name, snapshot)),
+        );
     }
     stream::iter(chosen)
         .map(|name| probe(host, name, snapshot, secrets))
         .buffered(AT_ONCE)
         .try_collect()
         .await
-}
-
-fn should_run(name: &str, snapshot: &Snapshot) -> bool {
-    if let Some((record, _)) = snapshot.state.applied_quadlet(name) {
-        let has_container = record
-            .definition()
-            .runner()
-            .is_some_and(|one| one.container.is_some());
-        return record.definition().stays_up()
-            && has_container
-            && !inventory::is_removed(record, snapshot);
-    }
-    let container = snapshot
-        .containers
-        .get(name)
-        .filter(|one| one.labels.flavor.is_some());
-    let flavor = container.and_then(|container| container.labels.flavor);
-    let has_unit = flavor.is_some_and(|flavor| snapshot.unit(&flavor.unit(name)).text.is_some());
-    let is_service = has_unit || snapshot.state.service(name).is_some();
-    let is_removed = snapshot.state.holds_named(name).has(HoldReason::Removed);
-    (is_service && !is_removed) || container.is_some_and(Container::is_running)
 }
 
 async fn probe(

@@ -5,10 +5,10 @@ use crate::host::engine::LogRequest;
 use crate::host::{Error, Host, Result};
 use crate::observe::Snapshot;
 use crate::plan::Reason;
+use crate::spec::names::base_name;
 use crate::spec::realm::realm;
 use crate::spec::secrets::{Secrets, printable_lines};
 use crate::spec::settings::near_miss;
-use crate::state::Record;
 use crate::state::archive::Archive;
 
 /// A line that grows past this is passed on unfinished.
@@ -55,8 +55,7 @@ fn values_in_log(
     container: &Container,
     snapshot: &Snapshot,
 ) -> Result<Vec<String>> {
-    let quadlet = snapshot.state.quadlet_named(name);
-    let name = quadlet.map_or(container.base_name(), Record::name);
+    let name = base_name(snapshot.entry_named(name));
     let mut values = snapshot.secret_values(name);
     if let Some(settings) = container.legacy_settings() {
         values.extend(settings.environment.0.values().cloned());
@@ -79,7 +78,7 @@ fn find<'a>(name: &str, snapshot: &'a Snapshot) -> Result<&'a Container> {
     if let Some(container) = snapshot.managed_container(name) {
         return Ok(container);
     }
-    if let Some(record) = snapshot.state.quadlet_named(name) {
+    if let Some(record) = snapshot.state.with_any_unit(snapshot.entry_named(name)) {
         let unit = record.revision.unit();
         return Err(Error::new(format!(
             "{name} has no container now: {}",

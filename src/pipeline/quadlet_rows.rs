@@ -5,8 +5,9 @@ use crate::host::container::Health;
 use crate::host::unit::UnitState;
 use crate::host::{Host, Result};
 use crate::observe::Snapshot;
+use crate::plan::driver::Driver;
+use crate::plan::driver::quadlet::drift;
 use crate::plan::holds;
-use crate::plan::quadlet::drift;
 use crate::render::rows::Row;
 use crate::spec::definition::Kind;
 use crate::spec::quadlet::{Quadlet, Role};
@@ -33,7 +34,7 @@ pub async fn row(
     row.unit_state = Some(unit.state);
     row.image = record.definition().image().unwrap_or_default().to_owned();
     row.hold = holds::shown(snapshot.state.holds_on(&record.revision), snapshot)
-        .or(holds::of_quadlet(record, snapshot));
+        .or(quadlet.hold_by_hand(record, snapshot));
     if unit.is_kept_down {
         row.hold = Some(HoldReason::KeptDown);
     }

@@ -4,12 +4,11 @@
 use crate::host::allowance::{Allowance, Controller};
 use crate::spec::definition::Definition;
 use crate::spec::keys::KEYS;
-use crate::spec::quadlet::syntax::boolean;
 use crate::spec::realm::realm;
 use crate::spec::values::{Listener, Port, Scalar};
 
 /// Podman's flags and systemd's keys that set a limit, each with what enforces it.
-const LIMITS: [(&str, Controller); 17] = [
+pub const LIMITS: [(&str, Controller); 17] = [
     ("--memory", Controller::Memory),
     ("-m", Controller::Memory),
     ("--memory-swap", Controller::Memory),
@@ -33,10 +32,10 @@ const LIMITS: [(&str, Controller); 17] = [
 const NO_LIMIT: [&str; 4] = ["", "-1", "all", "infinity"];
 
 /// Stands for a flag, for an address at which systemd listens.
-const SOCKET: &str = "Listen";
+pub const SOCKET: &str = "Listen";
 
 /// One thing that an entry asks for.
-struct Demand {
+pub struct Demand {
     /// What its file calls it.
     written: String,
     /// Podman's flag, or systemd's key.
@@ -45,7 +44,8 @@ struct Demand {
 }
 
 impl Demand {
-    fn new(written: &str, flag: &str, value: &str) -> Self {
+    /// A demand under the name that its file gives it.
+    pub fn new(written: &str, flag: &str, value: &str) -> Self {
         Self {
             written: written.to_owned(),
             flag: flag.to_owned(),
@@ -73,53 +73,23 @@ pub fn cautions(allowance: &Allowance) -> Vec<String> {
     cautions
 }
 
-/// Why the node could not start an entry, with the remedy.
+/// Why the node could not start a definition, with the remedy.
 pub fn obstacle(definition: &Definition, allowance: &Allowance) -> Option<String> {
     if *allowance == Allowance::default() {
         return None;
     }
-    let demands = demands(definition);
-    let mut obstacles = Vec::from_iter(demands.iter().filter_map(|one| refusal(one, allowance)));
-    if allowance.waits_for_network_in_vain && has_default_dependencies(definition) {
-        obstacles.push(
-            "each start would wait 90 s for network-online.target, which nothing starts here: run \
-             `sudo systemctl add-wants multi-user.target network-online.target` and start it, or \
-             write `DefaultDependencies=false` under [Quadlet]"
-                .to_owned(),
-        );
-    }
-    (!obstacles.is_empty()).then(|| obstacles.join("; "))
+    let refusals = refusals(&demands(definition), allowance);
+    (!refusals.is_empty()).then(|| refusals.join("; "))
 }
 
-fn has_default_dependencies(definition: &Definition) -> bool {
-    definition.quadlet().is_some_and(|quadlet| {
-        let document = quadlet.document_in(&quadlet.files);
-        document
-            .last("Quadlet", "DefaultDependencies")
-            .and_then(boolean)
-            != Some(false)
-    })
+/// Why each demand that the node could not meet is refused.
+pub fn refusals(demands: &[Demand], allowance: &Allowance) -> Vec<String> {
+    Vec::from_iter(demands.iter().filter_map(|it| refusal(it, allowance)))
 }
 
 fn demands(definition: &Definition) -> Vec<Demand> {
     let mut demands = Vec::new();
-    if let Some(quadlet) = definition.quadlet() {
-        for (flag, value) in quadlet.command.flags() {
-            demands.push(Demand::new(flag, flag, value));
-        }
-        let document = quadlet.document_in(&quadlet.files);
-        for (key, _) in LIMITS {
-            demands.extend(
-                document
-                    .last("Service", key)
-                    .map(|value| Demand::new(key, key, value)),
-            );
-        }
-        for address in quadlet.listened_at() {
-            demands.push(Demand::new("ListenStream", SOCKET, &address));
-        }
-        return demands;
-    }
+
     let settings = &definition.settings;
     for listener in &settings.sockets {
         demands.push(Demand::new("sockets", SOCKET, &listener.address));

@@ -5,9 +5,7 @@
 
 use chrono::TimeDelta;
 
-use super::operation::{
-    ContainerOperation, Creation, QuadletOperation, ResourceOperation, UnitOperation, Wait,
-};
+use super::operation::{ContainerOperation, Creation, ResourceOperation, UnitOperation, Wait};
 use crate::compat::flavor::container_of;
 use crate::host::container::{Container, ContainerState, Labels};
 use crate::host::resource::Existing;
@@ -15,7 +13,6 @@ use crate::host::unit::{SavedCopy, Schedule, Unit, UnitState};
 use crate::observe::Snapshot;
 use crate::spec::blueprint::{Blueprint, Volumes};
 use crate::spec::copies::{OWN_VALUE, deliveries};
-use crate::spec::quadlet::{Role, Runner};
 use crate::spec::resource::Resource;
 use crate::spec::values::Payload;
 
@@ -139,7 +136,8 @@ pub fn of_resource(operation: &ResourceOperation, snapshot: &mut Snapshot) {
     }
 }
 
-fn add_resource(resource: Resource, content: Option<Payload>, snapshot: &mut Snapshot) {
+/// Notes a resource that has been made.
+pub(super) fn add_resource(resource: Resource, content: Option<Payload>, snapshot: &mut Snapshot) {
     let version = format!("planned-{}", next_moment(snapshot));
     snapshot.add_resource(Existing {
         resource,
@@ -147,54 +145,6 @@ fn add_resource(resource: Resource, content: Option<Payload>, snapshot: &mut Sna
         updated: snapshot.now,
         content,
     });
-}
-
-/// Applies a change to a Quadlet unit.
-pub fn of_quadlet(operation: &QuadletOperation, snapshot: &mut Snapshot) {
-    match operation {
-        QuadletOperation::Install { path, file, .. } => {
-            snapshot.quadlet_files.remove(path);
-            snapshot
-                .quadlet_files
-                .extend(file.clone().map(|file| (path.clone(), file)));
-        }
-        QuadletOperation::Prepare(_) => {}
-        QuadletOperation::Load(unit) => unit_mut(unit, snapshot).loaded = true,
-        QuadletOperation::Start { runner, .. } => start_runner(runner, snapshot),
-        QuadletOperation::Stop { runner, .. } => {
-            unit_mut(&runner.unit, snapshot).state = UnitState::Inactive;
-            if let Some(name) = snapshot.container_of(runner).map(|one| one.name.clone()) {
-                snapshot.containers.remove(&name);
-            }
-        }
-    }
-}
-
-fn start_runner(runner: &Runner, snapshot: &mut Snapshot) {
-    let unit = unit_mut(&runner.unit, snapshot);
-    unit.state = UnitState::Active;
-    unit.restarts = 0;
-    unit.failure = None;
-    if let Some(id) = runner
-        .resource_id()
-        .filter(|id| !snapshot.resources.contains_key(id))
-    {
-        add_resource(Resource::new(id), None, snapshot);
-    }
-    if let Some(name) = &runner.container
-        && runner.role == Role::Service
-        && snapshot.container_of(runner).is_none()
-    {
-        let mut container = Container {
-            id: format!("planned-{}", next_moment(snapshot)),
-            name: name.clone(),
-            state: ContainerState::Running,
-            started: snapshot.now,
-            ..Container::default()
-        };
-        container.labels.unit = Some(runner.unit.clone());
-        snapshot.containers.insert(name.clone(), container);
-    }
 }
 
 /// Applies what a wait has seen by its end.
@@ -210,7 +160,7 @@ pub fn of_wait(wait: &Wait, snapshot: &mut Snapshot) {
 
 /// A moment that is later than every other in the snapshot, as a count of nanoseconds. That is also
 /// more than any real container's start tick.
-fn next_moment(snapshot: &mut Snapshot) -> u64 {
+pub(super) fn next_moment(snapshot: &mut Snapshot) -> u64 {
     snapshot.now += TimeDelta::nanoseconds(1);
     let nanoseconds = snapshot.now.timestamp_nanos_opt().unwrap_or_default();
     nanoseconds.unsigned_abs()
@@ -263,13 +213,13 @@ fn stop(name: &str, snapshot: &mut Snapshot) {
     }
 }
 
-fn unit_mut<'a>(unit: &str, snapshot: &'a mut Snapshot) -> &'a mut Unit {
+/// A unit, which need not have been known.
+pub(super) fn unit_mut<'a>(unit: &str, snapshot: &'a mut Snapshot) -> &'a mut Unit {
     snapshot.units.entry(unit.to_owned()).or_default()
 }
 
 fn start_unit(unit: &str, snapshot: &mut Snapshot) {
-    let mut quadlets = snapshot.quadlets.values().flatten();
-    if quadlets.any(|one| one.runner.unit == unit) && snapshot.unit(unit).text.is_none() {
+    if snapshot.is_generated(unit) && snapshot.unit(unit).text.is_none() {
         unit_mut(unit, snapshot).state = UnitState::Active;
         return;
     }

@@ -11,7 +11,7 @@ use super::reason::Reason;
 use crate::observe::Snapshot;
 use crate::spec::copies::OWN_VALUE;
 use crate::spec::definition::Kind;
-use crate::spec::quadlet::{Keys, Quadlet};
+use crate::spec::quadlet::Keys;
 use crate::spec::resource::{Resource, ResourceId};
 use crate::spec::revision::Revision;
 use crate::spec::settings::Settings;
@@ -141,32 +141,6 @@ impl Comparison {
             contents: record
                 .map(|record| record.revision.contents.clone())
                 .unwrap_or_default(),
-            ..Self::default()
-        }
-    }
-
-    /// What is installed and what runs of a Quadlet file.
-    pub fn with_quadlet(
-        config_id: &str,
-        name: &str,
-        quadlet: &Quadlet,
-        snapshot: &Snapshot,
-    ) -> Self {
-        let record = snapshot.state.record(config_id, name);
-        let applied = record.and_then(|record| record.definition().quadlet());
-        let files = &snapshot.quadlet_files;
-        let mut keys = quadlet.keys_in(files);
-        keys.extend(applied.unwrap_or(quadlet).shape_in(files));
-        Self {
-            quadlet: files.contains_key(&quadlet.file_name).then_some(keys),
-            settings: record.map(|record| record.definition().settings.clone()),
-            image_id: snapshot
-                .container_of(&quadlet.runner)
-                .map(|one| one.image_id.clone()),
-            digests: record
-                .map(|record| record.revision.digests.clone())
-                .unwrap_or_default(),
-            config_hash: record.and_then(|record| record.revision.config_hash.clone()),
             ..Self::default()
         }
     }

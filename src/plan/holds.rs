@@ -1,6 +1,6 @@
 //! What the daemon must leave alone, because an operator or an earlier failure said so.
 
-use super::quadlet::drift;
+use super::driver;
 use crate::state::Holds;
 
 use super::walk::Ending;
@@ -8,7 +8,6 @@ use crate::host::container::{Container, ContainerState};
 use crate::host::unit::{UnitFailure, UnitState};
 use crate::observe::Snapshot;
 use crate::spec::definition::Kind;
-use crate::spec::quadlet::Role;
 use crate::spec::revision::Revision;
 use crate::spec::step::{Mode, Step};
 use crate::state::{Edit, Hold, HoldReason, Record};
@@ -41,18 +40,11 @@ pub fn find(step: &Step, wanted: &Revision, snapshot: &Snapshot) -> Option<HoldR
     if record.definition().overridden && !wanted.definition.overridden {
         return Some(HoldReason::Overridden);
     }
-    if wanted.definition.quadlet().is_some() {
-        return of_quadlet(record, snapshot);
-    }
-    if wanted.kind() != Kind::Service && !wanted.definition.is_scheduled() {
-        return None;
-    }
-    let container = snapshot.containers.get(wanted.name());
-    by_other_means(&wanted.unit(), container, Some(record), snapshot)
+    driver::of(record.definition()).hold_by_hand(record, snapshot)
 }
 
 fn is_kept_down(wanted: &Revision, snapshot: &Snapshot) -> bool {
-    wanted.definition.is_container_or_quadlet() && snapshot.unit(&wanted.unit()).is_kept_down
+    wanted.definition.is_workload() && snapshot.unit(&wanted.unit()).is_kept_down
 }
 
 /// A hold on an entry, which lasts until its file changes.
@@ -184,49 +176,7 @@ pub fn shown(holds: Holds<'_>, snapshot: &Snapshot) -> Option<HoldReason> {
 
 /// Whether a service runs under its unit, or a scheduled job's timer is started.
 pub fn is_up(name: &str, snapshot: &Snapshot) -> bool {
-    if let Some((_, quadlet)) = snapshot.state.applied_quadlet(name) {
-        return drift::is_up(quadlet, snapshot);
-    }
-    let Some(container) = snapshot.containers.get(name) else {
-        return false;
-    };
-    let Some(flavor) = container.labels.flavor else {
-        return false;
-    };
-    let unit = snapshot.unit(&flavor.unit(name));
-    match &unit.schedule {
-        Some(_) => unit.is_timer_on(),
-        None => container.is_running() && unit.state == UnitState::Active,
-    }
-}
-
-/// What an operator has done to an applied Quadlet unit by other means than ours.
-pub fn of_quadlet(record: &Record, snapshot: &Snapshot) -> Option<HoldReason> {
-    let quadlet = record.definition().quadlet()?;
-    let runner = &quadlet.runner;
-    let unit = snapshot.unit(&runner.unit);
-    if unit.masked {
-        return Some(HoldReason::UnitDisabled);
-    }
-    if record.is_start_owed || snapshot.state.owes_start(&runner.unit) {
-        return None;
-    }
-    if !snapshot.quadlet_files.contains_key(&quadlet.file_name) {
-        return Some(if unit.state.is_down() {
-            HoldReason::Removed
-        } else {
-            HoldReason::UnitDeleted
-        });
-    }
-    let was_stopped =
-        unit.state == UnitState::Inactive || unit.failure == Some(UnitFailure::WhileStopping);
-    if runner.role == Role::Service && was_stopped && unit.loaded {
-        return Some(HoldReason::UnitStopped);
-    }
-    let state = snapshot
-        .container_of(runner)
-        .map(|container| container.state);
-    (state == Some(ContainerState::Paused)).then_some(HoldReason::ContainerPaused)
+    driver::named(name, None, snapshot).is_up(name, snapshot)
 }
 
 /// What an operator has done to an applied service or scheduled job with `systemctl` or `podman`.

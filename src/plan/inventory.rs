@@ -1,17 +1,16 @@
 //! What is applied on the node, as a generation holds it, and how two such inventories differ.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::{Action, Reason, Summary, holds, records};
+use super::driver;
+use super::records;
 use crate::host::container::{ConfigData, Container};
 use crate::observe::Snapshot;
 use crate::spec::definition::{Definition, Kind};
-use crate::spec::quadlet::differing;
 use crate::spec::revision::Revision;
 use crate::spec::settings::differing_keys;
 use crate::spec::step::{Step, stack_dir};
-use crate::spec::unit_file;
 use crate::state::generation::{Alteration, Difference, Inventory, NamedImage, Records};
 use crate::state::{HoldReason, Record, State};
 
@@ -49,20 +48,14 @@ pub fn present(snapshot: &Snapshot, known: &Inventory) -> Inventory {
 
 /// Whether an entry was taken off the node on purpose, and only its record is left.
 pub fn is_removed(record: &Record, snapshot: &Snapshot) -> bool {
-    if record.definition().is_container() && snapshot.containers.contains_key(record.name()) {
+    let driver = driver::of(record.definition());
+    let has_container =
+        record.definition().is_container() && snapshot.containers.contains_key(record.name());
+    if has_container || driver.is_installed(record, snapshot) {
         return false;
     }
-    if holds::of_quadlet(record, snapshot) == Some(HoldReason::Removed) {
-        return true;
-    }
     let holds = snapshot.state.holds_on(&record.revision);
-    let unit = snapshot.unit(&record.revision.unit());
-    let is_retired = record.has_unit()
-        && unit.text.is_none()
-        && unit.schedule.is_none()
-        && !unit.masked
-        && !record.is_start_owed;
-    is_retired || holds.has(HoldReason::Removed)
+    driver.is_retired(record, snapshot) || holds.has(HoldReason::Removed)
 }
 
 /// The records of the entries that have not been removed.
@@ -146,26 +139,6 @@ pub fn recognise(container: &Container, steps: &[Step], foreseen: &State) -> Opt
     })
 }
 
-/// Whether a change destroys what somebody else has made under the same name, given that nothing is
-/// on record for it.
-pub fn takes_over(summary: &Summary, snapshot: &Snapshot) -> bool {
-    let Some(revision) = &summary.revision else {
-        return false;
-    };
-    if revision.definition.resource().is_some() {
-        return summary.action == Action::Replace;
-    }
-    if let Some(runner) = revision.definition.runner() {
-        let name = runner.container.as_ref();
-        let holder = name.and_then(|name| snapshot.containers.get(name));
-        return holder.is_some_and(|one| one.labels.flavor.is_none() && one.labels.unit.is_none());
-    }
-    let text = snapshot.unit(&revision.unit()).text.as_ref();
-    let has_foreign_unit =
-        revision.flavor().is_plain && text.is_some_and(|text| !unit_file::is_ours(text));
-    has_foreign_unit || matches!(summary.reason, Reason::TakenOver(_))
-}
-
 /// A record with the anonymous volumes that its container has been found to have.
 pub fn with_volumes(mut record: Record, snapshot: &Snapshot) -> Record {
     let container = snapshot.containers.get(record.name());
@@ -200,9 +173,7 @@ pub fn has_moved(one: &Record, other: &Record) -> bool {
 pub fn counterpart<'a>(record: &Record, others: &'a Records) -> Option<&'a Rc<Record>> {
     let id = record.definition().resource_id();
     let is_alike = |other: &&Rc<Record>| {
-        other.has_unit() == record.has_unit()
-            && other.definition().resource().is_some() == id.is_some()
-            && other.definition().quadlet().is_some() == record.definition().quadlet().is_some()
+        other.has_unit() == record.has_unit() && other.definition().is_like(record.definition())
     };
     let in_place = others.get(&record.key()).filter(is_alike);
     if in_place.is_some() || !record.revision.is_restorable() {
@@ -255,24 +226,7 @@ fn bare_difference(record: &Record, change: Alteration) -> Difference {
 }
 
 fn differing_parts(old: &Revision, new: &Revision) -> Vec<String> {
-    let mut parts = old
-        .definition
-        .settings
-        .all_differences(&new.definition.settings);
-    if let (Some(old), Some(new)) = (old.definition.resource(), new.definition.resource()) {
-        parts.extend(new.differences(old, true));
-    }
-    if let (Some(old), Some(new)) = (old.definition.quadlet(), new.definition.quadlet()) {
-        parts = BTreeSet::from_iter(
-            [
-                differing(&old.keys(), &new.keys()),
-                differing(&old.shape(), &new.shape()),
-            ]
-            .concat(),
-        )
-        .into_iter()
-        .collect();
-    }
+    let mut parts = new.definition.differences_from(&old.definition);
     if old.image_id != new.image_id
         && !parts
             .iter()

@@ -1,14 +1,15 @@
 //! Says what must change, why, and by which operations. Nothing here does I/O.
 //!
 //! `decide` gives an entry a typed change and a reason, and `lower` turns that into a [`Plan`] of
-//! operations. `replacement` is the state machine that exchanges containers, and `effect` says what
-//! each operation does to a snapshot.
+//! operations. Both ask the entry's `driver` about its format. `replacement` is the state machine
+//! of a transaction, and `effect` says what each operation does to a snapshot.
 
 mod action;
 pub mod allowance;
 mod cause;
 pub mod command;
 mod decide;
+pub mod driver;
 pub mod effect;
 mod entry_plan;
 pub mod healing;
@@ -18,7 +19,7 @@ mod lower;
 pub mod operation;
 pub mod orphans;
 pub mod prune;
-pub mod quadlet;
+
 mod reason;
 pub mod records;
 pub mod recovery;
@@ -37,7 +38,7 @@ pub mod walk;
 
 pub use action::Action;
 pub use cause::Cause;
-pub use decide::{Trigger, predecessor, wanted_revision};
+pub use decide::{Trigger, wanted_revision};
 pub use entry_plan::{Comparison, Plan, Proof, Stage, Summary, Work};
 pub use lower::{Position, plan_entry, refuse, skipped_entry};
 pub use reason::Reason;

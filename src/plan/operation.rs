@@ -345,6 +345,15 @@ impl Recording {
 }
 
 impl Operation {
+    /// The revision that it makes a container of, and whether that was applied before.
+    pub fn made_revision(&self) -> Option<(&Rc<Revision>, bool)> {
+        match self {
+            Self::Container(ContainerOperation::Create(it)) => Some((&it.revision, it.is_restored)),
+            Self::Quadlet(QuadletOperation::Prepare(revision)) => Some((revision, false)),
+            _ => None,
+        }
+    }
+
     /// Whether a user could notice that it was tried. A swap container that comes and goes disturbs
     /// nobody.
     pub fn is_noticeable(&self) -> bool {

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use super::action::Action;
 use super::decide::{Owner, has_moved_here, kept_volume_warning, owner};
+use super::driver;
 use super::entry_plan::{Plan, Summary};
-use super::quadlet::removal;
 use super::reason::Reason;
 use super::removal::{Installation, forget};
 use super::{holds, sharing};
@@ -14,7 +14,6 @@ use crate::compat::flavor::Flavor;
 use crate::host::container::Container;
 use crate::observe::Snapshot;
 use crate::spec::definition::Kind;
-use crate::spec::quadlet::{Form, Quadlet};
 use crate::spec::step::{Mode, Step, step_number};
 use crate::state::Record;
 
@@ -50,24 +49,21 @@ pub fn find(step: &Step, snapshot: &Snapshot) -> Orphans {
             continue;
         };
         if step.names.is_empty() && !step.options.allow_empty {
-            if orphan.installation.is_some() || orphan.quadlet(&name, snapshot).is_some() {
+            if orphan.removal(snapshot).is_some() {
                 orphans.warnings.push(format!(
                     "{name} is kept, because its step is empty: pass --allow-empty to remove it"
                 ));
             }
             continue;
         }
-        if let Some((_, quadlet)) = orphan.quadlet(&name, snapshot)
-            && let Some(user) = removal::user_of(quadlet, |user| going.contains(user), snapshot)
-        {
+        let driver = driver::named(&name, Some(orphan.config_id), snapshot);
+        if let Some(user) = driver.user(&|user| going.contains(user), snapshot) {
             orphans.warnings.push(format!(
                 "{name} is no longer defined, but stays while {user} names its file"
             ));
             continue;
         }
-        let has_container = orphan
-            .installation
-            .is_some_and(|own| own.container.is_some());
+        let has_container = matches!(orphan.found, Found::Container(_));
         let mut guests = snapshot.guests_of(&name);
         guests.retain(|guest| has_container && !going.contains(guest.base_name()));
         if let Some(guest) = guests.first() {
@@ -88,9 +84,11 @@ pub fn find(step: &Step, snapshot: &Snapshot) -> Orphans {
 fn dropped(step: &Step, snapshot: &Snapshot) -> Vec<String> {
     let mut due: Vec<String> = Vec::new();
     for name in &step.restoration.dropped {
-        let applied = snapshot.state.applied_quadlet(name);
         let is_going = |user: &str| due.iter().any(|going| going == user);
-        if applied.is_some_and(|(_, one)| removal::user_of(one, is_going, snapshot).is_some()) {
+        if driver::named(name, None, snapshot)
+            .user(&is_going, snapshot)
+            .is_some()
+        {
             continue;
         }
         let mut guests = snapshot.guests_of(name).into_iter();
@@ -103,25 +101,16 @@ fn dropped(step: &Step, snapshot: &Snapshot) -> Vec<String> {
 
 /// As with `remove`, the record stays, and with it the names of the anonymous volumes.
 fn plan_dropped(name: &str, snapshot: &Snapshot) -> Option<Plan> {
-    if let Some((record, quadlet)) = snapshot.state.applied_quadlet(name) {
-        return Some(removal::plan(
-            record,
-            quadlet,
-            Reason::NotInGeneration,
-            snapshot,
-        ));
+    let reason = Reason::NotInGeneration;
+    if let Some(container) = snapshot.containers.get(name)
+        && let Some(flavor) = container.labels.flavor
+    {
+        let installation =
+            Installation::of(name, snapshot.config_id_of(container), flavor, snapshot);
+        return Some(installation.removal(reason, snapshot));
     }
-    let (config_id, flavor) = match snapshot.containers.get(name) {
-        Some(container) => (snapshot.config_id_of(container), container.labels.flavor?),
-        None => {
-            let record = snapshot.state.with_unit(name)?;
-            (record.config_id(), record.revision.flavor())
-        }
-    };
-    let installation = Installation::of(name, config_id, flavor, snapshot);
-    installation
-        .exist()
-        .then(|| installation.removal(Reason::NotInGeneration, snapshot))
+    let record = snapshot.state.with_any_unit(name)?;
+    driver::of(record.definition()).removal(record, reason, snapshot)
 }
 
 /// The plan that removes an orphan and forgets it. It has no work if the name is no orphan now.
@@ -133,15 +122,9 @@ pub fn plan(name: &str, step: &Step, snapshot: &Snapshot) -> Plan {
     let Some(orphan) = Orphan::named(name, step, snapshot) else {
         return Plan::new(nothing);
     };
-    let mut plan = match &orphan.installation {
-        Some(installation) => installation.removal(orphan.reason.clone(), snapshot),
-        None => match orphan.quadlet(name, snapshot) {
-            Some((record, quadlet)) => {
-                removal::plan(record, quadlet, orphan.reason.clone(), snapshot)
-            }
-            None => Plan::new(nothing),
-        },
-    };
+    let mut plan = orphan
+        .removal(snapshot)
+        .unwrap_or_else(|| Plan::new(nothing));
     let record = snapshot.state.record(orphan.config_id, name);
     if let Some(id) = record.and_then(|record| record.definition().resource_id())
         && !step.sibling_names.contains(name)
@@ -175,30 +158,34 @@ fn candidates(step: &Step, snapshot: &Snapshot) -> Vec<String> {
     }
     let mut names = sharing::owners_first(&partners);
     names.reverse();
-    names.sort_by_key(|name| form_of(name, snapshot));
+    names.sort_by_key(|name| driver::named(name, None, snapshot).removal_rank());
     names
-}
-
-/// Forms sort so that a Quadlet file comes before those that it may name.
-pub fn form_of(name: &str, snapshot: &Snapshot) -> Option<Form> {
-    let (_, quadlet) = snapshot.state.applied_quadlet(name)?;
-    Some(quadlet.form)
 }
 
 /// Something that this step is to remove or forget.
 struct Orphan<'a> {
     /// The step that applied it, which is a sibling if its file has moved here.
     config_id: &'a str,
-    /// `None` if only a record is left.
-    installation: Option<Installation<'a>>,
+    found: Found<'a>,
     reason: Reason,
 }
 
+/// What an orphan was known by.
+enum Found<'a> {
+    Container(Installation<'a>),
+    Record(&'a Record),
+}
+
 impl<'a> Orphan<'a> {
-    /// Its record and its file, if it is a Quadlet unit.
-    fn quadlet(&self, name: &str, snapshot: &'a Snapshot) -> Option<(&'a Record, &'a Quadlet)> {
-        let record = snapshot.state.record(self.config_id, name)?;
-        Some((record, record.definition().quadlet()?))
+    /// The plan that takes it off the node, unless only a record is left.
+    fn removal(&self, snapshot: &Snapshot) -> Option<Plan> {
+        let reason = self.reason.clone();
+        match &self.found {
+            Found::Container(installation) => Some(installation.removal(reason, snapshot)),
+            Found::Record(record) => {
+                driver::of(record.definition()).removal(record, reason, snapshot)
+            }
+        }
     }
 
     fn named(name: &'a str, step: &'a Step, snapshot: &'a Snapshot) -> Option<Self> {
@@ -212,7 +199,7 @@ impl<'a> Orphan<'a> {
             let config_id = snapshot.config_id_of(container);
             return Some(Self {
                 config_id,
-                installation: Some(Installation::of(name, config_id, step.flavor(), snapshot)),
+                found: Found::Container(Installation::of(name, config_id, step.flavor(), snapshot)),
                 reason,
             });
         }
@@ -224,14 +211,9 @@ impl<'a> Orphan<'a> {
             let Some(reason) = unwanted_record(record, step, snapshot) else {
                 continue;
             };
-            // If another container has the name now, any unit is that one's.
-            let config_id = record.config_id();
-            let installation =
-                Installation::of(name, config_id, record.revision.flavor(), snapshot);
-            let has_unit = record.has_unit() && container.is_none() && installation.exist();
             return Some(Self {
-                config_id,
-                installation: has_unit.then_some(installation),
+                config_id: record.config_id(),
+                found: Found::Record(record),
                 reason,
             });
         }
@@ -250,7 +232,7 @@ fn unwanted_container(container: &Container, step: &Step, snapshot: &Snapshot) -
     let is_anothers = snapshot
         .record_of(container)
         .is_some_and(|it| is_anothers(it, step, snapshot));
-    if is_own && (is_anothers || !is_from_here(snapshot.dir_of(container), step, snapshot)) {
+    if is_anothers || (is_own && !is_from_here(snapshot.dir_of(container), step, snapshot)) {
         return None;
     }
     if step.sibling_names.contains(name) {
@@ -264,30 +246,32 @@ fn unwanted_container(container: &Container, step: &Step, snapshot: &Snapshot) -
 }
 
 fn unwanted_record(record: &Record, step: &Step, snapshot: &Snapshot) -> Option<Reason> {
+    if is_anothers(record, step, snapshot) {
+        return None;
+    }
     let name = record.name();
     let dir = Some(record.revision.dir.as_path());
-    let is_own = record.config_id() == step.config_id
-        && is_from_here(dir, step, snapshot)
-        && !is_anothers(record, step, snapshot);
-    let is_quadlet = record.definition().quadlet().is_some();
+    let is_own = record.config_id() == step.config_id && is_from_here(dir, step, snapshot);
+    let applied = record.definition();
     if record.is_service()
         && is_claimed(name, record.revision.flavor(), snapshot)
         && snapshot.unit(&record.revision.unit()).text.is_some()
     {
         return None;
     }
-    if is_quadlet
-        && is_own
+    if is_own
+        && !applied.is_container()
         && step
             .definition(name)
-            .is_some_and(|now| now.quadlet().is_none())
+            .is_some_and(|now| !now.is_like(applied))
     {
         return Some(Reason::FileGone);
     }
     if !step.names.contains(name) {
         // The step that a service has moved to takes over its unit and its volumes. A result is
         // this step's own.
-        let has_moved = step.sibling_names.contains(name) && (record.has_unit() || is_quadlet);
+        let has_moved = step.sibling_names.contains(name)
+            && (record.has_unit() || applied.generated_unit().is_some());
         // An exec that has moved may still run, and its turn in the other step waits for it.
         let is_awaited = step.sibling_names.contains(name)
             && record.exec_session.is_some()
@@ -301,10 +285,9 @@ fn unwanted_record(record: &Record, step: &Step, snapshot: &Snapshot) -> Option<
     outgrown(name, record.has_unit(), step)
 }
 
-/// Whether a Quadlet file of the run takes this container's place, which it does through its gate.
+/// Whether a unit of another format takes this container's place, which it does through its gate.
 fn is_claimed(name: &str, flavor: &Flavor, snapshot: &Snapshot) -> bool {
-    let claimed = &snapshot.claimed_by_quadlets;
-    claimed.contains(name) || claimed.contains(&flavor.unit(name))
+    snapshot.has_successor(name) || snapshot.has_successor(&flavor.unit(name))
 }
 
 /// Why an entry that is still defined has no use for the container that it had.

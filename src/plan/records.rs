@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+use super::driver;
 use super::operation::{Operations, Recording};
 use crate::host::container::Container;
 use crate::observe::Snapshot;
 use crate::spec::blueprint::{IdMaps, Volumes};
 use crate::spec::definition::Kind;
-use crate::spec::quadlet::{Role, Runner};
 use crate::spec::revision::Revision;
-use crate::spec::step::{is_in_stack, step_number};
+use crate::spec::step::{is_in_stack, stack_dir};
 use crate::state::Item;
 use crate::state::{Edit, LeftVolumes, Notice, Notification, Outcome, Record};
 
@@ -73,11 +73,9 @@ pub fn remembered_ids(revision: &Revision, snapshot: &Snapshot) -> Option<IdMaps
 
 /// What an entry of this name has left in the same step, or in a sibling.
 fn left_by<'a>(revision: &Revision, snapshot: &'a Snapshot) -> Option<&'a LeftVolumes> {
-    let tree = step_number(&revision.dir).and(revision.dir.parent());
-    snapshot.state.left_volumes.values().find(|left| {
-        let is_near = left.dir == revision.dir || tree.is_some_and(|it| is_in_stack(&left.dir, it));
-        left.name == revision.name() && is_near
-    })
+    let stack = stack_dir(&revision.dir);
+    let mut left = snapshot.state.left_volumes.values();
+    left.find(|it| it.name == revision.name() && is_in_stack(&it.dir, stack))
 }
 
 fn own_container<'a>(revision: &Revision, snapshot: &'a Snapshot) -> Option<&'a Container> {
@@ -94,38 +92,23 @@ fn build(recording: &Recording, snapshot: &Snapshot) -> Record {
         is_start_owed: recording.is_start_owed,
         ..Record::default()
     };
-    let revision = &recording.revision;
-    if let Some(runner) = revision.definition.runner() {
-        add_unit(&mut record, runner, snapshot);
-    } else if revision.kind() == Kind::Exec {
+    driver::of(&recording.revision.definition).complete(&mut record, snapshot);
+    record
+}
+
+/// Adds to a definition's record what its container, or its exec's target, shows.
+pub fn complete(record: &mut Record, snapshot: &Snapshot) {
+    let revision = &Rc::clone(&record.revision);
+    if revision.kind() == Kind::Exec {
         let target = revision.definition.target().unwrap_or_default();
         if let Some(container) = snapshot.containers.get(target) {
             record.container_id = container.id.clone();
         }
     } else if let Some(container) = own_container(revision, snapshot) {
-        add_container(&mut record, container, snapshot);
+        add_container(record, container, snapshot);
     } else if revision.definition.resource().is_none() {
         record.volumes = remembered_volumes(revision, snapshot);
         record.id_maps = remembered_ids(revision, snapshot);
-    }
-    record
-}
-
-/// A Quadlet unit's image is the one that runs, whatever its name means.
-fn add_unit(record: &mut Record, runner: &Runner, snapshot: &Snapshot) {
-    let Some(container) = snapshot
-        .container_of(runner)
-        .filter(|_| runner.role == Role::Service)
-    else {
-        return;
-    };
-    record.container_id = container.id.clone();
-    let id = &container.image_id;
-    if !id.is_empty() && record.revision.image_id != *id {
-        record.revision = Rc::new(Revision {
-            image_id: id.clone(),
-            ..Revision::clone(&record.revision)
-        });
     }
 }
 
@@ -182,8 +165,8 @@ fn supersedes(record: &Record, other: &Record, container_was_gone: bool) -> bool
             && other.definition().resource_id() == Some(id)
             && other.revision.contents != record.revision.contents;
     }
-    if other.config_id() != record.config_id() && record.definition().quadlet().is_some() {
-        return other.definition().quadlet().is_some();
+    if other.config_id() != record.config_id() && record.definition().generated_unit().is_some() {
+        return other.definition().is_like(record.definition());
     }
     if other.config_id() == record.config_id()
         || !other.definition().is_container()

@@ -1,10 +1,10 @@
 //! What interrupted runs have left, anywhere on the node.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
+use std::collections::BTreeSet;
 
 use super::action::Action;
 use super::decide::wanted_revision;
+use super::driver;
 use super::entry_plan::{Plan, Summary};
 use super::operation::ContainerOperation;
 use crate::spec::names::previous_name;
@@ -13,18 +13,16 @@ use super::operation::{Note, Operations, UnitOperation};
 use super::reason::Reason;
 use super::replacement::{self, Relation};
 use super::swap_containers::SwapContainers;
-use super::{holds, orphans, records, sharing};
-use crate::compat::flavor::{Flavor, container_of};
-use crate::host::container::{ConfigData, Container};
+use super::{holds, orphans};
+use crate::compat::flavor::container_of;
+use crate::host::container::Container;
 use crate::observe::Snapshot;
 use crate::spec::copies::{OWN_VALUE, secret_key};
-use crate::spec::definition::Kind;
-use crate::spec::gate::Gate;
-use crate::spec::options::{OnNewImage, Options};
+use crate::spec::options::OnNewImage;
 use crate::spec::resource::ResourceKind;
 use crate::spec::revision::Revision;
 use crate::spec::step::{Mode, Step};
-use crate::state::{Edit, Member, Old, Phase, Transaction};
+use crate::state::{Member, Phase, Transaction};
 
 /// An unfinished replacement, ready to enter the machine.
 pub struct Recovery {
@@ -51,7 +49,7 @@ pub fn recovery(name: &str, steps: &[Step], snapshot: &Snapshot) -> Option<Recov
     let is_asked_for = steps
         .iter()
         .any(|step| !matches!(step.mode, Mode::Converge | Mode::Heal));
-    if transaction.quadlet.is_some()
+    if transaction.members.is_empty()
         && snapshot.state.is_stopped(&transaction.name)
         && !is_asked_for
     {
@@ -61,7 +59,7 @@ pub fn recovery(name: &str, steps: &[Step], snapshot: &Snapshot) -> Option<Recov
     if relation == Relation::Superseded && goes_as_orphan(transaction, steps, snapshot) {
         return None;
     }
-    let phase = replacement::resume(transaction, relation, snapshot);
+    let phase = driver::phases(transaction).resume(transaction, relation, snapshot);
     Some(Recovery {
         transaction: replacement::enter(transaction, phase, None, snapshot),
         relation,
@@ -75,7 +73,7 @@ fn goes_as_orphan(transaction: &Transaction, steps: &[Step], snapshot: &Snapshot
         .iter()
         .find(|step| step.config_id == transaction.config_id);
     transaction.phase == Phase::Proving
-        && transaction.network.is_none()
+        && transaction.network().is_none()
         && transaction.members.len() == 1
         && own.is_some_and(|step| {
             orphans::find(step, snapshot)

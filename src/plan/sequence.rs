@@ -27,7 +27,7 @@ pub fn waves(state: &State) -> BTreeMap<String, (Option<u32>, usize)> {
         for (number, wave) in waves_of(&step).into_iter().enumerate() {
             let place = (step_number(&step.dir), number);
             for definition in wave.into_iter().map(|index| &step.definitions[index]) {
-                if definition.is_container_or_quadlet() {
+                if definition.is_workload() {
                     waves.entry(definition.name.clone()).or_insert(place);
                 }
             }
@@ -81,7 +81,7 @@ pub fn places(steps: &[Step], state: &State) -> BTreeMap<String, usize> {
     let applied = applied_steps(state, |_| true);
     let mut places = BTreeMap::new();
     for (place, definition) in steps.iter().chain(&applied).flat_map(turns).enumerate() {
-        if definition.is_container_or_quadlet() {
+        if definition.is_workload() {
             places.entry(definition.name.clone()).or_insert(place);
         }
     }

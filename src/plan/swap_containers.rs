@@ -31,9 +31,4 @@ impl<'a> SwapContainers<'a> {
     pub fn exist(&self) -> bool {
         self.new.is_some() || self.old.is_some()
     }
-
-    /// Whether the new container has the name, and the old one waits beside it.
-    pub fn are_exchanged(&self) -> bool {
-        self.current.is_some() && self.old.is_some() && self.new.is_none()
-    }
 }

@@ -33,11 +33,7 @@ impl Verb {
     /// Whether it is for this entry, when that is not named but picked with its step.
     fn is_for(self, definition: &Definition) -> bool {
         match self {
-            Self::Remove => {
-                definition.is_container()
-                    || definition.resource().is_some()
-                    || definition.quadlet().is_some()
-            }
+            Self::Remove => definition.is_removable(),
             Self::Reconnect => definition.is_container() || definition.stays_up(),
             _ => definition.stays_up() || definition.is_scheduled(),
         }
@@ -83,14 +79,7 @@ pub fn named(names: &[String], verb: Verb, snapshot: &Snapshot) -> Vec<Target> {
     let waves = sequence::waves(&snapshot.state);
     let mut targets: Vec<Target> = names
         .iter()
-        .map(|name| {
-            let is_container = snapshot
-                .containers
-                .get(name)
-                .is_some_and(|one| one.labels.flavor.is_some());
-            let quadlet = snapshot.state.quadlet_named(name).filter(|_| !is_container);
-            Target::new(quadlet.map_or(name, |record| record.name()))
-        })
+        .map(|name| Target::new(snapshot.entry_named(name)))
         .collect();
     if verb.takes_down() {
         targets.sort_by_key(|target| Reverse(waves.get(&target.name)));

@@ -15,14 +15,14 @@ const NEWER_KEYS: [(&str, Version); 5] = [
     ("no_hostname", Version(5, 4)),
 ];
 
-/// An older generator reads no drop-ins, and so neither the user's nor the one that pins an image
-/// for a rollback.
-const QUADLET: Version = Version(5, 0);
-
 /// Why this Podman cannot make an entry as it is written, with the remedy.
 pub fn obstacle(definition: &Definition, podman: Option<Version>) -> Option<String> {
+    unmet(needs(definition), podman)
+}
+
+/// The same for these features, each with the version that brought it.
+pub fn unmet(mut needs: Vec<(String, Version)>, podman: Option<Version>) -> Option<String> {
     let podman = podman?;
-    let mut needs = needs(definition);
     needs.retain(|(_, since)| podman < *since);
     let lacks = needs
         .iter()
@@ -33,9 +33,6 @@ pub fn obstacle(definition: &Definition, podman: Option<Version>) -> Option<Stri
 }
 
 fn needs(definition: &Definition) -> Vec<(String, Version)> {
-    if definition.quadlet().is_some() {
-        return vec![("a Quadlet file".to_owned(), QUADLET)];
-    }
     let mut needs = Vec::new();
     let resource = definition.resource();
     if resource.is_some_and(|network| !network.dns.servers.is_empty()) {

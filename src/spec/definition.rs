@@ -1,16 +1,21 @@
 //! One entry of a step, validated.
 
+use std::collections::BTreeSet;
+use std::mem::discriminant;
 use std::rc::Rc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::copies::{OWN_VALUE, file_key};
+use super::footprint::Footprint;
 use super::options::{Limit, Options};
+use super::quadlet::Keys;
+use super::quadlet::differing;
 use super::quadlet::{Quadlet, Role, Runner};
 use super::resource::{Resource, ResourceId, ResourceKind};
 use super::settings::Settings;
-use super::values::{Mount, Origin, When};
+use super::values::{Origin, When};
 
 pub use super::settings::Kind;
 
@@ -100,17 +105,8 @@ impl Definition {
     /// files.
     pub fn resource_kind(&self) -> Option<ResourceKind> {
         let has_secrets = !self.settings.secrets.is_empty() || !self.settings.files.0.is_empty();
-        let own = self.resource_id().map(|id| id.kind);
-        let made = self
-            .runner()
-            .and_then(Runner::resource_id)
-            .map(|id| id.kind);
-        own.or(made).or(has_secrets.then_some(ResourceKind::Secret))
-    }
-
-    /// Whether it is a Quadlet file whose unit may itself make what its container needs.
-    pub fn prepares_itself(&self) -> bool {
-        self.quadlet().is_some_and(Quadlet::prepares_itself)
+        let made = self.made_resource().map(|id| id.kind);
+        made.or(has_secrets.then_some(ResourceKind::Secret))
     }
 
     /// Whether it is a job that a timer runs.
@@ -148,11 +144,53 @@ impl Definition {
         origins
     }
 
-    /// What its container mounts, in either format.
-    pub fn mounts(&self) -> Vec<Mount> {
-        match self.quadlet() {
-            Some(quadlet) => quadlet.mounts(),
-            None => self.settings.all_mounts(),
+    /// What it takes and needs of the node.
+    pub fn footprint(&self) -> &dyn Footprint {
+        match &self.spec {
+            Spec::Quadlet(quadlet) => quadlet.as_ref(),
+            _ => &self.settings,
+        }
+    }
+
+    /// The name of its container, if it has one and that is known.
+    pub fn container_name(&self) -> Option<&String> {
+        match self.runner() {
+            Some(runner) => runner.container.as_ref(),
+            None => self.is_container().then_some(&self.name),
+        }
+    }
+
+    /// The name of its unit, if that does not follow from its own name and its flavor.
+    pub fn generated_unit(&self) -> Option<&String> {
+        self.runner().map(|runner| &runner.unit)
+    }
+
+    /// All that it says beside its settings and its resource.
+    pub fn unit_keys(&self) -> Option<Keys> {
+        self.quadlet().map(Quadlet::keys)
+    }
+
+    /// The resource that it defines or that its unit makes.
+    pub fn made_resource(&self) -> Option<ResourceId> {
+        let made = self.runner().and_then(Runner::resource_id);
+        made.or(self.resource_id().cloned())
+    }
+
+    /// Whether the two have the same variant of [`Spec`].
+    pub fn is_like(&self, other: &Self) -> bool {
+        discriminant(&self.spec) == discriminant(&other.spec)
+    }
+
+    /// The keys and variables in which it differs from an earlier version.
+    pub fn differences_from(&self, old: &Self) -> Vec<String> {
+        match (&old.spec, &self.spec) {
+            (Spec::Resource(old), Spec::Resource(new)) => new.differences(old, true),
+            (Spec::Quadlet(old), Spec::Quadlet(new)) => {
+                let mut keys = BTreeSet::from_iter(differing(&old.keys(), &new.keys()));
+                keys.extend(differing(&old.shape(), &new.shape()));
+                Vec::from_iter(keys)
+            }
+            _ => old.settings.all_differences(&self.settings),
         }
     }
 
@@ -161,9 +199,20 @@ impl Definition {
         matches!(self.kind(), Kind::Service | Kind::Job)
     }
 
-    /// Whether it is a container's definition, or any Quadlet file.
-    pub fn is_container_or_quadlet(&self) -> bool {
+    /// Whether it runs something of its own: a container, or a unit of any kind.
+    pub fn is_workload(&self) -> bool {
         self.is_container() || self.quadlet().is_some()
+    }
+
+    /// Whether it leaves something on the node, which an exec and a handler's action do not.
+    pub fn is_removable(&self) -> bool {
+        self.is_workload() || self.resource().is_some()
+    }
+
+    /// Whether a rollback can return to it. What a job or an exec has done cannot be undone.
+    pub fn is_restorable(&self) -> bool {
+        let is_lasting = self.runner().is_some_and(|runner| runner.role != Role::Job);
+        self.has_unit() || self.resource().is_some() || is_lasting
     }
 
     /// Whether it runs only when notified.
@@ -182,7 +231,7 @@ impl Definition {
 
     /// The image of its container, if it has one.
     pub fn image(&self) -> Option<&str> {
-        if !self.is_container() && self.quadlet().is_none() {
+        if !self.is_workload() {
             return None;
         }
         self.settings.image.as_ref().map(|image| image.0.as_str())

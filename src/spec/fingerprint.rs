@@ -9,6 +9,7 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::definition::Definition;
+use super::definition::Spec;
 
 /// Starts every fingerprint, which tells it from a legacy label.
 pub const PREFIX: &str = "sha256:";
@@ -30,17 +31,18 @@ pub fn fingerprint(
     config_hash: Option<&str>,
 ) -> String {
     let settings = &definition.settings;
-    let shaping_keys = settings.canonical(|key| settings.is_shaped_by(key));
-    let recipe = json!([RECIPE_VERSION, shaping_keys, digests, config_hash]);
+    let recipe = match &definition.spec {
+        Spec::Settings => {
+            let shaping_keys = settings.canonical(|key| settings.is_shaped_by(key));
+            json!([RECIPE_VERSION, shaping_keys, digests, config_hash])
+        }
+        Spec::Quadlet(it) => json!([it.file_name, it.shape(), digests, config_hash]),
+        Spec::Resource(resource) => return resource.fingerprint(),
+    };
     format!("{PREFIX}{}", sha256(recipe.to_string()))
 }
 
 /// The SHA-256 digest of `bytes`, in hexadecimal.
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
-    hex(&Sha256::digest(bytes))
-}
-
-/// Two lower-case hexadecimal digits for each byte.
-pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(Sha256::digest(bytes))
 }

@@ -5,6 +5,7 @@ pub mod command_line;
 pub mod copies;
 pub mod definition;
 pub mod fingerprint;
+pub mod footprint;
 pub mod gate;
 pub mod graph;
 pub mod keys;

@@ -10,10 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use super::copies::{FILE_PREFIX, secret_key};
 use super::definition::{Definition, Kind};
-use super::fingerprint::{PREFIX, fingerprint, sha256};
+use super::fingerprint::{fingerprint, sha256};
 use super::names::label;
 use super::options::Options;
-use super::quadlet::Role;
 use super::realm::realm;
 use super::resource::Resource;
 use super::step::Step;
@@ -124,22 +123,9 @@ impl Revision {
         }
     }
 
-    /// The fingerprint of what it holds. `fingerprint` differs if it was kept from an earlier
-    /// release.
+    /// The fingerprint of what it holds. `fingerprint` differs if it was kept through a migration.
     pub fn computed_fingerprint(&self) -> String {
-        if let Some(quadlet) = self.definition.quadlet() {
-            let recipe = json!([
-                quadlet.file_name,
-                quadlet.shape(),
-                self.digests,
-                self.config_hash
-            ]);
-            return format!("{PREFIX}{}", sha256(recipe.to_string()));
-        }
-        match self.definition.resource() {
-            Some(resource) => resource.fingerprint(),
-            None => fingerprint(&self.definition, &self.digests, self.config_hash.as_deref()),
-        }
+        fingerprint(&self.definition, &self.digests, self.config_hash.as_deref())
     }
 
     /// The digest of all that tells it from another revision of its entry, hidden values included.
@@ -165,7 +151,7 @@ impl Revision {
             self.image_id,
             definition.settings,
             definition.boot_after,
-            definition.quadlet().map(|quadlet| quadlet.keys()),
+            definition.unit_keys(),
             contents,
             secrets,
         ]);
@@ -174,11 +160,7 @@ impl Revision {
 
     /// Whether a rollback can return to it. What a job or an exec has done cannot be undone.
     pub fn is_restorable(&self) -> bool {
-        let definition = &self.definition;
-        let is_lasting = definition
-            .runner()
-            .is_some_and(|runner| runner.role != Role::Job);
-        definition.has_unit() || definition.resource().is_some() || is_lasting
+        self.definition.is_restorable()
     }
 
     /// The entry's name, which is also its container's.
@@ -198,8 +180,8 @@ impl Revision {
 
     /// The name that its unit has, if it has one.
     pub fn unit(&self) -> String {
-        match self.definition.runner() {
-            Some(runner) => runner.unit.clone(),
+        match self.definition.generated_unit() {
+            Some(unit) => unit.clone(),
             None => self.flavor().unit(self.name()),
         }
     }
@@ -246,9 +228,7 @@ impl Revision {
         let contents = self.contents.iter();
         let secrets = contents.filter(|(key, _)| !key.starts_with(FILE_PREFIX));
         values.extend(secrets.map(|(_, value)| value.text()));
-        if let Some(quadlet) = self.definition.quadlet() {
-            values.extend(quadlet.variable_values());
-        }
+        values.extend(self.definition.footprint().variable_values());
         values
     }
 

@@ -6,14 +6,13 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Value as Json, json};
 
 use super::generation::{Generation, Heading, Inventory, Records, WayBack};
 use super::images::Ledger;
 use super::item::Table;
 use super::{directory, long_texts, migrate};
+use crate::host::Result;
 use crate::host::store::Store;
-use crate::host::{Error, Result};
 
 const FOLDER: &str = "generations";
 const PREVIOUS: &str = "generations/previous.json";

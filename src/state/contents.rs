@@ -12,7 +12,6 @@ use super::item::{Edit, Item};
 use super::notification::Notification;
 use super::record::{LeftVolumes, Record, StepRecord};
 use super::transaction::{OwedStarts, Transaction};
-use crate::spec::quadlet::Quadlet;
 use crate::spec::revision::Revision;
 use crate::spec::step::{Step, is_inline, stack_dir};
 
@@ -80,24 +79,10 @@ impl State {
         self.records_named(name).find(|record| record.has_unit())
     }
 
-    /// What was last applied under an entry's name, in any step, if that was a Quadlet file.
-    pub fn applied_quadlet(&self, name: &str) -> Option<(&Record, &Quadlet)> {
-        let mut records = self.records_named(name);
-        records.find_map(|record| Some((record, record.definition().quadlet()?)))
-    }
-
-    /// The record of the Quadlet file whose entry, unit or container has this name.
-    pub fn quadlet_named(&self, name: &str) -> Option<&Record> {
-        let own = self.applied_quadlet(name).map(|(record, _)| record);
-        own.or_else(|| {
-            self.all_records().find(|record| {
-                record.definition().runner().is_some_and(|runner| {
-                    runner.container.as_deref() == Some(name)
-                        || runner.unit.trim_end_matches(".service")
-                            == name.trim_end_matches(".service")
-                })
-            })
-        })
+    /// The record of the entry with this name that has a unit, of ours or generated.
+    pub fn with_any_unit(&self, name: &str) -> Option<&Record> {
+        self.records_named(name)
+            .find(|it| it.has_unit() || it.definition().generated_unit().is_some())
     }
 
     /// Whether this very version of a service, a scheduled job or a resource is on record.

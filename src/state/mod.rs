@@ -29,5 +29,6 @@ pub use item::{Edit, Item};
 pub use notification::{Notice, Notification};
 pub use record::{FrontEnd, LeftVolumes, Outcome, Record, StepRecord};
 pub use transaction::{
-    Former, Member, NetworkChange, Old, OwedStarts, Phase, Predecessor, QuadletChange, Transaction,
+    Former, Lead, Member, NetworkChange, Old, OwedStarts, Phase, Predecessor, QuadletChange,
+    Transaction,
 };

@@ -9,7 +9,7 @@ use super::archive::Archive;
 use super::directory;
 use super::history::{self, HistoryEntry};
 use super::migrate;
-use super::{Edit, FrontEnd, Hold, HoldReason, Outcome, Phase, Record};
+use super::{Edit, FrontEnd, Hold, HoldReason, Outcome, Phase};
 use crate::host::ErrorKind;
 use crate::host::memory::{Fault, Node};
 use crate::host::real::{self, Access};
@@ -82,7 +82,10 @@ fn what_the_first_format_has_gained_opens_whole() {
         Some("site.socket")
     );
     assert_eq!(state.transactions["web"].phase, Phase::Proving);
-    assert!(state.transactions["site"].quadlet.is_some());
+    assert!(matches!(
+        state.transactions["site"].lead,
+        super::Lead::Quadlet(_)
+    ));
 
     let archive = Archive(store.as_ref());
     let generations = archive.generations().unwrap();

@@ -7,9 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::hold::Hold;
 use super::notification::Notice;
-use crate::compat::flavor::FlavorName;
 use crate::spec::gate::Gate;
-use crate::spec::options::Options;
 use crate::spec::quadlet::{Files, Role, Runner};
 use crate::spec::resource::Resource;
 use crate::spec::revision::Revision;
@@ -29,10 +27,7 @@ pub struct Transaction {
     pub phase: Phase,
     /// The containers that are replaced together, each after those that it shares with.
     pub members: Vec<Member>,
-    /// The network that is made again while the members are down, if that is why they are replaced.
-    pub network: Option<NetworkChange>,
-    /// The Quadlet unit that is replaced, if that is what this is about. It then has no members.
-    pub quadlet: Option<QuadletChange>,
+    pub lead: Lead,
     /// The other units that stop with the members, ours and the host's, in the order to start them.
     pub dependants: Vec<String>,
     pub notices: Vec<Notice>,
@@ -40,6 +35,18 @@ pub struct Transaction {
     pub hold: Option<Hold>,
     /// Whether it has got as far as stopping the old containers.
     pub has_stopped_old: bool,
+}
+
+/// What the entry that began a transaction is.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Lead {
+    /// One of its members.
+    Member,
+    /// A network, which is made again while the members are down.
+    Network(Box<NetworkChange>),
+    /// A Quadlet unit. There are no members then.
+    Quadlet(Box<QuadletChange>),
 }
 
 /// A network that is made again. Podman can change none in place.
@@ -146,8 +153,7 @@ impl Transaction {
             config_id: config_id.to_owned(),
             phase: Phase::Preparing,
             members: Vec::new(),
-            network: None,
-            quadlet: None,
+            lead: Lead::Member,
             dependants: Vec::new(),
             notices: Vec::new(),
             hold: None,
@@ -158,7 +164,7 @@ impl Transaction {
     /// The names of all that it changes.
     pub fn names(&self) -> Vec<String> {
         let names = self.members.iter().map(|member| member.name.clone());
-        let has_no_container = self.network.is_some() || self.quadlet.is_some();
+        let has_no_container = self.lead != Lead::Member;
         let mut names: Vec<String> = names
             .chain(has_no_container.then(|| self.name.clone()))
             .collect();
@@ -166,9 +172,20 @@ impl Transaction {
         names
     }
 
-    /// The container of a definition that its Quadlet unit replaces.
+    /// The container of a definition whose place its unit takes.
     pub fn predecessor(&self) -> Option<&Predecessor> {
-        self.quadlet.as_ref()?.predecessor.as_ref()
+        match &self.lead {
+            Lead::Quadlet(change) => change.predecessor.as_ref(),
+            _ => None,
+        }
+    }
+
+    /// The network that it makes again.
+    pub fn network(&self) -> Option<&NetworkChange> {
+        match &self.lead {
+            Lead::Network(change) => Some(change),
+            _ => None,
+        }
     }
 
     /// The units that it stops itself, and whose dependants stop with them. A Quadlet job's keep
@@ -179,23 +196,24 @@ impl Transaction {
             .iter()
             .map(|one| one.old.unit.clone())
             .collect();
-        let former = self.quadlet.as_ref().and_then(|change| change.old.as_ref());
-        let lasting = former.filter(|old| old.runner.role != Role::Job);
-        units.extend(lasting.map(|old| old.runner.unit.clone()));
+        if let Lead::Quadlet(change) = &self.lead {
+            let lasting = change.old.iter().filter(|old| old.runner.role != Role::Job);
+            units.extend(lasting.map(|old| old.runner.unit.clone()));
+        }
         units.extend(self.predecessor().map(|old| old.unit.clone()));
         units
     }
 
     /// What the entry that began it is to be.
     pub fn revision(&self) -> Option<&Rc<Revision>> {
-        if let Some(quadlet) = &self.quadlet {
-            return Some(&quadlet.new);
+        match &self.lead {
+            Lead::Member => {
+                let leader = self.members.iter().find(|member| member.name == self.name);
+                leader.map(|member| &member.revision)
+            }
+            Lead::Network(change) => Some(&change.new),
+            Lead::Quadlet(change) => Some(&change.new),
         }
-        if let Some(network) = &self.network {
-            return Some(&network.new);
-        }
-        let leader = self.members.iter().find(|member| member.name == self.name);
-        leader.map(|member| &member.revision)
     }
 
     /// Notes more units to start again. The members' own are left out.

@@ -9,7 +9,7 @@ mod history;
 mod images;
 mod job;
 mod quadlet;
-mod quadlet_needs;
+
 mod resources;
 mod session;
 mod sockets;
@@ -76,7 +76,7 @@ impl<'a> Live<'a> {
 
     /// Gives their units back to the services that these steps' Quadlet files have not replaced.
     pub async fn keep_predecessors(&self, steps: &[Step]) {
-        if let Err(failure) = way_back::keep_predecessors(&self.session, steps).await {
+        if let Err(failure) = quadlet::keep_predecessors(&self.session, steps).await {
             self.session.context.error(failure.message);
         }
     }

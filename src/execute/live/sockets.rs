@@ -7,8 +7,7 @@ use crate::host::engine::Details;
 use crate::host::init::Withheld;
 use crate::plan::Cause;
 use crate::spec::names::socket_of;
-use crate::spec::quadlet::Runner;
-use crate::spec::unit_file::socket::{CONTAINER_LABEL, decoy_of};
+use crate::spec::unit_file::socket::decoy_of;
 
 /// Fails if a running container was not given the sockets of its unit.
 pub async fn check(session: &Session<'_>, unit: &str, details: &Details) -> Result<(), Failure> {
@@ -55,37 +54,6 @@ pub async fn with_hint(
         }
         _ => failure,
     }
-}
-
-/// The same for a Quadlet file's container, which is removed when it exits. Its label is then known
-/// only if its command leaves it the usual one.
-pub async fn with_hint_for_quadlet(
-    session: &Session<'_>,
-    runner: &Runner,
-    failure: Failure,
-) -> Failure {
-    if runner.socket.is_none() || runner.container.is_none() || may_choose_label(session, runner) {
-        return failure;
-    }
-    let usual = Details {
-        process_label: CONTAINER_LABEL.to_owned(),
-        ..Details::default()
-    };
-    with_hint(session, &runner.unit, &usual, failure).await
-}
-
-fn may_choose_label(session: &Session<'_>, runner: &Runner) -> bool {
-    let snapshot = session.context.snapshot();
-    let quadlets = snapshot.quadlets.values().flatten();
-    let mut words = quadlets
-        .filter(|one| one.runner == *runner)
-        .flat_map(|one| &one.command.words);
-    // Podman switches labels off for a container in the host's PID or IPC namespace, too.
-    words.any(|word| {
-        let option = word.trim_start_matches("--security-opt=");
-        let starts = ["label=", "label:", "--privileged", "--pid", "--ipc"];
-        starts.iter().any(|start| option.starts_with(start)) && !option.starts_with("--pids")
-    })
 }
 
 /// What is wrong, and the remedy.

@@ -4,14 +4,10 @@
 use std::path::Path;
 
 use super::session::Session;
-use super::units;
 use crate::compat::config_hash::CONFIG_DATA;
-use crate::execute::failure::Failure;
 use crate::observe::Snapshot;
-use crate::plan::operation::UnitOperation;
-use crate::plan::predecessor;
+
 use crate::spec::definition::Definition;
-use crate::spec::step::Step;
 use crate::spec::values::Mount;
 use crate::state::Transaction;
 
@@ -20,20 +16,23 @@ pub async fn follow_moved_sources(session: &Session<'_>, transaction: &Transacti
     for member in &transaction.members {
         link_sources(session, &member.name, &member.revision.definition).await;
     }
-    if let Some(change) = &transaction.quadlet {
+    if let Some(new) = transaction
+        .revision()
+        .filter(|_| transaction.members.is_empty())
+    {
         let old_name = transaction
             .predecessor()
             .map_or(&transaction.name, |old| &old.name);
-        link_sources(session, old_name, &change.new.definition).await;
+        link_sources(session, old_name, &new.definition).await;
     }
 }
 
 /// Where a path that the old version mounts is gone, links it to what the new one mounts at the
 /// same place. Podman starts no container that lacks a mount's source. That is done for
 /// configuration alone: a disk may only be unmounted, and a database must not come up without it.
-async fn link_sources(session: &Session<'_>, name: &str, new: &Definition) {
+pub async fn link_sources(session: &Session<'_>, name: &str, new: &Definition) {
     let exists = |path: &str| session.host.files.exists(Path::new(path));
-    let new_mounts = new.mounts();
+    let new_mounts = new.footprint().mounts();
     let old_mounts = old_mounts(name, &session.context.snapshot());
     for old in &old_mounts {
         let successor = new_mounts
@@ -59,7 +58,8 @@ async fn link_sources(session: &Session<'_>, name: &str, new: &Definition) {
 /// A link would redirect every container that mounts the path or a part of it, so none may write.
 fn holds_only_configuration(path: &str, own: &[Mount], snapshot: &Snapshot) -> bool {
     let recorded = snapshot.state.all_records();
-    let recorded = Vec::from_iter(recorded.flat_map(|record| record.definition().mounts()));
+    let recorded =
+        Vec::from_iter(recorded.flat_map(|record| record.definition().footprint().mounts()));
     let writes_there = |mount: &Mount| {
         mount
             .host_path()
@@ -71,35 +71,10 @@ fn holds_only_configuration(path: &str, own: &[Mount], snapshot: &Snapshot) -> b
 
 fn old_mounts(name: &str, snapshot: &Snapshot) -> Vec<Mount> {
     let recorded = snapshot.state.records_named(name);
-    let mut mounts = Vec::from_iter(recorded.flat_map(|record| record.definition().mounts()));
+    let mut mounts =
+        Vec::from_iter(recorded.flat_map(|record| record.definition().footprint().mounts()));
     for settings in snapshot.family(name).filter_map(|it| it.legacy_settings()) {
         mounts.extend(settings.all_mounts());
     }
     mounts
-}
-
-/// Gives a unit back to each running service whose move to Quadlet has not come about, so that it
-/// outlasts a crash and a boot.
-pub async fn keep_predecessors(session: &Session<'_>, steps: &[Step]) -> Result<(), Failure> {
-    for definition in steps.iter().flat_map(|step| &step.definitions) {
-        let old = {
-            let snapshot = session.context.snapshot();
-            let old = definition
-                .quadlet()
-                .and_then(|it| predecessor(it, &snapshot));
-            old.filter(|old| {
-                snapshot.unit(&old.unit).text.is_none()
-                    && snapshot.state.transaction_of(&old.name).is_none()
-            })
-        };
-        if let Some(old) = old
-            && let Some(text) = old.unit_text
-        {
-            link_sources(session, &old.name, definition).await;
-            let unit = old.unit.clone();
-            units::change(session, &UnitOperation::Write { unit, text }).await?;
-            units::change(session, &UnitOperation::Enable(old.unit)).await?;
-        }
-    }
-    Ok(())
 }

@@ -13,6 +13,7 @@ use super::run::Run;
 use super::{recover, step};
 use crate::host::{Error, Host, Result};
 use crate::observe::{Snapshot, node};
+use crate::plan::driver;
 use crate::plan::inventory;
 use crate::plan::rollback::{self, Destination, Goal, Past, limits};
 use crate::spec::options::{Options, Wait};
@@ -309,13 +310,7 @@ fn unreturned(prepared: &Prepared, snapshot: &Snapshot) -> Vec<String> {
         }
     }
     for record in &prepared.destination.dropped {
-        let quadlet = record.definition().quadlet();
-        let is_installed =
-            quadlet.is_some_and(|one| snapshot.quadlet_files.contains_key(&one.file_name));
-        let container = snapshot.containers.get(record.name());
-        if is_installed
-            || (record.has_unit() && container.is_some_and(|one| one.labels.flavor.is_some()))
-        {
+        if driver::of(record.definition()).is_installed(record, snapshot) {
             names.push(record.name().to_owned());
         }
     }

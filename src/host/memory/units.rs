@@ -165,6 +165,12 @@ impl World {
         if self.unit(name).is_kept_down {
             return Ok(());
         }
+        let listened_for = name
+            .strip_suffix(".socket")
+            .map(|it| format!("{it}.service"));
+        if listened_for.is_some_and(|it| self.unit(&it).socket.is_some()) {
+            return Ok(());
+        }
         self.admit(name)?;
         self.start_units(vec![name.to_owned()]);
         self.job_result(name)

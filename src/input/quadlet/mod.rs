@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use super::diagnostic::{Diagnostics, Severity};
 use super::rules;
 use crate::host::generator::{Generated, Generator};
+use crate::spec::footprint::Footprint;
 use crate::spec::graph::Graph;
 use crate::spec::names::socket_of;
 use crate::spec::quadlet::syntax::Document;

@@ -38,7 +38,7 @@ fn with_stack(step: &Step, claim: &Claim, held: &Record, snapshot: &Snapshot) ->
     let state = &snapshot.state;
     // It may have moved here since the run began.
     let held = state.record(held.config_id(), held.name())?;
-    if state.is_in_stack_of(held, step) || is_succeeded(held, snapshot) {
+    if state.is_in_stack_of(held, step) || snapshot.is_stack_succeeded(held) {
         return None;
     }
     let may_take = step.options.take_over || snapshot.claims.is_abandoned(held);
@@ -68,19 +68,9 @@ fn with_stack(step: &Step, claim: &Claim, held: &Record, snapshot: &Snapshot) ->
     })
 }
 
-/// Whether the run's Quadlet files take the place of the definitions that a record came with, as
-/// after an `export`.
-fn is_succeeded(held: &Record, snapshot: &Snapshot) -> bool {
-    let stack = stack_dir(&held.revision.dir);
-    let claimed = snapshot.claimed_by_quadlets.iter();
-    let mut records = claimed.flat_map(|name| snapshot.state.records_named(name));
-    held.definition().quadlet().is_none()
-        && records.any(|it| it.definition().is_container() && stack_dir(&it.revision.dir) == stack)
-}
-
 fn with_stranger(step: &Step, claim: &Claim, name: &str, snapshot: &Snapshot) -> Option<Reason> {
     // One whose name is wanted is a conflict for that, or is taken over.
-    let is_replaced = step.stack_defines(name) || snapshot.claimed_by_quadlets.contains(name);
+    let is_replaced = step.stack_defines(name) || snapshot.has_successor(name);
     if is_replaced || !snapshot.containers.get(name)?.is_live() {
         return None;
     }

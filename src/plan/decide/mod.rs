@@ -6,7 +6,7 @@ mod exec;
 mod job;
 mod needs_delete;
 mod ownership;
-mod quadlet;
+
 mod repairs;
 mod resolve;
 mod resource;
@@ -18,7 +18,7 @@ mod work;
 use std::rc::Rc;
 
 use super::reason::{Explained, Reason};
-use super::{allowance, holds, versions};
+use super::{driver, holds};
 use crate::observe::Snapshot;
 use crate::plan::action::Action;
 use crate::plan::operation::{Note, UnitOperation};
@@ -27,14 +27,15 @@ use crate::spec::revision::Revision;
 use crate::spec::step::{Mode, Step};
 use crate::spec::unit_file;
 use crate::state::HoldReason;
-use subject::Subject;
+pub use subject::Subject;
 
 pub use decision::{Change, Decision, Trigger, UnitWork};
 pub use ownership::{Owner, has_moved_here, owner};
-pub use quadlet::predecessor;
 pub use repairs::{attach, repairs, repairs_on_record};
+pub use resolve::Resolver;
 pub use resource::kept_volume_warning;
 pub use service::{unit_work, unit_work_for};
+pub use work::reason_to_repeat;
 
 /// What is to become of an entry. `trigger` says why a handler, a rescue or a clean-up must run
 /// even if it has converged.
@@ -54,10 +55,7 @@ pub fn decide(
     if let Some(hold) = holds::find(step, &subject.wanted, snapshot) {
         return held(&subject, hold);
     }
-    let can_be_replaced = definition.is_container()
-        || definition.resource().is_some()
-        || definition.quadlet().is_some();
-    if can_be_replaced && snapshot.state.transaction_of(name).is_some() {
+    if definition.is_removable() && snapshot.state.transaction_of(name).is_some() {
         return subject.decision(Change::Leave, Reason::ReplacementUnfinished);
     }
     if definition.is_container() && has_foreign_unit(&subject) {
@@ -66,15 +64,15 @@ pub fn decide(
     if let Some(reason) = apart::conflict(step, definition, snapshot) {
         return subject.decision(Change::Conflict, reason);
     }
-    let mut decision = by_kind(&subject);
+    let driver = driver::of(definition);
+    let mut decision = driver.decide(&subject);
     // What has run here before is tried again, whatever has become of the node.
     if step.mode.reads_files()
         && matches!(
             decision.action(),
             Action::Create | Action::Replace | Action::Run
         )
-        && let Some(obstacle) = versions::obstacle(definition, snapshot.podman)
-            .or_else(|| allowance::obstacle(definition, &snapshot.allowance))
+        && let Some(obstacle) = driver.obstacle(definition, snapshot)
     {
         return subject.decision(Change::Conflict, Reason::NotAllowed(obstacle));
     }
@@ -104,11 +102,9 @@ fn has_foreign_unit(subject: &Subject<'_>) -> bool {
         && text.is_some_and(|text| !unit_file::is_ours(text))
 }
 
-fn by_kind(subject: &Subject<'_>) -> Decision {
+/// What is to become of a definition.
+pub fn by_kind(subject: &Subject<'_>) -> Decision {
     let definition = subject.definition();
-    if let Some(wanted) = definition.quadlet() {
-        return quadlet::decide(subject, wanted);
-    }
     if let Some(wanted) = definition.resource() {
         return resource::decide(subject, wanted);
     }

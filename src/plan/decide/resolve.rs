@@ -1,15 +1,14 @@
 //! Resolves a definition into the revision that it is to be on this node.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::ownership::{Owner, owner};
-use crate::host::container::{ConfigData, Container};
+use crate::host::container::Container;
 use crate::observe::Snapshot;
 use crate::observe::inputs::Inputs;
-use crate::spec::copies::{FILE_PREFIX, secret_key};
+use crate::plan::driver;
+use crate::spec::copies::secret_key;
 use crate::spec::definition::Definition;
-use crate::spec::fingerprint::fingerprint;
 use crate::spec::revision::Revision;
 use crate::spec::step::Step;
 
@@ -26,34 +25,25 @@ impl Resolver<'_> {
     pub fn resolve(&self) -> Revision {
         let image = self.definition.image();
         let image_id = image.and_then(|image| self.snapshot.images.get(image));
-        let computed = self.inputs.config_hash.as_ref();
         let is_readable = self.inputs.problems.is_empty();
         let mut revision = Revision {
             digests: self.inputs.digests(self.definition, &self.step.options),
-            config_hash: self.config_hash(computed.map(|hash| hash.digest.clone())),
-            is_hash_computed: self.step.options.config_hash && computed.is_some(),
+
+            is_hash_computed: self.step.options.config_hash && self.inputs.config_hash.is_some(),
             image_id: image_id.cloned().unwrap_or_default(),
             file_environment: is_readable.then(|| self.inputs.environment.clone()),
             contents: self.inputs.contents.clone(),
             ..Revision::unresolved(self.step, self.definition)
         };
-        if self.definition.is_container() {
-            self.add_secrets(&mut revision);
-        } else if self.definition.quadlet().is_some() {
-            // Its container gets each secret itself, and no copy.
-            self.add_secrets(&mut revision);
-            revision.contents.clear();
-        }
+        driver::of(self.definition).resolve(self, &mut revision);
         revision.fingerprint = revision.computed_fingerprint();
-        if self.definition.resource().is_none() && self.definition.quadlet().is_none() {
-            self.keep_fingerprint(&mut revision);
-        }
+        self.keep_fingerprint(&mut revision);
         revision
     }
 
     /// Adds the version of each secret that it uses, and the value of each that is declared. A
     /// secret that is gone, or was made again with the same value, leaves its users as they are.
-    fn add_secrets(&self, revision: &mut Revision) {
+    pub fn add_secrets(&self, revision: &mut Revision) {
         let state = &self.snapshot.state;
         let record = state.record(&self.step.config_id, &self.definition.name);
         let applied = record.map(|record| &record.revision);
@@ -95,24 +85,11 @@ impl Resolver<'_> {
 
     /// The config hash that the container is to have. Leaving `--config-hash` out is no reason to
     /// restart, so then it is the one that the container has.
-    fn config_hash(&self, computed: Option<String>) -> Option<String> {
+    pub fn config_hash(&self) -> Option<String> {
         let step = self.step;
         let snapshot = self.snapshot;
         let name = &self.definition.name;
-        if self.definition.quadlet().is_some() && step.options.config_hash {
-            return computed;
-        }
-        if self.definition.quadlet().is_some() {
-            return snapshot
-                .state
-                .record(&step.config_id, name)?
-                .revision
-                .config_hash
-                .clone();
-        }
-        if !self.definition.is_container() {
-            return None;
-        }
+        let computed = self.inputs.config_hash.as_ref().map(|it| it.digest.clone());
         let declared = self.definition.declared_hash.clone();
         let record = snapshot.state.record(&step.config_id, name);
         let container = snapshot.containers.get(name);

@@ -8,7 +8,6 @@ use crate::host::container::{Container, ContainerState, Health};
 use crate::host::unit::UnitState;
 use crate::observe::Snapshot;
 use crate::plan::reason::{Reason, Shown};
-use crate::plan::swap_containers::SwapContainers;
 use crate::spec::revision::Revision;
 use crate::spec::step::Mode;
 use crate::spec::unit_file;

@@ -8,7 +8,6 @@ use crate::host::container::{ConfigData, Container};
 use crate::host::unit::Unit;
 use crate::observe::Snapshot;
 use crate::observe::inputs::Inputs;
-use crate::plan::holds;
 use crate::plan::reason::{Names, NewImage, Reason};
 use crate::spec::definition::Definition;
 use crate::spec::options::{OnNewImage, PullPolicy};

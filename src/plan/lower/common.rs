@@ -7,8 +7,9 @@ use crate::compat::flavor::FLAVORS;
 use crate::host::container::{Container, ContainerState, Health};
 use crate::observe::Snapshot;
 use crate::plan::action::Action;
-use crate::plan::decide::{Change, Decision, UnitWork, decide, unit_work};
-use crate::plan::entry_plan::{Comparison, Plan, Summary};
+use crate::plan::decide::{Change, Decision, UnitWork, decide};
+use crate::plan::driver;
+use crate::plan::entry_plan::{Plan, Summary};
 use crate::plan::operation::{
     self, Check, ContainerOperation, Creation, Note, Operations, UnitOperation,
 };
@@ -22,6 +23,7 @@ use crate::spec::revision::Revision;
 use crate::spec::step::{Mode, Step};
 use crate::spec::values::When;
 use crate::state::Notice;
+use crate::state::Transaction;
 
 /// An entry, and where it stands in a run.
 #[derive(Clone, Copy)]
@@ -53,6 +55,11 @@ impl Lowering<'_> {
     /// The container that has that name now.
     pub fn container(&self) -> Option<&Container> {
         self.snapshot.containers.get(&self.at.definition.name)
+    }
+
+    /// The transaction that the entry begins, with nothing to replace yet.
+    pub fn transaction(&self) -> Transaction {
+        Transaction::new(&self.name(), &self.at.step.config_id)
     }
 
     /// The operation that creates the container under the entry's own name.
@@ -163,39 +170,11 @@ pub fn summary(decision: &Decision, snapshot: &Snapshot) -> Summary {
         summary.notifies = names.collect();
     }
     if summary.is_change && !matches!(decision.change, Change::Restart | Change::Reload) {
-        summary.comparison = Some(Rc::new(comparison(decision, snapshot)));
+        summary.comparison = Some(Rc::new(
+            driver::of(&revision.definition).comparison(decision, snapshot),
+        ));
     }
     summary
-}
-
-fn comparison(decision: &Decision, snapshot: &Snapshot) -> Comparison {
-    let revision = &decision.revision;
-    if let Some(quadlet) = revision.definition.quadlet() {
-        return Comparison {
-            creates_container: decision.change.creates_container(),
-            ..Comparison::with_quadlet(&revision.config_id, revision.name(), quadlet, snapshot)
-        };
-    }
-    if let Some(id) = revision.definition.resource_id() {
-        return Comparison::with_resource(id, revision, snapshot);
-    }
-    if revision.kind() == Kind::Exec {
-        let record = snapshot.state.record(&revision.config_id, revision.name());
-        return Comparison {
-            settings: record.map(|record| record.definition().settings.clone()),
-            ..Comparison::default()
-        };
-    }
-    let new_unit = match decision.change {
-        Change::CreateService | Change::ReplaceService => unit_work(revision, None, snapshot).text,
-        _ => decision.unit_work.text.clone(),
-    };
-    Comparison {
-        creates_container: decision.change.creates_container(),
-        old_unit: snapshot.unit(&revision.unit()).text.clone(),
-        new_unit,
-        ..Comparison::with_present(&revision.config_id, revision.name(), snapshot)
-    }
 }
 
 /// Turns a plan into a conflict, which does nothing.

@@ -20,7 +20,7 @@ use crate::spec::gate::Gate;
 use crate::spec::options::{Options, Wait};
 use crate::spec::revision::Revision;
 use crate::spec::step::{Mode, Step};
-use crate::state::{Member, Old, Phase, Transaction};
+use crate::state::{Member, Old, Transaction};
 
 /// A service of the group, and what it is to become.
 pub struct Candidate<'a> {
@@ -35,7 +35,7 @@ pub fn replace_service(lowering: &Lowering<'_>, plan: &mut Plan) {
         decision: lowering.decision.clone(),
         at: Some(lowering.at),
     };
-    replace_together(lowering, vec![leader], new_transaction(lowering), plan);
+    replace_together(lowering, vec![leader], lowering.transaction(), plan);
 }
 
 /// Adds these services to a transaction, with all that must go along, and plans it.
@@ -65,7 +65,7 @@ pub fn replace_together<'a>(
         partners.insert(name.clone(), shared);
     }
     let mut names: Vec<&String> = group.keys().collect();
-    if transaction.network.is_some() {
+    if transaction.network().is_some() {
         let places = sequence::places(lowering.at.steps, &snapshot.state);
         names.sort_by_key(|name| places.get(*name));
     }
@@ -129,7 +129,7 @@ pub fn replace_job(lowering: &Lowering<'_>, old: &Container, plan: &mut Plan) {
     let mut member = new_member(lowering.revision(), old, snapshot);
     // Starting an old job again would run it twice.
     member.old.was_up &= member.old.has_unit;
-    let mut transaction = new_transaction(lowering);
+    let mut transaction = lowering.transaction();
     transaction.members.push(member);
     plan.then_replace(transaction, lowering.withdraw());
 }
@@ -151,11 +151,6 @@ pub fn make_way(lowering: &Lowering<'_>, plan: &mut Plan) -> bool {
             false
         }
     }
-}
-
-/// The transaction that the entry begins, with no member yet.
-pub fn new_transaction(lowering: &Lowering<'_>) -> Transaction {
-    Transaction::new(&lowering.name(), &lowering.at.step.config_id)
 }
 
 fn new_member(revision: &Rc<Revision>, old: &Container, snapshot: &Snapshot) -> Member {

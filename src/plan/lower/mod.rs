@@ -3,22 +3,25 @@
 mod common;
 mod group;
 mod network;
-mod quadlet;
+
 mod resource;
 mod service;
 mod work;
 
 use std::rc::Rc;
 
-pub use common::{Position, close_socket, refuse, socket_operations, stop, unit_operations};
+pub use common::{
+    Lowering, Position, close_socket, refuse, socket_operations, stop, unit_operations,
+};
 
+pub use group::replacement_gate;
 pub use service::restart;
 
 use super::action::Action;
 use super::decide::{Change, Trigger, decide};
+use super::driver;
 use super::entry_plan::{Plan, Summary};
 use super::holds;
-use super::operation::Operations;
 use super::reason::Reason;
 use crate::observe::Snapshot;
 use crate::state::Edit;
@@ -45,34 +48,36 @@ pub fn plan_entry(at: Position<'_>, snapshot: &Snapshot, trigger: Option<&Trigge
         decision: &decision,
         snapshot,
     };
-    if let Some(unit) = revision.definition.quadlet() {
-        quadlet::lower(&lowering, unit, &mut plan);
-        return plan;
-    }
-    match decision.change {
+    driver::of(&revision.definition).lower(&lowering, &mut plan);
+    plan
+}
+
+/// Adds the work for a decision about a definition.
+pub fn by_change(lowering: &Lowering<'_>, plan: &mut Plan) {
+    let (revision, snapshot) = (lowering.revision(), lowering.snapshot);
+    match lowering.decision.change {
         Change::Leave | Change::Conflict => {}
         Change::Forget => {
             let record = snapshot.state.record(&revision.config_id, revision.name());
             plan.then(record.map(Edit::forget).into_iter().collect());
         }
-        Change::Keep | Change::Adopt | Change::UpdateUnit => service::keep(&lowering, &mut plan),
-        Change::KeepResult => work::keep_result(&lowering, &mut plan),
-        Change::CreateService => service::create(&lowering, &mut plan),
-        Change::ReplaceService => group::replace_service(&lowering, &mut plan),
-        Change::StartService { stops_first } => service::start(&lowering, stops_first, &mut plan),
+        Change::Keep | Change::Adopt | Change::UpdateUnit => service::keep(lowering, plan),
+        Change::KeepResult => work::keep_result(lowering, plan),
+        Change::CreateService => service::create(lowering, plan),
+        Change::ReplaceService => group::replace_service(lowering, plan),
+        Change::StartService { stops_first } => service::start(lowering, stops_first, plan),
         Change::RunJob {
             is_new,
             awaits_earlier,
-        } => work::run_job(&lowering, is_new, awaits_earlier, &mut plan),
-        Change::PlaceJob => work::place_job(&lowering, &mut plan),
-        Change::AwaitJob => work::await_job(&lowering, &mut plan),
-        Change::Exec => work::exec(&lowering, false, &mut plan),
-        Change::AwaitExec => work::exec(&lowering, true, &mut plan),
-        Change::Restart | Change::Reload => service::signal(&lowering, &mut plan),
-        Change::KeepResource => resource::keep(&lowering, &mut plan),
-        Change::CreateResource | Change::ReplaceResource => resource::make(&lowering, &mut plan),
+        } => work::run_job(lowering, is_new, awaits_earlier, plan),
+        Change::PlaceJob => work::place_job(lowering, plan),
+        Change::AwaitJob => work::await_job(lowering, plan),
+        Change::Exec => work::exec(lowering, false, plan),
+        Change::AwaitExec => work::exec(lowering, true, plan),
+        Change::Restart | Change::Reload => service::signal(lowering, plan),
+        Change::KeepResource => resource::keep(lowering, plan),
+        Change::CreateResource | Change::ReplaceResource => resource::make(lowering, plan),
     }
-    plan
 }
 
 /// What a report says of an entry that has no turn. One that was due keeps the action that it would

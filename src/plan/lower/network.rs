@@ -9,6 +9,7 @@ use crate::host::resource::Existing;
 use crate::plan::decide::{Change, Decision, Owner, decide, owner, wanted_revision};
 use crate::plan::entry_plan::Plan;
 use crate::plan::reason::Reason;
+use crate::state::Lead;
 use crate::state::{NetworkChange, Record};
 
 /// A network that differs from its file. It is the leader of its services' replacement.
@@ -17,11 +18,11 @@ pub fn replace(lowering: &Lowering<'_>, old: &Existing, plan: &mut Plan) {
         Ok(services) => services,
         Err(reason) => return refuse(plan, reason),
     };
-    let mut transaction = group::new_transaction(lowering);
-    transaction.network = Some(NetworkChange {
+    let mut transaction = lowering.transaction();
+    transaction.lead = Lead::Network(Box::new(NetworkChange {
         old: old.resource.clone(),
         new: Rc::clone(lowering.revision()),
-    });
+    }));
     group::replace_together(lowering, services, transaction, plan);
 }
 

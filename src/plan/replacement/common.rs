@@ -1,15 +1,11 @@
 //! What the phases have in common: a member's two containers, and the operations of both ways.
 
-use std::rc::Rc;
-
-use crate::compat::flavor::container_of;
 use crate::host::container::Container;
 use crate::observe::Snapshot;
 use crate::plan::decide::repairs_on_record;
 use crate::plan::operation::{ContainerOperation, Operations, UnitOperation};
 use crate::plan::swap_containers::SwapContainers;
 use crate::spec::definition::Kind;
-use crate::spec::revision::Revision;
 use crate::state::{Member, Record};
 
 /// How a run stands to a replacement.
@@ -101,17 +97,7 @@ pub fn rename(from: String, to: String) -> ContainerOperation {
 pub fn start_dependants(units: &[String], snapshot: &Snapshot) -> Operations {
     let mut operations = Operations::default();
     for unit in units {
-        let quadlet = snapshot
-            .state
-            .quadlet_named(unit)
-            .filter(|_| snapshot.unit(unit).text.is_none());
-        if let Some(record) = quadlet {
-            if !snapshot.state.is_stopped(record.name()) {
-                operations.add(UnitOperation::StartDependant(unit.clone()));
-            }
-            continue;
-        }
-        let name = container_of(unit);
+        let name = snapshot.entry_of_unit(unit);
         if name.is_some_and(|name| snapshot.state.is_stopped(name)) {
             continue;
         }

@@ -2,22 +2,21 @@
 //!
 //! Each phase's operations come from the transaction and the node as it is, and are only what is left to
 //! do. So a run that finds an unfinished transaction enters the same machine, at the phase that
-//! [`resume`] gives.
+//! its driver gives.
 
-mod backward;
+pub(super) mod backward;
 mod common;
-mod forward;
+pub(super) mod forward;
 mod network;
-mod quadlet;
 
-pub use common::{Relation, start_dependants};
+pub use common::{Pair, Relation, old_record, rename, start_dependants};
 
 use super::cause::Cause;
-use super::operation::Operations;
+use super::driver;
 use crate::observe::Snapshot;
 use crate::spec::names::candidate_name;
 use crate::state::{Phase, Transaction};
-use common::{Pair, is_service, old_record};
+use common::is_service;
 
 /// Where the machine goes after a phase.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -57,7 +56,7 @@ pub fn next(
                 Cause::Itself | Cause::Removed => true,
                 // The members that wait for this one's health are still down.
                 Cause::Unfinished
-                    if transaction.phase == Phase::Starting && transaction.network.is_some() =>
+                    if transaction.phase == Phase::Starting && transaction.network().is_some() =>
                 {
                     true
                 }
@@ -94,7 +93,7 @@ pub fn next(
 }
 
 fn after_success(transaction: &Transaction) -> Next {
-    let starts_any = transaction.quadlet.is_some()
+    let starts_any = transaction.members.is_empty()
         || transaction
             .members
             .iter()
@@ -142,7 +141,7 @@ pub fn enter(
 /// and no write lengthens the time for which a service is down.
 pub fn is_stored(transaction: &Transaction) -> bool {
     match transaction.phase {
-        Phase::Starting | Phase::Restarting => transaction.quadlet.is_some(),
+        Phase::Starting | Phase::Restarting => !driver::phases(transaction).shows_starts(),
         phase => phase != Phase::Discarding,
     }
 }
@@ -150,83 +149,19 @@ pub fn is_stored(transaction: &Transaction) -> bool {
 /// Whether a phase stops units, so that their running dependants have to be noted first.
 pub fn stops_units(transaction: &Transaction) -> bool {
     matches!(transaction.phase, Phase::Exchanging | Phase::RollingBack)
-        && (transaction.quadlet.is_some() || transaction.members.iter().any(is_service))
-}
-
-/// The phase in which to take up a transaction that an earlier run left.
-pub fn resume(transaction: &Transaction, relation: Relation, snapshot: &Snapshot) -> Phase {
-    if let Some(change) = &transaction.quadlet {
-        return quadlet::resume(transaction, change, relation, snapshot);
-    }
-    match transaction.phase {
-        Phase::Preparing | Phase::Discarding => return Phase::Discarding,
-        Phase::RollingBack | Phase::Restarting => return Phase::RollingBack,
-        Phase::Committing => return Phase::Committing,
-        Phase::Exchanging | Phase::Starting | Phase::Proving => {}
-    }
-    let may_have_run = may_have_run(transaction, snapshot);
-    let is_whole = transaction.members.iter().all(|member| {
-        let pair = Pair::of(member, snapshot);
-        pair.new.is_some_and(|new| !new.is_stuck()) && !pair.is_usurped
-    });
-    if is_whole && (may_have_run || relation != Relation::Superseded) {
-        Phase::Exchanging
-    } else if may_have_run && !can_go_back(transaction, snapshot) {
-        Phase::Committing
-    } else {
-        Phase::RollingBack
-    }
+        && (transaction.members.is_empty() || transaction.members.iter().any(is_service))
 }
 
 /// Whether the names have been exchanged, so that a run or a boot may have started the new ones.
-fn may_have_run(transaction: &Transaction, snapshot: &Snapshot) -> bool {
+pub(super) fn may_have_run(transaction: &Transaction, snapshot: &Snapshot) -> bool {
     transaction.members.iter().all(|member| {
         let pair = Pair::of(member, snapshot);
         !pair.is_old_in_place() && pair.new.is_none_or(|new| !new.has_temporary_name())
     })
 }
 
-/// Why a replacement cannot be rolled back, if it cannot.
-pub fn obstacle(transaction: &Transaction, snapshot: &Snapshot) -> Option<String> {
-    if transaction
-        .quadlet
-        .as_ref()
-        .is_some_and(|change| !change.may_roll_back)
-    {
-        return Some("rollback is off".to_owned());
-    }
-    for member in &transaction.members {
-        if !member.may_roll_back {
-            return Some("rollback is off".to_owned());
-        }
-        if Pair::of(member, snapshot).old.is_none() && old_record(member, snapshot).is_none() {
-            return Some(format!("the old container of {} is gone", member.name));
-        }
-    }
-    None
-}
-
 fn can_go_back(transaction: &Transaction, snapshot: &Snapshot) -> bool {
-    obstacle(transaction, snapshot).is_none()
-}
-
-/// What is left to do in the transaction's phase.
-pub fn operations(
-    transaction: &Transaction,
-    relation: Relation,
-    snapshot: &Snapshot,
-) -> Operations {
-    if let Some(change) = &transaction.quadlet {
-        return quadlet::operations(transaction, change, relation, snapshot);
-    }
-    match transaction.phase {
-        Phase::Preparing => forward::prepare(transaction, snapshot),
-        Phase::Exchanging => forward::exchange(transaction, snapshot),
-        Phase::Starting => forward::start_new(transaction, snapshot),
-        Phase::Proving => forward::prove(transaction, relation),
-        Phase::Committing => forward::commit(transaction, snapshot),
-        Phase::RollingBack => backward::roll_back(transaction, snapshot),
-        Phase::Restarting => backward::restart_old(transaction, snapshot),
-        Phase::Discarding => backward::discard(transaction, snapshot),
-    }
+    driver::phases(transaction)
+        .obstacle(transaction, snapshot)
+        .is_none()
 }

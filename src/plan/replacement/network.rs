@@ -19,7 +19,7 @@ use crate::state::{Member, NetworkChange, Transaction};
 
 /// Puts the new network in place, and attaches the new containers.
 pub fn exchange(transaction: &Transaction, snapshot: &Snapshot) -> Operations {
-    let Some(change) = &transaction.network else {
+    let Some(change) = transaction.network() else {
         return Operations::default();
     };
     let mut users = jobs(transaction, snapshot);
@@ -39,7 +39,7 @@ pub fn roll_back(
     earlier: &Operations,
     snapshot: &Snapshot,
 ) -> Operations {
-    let Some(change) = &transaction.network else {
+    let Some(change) = transaction.network() else {
         return Operations::default();
     };
     let mut renamed = snapshot.clone();
@@ -76,13 +76,13 @@ pub fn roll_back(
 
 /// Whether there is no network to put back.
 pub fn is_old_in_place(transaction: &Transaction, snapshot: &Snapshot) -> bool {
-    let change = transaction.network.as_ref();
+    let change = transaction.network();
     change.is_none_or(|change| found(change, snapshot).is_some_and(|found| !is_new(found, change)))
 }
 
 /// Records the new network. A start that has failed has kept the later members from theirs.
 pub fn commit(transaction: &Transaction, snapshot: &Snapshot) -> Operations {
-    let Some(change) = &transaction.network else {
+    let Some(change) = transaction.network() else {
         return Operations::default();
     };
     let mut operations = Operations::of(Recording::new(&change.new));
@@ -109,7 +109,7 @@ pub fn await_parents(
     is_started: fn(&Member) -> bool,
 ) -> Operations {
     let mut operations = Operations::default();
-    let Some(revision) = revision.filter(|_| transaction.network.is_some()) else {
+    let Some(revision) = revision.filter(|_| transaction.network().is_some()) else {
         return operations;
     };
     for wait in &revision.definition.boot_healthy {

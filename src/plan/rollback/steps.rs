@@ -6,8 +6,9 @@ use std::rc::Rc;
 
 use super::destination::{Destination, Return};
 use crate::observe::Snapshot;
+use crate::plan::driver;
 use crate::plan::holds::{self as stored_holds, NO_FILE};
-use crate::plan::{orphans, sharing};
+use crate::plan::sharing;
 use crate::spec::copies::secret_key;
 use crate::spec::definition::Definition;
 use crate::spec::graph::Graph;
@@ -208,12 +209,12 @@ fn dropped_containers(destination: &Destination, snapshot: &Snapshot) -> Vec<Str
     }
     let mut names = sharing::owners_first(&partners);
     names.reverse();
-    let quadlets = destination
+    let generated = destination
         .dropped
         .iter()
-        .filter(|record| record.definition().quadlet().is_some());
-    names.extend(quadlets.map(|record| record.name().to_owned()));
-    names.sort_by_key(|name| orphans::form_of(name, snapshot));
+        .filter(|it| it.definition().generated_unit().is_some());
+    names.extend(generated.map(|record| record.name().to_owned()));
+    names.sort_by_key(|name| driver::named(name, None, snapshot).removal_rank());
     names
 }
 

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::fingerprint::sha256;
 use super::realm::realm;
 use super::resource::{ResourceId, ResourceKind};
-use super::values::{Listener, LongMount, Mount, Payload, Port, Scalar, Volume};
+use super::values::Payload;
 pub use command::Command;
 use syntax::Document;
 
@@ -228,38 +228,11 @@ impl Quadlet {
         .concat()
     }
 
-    /// The same, as far as they are ports and paths.
-    pub fn listeners(&self) -> Vec<Listener> {
-        let mut listeners = Vec::new();
-        for (key, is_udp) in [("ListenStream", false), ("ListenDatagram", true)] {
-            for address in self.socket_values(key) {
-                listeners.extend(Listener::read(&address).map(|it| Listener { is_udp, ..it }));
-            }
-        }
-        listeners
-    }
-
     fn socket_values(&self, key: &str) -> Vec<String> {
         let socket = self.runner.socket.as_ref();
         let file = socket.and_then(|name| self.files.get(name));
         let document = Document::parse(&file.map(|it| it.content.text()).unwrap_or_default());
         Vec::from_iter(document.all("Socket", key).into_iter().map(str::to_owned))
-    }
-
-    /// The ports that its command publishes.
-    pub fn published_ports(&self) -> Vec<Port> {
-        let values = self.command.values(&["--publish", "-p"]).into_iter();
-        values.filter_map(Port::read).collect()
-    }
-
-    /// What its command mounts.
-    pub fn mounts(&self) -> Vec<Mount> {
-        let short = self.command.values(&["--volume", "-v"]).into_iter();
-        let long = self.command.values(&["--mount"]).into_iter();
-        let short = short.filter_map(|text| Some(Volume::read(text)?.0));
-        short
-            .chain(long.filter_map(|text| Some(LongMount::read(text)?.mount)))
-            .collect()
     }
 
     /// [`Self::shape_in`] for its own files.
@@ -270,29 +243,6 @@ impl Quadlet {
     /// Whether a path is that of its file or of a drop-in.
     pub fn is_unit_file(&self, path: &str) -> bool {
         path == self.file_name || is_drop_in_for(path, &self.file_name)
-    }
-
-    /// The values of all of its variables.
-    pub fn variable_values(&self) -> Vec<String> {
-        let document = self.document_in(&self.files);
-        let mut pairs = document.words("Service", ENVIRONMENT);
-        pairs.extend(
-            self.command
-                .values(&["--env", "-e"])
-                .into_iter()
-                .map(str::to_owned),
-        );
-        let env_files = self.command.values(&["--env-file"]);
-        for (path, file) in &self.files {
-            if env_files
-                .iter()
-                .any(|named| named.ends_with(&format!("/{path}")))
-            {
-                pairs.extend(file.content.text().lines().map(str::to_owned));
-            }
-        }
-        let values = pairs.iter().filter_map(|pair| pair.split_once('='));
-        values.map(|(_, value)| value.to_owned()).collect()
     }
 
     /// Whether `podman auto-update` looks after its image.

@@ -1,8 +1,11 @@
 //! What a Quadlet unit needs of the node. Its container is created only after the old one has gone,
 //! so whatever is not looked for beforehand costs a restart.
 
+use super::ENVIRONMENT;
 use super::syntax::{Document, expand};
 use super::{Files, Form, Quadlet, is_host_path};
+use crate::spec::footprint::Footprint;
+use crate::spec::values::{Listener, Mount, Port, Volume};
 use crate::spec::values::{LongMount, Network, Scalar};
 
 /// The keys of `[Service]` with which a unit makes something before it runs Podman.
@@ -28,17 +31,61 @@ const NO_BEARING_ON_A_STOP: [&str; 9] = [
     "ExecReload",
 ];
 
-impl Quadlet {
-    /// Whether its unit may itself make what its container needs.
-    pub fn prepares_itself(&self) -> bool {
+impl Footprint for Quadlet {
+    fn mounts(&self) -> Vec<Mount> {
+        let short = self.command.values(&["--volume", "-v"]).into_iter();
+        let long = self.command.values(&["--mount"]).into_iter();
+        let short = short.filter_map(|text| Some(Volume::read(text)?.0));
+        short
+            .chain(long.filter_map(|text| Some(LongMount::read(text)?.mount)))
+            .collect()
+    }
+
+    fn published_ports(&self) -> Vec<Port> {
+        let values = self.command.values(&["--publish", "-p"]).into_iter();
+        values.filter_map(Port::read).collect()
+    }
+
+    fn listeners(&self) -> Vec<Listener> {
+        let mut listeners = Vec::new();
+        for (key, is_udp) in [("ListenStream", false), ("ListenDatagram", true)] {
+            for address in self.socket_values(key) {
+                listeners.extend(Listener::read(&address).map(|it| Listener { is_udp, ..it }));
+            }
+        }
+        listeners
+    }
+
+    fn variable_values(&self) -> Vec<String> {
+        let document = self.document_in(&self.files);
+        let mut pairs = document.words("Service", ENVIRONMENT);
+        pairs.extend(
+            self.command
+                .values(&["--env", "-e"])
+                .into_iter()
+                .map(str::to_owned),
+        );
+        let env_files = self.command.values(&["--env-file"]);
+        for (path, file) in &self.files {
+            if env_files
+                .iter()
+                .any(|named| named.ends_with(&format!("/{path}")))
+            {
+                pairs.extend(file.content.text().lines().map(str::to_owned));
+            }
+        }
+        let values = pairs.iter().filter_map(|pair| pair.split_once('='));
+        values.map(|(_, value)| value.to_owned()).collect()
+    }
+
+    fn prepares_itself(&self) -> bool {
         let document = self.document_in(&self.files);
         PREPARING_KEYS
             .iter()
             .any(|key| document.last("Service", key).is_some())
     }
 
-    /// The host's paths that must be there before its unit starts.
-    pub fn needed_paths(&self) -> Vec<String> {
+    fn needed_paths(&self) -> Vec<String> {
         let document = self.document_in(&self.files);
         // Without these, systemd runs none of the unit's commands.
         let mut paths = self.required(document.all("Service", "EnvironmentFile"));
@@ -62,8 +109,7 @@ impl Quadlet {
         paths
     }
 
-    /// The networks that it joins and that no Quadlet file makes.
-    pub fn needed_networks(&self) -> Vec<String> {
+    fn needed_networks(&self) -> Vec<String> {
         let document = self.document_in(&self.files);
         let mut networks = Vec::new();
         for value in document.all(self.form.section(), "Network") {
@@ -75,6 +121,16 @@ impl Quadlet {
         networks
     }
 
+    fn hashed_paths(&self) -> Vec<&str> {
+        self.mounted_paths.iter().map(String::as_str).collect()
+    }
+
+    fn file_names(&self, _: &str) -> Vec<String> {
+        vec![self.file_name.clone()]
+    }
+}
+
+impl Quadlet {
     /// Whether a stop might go otherwise under these files than under those.
     pub fn stops_differently(&self, these: &Files, those: &Files) -> bool {
         stop_settings(&self.document_in(these)) != stop_settings(&self.document_in(those))

@@ -184,9 +184,11 @@ fn transaction(mut json: Json) -> Option<Vec<Item>> {
             "was_up": member["old_was_up"],
         });
     }
-    for place in ["/network/new", "/quadlet/new"] {
-        if let Some(new) = json.pointer_mut(place) {
+    json["lead"] = json!("member");
+    for sort in ["network", "quadlet"] {
+        if let Some(new) = json[sort].get_mut("new") {
             revision(new, &options)?;
+            json["lead"] = json!({sort: json[sort]});
         }
     }
     for notice in json.get_mut("notices")?.as_array_mut()? {

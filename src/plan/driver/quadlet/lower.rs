@@ -2,19 +2,20 @@
 
 use std::rc::Rc;
 
-use super::common::Lowering;
-use super::group;
+use super::predecessor::predecessor;
 use crate::host::container::Health;
 use crate::host::unit::UnitState;
-use crate::plan::decide::{Change, predecessor};
+use crate::plan::decide::Change;
+use crate::plan::driver::quadlet::{drift, files};
 use crate::plan::entry_plan::{Plan, Proof};
+use crate::plan::lower::{Lowering, replacement_gate};
 use crate::plan::operation::{Note, Operations, QuadletOperation, Recording, Wait};
-use crate::plan::quadlet::{drift, files};
 use crate::plan::{holds, records};
 use crate::spec::gate::Gate;
 use crate::spec::options::Wait as Awaited;
 use crate::spec::quadlet::{Files, Quadlet, Role, pin};
 use crate::spec::step::Mode;
+use crate::state::Lead;
 use crate::state::{Former, Outcome, QuadletChange};
 
 /// Adds the work for a decision about a Quadlet unit.
@@ -45,7 +46,7 @@ fn wanted_files(lowering: &Lowering<'_>, quadlet: &Quadlet) -> Files {
 }
 
 fn gate(lowering: &Lowering<'_>, was_healthy: bool) -> Gate {
-    group::replacement_gate(lowering.revision(), &lowering.at.step.options, was_healthy)
+    replacement_gate(lowering.revision(), &lowering.at.step.options, was_healthy)
 }
 
 fn keep(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
@@ -174,19 +175,19 @@ fn replace(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
             Proof::Running
         });
     }
-    let mut transaction = group::new_transaction(lowering);
+    let mut transaction = lowering.transaction();
     if lowering.at.step.mode.reads_files() {
         transaction.hold = Some(holds::for_rollback(revision, snapshot));
     }
     let own_say = revision.definition.settings.rollback;
-    transaction.quadlet = Some(QuadletChange {
+    transaction.lead = Lead::Quadlet(Box::new(QuadletChange {
         new: Rc::clone(revision),
         new_files: wanted_files(lowering, quadlet),
         may_roll_back: own_say.unwrap_or(lowering.at.step.options.rollback),
         old,
         predecessor,
         gate,
-    });
+    }));
     plan.then_replace(transaction, Operations::default());
 }
 

@@ -3,6 +3,7 @@
 use crate::host::container::Container;
 use crate::host::unit::UnitState;
 use crate::observe::Snapshot;
+use crate::plan::entry_plan::Comparison;
 use crate::spec::quadlet::{Quadlet, Role, Runner, entry_name, is_drop_in_for};
 use crate::spec::values::{Scalar, Subnet};
 
@@ -91,4 +92,30 @@ fn names(unit: &str, file_name: &str, snapshot: &Snapshot) -> bool {
     references_of(unit)
         .chain(pods.iter().flat_map(|pod| references_of(pod)))
         .any(|name| name == file_name)
+}
+
+/// What is installed and what runs of a Quadlet file.
+pub fn comparison(
+    config_id: &str,
+    name: &str,
+    quadlet: &Quadlet,
+    snapshot: &Snapshot,
+) -> Comparison {
+    let record = snapshot.state.record(config_id, name);
+    let applied = record.and_then(|record| record.definition().quadlet());
+    let files = &snapshot.quadlet_files;
+    let mut keys = quadlet.keys_in(files);
+    keys.extend(applied.unwrap_or(quadlet).shape_in(files));
+    Comparison {
+        quadlet: files.contains_key(&quadlet.file_name).then_some(keys),
+        settings: record.map(|record| record.definition().settings.clone()),
+        image_id: snapshot
+            .container_of(&quadlet.runner)
+            .map(|one| one.image_id.clone()),
+        digests: record
+            .map(|record| record.revision.digests.clone())
+            .unwrap_or_default(),
+        config_hash: record.and_then(|record| record.revision.config_hash.clone()),
+        ..Comparison::default()
+    }
 }

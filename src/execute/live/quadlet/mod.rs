@@ -2,6 +2,8 @@
 //!
 //! A container that exits is removed at once, so it is its unit that tells what became of it.
 
+mod needs;
+
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
@@ -10,16 +12,23 @@ use tokio::time::{Instant, sleep};
 
 use super::gate::Lender;
 use super::session::Session;
-use super::{create, gate, quadlet_needs, resources, sockets, units};
+use super::way_back::link_sources;
+use super::{create, gate, resources, sockets, units};
 use crate::execute::failure::Failure;
 use crate::host::container::{Container, Health};
+use crate::host::engine::Details;
 use crate::host::unit::{UnitFailure, UnitState};
 use crate::host::{ErrorKind, Poll, Result};
 use crate::observe::quadlet::Installation;
+use crate::plan::Cause;
+use crate::plan::driver::quadlet;
+use crate::plan::driver::quadlet::predecessor::predecessor;
+use crate::plan::operation::UnitOperation;
 use crate::plan::operation::{Check, QuadletOperation};
-use crate::plan::{Cause, effect};
 use crate::spec::gate::Gate;
 use crate::spec::quadlet::{Quadlet, Role, Runner};
+use crate::spec::step::Step;
+use crate::spec::unit_file::socket::CONTAINER_LABEL;
 
 /// How often a start that takes its time is looked at.
 const START_POLL: Duration = Duration::from_millis(500);
@@ -34,7 +43,7 @@ pub async fn change(session: &Session<'_>, operation: &QuadletOperation) -> Resu
         QuadletOperation::Install { unit, path, file } => {
             init.install_quadlet_file(unit, path, file.as_ref()).await?;
         }
-        QuadletOperation::Prepare(revision) => quadlet_needs::check(session, revision).await?,
+        QuadletOperation::Prepare(revision) => needs::check(session, revision).await?,
         QuadletOperation::Load(unit) => init.load_generated(unit).await?,
         QuadletOperation::Start { runner, gate } => return start(session, runner, *gate).await,
         QuadletOperation::Stop { runner, is_alone } => {
@@ -46,7 +55,7 @@ pub async fn change(session: &Session<'_>, operation: &QuadletOperation) -> Resu
             init.forget_failure(&runner.unit).await?;
         }
     }
-    effect::of_quadlet(operation, &mut session.context.snapshot_mut());
+    quadlet::effect::apply(operation, &mut session.context.snapshot_mut());
     Ok(())
 }
 
@@ -190,7 +199,7 @@ async fn failure(
         output: secrets.last_lines(&without_chatter(&journal.unwrap_or_default()), &values),
         ..Failure::new(Cause::Itself, message)
     };
-    sockets::with_hint_for_quadlet(session, runner, failure).await
+    with_socket_hint(session, runner, failure).await
 }
 
 /// A journal without Podman's events and the container's ID, which would crowd its output out.
@@ -303,4 +312,57 @@ fn always_restarts(session: &Session<'_>, runner: &Runner) -> bool {
             let installed = quadlet.document_in(&snapshot.quadlet_files);
             installed.last("Service", "Restart") == Some("always")
         })
+}
+
+/// Gives a unit back to each running service whose move to Quadlet has not come about, so that it
+/// outlasts a crash and a boot.
+pub async fn keep_predecessors(session: &Session<'_>, steps: &[Step]) -> Result<(), Failure> {
+    for definition in steps.iter().flat_map(|step| &step.definitions) {
+        let old = {
+            let snapshot = session.context.snapshot();
+            let old = definition
+                .quadlet()
+                .and_then(|it| predecessor(it, &snapshot));
+            old.filter(|old| {
+                snapshot.unit(&old.unit).text.is_none()
+                    && snapshot.state.transaction_of(&old.name).is_none()
+            })
+        };
+        if let Some(old) = old
+            && let Some(text) = old.unit_text
+        {
+            link_sources(session, &old.name, definition).await;
+            let unit = old.unit.clone();
+            units::change(session, &UnitOperation::Write { unit, text }).await?;
+            units::change(session, &UnitOperation::Enable(old.unit)).await?;
+        }
+    }
+    Ok(())
+}
+
+/// As [`sockets::with_hint`]. The container is removed when it exits, so its label is known only
+/// if its command leaves it the usual one.
+async fn with_socket_hint(session: &Session<'_>, runner: &Runner, failure: Failure) -> Failure {
+    if runner.socket.is_none() || runner.container.is_none() || may_choose_label(session, runner) {
+        return failure;
+    }
+    let usual = Details {
+        process_label: CONTAINER_LABEL.to_owned(),
+        ..Details::default()
+    };
+    sockets::with_hint(session, &runner.unit, &usual, failure).await
+}
+
+fn may_choose_label(session: &Session<'_>, runner: &Runner) -> bool {
+    let snapshot = session.context.snapshot();
+    let quadlets = snapshot.quadlets.values().flatten();
+    let mut words = quadlets
+        .filter(|one| one.runner == *runner)
+        .flat_map(|one| &one.command.words);
+    // Podman switches labels off for a container in the host's PID or IPC namespace, too.
+    words.any(|word| {
+        let option = word.trim_start_matches("--security-opt=");
+        let starts = ["label=", "label:", "--privileged", "--pid", "--ipc"];
+        starts.iter().any(|start| option.starts_with(start)) && !option.starts_with("--pids")
+    })
 }

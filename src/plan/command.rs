@@ -1,7 +1,5 @@
 //! What `start`, `stop`, `restart`, `remove` and `reconnect` do to each of their targets.
 
-mod quadlet;
-
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
@@ -10,6 +8,7 @@ use crate::host::container::{Container, ContainerState};
 use crate::observe::Snapshot;
 use crate::plan::action::Action;
 use crate::plan::decide::{kept_volume_warning, repairs_on_record};
+use crate::plan::driver;
 use crate::plan::entry_plan::{Plan, Summary};
 use crate::plan::lower::{close_socket, restart, stop};
 use crate::plan::operation::{Check, ContainerOperation, Note, Operations, UnitOperation, Wait};
@@ -36,14 +35,10 @@ pub struct Command {
 impl Command {
     /// The plan for one of its names.
     pub fn plan(&self, target: &Target, snapshot: &Snapshot) -> Plan {
-        let mut plan = match (&target.resource, quadlet::find(target, snapshot)) {
-            (Some(id), _) => self.remove_resource(target, id, snapshot),
-            (None, Some((record, unit))) => {
-                let going = |name: &str| self.targets.iter().any(|other| other.name == name);
-                let plan = quadlet::plan(self.verb, &self.reason, record, unit, going, snapshot);
-                after_edit(self.hold(target, snapshot), plan)
-            }
-            (None, None) => self.plan_container(target, snapshot),
+        let mut plan = match &target.resource {
+            Some(id) => self.remove_resource(target, id, snapshot),
+            None => driver::named(&target.name, target.step.as_deref(), snapshot)
+                .command(self, target, snapshot),
         };
         if self.verb == Verb::Remove && plan.summary.action != Action::Conflict {
             let incidents = snapshot.state.incidents.values();
@@ -62,7 +57,8 @@ impl Command {
         plan
     }
 
-    fn plan_container(&self, target: &Target, snapshot: &Snapshot) -> Plan {
+    /// The plan for a name that a definition has given to a container.
+    pub fn plan_container(&self, target: &Target, snapshot: &Snapshot) -> Plan {
         let installation = match self.find(target, snapshot) {
             Ok(installation) => installation,
             Err(plan) => return *plan,
@@ -73,6 +69,11 @@ impl Command {
             Verb::Remove => self.remove(target, &installation, snapshot),
             Verb::Reconnect => self.reconnect(&installation),
         };
+        self.with_hold(target, plan, snapshot)
+    }
+
+    /// Begins a plan with the hold that the command stores or ends.
+    pub fn with_hold(&self, target: &Target, plan: Plan, snapshot: &Snapshot) -> Plan {
         after_edit(self.hold(target, snapshot), plan)
     }
 

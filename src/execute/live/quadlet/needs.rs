@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use super::resources;
-use super::session::Session;
 use crate::execute::failure::Failure;
+use crate::execute::live::resources;
+use crate::execute::live::session::Session;
 use crate::host::Result;
 use crate::observe::{Snapshot, needs};
 use crate::plan::Cause;
-use crate::plan::quadlet::files;
+use crate::plan::driver::quadlet::files;
 use crate::spec::definition::Definition;
 use crate::spec::realm::realm;
 use crate::spec::revision::Revision;
@@ -18,7 +18,7 @@ pub async fn check(session: &Session<'_>, revision: &Revision) -> Result<(), Fai
     let definition = &revision.definition;
     let mut problems = needs::missing_paths(session.host.files.as_ref(), definition);
     problems.extend(deleted_but_needed(revision, &session.context.snapshot()));
-    if !definition.prepares_itself() {
+    if !definition.footprint().prepares_itself() {
         let inputs = session
             .context
             .snapshot()

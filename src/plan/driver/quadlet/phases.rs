@@ -1,17 +1,18 @@
 //! What the phases do for a Quadlet unit. Where they can, the files change while the old container
 //! still runs, so that a file which systemd does not take stops nothing.
 
-use super::common::{Relation, rename, start_dependants};
 use crate::host::container::Container;
 use crate::host::unit::UnitState;
 use crate::observe::Snapshot;
 use crate::plan::decide::unit_work;
+use crate::plan::driver::Phases;
+use crate::plan::driver::quadlet::{drift, files};
 use crate::plan::lower::socket_operations;
 use crate::plan::operation::{
     Check, ContainerOperation, Operations, QuadletOperation, Recording, ResourceOperation,
     UnitOperation, Wait,
 };
-use crate::plan::quadlet::{drift, files};
+use crate::plan::replacement::{Relation, rename, start_dependants};
 use crate::spec::gate::Gate;
 use crate::spec::names::previous_name;
 use crate::spec::options::Limit;
@@ -27,57 +28,61 @@ struct Replacement<'a> {
     snapshot: &'a Snapshot,
 }
 
-/// What is left to do in the transaction's phase.
-pub fn operations(
-    transaction: &Transaction,
-    change: &QuadletChange,
-    relation: Relation,
-    snapshot: &Snapshot,
-) -> Operations {
-    let Some(new) = change.new.definition.runner() else {
-        return Operations::default();
-    };
-    let replacement = Replacement {
-        transaction,
-        change,
-        new,
-        snapshot,
-    };
-    match transaction.phase {
-        Phase::Preparing => Operations::of(QuadletOperation::Prepare(change.new.clone())),
-        Phase::Discarding => Operations::default(),
-        Phase::Exchanging => replacement.exchange(),
-        Phase::Starting => replacement.start_new(),
-        Phase::Proving => replacement.prove(relation),
-        Phase::Committing => replacement.commit(),
-        Phase::RollingBack => replacement.roll_back(),
-        Phase::Restarting => replacement.restart_old(),
-    }
-}
+impl Phases for QuadletChange {
+    fn operations(
+        &self,
+        transaction: &Transaction,
 
-/// The phase in which to take up a transaction that an earlier run left. Every phase is stored, since
-/// no swap container's name tells how far it got.
-pub fn resume(
-    transaction: &Transaction,
-    change: &QuadletChange,
-    relation: Relation,
-    snapshot: &Snapshot,
-) -> Phase {
-    let is_installed =
-        files::install(&transaction.name, "", &change.new_files, snapshot).is_empty();
-    let is_job = change
-        .new
-        .definition
-        .runner()
-        .is_some_and(|new| new.role == Role::Job);
-    match transaction.phase {
-        Phase::Preparing => Phase::Discarding,
-        Phase::Exchanging if relation == Relation::Superseded => Phase::RollingBack,
-        // The files have been changed by hand, or by a rollback that could not be stored.
-        Phase::Starting | Phase::Proving if !is_installed => Phase::RollingBack,
-        // A boot may have come between.
-        Phase::Proving if !is_job => Phase::Starting,
-        phase => phase,
+        relation: Relation,
+        snapshot: &Snapshot,
+    ) -> Operations {
+        let Some(new) = self.new.definition.runner() else {
+            return Operations::default();
+        };
+        let replacement = Replacement {
+            transaction,
+            change: self,
+            new,
+            snapshot,
+        };
+        match transaction.phase {
+            Phase::Preparing => Operations::of(QuadletOperation::Prepare(self.new.clone())),
+            Phase::Discarding => Operations::default(),
+            Phase::Exchanging => replacement.exchange(),
+            Phase::Starting => replacement.start_new(),
+            Phase::Proving => replacement.prove(relation),
+            Phase::Committing => replacement.commit(),
+            Phase::RollingBack => replacement.roll_back(),
+            Phase::Restarting => replacement.restart_old(),
+        }
+    }
+
+    fn resume(&self, transaction: &Transaction, relation: Relation, snapshot: &Snapshot) -> Phase {
+        let is_installed =
+            files::install(&transaction.name, "", &self.new_files, snapshot).is_empty();
+        let is_job = self
+            .new
+            .definition
+            .runner()
+            .is_some_and(|new| new.role == Role::Job);
+        match transaction.phase {
+            Phase::Preparing => Phase::Discarding,
+            Phase::Exchanging if relation == Relation::Superseded => Phase::RollingBack,
+            // The files have been changed by hand, or by a rollback that could not be stored.
+            Phase::Starting | Phase::Proving if !is_installed => Phase::RollingBack,
+            // A boot may have come between.
+            Phase::Proving if !is_job => Phase::Starting,
+            phase => phase,
+        }
+    }
+
+    fn obstacle(&self, _: &Transaction, _: &Snapshot) -> Option<String> {
+        (!self.may_roll_back).then(|| "rollback is off".to_owned())
+    }
+
+    /// There is no swap container whose name would.
+    fn shows_starts(&self) -> bool {
+        false
     }
 }
 

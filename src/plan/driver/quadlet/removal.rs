@@ -2,11 +2,12 @@
 
 use std::rc::Rc;
 
+use super::drift;
 use super::files;
 use crate::host::unit::UnitState;
 use crate::observe::Snapshot;
 use crate::plan::action::Action;
-use crate::plan::entry_plan::{Comparison, Plan, Summary};
+use crate::plan::entry_plan::{Plan, Summary};
 use crate::plan::operation::{Operations, QuadletOperation, ResourceOperation, UnitOperation};
 use crate::plan::reason::Reason;
 use crate::spec::definition::Kind;
@@ -33,8 +34,13 @@ pub fn user_of<'a>(
 
 /// The plan that stops a unit and deletes its files. The files go last, so that an interrupted
 /// removal still has a unit to stop. It has no work if neither is left.
-pub fn plan(record: &Record, quadlet: &Quadlet, reason: Reason, snapshot: &Snapshot) -> Plan {
-    let name = record.name();
+pub fn plan(
+    name: &str,
+    config_id: &str,
+    quadlet: &Quadlet,
+    reason: Reason,
+    snapshot: &Snapshot,
+) -> Plan {
     let runner = &quadlet.runner;
     let unit = snapshot.unit(&runner.unit);
     let mut operations = Operations::default();
@@ -88,13 +94,10 @@ pub fn plan(record: &Record, quadlet: &Quadlet, reason: Reason, snapshot: &Snaps
     };
     let mut plan = Plan::new(Summary {
         kind: Some(Kind::Quadlet),
-        comparison: Some(Rc::new(Comparison::with_quadlet(
-            record.config_id(),
-            name,
-            quadlet,
-            snapshot,
+        comparison: Some(Rc::new(drift::comparison(
+            config_id, name, quadlet, snapshot,
         ))),
-        ..Summary::new(name, record.config_id(), action, reason)
+        ..Summary::new(name, config_id, action, reason)
     });
     plan.warnings = warnings;
     plan.then(operations);

@@ -2,84 +2,58 @@
 
 use crate::observe::Snapshot;
 use crate::plan::action::Action;
+use crate::plan::command::Command;
+use crate::plan::driver::quadlet::{drift, files, removal};
 use crate::plan::entry_plan::{Plan, Summary};
 use crate::plan::operation::{
     ContainerOperation, Note, Operations, QuadletOperation, UnitOperation, Wait,
 };
-use crate::plan::quadlet::{drift, files, removal};
 use crate::plan::reason::Reason;
 use crate::plan::targets::{Target, Verb};
 use crate::spec::definition::Kind;
 use crate::spec::gate::Gate;
 use crate::spec::options::Options;
 use crate::spec::quadlet::{Quadlet, Role};
-use crate::state::Record;
 
-/// The record and the file of a target that is a Quadlet unit.
-pub fn find<'a>(target: &Target, snapshot: &'a Snapshot) -> Option<(&'a Record, &'a Quadlet)> {
-    let container = snapshot.containers.get(&target.name);
-    if container.is_some_and(|one| one.labels.flavor.is_some()) {
-        return None;
-    }
-    let records = snapshot.state.records_named(&target.name);
-    let mut own = records.filter(|one| {
-        target
-            .step
-            .as_deref()
-            .is_none_or(|step| step == one.config_id())
-    });
-    own.find_map(|record| Some((record, record.definition().quadlet()?)))
-}
-
-/// The plan for one. `going` picks the names that the same command is for.
-pub fn plan(
-    verb: Verb,
-    reason: &Reason,
-    record: &Record,
-    quadlet: &Quadlet,
-    going: impl Fn(&str) -> bool,
-    snapshot: &Snapshot,
-) -> Plan {
-    let (action, operations) = match verb {
-        Verb::Remove => match removal::user_of(quadlet, going, snapshot) {
-            Some(user) => {
-                return summarised(record, Action::Conflict, Reason::NamedBy(user.to_owned()));
-            }
-            None => return removal::plan(record, quadlet, reason.clone(), snapshot),
-        },
-        Verb::Start | Verb::Restart if !snapshot.quadlet_files.contains_key(&quadlet.file_name) => {
-            return summarised(record, Action::Conflict, Reason::NotCreated);
+/// The plan for one name of a command.
+pub fn plan(command: &Command, target: &Target, quadlet: &Quadlet, snapshot: &Snapshot) -> Plan {
+    let name = target.name.as_str();
+    let applied = snapshot
+        .state
+        .applied_quadlet(name)
+        .map(|(record, _)| record.config_id());
+    let config_id = target.step.as_deref().or(applied).unwrap_or_default();
+    let summarised = |action, reason| {
+        Plan::new(Summary {
+            kind: Some(Kind::Quadlet),
+            ..Summary::new(name, config_id, action, reason)
+        })
+    };
+    let going = |name: &str| command.targets.iter().any(|other| other.name == name);
+    let (action, operations) = match command.verb {
+        Verb::Remove => {
+            return match removal::user_of(quadlet, going, snapshot) {
+                Some(user) => summarised(Action::Conflict, Reason::NamedBy(user.to_owned())),
+                None => removal::plan(name, config_id, quadlet, command.reason.clone(), snapshot),
+            };
         }
-        Verb::Start => (
-            Action::Start,
-            start(record.name(), quadlet, false, snapshot),
-        ),
-        Verb::Restart => (
-            Action::Restart,
-            start(record.name(), quadlet, true, snapshot),
-        ),
-        Verb::Stop { persists } => (
-            Action::Stop,
-            stop(record.name(), quadlet, persists, snapshot),
-        ),
+        Verb::Start | Verb::Restart if !snapshot.quadlet_files.contains_key(&quadlet.file_name) => {
+            return summarised(Action::Conflict, Reason::NotCreated);
+        }
+        Verb::Start => (Action::Start, start(name, quadlet, false, snapshot)),
+        Verb::Restart => (Action::Restart, start(name, quadlet, true, snapshot)),
+        Verb::Stop { persists } => (Action::Stop, stop(name, quadlet, persists, snapshot)),
         Verb::Reconnect => (Action::Reconnect, reconnect(quadlet, snapshot)),
     };
     if operations.is_empty() {
-        return summarised(record, Action::None, Reason::UpToDate);
+        return summarised(Action::None, Reason::UpToDate);
     }
-    let mut plan = summarised(record, action, reason.clone());
+    let mut plan = summarised(action, command.reason.clone());
     plan.then_or(
         operations,
-        Operations::of(Note::StartDependants(record.name().to_owned())),
+        Operations::of(Note::StartDependants(name.to_owned())),
     );
     plan
-}
-
-fn summarised(record: &Record, action: Action, reason: Reason) -> Plan {
-    Plan::new(Summary {
-        kind: Some(Kind::Quadlet),
-        ..Summary::new(record.name(), record.config_id(), action, reason)
-    })
 }
 
 fn keep_down(quadlet: &Quadlet, is_kept_down: bool, snapshot: &Snapshot) -> Operations {

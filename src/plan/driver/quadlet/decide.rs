@@ -1,17 +1,13 @@
 //! Whether a Quadlet unit is installed, restarted, started or kept.
 
-use super::decision::{Change, Decision};
-use super::ownership::has_moved_here;
-use super::subject::Subject;
-use super::work::reason_to_repeat;
-use crate::compat::flavor::{Flavor, container_of};
+use super::limits;
+use super::predecessor::predecessor;
 use crate::host::container::{Container, Health};
 use crate::host::unit::UnitState;
-use crate::observe::Snapshot;
-use crate::plan::quadlet::{drift, files};
+use crate::plan::decide::{Change, Decision, Subject, has_moved_here, reason_to_repeat};
+use crate::plan::driver::quadlet::{drift, files};
 use crate::plan::reason::{Holder, Names, Reason, Shown};
-use crate::plan::versions;
-use crate::spec::definition::{Definition, Kind};
+use crate::spec::footprint::Footprint;
 use crate::spec::options::PullPolicy;
 use crate::spec::quadlet::{Files, Form, Quadlet, Role, differing, installed_path};
 use crate::spec::realm::realm;
@@ -69,64 +65,6 @@ fn applied_elsewhere<'a>(subject: &Subject<'a>) -> Option<&'a Record> {
     Some(record)
 }
 
-/// The container of a definition that has this unit's container name or unit name.
-pub fn predecessor(quadlet: &Quadlet, snapshot: &Snapshot) -> Option<Predecessor> {
-    let runner = &quadlet.runner;
-    let shadow = snapshot.unit(&runner.unit).text.as_ref();
-    let by_unit = container_of(&runner.unit).filter(|_| shadow.is_some());
-    for name in by_unit.into_iter().chain(runner.container.as_deref()) {
-        let container = snapshot
-            .containers
-            .get(name)
-            .filter(|one| one.labels.flavor.is_some());
-        let recorded = snapshot
-            .state
-            .service(name)
-            .map(|record| record.revision.flavor());
-        let Some(flavor) = container.and_then(|one| one.labels.flavor).or(recorded) else {
-            continue;
-        };
-        let unit = snapshot.unit(&flavor.unit(name));
-        if container.is_some() || unit.text.is_some() {
-            let lost = container.and_then(|found| lost_unit(found, flavor, snapshot));
-            return Some(Predecessor {
-                name: name.to_owned(),
-                container_id: container.map(|one| one.id.clone()),
-                unit: flavor.unit(name),
-                was_up: lost.is_some()
-                    || (unit.text.is_some() && unit.state != UnitState::Inactive),
-                unit_text: lost.or(unit.text.clone()),
-            });
-        }
-    }
-    // Only its unit is left.
-    let name = by_unit.filter(|_| shadow.is_some_and(|text| unit_file::is_ours(text)))?;
-    Some(Predecessor {
-        name: name.to_owned(),
-        container_id: None,
-        unit: runner.unit.clone(),
-        unit_text: shadow.cloned(),
-        was_up: false,
-    })
-}
-
-/// A unit for a service that runs although its unit's file has been deleted. edpm's update deletes
-/// that before the move, and the way back needs one.
-fn lost_unit(container: &Container, flavor: &Flavor, snapshot: &Snapshot) -> Option<String> {
-    let unit = snapshot.unit(&flavor.unit(&container.name));
-    let mut definition = match snapshot.record_of(container) {
-        Some(record) => record.definition().clone(),
-        None => Definition {
-            settings: container.legacy_settings().cloned().unwrap_or_default(),
-            ..Definition::default()
-        },
-    };
-    definition.name.clone_from(&container.name);
-    let is_service = definition.kind() == Kind::Service || !unit.state.is_down();
-    (unit.text.is_none() && container.is_live() && is_service)
-        .then(|| unit_file::render_with(&definition, flavor, &container.pid_file()))
-}
-
 impl Unit<'_> {
     fn decision(&self, change: Change, reason: Reason) -> Decision {
         self.subject.decision(change, reason)
@@ -162,7 +100,7 @@ impl Unit<'_> {
         if self.quadlet.command.words.is_empty() {
             return Some(Reason::NoQuadlet);
         }
-        if let Some(obstacle) = versions::obstacle(subject.definition(), subject.snapshot.podman) {
+        if let Some(obstacle) = limits::of_podman(subject.snapshot) {
             return Some(Reason::NotAllowed(obstacle));
         }
         if unit.masked {

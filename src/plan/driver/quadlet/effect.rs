@@ -1,0 +1,57 @@
+//! What each operation on a Quadlet unit does to a snapshot when it succeeds.
+
+use crate::host::container::{Container, ContainerState};
+use crate::host::unit::UnitState;
+use crate::observe::Snapshot;
+use crate::plan::effect::{add_resource, next_moment, unit_mut};
+use crate::plan::operation::QuadletOperation;
+use crate::spec::quadlet::{Role, Runner};
+use crate::spec::resource::Resource;
+
+/// Applies a change to a Quadlet unit.
+pub fn apply(operation: &QuadletOperation, snapshot: &mut Snapshot) {
+    match operation {
+        QuadletOperation::Install { path, file, .. } => {
+            snapshot.quadlet_files.remove(path);
+            snapshot
+                .quadlet_files
+                .extend(file.clone().map(|file| (path.clone(), file)));
+        }
+        QuadletOperation::Prepare(_) => {}
+        QuadletOperation::Load(unit) => unit_mut(unit, snapshot).loaded = true,
+        QuadletOperation::Start { runner, .. } => start_runner(runner, snapshot),
+        QuadletOperation::Stop { runner, .. } => {
+            unit_mut(&runner.unit, snapshot).state = UnitState::Inactive;
+            if let Some(name) = snapshot.container_of(runner).map(|one| one.name.clone()) {
+                snapshot.containers.remove(&name);
+            }
+        }
+    }
+}
+
+fn start_runner(runner: &Runner, snapshot: &mut Snapshot) {
+    let unit = unit_mut(&runner.unit, snapshot);
+    unit.state = UnitState::Active;
+    unit.restarts = 0;
+    unit.failure = None;
+    if let Some(id) = runner
+        .resource_id()
+        .filter(|id| !snapshot.resources.contains_key(id))
+    {
+        add_resource(Resource::new(id), None, snapshot);
+    }
+    if let Some(name) = &runner.container
+        && runner.role == Role::Service
+        && snapshot.container_of(runner).is_none()
+    {
+        let mut container = Container {
+            id: format!("planned-{}", next_moment(snapshot)),
+            name: name.clone(),
+            state: ContainerState::Running,
+            started: snapshot.now,
+            ..Container::default()
+        };
+        container.labels.unit = Some(runner.unit.clone());
+        snapshot.containers.insert(name.clone(), container);
+    }
+}

@@ -1,0 +1,80 @@
+//! What an entry takes and needs of the node, whichever format it was written in.
+
+use super::settings::Settings;
+use super::values::{Listener, Mount, Port};
+
+/// The questions that code outside a driver may ask about an entry's container.
+pub trait Footprint {
+    /// What it mounts.
+    fn mounts(&self) -> Vec<Mount>;
+
+    /// The mounted paths of the host, as the config hash takes them.
+    fn hashed_paths(&self) -> Vec<&str>;
+
+    /// The ports that it publishes.
+    fn published_ports(&self) -> Vec<Port>;
+
+    /// The ports and paths at which systemd listens for it.
+    fn listeners(&self) -> Vec<Listener>;
+
+    /// The host's paths that must be there before it starts.
+    fn needed_paths(&self) -> Vec<String>;
+
+    /// The networks that it joins, and that its own start does not make.
+    fn needed_networks(&self) -> Vec<String>;
+
+    /// Whether its unit may itself make what its container needs.
+    fn prepares_itself(&self) -> bool;
+
+    /// The values of the variables that its file sets.
+    fn variable_values(&self) -> Vec<String>;
+
+    /// The names that its file may have, given the entry's.
+    fn file_names(&self, entry: &str) -> Vec<String>;
+}
+
+impl Footprint for Settings {
+    fn mounts(&self) -> Vec<Mount> {
+        self.all_mounts()
+    }
+
+    fn hashed_paths(&self) -> Vec<&str> {
+        let volumes = self.volumes.iter();
+        volumes.filter_map(|volume| volume.0.host_path()).collect()
+    }
+
+    fn published_ports(&self) -> Vec<Port> {
+        if self.can_publish_ports() {
+            self.ports.clone()
+        } else {
+            Vec::new()
+        }
+    }
+
+    fn listeners(&self) -> Vec<Listener> {
+        self.sockets.clone()
+    }
+
+    fn needed_paths(&self) -> Vec<String> {
+        let mounts = self.all_mounts();
+        let mounted = mounts.iter().filter_map(Mount::host_path);
+        let devices = self.devices.iter().filter_map(|it| it.0.split(':').next());
+        mounted.chain(devices).map(str::to_owned).collect()
+    }
+
+    fn needed_networks(&self) -> Vec<String> {
+        self.networks().cloned().collect()
+    }
+
+    fn prepares_itself(&self) -> bool {
+        false
+    }
+
+    fn variable_values(&self) -> Vec<String> {
+        self.environment.0.values().cloned().collect()
+    }
+
+    fn file_names(&self, entry: &str) -> Vec<String> {
+        Vec::from(["json", "yml", "yaml"].map(|end| format!("{entry}.{end}")))
+    }
+}
