@@ -89,7 +89,7 @@ test-cross: build cross
 
 # All of the random histories, optimised. It needs no root.
 simulate:
-	cargo test --locked --release --lib simulation
+	SIMULATION_HISTORIES=$${SIMULATION_HISTORIES:-5000} cargo test --locked --profile simulation --lib simulation
 
 # The nodes' root file systems are built while the lint runs and the tests compile.
 test-programs:

@@ -101,7 +101,7 @@ impl Author {
             "side" => &["db"],
             "web" => &["api"],
             "api" => &["web"],
-            "lan" => &SERVICES,
+            "lan" | "lan-network" => &SERVICES,
             _ => &[],
         };
         let mut own = self.mistakes.get(hold.name.as_str()).into_iter().flatten();
@@ -143,11 +143,9 @@ impl Author {
         };
         self.has_kept_data &= name != "db" || mistake["volumes"].is_null();
         site.define_in(step, name, merged(file.clone(), mistake));
-        let written = site.definitions().into_iter().find(|it| it.name == name);
-        self.mistakes
-            .entry(name)
-            .or_default()
-            .push(written.unwrap().file_digest);
+        let mut read = site.steps().into_iter().flat_map(|step| step.definitions);
+        let digests = self.mistakes.entry(name).or_default();
+        digests.extend(read.find(|it| it.name == name).map(|it| it.file_digest));
         self.corrections.insert(name, (step, file));
     }
 
@@ -200,7 +198,8 @@ impl Author {
     fn move_tag(&mut self, site: &Site, random: &mut Rng) {
         self.serial += 1;
         let mut image = ImageSpec::new(&self.serial.to_string());
-        if random.bool() {
+        // A Quadlet unit removes its anonymous volumes whenever it stops.
+        if random.bool() && !site.is_quadlet {
             image = image.with_volume("/cache");
         }
         site.node.publish(DB_IMAGE, image.clone());
@@ -247,11 +246,14 @@ impl Author {
     }
 
     fn edit_front(&mut self, site: &Site, random: &mut Rng, which: usize) {
-        let file = service(json!({
-            "environment": self.next_version(),
-            "ports": [format!("{}:80", self.ports[which])],
-            "start_order": random.u32(0..2),
-        }));
+        let mut file = service(
+            json!({ "environment": self.next_version(), "ports": [format!("{}:80", self.ports[which])],
+                "start_order": random.u32(0..2),
+            }),
+        );
+        if random.u32(0..3) == 0 {
+            file["sockets"] = json!([(8000 + 10 * which + random.usize(0..2)).to_string()]);
+        }
         self.write(site, random, (1, ["web", "api"][which]), file);
     }
 

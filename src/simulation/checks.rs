@@ -7,6 +7,7 @@ use serde_json::json;
 use similar::TextDiff;
 
 use super::cast::{Author, SERVICES};
+use super::neighbour::FAR;
 use super::site::{Site, did};
 use crate::host::memory::{Action as Call, ContainerView};
 use crate::host::unit::{Schedule, UnitState};
@@ -65,8 +66,8 @@ impl Witness {
             .plant_container(&blueprint, BTreeMap::new())
             .unwrap();
         site.node.podman_start(STRANGER);
-        let unit = "[Unit]\nPartOf=tripleo_db.service\n";
-        site.node.plant_unit(HOST_UNIT, unit).unwrap();
+        let unit = format!("[Unit]\nPartOf={}\n", site.unit_of("db"));
+        site.node.plant_unit(HOST_UNIT, &unit).unwrap();
         Self {
             staged: BTreeSet::new(),
             versions: BTreeMap::new(),
@@ -228,14 +229,22 @@ impl Witness {
 
     /// The node has what the files define, and nothing else of ours.
     fn check_node(&self, site: &Site) {
+        let state = site.state();
+        assert!(state.transactions.is_empty() && state.owed_starts.is_empty());
+        assert!(state.notifications.is_empty(), "a handler is still queued");
         let mut containers = site.node.containers();
         let mut units = site.node.units();
         containers.remove(STRANGER);
+        containers.remove(FAR);
+        units.remove(&site.options.borrow().flavor().unit(FAR));
         let host_unit = units.remove(HOST_UNIT).unwrap();
         // It restarts whenever `db` does, and so a crash loop takes it to its start limit.
         if host_unit.state != UnitState::Failed {
             let state = host_unit.state;
             assert_eq!(state, UnitState::Active, "the host's unit is down");
+        }
+        if site.is_quadlet {
+            return check_quadlets(site, containers);
         }
         check_resources(site);
         let flavor = site.options.borrow().flavor();
@@ -257,6 +266,7 @@ impl Witness {
                     unit.enabled && unit.state == UnitState::Active,
                     "{name}: {unit:?}"
                 );
+                assert_eq!(unit.socket, unit_file::socket::render(&definition, flavor));
                 assert!(unit.saved_copy.is_none(), "{name} has a saved unit");
             }
         }
@@ -266,15 +276,36 @@ impl Witness {
             "containers are left over"
         );
         assert_eq!(Vec::from_iter(units.keys()), [""; 0], "units are left over");
-        let state = site.state();
-        assert!(state.transactions.is_empty() && state.owed_starts.is_empty());
-        assert!(state.notifications.is_empty(), "a handler is still queued");
     }
+}
+
+/// The node has just these files, and runs what they say.
+fn check_quadlets(site: &Site, mut containers: BTreeMap<String, ContainerView>) {
+    let installed = site.node.quadlet_files().into_iter();
+    let texts = BTreeMap::from_iter(installed.map(|(path, file)| (path, file.content.text())));
+    assert_eq!(texts, *site.quadlets.borrow());
+    for definition in site.definitions() {
+        if let Some(network) = definition.resource() {
+            assert_eq!(
+                site.node.resources()[&network.id].resource.subnet,
+                network.subnet
+            );
+        }
+        if definition.kind() == Kind::Service {
+            check_container(&definition, containers.remove(&definition.name));
+        }
+    }
+    assert_eq!(
+        Vec::from_iter(containers.keys()),
+        [""; 0],
+        "containers are left over"
+    );
 }
 
 /// The resources are as defined, their users have them, and no copy of a secret is left over.
 fn check_resources(site: &Site) {
     let mut resources = site.node.resources();
+    resources.retain(|id, _| !id.name.starts_with(FAR));
     let mut token = None;
     for wanted in site
         .definitions()

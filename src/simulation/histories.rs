@@ -1,28 +1,36 @@
 //! Random histories: edits, runs that are killed or fail anywhere, reboots, and an operator's
-//! interference. `SIMULATION_SEED=N` tells one history alone, and `SIMULATION_HISTORIES=N` tells
+//! interference, beside a second stack and perhaps a daemon. Each seed is told twice: with definitions,
+//! and with Quadlet files. `SIMULATION_SEED=N` tells one history alone, and `SIMULATION_HISTORIES=N` tells
 //! more.
 
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use chrono::TimeDelta;
 use fastrand::Rng;
+use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use super::cast::{Author, DB_IMAGE, SERVICES};
 use super::checks::{HOST_UNIT, Witness, account};
+use super::neighbour::{self, FAR};
 use super::past::{self, Chronicle};
-use super::site::{Site, order};
+use super::site::{Site, caller, did, order, unless_killed};
 use crate::host::ErrorKind;
 use crate::host::memory::{Damage, Fault, Node, Process};
 use crate::pipeline::supervise::DaemonMode;
+use crate::pipeline::supervise::Supervisor;
+use crate::plan::Action;
 use crate::plan::rollback::Goal;
 use crate::plan::targets::Verb;
 use crate::render::report::Report;
+use crate::spec::definition::Kind;
 use crate::spec::resource::ResourceKind;
+use crate::state::FrontEnd;
 
-/// How many are told. An unoptimised build is several times slower.
-pub const HISTORIES: u64 = if cfg!(debug_assertions) { 1000 } else { 5000 };
+/// How many are told unless more are asked for.
+pub const HISTORIES: u64 = 400;
 
 /// The histories are dealt out to this many tests, which run side by side.
 const SHARDS: u64 = 4;
@@ -70,13 +78,16 @@ impl Mishap {
 /// One history as it unfolds.
 struct History<'a> {
     random: Rng,
-    site: Site,
+    site: &'a Site,
+    neighbour: Option<Site>,
     author: Author,
     witness: Witness,
     chronicle: Chronicle,
     /// What has happened, for whoever has to find out why a check failed.
     story: &'a mut Vec<String>,
     is_shutting_down: bool,
+    /// The mode of the daemon that lives through the history, if one does.
+    daemon: Option<DaemonMode>,
 }
 
 impl History<'_> {
@@ -85,8 +96,28 @@ impl History<'_> {
             let report = self.site.converge().await;
             self.ended("deployment", Some(&report));
         }
+        if let Some(neighbour) = &self.neighbour {
+            let report = neighbour.converge().await;
+            self.ended("the neighbour's deployment", Some(&report));
+        }
         self.author.makes_mistakes = self.random.bool();
+        let site = self.site;
+        let mode = [DaemonMode::Heal, DaemonMode::Converge]
+            .get(self.random.usize(0..8))
+            .copied();
+        self.story.push(format!("daemon: {mode:?}"));
+        self.daemon = mode;
+        let has_ended = Cell::new(false);
+        let events = async {
+            self.meet_events().await;
+            has_ended.set(true);
+        };
+        tokio::join!(events, run_daemon(site, mode, &has_ended));
+        self.ended("the daemon", Some(&Report::default()));
+        self.conclude().await;
+    }
 
+    async fn meet_events(&mut self) {
         for _ in 0..self.random.u32(1..=5) {
             self.next_event().await;
             if self.is_shutting_down {
@@ -95,30 +126,82 @@ impl History<'_> {
                 self.site.node.reboot();
             }
             sleep(Duration::from_millis(self.random.u64(0..3000))).await;
-            self.witness.look(&self.site, &self.author);
+            self.witness.look(self.site, &self.author);
         }
-        self.site.node.set_state_disk_full(false);
+    }
+
+    async fn conclude(&mut self) {
+        let site = self.site;
+        site.node.set_state_disk_full(false);
         if self.random.bool() {
             self.story
-                .push(format!("before the rollback: {}", self.site.names()));
+                .push(format!("before the rollback: {}", site.names()));
             let is_sound = !self.author.has_erred();
             self.chronicle
-                .revisit(&self.site, &mut self.random, is_sound, self.story)
+                .revisit(site, &mut self.random, is_sound, self.story)
                 .await;
-            self.story.push(self.witness.take_calls(&self.site));
-            self.witness.look(&self.site, &self.author);
+            self.story.push(self.witness.take_calls(site));
+            self.witness.look(site, &self.author);
         }
-        self.author.correct(&self.site);
-        self.story
-            .push(format!("at the end: {}", self.site.names()));
-        self.witness
-            .conclude(&self.site, &self.author, self.story)
-            .await;
-        self.witness.look(&self.site, &self.author);
+        self.author.correct(site);
+        self.story.push(format!("at the end: {}", site.names()));
+        self.witness.conclude(site, &self.author, self.story).await;
+        self.witness.look(site, &self.author);
+        if let Some(neighbour) = &self.neighbour {
+            neighbour::edit(neighbour, 0, json!(["90:80"]));
+            neighbour.converge().await;
+            assert_eq!(site.running(FAR).environment["VERSION"], "0");
+            assert_eq!(
+                did(&site.apply().await),
+                "",
+                "the neighbour has disturbed it"
+            );
+        }
+    }
+
+    /// The neighbour is updated or rolled back, or asks for a port that the first stack may have.
+    async fn change_neighbour(&mut self) {
+        let process = self.unlucky_process();
+        let Some(neighbour) = &self.neighbour else {
+            return;
+        };
+        let state = self.site.state();
+        let choice = self.random.u32(0..4);
+        let is_held = |name: &&str| {
+            state.service(name).is_some_and(|it| {
+                it.definition().settings.ports[0].host_port == Some(80)
+                    && self.site.node.container(name).is_some()
+            })
+        };
+        let is_greedy =
+            choice == 0 && state.transactions.is_empty() && ["web", "api"].iter().any(is_held);
+        let report = if choice == 1 {
+            neighbour
+                .roll_back_as(&process, &neighbour::rollback())
+                .await
+        } else {
+            let port = if is_greedy { "80:80" } else { "90:80" };
+            neighbour::edit(neighbour, self.random.u32(1..), json!([port]));
+            neighbour.apply_as(&process).await
+        };
+        for entry in report
+            .iter()
+            .flat_map(|it| &it.entries)
+            .filter(|it| it.changed && it.action != Action::Recover)
+        {
+            let is_own = entry.name == FAR || entry.kind == Some(Kind::Volume);
+            assert!(
+                is_own && !is_greedy,
+                "the neighbour has changed {}",
+                entry.name
+            );
+        }
+        self.ended("the neighbour's change", report.as_ref());
     }
 
     async fn next_event(&mut self) {
-        match self.random.u32(0..28) {
+        match self.random.u32(0..30) {
+            28 | 29 => self.change_neighbour().await,
             20..=22 => self.roll_back().await,
             23..=25 => {
                 self.edit();
@@ -162,7 +245,7 @@ impl History<'_> {
     fn edit(&mut self) {
         let before = self.site.definitions();
         for _ in 0..self.random.u32(1..=2) {
-            self.author.edit(&self.site, &mut self.random);
+            self.author.edit(self.site, &mut self.random);
         }
         for changed in self.site.definitions() {
             if !before.contains(&changed) {
@@ -190,7 +273,7 @@ impl History<'_> {
     /// An operator uses `podman` or `systemctl` between runs.
     fn tamper(&mut self) {
         let name = SERVICES[self.random.usize(..SERVICES.len())];
-        let unit = format!("tripleo_{name}.service");
+        let unit = self.site.unit_of(name);
         let node = &self.site.node;
         let choice = self.random.u32(0..7);
         self.story.push(format!("tampering {choice} with {name}"));
@@ -239,12 +322,12 @@ impl History<'_> {
 
     /// Notes how a run has ended, and now and then cuts the power after a kill.
     fn ended(&mut self, what: &str, report: Option<&Report>) {
-        self.chronicle.look(&self.site);
-        let calls = self.witness.take_calls(&self.site);
+        self.chronicle.look(self.site);
+        let calls = self.witness.take_calls(self.site);
         let outcome = report.map_or("it did not end".to_owned(), account);
         self.story.push(format!("{what}: {calls}\n  => {outcome}"));
         if let Some(report) = report {
-            self.witness.after_report(&self.site, report);
+            self.witness.after_report(self.site, report);
         } else if self.random.u32(0..3) == 0 {
             self.power_cut();
         }
@@ -253,18 +336,26 @@ impl History<'_> {
     async fn apply(&mut self) {
         let process = self.unlucky_process();
         let report = self.site.apply_as(&process).await;
+        let mut changed = report
+            .iter()
+            .flat_map(|it| &it.entries)
+            .filter(|it| it.changed);
+        assert!(
+            changed.all(|it| it.name != FAR || it.action == Action::Recover),
+            "the neighbour was changed"
+        );
         self.ended("apply", report.as_ref());
     }
 
     async fn apply_atomically(&mut self) {
-        let before = past::before_atomic_run(&self.site);
+        let before = past::before_atomic_run(self.site);
         let process = self.unlucky_process();
         self.site.options.borrow_mut().atomic = true;
         let report = self.site.apply_as(&process).await;
         self.site.options.borrow_mut().atomic = false;
         self.ended("apply --atomic", report.as_ref());
         if let (Some(before), Some(report)) = (before, report) {
-            past::after_atomic_run(&self.site, &before, &report);
+            past::after_atomic_run(self.site, &before, &report);
         }
     }
 
@@ -283,22 +374,29 @@ impl History<'_> {
     /// A newer image is pulled, which no later run may take unasked.
     async fn stage(&mut self) {
         let is_on_node = self.site.node.image_id(DB_IMAGE).is_some();
-        let image = self.author.publish_newer(&self.site);
+        let image = self.author.publish_newer(self.site);
         let process = self.unlucky_process();
         let report = self.site.pull_as(&process).await;
+        self.ended("pull", report.as_ref());
+        // A Quadlet unit that starts before a pull has put the name back gets the newer image.
+        let has_taken_it = self.site.node.image_id(DB_IMAGE).as_ref() == Some(&image)
+            || self
+                .site
+                .node
+                .container("db")
+                .is_some_and(|it| it.container.image_id == image);
         // A name that the node lacks is simply pulled.
-        if is_on_node {
+        if is_on_node && !(self.site.is_quadlet && has_taken_it) {
             self.witness.staged.insert(image);
         }
-        self.ended("pull", report.as_ref());
     }
 
     async fn pass(&mut self, mode: DaemonMode) {
         let process = self.unlucky_process();
         let before = self.site.node.containers();
         let pass = self.site.pass_as(&process, mode).await;
-        if mode == DaemonMode::Heal {
-            self.witness.after_healing(&self.site, &before);
+        if mode == DaemonMode::Heal && self.daemon != Some(DaemonMode::Converge) {
+            self.witness.after_healing(self.site, &before);
         }
         let report = pass.map(|pass| Report::of(&pass.runs.concat(), Default::default()));
         self.ended(&format!("{mode:?}"), report.as_ref());
@@ -329,25 +427,57 @@ impl History<'_> {
     }
 }
 
+/// A daemon that makes a pass every second, and is started again whenever its process dies.
+async fn run_daemon(site: &Site, mode: Option<DaemonMode>, has_ended: &Cell<bool>) {
+    let Some(mode) = mode else {
+        return;
+    };
+    let load = || site.load();
+    while !has_ended.get() {
+        let process = site.node.process();
+        let supervisor = Supervisor::new(site.scope(mode), &load);
+        let living = async {
+            while !has_ended.get() {
+                sleep(Duration::from_secs(1)).await;
+                let _ = supervisor
+                    .pass(&process.host(), &caller(FrontEnd::Daemon), &|| {})
+                    .await;
+            }
+        };
+        unless_killed(&process, living).await;
+    }
+}
+
 fn tell(seed: u64, story: &mut Vec<String>) {
+    for is_quadlet in [false, true] {
+        *story = vec![format!("as Quadlet files: {is_quadlet}")];
+        within_limit(async {
+            let mut site = Site::new();
+            site.is_quadlet = is_quadlet;
+            site.options.borrow_mut().keep_generations = 3;
+            let mut random = Rng::with_seed(seed);
+            let mut history = History {
+                author: Author::begin(&site, &mut random),
+                witness: Witness::new(&site),
+                chronicle: Chronicle::default(),
+                neighbour: (seed % 3 == 0).then(|| neighbour::beside(&site)),
+                random,
+                site: &site,
+                story,
+                is_shutting_down: false,
+                daemon: None,
+            };
+            history.unfold().await;
+        });
+    }
+}
+
+/// Runs a history on a paused clock.
+pub fn within_limit(history: impl Future<Output = ()>) {
     let mut builder = tokio::runtime::Builder::new_current_thread();
     let runtime = builder.enable_time().start_paused(true).build().unwrap();
-    runtime.block_on(async {
-        let mut random = Rng::with_seed(seed);
-        let site = Site::new();
-        site.options.borrow_mut().keep_generations = 3;
-        let mut history = History {
-            author: Author::begin(&site, &mut random),
-            witness: Witness::new(&site),
-            chronicle: Chronicle::default(),
-            random,
-            site,
-            story,
-            is_shutting_down: false,
-        };
-        let unfolding = timeout(LONGEST_HISTORY, Box::pin(history.unfold()));
-        unfolding.await.expect("a run waits for ever");
-    });
+    let ended = runtime.block_on(async { timeout(LONGEST_HISTORY, Box::pin(history)).await });
+    ended.expect("a run waits for ever");
 }
 
 fn number_from(variable: &str) -> Option<u64> {
@@ -363,10 +493,11 @@ pub fn tell_shard(shard: u64, count: u64, tell: fn(u64, &mut Vec<String>)) {
     let mut failed = Vec::new();
     for seed in seeds.filter(|seed| seed % SHARDS == shard) {
         let mut story = Vec::new();
-        if catch_unwind(AssertUnwindSafe(|| tell(seed, &mut story))).is_err() {
+        let has_failed = catch_unwind(AssertUnwindSafe(|| tell(seed, &mut story))).is_err();
+        if has_failed || number_from("SIMULATION_SEED").is_some() {
             println!("seed {seed}:\n{}\n", story.join("\n"));
-            failed.push(seed);
         }
+        failed.extend(has_failed.then_some(seed));
     }
     assert_eq!(failed, [0; 0], "these seeds fail");
 }

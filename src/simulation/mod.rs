@@ -3,11 +3,13 @@
 //! `histories` makes random ones from seeds, and `checks` says what must hold of each. The other
 //! files are stories that are told on purpose.
 
+mod as_quadlet;
 mod cases;
 mod cast;
 mod checks;
 mod generations;
 mod histories;
+mod neighbour;
 mod ownership;
 mod past;
 mod pulls;

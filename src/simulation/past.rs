@@ -94,7 +94,7 @@ impl Chronicle {
                     assert_eq!(found.content, resource.value);
                 }
             }
-            if !record.has_unit() {
+            if !record.has_unit() && !record.definition().stays_up() {
                 continue;
             }
             wanted.insert(name.to_owned());
@@ -102,7 +102,7 @@ impl Chronicle {
             let Some(view) = site.node.container(name) else {
                 let applied = site
                     .state()
-                    .with_unit(name)
+                    .with_any_unit(name)
                     .map(|now| now.revision.version());
                 assert_eq!(
                     applied,
@@ -114,6 +114,21 @@ impl Chronicle {
             if let Some(then) = self.containers.get(&record.container_id) {
                 assert_eq!(contents_of(&view), *then, "{name} is not as it was");
             }
+        }
+        for name in site
+            .node
+            .quadlet_files()
+            .keys()
+            .filter_map(|it| it.strip_suffix(".container"))
+        {
+            let is_job = site
+                .state()
+                .with_any_unit(name)
+                .is_some_and(|it| !it.revision.is_restorable());
+            assert!(
+                is_job || wanted.contains(name) || generation.inventory.unknown.contains(name),
+                "{name} is left over"
+            );
         }
         for (unit, view) in site.node.units() {
             let name = unit
@@ -172,8 +187,8 @@ fn services(site: &Site) -> BTreeMap<String, Contents> {
     let mut services = BTreeMap::new();
     for (name, view) in site.node.containers() {
         if state
-            .service(&name)
-            .is_some_and(|record| record.container_id == view.container.id)
+            .with_any_unit(&name)
+            .is_some_and(|it| it.definition().stays_up() && it.container_id == view.container.id)
         {
             services.insert(name, contents_of(&view));
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use serde_json::json;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::checks::account;
 use super::histories::{self, tell_shard};
@@ -333,12 +333,7 @@ async fn unfold(seed: u64, story: &mut Vec<String>) {
 }
 
 fn tell(seed: u64, story: &mut Vec<String>) {
-    let mut builder = tokio::runtime::Builder::new_current_thread();
-    let runtime = builder.enable_time().start_paused(true).build().unwrap();
-    runtime.block_on(async {
-        let unfolding = timeout(Duration::from_secs(3600), Box::pin(unfold(seed, story)));
-        unfolding.await.expect("a run waits for ever");
-    });
+    histories::within_limit(unfold(seed, story));
 }
 
 #[test]

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use serde_json::{Value as Json, json};
 
+use super::as_quadlet;
 use crate::execute::rollback::Order;
 use crate::execute::{self, Caller, Event, Interrupt};
 use crate::host::memory::{ContainerView, ImageSpec, MemoryGenerator, Node, Process};
@@ -46,6 +47,9 @@ const STEPS: [u32; 2] = [1, 2];
 pub struct Site {
     pub node: Node,
     pub options: RefCell<Options>,
+    /// Whether its definitions are applied as Quadlet files, all in the first step.
+    pub is_quadlet: bool,
+    tree: &'static str,
     /// By step number and name.
     files: RefCell<BTreeMap<(u32, String), Definition>>,
     /// Texts by their paths. If there are any, they are the first step.
@@ -161,9 +165,29 @@ impl Site {
         Self {
             node,
             options: RefCell::new(options),
+            is_quadlet: false,
+            tree: TREE,
             files: RefCell::default(),
             quadlets: RefCell::default(),
         }
+    }
+
+    /// Another stack on the same node, with no definitions.
+    pub fn beside(&self, tree: &'static str) -> Self {
+        Self {
+            node: self.node.clone(),
+            options: self.options.clone(),
+            tree,
+            ..Self::new()
+        }
+    }
+
+    /// The name of a service's unit.
+    pub fn unit_of(&self, name: &str) -> String {
+        if self.is_quadlet {
+            return format!("{name}.service");
+        }
+        self.options.borrow().flavor().unit(name)
     }
 
     /// Writes a definition in the first step.
@@ -172,8 +196,17 @@ impl Site {
     }
 
     /// Writes a definition in a step, and deletes any of that name in another.
-    pub fn define_in(&self, step: u32, name: &str, file: Json) {
+    pub fn define_in(&self, mut step: u32, name: &str, mut file: Json) {
         self.undefine(name);
+        if self.is_quadlet {
+            let Some(reduced) = as_quadlet::reduced(file) else {
+                return;
+            };
+            (step, file) = (1, reduced);
+        }
+        // Another stack tells by this that the entry has not moved.
+        self.node
+            .write_file(&format!("{}/step_{step}/{name}.yml", self.tree), "");
         let mut definition = Definition {
             name: name.to_owned(),
             file_digest: sha256(file.to_string()),
@@ -203,6 +236,10 @@ impl Site {
     /// The steps, as reading the files would give them.
     pub fn steps(&self) -> Vec<Step> {
         let mut steps = STEPS.map(|number| self.step(number)).to_vec();
+        if self.is_quadlet {
+            self.quadlets
+                .replace(self.definitions().iter().map(as_quadlet::file_of).collect());
+        }
         if !self.quadlets.borrow().is_empty() {
             self.read_quadlets_into(&mut steps[0]);
         }
@@ -221,6 +258,10 @@ impl Site {
         step.definitions = read.definitions;
         step.names = read.names;
         step.graph = read.graph;
+        for file_name in self.quadlets.borrow().keys() {
+            self.node
+                .write_file(&format!("{}/{file_name}", step.dir.display()), "");
+        }
     }
 
     fn step(&self, number: u32) -> Step {
@@ -239,7 +280,7 @@ impl Site {
         Step {
             config_id: flavor.default_config_id("steps", Some(number)),
             config_id_is_default: true,
-            dir: PathBuf::from(format!("{TREE}/step_{number}")),
+            dir: PathBuf::from(format!("{}/step_{number}", self.tree)),
             names: definitions.iter().map(|one| one.name.clone()).collect(),
             sibling_names,
             sibling_ids: siblings

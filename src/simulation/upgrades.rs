@@ -9,7 +9,7 @@ use crate::compat::flavor::FlavorName;
 use crate::pipeline::supervise::{DaemonMode, Scope, Supervisor};
 use crate::spec::options::OnRestartNever;
 use crate::spec::revision::Revision;
-use crate::state::{Edit, FrontEnd, Hold, Record, directory};
+use crate::state::{Edit, FrontEnd, Record, directory};
 
 /// Makes the records say what the first release's do.
 fn age_records(site: &Site) {
