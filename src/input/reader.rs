@@ -229,10 +229,9 @@ impl<'a> Reader<'a> {
             return;
         }
         for (name, path) in std::mem::take(unselected) {
-            let resource = self
-                .read_quietly(name, path)
-                .and_then(|it| it.resource().cloned());
-            if resource.is_some_and(|resource| used.contains(&resource.id)) {
+            let found = self.read_quietly(name, path);
+            let id = found.as_ref().and_then(Definition::resource_id);
+            if id.is_some_and(|id| used.contains(id)) {
                 let definition = self.read_checked(name, path, step);
                 step.definitions.extend(definition);
             } else {
