@@ -1,16 +1,18 @@
 //! Operations as an operator would type them.
 
+use super::quadlet;
 use crate::compat::timers::legacy_healthcheck;
 use crate::plan::operation::{
-    Check, ContainerOperation, Leftover, Operation, QuadletOperation, ResourceOperation,
-    UnitOperation, Wait,
+    Check, ContainerOperation, Leftover, Operation, ResourceOperation, UnitOperation, Wait,
 };
 use crate::spec::blueprint::Blueprint;
 use crate::spec::command_line;
 use crate::spec::names::{socket_of, timer_of};
-use crate::spec::quadlet::installed_path;
 use crate::spec::realm::realm;
 use crate::spec::secrets::{Secrets, is_terminal_control};
+
+/// The verb that stops a unit, and none of those that require it.
+pub const STOP_ALONE: &str = "stop --job-mode=ignore-requirements";
 
 /// A command that a shell reads back word for word, on one line.
 pub fn shell<S: AsRef<str>>(words: impl IntoIterator<Item = S>) -> String {
@@ -18,7 +20,8 @@ pub fn shell<S: AsRef<str>>(words: impl IntoIterator<Item = S>) -> String {
     quoted.join(" ")
 }
 
-fn quote(word: &str) -> String {
+/// One word of such a command.
+pub fn quote(word: &str) -> String {
     if !word.is_empty() && word.chars().all(needs_no_quotes) {
         return word.to_owned();
     }
@@ -70,7 +73,7 @@ pub fn lines(operations: &[Operation], secrets: Secrets) -> Vec<String> {
             Operation::Container(change) => lines.push(of_container(change, secrets)),
             Operation::Unit(change) => lines.extend(of_unit(change)),
             Operation::Resource(change) => lines.extend(of_resource(change, secrets)),
-            Operation::Quadlet(change) => lines.extend(of_quadlet(change)),
+            Operation::Quadlet(change) => lines.extend(quadlet::line(change)),
             Operation::Discard(Leftover::Image(id)) => lines.push(shell(["podman", "rmi", id])),
             Operation::Discard(Leftover::Log(path)) => {
                 lines.push(shell(["rm", &path.to_string_lossy()]))
@@ -144,7 +147,7 @@ fn of_unit(operation: &UnitOperation) -> Vec<String> {
         }
         UnitOperation::Stop(unit) => vec![systemctl("stop", unit)],
         UnitOperation::StopAlone(unit) => {
-            vec![systemctl("stop --job-mode=ignore-requirements", unit)]
+            vec![systemctl(STOP_ALONE, unit)]
         }
         UnitOperation::Restart(unit) => vec![systemctl("restart", unit)],
         UnitOperation::Reload(unit) => vec![systemctl("reload", unit)],
@@ -193,37 +196,13 @@ fn of_unit(operation: &UnitOperation) -> Vec<String> {
     }
 }
 
-fn of_quadlet(operation: &QuadletOperation) -> Option<String> {
-    Some(match operation {
-        QuadletOperation::Prepare(_) => return None,
-        QuadletOperation::Install { path, file, .. } => {
-            let path = installed_path(path);
-            match file {
-                Some(_) => format!("# write {}", quote(&path)),
-                None => shell(["rm", &path]),
-            }
-        }
-        QuadletOperation::Load(_) => daemon_reload(),
-        QuadletOperation::Start { runner, .. } => match &runner.socket {
-            Some(socket) => systemctl(&format!("start {}", quote(socket)), &runner.unit),
-            None => systemctl("start", &runner.unit),
-        },
-        QuadletOperation::Stop { runner, is_alone } => {
-            let verb = if *is_alone {
-                "stop --job-mode=ignore-requirements"
-            } else {
-                "stop"
-            };
-            systemctl(verb, &runner.unit)
-        }
-    })
-}
-
-fn systemctl(verb: &str, unit: &str) -> String {
+/// The command that has this realm's systemd act on a unit.
+pub fn systemctl(verb: &str, unit: &str) -> String {
     format!("{} {verb} {}", realm().systemctl, quote(unit))
 }
 
-fn daemon_reload() -> String {
+/// The command that has it read its units again.
+pub fn daemon_reload() -> String {
     format!("{} daemon-reload", realm().systemctl)
 }
 

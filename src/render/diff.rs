@@ -3,10 +3,9 @@
 use serde::Serialize;
 use serde_json::Value as Json;
 
-use super::quadlet::keys_text;
+use super::quadlet;
 use crate::plan::{Comparison, Summary};
 use crate::spec::copies::FILE_PREFIX;
-use crate::spec::definition::Kind;
 use crate::spec::names::label;
 use crate::spec::resource::Resource;
 use crate::spec::revision::Revision;
@@ -15,7 +14,7 @@ use crate::spec::settings::Settings;
 use crate::spec::values::Payload;
 
 /// Follows a hidden value that has changed.
-const NEW_VALUE: &str = " (new value)";
+pub const NEW_VALUE: &str = " (new value)";
 
 /// Two texts with one value to a line.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -27,48 +26,29 @@ pub struct Diff {
 /// What an entry's change does to its settings, its files and its unit, if anything.
 pub fn of(summary: &Summary, secrets: Secrets) -> Option<Diff> {
     let present = summary.comparison.as_deref()?;
-    if summary.kind == Some(Kind::Quadlet) {
-        return of_quadlet(present, summary.revision.as_deref(), secrets);
-    }
+    let diff = quadlet::diff(summary, present, secrets)
+        .unwrap_or_else(|| of_definition(present, summary.revision.as_deref(), secrets));
+    (diff.before != diff.after).then_some(diff)
+}
+
+fn of_definition(present: &Comparison, wanted: Option<&Revision>, secrets: Secrets) -> Diff {
     let mut diff = Diff::default();
-    if let Some(settings) = &present.settings {
-        diff.before = settings_text(settings, None, secrets);
-    }
-    let wanted_resource = summary
-        .revision
-        .as_ref()
-        .and_then(|it| it.definition.resource());
     if let Some(resource) = &present.resource {
         diff.before = resource_text(resource, secrets);
+    } else if let Some(settings) = &present.settings {
+        diff.before = settings_text(settings, None, secrets);
     }
-    if let Some(wanted) = &summary.revision {
+    if let Some(wanted) = wanted {
         let settings = &wanted.definition.settings;
         diff.after = settings_text(settings, present.settings.as_ref(), secrets);
-        diff.after
-            .extend(wanted_resource.map(|it| resource_text(it, secrets)));
+        if let Some(resource) = wanted.definition.resource() {
+            diff.after += &resource_text(resource, secrets);
+        }
         add_contents(&mut diff, present, wanted, secrets);
         add_container(&mut diff, present, wanted, secrets);
         add_unit(&mut diff, present, wanted);
     }
-    (diff.before != diff.after).then_some(diff)
-}
-
-fn of_quadlet(present: &Comparison, wanted: Option<&Revision>, secrets: Secrets) -> Option<Diff> {
-    let mut diff = Diff::default();
-    if let Some(keys) = &present.quadlet {
-        diff.before = keys_text(keys, None, secrets);
-    }
-    if let Some(wanted) = wanted
-        && let Some(quadlet) = wanted.definition.quadlet()
-    {
-        let mut keys = quadlet.keys();
-        keys.extend(quadlet.shape());
-        diff.after = keys_text(&keys, present.quadlet.as_ref(), secrets);
-        if present.creates_container && present.settings.is_some() {
-            add_container(&mut diff, present, wanted, secrets);
-        }
-    }
-    (diff.before != diff.after).then_some(diff)
+    diff
 }
 
 /// Adds the content of `files` and the values of secrets, which are hidden as variables are.
@@ -102,7 +82,8 @@ fn resource_text(resource: &Resource, secrets: Secrets) -> String {
         .collect()
 }
 
-fn add_container(diff: &mut Diff, present: &Comparison, wanted: &Revision, secrets: Secrets) {
+/// Adds what else shapes a container: its image's ID, its config hash and its inputs' digests.
+pub fn add_container(diff: &mut Diff, present: &Comparison, wanted: &Revision, secrets: Secrets) {
     if present.image_id.is_none() {
         return;
     }

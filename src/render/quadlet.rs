@@ -1,8 +1,12 @@
-//! Quadlet files as they are shown, with the values of their variables hidden.
+//! Quadlet's diffs, commands and operations, with the values of their variables hidden.
 
-use super::commands::shell;
+use super::commands::{STOP_ALONE, daemon_reload, quote, shell, systemctl};
+use super::diff::{Diff, NEW_VALUE, add_container};
+use crate::plan::operation::QuadletOperation;
+use crate::plan::{Comparison, Summary};
+use crate::spec::definition::{Definition, Kind};
 use crate::spec::quadlet::syntax::split_words;
-use crate::spec::quadlet::{ENVIRONMENT, Keys};
+use crate::spec::quadlet::{ENVIRONMENT, Keys, installed_path};
 use crate::spec::secrets::{HIDDEN, Secrets, printable};
 
 /// The keys whose values may be passwords.
@@ -11,8 +15,55 @@ const PRIVATE_KEYS: [&str; 4] = [ENVIRONMENT, "SetCredential", "Creds", "Decrypt
 /// The flags that the last two of those become.
 const PRIVATE_FLAGS: [&str; 2] = ["--creds", "--decryption-key"];
 
+/// What a change does to a Quadlet file's keys. `None` for any other entry.
+pub fn diff(summary: &Summary, present: &Comparison, secrets: Secrets) -> Option<Diff> {
+    if summary.kind != Some(Kind::Quadlet) {
+        return None;
+    }
+    let mut diff = Diff::default();
+    if let Some(keys) = &present.quadlet {
+        diff.before = keys_text(keys, None, secrets);
+    }
+    if let Some(wanted) = &summary.revision
+        && let Some(quadlet) = wanted.definition.quadlet()
+    {
+        let mut keys = quadlet.keys();
+        keys.extend(quadlet.shape());
+        diff.after = keys_text(&keys, present.quadlet.as_ref(), secrets);
+        if present.creates_container && present.settings.is_some() {
+            add_container(&mut diff, present, wanted, secrets);
+        }
+    }
+    Some(diff)
+}
+
+/// The command that the generator made of a Quadlet file. `None` for any other entry.
+pub fn generated_command(definition: &Definition, secrets: Secrets) -> Option<Vec<String>> {
+    let words = definition.quadlet()?.command.words.clone();
+    Some(hide_variables(words, secrets))
+}
+
+/// An operation as an operator would type it, if it changes anything.
+pub fn line(operation: &QuadletOperation) -> Option<String> {
+    Some(match operation {
+        QuadletOperation::Prepare(_) => return None,
+        QuadletOperation::Install { path, file, .. } => match file {
+            Some(_) => format!("# write {}", quote(&installed_path(path))),
+            None => shell(["rm", &installed_path(path)]),
+        },
+        QuadletOperation::Load(_) => daemon_reload(),
+        QuadletOperation::Start { runner, .. } => match &runner.socket {
+            Some(socket) => systemctl(&format!("start {}", quote(socket)), &runner.unit),
+            None => systemctl("start", &runner.unit),
+        },
+        QuadletOperation::Stop { runner, is_alone } => {
+            systemctl(if *is_alone { STOP_ALONE } else { "stop" }, &runner.unit)
+        }
+    })
+}
+
 /// One line for each value. A hidden one that differs from `earlier` says so.
-pub fn keys_text(keys: &Keys, earlier: Option<&Keys>, secrets: Secrets) -> String {
+fn keys_text(keys: &Keys, earlier: Option<&Keys>, secrets: Secrets) -> String {
     let mut text = String::new();
     for (key, values) in keys {
         let name = key.split('.').nth(1).unwrap_or_default();
@@ -35,7 +86,7 @@ pub fn keys_text(keys: &Keys, earlier: Option<&Keys>, secrets: Secrets) -> Strin
                 value.clone()
             };
             if is_new && shown.contains(HIDDEN) {
-                shown += " (new value)";
+                shown += NEW_VALUE;
             }
             text += &printable(&format!("{key}: {shown}"));
             text.push('\n');
@@ -45,7 +96,7 @@ pub fn keys_text(keys: &Keys, earlier: Option<&Keys>, secrets: Secrets) -> Strin
 }
 
 /// A command of Podman's, without its passwords and the values that `--env` gives.
-pub fn hide_variables(mut words: Vec<String>, secrets: Secrets) -> Vec<String> {
+fn hide_variables(mut words: Vec<String>, secrets: Secrets) -> Vec<String> {
     if secrets != Secrets::Hidden {
         return words;
     }

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::commands::shell;
-use super::quadlet::hide_variables;
+use super::quadlet::generated_command;
 use super::{STRONG, paint};
 use crate::spec::blueprint::Blueprint;
 use crate::spec::definition::Kind;
@@ -34,29 +34,7 @@ impl Shown {
     pub fn new(revision: &Revision, secrets: Secrets) -> Self {
         let definition = &revision.definition;
         let kind = revision.kind();
-        let argv = match kind {
-            Kind::Service | Kind::Job => {
-                command_line::create(&Blueprint::new(revision, revision.name()), secrets)
-            }
-            Kind::Exec => command_line::exec(definition, secrets),
-            Kind::Restart | Kind::Reload => {
-                let target = definition.target().unwrap_or_default();
-                let unit = revision.flavor().unit(target);
-                let systemctl = realm().systemctl.split(' ').map(str::to_owned);
-                systemctl.chain([kind.to_string(), unit]).collect()
-            }
-            Kind::Flush => Vec::new(),
-            Kind::Quadlet => {
-                let words = definition.quadlet().map(|one| one.command.words.clone());
-                hide_variables(words.unwrap_or_default(), secrets)
-            }
-            Kind::Network | Kind::Volume | Kind::Secret => {
-                let resource = revision.labelled_resource();
-                resource
-                    .map(|resource| command_line::create_resource(&resource, secrets))
-                    .unwrap_or_default()
-            }
-        };
+        let generated = generated_command(definition, secrets);
         let mut unit =
             (kind == Kind::Service).then(|| unit_file::render(definition, revision.flavor()));
         let mut timer = None;
@@ -70,8 +48,8 @@ impl Shown {
             config_id: revision.config_id.clone(),
             kind,
             fingerprint: revision.fingerprint.clone(),
-            argv,
-            unit_name: (unit.is_some() || kind == Kind::Quadlet).then(|| revision.unit()),
+            unit_name: (unit.is_some() || generated.is_some()).then(|| revision.unit()),
+            argv: generated.unwrap_or_else(|| command(revision, secrets)),
             unit,
             timer,
             socket: unit_file::socket::render(definition, revision.flavor()),
@@ -95,5 +73,25 @@ impl Shown {
             }
         }
         text + "\n"
+    }
+}
+
+/// The command that carries out a definition. A flush has none.
+fn command(revision: &Revision, secrets: Secrets) -> Vec<String> {
+    if let Some(resource) = revision.labelled_resource() {
+        return command_line::create_resource(&resource, secrets);
+    }
+    match revision.kind() {
+        Kind::Service | Kind::Job => {
+            command_line::create(&Blueprint::new(revision, revision.name()), secrets)
+        }
+        Kind::Exec => command_line::exec(&revision.definition, secrets),
+        verb @ (Kind::Restart | Kind::Reload) => {
+            let target = revision.definition.target().unwrap_or_default();
+            let unit = revision.flavor().unit(target);
+            let systemctl = realm().systemctl.split(' ').map(str::to_owned);
+            systemctl.chain([verb.to_string(), unit]).collect()
+        }
+        _ => Vec::new(),
     }
 }
