@@ -11,102 +11,46 @@ use crate::spec::step::Step;
 use crate::spec::values::{Restart, Shape};
 use crate::syntax::{Member, NOWHERE, Node, Problem};
 
-/// Compose's keys that are not ours, each with its remedy.
-const COMPOSE_KEYS: &[(&str, &str)] = &[
-    (
-        "blkio_config",
-        "remove it: limits on block devices are not supported",
-    ),
-    (
-        "build",
-        "build the image beforehand, and name it in `image`",
-    ),
-    ("cgroup", "write `cgroupns`"),
-    ("configs", "write `files: {/PATH: {source: FILE}}`"),
-    (
-        "container_name",
-        "remove it: a container is named after its file",
-    ),
-    ("cpu_count", "write `cpus`"),
-    ("cpu_percent", "write `cpus`"),
-    ("cpuset", "write `cpuset_cpus`"),
-    (
-        "deploy",
-        "write limits as `cpus` and `mem_limit`, and a file for each replica",
-    ),
-    (
-        "develop",
-        "remove it; `watch` replaces a container when host files change",
-    ),
-    ("dns_opt", "write `dns_option`"),
-    ("domainname", "write the whole name in `hostname`"),
-    ("extends", "write the shared keys out in this file"),
-    (
-        "external_links",
-        "put both containers on one network with `net`",
-    ),
-    (
-        "healthcheck_start_interval",
-        "remove it: `interval` applies from the start",
-    ),
-    ("include", "put each container's file in this directory"),
-    (
-        "links",
-        "put both containers on one network with `net`, and order them with `after`",
-    ),
-    ("logging", "write `log_driver` and `log_opt`"),
-    ("mem_reservation", "write `memory_reservation`"),
-    (
-        "networks",
-        "list them in `net`, and give each a file that says `kind: network`",
-    ),
-    (
-        "post_start",
-        "write a file with `action: exec` that has this one in its `after`",
-    ),
-    ("pre_stop", "write `pre_stop_exec`"),
-    (
-        "profiles",
-        "pick files with --pattern, or keep each profile in its own directory",
-    ),
-    (
-        "pull_policy",
-        "remove it: an image is pulled if the node lacks it",
-    ),
-    (
-        "runtime",
-        "remove it, and choose the runtime in containers.conf",
-    ),
-    ("scale", "write a file for each replica"),
-    (
-        "services",
-        "put each service in a file of its own, NAME.yml",
-    ),
-    ("stdin_open", "write `interactive`"),
-    (
-        "storage_opt",
-        "remove it, and set storage options in storage.conf",
-    ),
-    ("sysctls", "write `sysctl`"),
-    (
-        "version",
-        "remove it, or keep it as a note named `x-version`",
-    ),
-];
-
 const CONDITIONS: &str = "write `after: [{name: NAME, when: healthy}]` for service_healthy, and \
     `after: [NAME]` for service_started or service_completed_successfully";
 const INTERPOLATION: &str =
     "write the value out, or pass it with --override; variables can also come from an `env_file`";
 
-/// Whether this is a key of Compose's that has a remedy here.
-pub fn is_compose_key(name: &str) -> bool {
-    remedy_for_key(name).is_some()
-}
-
-fn remedy_for_key(name: &str) -> Option<&'static str> {
-    let (_, remedy) = COMPOSE_KEYS.iter().find(|(key, _)| *key == name)?;
-    Some(remedy)
+/// What to write for a key of Compose's that is not ours.
+pub fn remedy_for_key(name: &str) -> Option<&'static str> {
+    Some(match name {
+        "blkio_config" => "remove it: limits on block devices are not supported",
+        "build" => "build the image beforehand, and name it in `image`",
+        "cgroup" => "write `cgroupns`",
+        "configs" => "write `files: {/PATH: {source: FILE}}`",
+        "container_name" => "remove it: a container is named after its file",
+        "cpu_count" | "cpu_percent" => "write `cpus`",
+        "cpuset" => "write `cpuset_cpus`",
+        "deploy" => "write limits as `cpus` and `mem_limit`, and a file for each replica",
+        "develop" => "remove it; `watch` replaces a container when host files change",
+        "dns_opt" => "write `dns_option`",
+        "domainname" => "write the whole name in `hostname`",
+        "extends" => "write the shared keys out in this file",
+        "external_links" => "put both containers on one network with `net`",
+        "healthcheck_start_interval" => "remove it: `interval` applies from the start",
+        "include" => "put each container's file in this directory",
+        "links" => "put both containers on one network with `net`, and order them with `after`",
+        "logging" => "write `log_driver` and `log_opt`",
+        "mem_reservation" => "write `memory_reservation`",
+        "networks" => "list them in `net`, and give each a file that says `kind: network`",
+        "post_start" => "write a file with `action: exec` that has this one in its `after`",
+        "pre_stop" => "write `pre_stop_exec`",
+        "profiles" => "pick files with --pattern, or keep each profile in its own directory",
+        "pull_policy" => "remove it: an image is pulled if the node lacks it",
+        "runtime" => "remove it, and choose the runtime in containers.conf",
+        "scale" => "write a file for each replica",
+        "services" => "put each service in a file of its own, NAME.yml",
+        "stdin_open" => "write `interactive`",
+        "storage_opt" => "remove it, and set storage options in storage.conf",
+        "sysctls" => "write `sysctl`",
+        "version" => "remove it, or keep it as a note named `x-version`",
+        _ => return None,
+    })
 }
 
 /// The one error for a file that holds services by name, where one definition should be.

@@ -45,54 +45,60 @@ pub fn count_errors(diagnostics: &[Diagnostic]) -> usize {
         .count()
 }
 
-/// The diagnostics of a load, as they are found.
-#[derive(Default)]
-pub(super) struct Diagnostics {
-    all: Vec<Diagnostic>,
-    has_errors: bool,
+/// Something wrong with the input, before it is known where.
+pub(super) struct Mistake {
+    pub severity: Severity,
+    pub message: String,
+    pub remedy: String,
 }
 
-impl Diagnostics {
-    /// Adds a diagnostic.
-    pub fn push(&mut self, diagnostic: Diagnostic) {
-        self.has_errors |= diagnostic.severity == Severity::Error;
-        self.all.push(diagnostic);
-    }
-
-    /// Adds a diagnostic that has no place within its file.
-    pub fn add(
-        &mut self,
-        severity: Severity,
-        file: &Path,
-        message: impl Into<String>,
-        remedy: impl Into<String>,
-    ) {
-        self.push(Diagnostic {
-            severity,
-            file: file.to_owned(),
-            place: None,
+impl Mistake {
+    /// A mistake that stops the run.
+    pub fn error(message: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self {
+            severity: Severity::Error,
             message: message.into(),
             remedy: remedy.into(),
+        }
+    }
+
+    /// A likely mistake that does not.
+    pub fn warning(message: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self {
+            severity: Severity::Warning,
+            ..Self::error(message, remedy)
+        }
+    }
+}
+
+/// The diagnostics of a load, in the order found.
+#[derive(Default)]
+pub(super) struct Diagnostics(pub Vec<Diagnostic>);
+
+impl Diagnostics {
+    /// Adds a mistake in a file. Without a place, it concerns the whole file.
+    pub fn add(&mut self, file: &Path, place: Option<Place>, mistake: Mistake) {
+        self.0.push(Diagnostic {
+            severity: mistake.severity,
+            file: file.to_owned(),
+            place,
+            message: mistake.message,
+            remedy: mistake.remedy,
         });
     }
 
     /// Adds an error about a whole file or directory.
     pub fn error(&mut self, file: &Path, message: impl Into<String>, remedy: impl Into<String>) {
-        self.add(Severity::Error, file, message, remedy);
+        self.add(file, None, Mistake::error(message, remedy));
     }
 
     /// Adds a warning about a whole file or directory.
     pub fn warning(&mut self, file: &Path, message: impl Into<String>, remedy: impl Into<String>) {
-        self.add(Severity::Warning, file, message, remedy);
+        self.add(file, None, Mistake::warning(message, remedy));
     }
 
     /// Whether any so far is an error.
     pub fn has_errors(&self) -> bool {
-        self.has_errors
-    }
-
-    /// All of them, in the order found.
-    pub fn into_vec(self) -> Vec<Diagnostic> {
-        self.all
+        self.0.iter().any(|found| found.severity == Severity::Error)
     }
 }

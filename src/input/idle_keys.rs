@@ -4,23 +4,17 @@
 //! Those that real TripleO and edpm files carry are left out: `ports` on the host's network, a log
 //! tag without the journal, `mem_swappiness`, and the keys that order and detach.
 
-use super::rules::Positions;
+use super::diagnostic::Mistake;
+use super::review::Review;
 use crate::host::generator::Generator;
 use crate::spec::definition::{Definition, Kind};
 use crate::spec::keys::KEYS;
-use crate::spec::settings::{Effect, Findings, Key, near_miss};
+use crate::spec::settings::{Effect, Key, near_miss};
 use crate::spec::unit_file::is_for_unit_section;
 use crate::spec::values::{LogDriver, Network};
-use crate::syntax::{Node, Problem};
 
 /// Adds a warning for each such key of a definition.
-pub fn check(
-    definition: &Definition,
-    tree: &Node,
-    generator: &dyn Generator,
-    findings: &mut Findings,
-) {
-    let positions = Positions::new(tree);
+pub fn check(definition: &Definition, generator: &dyn Generator, review: &mut Review<'_>) {
     for key in KEYS.iter().filter(|key| key.is_set(&definition.settings)) {
         let by_kind = ignored_by(definition, key).map(|kind| format!("{kind} ignores"));
         let message = match (by_kind, lacks_partner(definition, key)) {
@@ -28,14 +22,12 @@ pub fn check(
             (None, Some(condition)) => format!("`{}` has no effect {condition}", key.name),
             (None, None) => continue,
         };
-        let problem = Problem::new(positions.of(key.name), message, "remove it");
-        findings.warnings.push(problem);
+        review.add(key.name, Mistake::warning(message, "remove it"));
     }
     for setting in definition.settings.systemd_exec_flags.0.keys() {
         if let Some(remedy) = remedy_for_setting(setting, generator) {
             let message = format!("systemd ignores `{setting}` under [Unit] and [Service]");
-            let problem = Problem::new(positions.of("systemd_exec_flags"), message, remedy);
-            findings.warnings.push(problem);
+            review.add("systemd_exec_flags", Mistake::warning(message, remedy));
         }
     }
 }

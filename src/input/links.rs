@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::boot_order;
-use super::diagnostic::Severity;
+use super::diagnostic::Mistake;
 use super::suggestions::Suggestions;
 use crate::spec::definition::{Definition, Kind};
 use crate::spec::graph::{Cycle, Graph, topics_heard_by};
@@ -11,16 +11,11 @@ use crate::spec::options::Strategy;
 use crate::spec::step::Step;
 use crate::spec::values::{Dependency, When};
 
-/// Something wrong with one key of a definition, not yet placed in its file.
-pub struct Mistake {
-    pub severity: Severity,
-    pub key: &'static str,
-    pub message: String,
-    pub remedy: String,
-}
+/// A mistake, and the key that it concerns.
+pub type KeyMistake = (&'static str, Mistake);
 
 /// The mistakes of each definition, by its name.
-pub type Mistakes = BTreeMap<String, Vec<Mistake>>;
+pub type Mistakes = BTreeMap<String, Vec<KeyMistake>>;
 
 /// Whether this definition refers to others, so that they must be read to check it.
 pub fn has_links(definition: &Definition) -> bool {
@@ -122,9 +117,9 @@ impl<'a> Checker<'a> {
         }
     }
 
-    fn add(&mut self, definition: &Definition, mistake: Mistake) {
+    fn add(&mut self, definition: &Definition, key: &'static str, mistake: Mistake) {
         let mistakes = self.mistakes.entry(definition.name.clone()).or_default();
-        mistakes.push(mistake);
+        mistakes.push((key, mistake));
     }
 
     fn suggest_name(&mut self, name: &str, otherwise: &str) -> String {
@@ -138,7 +133,7 @@ impl<'a> Checker<'a> {
             None => self.missing_parent(&dependency.name),
         };
         if let Some(mistake) = mistake {
-            self.add(child, mistake);
+            self.add(child, "after", mistake);
         }
     }
 
@@ -150,11 +145,11 @@ impl<'a> Checker<'a> {
         if self.step.sibling_names.contains(name) {
             let message = format!("`{name}` is in another step");
             let remedy = "remove it: steps already run in order";
-            return Some(Mistake::error("after", message, remedy));
+            return Some(Mistake::error(message, remedy));
         }
         let message = format!("this step has no `{name}`");
         let remedy = self.suggest_name(name, "name a file of this step");
-        Some(Mistake::error("after", message, &remedy))
+        Some(Mistake::error(message, remedy))
     }
 
     fn unsuitable_parent(&self, parent: &Definition, when: When) -> Option<Mistake> {
@@ -162,7 +157,7 @@ impl<'a> Checker<'a> {
         if parent.is_handler() {
             let message = format!("`{name}` is a handler");
             let remedy = "wait for an `action: flush_handlers` entry instead";
-            return Some(Mistake::error("after", message, remedy));
+            return Some(Mistake::error(message, remedy));
         }
         if when == When::Healthy && !parent.settings.healthcheck.is_active() {
             let message = format!(
@@ -170,17 +165,17 @@ impl<'a> Checker<'a> {
                  it to run"
             );
             let remedy = "give it a `healthcheck`";
-            return Some(Mistake::warning("after", message, remedy));
+            return Some(Mistake::warning(message, remedy));
         }
         if parent.is_scheduled() {
             let message = format!("`{name}` is scheduled, so this waits for no run of it");
-            return Some(Mistake::warning("after", message, "remove it"));
+            return Some(Mistake::warning(message, "remove it"));
         }
         let is_detached = parent.kind() == Kind::Job && !parent.is_awaited(&self.step.options);
         if when != When::Healthy && is_detached {
             let message = format!("`{name}` is detached, so this waits only for it to start");
             let remedy = "give it `detach: false`";
-            return Some(Mistake::warning("after", message, remedy));
+            return Some(Mistake::warning(message, remedy));
         }
         None
     }
@@ -196,7 +191,7 @@ impl<'a> Checker<'a> {
                 self.topics.iter().copied(),
                 "give an entry of that name `handler: true`, or add it to a handler's `listen`",
             );
-            self.add(notifier, Mistake::error("notify", message, &remedy));
+            self.add(notifier, "notify", Mistake::error(message, remedy));
         }
     }
 
@@ -217,7 +212,7 @@ impl<'a> Checker<'a> {
             } else {
                 self.suggest_name(target, otherwise)
             };
-            self.add(handler, Mistake::error("target", message, &remedy));
+            self.add(handler, "target", Mistake::error(message, remedy));
         }
     }
 
@@ -246,8 +241,8 @@ impl<'a> Checker<'a> {
             .map(|entry| definitions[*entry].name.as_str())
             .collect();
         let message = format!("`{}` forms a cycle: {}", cycle.key, path.join(" -> "));
-        let mistake = Mistake::error(cycle.key, message, "remove one of these links");
-        self.add(&definitions[first], mistake);
+        let mistake = Mistake::error(message, "remove one of these links");
+        self.add(&definitions[first], cycle.key, mistake);
     }
 
     fn check_orders(&mut self, graph: &Graph) {
@@ -260,27 +255,8 @@ impl<'a> Checker<'a> {
                     vertex.order
                 );
                 let remedy = "remove `start_order`, or raise it";
-                self.add(definition, Mistake::error("start_order", message, remedy));
+                self.add(definition, "start_order", Mistake::error(message, remedy));
             }
-        }
-    }
-}
-
-impl Mistake {
-    /// A mistake that stops the run.
-    pub fn error(key: &'static str, message: String, remedy: &str) -> Self {
-        Self {
-            severity: Severity::Error,
-            key,
-            message,
-            remedy: remedy.to_owned(),
-        }
-    }
-
-    fn warning(key: &'static str, message: String, remedy: &str) -> Self {
-        Self {
-            severity: Severity::Warning,
-            ..Self::error(key, message, remedy)
         }
     }
 }

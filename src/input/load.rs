@@ -71,7 +71,7 @@ pub fn load_with(selection: &Selection, generator: &dyn Generator) -> Loaded {
     }
     Loaded {
         steps,
-        diagnostics: diagnostics.into_vec(),
+        diagnostics: diagnostics.0,
         files: files.into_iter().collect(),
     }
 }

@@ -18,6 +18,7 @@ mod overrides;
 mod quadlet;
 mod reader;
 mod resources;
+mod review;
 mod rootless;
 mod rules;
 pub mod safe_words;

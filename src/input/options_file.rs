@@ -41,11 +41,11 @@ impl OptionsFile {
             [first, second, ..] => {
                 let message = format!("{} has this directory's options too", first.display());
                 diagnostics.error(second, message, "keep one of the two files");
-                return Err(diagnostics.into_vec());
+                return Err(diagnostics.0);
             }
         };
         let Some(source) = Source::read_even_if_empty(&path, &mut diagnostics) else {
-            return Err(diagnostics.into_vec());
+            return Err(diagnostics.0);
         };
         let file = Self { path, source };
         let tree = &file.source.tree;

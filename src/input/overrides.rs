@@ -192,7 +192,9 @@ impl Overrides {
                 let at = culprit.map_or(source.tree.at, |container| container.at);
                 let problem = Problem::new(at, message, r#"write {"NAME": {"KEY": VALUE}}"#);
                 let nothing = SafeWords::default();
-                diagnostics.push(source.diagnostic(Severity::Error, problem, &nothing));
+                diagnostics
+                    .0
+                    .push(source.diagnostic(Severity::Error, problem, &nothing));
             }
         }
     }

@@ -3,16 +3,16 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
-use super::diagnostic::{Diagnostics, Severity};
+use super::diagnostic::Diagnostics;
 use super::layout::{Directory, Layout, entry_file_name};
-use super::links::{self, Mistake};
+use super::links::{self, KeyMistake};
 use super::overrides::Overrides;
 use super::quadlet::{QuadletReader, Sources};
-use super::rules::{self, Positions};
+use super::review::Review;
 use super::safe_words::SafeWords;
 use super::selection::Selection;
 use super::source::Source;
-use super::{compose, idle_keys, resources, rootless};
+use super::{compose, idle_keys, resources, rootless, rules};
 use crate::compat::flavor::DAEMON_UNIT;
 use crate::host::generator::Generator;
 use crate::spec::definition::Spec;
@@ -22,7 +22,7 @@ use crate::spec::quadlet::Form;
 use crate::spec::resource::{Resource, ResourceId};
 use crate::spec::settings::{Findings, Settings};
 use crate::spec::step::Step;
-use crate::syntax::{Node, Problem, Value, python};
+use crate::syntax::{Node, Value, python};
 
 /// Reads steps, and gathers what it finds on the way.
 pub struct Reader<'a> {
@@ -137,12 +137,8 @@ impl<'a> Reader<'a> {
             selected.push(entry_file_name(&paths[0]));
         }
         for template in &directory.other_quadlets {
-            let start = entry_file_name(template)
-                .split('@')
-                .next()
-                .unwrap_or_default()
-                .to_owned()
-                + "@";
+            let file_name = entry_file_name(template);
+            let start = format!("{}@", file_name.split('@').next().unwrap_or_default());
             let mut files = directory.files.values().flatten();
             if !files.any(|path| entry_file_name(path).starts_with(&start)) {
                 let remedy = format!("link {start}NAME to it, with the same ending");
@@ -150,12 +146,8 @@ impl<'a> Reader<'a> {
                     .warning(template, "this template has no instance", remedy);
             }
         }
-        let given = directory
-            .files
-            .values()
-            .flatten()
-            .next()
-            .and_then(|path| path.parent());
+        let first_file = directory.files.values().flatten().next();
+        let given = first_file.and_then(|path| path.parent());
         let mut reader = QuadletReader {
             sources: match &selection.inline_quadlets {
                 Some(texts) => Sources::Inline(texts),
@@ -275,22 +267,23 @@ impl<'a> Reader<'a> {
         }
         self.files.insert(path.to_owned());
         let mut source = open(self.selection, name, path, self.diagnostics)?;
-        let (definition, mut findings) = self.interpret(name, &mut source.tree);
+        let (definition, findings) = self.interpret(name, &mut source.tree);
+        let mut review = Review::new(&source.tree, findings);
         if Resource::is_meant(&source.tree) {
             if let Some(resource) = definition.resource() {
-                resources::check(resource, &source.tree, &mut findings);
+                resources::check(resource, &mut review);
             }
         } else if let Some(problem) = compose::whole_file(&source.tree) {
-            findings = Findings::default();
-            findings.errors.push(problem);
+            review.findings = Findings::default();
+            review.findings.errors.push(problem);
         } else {
-            rules::check(&definition, &source.tree, &mut findings);
-            idle_keys::check(&definition, &source.tree, self.generator, &mut findings);
-            compose::advise(&definition, &source.tree, step, &mut findings);
+            rules::check(&definition, &mut review);
+            idle_keys::check(&definition, self.generator, &mut review);
+            compose::advise(&definition, &source.tree, step, &mut review.findings);
         }
-        rootless::check(&definition, &source.tree, &mut findings);
-        rules::check_sources(&definition, &source.tree, &step.dir, &mut findings);
-        self.report(&source, findings);
+        rootless::check(&definition, &mut review);
+        rules::check_sources(&definition, &step.dir, &mut review);
+        self.report(&source, review.findings);
         Some(definition)
     }
 
@@ -386,23 +379,18 @@ impl<'a> Reader<'a> {
 
     /// Reads the file once more to place its mistakes. That is cheaper than keeping every file's
     /// text in case it has one.
-    pub fn report_links(&mut self, directory: &Directory, name: &str, mistakes: Vec<Mistake>) {
+    pub fn report_links(&mut self, directory: &Directory, name: &str, mistakes: Vec<KeyMistake>) {
         let paths = &directory.files[name];
         let selected = paths.iter().find(|path| self.selection.selects(name, path));
         let path = selected.unwrap_or(&paths[0]);
         let Some(source) = open(self.selection, name, path, self.diagnostics) else {
             return;
         };
-        let positions = Positions::new(&source.tree);
-        let mut findings = Findings::default();
-        for mistake in mistakes {
-            let problem = Problem::new(positions.of(mistake.key), mistake.message, mistake.remedy);
-            match mistake.severity {
-                Severity::Error => findings.errors.push(problem),
-                Severity::Warning => findings.warnings.push(problem),
-            }
+        let mut review = Review::new(&source.tree, Findings::default());
+        for (key, mistake) in mistakes {
+            review.add(key, mistake);
         }
-        self.report(&source, findings);
+        self.report(&source, review.findings);
     }
 
     fn report(&mut self, source: &Source, findings: Findings) {

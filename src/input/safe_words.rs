@@ -46,7 +46,7 @@ pub fn is_key_name(word: &str) -> bool {
     Key::named(word).is_some()
         || IGNORED.contains(&word)
         || NOT_BUILT.split_whitespace().any(|option| option == word)
-        || compose::is_compose_key(word)
+        || compose::remedy_for_key(word).is_some()
         || word == "kind"
         || RESOURCE_KEYS.iter().any(|key| key.name == word)
 }

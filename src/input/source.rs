@@ -86,7 +86,9 @@ impl Source {
         };
         if let Err(mut problem) = source.parse() {
             problem.message = redact(&problem.message, &[]);
-            diagnostics.push(source.diagnostic(Severity::Error, problem, &SafeWords::default()));
+            diagnostics
+                .0
+                .push(source.diagnostic(Severity::Error, problem, &SafeWords::default()));
             return None;
         }
         Some(source)
@@ -126,12 +128,17 @@ impl Source {
         let sources = [&[&safe], also_safe].concat();
         for (severity, mut problem) in problems {
             problem.message = redact(&problem.message, &sources);
-            diagnostics.push(self.diagnostic(severity, problem, &safe));
+            diagnostics
+                .0
+                .push(self.diagnostic(severity, problem, &safe));
         }
         if let Some((severity, _)) = unlisted.first() {
             let message = format!("the list of this file's mistakes omits {}", unlisted.len());
             let remedy = "mend those above, and try again";
-            diagnostics.add(*severity, &self.path, message, remedy);
+            match severity {
+                Severity::Error => diagnostics.error(&self.path, message, remedy),
+                Severity::Warning => diagnostics.warning(&self.path, message, remedy),
+            }
         }
     }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::host::generator::Generator;
-use crate::input::diagnostic::{Diagnostic, Diagnostics, Place, Severity};
+use crate::input::diagnostic::{Diagnostics, Mistake, Place};
 use crate::input::rootless;
 use crate::spec::quadlet::syntax::{Assignment, Document, boolean, split_words};
 use crate::spec::quadlet::{ENVIRONMENT, Form, OWN_SECTION};
@@ -83,43 +83,18 @@ pub struct UnitFile {
 
 impl UnitFile {
     /// Reports a mistake at an assignment. Its value is not shown, since it may be a password.
-    pub fn report(
-        &self,
-        at: &Assignment,
-        severity: Severity,
-        message: String,
-        remedy: &str,
-        to: &mut Diagnostics,
-    ) {
-        to.push(self.diagnostic(
-            at.line,
-            format!("{}={HIDDEN}", at.key),
-            severity,
-            message,
-            remedy,
-        ));
+    pub fn report(&self, at: &Assignment, mistake: Mistake, to: &mut Diagnostics) {
+        self.report_line(at.line, &format!("{}={HIDDEN}", at.key), mistake, to);
     }
 
-    fn diagnostic(
-        &self,
-        line: usize,
-        excerpt: String,
-        severity: Severity,
-        message: String,
-        remedy: &str,
-    ) -> Diagnostic {
-        Diagnostic {
-            severity,
-            file: self.path.clone(),
-            place: Some(Place {
-                line,
-                column: 1,
-                excerpt: printable(&excerpt),
-                caret: 0,
-            }),
-            message,
-            remedy: remedy.to_owned(),
-        }
+    fn report_line(&self, line: usize, excerpt: &str, mistake: Mistake, to: &mut Diagnostics) {
+        let place = Place {
+            line,
+            column: 1,
+            excerpt: printable(excerpt),
+            caret: 0,
+        };
+        to.add(&self.path, Some(place), mistake);
     }
 
     /// Reports all that can be told of a Quadlet file without generating it.
@@ -183,35 +158,24 @@ impl UnitFile {
                     continue;
                 };
                 let message = format!("this address overlaps that in line {}", earlier.line);
-                self.report(found, Severity::Error, message, remedy, diagnostics);
+                self.report(found, Mistake::error(message, remedy), diagnostics);
             }
         }
     }
 
     fn check_layout(&self, ending: &str, sections: &[&str], diagnostics: &mut Diagnostics) {
         for line in &self.document.bad_lines {
-            let message =
-                "this is neither a comment, a [Section] nor a Key=value within one".to_owned();
-            let remedy =
-                "begin a comment with `#`, or end the line before with `\\` to continue it";
-            diagnostics.push(self.diagnostic(
-                *line,
-                HIDDEN.to_owned(),
-                Severity::Error,
-                message,
-                remedy,
-            ));
+            let mistake = Mistake::error(
+                "this is neither a comment, a [Section] nor a Key=value within one",
+                "begin a comment with `#`, or end the line before with `\\` to continue it",
+            );
+            self.report_line(*line, HIDDEN, mistake, diagnostics);
         }
         for (name, line) in &self.document.sections {
             if let Some(remedy) = remedy_for_section(name, sections) {
                 let message = format!("a .{ending} file has no section [{name}]");
-                diagnostics.push(self.diagnostic(
-                    *line,
-                    format!("[{name}]"),
-                    Severity::Error,
-                    message,
-                    &remedy,
-                ));
+                let mistake = Mistake::error(message, remedy);
+                self.report_line(*line, &format!("[{name}]"), mistake, diagnostics);
             }
         }
     }
@@ -219,16 +183,12 @@ impl UnitFile {
     fn check_assignments(
         &self,
         diagnostics: &mut Diagnostics,
-        find: impl Fn(&Assignment) -> Mistake,
+        find: impl Fn(&Assignment) -> Option<Mistake>,
     ) {
         for found in &self.document.assignments {
-            if let Some((message, remedy)) = find(found) {
-                self.report(found, Severity::Error, message, &remedy, diagnostics);
-            }
-            if let Some((message, remedy)) =
-                rootless::in_assignment(&found.section, &found.key, &found.value)
-            {
-                self.report(found, Severity::Error, message, remedy, diagnostics);
+            let needs_root = rootless::in_assignment(&found.section, &found.key, &found.value);
+            for mistake in find(found).into_iter().chain(needs_root) {
+                self.report(found, mistake, diagnostics);
             }
         }
     }
@@ -242,67 +202,48 @@ impl UnitFile {
             && let Some(found) = assignments
                 .find(|found| found.key == "WantedBy" && found.value.contains("multi-user.target"))
         {
-            let message = "a user has no multi-user.target, so no boot would start this".to_owned();
-            self.report(
-                found,
-                Severity::Error,
-                message,
-                "add default.target",
-                diagnostics,
-            );
+            let message = "a user has no multi-user.target, so no boot would start this";
+            let mistake = Mistake::error(message, "add default.target");
+            self.report(found, mistake, diagnostics);
         }
     }
 }
 
-/// A message and its remedy.
-type Mistake = Option<(String, String)>;
-
 /// Any section may begin with `X-`, but one that is nearly ours was meant to have effect.
 fn remedy_for_section(name: &str, sections: &[&str]) -> Option<String> {
-    let known = || sections.iter().copied();
-    if known().any(|section| section == name) {
+    if sections.contains(&name) {
         return None;
     }
-    match closest(name, known()) {
+    match closest(name, sections.iter().copied()) {
         Some(meant) => Some(format!("did you mean [{meant}]?")),
         None if name.starts_with("X-") => None,
-        None => Some(format!(
-            "its sections are {}",
-            Vec::from_iter(known()).join(", ")
-        )),
+        None => Some(format!("its sections are {}", sections.join(", "))),
     }
 }
 
+/// The candidate that `word` is a near miss of, whatever the case of either.
 fn closest<'a>(word: &str, candidates: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let pairs: Vec<(String, &str)> = candidates
-        .map(|one| (one.to_ascii_lowercase(), one))
-        .collect();
-    let found = near_miss(word, pairs.iter().map(|(lower, _)| lower.as_str()))?;
-    pairs
-        .iter()
-        .find(|(lower, _)| lower == found)
-        .map(|(_, one)| *one)
+    let mut candidates = Vec::from_iter(candidates).into_iter();
+    let lower = Vec::from_iter(candidates.clone().map(str::to_ascii_lowercase));
+    let found = near_miss(word, lower.iter().map(String::as_str))?;
+    candidates.find(|one| one.eq_ignore_ascii_case(found))
 }
 
-fn unknown_key<'a>(found: &Assignment, known: impl Iterator<Item = &'a str>) -> Mistake {
+fn unknown_key<'a>(found: &Assignment, known: impl Iterator<Item = &'a str>) -> Option<Mistake> {
     let remedy = match closest(&found.key, known) {
         Some(meant) => format!("did you mean `{meant}`?"),
         None => "remove it, or begin its name with `X-` to keep it as a note".to_owned(),
     };
-    Some((
-        format!("[{}] has no key `{}`", found.section, found.key),
-        remedy,
-    ))
+    let message = format!("[{}] has no key `{}`", found.section, found.key);
+    Some(Mistake::error(message, remedy))
 }
 
-fn bad_value(found: &Assignment, remedy: &str) -> Mistake {
-    Some((
-        format!("this is no value for `{}`", found.key),
-        remedy.to_owned(),
-    ))
+fn bad_value(found: &Assignment, remedy: &str) -> Option<Mistake> {
+    let message = format!("this is no value for `{}`", found.key);
+    Some(Mistake::error(message, remedy))
 }
 
-fn in_own_key(found: &Assignment) -> Mistake {
+fn in_own_key(found: &Assignment) -> Option<Mistake> {
     let value = found.value.as_str();
     let (is_sound, remedy) = match found.key.as_str() {
         "StartOrder" => (value.parse::<i32>().is_ok(), "write a whole number"),
@@ -327,16 +268,16 @@ fn in_own_key(found: &Assignment) -> Mistake {
 }
 
 /// What would keep a socket from being passed to the one container beside it.
-fn in_socket(found: &Assignment) -> Mistake {
+fn in_socket(found: &Assignment) -> Option<Mistake> {
     let value = found.value.as_str();
     match found.key.as_str() {
-        "Service" => Some((
-            "this socket is for the unit of the same name".to_owned(),
-            "remove `Service`".to_owned(),
+        "Service" => Some(Mistake::error(
+            "this socket is for the unit of the same name",
+            "remove `Service`",
         )),
-        "Accept" if boolean(value) == Some(true) => Some((
-            "a container for each connection is not supported".to_owned(),
-            "remove `Accept`".to_owned(),
+        "Accept" if boolean(value) == Some(true) => Some(Mistake::error(
+            "a container for each connection is not supported",
+            "remove `Accept`",
         )),
         // Paths, specifiers, interfaces and other families are left to systemd.
         "ListenStream" | "ListenDatagram"
@@ -356,7 +297,7 @@ fn in_socket(found: &Assignment) -> Mistake {
     }
 }
 
-fn in_systemds_key(found: &Assignment, generator: &dyn Generator) -> Mistake {
+fn in_systemds_key(found: &Assignment, generator: &dyn Generator) -> Option<Mistake> {
     let value = found.value.as_str();
     let choices = CHOICES.iter().find(|(key, _)| *key == found.key);
     if let Some((_, words)) =
@@ -375,7 +316,7 @@ fn in_systemds_key(found: &Assignment, generator: &dyn Generator) -> Mistake {
     }
 }
 
-fn in_podmans_key(found: &Assignment, form: Form, generator: &dyn Generator) -> Mistake {
+fn in_podmans_key(found: &Assignment, form: Form, generator: &dyn Generator) -> Option<Mistake> {
     let key = found.key.as_str();
     let value = found.value.as_str();
     if value.is_empty() {
@@ -394,18 +335,18 @@ fn in_podmans_key(found: &Assignment, form: Form, generator: &dyn Generator) -> 
     if value.starts_with("../") && ["Volume", "EnvironmentFile", "Yaml", "ConfigMap"].contains(&key)
     {
         let message = "this path leads out of the directory, and would mean another once installed";
-        return Some((
-            message.to_owned(),
-            "write an absolute path, or move the file here".to_owned(),
+        return Some(Mistake::error(
+            message,
+            "write an absolute path, or move the file here",
         ));
     }
     if !WORD_KEYS.contains(&key) {
         return None;
     }
     let Some(words) = split_words(value) else {
-        return Some((
+        return Some(Mistake::error(
             format!("a quote in `{key}` is not closed"),
-            "close it, or write `\\` before it".to_owned(),
+            "close it, or write `\\` before it",
         ));
     };
     if key != "PodmanArgs" || form != Form::Container {
@@ -415,9 +356,9 @@ fn in_podmans_key(found: &Assignment, form: Form, generator: &dyn Generator) -> 
     let unknown = flags
         .filter(|flag| flag.starts_with("--") && flag.len() > 2)
         .find(|flag| generator.lacks_flag(flag))?;
-    Some((
+    Some(Mistake::error(
         format!("`podman run` has no flag `{unknown}`"),
-        "see `podman run --help`".to_owned(),
+        "see `podman run --help`",
     ))
 }
 

@@ -7,13 +7,13 @@ mod sources;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::diagnostic::{Diagnostics, Severity};
+use super::diagnostic::{Diagnostics, Mistake};
 use super::rules;
 use crate::host::generator::{Generated, Generator};
 use crate::spec::footprint::Footprint;
 use crate::spec::graph::Graph;
 use crate::spec::names::socket_of;
-use crate::spec::quadlet::syntax::Document;
+use crate::spec::quadlet::syntax::{Assignment, Document};
 use crate::spec::quadlet::{Files, Form, entry_name, is_socket, merged, unit_paths};
 use crate::spec::realm::realm;
 use crate::spec::step::Step;
@@ -186,15 +186,9 @@ impl QuadletReader<'_> {
                     }
                     None => format!("the host path {path} does not exist here"),
                 };
-                let remedy = "create it, unless an earlier entry does";
-                self.report_at(
-                    &file_name,
-                    &quadlet.files,
-                    relative.unwrap_or(path),
-                    Severity::Warning,
-                    message,
-                    remedy,
-                );
+                let mistake = Mistake::warning(message, "create it, unless an earlier entry does");
+                let clue = relative.unwrap_or(path);
+                self.report_at(&file_name, &quadlet.files, clue, mistake);
             }
         }
         step.definitions.push(definition);
@@ -257,16 +251,9 @@ impl QuadletReader<'_> {
             }
             Err(_) if is_absolute => {}
             Err(problem) => {
-                let message = format!("./{path} {problem}");
                 let remedy = "a relative path is for configuration beside this file; give data an absolute one";
-                self.report_at(
-                    &draft.file_name,
-                    &draft.files,
-                    path,
-                    Severity::Error,
-                    message,
-                    remedy,
-                );
+                let mistake = Mistake::error(format!("./{path} {problem}"), remedy);
+                self.report_at(&draft.file_name, &draft.files, path, mistake);
             }
         }
     }
@@ -285,39 +272,25 @@ impl QuadletReader<'_> {
             .split('\'')
             .nth(1)
             .or(named.map(String::as_str))
-            .or(of_pod);
-        let message = format!("Podman's generator refuses this file: {reason}");
-        let remedy = "see `man podman-systemd.unit` for this Podman's keys";
-        self.report_at(
-            &draft.file_name,
-            &draft.files,
-            clue.unwrap_or("\0"),
-            Severity::Error,
-            message,
-            remedy,
+            .or(of_pod)
+            .unwrap_or("\0");
+        let mistake = Mistake::error(
+            format!("Podman's generator refuses this file: {reason}"),
+            "see `man podman-systemd.unit` for this Podman's keys",
         );
+        self.report_at(&draft.file_name, &draft.files, clue, mistake);
     }
 
     /// Reports a mistake at the first assignment that has `clue` as its key or in its value.
-    fn report_at(
-        &mut self,
-        file_name: &str,
-        files: &Files,
-        clue: &str,
-        severity: Severity,
-        message: String,
-        remedy: &str,
-    ) {
+    fn report_at(&mut self, file_name: &str, files: &Files, clue: &str, mistake: Mistake) {
+        let has_clue = |found: &&Assignment| found.key == clue || found.value.contains(clue);
         for (_, file) in self.parsed(file_name, files) {
-            let mut assignments = file.document.assignments.iter();
-            if let Some(found) =
-                assignments.find(|found| found.key == clue || found.value.contains(clue))
-            {
-                return file.report(found, severity, message, remedy, self.diagnostics);
+            if let Some(found) = file.document.assignments.iter().find(has_clue) {
+                return file.report(found, mistake, self.diagnostics);
             }
         }
-        self.diagnostics
-            .add(severity, &self.sources.locate(file_name), message, remedy);
+        let path = self.sources.locate(file_name);
+        self.diagnostics.add(&path, None, mistake);
     }
 
     /// Has each entry wait for those whose units its own comes after.
