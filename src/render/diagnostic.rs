@@ -14,6 +14,12 @@ pub fn diagnostic_line(diagnostic: &Diagnostic) -> String {
     )
 }
 
+/// The diagnostics of one severity, each on one line.
+pub fn lines(diagnostics: &[Diagnostic], severity: Severity) -> Vec<String> {
+    let chosen = diagnostics.iter().filter(|it| it.severity == severity);
+    chosen.map(diagnostic_line).collect()
+}
+
 /// Diagnostics for a terminal, each with its remedy. An error also shows the offending line.
 pub fn diagnostics(diagnostics: &[Diagnostic]) -> String {
     diagnostics.iter().map(paragraph).collect()

@@ -3,9 +3,8 @@
 use serde::Serialize;
 use serde_json::{Value as Json, json};
 
-use super::diagnostic::diagnostic_line;
 use super::report::{Entry, Report};
-use super::text;
+use super::{diagnostic, text};
 use crate::input::diagnostic::{Diagnostic, Severity};
 use crate::spec::secrets::{is_terminal_control, printable};
 
@@ -38,28 +37,11 @@ pub fn line(json: &Json) -> String {
 
 /// The object that `--json` prints for a run.
 pub fn report(report: &Report) -> Json {
-    let mut json = versioned(json!({
-        "changed": report.changed(),
-        "failed": report.failed(),
-        "check": report.check,
-        "summary": text::summary(report),
-        "containers": report.entries,
-        "images": report.images,
-        "diagnostics": report.diagnostics.iter().map(diagnostic).collect::<Json>(),
-        "warnings": report.warnings,
-        "errors": report.errors,
-        "seconds": report.seconds,
-    }));
-    for (key, value) in [
-        ("plan_id", json!(report.plan_id)),
-        ("generation", json!(report.generation)),
-        ("previous_generation", json!(report.previous_generation)),
-        ("returns_to", json!(report.returns_to)),
-    ] {
-        if !value.is_null() {
-            json[key] = value;
-        }
-    }
+    let mut json = versioned(report);
+    json["changed"] = report.changed().into();
+    json["failed"] = report.failed().into();
+    json["summary"] = text::summary(report).into();
+    json["diagnostics"] = report.diagnostics.iter().map(diagnostic).collect();
     json
 }
 
@@ -76,7 +58,7 @@ fn diagnostic(diagnostic: &Diagnostic) -> Json {
 
 /// The module's answer: the object of [`report`], with the keys that Ansible itself displays.
 pub fn for_ansible(run: &Report) -> Json {
-    let mut warnings = diagnostic_lines(run, Severity::Warning);
+    let mut warnings = diagnostic::lines(&run.diagnostics, Severity::Warning);
     warnings.extend(run.warnings.iter().map(|warning| printable(warning)));
 
     let mut json = report(run);
@@ -93,7 +75,7 @@ pub fn for_ansible(run: &Report) -> Json {
 /// The summary, followed by everything that went wrong.
 fn ansible_message(run: &Report) -> String {
     let mut lines = vec![text::summary(run)];
-    lines.extend(diagnostic_lines(run, Severity::Error));
+    lines.extend(diagnostic::lines(&run.diagnostics, Severity::Error));
     for entry in run.all_entries() {
         if entry.has_failed() {
             lines.push(text::failure(entry));
@@ -101,14 +83,6 @@ fn ansible_message(run: &Report) -> String {
     }
     lines.extend_from_slice(&run.errors);
     lines.join("\n")
-}
-
-fn diagnostic_lines(run: &Report, severity: Severity) -> Vec<String> {
-    run.diagnostics
-        .iter()
-        .filter(|diagnostic| diagnostic.severity == severity)
-        .map(diagnostic_line)
-        .collect()
 }
 
 fn ansible_diff(entry: &Entry) -> Option<Json> {

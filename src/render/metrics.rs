@@ -16,120 +16,79 @@ pub struct Counters {
     pub input_errors: u64,
 }
 
-/// A metric with one sample for each container that it applies to.
-struct ContainerGauge {
-    name: &'static str,
-    help: &'static str,
-    value: fn(&Row) -> Option<u32>,
-}
-
-const CONTAINER_GAUGES: [ContainerGauge; 6] = [
-    ContainerGauge {
-        name: "running",
-        help: "Whether the service is running.",
-        value: running,
-    },
-    ContainerGauge {
-        name: "unhealthy",
-        help: "Whether its healthcheck says unhealthy.",
-        value: unhealthy,
-    },
-    ContainerGauge {
-        name: "restarts",
-        help: "Automatic restarts since it was last started on purpose.",
-        value: |row| row.restarts,
-    },
-    ContainerGauge {
-        name: "problem",
-        help: "Whether it is down, unhealthy, failed or half replaced.",
-        value: |row| Some(row.problem.is_some().into()),
-    },
-    ContainerGauge {
-        name: "held",
-        help: "Whether the daemon leaves it alone.",
-        value: |row| Some(row.hold.is_some().into()),
-    },
-    ContainerGauge {
-        name: "drift",
-        help: "Whether it differs from its file. Absent if no file could be compared.",
-        value: |row| row.compared.then_some(row.drift.is_some().into()),
-    },
-];
-
-fn running(row: &Row) -> Option<u32> {
-    if row.kind != Kind::Service {
-        return None;
-    }
-    Some(u32::from(row.state == Some(ContainerState::Running)))
-}
-
-fn unhealthy(row: &Row) -> Option<u32> {
-    if row.health == Condition::None {
-        return None;
-    }
-    Some(u32::from(row.health == Condition::Unhealthy))
-}
-
 /// The whole metrics file. Only the daemon has `counters`.
 pub fn render(status: &Status, counters: Option<&Counters>) -> String {
     let mut file = MetricsFile::default();
-    for gauge in CONTAINER_GAUGES {
-        file.describe(gauge.name, gauge.help);
-        for row in &status.containers {
-            if let Some(value) = (gauge.value)(row) {
-                file.sample(gauge.name, &names_of(row), value.into());
+    add_containers(&mut file, &status.containers);
+    add_node(&mut file, status);
+    if let Some(counters) = counters {
+        add_daemon(&mut file, counters);
+    }
+    file.text
+}
+
+fn add_containers(file: &mut MetricsFile, rows: &[Row]) {
+    let mut gauge = |name, help, value: fn(&Row) -> Option<u32>| {
+        file.describe(name, help);
+        for row in rows {
+            if let Some(value) = value(row) {
+                file.sample(name, &names_of(row), value.into());
             }
         }
-    }
+    };
+    gauge("running", "Whether the service is running.", |row| {
+        let is_running = row.state == Some(ContainerState::Running);
+        (row.kind == Kind::Service).then_some(is_running.into())
+    });
+    let help = "Whether its healthcheck says unhealthy.";
+    gauge("unhealthy", help, |row| {
+        let is_unhealthy = row.health == Condition::Unhealthy;
+        (row.health != Condition::None).then_some(is_unhealthy.into())
+    });
+    let help = "Automatic restarts since it was last started on purpose.";
+    gauge("restarts", help, |row| row.restarts);
+    let help = "Whether it is down, unhealthy, failed or half replaced.";
+    gauge("problem", help, |row| Some(row.problem.is_some().into()));
+    let help = "Whether the daemon leaves it alone.";
+    gauge("held", help, |row| Some(row.hold.is_some().into()));
+    let help = "Whether it differs from its file. Absent if no file could be compared.";
+    gauge("drift", help, |row| {
+        row.compared.then_some(row.drift.is_some().into())
+    });
     file.describe("image_info", "The image that its container has.");
-    for row in &status.containers {
+    for row in rows {
         if let Some(id) = &row.image_id {
             let image = [("image", row.image.as_str()), ("image_id", id)];
             file.sample("image_info", &[names_of(row), image].concat(), 1);
         }
     }
+}
+
+fn add_node(file: &mut MetricsFile, status: &Status) {
     file.describe("build_info", "The version of container-manage.");
     file.sample("build_info", &[("version", status.release)], 1);
     if let Some(number) = status.generation {
         file.single("generation", "The newest generation.", number.into());
     }
-    file.single(
-        "invalid_directories",
-        "Applied directories whose files have mistakes.",
-        status.invalid.len() as u64,
-    );
-    let queued = status.queued_handlers.len() as u64;
+    let help = "Applied directories whose files have mistakes.";
+    file.single("invalid_directories", help, status.invalid.len() as u64);
+    let help = "Whether the daemon is paused.";
+    file.single("paused", help, status.paused.into());
+    let help = "Handlers that are owed a run.";
+    file.single("queued_handlers", help, status.queued_handlers.len() as u64);
+    let help = "When the node was last looked at.";
     let now = chrono::Utc::now().timestamp().unsigned_abs();
-    file.single(
-        "paused",
-        "Whether the daemon is paused.",
-        status.paused.into(),
-    );
-    file.single("queued_handlers", "Handlers that are owed a run.", queued);
-    file.single(
-        "observed_timestamp_seconds",
-        "When the node was last looked at.",
-        now,
-    );
-    if let Some(counters) = counters {
-        file.single(
-            "input_errors",
-            "Errors in the definitions.",
-            counters.input_errors,
-        );
-        file.single("passes_total", "Passes of the daemon.", counters.passes);
-        file.single(
-            "changes_total",
-            "Entries that the daemon has changed.",
-            counters.changes,
-        );
-        file.single(
-            "failures_total",
-            "Runs of the daemon that failed.",
-            counters.failures,
-        );
-    }
-    file.text
+    file.single("observed_timestamp_seconds", help, now);
+}
+
+fn add_daemon(file: &mut MetricsFile, counters: &Counters) {
+    let help = "Errors in the definitions.";
+    file.single("input_errors", help, counters.input_errors);
+    file.single("passes_total", "Passes of the daemon.", counters.passes);
+    let help = "Entries that the daemon has changed.";
+    file.single("changes_total", help, counters.changes);
+    let help = "Runs of the daemon that failed.";
+    file.single("failures_total", help, counters.failures);
 }
 
 /// The text of the file, as it is being written.

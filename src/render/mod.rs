@@ -34,6 +34,11 @@ fn paint(style: Style, text: impl std::fmt::Display) -> String {
     format!("{style}{text}{style:#}")
 }
 
+/// A name such as `not_running`, as words.
+fn in_words(value: impl ToString) -> String {
+    value.to_string().replace('_', " ")
+}
+
 /// The first error that kept something from standard output.
 static LOST_OUTPUT: OnceLock<io::Error> = OnceLock::new();
 

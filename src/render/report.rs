@@ -173,13 +173,8 @@ impl Entry {
 
 fn verdict(finished: &Finished, view: View) -> Verdict {
     match finished.completion {
-        Completion::Done => {
-            if view.check && finished.changed {
-                Verdict::Planned
-            } else {
-                Verdict::Ok
-            }
-        }
+        Completion::Done if view.check && finished.changed => Verdict::Planned,
+        Completion::Done => Verdict::Ok,
         Completion::Failed => Verdict::Failed,
         Completion::RolledBack => Verdict::RolledBack,
         Completion::Rescued => Verdict::Rescued,
@@ -209,23 +204,29 @@ fn edges(summary: &Summary) -> Vec<String> {
 }
 
 /// A whole run.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Report {
     pub check: bool,
+    #[serde(rename = "containers")]
     pub entries: Vec<Entry>,
     /// Pulls and removals of images, each under its image's name.
     pub images: Vec<Entry>,
+    #[serde(skip)]
     pub diagnostics: Vec<Diagnostic>,
     pub warnings: Vec<String>,
     /// Failures that belong to no one entry.
     pub errors: Vec<String>,
     pub seconds: f64,
     /// The ID of the plan, for a check of `apply`.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub plan_id: Option<String>,
     /// The generation that the run has recorded, and the one that it began from.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub generation: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub previous_generation: Option<u32>,
     /// The generation that a rollback returns to.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub returns_to: Option<u32>,
 }
 
@@ -249,8 +250,10 @@ impl Report {
                     generation,
                     previous,
                 } => {
-                    report.generation = Some(*generation);
-                    report.previous_generation = *previous;
+                    // Several stacks that are applied in turn each record one.
+                    if report.generation.replace(*generation).is_none() {
+                        report.previous_generation = *previous;
+                    }
                 }
                 Event::Finished(finished) => {
                     places.insert(finished.summary.key(), report.entries.len());

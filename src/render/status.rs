@@ -5,16 +5,12 @@ use chrono::{DateTime, Utc};
 
 use super::rows::{Condition, HealthRow, Row, ScheduleRow, Status, Undone};
 use super::table::Table;
-use super::{BAD, CHANGE, GOOD, counted, paint};
+use super::text::generation_remark;
+use super::{BAD, CHANGE, GOOD, counted, in_words, paint};
 use crate::host::container::{ContainerState, short_id};
 use crate::spec::definition::Kind;
 use crate::spec::secrets::printable;
 use crate::state::Setback;
-
-/// A name such as `not_running`, as words.
-fn in_words(value: impl ToString) -> String {
-    value.to_string().replace('_', " ")
-}
 
 fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or("-".to_owned(), in_words)
@@ -125,14 +121,11 @@ pub fn status(status: &Status) -> String {
     } else {
         GOOD
     };
-    let generation = status
-        .generation
-        .map(|number| format!("generation {number}, "));
+    let generation = generation_remark(status.generation);
+    let release = status.release;
     let mut last_line = format!(
-        "{}. ({}container-manage {})",
-        summary(status),
-        generation.unwrap_or_default(),
-        status.release
+        "{}. ({generation}container-manage {release})",
+        summary(status)
     );
     if status.paused {
         last_line += " The daemon is paused.";

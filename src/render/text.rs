@@ -8,7 +8,7 @@ use similar::TextDiff;
 use super::diagnostic::diagnostics;
 use super::diff::Diff;
 use super::report::{Entry, Report, Verdict};
-use super::{BAD, CHANGE, GOOD, QUIET, STRONG, counted, paint};
+use super::{BAD, CHANGE, GOOD, QUIET, STRONG, counted, in_words, paint};
 use crate::input::diagnostic::count_errors;
 use crate::plan::{Action, Proof};
 use crate::spec::secrets::printable;
@@ -46,10 +46,6 @@ fn past_tense(action: Action) -> &'static str {
         Action::Undo => "undone",
         Action::Conflict => "in conflict",
     }
-}
-
-fn verb(action: Action) -> String {
-    action.to_string().replace('_', " ")
 }
 
 /// The line above a step's entries.
@@ -112,14 +108,12 @@ fn headline(entry: &Entry) -> String {
     if entry.seconds >= NOTICEABLE_SECONDS {
         text += &paint(QUIET, format!(" ({:.1} s)", entry.seconds));
     }
-    text.push('\n');
-
-    text
+    text + "\n"
 }
 
 fn status_word(entry: &Entry) -> (Style, String) {
     match entry.result {
-        Verdict::Planned => (CHANGE, verb(entry.action)),
+        Verdict::Planned => (CHANGE, in_words(entry.action)),
         Verdict::Ok => {
             let style = if entry.changed { CHANGE } else { GOOD };
             (style, past_tense(entry.action).to_owned())
@@ -256,7 +250,7 @@ fn counts(report: &Report) -> Vec<String> {
     let mut counts = Vec::new();
     for (action, count) in done {
         if report.check {
-            counts.push(format!("{count} to {}", verb(action)));
+            counts.push(format!("{count} to {}", in_words(action)));
         } else {
             counts.push(format!("{count} {}", past_tense(action)));
         }
@@ -282,16 +276,12 @@ pub fn last_line(report: &Report) -> String {
     } else {
         GOOD
     };
-    let generation = report
-        .generation
-        .map(|number| format!("generation {number}, "));
-    let took = paint(
-        QUIET,
-        format!(
-            "({}{:.2} s)",
-            generation.unwrap_or_default(),
-            report.seconds
-        ),
-    );
+    let generation = generation_remark(report.generation);
+    let took = paint(QUIET, format!("({generation}{:.2} s)", report.seconds));
     format!("{} {took}\n", paint(style, summary(report)))
+}
+
+/// What a last line says of a generation, ahead of its other remarks.
+pub fn generation_remark(number: Option<u32>) -> String {
+    number.map_or_else(String::new, |number| format!("generation {number}, "))
 }
