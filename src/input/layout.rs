@@ -1,10 +1,10 @@
 //! Which directories are steps, and which files in them are definitions.
 
 use std::collections::BTreeMap;
-use std::io;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use super::diagnostic::Diagnostics;
+use super::diagnostic::{Diagnostics, Mistake};
 use super::options_file::{files_in, numbered};
 use super::selection::Selection;
 use crate::spec::quadlet::{Form, entry_name};
@@ -45,12 +45,6 @@ pub struct Layout {
     beside: Vec<Directory>,
 }
 
-/// A directory that could not be listed.
-struct Unlisted {
-    path: PathBuf,
-    cause: io::Error,
-}
-
 impl Directory {
     /// Stands for the directory of definitions that have none. Each is said to be in the module's
     /// argument.
@@ -78,11 +72,33 @@ impl Directory {
         }
     }
 
-    fn read(path: &Path, selection: &Selection) -> Result<Self, Unlisted> {
-        Self::list(path, selection.prefers_quadlet).map_err(|cause| Unlisted {
-            path: path.to_owned(),
-            cause,
-        })
+    /// Lists a directory, or reports why it cannot.
+    fn read(path: &Path, selection: &Selection, diagnostics: &mut Diagnostics) -> Option<Self> {
+        let may_be_missing = selection.missing_dir_is_empty && path == selection.dir;
+        let mistake = match Self::list(path, selection.prefers_quadlet) {
+            Ok(directory) => return Some(directory),
+            Err(cause) if cause.kind() == ErrorKind::NotFound && may_be_missing => {
+                Mistake::warning(
+                    "this directory does not exist, so nothing is applied or removed",
+                    "check the path",
+                )
+            }
+            Err(cause) if cause.kind() == ErrorKind::NotADirectory => Mistake::error(
+                "this is not a directory",
+                "give its directory, and pick the file with --pattern",
+            ),
+            Err(cause) => Mistake::error(
+                format!("cannot read this directory: {cause}"),
+                "check the path and its permissions",
+            ),
+        };
+        diagnostics.add(path, None, mistake);
+        None
+    }
+
+    fn read_steps(&self, selection: &Selection, to: &mut Diagnostics) -> Option<Vec<Self>> {
+        let paths = self.steps.iter();
+        paths.map(|path| Self::read(path, selection, to)).collect()
     }
 
     fn list(path: &Path, prefers_quadlet: bool) -> io::Result<Self> {
@@ -163,13 +179,7 @@ fn definition_name(path: &Path) -> Option<String> {
 impl Layout {
     /// Lists the selected directory. If that fails, it says why and the layout is empty.
     pub fn read(selection: &Selection, diagnostics: &mut Diagnostics) -> Self {
-        let layout = match Self::find(selection, diagnostics) {
-            Ok(layout) => layout,
-            Err(unlisted) => {
-                unlisted.report(selection, diagnostics);
-                return Self::default();
-            }
-        };
+        let layout = Self::find(selection, diagnostics).unwrap_or_default();
         let count: usize = layout.applied.iter().map(|step| step.files.len()).sum();
         if count > MAX_DEFINITIONS {
             let message = format!("there are more than {MAX_DEFINITIONS} definitions here");
@@ -191,24 +201,26 @@ impl Layout {
             .collect()
     }
 
-    fn find(selection: &Selection, diagnostics: &mut Diagnostics) -> Result<Self, Unlisted> {
+    fn of(applied: Vec<Directory>) -> Self {
+        let beside = Vec::new();
+        Self { applied, beside }
+    }
+
+    fn find(selection: &Selection, diagnostics: &mut Diagnostics) -> Option<Self> {
         if let Some(definitions) = &selection.inline {
-            return Ok(Self {
-                applied: vec![Directory::inline(&selection.dir, definitions)],
-                beside: Vec::new(),
-            });
+            return Some(Self::of(vec![Directory::inline(
+                &selection.dir,
+                definitions,
+            )]));
         }
         if let Some(texts) = &selection.inline_quadlets {
             let mut directory = Directory::inline(&selection.dir, &[]);
             let paths = texts.keys().filter(|path| Form::split(path).is_some());
             directory.other_quadlets = paths.map(PathBuf::from).collect();
             directory.choose_quadlets();
-            return Ok(Self {
-                applied: vec![directory],
-                beside: Vec::new(),
-            });
+            return Some(Self::of(vec![directory]));
         }
-        let top = Directory::read(&selection.dir, selection)?;
+        let top = Directory::read(&selection.dir, selection, diagnostics)?;
         let names_one_step =
             selection.config_id.is_some() && (selection.compat || !top.files.is_empty());
         for path in top.near_steps.iter().filter(|_| !names_one_step) {
@@ -216,38 +228,31 @@ impl Layout {
             diagnostics.warning(path, "this is no step, and is not applied", remedy);
         }
         if top.steps.is_empty() || names_one_step {
-            return Ok(Self {
-                beside: read_siblings(selection, &top)?,
+            return Some(Self {
+                beside: read_siblings(selection, &top, diagnostics)?,
                 applied: vec![top],
             });
         }
         check_tree(selection, &top, diagnostics);
-        let steps = top
-            .steps
-            .iter()
-            .map(|path| Directory::read(path, selection));
-        Ok(Self {
-            applied: steps.collect::<Result<_, _>>()?,
-            beside: Vec::new(),
-        })
+        top.read_steps(selection, diagnostics).map(Self::of)
     }
 }
 
 /// The other `step_N` directories beside this one. One that cannot be read is an error, because
 /// its names are what keeps a moved container from being an orphan.
-fn read_siblings(selection: &Selection, step: &Directory) -> Result<Vec<Directory>, Unlisted> {
+fn read_siblings(
+    selection: &Selection,
+    step: &Directory,
+    diagnostics: &mut Diagnostics,
+) -> Option<Vec<Directory>> {
     let numbered = numbered(&selection.dir);
     let Some(parent) = numbered.as_deref().and_then(Path::parent) else {
-        return Ok(Vec::new());
+        return Some(Vec::new());
     };
-    let mut siblings = Vec::new();
-    for path in Directory::read(parent, selection)?.steps {
-        let sibling = Directory::read(&path, selection)?;
-        if sibling.real_path != step.real_path {
-            siblings.push(sibling);
-        }
-    }
-    Ok(siblings)
+    let tree = Directory::read(parent, selection, diagnostics)?;
+    let mut siblings = tree.read_steps(selection, diagnostics)?;
+    siblings.retain(|sibling| sibling.real_path != step.real_path);
+    Some(siblings)
 }
 
 fn check_tree(selection: &Selection, top: &Directory, diagnostics: &mut Diagnostics) {
@@ -270,29 +275,6 @@ fn check_tree(selection: &Selection, top: &Directory, diagnostics: &mut Diagnost
         if step_number(&pair[0]) == step_number(&pair[1]) {
             let message = format!("this has the same number as {}", pair[0].display());
             diagnostics.error(&pair[1], message, "merge the two");
-        }
-    }
-}
-
-impl Unlisted {
-    fn report(&self, selection: &Selection, diagnostics: &mut Diagnostics) {
-        let may_be_missing = selection.missing_dir_is_empty && self.path == selection.dir;
-        match self.cause.kind() {
-            io::ErrorKind::NotFound if may_be_missing => diagnostics.warning(
-                &self.path,
-                "this directory does not exist, so nothing is applied or removed",
-                "check the path",
-            ),
-            io::ErrorKind::NotADirectory => diagnostics.error(
-                &self.path,
-                "this is not a directory",
-                "give its directory, and pick the file with --pattern",
-            ),
-            _ => diagnostics.error(
-                &self.path,
-                format!("cannot read this directory: {}", self.cause),
-                "check the path and its permissions",
-            ),
         }
     }
 }

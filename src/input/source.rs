@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use super::diagnostic::{Diagnostic, Diagnostics, Severity};
+use super::diagnostic::{Diagnostic, Diagnostics, Mistake, Severity};
 use super::excerpt;
 use super::safe_words::{Nesting, SafeWords, redact};
 use crate::spec::settings::Findings;
@@ -21,31 +21,6 @@ pub struct Source {
     path: PathBuf,
     text: String,
     pub tree: Node,
-}
-
-/// Why a file has no text.
-#[derive(Debug, thiserror::Error)]
-pub enum Unreadable {
-    #[error("cannot read this file: {0}")]
-    Io(#[from] io::Error),
-    #[error("this is not a regular file")]
-    NotRegular,
-    #[error("this file is larger than 1 MiB")]
-    TooLarge,
-    #[error("line {line} is not valid {encoding}")]
-    Malformed { line: usize, encoding: &'static str },
-}
-
-impl Unreadable {
-    /// What to do about it.
-    pub fn remedy(&self) -> &'static str {
-        match self {
-            Self::Io(_) => "check its permissions, and where it links to",
-            Self::NotRegular => "move it out of the directory",
-            Self::TooLarge => "mount large data into the container instead",
-            Self::Malformed { .. } => "save the file as UTF-8",
-        }
-    }
 }
 
 impl Source {
@@ -72,13 +47,7 @@ impl Source {
 
     /// Reads and parses a file, or reports why it cannot.
     pub fn read_even_if_empty(path: &Path, diagnostics: &mut Diagnostics) -> Option<Self> {
-        let text = match read_text(path) {
-            Ok(text) => text,
-            Err(cause) => {
-                diagnostics.error(path, cause.to_string(), cause.remedy());
-                return None;
-            }
-        };
+        let text = read_text(path, diagnostics)?;
         let mut source = Self {
             path: path.to_owned(),
             text,
@@ -135,10 +104,11 @@ impl Source {
         if let Some((severity, _)) = unlisted.first() {
             let message = format!("the list of this file's mistakes omits {}", unlisted.len());
             let remedy = "mend those above, and try again";
-            match severity {
-                Severity::Error => diagnostics.error(&self.path, message, remedy),
-                Severity::Warning => diagnostics.warning(&self.path, message, remedy),
-            }
+            let mistake = Mistake {
+                severity: *severity,
+                ..Mistake::error(message, remedy)
+            };
+            diagnostics.add(&self.path, None, mistake);
         }
     }
 
@@ -207,31 +177,45 @@ fn indent_with_spaces(text: &str) -> String {
     spaced
 }
 
-/// The file's text, with `\n` for every kind of line end.
-pub fn read_text(path: &Path) -> Result<String, Unreadable> {
+/// A file's text, with `\n` for every kind of line end. If the file has none, this reports why.
+pub fn read_text(path: &Path, diagnostics: &mut Diagnostics) -> Option<String> {
+    let text = read_bytes(path).and_then(|bytes| decode(&bytes));
+    text.map_err(|mistake| diagnostics.add(path, None, mistake))
+        .ok()
+}
+
+fn read_bytes(path: &Path) -> Result<Vec<u8>, Mistake> {
+    let unreadable = |cause: io::Error| {
+        let remedy = "check its permissions, and where it links to";
+        Mistake::error(format!("cannot read this file: {cause}"), remedy)
+    };
     // Opening a pipe would wait for ever.
-    let metadata = path.metadata()?;
+    let metadata = path.metadata().map_err(unreadable)?;
     if !metadata.is_file() {
-        return Err(Unreadable::NotRegular);
+        let remedy = "move it out of the directory";
+        return Err(Mistake::error("this is not a regular file", remedy));
     }
     let mut bytes = Vec::with_capacity(metadata.len().min(MAX_FILE_BYTES) as usize + 1);
-    let mut file = File::open(path)?.take(MAX_FILE_BYTES + 1);
-    file.read_to_end(&mut bytes)?;
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(unreadable)?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(Unreadable::TooLarge);
+        let remedy = "mount large data into the container instead";
+        return Err(Mistake::error("this file is larger than 1 MiB", remedy));
     }
-    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    Ok(bytes)
+}
+
+fn decode(bytes: &[u8]) -> Result<String, Mistake> {
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     // A tool that adds a byte-order mark may add it to a file that has one.
     let text = text.trim_start_matches('\u{feff}');
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     if is_malformed {
-        let sound_lines = text
-            .lines()
-            .take_while(|line| !line.contains(char::REPLACEMENT_CHARACTER));
-        return Err(Unreadable::Malformed {
-            line: sound_lines.count() + 1,
-            encoding: encoding.name(),
-        });
+        let is_sound = |line: &&str| !line.contains(char::REPLACEMENT_CHARACTER);
+        let line = text.lines().take_while(is_sound).count() + 1;
+        let message = format!("line {line} is not valid {}", encoding.name());
+        return Err(Mistake::error(message, "save the file as UTF-8"));
     }
     Ok(text)
 }

@@ -1,6 +1,7 @@
 //! The files of a Quadlet step, in a directory or as a caller gave them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -51,9 +52,7 @@ impl Sources<'_> {
         let mut files = Files::new();
         for path in paths {
             if let Some(text) = self.text(&path, diagnostics) {
-                let mode = self.mode(&path);
-                let content = Payload(text.into_bytes());
-                files.insert(path, File { content, mode });
+                files.insert(path.clone(), self.file(&path, text.into_bytes()));
             }
         }
         files
@@ -62,29 +61,24 @@ impl Sources<'_> {
     /// The generator takes neither a byte-order mark nor another encoding, so this has neither.
     fn text(&self, path: &str, diagnostics: &mut Diagnostics) -> Option<String> {
         match self {
-            Self::Inline(texts) => Some(
-                texts
-                    .get(path)?
-                    .trim_start_matches('\u{feff}')
-                    .replace("\r\n", "\n"),
-            ),
-            Self::Directory(dir) => {
-                let path = dir.join(path);
-                let text = read_text(&path);
-                text.inspect_err(|cause| {
-                    diagnostics.error(&path, cause.to_string(), cause.remedy())
-                })
-                .ok()
+            Self::Directory(dir) => read_text(&dir.join(path), diagnostics),
+            Self::Inline(texts) => {
+                let text = texts.get(path)?.trim_start_matches('\u{feff}');
+                Some(text.replace("\r\n", "\n"))
             }
         }
     }
 
-    fn mode(&self, path: &str) -> u32 {
-        let Self::Directory(dir) = self else {
-            return DEFAULT_MODE;
+    /// These bytes, with the mode of the file at `path`.
+    fn file(&self, path: &str, bytes: Vec<u8>) -> File {
+        let metadata = match self {
+            Self::Directory(dir) => dir.join(path).metadata().ok(),
+            Self::Inline(_) => None,
         };
-        let metadata = dir.join(path).metadata();
-        metadata.map_or(DEFAULT_MODE, |found| found.permissions().mode() & 0o755)
+        File {
+            content: Payload(bytes),
+            mode: metadata.map_or(DEFAULT_MODE, |found| found.permissions().mode() & 0o755),
+        }
     }
 
     /// The names in a directory. The empty path is the step's own.
@@ -125,43 +119,28 @@ impl Sources<'_> {
             }
             let names = self.names_in(&path);
             pending.extend(names.iter().map(|name| format!("{path}/{name}")));
-            if let Some(bytes) = self.bytes(&path, room)? {
-                room -= bytes.len() as u64;
-                let mode = self.mode(&path);
-                files.insert(
-                    path,
-                    File {
-                        content: Payload(bytes),
-                        mode,
-                    },
-                );
+            let bytes = self.bytes(&path, room);
+            if let Some(bytes) = bytes.map_err(|cause| format!("cannot be read: {cause}"))? {
+                let left = room.checked_sub(bytes.len() as u64);
+                room = left.ok_or("is larger than 4 MiB")?;
+                files.insert(path.clone(), self.file(&path, bytes));
             }
         }
         Ok(files)
     }
 
-    fn bytes(&self, path: &str, room: u64) -> Result<Option<Vec<u8>>, String> {
-        let too_large = || "is larger than 4 MiB".to_owned();
-        let bytes = match self {
-            Self::Inline(texts) => texts.get(path).map(|text| text.clone().into_bytes()),
+    /// The content of a regular file. The read ends one byte after `room`.
+    fn bytes(&self, path: &str, room: u64) -> io::Result<Option<Vec<u8>>> {
+        match self {
+            Self::Inline(texts) => Ok(texts.get(path).map(|text| text.clone().into_bytes())),
+            Self::Directory(dir) if !dir.join(path).is_file() => Ok(None),
             Self::Directory(dir) => {
-                let path = dir.join(path);
-                let Some(metadata) = path.metadata().ok().filter(|found| found.is_file()) else {
-                    return Ok(None);
-                };
-                if metadata.len() > room {
-                    return Err(too_large());
-                }
-                Some(std::fs::read(path).map_err(|cause| format!("cannot be read: {cause}"))?)
+                let mut bytes = Vec::new();
+                let file = std::fs::File::open(dir.join(path))?;
+                file.take(room + 1).read_to_end(&mut bytes)?;
+                Ok(Some(bytes))
             }
-        };
-        if bytes
-            .as_ref()
-            .is_some_and(|bytes| bytes.len() as u64 > room)
-        {
-            return Err(too_large());
         }
-        Ok(bytes)
     }
 }
 
