@@ -19,6 +19,31 @@ fn a_step_is_of_one_format_unless_its_json_is_said_to_be_data() {
 }
 
 #[test]
+fn a_new_stack_of_quadlet_files_alone_is_plain() {
+    let config_id = |files: &[(&str, &str)], flags: &[&str]| {
+        let files = Files::new(files);
+        let [shop, state] = ["shop", "state"].map(|name| files.path().join(name));
+        let (shop, state) = (shop.to_str().unwrap(), state.to_str().unwrap());
+        let shown = run(&[&["show", shop, "--json", "--state-dir", state], flags].concat());
+        shown.json()["containers"][0]["config_id"].clone()
+    };
+    let web = ("shop/web.container", WEB);
+    let in_tree = ("shop/step_1/web.container", WEB);
+    let options = |text| ("shop/.container-manage.yml", text);
+    assert_eq!(config_id(&[web], &[]), "shop");
+    assert_eq!(config_id(&[in_tree], &[]), "shop_step1");
+    assert_eq!(config_id(&[web, options("settle: 2s")], &[]), "shop");
+
+    assert_eq!(config_id(&[web], &["--compat"]), "tripleo");
+    assert_eq!(config_id(&[web], &["--flavor", "tripleo"]), "tripleo");
+    assert_eq!(config_id(&[web, options("flavor: edpm")], &[]), "edpm");
+    let definition = ("shop/step_2/a.yml", "image: a");
+    assert_eq!(config_id(&[in_tree, definition], &[]), "tripleo_step1");
+    let exported = ("shop/tripleo_web.container", WEB);
+    assert_eq!(config_id(&[exported], &[]), "tripleo");
+}
+
+#[test]
 fn a_mistake_in_a_drop_in_names_that_file_and_its_line() {
     let drop_in = "[Container]\nEnvironment=A=\"hunter2 \\\n  B=2\n";
     let files = Files::new(&[("web.container", WEB), ("web.container.d/a.conf", drop_in)]);

@@ -12,6 +12,8 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(each_stack_has_its_own_way_back),
     scenario!(a_service_and_a_volume_may_have_one_name),
     scenario!(a_directory_remembers_how_it_was_applied),
+    scenario!(a_directory_above_stacks_applies_each_as_before),
+    scenario!(only_a_new_quadlet_directory_is_plain).only_on(Trixie),
     scenario!(ten_generations_hold_a_file_once),
     scenario!(a_rollback_on_a_full_disk_is_held_against_the_daemon),
     scenario!(a_renamed_stack_goes_back_and_names_what_it_has_left_behind),
@@ -233,6 +235,81 @@ fn a_directory_remembers_how_it_was_applied(node: &Node) {
     apply(node, "shop", "--flavor plain --healthcheck-disabled").is(0, "front:create");
     apply(node, "shop", "").is(0, "");
     apply(node, "shop", "--flavor plain").is(0, "front:replace");
+}
+
+fn a_directory_above_stacks_applies_each_as_before(node: &Node) {
+    let define = |agent, others| {
+        node.define("all/nova/agent", version(agent, json!({})));
+        node.define("all/shop/step_1/sql", version(others, json!({})));
+        node.define("all/shop/step_2/front", version(others, json!({})));
+    };
+    define(1, 1);
+    node.write("steps/all/nova/polling.yaml", "sources: []");
+    node.write("steps/all/shop/.container-manage.yml", "flavor: plain");
+    node.define("all/never/idle", version(1, json!({})));
+    let arguments = json!({
+        "flavor": "edpm",
+        "compat": true,
+        "config_dir": "/lab/steps/all/nova",
+        "config_id": "compute",
+        "config_patterns": "*.json",
+    });
+    node.write("task", &arguments.to_string());
+    node.sh("container-manage module task");
+    assert_eq!(apply(node, "all/shop", "").code, 0);
+    let report = apply(node, "all", "").is(0, "");
+    assert_eq!(report.entry("agent")["config_id"], "compute");
+    assert_eq!(report.entry("front")["config_id"], "shop_step2");
+
+    define(2, 2);
+    let report = apply(node, "all", "--check");
+    assert_contains(&report.json["summary"], "3 to replace");
+    assert!(report.json["plan_id"].is_null());
+    assert_eq!(apply(node, "all", "--expect 0123456789abcdef").code, 2);
+    node.write("steps/all/shop/step_2/bad.yml", "imag: a");
+    apply(node, "all", "").is(2, "");
+    node.sh("rm steps/all/shop/step_2/bad.yml");
+    assert_eq!(node.version_of("agent"), "1");
+
+    // One stack's failure does not hold back the next.
+    node.define("all/nova/agent", version(2, json!({"command": "false"})));
+    let report = apply(node, "all", "--settle 2s");
+    assert_eq!(report.code, 1);
+    assert_eq!(report.entry("agent")["result"], "rolled_back");
+    assert_eq!(node.version_of("front"), "2");
+    define(2, 2);
+    apply(node, "all", "").is(0, "agent:replace");
+    assert_eq!(node.run("status steps/all").code, 0);
+    node.sh("fails podman container exists idle");
+}
+
+fn only_a_new_quadlet_directory_is_plain(node: &Node) {
+    node.enable_quadlet();
+    let config_id = |report: Report, name| report.entry(name)["config_id"].clone();
+    node.write("steps/shop/front.container", &quadlet("front", ""));
+    let report = apply(node, "shop", "").is(0, "front:create");
+    assert_eq!(config_id(report, "front"), "shop");
+
+    node.write("steps/blog/site.container", &quadlet("site", ""));
+    apply(node, "blog", "--flavor tripleo").is(0, "site:create");
+    let before = node.sh("podman ps -q");
+    assert_eq!(
+        config_id(apply(node, "blog", "").is(0, ""), "site"),
+        "tripleo"
+    );
+    // Neither a file of options nor a module call remembers any other flag.
+    node.write("steps/blog/.container-manage.yml", "concurrency: 2");
+    assert_eq!(
+        config_id(apply(node, "blog", "").is(0, ""), "site"),
+        "tripleo"
+    );
+    for (stack, expected) in [("blog", "tripleo"), ("shop", "shop")] {
+        let arguments = json!({"config_dir": format!("/lab/steps/{stack}")});
+        node.write("task", &arguments.to_string());
+        let said = node.sh("container-manage module task | jq -r .containers[0].config_id");
+        assert_eq!(said, expected);
+    }
+    assert_eq!(node.sh("podman ps -q"), before);
 }
 
 fn ten_generations_hold_a_file_once(node: &Node) {

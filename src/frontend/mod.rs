@@ -4,9 +4,11 @@
 mod ansible;
 mod cli;
 mod daemon;
+mod inquiry;
 mod named;
 mod options;
 mod process;
+mod remembered;
 
 use std::path::Path;
 use std::process::ExitCode;

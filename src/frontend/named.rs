@@ -7,8 +7,8 @@ use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Command, CommandFactory, Parser};
 
 use super::options::{DefinitionArgs, NodeArgs, RunArgs, first_paragraph};
+use super::process::Refusal;
 use crate::input::OptionsFile;
-use crate::input::diagnostic::Diagnostic;
 use crate::spec::settings::near_miss;
 use crate::spec::values::Scalar;
 use crate::syntax::{Member, Node, Problem, Value, literal};
@@ -128,8 +128,8 @@ pub fn directory_options(
     dir: &Path,
     command: &Command,
     matches: &ArgMatches,
-) -> Result<DirectoryOptions, Vec<Diagnostic>> {
-    let Some(file) = OptionsFile::read(dir)? else {
+) -> Result<DirectoryOptions, Refusal> {
+    let Some(file) = OptionsFile::read(dir).map_err(Refusal::Input)? else {
         return Ok(DirectoryOptions::default());
     };
     let mut words = Vec::new();
@@ -149,7 +149,7 @@ pub fn directory_options(
         }
     }
     if !errors.is_empty() {
-        return Err(errors);
+        return Err(Refusal::Input(errors));
     }
     Ok(DirectoryOptions {
         file: Some(file.path),
@@ -168,24 +168,16 @@ fn read_option(member: &Member, file: &Path) -> Result<Vec<String>, Problem> {
                 "`container-manage apply --help` lists the options, with `-` for `_`".to_owned()
             }
         };
-        return Err(Problem::new(
-            *at,
-            format!("a directory has no option `{key}`"),
-            remedy,
-        ));
+        let message = format!("a directory has no option `{key}`");
+        return Err(Problem::new(*at, message, remedy));
     };
     let mut value = member.value.clone();
     let is_path = matches!(flag.get_value_names(), Some([name]) if ["DIR", "FILE", "PATH"].contains(&name.as_str()));
     if is_path && let Some(path) = value.scalar() {
         value.value = Value::Text(file.with_file_name("").join(path).display().to_string());
     }
-    let refuse = |message: String| {
-        Problem::new(
-            *at,
-            message,
-            "correct it; `container-manage apply --help` describes it",
-        )
-    };
+    let remedy = "correct it; `container-manage apply --help` describes it";
+    let refuse = |message: String| Problem::new(*at, message, remedy);
     let words = words_for(&command, key, &value).map_err(refuse)?;
     let flags =
         DirectoryFlags::try_parse_from(&words).map_err(|error| refuse(without_dashes(&error)))?;

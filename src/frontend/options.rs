@@ -11,13 +11,11 @@ use clap::{Args, value_parser};
 use crate::compat::config_hash::EdpmRelease;
 use crate::compat::flavor::FlavorName;
 use crate::execute::Author;
-use crate::execute::rollback::Order;
 use crate::host;
 use crate::host::real::{self, Access};
 use crate::input::{Override, Selection};
 use crate::pipeline::FileWork;
 use crate::pipeline::supervise::DaemonMode;
-use crate::plan::rollback::Goal;
 use crate::spec::options::{
     OnNewImage, OnOtherConfigId, OnRestartNever, OnTimeout, Options, PullPolicy, Rerun, Strategy,
     Wait,
@@ -25,7 +23,6 @@ use crate::spec::options::{
 use crate::spec::realm::{self, realm};
 use crate::spec::secrets::Secrets;
 use crate::spec::values::{Scalar, Size, Span};
-use crate::state::stacks::StackName;
 
 /// Parses a flag's duration as a definition's is parsed. Zero is allowed, and no word is.
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
@@ -138,13 +135,13 @@ pub struct DefinitionArgs {
     /// The step's name on the node [default: FLAVOR_stepN for a directory named step_N, else
     /// FLAVOR; for the plain flavor, the directory's name stands for FLAVOR]
     #[arg(long, value_name = "ID", value_parser = config_id)]
-    config_id: Option<String>,
+    pub config_id: Option<String>,
     /// Take only the files that match; the others' containers are kept
     #[arg(long, value_name = "GLOB")]
-    pattern: Vec<glob::Pattern>,
+    pub pattern: Vec<glob::Pattern>,
     /// Of those, take only the entries with these names
     #[arg(long, value_name = "NAME")]
-    only: Vec<String>,
+    pub only: Vec<String>,
     /// Replace one key without editing the file; NAME.environment.VARIABLE=VALUE sets one variable
     #[arg(long = "override", value_name = "NAME.KEY=VALUE")]
     overrides: Vec<String>,
@@ -152,37 +149,38 @@ pub struct DefinitionArgs {
     #[arg(long = "overrides", value_name = "FILE")]
     override_file: Option<PathBuf>,
     /// Whose labels, unit names and logs to use; with this, the flags that last applied the
-    /// directory are forgotten [default: as last applied, or else tripleo]
+    /// directory are forgotten [default: as last applied, or else tripleo; for Quadlet
+    /// files, plain]
     #[arg(long)]
-    flavor: Option<FlavorName>,
+    pub flavor: Option<FlavorName>,
     /// Apply the Quadlet files of a directory that has JSON or YAML too, and take those for data
     #[arg(long)]
-    quadlet: bool,
+    pub quadlet: bool,
     /// Take the defaults that deployments made for the Ansible role rely on
     #[arg(long)]
-    compat: bool,
+    pub compat: bool,
     /// Replace a container when its mounted configuration changes
     #[arg(long)]
     config_hash: bool,
     /// Which release of the edpm role to follow, in that hash and in --legacy-labels [default: any]
     #[arg(long, value_name = "RELEASE")]
-    edpm_release: Option<EdpmRelease>,
+    pub edpm_release: Option<EdpmRelease>,
     /// Label new containers as the Ansible role does, passwords included, so that it keeps them
     #[arg(long)]
-    legacy_labels: bool,
+    pub legacy_labels: bool,
     /// Give containers no healthcheck, and keep legacy healthcheck timers
     #[arg(long)]
-    healthcheck_disabled: bool,
+    pub healthcheck_disabled: bool,
     /// Keep legacy healthcheck timers
     #[arg(long)]
     keep_legacy_timers: bool,
     /// Where containers' log files go [default: /var/log/containers/stdouts, or
     /// ~/.local/state/log/containers/stdouts]
     #[arg(long, value_name = "DIR", value_parser = absolute)]
-    log_path: Option<PathBuf>,
+    pub log_path: Option<PathBuf>,
     /// The size at which a log file starts anew, such as 100m, unless its definition gives one
     #[arg(long, value_name = "SIZE", value_parser = log_size)]
-    log_max_size: Option<i64>,
+    pub log_max_size: Option<i64>,
     /// Whether an entry with `after` also waits for every lower order [default: linear]
     #[arg(long)]
     strategy: Option<Strategy>,
@@ -200,13 +198,13 @@ pub struct RunArgs {
     concurrency: Option<u16>,
     /// Carry on after a failure
     #[arg(long)]
-    keep_going: bool,
+    pub keep_going: bool,
     /// Run queued handlers even after a failure
     #[arg(long)]
     force_handlers: bool,
     /// Keep containers whose files are gone
     #[arg(long)]
-    no_clean_orphans: bool,
+    pub no_clean_orphans: bool,
     /// Let an empty directory remove all of its step's containers
     #[arg(long)]
     allow_empty: bool,
@@ -215,33 +213,33 @@ pub struct RunArgs {
     take_over: bool,
     /// Which converged work runs again [default: none; with --compat: all]
     #[arg(long)]
-    rerun: Option<Rerun>,
+    pub rerun: Option<Rerun>,
     /// What a new container must reach; auto is healthy if the old one was [default: auto; with
     /// --compat: running]
     #[arg(long)]
-    wait: Option<Wait>,
+    pub wait: Option<Wait>,
     /// How long a replacement must stay up [default: 1s]
     #[arg(long, value_name = "TIME", value_parser = duration)]
-    settle: Option<Duration>,
+    pub settle: Option<Duration>,
     /// Bring the old container back when its replacement fails, also with --compat
     #[arg(long, overrides_with = "no_rollback")]
-    rollback: bool,
+    pub rollback: bool,
     /// Leave a failed replacement in place
     #[arg(long)]
-    no_rollback: bool,
+    pub no_rollback: bool,
     /// When a tag has come to mean another image [default: replace; with --compat: report]
     #[arg(long, value_name = "WHAT")]
-    on_new_image: Option<OnNewImage>,
+    pub on_new_image: Option<OnNewImage>,
     /// When another config_id holds a wanted name [default: conflict; with --compat: replace]
     #[arg(long, value_name = "WHAT")]
     on_other_config_id: Option<OnOtherConfigId>,
     /// When a job or an exec outlasts its timeout [default: fail; with --compat: warn]
     #[arg(long, value_name = "WHAT")]
-    on_timeout: Option<OnTimeout>,
+    pub on_timeout: Option<OnTimeout>,
     /// When a job has a `restart` key, such as `restart: never` [default: run; with --compat and
     /// --flavor edpm: create]
     #[arg(long, value_name = "WHAT")]
-    on_restart_never: Option<OnRestartNever>,
+    pub on_restart_never: Option<OnRestartNever>,
     /// How long to wait for a job; it is never killed for this; 0 means no limit, or no wait with
     /// --on-timeout warn [default: 10m]
     #[arg(long, value_name = "TIME", value_parser = duration)]
@@ -273,7 +271,7 @@ pub struct RunArgs {
 /// The flags of `pull`, which are some of those of `apply`.
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Applying")]
-pub struct PullArgs {
+pub struct PullingArgs {
     /// How many entries run at once [default: the CPU count, 2 to 8]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
     concurrency: Option<u16>,
@@ -282,26 +280,12 @@ pub struct PullArgs {
     pull_retries: Option<u32>,
 }
 
-impl From<PullArgs> for RunArgs {
-    fn from(arguments: PullArgs) -> Self {
+impl From<PullingArgs> for RunArgs {
+    fn from(arguments: PullingArgs) -> Self {
         Self {
             concurrency: arguments.concurrency,
             pull_retries: arguments.pull_retries,
             ..Self::default()
-        }
-    }
-}
-
-impl RunArgs {
-    /// A rollback to this goal, with those of the flags that bear on one.
-    pub fn rollback_order(&self, goal: Goal, stacks: Option<StackName>, force: bool) -> Order {
-        Order {
-            goal,
-            stacks,
-            force,
-            keep_going: self.keep_going,
-            wait: self.wait,
-            settle: self.settle,
         }
     }
 }
@@ -336,15 +320,10 @@ impl MessageArgs {
 pub struct ExpectArgs {
     /// Change nothing unless the plan is the one for which --check printed this ID
     #[arg(long, value_name = "ID", value_parser = plan_id)]
-    expect: Option<String>,
+    pub expect: Option<String>,
 }
 
 impl ExpectArgs {
-    /// Whether a plan is expected.
-    pub fn is_given(&self) -> bool {
-        self.expect.is_some()
-    }
-
     /// The work of an `apply`.
     pub fn work(&self) -> FileWork {
         FileWork::Apply {
@@ -354,14 +333,14 @@ impl ExpectArgs {
 }
 
 impl DefinitionArgs {
-    /// The `config_id` that was given.
-    pub fn config_id(&self) -> Option<&String> {
-        self.config_id.as_ref()
+    /// Whether the flags say how to read the directory, so that nothing is taken from the past.
+    pub fn names_flavor(&self) -> bool {
+        self.flavor.is_some() || self.compat
     }
 
-    /// The chosen flavor, or the default one.
-    pub fn flavor(&self) -> FlavorName {
-        self.flavor.unwrap_or_default()
+    /// Whether the flags pick some of the files.
+    pub fn is_picking(&self) -> bool {
+        !self.pattern.is_empty() || !self.only.is_empty()
     }
 
     /// What to read from `dir`, and how to apply it. It fails if an override is malformed.
@@ -379,25 +358,23 @@ impl DefinitionArgs {
             only: self.only.clone(),
             overrides,
             override_file: self.override_file.clone(),
-            inline: None,
-            inline_quadlets: None,
             prefers_quadlet: self.quadlet,
-            options_file: None,
             compat: self.compat,
-            missing_dir_is_empty: false,
             options: self.options(run),
+            ..Selection::default()
         })
     }
 
     /// The flags that were given, over the defaults that `--compat` chooses.
     fn options(&self, run: &RunArgs) -> Options {
+        let flavor = self.flavor.unwrap_or_default();
         let base = if self.compat {
-            Options::compat(self.flavor())
+            Options::compat(flavor)
         } else {
             Options::default()
         };
         Options {
-            flavor: self.flavor(),
+            flavor,
             concurrency: run.concurrency.map_or(base.concurrency, usize::from),
             strategy: self.strategy.unwrap_or(base.strategy),
             keep_going: run.keep_going,
@@ -494,13 +471,6 @@ pub struct DaemonArgs {
     pub definitions: DefinitionArgs,
     #[command(flatten)]
     pub run: RunArgs,
-}
-
-impl DaemonArgs {
-    /// What the daemon is to read, and how to apply it.
-    pub fn selection(&self) -> Result<Selection, String> {
-        self.definitions.selection(self.dir.clone(), &self.run)
-    }
 }
 
 /// clap's message on one line, without its usage lines.

@@ -8,6 +8,7 @@ use tracing_journald::{Priority, PriorityMappings};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use super::options::first_paragraph;
 use crate::execute::Interrupt;
 use crate::host;
 use crate::input::diagnostic::Diagnostic;
@@ -24,6 +25,8 @@ pub const CHANGED: u8 = 3;
 /// Why a command ended before it had a report.
 #[derive(Debug)]
 pub enum Refusal {
+    /// clap has the help or the version to print, or has found a mistake.
+    Arguments(clap::Error),
     Usage(String),
     Input(Vec<Diagnostic>),
     Node(host::Error),
@@ -33,6 +36,7 @@ impl Refusal {
     /// The report of a run that has ended so.
     pub fn into_report(self) -> Report {
         match self {
+            Self::Arguments(error) => Report::of_error(first_paragraph(&error)),
             Self::Usage(message) => Report::of_error(message),
             Self::Node(error) => Report::of_error(error.message),
             Self::Input(diagnostics) => Report {

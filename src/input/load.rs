@@ -9,6 +9,7 @@ use super::overrides::Overrides;
 use super::reader::Reader;
 use super::resources;
 use super::selection::Selection;
+use crate::compat::flavor::FlavorName;
 use crate::host::generator::Generator;
 use crate::host::real::HostGenerator;
 use crate::spec::step::Step;
@@ -90,6 +91,39 @@ pub fn file_digest(dir: &Path, name: &str) -> Option<String> {
 pub fn defines(dir: &Path, name: &str) -> bool {
     let layout = Layout::read(&one_step(dir), &mut Diagnostics::default());
     layout.all().any(|step| step.files.contains_key(name))
+}
+
+/// Whether the selected directory, or a step in it, has any file that defines something.
+pub fn has_files(selection: &Selection) -> bool {
+    let layout = Layout::read(selection, &mut Diagnostics::default());
+    layout.applied.iter().any(|step| !step.files.is_empty())
+}
+
+/// The flavor of a stack for which none is named. `applied_as` gives the flavor that the stack was
+/// last applied with, if it ever was.
+///
+/// Definitions are TripleO's unless they say otherwise. Quadlet files come from no role, so a new
+/// stack of them is plain. The exception is the output of `export`, which is known by the names of
+/// its units: it needs the `config_id` of the containers that it takes over from.
+pub fn default_flavor(
+    selection: &Selection,
+    applied_as: impl FnOnce() -> Option<FlavorName>,
+) -> FlavorName {
+    let usual = FlavorName::default();
+    let layout = Layout::read(selection, &mut Diagnostics::default());
+    if !layout.all().any(|step| step.is_quadlet) {
+        return usual;
+    }
+    let has_definitions = layout
+        .all()
+        .any(|step| !step.is_quadlet && !step.files.is_empty());
+    let mut names = layout.all().flat_map(|step| step.files.keys());
+    let is_exported = names.any(|name| name.starts_with(usual.table().unit_prefix));
+    match applied_as() {
+        Some(flavor) => flavor,
+        None if has_definitions || is_exported => usual,
+        None => FlavorName::Plain,
+    }
 }
 
 /// With a `config_id`, a directory that has files is one step, whatever else is in it.

@@ -30,7 +30,7 @@ mod tests;
 
 #[cfg(test)]
 pub use load::load_with;
-pub use load::{Loaded, defines, file_digest, load};
+pub use load::{Loaded, default_flavor, defines, file_digest, has_files, load};
 pub use options_file::OptionsFile;
 pub use overrides::Override;
 pub use selection::Selection;

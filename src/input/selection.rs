@@ -39,11 +39,10 @@ pub struct Selection {
 
 impl Selection {
     /// One step, read as it was before.
-    pub fn again(dir: &Path, config_id: &str, reading: &Reading, options: &Options) -> Self {
+    pub fn again(dir: &Path, reading: &Reading, options: &Options) -> Self {
         let patterns = reading.patterns.iter();
         Self {
             dir: dir.to_owned(),
-            config_id: Some(config_id.to_owned()),
             patterns: patterns.flat_map(|text| glob::Pattern::new(text)).collect(),
             only: reading.only.iter().cloned().collect(),
             compat: reading.compat,

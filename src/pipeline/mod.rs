@@ -2,6 +2,7 @@
 //!
 //! `request` is where the real node is reached. Everything else here takes any host.
 
+pub mod applied;
 pub mod command;
 pub mod converge;
 pub mod health;
@@ -13,4 +14,4 @@ mod rows;
 pub mod supervise;
 pub mod survey;
 
-pub use request::{FileWork, Request, Subjects};
+pub use request::{FileWork, Request, Subjects, Work};

@@ -1,16 +1,18 @@
 //! One request from the command line or from Ansible, from its files to its report.
 
 use std::path::PathBuf;
+use std::slice;
 use std::time::Instant;
 
-use super::{command, converge, images, survey};
-use crate::compat::flavor::Flavor;
+use super::{applied, command, converge, images};
+use crate::compat::flavor::FlavorName;
 use crate::execute::rollback::Order;
 use crate::execute::{self, Author, Caller, Event, Interrupt};
 use crate::host::real::{self, Access};
 use crate::host::store::Lock;
 use crate::host::{Error, Host, Poll, Result};
-use crate::input::{self, Loaded, Selection};
+use crate::input::diagnostic::{Diagnostic, count_errors};
+use crate::input::{self, Selection};
 use crate::observe::{Snapshot, node};
 use crate::plan::command::Command;
 use crate::plan::targets::{self, Target, Verb};
@@ -42,6 +44,22 @@ pub enum FileWork {
     Pull,
 }
 
+/// What a request is for.
+pub enum Work {
+    /// Apply or pull the selected files. Each stack among them gets a run of its own.
+    Files(Vec<Selection>, FileWork),
+    /// Return the node, or some of its entries, to earlier revisions.
+    RollBack(Order),
+    /// Remove the images and log files that nothing needs.
+    Prune,
+    /// Make a scheduled job's container again from its record.
+    RestoreJob(String),
+    /// Start, stop, restart, remove or reconnect containers.
+    Operate(Verb, Subjects),
+    /// Install the units that order the shutdown.
+    InstallShutdownUnits(FlavorName),
+}
+
 /// Who is asking, and how they want to be told.
 pub struct Request {
     pub access: Access,
@@ -64,120 +82,132 @@ impl Request {
         }
     }
 
-    /// Applies the files or pulls their images, or says what that would take.
-    pub async fn work_on(&self, selection: &Selection, work: &FileWork) -> Report {
+    /// Does the work, or in a check says what that would take.
+    pub async fn perform(&self, work: &Work) -> Report {
         let began = Instant::now();
-        let mut loaded = input::load(selection);
-        let events = self.work_on_files(selection, work, &mut loaded).await;
+        let mut diagnostics = Vec::new();
+        let events = self.events_of(work, &mut diagnostics).await;
+        let report = Report::of(&events.unwrap_or_else(as_events), self.view);
+        if self.view.check {
+            self.progress.show_plan(&report);
+        }
         Report {
-            diagnostics: loaded.diagnostics,
-            ..self.report(events, began)
+            diagnostics,
+            seconds: began.elapsed().as_secs_f64(),
+            ..report
         }
     }
 
+    async fn events_of(&self, work: &Work, mistakes: &mut Vec<Diagnostic>) -> Result<Vec<Event>> {
+        let caller = self.caller();
+        let check = self.view.check;
+        match work {
+            Work::Files(selections, work) => self.work_on_files(selections, work, mistakes).await,
+            Work::RollBack(order) => {
+                let (_lock, _) = self.lock_run("a rollback").await?;
+                let host = real::connect(&self.access).await?;
+                converge::roll_back(&host, order, &caller, check).await
+            }
+            Work::Prune => {
+                let (_lock, _) = self.lock_run("a prune").await?;
+                let host = real::connect(&self.access).await?;
+                images::prune(&host, &caller, check).await
+            }
+            Work::RestoreJob(name) => self.restore_job(name).await,
+            Work::Operate(verb, subjects) => self.operate(*verb, subjects, mistakes).await,
+            Work::InstallShutdownUnits(_) if realm().is_rootless() => Err(Error::new(
+                "the shutdown units are the system's: a user's containers need none",
+            )),
+            Work::InstallShutdownUnits(flavor) => {
+                let host = real::connect(&self.access).await?;
+                command::install_shutdown_units(&host, flavor.table(), &caller, check).await
+            }
+        }
+    }
+
+    /// A mistake in any stack's files keeps all from being applied. A stack whose run fails does
+    /// not hold back the next.
     async fn work_on_files(
         &self,
-        selection: &Selection,
+        selections: &[Selection],
         work: &FileWork,
-        loaded: &mut Loaded,
+        mistakes: &mut Vec<Diagnostic>,
     ) -> Result<Vec<Event>> {
-        if !loaded.is_valid() || loaded.steps.is_empty() {
+        let Some(mut steps) = load(selections, mistakes).filter(|steps| !steps.is_empty()) else {
             return Ok(Vec::new());
-        }
-        if self.view.check {
-            let host = real::connect(&self.access).await?;
-            let steps = &loaded.steps;
-            return match work {
-                FileWork::Apply { expected_plan } => {
-                    converge::check(&host, steps, expected_plan.as_deref(), &self.interrupt).await
-                }
-                FileWork::Pull => images::check_pull(&host, steps, &self.interrupt).await,
-            };
-        }
+        };
         let verb = match work {
             FileWork::Apply { .. } => "apply",
             FileWork::Pull => "pull",
         };
-        let (lock, has_waited) = self
-            .lock_run(&format!("{verb} {}", selection.dir.display()))
-            .await?;
+        let dirs = Vec::from_iter(selections.iter().map(|it| it.dir.to_string_lossy()));
+        let (lock, has_waited) = self.lock_run(&format!("{verb} {}", dirs.join(" "))).await?;
         if has_waited {
-            *loaded = input::load(selection);
-            if !loaded.is_valid() {
-                return Ok(Vec::new());
-            }
+            steps = load(selections, mistakes).unwrap_or_default();
         }
+        let stacks = applied::by_stack(steps);
+        let mut events = Vec::new();
+        for steps in &stacks {
+            let run = self.work_on_stack(steps, work, lock.as_ref()).await;
+            events.extend(run.unwrap_or_else(as_events));
+        }
+        // A plan's ID is that of one stack.
+        events.retain(|event| stacks.len() == 1 || !matches!(event, Event::Identified(_)));
+        Ok(events)
+    }
+
+    /// Without the run lock, this is a check.
+    async fn work_on_stack(
+        &self,
+        steps: &[Step],
+        work: &FileWork,
+        lock: Option<&Lock>,
+    ) -> Result<Vec<Event>> {
         let host = real::connect(&self.access).await?;
-        let steps = &loaded.steps;
         let caller = self.caller();
-        match work {
-            FileWork::Apply { expected_plan } => {
-                converge::apply(&host, steps, expected_plan.as_deref(), &caller, &lock).await
+        match (work, lock) {
+            (FileWork::Apply { expected_plan }, Some(lock)) => {
+                converge::apply(&host, steps, expected_plan.as_deref(), &caller, lock).await
             }
-            FileWork::Pull => images::pull(&host, steps, &caller, &lock).await,
+            (FileWork::Apply { expected_plan }, None) => {
+                converge::check(&host, steps, expected_plan.as_deref(), &self.interrupt).await
+            }
+            (FileWork::Pull, Some(lock)) => images::pull(&host, steps, &caller, lock).await,
+            (FileWork::Pull, None) => images::check_pull(&host, steps, &self.interrupt).await,
         }
     }
 
-    /// Waits for the run lock. The flag says whether another run held it meanwhile.
-    async fn lock_run(&self, purpose: &str) -> Result<(Lock, bool)> {
+    /// Waits for the run lock, which a check does not take. The flag says whether another run held
+    /// the lock meanwhile.
+    async fn lock_run(&self, purpose: &str) -> Result<(Option<Lock>, bool)> {
+        if self.view.check {
+            return Ok((None, false));
+        }
         real::require_rights()?;
         let store = real::open_store(&self.access);
-        execute::lock_run(store.as_ref(), purpose, &self.caller()).await
+        let (lock, has_waited) = execute::lock_run(store.as_ref(), purpose, &self.caller()).await?;
+        Ok((Some(lock), has_waited))
     }
 
-    /// The node, and the run lock unless this is only a check.
-    async fn connect_for(&self, purpose: &str) -> Result<(Host, Option<Lock>)> {
-        let mut lock = None;
-        if !self.view.check {
-            lock = Some(self.lock_run(purpose).await?.0);
-        }
-        Ok((real::connect(&self.access).await?, lock))
-    }
-
-    /// Returns the node, or some of its entries, to earlier revisions.
-    pub async fn roll_back(&self, order: &Order) -> Report {
-        let began = Instant::now();
-        let events = async {
-            let (host, _lock) = self.connect_for("a rollback").await?;
-            converge::roll_back(&host, order, &self.caller(), self.view.check).await
-        };
-        self.report(events.await, began)
-    }
-
-    /// Removes the images and log files that nothing needs.
-    pub async fn prune(&self) -> Report {
-        let began = Instant::now();
-        let events = async {
-            let (host, _lock) = self.connect_for("a prune").await?;
-            images::prune(&host, &self.caller(), self.view.check).await
-        };
-        self.report(events.await, began)
-    }
-
-    /// Makes a scheduled job's container again from its record.
-    pub async fn restore_job(&self, name: &str) -> Report {
-        let began = Instant::now();
-        let events = async {
-            let host = real::connect(&self.access).await?;
-            // Healing skips what another run is changing, and a run that is due must wait for it.
-            let mut poll = Poll::default();
-            loop {
-                let snapshot = node::observe(&host, &[]).await?;
-                let steps = healing::steps_for_lost_jobs(&[name.to_owned()], &snapshot);
-                if steps.is_empty() && !snapshot.containers.contains_key(name) {
-                    return Err(Error::new(format!(
-                        "{name} has no container and no record: run `container-manage apply`"
-                    )));
-                }
-                let events = self.heal(&host, &steps, snapshot).await;
-                let mut entries = events.iter().filter_map(Event::entry);
-                if entries.all(|entry| entry.summary.reason != Reason::Busy) {
-                    return Ok(events);
-                }
-                poll.pause().await;
+    async fn restore_job(&self, name: &str) -> Result<Vec<Event>> {
+        let host = real::connect(&self.access).await?;
+        // Healing skips what another run is changing, and a run that is due must wait for it.
+        let mut poll = Poll::default();
+        loop {
+            let snapshot = node::observe(&host, &[]).await?;
+            let steps = healing::steps_for_lost_jobs(&[name.to_owned()], &snapshot);
+            if steps.is_empty() && !snapshot.containers.contains_key(name) {
+                return Err(Error::new(format!(
+                    "{name} has no container and no record: run `container-manage apply`"
+                )));
             }
-        };
-        self.report(events.await, began)
+            let events = self.heal(&host, &steps, snapshot).await;
+            let mut entries = events.iter().filter_map(Event::entry);
+            if entries.all(|entry| entry.summary.reason != Reason::Busy) {
+                return Ok(events);
+            }
+            poll.pause().await;
+        }
     }
 
     async fn heal(&self, host: &Host, steps: &[Step], snapshot: Snapshot) -> Vec<Event> {
@@ -187,29 +217,19 @@ impl Request {
         execute::heal_services(host, steps, snapshot, &self.caller()).await
     }
 
-    /// Starts, stops, restarts, removes or reconnects containers.
-    pub async fn operate(&self, verb: Verb, subjects: &Subjects) -> Report {
-        let began = Instant::now();
-        let mut loaded = Loaded::default();
-        if let Subjects::DefinedIn(selection) = subjects {
-            loaded = input::load(selection);
-        }
-        let mut events = Ok(Vec::new());
-        if loaded.is_valid() {
-            events = self.run_command(verb, subjects, &loaded.steps).await;
-        }
-        Report {
-            diagnostics: loaded.diagnostics,
-            ..self.report(events, began)
-        }
-    }
-
-    async fn run_command(
+    async fn operate(
         &self,
         verb: Verb,
         subjects: &Subjects,
-        steps: &[Step],
+        mistakes: &mut Vec<Diagnostic>,
     ) -> Result<Vec<Event>> {
+        let selections = match subjects {
+            Subjects::DefinedIn(selection) => slice::from_ref(&**selection),
+            _ => &[],
+        };
+        let Some(steps) = load(selections, mistakes) else {
+            return Ok(Vec::new());
+        };
         let host = real::connect(&self.access).await?;
         let mut snapshot = node::observe(&host, &[]).await?;
         let mut events = Vec::new();
@@ -226,7 +246,7 @@ impl Request {
         let mut targets = match subjects {
             Subjects::Named(names) => targets::named(names, verb, &snapshot),
             Subjects::DefinedIn(_) => {
-                targets::defined_in(&survey::as_last_applied(steps, &snapshot.state), verb)
+                targets::defined_in(&applied::as_last_applied(&steps, &snapshot.state), verb)
             }
             Subjects::AppliedFrom(dir) => {
                 let stacks = Stacks::named(&StackName::Dir(dir.clone()), &snapshot.state)?;
@@ -251,42 +271,28 @@ impl Request {
         Ok(events)
     }
 
-    /// Installs the units that order the shutdown.
-    pub async fn install_shutdown_units(&self, flavor: &Flavor) -> Report {
-        let began = Instant::now();
-        let events = async {
-            if realm().is_rootless() {
-                return Err(Error::new(
-                    "the shutdown units are the system's: a user's containers need none",
-                ));
-            }
-            let host = real::connect(&self.access).await?;
-            command::install_shutdown_units(&host, flavor, &self.caller(), self.view.check).await
-        };
-        self.report(events.await, began)
-    }
-
     /// Pauses the daemon, or lets it act again.
     pub async fn set_paused(&self, paused: bool) -> Result<()> {
         real::require_rights()?;
         let store = real::open_store(&self.access);
         command::set_paused(store.as_ref(), paused, &self.caller()).await
     }
+}
 
-    fn report(&self, events: Result<Vec<Event>>, began: Instant) -> Report {
-        let report = match events {
-            Ok(events) => Report::of(&events, self.view),
-            Err(error) => Report::of_error(error.message),
-        };
-        if self.view.check {
-            self.progress.show_plan(&report);
-        }
-        Report {
-            check: self.view.check,
-            seconds: began.elapsed().as_secs_f64(),
-            ..report
-        }
+/// The selected steps, if all their files are valid. `mistakes` becomes what this reading found.
+fn load(selections: &[Selection], mistakes: &mut Vec<Diagnostic>) -> Option<Vec<Step>> {
+    mistakes.clear();
+    let mut steps = Vec::new();
+    for loaded in selections.iter().map(input::load) {
+        steps.extend(loaded.steps);
+        mistakes.extend(loaded.diagnostics);
     }
+    (count_errors(mistakes) == 0).then_some(steps)
+}
+
+/// The events of a run that could not begin.
+fn as_events(error: Error) -> Vec<Event> {
+    vec![Event::Error(error.message)]
 }
 
 /// Finds out what an entry's file says now, which is what its hold lasts for.

@@ -1,24 +1,23 @@
 //! `status`: what is on the node, what is wrong with it, and how it differs from the files.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::Path;
 
+pub use super::applied::as_last_applied;
+use super::applied::{self, by_stack};
 use super::quadlet_rows;
 use super::rows::{add_incident, container_row, record_row};
 use crate::compat::flavor::{FlavorName, container_of};
 use crate::execute::{self, Completion, Event};
 use crate::host::{Host, Result};
-use crate::input::diagnostic::Severity;
 use crate::input::{self, Selection};
 use crate::observe::{Snapshot, node};
 use crate::plan::{Action, allowance};
-use crate::render::diagnostic::diagnostic_line;
 use crate::render::rows::{Drift, QueuedHandler, Refused, Row, Status};
 use crate::spec::definition::Kind;
-use crate::spec::step::{Mode, Reading, Step, is_in_stack, is_inline, step_number};
+use crate::spec::step::{Step, is_in_stack};
 use crate::state::archive::Archive;
-use crate::state::stacks::{StackName, Stacks, applied_from};
-use crate::state::{FrontEnd, State, StepRecord, directory};
+use crate::state::{State, StepRecord, directory};
 
 /// The rows of a status, by `config_id` and name.
 type Rows = BTreeMap<(String, String), Row>;
@@ -34,7 +33,8 @@ pub async fn survey(
     let state = directory::load(host.store.as_ref())?;
     let below = selected
         .as_ref()
-        .and_then(|(selection, files)| stacks_below(&selection.dir, files, &state));
+        .filter(|(_, files)| files.iter().all(|step| step.names.is_empty()))
+        .and_then(|(selection, _)| applied::stacks_below(&selection.dir, &state));
     let selected = selected.filter(|_| below.is_none());
     let mut own = Vec::new();
     if let Some((selection, files)) = &selected {
@@ -52,9 +52,8 @@ pub async fn survey(
     if selected.is_none() || wants_metrics {
         let is_own = |applied: &StepRecord| own.iter().any(|step| applied.is_of(step));
         let others = Vec::from_iter(state.steps.iter().filter(|it| !is_own(it)));
-        let known = others.iter().map(|applied| read_again(applied, &state));
-        for found in known.chain(new_steps(&others, &state).iter().map(load)) {
-            match found {
+        for selection in applied::selections(&others, &state) {
+            match applied::load(&selection) {
                 Ok(again) => steps.extend(again),
                 Err(refused) => invalid.push(refused),
             }
@@ -85,15 +84,6 @@ pub async fn survey(
     })
 }
 
-/// The stacks below a directory that is none itself, if there are any.
-fn stacks_below(dir: &Path, files: &[Step], state: &State) -> Option<Stacks> {
-    let is_stack = files.iter().any(|step| !step.names.is_empty())
-        || !applied_from(dir, &state.steps).is_empty();
-    Stacks::named(&StackName::Dir(dir.to_owned()), state)
-        .ok()
-        .filter(|_| !is_stack)
-}
-
 /// What `survey` has found.
 pub struct Survey {
     /// Whether the directory that was asked for stands for the stacks below it.
@@ -103,87 +93,6 @@ pub struct Survey {
     pub node: Status,
     /// Warnings that hold for every container.
     pub cautions: Vec<String>,
-}
-
-/// The present files of a step that was applied. One that has no directory any more, or of which
-/// nothing is left on the node, has none.
-fn read_again(applied: &StepRecord, state: &State) -> Result<Vec<Step>, Refused> {
-    let records = state
-        .all_records()
-        .filter(|it| state.step_of(it) == Some(applied));
-    let mut names: BTreeSet<String> = records.map(|record| record.name().to_owned()).collect();
-    let undone = state.incidents.values().filter(|it| it.dir == applied.dir);
-    names.extend(undone.map(|incident| incident.name.clone()));
-    let dir = applied.link.as_ref().filter(|link| link.is_dir());
-    let dir = dir.unwrap_or(&applied.dir);
-    if names.is_empty() || is_inline(dir) || !dir.is_dir() {
-        return Ok(Vec::new());
-    }
-    let reading = applied.reading.clone().unwrap_or_else(|| {
-        let is_quadlet = |name: &String| state.applied_quadlet(name).is_some();
-        let is_by_playbook = applied.front_end == FrontEnd::Ansible;
-        Reading {
-            prefers_quadlet: names.iter().any(is_quadlet),
-            compat: true,
-            only: if is_by_playbook {
-                names
-            } else {
-                BTreeSet::new()
-            },
-            ..Reading::default()
-        }
-    });
-    load(&Selection::again(
-        dir,
-        &applied.config_id,
-        &reading,
-        &applied.options,
-    ))
-}
-
-/// The steps that have been added to the trees of these, and never applied. A playbook writes every
-/// step's files long before it runs them, so its trees have none.
-fn new_steps(applied: &[&StepRecord], state: &State) -> Vec<Selection> {
-    let mut found = BTreeMap::new();
-    for step in applied
-        .iter()
-        .filter(|it| it.front_end != FrontEnd::Ansible)
-    {
-        let dir = step.given_dir();
-        let siblings = step_number(dir).and_then(|_| dir.parent()?.read_dir().ok());
-        for path in siblings.into_iter().flatten().flatten().map(|it| it.path()) {
-            let real = path.canonicalize().unwrap_or_default();
-            let is_known =
-                |known: &StepRecord| known.dir == real || known.link.as_ref() == Some(&path);
-            if step_number(&path).is_some() && path.is_dir() && !state.steps.iter().any(is_known) {
-                let reading = step.reading.clone().unwrap_or_default();
-                let mut selection = Selection::again(&path, "", &reading, &step.options);
-                selection.config_id = None;
-                found.insert(path, selection);
-            }
-        }
-    }
-    found.into_values().collect()
-}
-
-fn load(selection: &Selection) -> Result<Vec<Step>, Refused> {
-    let mut loaded = input::load(selection);
-    if !loaded.is_valid() {
-        let errors = loaded
-            .diagnostics
-            .iter()
-            .filter(|it| it.severity == Severity::Error);
-        return Err(Refused {
-            dir: selection.dir.clone(),
-            messages: errors.map(diagnostic_line).collect(),
-        });
-    }
-    for step in &mut loaded.steps {
-        step.mode = Mode::Survey;
-        // Another directory may have the same `config_id`, and its containers are no orphans.
-        step.config_id_is_default = true;
-    }
-    Ok(loaded.steps)
 }
 
 /// The flavor that these files were applied with, if never with their own.
@@ -198,30 +107,6 @@ fn other_flavor(steps: &[Step], state: &State) -> Option<FlavorName> {
         .iter()
         .any(|step| flavors.contains(&step.options.flavor));
     flavors.first().copied().filter(|_| !has_own)
-}
-
-/// The files, to be compared with the node under the `config_id` and the options that last applied
-/// them.
-pub fn as_last_applied(steps: &[Step], state: &State) -> Vec<Step> {
-    let mut surveyed = steps.to_vec();
-    for step in &mut surveyed {
-        step.mode = Mode::Survey;
-        if let Some(applied) = last_applied(step, state) {
-            step.config_id.clone_from(&applied.config_id);
-            step.options.clone_from(&applied.options);
-            step.reading.compat |= applied.reading.as_ref().is_some_and(|it| it.compat);
-        }
-    }
-    surveyed
-}
-
-fn last_applied<'a>(step: &Step, state: &'a State) -> Option<&'a StepRecord> {
-    state
-        .steps
-        .iter()
-        .filter(|applied| applied.is_of(step) && applied.options.flavor == step.options.flavor)
-        .filter(|applied| step.config_id_is_default || applied.config_id == step.config_id)
-        .max_by_key(|applied| applied.dir == step.dir)
 }
 
 /// The node's status. Drift is whatever an `apply` of these steps would change, but for the work
@@ -252,7 +137,7 @@ pub async fn status(host: &Host, steps: &[Step], snapshot: &Snapshot) -> Result<
             .or_insert_with(|| Row::new(&incident.name, &incident.config_id, incident.kind));
         add_incident(row, incident);
     }
-    for stack in stacks(steps) {
+    for stack in by_stack(steps.to_vec()) {
         let forecast = execute::forecast(None, &stack, snapshot.clone()).await;
         add_drift(&mut rows, &forecast.events, &snapshot.state);
     }
@@ -292,24 +177,6 @@ fn add_bare_timers(rows: &mut Rows, snapshot: &Snapshot) {
             rows.insert((String::new(), name.to_owned()), row);
         }
     }
-}
-
-/// The steps that one `apply` would take together, each in its order. What holds one stack back
-/// says nothing of another.
-fn stacks(steps: &[Step]) -> Vec<Vec<Step>> {
-    let mut stacks: BTreeMap<_, Vec<Step>> = BTreeMap::new();
-    for step in steps {
-        let dir = step.given_dir();
-        let key = match step_number(dir) {
-            Some(_) => (dir.parent(), None),
-            None => (Some(dir), Some(&step.config_id)),
-        };
-        stacks.entry(key).or_default().push(step.clone());
-    }
-    for stack in stacks.values_mut() {
-        stack.sort_by_key(|step| step_number(step.given_dir()));
-    }
-    stacks.into_values().collect()
 }
 
 /// Leaves in a status only what is about the stack in `dir`, whose steps these are.

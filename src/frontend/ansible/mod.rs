@@ -2,27 +2,23 @@
 
 mod arguments;
 mod questions;
+mod task;
 
 use std::path::Path;
 use std::process::ExitCode;
 
 use serde_json::Value as Json;
 
-use super::process::{self, FAILED, Log};
-use crate::frontend::process::Refusal;
+use super::process::{self, FAILED, Log, Refusal};
 use crate::pipeline::Request;
-use crate::render::report::View;
 use crate::render::{Audience, Progress, json, print};
 use crate::spec::secrets::Secrets;
 use crate::state::FrontEnd;
-use arguments::{Task, Wanted};
+use task::{Task, Wanted};
 
 /// Runs the task whose arguments are in this file.
 pub async fn run(args_file: &Path) -> ExitCode {
-    let result = match read_task(args_file) {
-        Ok(task) => perform(task).await,
-        Err(refusal) => Err(refusal),
-    };
+    let result = perform(args_file).await;
     let result = result.unwrap_or_else(|refusal| json::for_ansible(&refusal.into_report()));
     print(&json::line(&result));
     if result["failed"] == true {
@@ -31,16 +27,14 @@ pub async fn run(args_file: &Path) -> ExitCode {
     ExitCode::SUCCESS
 }
 
-fn read_task(args_file: &Path) -> Result<Task, Refusal> {
+async fn perform(args_file: &Path) -> Result<Json, Refusal> {
     let text = std::fs::read_to_string(args_file)
         .map_err(|cause| format!("cannot read {}: {cause}", args_file.display()))?;
-    Task::read(&text)
-}
-
-async fn perform(task: Task) -> Result<Json, Refusal> {
+    let task = Task::read(&text)?;
+    let view = task.view;
     // A check changes nothing, and the journal is the record of changes.
     // Output that may show values stays out of it.
-    let is_logged = task.is_logged && !task.check && task.secrets == Secrets::Hidden;
+    let is_logged = task.is_logged && !view.check && view.secrets == Secrets::Hidden;
     process::start_logging(Log {
         on_stderr: task.verbose,
         in_journal: is_logged,
@@ -51,11 +45,6 @@ async fn perform(task: Task) -> Result<Json, Refusal> {
     } else {
         Audience::Program
     };
-    let view = View {
-        check: task.check,
-        diff: task.diff,
-        secrets: task.secrets,
-    };
     let request = Request {
         access: task.access,
         front_end: FrontEnd::Ansible,
@@ -65,11 +54,7 @@ async fn perform(task: Task) -> Result<Json, Refusal> {
         interrupt: process::interrupt_on_any_signal(),
     };
     let report = match task.wanted {
-        Wanted::Files(selection, work) => request.work_on(&selection, &work).await,
-        Wanted::RolledBack(order) => request.roll_back(&order).await,
-        Wanted::Pruned => request.prune().await,
-        Wanted::ShutdownUnits(flavor) => request.install_shutdown_units(flavor.table()).await,
-        Wanted::Operated(verb, subjects) => request.operate(verb, &subjects).await,
+        Wanted::Work(work) => request.perform(&work).await,
         Wanted::Answer(question) => {
             return questions::answer(&question, &request.access, view.secrets).await;
         }

@@ -2,16 +2,22 @@
 
 use serde_json::{Value as Json, json};
 
-use super::arguments::Question;
+use crate::frontend::inquiry;
 use crate::frontend::process::Refusal;
-use crate::host::real::{self, Access};
-use crate::input::{self, Selection};
-use crate::observe::node;
-use crate::pipeline::{health, survey};
+use crate::host::real::Access;
+use crate::input::Selection;
 use crate::render::json::versioned;
 use crate::render::{counted, status};
 use crate::spec::secrets::Secrets;
-use crate::state::archive::Archive;
+
+/// What a task that only looks wants to know.
+pub enum Question {
+    /// Of one stack, or of the node.
+    Status(Option<Box<Selection>>),
+    /// Of the containers with these names, or of all.
+    Health(Vec<String>),
+    Generations,
+}
 
 /// The task's result.
 pub async fn answer(
@@ -20,11 +26,17 @@ pub async fn answer(
     secrets: Secrets,
 ) -> Result<Json, Refusal> {
     let mut json = match question {
-        Question::Status(selection) => status(access, selection.as_deref()).await?,
+        Question::Status(selection) => {
+            let (found, _) = inquiry::status(access, selection.as_deref(), false).await?;
+            let mut json = json!(found.shown);
+            json["msg"] = status::summary(&found.shown).into();
+            json["problems"] = found.shown.has_problems().into();
+            json["drift"] = found.shown.has_drift().into();
+            json["warnings"] = found.cautions.into();
+            json
+        }
         Question::Health(names) => {
-            let host = real::connect(access).await?;
-            let snapshot = node::observe(&host, &[]).await?;
-            let rows = health::health(&host, names, &snapshot, secrets).await?;
+            let rows = inquiry::health(access, names, secrets).await?;
             json!({
                 "msg": status::health_summary(&rows),
                 "healthy": rows.iter().all(|row| row.is_well()),
@@ -32,9 +44,7 @@ pub async fn answer(
             })
         }
         Question::Generations => {
-            real::require_rights()?;
-            let outlines = Archive(real::open_store(access).as_ref()).outlines()?;
-            let headings = Vec::from_iter(outlines.into_iter().map(|outline| outline.heading));
+            let headings = inquiry::generations(access)?;
             json!({
                 "msg": counted(headings.len(), "generation is kept", "generations are kept"),
                 "generation": headings.last().map(|heading| heading.number),
@@ -45,23 +55,4 @@ pub async fn answer(
     json["changed"] = false.into();
     json["failed"] = false.into();
     Ok(versioned(json))
-}
-
-async fn status(access: &Access, selection: Option<&Selection>) -> Result<Json, Refusal> {
-    let mut selected = None;
-    if let Some(selection) = selection {
-        let loaded = input::load(selection);
-        if !loaded.is_valid() {
-            return Err(Refusal::Input(loaded.diagnostics));
-        }
-        selected = Some((selection, loaded.steps));
-    }
-    let host = real::connect(access).await?;
-    let found = survey::survey(&host, selected, false).await?;
-    let mut json = json!(found.shown);
-    json["msg"] = status::summary(&found.shown).into();
-    json["problems"] = found.shown.has_problems().into();
-    json["drift"] = found.shown.has_drift().into();
-    json["warnings"] = found.cautions.into();
-    Ok(json)
 }

@@ -11,8 +11,8 @@ use clap::{ArgGroup, Args, Parser, Subcommand};
 use crate::compat::flavor::FlavorName;
 use crate::execute::rollback::Order;
 use crate::frontend::options::{
-    DaemonArgs, DefinitionArgs, ExpectArgs, MessageArgs, NodeArgs, OutputArgs, PullArgs, RunArgs,
-    SecretArgs, duration,
+    DaemonArgs, DefinitionArgs, ExpectArgs, MessageArgs, NodeArgs, OutputArgs, PullingArgs,
+    RunArgs, SecretArgs, duration,
 };
 use crate::pipeline::Subjects;
 use crate::plan::rollback::Goal;
@@ -53,6 +53,9 @@ pub struct Cli {
     pub command: Command,
     #[command(flatten)]
     pub node: NodeArgs,
+    /// The file that has given some of the flags, if one has.
+    #[arg(skip)]
+    pub options_file: Option<PathBuf>,
 }
 
 /// What the program is asked to do.
@@ -60,123 +63,31 @@ pub struct Cli {
 pub enum Command {
     /// Make the node match the definitions
     #[command(after_help = APPLY_EXAMPLES)]
-    Apply {
-        /// One step, or a tree of step_N directories
-        dir: PathBuf,
-        #[command(flatten)]
-        output: OutputArgs,
-        #[command(flatten)]
-        definitions: DefinitionArgs,
-        #[command(flatten)]
-        run: RunArgs,
-        #[command(flatten)]
-        expect: ExpectArgs,
-        #[command(flatten)]
-        message: MessageArgs,
-    },
+    Apply(ApplyArgs),
     /// Fetch missing and newer images; nothing runs on a newer one until `apply --pull newer`
-    Pull {
-        /// One step, or a tree of step_N directories
-        dir: PathBuf,
-        #[command(flatten)]
-        output: OutputArgs,
-        #[command(flatten)]
-        definitions: DefinitionArgs,
-        #[command(flatten)]
-        pulling: PullArgs,
-    },
+    Pull(PullArgs),
     /// Return services, a stack or the whole node to what they were; needs no files
     #[command(after_help = ROLLBACK_EXAMPLES)]
     Rollback(RollbackArgs),
     /// List the node's generations, or show what one changed
-    Generations {
-        /// Only this generation
-        number: Option<u32>,
-        #[command(flatten)]
-        stack: StackArgs,
-        /// Print one JSON object
-        #[arg(long)]
-        json: bool,
-    },
+    Generations(GenerationsArgs),
     /// Remove the images and log files that are no longer needed
     Prune(OutputArgs),
     /// Check the definitions; needs no Podman, systemd or root
-    Validate {
-        /// One step, or a tree of step_N directories
-        dir: PathBuf,
-        /// Make warnings errors
-        #[arg(long)]
-        strict: bool,
-        /// Print one JSON object
-        #[arg(long)]
-        json: bool,
-        #[command(flatten)]
-        definitions: DefinitionArgs,
-    },
+    Validate(ValidateArgs),
     /// Print the podman command and the unit for each definition
-    Show {
-        /// One step, or a tree of step_N directories
-        dir: PathBuf,
-        /// Only these entries
-        #[arg(value_name = "NAME")]
-        names: Vec<String>,
-        /// Print one JSON object
-        #[arg(long)]
-        json: bool,
-        #[command(flatten)]
-        secrets: SecretArgs,
-        #[command(flatten)]
-        definitions: DefinitionArgs,
-    },
+    Show(ShowArgs),
     /// Write the definitions as Quadlet files, and list what does not carry over
-    Export {
-        /// One step, or a tree of step_N directories
-        dir: PathBuf,
-        /// A directory that is new or empty
-        out: PathBuf,
-        /// Print one JSON object
-        #[arg(long)]
-        json: bool,
-        #[command(flatten)]
-        definitions: DefinitionArgs,
-    },
+    Export(ExportArgs),
     /// Print what waits for what
     #[command(
         after_help = "Example:\n  container-manage graph DIR --format dot | dot -Tsvg >steps.svg"
     )]
-    Graph {
-        /// One step, or a tree of step_N directories
-        dir: PathBuf,
-        /// How to draw it
-        #[arg(long, default_value = "text")]
-        format: Format,
-        #[command(flatten)]
-        definitions: DefinitionArgs,
-    },
+    Graph(GraphArgs),
     /// Show every managed container; exits with 1 for a problem, or else 3 for drift
-    Status {
-        /// Show only this stack, and compare it with its definitions
-        dir: Option<PathBuf>,
-        /// Print one JSON object
-        #[arg(long)]
-        json: bool,
-        /// Also write Prometheus metrics to this file
-        #[arg(long, value_name = "FILE")]
-        metrics_file: Option<PathBuf>,
-        #[command(flatten)]
-        definitions: DefinitionArgs,
-    },
+    Status(StatusArgs),
     /// Run the healthchecks now; exits with 1 if one fails or a service is down
-    Health {
-        /// Only these containers
-        #[arg(value_name = "NAME")]
-        names: Vec<String>,
-        /// Print one JSON object
-        #[arg(long)]
-        json: bool,
-        #[command(flatten)]
-        secrets: SecretArgs,
-    },
+    Health(HealthArgs),
     /// Start services through their units and end a stop's hold, or run a scheduled job now
     Start(OperationArgs),
     /// Stop containers, and hold them against the daemon
@@ -196,18 +107,7 @@ pub enum Command {
     /// Print what a container has logged
     Logs(LogArgs),
     /// Show what changed, when, why and by whom
-    History {
-        /// Only this entry
-        name: Option<String>,
-        #[command(flatten)]
-        stack: StackArgs,
-        /// How many of the latest changes to show
-        #[arg(long, value_name = "N", default_value_t = 50)]
-        limit: usize,
-        /// Print one JSON object
-        #[arg(long)]
-        json: bool,
-    },
+    History(HistoryArgs),
     /// Keep the node matching the definitions
     Daemon(DaemonArgs),
     /// Stop the daemon from changing anything
@@ -251,6 +151,149 @@ pub enum Command {
 pub enum Generated {
     Man,
     Docs,
+}
+
+/// The arguments of `apply`.
+#[derive(Args, Debug)]
+pub struct ApplyArgs {
+    /// One step, or a tree of step_N directories
+    pub dir: PathBuf,
+    #[command(flatten)]
+    pub output: OutputArgs,
+    #[command(flatten)]
+    pub definitions: DefinitionArgs,
+    #[command(flatten)]
+    pub run: RunArgs,
+    #[command(flatten)]
+    pub expect: ExpectArgs,
+    #[command(flatten)]
+    pub message: MessageArgs,
+}
+
+/// The arguments of `pull`.
+#[derive(Args, Debug)]
+pub struct PullArgs {
+    /// One step, or a tree of step_N directories
+    pub dir: PathBuf,
+    #[command(flatten)]
+    pub output: OutputArgs,
+    #[command(flatten)]
+    pub definitions: DefinitionArgs,
+    #[command(flatten)]
+    pub pulling: PullingArgs,
+}
+
+/// The arguments of `generations`.
+#[derive(Args, Debug)]
+pub struct GenerationsArgs {
+    /// Only this generation
+    pub number: Option<u32>,
+    #[command(flatten)]
+    pub stack: StackArgs,
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
+}
+
+/// The arguments of `validate`.
+#[derive(Args, Debug)]
+pub struct ValidateArgs {
+    /// One step, or a tree of step_N directories
+    pub dir: PathBuf,
+    /// Make warnings errors
+    #[arg(long)]
+    pub strict: bool,
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub definitions: DefinitionArgs,
+}
+
+/// The arguments of `show`.
+#[derive(Args, Debug)]
+pub struct ShowArgs {
+    /// One step, or a tree of step_N directories
+    pub dir: PathBuf,
+    /// Only these entries
+    #[arg(value_name = "NAME")]
+    pub names: Vec<String>,
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub secrets: SecretArgs,
+    #[command(flatten)]
+    pub definitions: DefinitionArgs,
+}
+
+/// The arguments of `export`.
+#[derive(Args, Debug)]
+pub struct ExportArgs {
+    /// One step, or a tree of step_N directories
+    pub dir: PathBuf,
+    /// A directory that is new or empty
+    pub out: PathBuf,
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub definitions: DefinitionArgs,
+}
+
+/// The arguments of `graph`.
+#[derive(Args, Debug)]
+pub struct GraphArgs {
+    /// One step, or a tree of step_N directories
+    pub dir: PathBuf,
+    /// How to draw it
+    #[arg(long, default_value = "text")]
+    pub format: Format,
+    #[command(flatten)]
+    pub definitions: DefinitionArgs,
+}
+
+/// The arguments of `status`.
+#[derive(Args, Debug)]
+pub struct StatusArgs {
+    /// Show only this stack, and compare it with its definitions
+    pub dir: Option<PathBuf>,
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
+    /// Also write Prometheus metrics to this file
+    #[arg(long, value_name = "FILE")]
+    pub metrics_file: Option<PathBuf>,
+    #[command(flatten)]
+    pub definitions: DefinitionArgs,
+}
+
+/// The arguments of `health`.
+#[derive(Args, Debug)]
+pub struct HealthArgs {
+    /// Only these containers
+    #[arg(value_name = "NAME")]
+    pub names: Vec<String>,
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub secrets: SecretArgs,
+}
+
+/// The arguments of `history`.
+#[derive(Args, Debug)]
+pub struct HistoryArgs {
+    /// Only this entry
+    pub name: Option<String>,
+    #[command(flatten)]
+    pub stack: StackArgs,
+    /// How many of the latest changes to show
+    #[arg(long, value_name = "N", default_value_t = 50)]
+    pub limit: usize,
+    /// Print one JSON object
+    #[arg(long)]
+    pub json: bool,
 }
 
 /// The arguments of `start`, `stop`, `restart`, `remove` and `reconnect`.

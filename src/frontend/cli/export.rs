@@ -2,23 +2,23 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::process::ExitCode;
 
 use serde_json::json;
 
-use super::queries::{load, print_json, revisions_on_an_empty_node};
+use super::commands::{Cli, ExportArgs};
+use super::queries::{Answer, load, revisions_on_an_empty_node};
 use crate::frontend::process::Refusal;
 use crate::host::real::write_files;
-use crate::input::Selection;
-use crate::render::{counted, print};
+use crate::render::counted;
 use crate::spec::quadlet::Files;
 use crate::spec::secrets::printable;
 use crate::spec::step::{Step, step_number};
 use crate::spec::unit_file::export;
 
 /// `export`. It overwrites nothing.
-pub async fn export(selection: &Selection, out: &Path, as_json: bool) -> Result<ExitCode, Refusal> {
-    let steps = load(selection)?;
+pub async fn export(cli: &Cli, given: &ExportArgs) -> Result<Answer, Refusal> {
+    let steps = load(&cli.selection(&given.dir, &given.definitions)?)?;
+    let out = &given.out;
     if out.exists() && !out.read_dir().is_ok_and(|mut names| names.next().is_none()) {
         let out = out.display();
         return Err(format!("{out} is not an empty directory; name a new one").into());
@@ -31,46 +31,31 @@ pub async fn export(selection: &Selection, out: &Path, as_json: bool) -> Result<
         .collect();
     let mut files = Files::new();
     let mut losses = Vec::new();
+    let mut text = String::new();
     for step in &steps {
-        let folder = folder_of(step, selection);
+        let folder = folder_of(step, &given.dir);
         for revision in revisions_on_an_empty_node(step, &[]).await {
             let exported = export::export(&revision, step, &declared);
             for (path, file) in exported.files {
                 files.insert(format!("{folder}{path}"), file);
             }
             for loss in exported.losses {
-                losses.push((revision.name().to_owned(), loss));
+                let name = revision.name();
+                text += &(printable(&format!("{name}: {loss}")) + "\n");
+                losses.push(json!({"name": name, "message": loss}));
             }
         }
     }
     write_files(out, &files)?;
-    if as_json {
-        let losses = losses
-            .iter()
-            .map(|(name, loss)| json!({"name": name, "message": loss}));
-        print_json(
-            json!({"files": Vec::from_iter(files.keys()), "losses": Vec::from_iter(losses)}),
-        );
-    } else {
-        for (name, loss) in &losses {
-            print(&(printable(&format!("{name}: {loss}")) + "\n"));
-        }
-        print(&format!(
-            "Wrote {}.\n",
-            counted(files.len(), "file", "files")
-        ));
-    }
-    Ok(ExitCode::SUCCESS)
+    text += &format!("Wrote {}.\n", counted(files.len(), "file", "files"));
+    let json = json!({"files": Vec::from_iter(files.keys()), "losses": losses});
+    Ok(Answer::new(json, text))
 }
 
 /// The steps of a tree keep their folders. A step that was named itself gets none.
-fn folder_of(step: &Step, selection: &Selection) -> String {
-    let is_named = selection
-        .dir
-        .canonicalize()
-        .is_ok_and(|dir| dir == step.dir);
-    let number = step_number(step.given_dir());
-    match number {
+fn folder_of(step: &Step, named: &Path) -> String {
+    let is_named = named.canonicalize().is_ok_and(|dir| dir == step.dir);
+    match step_number(step.given_dir()) {
         Some(number) if !is_named => format!("step_{number}/"),
         _ => String::new(),
     }

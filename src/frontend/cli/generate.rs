@@ -27,46 +27,24 @@ pub fn write(what: Generated, dir: &Path) -> Result<()> {
     }
 }
 
-/// The flags that exactly the same commands take.
-struct Group {
-    heading: String,
-    rows: Vec<String>,
-}
-
 /// Lists each flag once, under the commands that take it.
 fn flags_as_markdown() -> String {
-    let mut text = FLAGS_INTRODUCTION.to_owned();
-    for group in groups(&Cli::command()) {
-        text.push_str(&format!("\n## {}\n\n", group.heading));
-        text.push_str("| Flag | Meaning |\n|---|---|\n");
-        text.push_str(&group.rows.concat());
-    }
-    text
-}
-
-fn groups(cli: &Command) -> Vec<Group> {
-    let mut groups = vec![Group {
-        heading: "Every command".to_owned(),
-        rows: rows(cli),
-    }];
-    for row in visible_commands(cli).flat_map(rows) {
-        let names: Vec<&str> = visible_commands(cli)
-            .filter(|command| rows(command).contains(&row))
-            .map(Command::get_name)
-            .collect();
-        let heading = names.join(", ");
-        let Some(group) = groups.iter_mut().find(|group| group.heading == heading) else {
-            groups.push(Group {
-                heading,
-                rows: vec![row],
-            });
-            continue;
-        };
-        if !group.rows.contains(&row) {
-            group.rows.push(row);
+    let cli = Cli::command();
+    let mut groups = vec![("Every command".to_owned(), rows(&cli).concat())];
+    for row in visible_commands(&cli).flat_map(rows) {
+        let takers = visible_commands(&cli).filter(|command| rows(command).contains(&row));
+        let heading = Vec::from_iter(takers.map(Command::get_name)).join(", ");
+        match groups.iter_mut().find(|(known, _)| *known == heading) {
+            Some((_, table)) if table.contains(&row) => {}
+            Some((_, table)) => table.push_str(&row),
+            None => groups.push((heading, row)),
         }
     }
-    groups
+    let mut text = FLAGS_INTRODUCTION.to_owned();
+    for (heading, table) in groups {
+        text += &format!("\n## {heading}\n\n| Flag | Meaning |\n|---|---|\n{table}");
+    }
+    text
 }
 
 fn visible_commands(cli: &Command) -> impl Iterator<Item = &Command> {

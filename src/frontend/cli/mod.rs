@@ -6,242 +6,148 @@ mod generate;
 mod help;
 mod parse;
 mod queries;
-mod remembered;
+mod select;
 
 use std::process::ExitCode;
 
 use clap::CommandFactory;
 
-use super::options::{MessageArgs, NodeArgs, OutputArgs, RunArgs, first_paragraph};
+use super::options::{MessageArgs, NodeArgs, OutputArgs};
 use super::process::{self, BAD_INPUT, CHANGED, FAILED, Refusal};
 use super::{ansible, daemon};
 use crate::execute::Interrupt;
 use crate::input::{self, Loaded, Selection};
-use crate::pipeline::{FileWork, Request};
+use crate::pipeline::{FileWork, Request, Work};
 use crate::plan::targets::Verb;
-use crate::render::report::{Report, View};
-use crate::render::{Audience, Progress, eprint, json, print, reference, text};
+use crate::render::report::View;
+use crate::render::{Audience, Progress, eprint, graph, json, print, reference, text};
 use crate::state::FrontEnd;
 use commands::{Cli, Command, OperationArgs};
-use parse::Unparsed;
+use parse::parse;
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let wants_json = std::env::args_os().any(|argument| argument == "--json");
-    let cli = match parse::parse() {
-        Ok((cli, _)) => cli,
-        Err(Unparsed::Arguments(error)) => return explain(&error, wants_json),
-        Err(Unparsed::Options(errors)) => return refuse(Refusal::Input(errors), wants_json),
+    let cli = match parse(None) {
+        Ok(cli) => cli,
+        Err(refusal) => return refuse(refusal, wants_json),
     };
     let is_daemon = matches!(cli.command, Command::Daemon(_));
     process::start_logging(process::Log::of_command(cli.node.verbose, is_daemon));
     process::block_on(async {
-        match run(cli.command, &cli.node).await {
-            Ok(status) => status,
-            Err(refusal) => refuse(refusal, wants_json),
-        }
+        let status = run(&cli).await;
+        status.unwrap_or_else(|refusal| refuse(refusal, wants_json))
     })
 }
 
-/// Prints the help, the version or a mistake in the arguments.
-fn explain(error: &clap::Error, wants_json: bool) -> ExitCode {
-    let text = error.render().ansi().to_string();
-    if !error.use_stderr() {
-        return done(&text);
-    }
-    if wants_json {
-        return refuse(Refusal::Usage(first_paragraph(error)), true);
-    }
-    eprint(&text);
-    BAD_INPUT.into()
-}
-
+/// Prints the help, the version, or why the command cannot run.
 fn refuse(refusal: Refusal, as_json: bool) -> ExitCode {
-    let status = match refusal {
+    let status = match &refusal {
+        Refusal::Arguments(help) if !help.use_stderr() => {
+            return done(&help.render().ansi().to_string());
+        }
         Refusal::Node(_) => FAILED,
         _ => BAD_INPUT,
     };
-    let report = refusal.into_report();
-    if as_json {
-        print(&json::line(&json::report(&report)));
-    } else {
-        eprint(&text::problems(&report));
+    match refusal {
+        _ if as_json => print(&json::line(&json::report(&refusal.into_report()))),
+        Refusal::Arguments(error) => eprint(&error.render().ansi().to_string()),
+        _ => eprint(&text::problems(&refusal.into_report())),
     }
     status.into()
 }
 
-async fn run(command: Command, node: &NodeArgs) -> Result<ExitCode, Refusal> {
+async fn run(cli: &Cli) -> Result<ExitCode, Refusal> {
+    let node = &cli.node;
     node.enter_realm()?;
-    let no_run = RunArgs::default();
-    match command {
-        Command::Apply {
-            dir,
-            output,
-            definitions,
-            run,
-            expect,
-            message,
-        } => {
-            let selection = definitions.selection(dir, &run)?;
-            let request = Request {
-                author: message.author(),
-                ..request(node, output)
-            };
-            let report = request.work_on(&selection, &expect.work()).await;
-            Ok(conclude(&request, &report, output))
+    let access = &node.access();
+    let no_message = &MessageArgs::default();
+    Ok(match &cli.command {
+        Command::Apply(given) => {
+            let work = Work::Files(cli.selections(given)?, given.expect.work());
+            perform(work, node, &given.output, &given.message).await
         }
-        Command::Pull {
-            dir,
-            output,
-            definitions,
-            pulling,
-        } => {
-            let selection = definitions.selection(dir, &pulling.into())?;
-            let request = request(node, output);
-            let report = request.work_on(&selection, &FileWork::Pull).await;
-            Ok(conclude(&request, &report, output))
+        Command::Pull(given) => {
+            let run = given.pulling.clone().into();
+            let selection = cli.selection_for_run(&given.dir, &given.definitions, &run)?;
+            let work = Work::Files(vec![selection], FileWork::Pull);
+            perform(work, node, &given.output, no_message).await
         }
-        Command::Rollback(arguments) => {
-            let request = Request {
-                author: arguments.message.author(),
-                ..request(node, arguments.output)
-            };
-            let report = request.roll_back(&arguments.order()).await;
-            Ok(conclude(&request, &report, arguments.output))
+        Command::Rollback(given) => {
+            let work = Work::RollBack(given.order());
+            perform(work, node, &given.output, &given.message).await
         }
-        Command::Prune(output) => {
-            let request = request(node, output);
-            let report = request.prune().await;
-            Ok(conclude(&request, &report, output))
-        }
+        Command::Prune(output) => perform(Work::Prune, node, output, no_message).await,
         Command::RestoreJob { name, output } => {
-            let request = request(node, output);
-            let report = request.restore_job(&name).await;
-            Ok(conclude(&request, &report, output))
+            perform(Work::RestoreJob(name.clone()), node, output, no_message).await
         }
-        Command::Generations {
-            number,
-            stack,
-            json,
-        } => queries::generations(&node.access(), number, stack.name(), json),
-        Command::Validate {
-            dir,
-            strict,
-            json,
-            definitions,
-        } => Ok(queries::validate(
-            &definitions.selection(dir, &no_run)?,
-            strict,
-            json,
-        )),
-        Command::Show {
-            dir,
-            names,
-            json,
-            secrets,
-            definitions,
-        } => {
-            let selection = definitions.selection(dir, &no_run)?;
-            queries::show(&selection, &names, json, secrets.secrets()).await
-        }
-        Command::Export {
-            dir,
-            out,
-            json,
-            definitions,
-        } => export::export(&definitions.selection(dir, &no_run)?, &out, json).await,
-        Command::Graph {
-            dir,
-            format,
-            definitions,
-        } => queries::graph(&definitions.selection(dir, &no_run)?, format),
-        Command::Status {
-            dir,
-            json,
-            metrics_file,
-            definitions,
-        } => {
-            let selection = dir.map(|dir| definitions.selection(dir, &no_run));
-            let selection = selection.transpose()?;
-            queries::status(&node.access(), selection, json, metrics_file.as_deref()).await
-        }
-        Command::Health {
-            names,
-            json,
-            secrets,
-        } => queries::health(&node.access(), &names, json, secrets.secrets()).await,
-        Command::History {
-            name,
-            stack,
-            limit,
-            json,
-        } => queries::history(&node.access(), name.as_deref(), stack.name(), limit, json),
-        Command::Start(arguments) => Ok(operate(node, Verb::Start, arguments).await),
-        Command::Stop { persist, operation } => {
-            Ok(operate(node, Verb::Stop { persists: persist }, operation).await)
-        }
-        Command::Reconnect(arguments) => Ok(operate(node, Verb::Reconnect, arguments).await),
-        Command::Logs(arguments) => queries::logs(&node.access(), &arguments).await,
-        Command::Restart(arguments) => Ok(operate(node, Verb::Restart, arguments).await),
-        Command::Remove(arguments) => Ok(operate(node, Verb::Remove, arguments).await),
         Command::InstallShutdownUnits { flavor, output } => {
-            let request = request(node, output);
-            let report = request.install_shutdown_units(flavor.table()).await;
-            Ok(conclude(&request, &report, output))
+            perform(
+                Work::InstallShutdownUnits(*flavor),
+                node,
+                output,
+                no_message,
+            )
+            .await
         }
-        Command::Daemon(arguments) => daemon::run(node.access(), arguments, &reload).await,
+        Command::Start(given) => operate(node, Verb::Start, given).await,
+        Command::Stop { persist, operation } => {
+            operate(node, Verb::Stop { persists: *persist }, operation).await
+        }
+        Command::Restart(given) => operate(node, Verb::Restart, given).await,
+        Command::Remove(given) => operate(node, Verb::Remove, given).await,
+        Command::Reconnect(given) => operate(node, Verb::Reconnect, given).await,
+        Command::Validate(given) => queries::validate(cli, given)?.print(given.json),
+        Command::Show(given) => queries::show(cli, given).await?.print(given.json),
+        Command::Export(given) => export::export(cli, given).await?.print(given.json),
+        Command::Graph(given) => {
+            let steps = queries::load(&cli.selection(&given.dir, &given.definitions)?)?;
+            done(&graph::render(&steps, given.format))
+        }
+        Command::Status(given) => queries::status(cli, given).await?.print(given.json),
+        Command::Health(given) => queries::health(access, given).await?.print(given.json),
+        Command::History(given) => queries::history(access, given)?.print(given.json),
+        Command::Generations(given) => queries::generations(access, given)?.print(given.json),
+        Command::Logs(given) => queries::logs(access, given).await?,
+        Command::Daemon(given) => {
+            let first = cli.selection_for_run(&given.dir, &given.definitions, &given.run)?;
+            daemon::run(node.access(), given, first, &reload).await?
+        }
         Command::Pause => {
-            request(node, OutputArgs::default())
-                .set_paused(true)
-                .await?;
-            Ok(done(
-                "The daemon changes nothing until `container-manage resume`.\n",
-            ))
+            set_paused(node, true).await?;
+            done("The daemon changes nothing until `container-manage resume`.\n")
         }
         Command::Resume => {
-            request(node, OutputArgs::default())
-                .set_paused(false)
-                .await?;
-            Ok(done("The daemon may act again.\n"))
+            set_paused(node, false).await?;
+            done("The daemon may act again.\n")
         }
-        Command::Schema => Ok(done(&format!("{:#}\n", reference::schema()))),
+        Command::Schema => done(&format!("{:#}\n", reference::schema())),
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "container-manage", &mut script);
-            Ok(done(&String::from_utf8_lossy(&script)))
+            clap_complete::generate(*shell, &mut Cli::command(), "container-manage", &mut script);
+            done(&String::from_utf8_lossy(&script))
         }
-        Command::Module { args_file } => Ok(ansible::run(&args_file).await),
+        Command::Module { args_file } => ansible::run(args_file).await,
         Command::Generate { what, dir } => {
-            generate::write(what, &dir)?;
-            Ok(ExitCode::SUCCESS)
+            generate::write(*what, dir)?;
+            ExitCode::SUCCESS
         }
-    }
+    })
 }
 
-/// Reads the daemon's files afresh, with their options.
+/// Reads the daemon's files afresh, with their options. `first` is what the daemon started with.
 fn reload(first: &Selection) -> Loaded {
-    let mut selection = first.clone();
-    match parse::parse() {
-        Ok((
-            Cli {
-                command: Command::Daemon(arguments),
-                ..
-            },
-            file,
-        )) => {
-            selection = arguments.selection().unwrap_or(selection);
-            selection.options_file = file;
-        }
-        Err(Unparsed::Options(diagnostics)) => {
-            return Loaded {
-                diagnostics,
-                ..Loaded::default()
-            };
-        }
-        // The arguments are those that it started with.
-        _ => {}
+    let selection = parse(None).and_then(|cli| match &cli.command {
+        Command::Daemon(given) => cli.selection_for_run(&given.dir, &given.definitions, &given.run),
+        _ => Ok(first.clone()),
+    });
+    match selection {
+        Err(Refusal::Input(diagnostics)) => Loaded {
+            diagnostics,
+            ..Loaded::default()
+        },
+        _ => input::load(selection.as_ref().unwrap_or(first)),
     }
-    input::load(&selection)
 }
 
 fn done(text: &str) -> ExitCode {
@@ -249,13 +155,17 @@ fn done(text: &str) -> ExitCode {
     ExitCode::SUCCESS
 }
 
-async fn operate(node: &NodeArgs, verb: Verb, arguments: OperationArgs) -> ExitCode {
-    let request = request(node, arguments.output);
-    let report = request.operate(verb, &arguments.subjects()).await;
-    conclude(&request, &report, arguments.output)
+async fn set_paused(node: &NodeArgs, paused: bool) -> Result<(), Refusal> {
+    let request = request(node, &OutputArgs::default(), &MessageArgs::default());
+    Ok(request.set_paused(paused).await?)
 }
 
-fn request(node: &NodeArgs, output: OutputArgs) -> Request {
+async fn operate(node: &NodeArgs, verb: Verb, given: &OperationArgs) -> ExitCode {
+    let work = Work::Operate(verb, given.subjects());
+    perform(work, node, &given.output, &MessageArgs::default()).await
+}
+
+fn request(node: &NodeArgs, output: &OutputArgs, message: &MessageArgs) -> Request {
     let view = View {
         check: output.check,
         diff: output.diff,
@@ -275,15 +185,22 @@ fn request(node: &NodeArgs, output: OutputArgs) -> Request {
     Request {
         access: node.access(),
         front_end: FrontEnd::Cli,
-        author: MessageArgs::default().author(),
+        author: message.author(),
         view,
         progress: Progress::new(audience, view),
         interrupt,
     }
 }
 
-/// Prints the end of a run's report, and gives its exit status.
-fn conclude(request: &Request, report: &Report, output: OutputArgs) -> ExitCode {
+/// Does the work, prints its report, and gives its exit status.
+async fn perform(
+    work: Work,
+    node: &NodeArgs,
+    output: &OutputArgs,
+    message: &MessageArgs,
+) -> ExitCode {
+    let request = request(node, output, message);
+    let report = &request.perform(&work).await;
     request.progress.finish();
     if output.json {
         print(&json::line(&json::report(report)));

@@ -1,12 +1,14 @@
 //! The commands that only look.
 
-use std::path::Path;
 use std::process::ExitCode;
 use std::rc::Rc;
 
 use serde_json::{Value as Json, json};
 
-use super::commands::LogArgs;
+use super::commands::{
+    Cli, GenerationsArgs, HealthArgs, HistoryArgs, LogArgs, ShowArgs, StatusArgs, ValidateArgs,
+};
+use crate::frontend::inquiry;
 use crate::frontend::process::{BAD_INPUT, CHANGED, FAILED, Refusal};
 use crate::host::engine::LogRequest;
 use crate::host::real::{self, Access, HostFiles};
@@ -14,37 +16,55 @@ use crate::input::diagnostic::{Severity, count_errors};
 use crate::input::{self, Selection};
 use crate::observe::inputs::Reader;
 use crate::observe::{Snapshot, node};
-use crate::pipeline::{self, survey};
+use crate::pipeline::logs;
 use crate::plan::wanted_revision;
 use crate::render::report::Report;
 use crate::render::show::Shown;
-use crate::render::{self, counted, diagnostic, eprint, graph, metrics, print, text};
+use crate::render::{self, counted, diagnostic, eprint, metrics, print, text, try_print};
 use crate::spec::revision::Revision;
-use crate::spec::secrets::Secrets;
 use crate::spec::step::Step;
-use crate::state::archive::Archive;
-use crate::state::stacks::{StackName, Stacks};
+use crate::state::stacks::Stacks;
 use crate::state::{Record, directory, history};
+
+/// What a command has found, in both of its forms.
+pub struct Answer {
+    json: Json,
+    text: String,
+    status: u8,
+}
+
+impl Answer {
+    /// The answer of a command that has succeeded.
+    pub fn new(json: Json, text: String) -> Self {
+        Self {
+            json,
+            text,
+            status: 0,
+        }
+    }
+
+    /// Prints one form, and gives the exit status.
+    pub fn print(self, as_json: bool) -> ExitCode {
+        if as_json {
+            print(&render::json::line(&render::json::versioned(self.json)));
+        } else {
+            print(&self.text);
+        }
+        self.status.into()
+    }
+}
 
 /// The steps, if the files are valid. Their warnings are printed.
 pub fn load(selection: &Selection) -> Result<Vec<Step>, Refusal> {
-    let loaded = input::load(selection);
-    if !loaded.is_valid() {
-        return Err(Refusal::Input(loaded.diagnostics));
-    }
+    let loaded = inquiry::load(selection)?;
     eprint(&diagnostic::diagnostics(&loaded.diagnostics));
     Ok(loaded.steps)
 }
 
-/// Prints one object, with its version.
-pub fn print_json(json: Json) {
-    print(&render::json::line(&render::json::versioned(json)));
-}
-
 /// `validate`. With `strict`, warnings are errors.
-pub fn validate(selection: &Selection, strict: bool, as_json: bool) -> ExitCode {
-    let mut loaded = input::load(selection);
-    if strict {
+pub fn validate(cli: &Cli, given: &ValidateArgs) -> Result<Answer, Refusal> {
+    let mut loaded = input::load(&cli.selection(&given.dir, &given.definitions)?);
+    if given.strict {
         for diagnostic in &mut loaded.diagnostics {
             diagnostic.severity = Severity::Error;
         }
@@ -58,50 +78,34 @@ pub fn validate(selection: &Selection, strict: bool, as_json: bool) -> ExitCode 
         let steps = counted(loaded.steps.len(), "step", "steps");
         format!("Valid: {definitions} in {steps}.")
     };
-    let report = Report {
-        diagnostics: loaded.diagnostics,
-        ..Report::default()
-    };
-    if as_json {
-        let mut json = render::json::report(&report);
-        json["summary"] = summary.into();
-        json["definitions"] = count.into();
-        print_json(json);
-    } else {
-        eprint(&text::problems(&report));
-        print(&format!("{summary}\n"));
+    if !given.json {
+        eprint(&diagnostic::diagnostics(&loaded.diagnostics));
     }
-    if errors > 0 {
-        return BAD_INPUT.into();
-    }
-    ExitCode::SUCCESS
+    let text = format!("{summary}\n");
+    let mut json = render::json::report(&Refusal::Input(loaded.diagnostics).into_report());
+    json["summary"] = summary.into();
+    json["definitions"] = count.into();
+    let status = if errors > 0 { BAD_INPUT } else { 0 };
+    Ok(Answer { json, text, status })
 }
 
 /// `show`, as for a node that has nothing on it.
-pub async fn show(
-    selection: &Selection,
-    names: &[String],
-    as_json: bool,
-    secrets: Secrets,
-) -> Result<ExitCode, Refusal> {
-    let steps = load(selection)?;
-    for name in names {
+pub async fn show(cli: &Cli, given: &ShowArgs) -> Result<Answer, Refusal> {
+    let steps = load(&cli.selection(&given.dir, &given.definitions)?)?;
+    let secrets = given.secrets.secrets();
+    for name in &given.names {
         if steps.iter().all(|step| step.definition(name).is_none()) {
-            let dir = selection.dir.display();
+            let dir = given.dir.display();
             return Err(format!("there is no definition of `{name}` in {dir}").into());
         }
     }
     let mut shown = Vec::new();
     for step in &steps {
-        let revisions = revisions_on_an_empty_node(step, names).await;
+        let revisions = revisions_on_an_empty_node(step, &given.names).await;
         shown.extend(revisions.iter().map(|one| Shown::new(one, secrets)));
     }
-    if as_json {
-        print_json(json!({"containers": shown}));
-    } else {
-        print(&shown.iter().map(Shown::text).collect::<String>());
-    }
-    Ok(ExitCode::SUCCESS)
+    let text = shown.iter().map(Shown::text).collect();
+    Ok(Answer::new(json!({"containers": shown}), text))
 }
 
 /// What a step's entries would be on a node that has nothing on it. No `names` means all.
@@ -121,163 +125,100 @@ pub async fn revisions_on_an_empty_node(step: &Step, names: &[String]) -> Vec<Rc
     revisions
 }
 
-/// `graph`.
-pub fn graph(selection: &Selection, format: graph::Format) -> Result<ExitCode, Refusal> {
-    print(&graph::render(&load(selection)?, format));
-    Ok(ExitCode::SUCCESS)
-}
-
-/// `status`. With a selection it shows that stack alone. The metrics cover the node.
-pub async fn status(
-    access: &Access,
-    selection: Option<Selection>,
-    as_json: bool,
-    metrics_file: Option<&Path>,
-) -> Result<ExitCode, Refusal> {
-    let loaded = selection.as_ref().map(input::load).unwrap_or_default();
-    if !loaded.is_valid() {
-        return Err(Refusal::Input(loaded.diagnostics));
-    }
-    let host = real::connect(access).await?;
-    let selected = selection.as_ref().zip(Some(loaded.steps));
-    let found = survey::survey(&host, selected, metrics_file.is_some()).await?;
+/// `status`. With a directory it shows that stack alone. The metrics cover the node.
+pub async fn status(cli: &Cli, given: &StatusArgs) -> Result<Answer, Refusal> {
+    let select = |dir| cli.selection(dir, &given.definitions);
+    let selection = given.dir.as_deref().map(select).transpose()?;
+    let access = cli.node.access();
+    let wants_metrics = given.metrics_file.is_some();
+    let (found, warnings) = inquiry::status(&access, selection.as_ref(), wants_metrics).await?;
     if !found.is_above_stacks {
-        eprint(&diagnostic::diagnostics(&loaded.diagnostics));
+        eprint(&diagnostic::diagnostics(&warnings));
     }
     eprint(&text::problems(&Report {
         warnings: found.cautions,
         ..Report::default()
     }));
-    if let Some(path) = metrics_file {
+    if let Some(path) = &given.metrics_file {
         real::publish(path, &metrics::render(&found.node, None))?;
     }
-    let status = found.shown;
-    if as_json {
-        let mut json = json!(status);
-        json["failed"] = status.has_problems().into();
-        json["drift"] = status.has_drift().into();
-        print_json(json);
-    } else {
-        print(&render::status::status(&status));
+    let shown = found.shown;
+    let mut answer = Answer::new(json!(shown), render::status::status(&shown));
+    answer.json["failed"] = shown.has_problems().into();
+    answer.json["drift"] = shown.has_drift().into();
+    if shown.has_problems() {
+        answer.status = FAILED;
+    } else if shown.has_drift() {
+        answer.status = CHANGED;
     }
-    Ok(if status.has_problems() {
-        FAILED.into()
-    } else if status.has_drift() {
-        CHANGED.into()
-    } else {
-        ExitCode::SUCCESS
-    })
+    Ok(answer)
 }
 
 /// `health`.
-pub async fn health(
-    access: &Access,
-    names: &[String],
-    as_json: bool,
-    secrets: Secrets,
-) -> Result<ExitCode, Refusal> {
-    let host = real::connect(access).await?;
-    let snapshot = node::observe(&host, &[]).await?;
-    let rows = pipeline::health::health(&host, names, &snapshot, secrets).await?;
+pub async fn health(access: &Access, given: &HealthArgs) -> Result<Answer, Refusal> {
+    let rows = inquiry::health(access, &given.names, given.secrets.secrets()).await?;
     let has_failed = rows.iter().any(|row| !row.is_well());
-    if as_json {
-        print_json(json!({"failed": has_failed, "containers": rows}));
-    } else {
-        print(&render::status::health(&rows));
-    }
-    if has_failed {
-        return Ok(FAILED.into());
-    }
-    Ok(ExitCode::SUCCESS)
+    Ok(Answer {
+        json: json!({"failed": has_failed, "containers": rows}),
+        text: render::status::health(&rows),
+        status: if has_failed { FAILED } else { 0 },
+    })
 }
 
 /// `logs`.
-pub async fn logs(access: &Access, arguments: &LogArgs) -> Result<ExitCode, Refusal> {
+pub async fn logs(access: &Access, given: &LogArgs) -> Result<ExitCode, Refusal> {
     let host = real::connect(access).await?;
     let snapshot = node::observe(&host, &[]).await?;
     let request = LogRequest {
-        follows: arguments.follow,
-        since: arguments.since,
-        tail: arguments.tail,
+        follows: given.follow,
+        since: given.since,
+        tail: given.tail,
     };
-    let secrets = arguments.secrets.secrets();
-    pipeline::logs::logs(
-        &host,
-        &arguments.name,
-        &request,
-        &snapshot,
-        secrets,
-        &render::try_print,
-    )
-    .await?;
+    let secrets = given.secrets.secrets();
+    let name = &given.name;
+    logs::logs(&host, name, &request, &snapshot, secrets, &try_print).await?;
     Ok(ExitCode::SUCCESS)
 }
 
 /// `history`: the latest `limit` changes, to one entry or to all.
-pub fn history(
-    access: &Access,
-    name: Option<&str>,
-    stack: Option<StackName>,
-    limit: usize,
-    as_json: bool,
-) -> Result<ExitCode, Refusal> {
+pub fn history(access: &Access, given: &HistoryArgs) -> Result<Answer, Refusal> {
     real::require_rights()?;
     let store = real::open_store(access);
     let state = directory::load(store.as_ref())?;
     let mut entries = history::read(store.as_ref())?;
-    if let Some(name) = name {
+    if let Some(name) = given.name.as_deref() {
         let of_quadlet = state.quadlet_named(name).map_or(name, Record::name);
         entries.retain(|entry| entry.concerns(name) || entry.concerns(of_quadlet));
     }
-    if let Some(stack) = stack {
+    if let Some(stack) = given.stack.name() {
         let stacks = Stacks::named(&stack, &state)?;
         entries.retain(|entry| stacks.has_entry(&entry.config_id, &entry.name, &state));
     }
-    let latest = &entries[entries.len().saturating_sub(limit)..];
-    if as_json {
-        print_json(json!({"history": latest}));
-    } else {
-        print(&render::history::history(latest));
-    }
-    Ok(ExitCode::SUCCESS)
+    let latest = &entries[entries.len().saturating_sub(given.limit)..];
+    let text = render::history::history(latest);
+    Ok(Answer::new(json!({"history": latest}), text))
 }
 
 /// `generations`: all that are kept, or the one with this number.
-pub fn generations(
-    access: &Access,
-    number: Option<u32>,
-    stack: Option<StackName>,
-    as_json: bool,
-) -> Result<ExitCode, Refusal> {
-    real::require_rights()?;
-    let store = real::open_store(access);
-    let outlines = Archive(store.as_ref()).outlines()?;
-    let mut headings = Vec::from_iter(outlines.into_iter().map(|outline| outline.heading));
-    if let Some(stack) = stack {
-        let state = directory::load(store.as_ref())?;
+pub fn generations(access: &Access, given: &GenerationsArgs) -> Result<Answer, Refusal> {
+    let mut headings = inquiry::generations(access)?;
+    if let Some(stack) = given.stack.name() {
+        let state = directory::load(real::open_store(access).as_ref())?;
         let stacks = Stacks::named(&stack, &state)?;
         for heading in &mut headings {
             heading
                 .changes
                 .retain(|it| stacks.has_entry(&it.config_id, &it.name, &state));
         }
-        headings.retain(|heading| number.is_some() || !heading.changes.is_empty());
+        headings.retain(|heading| given.number.is_some() || !heading.changes.is_empty());
     }
-    if let Some(number) = number {
+    let mut text = render::history::generations(&headings);
+    if let Some(number) = given.number {
         headings.retain(|heading| heading.number == number);
-        if headings.is_empty() {
-            return Err(format!(
-                "generation {number} is not kept: `container-manage generations` lists them"
-            )
-            .into());
-        }
+        let heading = headings.first().ok_or_else(|| {
+            format!("generation {number} is not kept: `container-manage generations` lists them")
+        })?;
+        text = render::history::generation(heading);
     }
-    if as_json {
-        print_json(json!({"generations": headings}));
-    } else if number.is_some() {
-        print(&render::history::generation(&headings[0]));
-    } else {
-        print(&render::history::generations(&headings));
-    }
-    Ok(ExitCode::SUCCESS)
+    Ok(Answer::new(json!({"generations": headings}), text))
 }

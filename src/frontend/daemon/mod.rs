@@ -37,16 +37,16 @@ const MOST_HEALS: usize = 4;
 /// How often to ask whether the boot has ended.
 const BOOT_POLL: Duration = Duration::from_millis(500);
 
-/// Runs the daemon until a signal ends it. `reload` reads the files, given what it started with.
+/// Runs the daemon until a signal ends it. `reload` reads the files, given the first `selection`.
 pub async fn run(
     mut access: Access,
-    arguments: DaemonArgs,
+    arguments: &DaemonArgs,
+    selection: Selection,
     reload: &dyn Fn(&Selection) -> Loaded,
 ) -> Result<ExitCode, Refusal> {
     access.is_sandboxed = true;
     real::require_rights()?;
-    let selection = arguments.selection()?;
-    let dir = arguments.dir;
+    let dir = &arguments.dir;
     let load = || reload(&selection);
     let scope = Scope {
         dir: dir.clone(),
@@ -57,8 +57,8 @@ pub async fn run(
         .map_err(|cause| Error::new(format!("cannot handle signals: {cause}")))?;
     let daemon = Daemon {
         supervisor: Supervisor::new(scope, &load),
-        waker: Waker::new(&dir, &access.state_dir, selection.override_file.as_deref()),
-        reporter: RefCell::new(Reporter::new(arguments.metrics_file)),
+        waker: Waker::new(dir, &access.state_dir, selection.override_file.as_deref()),
+        reporter: RefCell::new(Reporter::new(arguments.metrics_file.clone())),
         request: Request {
             access,
             front_end: FrontEnd::Daemon,

@@ -1,0 +1,144 @@
+//! What the node remembers of how each directory was applied, so that a later command need not
+//! repeat the flags.
+
+use std::cell::LazyCell;
+use std::path::{Path, PathBuf};
+
+use super::options::{DefinitionArgs, NodeArgs, RunArgs};
+use crate::host::real;
+use crate::input::{self, Selection};
+use crate::pipeline::applied;
+use crate::spec::options::Options;
+use crate::spec::step::{is_inline, stack_dir, step_number};
+use crate::state::stacks::applied_from;
+use crate::state::{State, StepRecord, directory};
+
+/// The steps that were applied from a directory, or from where it was before a move. A state that
+/// cannot be read, as by a user who validates, remembers none.
+pub fn steps_of(dir: &Path, node: &NodeArgs) -> Vec<StepRecord> {
+    let store = real::open_store(&node.access());
+    let all = directory::steps(store.as_ref());
+    // The whole state takes long to read, and is seldom needed.
+    let state = LazyCell::new(|| directory::load(store.as_ref()).unwrap_or_default());
+    let mut found = applied_from(dir, &all);
+    if found.is_empty() {
+        found.extend(all.iter().filter(|step| {
+            if is_inline(&step.dir) {
+                return step.dir == dir;
+            }
+            !step.dir.exists() && has_moved_to(dir, step, &state)
+        }));
+    }
+    let complete = |step: &StepRecord| match step.reading {
+        Some(_) => step.clone(),
+        None => with_reading(step, &state),
+    };
+    found.into_iter().map(complete).collect()
+}
+
+/// A step's record, which says how its files were read even if the stored one does not.
+pub fn with_reading(step: &StepRecord, state: &State) -> StepRecord {
+    StepRecord {
+        reading: Some(applied::reading(step, state)),
+        ..step.clone()
+    }
+}
+
+/// Whether one of a step's services has a file in this directory.
+fn has_moved_to(dir: &Path, step: &StepRecord, state: &State) -> bool {
+    let mut new_dir = dir.to_owned();
+    if step_number(&step.dir).is_some() && step_number(dir).is_none() {
+        new_dir.extend(step.dir.file_name());
+    }
+    let own = state
+        .all_records()
+        .filter(|it| state.step_of(it) == Some(step));
+    let mut services = own.filter(|record| record.definition().stays_up());
+    services.any(|it| input::defines(&new_dir, it.name()))
+}
+
+/// Fills in the flags that were not given for `dir` with those that all of these steps have,
+/// and with every file that any of the steps has picked.
+pub fn recall(steps: &[StepRecord], dir: &Path, files: &mut DefinitionArgs, run: &mut RunArgs) {
+    let readings = Vec::from_iter(
+        steps
+            .iter()
+            .map(|it| it.reading.clone().unwrap_or_default()),
+    );
+    let Some(mut picked) = readings.first().cloned() else {
+        return;
+    };
+    if let [step] = steps
+        && has_own_id(step, dir)
+    {
+        files.config_id = Some(step.config_id.clone());
+    }
+    if !files.is_picking() {
+        readings.iter().for_each(|other| picked.widen(other));
+        let patterns = picked.patterns.iter();
+        files.pattern = patterns.flat_map(|it| glob::Pattern::new(it)).collect();
+        files.only = picked.only.into_iter().collect();
+    }
+    let all = |is_on: fn(&Options) -> bool| steps.iter().all(|step| is_on(&step.options));
+    files.quadlet |= readings.iter().all(|it| it.prefers_quadlet);
+    files.legacy_labels |= all(|it| it.legacy_labels);
+    files.healthcheck_disabled |= all(|it| it.healthcheck_disabled);
+    run.no_clean_orphans |= all(|it| !it.clean_orphans);
+    fill(&mut files.flavor, steps, |it| Some(it.flavor));
+    fill(&mut files.edpm_release, steps, |it| Some(it.edpm_release));
+    fill(&mut files.log_path, steps, |it| Some(it.log_path.clone()));
+    fill(&mut files.log_max_size, steps, |it| it.log_max_size);
+    fill(&mut run.on_new_image, steps, |it| Some(it.on_new_image));
+    fill(&mut run.on_restart_never, steps, |it| {
+        Some(it.on_restart_never)
+    });
+    // The roles' way of reading files is remembered. Their way of running is not: a hotfix by
+    // hand keeps its gate and its rollback, and repeats no job.
+    if readings.iter().all(|it| it.compat) {
+        let usual = Options::default();
+        files.compat = true;
+        run.rollback |= !run.no_rollback;
+        run.wait.get_or_insert(usual.wait);
+        run.rerun.get_or_insert(usual.rerun);
+        run.on_timeout.get_or_insert(usual.on_timeout);
+    }
+}
+
+/// Gives a selection whose flags name no flavor the one that suits its files and its past.
+pub fn settle_flavor(selection: &mut Selection, files: &DefinitionArgs, node: &NodeArgs) {
+    if files.names_flavor() {
+        return;
+    }
+    selection.options.flavor = input::default_flavor(selection, || {
+        let dir = &selection.dir;
+        let mut steps = steps_of(dir, node);
+        if steps.is_empty() && step_number(dir).is_some() {
+            steps = steps_of(stack_dir(&std::path::absolute(dir).ok()?), node);
+        }
+        let flavor = agreed(&steps, |it| Some(it.flavor));
+        (!steps.is_empty()).then(|| flavor.unwrap_or_default())
+    });
+}
+
+/// Gives a flag that is not set the value on which these steps agree.
+fn fill<T: PartialEq>(flag: &mut Option<T>, steps: &[StepRecord], of: fn(&Options) -> Option<T>) {
+    *flag = flag.take().or_else(|| agreed(steps, of));
+}
+
+fn agreed<T: PartialEq>(steps: &[StepRecord], of: fn(&Options) -> Option<T>) -> Option<T> {
+    let value = of(&steps.first()?.options);
+    let is_shared = steps.iter().all(|step| of(&step.options) == value);
+    value.filter(|_| is_shared)
+}
+
+/// Whether a step was given a `config_id`, and `dir` is that step and not its tree.
+fn has_own_id(step: &StepRecord, dir: &Path) -> bool {
+    let stack = step.stack().file_name().unwrap_or_default();
+    let number = step_number(step.given_dir()).or(step_number(&step.dir));
+    let flavor = step.options.flavor();
+    let is_step = |real: PathBuf| {
+        real == step.dir || dir == step.given_dir() || step_number(&step.dir).is_none()
+    };
+    step.config_id != flavor.default_config_id(&stack.to_string_lossy(), number)
+        && dir.canonicalize().is_ok_and(is_step)
+}
