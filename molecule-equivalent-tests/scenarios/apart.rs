@@ -257,9 +257,13 @@ fn a_directory_above_stacks_applies_each_as_before(node: &Node) {
     node.write("task", &arguments.to_string());
     node.sh("container-manage module task");
     assert_eq!(apply(node, "all/shop", "").code, 0);
+    node.define("all/blog/site", version(1, json!({})));
+    node.write("steps/all/blog/.container-manage.yml", "flavor: plain");
+    assert_eq!(apply(node, "all/blog", "--config-id news").code, 0);
     let report = apply(node, "all", "").is(0, "");
     assert_eq!(report.entry("agent")["config_id"], "compute");
     assert_eq!(report.entry("front")["config_id"], "shop_step2");
+    assert_eq!(report.entry("site")["config_id"], "news");
 
     define(2, 2);
     let report = apply(node, "all", "--check");

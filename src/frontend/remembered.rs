@@ -68,10 +68,8 @@ pub fn recall(steps: &[StepRecord], dir: &Path, files: &mut DefinitionArgs, run:
     let Some(mut picked) = readings.first().cloned() else {
         return;
     };
-    if let [step] = steps
-        && has_own_id(step, dir)
-    {
-        files.config_id = Some(step.config_id.clone());
+    if let [step] = steps {
+        files.config_id = files.config_id.take().or(given_id(step, dir));
     }
     if !files.is_picking() {
         readings.iter().for_each(|other| picked.widen(other));
@@ -131,14 +129,14 @@ fn agreed<T: PartialEq>(steps: &[StepRecord], of: fn(&Options) -> Option<T>) -> 
     value.filter(|_| is_shared)
 }
 
-/// Whether a step was given a `config_id`, and `dir` is that step and not its tree.
-fn has_own_id(step: &StepRecord, dir: &Path) -> bool {
+/// The `config_id` that a step was given, if `dir` is that step and not its tree.
+pub fn given_id(step: &StepRecord, dir: &Path) -> Option<String> {
     let stack = step.stack().file_name().unwrap_or_default();
     let number = step_number(step.given_dir()).or(step_number(&step.dir));
     let flavor = step.options.flavor();
     let is_step = |real: PathBuf| {
         real == step.dir || dir == step.given_dir() || step_number(&step.dir).is_none()
     };
-    step.config_id != flavor.default_config_id(&stack.to_string_lossy(), number)
-        && dir.canonicalize().is_ok_and(is_step)
+    let is_given = step.config_id != flavor.default_config_id(&stack.to_string_lossy(), number);
+    (is_given && dir.canonicalize().is_ok_and(is_step)).then(|| step.config_id.clone())
 }

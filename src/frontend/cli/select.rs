@@ -7,7 +7,7 @@ use super::commands::{ApplyArgs, Cli, Command};
 use super::parse::parse;
 use crate::frontend::options::{DefinitionArgs, RunArgs};
 use crate::frontend::process::Refusal;
-use crate::frontend::remembered::{recall, settle_flavor, steps_of, with_reading};
+use crate::frontend::remembered::{given_id, recall, settle_flavor, steps_of, with_reading};
 use crate::host::real;
 use crate::input::{self, Selection};
 use crate::pipeline::applied;
@@ -49,11 +49,13 @@ impl Cli {
             let Some(dir) = applied::present_dir(step, &state) else {
                 continue;
             };
-            // Each may have a file of options.
+            // Each may have a file of options, which need not say its `config_id`.
             let cli = parse(Some(dir))?;
             if let Command::Apply(given) = &cli.command {
                 let steps = [with_reading(step, &state)];
-                selections.push(cli.selection_as(&steps, dir, &given.definitions, &given.run)?);
+                let mut files = given.definitions.clone();
+                files.config_id = files.config_id.or(given_id(step, dir));
+                selections.push(cli.selection_as(&steps, dir, &files, &given.run)?);
             }
         }
         if selections.is_empty() {
