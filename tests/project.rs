@@ -179,3 +179,10 @@ fn the_planner_and_the_executor_have_no_circle_of_imports() {
 fn only_the_layers_meant_for_it_read_and_write() {
     assert_none(&SOURCES.misplaced_effects());
 }
+
+#[test]
+fn only_drivers_and_readers_ask_for_an_entrys_format() {
+    assert_eq!(SOURCES.format_questions(), [""; 0]);
+    let asking = Tree::new(&[("plan/holds.rs", "fn f() { it.quadlet(); }")]);
+    assert_eq!(asking.format_questions(), ["plan/holds.rs uses .quadlet()"]);
+}

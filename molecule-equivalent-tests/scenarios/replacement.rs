@@ -315,7 +315,7 @@ fn only_a_service_that_is_up_and_healthy_lends_its_slot(node: &Node) {
     let run = node.spawn("apply steps --concurrency 2 --wait healthy --settle 1h");
     node.sh(
         "for name in svc_a svc_b; do await podman exec $name grep 2 /version; done
-             await 'grep -l proving $STATE/intents/* | wc -l | grep 2'
+             await 'grep -l proving $STATE/transactions/* | wc -l | grep 2'
              fails podman container exists svc_c.cm-new",
     );
     assert_eq!(node.version_of("svc_c"), "1");

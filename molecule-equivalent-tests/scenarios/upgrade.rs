@@ -49,7 +49,7 @@ fn from_an_edpm_node_with_its_hashes(node: &Node) {
         let more = json!({"volumes": volumes, "healthcheck": "true", "notify": "handler"});
         node.define(
             name,
-            service("", merged(more, json!({"hosts_file": "none"}))),
+            service("", more),
         );
     }
     node.define(
@@ -78,7 +78,7 @@ fn deploy_nova_with_previous_release(node: &Node) -> Json {
     node.sh(&format!(
         "mkdir -p {NOVA_CONFIG}; echo 1 >{NOVA_CONFIG}/conf"
     ));
-    let keys = json!({"volumes": [format!("{NOVA_CONFIG}:/config")], "no_hostname": true});
+    let keys = json!({"volumes": [format!("{NOVA_CONFIG}:/config")]});
     node.define("nova", version(1, keys.clone()));
     node.sh(&format!("./previous apply steps {HASHED}"));
     keys

@@ -4,7 +4,8 @@ use crate::harness::*;
 
 pub const SCENARIOS: &[Scenario] = &[
     scenario!(nothing_restarts_and_no_job_runs_again).needs(Need::StacksRelease),
-    scenario!(a_swap_that_it_left_is_finished).needs(Need::StacksRelease),
+    scenario!(holds_and_generations_outlast_a_migration_on_a_full_disk).needs(Need::StacksRelease),
+scenario!(a_swap_that_it_left_is_finished).needs(Need::StacksRelease),
     scenario!(a_container_of_its_that_is_lost_in_a_swap_comes_back).needs(Need::StacksRelease),
 ];
 
@@ -40,8 +41,8 @@ fn nothing_restarts_and_no_job_runs_again(node: &Node) {
     node.converge().is(0, "backup:update_unit");
     node.converge().is(0, "");
     assert_eq!(node.run("status").code, 0);
-    node.sh("rm -r $STATE");
-    node.converge().is(0, "");
+    assert_eq!(node.sh("cat $STATE/version"), "2");
+node.sh("fails ./previous status");
     assert_eq!(identity(), before);
     assert_eq!(node.sh("cat ran"), "ran");
     assert_eq!(node.sh("find $STORAGE -name db.sql -perm /077"), "");
@@ -77,4 +78,25 @@ fn a_container_of_its_that_is_lost_in_a_swap_comes_back(node: &Node) {
              await 'test $(podman exec web cat /version) = 1'
              await systemctl is-active container-web");
     update.kill();
+}
+
+fn holds_and_generations_outlast_a_migration_on_a_full_disk(node: &Node) {
+    deploy(node);
+    node.define("web", version(2, json!({})));
+    node.converge();
+    node.run("rollback web").is(0, "web:replace");
+    node.run("stop web").is(0, "web:stop");
+    let before = node.identity("app");
+    node.sh(USE_PRESENT);
+
+    node.fill_disk("$STATE");
+    assert_eq!(node.holds(), "web:stopped");
+    node.sh("fails container-manage pause");
+assert_eq!(node.holds(), "web:stopped");
+node.sh("rm $STATE/filler");
+    node.run("start web").is(0, "web:start");
+    assert_eq!(node.holds(), "web:reverted");
+    assert_eq!(node.sh("cat $STATE/version ran | xargs"), "2 ran");
+    node.run("rollback --to 2").is(0, "web:replace");
+    assert_eq!(node.identity("app"), before);
 }

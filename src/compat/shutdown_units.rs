@@ -1,5 +1,6 @@
 //! The units that order shutdown and keep `/run/netns` mounted, under the original's names.
 
+use serde::Serialize;
 use std::path::{Path, PathBuf};
 
 use super::flavor::Flavor;
@@ -8,7 +9,7 @@ const SHUTDOWN: &str = include_str!("../../systemd/tripleo-container-shutdown.se
 const PLACEHOLDER: &str = include_str!("../../systemd/netns-placeholder.service");
 
 /// A unit that serves the whole node, and not one container.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct HostUnit {
     pub name: String,
     /// The path and the text of its unit file, and then of its preset.

@@ -1,5 +1,6 @@
 //! What a run tells of itself. Every report is built from these.
 
+use serde::Serialize;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -87,7 +88,7 @@ pub struct Pull {
 }
 
 /// What a pull was for, or what it found.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub enum PullOutcome {
     /// The node did not have the image.
     Missing,

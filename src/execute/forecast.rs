@@ -64,7 +64,7 @@ pub(super) async fn rehearse(
 
     let mut events = context.take_events();
     let mut pulls = BTreeMap::new();
-    if steps.iter().all(|step| step.mode.reads_files()) {
+    if steps.iter().all(|step| step.goal.reads_files()) {
         pulls = missing_images(&events, &context.snapshot());
     }
     events.extend(pull_events(&pulls, steps, &context.snapshot()));

@@ -192,7 +192,7 @@ async fn as_found(run: &Run<'_>, known: &Inventory, planned: &Forecast) -> Inven
             container.and_then(|one| inventory::recognise(&one, run.steps, foreseen))
         {
             found.unknown.remove(&name);
-            found.records.insert(record.key(), Rc::new(record));
+            found.records.insert(record.id(), Rc::new(record));
         }
     }
     driver::quadlet::add_unrecorded(&mut found, foreseen, &context.snapshot());

@@ -11,7 +11,8 @@ use super::turn;
 use crate::plan::walk::Ending;
 use crate::plan::{Action, Position, Reason, Summary, Trigger};
 use crate::spec::definition::Definition;
-use crate::spec::step::{Mode, Step};
+use crate::spec::entry_id::EntryId;
+use crate::spec::step::Step;
 use crate::state::{Edit, Notification};
 
 /// Which of the queued handlers a flush runs.
@@ -94,7 +95,7 @@ impl<'a> Handlers<'a> {
         let step = self.step;
         let all = step.graph.handlers.iter();
         all.map(move |index| &step.definitions[*index])
-            .filter(move |_| step.mode != Mode::Heal)
+            .filter(move |_| !step.goal.is_healing())
             .filter(|handler| !self.failed.borrow().contains(&handler.name))
     }
 
@@ -108,7 +109,7 @@ impl<'a> Handlers<'a> {
     /// The notifiers whose changes are over.
     fn heard(&self, notification: &Notification) -> BTreeSet<String> {
         let mut heard = notification.notifiers.clone();
-        for (config_id, name) in self.run.under_way.borrow().iter() {
+        for EntryId { config_id, name } in self.run.under_way.borrow().iter() {
             if *config_id == notification.config_id {
                 heard.remove(name);
             }

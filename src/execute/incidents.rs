@@ -6,8 +6,9 @@ use super::event::{Completion, Event, Finished};
 use crate::observe::Snapshot;
 use crate::plan::{Action, Reason};
 use crate::spec::definition::Definition;
+use crate::spec::entry_id::EntryId;
 use crate::spec::secrets::Secrets;
-use crate::spec::step::{Mode, Step};
+use crate::spec::step::Step;
 use crate::state::Item;
 use crate::state::{Edit, Incident, Setback};
 
@@ -17,7 +18,7 @@ pub fn edits(steps: &[Step], events: &[Event], snapshot: &Snapshot, secrets: Sec
     let mut failed_pulls = BTreeMap::new();
     for event in events {
         if let Some(finished) = event.entry().filter(|it| it.summary.kind.is_some()) {
-            latest.insert(finished.summary.key(), finished);
+            latest.insert(finished.summary.id(), finished);
         } else if let Event::Pulled(pull) = event
             && let Some(error) = &pull.error
         {
@@ -32,12 +33,12 @@ pub fn edits(steps: &[Step], events: &[Event], snapshot: &Snapshot, secrets: Sec
     let mut edits = Vec::new();
     for step in steps {
         for definition in &step.definitions {
-            let key = (step.config_id.clone(), definition.name.clone());
+            let key = EntryId::new(&step.config_id, &definition.name);
             if let Some(finished) = latest.get(&key) {
                 edits.extend(run.edit(step, definition, finished));
             }
         }
-        if step.mode != Mode::Heal {
+        if !step.goal.is_healing() {
             edits.extend(outdated(step, snapshot));
         }
     }
@@ -72,9 +73,9 @@ struct Findings<'a> {
 
 impl Findings<'_> {
     fn edit(&self, step: &Step, definition: &Definition, finished: &Finished) -> Option<Edit> {
-        let key = finished.summary.key();
+        let key = finished.summary.id();
         let earlier = self.snapshot.state.incidents.get(&key);
-        let is_healing = step.mode == Mode::Heal;
+        let is_healing = step.goal.is_healing();
         // What keeps a file from being applied is still so, however healing goes.
         let is_about_file = earlier.is_some_and(|earlier| !earlier.is_from_healing);
         let had_no_turn = matches!(
@@ -84,7 +85,7 @@ impl Findings<'_> {
         if had_no_turn || (is_healing && is_about_file) {
             return None;
         }
-        let (config_id, name) = key;
+        let EntryId { config_id, name } = key;
         let Some((setback, message)) = self.setback(definition, finished) else {
             return earlier.map(|it| Edit::Delete(Item::Incident(it.clone())));
         };

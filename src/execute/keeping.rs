@@ -13,7 +13,7 @@ use crate::plan::prune;
 use crate::spec::blueprint::Blueprint;
 use crate::spec::names::kept_image;
 use crate::spec::revision::Revision;
-use crate::spec::values::Payload;
+use crate::spec::values::Sensitive;
 use crate::state::State;
 use crate::state::archive::Archive;
 use crate::state::images::Ledger;
@@ -133,7 +133,7 @@ fn add_logged_values(ledger: &mut Ledger, used: &[Rc<Revision>], snapshot: &Snap
         // A secret that no file declares is no part of a revision.
         for name in revision.secrets.keys() {
             let value = snapshot.secret(name).and_then(|it| it.content.as_ref());
-            given.extend(value.map(Payload::text));
+            given.extend(value.map(Sensitive::text));
         }
         let known = ledger.logged_values.entry(revision.name().to_owned());
         let known = known.or_default();

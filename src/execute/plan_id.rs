@@ -28,7 +28,7 @@ pub fn plan_id(forecast: &Forecast, steps: &[Step], snapshot: &Snapshot, key: &[
     }
     for event in &forecast.events {
         if let Event::Pulled(pull) = event {
-            parts.push(json!([pull.image, format!("{:?}", pull.outcome)]));
+            parts.push(json!([pull.image, pull.outcome]));
         } else if let Some(finished) = event.entry() {
             parts.extend(of_entry(finished, snapshot));
         }
@@ -47,7 +47,7 @@ fn of_entry(finished: &Finished, snapshot: &Snapshot) -> Option<Json> {
     }
     let present = snapshot.containers.get(&summary.name);
     Some(json!([
-        summary.key(),
+        summary.id(),
         summary.action,
         revision.map(of_revision),
         present.map(|container| &container.id),
@@ -59,7 +59,7 @@ fn of_revision(revision: &Revision) -> Json {
     json!([
         revision.version(),
         revision.environment(),
-        format!("{:?}", revision.conventions)
+        revision.conventions
     ])
 }
 
@@ -70,27 +70,24 @@ fn of_operation(operation: &Operation) -> Option<Json> {
         Operation::Container(ContainerOperation::Create(creation)) => {
             json!(["create", creation.name, of_revision(&creation.revision)])
         }
-        Operation::Quadlet(QuadletOperation::Install { path, file, .. }) => {
-            json!(["install", path, file])
-        }
+
         Operation::Quadlet(QuadletOperation::Prepare(revision))
         | Operation::Resource(
             ResourceOperation::Create(revision) | ResourceOperation::Rotate(revision),
         ) => {
             json!(["create", of_revision(revision)])
         }
-        Operation::Resource(ResourceOperation::Restore { resource, content }) => {
-            json!([
-                "restore",
-                resource.labels.0,
-                content.as_ref().map(|content| sha256(&content.0))
-            ])
-        }
+
         Operation::Wait(
             Wait::Job(task) | Wait::EarlierJob(task) | Wait::Target(task) | Wait::Exec { task, .. },
         ) => {
             json!(["await", of_revision(&task.revision), task.valid_exit_codes])
         }
-        plain => json!(format!("{plain:?}")),
+        Operation::Container(it) => json!(["container", it]),
+        Operation::Unit(it) => json!(["unit", it]),
+        Operation::Resource(it) => json!(["resource", it]),
+        Operation::Quadlet(it) => json!(["quadlet", it]),
+        Operation::Discard(it) => json!(["discard", it]),
+        Operation::Wait(it) => json!(["wait", it]),
     })
 }

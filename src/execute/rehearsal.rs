@@ -32,6 +32,8 @@ pub struct Rehearsal<'a> {
     host: Option<&'a Host>,
     /// The dependants that it has started. The snapshot does not hold the host's own.
     started: RefCell<BTreeSet<String>>,
+    /// The generated units whose files it has changed.
+    rewritten: RefCell<BTreeSet<String>>,
     has_work: Cell<bool>,
 }
 
@@ -42,6 +44,7 @@ impl<'a> Rehearsal<'a> {
             context,
             host,
             started: RefCell::default(),
+            rewritten: RefCell::default(),
             has_work: Cell::new(false),
         }
     }
@@ -73,7 +76,12 @@ impl Performer for Rehearsal<'_> {
         let mut found = self.context.snapshot().parts_of(unit);
         found.retain(|part| !self.context.snapshot().unit(part).state.is_down());
         if let Some(host) = self.host {
-            for (part, state) in node::dependants(host, unit).await? {
+            // systemd still has the links of the files that this rehearsal has replaced.
+            let is_linked = |whole: &str, part: &str| {
+                !self.rewritten.borrow().contains(part)
+                    || self.context.snapshot().names_unit(part, whole)
+            };
+            for (part, state) in node::dependants(host, unit, is_linked).await? {
                 let known = self
                     .context
                     .snapshot()
@@ -94,6 +102,9 @@ impl Performer for Rehearsal<'_> {
 
     async fn change_quadlet(&self, operation: &QuadletOperation) -> Result<(), Failure> {
         self.has_work.set(true);
+        if let QuadletOperation::Install { unit, .. } = operation {
+            self.rewritten.borrow_mut().insert(unit.clone());
+        }
         quadlet::effect::apply(operation, &mut self.context.snapshot_mut());
         Ok(())
     }

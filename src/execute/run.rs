@@ -10,13 +10,10 @@ use super::failure::Failure;
 use super::performer::Performer;
 use crate::plan::operation::{ContainerOperation, Note, Operation, Operations, UnitOperation};
 use crate::plan::{Action, Cause, Reason, records, replacement};
+use crate::spec::entry_id::EntryId;
 use crate::spec::step::Step;
 use crate::state::Item;
-use crate::state::Phase;
 use crate::state::{Edit, FrontEnd, OwedStarts};
-
-/// An entry of a run, by `config_id` and name.
-pub type Key = (String, String);
 
 /// A run in progress.
 pub struct Run<'a> {
@@ -31,9 +28,9 @@ pub struct Run<'a> {
     /// The entries that were dealt with before their turns, by a recovery or along with another.
     pub settled: RefCell<BTreeMap<String, Settled>>,
     /// The entries whose changes are under way. A flush leaves their notices for the next.
-    pub under_way: RefCell<BTreeSet<Key>>,
+    pub under_way: RefCell<BTreeSet<EntryId>>,
     /// The latest word on each entry.
-    latest: RefCell<BTreeMap<Key, Rc<Finished>>>,
+    latest: RefCell<BTreeMap<EntryId, Rc<Finished>>>,
     /// How many failures stand, of entries and otherwise.
     failures: Cell<usize>,
     changes: Cell<usize>,
@@ -112,8 +109,8 @@ impl<'a> Run<'a> {
         }
         let mut bystanders = 0;
         for step in self.steps {
-            for name in step.restoration.revisions.keys() {
-                let latest = self.latest(&(step.config_id.clone(), name.clone()));
+            for name in &step.names {
+                let latest = self.latest(&EntryId::new(&step.config_id, &name));
                 if step.is_bystander(name) && latest.is_some_and(|latest| latest.has_failed()) {
                     bystanders += 1;
                 }
@@ -143,7 +140,7 @@ impl<'a> Run<'a> {
     }
 
     /// The latest word on an entry.
-    pub fn latest(&self, key: &Key) -> Option<Rc<Finished>> {
+    pub fn latest(&self, key: &EntryId) -> Option<Rc<Finished>> {
         self.latest.borrow().get(key).cloned()
     }
 
@@ -155,7 +152,7 @@ impl<'a> Run<'a> {
 
     /// Reports an entry in place of what was last said of it.
     pub fn revise(&self, finished: Finished) {
-        let earlier = self.latest(&finished.summary.key());
+        let earlier = self.latest(&finished.summary.id());
         if earlier.is_some_and(|earlier| earlier.has_failed()) {
             self.failures.set(self.failures.get() - 1);
         }
@@ -179,7 +176,7 @@ impl<'a> Run<'a> {
         }
         let finished = Rc::new(finished);
         let mut latest = self.latest.borrow_mut();
-        latest.insert(finished.summary.key(), Rc::clone(&finished));
+        latest.insert(finished.summary.id(), Rc::clone(&finished));
         finished
     }
 
@@ -287,12 +284,7 @@ impl<'a> Run<'a> {
         };
         let is_required = match note {
             Note::Notify(_) => true,
-            // A transaction that cannot record its result stays, for the next run to finish.
-            Note::Record(recording) => {
-                let state = &context.snapshot().state;
-                let transaction = state.transaction_of(recording.revision.name());
-                transaction.is_some_and(|it| it.phase == Phase::Committing)
-            }
+            Note::Record(recording) => recording.is_required,
             _ => false,
         };
         for edit in edits {

@@ -19,7 +19,7 @@ use crate::host::store::Lock;
 use crate::observe::Snapshot;
 use crate::plan::Plan;
 use crate::spec::options::Options;
-use crate::spec::step::{Mode, Step};
+use crate::spec::step::{Asker, Step};
 use crate::state::Edit;
 use crate::state::archive::Archive;
 
@@ -37,7 +37,7 @@ pub async fn apply(
     let context = Context::new(caller.clone(), snapshot);
     let live = Live::new(&context, host, options);
     let run = Run::new(&context, &live, steps);
-    let reads_files = steps.iter().any(|step| step.mode.reads_files());
+    let reads_files = steps.iter().any(|step| step.goal.reads_files());
     if reads_files {
         live.set_damage_aside();
         live.keep_private().await;
@@ -53,7 +53,7 @@ pub async fn apply(
     let may_begin = options.keep_going || !planned.has_failed;
     let has_images = may_begin && pull_all(&live, &planned, options.concurrency).await;
     let mut is_ready = has_images || options.keep_going;
-    let is_requested = steps.iter().all(|step| step.mode == Mode::Requested);
+    let is_requested = steps.iter().all(|step| step.goal.is_for(Asker::Operator));
     let is_atomic = options.atomic && is_requested;
     let mut recorder = None;
     if is_ready && reads_files && (planned.has_work || run.changes() > 0) {

@@ -16,7 +16,8 @@ use crate::plan::{
     step_record,
 };
 use crate::spec::definition::Kind;
-use crate::spec::step::{Mode, Step};
+use crate::spec::entry_id::EntryId;
+use crate::spec::step::{Asker, Step};
 use crate::state::Edit;
 
 /// Runs every step in turn.
@@ -47,7 +48,7 @@ pub async fn run_all(run: &Run<'_>) {
 /// A check shows all that it can, past a conflict too. The daemon must know what would really be
 /// done.
 fn keeps_going(run: &Run<'_>, step: &Step) -> bool {
-    step.options.keep_going || (run.shows_all && step.mode != Mode::Converge)
+    step.options.keep_going || (run.shows_all && !step.goal.is_for(Asker::Daemon))
 }
 
 fn position<'a>(run: &Run<'a>, step: &'a Step, index: usize) -> Position<'a> {
@@ -161,13 +162,13 @@ async fn take_turns(run: &Run<'_>, step: &Step, walk: &mut Walk<'_>, handlers: &
 /// A rescued failure does not fail the run, and the daemon does not try it again as it is.
 fn report_rescues(run: &Run<'_>, step: &Step, walk: &Walk<'_>) {
     for index in walk.rescued() {
-        let key = (step.config_id.clone(), step.definitions[index].name.clone());
+        let key = EntryId::new(&step.config_id, &step.definitions[index].name);
         let Some(failed) = run.latest(&key).filter(|latest| latest.has_failed()) else {
             continue;
         };
         let wanted = failed.summary.revision.as_ref();
         let hold = wanted.and_then(|wanted| holds::for_rescue(wanted, &run.context.snapshot()));
-        if let Some(hold) = hold.filter(|_| step.mode.reads_files()) {
+        if let Some(hold) = hold.filter(|_| step.goal.reads_files()) {
             run.store(Edit::hold(hold));
         }
         run.revise(Finished {
@@ -244,7 +245,7 @@ async fn verify(run: &Run<'_>, step: &Step, is_last: bool) -> Result<()> {
         for definition in &step.definitions {
             let name = &definition.name;
             if definition.kind() == Kind::Service
-                && let Some(latest) = run.latest(&(step.config_id.clone(), name.clone()))
+                && let Some(latest) = run.latest(&EntryId::new(&step.config_id, &name))
                 && latest.completion == Completion::Done
                 && latest.summary.hold.is_none()
             {

@@ -7,11 +7,12 @@ use tokio::time::{Instant, sleep};
 use super::attempt::{Attempt, IfBusy, attempt, fail};
 use super::event::{Completion, Finished};
 use super::machine::EndState;
-use super::run::{Key, Run, Settled};
+use super::run::{Run, Settled};
 use crate::observe::Snapshot;
 use crate::plan::walk::Ending;
 use crate::plan::{self, Action, Plan, Position, Reason, Summary, Trigger, holds};
-use crate::spec::step::Mode;
+use crate::spec::entry_id::EntryId;
+use crate::spec::step::Goal;
 
 /// Gives an entry its turn. `trigger` says why it must run even if it has converged.
 pub async fn take(run: &Run<'_>, at: Position<'_>, trigger: Option<&Trigger>) -> Ending {
@@ -24,7 +25,7 @@ pub async fn take(run: &Run<'_>, at: Position<'_>, trigger: Option<&Trigger>) ->
         return Ending::Failed;
     }
 
-    let key = plan.summary.key();
+    let key = plan.summary.id();
     run.under_way.borrow_mut().insert(key.clone());
     let attempt = try_repeatedly(run, at, trigger, plan).await;
     run.under_way.borrow_mut().remove(&key);
@@ -108,7 +109,7 @@ async fn first_plan(run: &Run<'_>, at: Position<'_>, trigger: Option<&Trigger>) 
         run.settled.borrow_mut().insert(name, settled);
     }
     for follower in &plan.followers {
-        if let Some(follower) = find(run, &follower.key()) {
+        if let Some(follower) = find(run, &follower.id()) {
             refresh_inputs(run, follower).await?;
         }
     }
@@ -131,28 +132,28 @@ fn plan_turn(
         });
     }
     // Its unit would keep trying, and take the address at the holder's next restart.
-    if let Some((_, holder)) = plan.preceded_by.first().cloned() {
-        plan::refuse(&mut plan, Reason::AddressKept(holder));
+    if let Some(holder) = plan.preceded_by.first().cloned() {
+        plan::refuse(&mut plan, Reason::AddressKept(holder.name));
     }
     plan
 }
 
 /// Whether an entry's own turn is under way, or has failed.
-fn was_tried(run: &Run<'_>, key: &Key) -> bool {
+fn was_tried(run: &Run<'_>, key: &EntryId) -> bool {
     run.under_way.borrow().contains(key)
         || run.latest(key).is_some_and(|latest| latest.has_failed())
 }
 
 /// Earlier entries may have written this one's files. Healing and rollbacks never read them.
 async fn refresh_inputs(run: &Run<'_>, at: Position<'_>) -> Option<()> {
-    if run.changes() == 0 || !at.step.mode.reads_files() {
+    if run.changes() == 0 || !at.step.goal.reads_files() {
         return Some(());
     }
     let reading = run.performer.refresh_inputs(at.step, at.definition);
     run.context.caller.interrupt.unless(reading).await
 }
 
-fn find<'a>(run: &Run<'a>, (config_id, name): &Key) -> Option<Position<'a>> {
+fn find<'a>(run: &Run<'a>, EntryId { config_id, name }: &EntryId) -> Option<Position<'a>> {
     let mut steps = run.steps.iter().filter(|step| step.config_id == *config_id);
     steps.find_map(|step| {
         Some(Position {
@@ -176,8 +177,8 @@ async fn try_repeatedly(
     let pause = settings
         .retry_sleep
         .map_or(options.retry_sleep, |span| span.0);
-    let if_busy = match at.step.mode {
-        Mode::Heal => IfBusy::Skip,
+    let if_busy = match at.step.goal {
+        Goal::AsApplied => IfBusy::Skip,
         _ => IfBusy::Wait,
     };
     let make_plan = |snapshot: &Snapshot| plan_turn(run, at, snapshot, trigger);
@@ -249,7 +250,7 @@ fn report_followers(run: &Run<'_>, attempt: &Attempt) {
 
 fn report_follower(run: &Run<'_>, follower: &Summary) {
     let finished = Finished::new(follower.clone(), Completion::Done);
-    let earlier = run.latest(&follower.key());
+    let earlier = run.latest(&follower.id());
     if earlier.is_some_and(|earlier| !earlier.changed && !earlier.has_failed()) {
         run.revise(finished);
     } else {
@@ -268,7 +269,7 @@ fn ending(run: &Run<'_>, at: Position<'_>, finished: &Finished) -> Ending {
     let summary = &finished.summary;
     if summary.hold.is_some()
         && let Some(wanted) = &summary.revision
-        && let Some(ending) = holds::ending(at.step.mode, wanted, &run.context.snapshot())
+        && let Some(ending) = holds::ending(&at.step.goal, wanted, &run.context.snapshot())
     {
         return ending;
     }

@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use super::options::{DefinitionArgs, NodeArgs, RunArgs};
 use crate::host::real;
 use crate::input::{self, Selection};
-use crate::pipeline::applied;
 use crate::spec::options::Options;
 use crate::spec::step::{is_inline, stack_dir, step_number};
 use crate::state::stacks::applied_from;
@@ -29,19 +28,7 @@ pub fn steps_of(dir: &Path, node: &NodeArgs) -> Vec<StepRecord> {
             !step.dir.exists() && has_moved_to(dir, step, &state)
         }));
     }
-    let complete = |step: &StepRecord| match step.reading {
-        Some(_) => step.clone(),
-        None => with_reading(step, &state),
-    };
-    found.into_iter().map(complete).collect()
-}
-
-/// A step's record, which says how its files were read even if the stored one does not.
-pub fn with_reading(step: &StepRecord, state: &State) -> StepRecord {
-    StepRecord {
-        reading: Some(applied::reading(step, state)),
-        ..step.clone()
-    }
+    found.into_iter().cloned().collect()
 }
 
 /// Whether one of a step's services has a file in this directory.
@@ -60,11 +47,7 @@ fn has_moved_to(dir: &Path, step: &StepRecord, state: &State) -> bool {
 /// Fills in the flags that were not given for `dir` with those that all of these steps have,
 /// and with every file that any of the steps has picked.
 pub fn recall(steps: &[StepRecord], dir: &Path, files: &mut DefinitionArgs, run: &mut RunArgs) {
-    let readings = Vec::from_iter(
-        steps
-            .iter()
-            .map(|it| it.reading.clone().unwrap_or_default()),
-    );
+    let readings = Vec::from_iter(steps.iter().map(|it| it.reading.clone()));
     let Some(mut picked) = readings.first().cloned() else {
         return;
     };

@@ -16,7 +16,7 @@ use crate::spec::blueprint::{Blueprint, IdMaps, Volumes};
 use crate::spec::resource::{Resource, ResourceId, ResourceKind};
 use crate::spec::revision::Variables;
 use crate::spec::settings::Settings;
-use crate::spec::values::{Payload, Port};
+use crate::spec::values::{Port, Sensitive};
 
 /// What can be asked of the engine without changing anything. Every call has a deadline.
 #[async_trait(?Send)]
@@ -114,7 +114,7 @@ pub trait EngineWriter {
     async fn create_resource(
         &self,
         resource: &Resource,
-        content: Option<&Payload>,
+        content: Option<&Sensitive>,
     ) -> Result<Existing>;
 
     /// Removes a network or a secret. It fails for a network that has a container, and for any

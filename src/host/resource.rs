@@ -5,7 +5,7 @@ use chrono::{DateTime, Utc};
 use super::container::{ConfigData, Labels};
 use crate::spec::names::label;
 use crate::spec::resource::Resource;
-use crate::spec::values::Payload;
+use crate::spec::values::Sensitive;
 
 /// A resource that the engine has.
 #[derive(Clone, Debug)]
@@ -16,7 +16,7 @@ pub struct Existing {
     pub version: String,
     pub updated: DateTime<Utc>,
     /// A secret's value, where its driver lets that be read.
-    pub content: Option<Payload>,
+    pub content: Option<Sensitive>,
 }
 
 impl Existing {

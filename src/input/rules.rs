@@ -10,7 +10,7 @@ use crate::spec::names::{CANDIDATE_SUFFIX, PREVIOUS_SUFFIX, label};
 use crate::spec::settings::Settings;
 use crate::spec::step::is_inline;
 use crate::spec::unit_file::socket;
-use crate::spec::values::{Network, Origin, Pairs, Payload, RunPolicy, Scalar, Size, is_name};
+use crate::spec::values::{Network, Origin, Pairs, RunPolicy, Scalar, Sensitive, Size, is_name};
 use crate::syntax::{Node, Problem};
 
 /// The remedy, if a file's name cannot be a container's.
@@ -277,7 +277,7 @@ fn check_source(path: &Path) -> Result<(), String> {
     if !metadata.is_file() {
         return Err("it is not a regular file".to_owned());
     }
-    Ok(Payload::check_size(metadata.len())?)
+    Ok(Sensitive::check_size(metadata.len())?)
 }
 
 /// Whether this is a whole Jinja expression. `{{ .Name }}` is Go's, which Podman uses.

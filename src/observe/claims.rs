@@ -13,6 +13,7 @@ use super::links::{Address, port_addresses};
 use super::snapshot::Snapshot;
 use crate::host::{Host, Result};
 use crate::spec::definition::Definition;
+use crate::spec::entry_id::EntryId;
 use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::step::{Step, is_inline, stack_dir, step_number};
 use crate::spec::values::{Listener, MountSource};
@@ -29,8 +30,8 @@ pub enum Claim {
     Port(Address),
     /// The path of a socket.
     Socket(String),
-    /// The place of a record: a `config_id` and an entry's name.
-    Record(String, String),
+    /// The place of a record.
+    Record(EntryId),
     /// A named volume that it may write to.
     Writing(String),
 }
@@ -55,7 +56,9 @@ impl Claim {
 impl fmt::Display for Claim {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Name(name) | Self::Record(_, name) => write!(formatter, "the name {name}"),
+            Self::Name(name) | Self::Record(EntryId { name, .. }) => {
+                write!(formatter, "the name {name}")
+            }
             Self::Unit(unit) => write!(formatter, "the unit {unit}"),
             Self::Resource(id) => id.fmt(formatter),
             Self::Port(address) => address.fmt(formatter),
@@ -92,7 +95,7 @@ pub fn claims_of(config_id: &str, definition: &Definition) -> Vec<Claim> {
             claims.push(Claim::Writing(name));
         }
     }
-    claims.push(Claim::Record(config_id.to_owned(), definition.name.clone()));
+    claims.push(Claim::Record(EntryId::new(config_id, &definition.name)));
     claims
 }
 
@@ -121,8 +124,8 @@ pub enum Claimant {
 #[derive(Debug, Default)]
 pub struct Claims {
     held: BTreeMap<Claim, Vec<(Claim, Claimant)>>,
-    /// The other stacks' records whose files have gone, by `config_id` and name.
-    abandoned: BTreeSet<(String, String)>,
+    /// The other stacks' records whose files have gone.
+    abandoned: BTreeSet<EntryId>,
     /// The directories of other stacks' steps that are gone, and whether each has moved here.
     vanished: BTreeMap<PathBuf, bool>,
 }
@@ -143,7 +146,7 @@ impl Claims {
     /// Whether another stack's entry has lost its file, alone or with a directory that has moved
     /// here.
     pub fn is_abandoned(&self, record: &Record) -> bool {
-        self.abandoned.contains(&record.key())
+        self.abandoned.contains(&record.id())
     }
 
     fn add(&mut self, claim: Claim, claimant: &Claimant) {
@@ -189,7 +192,7 @@ pub async fn observe(host: &Host, steps: &[Step], snapshot: &Snapshot) -> Result
             claims.vanished.insert(dir.clone(), is_here);
         }
         if claims.vanished.get(dir) != Some(&false) {
-            claims.abandoned.insert(record.key());
+            claims.abandoned.insert(record.id());
         }
     }
     if steps.iter().any(|step| may_meet_stranger(step, state)) {

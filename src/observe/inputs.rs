@@ -18,7 +18,7 @@ use crate::spec::options::Options;
 use crate::spec::revision::HEALTHCHECK_DISABLED;
 use crate::spec::revision::{Revision, Variables};
 use crate::spec::step::Step;
-use crate::spec::values::{Origin, Payload};
+use crate::spec::values::{Origin, Sensitive};
 
 /// What one definition takes from the node's files.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -28,7 +28,7 @@ pub struct Inputs {
     pub config_hash: Option<Content>,
 
     /// What its `files` hold, or a secret's own value.
-    pub contents: BTreeMap<String, Payload>,
+    pub contents: BTreeMap<String, Sensitive>,
     /// The variables that the env files set.
     pub environment: Variables,
     /// Why the container could not be made now. An earlier job may yet put that right.
@@ -172,13 +172,13 @@ fn read_contents(files: &dyn Files, step: &Step, definition: &Definition, inputs
     }
 }
 
-fn read_origin(files: &dyn Files, dir: &Path, origin: Origin) -> Result<Payload, String> {
+fn read_origin(files: &dyn Files, dir: &Path, origin: Origin) -> Result<Sensitive, String> {
     let path = match origin {
         Origin::Inline(payload) => return Ok(payload),
         Origin::Path(path) => dir.join(path),
     };
     let file = files.read(&path);
-    let payload = file.and_then(|file| Payload::new(file.bytes).map_err(Error::new));
+    let payload = file.and_then(|file| Sensitive::new(file.bytes).map_err(Error::new));
     payload.map_err(|cause| format!("cannot use {}: {cause}", path.display()))
 }
 

@@ -17,6 +17,7 @@ use crate::host::engine::Details;
 use crate::host::unit::{Unit, UnitState};
 use crate::host::{Host, Result};
 use crate::spec::definition::Definition;
+use crate::spec::entry_id::EntryId;
 use crate::spec::names::{candidate_name, previous_name};
 use crate::spec::resource::ResourceKind;
 use crate::spec::step::Step;
@@ -62,7 +63,7 @@ pub async fn observe(host: &Host, steps: &[Step]) -> Result<Snapshot> {
 }
 
 async fn revise_migrated_records(host: &Host, steps: &[Step], snapshot: &mut Snapshot) {
-    for step in steps.iter().filter(|step| step.mode.reads_files()) {
+    for step in steps.iter().filter(|step| step.goal.reads_files()) {
         for definition in &step.definitions {
             let name = &definition.name;
             let Some(record) = snapshot.state.successor(&step.config_id, name) else {
@@ -206,9 +207,9 @@ async fn read_files(host: &Host, steps: &[Step]) -> Result<Snapshot> {
     tokio::time::sleep(Duration::from_millis(1)).await;
     let mut snapshot = Snapshot::default();
     let mut reader = Reader::new(host.files.as_ref());
-    for step in steps.iter().filter(|step| step.mode.reads_files()) {
+    for step in steps.iter().filter(|step| step.goal.reads_files()) {
         for definition in &step.definitions {
-            let key = (step.config_id.clone(), definition.name.clone());
+            let key = EntryId::new(&step.config_id, &definition.name);
             let inputs = reader.read(step, definition).await;
             snapshot.inputs.insert(key, Rc::new(inputs));
         }
@@ -376,13 +377,18 @@ pub async fn inspect(host: &Host, known: &Container) -> Result<Option<Details>> 
 
 /// The units that a stop of this one would stop, however indirectly, with their states. Those of
 /// containers come first, and within either sort each comes after the one that it stops with.
-pub async fn dependants(host: &Host, unit: &str) -> Result<Vec<(String, UnitState)>> {
+/// `is_linked` can leave out a part of a whole, and what stops with that.
+pub async fn dependants(
+    host: &Host,
+    unit: &str,
+    is_linked: impl Fn(&str, &str) -> bool,
+) -> Result<Vec<(String, UnitState)>> {
     let mut found = Vec::new();
     let mut seen = BTreeSet::from([unit.to_owned()]);
     let mut pending = VecDeque::from([unit.to_owned()]);
     while let Some(whole) = pending.pop_front() {
         for (part, state) in host.init.dependants(&whole).await? {
-            if !seen.insert(part.clone()) {
+            if !is_linked(&whole, &part) || !seen.insert(part.clone()) {
                 continue;
             }
             found.push((part.clone(), state));

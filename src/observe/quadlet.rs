@@ -140,6 +140,11 @@ async fn look_closer(
 }
 
 impl State {
+    /// The entry that has this name, or whose generated unit or its container has.
+    pub fn entry_named<'a>(&'a self, name: &'a str) -> &'a str {
+        self.quadlet_named(name).map_or(name, Record::name)
+    }
+
     /// What was last applied under an entry's name, in any step, if that was a Quadlet file.
     pub fn applied_quadlet(&self, name: &str) -> Option<(&Record, &Quadlet)> {
         let mut records = self.records_named(name);
@@ -169,7 +174,7 @@ impl Snapshot {
             for quadlet in versions.iter().filter(|one| one.runner.unit == unit) {
                 values.extend(quadlet.variable_values());
                 values.extend(self.secret_values(name));
-                let read = self.inputs.iter().filter(|((_, own), _)| own == name);
+                let read = self.inputs.iter().filter(|(id, _)| id.name == *name);
                 values.extend(read.flat_map(|(_, inputs)| inputs.environment.values().cloned()));
             }
         }
@@ -195,8 +200,11 @@ impl Snapshot {
     pub fn entry_named<'a>(&'a self, name: &'a str) -> &'a str {
         let container = self.containers.get(name);
         let is_container = container.is_some_and(|it| it.labels.flavor.is_some());
-        let generated = self.state.quadlet_named(name).filter(|_| !is_container);
-        generated.map_or(name, Record::name)
+        if is_container {
+            name
+        } else {
+            self.state.entry_named(name)
+        }
     }
 
     /// The entry that a unit belongs to, if it is one of ours in either format.
@@ -206,6 +214,20 @@ impl Snapshot {
             .quadlet_named(unit)
             .filter(|_| self.unit(unit).text.is_none());
         generated.map(Record::name).or(container_of(unit))
+    }
+
+    /// Whether a generated unit's installed files name another unit, or the file that makes that.
+    pub fn names_unit(&self, unit: &str, other: &str) -> bool {
+        let files_of = |unit: &str| {
+            let known = self.quadlets.values().flatten();
+            Vec::from_iter(known.filter(|it| it.runner.unit == unit))
+        };
+        let mut names = Vec::from_iter(files_of(other).into_iter().map(|it| it.file_name.as_str()));
+        names.push(other);
+        files_of(unit).iter().any(|it| {
+            let mut values = it.document_in(&self.quadlet_files).assignments.into_iter();
+            values.any(|found| names.iter().any(|name| found.value.contains(name)))
+        })
     }
 
     /// Whether the generator makes this unit of a file that is wanted or applied.

@@ -17,12 +17,13 @@ use crate::host::resource::Existing;
 use crate::host::unit::Unit;
 use crate::host::version::Version;
 use crate::spec::blueprint::{IdMaps, Volumes};
+use crate::spec::entry_id::EntryId;
 use crate::spec::names::{candidate_name, previous_name};
 use crate::spec::quadlet::{Files, Quadlet};
 use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::settings::Settings;
 use crate::spec::step::Step;
-use crate::spec::values::Payload;
+use crate::spec::values::Sensitive;
 use crate::state::Edit;
 use crate::state::{Record, State};
 
@@ -53,8 +54,8 @@ pub struct Snapshot {
     pub claims: Rc<Claims>,
     /// The units of strangers with wanted names that are known to be down and to stay so.
     pub retired_units: BTreeSet<String>,
-    /// What each wanted entry takes from the node's files, by `config_id` and name.
-    pub inputs: BTreeMap<(String, String), Rc<Inputs>>,
+    /// What each wanted entry takes from the node's files.
+    pub inputs: BTreeMap<EntryId, Rc<Inputs>>,
     /// The own anonymous volumes of the containers that have been inspected for them, by ID.
     pub volumes: BTreeMap<String, Volumes>,
     /// The anonymous volumes that the entries of a rollback had, by name.
@@ -124,8 +125,8 @@ impl Snapshot {
                 .extend(external.map(|it| it.id.clone()));
         }
         self.links = Rc::new(links);
-        for step in steps {
-            self.former_volumes.extend(step.restoration.volumes.clone());
+        for restoration in steps.iter().filter_map(|step| step.goal.restoration()) {
+            self.former_volumes.extend(restoration.volumes.clone());
         }
 
         let recorded = self.state.all_records().map(Record::definition);
@@ -194,7 +195,7 @@ impl Snapshot {
         let all = self.resources.values();
         let originals = all.filter(|one| one.copy_for().is_none());
         let contents = originals.filter_map(|one| one.content.as_ref());
-        let mut values = Vec::from_iter(contents.map(Payload::text));
+        let mut values = Vec::from_iter(contents.map(Sensitive::text));
         let recorded = self.state.records_named(name).map(|one| &one.revision);
         let transaction = self.state.transaction_of(name);
         let members = transaction
@@ -232,7 +233,7 @@ impl Snapshot {
 
     /// What an entry takes from the node's files.
     pub fn inputs(&self, config_id: &str, name: &str) -> Rc<Inputs> {
-        let key = (config_id.to_owned(), name.to_owned());
+        let key = EntryId::new(config_id, name);
         self.inputs.get(&key).cloned().unwrap_or_default()
     }
 

@@ -7,8 +7,7 @@ use crate::input::diagnostic::Severity;
 use crate::input::{self, Selection};
 use crate::render::diagnostic;
 use crate::render::rows::Refused;
-use crate::spec::options::OnOtherConfigId;
-use crate::spec::step::{Mode, Reading, Step, is_inline, step_number};
+use crate::spec::step::{Asker, Goal, Step, is_inline, step_number};
 use crate::state::stacks::{StackName, Stacks, applied_from};
 use crate::state::{FrontEnd, State, StepRecord};
 
@@ -18,22 +17,6 @@ pub fn stacks_below(dir: &Path, state: &State) -> Option<Stacks> {
         return None;
     }
     Stacks::named(&StackName::Dir(dir.to_owned()), state).ok()
-}
-
-/// How a step's files were picked and read. An older record does not say, so this goes by what the
-/// step has left: `--compat` shows in its options, and a playbook has picked the names on the node.
-pub fn reading(applied: &StepRecord, state: &State) -> Reading {
-    applied.reading.clone().unwrap_or_else(|| {
-        let names = names_on_node(applied, state);
-        let is_quadlet = |name: &String| state.applied_quadlet(name).is_some();
-        let is_by_playbook = applied.front_end == FrontEnd::Ansible;
-        Reading {
-            prefers_quadlet: names.iter().any(is_quadlet),
-            compat: applied.options.on_other_config_id == OnOtherConfigId::Replace,
-            only: names.into_iter().filter(|_| is_by_playbook).collect(),
-            ..Reading::default()
-        }
-    })
 }
 
 /// The entries that a step has applied, or has tried to.
@@ -62,7 +45,7 @@ pub(super) fn selections(applied: &[&StepRecord], state: &State) -> Vec<Selectio
         let dir = present_dir(step, state)?;
         Some(Selection {
             config_id: Some(step.config_id.clone()),
-            ..Selection::again(dir, &reading(step, state), &step.options)
+            ..Selection::again(dir, &step.reading, &step.options)
         })
     };
     let known = applied.iter().filter_map(again);
@@ -83,7 +66,7 @@ fn new_steps(applied: &[&StepRecord], state: &State) -> Vec<Selection> {
             let is_known =
                 |known: &StepRecord| known.dir == real || known.link.as_ref() == Some(&path);
             if step_number(&path).is_some() && path.is_dir() && !state.steps.iter().any(is_known) {
-                let selection = Selection::again(&path, &reading(step, state), &step.options);
+                let selection = Selection::again(&path, &step.reading, &step.options);
                 found.insert(path, selection);
             }
         }
@@ -101,7 +84,7 @@ pub(super) fn load(selection: &Selection) -> Result<Vec<Step>, Refused> {
         });
     }
     for step in &mut loaded.steps {
-        step.mode = Mode::Survey;
+        step.goal = Goal::Resolve(Asker::Status);
         // Another directory may have the same `config_id`, and its containers are no orphans.
         step.config_id_is_default = true;
     }
@@ -113,11 +96,11 @@ pub(super) fn load(selection: &Selection) -> Result<Vec<Step>, Refused> {
 pub fn as_last_applied(steps: &[Step], state: &State) -> Vec<Step> {
     let mut surveyed = steps.to_vec();
     for step in &mut surveyed {
-        step.mode = Mode::Survey;
+        step.goal = Goal::Resolve(Asker::Status);
         if let Some(applied) = last_applied(step, state) {
             step.config_id.clone_from(&applied.config_id);
             step.options.clone_from(&applied.options);
-            step.reading.compat |= applied.reading.as_ref().is_some_and(|it| it.compat);
+            step.reading.compat |= applied.reading.compat;
         }
     }
     surveyed

@@ -14,12 +14,10 @@ use crate::spec::quadlet::{Quadlet, Role};
 use crate::state::{HoldReason, Outcome, Record};
 
 /// A service counts as one of the other format does. A job that ended well has no row.
-pub async fn row(
-    host: &Host,
-    record: &Record,
-    quadlet: &Quadlet,
-    snapshot: &Snapshot,
-) -> Result<Option<Row>> {
+pub async fn row(host: &Host, record: &Record, snapshot: &Snapshot) -> Result<Option<Row>> {
+    let Some(quadlet) = record.definition().quadlet() else {
+        return Ok(None);
+    };
     let runner = &quadlet.runner;
     let unit = snapshot.unit(&runner.unit);
     let is_container = runner.role == Role::Service && runner.container.is_some();

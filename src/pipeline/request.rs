@@ -298,23 +298,24 @@ fn as_events(error: Error) -> Vec<Event> {
 /// Finds out what an entry's file says now, which is what its hold lasts for.
 fn read_file_of(target: &mut Target, snapshot: &Snapshot) {
     let name = &target.name;
-    let container = snapshot.containers.get(name);
+    let managed = snapshot
+        .containers
+        .get(name)
+        .filter(|it| it.labels.flavor.is_some());
     let step = target
         .step
         .as_deref()
-        .or(container.map(|found| snapshot.config_id_of(found)));
+        .or(managed.map(|found| snapshot.config_id_of(found)));
     let record = match step {
         Some(config_id) => snapshot.state.record(config_id, name),
-        None => snapshot
-            .state
-            .with_unit(name)
-            .or(snapshot.state.quadlet_named(name)),
+        None => snapshot.state.with_any_unit(name),
     };
     let Some(record) = record else {
         return;
     };
     let dir = &record.revision.dir;
-    if is_inline(dir) || record.definition().quadlet().is_some() {
+    // A generated unit's file cannot be read without its neighbours.
+    if is_inline(dir) || record.definition().generated_unit().is_some() {
         target.file_digest = Some(record.definition().file_digest.clone());
     } else {
         target.file_digest = input::file_digest(dir, name);

@@ -15,12 +15,13 @@ use crate::observe::{Snapshot, node};
 use crate::plan::{Action, allowance};
 use crate::render::rows::{Drift, QueuedHandler, Refused, Row, Status};
 use crate::spec::definition::Kind;
+use crate::spec::entry_id::EntryId;
 use crate::spec::step::{Step, is_in_stack};
 use crate::state::archive::Archive;
 use crate::state::{State, StepRecord, directory};
 
-/// The rows of a status, by `config_id` and name.
-type Rows = BTreeMap<(String, String), Row>;
+/// The rows of a status.
+type Rows = BTreeMap<EntryId, Row>;
 
 /// The status of the stack that a selection names, or else of the node, and the status of the node
 /// for its metrics. `files` are the selection's steps. Other stacks' files are read only if they
@@ -116,22 +117,22 @@ pub async fn status(host: &Host, steps: &[Step], snapshot: &Snapshot) -> Result<
     for container in snapshot.containers.values() {
         if let Some(flavor) = container.labels.flavor {
             let row = container_row(host, container, flavor, snapshot).await?;
-            rows.insert((row.config_id.clone(), row.name.clone()), row);
+            rows.insert(EntryId::new(&row.config_id, &row.name), row);
         }
     }
     for record in snapshot.state.all_records() {
-        let row = match record.definition().quadlet() {
-            Some(quadlet) => quadlet_rows::row(host, record, quadlet, snapshot).await?,
+        let row = match quadlet_rows::row(host, record, snapshot).await? {
             None => record_row(host, record, snapshot).await?,
+            generated => generated,
         };
         if let Some(row) = row {
-            let key = (row.config_id.clone(), row.name.clone());
+            let key = EntryId::new(&row.config_id, &row.name);
             rows.entry(key).or_insert(row);
         }
     }
     add_bare_timers(&mut rows, snapshot);
     for incident in snapshot.state.incidents.values() {
-        let key = (incident.config_id.clone(), incident.name.clone());
+        let key = EntryId::new(&incident.config_id, &incident.name);
         let row = rows
             .entry(key)
             .or_insert_with(|| Row::new(&incident.name, &incident.config_id, incident.kind));
@@ -174,7 +175,7 @@ fn add_bare_timers(rows: &mut Rows, snapshot: &Snapshot) {
         {
             let mut row = Row::new(name, "", Kind::Job);
             row.problem = Some("its container is gone, and so is its record".to_owned());
-            rows.insert((String::new(), name.to_owned()), row);
+            rows.insert(EntryId::new("", name), row);
         }
     }
 }
@@ -204,18 +205,17 @@ fn narrow(status: &mut Status, dir: &Path, steps: &[Step]) {
 fn add_drift(rows: &mut Rows, forecast: &[Event], state: &State) {
     for finished in forecast.iter().filter_map(Event::entry) {
         let summary = &finished.summary;
-        // A definition's file may outlast its move to Quadlet.
-        let successor = state.quadlet_named(&summary.name);
-        if successor.is_some_and(|record| record.name() != summary.name) {
+        // A definition's file may outlast its move to another format.
+        if state.entry_named(&summary.name) != summary.name {
             continue;
         }
         if !finished.changed && !finished.has_failed() {
-            if let Some(row) = rows.get_mut(&summary.key()) {
+            if let Some(row) = rows.get_mut(&summary.id()) {
                 row.compared |= finished.completion != Completion::Skipped;
             }
             continue;
         }
-        let row = rows.entry(summary.key()).or_insert_with(|| {
+        let row = rows.entry(summary.id()).or_insert_with(|| {
             let kind = summary.kind.unwrap_or(Kind::Job);
             Row::new(&summary.name, &summary.config_id, kind)
         });

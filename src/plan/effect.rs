@@ -14,7 +14,7 @@ use crate::observe::Snapshot;
 use crate::spec::blueprint::{Blueprint, Volumes};
 use crate::spec::copies::{OWN_VALUE, deliveries};
 use crate::spec::resource::Resource;
-use crate::spec::values::Payload;
+use crate::spec::values::Sensitive;
 
 /// Applies a change to a container.
 pub fn of_container(operation: &ContainerOperation, snapshot: &mut Snapshot) {
@@ -137,7 +137,11 @@ pub fn of_resource(operation: &ResourceOperation, snapshot: &mut Snapshot) {
 }
 
 /// Notes a resource that has been made.
-pub(super) fn add_resource(resource: Resource, content: Option<Payload>, snapshot: &mut Snapshot) {
+pub(super) fn add_resource(
+    resource: Resource,
+    content: Option<Sensitive>,
+    snapshot: &mut Snapshot,
+) {
     let version = format!("planned-{}", next_moment(snapshot));
     snapshot.add_resource(Existing {
         resource,

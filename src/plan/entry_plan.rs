@@ -11,11 +11,12 @@ use super::reason::Reason;
 use crate::observe::Snapshot;
 use crate::spec::copies::OWN_VALUE;
 use crate::spec::definition::Kind;
+use crate::spec::entry_id::EntryId;
 use crate::spec::quadlet::Keys;
 use crate::spec::resource::{Resource, ResourceId};
 use crate::spec::revision::Revision;
 use crate::spec::settings::Settings;
-use crate::spec::values::Payload;
+use crate::spec::values::Sensitive;
 use crate::state::{Edit, HoldReason, Transaction};
 
 /// Everything that is to be done at one turn.
@@ -25,7 +26,7 @@ pub struct Plan {
     /// The other entries that are replaced with this one.
     pub followers: Vec<Summary>,
     /// Entries that must have their turns first, because they hold an address that this one takes.
-    pub preceded_by: Vec<(String, String)>,
+    pub preceded_by: Vec<EntryId>,
     /// Further names whose containers the work changes.
     pub also_locks: Vec<String>,
     /// Whether the work only clears the way, so that the entry is planned again after it.
@@ -76,7 +77,7 @@ pub struct Comparison {
     /// The resource that was there, if one was.
     pub resource: Option<Resource>,
     /// What it had as `files`, or as its value if it is a secret.
-    pub contents: BTreeMap<String, Payload>,
+    pub contents: BTreeMap<String, Sensitive>,
     /// What the Quadlet file that was installed set, if one was.
     pub quadlet: Option<Keys>,
     /// Whether the change makes a container.
@@ -116,9 +117,9 @@ impl Summary {
         }
     }
 
-    /// Identifies the entry within a run.
-    pub fn key(&self) -> (String, String) {
-        (self.config_id.clone(), self.name.clone())
+    /// The entry that it is about.
+    pub fn id(&self) -> EntryId {
+        EntryId::new(&self.config_id, &self.name)
     }
 }
 

@@ -7,7 +7,7 @@ use crate::spec::definition::Definition;
 use crate::spec::graph::Graph;
 use crate::spec::options::Options;
 use crate::spec::resource::ResourceId;
-use crate::spec::step::{Mode, Step, step_number};
+use crate::spec::step::{Goal, Step, step_number};
 use crate::state::{Record, State, StepRecord};
 
 /// A step made of those of its records that `includes` picks.
@@ -33,7 +33,7 @@ pub fn step(applied: &StepRecord, state: &State, includes: impl Fn(&Record) -> b
             clean_orphans: false,
             ..applied.options.clone()
         },
-        mode: Mode::Heal,
+        goal: Goal::AsApplied,
         ..Step::default()
     }
 }

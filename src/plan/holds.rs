@@ -9,7 +9,7 @@ use crate::host::unit::{UnitFailure, UnitState};
 use crate::observe::Snapshot;
 use crate::spec::definition::Kind;
 use crate::spec::revision::Revision;
-use crate::spec::step::{Mode, Step};
+use crate::spec::step::{Asker, Goal, Step};
 use crate::state::{Edit, Hold, HoldReason, Record};
 
 /// A unit that has a start limit fails by itself only there: five starts, so four restarts.
@@ -23,14 +23,12 @@ pub fn find(step: &Step, wanted: &Revision, snapshot: &Snapshot) -> Option<HoldR
     if is_kept_down(wanted, snapshot) {
         return Some(HoldReason::KeptDown);
     }
-    let mode = match step.mode {
-        Mode::Requested | Mode::Survey => return None,
-        Mode::Restore if step.restoration.changed.contains(wanted.name()) => return None,
-        Mode::Restore | Mode::Heal => Mode::Heal,
-        Mode::Converge => Mode::Converge,
-    };
+    let goal = &step.goal;
+    if goal.returns(wanted.name()) || (goal.reads_files() && !goal.is_unattended()) {
+        return None;
+    }
     let mut stored = snapshot.state.holds_on(wanted).iter();
-    if let Some(hold) = stored.find(|hold| applies(hold, mode, wanted, snapshot)) {
+    if let Some(hold) = stored.find(|hold| applies(hold, goal, wanted, snapshot)) {
         return Some(hold.reason);
     }
     let record = snapshot.state.record(&wanted.config_id, wanted.name())?;
@@ -56,8 +54,8 @@ pub fn on(wanted: &Revision, reason: HoldReason) -> Hold {
     }
 }
 
-fn applies(hold: &Hold, mode: Mode, wanted: &Revision, snapshot: &Snapshot) -> bool {
-    if mode == Mode::Heal {
+fn applies(hold: &Hold, goal: &Goal, wanted: &Revision, snapshot: &Snapshot) -> bool {
+    if !goal.reads_files() {
         return hold.reason.stops_healing();
     }
     match (&hold.attempt, &hold.file_digest) {
@@ -76,31 +74,31 @@ pub fn spares_orphan(name: &str, step: &Step, snapshot: &Snapshot) -> bool {
     let file = step
         .definition(name)
         .map_or(NO_FILE, |found| &found.file_digest);
-    step.mode == Mode::Converge
+    step.goal.is_for(Asker::Daemon)
         && hold.reason == HoldReason::Reverted
         && hold.file_digest.as_deref() == Some(file)
 }
 
 /// Ends the stored holds on an entry that a run is free to converge.
-pub fn release(mode: Mode, wanted: &Revision, snapshot: &Snapshot) -> Vec<Edit> {
+pub fn release(goal: &Goal, wanted: &Revision, snapshot: &Snapshot) -> Vec<Edit> {
     let holds = snapshot.state.holds_on(wanted).iter();
     holds
-        .filter(|_| mode.reads_files())
+        .filter(|_| goal.reads_files())
         .map(Edit::release)
         .collect()
 }
 
 /// How a held entry's turn ends, where that is no success for those that wait for it.
-pub fn ending(mode: Mode, wanted: &Revision, snapshot: &Snapshot) -> Option<Ending> {
-    if mode != Mode::Heal && is_kept_down(wanted, snapshot) {
+pub fn ending(goal: &Goal, wanted: &Revision, snapshot: &Snapshot) -> Option<Ending> {
+    if !goal.is_healing() && is_kept_down(wanted, snapshot) {
         return Some(Ending::NotNeeded);
     }
-    if mode != Mode::Converge {
+    if !goal.is_for(Asker::Daemon) {
         return None;
     }
     if let Some(hold) = snapshot.state.holds_on(wanted).rejected
         && matches!(hold.reason, HoldReason::RolledBack | HoldReason::Rescued)
-        && applies(hold, mode, wanted, snapshot)
+        && applies(hold, goal, wanted, snapshot)
     {
         return Some(Ending::Withheld);
     }

@@ -22,12 +22,12 @@ pub fn present(snapshot: &Snapshot, known: &Inventory) -> Inventory {
         if is_removed(record, snapshot) || is_displaced(record, snapshot) {
             continue;
         }
-        let fuller = known.records.get(&record.key()).filter(|earlier| {
+        let fuller = known.records.get(&record.id()).filter(|earlier| {
             record.revision.file_environment.is_none() && is_same(earlier, record)
         });
         inventory
             .records
-            .insert(record.key(), Rc::clone(fuller.unwrap_or(record)));
+            .insert(record.id(), Rc::clone(fuller.unwrap_or(record)));
     }
     for container in snapshot.containers.values() {
         if !is_unrecorded(container, snapshot) {
@@ -38,7 +38,7 @@ pub fn present(snapshot: &Snapshot, known: &Inventory) -> Inventory {
             record.container_id == container.id && record.definition().is_container()
         });
         if let Some(record) = record {
-            inventory.records.insert(record.key(), Rc::clone(record));
+            inventory.records.insert(record.id(), Rc::clone(record));
         } else {
             inventory.unknown.insert(container.name.clone());
         }
@@ -175,7 +175,7 @@ pub fn counterpart<'a>(record: &Record, others: &'a Records) -> Option<&'a Rc<Re
     let is_alike = |other: &&Rc<Record>| {
         other.has_unit() == record.has_unit() && other.definition().is_like(record.definition())
     };
-    let in_place = others.get(&record.key()).filter(is_alike);
+    let in_place = others.get(&record.id()).filter(is_alike);
     if in_place.is_some() || !record.revision.is_restorable() {
         return in_place;
     }
@@ -256,7 +256,7 @@ pub fn previous_revisions(old: &Records, before_old: &Records, new: &Records) ->
     {
         let replaced = counterpart(record, old).filter(|earlier| !is_same(earlier, record));
         if let Some(earlier) = replaced.or_else(|| counterpart(record, before_old)) {
-            previous.insert(earlier.key(), Rc::clone(earlier));
+            previous.insert(earlier.id(), Rc::clone(earlier));
         }
     }
     previous

@@ -1,5 +1,6 @@
 //! The things that a run can do. Check mode prints these, and the executor performs them.
 
+use serde::Serialize;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -14,7 +15,7 @@ use crate::spec::resource::{Resource, ResourceId};
 use crate::spec::revision::Revision;
 use crate::spec::settings::Settings;
 use crate::spec::unit_file::ScheduleFiles;
-use crate::spec::values::Payload;
+use crate::spec::values::Sensitive;
 use crate::state::{Edit, Notice, Outcome};
 
 /// One step of a change. A container is given by the name that it has at that point.
@@ -37,7 +38,7 @@ pub enum Operation {
 }
 
 /// A change to a container.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub enum ContainerOperation {
     Create(Creation),
     /// Starts it outside any unit.
@@ -61,7 +62,7 @@ pub enum ContainerOperation {
 }
 
 /// A container to create.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Creation {
     pub revision: Rc<Revision>,
     /// The entry's name, or its swap container's.
@@ -88,7 +89,7 @@ impl Creation {
 }
 
 /// A change to a network, a volume or a secret.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub enum ResourceOperation {
     /// Creates the resource that an entry defines.
     Create(Rc<Revision>),
@@ -98,7 +99,7 @@ pub enum ResourceOperation {
     /// a secret.
     Restore {
         resource: Rc<Resource>,
-        content: Option<Payload>,
+        content: Option<Sensitive>,
     },
     Remove(ResourceId),
     /// Attaches a container to a network, as the settings that it was made from ask.
@@ -114,7 +115,7 @@ pub enum ResourceOperation {
 }
 
 /// A change to a Quadlet unit. Its container comes with each start, and goes with each stop.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub enum QuadletOperation {
     /// Makes sure that the node has the paths and the files that a revision needs.
     Prepare(Rc<Revision>),
@@ -133,7 +134,7 @@ pub enum QuadletOperation {
 }
 
 /// Something that `prune` deletes.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub enum Leftover {
     /// The image with this ID.
     Image(String),
@@ -141,7 +142,7 @@ pub enum Leftover {
 }
 
 /// A change to a unit.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub enum UnitOperation {
     Write {
         unit: String,
@@ -201,7 +202,7 @@ pub enum UnitOperation {
 }
 
 /// Something to wait for.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub enum Wait {
     /// These containers must pass their gates, side by side.
     Gates {
@@ -231,7 +232,7 @@ pub enum Wait {
 }
 
 /// A container and the gate that it must pass.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Check {
     pub name: String,
     /// Its unit, if that was just started, so that any automatic restart means a death.
@@ -269,7 +270,7 @@ impl Check {
 }
 
 /// A job or an exec, and the terms on which the run waits for it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Task {
     pub revision: Rc<Revision>,
     /// The exit codes that count as success.
@@ -318,6 +319,8 @@ pub struct Recording {
     pub is_new: bool,
     /// Whether there was no container of this name before the change.
     pub was_gone: bool,
+    /// Whether the change fails if this cannot be stored.
+    pub is_required: bool,
     pub is_start_owed: bool,
     pub exec_session: Option<String>,
 }
@@ -330,8 +333,17 @@ impl Recording {
             outcome: None,
             is_new: false,
             was_gone: false,
+            is_required: false,
             is_start_owed: false,
             exec_session: None,
+        }
+    }
+
+    /// A transaction's result. If that cannot be stored, the transaction stays for the next run.
+    pub fn of_commit(revision: &Rc<Revision>) -> Self {
+        Self {
+            is_required: true,
+            ..Self::new(revision)
         }
     }
 

@@ -14,7 +14,7 @@ use crate::compat::flavor::Flavor;
 use crate::host::container::Container;
 use crate::observe::Snapshot;
 use crate::spec::definition::Kind;
-use crate::spec::step::{Mode, Step, step_number};
+use crate::spec::step::{Step, step_number};
 use crate::state::Record;
 
 /// A step's orphans.
@@ -31,11 +31,11 @@ pub struct Orphans {
 pub fn find(step: &Step, snapshot: &Snapshot) -> Orphans {
     let mut orphans = Orphans::default();
     // Healing reads no files.
-    if step.mode == Mode::Heal {
+    if step.goal.is_healing() {
         return orphans;
     }
-    if step.mode == Mode::Restore {
-        orphans.due = dropped(step, snapshot);
+    if let Some(restoration) = step.goal.restoration() {
+        orphans.due = dropped(&restoration.dropped, snapshot);
         return orphans;
     }
     orphans.warnings = of_vanished_steps(step, snapshot);
@@ -81,9 +81,9 @@ pub fn find(step: &Step, snapshot: &Snapshot) -> Orphans {
 }
 
 /// The containers that a rollback removes, as far as they have no guests that stay for now.
-fn dropped(step: &Step, snapshot: &Snapshot) -> Vec<String> {
+fn dropped(names: &[String], snapshot: &Snapshot) -> Vec<String> {
     let mut due: Vec<String> = Vec::new();
-    for name in &step.restoration.dropped {
+    for name in names {
         let is_going = |user: &str| due.iter().any(|going| going == user);
         if driver::named(name, None, snapshot)
             .user(&is_going, snapshot)
@@ -116,7 +116,7 @@ fn plan_dropped(name: &str, snapshot: &Snapshot) -> Option<Plan> {
 /// The plan that removes an orphan and forgets it. It has no work if the name is no orphan now.
 pub fn plan(name: &str, step: &Step, snapshot: &Snapshot) -> Plan {
     let nothing = Summary::new(name, &step.config_id, Action::None, Reason::FileGone);
-    if step.mode == Mode::Restore {
+    if step.goal.goes_back() {
         return plan_dropped(name, snapshot).unwrap_or_else(|| Plan::new(nothing));
     }
     let Some(orphan) = Orphan::named(name, step, snapshot) else {

@@ -9,6 +9,7 @@ use crate::host::container::Container;
 use crate::observe::Snapshot;
 use crate::spec::blueprint::{IdMaps, Volumes};
 use crate::spec::definition::Kind;
+use crate::spec::entry_id::EntryId;
 use crate::spec::revision::Revision;
 use crate::spec::step::{is_in_stack, stack_dir};
 use crate::state::Item;
@@ -196,7 +197,7 @@ pub fn start_owed(name: &str, is_owed: bool, snapshot: &Snapshot) -> Option<Edit
 pub fn notices(revision: &Revision, snapshot: &Snapshot) -> Vec<Notice> {
     let mut notices = Vec::new();
     for handler in &revision.handlers {
-        let key = (revision.config_id.clone(), handler.name.clone());
+        let key = EntryId::new(&revision.config_id, &handler.name);
         let queued = snapshot.state.notifications.get(&key);
         notices.push(Notice {
             config_id: revision.config_id.clone(),

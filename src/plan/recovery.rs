@@ -21,7 +21,7 @@ use crate::spec::copies::{OWN_VALUE, secret_key};
 use crate::spec::options::OnNewImage;
 use crate::spec::resource::ResourceKind;
 use crate::spec::revision::Revision;
-use crate::spec::step::{Mode, Step};
+use crate::spec::step::{Asker, Step};
 use crate::state::{Member, Phase, Transaction};
 
 /// An unfinished replacement, ready to enter the machine.
@@ -46,9 +46,7 @@ pub fn recovery(name: &str, steps: &[Step], snapshot: &Snapshot) -> Option<Recov
     if members.any(|member| is_off_limits(member, transaction, steps, snapshot)) {
         return None;
     }
-    let is_asked_for = steps
-        .iter()
-        .any(|step| !matches!(step.mode, Mode::Converge | Mode::Heal));
+    let is_asked_for = steps.iter().any(|step| !step.goal.is_unattended());
     if transaction.members.is_empty()
         && snapshot.state.is_stopped(&transaction.name)
         && !is_asked_for
@@ -96,8 +94,8 @@ fn is_off_limits(
     let is_asked_for = steps.iter().any(|step| {
         let is_in_step = step.definition(name).is_some()
             || (step.config_id == transaction.config_id && !step.names.contains(name));
-        (matches!(step.mode, Mode::Requested | Mode::Survey) && is_in_step)
-            || step.restoration.changed.contains(name)
+        (step.goal.reads_files() && !step.goal.is_unattended() && is_in_step)
+            || step.goal.returns(name)
     });
     if is_asked_for || matches!(transaction.phase, Phase::Preparing | Phase::Committing) {
         return false;
@@ -109,13 +107,13 @@ fn is_off_limits(
 }
 
 fn relation(transaction: &Transaction, steps: &[Step], snapshot: &Snapshot) -> Relation {
-    let applying = || steps.iter().filter(|step| step.mode != Mode::Heal);
+    let applying = || steps.iter().filter(|step| !step.goal.is_healing());
     let own = applying().find(|step| step.config_id == transaction.config_id);
     let mut candidates = own.into_iter().chain(applying());
     let found = candidates.find_map(|step| Some((step, step.definition(&transaction.name)?)));
     let Some((step, definition)) = found else {
         let is_orphan = own.is_some_and(|step| {
-            step.mode.reads_files()
+            step.goal.reads_files()
                 && !step.stack_defines(&transaction.name)
                 && !holds::spares_orphan(&transaction.name, step, snapshot)
         });
@@ -142,7 +140,7 @@ fn relation(transaction: &Transaction, steps: &[Step], snapshot: &Snapshot) -> R
         begun.definition.overridden && begun.definition.file_digest == definition.file_digest
     });
     let is_held = holds::find(step, &wanted, snapshot).is_some();
-    if is_held || (is_hotfix && step.mode == Mode::Converge) {
+    if is_held || (is_hotfix && step.goal.is_for(Asker::Daemon)) {
         Relation::Unrelated
     } else {
         Relation::Superseded
@@ -155,7 +153,7 @@ fn is_outdated(member: &Member, steps: &[Step], snapshot: &Snapshot) -> bool {
         return false;
     }
     let begun = &member.revision;
-    let mut applying = steps.iter().filter(|step| step.mode != Mode::Heal);
+    let mut applying = steps.iter().filter(|step| !step.goal.is_healing());
     applying.any(|step| {
         step.definition(&member.name).is_some_and(|definition| {
             let wanted = wanted_revision(step, definition, snapshot);
@@ -166,7 +164,7 @@ fn is_outdated(member: &Member, steps: &[Step], snapshot: &Snapshot) -> bool {
 
 /// Whether the run is about to give another value to a secret that this revision uses.
 fn has_newer_secret(begun: &Revision, steps: &[Step], snapshot: &Snapshot) -> bool {
-    for step in steps.iter().filter(|step| step.mode.reads_files()) {
+    for step in steps.iter().filter(|step| step.goal.reads_files()) {
         for definition in &step.definitions {
             let secret = definition
                 .resource_id()
@@ -184,7 +182,7 @@ fn has_newer_secret(begun: &Revision, steps: &[Step], snapshot: &Snapshot) -> bo
 }
 
 fn is_same_update(begun: &Revision, wanted: &Revision, step: &Step) -> bool {
-    if step.mode == Mode::Restore {
+    if step.goal.goes_back() {
         return begun.version() == wanted.version();
     }
     let has_new_image = step.options.on_new_image == OnNewImage::Replace

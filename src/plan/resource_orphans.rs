@@ -13,7 +13,7 @@ use super::reason::Reason;
 use crate::host::resource::Existing;
 use crate::observe::Snapshot;
 use crate::spec::resource::{ResourceId, ResourceKind};
-use crate::spec::step::{Mode, Step};
+use crate::spec::step::Step;
 use crate::state::Record;
 
 /// The resources that this step made, and that nothing defines any more. No volume is among them.
@@ -46,7 +46,7 @@ pub fn plan(id: &ResourceId, step: &Step, snapshot: &Snapshot) -> Plan {
         ));
         return plan;
     }
-    if step.mode == Mode::Restore {
+    if step.goal.goes_back() {
         let config_id = snapshot.resources[id].labels().config_id;
         return removal(id, entry, &config_id, Reason::NotInGeneration, snapshot);
     }
@@ -99,8 +99,8 @@ fn is_orphan(id: &ResourceId, step: &Step, snapshot: &Snapshot) -> bool {
     let Some(entry) = found.entry() else {
         return false;
     };
-    if step.mode == Mode::Restore {
-        return step.restoration.dropped_resources.contains(id);
+    if let Some(restoration) = step.goal.restoration() {
+        return restoration.dropped_resources.contains(id);
     }
     let labels = found.labels();
     // A label keeps the directory that a link led to then.
@@ -109,7 +109,7 @@ fn is_orphan(id: &ResourceId, step: &Step, snapshot: &Snapshot) -> bool {
         && labels.config_id == step.config_id
         && (step.link.is_some() || is_from_here(dir, step, snapshot));
     let may_be_defined = step.stack_defines(entry) && step.definition(entry).is_none();
-    let may_clean = step.mode != Mode::Heal
+    let may_clean = !step.goal.is_healing()
         && step.options.clean_orphans
         && (!step.definitions.is_empty() || (step.names.is_empty() && step.options.allow_empty));
     id.kind != ResourceKind::Volume

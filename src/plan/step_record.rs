@@ -78,7 +78,7 @@ fn moved(record: &Record, config_id: &str, step: &Step) -> Edit {
 
 /// The edit that says that this front end has applied the step with these options, if that is news.
 pub fn save(step: &Step, front_end: FrontEnd, snapshot: &Snapshot) -> Option<Edit> {
-    if !step.mode.reads_files() || step.definitions.is_empty() {
+    if !step.goal.reads_files() || step.definitions.is_empty() {
         return None;
     }
     let mut steps = snapshot.state.steps.iter();
@@ -104,7 +104,7 @@ pub fn save(step: &Step, front_end: FrontEnd, snapshot: &Snapshot) -> Option<Edi
             dir: step.dir.clone(),
             link: step.link.clone(),
             front_end,
-            reading: Some(reading(step, front_end, earlier, snapshot)),
+            reading: reading(step, front_end, earlier),
             options: step.options.clone(),
             unaccounted,
             resource_kinds,
@@ -114,31 +114,15 @@ pub fn save(step: &Step, front_end: FrontEnd, snapshot: &Snapshot) -> Option<Edi
 }
 
 /// What module calls have picked is the step. A flag that picks files holds for its own run alone.
-fn reading(
-    step: &Step,
-    front_end: FrontEnd,
-    earlier: Option<&StepRecord>,
-    snapshot: &Snapshot,
-) -> Reading {
+fn reading(step: &Step, front_end: FrontEnd, earlier: Option<&StepRecord>) -> Reading {
     let mut reading = step.reading.clone();
     if front_end != FrontEnd::Ansible {
         reading.patterns.clear();
         reading.only.clear();
         return reading;
     }
-    if let Some(earlier) = earlier.and_then(|earlier| earlier.reading.as_ref()) {
-        reading.widen(earlier);
-    } else {
-        // What calls to an earlier release have picked is known by its records.
-        let records = snapshot.state.all_records();
-        let own =
-            records.filter(|it| it.config_id() == step.config_id && it.revision.dir == step.dir);
-        let names: BTreeSet<String> = own.map(|record| record.name().to_owned()).collect();
-        for picked in [&mut reading.patterns, &mut reading.only] {
-            if !picked.is_empty() {
-                picked.extend(names.iter().cloned());
-            }
-        }
+    if let Some(earlier) = earlier {
+        reading.widen(&earlier.reading);
     }
     reading
 }

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::spec::graph::{Edge, Graph};
-use crate::spec::step::{Mode, Step};
+use crate::spec::step::{Asker, Step};
 use crate::spec::values::When;
 
 /// How an entry's turn ended.
@@ -251,7 +251,7 @@ impl<'a> Walk<'a> {
     /// something.
     pub fn trigger_reason(&self, entry: usize, step: &Step) -> Option<String> {
         let (edge, parent) = self.named_edges(entry, step).find(|(edge, _)| {
-            self.is_trigger(edge) && (step.mode == Mode::Requested || self.parent_acted(edge))
+            self.is_trigger(edge) && (step.goal.is_for(Asker::Operator) || self.parent_acted(edge))
         })?;
         if edge.when == When::Failure {
             Some(format!("{parent} failed"))

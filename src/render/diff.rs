@@ -11,7 +11,7 @@ use crate::spec::resource::Resource;
 use crate::spec::revision::Revision;
 use crate::spec::secrets::{HIDDEN, Secrets, printable, printable_lines};
 use crate::spec::settings::Settings;
-use crate::spec::values::Payload;
+use crate::spec::values::Sensitive;
 
 /// Follows a hidden value that has changed.
 pub const NEW_VALUE: &str = " (new value)";
@@ -63,7 +63,7 @@ fn add_contents(diff: &mut Diff, present: &Comparison, wanted: &Revision, secret
 }
 
 /// A secret's value stays hidden even where variables are shown.
-fn content_text(name: &str, content: &Payload, remark: &str, secrets: Secrets) -> String {
+fn content_text(name: &str, content: &Sensitive, remark: &str, secrets: Secrets) -> String {
     if secrets == Secrets::Shown && name.starts_with(FILE_PREFIX) {
         return printable_lines(&format!("{name}:\n{}", content.text()));
     }

@@ -256,11 +256,11 @@ impl Report {
                     }
                 }
                 Event::Finished(finished) => {
-                    places.insert(finished.summary.key(), report.entries.len());
+                    places.insert(finished.summary.id(), report.entries.len());
                     report.entries.push(Entry::of_turn(finished, view));
                 }
                 Event::Revised(finished) => {
-                    if let Some(place) = places.get(&finished.summary.key()) {
+                    if let Some(place) = places.get(&finished.summary.id()) {
                         report.entries[*place] = Entry::of_turn(finished, view);
                     }
                 }

@@ -6,14 +6,14 @@ use super::site::{A_WHILE, Site, did, job, order, service};
 use crate::execute::rollback::Order;
 use crate::host::memory::{Fault, ImageSpec};
 use crate::pipeline::supervise::DaemonMode;
-use crate::plan::rollback::Goal;
+use crate::plan::rollback::ReturnTo;
 use crate::plan::targets::Verb;
 use crate::render::report::Report;
 use crate::spec::names::kept_image;
 use crate::state::{HoldReason, history};
 
-fn named(name: &str) -> Goal {
-    Goal::Entries(vec![name.to_owned()])
+fn named(name: &str) -> ReturnTo {
+    ReturnTo::Entries(vec![name.to_owned()])
 }
 
 fn version(number: u32, more: Json) -> Json {
@@ -75,8 +75,8 @@ async fn a_rollback_needs_neither_the_tag_nor_the_files_nor_the_registry() {
     site.node.prune_unnamed_images();
     site.node.set_registry_down(true);
 
-    let planned = site.check_rollback(&order(Goal::Previous)).await;
-    let report = site.roll_back(Goal::Previous).await;
+    let planned = site.check_rollback(&order(ReturnTo::Previous)).await;
+    let report = site.roll_back(ReturnTo::Previous).await;
     assert_eq!(did(&report), "app:replace token:replace");
     assert_eq!(did(&planned), did(&report));
     assert_eq!((report.returns_to, report.generation), (Some(1), Some(3)));
@@ -87,7 +87,7 @@ async fn a_rollback_needs_neither_the_tag_nor_the_files_nor_the_registry() {
         (back.environment, back.delivered),
         (old.environment, old.delivered)
     );
-    assert_eq!(did(&site.roll_back(Goal::Generation(1)).await), "");
+    assert_eq!(did(&site.roll_back(ReturnTo::Generation(1)).await), "");
 }
 
 #[tokio::test(start_paused = true)]
@@ -102,7 +102,7 @@ async fn the_daemon_holds_a_rollback_until_the_file_changes_or_an_apply() {
     site.undefine("gone");
     site.converge().await;
 
-    let report = site.roll_back(Goal::Previous).await;
+    let report = site.roll_back(ReturnTo::Previous).await;
     assert_eq!(did(&report), "added:remove app:replace gone:create");
     assert_eq!(site.running("gone").volumes, data);
     let pass = site
@@ -180,12 +180,12 @@ async fn a_rollback_says_what_is_missing_before_it_changes_anything() {
     site.node.take_calls();
     assert_refused(
         &site,
-        &site.roll_back(Goal::Previous).await,
+        &site.roll_back(ReturnTo::Previous).await,
         "no earlier generation",
     );
     assert_refused(
         &site,
-        &site.roll_back(Goal::Generation(9)).await,
+        &site.roll_back(ReturnTo::Generation(9)).await,
         "9 is not kept",
     );
     assert_refused(
@@ -209,7 +209,7 @@ async fn a_rollback_says_what_is_missing_before_it_changes_anything() {
     site.converge().await;
     site.node.prune_images();
     site.node.take_calls();
-    let report = site.roll_back(Goal::Previous).await;
+    let report = site.roll_back(ReturnTo::Previous).await;
     assert_refused(&site, &report, "app cannot be rolled back: its image");
     assert_refused(
         &site,
@@ -259,7 +259,7 @@ async fn a_rollback_that_fails_its_gate_leaves_the_newer_version_unheld() {
     site.converge().await;
     site.node.delete_file("/allowed");
     assert_eq!(
-        did(&site.roll_back(Goal::Previous).await),
+        did(&site.roll_back(ReturnTo::Previous).await),
         "app:replace:rolled_back"
     );
     assert_eq!(version_of(&site, "app"), "2");
@@ -288,7 +288,7 @@ async fn a_rollback_that_is_killed_anywhere_goes_on_the_same_way() {
         let process = site.node.process();
         process.inject(nth, Fault::KillBefore);
         if site
-            .roll_back_as(&process, &order(Goal::Previous))
+            .roll_back_as(&process, &order(ReturnTo::Previous))
             .await
             .is_some()
         {
@@ -299,7 +299,7 @@ async fn a_rollback_that_is_killed_anywhere_goes_on_the_same_way() {
         site.pass(DaemonMode::Converge).await;
         // Once its generation is stored it is over, and another would undo it.
         if !is_over {
-            let report = site.roll_back(Goal::Previous).await;
+            let report = site.roll_back(ReturnTo::Previous).await;
             assert!(!report.failed(), "{nth}: {report:#?}");
         }
         site.pass(DaemonMode::Converge).await;
@@ -451,7 +451,7 @@ async fn a_rollback_stays_held_through_a_stop_and_a_start_or_a_boot() {
         site.define("app", version(2, json!({})));
         site.undefine("gone");
         site.converge().await;
-        site.roll_back(Goal::Previous).await;
+        site.roll_back(ReturnTo::Previous).await;
 
         let process = site.node.process();
         for _ in 0..2 {
@@ -485,7 +485,7 @@ async fn a_broken_entry_that_has_not_changed_holds_no_rollback_up() {
         site.apply().await;
         assert_eq!(version_of(&site, "app"), "2");
 
-        let report = site.roll_back(Goal::Previous).await;
+        let report = site.roll_back(ReturnTo::Previous).await;
         assert!(report.failed(), "{report:#?}");
         assert_eq!(version_of(&site, "app"), "1");
     }

@@ -22,7 +22,7 @@ use crate::host::memory::{Damage, Fault, Node, Process};
 use crate::pipeline::supervise::DaemonMode;
 use crate::pipeline::supervise::Supervisor;
 use crate::plan::Action;
-use crate::plan::rollback::Goal;
+use crate::plan::rollback::ReturnTo;
 use crate::plan::targets::Verb;
 use crate::render::report::Report;
 use crate::spec::definition::Kind;
@@ -134,6 +134,8 @@ impl History<'_> {
         let site = self.site;
         site.node.set_state_disk_full(false);
         if self.random.bool() {
+            // A job that a killed run has left running keeps its network as it is.
+            sleep(Duration::from_secs(2)).await;
             self.story
                 .push(format!("before the rollback: {}", site.names()));
             let is_sound = !self.author.has_erred();
@@ -362,9 +364,9 @@ impl History<'_> {
     async fn roll_back(&mut self) {
         let name = SERVICES[self.random.usize(..SERVICES.len())];
         let goal = match self.random.u32(0..3) {
-            0 => Goal::Previous,
-            1 => Goal::Generation(self.random.u32(1..=3)),
-            _ => Goal::Entries(vec![name.to_owned()]),
+            0 => ReturnTo::Previous,
+            1 => ReturnTo::Generation(self.random.u32(1..=3)),
+            _ => ReturnTo::Entries(vec![name.to_owned()]),
         };
         let process = self.unlucky_process();
         let report = self.site.roll_back_as(&process, &order(goal.clone())).await;

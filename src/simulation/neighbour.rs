@@ -7,7 +7,7 @@ use serde_json::{Value as Json, json};
 
 use super::site::{Site, order, service};
 use crate::execute::rollback::Order;
-use crate::plan::rollback::Goal;
+use crate::plan::rollback::ReturnTo;
 use crate::state::stacks::StackName;
 
 /// Its service.
@@ -33,6 +33,6 @@ pub fn edit(neighbour: &Site, version: u32, ports: Json) {
 pub fn rollback() -> Order {
     Order {
         stacks: Some(StackName::Dir(PathBuf::from(TREE))),
-        ..order(Goal::Previous)
+        ..order(ReturnTo::Previous)
     }
 }

@@ -8,7 +8,7 @@ use super::checks::account;
 use super::site::{Site, order};
 use crate::execute::rollback::Order;
 use crate::host::memory::ContainerView;
-use crate::plan::rollback::Goal;
+use crate::plan::rollback::ReturnTo;
 use crate::render::report::Report;
 use crate::spec::revision::Variables;
 use crate::state::archive::Archive;
@@ -67,7 +67,7 @@ impl Chronicle {
         let number = generation.heading.number;
         let order = Order {
             force: true,
-            ..order(Goal::Generation(number))
+            ..order(ReturnTo::Generation(number))
         };
         let report = site
             .roll_back_as(&site.node.process(), &order)

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::site::{Site, did, job, service};
 use crate::host::memory::{Fault, ImageSpec};
 use crate::pipeline::supervise::DaemonMode;
-use crate::plan::rollback::Goal;
+use crate::plan::rollback::ReturnTo;
 use crate::spec::options::PullPolicy;
 
 const IMAGE: &str = "registry.example/app:stable";
@@ -84,12 +84,15 @@ async fn an_image_that_is_gone_is_fetched_by_its_digest() {
 
     site.node.set_registry_down(true);
     let before = site.running("app").container.id;
-    let report = site.roll_back(Goal::Previous).await;
+    let report = site.roll_back(ReturnTo::Previous).await;
     assert!(report.failed() && !report.changed());
     assert_eq!(site.running("app").container.id, before);
 
     site.node.set_registry_down(false);
-    assert_eq!(did(&site.roll_back(Goal::Previous).await), "app:replace");
+    assert_eq!(
+        did(&site.roll_back(ReturnTo::Previous).await),
+        "app:replace"
+    );
     assert_eq!(site.running("app").version, "old");
     assert_eq!(site.node.image_id(IMAGE), Some(ImageSpec::new("new").id()));
 }

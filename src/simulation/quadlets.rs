@@ -12,7 +12,7 @@ use super::site::{A_WHILE, Site, did, order, service};
 use crate::host::ErrorKind;
 use crate::host::memory::{Damage, Fault, ImageSpec, Process};
 use crate::pipeline::supervise::DaemonMode;
-use crate::plan::rollback::Goal;
+use crate::plan::rollback::ReturnTo;
 use crate::plan::targets::Verb;
 use crate::spec::values::Setting;
 
@@ -276,7 +276,11 @@ async fn next_event(stack: &mut Stack, site: &Site, random: &mut Rng, story: &mu
             site.pass_as(&process, DaemonMode::Converge).await;
         }
         7 => drop(site.pass_as(&process, DaemonMode::Heal).await),
-        8 => report = site.roll_back_as(&process, &order(Goal::Previous)).await,
+        8 => {
+            report = site
+                .roll_back_as(&process, &order(ReturnTo::Previous))
+                .await
+        }
         9 => {
             let verbs = [Verb::Stop { persists: false }, Verb::Restart, Verb::Remove];
             let verb = verbs[random.usize(..verbs.len())];

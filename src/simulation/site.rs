@@ -18,7 +18,7 @@ use crate::observe::{Snapshot, node};
 use crate::pipeline::supervise::{DaemonMode, Pass, Scope, Supervisor};
 use crate::pipeline::{command, converge, images, survey};
 use crate::plan::command::Command;
-use crate::plan::rollback::Goal;
+use crate::plan::rollback::ReturnTo;
 use crate::plan::targets::{self, Target, Verb};
 use crate::plan::{Action, Reason};
 use crate::render::report::{Report, Verdict, View};
@@ -113,7 +113,7 @@ pub fn did(report: &Report) -> String {
 }
 
 /// A rollback with no flag.
-pub fn order(goal: Goal) -> Order {
+pub fn order(goal: ReturnTo) -> Order {
     Order {
         goal,
         stacks: None,
@@ -360,7 +360,7 @@ impl Site {
     }
 
     /// `rollback`, with no fault.
-    pub async fn roll_back(&self, goal: Goal) -> Report {
+    pub async fn roll_back(&self, goal: ReturnTo) -> Report {
         self.roll_back_as(&self.node.process(), &order(goal))
             .await
             .unwrap()

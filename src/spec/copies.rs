@@ -11,7 +11,7 @@ use super::fingerprint::sha256;
 use super::names::label;
 use super::resource::{Resource, ResourceId, ResourceKind};
 use super::revision::Revision;
-use super::values::{Payload, Secret};
+use super::values::{Secret, Sensitive};
 
 /// What starts the name of each item of `files` among a revision's digests and contents.
 pub const FILE_PREFIX: &str = "file ";
@@ -32,7 +32,7 @@ pub fn secret_key(name: &str) -> String {
 pub struct Delivery {
     pub secret: Secret,
     /// What to put in it, if it is a copy.
-    pub content: Option<Payload>,
+    pub content: Option<Sensitive>,
 }
 
 impl Delivery {
@@ -107,7 +107,7 @@ pub fn copy_name(revision: &Revision, purpose: &[u8]) -> String {
 
 /// An editor ends a file with a line break, which is no part of a password in a variable. A value
 /// of several lines, such as a certificate, keeps its own.
-fn drop_line_break(value: &mut Payload) {
+fn drop_line_break(value: &mut Sensitive) {
     let Some(line) = value.0.strip_suffix(b"\n") else {
         return;
     };
@@ -130,7 +130,7 @@ mod tests {
             ("\n", "\n"),
             ("a\nb\n", "a\nb\n"),
         ] {
-            let mut found = Payload(value.into());
+            let mut found = Sensitive(value.into());
             drop_line_break(&mut found);
             assert_eq!(found.text(), expected);
         }

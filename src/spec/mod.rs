@@ -4,6 +4,7 @@ pub mod blueprint;
 pub mod command_line;
 pub mod copies;
 pub mod definition;
+pub mod entry_id;
 pub mod fingerprint;
 pub mod footprint;
 pub mod gate;

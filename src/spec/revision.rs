@@ -16,7 +16,7 @@ use super::options::Options;
 use super::realm::realm;
 use super::resource::Resource;
 use super::step::Step;
-use super::values::Payload;
+use super::values::Sensitive;
 use crate::compat::config_hash::EdpmRelease;
 use crate::compat::flavor::{Flavor, FlavorName};
 
@@ -49,7 +49,7 @@ pub struct Revision {
     pub secrets: BTreeMap<String, String>,
     /// The content of its `files` and the values of its declared secrets, under the names that
     /// [`copies`](super::copies) gives them.
-    pub contents: BTreeMap<String, Payload>,
+    pub contents: BTreeMap<String, Sensitive>,
     /// Whether it was stored in an earlier format, by a release that read definitions less fully.
     /// Only the migrations ask.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

@@ -41,9 +41,7 @@ pub struct Step {
     /// How its files were picked and read.
     pub reading: Reading,
     pub options: Options,
-    pub mode: Mode,
-    /// What it returns to, in [`Mode::Restore`].
-    pub restoration: Restoration,
+    pub goal: Goal,
 }
 
 /// What a step of a rollback has in place of files.
@@ -61,26 +59,72 @@ pub struct Restoration {
     pub dropped_resources: Vec<ResourceId>,
 }
 
-/// Why a step is being planned.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Mode {
-    /// Somebody asked for this run. It ends the holds on what it selects.
-    #[default]
-    Requested,
-    /// The daemon follows the files. It respects holds and repeats nothing.
-    Converge,
-    /// The definitions are the ones last applied. Only what is lost comes back.
-    Heal,
-    /// Only to report drift: as `Requested`, less the work that every run repeats.
-    Survey,
-    /// The revisions are earlier ones, which a rollback returns to.
-    Restore,
+/// What a step's entries are to be. Healing and rollbacks are runs like any other, with another goal.
+#[derive(Clone, Debug)]
+pub enum Goal {
+    /// What their files say, resolved against the node as it is.
+    Resolve(Asker),
+    /// What was last applied, whatever the files say now. Only what is lost comes back.
+    AsApplied,
+    /// Exactly these earlier revisions, and without what has come since.
+    Exactly(Rc<Restoration>),
 }
 
-impl Mode {
+/// Who wants a step's files in effect.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Asker {
+    /// An operator or a playbook. That ends the holds on what is selected.
+    Operator,
+    /// The daemon, which respects holds and repeats nothing.
+    Daemon,
+    /// `status`, which wants an operator's plan without the work that every run repeats.
+    Status,
+}
+
+impl Default for Goal {
+    fn default() -> Self {
+        Self::Resolve(Asker::Operator)
+    }
+}
+
+impl Goal {
     /// Whether the definitions come from files, and not from what was applied.
-    pub fn reads_files(self) -> bool {
-        !matches!(self, Self::Heal | Self::Restore)
+    pub fn reads_files(&self) -> bool {
+        matches!(self, Self::Resolve(_))
+    }
+
+    /// Whether the files are to be applied for this asker.
+    pub fn is_for(&self, asker: Asker) -> bool {
+        matches!(self, Self::Resolve(own) if *own == asker)
+    }
+
+    /// Whether it only brings back what is lost.
+    pub fn is_healing(&self) -> bool {
+        matches!(self, Self::AsApplied)
+    }
+
+    /// Whether nobody has asked for it, so that more is left alone.
+    pub fn is_unattended(&self) -> bool {
+        self.is_healing() || self.is_for(Asker::Daemon)
+    }
+
+    /// What a rollback returns to.
+    pub fn restoration(&self) -> Option<&Restoration> {
+        match self {
+            Self::Exactly(restoration) => Some(restoration),
+            _ => None,
+        }
+    }
+
+    /// Whether it is a rollback's.
+    pub fn goes_back(&self) -> bool {
+        self.restoration().is_some()
+    }
+
+    /// Whether it is a rollback's, and that changes the entry with this name.
+    pub fn returns(&self, name: &str) -> bool {
+        self.restoration()
+            .is_some_and(|it| it.changed.contains(name))
     }
 }
 
@@ -103,7 +147,7 @@ impl Step {
     /// Whether it keeps apart from other stacks. Under the roles' rules, directories share a node
     /// freely, and a container belongs to whichever `config_id` last asked for it.
     pub fn keeps_apart(&self) -> bool {
-        self.mode.reads_files()
+        self.goal.reads_files()
             && !self.reading.compat
             && self.options.on_other_config_id == OnOtherConfigId::Conflict
     }
@@ -134,7 +178,8 @@ impl Step {
 
     /// Whether this is a step of a rollback, which has nothing to change about this entry.
     pub fn is_bystander(&self, name: &str) -> bool {
-        self.restoration.revisions.contains_key(name) && !self.restoration.changed.contains(name)
+        let restoration = self.goal.restoration();
+        restoration.is_some_and(|it| it.revisions.contains_key(name) && !it.changed.contains(name))
     }
 
     /// The selected entry of this name.

@@ -10,8 +10,10 @@ use super::images::Staging;
 use super::incident::{Incident, Refusal};
 use super::item::{Edit, Item};
 use super::notification::Notification;
+use super::record::Outcome;
 use super::record::{LeftVolumes, Record, StepRecord};
 use super::transaction::{OwedStarts, Transaction};
+use crate::spec::entry_id::EntryId;
 use crate::spec::revision::Revision;
 use crate::spec::step::{Step, is_inline, stack_dir};
 
@@ -25,16 +27,16 @@ pub struct State {
 
     pub owed_starts: BTreeMap<String, OwedStarts>,
     pub holds: BTreeMap<String, Vec<Hold>>,
-    /// By `config_id` and handler.
-    pub notifications: BTreeMap<(String, String), Notification>,
-    /// By `config_id` and name.
-    pub incidents: BTreeMap<(String, String), Incident>,
+    /// By the handler.
+    pub notifications: BTreeMap<EntryId, Notification>,
+
+    pub incidents: BTreeMap<EntryId, Incident>,
     /// By the daemon's directory.
     pub refusals: BTreeMap<PathBuf, Refusal>,
     /// By the image's name.
     pub stagings: BTreeMap<String, Staging>,
-    /// By `config_id` and name.
-    pub left_volumes: BTreeMap<(String, String), LeftVolumes>,
+
+    pub left_volumes: BTreeMap<EntryId, LeftVolumes>,
     /// Whether `pause` holds the daemon.
     pub paused: bool,
     /// Files that hold nonsense. They count as absent.
@@ -90,6 +92,16 @@ impl State {
         let record = self.record(&revision.config_id, revision.name());
         revision.is_restorable()
             && record.is_some_and(|it| it.revision.version() == revision.version())
+    }
+
+    /// Whether what is on record for a new record's entry is another version, or a success that the new
+    /// one is not.
+    pub fn contradicts(&self, new: &Record) -> bool {
+        self.record(new.config_id(), new.name()).is_some_and(|old| {
+            let has_run = matches!(old.outcome, Some(Outcome::Started | Outcome::Succeeded));
+            old.revision.version() != new.revision.version()
+                || (has_run && new.outcome != Some(Outcome::Succeeded))
+        })
     }
 
     /// Every record, by name.
@@ -168,12 +180,12 @@ impl State {
 
     /// A handler's notification, which has no notifiers if the handler is owed nothing.
     pub fn notification(&self, config_id: &str, handler: &str) -> Notification {
-        let key = (config_id.to_owned(), handler.to_owned());
+        let key = EntryId::new(config_id, handler);
         match self.notifications.get(&key) {
             Some(notification) => notification.clone(),
             None => Notification {
-                config_id: key.0,
-                handler: key.1,
+                config_id: key.config_id,
+                handler: key.name,
                 ..Notification::default()
             },
         }
@@ -218,17 +230,17 @@ impl State {
             Item::Transaction(it) => set(&mut self.transactions, it.name.clone(), *it, stays),
             Item::OwedStarts(it) => set(&mut self.owed_starts, it.name.clone(), it, stays),
             Item::Notification(it) => {
-                let key = (it.config_id.clone(), it.handler.clone());
+                let key = EntryId::new(&it.config_id, &it.handler);
                 set(&mut self.notifications, key, it, stays);
             }
             Item::Incident(it) => {
-                let key = (it.config_id.clone(), it.name.clone());
+                let key = EntryId::new(&it.config_id, &it.name);
                 set(&mut self.incidents, key, it, stays);
             }
             Item::Refusal(it) => set(&mut self.refusals, it.dir.clone(), it, stays),
             Item::Staging(it) => set(&mut self.stagings, it.reference.clone(), it, stays),
             Item::LeftVolumes(it) => {
-                let key = (it.config_id.clone(), it.name.clone());
+                let key = EntryId::new(&it.config_id, &it.name);
                 set(&mut self.left_volumes, key, it, stays);
             }
         }

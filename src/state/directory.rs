@@ -40,7 +40,9 @@ pub fn load(store: &dyn Store) -> Result<State> {
 /// How each directory was last applied, as far as that can be read.
 pub fn steps(store: &dyn Store) -> Vec<StepRecord> {
     let mut state = State::default();
-    read_table(store, Table::Steps, |_| true, &mut state);
+    if let Ok(current) = migrate::as_current(store) {
+        read_table(&current, Table::Steps, |_| true, &mut state);
+    }
     state.steps
 }
 

@@ -9,10 +9,11 @@ use serde::{Deserialize, Serialize};
 use super::record::{FrontEnd, Record};
 use super::stacks::Stacks;
 use crate::spec::definition::Kind;
+use crate::spec::entry_id::EntryId;
 use crate::spec::revision::Revision;
 
-/// Records, by `config_id` and name.
-pub type Records = BTreeMap<(String, String), Rc<Record>>;
+/// Records, by their entries.
+pub type Records = BTreeMap<EntryId, Rc<Record>>;
 
 /// What was applied on the whole node at one time.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -118,6 +119,6 @@ mod as_list {
 
     pub fn deserialize<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Records, D::Error> {
         let records = Vec::<Rc<Record>>::deserialize(from)?.into_iter();
-        Ok(records.map(|record| (record.key(), record)).collect())
+        Ok(records.map(|record| (record.id(), record)).collect())
     }
 }

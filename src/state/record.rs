@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::spec::blueprint::{IdMaps, Volumes};
 use crate::spec::definition::{Definition, Kind};
+use crate::spec::entry_id::EntryId;
 use crate::spec::options::Options;
 use crate::spec::resource::ResourceKind;
 use crate::spec::revision::Revision;
@@ -31,8 +32,7 @@ pub struct StepRecord {
     /// The path that led to `dir` through a link, if one did.
     pub link: Option<PathBuf>,
     pub front_end: FrontEnd,
-    /// `None` if it was last applied by a release that did not store this.
-    pub reading: Option<Reading>,
+    pub reading: Reading,
     pub options: Options,
     /// The names that had files when the state was found lost, and have had no record since. They
     /// have probably run, so running them again is no news for a handler.
@@ -102,9 +102,9 @@ impl Record {
         &self.revision.config_id
     }
 
-    /// Its `config_id` and its name, which tell it from every other record.
-    pub fn key(&self) -> (String, String) {
-        (self.config_id().to_owned(), self.name().to_owned())
+    /// The entry that it is about.
+    pub fn id(&self) -> EntryId {
+        EntryId::new(self.config_id(), self.name())
     }
 
     /// The definition that was applied.

@@ -27,6 +27,29 @@ const ROOT_FILES: [&str; 3] = ["lib.rs", "main.rs", "fuzzing.rs"];
 /// The layers in which no files may import each other in a circle.
 const ACYCLIC_LAYERS: [&str; 2] = ["plan", "execute"];
 
+/// The one file through which shared code calls the drivers, which use shared code themselves.
+const DRIVERS: &str = "plan/driver/mod.rs";
+
+/// The code that asks whether an entry is a Quadlet file.
+const FORMAT_QUESTIONS: [&str; 7] = [
+    ".quadlet()",
+    ".runner()",
+    "Spec::Quadlet",
+    "Lead::Quadlet",
+    "== Kind::Quadlet",
+    ".applied_quadlet(",
+    ".quadlet_named(",
+];
+/// Where that may be, beside the Quadlet driver's own files: in the readers, and beside the enums.
+const FORMAT_AWARE: [&str; 6] = [
+    "input/",
+    "state/migrate/",
+    "spec/definition.rs",
+    "spec/fingerprint.rs",
+    "state/transaction.rs",
+    DRIVERS,
+];
+
 /// The layers that do no I/O, and the paths and code that would.
 const PURE_LAYERS: [&str; 2] = ["spec", "plan"];
 const IO_PATHS: [&str; 11] = [
@@ -121,7 +144,7 @@ impl Tree {
     pub fn circles(&self) -> Vec<String> {
         let mut imports = Imports::new();
         for file in self.product_files() {
-            if ACYCLIC_LAYERS.contains(&layer_of(&file.path)) {
+            if ACYCLIC_LAYERS.contains(&layer_of(&file.path)) && file.path != DRIVERS {
                 imports.insert(&file.path, self.imports_of(file));
             }
         }
@@ -157,6 +180,21 @@ impl Tree {
             }
             for effect in found {
                 breaches.push(format!("{} uses {effect}", file.path));
+            }
+        }
+        breaches
+    }
+
+    /// Questions about an entry's format outside a driver and a reader.
+    pub fn format_questions(&self) -> Vec<String> {
+        let mut breaches = Vec::new();
+        for file in self.product_files() {
+            let may_ask = file.path.contains("quadlet")
+                || FORMAT_AWARE.iter().any(|it| file.path.starts_with(it));
+            for question in FORMAT_QUESTIONS {
+                if !may_ask && file.has_code(question) {
+                    breaches.push(format!("{} uses {question}", file.path));
+                }
             }
         }
         breaches

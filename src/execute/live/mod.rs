@@ -38,9 +38,10 @@ use crate::plan::operation::{
     Wait,
 };
 use crate::spec::definition::Definition;
+use crate::spec::entry_id::EntryId;
 use crate::spec::options::Options;
 use crate::spec::revision::Revision;
-use crate::spec::step::{Mode, Step};
+use crate::spec::step::{Asker, Step};
 use crate::state::{Edit, Transaction, directory};
 use session::Session;
 
@@ -186,16 +187,17 @@ impl Performer for Live<'_> {
             return;
         }
         // The daemon is woken again when the writer has done.
-        if step.mode == Mode::Converge && !inputs::are_whole(files, step, definition, &inputs).await
+        if step.goal.is_for(Asker::Daemon)
+            && !inputs::are_whole(files, step, definition, &inputs).await
         {
             return;
         }
-        let key = (step.config_id.clone(), definition.name.clone());
+        let key = EntryId::new(&step.config_id, &definition.name);
         context.snapshot_mut().inputs.insert(key, Rc::new(inputs));
     }
 
     async fn running_dependants(&self, unit: &str) -> Result<Vec<String>> {
-        let mut found = node::dependants(self.session.host, unit).await?;
+        let mut found = node::dependants(self.session.host, unit, |_, _| true).await?;
         found.retain(|(_, state)| !state.is_down());
         Ok(found.into_iter().map(|(unit, _)| unit).collect())
     }

@@ -12,7 +12,7 @@ use crate::plan::{Cause, effect};
 use crate::spec::copies::{OWN_VALUE, deliveries};
 use crate::spec::resource::{Resource, ResourceId, ResourceKind};
 use crate::spec::revision::Revision;
-use crate::spec::values::{Payload, is_name};
+use crate::spec::values::{Sensitive, is_name};
 
 /// Performs one.
 pub async fn change(session: &Session<'_>, operation: &ResourceOperation) -> Result<(), Failure> {
@@ -79,7 +79,7 @@ async fn create_defined(session: &Session<'_>, revision: &Revision) -> Result<()
 async fn create(
     session: &Session<'_>,
     resource: &Resource,
-    content: Option<&Payload>,
+    content: Option<&Sensitive>,
 ) -> Result<(), Failure> {
     session.needs_sync.set(true);
     match session.engine().create_resource(resource, content).await {

@@ -162,7 +162,7 @@ impl<'a> Session<'a> {
                 Edit::Delete(Item::Record(_)) => return Err(error.into()),
                 // What is left of it could bring an older version back, or pass for this run's result.
                 Edit::Save(Item::Record(record))
-                    if !self.context.snapshot().state.has_applied(&record.revision) =>
+                    if self.context.snapshot().state.contradicts(record) =>
                 {
                     directory::save(store, &Edit::forget(record))?
                 }

@@ -15,7 +15,7 @@ use crate::host::{Error, Host, Result};
 use crate::observe::{Snapshot, node};
 use crate::plan::driver;
 use crate::plan::inventory;
-use crate::plan::rollback::{self, Destination, Goal, Past, limits};
+use crate::plan::rollback::{self, Destination, Past, ReturnTo, limits};
 use crate::spec::options::{Options, Wait};
 use crate::spec::step::Step;
 use crate::state::archive::Archive;
@@ -27,7 +27,7 @@ use needs::Needs;
 /// A rollback that is asked for. What it leaves unset is as each step was last applied.
 #[derive(Clone, Debug)]
 pub struct Order {
-    pub goal: Goal,
+    pub goal: ReturnTo,
     /// The stacks that it keeps to. `None` for the whole node.
     pub stacks: Option<StackName>,
     /// Whether entries that say `rollback: false` go back too.
@@ -43,7 +43,7 @@ impl Order {
     fn stacks_in(&self, past: &mut Past, state: &State) -> Result<Option<Stacks>> {
         let unfinished = past.way_back.as_ref().and_then(|way| way.stacks.clone());
         let Some(name) = &self.stacks else {
-            return Ok(unfinished.filter(|_| self.goal == Goal::Previous));
+            return Ok(unfinished.filter(|_| self.goal == ReturnTo::Previous));
         };
         let stacks = Stacks::named(name, state)?;
         if unfinished.as_ref() != Some(&stacks) {
@@ -91,7 +91,7 @@ pub async fn roll_back(
     if let Some(stacks) = &stacks {
         past.narrow(&mut present, stacks, &snapshot.state);
         // Only an explicit generation undoes a stack's first deployment, and so removes it.
-        if order.goal == Goal::Previous && past.way_back.is_none() {
+        if order.goal == ReturnTo::Previous && past.way_back.is_none() {
             past.generations
                 .retain(|it| !it.inventory.records.is_empty());
         }
@@ -164,7 +164,7 @@ pub async fn roll_back(
 /// What a generation says that this rollback was.
 fn describe(order: &Order, destination: &Destination) -> String {
     match (&order.goal, destination.generation) {
-        (Goal::Entries(names), _) => format!("rollback {}", names.join(" ")),
+        (ReturnTo::Entries(names), _) => format!("rollback {}", names.join(" ")),
         (_, Some(number)) => format!("rollback to {number}"),
         (_, None) => "rollback".to_owned(),
     }
@@ -300,8 +300,11 @@ async fn carry_out(run: &Run<'_>, prepared: &Prepared) {
 fn unreturned(prepared: &Prepared, snapshot: &Snapshot) -> Vec<String> {
     let mut names = Vec::new();
     for step in &prepared.steps {
-        for name in &step.restoration.changed {
-            let wanted = step.restoration.revisions[name].version();
+        let Some(restoration) = step.goal.restoration() else {
+            continue;
+        };
+        for name in &restoration.changed {
+            let wanted = restoration.revisions[name].version();
             let record = snapshot.state.record(&step.config_id, name);
             let record = record.filter(|record| !inventory::is_removed(record, snapshot));
             if record.is_none_or(|record| record.revision.version() != wanted) {

@@ -12,7 +12,7 @@ use crate::frontend::remembered::settle_flavor;
 use crate::host::real::Access;
 use crate::input::Selection;
 use crate::pipeline::{FileWork, Subjects, Work};
-use crate::plan::rollback::Goal;
+use crate::plan::rollback::ReturnTo;
 use crate::plan::targets::Verb;
 use crate::render::report::View;
 use crate::spec::secrets::Secrets;
@@ -164,7 +164,7 @@ impl Flags {
     }
 
     /// What `state: rolled_back` returns to.
-    fn goal(&self, arguments: &Node, trees: &Trees) -> Result<Goal, String> {
+    fn goal(&self, arguments: &Node, trees: &Trees) -> Result<ReturnTo, String> {
         if trees.is_inline() {
             return Err(
                 "`state: rolled_back` reads no definitions: give their `config_id` alone"
@@ -173,9 +173,9 @@ impl Flags {
         }
         match (selects_by_name(arguments), self.generation) {
             (true, Some(_)) => Err("give either `name` or `generation`".to_owned()),
-            (true, None) => Ok(Goal::Entries(self.name.clone())),
-            (false, Some(number)) => Ok(Goal::Generation(number)),
-            (false, None) => Ok(Goal::Previous),
+            (true, None) => Ok(ReturnTo::Entries(self.name.clone())),
+            (false, Some(number)) => Ok(ReturnTo::Generation(number)),
+            (false, None) => Ok(ReturnTo::Previous),
         }
     }
 
@@ -272,7 +272,7 @@ mod tests {
             assert!(Task::read(arguments).is_err(), "{arguments}");
         }
         let task = Task::read(r#"{"state": "rolled_back", "name": []}"#).unwrap();
-        let nothing = Goal::Entries(Vec::new());
+        let nothing = ReturnTo::Entries(Vec::new());
         assert!(
             matches!(task.wanted, Wanted::Work(Work::RollBack(order)) if order.goal == nothing)
         );

@@ -15,7 +15,7 @@ use crate::frontend::options::{
     RunArgs, SecretArgs, duration,
 };
 use crate::pipeline::Subjects;
-use crate::plan::rollback::Goal;
+use crate::plan::rollback::ReturnTo;
 use crate::render::graph::Format;
 use crate::spec::options::Wait;
 use crate::state::stacks::StackName;
@@ -377,9 +377,9 @@ pub struct RollbackArgs {
 impl RollbackArgs {
     /// What they ask for.
     pub fn order(&self) -> Order {
-        let mut goal = self.to.map_or(Goal::Previous, Goal::Generation);
+        let mut goal = self.to.map_or(ReturnTo::Previous, ReturnTo::Generation);
         if !self.names.is_empty() {
-            goal = Goal::Entries(self.names.clone());
+            goal = ReturnTo::Entries(self.names.clone());
         }
         Order {
             goal,

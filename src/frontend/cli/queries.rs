@@ -21,10 +21,11 @@ use crate::plan::wanted_revision;
 use crate::render::report::Report;
 use crate::render::show::Shown;
 use crate::render::{self, counted, diagnostic, eprint, metrics, print, text, try_print};
+use crate::spec::entry_id::EntryId;
 use crate::spec::revision::Revision;
 use crate::spec::step::Step;
 use crate::state::stacks::Stacks;
-use crate::state::{Record, directory, history};
+use crate::state::{directory, history};
 
 /// What a command has found, in both of its forms.
 pub struct Answer {
@@ -117,7 +118,7 @@ pub async fn revisions_on_an_empty_node(step: &Step, names: &[String]) -> Vec<Rc
         if !names.is_empty() && !names.contains(&definition.name) {
             continue;
         }
-        let key = (step.config_id.clone(), definition.name.clone());
+        let key = EntryId::new(&step.config_id, &definition.name);
         let inputs = reader.read(step, definition).await;
         empty_node.inputs.insert(key, Rc::new(inputs));
         revisions.push(wanted_revision(step, definition, &empty_node));
@@ -187,8 +188,8 @@ pub fn history(access: &Access, given: &HistoryArgs) -> Result<Answer, Refusal> 
     let state = directory::load(store.as_ref())?;
     let mut entries = history::read(store.as_ref())?;
     if let Some(name) = given.name.as_deref() {
-        let of_quadlet = state.quadlet_named(name).map_or(name, Record::name);
-        entries.retain(|entry| entry.concerns(name) || entry.concerns(of_quadlet));
+        let meant = state.entry_named(name);
+        entries.retain(|entry| entry.concerns(name) || entry.concerns(meant));
     }
     if let Some(stack) = given.stack.name() {
         let stacks = Stacks::named(&stack, &state)?;

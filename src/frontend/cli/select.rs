@@ -7,7 +7,7 @@ use super::commands::{ApplyArgs, Cli, Command};
 use super::parse::parse;
 use crate::frontend::options::{DefinitionArgs, RunArgs};
 use crate::frontend::process::Refusal;
-use crate::frontend::remembered::{given_id, recall, settle_flavor, steps_of, with_reading};
+use crate::frontend::remembered::{given_id, recall, settle_flavor, steps_of};
 use crate::host::real;
 use crate::input::{self, Selection};
 use crate::pipeline::applied;
@@ -52,7 +52,7 @@ impl Cli {
             // Each may have a file of options, which need not say its `config_id`.
             let cli = parse(Some(dir))?;
             if let Command::Apply(given) = &cli.command {
-                let steps = [with_reading(step, &state)];
+                let steps = [step.clone()];
                 let mut files = given.definitions.clone();
                 files.config_id = files.config_id.or(given_id(step, dir));
                 selections.push(cli.selection_as(&steps, dir, &files, &given.run)?);

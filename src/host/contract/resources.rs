@@ -9,7 +9,7 @@ use crate::host::unit::Schedule;
 use crate::host::{ErrorKind, Host};
 use crate::spec::resource::{Resource, ResourceId, ResourceKind};
 use crate::spec::unit_file;
-use crate::spec::values::Payload;
+use crate::spec::values::Sensitive;
 
 fn resource(keys: Json) -> Resource {
     serde_json::from_value(keys).unwrap()
@@ -23,7 +23,7 @@ async fn find(host: &Host, id: &ResourceId) -> Option<Existing> {
 pub async fn each_kind_reads_back_as_it_was_created(rig: &impl Rig) {
     let host = rig.host().await;
     let engine = host.engine.writer();
-    let value = Payload(b"two\nlines \xff\n".to_vec());
+    let value = Sensitive(b"two\nlines \xff\n".to_vec());
     for keys in [
         json!({"kind": "network", "name": "bare"}),
         json!({"kind": "network", "name": "full", "internal": true, "dns": false, "labels": {"a": "b c"},
@@ -104,7 +104,7 @@ pub async fn only_a_variable_needs_its_secret_after_creation(rig: &impl Rig) {
     let engine = host.engine.writer();
     let secret = resource(json!({"kind": "secret", "name": "token"}));
     for value in ["first", "hush"] {
-        let value = Payload(value.into());
+        let value = Sensitive(value.into());
         let made = engine.create_resource(&secret, Some(&value)).await;
         assert_eq!(made.unwrap().content, Some(value));
     }

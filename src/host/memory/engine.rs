@@ -21,7 +21,7 @@ use crate::host::{Error, ErrorKind, Result};
 use crate::spec::blueprint::Blueprint;
 use crate::spec::resource::{Resource, ResourceId, ResourceKind};
 use crate::spec::settings::Settings;
-use crate::spec::values::Payload;
+use crate::spec::values::Sensitive;
 
 /// How late a running command may notice that its container has stopped.
 const EXEC_POLL: Duration = Duration::from_secs(5);
@@ -241,7 +241,7 @@ impl EngineWriter for Process {
     async fn create_resource(
         &self,
         resource: &Resource,
-        content: Option<&Payload>,
+        content: Option<&Sensitive>,
     ) -> Result<Existing> {
         self.change(Action::CreateResource, &resource.id.name, |world| {
             world.create_resource(resource, content)

@@ -18,7 +18,7 @@ use crate::host::{Host, Result};
 use crate::spec::blueprint::Blueprint;
 use crate::spec::quadlet::{File, Files};
 use crate::spec::resource::{Resource, ResourceId, ResourceKind};
-use crate::spec::values::Payload;
+use crate::spec::values::Sensitive;
 
 /// How long after a shutdown begins it stops units and containers.
 const SHUTDOWN_DELAY: Duration = Duration::from_millis(200);
@@ -81,13 +81,13 @@ impl Node {
     pub fn rotate_secret(&self, name: &str) {
         let mut world = self.world();
         let secret = Resource::new(ResourceId::new(ResourceKind::Secret, name));
-        let content = Payload(world.next_id().into_bytes());
+        let content = Sensitive(world.next_id().into_bytes());
         world.resources.remove(&secret.id);
         world.create_resource(&secret, Some(&content)).unwrap();
     }
 
     /// Creates a resource as another program would.
-    pub fn plant_resource(&self, resource: &Resource, content: Option<&Payload>) {
+    pub fn plant_resource(&self, resource: &Resource, content: Option<&Sensitive>) {
         self.world().create_resource(resource, content).unwrap();
     }
 
@@ -143,7 +143,7 @@ impl Node {
         let mut world = self.world();
         world.quadlet_files.remove(path);
         if let Some(text) = text {
-            let content = Payload(text.into());
+            let content = Sensitive(text.into());
             world.quadlet_files.insert(
                 path.to_owned(),
                 File {

@@ -10,7 +10,7 @@ use crate::spec::blueprint::Blueprint;
 use crate::spec::copies::{Delivery, deliveries};
 use crate::spec::resource::{Resource, ResourceId, ResourceKind};
 use crate::spec::settings::Settings;
-use crate::spec::values::Payload;
+use crate::spec::values::Sensitive;
 
 impl World {
     /// Every resource of a kind. A volume that a container has brought about has no key set.
@@ -29,7 +29,7 @@ impl World {
     pub fn create_resource(
         &mut self,
         resource: &Resource,
-        content: Option<&Payload>,
+        content: Option<&Sensitive>,
     ) -> Result<Existing> {
         let id = &resource.id;
         for other in self.resources_of(id.kind) {
@@ -77,7 +77,7 @@ impl World {
         let secret = self.resource(ResourceKind::Secret, name);
         let content = secret.and_then(|secret| secret.content.as_ref());
         let missing = || fault(format!("{name}: no such secret"));
-        content.map(Payload::text).ok_or_else(missing)
+        content.map(Sensitive::text).ok_or_else(missing)
     }
 
     /// Gives a new container its networks and its secrets.

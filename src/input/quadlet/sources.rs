@@ -9,7 +9,7 @@ use crate::input::diagnostic::Diagnostics;
 use crate::input::source::read_text;
 use crate::spec::quadlet::syntax::Document;
 use crate::spec::quadlet::{File, Files, Form, drop_in_dirs};
-use crate::spec::values::Payload;
+use crate::spec::values::Sensitive;
 
 const DEFAULT_MODE: u32 = 0o644;
 
@@ -76,7 +76,7 @@ impl Sources<'_> {
             Self::Inline(_) => None,
         };
         File {
-            content: Payload(bytes),
+            content: Sensitive(bytes),
             mode: metadata.map_or(DEFAULT_MODE, |found| found.permissions().mode() & 0o755),
         }
     }

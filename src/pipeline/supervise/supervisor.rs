@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use serde_json::json;
 use tokio::time::Instant;
 
 use super::memory::Memory;
@@ -21,8 +22,9 @@ use crate::plan::command::Command;
 use crate::plan::targets::{Target, Verb};
 use crate::plan::{Reason, healing, holds, orphans};
 use crate::render::rows::Status;
+use crate::spec::entry_id::EntryId;
 use crate::spec::fingerprint::sha256;
-use crate::spec::step::{Mode, Step};
+use crate::spec::step::{Asker, Goal, Step};
 use crate::spec::values::OnUnhealthy;
 use crate::state::Item;
 use crate::state::{Edit, Hold, HoldReason, Record, State, directory};
@@ -200,7 +202,7 @@ impl<'a> Supervisor<'a> {
                 restraint = Some(Restraint::OtherOptions);
             } else {
                 followed.push(Step {
-                    mode: Mode::Converge,
+                    goal: Goal::Resolve(Asker::Daemon),
                     config_id: as_applied.config_id.clone(),
                     ..step.clone()
                 });
@@ -319,14 +321,14 @@ impl<'a> Supervisor<'a> {
         if !again.is_valid() || !are_same(&again.steps, &acting.files.read) {
             return false;
         }
-        let changes = forecast.changes().map(|change| change.summary.key());
+        let changes = forecast.changes().map(|change| change.summary.id());
         let changes = BTreeSet::from_iter(changes);
         for step in &acting.files.followed {
             for definition in &step.definitions {
                 // A forecast has no failures, and so no rescue and none of a rescue's handlers.
                 let may_run = definition.is_conditional()
                     || definition.is_handler()
-                    || changes.contains(&(step.config_id.clone(), definition.name.clone()));
+                    || changes.contains(&EntryId::new(&step.config_id, &definition.name));
                 let read = snapshot.inputs(&step.config_id, &definition.name);
                 if may_run && !inputs::are_whole(files, step, definition, &read).await {
                     return false;
@@ -442,13 +444,13 @@ fn are_same(steps: &[Step], others: &[Step]) -> bool {
 
 /// Changes when there is something new to try.
 fn signature(steps: &[Step], snapshot: &Snapshot) -> String {
-    let mut text = format!("{:?}", snapshot.images);
+    let mut parts = vec![json!(snapshot.images)];
     for step in steps {
         for definition in &step.definitions {
             let inputs = snapshot.inputs(&step.config_id, &definition.name);
             let digests = inputs.digests(definition, &step.options);
-            text += &format!("{} {} {digests:?}", definition.name, definition.file_digest);
+            parts.push(json!([definition.name, definition.file_digest, digests]));
         }
     }
-    sha256(text)
+    sha256(json!(parts).to_string())
 }

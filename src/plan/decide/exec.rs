@@ -5,7 +5,6 @@ use super::subject::Subject;
 use super::work::by_record;
 use crate::host::container::Container;
 use crate::plan::reason::Reason;
-use crate::spec::step::Mode;
 use crate::state::Outcome;
 
 /// What is to become of an exec.
@@ -24,7 +23,7 @@ pub fn decide(subject: &Subject<'_>) -> Decision {
         return subject.decision(Change::AwaitExec, Reason::LeftRunning);
     }
     let has_succeeded = record.is_some_and(|record| record.outcome == Some(Outcome::Succeeded));
-    if subject.step.mode == Mode::Heal && (ran_in_it || !has_succeeded) {
+    if subject.step.goal.is_healing() && (ran_in_it || !has_succeeded) {
         return subject.decision(Change::KeepResult, Reason::NothingToRestore);
     }
     if subject.is_for_daemon() && !container.is_some_and(Container::is_running) {

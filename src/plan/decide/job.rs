@@ -8,7 +8,6 @@ use super::work::{by_record, reason_to_repeat, unconverged};
 use crate::host::container::{Container, ContainerState};
 use crate::plan::reason::{Holder, Reason};
 use crate::spec::options::OnRestartNever;
-use crate::spec::step::Mode;
 use crate::state::Outcome;
 
 const RUN_IN_NEW: Change = Change::RunJob {
@@ -23,7 +22,7 @@ const RUN_AGAIN: Change = Change::RunJob {
 
 /// What is to become of a job.
 pub fn decide(subject: &Subject<'_>) -> Decision {
-    if subject.step.mode == Mode::Heal {
+    if subject.step.goal.is_healing() {
         return subject.decision(Change::KeepResult, Reason::NotRepeated);
     }
     // Without this, a prune or a detached job's failure would have the daemon run it for ever.

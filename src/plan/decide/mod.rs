@@ -24,7 +24,7 @@ use crate::plan::action::Action;
 use crate::plan::operation::{Note, UnitOperation};
 use crate::spec::definition::{Definition, Kind};
 use crate::spec::revision::Revision;
-use crate::spec::step::{Mode, Step};
+use crate::spec::step::{Asker, Step};
 use crate::spec::unit_file;
 use crate::state::HoldReason;
 pub use subject::Subject;
@@ -47,7 +47,7 @@ pub fn decide(
 ) -> Decision {
     let subject = Subject::new(step, definition, snapshot, trigger);
     let name = &definition.name;
-    if step.mode == Mode::Heal
+    if step.goal.is_healing()
         && (subject.record.is_none() || snapshot.state.unreadable_about(name).is_some())
     {
         return subject.decision(Change::Leave, Reason::NothingToRestore);
@@ -67,7 +67,7 @@ pub fn decide(
     let driver = driver::of(definition);
     let mut decision = driver.decide(&subject);
     // What has run here before is tried again, whatever has become of the node.
-    if step.mode.reads_files()
+    if step.goal.reads_files()
         && matches!(
             decision.action(),
             Action::Create | Action::Replace | Action::Run
@@ -77,7 +77,7 @@ pub fn decide(
         return subject.decision(Change::Conflict, Reason::NotAllowed(obstacle));
     }
     add_upkeep(&subject, &mut decision);
-    decision.is_quiet |= step.mode == Mode::Heal;
+    decision.is_quiet |= step.goal.is_healing();
     decision.warnings.extend(subject.warnings(decision.change));
     decision
 }
@@ -85,7 +85,7 @@ pub fn decide(
 fn held(subject: &Subject<'_>, hold: HoldReason) -> Decision {
     let mut decision = subject.decision(Change::Leave, Reason::Held(Explained(hold)));
     decision.hold = Some(hold);
-    if subject.step.mode == Mode::Requested {
+    if subject.step.goal.is_for(Asker::Operator) {
         let name = subject.wanted.name();
         decision
             .warnings

@@ -8,7 +8,6 @@ use crate::host::container::{ConfigData, Container};
 use crate::plan::reason::{Holder, Names, Reason};
 use crate::spec::options::OnOtherConfigId;
 use crate::spec::settings::differing_keys;
-use crate::spec::step::Mode;
 
 /// Why a container of ours must be replaced, if it must.
 pub fn needs_delete(subject: &Subject<'_>, container: &Container) -> Option<Reason> {
@@ -27,13 +26,13 @@ pub fn contest(
 ) -> Decision {
     let options = &subject.step.options;
     let is_step = matches!(holder, Holder::Step(_));
-    if subject.step.mode == Mode::Heal || (is_step && is_as_wanted(subject, container)) {
+    if subject.step.goal.is_healing() || (is_step && is_as_wanted(subject, container)) {
         return subject.decision(Change::Leave, Reason::ManagedBy(holder));
     }
     let replaces_steps = options.on_other_config_id == OnOtherConfigId::Replace;
     // A rollback may return a service to the flavor that it had.
     let is_restoring =
-        subject.step.mode == Mode::Restore && subject.snapshot.record_of(container).is_some();
+        subject.step.goal.goes_back() && subject.snapshot.record_of(container).is_some();
     let may_take = options.take_over || (is_step && replaces_steps) || is_restoring;
     if !may_take {
         return subject.decision(Change::Conflict, Reason::NameTaken(holder));

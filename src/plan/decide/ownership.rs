@@ -6,7 +6,7 @@ use crate::host::container::Container;
 use crate::host::resource::Existing;
 use crate::observe::Snapshot;
 use crate::plan::reason::Holder;
-use crate::spec::step::{Mode, Step, step_number};
+use crate::spec::step::{Step, step_number};
 use crate::state::Record;
 
 /// Whose a container is, as one step sees it.
@@ -37,7 +37,7 @@ pub fn owner(step: &Step, container: &Container, snapshot: &Snapshot) -> Owner {
 /// Whether a sibling step applied this name, and no sibling defines it any more. A rollback brings
 /// an entry back from whichever step has it now.
 pub fn has_moved_here(step: &Step, name: &str, config_id: &str, dir: Option<&Path>) -> bool {
-    if step.mode == Mode::Restore {
+    if step.goal.goes_back() {
         return true;
     }
     let is_sibling_dir = dir.is_some_and(|dir| {

@@ -8,7 +8,6 @@ use crate::observe::Snapshot;
 use crate::plan::reason::{Names, Reason};
 use crate::spec::copies::OWN_VALUE;
 use crate::spec::resource::{Resource, ResourceId, ResourceKind};
-use crate::spec::step::Mode;
 
 /// What is to become of a resource.
 pub fn decide(subject: &Subject<'_>, wanted: &Resource) -> Decision {
@@ -90,7 +89,7 @@ fn compare(subject: &Subject<'_>, wanted: &Resource, found: &Existing) -> Decisi
     // Another has made it anew since, which a rollback of other things must not undo.
     let is_outdated = subject.step.is_bystander(subject.wanted.name())
         && found.labels().config_id != subject.step.config_id;
-    if subject.step.mode == Mode::Heal || is_outdated {
+    if subject.step.goal.is_healing() || is_outdated {
         return subject.decision(Change::Forget, Reason::NotAsApplied);
     }
     let id = wanted.id.clone();

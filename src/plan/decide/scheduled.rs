@@ -6,7 +6,7 @@ use super::service::find_own;
 use super::subject::Subject;
 use crate::host::unit::Schedule;
 use crate::plan::reason::Reason;
-use crate::spec::step::Mode;
+use crate::spec::step::Goal;
 use crate::spec::unit_file;
 
 /// What is to become of a scheduled job.
@@ -15,8 +15,8 @@ pub fn decide(subject: &Subject<'_>) -> Decision {
         Ok(container) => container,
         Err(decision) => return *decision,
     };
-    let reason = match subject.step.mode {
-        Mode::Heal => container
+    let reason = match subject.step.goal {
+        Goal::AsApplied => container
             .is_stuck()
             .then_some(Reason::Stuck(container.state)),
         _ => reason_to_replace(subject, container),

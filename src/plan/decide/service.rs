@@ -9,7 +9,6 @@ use crate::host::unit::UnitState;
 use crate::observe::Snapshot;
 use crate::plan::reason::{Reason, Shown};
 use crate::spec::revision::Revision;
-use crate::spec::step::Mode;
 use crate::spec::unit_file;
 
 /// What is to become of a service.
@@ -48,7 +47,7 @@ pub fn find_own<'a>(
     if let Owner::Other(holder) = owner(subject.step, container, subject.snapshot) {
         return Err(Box::new(contest(subject, container, holder, takeover)));
     }
-    if subject.step.mode == Mode::Heal && !subject.is_as_applied(container) {
+    if subject.step.goal.is_healing() && !subject.is_as_applied(container) {
         return settle(Change::Forget, Reason::NotAsApplied);
     }
     Ok(container)
@@ -63,7 +62,7 @@ fn reason_to_replace(subject: &Subject<'_>, container: &Container) -> Option<Rea
     if container.is_stuck() && has_stayed_so {
         return Some(Reason::Stuck(container.state));
     }
-    if subject.step.mode == Mode::Heal {
+    if subject.step.goal.is_healing() {
         return None;
     }
     if subject.may_repeat() && subject.definition().settings.recreate {

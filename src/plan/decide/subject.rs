@@ -12,7 +12,7 @@ use crate::plan::reason::{Names, NewImage, Reason};
 use crate::spec::definition::Definition;
 use crate::spec::options::{OnNewImage, PullPolicy};
 use crate::spec::revision::Revision;
-use crate::spec::step::{Mode, Step};
+use crate::spec::step::{Asker, Goal, Step};
 use crate::state::HoldReason;
 use crate::state::Record;
 
@@ -40,9 +40,10 @@ impl<'a> Subject<'a> {
         trigger: Option<&'a Trigger>,
     ) -> Self {
         let record = snapshot.state.record(&step.config_id, &definition.name);
-        let given = match step.mode {
-            Mode::Heal => record.map(|record| &record.revision),
-            _ => step.restoration.revisions.get(&definition.name),
+        let given = match &step.goal {
+            Goal::Resolve(_) => None,
+            Goal::AsApplied => record.map(|record| &record.revision),
+            Goal::Exactly(restoration) => restoration.revisions.get(&definition.name),
         };
         let inputs = snapshot.inputs(&step.config_id, &definition.name);
         let resolver = Resolver {
@@ -82,7 +83,7 @@ impl<'a> Subject<'a> {
 
     /// Whether the daemon is deciding, which leaves more alone than `apply` does.
     pub fn is_for_daemon(&self) -> bool {
-        matches!(self.step.mode, Mode::Converge | Mode::Heal)
+        self.step.goal.is_unattended()
     }
 
     /// Whether a predecessor made this container, and no run has recorded it yet.
@@ -104,7 +105,7 @@ impl<'a> Subject<'a> {
 
     /// Whether `recreate`, `run: always` and `--rerun` count.
     pub fn may_repeat(&self) -> bool {
-        self.step.mode == Mode::Requested
+        self.step.goal.is_for(Asker::Operator)
     }
 
     /// Why it must run even if it has converged.
@@ -129,7 +130,7 @@ impl<'a> Subject<'a> {
     /// As `new_image`, if that calls for a new container.
     pub fn image_to_follow(&self, present_id: &str) -> Option<Reason> {
         let options = &self.step.options;
-        if self.step.mode == Mode::Restore {
+        if self.step.goal.goes_back() {
             let is_other = self.wanted.image_id != present_id;
             return is_other.then(|| Reason::Changed(Names(vec!["image".to_owned()])));
         }
@@ -143,7 +144,7 @@ impl<'a> Subject<'a> {
     pub fn image_warning(&self, container: &Container) -> Option<String> {
         let change = self
             .new_image(&container.image_id)
-            .filter(|_| self.step.mode != Mode::Restore)?;
+            .filter(|_| !self.step.goal.goes_back())?;
         Some(format!("{} is kept, although {change}", container.name))
     }
 
@@ -159,7 +160,7 @@ impl<'a> Subject<'a> {
             ));
         }
         let holds = self.snapshot.state.holds_on(&self.wanted);
-        if self.step.mode == Mode::Requested
+        if self.step.goal.is_for(Asker::Operator)
             && change != Change::Conflict
             && holds.has(HoldReason::Reverted)
         {
@@ -176,7 +177,7 @@ impl<'a> Subject<'a> {
     /// A container that is kept although nothing says that it has its secrets' latest values. It is
     /// said once: the record that this run stores counts the container as current.
     fn spared_rotation(&self) -> Option<String> {
-        let container = self.container.filter(|_| self.step.mode.reads_files())?;
+        let container = self.container.filter(|_| self.step.goal.reads_files())?;
         let mut names = Vec::from_iter(self.wanted.secrets.keys().map(String::as_str));
         names.retain(|name| {
             let is_known = self

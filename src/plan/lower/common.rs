@@ -20,7 +20,7 @@ use crate::spec::gate::Gate;
 use crate::spec::names::socket_of;
 use crate::spec::options::Wait;
 use crate::spec::revision::Revision;
-use crate::spec::step::{Mode, Step};
+use crate::spec::step::{Asker, Step};
 use crate::spec::values::When;
 use crate::state::Notice;
 use crate::state::Transaction;
@@ -64,7 +64,7 @@ impl Lowering<'_> {
 
     /// The operation that creates the container under the entry's own name.
     pub fn create(&self) -> ContainerOperation {
-        let is_restored = !self.at.step.mode.reads_files();
+        let is_restored = !self.at.step.goal.reads_files();
         ContainerOperation::Create(Creation::new(self.revision(), is_restored))
     }
 
@@ -102,7 +102,7 @@ impl Lowering<'_> {
     /// Has a kept container show that it got its unit's sockets, or a run that failed for want of
     /// them would pass by being repeated. The daemon and a rollback check only what they start.
     pub fn check_sockets(&self, container: &Container, unit: &str, plan: &mut Plan) {
-        if self.at.step.mode == Mode::Requested && container.is_running() {
+        if self.at.step.goal.is_for(Asker::Operator) && container.is_running() {
             plan.then(Operations::of(operation::Wait::Sockets {
                 name: container.name.clone(),
                 unit: unit.to_owned(),
@@ -120,7 +120,7 @@ impl Lowering<'_> {
             matches!(container.health, Health::Starting | Health::Unhealthy)
         });
         let is_gated = step.options.wait == Wait::Healthy
-            && step.mode != Mode::Heal
+            && !step.goal.is_healing()
             && self.revision().kind() == Kind::Service;
         if (is_gated && is_in_doubt) || self.is_awaited_healthy() {
             let gate = Gate::new(self.at.definition, Duration::ZERO, true);

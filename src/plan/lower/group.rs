@@ -16,10 +16,11 @@ use crate::plan::operation::Operations;
 use crate::plan::reason::Reason;
 use crate::plan::{holds, sequence, sharing};
 use crate::spec::definition::{Definition, Kind};
+use crate::spec::entry_id::EntryId;
 use crate::spec::gate::Gate;
 use crate::spec::options::{Options, Wait};
 use crate::spec::revision::Revision;
-use crate::spec::step::{Mode, Step};
+use crate::spec::step::{Asker, Step};
 use crate::state::{Member, Old, Transaction};
 
 /// A service of the group, and what it is to become.
@@ -105,7 +106,7 @@ pub fn replace_together<'a>(
         transaction.notices.extend(own.notices());
         transaction.members.push(member);
     }
-    if lowering.at.step.mode.reads_files() {
+    if lowering.at.step.goal.reads_files() {
         transaction.hold = Some(holds::for_rollback(lowering.revision(), snapshot));
     }
     plan.then_replace(transaction, Operations::default());
@@ -141,8 +142,8 @@ pub fn make_way(lowering: &Lowering<'_>, plan: &mut Plan) -> bool {
         Ok(holders) => {
             for holder in holders {
                 let revision = &holder.decision.revision;
-                let key = (revision.config_id.clone(), revision.name().to_owned());
-                plan.preceded_by.push(key);
+                plan.preceded_by
+                    .push(EntryId::new(&revision.config_id, revision.name()));
             }
             true
         }
@@ -176,7 +177,7 @@ fn new_member(revision: &Rc<Revision>, old: &Container, snapshot: &Snapshot) -> 
 
 fn service_member(leader: &Lowering<'_>, candidate: &Candidate<'_>, old: &Container) -> Member {
     let snapshot = leader.snapshot;
-    let mode = leader.at.step.mode;
+    let goal = &leader.at.step.goal;
     let revision = &candidate.decision.revision;
     let options = &leader.at.step.options;
     let is_awaited_healthy = candidate.at.is_some_and(|at| {
@@ -192,7 +193,7 @@ fn service_member(leader: &Lowering<'_>, candidate: &Candidate<'_>, old: &Contai
     gate.needs_health |= is_awaited_healthy;
 
     let mut member = new_member(revision, old, snapshot);
-    member.is_restored = candidate.at.is_none() || !mode.reads_files();
+    member.is_restored = candidate.at.is_none() || !goal.reads_files();
     member.may_roll_back = revision
         .definition
         .settings
@@ -204,7 +205,7 @@ fn service_member(leader: &Lowering<'_>, candidate: &Candidate<'_>, old: &Contai
     member.is_excused =
         only_follows && old.name != leader.name() && may_be_failing(old, &member.old.unit, leader);
     // A follower that is down stays down, unless somebody has asked for it to run.
-    let is_asked_for = candidate.at.is_some() && mode == Mode::Requested;
+    let is_asked_for = candidate.at.is_some() && goal.is_for(Asker::Operator);
     let is_kept_down = snapshot.unit(&member.old.unit).is_kept_down;
     if !is_kept_down && (old.name == leader.name() || member.old.was_up || is_asked_for) {
         member.gate = Some(gate);
@@ -333,7 +334,7 @@ fn follower<'a>(
     };
     let reason = Reason::PartnerReplaced(partner.to_owned());
     let decision = Decision {
-        is_quiet: leader.step.mode == Mode::Heal,
+        is_quiet: leader.step.goal.is_healing(),
         ..Decision::new(Change::ReplaceService, reason, revision)
     };
     Some(Candidate { decision, at })

@@ -31,13 +31,13 @@ pub fn plan_entry(at: Position<'_>, snapshot: &Snapshot, trigger: Option<&Trigge
     let decision = decide(at.step, at.definition, snapshot, trigger);
     let revision = &decision.revision;
     let mut plan = Plan::new(common::summary(&decision, snapshot));
-    if at.step.restoration.changed.contains(revision.name()) && plan.summary.is_change {
+    if at.step.goal.returns(revision.name()) && plan.summary.is_change {
         plan.summary.reason = Reason::GoingBack(Box::new(decision.reason.clone()));
     }
     plan.warnings.clone_from(&decision.warnings);
     if decision.hold.is_none() && decision.change != Change::Conflict {
         plan.then(
-            holds::release(at.step.mode, revision, snapshot)
+            holds::release(&at.step.goal, revision, snapshot)
                 .into_iter()
                 .collect(),
         );

@@ -16,7 +16,6 @@ use crate::plan::{holds, records};
 use crate::spec::definition::Kind;
 use crate::spec::gate::Gate;
 use crate::spec::options::Wait;
-use crate::spec::step::Mode;
 use crate::state::Outcome;
 
 /// A container that stays as it is. Its record follows the file, and a service's unit too.
@@ -166,7 +165,7 @@ fn start_and_check(lowering: &Lowering<'_>, mut operations: Operations, plan: &m
     } else {
         Duration::ZERO
     };
-    let is_gated = step.options.wait == Wait::Healthy && step.mode != Mode::Heal;
+    let is_gated = step.options.wait == Wait::Healthy && !step.goal.is_healing();
     let needs_health = is_gated || lowering.is_awaited_healthy();
     let gate = Gate::new(lowering.at.definition, settle, needs_health);
     plan.then(Operations::of(Check::new(&name, Some(unit), gate)));

@@ -187,7 +187,7 @@ fn record_new(member: &Member, snapshot: &Snapshot) -> Operations {
         return Operations::of(Recording {
             is_new: true,
             is_start_owed: pair.new.is_none(),
-            ..Recording::new(&member.revision)
+            ..Recording::of_commit(&member.revision)
         });
     }
     // A job is recorded when it starts.

@@ -85,7 +85,7 @@ pub fn commit(transaction: &Transaction, snapshot: &Snapshot) -> Operations {
     let Some(change) = transaction.network() else {
         return Operations::default();
     };
-    let mut operations = Operations::of(Recording::new(&change.new));
+    let mut operations = Operations::of(Recording::of_commit(&change.new));
     for member in transaction
         .members
         .iter()

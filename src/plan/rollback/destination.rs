@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use crate::observe::Snapshot;
+use crate::plan::driver;
 use crate::plan::inventory::{self, counterpart, is_same};
 use crate::spec::revision::Revision;
 use crate::spec::settings::near_miss;
@@ -15,7 +16,7 @@ use crate::state::generation::{Generation, Inventory, Records, WayBack};
 
 /// What an operator asks for.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Goal {
+pub enum ReturnTo {
     /// The node as it was before its latest change.
     Previous,
     Generation(u32),
@@ -58,20 +59,20 @@ pub struct Destination {
 impl Destination {
     /// What a goal means on this node, or why it means nothing.
     pub fn find(
-        goal: &Goal,
+        goal: &ReturnTo,
         past: &Past,
         present: &Inventory,
         snapshot: &Snapshot,
     ) -> Result<Self, Vec<String>> {
         let generation = match goal {
-            Goal::Entries(names) => return Self::of_entries(names, past, present, snapshot),
-            Goal::Generation(number) => past.numbered(*number),
-            Goal::Previous
+            ReturnTo::Entries(names) => return Self::of_entries(names, past, present, snapshot),
+            ReturnTo::Generation(number) => past.numbered(*number),
+            ReturnTo::Previous
                 if past.way_back.is_none() && has_unfinished_update(present, snapshot) =>
             {
                 return Ok(Self::of_inventory(present, present, snapshot));
             }
-            Goal::Previous => past.before(present),
+            ReturnTo::Previous => past.before(present),
         };
         let generation = generation.map_err(|error| vec![error])?;
         Ok(Self {
@@ -102,6 +103,12 @@ impl Destination {
                 destination.warnings.push(format!(
                     "{name} is left as it is: what it was made from then is not known"
                 ));
+            } else if earlier.is_none()
+                && let Some(job) = job_that_needs(record, snapshot)
+            {
+                destination
+                    .warnings
+                    .push(format!("{name} stays while {job} names its file"));
             } else if earlier.is_none() {
                 destination.dropped.push(Rc::clone(record));
             }
@@ -194,7 +201,7 @@ impl Return {
 fn in_place_of(target: &Rc<Record>, present: &Rc<Record>) -> Rc<Record> {
     let mut target = Rc::clone(target);
     let stays = target.definition().resource().is_some() || inventory::has_moved(&target, present);
-    if stays && target.key() != present.key() {
+    if stays && target.id() != present.id() {
         let mut revision = Revision {
             config_id: present.revision.config_id.clone(),
             dir: present.revision.dir.clone(),
@@ -331,4 +338,15 @@ fn why_no_previous(name: &str, present: &Inventory) -> String {
     } else {
         format!("nothing is on record for {name}: `container-manage status` lists the names")
     }
+}
+
+/// A job stays through a rollback, and so must what it could not do without.
+fn job_that_needs<'a>(record: &Record, snapshot: &'a Snapshot) -> Option<&'a str> {
+    let may_go = |name: &str| {
+        snapshot
+            .state
+            .records_named(name)
+            .all(|it| it.revision.is_restorable())
+    };
+    driver::of(record.definition()).user(&may_go, snapshot)
 }

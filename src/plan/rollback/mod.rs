@@ -9,5 +9,5 @@ mod narrowing;
 pub mod retention;
 mod steps;
 
-pub use destination::{Destination, Goal, Past};
+pub use destination::{Destination, Past, ReturnTo};
 pub use steps::{holds, steps};

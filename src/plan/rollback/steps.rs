@@ -15,7 +15,8 @@ use crate::spec::graph::Graph;
 use crate::spec::options::Options;
 use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::revision::Revision;
-use crate::spec::step::{Mode, Step, step_number};
+use crate::spec::step::Restoration;
+use crate::spec::step::{Goal, Step, step_number};
 use crate::spec::values::{Dependency, When};
 use crate::state::{Hold, HoldReason, Record, State, StepRecord};
 
@@ -29,7 +30,7 @@ pub fn steps(
     snapshot: &Snapshot,
     adjust: &dyn Fn(&mut Options),
 ) -> Vec<Step> {
-    let mut places: BTreeMap<Place, Step> = BTreeMap::new();
+    let mut places: BTreeMap<Place, (Step, Restoration)> = BTreeMap::new();
     for one in &destination.returns {
         let revision = revision_to_restore(one, destination, snapshot);
         let place = (
@@ -38,22 +39,31 @@ pub fn steps(
             revision.config_id.clone(),
             revision.flavor().managed_by,
         );
-        let step = places
-            .entry(place)
-            .or_insert_with(|| empty_step(&revision, &snapshot.state));
-        add_entry(step, one, revision);
+        let empty = || {
+            (
+                empty_step(&revision, &snapshot.state),
+                Restoration::default(),
+            )
+        };
+        let (step, restoration) = places.entry(place).or_insert_with(empty);
+        add_entry(step, restoration, one, revision);
     }
-    let mut first = Step {
-        mode: Mode::Restore,
-        ..Step::default()
+    let first = Restoration {
+        dropped: dropped_containers(destination, snapshot),
+        ..Restoration::default()
     };
-    first.restoration.dropped = dropped_containers(destination, snapshot);
-    let mut last = first.clone();
-    last.restoration.dropped_resources = dropped_resources(destination);
-
-    let mut steps = vec![first];
-    steps.extend(places.into_values());
-    steps.push(last);
+    let last = Restoration {
+        dropped_resources: dropped_resources(destination),
+        ..first.clone()
+    };
+    let mut parts = vec![(Step::default(), first)];
+    parts.extend(places.into_values());
+    parts.push((Step::default(), last));
+    let with_goal = |(step, restoration)| Step {
+        goal: Goal::Exactly(Rc::new(restoration)),
+        ..step
+    };
+    let mut steps = Vec::from_iter(parts.into_iter().map(with_goal));
     for step in &mut steps {
         step.options.keep_going = false;
         step.options.take_over = false;
@@ -88,19 +98,19 @@ fn empty_step(revision: &Revision, state: &State) -> Step {
             flavor: revision.conventions.flavor,
             ..applied.unwrap_or_default()
         },
-        mode: Mode::Restore,
+
         ..Step::default()
     }
 }
 
-fn add_entry(step: &mut Step, one: &Return, revision: Revision) {
+fn add_entry(step: &mut Step, restoration: &mut Restoration, one: &Return, revision: Revision) {
     let name = revision.name().to_owned();
     if !step.names.insert(name.clone()) {
         step.definitions.retain(|handler| handler.name != name);
     }
     step.definitions.push(for_ordering(&revision.definition));
     if one.is_change {
-        step.restoration.changed.insert(name.clone());
+        restoration.changed.insert(name.clone());
         for handler in revision
             .handlers
             .iter()
@@ -112,11 +122,9 @@ fn add_entry(step: &mut Step, one: &Return, revision: Revision) {
         }
     }
     if let Some(volumes) = &one.to.volumes {
-        step.restoration
-            .volumes
-            .insert(name.clone(), volumes.clone());
+        restoration.volumes.insert(name.clone(), volumes.clone());
     }
-    step.restoration.revisions.insert(name, Rc::new(revision));
+    restoration.revisions.insert(name, Rc::new(revision));
 }
 
 /// A definition as the scheduler is to see it. No job runs, so it waits for the services that its

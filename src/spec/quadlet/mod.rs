@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::fingerprint::sha256;
 use super::realm::realm;
 use super::resource::{ResourceId, ResourceKind};
-use super::values::Payload;
+use super::values::Sensitive;
 pub use command::Command;
 use syntax::Document;
 
@@ -116,7 +116,7 @@ pub enum Role {
 /// A file to install.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct File {
-    pub content: Payload,
+    pub content: Sensitive,
     pub mode: u32,
 }
 
@@ -267,7 +267,7 @@ impl Quadlet {
                     text += line;
                 }
             }
-            own.content = Payload(text.into_bytes());
+            own.content = Sensitive(text.into_bytes());
         }
         files.extend(pinned.map(|id| (self.pin_path(), pin(id))));
         files
@@ -328,7 +328,7 @@ pub fn pin(image_id: &str) -> File {
          [Container]\nImage=sha256:{image_id}\nAutoUpdate=\nPull=never\n"
     );
     File {
-        content: Payload(text.into_bytes()),
+        content: Sensitive(text.into_bytes()),
         mode: 0o644,
     }
 }

@@ -6,7 +6,7 @@ use serde_json::{Map, Value as Json};
 
 use super::ResourceId;
 use crate::spec::keys::canonical_if_set;
-use crate::spec::values::{Dns, IpRange, Pairs, Payload, ResourceKind, Setting, Shape, Subnet};
+use crate::spec::values::{Dns, IpRange, Pairs, ResourceKind, Sensitive, Setting, Shape, Subnet};
 use crate::syntax::{Node, Problem};
 
 /// One row of the table: a key, and the means to reach its field of [`Resource`].
@@ -84,5 +84,5 @@ define_keys! {
     /// A file of the host that holds the value. A relative path starts at the definition.
     file [Secret]: Option<String>;
     /// The value itself.
-    value [Secret]: Option<Payload>;
+    value [Secret]: Option<Sensitive>;
 }

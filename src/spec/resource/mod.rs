@@ -23,7 +23,7 @@ use crate::syntax::{Member, Node, Problem};
 const UNKEYED: &str = "x-unkeyed";
 
 /// What tells one resource from all others on a node.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct ResourceId {
     pub kind: ResourceKind,
     /// Its name in Podman.

@@ -21,7 +21,7 @@ use crate::spec::resource::{Resource, ResourceId, ResourceKind};
 use crate::spec::revision::Revision;
 use crate::spec::secrets::Secrets;
 use crate::spec::step::Step;
-use crate::spec::values::{Payload, Restart, Setting};
+use crate::spec::values::{Restart, Sensitive, Setting};
 
 /// A Quadlet file may hold passwords.
 const PRIVATE: u32 = 0o600;
@@ -88,7 +88,7 @@ impl Exported {
     fn add_text(&mut self, path: String, sections: &[Section]) {
         let texts: Vec<&str> = sections.iter().map(|section| section.0.as_str()).collect();
         let file = File {
-            content: Payload(texts.join("\n").into_bytes()),
+            content: Sensitive(texts.join("\n").into_bytes()),
             mode: PRIVATE,
         };
         self.files.insert(path, file);

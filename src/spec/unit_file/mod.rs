@@ -35,7 +35,7 @@ ConditionPathExists=!/
 ";
 
 /// The two unit files of a scheduled job.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize)]
 pub struct ScheduleFiles {
     pub service: String,
     pub timer: String,

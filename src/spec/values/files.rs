@@ -16,17 +16,18 @@ const MAX_CONTENT_BYTES: u64 = 500_000;
 const DEFAULT_MODE: u32 = 0o644;
 const FILE_REMEDY: &str = "write /PATH: {source: FILE} or /PATH: {content: TEXT}";
 
-/// Content that may be secret. It has no `Display`, and its `Debug` hides it.
+/// Content that may be secret. It has no `Display`, and its `Debug` hides it, so it cannot reach a
+/// message by accident. Whatever must cover it, such as a plan's ID, takes its digest.
 #[derive(Clone, Default, PartialEq)]
-pub struct Payload(pub Vec<u8>);
+pub struct Sensitive(pub Vec<u8>);
 
-impl Debug for Payload {
+impl Debug for Sensitive {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "({} bytes)", self.0.len())
     }
 }
 
-impl Payload {
+impl Sensitive {
     /// The content, or why Podman would refuse it.
     pub fn new(bytes: Vec<u8>) -> Result<Self, &'static str> {
         Self::check_size(bytes.len() as u64)?;
@@ -49,13 +50,13 @@ impl Payload {
 }
 
 /// It is stored in Base64, as Podman stores a secret.
-impl Serialize for Payload {
+impl Serialize for Sensitive {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(&BASE64_STANDARD.encode(&self.0))
     }
 }
 
-impl<'de> Deserialize<'de> for Payload {
+impl<'de> Deserialize<'de> for Sensitive {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let bytes = BASE64_STANDARD.decode(String::deserialize(deserializer)?);
         bytes.map(Self).map_err(serde::de::Error::custom)
@@ -63,7 +64,7 @@ impl<'de> Deserialize<'de> for Payload {
 }
 
 /// Text that is taken exactly as it is written. No problem quotes it.
-impl Setting for Option<Payload> {
+impl Setting for Option<Sensitive> {
     const SHAPE: Shape = Shape::Text;
 
     fn parse(node: &Node, problems: &mut Vec<Problem>) -> Self {
@@ -72,7 +73,7 @@ impl Setting for Option<Payload> {
             problems.push(Problem::new(node.at, message, "put it in quotes"));
             return None;
         };
-        match Payload::new(text.clone().into_bytes()) {
+        match Sensitive::new(text.clone().into_bytes()) {
             Ok(payload) => Some(payload),
             Err(why) => {
                 let remedy = "write at least one character, and mount large data with `volumes`";
@@ -83,7 +84,7 @@ impl Setting for Option<Payload> {
     }
 
     fn canonical(&self) -> Json {
-        self.as_ref().map(Payload::text).into()
+        self.as_ref().map(Sensitive::text).into()
     }
 }
 
@@ -92,7 +93,7 @@ impl Setting for Option<Payload> {
 pub enum Origin {
     /// A file of the host. A relative path starts at the definition's directory.
     Path(String),
-    Inline(Payload),
+    Inline(Sensitive),
 }
 
 /// One item of `files`.

@@ -1,6 +1,7 @@
 //! Converts the files of format 1, which be65050 wrote, and to which e856ea5 added.
 
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value as Json, from_value, json};
@@ -8,10 +9,14 @@ use serde_json::{Value as Json, from_value, json};
 use super::{Changes, swaps};
 use crate::host::Error;
 use crate::host::store::Store;
+use crate::spec::definition::Definition;
+use crate::spec::options::OnOtherConfigId;
 use crate::spec::options::Options;
 use crate::spec::revision::Conventions;
+use crate::spec::step::Reading;
+use crate::state::FrontEnd;
 use crate::state::item::{Item, Table};
-use crate::state::{Hold, HoldReason, Record, StepRecord, directory};
+use crate::state::{Hold, HoldReason, Record, StepRecord};
 
 /// A migration that is being worked out.
 struct Conversion<'a> {
@@ -22,18 +27,32 @@ struct Conversion<'a> {
 
 /// What must change in a directory, and what could not be read in order to tell.
 pub(super) fn changes(store: &dyn Store) -> (Changes, BTreeMap<PathBuf, Error>) {
-    let steps = directory::steps(store);
     let mut work = Conversion {
         store,
         changes: Changes::new(),
         unreadable: BTreeMap::new(),
     };
+    let (mut steps, mut unread) = (Vec::new(), Vec::new());
+    work.convert("steps", Table::Steps, |mut json| {
+        let is_unread = json.as_object()?.get("reading").is_none();
+        if is_unread {
+            json["reading"] = json!({});
+        }
+        let step: StepRecord = from_value(json).ok()?;
+        unread.extend(is_unread.then(|| step.clone()));
+        steps.push(step.clone());
+        Some(vec![Item::Step(step.into())])
+    });
     let mut records = Vec::new();
     work.convert("entries", Table::Entries, |json| {
         let record = applied_record(json, &steps)?;
         records.push(record.clone());
         Some(vec![Item::Record(record.into())])
     });
+    for mut step in unread {
+        step.reading = reading(&step, &records);
+        work.add(&Item::Step(step.into()));
+    }
     work.convert("holds", Table::Holds, holds);
     work.convert("troubles", Table::Incidents, |json| {
         Some(vec![Item::Incident(from_value(json).ok()?)])
@@ -94,6 +113,21 @@ pub fn generation(mut json: Json) -> Json {
     json
 }
 
+/// How a step's files were read follows from what it has left: `--compat` shows in its options, and
+/// a playbook has picked the names that are on the node.
+fn reading(step: &StepRecord, records: &[Record]) -> Reading {
+    let is_own = |it: &&Record| it.config_id() == step.config_id && it.revision.dir == step.dir;
+    let mut own = records.iter().filter(is_own);
+    let picked = own.clone().filter(|_| step.front_end == FrontEnd::Ansible);
+    let picked = BTreeSet::from_iter(picked.map(|it| it.name().to_owned()));
+    Reading {
+        prefers_quadlet: own.any(|it| it.definition().quadlet().is_some()),
+        compat: step.options.on_other_config_id == OnOtherConfigId::Replace,
+        patterns: picked.clone(),
+        only: picked,
+    }
+}
+
 fn applied_record(mut json: Json, steps: &[StepRecord]) -> Option<Record> {
     let is_its_own =
         |step: &&StepRecord| json["config_id"] == *step.config_id && json["dir"] == json!(step.dir);
@@ -135,7 +169,7 @@ fn fill(object: &mut Json, defaults: Json) {
 }
 
 /// Converts the `definition` of a record or a handler, which had a field for each sort of entry.
-fn definition(owner: &mut Json) -> Option<crate::spec::definition::Definition> {
+fn definition(owner: &mut Json) -> Option<Definition> {
     let fields = owner.get_mut("definition")?.as_object_mut()?;
     let special = ["resource", "quadlet"]
         .into_iter()

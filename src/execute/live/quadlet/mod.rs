@@ -298,6 +298,14 @@ async fn was_stopped(session: &Session<'_>, runner: &Runner) -> Result<bool> {
             }
             UnitState::Inactive => return Ok(always_restarts(session, runner)),
             UnitState::Restarting => return Ok(false),
+            // Whoever stopped it has started it again.
+            UnitState::Active
+                if look(session, runner)
+                    .await?
+                    .is_some_and(|it| it.is_running()) =>
+            {
+                return Ok(init.restarts(&runner.unit).await? == 0);
+            }
             UnitState::Active | UnitState::Starting | UnitState::Stopping => poll.pause().await,
         }
     }

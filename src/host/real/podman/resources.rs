@@ -11,7 +11,7 @@ use serde_json::{Map, Value as Json, json};
 use super::secret_store;
 use crate::host::resource::Existing;
 use crate::spec::resource::{Resource, ResourceId, ResourceKind};
-use crate::spec::values::{Dns, IpRange, Pairs, Payload, Scalar, Subnet};
+use crate::spec::values::{Dns, IpRange, Pairs, Scalar, Sensitive, Subnet};
 
 type Texts = BTreeMap<String, String>;
 
@@ -156,7 +156,7 @@ pub fn with_values(listed: Vec<Secret>) -> Vec<Existing> {
 
 /// Podman 4.3 has no call that tells a value. Another driver has no such file, and then no value is
 /// known.
-fn read_values(dir: &Path) -> BTreeMap<String, Payload> {
+fn read_values(dir: &Path) -> BTreeMap<String, Sensitive> {
     let bytes = std::fs::read(dir.join(secret_store::VALUES)).unwrap_or_default();
     serde_json::from_slice(&bytes).unwrap_or_default()
 }

@@ -26,7 +26,7 @@ use super::random;
 use crate::host::real::atomic;
 use crate::host::{Error, Poll, Result};
 use crate::spec::resource::Resource;
-use crate::spec::values::Payload;
+use crate::spec::values::Sensitive;
 
 const INDEX: &str = "secrets.json";
 const INDEX_LOCK: &str = "secrets.lock";
@@ -93,7 +93,7 @@ impl SecretStore {
     pub fn add(
         mut self,
         secret: &Resource,
-        value: &Payload,
+        value: &Sensitive,
         values_dir: Option<PathBuf>,
     ) -> Result<()> {
         let name = &secret.id.name;
@@ -144,7 +144,7 @@ fn delete_value(entry: &Json) -> Result<()> {
     }
 }
 
-fn set_value(dir: &Path, id: &str, value: Option<&Payload>) -> Result<()> {
+fn set_value(dir: &Path, id: &str, value: Option<&Sensitive>) -> Result<()> {
     let path = dir.join(VALUES);
     let Some(_lock) = try_lock(&dir.join(VALUES_LOCK))? else {
         return Err(Error::file("write", &path, "another Podman is using it"));
@@ -194,7 +194,7 @@ mod tests {
     async fn add(storage: &Path, name: &str) -> Result<()> {
         let secret = Resource::new(ResourceId::new(ResourceKind::Secret, name));
         let store = SecretStore::lock(storage).await?;
-        store.add(&secret, &Payload(b"value".to_vec()), None)
+        store.add(&secret, &Sensitive(b"value".to_vec()), None)
     }
 
     #[tokio::test]

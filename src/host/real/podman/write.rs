@@ -30,7 +30,7 @@ use crate::spec::names::split_tag;
 use crate::spec::realm::realm;
 use crate::spec::resource::{Resource, ResourceId, ResourceKind};
 use crate::spec::settings::Settings;
-use crate::spec::values::{Pairs, Payload};
+use crate::spec::values::{Pairs, Sensitive};
 
 impl Podman {
     /// Makes one attempt at a call that changes something.
@@ -107,7 +107,7 @@ impl Podman {
         optional(removal).map(drop)
     }
 
-    async fn add_resource(&self, resource: &Resource, value: Option<&Payload>) -> Result<()> {
+    async fn add_resource(&self, resource: &Resource, value: Option<&Sensitive>) -> Result<()> {
         let resource = &Resource {
             labels: Pairs(self.label_key().await?.seal(resource.labels.0.clone())?),
             ..resource.clone()
@@ -340,7 +340,7 @@ impl EngineWriter for Podman {
     async fn create_resource(
         &self,
         resource: &Resource,
-        content: Option<&Payload>,
+        content: Option<&Sensitive>,
     ) -> Result<Existing> {
         let id = &resource.id;
         let is_this_one = |found: &Existing| {

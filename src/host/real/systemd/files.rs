@@ -18,7 +18,7 @@ use crate::spec::quadlet::{File, Files, installed_path};
 use crate::spec::realm::realm;
 use crate::spec::unit_file::socket::decoy_of;
 use crate::spec::unit_file::{ScheduleFiles, is_for_schedule, is_ours};
-use crate::spec::values::Payload;
+use crate::spec::values::Sensitive;
 
 /// Where a unit's file is.
 pub fn path(unit: &str) -> PathBuf {
@@ -162,7 +162,7 @@ pub fn read_quadlet_files(paths: &BTreeSet<String>) -> Result<Files> {
             files.insert(
                 path,
                 File {
-                    content: Payload(bytes),
+                    content: Sensitive(bytes),
                     mode,
                 },
             );

@@ -12,7 +12,6 @@ use crate::spec::options::PullPolicy;
 use crate::spec::quadlet::{Files, Form, Quadlet, Role, differing, installed_path};
 use crate::spec::realm::realm;
 use crate::spec::settings::differing_keys;
-use crate::spec::step::Mode;
 use crate::spec::unit_file;
 use crate::state::{Outcome, Predecessor, Record};
 
@@ -37,13 +36,13 @@ pub fn decide(subject: &Subject<'_>, quadlet: &Quadlet) -> Decision {
         files: files::of_revision(
             &subject.wanted,
             quadlet,
-            subject.step.mode == Mode::Restore,
+            subject.step.goal.goes_back(),
             snapshot,
         ),
         subject,
         quadlet,
     };
-    if subject.step.mode == Mode::Heal {
+    if subject.step.goal.is_healing() {
         return unit.heal();
     }
     if let Some(reason) = unit.conflict() {
@@ -127,7 +126,7 @@ impl Unit<'_> {
         if let Some(reason) = predecessor.as_ref().and_then(|old| self.lost_ids(old)) {
             return Some(reason);
         }
-        if subject.step.options.take_over || subject.step.mode == Mode::Restore {
+        if subject.step.options.take_over || subject.step.goal.goes_back() {
             return None;
         }
         predecessor
@@ -165,7 +164,7 @@ impl Unit<'_> {
         let is_mapped = !self.quadlet.command.values(&["--uidmap"]).is_empty();
         let mounts = self.quadlet.mounts();
         let mount = mounts.iter().find(|it| it.needs_same_ids())?;
-        (record.id_maps.is_some() && !is_mapped && self.subject.step.mode.reads_files())
+        (record.id_maps.is_some() && !is_mapped && self.subject.step.goal.reads_files())
             .then(|| Reason::LosesIds(mount.destination.clone()))
     }
 
@@ -419,7 +418,7 @@ impl Unit<'_> {
         }
         // `podman auto-update` moves the name first, and restarts the unit a moment later.
         let step = self.subject.step;
-        let is_asked_for = step.mode == Mode::Restore
+        let is_asked_for = step.goal.goes_back()
             || (step.options.pull == PullPolicy::Newer && self.subject.may_repeat());
         if self.quadlet.updates_itself() && !is_asked_for {
             return None;

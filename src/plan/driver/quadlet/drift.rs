@@ -81,7 +81,7 @@ pub fn clinging_to<'a>(quadlet: &Quadlet, snapshot: &'a Snapshot) -> Option<&'a 
 }
 
 /// Whether an applied unit names this file, itself or through its pod.
-fn names(unit: &str, file_name: &str, snapshot: &Snapshot) -> bool {
+pub fn names(unit: &str, file_name: &str, snapshot: &Snapshot) -> bool {
     let references_of = |name: &str| {
         let record = snapshot.state.quadlet_named(name);
         let quadlet = record.and_then(|record| record.definition().quadlet());

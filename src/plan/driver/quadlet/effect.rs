@@ -18,7 +18,16 @@ pub fn apply(operation: &QuadletOperation, snapshot: &mut Snapshot) {
                 .extend(file.clone().map(|file| (path.clone(), file)));
         }
         QuadletOperation::Prepare(_) => {}
-        QuadletOperation::Load(unit) => unit_mut(unit, snapshot).loaded = true,
+        // One reload loads every file that is installed.
+        QuadletOperation::Load(unit) => {
+            let known = snapshot.quadlets.values().flatten();
+            let installed = known.filter(|it| snapshot.quadlet_files.contains_key(&it.file_name));
+            let mut units = Vec::from_iter(installed.map(|it| it.runner.unit.clone()));
+            units.push(unit.clone());
+            for unit in units {
+                unit_mut(&unit, snapshot).loaded = true;
+            }
+        }
         QuadletOperation::Start { runner, .. } => start_runner(runner, snapshot),
         QuadletOperation::Stop { runner, .. } => {
             unit_mut(&runner.unit, snapshot).state = UnitState::Inactive;

@@ -13,8 +13,8 @@ use crate::plan::operation::{Note, Operations, QuadletOperation, Recording, Wait
 use crate::plan::{holds, records};
 use crate::spec::gate::Gate;
 use crate::spec::options::Wait as Awaited;
+use crate::spec::quadlet::Form;
 use crate::spec::quadlet::{Files, Quadlet, Role, pin};
-use crate::spec::step::Mode;
 use crate::state::Lead;
 use crate::state::{Former, Outcome, QuadletChange};
 
@@ -41,7 +41,7 @@ pub fn lower(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
 }
 
 fn wanted_files(lowering: &Lowering<'_>, quadlet: &Quadlet) -> Files {
-    let pins = lowering.at.step.mode == Mode::Restore;
+    let pins = lowering.at.step.goal.goes_back();
     files::of_revision(lowering.revision(), quadlet, pins, lowering.snapshot)
 }
 
@@ -85,9 +85,10 @@ fn start(lowering: &Lowering<'_>, quadlet: &Quadlet, stops_first: bool, plan: &m
     let mut operations = Operations::of(QuadletOperation::Prepare(Rc::clone(lowering.revision())));
     operations.add(Recording {
         is_start_owed: true,
+        is_required: !lowering.snapshot.state.has_applied(lowering.revision()),
         ..recording.clone()
     });
-    if lowering.at.step.mode != Mode::Heal {
+    if !lowering.at.step.goal.is_healing() {
         let files = wanted_files(lowering, quadlet);
         operations.append(files::install_and_load(
             &name,
@@ -175,8 +176,15 @@ fn replace(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
             Proof::Running
         });
     }
+    // Its stop takes these down, which must not pass for the failure of their own updates.
+    if quadlet.runner.container.is_none() || quadlet.form == Form::Pod {
+        let records = snapshot.state.all_records();
+        let users =
+            records.filter(|it| drift::names(&it.revision.unit(), &quadlet.file_name, snapshot));
+        plan.also_locks.extend(users.map(|it| it.name().to_owned()));
+    }
     let mut transaction = lowering.transaction();
-    if lowering.at.step.mode.reads_files() {
+    if lowering.at.step.goal.reads_files() {
         transaction.hold = Some(holds::for_rollback(revision, snapshot));
     }
     let own_say = revision.definition.settings.rollback;

@@ -177,7 +177,7 @@ pub fn add_unrecorded(found: &mut Inventory, foreseen: &State, snapshot: &Snapsh
         if running.is_some_and(|it| it.id == record.container_id)
             && inventory::counterpart(record, &found.records).is_none()
         {
-            found.records.insert(record.key(), Rc::new(record.clone()));
+            found.records.insert(record.id(), Rc::new(record.clone()));
         }
     }
     for (name, versions) in &snapshot.quadlets {

@@ -232,7 +232,7 @@ impl Replacement<'_> {
 
     fn commit(&self) -> Operations {
         let mut operations = Operations::default();
-        let mut recording = Recording::new(&self.change.new);
+        let mut recording = Recording::of_commit(&self.change.new);
         if self.new.role == Role::Job {
             let has_failed = self.snapshot.unit(&self.new.unit).state == UnitState::Failed;
             recording.outcome = Some(if has_failed {
