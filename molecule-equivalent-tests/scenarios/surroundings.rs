@@ -99,21 +99,23 @@ fn a_full_disk_loses_nothing(node: &Node) {
     node.converge();
 
     // The reserve has room for an update.
-node.fill_disk("/var/lib/container-manage");
-node.define("dbms", service("true", json!({})));
-node.converge().is(0, "dbms:replace");
-let before = node.identity("dbms");
-node.converge().is(0, "");
+    node.fill_disk("/var/lib/container-manage");
+    node.define("dbms", service("true", json!({})));
+    node.converge().is(0, "dbms:replace");
+    let before = node.identity("dbms");
+    node.converge().is(0, "");
 
-// Without it nothing new begins.
-node.sh("rm -f $STATE/reserve; fails cp /dev/zero $STATE/more");
-node.define("dbms", service("true again", json!({})));
-node.define("once", job("true", json!({})));
-let report = node.apply("--keep-going").is(1, "dbms:replace:failed once:run:failed");
-assert_contains(&report.entry("dbms")["error"], "make room");
-node.sh("rm steps/step_1/once.json $STATE/more $STATE/filler");
+    // Without it nothing new begins.
+    node.sh("rm -f $STATE/reserve; fails cp /dev/zero $STATE/more");
+    node.define("dbms", service("true again", json!({})));
+    node.define("once", job("true", json!({})));
+    let report = node
+        .apply("--keep-going")
+        .is(1, "dbms:replace:failed once:run:failed");
+    assert_contains(&report.entry("dbms")["error"], "make room");
+    node.sh("rm steps/step_1/once.json $STATE/more $STATE/filler");
 
-node.fill_disk("/etc/systemd/system");
+    node.fill_disk("/etc/systemd/system");
     node.define("dbms", service("true again", json!({"no_reload": true})));
     let report = node.apply("").is(1, "dbms:replace:failed");
     assert_contains(&report.entry("dbms")["error"], "No space left");

@@ -47,10 +47,7 @@ fn from_an_edpm_node_with_its_hashes(node: &Node) {
     for (name, dir) in [("nova", late), ("agent", early)] {
         let volumes = [format!("{dir}:/config"), "/lab:/lab".to_owned()];
         let more = json!({"volumes": volumes, "healthcheck": "true", "notify": "handler"});
-        node.define(
-            name,
-            service("", more),
-        );
+        node.define(name, service("", more));
     }
     node.define(
         "handler",

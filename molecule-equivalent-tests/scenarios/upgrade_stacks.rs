@@ -5,7 +5,7 @@ use crate::harness::*;
 pub const SCENARIOS: &[Scenario] = &[
     scenario!(nothing_restarts_and_no_job_runs_again).needs(Need::StacksRelease),
     scenario!(holds_and_generations_outlast_a_migration_on_a_full_disk).needs(Need::StacksRelease),
-scenario!(a_swap_that_it_left_is_finished).needs(Need::StacksRelease),
+    scenario!(a_swap_that_it_left_is_finished).needs(Need::StacksRelease),
     scenario!(a_container_of_its_that_is_lost_in_a_swap_comes_back).needs(Need::StacksRelease),
 ];
 
@@ -42,7 +42,7 @@ fn nothing_restarts_and_no_job_runs_again(node: &Node) {
     node.converge().is(0, "");
     assert_eq!(node.run("status").code, 0);
     assert_eq!(node.sh("cat $STATE/version"), "2");
-node.sh("fails ./previous status");
+    node.sh("fails ./previous status");
     assert_eq!(identity(), before);
     assert_eq!(node.sh("cat ran"), "ran");
     assert_eq!(node.sh("find $STORAGE -name db.sql -perm /077"), "");
@@ -92,8 +92,8 @@ fn holds_and_generations_outlast_a_migration_on_a_full_disk(node: &Node) {
     node.fill_disk("$STATE");
     assert_eq!(node.holds(), "web:stopped");
     node.sh("fails container-manage pause");
-assert_eq!(node.holds(), "web:stopped");
-node.sh("rm $STATE/filler");
+    assert_eq!(node.holds(), "web:stopped");
+    node.sh("rm $STATE/filler");
     node.run("start web").is(0, "web:start");
     assert_eq!(node.holds(), "web:reverted");
     assert_eq!(node.sh("cat $STATE/version ran | xargs"), "2 ran");

@@ -173,7 +173,8 @@ pub fn has_moved(one: &Record, other: &Record) -> bool {
 pub fn counterpart<'a>(record: &Record, others: &'a Records) -> Option<&'a Rc<Record>> {
     let id = record.definition().resource_id();
     let is_alike = |other: &&Rc<Record>| {
-        other.has_unit() == record.has_unit() && other.definition().is_like(record.definition())
+        other.revision.is_restorable() == record.revision.is_restorable()
+            && other.definition().is_like(record.definition())
     };
     let in_place = others.get(&record.id()).filter(is_alike);
     if in_place.is_some() || !record.revision.is_restorable() {

@@ -14,6 +14,7 @@ use crate::compat::flavor::Flavor;
 use crate::host::container::Container;
 use crate::observe::Snapshot;
 use crate::spec::definition::Kind;
+use crate::spec::step::stack_dir;
 use crate::spec::step::{Step, step_number};
 use crate::state::Record;
 
@@ -229,9 +230,17 @@ fn unwanted_container(container: &Container, step: &Step, snapshot: &Snapshot) -
         return None;
     }
     let is_own = snapshot.config_id_of(container) == step.config_id;
-    let is_anothers = snapshot
-        .record_of(container)
-        .is_some_and(|it| is_anothers(it, step, snapshot));
+    let is_anothers = match snapshot.record_of(container) {
+        Some(record) => is_anothers(record, step, snapshot),
+        // A sibling's default `config_id` is that of any other tree's step too.
+        None => {
+            !is_own
+                && step.keeps_apart()
+                && snapshot
+                    .dir_of(container)
+                    .is_some_and(|dir| stack_dir(dir) != stack_dir(&step.dir))
+        }
+    };
     if is_anothers || (is_own && !is_from_here(snapshot.dir_of(container), step, snapshot)) {
         return None;
     }

@@ -1,6 +1,7 @@
 //! The definitions of a random history, and the edits that can be made to them.
 
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use serde_json::{Value as Json, json};
@@ -29,6 +30,8 @@ pub struct Author {
     corrections: BTreeMap<&'static str, (u32, Json)>,
     /// The digests of the files that have had a mistake, by name.
     mistakes: BTreeMap<&'static str, Vec<String>>,
+    /// The services that have been killed from outside in a way that no run can tell from a crash.
+    pub crashed: BTreeSet<&'static str>,
     /// Whether `db` or its image has always declared `/data`.
     pub has_kept_data: bool,
     /// Whether the cast has a network, a volume, a secret and files.
@@ -44,6 +47,7 @@ impl Author {
             ports: [80, 81],
             corrections: BTreeMap::new(),
             mistakes: BTreeMap::new(),
+            crashed: BTreeSet::new(),
             has_kept_data: true,
             is_a_stack: random.bool(),
         };
@@ -106,9 +110,10 @@ impl Author {
         };
         let mut own = self.mistakes.get(hold.name.as_str()).into_iter().flatten();
         own.any(|digest| Some(digest) == hold.file_digest.as_ref())
+            || self.crashed.contains(hold.name.as_str())
             || companions
                 .iter()
-                .any(|name| self.mistakes.contains_key(name))
+                .any(|name| self.mistakes.contains_key(name) || self.crashed.contains(name))
     }
 
     /// Puts a newer image for `db` in the registry alone, and gives its ID.

@@ -260,8 +260,17 @@ impl History<'_> {
     fn mishap(&mut self) {
         let mishap = Mishap::pick(&mut self.random);
         self.story.push(format!("{mishap:?}"));
-        self.is_shutting_down |= matches!(mishap, Mishap::Shutdown);
+        self.expect(mishap);
         mishap.strike(&self.site.node);
+    }
+
+    fn expect(&mut self, mishap: Mishap) {
+        match mishap {
+            Mishap::Shutdown => self.is_shutting_down = true,
+            // Its unit makes another container at once, as after any exit.
+            Mishap::Remove(name) if self.site.is_quadlet => self.author.crashed.extend([name]),
+            _ => {}
+        }
     }
 
     fn power_cut(&mut self) {
@@ -279,6 +288,9 @@ impl History<'_> {
         let node = &self.site.node;
         let choice = self.random.u32(0..7);
         self.story.push(format!("tampering {choice} with {name}"));
+        if matches!(choice, 0 | 3) && self.daemon == Some(DaemonMode::Converge) {
+            self.author.crashed.insert(name);
+        }
         match choice {
             0 => node.podman_kill(name),
             1 => node.podman_pause(name),
@@ -311,7 +323,7 @@ impl History<'_> {
             _ => {
                 let mishap = Mishap::pick(&mut self.random);
                 self.story.push(format!("{mishap:?} at change {nth}"));
-                self.is_shutting_down |= matches!(mishap, Mishap::Shutdown);
+                self.expect(mishap);
                 let node = self.site.node.clone();
                 process.before(nth, move || mishap.strike(&node));
                 return process;

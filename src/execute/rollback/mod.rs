@@ -137,6 +137,7 @@ pub async fn roll_back(
         live.note_failed_pulls(&prepared.steps, &events);
         return Ok(events);
     }
+    live.settle_interrupted_pulls().await;
     let recorder = Recorder::begin(host, &run, &planned, false).await;
     if let Some(generation) = prepared.destination.generation
         && let Err(error) = archive.set_way_back(Some(WayBack {

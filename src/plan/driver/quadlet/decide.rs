@@ -431,7 +431,11 @@ impl Unit<'_> {
             .applied
             .map(|(record, _)| record.revision.image_id.as_str());
         let steady = drift::steady_container(&self.quadlet.runner, self.subject.snapshot);
-        let running = steady.map(|one| one.image_id.as_str());
+        // A rollback is for the very image, however briefly another has run.
+        let judged = steady.or(self
+            .container
+            .filter(|_| self.subject.step.goal.goes_back()));
+        let running = judged.map(|one| one.image_id.as_str());
         let found = running.filter(|id| !id.is_empty()).or(recorded);
         found.filter(|id| !id.is_empty() && self.subject.definition().image().is_some())
     }
