@@ -126,7 +126,7 @@ DOCUMENTATION:
       type: bool
       default: false
     flavor:
-      description: Whose labels, unit names and logs to use.
+      description: Whose labels, unit names and logs to use. A new directory of Quadlet files is C(plain).
       type: str
       choices: [tripleo, edpm, plain]
       default: tripleo

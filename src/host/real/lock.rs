@@ -49,7 +49,6 @@ fn entry_dir() -> PathBuf {
 fn prepare(name: &LockName) -> Result<PathBuf> {
     atomic::create_dirs(Path::new(&realm().runtime_dir), 0o755)?;
     let LockName::Entry(entry) = name else {
-        // Release 1.0 takes this lock too.
         return Ok(Path::new(&realm().runtime_dir).join("lock"));
     };
     if entry.contains('/') {

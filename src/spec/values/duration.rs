@@ -14,7 +14,7 @@ const MAX_MILLISECONDS: u64 = 366 * 86_400_000;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Span(pub Duration);
 
-/// A spelling that is not zero, and that release 1.0 read as zero.
+/// A spelling that is not zero, and that a legacy label may have for zero.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FalseZero {
     /// `disable`, which is Podman's word for a healthcheck with no timer.
