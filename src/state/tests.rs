@@ -1,13 +1,16 @@
 //! The stored formats, on the fixtures that releases wrote and on a node in memory.
 
+use serde_json::Value as Json;
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::path::PathBuf;
 use std::rc::Rc;
+use strum::VariantArray;
 
 use super::archive::Archive;
 use super::directory;
 use super::history::{self, HistoryEntry};
+use super::item::Table;
 use super::migrate;
 use super::{Edit, FrontEnd, Hold, HoldReason, Outcome, Phase};
 use crate::host::ErrorKind;
@@ -105,6 +108,63 @@ fn what_the_first_format_has_gained_opens_whole() {
         );
     }
     assert!(history::read(store.as_ref()).unwrap().len() > 10);
+}
+
+#[test]
+fn the_second_format_opens_whole() {
+    let store = fixture("state-2");
+    let state = directory::load(store.as_ref()).unwrap();
+    assert!(state.damaged.is_empty() && state.unreadable.is_empty() && state.paused);
+    assert_eq!((state.steps.len(), state.all_records().count()), (3, 11));
+    assert_eq!((state.incidents.len(), state.notifications.len()), (1, 1));
+    assert!(state.is_stopped("app") && state.holds_named("app").has(HoldReason::Reverted));
+    let app = &state.service("app").unwrap().revision;
+    let long = app.contents[&file_key("/etc/long.conf")].text();
+    assert!(long.ends_with("option_400 = value\n"));
+    for name in ["web", "site"] {
+        assert_eq!(state.transactions[name].phase, Phase::Proving);
+    }
+    let generations = Archive(store.as_ref()).generations().unwrap();
+    assert_eq!(generations.len(), 5);
+    let kept = generations
+        .iter()
+        .flat_map(|one| one.inventory.records.values());
+    for record in state.all_records().chain(kept.map(Rc::as_ref)) {
+        let revision = &record.revision;
+        assert_eq!(revision.computed_fingerprint(), revision.fingerprint);
+    }
+}
+
+/// Whether `whole` says all that `part` says. It may have gained fields.
+fn includes(whole: &Json, part: &Json) -> bool {
+    match (whole, part) {
+        (Json::Object(whole), Json::Object(part)) => part
+            .iter()
+            .all(|(key, value)| whole.get(key).is_some_and(|found| includes(found, value))),
+        _ => whole == part,
+    }
+}
+
+/// A field that is renamed and has a default would open without an error, and be lost.
+#[test]
+fn an_item_of_the_second_format_is_saved_again_with_all_that_it_held() {
+    let (stored, copy) = (fixture("state-2"), Node::default().host().store);
+    let mut count = 0;
+    for (path, bytes) in files_of("state-2") {
+        let Some(table) = Table::VARIANTS
+            .iter()
+            .find(|table| path.starts_with(table.folder()))
+        else {
+            continue;
+        };
+        let whole = directory::read(stored.as_ref(), &path).unwrap().unwrap();
+        directory::save(copy.as_ref(), &Edit::Save(table.parse(&whole).unwrap())).unwrap();
+        let saved = copy.read(&path).unwrap().unwrap();
+        let [saved, held] = [saved, bytes].map(|bytes| serde_json::from_slice(&bytes).unwrap());
+        assert!(includes(&saved, &held), "{saved}\n{held}");
+        count += 1;
+    }
+    assert_eq!(count, 21);
 }
 
 /// Every file below a fixture, by its path.
