@@ -102,7 +102,7 @@ fn a_misspelt_schedule_is_an_error_but_for_the_roles() {
 }
 
 #[test]
-fn notes_that_release_1_0_ignored_are_still_only_warned_of() {
+fn notes_that_the_roles_ignore_are_only_warned_of() {
     let plain = Files::new(&[("a.yml", SERVICE)])
         .run("show", &["--json"])
         .json();

@@ -244,7 +244,7 @@ impl<'a> Run<'a> {
         if failure.cause != Cause::Itself {
             return Err(failure);
         }
-        // A dependant's own trouble says nothing of this entry, and waiting would not mend it.
+        // A dependant's own failure says nothing of this entry, and waiting would not mend it.
         let message = &failure.message;
         match change {
             UnitOperation::StartDependant(unit) => {

@@ -94,8 +94,8 @@ impl Settings {
         settings
     }
 
-    /// Reads `files` or `schedule`, once the kind is known. Release 1.0 ignored both, so where they
-    /// can mean nothing they stay a warning.
+    /// Reads `files` or `schedule`, once the kind is known. The roles ignore both, so where they
+    /// can mean nothing they are only a warning.
     fn read_if_it_applies(&mut self, member: &Member, findings: &mut Findings) {
         let is_container = matches!(self.kind(), Kind::Service | Kind::Job);
         let (applies, remedy) = match member.key.as_str() {

@@ -56,9 +56,12 @@ fn with_stack(step: &Step, claim: &Claim, held: &Record, snapshot: &Snapshot) ->
             "give this one another name, share it with `external: true`, or pass --take-over",
         ),
         Claim::Writing(_) => None,
-        Claim::Name(_) | Claim::Unit(_) | Claim::Record(..) => {
+        Claim::Name(_) | Claim::Unit(_) => {
             is_there.then_some("rename one of the two, or pass --take-over")
         }
+        Claim::Record(..) => is_there.then_some(
+            "rename one of the two files, give this stack its own --config-id, or pass --take-over",
+        ),
     };
     Some(Reason::Claimed {
         claim: claim.clone(),

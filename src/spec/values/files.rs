@@ -111,7 +111,7 @@ pub struct ConfigFiles(pub BTreeMap<String, ConfigFile>);
 
 impl ConfigFiles {
     /// Whether a value is an attempt at this key. Any other `files` is somebody's own note, which
-    /// release 1.0 ignored.
+    /// the roles ignore.
     pub fn is_meant(node: &Node) -> bool {
         node.members().unwrap_or_default().iter().any(|member| {
             let parts = &member.value;

@@ -2,7 +2,7 @@
 //!
 //! They are listed in a file, so that the reload that a killed process owed is not forgotten. Each
 //! change adds its line before it begins, and a reload strikes out only the lines that were there
-//! when it began. Release 1.0 left the file empty, which stands for changes to any unit.
+//! when it began. An empty file stands for changes to any unit.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
