@@ -8,6 +8,7 @@ use crate::observe::env_file;
 use crate::spec::definition::Definition;
 use crate::spec::quadlet::Command;
 use crate::spec::quadlet::syntax::{Document, expand, split_words};
+use crate::spec::realm::Realm;
 use crate::spec::settings::{Findings, Settings};
 use crate::spec::unit_file;
 use crate::spec::values::{Calendar, IpRange, Listener, Scalar, Subnet};
@@ -34,6 +35,7 @@ pub fn yaml(text: &str) {
 /// Reads the text in the syntaxes that go line by line: a unit or Quadlet file, an env file, and
 /// the values within those.
 pub fn lines(text: &str) {
+    let realm = Realm::system();
     let document = Document::parse(text);
     let count = text.split('\n').count();
     assert!(
@@ -45,7 +47,9 @@ pub fn lines(text: &str) {
     for found in &document.assignments {
         assert!((1..=count).contains(&found.line));
         let words = split_words(&found.value).unwrap_or_default();
-        let expanded = words.iter().filter_map(|word| expand(word, "a@b.service"));
+        let expanded = words
+            .iter()
+            .filter_map(|word| expand(word, "a@b.service", &realm));
         let command = Command::new(expanded.collect(), true, words.last().map(String::as_str));
         assert_ne!(command.has_created(&command.words), Some(false));
         check_is_spelled_as_read::<Calendar>(&found.value);
@@ -107,7 +111,7 @@ fn check_keeps_to_its_lines_of_a_unit(mut settings: Settings) {
         settings,
         ..Definition::default()
     };
-    let unit = unit_file::render(&definition, FLAVORS[0]);
+    let unit = unit_file::render(&definition, FLAVORS[0], &Realm::system());
     let structural = unit
         .lines()
         .filter(|line| line.starts_with('[') || line.ends_with('\\'));

@@ -14,7 +14,6 @@ use crate::spec::blueprint::Blueprint;
 use crate::spec::names::kept_image;
 use crate::spec::revision::Revision;
 use crate::spec::values::Sensitive;
-use crate::state::State;
 use crate::state::archive::Archive;
 use crate::state::images::Ledger;
 
@@ -77,7 +76,7 @@ async fn try_update(
 
     let before = archive.ledger()?;
     let mut ledger = before.clone();
-    add_uses(&mut ledger, used, &context.snapshot().state);
+    add_uses(&mut ledger, used, &context.snapshot());
     add_tries(&mut ledger, tried, &context.snapshot());
     add_digests(&mut ledger, &images);
     let present: BTreeSet<&String> = images.iter().map(|image| &image.id).collect();
@@ -94,7 +93,7 @@ async fn try_update(
     archive.set_ledger(&ledger)
 }
 
-fn add_uses(ledger: &mut Ledger, used: &[Rc<Revision>], state: &State) {
+fn add_uses(ledger: &mut Ledger, used: &[Rc<Revision>], snapshot: &Snapshot) {
     let mut images = Vec::new();
     for revision in used {
         let Some(reference) = revision.definition.image() else {
@@ -104,12 +103,13 @@ fn add_uses(ledger: &mut Ledger, used: &[Rc<Revision>], state: &State) {
         // A file that a definition names may be anybody's.
         if revision.definition.is_container()
             && !revision.definition.settings.log_opt.0.contains_key("path")
-            && let Some(path) = Blueprint::new(revision, revision.name()).log_file()
+            && let Some(path) =
+                Blueprint::new(revision, revision.name(), &snapshot.realm).log_file()
         {
             ledger.logs.insert(path, revision.name().to_owned());
         }
     }
-    for staging in state.stagings.values() {
+    for staging in snapshot.state.stagings.values() {
         images.extend(
             staging
                 .newer
@@ -125,7 +125,7 @@ fn add_uses(ledger: &mut Ledger, used: &[Rc<Revision>], state: &State) {
 
 fn add_logged_values(ledger: &mut Ledger, used: &[Rc<Revision>], snapshot: &Snapshot) {
     for revision in used {
-        let log = Blueprint::new(revision, revision.name()).log_file();
+        let log = Blueprint::new(revision, revision.name(), &snapshot.realm).log_file();
         if !revision.definition.is_container() || log.is_none() {
             continue;
         }

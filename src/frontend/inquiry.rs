@@ -47,7 +47,7 @@ pub async fn health(
 
 /// The generations that are kept, oldest first.
 pub fn generations(access: &Access) -> Result<Vec<Heading>, Refusal> {
-    real::require_rights()?;
+    real::require_rights(&access.realm)?;
     let outlines = Archive(real::open_store(access).as_ref()).outlines()?;
     Ok(outlines.into_iter().map(|it| it.heading).collect())
 }

@@ -12,8 +12,10 @@ mod remembered;
 
 use std::path::Path;
 use std::process::ExitCode;
+use std::rc::Rc;
 
 use crate::render;
+use crate::spec::realm::Realm;
 
 /// Runs the program with the process's arguments.
 ///
@@ -38,7 +40,7 @@ fn run_front_end() -> ExitCode {
     match &arguments[..] {
         // Ansible runs a binary module with the path of its arguments, and nothing else.
         [path] if Path::new(path).is_absolute() && Path::new(path).is_file() => {
-            process::block_on(ansible::run(Path::new(path)))
+            process::block_on(ansible::run(Path::new(path), &Rc::new(Realm::system())))
         }
         _ => cli::main(),
     }

@@ -2,6 +2,7 @@
 //! same name, so they take whatever the command line does.
 
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Command, CommandFactory, Parser};
@@ -181,9 +182,10 @@ fn read_option(member: &Member, file: &Path) -> Result<Vec<String>, Problem> {
     let words = words_for(&command, key, &value).map_err(refuse)?;
     let flags =
         DirectoryFlags::try_parse_from(&words).map_err(|error| refuse(without_dashes(&error)))?;
+    // Only its error counts, which is the same in every realm.
     flags
         .definitions
-        .selection(PathBuf::new(), &flags.run)
+        .selection(PathBuf::new(), &flags.run, &Rc::default())
         .map_err(refuse)?;
     Ok(words)
 }

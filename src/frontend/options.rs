@@ -3,6 +3,7 @@
 //! A field's doc comment is its text in `--help` and in docs/flags.md.
 
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::time::Duration;
 
 use clap::builder::FalseyValueParser;
@@ -20,7 +21,7 @@ use crate::spec::options::{
     OnNewImage, OnOtherConfigId, OnRestartNever, OnTimeout, Options, PullPolicy, Rerun, Strategy,
     Wait,
 };
-use crate::spec::realm::{self, realm};
+use crate::spec::realm::Realm;
 use crate::spec::secrets::Secrets;
 use crate::spec::values::{Scalar, Size, Span};
 
@@ -102,14 +103,17 @@ pub struct NodeArgs {
     #[arg(long, global = true, value_name = "TIME", default_value = "30m")]
     #[arg(value_parser = positive_duration)]
     pull_timeout: Duration,
+    /// Whose containers are meant, once `find_realm` has looked.
+    #[arg(skip)]
+    pub realm: Rc<Realm>,
 }
 
 impl NodeArgs {
-    /// Puts this process in the realm that is asked for. It must come before any other use of the
+    /// Looks up the user, if `--rootless` asks for one. It must come before any other use of the
     /// flags.
-    pub fn enter_realm(&self) -> host::Result<()> {
-        if self.rootless {
-            realm::choose(real::current_user()?);
+    pub fn find_realm(&mut self) -> host::Result<()> {
+        if self.rootless && !self.realm.is_rootless() {
+            self.realm = Rc::new(Realm::of(real::current_user()?));
         }
         Ok(())
     }
@@ -119,8 +123,10 @@ impl NodeArgs {
         let podman_socket = self.podman_socket.clone();
         let state_dir = self.state_dir.clone();
         Access {
-            podman_socket: podman_socket.unwrap_or_else(|| PathBuf::from(&realm().podman_socket)),
-            state_dir: state_dir.unwrap_or_else(|| PathBuf::from(&realm().state_dir)),
+            realm: Rc::clone(&self.realm),
+            podman_socket: podman_socket
+                .unwrap_or_else(|| PathBuf::from(&self.realm.podman_socket)),
+            state_dir: state_dir.unwrap_or_else(|| PathBuf::from(&self.realm.state_dir)),
             call_timeout: self.call_timeout,
             pull_timeout: self.pull_timeout,
             is_sandboxed: false,
@@ -344,7 +350,12 @@ impl DefinitionArgs {
     }
 
     /// What to read from `dir`, and how to apply it. It fails if an override is malformed.
-    pub fn selection(&self, dir: PathBuf, run: &RunArgs) -> Result<Selection, String> {
+    pub fn selection(
+        &self,
+        dir: PathBuf,
+        run: &RunArgs,
+        realm: &Rc<Realm>,
+    ) -> Result<Selection, String> {
         // Overrides are parsed here and not by clap, whose errors would quote their values.
         let overrides = self
             .overrides
@@ -360,19 +371,21 @@ impl DefinitionArgs {
             override_file: self.override_file.clone(),
             prefers_quadlet: self.quadlet,
             compat: self.compat,
-            options: self.options(run),
+            options: self.options(run, realm),
+            realm: Rc::clone(realm),
             ..Selection::default()
         })
     }
 
     /// The flags that were given, over the defaults that `--compat` chooses.
-    fn options(&self, run: &RunArgs) -> Options {
+    fn options(&self, run: &RunArgs, realm: &Realm) -> Options {
         let flavor = self.flavor.unwrap_or_default();
         let base = if self.compat {
             Options::compat(flavor)
         } else {
             Options::default()
         };
+        let log_path = self.log_path.clone();
         Options {
             flavor,
             concurrency: run.concurrency.map_or(base.concurrency, usize::from),
@@ -387,7 +400,7 @@ impl DefinitionArgs {
             healthcheck_disabled: self.healthcheck_disabled,
             keep_legacy_timers: self.keep_legacy_timers,
             edpm_release: self.edpm_release.unwrap_or(base.edpm_release),
-            log_path: self.log_path.clone().unwrap_or(base.log_path),
+            log_path: log_path.unwrap_or_else(|| PathBuf::from(&realm.log_dir)),
             log_max_size: self.log_max_size,
             rerun: run.rerun.unwrap_or(base.rerun),
             wait: run.wait.unwrap_or(base.wait),

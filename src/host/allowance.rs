@@ -5,6 +5,8 @@ use std::collections::BTreeSet;
 /// The bounds on a user's containers. The default has none, and is root's.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Allowance {
+    /// Whose bounds they are, for the remedies.
+    pub user_name: String,
     /// Ports below this one are for root.
     pub lowest_port: u16,
     /// The cgroup controllers that are not delegated to the user.

@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::compat::flavor::Flavor;
 use crate::spec::fingerprint;
 use crate::spec::names::{self, label};
-use crate::spec::realm::realm;
+use crate::spec::realm::Realm;
 use crate::spec::settings::{Findings, Settings};
 use crate::syntax::literal;
 
@@ -213,9 +213,9 @@ impl Container {
     }
 
     /// Where its conmon writes its process ID, which was settled when it was created.
-    pub fn pid_file(&self) -> String {
+    pub fn pid_file(&self, realm: &Realm) -> String {
         let named = self.labels.pid_file.clone();
-        named.unwrap_or_else(|| realm().bare_pid_file(self.base_name()))
+        named.unwrap_or_else(|| realm.bare_pid_file(self.base_name()))
     }
 
     /// Its definition, if its labels hold the whole of it.

@@ -23,11 +23,15 @@ pub mod store;
 pub mod unit;
 pub mod version;
 
+use std::rc::Rc;
+
+use crate::spec::realm::Realm;
 pub use error::{Error, ErrorKind, Result};
 pub use poll::Poll;
 
 /// One node.
 pub struct Host {
+    pub realm: Rc<Realm>,
     pub engine: Box<dyn engine::Engine>,
     pub init: Box<dyn init::Init>,
     pub store: Box<dyn store::Store>,

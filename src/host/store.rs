@@ -4,9 +4,13 @@ use std::any::Any;
 use std::path::{Path, PathBuf};
 
 use super::error::Result;
+use crate::spec::realm::Realm;
 
 /// Reads the state directory. Every path is relative to it.
 pub trait Store {
+    /// Whose state it is.
+    fn realm(&self) -> &Realm;
+
     /// Where a file is, for messages.
     fn locate(&self, path: &Path) -> PathBuf;
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use super::diagnostic::{Diagnostic, Diagnostics, count_errors};
 use super::layout::Layout;
@@ -12,6 +13,7 @@ use super::selection::Selection;
 use crate::compat::flavor::FlavorName;
 use crate::host::generator::Generator;
 use crate::host::real::HostGenerator;
+use crate::spec::realm::Realm;
 use crate::spec::step::Step;
 
 /// What a load found. The steps are fit to apply only if it [is valid](Self::is_valid).
@@ -34,7 +36,7 @@ impl Loaded {
 
 /// Reads and checks the selected definitions.
 pub fn load(selection: &Selection) -> Loaded {
-    load_with(selection, &HostGenerator::default())
+    load_with(selection, &HostGenerator::new(Rc::clone(&selection.realm)))
 }
 
 /// The same, with this generator for Quadlet files.
@@ -78,9 +80,10 @@ pub fn load_with(selection: &Selection, generator: &dyn Generator) -> Loaded {
 }
 
 /// Identifies what a definition's file says now.
-pub fn file_digest(dir: &Path, name: &str) -> Option<String> {
+pub fn file_digest(dir: &Path, name: &str, realm: &Rc<Realm>) -> Option<String> {
     let selection = Selection {
         patterns: vec![glob::Pattern::new(name).ok()?],
+        realm: Rc::clone(realm),
         ..one_step(dir)
     };
     let loaded = load(&selection);

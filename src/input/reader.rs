@@ -158,6 +158,7 @@ impl<'a> Reader<'a> {
                 .map(|step| step.real_path.as_path())
                 .collect(),
             generator: self.generator,
+            realm: &selection.realm,
             diagnostics: self.diagnostics,
             read: BTreeSet::new(),
         };
@@ -281,7 +282,9 @@ impl<'a> Reader<'a> {
             idle_keys::check(&definition, self.generator, &mut review);
             compose::advise(&definition, &source.tree, step, &mut review.findings);
         }
-        rootless::check(&definition, &mut review);
+        if self.selection.realm.is_rootless() {
+            rootless::check(&definition, &mut review);
+        }
         rules::check_sources(&definition, &step.dir, &mut review);
         self.report(&source, review.findings);
         Some(definition)

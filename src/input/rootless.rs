@@ -4,7 +4,6 @@
 use super::diagnostic::Mistake;
 use super::review::Review;
 use crate::spec::definition::Definition;
-use crate::spec::realm::realm;
 use crate::spec::resource::{Resource, ResourceKind};
 use crate::spec::settings::Settings;
 
@@ -17,11 +16,8 @@ const HOST_DRIVERS: [&str; 2] = ["macvlan", "ipvlan"];
 /// The file systems that the kernel lets a user mount, beside FUSE.
 const USER_FILE_SYSTEMS: [&str; 5] = ["bind", "none", "overlay", "ramfs", "tmpfs"];
 
-/// Adds an error for each such key of a definition, in a user's realm.
+/// Adds an error for each such key of a user's definition.
 pub fn check(definition: &Definition, review: &mut Review<'_>) {
-    if !realm().is_rootless() {
-        return;
-    }
     check_container(&definition.settings, review);
     if let Some((key, mistake)) = definition.resource().and_then(in_resource) {
         review.add(key, mistake);
@@ -65,9 +61,9 @@ fn in_resource(resource: &Resource) -> Option<(&'static str, Mistake)> {
     }
 }
 
-/// The mistake in a line of a unit or of a Quadlet file, if the line needs root.
+/// The mistake in a line of a user's unit or Quadlet file, if the line needs root.
 pub fn in_assignment(section: &str, key: &str, value: &str) -> Option<Mistake> {
-    if !realm().is_rootless() || value.is_empty() {
+    if value.is_empty() {
         return None;
     }
     match (section, key) {

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use super::overrides::Override;
 use crate::spec::options::Options;
+use crate::spec::realm::Realm;
 use crate::spec::step::Reading;
 use crate::syntax::Member;
 
@@ -35,11 +37,12 @@ pub struct Selection {
     /// Whether a missing `dir` is only a warning.
     pub missing_dir_is_empty: bool,
     pub options: Options,
+    pub realm: Rc<Realm>,
 }
 
 impl Selection {
     /// One step, read as it was before.
-    pub fn again(dir: &Path, reading: &Reading, options: &Options) -> Self {
+    pub fn again(dir: &Path, reading: &Reading, options: &Options, realm: &Rc<Realm>) -> Self {
         let patterns = reading.patterns.iter();
         Self {
             dir: dir.to_owned(),
@@ -48,6 +51,7 @@ impl Selection {
             compat: reading.compat,
             prefers_quadlet: reading.prefers_quadlet,
             options: options.clone(),
+            realm: Rc::clone(realm),
             ..Self::default()
         }
     }

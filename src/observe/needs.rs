@@ -3,16 +3,15 @@
 use std::path::Path;
 
 use super::Snapshot;
-use crate::host::files::Files;
 use crate::host::{Host, Result};
 use crate::spec::definition::Definition;
 use crate::spec::resource::{ResourceId, ResourceKind};
 
 /// A message for each host path that a container needs and that does not exist.
-pub fn missing_paths(files: &dyn Files, definition: &Definition) -> Vec<String> {
-    let paths = definition.footprint().needed_paths().into_iter();
+pub fn missing_paths(host: &Host, definition: &Definition) -> Vec<String> {
+    let paths = definition.footprint().needed_paths(&host.realm).into_iter();
     paths
-        .filter(|path| !files.exists(Path::new(path)))
+        .filter(|path| !host.files.exists(Path::new(path)))
         .map(|path| {
             format!("the host path {path} does not exist: create it, or correct the definition")
         })

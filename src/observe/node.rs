@@ -205,7 +205,7 @@ async fn inspect_jobs_on_call(host: &Host, steps: &[Step], snapshot: &mut Snapsh
 async fn read_files(host: &Host, steps: &[Step]) -> Result<Snapshot> {
     // This keeps the one thread busy, so the listings' requests go out first.
     tokio::time::sleep(Duration::from_millis(1)).await;
-    let mut snapshot = Snapshot::default();
+    let mut snapshot = Snapshot::empty(&host.realm);
     let mut reader = Reader::new(host.files.as_ref());
     for step in steps.iter().filter(|step| step.goal.reads_files()) {
         for definition in &step.definitions {

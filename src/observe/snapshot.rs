@@ -20,6 +20,7 @@ use crate::spec::blueprint::{IdMaps, Volumes};
 use crate::spec::entry_id::EntryId;
 use crate::spec::names::{candidate_name, previous_name};
 use crate::spec::quadlet::{Files, Quadlet};
+use crate::spec::realm::Realm;
 use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::settings::Settings;
 use crate::spec::step::Step;
@@ -30,6 +31,7 @@ use crate::state::{Record, State};
 /// What is on the node, and what is remembered about it.
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
+    pub realm: Rc<Realm>,
     pub now: DateTime<Utc>,
     /// By name.
     pub containers: BTreeMap<String, Container>,
@@ -85,6 +87,14 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    /// A node that has nothing on it.
+    pub fn empty(realm: &Rc<Realm>) -> Self {
+        Self {
+            realm: Rc::clone(realm),
+            ..Self::default()
+        }
+    }
+
     /// Completes a snapshot whose containers, units and state are in place, for a run of these steps.
     pub fn prepare_for(&mut self, steps: &[Step]) {
         let mut links = Links::default();

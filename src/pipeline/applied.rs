@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::rc::Rc;
 
 use crate::input::diagnostic::Severity;
 use crate::input::{self, Selection};
 use crate::render::diagnostic;
 use crate::render::rows::Refused;
+use crate::spec::realm::Realm;
 use crate::spec::step::{Asker, Goal, Step, is_inline, step_number};
 use crate::state::stacks::{StackName, Stacks, applied_from};
 use crate::state::{FrontEnd, State, StepRecord};
@@ -40,20 +42,24 @@ pub fn present_dir<'a>(applied: &'a StepRecord, state: &State) -> Option<&'a Pat
 }
 
 /// What reads these steps again, and then the steps that have since been added to their trees.
-pub(super) fn selections(applied: &[&StepRecord], state: &State) -> Vec<Selection> {
+pub(super) fn selections(
+    applied: &[&StepRecord],
+    state: &State,
+    realm: &Rc<Realm>,
+) -> Vec<Selection> {
     let again = |step: &&StepRecord| {
         let dir = present_dir(step, state)?;
         Some(Selection {
             config_id: Some(step.config_id.clone()),
-            ..Selection::again(dir, &step.reading, &step.options)
+            ..Selection::again(dir, &step.reading, &step.options, realm)
         })
     };
     let known = applied.iter().filter_map(again);
-    known.chain(new_steps(applied, state)).collect()
+    known.chain(new_steps(applied, state, realm)).collect()
 }
 
 /// A playbook writes every step's files long before it runs them, so its trees have no new steps.
-fn new_steps(applied: &[&StepRecord], state: &State) -> Vec<Selection> {
+fn new_steps(applied: &[&StepRecord], state: &State, realm: &Rc<Realm>) -> Vec<Selection> {
     let mut found = BTreeMap::new();
     for step in applied
         .iter()
@@ -66,7 +72,7 @@ fn new_steps(applied: &[&StepRecord], state: &State) -> Vec<Selection> {
             let is_known =
                 |known: &StepRecord| known.dir == real || known.link.as_ref() == Some(&path);
             if step_number(&path).is_some() && path.is_dir() && !state.steps.iter().any(is_known) {
-                let selection = Selection::again(&path, &step.reading, &step.options);
+                let selection = Selection::again(&path, &step.reading, &step.options, realm);
                 found.insert(path, selection);
             }
         }

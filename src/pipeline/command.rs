@@ -42,7 +42,8 @@ pub async fn install_shutdown_units(
         count: plans.len(),
         plan: &|number, _| plans[number].clone(),
     };
-    Ok(execute::run_command(host, &orders, Snapshot::default(), caller, check).await)
+    let snapshot = Snapshot::empty(&host.realm);
+    Ok(execute::run_command(host, &orders, snapshot, caller, check).await)
 }
 
 /// Pauses the daemon, or lets it act again. A pause returns once the changes under way have ended.

@@ -11,7 +11,6 @@ use crate::host::{Error, Host, Result};
 use crate::observe::{Snapshot, needs, node};
 use crate::plan::Action;
 use crate::spec::options::PullPolicy;
-use crate::spec::realm::realm;
 use crate::spec::revision::Revision;
 use crate::spec::step::Step;
 
@@ -88,7 +87,7 @@ async fn observe_for_apply(host: &Host, steps: &[Step], interrupt: &Interrupt) -
 
 /// A check may store nothing, so on a node that has no key yet the machine ID stands in for it.
 fn identify(host: &Host, forecast: &Forecast, steps: &[Step], snapshot: &Snapshot) -> String {
-    let own = host.files.read(Path::new(&realm().key_file));
+    let own = host.files.read(Path::new(&host.realm.key_file));
     let key = own.or_else(|_| host.files.read(Path::new(MACHINE_ID)));
     let key = key.map(|file| file.bytes).unwrap_or_default();
     execute::plan_id(forecast, steps, snapshot, &key)
@@ -157,7 +156,7 @@ async fn host_problems(
 ) -> Result<Vec<String>> {
     let definition = &revision.definition;
     let inputs = snapshot.inputs(&revision.config_id, revision.name());
-    let mut problems = needs::missing_paths(host.files.as_ref(), definition);
+    let mut problems = needs::missing_paths(host, definition);
     if definition.footprint().prepares_itself() {
         return Ok(problems);
     }

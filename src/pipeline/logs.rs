@@ -6,7 +6,6 @@ use crate::host::{Error, Host, Result};
 use crate::observe::Snapshot;
 use crate::plan::Reason;
 use crate::spec::names::base_name;
-use crate::spec::realm::realm;
 use crate::spec::secrets::{Secrets, printable_lines};
 use crate::spec::settings::near_miss;
 use crate::state::archive::Archive;
@@ -82,7 +81,7 @@ fn find<'a>(name: &str, snapshot: &'a Snapshot) -> Result<&'a Container> {
         let unit = record.revision.unit();
         return Err(Error::new(format!(
             "{name} has no container now: {}",
-            realm().see_journal(&unit)
+            snapshot.realm.see_journal(&unit)
         )));
     }
     let reason = match snapshot.containers.get(name) {

@@ -19,7 +19,6 @@ use crate::plan::targets::{self, Target, Verb};
 use crate::plan::{Reason, healing};
 use crate::render::Progress;
 use crate::render::report::{Report, View};
-use crate::spec::realm::realm;
 use crate::spec::step::{Step, is_inline};
 use crate::state::FrontEnd;
 use crate::state::stacks::{StackName, Stacks};
@@ -87,7 +86,7 @@ impl Request {
         let began = Instant::now();
         let mut diagnostics = Vec::new();
         let events = self.events_of(work, &mut diagnostics).await;
-        let report = Report::of(&events.unwrap_or_else(as_events), self.view);
+        let report = Report::of(&events.unwrap_or_else(as_events), self.view.clone());
         if self.view.check {
             self.progress.show_plan(&report);
         }
@@ -115,7 +114,7 @@ impl Request {
             }
             Work::RestoreJob(name) => self.restore_job(name).await,
             Work::Operate(verb, subjects) => self.operate(*verb, subjects, mistakes).await,
-            Work::InstallShutdownUnits(_) if realm().is_rootless() => Err(Error::new(
+            Work::InstallShutdownUnits(_) if self.access.realm.is_rootless() => Err(Error::new(
                 "the shutdown units are the system's: a user's containers need none",
             )),
             Work::InstallShutdownUnits(flavor) => {
@@ -183,7 +182,7 @@ impl Request {
         if self.view.check {
             return Ok((None, false));
         }
-        real::require_rights()?;
+        real::require_rights(&self.access.realm)?;
         let store = real::open_store(&self.access);
         let (lock, has_waited) = execute::lock_run(store.as_ref(), purpose, &self.caller()).await?;
         Ok((Some(lock), has_waited))
@@ -273,7 +272,7 @@ impl Request {
 
     /// Pauses the daemon, or lets it act again.
     pub async fn set_paused(&self, paused: bool) -> Result<()> {
-        real::require_rights()?;
+        real::require_rights(&self.access.realm)?;
         let store = real::open_store(&self.access);
         command::set_paused(store.as_ref(), paused, &self.caller()).await
     }
@@ -318,7 +317,7 @@ fn read_file_of(target: &mut Target, snapshot: &Snapshot) {
     if is_inline(dir) || record.definition().generated_unit().is_some() {
         target.file_digest = Some(record.definition().file_digest.clone());
     } else {
-        target.file_digest = input::file_digest(dir, name);
+        target.file_digest = input::file_digest(dir, name, &snapshot.realm);
         target.is_undefined = target.file_digest.is_none() && !input::defines(dir, name);
     }
 }

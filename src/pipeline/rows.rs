@@ -150,7 +150,7 @@ pub async fn container_row(
         row.unit = Some(unit_name);
     }
     if let Some(record) = record.filter(|_| !container.has_temporary_name()) {
-        let log = Blueprint::new(&record.revision, &container.name).log_file();
+        let log = Blueprint::new(&record.revision, &container.name, &host.realm).log_file();
         row.log_bytes = log
             .and_then(|log| host.files.size(&log))
             .filter(|size| *size >= LARGE_LOG_BYTES);
@@ -183,7 +183,10 @@ async fn add_schedule(
     let ran = job.filter(|job| job.was_started());
     let noted = match ran {
         Some(_) => None,
-        None => host.files.read(&result_file(record.name())).ok(),
+        None => host
+            .files
+            .read(&result_file(record.name(), &host.realm))
+            .ok(),
     };
     let started = ran.map(|job| job.started);
     let mut schedule = ScheduleRow {

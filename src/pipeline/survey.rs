@@ -53,7 +53,7 @@ pub async fn survey(
     if selected.is_none() || wants_metrics {
         let is_own = |applied: &StepRecord| own.iter().any(|step| applied.is_of(step));
         let others = Vec::from_iter(state.steps.iter().filter(|it| !is_own(it)));
-        for selection in applied::selections(&others, &state) {
+        for selection in applied::selections(&others, &state, &host.realm) {
             match applied::load(&selection) {
                 Ok(again) => steps.extend(again),
                 Err(refused) => invalid.push(refused),

@@ -4,7 +4,6 @@
 use crate::host::allowance::{Allowance, Controller};
 use crate::spec::definition::Definition;
 use crate::spec::keys::KEYS;
-use crate::spec::realm::realm;
 use crate::spec::values::{Listener, Port, Scalar};
 
 /// Podman's flags and systemd's keys that set a limit, each with what enforces it.
@@ -61,13 +60,13 @@ pub fn cautions(allowance: &Allowance) -> Vec<String> {
         cautions.push(format!(
             "these containers stop at your last logout, and no boot starts them: \
              run `sudo loginctl enable-linger {}`",
-            user_name()
+            allowance.user_name
         ));
     }
     if allowance.lacks_subordinate_ids {
         cautions.push(format!(
             "most images cannot be pulled or run: {}",
-            about_ids()
+            about_ids(allowance)
         ));
     }
     cautions
@@ -120,7 +119,10 @@ fn refusal(demand: &Demand, allowance: &Allowance) -> Option<String> {
         return (port < allowance.lowest_port).then(|| about_port(port, allowance.lowest_port));
     }
     if allowance.lacks_subordinate_ids && needs_other_ids(flag, value) {
-        return Some(format!("`{written}` needs more IDs: {}", about_ids()));
+        return Some(format!(
+            "`{written}` needs more IDs: {}",
+            about_ids(allowance)
+        ));
     }
     let (_, controller) = LIMITS.iter().find(|(limit, _)| limit == flag)?;
     // In a set of CPUs, 0 is the first one.
@@ -152,16 +154,12 @@ fn about_port(port: u16, lowest: u16) -> String {
     )
 }
 
-fn about_ids() -> String {
+fn about_ids(allowance: &Allowance) -> String {
     format!(
         "Podman has no subordinate IDs for you; have root give {} a free range with `usermod \
          --add-subuids FIRST-LAST --add-subgids FIRST-LAST`, and run `podman system migrate`",
-        user_name()
+        allowance.user_name
     )
-}
-
-fn user_name() -> &'static str {
-    realm().user.as_ref().map_or("root", |user| &user.name)
 }
 
 #[cfg(test)]

@@ -181,14 +181,14 @@ fn create(creation: &Creation, snapshot: &mut Snapshot) {
             );
         }
     }
-    let blueprint = Blueprint::new(revision, &creation.name);
+    let labels = Blueprint::new(revision, &creation.name, &snapshot.realm).labels();
     let container = Container {
         id: format!("planned-{}", next_moment(snapshot)),
         name: creation.name.clone(),
         image_id: revision.image_id.clone(),
         networks: revision.definition.settings.networks().cloned().collect(),
         created: snapshot.now,
-        labels: Labels::from_labels(blueprint.labels()),
+        labels: Labels::from_labels(labels),
         ..Container::default()
     };
     snapshot

@@ -87,7 +87,7 @@ fn has_other_name(image: &Image, used: &UsedImage) -> bool {
 pub fn logs(ledger: &Ledger, snapshot: &Snapshot) -> Vec<Plan> {
     let mut needed = BTreeSet::new();
     for record in inventory::remaining_records(snapshot) {
-        needed.extend(Blueprint::new(&record.revision, record.name()).log_file());
+        needed.extend(Blueprint::new(&record.revision, record.name(), &snapshot.realm).log_file());
     }
     let mut plans = Vec::new();
     for (path, name) in &ledger.logs {

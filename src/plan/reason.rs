@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use crate::host::container::{ContainerState, short_id};
 use crate::observe::Address;
 use crate::observe::claims::Claim;
-use crate::spec::realm::realm;
+use crate::spec::realm::Realm;
 use crate::spec::resource::ResourceId;
 use crate::state::HoldReason;
 
@@ -226,7 +226,7 @@ pub enum Reason {
     #[strum(to_string = "this Podman has no Quadlet: install Podman 5, or write definitions")]
     NoQuadlet,
     #[strum(to_string = "{unit} in {dir} would hide the generated unit: remove it")]
-    Shadowed { unit: String, dir: &'static str },
+    Shadowed { unit: String, dir: String },
     #[strum(
         to_string = "Quadlet would not keep the anonymous volume of {name} at {place}: mount it by \
                      its name, or pass --take-over"
@@ -319,10 +319,10 @@ pub enum Reason {
 
 impl Reason {
     /// The conflict with a unit that an operator has masked.
-    pub fn masked(unit: String) -> Self {
+    pub fn masked(unit: String, realm: &Realm) -> Self {
         Self::Masked {
             unit,
-            systemctl: realm().systemctl,
+            systemctl: realm.systemctl,
         }
     }
 }

@@ -8,7 +8,7 @@ use crate::plan::operation::{
 use crate::spec::blueprint::Blueprint;
 use crate::spec::command_line;
 use crate::spec::names::{socket_of, timer_of};
-use crate::spec::realm::realm;
+use crate::spec::realm::Realm;
 use crate::spec::secrets::{Secrets, is_terminal_control};
 
 /// The verb that stops a unit, and none of those that require it.
@@ -51,7 +51,7 @@ fn needs_no_quotes(character: char) -> bool {
 
 /// The commands for these operations. What no command does is a comment, and the keeping of records
 /// is left out.
-pub fn lines(operations: &[Operation], secrets: Secrets) -> Vec<String> {
+pub fn lines(operations: &[Operation], secrets: Secrets, realm: &Realm) -> Vec<String> {
     let mut lines = Vec::new();
     let mut previous = None;
     for operation in operations {
@@ -70,25 +70,25 @@ pub fn lines(operations: &[Operation], secrets: Secrets) -> Vec<String> {
             continue;
         }
         match operation {
-            Operation::Container(change) => lines.push(of_container(change, secrets)),
-            Operation::Unit(change) => lines.extend(of_unit(change)),
+            Operation::Container(change) => lines.push(of_container(change, secrets, realm)),
+            Operation::Unit(change) => lines.extend(of_unit(change, realm)),
             Operation::Resource(change) => lines.extend(of_resource(change, secrets)),
-            Operation::Quadlet(change) => lines.extend(quadlet::line(change)),
+            Operation::Quadlet(change) => lines.extend(quadlet::line(change, realm)),
             Operation::Discard(Leftover::Image(id)) => lines.push(shell(["podman", "rmi", id])),
             Operation::Discard(Leftover::Log(path)) => {
                 lines.push(shell(["rm", &path.to_string_lossy()]))
             }
-            Operation::Wait(wait) => lines.extend(of_wait(wait, secrets)),
+            Operation::Wait(wait) => lines.extend(of_wait(wait, secrets, realm)),
             Operation::Note(_) => {}
         }
     }
     lines
 }
 
-fn of_container(operation: &ContainerOperation, secrets: Secrets) -> String {
+fn of_container(operation: &ContainerOperation, secrets: Secrets, realm: &Realm) -> String {
     match operation {
         ContainerOperation::Create(creation) => {
-            let blueprint = Blueprint::new(&creation.revision, &creation.name);
+            let blueprint = Blueprint::new(&creation.revision, &creation.name, realm);
             shell(command_line::create(&blueprint, secrets))
         }
         ContainerOperation::Start(name) => shell(["podman", "start", name]),
@@ -127,9 +127,9 @@ fn of_resource(operation: &ResourceOperation, secrets: Secrets) -> Option<String
     })
 }
 
-fn of_unit(operation: &UnitOperation) -> Vec<String> {
-    let reload = daemon_reload();
-    let dir = &realm().unit_dir;
+fn of_unit(operation: &UnitOperation, realm: &Realm) -> Vec<String> {
+    let reload = daemon_reload(realm);
+    let dir = &realm.unit_dir;
     match operation {
         UnitOperation::Write { unit, .. } => vec![format!("# write {dir}/{unit}"), reload],
         UnitOperation::Restore(unit) => vec![format!("# restore {dir}/{unit}"), reload],
@@ -139,25 +139,25 @@ fn of_unit(operation: &UnitOperation) -> Vec<String> {
                 reload,
             ]
         }
-        UnitOperation::Enable(unit) => vec![systemctl("enable", unit)],
+        UnitOperation::Enable(unit) => vec![systemctl("enable", unit, realm)],
         UnitOperation::Start(unit)
         | UnitOperation::StartDependant(unit)
         | UnitOperation::TryStart(unit) => {
-            vec![systemctl("start", unit)]
+            vec![systemctl("start", unit, realm)]
         }
-        UnitOperation::Stop(unit) => vec![systemctl("stop", unit)],
+        UnitOperation::Stop(unit) => vec![systemctl("stop", unit, realm)],
         UnitOperation::StopAlone(unit) => {
-            vec![systemctl(STOP_ALONE, unit)]
+            vec![systemctl(STOP_ALONE, unit, realm)]
         }
-        UnitOperation::Restart(unit) => vec![systemctl("restart", unit)],
-        UnitOperation::Reload(unit) => vec![systemctl("reload", unit)],
+        UnitOperation::Restart(unit) => vec![systemctl("restart", unit, realm)],
+        UnitOperation::Reload(unit) => vec![systemctl("reload", unit, realm)],
         UnitOperation::Remove(unit) => vec![
-            systemctl("disable --now", unit),
+            systemctl("disable --now", unit, realm),
             shell(["rm", &format!("{dir}/{unit}")]),
         ],
         UnitOperation::RemoveLegacyTimer(unit) => {
             let [timer, _] = legacy_healthcheck(unit);
-            vec![systemctl("disable --now", &timer)]
+            vec![systemctl("disable --now", &timer, realm)]
         }
         UnitOperation::RemoveSpareTimer(unit) => {
             let [timer, _] = legacy_healthcheck(unit);
@@ -165,11 +165,11 @@ fn of_unit(operation: &UnitOperation) -> Vec<String> {
                 "# remove {timer} if the container has its own probe"
             )]
         }
-        UnitOperation::Install(unit) => vec![systemctl("enable --now", &unit.name)],
+        UnitOperation::Install(unit) => vec![systemctl("enable --now", &unit.name, realm)],
         UnitOperation::Schedule { unit, .. } => vec![
             format!("# write {dir}/{unit} and its timer"),
             reload,
-            systemctl("enable --now", &timer_of(unit)),
+            systemctl("enable --now", &timer_of(unit), realm),
         ],
         UnitOperation::Socket { unit, text } => {
             let verb = if text.is_some() { "write" } else { "delete" };
@@ -181,6 +181,7 @@ fn of_unit(operation: &UnitOperation) -> Vec<String> {
         UnitOperation::SwitchTimer { unit, is_on } => vec![systemctl(
             if *is_on { "start" } else { "stop" },
             &timer_of(unit),
+            realm,
         )],
         UnitOperation::KeepDown { unit, is_kept_down } => {
             let verb = if *is_kept_down { "write" } else { "delete" };
@@ -197,16 +198,16 @@ fn of_unit(operation: &UnitOperation) -> Vec<String> {
 }
 
 /// The command that has this realm's systemd act on a unit.
-pub fn systemctl(verb: &str, unit: &str) -> String {
-    format!("{} {verb} {}", realm().systemctl, quote(unit))
+pub fn systemctl(verb: &str, unit: &str, realm: &Realm) -> String {
+    format!("{} {verb} {}", realm.systemctl, quote(unit))
 }
 
 /// The command that has it read its units again.
-pub fn daemon_reload() -> String {
-    format!("{} daemon-reload", realm().systemctl)
+pub fn daemon_reload(realm: &Realm) -> String {
+    format!("{} daemon-reload", realm.systemctl)
 }
 
-fn of_wait(wait: &Wait, secrets: Secrets) -> Vec<String> {
+fn of_wait(wait: &Wait, secrets: Secrets, realm: &Realm) -> Vec<String> {
     match wait {
         Wait::Gates { checks, .. } => checks.iter().filter_map(of_check).collect(),
         Wait::Units { runners, gate, .. } => {
@@ -227,7 +228,7 @@ fn of_wait(wait: &Wait, secrets: Secrets) -> Vec<String> {
                 secrets,
             ))]
         }
-        Wait::Scheduled { unit, .. } => vec![systemctl("start", unit)],
+        Wait::Scheduled { unit, .. } => vec![systemctl("start", unit, realm)],
         Wait::Target(_) | Wait::Sockets { .. } => Vec::new(),
     }
 }

@@ -44,11 +44,11 @@ impl Listener for Progress {
             Event::Ended { name, action } => self.ended(&label(name, *action)),
             Event::Advanced { image, layers } => self.advanced(label(image, Action::Pull), *layers),
             Event::Progress(note) => self.note(note),
-            Event::Pulled(pull) => self.show(&Entry::of_pull(pull, self.view)),
+            Event::Pulled(pull) => self.show(&Entry::of_pull(pull, &self.view)),
             Event::Finished(finished) | Event::Revised(finished) => {
                 // The failure has been shown, and so has its rescue.
                 if finished.completion != Completion::Rescued {
-                    self.show(&Entry::of_turn(finished, self.view));
+                    self.show(&Entry::of_turn(finished, &self.view));
                 }
             }
             Event::ReturningTo(number, stacks) => {

@@ -7,6 +7,7 @@ use crate::plan::{Comparison, Summary};
 use crate::spec::definition::{Definition, Kind};
 use crate::spec::quadlet::syntax::split_words;
 use crate::spec::quadlet::{ENVIRONMENT, Keys, installed_path};
+use crate::spec::realm::Realm;
 use crate::spec::secrets::{HIDDEN, Secrets, printable};
 
 /// The keys whose values may be passwords.
@@ -44,21 +45,23 @@ pub fn generated_command(definition: &Definition, secrets: Secrets) -> Option<Ve
 }
 
 /// An operation as an operator would type it, if it changes anything.
-pub fn line(operation: &QuadletOperation) -> Option<String> {
+pub fn line(operation: &QuadletOperation, realm: &Realm) -> Option<String> {
     Some(match operation {
         QuadletOperation::Prepare(_) => return None,
         QuadletOperation::Install { path, file, .. } => match file {
-            Some(_) => format!("# write {}", quote(&installed_path(path))),
-            None => shell(["rm", &installed_path(path)]),
+            Some(_) => format!("# write {}", quote(&installed_path(path, realm))),
+            None => shell(["rm", &installed_path(path, realm)]),
         },
-        QuadletOperation::Load(_) => daemon_reload(),
+        QuadletOperation::Load(_) => daemon_reload(realm),
         QuadletOperation::Start { runner, .. } => match &runner.socket {
-            Some(socket) => systemctl(&format!("start {}", quote(socket)), &runner.unit),
-            None => systemctl("start", &runner.unit),
+            Some(socket) => systemctl(&format!("start {}", quote(socket)), &runner.unit, realm),
+            None => systemctl("start", &runner.unit, realm),
         },
-        QuadletOperation::Stop { runner, is_alone } => {
-            systemctl(if *is_alone { STOP_ALONE } else { "stop" }, &runner.unit)
-        }
+        QuadletOperation::Stop { runner, is_alone } => systemctl(
+            if *is_alone { STOP_ALONE } else { "stop" },
+            &runner.unit,
+            realm,
+        ),
     })
 }
 

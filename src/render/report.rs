@@ -2,6 +2,7 @@
 //! interface.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use serde::Serialize;
 
@@ -13,17 +14,30 @@ use crate::input::diagnostic::{Diagnostic, count_errors};
 use crate::plan::operation::{Leftover, Operation};
 use crate::plan::{Action, Proof, Reason, Summary};
 use crate::spec::definition::Kind;
+use crate::spec::realm::Realm;
 use crate::spec::secrets::Secrets;
 use crate::spec::values::When;
 use crate::state::HoldReason;
 
 /// How a run is to be shown.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct View {
     /// Whether the run is only a rehearsal.
     pub check: bool,
     pub diff: bool,
     pub secrets: Secrets,
+    /// Whose paths and systemd the commands name.
+    pub realm: Rc<Realm>,
+}
+
+impl View {
+    /// That of a real run, without diffs or secrets.
+    pub fn plain(realm: &Rc<Realm>) -> Self {
+        Self {
+            realm: Rc::clone(realm),
+            ..Self::default()
+        }
+    }
 }
 
 /// How an entry's turn went.
@@ -81,7 +95,7 @@ pub struct Entry {
 
 impl Entry {
     /// The entry for one that has had its turn.
-    pub fn of_turn(finished: &Finished, view: View) -> Self {
+    pub fn of_turn(finished: &Finished, view: &View) -> Self {
         let summary = &finished.summary;
         let mut entry = Self {
             name: summary.name.clone(),
@@ -92,7 +106,7 @@ impl Entry {
             result: verdict(finished, view),
             changed: finished.changed,
             exit_code: finished.exit_code,
-            commands: commands::lines(&finished.operations, view.secrets),
+            commands: commands::lines(&finished.operations, view.secrets, &view.realm),
             after: edges(summary),
             hold: summary.hold,
             ..Self::default()
@@ -115,7 +129,7 @@ impl Entry {
     }
 
     /// The entry for an image.
-    pub fn of_pull(pull: &Pull, view: View) -> Self {
+    pub fn of_pull(pull: &Pull, view: &View) -> Self {
         let mut entry = Self {
             name: pull.image.clone(),
             action: Action::Pull,
@@ -171,7 +185,7 @@ impl Entry {
     }
 }
 
-fn verdict(finished: &Finished, view: View) -> Verdict {
+fn verdict(finished: &Finished, view: &View) -> Verdict {
     match finished.completion {
         Completion::Done if view.check && finished.changed => Verdict::Planned,
         Completion::Done => Verdict::Ok,
@@ -242,7 +256,7 @@ impl Report {
         for event in events {
             match event {
                 Event::Finished(finished) if removes_image(finished) => {
-                    report.images.push(Entry::of_turn(finished, view))
+                    report.images.push(Entry::of_turn(finished, &view))
                 }
                 Event::Identified(id) => report.plan_id = Some(id.clone()),
                 Event::ReturningTo(number, _) => report.returns_to = Some(*number),
@@ -257,14 +271,14 @@ impl Report {
                 }
                 Event::Finished(finished) => {
                     places.insert(finished.summary.id(), report.entries.len());
-                    report.entries.push(Entry::of_turn(finished, view));
+                    report.entries.push(Entry::of_turn(finished, &view));
                 }
                 Event::Revised(finished) => {
                     if let Some(place) = places.get(&finished.summary.id()) {
-                        report.entries[*place] = Entry::of_turn(finished, view);
+                        report.entries[*place] = Entry::of_turn(finished, &view);
                     }
                 }
-                Event::Pulled(pull) => report.images.push(Entry::of_pull(pull, view)),
+                Event::Pulled(pull) => report.images.push(Entry::of_pull(pull, &view)),
                 Event::Warning(warning) => {
                     if warned.insert(warning) {
                         report.warnings.push(warning.clone());

@@ -8,7 +8,7 @@ use super::{STRONG, paint};
 use crate::spec::blueprint::Blueprint;
 use crate::spec::definition::Kind;
 use crate::spec::names::{socket_of, timer_of};
-use crate::spec::realm::realm;
+use crate::spec::realm::Realm;
 use crate::spec::revision::Revision;
 use crate::spec::secrets::{Secrets, printable, printable_lines};
 use crate::spec::{command_line, unit_file};
@@ -31,15 +31,15 @@ pub struct Shown {
 
 impl Shown {
     /// What a revision stands for.
-    pub fn new(revision: &Revision, secrets: Secrets) -> Self {
+    pub fn new(revision: &Revision, secrets: Secrets, realm: &Realm) -> Self {
         let definition = &revision.definition;
         let kind = revision.kind();
         let generated = generated_command(definition, secrets);
-        let mut unit =
-            (kind == Kind::Service).then(|| unit_file::render(definition, revision.flavor()));
+        let mut unit = (kind == Kind::Service)
+            .then(|| unit_file::render(definition, revision.flavor(), realm));
         let mut timer = None;
         if definition.is_scheduled() {
-            let files = unit_file::render_schedule(definition, revision.flavor());
+            let files = unit_file::render_schedule(definition, revision.flavor(), realm);
             unit = Some(files.service);
             timer = Some(files.timer);
         }
@@ -49,7 +49,7 @@ impl Shown {
             kind,
             fingerprint: revision.fingerprint.clone(),
             unit_name: (unit.is_some() || generated.is_some()).then(|| revision.unit()),
-            argv: generated.unwrap_or_else(|| command(revision, secrets)),
+            argv: generated.unwrap_or_else(|| command(revision, secrets, realm)),
             unit,
             timer,
             socket: unit_file::socket::render(definition, revision.flavor()),
@@ -57,10 +57,10 @@ impl Shown {
     }
 
     /// The same, for a person.
-    pub fn text(&self) -> String {
+    pub fn text(&self, realm: &Realm) -> String {
         let heading = format!("# {} ({} in {})", self.name, self.kind, self.config_id);
         let heading = paint(STRONG, printable(&heading));
-        let dir = &realm().unit_dir;
+        let dir = &realm.unit_dir;
         let mut text = format!("{heading}\n{}\n", shell(&self.argv));
         let name = self.unit_name.clone().unwrap_or_default();
         let files = [
@@ -77,19 +77,19 @@ impl Shown {
 }
 
 /// The command that carries out a definition. A flush has none.
-fn command(revision: &Revision, secrets: Secrets) -> Vec<String> {
+fn command(revision: &Revision, secrets: Secrets, realm: &Realm) -> Vec<String> {
     if let Some(resource) = revision.labelled_resource() {
         return command_line::create_resource(&resource, secrets);
     }
     match revision.kind() {
         Kind::Service | Kind::Job => {
-            command_line::create(&Blueprint::new(revision, revision.name()), secrets)
+            command_line::create(&Blueprint::new(revision, revision.name(), realm), secrets)
         }
         Kind::Exec => command_line::exec(&revision.definition, secrets),
         verb @ (Kind::Restart | Kind::Reload) => {
             let target = revision.definition.target().unwrap_or_default();
             let unit = revision.flavor().unit(target);
-            let systemctl = realm().systemctl.split(' ').map(str::to_owned);
+            let systemctl = realm.systemctl.split(' ').map(str::to_owned);
             systemctl.chain([verb.to_string(), unit]).collect()
         }
         _ => Vec::new(),

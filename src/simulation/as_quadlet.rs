@@ -34,16 +34,16 @@ pub fn reduced(mut file: Json) -> Option<Json> {
 }
 
 /// The name and the text of the file for a definition that [`reduced`] has left.
-pub fn file_of(definition: &Definition) -> (String, String) {
+pub fn file_of(definition: &Definition, boot_target: &str) -> (String, String) {
     let (name, settings) = (&definition.name, &definition.settings);
     if let Some(network) = definition.resource() {
         let text = format!("[Network]\nSubnet={}\n", network.subnet[0]);
         return (format!("{name}.network"), text);
     }
-    let mut text = String::from(match definition.kind() {
-        Kind::Service => "[Install]\nWantedBy=multi-user.target\n[Service]\nRestart=always\n",
-        _ => "[Service]\nType=oneshot\nRemainAfterExit=yes\n",
-    });
+    let mut text = match definition.kind() {
+        Kind::Service => format!("[Install]\nWantedBy={boot_target}\n[Service]\nRestart=always\n"),
+        _ => "[Service]\nType=oneshot\nRemainAfterExit=yes\n".to_owned(),
+    };
     if !settings.part_of.is_empty() {
         text += "[Unit]\nPartOf=db.service\nAfter=db.service\n";
     }

@@ -447,3 +447,26 @@ async fn names_keep_their_order_unless_one_waits_for_another() {
     assert_eq!(ordered(stop, "db late"), "late db");
     assert_eq!(ordered(Verb::Start, "late db"), "db late");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_users_service_is_deployed_and_updated_in_the_users_own_places() {
+    let site = Site::rootless();
+    site.define("web", service(json!({})));
+    assert_eq!(did(&site.converge().await), "web:create");
+
+    site.define("web", service(json!({"image": "app:2"})));
+    let report = site.converge().await;
+    assert_eq!(did(&report), "web:replace");
+    let commands = report.entries[0].commands.join("\n");
+    assert!(commands.contains("systemctl --user start"), "{commands}");
+    assert!(
+        commands.contains("/home/alice/.local/state/log/"),
+        "{commands}"
+    );
+
+    let unit = site.node.host().init.unit(&site.unit_of("web")).await;
+    let text = unit.unwrap().text.unwrap();
+    assert!(text.contains("PIDFile=/run/user/1000/web.pid\n"), "{text}");
+    assert!(text.ends_with("WantedBy=default.target\n"), "{text}");
+    assert!(!site.converge().await.changed());
+}

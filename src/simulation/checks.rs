@@ -61,7 +61,8 @@ impl Witness {
         let mut revision = Revision::default();
         revision.definition.name = STRANGER.to_owned();
         revision.definition.settings = serde_json::from_value(json!({"image": "app:1"})).unwrap();
-        let blueprint = Blueprint::new(&revision, STRANGER);
+        let realm = site.node.realm();
+        let blueprint = Blueprint::new(&revision, STRANGER, &realm);
         site.node
             .plant_container(&blueprint, BTreeMap::new())
             .unwrap();
@@ -254,14 +255,17 @@ impl Witness {
                 check_container(&definition, containers.remove(name));
             }
             if definition.is_scheduled() {
-                let files = unit_file::render_schedule(&definition, flavor);
+                let files = unit_file::render_schedule(&definition, flavor, &site.node.realm());
                 let unit = units.remove(&flavor.unit(name)).unwrap();
                 assert_eq!(unit.schedule, Some(Schedule::in_effect(files)));
                 assert!(unit.text.is_none() && !unit.enabled, "{name}: {unit:?}");
             }
             if definition.kind() == Kind::Service {
                 let unit = units.remove(&flavor.unit(name)).unwrap();
-                assert_eq!(unit.text, Some(unit_file::render(&definition, flavor)));
+                assert_eq!(
+                    unit.text,
+                    Some(unit_file::render(&definition, flavor, &site.node.realm()))
+                );
                 assert!(
                     unit.enabled && unit.state == UnitState::Active,
                     "{name}: {unit:?}"

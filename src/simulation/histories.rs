@@ -466,7 +466,11 @@ fn tell(seed: u64, story: &mut Vec<String>) {
     for is_quadlet in [false, true] {
         *story = vec![format!("as Quadlet files: {is_quadlet}")];
         within_limit(async {
-            let mut site = Site::new();
+            let mut site = if seed.is_multiple_of(5) {
+                Site::rootless()
+            } else {
+                Site::new()
+            };
             site.is_quadlet = is_quadlet;
             site.options.borrow_mut().keep_generations = 3;
             let mut random = Rng::with_seed(seed);

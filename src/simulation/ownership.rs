@@ -180,7 +180,7 @@ async fn a_stranger_under_a_swap_containers_name_is_never_touched() {
             let marks = labels(&[("managed_by", manager), ("config_id", "tripleo_step1")]);
             let id = site
                 .node
-                .plant_container(&Blueprint::new(&revision, name), marks);
+                .plant_container(&Blueprint::new(&revision, name, &site.node.realm()), marks);
 
             site.define("db", service(json!({"image": "app:2"})));
             let is_in_the_way = name.starts_with("db");

@@ -91,7 +91,10 @@ async fn a_network_stays_while_a_stranger_is_attached() {
     stranger.definition.settings =
         serde_json::from_value(json!({"image": "app:1", "net": "lan"})).unwrap();
     site.node
-        .plant_container(&Blueprint::new(&stranger, "guest"), BTreeMap::new())
+        .plant_container(
+            &Blueprint::new(&stranger, "guest", &site.node.realm()),
+            BTreeMap::new(),
+        )
         .unwrap();
     site.define("lan", network("10.2.0.0/24"));
     let report = site.apply().await;

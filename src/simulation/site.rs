@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::time::Duration;
 
 use serde_json::{Value as Json, json};
@@ -28,6 +29,7 @@ use crate::spec::definition::Spec;
 use crate::spec::fingerprint::sha256;
 use crate::spec::graph::Graph;
 use crate::spec::options::Options;
+use crate::spec::realm::Realm;
 use crate::spec::secrets::Secrets;
 use crate::spec::step::Step;
 use crate::state::archive::Archive;
@@ -135,13 +137,17 @@ async fn under_run_lock(
         let (lock, _) = execute::lock_run(host.store.as_ref(), "a test", &caller).await?;
         work(&host, &caller, &lock).await
     };
-    Some(report(unless_killed(process, working).await?, false))
+    Some(report(
+        unless_killed(process, working).await?,
+        false,
+        &host.realm,
+    ))
 }
 
-fn report(events: Result<Vec<Event>>, check: bool) -> Report {
+fn report(events: Result<Vec<Event>>, check: bool, realm: &Rc<Realm>) -> Report {
     let view = View {
         check,
-        ..View::default()
+        ..View::plain(realm)
     };
     match events {
         Ok(events) => Report::of(&events, view),
@@ -152,7 +158,15 @@ fn report(events: Result<Vec<Event>>, check: bool) -> Report {
 impl Site {
     /// A node that has the images `app:1` and `app:2`, and no definitions.
     pub fn new() -> Self {
-        let node = Node::default();
+        Self::on(Node::default())
+    }
+
+    /// The same for a user.
+    pub fn rootless() -> Self {
+        Self::on(Node::rootless())
+    }
+
+    fn on(node: Node) -> Self {
         node.tag("app:1", ImageSpec::new("1"));
         node.tag("app:2", ImageSpec::new("2"));
         let options = Options {
@@ -160,7 +174,7 @@ impl Site {
             allow_empty: true,
             pull_retries: 0,
             settle: Duration::from_millis(200),
-            ..Options::default()
+            ..Options::default_in(&node.realm())
         };
         Self {
             node,
@@ -237,8 +251,10 @@ impl Site {
     pub fn steps(&self) -> Vec<Step> {
         let mut steps = STEPS.map(|number| self.step(number)).to_vec();
         if self.is_quadlet {
+            let boot_target = self.node.realm().boot_target;
+            let file_of = |definition: &Definition| as_quadlet::file_of(definition, boot_target);
             self.quadlets
-                .replace(self.definitions().iter().map(as_quadlet::file_of).collect());
+                .replace(self.definitions().iter().map(file_of).collect());
         }
         if !self.quadlets.borrow().is_empty() {
             self.read_quadlets_into(&mut steps[0]);
@@ -250,9 +266,10 @@ impl Site {
         let selection = Selection {
             inline_quadlets: Some(self.quadlets.borrow().clone()),
             config_id: Some(step.config_id.clone()),
+            realm: self.node.realm(),
             ..Selection::default()
         };
-        let mut loaded = load_with(&selection, &MemoryGenerator);
+        let mut loaded = load_with(&selection, &MemoryGenerator(self.node.realm()));
         assert!(loaded.is_valid(), "{:#?}", loaded.diagnostics);
         let read = loaded.steps.remove(0);
         step.definitions = read.definitions;
@@ -338,7 +355,7 @@ impl Site {
     pub async fn check(&self) -> Report {
         let host = self.node.host();
         let events = converge::check(&host, &self.steps(), None, &Interrupt::default()).await;
-        report(events, true)
+        report(events, true, &host.realm)
     }
 
     /// `apply --expect`.
@@ -372,6 +389,7 @@ impl Site {
         report(
             converge::roll_back(&host, order, &caller(FrontEnd::Cli), true).await,
             true,
+            &host.realm,
         )
     }
 
@@ -440,7 +458,11 @@ impl Site {
                     .await,
             )
         };
-        Some(report(unless_killed(process, operating).await?, false))
+        Some(report(
+            unless_killed(process, operating).await?,
+            false,
+            &host.realm,
+        ))
     }
 
     /// What a daemon in this mode looks after.
@@ -465,7 +487,7 @@ impl Site {
     /// One pass with no fault, and all that it did as one report.
     pub async fn pass(&self, mode: DaemonMode) -> Report {
         let pass = self.pass_as(&self.node.process(), mode).await.unwrap();
-        report(Ok(pass.runs.concat()), false)
+        report(Ok(pass.runs.concat()), false, &self.node.realm())
     }
 
     /// What is stored.

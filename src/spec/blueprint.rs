@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::copies::{Delivery, deliveries};
 use super::definition::{Definition, Kind};
 use super::names::label;
+use super::realm::Realm;
 use super::revision::Revision;
 use super::settings::Settings;
 use super::values::{IdMap, LogDriver, Scalar};
@@ -28,6 +29,7 @@ pub struct Blueprint<'a> {
     pub revision: &'a Revision,
     /// The container's name, which may be a swap container's.
     pub name: &'a str,
+    pub realm: &'a Realm,
     /// Set when the image's name no longer means the revision's image.
     pub image_id: Option<String>,
     /// The IDs of the containers that it shares with, by name.
@@ -42,10 +44,11 @@ pub struct Blueprint<'a> {
 
 impl<'a> Blueprint<'a> {
     /// A container that inherits nothing.
-    pub fn new(revision: &'a Revision, name: &'a str) -> Self {
+    pub fn new(revision: &'a Revision, name: &'a str, realm: &'a Realm) -> Self {
         Self {
             revision,
             name,
+            realm,
             image_id: None,
             shared_ids: BTreeMap::new(),
             inherited_volumes: Volumes::new(),
@@ -57,6 +60,11 @@ impl<'a> Blueprint<'a> {
     /// The revision's definition.
     pub fn definition(&self) -> &'a Definition {
         &self.revision.definition
+    }
+
+    /// Where its conmon is to write its process ID.
+    pub fn pid_file(&self) -> String {
+        self.revision.pid_file(self.realm)
     }
 
     /// The definition's settings, with the inherited IDs in place of `userns: auto`.
@@ -85,7 +93,7 @@ impl<'a> Blueprint<'a> {
             ours.insert(label::CONFIG_HASH.to_owned(), hash.clone());
         }
         if revision.flavor().is_plain {
-            ours.insert(label::PID_FILE.to_owned(), revision.pid_file());
+            ours.insert(label::PID_FILE.to_owned(), self.pid_file());
         }
         let mut copies = deliveries(revision);
         copies.retain(Delivery::is_lasting_copy);

@@ -20,7 +20,7 @@ pub fn create(blueprint: &Blueprint<'_>, secrets: Secrets) -> Vec<String> {
         "podman".to_owned(),
         "create".to_owned(),
         format!("--name={}", blueprint.name),
-        format!("--conmon-pidfile={}", blueprint.revision.pid_file()),
+        format!("--conmon-pidfile={}", blueprint.pid_file()),
     ];
     let settings = with_additions(blueprint, secrets);
     words.extend(container_flags(blueprint, settings, secrets));

@@ -1,5 +1,6 @@
 //! What an entry takes and needs of the node, whichever format it was written in.
 
+use super::realm::Realm;
 use super::settings::Settings;
 use super::values::{Listener, Mount, Port};
 
@@ -18,7 +19,7 @@ pub trait Footprint {
     fn listeners(&self) -> Vec<Listener>;
 
     /// The host's paths that must be there before it starts.
-    fn needed_paths(&self) -> Vec<String>;
+    fn needed_paths(&self, realm: &Realm) -> Vec<String>;
 
     /// The networks that it joins, and that its own start does not make.
     fn needed_networks(&self) -> Vec<String>;
@@ -55,7 +56,7 @@ impl Footprint for Settings {
         self.sockets.clone()
     }
 
-    fn needed_paths(&self) -> Vec<String> {
+    fn needed_paths(&self, _: &Realm) -> Vec<String> {
         let mounts = self.all_mounts();
         let mounted = mounts.iter().filter_map(Mount::host_path);
         let devices = self.devices.iter().filter_map(|it| it.0.split(':').next());

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::compat::config_hash::EdpmRelease;
 use crate::compat::flavor::{Flavor, FlavorName};
-use crate::spec::realm::realm;
+use crate::spec::realm::{Realm, SYSTEM_LOG_DIR};
 
 /// How long something may take.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -174,6 +174,7 @@ fn default_concurrency() -> usize {
     }
 }
 
+/// The system's defaults. Options that may shape a container start from [`Options::default_in`].
 impl Default for Options {
     fn default() -> Self {
         Self {
@@ -190,7 +191,7 @@ impl Default for Options {
             edpm_release: EdpmRelease::Any,
             healthcheck_disabled: false,
             keep_legacy_timers: false,
-            log_path: PathBuf::from(&realm().log_dir),
+            log_path: PathBuf::from(SYSTEM_LOG_DIR),
             log_max_size: None,
             rerun: Rerun::None,
             wait: Wait::Auto,
@@ -214,6 +215,14 @@ impl Default for Options {
 }
 
 impl Options {
+    /// The defaults in a realm, which has its own place for logs.
+    pub fn default_in(realm: &Realm) -> Self {
+        Self {
+            log_path: PathBuf::from(&realm.log_dir),
+            ..Self::default()
+        }
+    }
+
     /// The defaults that deployments made for the original rely on.
     pub fn compat(flavor: FlavorName) -> Self {
         Self {

@@ -1,26 +1,15 @@
 //! Whose containers a process manages: the system's, or one user's. This is the one table of the
 //! paths and names that differ between the two.
 //!
-//! A front end chooses the realm before it reads any definition, and it then never changes.
-
-use std::sync::{LazyLock, OnceLock};
+//! A front end finds the realm before it reads any definition, and passes it on.
 
 use crate::compat::flavor::Flavor;
 
-static SYSTEM: LazyLock<Realm> = LazyLock::new(Realm::system);
-static CHOSEN: OnceLock<Realm> = OnceLock::new();
-
-/// The realm of this process. It is the system's unless another was chosen.
-pub fn realm() -> &'static Realm {
-    CHOSEN.get().unwrap_or_else(|| &SYSTEM)
-}
-
-/// Puts this process in a user's realm. Only the first call counts.
-pub fn choose(user: User) {
-    CHOSEN.get_or_init(|| Realm::of(user));
-}
+/// The system's default of `--log-path`.
+pub const SYSTEM_LOG_DIR: &str = "/var/log/containers/stdouts";
 
 /// An account, with its XDG directories.
+#[derive(Debug)]
 pub struct User {
     pub name: String,
     pub uid: u32,
@@ -31,6 +20,7 @@ pub struct User {
 }
 
 /// One Podman, one systemd instance, and the places that belong to them.
+#[derive(Debug)]
 pub struct Realm {
     /// `None` for the system's.
     pub user: Option<User>,
@@ -82,8 +72,15 @@ const SHARED_CONF: [&str; 4] = [
     "/etc/containers/containers.conf.d",
 ];
 
+impl Default for Realm {
+    fn default() -> Self {
+        Self::system()
+    }
+}
+
 impl Realm {
-    fn system() -> Self {
+    /// Root's.
+    pub fn system() -> Self {
         let mut containers_conf = SHARED_CONF.map(str::to_owned).to_vec();
         containers_conf.push("/etc/containers/containers.rootful.conf.d".to_owned());
         let specifiers = [
@@ -112,7 +109,7 @@ impl Realm {
             podman_storage: "/var/lib/containers/storage".to_owned(),
             key_file: "/var/lib/containers/container-manage.key".to_owned(),
             state_dir: "/var/lib/container-manage".to_owned(),
-            log_dir: "/var/log/containers/stdouts".to_owned(),
+            log_dir: SYSTEM_LOG_DIR.to_owned(),
             dir_mode: 0o755,
             containers_conf,
             boot_target: "multi-user.target",
@@ -125,7 +122,7 @@ impl Realm {
     }
 
     /// A user's systemd is always in `/run/user`, whatever a caller's `XDG_RUNTIME_DIR` says.
-    fn of(user: User) -> Self {
+    pub fn of(user: User) -> Self {
         let run = format!("/run/user/{}", user.uid);
         let config = &user.config_home;
         let state = &user.state_home;

@@ -13,7 +13,7 @@ use super::definition::{Definition, Kind};
 use super::fingerprint::{fingerprint, sha256};
 use super::names::label;
 use super::options::Options;
-use super::realm::realm;
+use super::realm::Realm;
 use super::resource::Resource;
 use super::step::Step;
 use super::values::Sensitive;
@@ -187,8 +187,8 @@ impl Revision {
     }
 
     /// The PID file of a container that is made from it now.
-    pub fn pid_file(&self) -> String {
-        realm().pid_file(self.name(), self.flavor())
+    pub fn pid_file(&self, realm: &Realm) -> String {
+        realm.pid_file(self.name(), self.flavor())
     }
 
     /// Whether it is a job that no run waits for.

@@ -166,7 +166,9 @@ impl Archive<'_> {
 
     /// Generations are many and large, so those of an earlier format are converted as they are read.
     fn read_records<T: DeserializeOwned>(&self, path: &Path) -> Result<Option<T>> {
-        let converted = self.read(path)?.map(migrate::generation);
+        let converted = self
+            .read(path)?
+            .map(|json| migrate::generation(json, self.0.realm()));
         Ok(converted.and_then(|json| serde_json::from_value(json).ok()))
     }
 

@@ -22,6 +22,7 @@ use crate::spec::fingerprint::fingerprint;
 
 fn store_at(dir: &Path) -> Box<dyn Store> {
     real::open_store(&Access {
+        realm: Default::default(),
         state_dir: dir.to_owned(),
         podman_socket: Default::default(),
         call_timeout: Default::default(),

@@ -34,7 +34,7 @@ const NAME_WAIT: Duration = Duration::from_secs(10);
 pub async fn create(session: &Session<'_>, creation: &Creation) -> Result<(), Failure> {
     check_needs(session, creation)?;
     let revision = with_environment(session, &creation.revision).await?;
-    let mut blueprint = Blueprint::new(&revision, &creation.name);
+    let mut blueprint = Blueprint::new(&revision, &creation.name, &session.host.realm);
     blueprint.took_over.clone_from(&creation.took_over);
     blueprint.image_id = images::ensure(session, creation).await?;
     blueprint.shared_ids = partner_ids(session, creation).await?;
@@ -155,10 +155,7 @@ fn check_needs(session: &Session<'_>, creation: &Creation) -> Result<(), Failure
                 .problems,
         );
     }
-    problems.extend(missing_paths(
-        session.host.files.as_ref(),
-        &revision.definition,
-    ));
+    problems.extend(missing_paths(session.host, &revision.definition));
     // Podman would make a missing volume itself, without its keys.
     for id in session
         .context

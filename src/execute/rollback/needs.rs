@@ -49,7 +49,7 @@ impl Needs {
         {
             let revision = &one.to.revision;
             let mut problems = limits::missing(revision, destination, snapshot);
-            problems.extend(missing_paths(host.files.as_ref(), &revision.definition));
+            problems.extend(missing_paths(host, &revision.definition));
             for id in limits::needs_from_node(revision, destination) {
                 let is_unlisted = id.kind == ResourceKind::Network && !snapshot.is_declared(&id);
                 if is_unlisted && lacks_network(host, &id.name).await? {

@@ -6,19 +6,21 @@ mod task;
 
 use std::path::Path;
 use std::process::ExitCode;
+use std::rc::Rc;
 
 use serde_json::Value as Json;
 
 use super::process::{self, FAILED, Log, Refusal};
 use crate::pipeline::Request;
 use crate::render::{Audience, Progress, json, print};
+use crate::spec::realm::Realm;
 use crate::spec::secrets::Secrets;
 use crate::state::FrontEnd;
 use task::{Task, Wanted};
 
 /// Runs the task whose arguments are in this file.
-pub async fn run(args_file: &Path) -> ExitCode {
-    let result = perform(args_file).await;
+pub async fn run(args_file: &Path, realm: &Rc<Realm>) -> ExitCode {
+    let result = perform(args_file, realm).await;
     let result = result.unwrap_or_else(|refusal| json::for_ansible(&refusal.into_report()));
     print(&json::line(&result));
     if result["failed"] == true {
@@ -27,10 +29,10 @@ pub async fn run(args_file: &Path) -> ExitCode {
     ExitCode::SUCCESS
 }
 
-async fn perform(args_file: &Path) -> Result<Json, Refusal> {
+async fn perform(args_file: &Path, realm: &Rc<Realm>) -> Result<Json, Refusal> {
     let text = std::fs::read_to_string(args_file)
         .map_err(|cause| format!("cannot read {}: {cause}", args_file.display()))?;
-    let task = Task::read(&text)?;
+    let task = Task::read(&text, realm)?;
     let view = task.view;
     // A check changes nothing, and the journal is the record of changes.
     // Output that may show values stays out of it.
@@ -49,14 +51,14 @@ async fn perform(args_file: &Path) -> Result<Json, Refusal> {
         access: task.access,
         front_end: FrontEnd::Ansible,
         author: task.author,
+        progress: Progress::new(audience, view.clone()),
         view,
-        progress: Progress::new(audience, view),
         interrupt: process::interrupt_on_any_signal(),
     };
     let report = match task.wanted {
         Wanted::Work(work) => request.perform(&work).await,
         Wanted::Answer(question) => {
-            return questions::answer(&question, &request.access, view.secrets).await;
+            return questions::answer(&question, &request.access, request.view.secrets).await;
         }
     };
     let result = json::for_ansible(&report);

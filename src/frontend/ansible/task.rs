@@ -1,6 +1,7 @@
 //! What a task's arguments ask for.
 
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use super::arguments::{Flags, State, Trees, lift_options, parse_arguments};
 use super::questions::Question;
@@ -15,6 +16,7 @@ use crate::pipeline::{FileWork, Subjects, Work};
 use crate::plan::rollback::ReturnTo;
 use crate::plan::targets::Verb;
 use crate::render::report::View;
+use crate::spec::realm::Realm;
 use crate::spec::secrets::Secrets;
 use crate::spec::step::inline_dir;
 use crate::state::stacks::StackName;
@@ -39,13 +41,15 @@ pub struct Task {
 }
 
 impl Task {
-    /// Reads the JSON that Ansible wrote.
-    pub fn read(text: &str) -> Result<Self, Refusal> {
+    /// Reads the JSON that Ansible wrote. `realm` is the command line's, and holds unless the task
+    /// asks for a user's.
+    pub fn read(text: &str, realm: &Rc<Realm>) -> Result<Self, Refusal> {
         let mut arguments = literal::read_json(text)
             .map_err(|problem| format!("the arguments are not JSON: {}", problem.message))?;
         lift_options(&mut arguments)?;
-        let (flags, trees) = parse_arguments(&arguments)?;
-        flags.node.enter_realm()?;
+        let (mut flags, trees) = parse_arguments(&arguments)?;
+        flags.node.realm = Rc::clone(realm);
+        flags.node.find_realm()?;
         let no_log = is_on(&arguments, "_ansible_no_log");
         let secrets = if no_log {
             Secrets::Hidden
@@ -60,6 +64,7 @@ impl Task {
                 check: is_on(&arguments, "_ansible_check_mode"),
                 diff: is_on(&arguments, "_ansible_diff"),
                 secrets,
+                realm: flags.node.realm,
             },
             verbose: flags.node.verbose && !no_log,
             is_logged: !no_log && !is_on(&arguments, "_ansible_no_target_syslog"),
@@ -181,7 +186,9 @@ impl Flags {
 
     /// `config_overrides` come first, so that `override` overrules them.
     fn selection(&self, trees: Trees) -> Result<Selection, String> {
-        let mut selection = self.definitions.selection(PathBuf::new(), &self.run)?;
+        let mut selection =
+            self.definitions
+                .selection(PathBuf::new(), &self.run, &self.node.realm)?;
         if trees.quadlets.is_some() && (trees.definitions.is_some() || self.config_dir.is_some()) {
             return Err(
                 "give either `quadlets`, `config_dir` or definitions in `containers`".to_owned(),
@@ -231,7 +238,7 @@ mod tests {
     use crate::compat::flavor::FlavorName;
 
     fn selection(arguments: &str) -> Selection {
-        match Task::read(arguments).unwrap().wanted {
+        match Task::read(arguments, &Rc::default()).unwrap().wanted {
             Wanted::Work(Work::Files(mut selections, _)) => selections.remove(0),
             _ => panic!("{arguments} is no apply"),
         }
@@ -269,9 +276,12 @@ mod tests {
             r#"{"config_dir": "/d", "generation": 2}"#,
             r#"{"config_dir": "/d", "expect": ""}"#,
         ] {
-            assert!(Task::read(arguments).is_err(), "{arguments}");
+            assert!(
+                Task::read(arguments, &Rc::default()).is_err(),
+                "{arguments}"
+            );
         }
-        let task = Task::read(r#"{"state": "rolled_back", "name": []}"#).unwrap();
+        let task = Task::read(r#"{"state": "rolled_back", "name": []}"#, &Rc::default()).unwrap();
         let nothing = ReturnTo::Entries(Vec::new());
         assert!(
             matches!(task.wanted, Wanted::Work(Work::RollBack(order)) if order.goal == nothing)
@@ -325,7 +335,7 @@ mod tests {
             ),
             ("[]", "not a JSON object"),
         ] {
-            let refusal = Task::read(arguments).err().unwrap();
+            let refusal = Task::read(arguments, &Rc::default()).err().unwrap();
             let message = refusal.into_report().errors.concat();
             assert!(message.contains(expected), "{arguments}: {message}");
         }
@@ -339,7 +349,7 @@ mod tests {
             (r#""name": "a, b""#, "a+b"),
         ] {
             let arguments = format!(r#"{{"state": "absent", "config_dir": "/d", {member}}}"#);
-            let task = Task::read(&arguments).unwrap();
+            let task = Task::read(&arguments, &Rc::default()).unwrap();
             let Wanted::Work(Work::Operate(Verb::Remove, Subjects::Named(names))) = task.wanted
             else {
                 panic!("{arguments} does not remove by name");

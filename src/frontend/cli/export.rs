@@ -34,8 +34,8 @@ pub async fn export(cli: &Cli, given: &ExportArgs) -> Result<Answer, Refusal> {
     let mut text = String::new();
     for step in &steps {
         let folder = folder_of(step, &given.dir);
-        for revision in revisions_on_an_empty_node(step, &[]).await {
-            let exported = export::export(&revision, step, &declared);
+        for revision in revisions_on_an_empty_node(step, &[], &cli.node.realm).await {
+            let exported = export::export(&revision, step, &declared, &cli.node.realm);
             for (path, file) in exported.files {
                 files.insert(format!("{folder}{path}"), file);
             }

@@ -9,6 +9,7 @@ mod queries;
 mod select;
 
 use std::process::ExitCode;
+use std::rc::Rc;
 
 use clap::CommandFactory;
 
@@ -23,19 +24,19 @@ use crate::render::report::View;
 use crate::render::{Audience, Progress, eprint, graph, json, print, reference, text};
 use crate::state::FrontEnd;
 use commands::{Cli, Command, OperationArgs};
-use parse::parse;
+use parse::{parse, parse_again};
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let wants_json = std::env::args_os().any(|argument| argument == "--json");
-    let cli = match parse(None) {
+    let mut cli = match parse(None) {
         Ok(cli) => cli,
         Err(refusal) => return refuse(refusal, wants_json),
     };
     let is_daemon = matches!(cli.command, Command::Daemon(_));
     process::start_logging(process::Log::of_command(cli.node.verbose, is_daemon));
     process::block_on(async {
-        let status = run(&cli).await;
+        let status = run(&mut cli).await;
         status.unwrap_or_else(|refusal| refuse(refusal, wants_json))
     })
 }
@@ -57,9 +58,9 @@ fn refuse(refusal: Refusal, as_json: bool) -> ExitCode {
     status.into()
 }
 
-async fn run(cli: &Cli) -> Result<ExitCode, Refusal> {
+async fn run(cli: &mut Cli) -> Result<ExitCode, Refusal> {
+    cli.node.find_realm()?;
     let node = &cli.node;
-    node.enter_realm()?;
     let access = &node.access();
     let no_message = &MessageArgs::default();
     Ok(match &cli.command {
@@ -127,7 +128,7 @@ async fn run(cli: &Cli) -> Result<ExitCode, Refusal> {
             clap_complete::generate(*shell, &mut Cli::command(), "container-manage", &mut script);
             done(&String::from_utf8_lossy(&script))
         }
-        Command::Module { args_file } => ansible::run(args_file).await,
+        Command::Module { args_file } => ansible::run(args_file, &node.realm).await,
         Command::Generate { what, dir } => {
             generate::write(*what, dir)?;
             ExitCode::SUCCESS
@@ -137,7 +138,7 @@ async fn run(cli: &Cli) -> Result<ExitCode, Refusal> {
 
 /// Reads the daemon's files afresh, with their options. `first` is what the daemon started with.
 fn reload(first: &Selection) -> Loaded {
-    let selection = parse(None).and_then(|cli| match &cli.command {
+    let selection = parse_again(None, &first.realm).and_then(|cli| match &cli.command {
         Command::Daemon(given) => cli.selection_for_run(&given.dir, &given.definitions, &given.run),
         _ => Ok(first.clone()),
     });
@@ -170,6 +171,7 @@ fn request(node: &NodeArgs, output: &OutputArgs, message: &MessageArgs) -> Reque
         check: output.check,
         diff: output.diff,
         secrets: output.secrets.secrets(),
+        realm: Rc::clone(&node.realm),
     };
     let audience = if output.json {
         Audience::Program
@@ -186,8 +188,8 @@ fn request(node: &NodeArgs, output: &OutputArgs, message: &MessageArgs) -> Reque
         access: node.access(),
         front_end: FrontEnd::Cli,
         author: message.author(),
+        progress: Progress::new(audience, view.clone()),
         view,
-        progress: Progress::new(audience, view),
         interrupt,
     }
 }

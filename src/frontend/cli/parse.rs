@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use clap::FromArgMatches;
 
@@ -9,6 +10,7 @@ use super::commands::Cli;
 use super::help;
 use crate::frontend::named::directory_options;
 use crate::frontend::process::Refusal;
+use crate::spec::realm::Realm;
 
 /// The command, with the options of its own directory, or with those of `other_dir` in their place.
 pub fn parse(other_dir: Option<&Path>) -> Result<Cli, Refusal> {
@@ -38,4 +40,11 @@ pub fn parse(other_dir: Option<&Path>) -> Result<Cli, Refusal> {
         options_file,
         ..cli
     })
+}
+
+/// The same, in a process that has found its realm. No file of options can change that.
+pub fn parse_again(other_dir: Option<&Path>, realm: &Rc<Realm>) -> Result<Cli, Refusal> {
+    let mut cli = parse(other_dir)?;
+    cli.node.realm = Rc::clone(realm);
+    Ok(cli)
 }

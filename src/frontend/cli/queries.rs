@@ -22,6 +22,7 @@ use crate::render::report::Report;
 use crate::render::show::Shown;
 use crate::render::{self, counted, diagnostic, eprint, metrics, print, text, try_print};
 use crate::spec::entry_id::EntryId;
+use crate::spec::realm::Realm;
 use crate::spec::revision::Revision;
 use crate::spec::step::Step;
 use crate::state::stacks::Stacks;
@@ -100,19 +101,24 @@ pub async fn show(cli: &Cli, given: &ShowArgs) -> Result<Answer, Refusal> {
             return Err(format!("there is no definition of `{name}` in {dir}").into());
         }
     }
+    let realm = &cli.node.realm;
     let mut shown = Vec::new();
     for step in &steps {
-        let revisions = revisions_on_an_empty_node(step, &given.names).await;
-        shown.extend(revisions.iter().map(|one| Shown::new(one, secrets)));
+        let revisions = revisions_on_an_empty_node(step, &given.names, realm).await;
+        shown.extend(revisions.iter().map(|one| Shown::new(one, secrets, realm)));
     }
-    let text = shown.iter().map(Shown::text).collect();
+    let text = shown.iter().map(|one| one.text(realm)).collect();
     Ok(Answer::new(json!({"containers": shown}), text))
 }
 
 /// What a step's entries would be on a node that has nothing on it. No `names` means all.
-pub async fn revisions_on_an_empty_node(step: &Step, names: &[String]) -> Vec<Rc<Revision>> {
+pub async fn revisions_on_an_empty_node(
+    step: &Step,
+    names: &[String],
+    realm: &Rc<Realm>,
+) -> Vec<Rc<Revision>> {
     let mut reader = Reader::new(&HostFiles);
-    let mut empty_node = Snapshot::default();
+    let mut empty_node = Snapshot::empty(realm);
     let mut revisions = Vec::new();
     for definition in &step.definitions {
         if !names.is_empty() && !names.contains(&definition.name) {
@@ -183,7 +189,7 @@ pub async fn logs(access: &Access, given: &LogArgs) -> Result<ExitCode, Refusal>
 
 /// `history`: the latest `limit` changes, to one entry or to all.
 pub fn history(access: &Access, given: &HistoryArgs) -> Result<Answer, Refusal> {
-    real::require_rights()?;
+    real::require_rights(&access.realm)?;
     let store = real::open_store(access);
     let state = directory::load(store.as_ref())?;
     let mut entries = history::read(store.as_ref())?;

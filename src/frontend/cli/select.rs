@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::commands::{ApplyArgs, Cli, Command};
-use super::parse::parse;
+use super::parse::parse_again;
 use crate::frontend::options::{DefinitionArgs, RunArgs};
 use crate::frontend::process::Refusal;
 use crate::frontend::remembered::{given_id, recall, settle_flavor, steps_of};
@@ -50,7 +50,7 @@ impl Cli {
                 continue;
             };
             // Each may have a file of options, which need not say its `config_id`.
-            let cli = parse(Some(dir))?;
+            let cli = parse_again(Some(dir), &self.node.realm)?;
             if let Command::Apply(given) = &cli.command {
                 let steps = [step.clone()];
                 let mut files = given.definitions.clone();
@@ -92,7 +92,7 @@ impl Cli {
         if is_apply && files.is_picking() && !given.is_picking() {
             tell_of_picking(&files);
         }
-        let mut selection = files.selection(dir.to_owned(), &run)?;
+        let mut selection = files.selection(dir.to_owned(), &run, &self.node.realm)?;
         selection.options_file.clone_from(&self.options_file);
         settle_flavor(&mut selection, &files, &self.node);
         Ok(selection)

@@ -45,7 +45,7 @@ pub async fn run(
     reload: &dyn Fn(&Selection) -> Loaded,
 ) -> Result<ExitCode, Refusal> {
     access.is_sandboxed = true;
-    real::require_rights()?;
+    real::require_rights(&access.realm)?;
     let dir = &arguments.dir;
     let load = || reload(&selection);
     let scope = Scope {
@@ -55,16 +55,17 @@ pub async fn run(
     };
     let reloads = signal(SignalKind::hangup())
         .map_err(|cause| Error::new(format!("cannot handle signals: {cause}")))?;
+    let view = View::plain(&access.realm);
     let daemon = Daemon {
         supervisor: Supervisor::new(scope, &load),
         waker: Waker::new(dir, &access.state_dir, selection.override_file.as_deref()),
-        reporter: RefCell::new(Reporter::new(arguments.metrics_file.clone())),
+        reporter: RefCell::new(Reporter::new(arguments.metrics_file.clone(), view.clone())),
         request: Request {
             access,
             front_end: FrontEnd::Daemon,
             author: Author::default(),
-            view: View::default(),
-            progress: Progress::new(Audience::Log, View::default()).watched_by(reporter::busy_with),
+            progress: Progress::new(Audience::Log, view.clone()).watched_by(reporter::busy_with),
+            view,
             interrupt: process::interrupt_on(&[SignalKind::interrupt(), SignalKind::terminate()]),
         },
         is_in_pass: watch::Sender::new(false),

@@ -77,6 +77,7 @@ impl Condition {
 /// Logs what passes have found, and counts them.
 pub struct Reporter {
     metrics_file: Option<PathBuf>,
+    view: View,
     counters: Counters,
     /// What the log has already been told, so that a lasting condition is one line.
     said: BTreeSet<Condition>,
@@ -84,9 +85,10 @@ pub struct Reporter {
 
 impl Reporter {
     /// A reporter that has said nothing yet.
-    pub fn new(metrics_file: Option<PathBuf>) -> Self {
+    pub fn new(metrics_file: Option<PathBuf>, view: View) -> Self {
         Self {
             metrics_file,
+            view,
             counters: Counters::default(),
             said: BTreeSet::new(),
         }
@@ -146,7 +148,7 @@ impl Reporter {
     fn count(&mut self, runs: &[Vec<Event>]) -> Vec<Condition> {
         let mut conditions = Vec::new();
         for events in runs {
-            let report = Report::of(events, View::default());
+            let report = Report::of(events, self.view.clone());
             let changes = report.entries.iter().filter(|entry| entry.changed);
             self.counters.changes += changes.count() as u64;
             self.counters.failures += u64::from(report.failed());

@@ -19,7 +19,7 @@ pub async fn a_new_container_has_what_its_blueprint_says(rig: &impl Rig) {
     let host = rig.host().await;
     let web = revision("web", json!({"environment": {"A": "1", "HOME": "/x"}}));
     let other = host.engine.image(OTHER_IMAGE).await.unwrap().unwrap();
-    let mut blueprint = Blueprint::new(&web, "web.cm-new");
+    let mut blueprint = Blueprint::new(&web, "web.cm-new", &host.realm);
     blueprint.image_id = Some(other.id.clone());
     let details = host.engine.writer().create(&blueprint).await.unwrap();
     host.engine.writer().sync().await.unwrap();
@@ -60,7 +60,9 @@ pub async fn a_name_has_one_holder(rig: &impl Rig) {
     let engine = host.engine.writer();
     let web = revision("web", json!({}));
     let first = create(&host, &web).await;
-    let again = engine.create(&Blueprint::new(&web, "web")).await;
+    let again = engine
+        .create(&Blueprint::new(&web, "web", &host.realm))
+        .await;
     assert_eq!(again.unwrap_err().kind, ErrorKind::NameInUse);
     assert_eq!(host.engine.remnant("web").await.unwrap(), None);
 
@@ -98,7 +100,7 @@ pub async fn a_remnant_holds_its_name_until_it_is_removed(rig: &impl Rig) {
     assert!(host.engine.containers().await.unwrap().is_empty());
     let ghost = revision("ghost", json!({}));
     let refusal = engine
-        .create(&Blueprint::new(&ghost, "ghost"))
+        .create(&Blueprint::new(&ghost, "ghost", &host.realm))
         .await
         .unwrap_err();
     assert_eq!(refusal.kind, ErrorKind::NameInUse);
@@ -232,20 +234,26 @@ pub async fn anonymous_volumes_outlive_their_container_and_can_be_inherited(rig:
         "web",
         json!({"image": image, "volumes": ["/own", "named:/named"]}),
     );
-    let old = engine.create(&Blueprint::new(&web, "web")).await.unwrap();
+    let old = engine
+        .create(&Blueprint::new(&web, "web", &host.realm))
+        .await
+        .unwrap();
     assert_eq!(
         Vec::from_iter(old.anonymous_volumes.keys()),
         ["/data", "/own"]
     );
     assert!(old.mount_points.contains(&"/named".to_owned()));
     let side = revision("side", json!({"image": image, "volumes_from": ["web"]}));
-    let side = engine.create(&Blueprint::new(&side, "side")).await.unwrap();
+    let side = engine
+        .create(&Blueprint::new(&side, "side", &host.realm))
+        .await
+        .unwrap();
     assert_eq!(side.anonymous_volumes, old.anonymous_volumes);
 
     engine.remove(&old.container).await.unwrap();
     engine.remove(&side.container).await.unwrap();
     assert!(rig.has_volume(&old.anonymous_volumes["/own"]));
-    let mut blueprint = Blueprint::new(&web, "web");
+    let mut blueprint = Blueprint::new(&web, "web", &host.realm);
     blueprint.inherited_volumes = old.anonymous_volumes.clone();
     let new = engine.create(&blueprint).await.unwrap();
     assert_eq!(new.anonymous_volumes, old.anonymous_volumes);

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::rc::Rc;
 use std::time::Duration;
 
 use tempfile::TempDir;
@@ -12,7 +13,7 @@ use super::support::{IMAGE, Rig};
 use crate::compat::timers::legacy_healthcheck;
 use crate::host::Host;
 use crate::host::real::{Access, connect};
-use crate::spec::realm::realm;
+use crate::spec::realm::Realm;
 
 /// This machine, and a directory for the state and the host's files.
 pub struct RealRig(TempDir);
@@ -43,8 +44,8 @@ impl RealRig {
             # An owner cannot go before its guests.
             podman rm --all --force --time 0 || podman rm --all --force --time 0
             rm -rf {runtime_dir}",
-            unit_dir = realm().unit_dir,
-            runtime_dir = realm().runtime_dir
+            unit_dir = Realm::system().unit_dir,
+            runtime_dir = Realm::system().runtime_dir
         ));
         Self(tempfile::tempdir().unwrap())
     }
@@ -53,7 +54,8 @@ impl RealRig {
 impl Rig for RealRig {
     async fn host(&self) -> Host {
         let access = Access {
-            podman_socket: realm().podman_socket.clone().into(),
+            podman_socket: Realm::system().podman_socket.into(),
+            realm: Rc::default(),
             state_dir: self.0.path().join("state"),
             call_timeout: Duration::from_secs(60),
             pull_timeout: Duration::from_secs(300),
@@ -115,7 +117,7 @@ impl Rig for RealRig {
             printf '[Timer]\\nOnActiveSec=1h\\n' >{timer}
             systemctl add-requires {unit} {timer}
             systemctl start {timer}",
-            unit_dir = realm().unit_dir
+            unit_dir = Realm::system().unit_dir
         ));
     }
 

@@ -128,7 +128,7 @@ pub async fn a_scheduled_job_runs_under_its_unit_unless_it_is_kept_down(rig: &im
     );
     let unit = job.unit();
     let container = create(&host, &job).await;
-    let files = unit_file::render_schedule(&job.definition, job.flavor());
+    let files = unit_file::render_schedule(&job.definition, job.flavor(), &host.realm);
     init.write_schedule(&unit, &files).await.unwrap();
     let found = host
         .init

@@ -12,6 +12,7 @@ use crate::host::unit::UnitState;
 use crate::host::{Host, Poll};
 use crate::spec::blueprint::Blueprint;
 use crate::spec::definition::Definition;
+use crate::spec::realm::Realm;
 use crate::spec::revision::{Conventions, Revision};
 use crate::spec::settings::{Findings, Settings};
 use crate::spec::unit_file;
@@ -99,7 +100,7 @@ pub fn shell(script: &str) -> Vec<String> {
 
 /// Creates a container under its entry's name.
 pub async fn create(host: &Host, revision: &Revision) -> Container {
-    let blueprint = Blueprint::new(revision, revision.name());
+    let blueprint = Blueprint::new(revision, revision.name(), &host.realm);
     host.engine
         .writer()
         .create(&blueprint)
@@ -117,7 +118,7 @@ pub async fn run(host: &Host, revision: &Revision) -> Container {
 
 /// The text of a service's unit.
 pub fn unit_text(revision: &Revision) -> String {
-    unit_file::render(&revision.definition, revision.flavor())
+    unit_file::render(&revision.definition, revision.flavor(), &Realm::system())
 }
 
 /// Creates a service's container, and writes, enables and starts its unit.

@@ -17,6 +17,7 @@ use crate::host::unit::UnitState;
 use crate::host::{Host, Result};
 use crate::spec::blueprint::Blueprint;
 use crate::spec::quadlet::{File, Files};
+use crate::spec::realm::{Realm, User};
 use crate::spec::resource::{Resource, ResourceId, ResourceKind};
 use crate::spec::values::Sensitive;
 
@@ -43,11 +44,32 @@ pub struct Node(Rc<RefCell<World>>);
 
 impl Default for Node {
     fn default() -> Self {
-        Self(Rc::new(RefCell::new(World::new())))
+        Self::of(Realm::system())
     }
 }
 
 impl Node {
+    fn of(realm: Realm) -> Self {
+        Self(Rc::new(RefCell::new(World::new(realm))))
+    }
+
+    /// A machine whose Podman and systemd are those of the user `alice`.
+    pub fn rootless() -> Self {
+        Self::of(Realm::of(User {
+            name: "alice".to_owned(),
+            uid: 1000,
+            gid: 1000,
+            home: "/home/alice".to_owned(),
+            config_home: "/home/alice/.config".to_owned(),
+            state_home: "/home/alice/.local/state".to_owned(),
+        }))
+    }
+
+    /// Whose Podman and systemd it has.
+    pub fn realm(&self) -> Rc<Realm> {
+        Rc::clone(&self.0.borrow().realm)
+    }
+
     /// Starts a process, to inject faults into or to kill.
     pub fn process(&self) -> Process {
         Process::start(&self.0)

@@ -9,6 +9,7 @@ use tokio::sync::watch;
 
 use super::world::{Action, Call, World};
 use crate::host::{Error, ErrorKind, Host, Result};
+use crate::spec::realm::Realm;
 
 /// What can go wrong at a call that changes something.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,9 +32,10 @@ pub enum Fault {
 /// Once it is dead, its asynchronous calls never return, its other changes fail, and its locks are
 /// free. So a test runs it in a `select!` with `killed`.
 #[derive(Clone)]
-pub struct Process(Rc<Shared>);
+pub struct Process(pub(super) Rc<Shared>);
 
-struct Shared {
+pub(super) struct Shared {
+    pub realm: Rc<Realm>,
     world: Rc<RefCell<World>>,
     id: u64,
     /// Closed when the process dies.
@@ -53,6 +55,7 @@ impl Process {
         let id = world.borrow_mut().next_serial();
         world.borrow_mut().processes.insert(id, sender);
         Self(Rc::new(Shared {
+            realm: Rc::clone(&world.borrow().realm),
             world: Rc::clone(world),
             id,
             life,
@@ -65,6 +68,7 @@ impl Process {
     /// The node as this process sees it.
     pub fn host(&self) -> Host {
         Host {
+            realm: Rc::clone(&self.0.realm),
             engine: Box::new(self.clone()),
             init: Box::new(self.clone()),
             store: Box::new(self.clone()),

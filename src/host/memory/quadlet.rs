@@ -1,6 +1,7 @@
 //! A little of Podman's generator, and of the units that it makes: containers and networks.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use serde_json::json;
 
@@ -11,16 +12,16 @@ use crate::host::{Error, Result};
 use crate::spec::blueprint::Blueprint;
 use crate::spec::quadlet::syntax::Document;
 use crate::spec::quadlet::{Command, Files, Form, merged};
-use crate::spec::realm::realm;
+use crate::spec::realm::Realm;
 use crate::spec::resource::Resource;
 use crate::spec::revision::Revision;
 
 /// The generator of the node in memory. It can tell nothing of keys and flags.
-pub struct MemoryGenerator;
+pub struct MemoryGenerator(pub Rc<Realm>);
 
 impl Generator for MemoryGenerator {
     fn generate(&self, files: &Files) -> Result<Option<Generated>> {
-        Ok(Some(generate(files)))
+        Ok(Some(generate(files, &self.0)))
     }
 
     fn known_keys(&self) -> Option<&KnownKeys> {
@@ -32,7 +33,7 @@ impl Generator for MemoryGenerator {
     }
 }
 
-fn generate(files: &Files) -> Generated {
+fn generate(files: &Files, realm: &Realm) -> Generated {
     let mut generated = Generated::default();
     for file_name in files.keys() {
         let Some((stem, form)) = Form::split(file_name) else {
@@ -47,7 +48,7 @@ fn generate(files: &Files) -> Generated {
                 .assignments
                 .extend(Document::parse(&pin.content.text()).assignments);
         }
-        match unit_text(file_name, stem, form, &source, files) {
+        match unit_text(file_name, stem, form, &source, files, realm) {
             Ok(text) => {
                 let unit = format!("{}.service", form.unit_stem(stem));
                 generated.units.insert(file_name.clone(), (unit, text));
@@ -66,8 +67,9 @@ fn unit_text(
     form: Form,
     source: &Document,
     files: &Files,
+    realm: &Realm,
 ) -> Result<String> {
-    let mut text = format!("[Unit]\nSourcePath={}/{file_name}\n", realm().quadlet_dir);
+    let mut text = format!("[Unit]\nSourcePath={}/{file_name}\n", realm.quadlet_dir);
     for found in &source.assignments {
         if found.section != form.section() {
             text += &format!("[{}]\n{}={}\n", found.section, found.key, found.value);
@@ -109,7 +111,10 @@ impl World {
         for unit in self.units.values_mut() {
             unit.generated = None;
         }
-        for (name, text) in generate(&self.quadlet_files).units.into_values() {
+        for (name, text) in generate(&self.quadlet_files, &self.realm)
+            .units
+            .into_values()
+        {
             self.unit(&name).generated = Some(text);
         }
     }
@@ -166,7 +171,8 @@ impl World {
         if let Some(holder) = self.id_of(name) {
             self.remove_container(&holder)?;
         }
-        let mut stored = self.build(&Blueprint::new(&revision, name))?;
+        let realm = Rc::clone(&self.realm);
+        let mut stored = self.build(&Blueprint::new(&revision, name, &realm))?;
         let labels = BTreeMap::from([(UNIT_LABEL.to_owned(), unit.to_owned())]);
         stored.details.container.labels = Labels::from_labels(labels);
         stored.details.created_by = words.to_vec();

@@ -8,7 +8,7 @@ use super::process::Process;
 use super::world::{Action, Holder, World, with_prefix};
 use crate::host::store::{Attempt, Lock, LockName, Store, StoreWriter, newer_half};
 use crate::host::{Error, Result};
-use crate::spec::realm::realm;
+use crate::spec::realm::Realm;
 
 /// Frees a lock when it is dropped.
 struct Guard {
@@ -30,18 +30,19 @@ pub fn key(path: &Path) -> &str {
     path.to_str().expect("a test's paths are text")
 }
 
-fn failure(verb: &str, path: &Path, cause: io::ErrorKind) -> Error {
-    Error::io(
-        verb,
-        &Path::new(&realm().state_dir).join(path),
-        cause.into(),
-    )
+fn failure(verb: &str, path: &Path, cause: io::ErrorKind, realm: &Realm) -> Error {
+    Error::io(verb, &Path::new(&realm.state_dir).join(path), cause.into())
 }
 
 impl World {
     fn require_readable(&self, path: &Path) -> Result<()> {
         if self.unreadable.contains(key(path)) {
-            return Err(failure("read", path, io::ErrorKind::PermissionDenied));
+            return Err(failure(
+                "read",
+                path,
+                io::ErrorKind::PermissionDenied,
+                &self.realm,
+            ));
         }
         Ok(())
     }
@@ -50,7 +51,8 @@ impl World {
     fn take_space(&mut self, path: &Path, bytes: usize) -> Result<()> {
         if let Some(free) = &mut self.free_state_bytes {
             let left = free.checked_sub(bytes.max(1));
-            *free = left.ok_or_else(|| failure("write", path, io::ErrorKind::StorageFull))?;
+            *free = left
+                .ok_or_else(|| failure("write", path, io::ErrorKind::StorageFull, &self.realm))?;
         }
         Ok(())
     }
@@ -63,8 +65,12 @@ impl World {
 }
 
 impl Store for Process {
+    fn realm(&self) -> &Realm {
+        &self.0.realm
+    }
+
     fn locate(&self, path: &Path) -> PathBuf {
-        Path::new(&realm().state_dir)
+        Path::new(&self.realm().state_dir)
             .join(path)
             .components()
             .collect()
@@ -128,7 +134,12 @@ impl StoreWriter for Process {
     fn rename(&self, from: &Path, to: &Path) -> Result<()> {
         self.change_at_once(Action::RenameFile, key(from), |world| {
             let Some(content) = world.state_files.remove(key(from)) else {
-                return Err(failure("rename", from, io::ErrorKind::NotFound));
+                return Err(failure(
+                    "rename",
+                    from,
+                    io::ErrorKind::NotFound,
+                    self.realm(),
+                ));
             };
             world.state_files.insert(key(to).to_owned(), content);
             Ok(())

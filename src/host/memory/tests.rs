@@ -40,7 +40,7 @@ async fn each_fault_has_its_effect_and_a_dead_process_has_none() {
         process.inject(2, fault);
         store.write(Path::new("first"), b"").unwrap();
         let web = revision("web", json!({}));
-        let blueprint = Blueprint::new(&web, "web");
+        let blueprint = Blueprint::new(&web, "web", &host.realm);
         tokio::select! {
             result = host.engine.writer().create(&blueprint) => {
                 assert!(result.is_err() && !is_dead);
@@ -72,7 +72,7 @@ async fn a_late_create_is_not_listed_and_yet_takes_the_name() {
     let again = next
         .engine
         .writer()
-        .create(&Blueprint::new(&web, "web"))
+        .create(&Blueprint::new(&web, "web", &host.realm))
         .await;
     assert_eq!(again.unwrap_err().kind, ErrorKind::NameInUse);
     assert!(node.container("web").is_some());
@@ -145,7 +145,7 @@ async fn two_copies_of_an_entry_are_noticed() {
         let details = host
             .engine
             .writer()
-            .create(&Blueprint::new(&job, name))
+            .create(&Blueprint::new(&job, name, &host.realm))
             .await;
         host.engine
             .writer()

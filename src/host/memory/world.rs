@@ -18,6 +18,7 @@ use crate::host::store::LockName;
 use crate::host::unit::{Schedule, UnitFailure, UnitState};
 use crate::spec::fingerprint::sha256;
 use crate::spec::quadlet::Files;
+use crate::spec::realm::Realm;
 use crate::spec::resource::ResourceId;
 use crate::spec::values::Port;
 
@@ -229,6 +230,7 @@ pub enum Event {
 
 /// The node.
 pub struct World {
+    pub realm: Rc<Realm>,
     began: Instant,
     /// The time since `began` that the node has caught up with.
     pub time: Duration,
@@ -285,8 +287,9 @@ pub struct World {
 
 impl World {
     /// A node that has booted, and has nothing on it.
-    pub fn new() -> Self {
+    pub fn new(realm: Realm) -> Self {
         Self {
+            realm: Rc::new(realm),
             began: Instant::now(),
             time: Duration::ZERO,
             clock_offset: TimeDelta::zero(),

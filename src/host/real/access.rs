@@ -1,15 +1,17 @@
 //! What it takes to reach the node.
 
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::time::Duration;
 
 use super::podman::program::ask;
 use crate::host::{Error, Result};
-use crate::spec::realm::{User, realm};
+use crate::spec::realm::{Realm, User};
 
 /// Where the node's services are, and how long each may take to answer.
 #[derive(Clone, Debug)]
 pub struct Access {
+    pub realm: Rc<Realm>,
     pub podman_socket: PathBuf,
     pub state_dir: PathBuf,
     pub call_timeout: Duration,
@@ -22,7 +24,7 @@ pub struct Access {
 impl Access {
     /// The flags that give another process the same realm, Podman and state.
     pub(super) fn flags(&self) -> Vec<String> {
-        let mut flags = Vec::from_iter(realm().is_rootless().then(|| "--rootless".to_owned()));
+        let mut flags = Vec::from_iter(self.realm.is_rootless().then(|| "--rootless".to_owned()));
         for (flag, path) in [
             ("--state-dir", &self.state_dir),
             ("--podman-socket", &self.podman_socket),
@@ -35,9 +37,9 @@ impl Access {
 }
 
 /// Fails, with the remedy, unless this process is the realm's owner and its systemd runs.
-pub fn require_rights() -> Result<()> {
+pub fn require_rights(realm: &Realm) -> Result<()> {
     let is_root = rustix::process::geteuid().is_root();
-    let message = match &realm().user {
+    let message = match &realm.user {
         None if is_root => return Ok(()),
         None => {
             "this needs root: run it with sudo, or with `become: true` in Ansible; for your own \
@@ -49,7 +51,7 @@ pub fn require_rights() -> Result<()> {
                                sudo, or with `become_user` in Ansible"
                 .to_owned()
         }
-        Some(_) if Path::new(&realm().systemd_runtime_dir).is_dir() => return Ok(()),
+        Some(_) if Path::new(&realm.systemd_runtime_dir).is_dir() => return Ok(()),
         Some(user) => format!(
             "no systemd runs for {0}: run `sudo loginctl enable-linger {0}`",
             user.name
@@ -62,7 +64,12 @@ pub fn require_rights() -> Result<()> {
 /// `su` or `sudo`, `HOME` may still be the caller's.
 pub fn current_user() -> Result<User> {
     let uid = rustix::process::geteuid().as_raw();
-    let said = ask("getent", &["passwd", &uid.to_string()], &[]);
+    let said = ask(
+        &Realm::system(),
+        "getent",
+        &["passwd", &uid.to_string()],
+        &[],
+    );
     let entry = said.map(|said| said.output).unwrap_or_default();
     let fields: Vec<&str> = entry.split(':').collect();
     let [name, _, _, _, _, home, ..] = fields[..] else {

@@ -6,6 +6,7 @@ use std::fs::OpenOptions;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::rc::Rc;
 
 use super::podman::program::ask;
 use crate::host::generator::{Generated, Generator, KnownKeys};
@@ -13,18 +14,29 @@ use crate::host::paths::SYSTEMD_PROGRAM;
 use crate::host::{Error, Result};
 use crate::spec::quadlet::Files;
 use crate::spec::quadlet::syntax::Document;
-use crate::spec::realm::realm;
+use crate::spec::realm::Realm;
 
 /// Asks each program at most once for what does not depend on the files.
-#[derive(Default)]
 pub struct HostGenerator {
+    realm: Rc<Realm>,
     keys: OnceCell<Option<KnownKeys>>,
     listed_flags: OnceCell<BTreeSet<String>>,
 }
 
+impl HostGenerator {
+    /// Asks nothing yet.
+    pub fn new(realm: Rc<Realm>) -> Self {
+        Self {
+            realm,
+            keys: OnceCell::new(),
+            listed_flags: OnceCell::new(),
+        }
+    }
+}
+
 impl Generator for HostGenerator {
     fn generate(&self, files: &Files) -> Result<Option<Generated>> {
-        let generator = realm().quadlet_generator;
+        let generator = self.realm.quadlet_generator;
         if !Path::new(generator).exists() {
             return Ok(None);
         }
@@ -33,12 +45,14 @@ impl Generator for HostGenerator {
         let dir = stage.path().canonicalize().map_err(failed)?;
         write_files(&dir, files)?;
         let said = ask(
+            &self.realm,
             generator,
             &["-dryrun", "-no-kmsg-log"],
             &[("QUADLET_UNIT_DIRS", &dir)],
         );
         let said = said.ok_or_else(|| Error::new(format!("cannot run {generator}")))?;
-        let as_installed = |text: &str| text.replace(&*dir.to_string_lossy(), &realm().quadlet_dir);
+        let as_installed =
+            |text: &str| text.replace(&*dir.to_string_lossy(), &self.realm.quadlet_dir);
         Ok(Some(read(
             &as_installed(&said.output),
             &as_installed(&said.errors),
@@ -48,7 +62,12 @@ impl Generator for HostGenerator {
 
     fn known_keys(&self) -> Option<&KnownKeys> {
         let keys = self.keys.get_or_init(|| {
-            let said = ask(SYSTEMD_PROGRAM, &["--dump-configuration-items"], &[])?;
+            let said = ask(
+                &self.realm,
+                SYSTEMD_PROGRAM,
+                &["--dump-configuration-items"],
+                &[],
+            )?;
             let mut keys = KnownKeys::new();
             for found in Document::parse(&said.output).assignments {
                 let section = keys.entry(found.section).or_default();
@@ -61,7 +80,7 @@ impl Generator for HostGenerator {
 
     fn lacks_flag(&self, flag: &str) -> bool {
         let listed = self.listed_flags.get_or_init(|| {
-            let help = ask("podman", &["run", "--help"], &[]).map(|said| said.output);
+            let help = ask(&self.realm, "podman", &["run", "--help"], &[]).map(|said| said.output);
             let help = help.unwrap_or_default();
             let words = help
                 .split([' ', ',', '\n'])
@@ -72,7 +91,12 @@ impl Generator for HostGenerator {
             return false;
         }
         // The help leaves aliases and global flags out. Asking for it runs nothing.
-        let said = ask("podman", &["run", "--help", &format!("{flag}=0")], &[]);
+        let said = ask(
+            &self.realm,
+            "podman",
+            &["run", "--help", &format!("{flag}=0")],
+            &[],
+        );
         said.is_some_and(|said| said.errors.contains("unknown flag"))
     }
 }

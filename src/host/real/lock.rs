@@ -8,12 +8,12 @@ use super::access::require_rights;
 use super::atomic;
 use crate::host::store::{Attempt, Lock, LockName};
 use crate::host::{Error, Result};
-use crate::spec::realm::realm;
+use crate::spec::realm::Realm;
 
 /// Takes a lock if it is free, and leaves a note of `purpose` in its file.
-pub fn try_lock(name: &LockName, purpose: &str) -> Result<Attempt> {
-    require_rights()?;
-    let path = prepare(name)?;
+pub fn try_lock(name: &LockName, purpose: &str, realm: &Realm) -> Result<Attempt> {
+    require_rights(realm)?;
+    let path = prepare(name, realm)?;
     let file = OpenOptions::new()
         .write(true)
         .create(true)
@@ -35,27 +35,27 @@ pub fn try_lock(name: &LockName, purpose: &str) -> Result<Attempt> {
 
 /// The entries that have a lock file, sorted. The files are never deleted, since two processes
 /// could then lock different files of one name.
-pub fn entry_names() -> Result<Vec<String>> {
-    let mut names = atomic::names_in(&entry_dir())?;
+pub fn entry_names(realm: &Realm) -> Result<Vec<String>> {
+    let mut names = atomic::names_in(&entry_dir(realm))?;
     names.sort();
     Ok(names)
 }
 
-fn entry_dir() -> PathBuf {
-    Path::new(&realm().runtime_dir).join("locks")
+fn entry_dir(realm: &Realm) -> PathBuf {
+    Path::new(&realm.runtime_dir).join("locks")
 }
 
 /// Makes the directory of a lock's file, and gives the file's path.
-fn prepare(name: &LockName) -> Result<PathBuf> {
-    atomic::create_dirs(Path::new(&realm().runtime_dir), 0o755)?;
+fn prepare(name: &LockName, realm: &Realm) -> Result<PathBuf> {
+    atomic::create_dirs(Path::new(&realm.runtime_dir), 0o755)?;
     let LockName::Entry(entry) = name else {
-        return Ok(Path::new(&realm().runtime_dir).join("lock"));
+        return Ok(Path::new(&realm.runtime_dir).join("lock"));
     };
     if entry.contains('/') {
         return Err(Error::new(format!("`{entry}` is not an entry's name")));
     }
-    atomic::create_dirs(&entry_dir(), 0o700)?;
-    Ok(entry_dir().join(entry))
+    atomic::create_dirs(&entry_dir(realm), 0o700)?;
+    Ok(entry_dir(realm).join(entry))
 }
 
 /// The note is a courtesy, so a full `/run` must not stop a repair.

@@ -16,6 +16,7 @@ mod systemd;
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -31,7 +32,6 @@ use super::init::{Init, SystemState};
 use super::store::Store;
 use super::version::Version;
 use super::{Error, Host, Poll, Result};
-use crate::spec::realm::realm;
 use podman::Podman;
 use systemd::Systemd;
 
@@ -41,10 +41,10 @@ const FIRST_ANSWER: Duration = Duration::from_secs(5);
 /// Reaches the node, and starts `podman.socket` if Podman does not answer. That is the one change
 /// that check mode makes too.
 pub async fn connect(access: &Access) -> Result<Host> {
-    require_rights()?;
+    require_rights(&access.realm)?;
     let systemd = Systemd::connect(access).await?;
     if let Err(cause) = tokio::net::UnixStream::connect(&access.podman_socket).await {
-        if access.podman_socket != Path::new(&realm().podman_socket) {
+        if access.podman_socket != Path::new(&access.realm.podman_socket) {
             return Err(Error::new(format!(
                 "cannot reach Podman at {}: {cause}; check --podman-socket",
                 access.podman_socket.display()
@@ -57,7 +57,7 @@ pub async fn connect(access: &Access) -> Result<Host> {
         }
     }
     let podman = Podman::new(access, systemd.bus.clone());
-    if access.podman_socket == Path::new(&realm().podman_socket) {
+    if access.podman_socket == Path::new(&access.realm.podman_socket) {
         require_service(&podman, &systemd, access).await?;
     }
     let version = podman.version().await?;
@@ -68,6 +68,7 @@ pub async fn connect(access: &Access) -> Result<Host> {
         )));
     }
     Ok(Host {
+        realm: Rc::clone(&access.realm),
         engine: Box::new(podman),
         init: Box::new(systemd),
         store: open_store(access),
@@ -100,7 +101,7 @@ async fn require_service(podman: &Podman, systemd: &Systemd, access: &Access) ->
     }
     let cause = match podman.complaint().await {
         Some(error) => error.message,
-        None => realm().see_journal("podman.service"),
+        None => access.realm.see_journal("podman.service"),
     };
     let message = format!("podman.service fails whenever it starts: {cause}");
     Err(Error::new(message))
@@ -114,5 +115,8 @@ pub async fn system_state(access: &Access) -> Result<SystemState> {
 
 /// The state directory alone, for commands that need neither Podman nor systemd.
 pub fn open_store(access: &Access) -> Box<dyn Store> {
-    Box::new(store::StateDir::new(&access.state_dir))
+    Box::new(store::StateDir::new(
+        &access.state_dir,
+        Rc::clone(&access.realm),
+    ))
 }

@@ -3,10 +3,12 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use super::{atomic, failpoint, lock};
 use crate::host::store::{Attempt, LockName, Store, StoreWriter, newer_half};
 use crate::host::{Error, Result};
+use crate::spec::realm::Realm;
 
 const FILE_MODE: u32 = 0o600;
 const FOLDER_MODE: u32 = 0o700;
@@ -14,13 +16,15 @@ const FOLDER_MODE: u32 = 0o700;
 /// A state directory, which need not exist until something is written to it.
 pub struct StateDir {
     dir: PathBuf,
+    realm: Rc<Realm>,
 }
 
 impl StateDir {
     /// Touches nothing.
-    pub fn new(dir: &Path) -> Self {
+    pub fn new(dir: &Path, realm: Rc<Realm>) -> Self {
         Self {
             dir: dir.to_owned(),
+            realm,
         }
     }
 
@@ -33,6 +37,10 @@ impl StateDir {
 }
 
 impl Store for StateDir {
+    fn realm(&self) -> &Realm {
+        &self.realm
+    }
+
     fn locate(&self, path: &Path) -> PathBuf {
         if path.as_os_str().is_empty() {
             // Joining would add a slash.
@@ -89,11 +97,11 @@ impl StoreWriter for StateDir {
     }
 
     fn try_lock(&self, name: &LockName, purpose: &str) -> Result<Attempt> {
-        lock::try_lock(name, purpose)
+        lock::try_lock(name, purpose, &self.realm)
     }
 
     fn entry_locks(&self) -> Result<Vec<String>> {
-        lock::entry_names()
+        lock::entry_names(&self.realm)
     }
 }
 
@@ -119,7 +127,7 @@ mod tests {
     fn what_we_make_is_private_and_what_exists_keeps_its_mode() {
         let dir = tempfile::tempdir().unwrap();
         fs::set_permissions(dir.path(), Permissions::from_mode(0o1777)).unwrap();
-        let store = StateDir::new(dir.path());
+        let store = StateDir::new(dir.path(), Rc::default());
         store.write(Path::new("entries/a.json"), b"{}").unwrap();
         store.append_line(Path::new("log"), "line", 100).unwrap();
         assert_eq!(mode(dir.path()), 0o1777);
@@ -131,11 +139,12 @@ mod tests {
     #[test]
     fn trimming_a_log_loses_none_of_another_writers_newer_lines() {
         let dir = tempfile::tempdir().unwrap();
-        let store = &StateDir::new(dir.path());
+        let open = || StateDir::new(dir.path(), Rc::default());
         let path = Path::new("log");
         std::thread::scope(|scope| {
             for writer in ["a", "b"] {
                 scope.spawn(move || {
+                    let store = open();
                     for number in 0..200 {
                         let line = format!("{writer} {number}");
                         store.append_line(path, &line, 400).unwrap();
@@ -143,7 +152,7 @@ mod tests {
                 });
             }
         });
-        let log = fs::read_to_string(store.locate(path)).unwrap();
+        let log = fs::read_to_string(open().locate(path)).unwrap();
         assert!(log.ends_with(" 199"));
         for writer in ["a ", "b "] {
             let numbers = log.lines().filter_map(|line| line.strip_prefix(writer));

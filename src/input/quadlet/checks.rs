@@ -1,13 +1,14 @@
 //! The mistakes in a Quadlet file that the generator lets through.
 
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use crate::host::generator::Generator;
 use crate::input::diagnostic::{Diagnostics, Mistake, Place};
 use crate::input::rootless;
 use crate::spec::quadlet::syntax::{Assignment, Document, boolean, split_words};
 use crate::spec::quadlet::{ENVIRONMENT, Form, OWN_SECTION};
-use crate::spec::realm::realm;
+use crate::spec::realm::Realm;
 use crate::spec::secrets::{HIDDEN, printable};
 use crate::spec::settings::near_miss;
 use crate::spec::unit_file::socket;
@@ -79,6 +80,7 @@ const CHOICES: [(&str, &[&str]); 2] = [
 pub struct UnitFile {
     pub path: PathBuf,
     pub document: Document,
+    pub realm: Rc<Realm>,
 }
 
 impl UnitFile {
@@ -187,6 +189,7 @@ impl UnitFile {
     ) {
         for found in &self.document.assignments {
             let needs_root = rootless::in_assignment(&found.section, &found.key, &found.value);
+            let needs_root = needs_root.filter(|_| self.realm.is_rootless());
             for mistake in find(found).into_iter().chain(needs_root) {
                 self.report(found, mistake, diagnostics);
             }
@@ -197,8 +200,10 @@ impl UnitFile {
     fn check_boot_target(&self, diagnostics: &mut Diagnostics) {
         let targets = self.document.words("Install", "WantedBy");
         let mut assignments = self.document.assignments.iter();
-        if realm().is_rootless()
-            && targets.iter().all(|target| target != realm().boot_target)
+        if self.realm.is_rootless()
+            && targets
+                .iter()
+                .all(|target| target != self.realm.boot_target)
             && let Some(found) = assignments
                 .find(|found| found.key == "WantedBy" && found.value.contains("multi-user.target"))
         {

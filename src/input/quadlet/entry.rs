@@ -11,7 +11,7 @@ use crate::spec::quadlet::syntax::{Document, boolean, expand, split_words};
 use crate::spec::quadlet::{
     Command, Files, Form, OWN_SECTION, Quadlet, Role, Runner, is_host_path, is_resolved, merged,
 };
-use crate::spec::realm::realm;
+use crate::spec::realm::Realm;
 use crate::spec::resource::ResourceKind;
 use crate::spec::settings::Settings;
 use crate::spec::values::{AbsolutePath, Image, Scalar, Secret, Span};
@@ -28,7 +28,7 @@ pub struct Draft {
 }
 
 /// The paths within Quadlet's directory that a unit's commands name.
-pub fn relative_paths(unit: &Document) -> BTreeSet<String> {
+pub fn relative_paths(unit: &Document, realm: &Realm) -> BTreeSet<String> {
     let mut paths = BTreeSet::new();
     for word in [
         unit.words("Service", "ExecStart"),
@@ -37,7 +37,7 @@ pub fn relative_paths(unit: &Document) -> BTreeSet<String> {
     .concat()
     {
         for part in word.split([':', ',', '=']) {
-            let Some(rest) = part.strip_prefix(&realm().quadlet_dir) else {
+            let Some(rest) = part.strip_prefix(&realm.quadlet_dir) else {
                 continue;
             };
             if rest.is_empty() || rest.starts_with('/') {
@@ -55,21 +55,28 @@ pub fn parents(unit: &Document) -> BTreeSet<String> {
 }
 
 /// The entry. Without a generator, `unit` is empty.
-pub fn definition(draft: Draft, unit_name: &str, unit: &Document) -> Definition {
+pub fn definition(draft: Draft, unit_name: &str, unit: &Document, realm: &Realm) -> Definition {
     let source = merged(&draft.file_name, &draft.files);
     let written = source
         .last("Container", "Image")
         .map(|image| image.trim_matches('"'));
     let image = written.filter(|image| Form::split(image).is_none());
-    let image = image.and_then(|image| expand(image, unit_name));
-    let command = command(draft.form, unit_name, unit, &source, image.as_deref());
-    let settings = settings(&source, unit_name, &command, image.as_deref());
+    let image = image.and_then(|image| expand(image, unit_name, realm));
+    let command = command(
+        draft.form,
+        unit_name,
+        unit,
+        &source,
+        image.as_deref(),
+        realm,
+    );
+    let settings = settings(&source, unit_name, &command, image.as_deref(), realm);
     let quadlet = Quadlet {
         runner: Runner {
             socket: Some(socket_of(unit_name)).filter(|name| draft.files.contains_key(name)),
             ..runner(draft.form, unit_name, &source, &command)
         },
-        mounted_paths: [mounted_paths(&command), draft.absent].concat(),
+        mounted_paths: [mounted_paths(&command, realm), draft.absent].concat(),
         file_name: draft.file_name,
         form: draft.form,
         files: draft.files,
@@ -92,6 +99,7 @@ fn command(
     unit: &Document,
     source: &Document,
     image: Option<&str>,
+    realm: &Realm,
 ) -> Command {
     let key = if form == Form::Pod {
         "ExecStartPre"
@@ -102,7 +110,7 @@ fn command(
     let mut words = split_words(line).unwrap_or_default();
     let mut is_exact = true;
     for word in &mut words {
-        match expand(word, unit_name) {
+        match expand(word, unit_name, realm) {
             Some(expanded) => *word = expanded,
             None => is_exact = false,
         }
@@ -144,11 +152,11 @@ fn runner(form: Form, unit_name: &str, source: &Document, command: &Command) -> 
     }
 }
 
-fn mounted_paths(command: &Command) -> Vec<String> {
+fn mounted_paths(command: &Command, realm: &Realm) -> Vec<String> {
     let volumes = command.values(&["-v", "--volume"]).into_iter();
     let sources = volumes.filter_map(|volume| Some(volume.split_once(':')?.0));
     sources
-        .filter(|path| is_host_path(path))
+        .filter(|path| is_host_path(path, realm))
         .map(str::to_owned)
         .collect()
 }
@@ -159,17 +167,18 @@ fn settings(
     unit_name: &str,
     command: &Command,
     image: Option<&str>,
+    realm: &Realm,
 ) -> Settings {
     let own = |key| source.last(OWN_SECTION, key);
     let mut watched = source.words(OWN_SECTION, "Watch");
     for value in source.all("Service", "EnvironmentFile") {
-        let path = expand(value.trim_start_matches('-'), unit_name);
-        watched.extend(path.filter(|path| is_host_path(path)));
+        let path = expand(value.trim_start_matches('-'), unit_name, realm);
+        watched.extend(path.filter(|path| is_host_path(path, realm)));
     }
     let env_files = command
         .values(&["--env-file"])
         .into_iter()
-        .filter(|path| is_host_path(path));
+        .filter(|path| is_host_path(path, realm));
     let secrets = command.values(&["--secret"]).into_iter();
     Settings {
         image: image.and_then(Image::read),

@@ -6,6 +6,7 @@ mod sources;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use super::diagnostic::{Diagnostics, Mistake};
 use super::rules;
@@ -15,7 +16,7 @@ use crate::spec::graph::Graph;
 use crate::spec::names::socket_of;
 use crate::spec::quadlet::syntax::{Assignment, Document};
 use crate::spec::quadlet::{Files, Form, entry_name, is_socket, merged, unit_paths};
-use crate::spec::realm::realm;
+use crate::spec::realm::Realm;
 use crate::spec::step::Step;
 use crate::spec::values::{Dependency, When};
 use checks::UnitFile;
@@ -28,6 +29,7 @@ pub struct QuadletReader<'a> {
     /// The other steps, whose files this one's may name.
     pub siblings: Vec<&'a Path>,
     pub generator: &'a dyn Generator,
+    pub realm: &'a Rc<Realm>,
     pub diagnostics: &'a mut Diagnostics,
     /// Every file that it has read.
     pub read: BTreeSet<PathBuf>,
@@ -115,6 +117,7 @@ impl QuadletReader<'_> {
             let file = UnitFile {
                 path: self.sources.locate(path),
                 document: Document::parse(&files[path].content.text()),
+                realm: Rc::clone(self.realm),
             };
             parsed.push((path.clone(), file));
         }
@@ -133,7 +136,7 @@ impl QuadletReader<'_> {
             .siblings
             .iter()
             .copied()
-            .chain([Path::new(&realm().quadlet_dir)]);
+            .chain([Path::new(&self.realm.quadlet_dir)]);
         let others: Vec<Sources<'_>> = others.map(Sources::Directory).collect();
         while let Some(file_name) = pending.pop() {
             let place = [&self.sources]
@@ -169,17 +172,17 @@ impl QuadletReader<'_> {
             unit_name.clone_from(name);
             unit = Document::parse(text);
         }
-        for path in entry::relative_paths(&unit) {
+        for path in entry::relative_paths(&unit, self.realm) {
             self.carry(&mut draft, &path);
         }
         self.add_socket(&mut draft, &socket_of(&unit_name));
         parents.insert(draft.name.clone(), entry::parents(&unit));
         let file_name = draft.file_name.clone();
-        let definition = entry::definition(draft, &unit_name, &unit);
+        let definition = entry::definition(draft, &unit_name, &unit, self.realm);
         if let Some(quadlet) = definition.quadlet() {
-            let needed = quadlet.needed_paths();
+            let needed = quadlet.needed_paths(self.realm);
             for path in needed.iter().filter(|path| !Path::new(path).exists()) {
-                let relative = realm().within_quadlet_dir(path);
+                let relative = self.realm.within_quadlet_dir(path);
                 let message = match relative {
                     Some(relative) => {
                         format!("./{relative} is missing or empty, and is not installed")
@@ -204,7 +207,13 @@ impl QuadletReader<'_> {
         let files = self.sources.unit_files(name, self.diagnostics);
         if let Some(file) = files.get(name) {
             let document = Document::parse(&file.content.text());
-            UnitFile { path, document }.check_socket(self.generator, self.diagnostics);
+            let realm = Rc::clone(self.realm);
+            let socket = UnitFile {
+                path,
+                document,
+                realm,
+            };
+            socket.check_socket(self.generator, self.diagnostics);
         }
         draft.files.extend(files);
     }
@@ -238,7 +247,7 @@ impl QuadletReader<'_> {
         let mut written = merged(&draft.file_name, &draft.files)
             .assignments
             .into_iter();
-        let installed = format!("{}/{path}", realm().quadlet_dir);
+        let installed = format!("{}/{path}", self.realm.quadlet_dir);
         let is_absolute = written.any(|found| found.value.contains(&installed));
         match found {
             Ok(files) if files.is_empty() => {
@@ -263,7 +272,7 @@ impl QuadletReader<'_> {
         let reason = generated.refusals.get(&draft.file_name);
         let reason = reason.map_or("it gives no reason", String::as_str);
         let reason = reason
-            .split(&format!(" in {}", realm().quadlet_dir))
+            .split(&format!(" in {}", self.realm.quadlet_dir))
             .next()
             .unwrap_or(reason);
         let named = draft.references.iter().find(|name| reason.contains(*name));

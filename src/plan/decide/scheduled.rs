@@ -26,7 +26,11 @@ pub fn decide(subject: &Subject<'_>) -> Decision {
     }
 
     let mut decision = subject.decision(Change::Keep, Reason::UpToDate);
-    let files = unit_file::render_schedule(subject.definition(), subject.wanted.flavor());
+    let files = unit_file::render_schedule(
+        subject.definition(),
+        subject.wanted.flavor(),
+        &subject.snapshot.realm,
+    );
     if subject.unit().schedule != Some(Schedule::in_effect(files.clone())) {
         decision = subject.decision(Change::UpdateUnit, Reason::ScheduleDiffers);
         decision.unit_work.schedule = Some(files);

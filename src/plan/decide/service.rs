@@ -32,7 +32,10 @@ pub fn find_own<'a>(
     let settle = |change, reason| Err(Box::new(subject.decision(change, reason)));
     let unit = subject.unit();
     if unit.masked {
-        return settle(Change::Conflict, Reason::masked(subject.wanted.unit()));
+        return settle(
+            Change::Conflict,
+            Reason::masked(subject.wanted.unit(), &subject.snapshot.realm),
+        );
     }
     if let Some(path) = &unit.outranked_by {
         return settle(Change::Conflict, Reason::Outranked(Shown(path.clone())));
@@ -111,9 +114,9 @@ fn asks_for_the_same_unit(subject: &Subject<'_>) -> bool {
         return true;
     };
 
-    let flavor = subject.wanted.flavor();
-    unit_file::render(record.definition(), flavor)
-        == unit_file::render(subject.definition(), flavor)
+    let (flavor, realm) = (subject.wanted.flavor(), &subject.snapshot.realm);
+    unit_file::render(record.definition(), flavor, realm)
+        == unit_file::render(subject.definition(), flavor, realm)
 }
 
 fn reason_to_start(subject: &Subject<'_>, container: &Container) -> Option<Reason> {
@@ -212,8 +215,9 @@ fn new_text(
     container: Option<&Container>,
     snapshot: &Snapshot,
 ) -> Option<String> {
-    let pid_file = container.map_or_else(|| revision.pid_file(), Container::pid_file);
-    let text = unit_file::render_with(&revision.definition, revision.flavor(), &pid_file);
+    let realm = &snapshot.realm;
+    let pid_file = container.map_or_else(|| revision.pid_file(realm), |it| it.pid_file(realm));
+    let text = unit_file::render_with(&revision.definition, revision.flavor(), &pid_file, realm);
     (snapshot.unit(&revision.unit()).text.as_ref() != Some(&text)).then_some(text)
 }
 

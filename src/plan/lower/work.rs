@@ -102,7 +102,11 @@ fn place_scheduled(lowering: &Lowering<'_>, plan: &mut Plan) {
     }
     // After a prune nothing is exchanged, so the timer stays on. A run that falls due waits for
     // this entry's lock.
-    let files = unit_file::render_schedule(&revision.definition, revision.flavor());
+    let files = unit_file::render_schedule(
+        &revision.definition,
+        revision.flavor(),
+        &lowering.snapshot.realm,
+    );
     let is_in_effect = found.schedule == Some(Schedule::in_effect(files.clone()));
     if is_in_effect && lowering.container().is_none() {
         if let Some(recording) = provide_container(lowering, true, plan) {

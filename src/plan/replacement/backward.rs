@@ -95,9 +95,9 @@ fn remake_old(member: &Member, snapshot: &Snapshot) -> Operations {
         let restored = saved.map_or(&snapshot.unit(&unit).text, |copy| &copy.text);
         if restored
             .as_ref()
-            .is_some_and(|text| !text.contains(&revision.pid_file()))
+            .is_some_and(|text| !text.contains(&revision.pid_file(&snapshot.realm)))
         {
-            let text = unit_file::render(&revision.definition, revision.flavor());
+            let text = unit_file::render(&revision.definition, revision.flavor(), &snapshot.realm);
             operations.add(UnitOperation::Write { unit, text });
         }
     }

@@ -39,12 +39,7 @@ pub fn steps(
             revision.config_id.clone(),
             revision.flavor().managed_by,
         );
-        let empty = || {
-            (
-                empty_step(&revision, &snapshot.state),
-                Restoration::default(),
-            )
-        };
+        let empty = || (empty_step(&revision, snapshot), Restoration::default());
         let (step, restoration) = places.entry(place).or_insert_with(empty);
         add_entry(step, restoration, one, revision);
     }
@@ -56,9 +51,13 @@ pub fn steps(
         dropped_resources: dropped_resources(destination),
         ..first.clone()
     };
-    let mut parts = vec![(Step::default(), first)];
+    let removing = Step {
+        options: Options::default_in(&snapshot.realm),
+        ..Step::default()
+    };
+    let mut parts = vec![(removing.clone(), first)];
     parts.extend(places.into_values());
-    parts.push((Step::default(), last));
+    parts.push((removing, last));
     let with_goal = |(step, restoration)| Step {
         goal: Goal::Exactly(Rc::new(restoration)),
         ..step
@@ -89,14 +88,14 @@ fn applied_step<'a>(revision: &Revision, state: &'a State) -> Option<&'a StepRec
     in_place.or_else(|| named().find(|step| step.link.is_some()))
 }
 
-fn empty_step(revision: &Revision, state: &State) -> Step {
-    let applied = applied_step(revision, state).map(|step| step.options.clone());
+fn empty_step(revision: &Revision, snapshot: &Snapshot) -> Step {
+    let applied = applied_step(revision, &snapshot.state).map(|step| step.options.clone());
     Step {
         config_id: revision.config_id.clone(),
         dir: revision.dir.clone(),
         options: Options {
             flavor: revision.conventions.flavor,
-            ..applied.unwrap_or_default()
+            ..applied.unwrap_or_else(|| Options::default_in(&snapshot.realm))
         },
 
         ..Step::default()

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::fingerprint::sha256;
-use super::realm::realm;
+use super::realm::Realm;
 use super::resource::{ResourceId, ResourceKind};
 use super::values::Sensitive;
 pub use command::Command;
@@ -285,8 +285,8 @@ pub fn is_resolved(word: &str) -> bool {
 }
 
 /// Whether it is a path on the host at which no file of ours is installed.
-pub fn is_host_path(path: &str) -> bool {
-    path.starts_with('/') && !path.starts_with(&realm().quadlet_dir) && is_resolved(path)
+pub fn is_host_path(path: &str, realm: &Realm) -> bool {
+    path.starts_with('/') && !path.starts_with(&realm.quadlet_dir) && is_resolved(path)
 }
 
 /// Whether a path among [`Files`] is that of a socket unit.
@@ -296,11 +296,11 @@ pub fn is_socket(path: &str) -> bool {
 
 /// Where one of [`Files`] is on the node. The generator knows no sockets, so those go among the
 /// units.
-pub fn installed_path(path: &str) -> String {
+pub fn installed_path(path: &str, realm: &Realm) -> String {
     let dir = if is_socket(path) {
-        &realm().unit_dir
+        &realm.unit_dir
     } else {
-        &realm().quadlet_dir
+        &realm.quadlet_dir
     };
     format!("{dir}/{path}")
 }

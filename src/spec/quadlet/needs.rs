@@ -5,6 +5,7 @@ use super::ENVIRONMENT;
 use super::syntax::{Document, expand};
 use super::{Files, Form, Quadlet, is_host_path};
 use crate::spec::footprint::Footprint;
+use crate::spec::realm::Realm;
 use crate::spec::values::{Listener, Mount, Port, Volume};
 use crate::spec::values::{LongMount, Network, Scalar};
 
@@ -85,15 +86,15 @@ impl Footprint for Quadlet {
             .any(|key| document.last("Service", key).is_some())
     }
 
-    fn needed_paths(&self) -> Vec<String> {
+    fn needed_paths(&self, realm: &Realm) -> Vec<String> {
         let document = self.document_in(&self.files);
         // Without these, systemd runs none of the unit's commands.
-        let mut paths = self.required(document.all("Service", "EnvironmentFile"));
+        let mut paths = self.required(document.all("Service", "EnvironmentFile"), realm);
         if self.prepares_itself() {
             return paths;
         }
         let directory = document.last("Service", "WorkingDirectory");
-        paths.extend(self.required(Vec::from_iter(directory)));
+        paths.extend(self.required(Vec::from_iter(directory), realm));
         paths.extend(self.mounted_paths.iter().cloned());
 
         let mut sources = Vec::new();
@@ -105,7 +106,7 @@ impl Footprint for Quadlet {
         for value in self.command.values(&["--device"]) {
             sources.extend(value.split(':').next().map(str::to_owned));
         }
-        paths.extend(sources.into_iter().filter(|path| is_host_path(path)));
+        paths.extend(sources.into_iter().filter(|path| is_host_path(path, realm)));
         paths
     }
 
@@ -137,11 +138,13 @@ impl Quadlet {
     }
 
     /// Those of systemd's paths that are neither optional nor patterns.
-    fn required(&self, values: Vec<&str>) -> Vec<String> {
+    fn required(&self, values: Vec<&str>, realm: &Realm) -> Vec<String> {
         let mut paths = Vec::new();
         for value in values {
-            let path = expand(value, &self.runner.unit);
-            paths.extend(path.filter(|path| is_host_path(path) && !path.contains(['*', '?', '['])));
+            let path = expand(value, &self.runner.unit, realm);
+            paths.extend(
+                path.filter(|path| is_host_path(path, realm) && !path.contains(['*', '?', '['])),
+            );
         }
         paths
     }

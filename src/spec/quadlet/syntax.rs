@@ -1,6 +1,6 @@
 //! The syntax of unit files, which Quadlet files share.
 
-use crate::spec::realm::realm;
+use crate::spec::realm::Realm;
 
 /// One `Key=value` of a unit file.
 #[derive(Clone, Debug, PartialEq)]
@@ -161,7 +161,7 @@ fn unescape(rest: &mut std::str::Chars<'_>) -> char {
 
 /// A word of a command line as systemd passes it on for this unit. `None` if it has a
 /// variable, or a specifier that only the node can resolve.
-pub fn expand(word: &str, unit: &str) -> Option<String> {
+pub fn expand(word: &str, unit: &str, realm: &Realm) -> Option<String> {
     let stem = unit.strip_suffix(".service").unwrap_or(unit);
     let (prefix, instance) = stem.split_once('@').unwrap_or((stem, ""));
     let mut expanded = String::new();
@@ -179,7 +179,7 @@ pub fn expand(word: &str, unit: &str) -> Option<String> {
                     'p' => prefix,
                     'i' => instance,
                     letter => {
-                        let mut known = realm().specifiers.iter();
+                        let mut known = realm.specifiers.iter();
                         &known.find(|(key, _)| *key == letter)?.1
                     }
                 };
@@ -211,7 +211,7 @@ mod tests {
         assert_eq!(words, ["a", "b c", "d=e f", "", "\""]);
         assert_eq!(split_words("\"open"), None);
 
-        let expanded = |word| expand(word, "app@one.service");
+        let expanded = |word| expand(word, "app@one.service", &Realm::system());
         assert_eq!(
             expanded("%t/%p_%i 100%% $$A a$b").unwrap(),
             "/run/app_one 100% $A a$b"

@@ -7,7 +7,7 @@ use super::words::{self, PODMAN};
 use crate::compat::flavor::Flavor;
 use crate::spec::definition::{Definition, HealthWait};
 use crate::spec::options::Limit;
-use crate::spec::realm::realm;
+use crate::spec::realm::Realm;
 use crate::spec::settings::Settings;
 use crate::spec::values::Network;
 
@@ -31,9 +31,9 @@ fn is_booting(systemctl: &str) -> String {
 }
 
 /// For `[Unit]`: what the service waits for, and that it never gives up.
-pub fn unit_lines(settings: &Settings) -> Vec<Line> {
+pub fn unit_lines(settings: &Settings, realm: &Realm) -> Vec<Line> {
     let mut lines = Vec::new();
-    if uses_the_network(settings) && !realm().is_rootless() {
+    if uses_the_network(settings) && !realm.is_rootless() {
         lines.push(("Wants", NETWORK_TARGET.to_owned()));
         lines.push(("After", NETWORK_TARGET.to_owned()));
     }
@@ -63,18 +63,21 @@ fn uses_the_network(settings: &Settings) -> bool {
 }
 
 /// For `[Service]`: the pauses before a start, and how long it may take.
-pub fn service_lines(definition: &Definition, flavor: &Flavor) -> Vec<Line> {
+pub fn service_lines(definition: &Definition, flavor: &Flavor, realm: &Realm) -> Vec<Line> {
     let mut lines = Vec::new();
     let flags = &definition.settings.systemd_exec_flags.0;
     if !flags.contains_key("RestartSec") {
         lines.push(("RestartSec", "1".to_owned()));
-        lines.push(("ExecStartPre", back_off(&flavor.unit(&definition.name))));
+        lines.push((
+            "ExecStartPre",
+            back_off(&flavor.unit(&definition.name), realm.systemctl),
+        ));
     }
-    if uses_the_network(&definition.settings) && realm().is_rootless() {
+    if uses_the_network(&definition.settings) && realm.is_rootless() {
         lines.push(("ExecStartPre", await_network()));
     }
     for wait in &definition.boot_healthy {
-        lines.push(("ExecStartPre", await_health(wait, flavor)));
+        lines.push(("ExecStartPre", await_health(wait, flavor, realm.systemctl)));
     }
     if let Some(timeout) = start_timeout(definition) {
         lines.push(("TimeoutStartSec", timeout));
@@ -84,8 +87,7 @@ pub fn service_lines(definition: &Definition, flavor: &Flavor) -> Vec<Line> {
 
 /// Makes the pause before the Nth restart N seconds, up to ten. systemd can do that itself only
 /// from version 254. During a boot the pause would hold up whatever comes after the unit.
-fn back_off(unit: &str) -> String {
-    let systemctl = realm().systemctl;
+fn back_off(unit: &str, systemctl: &str) -> String {
     let is_booting = is_booting(systemctl);
     let script = format!(
         "n=$({systemctl} show -P NRestarts {unit}); \
@@ -107,10 +109,9 @@ fn await_network() -> String {
 /// Waits during a boot until the parent runs and passes its probe, if it has one. When the time is
 /// up the service starts all the same: it may work, and then nobody need be woken. A parent that is
 /// disabled or kept down has met no condition, and is not waited for.
-fn await_health(wait: &HealthWait, flavor: &Flavor) -> String {
+fn await_health(wait: &HealthWait, flavor: &Flavor, systemctl: &str) -> String {
     let unit = flavor.unit(&wait.name);
     let filter = words::name_filter(&wait.name);
-    let systemctl = realm().systemctl;
     let is_booting = is_booting(systemctl);
     let script = format!(
         "while {is_booting} && [ $({systemctl} show -P ConditionResult {unit}) = yes ] && \

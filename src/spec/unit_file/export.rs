@@ -16,7 +16,7 @@ use crate::spec::keys::KEYS;
 use crate::spec::names::socket_of;
 use crate::spec::options::OnRestartNever;
 use crate::spec::quadlet::{File, Files, OWN_SECTION};
-use crate::spec::realm::realm;
+use crate::spec::realm::Realm;
 use crate::spec::resource::{Resource, ResourceId, ResourceKind};
 use crate::spec::revision::Revision;
 use crate::spec::secrets::Secrets;
@@ -51,7 +51,12 @@ pub struct Exported {
 }
 
 /// Exports one entry of a step. `declared` has the networks and volumes that get files too.
-pub fn export(revision: &Revision, step: &Step, declared: &BTreeSet<ResourceId>) -> Exported {
+pub fn export(
+    revision: &Revision,
+    step: &Step,
+    declared: &BTreeSet<ResourceId>,
+    realm: &Realm,
+) -> Exported {
     let definition = &revision.definition;
     if let Some(obstacle) = obstacle(definition, step) {
         return Exported {
@@ -63,7 +68,10 @@ pub fn export(revision: &Revision, step: &Step, declared: &BTreeSet<ResourceId>)
     match definition.resource() {
         Some(resource) if resource.external => {}
         Some(resource) => exported.add_resource(resource),
-        None => exported.add_container(revision, step, declared),
+        None => {
+            let blueprint = Blueprint::new(revision, revision.name(), realm);
+            exported.add_container(&blueprint, step, declared);
+        }
     }
     exported
 }
@@ -109,13 +117,19 @@ impl Exported {
         self.add_text(format!("{}.{}", id.name, id.kind), &[section]);
     }
 
-    fn add_container(&mut self, revision: &Revision, step: &Step, declared: &BTreeSet<ResourceId>) {
+    fn add_container(
+        &mut self,
+        blueprint: &Blueprint<'_>,
+        step: &Step,
+        declared: &BTreeSet<ResourceId>,
+    ) {
+        let (revision, realm) = (blueprint.revision, blueprint.realm);
         let definition = &revision.definition;
         let flavor = revision.flavor();
         let unit = revision.unit();
         let stem = unit.trim_end_matches(".service");
 
-        let mut about = unit_section(definition, flavor);
+        let mut about = unit_section(definition, flavor, realm);
         for parent in &definition.settings.after.0 {
             let is_exported = step
                 .definition(&parent.name)
@@ -124,14 +138,13 @@ impl Exported {
                 about.add("After", &flavor.unit(&parent.name));
             }
         }
-        let blueprint = Blueprint::new(revision, revision.name());
-        let mut container = container_section(&blueprint, declared);
+        let mut container = container_section(blueprint, declared);
         self.add_files(revision, stem, &mut container);
-        let service = service_section(&blueprint, step);
+        let service = service_section(blueprint, step);
         let mut sections = vec![about, container, service, own_section(definition, step)];
         if definition.kind() == Kind::Service {
             let mut install = Section::new("Install");
-            install.add("WantedBy", realm().boot_target);
+            install.add("WantedBy", realm.boot_target);
             sections.push(install);
         }
         self.add_text(format!("{stem}.container"), &sections);
@@ -203,7 +216,7 @@ fn service_section(blueprint: &Blueprint<'_>, step: &Step) -> Section {
     let mut section = Section::new("Service");
     if definition.kind() == Kind::Service {
         section.add("Restart", "always");
-        for (key, value) in comeback::service_lines(definition, step.flavor()) {
+        for (key, value) in comeback::service_lines(definition, step.flavor(), blueprint.realm) {
             section.add(key, &value);
         }
         add_reload_and_pre_stop(&mut section, definition);

@@ -13,7 +13,7 @@ use std::collections::BTreeSet;
 use crate::compat::flavor::Flavor;
 use crate::spec::definition::Definition;
 use crate::spec::names::socket_of;
-use crate::spec::realm::realm;
+use crate::spec::realm::Realm;
 use crate::spec::values::KillMode;
 pub use schedule::render as render_schedule;
 pub use words::PODMAN;
@@ -74,24 +74,26 @@ impl Section {
 }
 
 /// The whole unit file for a service that gets a new container.
-pub fn render(definition: &Definition, flavor: &Flavor) -> String {
-    render_with(
-        definition,
-        flavor,
-        &realm().pid_file(&definition.name, flavor),
-    )
+pub fn render(definition: &Definition, flavor: &Flavor, realm: &Realm) -> String {
+    let pid_file = realm.pid_file(&definition.name, flavor);
+    render_with(definition, flavor, &pid_file, realm)
 }
 
 /// The same for a container that has this PID file.
-pub fn render_with(definition: &Definition, flavor: &Flavor, pid_file: &str) -> String {
-    let unit = unit_section(definition, flavor);
-    let service = service_section(definition, flavor, pid_file);
+pub fn render_with(
+    definition: &Definition,
+    flavor: &Flavor,
+    pid_file: &str,
+    realm: &Realm,
+) -> String {
+    let unit = unit_section(definition, flavor, realm);
+    let service = service_section(definition, flavor, pid_file, realm);
     let mut install = Section::new("Install");
-    install.add("WantedBy", realm().boot_target);
+    install.add("WantedBy", realm.boot_target);
     format!("{HEADER}\n{}\n{}\n{}", unit.0, service.0, install.0)
 }
 
-fn unit_section(definition: &Definition, flavor: &Flavor) -> Section {
+fn unit_section(definition: &Definition, flavor: &Flavor, realm: &Realm) -> Section {
     let settings = &definition.settings;
     let mut section = Section::new("Unit");
     section.add("Description", &format!("{} container", definition.name));
@@ -121,14 +123,19 @@ fn unit_section(definition: &Definition, flavor: &Flavor) -> Section {
     if !settings.sockets.is_empty() {
         section.add("Requires", &socket_of(&flavor.unit(&definition.name)));
     }
-    for (key, value) in comeback::unit_lines(settings) {
+    for (key, value) in comeback::unit_lines(settings, realm) {
         section.add(key, &value);
     }
     section.add_flags(definition, is_for_unit_section);
     section
 }
 
-fn service_section(definition: &Definition, flavor: &Flavor, pid_file: &str) -> Section {
+fn service_section(
+    definition: &Definition,
+    flavor: &Flavor,
+    pid_file: &str,
+    realm: &Realm,
+) -> Section {
     let name = &definition.name;
     let settings = &definition.settings;
     let selector = selector(name);
@@ -141,7 +148,7 @@ fn service_section(definition: &Definition, flavor: &Flavor, pid_file: &str) -> 
         section.add("Sockets", &socket_of(&flavor.unit(name)));
     }
     section.add("Restart", "always");
-    for (key, value) in comeback::service_lines(definition, flavor) {
+    for (key, value) in comeback::service_lines(definition, flavor, realm) {
         section.add(key, &value);
     }
     section.add("ExecStart", &format!("{PODMAN} start {selector}"));

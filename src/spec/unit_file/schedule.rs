@@ -13,10 +13,10 @@ use super::{
 use crate::compat::flavor::Flavor;
 use crate::spec::definition::Definition;
 use crate::spec::options::Limit;
-use crate::spec::realm::realm;
+use crate::spec::realm::Realm;
 
 /// The job's unit and its timer.
-pub fn render(definition: &Definition, flavor: &Flavor) -> ScheduleFiles {
+pub fn render(definition: &Definition, flavor: &Flavor, realm: &Realm) -> ScheduleFiles {
     let name = &definition.name;
     let mut about = Section::new("Unit");
     about.add("Description", &format!("{name} schedule"));
@@ -29,7 +29,7 @@ pub fn render(definition: &Definition, flavor: &Flavor) -> ScheduleFiles {
     let mut install = Section::new("Install");
     install.add("WantedBy", "timers.target");
 
-    let unit = unit_section(definition, flavor);
+    let unit = unit_section(definition, flavor, realm);
     let service = service_section(definition);
     ScheduleFiles {
         service: format!("{JOB_HEADER}\n{}\n{}", unit.0, service.0),
@@ -82,20 +82,20 @@ pub fn trigger_of(unit: &str) -> String {
 }
 
 /// The trigger's file.
-pub fn render_trigger(unit: &str) -> String {
+pub fn render_trigger(unit: &str, realm: &Realm) -> String {
     let mut about = Section::new("Unit");
     about.add("Description", &format!("Starts {unit}, unless it runs"));
     about.add("StartLimitIntervalSec", "0");
     let mut service = Section::new("Service");
     service.add("Type", "oneshot");
-    let start = format!("{} start --no-block {unit}", realm().systemctl);
+    let start = format!("{} start --no-block {unit}", realm.systemctl);
     service.add("ExecStart", &start);
     format!("{JOB_HEADER}\n{}\n{}", about.0, service.0)
 }
 
 /// The file that says how a job's last run went, and by its time when that began.
-pub fn result_file(name: &str) -> PathBuf {
-    Path::new(&realm().key_file).with_file_name(format!("container-manage-runs/{name}"))
+pub fn result_file(name: &str, realm: &Realm) -> PathBuf {
+    Path::new(&realm.key_file).with_file_name(format!("container-manage-runs/{name}"))
 }
 
 /// The drop-in that makes a job's container again before a run. `podman system prune` removes every
@@ -104,7 +104,7 @@ pub fn result_file(name: &str) -> PathBuf {
 /// The container is also all that tells of the last run, so the drop-in keeps a note of each.
 ///
 /// `program` is for a node that has none on its PATH, and `flags` say where the state is.
-pub fn render_restoration(name: &str, program: &str, flags: &[String]) -> String {
+pub fn render_restoration(name: &str, program: &str, flags: &[String], realm: &Realm) -> String {
     let script = format!(
         "[ -n \"$({})\" ] || exec \"$(command -v container-manage || echo \"$0\")\" \"$@\" >&2",
         find_container(name)
@@ -117,7 +117,7 @@ pub fn render_restoration(name: &str, program: &str, flags: &[String]) -> String
     words.extend_from_slice(flags);
     let mut service = Section::new("Service");
     let line = format!("{} {}", words::shell(&script), words::command_line(&words));
-    let file = words::command_line(&[result_file(name).display().to_string()]);
+    let file = words::command_line(&[result_file(name, realm).display().to_string()]);
     let begin = words::shell(r#"mkdir -p "${0%/*}" && : >"$0""#);
     let end = words::shell(
         r#"t=$(stat -c %Y "$0") && echo "$SERVICE_RESULT" >"$0" && touch -d "@$t" "$0""#,

@@ -5,6 +5,7 @@ use serde_json::{Value as Json, json};
 use super::render;
 use crate::compat::flavor::FlavorName;
 use crate::spec::definition::{Definition, HealthWait};
+use crate::spec::realm::Realm;
 
 fn service(name: &str, settings: Json) -> Definition {
     Definition {
@@ -16,7 +17,7 @@ fn service(name: &str, settings: Json) -> Definition {
 
 /// The values of one setting, in order.
 fn values(definition: &Definition, key: &str) -> Vec<String> {
-    let text = render(definition, FlavorName::Tripleo.table());
+    let text = render(definition, FlavorName::Tripleo.table(), &Realm::system());
     let prefix = format!("{key}=");
     let lines = text.lines().filter_map(|line| line.strip_prefix(&prefix));
     lines.map(str::to_owned).collect()
@@ -85,7 +86,7 @@ fn flags_override_the_waits_and_the_limits() {
     assert_eq!(values(&web, "RestartSec"), ["30"]);
     assert!(values(&web, "ExecStartPre").is_empty());
     assert!(values(&web, "StartLimitIntervalSec").is_empty());
-    let text = render(&web, FlavorName::Tripleo.table());
+    let text = render(&web, FlavorName::Tripleo.table(), &Realm::system());
     assert!(text.find("StartLimitBurst=2").unwrap() < text.find("[Service]").unwrap());
 }
 

@@ -12,6 +12,7 @@ use crate::host::store::Store;
 use crate::spec::definition::Definition;
 use crate::spec::options::OnOtherConfigId;
 use crate::spec::options::Options;
+use crate::spec::realm::Realm;
 use crate::spec::revision::Conventions;
 use crate::spec::step::Reading;
 use crate::state::FrontEnd;
@@ -32,6 +33,7 @@ pub(super) fn changes(store: &dyn Store) -> (Changes, BTreeMap<PathBuf, Error>) 
         changes: Changes::new(),
         unreadable: BTreeMap::new(),
     };
+    let defaults = Options::default_in(store.realm());
     let (mut steps, mut unread) = (Vec::new(), Vec::new());
     work.convert("steps", Table::Steps, |mut json| {
         let is_unread = json.as_object()?.get("reading").is_none();
@@ -45,7 +47,7 @@ pub(super) fn changes(store: &dyn Store) -> (Changes, BTreeMap<PathBuf, Error>) 
     });
     let mut records = Vec::new();
     work.convert("entries", Table::Entries, |json| {
-        let record = applied_record(json, &steps)?;
+        let record = applied_record(json, &steps, &defaults)?;
         records.push(record.clone());
         Some(vec![Item::Record(record.into())])
     });
@@ -65,7 +67,9 @@ pub(super) fn changes(store: &dyn Store) -> (Changes, BTreeMap<PathBuf, Error>) 
     for transaction in swaps::transactions(begun, &records) {
         work.add(&Item::Transaction(transaction.into()));
     }
-    work.convert("intents", Table::Transactions, transaction);
+    work.convert("intents", Table::Transactions, |json| {
+        transaction(json, &defaults)
+    });
     (work.changes, work.unreadable)
 }
 
@@ -102,13 +106,13 @@ impl Conversion<'_> {
 }
 
 /// A file of the folder `generations` that holds records, in the present format.
-pub fn generation(mut json: Json) -> Json {
+pub fn generation(mut json: Json, realm: &Realm) -> Json {
     if json.is_array() {
         json = json!({"records": json});
     }
     let records = json.get_mut("records").and_then(Json::as_array_mut);
     for record in records.into_iter().flatten() {
-        revision(record, &Options::default());
+        revision(record, &Options::default_in(realm));
     }
     json
 }
@@ -128,14 +132,11 @@ fn reading(step: &StepRecord, records: &[Record]) -> Reading {
     }
 }
 
-fn applied_record(mut json: Json, steps: &[StepRecord]) -> Option<Record> {
+fn applied_record(mut json: Json, steps: &[StepRecord], defaults: &Options) -> Option<Record> {
     let is_its_own =
         |step: &&StepRecord| json["config_id"] == *step.config_id && json["dir"] == json!(step.dir);
-    let options = steps
-        .iter()
-        .find(is_its_own)
-        .map(|step| step.options.clone());
-    revision(&mut json, &options.unwrap_or_default())?;
+    let options = steps.iter().find(is_its_own).map(|step| &step.options);
+    revision(&mut json, options.unwrap_or(defaults))?;
     from_value(json).ok()
 }
 
@@ -205,10 +206,9 @@ fn holds(json: Json) -> Option<Vec<Item>> {
 }
 
 /// One that does not say what its containers are made from is dropped, as the state that had it was.
-fn transaction(mut json: Json) -> Option<Vec<Item>> {
-    let options = Options::default();
+fn transaction(mut json: Json, options: &Options) -> Option<Vec<Item>> {
     for member in json.get_mut("members")?.as_array_mut()? {
-        if revision(member.get_mut("revision")?, &options).is_none() {
+        if revision(member.get_mut("revision")?, options).is_none() {
             return Some(Vec::new());
         }
         member["old"] = json!({
@@ -221,7 +221,7 @@ fn transaction(mut json: Json) -> Option<Vec<Item>> {
     json["lead"] = json!("member");
     for sort in ["network", "quadlet"] {
         if let Some(new) = json[sort].get_mut("new") {
-            revision(new, &options)?;
+            revision(new, options)?;
             json["lead"] = json!({sort: json[sort]});
         }
     }

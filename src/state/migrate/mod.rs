@@ -19,6 +19,7 @@ pub use format_1::generation;
 
 use crate::host::store::{Attempt, Lock, LockName, Store, StoreWriter};
 use crate::host::{Error, Result};
+use crate::spec::realm::Realm;
 
 /// The newest format that this release reads, and the one that it writes.
 const FORMAT: u32 = 2;
@@ -113,6 +114,10 @@ impl Converted<'_> {
 }
 
 impl Store for Converted<'_> {
+    fn realm(&self) -> &Realm {
+        self.store.realm()
+    }
+
     fn locate(&self, path: &Path) -> PathBuf {
         self.store.locate(path)
     }

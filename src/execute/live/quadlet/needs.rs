@@ -10,13 +10,12 @@ use crate::observe::{Snapshot, needs};
 use crate::plan::Cause;
 use crate::plan::driver::quadlet::files;
 use crate::spec::definition::Definition;
-use crate::spec::realm::realm;
 use crate::spec::revision::Revision;
 
 /// Fails if the node lacks something that a revision's unit needs.
 pub async fn check(session: &Session<'_>, revision: &Revision) -> Result<(), Failure> {
     let definition = &revision.definition;
-    let mut problems = needs::missing_paths(session.host.files.as_ref(), definition);
+    let mut problems = needs::missing_paths(session.host, definition);
     problems.extend(deleted_but_needed(revision, &session.context.snapshot()));
     if !definition.footprint().prepares_itself() {
         let inputs = session
@@ -62,7 +61,7 @@ fn deleted_but_needed(revision: &Revision, snapshot: &Snapshot) -> Vec<String> {
     let quadlets = revision.definition.quadlet().into_iter();
     let needed = quadlets.flat_map(|quadlet| &quadlet.mounted_paths);
     let mut problems = Vec::new();
-    for path in needed.filter_map(|path| realm().within_quadlet_dir(path)) {
+    for path in needed.filter_map(|path| snapshot.realm.within_quadlet_dir(path)) {
         if installed.keys().any(|own| Path::new(own).starts_with(path)) {
             problems.push(format!(
                 "./{path} was deleted, and is still named: put it back"

@@ -9,7 +9,7 @@ use toml::{Table, Value};
 
 use crate::host::real::atomic;
 use crate::host::version::Version;
-use crate::spec::realm::realm;
+use crate::spec::realm::Realm;
 
 /// Each such default, with its table, and the version from which the service applies it too.
 const CLIENT_SIDE: [(&str, &str, Option<Version>); 7] = [
@@ -30,13 +30,13 @@ const CLIENT_SIDE_FOR_USERS: (&str, &str, Option<Version>) =
 const USUAL_WORDS: [&str; 3] = ["missing", "bind", "anonymous"];
 
 /// A warning for each that this node sets.
-pub fn unapplied(version: Version) -> Vec<String> {
-    unapplied_in(&read_files(), version)
+pub fn unapplied(version: Version, realm: &Realm) -> Vec<String> {
+    unapplied_in(&read_files(realm), version, realm)
 }
 
 /// The path that this node sets under these nested keys, if it sets one.
-pub fn path(keys: &[&str]) -> Option<PathBuf> {
-    read_files().into_iter().rev().find_map(|(file, _)| {
+pub fn path(keys: &[&str], realm: &Realm) -> Option<PathBuf> {
+    read_files(realm).into_iter().rev().find_map(|(file, _)| {
         let file = Value::Table(file);
         let value = keys.iter().try_fold(&file, |table, key| table.get(key))?;
         value.as_str().map(PathBuf::from)
@@ -44,9 +44,9 @@ pub fn path(keys: &[&str]) -> Option<PathBuf> {
 }
 
 /// Every file, in the order that Podman reads them.
-fn read_files() -> Vec<(Table, PathBuf)> {
+fn read_files(realm: &Realm) -> Vec<(Table, PathBuf)> {
     let mut files = Vec::new();
-    for path in realm().containers_conf.iter().map(Path::new) {
+    for path in realm.containers_conf.iter().map(Path::new) {
         if path.is_dir() {
             let mut names = atomic::names_in(path).unwrap_or_default();
             names.retain(|name| name.ends_with(".conf"));
@@ -62,10 +62,10 @@ fn read_files() -> Vec<(Table, PathBuf)> {
 }
 
 /// Later files overrule earlier ones.
-fn unapplied_in(files: &[(Table, PathBuf)], version: Version) -> Vec<String> {
+fn unapplied_in(files: &[(Table, PathBuf)], version: Version, realm: &Realm) -> Vec<String> {
     let mut setters = BTreeMap::new();
     for (file, path) in files {
-        let for_users = realm().is_rootless().then_some(CLIENT_SIDE_FOR_USERS);
+        let for_users = realm.is_rootless().then_some(CLIENT_SIDE_FOR_USERS);
         for (table, key, applied_since) in CLIENT_SIDE.into_iter().chain(for_users) {
             if applied_since.is_some_and(|since| version >= since) {
                 continue;
@@ -106,7 +106,7 @@ mod tests {
         let second = "[containers]\nread_only = false\nmounts = []\nvolumes = ['/b:/b']";
         let files = [(first, "first"), (second, "second")];
         let files = files.map(|(text, path)| (text.parse().unwrap(), PathBuf::from(path)));
-        let warnings = unapplied_in(&files, Version(5, 4));
+        let warnings = unapplied_in(&files, Version(5, 4), &Realm::system());
         assert_eq!(warnings.len(), 1, "{warnings:?}");
         assert!(warnings[0].starts_with("second sets `volumes`"));
     }

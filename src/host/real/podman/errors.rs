@@ -2,7 +2,7 @@
 //! apart, and this is the one place that reads those.
 
 use crate::host::{Error, ErrorKind};
-use crate::spec::realm::realm;
+use crate::spec::realm::Realm;
 
 /// From the storage library, from the two databases on a rename, and from BoltDB on a create.
 const NAME_IN_USE: [&str; 4] = [
@@ -32,10 +32,10 @@ pub fn reported(message: String) -> Error {
 }
 
 /// A call that got no whole answer, and so may have taken effect.
-pub fn unanswered(cause: impl std::fmt::Display) -> Error {
+pub fn unanswered(cause: impl std::fmt::Display, realm: &Realm) -> Error {
     let message = format!(
         "Podman did not answer: {cause}; {}",
-        realm().see_journal("podman.service")
+        realm.see_journal("podman.service")
     );
     Error::of_kind(ErrorKind::Transient, message)
 }
@@ -57,12 +57,10 @@ fn kind_in(message: &str) -> Option<ErrorKind> {
 }
 
 /// podman-api's errors overflow the stack when cloned, so none leaves this module.
-impl From<podman_api::Error> for Error {
-    fn from(error: podman_api::Error) -> Self {
-        match error {
-            podman_api::Error::Fault { code, message } => answered(code.as_u16(), message),
-            other => unanswered(other),
-        }
+pub fn from_api(error: podman_api::Error, realm: &Realm) -> Error {
+    match error {
+        podman_api::Error::Fault { code, message } => answered(code.as_u16(), message),
+        other => unanswered(other, realm),
     }
 }
 

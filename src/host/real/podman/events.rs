@@ -56,7 +56,7 @@ pub async fn follow(
     connected: impl FnOnce(),
     mut handle: impl FnMut(Event),
 ) -> Result<()> {
-    let http = Client::new(&access.podman_socket);
+    let http = Client::new(access);
     let filters = json!({"event": WANTED}).to_string();
     let path = format!("/events?{}", query(&[("filters", &filters)]));
     let mut body = within(access.call_timeout, http.send(Method::GET, &path, None)).await?;
@@ -69,7 +69,7 @@ pub async fn follow(
     connected();
     let mut buffer = Vec::new();
     while let Some(chunk) = body.next().await {
-        buffer.extend_from_slice(&chunk.map_err(unanswered)?);
+        buffer.extend_from_slice(&chunk.map_err(|cause| unanswered(cause, &access.realm))?);
         while let Some(end) = buffer.iter().position(|byte| *byte == b'\n') {
             handle(parse(&buffer[..end]));
             buffer.drain(..=end);

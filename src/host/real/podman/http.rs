@@ -1,7 +1,7 @@
 //! Requests in our own JSON.
 
 use std::cell::Cell;
-use std::path::Path;
+use std::rc::Rc;
 
 use containers_api::conn::http::{Method, Request};
 use containers_api::conn::hyper::{self, Body};
@@ -12,13 +12,16 @@ use serde_json::Value as Json;
 
 use super::errors::{answered, unanswered};
 use crate::host::Result;
+use crate::host::real::Access;
 use crate::host::version::Version;
+use crate::spec::realm::Realm;
 
 /// A later version would change the shapes that Podman answers in.
 const PREFIX: &str = "/v4.3.1/libpod";
 
 /// Sends requests to Podman's socket, with no deadline and no second attempt.
 pub struct Client {
+    realm: Rc<Realm>,
     transport: Transport,
     /// What the latest answer said of itself.
     version: Cell<Option<Version>>,
@@ -42,13 +45,14 @@ pub fn query(pairs: &[(&str, &str)]) -> String {
 
 impl Client {
     /// Makes no connection yet.
-    pub fn new(socket: &Path) -> Self {
+    pub fn new(access: &Access) -> Self {
         // An idle connection would keep Podman's service from exiting.
         let client = hyper::Client::builder()
             .pool_max_idle_per_host(0)
             .build(get_unix_connector());
-        let path = socket.to_owned();
+        let path = access.podman_socket.clone();
         Self {
+            realm: Rc::clone(&access.realm),
             transport: Transport::Unix { client, path },
             version: Cell::new(None),
         }
@@ -65,13 +69,13 @@ impl Client {
         let uri = self.transport.make_uri(&format!("{PREFIX}{path}"));
         let request = Request::builder()
             .method(method)
-            .uri(uri.map_err(unanswered)?)
+            .uri(uri.map_err(|cause| unanswered(cause, &self.realm))?)
             .header("Host", "podman")
             .header("Content-Type", "application/json")
             .body(body)
-            .map_err(unanswered)?;
+            .map_err(|cause| unanswered(cause, &self.realm))?;
         let response = self.transport.request(request).await;
-        let response = response.map_err(unanswered)?;
+        let response = response.map_err(|cause| unanswered(cause, &self.realm))?;
         if let Some(version) = response.headers().get("Libpod-API-Version") {
             self.version
                 .set(version.to_str().ok().and_then(Version::read));
@@ -80,7 +84,7 @@ impl Client {
         if status.as_u16() < 400 {
             return Ok(response.into_body());
         }
-        let message = match read::<Refusal>(response.into_body()).await {
+        let message = match read::<Refusal>(response.into_body(), &self.realm).await {
             Ok(refusal) => refusal.message,
             Err(_) => format!("Podman said {status}"),
         };
@@ -89,21 +93,23 @@ impl Client {
 
     /// Reads something.
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
-        read(self.send(Method::GET, path, None).await?).await
+        read(self.send(Method::GET, path, None).await?, &self.realm).await
     }
 
     /// Creates something and gives its ID.
     pub async fn create(&self, path: &str, body: &Json) -> Result<String> {
-        let created: Created = read(self.send(Method::POST, path, Some(body)).await?).await?;
+        let answer = self.send(Method::POST, path, Some(body)).await?;
+        let created: Created = read(answer, &self.realm).await?;
         Ok(created.id)
     }
 }
 
-async fn read<T: DeserializeOwned>(body: Body) -> Result<T> {
-    let bytes = hyper::body::to_bytes(body).await.map_err(unanswered)?;
+async fn read<T: DeserializeOwned>(body: Body, realm: &Realm) -> Result<T> {
+    let bytes = hyper::body::to_bytes(body).await;
+    let bytes = bytes.map_err(|cause| unanswered(cause, realm))?;
     // serde's own message may quote the answer, and answers hold environments.
     serde_json::from_slice(&bytes).map_err(|cause| {
         let place = cause.column();
-        unanswered(format!("its answer is unreadable at byte {place}"))
+        unanswered(format!("its answer is unreadable at byte {place}"), realm)
     })
 }

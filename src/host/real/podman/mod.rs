@@ -26,9 +26,11 @@ pub use events::{Event, follow};
 use super::access::Access;
 use super::systemd::Bus;
 use crate::host::{Error, Result};
+use crate::spec::realm::Realm;
 
 /// A client of Podman's service. It keeps no connection open between calls.
 pub struct Podman {
+    realm: Rc<Realm>,
     api: podman_api::Podman,
     http: http::Client,
     /// The bus of the systemd that runs Podman's service.
@@ -49,8 +51,9 @@ impl Podman {
     /// Makes no call yet.
     pub fn new(access: &Access, bus: Rc<Bus>) -> Self {
         Self {
+            realm: Rc::clone(&access.realm),
             api: podman_api::Podman::unix(&access.podman_socket),
-            http: http::Client::new(&access.podman_socket),
+            http: http::Client::new(access),
             bus,
             socket: access.podman_socket.clone(),
             is_sandboxed: access.is_sandboxed,

@@ -7,6 +7,7 @@ use futures_util::StreamExt;
 
 use super::errors::unanswered;
 use crate::host::Result;
+use crate::spec::realm::Realm;
 
 const MAX_BYTES: usize = 16 << 10;
 const HEADER: usize = 8;
@@ -52,9 +53,9 @@ pub struct Tail {
 
 impl Tail {
     /// Reads a stream to its end. What came before an error is kept.
-    pub async fn read(&mut self, mut body: Body) -> Result<()> {
+    pub async fn read(&mut self, mut body: Body, realm: &Realm) -> Result<()> {
         while let Some(chunk) = body.next().await {
-            self.feed(&chunk.map_err(unanswered)?);
+            self.feed(&chunk.map_err(|cause| unanswered(cause, realm))?);
         }
         Ok(())
     }

@@ -22,7 +22,7 @@ use crate::host::real::atomic;
 use crate::host::{Error, Result};
 use crate::spec::fingerprint;
 use crate::spec::names::label;
-use crate::spec::realm::realm;
+use crate::spec::realm::Realm;
 
 /// Starts a label that is encrypted.
 const SEALED: &str = "sealed:";
@@ -101,7 +101,7 @@ impl Podman {
     /// That the node has no key is not remembered, since another process may make one.
     fn existing_key(&self) -> Result<Option<&LabelKey>> {
         if self.label_key.get().is_none()
-            && let Some(key) = LabelKey::read(Path::new(&realm().key_file))?
+            && let Some(key) = LabelKey::read(Path::new(&self.realm.key_file))?
         {
             self.label_key.get_or_init(|| key);
         }
@@ -110,12 +110,12 @@ impl Podman {
 
     /// The node's key. The first call on a node makes it, and closes the database.
     pub(super) async fn label_key(&self) -> Result<&LabelKey> {
-        let path = Path::new(&realm().key_file);
+        let path = Path::new(&self.realm.key_file);
         if let Some(key) = self.existing_key()? {
             return Ok(key);
         }
-        close_database(&self.storage_dir().await?)?;
-        atomic::create_dirs(atomic::parent_of(path), realm().dir_mode)?;
+        close_database(&self.storage_dir().await?, &self.realm)?;
+        atomic::create_dirs(atomic::parent_of(path), self.realm.dir_mode)?;
         atomic::write_new(path, &random::<KEY_BYTES>()?)?;
         self.existing_key()?
             .ok_or_else(|| Error::file("read", path, "it has vanished"))
@@ -124,9 +124,9 @@ impl Podman {
 
 /// Podman 5 lets every user read its database, which holds every container's variables. It makes
 /// the file anew after a reset, and SQLite gives its journal the same mode.
-pub fn close_database(storage_dir: &Path) -> Result<()> {
+pub fn close_database(storage_dir: &Path, realm: &Realm) -> Result<()> {
     let mut dirs: Vec<PathBuf> = vec![storage_dir.to_owned(), storage_dir.join("libpod")];
-    dirs.extend(defaults::path(&["engine", "static_dir"]));
+    dirs.extend(defaults::path(&["engine", "static_dir"], realm));
     for path in dirs.iter().map(|dir| dir.join("db.sql")) {
         let metadata = path.metadata();
         if metadata.is_ok_and(|found| found.permissions().mode() & 0o077 != 0) {

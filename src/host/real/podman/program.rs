@@ -16,7 +16,7 @@ use crate::host::engine::PullOptions;
 use crate::host::real::retry::within;
 use crate::host::real::{atomic, selinux};
 use crate::host::{Error, Result};
-use crate::spec::realm::realm;
+use crate::spec::realm::Realm;
 
 const AUTH_FILE_VARIABLE: &str = "REGISTRY_AUTH_FILE";
 
@@ -64,7 +64,7 @@ impl Podman {
         let mut words = vec!["pull"];
         words.extend(tls.as_deref());
         words.extend(["--", image]);
-        let log = new_log()?;
+        let log = new_log(&self.realm)?;
         tokio::select! {
             result = self.run_into(&log, &words, authfile, self.pull_timeout) => result,
             never = count_layers(log.path(), advanced) => match never {},
@@ -79,7 +79,7 @@ impl Podman {
 
     /// Runs `podman` on the node that the socket serves.
     pub(super) async fn run(&self, words: &[&str]) -> Result<()> {
-        self.run_into(&new_log()?, words, None, self.call_timeout)
+        self.run_into(&new_log(&self.realm)?, words, None, self.call_timeout)
             .await
     }
 
@@ -94,9 +94,9 @@ impl Podman {
             .reopen()
             .map_err(|cause| Error::io("write", log.path(), cause))?;
         let mut command = if self.is_sandboxed {
-            in_its_own_unit(log.path(), authfile.is_some(), limit)
+            in_its_own_unit(&self.realm, log.path(), authfile.is_some(), limit)
         } else {
-            Command::from(in_realm("podman"))
+            Command::from(in_realm(&self.realm, "podman"))
         };
         // What systemd gives to every unit, as `NAME=VALUE`.
         let environment: Vec<String> = self.bus.manager().get("Environment").await?;
@@ -110,7 +110,7 @@ impl Podman {
         if let Some(path) = authfile {
             command.env(AUTH_FILE_VARIABLE, path);
         }
-        if self.socket != Path::new(&realm().podman_socket) {
+        if self.socket != Path::new(&self.realm.podman_socket) {
             let mut url = OsString::from("--url=unix://");
             url.push(&self.socket);
             command.arg(url);
@@ -138,10 +138,15 @@ impl Podman {
 }
 
 /// The last lines that a unit has logged since a time.
-pub async fn journal(unit: &str, since: DateTime<Utc>, limit: Duration) -> Result<String> {
+pub async fn journal(
+    realm: &Realm,
+    unit: &str,
+    since: DateTime<Utc>,
+    limit: Duration,
+) -> Result<String> {
     let mut command = Command::new("journalctl");
     command.args(["--quiet", "--output=cat", "--lines=100"]);
-    let option = if realm().is_rootless() {
+    let option = if realm.is_rootless() {
         "--user-unit"
     } else {
         "--unit"
@@ -163,14 +168,14 @@ pub async fn journal(unit: &str, since: DateTime<Utc>, limit: Duration) -> Resul
 
 /// A program that finds the realm's Podman and systemd. After `sudo` or `su`, the variables and the
 /// working directory may be missing or another user's.
-fn in_realm(program: &str) -> std::process::Command {
+fn in_realm(realm: &Realm, program: &str) -> std::process::Command {
     let mut command = std::process::Command::new(program);
-    if let Some(user) = &realm().user {
+    if let Some(user) = &realm.user {
         command.current_dir("/");
         command.env("HOME", &user.home).env("USER", &user.name);
-        command.env("XDG_RUNTIME_DIR", &realm().run_dir);
+        command.env("XDG_RUNTIME_DIR", &realm.run_dir);
         command.envs(
-            realm()
+            realm
                 .user_bus()
                 .map(|bus| ("DBUS_SESSION_BUS_ADDRESS", bus)),
         );
@@ -185,8 +190,13 @@ pub struct Said {
 }
 
 /// Runs a program that changes nothing and ends at once. `None` if there is no such program.
-pub fn ask(program: &str, arguments: &[&str], variables: &[(&str, &Path)]) -> Option<Said> {
-    let mut command = in_realm(program);
+pub fn ask(
+    realm: &Realm,
+    program: &str,
+    arguments: &[&str],
+    variables: &[(&str, &Path)],
+) -> Option<Said> {
+    let mut command = in_realm(realm, program);
     command.args(arguments).envs(variables.iter().copied());
     let said = command.stdin(Stdio::null()).output().ok()?;
     Some(Said {
@@ -196,8 +206,8 @@ pub fn ask(program: &str, arguments: &[&str], variables: &[(&str, &Path)]) -> Op
 }
 
 /// A file for what Podman says, which is deleted when it is dropped.
-fn new_log() -> Result<NamedTempFile> {
-    let dir = Path::new(&realm().runtime_dir);
+fn new_log(realm: &Realm) -> Result<NamedTempFile> {
+    let dir = Path::new(&realm.runtime_dir);
     atomic::create_dirs(dir, 0o755)?;
     NamedTempFile::new_in(dir).map_err(|cause| Error::io("write in", dir, cause))
 }
@@ -231,9 +241,9 @@ pub async fn relabel(dir: &Path) {
 
 /// `podman`, in a unit that has neither our sandbox nor our limits. It writes to a file, because
 /// SELinux does not let a pipe through the system bus.
-fn in_its_own_unit(log: &Path, has_authfile: bool, limit: Duration) -> Command {
-    let mut command = Command::from(in_realm("systemd-run"));
-    command.args(realm().is_rootless().then_some("--user"));
+fn in_its_own_unit(realm: &Realm, log: &Path, has_authfile: bool, limit: Duration) -> Command {
+    let mut command = Command::from(in_realm(realm, "systemd-run"));
+    command.args(realm.is_rootless().then_some("--user"));
     command.args(["--quiet", "--wait", "--collect"]);
     command.arg(format!("--property=StandardError=append:{}", log.display()));
     command.arg(format!("--property=RuntimeMaxSec={}", limit.as_secs() + 1));

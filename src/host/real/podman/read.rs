@@ -276,7 +276,7 @@ impl Engine for Podman {
         let version = self.version().await?;
         let unapplied = self
             .unapplied_defaults
-            .get_or_init(|| defaults::unapplied(version));
+            .get_or_init(|| defaults::unapplied(version, &self.realm));
         Ok(unapplied.clone())
     }
 
@@ -291,7 +291,7 @@ impl Engine for Podman {
         within(self.call_timeout, async {
             let stream = self.http.send(Method::GET, &path, None).await?;
             let mut tail = Tail::default();
-            tail.read(stream).await?;
+            tail.read(stream, &self.realm).await?;
             Ok(tail.text())
         })
         .await
@@ -314,7 +314,8 @@ impl Engine for Podman {
         let mut stream = stream.map_err(|error| error.during("read the log"))?;
         let mut frames = Frames::default();
         while let Some(chunk) = stream.next().await {
-            if !sink(&frames.unpack(&chunk.map_err(errors::unanswered)?)) {
+            let chunk = chunk.map_err(|cause| errors::unanswered(cause, &self.realm))?;
+            if !sink(&frames.unpack(&chunk)) {
                 break;
             }
         }

@@ -95,7 +95,7 @@ fn basics(blueprint: &Blueprint<'_>) -> Json {
             .then(|| command_line::create_as_the_original(blueprint)),
         "stop_signal": settings.stop_signal.map(|signal| signal.0),
         "stop_timeout": blueprint.stop_timeout(),
-        "conmon_pid_file": revision.pid_file(),
+        "conmon_pid_file": blueprint.pid_file(),
         "systemd": text(&settings.systemd).unwrap_or("true".to_owned()),
         "timezone": settings.timezone,
         "init": settings.init,

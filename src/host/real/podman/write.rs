@@ -15,7 +15,7 @@ use serde_json::{Value as Json, json};
 use super::http::query;
 use super::output::Tail;
 use super::secret_store::SecretStore;
-use super::{Podman, defaults, privacy, process, program, request, resources};
+use super::{Podman, defaults, errors, privacy, process, program, request, resources};
 use crate::host::container::{Container, short_id};
 use crate::host::engine::{
     Details, Engine, EngineWriter, ExecRequest, ExecResult, ExecState, PullOptions,
@@ -27,19 +27,23 @@ use crate::host::resource::Existing;
 use crate::host::{Error, ErrorKind, Poll, Result};
 use crate::spec::blueprint::Blueprint;
 use crate::spec::names::split_tag;
-use crate::spec::realm::realm;
 use crate::spec::resource::{Resource, ResourceId, ResourceKind};
 use crate::spec::settings::Settings;
 use crate::spec::values::{Pairs, Sensitive};
 
 impl Podman {
     /// Makes one attempt at a call that changes something.
-    async fn change<T, E: Into<Error>>(
-        &self,
-        call: impl Future<Output = Result<T, E>>,
-    ) -> Result<T> {
-        let call = async { call.await.map_err(Into::into) };
+    async fn change<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
         within(self.call_timeout, failpoint::around_podman(call)).await
+    }
+
+    /// The same for a call that podman-api makes.
+    async fn change_by_api<T>(
+        &self,
+        call: impl Future<Output = podman_api::Result<T>>,
+    ) -> Result<T> {
+        let convert = |error| errors::from_api(error, &self.realm);
+        self.change(async { call.await.map_err(convert) }).await
     }
 
     /// `Some` if a container exists and passes a test, as `looking_again` wants to be told.
@@ -101,7 +105,7 @@ impl Podman {
         let options = ContainerDeleteOpts::builder().force(true).build();
         let handle = self.api.containers().get(id);
         let removal = repeating(&format!("remove {name}"), async || {
-            self.change(handle.delete(&options)).await
+            self.change_by_api(handle.delete(&options)).await
         })
         .await;
         optional(removal).map(drop)
@@ -117,7 +121,7 @@ impl Podman {
             return store.add(
                 resource,
                 value,
-                defaults::path(&["secrets", "opts", "path"]),
+                defaults::path(&["secrets", "opts", "path"], &self.realm),
             );
         }
         let path = format!("/{}s/create", resource.id.kind);
@@ -193,12 +197,12 @@ impl Podman {
 
 /// A new directory inherits its parent's SELinux label, where the policy has one for containers'
 /// logs.
-async fn create_log_dir(dir: &Path) -> Result<()> {
+async fn create_log_dir(dir: &Path, mode: u32) -> Result<()> {
     let missing = dir.ancestors().take_while(|part| !part.exists());
     let Some(topmost) = missing.last() else {
         return Ok(());
     };
-    atomic::create_dirs(dir, realm().dir_mode)?;
+    atomic::create_dirs(dir, mode)?;
     program::relabel(topmost).await;
     Ok(())
 }
@@ -207,10 +211,10 @@ async fn create_log_dir(dir: &Path) -> Result<()> {
 impl EngineWriter for Podman {
     async fn create(&self, blueprint: &Blueprint<'_>) -> Result<Details> {
         if let Some(dir) = blueprint.log_file().as_deref().and_then(Path::parent) {
-            create_log_dir(dir).await?;
+            create_log_dir(dir, self.realm.dir_mode).await?;
         }
         // Under a swap container's name, the file may be what the old container has made of it.
-        let pid_file = blueprint.revision.pid_file();
+        let pid_file = blueprint.pid_file();
         if blueprint.name == blueprint.revision.name()
             && let Some(unit) = process::unit_named_by(Path::new(&pid_file))
             && unit != blueprint.revision.unit()
@@ -298,7 +302,7 @@ impl EngineWriter for Podman {
         let handle = self.api.containers().get(&*container.id);
         looking_again(
             &format!("unpause {}", container.name),
-            async || self.change(handle.unpause()).await,
+            async || self.change_by_api(handle.unpause()).await,
             async || self.confirm(&container.id, Container::is_running).await,
         )
         .await
@@ -318,7 +322,7 @@ impl EngineWriter for Podman {
         let handle = self.api.containers().get(&*container.id);
         looking_again(
             &what,
-            async || self.change(handle.rename(name)).await,
+            async || self.change_by_api(handle.rename(name)).await,
             async || self.confirm(&container.id, |now| now.name == name).await,
         )
         .await
@@ -402,14 +406,17 @@ impl EngineWriter for Podman {
 
     async fn keep_private(&self) -> Result<()> {
         // Asking where the storage is takes longer than a whole run that changes nothing.
-        let usual = Path::new(&realm().podman_storage);
-        privacy::close_database(self.storage_dir.get().map_or(usual, PathBuf::as_path))?;
+        let usual = Path::new(&self.realm.podman_storage);
+        privacy::close_database(
+            self.storage_dir.get().map_or(usual, PathBuf::as_path),
+            &self.realm,
+        )?;
         self.label_key().await.map(drop)
     }
 
     async fn sync(&self) -> Result<()> {
         let dir = self.storage_dir().await?;
-        privacy::close_database(&dir)?;
+        privacy::close_database(&dir, &self.realm)?;
         tracing::debug!("sync {}", dir.display());
         let opened = dir.clone();
         let flush = background::run(move |_| Ok(rustix::fs::syncfs(File::open(opened)?)?));
@@ -515,7 +522,7 @@ impl EngineWriter for Podman {
             Ok(stream) => {
                 started();
                 // If the stream breaks, only output is lost.
-                let _ = tail.read(stream).await;
+                let _ = tail.read(stream, &self.realm).await;
                 None
             }
             Err(error) => Some(error),

@@ -12,18 +12,19 @@ use crate::host::Result;
 use crate::host::allowance::{Allowance, Controller};
 use crate::host::paths::{LINGER_DIR, LOWEST_PORT, USER_SLICE};
 use crate::host::unit::UnitState;
-use crate::spec::realm::{User, realm};
+use crate::spec::realm::{Realm, User};
 
 /// The unit that Podman's generator has each of a user's units wait for, from Podman 5.3 on.
 const NETWORK_WAITER: &str = "podman-user-wait-network-online.service";
 
 /// `bus` is the user's own.
-pub async fn read(user: &User, bus: &Bus) -> Result<Allowance> {
+pub async fn read(user: &User, bus: &Bus, realm: &Realm) -> Result<Allowance> {
     let lowest_port = read_to_string(LOWEST_PORT).unwrap_or_default();
     Ok(Allowance {
+        user_name: user.name.clone(),
         lowest_port: lowest_port.trim().parse().unwrap_or(0),
         missing_controllers: missing_controllers(user.uid),
-        lacks_subordinate_ids: lacks_subordinate_ids(),
+        lacks_subordinate_ids: lacks_subordinate_ids(realm),
         waits_for_network_in_vain: waits_for_network_in_vain(bus).await?,
         ends_at_logout: !Path::new(LINGER_DIR).join(&user.name).exists(),
     })
@@ -41,8 +42,8 @@ fn missing_controllers(uid: u32) -> BTreeSet<Controller> {
 
 /// Podman keeps its user namespace alive in a process. That tells more than `/etc/subuid`: the IDs
 /// may come from a directory service, and new ones count only after `podman system migrate`.
-fn lacks_subordinate_ids() -> bool {
-    let Ok(pid) = read_to_string(format!("{}/libpod/tmp/pause.pid", realm().run_dir)) else {
+fn lacks_subordinate_ids(realm: &Realm) -> bool {
+    let Ok(pid) = read_to_string(format!("{}/libpod/tmp/pause.pid", realm.run_dir)) else {
         return false;
     };
     ["uid_map", "gid_map"].iter().any(|file| {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use super::sockets::decoy_text;
 use super::timers::TIMERS_TARGET;
@@ -15,160 +16,170 @@ use crate::host::real::atomic::{self, names_in};
 use crate::host::unit::{SavedCopy, Schedule, Unit};
 use crate::spec::names::{PREVIOUS_SUFFIX, socket_of, timer_of};
 use crate::spec::quadlet::{File, Files, installed_path};
-use crate::spec::realm::realm;
+use crate::spec::realm::Realm;
 use crate::spec::unit_file::socket::decoy_of;
 use crate::spec::unit_file::{ScheduleFiles, is_for_schedule, is_ours};
 use crate::spec::values::Sensitive;
 
-/// Where a unit's file is.
-pub fn path(unit: &str) -> PathBuf {
-    Path::new(&realm().unit_dir).join(unit)
+/// The directories of a realm's units and Quadlet files.
+pub struct UnitDirs {
+    pub realm: Rc<Realm>,
 }
 
-/// Where a unit's file is kept for a rollback.
-pub fn saved_path(unit: &str) -> PathBuf {
-    path(&format!("{unit}{PREVIOUS_SUFFIX}"))
-}
+impl UnitDirs {
+    /// Where a unit's file is.
+    pub fn path(&self, unit: &str) -> PathBuf {
+        Path::new(&self.realm.unit_dir).join(unit)
+    }
 
-/// The directory of links to the units that a unit requires.
-pub fn requires_dir(unit: &str) -> PathBuf {
-    path(&format!("{unit}.requires"))
-}
+    /// Where a unit's file is kept for a rollback.
+    pub fn saved_path(&self, unit: &str) -> PathBuf {
+        self.path(&format!("{unit}{PREVIOUS_SUFFIX}"))
+    }
 
-/// The link that has a target start a unit.
-pub fn wants_link(target: &str, unit: &str) -> PathBuf {
-    Path::new(&realm().wants_dir(target)).join(unit)
-}
+    /// The directory of links to the units that a unit requires.
+    pub fn requires_dir(&self, unit: &str) -> PathBuf {
+        self.path(&format!("{unit}.requires"))
+    }
 
-/// The link that has a unit start at boot.
-pub fn enabling_link(unit: &str) -> PathBuf {
-    wants_link(realm().boot_target, unit)
-}
+    /// The link that has a target start a unit.
+    pub fn wants_link(&self, target: &str, unit: &str) -> PathBuf {
+        Path::new(&self.realm.wants_dir(target)).join(unit)
+    }
 
-/// The drop-in that keeps a unit from starting.
-pub fn keep_down_drop_in(unit: &str) -> PathBuf {
-    path(&format!("{unit}.d")).join("container-manage-stopped.conf")
-}
+    /// The link that has a unit start at boot.
+    pub fn enabling_link(&self, unit: &str) -> PathBuf {
+        self.wants_link(self.realm.boot_target, unit)
+    }
 
-/// Our drop-in for the scope that a container's processes run in.
-pub fn scope_drop_in(container_id: &str) -> PathBuf {
-    path(&format!("libpod-{container_id}.scope.d")).join("container-manage.conf")
-}
+    /// The drop-in that keeps a unit from starting.
+    pub fn keep_down_drop_in(&self, unit: &str) -> PathBuf {
+        self.path(&format!("{unit}.d"))
+            .join("container-manage-stopped.conf")
+    }
 
-/// What the files say of every unit that has a flavor's prefix.
-pub fn read_all() -> Result<Units> {
-    let mut found = Units::default();
-    let mut names = BTreeSet::new();
-    for name in names_in(Path::new(&realm().unit_dir))? {
-        if let Some(id) = container_of_scope_dir(&name) {
-            if scope_drop_in(id).exists() {
-                found.ordered_scopes.insert(id.to_owned());
+    /// Our drop-in for the scope that a container's processes run in.
+    pub fn scope_drop_in(&self, container_id: &str) -> PathBuf {
+        self.path(&format!("libpod-{container_id}.scope.d"))
+            .join("container-manage.conf")
+    }
+
+    /// What the files say of every unit that has a flavor's prefix.
+    pub fn read_all(&self) -> Result<Units> {
+        let mut found = Units::default();
+        let mut names = BTreeSet::new();
+        for name in names_in(Path::new(&self.realm.unit_dir))? {
+            if let Some(id) = container_of_scope_dir(&name) {
+                if self.scope_drop_in(id).exists() {
+                    found.ordered_scopes.insert(id.to_owned());
+                }
+            } else if let Some(unit) = name.strip_suffix(PREVIOUS_SUFFIX) {
+                names.insert(unit.to_owned());
+            } else if let Some(stem) = name.strip_suffix(".socket") {
+                names.insert(format!("{stem}.service"));
+            } else if let Some(stem) = name.strip_suffix(".timer") {
+                names.insert(unit_checked_by(&name).unwrap_or(format!("{stem}.service")));
+            } else {
+                names.insert(name);
             }
-        } else if let Some(unit) = name.strip_suffix(PREVIOUS_SUFFIX) {
-            names.insert(unit.to_owned());
-        } else if let Some(stem) = name.strip_suffix(".socket") {
-            names.insert(format!("{stem}.service"));
-        } else if let Some(stem) = name.strip_suffix(".timer") {
-            names.insert(unit_checked_by(&name).unwrap_or(format!("{stem}.service")));
-        } else {
-            names.insert(name);
         }
-    }
-    let enabled_dir = realm().wants_dir(realm().boot_target);
-    for dir in realm().outranking_unit_dirs.iter().chain([&enabled_dir]) {
-        names.extend(names_in(Path::new(dir))?);
-    }
-    for name in names {
-        if is_container_unit(&name) {
-            let unit = read(&name)?;
-            found.units.insert(name, unit);
+        let enabled_dir = self.realm.wants_dir(self.realm.boot_target);
+        for dir in self.realm.outranking_unit_dirs.iter().chain([&enabled_dir]) {
+            names.extend(names_in(Path::new(dir))?);
         }
-    }
-    Ok(found)
-}
-
-/// What the files say of one unit.
-pub fn read(unit: &str) -> Result<Unit> {
-    let file = path(unit);
-    let masked = fs::read_link(&file).is_ok_and(|target| target == Path::new("/dev/null"));
-    let mut text = if masked { None } else { read_text(&file)? };
-    let schedule = read_schedule(unit, text.take_if(|text| is_for_schedule(text)))?;
-    let [timer, _] = legacy_healthcheck(unit);
-    let outranked_by = realm()
-        .outranking_unit_dirs
-        .iter()
-        .map(|dir| Path::new(dir).join(unit))
-        .find(|other| is_present(other));
-    Ok(Unit {
-        text,
-        enabled: is_present(&enabling_link(unit)),
-        masked,
-        outranked_by,
-        has_legacy_timer: is_present(&path(&timer)),
-        schedule,
-        socket: read_socket(unit)?,
-        is_kept_down: is_present(&keep_down_drop_in(unit)),
-        saved_copy: read_text(&saved_path(unit))?.map(SavedCopy::from_content),
-        ..Unit::default()
-    })
-}
-
-/// `service` is the text of the unit's own file, if that is a scheduled job's.
-fn read_schedule(unit: &str, service: Option<String>) -> Result<Option<Schedule>> {
-    let name = timer_of(unit);
-    let timer = read_text(&path(&name))?.filter(|text| is_for_schedule(text));
-    if service.is_none() && timer.is_none() {
-        return Ok(None);
-    }
-    Ok(Some(Schedule {
-        files: ScheduleFiles {
-            service: service.unwrap_or_default(),
-            timer: timer.unwrap_or_default(),
-        },
-        is_enabled: is_present(&wants_link(TIMERS_TARGET, &name)),
-        is_waiting: false,
-    }))
-}
-
-/// A socket that is not ours, such as one beside a Quadlet file, has no decoy.
-fn read_socket(unit: &str) -> Result<Option<String>> {
-    let text = read_text(&path(&socket_of(unit)))?.filter(|text| is_ours(text));
-    let decoy = path(&decoy_of(unit));
-    Ok(match text {
-        Some(text) if has_text(&decoy, &decoy_text(unit)) => Some(text),
-        None if !is_present(&decoy) => None,
-        _ => Some(String::new()),
-    })
-}
-
-/// As `Init::quadlet_files`.
-pub fn read_quadlet_files(paths: &BTreeSet<String>) -> Result<Files> {
-    let root = Path::new(&realm().quadlet_dir);
-    let mut paths = paths.clone();
-    for dir in names_in(root)? {
-        if dir.ends_with(".d") && root.join(&dir).is_dir() {
-            let mut names = names_in(&root.join(&dir))?;
-            names.retain(|name| name.ends_with(".conf"));
-            paths.extend(names.iter().map(|name| format!("{dir}/{name}")));
+        for name in names {
+            if is_container_unit(&name) {
+                let unit = self.read(&name)?;
+                found.units.insert(name, unit);
+            }
         }
+        Ok(found)
     }
-    let mut files = Files::new();
-    for path in paths {
-        let whole = PathBuf::from(installed_path(&path));
-        if let Ok(metadata) = whole.metadata()
-            && let Some(bytes) = atomic::read(&whole)?
-        {
-            let mode = metadata.permissions().mode() & 0o777;
-            files.insert(
-                path,
-                File {
-                    content: Sensitive(bytes),
-                    mode,
-                },
-            );
+
+    /// What the files say of one unit.
+    pub fn read(&self, unit: &str) -> Result<Unit> {
+        let file = self.path(unit);
+        let masked = fs::read_link(&file).is_ok_and(|target| target == Path::new("/dev/null"));
+        let mut text = if masked { None } else { read_text(&file)? };
+        let schedule = self.read_schedule(unit, text.take_if(|text| is_for_schedule(text)))?;
+        let [timer, _] = legacy_healthcheck(unit);
+        let outranked_by = self
+            .realm
+            .outranking_unit_dirs
+            .iter()
+            .map(|dir| Path::new(dir).join(unit))
+            .find(|other| is_present(other));
+        Ok(Unit {
+            text,
+            enabled: is_present(&self.enabling_link(unit)),
+            masked,
+            outranked_by,
+            has_legacy_timer: is_present(&self.path(&timer)),
+            schedule,
+            socket: self.read_socket(unit)?,
+            is_kept_down: is_present(&self.keep_down_drop_in(unit)),
+            saved_copy: read_text(&self.saved_path(unit))?.map(SavedCopy::from_content),
+            ..Unit::default()
+        })
+    }
+
+    /// `service` is the text of the unit's own file, if that is a scheduled job's.
+    fn read_schedule(&self, unit: &str, service: Option<String>) -> Result<Option<Schedule>> {
+        let name = timer_of(unit);
+        let timer = read_text(&self.path(&name))?.filter(|text| is_for_schedule(text));
+        if service.is_none() && timer.is_none() {
+            return Ok(None);
         }
+        Ok(Some(Schedule {
+            files: ScheduleFiles {
+                service: service.unwrap_or_default(),
+                timer: timer.unwrap_or_default(),
+            },
+            is_enabled: is_present(&self.wants_link(TIMERS_TARGET, &name)),
+            is_waiting: false,
+        }))
     }
-    Ok(files)
+
+    /// A socket that is not ours, such as one beside a Quadlet file, has no decoy.
+    fn read_socket(&self, unit: &str) -> Result<Option<String>> {
+        let text = read_text(&self.path(&socket_of(unit)))?.filter(|text| is_ours(text));
+        let decoy = self.path(&decoy_of(unit));
+        Ok(match text {
+            Some(text) if has_text(&decoy, &decoy_text(unit)) => Some(text),
+            None if !is_present(&decoy) => None,
+            _ => Some(String::new()),
+        })
+    }
+
+    /// As `Init::quadlet_files`.
+    pub fn read_quadlet_files(&self, paths: &BTreeSet<String>) -> Result<Files> {
+        let root = Path::new(&self.realm.quadlet_dir);
+        let mut paths = paths.clone();
+        for dir in names_in(root)? {
+            if dir.ends_with(".d") && root.join(&dir).is_dir() {
+                let mut names = names_in(&root.join(&dir))?;
+                names.retain(|name| name.ends_with(".conf"));
+                paths.extend(names.iter().map(|name| format!("{dir}/{name}")));
+            }
+        }
+        let mut files = Files::new();
+        for path in paths {
+            let whole = PathBuf::from(installed_path(&path, &self.realm));
+            if let Ok(metadata) = whole.metadata()
+                && let Some(bytes) = atomic::read(&whole)?
+            {
+                let mode = metadata.permissions().mode() & 0o777;
+                files.insert(
+                    path,
+                    File {
+                        content: Sensitive(bytes),
+                        mode,
+                    },
+                );
+            }
+        }
+        Ok(files)
+    }
 }
 
 fn read_text(path: &Path) -> Result<Option<String>> {

@@ -16,7 +16,7 @@ use crate::host::error::optional;
 use crate::host::real::Access;
 use crate::host::unit::UnitState;
 use crate::host::{Error, ErrorKind, Result};
-use crate::spec::realm::realm;
+use crate::spec::realm::Realm;
 
 const MOST_CANCELLATIONS: usize = 20;
 /// A waiter that falls further behind than this asks systemd instead.
@@ -95,7 +95,7 @@ pub struct Jobs {
 
 impl Jobs {
     /// Queues a job and waits for it to end, for as long as the unit's own timeouts could take.
-    pub async fn run(&self, bus: &Bus, kind: JobKind, unit: &str) -> Result<()> {
+    pub async fn run(&self, bus: &Bus, kind: JobKind, unit: &str, realm: &Realm) -> Result<()> {
         let what = format!("{} {unit}", kind.to_string().to_lowercase());
         let mut result = self.queue_and_await(bus, &what, kind, unit).await?;
         // A neighbour's automatic restart brings a job for this unit too, which takes the place of
@@ -114,7 +114,7 @@ impl Jobs {
         };
         let message = format!(
             "cannot {what} (systemd says: {result}); {}",
-            realm().see_journal(unit)
+            realm.see_journal(unit)
         );
         Err(Error::of_kind(error_kind, message))
     }

@@ -18,8 +18,9 @@ use tokio::sync::Mutex;
 use crate::host::real::Access;
 use crate::host::unit::UnitState;
 use crate::host::{Error, Result};
-use crate::spec::realm::realm;
+use crate::spec::realm::Realm;
 pub use bus::Bus;
+use files::UnitDirs;
 pub use jobs::follow;
 use jobs::{JobKind, Jobs};
 use pending::PendingReload;
@@ -27,6 +28,8 @@ use pending::PendingReload;
 /// A client of the realm's service manager.
 pub struct Systemd {
     pub bus: Rc<Bus>,
+    realm: Rc<Realm>,
+    files: UnitDirs,
     jobs: Jobs,
     pending: PendingReload,
     /// Held during a reload. One takes a third of a second, so callers share it where they can.
@@ -38,16 +41,17 @@ pub struct Systemd {
 impl Systemd {
     /// Fails, with the remedy, if there is no systemd, or it would not find our units.
     pub async fn connect(access: &Access) -> Result<Self> {
-        if !Path::new(&realm().systemd_runtime_dir).is_dir() {
+        let realm = &access.realm;
+        if !Path::new(&realm.systemd_runtime_dir).is_dir() {
             return Err(Error::new(
                 "this machine does not run systemd: use a node that does \
                  (`validate` and `show` need none)",
             ));
         }
-        let bus = Bus::connect(realm().user_bus(), access.call_timeout).await?;
-        let unit_dir = &realm().unit_dir;
+        let bus = Bus::connect(realm.user_bus(), access.call_timeout).await?;
+        let unit_dir = &realm.unit_dir;
         let search_path = async || bus.manager().get::<Vec<String>>("UnitPath").await;
-        if realm().is_rootless() && !search_path().await?.contains(unit_dir) {
+        if realm.is_rootless() && !search_path().await?.contains(unit_dir) {
             return Err(Error::new(format!(
                 "your systemd reads no units from {unit_dir}: give XDG_CONFIG_HOME the value that \
                  it has in `systemctl --user show-environment`, or unset it"
@@ -55,8 +59,12 @@ impl Systemd {
         }
         Ok(Self {
             bus: Rc::new(bus),
+            realm: Rc::clone(realm),
+            files: UnitDirs {
+                realm: Rc::clone(realm),
+            },
             jobs: Jobs::default(),
-            pending: PendingReload::new(Path::new(&realm().runtime_dir)),
+            pending: PendingReload::new(Path::new(&realm.runtime_dir)),
             reloading: Mutex::new(()),
             own_flags: access.flags(),
         })
@@ -68,7 +76,9 @@ impl Systemd {
         self.bus.reset_failed("podman.service").await?;
         self.bus.reset_failed("podman.socket").await?;
         let socket = "podman.socket";
-        self.jobs.run(&self.bus, JobKind::Restart, socket).await
+        self.jobs
+            .run(&self.bus, JobKind::Restart, socket, &self.realm)
+            .await
     }
 
     /// Whether the latest run of Podman's service has ended badly, or its socket has given up.

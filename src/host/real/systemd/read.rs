@@ -16,7 +16,6 @@ use crate::host::real::podman::program;
 use crate::host::unit::{Unit, UnitFailure, UnitState};
 use crate::spec::names::{socket_of, timer_of};
 use crate::spec::quadlet::Files;
-use crate::spec::realm::realm;
 
 impl Systemd {
     /// Adds to a unit whether its timer or its socket is started, if it has one.
@@ -48,8 +47,8 @@ impl Init for Systemd {
     }
 
     async fn allowance(&self) -> Result<Allowance> {
-        match &realm().user {
-            Some(user) => allowance::read(user, &self.bus).await,
+        match &self.realm.user {
+            Some(user) => allowance::read(user, &self.bus, &self.realm).await,
             None => Ok(Allowance::default()),
         }
     }
@@ -57,7 +56,7 @@ impl Init for Systemd {
     async fn units(&self) -> Result<Units> {
         let patterns: Vec<String> = FLAVORS.iter().map(|flavor| flavor.unit("*")).collect();
         let in_memory = self.bus.list_matching(&patterns).await?;
-        let mut found = files::read_all()?;
+        let mut found = self.files.read_all()?;
         for listed in in_memory {
             if !is_container_unit(&listed.name) {
                 continue;
@@ -77,7 +76,7 @@ impl Init for Systemd {
         let mut found = Unit {
             loaded: listed.loaded,
             state: listed.state,
-            ..files::read(unit)?
+            ..self.files.read(unit)?
         };
         self.read_companions(unit, &mut found).await?;
         Ok(found)
@@ -89,7 +88,7 @@ impl Init for Systemd {
             let unit = Unit {
                 loaded: listed.loaded,
                 state: listed.state,
-                ..files::read(&listed.name)?
+                ..self.files.read(&listed.name)?
             };
             found.insert(listed.name, unit);
         }
@@ -97,11 +96,11 @@ impl Init for Systemd {
     }
 
     async fn quadlet_files(&self, paths: &BTreeSet<String>) -> Result<Files> {
-        files::read_quadlet_files(paths)
+        self.files.read_quadlet_files(paths)
     }
 
     async fn journal(&self, unit: &str, since: DateTime<Utc>) -> Result<String> {
-        program::journal(unit, since, self.bus.call_timeout).await
+        program::journal(&self.realm, unit, since, self.bus.call_timeout).await
     }
 
     async fn state(&self, unit: &str) -> Result<UnitState> {
@@ -142,7 +141,7 @@ impl Init for Systemd {
     }
 
     fn first_due(&self, unit: &str, calendar: &str, since: DateTime<Utc>) -> Option<DateTime<Utc>> {
-        timers::first_due(unit, calendar, since)
+        timers::first_due(&self.files, unit, calendar, since)
     }
 
     async fn may_start(&self, unit: &str) -> Result<bool> {
@@ -183,7 +182,7 @@ impl Init for Systemd {
             .files
             .iter()
             .all(|(path, text)| files::has_text(path, text));
-        if !is_current || !files::enabling_link(&unit.name).is_symlink() {
+        if !is_current || !self.files.enabling_link(&unit.name).is_symlink() {
             return Ok(false);
         }
         Ok(!unit.must_run || !self.state(&unit.name).await?.is_down())

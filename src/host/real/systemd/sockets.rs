@@ -7,7 +7,7 @@ use std::fs;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use super::{Systemd, files};
+use super::Systemd;
 use crate::host::Result;
 use crate::host::engine::Details;
 use crate::host::init::Withheld;
@@ -15,7 +15,7 @@ use crate::host::paths::USER_SLICE;
 use crate::host::real::selinux;
 use crate::host::unit::UnitState;
 use crate::spec::names::socket_of;
-use crate::spec::realm::realm;
+use crate::spec::realm::Realm;
 use crate::spec::unit_file::PODMAN;
 use crate::spec::unit_file::socket::{Labelling, decoy_of, render_decoy};
 
@@ -79,14 +79,14 @@ impl Systemd {
     /// say which of its descriptors they are, and they may be closed already.
     async fn socket_label(&self, unit: &str) -> Result<Option<String>> {
         let decoy = decoy_of(unit);
-        let has_decoy = files::path(&decoy).exists();
+        let has_decoy = self.files.path(&decoy).exists();
         let started = self.bus.service(if has_decoy { &decoy } else { unit });
         let (_, context): (bool, String) = started.get("SELinuxContext").await?;
         if !context.is_empty() {
             return Ok(Some(context));
         }
         let commands: Vec<Command> = started.get("ExecStart").await?;
-        let found = manager_pid().zip(commands.first());
+        let found = manager_pid(&self.realm).zip(commands.first());
         Ok(found.and_then(|(pid, (program, ..))| selinux::label_after_exec(pid, program)))
     }
 
@@ -95,7 +95,7 @@ impl Systemd {
     pub(super) async fn has_stale_label(&self, unit: &str) -> Result<bool> {
         let (socket, decoy) = (socket_of(unit), decoy_of(unit));
         if !selinux::is_enabled()
-            || !files::path(&decoy).exists()
+            || !self.files.path(&decoy).exists()
             || self.bus.find(&socket).await?.state != UnitState::Active
         {
             return Ok(false);
@@ -107,7 +107,8 @@ impl Systemd {
             modified.is_ok_and(|modified| modified > opened)
         };
         let drop_ins: Vec<String> = self.bus.unit(&decoy).get("DropInPaths").await?;
-        Ok(is_later(&files::path(&decoy)) || drop_ins.iter().any(|path| is_later(Path::new(path))))
+        Ok(is_later(&self.files.path(&decoy))
+            || drop_ins.iter().any(|path| is_later(Path::new(path))))
     }
 }
 
@@ -145,8 +146,8 @@ fn forbidden_class(
 }
 
 /// The process ID of the realm's systemd. A user's shares its scope with a helper for PAM.
-fn manager_pid() -> Option<u32> {
-    let Some(user) = &realm().user else {
+fn manager_pid(realm: &Realm) -> Option<u32> {
+    let Some(user) = &realm.user else {
         return Some(1);
     };
     let uid = user.uid;

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use chrono::{DateTime, NaiveDateTime, Utc};
 
-use super::write::link_into;
-use super::{Systemd, files};
+use super::Systemd;
+use super::files::UnitDirs;
 use crate::compat::flavor::container_of;
 use crate::host::Result;
 use crate::host::init::{Init, InitWriter};
@@ -21,22 +21,28 @@ use crate::spec::unit_file::schedule::{
 /// The target that starts timers at boot.
 pub const TIMERS_TARGET: &str = "timers.target";
 
-fn restoration_drop_in(unit: &str) -> PathBuf {
-    files::path(&format!("{unit}.d")).join("container-manage-restore.conf")
-}
-
 impl Systemd {
+    fn restoration_drop_in(&self, unit: &str) -> PathBuf {
+        self.files
+            .path(&format!("{unit}.d"))
+            .join("container-manage-restore.conf")
+    }
+
     /// Writes those of a scheduled job's files that differ. The timer's own says by its time since
     /// when its calendar holds, and comes last because it tells that the rest is there.
     pub(super) fn write_schedule_files(&self, unit: &str, texts: &ScheduleFiles) -> Result<()> {
         let name = container_of(unit).unwrap_or_default();
-        let restoration = render_restoration(name, &own_program(), &self.own_flags);
+        let restoration = render_restoration(name, &own_program(), &self.own_flags, &self.realm);
         let (trigger, timer) = (trigger_of(unit), timer_of(unit));
         for (path, text, stale) in [
-            (restoration_drop_in(unit), &restoration, unit),
-            (files::path(unit), &texts.service, unit),
-            (files::path(&trigger), &render_trigger(unit), &trigger),
-            (files::path(&timer), &texts.timer, &timer),
+            (self.restoration_drop_in(unit), &restoration, unit),
+            (self.files.path(unit), &texts.service, unit),
+            (
+                self.files.path(&trigger),
+                &render_trigger(unit, &self.realm),
+                &trigger,
+            ),
+            (self.files.path(&timer), &texts.timer, &timer),
         ] {
             self.update_file(&path, text, stale)?;
         }
@@ -50,11 +56,11 @@ impl Systemd {
     pub(super) async fn start_timer(&self, unit: &str) -> Result<()> {
         let timer = timer_of(unit);
         if self.state(&timer).await?.is_down() {
-            let link = files::wants_link(TIMERS_TARGET, &timer);
+            let link = self.files.wants_link(TIMERS_TARGET, &timer);
             self.change_files(Some(&timer), || atomic::remove(&link))?;
             self.reload().await?;
         }
-        self.change_files(None, || link_into(TIMERS_TARGET, &timer))?;
+        self.change_files(None, || self.link_into(TIMERS_TARGET, &timer))?;
         self.start_own(&timer).await
     }
 
@@ -65,10 +71,13 @@ impl Systemd {
         self.stop(&trigger).await?;
         self.forget_failure(&trigger).await?;
         self.change_files(Some(unit), || {
-            atomic::remove(&files::path(&trigger))?;
-            atomic::remove_with_dir(&restoration_drop_in(unit))
+            atomic::remove(&self.files.path(&trigger))?;
+            atomic::remove_with_dir(&self.restoration_drop_in(unit))
         })?;
-        atomic::remove(&result_file(container_of(unit).unwrap_or_default()))?;
+        atomic::remove(&result_file(
+            container_of(unit).unwrap_or_default(),
+            &self.realm,
+        ))?;
         self.delete(&timer).await
     }
 }
@@ -87,11 +96,21 @@ fn own_program() -> String {
 }
 
 /// As `Init::first_due`.
-pub fn first_due(unit: &str, calendar: &str, since: DateTime<Utc>) -> Option<DateTime<Utc>> {
-    let written = files::path(&timer_of(unit)).metadata().ok()?.modified();
+pub fn first_due(
+    files: &UnitDirs,
+    unit: &str,
+    calendar: &str,
+    since: DateTime<Utc>,
+) -> Option<DateTime<Utc>> {
+    let written = files.path(&timer_of(unit)).metadata().ok()?.modified();
     let base = since.max(written.ok()?.into());
     let base = format!("--base-time=@{}", base.timestamp());
-    let said = ask("systemd-analyze", &["calendar", &base, "--", calendar], &[])?;
+    let said = ask(
+        &files.realm,
+        "systemd-analyze",
+        &["calendar", &base, "--", calendar],
+        &[],
+    )?;
     elapse_in(&said.output)
 }
 

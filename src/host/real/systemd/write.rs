@@ -16,7 +16,6 @@ use crate::host::real::{atomic, failpoint};
 use crate::host::{Error, Result};
 use crate::spec::names::{socket_of, timer_of};
 use crate::spec::quadlet::{File, installed_path, is_socket};
-use crate::spec::realm::realm;
 use crate::spec::unit_file::socket::decoy_of;
 use crate::spec::unit_file::{KEEP_DOWN, ScheduleFiles};
 
@@ -41,7 +40,7 @@ impl Systemd {
     fn write_file(&self, path: &Path, text: &str, stale: Option<&str>) -> Result<()> {
         tracing::debug!("write {}", path.display());
         self.change_files(stale, || {
-            atomic::create_dirs(atomic::parent_of(path), realm().dir_mode)?;
+            atomic::create_dirs(atomic::parent_of(path), self.realm.dir_mode)?;
             atomic::write_file(path, text.as_bytes(), FILE_MODE)
         })
     }
@@ -79,7 +78,7 @@ impl Systemd {
     }
 
     async fn run_job(&self, kind: JobKind, unit: &str) -> Result<()> {
-        let result = self.jobs.run(&self.bus, kind, unit).await;
+        let result = self.jobs.run(&self.bus, kind, unit, &self.realm).await;
         failpoint::passed();
         result
     }
@@ -117,7 +116,7 @@ impl Systemd {
 
     /// Writes or deletes the drop-in that keeps a unit down. `stale` is as for `change_files`.
     fn keep_one_down(&self, unit: &str, stale: &str, is_kept_down: bool) -> Result<()> {
-        let drop_in = files::keep_down_drop_in(unit);
+        let drop_in = self.files.keep_down_drop_in(unit);
         if is_kept_down {
             return self.write_file(&drop_in, KEEP_DOWN, Some(stale));
         }
@@ -140,13 +139,13 @@ impl Systemd {
 
     /// Disables a unit and deletes its file. A mask is no file, and stays.
     pub(super) async fn delete(&self, unit: &str) -> Result<()> {
-        let path = files::path(unit);
+        let path = self.files.path(unit);
         if path.is_file() {
             self.disable(unit).await?;
         }
         self.forget_failure(unit).await?;
         self.change_files(Some(unit), || {
-            atomic::remove(&files::enabling_link(unit))?;
+            atomic::remove(&self.files.enabling_link(unit))?;
             if path.is_symlink() && !path.is_file() {
                 return Ok(());
             }
@@ -157,7 +156,7 @@ impl Systemd {
     /// The timer's file goes last, because it is what tells the next run that there is work left.
     async fn delete_legacy_timer(&self, unit: &str) -> Result<()> {
         let [timer, service] = legacy_healthcheck(unit);
-        if !files::path(&timer).exists() {
+        if !self.files.path(&timer).exists() {
             return Ok(());
         }
         let required_by: Vec<String> = self.bus.unit(&timer).get("RequiredBy").await?;
@@ -169,50 +168,52 @@ impl Systemd {
         self.delete(&service).await?;
         self.delete(&timer).await
     }
-}
 
-/// Has a target start one of our units.
-pub(super) fn link_into(target: &str, unit: &str) -> Result<()> {
-    let link = files::wants_link(target, unit);
-    atomic::create_dirs(atomic::parent_of(&link), realm().dir_mode)?;
-    atomic::link(&files::path(unit), &link)
+    /// Has a target start one of our units.
+    pub(super) fn link_into(&self, target: &str, unit: &str) -> Result<()> {
+        let link = self.files.wants_link(target, unit);
+        atomic::create_dirs(atomic::parent_of(&link), self.realm.dir_mode)?;
+        atomic::link(&self.files.path(unit), &link)
+    }
 }
 
 #[async_trait(?Send)]
 impl InitWriter for Systemd {
     async fn write_unit(&self, unit: &str, text: &str, is_loaded: bool) -> Result<()> {
         // systemd reads a unit that it does not have in memory without a reload.
-        self.write_file(&files::path(unit), text, is_loaded.then_some(unit))
+        self.write_file(&self.files.path(unit), text, is_loaded.then_some(unit))
     }
 
     async fn save_unit(&self, unit: &str, text: Option<&str>) -> Result<()> {
         // An empty copy says that there was no file.
         let content = text.unwrap_or_default().as_bytes();
-        atomic::create_dirs(Path::new(&realm().unit_dir), realm().dir_mode)?;
-        atomic::write_file(&files::saved_path(unit), content, FILE_MODE)?;
+        atomic::create_dirs(Path::new(&self.realm.unit_dir), self.realm.dir_mode)?;
+        atomic::write_file(&self.files.saved_path(unit), content, FILE_MODE)?;
         failpoint::passed();
         Ok(())
     }
 
     async fn restore_unit(&self, unit: &str) -> Result<()> {
-        let saved = files::saved_path(unit);
+        let saved = self.files.saved_path(unit);
         match atomic::read(&saved)? {
             None => Ok(()),
             Some(text) if text.is_empty() => self.remove_unit(unit).await,
-            Some(_) => self.change_files(Some(unit), || atomic::rename(&saved, &files::path(unit))),
+            Some(_) => self.change_files(Some(unit), || {
+                atomic::rename(&saved, &self.files.path(unit))
+            }),
         }
     }
 
     async fn discard_saved_unit(&self, unit: &str) -> Result<()> {
-        atomic::remove(&files::saved_path(unit))?;
+        atomic::remove(&self.files.saved_path(unit))?;
         failpoint::passed();
         Ok(())
     }
 
     async fn enable(&self, unit: &str) -> Result<()> {
         // We know what our own file says, and systemd would search every unit directory.
-        if is_container_unit(unit) && files::path(unit).is_file() {
-            return self.change_files(None, || link_into(realm().boot_target, unit));
+        if is_container_unit(unit) && self.files.path(unit).is_file() {
+            return self.change_files(None, || self.link_into(self.realm.boot_target, unit));
         }
         let what = format!("enable {unit}");
         let until_reboot = false;
@@ -229,7 +230,7 @@ impl InitWriter for Systemd {
     }
 
     async fn start_own(&self, unit: &str) -> Result<()> {
-        let ours = files::path(unit);
+        let ours = self.files.path(unit);
         if Path::new(&self.fragment(unit).await?) != ours {
             self.expect_reload()?;
             self.reload().await?;
@@ -273,13 +274,17 @@ impl InitWriter for Systemd {
     async fn keep_down(&self, unit: &str, is_kept_down: bool) -> Result<()> {
         // A boot would open its socket, and nobody would answer.
         let socket = socket_of(unit);
-        self.keep_one_down(&socket, unit, is_kept_down && files::path(&socket).exists())?;
+        self.keep_one_down(
+            &socket,
+            unit,
+            is_kept_down && self.files.path(&socket).exists(),
+        )?;
         self.keep_one_down(unit, unit, is_kept_down)
     }
 
     async fn write_socket(&self, unit: &str, text: Option<&str>) -> Result<()> {
-        let socket = files::path(&socket_of(unit));
-        let decoy = files::path(&decoy_of(unit));
+        let socket = self.files.path(&socket_of(unit));
+        let decoy = self.files.path(&decoy_of(unit));
         let Some(text) = text else {
             self.forget_failure(&socket_of(unit)).await?;
             return self.change_files(Some(unit), || {
@@ -310,7 +315,7 @@ impl InitWriter for Systemd {
     }
 
     async fn remove_unit(&self, unit: &str) -> Result<()> {
-        let found = files::read(unit)?;
+        let found = self.files.read(unit)?;
         if found.schedule.is_some() {
             self.remove_timer(unit).await?;
         }
@@ -320,7 +325,7 @@ impl InitWriter for Systemd {
             self.write_socket(unit, None).await?;
         }
         self.delete_legacy_timer(unit).await?;
-        atomic::remove(&files::requires_dir(unit))?;
+        atomic::remove(&self.files.requires_dir(unit))?;
         self.keep_down(unit, false).await?;
         self.delete(unit).await?;
         self.discard_saved_unit(unit).await
@@ -330,7 +335,7 @@ impl InitWriter for Systemd {
         // The unit requires its timer, so stopping the timer before systemd has forgotten that
         // would stop the service.
         let [timer, _] = legacy_healthcheck(unit);
-        let link = files::requires_dir(unit).join(timer);
+        let link = self.files.requires_dir(unit).join(timer);
         self.change_files(Some(unit), || atomic::remove_with_dir(&link))?;
         self.reload().await?;
         self.delete_legacy_timer(unit).await
@@ -338,11 +343,11 @@ impl InitWriter for Systemd {
 
     async fn order_scope(&self, container_id: &str, unit: &str) -> Result<()> {
         let text = format!("[Unit]\nBefore={unit}\n");
-        self.write_file(&files::scope_drop_in(container_id), &text, None)
+        self.write_file(&self.files.scope_drop_in(container_id), &text, None)
     }
 
     async fn forget_scope(&self, container_id: &str) -> Result<()> {
-        atomic::remove_with_dir(&files::scope_drop_in(container_id))?;
+        atomic::remove_with_dir(&self.files.scope_drop_in(container_id))?;
         failpoint::passed();
         Ok(())
     }
@@ -362,15 +367,15 @@ impl InitWriter for Systemd {
         path: &str,
         file: Option<&File>,
     ) -> Result<()> {
-        let root = Path::new(&realm().quadlet_dir);
-        let whole = PathBuf::from(installed_path(path));
+        let root = Path::new(&self.realm.quadlet_dir);
+        let whole = PathBuf::from(installed_path(path, &self.realm));
         let dir = atomic::parent_of(&whole);
         self.change_files(Some(unit), || {
             // Whatever its `[Install]` says, since its service would otherwise boot without it.
             if is_socket(path) && file.is_some() {
-                link_into(SOCKETS_TARGET, path)?;
+                self.link_into(SOCKETS_TARGET, path)?;
             } else if is_socket(path) {
-                atomic::remove(&files::wants_link(SOCKETS_TARGET, path))?;
+                atomic::remove(&self.files.wants_link(SOCKETS_TARGET, path))?;
             }
             let Some(file) = file else {
                 if dir != root && dir.starts_with(root) {
@@ -378,7 +383,7 @@ impl InitWriter for Systemd {
                 }
                 return atomic::remove(&whole);
             };
-            atomic::create_dirs(dir, realm().dir_mode)?;
+            atomic::create_dirs(dir, self.realm.dir_mode)?;
             atomic::write_file(&whole, &file.content.0, file.mode)
         })
     }
@@ -388,7 +393,8 @@ impl InitWriter for Systemd {
             let state: String = self.bus.unit(unit).get("LoadState").await?;
             let fragment = self.fragment(unit).await?;
             Ok::<_, Error>(
-                state == "loaded" && Path::new(&fragment).starts_with(&realm().generated_unit_dir),
+                state == "loaded"
+                    && Path::new(&fragment).starts_with(&self.realm.generated_unit_dir),
             )
         };
         self.reload_if_stale(unit).await?;
@@ -404,8 +410,7 @@ impl InitWriter for Systemd {
         Err(Error::new(format!(
             "systemd has no generated {unit}, which any broken file in {} can cause: \
              see `{} -dryrun`",
-            realm().quadlet_dir,
-            realm().quadlet_generator
+            self.realm.quadlet_dir, self.realm.quadlet_generator
         )))
     }
 

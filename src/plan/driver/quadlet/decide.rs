@@ -10,7 +10,6 @@ use crate::plan::reason::{Holder, Names, Reason, Shown};
 use crate::spec::footprint::Footprint;
 use crate::spec::options::PullPolicy;
 use crate::spec::quadlet::{Files, Form, Quadlet, Role, differing, installed_path};
-use crate::spec::realm::realm;
 use crate::spec::settings::differing_keys;
 use crate::spec::unit_file;
 use crate::state::{Outcome, Predecessor, Record};
@@ -103,7 +102,7 @@ impl Unit<'_> {
             return Some(Reason::NotAllowed(obstacle));
         }
         if unit.masked {
-            return Some(Reason::masked(runner.unit.clone()));
+            return Some(Reason::masked(runner.unit.clone(), &subject.snapshot.realm));
         }
         if let Some(path) = &unit.outranked_by {
             return Some(Reason::Outranked(Shown(path.clone())));
@@ -117,7 +116,7 @@ impl Unit<'_> {
         {
             return Some(Reason::Shadowed {
                 unit: runner.unit.clone(),
-                dir: &realm().unit_dir,
+                dir: subject.snapshot.realm.unit_dir.clone(),
             });
         }
         if let Some(reason) = self.name_conflict() {
@@ -227,7 +226,7 @@ impl Unit<'_> {
             });
             let mut quadlets = own.filter_map(|record| record.definition().quadlet());
             if !quadlets.any(|one| one.files.contains_key(path)) {
-                return Some(Reason::ForeignUnit(installed_path(path)));
+                return Some(Reason::ForeignUnit(installed_path(path, &snapshot.realm)));
             }
         }
         None

@@ -63,6 +63,7 @@ fn lost_unit(container: &Container, flavor: &Flavor, snapshot: &Snapshot) -> Opt
     };
     definition.name.clone_from(&container.name);
     let is_service = definition.kind() == Kind::Service || !unit.state.is_down();
+    let realm = &snapshot.realm;
     (unit.text.is_none() && container.is_live() && is_service)
-        .then(|| unit_file::render_with(&definition, flavor, &container.pid_file()))
+        .then(|| unit_file::render_with(&definition, flavor, &container.pid_file(realm), realm))
 }
