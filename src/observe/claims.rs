@@ -17,6 +17,7 @@ use crate::spec::entry_id::EntryId;
 use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::step::{Step, is_inline, stack_dir, step_number};
 use crate::spec::values::{Listener, MountSource};
+use crate::state::StepRecord;
 use crate::state::{Record, State};
 
 /// Something that only one stack can have.
@@ -128,6 +129,8 @@ pub struct Claims {
     abandoned: BTreeSet<EntryId>,
     /// The directories of other stacks' steps that are gone, and whether each has moved here.
     vanished: BTreeMap<PathBuf, bool>,
+    /// This stack's entries whose files are now in another's directory, which has yet to apply them.
+    departed: BTreeMap<String, PathBuf>,
 }
 
 impl Claims {
@@ -147,6 +150,11 @@ impl Claims {
     /// here.
     pub fn is_abandoned(&self, record: &Record) -> bool {
         self.abandoned.contains(&record.id())
+    }
+
+    /// The directory of another stack that an entry's file has moved to.
+    pub fn destination_of(&self, name: &str) -> Option<&Path> {
+        self.departed.get(name).map(PathBuf::as_path)
     }
 
     fn add(&mut self, claim: Claim, claimant: &Claimant) {
@@ -177,6 +185,14 @@ pub async fn observe(host: &Host, steps: &[Step], snapshot: &Snapshot) -> Result
     let mut claims = Claims::default();
     for record in state.records.values().flat_map(BTreeMap::values) {
         if steps.iter().all(|step| state.is_in_stack_of(record, step)) {
+            let is_orphan = steps
+                .first()
+                .is_some_and(|step| !step.stack_defines(record.name()));
+            if is_orphan && let Some(dir) = destination(host, record, state) {
+                claims
+                    .departed
+                    .insert(record.name().to_owned(), dir.to_owned());
+            }
             continue;
         }
         let claimant = Claimant::Entry(Rc::clone(record));
@@ -224,10 +240,29 @@ fn may_have_moved_here(dir: &Path, steps: &[&Step], state: &State) -> bool {
 
 fn has_file(host: &Host, record: &Record, state: &State) -> bool {
     let dir = &record.revision.dir;
-    let names = record.definition().footprint().file_names(record.name());
-    let is_in = |dir: &Path| names.iter().any(|name| host.files.exists(&dir.join(name)));
+    let is_in = |dir: &Path| is_file_in(host, record, dir);
     let link = state.step_of(record).and_then(|step| step.link.as_deref());
     is_inline(dir) || is_in(dir) || link.is_some_and(is_in)
+}
+
+fn is_file_in(host: &Host, record: &Record, dir: &Path) -> bool {
+    let names = record.definition().footprint().file_names(record.name());
+    names.iter().any(|name| host.files.exists(&dir.join(name)))
+}
+
+/// Another stack's step that has a file for this entry, and no entry of its own by that name.
+fn destination<'a>(host: &Host, record: &Record, state: &'a State) -> Option<&'a Path> {
+    let own = state.step_of(record)?;
+    let mut others = state
+        .steps
+        .iter()
+        .filter(|step| step.stack() != own.stack());
+    let found = others.find(|step| {
+        let mut namesakes = state.records_named(record.name());
+        is_file_in(host, record, step.given_dir())
+            && namesakes.all(|it| state.step_of(it) != Some(step))
+    });
+    found.map(StepRecord::given_dir)
 }
 
 /// Only an inspection tells what a stranger has, so that is asked only for a new port or volume.

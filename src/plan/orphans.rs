@@ -57,6 +57,13 @@ pub fn find(step: &Step, snapshot: &Snapshot) -> Orphans {
             }
             continue;
         }
+        if let Some(dir) = snapshot.claims.destination_of(&name) {
+            orphans.warnings.push(format!(
+        "{name} is kept for {}, which has its file now and takes it over when it is applied",
+        dir.display()
+    ));
+            continue;
+        }
         let driver = driver::named(&name, Some(orphan.config_id), snapshot);
         if let Some(user) = driver.user(&|user| going.contains(user), snapshot) {
             orphans.warnings.push(format!(
