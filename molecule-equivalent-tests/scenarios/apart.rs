@@ -13,6 +13,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_service_and_a_volume_may_have_one_name),
     scenario!(a_directory_remembers_how_it_was_applied),
     scenario!(a_directory_above_stacks_applies_each_as_before),
+    scenario!(a_file_that_moves_between_stacks_keeps_its_container_whichever_is_applied_first),
     scenario!(only_a_new_quadlet_directory_is_plain).only_on(Trixie),
     scenario!(ten_generations_hold_a_file_once),
     scenario!(a_rollback_on_a_full_disk_is_held_against_the_daemon),
@@ -285,6 +286,40 @@ fn a_directory_above_stacks_applies_each_as_before(node: &Node) {
     apply(node, "all", "").is(0, "agent:replace");
     assert_eq!(node.run("status steps/all").code, 0);
     node.sh("fails podman container exists idle");
+    assert_contains(
+        node.sh("container-manage apply steps/all 2>&1"),
+        "all/never",
+    );
+
+    // A tree is applied whole.
+    node.define("all/shop/step_0/cache", version(1, json!({})));
+    assert_eq!(node.run("status steps/all").code, 3);
+    apply(node, "all", "").is(0, "cache:create");
+}
+
+fn a_file_that_moves_between_stacks_keeps_its_container_whichever_is_applied_first(node: &Node) {
+    node.define("all/a/sql", version(1, json!({"volumes": ["/data"]})));
+    node.define("all/a/front", version(1, json!({})));
+    node.define("all/b/site", version(1, json!({})));
+    for stack in ["all/a", "all/b"] {
+        assert_eq!(apply(node, stack, "--flavor plain").code, 0);
+    }
+    let before = node.identity("sql");
+    node.sh("mv steps/all/a/sql.* steps/all/b");
+    assert_contains(
+        &apply(node, "all/a", "").is(0, "").json["warnings"],
+        "sql is kept for",
+    );
+    node.define("all/b/site", version(2, json!({"command": "false"})));
+    assert_eq!(apply(node, "all", "--atomic --settle 2s").code, 1);
+    assert_eq!(node.identity("sql"), before);
+    node.define("all/b/site", version(1, json!({})));
+    apply(node, "all", "").is(0, "");
+    node.sh("mv steps/all/b/sql.* steps/all/a");
+    apply(node, "all", "").is(0, "");
+    assert_eq!(node.identity("sql"), before);
+    node.sh("rm steps/all/a/sql.*");
+    apply(node, "all", "").is(0, "sql:remove");
 }
 
 fn only_a_new_quadlet_directory_is_plain(node: &Node) {

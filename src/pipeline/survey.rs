@@ -68,7 +68,7 @@ pub async fn survey(
         narrow(&mut shown, &selection.dir, &own);
     }
     if let Some(stacks) = &below {
-        let is_below = |dir: &Path| stacks.has_dir(dir);
+        let is_below = |dir: &Path| stacks.has_stack_of(dir);
         shown
             .containers
             .retain(|row| row.dir.as_deref().is_some_and(is_below));

@@ -9,6 +9,7 @@ use super::contents::State;
 use super::record::StepRecord;
 use crate::host::{Error, Result};
 use crate::spec::revision::Revision;
+use crate::spec::step::stack_dir;
 use crate::spec::step::{is_in_stack, is_inline};
 
 /// How an operator names stacks.
@@ -64,6 +65,13 @@ impl Stacks {
     /// Whether it has a step in this directory.
     pub fn has_dir(&self, dir: &Path) -> bool {
         self.0.iter().any(|(_, own)| own == dir)
+    }
+
+    /// Whether this directory is a step of one of its stacks, applied or not.
+    pub fn has_stack_of(&self, dir: &Path) -> bool {
+        self.0
+            .iter()
+            .any(|(_, own)| stack_dir(own) == stack_dir(dir))
     }
 
     /// Whether a revision was applied from one of its steps.

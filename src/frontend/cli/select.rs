@@ -1,5 +1,6 @@
 //! What a command line selects, given its flags and what its directory remembers.
 
+use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 use std::path::Path;
 
@@ -14,6 +15,8 @@ use crate::pipeline::applied;
 use crate::render::eprint;
 use crate::spec::secrets::printable;
 use crate::spec::step::stack_dir;
+use crate::spec::step::step_number;
+use crate::state::{FrontEnd, State};
 use crate::state::{StepRecord, directory};
 
 impl Cli {
@@ -44,23 +47,28 @@ impl Cli {
         let store = real::open_store(&self.node.access());
         let state = directory::load(store.as_ref()).unwrap_or_default();
         let below = applied::stacks_below(dir, &state).unwrap_or_default();
-        let mut selections = Vec::new();
+        let mut parts: BTreeMap<_, Vec<StepRecord>> = BTreeMap::new();
         for step in state.steps.iter().filter(|it| below.has_dir(&it.dir)) {
-            let Some(dir) = applied::present_dir(step, &state) else {
-                continue;
-            };
+            if let Some(dir) = applied::present_dir(step, &state) {
+                let part =
+                    tree_of(step, &state).map_or((dir, given_id(step, dir)), |tree| (tree, None));
+                parts.entry(part).or_default().push(step.clone());
+            }
+        }
+        let mut selections = Vec::new();
+        for ((dir, config_id), steps) in parts {
             // Each may have a file of options, which need not say its `config_id`.
             let cli = parse_again(Some(dir), &self.node.realm)?;
             if let Command::Apply(given) = &cli.command {
-                let steps = [step.clone()];
                 let mut files = given.definitions.clone();
-                files.config_id = files.config_id.or(given_id(step, dir));
+                files.config_id = files.config_id.or(config_id);
                 selections.push(cli.selection_as(&steps, dir, &files, &given.run)?);
             }
         }
         if selections.is_empty() {
-            selections.push(own);
+            return Ok(vec![own]);
         }
+        tell_of_left_out(&own, &selections);
         let stacks = BTreeSet::from_iter(selections.iter().map(|it| stack_dir(&it.dir)));
         if stacks.len() > 1 && given.expect.expect.is_some() {
             let message = "--expect is for one stack: give its own directory";
@@ -107,4 +115,46 @@ fn tell_of_picking(files: &DefinitionArgs) {
     eprint(&format!(
         "Taking the files that module calls have picked: {flags}\n"
     ));
+}
+
+/// The tree that is applied whole for this step, so that a later step never runs without a new one
+/// before it. A playbook writes every step's files long before it runs them, and steps that were
+/// given flags of their own cannot be read together.
+fn tree_of<'a>(step: &'a StepRecord, state: &State) -> Option<&'a Path> {
+    step_number(step.given_dir())?;
+    let mut siblings = state.steps.iter().filter(|it| it.stack() == step.stack());
+    let is_whole = siblings.all(|it| {
+        it.front_end != FrontEnd::Ansible
+            && it.options.flavor == step.options.flavor
+            && given_id(it, it.given_dir()).is_none()
+    });
+    is_whole.then(|| step.stack())
+}
+
+/// Names the directories with definitions that lie beside the applied ones.
+fn tell_of_left_out(above: &Selection, applied: &[Selection]) {
+    let taken = Vec::from_iter(applied.iter().filter_map(|it| it.dir.canonicalize().ok()));
+    let parents = BTreeSet::from_iter(applied.iter().filter_map(|it| it.dir.parent()));
+    for found in parents
+        .iter()
+        .flat_map(|it| it.read_dir())
+        .flatten()
+        .flatten()
+    {
+        let dir = found.path();
+        let is_left = dir
+            .canonicalize()
+            .is_ok_and(|real| real.is_dir() && taken.iter().all(|it| !it.starts_with(&real)));
+        let shown = printable(&dir.display().to_string());
+        if is_left
+            && input::has_files(&Selection {
+                dir,
+                ..above.clone()
+            })
+        {
+            eprint(&format!(
+                "Leaving out {shown}: apply it once by its own path\n"
+            ));
+        }
+    }
 }
