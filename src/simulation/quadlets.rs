@@ -179,6 +179,33 @@ async fn a_new_subnet_that_is_struck_anywhere_is_finished() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_new_subnet_under_a_service_that_never_came_up_is_finished() {
+    let broken = Stack {
+        is_web_broken: true,
+        ..Stack::default()
+    };
+    let wanted = Stack {
+        subnet: 1,
+        ..Stack::default()
+    };
+    let prepare = async |site: &Site| {
+        broken.write(site);
+        assert!(site.apply().await.failed());
+        Stack {
+            subnet: 1,
+            ..broken.clone()
+        }
+        .write(site);
+    };
+    sweep(prepare, async |site| {
+        wanted.write(site);
+        site.converge().await;
+        wanted.assert_applied(site).await;
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_bad_image_that_is_struck_anywhere_is_undone() {
     let prepare = async |site: &Site| {
         let file = service_file("db", 0, "");

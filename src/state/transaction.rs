@@ -69,6 +69,9 @@ pub struct QuadletChange {
     pub predecessor: Option<Predecessor>,
     pub gate: Gate,
     pub may_roll_back: bool,
+    /// The units that were failing already. As with [`Member::is_excused`], none is judged.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub excused: BTreeSet<String>,
 }
 
 /// A Quadlet unit as it was before a change.

@@ -6,6 +6,7 @@ use crate::observe::Snapshot;
 use crate::plan::entry_plan::Comparison;
 use crate::spec::quadlet::{Quadlet, Role, Runner, entry_name, is_drop_in_for};
 use crate::spec::values::{Scalar, Subnet};
+use std::collections::BTreeSet;
 
 /// Whether its container was created by another command than this file gives. That is known only of
 /// one that is not on record, and not where somebody else's drop-in has a say.
@@ -66,6 +67,17 @@ pub fn steady_container<'a>(runner: &Runner, snapshot: &'a Snapshot) -> Option<&
     let restarts = snapshot.unit(&runner.unit).restarts;
     let container = snapshot.container_of(runner);
     container.filter(|one| one.is_live() && !(restarts > 0 && one.has_just_started(snapshot.now)))
+}
+
+/// The applied services that systemd keeps starting again.
+pub fn failing_units(snapshot: &Snapshot) -> BTreeSet<String> {
+    let records = snapshot.state.all_records();
+    let runners = records.filter_map(|record| record.definition().runner());
+    runners
+        .filter(|runner| snapshot.unit(&runner.unit).restarts > 0)
+        .filter(|runner| steady_container(runner, snapshot).is_none())
+        .map(|runner| runner.unit.clone())
+        .collect()
 }
 
 /// A container on a file's network that would not go when the network's unit stops, and so would

@@ -195,6 +195,7 @@ fn replace(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
         old,
         predecessor,
         gate,
+        excused: drift::failing_units(snapshot),
     }));
     plan.then_replace(transaction, Operations::default());
 }

@@ -191,6 +191,7 @@ impl Replacement<'_> {
             .transaction
             .dependants
             .iter()
+            .filter(|unit| !self.change.excused.contains(*unit))
             .filter_map(|unit| state.quadlet_named(unit));
         let running = records.filter(|record| !state.is_stopped(record.name()));
         let runners = running.filter_map(|record| record.definition().runner());
