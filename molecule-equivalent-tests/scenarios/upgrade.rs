@@ -26,6 +26,8 @@ fn from_a_swap_in_its_gate(node: &Node) {
              await systemctl is-active tripleo_swapped");
     update.kill();
     take_over(node, &format!("{STEADY} swapped"));
+    assert_eq!(node.run("rollback swapped").code, 0);
+    assert_eq!(node.version_of("swapped"), "1");
 }
 
 fn from_a_swap_between_its_renames(node: &Node) {

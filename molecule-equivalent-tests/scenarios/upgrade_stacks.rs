@@ -97,6 +97,7 @@ fn holds_and_generations_outlast_a_migration_on_a_full_disk(node: &Node) {
     node.run("start web").is(0, "web:start");
     assert_eq!(node.holds(), "web:reverted");
     assert_eq!(node.sh("cat $STATE/version ran | xargs"), "2 ran");
-    node.run("rollback --to 2").is(0, "web:replace");
+    node.run("rollback --to 2")
+        .is(0, "backup:update_unit web:replace");
     assert_eq!(node.identity("app"), before);
 }

@@ -21,6 +21,7 @@ use crate::state::Item;
 use crate::state::{Edit, FrontEnd, State};
 
 /// What a run would do if nothing failed.
+#[derive(Default)]
 pub struct Forecast {
     pub events: Vec<Event>,
     /// Whether it would change the node or the records of its entries.

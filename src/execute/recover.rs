@@ -18,7 +18,8 @@ use crate::state::Phase;
 
 /// Takes up every unfinished replacement, starts every unit that is owed a start, and tidies up.
 pub async fn recover(run: &Run<'_>) {
-    let names = Vec::from_iter(run.context.snapshot().state.transactions.keys().cloned());
+    let mut names = recovery::with_swap_containers(&run.context.snapshot());
+    names.extend(run.context.snapshot().state.transactions.keys().cloned());
     let mut seen = BTreeSet::new();
     for name in names {
         if seen.contains(&name) {

@@ -110,7 +110,7 @@ impl<'a> Run<'a> {
         let mut bystanders = 0;
         for step in self.steps {
             for name in &step.names {
-                let latest = self.latest(&EntryId::new(&step.config_id, &name));
+                let latest = self.latest(&EntryId::new(&step.config_id, name));
                 if step.is_bystander(name) && latest.is_some_and(|latest| latest.has_failed()) {
                     bystanders += 1;
                 }

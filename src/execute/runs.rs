@@ -43,6 +43,13 @@ pub async fn apply(
         live.keep_private().await;
         let migrated = std::mem::take(&mut context.snapshot_mut().unstored);
         migrated.into_iter().for_each(|edit| run.store(edit));
+        // No generation says what an unfinished replacement has replaced, and soon nothing would.
+        let is_unrecorded = Archive(host.store.as_ref())
+            .numbers()
+            .is_ok_and(|all| all.is_empty());
+        if is_unrecorded && !context.snapshot().state.transactions.is_empty() {
+            Recorder::begin(host, &run, &Forecast::default(), false).await;
+        }
     }
     // A service that an interrupted run left down does not wait for this run's checks and pulls.
     recover::recover(&run).await;

@@ -245,7 +245,7 @@ async fn verify(run: &Run<'_>, step: &Step, is_last: bool) -> Result<()> {
         for definition in &step.definitions {
             let name = &definition.name;
             if definition.kind() == Kind::Service
-                && let Some(latest) = run.latest(&EntryId::new(&step.config_id, &name))
+                && let Some(latest) = run.latest(&EntryId::new(&step.config_id, name))
                 && latest.completion == Completion::Done
                 && latest.summary.hold.is_none()
             {

@@ -41,7 +41,8 @@ pub fn find(step: &Step, wanted: &Revision, snapshot: &Snapshot) -> Option<HoldR
     driver::of(record.definition()).hold_by_hand(record, snapshot)
 }
 
-fn is_kept_down(wanted: &Revision, snapshot: &Snapshot) -> bool {
+/// Whether `stop --persist` keeps its unit from starting.
+pub fn is_kept_down(wanted: &Revision, snapshot: &Snapshot) -> bool {
     wanted.definition.is_workload() && snapshot.unit(&wanted.unit()).is_kept_down
 }
 

@@ -15,6 +15,7 @@ mod entry_plan;
 pub mod healing;
 pub mod holds;
 pub mod inventory;
+mod lost_swaps;
 mod lower;
 pub mod operation;
 pub mod orphans;

@@ -6,6 +6,7 @@ use super::action::Action;
 use super::decide::wanted_revision;
 use super::driver;
 use super::entry_plan::{Plan, Summary};
+use super::lost_swaps;
 use super::operation::ContainerOperation;
 use crate::spec::names::previous_name;
 
@@ -41,7 +42,8 @@ pub fn with_swap_containers(snapshot: &Snapshot) -> BTreeSet<String> {
 
 /// The replacement that is unfinished under this name, if it is for this run to take up.
 pub fn recovery(name: &str, steps: &[Step], snapshot: &Snapshot) -> Option<Recovery> {
-    let transaction = snapshot.state.transaction_of(name)?;
+    let stored = snapshot.state.transaction_of(name).cloned();
+    let transaction = &stored.or_else(|| lost_swaps::transaction(name, steps, snapshot))?;
     let mut members = transaction.members.iter();
     if members.any(|member| is_off_limits(member, transaction, steps, snapshot)) {
         return None;
@@ -199,7 +201,16 @@ pub fn strays(name: &str, steps: &[Step], snapshot: &Snapshot) -> Plan {
     let mut operations = Operations::default();
     let mut config_id = "";
     let state = &snapshot.state;
-    let is_settled = state.transaction_of(name).is_none() && state.unreadable_about(name).is_none();
+    // The run that reads its file has the say on one that is unproven.
+    let is_read = steps
+        .iter()
+        .any(|step| step.goal.reads_files() && step.definition(name).is_some());
+    let is_settled = state.transaction_of(name).is_none()
+        && state.unreadable_about(name).is_none()
+        && (is_read
+            || !steps
+                .iter()
+                .any(|step| lost_swaps::is_unproven(name, step, snapshot)));
     let mut families = steps
         .iter()
         .map(|step| SwapContainers::of(name, step.flavor(), snapshot));

@@ -490,3 +490,17 @@ async fn a_broken_entry_that_has_not_changed_holds_no_rollback_up() {
         assert_eq!(version_of(&site, "app"), "1");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_service_that_became_a_job_is_a_service_again_after_a_rollback() {
+    for is_quadlet in [false, true] {
+        let mut site = Site::new();
+        site.is_quadlet = is_quadlet;
+        site.define("app", version(1, json!({})));
+        site.converge().await;
+        site.define("app", job("true", json!({})));
+        site.converge().await;
+        assert!(!site.roll_back(ReturnTo::Previous).await.failed());
+        assert_eq!(version_of(&site, "app"), "1");
+    }
+}

@@ -478,7 +478,7 @@ fn tell(seed: u64, story: &mut Vec<String>) {
                 author: Author::begin(&site, &mut random),
                 witness: Witness::new(&site),
                 chronicle: Chronicle::default(),
-                neighbour: (seed % 3 == 0).then(|| neighbour::beside(&site)),
+                neighbour: seed.is_multiple_of(3).then(|| neighbour::beside(&site)),
                 random,
                 site: &site,
                 story,

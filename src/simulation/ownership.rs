@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
+use super::neighbour;
 use super::site::{Site, did, service};
 use crate::execute::{self, Event};
 use crate::host::container::{Container, ContainerState, Labels};
@@ -13,6 +14,7 @@ use crate::spec::blueprint::Blueprint;
 use crate::spec::options::Options;
 use crate::spec::revision::Revision;
 use crate::spec::step::Step;
+use crate::state::{Edit, directory};
 
 const SAME: &str = "{'restart': 'always', 'image': 'app:1'}";
 const OTHER: &str = "{'image': 'app:2'}";
@@ -195,4 +197,17 @@ async fn a_stranger_under_a_swap_containers_name_is_never_touched() {
             assert_eq!(site.node.container(name).unwrap().container.id, id.unwrap());
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn another_trees_container_is_no_orphan_when_its_record_is_lost() {
+    let site = Site::new();
+    site.define("web", service(json!({})));
+    site.define_in(2, "app", service(json!({})));
+    site.converge().await;
+    neighbour::beside(&site).converge().await;
+    let record = site.state().service(neighbour::FAR).unwrap().clone();
+    directory::save(site.node.host().store.as_ref(), &Edit::forget(&record)).unwrap();
+    assert_eq!(did(&site.converge().await), "");
+    assert_eq!(site.running(neighbour::FAR).starts, 1);
 }

@@ -10,6 +10,7 @@ use crate::host::ErrorKind;
 use crate::host::memory::{Fault, ImageSpec};
 use crate::pipeline::supervise::DaemonMode;
 use crate::plan::targets::Verb;
+use crate::spec::options::Wait;
 use crate::state::{Edit, directory};
 
 /// A service that is healthy on `app:1` alone.
@@ -245,4 +246,58 @@ async fn with_no_room_at_all_nothing_new_begins_and_repairs_go_on() {
         assert_eq!(did(&report.unwrap()), format!("web:{verb}"));
     }
     assert_eq!(site.running("web").version, "1");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_update_that_is_killed_on_a_full_disk_is_ended_without_any_room() {
+    for (command, wanted) in [("sleep inf", ["1", "2"].as_slice()), ("false", &["1"])] {
+        for nth in 1.. {
+            let site = Site::new();
+            site.define("web", service(json!({})));
+            site.converge().await;
+            site.define(
+                "web",
+                service(json!({"image": "app:2", "command": command})),
+            );
+            let (process, node) = (site.node.process(), site.node.clone());
+            process.before(nth, move || node.set_state_disk_full(true));
+            process.inject(nth + 2, Fault::KillAfter);
+            site.apply_as(&process).await;
+            site.node.reboot();
+            site.pass(DaemonMode::Heal).await;
+            assert!(
+                wanted.contains(&site.running("web").version.as_str()),
+                "{nth}"
+            );
+            assert_eq!(site.names(), "web", "{nth}");
+            if process.changes() < nth {
+                break;
+            }
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_health_gate_outlives_a_kill_and_the_loss_of_the_state() {
+    let prepare = async |site: &Site| {
+        site.define("web", probed(json!({})));
+        site.converge().await;
+        sleep(A_WHILE).await;
+        site.define("web", probed(json!({"image": "app:2"})));
+    };
+    with_a_kill_anywhere(prepare, async |site, nth| {
+        // A service that is found stopped is held to its probe only on request.
+        if !site.names().contains("web web.cm-old") {
+            site.options.borrow_mut().wait = Wait::Healthy;
+        }
+        let store = site.node.host().store;
+        for path in site.node.state_files().keys() {
+            store.writer().remove(path.as_ref()).unwrap();
+        }
+        sleep(A_WHILE).await;
+        site.apply().await;
+        assert_eq!(site.running("web").version, "1", "kill {nth}");
+        assert_eq!(site.names(), "web");
+    })
+    .await;
 }

@@ -3,6 +3,7 @@
 use super::destination::{Destination, Return};
 use crate::observe::Snapshot;
 use crate::plan::decide::kept_volume_warning;
+use crate::plan::holds;
 use crate::spec::copies::secret_key;
 use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::revision::Revision;
@@ -67,6 +68,9 @@ pub fn needs_from_node(revision: &Revision, destination: &Destination) -> Vec<Re
 pub fn not_restored(destination: &Destination, snapshot: &Snapshot) -> Vec<String> {
     let mut warnings = destination.warnings.clone();
     for one in destination.changes() {
+        if holds::is_kept_down(&one.to.revision, snapshot) {
+            warnings.push(format!("{} cannot go back while it is stopped with --persist: start it, and roll back again", one.to.name()));
+        }
         let left = left_as_it_is(one, snapshot);
         if !left.is_empty() {
             warnings.push(format!(

@@ -1,0 +1,115 @@
+//! Works out the transaction of a swap again, when its file is lost or damaged.
+//!
+//! Only a swap whose new container has taken the name needs one: nothing shows that this container
+//! has passed its gate, so the old one must not go before it has.
+
+use std::collections::BTreeMap;
+
+use super::decide::wanted_revision;
+use super::lower::replacement_gate;
+use super::swap_containers::SwapContainers;
+use super::{holds, records, sharing};
+use crate::host::container::ConfigData;
+use crate::observe::Snapshot;
+use crate::spec::definition::Kind;
+use crate::spec::step::Step;
+use crate::state::{Member, Old, Phase, Transaction};
+
+/// Whether a name has an old container beside a new one that no commit has recorded.
+pub fn is_unproven(name: &str, step: &Step, snapshot: &Snapshot) -> bool {
+    let found = SwapContainers::of(name, step.flavor(), snapshot);
+    let state = &snapshot.state;
+    found.old.is_some()
+        && state.transaction_of(name).is_none()
+        && found.current.is_some_and(|current| {
+            current.is_managed_by(step.flavor())
+                && state
+                    .records_named(name)
+                    .all(|it| it.container_id != current.id)
+        })
+}
+
+/// The transaction of this name and of those that share with it either way, if these steps define
+/// them as services.
+pub fn transaction(name: &str, steps: &[Step], snapshot: &Snapshot) -> Option<Transaction> {
+    let mut members = BTreeMap::new();
+    let mut partners = BTreeMap::new();
+    let mut pending = vec![name.to_owned()];
+    while let Some(name) = pending.pop() {
+        if members.contains_key(&name) {
+            continue;
+        }
+        let Some(member) = steps.iter().find_map(|step| member(&name, step, snapshot)) else {
+            continue;
+        };
+        let flavor = member.revision.flavor();
+        let own = sharing::partners(&name, flavor, steps, snapshot);
+        pending.extend(own.clone());
+        pending.extend(sharing::sharers(&name, flavor, steps, snapshot));
+        partners.insert(name.clone(), own);
+        members.insert(name, member);
+    }
+    let names = sharing::owners_first(&partners);
+    let members = Vec::from_iter(names.iter().filter_map(|name| members.remove(name)));
+    let leader = members.first()?.clone();
+    // A container whose file has changed since is not wanted, however well it runs.
+    let is_wanted = members.iter().all(|member| {
+        let made_from = &snapshot.containers[&member.name].labels.config_data;
+        !matches!(made_from, ConfigData::Fingerprint(it) if *it != member.revision.fingerprint)
+    });
+    if !is_wanted && members.iter().any(|member| !member.may_roll_back) {
+        return None;
+    }
+    let notices = members
+        .iter()
+        .flat_map(|it| records::notices(&it.revision, snapshot));
+    let mut transaction = Transaction {
+        phase: if is_wanted {
+            Phase::Exchanging
+        } else {
+            Phase::RollingBack
+        },
+        notices: notices.collect(),
+        members,
+        hold: is_wanted.then(|| holds::for_rollback(&leader.revision, snapshot)),
+        has_stopped_old: true,
+        ..Transaction::new(&leader.name, &leader.revision.config_id)
+    };
+    // Nothing says which dependants were running, so those that ought to be are started.
+    let mut parts = snapshot.parts_of(&leader.unit());
+    parts.retain(|part| leader.old.was_up && snapshot.unit(part).enabled);
+    transaction.add_dependants(parts);
+    Some(transaction)
+}
+
+fn member(name: &str, step: &Step, snapshot: &Snapshot) -> Option<Member> {
+    let definition = step
+        .definition(name)
+        .filter(|it| it.kind() == Kind::Service)?;
+    if !step.goal.reads_files() || !is_unproven(name, step, snapshot) {
+        return None;
+    }
+    let found = SwapContainers::of(name, step.flavor(), snapshot);
+    let old = found.old?;
+    let revision = wanted_revision(step, definition, snapshot);
+    let unit_name = old.labels.flavor.unwrap_or(step.flavor()).unit(name);
+    let unit = snapshot.unit(&unit_name);
+    Some(Member {
+        name: name.to_owned(),
+        is_restored: false,
+        new_id: Some(found.current?.id.clone()),
+        gate: Some(replacement_gate(&revision, &step.options, old.was_healthy)),
+        is_excused: false,
+        may_roll_back: definition
+            .settings
+            .rollback
+            .unwrap_or(step.options.rollback),
+        old: Old {
+            id: old.id.clone(),
+            has_unit: unit.text.is_some(),
+            was_up: unit.enabled,
+            unit: unit_name,
+        },
+        revision,
+    })
+}
