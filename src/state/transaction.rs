@@ -1,5 +1,6 @@
 //! Work that a run has begun. It is stored first, so that the next run can finish it.
 
+use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
@@ -72,6 +73,9 @@ pub struct QuadletChange {
     /// The units that were failing already. As with [`Member::is_excused`], none is judged.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub excused: BTreeSet<String>,
+    /// The units that must be healthy again if they stop with a network or a pod, and by when.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub health_gates: BTreeMap<String, Gate>,
 }
 
 /// A Quadlet unit as it was before a change.
@@ -217,6 +221,15 @@ impl Transaction {
             Lead::Network(change) => Some(&change.new),
             Lead::Quadlet(change) => Some(&change.new),
         }
+    }
+
+    /// The revisions of the services and scheduled jobs that it is to leave on the node.
+    pub fn services(&self) -> impl Iterator<Item = &Rc<Revision>> {
+        let members = self.members.iter().map(|member| &member.revision);
+        let unit = self
+            .revision()
+            .filter(|_| matches!(self.lead, Lead::Quadlet(_)));
+        members.chain(unit).filter(|it| it.is_restorable())
     }
 
     /// Notes more units to start again. The members' own are left out.

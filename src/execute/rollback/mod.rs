@@ -89,7 +89,9 @@ pub async fn roll_back(
     let mut present = inventory::present(&snapshot, &known.unwrap_or_default());
     let stacks = order.stacks_in(&mut past, &snapshot.state)?;
     if let Some(stacks) = &stacks {
-        past.narrow(&mut present, stacks, &snapshot.state);
+        past.narrow(&mut present, stacks, &snapshot.state, &|dir| {
+            host.files.exists(dir)
+        });
         // Only an explicit generation undoes a stack's first deployment, and so removes it.
         if order.goal == ReturnTo::Previous && past.way_back.is_none() {
             past.generations

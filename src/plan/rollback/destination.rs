@@ -12,6 +12,7 @@ use crate::spec::settings::near_miss;
 use crate::spec::step::stack_dir;
 use crate::state::HoldReason;
 use crate::state::Record;
+use crate::state::Transaction;
 use crate::state::generation::{Generation, Inventory, Records, WayBack};
 
 /// What an operator asks for.
@@ -280,20 +281,20 @@ impl Past {
 /// The services that are on record only once an unfinished replacement is finished.
 fn arriving(target: &Inventory, present: &Inventory, snapshot: &Snapshot) -> Vec<Rc<Record>> {
     let mut found = Vec::new();
-    for member in snapshot
+    for revision in snapshot
         .state
         .transactions
         .values()
-        .flat_map(|one| &one.members)
+        .flat_map(Transaction::services)
     {
-        let name = &member.name;
+        let name = revision.name();
         let is_known = target.unknown.contains(name)
             || [target, present]
                 .iter()
                 .any(|one| one.restorable(name).is_some());
-        if member.revision.is_restorable() && !is_known {
+        if !is_known {
             found.push(Rc::new(Record {
-                revision: Rc::clone(&member.revision),
+                revision: Rc::clone(revision),
                 ..Record::default()
             }));
         }

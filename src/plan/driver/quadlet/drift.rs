@@ -69,12 +69,16 @@ pub fn steady_container<'a>(runner: &Runner, snapshot: &'a Snapshot) -> Option<&
     container.filter(|one| one.is_live() && !(restarts > 0 && one.has_just_started(snapshot.now)))
 }
 
-/// The applied services that systemd keeps starting again.
+/// The applied services that have failed, or that systemd keeps starting again.
 pub fn failing_units(snapshot: &Snapshot) -> BTreeSet<String> {
     let records = snapshot.state.all_records();
     let runners = records.filter_map(|record| record.definition().runner());
     runners
-        .filter(|runner| snapshot.unit(&runner.unit).restarts > 0)
+        .filter(|runner| runner.role == Role::Service && runner.container.is_some())
+        .filter(|runner| {
+            let unit = snapshot.unit(&runner.unit);
+            unit.restarts > 0 || matches!(unit.state, UnitState::Restarting | UnitState::Failed)
+        })
         .filter(|runner| steady_container(runner, snapshot).is_none())
         .map(|runner| runner.unit.clone())
         .collect()

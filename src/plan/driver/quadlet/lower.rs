@@ -1,5 +1,6 @@
 //! Installing, starting, running and replacing a Quadlet unit.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::predecessor::predecessor;
@@ -176,12 +177,14 @@ fn replace(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
             Proof::Running
         });
     }
+    let mut health_gates = BTreeMap::new();
     // Its stop takes these down, which must not pass for the failure of their own updates.
     if quadlet.runner.container.is_none() || quadlet.form == Form::Pod {
         let records = snapshot.state.all_records();
         let users =
             records.filter(|it| drift::names(&it.revision.unit(), &quadlet.file_name, snapshot));
         plan.also_locks.extend(users.map(|it| it.name().to_owned()));
+        health_gates = health_gates_of_services(lowering);
     }
     let mut transaction = lowering.transaction();
     if lowering.at.step.goal.reads_files() {
@@ -196,8 +199,28 @@ fn replace(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
         predecessor,
         gate,
         excused: drift::failing_units(snapshot),
+        health_gates,
     }));
     plan.then_replace(transaction, Operations::default());
+}
+
+/// The gates of the services that have to show their health again after a restart.
+fn health_gates_of_services(lowering: &Lowering<'_>) -> BTreeMap<String, Gate> {
+    let snapshot = lowering.snapshot;
+    let mut gates = BTreeMap::new();
+    for record in snapshot.state.all_records() {
+        let Some(runner) = record.definition().runner() else {
+            continue;
+        };
+        let was_healthy = snapshot
+            .container_of(runner)
+            .is_some_and(|it| it.is_running() && it.was_healthy);
+        let gate = replacement_gate(&record.revision, &lowering.at.step.options, was_healthy);
+        if was_healthy && gate.needs_health {
+            gates.insert(runner.unit.clone(), gate);
+        }
+    }
+    gates
 }
 
 /// The way back: what was last applied, or else what is installed, with the image that runs.

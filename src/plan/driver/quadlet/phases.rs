@@ -19,6 +19,7 @@ use crate::spec::options::Limit;
 use crate::spec::quadlet::{Files, Role, Runner, socket_lines};
 use crate::spec::resource::ResourceKind;
 use crate::state::{Edit, Outcome, Phase, Predecessor, QuadletChange, Transaction};
+use std::time::Duration;
 
 /// A replacement of a Quadlet unit, on the node as it is.
 struct Replacement<'a> {
@@ -210,7 +211,7 @@ impl Replacement<'_> {
         let mut others = self.transaction.dependants.clone();
         let members = self.members();
         others.retain(|unit| members.iter().all(|member| member.unit != *unit));
-        operations.append(start_dependants(&others, self.snapshot));
+        operations.append(self.start_dependants(&others));
         operations
     }
 
@@ -219,16 +220,50 @@ impl Replacement<'_> {
         if self.new.role == Role::Service {
             runners.insert(0, self.new.clone());
         }
-        let mut gate = self.change.gate;
-        // Only a run that wants this very update waits for it.
-        if matches!(relation, Relation::Superseded | Relation::Unrelated) {
-            gate.timeout = Limit::After(gate.settle);
+        let wait = |runners, mut gate: Gate| {
+            // Only a run that wants this very update waits for it.
+            if matches!(relation, Relation::Superseded | Relation::Unrelated) {
+                gate.timeout = Limit::After(gate.settle);
+            }
+            Wait::Units {
+                runners,
+                gate,
+                is_interruptible: relation != Relation::Own,
+            }
+        };
+        let mut operations = Operations::of(wait(runners, self.change.gate));
+        for member in self.members() {
+            if let Some(gate) = self.change.health_gates.get(&member.unit) {
+                // It has settled beside the others.
+                operations.add(wait(
+                    vec![member],
+                    Gate {
+                        settle: Duration::ZERO,
+                        ..*gate
+                    },
+                ));
+            }
         }
-        Operations::of(Wait::Units {
-            runners,
-            gate,
-            is_interruptible: relation != Relation::Own,
-        })
+        operations
+    }
+
+    /// Starts dependants, and does not insist on those that were failing.
+    fn start_dependants(&self, units: &[String]) -> Operations {
+        let (excused, others): (Vec<_>, Vec<_>) = units
+            .iter()
+            .cloned()
+            .partition(|unit| self.change.excused.contains(unit));
+        let mut operations = start_dependants(&others, self.snapshot);
+        let state = &self.snapshot.state;
+        for unit in excused {
+            if !state
+                .quadlet_named(&unit)
+                .is_some_and(|it| state.is_stopped(it.name()))
+            {
+                operations.add(UnitOperation::TryStart(unit));
+            }
+        }
+        operations
     }
 
     fn commit(&self) -> Operations {
@@ -249,10 +284,7 @@ impl Replacement<'_> {
             }
         }
         operations.add(recording);
-        operations.append(start_dependants(
-            &self.transaction.dependants,
-            self.snapshot,
-        ));
+        operations.append(self.start_dependants(&self.transaction.dependants));
         let old = self.change.predecessor.as_ref();
         if let Some(swap_container) = old
             .and_then(|old| self.container_of(old))
@@ -357,10 +389,7 @@ impl Replacement<'_> {
             });
             operations.add(QuadletOperation::Start { runner, gate });
         }
-        operations.append(start_dependants(
-            &self.transaction.dependants,
-            self.snapshot,
-        ));
+        operations.append(self.start_dependants(&self.transaction.dependants));
         operations.extend(wait);
         operations
     }
