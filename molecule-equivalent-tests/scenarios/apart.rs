@@ -14,6 +14,8 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_directory_remembers_how_it_was_applied),
     scenario!(a_directory_above_stacks_applies_each_as_before),
     scenario!(a_file_that_moves_between_stacks_keeps_its_container_whichever_is_applied_first),
+    scenario!(a_file_brings_its_data_to_a_new_stack),
+    scenario!(a_stacks_rollback_leaves_out_what_an_entry_did_in_another),
     scenario!(only_a_new_quadlet_directory_is_plain).only_on(Trixie),
     scenario!(ten_generations_hold_a_file_once),
     scenario!(a_rollback_on_a_full_disk_is_held_against_the_daemon),
@@ -320,6 +322,33 @@ fn a_file_that_moves_between_stacks_keeps_its_container_whichever_is_applied_fir
     assert_eq!(node.identity("sql"), before);
     node.sh("rm steps/all/a/sql.*");
     apply(node, "all", "").is(0, "sql:remove");
+}
+
+fn a_file_brings_its_data_to_a_new_stack(node: &Node) {
+    node.define("a/sql", version(1, json!({"volumes": ["/data"]})));
+    node.define("a/front", version(1, json!({})));
+    assert_eq!(apply(node, "a", "--flavor plain").code, 0);
+    node.sh("podman exec sql touch /data/orders; mkdir steps/b; mv steps/a/sql.* steps/b");
+    apply(node, "a", "").is(0, "sql:remove");
+    apply(node, "b", "--flavor plain").is(0, "sql:create");
+    node.sh("podman exec sql test -e /data/orders");
+}
+
+fn a_stacks_rollback_leaves_out_what_an_entry_did_in_another(node: &Node) {
+    for number in [1, 2] {
+        node.define("all/a/front", version(number, json!({})));
+        assert_eq!(apply(node, "all/a", "--flavor plain").code, 0);
+    }
+    for name in ["sql", "site"] {
+        node.define(&format!("all/b/{name}"), version(1, json!({})));
+        assert_eq!(apply(node, "all/b", "--flavor plain").code, 0);
+    }
+    node.sh("mv steps/all/b/sql.* steps/all/a");
+    apply(node, "all", "").is(0, "");
+    let before = node.identity("sql site");
+    node.run("rollback --dir steps/all/a")
+        .is(0, "front:replace");
+    assert_eq!(node.identity("sql site"), before);
 }
 
 fn only_a_new_quadlet_directory_is_plain(node: &Node) {

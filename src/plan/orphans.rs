@@ -59,9 +59,9 @@ pub fn find(step: &Step, snapshot: &Snapshot) -> Orphans {
         }
         if let Some(dir) = snapshot.claims.destination_of(&name) {
             orphans.warnings.push(format!(
-        "{name} is kept for {}, which has its file now and takes it over when it is applied",
-        dir.display()
-    ));
+                "{name} is kept for {}, which has its file now",
+                dir.display()
+            ));
             continue;
         }
         let driver = driver::named(&name, Some(orphan.config_id), snapshot);

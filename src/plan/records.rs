@@ -72,11 +72,15 @@ pub fn remembered_ids(revision: &Revision, snapshot: &Snapshot) -> Option<IdMaps
     recorded.or_else(|| left_by(revision, snapshot)?.id_maps.clone())
 }
 
-/// What an entry of this name has left in the same step, or in a sibling.
+/// What an entry of this name has left in the same stack, or anywhere if it had this very file.
 fn left_by<'a>(revision: &Revision, snapshot: &'a Snapshot) -> Option<&'a LeftVolumes> {
     let stack = stack_dir(&revision.dir);
     let mut left = snapshot.state.left_volumes.values();
-    left.find(|it| it.name == revision.name() && is_in_stack(&it.dir, stack))
+    let digest = Some(&revision.definition.file_digest);
+    left.find(|it| {
+        it.name == revision.name()
+            && (is_in_stack(&it.dir, stack) || it.file_digest.as_ref() == digest)
+    })
 }
 
 fn own_container<'a>(revision: &Revision, snapshot: &'a Snapshot) -> Option<&'a Container> {

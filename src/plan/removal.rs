@@ -142,6 +142,7 @@ pub fn forget(config_id: &str, name: &str, snapshot: &Snapshot) -> Operations {
     }
     if let Some(record) = state.record(config_id, name) {
         let left = LeftVolumes {
+            file_digest: Some(record.definition().file_digest.clone()),
             name: name.to_owned(),
             config_id: config_id.to_owned(),
             dir: record.revision.dir.clone(),

@@ -133,8 +133,10 @@ pub struct LeftVolumes {
     pub volumes: Volumes,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id_maps: Option<IdMaps>,
+    /// The digest of its last file, by which another stack knows that the file has moved there.
+    #[serde(default)]
+    pub file_digest: Option<String>,
 }
-
 impl LeftVolumes {
     /// Whether there is nothing to give back.
     pub fn is_empty(&self) -> bool {
