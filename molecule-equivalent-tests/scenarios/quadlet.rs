@@ -47,6 +47,7 @@ pub const SCENARIOS: &[Scenario] = &[
     full(scenario!(credentials_are_hidden)),
     full(scenario!(no_two_units_are_left_to_fight)),
     full(scenario!(auto_update_is_left_its_image)),
+    full(scenario!(a_pod_that_harms_its_only_member_is_undone)),
     full(scenario!(pods_templates_and_drop_ins_work)),
     full(scenario!(
         kube_image_and_build_files_are_judged_by_their_units
@@ -636,6 +637,32 @@ fn pods_templates_and_drop_ins_work(node: &Node) {
     node.sh("rm -r steps/step_1/one.container.d");
     node.converge().is(0, "one:replace");
     assert_eq!(variable(node, "one"), "");
+}
+
+fn a_pod_that_harms_its_only_member_is_undone(node: &Node) {
+    let pod = |name: &str| {
+        node.define_quadlet(
+            "group.pod",
+            &format!("[Pod]\nNetwork=none\nPodmanArgs=--hostname={name}\n"),
+        );
+    };
+    pod("good");
+    let member = "Network=\nPod=group.pod\nHealthCmd=grep good /etc/hostname\nHealthInterval=1s\nHealthRetries=2\n\
+                  Exec=sh -c \"grep -q fatal /etc/hostname && exit 1; trap 'exit 0' TERM; sleep inf & wait\"";
+    define(node, "one", member);
+    assert_eq!(node.apply("--wait healthy").code, 0);
+    for name in ["fatal", "unhealthy"] {
+        pod(name);
+        let report = node.apply("--settle 2s");
+        assert_eq!(
+            report.entry("group-pod")["result"],
+            "rolled_back",
+            "{}",
+            report.json
+        );
+        assert_eq!(node.sh("podman exec one hostname"), "good");
+        node.sh("await podman healthcheck run one");
+    }
 }
 
 fn the_daemon_and_the_commands_cover_it(node: &Node) {

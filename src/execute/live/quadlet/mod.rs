@@ -4,6 +4,7 @@
 
 mod needs;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
@@ -26,7 +27,9 @@ use crate::plan::driver::quadlet::predecessor::predecessor;
 use crate::plan::operation::UnitOperation;
 use crate::plan::operation::{Check, QuadletOperation};
 use crate::spec::gate::Gate;
+use crate::spec::quadlet::Form;
 use crate::spec::quadlet::{Quadlet, Role, Runner};
+use crate::spec::resource::ResourceKind;
 use crate::spec::step::Step;
 use crate::spec::unit_file::socket::CONTAINER_LABEL;
 
@@ -123,6 +126,12 @@ async fn start(session: &Session<'_>, runner: &Runner, gate: Gate) -> Result<(),
     match result {
         Ok(()) => {}
         Err(error) if error.kind == ErrorKind::UnitFailed => {
+            if runner.role == Role::Service && restore_networks(session, runner).await? {
+                let init = session.host.init.writer();
+                init.stop_alone(&runner.unit).await?;
+                init.forget_failure(&runner.unit).await?;
+                return Box::pin(start(session, runner, gate)).await;
+            }
             let message = if runner.role == Role::Job {
                 "it has failed"
             } else {
@@ -135,6 +144,39 @@ async fn start(session: &Session<'_>, runner: &Runner, gate: Gate) -> Result<(),
     noted?;
     look(session, runner).await?;
     Ok(())
+}
+
+/// Makes a unit's networks again if they are gone, and says whether one has come back. A prune
+/// takes a network whenever its only container is down, and the network's unit stays active.
+async fn restore_networks(session: &Session<'_>, runner: &Runner) -> Result<bool> {
+    let mut networks = BTreeMap::new();
+    {
+        let snapshot = session.context.snapshot();
+        for one in snapshot.quadlets.values().flatten() {
+            if let Some(id) = one
+                .runner
+                .resource_id()
+                .filter(|id| id.kind == ResourceKind::Network)
+                && snapshot.unit(&one.runner.unit).state == UnitState::Active
+                && snapshot.names_unit(&runner.unit, &one.runner.unit)
+            {
+                networks.insert(one.runner.unit.clone(), id);
+            }
+        }
+    }
+    let exists = async |id| -> Result<bool> {
+        resources::refresh(session, id).await?;
+        Ok(session.context.snapshot().resources.contains_key(id))
+    };
+    let mut is_restored = false;
+    for (unit, id) in &networks {
+        if !exists(id).await? {
+            session.host.init.writer().stop_alone(unit).await?;
+            session.host.init.writer().start(unit).await?;
+            is_restored |= exists(id).await?;
+        }
+    }
+    Ok(is_restored)
 }
 
 /// A unit gets only the sockets that listen when it starts. systemd opens none for one that runs.
@@ -284,6 +326,10 @@ async fn pass(
 
 /// Whether a unit that restarts by itself has come to rest, as only a stop makes it.
 async fn was_stopped(session: &Session<'_>, runner: &Runner) -> Result<bool> {
+    // A pod ends with its last member, and stops that member's unit just as an operator would.
+    if is_of_pod(session, runner) {
+        return Ok(false);
+    }
     let init = &session.host.init;
     let began = Instant::now();
     let mut poll = Poll::default();
@@ -309,6 +355,15 @@ async fn was_stopped(session: &Session<'_>, runner: &Runner) -> Result<bool> {
             UnitState::Active | UnitState::Starting | UnitState::Stopping => poll.pause().await,
         }
     }
+}
+
+fn is_of_pod(session: &Session<'_>, runner: &Runner) -> bool {
+    let snapshot = session.context.snapshot();
+    let mut quadlets = snapshot.quadlets.values().flatten();
+    quadlets.any(|one| {
+        one.runner == *runner
+            && (one.form == Form::Pod || one.references.iter().any(|it| it.ends_with(".pod")))
+    })
 }
 
 fn always_restarts(session: &Session<'_>, runner: &Runner) -> bool {
