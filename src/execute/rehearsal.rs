@@ -34,6 +34,7 @@ pub struct Rehearsal<'a> {
     started: RefCell<BTreeSet<String>>,
     /// The generated units whose files it has changed.
     rewritten: RefCell<BTreeSet<String>>,
+
     has_work: Cell<bool>,
 }
 
@@ -45,6 +46,7 @@ impl<'a> Rehearsal<'a> {
             host,
             started: RefCell::default(),
             rewritten: RefCell::default(),
+
             has_work: Cell::new(false),
         }
     }
@@ -102,8 +104,25 @@ impl Performer for Rehearsal<'_> {
 
     async fn change_quadlet(&self, operation: &QuadletOperation) -> Result<(), Failure> {
         self.has_work.set(true);
-        if let QuadletOperation::Install { unit, .. } = operation {
-            self.rewritten.borrow_mut().insert(unit.clone());
+        match operation {
+            QuadletOperation::Install { unit, .. } | QuadletOperation::Load(unit) => {
+                self.rewritten.borrow_mut().insert(unit.clone());
+            }
+            QuadletOperation::Stop {
+                runner,
+                is_alone: false,
+            } => {
+                for unit in self.running_dependants(&runner.unit).await? {
+                    quadlet::effect::stop_service(&unit, &mut self.context.snapshot_mut());
+                }
+            }
+            QuadletOperation::Start { runner, .. } => {
+                let mut snapshot = self.context.snapshot_mut();
+                // A start makes the reload that a killed run has owed.
+                quadlet::effect::apply(&QuadletOperation::Load(runner.unit.clone()), &mut snapshot);
+                quadlet::effect::start_service(&runner.unit, &mut snapshot);
+            }
+            _ => {}
         }
         quadlet::effect::apply(operation, &mut self.context.snapshot_mut());
         Ok(())
@@ -122,8 +141,9 @@ impl Performer for Rehearsal<'_> {
 
     async fn change_unit(&self, operation: &UnitOperation) -> Result<(), Failure> {
         self.has_work.set(true);
-        if let UnitOperation::StartDependant(unit) = operation {
+        if let UnitOperation::StartDependant(unit) | UnitOperation::TryStart(unit) = operation {
             self.started.borrow_mut().insert(unit.clone());
+            quadlet::effect::start_service(unit, &mut self.context.snapshot_mut());
         }
         effect::of_unit(operation, &mut self.context.snapshot_mut());
         Ok(())

@@ -5,8 +5,10 @@ use crate::host::unit::UnitState;
 use crate::observe::Snapshot;
 use crate::plan::effect::{add_resource, next_moment, unit_mut};
 use crate::plan::operation::QuadletOperation;
+use crate::spec::quadlet::Quadlet;
 use crate::spec::quadlet::{Role, Runner};
 use crate::spec::resource::Resource;
+use std::rc::Rc;
 
 /// Applies a change to a Quadlet unit.
 pub fn apply(operation: &QuadletOperation, snapshot: &mut Snapshot) {
@@ -36,6 +38,63 @@ pub fn apply(operation: &QuadletOperation, snapshot: &mut Snapshot) {
             }
         }
     }
+}
+
+/// A generated service has stopped along with another unit. A real run sees that for itself.
+pub fn stop_service(unit: &str, snapshot: &mut Snapshot) {
+    for quadlet in installed_services(snapshot)
+        .iter()
+        .filter(|it| it.runner.unit == unit)
+    {
+        let runner = quadlet.runner.clone();
+        apply(
+            &QuadletOperation::Stop {
+                runner,
+                is_alone: true,
+            },
+            snapshot,
+        );
+    }
+}
+
+/// A generated service that is down starts on the image that its name means now, unless it is pinned.
+pub fn start_service(unit: &str, snapshot: &mut Snapshot) {
+    let Some(quadlet) = installed_services(snapshot)
+        .into_iter()
+        .find(|it| it.runner.unit == unit)
+    else {
+        return;
+    };
+    if snapshot
+        .container_of(&quadlet.runner)
+        .is_some_and(Container::is_live)
+    {
+        return;
+    }
+    stop_service(unit, snapshot);
+    start_runner(&quadlet.runner, snapshot);
+    let record = snapshot.state.quadlet_named(unit);
+    let image = record
+        .and_then(|it| snapshot.images.get(it.definition().image()?))
+        .cloned();
+    if !snapshot.quadlet_files.contains_key(&quadlet.pin_path())
+        && let Some(container) = quadlet
+            .runner
+            .container
+            .as_ref()
+            .and_then(|it| snapshot.containers.get_mut(it))
+    {
+        container.image_id = image.unwrap_or_default();
+    }
+}
+
+fn installed_services(snapshot: &Snapshot) -> Vec<Rc<Quadlet>> {
+    let known = snapshot.quadlets.values().flatten();
+    let installed = known.filter(|it| snapshot.quadlet_files.contains_key(&it.file_name));
+    installed
+        .filter(|it| it.runner.role == Role::Service)
+        .cloned()
+        .collect()
 }
 
 fn start_runner(runner: &Runner, snapshot: &mut Snapshot) {
