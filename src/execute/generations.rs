@@ -13,6 +13,7 @@ use crate::plan::inventory;
 use crate::plan::operation::{Operation, Recording};
 use crate::plan::rollback::retention;
 use crate::spec::revision::Revision;
+use crate::state::State;
 use crate::state::archive::Archive;
 use crate::state::generation::{Generation, Heading, Inventory, WayBack};
 use crate::state::{FrontEnd, Record, directory};
@@ -86,7 +87,8 @@ impl<'a> Recorder<'a> {
     /// for a later run. `events` are the run's.
     pub async fn end(self, reason: &str, has_failed: bool, is_settled: bool, events: &[Event]) {
         let context = self.context;
-        let left = inventory::present(&context.snapshot(), &self.found);
+        let mut left = inventory::present(&context.snapshot(), &self.found);
+        driver::quadlet::add_unrecorded(&mut left, &State::default(), &context.snapshot());
         let heading = self.heading(reason, has_failed);
         let archive = Archive(self.host.store.as_ref());
         let result = self

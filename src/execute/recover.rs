@@ -100,7 +100,7 @@ async fn take_up(run: &Run<'_>, found: Recovery) {
 
 /// One that Podman still holds on to is tried again at the end of the run, and is not reported.
 async fn clear_strays(run: &Run<'_>) {
-    let names = recovery::with_swap_containers(&run.context.snapshot());
+    let names = recovery::stray_names(run.steps, &run.context.snapshot());
     for name in names {
         let make_plan = |snapshot: &Snapshot| recovery::strays(&name, run.steps, snapshot);
         let plan = make_plan(&run.context.snapshot());

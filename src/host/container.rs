@@ -175,7 +175,7 @@ impl Container {
 
     /// Whether its latest start was within the last ten seconds.
     pub fn has_just_started(&self, now: DateTime<Utc>) -> bool {
-        now - self.started < chrono::TimeDelta::seconds(10)
+        (now - self.started).abs() < chrono::TimeDelta::seconds(10)
     }
 
     /// Whether it is in a crash loop. Between two crashes it looks well, and only its unit's count

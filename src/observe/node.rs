@@ -17,6 +17,7 @@ use crate::host::engine::Details;
 use crate::host::unit::{Unit, UnitState};
 use crate::host::{Host, Result};
 use crate::spec::definition::Definition;
+use crate::spec::definition::Kind;
 use crate::spec::entry_id::EntryId;
 use crate::spec::names::{candidate_name, previous_name};
 use crate::spec::resource::ResourceKind;
@@ -181,12 +182,16 @@ async fn find_requirements(host: &Host, steps: &[Step], snapshot: &mut Snapshot)
     Ok(())
 }
 
-/// A job that has ended well may be started again or collected, and a power cut may have ruined its
-/// container.
+/// A job that has ended well may be started again, replaced or collected, and a power cut may have
+/// ruined its container.
 async fn inspect_jobs_on_call(host: &Host, steps: &[Step], snapshot: &mut Snapshot) -> Result<()> {
     for definition in steps.iter().flat_map(|step| &step.definitions) {
         let mut records = snapshot.state.records_named(&definition.name);
-        let is_on_call = records.any(|record| record.outcome == Some(Outcome::Started))
+        let is_done = records.any(|record| {
+            record.outcome == Some(Outcome::Succeeded)
+                && record.definition().file_digest == definition.file_digest
+        });
+        let is_on_call = (definition.kind() == Kind::Job && !is_done)
             || definition.is_handler()
             || definition.is_conditional()
             || definition.settings.remove

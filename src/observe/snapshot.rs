@@ -12,6 +12,7 @@ use super::inputs::Inputs;
 use super::links::{Address, Links};
 use crate::compat::flavor::{FLAVORS, container_of};
 use crate::host::allowance::Allowance;
+use crate::host::container::ConfigData;
 use crate::host::container::Container;
 use crate::host::resource::Existing;
 use crate::host::unit::Unit;
@@ -292,7 +293,12 @@ impl Snapshot {
 
     /// What it was made from, if that is known.
     pub fn settings_of<'a>(&'a self, container: &'a Container) -> Option<&'a Settings> {
-        match self.record_of(container) {
+        // A repair that was killed has made it from the record, which has another's ID.
+        let remade_from = || {
+            let labelled = &container.labels.config_data;
+            self.state.service(&container.name).filter(|it| matches!(labelled, ConfigData::Fingerprint(found) if *found == it.revision.fingerprint))
+        };
+        match self.record_of(container).or_else(remade_from) {
             Some(record) => Some(&record.definition().settings),
             None => container.legacy_settings(),
         }

@@ -55,7 +55,9 @@ pub fn is_removed(record: &Record, snapshot: &Snapshot) -> bool {
         return false;
     }
     let holds = snapshot.state.holds_on(&record.revision);
-    driver.is_retired(record, snapshot) || holds.has(HoldReason::Removed)
+    // A removal that was killed may have left the unit.
+    let has_unit = record.has_unit() && snapshot.unit(&record.revision.unit()).text.is_some();
+    driver.is_retired(record, snapshot) || (holds.has(HoldReason::Removed) && !has_unit)
 }
 
 /// The records of the entries that have not been removed.

@@ -1,32 +1,32 @@
 //! Works out the transaction of a swap again, when its file is lost or damaged.
 //!
-//! Only a swap whose new container has taken the name needs one: nothing shows that this container
-//! has passed its gate, so the old one must not go before it has.
+//! Nothing then shows that a new container has passed its gate, so the old one must not go before
+//! it has. A swap that has not exchanged the names yet is undone.
 
 use std::collections::BTreeMap;
 
 use super::decide::wanted_revision;
 use super::lower::replacement_gate;
+use super::replacement::Pair;
 use super::swap_containers::SwapContainers;
 use super::{holds, records, sharing};
 use crate::host::container::ConfigData;
+use crate::host::container::Container;
 use crate::observe::Snapshot;
 use crate::spec::definition::Kind;
 use crate::spec::step::Step;
+use crate::state::Record;
 use crate::state::{Member, Old, Phase, Transaction};
 
-/// Whether a name has an old container beside a new one that no commit has recorded.
-pub fn is_unproven(name: &str, step: &Step, snapshot: &Snapshot) -> bool {
+/// A name's old and new containers, if it has both, and neither a transaction nor a record that
+/// says which is to stay.
+pub fn unproven<'a>(name: &str, step: &Step, snapshot: &'a Snapshot) -> Option<[&'a Container; 2]> {
     let found = SwapContainers::of(name, step.flavor(), snapshot);
-    let state = &snapshot.state;
-    found.old.is_some()
-        && state.transaction_of(name).is_none()
-        && found.current.is_some_and(|current| {
-            current.is_managed_by(step.flavor())
-                && state
-                    .records_named(name)
-                    .all(|it| it.container_id != current.id)
-        })
+    let (old, new) = (found.old.or(found.current)?, found.new.or(found.current)?);
+    let is_recorded = |record: &Record| found.new.is_some() || record.container_id == new.id;
+    let is_settled = snapshot.state.transaction_of(name).is_some()
+        || snapshot.state.records_named(name).any(is_recorded);
+    (old.id != new.id && new.is_managed_by(step.flavor()) && !is_settled).then_some([old, new])
 }
 
 /// The transaction of this name and of those that share with it either way, if these steps define
@@ -54,9 +54,9 @@ pub fn transaction(name: &str, steps: &[Step], snapshot: &Snapshot) -> Option<Tr
     let leader = members.first()?.clone();
     // A container whose file has changed since is not wanted, however well it runs.
     let is_wanted = members.iter().all(|member| {
-        let made_from = &snapshot.containers[&member.name].labels.config_data;
-        !matches!(made_from, ConfigData::Fingerprint(it) if *it != member.revision.fingerprint)
-    });
+        Pair::of(member, snapshot).new.is_some_and(|new| {
+let made_from = &new.labels.config_data;
+!new.has_temporary_name() && !matches!(made_from, ConfigData::Fingerprint(it) if *it != member.revision.fingerprint) }) });
     if !is_wanted && members.iter().any(|member| !member.may_roll_back) {
         return None;
     }
@@ -86,18 +86,14 @@ fn member(name: &str, step: &Step, snapshot: &Snapshot) -> Option<Member> {
     let definition = step
         .definition(name)
         .filter(|it| it.kind() == Kind::Service)?;
-    if !step.goal.reads_files() || !is_unproven(name, step, snapshot) {
-        return None;
-    }
-    let found = SwapContainers::of(name, step.flavor(), snapshot);
-    let old = found.old?;
+    let [old, new] = unproven(name, step, snapshot).filter(|_| step.goal.reads_files())?;
     let revision = wanted_revision(step, definition, snapshot);
     let unit_name = old.labels.flavor.unwrap_or(step.flavor()).unit(name);
     let unit = snapshot.unit(&unit_name);
     Some(Member {
         name: name.to_owned(),
         is_restored: false,
-        new_id: Some(found.current?.id.clone()),
+        new_id: Some(new.id.clone()),
         gate: Some(replacement_gate(&revision, &step.options, old.was_healthy)),
         is_excused: false,
         may_roll_back: definition

@@ -1,5 +1,6 @@
 //! What interrupted runs have left, anywhere on the node.
 
+use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 
 use super::action::Action;
@@ -8,6 +9,8 @@ use super::driver;
 use super::entry_plan::{Plan, Summary};
 use super::lost_swaps;
 use super::operation::ContainerOperation;
+use super::sharing;
+use crate::compat::flavor::FLAVORS;
 use crate::spec::names::previous_name;
 
 use super::operation::{Note, Operations, UnitOperation};
@@ -38,6 +41,20 @@ pub fn with_swap_containers(snapshot: &Snapshot) -> BTreeSet<String> {
         .values()
         .filter(|it| it.has_temporary_name());
     temporary.map(|it| it.base_name().to_owned()).collect()
+}
+
+/// Those names, each before the ones that it shares with: Podman removes no owner of a guest.
+pub fn stray_names(steps: &[Step], snapshot: &Snapshot) -> Vec<String> {
+    let mut partners = BTreeMap::new();
+    for name in with_swap_containers(snapshot) {
+        let own = FLAVORS
+            .iter()
+            .flat_map(|flavor| sharing::partners(&name, flavor, steps, snapshot));
+        partners.insert(name.clone(), own.collect());
+    }
+    let mut names = sharing::owners_first(&partners);
+    names.reverse();
+    names
 }
 
 /// The replacement that is unfinished under this name, if it is for this run to take up.
@@ -210,11 +227,16 @@ pub fn strays(name: &str, steps: &[Step], snapshot: &Snapshot) -> Plan {
         && (is_read
             || !steps
                 .iter()
-                .any(|step| lost_swaps::is_unproven(name, step, snapshot)));
+                .any(|step| lost_swaps::unproven(name, step, snapshot).is_some()));
     let mut families = steps
         .iter()
         .map(|step| SwapContainers::of(name, step.flavor(), snapshot));
     if let Some(found) = families.find(SwapContainers::exist).filter(|_| is_settled) {
+        if found.old.is_some() && found.current.is_some() {
+            for guest in unfinished_guests(name, steps, snapshot) {
+                operations.add(ContainerOperation::Retire(guest.name.clone()));
+            }
+        }
         for stray in found.new.into_iter().chain(found.old) {
             config_id = &stray.labels.config_id;
             let from = stray.name.clone();
@@ -236,6 +258,27 @@ pub fn strays(name: &str, steps: &[Step], snapshot: &Snapshot) -> Plan {
     let mut plan = Plan::new(Summary::new(name, config_id, action, Reason::LeftOver));
     plan.then(operations);
     plan
+}
+
+/// The guests that a killed run has created and not recorded. Nothing replaces them along with their
+/// owner, so they would hold on to its old container for ever.
+fn unfinished_guests<'a>(
+    owner: &str,
+    steps: &[Step],
+    snapshot: &'a Snapshot,
+) -> Vec<&'a Container> {
+    let mut found = Vec::new();
+    for step in steps {
+        let guests = step
+            .definitions
+            .iter()
+            .filter(|it| it.settings.is_guest_of(owner));
+        let containers = guests.filter_map(|it| snapshot.containers.get(&it.name));
+        found.extend(containers.filter(|it| {
+            it.is_managed_by(step.flavor()) && !it.was_started() && snapshot.record_of(it).is_none()
+        }));
+    }
+    found
 }
 
 /// Starts the units that an interrupted run stopped along with this service.

@@ -506,7 +506,10 @@ fn number_from(variable: &str) -> Option<u64> {
 pub fn tell_shard(shard: u64, count: u64, tell: fn(u64, &mut Vec<String>)) {
     let seeds = match number_from("SIMULATION_SEED") {
         Some(seed) => seed..seed + 1,
-        None => 0..number_from("SIMULATION_HISTORIES").unwrap_or(count),
+        None => {
+            number_from("SIMULATION_FIRST").unwrap_or(0)
+                ..number_from("SIMULATION_HISTORIES").unwrap_or(count)
+        }
     };
     let mut failed = Vec::new();
     for seed in seeds.filter(|seed| seed % SHARDS == shard) {
@@ -518,6 +521,34 @@ pub fn tell_shard(shard: u64, count: u64, tell: fn(u64, &mut Vec<String>)) {
         failed.extend(has_failed.then_some(seed));
     }
     assert_eq!(failed, [0; 0], "these seeds fail");
+}
+
+/// Each meets a case too rare for the usual number of seeds. A change to how histories are drawn
+/// makes them ordinary ones.
+#[test]
+fn the_rare_histories_hold() {
+    let cases = [
+        ("a ruined job's container is foreseen", 2035),
+        ("a killed removal leaves a unit", 3821),
+        ("a check follows generated dependants", 4273),
+        ("a network's member comes back on a new image", 4277),
+        ("a rollback meets a job that is becoming a service", 4429),
+        ("a stray guest holds its stray owner", 5096),
+        ("a prune takes a network in mid-update", 5328),
+        ("a boot starts a new container without its sockets", 8467),
+        ("an unrecorded guest holds an old container", 8533),
+        ("a remade container holds a port", 8920),
+        (
+            "a removal ends a replacement that has stopped dependants",
+            10916,
+        ),
+        ("a failing dependant does not stop a recovery", 12122),
+        ("a unit loses its record", 12509),
+    ];
+    for (case, seed) in cases {
+        println!("seed {seed}: {case}");
+        tell(seed, &mut Vec::new());
+    }
 }
 
 #[test]

@@ -75,7 +75,17 @@ impl Chronicle {
             .unwrap();
         site.node.set_registry_down(false);
         story.push(format!("rollback to {number}: {}", account(&report)));
-        assert!(!(is_sound && report.failed()), "the rollback has failed");
+        // The daemon may have tried a service whose network an operator had removed.
+        let records = generation.inventory.records.values();
+        let quadlets = Vec::from_iter(records.filter_map(|it| it.definition().quadlet()));
+        let is_whole = quadlets
+            .iter()
+            .flat_map(|it| &it.references)
+            .all(|name| quadlets.iter().any(|it| it.file_name == *name));
+        assert!(
+            !(is_sound && is_whole && report.failed()),
+            "the rollback has failed"
+        );
         if !report.failed() {
             self.check_services(site, &generation);
         }

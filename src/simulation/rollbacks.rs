@@ -286,8 +286,8 @@ async fn a_health_gate_outlives_a_kill_and_the_loss_of_the_state() {
         site.define("web", probed(json!({"image": "app:2"})));
     };
     with_a_kill_anywhere(prepare, async |site, nth| {
-        // A service that is found stopped is held to its probe only on request.
-        if !site.names().contains("web web.cm-old") {
+        // Only a service that is found healthy is held to its probe without a request.
+        if site.names() != "web web.cm-old" {
             site.options.borrow_mut().wait = Wait::Healthy;
         }
         let store = site.node.host().store;

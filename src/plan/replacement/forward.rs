@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::common::{Pair, Relation, is_service, old_record, rename, set_aside, start_dependants};
 use super::network;
+use crate::host::container::Container;
 use crate::host::container::ContainerState;
 use crate::observe::Snapshot;
 use crate::plan::decide::{repairs, unit_work, unit_work_for};
@@ -90,7 +91,16 @@ pub fn exchange(transaction: &Transaction, snapshot: &Snapshot) -> Operations {
             operations.add(rename(candidate_name(name), name.clone()));
         }
         if is_service(member) {
-            let work = unit_work_for(&member.revision, Pair::of(member, snapshot).new, snapshot);
+            let new = Pair::of(member, snapshot).new;
+            let work = unit_work_for(&member.revision, new, snapshot);
+            // A boot has started it with the old unit, and so without its sockets.
+            let has_sockets = !member.revision.definition.settings.sockets.is_empty();
+            if has_sockets
+                && new.is_some_and(Container::is_live)
+                && (work.text.is_some() || work.socket.is_some())
+            {
+                operations.add(UnitOperation::Stop(member.unit()));
+            }
             operations.append(unit_operations(&member.unit(), &work));
         }
     }

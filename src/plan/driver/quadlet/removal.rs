@@ -86,6 +86,13 @@ pub fn plan(
         }
     }
     operations.append(deletions);
+    // An unfinished replacement has stopped them, which a removal would not have.
+    let unfinished = snapshot.state.transactions.get(name);
+    for unit in unfinished.iter().flat_map(|it| &it.dependants) {
+        if snapshot.entry_of_unit(unit).is_none() {
+            operations.add(UnitOperation::TryStart(unit.clone()));
+        }
+    }
 
     let action = if operations.is_empty() {
         Action::None
