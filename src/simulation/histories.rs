@@ -543,7 +543,13 @@ fn the_rare_histories_hold() {
             10916,
         ),
         ("a failing dependant does not stop a recovery", 12122),
-        ("a unit loses its record", 12509),
+        ("a unit's record cannot be written", 12509),
+        (
+            "a unit whose record cannot be written is still on its network",
+            17964,
+        ),
+        ("a network's member has a replacement of its own", 26008),
+        ("a file is installed although that has failed", 29906),
     ];
     for (case, seed) in cases {
         println!("seed {seed}: {case}");

@@ -99,8 +99,12 @@ impl State {
     pub fn contradicts(&self, new: &Record) -> bool {
         self.record(new.config_id(), new.name()).is_some_and(|old| {
             let has_run = matches!(old.outcome, Some(Outcome::Started | Outcome::Succeeded));
-            old.revision.version() != new.revision.version()
-                || (has_run && new.outcome != Some(Outcome::Succeeded))
+            // A generated unit starts on whatever its image's name means, whichever is on record.
+            let is_same = match new.definition().generated_unit() {
+                Some(_) => old.revision.fingerprint == new.revision.fingerprint,
+                None => old.revision.version() == new.revision.version(),
+            };
+            !is_same || (has_run && new.outcome != Some(Outcome::Succeeded))
         })
     }
 

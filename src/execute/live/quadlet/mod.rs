@@ -44,7 +44,15 @@ pub async fn change(session: &Session<'_>, operation: &QuadletOperation) -> Resu
     let init = session.host.init.writer();
     match operation {
         QuadletOperation::Install { unit, path, file } => {
-            init.install_quadlet_file(unit, path, file.as_ref()).await?;
+            if let Err(error) = init.install_quadlet_file(unit, path, file.as_ref()).await {
+                // The file may be in place all the same, and a rollback must then replace it.
+                let mut known = session.context.snapshot().quadlets.clone();
+                known.retain(|_, versions| versions.iter().any(|it| it.runner.unit == *unit));
+                for name in known.keys() {
+                    let _ = refresh(session, name).await;
+                }
+                return Err(error.into());
+            }
         }
         QuadletOperation::Prepare(revision) => needs::check(session, revision).await?,
         QuadletOperation::Load(unit) => init.load_generated(unit).await?,

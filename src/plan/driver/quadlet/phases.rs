@@ -194,7 +194,10 @@ impl Replacement<'_> {
             .iter()
             .filter(|unit| !self.change.excused.contains(*unit))
             .filter_map(|unit| state.quadlet_named(unit));
-        let running = records.filter(|record| !state.is_stopped(record.name()));
+        // One that has a replacement of its own is judged there.
+        let running = records.filter(|record| {
+            !state.is_stopped(record.name()) && !state.transactions.contains_key(record.name())
+        });
         let runners = running.filter_map(|record| record.definition().runner());
         runners
             .filter(|runner| runner.role == Role::Service)
