@@ -92,7 +92,10 @@ fn a_service_moves_between_steps_without_a_restart(node: &Node) {
     );
     node.undefine("step_2/dbms");
     node.define("step_2/filler", job("true", json!({})));
-    let report = node.converge().is(0, "dbms:remove filler:run");
+    // While another stack has a file for it, it has moved there.
+    node.converge().is(0, "filler:run");
+    node.sh("rm other/dbms.json");
+    let report = node.converge().is(0, "dbms:remove");
     assert_eq!(report.entry("dbms")["config_id"], "tripleo_step2");
 }
 
