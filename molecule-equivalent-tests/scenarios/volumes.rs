@@ -135,7 +135,8 @@ fn automatic_ids_stay_with_their_volume(node: &Node) {
 fn a_move_to_quadlet_does_not_cost_a_service_its_ids(node: &Node) {
     node.never_reuse();
     node.enable_quadlet();
-    node.sh("echo containers:2000000:1000000 | tee -a /etc/subuid >>/etc/subgid");
+    node.as_root()
+        .sh("echo containers:2000000:1000000 | tee -a /etc/subuid >>/etc/subgid");
     let more =
         json!({"userns": "auto", "privileged": true, "net": "none", "volumes": ["rows:/data"]});
     node.define("web", version(1, more));
