@@ -101,6 +101,11 @@ pub enum ConfigData {
 }
 
 impl Labels {
+    /// Whether they say that it was made from a revision with this fingerprint.
+    pub fn has_fingerprint(&self, fingerprint: &str) -> bool {
+        matches!(&self.config_data, ConfigData::Fingerprint(own) if own == fingerprint)
+    }
+
     /// Picks ours out of all of a container's labels. Of a stranger's, only whose it is.
     pub fn from_labels(mut labels: BTreeMap<String, String>) -> Self {
         let managed_by = labels.remove(label::MANAGED_BY);

@@ -2,7 +2,7 @@
 
 use chrono::{DateTime, Utc};
 
-use super::container::{ConfigData, Labels};
+use super::container::Labels;
 use crate::spec::names::label;
 use crate::spec::resource::Resource;
 use crate::spec::values::Sensitive;
@@ -47,6 +47,6 @@ impl Existing {
 
     /// Whether it was made from a definition with this fingerprint.
     pub fn has_fingerprint(&self, fingerprint: &str) -> bool {
-        matches!(self.labels().config_data, ConfigData::Fingerprint(own) if own == fingerprint)
+        self.labels().has_fingerprint(fingerprint)
     }
 }

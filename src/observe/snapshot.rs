@@ -12,7 +12,6 @@ use super::inputs::Inputs;
 use super::links::{Address, Links};
 use crate::compat::flavor::{FLAVORS, container_of};
 use crate::host::allowance::Allowance;
-use crate::host::container::ConfigData;
 use crate::host::container::Container;
 use crate::host::resource::Existing;
 use crate::host::unit::Unit;
@@ -295,8 +294,8 @@ impl Snapshot {
     pub fn settings_of<'a>(&'a self, container: &'a Container) -> Option<&'a Settings> {
         // A repair that was killed has made it from the record, which has another's ID.
         let remade_from = || {
-            let labelled = &container.labels.config_data;
-            self.state.service(&container.name).filter(|it| matches!(labelled, ConfigData::Fingerprint(found) if *found == it.revision.fingerprint))
+            let record = self.state.service(&container.name);
+            record.filter(|it| container.labels.has_fingerprint(&it.revision.fingerprint))
         };
         match self.record_of(container).or_else(remade_from) {
             Some(record) => Some(&record.definition().settings),

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::driver;
 use super::records;
-use crate::host::container::{ConfigData, Container};
+use crate::host::container::Container;
 use crate::observe::Snapshot;
 use crate::spec::definition::{Definition, Kind};
 use crate::spec::revision::Revision;
@@ -86,9 +86,9 @@ fn is_displaced(record: &Record, snapshot: &Snapshot) -> bool {
     let Some(container) = snapshot.containers.get(record.name()) else {
         return false;
     };
-    let applied = &record.revision.fingerprint;
-    let labelled = &container.labels.config_data;
-    let is_remade = matches!(labelled, ConfigData::Fingerprint(found) if found == applied);
+    let is_remade = container
+        .labels
+        .has_fingerprint(&record.revision.fingerprint);
     record.has_unit()
         && container.id != record.container_id
         && !is_remade

@@ -52,11 +52,7 @@ pub fn transaction(name: &str, steps: &[Step], snapshot: &Snapshot) -> Option<Tr
     let names = sharing::owners_first(&partners);
     let members = Vec::from_iter(names.iter().filter_map(|name| members.remove(name)));
     let leader = members.first()?.clone();
-    // A container whose file has changed since is not wanted, however well it runs.
-    let is_wanted = members.iter().all(|member| {
-        Pair::of(member, snapshot).new.is_some_and(|new| {
-let made_from = &new.labels.config_data;
-!new.has_temporary_name() && !matches!(made_from, ConfigData::Fingerprint(it) if *it != member.revision.fingerprint) }) });
+    let is_wanted = members.iter().all(|member| is_new_wanted(member, snapshot));
     if !is_wanted && members.iter().any(|member| !member.may_roll_back) {
         return None;
     }
@@ -80,6 +76,19 @@ let made_from = &new.labels.config_data;
     parts.retain(|part| leader.old.was_up && snapshot.unit(part).enabled);
     transaction.add_dependants(parts);
     Some(transaction)
+}
+
+/// Whether the new container has taken the name. One whose file has changed since is not wanted,
+/// however well it runs.
+fn is_new_wanted(member: &Member, snapshot: &Snapshot) -> bool {
+    let Some(new) = Pair::of(member, snapshot).new else {
+        return false;
+    };
+    let is_outdated = match &new.labels.config_data {
+        ConfigData::Fingerprint(found) => *found != member.revision.fingerprint,
+        ConfigData::Legacy(_) | ConfigData::Missing => false,
+    };
+    !new.has_temporary_name() && !is_outdated
 }
 
 fn member(name: &str, step: &Step, snapshot: &Snapshot) -> Option<Member> {
