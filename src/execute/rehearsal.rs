@@ -1,7 +1,7 @@
 //! Performs nothing, and assumes that everything succeeds.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use async_trait::async_trait;
 
@@ -11,6 +11,7 @@ use super::failure::Failure;
 use super::performer::Performer;
 use crate::compat::flavor::container_of;
 use crate::host::store::{Attempt, Lock};
+use crate::host::unit::UnitState;
 use crate::host::{Host, Result};
 use crate::observe::node;
 use crate::plan::driver::quadlet;
@@ -55,6 +56,17 @@ impl<'a> Rehearsal<'a> {
     pub fn has_work(&self) -> bool {
         self.has_work.get()
     }
+
+    /// systemd still has the links of the files that this rehearsal has replaced, and lacks those of
+    /// the units that it has loaded or started.
+    fn amend_links(&self, whole: &str, parts: &mut BTreeMap<String, UnitState>) {
+        let snapshot = self.context.snapshot();
+        let rewritten = self.rewritten.borrow();
+        parts.retain(|part, _| !rewritten.contains(part) || snapshot.names_unit(part, whole));
+        for member in snapshot.members_of(whole) {
+            parts.entry(member).or_insert(UnitState::Inactive);
+        }
+    }
 }
 
 #[async_trait(?Send)]
@@ -78,12 +90,8 @@ impl Performer for Rehearsal<'_> {
         let mut found = self.context.snapshot().parts_of(unit);
         found.retain(|part| !self.context.snapshot().unit(part).state.is_down());
         if let Some(host) = self.host {
-            // systemd still has the links of the files that this rehearsal has replaced.
-            let is_linked = |whole: &str, part: &str| {
-                !self.rewritten.borrow().contains(part)
-                    || self.context.snapshot().names_unit(part, whole)
-            };
-            for (part, state) in node::dependants(host, unit, is_linked).await? {
+            let amend = |whole: &str, parts: &mut _| self.amend_links(whole, parts);
+            for (part, state) in node::dependants(host, unit, amend).await? {
                 let known = self
                     .context
                     .snapshot()

@@ -8,7 +8,9 @@ use super::context::Context;
 use super::event::{Completion, Event, Finished};
 use super::failure::Failure;
 use super::performer::Performer;
-use crate::plan::operation::{ContainerOperation, Note, Operation, Operations, UnitOperation};
+use crate::plan::operation::{
+    ContainerOperation, Note, Operation, Operations, QuadletOperation, UnitOperation,
+};
 use crate::plan::{Action, Cause, Reason, records, replacement};
 use crate::spec::entry_id::EntryId;
 use crate::spec::step::Step;
@@ -56,6 +58,8 @@ pub struct Trace {
     pub exit_code: Option<i32>,
     /// Why each dependant failed at its latest start. A rollback may yet bring it back.
     unstarted: BTreeMap<String, String>,
+    /// Whether a stop must leave the dependants up, because their starts could not be stored.
+    spares_dependants: bool,
 }
 
 impl<'a> Run<'a> {
@@ -207,6 +211,21 @@ impl<'a> Run<'a> {
 
     /// Performs one operation.
     pub async fn perform(&self, operation: Operation, trace: &mut Trace) -> Result<(), Failure> {
+        let operation = match operation {
+            Operation::Unit(UnitOperation::Stop(unit)) if trace.spares_dependants => {
+                UnitOperation::StopAlone(unit).into()
+            }
+            Operation::Quadlet(QuadletOperation::Stop { runner, .. })
+                if trace.spares_dependants =>
+            {
+                QuadletOperation::Stop {
+                    runner,
+                    is_alone: true,
+                }
+                .into()
+            }
+            other => other,
+        };
         trace.has_changed |= operation.is_noticeable();
         trace.operations.push(operation.clone());
         match &operation {
@@ -273,7 +292,12 @@ impl<'a> Run<'a> {
             Note::Notify(notice) => vec![records::notify(notice, false)],
             Note::Insist(notice) => vec![records::notify(notice, true)],
             Note::Withdraw(notice) => vec![records::withdraw(notice, &context.snapshot())],
-            Note::Dependants { name, unit } => self.owe_starts(name, unit).await?,
+            Note::Dependants { name, unit } => {
+                let owed = self.owe_starts(name, unit).await?;
+                let is_lost = |edit| self.performer.store(edit, true).is_err();
+                trace.spares_dependants = owed.is_some_and(is_lost);
+                Vec::new()
+            }
             Note::StartDependants(name) => self.start_owed(name, trace).await?,
             Note::WarnOfDependants { name, unit } => {
                 for dependant in self.performer.running_dependants(unit).await? {
@@ -293,10 +317,10 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    async fn owe_starts(&self, name: &str, unit: &str) -> Result<Vec<Edit>, Failure> {
+    async fn owe_starts(&self, name: &str, unit: &str) -> Result<Option<Edit>, Failure> {
         let units = self.performer.running_dependants(unit).await?;
         if units.is_empty() {
-            return Ok(Vec::new());
+            return Ok(None);
         }
         let earlier = self.context.snapshot().state.owed_starts.get(name).cloned();
         let mut owed = earlier.unwrap_or_else(|| OwedStarts {
@@ -304,7 +328,7 @@ impl<'a> Run<'a> {
             units: Vec::new(),
         });
         owed.add(units);
-        Ok(vec![Edit::Save(Item::OwedStarts(owed))])
+        Ok(Some(Edit::Save(Item::OwedStarts(owed))))
     }
 
     async fn start_owed(&self, name: &str, trace: &mut Trace) -> Result<Vec<Edit>, Failure> {

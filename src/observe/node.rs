@@ -382,18 +382,20 @@ pub async fn inspect(host: &Host, known: &Container) -> Result<Option<Details>> 
 
 /// The units that a stop of this one would stop, however indirectly, with their states. Those of
 /// containers come first, and within either sort each comes after the one that it stops with.
-/// `is_linked` can leave out a part of a whole, and what stops with that.
+/// `amend` can change which units are the parts of a whole.
 pub async fn dependants(
     host: &Host,
     unit: &str,
-    is_linked: impl Fn(&str, &str) -> bool,
+    amend: impl Fn(&str, &mut BTreeMap<String, UnitState>),
 ) -> Result<Vec<(String, UnitState)>> {
     let mut found = Vec::new();
     let mut seen = BTreeSet::from([unit.to_owned()]);
     let mut pending = VecDeque::from([unit.to_owned()]);
     while let Some(whole) = pending.pop_front() {
-        for (part, state) in host.init.dependants(&whole).await? {
-            if !is_linked(&whole, &part) || !seen.insert(part.clone()) {
+        let mut parts = host.init.dependants(&whole).await?;
+        amend(&whole, &mut parts);
+        for (part, state) in parts {
+            if !seen.insert(part.clone()) {
                 continue;
             }
             found.push((part.clone(), state));

@@ -11,6 +11,7 @@ use crate::host::{Host, Result};
 use crate::spec::definition::Definition;
 use crate::spec::definition::Spec;
 use crate::spec::footprint::Footprint;
+use crate::spec::quadlet::Form;
 use crate::spec::quadlet::{Files, Quadlet, Runner, is_socket};
 use crate::spec::step::Step;
 use crate::spec::step::stack_dir;
@@ -228,6 +229,23 @@ impl Snapshot {
             let mut values = it.document_in(&self.quadlet_files).assignments.into_iter();
             values.any(|found| names.iter().any(|name| found.value.contains(name)))
         })
+    }
+
+    /// The Quadlet files that are wanted or applied, and that are installed in some version.
+    pub fn installed_quadlets(&self) -> impl Iterator<Item = &Rc<Quadlet>> {
+        let known = self.quadlets.values().flatten();
+        known.filter(|it| self.quadlet_files.contains_key(&it.file_name))
+    }
+
+    /// The generated units whose installed files put them on the network that this unit makes.
+    pub fn members_of(&self, unit: &str) -> Vec<String> {
+        let mut installed = self.installed_quadlets();
+        let network = installed.find(|it| it.form == Form::Network && it.runner.unit == unit);
+        self.installed_quadlets()
+            .filter(|it| network.is_some_and(|network| it.references.contains(&network.file_name)))
+            .map(|it| it.runner.unit.clone())
+            .filter(|member| self.names_unit(member, unit))
+            .collect()
     }
 
     /// Whether the generator makes this unit of a file that is wanted or applied.

@@ -28,7 +28,8 @@ pub fn find(step: &Step, wanted: &Revision, snapshot: &Snapshot) -> Option<HoldR
         return None;
     }
     let mut stored = snapshot.state.holds_on(wanted).iter();
-    if let Some(hold) = stored.find(|hold| applies(hold, goal, wanted, snapshot)) {
+    let stands = |hold: &&Hold| !is_lifted(hold, snapshot) && applies(hold, goal, wanted, snapshot);
+    if let Some(hold) = stored.find(stands) {
         return Some(hold.reason);
     }
     let record = snapshot.state.record(&wanted.config_id, wanted.name())?;

@@ -550,6 +550,10 @@ fn the_rare_histories_hold() {
         ),
         ("a network's member has a replacement of its own", 26008),
         ("a file is installed although that has failed", 29906),
+        ("a check loads a network's member", 15364),
+        ("a boot lifts a hold that cannot be deleted", 25327),
+        ("a check starts a job that is on a network", 26993),
+        ("a repair is killed with no room for what it owes", 27543),
     ];
     for (case, seed) in cases {
         println!("seed {seed}: {case}");

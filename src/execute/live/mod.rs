@@ -197,7 +197,7 @@ impl Performer for Live<'_> {
     }
 
     async fn running_dependants(&self, unit: &str) -> Result<Vec<String>> {
-        let mut found = node::dependants(self.session.host, unit, |_, _| true).await?;
+        let mut found = node::dependants(self.session.host, unit, |_, _| ()).await?;
         found.retain(|(_, state)| !state.is_down());
         Ok(found.into_iter().map(|(unit, _)| unit).collect())
     }

@@ -22,8 +22,7 @@ pub fn apply(operation: &QuadletOperation, snapshot: &mut Snapshot) {
         QuadletOperation::Prepare(_) => {}
         // One reload loads every file that is installed.
         QuadletOperation::Load(unit) => {
-            let known = snapshot.quadlets.values().flatten();
-            let installed = known.filter(|it| snapshot.quadlet_files.contains_key(&it.file_name));
+            let installed = snapshot.installed_quadlets();
             let mut units = Vec::from_iter(installed.map(|it| it.runner.unit.clone()));
             units.push(unit.clone());
             for unit in units {
@@ -89,9 +88,8 @@ pub fn start_service(unit: &str, snapshot: &mut Snapshot) {
 }
 
 fn installed_services(snapshot: &Snapshot) -> Vec<Rc<Quadlet>> {
-    let known = snapshot.quadlets.values().flatten();
-    let installed = known.filter(|it| snapshot.quadlet_files.contains_key(&it.file_name));
-    installed
+    snapshot
+        .installed_quadlets()
         .filter(|it| it.runner.role == Role::Service)
         .cloned()
         .collect()
