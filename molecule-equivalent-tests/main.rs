@@ -5,11 +5,10 @@ mod scenarios;
 
 use std::process::ExitCode;
 
-use libtest_mimic::{Arguments, Completion, Trial};
-
 use harness::node::Suite;
 use harness::pool;
 use harness::scenario::{Scenario, Tier};
+use libtest_mimic::{Arguments, Completion, Trial};
 
 fn main() -> ExitCode {
     let mut arguments = Arguments::from_args();

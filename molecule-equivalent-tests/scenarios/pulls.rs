@@ -6,6 +6,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(images_are_pulled_first_with_retries_and_credentials).quick(),
     scenario!(mirrors_short_names_helpers_and_plain_http_work_for_the_daemon_too),
     scenario!(a_pull_goes_to_the_services_storage_whatever_the_caller_has_set),
+    scenario!(stacks_that_are_applied_together_take_only_what_was_staged),
 ];
 
 /// Starts two registries. Port 5000 is open to all, and 5001 serves the same images to `user` with
@@ -143,4 +144,26 @@ fn a_pull_goes_to_the_services_storage_whatever_the_caller_has_set(node: &Node) 
              test ! -e other",
     );
     assert_eq!(node.version_of("dbms"), "2");
+}
+
+fn stacks_that_are_applied_together_take_only_what_was_staged(node: &Node) {
+    node.sh(REGISTRIES);
+    node.sh("podman push -q localhost/lab:1 localhost:5000/app:a");
+    for name in ["shop", "blog"] {
+        let definition = service("", json!({"image": "localhost:5000/app:a"}));
+        node.write(&format!("all/{name}/{name}.json"), &definition.to_string());
+        assert_eq!(
+            node.run(&format!("apply all/{name} --flavor plain")).code,
+            0
+        );
+    }
+    node.sh("podman push -q localhost/lab:2 localhost:5000/app:a
+             container-manage pull all/shop
+             podman push -q localhost/lab:1 localhost:5000/app:a");
+    node.run("apply all --pull newer")
+        .is(0, "blog:replace shop:replace");
+    assert_eq!(
+        [node.version_of("shop"), node.version_of("blog")],
+        ["2", "2"]
+    );
 }

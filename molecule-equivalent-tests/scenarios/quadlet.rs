@@ -57,6 +57,9 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(without_quadlet_nothing_changes)
         .only_on(Bookworm)
         .quick_on(Bookworm),
+    scenario!(a_full_storage_refuses_an_update_before_anything_stops)
+        .only_on(Trixie)
+        .root_only(),
 ];
 
 const INSTALLED: &str = "$CONFIG/containers/systemd";
@@ -710,4 +713,21 @@ fn without_quadlet_nothing_changes(node: &Node) {
     assert_eq!(report.code, 1);
     assert_contains(report.entry("web"), "Quadlet");
     node.sh(&format!("fails test -e {INSTALLED}/web.container"));
+}
+
+fn a_full_storage_refuses_an_update_before_anything_stops(node: &Node) {
+    node.never_reuse();
+    node.sh("podman save -qm localhost/lab:1 localhost/lab:2 >images.tar
+             systemctl stop podman.service
+             mount -t tmpfs -o size=40m none /var/lib/containers/storage
+             podman load -q <images.tar");
+    node.define_quadlet("web.container", &quadlet("web", ""));
+    node.converge();
+    let before = node.identity("web");
+    node.sh("fails cp /dev/zero /var/lib/containers/storage/filler");
+    node.define_quadlet("web.container", &quadlet("web", "Environment=A=1"));
+    let report = node.apply("");
+    node.sh("rm /var/lib/containers/storage/filler");
+    assert_contains(&report.entry("web")["error"], "Podman's storage is full");
+    assert_eq!(node.identity("web"), before);
 }

@@ -12,6 +12,9 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_renamed_stack_gets_its_new_password_and_keeps_it),
     scenario!(a_stop_and_a_start_do_not_hand_it_back_to_the_daemon),
     scenario!(the_old_password_is_masked_when_the_old_version_fails),
+    scenario!(a_stack_takes_back_nothing_that_another_has_taken_since),
+    scenario!(a_stacks_rollback_undoes_all_of_a_killed_run),
+    scenario!(a_scheduled_job_moves_with_its_stack_and_goes_back_across_a_moved_tag),
 ];
 
 const PLAIN: &str = "--flavor plain --settle 200ms";
@@ -161,4 +164,64 @@ fn the_old_password_is_masked_when_the_old_version_fails(node: &Node) {
     assert_eq!(report.code, 1);
     assert_contains(&report.entry("app")["output"], "refused");
     assert_lacks(&report.json, "canary");
+}
+
+fn a_stack_takes_back_nothing_that_another_has_taken_since(node: &Node) {
+    let listening = |path: &str| version(1, json!({"sockets": [path]}));
+    for (path, definition) in [
+        ("shop/web", listening("/lab/one.sock")),
+        ("shop/web", listening("/lab/two.sock")),
+        ("blog/posts", listening("/lab/one.sock")),
+    ] {
+        write(node, path, definition);
+        assert_eq!(node.run(&format!("apply {} {PLAIN}", &path[..4])).code, 0);
+    }
+    let before = node.identity("web posts");
+    for arguments in ["--dir shop", "web"] {
+        let report = node.run(&format!("rollback {arguments}")).is(1, "");
+        assert_contains(
+            &report.json["errors"],
+            "posts of /lab/blog has the socket /lab/one.sock",
+        );
+    }
+    assert_eq!(node.identity("web posts"), before);
+}
+
+fn a_stacks_rollback_undoes_all_of_a_killed_run(node: &Node) {
+    for name in ["dbms", "app"] {
+        write(node, &format!("shop/{name}"), version(1, json!({})));
+    }
+    assert_eq!(node.run(&format!("apply shop {PLAIN}")).code, 0);
+    write(node, "shop/dbms", version(2, json!({})));
+    write(
+        node,
+        "shop/app",
+        merged(gated(2), json!({"after": ["dbms"]})),
+    );
+    let run = node.spawn("apply shop --wait healthy");
+    node.sh("await 'podman exec app grep 2 /version'");
+    run.kill();
+    assert_eq!(node.run("rollback --dir shop").code, 0);
+    assert_eq!(
+        [node.version_of("dbms"), node.version_of("app")],
+        ["1", "1"]
+    );
+}
+
+fn a_scheduled_job_moves_with_its_stack_and_goes_back_across_a_moved_tag(node: &Node) {
+    let nightly = json!({"image": "localhost/app:now", "schedule": "daily"});
+    write(node, "shop/backup", job("cat /version >/lab/ran", nightly));
+    for number in [1, 2] {
+        node.sh(&format!(
+            "podman tag localhost/lab:{number} localhost/app:now"
+        ));
+        assert_eq!(node.run(&format!("apply shop {PLAIN}")).code, 0);
+    }
+    node.sh("mv shop store");
+    node.run("apply store").is(0, "");
+    assert_eq!(node.run("rollback").code, 0);
+    assert_eq!(
+        node.sh("container-manage start backup >/dev/null; cat ran"),
+        "1"
+    );
 }

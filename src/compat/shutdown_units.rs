@@ -1,7 +1,8 @@
 //! The units that order shutdown and keep `/run/netns` mounted, under the original's names.
 
-use serde::Serialize;
 use std::path::{Path, PathBuf};
+
+use serde::Serialize;
 
 use super::flavor::Flavor;
 

@@ -1,8 +1,9 @@
 //! What a run tells of itself. Every report is built from these.
 
-use serde::Serialize;
 use std::rc::Rc;
 use std::time::Duration;
+
+use serde::Serialize;
 
 use super::failure::Failure;
 use crate::plan::operation::Operation;

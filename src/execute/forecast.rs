@@ -17,8 +17,7 @@ use crate::spec::options::PullPolicy;
 use crate::spec::revision::Revision;
 use crate::spec::secrets::Secrets;
 use crate::spec::step::Step;
-use crate::state::Item;
-use crate::state::{Edit, FrontEnd, State};
+use crate::state::{Edit, FrontEnd, Item, State};
 
 /// What a run would do if nothing failed.
 #[derive(Default)]

@@ -8,15 +8,13 @@ use super::forecast::Forecast;
 use super::keeping;
 use super::run::Run;
 use crate::host::{Host, Result};
-use crate::plan::driver;
-use crate::plan::inventory;
 use crate::plan::operation::{Operation, Recording};
 use crate::plan::rollback::retention;
+use crate::plan::{driver, inventory};
 use crate::spec::revision::Revision;
-use crate::state::State;
 use crate::state::archive::Archive;
 use crate::state::generation::{Generation, Heading, Inventory, WayBack};
-use crate::state::{FrontEnd, Record, directory};
+use crate::state::{FrontEnd, Record, State, directory};
 
 /// What a generation says of a node that no run has left so.
 const AS_FOUND: &str = "as found";

@@ -9,8 +9,7 @@ use crate::spec::definition::Definition;
 use crate::spec::entry_id::EntryId;
 use crate::spec::secrets::Secrets;
 use crate::spec::step::Step;
-use crate::state::Item;
-use crate::state::{Edit, Incident, Setback};
+use crate::state::{Edit, Incident, Item, Setback};
 
 /// The edits that bring the stored incidents up to date with a run of these steps.
 pub fn edits(steps: &[Step], events: &[Event], snapshot: &Snapshot, secrets: Secrets) -> Vec<Edit> {

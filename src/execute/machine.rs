@@ -5,11 +5,9 @@ use tokio::time::Instant;
 use super::failure::Failure;
 use super::run::{Run, Trace};
 use crate::host::Result;
-use crate::plan::Cause;
-use crate::plan::driver;
 use crate::plan::replacement::{self, Next, Relation};
-use crate::state::Item;
-use crate::state::{Edit, Phase, Transaction};
+use crate::plan::{Cause, driver};
+use crate::state::{Edit, Item, Phase, Transaction};
 
 /// How a replacement has ended.
 pub struct Conclusion {

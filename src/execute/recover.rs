@@ -13,12 +13,12 @@ use super::run::{Run, Settled, Trace};
 use crate::observe::Snapshot;
 use crate::plan::recovery::{self, Recovery};
 use crate::plan::replacement::Relation;
-use crate::plan::{Action, Cause, Reason, Summary};
+use crate::plan::{Action, Cause, Reason, Summary, strays};
 use crate::state::Phase;
 
 /// Takes up every unfinished replacement, starts every unit that is owed a start, and tidies up.
 pub async fn recover(run: &Run<'_>) {
-    let mut names = recovery::with_swap_containers(&run.context.snapshot());
+    let mut names = strays::with_swap_containers(&run.context.snapshot());
     names.extend(run.context.snapshot().state.transactions.keys().cloned());
     let mut seen = BTreeSet::new();
     for name in names {
@@ -38,7 +38,7 @@ pub async fn recover(run: &Run<'_>) {
     }
     clear_strays(run).await;
     start_owed(run).await;
-    let leftovers = recovery::tidy(&run.context.snapshot());
+    let leftovers = strays::tidy(&run.context.snapshot());
     if let Err(failure) = run.try_all(leftovers, &mut Trace::default()).await {
         run.context.warn(failure.message);
     }
@@ -100,9 +100,9 @@ async fn take_up(run: &Run<'_>, found: Recovery) {
 
 /// One that Podman still holds on to is tried again at the end of the run, and is not reported.
 async fn clear_strays(run: &Run<'_>) {
-    let names = recovery::stray_names(run.steps, &run.context.snapshot());
+    let names = strays::names(run.steps, &run.context.snapshot());
     for name in names {
-        let make_plan = |snapshot: &Snapshot| recovery::strays(&name, run.steps, snapshot);
+        let make_plan = |snapshot: &Snapshot| strays::plan(&name, run.steps, snapshot);
         let plan = make_plan(&run.context.snapshot());
         let finished = attempt::attempt(run, plan, &make_plan, IfBusy::Wait)
             .await

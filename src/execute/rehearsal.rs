@@ -23,8 +23,7 @@ use crate::plan::{effect, records};
 use crate::spec::definition::Definition;
 use crate::spec::revision::Revision;
 use crate::spec::step::Step;
-use crate::state::Item;
-use crate::state::{Edit, Transaction};
+use crate::state::{Edit, Item, Transaction};
 
 /// The performer of check mode, of `status`, and of the daemon's look before it acts.
 pub struct Rehearsal<'a> {
@@ -63,6 +62,12 @@ impl<'a> Rehearsal<'a> {
         let snapshot = self.context.snapshot();
         let rewritten = self.rewritten.borrow();
         parts.retain(|part, _| !rewritten.contains(part) || snapshot.names_unit(part, whole));
+        let is_installed = |unit: &str| {
+            snapshot
+                .installed_quadlets()
+                .any(|it| it.runner.unit == unit)
+        };
+        parts.retain(|part, _| !snapshot.is_generated(part) || is_installed(part));
         for member in snapshot.members_of(whole) {
             parts.entry(member).or_insert(UnitState::Inactive);
         }

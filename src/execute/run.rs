@@ -14,8 +14,7 @@ use crate::plan::operation::{
 use crate::plan::{Action, Cause, Reason, records, replacement};
 use crate::spec::entry_id::EntryId;
 use crate::spec::step::Step;
-use crate::state::Item;
-use crate::state::{Edit, FrontEnd, OwedStarts};
+use crate::state::{Edit, FrontEnd, Item, OwedStarts};
 
 /// A run in progress.
 pub struct Run<'a> {

@@ -51,9 +51,9 @@ pub async fn apply(
             Recorder::begin(host, &run, &Forecast::default(), false).await;
         }
     }
+    live.settle_interrupted_pulls().await;
     // A service that an interrupted run left down does not wait for this run's checks and pulls.
     recover::recover(&run).await;
-    live.settle_interrupted_pulls().await;
 
     let snapshot = context.snapshot().clone();
     let planned = rehearse(None, steps, snapshot, false).await;

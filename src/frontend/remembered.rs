@@ -31,7 +31,7 @@ pub fn steps_of(dir: &Path, node: &NodeArgs) -> Vec<StepRecord> {
     found.into_iter().cloned().collect()
 }
 
-/// Whether one of a step's services has a file in this directory.
+/// Whether one of a step's services or scheduled jobs has a file in this directory.
 fn has_moved_to(dir: &Path, step: &StepRecord, state: &State) -> bool {
     let mut new_dir = dir.to_owned();
     if step_number(&step.dir).is_some() && step_number(dir).is_none() {
@@ -40,7 +40,7 @@ fn has_moved_to(dir: &Path, step: &StepRecord, state: &State) -> bool {
     let own = state
         .all_records()
         .filter(|it| state.step_of(it) == Some(step));
-    let mut services = own.filter(|record| record.definition().stays_up());
+    let mut services = own.filter(|record| record.has_unit() || record.definition().stays_up());
     services.any(|it| input::defines(&new_dir, it.name()))
 }
 

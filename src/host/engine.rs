@@ -56,6 +56,9 @@ pub trait Engine {
     /// How our containers differ from those of the engine's own command line, as warnings.
     async fn caveats(&self) -> Result<Vec<String>>;
 
+    /// The bytes that are free where the engine keeps its containers.
+    async fn free_space(&self) -> Result<u64>;
+
     /// The end of what a container has printed since a time.
     async fn logs(&self, id: &str, since: DateTime<Utc>) -> Result<String>;
 

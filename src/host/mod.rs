@@ -25,9 +25,10 @@ pub mod version;
 
 use std::rc::Rc;
 
-use crate::spec::realm::Realm;
 pub use error::{Error, ErrorKind, Result};
 pub use poll::Poll;
+
+use crate::spec::realm::Realm;
 
 /// One node.
 pub struct Host {

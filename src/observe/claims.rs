@@ -17,8 +17,7 @@ use crate::spec::entry_id::EntryId;
 use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::step::{Step, is_inline, stack_dir, step_number};
 use crate::spec::values::{Listener, MountSource};
-use crate::state::StepRecord;
-use crate::state::{Record, State};
+use crate::state::{Record, State, StepRecord};
 
 /// Something that only one stack can have.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,7 +45,8 @@ impl Claim {
         }
     }
 
-    fn clashes_with(&self, other: &Self) -> bool {
+    /// Whether the two cannot both be had.
+    pub fn clashes_with(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Port(own), Self::Port(theirs)) => own.clashes_with(theirs),
             _ => self == other,

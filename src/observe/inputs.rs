@@ -15,8 +15,7 @@ use crate::spec::copies::FILE_PREFIX;
 use crate::spec::definition::Definition;
 use crate::spec::fingerprint::{Content, sha256};
 use crate::spec::options::Options;
-use crate::spec::revision::HEALTHCHECK_DISABLED;
-use crate::spec::revision::{Revision, Variables};
+use crate::spec::revision::{HEALTHCHECK_DISABLED, Revision, Variables};
 use crate::spec::step::Step;
 use crate::spec::values::{Origin, Sensitive};
 

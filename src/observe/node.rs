@@ -17,14 +17,12 @@ use crate::host::engine::Details;
 use crate::host::unit::{Unit, UnitState};
 use crate::host::{Host, Result};
 use crate::spec::definition::Definition;
-use crate::spec::definition::Kind;
 use crate::spec::entry_id::EntryId;
 use crate::spec::names::{candidate_name, previous_name};
 use crate::spec::resource::ResourceKind;
 use crate::spec::step::Step;
 use crate::spec::values::RunPolicy;
-use crate::state::{Edit, migrate};
-use crate::state::{Outcome, Record, directory};
+use crate::state::{Edit, Outcome, Record, directory, migrate};
 
 /// The node, with the images and the files that these steps refer to.
 pub async fn observe(host: &Host, steps: &[Step]) -> Result<Snapshot> {
@@ -191,7 +189,7 @@ async fn inspect_jobs_on_call(host: &Host, steps: &[Step], snapshot: &mut Snapsh
             record.outcome == Some(Outcome::Succeeded)
                 && record.definition().file_digest == definition.file_digest
         });
-        let is_on_call = (definition.kind() == Kind::Job && !is_done)
+        let is_on_call = (definition.is_container() && !is_done)
             || definition.is_handler()
             || definition.is_conditional()
             || definition.settings.remove

@@ -8,13 +8,10 @@ use crate::compat::flavor::container_of;
 use crate::host::container::Container;
 use crate::host::unit::{Unit, UnitState};
 use crate::host::{Host, Result};
-use crate::spec::definition::Definition;
-use crate::spec::definition::Spec;
+use crate::spec::definition::{Definition, Spec};
 use crate::spec::footprint::Footprint;
-use crate::spec::quadlet::Form;
-use crate::spec::quadlet::{Files, Quadlet, Runner, is_socket};
-use crate::spec::step::Step;
-use crate::spec::step::stack_dir;
+use crate::spec::quadlet::{Files, Form, Quadlet, Runner, is_socket};
+use crate::spec::step::{Step, stack_dir};
 use crate::state::{Record, State};
 
 /// Every Quadlet file that these steps, the records or the unfinished replacements are about.
@@ -219,16 +216,18 @@ impl Snapshot {
 
     /// Whether a generated unit's installed files name another unit, or the file that makes that.
     pub fn names_unit(&self, unit: &str, other: &str) -> bool {
-        let files_of = |unit: &str| {
-            let known = self.quadlets.values().flatten();
-            Vec::from_iter(known.filter(|it| it.runner.unit == unit))
-        };
-        let mut names = Vec::from_iter(files_of(other).into_iter().map(|it| it.file_name.as_str()));
+        let mut names = Vec::from_iter(self.quadlets_of(other).map(|it| it.file_name.as_str()));
         names.push(other);
-        files_of(unit).iter().any(|it| {
+        self.quadlets_of(unit).any(|it| {
             let mut values = it.document_in(&self.quadlet_files).assignments.into_iter();
             values.any(|found| names.iter().any(|name| found.value.contains(name)))
         })
+    }
+
+    /// The versions of the file that makes this unit, wanted or applied.
+    pub fn quadlets_of(&self, unit: &str) -> impl Iterator<Item = &Rc<Quadlet>> {
+        let known = self.quadlets.values().flatten();
+        known.filter(move |it| it.runner.unit == unit)
     }
 
     /// The Quadlet files that are wanted or applied, and that are installed in some version.
@@ -250,10 +249,7 @@ impl Snapshot {
 
     /// Whether the generator makes this unit of a file that is wanted or applied.
     pub fn is_generated(&self, unit: &str) -> bool {
-        self.quadlets
-            .values()
-            .flatten()
-            .any(|it| it.runner.unit == unit)
+        self.quadlets_of(unit).next().is_some()
     }
 
     /// Whether a generated unit of the run takes the place of the container or the unit with this name.

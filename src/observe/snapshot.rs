@@ -25,8 +25,7 @@ use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::settings::Settings;
 use crate::spec::step::Step;
 use crate::spec::values::Sensitive;
-use crate::state::Edit;
-use crate::state::{Record, State};
+use crate::state::{Edit, Record, State};
 
 /// What is on the node, and what is remembered about it.
 #[derive(Clone, Debug, Default)]
@@ -253,6 +252,15 @@ impl Snapshot {
         names
             .into_iter()
             .filter_map(|name| self.containers.get(&name))
+    }
+
+    /// Whether a run has created this container, and has neither recorded nor started it.
+    pub fn is_unfinished(&self, container: &Container) -> bool {
+        container.labels.flavor.is_some()
+            && container.legacy_settings().is_none()
+            && !container.has_temporary_name()
+            && !container.was_started()
+            && self.record_of(container).is_none()
     }
 
     /// The record of this very container.

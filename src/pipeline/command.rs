@@ -9,6 +9,8 @@ use crate::host::store::Store;
 use crate::host::{Host, Result};
 use crate::observe::Snapshot;
 use crate::plan::command::{self, Command};
+use crate::plan::driver;
+use crate::plan::targets::Verb;
 use crate::state::directory;
 
 /// Carries out a command for each of its targets. If any name is refused, none is acted on.
@@ -19,9 +21,15 @@ pub async fn run_command(
     caller: &Caller<'_>,
     check: bool,
 ) -> Vec<Event> {
+    let mut targets = Vec::from_iter(&command.targets);
+    if command.verb == Verb::Remove {
+        targets.sort_by_key(|it| {
+            driver::named(&it.name, it.step.as_deref(), &snapshot).removal_rank()
+        });
+    }
     let orders = Orders {
-        count: command.targets.len(),
-        plan: &|number, snapshot| command.plan(&command.targets[number], snapshot),
+        count: targets.len(),
+        plan: &|number, snapshot| command.plan(targets[number], snapshot),
     };
     execute::run_command(host, &orders, snapshot, caller, check).await
 }

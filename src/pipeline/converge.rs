@@ -41,11 +41,13 @@ pub(super) async fn observe(
     Ok(snapshot)
 }
 
-/// Makes the node match the steps. With `expected`, only if that is the ID of the plan.
+/// Makes the node match the steps. With `expected`, only if that is the ID of the plan. `was_staged` says
+/// that an earlier stack of the same request has taken an image which was staged for this one too.
 pub async fn apply(
     host: &Host,
     steps: &[Step],
     expected: Option<&str>,
+    was_staged: bool,
     caller: &Caller<'_>,
     run_lock: &Lock,
 ) -> Result<Vec<Event>> {
@@ -54,7 +56,7 @@ pub async fn apply(
     if let Some(expected) = expected {
         let forecast = execute::forecast(Some(host), steps, snapshot.clone()).await;
         expect(&identify(host, &forecast, steps, &snapshot), expected)?;
-    } else if wants_newer(steps) && snapshot.taken_images.is_empty() {
+    } else if wants_newer(steps) && !was_staged && snapshot.taken_images.is_empty() {
         events = execute::pull(host, steps, snapshot, caller, run_lock).await;
         if events.iter().any(Event::is_failure) && steps.iter().all(|step| !step.options.keep_going)
         {

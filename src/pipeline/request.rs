@@ -1,5 +1,6 @@
 //! One request from the command line or from Ansible, from its files to its report.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::slice;
 use std::time::Instant;
@@ -20,8 +21,8 @@ use crate::plan::{Reason, healing};
 use crate::render::Progress;
 use crate::render::report::{Report, View};
 use crate::spec::step::{Step, is_inline};
-use crate::state::FrontEnd;
 use crate::state::stacks::{StackName, Stacks};
+use crate::state::{FrontEnd, directory};
 
 /// What a command is about.
 pub enum Subjects {
@@ -146,8 +147,18 @@ impl Request {
         }
         let stacks = applied::by_stack(steps);
         let mut events = Vec::new();
+        let mut staged = BTreeMap::new();
+        if stacks.len() > 1 && lock.is_some() {
+            staged = directory::load(real::open_store(&self.access).as_ref())?.stagings;
+        }
         for steps in &stacks {
-            let run = self.work_on_stack(steps, work, lock.as_ref()).await;
+            let definitions = steps.iter().flat_map(|step| &step.definitions);
+            let was_staged = definitions
+                .filter_map(|it| staged.get(it.image()?))
+                .any(|it| it.newer.is_some());
+            let run = self
+                .work_on_stack(steps, work, was_staged, lock.as_ref())
+                .await;
             events.extend(run.unwrap_or_else(as_events));
         }
         // A plan's ID is that of one stack.
@@ -160,13 +171,22 @@ impl Request {
         &self,
         steps: &[Step],
         work: &FileWork,
+        was_staged: bool,
         lock: Option<&Lock>,
     ) -> Result<Vec<Event>> {
         let host = real::connect(&self.access).await?;
         let caller = self.caller();
         match (work, lock) {
             (FileWork::Apply { expected_plan }, Some(lock)) => {
-                converge::apply(&host, steps, expected_plan.as_deref(), &caller, lock).await
+                converge::apply(
+                    &host,
+                    steps,
+                    expected_plan.as_deref(),
+                    was_staged,
+                    &caller,
+                    lock,
+                )
+                .await
             }
             (FileWork::Apply { expected_plan }, None) => {
                 converge::check(&host, steps, expected_plan.as_deref(), &self.interrupt).await

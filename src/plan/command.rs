@@ -8,7 +8,6 @@ use crate::host::container::{Container, ContainerState};
 use crate::observe::Snapshot;
 use crate::plan::action::Action;
 use crate::plan::decide::{kept_volume_warning, repairs_on_record};
-use crate::plan::driver;
 use crate::plan::entry_plan::{Plan, Summary};
 use crate::plan::lower::{close_socket, restart, stop};
 use crate::plan::operation::{Check, ContainerOperation, Note, Operations, UnitOperation, Wait};
@@ -16,13 +15,12 @@ use crate::plan::reason::Reason;
 use crate::plan::removal::{Installation, forget};
 use crate::plan::replacement::start_dependants;
 use crate::plan::targets::{Target, Verb};
-use crate::plan::{holds, resource_orphans};
+use crate::plan::{driver, holds, resource_orphans};
 use crate::spec::gate::Gate;
 use crate::spec::options::Options;
 use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::settings::near_miss;
-use crate::state::Item;
-use crate::state::{Edit, Hold, HoldReason};
+use crate::state::{Edit, Hold, HoldReason, Item};
 
 /// A verb and the names that it is for.
 pub struct Command {

@@ -1,8 +1,6 @@
 //! What the daemon must leave alone, because an operator or an earlier failure said so.
 
 use super::driver;
-use crate::state::Holds;
-
 use super::walk::Ending;
 use crate::host::container::{Container, ContainerState};
 use crate::host::unit::{UnitFailure, UnitState};
@@ -10,7 +8,7 @@ use crate::observe::Snapshot;
 use crate::spec::definition::Kind;
 use crate::spec::revision::Revision;
 use crate::spec::step::{Asker, Goal, Step};
-use crate::state::{Edit, Hold, HoldReason, Record};
+use crate::state::{Edit, Hold, HoldReason, Holds, Record};
 
 /// A unit that has a start limit fails by itself only there: five starts, so four restarts.
 const RESTARTS_AT_START_LIMIT: u32 = 4;

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::driver;
-use super::records;
+use super::{driver, records};
 use crate::host::container::Container;
 use crate::observe::Snapshot;
 use crate::spec::definition::{Definition, Kind};
+use crate::spec::resource::ResourceKind;
 use crate::spec::revision::Revision;
 use crate::spec::settings::differing_keys;
 use crate::spec::step::{Step, stack_dir};
@@ -51,7 +51,13 @@ pub fn is_removed(record: &Record, snapshot: &Snapshot) -> bool {
     let driver = driver::of(record.definition());
     let has_container =
         record.definition().is_container() && snapshot.containers.contains_key(record.name());
-    if has_container || driver.is_installed(record, snapshot) {
+    // A network stays for as long as a container uses it.
+    let network = record
+        .definition()
+        .resource_id()
+        .filter(|id| id.kind == ResourceKind::Network);
+    let has_network = network.is_some_and(|id| snapshot.resources.contains_key(id));
+    if has_container || has_network || driver.is_installed(record, snapshot) {
         return false;
     }
     let holds = snapshot.state.holds_on(&record.revision);
@@ -81,7 +87,7 @@ pub fn images_applied_as(reference: &str, snapshot: &Snapshot) -> Vec<String> {
 }
 
 /// Whether a service's name belongs to a container that was made from something else, and not as a
-/// part of a replacement.
+/// part of a replacement. One that a killed run has created and never started displaces nothing.
 fn is_displaced(record: &Record, snapshot: &Snapshot) -> bool {
     let Some(container) = snapshot.containers.get(record.name()) else {
         return false;
@@ -92,6 +98,7 @@ fn is_displaced(record: &Record, snapshot: &Snapshot) -> bool {
     record.has_unit()
         && container.id != record.container_id
         && !is_remade
+        && container.was_started()
         && snapshot.state.transaction_of(record.name()).is_none()
 }
 
@@ -102,7 +109,8 @@ fn is_unrecorded(container: &Container, snapshot: &Snapshot) -> bool {
     let mut recorded = snapshot.state.records_named(&container.name);
     let is_accounted_for = recorded
         .any(|record| record.definition().is_container() && !is_displaced(record, snapshot));
-    let has_unit = snapshot.unit(&flavor.unit(&container.name)).text.is_some();
+    let unit = snapshot.unit(&flavor.unit(&container.name));
+    let has_unit = unit.text.is_some() || unit.schedule.is_some();
     !container.has_temporary_name()
         && !is_accounted_for
         && (has_unit || container.legacy_settings().is_some())

@@ -10,13 +10,11 @@ use super::lower::replacement_gate;
 use super::replacement::Pair;
 use super::swap_containers::SwapContainers;
 use super::{holds, records, sharing};
-use crate::host::container::ConfigData;
-use crate::host::container::Container;
+use crate::host::container::{ConfigData, Container};
 use crate::observe::Snapshot;
 use crate::spec::definition::Kind;
 use crate::spec::step::Step;
-use crate::state::Record;
-use crate::state::{Member, Old, Phase, Transaction};
+use crate::state::{Member, Old, Phase, Record, Transaction};
 
 /// A name's old and new containers, if it has both, and neither a transaction nor a record that
 /// says which is to stay.

@@ -32,6 +32,7 @@ pub mod rollback;
 pub mod sequence;
 mod sharing;
 pub mod step_record;
+pub mod strays;
 mod swap_containers;
 pub mod targets;
 mod versions;

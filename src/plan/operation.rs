@@ -1,10 +1,11 @@
 //! The things that a run can do. Check mode prints these, and the executor performs them.
 
-use serde::Serialize;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
+
+use serde::Serialize;
 
 use crate::compat::shutdown_units::HostUnit;
 use crate::spec::definition::HealthWait;

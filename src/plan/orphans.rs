@@ -5,17 +5,15 @@ use std::path::Path;
 
 use super::action::Action;
 use super::decide::{Owner, has_moved_here, kept_volume_warning, owner};
-use super::driver;
 use super::entry_plan::{Plan, Summary};
 use super::reason::Reason;
 use super::removal::{Installation, forget};
-use super::{holds, sharing};
+use super::{driver, holds, sharing};
 use crate::compat::flavor::Flavor;
 use crate::host::container::Container;
 use crate::observe::Snapshot;
 use crate::spec::definition::Kind;
-use crate::spec::step::stack_dir;
-use crate::spec::step::{Step, step_number};
+use crate::spec::step::{Step, stack_dir, step_number};
 use crate::state::Record;
 
 /// A step's orphans.

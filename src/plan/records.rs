@@ -12,8 +12,7 @@ use crate::spec::definition::Kind;
 use crate::spec::entry_id::EntryId;
 use crate::spec::revision::Revision;
 use crate::spec::step::{is_in_stack, stack_dir};
-use crate::state::Item;
-use crate::state::{Edit, LeftVolumes, Notice, Notification, Outcome, Record};
+use crate::state::{Edit, Item, LeftVolumes, Notice, Notification, Outcome, Record};
 
 /// The edits that record a revision. There are none if it is recorded so already.
 pub fn edits(recording: &Recording, snapshot: &Snapshot) -> Vec<Edit> {

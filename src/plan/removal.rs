@@ -12,8 +12,7 @@ use crate::compat::flavor::Flavor;
 use crate::host::container::Container;
 use crate::observe::Snapshot;
 use crate::spec::definition::Kind;
-use crate::state::Item;
-use crate::state::{Edit, LeftVolumes, OwedStarts, Phase};
+use crate::state::{Edit, Item, LeftVolumes, OwedStarts, Transaction};
 
 /// Everything on the node that belongs to one name.
 pub struct Installation<'a> {
@@ -84,24 +83,9 @@ impl<'a> Installation<'a> {
             let present = Comparison::with_present(self.config_id, self.name, snapshot);
             plan.summary.comparison = Some(Rc::new(present));
         }
-        let mut operations = Operations::default();
         // A transaction or a swap container that outlived the container would put it back.
         let transaction = snapshot.state.transaction_of(self.name);
-        let stopped = transaction.filter(|transaction| {
-            matches!(transaction.phase, Phase::Exchanging | Phase::RollingBack)
-                && !transaction.dependants.is_empty()
-        });
-        if let Some(transaction) = stopped {
-            operations.add(Edit::Save(Item::OwedStarts(OwedStarts {
-                name: self.name.to_owned(),
-                units: transaction.dependants.clone(),
-            })));
-        }
-        if let Some(transaction) = transaction {
-            operations.add(Edit::Delete(Item::Transaction(Box::new(
-                transaction.clone(),
-            ))));
-        }
+        let (mut operations, restart) = end_transaction(self.name, transaction, |_| true);
         for swap_container in &self.swap_containers {
             operations.add(ContainerOperation::Retire(swap_container.name.clone()));
         }
@@ -124,12 +108,40 @@ impl<'a> Installation<'a> {
                 operations.add(ContainerOperation::Retire(name));
             }
         }
-        if stopped.is_some() {
-            operations.add(Note::StartDependants(self.name.to_owned()));
-        }
+        operations.append(restart);
         plan.then(operations);
         plan
     }
+}
+
+/// The operations that begin the removal of an entry whose replacement is unfinished, and those that end
+/// it. The replacement may have stopped dependants, which a removal would not have. Those that
+/// `is_owed` picks are started again.
+pub fn end_transaction(
+    name: &str,
+    transaction: Option<&Transaction>,
+    is_owed: impl Fn(&String) -> bool,
+) -> (Operations, Operations) {
+    let (mut first, mut last) = (Operations::default(), Operations::default());
+    let Some(transaction) = transaction else {
+        return (first, last);
+    };
+    let units = Vec::from_iter(
+        transaction
+            .dependants
+            .iter()
+            .filter(|it| is_owed(it))
+            .cloned(),
+    );
+    if !units.is_empty() {
+        let name = name.to_owned();
+        last.add(Note::StartDependants(name.clone()));
+        first.add(Edit::Save(Item::OwedStarts(OwedStarts { name, units })));
+    }
+    first.add(Edit::Delete(Item::Transaction(Box::new(
+        transaction.clone(),
+    ))));
+    (first, last)
 }
 
 /// Drops what the state holds about a step's entry that is no longer defined there.

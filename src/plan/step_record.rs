@@ -7,8 +7,7 @@ use crate::observe::Snapshot;
 use crate::spec::definition::Definition;
 use crate::spec::revision::Revision;
 use crate::spec::step::{Reading, Step, step_number};
-use crate::state::Item;
-use crate::state::{Edit, FrontEnd, Record, StepRecord};
+use crate::state::{Edit, FrontEnd, Item, Record, StepRecord};
 
 /// The edits that make this step the home of what has moved to it, so that nothing restarts and no
 /// job runs again. Each record is saved before its old one is deleted.

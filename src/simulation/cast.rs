@@ -1,7 +1,6 @@
 //! The definitions of a random history, and the edits that can be made to them.
 
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 use serde_json::{Value as Json, json};

@@ -19,8 +19,7 @@ use super::past::{self, Chronicle};
 use super::site::{Site, caller, did, order, unless_killed};
 use crate::host::ErrorKind;
 use crate::host::memory::{Damage, Fault, Node, Process};
-use crate::pipeline::supervise::DaemonMode;
-use crate::pipeline::supervise::Supervisor;
+use crate::pipeline::supervise::{DaemonMode, Supervisor};
 use crate::plan::Action;
 use crate::plan::rollback::ReturnTo;
 use crate::plan::targets::Verb;
@@ -134,8 +133,8 @@ impl History<'_> {
         let site = self.site;
         site.node.set_state_disk_full(false);
         if self.random.bool() {
-            // A job that a killed run has left running keeps its network as it is.
-            sleep(Duration::from_secs(2)).await;
+            // A job that a killed run has left running keeps its network as it is, and so does a create.
+            sleep(Duration::from_secs(5)).await;
             self.story
                 .push(format!("before the rollback: {}", site.names()));
             let is_sound = !self.author.has_erred();
@@ -551,6 +550,28 @@ fn the_rare_histories_hold() {
         ("a network's member has a replacement of its own", 26008),
         ("a file is installed although that has failed", 29906),
         ("a check loads a network's member", 15364),
+        ("a removed network has stayed, with its old subnet", 92994),
+        ("a killed removal ends a Quadlet replacement", 99859),
+        ("a removal leaves a network that is in use", 47771),
+        ("a ruined job becomes a service", 50886),
+        ("a network's members are half removed", 70446),
+        (
+            "a rollback tells of a service that has lost its record",
+            72258,
+        ),
+        ("a killed removal owes a reload", 80775),
+        (
+            "healing leaves a guest whose owner is being replaced",
+            30514,
+        ),
+        ("a rollback wants a port that is taken", 77657),
+        ("a rollback meets a guest that was never recorded", 82557),
+        ("a network's member is removed in mid-update", 84252),
+        ("a scheduled job loses its record", 93585),
+        ("a recovery follows a killed pull", 97609),
+        ("a handler reloads a service that is paused", 63012),
+        ("a rollback removes what a killed run has made again", 51204),
+        ("a first record cannot be written", 53081),
         ("a boot lifts a hold that cannot be deleted", 25327),
         ("a check starts a job that is on a network", 26993),
         ("a repair is killed with no room for what it owes", 27543),

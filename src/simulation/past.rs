@@ -82,11 +82,37 @@ impl Chronicle {
             .iter()
             .flat_map(|it| &it.references)
             .all(|name| quadlets.iter().any(|it| it.file_name == *name));
+        // An operator may have removed a service that another shares with.
+        let records = generation.inventory.records.values();
+        let mut partners = records.flat_map(|it| it.definition().settings.shares());
+        let is_whole =
+            is_whole && partners.all(|name| generation.inventory.restorable(name).is_some());
+        // A run that failed half-way through a trade of ports has left two services with the same.
+        let services = generation
+            .inventory
+            .records
+            .values()
+            .filter(|it| it.is_service());
+        let ports = Vec::from_iter(services.flat_map(|it| {
+            it.definition()
+                .settings
+                .ports
+                .iter()
+                .map(|port| port.host_port)
+        }));
+        let is_possible = BTreeSet::from_iter(&ports).len() == ports.len();
         assert!(
-            !(is_sound && is_whole && report.failed()),
+            !(is_sound && is_whole && is_possible && report.failed()),
             "the rollback has failed"
         );
         if !report.failed() {
+            let mut generation = generation.clone();
+            // A record that could not be written has left a service unknown, and the rollback has said so.
+            let left = report
+                .warnings
+                .iter()
+                .filter_map(|it| it.strip_suffix(" is left as it is: it is not on record"));
+            generation.inventory.unknown.extend(left.map(str::to_owned));
             self.check_services(site, &generation);
         }
     }

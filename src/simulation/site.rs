@@ -24,8 +24,7 @@ use crate::plan::targets::{self, Target, Verb};
 use crate::plan::{Action, Reason};
 use crate::render::report::{Report, Verdict, View};
 use crate::render::rows::Status;
-use crate::spec::definition::Definition;
-use crate::spec::definition::Spec;
+use crate::spec::definition::{Definition, Spec};
 use crate::spec::fingerprint::sha256;
 use crate::spec::graph::Graph;
 use crate::spec::options::Options;
@@ -346,7 +345,7 @@ impl Site {
     /// As `apply_as`, for other steps than the files give.
     pub async fn apply_steps(&self, process: &Process, steps: &[Step]) -> Option<Report> {
         under_run_lock(process, async |host, caller, lock| {
-            converge::apply(host, steps, None, caller, lock).await
+            converge::apply(host, steps, None, false, caller, lock).await
         })
         .await
     }
@@ -363,7 +362,7 @@ impl Site {
         let process = self.node.process();
         let steps = self.steps();
         let applying = async |host: &Host, caller: &Caller<'_>, lock: &Lock| {
-            converge::apply(host, &steps, Some(id), caller, lock).await
+            converge::apply(host, &steps, Some(id), false, caller, lock).await
         };
         under_run_lock(&process, applying).await.unwrap()
     }

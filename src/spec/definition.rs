@@ -10,14 +10,11 @@ use serde::{Deserialize, Serialize};
 use super::copies::{OWN_VALUE, file_key};
 use super::footprint::Footprint;
 use super::options::{Limit, Options};
-use super::quadlet::Keys;
-use super::quadlet::differing;
-use super::quadlet::{Quadlet, Role, Runner};
+use super::quadlet::{Keys, Quadlet, Role, Runner, differing};
 use super::resource::{Resource, ResourceId, ResourceKind};
+pub use super::settings::Kind;
 use super::settings::Settings;
 use super::values::{Origin, When};
-
-pub use super::settings::Kind;
 
 /// The original's stop timeout for services.
 const DEFAULT_GRACE: Duration = Duration::from_secs(42);

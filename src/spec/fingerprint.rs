@@ -8,8 +8,7 @@ use chrono::{DateTime, Utc};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use super::definition::Definition;
-use super::definition::Spec;
+use super::definition::{Definition, Spec};
 
 /// Starts every fingerprint, which tells it from a legacy label.
 pub const PREFIX: &str = "sha256:";

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use serde_json::json;
-
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::copies::{FILE_PREFIX, secret_key};
 use super::definition::{Definition, Kind};

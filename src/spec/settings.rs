@@ -6,6 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value as Json;
 
 use super::fingerprint::sha256;
+pub use super::keys::{Effect, Key, Settings};
 use super::keys::{IGNORED, KEYS, NOT_BUILT};
 use super::resource::ResourceKind;
 use super::values::{
@@ -13,8 +14,6 @@ use super::values::{
     Span, Verb, Volume,
 };
 use crate::syntax::{Member, Node, Problem, Value};
-
-pub use super::keys::{Effect, Key, Settings};
 
 /// What an entry is, as its `action`, `restart` and `kind` keys decide.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]

@@ -4,14 +4,12 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use super::hold::Holds;
-use super::hold::{Hold, HoldReason};
+use super::hold::{Hold, HoldReason, Holds};
 use super::images::Staging;
 use super::incident::{Incident, Refusal};
 use super::item::{Edit, Item};
 use super::notification::Notification;
-use super::record::Outcome;
-use super::record::{LeftVolumes, Record, StepRecord};
+use super::record::{LeftVolumes, Outcome, Record, StepRecord};
 use super::transaction::{OwedStarts, Transaction};
 use crate::spec::entry_id::EntryId;
 use crate::spec::revision::Revision;
@@ -169,6 +167,11 @@ impl State {
             None => entry.definition.resource().is_none(),
         };
         all.filter(is_about_it).collect()
+    }
+
+    /// Whether `stop`, `remove` or a rollback has taken this name down.
+    pub fn is_held_down(&self, name: &str) -> bool {
+        self.holds_named(name).stopped.is_some()
     }
 
     /// Whether `stop` holds this name.

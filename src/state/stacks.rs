@@ -9,8 +9,7 @@ use super::contents::State;
 use super::record::StepRecord;
 use crate::host::{Error, Result};
 use crate::spec::revision::Revision;
-use crate::spec::step::stack_dir;
-use crate::spec::step::{is_in_stack, is_inline};
+use crate::spec::step::{is_in_stack, is_inline, stack_dir};
 
 /// How an operator names stacks.
 #[derive(Clone, Debug, PartialEq)]

@@ -1,18 +1,16 @@
 //! The stored formats, on the fixtures that releases wrote and on a node in memory.
 
-use serde_json::Value as Json;
 use std::collections::BTreeMap;
-use std::path::Path;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
+
+use serde_json::Value as Json;
 use strum::VariantArray;
 
 use super::archive::Archive;
-use super::directory;
 use super::history::{self, HistoryEntry};
 use super::item::Table;
-use super::migrate;
-use super::{Edit, FrontEnd, Hold, HoldReason, Outcome, Phase};
+use super::{Edit, FrontEnd, Hold, HoldReason, Outcome, Phase, directory, migrate};
 use crate::host::ErrorKind;
 use crate::host::memory::{Fault, Node};
 use crate::host::real::{self, Access};

@@ -1,7 +1,6 @@
 //! Work that a run has begun. It is stored first, so that the next run can finish it.
 
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};

@@ -21,6 +21,7 @@ mod way_back;
 use std::rc::Rc;
 
 use async_trait::async_trait;
+use session::Session;
 
 use super::context::Context;
 use super::event::Finished;
@@ -43,7 +44,6 @@ use crate::spec::options::Options;
 use crate::spec::revision::Revision;
 use crate::spec::step::{Asker, Step};
 use crate::state::{Edit, Transaction, directory};
-use session::Session;
 
 /// The performer of every run that changes something.
 pub struct Live<'a> {

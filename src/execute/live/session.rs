@@ -10,14 +10,11 @@ use crate::execute::failure::Failure;
 use crate::host::container::Container;
 use crate::host::engine::{Details, EngineWriter};
 use crate::host::init::SystemState;
-use crate::host::{Error, ErrorKind};
-use crate::host::{Host, Result};
+use crate::host::{Error, ErrorKind, Host, Result};
 use crate::observe::node;
 use crate::plan::Cause;
 use crate::spec::options::{Options, PullPolicy};
-use crate::state::Edit;
-use crate::state::Item;
-use crate::state::directory;
+use crate::state::{Edit, Item, directory};
 
 /// What every live operation needs.
 pub struct Session<'a> {

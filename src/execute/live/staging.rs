@@ -17,9 +17,8 @@ use crate::host::{Error, ErrorKind, Result};
 use crate::plan::inventory;
 use crate::spec::names::{is_local_image, is_name_for, kept_image, split_tag};
 use crate::spec::step::Step;
-use crate::state::Edit;
-use crate::state::Item;
 use crate::state::images::Staging;
+use crate::state::{Edit, Item};
 
 /// Fetches the missing images of these steps, and stages the newer ones. Each is reported.
 pub async fn stage_all(session: &Session<'_>, steps: &[Step], concurrency: usize) {

@@ -65,7 +65,7 @@ async fn has_died(session: &Session<'_>, name: &str, unit: &str) -> Result<bool>
 fn is_operators_doing(session: &Session<'_>, name: &str) -> Result<bool> {
     let state = &mut session.context.snapshot_mut().state;
     directory::reload(session.host.store.as_ref(), name, state)?;
-    Ok(state.holds_named(name).stopped.is_some())
+    Ok(state.is_held_down(name))
 }
 
 async fn failure(session: &Session<'_>, name: &str) -> Result<Failure> {

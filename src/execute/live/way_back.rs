@@ -6,7 +6,6 @@ use std::path::Path;
 use super::session::Session;
 use crate::compat::config_hash::CONFIG_DATA;
 use crate::observe::Snapshot;
-
 use crate::spec::definition::Definition;
 use crate::spec::values::Mount;
 use crate::state::Transaction;

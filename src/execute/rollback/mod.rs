@@ -4,6 +4,8 @@ mod needs;
 
 use std::time::Duration;
 
+use needs::Needs;
+
 use super::context::{Caller, Context};
 use super::event::{Event, Pull, PullOutcome};
 use super::forecast::{abandon, rehearse};
@@ -13,16 +15,14 @@ use super::run::Run;
 use super::{recover, step};
 use crate::host::{Error, Host, Result};
 use crate::observe::{Snapshot, node};
-use crate::plan::driver;
-use crate::plan::inventory;
 use crate::plan::rollback::{self, Destination, Past, ReturnTo, limits};
+use crate::plan::{driver, inventory};
 use crate::spec::options::{Options, Wait};
 use crate::spec::step::Step;
 use crate::state::archive::Archive;
 use crate::state::generation::{Inventory, WayBack};
 use crate::state::stacks::{StackName, Stacks};
 use crate::state::{Edit, Hold, HoldReason, State};
-use needs::Needs;
 
 /// A rollback that is asked for. What it leaves unset is as each step was last applied.
 #[derive(Clone, Debug)]

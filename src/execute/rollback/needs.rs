@@ -42,6 +42,11 @@ impl Needs {
             let problem = "it says `rollback: false`, which `rollback --force` overrules";
             needs.problems.push((name, problem.to_owned()));
         }
+        for one in destination.changes() {
+            for problem in limits::taken(one, destination, snapshot) {
+                needs.problems.push((one.to.name().to_owned(), problem));
+            }
+        }
         let ledger = Archive(host.store.as_ref()).ledger()?;
         for one in destination
             .changes()

@@ -9,6 +9,7 @@ use std::process::ExitCode;
 use std::rc::Rc;
 
 use serde_json::Value as Json;
+use task::{Task, Wanted};
 
 use super::process::{self, FAILED, Log, Refusal};
 use crate::pipeline::Request;
@@ -16,7 +17,6 @@ use crate::render::{Audience, Progress, json, print};
 use crate::spec::realm::Realm;
 use crate::spec::secrets::Secrets;
 use crate::state::FrontEnd;
-use task::{Task, Wanted};
 
 /// Runs the task whose arguments are in this file.
 pub async fn run(args_file: &Path, realm: &Rc<Realm>) -> ExitCode {

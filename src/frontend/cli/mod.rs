@@ -12,6 +12,8 @@ use std::process::ExitCode;
 use std::rc::Rc;
 
 use clap::CommandFactory;
+use commands::{Cli, Command, OperationArgs};
+use parse::{parse, parse_again};
 
 use super::options::{MessageArgs, NodeArgs, OutputArgs};
 use super::process::{self, BAD_INPUT, CHANGED, FAILED, Refusal};
@@ -23,8 +25,6 @@ use crate::plan::targets::Verb;
 use crate::render::report::View;
 use crate::render::{Audience, Progress, eprint, graph, json, print, reference, text};
 use crate::state::FrontEnd;
-use commands::{Cli, Command, OperationArgs};
-use parse::{parse, parse_again};
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {

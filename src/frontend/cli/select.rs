@@ -1,7 +1,6 @@
 //! What a command line selects, given its flags and what its directory remembers.
 
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::commands::{ApplyArgs, Cli, Command};
@@ -14,10 +13,8 @@ use crate::input::{self, Selection};
 use crate::pipeline::applied;
 use crate::render::eprint;
 use crate::spec::secrets::printable;
-use crate::spec::step::stack_dir;
-use crate::spec::step::step_number;
-use crate::state::{FrontEnd, State};
-use crate::state::{StepRecord, directory};
+use crate::spec::step::{stack_dir, step_number};
+use crate::state::{FrontEnd, State, StepRecord, directory};
 
 impl Cli {
     /// What a command that applies nothing is to read from `dir`.

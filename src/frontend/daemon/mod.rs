@@ -9,9 +9,11 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use reporter::Reporter;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
+use wake::Waker;
 
 use super::options::DaemonArgs;
 use super::process::{self, Refusal};
@@ -25,8 +27,6 @@ use crate::pipeline::supervise::{Scope, Supervisor};
 use crate::render::report::View;
 use crate::render::{Audience, Progress};
 use crate::state::FrontEnd;
-use reporter::Reporter;
-use wake::Waker;
 
 /// A pass that lasts longer than this is waiting for something, and healing goes on beside it.
 const LONG_PASS: Duration = Duration::from_secs(1);

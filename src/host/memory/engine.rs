@@ -95,6 +95,10 @@ impl Engine for Process {
         Ok(Vec::new())
     }
 
+    async fn free_space(&self) -> Result<u64> {
+        Ok(u64::MAX)
+    }
+
     async fn logs(&self, id: &str, since: DateTime<Utc>) -> Result<String> {
         let mut world = self.look().await;
         let stored = world.get(id)?;

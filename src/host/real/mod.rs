@@ -19,12 +19,13 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
-use tokio::time::Instant;
-
 pub use access::{Access, current_user, require_rights};
 pub use atomic::publish;
 pub use files::HostFiles;
 pub use generator::{HostGenerator, write_files};
+use podman::Podman;
+use systemd::Systemd;
+use tokio::time::Instant;
 
 use super::engine::Engine;
 use super::error::optional;
@@ -32,8 +33,6 @@ use super::init::{Init, SystemState};
 use super::store::Store;
 use super::version::Version;
 use super::{Error, Host, Poll, Result};
-use podman::Podman;
-use systemd::Systemd;
 
 /// How long Podman may be silent before its service is looked at. A slow one is still waited for.
 const FIRST_ANSWER: Duration = Duration::from_secs(5);

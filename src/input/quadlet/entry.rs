@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use crate::spec::definition::Definition;
-use crate::spec::definition::Spec;
+use crate::spec::definition::{Definition, Spec};
 use crate::spec::fingerprint::sha256;
 use crate::spec::names::socket_of;
 use crate::spec::quadlet::syntax::{Document, boolean, expand, split_words};

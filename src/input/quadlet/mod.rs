@@ -8,6 +8,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use checks::UnitFile;
+use entry::Draft;
+pub use sources::Sources;
+
 use super::diagnostic::{Diagnostics, Mistake};
 use super::rules;
 use crate::host::generator::{Generated, Generator};
@@ -19,9 +23,6 @@ use crate::spec::quadlet::{Files, Form, entry_name, is_socket, merged, unit_path
 use crate::spec::realm::Realm;
 use crate::spec::step::Step;
 use crate::spec::values::{Dependency, When};
-use checks::UnitFile;
-use entry::Draft;
-pub use sources::Sources;
 
 /// Reads one step.
 pub struct QuadletReader<'a> {

@@ -26,8 +26,7 @@ use crate::spec::entry_id::EntryId;
 use crate::spec::fingerprint::sha256;
 use crate::spec::step::{Asker, Goal, Step};
 use crate::spec::values::OnUnhealthy;
-use crate::state::Item;
-use crate::state::{Edit, Hold, HoldReason, Record, State, directory};
+use crate::state::{Edit, Hold, HoldReason, Item, Record, State, directory};
 
 /// How soon to look again when a pass may have missed something.
 const SECOND_LOOK: Duration = Duration::from_millis(200);

@@ -17,6 +17,15 @@ mod work;
 
 use std::rc::Rc;
 
+pub use decision::{Change, Decision, Trigger, UnitWork};
+pub use ownership::{Owner, has_moved_here, owner};
+pub use repairs::{attach, repairs, repairs_on_record};
+pub use resolve::Resolver;
+pub use resource::kept_volume_warning;
+pub use service::{unit_work, unit_work_for};
+pub use subject::Subject;
+pub use work::reason_to_repeat;
+
 use super::reason::{Explained, Reason};
 use super::{driver, holds};
 use crate::observe::Snapshot;
@@ -27,15 +36,6 @@ use crate::spec::revision::Revision;
 use crate::spec::step::{Asker, Step};
 use crate::spec::unit_file;
 use crate::state::HoldReason;
-pub use subject::Subject;
-
-pub use decision::{Change, Decision, Trigger, UnitWork};
-pub use ownership::{Owner, has_moved_here, owner};
-pub use repairs::{attach, repairs, repairs_on_record};
-pub use resolve::Resolver;
-pub use resource::kept_volume_warning;
-pub use service::{unit_work, unit_work_for};
-pub use work::reason_to_repeat;
 
 /// What is to become of an entry. `trigger` says why a handler, a rescue or a clean-up must run
 /// even if it has converged.
@@ -55,7 +55,12 @@ pub fn decide(
     if let Some(hold) = holds::find(step, &subject.wanted, snapshot) {
         return held(&subject, hold);
     }
-    if definition.is_removable() && snapshot.state.transaction_of(name).is_some() {
+    let is_being_replaced = |name: &str| snapshot.state.transaction_of(name).is_some();
+    // A guest that healing made now would be tied to a container that may yet be set aside.
+    let lacks_partner = step.goal.is_healing()
+        && subject.container.is_none()
+        && definition.settings.shares().any(is_being_replaced);
+    if lacks_partner || (definition.is_removable() && is_being_replaced(name)) {
         return subject.decision(Change::Leave, Reason::ReplacementUnfinished);
     }
     if definition.is_container() && has_foreign_unit(&subject) {

@@ -13,8 +13,7 @@ use crate::spec::definition::Definition;
 use crate::spec::options::{OnNewImage, PullPolicy};
 use crate::spec::revision::Revision;
 use crate::spec::step::{Asker, Goal, Step};
-use crate::state::HoldReason;
-use crate::state::Record;
+use crate::state::{HoldReason, Record};
 
 /// The entry that is being decided.
 pub struct Subject<'a> {

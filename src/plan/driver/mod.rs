@@ -10,6 +10,8 @@
 mod containers;
 pub mod quadlet;
 
+use containers::Containers;
+
 use super::command::Command;
 use super::decide::{Decision, Resolver, Subject};
 use super::entry_plan::{Comparison, Plan, Summary};
@@ -22,7 +24,6 @@ use crate::observe::Snapshot;
 use crate::spec::definition::{Definition, Spec};
 use crate::spec::revision::Revision;
 use crate::state::{HoldReason, Lead, Phase, Record, Transaction};
-use containers::Containers;
 
 /// How one format's entries are judged, made and removed.
 pub trait Driver {

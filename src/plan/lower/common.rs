@@ -8,13 +8,12 @@ use crate::host::container::{Container, ContainerState, Health};
 use crate::observe::Snapshot;
 use crate::plan::action::Action;
 use crate::plan::decide::{Change, Decision, UnitWork, decide};
-use crate::plan::driver;
 use crate::plan::entry_plan::{Plan, Summary};
 use crate::plan::operation::{
     self, Check, ContainerOperation, Creation, Note, Operations, UnitOperation,
 };
 use crate::plan::reason::Reason;
-use crate::plan::records;
+use crate::plan::{driver, records};
 use crate::spec::definition::{Definition, Kind};
 use crate::spec::gate::Gate;
 use crate::spec::names::socket_of;
@@ -22,8 +21,7 @@ use crate::spec::options::Wait;
 use crate::spec::revision::Revision;
 use crate::spec::step::{Asker, Step};
 use crate::spec::values::When;
-use crate::state::Notice;
-use crate::state::Transaction;
+use crate::state::{Notice, Transaction};
 
 /// An entry, and where it stands in a run.
 #[derive(Clone, Copy)]

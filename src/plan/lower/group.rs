@@ -128,6 +128,7 @@ pub fn replace_job(lowering: &Lowering<'_>, old: &Container, plan: &mut Plan) {
         return refuse(plan, Reason::RequiredBy(stranger.name.clone()));
     }
     let mut member = new_member(lowering.revision(), old, snapshot);
+    member.is_restored = !lowering.at.step.goal.reads_files();
     // Starting an old job again would run it twice.
     member.old.was_up &= member.old.has_unit;
     let mut transaction = lowering.transaction();

@@ -13,16 +13,14 @@ use std::rc::Rc;
 pub use common::{
     Lowering, Position, close_socket, refuse, socket_operations, stop, unit_operations,
 };
-
 pub use group::replacement_gate;
 pub use service::restart;
 
 use super::action::Action;
 use super::decide::{Change, Trigger, decide};
-use super::driver;
 use super::entry_plan::{Plan, Summary};
-use super::holds;
 use super::reason::Reason;
+use super::{driver, holds};
 use crate::observe::Snapshot;
 use crate::state::Edit;
 

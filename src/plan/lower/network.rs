@@ -9,8 +9,7 @@ use crate::host::resource::Existing;
 use crate::plan::decide::{Change, Decision, Owner, decide, owner, wanted_revision};
 use crate::plan::entry_plan::Plan;
 use crate::plan::reason::Reason;
-use crate::state::Lead;
-use crate::state::{NetworkChange, Record};
+use crate::state::{Lead, NetworkChange, Record};
 
 /// A network that differs from its file. It is the leader of its services' replacement.
 pub fn replace(lowering: &Lowering<'_>, old: &Existing, plan: &mut Plan) {

@@ -74,6 +74,8 @@ pub fn create(lowering: &Lowering<'_>, plan: &mut Plan) {
     let mut operations = Operations::of(Recording {
         is_new: true,
         is_start_owed: true,
+        // No rollback could remove a service that was never on record.
+        is_required: !lowering.snapshot.state.has_applied(revision),
         ..Recording::new(revision)
     });
     let work = unit_work(revision, None, lowering.snapshot);
@@ -186,12 +188,16 @@ pub fn signal(lowering: &Lowering<'_>, plan: &mut Plan) {
         operations.add(UnitOperation::Reload(unit.clone()));
     }
     let needs_health = is_restart && options.wait == Wait::Healthy;
-    operations.add(Check {
-        name: target.to_owned(),
-        unit: Some(unit),
-        gate: Gate::new(definition, options.settle, needs_health),
-        is_named: true,
-    });
+    // One that an operator has paused takes the signal when it goes on, and shows nothing until then.
+    let container = lowering.snapshot.containers.get(target);
+    if is_restart || container.is_none_or(|it| it.state != ContainerState::Paused) {
+        operations.add(Check {
+            name: target.to_owned(),
+            unit: Some(unit),
+            gate: Gate::new(definition, options.settle, needs_health),
+            is_named: true,
+        });
+    }
     plan.also_locks.push(target.to_owned());
     let mut on_failure = lowering.withdraw();
     on_failure.add(Note::StartDependants(target.to_owned()));

@@ -60,6 +60,10 @@ fn put_old_back(member: &Member, snapshot: &Snapshot) -> Operations {
         let work = unit_work_for(&record.revision, pair.old, snapshot);
         // A service's own unit comes back from its saved copy.
         if is_service(member) {
+            // A boot has started it without its sockets.
+            if work.socket.is_some() && pair.old.is_some_and(Container::is_live) {
+                operations.add(UnitOperation::Stop(member.old.unit.clone()));
+            }
             operations.append(socket_operations(&member.old.unit, &work));
         } else {
             operations.append(unit_operations(&member.old.unit, &work));

@@ -98,7 +98,7 @@ pub fn start_dependants(units: &[String], snapshot: &Snapshot) -> Operations {
     let mut operations = Operations::default();
     for unit in units {
         let name = snapshot.entry_of_unit(unit);
-        if name.is_some_and(|name| snapshot.state.is_stopped(name)) {
+        if name.is_some_and(|name| snapshot.state.is_held_down(name)) {
             continue;
         }
         let container = name.and_then(|name| snapshot.containers.get(name));

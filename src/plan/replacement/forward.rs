@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use super::common::{Pair, Relation, is_service, old_record, rename, set_aside, start_dependants};
 use super::network;
-use crate::host::container::Container;
-use crate::host::container::ContainerState;
+use crate::host::container::{Container, ContainerState};
 use crate::observe::Snapshot;
 use crate::plan::decide::{repairs, unit_work, unit_work_for};
 use crate::plan::lower::{close_socket, stop, unit_operations};

@@ -9,6 +9,7 @@ mod common;
 pub(super) mod forward;
 mod network;
 
+use common::is_service;
 pub use common::{Pair, Relation, old_record, rename, start_dependants};
 
 use super::cause::Cause;
@@ -16,7 +17,6 @@ use super::driver;
 use crate::observe::Snapshot;
 use crate::spec::names::candidate_name;
 use crate::state::{Phase, Transaction};
-use common::is_service;
 
 /// Where the machine goes after a phase.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -10,10 +10,8 @@ use crate::plan::inventory::{self, counterpart, is_same};
 use crate::spec::revision::Revision;
 use crate::spec::settings::near_miss;
 use crate::spec::step::stack_dir;
-use crate::state::HoldReason;
-use crate::state::Record;
-use crate::state::Transaction;
 use crate::state::generation::{Generation, Inventory, Records, WayBack};
+use crate::state::{HoldReason, Record, Transaction};
 
 /// What an operator asks for.
 #[derive(Clone, Debug, PartialEq)]
@@ -71,7 +69,13 @@ impl Destination {
             ReturnTo::Previous
                 if past.way_back.is_none() && has_unfinished_update(present, snapshot) =>
             {
-                return Ok(Self::of_inventory(present, present, snapshot));
+                // The newest generation is what the interrupted run found.
+                let found = past.generations.last().map(|it| &it.inventory);
+                return Ok(Self::of_inventory(
+                    found.unwrap_or(present),
+                    present,
+                    snapshot,
+                ));
             }
             ReturnTo::Previous => past.before(present),
         };
@@ -117,6 +121,15 @@ impl Destination {
         destination
             .dropped
             .extend(arriving(target, present, snapshot));
+        for name in present.unknown.difference(&target.unknown) {
+            let is_planned = target.restorable(name).is_some()
+                || destination.dropped.iter().any(|it| it.name() == name);
+            if !is_planned {
+                destination
+                    .warnings
+                    .push(format!("{name} is left as it is: it is not on record"));
+            }
+        }
         if !work.is_empty() {
             destination.warnings.push(format!(
                 "what these jobs and execs have done since is not undone: {}",

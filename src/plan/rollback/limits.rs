@@ -1,13 +1,19 @@
 //! What keeps an entry from being returned, and what a rollback leaves as it is.
 
+use std::collections::BTreeSet;
+
 use super::destination::{Destination, Return};
 use crate::observe::Snapshot;
+use crate::observe::claims::{Claim, claims_of};
 use crate::plan::decide::kept_volume_warning;
 use crate::plan::holds;
+use crate::plan::inventory::remaining_records;
 use crate::spec::copies::secret_key;
 use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::revision::Revision;
 use crate::spec::settings::differing_keys;
+use crate::spec::step::stack_dir;
+use crate::state::Record;
 
 /// The entries that say `rollback: false`, now or in the revision to return to.
 pub fn opted_out(destination: &Destination) -> Vec<String> {
@@ -118,4 +124,30 @@ fn left_as_it_is(one: &Return, snapshot: &Snapshot) -> Vec<String> {
         }
     }
     left
+}
+
+/// What an entry would take back that another has taken since. One that the rollback changes or
+/// removes too is in nobody's way.
+pub fn taken(one: &Return, destination: &Destination, snapshot: &Snapshot) -> Vec<String> {
+    let claims = |record: &Record| claims_of(record.config_id(), record.definition());
+    let had = one.from.as_deref().map(claims).unwrap_or_default();
+    let mut wanted = claims(&one.to);
+    wanted.retain(|claim| !had.contains(claim));
+    let returned = destination.returns.iter().filter_map(|it| it.from.as_ref());
+    let moving = BTreeSet::from_iter(returned.chain(&destination.dropped).map(|it| it.id()));
+    let mut problems = Vec::new();
+    for holder in remaining_records(snapshot).filter(|it| !moving.contains(&it.id())) {
+        for claim in claims(holder) {
+            let is_exclusive = match claim {
+                Claim::Port(_) | Claim::Socket(_) => holder.definition().stays_up(),
+                Claim::Resource(_) => true,
+                _ => false,
+            };
+            if is_exclusive && wanted.iter().any(|it| it.clashes_with(&claim)) {
+                let stack = stack_dir(&holder.revision.dir).display();
+                problems.push(format!("{} of {stack} has {claim} now", holder.name()));
+            }
+        }
+    }
+    problems
 }

@@ -1,15 +1,13 @@
 //! Keeps a rollback to some stacks, by hiding the others from it.
 
 use std::collections::BTreeSet;
-use std::path::Path;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::destination::Past;
 use crate::plan::inventory::counterpart;
-use crate::state::Transaction;
 use crate::state::generation::{Inventory, Records};
 use crate::state::stacks::Stacks;
-use crate::state::{Record, State};
+use crate::state::{Record, State, Transaction};
 
 impl Past {
     /// Leaves in it, and in the present, only what belongs to these stacks.

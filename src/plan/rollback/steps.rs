@@ -6,17 +6,15 @@ use std::rc::Rc;
 
 use super::destination::{Destination, Return};
 use crate::observe::Snapshot;
-use crate::plan::driver;
 use crate::plan::holds::{self as stored_holds, NO_FILE};
-use crate::plan::sharing;
+use crate::plan::{driver, sharing};
 use crate::spec::copies::secret_key;
 use crate::spec::definition::Definition;
 use crate::spec::graph::Graph;
 use crate::spec::options::Options;
 use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::revision::Revision;
-use crate::spec::step::Restoration;
-use crate::spec::step::{Goal, Step, step_number};
+use crate::spec::step::{Goal, Restoration, Step, stack_dir, step_number};
 use crate::spec::values::{Dependency, When};
 use crate::state::{Hold, HoldReason, Record, State, StepRecord};
 
@@ -199,7 +197,7 @@ fn present_dir<'a>(one: &'a Return, destination: &'a Destination) -> Option<&'a 
 
 /// A job that has ended in a service's namespaces goes with that service.
 fn dropped_containers(destination: &Destination, snapshot: &Snapshot) -> Vec<String> {
-    let mut partners = BTreeMap::new();
+    let mut partners: BTreeMap<String, Vec<String>> = BTreeMap::new();
     for record in destination
         .dropped
         .iter()
@@ -208,9 +206,18 @@ fn dropped_containers(destination: &Destination, snapshot: &Snapshot) -> Vec<Str
         let name = record.name();
         let shared = record.definition().settings.shares();
         partners.insert(name.to_owned(), shared.map(str::to_owned).collect());
-        for guest in snapshot.guests_of(name) {
+        // Nothing tells whose guest it is that a killed run has created and not recorded.
+        let unfinished = snapshot.containers.values().filter(|it| {
+            snapshot.dir_of(it).map(stack_dir) == Some(stack_dir(&record.revision.dir))
+                && snapshot.is_unfinished(it)
+                && it.name != name
+        });
+        for guest in snapshot.guests_of(name).into_iter().chain(unfinished) {
             if !guest.is_live() && snapshot.state.with_unit(guest.base_name()).is_none() {
-                partners.insert(guest.name.clone(), vec![name.to_owned()]);
+                partners
+                    .entry(guest.name.clone())
+                    .or_default()
+                    .push(name.to_owned());
             }
         }
     }

@@ -6,14 +6,14 @@ pub mod syntax;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use command::Command;
 use serde::{Deserialize, Serialize};
+use syntax::Document;
 
 use super::fingerprint::sha256;
 use super::realm::Realm;
 use super::resource::{ResourceId, ResourceKind};
 use super::values::Sensitive;
-pub use command::Command;
-use syntax::Document;
 
 /// The section that holds this program's own keys.
 pub const OWN_SECTION: &str = "X-ContainerManage";

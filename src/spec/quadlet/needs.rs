@@ -1,13 +1,11 @@
 //! What a Quadlet unit needs of the node. Its container is created only after the old one has gone,
 //! so whatever is not looked for beforehand costs a restart.
 
-use super::ENVIRONMENT;
 use super::syntax::{Document, expand};
-use super::{Files, Form, Quadlet, is_host_path};
+use super::{ENVIRONMENT, Files, Form, Quadlet, is_host_path};
 use crate::spec::footprint::Footprint;
 use crate::spec::realm::Realm;
-use crate::spec::values::{Listener, Mount, Port, Volume};
-use crate::spec::values::{LongMount, Network, Scalar};
+use crate::spec::values::{Listener, LongMount, Mount, Network, Port, Scalar, Volume};
 
 /// The keys of `[Service]` with which a unit makes something before it runs Podman.
 const PREPARING_KEYS: [&str; 6] = [

@@ -6,10 +6,9 @@ mod renaming;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display, Formatter};
 
+pub use keys::{RESOURCE_KEYS, Resource, ResourceKey};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Value as Json, json};
-
-pub use keys::{RESOURCE_KEYS, Resource, ResourceKey};
 
 use super::fingerprint::{PREFIX, sha256};
 use super::names::label;

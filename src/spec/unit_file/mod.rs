@@ -10,13 +10,14 @@ mod words;
 
 use std::collections::BTreeSet;
 
+pub use schedule::render as render_schedule;
+pub use words::PODMAN;
+
 use crate::compat::flavor::Flavor;
 use crate::spec::definition::Definition;
 use crate::spec::names::socket_of;
 use crate::spec::realm::Realm;
 use crate::spec::values::KillMode;
-pub use schedule::render as render_schedule;
-pub use words::PODMAN;
 
 const HEADER: &str = "# Written by container-manage. Put local changes in a drop-in.";
 

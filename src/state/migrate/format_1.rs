@@ -1,7 +1,6 @@
 //! Converts the files of format 1, which be65050 wrote, and to which e856ea5 added.
 
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value as Json, from_value, json};
@@ -10,14 +9,12 @@ use super::{Changes, swaps};
 use crate::host::Error;
 use crate::host::store::Store;
 use crate::spec::definition::Definition;
-use crate::spec::options::OnOtherConfigId;
-use crate::spec::options::Options;
+use crate::spec::options::{OnOtherConfigId, Options};
 use crate::spec::realm::Realm;
 use crate::spec::revision::Conventions;
 use crate::spec::step::Reading;
-use crate::state::FrontEnd;
 use crate::state::item::{Item, Table};
-use crate::state::{Hold, HoldReason, Record, StepRecord};
+use crate::state::{FrontEnd, Hold, HoldReason, Record, StepRecord};
 
 /// A migration that is being worked out.
 struct Conversion<'a> {

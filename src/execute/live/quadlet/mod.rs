@@ -24,11 +24,9 @@ use crate::observe::quadlet::Installation;
 use crate::plan::Cause;
 use crate::plan::driver::quadlet;
 use crate::plan::driver::quadlet::predecessor::predecessor;
-use crate::plan::operation::UnitOperation;
-use crate::plan::operation::{Check, QuadletOperation};
+use crate::plan::operation::{Check, QuadletOperation, UnitOperation};
 use crate::spec::gate::Gate;
-use crate::spec::quadlet::Form;
-use crate::spec::quadlet::{Quadlet, Role, Runner};
+use crate::spec::quadlet::{Form, Quadlet, Role, Runner};
 use crate::spec::resource::ResourceKind;
 use crate::spec::step::Step;
 use crate::spec::unit_file::socket::CONTAINER_LABEL;
@@ -367,22 +365,17 @@ async fn was_stopped(session: &Session<'_>, runner: &Runner) -> Result<bool> {
 
 fn is_of_pod(session: &Session<'_>, runner: &Runner) -> bool {
     let snapshot = session.context.snapshot();
-    let mut quadlets = snapshot.quadlets.values().flatten();
-    quadlets.any(|one| {
-        one.runner == *runner
-            && (one.form == Form::Pod || one.references.iter().any(|it| it.ends_with(".pod")))
-    })
+    let mut quadlets = snapshot.quadlets_of(&runner.unit);
+    quadlets
+        .any(|one| one.form == Form::Pod || one.references.iter().any(|it| it.ends_with(".pod")))
 }
 
 fn always_restarts(session: &Session<'_>, runner: &Runner) -> bool {
     let snapshot = session.context.snapshot();
-    let mut quadlets = snapshot.quadlets.values().flatten();
-    quadlets
-        .find(|one| one.runner == *runner)
-        .is_some_and(|quadlet| {
-            let installed = quadlet.document_in(&snapshot.quadlet_files);
-            installed.last("Service", "Restart") == Some("always")
-        })
+    snapshot.quadlets_of(&runner.unit).any(|quadlet| {
+        let installed = quadlet.document_in(&snapshot.quadlet_files);
+        installed.last("Service", "Restart") == Some("always")
+    })
 }
 
 /// Gives a unit back to each running service whose move to Quadlet has not come about, so that it
@@ -426,9 +419,8 @@ async fn with_socket_hint(session: &Session<'_>, runner: &Runner, failure: Failu
 
 fn may_choose_label(session: &Session<'_>, runner: &Runner) -> bool {
     let snapshot = session.context.snapshot();
-    let quadlets = snapshot.quadlets.values().flatten();
-    let mut words = quadlets
-        .filter(|one| one.runner == *runner)
+    let mut words = snapshot
+        .quadlets_of(&runner.unit)
         .flat_map(|one| &one.command.words);
     // Podman switches labels off for a container in the host's PID or IPC namespace, too.
     words.any(|word| {

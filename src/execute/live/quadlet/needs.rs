@@ -12,6 +12,10 @@ use crate::plan::driver::quadlet::files;
 use crate::spec::definition::Definition;
 use crate::spec::revision::Revision;
 
+/// A unit makes its container anew at each start, so with less room than this the old version could
+/// not come back either.
+const ROOM_TO_START: u64 = 4 << 20;
+
 /// Fails if the node lacks something that a revision's unit needs.
 pub async fn check(session: &Session<'_>, revision: &Revision) -> Result<(), Failure> {
     let definition = &revision.definition;
@@ -25,6 +29,9 @@ pub async fn check(session: &Session<'_>, revision: &Revision) -> Result<(), Fai
         problems.extend(inputs.problems.iter().cloned());
         problems.extend(missing_resources(session, definition).await?);
     }
+    if is_up(session, definition) && session.host.engine.free_space().await? < ROOM_TO_START {
+        problems.push("Podman's storage is full: make room, and try again".to_owned());
+    }
     if problems.is_empty() {
         return Ok(());
     }
@@ -33,15 +40,7 @@ pub async fn check(session: &Session<'_>, revision: &Revision) -> Result<(), Fai
 
 /// A unit that is down has nothing to lose by trying, and may require another that makes them.
 async fn missing_resources(session: &Session<'_>, definition: &Definition) -> Result<Vec<String>> {
-    let is_up = definition.runner().is_some_and(|runner| {
-        !session
-            .context
-            .snapshot()
-            .unit(&runner.unit)
-            .state
-            .is_down()
-    });
-    if !is_up {
+    if !is_up(session, definition) {
         return Ok(Vec::new());
     }
     // A job may have made one since the run began.
@@ -69,4 +68,11 @@ fn deleted_but_needed(revision: &Revision, snapshot: &Snapshot) -> Vec<String> {
         }
     }
     problems
+}
+
+fn is_up(session: &Session<'_>, definition: &Definition) -> bool {
+    let snapshot = session.context.snapshot();
+    definition
+        .runner()
+        .is_some_and(|runner| !snapshot.unit(&runner.unit).state.is_down())
 }

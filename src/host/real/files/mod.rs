@@ -5,10 +5,9 @@ mod file_digest;
 mod tree;
 mod writers;
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
+use std::{fs, io};
 
 use async_trait::async_trait;
 use sha2::{Digest, Sha256};

@@ -280,6 +280,24 @@ impl Engine for Podman {
         Ok(unapplied.clone())
     }
 
+    async fn free_space(&self) -> Result<u64> {
+        let dir = self.storage_dir().await?;
+        let disk =
+            rustix::fs::statvfs(&dir).map_err(|cause| Error::io("measure", &dir, cause.into()))?;
+        let blocks = if self.realm.is_rootless() {
+            disk.f_bavail
+        } else {
+            disk.f_bfree
+        };
+        // A file system that does not count its inodes says that it has none.
+        let has_inodes = disk.f_files == 0 || disk.f_ffree > 0;
+        Ok(if has_inodes {
+            blocks * disk.f_frsize
+        } else {
+            0
+        })
+    }
+
     async fn logs(&self, id: &str, since: DateTime<Utc>) -> Result<String> {
         // A log file outlives its container, so `since` keeps earlier containers' lines out.
         let request = LogRequest {

@@ -13,17 +13,17 @@ mod write;
 use std::path::Path;
 use std::rc::Rc;
 
+pub use bus::Bus;
+use files::UnitDirs;
+pub use jobs::follow;
+use jobs::{JobKind, Jobs};
+use pending::PendingReload;
 use tokio::sync::Mutex;
 
 use crate::host::real::Access;
 use crate::host::unit::UnitState;
 use crate::host::{Error, Result};
 use crate::spec::realm::Realm;
-pub use bus::Bus;
-use files::UnitDirs;
-pub use jobs::follow;
-use jobs::{JobKind, Jobs};
-use pending::PendingReload;
 
 /// A client of the realm's service manager.
 pub struct Systemd {

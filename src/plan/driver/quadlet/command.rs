@@ -29,10 +29,11 @@ pub fn plan(command: &Command, target: &Target, quadlet: &Quadlet, snapshot: &Sn
             ..Summary::new(name, config_id, action, reason)
         })
     };
-    let going = |name: &str| command.targets.iter().any(|other| other.name == name);
+
     let (action, operations) = match command.verb {
         Verb::Remove => {
-            return match removal::user_of(quadlet, going, snapshot) {
+            // Its users have had their turns, so one that is still there has failed to go.
+            return match removal::user_of(quadlet, |_| false, snapshot) {
                 Some(user) => summarised(Action::Conflict, Reason::NamedBy(user.to_owned())),
                 None => removal::plan(name, config_id, quadlet, command.reason.clone(), snapshot),
             };

@@ -239,7 +239,11 @@ impl Unit<'_> {
             return self.decision(Change::ReplaceService, Reason::MovesToQuadlet(old.name));
         }
         let is_up = drift::is_up(self.quadlet, snapshot);
-        if !self.is_installed() && subject.unit().state.is_down() {
+        // A first start would leave a network that is there as it is.
+        if !self.is_installed()
+            && subject.unit().state.is_down()
+            && !drift::has_other_subnet(self.quadlet, snapshot)
+        {
             let reason = if self.applied.is_some() {
                 Reason::UnitMissing
             } else {

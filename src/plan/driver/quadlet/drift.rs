@@ -1,12 +1,13 @@
 //! How what runs differs from a Quadlet file, whatever has been copied to the node.
 
+use std::collections::BTreeSet;
+
 use crate::host::container::Container;
 use crate::host::unit::UnitState;
 use crate::observe::Snapshot;
 use crate::plan::entry_plan::Comparison;
 use crate::spec::quadlet::{Quadlet, Role, Runner, entry_name, is_drop_in_for};
 use crate::spec::values::{Scalar, Subnet};
-use std::collections::BTreeSet;
 
 /// Whether its container was created by another command than this file gives. That is known only of
 /// one that is not on record, and not where somebody else's drop-in has a say.

@@ -1,14 +1,14 @@
 //! What each operation on a Quadlet unit does to a snapshot when it succeeds.
 
+use std::rc::Rc;
+
 use crate::host::container::{Container, ContainerState};
 use crate::host::unit::UnitState;
 use crate::observe::Snapshot;
 use crate::plan::effect::{add_resource, next_moment, unit_mut};
 use crate::plan::operation::QuadletOperation;
-use crate::spec::quadlet::Quadlet;
-use crate::spec::quadlet::{Role, Runner};
+use crate::spec::quadlet::{Quadlet, Role, Runner};
 use crate::spec::resource::Resource;
-use std::rc::Rc;
 
 /// Applies a change to a Quadlet unit.
 pub fn apply(operation: &QuadletOperation, snapshot: &mut Snapshot) {

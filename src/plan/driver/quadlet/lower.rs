@@ -14,10 +14,8 @@ use crate::plan::operation::{Note, Operations, QuadletOperation, Recording, Wait
 use crate::plan::{holds, records};
 use crate::spec::gate::Gate;
 use crate::spec::options::Wait as Awaited;
-use crate::spec::quadlet::Form;
-use crate::spec::quadlet::{Files, Quadlet, Role, pin};
-use crate::state::Lead;
-use crate::state::{Former, Outcome, QuadletChange};
+use crate::spec::quadlet::{Files, Form, Quadlet, Role, pin};
+use crate::state::{Former, Lead, Outcome, QuadletChange};
 
 /// Adds the work for a decision about a Quadlet unit.
 pub fn lower(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {

@@ -1,6 +1,8 @@
 //! What the phases do for a Quadlet unit. Where they can, the files change while the old container
 //! still runs, so that a file which systemd does not take stops nothing.
 
+use std::time::Duration;
+
 use crate::host::container::Container;
 use crate::host::unit::UnitState;
 use crate::observe::Snapshot;
@@ -19,7 +21,6 @@ use crate::spec::options::Limit;
 use crate::spec::quadlet::{Files, Role, Runner, socket_lines};
 use crate::spec::resource::ResourceKind;
 use crate::state::{Edit, Outcome, Phase, Predecessor, QuadletChange, Transaction};
-use std::time::Duration;
 
 /// A replacement of a Quadlet unit, on the node as it is.
 struct Replacement<'a> {
@@ -196,7 +197,7 @@ impl Replacement<'_> {
             .filter_map(|unit| state.quadlet_named(unit));
         // One that has a replacement of its own is judged there.
         let running = records.filter(|record| {
-            !state.is_stopped(record.name()) && !state.transactions.contains_key(record.name())
+            !state.is_held_down(record.name()) && !state.transactions.contains_key(record.name())
         });
         let runners = running.filter_map(|record| record.definition().runner());
         runners
@@ -261,7 +262,7 @@ impl Replacement<'_> {
         for unit in excused {
             if !state
                 .quadlet_named(&unit)
-                .is_some_and(|it| state.is_stopped(it.name()))
+                .is_some_and(|it| state.is_held_down(it.name()))
             {
                 operations.add(UnitOperation::TryStart(unit));
             }

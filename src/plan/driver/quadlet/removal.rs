@@ -2,19 +2,18 @@
 
 use std::rc::Rc;
 
-use super::drift;
-use super::files;
+use super::{drift, files};
 use crate::host::unit::UnitState;
 use crate::observe::Snapshot;
 use crate::plan::action::Action;
 use crate::plan::entry_plan::{Plan, Summary};
-use crate::plan::operation::{Operations, QuadletOperation, ResourceOperation, UnitOperation};
+use crate::plan::operation::{QuadletOperation, ResourceOperation, UnitOperation};
 use crate::plan::reason::Reason;
+use crate::plan::removal::end_transaction;
 use crate::spec::definition::Kind;
 use crate::spec::quadlet::{Files, Quadlet};
 use crate::spec::resource::ResourceKind;
-use crate::state::Item;
-use crate::state::{Edit, Record};
+use crate::state::Record;
 
 /// An installed Quadlet file that names this one, and would lose its unit without it.
 pub fn user_of<'a>(
@@ -43,13 +42,11 @@ pub fn plan(
 ) -> Plan {
     let runner = &quadlet.runner;
     let unit = snapshot.unit(&runner.unit);
-    let mut operations = Operations::default();
+    let unfinished = snapshot.state.transactions.get(name);
+    // One of ours that names this unit cannot start without it.
+    let is_hosts = |unit: &String| snapshot.entry_of_unit(unit).is_none();
+    let (mut operations, restart) = end_transaction(name, unfinished, is_hosts);
     let mut warnings = Vec::new();
-    if let Some(unfinished) = snapshot.state.transactions.get(name) {
-        operations.add(Edit::Delete(Item::Transaction(Box::new(
-            unfinished.clone(),
-        ))));
-    }
     // A unit of the other format may have taken the name since.
     if unit.text.is_none() && snapshot.quadlet_files.contains_key(&quadlet.file_name) {
         operations.append(files::close_socket(runner));
@@ -86,13 +83,7 @@ pub fn plan(
         }
     }
     operations.append(deletions);
-    // An unfinished replacement has stopped them, which a removal would not have.
-    let unfinished = snapshot.state.transactions.get(name);
-    for unit in unfinished.iter().flat_map(|it| &it.dependants) {
-        if snapshot.entry_of_unit(unit).is_none() {
-            operations.add(UnitOperation::TryStart(unit.clone()));
-        }
-    }
+    operations.append(restart);
 
     let action = if operations.is_empty() {
         Action::None
