@@ -13,6 +13,7 @@ use crate::host::engine::PullOptions;
 use crate::observe::Snapshot;
 use crate::plan::Reason;
 use crate::plan::operation::Operation;
+use crate::plan::step_record;
 use crate::spec::options::PullPolicy;
 use crate::spec::revision::Revision;
 use crate::spec::secrets::Secrets;
@@ -34,6 +35,18 @@ pub struct Forecast {
 }
 
 impl Forecast {
+    /// Whether the real run would do, await and store nothing, so that these events are its own.
+    pub(super) fn is_idle(&self, steps: &[Step], context: &Context<'_>) -> bool {
+        let front_end = context.caller.front_end;
+        let is_stored = |step| step_record::save(step, front_end, &context.snapshot()).is_none();
+        let mut entries = self.events.iter().filter_map(Event::entry);
+        !self.has_work
+            && !self.events.iter().any(Event::is_failure)
+            && !context.caller.interrupt.is_requested()
+            && entries.all(|it| it.operations.is_empty())
+            && steps.iter().all(is_stored)
+    }
+
     /// The entries that it would change.
     pub fn changes(&self) -> impl Iterator<Item = &Finished> {
         let entries = self.events.iter().filter_map(Event::entry);

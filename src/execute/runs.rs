@@ -68,7 +68,17 @@ pub async fn apply(
         is_ready = live.take_staged_images().await;
     }
     let mut abandoned = Vec::new();
-    if is_ready {
+    if is_ready
+        && run.changes() == 0
+        && !run.has_failed()
+        && run.settled.borrow().is_empty()
+        && planned.is_idle(steps, &context)
+    {
+        planned
+            .events
+            .into_iter()
+            .for_each(|event| context.emit(event));
+    } else if is_ready {
         drop(planned);
         step::run_all(&run).await;
     } else {

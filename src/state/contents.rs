@@ -203,9 +203,10 @@ impl State {
         match edit {
             Edit::Save(item) => self.set(item, true),
             Edit::Delete(item) => self.set(item, false),
-            Edit::Notify(mut more) => {
-                more.add(self.notification(&more.config_id, &more.handler));
-                self.set(Item::Notification(more), true);
+            Edit::Notify(more) => {
+                let key = EntryId::new(&more.config_id, &more.handler);
+                let queued = self.notifications.entry(key);
+                queued.and_modify(|it| it.add(more.clone())).or_insert(more);
             }
         }
     }
