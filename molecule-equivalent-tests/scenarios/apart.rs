@@ -20,6 +20,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(ten_generations_hold_a_file_once),
     scenario!(a_rollback_on_a_full_disk_is_held_against_the_daemon),
     scenario!(a_renamed_stack_goes_back_and_names_what_it_has_left_behind),
+    scenario!(inline_definitions_and_a_directory_remove_nothing_of_each_other),
 ];
 
 fn apply(node: &Node, stack: &str, flags: &str) -> Report {
@@ -432,4 +433,15 @@ fn a_renamed_stack_goes_back_and_names_what_it_has_left_behind(node: &Node) {
     assert_eq!(node.version_of("front"), "1");
     node.assert_running("spare site");
     apply(node, "store", "").is(0, "front:replace");
+}
+
+fn inline_definitions_and_a_directory_remove_nothing_of_each_other(node: &Node) {
+    let arguments = json!({"config_id": "shop", "flavor": "plain", "containers": {"inline": service("", json!({}))}});
+    node.write("arguments.json", &arguments.to_string());
+    node.write("shop/filed.json", &service("", json!({})).to_string());
+    let apply = "apply shop --flavor plain --config-id shop";
+    node.run(apply).is(0, "filed:create");
+    node.sh("container-manage module arguments.json");
+    node.run(apply).is(0, "");
+    node.assert_running("filed inline");
 }

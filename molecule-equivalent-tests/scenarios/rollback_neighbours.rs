@@ -15,6 +15,9 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_stack_takes_back_nothing_that_another_has_taken_since),
     scenario!(a_stacks_rollback_undoes_all_of_a_killed_run),
     scenario!(a_scheduled_job_moves_with_its_stack_and_goes_back_across_a_moved_tag),
+    scenario!(anonymous_volumes_stay_with_their_stacks),
+    scenario!(no_rollback_writes_to_a_volume_that_is_another_stacks_now),
+    scenario!(two_services_trade_their_sockets_and_trade_them_back),
 ];
 
 const PLAIN: &str = "--flavor plain --settle 200ms";
@@ -223,5 +226,65 @@ fn a_scheduled_job_moves_with_its_stack_and_goes_back_across_a_moved_tag(node: &
     assert_eq!(
         node.sh("container-manage start backup >/dev/null; cat ran"),
         "1"
+    );
+}
+
+fn anonymous_volumes_stay_with_their_stacks(node: &Node) {
+    let read = || node.sh("podman exec dbms sh -c 'cat /data/owner 2>/dev/null || echo none'");
+    for stack in ["live", "test"] {
+        write(
+            node,
+            &format!("{stack}/dbms"),
+            version(1, json!({"volumes": ["/data"]})),
+        );
+    }
+    for expected in [["none", "none"], ["live", "test"]] {
+        for (stack, owner) in ["live", "test"].into_iter().zip(expected) {
+            node.run(&format!("apply {stack} {PLAIN}"))
+                .is(0, "dbms:create");
+            assert_eq!(read(), owner);
+            node.sh(&format!(
+                "podman exec dbms sh -c 'echo {stack} >/data/owner'"
+            ));
+            node.run("remove dbms").is(0, "dbms:remove");
+        }
+    }
+}
+
+fn no_rollback_writes_to_a_volume_that_is_another_stacks_now(node: &Node) {
+    let deploy = |stack: &str, volume: &str| {
+        node.sh(&format!("rm -rf {stack}"));
+        write(
+            node,
+            &format!("{stack}/{volume}"),
+            json!({"kind": "volume"}),
+        );
+        write(
+            node,
+            &format!("{stack}/{stack}"),
+            version(1, json!({"volumes": [format!("{volume}:/data")]})),
+        );
+        assert_eq!(node.run(&format!("apply {stack} {PLAIN}")).code, 0);
+    };
+    deploy("shop", "one");
+    deploy("shop", "two");
+    node.sh("podman volume rm one");
+    deploy("blog", "one");
+    let report = node.run("rollback --dir shop").is(1, "");
+    assert_contains(&report.json["errors"], "has the volume one now");
+}
+
+fn two_services_trade_their_sockets_and_trade_them_back(node: &Node) {
+    for (left, right) in [("8080", "8081"), ("8081", "8080")] {
+        node.define("left", version(1, json!({"sockets": [left]})));
+        let slow = "trap 'sleep 1; exit 0' TERM";
+        node.define("right", service(slow, json!({"sockets": [right]})));
+        node.converge();
+    }
+    node.assert_running("left right");
+    node.run("rollback").is(0, "left:replace right:replace");
+    assert_contains(
+        node.sh("systemctl show -P Listen tripleo_left.socket"),
+        "8080",
     );
 }

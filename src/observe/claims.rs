@@ -5,18 +5,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::links::{Address, port_addresses};
+use super::links::{Address, listener_address, port_addresses};
 use super::snapshot::Snapshot;
 use crate::host::{Host, Result};
 use crate::spec::definition::Definition;
 use crate::spec::entry_id::EntryId;
 use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::step::{Step, is_inline, stack_dir, step_number};
-use crate::spec::values::{Listener, MountSource};
+use crate::spec::values::MountSource;
 use crate::state::{Record, State, StepRecord};
 
 /// Something that only one stack can have.
@@ -27,9 +26,8 @@ pub enum Claim {
     /// A generated unit. That of a definition follows from its name.
     Unit(String),
     Resource(ResourceId),
-    Port(Address),
-    /// The path of a socket.
-    Socket(String),
+    Address(Address),
+
     /// The place of a record.
     Record(EntryId),
     /// A named volume that it may write to.
@@ -40,7 +38,7 @@ impl Claim {
     /// The same, made so that claims which may clash are equal.
     fn roughly(&self) -> Self {
         match self {
-            Self::Port(address) => Self::Port(address.on_any_ip()),
+            Self::Address(address) => Self::Address(address.on_any_ip()),
             other => other.clone(),
         }
     }
@@ -48,7 +46,7 @@ impl Claim {
     /// Whether the two cannot both be had.
     pub fn clashes_with(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Port(own), Self::Port(theirs)) => own.clashes_with(theirs),
+            (Self::Address(own), Self::Address(theirs)) => own.clashes_with(theirs),
             _ => self == other,
         }
     }
@@ -62,8 +60,8 @@ impl fmt::Display for Claim {
             }
             Self::Unit(unit) => write!(formatter, "the unit {unit}"),
             Self::Resource(id) => id.fmt(formatter),
-            Self::Port(address) => address.fmt(formatter),
-            Self::Socket(path) => write!(formatter, "the socket {path}"),
+            Self::Address(address) => address.fmt(formatter),
+
             Self::Writing(name) => write!(formatter, "the volume {name}"),
         }
     }
@@ -83,8 +81,14 @@ pub fn claims_of(config_id: &str, definition: &Definition) -> Vec<Claim> {
     claims.extend(definition.generated_unit().cloned().map(Claim::Unit));
     let mut ports = footprint.published_ports();
     ports.retain(|_| definition.is_workload());
-    claims.extend(ports.iter().flat_map(port_addresses).map(Claim::Port));
-    claims.extend(footprint.listeners().iter().map(of_listener));
+    claims.extend(ports.iter().flat_map(port_addresses).map(Claim::Address));
+    claims.extend(
+        footprint
+            .listeners()
+            .iter()
+            .map(listener_address)
+            .map(Claim::Address),
+    );
     for mount in footprint
         .mounts()
         .into_iter()
@@ -98,18 +102,6 @@ pub fn claims_of(config_id: &str, definition: &Definition) -> Vec<Claim> {
     }
     claims.push(Claim::Record(EntryId::new(config_id, &definition.name)));
     claims
-}
-
-fn of_listener(listener: &Listener) -> Claim {
-    let Some(number) = listener.port else {
-        return Claim::Socket(listener.address.clone());
-    };
-    let ip = listener.address.parse().ok().map(|it: SocketAddr| it.ip());
-    Claim::Port(Address::Port {
-        protocol: if listener.is_udp { "udp" } else { "tcp" }.to_owned(),
-        number,
-        ip: ip.filter(|ip| !ip.is_unspecified()),
-    })
 }
 
 /// Who has a claim.
@@ -139,6 +131,13 @@ impl Claims {
         let alike = self.held.get(&wanted.roughly()).into_iter().flatten();
         let clashing = alike.filter(|(held, _)| held.clashes_with(wanted));
         clashing.map(|(_, claimant)| claimant)
+    }
+
+    /// Whether this very record is another stack's, which has not given it up.
+    pub fn is_anothers(&self, record: &Record) -> bool {
+        let place = Claim::Record(record.id());
+        let is_it = |claimant: &Claimant| matches!(claimant, Claimant::Entry(held) if held.revision.dir == record.revision.dir);
+        self.on(&place).any(is_it) && !self.is_abandoned(record)
     }
 
     /// Whether the directory of another stack's entry is gone.
@@ -269,7 +268,7 @@ fn destination<'a>(host: &Host, record: &Record, state: &'a State) -> Option<&'a
 fn may_meet_stranger(step: &Step, state: &State) -> bool {
     let definitions = step.definitions.iter();
     let mut claims = definitions.flat_map(|definition| new_claims(step, definition, state));
-    claims.any(|claim| matches!(claim, Claim::Port(_) | Claim::Writing(_)))
+    claims.any(|claim| matches!(claim, Claim::Address(_) | Claim::Writing(_)))
 }
 
 async fn add_strangers(host: &Host, snapshot: &Snapshot, claims: &mut Claims) -> Result<()> {
@@ -284,7 +283,7 @@ async fn add_strangers(host: &Host, snapshot: &Snapshot, claims: &mut Claims) ->
         };
         let claimant = Claimant::Stranger(container.name.clone());
         for address in details.published.iter().flat_map(port_addresses) {
-            claims.add(Claim::Port(address), &claimant);
+            claims.add(Claim::Address(address), &claimant);
         }
         for volume in details.written_volumes {
             claims.add(Claim::Writing(volume), &claimant);

@@ -1,11 +1,11 @@
 //! Indexes of what uses what, so that planning one entry never scans all the others.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use crate::compat::flavor::container_of;
 use crate::spec::settings::Settings;
-use crate::spec::values::{Network, Port};
+use crate::spec::values::{Listener, Network, Port};
 
 /// Something that only one running container can have.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,6 +18,8 @@ pub enum Address {
     },
     /// A fixed address on a container network.
     Ip(IpAddr),
+    /// The path of a socket.
+    Path(String),
 }
 
 impl Address {
@@ -51,11 +53,12 @@ impl std::fmt::Display for Address {
                 protocol, number, ..
             } => write!(formatter, "port {number}/{protocol}"),
             Self::Ip(ip) => write!(formatter, "the address {ip}"),
+            Self::Path(path) => write!(formatter, "the socket {path}"),
         }
     }
 }
 
-/// The ports and the fixed addresses that a container with these settings takes.
+/// The ports, the sockets and the fixed addresses that a container with these settings takes.
 pub fn addresses(settings: &Settings) -> BTreeSet<Address> {
     let mut found: BTreeSet<Address> = settings.ip.map(Address::Ip).into_iter().collect();
     for network in &settings.net {
@@ -63,11 +66,25 @@ pub fn addresses(settings: &Settings) -> BTreeSet<Address> {
             found.extend(attachment.ips.iter().copied().map(Address::Ip));
         }
     }
+    found.extend(settings.sockets.iter().map(listener_address));
     if !settings.can_publish_ports() {
         return found;
     }
     found.extend(settings.ports.iter().flat_map(port_addresses));
     found
+}
+
+/// What systemd listens on for one socket.
+pub fn listener_address(listener: &Listener) -> Address {
+    let Some(number) = listener.port else {
+        return Address::Path(listener.address.clone());
+    };
+    let ip = listener.address.parse().ok().map(|it: SocketAddr| it.ip());
+    Address::Port {
+        protocol: if listener.is_udp { "udp" } else { "tcp" }.to_owned(),
+        number,
+        ip: ip.filter(|ip| !ip.is_unspecified()),
+    }
 }
 
 /// The node's ports that one published port or range takes, unless Podman chooses them.

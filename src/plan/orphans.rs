@@ -13,7 +13,7 @@ use crate::compat::flavor::Flavor;
 use crate::host::container::Container;
 use crate::observe::Snapshot;
 use crate::spec::definition::Kind;
-use crate::spec::step::{Step, stack_dir, step_number};
+use crate::spec::step::{Step, is_inline, stack_dir, step_number};
 use crate::state::Record;
 
 /// A step's orphans.
@@ -318,9 +318,12 @@ fn outgrown(name: &str, had_unit: bool, step: &Step) -> Option<Reason> {
 
 /// Whether another stack still defines a record's entry, whatever `config_id` the two have.
 fn is_anothers(record: &Record, step: &Step, snapshot: &Snapshot) -> bool {
+    // An entry may move between a directory and inline definitions, but is an orphan only of its own.
+    let is_elsewhere = is_inline(&record.revision.dir) != is_inline(&step.dir)
+        || !snapshot.state.is_in_stack_of(record, step);
     step.keeps_apart()
         && !step.options.take_over
-        && !snapshot.state.is_in_stack_of(record, step)
+        && is_elsewhere
         && !snapshot.claims.is_abandoned(record)
 }
 

@@ -19,7 +19,14 @@ pub fn edits(recording: &Recording, snapshot: &Snapshot) -> Vec<Edit> {
     let record = build(recording, snapshot);
     let mut edits = Vec::new();
     for other in snapshot.state.records_named(record.name()) {
-        if supersedes(&record, other, recording.was_gone) {
+        let is_superseded = supersedes(&record, other, recording.was_gone);
+        let loses_its_record = is_superseded || other.id() == record.id();
+        // Another stack's entry was removed, and gets its volumes back at that stack's next run.
+        if loses_its_record && snapshot.claims.is_anothers(other) && other.volumes != record.volumes
+        {
+            edits.extend(LeftVolumes::of(other, None).map(|it| Edit::Save(Item::LeftVolumes(it))));
+        }
+        if is_superseded {
             edits.push(Edit::forget(other));
         }
     }
@@ -57,18 +64,25 @@ pub fn known_volumes<'a>(container: &Container, snapshot: &'a Snapshot) -> Optio
 
 /// The anonymous volumes on record for a name whose container is gone.
 pub fn remembered_volumes(revision: &Revision, snapshot: &Snapshot) -> Option<Volumes> {
-    let state = &snapshot.state;
-    let own = state.record(&revision.config_id, revision.name());
-    let mut records = own.into_iter().chain(state.records_named(revision.name()));
-    let recorded = records.find_map(|record| record.volumes.clone());
+    let recorded = forerunners(revision, snapshot).find_map(|record| record.volumes.clone());
     recorded.or_else(|| Some(left_by(revision, snapshot)?.volumes.clone()))
 }
 
 /// The IDs that `userns: auto` last gave to a container of this name.
 pub fn remembered_ids(revision: &Revision, snapshot: &Snapshot) -> Option<IdMaps> {
-    let mut records = snapshot.state.records_named(revision.name());
-    let recorded = records.find_map(|record| record.id_maps.clone());
+    let recorded = forerunners(revision, snapshot).find_map(|record| record.id_maps.clone());
     recorded.or_else(|| left_by(revision, snapshot)?.id_maps.clone())
+}
+
+/// The records of this name, its own first, but for those that another stack has a file for.
+fn forerunners<'a>(
+    revision: &'a Revision,
+    snapshot: &'a Snapshot,
+) -> impl Iterator<Item = &'a Record> {
+    let state = &snapshot.state;
+    let own = state.record(&revision.config_id, revision.name());
+    let records = own.into_iter().chain(state.records_named(revision.name()));
+    records.filter(|record| !snapshot.claims.is_anothers(record))
 }
 
 /// What an entry of this name has left in the same stack, or anywhere if it had this very file.

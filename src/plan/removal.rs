@@ -153,17 +153,9 @@ pub fn forget(config_id: &str, name: &str, snapshot: &Snapshot) -> Operations {
         operations.add(Edit::Delete(Item::Notification(notification)));
     }
     if let Some(record) = state.record(config_id, name) {
-        let left = LeftVolumes {
-            file_digest: Some(record.definition().file_digest.clone()),
-            name: name.to_owned(),
-            config_id: config_id.to_owned(),
-            dir: record.revision.dir.clone(),
-            volumes: record.volumes.clone().unwrap_or_default(),
-            id_maps: record.id_maps.clone(),
-        };
-        if !left.is_empty() {
-            operations.add(Edit::Save(Item::LeftVolumes(left)));
-        }
+        let file_digest = Some(record.definition().file_digest.clone());
+        let left = LeftVolumes::of(record, file_digest);
+        operations.extend(left.map(|it| Edit::Save(Item::LeftVolumes(it))));
         operations.add(Edit::forget(record));
     }
     let is_last = state

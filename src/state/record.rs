@@ -137,7 +137,21 @@ pub struct LeftVolumes {
     #[serde(default)]
     pub file_digest: Option<String>,
 }
+
 impl LeftVolumes {
+    /// What a record leaves, if anything.
+    pub fn of(record: &Record, file_digest: Option<String>) -> Option<Self> {
+        let left = Self {
+            file_digest,
+            name: record.name().to_owned(),
+            config_id: record.config_id().to_owned(),
+            dir: record.revision.dir.clone(),
+            volumes: record.volumes.clone().unwrap_or_default(),
+            id_maps: record.id_maps.clone(),
+        };
+        (!left.is_empty()).then_some(left)
+    }
+
     /// Whether there is nothing to give back.
     pub fn is_empty(&self) -> bool {
         self.volumes.is_empty() && self.id_maps.is_none()

@@ -87,6 +87,7 @@ pub async fn roll_back(
         .last()
         .map(|latest| latest.inventory.clone());
     let mut present = inventory::present(&snapshot, &known.unwrap_or_default());
+    let once_declared = past.declarations();
     let stacks = order.stacks_in(&mut past, &snapshot.state)?;
     if let Some(stacks) = &stacks {
         past.narrow(&mut present, stacks, &snapshot.state, &|dir| {
@@ -99,7 +100,10 @@ pub async fn roll_back(
         }
     }
     let destination = match Destination::find(&order.goal, &past, &present, &snapshot) {
-        Ok(destination) => destination,
+        Ok(destination) => Destination {
+            once_declared,
+            ..destination
+        },
         Err(errors) => return Ok(errors.into_iter().map(Event::Error).collect()),
     };
     drop(past);

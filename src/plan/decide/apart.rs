@@ -45,7 +45,7 @@ fn with_stack(step: &Step, claim: &Claim, held: &Record, snapshot: &Snapshot) ->
     let is_there = !inventory::is_removed(held, snapshot);
     let remedy = match claim {
         // Its container has the port until it is replaced or removed, whatever its file says.
-        Claim::Port(_) | Claim::Socket(_) => {
+        Claim::Address(_) => {
             let is_replaced = may_take && step.stack_defines(held.name());
             let holds_it = is_there && held.definition().stays_up() && !is_replaced;
             holds_it.then_some("choose another, or remove that one")
@@ -81,7 +81,7 @@ fn with_stranger(step: &Step, claim: &Claim, name: &str, snapshot: &Snapshot) ->
         Claim::Writing(volume) if is_own_volume(volume, snapshot) => {
             "stop that, or share the volume with `external: true`"
         }
-        Claim::Port(_) => "stop that, or choose another",
+        Claim::Address(_) => "stop that, or choose another",
         _ => return None,
     };
     Some(Reason::UsedByStranger {

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use crate::observe::Snapshot;
 use crate::plan::driver;
 use crate::plan::inventory::{self, counterpart, is_same};
+use crate::spec::resource::ResourceId;
 use crate::spec::revision::Revision;
 use crate::spec::settings::near_miss;
 use crate::spec::step::stack_dir;
@@ -53,6 +54,8 @@ pub struct Destination {
     /// The services, scheduled jobs and resources that have come since.
     pub dropped: Vec<Rc<Record>>,
     pub warnings: Vec<String>,
+    /// The resources that each stack has declared in any kept generation, by its directory then.
+    pub once_declared: BTreeSet<(PathBuf, ResourceId)>,
 }
 
 impl Destination {
@@ -231,6 +234,21 @@ fn in_place_of(target: &Rc<Record>, present: &Rc<Record>) -> Rc<Record> {
 }
 
 impl Past {
+    /// See [`Destination::once_declared`].
+    pub fn declarations(&self) -> BTreeSet<(PathBuf, ResourceId)> {
+        let records = self
+            .generations
+            .iter()
+            .flat_map(|it| it.inventory.records.values());
+        let declared = |it: &Rc<Record>| {
+            Some((
+                stack_dir(&it.revision.dir).to_owned(),
+                it.definition().made_resource()?,
+            ))
+        };
+        records.filter_map(declared).collect()
+    }
+
     /// A generation's inventory. What a later one has found on the node may have been there then
     /// too, so no rollback removes it.
     fn inventory_of(&self, generation: &Generation) -> Inventory {

@@ -133,18 +133,30 @@ pub fn taken(one: &Return, destination: &Destination, snapshot: &Snapshot) -> Ve
     let had = one.from.as_deref().map(claims).unwrap_or_default();
     let mut wanted = claims(&one.to);
     wanted.retain(|claim| !had.contains(claim));
+    // A volume that was its own stack's then is no shared one, whoever has declared it since.
+    let former_stack = stack_dir(&one.former_dir).to_owned();
+    let was_own = |id: &ResourceId| {
+        wanted.contains(&Claim::Writing(id.name.clone()))
+            && id.kind == ResourceKind::Volume
+            && destination
+                .once_declared
+                .contains(&(former_stack.clone(), id.clone()))
+    };
+    let own_stack = stack_dir(&one.from.as_ref().unwrap_or(&one.to).revision.dir);
     let returned = destination.returns.iter().filter_map(|it| it.from.as_ref());
     let moving = BTreeSet::from_iter(returned.chain(&destination.dropped).map(|it| it.id()));
     let mut problems = Vec::new();
     for holder in remaining_records(snapshot).filter(|it| !moving.contains(&it.id())) {
         for claim in claims(holder) {
-            let is_exclusive = match claim {
-                Claim::Port(_) | Claim::Socket(_) => holder.definition().stays_up(),
-                Claim::Resource(_) => true,
+            let stack = stack_dir(&holder.revision.dir);
+            let is_wanted = wanted.iter().any(|it| it.clashes_with(&claim));
+            let is_taken = match &claim {
+                Claim::Address(_) => is_wanted && holder.definition().stays_up(),
+                Claim::Resource(id) => is_wanted || (stack != own_stack && was_own(id)),
                 _ => false,
             };
-            if is_exclusive && wanted.iter().any(|it| it.clashes_with(&claim)) {
-                let stack = stack_dir(&holder.revision.dir).display();
+            if is_taken {
+                let stack = stack.display();
                 problems.push(format!("{} of {stack} has {claim} now", holder.name()));
             }
         }
