@@ -18,6 +18,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(anonymous_volumes_stay_with_their_stacks),
     scenario!(no_rollback_writes_to_a_volume_that_is_another_stacks_now),
     scenario!(two_services_trade_their_sockets_and_trade_them_back),
+    scenario!(a_deleted_file_hands_no_volume_to_another_stack),
 ];
 
 const PLAIN: &str = "--flavor plain --settle 200ms";
@@ -287,4 +288,23 @@ fn two_services_trade_their_sockets_and_trade_them_back(node: &Node) {
         node.sh("systemctl show -P Listen tripleo_left.socket"),
         "8080",
     );
+}
+
+fn a_deleted_file_hands_no_volume_to_another_stack(node: &Node) {
+    let read = || node.sh("podman exec dbms sh -c 'cat /data/owner 2>/dev/null || echo none'");
+    for (expected, is_same_file) in [(["none", "none"], false), (["live", "test"], true)] {
+        for (stack, owner) in ["live", "test"].into_iter().zip(expected) {
+            let role = if is_same_file { "live" } else { stack };
+            let more = json!({"volumes": ["/data"], "environment": {"ROLE": role}});
+            write(node, &format!("{stack}/dbms"), version(1, more));
+            node.run(&format!("apply {stack} {PLAIN}"))
+                .is(0, "dbms:create");
+            assert_eq!(read(), owner);
+            node.sh(&format!(
+                "podman exec dbms sh -c 'echo {stack} >/data/owner'"
+            ));
+            node.run("remove dbms").is(0, "dbms:remove");
+            node.sh(&format!("rm {stack}/dbms.json"));
+        }
+    }
 }

@@ -133,11 +133,11 @@ impl Claims {
         clashing.map(|(_, claimant)| claimant)
     }
 
-    /// Whether this very record is another stack's, which has not given it up.
+    /// Whether this very record is another stack's. One that has moved here is no longer.
     pub fn is_anothers(&self, record: &Record) -> bool {
         let place = Claim::Record(record.id());
         let is_it = |claimant: &Claimant| matches!(claimant, Claimant::Entry(held) if held.revision.dir == record.revision.dir);
-        self.on(&place).any(is_it) && !self.is_abandoned(record)
+        self.on(&place).any(is_it)
     }
 
     /// Whether the directory of another stack's entry is gone.

@@ -1,6 +1,7 @@
 //! Turns notes into edits of the state, given the node as it is by then.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::rc::Rc;
 
 use super::driver;
@@ -30,11 +31,13 @@ pub fn edits(recording: &Recording, snapshot: &Snapshot) -> Vec<Edit> {
             edits.push(Edit::forget(other));
         }
     }
+    let volumes = record.volumes.clone().unwrap_or_default();
     if snapshot.state.record(record.config_id(), record.name()) != Some(&record) {
         edits.push(Edit::record(record));
     }
     if let Some(left) = left_by(&recording.revision, snapshot)
         && own_container(&recording.revision, snapshot).is_some()
+        && (left.volumes == volumes || is_in_stack(&left.dir, stack_dir(&recording.revision.dir)))
     {
         edits.push(Edit::Delete(Item::LeftVolumes(left.clone())));
     }
@@ -74,7 +77,7 @@ pub fn remembered_ids(revision: &Revision, snapshot: &Snapshot) -> Option<IdMaps
     recorded.or_else(|| left_by(revision, snapshot)?.id_maps.clone())
 }
 
-/// The records of this name, its own first, but for those that another stack has a file for.
+/// The records of this name, its own first, but for those of other stacks.
 fn forerunners<'a>(
     revision: &'a Revision,
     snapshot: &'a Snapshot,
@@ -85,15 +88,23 @@ fn forerunners<'a>(
     records.filter(|record| !snapshot.claims.is_anothers(record))
 }
 
-/// What an entry of this name has left in the same stack, or anywhere if it had this very file.
+/// What an entry of this name has left in the same stack, or else anywhere if it had this very file.
 fn left_by<'a>(revision: &Revision, snapshot: &'a Snapshot) -> Option<&'a LeftVolumes> {
-    let stack = stack_dir(&revision.dir);
-    let mut left = snapshot.state.left_volumes.values();
     let digest = Some(&revision.definition.file_digest);
-    left.find(|it| {
-        it.name == revision.name()
-            && (is_in_stack(&it.dir, stack) || it.file_digest.as_ref() == digest)
+    left_in_stack(revision.name(), &revision.dir, snapshot).or_else(|| {
+        let mut left = snapshot.state.left_volumes.values();
+        left.find(|it| it.name == revision.name() && it.file_digest.as_ref() == digest)
     })
+}
+
+/// What an entry of this name has left in the stack that has the step in `dir`.
+pub fn left_in_stack<'a>(
+    name: &str,
+    dir: &Path,
+    snapshot: &'a Snapshot,
+) -> Option<&'a LeftVolumes> {
+    let mut left = snapshot.state.left_volumes.values();
+    left.find(|it| it.name == name && is_in_stack(&it.dir, stack_dir(dir)))
 }
 
 fn own_container<'a>(revision: &Revision, snapshot: &'a Snapshot) -> Option<&'a Container> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use super::{inventory, records};
 use crate::observe::Snapshot;
 use crate::spec::definition::Definition;
 use crate::spec::revision::Revision;
@@ -57,7 +58,11 @@ fn has_moved(record: &Record, definition: &Definition, step: &Step, snapshot: &S
         || step_number(&record.revision.dir) == step_number(&step.dir);
     let has_left = (step.options.take_over || snapshot.claims.is_abandoned(record))
         && !state.is_in_stack_of(record, step);
+    // What another stack has removed does not take the place of this one's own data.
+    let has_own_data = inventory::is_removed(record, snapshot)
+        && records::left_in_stack(record.name(), &step.dir, snapshot).is_some();
     step.keeps_apart()
+        && !has_own_data
         && record.revision.flavor() == step.flavor()
         && record.revision.kind() == definition.kind()
         && (is_renamed || (has_left && is_same_entry && is_same_step))
