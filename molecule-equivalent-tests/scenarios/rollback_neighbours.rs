@@ -19,6 +19,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(no_rollback_writes_to_a_volume_that_is_another_stacks_now),
     scenario!(two_services_trade_their_sockets_and_trade_them_back),
     scenario!(a_deleted_file_hands_no_volume_to_another_stack),
+    scenario!(a_stack_keeps_its_data_through_a_rename_after_a_deletion_or_a_rollback),
 ];
 
 const PLAIN: &str = "--flavor plain --settle 200ms";
@@ -307,4 +308,31 @@ fn a_deleted_file_hands_no_volume_to_another_stack(node: &Node) {
             node.sh(&format!("rm {stack}/dbms.json"));
         }
     }
+}
+
+fn a_stack_keeps_its_data_through_a_rename_after_a_deletion_or_a_rollback(node: &Node) {
+    let deploy = |stack: &str, number: u32| {
+        write(
+            node,
+            &format!("{stack}/dbms"),
+            version(number, json!({"volumes": ["/data"]})),
+        );
+        assert_eq!(node.run(&format!("apply {stack} {PLAIN}")).code, 0);
+    };
+    write(node, "one/steady", version(1, json!({})));
+    deploy("one", 1);
+    node.sh("podman exec dbms touch /data/row
+             rm one/dbms.json
+             container-manage apply one
+             mv one two
+             container-manage apply two");
+    deploy("two", 2);
+    node.sh("podman exec dbms test -e /data/row");
+
+    deploy("two", 1);
+    node.sh("container-manage rollback
+             container-manage remove dbms
+             mv two three");
+    deploy("three", 1);
+    node.sh("podman exec dbms test -e /data/row");
 }

@@ -231,7 +231,7 @@ fn may_have_moved_here(dir: &Path, steps: &[&Step], state: &State) -> bool {
         for step in steps.iter().filter(|it| step_number(&it.dir) == number) {
             let is_named = !step.config_id_is_default && step.config_id == record.config_id();
             let now = step.definition(record.name());
-            verdicts.extend(now.map(|it| is_named || it.file_digest == applied.file_digest));
+            verdicts.extend(now.map(|it| is_named || state.had_file(record, it)));
         }
     }
     !verdicts.is_empty() && !verdicts.contains(&false)

@@ -8,15 +8,17 @@ use crate::observe::Snapshot;
 use crate::spec::definition::Definition;
 use crate::spec::revision::Revision;
 use crate::spec::step::{Reading, Step, step_number};
-use crate::state::{Edit, FrontEnd, Item, Record, StepRecord};
+use crate::state::{Edit, FrontEnd, Item, LeftVolumes, Record, StepRecord};
 
 /// The edits that make this step the home of what has moved to it, so that nothing restarts and no
 /// job runs again. Each record is saved before its old one is deleted.
 pub fn follow_moves(step: &Step, snapshot: &Snapshot) -> Vec<Edit> {
     let state = &snapshot.state;
     let mut edits = Vec::new();
+    let mut former_dirs = BTreeSet::new();
     // The step's link leads somewhere new.
     for earlier in state.steps.iter().filter(|was| was.has_moved_to(step)) {
+        former_dirs.insert(&earlier.dir);
         edits.push(Edit::Save(Item::Step(Box::new(StepRecord {
             dir: step.dir.clone(),
             ..earlier.clone()
@@ -37,6 +39,23 @@ pub fn follow_moves(step: &Step, snapshot: &Snapshot) -> Vec<Edit> {
         if record.config_id() != step.config_id {
             edits.push(Edit::forget(record));
         }
+        if step.options.take_over || snapshot.claims.has_vanished(record) {
+            former_dirs.insert(&record.revision.dir);
+        }
+    }
+    // The volumes of a file that was deleted before the move still return with that file.
+    for left in state.left_volumes.values().filter(|it| {
+        former_dirs.contains(&it.dir)
+            && records::left_in_stack(&it.name, &step.dir, snapshot).is_none()
+    }) {
+        edits.push(Edit::Save(Item::LeftVolumes(LeftVolumes {
+            config_id: step.config_id.clone(),
+            dir: step.dir.clone(),
+            ..left.clone()
+        })));
+        if left.config_id != step.config_id {
+            edits.push(Edit::Delete(Item::LeftVolumes(left.clone())));
+        }
     }
     edits
 }
@@ -51,7 +70,7 @@ fn has_moved(record: &Record, definition: &Definition, step: &Step, snapshot: &S
         && step.flavor().is_plain
         && state.record(&step.config_id, record.name()).is_none();
     let is_same_entry = record.config_id() == step.config_id
-        || (record.definition().file_digest == definition.file_digest
+        || (state.had_file(record, definition)
             && state.record(&step.config_id, record.name()).is_none());
     // A job's name may recur in several steps.
     let is_same_step = record.revision.is_restorable()

@@ -11,6 +11,7 @@ use super::item::{Edit, Item};
 use super::notification::Notification;
 use super::record::{LeftVolumes, Outcome, Record, StepRecord};
 use super::transaction::{OwedStarts, Transaction};
+use crate::spec::definition::Definition;
 use crate::spec::entry_id::EntryId;
 use crate::spec::revision::Revision;
 use crate::spec::step::{Step, is_inline, stack_dir};
@@ -167,6 +168,15 @@ impl State {
             None => entry.definition.resource().is_none(),
         };
         all.filter(is_about_it).collect()
+    }
+
+    /// Whether a definition's file is the one that a record's entry last had: the one that was applied,
+    /// or a later one that was rolled back.
+    pub fn had_file(&self, record: &Record, definition: &Definition) -> bool {
+        let digest = &definition.file_digest;
+        let mut holds = self.holds_on(&record.revision).iter();
+        record.definition().file_digest == *digest
+            || holds.any(|it| it.file_digest.as_ref() == Some(digest))
     }
 
     /// Whether `stop`, `remove` or a rollback has taken this name down.
