@@ -550,6 +550,10 @@ fn the_rare_histories_hold() {
         ("a network's member has a replacement of its own", 26008),
         ("a file is installed although that has failed", 29906),
         ("a check loads a network's member", 15364),
+        (
+            "an unfinished container has the name of one that comes back",
+            8576,
+        ),
         ("a removed network has stayed, with its old subnet", 92994),
         ("a killed removal ends a Quadlet replacement", 99859),
         ("a removal leaves a network that is in use", 47771),

@@ -211,6 +211,10 @@ fn dropped_containers(destination: &Destination, snapshot: &Snapshot) -> Vec<Str
             snapshot.dir_of(it).map(stack_dir) == Some(stack_dir(&record.revision.dir))
                 && snapshot.is_unfinished(it)
                 && it.name != name
+                && destination
+                    .returns
+                    .iter()
+                    .all(|one| one.to.name() != it.name)
         });
         for guest in snapshot.guests_of(name).into_iter().chain(unfinished) {
             if !guest.is_live() && snapshot.state.with_unit(guest.base_name()).is_none() {
