@@ -335,4 +335,15 @@ fn a_stack_keeps_its_data_through_a_rename_after_a_deletion_or_a_rollback(node: 
              mv two three");
     deploy("three", 1);
     node.sh("podman exec dbms test -e /data/row");
+
+    node.sh("container-manage remove dbms steady
+             mv three four");
+    write(node, "four/dbms", version(2, json!({"volumes": ["/data"]})));
+    let report = node.run(&format!("apply four {PLAIN}"));
+    assert_contains(
+        &report.entry("dbms")["error"],
+        "/lab/three is gone, and has left the volume",
+    );
+    assert_eq!(node.run(&format!("apply four {PLAIN} --take-over")).code, 0);
+    node.sh("podman exec dbms test -e /data/row");
 }

@@ -16,7 +16,7 @@ use crate::spec::entry_id::EntryId;
 use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::step::{Step, is_inline, stack_dir, step_number};
 use crate::spec::values::MountSource;
-use crate::state::{Record, State, StepRecord};
+use crate::state::{LeftVolumes, Record, State, StepRecord};
 
 /// Something that only one stack can have.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -123,6 +123,10 @@ pub struct Claims {
     vanished: BTreeMap<PathBuf, bool>,
     /// This stack's entries whose files are now in another's directory, which has yet to apply them.
     departed: BTreeMap<String, PathBuf>,
+    /// The anonymous volumes that this stack's names have left in directories which are gone.
+    stranded: BTreeMap<String, LeftVolumes>,
+    /// Whether `--take-over` says that those are this stack's.
+    takes_stranded: bool,
 }
 
 impl Claims {
@@ -149,6 +153,17 @@ impl Claims {
     /// here.
     pub fn is_abandoned(&self, record: &Record) -> bool {
         self.abandoned.contains(&record.id())
+    }
+
+    /// What an entry of this name has left in a directory that is gone. That may have been this stack
+    /// under another path, or not.
+    pub fn stranded(&self, name: &str) -> Option<&LeftVolumes> {
+        self.stranded.get(name)
+    }
+
+    /// The same, if this stack is to have it.
+    pub fn taken_over(&self, name: &str) -> Option<&LeftVolumes> {
+        self.stranded(name).filter(|_| self.takes_stranded)
     }
 
     /// The directory of another stack that an entry's file has moved to.
@@ -210,10 +225,41 @@ pub async fn observe(host: &Host, steps: &[Step], snapshot: &Snapshot) -> Result
             claims.abandoned.insert(record.id());
         }
     }
+    claims.stranded = find_stranded(host, &steps, snapshot).await?;
+    claims.takes_stranded = steps.iter().any(|step| step.options.take_over);
     if steps.iter().any(|step| may_meet_stranger(step, state)) {
         add_strangers(host, snapshot, &mut claims).await?;
     }
     Ok(claims)
+}
+
+async fn find_stranded(
+    host: &Host,
+    steps: &[&Step],
+    snapshot: &Snapshot,
+) -> Result<BTreeMap<String, LeftVolumes>> {
+    let state = &snapshot.state;
+    let of_records = state
+        .all_records()
+        .filter_map(|it| LeftVolumes::of(it, None));
+    let mut found = Vec::from_iter(of_records.chain(state.left_volumes.values().cloned()));
+    found.retain(|left| {
+        !snapshot.containers.contains_key(&left.name)
+            && steps
+                .iter()
+                .any(|step| step.definition(&left.name).is_some())
+            && !is_inline(&left.dir)
+            && !host.files.exists(&left.dir)
+    });
+    if !found.is_empty() {
+        let present = host.engine.resources(ResourceKind::Volume).await?;
+        let exists = |name: &String| present.iter().any(|it| it.resource.id.name == *name);
+        found.retain(|left| left.volumes.values().any(exists));
+    }
+    Ok(found
+        .into_iter()
+        .map(|left| (left.name.clone(), left))
+        .collect())
 }
 
 /// A directory that is gone may have moved anywhere, and what is applied here may be its staging

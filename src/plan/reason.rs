@@ -259,6 +259,11 @@ pub enum Reason {
                      back: stop that unit, and disable or mask it"
     )]
     UnitWouldFight(String),
+    #[strum(
+        to_string = "{dir} is gone, and has left the volume {volume} under this name: pass --take-over to \
+                     use it, or delete it with `podman volume rm`"
+    )]
+    StrandedVolume { dir: Shown, volume: String },
     #[strum(to_string = "its target, {0}, is not managed here")]
     ForeignTarget(String),
     #[strum(to_string = "{0} is in the way: remove what depends on it, and then it")]

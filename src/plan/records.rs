@@ -94,6 +94,7 @@ fn left_by<'a>(revision: &Revision, snapshot: &'a Snapshot) -> Option<&'a LeftVo
     left_in_stack(revision.name(), &revision.dir, snapshot).or_else(|| {
         let mut left = snapshot.state.left_volumes.values();
         left.find(|it| it.name == revision.name() && it.file_digest.as_ref() == digest)
+            .or(snapshot.claims.taken_over(revision.name()))
     })
 }
 

@@ -2,10 +2,11 @@
 
 use crate::observe::Snapshot;
 use crate::observe::claims::{Claim, Claimant, is_own_volume, new_claims};
-use crate::plan::inventory;
 use crate::plan::reason::{Reason, Shown};
+use crate::plan::{inventory, records};
 use crate::spec::definition::Definition;
 use crate::spec::resource::{ResourceId, ResourceKind};
+use crate::spec::revision::Revision;
 use crate::spec::step::{Step, stack_dir};
 use crate::state::Record;
 
@@ -110,4 +111,16 @@ fn switched_volume(step: &Step, definition: &Definition, snapshot: &Snapshot) ->
             (old.kind == ResourceKind::Volume && !wanted.contains(&old))
                 .then(|| Reason::VolumeSwitched(old.name, new.name.clone()))
         })
+}
+
+/// A service must not start on an empty volume while its data may lie under its stack's former path.
+pub fn stranded_volume(wanted: &Revision, snapshot: &Snapshot) -> Option<Reason> {
+    let left = snapshot.claims.stranded(wanted.name())?;
+    let volume = left.volumes.values().next()?.clone();
+    let would_start_empty =
+        wanted.definition.has_unit() && records::remembered_volumes(wanted, snapshot).is_none();
+    would_start_empty.then(|| Reason::StrandedVolume {
+        dir: Shown(left.dir.clone()),
+        volume,
+    })
 }

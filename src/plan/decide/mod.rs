@@ -66,7 +66,9 @@ pub fn decide(
     if definition.is_container() && has_foreign_unit(&subject) {
         return subject.decision(Change::Conflict, Reason::ForeignUnit(subject.wanted.unit()));
     }
-    if let Some(reason) = apart::conflict(step, definition, snapshot) {
+    if let Some(reason) = apart::conflict(step, definition, snapshot)
+        .or_else(|| apart::stranded_volume(&subject.wanted, snapshot))
+    {
         return subject.decision(Change::Conflict, reason);
     }
     let driver = driver::of(definition);
