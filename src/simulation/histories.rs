@@ -551,6 +551,10 @@ fn the_rare_histories_hold() {
         ("a file is installed although that has failed", 29906),
         ("a check loads a network's member", 15364),
         (
+            "an arriving service has the name of another stack's volume",
+            51786,
+        ),
+        (
             "an unfinished container has the name of one that comes back",
             8576,
         ),

@@ -33,6 +33,12 @@ impl Inventory {
         let named = records.filter(|it| it.name() == name && it.revision.is_restorable());
         named.min_by_key(|record| record.definition().resource().is_some())
     }
+
+    /// Whether it has an entry with this name that is no resource, and that a rollback can return to.
+    pub fn has_service(&self, name: &str) -> bool {
+        self.restorable(name)
+            .is_some_and(|it| it.definition().resource().is_none())
+    }
 }
 
 /// A numbered inventory.

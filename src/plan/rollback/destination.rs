@@ -125,8 +125,8 @@ impl Destination {
             .dropped
             .extend(arriving(target, present, snapshot));
         for name in present.unknown.difference(&target.unknown) {
-            let is_planned = target.restorable(name).is_some()
-                || destination.dropped.iter().any(|it| it.name() == name);
+            let is_planned =
+                target.has_service(name) || destination.dropped.iter().any(|it| it.name() == name);
             if !is_planned {
                 destination
                     .warnings
@@ -319,10 +319,8 @@ fn arriving(target: &Inventory, present: &Inventory, snapshot: &Snapshot) -> Vec
         .flat_map(Transaction::services)
     {
         let name = revision.name();
-        let is_known = target.unknown.contains(name)
-            || [target, present]
-                .iter()
-                .any(|one| one.restorable(name).is_some());
+        let is_known =
+            target.unknown.contains(name) || target.has_service(name) || present.has_service(name);
         if !is_known {
             found.push(Rc::new(Record {
                 revision: Rc::clone(revision),

@@ -214,7 +214,7 @@ fn dropped_containers(destination: &Destination, snapshot: &Snapshot) -> Vec<Str
                 && destination
                     .returns
                     .iter()
-                    .all(|one| one.to.name() != it.name)
+                    .all(|one| one.to.definition().container_name() != Some(&it.name))
         });
         for guest in snapshot.guests_of(name).into_iter().chain(unfinished) {
             if !guest.is_live() && snapshot.state.with_unit(guest.base_name()).is_none() {
