@@ -345,5 +345,9 @@ fn a_stack_keeps_its_data_through_a_rename_after_a_deletion_or_a_rollback(node: 
         "/lab/three is gone, and has left the volume",
     );
     assert_eq!(node.run(&format!("apply four {PLAIN} --take-over")).code, 0);
+    node.sh("podman exec dbms test -e /data/row
+             container-manage remove dbms");
+    write(node, "copy/dbms", version(1, json!({"volumes": ["/data"]})));
+    assert_eq!(node.run(&format!("apply copy {PLAIN} --take-over")).code, 0);
     node.sh("podman exec dbms test -e /data/row");
 }

@@ -123,7 +123,8 @@ pub struct Claims {
     vanished: BTreeMap<PathBuf, bool>,
     /// This stack's entries whose files are now in another's directory, which has yet to apply them.
     departed: BTreeMap<String, PathBuf>,
-    /// The anonymous volumes that this stack's names have left in directories which are gone.
+    /// The anonymous volumes that this stack's names have left in directories which are gone, or in
+    /// a stack that is taken over.
     stranded: BTreeMap<String, LeftVolumes>,
     /// Whether `--take-over` says that those are this stack's.
     takes_stranded: bool,
@@ -239,18 +240,21 @@ async fn find_stranded(
     snapshot: &Snapshot,
 ) -> Result<BTreeMap<String, LeftVolumes>> {
     let state = &snapshot.state;
-    let of_records = state
+    let is_gone = |dir: &Path| !is_inline(dir) && !host.files.exists(dir);
+    let is_to_be_made = |name: &str| {
+        !snapshot.containers.contains_key(name)
+            && steps.iter().any(|it| it.definition(name).is_some())
+    };
+    let takes_over = steps.iter().any(|step| step.options.take_over);
+    let removed = state
         .all_records()
-        .filter_map(|it| LeftVolumes::of(it, None));
-    let mut found = Vec::from_iter(of_records.chain(state.left_volumes.values().cloned()));
-    found.retain(|left| {
-        !snapshot.containers.contains_key(&left.name)
-            && steps
-                .iter()
-                .any(|step| step.definition(&left.name).is_some())
-            && !is_inline(&left.dir)
-            && !host.files.exists(&left.dir)
-    });
+        .filter(|it| is_to_be_made(it.name()) && (takes_over || is_gone(&it.revision.dir)));
+    let mut found = Vec::from_iter(removed.filter_map(|it| LeftVolumes::of(it, None)));
+    let deleted = state
+        .left_volumes
+        .values()
+        .filter(|it| is_to_be_made(&it.name) && is_gone(&it.dir));
+    found.extend(deleted.cloned());
     if !found.is_empty() {
         let present = host.engine.resources(ResourceKind::Volume).await?;
         let exists = |name: &String| present.iter().any(|it| it.resource.id.name == *name);
