@@ -21,6 +21,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_rollback_on_a_full_disk_is_held_against_the_daemon),
     scenario!(a_renamed_stack_goes_back_and_names_what_it_has_left_behind),
     scenario!(inline_definitions_and_a_directory_remove_nothing_of_each_other),
+    scenario!(a_service_stays_on_its_volume_when_the_file_that_names_that_goes),
 ];
 
 fn apply(node: &Node, stack: &str, flags: &str) -> Report {
@@ -444,4 +445,23 @@ fn inline_definitions_and_a_directory_remove_nothing_of_each_other(node: &Node) 
     node.sh("container-manage module arguments.json");
     node.run(apply).is(0, "");
     node.assert_running("filed inline");
+}
+
+fn a_service_stays_on_its_volume_when_the_file_that_names_that_goes(node: &Node) {
+    node.define("store", json!({"kind": "volume", "name": "shop_store"}));
+    node.define("dbms", version(1, json!({"volumes": ["store:/data"]})));
+    node.converge();
+    node.sh("podman exec dbms touch /data/row");
+    node.undefine("store");
+    for number in [1, 2] {
+        node.define("dbms", version(number, json!({"volumes": ["store:/data"]})));
+        let report = node.apply("").is(1, "dbms:conflict:failed");
+        assert_contains(
+            &report.entry("dbms")["error"],
+            "write shop_store in its place",
+        );
+    }
+    node.define("dbms", version(2, json!({"volumes": ["shop_store:/data"]})));
+    node.converge().is(0, "dbms:replace");
+    node.sh("podman exec dbms test -e /data/row");
 }

@@ -93,7 +93,7 @@ fn with_stranger(step: &Step, claim: &Claim, name: &str, snapshot: &Snapshot) ->
 }
 
 /// A volume's file may name another volume than the one of its own name. A container that has its
-/// data in the latter must not come up on the former unasked.
+/// data in one of the two must not come up on the other because that file has come or gone.
 fn switched_volume(step: &Step, definition: &Definition, snapshot: &Snapshot) -> Option<Reason> {
     let applied = snapshot
         .state
@@ -103,14 +103,24 @@ fn switched_volume(step: &Step, definition: &Definition, snapshot: &Snapshot) ->
         return None;
     }
     let wanted = ResourceId::used_by(&definition.settings);
-    ResourceId::used_by(&applied.settings)
-        .into_iter()
-        .find_map(|old| {
-            let mut meant = wanted.iter().filter(|id| id.kind == ResourceKind::Volume);
-            let new = meant.find(|id| snapshot.declared.get(id) == Some(&old.name))?;
-            (old.kind == ResourceKind::Volume && !wanted.contains(&old))
-                .then(|| Reason::VolumeSwitched(old.name, new.name.clone()))
-        })
+    let used = ResourceId::used_by(&applied.settings);
+    let is_volume = |id: &&ResourceId| id.kind == ResourceKind::Volume;
+    let is_unedited = applied.file_digest == definition.file_digest
+        && !applied.overridden
+        && !definition.overridden;
+    for old in used.difference(&wanted).filter(is_volume) {
+        let former_file = snapshot.resources.get(old).and_then(|it| it.entry());
+        for new in wanted.difference(&used).filter(is_volume) {
+            if snapshot.declared.get(new) == Some(&old.name) {
+                return Some(Reason::VolumeSwitched(old.name.clone(), new.name.clone()));
+            }
+            let has_lost_file = is_unedited || former_file == Some(&new.name);
+            if has_lost_file && !snapshot.wanted_resources.contains(new) {
+                return Some(Reason::VolumeUnnamed(old.name.clone(), new.name.clone()));
+            }
+        }
+    }
+    None
 }
 
 /// A service must not start on an empty volume while its data may lie under its stack's former path.
