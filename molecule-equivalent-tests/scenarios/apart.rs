@@ -22,6 +22,8 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_renamed_stack_goes_back_and_names_what_it_has_left_behind),
     scenario!(inline_definitions_and_a_directory_remove_nothing_of_each_other),
     scenario!(a_service_stays_on_its_volume_when_the_file_that_names_that_goes),
+    scenario!(a_service_keeps_its_password_when_the_file_that_names_that_goes),
+    scenario!(a_pod_a_volume_claim_and_a_socket_are_held_however_they_are_written).only_on(Trixie),
 ];
 
 fn apply(node: &Node, stack: &str, flags: &str) -> Report {
@@ -458,10 +460,70 @@ fn a_service_stays_on_its_volume_when_the_file_that_names_that_goes(node: &Node)
         let report = node.apply("").is(1, "dbms:conflict:failed");
         assert_contains(
             &report.entry("dbms")["error"],
-            "write shop_store in its place",
+            "it uses the volume shop_store",
         );
     }
     node.define("dbms", version(2, json!({"volumes": ["shop_store:/data"]})));
     node.converge().is(0, "dbms:replace");
     node.sh("podman exec dbms test -e /data/row");
+}
+
+fn a_service_keeps_its_password_when_the_file_that_names_that_goes(node: &Node) {
+    node.define(
+        "pw",
+        json!({"kind": "secret", "name": "shop_pw", "value": "of-the-shop"}),
+    );
+    node.define("dbms", version(1, json!({"secrets": ["pw"]})));
+    node.converge();
+    node.sh("echo another | podman secret create pw -");
+    node.undefine("pw");
+    node.apply("").is(1, "dbms:conflict:failed");
+    assert_eq!(
+        node.sh("podman exec dbms cat /run/secrets/pw"),
+        "of-the-shop"
+    );
+}
+
+fn a_pod_a_volume_claim_and_a_socket_are_held_however_they_are_written(node: &Node) {
+    node.enable_quadlet();
+    node.write("live/live.pod", "[Pod]\nPodName=shared\nNetwork=none\n");
+    node.write(
+        "live/web.container",
+        &quadlet("web", "Pod=live.pod").replace("Network=host\n", ""),
+    );
+    node.write("live/store.volume", "[Volume]\nVolumeName=store\n");
+    node.write(
+        "other/api.json",
+        &version(1, json!({"sockets": ["/run/x.sock"]})).to_string(),
+    );
+    for stack in ["live", "other --flavor plain"] {
+        assert_eq!(node.run(&format!("apply {stack}")).code, 0);
+    }
+    let before = node.identity("web api");
+    let refused = |stack: &str, entry: &str, claim: &str| {
+        let report = node.run(&format!("apply {stack}"));
+        assert_contains(
+            &report.entry(entry)["error"],
+            &format!("{claim} belongs to"),
+        );
+    };
+    node.write("pod/test.pod", "[Pod]\nPodName=shared\n");
+    refused("pod", "test-pod", "the pod shared");
+    node.write("kube/test.kube", "[Kube]\nYaml=objects.yaml\n");
+    for (kind, name, claim) in [
+        ("Pod", "shared", "the pod shared"),
+        ("PersistentVolumeClaim", "store", "the volume store"),
+    ] {
+        node.write(
+            "kube/objects.yaml",
+            &format!("kind: ConfigMap\n---\nkind: {kind}\nmetadata: {{name: {name}}}\n"),
+        );
+        refused("kube --quadlet", "test", claim);
+    }
+    node.write(
+        "socket/late.json",
+        &version(1, json!({"sockets": ["/var/run//x.sock"]})).to_string(),
+    );
+    refused("socket --flavor plain", "late", "the socket /run/x.sock");
+    assert_eq!(node.identity("web api"), before);
 }

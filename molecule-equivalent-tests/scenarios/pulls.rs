@@ -148,18 +148,18 @@ fn a_pull_goes_to_the_services_storage_whatever_the_caller_has_set(node: &Node) 
 
 fn stacks_that_are_applied_together_take_only_what_was_staged(node: &Node) {
     node.sh(REGISTRIES);
-    node.sh("podman push -q localhost/lab:1 localhost:5000/app:a");
+    node.sh("podman push -q localhost/lab:1 localhost:5000/app:staged");
     for name in ["shop", "blog"] {
-        let definition = service("", json!({"image": "localhost:5000/app:a"}));
+        let definition = service("", json!({"image": "localhost:5000/app:staged"}));
         node.write(&format!("all/{name}/{name}.json"), &definition.to_string());
         assert_eq!(
             node.run(&format!("apply all/{name} --flavor plain")).code,
             0
         );
     }
-    node.sh("podman push -q localhost/lab:2 localhost:5000/app:a
+    node.sh("podman push -q localhost/lab:2 localhost:5000/app:staged
              container-manage pull all/shop
-             podman push -q localhost/lab:1 localhost:5000/app:a");
+             podman push -q localhost/lab:1 localhost:5000/app:staged");
     node.run("apply all --pull newer")
         .is(0, "blog:replace shop:replace");
     assert_eq!(

@@ -25,6 +25,7 @@ pub enum Claim {
     Name(String),
     /// A generated unit. That of a definition follows from its name.
     Unit(String),
+    Pod(String),
     Resource(ResourceId),
     Address(Address),
 
@@ -59,6 +60,7 @@ impl fmt::Display for Claim {
                 write!(formatter, "the name {name}")
             }
             Self::Unit(unit) => write!(formatter, "the unit {unit}"),
+            Self::Pod(name) => write!(formatter, "the pod {name}"),
             Self::Resource(id) => id.fmt(formatter),
             Self::Address(address) => address.fmt(formatter),
 
@@ -79,6 +81,13 @@ pub fn claims_of(config_id: &str, definition: &Definition) -> Vec<Claim> {
             .map(Claim::Resource),
     );
     claims.extend(definition.generated_unit().cloned().map(Claim::Unit));
+    claims.extend(footprint.pods().into_iter().map(Claim::Pod));
+    for name in footprint.inner_volumes() {
+        claims.push(Claim::Resource(ResourceId::new(
+            ResourceKind::Volume,
+            &name,
+        )));
+    }
     let mut ports = footprint.published_ports();
     ports.retain(|_| definition.is_workload());
     claims.extend(ports.iter().flat_map(port_addresses).map(Claim::Address));

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
+use std::path::{Path, PathBuf};
 
 use crate::compat::flavor::container_of;
 use crate::spec::settings::Settings;
@@ -18,8 +19,8 @@ pub enum Address {
     },
     /// A fixed address on a container network.
     Ip(IpAddr),
-    /// The path of a socket.
-    Path(String),
+    /// The path of a socket. Paths are compared part by part.
+    Path(PathBuf),
 }
 
 impl Address {
@@ -53,7 +54,7 @@ impl std::fmt::Display for Address {
                 protocol, number, ..
             } => write!(formatter, "port {number}/{protocol}"),
             Self::Ip(ip) => write!(formatter, "the address {ip}"),
-            Self::Path(path) => write!(formatter, "the socket {path}"),
+            Self::Path(path) => write!(formatter, "the socket {}", path.display()),
         }
     }
 }
@@ -77,7 +78,11 @@ pub fn addresses(settings: &Settings) -> BTreeSet<Address> {
 /// What systemd listens on for one socket.
 pub fn listener_address(listener: &Listener) -> Address {
     let Some(number) = listener.port else {
-        return Address::Path(listener.address.clone());
+        let path = Path::new(&listener.address);
+        let in_run = path
+            .strip_prefix("/var/run")
+            .map(|rest| Path::new("/run").join(rest));
+        return Address::Path(in_run.unwrap_or_else(|_| path.to_owned()));
     };
     let ip = listener.address.parse().ok().map(|it: SocketAddr| it.ip());
     Address::Port {

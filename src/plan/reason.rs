@@ -222,10 +222,10 @@ pub enum Reason {
     )]
     VolumeSwitched(String, String),
     #[strum(
-        to_string = "its data is in the volume {0}, and no file of this stack calls that {1} any more: \
-                     write {0} in its place, or pass --take-over to switch"
+        to_string = "it uses {0}, which no file of this stack calls {1} any more: write that name \
+                     instead, or pass --take-over to switch"
     )]
-    VolumeUnnamed(String, String),
+    LostAlias(ResourceId, String),
     #[strum(to_string = "{0} is external, and the node does not have it: create it first")]
     NoExternal(ResourceId),
     #[strum(to_string = "this Podman has no Quadlet: install Podman 5, or write definitions")]

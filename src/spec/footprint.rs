@@ -18,6 +18,16 @@ pub trait Footprint {
     /// The ports and paths at which systemd listens for it.
     fn listeners(&self) -> Vec<Listener>;
 
+    /// The pods that its start makes, in the place of any with their names.
+    fn pods(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// The volumes that it declares inside its own files.
+    fn inner_volumes(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// The host's paths that must be there before it starts.
     fn needed_paths(&self, realm: &Realm) -> Vec<String>;
 

@@ -32,7 +32,7 @@ pub fn conflict(step: &Step, definition: &Definition, snapshot: &Snapshot) -> Op
             }
         }
     }
-    switched_volume(step, definition, snapshot)
+    switched_resource(step, definition, snapshot)
 }
 
 fn with_stack(step: &Step, claim: &Claim, held: &Record, snapshot: &Snapshot) -> Option<Reason> {
@@ -57,7 +57,7 @@ fn with_stack(step: &Step, claim: &Claim, held: &Record, snapshot: &Snapshot) ->
             "give this one another name, share it with `external: true`, or pass --take-over",
         ),
         Claim::Writing(_) => None,
-        Claim::Name(_) | Claim::Unit(_) => {
+        Claim::Name(_) | Claim::Unit(_) | Claim::Pod(_) => {
             is_there.then_some("rename one of the two, or pass --take-over")
         }
         Claim::Record(..) => is_there.then_some(
@@ -92,9 +92,9 @@ fn with_stranger(step: &Step, claim: &Claim, name: &str, snapshot: &Snapshot) ->
     })
 }
 
-/// A volume's file may name another volume than the one of its own name. A container that has its
-/// data in one of the two must not come up on the other because that file has come or gone.
-fn switched_volume(step: &Step, definition: &Definition, snapshot: &Snapshot) -> Option<Reason> {
+/// A resource's file may name another resource than the one of its own name. A container must not
+/// get other data, another password or another network because that file has come or gone.
+fn switched_resource(step: &Step, definition: &Definition, snapshot: &Snapshot) -> Option<Reason> {
     let applied = snapshot
         .state
         .record(&step.config_id, &definition.name)?
@@ -104,19 +104,19 @@ fn switched_volume(step: &Step, definition: &Definition, snapshot: &Snapshot) ->
     }
     let wanted = ResourceId::used_by(&definition.settings);
     let used = ResourceId::used_by(&applied.settings);
-    let is_volume = |id: &&ResourceId| id.kind == ResourceKind::Volume;
+
     let is_unedited = applied.file_digest == definition.file_digest
         && !applied.overridden
         && !definition.overridden;
-    for old in used.difference(&wanted).filter(is_volume) {
+    for old in used.difference(&wanted) {
         let former_file = snapshot.resources.get(old).and_then(|it| it.entry());
-        for new in wanted.difference(&used).filter(is_volume) {
-            if snapshot.declared.get(new) == Some(&old.name) {
+        for new in wanted.difference(&used).filter(|new| new.kind == old.kind) {
+            if old.kind == ResourceKind::Volume && snapshot.declared.get(new) == Some(&old.name) {
                 return Some(Reason::VolumeSwitched(old.name.clone(), new.name.clone()));
             }
             let has_lost_file = is_unedited || former_file == Some(&new.name);
             if has_lost_file && !snapshot.wanted_resources.contains(new) {
-                return Some(Reason::VolumeUnnamed(old.name.clone(), new.name.clone()));
+                return Some(Reason::LostAlias(old.clone(), new.name.clone()));
             }
         }
     }

@@ -152,6 +152,7 @@ pub fn taken(one: &Return, destination: &Destination, snapshot: &Snapshot) -> Ve
             let is_wanted = wanted.iter().any(|it| it.clashes_with(&claim));
             let is_taken = match &claim {
                 Claim::Address(_) => is_wanted && holder.definition().stays_up(),
+                Claim::Pod(_) => is_wanted,
                 Claim::Resource(id) => is_wanted || (stack != own_stack && was_own(id)),
                 _ => false,
             };

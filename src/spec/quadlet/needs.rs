@@ -6,6 +6,7 @@ use super::{ENVIRONMENT, Files, Form, Quadlet, is_host_path};
 use crate::spec::footprint::Footprint;
 use crate::spec::realm::Realm;
 use crate::spec::values::{Listener, LongMount, Mount, Network, Port, Scalar, Volume};
+use crate::syntax::yaml;
 
 /// The keys of `[Service]` with which a unit makes something before it runs Podman.
 const PREPARING_KEYS: [&str; 6] = [
@@ -49,10 +50,26 @@ impl Footprint for Quadlet {
         let mut listeners = Vec::new();
         for (key, is_udp) in [("ListenStream", false), ("ListenDatagram", true)] {
             for address in self.socket_values(key) {
+                // They are only compared, so the system's runtime directory stands for a user's too.
+                let address = address.replace("%t", "/run");
                 listeners.extend(Listener::read(&address).map(|it| Listener { is_udp, ..it }));
             }
         }
         listeners
+    }
+
+    fn pods(&self) -> Vec<String> {
+        if self.form == Form::Pod {
+            return Vec::from_iter(self.command.values(&["--name"]).pop().map(str::to_owned));
+        }
+        let mut pods = self.kube_objects(&["Pod"]);
+        let controllers = self.kube_objects(&["Deployment", "DaemonSet", "Job"]);
+        pods.extend(controllers.iter().map(|name| format!("{name}-pod")));
+        pods
+    }
+
+    fn inner_volumes(&self) -> Vec<String> {
+        self.kube_objects(&["PersistentVolumeClaim"])
     }
 
     fn variable_values(&self) -> Vec<String> {
@@ -133,6 +150,21 @@ impl Quadlet {
     /// Whether a stop might go otherwise under these files than under those.
     pub fn stops_differently(&self, these: &Files, those: &Files) -> bool {
         stop_settings(&self.document_in(these)) != stop_settings(&self.document_in(those))
+    }
+
+    /// The names of the objects of these kinds in the YAML that a `.kube` file brings along.
+    fn kube_objects(&self, kinds: &[&str]) -> Vec<String> {
+        let mut names = Vec::new();
+        for file in self.files.values().filter(|_| self.form == Form::Kube) {
+            let text = file.content.text();
+            let objects = text.split("\n---").filter_map(|it| yaml::read(it).ok());
+            names.extend(objects.filter_map(|object| {
+                let kind = object.get("kind")?.scalar()?;
+                let name = object.get("metadata")?.get("name")?.scalar()?;
+                kinds.contains(&kind).then(|| name.to_owned())
+            }));
+        }
+        names
     }
 
     /// Those of systemd's paths that are neither optional nor patterns.
