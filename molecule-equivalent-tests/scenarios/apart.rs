@@ -24,6 +24,8 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_service_stays_on_its_volume_when_the_file_that_names_that_goes),
     scenario!(a_service_keeps_its_password_when_the_file_that_names_that_goes),
     scenario!(a_pod_a_volume_claim_and_a_socket_are_held_however_they_are_written).only_on(Trixie),
+    scenario!(a_strangers_pod_and_container_outlast_a_quadlet_unit_of_their_names).only_on(Trixie),
+    scenario!(a_service_that_moves_away_from_its_secrets_file_gets_no_other_password),
 ];
 
 fn apply(node: &Node, stack: &str, flags: &str) -> Report {
@@ -526,4 +528,47 @@ fn a_pod_a_volume_claim_and_a_socket_are_held_however_they_are_written(node: &No
     );
     refused("socket --flavor plain", "late", "the socket /run/x.sock");
     assert_eq!(node.identity("web api"), before);
+}
+
+fn a_strangers_pod_and_container_outlast_a_quadlet_unit_of_their_names(node: &Node) {
+    node.enable_quadlet();
+    node.sh("podman pod create --name shared --infra=false
+             podman create --pod shared --name guest --network none localhost/lab:1 true");
+    node.write("pod/test.pod", "[Pod]\nPodName=shared\n");
+    let report = node.run("apply pod").is(1, "test-pod:conflict:failed");
+    assert_contains(
+        &report.entry("test-pod")["error"],
+        "the pod shared is in use by guest",
+    );
+    node.sh("podman pod rm shared");
+
+    node.define_quadlet("web.container", &quadlet("web", ""));
+    node.converge();
+    node.sh("container-manage stop web
+             podman create --name web --network none localhost/lab:1 true");
+    let before = node.id_of("web");
+    for verb in ["start", "restart"] {
+        node.run(&format!("{verb} web"))
+            .is(1, "web:conflict:failed");
+    }
+    assert_eq!(node.id_of("web"), before);
+}
+
+fn a_service_that_moves_away_from_its_secrets_file_gets_no_other_password(node: &Node) {
+    let write =
+        |path: &str, definition: Json| node.write(&format!("{path}.json"), &definition.to_string());
+    write(
+        "shop/pw",
+        json!({"kind": "secret", "name": "shop_pw", "value": "of-the-shop"}),
+    );
+    write("shop/dbms", version(1, json!({"secrets": ["pw"]})));
+    write("blog/pw", json!({"kind": "secret", "value": "of-the-blog"}));
+    node.sh("container-manage apply shop --flavor plain
+             container-manage apply blog --flavor plain
+             mv shop/dbms.json blog");
+    node.run("apply blog").is(1, "dbms:conflict:failed");
+    assert_eq!(
+        node.sh("podman exec dbms cat /run/secrets/pw"),
+        "of-the-shop"
+    );
 }

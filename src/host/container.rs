@@ -36,6 +36,8 @@ pub struct Container {
     pub start_tick: Option<u64>,
     /// The networks that it is attached to, running or not. A guest has none.
     pub networks: Vec<String>,
+    /// The pod that it is a member of. Only a listing tells.
+    pub pod: Option<String>,
     pub labels: Labels,
 }
 

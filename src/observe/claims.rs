@@ -118,7 +118,7 @@ pub fn claims_of(config_id: &str, definition: &Definition) -> Vec<Claim> {
 pub enum Claimant {
     /// An entry, as it was recorded when the run began.
     Entry(Rc<Record>),
-    /// A running container that no stack has, by its name.
+    /// A container that no stack has, by its name.
     Stranger(String),
 }
 
@@ -233,6 +233,16 @@ pub async fn observe(host: &Host, steps: &[Step], snapshot: &Snapshot) -> Result
         }
         if claims.vanished.get(dir) != Some(&false) {
             claims.abandoned.insert(record.id());
+        }
+    }
+    // A unit's start removes the pod of its name, with all that is in it.
+    for container in snapshot
+        .containers
+        .values()
+        .filter(|it| it.labels.unit.is_none())
+    {
+        if let Some(pod) = container.pod.clone() {
+            claims.add(Claim::Pod(pod), &Claimant::Stranger(container.name.clone()));
         }
     }
     claims.stranded = find_stranded(host, &steps, snapshot).await?;

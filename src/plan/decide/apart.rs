@@ -75,7 +75,8 @@ fn with_stack(step: &Step, claim: &Claim, held: &Record, snapshot: &Snapshot) ->
 fn with_stranger(step: &Step, claim: &Claim, name: &str, snapshot: &Snapshot) -> Option<Reason> {
     // One whose name is wanted is a conflict for that, or is taken over.
     let is_replaced = step.stack_defines(name) || snapshot.has_successor(name);
-    if is_replaced || !snapshot.containers.get(name)?.is_live() {
+    let is_live = snapshot.containers.get(name)?.is_live();
+    if is_replaced || !(is_live || matches!(claim, Claim::Pod(_))) {
         return None;
     }
     let remedy = match claim {
@@ -83,6 +84,9 @@ fn with_stranger(step: &Step, claim: &Claim, name: &str, snapshot: &Snapshot) ->
             "stop that, or share the volume with `external: true`"
         }
         Claim::Address(_) => "stop that, or choose another",
+        Claim::Pod(_) if !step.options.take_over => {
+            "give this pod another name, or pass --take-over"
+        }
         _ => return None,
     };
     Some(Reason::UsedByStranger {
@@ -115,7 +119,15 @@ fn switched_resource(step: &Step, definition: &Definition, snapshot: &Snapshot) 
                 return Some(Reason::VolumeSwitched(old.name.clone(), new.name.clone()));
             }
             let has_lost_file = is_unedited || former_file == Some(&new.name);
-            if has_lost_file && !snapshot.wanted_resources.contains(new) {
+            // The file has stayed in the stack that this entry has come from.
+            let has_left_file = is_unedited
+                && !snapshot.external_resources.contains(new)
+                && snapshot
+                    .claims
+                    .on(&Claim::Resource(old.clone()))
+                    .next()
+                    .is_some();
+            if has_left_file || (has_lost_file && !snapshot.wanted_resources.contains(new)) {
                 return Some(Reason::LostAlias(old.clone(), new.name.clone()));
             }
         }

@@ -34,6 +34,8 @@ pub struct Listed {
     created: DateTime<Utc>,
     started_at: i64,
     networks: Option<Vec<String>>,
+    pod_name: String,
+    is_infra: bool,
 }
 
 /// A container in full.
@@ -259,6 +261,7 @@ impl From<Listed> for Container {
             started: DateTime::from_timestamp(listed.started_at, 0).unwrap_or_default(),
             start_tick: process::start_tick(listed.pid),
             networks: listed.networks.unwrap_or_default(),
+            pod: Some(listed.pod_name).filter(|name| !name.is_empty() && !listed.is_infra),
             labels: labels(listed.labels, listed.pid),
         }
     }
@@ -359,6 +362,7 @@ impl From<Inspected> for Details {
                 created: found.created,
                 started: found.state.started_at,
                 start_tick: process::start_tick(found.state.pid),
+                pod: None,
                 networks,
                 labels: labels(found.config.labels, found.state.pid),
             },

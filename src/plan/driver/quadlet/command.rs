@@ -8,7 +8,7 @@ use crate::plan::entry_plan::{Plan, Summary};
 use crate::plan::operation::{
     ContainerOperation, Note, Operations, QuadletOperation, UnitOperation, Wait,
 };
-use crate::plan::reason::Reason;
+use crate::plan::reason::{Holder, Reason};
 use crate::plan::targets::{Target, Verb};
 use crate::spec::definition::Kind;
 use crate::spec::gate::Gate;
@@ -30,6 +30,12 @@ pub fn plan(command: &Command, target: &Target, quadlet: &Quadlet, snapshot: &Sn
         })
     };
 
+    let holder = quadlet
+        .runner
+        .container
+        .as_ref()
+        .and_then(|it| snapshot.containers.get(it));
+    let has_stranger = holder.is_some() && snapshot.container_of(&quadlet.runner).is_none();
     let (action, operations) = match command.verb {
         Verb::Remove => {
             // Its users have had their turns, so one that is still there has failed to go.
@@ -40,6 +46,10 @@ pub fn plan(command: &Command, target: &Target, quadlet: &Quadlet, snapshot: &Sn
         }
         Verb::Start | Verb::Restart if !snapshot.quadlet_files.contains_key(&quadlet.file_name) => {
             return summarised(Action::Conflict, Reason::NotCreated);
+        }
+        // The unit's `--replace` would remove it.
+        Verb::Start | Verb::Restart if has_stranger => {
+            return summarised(Action::Conflict, Reason::NameTaken(Holder::Nobody));
         }
         Verb::Start => (Action::Start, start(name, quadlet, false, snapshot)),
         Verb::Restart => (Action::Restart, start(name, quadlet, true, snapshot)),
