@@ -28,7 +28,6 @@ pub enum Claim {
     Pod(String),
     Resource(ResourceId),
     Address(Address),
-
     /// The place of a record.
     Record(EntryId),
     /// A named volume that it may write to.
@@ -63,7 +62,6 @@ impl fmt::Display for Claim {
             Self::Pod(name) => write!(formatter, "the pod {name}"),
             Self::Resource(id) => id.fmt(formatter),
             Self::Address(address) => address.fmt(formatter),
-
             Self::Writing(name) => write!(formatter, "the volume {name}"),
         }
     }
@@ -148,10 +146,12 @@ impl Claims {
     }
 
     /// Whether this very record is another stack's. One that has moved here is no longer.
-    pub fn is_anothers(&self, record: &Record) -> bool {
+    pub fn includes(&self, record: &Record) -> bool {
         let place = Claim::Record(record.id());
-        let is_it = |claimant: &Claimant| matches!(claimant, Claimant::Entry(held) if held.revision.dir == record.revision.dir);
-        self.on(&place).any(is_it)
+        self.on(&place).any(|claimant| match claimant {
+            Claimant::Entry(held) => held.revision.dir == record.revision.dir,
+            Claimant::Stranger(_) => false,
+        })
     }
 
     /// Whether the directory of another stack's entry is gone.

@@ -23,8 +23,7 @@ pub fn edits(recording: &Recording, snapshot: &Snapshot) -> Vec<Edit> {
         let is_superseded = supersedes(&record, other, recording.was_gone);
         let loses_its_record = is_superseded || other.id() == record.id();
         // Another stack's entry was removed, and gets its volumes back at that stack's next run.
-        if loses_its_record && snapshot.claims.is_anothers(other) && other.volumes != record.volumes
-        {
+        if loses_its_record && snapshot.claims.includes(other) && other.volumes != record.volumes {
             edits.extend(LeftVolumes::of(other, None).map(|it| Edit::Save(Item::LeftVolumes(it))));
         }
         if is_superseded {
@@ -85,7 +84,7 @@ fn forerunners<'a>(
     let state = &snapshot.state;
     let own = state.record(&revision.config_id, revision.name());
     let records = own.into_iter().chain(state.records_named(revision.name()));
-    records.filter(|record| !snapshot.claims.is_anothers(record))
+    records.filter(|record| !snapshot.claims.includes(record))
 }
 
 /// What an entry of this name has left in the same stack, or else anywhere if it had this very file.

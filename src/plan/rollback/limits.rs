@@ -133,6 +133,9 @@ pub fn taken(one: &Return, destination: &Destination, snapshot: &Snapshot) -> Ve
     let had = one.from.as_deref().map(claims).unwrap_or_default();
     let mut wanted = claims(&one.to);
     wanted.retain(|claim| !had.contains(claim));
+    if wanted.is_empty() {
+        return Vec::new();
+    }
     // A volume that was its own stack's then is no shared one, whoever has declared it since.
     let former_stack = stack_dir(&one.former_dir).to_owned();
     let was_own = |id: &ResourceId| {
