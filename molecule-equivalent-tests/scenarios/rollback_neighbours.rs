@@ -231,8 +231,19 @@ fn a_scheduled_job_moves_with_its_stack_and_goes_back_across_a_moved_tag(node: &
     );
 }
 
+/// Creates a stack's `dbms`, whose volume must bear the mark of `owner`, and leaves the stack's own.
+fn create_mark_and_remove(node: &Node, stack: &str, owner: &str) {
+    node.run(&format!("apply {stack} {PLAIN}"))
+        .is(0, "dbms:create");
+    let found = node.sh("podman exec dbms sh -c 'cat /data/owner 2>/dev/null || echo none'");
+    assert_eq!(found, owner);
+    node.sh(&format!(
+        "podman exec dbms sh -c 'echo {stack} >/data/owner'"
+    ));
+    node.run("remove dbms").is(0, "dbms:remove");
+}
+
 fn anonymous_volumes_stay_with_their_stacks(node: &Node) {
-    let read = || node.sh("podman exec dbms sh -c 'cat /data/owner 2>/dev/null || echo none'");
     for stack in ["live", "test"] {
         write(
             node,
@@ -242,13 +253,7 @@ fn anonymous_volumes_stay_with_their_stacks(node: &Node) {
     }
     for expected in [["none", "none"], ["live", "test"]] {
         for (stack, owner) in ["live", "test"].into_iter().zip(expected) {
-            node.run(&format!("apply {stack} {PLAIN}"))
-                .is(0, "dbms:create");
-            assert_eq!(read(), owner);
-            node.sh(&format!(
-                "podman exec dbms sh -c 'echo {stack} >/data/owner'"
-            ));
-            node.run("remove dbms").is(0, "dbms:remove");
+            create_mark_and_remove(node, stack, owner);
         }
     }
 }
@@ -292,19 +297,12 @@ fn two_services_trade_their_sockets_and_trade_them_back(node: &Node) {
 }
 
 fn a_deleted_file_hands_no_volume_to_another_stack(node: &Node) {
-    let read = || node.sh("podman exec dbms sh -c 'cat /data/owner 2>/dev/null || echo none'");
     for (expected, is_same_file) in [(["none", "none"], false), (["live", "test"], true)] {
         for (stack, owner) in ["live", "test"].into_iter().zip(expected) {
             let role = if is_same_file { "live" } else { stack };
             let more = json!({"volumes": ["/data"], "environment": {"ROLE": role}});
             write(node, &format!("{stack}/dbms"), version(1, more));
-            node.run(&format!("apply {stack} {PLAIN}"))
-                .is(0, "dbms:create");
-            assert_eq!(read(), owner);
-            node.sh(&format!(
-                "podman exec dbms sh -c 'echo {stack} >/data/owner'"
-            ));
-            node.run("remove dbms").is(0, "dbms:remove");
+            create_mark_and_remove(node, stack, owner);
             node.sh(&format!("rm {stack}/dbms.json"));
         }
     }
