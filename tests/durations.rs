@@ -15,7 +15,13 @@ const KEYS: [&str; 8] = [
     "healthcheck_timeout",
     "healthcheck_start_period",
 ];
-const FLAGS_THAT_TAKE_ZERO: [&str; 4] = ["job-timeout", "exec-timeout", "settle", "retry-sleep"];
+const FLAGS_THAT_TAKE_ZERO: [&str; 5] = [
+    "job-timeout",
+    "exec-timeout",
+    "settle",
+    "probation",
+    "retry-sleep",
+];
 const FLAGS_THAT_REFUSE_ZERO: [&str; 2] = ["call-timeout", "pull-timeout"];
 const ZEROS: [&str; 4] = ["0", "0.0", "0s", "0ms"];
 const NOT_DURATIONS: [&str; 11] = [

@@ -8,6 +8,7 @@ impl Node {
     pub fn start_daemon(&self, flags: &str) {
         let options = format!(
             "DIR=/lab/steps\n\
+             CONTAINER_MANAGE_PROBATION=200ms\n\
              OPTIONS=\"--settle 100ms {flags}\"\n\
              DAEMON_OPTIONS=\"--metrics-file /lab/metrics/m\"\n"
         );

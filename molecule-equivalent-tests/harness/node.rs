@@ -15,6 +15,7 @@ pub const PLAYBOOK: &str = "/project/molecule-equivalent-tests/lab/playbook";
 /// What every script begins with. `await` retries a command until it succeeds or time is up, and
 /// `fails` expects a command to fail.
 const PRELUDE: &str = r#"
+export CONTAINER_MANAGE_PROBATION=200ms
 cd /lab
 await() {
     local end=$((SECONDS + AWAIT_SECONDS))

@@ -75,6 +75,9 @@ pub async fn attempt(
     run.report_dependants(&work.trace);
     let mut finished = Finished::new(plan.summary, Completion::Done);
     match result {
+        Ok(()) if work.end_state == Some(EndState::OnProbation) => {
+            finished.completion = Completion::OnProbation
+        }
         Ok(()) => finished.exit_code = work.trace.exit_code,
         Err(Blocker::Skipped(reason)) => {
             if finished.summary.is_change {
@@ -175,10 +178,33 @@ impl Working<'_> {
         make_plan: &dyn Fn(&Snapshot) -> Plan,
         if_busy: IfBusy,
     ) -> Result<(), Blocker> {
-        while lock(self.run, &mut self.locks, plan.names_to_lock(), if_busy).await? {
-            *plan = make_plan(&self.run.context.snapshot());
+        let run = self.run;
+        loop {
+            if run.probations.bear_on(plan) {
+                self.await_probations(&plan.summary.name).await?;
+            } else if !lock(run, &mut self.locks, plan.names_to_lock(), if_busy).await? {
+                return self.unless_held_back(plan);
+            }
+            *plan = make_plan(&run.context.snapshot());
         }
-        Ok(())
+    }
+
+    async fn await_probations(&mut self, name: &str) -> Result<(), Blocker> {
+        let run = self.run;
+        self.locks = EntryLocks::new(run.context, run.performer, name);
+        let _loan = run.context.slots.lend();
+        run.probations.await_all().await;
+        run.halt()
+            .map_or(Ok(()), |reason| Err(Blocker::Skipped(reason)))
+    }
+
+    fn unless_held_back(&self, plan: &Plan) -> Result<(), Blocker> {
+        let held_back = self.run.probations.held_back.borrow();
+        let is_signal = matches!(plan.summary.action, Action::Restart | Action::Reload);
+        match held_back.get(&plan.summary.id()).filter(|_| !is_signal) {
+            Some(failed) => Err(Blocker::Skipped(Reason::ProbationFailed(failed.clone()))),
+            None => Ok(()),
+        }
     }
 
     async fn perform_plan(&mut self, plan: &Plan) -> Result<(), Failure> {

@@ -1,6 +1,9 @@
 //! What all parts of one run share: who asked, the node as last seen, and the events so far.
 
 use std::cell::{Ref, RefCell, RefMut};
+use std::time::Duration;
+
+use tokio::sync::RwLock;
 
 use super::event::{Event, Listener};
 use super::interrupt::Interrupt;
@@ -35,6 +38,9 @@ pub struct Caller<'a> {
 pub struct Context<'a> {
     pub caller: Caller<'a>,
     pub slots: Slots,
+    /// A new listing of the whole node would put back in the snapshot what the end of a probation
+    /// is changing. So the one takes this to write, and the other to read.
+    pub whole_node: RwLock<()>,
     snapshot: RefCell<Snapshot>,
     events: RefCell<Vec<Event>>,
 }
@@ -45,6 +51,7 @@ impl<'a> Context<'a> {
         Self {
             caller,
             slots: Slots::default(),
+            whole_node: RwLock::default(),
             snapshot: RefCell::new(snapshot),
             events: RefCell::default(),
         }
@@ -82,6 +89,20 @@ impl<'a> Context<'a> {
         Shown {
             listener,
             end: Event::Ended { name, action },
+        }
+    }
+
+    /// Shows a probation as under way until the result is dropped.
+    pub fn show_probation(&self, name: &str, length: Duration) -> Shown<'_> {
+        let listener = self.caller.listener;
+        let event = |length| Event::Probation {
+            name: name.to_owned(),
+            length,
+        };
+        listener.hear(&event(Some(length)));
+        Shown {
+            listener,
+            end: event(None),
         }
     }
 

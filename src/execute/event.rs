@@ -31,6 +31,11 @@ pub enum Event {
         name: String,
         action: Action,
     },
+    /// A replacement is on probation for this long, or with `None` no longer.
+    Probation {
+        name: String,
+        length: Option<Duration>,
+    },
     /// Something that explains a wait.
     Progress(String),
     Warning(String),
@@ -72,6 +77,8 @@ pub struct Finished {
 pub enum Completion {
     #[strum(to_string = "ok")]
     Done,
+    /// It has passed its gate. This is always revised before the run ends.
+    OnProbation,
     Failed,
     RolledBack,
     /// It failed, and another entry dealt with that.
@@ -133,7 +140,8 @@ impl Finished {
     /// An entry for which no operation was performed.
     pub fn new(summary: Summary, completion: Completion) -> Self {
         Self {
-            changed: completion == Completion::Done && summary.is_change,
+            changed: matches!(completion, Completion::Done | Completion::OnProbation)
+                && summary.is_change,
             summary,
             completion,
             operations: Vec::new(),

@@ -1,6 +1,5 @@
 //! Runs the handlers that a step's entries have queued.
 
-use std::cell::RefCell;
 use std::collections::BTreeSet;
 
 use tokio::sync::Mutex;
@@ -27,8 +26,7 @@ pub enum Flush {
 pub struct Handlers<'a> {
     run: &'a Run<'a>,
     step: &'a Step,
-    /// A handler that has failed is not tried again in the same run.
-    failed: RefCell<BTreeSet<String>>,
+
     flushing: Mutex<()>,
 }
 
@@ -38,7 +36,7 @@ impl<'a> Handlers<'a> {
         Self {
             run,
             step,
-            failed: RefCell::default(),
+
             flushing: Mutex::new(()),
         }
     }
@@ -90,13 +88,19 @@ impl<'a> Handlers<'a> {
         }
     }
 
-    /// The handlers that have not failed, in the order to run them. Healing runs none.
+    /// The handlers that have not failed in this run, in the order to run them. Healing runs none.
     fn untried(&self) -> impl Iterator<Item = &'a Definition> {
         let step = self.step;
         let all = step.graph.handlers.iter();
         all.map(move |index| &step.definitions[*index])
             .filter(move |_| !step.goal.is_healing())
-            .filter(|handler| !self.failed.borrow().contains(&handler.name))
+            .filter(move |handler| {
+                !self
+                    .run
+                    .failed_handlers
+                    .borrow()
+                    .contains(&EntryId::new(&step.config_id, &handler.name))
+            })
     }
 
     fn notification(&self, handler: &Definition) -> Notification {
@@ -131,7 +135,8 @@ impl<'a> Handlers<'a> {
             notification.is_urgent = false;
             self.run.store(Edit::owe(notification));
         } else {
-            self.failed.borrow_mut().insert(handler.name.clone());
+            let id = EntryId::new(&self.step.config_id, &handler.name);
+            self.run.failed_handlers.borrow_mut().insert(id);
         }
         ending
     }

@@ -137,7 +137,9 @@ impl Findings<'_> {
                 Reason::Edges(_)
                 | Reason::EarlierStepFailed
                 | Reason::EarlierStepWithheld
-                | Reason::OrphanStayed,
+                | Reason::OrphanStayed
+                | Reason::ProbationFailed(_)
+                | Reason::WentBackWith(_),
             ) => (Setback::Skipped, reason.to_string()),
             (None, _) => (
                 Setback::Skipped,

@@ -3,10 +3,12 @@
 use tokio::time::Instant;
 
 use super::failure::Failure;
+use super::locks::EntryLocks;
 use super::run::{Run, Trace};
 use crate::host::Result;
 use crate::plan::replacement::{self, Next, Relation};
-use crate::plan::{Cause, driver};
+use crate::plan::{Cause, Reason, driver};
+use crate::spec::gate::PROBATION;
 use crate::state::{Edit, Item, Phase, Transaction};
 
 /// How a replacement has ended.
@@ -27,11 +29,14 @@ pub enum EndState {
     RolledBack,
     /// Neither: an old one was gone, and could not be made again.
     Lost,
+    /// The new ones so far. [`end_probation`] has the last word.
+    OnProbation,
     /// That is for a later run to settle.
     Suspended,
 }
 
-/// Runs the machine from the transaction's phase. The caller holds the members' locks.
+/// Runs the machine from the transaction's phase, to its end or to its probation. The caller holds
+/// the members' locks.
 pub async fn drive(
     run: &Run<'_>,
     mut transaction: Transaction,
@@ -39,11 +44,77 @@ pub async fn drive(
     trace: &mut Trace,
 ) -> Conclusion {
     let began = Instant::now();
+    let failure = perform_phase(run, &mut transaction, relation, trace)
+        .await
+        .err();
+    go_on(run, transaction, failure, relation, began, trace).await
+}
+
+/// Watches the replacement that is on probation under this name, and then commits it or rolls it
+/// back. It holds no lock until there is a verdict.
+pub async fn end_probation(
+    run: &Run<'_>,
+    name: &str,
+    relation: Relation,
+    trace: &mut Trace,
+) -> Conclusion {
+    let context = run.context;
+    let began = Instant::now();
+    // The write of the phase may have been lost. A removal ends a transaction, and leaves nothing to judge.
+    let stored = || {
+        let transaction = context.snapshot().state.transactions.get(name)?.clone();
+        Some(Transaction {
+            phase: Phase::Probation,
+            ..transaction
+        })
+    };
+    let removed = || Conclusion {
+        end_state: EndState::Committed,
+        failure: None,
+    };
+    let Some(transaction) = stored() else {
+        return removed();
+    };
+    let operations =
+        driver::phases(&transaction).operations(&transaction, relation, &context.snapshot());
+    let shown = context.show_probation(name, transaction.probation());
+    let failure = run.perform_all(operations, trace).await.err();
+    drop(shown);
+
+    let mut locks = EntryLocks::new(context, run.performer, name);
+    locks.widen(transaction.names().into_iter().collect());
+    let locking = async {
+        locks.take().await?;
+        let share = context.whole_node.read().await;
+        run.performer.refresh(&locks.names()).await.map(|()| share)
+    };
+    let left = |why: String| Conclusion {
+        end_state: EndState::Suspended,
+        failure: Some(Failure::left_running(why)),
+    };
+    match (locking.await, stored()) {
+        (Err(error), _) => left(error.message),
+        (Ok(_), None) => removed(),
+        (Ok(_), Some(_)) if run.halt() == Some(Reason::DaemonPaused) => {
+            left(Reason::DaemonPaused.to_string())
+        }
+        (Ok(_share), Some(transaction)) => {
+            go_on(run, transaction, failure, relation, began, trace).await
+        }
+    }
+}
+
+/// Goes on from a phase that has been performed, and that has failed if there is a `failure`.
+async fn go_on(
+    run: &Run<'_>,
+    mut transaction: Transaction,
+    mut failure: Option<Failure>,
+    relation: Relation,
+    began: Instant,
+    trace: &mut Trace,
+) -> Conclusion {
     let mut failures = Vec::new();
     loop {
-        let failure = perform_phase(run, &mut transaction, relation, trace)
-            .await
-            .err();
         let phase = transaction.phase;
         let cause = failure.as_ref().map(|failure| failure.cause);
         if cause.is_some() && matches!(phase, Phase::Starting | Phase::Proving) {
@@ -70,9 +141,21 @@ pub async fn drive(
             let note = format!("rolling {} back", transaction.name);
             run.context.progress(note);
             // A cause that old and new have in common would take no longer to end the old one.
-            for gate in transaction.members.iter_mut().flat_map(|one| &mut one.gate) {
-                gate.settle = gate.settle.min(began.elapsed());
+            for gate in transaction.gates_mut() {
+                gate.settle = match phase {
+                    Phase::Probation => gate.settle + began.elapsed().min(PROBATION),
+                    _ => gate.settle.min(began.elapsed()),
+                };
             }
+        }
+        failure = perform_phase(run, &mut transaction, relation, trace)
+            .await
+            .err();
+        if next_phase == Phase::Probation {
+            return Conclusion {
+                end_state: EndState::OnProbation,
+                failure: None,
+            };
         }
     }
 }
@@ -92,6 +175,10 @@ async fn perform_phase(
             return Err(failure);
         }
         result => result?,
+    }
+    // Its watch is for `end_probation`.
+    if transaction.phase == Phase::Probation {
+        return Ok(());
     }
     if transaction.phase == Phase::RollingBack {
         run.performer.follow_moved_sources(transaction).await;

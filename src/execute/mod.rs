@@ -18,6 +18,8 @@ mod locks;
 mod machine;
 mod performer;
 mod plan_id;
+mod probation;
+mod probations;
 mod recover;
 mod rehearsal;
 pub mod rollback;

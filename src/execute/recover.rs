@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use futures_util::future::join_all;
 use tokio::time::Instant;
 
 use super::attempt::{self, Blocker, IfBusy, completion_after, fail};
 use super::event::{Completion, Finished};
 use super::failure::Failure;
 use super::locks::EntryLocks;
-use super::machine::{self, EndState};
+use super::machine::{self, Conclusion, EndState};
 use super::run::{Run, Settled, Trace};
 use crate::observe::Snapshot;
 use crate::plan::recovery::{self, Recovery};
@@ -21,6 +22,7 @@ pub async fn recover(run: &Run<'_>) {
     let mut names = strays::with_swap_containers(&run.context.snapshot());
     names.extend(run.context.snapshot().state.transactions.keys().cloned());
     let mut seen = BTreeSet::new();
+    let mut probations = Vec::new();
     for name in names {
         if seen.contains(&name) {
             continue;
@@ -29,15 +31,27 @@ pub async fn recover(run: &Run<'_>) {
         match lock_recovery(run, &mut locks, &name).await {
             Ok(Some(found)) => {
                 seen.extend(found.transaction.names());
-                Box::pin(take_up(run, found)).await;
+                let mut progress = Progress {
+                    found,
+                    began: Instant::now(),
+                    trace: Trace::default(),
+                };
+                let conclusion = Box::pin(take_up(run, &mut progress)).await;
+                match conclusion.end_state {
+                    EndState::OnProbation => {
+                        probations.push(Box::pin(end_probation(run, progress)))
+                    }
+                    _ => report(run, progress, conclusion),
+                }
             }
             Ok(None) => {}
             Err(Blocker::Skipped(reason)) => run.leave_undone(&reason),
             Err(Blocker::Failed(failure)) => run.fail(failure.of(&name).message),
         }
     }
-    clear_strays(run).await;
     start_owed(run).await;
+    join_all(probations).await;
+    clear_strays(run).await;
     let leftovers = strays::tidy(&run.context.snapshot());
     if let Err(failure) = run.try_all(leftovers, &mut Trace::default()).await {
         run.context.warn(failure.message);
@@ -62,15 +76,46 @@ async fn lock_recovery(
     }
 }
 
-async fn take_up(run: &Run<'_>, found: Recovery) {
-    let began = Instant::now();
-    let transaction = &found.transaction;
+/// A recovery that is under way.
+struct Progress {
+    found: Recovery,
+    began: Instant,
+    trace: Trace,
+}
+
+async fn take_up(run: &Run<'_>, progress: &mut Progress) -> Conclusion {
+    let Recovery {
+        transaction,
+        relation,
+        ..
+    } = &progress.found;
     let _shown = run.context.show(&transaction.name, Action::Recover);
-    let mut trace = Trace::default();
-    let conclusion = machine::drive(run, transaction.clone(), found.relation, &mut trace).await;
+    machine::drive(run, transaction.clone(), *relation, &mut progress.trace).await
+}
+
+async fn end_probation(run: &Run<'_>, mut progress: Progress) {
+    let Recovery {
+        transaction,
+        relation,
+        ..
+    } = &progress.found;
+    let conclusion =
+        machine::end_probation(run, &transaction.name, *relation, &mut progress.trace).await;
+    report(run, progress, conclusion);
+}
+
+fn report(run: &Run<'_>, progress: Progress, conclusion: Conclusion) {
+    let Progress {
+        found,
+        began,
+        trace,
+    } = progress;
+    let transaction = &found.transaction;
     run.report_dependants(&trace);
     let reason = match conclusion.end_state {
-        EndState::Committed | EndState::Suspended => Reason::ReplacementFinished,
+        EndState::Committed | EndState::OnProbation | EndState::Suspended => {
+            Reason::ReplacementFinished
+        }
         EndState::Discarded | EndState::RolledBack | EndState::Lost => Reason::ReplacementUndone,
     };
     let summary = Summary::new(

@@ -171,7 +171,11 @@ impl Performer for Rehearsal<'_> {
     async fn wait(&self, wait: &Wait) -> Result<Option<i32>, Failure> {
         if !matches!(
             wait,
-            Wait::Gates { .. } | Wait::Units { .. } | Wait::Sockets { .. }
+            Wait::Gates { .. }
+                | Wait::Units { .. }
+                | Wait::Probation(_)
+                | Wait::UnitsOnProbation { .. }
+                | Wait::Sockets { .. }
         ) {
             self.has_work.set(true);
         }

@@ -8,6 +8,7 @@ use super::context::Context;
 use super::event::{Completion, Event, Finished};
 use super::failure::Failure;
 use super::performer::Performer;
+use super::probations::Probations;
 use crate::plan::operation::{
     ContainerOperation, Note, Operation, Operations, QuadletOperation, UnitOperation,
 };
@@ -30,6 +31,9 @@ pub struct Run<'a> {
     pub settled: RefCell<BTreeMap<String, Settled>>,
     /// The entries whose changes are under way. A flush leaves their notices for the next.
     pub under_way: RefCell<BTreeSet<EntryId>>,
+    /// A handler that has failed is not tried again in the same run.
+    pub failed_handlers: RefCell<BTreeSet<EntryId>>,
+    pub probations: Probations,
     /// The latest word on each entry.
     latest: RefCell<BTreeMap<EntryId, Rc<Finished>>>,
     /// How many failures stand, of entries and otherwise.
@@ -72,6 +76,8 @@ impl<'a> Run<'a> {
             is_undoing: false,
             settled: RefCell::default(),
             under_way: RefCell::default(),
+            failed_handlers: RefCell::default(),
+            probations: Probations::default(),
             latest: RefCell::default(),
             failures: Cell::new(0),
             changes: Cell::new(0),
@@ -174,7 +180,12 @@ impl<'a> Run<'a> {
             self.count_change();
         }
         let is_news = finished.changed || finished.has_failed();
-        if is_news && finished.completion != Completion::Rescued {
+        if is_news
+            && !matches!(
+                finished.completion,
+                Completion::Rescued | Completion::OnProbation
+            )
+        {
             self.performer.remember(&finished);
         }
         let finished = Rc::new(finished);

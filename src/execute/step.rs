@@ -7,7 +7,7 @@ use super::attempt::{IfBusy, attempt, fail};
 use super::event::{Completion, Finished};
 use super::handlers::{Flush, Handlers};
 use super::run::Run;
-use super::{schedule, turn};
+use super::{probation, schedule, turn};
 use crate::host::Result;
 use crate::observe::Snapshot;
 use crate::plan::walk::{Ending, Walk};
@@ -20,8 +20,12 @@ use crate::spec::entry_id::EntryId;
 use crate::spec::step::{Asker, Step};
 use crate::state::Edit;
 
-/// Runs every step in turn.
+/// Runs every step in turn, and sees their probations through.
 pub async fn run_all(run: &Run<'_>) {
+    probation::beside(run, Box::pin(run_steps(run))).await;
+}
+
+async fn run_steps(run: &Run<'_>) {
     let cautions = allowance::cautions(&run.context.snapshot().allowance);
     for caution in cautions {
         run.context.warn(caution);
@@ -38,10 +42,27 @@ pub async fn run_all(run: &Run<'_>) {
             is_withheld = run_one(run, step, index + 1 == run.steps.len()).await;
         }
     }
+    end_probations(run).await;
     for step in run.steps {
         if !is_withheld && (!run.is_obstructed() || keeps_going(run, step)) {
             remove_resource_orphans(run, step).await;
         }
+    }
+}
+
+/// Waits for the last verdicts. What a late rollback calls for is done whichever step it is in.
+async fn end_probations(run: &Run<'_>) {
+    let were_open = run.probations.are_open();
+    run.probations.await_all().await;
+    if run.has_failed() {
+        for step in run.steps {
+            Handlers::new(run, step).flush(Flush::Urgent).await;
+        }
+    }
+    if let Some(last) = run.steps.last().filter(|_| were_open)
+        && let Err(error) = verify(run, last, true).await
+    {
+        run.fail(error.message);
     }
 }
 
@@ -76,6 +97,7 @@ async fn run_one(run: &Run<'_>, step: &Step, is_last: bool) -> bool {
 
     // The entries may have moved the guests that kept an orphan.
     if !found.warnings.is_empty() {
+        run.probations.await_all().await;
         let mut again = orphans::find(step, &run.context.snapshot());
         again.due.retain(|name| !found.due.contains(name));
         remove_orphans(run, step, &again.due).await;
@@ -239,6 +261,7 @@ async fn verify(run: &Run<'_>, step: &Step, is_last: bool) -> Result<()> {
     } else {
         std::slice::from_ref(step)
     };
+    let _alone = run.context.whole_node.write().await;
     let mut passed = BTreeMap::new();
     let mut services = Vec::new();
     for step in steps {

@@ -7,12 +7,14 @@ use tokio::time::{Instant, sleep};
 use super::attempt::{Attempt, IfBusy, attempt, fail};
 use super::event::{Completion, Finished};
 use super::machine::EndState;
+use super::probations::Probationer;
 use super::run::{Run, Settled};
 use crate::observe::Snapshot;
 use crate::plan::walk::Ending;
 use crate::plan::{self, Action, Plan, Position, Reason, Summary, Trigger, holds};
 use crate::spec::entry_id::EntryId;
 use crate::spec::step::Goal;
+use crate::spec::values::When;
 
 /// Gives an entry its turn. `trigger` says why it must run even if it has converged.
 pub async fn take(run: &Run<'_>, at: Position<'_>, trigger: Option<&Trigger>) -> Ending {
@@ -26,6 +28,7 @@ pub async fn take(run: &Run<'_>, at: Position<'_>, trigger: Option<&Trigger>) ->
     }
 
     let key = plan.summary.id();
+    let is_awaited = needs_verdict(run, at, &plan);
     run.under_way.borrow_mut().insert(key.clone());
     let attempt = try_repeatedly(run, at, trigger, plan).await;
     run.under_way.borrow_mut().remove(&key);
@@ -35,6 +38,25 @@ pub async fn take(run: &Run<'_>, at: Position<'_>, trigger: Option<&Trigger>) ->
         return Ending::Failed;
     }
     let finished = attempt.finished;
+    if attempt.end_state == Some(EndState::OnProbation) {
+        run.settled.borrow_mut().remove(name);
+        run.finish(finished.clone());
+        run.probations.begin(Probationer {
+            finished,
+            followers: attempt.followers,
+            is_awaited,
+        });
+        if is_awaited {
+            let _loan = run.context.slots.lend();
+            run.probations.await_one(name).await;
+        }
+        let has_failed = run.latest(&key).is_some_and(|it| it.has_failed());
+        return if has_failed {
+            Ending::Failed
+        } else {
+            Ending::Succeeded { changed: true }
+        };
+    }
     let ending = ending(run, at, &finished);
     // It may have been seen to before, or while this turn waited for its lock.
     let settled = run.settled.borrow_mut().remove(name);
@@ -46,6 +68,16 @@ pub async fn take(run: &Run<'_>, at: Position<'_>, trigger: Option<&Trigger>) ->
     }
     run.finish(finished);
     ending
+}
+
+/// Whether a turn lasts through its probation. A rescue or a clean-up needs the verdict, and nothing
+/// may join a network or a pod that could yet go back.
+fn needs_verdict(run: &Run<'_>, at: Position<'_>, plan: &Plan) -> bool {
+    let mut children = at.step.children_of(&at.definition.name);
+    run.shows_all
+        || at.definition.resource().is_some()
+        || !plan.also_locks.is_empty()
+        || children.any(|(_, when)| matches!(when, When::Failure | When::Always))
 }
 
 /// Says whether an entry has failed before its turn, and reports that if nothing has yet.
@@ -224,8 +256,10 @@ async fn rest(run: &Run<'_>, at: Position<'_>, pause: Duration) -> bool {
 fn report_followers(run: &Run<'_>, attempt: &Attempt) {
     for follower in &attempt.followers {
         let settled = match attempt.end_state {
-            Some(EndState::Committed | EndState::Suspended) => {
-                report_follower(run, follower);
+            Some(
+                end_state @ (EndState::Committed | EndState::OnProbation | EndState::Suspended),
+            ) => {
+                report_follower(run, follower, end_state);
                 Settled::Done { changed: true }
             }
             // It came along for an address, so its own turn would try the very same thing.
@@ -248,8 +282,12 @@ fn report_followers(run: &Run<'_>, attempt: &Attempt) {
     }
 }
 
-fn report_follower(run: &Run<'_>, follower: &Summary) {
-    let finished = Finished::new(follower.clone(), Completion::Done);
+fn report_follower(run: &Run<'_>, follower: &Summary, end_state: EndState) {
+    let completion = match end_state {
+        EndState::OnProbation => Completion::OnProbation,
+        _ => Completion::Done,
+    };
+    let finished = Finished::new(follower.clone(), completion);
     let earlier = run.latest(&follower.id());
     if earlier.is_some_and(|earlier| !earlier.changed && !earlier.has_failed()) {
         run.revise(finished);

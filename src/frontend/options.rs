@@ -17,6 +17,7 @@ use crate::host::real::{self, Access};
 use crate::input::{Override, Selection};
 use crate::pipeline::FileWork;
 use crate::pipeline::supervise::DaemonMode;
+use crate::spec::gate::PROBATION;
 use crate::spec::options::{
     OnNewImage, OnOtherConfigId, OnRestartNever, OnTimeout, Options, PullPolicy, Rerun, Strategy,
     Wait,
@@ -37,6 +38,24 @@ pub fn positive_duration(text: &str) -> Result<Duration, &'static str> {
         return Err("it must be more than zero");
     }
     Ok(duration)
+}
+
+const PROBATION_VARIABLE: &str = "CONTAINER_MANAGE_PROBATION";
+
+/// The probation that the environment asks for, if it does. It is no flag's value, because a file
+/// of options and `--compat` both overrule it.
+pub fn probation_from_environment() -> Result<Option<Duration>, String> {
+    let text = std::env::var(PROBATION_VARIABLE).unwrap_or_default();
+    let given = (!text.is_empty()).then(|| duration(&text)).transpose();
+    given.map_err(|remedy| format!("{PROBATION_VARIABLE} is no time: {remedy}"))
+}
+
+/// The default of `--probation`. A front end has refused a bad variable by now.
+pub fn usual_probation() -> Duration {
+    probation_from_environment()
+        .ok()
+        .flatten()
+        .unwrap_or(PROBATION)
 }
 
 fn config_id(text: &str) -> Result<String, &'static str> {
@@ -224,9 +243,12 @@ pub struct RunArgs {
     /// --compat: running]
     #[arg(long)]
     pub wait: Option<Wait>,
-    /// How long a replacement must stay up [default: 1s]
+    /// How long a new container must stay up before later entries go on [default: 250ms for a replacement, else 1s; with --compat: 1s]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     pub settle: Option<Duration>,
+    /// How long a replacement is watched after that, and undone if it fails [default: CONTAINER_MANAGE_PROBATION, or else 10s; with --compat: 0]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub probation: Option<Duration>,
     /// Bring the old container back when its replacement fails, also with --compat
     #[arg(long, overrides_with = "no_rollback")]
     pub rollback: bool,
@@ -404,7 +426,12 @@ impl DefinitionArgs {
             log_max_size: self.log_max_size,
             rerun: run.rerun.unwrap_or(base.rerun),
             wait: run.wait.unwrap_or(base.wait),
-            settle: run.settle.unwrap_or(base.settle),
+            settle: run.settle.or(base.settle),
+            probation: run.probation.unwrap_or(if self.compat {
+                base.probation
+            } else {
+                usual_probation()
+            }),
             rollback: run.rollback || run.atomic || (base.rollback && !run.no_rollback),
             on_new_image: run.on_new_image.unwrap_or(base.on_new_image),
             on_other_config_id: run.on_other_config_id.unwrap_or(base.on_other_config_id),

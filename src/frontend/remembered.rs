@@ -4,7 +4,7 @@
 use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 
-use super::options::{DefinitionArgs, NodeArgs, RunArgs};
+use super::options::{DefinitionArgs, NodeArgs, RunArgs, usual_probation};
 use crate::host::real;
 use crate::input::{self, Selection};
 use crate::spec::options::Options;
@@ -80,6 +80,7 @@ pub fn recall(steps: &[StepRecord], dir: &Path, files: &mut DefinitionArgs, run:
         files.compat = true;
         run.rollback |= !run.no_rollback;
         run.wait.get_or_insert(usual.wait);
+        run.probation.get_or_insert_with(usual_probation);
         run.rerun.get_or_insert(usual.rerun);
         run.on_timeout.get_or_insert(usual.on_timeout);
     }

@@ -72,7 +72,9 @@ fn problem(
     let has_other_image =
         container.is_some_and(|one| !applied_image.is_empty() && one.image_id != *applied_image);
     let installed = quadlet.shape_in(&snapshot.quadlet_files);
-    if snapshot.state.transaction_of(record.name()).is_some() {
+    if snapshot.state.is_on_probation(record.name()) {
+        None
+    } else if snapshot.state.transaction_of(record.name()).is_some() {
         Some("a replacement is unfinished")
     } else if unit.text.is_some() {
         Some("a unit file hides its generated unit")

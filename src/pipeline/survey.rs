@@ -115,7 +115,9 @@ fn other_flavor(steps: &[Step], state: &State) -> Option<FlavorName> {
 pub async fn status(host: &Host, steps: &[Step], snapshot: &Snapshot) -> Result<Status> {
     let mut rows = Rows::new();
     for container in snapshot.containers.values() {
-        if let Some(flavor) = container.labels.flavor {
+        let is_kept =
+            container.has_temporary_name() && snapshot.state.is_on_probation(container.base_name());
+        if let Some(flavor) = container.labels.flavor.filter(|_| !is_kept) {
             let row = container_row(host, container, flavor, snapshot).await?;
             rows.insert(EntryId::new(&row.config_id, &row.name), row);
         }
@@ -137,6 +139,9 @@ pub async fn status(host: &Host, steps: &[Step], snapshot: &Snapshot) -> Result<
             .entry(key)
             .or_insert_with(|| Row::new(&incident.name, &incident.config_id, incident.kind));
         add_incident(row, incident);
+    }
+    for row in rows.values_mut() {
+        row.on_probation = snapshot.state.is_on_probation(&row.name);
     }
     for stack in by_stack(steps.to_vec()) {
         let forecast = execute::forecast(None, &stack, snapshot.clone()).await;

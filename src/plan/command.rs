@@ -16,8 +16,7 @@ use crate::plan::removal::{Installation, forget};
 use crate::plan::replacement::start_dependants;
 use crate::plan::targets::{Target, Verb};
 use crate::plan::{driver, holds, resource_orphans};
-use crate::spec::gate::Gate;
-use crate::spec::options::Options;
+use crate::spec::gate::{Gate, START_SETTLE};
 use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::settings::near_miss;
 use crate::state::{Edit, Hold, HoldReason, Item};
@@ -220,7 +219,7 @@ impl Command {
             Verb::Restart => (Action::Restart, restart(name, unit, snapshot)),
             _ => (Action::Start, start_with_parts(found, unit, snapshot)),
         };
-        let gate = Gate::running(Options::default().settle);
+        let gate = Gate::running(START_SETTLE);
         operations.add(Check::new(name, Some(unit.to_owned()), gate));
         let mut plan = Plan::new(found.summary(action, self.reason.clone()));
         plan.then(self.await_parents(name, snapshot));

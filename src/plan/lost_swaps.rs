@@ -10,7 +10,7 @@ use super::lower::replacement_gate;
 use super::replacement::Pair;
 use super::swap_containers::SwapContainers;
 use super::{holds, records, sharing};
-use crate::host::container::{ConfigData, Container};
+use crate::host::container::{ConfigData, Container, ContainerState};
 use crate::observe::Snapshot;
 use crate::spec::definition::Kind;
 use crate::spec::step::Step;
@@ -97,11 +97,16 @@ fn member(name: &str, step: &Step, snapshot: &Snapshot) -> Option<Member> {
     let revision = wanted_revision(step, definition, snapshot);
     let unit_name = old.labels.flavor.unwrap_or(step.flavor()).unit(name);
     let unit = snapshot.unit(&unit_name);
+    // The swap has stopped it.
+    let as_it_ran = Container {
+        state: ContainerState::Running,
+        ..old.clone()
+    };
     Some(Member {
         name: name.to_owned(),
         is_restored: false,
         new_id: Some(new.id.clone()),
-        gate: Some(replacement_gate(&revision, &step.options, old.was_healthy)),
+        gate: Some(replacement_gate(&revision, step, Some(&as_it_ran))),
         is_excused: false,
         may_roll_back: definition
             .settings

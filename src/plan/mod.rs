@@ -13,6 +13,7 @@ pub mod driver;
 pub mod effect;
 mod entry_plan;
 pub mod healing;
+pub mod held_back;
 pub mod holds;
 pub mod inventory;
 mod lost_swaps;

@@ -218,6 +218,10 @@ pub enum Wait {
         gate: Gate,
         is_interruptible: bool,
     },
+    /// These containers must go on working for their gates' probations.
+    Probation(Vec<Check>),
+    /// The same for Quadlet units.
+    UnitsOnProbation { runners: Vec<Runner>, gate: Gate },
     /// The container with this name, if it runs, must have been given the sockets of this unit.
     Sockets { name: String, unit: String },
     /// An earlier copy of a job must end, well or badly.
@@ -261,9 +265,9 @@ impl Check {
             name: wait.name.clone(),
             unit,
             gate: Gate {
-                settle: Duration::ZERO,
                 needs_health: true,
                 timeout,
+                ..Gate::running(Duration::ZERO)
             },
             is_named: true,
         }

@@ -201,6 +201,10 @@ pub enum Reason {
     EarlierStepWithheld,
     #[strum(to_string = "an orphan could not be removed")]
     OrphanStayed,
+    #[strum(to_string = "it comes after {0}, which failed on probation")]
+    ProbationFailed(String),
+    #[strum(to_string = "it has gone back with {0}")]
+    WentBackWith(String),
 
     // Conflicts.
     #[strum(to_string = "{claim} belongs to {entry} of the stack {stack}: {remedy}")]

@@ -1,5 +1,7 @@
 //! What interrupted runs have left, anywhere on the node.
 
+use std::time::Duration;
+
 use super::action::Action;
 use super::decide::wanted_revision;
 use super::entry_plan::{Plan, Summary};
@@ -9,6 +11,7 @@ use super::replacement::{self, Relation};
 use super::{driver, holds, lost_swaps, orphans};
 use crate::observe::Snapshot;
 use crate::spec::copies::{OWN_VALUE, secret_key};
+use crate::spec::gate::PROBATION;
 use crate::spec::options::OnNewImage;
 use crate::spec::resource::ResourceKind;
 use crate::spec::revision::Revision;
@@ -40,11 +43,45 @@ pub fn recovery(name: &str, steps: &[Step], snapshot: &Snapshot) -> Option<Recov
     if relation == Relation::Superseded && goes_as_orphan(transaction, steps, snapshot) {
         return None;
     }
-    let phase = driver::phases(transaction).resume(transaction, relation, snapshot);
+    let phases = driver::phases(transaction);
+    let mut phase = phases.resume(transaction, relation, snapshot);
+    let is_on_probation = transaction.phase == Phase::Probation;
+    // Nobody wants to wait for a verdict on what they are rolling back.
+    let is_given_up = relation == Relation::Superseded
+        && steps
+            .iter()
+            .any(|step| step.goal.returns(&transaction.name));
+    if is_on_probation && is_given_up && phases.obstacle(transaction, snapshot).is_none() {
+        phase = Phase::RollingBack;
+    }
+    let mut resumed = replacement::enter(transaction, phase, None, snapshot);
+    let uptime = shortest_uptime(transaction, snapshot);
+    for gate in resumed.gates_mut() {
+        if is_on_probation && uptime >= gate.probation {
+            // It needs only a last look.
+            gate.probation = gate.probation.min(Duration::from_millis(1));
+        } else if relation == Relation::Superseded {
+            gate.probation = gate.probation.min(PROBATION);
+        }
+    }
     Some(Recovery {
-        transaction: replacement::enter(transaction, phase, None, snapshot),
+        transaction: resumed,
         relation,
     })
+}
+
+/// For how long all of a replacement's new containers have run without a break.
+fn shortest_uptime(transaction: &Transaction, snapshot: &Snapshot) -> Duration {
+    let uptimes = transaction.services().map(|revision| {
+        let container = snapshot
+            .containers
+            .get(revision.definition.container_name()?)?;
+        (snapshot.now - container.started)
+            .to_std()
+            .ok()
+            .filter(|_| container.is_running())
+    });
+    uptimes.min().flatten().unwrap_or_default()
 }
 
 /// Whether the run removes all that the replacement has left, and nothing is owed a start. To put
@@ -53,7 +90,7 @@ fn goes_as_orphan(transaction: &Transaction, steps: &[Step], snapshot: &Snapshot
     let own = steps
         .iter()
         .find(|step| step.config_id == transaction.config_id);
-    transaction.phase == Phase::Proving
+    transaction.phase.is_judging()
         && transaction.network().is_none()
         && transaction.members.len() == 1
         && own.is_some_and(|step| {
@@ -84,7 +121,7 @@ fn is_off_limits(
         return false;
     }
     let container = snapshot.containers.get(name);
-    let was_started = transaction.phase == Phase::Proving && member.gate.is_some();
+    let was_started = transaction.phase.is_judging() && member.gate.is_some();
     let by_hand = holds::by_other_means(&member.unit(), container, None, snapshot);
     snapshot.state.is_stopped(name) || (was_started && by_hand.is_some())
 }

@@ -7,6 +7,7 @@ use crate::plan::operation::{
 };
 use crate::spec::blueprint::Blueprint;
 use crate::spec::command_line;
+use crate::spec::gate::Gate;
 use crate::spec::names::{socket_of, timer_of};
 use crate::spec::realm::Realm;
 use crate::spec::secrets::{Secrets, is_terminal_control};
@@ -216,6 +217,14 @@ fn of_wait(wait: &Wait, secrets: Secrets, realm: &Realm) -> Vec<String> {
                 .map(|runner| Check::new(&runner.unit, None, *gate));
             checks.filter_map(|check| of_check(&check)).collect()
         }
+        Wait::Probation(checks) => checks
+            .iter()
+            .map(|it| on_probation(&it.name, it.gate))
+            .collect(),
+        Wait::UnitsOnProbation { runners, gate } => runners
+            .iter()
+            .map(|it| on_probation(&it.unit, *gate))
+            .collect(),
         Wait::EarlierJob(task) | Wait::Job(task) => {
             vec![shell(["podman", "wait", task.revision.name()])]
         }
@@ -242,4 +251,9 @@ fn of_check(check: &Check) -> Option<String> {
     }
     let settle = humantime::format_duration(check.gate.settle);
     (!check.gate.settle.is_zero()).then(|| format!("# {name} must stay up for {settle}"))
+}
+
+fn on_probation(name: &str, gate: Gate) -> String {
+    let length = humantime::format_duration(gate.probation);
+    format!("# {name} is on probation for {length}")
 }

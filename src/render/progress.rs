@@ -1,16 +1,19 @@
 //! Tells of entries as they end, and on a terminal shows those that are running.
 
 use std::cell::{OnceCell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
 use std::io::IsTerminal;
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{ProgressBar, ProgressState, ProgressStyle};
 
 use super::report::{Entry, Report, View};
 use super::{QUIET, eprint, paint, print, text};
-use crate::execute::{Completion, Event, Listener};
+use crate::execute::{Completion, Event, Finished, Listener};
 use crate::plan::Action;
+use crate::spec::entry_id::EntryId;
 use crate::spec::secrets::printable;
 
 /// Who is following a run.
@@ -23,6 +26,9 @@ pub enum Audience {
     Log,
 }
 
+/// The spinner's own thread reads these, to count the seconds down.
+type Probations = Arc<Mutex<BTreeMap<String, Instant>>>;
+
 /// A listener that shows a run as it goes.
 pub struct Progress {
     audience: Audience,
@@ -31,6 +37,10 @@ pub struct Progress {
     running: RefCell<Vec<String>>,
     /// How many layers each pull that is running has begun, by its label.
     layers: RefCell<BTreeMap<String, usize>>,
+    /// When each probation that is under way ends, by its entry's name.
+    probations: Probations,
+    /// The entries that have been shown as on probation.
+    announced: RefCell<BTreeSet<EntryId>>,
     /// The step whose heading was printed last.
     heading: RefCell<String>,
     /// Is told what is running, whenever that changes.
@@ -45,12 +55,8 @@ impl Listener for Progress {
             Event::Advanced { image, layers } => self.advanced(label(image, Action::Pull), *layers),
             Event::Progress(note) => self.note(note),
             Event::Pulled(pull) => self.show(&Entry::of_pull(pull, &self.view)),
-            Event::Finished(finished) | Event::Revised(finished) => {
-                // The failure has been shown, and so has its rescue.
-                if finished.completion != Completion::Rescued {
-                    self.show(&Entry::of_turn(finished, &self.view));
-                }
-            }
+            Event::Finished(finished) | Event::Revised(finished) => self.turn_ended(finished),
+            Event::Probation { name, length } => self.probation(name, *length),
             Event::ReturningTo(number, stacks) => {
                 if !self.view.check && !stacks.is_empty() {
                     self.note(&format!(
@@ -70,12 +76,37 @@ fn label(name: &str, action: Action) -> String {
     printable(&format!("{action} {name}"))
 }
 
-fn new_spinner() -> ProgressBar {
-    let style = ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}");
+fn new_spinner(probations: Probations) -> ProgressBar {
+    let style = ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}\n{probations}");
     let style = style.unwrap_or_else(|_| ProgressStyle::default_spinner());
+    let style = style.with_key(
+        "probations",
+        move |_: &ProgressState, line: &mut dyn Write| {
+            if let Ok(probations) = probations.lock() {
+                let _ = line.write_str(&time_left(&probations));
+            }
+        },
+    );
     let spinner = ProgressBar::new_spinner().with_style(style);
     spinner.enable_steady_tick(Duration::from_millis(120));
     spinner
+}
+
+/// What is on probation and for how long, as far as that fits a line.
+fn time_left(probations: &BTreeMap<String, Instant>) -> String {
+    const MOST: usize = 3;
+    let mut parts = Vec::new();
+    for (name, end) in probations.iter().take(MOST) {
+        let left = end.saturating_duration_since(Instant::now());
+        parts.push(format!("{name} ({} s left)", left.as_secs_f64().ceil()));
+    }
+    if probations.len() > MOST {
+        parts.push(format!("{} more", probations.len() - MOST));
+    }
+    if parts.is_empty() {
+        return String::new();
+    }
+    format!("  on probation: {}", parts.join(", "))
 }
 
 impl Progress {
@@ -87,6 +118,8 @@ impl Progress {
             spinner: OnceCell::new(),
             running: RefCell::default(),
             layers: RefCell::default(),
+            probations: Probations::default(),
+            announced: RefCell::default(),
             heading: RefCell::default(),
             watcher: None,
         }
@@ -107,6 +140,41 @@ impl Progress {
         }
         for entry in report.all_entries() {
             self.show(entry);
+        }
+    }
+
+    /// A person is told of a replacement when it passes its gate, and again only if it then fails.
+    /// The log gets the verdict alone.
+    fn turn_ended(&self, finished: &Finished) {
+        let mut entry = Entry::of_turn(finished, &self.view);
+        let was_announced = self.announced.borrow_mut().remove(&finished.summary.id());
+        match finished.completion {
+            // The failure has been shown, and so has its rescue.
+            Completion::Rescued => {}
+            Completion::Done if was_announced => {}
+            Completion::OnProbation if self.audience == Audience::Log => {}
+            Completion::OnProbation => {
+                self.announced.borrow_mut().insert(finished.summary.id());
+                entry.reason += "; on probation";
+                self.show(&entry);
+            }
+            _ => self.show(&entry),
+        }
+    }
+
+    fn probation(&self, name: &str, length: Option<Duration>) {
+        let name = printable(name);
+        if let Some(length) = length.filter(|_| self.audience == Audience::Log) {
+            tracing::info!(
+                "{name} is on probation for {}",
+                humantime::format_duration(length)
+            );
+        }
+        if let Ok(mut probations) = self.probations.lock() {
+            match length.and_then(|length| Instant::now().checked_add(length)) {
+                Some(end) => probations.insert(name, end),
+                None => probations.remove(&name),
+            };
         }
     }
 
@@ -139,7 +207,8 @@ impl Progress {
     fn began(&self, label: String) {
         tracing::debug!("begin: {label}");
         if self.audience == Audience::Person && std::io::stderr().is_terminal() {
-            self.spinner.get_or_init(new_spinner);
+            self.spinner
+                .get_or_init(|| new_spinner(Arc::clone(&self.probations)));
         }
         self.running.borrow_mut().push(label);
         self.redraw();

@@ -189,6 +189,8 @@ fn verdict(finished: &Finished, view: &View) -> Verdict {
     match finished.completion {
         Completion::Done if view.check && finished.changed => Verdict::Planned,
         Completion::Done => Verdict::Ok,
+        Completion::OnProbation if view.check => Verdict::Planned,
+        Completion::OnProbation => Verdict::Ok,
         Completion::Failed => Verdict::Failed,
         Completion::RolledBack => Verdict::RolledBack,
         Completion::Rescued => Verdict::Rescued,
@@ -292,6 +294,7 @@ impl Report {
                 Event::Began { .. }
                 | Event::Advanced { .. }
                 | Event::Ended { .. }
+                | Event::Probation { .. }
                 | Event::Progress(_) => {}
             }
         }

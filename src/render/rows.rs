@@ -72,6 +72,9 @@ pub struct Row {
     /// Whether it was compared with its file. If not, nothing is known of its drift.
     pub compared: bool,
     pub problem: Option<String>,
+    /// Whether it is a new version whose probation has yet to be ended.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub on_probation: bool,
     /// For a network, a volume or a secret, whether the node has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub present: Option<bool>,
@@ -189,6 +192,7 @@ impl Row {
             drift: None,
             compared: false,
             problem: None,
+            on_probation: false,
             present: None,
             schedule: None,
             undone: None,

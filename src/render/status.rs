@@ -32,6 +32,9 @@ pub fn notes(row: &Row) -> Vec<String> {
     if let Some(problem) = &row.problem {
         notes.push(problem.clone());
     }
+    if row.on_probation {
+        notes.push("on probation".to_owned());
+    }
     notes.extend(row.undone.as_ref().map(undone));
     if let Some(bytes) = row.log_bytes {
         notes.push(format!(

@@ -292,7 +292,7 @@ async fn a_job_keeps_nobody_from_healing_restarting_or_pausing() {
 #[tokio::test(start_paused = true)]
 async fn an_operator_who_stops_a_service_at_its_gate_makes_no_bad_update() {
     let site = Site::new();
-    site.options.borrow_mut().settle = Duration::from_secs(10);
+    site.options.borrow_mut().settle = Some(Duration::from_secs(10));
     site.define("web", service(json!({})));
     site.converge().await;
     site.define("web", service(json!({"image": "app:2"})));

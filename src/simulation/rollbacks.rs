@@ -122,7 +122,7 @@ async fn an_old_container_that_cannot_be_made_again_does_not_block_a_corrected_f
 async fn no_error_in_a_recovery_brings_back_a_version_that_rollback_false_has_left_behind() {
     for nth in 1..20 {
         let site = Site::new();
-        site.options.borrow_mut().settle = A_WHILE;
+        site.options.borrow_mut().settle = Some(A_WHILE);
         site.define("db", service(json!({})));
         site.converge().await;
         site.define("db", service(json!({"image": "app:2", "rollback": false})));

@@ -122,6 +122,7 @@ pub fn order(goal: ReturnTo) -> Order {
         keep_going: false,
         wait: None,
         settle: None,
+        probation: None,
     }
 }
 
@@ -172,7 +173,8 @@ impl Site {
             concurrency: 2,
             allow_empty: true,
             pull_retries: 0,
-            settle: Duration::from_millis(200),
+            settle: Some(Duration::from_millis(200)),
+            probation: Duration::ZERO,
             ..Options::default_in(&node.realm())
         };
         Self {

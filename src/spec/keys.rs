@@ -333,6 +333,11 @@ define_keys! {
     recreate []: bool, Schedule, "";
     /// `false` keeps a failed update in place, as after a schema migration.
     rollback []: Option<bool>, Schedule, "";
+    /// How long a service must stay up before later entries go on. Default: `--settle`.
+    settle []: Option<Span>, Schedule, "";
+    /// How long an update is [watched](guarantees.md#probation) after that, and undone if it
+    /// fails. Default: `--probation`.
+    probation []: Option<Span>, Schedule, "";
     /// `restart` has the daemon restart an unhealthy service, with back-off.
     on_unhealthy []: Option<OnUnhealthy>, Schedule, "";
     /// A file of registry credentials for the pull.

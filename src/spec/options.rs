@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
+use super::gate::{PROBATION, START_SETTLE};
 use crate::compat::config_hash::EdpmRelease;
 use crate::compat::flavor::{Flavor, FlavorName};
 use crate::spec::realm::{Realm, SYSTEM_LOG_DIR};
@@ -71,8 +72,10 @@ pub struct Options {
     pub log_max_size: Option<i64>,
     pub rerun: Rerun,
     pub wait: Wait,
-    /// How long a replacement must stay up.
-    pub settle: Duration,
+    /// How long a container must stay up at its gate. `None` leaves that to [`Gate`](super::gate::Gate).
+    pub settle: Option<Duration>,
+    /// How long a replacement is watched after its gate, while its old container is kept.
+    pub probation: Duration,
     /// Whether the old container comes back when its replacement fails.
     pub rollback: bool,
     pub on_new_image: OnNewImage,
@@ -195,7 +198,8 @@ impl Default for Options {
             log_max_size: None,
             rerun: Rerun::None,
             wait: Wait::Auto,
-            settle: Duration::from_secs(1),
+            settle: None,
+            probation: PROBATION,
             rollback: true,
             on_new_image: OnNewImage::Replace,
             on_other_config_id: OnOtherConfigId::Conflict,
@@ -233,6 +237,8 @@ impl Options {
             },
             rerun: Rerun::All,
             wait: Wait::Running,
+            settle: Some(START_SETTLE),
+            probation: Duration::ZERO,
             rollback: false,
             on_new_image: OnNewImage::Report,
             on_other_config_id: OnOtherConfigId::Replace,

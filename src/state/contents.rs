@@ -10,7 +10,7 @@ use super::incident::{Incident, Refusal};
 use super::item::{Edit, Item};
 use super::notification::Notification;
 use super::record::{LeftVolumes, Outcome, Record, StepRecord};
-use super::transaction::{OwedStarts, Transaction};
+use super::transaction::{OwedStarts, Phase, Transaction};
 use crate::spec::definition::Definition;
 use crate::spec::entry_id::EntryId;
 use crate::spec::revision::Revision;
@@ -142,6 +142,12 @@ impl State {
                     .predecessor()
                     .is_some_and(|old| old.name == name)
         })
+    }
+
+    /// Whether this name has a new version that is on probation.
+    pub fn is_on_probation(&self, name: &str) -> bool {
+        self.transaction_of(name)
+            .is_some_and(|it| it.phase == Phase::Probation)
     }
 
     /// Whether a run has stopped this unit, or may have, and has yet to start it again.

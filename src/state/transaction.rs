@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -110,6 +111,8 @@ pub enum Phase {
     Starting,
     /// The new containers must pass their gates.
     Proving,
+    /// They have passed, and are watched while later work goes on. The old ones are still kept.
+    Probation,
     /// The new revisions are recorded, and the old containers go.
     Committing,
     /// The new containers stop, and the old ones get their names and units back.
@@ -118,6 +121,13 @@ pub enum Phase {
     Restarting,
     /// The new containers go.
     Discarding,
+}
+
+impl Phase {
+    /// Whether the new containers have been started, and the verdict on them is open.
+    pub fn is_judging(self) -> bool {
+        matches!(self, Self::Proving | Self::Probation)
+    }
 }
 
 /// One container of a replacement.
@@ -229,6 +239,28 @@ impl Transaction {
             .revision()
             .filter(|_| matches!(self.lead, Lead::Quadlet(_)));
         members.chain(unit).filter(|it| it.is_restorable())
+    }
+
+    /// The gates that its new containers are judged by.
+    pub fn gates_mut(&mut self) -> impl Iterator<Item = &mut Gate> {
+        let own = match &mut self.lead {
+            Lead::Quadlet(change) => Some(&mut change.gate),
+            _ => None,
+        };
+        self.members
+            .iter_mut()
+            .flat_map(|member| &mut member.gate)
+            .chain(own)
+    }
+
+    /// How long it is on probation after its gates.
+    pub fn probation(&self) -> Duration {
+        if let Lead::Quadlet(change) = &self.lead {
+            return change.gate.probation;
+        }
+        let judged = self.members.iter().filter(|member| !member.is_excused);
+        let times = judged.filter_map(|member| Some(member.gate?.probation));
+        times.max().unwrap_or_default()
     }
 
     /// Notes more units to start again. The members' own are left out.

@@ -207,9 +207,15 @@ DOCUMENTATION:
       type: str
       choices: [auto, running, healthy]
     settle:
-      description: How long a replacement must stay up. Seconds, or a duration such as C(10m).
+      description: >-
+        How long a new container must stay up before later entries go on. Seconds, or a duration
+        such as C(10m). The default is C(250ms) for a replacement, and C(1s) otherwise or with I(compat).
       type: str
-      default: 1s
+    probation:
+      description: >-
+        How long a replacement is watched after that, and undone if it fails. The default is
+        C(10s), or C(0) with I(compat).
+      type: str
     rollback:
       description: Brings the old container back when its replacement fails. On unless I(compat) is.
       type: bool

@@ -152,7 +152,7 @@ async fn runs_under(session: &Session<'_>, unit: &str) -> Result<bool> {
 }
 
 /// `systemd_exec_flags` can have a unit stay down when its container exits.
-fn always_restarts(session: &Session<'_>, unit: &str) -> bool {
+pub fn always_restarts(session: &Session<'_>, unit: &str) -> bool {
     let snapshot = session.context.snapshot();
     let text = snapshot.unit(unit).text.as_deref().unwrap_or_default();
     let last = text.lines().rfind(|line| line.starts_with("Restart="));

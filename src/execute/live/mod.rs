@@ -8,6 +8,7 @@ mod gate;
 mod history;
 mod images;
 mod job;
+mod probation;
 mod quadlet;
 
 mod resources;
@@ -239,6 +240,10 @@ impl Performer for Live<'_> {
                 gate,
                 is_interruptible,
             } => quadlet::pass_all(session, runners, *gate, *is_interruptible).await?,
+            Wait::Probation(checks) => probation::watch_containers(session, checks).await?,
+            Wait::UnitsOnProbation { runners, gate } => {
+                quadlet::watch_all(session, runners, *gate).await?
+            }
             Wait::Sockets { name, unit } => sockets::check_kept(session, name, unit).await?,
             Wait::EarlierJob(task) => job::await_earlier(session, task).await?,
             Wait::Job(task) => return job::await_result(session, task).await,

@@ -35,6 +35,7 @@ pub struct Order {
     pub keep_going: bool,
     pub wait: Option<Wait>,
     pub settle: Option<Duration>,
+    pub probation: Option<Duration>,
 }
 
 impl Order {
@@ -55,7 +56,8 @@ impl Order {
     fn adjust(&self, options: &mut Options) {
         options.keep_going = self.keep_going;
         options.wait = self.wait.unwrap_or(options.wait);
-        options.settle = self.settle.unwrap_or(options.settle);
+        options.settle = self.settle.or(options.settle);
+        options.probation = self.probation.unwrap_or(options.probation);
     }
 }
 
@@ -209,7 +211,10 @@ async fn try_undo(host: &Host, context: &Context<'_>, origin: &Inventory) -> Res
             .has(HoldReason::Removed)
     });
     *context.snapshot_mut() = snapshot;
-    let keep_going = |options: &mut Options| options.keep_going = true;
+    let keep_going = |options: &mut Options| {
+        options.keep_going = true;
+        options.probation = Duration::ZERO;
+    };
     let mut prepared = prepare(host, context, destination, false, &keep_going).await?;
     let problems = std::mem::take(&mut prepared.needs.problems);
     if !problems.is_empty() {

@@ -8,6 +8,7 @@ use super::questions::Question;
 use crate::execute::Author;
 use crate::execute::rollback::Order;
 use crate::frontend::named::as_bool;
+use crate::frontend::options::probation_from_environment;
 use crate::frontend::process::Refusal;
 use crate::frontend::remembered::settle_flavor;
 use crate::host::real::Access;
@@ -83,6 +84,7 @@ impl Flags {
         if self.expect.expect.is_some() && (self.state != State::Present || self.shutdown_units) {
             return Err("`expect` needs `state: present`".to_owned());
         }
+        probation_from_environment()?;
         let work = match self.state {
             State::Status | State::Health | State::Generations => {
                 return self.question(trees).map(Wanted::Answer);
@@ -94,6 +96,7 @@ impl Flags {
                 keep_going: self.run.keep_going,
                 wait: self.run.wait,
                 settle: self.run.settle,
+                probation: self.run.probation,
             }),
             State::Pruned => Work::Prune,
             _ if self.shutdown_units => {

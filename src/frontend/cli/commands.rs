@@ -368,6 +368,9 @@ pub struct RollbackArgs {
     /// How long a returned container must stay up [default: as its step was last applied]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     settle: Option<Duration>,
+    /// How long it is watched after that [default: as its step was last applied]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    probation: Option<Duration>,
     #[command(flatten)]
     pub message: MessageArgs,
     #[command(flatten)]
@@ -388,6 +391,7 @@ impl RollbackArgs {
             keep_going: self.keep_going,
             wait: self.wait,
             settle: self.settle,
+            probation: self.probation,
         }
     }
 }

@@ -15,7 +15,7 @@ use clap::CommandFactory;
 use commands::{Cli, Command, OperationArgs};
 use parse::{parse, parse_again};
 
-use super::options::{MessageArgs, NodeArgs, OutputArgs};
+use super::options::{MessageArgs, NodeArgs, OutputArgs, probation_from_environment};
 use super::process::{self, BAD_INPUT, CHANGED, FAILED, Refusal};
 use super::{ansible, daemon};
 use crate::execute::Interrupt;
@@ -59,6 +59,7 @@ fn refuse(refusal: Refusal, as_json: bool) -> ExitCode {
 }
 
 async fn run(cli: &mut Cli) -> Result<ExitCode, Refusal> {
+    probation_from_environment()?;
     cli.node.find_realm()?;
     let node = &cli.node;
     let access = &node.access();

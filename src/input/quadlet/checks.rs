@@ -15,7 +15,14 @@ use crate::spec::unit_file::socket;
 use crate::spec::values::{AbsolutePath, Listener, Scalar, Span};
 
 const COMMON_SECTIONS: [&str; 5] = ["Unit", "Service", "Install", "Quadlet", OWN_SECTION];
-const OWN_KEYS: [&str; 4] = ["StartOrder", "Watch", "Rollback", "Timeout"];
+const OWN_KEYS: [&str; 6] = [
+    "StartOrder",
+    "Watch",
+    "Rollback",
+    "Timeout",
+    "Settle",
+    "Probation",
+];
 
 /// Podman's keys that take a boolean. It reads any other word as false.
 const BOOLEAN_KEYS: [&str; 15] = [
@@ -253,7 +260,7 @@ fn in_own_key(found: &Assignment) -> Option<Mistake> {
     let (is_sound, remedy) = match found.key.as_str() {
         "StartOrder" => (value.parse::<i32>().is_ok(), "write a whole number"),
         "Rollback" => (boolean(value).is_some(), "write true or false"),
-        "Timeout" => (Span::read(value).is_some(), Span::REMEDY),
+        "Timeout" | "Settle" | "Probation" => (Span::read(value).is_some(), Span::REMEDY),
         "Watch" => {
             let paths = split_words(value);
             let are_absolute = paths

@@ -184,6 +184,8 @@ fn settings(
         start_order: own("StartOrder").and_then(|order| order.parse().ok()),
         rollback: own("Rollback").and_then(boolean),
         timeout: own("Timeout").and_then(Span::read),
+        settle: own("Settle").and_then(Span::read),
+        probation: own("Probation").and_then(Span::read),
         watch: watched
             .iter()
             .filter_map(|path| AbsolutePath::read(path))

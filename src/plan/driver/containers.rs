@@ -162,6 +162,7 @@ impl Phases for Containers {
             Phase::Exchanging => forward::exchange(transaction, snapshot),
             Phase::Starting => forward::start_new(transaction, snapshot),
             Phase::Proving => forward::prove(transaction, relation),
+            Phase::Probation => forward::watch(transaction),
             Phase::Committing => forward::commit(transaction, snapshot),
             Phase::RollingBack => backward::roll_back(transaction, snapshot),
             Phase::Restarting => backward::restart_old(transaction, snapshot),
@@ -174,7 +175,7 @@ impl Phases for Containers {
             Phase::Preparing | Phase::Discarding => return Phase::Discarding,
             Phase::RollingBack | Phase::Restarting => return Phase::RollingBack,
             Phase::Committing => return Phase::Committing,
-            Phase::Exchanging | Phase::Starting | Phase::Proving => {}
+            Phase::Exchanging | Phase::Starting | Phase::Proving | Phase::Probation => {}
         }
         let may_have_run = may_have_run(transaction, snapshot);
         let is_whole = transaction.members.iter().all(|member| {

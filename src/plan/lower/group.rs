@@ -5,9 +5,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::common::{Lowering, Position, refuse, summary};
-use crate::host::container::Container;
+use crate::host::container::{Container, Health};
 use crate::host::unit::UnitState;
 use crate::observe::{Address, Snapshot, addresses};
 use crate::plan::decide::{Change, Decision, decide, wanted_revision};
@@ -18,7 +19,7 @@ use crate::plan::{holds, sequence, sharing};
 use crate::spec::definition::{Definition, Kind};
 use crate::spec::entry_id::EntryId;
 use crate::spec::gate::Gate;
-use crate::spec::options::{Options, Wait};
+use crate::spec::options::Wait;
 use crate::spec::revision::Revision;
 use crate::spec::step::{Asker, Step};
 use crate::state::{Member, Old, Transaction};
@@ -190,8 +191,9 @@ fn service_member(leader: &Lowering<'_>, candidate: &Candidate<'_>, old: &Contai
         };
         own.is_awaited_healthy()
     });
-    let mut gate = replacement_gate(revision, options, old.is_running() && old.was_healthy);
+    let mut gate = replacement_gate(revision, leader.at.step, Some(old));
     gate.needs_health |= is_awaited_healthy;
+    gate.must_keep_health |= is_awaited_healthy;
 
     let mut member = new_member(revision, old, snapshot);
     member.is_restored = candidate.at.is_none() || !goal.reads_files();
@@ -228,14 +230,22 @@ fn may_be_failing(old: &Container, unit: &str, leader: &Lowering<'_>) -> bool {
         && decide(at.step, at.definition, snapshot, None).change == Change::ReplaceService
 }
 
-/// The gate for the replacement of a container that was healthy, or was not.
-pub fn replacement_gate(revision: &Revision, options: &Options, was_healthy: bool) -> Gate {
-    let needs_health = match options.wait {
+/// The gate and the probation for the replacement of this container, or of none.
+pub fn replacement_gate(revision: &Revision, step: &Step, old: Option<&Container>) -> Gate {
+    let wait = step.options.wait;
+    let needs_health = match wait {
         Wait::Healthy => true,
-        Wait::Auto => was_healthy,
+        Wait::Auto => old.is_some_and(|old| old.is_running() && old.was_healthy),
         Wait::Running => false,
     };
-    Gate::new(&revision.definition, options.settle, needs_health)
+    let mut gate = Gate::of_replacement(&revision.definition, &step.options, needs_health);
+    // To go back to a version that was unhealthy too would gain nothing.
+    let was_unhealthy = old.is_some_and(|old| old.health == Health::Unhealthy);
+    gate.must_keep_health = needs_health || (wait == Wait::Auto && !was_unhealthy);
+    if step.goal.is_healing() {
+        gate.probation = Duration::ZERO;
+    }
+    gate
 }
 
 /// A gate proves health only if there is a probe. One that no definition gives is the image's.

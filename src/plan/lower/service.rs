@@ -162,14 +162,15 @@ fn start_and_check(lowering: &Lowering<'_>, mut operations: Operations, plan: &m
     let is_doubted = matches!(found.state, UnitState::Failed | UnitState::Restarting)
         || found.restarts > 0
         || step.children_of(&name).next().is_some();
-    let settle = if is_doubted {
-        step.options.settle
-    } else {
-        Duration::ZERO
-    };
+
     let is_gated = step.options.wait == Wait::Healthy && !step.goal.is_healing();
     let needs_health = is_gated || lowering.is_awaited_healthy();
-    let gate = Gate::new(lowering.at.definition, settle, needs_health);
+    let definition = lowering.at.definition;
+    let gate = if is_doubted || definition.settings.settle.is_some() {
+        Gate::of_start(definition, &step.options, needs_health)
+    } else {
+        Gate::new(definition, Duration::ZERO, needs_health)
+    };
     plan.then(Operations::of(Check::new(&name, Some(unit), gate)));
 }
 
@@ -194,7 +195,7 @@ pub fn signal(lowering: &Lowering<'_>, plan: &mut Plan) {
         operations.add(Check {
             name: target.to_owned(),
             unit: Some(unit),
-            gate: Gate::new(definition, options.settle, needs_health),
+            gate: Gate::of_start(definition, options, needs_health),
             is_named: true,
         });
     }

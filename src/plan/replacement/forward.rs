@@ -156,6 +156,18 @@ pub fn prove(transaction: &Transaction, relation: Relation) -> Operations {
     })
 }
 
+/// Watches the new containers through their probation.
+pub fn watch(transaction: &Transaction) -> Operations {
+    let judged = transaction
+        .members
+        .iter()
+        .filter(|member| !member.is_excused);
+    let checks = judged.filter_map(|it| Some(Check::new(&it.name, Some(it.unit()), it.gate?)));
+    Operations::of(Wait::Probation(
+        checks.filter(|it| !it.gate.probation.is_zero()).collect(),
+    ))
+}
+
 /// Records the new containers, and removes what was kept for a rollback.
 pub fn commit(transaction: &Transaction, snapshot: &Snapshot) -> Operations {
     let mut operations = Operations::default();

@@ -51,7 +51,7 @@ pub fn next(
                 Next::Enter(Phase::RollingBack)
             }
         }
-        Phase::Starting | Phase::Proving => {
+        Phase::Starting | Phase::Proving | Phase::Probation => {
             let is_settled = match cause {
                 Cause::Itself | Cause::Removed => true,
                 // The members that wait for this one's health are still down.
@@ -102,7 +102,8 @@ fn after_success(transaction: &Transaction) -> Next {
         Phase::Preparing => Next::Enter(Phase::Exchanging),
         Phase::Exchanging if starts_any => Next::Enter(Phase::Starting),
         Phase::Starting => Next::Enter(Phase::Proving),
-        Phase::Exchanging | Phase::Proving => Next::Enter(Phase::Committing),
+        Phase::Proving if !transaction.probation().is_zero() => Next::Enter(Phase::Probation),
+        Phase::Exchanging | Phase::Proving | Phase::Probation => Next::Enter(Phase::Committing),
         Phase::RollingBack => Next::Enter(Phase::Restarting),
         Phase::Restarting => Next::Enter(Phase::Discarding),
         Phase::Committing | Phase::Discarding => Next::Finish,
@@ -127,7 +128,7 @@ pub fn enter(
             member.new_id = new.map(|new| new.id.clone());
         }
     }
-    if transaction.phase == Phase::Proving && phase == Phase::Committing && failure.is_none() {
+    if transaction.phase.is_judging() && phase == Phase::Committing && failure.is_none() {
         next.dependants.clear();
     }
     let turns_back = phase == Phase::RollingBack && transaction.phase != Phase::RollingBack;

@@ -252,8 +252,15 @@ fn own_section(definition: &Definition, step: &Step) -> Section {
     if let Some(rollback) = settings.rollback {
         section.add("Rollback", &rollback.to_string());
     }
-    if let Some(span) = settings.timeout {
-        section.add("Timeout", &format!("{}ms", span.0.as_millis()));
+    let times = [
+        ("Timeout", settings.timeout),
+        ("Settle", settings.settle),
+        ("Probation", settings.probation),
+    ];
+    for (key, span) in times {
+        if let Some(span) = span {
+            section.add(key, &format!("{}ms", span.0.as_millis()));
+        }
     }
     section
 }

@@ -80,7 +80,7 @@ fn begin(swap: &Swap, applied: &Record, records: &[Record]) -> Transaction {
 
 fn member(swap: &Swap, applied: &Record) -> Member {
     let (definition, options) = (swap.record.definition(), &swap.options);
-    let gate = Gate::new(definition, options.settle, options.wait != Wait::Running);
+    let gate = Gate::of_start(definition, options, options.wait != Wait::Running);
     Member {
         name: definition.name.clone(),
         revision: Rc::clone(&swap.record.revision),

@@ -12,6 +12,7 @@ use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep};
 
 use super::gate::Lender;
+use super::probation::{self, Watched};
 use super::session::Session;
 use super::way_back::link_sources;
 use super::{create, gate, resources, sockets, units};
@@ -328,6 +329,34 @@ async fn pass(
     }
     let since = started.unwrap_or_else(|| init.now());
     Err(failure(session, runner, "it did not stay up", since).await)
+}
+
+/// Watches units through their probation, side by side.
+pub async fn watch_all(
+    session: &Session<'_>,
+    runners: &[Runner],
+    gate: Gate,
+) -> Result<(), Failure> {
+    let watches = runners.iter().map(async |runner| {
+        let watched = Watched {
+            unit: &runner.unit,
+            container: runner.container.as_deref(),
+            gate,
+            always_restarts: always_restarts(session, runner) && !is_of_pod(session, runner),
+        };
+        let since = session.since.borrow().get(&runner.unit).copied();
+        let since = since.unwrap_or_else(|| session.host.init.now());
+        let why_dead = async || failure(session, runner, "it did not stay up", since).await;
+        let result = probation::watch(session, &watched, why_dead).await;
+        result.map_err(|failure| {
+            if runners.len() > 1 {
+                failure.of(&runner.unit)
+            } else {
+                failure
+            }
+        })
+    });
+    try_join_all(watches).await.map(drop)
 }
 
 /// Whether a unit that restarts by itself has come to rest, as only a stop makes it.

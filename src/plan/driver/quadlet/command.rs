@@ -11,8 +11,7 @@ use crate::plan::operation::{
 use crate::plan::reason::{Holder, Reason};
 use crate::plan::targets::{Target, Verb};
 use crate::spec::definition::Kind;
-use crate::spec::gate::Gate;
-use crate::spec::options::Options;
+use crate::spec::gate::{Gate, START_SETTLE};
 use crate::spec::quadlet::{Quadlet, Role};
 
 /// The plan for one name of a command.
@@ -94,7 +93,7 @@ fn start(name: &str, quadlet: &Quadlet, restarts: bool, snapshot: &Snapshot) -> 
             is_alone: !is_service,
         });
     }
-    let gate = Gate::running(Options::default().settle);
+    let gate = Gate::running(START_SETTLE);
     operations.add(QuadletOperation::Start {
         runner: runner.clone(),
         gate,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::predecessor::predecessor;
 use crate::host::container::Health;
@@ -44,8 +45,13 @@ fn wanted_files(lowering: &Lowering<'_>, quadlet: &Quadlet) -> Files {
     files::of_revision(lowering.revision(), quadlet, pins, lowering.snapshot)
 }
 
-fn gate(lowering: &Lowering<'_>, was_healthy: bool) -> Gate {
-    replacement_gate(lowering.revision(), &lowering.at.step.options, was_healthy)
+fn start_gate(lowering: &Lowering<'_>) -> Gate {
+    let options = &lowering.at.step.options;
+    Gate::of_start(
+        &lowering.revision().definition,
+        options,
+        options.wait == Awaited::Healthy,
+    )
 }
 
 fn keep(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
@@ -69,7 +75,7 @@ fn keep(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
     if is_in_doubt && lowering.at.step.options.wait == Awaited::Healthy {
         plan.then(Operations::of(Wait::Units {
             runners: vec![runner.clone()],
-            gate: gate(lowering, true),
+            gate: start_gate(lowering),
             is_interruptible: true,
         }));
     }
@@ -114,7 +120,7 @@ fn start(lowering: &Lowering<'_>, quadlet: &Quadlet, stops_first: bool, plan: &m
         Operations::of(Note::StartDependants(name.clone())),
     );
 
-    let gate = gate(lowering, false);
+    let gate = start_gate(lowering);
     let is_job = runner.role == Role::Job;
     let failed = if is_job {
         recording.with(Outcome::Failed)
@@ -162,10 +168,10 @@ fn replace(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
         (None, Some(old)) => snapshot.container_of(&old.runner),
         (None, None) => None,
     };
-    let gate = gate(
-        lowering,
-        running.is_some_and(|one| one.is_running() && one.was_healthy),
-    );
+    let mut gate = replacement_gate(revision, lowering.at.step, running);
+    if quadlet.runner.role == Role::Job {
+        gate.probation = Duration::ZERO;
+    }
     if quadlet.runner.role == Role::Service {
         let has_probe = running.is_some_and(|one| one.health != Health::None)
             || !quadlet.command.values(&["--health-cmd"]).is_empty();
@@ -210,10 +216,9 @@ fn health_gates_of_services(lowering: &Lowering<'_>) -> BTreeMap<String, Gate> {
         let Some(runner) = record.definition().runner() else {
             continue;
         };
-        let was_healthy = snapshot
-            .container_of(runner)
-            .is_some_and(|it| it.is_running() && it.was_healthy);
-        let gate = replacement_gate(&record.revision, &lowering.at.step.options, was_healthy);
+        let container = snapshot.container_of(runner);
+        let was_healthy = container.is_some_and(|it| it.is_running() && it.was_healthy);
+        let gate = replacement_gate(&record.revision, lowering.at.step, container);
         if was_healthy && gate.needs_health {
             gates.insert(runner.unit.clone(), gate);
         }

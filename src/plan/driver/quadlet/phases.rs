@@ -53,6 +53,10 @@ impl Phases for QuadletChange {
             Phase::Exchanging => replacement.exchange(),
             Phase::Starting => replacement.start_new(),
             Phase::Proving => replacement.prove(relation),
+            Phase::Probation => Operations::of(Wait::UnitsOnProbation {
+                runners: replacement.judged(),
+                gate: self.gate,
+            }),
             Phase::Committing => replacement.commit(),
             Phase::RollingBack => replacement.roll_back(),
             Phase::Restarting => replacement.restart_old(),
@@ -71,9 +75,11 @@ impl Phases for QuadletChange {
             Phase::Preparing => Phase::Discarding,
             Phase::Exchanging if relation == Relation::Superseded => Phase::RollingBack,
             // The files have been changed by hand, or by a rollback that could not be stored.
-            Phase::Starting | Phase::Proving if !is_installed => Phase::RollingBack,
+            Phase::Starting | Phase::Proving | Phase::Probation if !is_installed => {
+                Phase::RollingBack
+            }
             // A boot may have come between.
-            Phase::Proving if !is_job => Phase::Starting,
+            Phase::Proving | Phase::Probation if !is_job => Phase::Starting,
             phase => phase,
         }
     }
@@ -219,11 +225,16 @@ impl Replacement<'_> {
         operations
     }
 
-    fn prove(&self, relation: Relation) -> Operations {
+    /// The services by which the change is judged.
+    fn judged(&self) -> Vec<Runner> {
         let mut runners = self.members();
         if self.new.role == Role::Service {
             runners.insert(0, self.new.clone());
         }
+        runners
+    }
+
+    fn prove(&self, relation: Relation) -> Operations {
         let wait = |runners, mut gate: Gate| {
             // Only a run that wants this very update waits for it.
             if matches!(relation, Relation::Superseded | Relation::Unrelated) {
@@ -235,7 +246,7 @@ impl Replacement<'_> {
                 is_interruptible: relation != Relation::Own,
             }
         };
-        let mut operations = Operations::of(wait(runners, self.change.gate));
+        let mut operations = Operations::of(wait(self.judged(), self.change.gate));
         for member in self.members() {
             if let Some(gate) = self.change.health_gates.get(&member.unit) {
                 // It has settled beside the others.

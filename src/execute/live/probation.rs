@@ -1,0 +1,232 @@
+//! Watches a new version through its probation. The judgement is the same for every format: systemd
+//! counts a crash, and does not count a stop or a restart that somebody has asked for.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use futures_util::future::try_join_all;
+use tokio::time::{Instant, sleep};
+
+use super::session::Session;
+use super::{create, death};
+use crate::execute::failure::Failure;
+use crate::host::Result;
+use crate::host::container::{ContainerState, Health};
+use crate::host::engine::Details;
+use crate::host::unit::{UnitFailure, UnitState};
+use crate::plan::Cause;
+use crate::plan::operation::Check;
+use crate::spec::gate::{Gate, PROBATION};
+use crate::state::directory;
+
+/// How often a unit is looked at. Its count of restarts keeps what happens in between.
+const POLL: Duration = Duration::from_millis(500);
+/// How long past its probation a unit may be starting or stopping before that counts as neither.
+const TRANSITION_WAIT: Duration = Duration::from_secs(10);
+
+/// A unit on probation.
+pub struct Watched<'a> {
+    pub unit: &'a str,
+    /// The name of its container. `None` if it runs several, which carry its name in a label.
+    pub container: Option<&'a str>,
+    pub gate: Gate,
+    /// Whether only a stop leaves it inactive.
+    pub always_restarts: bool,
+}
+
+/// Watches definitions' containers side by side, until one fails or all are through.
+pub async fn watch_containers(session: &Session<'_>, checks: &[Check]) -> Result<(), Failure> {
+    let watches = checks.iter().map(async |check| {
+        let unit = check.unit.as_deref().unwrap_or_default();
+        let watched = Watched {
+            unit,
+            container: Some(&check.name),
+            gate: check.gate,
+            always_restarts: death::always_restarts(session, unit),
+        };
+        let result = watch(session, &watched, async || {
+            why_dead(session, &check.name).await
+        })
+        .await;
+        result.map_err(|failure| {
+            if checks.len() > 1 {
+                failure.of(&check.name)
+            } else {
+                failure
+            }
+        })
+    });
+    try_join_all(watches).await.map(drop)
+}
+
+async fn why_dead(session: &Session<'_>, name: &str) -> Failure {
+    let Some(container) = session.context.container(name) else {
+        return Failure::removed();
+    };
+    match session.inspect(&container).await {
+        Ok(Some(details)) => death::died(session, &details, None).await,
+        Ok(None) => Failure::removed(),
+        Err(error) => Failure::left_running(error),
+    }
+}
+
+/// Watches one unit. `why_dead` tells the story if it has died.
+pub async fn watch(
+    session: &Session<'_>,
+    watched: &Watched<'_>,
+    why_dead: impl AsyncFn() -> Failure,
+) -> Result<(), Failure> {
+    let began = Instant::now();
+    let length = watched.gate.probation;
+    let mut watch = Watch {
+        session,
+        watched,
+        may_have_probe: watched.gate.must_keep_health,
+        starts: BTreeMap::new(),
+    };
+    loop {
+        let is_over = began.elapsed() >= length;
+        let mut failure = match watch.look().await.map_err(Failure::left_running)? {
+            Finding::Dead => why_dead().await,
+            Finding::Unhealthy(details) => unhealthy(session, &details),
+            Finding::InTransition if began.elapsed() < length.saturating_add(TRANSITION_WAIT) => {
+                sleep(POLL).await;
+                continue;
+            }
+            _ if is_over => return session.shutdown().await.map_or(Ok(()), Err),
+            _ => {
+                let left = length.saturating_sub(began.elapsed());
+                // A signal lets a probation of the usual length end, as it lets a swap.
+                if left > PROBATION && session.context.caller.interrupt.is_requested() {
+                    return Err(Failure::left_running(
+                        "the run was interrupted during its probation",
+                    ));
+                }
+                sleep(left.min(POLL)).await;
+                continue;
+            }
+        };
+        if failure.cause == Cause::Itself {
+            failure.message += &format!(", {} s into its probation", began.elapsed().as_secs());
+        }
+        return Err(failure);
+    }
+}
+
+fn unhealthy(session: &Session<'_>, details: &Details) -> Failure {
+    let output = details
+        .last_probe
+        .as_ref()
+        .map_or("", |probe| &probe.output);
+    Failure {
+        output: session.last_lines(output, details),
+        ..Failure::new(Cause::Itself, "it turned unhealthy")
+    }
+}
+
+/// What one look at a unit shows.
+enum Finding {
+    /// It runs, or somebody has stopped it.
+    Blameless,
+    /// It is starting or stopping, and the end will tell why.
+    InTransition,
+    Dead,
+    Unhealthy(Box<Details>),
+}
+
+struct Watch<'a> {
+    session: &'a Session<'a>,
+    watched: &'a Watched<'a>,
+    /// False once there is no point in asking Podman for its health.
+    may_have_probe: bool,
+    /// When each of its several containers was first seen to have started, by ID.
+    starts: BTreeMap<String, DateTime<Utc>>,
+}
+
+impl Watch<'_> {
+    async fn look(&mut self) -> Result<Finding> {
+        let init = &self.session.host.init;
+        let state = init.state(self.watched.unit).await?;
+        if state == UnitState::Restarting || init.restarts(self.watched.unit).await? > 0 {
+            return Ok(Finding::Dead);
+        }
+        match (state, self.watched.container) {
+            (UnitState::Active, Some(name)) => self.look_at_health(name).await,
+            (UnitState::Active, None) => self.look_at_containers().await,
+            _ if !state.is_down() => Ok(Finding::InTransition),
+            _ if self.was_stopped(state).await? => Ok(Finding::Blameless),
+            _ => Ok(Finding::Dead),
+        }
+    }
+
+    async fn was_stopped(&self, state: UnitState) -> Result<bool> {
+        let Session { host, context, .. } = self.session;
+        let unit = self.watched.unit;
+        if (state == UnitState::Inactive && self.watched.always_restarts)
+            || host.init.failure(unit).await? == Some(UnitFailure::WhileStopping)
+        {
+            return Ok(true);
+        }
+        // `stop` makes systemd forget how the unit ended, and leaves a hold.
+        let stored = directory::load(host.store.as_ref())?;
+        let snapshot = context.snapshot();
+        let is_held = snapshot
+            .entry_of_unit(unit)
+            .is_some_and(|name| stored.is_held_down(name));
+        // Or it has stopped with another unit, and a run is about to start it again.
+        let mut others = stored
+            .transactions
+            .values()
+            .filter(|it| !it.phase.is_judging());
+        Ok(is_held
+            || others.any(|it| it.dependants.iter().any(|owed| owed == unit))
+            || stored
+                .owed_starts
+                .values()
+                .any(|it| it.units.iter().any(|owed| owed == unit)))
+    }
+
+    async fn look_at_health(&mut self, name: &str) -> Result<Finding> {
+        if !self.may_have_probe {
+            return Ok(Finding::Blameless);
+        }
+        let Some(found) = create::find(self.session, name).await? else {
+            return Ok(Finding::InTransition);
+        };
+        self.may_have_probe = found.health != Health::None || !found.is_running();
+        self.judge_health(&found.id, found.health).await
+    }
+
+    async fn judge_health(&self, id: &str, health: Health) -> Result<Finding> {
+        if health != Health::Unhealthy || !self.watched.gate.must_keep_health {
+            return Ok(Finding::Blameless);
+        }
+        let details = self.session.host.engine.inspect(id).await?;
+        Ok(details.map_or(Finding::InTransition, |it| Finding::Unhealthy(Box::new(it))))
+    }
+
+    /// Podman itself restarts the containers of a `.kube` file, and their unit never learns of it.
+    async fn look_at_containers(&mut self) -> Result<Finding> {
+        let mut containers = self.session.host.engine.containers().await?;
+        containers
+            .retain(|it| it.labels.unit.as_deref() == Some(self.watched.unit) && it.was_started());
+        for container in containers {
+            let first_start = *self
+                .starts
+                .entry(container.id.clone())
+                .or_insert(container.started);
+            let has_failed = container.state == ContainerState::Exited && container.exit_code != 0;
+            // A stop of the unit may have begun since it was looked at.
+            if (has_failed || first_start != container.started)
+                && self.session.host.init.state(self.watched.unit).await? == UnitState::Active
+            {
+                return Ok(Finding::Dead);
+            }
+            if container.health == Health::Unhealthy {
+                return self.judge_health(&container.id, container.health).await;
+            }
+        }
+        Ok(Finding::Blameless)
+    }
+}
