@@ -1,23 +1,21 @@
 //! Records a generation before and after a run. No run fails for lack of one.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::context::Context;
-use super::event::Event;
+use super::event::{Completion, Event};
 use super::forecast::Forecast;
 use super::keeping;
 use super::run::Run;
 use crate::host::{Host, Result};
 use crate::plan::operation::{Operation, Recording};
 use crate::plan::rollback::retention;
-use crate::plan::{driver, inventory};
+use crate::plan::{Action, driver, inventory};
 use crate::spec::revision::Revision;
 use crate::state::archive::Archive;
-use crate::state::generation::{Generation, Heading, Inventory, WayBack};
+use crate::state::generation::{AS_FOUND, Generation, Heading, Inventory, WayBack};
 use crate::state::{FrontEnd, Record, State, directory};
-
-/// What a generation says of a node that no run has left so.
-const AS_FOUND: &str = "as found";
 
 /// A run that may change revisions, from its beginning to its end.
 pub struct Recorder<'a> {
@@ -53,7 +51,12 @@ impl<'a> Recorder<'a> {
             message: None,
             ..recorder.heading(AS_FOUND, false)
         };
-        match record(&archive, &known, &recorder.found, heading) {
+        let generation = Generation {
+            heading,
+            left_undone: BTreeSet::new(),
+            inventory: recorder.found.clone(),
+        };
+        match record(&archive, &known, generation) {
             Ok(number) => recorder.found_in = number.or(latest_number),
             Err(error) => run.context.warn(format!(
                 "{error}; a rollback cannot return to the node as it was"
@@ -87,10 +90,14 @@ impl<'a> Recorder<'a> {
         let context = self.context;
         let mut left = inventory::present(&context.snapshot(), &self.found);
         driver::quadlet::add_unrecorded(&mut left, &State::default(), &context.snapshot());
-        let heading = self.heading(reason, has_failed);
+        let generation = Generation {
+            heading: self.heading(reason, has_failed),
+            left_undone: left_undone(events),
+            inventory: left.clone(),
+        };
         let archive = Archive(self.host.store.as_ref());
         let result = self
-            .store(&archive, &left, heading, is_settled)
+            .store(&archive, generation, is_settled)
             .and_then(|number| {
                 archive.trim(|all| retention::kept(all, &context.snapshot().state))?;
                 Ok(number)
@@ -114,8 +121,7 @@ impl<'a> Recorder<'a> {
     fn store(
         &self,
         archive: &Archive<'_>,
-        left: &Inventory,
-        heading: Heading,
+        generation: Generation,
         is_settled: bool,
     ) -> Result<Option<u32>> {
         let earlier = match self.found_in {
@@ -125,7 +131,7 @@ impl<'a> Recorder<'a> {
                 .map(|latest| latest.inventory)
                 .unwrap_or_default(),
         };
-        let number = record(archive, &earlier, left, heading)?;
+        let number = record(archive, &earlier, generation)?;
         // A daemon that only tidies up after a killed run has not decided against going back.
         let is_tidying = self.context.caller.front_end == FrontEnd::Daemon && number.is_none();
         if is_settled && !is_tidying {
@@ -149,14 +155,16 @@ impl<'a> Recorder<'a> {
     }
 }
 
-/// Stores an inventory as the next generation and gives its number, unless `earlier`, the newest,
+/// Stores a generation as the next and gives its number, unless `earlier`, the newest,
 /// says the same.
 fn record(
     archive: &Archive<'_>,
     earlier: &Inventory,
-    inventory: &Inventory,
-    mut heading: Heading,
+    mut generation: Generation,
 ) -> Result<Option<u32>> {
+    let Generation {
+        heading, inventory, ..
+    } = &mut generation;
     heading.changes = inventory::differences(&earlier.records, &inventory.records);
     // A return to an earlier generation must learn that these have not come from a run.
     let has_found_more = !inventory.unknown.is_subset(&earlier.unknown);
@@ -174,10 +182,7 @@ fn record(
     if previous != before {
         archive.set_previous(previous)?;
     }
-    archive.add(&Generation {
-        heading,
-        inventory: inventory.clone(),
-    })?;
+    archive.add(&generation)?;
     Ok(Some(number))
 }
 
@@ -233,4 +238,26 @@ fn created_revisions(events: &[Event]) -> Vec<Rc<Revision>> {
     let operations = entries.flat_map(|finished| &finished.operations);
     let made = operations.filter_map(Operation::made_revision);
     made.map(|(revision, _)| Rc::clone(revision)).collect()
+}
+
+/// The services and resources that a run was to change, and has failed or skipped.
+fn left_undone(events: &[Event]) -> BTreeSet<String> {
+    let mut names = BTreeSet::new();
+    for finished in events.iter().filter_map(Event::entry) {
+        let summary = &finished.summary;
+        let is_undone = !matches!(
+            finished.completion,
+            Completion::Done | Completion::OnProbation
+        );
+        if is_undone
+            && summary.action != Action::None
+            && summary
+                .revision
+                .as_ref()
+                .is_some_and(|it| it.is_restorable())
+        {
+            names.insert(summary.name.clone());
+        }
+    }
+    names
 }

@@ -6,6 +6,8 @@ use super::failure::Failure;
 use super::locks::EntryLocks;
 use super::run::{Run, Trace};
 use crate::host::Result;
+use crate::host::container::Health;
+use crate::observe::Snapshot;
 use crate::plan::replacement::{self, Next, Relation};
 use crate::plan::{Cause, Reason, driver};
 use crate::spec::gate::PROBATION;
@@ -140,6 +142,9 @@ async fn go_on(
         if next_phase == Phase::RollingBack && phase != Phase::RollingBack {
             let note = format!("rolling {} back", transaction.name);
             run.context.progress(note);
+            if let Some(hold) = &mut transaction.hold {
+                hold.since = Some(run.context.snapshot().now);
+            }
             // A cause that old and new have in common would take no longer to end the old one.
             for gate in transaction.gates_mut() {
                 gate.settle = match phase {
@@ -253,7 +258,7 @@ fn conclude(
     }
     Conclusion {
         end_state,
-        failure: account(transaction, end_state, failures),
+        failure: account(transaction, end_state, failures, &run.context.snapshot()),
     }
 }
 
@@ -262,6 +267,7 @@ fn account(
     transaction: &Transaction,
     end_state: EndState,
     failures: Vec<(Phase, Failure)>,
+    snapshot: &Snapshot,
 ) -> Option<Failure> {
     let mut failures = failures.into_iter();
     let (_, mut first) = failures.next()?;
@@ -270,17 +276,31 @@ fn account(
     } else {
         "the old container"
     };
-    let mut old_state = format!("{old} is back, but");
+    let name = transaction
+        .revision()
+        .and_then(|it| it.definition.container_name());
+    let mut old_state = match name
+        .and_then(|name| snapshot.containers.get(name))
+        .filter(|it| it.is_running())
+        .map(|it| it.health)
+    {
+        Some(Health::Healthy) => format!("{old} is back and healthy"),
+        Some(Health::Unhealthy) => {
+            format!("{old} is back and is NOT well either (it is unhealthy)")
+        }
+        Some(Health::None | Health::Starting) => format!("{old} is back and running"),
+        None => format!("{old} is back"),
+    };
     let mut is_left_running = first.cause == Cause::Unfinished;
     for (phase, later) in failures {
         is_left_running = false;
         if phase == Phase::Restarting && later.cause == Cause::Unfinished {
-            old_state = format!("{old} was put back, but");
-        } else if phase == Phase::Restarting && end_state == EndState::RolledBack {
             old_state = format!(
-                "{old} was put back and is NOT running either ({}):",
+                "{old} is back and is NOT known to be well ({})",
                 later.message
             );
+        } else if phase == Phase::Restarting && end_state == EndState::RolledBack {
+            old_state = format!("{old} is back and is NOT well either ({})", later.message);
         } else if phase == Phase::Committing {
             first = first.and(later.message);
         } else {
@@ -294,7 +314,7 @@ fn account(
             first.and("the old network is back")
         }
         EndState::RolledBack => first.and(format!(
-            "{old_state} mounted files and databases are as the new one left them"
+            "{old_state}; mounted files and databases are as the new one left them"
         )),
         EndState::Lost if transaction.network().is_some() => {
             first.and("`apply` makes what is missing from its file")

@@ -13,8 +13,8 @@ use super::event::{Completion, Finished};
 use super::machine::{self, EndState};
 use super::probations::Probationer;
 use super::run::{Run, Trace};
+use crate::plan::Reason;
 use crate::plan::replacement::Relation;
-use crate::plan::{Reason, held_back};
 
 /// Does `work`, and returns once every probation that it has begun is over.
 pub async fn beside(run: &Run<'_>, work: impl Future<Output = ()>) {
@@ -57,9 +57,7 @@ async fn serve(run: &Run<'_>, probationer: Probationer) {
 
     let has_failed = finished.has_failed() && conclusion.end_state != EndState::Suspended;
     if has_failed && !probationer.is_awaited {
-        let ids = held_back::by(&finished.summary.id(), run.steps);
-        let mut held_back = run.probations.held_back.borrow_mut();
-        held_back.extend(ids.into_iter().map(|id| (id, name.clone())));
+        run.probations.hold_back(&finished.summary.id(), run.steps);
     }
     run.revise(finished);
     for mut follower in probationer.followers.iter().cloned() {

@@ -7,9 +7,10 @@ use std::rc::Rc;
 use tokio::sync::watch;
 
 use super::event::Finished;
-use crate::plan::{Action, Plan, Reason, Summary};
+use crate::plan::{Action, Plan, Reason, Summary, held_back};
 use crate::spec::entry_id::EntryId;
 use crate::spec::revision::Revision;
+use crate::spec::step::Step;
 
 /// A turn that has ended with its replacement on probation.
 pub struct Probationer {
@@ -65,6 +66,14 @@ impl Probations {
                 open.remove(&summary.name);
             }
         });
+    }
+
+    /// Notes what this entry's failure would have held back in these steps.
+    pub fn hold_back(&self, failed: &EntryId, steps: &[Step]) {
+        let ids = held_back::by(failed, steps).into_iter();
+        self.held_back
+            .borrow_mut()
+            .extend(ids.map(|id| (id, failed.name.clone())));
     }
 
     /// Whether any has yet to end.

@@ -14,7 +14,8 @@ use super::run::{Run, Settled, Trace};
 use crate::observe::Snapshot;
 use crate::plan::recovery::{self, Recovery};
 use crate::plan::replacement::Relation;
-use crate::plan::{Action, Cause, Reason, Summary, strays};
+use crate::plan::{Action, Cause, Reason, Summary, held_back, strays};
+use crate::spec::entry_id::EntryId;
 use crate::state::Phase;
 
 /// Takes up every unfinished replacement, starts every unit that is owed a start, and tidies up.
@@ -101,6 +102,15 @@ async fn end_probation(run: &Run<'_>, mut progress: Progress) {
     } = &progress.found;
     let conclusion =
         machine::end_probation(run, &transaction.name, *relation, &mut progress.trace).await;
+    let is_bad = conclusion
+        .failure
+        .as_ref()
+        .is_some_and(|it| it.cause == Cause::Itself);
+    if is_bad && *relation != Relation::Superseded {
+        let failed = EntryId::new(&transaction.config_id, &transaction.name);
+        let steps = held_back::steps_of(transaction, &run.context.snapshot().state);
+        run.probations.hold_back(&failed, &steps);
+    }
     report(run, progress, conclusion);
 }
 

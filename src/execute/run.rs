@@ -4,6 +4,8 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+use chrono::{DateTime, Utc};
+
 use super::context::Context;
 use super::event::{Completion, Event, Finished};
 use super::failure::Failure;
@@ -34,6 +36,10 @@ pub struct Run<'a> {
     /// A handler that has failed is not tried again in the same run.
     pub failed_handlers: RefCell<BTreeSet<EntryId>>,
     pub probations: Probations,
+    /// The node's time when it began.
+    pub began: DateTime<Utc>,
+    /// The entries whose updates have gone back, and were then rescued.
+    pub gone_back: RefCell<Vec<String>>,
     /// The latest word on each entry.
     latest: RefCell<BTreeMap<EntryId, Rc<Finished>>>,
     /// How many failures stand, of entries and otherwise.
@@ -78,6 +84,8 @@ impl<'a> Run<'a> {
             under_way: RefCell::default(),
             failed_handlers: RefCell::default(),
             probations: Probations::default(),
+            began: context.snapshot().now,
+            gone_back: RefCell::default(),
             latest: RefCell::default(),
             failures: Cell::new(0),
             changes: Cell::new(0),

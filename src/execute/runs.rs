@@ -20,8 +20,8 @@ use crate::observe::Snapshot;
 use crate::plan::Plan;
 use crate::spec::options::Options;
 use crate::spec::step::{Asker, Step};
-use crate::state::Edit;
 use crate::state::archive::Archive;
+use crate::state::{Edit, Phase};
 
 /// Makes the node match the steps. `snapshot` was taken for them, under `_run_lock`.
 pub async fn apply(
@@ -52,6 +52,16 @@ pub async fn apply(
         }
     }
     live.settle_interrupted_pulls().await;
+    // The newest generation is what a run found that was killed during a probation.
+    let is_judging = context
+        .snapshot()
+        .state
+        .transactions
+        .values()
+        .any(|it| it.phase == Phase::Probation);
+    let before_probation = is_judging
+        .then(|| Archive(host.store.as_ref()).latest().ok().flatten())
+        .flatten();
     // A service that an interrupted run left down does not wait for this run's checks and pulls.
     recover::recover(&run).await;
 
@@ -92,8 +102,15 @@ pub async fn apply(
     live.note_incidents(steps, &events);
     live.note_failed_pulls(steps, &events);
 
+    let has_failed = run.has_failed() || !has_images || !is_ready;
+    let origin = before_probation
+        .as_ref()
+        .map(|it| &it.inventory)
+        .or(recorder.as_ref().map(|it| &it.origin));
+    if let Some(origin) = origin.filter(|_| !(is_atomic && has_failed && recorder.is_some())) {
+        rollback::undo_consequences(host, &run, origin).await;
+    }
     if let Some(recorder) = recorder {
-        let has_failed = run.has_failed() || !has_images || !is_ready;
         let mut is_settled = true;
         if is_atomic && has_failed {
             is_settled = Box::pin(rollback::undo(host, &context, &recorder.origin)).await;
@@ -101,11 +118,11 @@ pub async fn apply(
         recorder
             .end(&describe(steps), has_failed, is_settled, &events)
             .await;
-        events.extend(context.take_events());
     } else if is_ready && is_requested && !run.has_failed() {
         // The node is as it is wanted, so no unfinished run has anything left to undo.
         let _ = Archive(host.store.as_ref()).set_way_back(None);
     }
+    events.extend(context.take_events());
     events
 }
 

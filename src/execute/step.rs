@@ -12,13 +12,13 @@ use crate::host::Result;
 use crate::observe::Snapshot;
 use crate::plan::walk::{Ending, Walk};
 use crate::plan::{
-    Action, Plan, Position, Reason, Trigger, allowance, holds, orphans, resource_orphans,
-    step_record,
+    Action, Plan, Position, Reason, Trigger, allowance, held_back, holds, orphans,
+    resource_orphans, step_record,
 };
 use crate::spec::definition::Kind;
 use crate::spec::entry_id::EntryId;
 use crate::spec::step::{Asker, Step};
-use crate::state::Edit;
+use crate::state::{Edit, Outcome, Record};
 
 /// Runs every step in turn, and sees their probations through.
 pub async fn run_all(run: &Run<'_>) {
@@ -32,6 +32,11 @@ async fn run_steps(run: &Run<'_>) {
     }
     let mut is_withheld = false;
     for (index, step) in run.steps.iter().enumerate() {
+        // A removal costs too much to take back.
+        if run.probations.are_open() && !orphans::find(step, &run.context.snapshot()).due.is_empty()
+        {
+            run.probations.await_all().await;
+        }
         if let Some(reason) = run.halt() {
             skip(run, step, &reason).await;
         } else if run.is_obstructed() && !keeps_going(run, step) {
@@ -47,6 +52,9 @@ async fn run_steps(run: &Run<'_>) {
         if !is_withheld && (!run.is_obstructed() || keeps_going(run, step)) {
             remove_resource_orphans(run, step).await;
         }
+    }
+    for name in run.gone_back.take() {
+        run.fail(format!("{name} was rescued, but its update has gone back"));
     }
 }
 
@@ -193,6 +201,10 @@ fn report_rescues(run: &Run<'_>, step: &Step, walk: &Walk<'_>) {
         if let Some(hold) = hold.filter(|_| step.goal.reads_files()) {
             run.store(Edit::hold(hold));
         }
+        if failed.completion == Completion::RolledBack {
+            run.gone_back.borrow_mut().push(key.name.clone());
+            undo_results_before(run, step, &key);
+        }
         run.revise(Finished {
             completion: Completion::Rescued,
             ..Finished::clone(&failed)
@@ -202,6 +214,33 @@ fn report_rescues(run: &Run<'_>, step: &Step, walk: &Walk<'_>) {
     if walk.has_blocked() && walk.obstacles().next().is_none() {
         let error = "entries were skipped before the failure was rescued; run it again";
         run.fail(error.to_owned());
+    }
+}
+
+/// The rescue of an update is there to undo what its jobs have done, such as a migration. So the
+/// next try of the update must not take them for done.
+fn undo_results_before(run: &Run<'_>, step: &Step, update: &EntryId) {
+    for definition in step
+        .definitions
+        .iter()
+        .filter(|it| it.kind() == Kind::Job && !it.is_conditional())
+    {
+        let id = EntryId::new(&step.config_id, &definition.name);
+        let has_run = run.latest(&id).is_some_and(|it| it.changed);
+        let record = run
+            .context
+            .snapshot()
+            .state
+            .record(&id.config_id, &id.name)
+            .cloned();
+        if let Some(record) = record.filter(|it| has_run && it.outcome == Some(Outcome::Succeeded))
+            && held_back::by(&id, std::slice::from_ref(step)).contains(update)
+        {
+            run.store(Edit::record(Record {
+                outcome: Some(Outcome::Undone),
+                ..record
+            }));
+        }
     }
 }
 

@@ -307,7 +307,7 @@ fn ending(run: &Run<'_>, at: Position<'_>, finished: &Finished) -> Ending {
     let summary = &finished.summary;
     if summary.hold.is_some()
         && let Some(wanted) = &summary.revision
-        && let Some(ending) = holds::ending(&at.step.goal, wanted, &run.context.snapshot())
+        && let Some(ending) = holds::ending(at.step, wanted, &run.context.snapshot())
     {
         return ending;
     }

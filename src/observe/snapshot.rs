@@ -51,6 +51,8 @@ pub struct Snapshot {
     pub wanted_resources: BTreeSet<ResourceId>,
     /// Those among them that say `external`.
     pub external_resources: BTreeSet<ResourceId>,
+    /// The secrets of the entries whose files say something that has not been tried.
+    pub secrets_of_edited: BTreeSet<ResourceId>,
     /// What other stacks and strangers have taken for themselves.
     pub claims: Rc<Claims>,
     /// The units of strangers with wanted names that are known to be down and to stay so.
@@ -127,6 +129,15 @@ impl Snapshot {
                 self.claimed_by_quadlets.insert(unit.clone());
                 self.claimed_by_quadlets
                     .extend(definition.container_name().cloned());
+            }
+            let record = self.state.with_unit(&definition.name);
+            let is_untried = |it: &Record| {
+                !self.state.had_file(it, definition) && !self.state.incidents.contains_key(&it.id())
+            };
+            if record.is_some_and(is_untried) {
+                let secrets = definition.settings.secrets.iter();
+                self.secrets_of_edited
+                    .extend(secrets.map(|it| ResourceId::new(ResourceKind::Secret, &it.source)));
             }
             self.wanted_resources.extend(definition.made_resource());
             let external = definition.resource().filter(|it| it.external);

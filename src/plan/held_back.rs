@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::walk::{Ending, Turn, Walk};
+use crate::plan::healing;
 use crate::spec::entry_id::EntryId;
-use crate::spec::step::Step;
+use crate::spec::step::{Step, stack_dir, step_number};
+use crate::state::{State, Transaction};
 
 /// The entries of these steps that would have had no turn.
 pub fn by(failed: &EntryId, steps: &[Step]) -> BTreeSet<EntryId> {
@@ -29,4 +31,21 @@ pub fn by(failed: &EntryId, steps: &[Step]) -> BTreeSet<EntryId> {
         }
     }
     found
+}
+
+/// The steps of a replacement's stack as they were applied, for when its own run is gone.
+pub fn steps_of(transaction: &Transaction, state: &State) -> Vec<Step> {
+    let stack = transaction.revision().map(|it| stack_dir(&it.dir));
+    let mut steps = Vec::new();
+    for applied in state
+        .steps
+        .iter()
+        .filter(|it| Some(stack_dir(&it.dir)) == stack)
+    {
+        let mut step = healing::step(applied, state, |_| true);
+        step.options.keep_going = applied.options.keep_going;
+        steps.push(step);
+    }
+    steps.sort_by_key(|step| step_number(&step.dir));
+    steps
 }

@@ -1,14 +1,23 @@
 //! What the daemon must leave alone, because an operator or an earlier failure said so.
 
+use std::path::Path;
+
+use serde_json::json;
+
 use super::driver;
 use super::walk::Ending;
 use crate::host::container::{Container, ContainerState};
 use crate::host::unit::{UnitFailure, UnitState};
 use crate::observe::Snapshot;
+use crate::spec::copies::FILE_PREFIX;
 use crate::spec::definition::Kind;
+use crate::spec::fingerprint::sha256;
+use crate::spec::options::OnNewImage;
+use crate::spec::resource::ResourceKind;
 use crate::spec::revision::Revision;
 use crate::spec::step::{Asker, Goal, Step};
-use crate::state::{Edit, Hold, HoldReason, Holds, Record};
+use crate::spec::values::Mount;
+use crate::state::{Edit, HeldInputs, Hold, HoldReason, Holds, Outcome, Record};
 
 /// A unit that has a start limit fails by itself only there: five starts, so four restarts.
 const RESTARTS_AT_START_LIMIT: u32 = 4;
@@ -26,9 +35,12 @@ pub fn find(step: &Step, wanted: &Revision, snapshot: &Snapshot) -> Option<HoldR
         return None;
     }
     let mut stored = snapshot.state.holds_on(wanted).iter();
-    let stands = |hold: &&Hold| !is_lifted(hold, snapshot) && applies(hold, goal, wanted, snapshot);
+    let stands = |hold: &&Hold| !is_lifted(hold, snapshot) && applies(hold, step, wanted, snapshot);
     if let Some(hold) = stored.find(stands) {
         return Some(hold.reason);
+    }
+    if awaits_next_update(step, wanted, snapshot) {
+        return Some(HoldReason::Rescued);
     }
     let record = snapshot.state.record(&wanted.config_id, wanted.name())?;
     if record.definition().file_digest != wanted.definition.file_digest {
@@ -50,19 +62,90 @@ pub fn on(wanted: &Revision, reason: HoldReason) -> Hold {
     let definition = &wanted.definition;
     Hold {
         config_id: definition.resource().map(|_| wanted.config_id.clone()),
+        inputs: inputs_of(wanted).filter(|_| !reason.stops_healing()),
         ..Hold::new(wanted.name(), reason, Some(definition.file_digest.clone()))
     }
 }
 
-fn applies(hold: &Hold, goal: &Goal, wanted: &Revision, snapshot: &Snapshot) -> bool {
-    if !goal.reads_files() {
+/// What a revision takes from outside its own file. An override says nothing of what the files want.
+pub fn inputs_of(revision: &Revision) -> Option<HeldInputs> {
+    let inputs = HeldInputs {
+        digest: given_files(revision),
+        image_id: revision.image_id.clone(),
+    };
+    (!revision.definition.overridden).then_some(inputs)
+}
+
+/// The digest of a revision's env files, `files` and watched paths, but for those that its own
+/// container can write to. A change to these is somebody's decision.
+pub fn given_files(revision: &Revision) -> String {
+    let mounts = revision.definition.footprint().mounts();
+    let writable = Vec::from_iter(
+        mounts
+            .iter()
+            .filter(|it| !it.is_read_only())
+            .filter_map(Mount::host_path),
+    );
+    let mut digests = revision.digests.clone();
+    digests.retain(|key, _| {
+        let path = Path::new(key.split_once(' ').map_or("", |(_, path)| path));
+        key.starts_with(FILE_PREFIX)
+            || !writable.iter().any(|it| {
+                path.starts_with(it) || Path::new(it).starts_with(path) && path.has_root()
+            })
+    });
+    sha256(json!(digests).to_string())
+}
+
+fn applies(hold: &Hold, step: &Step, wanted: &Revision, snapshot: &Snapshot) -> bool {
+    if !step.goal.reads_files() {
         return hold.reason.stops_healing();
     }
+    // A rotation that one user has refused is worth a new try with that user's new file.
+    let is_worth_rotating = wanted
+        .definition
+        .resource_id()
+        .is_some_and(|id| snapshot.secrets_of_edited.contains(id));
     match (&hold.attempt, &hold.file_digest) {
-        (Some(failed), _) => *failed == attempt(hold.reason, wanted, snapshot),
-        (None, Some(digest)) => *digest == wanted.definition.file_digest,
+        (Some(failed), _) => {
+            *failed == attempt(hold.reason, wanted, snapshot) && !is_worth_rotating
+        }
+        (None, Some(digest)) => {
+            *digest == wanted.definition.file_digest && !has_new_inputs(hold, step, wanted)
+        }
         (None, None) => true,
     }
+}
+
+/// What cannot be read, or is not on the node, is nothing new.
+fn has_new_inputs(hold: &Hold, step: &Step, wanted: &Revision) -> bool {
+    let Some(held) = hold
+        .inputs
+        .as_ref()
+        .filter(|_| wanted.file_environment.is_some())
+    else {
+        return false;
+    };
+    let has_new_image = step.options.on_new_image == OnNewImage::Replace
+        && !wanted.image_id.is_empty()
+        && wanted.image_id != held.image_id;
+    has_new_image || held.digest != given_files(wanted)
+}
+
+/// Whether it is work that a rescue has undone, for the sake of an update that is still held.
+fn awaits_next_update(step: &Step, wanted: &Revision, snapshot: &Snapshot) -> bool {
+    let record = snapshot.state.record(&wanted.config_id, wanted.name());
+    let is_undone = record.is_some_and(|it| {
+        it.outcome == Some(Outcome::Undone) && it.revision.version() == wanted.version()
+    });
+    is_undone
+        && step.definitions.iter().any(|other| {
+            let hold = snapshot.state.holds_named(&other.name).rejected;
+            hold.is_some_and(|it| {
+                it.reason == HoldReason::RolledBack
+                    && it.file_digest.as_ref() == Some(&other.file_digest)
+            })
+        })
 }
 
 /// Whether the daemon must keep what a rollback has brought back, although the files have no use
@@ -89,16 +172,22 @@ pub fn release(goal: &Goal, wanted: &Revision, snapshot: &Snapshot) -> Vec<Edit>
 }
 
 /// How a held entry's turn ends, where that is no success for those that wait for it.
-pub fn ending(goal: &Goal, wanted: &Revision, snapshot: &Snapshot) -> Option<Ending> {
+pub fn ending(step: &Step, wanted: &Revision, snapshot: &Snapshot) -> Option<Ending> {
+    let goal = &step.goal;
     if !goal.is_healing() && is_kept_down(wanted, snapshot) {
         return Some(Ending::NotNeeded);
     }
-    if !goal.is_for(Asker::Daemon) {
+    // A secret has gone back with all of its users, which leaves nothing half done.
+    let is_secret = wanted
+        .definition
+        .resource_id()
+        .is_some_and(|id| id.kind == ResourceKind::Secret);
+    if !goal.is_for(Asker::Daemon) || is_secret {
         return None;
     }
     if let Some(hold) = snapshot.state.holds_on(wanted).rejected
         && matches!(hold.reason, HoldReason::RolledBack | HoldReason::Rescued)
-        && applies(hold, goal, wanted, snapshot)
+        && applies(hold, step, wanted, snapshot)
     {
         return Some(Ending::Withheld);
     }

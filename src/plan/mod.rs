@@ -26,7 +26,7 @@ mod reason;
 pub mod records;
 pub mod recovery;
 
-mod removal;
+pub mod removal;
 pub mod replacement;
 pub mod resource_orphans;
 pub mod rollback;

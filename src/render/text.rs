@@ -210,6 +210,9 @@ pub fn summary(report: &Report) -> String {
 fn overall_verdict(report: &Report) -> String {
     if !report.failed() {
         let verdict = match (report.changed(), report.check) {
+            (false, _) if report.all_entries().any(|it| it.action == Action::Adopt) => {
+                "No container changes."
+            }
             (false, _) => "Nothing to change.",
             (true, true) => "Check only, nothing was changed.",
             (true, false) => "Done.",

@@ -14,6 +14,8 @@ const DEFAULT_TIMEOUT: Limit = Limit::After(Duration::from_secs(300));
 pub const START_SETTLE: Duration = Duration::from_secs(1);
 /// The same for a replacement, which later entries wait for.
 const REPLACEMENT_SETTLE: Duration = Duration::from_millis(250);
+/// How long a run waits to learn whether an old version is healthy again.
+const RETURN_TIMEOUT: Duration = Duration::from_secs(30);
 /// The default of `--probation`.
 pub const PROBATION: Duration = Duration::from_secs(10);
 
@@ -52,6 +54,20 @@ impl Gate {
             needs_health,
             timeout: definition.timeout().unwrap_or(DEFAULT_TIMEOUT),
             ..Self::running(settle)
+        }
+    }
+
+    /// What the old version must show when a replacement with this gate has gone back. The report
+    /// waits for that, and nothing else does.
+    pub fn for_return(self) -> Self {
+        let timeout = self
+            .timeout
+            .duration()
+            .map_or(RETURN_TIMEOUT, |it| it.min(RETURN_TIMEOUT));
+        Self {
+            needs_health: self.needs_health,
+            timeout: Limit::After(timeout),
+            ..Self::running(self.settle)
         }
     }
 

@@ -45,6 +45,9 @@ impl Inventory {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Generation {
     pub heading: Heading,
+    /// The names of the services and resources whose updates its run has failed or skipped.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub left_undone: BTreeSet<String>,
     #[serde(flatten)]
     pub inventory: Inventory,
 }
@@ -63,6 +66,16 @@ pub struct Heading {
     /// Whether the run that made it failed, and so may have done only a part of its work.
     pub failed: bool,
     pub changes: Vec<Difference>,
+}
+
+/// The reason of a generation that no run has left so.
+pub const AS_FOUND: &str = "as found";
+
+impl Heading {
+    /// Whether a rollback has made it.
+    pub fn is_rollback(&self) -> bool {
+        self.reason.starts_with("rollback")
+    }
 }
 
 /// How one entry differs from the generation before. The serialised names are a public interface.

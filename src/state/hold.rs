@@ -4,6 +4,7 @@
 //! wants it down. The other says that the version in its file is bad, which is still so after a
 //! `stop` and a `start`.
 
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 /// Keeps the daemon from applying one entry's file.
@@ -18,6 +19,20 @@ pub struct Hold {
     pub attempt: Option<String>,
     /// The step that it is about, where the name may recur in others.
     pub config_id: Option<String>,
+    /// What else the held version was made of. A new version of that ends some holds too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inputs: Option<HeldInputs>,
+    /// When the update failed, for one that was rolled back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since: Option<DateTime<Utc>>,
+}
+
+/// What a version takes from outside its own file.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HeldInputs {
+    /// Of the files that it is given.
+    pub digest: String,
+    pub image_id: String,
 }
 
 impl Hold {
@@ -29,6 +44,8 @@ impl Hold {
             file_digest,
             attempt: None,
             config_id: None,
+            inputs: None,
+            since: None,
         }
     }
 

@@ -23,7 +23,7 @@ mod tests;
 mod transaction;
 
 pub use contents::State;
-pub use hold::{Hold, HoldReason, Holds};
+pub use hold::{HeldInputs, Hold, HoldReason, Holds};
 pub use incident::{Incident, Refusal, Setback};
 pub use item::{Edit, Item};
 pub use notification::{Notice, Notification};

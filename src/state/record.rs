@@ -166,4 +166,6 @@ pub enum Outcome {
     Started,
     Succeeded,
     Failed,
+    /// It succeeded for an update that then went back, and whose rescue may have undone its work.
+    Undone,
 }

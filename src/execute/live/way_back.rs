@@ -63,7 +63,7 @@ fn holds_only_configuration(path: &str, own: &[Mount], snapshot: &Snapshot) -> b
         mount
             .host_path()
             .is_some_and(|it| Path::new(it).starts_with(path))
-            && mount.options.iter().all(|option| option != "ro")
+            && !mount.is_read_only()
     };
     Path::new(path).starts_with(CONFIG_DATA) || !own.iter().chain(&recorded).any(writes_there)
 }

@@ -1,28 +1,29 @@
 //! Returns the node, or some of its entries, to earlier revisions.
 
+mod consequences;
 mod needs;
+mod prepared;
 
 use std::time::Duration;
 
-use needs::Needs;
+pub use consequences::undo_consequences;
 
+use self::prepared::{carry_out, prepare};
 use super::context::{Caller, Context};
 use super::event::{Event, Pull, PullOutcome};
 use super::forecast::{abandon, rehearse};
 use super::generations::Recorder;
 use super::live::Live;
 use super::run::Run;
-use super::{recover, step};
 use crate::host::{Error, Host, Result};
 use crate::observe::{Snapshot, node};
-use crate::plan::rollback::{self, Destination, Past, ReturnTo, limits};
-use crate::plan::{driver, inventory};
+use crate::plan::inventory;
+use crate::plan::rollback::{Destination, Past, ReturnTo, limits};
 use crate::spec::options::{Options, Wait};
-use crate::spec::step::Step;
+use crate::state::State;
 use crate::state::archive::Archive;
 use crate::state::generation::{Inventory, WayBack};
 use crate::state::stacks::{StackName, Stacks};
-use crate::state::{Edit, Hold, HoldReason, State};
 
 /// A rollback that is asked for. What it leaves unset is as each step was last applied.
 #[derive(Clone, Debug)]
@@ -61,14 +62,6 @@ impl Order {
     }
 }
 
-/// A rollback that is ready to be rehearsed or run.
-struct Prepared {
-    destination: Destination,
-    steps: Vec<Step>,
-    holds: Vec<Hold>,
-    needs: Needs,
-}
-
 /// Carries out a rollback, or with `check` only rehearses it. Otherwise the caller holds the run
 /// lock.
 pub async fn roll_back(
@@ -79,11 +72,7 @@ pub async fn roll_back(
     check: bool,
 ) -> Result<Vec<Event>> {
     let archive = Archive(host.store.as_ref());
-    let mut past = Past {
-        generations: archive.generations()?,
-        previous: archive.previous()?,
-        way_back: archive.way_back()?,
-    };
+    let mut past = prepared::past(&archive)?;
     let known = past
         .generations
         .last()
@@ -200,134 +189,8 @@ pub async fn undo(host: &Host, context: &Context<'_>, origin: &Inventory) -> boo
 
 async fn try_undo(host: &Host, context: &Context<'_>, origin: &Inventory) -> Result<bool> {
     let snapshot = node::observe(host, &[]).await?;
-    let present = inventory::present(&snapshot, origin);
-    let mut destination = Destination::of_inventory(origin, &present, &snapshot);
-    destination.returns.retain(|one| one.is_change);
-    // Whoever took an entry off the node meanwhile did not want it there.
-    destination.returns.retain(|one| {
-        !snapshot
-            .state
-            .holds_on(&one.to.revision)
-            .has(HoldReason::Removed)
-    });
+    let destination =
+        Destination::of_inventory(origin, &inventory::present(&snapshot, origin), &snapshot);
     *context.snapshot_mut() = snapshot;
-    let keep_going = |options: &mut Options| {
-        options.keep_going = true;
-        options.probation = Duration::ZERO;
-    };
-    let mut prepared = prepare(host, context, destination, false, &keep_going).await?;
-    let problems = std::mem::take(&mut prepared.needs.problems);
-    if !problems.is_empty() {
-        let mut rest = prepared.destination;
-        for (name, problem) in &problems {
-            context.error(format!("{name} is not undone: {problem}"));
-            rest.spare(name);
-        }
-        prepared = prepare(host, context, rest, false, &keep_going).await?;
-    }
-    for warning in limits::not_restored(&prepared.destination, &context.snapshot()) {
-        context.warn(warning);
-    }
-    if prepared.holds.is_empty() {
-        return Ok(problems.is_empty());
-    }
-    context.progress("undoing the run".to_owned());
-    let live = Live::new(context, host, &Options::default());
-    let mut run = Run::new(context, &live, &prepared.steps);
-    run.is_undoing = true;
-    prepared.needs.fetch_images(&live).await;
-    carry_out(&run, &prepared).await;
-    Ok(problems.is_empty() && !run.has_failed())
-}
-
-/// Makes the steps, and puts a snapshot for them in the context.
-async fn prepare(
-    host: &Host,
-    context: &Context<'_>,
-    destination: Destination,
-    force: bool,
-    adjust: &dyn Fn(&mut Options),
-) -> Result<Prepared> {
-    // What to look at follows from the steps, and the steps have the versions of secrets from that
-    // look.
-    let draft = rollback::steps(&destination, &context.snapshot(), adjust);
-    let snapshot = node::observe(host, &draft).await?;
-    let prepared = Prepared {
-        steps: rollback::steps(&destination, &snapshot, adjust),
-        holds: rollback::holds(&destination, &snapshot),
-        needs: Needs::find(host, &destination, force, &snapshot).await?,
-        destination,
-    };
-    *context.snapshot_mut() = snapshot;
-    Ok(prepared)
-}
-
-/// The holds come first, so that the daemon does not undo a rollback that is killed. Without them
-/// it would undo any, so only a failed atomic run goes back all the same.
-async fn carry_out(run: &Run<'_>, prepared: &Prepared) {
-    let earlier = run.context.snapshot().state.holds.clone();
-    let mut edits = Vec::new();
-    for hold in &prepared.holds {
-        edits.push(Edit::hold(hold.clone()));
-        // What comes back is no longer stopped.
-        if !hold.reason.stops_healing() {
-            edits.push(Edit::release(&Hold {
-                reason: HoldReason::Stopped,
-                ..hold.clone()
-            }));
-        }
-    }
-    match edits
-        .into_iter()
-        .try_for_each(|edit| run.performer.store(edit, !run.is_undoing))
-    {
-        Err(failure) => run.fail(failure.message),
-        Ok(()) => {
-            recover::recover(run).await;
-            step::run_all(run).await;
-        }
-    }
-    run.performer.close().await;
-
-    let unreturned = unreturned(prepared, &run.context.snapshot());
-    if !unreturned.is_empty() && !run.is_obstructed() {
-        run.fail(format!(
-            "these are not as they were: {}",
-            unreturned.join(", ")
-        ));
-    }
-    for name in unreturned {
-        if run.context.snapshot().state.transaction_of(&name).is_some() {
-            continue;
-        }
-        let stored = prepared.holds.iter().filter(|hold| hold.name == name);
-        let restored = earlier.get(&name).into_iter().flatten().cloned();
-        for edit in stored.map(Edit::release).chain(restored.map(Edit::hold)) {
-            run.store(edit);
-        }
-    }
-}
-
-/// The names that the rollback was to change, and has not.
-fn unreturned(prepared: &Prepared, snapshot: &Snapshot) -> Vec<String> {
-    let mut names = Vec::new();
-    for step in &prepared.steps {
-        let Some(restoration) = step.goal.restoration() else {
-            continue;
-        };
-        for name in &restoration.changed {
-            let wanted = restoration.revisions[name].version();
-            let record = snapshot.state.record(&step.config_id, name);
-            let record = record.filter(|record| !inventory::is_removed(record, snapshot));
-            if record.is_none_or(|record| record.revision.version() != wanted) {
-                names.push(name.clone());
-            }
-        }
-    }
-    for record in &prepared.destination.dropped {
-        if driver::of(record.definition()).is_installed(record, snapshot) {
-            names.push(record.name().to_owned());
-        }
-    }
-    names
+    prepared::undo(host, context, destination, None).await
 }

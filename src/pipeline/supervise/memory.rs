@@ -7,8 +7,7 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use crate::execute::{Completion, Event, Finished};
-use crate::plan::Action;
-use crate::spec::copies::OWN_VALUE;
+use crate::plan::{Action, holds};
 use crate::spec::fingerprint::sha256;
 
 const ORPHAN_GRACE: Duration = Duration::from_secs(5);
@@ -44,8 +43,9 @@ impl Backoff {
 struct Repeats {
     action: Action,
     file_digest: Option<String>,
-    /// The digest of its secrets. A rotation is as deliberate as an edit.
-    secrets: String,
+    /// The digest of its secrets, its image and the files that it is given. A change to those is as
+    /// deliberate as an edit.
+    inputs: String,
     times: Vec<Instant>,
 }
 
@@ -140,13 +140,13 @@ impl Memory {
         let summary = &entry.summary;
         let revision = summary.revision.as_ref();
         let file_digest = revision.map(|revision| revision.definition.file_digest.clone());
-        let secrets = revision.map(|it| json!([it.secrets, it.contents.get(OWN_VALUE)]));
-        let secrets = sha256(secrets.unwrap_or_default().to_string());
+        let inputs = revision.map(|it| json!([it.secrets, it.image_id, holds::given_files(it)]));
+        let inputs = sha256(inputs.unwrap_or_default().to_string());
         let mut times = match self.repeats.remove(&summary.name) {
             Some(was)
                 if was.action == summary.action
                     && was.file_digest == file_digest
-                    && was.secrets == secrets =>
+                    && was.inputs == inputs =>
             {
                 was.times
             }
@@ -158,7 +158,7 @@ impl Memory {
         let repeats = Repeats {
             action: summary.action,
             file_digest,
-            secrets,
+            inputs,
             times,
         };
         self.repeats.insert(summary.name.clone(), repeats);

@@ -155,6 +155,12 @@ fn decide_ended(subject: &Subject<'_>, container: &Container) -> Decision {
     if container.state == ContainerState::Created {
         return subject.decision(RUN_AGAIN, Reason::CutOff);
     }
+    if subject
+        .record
+        .is_some_and(|it| it.outcome == Some(Outcome::Undone))
+    {
+        return subject.decision(RUN_AGAIN, Reason::WorkUndone);
+    }
     if !has_succeeded(subject, container) {
         return subject.decision(RUN_AGAIN, Reason::LastExitCode(container.exit_code));
     }

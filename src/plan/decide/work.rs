@@ -57,6 +57,7 @@ pub fn unconverged(subject: &Subject<'_>) -> Option<Reason> {
             subject.image_to_follow(&record.revision.image_id)
         }
         Some(Outcome::Failed) => Some(Reason::LastRunFailed),
+        Some(Outcome::Undone) => Some(Reason::WorkUndone),
         None => Some(Reason::EndUnseen),
     }
 }

@@ -4,13 +4,14 @@ use std::rc::Rc;
 
 use super::common::{Lowering, refuse};
 use super::network;
+use crate::host::container::Container;
 use crate::plan::entry_plan::Plan;
-use crate::plan::operation::{Operations, Recording, ResourceOperation};
+use crate::plan::operation::{Operations, Recording, ResourceOperation, Task, Wait};
 use crate::plan::reason::{Names, Reason};
 use crate::plan::records;
 use crate::spec::copies::OWN_VALUE;
 use crate::spec::definition::Kind;
-use crate::spec::resource::ResourceKind;
+use crate::spec::resource::{ResourceId, ResourceKind};
 
 /// A resource that stays as it is. Its record follows the file.
 pub fn keep(lowering: &Lowering<'_>, plan: &mut Plan) {
@@ -37,6 +38,9 @@ pub fn make(lowering: &Lowering<'_>, plan: &mut Plan) {
         return refuse(plan, Reason::Unreadable(Names(inputs.problems.clone())));
     }
 
+    if found.is_some() {
+        plan.then(await_scheduled_users(lowering, id));
+    }
     let mut operations = Operations::default();
     match found {
         Some(_) => operations.add(ResourceOperation::Rotate(Rc::clone(revision))),
@@ -55,4 +59,29 @@ fn follows_work(lowering: &Lowering<'_>) -> bool {
         .take_while(|step| !std::ptr::eq(*step, at.step));
     let mut definitions = earlier.flat_map(|step| &step.definitions);
     definitions.any(|definition| matches!(definition.kind(), Kind::Job | Kind::Exec))
+}
+
+/// A scheduled job that is running keeps the old value to its end. If its own turn waited for that,
+/// some of the other users would have the new value meanwhile, and some not.
+fn await_scheduled_users(lowering: &Lowering<'_>, secret: &ResourceId) -> Operations {
+    let snapshot = lowering.snapshot;
+    let options = &lowering.at.step.options;
+    let running = snapshot.state.all_records().filter(|it| {
+        it.definition().is_scheduled()
+            && ResourceId::used_by(&it.definition().settings).contains(secret)
+            && snapshot
+                .containers
+                .get(it.name())
+                .is_some_and(Container::is_running)
+    });
+    running
+        .map(|job| {
+            Wait::EarlierJob(Task {
+                revision: Rc::clone(&job.revision),
+                valid_exit_codes: Vec::new(),
+                patience: options.job_limit(),
+                on_timeout: options.on_timeout,
+            })
+        })
+        .collect()
 }

@@ -1,5 +1,7 @@
 //! The phases that undo a replacement.
 
+use std::time::Duration;
+
 use super::common::{Pair, is_service, old_record, rename, set_aside, start_dependants};
 use super::network;
 use crate::host::container::Container;
@@ -160,8 +162,10 @@ pub fn restart_old(transaction: &Transaction, snapshot: &Snapshot) -> Operations
         } else {
             operations.add(ContainerOperation::Start(member.name.clone()));
         }
-        let settle = member.gate.map(|gate| gate.settle).unwrap_or_default();
-        checks.push(Check::new(&member.name, None, Gate::running(settle)));
+        let gate = member
+            .gate
+            .map_or(Gate::running(Duration::ZERO), Gate::for_return);
+        checks.push(Check::new(&member.name, None, gate));
     }
     operations.append(start_dependants(&transaction.dependants, snapshot));
     operations.add(Wait::Gates {

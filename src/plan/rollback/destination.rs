@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::rc::Rc;
 
+use super::releases::undone_at;
 use crate::observe::Snapshot;
 use crate::plan::driver;
 use crate::plan::inventory::{self, counterpart, is_same};
@@ -80,7 +81,15 @@ impl Destination {
                     snapshot,
                 ));
             }
-            ReturnTo::Previous => past.before(present),
+            ReturnTo::Previous => match past.has_undone_itself(present, snapshot) {
+                Some(name) => {
+                    return Ok(Self {
+                        warnings: vec![has_gone_back(name)],
+                        ..Self::default()
+                    });
+                }
+                None => past.before(present),
+            },
         };
         let generation = generation.map_err(|error| vec![error])?;
         Ok(Self {
@@ -158,6 +167,13 @@ impl Destination {
             {
                 continue;
             }
+            if present
+                .restorable(name)
+                .is_some_and(|it| undone_at(it, snapshot).is_some())
+            {
+                destination.warnings.push(has_gone_back(name));
+                continue;
+            }
             match past.previous_of(name, present, snapshot) {
                 Some(record) => destination
                     .returns
@@ -165,6 +181,11 @@ impl Destination {
                 None => errors.push(why_no_previous(name, present)),
             }
         }
+        errors.extend(
+            destination
+                .keep_secrets_together(past, present, snapshot)
+                .err(),
+        );
         if !errors.is_empty() {
             return Err(errors);
         }
@@ -197,7 +218,7 @@ impl Destination {
 }
 
 impl Return {
-    fn new(target: &Rc<Record>, present: &Inventory, snapshot: &Snapshot) -> Self {
+    pub(super) fn new(target: &Rc<Record>, present: &Inventory, snapshot: &Snapshot) -> Self {
         let from = counterpart(target, &present.records);
         let to = match from {
             Some(from) => in_place_of(target, from),
@@ -270,22 +291,16 @@ impl Past {
         })
     }
 
-    /// The newest generation that a rollback would change something for. An unfinished one goes on
-    /// to where it was going.
+    /// Where a bare rollback goes. An unfinished one goes on to where it was going.
     fn before(&self, present: &Inventory) -> Result<&Generation, String> {
-        if let Some(way_back) = &self.way_back
-            && let Ok(generation) = self.numbered(way_back.generation)
+        match self
+            .way_back
+            .as_ref()
+            .map(|it| self.numbered(it.generation))
         {
-            return Ok(generation);
+            Some(Ok(generation)) => Ok(generation),
+            _ => self.last_good_release(present),
         }
-        let now = restorable(&present.records);
-        let mut newest_first = self.generations.iter().rev();
-        let found = newest_first.find(|one| {
-            let mut differences =
-                inventory::differences(&restorable(&one.inventory.records), &now).into_iter();
-            differences.any(|difference| !one.inventory.unknown.contains(&difference.name))
-        });
-        found.ok_or_else(|| "there is no earlier generation to return to".to_owned())
     }
 
     fn previous_of<'a>(
@@ -301,11 +316,14 @@ impl Past {
         if is_being_updated(now, snapshot) {
             return Some(now);
         }
-        let latest = newest_first
-            .next()
-            .and_then(|one| counterpart(now, &one.inventory.records));
-        let earlier = latest.into_iter().chain(counterpart(now, &self.previous));
-        earlier.into_iter().find(|earlier| !is_same(earlier, now))
+        let mut known = newest_first.filter_map(|one| counterpart(now, &one.inventory.records));
+        let latest = known.next();
+        let mut earlier = latest
+            .into_iter()
+            .chain(counterpart(now, &self.previous))
+            .chain(known);
+        let rejected = self.rejected();
+        earlier.find(|earlier| !is_same(earlier, now) && !rejected.has(earlier))
     }
 }
 
@@ -331,12 +349,6 @@ fn arriving(target: &Inventory, present: &Inventory, snapshot: &Snapshot) -> Vec
     found
 }
 
-fn restorable(records: &Records) -> Records {
-    let mut records = records.clone();
-    records.retain(|_, record| record.revision.is_restorable());
-    records
-}
-
 fn has_unfinished_update(present: &Inventory, snapshot: &Snapshot) -> bool {
     present
         .records
@@ -360,7 +372,9 @@ fn is_being_updated(record: &Record, snapshot: &Snapshot) -> bool {
 fn why_no_previous(name: &str, present: &Inventory) -> String {
     let names = || present.records.values().map(|record| record.name());
     if present.restorable(name).is_some() || present.unknown.contains(name) {
-        format!("{name} has no previous revision: it has not changed since it was first recorded")
+        format!(
+            "{name} has no previous revision that was not rejected: `container-manage generations` lists what is kept"
+        )
     } else if names().any(|known| known == name) {
         format!("{name} is a job or an exec, and what those have done cannot be undone")
     } else if let Some(meant) = near_miss(name, names()) {
@@ -379,4 +393,10 @@ fn job_that_needs<'a>(record: &Record, snapshot: &'a Snapshot) -> Option<&'a str
             .all(|it| it.revision.is_restorable())
     };
     driver::of(record.definition()).user(&may_go, snapshot)
+}
+
+fn has_gone_back(name: &str) -> String {
+    format!(
+        "the latest update of {name} failed, and has gone back already: `rollback --to N` goes further, and `generations` lists the numbers"
+    )
 }

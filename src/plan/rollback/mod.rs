@@ -6,8 +6,11 @@
 mod destination;
 pub mod limits;
 mod narrowing;
+mod releases;
 pub mod retention;
+mod secrets;
 mod steps;
 
 pub use destination::{Destination, Past, ReturnTo};
+pub use secrets::{Split, splits};
 pub use steps::{holds, steps};

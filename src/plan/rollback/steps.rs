@@ -264,7 +264,7 @@ pub fn holds(destination: &Destination, snapshot: &Snapshot) -> Vec<Hold> {
     removed.chain(reverted).collect()
 }
 
-/// A rollback reads no file, so the file is taken to be the one that a run last tried.
+/// A rollback reads no file, so the files are taken to be those that a run last tried.
 fn hold(
     record: &Record,
     leaving: Option<&Record>,
@@ -276,16 +276,23 @@ fn hold(
     let held = state
         .holds_on(&record.revision)
         .iter()
-        .find_map(|hold| hold.file_digest.as_deref());
+        .find(|hold| hold.file_digest.is_some());
     let begun = state
         .transactions
         .get(name)
         .and_then(|transaction| transaction.revision());
     let applied = leaving.or_else(|| state.records_named(name).next());
-    let tried = begun.or(applied.map(|record| &record.revision));
-    let digest = held.or(tried.map(|revision| revision.definition.file_digest.as_str()));
+    let (file_digest, inputs) = match (held, begun.or(applied.map(|record| &record.revision))) {
+        (Some(held), _) => (held.file_digest.clone(), held.inputs.clone()),
+        (None, Some(tried)) => (
+            Some(tried.definition.file_digest.clone()),
+            stored_holds::inputs_of(tried),
+        ),
+        (None, None) => (Some(NO_FILE.to_owned()), None),
+    };
     Hold {
-        file_digest: Some(digest.unwrap_or(NO_FILE).to_owned()),
+        file_digest,
+        inputs: inputs.filter(|_| !reason.stops_healing()),
         ..stored_holds::on(&record.revision, reason)
     }
 }

@@ -38,6 +38,11 @@ impl Mount {
         }
     }
 
+    /// Whether the container cannot write to it.
+    pub fn is_read_only(&self) -> bool {
+        self.options.iter().any(|option| option == "ro")
+    }
+
     /// Whether it is a volume that a container with other IDs could not write to.
     pub fn needs_same_ids(&self) -> bool {
         let is_volume = matches!(self.source, MountSource::Named(_) | MountSource::Anonymous);

@@ -382,7 +382,7 @@ impl Replacement<'_> {
             if old.was_up && self.container_of(old).is_some() {
                 operations.add(UnitOperation::Start(old.unit.clone()));
                 wait = Some(Wait::Gates {
-                    checks: vec![Check::new(&old.name, None, gate)],
+                    checks: vec![Check::new(&old.name, None, self.change.gate.for_return())],
                     is_interruptible: false,
                 });
             }
@@ -399,7 +399,7 @@ impl Replacement<'_> {
             }
             wait = (runner.role == Role::Service).then(|| Wait::Units {
                 runners: vec![runner.clone()],
-                gate,
+                gate: self.change.gate.for_return(),
                 is_interruptible: false,
             });
             operations.add(QuadletOperation::Start { runner, gate });

@@ -1,0 +1,183 @@
+//! Which of the kept versions are fit to return to unasked. It all follows from the generations.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use chrono::{DateTime, Utc};
+
+use super::destination::Past;
+use crate::observe::Snapshot;
+use crate::plan::inventory::{counterpart, is_same};
+use crate::spec::step::stack_dir;
+use crate::state::generation::{AS_FOUND, Generation, Inventory, Records};
+use crate::state::{HoldReason, Record};
+
+/// The versions that have failed or been rolled back, and that no `apply` has deployed since.
+#[derive(Default)]
+pub struct Rejected(BTreeSet<(String, String)>);
+
+/// A stack that has moved has the same versions under another `config_id`.
+fn version(record: &Record) -> (String, String) {
+    (record.name().to_owned(), record.revision.version_under(""))
+}
+
+impl Rejected {
+    /// Whether a record's version is among them.
+    pub fn has(&self, record: &Record) -> bool {
+        self.0.contains(&version(record))
+    }
+}
+
+/// What a rollback could change: the records that the `others` lack, or have in another version.
+fn unlike<'a>(records: &'a Records, others: &'a Records) -> impl Iterator<Item = &'a Record> {
+    let restorable = records.values().filter(|it| it.revision.is_restorable());
+    restorable
+        .filter(|it| counterpart(it, others).is_none_or(|other| !is_same(it, other)))
+        .map(AsRef::as_ref)
+}
+
+/// The stacks that a return to this generation would change.
+fn changed_stacks<'a>(generation: &'a Generation, present: &'a Records) -> BTreeSet<&'a Path> {
+    let Inventory { records, unknown } = &generation.inventory;
+    let returning =
+        unlike(records, present).map(|it| counterpart(it, present).map_or(it, AsRef::as_ref));
+    let known = returning
+        .chain(unlike(present, records))
+        .filter(|it| !unknown.contains(it.name()));
+    known.map(|it| stack_dir(&it.revision.dir)).collect()
+}
+
+/// When an entry's latest update failed and went back, if it did.
+pub fn undone_at(record: &Record, snapshot: &Snapshot) -> Option<DateTime<Utc>> {
+    let hold = snapshot.state.holds_on(&record.revision).rejected?;
+    let is_over = snapshot.state.transaction_of(record.name()).is_none();
+    hold.since
+        .filter(|_| is_over && hold.reason == HoldReason::RolledBack)
+}
+
+impl Past {
+    /// Each generation with the records of the one before it.
+    fn pairs(&self) -> impl DoubleEndedIterator<Item = (&Records, &Generation)> {
+        self.generations
+            .iter()
+            .enumerate()
+            .map(|(index, generation)| {
+                let earlier = index
+                    .checked_sub(1)
+                    .map(|it| &self.generations[it].inventory.records);
+                (earlier.unwrap_or(const { &Records::new() }), generation)
+            })
+    }
+
+    /// The generations that have changed what a rollback can, from the newest on.
+    fn releases(&self) -> impl Iterator<Item = &Generation> {
+        let changing = self
+            .pairs()
+            .rev()
+            .filter(|(earlier, it)| !changed_stacks(it, earlier).is_empty());
+        changing.map(|(_, generation)| generation)
+    }
+
+    pub(super) fn rejected(&self) -> Rejected {
+        let mut rejected = Rejected::default();
+        for (earlier, generation) in self.pairs() {
+            let records = &generation.inventory.records;
+            if !generation.heading.is_rollback() {
+                for record in unlike(records, earlier) {
+                    if generation.left_undone.contains(record.name()) {
+                        rejected.0.insert(version(record));
+                    } else {
+                        rejected.0.remove(&version(record));
+                    }
+                }
+            // To go forward again says nothing against the version that is left.
+            } else if !unlike(records, earlier).any(|it| rejected.has(it)) {
+                rejected.0.extend(unlike(earlier, records).map(version));
+            }
+        }
+        rejected
+    }
+
+    /// The numbers of the generations that hold half a release: a run had failed before it reached
+    /// an entry, and a later one has finished the work.
+    fn half_releases(&self, present: &Inventory) -> BTreeSet<u32> {
+        let mut undone_by_stack = BTreeMap::new();
+        let mut found = BTreeSet::new();
+        for (earlier, generation) in self.pairs() {
+            for stack in changed_stacks(generation, earlier) {
+                undone_by_stack.insert(stack, &generation.left_undone);
+            }
+            let mut since = unlike(&present.records, &generation.inventory.records);
+            if since.any(|it| {
+                undone_by_stack
+                    .values()
+                    .any(|undone| undone.contains(it.name()))
+            }) {
+                found.insert(generation.heading.number);
+            }
+        }
+        found
+    }
+
+    /// The entry whose failed update is the latest thing to have happened, if there is one.
+    pub(super) fn has_undone_itself<'a>(
+        &self,
+        present: &'a Inventory,
+        snapshot: &Snapshot,
+    ) -> Option<&'a str> {
+        let latest = self.generations.last();
+        if self.way_back.is_some()
+            || latest.is_some_and(|it| !changed_stacks(it, &present.records).is_empty())
+        {
+            return None;
+        }
+        let released = self
+            .releases()
+            .find(|it| it.heading.reason != AS_FOUND)
+            .map(|it| it.heading.time);
+        let mut records = present.records.values();
+        let found =
+            records.find(|it| undone_at(it, snapshot).is_some_and(|time| Some(time) >= released));
+        found.map(|it| it.name())
+    }
+
+    /// The newest whole release before the present one that has no rejected version.
+    pub(super) fn last_good_release(&self, present: &Inventory) -> Result<&Generation, String> {
+        let differs = |it: &&Generation| !changed_stacks(it, &present.records).is_empty();
+        // After a rollback, the present is the release that it went back to.
+        let mut end = u32::MAX;
+        if self
+            .releases()
+            .next()
+            .is_some_and(|it| it.heading.is_rollback() && !differs(&it))
+        {
+            let original = self
+                .releases()
+                .find(|it| !it.heading.is_rollback() && !differs(it));
+            end = original.map_or(end, |it| it.heading.number);
+        }
+
+        let (rejected, halves) = (self.rejected(), self.half_releases(present));
+        let mut earlier = self
+            .generations
+            .iter()
+            .rev()
+            .filter(|it| it.heading.number < end)
+            .filter(differs)
+            .peekable();
+        let nearest = *earlier
+            .peek()
+            .ok_or("there is no earlier generation to return to")?;
+        let good = earlier.find(|it| {
+            !halves.contains(&it.heading.number)
+                && !unlike(&it.inventory.records, &present.records).any(|it| rejected.has(it))
+        });
+        let good = good.ok_or("every earlier generation has failed or been rolled back: `rollback --to N` returns to one all the same")?;
+        if changed_stacks(good, &present.records).len()
+            > changed_stacks(nearest, &present.records).len()
+        {
+            return Err("the last good release is older than changes to other stacks: give --dir, or --to N".to_owned());
+        }
+        Ok(good)
+    }
+}

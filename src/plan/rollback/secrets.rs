@@ -1,0 +1,173 @@
+//! The users of a secret change together, and go back together. A database on one password and
+//! its application on another are both down, however well each container runs.
+
+use std::rc::Rc;
+
+use super::destination::{Destination, Past, Return};
+use crate::observe::Snapshot;
+use crate::plan::holds;
+use crate::spec::copies::{OWN_VALUE, secret_key};
+use crate::spec::resource::ResourceKind;
+use crate::spec::revision::Revision;
+use crate::spec::step::Step;
+use crate::spec::values::Sensitive;
+use crate::state::Record;
+use crate::state::generation::Inventory;
+
+/// A secret that has a newer value than one of its users.
+pub struct Split {
+    pub secret: Record,
+    pub user: String,
+    /// The value that the user has.
+    pub value: Sensitive,
+}
+
+/// The engine's name for a record's secret, if it is one.
+fn secret_name(record: &Record) -> Option<&str> {
+    let id = record.definition().resource_id()?;
+    (id.kind == ResourceKind::Secret).then_some(&id.name)
+}
+
+fn value_in<'a>(user: &'a Record, secret: &str) -> Option<&'a Sensitive> {
+    user.revision.contents.get(&secret_key(secret))
+}
+
+fn own_value(secret: &Record) -> Option<&Sensitive> {
+    secret.revision.contents.get(OWN_VALUE)
+}
+
+/// The secrets of these steps that one of their services lags behind. One that is kept down, or
+/// whose replacement is unfinished, has yet to have its say.
+pub fn splits(steps: &[Step], snapshot: &Snapshot) -> Vec<Split> {
+    let state = &snapshot.state;
+    let mut records = Vec::new();
+    for step in steps.iter().filter(|step| step.goal.reads_files()) {
+        records.extend(
+            step.definitions
+                .iter()
+                .filter_map(|it| state.record(&step.config_id, &it.name)),
+        );
+    }
+    let has_had_its_say = |user: &&Record| {
+        user.is_service()
+            && !state.is_held_down(user.name())
+            && !holds::is_kept_down(&user.revision, snapshot)
+            && state.transaction_of(user.name()).is_none()
+    };
+    let mut found = Vec::new();
+    for secret in &records {
+        let Some(name) = secret_name(secret) else {
+            continue;
+        };
+        found.extend(
+            records
+                .iter()
+                .copied()
+                .filter(has_had_its_say)
+                .find_map(|user| {
+                    let value = value_in(user, name).filter(|it| Some(*it) != own_value(secret))?;
+                    Some(Split {
+                        secret: Record::clone(secret),
+                        user: user.name().to_owned(),
+                        value: value.clone(),
+                    })
+                }),
+        );
+    }
+    found
+}
+
+impl Destination {
+    /// Adds each secret that an entry takes back to an earlier value, and all of its users.
+    pub fn keep_secrets_together(
+        &mut self,
+        past: &Past,
+        present: &Inventory,
+        snapshot: &Snapshot,
+    ) -> Result<(), String> {
+        for secret in present.records.values() {
+            let Some(name) = secret_name(secret) else {
+                continue;
+            };
+            let earlier = self.changes().find_map(|one| {
+                if secret_name(&one.to) == Some(name) {
+                    return own_value(&one.to).cloned();
+                }
+                let now = one.from.as_ref().and_then(|from| value_in(from, name));
+                value_in(&one.to, name)
+                    .filter(|it| Some(*it) != now)
+                    .cloned()
+            });
+            if let Some(value) = earlier.filter(|it| Some(it) != own_value(secret)) {
+                self.return_secret(secret, &value, past, present, snapshot)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds a secret with an earlier value, and its users with that value and no other change.
+    pub fn return_secret(
+        &mut self,
+        secret: &Record,
+        value: &Sensitive,
+        past: &Past,
+        present: &Inventory,
+        snapshot: &Snapshot,
+    ) -> Result<(), String> {
+        let name = secret_name(secret).unwrap_or_default();
+        let newest_first = past
+            .generations
+            .iter()
+            .rev()
+            .flat_map(|it| it.inventory.records.values());
+        let mut known = newest_first.chain(past.previous.values());
+        let earlier =
+            known.find(|it| secret_name(it) == Some(name) && own_value(it) == Some(value));
+        let earlier = earlier.ok_or_else(|| {
+            format!("the secret {name} cannot go back: its earlier value is no longer kept")
+        })?;
+
+        let mut added = vec![Return::new(earlier, present, snapshot)];
+        for user in present.records.values().filter(|it| it.has_unit()) {
+            let planned = self.returns.iter().find(|it| it.to.id() == user.id());
+            let target = planned.map_or(user, |it| &it.to);
+            let is_dropped = self.dropped.iter().any(|it| it.id() == user.id());
+            if is_dropped || value_in(target, name).is_none_or(|it| it == value) {
+                continue;
+            }
+            if user.definition().settings.rollback == Some(false) {
+                return Err(format!(
+                    "the secret {name} cannot go back without {}, which says `rollback: false`",
+                    user.name()
+                ));
+            }
+            added.push(Return::new(
+                &with_value(target, name, value),
+                present,
+                snapshot,
+            ));
+        }
+        self.returns
+            .retain(|one| added.iter().all(|it| it.to.id() != one.to.id()));
+        self.returns.extend(added);
+        self.warnings.push(format!(
+            "the secret {name} goes back to its earlier value, with all of its users"
+        ));
+        Ok(())
+    }
+}
+
+fn with_value(user: &Record, secret: &str, value: &Sensitive) -> Rc<Record> {
+    let mut revision = Revision::clone(&user.revision);
+    revision.contents.insert(secret_key(secret), value.clone());
+    // Another version is what tells the container, and its copy of the secret, from the present one.
+    revision
+        .secrets
+        .entry(secret.to_owned())
+        .or_default()
+        .push_str(" undone");
+    Rc::new(Record {
+        revision: Rc::new(revision),
+        ..user.clone()
+    })
+}
