@@ -35,7 +35,7 @@ pub async fn apply(
         return Vec::new();
     };
     let context = Context::new(caller.clone(), snapshot);
-    let live = Live::new(&context, host, options);
+    let live = Live::guarded(&context, host, options);
     let run = Run::new(&context, &live, steps);
     let reads_files = steps.iter().any(|step| step.goal.reads_files());
     if reads_files {

@@ -1,6 +1,8 @@
 //! The init system, which runs each service's container under a unit.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
@@ -161,6 +163,16 @@ pub trait InitWriter {
     /// Reloads if that is due, and fails unless systemd then has this unit from a generator.
     async fn load_generated(&self, unit: &str) -> Result<()>;
 
+    /// Has the init system run a command, and does not wait for it.
+    async fn launch(&self, launch: &Launch) -> Result<()>;
+
+    /// Starts another process of this program, which finishes this one's work if that is killed.
+    /// It does nothing if there is one already.
+    async fn post_guard(&self) -> Result<()>;
+
+    /// Ends that process.
+    async fn dismiss_guard(&self) -> Result<()>;
+
     /// Reads the unit files again, if `needs_reload`.
     async fn reload(&self) -> Result<()>;
 }
@@ -172,6 +184,19 @@ pub struct Units {
     pub units: BTreeMap<String, Unit>,
     /// The IDs of the containers that `order_scope` has been called for.
     pub ordered_scopes: BTreeSet<String>,
+}
+
+/// A command that runs by itself, and whose output goes to the journal.
+#[derive(Clone, Debug, Default)]
+pub struct Launch {
+    /// The word that its unit is named after.
+    pub purpose: &'static str,
+    pub command: Vec<String>,
+    /// Where it runs, if that exists.
+    pub dir: PathBuf,
+    pub input: String,
+    /// When it is killed.
+    pub limit: Duration,
 }
 
 /// Why a container is without its sockets.

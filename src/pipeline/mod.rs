@@ -5,6 +5,7 @@
 pub mod applied;
 pub mod command;
 pub mod converge;
+pub mod guard;
 pub mod health;
 pub mod images;
 pub mod logs;

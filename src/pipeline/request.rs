@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::slice;
 use std::time::Instant;
 
-use super::{applied, command, converge, images};
+use super::{applied, command, converge, guard, images};
 use crate::compat::flavor::FlavorName;
 use crate::execute::rollback::Order;
 use crate::execute::{self, Author, Caller, Event, Interrupt};
@@ -54,6 +54,8 @@ pub enum Work {
     Prune,
     /// Make a scheduled job's container again from its record.
     RestoreJob(String),
+    /// Finish the work of the run that is under way, if that is killed.
+    Guard,
     /// Start, stop, restart, remove or reconnect containers.
     Operate(Verb, Subjects),
     /// Install the units that order the shutdown.
@@ -114,6 +116,10 @@ impl Request {
                 images::prune(&host, &caller, check).await
             }
             Work::RestoreJob(name) => self.restore_job(name).await,
+            Work::Guard => {
+                let connect = async || real::connect(&self.access).await;
+                guard::stand_guard(real::open_store(&self.access).as_ref(), connect, &caller).await
+            }
             Work::Operate(verb, subjects) => self.operate(*verb, subjects, mistakes).await,
             Work::InstallShutdownUnits(_) if self.access.realm.is_rootless() => Err(Error::new(
                 "the shutdown units are the system's: a user's containers need none",

@@ -44,11 +44,12 @@ use crate::spec::entry_id::EntryId;
 use crate::spec::options::Options;
 use crate::spec::revision::Revision;
 use crate::spec::step::{Asker, Step};
-use crate::state::{Edit, Transaction, directory};
+use crate::state::{Edit, FrontEnd, Transaction, directory};
 
 /// The performer of every run that changes something.
 pub struct Live<'a> {
     session: Session<'a>,
+    needs_guard: bool,
 }
 
 impl<'a> Live<'a> {
@@ -56,6 +57,26 @@ impl<'a> Live<'a> {
     pub fn new(context: &'a Context<'a>, host: &'a Host, options: &Options) -> Self {
         Self {
             session: Session::new(context, host, options),
+            needs_guard: false,
+        }
+    }
+
+    /// The same for a run that holds the run lock, and that leaves nothing down if it is killed.
+    /// systemd starts a killed daemon again, and that recovers by itself.
+    pub fn guarded(context: &'a Context<'a>, host: &'a Host, options: &Options) -> Self {
+        Self {
+            needs_guard: context.caller.front_end != FrontEnd::Daemon,
+            ..Self::new(context, host, options)
+        }
+    }
+
+    async fn before_stop(&self) {
+        if self.needs_guard
+            && let Err(error) = self.session.host.init.writer().post_guard().await
+        {
+            self.session.context.warn(format!(
+                "{error}; if this run is killed, a service may stay down until the next"
+            ));
         }
     }
 
@@ -204,6 +225,9 @@ impl Performer for Live<'_> {
     }
 
     async fn change_quadlet(&self, operation: &QuadletOperation) -> Result<(), Failure> {
+        if matches!(operation, QuadletOperation::Stop { .. }) {
+            self.before_stop().await;
+        }
         quadlet::change(&self.session, operation).await
     }
 
@@ -221,6 +245,12 @@ impl Performer for Live<'_> {
     }
 
     async fn change_unit(&self, operation: &UnitOperation) -> Result<(), Failure> {
+        if matches!(
+            operation,
+            UnitOperation::Stop(_) | UnitOperation::StopAlone(_)
+        ) {
+            self.before_stop().await;
+        }
         units::change(&self.session, operation).await
     }
 
@@ -300,5 +330,7 @@ impl Performer for Live<'_> {
         for error in [reloaded, synced].into_iter().filter_map(Result::err) {
             session.context.error(error.message);
         }
+        // One that stays finds nothing to do, and ends.
+        let _ = session.host.init.writer().dismiss_guard().await;
     }
 }

@@ -126,7 +126,7 @@ pub async fn roll_back(
         return Ok([context.take_events(), planned.events].concat());
     }
 
-    let live = Live::new(&context, host, &Options::default());
+    let live = Live::guarded(&context, host, &Options::default());
     let run = Run::new(&context, &live, &prepared.steps);
     let may_begin = order.keep_going || !planned.has_failed;
     if !may_begin || !prepared.needs.fetch_images(&live).await {

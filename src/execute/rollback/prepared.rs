@@ -155,7 +155,7 @@ pub async fn undo(
     }
     prepared.holds = holds.unwrap_or(prepared.holds);
     context.progress("undoing the run".to_owned());
-    let live = Live::new(context, host, &Options::default());
+    let live = Live::guarded(context, host, &Options::default());
     let mut run = Run::new(context, &live, &prepared.steps);
     run.is_undoing = true;
     prepared.needs.fetch_images(&live).await;

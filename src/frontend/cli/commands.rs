@@ -141,6 +141,9 @@ pub enum Command {
         #[command(flatten)]
         output: OutputArgs,
     },
+    /// Finish the work of the run that is under way, if that is killed
+    #[command(hide = true)]
+    Guard,
     /// Write the man pages or the generated parts of the manual
     #[command(hide = true)]
     Generate { what: Generated, dir: PathBuf },

@@ -18,7 +18,7 @@ use parse::{parse, parse_again};
 use super::options::{MessageArgs, NodeArgs, OutputArgs, probation_from_environment};
 use super::process::{self, BAD_INPUT, CHANGED, FAILED, Refusal};
 use super::{ansible, daemon};
-use crate::execute::Interrupt;
+use crate::execute::{Author, Interrupt};
 use crate::input::{self, Loaded, Selection};
 use crate::pipeline::{FileWork, Request, Work};
 use crate::plan::targets::Verb;
@@ -79,6 +79,7 @@ async fn run(cli: &mut Cli) -> Result<ExitCode, Refusal> {
             let work = Work::RollBack(given.order());
             perform(work, node, &given.output, &given.message).await
         }
+        Command::Guard => guard(node).await,
         Command::Prune(output) => perform(Work::Prune, node, output, no_message).await,
         Command::RestoreJob { name, output } => {
             perform(Work::RestoreJob(name.clone()), node, output, no_message).await
@@ -220,4 +221,24 @@ async fn perform(
     } else {
         ExitCode::SUCCESS
     }
+}
+
+/// A guard that is dismissed ends by the signal, and so leaves no word in the journal. One that is
+/// at work is as safe to kill as any run.
+async fn guard(node: &NodeArgs) -> ExitCode {
+    let view = View::plain(&node.realm);
+    let request = Request {
+        access: node.access(),
+        front_end: FrontEnd::Cli,
+        author: Author {
+            user: None,
+            message: Some("after a run that was killed".to_owned()),
+        },
+        progress: Progress::new(Audience::Log, view.clone()),
+        view,
+        interrupt: Interrupt::default(),
+    };
+    let report = request.perform(&Work::Guard).await;
+    eprint(&text::problems(&report));
+    done(&text::last_line(&report))
 }

@@ -12,7 +12,7 @@ use crate::compat::flavor::is_container_unit;
 use crate::compat::shutdown_units::HostUnit;
 use crate::host::allowance::Allowance;
 use crate::host::engine::Details;
-use crate::host::init::{Init, InitWriter, SystemState, Units, Withheld};
+use crate::host::init::{Init, InitWriter, Launch, SystemState, Units, Withheld};
 use crate::host::unit::{SavedCopy, Unit, UnitFailure, UnitState};
 use crate::host::{Error, ErrorKind, Poll, Result};
 use crate::spec::quadlet::{File, Files};
@@ -470,6 +470,21 @@ impl InitWriter for Process {
         if !is_generated.await {
             return Err(Error::new(format!("systemd has no generated {unit}")));
         }
+        Ok(())
+    }
+
+    async fn launch(&self, launch: &Launch) -> Result<()> {
+        self.look().await.launched.push(launch.clone());
+        Ok(())
+    }
+
+    async fn post_guard(&self) -> Result<()> {
+        self.look().await.guarded.insert(self.id());
+        Ok(())
+    }
+
+    async fn dismiss_guard(&self) -> Result<()> {
+        self.look().await.guarded.remove(&self.id());
         Ok(())
     }
 

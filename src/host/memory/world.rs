@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::script::{self, Outcome, Surroundings};
 use super::unit_file::UnitFile;
 use crate::host::engine::{Details, ExecResult};
-use crate::host::init::SystemState;
+use crate::host::init::{Launch, SystemState};
 use crate::host::resource::Existing;
 use crate::host::store::LockName;
 use crate::host::unit::{Schedule, UnitFailure, UnitState};
@@ -265,6 +265,9 @@ pub struct World {
     pub units: BTreeMap<String, StoredUnit>,
     pub quadlet_files: Files,
     pub ordered_scopes: BTreeSet<String>,
+    pub launched: Vec<Launch>,
+    /// The processes that have a guard. A test plays its part.
+    pub guarded: BTreeSet<u64>,
     /// For each change that waits for a reload: who made it, and the loaded unit that it alters.
     pub pending_reload: Vec<(u64, Option<String>)>,
 
@@ -311,6 +314,8 @@ impl World {
             units: BTreeMap::new(),
             quadlet_files: Files::new(),
             ordered_scopes: BTreeSet::new(),
+            launched: Vec::new(),
+            guarded: BTreeSet::new(),
             pending_reload: Vec::new(),
             state_files: BTreeMap::new(),
             unreadable: BTreeSet::new(),

@@ -4,12 +4,14 @@ mod allowance;
 mod bus;
 mod files;
 mod jobs;
+mod launch;
 mod pending;
 mod read;
 mod sockets;
 mod timers;
 mod write;
 
+use std::cell::RefCell;
 use std::path::Path;
 use std::rc::Rc;
 
@@ -36,6 +38,8 @@ pub struct Systemd {
     reloading: Mutex<()>,
     /// The flags with which a unit has this program reach the same node and state.
     own_flags: Vec<String>,
+    /// The unit of this process's guard, while it has one.
+    guard: RefCell<Option<String>>,
 }
 
 impl Systemd {
@@ -67,6 +71,7 @@ impl Systemd {
             pending: PendingReload::new(Path::new(&realm.runtime_dir)),
             reloading: Mutex::new(()),
             own_flags: access.flags(),
+            guard: RefCell::default(),
         })
     }
 

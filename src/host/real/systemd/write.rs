@@ -11,7 +11,7 @@ use crate::compat::flavor::is_container_unit;
 use crate::compat::shutdown_units::HostUnit;
 use crate::compat::timers::legacy_healthcheck;
 use crate::host::error::optional;
-use crate::host::init::InitWriter;
+use crate::host::init::{InitWriter, Launch};
 use crate::host::real::{atomic, failpoint};
 use crate::host::{Error, Result};
 use crate::spec::names::{socket_of, timer_of};
@@ -412,6 +412,18 @@ impl InitWriter for Systemd {
              see `{} -dryrun`",
             self.realm.quadlet_dir, self.realm.quadlet_generator
         )))
+    }
+
+    async fn launch(&self, launch: &Launch) -> Result<()> {
+        self.start_transient(launch).await
+    }
+
+    async fn post_guard(&self) -> Result<()> {
+        self.start_guard().await
+    }
+
+    async fn dismiss_guard(&self) -> Result<()> {
+        self.stop_guard().await
     }
 
     async fn reload(&self) -> Result<()> {

@@ -1,0 +1,99 @@
+//! Commands that run as transient units, and so outlive this process and are free of its sandbox.
+
+use std::time::{Duration, SystemTime};
+
+use zbus::{OwnedObjectPath, Variant};
+
+use super::Systemd;
+use crate::host::init::Launch;
+use crate::host::{Error, Result};
+
+/// A guard waits as long as a run may take, and this only keeps a stuck one from staying for ever.
+const GUARD_LIMIT: Duration = Duration::from_secs(7 * 24 * 3600);
+
+fn new_unit_name(purpose: &str) -> String {
+    let serial = SystemTime::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .as_nanos();
+    format!("container-manage-{purpose}-{serial:x}.service")
+}
+
+impl Systemd {
+    pub(super) async fn start_transient(&self, launch: &Launch) -> Result<()> {
+        self.start_transient_as(&new_unit_name(launch.purpose), launch)
+            .await
+    }
+
+    async fn start_transient_as(&self, unit: &str, launch: &Launch) -> Result<()> {
+        // The shell searches the path, and SELinux lets it run programs that it denies to systemd.
+        let start = ["/bin/sh", "-c", r#"exec "$@""#, "sh"].into_iter();
+        let words = start.chain(launch.command.iter().map(String::as_str));
+        let words = Vec::from_iter(words.map(|word| word.replace('$', "$$")));
+        let ignores_failure = false;
+        let mut properties = vec![
+            (
+                "Description",
+                Variant::from(format!("container-manage {}", launch.purpose)),
+            ),
+            (
+                "SyslogIdentifier",
+                Variant::from(format!("container-manage-{}", launch.purpose)),
+            ),
+            (
+                "ExecStart",
+                Variant::from(vec![("/bin/sh", words, ignores_failure)]),
+            ),
+            ("CollectMode", Variant::from("inactive-or-failed")),
+            (
+                "RuntimeMaxUSec",
+                Variant::from(launch.limit.as_secs() * 1_000_000),
+            ),
+            ("StandardInput", Variant::from("data")),
+            ("StandardInputData", Variant::from(launch.input.as_bytes())),
+        ];
+        if launch.dir.is_absolute() {
+            properties.push((
+                "WorkingDirectory",
+                Variant::from(format!("-{}", launch.dir.display())),
+            ));
+        }
+        let companions: Vec<(&str, Vec<(&str, Variant)>)> = Vec::new();
+        let arguments = (unit, "fail", properties, companions);
+        let what = format!("start {unit}");
+        self.bus
+            .call::<OwnedObjectPath>(&what, "StartTransientUnit", &arguments)
+            .await
+            .map(drop)
+    }
+
+    pub(super) async fn start_guard(&self) -> Result<()> {
+        if self.guard.borrow().is_some() {
+            return Ok(());
+        }
+        let unit = new_unit_name("guard");
+        self.guard.replace(Some(unit.clone()));
+        let program = std::env::current_exe()
+            .map_err(|cause| Error::new(format!("cannot find this program: {cause}")))?;
+        let mut command = vec![program.display().to_string(), "guard".to_owned()];
+        command.extend(self.own_flags.iter().cloned());
+        let launch = Launch {
+            purpose: "guard",
+            command,
+            limit: GUARD_LIMIT,
+            ..Launch::default()
+        };
+        self.start_transient_as(&unit, &launch).await
+    }
+
+    pub(super) async fn stop_guard(&self) -> Result<()> {
+        let Some(unit) = self.guard.take() else {
+            return Ok(());
+        };
+        let what = format!("stop {unit}");
+        self.bus
+            .call::<OwnedObjectPath>(&what, "StopUnit", &(unit, "replace"))
+            .await
+            .map(drop)
+    }
+}

@@ -1,0 +1,56 @@
+//! What a run's guard does. It is a second process, which a run starts before it first stops a
+//! service, and dismisses at its end. So it gets the run lock only if the run has been killed.
+
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::converge;
+use crate::execute::{self, Caller, Event};
+use crate::host::store::Store;
+use crate::host::{Host, Result};
+use crate::plan::healing;
+use crate::state::{Record, directory};
+
+/// The pause before each try. Podman may still be at the killed run's last call, and whoever has
+/// killed the run may be about to say what is wanted instead.
+const PAUSE: Duration = Duration::from_secs(5);
+
+/// Enough for a service's default time to become healthy.
+const TRIES: usize = 60;
+
+/// Waits for the guarded run to end, and then finishes what that has left.
+pub async fn stand_guard(
+    store: &dyn Store,
+    connect: impl AsyncFn() -> Result<Host>,
+    caller: &Caller<'_>,
+) -> Result<Vec<Event>> {
+    execute::lock_run(store, "a guard", caller).await?;
+    let mut last = Ok(Vec::new());
+    for _ in 0..TRIES {
+        if caller.interrupt.unless(sleep(PAUSE)).await.is_none() {
+            break;
+        }
+        last = async { recover(&connect().await?, caller).await }.await;
+        if last.is_ok() && directory::load(store)?.transactions.is_empty() {
+            break;
+        }
+    }
+    last
+}
+
+/// Ends the unfinished replacements, and starts the services that a run was about to. It reads no
+/// file, and heals nothing else.
+async fn recover(host: &Host, caller: &Caller<'_>) -> Result<Vec<Event>> {
+    let (lock, _) = execute::lock_run(host.store.as_ref(), "a guard", caller).await?;
+    let snapshot = converge::observe_partly(host, &[], &caller.interrupt).await?;
+    let state = &snapshot.state;
+    let is_owed = |record: &Record| record.is_start_owed && record.definition().stays_up();
+    let steps = Vec::from_iter(
+        state
+            .steps
+            .iter()
+            .map(|applied| healing::step(applied, state, is_owed)),
+    );
+    Ok(execute::apply(host, &steps, snapshot, caller, &lock).await)
+}
