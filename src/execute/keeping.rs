@@ -79,6 +79,20 @@ async fn try_update(
     add_uses(&mut ledger, used, &context.snapshot());
     add_tries(&mut ledger, tried, &context.snapshot());
     add_digests(&mut ledger, &images);
+    for id in context
+        .snapshot()
+        .state
+        .stagings
+        .values()
+        .flat_map(|it| &it.newer)
+    {
+        ledger
+            .images
+            .entry(id.clone())
+            .or_default()
+            .known_since
+            .get_or_insert(host.init.now());
+    }
     let present: BTreeSet<&String> = images.iter().map(|image| &image.id).collect();
     ledger
         .images

@@ -3,6 +3,7 @@
 //! A run gives each entry its turn, and hands the operations to a `Performer`. `live` performs them
 //! on a host. `rehearsal` only assumes that they succeed, and that is check mode.
 
+mod alerts;
 mod attempt;
 mod context;
 mod event;
@@ -30,6 +31,7 @@ mod slots;
 mod step;
 mod turn;
 
+pub use alerts::Alerts;
 pub use context::{Author, Caller};
 pub use event::{Completion, Event, Finished, Listener, Pull, PullOutcome};
 pub use forecast::{Forecast, forecast};

@@ -13,7 +13,7 @@ use super::live::Live;
 use super::performer::Performer;
 use super::rehearsal::Rehearsal;
 use super::run::Run;
-use super::{keeping, recover, rollback, step};
+use super::{alerts, keeping, recover, rollback, step};
 use crate::host::Host;
 use crate::host::store::Lock;
 use crate::observe::Snapshot;
@@ -72,6 +72,7 @@ pub async fn apply(
     let mut is_ready = has_images || options.keep_going;
     let is_requested = steps.iter().all(|step| step.goal.is_for(Asker::Operator));
     let is_atomic = options.atomic && is_requested;
+    let taken = context.snapshot().taken_stagings();
     let mut recorder = None;
     if is_ready && reads_files && (planned.has_work || run.changes() > 0) {
         recorder = Some(Recorder::begin(host, &run, &planned, is_atomic).await);
@@ -122,8 +123,20 @@ pub async fn apply(
         // The node is as it is wanted, so no unfinished run has anything left to undo.
         let _ = Archive(host.store.as_ref()).set_way_back(None);
     }
+    if !is_requested {
+        live.give_back_images(&taken, &events).await;
+    }
     events.extend(context.take_events());
+    tell(host, steps, &events, &context).await;
     events
+}
+
+/// Passes a run's events on to the `alert` commands of its steps.
+async fn tell(host: &Host, steps: &[Step], events: &[Event], context: &Context<'_>) {
+    if steps.iter().any(|step| !step.options.alert.is_empty()) {
+        let snapshot = context.snapshot().clone();
+        alerts::tell_of_run(host, steps, events, &snapshot, &context.caller).await;
+    }
 }
 
 /// What a generation says that a run of these steps was.
@@ -166,6 +179,7 @@ pub async fn pull(
     live.close().await;
     let events = context.take_events();
     live.note_failed_pulls(steps, &events);
+    tell(host, steps, &events, &context).await;
     events
 }
 

@@ -2,11 +2,11 @@
 //!
 //! A field's doc comment is its text in `--help` and in docs/flags.md.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
-use clap::builder::FalseyValueParser;
+use clap::builder::{FalseyValueParser, OsStringValueParser, TypedValueParser};
 use clap::{Args, value_parser};
 
 use crate::compat::config_hash::EdpmRelease;
@@ -24,7 +24,7 @@ use crate::spec::options::{
 };
 use crate::spec::realm::Realm;
 use crate::spec::secrets::Secrets;
-use crate::spec::values::{Scalar, Size, Span};
+use crate::spec::values::{Calendar, Scalar, Size, Span};
 
 /// Parses a flag's duration as a definition's is parsed. Zero is allowed, and no word is.
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
@@ -70,6 +70,10 @@ fn log_size(text: &str) -> Result<i64, &'static str> {
     bytes
         .filter(|bytes| *bytes >= 10_000)
         .ok_or("write a size of 10k or more, such as 100m")
+}
+
+fn calendar(text: &str) -> Result<String, &'static str> {
+    Calendar::read(text).map(|it| it.0).ok_or(Calendar::REMEDY)
 }
 
 fn message(text: &str) -> Result<String, &'static str> {
@@ -294,6 +298,28 @@ pub struct RunArgs {
     /// How many generations to keep for each stack [default: 10]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(2..=1000))]
     keep_generations: Option<u16>,
+    /// A command to run for each event, such as a rollback, with JSON on its standard input; give it whole, or repeat this for each word
+    #[arg(long, value_name = "COMMAND", allow_hyphen_values = true)]
+    pub alert: Vec<String>,
+    /// When the daemon asks the registry for newer images, and applies them, such as daily or 03:00
+    #[arg(long, value_name = "CALENDAR", value_parser = calendar)]
+    pub follow: Option<String>,
+    /// How long this node must have known a newer image before the daemon takes it [default: 0]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub min_age: Option<Duration>,
+}
+
+impl RunArgs {
+    /// The words of `--alert`. One value alone is split as a shell would split it.
+    pub fn alert_command(&self) -> Result<Vec<String>, String> {
+        match &self.alert[..] {
+            [whole] => shlex::split(whole).ok_or_else(|| {
+                "`alert` has a quote that is not closed: close it, or give a list of words"
+                    .to_owned()
+            }),
+            words => Ok(words.to_vec()),
+        }
+    }
 }
 
 /// The flags of `pull`, which are some of those of `apply`.
@@ -393,7 +419,10 @@ impl DefinitionArgs {
             override_file: self.override_file.clone(),
             prefers_quadlet: self.quadlet,
             compat: self.compat,
-            options: self.options(run, realm),
+            options: Options {
+                alert: run.alert_command()?,
+                ..self.options(run, realm)
+            },
             realm: Rc::clone(realm),
             ..Selection::default()
         })
@@ -448,6 +477,9 @@ impl DefinitionArgs {
             keep_generations: run
                 .keep_generations
                 .map_or(base.keep_generations, usize::from),
+            alert: Vec::new(),
+            follow: run.follow.clone(),
+            min_age: run.min_age.unwrap_or_default(),
         }
     }
 }
@@ -495,8 +527,9 @@ pub struct OutputArgs {
 /// The arguments of `daemon`.
 #[derive(Args, Debug)]
 pub struct DaemonArgs {
-    /// One step, or a tree of step_N directories
-    pub dir: PathBuf,
+    /// One step, or a tree of step_N directories [default: every stack on the node, as each was applied]
+    #[arg(value_parser = OsStringValueParser::new().map(PathBuf::from))]
+    dir: Option<PathBuf>,
     /// What to do about a difference [default: converge, but heal for a step that a playbook last
     /// applied]
     #[arg(long)]
@@ -511,6 +544,15 @@ pub struct DaemonArgs {
     pub definitions: DefinitionArgs,
     #[command(flatten)]
     pub run: RunArgs,
+}
+
+impl DaemonArgs {
+    /// The one directory to serve, if there is one. A unit passes an empty word for none.
+    pub fn dir(&self) -> Option<&Path> {
+        self.dir
+            .as_deref()
+            .filter(|dir| !dir.as_os_str().is_empty())
+    }
 }
 
 /// clap's message on one line, without its usage lines.

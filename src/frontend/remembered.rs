@@ -65,6 +65,14 @@ pub fn recall(steps: &[StepRecord], dir: &Path, files: &mut DefinitionArgs, run:
     files.legacy_labels |= all(|it| it.legacy_labels);
     files.healthcheck_disabled |= all(|it| it.healthcheck_disabled);
     run.no_clean_orphans |= all(|it| !it.clean_orphans);
+    if run.alert.is_empty() {
+        let command = agreed(steps, |it| {
+            shlex::try_join(it.alert.iter().map(String::as_str)).ok()
+        });
+        run.alert.extend(command);
+    }
+    fill(&mut run.follow, steps, |it| it.follow.clone());
+    fill(&mut run.min_age, steps, |it| Some(it.min_age));
     fill(&mut files.flavor, steps, |it| Some(it.flavor));
     fill(&mut files.edpm_release, steps, |it| Some(it.edpm_release));
     fill(&mut files.log_path, steps, |it| Some(it.log_path.clone()));

@@ -64,6 +64,9 @@ pub trait Init {
     /// timer got this calendar.
     fn first_due(&self, unit: &str, calendar: &str, since: DateTime<Utc>) -> Option<DateTime<Utc>>;
 
+    /// The first time after `since` that a calendar event names.
+    fn next_time(&self, calendar: &str, since: DateTime<Utc>) -> Option<DateTime<Utc>>;
+
     /// Whether any unit is up, or would be started by a boot, a timer or another unit.
     async fn may_start(&self, unit: &str) -> Result<bool>;
 

@@ -25,6 +25,7 @@ use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::settings::Settings;
 use crate::spec::step::Step;
 use crate::spec::values::Sensitive;
+use crate::state::images::Staging;
 use crate::state::{Edit, Record, State};
 
 /// What is on the node, and what is remembered about it.
@@ -241,14 +242,27 @@ impl Snapshot {
         staging.newer.as_ref().filter(|_| is_current)
     }
 
-    /// Has each name mean the image that is staged for it.
-    pub fn take_staged_images(&mut self) {
+    /// Has each name mean the image that is staged for it, if `picks` accepts that name and ID.
+    pub fn take_staged_images(&mut self, picks: impl Fn(&str, &str) -> bool) {
         for reference in Vec::from_iter(self.images.keys().cloned()) {
-            if let Some(id) = self.staged_image(&reference).cloned() {
+            if let Some(id) = self
+                .staged_image(&reference)
+                .filter(|id| picks(&reference, id))
+                .cloned()
+            {
                 self.images.insert(reference.clone(), id);
                 self.taken_images.insert(reference);
             }
         }
+    }
+
+    /// The stagings of the images that the run has yet to take.
+    pub fn taken_stagings(&self) -> Vec<Staging> {
+        self.taken_images
+            .iter()
+            .filter_map(|it| self.state.stagings.get(it))
+            .cloned()
+            .collect()
     }
 
     /// What an entry takes from the node's files.

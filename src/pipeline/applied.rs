@@ -5,9 +5,10 @@ use std::path::Path;
 use std::rc::Rc;
 
 use crate::input::diagnostic::Severity;
-use crate::input::{self, Selection};
+use crate::input::{self, Loaded, Selection};
 use crate::render::diagnostic;
 use crate::render::rows::Refused;
+use crate::spec::options::Options;
 use crate::spec::realm::Realm;
 use crate::spec::step::{Asker, Goal, Step, is_inline, step_number};
 use crate::state::stacks::{StackName, Stacks, applied_from};
@@ -135,4 +136,30 @@ pub(super) fn by_stack(steps: Vec<Step>) -> Vec<Vec<Step>> {
         stack.sort_by_key(|step| step_number(step.given_dir()));
     }
     stacks.into_values().collect()
+}
+
+/// A stack's files, read as they were last applied. What one run was let do is not let again, and
+/// `adjust` changes the other options.
+pub fn load_stack(
+    stack: &Path,
+    state: &State,
+    realm: &Rc<Realm>,
+    adjust: impl Fn(&mut Options),
+) -> Loaded {
+    let applied = Vec::from_iter(state.steps.iter().filter(|it| it.stack() == stack));
+    let mut all = Loaded::default();
+    for mut selection in selections(&applied, state, realm) {
+        selection.options.take_over = false;
+        selection.options.allow_empty = false;
+        adjust(&mut selection.options);
+        let loaded = input::load(&selection);
+        all.steps.extend(loaded.steps);
+        all.files.extend(loaded.files);
+        all.diagnostics.extend(loaded.diagnostics);
+    }
+    for step in &mut all.steps {
+        step.config_id_is_default = true;
+    }
+    all.steps.sort_by_key(|step| step_number(step.given_dir()));
+    all
 }

@@ -82,7 +82,7 @@ fn wants_newer(steps: &[Step]) -> bool {
 async fn observe_for_apply(host: &Host, steps: &[Step], interrupt: &Interrupt) -> Result<Snapshot> {
     let mut snapshot = observe(host, steps, interrupt).await?;
     if wants_newer(steps) {
-        snapshot.take_staged_images();
+        snapshot.take_staged_images(|_, _| true);
     }
     Ok(snapshot)
 }

@@ -1,6 +1,6 @@
 //! The row of `status` for a Quadlet unit.
 
-use super::rows::condition;
+use super::rows::{KEEPS_RESTARTING, LAST_RUN_FAILED, condition};
 use crate::host::container::Health;
 use crate::host::unit::UnitState;
 use crate::host::{Host, Result};
@@ -81,11 +81,11 @@ fn problem(
     } else if !unit.loaded {
         Some("systemd has no unit for it, so it would not come back from a crash or a boot")
     } else if runner.role == Role::Job {
-        (record.outcome == Some(Outcome::Failed)).then_some("its last run failed")
+        (record.outcome == Some(Outcome::Failed)).then_some(LAST_RUN_FAILED)
     } else if (unit.state != UnitState::Active && !unit.state.is_down() && restarts > 0)
         || container.is_some_and(|one| one.keeps_restarting(restarts, snapshot.now))
     {
-        Some("it keeps restarting")
+        Some(KEEPS_RESTARTING)
     } else if !drift::is_up(quadlet, snapshot) {
         Some(if runner.role == Role::Resource {
             "it is gone"

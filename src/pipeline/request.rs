@@ -8,21 +8,21 @@ use std::time::Instant;
 use super::{applied, command, converge, guard, images};
 use crate::compat::flavor::FlavorName;
 use crate::execute::rollback::Order;
-use crate::execute::{self, Author, Caller, Event, Interrupt};
+use crate::execute::{self, Alerts, Author, Caller, Event, Interrupt};
 use crate::host::real::{self, Access};
 use crate::host::store::Lock;
 use crate::host::{Error, Host, Poll, Result};
-use crate::input::diagnostic::{Diagnostic, count_errors};
+use crate::input::diagnostic::{Diagnostic, Severity, count_errors};
 use crate::input::{self, Selection};
 use crate::observe::{Snapshot, node};
 use crate::plan::command::Command;
 use crate::plan::targets::{self, Target, Verb};
 use crate::plan::{Reason, healing};
-use crate::render::Progress;
 use crate::render::report::{Report, View};
-use crate::spec::step::{Step, is_inline};
-use crate::state::stacks::{StackName, Stacks};
-use crate::state::{FrontEnd, directory};
+use crate::render::{Progress, diagnostic};
+use crate::spec::step::{Step, is_inline, stack_dir};
+use crate::state::stacks::{StackName, Stacks, applied_from};
+use crate::state::{AlertEvent, FrontEnd, directory};
 
 /// What a command is about.
 pub enum Subjects {
@@ -104,7 +104,13 @@ impl Request {
         let caller = self.caller();
         let check = self.view.check;
         match work {
-            Work::Files(selections, work) => self.work_on_files(selections, work, mistakes).await,
+            Work::Files(selections, work) => {
+                let events = self.work_on_files(selections, work, mistakes).await;
+                if !check && matches!(work, FileWork::Apply { .. }) {
+                    self.tell_of_files(selections, mistakes).await;
+                }
+                events
+            }
             Work::RollBack(order) => {
                 let (_lock, _) = self.lock_run("a rollback").await?;
                 let host = real::connect(&self.access).await?;
@@ -170,6 +176,29 @@ impl Request {
         // A plan's ID is that of one stack.
         events.retain(|event| stacks.len() == 1 || !matches!(event, Event::Identified(_)));
         Ok(events)
+    }
+
+    /// Tells the stacks' `alert` commands whether their files have been refused.
+    async fn tell_of_files(&self, selections: &[Selection], mistakes: &[Diagnostic]) {
+        let errors = diagnostic::lines(mistakes, Severity::Error).join("\n");
+        for selection in selections.iter().filter(|it| !it.options.alert.is_empty()) {
+            let dir = std::path::absolute(&selection.dir).unwrap_or_default();
+            if let Ok(host) = real::connect(&self.access).await
+                && let steps = directory::steps(host.store.as_ref())
+                && let stack = applied_from(&dir, &steps)
+                    .first()
+                    .map_or(stack_dir(&dir), |it| it.stack())
+                && let Some(mut alerts) = Alerts::new(&host, stack, &selection.options.alert)
+            {
+                if errors.is_empty() {
+                    alerts
+                        .clear("", &[AlertEvent::FilesRefused], "the files are valid again")
+                        .await;
+                } else {
+                    alerts.raise(AlertEvent::FilesRefused, "", &errors).await;
+                }
+            }
+        }
     }
 
     /// Without the run lock, this is a check.

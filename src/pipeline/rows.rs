@@ -17,6 +17,12 @@ use crate::spec::names::is_kept_image;
 use crate::spec::unit_file::schedule::result_file;
 use crate::state::{HoldReason, Incident, Outcome, Record, Setback};
 
+/// The problem of a service that runs only between its crashes.
+pub const KEEPS_RESTARTING: &str = "it keeps restarting";
+
+/// The problem of a job.
+pub const LAST_RUN_FAILED: &str = "its last run failed";
+
 /// A log file is pointed out from this size on.
 const LARGE_LOG_BYTES: u64 = 1_000_000_000;
 
@@ -54,7 +60,7 @@ fn bare_row(record: &Record, snapshot: &Snapshot) -> Option<Row> {
     }
     if !record.has_unit() {
         let is_meant = row.hold.is_some_and(HoldReason::stops_healing);
-        row.problem = Some("its last run failed".to_owned());
+        row.problem = Some(LAST_RUN_FAILED.to_owned());
         return (record.outcome == Some(Outcome::Failed) && !is_meant).then_some(row);
     }
     let container = snapshot.containers.get(name);
@@ -250,7 +256,7 @@ fn problem(row: &Row, container: &Container, snapshot: &Snapshot) -> Option<&'st
     } else if is_between_crashes
         || (row.unit_state == Some(UnitState::Restarting) && row.restarts > Some(0))
     {
-        Some("it keeps restarting")
+        Some(KEEPS_RESTARTING)
     } else if is_service && !container.is_running() {
         Some("it is not running")
     } else if is_service && row.unit_state != Some(UnitState::Active) {
@@ -258,7 +264,7 @@ fn problem(row: &Row, container: &Container, snapshot: &Snapshot) -> Option<&'st
     } else if container.health == Health::Unhealthy {
         Some("it is unhealthy")
     } else if has_failed(container, row.exit_code, snapshot) {
-        Some("its last run failed")
+        Some(LAST_RUN_FAILED)
     } else {
         None
     }
@@ -270,7 +276,7 @@ fn schedule_problem(row: &Row, snapshot: &Snapshot) -> Option<&'static str> {
         return Some("its timer is off");
     }
     if schedule.succeeded == Some(false) {
-        return Some("its last run failed");
+        return Some(LAST_RUN_FAILED);
     }
     schedule.missed_run.map(|_| "it has missed a run")
 }

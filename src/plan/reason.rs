@@ -134,6 +134,8 @@ pub enum Reason {
     NotRunYet,
     #[strum(to_string = "its last run failed")]
     LastRunFailed,
+    #[strum(to_string = "it stopped with a mount, which is back")]
+    MountIsBack,
     #[strum(to_string = "a rescue followed the update that it ran for")]
     WorkUndone,
     #[strum(to_string = "its last run failed, with exit code {0}")]

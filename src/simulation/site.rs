@@ -472,6 +472,7 @@ impl Site {
             dir: PathBuf::from(TREE),
             flavor: self.options.borrow().flavor,
             mode: Some(mode),
+            is_alone: true,
         }
     }
 

@@ -97,6 +97,15 @@ pub struct Options {
     pub atomic: bool,
     /// How many generations are kept.
     pub keep_generations: usize,
+    /// The command that is told of events, if there is one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub alert: Vec<String>,
+    /// When the daemon asks the registry for newer images, as a calendar event.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub follow: Option<String>,
+    /// How long this node must have known such an image before the daemon takes it.
+    #[serde(skip_serializing_if = "Duration::is_zero")]
+    pub min_age: Duration,
 }
 
 // The variants below have no doc comments, because clap would print them in `--help`.
@@ -214,6 +223,9 @@ impl Default for Options {
             pull: PullPolicy::Missing,
             atomic: false,
             keep_generations: 10,
+            alert: Vec::new(),
+            follow: None,
+            min_age: Duration::ZERO,
         }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::rc::Rc;
 
+use super::Alert;
 use super::hold::{Hold, HoldReason, Holds};
 use super::images::Staging;
 use super::incident::{Incident, Refusal};
@@ -36,6 +37,8 @@ pub struct State {
     pub stagings: BTreeMap<String, Staging>,
 
     pub left_volumes: BTreeMap<EntryId, LeftVolumes>,
+    /// By their keys.
+    pub alerts: BTreeMap<String, Alert>,
     /// Whether `pause` holds the daemon.
     pub paused: bool,
     /// Files that hold nonsense. They count as absent.
@@ -261,6 +264,7 @@ impl State {
                 let key = EntryId::new(&it.config_id, &it.name);
                 set(&mut self.incidents, key, it, stays);
             }
+            Item::Alert(it) => set(&mut self.alerts, it.key(), it, stays),
             Item::Refusal(it) => set(&mut self.refusals, it.dir.clone(), it, stays),
             Item::Staging(it) => set(&mut self.stagings, it.reference.clone(), it, stays),
             Item::LeftVolumes(it) => {

@@ -12,7 +12,7 @@ use strum::VariantArray;
 use super::contents::{State, Unreadable};
 use super::item::{Edit, Item, Table, name_in};
 use super::record::StepRecord;
-use super::{long_texts, migrate};
+use super::{Alert, long_texts, migrate};
 use crate::host::store::Store;
 use crate::host::{Error, ErrorKind, Result};
 use crate::spec::revision::Revision;
@@ -39,11 +39,23 @@ pub fn load(store: &dyn Store) -> Result<State> {
 
 /// How each directory was last applied, as far as that can be read.
 pub fn steps(store: &dyn Store) -> Vec<StepRecord> {
+    only_table(store, Table::Steps).steps
+}
+
+/// The alerts that stand, as far as they can be read.
+pub fn alerts(store: &dyn Store) -> Vec<Alert> {
+    only_table(store, Table::Alerts)
+        .alerts
+        .into_values()
+        .collect()
+}
+
+fn only_table(store: &dyn Store, table: Table) -> State {
     let mut state = State::default();
     if let Ok(current) = migrate::as_current(store) {
-        read_table(&current, Table::Steps, |_| true, &mut state);
+        read_table(&current, table, |_| true, &mut state);
     }
-    state.steps
+    state
 }
 
 /// Reads again what another process may have changed about one name.

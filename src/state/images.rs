@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 /// An image's name for which the registry has been asked, and that must not move yet.
@@ -44,4 +45,10 @@ pub struct UsedImage {
     pub references: BTreeSet<String>,
     /// The digests by which a registry may serve this very image.
     pub digests: BTreeSet<String>,
+    /// When it was first staged on this node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub known_since: Option<DateTime<Utc>>,
+    /// Whether it has failed when the daemon took it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_rejected: bool,
 }

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use serde::Serialize;
 use serde_json::from_slice;
 
+use super::Alert;
 use super::hold::Hold;
 use super::images::Staging;
 use super::incident::{Incident, Refusal};
@@ -29,6 +30,7 @@ pub enum Item {
     Refusal(Refusal),
     Staging(Staging),
     LeftVolumes(LeftVolumes),
+    Alert(Alert),
 }
 
 /// One change to the state, which is one file written or deleted.
@@ -85,6 +87,7 @@ pub(super) enum Table {
     Refusals,
     Pulls,
     Volumes,
+    Alerts,
 }
 
 impl Table {
@@ -113,13 +116,17 @@ impl Table {
             Self::Refusals => from_slice(bytes).map(Item::Refusal),
             Self::Pulls => from_slice(bytes).map(Item::Staging),
             Self::Volumes => from_slice(bytes).map(Item::LeftVolumes),
+            Self::Alerts => from_slice(bytes).map(Item::Alert),
         };
         item.ok()
     }
 
     /// Whether the loss of one of its items casts no doubt on the rest.
     pub fn is_dispensable(self) -> bool {
-        matches!(self, Self::Incidents | Self::Refusals | Self::Pulls)
+        matches!(
+            self,
+            Self::Incidents | Self::Refusals | Self::Pulls | Self::Alerts
+        )
     }
 }
 
@@ -145,6 +152,7 @@ impl Item {
             Self::Notification(it) => Table::Notifications.file(&it.handler, Some(&it.config_id)),
             Self::Incident(it) => Table::Incidents.file(&it.name, Some(&it.config_id)),
             Self::Refusal(it) => Table::Refusals.file(&digest(&it.dir.to_string_lossy()), None),
+            Self::Alert(it) => Table::Alerts.file(&digest(&it.key()), None),
             Self::Staging(it) => Table::Pulls.file(&digest(&it.reference), None),
             Self::LeftVolumes(it) => Table::Volumes.file(&it.name, Some(&it.config_id)),
         }

@@ -4,6 +4,7 @@
 //! `tests/fixtures` pin that shape. A new field needs a default; any other change needs a new
 //! format, and a conversion in `migrate`.
 
+mod alert;
 pub mod archive;
 mod contents;
 pub mod directory;
@@ -22,6 +23,7 @@ pub mod stacks;
 mod tests;
 mod transaction;
 
+pub use alert::{Alert, AlertEvent};
 pub use contents::State;
 pub use hold::{HeldInputs, Hold, HoldReason, Holds};
 pub use incident::{Incident, Refusal, Setback};

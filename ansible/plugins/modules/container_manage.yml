@@ -211,6 +211,22 @@ DOCUMENTATION:
         How long a new container must stay up before later entries go on. Seconds, or a duration
         such as C(10m). The default is C(250ms) for a replacement, and C(1s) otherwise or with I(compat).
       type: str
+    alert:
+      description: >-
+        A command, as a list of words, to run for each event such as a rollback. It gets one JSON
+        object on its standard input.
+      type: list
+      elements: str
+    follow:
+      description: >-
+        When a daemon that applies the directory asks the registry for newer images, as a calendar
+        event such as C(daily).
+      type: str
+    min_age:
+      description: >-
+        How long the node must have known a newer image before the daemon takes it. Seconds, or a
+        duration such as C(2d).
+      type: str
     probation:
       description: >-
         How long a replacement is watched after that, and undone if it fails. The default is

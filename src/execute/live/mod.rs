@@ -44,6 +44,7 @@ use crate::spec::entry_id::EntryId;
 use crate::spec::options::Options;
 use crate::spec::revision::Revision;
 use crate::spec::step::{Asker, Step};
+use crate::state::images::Staging;
 use crate::state::{Edit, FrontEnd, Transaction, directory};
 
 /// The performer of every run that changes something.
@@ -152,6 +153,15 @@ impl<'a> Live<'a> {
     /// Puts the staged images that the run takes in effect. Says whether they all are.
     pub async fn take_staged_images(&self) -> bool {
         staging::take_all(&self.session).await
+    }
+
+    /// Undoes that for those of these images that have failed in a run with these events.
+    pub async fn give_back_images(&self, taken: &[Staging], events: &[Event]) {
+        for staging in taken {
+            if let Err(error) = staging::give_back(&self.session, staging, events).await {
+                self.session.context.warn(error.message);
+            }
+        }
     }
 
     /// Whether the snapshot has anything under a name. If not, no other run has a reason to touch

@@ -14,11 +14,12 @@ use super::session::Session;
 use crate::execute::event::{Event, Pull, PullOutcome};
 use crate::host::engine::PullOptions;
 use crate::host::{Error, ErrorKind, Result};
-use crate::plan::inventory;
+use crate::plan::{Cause, inventory};
 use crate::spec::names::{is_local_image, is_name_for, kept_image, split_tag};
 use crate::spec::step::Step;
+use crate::state::archive::Archive;
 use crate::state::images::Staging;
-use crate::state::{Edit, Item};
+use crate::state::{Edit, Item, Transaction};
 
 /// Fetches the missing images of these steps, and stages the newer ones. Each is reported.
 pub async fn stage_all(session: &Session<'_>, steps: &[Step], concurrency: usize) {
@@ -202,9 +203,9 @@ pub async fn settle_interrupted(session: &Session<'_>) {
 /// moved.
 pub async fn take_all(session: &Session<'_>) -> bool {
     let context = session.context;
-    let mut stagings = context.snapshot().state.stagings.clone();
-    stagings.retain(|reference, _| context.snapshot().taken_images.contains(reference));
-    for (reference, staging) in stagings {
+    let stagings = context.snapshot().taken_stagings();
+    for staging in stagings {
+        let reference = staging.reference.clone();
         let id = staging.newer.clone().unwrap_or_default();
         let error = take(session, staging, &id).await.err();
         let has_failed = error.is_some();
@@ -224,6 +225,46 @@ async fn take(session: &Session<'_>, staging: Staging, id: &str) -> Result<()> {
         session.engine().name_image(id, name).await?;
     }
     store(session, Edit::Delete(Item::Staging(staging)))
+}
+
+/// Rejects a taken image that has failed. If nothing has stayed on it, its name goes back to the
+/// earlier image, or the next change to any of its users would try it again.
+pub async fn give_back(session: &Session<'_>, staging: &Staging, events: &[Event]) -> Result<()> {
+    let id = staging.newer.clone().unwrap_or_default();
+    let mut entries = events.iter().filter_map(Event::entry);
+    let has_failed = entries.any(|it| {
+        it.failure
+            .as_ref()
+            .is_some_and(|failure| failure.cause == Cause::Itself)
+            && it
+                .summary
+                .revision
+                .as_ref()
+                .is_some_and(|revision| revision.image_id == id)
+    });
+    if !has_failed {
+        return Ok(());
+    }
+    let archive = Archive(session.host.store.as_ref());
+    let mut ledger = archive.ledger()?;
+    ledger.images.entry(id.clone()).or_default().is_rejected = true;
+    archive.set_ledger(&ledger)?;
+
+    let is_in_use = {
+        let state = &session.context.snapshot().state;
+        let begun = state.transactions.values().flat_map(Transaction::services);
+        let mut revisions = state.all_records().map(|it| &it.revision).chain(begun);
+        revisions.any(|it| it.is_restorable() && it.image_id == id)
+    };
+    if is_in_use {
+        return Ok(());
+    }
+    let unsettled = Staging {
+        newer: None,
+        ..staging.clone()
+    };
+    store(session, Edit::Save(Item::Staging(unsettled.clone())))?;
+    settle(session, unsettled, None).await
 }
 
 fn store(session: &Session<'_>, edit: Edit) -> Result<()> {

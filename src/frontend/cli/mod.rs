@@ -6,6 +6,7 @@ mod generate;
 mod help;
 mod parse;
 mod queries;
+mod reload;
 mod select;
 
 use std::process::ExitCode;
@@ -13,13 +14,12 @@ use std::rc::Rc;
 
 use clap::CommandFactory;
 use commands::{Cli, Command, OperationArgs};
-use parse::{parse, parse_again};
+use parse::parse;
 
+use super::ansible;
 use super::options::{MessageArgs, NodeArgs, OutputArgs, probation_from_environment};
 use super::process::{self, BAD_INPUT, CHANGED, FAILED, Refusal};
-use super::{ansible, daemon};
 use crate::execute::{Author, Interrupt};
-use crate::input::{self, Loaded, Selection};
 use crate::pipeline::{FileWork, Request, Work};
 use crate::plan::targets::Verb;
 use crate::render::report::View;
@@ -112,10 +112,7 @@ async fn run(cli: &mut Cli) -> Result<ExitCode, Refusal> {
         Command::History(given) => queries::history(access, given)?.print(given.json),
         Command::Generations(given) => queries::generations(access, given)?.print(given.json),
         Command::Logs(given) => queries::logs(access, given).await?,
-        Command::Daemon(given) => {
-            let first = cli.selection_for_run(&given.dir, &given.definitions, &given.run)?;
-            daemon::run(node.access(), given, first, &reload).await?
-        }
+        Command::Daemon(given) => reload::run_daemon(cli, given).await?,
         Command::Pause => {
             set_paused(node, true).await?;
             done("The daemon changes nothing until `container-manage resume`.\n")
@@ -136,21 +133,6 @@ async fn run(cli: &mut Cli) -> Result<ExitCode, Refusal> {
             ExitCode::SUCCESS
         }
     })
-}
-
-/// Reads the daemon's files afresh, with their options. `first` is what the daemon started with.
-fn reload(first: &Selection) -> Loaded {
-    let selection = parse_again(None, &first.realm).and_then(|cli| match &cli.command {
-        Command::Daemon(given) => cli.selection_for_run(&given.dir, &given.definitions, &given.run),
-        _ => Ok(first.clone()),
-    });
-    match selection {
-        Err(Refusal::Input(diagnostics)) => Loaded {
-            diagnostics,
-            ..Loaded::default()
-        },
-        _ => input::load(selection.as_ref().unwrap_or(first)),
-    }
 }
 
 fn done(text: &str) -> ExitCode {

@@ -23,9 +23,12 @@ pub fn parse(other_dir: Option<&Path>) -> Result<Cli, Refusal> {
     if let Some((name, given)) = matches.subcommand()
         && name != "generate"
         && let Some(subcommand) = command.find_subcommand(name)
-        && let Ok(Some(dir)) = given.try_get_one::<PathBuf>("dir")
+        && let Ok(own_dir) = given.try_get_one::<PathBuf>("dir")
+        && let Some(dir) = other_dir
+            .or(own_dir.map(PathBuf::as_path))
+            .filter(|it| !it.as_os_str().is_empty())
     {
-        let options = directory_options(other_dir.unwrap_or(dir), subcommand, given)?;
+        let options = directory_options(dir, subcommand, given)?;
         options_file = options.file;
         let end = words.iter().take_while(|word| *word != "--").count();
         words.splice(end..end, options.words.into_iter().map(OsString::from));

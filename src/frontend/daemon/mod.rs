@@ -1,9 +1,12 @@
 //! The daemon: wait for something to happen, wait for quiet, run a pass, and say what came of it.
 
+mod mounts;
 mod reporter;
+mod stacks;
 mod wake;
 
 use std::cell::RefCell;
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -15,6 +18,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 use wake::Waker;
 
+use self::stacks::Stacks;
 use super::options::DaemonArgs;
 use super::process::{self, Refusal};
 use crate::execute::Author;
@@ -23,7 +27,6 @@ use crate::host::real::{self, Access};
 use crate::host::{Error, Result};
 use crate::input::{Loaded, Selection};
 use crate::pipeline::Request;
-use crate::pipeline::supervise::{Scope, Supervisor};
 use crate::render::report::View;
 use crate::render::{Audience, Progress};
 use crate::state::FrontEnd;
@@ -37,28 +40,26 @@ const MOST_HEALS: usize = 4;
 /// How often to ask whether the boot has ended.
 const BOOT_POLL: Duration = Duration::from_millis(500);
 
-/// Runs the daemon until a signal ends it. `reload` reads the files, given the first `selection`.
+/// Runs the daemon until a signal ends it. `load` reads the files of one stack.
 pub async fn run(
     mut access: Access,
     arguments: &DaemonArgs,
-    selection: Selection,
-    reload: &dyn Fn(&Selection) -> Loaded,
+    selection: &Selection,
+    load: &dyn Fn(&Path) -> Loaded,
 ) -> Result<ExitCode, Refusal> {
     access.is_sandboxed = true;
     real::require_rights(&access.realm)?;
-    let dir = &arguments.dir;
-    let load = || reload(&selection);
-    let scope = Scope {
-        dir: dir.clone(),
-        flavor: selection.options.flavor,
-        mode: arguments.mode,
-    };
+
     let reloads = signal(SignalKind::hangup())
         .map_err(|cause| Error::new(format!("cannot handle signals: {cause}")))?;
     let view = View::plain(&access.realm);
     let daemon = Daemon {
-        supervisor: Supervisor::new(scope, &load),
-        waker: Waker::new(dir, &access.state_dir, selection.override_file.as_deref()),
+        stacks: Stacks::new(arguments, selection.options.flavor, load),
+        waker: Waker::new(
+            arguments.dir(),
+            &access.state_dir,
+            selection.override_file.as_deref(),
+        ),
         reporter: RefCell::new(Reporter::new(arguments.metrics_file.clone(), view.clone())),
         request: Request {
             access,
@@ -85,15 +86,15 @@ pub async fn run(
         () = reporter::feed_watchdog() => {}
     }
     reporter::stopping();
-    daemon
-        .supervisor
-        .withdraw_refusal(real::open_store(access).as_ref());
+    for (_, supervisor) in daemon.stacks.all() {
+        supervisor.withdraw_refusal(real::open_store(access).as_ref());
+    }
     Ok(ExitCode::SUCCESS)
 }
 
 /// What the daemon's two loops share.
 struct Daemon<'a> {
-    supervisor: Supervisor<'a>,
+    stacks: Stacks<'a>,
     request: Request,
     waker: Waker,
     reporter: RefCell<Reporter>,
@@ -125,7 +126,7 @@ impl Daemon<'_> {
                 () = sleep_until(next) => self.waker.quiet().await,
                 _ = reloads.recv() => {
                     self.reporter.borrow_mut().reloaded();
-                    self.supervisor.forget_failures();
+                    for (_, supervisor) in self.stacks.all() { supervisor.forget_failures(); }
                 }
                 () = interrupt.wait() => {}
             }
@@ -157,7 +158,19 @@ impl Daemon<'_> {
         let caller = self.request.caller();
         let acted = || self.waker.forget_node_events();
         self.is_in_pass.send_replace(true);
-        let pass = Box::pin(self.supervisor.pass(&host, &caller, &acted)).await;
+        let pass = Box::pin(async {
+            self.stacks.find(host.store.as_ref());
+            let started = self
+                .waker
+                .mounts
+                .start_returned(&host, &self.stacks, &caller)
+                .await?;
+            let mut pass = self.stacks.pass(&host, &caller, &acted).await?;
+            pass.runs.extend(started);
+            pass.look_again_at(self.waker.mounts.next_look());
+            Ok::<_, Error>(pass)
+        })
+        .await;
         self.is_in_pass.send_replace(false);
         let pass = pass?;
         self.waker.watch_inputs(&pass.inputs);
@@ -206,7 +219,12 @@ impl Daemon<'_> {
     async fn backoff_ends(&self) {
         loop {
             let next_look = Instant::now() + LONG_PASS;
-            match self.supervisor.next_deadline() {
+            let deadlines = self
+                .stacks
+                .all()
+                .into_iter()
+                .filter_map(|(_, it)| it.next_deadline());
+            match deadlines.min() {
                 Some(deadline) if deadline <= next_look => return sleep_until(deadline).await,
                 _ => sleep_until(next_look).await,
             }
@@ -220,9 +238,11 @@ impl Daemon<'_> {
                 return Ok(Vec::new());
             }
             let host = real::connect(access).await?;
-            self.supervisor
-                .heal_aside(&host, &self.request.caller())
-                .await
+            let mut runs = Vec::new();
+            for (_, supervisor) in self.stacks.all() {
+                runs.extend(supervisor.heal_aside(&host, &self.request.caller()).await?);
+            }
+            Ok(runs)
         };
         let result = healing.await;
         let mut reporter = self.reporter.borrow_mut();

@@ -11,6 +11,7 @@ use notify::{EventKind, RecommendedWatcher, RecursiveMode, Watcher};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::mounts::Mounts;
 use crate::compat::flavor::is_container_unit;
 use crate::host::container::Health;
 use crate::host::real::Access;
@@ -77,6 +78,7 @@ async fn until_quiet(bursts: &[&Burst]) {
 
 /// Gathers the hints.
 pub struct Waker {
+    pub mounts: Mounts,
     files: Arc<Burst>,
     node: Burst,
     /// The node's hints once more, for the healing that goes on beside a pass.
@@ -90,11 +92,16 @@ pub struct Waker {
 
 impl Waker {
     /// A waker that watches nothing until the first pass.
-    pub fn new(dir: &Path, state_dir: &Path, overrides: Option<&Path>) -> Self {
+    pub fn new(dir: Option<&Path>, state_dir: &Path, overrides: Option<&Path>) -> Self {
         let pause_marker = state_dir.join(PAUSE_MARKER);
-        let fixed = [dir, &pause_marker].into_iter().chain(overrides);
+        // With no directory, what is served changes with the steps that are applied.
+        let steps = state_dir.join("steps");
+        let fixed = [dir.unwrap_or(&steps), &pause_marker]
+            .into_iter()
+            .chain(overrides);
         let fixed = fixed.map(|path| std::path::absolute(path).unwrap_or_else(|_| path.to_owned()));
         Self {
+            mounts: Mounts::default(),
             files: Arc::new(Burst::new(FILE_QUIET, LONGEST_FILE_BURST)),
             node: Burst::new(NODE_QUIET, LONGEST_NODE_BURST),
             node_for_healing: Burst::new(NODE_QUIET, LONGEST_NODE_BURST),
@@ -169,8 +176,10 @@ impl Waker {
     /// Follows systemd's jobs and unit files for ever.
     pub async fn follow_systemd(&self, access: &Access) {
         self.keep_following(async |connected| {
-            let handle = |unit: Option<&str>| {
-                if unit.is_none_or(is_container_unit) {
+            let handle = |job: Option<(u32, &str)>| {
+                if job.is_none_or(|(number, unit)| {
+                    self.mounts.saw_job(number, unit) || is_container_unit(unit)
+                }) {
                     self.node_changed();
                 }
             };

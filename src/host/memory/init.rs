@@ -192,6 +192,11 @@ impl Init for Process {
         Some(self.now() + TimeDelta::days(1))
     }
 
+    /// Every calendar here is `minutely`.
+    fn next_time(&self, _: &str, since: DateTime<Utc>) -> Option<DateTime<Utc>> {
+        DateTime::from_timestamp(since.timestamp() / 60 * 60 + 60, 0)
+    }
+
     async fn may_start(&self, unit: &str) -> Result<bool> {
         let may_start = |unit: &StoredUnit| !unit.state.is_down() || (unit.enabled && !unit.masked);
         Ok(self.read_unit(unit, may_start).await)

@@ -1,8 +1,12 @@
 //! The daemon's passes: which steps follow their files, which are only healed, and what must wait.
 
+mod following;
 mod memory;
+mod pass;
 mod scope;
 mod supervisor;
+mod vigil;
 
+pub use pass::Pass;
 pub use scope::{DaemonMode, Scope};
-pub use supervisor::{Pass, Supervisor};
+pub use supervisor::Supervisor;

@@ -43,6 +43,9 @@ pub struct Scope {
     pub flavor: FlavorName,
     /// `None` leaves it to who last applied each step.
     pub mode: Option<DaemonMode>,
+    /// Whether no other scope is served beside it. It then heals the stacks below its directory too,
+    /// and the steps that have no files.
+    pub is_alone: bool,
 }
 
 impl Scope {
@@ -113,7 +116,13 @@ impl Scope {
     /// The applied steps that are the daemon's to heal, in order.
     pub(super) fn applied_steps<'a>(&self, state: &'a State) -> Vec<&'a StepRecord> {
         let mut steps: Vec<&StepRecord> = state.steps.iter().collect();
-        steps.retain(|applied| self.includes(&applied.dir, state));
+        steps.retain(|applied| {
+            if self.is_alone {
+                self.includes(&applied.dir, state)
+            } else {
+                applied.stack() == self.dir
+            }
+        });
         steps.sort_by_key(|applied| (step_number(&applied.dir), &applied.dir));
         steps
     }

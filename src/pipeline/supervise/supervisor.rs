@@ -8,9 +8,12 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::time::Instant;
 
+use super::following::{self, Following};
 use super::memory::Memory;
+use super::pass::Pass;
 use super::scope::{Restraint, Scope};
-use crate::execute::{self, Caller, Event, Forecast};
+use super::vigil::Vigil;
+use crate::execute::{self, Alerts, Caller, Event, Forecast};
 use crate::host::container::{Container, Health};
 use crate::host::store::{Lock, Store};
 use crate::host::{Host, Result};
@@ -21,12 +24,12 @@ use crate::pipeline::{command, converge, survey};
 use crate::plan::command::Command;
 use crate::plan::targets::{Target, Verb};
 use crate::plan::{Reason, healing, holds, orphans};
-use crate::render::rows::Status;
 use crate::spec::entry_id::EntryId;
 use crate::spec::fingerprint::sha256;
+use crate::spec::names::base_name;
 use crate::spec::step::{Asker, Goal, Step};
 use crate::spec::values::OnUnhealthy;
-use crate::state::{Edit, Hold, HoldReason, Item, Record, State, directory};
+use crate::state::{AlertEvent, Edit, Hold, HoldReason, Item, Record, State, directory};
 
 /// How soon to look again when a pass may have missed something.
 const SECOND_LOOK: Duration = Duration::from_millis(200);
@@ -35,22 +38,10 @@ const SECOND_LOOK: Duration = Duration::from_millis(200);
 pub struct Supervisor<'a> {
     scope: Scope,
     /// Reads the files afresh.
-    load: &'a dyn Fn() -> Loaded,
+    load: Box<dyn Fn() -> Loaded + 'a>,
     memory: RefCell<Memory>,
-}
-
-/// What came of a pass.
-#[derive(Default)]
-pub struct Pass {
-    pub status: Status,
-    /// The events of each run that it made.
-    pub runs: Vec<Vec<Event>>,
-    pub diagnostics: Vec<Diagnostic>,
-    pub restraint: Option<Restraint>,
-    /// When to look again even if nothing happens.
-    pub due: Option<Instant>,
-    /// The files outside the directory that definitions depend on.
-    pub inputs: BTreeSet<PathBuf>,
+    following: Following,
+    vigil: Vigil,
 }
 
 /// The files, as one pass takes them.
@@ -87,11 +78,13 @@ impl Acting<'_> {
 
 impl<'a> Supervisor<'a> {
     /// A supervisor that remembers nothing yet.
-    pub fn new(scope: Scope, load: &'a dyn Fn() -> Loaded) -> Self {
+    pub fn new(scope: Scope, load: impl Fn() -> Loaded + 'a) -> Self {
         Self {
             scope,
-            load,
+            load: Box::new(load),
             memory: RefCell::default(),
+            following: Following::default(),
+            vigil: Vigil::default(),
         }
     }
 
@@ -138,9 +131,73 @@ impl<'a> Supervisor<'a> {
         }
         drop(run_lock);
         let backoff_ends = self.memory.borrow().next_deadline(began);
-        pass.due = pass.due.into_iter().chain(backoff_ends).min();
+        pass.look_again_at(backoff_ends);
         pass.status = survey::status(host, &files.surveyed, &snapshot).await?;
+        self.raise_alerts(host, &files, &snapshot.state, &mut pass)
+            .await;
         Ok(pass)
+    }
+
+    /// Tells of what a pass has found. A step that is followed has its newest options.
+    async fn raise_alerts(&self, host: &Host, files: &Files, state: &State, pass: &mut Pass) {
+        let refused = self.scope.refusal(&pass.diagnostics, state).messages;
+        for applied in self.scope.applied_steps(state) {
+            let followed = files.followed.iter().find(|step| applied.is_of(step));
+            let options = followed.map_or(&applied.options, |step| &step.options);
+            let Some(mut alerts) = Alerts::new(host, applied.stack(), &options.alert) else {
+                continue;
+            };
+            if refused.is_empty() {
+                alerts
+                    .clear("", &[AlertEvent::FilesRefused], "the files are valid again")
+                    .await;
+            } else {
+                alerts
+                    .raise(AlertEvent::FilesRefused, "", &refused.join("\n"))
+                    .await;
+            }
+            let mut rows = pass.status.containers.clone();
+            rows.retain(|row| {
+                row.config_id == applied.config_id
+                    && row.dir.as_ref() == Some(&applied.dir)
+                    && base_name(&row.name) == row.name
+            });
+            for row in &rows {
+                pass.look_again_at(self.vigil.look_at(row, &mut alerts).await);
+            }
+        }
+    }
+
+    /// Starts those of these units that are its services, unless somebody wants them down. Gives the
+    /// run's events.
+    pub async fn start_after_mount(
+        &self,
+        host: &Host,
+        caller: &Caller<'_>,
+        units: &[String],
+    ) -> Result<Vec<Event>> {
+        let snapshot = node::observe(host, &[]).await?;
+        let state = &snapshot.state;
+        let in_scope = self.scope.applied_steps(state);
+        let stopped = state.all_records().filter(|record| {
+            let unit = record.revision.unit();
+            record.definition().stays_up()
+                && units.contains(&unit)
+                && snapshot.unit(&unit).state.is_down()
+                && !state.is_held_down(record.name())
+                && state
+                    .step_of(record)
+                    .is_some_and(|it| in_scope.contains(&it))
+        });
+        let command = Command {
+            verb: Verb::Start,
+            targets: stopped.map(|it| Target::new(it.name())).collect(),
+            reason: Reason::MountIsBack,
+        };
+        if command.targets.is_empty() || self.scope.restraint(&snapshot).is_some() {
+            return Ok(Vec::new());
+        }
+        Ok(command::run_command(host, &command, snapshot, caller, false).await)
     }
 
     /// Heals services and restarts the unhealthy, while a pass waits for a job, a gate or its turn.
@@ -227,9 +284,14 @@ impl<'a> Supervisor<'a> {
         if end_lifted_stops(host, &snapshot, caller).await {
             snapshot = acting.look_again().await?;
         }
-        if self.converge(acting, &snapshot, pass).await {
+        let wanted = self.with_newer_images(acting, &mut snapshot, pass).await?;
+        if self
+            .converge(acting, wanted.as_ref().unwrap_or(&snapshot), pass)
+            .await
+        {
             snapshot = acting.look_again().await?;
         }
+        pass.look_again_at(self.following.deadline(host));
         let steps = self.healing_steps(&snapshot.state, |_| true);
         if execute::forecast(None, &steps, snapshot.clone())
             .await
@@ -248,9 +310,50 @@ impl<'a> Supervisor<'a> {
         // Something else may have happened while the pass's own events were being dropped.
         let mut entries = pass.runs.iter().flatten().filter_map(Event::entry);
         if entries.any(|entry| entry.changed) && self.is_unsettled(acting.files, &snapshot).await {
-            pass.due = Some(Instant::now() + SECOND_LOOK);
+            pass.look_again_at(Some(Instant::now() + SECOND_LOOK));
         }
         Ok(snapshot)
+    }
+
+    /// At a time that `follow` names, asks the registries, and gives the node as it would be with
+    /// the images that may be taken.
+    async fn with_newer_images(
+        &self,
+        acting: &Acting<'_>,
+        snapshot: &mut Snapshot,
+        pass: &mut Pass,
+    ) -> Result<Option<Snapshot>> {
+        let Acting {
+            host,
+            caller,
+            files,
+            ..
+        } = *acting;
+        let first = files.followed.first();
+        let is_due = self
+            .following
+            .is_due(host, first.and_then(|it| it.options.follow.as_ref()));
+        let Some(step) = first.filter(|_| is_due) else {
+            return Ok(None);
+        };
+        pass.runs.push(
+            execute::pull(
+                host,
+                &files.followed,
+                snapshot.clone(),
+                caller,
+                acting.run_lock,
+            )
+            .await,
+        );
+        *snapshot = acting.look_again().await?;
+
+        // Another stack's staged images are not this one's to take.
+        let mut wanted = snapshot.clone();
+        let definitions = || files.followed.iter().flat_map(|step| &step.definitions);
+        let is_own = |image: &str| definitions().any(|it| it.image() == Some(image));
+        following::take_ripe_images(host, &step.options, &is_own, &mut wanted)?;
+        Ok(Some(wanted))
     }
 
     /// Applies the files if that is due. Says whether it did.
@@ -378,6 +481,23 @@ impl<'a> Supervisor<'a> {
         }
         let events = command::run_command(host, &command, snapshot.clone(), caller, false).await;
         self.learn(&events, true);
+        for target in &command.targets {
+            let applied = snapshot
+                .state
+                .service(&target.name)
+                .and_then(|it| snapshot.state.step_of(it));
+            if let Some(mut alerts) =
+                applied.and_then(|it| Alerts::new(host, it.stack(), &it.options.alert))
+            {
+                alerts
+                    .raise(
+                        AlertEvent::Unhealthy,
+                        &target.name,
+                        "it was unhealthy, and is restarted",
+                    )
+                    .await;
+            }
+        }
         events
     }
 

@@ -53,7 +53,7 @@ impl JobKind {
 /// The signal that a job has ended.
 #[derive(Clone, Deserialize, Type)]
 struct Ended {
-    _id: u32,
+    id: u32,
     job: OwnedObjectPath,
     unit: String,
     /// `done`, `failed`, `canceled` and so on.
@@ -225,12 +225,12 @@ async fn unit_timeout(bus: &Bus, unit: &str, name: &str) -> Duration {
     Duration::from_micros(microseconds).min(LONGEST_UNIT_TIMEOUT)
 }
 
-/// Names each unit whose job ends, until the connection breaks. `None` stands for a change to unit
+/// Gives the number and the unit of each job that ends, until the connection breaks. `None` stands for a change to unit
 /// files, which names no unit. `connected` is called once the signals flow.
 pub async fn follow(
     access: &Access,
     connected: impl FnOnce(),
-    mut handle: impl FnMut(Option<&str>),
+    mut handle: impl FnMut(Option<(u32, &str)>),
 ) -> Result<()> {
     let bus = Systemd::connect(access).await?.bus;
     let mut ended_jobs = bus.signals("JobRemoved").await?;
@@ -241,7 +241,10 @@ pub async fn follow(
     loop {
         tokio::select! {
             signal = ended_jobs.next() => match signal {
-                Some(signal) => handle(Some(&signal?.body().deserialize::<Ended>()?.unit)),
+                Some(signal) => {
+                    let ended: Ended = signal?.body().deserialize()?;
+                    handle(Some((ended.id, &ended.unit)));
+                }
                 None => return Ok(()),
             },
             Some(Ok(_)) = file_changes.next() => handle(None),

@@ -144,6 +144,10 @@ impl Init for Systemd {
         timers::first_due(&self.files, unit, calendar, since)
     }
 
+    fn next_time(&self, calendar: &str, since: DateTime<Utc>) -> Option<DateTime<Utc>> {
+        timers::next_time(&self.realm, calendar, since)
+    }
+
     async fn may_start(&self, unit: &str) -> Result<bool> {
         if !self.state(unit).await?.is_down() {
             return Ok(true);

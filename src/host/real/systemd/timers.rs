@@ -13,6 +13,7 @@ use crate::host::init::{Init, InitWriter};
 use crate::host::real::atomic;
 use crate::host::real::podman::program::ask;
 use crate::spec::names::timer_of;
+use crate::spec::realm::Realm;
 use crate::spec::unit_file::ScheduleFiles;
 use crate::spec::unit_file::schedule::{
     render_restoration, render_trigger, result_file, trigger_of,
@@ -103,10 +104,14 @@ pub fn first_due(
     since: DateTime<Utc>,
 ) -> Option<DateTime<Utc>> {
     let written = files.path(&timer_of(unit)).metadata().ok()?.modified();
-    let base = since.max(written.ok()?.into());
-    let base = format!("--base-time=@{}", base.timestamp());
+    next_time(&files.realm, calendar, since.max(written.ok()?.into()))
+}
+
+/// As `Init::next_time`.
+pub fn next_time(realm: &Realm, calendar: &str, since: DateTime<Utc>) -> Option<DateTime<Utc>> {
+    let base = format!("--base-time=@{}", since.timestamp());
     let said = ask(
-        &files.realm,
+        realm,
         "systemd-analyze",
         &["calendar", &base, "--", calendar],
         &[],
