@@ -138,11 +138,10 @@ fn add_uses(ledger: &mut Ledger, used: &[Rc<Revision>], snapshot: &Snapshot) {
 }
 
 fn add_logged_values(ledger: &mut Ledger, used: &[Rc<Revision>], snapshot: &Snapshot) {
-    for revision in used {
-        let log = Blueprint::new(revision, revision.name(), &snapshot.realm).log_file();
-        if !revision.definition.is_container() || log.is_none() {
-            continue;
-        }
+    for revision in used
+        .iter()
+        .filter(|it| it.definition.container_name().is_some())
+    {
         let mut given = revision.hidden_values();
         // A secret that no file declares is no part of a revision.
         for name in revision.secrets.keys() {
@@ -156,7 +155,10 @@ fn add_logged_values(ledger: &mut Ledger, used: &[Rc<Revision>], snapshot: &Snap
     }
     let with_logs: BTreeSet<&String> = ledger.logs.values().collect();
     ledger.logged_values.retain(|name, values| {
-        !values.is_empty() && (with_logs.contains(name) || snapshot.containers.contains_key(name))
+        !values.is_empty()
+            && (with_logs.contains(name)
+                || snapshot.containers.contains_key(name)
+                || snapshot.state.records.contains_key(name))
     });
 }
 

@@ -21,7 +21,7 @@ use crate::plan::Plan;
 use crate::spec::options::Options;
 use crate::spec::step::{Asker, Step};
 use crate::state::archive::Archive;
-use crate::state::{Edit, Phase};
+use crate::state::{Edit, Phase, Transaction};
 
 /// Makes the node match the steps. `snapshot` was taken for them, under `_run_lock`.
 pub async fn apply(
@@ -62,8 +62,20 @@ pub async fn apply(
     let before_probation = is_judging
         .then(|| Archive(host.store.as_ref()).latest().ok().flatten())
         .flatten();
+    let begun = Vec::from_iter(
+        context
+            .snapshot()
+            .state
+            .transactions
+            .values()
+            .flat_map(Transaction::services)
+            .cloned(),
+    );
     // A service that an interrupted run left down does not wait for this run's checks and pulls.
     recover::recover(&run).await;
+    if !begun.is_empty() {
+        keeping::update(host, &context, &begun, &[]).await;
+    }
 
     let snapshot = context.snapshot().clone();
     let planned = rehearse(None, steps, snapshot, false).await;

@@ -71,6 +71,16 @@ pub trait Engine {
         sink: &mut dyn for<'a> FnMut(&'a [u8]) -> bool,
     ) -> Result<()>;
 
+    /// The same for what the journal has of every container that has had this name, each line with
+    /// its container's ID. It does not follow.
+    async fn stream_journal(
+        &self,
+        name: &str,
+        request: &LogRequest,
+        until: Option<DateTime<Utc>>,
+        sink: &mut dyn for<'a> FnMut(&'a str, &'a [u8]) -> bool,
+    ) -> Result<()>;
+
     /// `None` if the engine has forgotten the session. One that never started has exit code 0.
     async fn exec_state(&self, session: &str) -> Result<Option<ExecState>>;
 

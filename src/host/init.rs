@@ -43,6 +43,10 @@ pub trait Init {
     /// The end of what a unit has logged since a time.
     async fn journal(&self, unit: &str, since: DateTime<Utc>) -> Result<String>;
 
+    /// When the init system has restarted any of these units after a crash, as far as its journal
+    /// goes back. The oldest comes first.
+    fn crashes(&self, units: &[String]) -> Vec<Crash>;
+
     /// The state of any unit. One that does not exist is inactive.
     async fn state(&self, unit: &str) -> Result<UnitState>;
 
@@ -187,6 +191,13 @@ pub struct Units {
     pub units: BTreeMap<String, Unit>,
     /// The IDs of the containers that `order_scope` has been called for.
     pub ordered_scopes: BTreeSet<String>,
+}
+
+/// The end of a service that nobody had asked for.
+#[derive(Clone, Debug)]
+pub struct Crash {
+    pub unit: String,
+    pub time: DateTime<Utc>,
 }
 
 /// A command that runs by itself, and whose output goes to the journal.

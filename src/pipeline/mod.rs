@@ -5,6 +5,7 @@
 pub mod applied;
 pub mod command;
 pub mod converge;
+pub mod crashes;
 pub mod guard;
 pub mod health;
 pub mod images;

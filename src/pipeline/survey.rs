@@ -5,8 +5,8 @@ use std::path::Path;
 
 pub use super::applied::as_last_applied;
 use super::applied::{self, by_stack};
-use super::quadlet_rows;
-use super::rows::{add_incident, container_row, record_row};
+use super::rows::{KEEPS_RESTARTING, add_incident, container_row, record_row};
+use super::{crashes, quadlet_rows};
 use crate::compat::flavor::{FlavorName, container_of};
 use crate::execute::{self, Completion, Event};
 use crate::host::{Host, Result};
@@ -142,6 +142,13 @@ pub async fn status(host: &Host, steps: &[Step], snapshot: &Snapshot) -> Result<
     }
     for row in rows.values_mut() {
         row.on_probation = snapshot.state.is_on_probation(&row.name);
+        // A start on purpose resets the count, and so clears a service.
+        if row.problem.is_none()
+            && row.restarts >= Some(crashes::HABIT as u32)
+            && crashes::is_habit(&host.init.crashes(row.unit.as_slice()), snapshot.now)
+        {
+            row.problem = Some(KEEPS_RESTARTING.to_owned());
+        }
     }
     for stack in by_stack(steps.to_vec()) {
         let forecast = execute::forecast(None, &stack, snapshot.clone()).await;

@@ -31,8 +31,8 @@ pub struct Ledger {
     pub last_tried: BTreeMap<String, String>,
     /// Each with the name of its entry.
     pub logs: BTreeMap<PathBuf, String>,
-    /// The values that the containers of each name with a log file have been given. That
-    /// file outlives them, and `logs` masks these in it.
+    /// The values that the containers of each name have been given. Their log outlives them, and
+    /// `logs` masks these in it.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub logged_values: BTreeMap<String, Vec<String>>,
 }

@@ -22,6 +22,8 @@ pub enum FrontEnd {
     Cli,
     Ansible,
     Daemon,
+    /// Only for the crashes that a history shows.
+    Systemd,
 }
 
 /// How a directory was last applied.

@@ -104,7 +104,7 @@ pub enum Command {
     Remove(OperationArgs),
     /// Restore published ports after a firewall reload; nothing is restarted
     Reconnect(OperationArgs),
-    /// Print what a container has logged
+    /// Print what services have logged, in their earlier and failed versions too
     Logs(LogArgs),
     /// Show what changed, when, why and by whom
     History(HistoryArgs),
@@ -402,8 +402,12 @@ impl RollbackArgs {
 /// The arguments of `logs`.
 #[derive(Args, Debug)]
 pub struct LogArgs {
-    /// A managed container
-    pub name: String,
+    /// Managed containers; with several, each line begins with its name
+    #[arg(value_name = "NAME", required_unless_present = "dir")]
+    pub names: Vec<String>,
+    /// Everything that was applied from this directory
+    #[arg(long, conflicts_with = "names")]
+    pub dir: Option<PathBuf>,
     /// Go on for as long as it runs
     #[arg(short, long)]
     pub follow: bool,

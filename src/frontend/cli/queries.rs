@@ -16,7 +16,7 @@ use crate::input::diagnostic::{Severity, count_errors};
 use crate::input::{self, Selection};
 use crate::observe::inputs::Reader;
 use crate::observe::{Snapshot, node};
-use crate::pipeline::logs;
+use crate::pipeline::{crashes, logs};
 use crate::plan::wanted_revision;
 use crate::render::report::Report;
 use crate::render::show::Shown;
@@ -182,8 +182,11 @@ pub async fn logs(access: &Access, given: &LogArgs) -> Result<ExitCode, Refusal>
         tail: given.tail,
     };
     let secrets = given.secrets.secrets();
-    let name = &given.name;
-    logs::logs(&host, name, &request, &snapshot, secrets, &try_print).await?;
+    let mut names = given.names.clone();
+    if let Some(dir) = &given.dir {
+        names = logs::names_in(dir, &snapshot)?;
+    }
+    logs::logs(&host, &names, &request, &snapshot, secrets, &try_print).await?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -193,6 +196,9 @@ pub fn history(access: &Access, given: &HistoryArgs) -> Result<Answer, Refusal> 
     let store = real::open_store(access);
     let state = directory::load(store.as_ref())?;
     let mut entries = history::read(store.as_ref())?;
+    crashes::add_to_history(&mut entries, &state, |units| {
+        real::crashes(&access.realm, units)
+    });
     if let Some(name) = given.name.as_deref() {
         let meant = state.entry_named(name);
         entries.retain(|entry| entry.concerns(name) || entry.concerns(meant));

@@ -126,6 +126,17 @@ impl Engine for Process {
         Ok(())
     }
 
+    /// It keeps no journal.
+    async fn stream_journal(
+        &self,
+        _: &str,
+        _: &LogRequest,
+        _: Option<DateTime<Utc>>,
+        _: &mut dyn for<'a> FnMut(&'a str, &'a [u8]) -> bool,
+    ) -> Result<()> {
+        Ok(())
+    }
+
     async fn exec_state(&self, session: &str) -> Result<Option<ExecState>> {
         let world = self.look().await;
         let Some(session) = world.sessions.get(session) else {

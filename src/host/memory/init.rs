@@ -12,7 +12,7 @@ use crate::compat::flavor::is_container_unit;
 use crate::compat::shutdown_units::HostUnit;
 use crate::host::allowance::Allowance;
 use crate::host::engine::Details;
-use crate::host::init::{Init, InitWriter, Launch, SystemState, Units, Withheld};
+use crate::host::init::{Crash, Init, InitWriter, Launch, SystemState, Units, Withheld};
 use crate::host::unit::{SavedCopy, Unit, UnitFailure, UnitState};
 use crate::host::{Error, ErrorKind, Poll, Result};
 use crate::spec::quadlet::{File, Files};
@@ -156,6 +156,11 @@ impl Init for Process {
     /// No journal is modelled.
     async fn journal(&self, _: &str, _: DateTime<Utc>) -> Result<String> {
         Ok(String::new())
+    }
+
+    /// It keeps no journal.
+    fn crashes(&self, _: &[String]) -> Vec<Crash> {
+        Vec::new()
     }
 
     async fn state(&self, unit: &str) -> Result<UnitState> {

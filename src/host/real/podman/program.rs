@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use tempfile::NamedTempFile;
+use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
 use super::{Podman, errors};
@@ -203,6 +204,34 @@ pub fn ask(
         output: String::from_utf8_lossy(&said.stdout).into_owned(),
         errors: String::from_utf8_lossy(&said.stderr).into_owned(),
     })
+}
+
+/// Passes what a program prints to `sink`, line by line, until it ends or `sink` says false.
+pub async fn read_lines(
+    realm: &Realm,
+    program: &str,
+    arguments: &[String],
+    sink: &mut dyn FnMut(&str) -> bool,
+) -> Result<()> {
+    let failed = |cause| Error::new(format!("cannot run {program}: {cause}"));
+    let mut command = Command::from(in_realm(realm, program));
+    command
+        .args(arguments)
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null());
+    let mut child = command.kill_on_drop(true).spawn().map_err(failed)?;
+    let Some(output) = child.stdout.take() else {
+        return Ok(());
+    };
+    let mut lines = BufReader::new(output).lines();
+    while lines
+        .next_line()
+        .await
+        .map_err(failed)?
+        .is_some_and(|line| sink(&line))
+    {}
+    Ok(())
 }
 
 /// A file for what Podman says, which is deleted when it is dropped.

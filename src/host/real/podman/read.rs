@@ -17,6 +17,7 @@ use super::{Podman, defaults, errors, resources, wire};
 use crate::host::container::{Container, ContainerState};
 use crate::host::engine::{Details, Engine, EngineWriter, ExecState, Image, LogRequest};
 use crate::host::error::optional;
+use crate::host::real::journal;
 use crate::host::real::retry::{repeating, within};
 use crate::host::resource::Existing;
 use crate::host::version::Version;
@@ -338,6 +339,19 @@ impl Engine for Podman {
             }
         }
         Ok(())
+    }
+
+    async fn stream_journal(
+        &self,
+        name: &str,
+        request: &LogRequest,
+        until: Option<DateTime<Utc>>,
+        sink: &mut dyn for<'a> FnMut(&'a str, &'a [u8]) -> bool,
+    ) -> Result<()> {
+        journal::container_lines(&self.realm, name, request, until, &mut |id, line| {
+            sink(id, line)
+        })
+        .await
     }
 
     async fn exec_state(&self, session: &str) -> Result<Option<ExecState>> {

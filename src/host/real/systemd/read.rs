@@ -11,7 +11,8 @@ use crate::compat::shutdown_units::HostUnit;
 use crate::host::Result;
 use crate::host::allowance::Allowance;
 use crate::host::engine::Details;
-use crate::host::init::{Init, InitWriter, SystemState, Units, Withheld};
+use crate::host::init::{Crash, Init, InitWriter, SystemState, Units, Withheld};
+use crate::host::real::journal;
 use crate::host::real::podman::program;
 use crate::host::unit::{Unit, UnitFailure, UnitState};
 use crate::spec::names::{socket_of, timer_of};
@@ -101,6 +102,10 @@ impl Init for Systemd {
 
     async fn journal(&self, unit: &str, since: DateTime<Utc>) -> Result<String> {
         program::journal(&self.realm, unit, since, self.bus.call_timeout).await
+    }
+
+    fn crashes(&self, units: &[String]) -> Vec<Crash> {
+        journal::crashes(&self.realm, units)
     }
 
     async fn state(&self, unit: &str) -> Result<UnitState> {
