@@ -185,9 +185,7 @@ async fn perform_phase(
     if transaction.phase == Phase::Probation {
         return Ok(());
     }
-    if transaction.phase == Phase::RollingBack {
-        run.performer.follow_moved_sources(transaction).await;
-    }
+    run.performer.prepare_phase(transaction).await;
     let operations =
         driver::phases(transaction).operations(transaction, relation, &run.context.snapshot());
     if transaction.phase == Phase::Restarting {
@@ -203,6 +201,9 @@ async fn store_phase(
     transaction: &mut Transaction,
     is_required: bool,
 ) -> Result<(), Failure> {
+    if transaction.phase == Phase::Exchanging {
+        run.performer.note_addresses(transaction).await;
+    }
     if replacement::stops_units(transaction) {
         let noted = note_dependants(run, transaction).await;
         // A service that is down comes first, and most of its dependants are known by then.

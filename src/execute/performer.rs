@@ -61,8 +61,12 @@ pub trait Performer {
     /// Makes sure that this revision can be recorded, whatever becomes of the disk.
     fn make_room(&self, revision: &Revision) -> Result<(), Failure>;
 
-    /// Lets the old containers of a replacement find the directories that have moved for the new.
-    async fn follow_moved_sources(&self, transaction: &Transaction);
+    /// Adds to a replacement what is lost once its old containers stop.
+    async fn note_addresses(&self, transaction: &mut Transaction);
+
+    /// Does what a phase needs of the node, and no plan can foresee: it hands addresses over, and
+    /// lets old containers find the directories that have moved for the new.
+    async fn prepare_phase(&self, transaction: &Transaction);
 
     /// Adds an entry's turn to the history.
     fn remember(&self, finished: &Finished);

@@ -203,7 +203,9 @@ impl Performer for Rehearsal<'_> {
         Ok(())
     }
 
-    async fn follow_moved_sources(&self, _: &Transaction) {}
+    async fn note_addresses(&self, _: &mut Transaction) {}
+
+    async fn prepare_phase(&self, _: &Transaction) {}
 
     fn remember(&self, _: &Finished) {}
 

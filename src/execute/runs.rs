@@ -110,6 +110,9 @@ pub async fn apply(
     if run.has_failed() || !is_ready {
         live.keep_predecessors(steps).await;
     }
+    if reads_files {
+        live.store_config_inputs().await;
+    }
     live.close().await;
     let mut events = [context.take_events(), abandoned].concat();
     live.note_incidents(steps, &events);

@@ -3,6 +3,7 @@
 //! Containers are addressed by full ID, because Podman takes a name for the start of an ID.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
@@ -12,7 +13,7 @@ use super::container::Container;
 use super::error::{Error, Result};
 use super::resource::Existing;
 use super::version::Version;
-use crate::spec::blueprint::{Blueprint, IdMaps, Volumes};
+use crate::spec::blueprint::{Addresses, Blueprint, IdMaps, Volumes};
 use crate::spec::resource::{Resource, ResourceId, ResourceKind};
 use crate::spec::revision::Variables;
 use crate::spec::settings::Settings;
@@ -134,9 +135,15 @@ pub trait EngineWriter {
     /// volume. One that is gone is no error.
     async fn remove_resource(&self, id: &ResourceId) -> Result<()>;
 
-    /// Attaches a container to a network, as these settings ask. One that is attached is no error.
-    async fn attach(&self, container: &Container, network: &str, settings: &Settings)
-    -> Result<()>;
+    /// Attaches a container to a network, as these settings ask, and with these addresses if they
+    /// give none. One that is attached is no error.
+    async fn attach(
+        &self,
+        container: &Container,
+        network: &str,
+        settings: &Settings,
+        addresses: &[IpAddr],
+    ) -> Result<()>;
 
     /// Detaches a container from a network. One that is not attached, or is gone, is no error.
     async fn detach(&self, container: &Container, network: &str) -> Result<()>;
@@ -211,6 +218,8 @@ pub struct Details {
     pub anonymous_volumes: Volumes,
     /// The named volumes that it may write to.
     pub written_volumes: Vec<String>,
+    /// Its addresses, while it runs.
+    pub addresses: Addresses,
     /// The node's ports that lead to it.
     pub published: Vec<Port>,
     /// Everywhere that something is mounted in it.

@@ -156,6 +156,9 @@ pub trait InitWriter {
     /// Gives a container that was created without our annotation its place in the shutdown order.
     async fn order_scope(&self, container_id: &str, unit: &str) -> Result<()>;
 
+    /// Writes a unit's drop-in that lets go of kept addresses. No start waits for its reload.
+    async fn write_address_release(&self, unit: &str, text: &str) -> Result<()>;
+
     /// Undoes `order_scope`.
     async fn forget_scope(&self, container_id: &str) -> Result<()>;
 

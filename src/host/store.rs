@@ -6,6 +6,10 @@ use std::path::{Path, PathBuf};
 use super::error::Result;
 use crate::spec::realm::Realm;
 
+/// The most that `StoreWriter::copy_in` copies.
+pub(super) const MAX_COPY_BYTES: u64 = 8 << 20;
+pub(super) const MAX_COPY_FILES: usize = 1000;
+
 /// Reads the state directory. Every path is relative to it.
 pub trait Store {
     /// Whose state it is.
@@ -35,6 +39,13 @@ pub trait StoreWriter {
 
     /// Deletes a file, which needs no free space. One that is gone is no error.
     fn remove(&self, path: &Path) -> Result<()>;
+
+    /// Copies a file or a tree of the node's, with its modes and owners, whole or not at all. Says
+    /// false, and copies nothing, past `MAX_COPY_BYTES` or `MAX_COPY_FILES`.
+    fn copy_in(&self, source: &Path, path: &Path) -> Result<bool>;
+
+    /// Deletes what `copy_in` has made.
+    fn remove_copy(&self, path: &Path) -> Result<()>;
 
     /// Gives a file another name.
     fn rename(&self, from: &Path, to: &Path) -> Result<()>;

@@ -37,7 +37,9 @@ pub fn of_container(operation: &ContainerOperation, snapshot: &mut Snapshot) {
                 snapshot.ordered_scopes.remove(&container.id);
             }
         }
-        ContainerOperation::Reconnect(_) | ContainerOperation::Sync => {}
+        ContainerOperation::Remake(_)
+        | ContainerOperation::Reconnect(_)
+        | ContainerOperation::Sync => {}
     }
 }
 

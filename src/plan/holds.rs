@@ -1,7 +1,5 @@
 //! What the daemon must leave alone, because an operator or an earlier failure said so.
 
-use std::path::Path;
-
 use serde_json::json;
 
 use super::driver;
@@ -16,7 +14,6 @@ use crate::spec::options::OnNewImage;
 use crate::spec::resource::ResourceKind;
 use crate::spec::revision::Revision;
 use crate::spec::step::{Asker, Goal, Step};
-use crate::spec::values::Mount;
 use crate::state::{Edit, HeldInputs, Hold, HoldReason, Holds, Outcome, Record};
 
 /// A unit that has a start limit fails by itself only there: five starts, so four restarts.
@@ -80,19 +77,18 @@ pub fn inputs_of(revision: &Revision) -> Option<HeldInputs> {
 /// container can write to. A change to these is somebody's decision.
 pub fn given_files(revision: &Revision) -> String {
     let mounts = revision.definition.footprint().mounts();
-    let writable = Vec::from_iter(
-        mounts
-            .iter()
-            .filter(|it| !it.is_read_only())
-            .filter_map(Mount::host_path),
-    );
+    let is_writable = |path: &str| {
+        path.starts_with('/')
+            && mounts
+                .iter()
+                .any(|it| !it.is_read_only() && it.overlaps(path))
+    };
     let mut digests = revision.digests.clone();
     digests.retain(|key, _| {
-        let path = Path::new(key.split_once(' ').map_or("", |(_, path)| path));
         key.starts_with(FILE_PREFIX)
-            || !writable.iter().any(|it| {
-                path.starts_with(it) || Path::new(it).starts_with(path) && path.has_root()
-            })
+            || !key
+                .split_once(' ')
+                .is_some_and(|(_, path)| is_writable(path))
     });
     sha256(json!(digests).to_string())
 }

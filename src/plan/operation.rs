@@ -42,6 +42,9 @@ pub enum Operation {
 #[derive(Clone, Debug, Serialize)]
 pub enum ContainerOperation {
     Create(Creation),
+    /// Makes a stopped container again, under a swap container's name at first, if its config inputs
+    /// have changed. If that fails, it stays as it is.
+    Remake(Creation),
     /// Starts it outside any unit.
     Start(String),
     /// Stops it with its full grace, if it still runs.

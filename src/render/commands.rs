@@ -100,6 +100,10 @@ fn of_container(operation: &ContainerOperation, secrets: Secrets, realm: &Realm)
         | ContainerOperation::Retire(name)
         | ContainerOperation::RemoveIfEnded(name) => shell(["podman", "rm", name]),
         ContainerOperation::Reconnect(name) => shell(["podman", "network", "reload", name]),
+        ContainerOperation::Remake(it) => format!(
+            "# make {} again, on the stored copies of its files",
+            it.revision.name()
+        ),
         ContainerOperation::Sync => "sync".to_owned(),
     }
 }

@@ -143,6 +143,9 @@ impl Author {
             }
             2 => json!({"command": "false", "rollback": false}),
             3 => json!({"volumes": ["/missing:/missing"]}),
+            _ if !site.options.borrow().probation.is_zero() => {
+                json!({"command": ["sh", "-c", "sleep 1 && exit 1"]})
+            }
             _ => json!({"command": "false"}),
         };
         self.has_kept_data &= name != "db" || mistake["volumes"].is_null();

@@ -461,7 +461,13 @@ async fn run_daemon(site: &Site, mode: Option<DaemonMode>, has_ended: &Cell<bool
     }
 }
 
+/// Two histories in three have a probation.
 fn tell(seed: u64, story: &mut Vec<String>) {
+    let seconds = seed / SHARDS % 3 * 2;
+    tell_with(Duration::from_secs(seconds), seed, story);
+}
+
+fn tell_with(probation: Duration, seed: u64, story: &mut Vec<String>) {
     for is_quadlet in [false, true] {
         *story = vec![format!("as Quadlet files: {is_quadlet}")];
         within_limit(async {
@@ -472,6 +478,7 @@ fn tell(seed: u64, story: &mut Vec<String>) {
             };
             site.is_quadlet = is_quadlet;
             site.options.borrow_mut().keep_generations = 3;
+            site.options.borrow_mut().probation = probation;
             let mut random = Rng::with_seed(seed);
             let mut history = History {
                 author: Author::begin(&site, &mut random),
@@ -586,7 +593,7 @@ fn the_rare_histories_hold() {
     ];
     for (case, seed) in cases {
         println!("seed {seed}: {case}");
-        tell(seed, &mut Vec::new());
+        tell_with(Duration::ZERO, seed, &mut Vec::new());
     }
 }
 

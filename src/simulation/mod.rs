@@ -3,6 +3,7 @@
 //! `histories` makes random ones from seeds, and `checks` says what must hold of each. The other
 //! files are stories that are told on purpose.
 
+mod alerts;
 mod as_quadlet;
 mod cases;
 mod cast;
@@ -12,8 +13,10 @@ mod histories;
 mod neighbour;
 mod ownership;
 mod past;
+mod probation;
 mod pulls;
 mod quadlets;
+mod releases;
 mod resources;
 mod rollbacks;
 mod schedules;

@@ -17,7 +17,7 @@ use crate::host::{Host, Result};
 use crate::input::{Loaded, Selection, load_with};
 use crate::observe::{Snapshot, node};
 use crate::pipeline::supervise::{DaemonMode, Pass, Scope, Supervisor};
-use crate::pipeline::{command, converge, images, survey};
+use crate::pipeline::{command, converge, guard, images, survey};
 use crate::plan::command::Command;
 use crate::plan::rollback::ReturnTo;
 use crate::plan::targets::{self, Target, Verb};
@@ -68,6 +68,14 @@ pub fn merged(mut base: Json, more: Json) -> Json {
 /// A service that stays up.
 pub fn service(more: Json) -> Json {
     merged(json!({"image": "app:1", "restart": "always"}), more)
+}
+
+/// A service with this `VERSION`, which runs this script.
+pub fn release(version: u32, script: &str, more: Json) -> Json {
+    service(merged(
+        json!({"environment": {"VERSION": version}, "command": ["sh", "-c", script]}),
+        more,
+    ))
 }
 
 /// A job that runs this script, and is waited for.
@@ -392,6 +400,27 @@ impl Site {
             true,
             &host.realm,
         )
+    }
+
+    /// What a killed run's guard does, if it has one.
+    pub async fn stand_guard(&self) {
+        if self.node.has_guard() {
+            let process = self.node.process();
+            let connect = async || Ok(process.host());
+            Box::pin(guard::stand_guard(
+                process.host().store.as_ref(),
+                connect,
+                &caller(FrontEnd::Cli),
+            ))
+            .await
+            .unwrap();
+        }
+    }
+
+    /// The value of `VERSION` in a service, which must be running.
+    #[track_caller]
+    pub fn version(&self, name: &str) -> String {
+        self.running(name).environment["VERSION"].clone()
     }
 
     /// `pull` in this process. `None` if it is killed.

@@ -1,7 +1,8 @@
 //! Everything that a new container is made from.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -11,11 +12,14 @@ use super::names::label;
 use super::realm::Realm;
 use super::revision::Revision;
 use super::settings::Settings;
-use super::values::{IdMap, LogDriver, Scalar};
+use super::values::{IdMap, LogDriver, Mount, MountSource, Scalar};
 use crate::compat::labels::config_data;
 
 /// The names of anonymous volumes, by where they are mounted.
 pub type Volumes = BTreeMap<String, String>;
+
+/// A container's addresses, by the name of their network.
+pub type Addresses = BTreeMap<String, Vec<IpAddr>>;
 
 /// The host's IDs that a user namespace has, each as `CONTAINER:HOST:SIZE`. It is stored as it is.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,6 +44,8 @@ pub struct Blueprint<'a> {
     pub inherited_ids: Option<IdMaps>,
     /// The ID of the stranger that it replaces.
     pub took_over: Option<String>,
+    /// The config inputs that have changed since the revision was applied, each with its stored copy.
+    pub stored_inputs: BTreeMap<PathBuf, PathBuf>,
 }
 
 impl<'a> Blueprint<'a> {
@@ -54,6 +60,7 @@ impl<'a> Blueprint<'a> {
             inherited_volumes: Volumes::new(),
             inherited_ids: None,
             took_over: None,
+            stored_inputs: BTreeMap::new(),
         }
     }
 
@@ -77,6 +84,35 @@ impl<'a> Blueprint<'a> {
             settings.gidmap = read(&ids.groups);
         }
         settings
+    }
+
+    /// These mounts, with the stored copies in place of what has changed.
+    pub fn with_stored_inputs(&self, mut mounts: Vec<Mount>) -> Vec<Mount> {
+        let joined = |base: &Path, rest: &Path| {
+            PathBuf::from_iter(base.components().chain(rest.components()))
+                .display()
+                .to_string()
+        };
+        for (path, copy) in &self.stored_inputs {
+            let mut inner = Vec::new();
+            for mount in &mut mounts {
+                let Some(source) = mount.host_path().map(PathBuf::from) else {
+                    continue;
+                };
+                if let Ok(rest) = source.strip_prefix(path) {
+                    mount.source = MountSource::Host(joined(copy, rest));
+                } else if let Ok(rest) = path.strip_prefix(&source) {
+                    inner.push(Mount {
+                        source: MountSource::Host(copy.display().to_string()),
+                        destination: joined(Path::new(&mount.destination), rest),
+                        options: mount.options.clone(),
+                    });
+                }
+            }
+            inner.retain(|one| mounts.iter().all(|it| it.destination != one.destination));
+            mounts.extend(inner);
+        }
+        mounts
     }
 
     /// The definition's labels, and those that mark the container as managed.

@@ -15,7 +15,7 @@ use super::options::Options;
 use super::realm::Realm;
 use super::resource::Resource;
 use super::step::Step;
-use super::values::Sensitive;
+use super::values::{Mount, Sensitive};
 use crate::compat::config_hash::EdpmRelease;
 use crate::compat::flavor::{Flavor, FlavorName};
 
@@ -229,6 +229,30 @@ impl Revision {
         values.extend(secrets.map(|(_, value)| value.text()));
         values.extend(self.definition.footprint().variable_values());
         values
+    }
+
+    /// The watched paths that its container only reads, each with its digest. They are stored, so
+    /// that this version can have them again as they were.
+    pub fn config_inputs(&self) -> Vec<(&str, &String)> {
+        let settings = &self.definition.settings;
+        let mut found = Vec::new();
+        for path in settings
+            .watch
+            .iter()
+            .map(|it| it.0.as_str())
+            .filter(|_| self.definition.has_unit())
+        {
+            let mut mounts = settings.all_mounts();
+            mounts.retain(|mount| mount.overlaps(path));
+            if !mounts.is_empty() && mounts.iter().all(Mount::is_read_only) {
+                found.extend(
+                    self.digests
+                        .get(&format!("watch {path}"))
+                        .map(|digest| (path, digest)),
+                );
+            }
+        }
+        found
     }
 
     /// The variables that its container or its command gets.

@@ -297,6 +297,34 @@ impl Settings {
         })
     }
 
+    /// The networks on which Podman chooses its address, and where others find it by name. Each has
+    /// the options with which `podman network connect` attaches it as these settings ask.
+    pub fn networks_with_free_address(&self) -> Vec<(&String, Vec<String>)> {
+        let mut found = Vec::new();
+        let mut is_first = true;
+        for network in &self.net {
+            let Network::Named(names, attachment) = network else {
+                continue;
+            };
+            for name in names {
+                let is_first = std::mem::take(&mut is_first);
+                let is_fixed = !attachment.ips.is_empty() || (is_first && self.ip.is_some());
+                if is_fixed || name == "bridge" || !attachment.interface.is_empty() {
+                    continue;
+                }
+                let aliases = attachment.aliases.iter().chain(&self.network_aliases);
+                let mut options = Vec::from_iter(aliases.map(|it| format!("--alias={it}")));
+                let mac = attachment
+                    .mac
+                    .as_ref()
+                    .or(self.mac_address.as_ref().filter(|_| is_first));
+                options.extend(mac.map(|it| format!("--mac-address={it}")));
+                found.push((name, options));
+            }
+        }
+        found
+    }
+
     /// The canonical value of each key that is set and passes the filter.
     pub fn canonical(&self, filter: impl Fn(&Key) -> bool) -> BTreeMap<&'static str, Json> {
         let mut values = BTreeMap::new();

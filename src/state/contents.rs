@@ -1,6 +1,6 @@
 //! The whole state directory in memory.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -39,6 +39,8 @@ pub struct State {
     pub left_volumes: BTreeMap<EntryId, LeftVolumes>,
     /// By their keys.
     pub alerts: BTreeMap<String, Alert>,
+    /// The digests of the config inputs that have stored copies.
+    pub stored_inputs: BTreeSet<String>,
     /// Whether `pause` holds the daemon.
     pub paused: bool,
     /// Files that hold nonsense. They count as absent.

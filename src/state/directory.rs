@@ -19,6 +19,9 @@ use crate::spec::revision::Revision;
 
 /// The file that exists while the daemon is paused.
 pub const PAUSE_MARKER: &str = "paused";
+/// The folder of the stored copies of config inputs. Each is named after its digest.
+pub const CONFIGS: &str = "configs";
+
 /// Keeps room for the holds, the transactions and the records of a few changes.
 const RESERVE_FILE: &str = "reserve";
 const RESERVE_BYTES: usize = 64 << 10;
@@ -29,6 +32,11 @@ pub fn load(store: &dyn Store) -> Result<State> {
     let current = migrate::as_current(store)?;
     let mut state = State {
         paused: is_paused(store)?,
+        stored_inputs: store
+            .list(Path::new(CONFIGS))
+            .unwrap_or_default()
+            .into_iter()
+            .collect(),
         ..State::default()
     };
     for table in Table::VARIANTS {

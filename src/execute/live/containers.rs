@@ -1,12 +1,13 @@
 //! Changes to containers.
 
+use super::config_inputs;
 use super::create::{create, with_free_name};
 use super::death::KILLED;
 use super::session::Session;
 use crate::execute::failure::Failure;
 use crate::host::container::Container;
 use crate::host::{ErrorKind, Result};
-use crate::plan::operation::ContainerOperation;
+use crate::plan::operation::{ContainerOperation, Creation};
 use crate::plan::{Cause, effect};
 
 /// Performs one.
@@ -14,6 +15,15 @@ pub async fn change(session: &Session<'_>, operation: &ContainerOperation) -> Re
     let context = session.context;
     match operation {
         ContainerOperation::Create(creation) => Box::pin(create(session, creation)).await?,
+        ContainerOperation::Remake(creation) => {
+            if let Err(failure) = Box::pin(remake(session, creation)).await {
+                context.warn(format!(
+                    "{} does not get its earlier files: {}",
+                    creation.revision.name(),
+                    failure.message
+                ));
+            }
+        }
         ContainerOperation::Start(name) => {
             start(session, &session.container(name)?).await?;
             effect::of_container(operation, &mut context.snapshot_mut());
@@ -128,4 +138,27 @@ pub async fn remove_leftovers(session: &Session<'_>) {
             session.context.warn(warning);
         }
     }
+}
+
+async fn remake(session: &Session<'_>, creation: &Creation) -> Result<(), Failure> {
+    let name = creation.revision.name();
+    if config_inputs::changed(session, &creation.revision)
+        .await
+        .is_empty()
+    {
+        return Ok(());
+    }
+    create(session, creation).await?;
+    let remade = session.container(&creation.name)?;
+    if let Err(error) = remove(session, &session.container(name)?).await {
+        remove(session, &remade).await?;
+        return Err(error.into());
+    }
+    rename(session, &remade, name).await?;
+    session.forget(&remade);
+    session.saw(Container {
+        name: name.to_owned(),
+        ..remade
+    });
+    Ok(())
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::session::Session;
-use super::{images, resources};
+use super::{config_inputs, images, resources};
 use crate::execute::failure::Failure;
 use crate::host::container::{Container, ContainerState};
 use crate::host::engine::Details;
@@ -38,6 +38,9 @@ pub async fn create(session: &Session<'_>, creation: &Creation) -> Result<(), Fa
     blueprint.took_over.clone_from(&creation.took_over);
     blueprint.image_id = images::ensure(session, creation).await?;
     blueprint.shared_ids = partner_ids(session, creation).await?;
+    if creation.is_restored {
+        blueprint.stored_inputs = config_inputs::changed(session, &revision).await;
+    }
     let inherited = inherited_volumes(session, &blueprint).await?;
     // Podman would delete them along with the container.
     if !revision.removes_itself() {
@@ -64,6 +67,13 @@ pub async fn create(session: &Session<'_>, creation: &Creation) -> Result<(), Fa
     } else {
         own_volumes(session, &details, settings).await?
     };
+    for path in blueprint.stored_inputs.keys() {
+        session.context.warn(format!(
+            "{} has a copy of {} as it was applied; the original is left as it is",
+            revision.name(),
+            path.display()
+        ));
+    }
     if blueprint.times_images_healthcheck() && details.probe.is_empty() {
         session.context.warn(format!(
             "{} sets the times of a healthcheck, and neither it nor its image has one",

@@ -1,5 +1,7 @@
 //! Performs operations on a host.
 
+mod addresses;
+mod config_inputs;
 mod containers;
 mod create;
 mod death;
@@ -45,7 +47,7 @@ use crate::spec::options::Options;
 use crate::spec::revision::Revision;
 use crate::spec::step::{Asker, Step};
 use crate::state::images::Staging;
-use crate::state::{Edit, FrontEnd, Transaction, directory};
+use crate::state::{Edit, FrontEnd, Phase, Transaction, directory};
 
 /// The performer of every run that changes something.
 pub struct Live<'a> {
@@ -110,6 +112,15 @@ impl<'a> Live<'a> {
     pub async fn keep_private(&self) {
         if let Err(error) = self.session.engine().keep_private().await {
             self.session.context.warn(error.message);
+        }
+    }
+
+    /// Stores copies of the mounted files that are in effect, for a later way back.
+    pub async fn store_config_inputs(&self) {
+        if let Err(error) = config_inputs::store_all(&self.session).await {
+            self.session.context.warn(format!(
+                "{error}; a rollback would find that as it is by then"
+            ));
         }
     }
 
@@ -311,8 +322,18 @@ impl Performer for Live<'_> {
             .map_err(session::without_room)
     }
 
-    async fn follow_moved_sources(&self, transaction: &Transaction) {
-        way_back::follow_moved_sources(&self.session, transaction).await;
+    async fn note_addresses(&self, transaction: &mut Transaction) {
+        addresses::note(&self.session, transaction).await;
+    }
+
+    async fn prepare_phase(&self, transaction: &Transaction) {
+        match transaction.phase {
+            Phase::RollingBack => way_back::follow_moved_sources(&self.session, transaction).await,
+            Phase::Exchanging | Phase::Restarting => {
+                addresses::hand_over(&self.session, transaction).await
+            }
+            _ => {}
+        }
     }
 
     fn remember(&self, finished: &Finished) {

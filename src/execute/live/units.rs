@@ -1,7 +1,7 @@
 //! Changes to units.
 
-use super::death;
 use super::session::Session;
+use super::{addresses, death};
 use crate::compat::flavor::container_of;
 use crate::execute::failure::Failure;
 use crate::host::container::{Container, ContainerState, Health};
@@ -149,7 +149,15 @@ async fn start(session: &Session<'_>, unit: &str) -> Result<(), Failure> {
         open_socket(session, &socket_of(unit)).await?;
     }
     session.mark_start(&container);
-    if let Err(error) = session.host.init.writer().start_own(unit).await {
+    let init = session.host.init.writer();
+    let mut result = init.start_own(unit).await;
+    let has_failed = result
+        .as_ref()
+        .is_err_and(|error| error.kind == ErrorKind::UnitFailed);
+    if has_failed && addresses::release(session, &container, unit).await? {
+        result = init.start_own(unit).await;
+    }
+    if let Err(error) = result {
         return Err(death::failed_start(session, &container, unit, error).await);
     }
     session.started.borrow_mut().insert(container.name);

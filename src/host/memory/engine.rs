@@ -1,6 +1,7 @@
 //! The engine's calls, on the node in memory.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::path::Path;
 use std::time::Duration;
 
@@ -276,6 +277,7 @@ impl EngineWriter for Process {
         container: &Container,
         network: &str,
         settings: &Settings,
+        _: &[IpAddr],
     ) -> Result<()> {
         self.change(Action::Attach, &container.name, |world| {
             if !world.has_network(network) {

@@ -438,6 +438,11 @@ impl InitWriter for Process {
         .await
     }
 
+    /// Its containers have no addresses but those that are asked for.
+    async fn write_address_release(&self, _: &str, _: &str) -> Result<()> {
+        Ok(())
+    }
+
     async fn forget_scope(&self, container_id: &str) -> Result<()> {
         self.change(Action::ForgetScope, container_id, |world| {
             world.ordered_scopes.remove(container_id);

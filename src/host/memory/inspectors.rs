@@ -116,4 +116,19 @@ impl Node {
     pub fn take_calls(&self) -> Vec<Call> {
         std::mem::take(&mut self.world().calls)
     }
+
+    /// The alerts since this was last asked, each as `event:name`.
+    pub fn take_alerts(&self) -> String {
+        let launched = std::mem::take(&mut self.world().launched);
+        let objects = launched
+            .iter()
+            .map(|it| serde_json::from_str::<serde_json::Value>(&it.input).unwrap());
+        Vec::from_iter(objects.map(|it| format!("{}:{}", it["event"], it["name"]).replace('"', "")))
+            .join(" ")
+    }
+
+    /// Whether a process has left a guard.
+    pub fn has_guard(&self) -> bool {
+        !self.world().guarded.is_empty()
+    }
 }

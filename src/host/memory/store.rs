@@ -131,6 +131,26 @@ impl StoreWriter for Process {
         })
     }
 
+    fn copy_in(&self, source: &Path, path: &Path) -> Result<bool> {
+        self.write(path, b"")?;
+        let mut world = self.world();
+        let copy = self.locate(path);
+        let files = Vec::from_iter(
+            world
+                .files_at(key(source))
+                .map(|(rest, file)| (format!("{}{rest}", key(&copy)), file.clone())),
+        );
+        world.host_files.extend(files);
+        Ok(true)
+    }
+
+    fn remove_copy(&self, path: &Path) -> Result<()> {
+        self.world()
+            .host_files
+            .retain(|it, _| !Path::new(it).starts_with(self.locate(path)));
+        self.remove(path)
+    }
+
     fn rename(&self, from: &Path, to: &Path) -> Result<()> {
         self.change_at_once(Action::RenameFile, key(from), |world| {
             let Some(content) = world.state_files.remove(key(from)) else {

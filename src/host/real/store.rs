@@ -5,8 +5,11 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use super::podman::program;
 use super::{atomic, failpoint, lock};
-use crate::host::store::{Attempt, LockName, Store, StoreWriter, newer_half};
+use crate::host::store::{
+    Attempt, LockName, MAX_COPY_BYTES, MAX_COPY_FILES, Store, StoreWriter, newer_half,
+};
 use crate::host::{Error, Result};
 use crate::spec::realm::Realm;
 
@@ -90,6 +93,25 @@ impl StoreWriter for StateDir {
         Ok(())
     }
 
+    fn copy_in(&self, source: &Path, path: &Path) -> Result<bool> {
+        if !is_small(source).map_err(|cause| Error::io("read", source, cause))? {
+            return Ok(false);
+        }
+        let unfinished = path.with_extension("new");
+        self.remove_copy(&unfinished)?;
+        program::copy(source, &self.prepare(&unfinished)?)?;
+        self.rename(&unfinished, path).map(|()| true)
+    }
+
+    fn remove_copy(&self, path: &Path) -> Result<()> {
+        let path = self.locate(path);
+        if path.is_dir() {
+            return std::fs::remove_dir_all(&path)
+                .map_err(|cause| Error::io("remove", &path, cause));
+        }
+        atomic::remove(&path)
+    }
+
     fn rename(&self, from: &Path, to: &Path) -> Result<()> {
         atomic::rename(&self.locate(from), &self.prepare(to)?)?;
         failpoint::passed();
@@ -110,6 +132,26 @@ fn append(log: &mut File, line: &str) -> io::Result<u64> {
     // The line break comes first, so that a line cut short does not spoil the next.
     log.write_all(format!("\n{line}").as_bytes())?;
     Ok(log.metadata()?.len())
+}
+
+/// Whether a file or a tree is within the limits of a copy.
+fn is_small(root: &Path) -> io::Result<bool> {
+    let mut pending = vec![(root.to_owned(), root.metadata()?)];
+    let (mut files, mut bytes) = (0, 0);
+    while let Some((path, metadata)) = pending.pop() {
+        if metadata.is_dir() {
+            for entry in path.read_dir()?.take(MAX_COPY_FILES + 1) {
+                let entry = entry?;
+                pending.push((entry.path(), entry.metadata()?));
+            }
+        }
+        files += 1;
+        bytes += metadata.len();
+        if files > MAX_COPY_FILES || bytes > MAX_COPY_BYTES {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 #[cfg(test)]

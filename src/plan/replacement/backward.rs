@@ -12,9 +12,9 @@ use crate::plan::operation::{
     Check, ContainerOperation, Creation, Note, Operations, Recording, UnitOperation, Wait,
 };
 use crate::spec::gate::Gate;
-use crate::spec::names::candidate_name;
+use crate::spec::names::{candidate_name, previous_name};
 use crate::spec::unit_file;
-use crate::state::{Edit, Member, Transaction};
+use crate::state::{Edit, Member, Record, Transaction};
 
 /// Stops the new containers, and gives the old ones their names and units back.
 pub fn roll_back(transaction: &Transaction, snapshot: &Snapshot) -> Operations {
@@ -42,6 +42,7 @@ pub fn roll_back(transaction: &Transaction, snapshot: &Snapshot) -> Operations {
     operations.append(network::roll_back(transaction, &operations, snapshot));
     for member in &transaction.members {
         operations.append(remake_old(member, snapshot));
+        operations.append(restore_inputs(member, snapshot));
     }
     operations
 }
@@ -106,6 +107,30 @@ fn remake_old(member: &Member, snapshot: &Snapshot) -> Operations {
             let text = unit_file::render(&revision.definition, revision.flavor(), &snapshot.realm);
             operations.add(UnitOperation::Write { unit, text });
         }
+    }
+    operations
+}
+
+/// Gives the old version the stored copies of the mounted files that have changed for the new.
+fn restore_inputs(member: &Member, snapshot: &Snapshot) -> Operations {
+    let mut operations = Operations::default();
+    let pair = Pair::of(member, snapshot);
+    let is_stopped = !pair.is_usurped && pair.old.is_some_and(|old| !old.is_live());
+    let has_changed = |(_, digest): &(&str, &String)| {
+        snapshot.state.stored_inputs.contains(*digest)
+            && member.revision.digests.values().all(|it| it != *digest)
+    };
+    if let Some(Record { revision, .. }) = old_record(member, snapshot).filter(|_| is_stopped)
+        && revision.config_inputs().iter().any(has_changed)
+    {
+        operations.add(ContainerOperation::Remake(Creation {
+            name: previous_name(&member.name),
+            ..Creation::new(revision, true)
+        }));
+        operations.add(Recording {
+            is_new: true,
+            ..Recording::new(revision)
+        });
     }
     operations
 }

@@ -107,7 +107,10 @@ fn left_as_it_is(one: &Return, snapshot: &Snapshot) -> Vec<String> {
     if let Some(from) = &one.from {
         let changed = differing_keys(&to.digests, &from.revision.digests);
         for path in &to.definition.settings.watch {
-            if changed.contains(&&format!("watch {path}")) {
+            let is_stored = to.config_inputs().iter().any(|(it, digest)| {
+                *it == path.0 && snapshot.state.stored_inputs.contains(*digest)
+            });
+            if changed.contains(&&format!("watch {path}")) && !is_stored {
                 left.push(path.to_string());
             }
         }

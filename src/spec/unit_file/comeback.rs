@@ -139,3 +139,22 @@ fn start_timeout(definition: &Definition) -> Option<String> {
     let longest = needs.into_iter().max()?;
     Some(longest.max(DEFAULT_START_TIMEOUT).to_string())
 }
+
+/// The drop-in that lets go of a container's kept addresses when its start fails, as it does if
+/// another container has got one of them first. systemd's next try then succeeds. Only a container
+/// that has run leaves an exit code.
+pub fn release_addresses(container_id: &str, settings: &Settings) -> String {
+    let mut text = "[Service]\n".to_owned();
+    for (network, options) in settings.networks_with_free_address() {
+        let script = format!(
+            "[ $SERVICE_RESULT = success ] || [ -n \"$EXIT_CODE\" ] || {{ {PODMAN} network disconnect {network} {container_id}; \
+             {PODMAN} network connect \"$@\" {network} {container_id}; }}"
+        );
+        text += &format!(
+            "ExecStopPost=-{} sh {}\n",
+            words::shell(&script),
+            words::command_line(&options)
+        );
+    }
+    text
+}

@@ -10,6 +10,7 @@ mod words;
 
 use std::collections::BTreeSet;
 
+pub use comeback::release_addresses;
 pub use schedule::render as render_schedule;
 pub use words::PODMAN;
 

@@ -1,6 +1,7 @@
 //! The three ways to write a mount. Podman's API wants each taken apart.
 
 use std::fmt::{self, Formatter};
+use std::path::Path;
 
 use derive_more::Display;
 
@@ -36,6 +37,12 @@ impl Mount {
             MountSource::Host(path) => Some(path),
             _ => None,
         }
+    }
+
+    /// Whether it shows the container some of what is at this path on the host.
+    pub fn overlaps(&self, path: &str) -> bool {
+        self.host_path()
+            .is_some_and(|own| Path::new(own).starts_with(path) || Path::new(path).starts_with(own))
     }
 
     /// Whether the container cannot write to it.

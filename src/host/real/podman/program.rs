@@ -206,6 +206,23 @@ pub fn ask(
     })
 }
 
+/// Copies a small file or tree with all of its attributes, SELinux labels among them.
+pub fn copy(from: &Path, to: &Path) -> Result<()> {
+    let mut command = std::process::Command::new("cp");
+    let output = command
+        .args(["--archive", "-H", "--no-target-directory", "--"])
+        .args([from, to])
+        .output();
+    match output.map_err(|cause| Error::io("copy", from, cause))? {
+        output if output.status.success() => Ok(()),
+        output => Err(Error::file(
+            "copy",
+            from,
+            String::from_utf8_lossy(&output.stderr).trim(),
+        )),
+    }
+}
+
 /// Passes what a program prints to `sink`, line by line, until it ends or `sink` says false.
 pub async fn read_lines(
     realm: &Realm,

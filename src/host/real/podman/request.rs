@@ -219,7 +219,8 @@ fn mounts(blueprint: &Blueprint<'_>, version: Version) -> Json {
     let mut volumes = Vec::new();
     let mut overlays = Vec::new();
     let mut inherited = blueprint.inherited_volumes.clone();
-    for mount in all_mounts(&blueprint.definition().settings, version) {
+    for mount in blueprint.with_stored_inputs(all_mounts(&blueprint.definition().settings, version))
+    {
         let destination = mount.destination;
         let options = mount.options;
         let old_volume = inherited.remove(&destination);

@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 use super::{errors, process};
 use crate::host::container::{Container, ContainerState, Health, Labels};
 use crate::host::engine::{self, Details, ExecResult, ExecState, SET_BY_THE_ENGINE};
-use crate::spec::blueprint::{Blueprint, IdMaps, Volumes};
+use crate::spec::blueprint::{Addresses, Blueprint, IdMaps, Volumes};
 use crate::spec::revision::Variables;
 use crate::spec::values::{Port, Scalar};
 
@@ -60,7 +60,32 @@ pub struct Inspected {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 struct NetworkSettings {
-    networks: Option<BTreeMap<String, IgnoredAny>>,
+    networks: Option<BTreeMap<String, Option<Endpoint>>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Endpoint {
+    #[serde(rename = "IPAddress")]
+    ipv4: String,
+    #[serde(rename = "GlobalIPv6Address")]
+    ipv6: String,
+}
+
+impl NetworkSettings {
+    fn addresses(self) -> Addresses {
+        let mut all = Addresses::new();
+        for (network, endpoint) in self.networks.unwrap_or_default() {
+            for address in endpoint
+                .into_iter()
+                .flat_map(|it| [it.ipv4, it.ipv6])
+                .flat_map(|it| it.parse())
+            {
+                all.entry(network.clone()).or_default().push(address);
+            }
+        }
+        all
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -372,6 +397,7 @@ impl From<Inspected> for Details {
             probe: engine::probe_command(&test.unwrap_or_default()),
             last_probe,
             owners: found.dependencies.unwrap_or_default(),
+            addresses: found.network_settings.unwrap_or_default().addresses(),
             published: found.host_config.published(),
             written_volumes: Vec::from_iter(written.map(|mount| mount.name.clone())),
             id_maps: found.host_config.id_mappings.and_then(|maps| {

@@ -3,6 +3,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::fs::File;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -386,8 +387,12 @@ impl EngineWriter for Podman {
         container: &Container,
         network: &str,
         settings: &Settings,
+        addresses: &[IpAddr],
     ) -> Result<()> {
         let mut body = request::attachment(settings, network);
+        if !addresses.is_empty() {
+            body["static_ips"] = json!(addresses);
+        }
         body["container"] = container.id.as_str().into();
         self.rewire(container, network, true, &body).await
     }

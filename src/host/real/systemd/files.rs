@@ -58,6 +58,12 @@ impl UnitDirs {
             .join("container-manage-stopped.conf")
     }
 
+    /// The drop-in that lets go of a container's kept addresses.
+    pub fn address_drop_in(&self, unit: &str) -> PathBuf {
+        self.path(&format!("{unit}.d"))
+            .join("container-manage-addresses.conf")
+    }
+
     /// Our drop-in for the scope that a container's processes run in.
     pub fn scope_drop_in(&self, container_id: &str) -> PathBuf {
         self.path(&format!("libpod-{container_id}.scope.d"))

@@ -327,6 +327,7 @@ impl InitWriter for Systemd {
         self.delete_legacy_timer(unit).await?;
         atomic::remove(&self.files.requires_dir(unit))?;
         self.keep_down(unit, false).await?;
+        atomic::remove_with_dir(&self.files.address_drop_in(unit))?;
         self.delete(unit).await?;
         self.discard_saved_unit(unit).await
     }
@@ -344,6 +345,10 @@ impl InitWriter for Systemd {
     async fn order_scope(&self, container_id: &str, unit: &str) -> Result<()> {
         let text = format!("[Unit]\nBefore={unit}\n");
         self.write_file(&self.files.scope_drop_in(container_id), &text, None)
+    }
+
+    async fn write_address_release(&self, unit: &str, text: &str) -> Result<()> {
+        self.write_file(&self.files.address_drop_in(unit), text, None)
     }
 
     async fn forget_scope(&self, container_id: &str) -> Result<()> {

@@ -1,0 +1,142 @@
+//! Stories of what a rollback returns to, and of what goes back together.
+
+use serde_json::json;
+
+use super::site::{Site, did, release};
+use crate::pipeline::supervise::DaemonMode;
+use crate::plan::rollback::ReturnTo;
+
+const WELL: &str = "sleep inf";
+
+async fn with_releases(count: u32) -> Site {
+    let site = Site::new();
+    for version in 1..=count {
+        site.define("web", release(version, WELL, json!({})));
+        site.converge().await;
+    }
+    site
+}
+
+fn named(name: &str) -> ReturnTo {
+    ReturnTo::Entries(vec![name.to_owned()])
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_rollback_goes_one_good_release_further() {
+    for goal in [ReturnTo::Previous, named("web")] {
+        let site = with_releases(3).await;
+        for version in ["2", "1"] {
+            assert!(!site.roll_back(goal.clone()).await.failed());
+            assert_eq!(site.version("web"), version);
+        }
+        let report = site.roll_back(goal).await;
+        assert!(report.failed() && !report.changed());
+        site.roll_back(ReturnTo::Generation(3)).await;
+        assert_eq!(site.version("web"), "3");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_apply_clears_a_rejected_version() {
+    let site = with_releases(2).await;
+    site.roll_back(ReturnTo::Previous).await;
+    site.converge().await;
+    site.define("web", release(3, WELL, json!({})));
+    site.converge().await;
+    site.roll_back(ReturnTo::Previous).await;
+    assert_eq!(site.version("web"), "2");
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_an_update_that_undid_itself_a_rollback_says_so() {
+    let site = with_releases(2).await;
+    site.define("web", release(3, "exit 1", json!({})));
+    assert!(site.apply().await.failed());
+    for goal in [ReturnTo::Previous, named("web")] {
+        let report = site.roll_back(goal).await;
+        assert!(!report.changed() && report.warnings[0].contains("has gone back already"));
+    }
+    assert_eq!(site.version("web"), "2");
+}
+
+#[tokio::test(start_paused = true)]
+async fn half_a_release_is_passed_over() {
+    let site = Site::new();
+    for (db, web, script) in [(1, 1, WELL), (2, 2, "exit 1"), (2, 3, WELL)] {
+        site.define("db", release(db, WELL, json!({})));
+        site.define("web", release(web, script, json!({"start_order": 1})));
+        site.apply().await;
+    }
+    site.roll_back(ReturnTo::Previous).await;
+    assert_eq!([site.version("db"), site.version("web")], ["1", "1"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_input_ends_the_hold_of_a_rollback() {
+    let site = Site::new();
+    site.define("web", release(1, WELL, json!({"env_file": "/etc/web.env"})));
+    for text in ["A=good", "A=bad"] {
+        site.node.write_file("/etc/web.env", text);
+        site.converge().await;
+    }
+    site.roll_back(ReturnTo::Previous).await;
+    assert_eq!(did(&site.pass(DaemonMode::Converge).await), "");
+    site.node.write_file("/etc/web.env", "A=mended");
+    assert_eq!(did(&site.pass(DaemonMode::Converge).await), "web:replace");
+}
+
+/// `db` and `web` share a password, and the file of its second value is written.
+async fn about_to_rotate(web_script: &str) -> Site {
+    let site = Site::new();
+    site.define("pw", json!({"kind": "secret", "value": "first"}));
+    site.define("db", release(1, WELL, json!({"secrets": ["pw"]})));
+    site.define(
+        "web",
+        release(1, WELL, json!({"secrets": ["pw"], "start_order": 1})),
+    );
+    site.converge().await;
+    site.define("pw", json!({"kind": "secret", "value": "second"}));
+    site.define("db", release(2, WELL, json!({"secrets": ["pw"]})));
+    site.define(
+        "web",
+        release(2, web_script, json!({"secrets": ["pw"], "start_order": 1})),
+    );
+    site
+}
+
+fn passwords(site: &Site) -> [String; 2] {
+    ["db", "web"].map(|name| site.running(name).delivered["pw"].clone())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_rotation_goes_back_whole_until_the_file_is_mended() {
+    let site = about_to_rotate("exit 1").await;
+    assert!(site.apply().await.failed());
+    assert_eq!(passwords(&site), ["first", "first"]);
+    assert_eq!(site.version("db"), "2");
+
+    let db = site.running("db").container.id;
+    for _ in 0..3 {
+        site.pass(DaemonMode::Converge).await;
+    }
+    assert_eq!(site.running("db").container.id, db);
+    site.define(
+        "web",
+        release(3, WELL, json!({"secrets": ["pw"], "start_order": 1})),
+    );
+    site.pass(DaemonMode::Converge).await;
+    assert_eq!(passwords(&site), ["second", "second"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_secret_and_its_users_are_rolled_back_together() {
+    for (name, web) in [("web", "1"), ("pw", "2")] {
+        let site = about_to_rotate(WELL).await;
+        site.converge().await;
+        let report = site.roll_back(named(name)).await;
+        assert!(!report.failed(), "{report:#?}");
+        assert_eq!(passwords(&site), ["first", "first"]);
+        assert_eq!([site.version("db"), site.version("web")], ["2", web]);
+        assert_eq!(did(&site.pass(DaemonMode::Converge).await), "");
+    }
+}
