@@ -28,6 +28,12 @@ impl Node {
         Background::start(self, &format!("container-manage {arguments} --json"))
     }
 
+    /// Ends the guards of runs, so that what a kill has left stays for the scenario's next run.
+    #[track_caller]
+    pub fn dismiss_guards(&self) {
+        self.sh("systemctl stop 'container-manage-guard-*'");
+    }
+
     /// Starts a run, and waits until it has stopped itself just after this call. Needs failpoints.
     #[track_caller]
     pub fn freeze_after(&self, call: Call, arguments: &str) -> Background<'_> {
@@ -70,9 +76,10 @@ impl<'a> Background<'a> {
         self.node.sh(&format!("kill -{signal} {}", self.pid));
     }
 
-    /// Kills it, and waits until it is gone.
+    /// Kills it and its guard, and waits until they are gone.
     #[track_caller]
     pub fn kill(self) {
+        self.node.dismiss_guards();
         self.signal("KILL");
         self.wait();
     }

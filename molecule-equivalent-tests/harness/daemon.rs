@@ -6,8 +6,14 @@ impl Node {
     /// Starts or restarts the daemon on `/lab/steps`, and waits for its first pass to end.
     #[track_caller]
     pub fn start_daemon(&self, flags: &str) {
+        self.start_daemon_on("/lab/steps", flags);
+    }
+
+    /// The same for another directory, or with none for every stack.
+    #[track_caller]
+    pub fn start_daemon_on(&self, dir: &str, flags: &str) {
         let options = format!(
-            "DIR=/lab/steps\n\
+            "DIR={dir}\n\
              CONTAINER_MANAGE_PROBATION=200ms\n\
              OPTIONS=\"--settle 100ms {flags}\"\n\
              DAEMON_OPTIONS=\"--metrics-file /lab/metrics/m\"\n"
@@ -55,5 +61,21 @@ impl Node {
             "invocation=$(systemctl show -P InvocationID container-manage)
                  journalctl -o cat _SYSTEMD_INVOCATION_ID=$invocation",
         )
+    }
+}
+
+impl Node {
+    /// Gives a directory these options, and an `alert` command that [`Self::alerts`] reads.
+    pub fn alert_in(&self, dir: &str, more: &str) {
+        let options = format!("alert: [sh, -c, 'cat >>$0', /lab/alerts]\n{more}\n");
+        self.write(&format!("{dir}/.container-manage.yml"), &options);
+    }
+
+    /// Every alert so far, as `event:stack:name`, once none is on its way.
+    #[track_caller]
+    pub fn alerts(&self) -> String {
+        self.sh(r#"touch alerts
+                   await 'test -z "$(systemctl list-units --no-legend container-manage-alert-*)"'
+                   jq -r '[.event, .stack, .name] | join(":")' alerts | xargs"#)
     }
 }

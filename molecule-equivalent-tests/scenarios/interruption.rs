@@ -33,6 +33,7 @@ pub fn strike(node: &Node, fault: &str, call: u32, flags: &str) -> Option<i32> {
     let output = node.attempt(&format!(
         "{failpoint} container-manage apply steps {flags} --call-timeout {timeout}"
     ));
+    node.dismiss_guards();
     output.stderr.contains("failpoint").then_some(output.code)
 }
 

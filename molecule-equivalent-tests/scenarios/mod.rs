@@ -27,6 +27,7 @@ mod ownership;
 mod package;
 mod parity;
 mod privacy;
+mod probation;
 mod pulls;
 mod quadlet;
 mod quadlet_export;
@@ -44,8 +45,10 @@ mod surroundings;
 mod units;
 mod upgrade;
 mod upgrade_stacks;
+mod vigil;
 mod volumes;
 mod waiting;
+mod way_back;
 mod workflow;
 
 /// Every scenario. The slowest subjects come first, so that a run does not end on one of them.
@@ -80,6 +83,9 @@ pub fn all() -> impl Iterator<Item = &'static Scenario> {
         waiting::SCENARIOS,
         recovery::SCENARIOS,
         replacement::SCENARIOS,
+        probation::SCENARIOS,
+        way_back::SCENARIOS,
+        vigil::SCENARIOS,
         dependants::SCENARIOS,
         changes::SCENARIOS,
         jobs::SCENARIOS,
@@ -113,6 +119,9 @@ pub fn core() -> impl Iterator<Item = &'static Scenario> {
         healing::SCENARIOS,
         recovery::SCENARIOS,
         replacement::SCENARIOS,
+        probation::SCENARIOS,
+        way_back::SCENARIOS,
+        vigil::SCENARIOS,
         dependants::SCENARIOS,
         changes::SCENARIOS,
         jobs::SCENARIOS,

@@ -180,7 +180,8 @@ impl Working<'_> {
     ) -> Result<(), Blocker> {
         let run = self.run;
         loop {
-            if run.probations.bear_on(plan) {
+            let must_wait = run.probations.bear_on(plan, &run.context.snapshot().state);
+            if must_wait {
                 self.await_probations(&plan.summary.name).await?;
             } else if !lock(run, &mut self.locks, plan.names_to_lock(), if_busy).await? {
                 return self.unless_held_back(plan);

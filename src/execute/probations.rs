@@ -11,6 +11,7 @@ use crate::plan::{Action, Plan, Reason, Summary, held_back};
 use crate::spec::entry_id::EntryId;
 use crate::spec::revision::Revision;
 use crate::spec::step::Step;
+use crate::state::State;
 
 /// A turn that has ended with its replacement on probation.
 pub struct Probationer {
@@ -97,18 +98,25 @@ impl Probations {
 
     /// Whether a plan must wait for the verdicts: it could not be taken back, or it builds on a
     /// container that may yet go, or it may be refused only because an old one is still kept.
-    pub fn bear_on(&self, plan: &Plan) -> bool {
+    pub fn bear_on(&self, plan: &Plan, state: &State) -> bool {
         let open = self.open.borrow();
         let summary = &plan.summary;
         if open.is_empty() {
             return false;
         }
         if summary.reason == Reason::ReplacementUnfinished {
+            // One that was down has come along without a start, which its own turn owes it.
+            let mut members = state
+                .transaction_of(&summary.name)
+                .into_iter()
+                .flat_map(|it| &it.members);
+            let is_left_down =
+                members.any(|it| it.name == summary.name && (it.gate.is_none() || it.is_excused));
             let version =
                 |revision: &Option<Rc<Revision>>| revision.as_ref().map(|it| it.version());
             return open
                 .get(&summary.name)
-                .is_some_and(|it| version(it) != version(&summary.revision));
+                .is_some_and(|it| is_left_down || version(it) != version(&summary.revision));
         }
         if !summary.is_change {
             return summary.action == Action::Conflict;

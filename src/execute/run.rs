@@ -118,6 +118,13 @@ impl<'a> Run<'a> {
         self.failures.get() > 0
     }
 
+    /// Whether an entry has failed as it would again.
+    pub fn has_lasting_failure(&self) -> bool {
+        let latest = self.latest.borrow();
+        let mut failures = latest.values().filter_map(|it| it.failure.as_ref());
+        failures.any(|it| matches!(it.cause, Cause::Itself | Cause::Refused))
+    }
+
     /// Whether some failure keeps the rest from being done. A rollback goes on past an entry that it
     /// does not change, which may be broken for its own reasons, or by the very update.
     pub fn is_obstructed(&self) -> bool {

@@ -105,6 +105,8 @@ impl Author {
             "web" => &["api"],
             "api" => &["web"],
             "lan" | "lan-network" => &SERVICES,
+            // Any failure keeps its users from their turns.
+            "token" => &["db", "side", "web", "api", "flex", "init"],
             _ => &[],
         };
         let mut own = self.mistakes.get(hold.name.as_str()).into_iter().flatten();

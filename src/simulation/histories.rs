@@ -529,6 +529,18 @@ pub fn tell_shard(shard: u64, count: u64, tell: fn(u64, &mut Vec<String>)) {
     assert_eq!(failed, [0; 0], "these seeds fail");
 }
 
+#[test]
+fn the_rare_histories_with_probation_hold() {
+    let cases = [
+        ("a prune takes a Quadlet job's network", 311),
+        ("a follower that was down is started at its turn", 525),
+    ];
+    for (case, seed) in cases {
+        println!("seed {seed}: {case}");
+        tell(seed, &mut Vec::new());
+    }
+}
+
 /// Each meets a case too rare for the usual number of seeds. A change to how histories are drawn
 /// makes them ordinary ones.
 #[test]

@@ -165,7 +165,7 @@ async fn a_rollback_and_healing_keep_the_old_secret_and_the_old_file() {
     site.define("web", merged(web("new"), json!({"command": "false"})));
     assert_eq!(
         did(&site.apply().await),
-        "token:replace web:replace:rolled_back"
+        "token:replace token:undo web:replace:rolled_back"
     );
     assert_eq!(site.running("web").delivered, old);
     site.node.podman_rm("web");
@@ -173,7 +173,7 @@ async fn a_rollback_and_healing_keep_the_old_secret_and_the_old_file() {
     assert_eq!(site.running("web").delivered, old);
 
     site.define("web", web("new"));
-    assert_eq!(did(&site.converge().await), "web:replace");
+    assert_eq!(did(&site.converge().await), "token:replace web:replace");
     assert_eq!(
         Vec::from_iter(site.running("web").delivered.values()),
         ["new", "second"]

@@ -89,10 +89,19 @@ async fn undo(
                     "{user} has not taken the new value of the secret {}",
                     secret.name()
                 ));
-                kept_holds.push(Hold {
-                    since: Some(snapshot.now),
-                    ..holds::for_rollback(&secret.revision, &snapshot)
-                });
+                // After a fault of the node's, the daemon may try again.
+                let reason = if run.has_failed() {
+                    HoldReason::RolledBack
+                } else {
+                    HoldReason::Reverted
+                };
+                if !run.has_failed() || run.has_lasting_failure() {
+                    kept_holds.push(Hold {
+                        reason,
+                        since: Some(snapshot.now),
+                        ..holds::for_rollback(&secret.revision, &snapshot)
+                    });
+                }
             }
             Err(why) => errors.push(format!("{user} has not taken the new value, and {why}")),
         }

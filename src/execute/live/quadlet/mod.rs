@@ -133,7 +133,7 @@ async fn start(session: &Session<'_>, runner: &Runner, gate: Gate) -> Result<(),
     match result {
         Ok(()) => {}
         Err(error) if error.kind == ErrorKind::UnitFailed => {
-            if runner.role == Role::Service && restore_networks(session, runner).await? {
+            if runner.role != Role::Resource && restore_networks(session, runner).await? {
                 let init = session.host.init.writer();
                 init.stop_alone(&runner.unit).await?;
                 init.forget_failure(&runner.unit).await?;

@@ -1,0 +1,158 @@
+//! Updates that fail after their gates, and runs that are killed with nobody to run the next.
+
+use super::interruption::sweep;
+use crate::harness::load::install_stand_ins;
+use crate::harness::*;
+
+pub const SCENARIOS: &[Scenario] = &[
+    scenario!(bad_releases_of_a_real_server_end_on_the_last_good_one).root_only(),
+    scenario!(the_default_catches_a_death_after_three_seconds).quick_on(Bookworm),
+    scenario!(a_quadlet_is_on_probation_too).only_on(Trixie),
+    scenario!(a_killed_run_leaves_nothing_down)
+        .quick_on(Trixie)
+        .needs(Need::Failpoints),
+    scenario!(a_run_killed_at_every_operation_leaves_nothing_down)
+        .needs(Need::Failpoints)
+        .root_only(),
+    scenario!(the_report_says_whether_the_old_version_is_well),
+];
+
+/// `apply`, with the real default of probation.
+fn apply_by_default(node: &Node) -> Report {
+    Report::parse(
+        &node.attempt("env -u CONTAINER_MANAGE_PROBATION container-manage apply steps --json"),
+    )
+}
+
+/// PHP's server, whose page says `release`, and which runs `script` beside it.
+fn php(release: &str, script: &str) -> Json {
+    let script =
+        format!("echo starting-$0; echo $0 >/tmp/index.php; php -S 0.0.0.0:80 -t /tmp & {script}");
+    json!({
+        "image": "docker.io/library/adminer:5",
+        "command": ["bash", "-c", script, release],
+        "stop_signal": "SIGKILL",
+        "net": "lan",
+        "restart": "always",
+        "healthcheck": {"test": "php -r 'exit(file_get_contents(\"http://127.0.0.1/\") ? 0 : 1);'", "interval": 1, "retries": 2},
+    })
+}
+
+fn bad_releases_of_a_real_server_end_on_the_last_good_one(node: &Node) {
+    node.never_reuse();
+    install_stand_ins(node);
+    node.alert_in("steps", "flavor: plain");
+    node.define("lan", json!({"kind": "network"}));
+    node.define("app", php("first", "wait"));
+    // nginx resolves the name once.
+    node.write(
+        "nginx.conf",
+        "events {} http { server { location / { proxy_pass http://app; } } }",
+    );
+    node.define(
+        "proxy",
+        json!({
+            "image": "docker.io/library/nginx:stable",
+            "command": ["nginx", "-c", "/lab/nginx.conf", "-g", "daemon off;"],
+            "volumes": ["/lab:/lab"], "net": "lan", "ports": ["8080:80"], "restart": "always",
+            "after": [{"name": "app", "when": "healthy"}],
+        }),
+    );
+    apply_by_default(node).is(0, "app:create lan:create proxy:create");
+    node.define("app", php("good", "wait"));
+    apply_by_default(node).is(0, "app:replace");
+
+    let bad = [
+        ("at-once", "exit 1"),
+        ("later", "sleep 3; exit 1"),
+        ("sick", "sleep 3; rm /tmp/index.php; wait"),
+    ];
+    for (release, script) in bad {
+        node.define("app", php(release, script));
+        let report = apply_by_default(node).is(1, "app:replace:rolled_back");
+        assert_contains(&report.entry("app")["error"], "is back and healthy");
+        assert_eq!(node.sh("curl -fsm5 127.0.0.1:8080"), "good");
+        assert_eq!(node.alerts(), "rolled_back:steps:app");
+        node.sh(&format!(
+            "rm alerts; await 'container-manage logs app | grep starting-{release}'"
+        ));
+    }
+}
+
+fn the_default_catches_a_death_after_three_seconds(node: &Node) {
+    node.define("dbms", version(1, json!({})));
+    node.define("web", version(1, json!({"start_order": 1})));
+    node.converge();
+    node.define("dbms", service("sleep 3; exit 1", json!({})));
+    node.define("web", version(2, json!({"start_order": 1})));
+    let report = apply_by_default(node).is(1, "dbms:replace:rolled_back web:replace web:undo");
+    assert_contains(&report.entry("dbms")["error"], "into its probation");
+    assert_eq!(node.version_of("web"), "1");
+    node.assert_only("dbms web", "dbms web");
+    assert_contains(
+        &node.run("rollback").is(0, "").json["warnings"],
+        "has gone back already",
+    );
+}
+
+fn a_quadlet_is_on_probation_too(node: &Node) {
+    node.define_quadlet("web.container", &quadlet("web", ""));
+    node.converge();
+    let dying = "Image=localhost/lab:2\nExec=sh -c 'echo doomed; sleep 3; exit 1'";
+    node.define_quadlet("web.container", &quadlet("web", dying));
+    apply_by_default(node).is(1, "web:replace:rolled_back");
+    assert_eq!(node.version_of("web"), "1");
+    node.as_root().sh("journalctl --sync");
+    assert_contains(node.sh("container-manage logs web"), "doomed");
+}
+
+const AWAIT_GUARD: &str =
+    "await 'test -z \"$(systemctl list-units --no-legend container-manage-guard-*)\"'";
+
+fn a_killed_run_leaves_nothing_down(node: &Node) {
+    node.define("dbms", version(1, json!({})));
+    node.converge();
+    node.define("dbms", version(2, json!({})));
+    node.freeze_after(Call::RenameOld, "apply steps")
+        .signal("KILL");
+    node.await_version("dbms", "2");
+    node.sh(AWAIT_GUARD);
+    node.assert_only("dbms", "dbms");
+    node.converge().is(0, "");
+}
+
+fn a_run_killed_at_every_operation_leaves_nothing_down(node: &Node) {
+    node.define("dbms", service("", json!({})));
+    node.converge();
+    for script in ["", "exit 1"] {
+        sweep(&["kill"], 10, |fault, call| {
+            node.define("dbms", service(script, json!({"environment": {"V": call}})));
+            let output = node.attempt(&format!(
+                "CONTAINER_MANAGE_FAILPOINT={fault}:{call} container-manage apply steps"
+            ));
+            node.sh(&format!("AWAIT_SECONDS=20; {AWAIT_GUARD}"));
+            assert_lacks(&node.inspect("dbms")["Config"]["Cmd"], "exit 1");
+            node.assert_running("dbms");
+            // The next round must find no more to do than this one did.
+            node.define("dbms", service("", json!({})));
+            node.converge();
+            output.stderr.contains("failpoint")
+        });
+    }
+}
+
+fn the_report_says_whether_the_old_version_is_well(node: &Node) {
+    let probe =
+        json!({"healthcheck": {"test": "test ! -e /lab/migrated", "interval": 10, "retries": 1}});
+    node.define("app", version(1, probe.clone()));
+    node.apply("--wait healthy").is(0, "app:create");
+    node.define("migrate", job("touch /lab/migrated", json!({})));
+    node.define(
+        "app",
+        version(2, merged(probe, json!({"after": ["migrate"]}))),
+    );
+    let report = node
+        .apply("--wait healthy")
+        .is(1, "app:replace:rolled_back migrate:run");
+    assert_contains(&report.entry("app")["error"], "NOT well either");
+}

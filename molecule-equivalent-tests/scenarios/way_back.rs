@@ -1,0 +1,125 @@
+//! What an old version needs beside its container: its address, its files and its secrets.
+
+use crate::harness::*;
+
+pub const SCENARIOS: &[Scenario] = &[
+    scenario!(a_service_keeps_its_address_unless_that_is_taken).quick(),
+    scenario!(the_old_version_gets_its_mounted_files_as_they_were).quick_on(Trixie),
+    scenario!(a_failed_rotation_leaves_all_users_on_the_old_value).quick_on(Bookworm),
+    scenario!(a_rotation_waits_for_a_running_backup),
+];
+
+fn address_of(node: &Node, name: &str) -> Json {
+    node.inspect(name)["NetworkSettings"]["Networks"]["lan"]["IPAddress"].take()
+}
+
+fn a_service_keeps_its_address_unless_that_is_taken(node: &Node) {
+    let on_lan = json!({"net": "lan", "network_aliases": ["backend"]});
+    node.define("lan", json!({"kind": "network"}));
+    node.define("app", version(1, on_lan.clone()));
+    node.converge();
+    let first = address_of(node, "app");
+    for (file, code) in [
+        (service("exit 1", on_lan.clone()), 1),
+        (version(2, on_lan.clone()), 0),
+    ] {
+        node.define("app", file);
+        assert_eq!(node.apply("").code, code);
+        assert_eq!(address_of(node, "app"), first);
+    }
+
+    // As at a boot, where another container may start first.
+    node.sh(&format!(
+        "systemctl stop tripleo_app
+         podman run -d --name squatter --net lan --ip {first} localhost/lab:1 sleep inf
+         systemctl start tripleo_app || await systemctl is-active tripleo_app"
+    ));
+    let second = address_of(node, "app");
+    assert_ne!(second, first);
+    assert_contains(
+        &node.inspect("app")["NetworkSettings"]["Networks"]["lan"]["Aliases"],
+        "backend",
+    );
+
+    node.define("app", version(1, on_lan));
+    node.converge();
+    node.sh(&format!(
+        "container-manage stop app
+         podman run -d --name another --net lan --ip {second} localhost/lab:1 sleep inf"
+    ));
+    node.run("start app").is(0, "app:start");
+}
+
+fn the_old_version_gets_its_mounted_files_as_they_were(node: &Node) {
+    let seen = || node.sh("podman exec web cat /conf/site /one");
+    let edit = |text: &str| {
+        node.write("conf/site", &format!("{text}\n"));
+        node.write("one", text);
+    };
+    edit("first");
+    let mounts = json!({"volumes": ["/lab/conf:/conf:ro", "/lab/one:/one:ro"], "watch": ["/lab/conf/site", "/lab/one"]});
+    node.define(
+        "web",
+        service("grep -v broken /conf/site || exit 1", mounts),
+    );
+    node.converge();
+
+    edit("broken");
+    node.apply("").is(1, "web:replace:rolled_back");
+    assert_eq!(seen(), "first\nfirst");
+    assert_eq!(node.sh("cat conf/site"), "broken");
+    node.assert_only("web", "web");
+
+    edit("second");
+    node.converge().is(0, "web:replace");
+    assert_eq!(seen(), "second\nsecond");
+    node.run("rollback").is(0, "web:replace");
+    assert_eq!(seen(), "first\nfirst");
+}
+
+fn define_password(node: &Node, value: &str) {
+    node.define("password", json!({"kind": "secret", "value": value}));
+}
+
+fn passwords(node: &Node) -> String {
+    node.sh("for name in dbms web; do podman exec $name cat /run/secrets/password; done")
+}
+
+fn a_failed_rotation_leaves_all_users_on_the_old_value(node: &Node) {
+    define_password(node, "first");
+    node.define("dbms", service("", json!({"secrets": ["password"]})));
+    let web = json!({"secrets": ["password"], "after": ["dbms"]});
+    node.define(
+        "web",
+        service("grep -q first /run/secrets/password || exit 1", web),
+    );
+    node.converge();
+    define_password(node, "second");
+    assert_eq!(node.apply("").code, 1);
+    assert_eq!(passwords(node), "firstfirst");
+}
+
+fn a_rotation_waits_for_a_running_backup(node: &Node) {
+    define_password(node, "first");
+    node.define("dbms", service("", json!({"secrets": ["password"]})));
+    node.define(
+        "web",
+        service("", json!({"secrets": ["password"], "start_order": 1})),
+    );
+    let backup = json!({"secrets": ["password"], "schedule": "yearly", "detach": null});
+    node.define(
+        "backup",
+        job(
+            "touch /lab/begun; until [ -e /lab/go ]; do sleep 0.1; done",
+            backup,
+        ),
+    );
+    node.converge();
+    node.sh("systemctl start --no-block tripleo_backup; await test -e begun");
+    define_password(node, "second");
+    node.sh("container-manage apply steps >said 2>&1 &
+             await grep waiting.for.the.running.copy said");
+    assert_eq!(passwords(node), "firstfirst");
+    node.sh("touch go; await grep Done said");
+    assert_eq!(passwords(node), "secondsecond");
+}
