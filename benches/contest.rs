@@ -28,7 +28,7 @@ const COLD: &str = "nothing to change, cold socket";
 const CHECK: &str = "check mode";
 const CHANGE: &str = "one image changed";
 const UPDATE: &str = "every image changed";
-const UNSETTLED: &str = "the same with `--settle 0`";
+const WATCHED: &str = "the same with the default probation";
 const ROLLBACK: &str = "all of that rolled back";
 const DOWN: &str = "service down";
 
@@ -76,7 +76,7 @@ const RATIOS: [Ratio; 11] = [
     },
     Ratio {
         label: "nothing to change / one listing",
-        target: "at most 2.5",
+        target: "at most 2",
         above: (OURS, NOTHING),
         below: (BARE, NOTHING),
     },
@@ -239,7 +239,11 @@ fn time_ours(results: &mut Results, suite: Suite, with_our_role: bool) {
     change_every_image(&node);
     results.time(&node, (OURS, UPDATE), APPLY);
     results.time(&node, (OURS, ROLLBACK), "container-manage rollback");
-    results.time(&node, (OURS, UNSETTLED), &format!("{APPLY} --settle 0"));
+    results.time(
+        &node,
+        (OURS, WATCHED),
+        &format!("env -u CONTAINER_MANAGE_PROBATION {APPLY}"),
+    );
     for _ in 0..SLOW_RUNS {
         node.sh("systemctl stop podman.service podman.socket");
         results.time(&node, (OURS, COLD), APPLY);
@@ -311,7 +315,7 @@ fn print(results: &Results) {
     header.extend(titles.iter().map(String::as_str));
     print_header(&header);
     for what in [
-        DEPLOY, NOTHING, COLD, CHECK, CHANGE, UPDATE, UNSETTLED, ROLLBACK, DOWN,
+        DEPLOY, NOTHING, COLD, CHECK, CHANGE, UPDATE, WATCHED, ROLLBACK, DOWN,
     ] {
         let cells = COLUMNS.map(|(who, suite)| time_cell(results.median((who, what), suite)));
         println!("| {what} | {} |", cells.join(" | "));

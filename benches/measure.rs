@@ -29,10 +29,12 @@ pub fn await_steady(node: &Node, apply: &str) {
     node.sh(&format!("await '! {apply} -v 2>&1 | grep NRestarts'"));
 }
 
-/// The wall time of a script that must succeed, in seconds, measured inside the node.
+/// The wall time of a script that must succeed, in seconds, measured inside the node. Updates have
+/// no probation, unless the script unsets the variable.
 pub fn seconds(node: &Node, script: &str) -> f64 {
     let times = numbers(&node.sh(&format!(
         "trap 'tail timed >&2' EXIT
+         CONTAINER_MANAGE_PROBATION=0
          began=$EPOCHREALTIME
          (
              {script}

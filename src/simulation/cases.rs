@@ -263,7 +263,7 @@ async fn a_job_keeps_nobody_from_healing_restarting_or_pausing() {
     site.define("long", job("sleep 300", json!({})));
     site.define("later", service(json!({"start_order": 1})));
     let load = || site.load();
-    let supervisor = Supervisor::new(site.scope(DaemonMode::Converge), &load);
+    let supervisor = Supervisor::new(site.scope(DaemonMode::Converge), load);
     let host = site.node.host();
     let daemon = caller(FrontEnd::Daemon);
     let meanwhile = async {

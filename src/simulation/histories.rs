@@ -448,7 +448,7 @@ async fn run_daemon(site: &Site, mode: Option<DaemonMode>, has_ended: &Cell<bool
     let load = || site.load();
     while !has_ended.get() {
         let process = site.node.process();
-        let supervisor = Supervisor::new(site.scope(mode), &load);
+        let supervisor = Supervisor::new(site.scope(mode), load);
         let living = async {
             while !has_ended.get() {
                 sleep(Duration::from_secs(1)).await;

@@ -508,7 +508,7 @@ impl Site {
     /// One pass of a daemon that has just started in this process. `None` if it does not end.
     pub async fn pass_as(&self, process: &Process, mode: DaemonMode) -> Option<Pass> {
         let load = || self.load();
-        let supervisor = Supervisor::new(self.scope(mode), &load);
+        let supervisor = Supervisor::new(self.scope(mode), load);
         let host = process.host();
         let caller = caller(FrontEnd::Daemon);
         let passing = supervisor.pass(&host, &caller, &|| {});

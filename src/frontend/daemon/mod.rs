@@ -86,7 +86,7 @@ pub async fn run(
         () = reporter::feed_watchdog() => {}
     }
     reporter::stopping();
-    for (_, supervisor) in daemon.stacks.all() {
+    for supervisor in daemon.stacks.all().values() {
         supervisor.withdraw_refusal(real::open_store(access).as_ref());
     }
     Ok(ExitCode::SUCCESS)
@@ -126,7 +126,7 @@ impl Daemon<'_> {
                 () = sleep_until(next) => self.waker.quiet().await,
                 _ = reloads.recv() => {
                     self.reporter.borrow_mut().reloaded();
-                    for (_, supervisor) in self.stacks.all() { supervisor.forget_failures(); }
+                    for supervisor in self.stacks.all().values() { supervisor.forget_failures(); }
                 }
                 () = interrupt.wait() => {}
             }
@@ -222,8 +222,8 @@ impl Daemon<'_> {
             let deadlines = self
                 .stacks
                 .all()
-                .into_iter()
-                .filter_map(|(_, it)| it.next_deadline());
+                .into_values()
+                .filter_map(|it| it.next_deadline());
             match deadlines.min() {
                 Some(deadline) if deadline <= next_look => return sleep_until(deadline).await,
                 _ => sleep_until(next_look).await,
@@ -239,7 +239,7 @@ impl Daemon<'_> {
             }
             let host = real::connect(access).await?;
             let mut runs = Vec::new();
-            for (_, supervisor) in self.stacks.all() {
+            for supervisor in self.stacks.all().values() {
                 runs.extend(supervisor.heal_aside(&host, &self.request.caller()).await?);
             }
             Ok(runs)

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use super::releases::undone_at;
+use super::past::{Past, undone_at};
 use crate::observe::Snapshot;
 use crate::plan::driver;
 use crate::plan::inventory::{self, counterpart, is_same};
@@ -12,7 +12,7 @@ use crate::spec::resource::ResourceId;
 use crate::spec::revision::Revision;
 use crate::spec::settings::near_miss;
 use crate::spec::step::stack_dir;
-use crate::state::generation::{Generation, Inventory, Records, WayBack};
+use crate::state::generation::{Generation, Inventory};
 use crate::state::{HoldReason, Record, Transaction};
 
 /// What an operator asks for.
@@ -23,15 +23,6 @@ pub enum ReturnTo {
     Generation(u32),
     /// These entries as they were before their latest changes.
     Entries(Vec<String>),
-}
-
-/// All that is stored of what has been.
-pub struct Past {
-    /// From the oldest on.
-    pub generations: Vec<Generation>,
-    /// What each entry of the newest was before it last changed.
-    pub previous: Records,
-    pub way_back: Option<WayBack>,
 }
 
 /// One entry that is to be as it was.

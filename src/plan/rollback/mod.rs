@@ -6,11 +6,12 @@
 mod destination;
 pub mod limits;
 mod narrowing;
-mod releases;
+mod past;
 pub mod retention;
 mod secrets;
 mod steps;
 
-pub use destination::{Destination, Past, ReturnTo};
+pub use destination::{Destination, ReturnTo};
+pub use past::Past;
 pub use secrets::{Split, splits};
 pub use steps::{holds, steps};

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::destination::Past;
+use super::past::Past;
 use crate::plan::inventory::counterpart;
 use crate::state::generation::{Inventory, Records};
 use crate::state::stacks::Stacks;

@@ -3,7 +3,8 @@
 
 use std::rc::Rc;
 
-use super::destination::{Destination, Past, Return};
+use super::destination::{Destination, Return};
+use super::past::Past;
 use crate::observe::Snapshot;
 use crate::plan::holds;
 use crate::spec::copies::{OWN_VALUE, secret_key};

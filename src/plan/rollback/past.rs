@@ -1,16 +1,24 @@
-//! Which of the kept versions are fit to return to unasked. It all follows from the generations.
+//! What is stored of earlier versions, and which of them are fit to return to unasked.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use chrono::{DateTime, Utc};
 
-use super::destination::Past;
 use crate::observe::Snapshot;
 use crate::plan::inventory::{counterpart, is_same};
 use crate::spec::step::stack_dir;
-use crate::state::generation::{AS_FOUND, Generation, Inventory, Records};
+use crate::state::generation::{AS_FOUND, Generation, Inventory, Records, WayBack};
 use crate::state::{HoldReason, Record};
+
+/// All that is stored of what has been.
+pub struct Past {
+    /// From the oldest on.
+    pub generations: Vec<Generation>,
+    /// What each entry of the newest was before it last changed.
+    pub previous: Records,
+    pub way_back: Option<WayBack>,
+}
 
 /// The versions that have failed or been rolled back, and that no `apply` has deployed since.
 #[derive(Default)]
