@@ -39,6 +39,12 @@ fn one_daemon_serves_three_stacks_and_follows_a_tag(node: &Node) {
     node.sh("container-manage apply shop
              container-manage apply blog --flavor plain --alert \"sh -c 'cat >>/lab/alerts'\"
              container-manage apply wiki --flavor edpm --config-id wiki");
+    node.write("half/picked.json", &version(1, json!({})).to_string());
+    node.write(
+        "half/wipe.json",
+        &job("touch /lab/wiped", json!({})).to_string(),
+    );
+    node.sh("container-manage apply half --flavor plain --only picked");
     node.start_daemon_on("", "");
     let await_version = |name: &str, version: &str| {
         node.sh(&format!("await 'test $(podman exec {name} cat /version) = {version} && ! podman container exists {name}.cm-old'"));
@@ -68,6 +74,7 @@ fn one_daemon_serves_three_stacks_and_follows_a_tag(node: &Node) {
         node.alerts(),
         "files_refused:blog: recovered:blog: rolled_back:shop:shop"
     );
+    node.sh("test ! -e wiped");
     assert_eq!(
         node.sh("container-manage history shop | grep -c rolled_back"),
         "1"
@@ -119,6 +126,8 @@ fn a_service_comes_back_with_its_mount(node: &Node) {
     node.start_daemon("");
     node.sh("systemctl stop tripleo_resting; systemctl stop data.mount");
     node.await_pass();
+    assert_eq!(node.holds(), "resting:unit_stopped web:mount_stopped");
+    node.start_daemon("");
     node.sh("fails systemctl is-active tripleo_web; systemctl start data.mount");
     node.await_version("web", "1");
     assert_eq!(node.holds(), "resting:unit_stopped");

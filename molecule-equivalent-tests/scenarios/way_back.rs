@@ -7,6 +7,8 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(the_old_version_gets_its_mounted_files_as_they_were).quick_on(Trixie),
     scenario!(a_failed_rotation_leaves_all_users_on_the_old_value).quick_on(Bookworm),
     scenario!(a_rotation_waits_for_a_running_backup),
+    scenario!(a_quadlet_gets_its_files_as_they_were).only_on(Trixie),
+    scenario!(a_quadlet_goes_back_with_its_secret).only_on(Trixie),
 ];
 
 fn address_of(node: &Node, name: &str) -> Json {
@@ -73,8 +75,12 @@ fn the_old_version_gets_its_mounted_files_as_they_were(node: &Node) {
     edit("second");
     node.converge().is(0, "web:replace");
     assert_eq!(seen(), "second\nsecond");
+    node.sh("rm one");
     node.run("rollback").is(0, "web:replace");
     assert_eq!(seen(), "first\nfirst");
+    edit("first");
+    node.converge().is(0, "web:replace");
+    assert_lacks(&node.inspect("web")["Mounts"], "/configs/");
 }
 
 fn define_password(node: &Node, value: &str) {
@@ -122,4 +128,48 @@ fn a_rotation_waits_for_a_running_backup(node: &Node) {
     assert_eq!(passwords(node), "firstfirst");
     node.sh("touch go; await grep Done said");
     assert_eq!(passwords(node), "secondsecond");
+}
+
+fn a_quadlet_gets_its_files_as_they_were(node: &Node) {
+    let seen = || node.sh("podman exec web sh -c 'echo $V $(cat /conf/site)'");
+    let edit = |text: &str| {
+        node.write("conf/site", text);
+        node.write("web.env", &format!("V={text}"));
+    };
+    edit("first");
+    let more = "EnvironmentFile=/lab/web.env\nVolume=/lab/conf:/conf:ro\n\
+                Exec=sh -c 'grep -v broken /conf/site && exec sleep inf'\nStopSignal=KILL\n\
+                [X-ContainerManage]\nWatch=/lab/conf";
+    node.define_quadlet("web.container", &quadlet("web", more));
+    node.converge();
+
+    edit("broken");
+    node.apply("").is(1, "web:replace:rolled_back");
+    assert_eq!(seen(), "first first");
+    edit("second");
+    node.converge().is(0, "web:replace");
+    assert_eq!(seen(), "second second");
+    node.run("rollback").is(0, "web:replace");
+    node.sh("systemctl restart web");
+    assert_eq!(seen(), "first first");
+    node.sh(
+        "container-manage remove web; test -z \"$(find $CONFIG/containers/systemd -name 'zz-*')\"",
+    );
+}
+
+fn a_quadlet_goes_back_with_its_secret(node: &Node) {
+    node.enable_quadlet();
+    define_password(node, "first");
+    node.define("dbms", service("", json!({"secrets": ["password"]})));
+    let more = "Secret=password\nExec=sh -c 'grep -v bad /run/secrets/password && exec sleep inf'\nStopSignal=KILL";
+    node.write("steps/step_2/web.container", &quadlet("web", more));
+    node.converge();
+
+    define_password(node, "bad");
+    assert_eq!(node.apply("").code, 1);
+    assert_eq!(passwords(node), "firstfirst");
+    define_password(node, "second");
+    node.converge();
+    assert_eq!(node.run("rollback dbms").code, 0);
+    assert_eq!(passwords(node), "firstfirst");
 }

@@ -214,11 +214,21 @@ async fn tell_of_entry(
                 AlertEvent::Down,
                 AlertEvent::Unhealthy,
             ];
+            let is_gone = summary.action == Action::Remove;
+            let message = if is_gone {
+                "it was removed"
+            } else {
+                "it has been applied"
+            };
             alerts
                 .clear(
                     name,
-                    if is_daemon { &over[..2] } else { &over },
-                    "it has been applied",
+                    if is_daemon && !is_gone {
+                        &over[..2]
+                    } else {
+                        &over
+                    },
+                    message,
                 )
                 .await;
             alerts.forget(name, &[AlertEvent::RolledBack]);

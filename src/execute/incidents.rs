@@ -81,7 +81,8 @@ impl Findings<'_> {
             finished.summary.reason,
             Reason::Busy | Reason::Interrupted | Reason::DaemonPaused | Reason::StaysQueued(_)
         );
-        if had_no_turn || (is_healing && is_about_file) {
+        let is_undecided = self.snapshot.state.is_on_probation(&definition.name);
+        if had_no_turn || is_undecided || (is_healing && is_about_file) {
             return None;
         }
         let EntryId { config_id, name } = key;

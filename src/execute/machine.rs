@@ -95,7 +95,7 @@ pub async fn end_probation(
         failure: Some(Failure::left_running(why)),
     };
     match (locking.await, stored()) {
-        (Err(error), _) => left(error.message),
+        (Err(error), _) => left(failure.map_or(error.message, |it| it.message)),
         (Ok(_), None) => removed(),
         (Ok(_), Some(_)) if run.halt() == Some(Reason::DaemonPaused) => {
             left(Reason::DaemonPaused.to_string())

@@ -21,7 +21,7 @@ use crate::plan::Plan;
 use crate::spec::options::Options;
 use crate::spec::step::{Asker, Step};
 use crate::state::archive::Archive;
-use crate::state::{Edit, Phase, Transaction};
+use crate::state::{Edit, FrontEnd, Phase, Transaction};
 
 /// Makes the node match the steps. `snapshot` was taken for them, under `_run_lock`.
 pub async fn apply(
@@ -52,14 +52,15 @@ pub async fn apply(
         }
     }
     live.settle_interrupted_pulls().await;
-    // The newest generation is what a run found that was killed during a probation.
+    // The newest generation is what a killed run found, if a guard or a probation tells of one.
+    let is_guard = !reads_files && caller.front_end == FrontEnd::Cli;
     let is_judging = context
         .snapshot()
         .state
         .transactions
         .values()
         .any(|it| it.phase == Phase::Probation);
-    let before_probation = is_judging
+    let before_killed_run = (is_guard || is_judging)
         .then(|| Archive(host.store.as_ref()).latest().ok().flatten())
         .flatten();
     let begun = Vec::from_iter(
@@ -119,7 +120,7 @@ pub async fn apply(
     live.note_failed_pulls(steps, &events);
 
     let has_failed = run.has_failed() || !has_images || !is_ready;
-    let origin = before_probation
+    let origin = before_killed_run
         .as_ref()
         .map(|it| &it.inventory)
         .or(recorder.as_ref().map(|it| &it.origin));
@@ -143,6 +144,7 @@ pub async fn apply(
     }
     events.extend(context.take_events());
     tell(host, steps, &events, &context).await;
+    live.dismiss_guard().await;
     events
 }
 

@@ -87,6 +87,8 @@ pub struct Labels {
     /// The copies of secrets that it needs in order to start.
     pub copies: Vec<String>,
     pub pid_file: Option<String>,
+    /// Whether it mounts stored copies in place of some of its config inputs.
+    pub has_stored_inputs: bool,
     /// The unit that runs a stranger, such as a Quadlet file's.
     pub unit: Option<String>,
 }
@@ -152,6 +154,7 @@ impl Labels {
             config_hash,
             took_over: labels.remove(label::TOOK_OVER),
             pid_file: labels.remove(label::PID_FILE),
+            has_stored_inputs: labels.contains_key(label::STORED_INPUTS),
             unit: None,
         }
     }

@@ -6,12 +6,32 @@ use super::Snapshot;
 use crate::host::{Host, Result};
 use crate::spec::definition::Definition;
 use crate::spec::resource::{ResourceId, ResourceKind};
+use crate::spec::revision::Revision;
+use crate::state::State;
 
 /// A message for each host path that a container needs and that does not exist.
 pub fn missing_paths(host: &Host, definition: &Definition) -> Vec<String> {
+    missing_paths_but(host, definition, &[])
+}
+
+/// The same for a revision that is restored, and so needs nothing of which there is a stored copy.
+pub fn missing_paths_to_restore(host: &Host, revision: &Revision, state: &State) -> Vec<String> {
+    let mut stored = revision.config_inputs();
+    stored.retain(|(_, digest)| state.stored_inputs.contains(*digest));
+    missing_paths_but(
+        host,
+        &revision.definition,
+        &Vec::from_iter(stored.into_iter().map(|(path, _)| path)),
+    )
+}
+
+fn missing_paths_but(host: &Host, definition: &Definition, spared: &[&str]) -> Vec<String> {
     let paths = definition.footprint().needed_paths(&host.realm).into_iter();
     paths
-        .filter(|path| !host.files.exists(Path::new(path)))
+        .filter(|path| {
+            !host.files.exists(Path::new(path))
+                && !spared.iter().any(|it| Path::new(path).starts_with(it))
+        })
         .map(|path| {
             format!("the host path {path} does not exist: create it, or correct the definition")
         })

@@ -47,7 +47,7 @@ impl Installation {
         let mut paths = BTreeSet::new();
         for quadlet in quadlets {
             paths.extend(quadlet.files.keys().cloned());
-            paths.insert(quadlet.pin_path());
+            paths.extend([quadlet.pin_path(), quadlet.inputs_path()]);
             names.insert(quadlet.runner.unit.clone());
             names.extend(quadlet.runner.socket.clone());
         }

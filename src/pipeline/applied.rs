@@ -151,6 +151,7 @@ pub fn load_stack(
     for mut selection in selections(&applied, state, realm) {
         selection.options.take_over = false;
         selection.options.allow_empty = false;
+        selection.options.rollback = true;
         adjust(&mut selection.options);
         let loaded = input::load(&selection);
         all.steps.extend(loaded.steps);

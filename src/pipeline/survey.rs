@@ -1,5 +1,6 @@
 //! `status`: what is on the node, what is wrong with it, and how it differs from the files.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -140,7 +141,13 @@ pub async fn status(host: &Host, steps: &[Step], snapshot: &Snapshot) -> Result<
             .or_insert_with(|| Row::new(&incident.name, &incident.config_id, incident.kind));
         add_incident(row, incident);
     }
+    let ledger = LazyCell::new(|| Archive(host.store.as_ref()).ledger().unwrap_or_default());
     for row in rows.values_mut() {
+        row.staged_image_rejected = row
+            .staged_image
+            .as_ref()
+            .and_then(|id| ledger.images.get(id))
+            .is_some_and(|it| it.is_rejected);
         row.on_probation = snapshot.state.is_on_probation(&row.name);
         // A start on purpose resets the count, and so clears a service.
         if row.problem.is_none()

@@ -248,7 +248,8 @@ fn attempt(reason: HoldReason, wanted: &Revision, snapshot: &Snapshot) -> String
 
 /// Whether a service that `stop` holds has been started by other means, such as a boot.
 pub fn is_lifted(hold: &Hold, snapshot: &Snapshot) -> bool {
-    hold.reason == HoldReason::Stopped && is_up(&hold.name, snapshot)
+    matches!(hold.reason, HoldReason::Stopped | HoldReason::MountStopped)
+        && is_up(&hold.name, snapshot)
 }
 
 /// The reason that `status` gives for these holds.

@@ -129,6 +129,9 @@ pub enum QuadletOperation {
         path: String,
         file: Option<File>,
     },
+    /// Writes the drop-in that gives a revision the stored copies of its config inputs, if those have
+    /// changed since, and otherwise deletes it.
+    MatchInputs(Rc<Revision>),
     /// Has the generator make this unit of the files as they are.
     Load(String),
     /// Starts it, and waits for a job to end. A start that waits for health has the gate's timeout.
@@ -398,7 +401,9 @@ impl Operation {
             ),
             Self::Quadlet(operation) => !matches!(
                 operation,
-                QuadletOperation::Prepare(_) | QuadletOperation::Load(_)
+                QuadletOperation::Prepare(_)
+                    | QuadletOperation::MatchInputs(_)
+                    | QuadletOperation::Load(_)
             ),
             Self::Discard(_) | Self::Note(_) => false,
         }

@@ -134,6 +134,8 @@ pub enum Reason {
     NotRunYet,
     #[strum(to_string = "its last run failed")]
     LastRunFailed,
+    #[strum(to_string = "it runs on stored copies of its files")]
+    OnStoredInputs,
     #[strum(to_string = "it stopped with a mount, which is back")]
     MountIsBack,
     #[strum(to_string = "a rescue followed the update that it ran for")]

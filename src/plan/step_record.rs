@@ -129,6 +129,9 @@ pub fn save(step: &Step, front_end: FrontEnd, snapshot: &Snapshot) -> Option<Edi
             front_end,
             reading: reading(step, front_end, earlier),
             options: step.options.clone(),
+            is_partial: front_end != FrontEnd::Ansible
+                && step.definitions.len() < step.names.len()
+                && earlier.is_none_or(|it| it.is_partial),
             unaccounted,
             resource_kinds,
         }

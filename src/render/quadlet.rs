@@ -47,7 +47,7 @@ pub fn generated_command(definition: &Definition, secrets: Secrets) -> Option<Ve
 /// An operation as an operator would type it, if it changes anything.
 pub fn line(operation: &QuadletOperation, realm: &Realm) -> Option<String> {
     Some(match operation {
-        QuadletOperation::Prepare(_) => return None,
+        QuadletOperation::Prepare(_) | QuadletOperation::MatchInputs(_) => return None,
         QuadletOperation::Install { path, file, .. } => match file {
             Some(_) => format!("# write {}", quote(&installed_path(path, realm))),
             None => shell(["rm", &installed_path(path, realm)]),

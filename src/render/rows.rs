@@ -67,6 +67,9 @@ pub struct Row {
     /// The ID of the newer image that `pull` has staged for that name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub staged_image: Option<String>,
+    /// Whether that has failed when the daemon took it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub staged_image_rejected: bool,
     pub hold: Option<HoldReason>,
     pub drift: Option<Drift>,
     /// Whether it was compared with its file. If not, nothing is known of its drift.
@@ -188,6 +191,7 @@ impl Row {
             image_id: None,
             newer_image: None,
             staged_image: None,
+            staged_image_rejected: false,
             hold: None,
             drift: None,
             compared: false,

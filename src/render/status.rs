@@ -52,7 +52,12 @@ pub fn notes(row: &Row) -> Vec<String> {
         notes.push(format!("its image's name now means {}", short_id(id)));
     }
     if let Some(id) = &row.staged_image {
-        notes.push(format!("the newer image {} is staged", short_id(id)));
+        let fate = if row.staged_image_rejected {
+            "has failed, and is rejected"
+        } else {
+            "is staged"
+        };
+        notes.push(format!("the newer image {} {fate}", short_id(id)));
     }
     notes
 }

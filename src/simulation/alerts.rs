@@ -73,6 +73,10 @@ async fn a_followed_tag_is_taken_at_its_age_and_a_bad_image_once() {
         )
     };
     site.define("web", file(1));
+    site.define(
+        "migrate",
+        job("true", json!({"image": IMAGE, "start_order": -1})),
+    );
     site.converge().await;
     let supervisor = Supervisor::new(site.scope(DaemonMode::Converge), || site.load());
 
@@ -81,6 +85,14 @@ async fn a_followed_tag_is_taken_at_its_age_and_a_bad_image_once() {
     assert_eq!(site.node.take_alerts(), "");
     live_for(6, &site, &supervisor).await;
     assert_eq!(site.node.take_alerts(), "rolled_back:web");
+    assert_eq!(site.node.container("migrate").unwrap().version, "bad");
+    assert!(
+        site.status()
+            .await
+            .containers
+            .iter()
+            .all(|it| it.staged_image_rejected)
+    );
 
     site.define("web", file(2));
     live_for(2, &site, &supervisor).await;

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::site::{Site, did, release};
+use crate::host::memory::Fault;
 use crate::pipeline::supervise::DaemonMode;
 use crate::plan::rollback::ReturnTo;
 
@@ -138,5 +139,23 @@ async fn a_secret_and_its_users_are_rolled_back_together() {
         assert_eq!(passwords(&site), ["first", "first"]);
         assert_eq!([site.version("db"), site.version("web")], ["2", web]);
         assert_eq!(did(&site.pass(DaemonMode::Converge).await), "");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rotation_that_is_killed_anywhere_leaves_no_split() {
+    for script in [WELL, "exit 1"] {
+        for nth in 1.. {
+            let site = about_to_rotate(script).await;
+            let process = site.node.process();
+            process.inject(nth, Fault::KillAfter);
+            let ended = site.apply_as(&process).await;
+            site.stand_guard().await;
+            let [db, web] = passwords(&site);
+            assert_eq!(db, web, "{script} {nth}");
+            if ended.is_some() {
+                break;
+            }
+        }
     }
 }

@@ -147,7 +147,7 @@ async fn a_daemons_new_default_for_placed_jobs_counts_only_where_there_is_one() 
             ..site.scope(DaemonMode::Converge)
         };
         let load = || site.load();
-        let supervisor = Supervisor::new(scope, &load);
+        let supervisor = Supervisor::new(scope, load);
         let daemon = caller(FrontEnd::Daemon);
         let pass = supervisor.pass(&site.node.host(), &daemon, &|| {}).await;
         assert_eq!(pass.unwrap().restraint.is_none(), follows);

@@ -86,35 +86,6 @@ impl<'a> Blueprint<'a> {
         settings
     }
 
-    /// These mounts, with the stored copies in place of what has changed.
-    pub fn with_stored_inputs(&self, mut mounts: Vec<Mount>) -> Vec<Mount> {
-        let joined = |base: &Path, rest: &Path| {
-            PathBuf::from_iter(base.components().chain(rest.components()))
-                .display()
-                .to_string()
-        };
-        for (path, copy) in &self.stored_inputs {
-            let mut inner = Vec::new();
-            for mount in &mut mounts {
-                let Some(source) = mount.host_path().map(PathBuf::from) else {
-                    continue;
-                };
-                if let Ok(rest) = source.strip_prefix(path) {
-                    mount.source = MountSource::Host(joined(copy, rest));
-                } else if let Ok(rest) = path.strip_prefix(&source) {
-                    inner.push(Mount {
-                        source: MountSource::Host(copy.display().to_string()),
-                        destination: joined(Path::new(&mount.destination), rest),
-                        options: mount.options.clone(),
-                    });
-                }
-            }
-            inner.retain(|one| mounts.iter().all(|it| it.destination != one.destination));
-            mounts.extend(inner);
-        }
-        mounts
-    }
-
     /// The definition's labels, and those that mark the container as managed.
     pub fn labels(&self) -> BTreeMap<String, String> {
         let revision = self.revision;
@@ -127,6 +98,9 @@ impl<'a> Blueprint<'a> {
             ours.remove(label::CONFIG_DIR);
         } else if let Some(hash) = &revision.config_hash {
             ours.insert(label::CONFIG_HASH.to_owned(), hash.clone());
+        }
+        if !self.stored_inputs.is_empty() {
+            ours.insert(label::STORED_INPUTS.to_owned(), "true".to_owned());
         }
         if revision.flavor().is_plain {
             ours.insert(label::PID_FILE.to_owned(), self.pid_file());
@@ -233,4 +207,36 @@ impl<'a> Blueprint<'a> {
         let units = format!("['{}']", self.revision.unit());
         ("org.systemd.property.Before".to_owned(), units)
     }
+}
+
+/// These mounts, with the stored copies in place of what has changed.
+pub fn with_stored_inputs(
+    mut mounts: Vec<Mount>,
+    copies: &BTreeMap<PathBuf, PathBuf>,
+) -> Vec<Mount> {
+    let joined = |base: &Path, rest: &Path| {
+        PathBuf::from_iter(base.components().chain(rest.components()))
+            .display()
+            .to_string()
+    };
+    for (path, copy) in copies {
+        let mut inner = Vec::new();
+        for mount in &mut mounts {
+            let Some(source) = mount.host_path().map(PathBuf::from) else {
+                continue;
+            };
+            if let Ok(rest) = source.strip_prefix(path) {
+                mount.source = MountSource::Host(joined(copy, rest));
+            } else if let Ok(rest) = path.strip_prefix(&source) {
+                inner.push(Mount {
+                    source: MountSource::Host(copy.display().to_string()),
+                    destination: joined(Path::new(&mount.destination), rest),
+                    options: mount.options.clone(),
+                });
+            }
+        }
+        inner.retain(|one| mounts.iter().all(|it| it.destination != one.destination));
+        mounts.extend(inner);
+    }
+    mounts
 }

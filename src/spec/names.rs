@@ -16,6 +16,7 @@ pub mod label {
     pub const CONFIG_DIR: &str = "config_dir";
     pub const CONFIG_HASH: &str = "config_hash";
     pub const TOOK_OVER: &str = "took_over";
+    pub const STORED_INPUTS: &str = "stored_inputs";
     /// On a container, the copies of secrets that it needs in order to start.
     pub const COPIES: &str = "container-manage.copies";
     /// On a container, where conmon writes its process ID, unless that is `NAME.pid`.

@@ -240,9 +240,9 @@ impl Revision {
             .watch
             .iter()
             .map(|it| it.0.as_str())
-            .filter(|_| self.definition.has_unit())
+            .filter(|_| self.is_restorable() && self.definition.container_name().is_some())
         {
-            let mut mounts = settings.all_mounts();
+            let mut mounts = self.definition.footprint().mounts();
             mounts.retain(|mount| mount.overlaps(path));
             if !mounts.is_empty() && mounts.iter().all(Mount::is_read_only) {
                 found.extend(

@@ -22,6 +22,9 @@ pub struct Hold {
     /// What else the held version was made of. A new version of that ends some holds too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub inputs: Option<HeldInputs>,
+    /// The unit of the mount that it has stopped with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mount: Option<String>,
     /// When the update failed, for one that was rolled back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub since: Option<DateTime<Utc>>,
@@ -46,6 +49,7 @@ impl Hold {
             config_id: None,
             inputs: None,
             since: None,
+            mount: None,
         }
     }
 
@@ -109,6 +113,7 @@ pub enum HoldReason {
     Rescued,
     KeptDown,
     Reverted,
+    MountStopped,
 }
 
 impl HoldReason {
@@ -128,6 +133,7 @@ impl HoldReason {
             Self::Removed => "it was removed on purpose",
             Self::Overridden => "it runs with an override",
             Self::UnitStopped => "its unit was stopped",
+            Self::MountStopped => "it stopped with a mount that it needs",
             Self::UnitDisabled => "its unit was disabled or masked",
             Self::UnitDeleted => "its unit was deleted",
             Self::ContainerPaused => "it was paused",

@@ -40,6 +40,9 @@ pub struct StepRecord {
     /// have probably run, so running them again is no news for a handler.
     #[serde(default)]
     pub unaccounted: BTreeSet<String>,
+    /// Whether no run has yet selected all of its files.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_partial: bool,
     /// The kinds of resource that it has ever had made. Only those are looked for when it has no
     /// file for one.
     #[serde(default)]

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use super::session::Session;
 use crate::host::Result;
 use crate::host::files::Recipe;
+use crate::observe::inputs::unchanged_environment;
 use crate::spec::revision::Revision;
 use crate::state::archive::Archive;
 use crate::state::directory::CONFIGS;
@@ -73,11 +74,14 @@ fn sweep(session: &Session<'_>) -> Result<()> {
         .iter()
         .map(AsRef::as_ref)
         .chain(snapshot.state.all_records());
-    let needed = BTreeSet::from_iter(all.flat_map(|it| it.revision.digests.values()));
+    let needed = BTreeSet::from_iter(
+        all.flat_map(|it| it.revision.digests.values())
+            .map(String::as_str),
+    );
     for name in store
         .list(Path::new(CONFIGS))?
         .iter()
-        .filter(|it| !needed.contains(it))
+        .filter(|it| !needed.contains(it.split('@').next().unwrap_or_default()))
     {
         store.writer().remove_copy(&place_of(name))?;
     }
@@ -88,14 +92,48 @@ fn sweep(session: &Session<'_>) -> Result<()> {
 pub async fn changed(session: &Session<'_>, revision: &Revision) -> BTreeMap<PathBuf, PathBuf> {
     let mut found = BTreeMap::new();
     for (path, digest) in revision.config_inputs() {
-        let copy =
-            std::path::absolute(session.host.store.locate(&place_of(digest))).unwrap_or_default();
-        if !has_digest(session, Path::new(path), digest).await
-            && session.host.files.exists(&copy)
-            && has_digest(session, &copy, digest).await
-        {
+        if has_digest(session, Path::new(path), digest).await {
+            continue;
+        }
+        let copy = whole_path(session, &place_of(digest));
+        if session.host.files.exists(&copy) && has_digest(session, &copy, digest).await {
             found.insert(PathBuf::from(path), copy);
+        } else {
+            session.context.warn(format!(
+                "{} gets {path} as it is now: no copy is kept of what was absent, or over 8 MiB or 1,000 files", revision.name()
+            ));
         }
     }
     found
+}
+
+/// A file with what a revision's env files set, if they say something else by now. A container
+/// that is made at each start needs one.
+pub fn changed_environment(session: &Session<'_>, revision: &Revision) -> Option<PathBuf> {
+    let variables = revision.file_environment.as_ref()?;
+    if unchanged_environment(session.host.files.as_ref(), revision).is_some() {
+        return None;
+    }
+    let (_, digest) = revision
+        .digests
+        .iter()
+        .find(|(key, _)| key.starts_with("env_file "))?;
+    let place = place_of(&format!("{digest}@{}", revision.name()));
+    let text = String::from_iter(
+        variables
+            .iter()
+            .map(|(name, value)| format!("{name}={value}\n")),
+    );
+    if let Err(error) = session.host.store.writer().write(&place, text.as_bytes()) {
+        session.context.warn(format!(
+            "{} gets its env files as they are now: {error}",
+            revision.name()
+        ));
+        return None;
+    }
+    Some(whole_path(session, &place))
+}
+
+fn whole_path(session: &Session<'_>, place: &Path) -> PathBuf {
+    std::path::absolute(session.host.store.locate(place)).unwrap_or_default()
 }

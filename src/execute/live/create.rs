@@ -13,7 +13,7 @@ use crate::host::container::{Container, ContainerState};
 use crate::host::engine::Details;
 use crate::host::{ErrorKind, Poll, Result};
 use crate::observe::inputs::unchanged_environment;
-use crate::observe::needs::missing_paths;
+use crate::observe::needs::{missing_paths, missing_paths_to_restore};
 use crate::plan::operation::{Creation, Recording};
 use crate::plan::{Cause, records};
 use crate::spec::blueprint::{Blueprint, IdMaps, Volumes};
@@ -165,7 +165,11 @@ fn check_needs(session: &Session<'_>, creation: &Creation) -> Result<(), Failure
                 .problems,
         );
     }
-    problems.extend(missing_paths(session.host, &revision.definition));
+    problems.extend(if creation.is_restored {
+        missing_paths_to_restore(session.host, revision, &session.context.snapshot().state)
+    } else {
+        missing_paths(session.host, &revision.definition)
+    });
     // Podman would make a missing volume itself, without its keys.
     for id in session
         .context

@@ -73,6 +73,12 @@ impl<'a> Live<'a> {
         }
     }
 
+    /// Ends the guard, once all of the process's work is on record. One that stays finds nothing to
+    /// do, and ends by itself.
+    pub async fn dismiss_guard(&self) {
+        let _ = self.session.host.init.writer().dismiss_guard().await;
+    }
+
     async fn before_stop(&self) {
         if self.needs_guard
             && let Err(error) = self.session.host.init.writer().post_guard().await
@@ -361,7 +367,5 @@ impl Performer for Live<'_> {
         for error in [reloaded, synced].into_iter().filter_map(Result::err) {
             session.context.error(error.message);
         }
-        // One that stays finds nothing to do, and ends.
-        let _ = session.host.init.writer().dismiss_guard().await;
     }
 }

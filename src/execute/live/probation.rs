@@ -87,7 +87,16 @@ pub async fn watch(
     };
     loop {
         let is_over = began.elapsed() >= length;
-        let mut failure = match watch.look().await.map_err(Failure::left_running)? {
+        let finding = match watch.look().await {
+            Ok(finding) => finding,
+            Err(error) => {
+                return Err(session
+                    .shutdown()
+                    .await
+                    .unwrap_or(Failure::left_running(error)));
+            }
+        };
+        let mut failure = match finding {
             Finding::Dead => why_dead().await,
             Finding::Unhealthy(details) => unhealthy(session, &details),
             Finding::InTransition if began.elapsed() < length.saturating_add(TRANSITION_WAIT) => {

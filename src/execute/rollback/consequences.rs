@@ -16,13 +16,12 @@ use crate::state::{Edit, Hold, HoldReason};
 
 /// Does that, if there is any such part. `origin` is the node as it was before.
 pub async fn undo_consequences(host: &Host, run: &Run<'_>, origin: &Inventory) {
-    if run.halt().is_some() || run.steps.iter().any(|step| !step.options.rollback) {
+    if run.halt().is_some() || run.steps.iter().all(|step| !step.options.rollback) {
         return;
     }
     let held_back = run.probations.held_back.take();
     tell_of_work(run, &held_back);
-    let mut split = splits(run.steps, &run.context.snapshot());
-    split.retain(|it| run.has_failed() || run.latest(&it.secret.id()).is_some_and(|it| it.changed));
+    let split = splits_to_undo(run, origin);
     if held_back.is_empty() && split.is_empty() {
         return;
     }
@@ -34,6 +33,29 @@ pub async fn undo_consequences(host: &Host, run: &Run<'_>, origin: &Inventory) {
         }
         Err(error) => context.error(format!("the run is not wholly undone, because {error}")),
     }
+}
+
+/// A user may lag on purpose, as after `--only`. So a split counts only if the secret has changed
+/// since `origin`, or if the run has failed to bring the user along.
+fn splits_to_undo(run: &Run<'_>, origin: &Inventory) -> Vec<Split> {
+    let snapshot = run.context.snapshot();
+    let mut records = Vec::from_iter(snapshot.state.all_records());
+    let is_recovery = run.steps.iter().all(|step| step.goal.is_healing());
+    records.retain(|it| {
+        is_recovery
+            || run.steps.iter().any(|step| {
+                step.config_id == it.config_id() && step.definition(it.name()).is_some()
+            })
+    });
+    let mut found = splits(&records, &snapshot);
+    found.retain_mut(|split| {
+        let earlier = inventory::counterpart(&split.secret, &origin.records);
+        if is_recovery && earlier.is_some_and(|it| inventory::is_same(it, &split.secret)) {
+            return split.turn_if_ahead(origin);
+        }
+        run.has_failed() || earlier.is_some_and(|it| !inventory::is_same(it, &split.secret))
+    });
+    found
 }
 
 /// What a job or an exec has done stays, so the operator must hear of it.
@@ -90,18 +112,21 @@ async fn undo(
                     secret.name()
                 ));
                 // After a fault of the node's, the daemon may try again.
-                let reason = if run.has_failed() {
-                    HoldReason::RolledBack
-                } else {
-                    HoldReason::Reverted
+                let of_user = snapshot
+                    .state
+                    .holds_named(user)
+                    .rejected
+                    .map(|it| it.reason);
+                let reason = match of_user {
+                    Some(HoldReason::RolledBack) => Some(HoldReason::RolledBack),
+                    _ if run.has_lasting_failure() => Some(HoldReason::RolledBack),
+                    _ => of_user.map(|_| HoldReason::Reverted),
                 };
-                if !run.has_failed() || run.has_lasting_failure() {
-                    kept_holds.push(Hold {
-                        reason,
-                        since: Some(snapshot.now),
-                        ..holds::for_rollback(&secret.revision, &snapshot)
-                    });
-                }
+                kept_holds.extend(reason.map(|reason| Hold {
+                    reason,
+                    since: Some(snapshot.now),
+                    ..holds::for_rollback(&secret.revision, &snapshot)
+                }));
             }
             Err(why) => errors.push(format!("{user} has not taken the new value, and {why}")),
         }

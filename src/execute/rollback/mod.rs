@@ -156,6 +156,7 @@ pub async fn roll_back(
             &events,
         )
         .await;
+    live.dismiss_guard().await;
     Ok([events, context.take_events()].concat())
 }
 

@@ -9,7 +9,7 @@ use crate::execute::live::Live;
 use crate::host::container::short_id;
 use crate::host::{Host, Result};
 use crate::observe::Snapshot;
-use crate::observe::needs::{lacks_network, missing_paths};
+use crate::observe::needs::{lacks_network, missing_paths_to_restore};
 use crate::plan::rollback::{Destination, limits};
 use crate::spec::names::{is_local_image, split_tag};
 use crate::spec::resource::ResourceKind;
@@ -54,7 +54,7 @@ impl Needs {
         {
             let revision = &one.to.revision;
             let mut problems = limits::missing(revision, destination, snapshot);
-            problems.extend(missing_paths(host, &revision.definition));
+            problems.extend(missing_paths_to_restore(host, revision, &snapshot.state));
             for id in limits::needs_from_node(revision, destination) {
                 let is_unlisted = id.kind == ResourceKind::Network && !snapshot.is_declared(&id);
                 if is_unlisted && lacks_network(host, &id.name).await? {

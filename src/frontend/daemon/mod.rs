@@ -1,6 +1,5 @@
 //! The daemon: wait for something to happen, wait for quiet, run a pass, and say what came of it.
 
-mod mounts;
 mod reporter;
 mod stacks;
 mod wake;
@@ -78,11 +77,12 @@ pub async fn run(
             daemon.heal_beside_passes()
         )
     };
+    let saw_job = |number, unit: &str| daemon.stacks.saw_job(number, unit);
     reporter::ready();
     tokio::select! {
         _ = work => {}
         () = daemon.waker.follow_podman(access) => {}
-        () = daemon.waker.follow_systemd(access) => {}
+        () = daemon.waker.follow_systemd(access, &saw_job) => {}
         () = reporter::feed_watchdog() => {}
     }
     reporter::stopping();
@@ -158,19 +158,8 @@ impl Daemon<'_> {
         let caller = self.request.caller();
         let acted = || self.waker.forget_node_events();
         self.is_in_pass.send_replace(true);
-        let pass = Box::pin(async {
-            self.stacks.find(host.store.as_ref());
-            let started = self
-                .waker
-                .mounts
-                .start_returned(&host, &self.stacks, &caller)
-                .await?;
-            let mut pass = self.stacks.pass(&host, &caller, &acted).await?;
-            pass.runs.extend(started);
-            pass.look_again_at(self.waker.mounts.next_look());
-            Ok::<_, Error>(pass)
-        })
-        .await;
+        self.stacks.find(host.store.as_ref());
+        let pass = Box::pin(self.stacks.pass(&host, &caller, &acted)).await;
         self.is_in_pass.send_replace(false);
         let pass = pass?;
         self.waker.watch_inputs(&pass.inputs);

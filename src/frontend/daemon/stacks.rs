@@ -72,6 +72,16 @@ impl<'a> Stacks<'a> {
         self.served.borrow().clone()
     }
 
+    /// Tells each stack of a job of systemd's that has ended. Says whether any wants a pass for it.
+    pub fn saw_job(&self, number: u32, unit: &str) -> bool {
+        let served = self.served.borrow();
+        served
+            .values()
+            .filter(|it| it.mounts.saw_job(number, unit))
+            .count()
+            > 0
+    }
+
     /// Passes over each stack in turn.
     pub async fn pass(&self, host: &Host, caller: &Caller<'_>, acted: &dyn Fn()) -> Result<Pass> {
         let mut whole = Pass::default();

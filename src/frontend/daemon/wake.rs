@@ -11,7 +11,6 @@ use notify::{EventKind, RecommendedWatcher, RecursiveMode, Watcher};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::mounts::Mounts;
 use crate::compat::flavor::is_container_unit;
 use crate::host::container::Health;
 use crate::host::real::Access;
@@ -78,7 +77,6 @@ async fn until_quiet(bursts: &[&Burst]) {
 
 /// Gathers the hints.
 pub struct Waker {
-    pub mounts: Mounts,
     files: Arc<Burst>,
     node: Burst,
     /// The node's hints once more, for the healing that goes on beside a pass.
@@ -101,7 +99,6 @@ impl Waker {
             .chain(overrides);
         let fixed = fixed.map(|path| std::path::absolute(path).unwrap_or_else(|_| path.to_owned()));
         Self {
-            mounts: Mounts::default(),
             files: Arc::new(Burst::new(FILE_QUIET, LONGEST_FILE_BURST)),
             node: Burst::new(NODE_QUIET, LONGEST_NODE_BURST),
             node_for_healing: Burst::new(NODE_QUIET, LONGEST_NODE_BURST),
@@ -173,13 +170,12 @@ impl Waker {
         .await;
     }
 
-    /// Follows systemd's jobs and unit files for ever.
-    pub async fn follow_systemd(&self, access: &Access) {
+    /// Follows systemd's jobs and unit files for ever. `is_news` hears of every job.
+    pub async fn follow_systemd(&self, access: &Access, is_news: &dyn Fn(u32, &str) -> bool) {
         self.keep_following(async |connected| {
             let handle = |job: Option<(u32, &str)>| {
-                if job.is_none_or(|(number, unit)| {
-                    self.mounts.saw_job(number, unit) || is_container_unit(unit)
-                }) {
+                if job.is_none_or(|(number, unit)| is_news(number, unit) || is_container_unit(unit))
+                {
                     self.node_changed();
                 }
             };

@@ -2,6 +2,7 @@
 
 mod following;
 mod memory;
+mod mounts;
 mod pass;
 mod scope;
 mod supervisor;

@@ -70,6 +70,10 @@ impl Scope {
         }
         let applied = state.steps.iter();
         let mut evidence: Vec<&StepRecord> = applied.filter(|was| was.is_of(step)).collect();
+        // Nobody has named this directory, so only what an operator has applied is followed.
+        if !self.is_alone && (evidence.is_empty() || evidence.iter().any(|was| was.is_partial)) {
+            return false;
+        }
         if evidence.is_empty() {
             evidence.extend(state.steps.iter().filter(|was| {
                 step_number(&was.dir).is_some() && was.dir.parent() == step.dir.parent()

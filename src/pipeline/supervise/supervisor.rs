@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use super::following::{self, Following};
 use super::memory::Memory;
+use super::mounts::Mounts;
 use super::pass::Pass;
 use super::scope::{Restraint, Scope};
 use super::vigil::Vigil;
@@ -42,6 +43,7 @@ pub struct Supervisor<'a> {
     memory: RefCell<Memory>,
     following: Following,
     vigil: Vigil,
+    pub mounts: Mounts,
 }
 
 /// The files, as one pass takes them.
@@ -85,6 +87,7 @@ impl<'a> Supervisor<'a> {
             memory: RefCell::default(),
             following: Following::default(),
             vigil: Vigil::default(),
+            mounts: Mounts::default(),
         }
     }
 
@@ -166,38 +169,6 @@ impl<'a> Supervisor<'a> {
                 pass.look_again_at(self.vigil.look_at(row, &mut alerts).await);
             }
         }
-    }
-
-    /// Starts those of these units that are its services, unless somebody wants them down. Gives the
-    /// run's events.
-    pub async fn start_after_mount(
-        &self,
-        host: &Host,
-        caller: &Caller<'_>,
-        units: &[String],
-    ) -> Result<Vec<Event>> {
-        let snapshot = node::observe(host, &[]).await?;
-        let state = &snapshot.state;
-        let in_scope = self.scope.applied_steps(state);
-        let stopped = state.all_records().filter(|record| {
-            let unit = record.revision.unit();
-            record.definition().stays_up()
-                && units.contains(&unit)
-                && snapshot.unit(&unit).state.is_down()
-                && !state.is_held_down(record.name())
-                && state
-                    .step_of(record)
-                    .is_some_and(|it| in_scope.contains(&it))
-        });
-        let command = Command {
-            verb: Verb::Start,
-            targets: stopped.map(|it| Target::new(it.name())).collect(),
-            reason: Reason::MountIsBack,
-        };
-        if command.targets.is_empty() || self.scope.restraint(&snapshot).is_some() {
-            return Ok(Vec::new());
-        }
-        Ok(command::run_command(host, &command, snapshot, caller, false).await)
     }
 
     /// Heals services and restarts the unhealthy, while a pass waits for a job, a gate or its turn.
@@ -284,6 +255,13 @@ impl<'a> Supervisor<'a> {
         if end_lifted_stops(host, &snapshot, caller).await {
             snapshot = acting.look_again().await?;
         }
+        if self
+            .mounts
+            .mind(host, caller, &self.scope, &snapshot, pass)
+            .await?
+        {
+            snapshot = acting.look_again().await?;
+        }
         let wanted = self.with_newer_images(acting, &mut snapshot, pass).await?;
         if self
             .converge(acting, wanted.as_ref().unwrap_or(&snapshot), pass)
@@ -360,8 +338,9 @@ impl<'a> Supervisor<'a> {
     async fn converge(&self, acting: &Acting<'_>, snapshot: &Snapshot, pass: &mut Pass) -> bool {
         let Acting { host, caller, .. } = *acting;
         let steps = &acting.files.followed;
-        pass.due = self.notice_files(steps, snapshot);
-        if pass.due.is_some() || !self.memory.borrow().may_converge() {
+        let end_of_grace = self.notice_files(steps, snapshot);
+        pass.look_again_at(end_of_grace);
+        if end_of_grace.is_some() || !self.memory.borrow().may_converge() {
             return false;
         }
         let forecast = execute::forecast(None, steps, snapshot.clone()).await;

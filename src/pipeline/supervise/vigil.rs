@@ -10,6 +10,7 @@ use crate::execute::Alerts;
 use crate::host::container::ContainerState;
 use crate::pipeline::rows::{KEEPS_RESTARTING, LAST_RUN_FAILED};
 use crate::render::rows::{Condition, Row};
+use crate::render::status::notes;
 use crate::spec::settings::Kind;
 use crate::state::{AlertEvent, HoldReason};
 
@@ -49,7 +50,10 @@ impl Vigil {
     /// Tells what is new of a row. Gives the time at which it needs another look.
     pub async fn look_at(&self, row: &Row, alerts: &mut Alerts<'_>) -> Option<Instant> {
         let name = &row.name;
-        let is_meant = row.hold.is_some_and(HoldReason::stops_healing) || row.on_probation;
+        let is_meant = row
+            .hold
+            .is_some_and(|it| it.stops_healing() && it != HoldReason::MountStopped)
+            || row.on_probation;
         let unwell_since = self
             .unwell
             .borrow_mut()
@@ -60,15 +64,21 @@ impl Vigil {
             if unwell_since.elapsed() < CONFIRMATION {
                 return Some(unwell_since + CONFIRMATION);
             }
-            alerts.raise(event, name, row.problem.as_deref()?).await;
+            alerts.raise(event, name, &notes(row).join("; ")).await;
+            // Nothing happens when a crash loop ends.
+            if row.uptime_seconds.is_some_and(|it| it < 6 * STEADY_SECONDS) {
+                return Some(Instant::now() + CONFIRMATION * 2);
+            }
         } else if row.problem.is_none() && alerts.stands(name, &SERVICE_EVENTS) {
             let is_unproven = matches!(row.health, Condition::Starting | Condition::NeverProbed);
             if is_unproven || row.uptime_seconds.is_some_and(|it| it < STEADY_SECONDS) {
                 return Some(Instant::now() + CONFIRMATION);
             }
-            alerts
-                .clear(name, &SERVICE_EVENTS, "it is running again")
-                .await;
+            let message = row
+                .hold
+                .filter(|_| is_meant)
+                .map_or("it is running again", HoldReason::explanation);
+            alerts.clear(name, &SERVICE_EVENTS, message).await;
         } else if row
             .schedule
             .as_ref()

@@ -15,6 +15,10 @@ pub fn needs_delete(subject: &Subject<'_>, container: &Container) -> Option<Reas
         .or_else(|| subject.rotated_secrets(Some(container)))
         .or_else(|| subject.image_to_follow(&container.image_id))
         .or_else(|| replaced_partner(subject, container))
+        .or_else(|| {
+            (container.labels.has_stored_inputs && subject.step.goal.reads_files())
+                .then_some(Reason::OnStoredInputs)
+        })
 }
 
 /// Settles a name that somebody else holds. `takeover` is the change that would take it.

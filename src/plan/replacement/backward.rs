@@ -116,10 +116,8 @@ fn restore_inputs(member: &Member, snapshot: &Snapshot) -> Operations {
     let mut operations = Operations::default();
     let pair = Pair::of(member, snapshot);
     let is_stopped = !pair.is_usurped && pair.old.is_some_and(|old| !old.is_live());
-    let has_changed = |(_, digest): &(&str, &String)| {
-        snapshot.state.stored_inputs.contains(*digest)
-            && member.revision.digests.values().all(|it| it != *digest)
-    };
+    let has_changed =
+        |(_, digest): &(&str, &String)| member.revision.digests.values().all(|it| it != *digest);
     if let Some(Record { revision, .. }) = old_record(member, snapshot).filter(|_| is_stopped)
         && revision.config_inputs().iter().any(has_changed)
     {

@@ -63,6 +63,7 @@ pub fn needs_from_node(revision: &Revision, destination: &Destination) -> Vec<Re
     let mut needed = Vec::from_iter(ResourceId::used_by(&revision.definition.settings));
     needed.retain(|id| {
         let has_copy = id.kind == ResourceKind::Secret
+            && revision.definition.is_container()
             && revision.contents.contains_key(&secret_key(&id.name));
         let mut returns = destination.returns.iter();
         !has_copy && returns.all(|one| one.to.definition().resource_id() != Some(id))

@@ -4,13 +4,12 @@
 use std::rc::Rc;
 
 use super::destination::{Destination, Return};
-use super::past::Past;
+use super::past::{Past, undone_at};
 use crate::observe::Snapshot;
 use crate::plan::holds;
 use crate::spec::copies::{OWN_VALUE, secret_key};
 use crate::spec::resource::ResourceKind;
 use crate::spec::revision::Revision;
-use crate::spec::step::Step;
 use crate::spec::values::Sensitive;
 use crate::state::Record;
 use crate::state::generation::Inventory;
@@ -21,6 +20,22 @@ pub struct Split {
     pub user: String,
     /// The value that the user has.
     pub value: Sensitive,
+}
+
+impl Split {
+    /// If the user has got its value since `origin`, it is the secret that has gone back without it.
+    /// The secret's value is then the one for all. Says whether that is so.
+    pub fn turn_if_ahead(&mut self, origin: &Inventory) -> bool {
+        let name = secret_name(&self.secret).unwrap_or_default();
+        let earlier = origin
+            .restorable(&self.user)
+            .and_then(|it| value_in(it, name));
+        match own_value(&self.secret).filter(|_| earlier != Some(&self.value)) {
+            Some(own) => self.value = own.clone(),
+            None => return false,
+        }
+        true
+    }
 }
 
 /// The engine's name for a record's secret, if it is one.
@@ -37,26 +52,18 @@ fn own_value(secret: &Record) -> Option<&Sensitive> {
     secret.revision.contents.get(OWN_VALUE)
 }
 
-/// The secrets of these steps that one of their services lags behind. One that is kept down, or
+/// The secrets among these records that a service among them lags behind. One that is kept down, or
 /// whose replacement is unfinished, has yet to have its say.
-pub fn splits(steps: &[Step], snapshot: &Snapshot) -> Vec<Split> {
+pub fn splits(records: &[&Record], snapshot: &Snapshot) -> Vec<Split> {
     let state = &snapshot.state;
-    let mut records = Vec::new();
-    for step in steps.iter().filter(|step| step.goal.reads_files()) {
-        records.extend(
-            step.definitions
-                .iter()
-                .filter_map(|it| state.record(&step.config_id, &it.name)),
-        );
-    }
     let has_had_its_say = |user: &&Record| {
-        user.is_service()
+        user.definition().stays_up()
             && !state.is_held_down(user.name())
             && !holds::is_kept_down(&user.revision, snapshot)
             && state.transaction_of(user.name()).is_none()
     };
     let mut found = Vec::new();
-    for secret in &records {
+    for secret in records {
         let Some(name) = secret_name(secret) else {
             continue;
         };
@@ -129,11 +136,18 @@ impl Destination {
         })?;
 
         let mut added = vec![Return::new(earlier, present, snapshot)];
-        for user in present.records.values().filter(|it| it.has_unit()) {
+        for user in present
+            .records
+            .values()
+            .filter(|it| it.revision.is_restorable())
+        {
             let planned = self.returns.iter().find(|it| it.to.id() == user.id());
             let target = planned.map_or(user, |it| &it.to);
             let is_dropped = self.dropped.iter().any(|it| it.id() == user.id());
-            if is_dropped || value_in(target, name).is_none_or(|it| it == value) {
+            // A unit that makes its container at each start has had the new value, whatever is on record.
+            let has_restarted =
+                user.definition().generated_unit().is_some() && undone_at(user, snapshot).is_some();
+            if is_dropped || value_in(target, name).is_none_or(|it| it == value && !has_restarted) {
                 continue;
             }
             if user.definition().settings.rollback == Some(false) {
@@ -142,11 +156,11 @@ impl Destination {
                     user.name()
                 ));
             }
-            added.push(Return::new(
-                &with_value(target, name, value),
-                present,
-                snapshot,
-            ));
+            added.push(Return {
+                to: with_value(target, name, value),
+                is_change: true,
+                ..Return::new(target, present, snapshot)
+            });
         }
         self.returns
             .retain(|one| added.iter().all(|it| it.to.id() != one.to.id()));

@@ -1,6 +1,7 @@
 //! A Quadlet file with all that travels with it, and what Podman's generator has made of it.
 
 mod command;
+mod inputs;
 mod needs;
 pub mod syntax;
 
@@ -273,6 +274,11 @@ impl Quadlet {
         files
     }
 
+    /// Where the drop-in goes that gives it the stored copies of its config inputs.
+    pub fn inputs_path(&self) -> String {
+        format!("{}.d/{INPUTS_NAME}", self.file_name)
+    }
+
     /// Where the drop-in that pins its image goes.
     pub fn pin_path(&self) -> String {
         format!("{}.d/{PIN_NAME}", self.file_name)
@@ -319,6 +325,7 @@ pub fn socket_lines(path: &str, files: &Files) -> Vec<String> {
 }
 
 const PIN_NAME: &str = "zz-container-manage-pin.conf";
+const INPUTS_NAME: &str = "zz-container-manage-inputs.conf";
 
 /// The drop-in that has a container run the image with this ID. Podman refuses to update such a
 /// one.
@@ -368,7 +375,7 @@ pub fn unit_paths<'a>(file_name: &str, files: &'a Files) -> Vec<&'a String> {
             let Some(name) = path.strip_prefix(&start) else {
                 break;
             };
-            if name.ends_with(".conf") && name != PIN_NAME {
+            if name.ends_with(".conf") && ![PIN_NAME, INPUTS_NAME].contains(&name) {
                 by_name.insert(name, path);
             }
         }

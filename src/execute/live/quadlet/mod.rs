@@ -15,7 +15,7 @@ use super::gate::Lender;
 use super::probation::{self, Watched};
 use super::session::Session;
 use super::way_back::link_sources;
-use super::{create, gate, resources, sockets, units};
+use super::{config_inputs, create, gate, resources, sockets, units};
 use crate::execute::failure::Failure;
 use crate::host::container::{Container, Health};
 use crate::host::engine::Details;
@@ -29,6 +29,7 @@ use crate::plan::operation::{Check, QuadletOperation, UnitOperation};
 use crate::spec::gate::Gate;
 use crate::spec::quadlet::{Form, Quadlet, Role, Runner};
 use crate::spec::resource::ResourceKind;
+use crate::spec::revision::Revision;
 use crate::spec::step::Step;
 use crate::spec::unit_file::socket::CONTAINER_LABEL;
 
@@ -54,6 +55,7 @@ pub async fn change(session: &Session<'_>, operation: &QuadletOperation) -> Resu
             }
         }
         QuadletOperation::Prepare(revision) => needs::check(session, revision).await?,
+        QuadletOperation::MatchInputs(revision) => return match_inputs(session, revision).await,
         QuadletOperation::Load(unit) => init.load_generated(unit).await?,
         QuadletOperation::Start { runner, gate } => return start(session, runner, *gate).await,
         QuadletOperation::Stop { runner, is_alone } => {
@@ -66,6 +68,39 @@ pub async fn change(session: &Session<'_>, operation: &QuadletOperation) -> Resu
         }
     }
     quadlet::effect::apply(operation, &mut session.context.snapshot_mut());
+    Ok(())
+}
+
+async fn match_inputs(session: &Session<'_>, revision: &Revision) -> Result<(), Failure> {
+    let Some(quadlet) = revision.definition.quadlet() else {
+        return Ok(());
+    };
+    let copies = config_inputs::changed(session, revision).await;
+    let env_file = config_inputs::changed_environment(session, revision);
+    let file = quadlet.inputs_drop_in(&copies, env_file.as_deref(), &session.host.realm);
+    let path = quadlet.inputs_path();
+    if session.context.snapshot().quadlet_files.get(&path) == file.as_ref() {
+        return Ok(());
+    }
+    let is_added = file.is_some();
+    let install = QuadletOperation::Install {
+        unit: quadlet.runner.unit.clone(),
+        path,
+        file,
+    };
+    match Box::pin(change(session, &install)).await {
+        Ok(()) if is_added => session.context.warn(format!(
+            "{} has copies of its files as they were applied; the originals are left as they are",
+            revision.name()
+        )),
+        // The old version may work without them, and must get its start.
+        Err(failure) if is_added => session.context.warn(format!(
+            "{} does not get its earlier files: {}",
+            revision.name(),
+            failure.message
+        )),
+        result => return result,
+    }
     Ok(())
 }
 

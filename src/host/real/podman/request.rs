@@ -10,7 +10,7 @@ use serde_json::{Value as Json, json};
 use super::wire::Healthcheck;
 use crate::host::real::selinux;
 use crate::host::version::Version;
-use crate::spec::blueprint::Blueprint;
+use crate::spec::blueprint::{Blueprint, with_stored_inputs};
 use crate::spec::command_line;
 use crate::spec::copies::{Delivery, deliveries};
 use crate::spec::settings::Settings;
@@ -219,8 +219,10 @@ fn mounts(blueprint: &Blueprint<'_>, version: Version) -> Json {
     let mut volumes = Vec::new();
     let mut overlays = Vec::new();
     let mut inherited = blueprint.inherited_volumes.clone();
-    for mount in blueprint.with_stored_inputs(all_mounts(&blueprint.definition().settings, version))
-    {
+    for mount in with_stored_inputs(
+        all_mounts(&blueprint.definition().settings, version),
+        &blueprint.stored_inputs,
+    ) {
         let destination = mount.destination;
         let options = mount.options;
         let old_volume = inherited.remove(&destination);

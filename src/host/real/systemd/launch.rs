@@ -11,6 +11,8 @@ use crate::host::{Error, Result};
 /// A guard waits as long as a run may take, and this only keeps a stuck one from staying for ever.
 const GUARD_LIMIT: Duration = Duration::from_secs(7 * 24 * 3600);
 
+const ENV: &str = "/usr/bin/env";
+
 fn new_unit_name(purpose: &str) -> String {
     let serial = SystemTime::UNIX_EPOCH
         .elapsed()
@@ -26,11 +28,9 @@ impl Systemd {
     }
 
     async fn start_transient_as(&self, unit: &str, launch: &Launch) -> Result<()> {
-        // The shell searches the path, and SELinux lets it run programs that it denies to systemd.
-        let start = ["/bin/sh", "-c", r#"exec "$@""#, "sh"].into_iter();
-        let words = start.chain(launch.command.iter().map(String::as_str));
-        let words = Vec::from_iter(words.map(|word| word.replace('$', "$$")));
-        let ignores_failure = false;
+        // `env` searches the path, and SELinux lets it run programs that it denies to systemd.
+        let mut words = vec![ENV, "--"];
+        words.extend(launch.command.iter().map(String::as_str));
         let mut properties = vec![
             (
                 "Description",
@@ -41,8 +41,8 @@ impl Systemd {
                 Variant::from(format!("container-manage-{}", launch.purpose)),
             ),
             (
-                "ExecStart",
-                Variant::from(vec![("/bin/sh", words, ignores_failure)]),
+                "ExecStartEx",
+                Variant::from(vec![(ENV, words, vec!["no-env-expand"])]),
             ),
             ("CollectMode", Variant::from("inactive-or-failed")),
             (

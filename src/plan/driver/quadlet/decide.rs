@@ -413,6 +413,13 @@ impl Unit<'_> {
         if !changed.is_empty() {
             return Some(Reason::Changed(Names(changed)));
         }
+        if self.subject.step.goal.reads_files()
+            && snapshot
+                .quadlet_files
+                .contains_key(&self.quadlet.inputs_path())
+        {
+            return Some(Reason::OnStoredInputs);
+        }
         if drift::runs_other_command(self.quadlet, snapshot) {
             return Some(Reason::OtherCommand);
         }

@@ -15,7 +15,9 @@ pub fn runs_other_command(quadlet: &Quadlet, snapshot: &Snapshot) -> bool {
     let container = snapshot.container_of(&quadlet.runner);
     let found = container.and_then(|container| snapshot.created_by.get(&container.id));
     let is_other = found.and_then(|found| quadlet.command.has_created(found)) == Some(false);
-    is_other && !has_foreign_drop_in(quadlet, snapshot)
+    is_other
+        && !has_foreign_drop_in(quadlet, snapshot)
+        && !snapshot.quadlet_files.contains_key(&quadlet.pin_path())
 }
 
 /// Whether its container is known to have been created by this very file's command.

@@ -20,6 +20,11 @@ pub fn apply(operation: &QuadletOperation, snapshot: &mut Snapshot) {
                 .extend(file.clone().map(|file| (path.clone(), file)));
         }
         QuadletOperation::Prepare(_) => {}
+        QuadletOperation::MatchInputs(revision) => {
+            if let Some(quadlet) = revision.definition.quadlet() {
+                snapshot.quadlet_files.remove(&quadlet.inputs_path());
+            }
+        }
         // One reload loads every file that is installed.
         QuadletOperation::Load(unit) => {
             let installed = snapshot.installed_quadlets();

@@ -1,5 +1,7 @@
 //! Which files a Quadlet unit is to have, and how those on the node get there.
 
+use std::collections::BTreeSet;
+
 use crate::observe::Snapshot;
 use crate::plan::operation::{Operations, QuadletOperation, UnitOperation};
 use crate::spec::quadlet::{Files, Form, Quadlet, Runner, is_socket};
@@ -60,6 +62,19 @@ pub fn install(name: &str, unit: &str, wanted: &Files, snapshot: &Snapshot) -> O
     writes.sort_by_key(|(path, _)| Form::split(path).is_some());
     let mut spare = Vec::from_iter(installed(name, snapshot).into_keys());
     spare.retain(|path| !wanted.contains_key(path) && !is_shared(path, name, snapshot));
+    // While the unit stays, only `MatchInputs` knows whether it needs this.
+    let versions = snapshot
+        .quadlets
+        .get(name)
+        .into_iter()
+        .flatten()
+        .filter(|_| wanted.is_empty());
+    let drop_ins = BTreeSet::from_iter(versions.map(|it| it.inputs_path()));
+    spare.extend(
+        drop_ins
+            .into_iter()
+            .filter(|it| snapshot.quadlet_files.contains_key(it)),
+    );
     spare.sort_by_key(|path| Form::split(path).is_none());
 
     let mut operations = Operations::default();

@@ -94,6 +94,9 @@ fn start(lowering: &Lowering<'_>, quadlet: &Quadlet, stops_first: bool, plan: &m
         ..recording.clone()
     });
     if !lowering.at.step.goal.is_healing() {
+        operations.add(QuadletOperation::MatchInputs(Rc::clone(
+            lowering.revision(),
+        )));
         let files = wanted_files(lowering, quadlet);
         operations.append(files::install_and_load(
             &name,

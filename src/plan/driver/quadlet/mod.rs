@@ -25,6 +25,7 @@ use crate::plan::inventory;
 use crate::plan::lower::Lowering;
 use crate::plan::reason::Reason;
 use crate::plan::targets::Target;
+use crate::spec::copies::FILE_PREFIX;
 use crate::spec::definition::Definition;
 use crate::spec::quadlet::{Quadlet, Role};
 use crate::spec::revision::Revision;
@@ -47,8 +48,10 @@ impl Driver for Quadlet {
             record.and_then(|it| it.revision.config_hash.clone())
         };
         resolver.add_secrets(revision);
-        // Its container gets each secret itself, and no copy.
-        revision.contents.clear();
+        // Its container gets each secret itself. The values tell a rollback which goes with it.
+        revision
+            .contents
+            .retain(|key, _| !key.starts_with(FILE_PREFIX));
     }
 
     fn decide(&self, subject: &Subject<'_>) -> Decision {

@@ -161,6 +161,7 @@ impl Replacement<'_> {
                 .0
                 .extend(must_stop.then(|| self.stop(old).into()));
         }
+        operations.add(QuadletOperation::MatchInputs(self.change.new.clone()));
         operations.append(self.install(&self.new.unit, &self.change.new_files));
         operations.add(self.stop(self.new));
         if old.is_some_and(|old| old.resource == self.new.resource) {
@@ -335,6 +336,14 @@ impl Replacement<'_> {
         if !is_held && old.is_some_and(|old| old.runner.resource == self.new.resource) {
             operations.append(self.remove_network(self.new));
         }
+        let applied = self
+            .snapshot
+            .state
+            .applied_quadlet(&self.transaction.name)
+            .filter(|_| old.is_some());
+        operations.extend(
+            applied.map(|(record, _)| QuadletOperation::MatchInputs(record.revision.clone())),
+        );
         operations.append(match old {
             Some(old) if self.change.predecessor.is_none() => {
                 self.install(&old.runner.unit, &old.files)
