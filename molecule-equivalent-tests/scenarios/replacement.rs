@@ -222,7 +222,7 @@ fn a_rollback_that_does_not_help_says_so(node: &Node) {
     node.sh("await test -e up
              echo bad >conf");
     let report = node.apply("--settle 10").is(1, "dbms:replace:rolled_back");
-    assert_contains(&report.entry("dbms")["error"], "NOT running either");
+    assert_contains(&report.entry("dbms")["error"], "NOT well either");
 }
 
 fn a_failed_wait_for_health_does_not_pass_by_being_repeated(node: &Node) {
@@ -352,6 +352,6 @@ fn the_old_container_finds_moved_configuration_but_no_other_data(node: &Node) {
     node.converge();
     node.sh("rmdir disk");
     node.define("web", version(2, broken));
-    assert_contains(node.apply("").json, "NOT running");
+    assert_contains(node.apply("").json, "NOT well either");
     node.sh("test ! -e disk");
 }

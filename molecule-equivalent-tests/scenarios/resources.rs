@@ -144,7 +144,7 @@ fn a_rollback_restores_a_secret_and_a_file(node: &Node) {
     assert_eq!(delivered(node), old);
 
     node.write("steps/step_1/web.conf", "sound too\n");
-    node.converge().is(0, "web:replace");
+    node.converge().is(0, "token:replace web:replace");
     assert_eq!(delivered(node), "sound too CANARY-2 TOKEN=CANARY-2");
     node.sh("rm steps/step_1/*");
     node.apply("--allow-empty").is(0, "token:remove web:remove");

@@ -105,7 +105,7 @@ fn another_stacks_broken_service_holds_nothing_up(node: &Node) {
     assert_eq!(report.code, 1);
     assert_eq!(report.entry("posts")["result"], "failed");
     assert_eq!(node.version_of("app"), "1");
-    node.run("rollback");
+    node.run("rollback --to 3");
     assert_eq!(node.version_of("app"), "2");
 }
 

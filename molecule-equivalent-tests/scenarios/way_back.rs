@@ -137,7 +137,7 @@ fn a_quadlet_gets_its_files_as_they_were(node: &Node) {
         node.write("web.env", &format!("V={text}"));
     };
     edit("first");
-    let more = "EnvironmentFile=/lab/web.env\nVolume=/lab/conf:/conf:ro\n\
+    let more = "EnvironmentFile=/lab/web.env\nVolume=\nVolume=/lab/conf:/conf:ro\n\
                 Exec=sh -c 'grep -v broken /conf/site && exec sleep inf'\nStopSignal=KILL\n\
                 [X-ContainerManage]\nWatch=/lab/conf";
     node.define_quadlet("web.container", &quadlet("web", more));

@@ -14,7 +14,7 @@ use super::mounts::Mounts;
 use super::pass::Pass;
 use super::scope::{Restraint, Scope};
 use super::vigil::Vigil;
-use crate::execute::{self, Alerts, Caller, Event, Forecast};
+use crate::execute::{self, Alerts, Caller, Completion, Event, Forecast};
 use crate::host::container::{Container, Health};
 use crate::host::store::{Lock, Store};
 use crate::host::{Host, Result};
@@ -502,7 +502,9 @@ impl<'a> Supervisor<'a> {
         let mut memory = self.memory.borrow_mut();
         let mut holds = Vec::new();
         for entry in events.iter().filter_map(Event::entry) {
-            let is_news = entry.changed || entry.has_failed();
+            // One that is on probation is told of again.
+            let is_news = (entry.changed || entry.has_failed())
+                && entry.completion != Completion::OnProbation;
             if is_news
                 && memory.is_flapping_after(entry, is_repair)
                 && let Some(revision) = &entry.summary.revision
