@@ -22,6 +22,8 @@ use crate::state::directory;
 
 /// How often a unit is looked at. Its count of restarts keeps what happens in between.
 const POLL: Duration = Duration::from_millis(500);
+/// How often Podman is asked for its health, which costs far more. The last look always asks.
+const HEALTH_POLL: Duration = Duration::from_secs(2);
 /// How long past its probation a unit may be starting or stopping before that counts as neither.
 const TRANSITION_WAIT: Duration = Duration::from_secs(10);
 
@@ -83,10 +85,14 @@ pub async fn watch(
         session,
         watched,
         may_have_probe: watched.gate.must_keep_health,
+        health_due: began,
         starts: BTreeMap::new(),
     };
     loop {
         let is_over = began.elapsed() >= length;
+        if is_over {
+            watch.health_due = began;
+        }
         let finding = match watch.look().await {
             Ok(finding) => finding,
             Err(error) => {
@@ -149,6 +155,7 @@ struct Watch<'a> {
     watched: &'a Watched<'a>,
     /// False once there is no point in asking Podman for its health.
     may_have_probe: bool,
+    health_due: Instant,
     /// When each of its several containers was first seen to have started, by ID.
     starts: BTreeMap<String, DateTime<Utc>>,
 }
@@ -197,9 +204,10 @@ impl Watch<'_> {
     }
 
     async fn look_at_health(&mut self, name: &str) -> Result<Finding> {
-        if !self.may_have_probe {
+        if !self.may_have_probe || Instant::now() < self.health_due {
             return Ok(Finding::Blameless);
         }
+        self.health_due = Instant::now() + HEALTH_POLL;
         let Some(found) = create::find(self.session, name).await? else {
             return Ok(Finding::InTransition);
         };
