@@ -14,6 +14,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_run_killed_at_every_operation_leaves_nothing_down)
         .needs(Need::Failpoints)
         .root_only(),
+    scenario!(a_stop_that_outlives_its_run_leaves_nothing_down),
     scenario!(the_report_says_whether_the_old_version_is_well),
 ];
 
@@ -138,6 +139,33 @@ fn a_run_killed_at_every_operation_leaves_nothing_down(node: &Node) {
             node.converge();
             output.stderr.contains("failpoint")
         });
+    }
+}
+
+fn a_stop_that_outlives_its_run_leaves_nothing_down(node: &Node) {
+    let slow = |release: &str| {
+        let script = "trap 'touch /lab/stopping; until [ -e /lab/go ]; do sleep 0.1; done; exit 0' TERM; \
+                      sleep 2147483647 & wait";
+        let keys = json!({"command": ["sh", "-c", script], "environment": {"V": release}, "stop_timeout": 60});
+        node.define("dbms", service("", keys));
+    };
+    // The next run is of another stack, and then of the same with its file as it was.
+    node.write("other/web.json", &service("", json!({})).to_string());
+    node.sh("container-manage apply other");
+    slow("first");
+    node.converge();
+    for (killed, next) in [("second", "other"), ("third", "steps")] {
+        slow(killed);
+        node.sh("rm -f stopping go");
+        let run = node.spawn("apply steps");
+        node.sh("await test -e stopping");
+        run.kill();
+        slow("second");
+        let run = node.spawn(&format!("apply {next} --verbose"));
+        node.sh("await grep 'begin:.*dbms' background/stderr; touch go");
+        assert_eq!(run.wait().code, 0);
+        node.assert_running("dbms");
+        assert_contains(&node.inspect("dbms")["Config"]["Env"], "V=second");
     }
 }
 

@@ -133,7 +133,10 @@ fn relation(transaction: &Transaction, steps: &[Step], snapshot: &Snapshot) -> R
     let found = candidates.find_map(|step| Some((step, step.definition(&transaction.name)?)));
     let Some((step, definition)) = found else {
         let is_orphan = own.is_some_and(|step| {
+            // Another stack may have the same `config_id`.
+            let dir = transaction.revision().map(|it| it.dir.as_path());
             step.goal.reads_files()
+                && orphans::is_from_here(dir, step, snapshot)
                 && !step.stack_defines(&transaction.name)
                 && !holds::spares_orphan(&transaction.name, step, snapshot)
         });

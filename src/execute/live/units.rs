@@ -29,6 +29,12 @@ pub async fn change(session: &Session<'_>, operation: &UnitOperation) -> Result<
                 session.inspect(&container).await?;
             }
         }
+        // Only Podman can tell whether it was on its way down, or is stuck.
+        UnitOperation::Stop(unit) => {
+            if let Some(container) = container_under(session, unit).filter(Container::is_stuck) {
+                session.inspect(&container).await?;
+            }
+        }
         UnitOperation::Restore(unit) => {
             let restored = session.host.init.unit(unit).await?;
             let units = &mut session.context.snapshot_mut().units;

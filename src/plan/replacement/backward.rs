@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::common::{Pair, is_service, old_record, rename, set_aside, start_dependants};
 use super::network;
-use crate::host::container::Container;
+use crate::host::container::{Container, ContainerState};
 use crate::observe::Snapshot;
 use crate::plan::decide::{repairs_on_record, unit_work_for};
 use crate::plan::lower::{socket_operations, stop, unit_operations};
@@ -31,6 +31,15 @@ pub fn roll_back(transaction: &Transaction, snapshot: &Snapshot) -> Operations {
         } else if pair.current.is_none() {
             // With no container, the unit keeps trying.
             operations.extend(stop_unit);
+        } else if member.old.was_up
+            && member.old.has_unit
+            && pair.is_old_in_place()
+            && pair
+                .old
+                .is_some_and(|old| old.state == ContainerState::Stopping)
+        {
+            // A killed run's stop is still under way. Until that ends, the container looks stuck.
+            operations.add(UnitOperation::Stop(member.old.unit.clone()));
         }
     }
     for member in &transaction.members {
