@@ -99,15 +99,14 @@ impl StoreWriter for StateDir {
         }
         let unfinished = path.with_extension("new");
         self.remove_copy(&unfinished)?;
-        program::copy(source, &self.prepare(&unfinished)?)?;
+        program::copy(&self.realm, source, &self.prepare(&unfinished)?)?;
         self.rename(&unfinished, path).map(|()| true)
     }
 
     fn remove_copy(&self, path: &Path) -> Result<()> {
         let path = self.locate(path);
         if path.is_dir() {
-            return std::fs::remove_dir_all(&path)
-                .map_err(|cause| Error::io("remove", &path, cause));
+            return program::remove_tree(&self.realm, &path);
         }
         atomic::remove(&path)
     }

@@ -3,6 +3,7 @@
 
 use std::convert::Infallible;
 use std::ffi::OsString;
+use std::io;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
@@ -207,20 +208,45 @@ pub fn ask(
 }
 
 /// Copies a small file or tree with all of its attributes, SELinux labels among them.
-pub fn copy(from: &Path, to: &Path) -> Result<()> {
-    let mut command = std::process::Command::new("cp");
-    let output = command
-        .args(["--archive", "-H", "--no-target-directory", "--"])
-        .args([from, to])
-        .output();
-    match output.map_err(|cause| Error::io("copy", from, cause))? {
-        output if output.status.success() => Ok(()),
-        output => Err(Error::file(
-            "copy",
-            from,
-            String::from_utf8_lossy(&output.stderr).trim(),
-        )),
+pub fn copy(realm: &Realm, from: &Path, to: &Path) -> Result<()> {
+    let words = ["--archive", "-H", "--no-target-directory"];
+    as_containers_root(realm, "cp", &words, &[from, to])
+        .map_err(|cause| Error::io("copy", from, cause))
+}
+
+/// Deletes a tree that [`copy`] has made.
+pub fn remove_tree(realm: &Realm, path: &Path) -> Result<()> {
+    as_containers_root(realm, "rm", &["--recursive", "--force"], &[path])
+        .map_err(|cause| Error::io("remove", path, cause))
+}
+
+/// Runs a program on files that may belong to the IDs of a user's containers. Only in Podman's user
+/// namespace can that user give a file such an owner, or empty such a directory.
+fn as_containers_root(
+    realm: &Realm,
+    program: &str,
+    words: &[&str],
+    paths: &[&Path],
+) -> io::Result<()> {
+    let mut command = in_realm(realm, program);
+    if realm.is_rootless() {
+        command = in_realm(realm, "podman");
+        command.args(["unshare", program]);
+        for name in STORAGE_VARIABLES {
+            command.env_remove(name);
+        }
     }
+    command.args(words);
+    for path in paths {
+        command.arg(std::path::absolute(path)?);
+    }
+    let output = command.stdin(Stdio::null()).output()?;
+    if output.status.success() {
+        return Ok(());
+    }
+    Err(io::Error::other(
+        String::from_utf8_lossy(&output.stderr).trim(),
+    ))
 }
 
 /// Passes what a program prints to `sink`, line by line, until it ends or `sink` says false.
