@@ -5,6 +5,7 @@ use crate::harness::*;
 pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_service_keeps_its_address_unless_that_is_taken).quick(),
     scenario!(the_old_version_gets_its_mounted_files_as_they_were).quick_on(Trixie),
+    scenario!(a_stored_copy_keeps_its_owner),
     scenario!(a_failed_rotation_leaves_all_users_on_the_old_value).quick_on(Bookworm),
     scenario!(a_rotation_waits_for_a_running_backup),
     scenario!(a_quadlet_gets_its_files_as_they_were).only_on(Trixie),
@@ -21,6 +22,9 @@ fn a_service_keeps_its_address_unless_that_is_taken(node: &Node) {
     node.define("app", version(1, on_lan.clone()));
     node.converge();
     let first = address_of(node, "app");
+    let mac = || node.inspect("app")["NetworkSettings"]["Networks"]["lan"]["MacAddress"].take();
+    let first_mac = mac();
+    assert_contains(&first_mac, ":");
     for (file, code) in [
         (service("exit 1", on_lan.clone()), 1),
         (version(2, on_lan.clone()), 0),
@@ -28,6 +32,7 @@ fn a_service_keeps_its_address_unless_that_is_taken(node: &Node) {
         node.define("app", file);
         assert_eq!(node.apply("").code, code);
         assert_eq!(address_of(node, "app"), first);
+        assert_eq!(mac(), first_mac);
     }
 
     // As at a boot, where another container may start first.
@@ -81,6 +86,21 @@ fn the_old_version_gets_its_mounted_files_as_they_were(node: &Node) {
     edit("first");
     node.converge().is(0, "web:replace");
     assert_lacks(&node.inspect("web")["Mounts"], "/configs/");
+}
+
+fn a_stored_copy_keeps_its_owner(node: &Node) {
+    node.write("conf/site", "good");
+    node.sh(
+        "podman run --rm --net none -v /lab/conf:/conf localhost/lab:1 \
+             sh -c 'chown -R 0:1000 /conf; chmod -R o= /conf'",
+    );
+    let mounts =
+        json!({"volumes": ["/lab/conf:/conf:ro"], "watch": ["/lab/conf"], "user": "1000:1000"});
+    node.define("web", service("grep good /conf/site || exit 1", mounts));
+    node.converge();
+    node.sh("echo broken >conf/site");
+    node.apply("").is(1, "web:replace:rolled_back");
+    assert_eq!(node.sh("podman exec web cat /conf/site"), "good");
 }
 
 fn define_password(node: &Node, value: &str) {

@@ -3,7 +3,6 @@
 //! Containers are addressed by full ID, because Podman takes a name for the start of an ID.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
@@ -13,7 +12,7 @@ use super::container::Container;
 use super::error::{Error, Result};
 use super::resource::Existing;
 use super::version::Version;
-use crate::spec::blueprint::{Addresses, Blueprint, IdMaps, Volumes};
+use crate::spec::blueprint::{Addresses, Blueprint, Endpoint, IdMaps, Volumes};
 use crate::spec::resource::{Resource, ResourceId, ResourceKind};
 use crate::spec::revision::Variables;
 use crate::spec::settings::Settings;
@@ -142,7 +141,7 @@ pub trait EngineWriter {
         container: &Container,
         network: &str,
         settings: &Settings,
-        addresses: &[IpAddr],
+        kept: Option<&Endpoint>,
     ) -> Result<()>;
 
     /// Detaches a container from a network. One that is not attached, or is gone, is no error.

@@ -19,7 +19,15 @@ use crate::compat::labels::config_data;
 pub type Volumes = BTreeMap<String, String>;
 
 /// A container's addresses, by the name of their network.
-pub type Addresses = BTreeMap<String, Vec<IpAddr>>;
+pub type Addresses = BTreeMap<String, Endpoint>;
+
+/// Its addresses on one network. The MAC address goes with the others: a neighbour remembers it, and
+/// Podman 4.3 announces no new one.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub ips: Vec<IpAddr>,
+    pub mac: Option<String>,
+}
 
 /// The host's IDs that a user namespace has, each as `CONTAINER:HOST:SIZE`. It is stored as it is.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

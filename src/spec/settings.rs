@@ -297,6 +297,13 @@ impl Settings {
         })
     }
 
+    /// Whether it names its MAC address on any network.
+    pub fn has_fixed_mac(&self) -> bool {
+        let names_one =
+            |network: &Network| matches!(network, Network::Named(_, it) if it.mac.is_some());
+        self.mac_address.is_some() || self.net.iter().any(names_one)
+    }
+
     /// The networks on which Podman chooses its address, and where others find it by name. Each has
     /// the options with which `podman network connect` attaches it as these settings ask.
     pub fn networks_with_free_address(&self) -> Vec<(&String, Vec<String>)> {

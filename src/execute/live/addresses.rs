@@ -32,6 +32,16 @@ pub async fn note(session: &Session<'_>, transaction: &mut Transaction) {
             && details.container.is_live()
         {
             member.old.addresses = details.addresses;
+            // A MAC address that a file has chosen may be for another service now.
+            let snapshot = session.context.snapshot();
+            if snapshot
+                .settings_of(&details.container)
+                .is_some_and(Settings::has_fixed_mac)
+            {
+                for endpoint in member.old.addresses.values_mut() {
+                    endpoint.mac = None;
+                }
+            }
         }
     }
 }
@@ -125,10 +135,7 @@ async fn attach_again(
     addresses: &Addresses,
 ) -> Result<()> {
     for (network, _) in settings.networks_with_free_address() {
-        let kept = addresses
-            .get(network)
-            .map(Vec::as_slice)
-            .unwrap_or_default();
+        let kept = addresses.get(network);
         session.engine().detach(container, network).await?;
         session
             .engine()

@@ -37,7 +37,7 @@ pub async fn change(session: &Session<'_>, operation: &ResourceOperation) -> Res
             let container = session.container(container)?;
             session
                 .engine()
-                .attach(&container, network, settings, &[])
+                .attach(&container, network, settings, None)
                 .await?;
         }
         ResourceOperation::Detach { container, network } => {

@@ -90,7 +90,7 @@ pub async fn a_network_can_be_made_again_around_a_stopped_container(rig: &impl R
         .unwrap();
     for _ in 0..2 {
         engine
-            .attach(&container, "lan", &web.definition.settings, &[])
+            .attach(&container, "lan", &web.definition.settings, None)
             .await
             .unwrap();
     }

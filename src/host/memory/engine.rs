@@ -1,7 +1,6 @@
 //! The engine's calls, on the node in memory.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
 use std::path::Path;
 use std::time::Duration;
 
@@ -19,7 +18,7 @@ use crate::host::engine::{
 use crate::host::resource::Existing;
 use crate::host::version::Version;
 use crate::host::{Error, ErrorKind, Result};
-use crate::spec::blueprint::Blueprint;
+use crate::spec::blueprint::{Blueprint, Endpoint};
 use crate::spec::resource::{Resource, ResourceId, ResourceKind};
 use crate::spec::settings::Settings;
 use crate::spec::values::Sensitive;
@@ -277,7 +276,7 @@ impl EngineWriter for Process {
         container: &Container,
         network: &str,
         settings: &Settings,
-        _: &[IpAddr],
+        _: Option<&Endpoint>,
     ) -> Result<()> {
         self.change(Action::Attach, &container.name, |world| {
             if !world.has_network(network) {

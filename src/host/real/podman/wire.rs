@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 use super::{errors, process};
 use crate::host::container::{Container, ContainerState, Health, Labels};
 use crate::host::engine::{self, Details, ExecResult, ExecState, SET_BY_THE_ENGINE};
-use crate::spec::blueprint::{Addresses, Blueprint, IdMaps, Volumes};
+use crate::spec::blueprint::{Addresses, Blueprint, Endpoint, IdMaps, Volumes};
 use crate::spec::revision::Variables;
 use crate::spec::values::{Port, Scalar};
 
@@ -60,28 +60,29 @@ pub struct Inspected {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 struct NetworkSettings {
-    networks: Option<BTreeMap<String, Option<Endpoint>>>,
+    networks: Option<BTreeMap<String, Option<InspectedEndpoint>>>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Endpoint {
+struct InspectedEndpoint {
     #[serde(rename = "IPAddress")]
     ipv4: String,
     #[serde(rename = "GlobalIPv6Address")]
     ipv6: String,
+    #[serde(rename = "MacAddress")]
+    mac: String,
 }
 
 impl NetworkSettings {
     fn addresses(self) -> Addresses {
         let mut all = Addresses::new();
         for (network, endpoint) in self.networks.unwrap_or_default() {
-            for address in endpoint
-                .into_iter()
-                .flat_map(|it| [it.ipv4, it.ipv6])
-                .flat_map(|it| it.parse())
-            {
-                all.entry(network.clone()).or_default().push(address);
+            let InspectedEndpoint { ipv4, ipv6, mac } = endpoint.unwrap_or_default();
+            let ips = Vec::from_iter([ipv4, ipv6].iter().flat_map(|it| it.parse()));
+            if !ips.is_empty() {
+                let mac = Some(mac).filter(|it| !it.is_empty());
+                all.insert(network, Endpoint { ips, mac });
             }
         }
         all

@@ -3,7 +3,6 @@
 
 use std::cell::{Cell, RefCell};
 use std::fs::File;
-use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -26,7 +25,7 @@ use crate::host::real::retry::{PAUSES, looking_again, repeating, within};
 use crate::host::real::{atomic, background, failpoint};
 use crate::host::resource::Existing;
 use crate::host::{Error, ErrorKind, Poll, Result};
-use crate::spec::blueprint::Blueprint;
+use crate::spec::blueprint::{Blueprint, Endpoint};
 use crate::spec::names::split_tag;
 use crate::spec::resource::{Resource, ResourceId, ResourceKind};
 use crate::spec::settings::Settings;
@@ -387,11 +386,14 @@ impl EngineWriter for Podman {
         container: &Container,
         network: &str,
         settings: &Settings,
-        addresses: &[IpAddr],
+        kept: Option<&Endpoint>,
     ) -> Result<()> {
         let mut body = request::attachment(settings, network);
-        if !addresses.is_empty() {
-            body["static_ips"] = json!(addresses);
+        if let Some(kept) = kept {
+            body["static_ips"] = json!(kept.ips);
+            if body["static_mac"].is_null() {
+                body["static_mac"] = json!(kept.mac);
+            }
         }
         body["container"] = container.id.as_str().into();
         self.rewire(container, network, true, &body).await
