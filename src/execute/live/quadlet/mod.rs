@@ -27,11 +27,12 @@ use crate::plan::driver::quadlet;
 use crate::plan::driver::quadlet::predecessor::predecessor;
 use crate::plan::operation::{Check, QuadletOperation, UnitOperation};
 use crate::spec::gate::Gate;
-use crate::spec::quadlet::{Form, Quadlet, Role, Runner};
+use crate::spec::quadlet::{File, Form, Quadlet, Role, Runner};
 use crate::spec::resource::ResourceKind;
 use crate::spec::revision::Revision;
 use crate::spec::step::Step;
 use crate::spec::unit_file::socket::CONTAINER_LABEL;
+use crate::state::{Lead, Phase};
 
 /// How often a start that takes its time is looked at.
 const START_POLL: Duration = Duration::from_millis(500);
@@ -39,12 +40,32 @@ const START_POLL: Duration = Duration::from_millis(500);
 /// A unit notices that its container has gone a moment after Podman does.
 const UNIT_LAG: Duration = Duration::from_secs(5);
 
+/// Writes or deletes a file. On a full disk, a rollback gives up the new version's file for the
+/// room: the transaction has both.
+async fn install(session: &Session<'_>, unit: &str, path: &str, file: Option<&File>) -> Result<()> {
+    let init = session.host.init.writer();
+    let is_rolling_back = || {
+        let snapshot = session.context.snapshot();
+        snapshot.state.transactions.values().any(|transaction| {
+            transaction.phase == Phase::RollingBack
+                && matches!(&transaction.lead, Lead::Quadlet(it) if it.new_files.contains_key(path))
+        })
+    };
+    match init.install_quadlet_file(unit, path, file).await {
+        Err(error) if error.kind == ErrorKind::NoSpace && is_rolling_back() => {
+            init.install_quadlet_file(unit, path, None).await?;
+            init.install_quadlet_file(unit, path, file).await
+        }
+        result => result,
+    }
+}
+
 /// Performs one.
 pub async fn change(session: &Session<'_>, operation: &QuadletOperation) -> Result<(), Failure> {
     let init = session.host.init.writer();
     match operation {
         QuadletOperation::Install { unit, path, file } => {
-            if let Err(error) = init.install_quadlet_file(unit, path, file.as_ref()).await {
+            if let Err(error) = install(session, unit, path, file.as_ref()).await {
                 // The file may be in place all the same, and a rollback must then replace it.
                 let mut known = session.context.snapshot().quadlets.clone();
                 known.retain(|_, versions| versions.iter().any(|it| it.runner.unit == *unit));
