@@ -15,6 +15,10 @@ pub const SCENARIOS: &[Scenario] = &[
         .needs(Need::Failpoints)
         .root_only(),
     scenario!(a_stop_that_outlives_its_run_leaves_nothing_down),
+    scenario!(later_services_go_back_after_a_signal_too),
+    scenario!(a_quadlet_goes_back_on_a_full_disk)
+        .only_on(Trixie)
+        .root_only(),
     scenario!(the_report_says_whether_the_old_version_is_well),
 ];
 
@@ -167,6 +171,44 @@ fn a_stop_that_outlives_its_run_leaves_nothing_down(node: &Node) {
         node.assert_running("dbms");
         assert_contains(&node.inspect("dbms")["Config"]["Env"], "V=second");
     }
+}
+
+/// A script that ends badly once the scenario says so.
+const DOOMED: &str = "until [ -e /lab/die ]; do sleep 0.1 & wait; done; exit 1";
+
+fn later_services_go_back_after_a_signal_too(node: &Node) {
+    node.define("dbms", version(1, json!({})));
+    node.define("web", version(1, json!({"start_order": 1})));
+    node.converge();
+    node.define("dbms", service(DOOMED, json!({})));
+    node.define("web", version(2, json!({"start_order": 1})));
+    for signal in ["TERM", "KILL"] {
+        let run = node.spawn("apply steps --probation 10s");
+        node.sh("await 'container-manage status | grep \"web.*on probation\"'");
+        run.signal(signal);
+        node.sh("touch die");
+        run.wait();
+        node.sh(AWAIT_GUARD);
+        assert_lacks(&node.inspect("dbms")["Config"]["Cmd"], "die");
+        assert_eq!(node.version_of("web"), "1", "after {signal}");
+        node.sh("rm die");
+    }
+}
+
+fn a_quadlet_goes_back_on_a_full_disk(node: &Node) {
+    node.never_reuse();
+    node.sh(
+        "mkdir -p /etc/containers/systemd; mount -t tmpfs -o size=1m none /etc/containers/systemd",
+    );
+    node.define_quadlet("web.container", &quadlet("web", ""));
+    node.converge();
+    let dying = format!("Image=localhost/lab:2\nExec=sh -c '{DOOMED}'");
+    node.define_quadlet("web.container", &quadlet("web", &dying));
+    let run = node.spawn("apply steps --probation 1m");
+    node.sh("await 'container-manage status | grep \"on probation\"'
+             cat /dev/zero >/etc/containers/systemd/filler || touch die");
+    run.report().is(1, "web:replace:rolled_back");
+    assert_eq!(node.version_of("web"), "1");
 }
 
 fn the_report_says_whether_the_old_version_is_well(node: &Node) {

@@ -57,6 +57,19 @@ impl<'a> Context<'a> {
         }
     }
 
+    /// Does work that a signal must not cut short, in a context that never hears of one.
+    pub async fn despite_signal<T>(&self, work: impl AsyncFnOnce(&Context<'a>) -> T) -> T {
+        let caller = Caller {
+            interrupt: Interrupt::default(),
+            ..self.caller.clone()
+        };
+        let inner = Self::new(caller, self.snapshot().clone());
+        let result = work(&inner).await;
+        self.events.borrow_mut().extend(inner.take_events());
+        self.snapshot.replace(inner.snapshot.into_inner());
+        result
+    }
+
     /// The node, as the run's own changes have left it.
     pub fn snapshot(&self) -> Ref<'_, Snapshot> {
         self.snapshot.borrow()

@@ -102,16 +102,21 @@ async fn end_probation(run: &Run<'_>, mut progress: Progress) {
     } = &progress.found;
     let conclusion =
         machine::end_probation(run, &transaction.name, *relation, &mut progress.trace).await;
-    let is_bad = conclusion
-        .failure
-        .as_ref()
-        .is_some_and(|it| it.cause == Cause::Itself);
-    if is_bad && *relation != Relation::Superseded {
+    report(run, progress, conclusion);
+}
+
+/// Has the run take back what a bad update should have held back. It may have died with nobody
+/// watching, so that it fails its gate, or the killed run may have begun to roll it back.
+fn hold_back_if_bad(run: &Run<'_>, found: &Recovery, conclusion: &Conclusion) {
+    let transaction = &found.transaction;
+    let failure = conclusion.failure.as_ref();
+    let is_bad = failure.is_some_and(|it| it.cause == Cause::Itself)
+        || (transaction.phase == Phase::RollingBack && transaction.hold.is_some());
+    if is_bad && found.relation != Relation::Superseded {
         let failed = EntryId::new(&transaction.config_id, &transaction.name);
         let steps = held_back::steps_of(transaction, &run.context.snapshot().state);
         run.probations.hold_back(&failed, &steps);
     }
-    report(run, progress, conclusion);
 }
 
 fn report(run: &Run<'_>, progress: Progress, conclusion: Conclusion) {
@@ -122,6 +127,7 @@ fn report(run: &Run<'_>, progress: Progress, conclusion: Conclusion) {
     } = progress;
     let transaction = &found.transaction;
     run.report_dependants(&trace);
+    hold_back_if_bad(run, &found, &conclusion);
     let reason = match conclusion.end_state {
         EndState::Committed | EndState::OnProbation | EndState::Suspended => {
             Reason::ReplacementFinished

@@ -4,11 +4,12 @@
 use std::collections::BTreeMap;
 
 use super::prepared;
+use crate::execute::context::Context;
 use crate::execute::run::{Run, Trace};
 use crate::host::{Host, Result};
 use crate::observe::node;
 use crate::plan::rollback::{Destination, Split, splits};
-use crate::plan::{holds, inventory, removal};
+use crate::plan::{Reason, holds, inventory, removal};
 use crate::spec::entry_id::EntryId;
 use crate::state::archive::Archive;
 use crate::state::generation::Inventory;
@@ -16,10 +17,14 @@ use crate::state::{Edit, Hold, HoldReason};
 
 /// Does that, if there is any such part. `origin` is the node as it was before.
 pub async fn undo_consequences(host: &Host, run: &Run<'_>, origin: &Inventory) {
-    if run.halt().is_some() || run.steps.iter().all(|step| !step.options.rollback) {
+    let held_back = run.probations.held_back.take();
+    // No later run would know what a failed probation should have held back.
+    let is_halted = run
+        .halt()
+        .is_some_and(|why| why != Reason::Interrupted || held_back.is_empty());
+    if is_halted || run.steps.iter().all(|step| !step.options.rollback) {
         return;
     }
-    let held_back = run.probations.held_back.take();
     tell_of_work(run, &held_back);
     let split = splits_to_undo(run, origin);
     if held_back.is_empty() && split.is_empty() {
@@ -146,7 +151,10 @@ async fn undo(
     releases.into_iter().for_each(|edit| run.store(edit));
 
     let dropped = destination.dropped.clone();
-    let is_undone = prepared::undo(host, context, destination, Some(kept_holds)).await?;
+    let undoing = async |context: &Context<'_>| {
+        prepared::undo(host, context, destination, Some(kept_holds)).await
+    };
+    let is_undone = context.despite_signal(undoing).await?;
     // Their records would pass for an operator's removal.
     for record in dropped.iter().filter(|_| is_undone) {
         let forgetting = removal::forget(record.config_id(), record.name(), &context.snapshot());
