@@ -76,7 +76,8 @@ fn logs_come_from_either_driver(node: &Node) {
         assert_eq!(node.sh(&format!("{logs} --since 1h")), "one\ntwo\\u{1b}[2J");
         assert_eq!(node.sh(&format!("{logs} --since 2199-01-01T00:00:00Z")), "");
         node.sh(&format!(
-            "{logs} --follow >followed 2>&1 &
+            "await 'test -z \"$({logs} --since 2s)\"'
+             {logs} --follow >followed 2>&1 &
              await grep two followed; touch go; await grep three followed; kill $!"
         ));
         assert_eq!(node.sh(&format!("{logs} --tail 1")), "three");

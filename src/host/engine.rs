@@ -77,7 +77,6 @@ pub trait Engine {
         &self,
         name: &str,
         request: &LogRequest,
-        until: Option<DateTime<Utc>>,
         sink: &mut dyn for<'a> FnMut(&'a str, &'a [u8]) -> bool,
     ) -> Result<()>;
 

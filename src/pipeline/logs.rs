@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use chrono::SubsecRound;
 use futures_util::future::try_join_all;
 
 use crate::host::container::Container;
@@ -132,28 +131,26 @@ impl<'a> Source<'a> {
         request: &LogRequest,
         sink: &mut dyn FnMut(&[u8]) -> bool,
     ) -> Result<()> {
-        let mut rest = request.clone();
         if let Some(name) = self.in_journal {
-            // Podman takes whole seconds.
-            let until = request.follows.then(|| host.init.now().trunc_subsecs(0));
             let (mut has_present, mut goes_on) = (false, true);
             let mut from_journal = |id: &str, line: &[u8]| {
-                has_present |= self.container.is_some_and(|it| it.id == id);
-                goes_on = sink(line);
+                let is_present = self.container.is_some_and(|it| it.id == id);
+                has_present |= is_present;
+                // Podman repeats those. If 4.3 is told to begin later, it does not follow.
+                if !(is_present && request.follows) {
+                    goes_on = sink(line);
+                }
                 goes_on
             };
             host.engine
-                .stream_journal(name, request, until, &mut from_journal)
+                .stream_journal(name, request, &mut from_journal)
                 .await?;
-            if !goes_on || (has_present && until.is_none()) {
+            if !goes_on || (has_present && !request.follows) {
                 return Ok(());
-            }
-            if has_present {
-                (rest.since, rest.tail) = (until, None);
             }
         }
         match self.container {
-            Some(container) => host.engine.stream_log(&container.id, &rest, sink).await,
+            Some(container) => host.engine.stream_log(&container.id, request, sink).await,
             None => Ok(()),
         }
     }

@@ -131,7 +131,6 @@ impl Engine for Process {
         &self,
         _: &str,
         _: &LogRequest,
-        _: Option<DateTime<Utc>>,
         _: &mut dyn for<'a> FnMut(&'a str, &'a [u8]) -> bool,
     ) -> Result<()> {
         Ok(())

@@ -72,7 +72,6 @@ pub async fn container_lines(
     realm: &Realm,
     name: &str,
     request: &LogRequest,
-    until: Option<DateTime<Utc>>,
     sink: &mut dyn FnMut(&str, &[u8]) -> bool,
 ) -> Result<()> {
     let moment = |time: DateTime<Utc>| {
@@ -90,7 +89,6 @@ pub async fn container_lines(
         from_owner(realm),
     ];
     arguments.extend(request.since.map(|it| format!("--since={}", moment(it))));
-    arguments.extend(until.map(|it| format!("--until={}", moment(it))));
     arguments.extend(request.tail.map(|it| format!("--lines={it}")));
     program::read_lines(realm, "journalctl", &arguments, &mut |json| {
         let Ok(line) = serde_json::from_str::<Line>(json) else {

@@ -345,13 +345,9 @@ impl Engine for Podman {
         &self,
         name: &str,
         request: &LogRequest,
-        until: Option<DateTime<Utc>>,
         sink: &mut dyn for<'a> FnMut(&'a str, &'a [u8]) -> bool,
     ) -> Result<()> {
-        journal::container_lines(&self.realm, name, request, until, &mut |id, line| {
-            sink(id, line)
-        })
-        .await
+        journal::container_lines(&self.realm, name, request, &mut |id, line| sink(id, line)).await
     }
 
     async fn exec_state(&self, session: &str) -> Result<Option<ExecState>> {
