@@ -19,6 +19,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_quadlet_goes_back_on_a_full_disk)
         .only_on(Trixie)
         .root_only(),
+    scenario!(what_a_killed_run_has_left_is_no_release),
     scenario!(the_report_says_whether_the_old_version_is_well),
 ];
 
@@ -193,6 +194,31 @@ fn later_services_go_back_after_a_signal_too(node: &Node) {
         assert_eq!(node.version_of("web"), "1", "after {signal}");
         node.sh("rm die");
     }
+}
+
+fn what_a_killed_run_has_left_is_no_release(node: &Node) {
+    let release = |dbms: Json, web: u32| {
+        node.define("dbms", dbms);
+        node.define("web", version(web, json!({"start_order": 1})));
+    };
+    release(version(1, json!({})), 1);
+    node.converge();
+    release(service(DOOMED, json!({})), 2);
+    let run = node.spawn("apply steps --probation 10s");
+    node.sh("await 'container-manage status | grep \"web.*on probation\"'");
+    run.kill();
+    node.sh("touch die");
+    assert_eq!(node.apply("").code, 1);
+    node.run("rollback").is(0, "");
+    assert_eq!(node.version_of("web"), "1");
+
+    release(version(2, json!({})), 2);
+    node.converge();
+    assert_eq!(node.run("rollback").code, 0);
+    assert_eq!(
+        [node.version_of("dbms"), node.version_of("web")],
+        ["1", "1"]
+    );
 }
 
 fn a_quadlet_goes_back_on_a_full_disk(node: &Node) {

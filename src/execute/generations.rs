@@ -53,7 +53,7 @@ impl<'a> Recorder<'a> {
         };
         let generation = Generation {
             heading,
-            left_undone: BTreeSet::new(),
+            left_undone: run.undone_by_recovery.borrow().clone(),
             inventory: recorder.found.clone(),
         };
         match record(&archive, &known, generation) {

@@ -128,6 +128,11 @@ fn report(run: &Run<'_>, progress: Progress, conclusion: Conclusion) {
     let transaction = &found.transaction;
     run.report_dependants(&trace);
     hold_back_if_bad(run, &found, &conclusion);
+    if matches!(conclusion.end_state, EndState::RolledBack | EndState::Lost) {
+        run.undone_by_recovery
+            .borrow_mut()
+            .insert(transaction.name.clone());
+    }
     let reason = match conclusion.end_state {
         EndState::Committed | EndState::OnProbation | EndState::Suspended => {
             Reason::ReplacementFinished

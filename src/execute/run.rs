@@ -31,6 +31,8 @@ pub struct Run<'a> {
     pub is_undoing: bool,
     /// The entries that were dealt with before their turns, by a recovery or along with another.
     pub settled: RefCell<BTreeMap<String, Settled>>,
+    /// The entries whose interrupted updates it has rolled back.
+    pub undone_by_recovery: RefCell<BTreeSet<String>>,
     /// The entries whose changes are under way. A flush leaves their notices for the next.
     pub under_way: RefCell<BTreeSet<EntryId>>,
     /// A handler that has failed is not tried again in the same run.
@@ -81,6 +83,7 @@ impl<'a> Run<'a> {
             shows_all: false,
             is_undoing: false,
             settled: RefCell::default(),
+            undone_by_recovery: RefCell::default(),
             under_way: RefCell::default(),
             failed_handlers: RefCell::default(),
             probations: Probations::default(),

@@ -71,6 +71,14 @@ pub struct Heading {
 /// The reason of a generation that no run has left so.
 pub const AS_FOUND: &str = "as found";
 
+impl Generation {
+    /// Whether it is what a killed run had done when one of its updates was undone. Nobody has
+    /// asked for that mixture.
+    pub fn is_left_by_killed_run(&self) -> bool {
+        self.heading.reason == AS_FOUND && !self.left_undone.is_empty()
+    }
+}
+
 impl Heading {
     /// Whether a rollback has made it.
     pub fn is_rollback(&self) -> bool {

@@ -64,17 +64,18 @@ pub fn undone_at(record: &Record, snapshot: &Snapshot) -> Option<DateTime<Utc>> 
 }
 
 impl Past {
-    /// Each generation with the records of the one before it.
+    /// Each generation with the records of the one before it. What a killed run has left does not
+    /// count as either.
     fn pairs(&self) -> impl DoubleEndedIterator<Item = (&Records, &Generation)> {
-        self.generations
-            .iter()
-            .enumerate()
-            .map(|(index, generation)| {
-                let earlier = index
-                    .checked_sub(1)
-                    .map(|it| &self.generations[it].inventory.records);
-                (earlier.unwrap_or(const { &Records::new() }), generation)
-            })
+        let mut pairs = Vec::new();
+        let mut earlier = const { &Records::new() };
+        for generation in &self.generations {
+            if !generation.is_left_by_killed_run() {
+                pairs.push((earlier, generation));
+                earlier = &generation.inventory.records;
+            }
+        }
+        pairs.into_iter()
     }
 
     /// The generations that have changed what a rollback can, from the newest on.
@@ -177,7 +178,8 @@ impl Past {
             .peek()
             .ok_or("there is no earlier generation to return to")?;
         let good = earlier.find(|it| {
-            !halves.contains(&it.heading.number)
+            !it.is_left_by_killed_run()
+                && !halves.contains(&it.heading.number)
                 && !unlike(&it.inventory.records, &present.records).any(|it| rejected.has(it))
         });
         let good = good.ok_or("every earlier generation has failed or been rolled back: `rollback --to N` returns to one all the same")?;
