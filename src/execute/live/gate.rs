@@ -12,9 +12,9 @@ use super::session::Session;
 use super::{death, sockets};
 use crate::execute::failure::Failure;
 use crate::execute::slots::{Loan, Slots};
-use crate::host::Poll;
 use crate::host::container::{Container, ContainerState, Health};
-use crate::host::engine::{Details, ExecRequest};
+use crate::host::engine::{Details, ExecRequest, ExecResult};
+use crate::host::{Poll, Result};
 use crate::plan::Cause;
 use crate::plan::operation::Check;
 
@@ -279,15 +279,7 @@ impl Trial {
             return false;
         }
         let container = &details.container;
-        let request = ExecRequest {
-            command: &details.probe,
-            ..ExecRequest::default()
-        };
-        let attempt = async {
-            let exec = session.engine().create_exec(container, &request).await?;
-            session.engine().run_exec(&exec, &|| {}).await
-        };
-        let Ok(result) = timeout(TRIAL_LIMIT, attempt).await else {
+        let Some(result) = try_probe(session, details).await else {
             self.next = None;
             return false;
         };
@@ -302,4 +294,20 @@ impl Trial {
         self.next = Some(Instant::now() + self.pause);
         has_passed
     }
+}
+
+/// Runs a container's probe where Podman does not count the result. `None` if it hangs.
+pub async fn try_probe(session: &Session<'_>, details: &Details) -> Option<Result<ExecResult>> {
+    let request = ExecRequest {
+        command: &details.probe,
+        ..ExecRequest::default()
+    };
+    let attempt = async {
+        let exec = session
+            .engine()
+            .create_exec(&details.container, &request)
+            .await?;
+        session.engine().run_exec(&exec, &|| {}).await
+    };
+    timeout(TRIAL_LIMIT, attempt).await.ok()
 }

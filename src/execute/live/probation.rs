@@ -9,7 +9,7 @@ use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep};
 
 use super::session::Session;
-use super::{create, death};
+use super::{create, death, gate};
 use crate::execute::failure::Failure;
 use crate::host::Result;
 use crate::host::container::{ContainerState, Health};
@@ -26,6 +26,10 @@ const POLL: Duration = Duration::from_millis(500);
 const HEALTH_POLL: Duration = Duration::from_secs(2);
 /// How long past its probation a unit may be starting or stopping before that counts as neither.
 const TRANSITION_WAIT: Duration = Duration::from_secs(10);
+
+/// How often in a row the probe must fail at the end of a probation, as by Podman's default.
+const LAST_TRIALS: usize = 3;
+const TRIAL_PAUSE: Duration = Duration::from_secs(1);
 
 /// A unit on probation.
 pub struct Watched<'a> {
@@ -87,11 +91,14 @@ pub async fn watch(
         may_have_probe: watched.gate.must_keep_health,
         health_due: began,
         starts: BTreeMap::new(),
+        is_over: false,
+        failed_trials: 0,
     };
     loop {
         let is_over = began.elapsed() >= length;
         if is_over {
             watch.health_due = began;
+            watch.is_over = true;
         }
         let finding = match watch.look().await {
             Ok(finding) => finding,
@@ -156,6 +163,8 @@ struct Watch<'a> {
     /// False once there is no point in asking Podman for its health.
     may_have_probe: bool,
     health_due: Instant,
+    is_over: bool,
+    failed_trials: usize,
     /// When each of its several containers was first seen to have started, by ID.
     starts: BTreeMap<String, DateTime<Utc>>,
 }
@@ -212,7 +221,31 @@ impl Watch<'_> {
             return Ok(Finding::InTransition);
         };
         self.may_have_probe = found.health != Health::None || !found.is_running();
+        if self.is_over && found.health == Health::Healthy && found.is_running() {
+            return self.try_probe(&found.id).await;
+        }
         self.judge_health(&found.id, found.health).await
+    }
+
+    /// By default Podman takes a minute and a half to call a container unhealthy, so its word says
+    /// little of a probation. A probe that is only slow is left to it.
+    async fn try_probe(&mut self, id: &str) -> Result<Finding> {
+        let Some(mut details) = self.session.host.engine.inspect(id).await? else {
+            return Ok(Finding::InTransition);
+        };
+        let result = gate::try_probe(self.session, &details)
+            .await
+            .and_then(Result::ok);
+        details.last_probe = result.filter(|it| it.exit_code != 0);
+        if details.last_probe.is_none() {
+            return Ok(Finding::Blameless);
+        }
+        self.failed_trials += 1;
+        if self.failed_trials >= LAST_TRIALS {
+            return Ok(Finding::Unhealthy(Box::new(details)));
+        }
+        sleep(TRIAL_PAUSE).await;
+        Ok(Finding::InTransition)
     }
 
     async fn judge_health(&self, id: &str, health: Health) -> Result<Finding> {
