@@ -20,6 +20,8 @@ pub const SCENARIOS: &[Scenario] = &[
         .only_on(Trixie)
         .root_only(),
     scenario!(what_a_killed_run_has_left_is_no_release),
+    scenario!(a_probe_that_podman_runs_seldom_is_asked_at_the_end),
+    scenario!(a_volume_that_a_rollback_drops_returns_with_its_path),
     scenario!(the_report_says_whether_the_old_version_is_well),
 ];
 
@@ -251,4 +253,24 @@ fn the_report_says_whether_the_old_version_is_well(node: &Node) {
         .apply("--wait healthy")
         .is(1, "app:replace:rolled_back migrate:run");
     assert_contains(&report.entry("app")["error"], "NOT well either");
+}
+
+fn a_probe_that_podman_runs_seldom_is_asked_at_the_end(node: &Node) {
+    let probed = json!({"healthcheck": {"test": "test ! -e /deaf", "interval": 600}});
+    node.define("web", service("", probed.clone()));
+    assert_eq!(node.apply("--wait healthy").code, 0);
+    node.define("web", service("(sleep 3; touch /deaf) & true", probed));
+    node.apply("--probation 5s")
+        .is(1, "web:replace:rolled_back");
+}
+
+fn a_volume_that_a_rollback_drops_returns_with_its_path(node: &Node) {
+    node.define("dbms", service("", json!({})));
+    node.converge();
+    node.define("dbms", service("", json!({"volumes": ["/data"]})));
+    node.converge();
+    node.sh("podman exec dbms touch /data/row");
+    node.run("rollback").is(0, "dbms:replace");
+    node.converge().is(0, "dbms:replace");
+    node.sh("podman exec dbms test -e /data/row");
 }

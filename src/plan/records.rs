@@ -70,6 +70,16 @@ pub fn remembered_volumes(revision: &Revision, snapshot: &Snapshot) -> Option<Vo
     recorded.or_else(|| Some(left_by(revision, snapshot)?.volumes.clone()))
 }
 
+/// All the anonymous volumes on record for a name, mounted or not.
+pub fn volumes_ever_had(revision: &Revision, snapshot: &Snapshot) -> Volumes {
+    let Some(record) = forerunners(revision, snapshot).next() else {
+        return Volumes::new();
+    };
+    let mut volumes = record.idle_volumes.clone();
+    volumes.extend(record.volumes.clone().unwrap_or_default());
+    volumes
+}
+
 /// The IDs that `userns: auto` last gave to a container of this name.
 pub fn remembered_ids(revision: &Revision, snapshot: &Snapshot) -> Option<IdMaps> {
     let recorded = forerunners(revision, snapshot).find_map(|record| record.id_maps.clone());
@@ -138,6 +148,13 @@ pub fn complete(record: &mut Record, snapshot: &Snapshot) {
     } else if revision.definition.resource().is_none() {
         record.volumes = remembered_volumes(revision, snapshot);
         record.id_maps = remembered_ids(revision, snapshot);
+    }
+    if revision.definition.is_container() {
+        let mounted = record.volumes.clone().unwrap_or_default();
+        record.idle_volumes = volumes_ever_had(revision, snapshot);
+        record
+            .idle_volumes
+            .retain(|place, _| !mounted.contains_key(place));
     }
 }
 

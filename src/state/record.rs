@@ -83,6 +83,9 @@ pub struct Record {
     pub created_here: bool,
     /// The container's own anonymous volumes. `None` until it has been inspected.
     pub volumes: Option<Volumes>,
+    /// Those that earlier containers had at other places. Each returns with its place.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub idle_volumes: Volumes,
     /// The IDs that `userns: auto` has given it.
     pub id_maps: Option<IdMaps>,
     /// The IDs of the containers that it was made to share with, by name.

@@ -294,7 +294,8 @@ async fn inherited_volumes(session: &Session<'_>, blueprint: &Blueprint<'_>) -> 
         .former_volumes
         .get(revision.name())
         .cloned();
-    let mut earlier = former.unwrap_or_default();
+    let mut earlier = records::volumes_ever_had(revision, &session.context.snapshot());
+    earlier.extend(former.unwrap_or_default());
     earlier.extend(earlier_volumes(session, revision).await?);
     for (place, volume) in earlier {
         match mounts.iter().find(|mount| mount.destination == place) {
