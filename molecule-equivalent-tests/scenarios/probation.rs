@@ -20,6 +20,8 @@ pub const SCENARIOS: &[Scenario] = &[
         .only_on(Trixie)
         .root_only(),
     scenario!(what_a_killed_run_has_left_is_no_release),
+    scenario!(a_guest_that_may_not_go_back_does_not_keep_its_owner_from_it),
+    scenario!(a_watched_directory_goes_back_without_the_data_in_it),
     scenario!(a_probe_that_podman_runs_seldom_is_asked_at_the_end),
     scenario!(a_volume_that_a_rollback_drops_returns_with_its_path),
     scenario!(the_report_says_whether_the_old_version_is_well),
@@ -262,6 +264,42 @@ fn a_probe_that_podman_runs_seldom_is_asked_at_the_end(node: &Node) {
     node.define("web", service("(sleep 3; touch /deaf) & true", probed));
     node.apply("--probation 5s")
         .is(1, "web:replace:rolled_back");
+
+    let hanging = json!({"healthcheck": {"test": "test ! -e /deaf || sleep inf", "interval": 600, "timeout": 1}});
+    node.define("web", service("(sleep 3; touch /deaf) & true", hanging));
+    let report = node
+        .apply("--probation 5s")
+        .is(1, "web:replace:rolled_back");
+    assert_contains(report.entry("web"), "no answer within 1s");
+}
+
+fn a_guest_that_may_not_go_back_does_not_keep_its_owner_from_it(node: &Node) {
+    node.define("owner", service("", json!({"net": "none"})));
+    node.define(
+        "guest",
+        service(
+            "",
+            json!({"net": "container:owner", "rollback": false, "start_order": 1}),
+        ),
+    );
+    node.converge();
+    node.define("owner", service("exit 1", json!({"net": "none"})));
+    assert_eq!(
+        node.apply("--probation 3s").entry("owner")["result"],
+        "rolled_back"
+    );
+    node.assert_running("guest owner");
+}
+
+fn a_watched_directory_goes_back_without_the_data_in_it(node: &Node) {
+    node.sh("mkdir -p conf/data; echo good >conf/app");
+    let mounts = json!({"volumes": ["/lab/conf:/conf:ro", "/lab/conf/data:/conf/data"], "watch": ["/lab/conf"]});
+    node.define("web", service("grep good /conf/app || exit 1", mounts));
+    node.converge();
+    node.sh("echo bad >conf/app; podman exec web touch /conf/data/row");
+    node.apply("--probation 3s")
+        .is(1, "web:replace:rolled_back");
+    node.sh("podman exec web sh -c 'grep good /conf/app && rm /conf/data/row'; fails test -e conf/data/row");
 }
 
 fn a_volume_that_a_rollback_drops_returns_with_its_path(node: &Node) {

@@ -157,7 +157,7 @@ fn what_the_generator_lets_through_is_refused(node: &Node) {
         ("PublishPort=80:eighty", "PublishPort"),
         ("Environment=A=\"hunter2", "quote"),
         ("ReadOnly=ture", "true or false"),
-        ("Volume=../absent:/data", "leads out"),
+        ("ReadOnly=y", "true or false"),
         ("[Sevice]", "[Service]"),
         ("[Service]\nRestrt=always", "`Restart`"),
         ("[X-ContainerManage]\nStartOrdr=1", "`StartOrder`"),
@@ -175,6 +175,7 @@ fn what_the_generator_lets_through_is_refused(node: &Node) {
     for line in [
         "Volume=/absent:/data",
         "Volume=./absent:/data",
+        "Volume=../absent:/data",
         "EnvironmentFile=./absent",
     ] {
         define(node, "web", line);

@@ -147,7 +147,7 @@ fn missing_images(events: &[Event], snapshot: &Snapshot) -> BTreeMap<String, Pul
     }
     let mut missing = BTreeMap::new();
     for definition in needed.into_iter().map(|revision| &revision.definition) {
-        if let Some(image) = definition.image()
+        if let Some(image) = definition.image_to_pull()
             && !snapshot.images.contains_key(image)
         {
             missing.insert(image.to_owned(), PullOptions::from(&definition.settings));

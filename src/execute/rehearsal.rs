@@ -68,6 +68,7 @@ impl<'a> Rehearsal<'a> {
                 .any(|it| it.runner.unit == unit)
         };
         parts.retain(|part, _| !snapshot.is_generated(part) || is_installed(part));
+        snapshot.add_guests(whole, parts);
         for member in snapshot.members_of(whole) {
             parts.entry(member).or_insert(UnitState::Inactive);
         }

@@ -306,12 +306,16 @@ async fn verify(run: &Run<'_>, step: &Step, is_last: bool) -> Result<()> {
     for step in steps {
         for definition in &step.definitions {
             let name = &definition.name;
-            if definition.kind() == Kind::Service
+            if definition.stays_up()
                 && let Some(latest) = run.latest(&EntryId::new(&step.config_id, name))
                 && latest.completion == Completion::Done
                 && latest.summary.hold.is_none()
             {
-                services.push((name.clone(), step.flavor().unit(name)));
+                let unit = definition.generated_unit().cloned();
+                services.push((
+                    name.clone(),
+                    unit.unwrap_or_else(|| step.flavor().unit(name)),
+                ));
                 passed.insert(name.clone(), latest);
             }
         }

@@ -182,7 +182,7 @@ pub struct DefinitionArgs {
     /// files, plain]
     #[arg(long)]
     pub flavor: Option<FlavorName>,
-    /// Apply the Quadlet files of a directory that has JSON or YAML too, and take those for data
+    /// Apply the Quadlet files of a directory whose JSON or YAML looks like definitions
     #[arg(long)]
     pub quadlet: bool,
     /// Take the defaults that deployments made for the Ansible role rely on

@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
@@ -149,6 +150,9 @@ pub trait EngineWriter {
     /// Sets a running container's firewall rules up again.
     async fn reconnect(&self, container: &Container) -> Result<()>;
 
+    /// Gives a new volume the very directory of another, in which a running container goes on.
+    async fn move_volume(&self, from: &str, to: &str) -> Result<()>;
+
     /// Keeps other users from reading the variables that the engine stores.
     async fn keep_private(&self) -> Result<()>;
 
@@ -201,6 +205,8 @@ pub struct Details {
     pub created_by: Vec<String>,
     /// The healthcheck as a command. Empty if there is none.
     pub probe: Vec<String>,
+    /// How long its probe may take. Zero is no limit.
+    pub probe_timeout: Duration,
     pub last_probe: Option<ExecResult>,
     /// The seconds between its stop signal and SIGKILL.
     pub stop_timeout: u64,

@@ -2,6 +2,7 @@
 //! root.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use super::Result;
 use crate::spec::quadlet::Files;
@@ -22,6 +23,9 @@ pub type KnownKeys = BTreeMap<String, BTreeMap<String, bool>>;
 pub trait Generator {
     /// Tries files on a copy. `None` if there is no generator.
     fn generate(&self, files: &Files) -> Result<Option<Generated>>;
+
+    /// The directories in which it finds files on this node, in its order.
+    fn search_path(&self) -> Vec<PathBuf>;
 
     /// The keys that systemd knows. `None` if it cannot be asked.
     fn known_keys(&self) -> Option<&KnownKeys>;

@@ -12,7 +12,7 @@ use super::engine::Details;
 use super::error::Result;
 use super::unit::{Unit, UnitFailure, UnitState};
 use crate::compat::shutdown_units::HostUnit;
-use crate::spec::quadlet::{File, Files};
+use crate::spec::quadlet::{Data, File, Files};
 use crate::spec::unit_file::ScheduleFiles;
 
 /// What can be asked of the init system without changing anything. Every call has a deadline.
@@ -37,7 +37,7 @@ pub trait Init {
     /// The units with these names, as `unit` would give each, in one call.
     async fn units_named(&self, units: &[String]) -> Result<BTreeMap<String, Unit>>;
 
-    /// Those of these files that are installed in Quadlet's directory, and every drop-in there.
+    /// Those of these files that the node has, and every drop-in that the generator finds.
     async fn quadlet_files(&self, paths: &BTreeSet<String>) -> Result<Files>;
 
     /// The end of what a unit has logged since a time.
@@ -70,6 +70,10 @@ pub trait Init {
 
     /// The first time after `since` that a calendar event names.
     fn next_time(&self, calendar: &str, since: DateTime<Utc>) -> Option<DateTime<Utc>>;
+
+    /// Whether systemd would start a unit that has these `Condition` lines. If that cannot be told,
+    /// it would.
+    fn conditions_hold(&self, lines: &[String]) -> bool;
 
     /// Whether any unit is up, or would be started by a boot, a timer or another unit.
     async fn may_start(&self, unit: &str) -> Result<bool>;
@@ -110,6 +114,12 @@ pub trait InitWriter {
 
     /// Starts any unit, after forgetting its failure and its count of restarts.
     async fn start(&self, unit: &str) -> Result<()>;
+
+    /// As `start`, but those of its requirements that are `finished` do not run again.
+    async fn start_sparing(&self, unit: &str, finished: &BTreeSet<String>) -> Result<()>;
+
+    /// Has the next start of any unit reload first.
+    fn doubt_units(&self) -> Result<()>;
 
     /// As `start`, for a unit that we wrote. It makes sure that it is our file that runs.
     async fn start_own(&self, unit: &str) -> Result<()>;
@@ -165,10 +175,16 @@ pub trait InitWriter {
     /// Writes, enables and starts a unit that serves the whole node.
     async fn install(&self, unit: &HostUnit) -> Result<()>;
 
-    /// Writes a file in Quadlet's directory, or with `None` deletes it. It bears on `unit`. A
-    /// socket goes among the units instead, and is enabled.
+    /// Writes a file of a Quadlet step, or with `None` deletes it. It bears on `unit`. A plain unit
+    /// is enabled as its file says.
     async fn install_quadlet_file(&self, unit: &str, path: &str, file: Option<&File>)
     -> Result<()>;
+
+    /// Adds an ending to the name of a Quadlet file or a drop-in, so that the generator passes it over.
+    async fn set_quadlet_file_aside(&self, unit: &str, path: &str, ending: &str) -> Result<()>;
+
+    /// Gives data its seed, if the node has nothing at its path.
+    async fn seed(&self, data: &Data) -> Result<()>;
 
     /// Reloads if that is due, and fails unless systemd then has this unit from a generator.
     async fn load_generated(&self, unit: &str) -> Result<()>;

@@ -15,6 +15,8 @@ pub struct Unit {
     pub masked: bool,
     /// A file of the same name that systemd would load instead.
     pub outranked_by: Option<PathBuf>,
+    /// A package's file of the same name. Only `units_named` looks for one.
+    pub packaged: Option<PathBuf>,
     pub has_legacy_timer: bool,
     /// What there is of a scheduled job's units under its name.
     pub schedule: Option<Schedule>,

@@ -46,6 +46,7 @@ pub fn count_errors(diagnostics: &[Diagnostic]) -> usize {
 }
 
 /// Something wrong with the input, before it is known where.
+#[derive(Clone)]
 pub(super) struct Mistake {
     pub severity: Severity,
     pub message: String,

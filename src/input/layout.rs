@@ -6,8 +6,11 @@ use std::path::{Path, PathBuf};
 
 use super::diagnostic::{Diagnostics, Mistake};
 use super::options_file::{files_in, numbered};
+use super::quadlet::{Listing, Sources};
 use super::selection::Selection;
-use crate::spec::quadlet::{Form, entry_name};
+use super::source::{Source, read_text};
+use crate::spec::keys::Key;
+use crate::spec::quadlet::Form;
 use crate::spec::secrets::printable;
 use crate::spec::step::step_number;
 use crate::syntax::Member;
@@ -29,8 +32,10 @@ pub struct Directory {
     pub files: BTreeMap<String, Vec<PathBuf>>,
     /// Whether those are Quadlet files.
     pub is_quadlet: bool,
-    /// The Quadlet files that do not count: templates, or all if there are definitions beside them.
-    pub other_quadlets: Vec<PathBuf>,
+    /// Its unit files, even if there are definitions beside them, which then count instead.
+    pub quadlets: Listing,
+    /// The definitions that do not count, because the Quadlet files were asked for.
+    pub set_aside: Vec<PathBuf>,
     /// The `step_N` directories within it, by number.
     steps: Vec<PathBuf>,
     /// What it holds that looks like a step, and is none.
@@ -60,22 +65,48 @@ impl Directory {
         directory
     }
 
-    /// Takes the Quadlet files that were set aside for its entries.
-    fn choose_quadlets(&mut self) {
+    /// Takes its unit files for its entries.
+    fn choose_quadlets(&mut self, dir: &Path) {
         self.is_quadlet = true;
         self.files.clear();
-        for path in std::mem::take(&mut self.other_quadlets) {
-            match entry_name(&entry_file_name(&path)) {
-                Some(name) => self.files.entry(name).or_default().push(path),
-                None => self.other_quadlets.push(path),
-            }
+        for (name, file_name) in self.quadlets.entries() {
+            let folder = self.quadlets.units[file_name].folder();
+            self.files
+                .entry(name)
+                .or_default()
+                .push(dir.join(folder).join(file_name));
+        }
+    }
+
+    /// Decides which format it has. JSON and YAML are data if a Quadlet file names them, or if they
+    /// are plainly some other program's.
+    fn choose_format(&mut self, path: &Path, has_quadlets: bool, selection: &Selection) {
+        let files = Vec::from_iter(self.files.values().flatten().cloned());
+        let is_plainly_other =
+            !self.steps.is_empty() || files.iter().any(|file| may_be_definition(file));
+        if !has_quadlets && is_plainly_other {
+            return;
+        }
+        self.quadlets = Listing::read(Sources::Directory(path), &selection.realm);
+        let is_named = |file: &PathBuf| {
+            let mut named = self.quadlets.named.iter();
+            named.any(|(named, _)| *named == entry_file_name(file))
+        };
+        let definitions = Vec::from_iter(
+            files
+                .into_iter()
+                .filter(|file| !is_named(file) && may_be_definition(file)),
+        );
+        if self.quadlets.has_quadlets() && (selection.prefers_quadlet || definitions.is_empty()) {
+            self.set_aside = definitions;
+            self.choose_quadlets(path);
         }
     }
 
     /// Lists a directory, or reports why it cannot.
     fn read(path: &Path, selection: &Selection, diagnostics: &mut Diagnostics) -> Option<Self> {
         let may_be_missing = selection.missing_dir_is_empty && path == selection.dir;
-        let mistake = match Self::list(path, selection.prefers_quadlet) {
+        let mistake = match Self::list(path, selection) {
             Ok(directory) => return Some(directory),
             Err(cause) if cause.kind() == ErrorKind::NotFound && may_be_missing => {
                 Mistake::warning(
@@ -101,7 +132,7 @@ impl Directory {
         paths.map(|path| Self::read(path, selection, to)).collect()
     }
 
-    fn list(path: &Path, prefers_quadlet: bool) -> io::Result<Self> {
+    fn list(path: &Path, selection: &Selection) -> io::Result<Self> {
         let real_path = path.canonicalize()?;
         let given = std::path::absolute(path)?;
         let mut directory = Self {
@@ -111,6 +142,7 @@ impl Directory {
             real_path,
             ..Self::default()
         };
+        let (mut has_quadlets, mut has_folders) = (false, false);
         for entry in path.read_dir()? {
             let path = entry?.path();
             // A link that leads nowhere counts, and is then reported as unreadable.
@@ -120,13 +152,14 @@ impl Directory {
                 directory.near_steps.push(path);
             } else if let Some(name) = definition_name(&path) {
                 directory.files.entry(name).or_default().push(path);
-            } else if Form::split(&entry_file_name(&path)).is_some() && !path.is_dir() {
-                directory.other_quadlets.push(path);
+            } else if path.is_dir() {
+                has_folders = true;
+            } else {
+                has_quadlets |= Form::split(&entry_file_name(&path)).is_some();
             }
         }
-        directory.other_quadlets.sort();
-        if !directory.other_quadlets.is_empty() && (prefers_quadlet || directory.files.is_empty()) {
-            directory.choose_quadlets();
+        if has_quadlets || has_folders {
+            directory.choose_format(path, has_quadlets, selection);
         }
         for paths in directory.files.values_mut() {
             paths.sort();
@@ -215,9 +248,8 @@ impl Layout {
         }
         if let Some(texts) = &selection.inline_quadlets {
             let mut directory = Directory::inline(&selection.dir, &[]);
-            let paths = texts.keys().filter(|path| Form::split(path).is_some());
-            directory.other_quadlets = paths.map(PathBuf::from).collect();
-            directory.choose_quadlets();
+            directory.quadlets = Listing::read(Sources::Inline(texts), &selection.realm);
+            directory.choose_quadlets(Path::new(""));
             return Some(Self::of(vec![directory]));
         }
         let top = Directory::read(&selection.dir, selection, diagnostics)?;
@@ -277,4 +309,23 @@ fn check_tree(selection: &Selection, top: &Directory, diagnostics: &mut Diagnost
             diagnostics.error(&pair[1], message, "merge the two");
         }
     }
+}
+
+/// Whether a JSON or YAML file may be meant as a definition, be it a broken one.
+fn may_be_definition(path: &Path) -> bool {
+    let is_kubernetes = |text: &str| text.contains("apiVersion");
+    let Some(source) = Source::read(path, &mut Diagnostics::default()) else {
+        return !read_text(path, &mut Diagnostics::default())
+            .is_some_and(|text| is_kubernetes(&text));
+    };
+    let mut keys = source
+        .tree
+        .members()
+        .unwrap_or_default()
+        .iter()
+        .map(|member| member.key.as_str());
+    !keys
+        .clone()
+        .any(|key| is_kubernetes(key) || key == "services")
+        && keys.any(|key| key == "kind" || Key::named(key).is_some())
 }

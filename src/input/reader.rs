@@ -71,7 +71,16 @@ impl<'a> Reader<'a> {
             self.read_quadlets(&mut step, directory, &siblings);
             return step;
         }
-        if let Some(path) = directory.other_quadlets.first() {
+        if let Some(listed) = directory
+            .quadlets
+            .units
+            .values()
+            .find(|it| it.form.is_generated())
+        {
+            // What was applied from them before a definition came is no orphan.
+            step.names
+                .extend(directory.quadlets.entries().map(|(name, _)| name));
+            let path = &directory.real_path.join(&listed.path);
             let message = "Quadlet files are not applied in a directory that has definitions";
             let remedy = "give them a step of their own, or pass --quadlet if the JSON and YAML here are data";
             self.diagnostics.warning(path, message, remedy);
@@ -135,26 +144,37 @@ impl<'a> Reader<'a> {
             }
             selected.push(entry_file_name(&paths[0]));
         }
-        for template in &directory.other_quadlets {
-            let file_name = entry_file_name(template);
-            let start = format!("{}@", file_name.split('@').next().unwrap_or_default());
-            let mut files = directory.files.values().flatten();
-            if !files.any(|path| entry_file_name(path).starts_with(&start)) {
-                let remedy = format!("link {start}NAME to it, with the same ending");
-                self.diagnostics
-                    .warning(template, "this template has no instance", remedy);
+        let listing = &directory.quadlets;
+        let given = directory.link.as_ref().unwrap_or(&directory.real_path);
+        let sources = match &selection.inline_quadlets {
+            Some(texts) => Sources::Inline(texts),
+            None if selection
+                .dir
+                .canonicalize()
+                .is_ok_and(|dir| dir == directory.real_path) =>
+            {
+                Sources::Directory(&selection.dir)
             }
+            None => Sources::Directory(given),
+        };
+        for (path, mistake) in &listing.passed_over {
+            self.diagnostics
+                .add(&sources.locate(path), None, mistake.clone());
         }
-        let first_file = directory.files.values().flatten().next();
-        let given = first_file.and_then(|path| path.parent());
+        for path in &directory.set_aside {
+            let message = "this looks like a definition, and is not applied beside Quadlet files";
+            self.diagnostics.warning(
+                path,
+                message,
+                "give it a step of its own, unless it is data",
+            );
+        }
         let mut reader = QuadletReader {
-            sources: match &selection.inline_quadlets {
-                Some(texts) => Sources::Inline(texts),
-                None => Sources::Directory(given.unwrap_or(&directory.real_path)),
-            },
+            sources,
+            listing,
             siblings: siblings
                 .iter()
-                .map(|step| step.real_path.as_path())
+                .map(|step| (step.real_path.as_path(), &step.quadlets))
                 .collect(),
             generator: self.generator,
             realm: &selection.realm,
@@ -162,6 +182,7 @@ impl<'a> Reader<'a> {
             read: BTreeSet::new(),
         };
         reader.read_into(step, selected);
+        reader.warn_of_idle_templates();
         self.files.extend(reader.read);
     }
 
@@ -291,7 +312,9 @@ impl<'a> Reader<'a> {
 
     /// Reads a file that is not selected. Its own mistakes wait for its own run.
     fn read_quietly(&mut self, name: &str, path: &Path) -> Option<Definition> {
-        if rules::remedy_for_name(name).is_some() || Form::split(&entry_file_name(path)).is_some() {
+        if rules::remedy_for_name(name).is_some()
+            || Form::split_any(&entry_file_name(path)).is_some()
+        {
             return None;
         }
         self.files.insert(path.to_owned());

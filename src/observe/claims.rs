@@ -30,7 +30,7 @@ pub enum Claim {
     Address(Address),
     /// The place of a record.
     Record(EntryId),
-    /// A named volume that it may write to.
+    /// A named volume that it may write to, or the path of its data.
     Writing(String),
 }
 
@@ -107,6 +107,7 @@ pub fn claims_of(config_id: &str, definition: &Definition) -> Vec<Claim> {
             claims.push(Claim::Writing(name));
         }
     }
+    claims.extend(footprint.data_paths().into_iter().map(Claim::Writing));
     claims.push(Claim::Record(EntryId::new(config_id, &definition.name)));
     claims
 }

@@ -22,7 +22,7 @@ use crate::spec::names::{candidate_name, previous_name};
 use crate::spec::resource::ResourceKind;
 use crate::spec::step::Step;
 use crate::spec::values::RunPolicy;
-use crate::state::{Edit, Outcome, Record, directory, migrate};
+use crate::state::{Edit, Hold, Outcome, Record, directory, migrate};
 
 /// The node, with the images and the files that these steps refer to.
 pub async fn observe(host: &Host, steps: &[Step]) -> Result<Snapshot> {
@@ -75,10 +75,30 @@ async fn revise_migrated_records(host: &Host, steps: &[Step], snapshot: &mut Sna
                 step,
                 definition,
                 hash,
+                &inputs.files,
                 container,
                 host.files.as_ref(),
             );
-            if let Some(edit) = revised.await.map(Edit::record) {
+            let Some(revised) = revised.await else {
+                continue;
+            };
+            // A hold lasts until its file changes, which this is not.
+            let (before, after) = (
+                &record.definition().file_digest,
+                &revised.definition().file_digest,
+            );
+            let holds = snapshot.state.holds_on(&record.revision);
+            let held = holds
+                .iter()
+                .filter(|hold| before != after && hold.file_digest.as_ref() == Some(before));
+            let mut edits = Vec::from_iter(held.map(|hold| {
+                Edit::hold(Hold {
+                    file_digest: Some(after.clone()),
+                    ..hold.clone()
+                })
+            }));
+            edits.push(Edit::record(revised));
+            for edit in edits {
                 snapshot.state.apply(edit.clone());
                 snapshot.unstored.push(edit);
             }

@@ -10,8 +10,9 @@ use crate::host::unit::{Unit, UnitState};
 use crate::host::{Host, Result};
 use crate::spec::definition::{Definition, Spec};
 use crate::spec::footprint::Footprint;
-use crate::spec::quadlet::{Files, Form, Quadlet, Runner, is_socket};
+use crate::spec::quadlet::{Files, Form, Quadlet, Runner};
 use crate::spec::step::{Step, stack_dir};
+use crate::spec::unit_file::is_ours;
 use crate::state::{Record, State};
 
 /// Every Quadlet file that these steps, the records or the unfinished replacements are about.
@@ -35,6 +36,8 @@ pub struct Installation {
     units: BTreeMap<String, Unit>,
     paths: BTreeSet<String>,
     files: Files,
+    /// Whether each set of conditions holds.
+    conditions: BTreeMap<Vec<String>, bool>,
 }
 
 impl Installation {
@@ -49,10 +52,13 @@ impl Installation {
             paths.extend(quadlet.files.keys().cloned());
             paths.extend([quadlet.pin_path(), quadlet.inputs_path()]);
             names.insert(quadlet.runner.unit.clone());
-            names.extend(quadlet.runner.socket.clone());
+            names.extend(quadlet.runner.sockets.iter().cloned());
         }
         let mut units = host.init.units_named(&Vec::from_iter(names)).await?;
-        for (name, unit) in units.iter_mut().filter(|(name, _)| !is_socket(name)) {
+        for (name, unit) in &mut units {
+            // Its own file hides nothing.
+            unit.text
+                .take_if(|text| paths.contains(name) && !is_ours(text));
             if !matches!(unit.state, UnitState::Active | UnitState::Inactive) {
                 unit.restarts = host.init.restarts(name).await?;
             }
@@ -65,17 +71,28 @@ impl Installation {
             units,
             paths,
             files,
+            conditions: test_conditions(host, quadlets),
         })
     }
 
     /// Puts it in the place of what a snapshot knew of the same things.
     pub fn replace_in(self, snapshot: &mut Snapshot) {
         snapshot.units.extend(self.units);
+        snapshot.conditions.extend(self.conditions);
         for path in &self.paths {
             snapshot.quadlet_files.remove(path);
         }
         snapshot.quadlet_files.extend(self.files);
     }
+}
+
+/// Whether the conditions of these files hold now.
+pub fn test_conditions(host: &Host, quadlets: &[&Quadlet]) -> BTreeMap<Vec<String>, bool> {
+    let mut sets = BTreeSet::from_iter(quadlets.iter().map(|it| it.conditions(&host.realm)));
+    sets.retain(|set| !set.is_empty());
+    sets.into_iter()
+        .map(|set| (set.clone(), host.init.conditions_hold(&set)))
+        .collect()
 }
 
 /// Adds these Quadlet files' units to a snapshot that has the containers and the state. Only a
@@ -179,6 +196,12 @@ impl Snapshot {
         values
     }
 
+    /// Whether systemd would pass over a start of this file's unit.
+    pub fn has_unmet_condition(&self, quadlet: &Quadlet) -> bool {
+        self.conditions.values().any(|holds| !holds)
+            && self.conditions.get(&quadlet.conditions(&self.realm)) == Some(&false)
+    }
+
     /// The container that a Quadlet unit runs now.
     pub fn container_of(&self, runner: &Runner) -> Option<&Container> {
         let container = self.containers.get(runner.container.as_ref()?);
@@ -245,6 +268,27 @@ impl Snapshot {
             .map(|it| it.runner.unit.clone())
             .filter(|member| self.names_unit(member, unit))
             .collect()
+    }
+
+    /// Adds to the units that stop with this one those whose containers name its container.
+    pub fn add_guests(&self, unit: &str, parts: &mut BTreeMap<String, UnitState>) {
+        for name in self
+            .quadlets_of(unit)
+            .filter_map(|it| it.runner.container.as_deref())
+        {
+            for guest in self
+                .installed_quadlets()
+                .filter(|it| it.hosts().contains(&name))
+            {
+                let unit = &guest.runner.unit;
+                parts.entry(unit.clone()).or_insert(self.unit(unit).state);
+            }
+        }
+    }
+
+    /// Whether a generated unit's container holds on to another.
+    pub fn is_guest(&self, unit: &str) -> bool {
+        self.quadlets_of(unit).any(|it| !it.hosts().is_empty())
     }
 
     /// Whether the generator makes this unit of a file that is wanted or applied.

@@ -66,6 +66,8 @@ pub struct Snapshot {
     pub former_volumes: BTreeMap<String, Volumes>,
     /// What is installed of the Quadlet files in play, and every drop-in beside them.
     pub quadlet_files: Files,
+    /// Whether each set of conditions that a Quadlet file has holds.
+    pub conditions: BTreeMap<Vec<String>, bool>,
     /// Those Quadlet files, as they are wanted and as they were applied, by their entries' names.
     pub quadlets: BTreeMap<String, Vec<Rc<Quadlet>>>,
     /// The containers and units that the run's own Quadlet files are to have.
@@ -126,7 +128,11 @@ impl Snapshot {
         }
         for definition in steps.iter().flat_map(|step| &step.definitions) {
             links.add_uses(&definition.name, &definition.settings);
-            if let Some(unit) = definition.generated_unit() {
+            // A unit that no run starts takes nobody's place through a gate.
+            if let Some(unit) = definition
+                .generated_unit()
+                .filter(|_| !definition.is_on_call())
+            {
                 self.claimed_by_quadlets.insert(unit.clone());
                 self.claimed_by_quadlets
                     .extend(definition.container_name().cloned());

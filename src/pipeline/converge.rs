@@ -10,9 +10,9 @@ use crate::host::store::Lock;
 use crate::host::{Error, Host, Result};
 use crate::observe::{Snapshot, needs, node};
 use crate::plan::Action;
-use crate::spec::options::PullPolicy;
+use crate::spec::options::{OnNewImage, PullPolicy};
 use crate::spec::revision::Revision;
-use crate::spec::step::Step;
+use crate::spec::step::{Asker, Step};
 
 const NOTHING_STAGED: &str =
     "no newer image is staged, and a check asks no registry: run `container-manage pull` first";
@@ -68,6 +68,10 @@ pub async fn apply(
             _ => true,
         });
         snapshot = observe_for_apply(host, steps, &caller.interrupt).await?;
+    } else if let Some(pulling) = only_those_that_pull(steps) {
+        // Their units would go on without a registry too.
+        execute::pull(host, &pulling, snapshot, caller, run_lock).await;
+        snapshot = observe_for_apply(host, steps, &caller.interrupt).await?;
     }
     events.extend(execute::apply(host, steps, snapshot, caller, run_lock).await);
     Ok(events)
@@ -79,10 +83,46 @@ fn wants_newer(steps: &[Step]) -> bool {
         .any(|step| step.options.pull == PullPolicy::Newer)
 }
 
+/// The steps with only the entries whose own files ask for newer images, if there are any. Their units
+/// would take those at some later start, with no gate.
+fn only_those_that_pull(steps: &[Step]) -> Option<Vec<Step>> {
+    let mut pulling = Vec::new();
+    for step in steps.iter().filter(|it| {
+        it.goal.is_for(Asker::Operator)
+            && it.options.pull != PullPolicy::Never
+            && it.options.on_new_image == OnNewImage::Replace
+    }) {
+        let definitions = Vec::from_iter(
+            step.definitions
+                .iter()
+                .filter(|it| it.asks_for_newer_image())
+                .cloned(),
+        );
+        if !definitions.is_empty() {
+            let mut options = step.options.clone();
+            options.pull_retries = 0;
+            pulling.push(Step {
+                definitions,
+                options,
+                ..step.clone()
+            });
+        }
+    }
+    (!pulling.is_empty()).then_some(pulling)
+}
+
 async fn observe_for_apply(host: &Host, steps: &[Step], interrupt: &Interrupt) -> Result<Snapshot> {
     let mut snapshot = observe(host, steps, interrupt).await?;
     if wants_newer(steps) {
         snapshot.take_staged_images(|_, _| true);
+    } else if let Some(pulling) = only_those_that_pull(steps) {
+        let images = BTreeSet::from_iter(
+            pulling
+                .iter()
+                .flat_map(|step| &step.definitions)
+                .filter_map(|it| it.image()),
+        );
+        snapshot.take_staged_images(|image, _| images.contains(image));
     }
     Ok(snapshot)
 }

@@ -25,7 +25,9 @@ pub async fn pull(
 pub async fn check_pull(host: &Host, steps: &[Step], interrupt: &Interrupt) -> Result<Vec<Event>> {
     let snapshot = observe(host, steps, interrupt).await?;
     let definitions = steps.iter().flat_map(|step| &step.definitions);
-    let images: BTreeSet<&str> = definitions.filter_map(|entry| entry.image()).collect();
+    let images: BTreeSet<&str> = definitions
+        .filter_map(|entry| entry.image_to_pull())
+        .collect();
     let mut events = vec![Event::Warning(
         "a check asks no registry, so newer images are not found".to_owned(),
     )];

@@ -20,7 +20,10 @@ pub async fn row(host: &Host, record: &Record, snapshot: &Snapshot) -> Result<Op
     };
     let runner = &quadlet.runner;
     let unit = snapshot.unit(&runner.unit);
-    let is_container = runner.role == Role::Service && runner.container.is_some();
+    let is_idle = runner.role == Role::OnCall
+        || (unit.state.is_down() && snapshot.has_unmet_condition(quadlet));
+    let is_job = runner.role == Role::Job || is_idle;
+    let is_container = runner.role == Role::Service && runner.container.is_some() && !is_idle;
     let kind = if is_container {
         Kind::Service
     } else {
@@ -36,7 +39,7 @@ pub async fn row(host: &Host, record: &Record, snapshot: &Snapshot) -> Result<Op
     if unit.is_kept_down {
         row.hold = Some(HoldReason::KeptDown);
     }
-    if !is_container && runner.role != Role::Job {
+    if !is_container && !is_job {
         row.present = Some(drift::is_up(quadlet, snapshot));
     }
     if let Some(container) = snapshot.container_of(runner) {
@@ -55,7 +58,7 @@ pub async fn row(host: &Host, record: &Record, snapshot: &Snapshot) -> Result<Op
     if row.hold != Some(HoldReason::Removed) {
         row.problem = problem(&row, record, quadlet, snapshot).map(str::to_owned);
     }
-    Ok((runner.role != Role::Job || row.problem.is_some() || row.hold.is_some()).then_some(row))
+    Ok((!is_job || row.problem.is_some() || row.hold.is_some()).then_some(row))
 }
 
 fn problem(
@@ -80,6 +83,10 @@ fn problem(
         Some("a unit file hides its generated unit")
     } else if !unit.loaded {
         Some("systemd has no unit for it, so it would not come back from a crash or a boot")
+    } else if runner.role == Role::OnCall {
+        (unit.state == UnitState::Failed).then_some(LAST_RUN_FAILED)
+    } else if unit.state.is_down() && snapshot.has_unmet_condition(quadlet) {
+        None
     } else if runner.role == Role::Job {
         (record.outcome == Some(Outcome::Failed)).then_some(LAST_RUN_FAILED)
     } else if (unit.state != UnitState::Active && !unit.state.is_down() && restarts > 0)

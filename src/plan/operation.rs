@@ -11,7 +11,7 @@ use crate::compat::shutdown_units::HostUnit;
 use crate::spec::definition::HealthWait;
 use crate::spec::gate::Gate;
 use crate::spec::options::{Limit, OnTimeout};
-use crate::spec::quadlet::{File, Runner};
+use crate::spec::quadlet::{Data, File, Runner};
 use crate::spec::resource::{Resource, ResourceId};
 use crate::spec::revision::Revision;
 use crate::spec::settings::Settings;
@@ -123,12 +123,21 @@ pub enum ResourceOperation {
 pub enum QuadletOperation {
     /// Makes sure that the node has the paths and the files that a revision needs.
     Prepare(Rc<Revision>),
-    /// Writes a file in Quadlet's directory, or with `None` deletes it.
+    /// Writes one of a unit's files, or with `None` deletes it.
     Install {
         unit: String,
         path: String,
         file: Option<File>,
     },
+    /// Renames a user's own file, which is in the way, by adding an ending.
+    SetAside {
+        unit: String,
+        path: String,
+        location: String,
+        ending: &'static str,
+    },
+    /// Gives data its seed, if the node does not have it yet.
+    Seed(Data),
     /// Writes the drop-in that gives a revision the stored copies of its config inputs, if those have
     /// changed since, and otherwise deletes it.
     MatchInputs(Rc<Revision>),

@@ -240,6 +240,18 @@ pub enum Reason {
     NoExternal(ResourceId),
     #[strum(to_string = "this Podman has no Quadlet: install Podman 5, or write definitions")]
     NoQuadlet,
+    #[strum(to_string = "its unit would hide that of {0}: rename this file, or pass --take-over")]
+    WouldHide(String),
+    #[strum(
+        to_string = "Podman would take the name {0} for the ID of {1}, and remove that container: \
+                     choose another `ContainerName=`, or make {1} again"
+    )]
+    NamedLikeId(String, String),
+    #[strum(
+        to_string = "a condition of its unit does not hold, so it would stop and not start again: \
+                     stop it first if that is meant"
+    )]
+    ConditionUnmet,
     #[strum(to_string = "{unit} in {dir} would hide the generated unit: remove it")]
     Shadowed { unit: String, dir: String },
     #[strum(

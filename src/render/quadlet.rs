@@ -49,14 +49,23 @@ pub fn line(operation: &QuadletOperation, realm: &Realm) -> Option<String> {
     Some(match operation {
         QuadletOperation::Prepare(_) | QuadletOperation::MatchInputs(_) => return None,
         QuadletOperation::Install { path, file, .. } => match file {
-            Some(_) => format!("# write {}", quote(&installed_path(path, realm))),
+            Some(file) => format!("# write {}", quote(&file.location(path, realm))),
             None => shell(["rm", &installed_path(path, realm)]),
         },
+        QuadletOperation::SetAside {
+            location, ending, ..
+        } => shell(["mv", location, &format!("{location}.{ending}")]),
+        QuadletOperation::Seed(data) => format!("# seed {}, unless it exists", quote(&data.path)),
         QuadletOperation::Load(_) => daemon_reload(realm),
-        QuadletOperation::Start { runner, .. } => match &runner.socket {
-            Some(socket) => systemctl(&format!("start {}", quote(socket)), &runner.unit, realm),
-            None => systemctl("start", &runner.unit, realm),
-        },
+        QuadletOperation::Start { runner, .. } => {
+            let sockets = String::from_iter(
+                runner
+                    .sockets
+                    .iter()
+                    .map(|socket| format!(" {}", quote(socket))),
+            );
+            systemctl(&format!("start{sockets}"), &runner.unit, realm)
+        }
         QuadletOperation::Stop { runner, is_alone } => systemctl(
             if *is_alone { STOP_ALONE } else { "stop" },
             &runner.unit,

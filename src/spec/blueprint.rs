@@ -229,7 +229,7 @@ pub fn with_stored_inputs(
     };
     for (path, copy) in copies {
         let mut inner = Vec::new();
-        for mount in &mut mounts {
+        for mount in mounts.iter_mut().filter(|mount| mount.is_read_only()) {
             let Some(source) = mount.host_path().map(PathBuf::from) else {
                 continue;
             };

@@ -116,6 +116,26 @@ impl Definition {
         self.quadlet().map(|quadlet| &quadlet.runner)
     }
 
+    /// Whether it is a generated unit that a run only installs.
+    pub fn is_on_call(&self) -> bool {
+        self.runner()
+            .is_some_and(|runner| runner.role == Role::OnCall)
+    }
+
+    /// Its image, if a run fetches that.
+    pub fn image_to_pull(&self) -> Option<&str> {
+        self.image()
+            .filter(|_| self.quadlet().is_none_or(Quadlet::is_pulled_ahead))
+    }
+
+    /// Whether it is a service whose unit asks its registry at each start.
+    pub fn asks_for_newer_image(&self) -> bool {
+        self.stays_up()
+            && self
+                .quadlet()
+                .is_some_and(|it| it.pulls_at_each_start() && !it.updates_itself())
+    }
+
     /// Whether it is a service of either format.
     pub fn stays_up(&self) -> bool {
         self.kind() == Kind::Service

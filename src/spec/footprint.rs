@@ -28,6 +28,11 @@ pub trait Footprint {
         Vec::new()
     }
 
+    /// The paths of its stack's own that hold its data.
+    fn data_paths(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// The host's paths that must be there before it starts.
     fn needed_paths(&self, realm: &Realm) -> Vec<String>;
 

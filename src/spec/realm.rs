@@ -32,6 +32,12 @@ pub struct Realm {
     pub generated_unit_dir: String,
     /// Where Quadlet files are installed.
     pub quadlet_dir: String,
+    /// The directories that the generator searches, each with all below it, in its order.
+    pub quadlet_roots: Vec<String>,
+    /// Where the files go that Quadlet files only read by relative paths.
+    pub inputs_dir: String,
+    /// The same for those that their containers can write to.
+    pub data_dir: String,
     /// Podman's generator. Its name tells it which realm it is for.
     pub quadlet_generator: &'static str,
     /// The runtime directory that all programs share. A reboot empties it.
@@ -101,6 +107,11 @@ impl Realm {
             outranking_unit_dirs: outranking_unit_dirs("/etc", "/run", "system"),
             generated_unit_dir: "/run/systemd/generator".to_owned(),
             quadlet_dir: "/etc/containers/systemd".to_owned(),
+            quadlet_roots: ["/run", "/etc", "/usr/share"]
+                .map(|top| format!("{top}/containers/systemd"))
+                .to_vec(),
+            inputs_dir: "/etc/containers/container-manage-inputs".to_owned(),
+            data_dir: "/var/lib/containers/container-manage-data".to_owned(),
             quadlet_generator: "/usr/lib/systemd/system-generators/podman-system-generator",
             run_dir: "/run".to_owned(),
             runtime_dir: "/run/container-manage".to_owned(),
@@ -138,6 +149,14 @@ impl Realm {
             outranking_unit_dirs: outranking_unit_dirs(config, &run, "user"),
             generated_unit_dir: format!("{run}/systemd/generator"),
             quadlet_dir: format!("{config}/containers/systemd"),
+            quadlet_roots: vec![
+                format!("{run}/containers/systemd"),
+                format!("{config}/containers/systemd"),
+                "/etc/containers/systemd/users".to_owned(),
+                format!("/etc/containers/systemd/users/{}", user.uid),
+            ],
+            inputs_dir: format!("{config}/containers/container-manage-inputs"),
+            data_dir: format!("{containers}/container-manage-data"),
             quadlet_generator: "/usr/lib/systemd/user-generators/podman-user-generator",
             runtime_dir: format!("{run}/container-manage"),
             systemd_runtime_dir: format!("{run}/systemd"),

@@ -1,7 +1,7 @@
 //! An entry with everything that it refers to resolved.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
@@ -240,11 +240,20 @@ impl Revision {
             .watch
             .iter()
             .map(|it| it.0.as_str())
-            .filter(|_| self.is_restorable() && self.definition.container_name().is_some())
+            .filter(|_| self.is_restorable() && self.definition.is_workload())
         {
             let mut mounts = self.definition.footprint().mounts();
             mounts.retain(|mount| mount.overlaps(path));
-            if !mounts.is_empty() && mounts.iter().all(Mount::is_read_only) {
+            // What a unit's commands read by themselves is in no mount.
+            let is_used = mounts.iter().any(Mount::is_read_only)
+                || self.definition.generated_unit().is_some();
+            // Data that is mounted from within it is not taken from the copy.
+            mounts.retain(|mount| {
+                mount
+                    .host_path()
+                    .is_some_and(|source| Path::new(path).starts_with(source))
+            });
+            if is_used && mounts.iter().all(Mount::is_read_only) {
                 found.extend(
                     self.digests
                         .get(&format!("watch {path}"))

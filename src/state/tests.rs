@@ -79,10 +79,7 @@ fn what_the_first_format_has_gained_opens_whole() {
     assert_eq!(web.definition.settings.sockets.len(), 2);
     assert_eq!(web.contents[&file_key("/etc/web.conf")].text(), "first");
     let site = state.quadlet_named("site").unwrap().definition();
-    assert_eq!(
-        site.runner().unwrap().socket.as_deref(),
-        Some("site.socket")
-    );
+    assert_eq!(site.runner().unwrap().sockets, ["site.socket"]);
     assert_eq!(state.transactions["web"].phase, Phase::Proving);
     assert!(matches!(
         state.transactions["site"].lead,
@@ -101,6 +98,16 @@ fn what_the_first_format_has_gained_opens_whole() {
         .iter()
         .flat_map(|one| one.inventory.records.values());
     for record in state.all_records().chain(kept.map(Rc::as_ref)) {
+        // Its container can write to the file that it brought along, which is thus data now.
+        if let Some(site) = record
+            .definition()
+            .quadlet()
+            .filter(|it| !it.data.is_empty())
+        {
+            assert_eq!(site.data[0].path, "/etc/containers/systemd/site.conf");
+            assert!(!site.files.contains_key("site.conf"));
+            continue;
+        }
         assert_eq!(
             record.revision.computed_fingerprint(),
             record.revision.fingerprint

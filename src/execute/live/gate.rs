@@ -279,7 +279,7 @@ impl Trial {
             return false;
         }
         let container = &details.container;
-        let Some(result) = try_probe(session, details).await else {
+        let Some(result) = try_probe(session, details, TRIAL_LIMIT).await else {
             self.next = None;
             return false;
         };
@@ -296,8 +296,12 @@ impl Trial {
     }
 }
 
-/// Runs a container's probe where Podman does not count the result. `None` if it hangs.
-pub async fn try_probe(session: &Session<'_>, details: &Details) -> Option<Result<ExecResult>> {
+/// Runs a container's probe where Podman does not count the result. `None` if it outlasts the limit.
+pub async fn try_probe(
+    session: &Session<'_>,
+    details: &Details,
+    limit: Duration,
+) -> Option<Result<ExecResult>> {
     let request = ExecRequest {
         command: &details.probe,
         ..ExecRequest::default()
@@ -309,5 +313,5 @@ pub async fn try_probe(session: &Session<'_>, details: &Details) -> Option<Resul
             .await?;
         session.engine().run_exec(&exec, &|| {}).await
     };
-    timeout(TRIAL_LIMIT, attempt).await.ok()
+    timeout(limit, attempt).await.ok()
 }

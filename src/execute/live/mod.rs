@@ -230,6 +230,7 @@ impl Performer for Live<'_> {
     async fn refresh_inputs(&self, step: &Step, definition: &Definition) {
         let Session { context, host, .. } = self.session;
         let files = host.files.as_ref();
+        quadlet::refresh_surroundings(&self.session, definition).await;
         let known = context.snapshot().inputs(&step.config_id, &definition.name);
         let inputs = Reader::new(files).read(step, definition).await;
         if inputs == *known {
@@ -246,9 +247,7 @@ impl Performer for Live<'_> {
     }
 
     async fn running_dependants(&self, unit: &str) -> Result<Vec<String>> {
-        let mut found = node::dependants(self.session.host, unit, |_, _| ()).await?;
-        found.retain(|(_, state)| !state.is_down());
-        Ok(found.into_iter().map(|(unit, _)| unit).collect())
+        quadlet::running_dependants(&self.session, unit).await
     }
 
     async fn change_quadlet(&self, operation: &QuadletOperation) -> Result<(), Failure> {

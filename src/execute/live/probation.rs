@@ -13,7 +13,7 @@ use super::{create, death, gate};
 use crate::execute::failure::Failure;
 use crate::host::Result;
 use crate::host::container::{ContainerState, Health};
-use crate::host::engine::Details;
+use crate::host::engine::{Details, ExecResult};
 use crate::host::unit::{UnitFailure, UnitState};
 use crate::plan::Cause;
 use crate::plan::operation::Check;
@@ -30,6 +30,8 @@ const TRANSITION_WAIT: Duration = Duration::from_secs(10);
 /// How often in a row the probe must fail at the end of a probation, as by Podman's default.
 const LAST_TRIALS: usize = 3;
 const TRIAL_PAUSE: Duration = Duration::from_secs(1);
+/// Podman's default for a probe.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A unit on probation.
 pub struct Watched<'a> {
@@ -41,9 +43,26 @@ pub struct Watched<'a> {
     pub always_restarts: bool,
 }
 
-/// Watches definitions' containers side by side, until one fails or all are through.
+/// Awaits named watches until one fails or all are through. Among several, a failure names its own.
+pub async fn side_by_side<'a>(
+    watches: impl ExactSizeIterator<Item = (&'a str, impl Future<Output = Result<(), Failure>>)>,
+) -> Result<(), Failure> {
+    let are_several = watches.len() > 1;
+    let named = watches.map(async |(name, watch)| {
+        watch.await.map_err(|failure| {
+            if are_several {
+                failure.of(name)
+            } else {
+                failure
+            }
+        })
+    });
+    try_join_all(named).await.map(drop)
+}
+
+/// Watches definitions' containers side by side.
 pub async fn watch_containers(session: &Session<'_>, checks: &[Check]) -> Result<(), Failure> {
-    let watches = checks.iter().map(async |check| {
+    let watches = checks.iter().map(|check| {
         let unit = check.unit.as_deref().unwrap_or_default();
         let watched = Watched {
             unit,
@@ -51,19 +70,14 @@ pub async fn watch_containers(session: &Session<'_>, checks: &[Check]) -> Result
             gate: check.gate,
             always_restarts: death::always_restarts(session, unit),
         };
-        let result = watch(session, &watched, async || {
-            why_dead(session, &check.name).await
-        })
-        .await;
-        result.map_err(|failure| {
-            if checks.len() > 1 {
-                failure.of(&check.name)
-            } else {
-                failure
-            }
-        })
+        (
+            check.name.as_str(),
+            watch(session, watched, async || {
+                why_dead(session, &check.name).await
+            }),
+        )
     });
-    try_join_all(watches).await.map(drop)
+    side_by_side(watches).await
 }
 
 async fn why_dead(session: &Session<'_>, name: &str) -> Failure {
@@ -80,14 +94,14 @@ async fn why_dead(session: &Session<'_>, name: &str) -> Failure {
 /// Watches one unit. `why_dead` tells the story if it has died.
 pub async fn watch(
     session: &Session<'_>,
-    watched: &Watched<'_>,
+    watched: Watched<'_>,
     why_dead: impl AsyncFn() -> Failure,
 ) -> Result<(), Failure> {
     let began = Instant::now();
     let length = watched.gate.probation;
     let mut watch = Watch {
         session,
-        watched,
+        watched: &watched,
         may_have_probe: watched.gate.must_keep_health,
         health_due: began,
         starts: BTreeMap::new(),
@@ -228,15 +242,27 @@ impl Watch<'_> {
     }
 
     /// By default Podman takes a minute and a half to call a container unhealthy, so its word says
-    /// little of a probation. A probe that is only slow is left to it.
+    /// little of a probation. And it waits for ever for a probe that hangs.
     async fn try_probe(&mut self, id: &str) -> Result<Finding> {
         let Some(mut details) = self.session.host.engine.inspect(id).await? else {
             return Ok(Finding::InTransition);
         };
-        let result = gate::try_probe(self.session, &details)
-            .await
-            .and_then(Result::ok);
-        details.last_probe = result.filter(|it| it.exit_code != 0);
+        let limit = Some(details.probe_timeout)
+            .filter(|it| !it.is_zero())
+            .unwrap_or(PROBE_TIMEOUT);
+        let Some(result) = gate::try_probe(self.session, &details, limit + TRIAL_PAUSE).await
+        else {
+            let output = format!(
+                "its probe gave no answer within {}",
+                humantime::format_duration(limit)
+            );
+            details.last_probe = Some(ExecResult {
+                exit_code: 1,
+                output,
+            });
+            return Ok(Finding::Unhealthy(Box::new(details)));
+        };
+        details.last_probe = result.ok().filter(|it| it.exit_code != 0);
         if details.last_probe.is_none() {
             return Ok(Finding::Blameless);
         }

@@ -2,8 +2,10 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use chrono::{DateTime, Utc};
+use tokio::sync::Mutex;
 
 use crate::execute::context::Context;
 use crate::execute::failure::Failure;
@@ -31,6 +33,12 @@ pub struct Session<'a> {
     pub since: RefCell<BTreeMap<String, DateTime<Utc>>>,
     /// The services whose units this run has started.
     pub started: RefCell<BTreeSet<String>>,
+    /// The units of the jobs that this run has run, and that systemd would run again for a dependant.
+    pub finished_units: RefCell<BTreeSet<String>>,
+    /// For each pod's file, the lock that its members' stops and starts take.
+    pub pod_turns: RefCell<BTreeMap<String, Rc<Mutex<()>>>>,
+    /// Whether this run has asked for a reload that covers what others have written.
+    pub has_doubted_units: Cell<bool>,
     /// The IDs of the containers that were live when this run stopped their units.
     pub stopped: RefCell<BTreeSet<String>>,
     /// Replaced containers that another container still held on to.
@@ -53,6 +61,9 @@ impl<'a> Session<'a> {
             failed_pulls: RefCell::default(),
             since: RefCell::default(),
             started: RefCell::default(),
+            finished_units: RefCell::default(),
+            pod_turns: RefCell::default(),
+            has_doubted_units: Cell::new(false),
             stopped: RefCell::default(),
             leftovers: RefCell::default(),
             caveats: RefCell::default(),

@@ -25,7 +25,7 @@ use crate::state::{Edit, Item, Transaction};
 pub async fn stage_all(session: &Session<'_>, steps: &[Step], concurrency: usize) {
     let mut wanted = BTreeMap::new();
     for definition in steps.iter().flat_map(|step| &step.definitions) {
-        if let Some(image) = definition.image() {
+        if let Some(image) = definition.image_to_pull() {
             wanted.insert(image, PullOptions::from(&definition.settings));
         }
     }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::death;
 use super::session::Session;
+use super::{death, quadlet};
 use crate::execute::failure::Failure;
 use crate::host::unit::UnitState;
 use crate::host::{Poll, Result};
@@ -29,8 +29,21 @@ pub async fn find_dead(
     listing.replace_in(&mut session.context.snapshot_mut());
     let mut dead = Vec::new();
     for (name, unit) in services {
-        if has_died(session, name, unit).await? && !is_operators_doing(session, name)? {
-            dead.push((name.clone(), failure(session, name).await?));
+        let generated = session
+            .context
+            .snapshot()
+            .state
+            .applied_quadlet(name)
+            .map(|(_, it)| it.runner.clone());
+        let found = match generated.filter(|it| it.unit == *unit) {
+            Some(runner) => quadlet::why_dead(session, &runner).await?,
+            None if has_died(session, name, unit).await? => Some(failure(session, name).await?),
+            None => None,
+        };
+        if let Some(failure) = found
+            && !is_operators_doing(session, name)?
+        {
+            dead.push((name.clone(), failure));
         }
     }
     Ok(dead)

@@ -297,6 +297,11 @@ impl EngineWriter for Process {
         .await
     }
 
+    /// Its volumes hold no data.
+    async fn move_volume(&self, _: &str, _: &str) -> Result<()> {
+        Ok(())
+    }
+
     async fn reconnect(&self, container: &Container) -> Result<()> {
         self.change(Action::Reconnect, &container.name, |world| {
             world.get(&container.id).map(drop)

@@ -15,7 +15,7 @@ use crate::host::engine::Details;
 use crate::host::init::{Crash, Init, InitWriter, Launch, SystemState, Units, Withheld};
 use crate::host::unit::{SavedCopy, Unit, UnitFailure, UnitState};
 use crate::host::{Error, ErrorKind, Poll, Result};
-use crate::spec::quadlet::{File, Files};
+use crate::spec::quadlet::{Data, File, Files};
 use crate::spec::unit_file::ScheduleFiles;
 
 impl StoredUnit {
@@ -202,6 +202,11 @@ impl Init for Process {
         DateTime::from_timestamp(since.timestamp() / 60 * 60 + 60, 0)
     }
 
+    /// Conditions are not modelled.
+    fn conditions_hold(&self, _: &[String]) -> bool {
+        true
+    }
+
     async fn may_start(&self, unit: &str) -> Result<bool> {
         let may_start = |unit: &StoredUnit| !unit.state.is_down() || (unit.enabled && !unit.masked);
         Ok(self.read_unit(unit, may_start).await)
@@ -289,6 +294,16 @@ impl InitWriter for Process {
             world.start_unit(unit)
         })
         .await
+    }
+
+    /// Its units do not start what has run already.
+    async fn start_sparing(&self, unit: &str, _: &BTreeSet<String>) -> Result<()> {
+        self.start(unit).await
+    }
+
+    /// Whoever edits a file here reloads too.
+    fn doubt_units(&self) -> Result<()> {
+        Ok(())
     }
 
     async fn start_own(&self, unit: &str) -> Result<()> {
@@ -476,6 +491,15 @@ impl InitWriter for Process {
             Ok(())
         })
         .await
+    }
+
+    async fn set_quadlet_file_aside(&self, unit: &str, path: &str, _: &str) -> Result<()> {
+        self.install_quadlet_file(unit, path, None).await
+    }
+
+    /// Its containers mount nothing.
+    async fn seed(&self, _: &Data) -> Result<()> {
+        Ok(())
     }
 
     async fn load_generated(&self, unit: &str) -> Result<()> {

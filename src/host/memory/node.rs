@@ -165,14 +165,9 @@ impl Node {
         let mut world = self.world();
         world.quadlet_files.remove(path);
         if let Some(text) = text {
-            let content = Sensitive(text.into());
-            world.quadlet_files.insert(
-                path.to_owned(),
-                File {
-                    content,
-                    mode: 0o644,
-                },
-            );
+            world
+                .quadlet_files
+                .insert(path.to_owned(), File::of_text(text.to_owned()));
         }
         world.reload_units();
     }

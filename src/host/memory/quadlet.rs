@@ -1,6 +1,7 @@
 //! A little of Podman's generator, and of the units that it makes: containers and networks.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use serde_json::json;
@@ -22,6 +23,10 @@ pub struct MemoryGenerator(pub Rc<Realm>);
 impl Generator for MemoryGenerator {
     fn generate(&self, files: &Files) -> Result<Option<Generated>> {
         Ok(Some(generate(files, &self.0)))
+    }
+
+    fn search_path(&self) -> Vec<PathBuf> {
+        Vec::new()
     }
 
     fn known_keys(&self) -> Option<&KnownKeys> {
@@ -50,7 +55,7 @@ fn generate(files: &Files, realm: &Realm) -> Generated {
         }
         match unit_text(file_name, stem, form, &source, files, realm) {
             Ok(text) => {
-                let unit = format!("{}.service", form.unit_stem(stem));
+                let unit = form.unit(stem);
                 generated.units.insert(file_name.clone(), (unit, text));
             }
             Err(error) => {

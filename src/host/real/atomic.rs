@@ -18,13 +18,26 @@ const TEMPORARY_ENDING: &str = ".tmp";
 /// Replaces a file. A killed process leaves at most one temporary file for each target, which the
 /// next write or removal of that target clears.
 pub fn write_file(path: &Path, content: &[u8], mode: u32) -> Result<()> {
-    replace(path, content, mode).map_err(|cause| Error::io("write", path, cause))
+    write_owned(path, content, mode, None)
 }
 
-fn replace(path: &Path, content: &[u8], mode: u32) -> io::Result<()> {
+/// The same, with this user and group if any are given.
+pub fn write_owned(
+    path: &Path,
+    content: &[u8],
+    mode: u32,
+    owner: Option<(u32, u32)>,
+) -> Result<()> {
+    replace(path, content, mode, owner).map_err(|cause| Error::io("write", path, cause))
+}
+
+fn replace(path: &Path, content: &[u8], mode: u32, owner: Option<(u32, u32)>) -> io::Result<()> {
     let temporary = temporary_for(path);
     let mut file = open_locked(&temporary)?;
-    let renamed = fill(&mut file, content, mode).and_then(|()| fs::rename(&temporary, path));
+    let (user, group) = owner.unzip();
+    let renamed = std::os::unix::fs::fchown(&file, user, group)
+        .and_then(|()| fill(&mut file, content, mode))
+        .and_then(|()| fs::rename(&temporary, path));
     if renamed.is_err() {
         let _ = fs::remove_file(&temporary);
     }

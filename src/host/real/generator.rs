@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::fs::OpenOptions;
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::podman::program::ask;
@@ -60,6 +60,10 @@ impl Generator for HostGenerator {
         )))
     }
 
+    fn search_path(&self) -> Vec<PathBuf> {
+        search_path(&self.realm)
+    }
+
     fn known_keys(&self) -> Option<&KnownKeys> {
         let keys = self.keys.get_or_init(|| {
             let said = ask(
@@ -99,6 +103,34 @@ impl Generator for HostGenerator {
         );
         said.is_some_and(|said| said.errors.contains("unknown flag"))
     }
+}
+
+/// The directories that the generator searches, in its order. It follows links, and leaves out those
+/// of drop-ins, and those that root keeps for other accounts than the realm's.
+pub fn search_path(realm: &Realm) -> Vec<PathBuf> {
+    let users = Path::new("/etc/containers/systemd/users");
+    let is_anothers = |dir: &Path, name: &str| match realm.user {
+        None => dir.join(name) == users,
+        Some(_) => dir == users && name.parse::<u32>().is_ok(),
+    };
+    let mut pending = Vec::from_iter(realm.quadlet_roots.iter().rev().map(PathBuf::from));
+    let (mut found, mut seen) = (Vec::new(), BTreeSet::new());
+    while let Some(dir) = pending.pop() {
+        if !dir.canonicalize().is_ok_and(|real| seen.insert(real)) {
+            continue;
+        }
+        let entries = dir.read_dir().into_iter().flatten().flatten();
+        let others = entries.filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_file()));
+        let mut names =
+            Vec::from_iter(others.filter_map(|entry| entry.file_name().into_string().ok()));
+        names.retain(|name| {
+            !name.ends_with(".d") && !is_anothers(&dir, name) && dir.join(name).is_dir()
+        });
+        names.sort();
+        pending.extend(names.iter().rev().map(|name| dir.join(name)));
+        found.push(dir);
+    }
+    found
 }
 
 /// Writes new files below a directory, each with its mode from the start.

@@ -3,6 +3,7 @@
 mod access;
 mod atomic;
 mod background;
+mod copies;
 pub mod events;
 mod failpoint;
 mod files;

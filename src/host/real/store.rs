@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::podman::program;
 use super::{atomic, failpoint, lock};
+use crate::host::real::copies;
 use crate::host::store::{
     Attempt, LockName, MAX_COPY_BYTES, MAX_COPY_FILES, Store, StoreWriter, newer_half,
 };
@@ -99,14 +99,14 @@ impl StoreWriter for StateDir {
         }
         let unfinished = path.with_extension("new");
         self.remove_copy(&unfinished)?;
-        program::copy(&self.realm, source, &self.prepare(&unfinished)?)?;
+        copies::copy(&self.realm, source, &self.prepare(&unfinished)?)?;
         self.rename(&unfinished, path).map(|()| true)
     }
 
     fn remove_copy(&self, path: &Path) -> Result<()> {
         let path = self.locate(path);
         if path.is_dir() {
-            return program::remove_tree(&self.realm, &path);
+            return copies::remove_tree(&self.realm, &path);
         }
         atomic::remove(&path)
     }

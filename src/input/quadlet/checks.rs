@@ -14,7 +14,6 @@ use crate::spec::settings::near_miss;
 use crate::spec::unit_file::socket;
 use crate::spec::values::{AbsolutePath, Listener, Scalar, Span};
 
-const COMMON_SECTIONS: [&str; 5] = ["Unit", "Service", "Install", "Quadlet", OWN_SECTION];
 const OWN_KEYS: [&str; 6] = [
     "StartOrder",
     "Watch",
@@ -106,25 +105,35 @@ impl UnitFile {
         to.add(&self.path, Some(place), mistake);
     }
 
-    /// Reports all that can be told of a Quadlet file without generating it.
-    pub fn check(&self, form: Form, generator: &dyn Generator, diagnostics: &mut Diagnostics) {
-        let sections = [&COMMON_SECTIONS[..], &[form.section()]].concat();
+    /// Reports all that can be told of a unit file without generating it. It is whole unless it is
+    /// a drop-in.
+    pub fn check(
+        &self,
+        form: Form,
+        is_whole: bool,
+        generator: &dyn Generator,
+        diagnostics: &mut Diagnostics,
+    ) {
+        let mut sections = vec!["Unit", "Install", OWN_SECTION, form.section()];
+        if form.is_generated() {
+            sections.extend(["Service", "Quadlet"]);
+        }
         self.check_layout(&form.to_string(), &sections, diagnostics);
         self.check_assignments(diagnostics, |found| match found.section.as_str() {
             OWN_SECTION => in_own_key(found),
-            "Unit" | "Service" | "Install" => in_systemds_key(found, generator),
-            section if section == form.section() => in_podmans_key(found, form, generator),
-            _ => None,
+            section if !sections.contains(&section) || section == "Quadlet" => None,
+            section if section == form.section() && form.is_generated() => {
+                in_podmans_key(found, form, generator)
+            }
+            _ => in_socket(found).or_else(|| in_systemds_key(found, generator)),
         });
         self.check_boot_target(diagnostics);
+        if form == Form::Socket && is_whole {
+            self.check_socket(diagnostics);
+        }
     }
 
-    /// The same for the socket beside one.
-    pub fn check_socket(&self, generator: &dyn Generator, diagnostics: &mut Diagnostics) {
-        self.check_layout("socket", &["Unit", "Socket", "Install"], diagnostics);
-        self.check_assignments(diagnostics, |found| {
-            in_socket(found).or_else(|| in_systemds_key(found, generator))
-        });
+    fn check_socket(&self, diagnostics: &mut Diagnostics) {
         let mut assignments = self.document.assignments.iter();
         if !assignments.any(|found| found.key.starts_with("Listen") && !found.value.is_empty()) {
             diagnostics.error(
@@ -181,9 +190,7 @@ impl UnitFile {
             self.report_line(*line, HIDDEN, mistake, diagnostics);
         }
         for (name, line) in &self.document.sections {
-            if let Some(remedy) = remedy_for_section(name, sections) {
-                let message = format!("a .{ending} file has no section [{name}]");
-                let mistake = Mistake::error(message, remedy);
+            if let Some(mistake) = in_section(name, ending, sections) {
                 self.report_line(*line, &format!("[{name}]"), mistake, diagnostics);
             }
         }
@@ -221,15 +228,19 @@ impl UnitFile {
     }
 }
 
-/// Any section may begin with `X-`, but one that is nearly ours was meant to have effect.
-fn remedy_for_section(name: &str, sections: &[&str]) -> Option<String> {
+/// A section that nothing reads. One that is nearly a known one was meant to have effect.
+fn in_section(name: &str, ending: &str, sections: &[&str]) -> Option<Mistake> {
     if sections.contains(&name) {
         return None;
     }
+    let message = format!("a .{ending} file has no section [{name}]");
     match closest(name, sections.iter().copied()) {
-        Some(meant) => Some(format!("did you mean [{meant}]?")),
+        Some(meant) => Some(Mistake::error(message, format!("did you mean [{meant}]?"))),
         None if name.starts_with("X-") => None,
-        None => Some(format!("its sections are {}", sections.join(", "))),
+        None => Some(Mistake::warning(
+            message,
+            format!("its sections are {}", sections.join(", ")),
+        )),
     }
 }
 
@@ -241,13 +252,15 @@ fn closest<'a>(word: &str, candidates: impl Iterator<Item = &'a str>) -> Option<
     candidates.find(|one| one.eq_ignore_ascii_case(found))
 }
 
+/// systemd passes over a key that it does not know, which a later version may.
 fn unknown_key<'a>(found: &Assignment, known: impl Iterator<Item = &'a str>) -> Option<Mistake> {
-    let remedy = match closest(&found.key, known) {
-        Some(meant) => format!("did you mean `{meant}`?"),
-        None => "remove it, or begin its name with `X-` to keep it as a note".to_owned(),
-    };
     let message = format!("[{}] has no key `{}`", found.section, found.key);
-    Some(Mistake::error(message, remedy))
+    let remedy = "remove it, or begin its name with `X-` to keep it as a note";
+    Some(match closest(&found.key, known) {
+        Some(meant) => Mistake::error(message, format!("did you mean `{meant}`?")),
+        None if found.section == OWN_SECTION => Mistake::error(message, remedy),
+        None => Mistake::warning(message, remedy),
+    })
 }
 
 fn bad_value(found: &Assignment, remedy: &str) -> Option<Mistake> {
@@ -279,18 +292,10 @@ fn in_own_key(found: &Assignment) -> Option<Mistake> {
     bad_value(found, remedy)
 }
 
-/// What would keep a socket from being passed to the one container beside it.
+/// An address that systemd would not listen at.
 fn in_socket(found: &Assignment) -> Option<Mistake> {
     let value = found.value.as_str();
     match found.key.as_str() {
-        "Service" => Some(Mistake::error(
-            "this socket is for the unit of the same name",
-            "remove `Service`",
-        )),
-        "Accept" if boolean(value) == Some(true) => Some(Mistake::error(
-            "a container for each connection is not supported",
-            "remove `Accept`",
-        )),
         // Paths, specifiers, interfaces and other families are left to systemd.
         "ListenStream" | "ListenDatagram"
             if !value.is_empty()
@@ -311,7 +316,9 @@ fn in_socket(found: &Assignment) -> Option<Mistake> {
 
 fn in_systemds_key(found: &Assignment, generator: &dyn Generator) -> Option<Mistake> {
     let value = found.value.as_str();
-    let choices = CHOICES.iter().find(|(key, _)| *key == found.key);
+    let choices = CHOICES
+        .iter()
+        .find(|(key, _)| *key == found.key && found.section == "Service");
     if let Some((_, words)) =
         choices.filter(|(_, words)| !value.is_empty() && !words.contains(&value))
     {
@@ -335,7 +342,9 @@ fn in_podmans_key(found: &Assignment, form: Form, generator: &dyn Generator) -> 
         return None;
     }
     let is_boolean = BOOLEAN_KEYS.contains(&key) || (key == "Notify" && value != "healthy");
-    if is_boolean && boolean(value.trim_matches('"')).is_none() {
+    // systemd takes these two for true, and Podman for false.
+    let is_misread = ["y", "t"].contains(&value.trim_matches('"').to_ascii_lowercase().as_str());
+    if is_boolean && (is_misread || boolean(value.trim_matches('"')).is_none()) {
         return bad_value(found, "write true or false");
     }
     if key == "PublishPort" && !is_port_mapping(value.trim_matches('"')) {
@@ -343,14 +352,6 @@ fn in_podmans_key(found: &Assignment, form: Form, generator: &dyn Generator) -> 
             found,
             "write [[IP:]HOST_PORT:]PORT[/PROTOCOL], with ports up to 65535",
         );
-    }
-    if value.starts_with("../") && ["Volume", "EnvironmentFile", "Yaml", "ConfigMap"].contains(&key)
-    {
-        let message = "this path leads out of the directory, and would mean another once installed";
-        return Some(Mistake::error(
-            message,
-            "write an absolute path, or move the file here",
-        ));
     }
     if !WORD_KEYS.contains(&key) {
         return None;

@@ -1,94 +1,158 @@
 //! Makes an entry of a Quadlet file and the unit that was generated from it.
 
-use std::collections::BTreeSet;
+use std::path::Path;
 use std::rc::Rc;
 
+use super::Listing;
+use super::draft::Draft;
+use crate::input::diagnostic::Diagnostics;
+use crate::input::source::read_text;
 use crate::spec::definition::{Definition, Spec};
 use crate::spec::fingerprint::sha256;
-use crate::spec::names::socket_of;
+use crate::spec::footprint::Footprint;
+use crate::spec::quadlet::paths::{self, Use};
 use crate::spec::quadlet::syntax::{Document, boolean, expand, split_words};
 use crate::spec::quadlet::{
-    Command, Files, Form, OWN_SECTION, Quadlet, Role, Runner, is_host_path, is_resolved, merged,
+    Command, ENVIRONMENT, Form, OWN_SECTION, Quadlet, Role, Runner, installed_path, is_resolved,
+    made_image, merged,
 };
 use crate::spec::realm::Realm;
 use crate::spec::resource::ResourceKind;
 use crate::spec::settings::Settings;
 use crate::spec::values::{AbsolutePath, Image, Scalar, Secret, Span};
 
-/// A Quadlet file that has been read, with its drop-ins.
-pub struct Draft {
-    pub name: String,
-    pub file_name: String,
-    pub form: Form,
-    pub files: Files,
-    pub references: BTreeSet<String>,
-    /// What it names by a relative path and does not bring along, as paths on the node.
-    pub absent: Vec<String>,
-}
+/// The flags that bear on a pull, and that ours does not pass on.
+const PULL_FLAGS: [&str; 8] = [
+    "--creds",
+    "--cert-dir",
+    "--decryption-key",
+    "--arch",
+    "--os",
+    "--variant",
+    "--platform",
+    "--module",
+];
 
-/// The paths within Quadlet's directory that a unit's commands name.
-pub fn relative_paths(unit: &Document, realm: &Realm) -> BTreeSet<String> {
-    let mut paths = BTreeSet::new();
-    for word in [
-        unit.words("Service", "ExecStart"),
-        unit.words("Service", "ExecStartPre"),
-    ]
-    .concat()
-    {
-        for part in word.split([':', ',', '=']) {
-            let Some(rest) = part.strip_prefix(&realm.quadlet_dir) else {
-                continue;
-            };
-            if rest.is_empty() || rest.starts_with('/') {
-                paths.insert(rest.trim_matches('/').to_owned());
-            }
-        }
+/// The entry. `unit` is the file itself if no generator has made a unit of it.
+pub fn definition(
+    draft: &Draft,
+    unit_name: &str,
+    unit: &Document,
+    is_on_call: bool,
+    listing: &Listing,
+    realm: &Realm,
+) -> Definition {
+    let source = merged(&draft.file_name, &draft.staged);
+    let is_generated = draft.form.is_generated() && unit.last("Unit", "SourcePath").is_some();
+    let command = is_generated.then(|| command(draft.form, unit_name, unit, &source, realm));
+    let command = command.unwrap_or_default();
+    let mut runner = runner(draft.form, unit_name, &source, &command);
+    runner.sockets.clone_from(&draft.sockets);
+    if is_on_call {
+        runner.role = Role::OnCall;
     }
-    paths
-}
-
-/// The units that one waits for.
-pub fn parents(unit: &Document) -> BTreeSet<String> {
-    let keys = ["After", "Requires", "BindsTo"].into_iter();
-    keys.flat_map(|key| unit.words("Unit", key)).collect()
-}
-
-/// The entry. Without a generator, `unit` is empty.
-pub fn definition(draft: Draft, unit_name: &str, unit: &Document, realm: &Realm) -> Definition {
-    let source = merged(&draft.file_name, &draft.files);
-    let written = source
-        .last("Container", "Image")
-        .map(|image| image.trim_matches('"'));
-    let image = written.filter(|image| Form::split(image).is_none());
-    let image = image.and_then(|image| expand(image, unit_name, realm));
-    let command = command(
-        draft.form,
-        unit_name,
-        unit,
-        &source,
-        image.as_deref(),
-        realm,
-    );
-    let settings = settings(&source, unit_name, &command, image.as_deref(), realm);
-    let quadlet = Quadlet {
-        runner: Runner {
-            socket: Some(socket_of(unit_name)).filter(|name| draft.files.contains_key(name)),
-            ..runner(draft.form, unit_name, &source, &command)
-        },
-        mounted_paths: [mounted_paths(&command, realm), draft.absent].concat(),
-        file_name: draft.file_name,
+    let path = &listing.units[&draft.file_name].path;
+    let mut quadlet = Quadlet {
+        file_name: draft.file_name.clone(),
         form: draft.form,
-        files: draft.files,
-        references: draft.references,
+        files: draft.files.clone(),
+        references: draft.references.clone(),
+        mounted_paths: Vec::new(),
+        data: draft.data.clone(),
+        base: Some(draft.base.clone()).filter(|_| !draft.data.is_empty()),
+        source: Some(path.clone()).filter(|path| *path != draft.file_name),
+        is_in_place: draft.is_in_place,
+        has_own_image: false,
+        runner,
         command,
     };
+    let volumes = quadlet.command.values(&["-v", "--volume"]).into_iter();
+    let mounted = volumes.filter_map(|volume| Some(volume.split_once(':')?.0));
+    quadlet.mounted_paths = mounted
+        .filter(|path| quadlet.is_host_path(path, realm))
+        .map(str::to_owned)
+        .collect();
+    let image = image(&quadlet, &source, realm);
+    quadlet.has_own_image = image
+        .as_ref()
+        .is_some_and(|image| is_left_to_a_unit(image, &quadlet, &source, listing));
     Definition {
-        name: draft.name,
+        name: draft.name.clone(),
         file_digest: sha256(serde_json::json!([quadlet.keys(), quadlet.shape()]).to_string()),
-        settings,
+        settings: settings(&quadlet, &source, &draft.watched, image.as_deref(), realm),
         spec: Spec::Quadlet(Rc::new(quadlet)),
         ..Definition::default()
     }
+}
+
+/// The name of a container's image, if that can be told.
+fn image(quadlet: &Quadlet, source: &Document, realm: &Realm) -> Option<String> {
+    let mut written = source.last("Container", "Image")?.trim_matches('"');
+    if Form::split(written).is_some() {
+        written = &quadlet.command.words[quadlet.command.image_at?];
+    }
+    let mut image = written.to_owned();
+    // The last assignment of a variable is the one that counts.
+    for (name, value) in unit_variables(quadlet, source, realm)
+        .iter()
+        .rev()
+        .filter_map(|pair| pair.split_once('='))
+    {
+        if image == format!("${name}") {
+            image = format!("${{{name}}}");
+        }
+        image = image.replace(&format!("${{{name}}}"), value);
+    }
+    expand(&image, &quadlet.runner.unit, realm)
+}
+
+/// What systemd gives to a unit's commands, as `NAME=VALUE`.
+fn unit_variables(quadlet: &Quadlet, source: &Document, realm: &Realm) -> Vec<String> {
+    let mut pairs = source.words("Service", ENVIRONMENT);
+    for value in source.all("Service", "EnvironmentFile") {
+        let path = quadlet
+            .resolve(value.trim_start_matches('-'), realm)
+            .unwrap_or_default();
+        let mut brought = quadlet
+            .files
+            .iter()
+            .filter(|(own, _)| installed_path(own, realm) == path);
+        let on_node = || read_text(Path::new(&path), &mut Diagnostics::default());
+        let text = brought
+            .next()
+            .map(|(_, file)| file.content.text())
+            .or_else(on_node);
+        pairs.extend(
+            text.unwrap_or_default()
+                .lines()
+                .filter_map(split_words)
+                .map(|words| words.concat()),
+        );
+    }
+    pairs
+}
+
+/// Whether a pull ahead of the start would fail, or would fetch something else than the start does.
+fn is_left_to_a_unit(image: &str, quadlet: &Quadlet, source: &Document, listing: &Listing) -> bool {
+    let bare = |name: &str| {
+        name.trim_start_matches("localhost/")
+            .trim_end_matches(":latest")
+            .to_owned()
+    };
+    let mut made = listing
+        .units
+        .values()
+        .filter_map(|it| made_image(it.form, &it.document));
+    let mut flags = quadlet.command.flags().into_iter();
+    let mut variables = source.words("Service", ENVIRONMENT).into_iter();
+    made.any(|name| bare(name) == bare(image))
+        || source
+            .last("Container", "Image")
+            .and_then(Form::split)
+            .is_some()
+        || (image.starts_with("localhost/") && quadlet.prepares_itself())
+        || flags.any(|(flag, _)| PULL_FLAGS.contains(&flag))
+        || variables.any(|pair| pair.to_ascii_lowercase().starts_with("https_proxy="))
 }
 
 /// The generator puts its commands after any that the file has.
@@ -97,7 +161,6 @@ fn command(
     unit_name: &str,
     unit: &Document,
     source: &Document,
-    image: Option<&str>,
     realm: &Realm,
 ) -> Command {
     let key = if form == Form::Pod {
@@ -114,7 +177,11 @@ fn command(
             None => is_exact = false,
         }
     }
-    let mut image = image.map(str::to_owned);
+    let written = source
+        .last("Container", "Image")
+        .map(|image| image.trim_matches('"'));
+    let written = written.filter(|image| Form::split(image).is_none());
+    let mut image = written.and_then(|image| expand(image, unit_name, realm));
     if image.is_none() && form == Form::Container {
         image = word_before_arguments(&words, source);
     }
@@ -135,9 +202,9 @@ fn runner(form: Form, unit_name: &str, source: &Document, command: &Command) -> 
     let (role, kind) = match form {
         Form::Network => (Role::Resource, Some(ResourceKind::Network)),
         Form::Volume => (Role::Resource, Some(ResourceKind::Volume)),
-        Form::Image | Form::Build => (Role::Job, None),
-        Form::Container | Form::Kube if is_oneshot => (Role::Job, None),
-        Form::Container | Form::Kube | Form::Pod => (Role::Service, None),
+        Form::Image | Form::Build | Form::Artifact => (Role::Job, None),
+        Form::Container | Form::Kube | Form::Service if is_oneshot => (Role::Job, None),
+        _ => (Role::Service, None),
     };
     let name = command.values(&["--name"]).pop();
     let name = name.filter(|name| is_resolved(name));
@@ -147,37 +214,44 @@ fn runner(form: Form, unit_name: &str, source: &Document, command: &Command) -> 
         role,
         container: name.filter(|_| form == Form::Container).map(str::to_owned),
         resource: kind.zip(made.cloned()),
-        socket: None,
+        sockets: Vec::new(),
     }
-}
-
-fn mounted_paths(command: &Command, realm: &Realm) -> Vec<String> {
-    let volumes = command.values(&["-v", "--volume"]).into_iter();
-    let sources = volumes.filter_map(|volume| Some(volume.split_once(':')?.0));
-    sources
-        .filter(|path| is_host_path(path, realm))
-        .map(str::to_owned)
-        .collect()
 }
 
 /// What the planner needs of a Quadlet file in the terms that it has for every entry.
 fn settings(
+    quadlet: &Quadlet,
     source: &Document,
-    unit_name: &str,
-    command: &Command,
+    read_in_place: &[String],
     image: Option<&str>,
     realm: &Realm,
 ) -> Settings {
+    let command = &quadlet.command;
     let own = |key| source.last(OWN_SECTION, key);
     let mut watched = source.words(OWN_SECTION, "Watch");
-    for value in source.all("Service", "EnvironmentFile") {
-        let path = expand(value.trim_start_matches('-'), unit_name, realm);
-        watched.extend(path.filter(|path| is_host_path(path, realm)));
+    watched.extend_from_slice(read_in_place);
+    for (written, usage) in paths::named(source, quadlet.form) {
+        let path = quadlet
+            .resolve(&written, realm)
+            .filter(|path| quadlet.is_host_path(path, realm) && !watched.contains(path));
+        watched.extend(path.filter(|_| matches!(usage, Use::UnitVariables | Use::Reads)));
     }
+    let mut variables = source.words("Service", ENVIRONMENT).into_iter();
+    let authfile = variables.find_map(|pair| {
+        expand(
+            pair.strip_prefix("REGISTRY_AUTH_FILE=")?,
+            &quadlet.runner.unit,
+            realm,
+        )
+    });
+    let authfile = command
+        .values(&["--authfile"])
+        .pop()
+        .or(authfile.as_deref());
     let env_files = command
         .values(&["--env-file"])
         .into_iter()
-        .filter(|path| is_host_path(path, realm));
+        .filter(|path| quadlet.is_host_path(path, realm));
     let secrets = command.values(&["--secret"]).into_iter();
     Settings {
         image: image.and_then(Image::read),
@@ -192,6 +266,11 @@ fn settings(
             .collect(),
         env_file: env_files.filter_map(AbsolutePath::read).collect(),
         secrets: secrets.filter_map(secret_named_in).collect(),
+        authfile: authfile.and_then(Scalar::read),
+        tls_verify: command
+            .values(&["--tls-verify"])
+            .pop()
+            .map(|value| boolean(value) != Some(false)),
         ..Settings::default()
     }
 }

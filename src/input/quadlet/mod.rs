@@ -1,25 +1,30 @@
 //! Reads a step of Quadlet files. Podman's generator says what they mean, on a copy.
 
 mod checks;
+mod draft;
 mod entry;
+mod listing;
+mod order;
+mod placing;
 mod sources;
+mod whereabouts;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use checks::UnitFile;
-use entry::Draft;
+use draft::Draft;
+pub use listing::Listing;
 pub use sources::Sources;
+use whereabouts::Whereabouts;
 
 use super::diagnostic::{Diagnostics, Mistake};
-use super::rules;
 use crate::host::generator::{Generated, Generator};
+use crate::spec::definition::Definition;
 use crate::spec::footprint::Footprint;
 use crate::spec::graph::Graph;
-use crate::spec::names::socket_of;
-use crate::spec::quadlet::syntax::{Assignment, Document};
-use crate::spec::quadlet::{Files, Form, entry_name, is_socket, merged, unit_paths};
+use crate::spec::quadlet::syntax::Document;
+use crate::spec::quadlet::{Files, Form, entry_name, merged};
 use crate::spec::realm::Realm;
 use crate::spec::step::Step;
 use crate::spec::values::{Dependency, When};
@@ -27,8 +32,9 @@ use crate::spec::values::{Dependency, When};
 /// Reads one step.
 pub struct QuadletReader<'a> {
     pub sources: Sources<'a>,
+    pub listing: &'a Listing,
     /// The other steps, whose files this one's may name.
-    pub siblings: Vec<&'a Path>,
+    pub siblings: Vec<(&'a Path, &'a Listing)>,
     pub generator: &'a dyn Generator,
     pub realm: &'a Rc<Realm>,
     pub diagnostics: &'a mut Diagnostics,
@@ -40,26 +46,16 @@ impl QuadletReader<'_> {
     /// Gives a step the entries of these files, and of the networks, volumes, pods and images that
     /// they name.
     pub fn read_into(&mut self, step: &mut Step, selected: Vec<String>) {
-        let mut drafts = BTreeMap::new();
-        let mut pending = selected;
-        while let Some(file_name) = pending.pop() {
-            if drafts.contains_key(&file_name) {
-                continue;
-            }
-            let Some(draft) = self.draft(&file_name) else {
-                continue;
-            };
-            let used = draft
-                .references
-                .iter()
-                .filter(|name| !name.ends_with(".container"));
-            pending.extend(used.filter(|name| self.sources.has(name)).cloned());
-            drafts.insert(file_name, draft);
-        }
+        let search_path = self.generator.search_path();
+        let whereabouts = Whereabouts::find(self.listing, self.sources, &search_path, self.realm);
+        let drafts = self.drafts(step, selected, &whereabouts);
         if drafts.is_empty() {
             return;
         }
-        let generated = match self.generator.generate(&self.staging(&drafts)) {
+        let generated = match self
+            .generator
+            .generate(&self.staging(&drafts, &search_path))
+        {
             Ok(generated) => generated,
             Err(error) => {
                 return self
@@ -74,197 +70,144 @@ impl QuadletReader<'_> {
                 "validate on a machine with Podman 5",
             );
         }
-        let mut parents = BTreeMap::new();
-        for draft in drafts.into_values() {
-            self.add_entry(step, draft, generated.as_ref(), &mut parents);
+        let on_call = order::on_call(self.listing, self.realm);
+        let mut units = BTreeMap::new();
+        for (file_name, draft) in &drafts {
+            let Some((unit_name, unit)) = self.unit_of(draft, generated.as_ref()) else {
+                continue;
+            };
+            let definition = entry::definition(
+                draft,
+                &unit_name,
+                &unit,
+                on_call.contains(file_name),
+                self.listing,
+                self.realm,
+            );
+            self.review(draft, &definition);
+            step.definitions.push(definition);
+            units.insert(file_name.clone(), unit);
         }
-        self.warn_of_stray_sockets();
-        self.link(step, &parents);
+        step.definitions.sort_by(|a, b| a.name.cmp(&b.name));
+        self.refuse_twins(step);
+        self.link(step, &order::parents(self.listing, &units, self.realm));
     }
 
-    fn draft(&mut self, file_name: &str) -> Option<Draft> {
-        let (_, form) = Form::split(file_name)?;
-        let name = entry_name(file_name)?;
-        if let Some(remedy) = rules::remedy_for_name(&name) {
-            let message = format!("`{name}` cannot be an entry's name");
-            self.diagnostics
-                .error(&self.sources.locate(file_name), message, remedy);
-            return None;
-        }
-        self.read.insert(self.sources.locate(file_name));
-        let files = self.sources.unit_files(file_name, self.diagnostics);
-        let mut is_parsed = files.contains_key(file_name);
-        for (path, file) in self.parsed(file_name, &files) {
-            is_parsed &= file.document.bad_lines.is_empty();
-            // A drop-in may serve many files.
-            if self.read.insert(file.path.clone()) || path == file_name {
-                file.check(form, self.generator, self.diagnostics);
+    fn drafts(
+        &mut self,
+        step: &Step,
+        mut pending: Vec<String>,
+        whereabouts: &Whereabouts,
+    ) -> BTreeMap<String, Draft> {
+        let mut drafts = BTreeMap::new();
+        let mut tried = BTreeSet::new();
+        while let Some(file_name) = pending.pop() {
+            if tried.insert(file_name.clone())
+                && let Some(draft) = self.draft(&file_name, step, whereabouts)
+            {
+                let used = draft
+                    .references
+                    .iter()
+                    .filter(|name| !name.ends_with(".container"));
+                pending.extend(
+                    used.filter(|name| self.listing.units.contains_key(*name))
+                        .cloned(),
+                );
+                drafts.insert(file_name, draft);
             }
         }
-        // One file that it cannot parse keeps the generator from making any unit.
-        is_parsed.then(|| Draft {
-            references: sources::references(&merged(file_name, &files), form),
-            file_name: file_name.to_owned(),
-            name,
-            form,
-            files,
-            absent: Vec::new(),
-        })
-    }
-
-    fn parsed(&self, file_name: &str, files: &Files) -> Vec<(String, UnitFile)> {
-        let mut parsed = Vec::new();
-        for path in unit_paths(file_name, files) {
-            let file = UnitFile {
-                path: self.sources.locate(path),
-                document: Document::parse(&files[path].content.text()),
-                realm: Rc::clone(self.realm),
-            };
-            parsed.push((path.clone(), file));
-        }
-        parsed
+        drafts
     }
 
     /// The drafts' files, and those that they name in this step, in another or on the node.
-    fn staging(&self, drafts: &BTreeMap<String, Draft>) -> Files {
+    fn staging(&self, drafts: &BTreeMap<String, Draft>, search_path: &[PathBuf]) -> Files {
         let mut staged = Files::new();
         let mut pending = Vec::new();
-        for draft in drafts.values() {
-            staged.extend(draft.files.clone());
+        for draft in drafts.values().filter(|draft| draft.form.is_generated()) {
+            staged.extend(draft.staged.clone());
             pending.extend(draft.references.clone());
         }
-        let others = self
+        let siblings = self
             .siblings
             .iter()
-            .copied()
-            .chain([Path::new(&self.realm.quadlet_dir)]);
-        let others: Vec<Sources<'_>> = others.map(Sources::Directory).collect();
-        while let Some(file_name) = pending.pop() {
-            let place = [&self.sources]
-                .into_iter()
-                .chain(&others)
-                .find(|place| place.has(&file_name));
-            let (Some(place), Some((_, form))) = (place, Form::split(&file_name)) else {
+            .map(|(dir, listing)| (Sources::Directory(dir), *listing));
+        let steps = Vec::from_iter([(self.sources, self.listing)].into_iter().chain(siblings));
+        while let Some(name) = pending.pop() {
+            let Some((_, form)) = Form::split(&name).filter(|_| !staged.contains_key(&name)) else {
                 continue;
             };
-            if staged.contains_key(&file_name) {
-                continue;
+            let listed = steps
+                .iter()
+                .filter_map(|(sources, listing)| Some((*sources, &listing.units.get(&name)?.path)));
+            let installed = search_path
+                .iter()
+                .map(|dir| (Sources::Directory(dir), &name));
+            if let Some(file) = listed
+                .chain(installed)
+                .find_map(|(sources, path)| sources.unit_file(path, &mut Diagnostics::default()))
+            {
+                pending.extend(draft::references(
+                    &Document::parse(&file.content.text()),
+                    form,
+                ));
+                staged.insert(name, file);
             }
-            let files = place.unit_files(&file_name, &mut Diagnostics::default());
-            pending.extend(sources::references(&merged(&file_name, &files), form));
-            staged.extend(files.into_iter().filter(|(path, _)| *path == file_name));
         }
         staged
     }
 
-    fn add_entry(
+    /// The name and the text of a draft's unit. Without a generator, the file stands for that.
+    fn unit_of(
         &mut self,
-        step: &mut Step,
-        mut draft: Draft,
+        draft: &Draft,
         generated: Option<&Generated>,
-        parents: &mut BTreeMap<String, BTreeSet<String>>,
-    ) {
-        let mut unit_name = format!("{}.service", draft.name);
-        let mut unit = Document::default();
-        if let Some(generated) = generated {
-            let Some((name, text)) = generated.units.get(&draft.file_name) else {
-                return self.report_refusal(&draft, generated);
-            };
-            unit_name.clone_from(name);
-            unit = Document::parse(text);
-        }
-        for path in entry::relative_paths(&unit, self.realm) {
-            self.carry(&mut draft, &path);
-        }
-        self.add_socket(&mut draft, &socket_of(&unit_name));
-        parents.insert(draft.name.clone(), entry::parents(&unit));
-        let file_name = draft.file_name.clone();
-        let definition = entry::definition(draft, &unit_name, &unit, self.realm);
-        if let Some(quadlet) = definition.quadlet() {
-            let needed = quadlet.needed_paths(self.realm);
-            for path in needed.iter().filter(|path| !Path::new(path).exists()) {
-                let relative = self.realm.within_quadlet_dir(path);
-                let message = match relative {
-                    Some(relative) => {
-                        format!("./{relative} is missing or empty, and is not installed")
-                    }
-                    None => format!("the host path {path} does not exist here"),
-                };
-                let mistake = Mistake::warning(message, "create it, unless an earlier entry does");
-                let clue = relative.unwrap_or(path);
-                self.report_at(&file_name, &quadlet.files, clue, mistake);
-            }
-        }
-        step.definitions.push(definition);
-    }
-
-    /// Adds to a draft the socket that has its unit's name, if there is one.
-    fn add_socket(&mut self, draft: &mut Draft, name: &str) {
-        if draft.form != Form::Container || !self.sources.has(name) {
-            return;
-        }
-        let path = self.sources.locate(name);
-        self.read.insert(path.clone());
-        let files = self.sources.unit_files(name, self.diagnostics);
-        if let Some(file) = files.get(name) {
-            let document = Document::parse(&file.content.text());
-            let realm = Rc::clone(self.realm);
-            let socket = UnitFile {
-                path,
-                document,
-                realm,
-            };
-            socket.check_socket(self.generator, self.diagnostics);
-        }
-        draft.files.extend(files);
-    }
-
-    /// Warns of each socket that is named after no unit here.
-    fn warn_of_stray_sockets(&mut self) {
-        for name in self
-            .sources
-            .names_in("")
-            .into_iter()
-            .filter(|name| is_socket(name))
-        {
-            let path = self.sources.locate(&name);
-            let container = format!("{}.container", name.trim_end_matches(".socket"));
-            if !self.read.contains(&path) && !self.sources.has(&container) {
-                let message = "no container's unit has this name, so this socket is not applied";
-                self.diagnostics
-                    .warning(&path, message, "name it after its .container file");
-            }
-        }
-    }
-
-    /// Adds to a draft what it names by a relative path.
-    fn carry(&mut self, draft: &mut Draft, path: &str) {
-        let found = if path.is_empty() {
-            Err("is Quadlet's whole directory once it is installed".to_owned())
-        } else {
-            self.sources.carried(path)
+    ) -> Option<(String, Document)> {
+        let Some(generated) = generated.filter(|_| draft.form.is_generated()) else {
+            let unit = self.listing.units[&draft.file_name].unit.clone();
+            return Some((unit, merged(&draft.file_name, &draft.staged)));
         };
-        // An absolute path may lead into that directory too, to a file of somebody else's.
-        let mut written = merged(&draft.file_name, &draft.files)
-            .assignments
-            .into_iter();
-        let installed = format!("{}/{path}", self.realm.quadlet_dir);
-        let is_absolute = written.any(|found| found.value.contains(&installed));
-        match found {
-            Ok(files) if files.is_empty() => {
-                draft.absent.push(installed);
-            }
-            Ok(files) => {
-                self.read
-                    .extend(files.keys().map(|path| self.sources.locate(path)));
-                draft.files.extend(files);
-            }
-            Err(_) if is_absolute => {}
-            Err(problem) => {
-                let remedy = "a relative path is for configuration beside this file; give data an absolute one";
-                let mistake = Mistake::error(format!("./{path} {problem}"), remedy);
-                self.report_at(&draft.file_name, &draft.files, path, mistake);
-            }
+        if let Some((name, text)) = generated.units.get(&draft.file_name) {
+            return Some((name.clone(), Document::parse(text)));
+        }
+        self.report_refusal(draft, generated);
+        None
+    }
+
+    /// Warns of what an entry would lack.
+    fn review(&mut self, draft: &Draft, definition: &Definition) {
+        let Some(quadlet) = definition.quadlet() else {
+            return;
+        };
+        let mut needed = quadlet.needed_paths(self.realm);
+        needed.extend(
+            definition
+                .settings
+                .env_file
+                .iter()
+                .map(|path| path.0.clone())
+                .filter(|_| !quadlet.prepares_itself()),
+        );
+        for path in needed.iter().filter(|path| !Path::new(path).exists()) {
+            let written = draft.spellings.get(path);
+            let message = match written {
+                Some(written) => format!("{written} does not exist"),
+                None => format!("the host path {path} does not exist here"),
+            };
+            let mistake = Mistake::warning(message, "create it, unless an earlier entry does");
+            draft.report_at(written.unwrap_or(path), mistake, self.diagnostics);
+        }
+        let arguments = merged(&draft.file_name, &draft.files).words("Container", "Exec");
+        let words = &quadlet.command.words;
+        if arguments.contains(&String::new())
+            && !words.is_empty()
+            && !words.contains(&String::new())
+        {
+            let message = "this Podman's generator drops an empty argument, and all after it";
+            let mistake = Mistake::warning(
+                message,
+                "write `${NOTHING}` for it, which systemd leaves empty",
+            );
+            draft.report_at("Exec", mistake, self.diagnostics);
         }
     }
 
@@ -288,47 +231,60 @@ impl QuadletReader<'_> {
             format!("Podman's generator refuses this file: {reason}"),
             "see `man podman-systemd.unit` for this Podman's keys",
         );
-        self.report_at(&draft.file_name, &draft.files, clue, mistake);
+        draft.report_at(clue, mistake, self.diagnostics);
     }
 
-    /// Reports a mistake at the first assignment that has `clue` as its key or in its value.
-    fn report_at(&mut self, file_name: &str, files: &Files, clue: &str, mistake: Mistake) {
-        let has_clue = |found: &&Assignment| found.key == clue || found.value.contains(clue);
-        for (_, file) in self.parsed(file_name, files) {
-            if let Some(found) = file.document.assignments.iter().find(has_clue) {
-                return file.report(found, mistake, self.diagnostics);
+    /// Warns of each template that no entry is made from, and that none starts.
+    pub fn warn_of_idle_templates(&mut self) {
+        let units = &self.listing.units;
+        for (name, listed) in units.iter().filter(|(name, _)| entry_name(name).is_none()) {
+            let start = name.trim_end_matches(&format!(".{}", listed.form));
+            let path = self.sources.locate(&listed.path);
+            if !self.read.contains(&path)
+                && !units
+                    .keys()
+                    .any(|other| other != name && other.starts_with(start))
+            {
+                let remedy = format!("link {start}NAME to it, with the same ending");
+                self.diagnostics
+                    .warning(&path, "this template has no instance", remedy);
             }
         }
-        let path = self.sources.locate(file_name);
-        self.diagnostics.add(&path, None, mistake);
     }
 
-    /// Has each entry wait for those whose units its own comes after.
+    fn refuse_twins(&mut self, step: &Step) {
+        let mut claimed = BTreeMap::new();
+        for quadlet in step.definitions.iter().filter_map(Definition::quadlet) {
+            let names = [
+                ("unit", Some(&quadlet.runner.unit)),
+                ("container", quadlet.runner.container.as_ref()),
+            ];
+            for (what, name) in names.into_iter().filter(|(_, name)| name.is_some()) {
+                if let Some(other) = claimed.insert((what, name), &quadlet.file_name) {
+                    let path = self
+                        .sources
+                        .locate(&self.listing.units[&quadlet.file_name].path);
+                    self.diagnostics.error(
+                        &path,
+                        format!("{other} has the same {what}"),
+                        "rename one of the two",
+                    );
+                }
+            }
+        }
+    }
+
+    /// Has each entry wait for those of its file's parents.
     fn link(&mut self, step: &mut Step, parents: &BTreeMap<String, BTreeSet<String>>) {
-        step.definitions.sort_by(|a, b| a.name.cmp(&b.name));
-        let mut entries = BTreeMap::new();
-        let mut containers = BTreeMap::new();
-        for quadlet in step.definitions.iter().filter_map(|one| one.quadlet()) {
-            let runner = &quadlet.runner;
-            let same_unit = entries.insert(runner.unit.clone(), quadlet.file_name.clone());
-            let same_name = runner
-                .container
-                .as_ref()
-                .and_then(|name| containers.insert(name, quadlet.file_name.clone()));
-            if let Some(other) = same_unit.or(same_name) {
-                let message = format!("{other} has the same unit or the same container");
-                self.diagnostics.error(
-                    &self.sources.locate(&quadlet.file_name),
-                    message,
-                    "rename one of the two",
-                );
-            }
-        }
         for definition in &mut step.definitions {
-            let files = parents[&definition.name]
-                .iter()
-                .filter_map(|unit| entries.get(unit));
-            for name in files.filter_map(|file_name| entry_name(file_name)) {
+            let files = definition
+                .quadlet()
+                .and_then(|it| parents.get(&it.file_name));
+            for name in files
+                .into_iter()
+                .flatten()
+                .filter_map(|file_name| entry_name(file_name))
+            {
                 definition.settings.after.0.push(Dependency {
                     name,
                     when: When::Success,
@@ -343,11 +299,11 @@ impl QuadletReader<'_> {
                     .iter()
                     .map(|index| step.definitions[*index].name.as_str());
                 let message = format!(
-                    "these wait for each other: {}",
+                    "these wait for each other, so systemd would leave one out: {}",
                     Vec::from_iter(names).join(", ")
                 );
                 self.diagnostics
-                    .error(&step.dir, message, "remove one After= or Requires=");
+                    .error(&step.dir, message, "remove one After= or Before=");
             }
         }
     }

@@ -2,22 +2,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::input::diagnostic::Diagnostics;
 use crate::input::source::read_text;
-use crate::spec::quadlet::syntax::Document;
-use crate::spec::quadlet::{File, Files, Form, drop_in_dirs};
-use crate::spec::values::Sensitive;
-
-const DEFAULT_MODE: u32 = 0o644;
+use crate::spec::quadlet::paths::join;
+use crate::spec::quadlet::{File, Files};
 
 /// What travels with one Quadlet file is stored with each of its revisions.
 const MAX_CARRIED_BYTES: u64 = 4 << 20;
 const MAX_CARRIED_FILES: usize = 500;
 
-/// Where a step's files come from. Paths are relative to it.
+/// The empty file that stands for an empty directory, on which a container may mount something.
+pub const PLACEHOLDER: &str = ".container-manage-empty";
+
+/// Where a step's files come from. Paths are relative to it, and the empty path is its own.
+#[derive(Clone, Copy)]
 pub enum Sources<'a> {
     Directory(&'a Path),
     /// Texts, by their paths.
@@ -33,55 +34,64 @@ impl Sources<'_> {
         }
     }
 
-    /// Whether there is a file at this path.
+    /// Where a path leads on the node, with the links of the step's own path resolved.
+    pub fn on_disk(&self, path: &str) -> Option<String> {
+        match self {
+            Self::Directory(dir) => Some(join(dir.canonicalize().ok()?.to_str()?, path)),
+            Self::Inline(_) => None,
+        }
+    }
+
+    /// Whether there is a file or a directory at this path.
     pub fn has(&self, path: &str) -> bool {
         match self {
-            Self::Directory(dir) => dir.join(path).symlink_metadata().is_ok(),
-            Self::Inline(texts) => texts.contains_key(path),
+            Self::Directory(dir) => dir.join(path).exists(),
+            Self::Inline(texts) => texts.contains_key(path) || self.is_dir(path),
         }
     }
 
-    /// A Quadlet file with its drop-ins. One that cannot be read is reported, and left out.
-    pub fn unit_files(&self, file_name: &str, diagnostics: &mut Diagnostics) -> Files {
-        let mut paths = vec![file_name.to_owned()];
-        for dir in drop_in_dirs(file_name) {
-            let names = self.names_in(&dir).into_iter();
-            let drop_ins = names.filter(|name| name.ends_with(".conf") && !name.starts_with('.'));
-            paths.extend(drop_ins.map(|name| format!("{dir}/{name}")));
-        }
-        let mut files = Files::new();
-        for path in paths {
-            if let Some(text) = self.text(&path, diagnostics) {
-                files.insert(path.clone(), self.file(&path, text.into_bytes()));
-            }
-        }
-        files
-    }
-
-    /// The generator takes neither a byte-order mark nor another encoding, so this has neither.
-    fn text(&self, path: &str, diagnostics: &mut Diagnostics) -> Option<String> {
+    /// Whether there is a directory at this path.
+    pub fn is_dir(&self, path: &str) -> bool {
         match self {
-            Self::Directory(dir) => read_text(&dir.join(path), diagnostics),
-            Self::Inline(texts) => {
-                let text = texts.get(path)?.trim_start_matches('\u{feff}');
-                Some(text.replace("\r\n", "\n"))
-            }
+            Self::Directory(dir) => dir.join(path).is_dir(),
+            Self::Inline(_) => !self.names_in(path).is_empty(),
         }
     }
 
-    /// These bytes, with the mode of the file at `path`.
-    fn file(&self, path: &str, bytes: Vec<u8>) -> File {
-        let metadata = match self {
-            Self::Directory(dir) => dir.join(path).metadata().ok(),
-            Self::Inline(_) => None,
+    /// A unit file or a drop-in. The generator takes neither a byte-order mark nor another encoding,
+    /// so this has neither. One that cannot be read is reported.
+    pub fn unit_file(&self, path: &str, diagnostics: &mut Diagnostics) -> Option<File> {
+        let text = match self {
+            Self::Directory(dir) => read_text(&dir.join(path), diagnostics)?,
+            Self::Inline(texts) => texts
+                .get(path)?
+                .trim_start_matches('\u{feff}')
+                .replace("\r\n", "\n"),
         };
-        File {
-            content: Sensitive(bytes),
-            mode: metadata.map_or(DEFAULT_MODE, |found| found.permissions().mode() & 0o755),
-        }
+        let file = self.file(path, text.into_bytes());
+        Some(File::new(file.content.0, file.mode & 0o755))
     }
 
-    /// The names in a directory. The empty path is the step's own.
+    /// These bytes, with the mode and the owner of the file at `path`.
+    fn file(&self, path: &str, bytes: Vec<u8>) -> File {
+        let mut file = File::new(bytes, 0o644);
+        if let Self::Directory(dir) = self
+            && let Ok(metadata) = dir.join(path).metadata()
+        {
+            file.mode = metadata.mode() & 0o777;
+            file.owner = Some((metadata.uid(), metadata.gid()));
+        }
+        file
+    }
+
+    /// Whether the directories above a path let every user through.
+    pub fn is_exposed(&self, path: &str) -> bool {
+        let lets_through = |dir: &Path| dir.metadata().is_ok_and(|found| found.mode() & 0o001 != 0);
+        self.on_disk(path)
+            .is_some_and(|path| Path::new(&path).ancestors().skip(1).all(lets_through))
+    }
+
+    /// The names in a directory.
     pub fn names_in(&self, dir: &str) -> BTreeSet<String> {
         match self {
             Self::Directory(root) => {
@@ -91,42 +101,46 @@ impl Sources<'_> {
                     .collect()
             }
             Self::Inline(texts) => {
-                let start = if dir.is_empty() {
-                    String::new()
-                } else {
-                    format!("{dir}/")
-                };
-                let below = texts.keys().filter_map(|path| path.strip_prefix(&start));
+                let below = texts
+                    .keys()
+                    .filter_map(|path| Path::new(path).strip_prefix(dir).ok());
                 below
-                    .filter_map(|rest| rest.split('/').next())
+                    .filter_map(|rest| rest.iter().next()?.to_str())
                     .map(str::to_owned)
                     .collect()
             }
         }
     }
 
-    /// The file at this path, or those below it, exactly as they are. There may be none. Otherwise,
-    /// what is wrong.
-    pub fn carried(&self, path: &str) -> Result<Files, String> {
+    /// The file at this path, or those below it that are `wanted`, exactly as they are. `None` if
+    /// that is more than a revision may hold.
+    pub fn carried(&self, path: &str, wanted: &dyn Fn(&str) -> bool) -> io::Result<Option<Files>> {
         let mut files = Files::new();
         let mut room = MAX_CARRIED_BYTES;
         let mut pending = vec![path.to_owned()];
-        let mut count = 0;
-        while let Some(path) = pending.pop() {
-            count += 1;
-            if count > MAX_CARRIED_FILES {
-                return Err(format!("has more than {MAX_CARRIED_FILES} files"));
-            }
+        for _ in 0..=MAX_CARRIED_FILES {
+            let Some(path) = pending.pop() else {
+                return Ok(Some(files));
+            };
             let names = self.names_in(&path);
-            pending.extend(names.iter().map(|name| format!("{path}/{name}")));
-            let bytes = self.bytes(&path, room);
-            if let Some(bytes) = bytes.map_err(|cause| format!("cannot be read: {cause}"))? {
-                let left = room.checked_sub(bytes.len() as u64);
-                room = left.ok_or("is larger than 4 MiB")?;
+            if names.is_empty() && self.is_dir(&path) {
+                files.insert(join(&path, PLACEHOLDER), File::of_text(String::new()));
+            }
+            pending.extend(
+                names
+                    .iter()
+                    .map(|name| join(&path, name))
+                    .filter(|path| wanted(path)),
+            );
+            if let Some(bytes) = self.bytes(&path, room)? {
+                let Some(left) = room.checked_sub(bytes.len() as u64) else {
+                    break;
+                };
+                room = left;
                 files.insert(path.clone(), self.file(&path, bytes));
             }
         }
-        Ok(files)
+        Ok(None)
     }
 
     /// The content of a regular file. The read ends one byte after `room`.
@@ -142,23 +156,4 @@ impl Sources<'_> {
             }
         }
     }
-}
-
-/// The other Quadlet files that a document names.
-pub fn references(document: &Document, form: Form) -> BTreeSet<String> {
-    let mut names = BTreeSet::new();
-    for found in &document.assignments {
-        let may_refer = found.section == "Unit"
-            || (found.section == form.section()
-                && ["Image", "Network", "Volume", "Mount", "Pod"].contains(&found.key.as_str()));
-        if may_refer && !["Description", "Documentation"].contains(&found.key.as_str()) {
-            let parts = found.value.split([' ', ':', ',', '=']);
-            names.extend(
-                parts
-                    .filter(|part| Form::split(part).is_some())
-                    .map(str::to_owned),
-            );
-        }
-    }
-    names
 }

@@ -198,11 +198,13 @@ fn service_member(leader: &Lowering<'_>, candidate: &Candidate<'_>, old: &Contai
 
     let mut member = new_member(revision, old, snapshot);
     member.is_restored = candidate.at.is_none() || !goal.reads_files();
-    member.may_roll_back = revision
+    // One that only comes along is the same version before and after.
+    let own_say = revision
         .definition
         .settings
         .rollback
-        .unwrap_or(options.rollback);
+        .filter(|_| old.name == leader.name() || !snapshot.state.has_applied(revision));
+    member.may_roll_back = own_say.unwrap_or(options.rollback);
     let only_follows = candidate
         .at
         .is_none_or(|at| at.step.is_bystander(&old.name));

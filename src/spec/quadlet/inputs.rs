@@ -1,16 +1,17 @@
-//! The drop-in with which an earlier version of a container gets its config inputs as they were.
+//! The drop-in with which an earlier version of a unit gets its config inputs as they were.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::syntax::expand;
-use super::{File, Form, Quadlet, is_host_path};
+use super::paths::{self, Use};
+use super::syntax::Document;
+use super::{File, Form, Quadlet};
 use crate::spec::blueprint::with_stored_inputs;
 use crate::spec::realm::Realm;
-use crate::spec::values::{LongMount, Scalar, Sensitive, Volume};
+use crate::spec::values::{LongMount, Scalar, Volume};
 
 impl Quadlet {
-    /// The drop-in that puts `copies` in place of the mounted paths, and `env_file` in place of the
+    /// The drop-in that puts `copies` in place of the host's paths, and `env_file` in place of the
     /// host's env files. `None` if there is nothing to replace.
     pub fn inputs_drop_in(
         &self,
@@ -18,44 +19,99 @@ impl Quadlet {
         env_file: Option<&Path>,
         realm: &Realm,
     ) -> Option<File> {
-        if self.form != Form::Container || (copies.is_empty() && env_file.is_none()) {
+        if copies.is_empty() && env_file.is_none() {
             return None;
         }
-        // An empty value takes back all the earlier ones.
-        let mut text = "# Written by a rollback of container-manage, and removed by the next update.\n[Container]\nVolume=\nMount=\n".to_owned();
         let document = self.document_in(&self.files);
-        for key in ["Volume", "Mount"] {
-            for value in document.all("Container", key) {
-                let whole = expand(value, &self.runner.unit, realm).unwrap_or_default();
-                let mount = match key {
-                    "Volume" => Volume::read(&whole).map(|it| it.0),
-                    _ => LongMount::read(&whole).map(|it| it.mount),
-                };
-                let own = Vec::from_iter(mount);
-                let redirected = with_stored_inputs(own.clone(), copies);
-                if redirected == own {
-                    text += &format!("{key}={value}\n");
-                    continue;
-                }
-                for mount in redirected {
-                    text += &format!("Volume={}\n", Volume(mount).to_string().replace('%', "%%"));
-                }
+        let section = self.form.section();
+        let mut text =
+            "# Written by a rollback of container-manage, and removed by the next update.\n"
+                .to_owned();
+        for found in &document.assignments {
+            let mut is_entered = false;
+            let value = paths::respell(found, &document, self.form, &mut |path, usage| {
+                let path = self.resolve(path, realm)?;
+                // The working directory may hold data, and must not follow a YAML to its copy.
+                is_entered = usage == Use::Enters;
+                is_entered.then_some(path)
+            });
+            if let Some(value) = value.filter(|_| is_entered) {
+                text += &format!("[{section}]\n{}={value}\n", found.key);
             }
         }
-        if let Some(copy) = env_file {
-            text += "EnvironmentFile=\n";
-            for path in self.command.values(&["--env-file"]) {
-                let path = if is_host_path(path, realm) {
-                    copy
-                } else {
-                    Path::new(path)
-                };
-                text += &format!("EnvironmentFile=\"{}\"\n", path.display());
+        let copy_of = |path: &str| copies.get(Path::new(path)).map(PathBuf::as_path);
+        text += &self.redirected(&document, "Service", "EnvironmentFile", &copy_of, realm);
+        for key in ["Yaml", "ConfigMap"] {
+            text += &self.redirected(&document, section, key, &copy_of, realm);
+        }
+        let stand_in = |path: &str| env_file.filter(|_| self.is_host_path(path, realm));
+        if self.form == Form::Container {
+            text += &self.redirected(&document, section, "EnvironmentFile", &stand_in, realm);
+        }
+        text += &self.redirected_mounts(&document, copies, realm);
+        Some(File::of_text(text))
+    }
+
+    /// All the values of a key again, with other paths. An empty value takes back the earlier ones.
+    fn redirected<'a>(
+        &self,
+        document: &Document,
+        section: &str,
+        key: &str,
+        other: &dyn Fn(&str) -> Option<&'a Path>,
+        realm: &Realm,
+    ) -> String {
+        let mut text = String::new();
+        for found in document
+            .assignments
+            .iter()
+            .filter(|it| it.section == section && it.key == key)
+        {
+            let mut place =
+                |path: &str, _| Some(other(&self.resolve(path, realm)?)?.display().to_string());
+            let value = paths::respell(found, document, self.form, &mut place);
+            text += &format!("{key}={}\n", value.as_ref().unwrap_or(&found.value));
+        }
+        if text.is_empty() {
+            text
+        } else {
+            format!("[{section}]\n{key}=\n{text}")
+        }
+    }
+
+    fn redirected_mounts(
+        &self,
+        document: &Document,
+        copies: &BTreeMap<PathBuf, PathBuf>,
+        realm: &Realm,
+    ) -> String {
+        let section = self.form.section();
+        let (mut resets, mut text) = (String::new(), String::new());
+        for found in &document.assignments {
+            let key = found.key.as_str();
+            if found.section != section
+                || !["Volume", "Mount"].contains(&key)
+                || !document.all(section, key).contains(&found.value.as_str())
+            {
+                continue;
+            }
+            resets += &format!("{key}=\n");
+            let whole = paths::respell(found, document, self.form, &mut |path, _| {
+                self.resolve(path, realm)
+            });
+            let own = Vec::from_iter(whole.and_then(|whole| match key {
+                "Volume" => Volume::read(&whole).map(|it| it.0),
+                _ => LongMount::read(&whole).map(|it| it.mount),
+            }));
+            let redirected = with_stored_inputs(own.clone(), copies);
+            if redirected == own {
+                text += &format!("{key}={}\n", found.value);
+                continue;
+            }
+            for mount in redirected {
+                text += &format!("Volume={}\n", Volume(mount).to_string().replace('%', "%%"));
             }
         }
-        Some(File {
-            content: Sensitive(text.into_bytes()),
-            mode: 0o644,
-        })
+        format!("[{section}]\n{resets}{text}")
     }
 }

@@ -1,13 +1,25 @@
 //! A Quadlet file with all that travels with it, and what Podman's generator has made of it.
 
 mod command;
+mod files;
+mod form;
 mod inputs;
+mod links;
 mod needs;
+pub mod paths;
 pub mod syntax;
+pub mod volumes;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 
 pub use command::Command;
+pub use files::{
+    File, Files, drop_in_dirs, form_of, installed_path, is_addition, is_drop_in_for, is_socket,
+    merged, pin, socket_lines,
+};
+pub use form::{Form, entry_name, template_of};
+pub use links::{INSTALL_KEYS, REQUIREMENTS, called_unit, named_units, unit_of};
 use serde::{Deserialize, Serialize};
 use syntax::Document;
 
@@ -38,70 +50,6 @@ const UNORDERED_KEYS: [&str; 9] = [
 /// The comment that edpm's templates leave for the config hash.
 const HASH_COMMENT: &str = "# config_hash=";
 
-/// The kinds of Quadlet file, by their endings.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Deserialize,
-    strum::Display,
-    strum::EnumString,
-)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Form {
-    Container,
-    Kube,
-    Pod,
-    Network,
-    Volume,
-    Image,
-    Build,
-}
-
-impl Form {
-    /// A file's name as its stem and its form, if it is a Quadlet file's.
-    pub fn split(file_name: &str) -> Option<(&str, Self)> {
-        let (stem, ending) = file_name.rsplit_once('.')?;
-        let is_plain = !stem.is_empty() && !stem.starts_with('.') && !stem.contains('/');
-        Some((stem, ending.parse().ok()?)).filter(|_| is_plain)
-    }
-
-    /// The section that has its own keys.
-    pub fn section(self) -> &'static str {
-        match self {
-            Self::Container => "Container",
-            Self::Kube => "Kube",
-            Self::Pod => "Pod",
-            Self::Network => "Network",
-            Self::Volume => "Volume",
-            Self::Image => "Image",
-            Self::Build => "Build",
-        }
-    }
-
-    /// The name of the unit that a file with this stem gets by default, without `.service`.
-    pub fn unit_stem(self, stem: &str) -> String {
-        match self {
-            Self::Container | Self::Kube => stem.to_owned(),
-            _ => format!("{stem}-{self}"),
-        }
-    }
-}
-
-/// The name of the entry that a file defines: that of its default unit, with `_` for what a name
-/// cannot hold. A template defines none.
-pub fn entry_name(file_name: &str) -> Option<String> {
-    let (stem, form) = Form::split(file_name).filter(|(stem, _)| !stem.ends_with('@'))?;
-    let is_foreign = |c: char| !c.is_ascii_alphanumeric() && !"_.-".contains(c);
-    Some(form.unit_stem(stem).replace(is_foreign, "_"))
-}
-
 /// What a unit is for, which decides when it counts as done.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -112,17 +60,9 @@ pub enum Role {
     Job,
     /// It creates a network or a volume.
     Resource,
+    /// A timer, a path or another unit starts it, and a run only installs it.
+    OnCall,
 }
-
-/// A file to install.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct File {
-    pub content: Sensitive,
-    pub mode: u32,
-}
-
-/// Files, by their paths within Quadlet's directory.
-pub type Files = BTreeMap<String, File>;
 
 /// Every key that is set, as `Section.Key`, with its values. A variable is a key of its own.
 pub type Keys = BTreeMap<String, Vec<String>>;
@@ -136,9 +76,9 @@ pub struct Runner {
     pub container: Option<String>,
     /// The name of its network or its volume.
     pub resource: Option<(ResourceKind, String)>,
-    /// The socket unit that listens for it, which is among its files.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub socket: Option<String>,
+    /// The socket units that listen for it, which are among its files.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sockets: Vec<String>,
 }
 
 impl Runner {
@@ -149,20 +89,53 @@ impl Runner {
     }
 }
 
-/// One Quadlet file, validated.
+/// A relative path that some container can write to. No run overwrites or deletes what is there.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Data {
+    /// Where it is on the node.
+    pub path: String,
+    /// What it starts out as, if the node does not have it.
+    pub seed: Option<Seed>,
+}
+
+/// What data starts out as.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Seed {
+    /// A copy of this file or tree.
+    Copy(PathBuf),
+    /// These files, by their paths within it. The empty path makes it a file itself.
+    Files(Files),
+}
+
+/// One Quadlet file, or another unit file beside such files, validated.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Quadlet {
     pub file_name: String,
     pub form: Form,
     pub runner: Runner,
-    /// The file itself, its drop-ins, and what they name by relative paths.
+    /// The file itself, its drop-ins and its sockets, and what they only read by relative paths.
     pub files: Files,
     /// The other Quadlet files that it names.
     pub references: BTreeSet<String>,
     /// What its unit runs, or for a pod what creates that. It has no words where there is no generator.
     pub command: Command,
-    /// The host's paths that are its volumes, and the relative ones that it does not bring along.
+    /// The host's paths that are its volumes, but for those that it brings along.
     pub mounted_paths: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub data: Vec<Data>,
+    /// The directory from which its relative paths lead to that data.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base: Option<String>,
+    /// Its file's path within the step, unless that is its name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+    /// Whether the generator reads the user's very file, of which there is then no copy.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_in_place: bool,
+    /// Whether it is left to a unit to make its image, or to fetch that in some way of its own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_own_image: bool,
 }
 
 impl Quadlet {
@@ -208,14 +181,12 @@ impl Quadlet {
         let own = format!("{}.", self.form.section());
         let mut keys = self.keys_in(files);
         keys.retain(|key, _| key.starts_with(&own) || key.starts_with("Service.Environment"));
-        for path in self.files.keys().filter(|path| !self.is_unit_file(path)) {
-            let digest = files.get(path).map(|file| sha256(&file.content.0));
-            let values = if is_socket(path) {
-                socket_lines(path, files)
-            } else {
-                Vec::from_iter(digest)
-            };
-            keys.insert(format!("file {path}"), values);
+        for socket in &self.runner.sockets {
+            keys.insert(format!("file {socket}"), socket_lines(socket, files));
+        }
+        for path in self.files.keys().filter(|path| form_of(path).is_none()) {
+            let content = files.get(path).map(|file| without_mark(&file.content.0));
+            keys.insert(format!("file {path}"), Vec::from_iter(content.map(sha256)));
         }
         keys
     }
@@ -230,10 +201,12 @@ impl Quadlet {
     }
 
     fn socket_values(&self, key: &str) -> Vec<String> {
-        let socket = self.runner.socket.as_ref();
-        let file = socket.and_then(|name| self.files.get(name));
-        let document = Document::parse(&file.map(|it| it.content.text()).unwrap_or_default());
-        Vec::from_iter(document.all("Socket", key).into_iter().map(str::to_owned))
+        let mut values = Vec::new();
+        for socket in &self.runner.sockets {
+            let document = merged(socket, &self.files);
+            values.extend(document.all("Socket", key).into_iter().map(str::to_owned));
+        }
+        values
     }
 
     /// [`Self::shape_in`] for its own files.
@@ -259,7 +232,10 @@ impl Quadlet {
     /// Its files as they are installed. With `pinned`, a drop-in has it run the image with that ID.
     pub fn files_to_install(&self, config_hash: Option<&str>, pinned: Option<&str>) -> Files {
         let mut files = self.files.clone();
-        if let (Some(hash), Some(own)) = (config_hash, files.get_mut(&self.file_name)) {
+        if let (Some(hash), Some(own)) = (
+            config_hash.filter(|_| !self.is_in_place),
+            files.get_mut(&self.file_name),
+        ) {
             let mut text = String::new();
             for line in own.content.text().split_inclusive('\n') {
                 if line.starts_with(HASH_COMMENT) {
@@ -276,122 +252,52 @@ impl Quadlet {
 
     /// Where the drop-in goes that gives it the stored copies of its config inputs.
     pub fn inputs_path(&self) -> String {
-        format!("{}.d/{INPUTS_NAME}", self.file_name)
+        files::addition(&self.file_name, "inputs")
+    }
+
+    /// Where the drop-in goes that gives it its kept volumes. It counts after that of its inputs.
+    pub fn volumes_path(&self) -> String {
+        files::addition(&self.file_name, "volumes")
     }
 
     /// Where the drop-in that pins its image goes.
     pub fn pin_path(&self) -> String {
-        format!("{}.d/{PIN_NAME}", self.file_name)
+        files::addition(&self.file_name, "pin")
+    }
+
+    /// Whether a word of its command is a path on the host that it does not bring along.
+    pub fn is_host_path(&self, path: &str, realm: &Realm) -> bool {
+        let mut installed = self.files.keys().map(|own| installed_path(own, realm));
+        let mut seeded = self.data.iter().filter(|data| data.seed.is_some());
+        path.starts_with('/')
+            && is_resolved(path)
+            && !seeded.any(|data| Path::new(path).starts_with(&data.path))
+            && !installed.any(|own| {
+                own == path
+                    || (self.is_brought_within(path, realm) && Path::new(&own).starts_with(path))
+            })
+    }
+
+    /// A mount of `/` or of `/etc` holds its files too, and is the host's all the same.
+    fn is_brought_within(&self, path: &str, realm: &Realm) -> bool {
+        let mut roots = [&realm.inputs_dir, &realm.data_dir, &realm.quadlet_dir].into_iter();
+        !self.is_in_place && roots.any(|root| Path::new(path).starts_with(root))
+    }
+
+    /// The absolute path that one of its files means by these words, if that can be told.
+    pub fn resolve(&self, written: &str, realm: &Realm) -> Option<String> {
+        let home = self
+            .files
+            .get(&self.file_name)
+            .and_then(|it| it.dir.as_ref());
+        let path = syntax::expand(written, &self.runner.unit, realm)?;
+        Some(paths::join(home.unwrap_or(&realm.quadlet_dir), &path))
     }
 }
 
 /// Whether a word has no variable and no specifier left in it.
 pub fn is_resolved(word: &str) -> bool {
     !word.contains(['$', '%'])
-}
-
-/// Whether it is a path on the host at which no file of ours is installed.
-pub fn is_host_path(path: &str, realm: &Realm) -> bool {
-    path.starts_with('/') && !path.starts_with(&realm.quadlet_dir) && is_resolved(path)
-}
-
-/// Whether a path among [`Files`] is that of a socket unit.
-pub fn is_socket(path: &str) -> bool {
-    path.ends_with(".socket") && !path.contains('/')
-}
-
-/// Where one of [`Files`] is on the node. The generator knows no sockets, so those go among the
-/// units.
-pub fn installed_path(path: &str, realm: &Realm) -> String {
-    let dir = if is_socket(path) {
-        &realm.unit_dir
-    } else {
-        &realm.quadlet_dir
-    };
-    format!("{dir}/{path}")
-}
-
-/// What the socket unit at this path among `files` says under `[Socket]`. A change to that takes
-/// effect only when it listens anew.
-pub fn socket_lines(path: &str, files: &Files) -> Vec<String> {
-    let text = files.get(path).map(|file| file.content.text());
-    let mut assignments = Document::parse(&text.unwrap_or_default()).assignments;
-    assignments.retain(|found| found.section == "Socket");
-    assignments.sort_by(|a, b| a.key.cmp(&b.key));
-    assignments
-        .iter()
-        .map(|found| format!("{}={}", found.key, found.value))
-        .collect()
-}
-
-const PIN_NAME: &str = "zz-container-manage-pin.conf";
-const INPUTS_NAME: &str = "zz-container-manage-inputs.conf";
-
-/// The drop-in that has a container run the image with this ID. Podman refuses to update such a
-/// one.
-pub fn pin(image_id: &str) -> File {
-    let text = format!(
-        "# Written by a rollback of container-manage, and removed by the next update.\n\
-         [Container]\nImage=sha256:{image_id}\nAutoUpdate=\nPull=never\n"
-    );
-    File {
-        content: Sensitive(text.into_bytes()),
-        mode: 0o644,
-    }
-}
-
-/// The directories whose drop-ins apply to a file, the most specific first.
-pub fn drop_in_dirs(file_name: &str) -> Vec<String> {
-    let Some((stem, form)) = Form::split(file_name) else {
-        return Vec::new();
-    };
-    let mut dirs = vec![format!("{file_name}.d")];
-    let template = stem.split_once('@').map(|(template, _)| template);
-    dirs.extend(template.map(|template| format!("{template}@.{form}.d")));
-    let base = template.unwrap_or(stem);
-    for (index, _) in base.rmatch_indices('-') {
-        dirs.push(format!("{}.{form}.d", &base[..=index]));
-    }
-    dirs.push(format!("{form}.d"));
-    dirs
-}
-
-/// Whether a path is that of a drop-in for this file.
-pub fn is_drop_in_for(path: &str, file_name: &str) -> bool {
-    path.split_once('/').is_some_and(|(dir, name)| {
-        name.ends_with(".conf")
-            && !name.contains('/')
-            && drop_in_dirs(file_name).iter().any(|own| own == dir)
-    })
-}
-
-/// The paths of a file and of its drop-ins among `files`, in the order that they count. Of two
-/// drop-ins with one name, only the more specific does.
-pub fn unit_paths<'a>(file_name: &str, files: &'a Files) -> Vec<&'a String> {
-    let mut by_name = BTreeMap::new();
-    for dir in drop_in_dirs(file_name).into_iter().rev() {
-        let start = format!("{dir}/");
-        for (path, _) in files.range(start.clone()..) {
-            let Some(name) = path.strip_prefix(&start) else {
-                break;
-            };
-            if name.ends_with(".conf") && ![PIN_NAME, INPUTS_NAME].contains(&name) {
-                by_name.insert(name, path);
-            }
-        }
-    }
-    let own = files.get_key_value(file_name).map(|(path, _)| path);
-    own.into_iter().chain(by_name.into_values()).collect()
-}
-
-/// A file and its drop-ins as one document, without a pin.
-pub fn merged(file_name: &str, files: &Files) -> Document {
-    let mut whole = Document::default();
-    for path in unit_paths(file_name, files) {
-        let part = Document::parse(&files[path].content.text());
-        whole.assignments.extend(part.assignments);
-    }
-    whole
 }
 
 /// The keys whose values differ.
@@ -401,4 +307,18 @@ pub fn differing(one: &Keys, other: &Keys) -> Vec<String> {
         .into_iter()
         .filter(|key| one.get(*key) != other.get(*key));
     differing.cloned().collect()
+}
+
+/// A file's content without a byte-order mark.
+pub fn without_mark(content: &[u8]) -> &[u8] {
+    content
+        .strip_prefix("\u{feff}".as_bytes())
+        .unwrap_or(content)
+}
+
+/// The name of the image that an `.image` or a `.build` file leaves on the node.
+pub fn made_image(form: Form, document: &Document) -> Option<&str> {
+    let tag = document.all(form.section(), "ImageTag").first().copied();
+    tag.or(document.last("Image", "Image"))
+        .map(|name| name.trim_matches('"'))
 }

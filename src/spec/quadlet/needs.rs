@@ -1,8 +1,10 @@
 //! What a Quadlet unit needs of the node. Its container is created only after the old one has gone,
 //! so whatever is not looked for beforehand costs a restart.
 
+use std::collections::BTreeSet;
+
 use super::syntax::{Document, expand};
-use super::{ENVIRONMENT, Files, Form, Quadlet, is_host_path};
+use super::{ENVIRONMENT, Files, Form, Quadlet};
 use crate::spec::footprint::Footprint;
 use crate::spec::realm::Realm;
 use crate::spec::values::{Listener, LongMount, Mount, Network, Port, Scalar, Volume};
@@ -85,7 +87,7 @@ impl Footprint for Quadlet {
         for (path, file) in &self.files {
             if env_files
                 .iter()
-                .any(|named| named.ends_with(&format!("/{path}")))
+                .any(|named| named.ends_with(&format!("/{}", path.trim_start_matches('/'))))
             {
                 pairs.extend(file.content.text().lines().map(str::to_owned));
             }
@@ -121,7 +123,11 @@ impl Footprint for Quadlet {
         for value in self.command.values(&["--device"]) {
             sources.extend(value.split(':').next().map(str::to_owned));
         }
-        paths.extend(sources.into_iter().filter(|path| is_host_path(path, realm)));
+        paths.extend(
+            sources
+                .into_iter()
+                .filter(|path| self.is_host_path(path, realm)),
+        );
         paths
     }
 
@@ -142,14 +148,80 @@ impl Footprint for Quadlet {
     }
 
     fn file_names(&self, _: &str) -> Vec<String> {
-        vec![self.file_name.clone()]
+        vec![self.source.as_ref().unwrap_or(&self.file_name).clone()]
+    }
+
+    fn data_paths(&self) -> Vec<String> {
+        self.data.iter().map(|data| data.path.clone()).collect()
     }
 }
 
 impl Quadlet {
+    /// Its `Condition` lines, or none if one of them can only be read by its own unit.
+    pub fn conditions(&self, realm: &Realm) -> Vec<String> {
+        let document = self.document_in(&self.files);
+        let keys = document.assignments.iter().map(|found| found.key.as_str());
+        let mut lines = Vec::new();
+        for key in BTreeSet::from_iter(keys.filter(|key| key.starts_with("Condition"))) {
+            let values = document.all("Unit", key).into_iter();
+            lines.extend(values.map(|value| {
+                Some(format!(
+                    "{key}={}",
+                    expand(value, &self.runner.unit, realm)?.replace('%', "%%")
+                ))
+            }));
+        }
+        lines.into_iter().collect::<Option<_>>().unwrap_or_default()
+    }
+
+    /// The containers whose namespaces it joins, or that it has Podman require.
+    pub fn hosts(&self) -> Vec<&str> {
+        let mut names = self.command.values(&["--requires"]);
+        let joined = self.command.values(&[
+            "--network",
+            "--net",
+            "--pid",
+            "--ipc",
+            "--uts",
+            "--userns",
+            "--cgroupns",
+        ]);
+        names.extend(
+            joined
+                .into_iter()
+                .filter_map(|value| value.strip_prefix("container:")),
+        );
+        names
+    }
+
+    /// Whether its next start may get another image than the name on record means now.
+    pub fn may_change_image(&self) -> bool {
+        let word = self.command.image_at.map(|at| &self.command.words[at]);
+        self.has_own_image
+            || self.pulls_at_each_start()
+            || word.is_some_and(|word| word.contains('$'))
+    }
+
+    /// Whether it asks its registry at each start.
+    pub fn pulls_at_each_start(&self) -> bool {
+        ["newer", "always"].contains(&self.pull_policy())
+    }
+
+    /// The value of its `Pull=`, or of the flag.
+    pub fn pull_policy(&self) -> &str {
+        self.command.values(&["--pull"]).pop().unwrap_or("missing")
+    }
+
+    /// Whether a run fetches its image before it stops anything.
+    pub fn is_pulled_ahead(&self) -> bool {
+        !self.has_own_image && self.pull_policy() != "never"
+    }
+
     /// Whether a stop might go otherwise under these files than under those.
     pub fn stops_differently(&self, these: &Files, those: &Files) -> bool {
-        stop_settings(&self.document_in(these)) != stop_settings(&self.document_in(those))
+        // A `.kube` file's stop takes down what its YAML says by then.
+        self.form == Form::Kube && self.shape_in(these) != self.shape_in(those)
+            || stop_settings(&self.document_in(these)) != stop_settings(&self.document_in(those))
     }
 
     /// The names of the objects of these kinds in the YAML that a `.kube` file brings along.
@@ -173,7 +245,9 @@ impl Quadlet {
         for value in values {
             let path = expand(value, &self.runner.unit, realm);
             paths.extend(
-                path.filter(|path| is_host_path(path, realm) && !path.contains(['*', '?', '['])),
+                path.filter(|path| {
+                    self.is_host_path(path, realm) && !path.contains(['*', '?', '['])
+                }),
             );
         }
         paths

@@ -11,6 +11,7 @@ pub struct Assignment {
     pub value: String,
     /// The line on which it begins, from 1.
     pub line: usize,
+    pub last_line: usize,
 }
 
 /// A unit file, parsed as far as it can be.
@@ -33,20 +34,22 @@ impl Document {
                 continue;
             }
             let mut whole = first.to_owned();
+            let mut last = number;
             while whole.ends_with('\\') {
                 whole.pop();
                 whole = whole.trim_end().to_owned() + " ";
-                let Some((next, _)) = lines.find(|(line, _)| !is_comment(line)) else {
+                let Some((next, next_number)) = lines.find(|(line, _)| !is_comment(line)) else {
                     break;
                 };
+                last = next_number;
                 whole += next;
             }
-            document.add(whole.trim_end(), number);
+            document.add(whole.trim_end(), number, last);
         }
         document
     }
 
-    fn add(&mut self, text: &str, line: usize) {
+    fn add(&mut self, text: &str, line: usize, last_line: usize) {
         if let Some(name) = text
             .strip_prefix('[')
             .and_then(|rest| rest.strip_suffix(']'))
@@ -61,6 +64,7 @@ impl Document {
                 key: key.trim_end().to_owned(),
                 value: value.trim_start().to_owned(),
                 line,
+                last_line,
             });
         } else {
             self.bad_lines.push(line);
@@ -86,6 +90,11 @@ impl Document {
     /// The value of a key that has only one.
     pub fn last(&self, section: &str, key: &str) -> Option<&str> {
         self.all(section, key).pop()
+    }
+
+    /// Whether a key is set to true.
+    pub fn is_true(&self, section: &str, key: &str) -> bool {
+        self.last(section, key).and_then(boolean) == Some(true)
     }
 
     /// The words of all the values of a key.
@@ -162,7 +171,7 @@ fn unescape(rest: &mut std::str::Chars<'_>) -> char {
 /// A word of a command line as systemd passes it on for this unit. `None` if it has a
 /// variable, or a specifier that only the node can resolve.
 pub fn expand(word: &str, unit: &str, realm: &Realm) -> Option<String> {
-    let stem = unit.strip_suffix(".service").unwrap_or(unit);
+    let stem = unit.rsplit_once('.').map_or(unit, |(stem, _)| stem);
     let (prefix, instance) = stem.split_once('@').unwrap_or((stem, ""));
     let mut expanded = String::new();
     let mut characters = word.chars().peekable();

@@ -21,10 +21,16 @@ use crate::spec::resource::{Resource, ResourceId, ResourceKind};
 use crate::spec::revision::Revision;
 use crate::spec::secrets::Secrets;
 use crate::spec::step::Step;
-use crate::spec::values::{Restart, Sensitive, Setting};
+use crate::spec::values::{Restart, Setting};
 
 /// A Quadlet file may hold passwords.
 const PRIVATE: u32 = 0o600;
+
+/// Podman reads no longer line from an env file.
+const LONGEST_ENV_LINE: usize = 60_000;
+
+/// An empty argument. Some generators end a command at `""`, and systemd leaves an unset variable empty.
+const EMPTY_ARGUMENT: &str = "${CONTAINER_MANAGE_NOTHING}";
 
 /// The keys for which a Quadlet file has no counterpart.
 const LOST_KEYS: [&str; 11] = [
@@ -86,7 +92,7 @@ fn obstacle(definition: &Definition, step: &Step) -> Option<&'static str> {
         Kind::Restart | Kind::Reload | Kind::Flush => Some("Quadlet has no handlers"),
         _ if definition.is_handler() => Some("Quadlet has no handlers"),
         _ if definition.is_conditional() => Some("Quadlet runs nothing after a failure"),
-        _ if definition.is_scheduled() => Some("Quadlet makes no timers"),
+
         _ if is_only_created => Some("Quadlet cannot create a container and leave it"),
         _ => None,
     }
@@ -95,10 +101,7 @@ fn obstacle(definition: &Definition, step: &Step) -> Option<&'static str> {
 impl Exported {
     fn add_text(&mut self, path: String, sections: &[Section]) {
         let texts: Vec<&str> = sections.iter().map(|section| section.0.as_str()).collect();
-        let file = File {
-            content: Sensitive(texts.join("\n").into_bytes()),
-            mode: PRIVATE,
-        };
+        let file = File::new(texts.join("\n").into_bytes(), PRIVATE);
         self.files.insert(path, file);
     }
 
@@ -131,16 +134,17 @@ impl Exported {
 
         let mut about = unit_section(definition, flavor, realm);
         for parent in &definition.settings.after.0 {
-            let is_exported = step
-                .definition(&parent.name)
-                .is_some_and(|one| one.is_container() && obstacle(one, step).is_none());
+            let is_exported = step.definition(&parent.name).is_some_and(|one| {
+                one.is_container() && !one.is_scheduled() && obstacle(one, step).is_none()
+            });
             if is_exported && !definition.boot_after.contains(&parent.name) {
                 about.add("After", &flavor.unit(&parent.name));
             }
         }
         let mut container = container_section(blueprint, declared);
         self.add_files(revision, stem, &mut container);
-        let service = service_section(blueprint, step);
+        let mut service = service_section(blueprint, step);
+        self.add_variables(definition, stem, &mut container, &mut service);
         let mut sections = vec![about, container, service, own_section(definition, step)];
         if definition.kind() == Kind::Service {
             let mut install = Section::new("Install");
@@ -151,7 +155,54 @@ impl Exported {
         if let Some(section) = socket::socket_section(definition) {
             self.add_text(socket_of(&unit), &[section]);
         }
+        if let Some(calendar) = &definition.settings.schedule {
+            let (mut timer, mut install) = (Section::new("Timer"), Section::new("Install"));
+            timer.add("OnCalendar", &calendar.0);
+            timer.add("AccuracySec", "1s");
+            install.add("WantedBy", "timers.target");
+            self.add_text(format!("{stem}.timer"), &[timer, install]);
+        }
         self.losses.extend(losses(definition, step));
+    }
+
+    /// Every user can read a generated unit, so its variables go to private files. Podman's kind holds
+    /// no line break, and such a value reaches it through systemd's.
+    fn add_variables(
+        &mut self,
+        definition: &Definition,
+        stem: &str,
+        container: &mut Section,
+        service: &mut Section,
+    ) {
+        let (mut podmans, mut systemds) = (String::new(), String::new());
+        for path in &definition.settings.env_file {
+            container.add("EnvironmentFile", &quote(&path.0));
+        }
+        for (name, value) in &definition.settings.environment.0 {
+            if value.contains(['\n', '\r']) || value.len() > LONGEST_ENV_LINE {
+                let escaped = String::from_iter(
+                    value
+                        .chars()
+                        .flat_map(|c| ["\\\"$`".contains(c).then_some('\\'), Some(c)])
+                        .flatten(),
+                );
+                systemds += &format!("{name}=\"{escaped}\"\n");
+                container.add("PodmanArgs", &quote(&format!("--env={name}")));
+            } else {
+                podmans += &format!("{name}={value}\n");
+            }
+        }
+        for (text, section, ending) in
+            [(podmans, container, "env"), (systemds, service, "unit-env")]
+        {
+            if !text.is_empty() {
+                section.add("EnvironmentFile", &format!("./{stem}.{ending}"));
+                self.files.insert(
+                    format!("{stem}.{ending}"),
+                    File::new(text.into_bytes(), PRIVATE),
+                );
+            }
+        }
     }
 
     /// Its `files` travel beside it, and are mounted.
@@ -162,10 +213,7 @@ impl Exported {
             let path = format!("{stem}.files/{}", index + 1);
             let place = target.replace('%', "%%").replace('$', "$$");
             container.add("Volume", &format!("./{path}:{place}:ro,z"));
-            let file = File {
-                content: delivery.content.unwrap_or_default(),
-                mode: secret.mode,
-            };
+            let file = File::new(delivery.content.unwrap_or_default().0, secret.mode);
             self.files.insert(path, file);
             if secret.uid != 0 || secret.gid != 0 {
                 self.losses.push(format!("{target} will belong to root"));
@@ -181,13 +229,20 @@ fn container_section(blueprint: &Blueprint<'_>, declared: &BTreeSet<ResourceId>)
     section.add("Image", definition.image().unwrap_or_default());
     let command = &definition.settings.command.0;
     if !command.is_empty() {
-        section.add("Exec", &spelt(command));
+        let words = command.iter().map(|word| {
+            if word.is_empty() {
+                EMPTY_ARGUMENT.to_owned()
+            } else {
+                spelt(std::slice::from_ref(word))
+            }
+        });
+        section.add("Exec", &Vec::from_iter(words).join(" "));
     }
     for word in command_line::own_flags(blueprint) {
         let (flag, value) = word.split_once('=').unwrap_or((&word, ""));
         // These keys are split into words, as a command is. The others are taken as they stand.
         let (key, value) = match flag {
-            "--env" => ("Environment", quote(value)),
+            "--env" | "--env-file" => continue,
             "--label" => ("Label", quote(value)),
             _ if !is_plain(value) => ("PodmanArgs", quote(&word)),
             "--volume" => ("Volume", naming(ResourceKind::Volume, value, declared)),
@@ -223,7 +278,10 @@ fn service_section(blueprint: &Blueprint<'_>, step: &Step) -> Section {
         section.add("SuccessExitStatus", STOPPED_BY_SIGNAL);
     } else {
         section.add("Type", "oneshot");
-        section.add("RemainAfterExit", "yes");
+        // A timer starts no unit that is still active.
+        if !definition.is_scheduled() {
+            section.add("RemainAfterExit", "yes");
+        }
         add_job_terms(&mut section, definition);
     }
     if let Some(dir) = blueprint
@@ -280,7 +338,7 @@ fn losses(definition: &Definition, step: &Step) -> Vec<String> {
             ));
         }
     }
-    if definition.kind() == Kind::Job {
+    if definition.kind() == Kind::Job && !definition.is_scheduled() {
         losses.push("it runs once more, at the first apply".to_owned());
         if !definition.is_awaited(&step.options) {
             losses.push("a run now waits for its end".to_owned());

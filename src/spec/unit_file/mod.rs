@@ -20,7 +20,7 @@ use crate::spec::names::socket_of;
 use crate::spec::realm::Realm;
 use crate::spec::values::KillMode;
 
-const HEADER: &str = "# Written by container-manage. Put local changes in a drop-in.";
+pub const HEADER: &str = "# Written by container-manage. Put local changes in a drop-in.";
 
 /// Tells a scheduled job's unit from a service's, which has the same name.
 const JOB_HEADER: &str =

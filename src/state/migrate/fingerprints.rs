@@ -1,6 +1,7 @@
 //! An upgrade restarts nothing, although earlier releases gave other fingerprints to the same files.
 //! A container's label cannot change, so its record is revised to say what the files are read as now.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -9,8 +10,9 @@ use crate::compat::flavor::HashSource;
 use crate::host::container::Container;
 use crate::host::files::{Files, Recipe};
 use crate::spec::copies::{self, Delivery, secret_key};
-use crate::spec::definition::Definition;
+use crate::spec::definition::{Definition, Spec};
 use crate::spec::fingerprint::Content;
+use crate::spec::quadlet::form_of;
 use crate::spec::revision::{HEALTHCHECK_DISABLED, Revision};
 use crate::spec::step::Step;
 use crate::state::Record;
@@ -22,6 +24,7 @@ pub async fn revise(
     step: &Step,
     definition: &Definition,
     hash: Option<&Content>,
+    digests: &BTreeMap<String, Content>,
     container: Option<&Container>,
     files: &dyn Files,
 ) -> Option<Record> {
@@ -54,6 +57,7 @@ pub async fn revise(
         if step.options.keep_legacy_timers && !step.options.healthcheck_disabled {
             revision.digests.remove(HEALTHCHECK_DISABLED);
         }
+        revise_quadlet(&mut revision, definition, digests, files);
     }
     if let Some(hash) = hash
         && has_first_edpm_hash(applied, container, files).await
@@ -65,6 +69,57 @@ pub async fn revise(
         revision: Rc::new(revision),
         ..record.clone()
     })
+}
+
+/// e856ea5 brought along all that a relative path named, and knew of fewer inputs.
+fn revise_quadlet(
+    revision: &mut Revision,
+    definition: &Definition,
+    digests: &BTreeMap<String, Content>,
+    files: &dyn Files,
+) {
+    let (Some(old), Some(new)) = (revision.definition.quadlet(), definition.quadlet()) else {
+        return;
+    };
+    let mut old = old.clone();
+    let is_same_file = old.keys() == new.keys();
+    let source = |path: &str| revision.dir.join(path);
+    old.files.retain(|path, file| {
+        let is_data = new.base.as_ref().is_some_and(|base| {
+            new.data
+                .iter()
+                .any(|data| Path::new(base).join(path).starts_with(&data.path))
+        });
+        let is_unchanged = new.is_in_place
+            && files
+                .read(&source(path))
+                .is_ok_and(|found| found.bytes == file.content.0);
+        form_of(path).is_some() || !(is_data || is_unchanged)
+    });
+    if is_same_file {
+        // Empty directories and further sockets were passed over.
+        for (path, file) in new
+            .files
+            .iter()
+            .filter(|(path, file)| file.content.0.is_empty() || new.runner.sockets.contains(path))
+        {
+            old.files.entry(path.clone()).or_insert(file.clone());
+        }
+        old.runner.sockets.clone_from(&new.runner.sockets);
+        for (name, content) in digests {
+            revision
+                .digests
+                .entry(name.clone())
+                .or_insert(content.digest.clone());
+        }
+        if old.shape() == new.shape() {
+            revision
+                .definition
+                .file_digest
+                .clone_from(&definition.file_digest);
+        }
+    }
+    revision.definition.spec = Spec::Quadlet(Rc::new(old));
 }
 
 /// Whether the files still give the edpm hash that be65050 computed, by a recipe of its own. That

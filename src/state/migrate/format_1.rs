@@ -9,12 +9,17 @@ use super::{Changes, swaps};
 use crate::host::Error;
 use crate::host::store::Store;
 use crate::spec::definition::Definition;
+use crate::spec::footprint::Footprint;
 use crate::spec::options::{OnOtherConfigId, Options};
+use crate::spec::quadlet::{Data, Quadlet, form_of, paths};
 use crate::spec::realm::Realm;
 use crate::spec::revision::Conventions;
 use crate::spec::step::Reading;
 use crate::state::item::{Item, Table};
 use crate::state::{FrontEnd, Hold, HoldReason, Record, StepRecord};
+
+/// How the path of Quadlet's directory ends, for root and for a user.
+const QUADLET_DIR_END: &str = "/containers/systemd";
 
 /// A migration that is being worked out.
 struct Conversion<'a> {
@@ -168,12 +173,57 @@ fn fill(object: &mut Json, defaults: Json) {
 
 /// Converts the `definition` of a record or a handler, which had a field for each sort of entry.
 fn definition(owner: &mut Json) -> Option<Definition> {
+    let is_in_place = owner["dir"]
+        .as_str()
+        .is_some_and(|dir| dir.ends_with(QUADLET_DIR_END));
     let fields = owner.get_mut("definition")?.as_object_mut()?;
     let special = ["resource", "quadlet"]
         .into_iter()
         .find_map(|sort| Some(json!({sort: fields.remove(sort)?})));
     fields.insert("spec".to_owned(), special.unwrap_or(json!("settings")));
+    if let Some(found) = fields["spec"].get_mut("quadlet") {
+        quadlet(found, is_in_place)?;
+    }
     from_value(owner["definition"].clone()).ok()
+}
+
+/// A Quadlet file brought along what its container could write to, as it did all else. That is data,
+/// which no revision may hold.
+fn quadlet(json: &mut Json, is_in_place: bool) -> Option<()> {
+    runner(json.get_mut("runner")?);
+    let mut quadlet: Quadlet = from_value(json.clone()).ok()?;
+    for mount in quadlet
+        .mounts()
+        .iter()
+        .filter(|mount| !mount.is_read_only())
+    {
+        let Some((top, rest)) = mount
+            .host_path()
+            .and_then(|path| path.split_once(QUADLET_DIR_END))
+        else {
+            continue;
+        };
+        let rest = rest.trim_start_matches('/');
+        quadlet
+            .files
+            .retain(|path, _| form_of(path).is_some() || !Path::new(path).starts_with(rest));
+        let base = format!("{top}{QUADLET_DIR_END}");
+        quadlet.data.push(Data {
+            path: paths::join(&base, rest),
+            seed: None,
+        });
+        quadlet.base = Some(base);
+    }
+    quadlet.is_in_place = is_in_place;
+    *json = json!(quadlet);
+    Some(())
+}
+
+/// A unit had at most one socket.
+fn runner(json: &mut Json) {
+    if let Some(socket) = json.get("socket").filter(|it| it.is_string()).cloned() {
+        json["sockets"] = json!([socket]);
+    }
 }
 
 /// An entry had one hold. A stop took the place of a rejection, and kept a field of it.
@@ -214,6 +264,9 @@ fn transaction(mut json: Json, options: &Options) -> Option<Vec<Item>> {
             "has_unit": member["old_has_unit"],
             "was_up": member["old_was_up"],
         });
+    }
+    if let Some(old) = json.pointer_mut("/quadlet/old/runner") {
+        runner(old);
     }
     json["lead"] = json!("member");
     for sort in ["network", "quadlet"] {

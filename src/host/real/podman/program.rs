@@ -3,7 +3,6 @@
 
 use std::convert::Infallible;
 use std::ffi::OsString;
-use std::io;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
@@ -38,7 +37,7 @@ const PULL_VARIABLES: [&str; 10] = [
 
 /// The variables that say which storage or which machine `podman` works on. It must be the one that
 /// the service works on, so these are taken from systemd and never from the caller.
-const STORAGE_VARIABLES: [&str; 8] = [
+pub const STORAGE_VARIABLES: [&str; 8] = [
     "CONTAINERS_CONF",
     "CONTAINERS_CONF_OVERRIDE",
     "CONTAINERS_STORAGE_CONF",
@@ -170,7 +169,7 @@ pub async fn journal(
 
 /// A program that finds the realm's Podman and systemd. After `sudo` or `su`, the variables and the
 /// working directory may be missing or another user's.
-fn in_realm(realm: &Realm, program: &str) -> std::process::Command {
+pub fn in_realm(realm: &Realm, program: &str) -> std::process::Command {
     let mut command = std::process::Command::new(program);
     if let Some(user) = &realm.user {
         command.current_dir("/");
@@ -205,48 +204,6 @@ pub fn ask(
         output: String::from_utf8_lossy(&said.stdout).into_owned(),
         errors: String::from_utf8_lossy(&said.stderr).into_owned(),
     })
-}
-
-/// Copies a small file or tree with all of its attributes, SELinux labels among them.
-pub fn copy(realm: &Realm, from: &Path, to: &Path) -> Result<()> {
-    let words = ["--archive", "-H", "--no-target-directory"];
-    as_containers_root(realm, "cp", &words, &[from, to])
-        .map_err(|cause| Error::io("copy", from, cause))
-}
-
-/// Deletes a tree that [`copy`] has made.
-pub fn remove_tree(realm: &Realm, path: &Path) -> Result<()> {
-    as_containers_root(realm, "rm", &["--recursive", "--force"], &[path])
-        .map_err(|cause| Error::io("remove", path, cause))
-}
-
-/// Runs a program on files that may belong to the IDs of a user's containers. Only in Podman's user
-/// namespace can that user give a file such an owner, or empty such a directory.
-fn as_containers_root(
-    realm: &Realm,
-    program: &str,
-    words: &[&str],
-    paths: &[&Path],
-) -> io::Result<()> {
-    let mut command = in_realm(realm, program);
-    if realm.is_rootless() {
-        command = in_realm(realm, "podman");
-        command.args(["unshare", program]);
-        for name in STORAGE_VARIABLES {
-            command.env_remove(name);
-        }
-    }
-    command.args(words);
-    for path in paths {
-        command.arg(std::path::absolute(path)?);
-    }
-    let output = command.stdin(Stdio::null()).output()?;
-    if output.status.success() {
-        return Ok(());
-    }
-    Err(io::Error::other(
-        String::from_utf8_lossy(&output.stderr).trim(),
-    ))
 }
 
 /// Passes what a program prints to `sink`, line by line, until it ends or `sink` says false.

@@ -29,7 +29,7 @@ use crate::spec::resource::{ResourceId, ResourceKind};
 const MOST_NAMES_IN_A_FILTER: usize = 3;
 
 impl Podman {
-    async fn get<T: DeserializeOwned>(&self, what: &str, path: &str) -> Result<T> {
+    pub(super) async fn get<T: DeserializeOwned>(&self, what: &str, path: &str) -> Result<T> {
         repeating(what, async || {
             within(self.call_timeout, self.http.get(path)).await
         })

@@ -369,7 +369,7 @@ impl From<Inspected> for Details {
         } else {
             last_probe.as_ref().is_some_and(|last| last.exit_code == 0)
         };
-        let test = found.config.healthcheck.and_then(|check| check.test);
+        let Healthcheck { test, timeout, .. } = found.config.healthcheck.unwrap_or_default();
         let start_error = Some(found.state.error).filter(|message| !message.is_empty());
         let mounts = found.mounts.unwrap_or_default();
         let written = mounts
@@ -396,6 +396,7 @@ impl From<Inspected> for Details {
             process_label: found.process_label,
             created_by: found.config.create_command.unwrap_or_default(),
             probe: engine::probe_command(&test.unwrap_or_default()),
+            probe_timeout: std::time::Duration::from_nanos(timeout),
             last_probe,
             owners: found.dependencies.unwrap_or_default(),
             addresses: found.network_settings.unwrap_or_default().addresses(),

@@ -22,7 +22,7 @@ use crate::host::engine::{
 };
 use crate::host::error::optional;
 use crate::host::real::retry::{PAUSES, looking_again, repeating, within};
-use crate::host::real::{atomic, background, failpoint};
+use crate::host::real::{atomic, background, copies, failpoint};
 use crate::host::resource::Existing;
 use crate::host::{Error, ErrorKind, Poll, Result};
 use crate::spec::blueprint::{Blueprint, Endpoint};
@@ -409,6 +409,23 @@ impl EngineWriter for Podman {
         let reload = self.run(&["network", "reload", &container.id]).await;
         let what = format!("reconnect {}", container.name);
         reload.map_err(|error| error.during(&what))
+    }
+
+    async fn move_volume(&self, from: &str, to: &str) -> Result<()> {
+        let id = ResourceId::new(ResourceKind::Volume, to);
+        if self.resource(&id).await?.is_none() {
+            self.create_resource(&Resource::new(id), None).await?;
+        }
+        let mut dirs = Vec::new();
+        for name in [from, to] {
+            let found: serde_json::Value = self
+                .get("inspect a volume", &format!("/volumes/{name}/json"))
+                .await?;
+            dirs.push(PathBuf::from(
+                found["Mountpoint"].as_str().unwrap_or_default(),
+            ));
+        }
+        copies::move_and_link(&self.realm, &dirs[0], &dirs[1])
     }
 
     async fn keep_private(&self) -> Result<()> {

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -15,11 +14,9 @@ use crate::host::init::Units;
 use crate::host::real::atomic::{self, names_in};
 use crate::host::unit::{SavedCopy, Schedule, Unit};
 use crate::spec::names::{PREVIOUS_SUFFIX, socket_of, timer_of};
-use crate::spec::quadlet::{File, Files, installed_path};
 use crate::spec::realm::Realm;
 use crate::spec::unit_file::socket::decoy_of;
 use crate::spec::unit_file::{ScheduleFiles, is_for_schedule, is_ours};
-use crate::spec::values::Sensitive;
 
 /// The directories of a realm's units and Quadlet files.
 pub struct UnitDirs {
@@ -102,6 +99,18 @@ impl UnitDirs {
         Ok(found)
     }
 
+    /// A package's file for a unit, which a generated unit or one of ours would hide.
+    pub fn packaged(&self, unit: &str) -> Option<PathBuf> {
+        let instance = if self.realm.is_rootless() {
+            "user"
+        } else {
+            "system"
+        };
+        let paths = ["/usr/local/lib", "/usr/lib"]
+            .map(|top| PathBuf::from(format!("{top}/systemd/{instance}/{unit}")));
+        paths.into_iter().find(|path| path.is_file())
+    }
+
     /// What the files say of one unit.
     pub fn read(&self, unit: &str) -> Result<Unit> {
         let file = self.path(unit);
@@ -155,36 +164,6 @@ impl UnitDirs {
             None if !is_present(&decoy) => None,
             _ => Some(String::new()),
         })
-    }
-
-    /// As `Init::quadlet_files`.
-    pub fn read_quadlet_files(&self, paths: &BTreeSet<String>) -> Result<Files> {
-        let root = Path::new(&self.realm.quadlet_dir);
-        let mut paths = paths.clone();
-        for dir in names_in(root)? {
-            if dir.ends_with(".d") && root.join(&dir).is_dir() {
-                let mut names = names_in(&root.join(&dir))?;
-                names.retain(|name| name.ends_with(".conf"));
-                paths.extend(names.iter().map(|name| format!("{dir}/{name}")));
-            }
-        }
-        let mut files = Files::new();
-        for path in paths {
-            let whole = PathBuf::from(installed_path(&path, &self.realm));
-            if let Ok(metadata) = whole.metadata()
-                && let Some(bytes) = atomic::read(&whole)?
-            {
-                let mode = metadata.permissions().mode() & 0o777;
-                files.insert(
-                    path,
-                    File {
-                        content: Sensitive(bytes),
-                        mode,
-                    },
-                );
-            }
-        }
-        Ok(files)
     }
 }
 

@@ -29,6 +29,9 @@ const LONGEST_UNIT_TIMEOUT: Duration = Duration::from_secs(86_400);
 #[derive(Clone, Copy, PartialEq, strum::Display)]
 pub enum JobKind {
     Start,
+    /// Starts none of the units that it needs or wants.
+    #[strum(to_string = "Start")]
+    StartAlone,
     Stop,
     /// Leaves the units that are `PartOf` it running.
     #[strum(to_string = "Stop")]
@@ -44,7 +47,7 @@ impl JobKind {
 
     fn mode(self) -> &'static str {
         match self {
-            Self::StopAlone => "ignore-requirements",
+            Self::StartAlone | Self::StopAlone => "ignore-requirements",
             _ => "replace",
         }
     }

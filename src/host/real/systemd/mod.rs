@@ -6,6 +6,7 @@ mod files;
 mod jobs;
 mod launch;
 mod pending;
+mod quadlet;
 mod read;
 mod sockets;
 mod timers;

@@ -62,6 +62,14 @@ impl PendingReload {
         change()
     }
 
+    /// Lists a change to any unit.
+    pub fn doubt(&self) -> Result<()> {
+        let _lock = self.lock()?;
+        let mut changes = self.read();
+        changes.insert(UNKNOWN.to_owned());
+        self.write(&changes)
+    }
+
     /// The changes that a reload will cover if it begins now.
     pub fn snapshot(&self) -> Result<Changes> {
         if !self.exists() {

@@ -1,11 +1,12 @@
 //! The calls to systemd that change nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use async_trait::async_trait;
 use chrono::{DateTime, Utc};
 
-use super::{Systemd, allowance, files, timers};
+use super::{Systemd, allowance, files, quadlet, timers};
 use crate::compat::flavor::{FLAVORS, is_container_unit};
 use crate::compat::shutdown_units::HostUnit;
 use crate::host::Result;
@@ -89,6 +90,7 @@ impl Init for Systemd {
             let unit = Unit {
                 loaded: listed.loaded,
                 state: listed.state,
+                packaged: self.files.packaged(&listed.name),
                 ..self.files.read(&listed.name)?
             };
             found.insert(listed.name, unit);
@@ -97,7 +99,7 @@ impl Init for Systemd {
     }
 
     async fn quadlet_files(&self, paths: &BTreeSet<String>) -> Result<Files> {
-        self.files.read_quadlet_files(paths)
+        quadlet::read(paths, &self.realm)
     }
 
     async fn journal(&self, unit: &str, since: DateTime<Utc>) -> Result<String> {
@@ -113,10 +115,16 @@ impl Init for Systemd {
     }
 
     async fn restarts(&self, unit: &str) -> Result<u32> {
+        if !unit.ends_with(".service") {
+            return Ok(0);
+        }
         self.bus.service(unit).get("NRestarts").await
     }
 
     async fn failure(&self, unit: &str) -> Result<Option<UnitFailure>> {
+        if !unit.ends_with(".service") {
+            return Ok(None);
+        }
         let (common, service) = (self.bus.unit(unit), self.bus.service(unit));
         if service.get::<String>("Result").await? == "start-limit-hit" {
             return Ok(Some(UnitFailure::StartLimit));
@@ -151,6 +159,18 @@ impl Init for Systemd {
 
     fn next_time(&self, calendar: &str, since: DateTime<Utc>) -> Option<DateTime<Utc>> {
         timers::next_time(&self.realm, calendar, since)
+    }
+
+    fn conditions_hold(&self, lines: &[String]) -> bool {
+        let mut words = vec!["condition", "--"];
+        words.extend(lines.iter().map(String::as_str));
+        let said = program::ask(
+            &self.realm,
+            "systemd-analyze",
+            &words,
+            &[("SYSTEMD_LOG_TARGET", Path::new("console"))],
+        );
+        !said.is_some_and(|said| (said.output + &said.errors).contains("Conditions failed"))
     }
 
     async fn may_start(&self, unit: &str) -> Result<bool> {

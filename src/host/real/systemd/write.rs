@@ -1,26 +1,27 @@
 //! Changes to units. Each leaves a state that the next run can finish from.
 
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
+use std::path::Path;
 
 use async_trait::async_trait;
 
 use super::jobs::JobKind;
 use super::sockets::decoy_text;
-use super::{Systemd, files};
+use super::{Systemd, files, quadlet};
 use crate::compat::flavor::is_container_unit;
 use crate::compat::shutdown_units::HostUnit;
 use crate::compat::timers::legacy_healthcheck;
 use crate::host::error::optional;
 use crate::host::init::{InitWriter, Launch};
 use crate::host::real::{atomic, failpoint};
+use crate::host::unit::UnitState;
 use crate::host::{Error, Result};
 use crate::spec::names::{socket_of, timer_of};
-use crate::spec::quadlet::{File, installed_path, is_socket};
+use crate::spec::quadlet::{Data, File};
 use crate::spec::unit_file::socket::decoy_of;
 use crate::spec::unit_file::{KEEP_DOWN, ScheduleFiles};
 
 const FILE_MODE: u32 = 0o644;
-const SOCKETS_TARGET: &str = "sockets.target";
 
 /// The links that systemd made or removed: the kind of change, the link and its target.
 type Links = Vec<(String, String, String)>;
@@ -126,6 +127,33 @@ impl Systemd {
         Ok(())
     }
 
+    /// The units that a start would bring up first, each with whether it depends on that. `None` if only
+    /// systemd can see to them, because one starts beside the unit, or must stop for it.
+    async fn missing_requirements(
+        &self,
+        unit: &str,
+        finished: &BTreeSet<String>,
+    ) -> Result<Option<Vec<(String, bool)>>> {
+        let properties = self.bus.unit(unit);
+        let earlier: Vec<String> = properties.get("After").await?;
+        let mut missing = Vec::new();
+        for key in ["Conflicts", "Requisite", "Requires", "BindsTo", "Wants"] {
+            let names: Vec<String> = properties.get(key).await?;
+            let mut others = self.bus.list_loading(&names).await?;
+            others.retain(|it| {
+                (it.state == UnitState::Active) == (key == "Conflicts")
+                    && !finished.contains(&it.name)
+            });
+            for other in others.into_iter().filter(|it| it.loaded || key != "Wants") {
+                if ["Conflicts", "Requisite"].contains(&key) || !earlier.contains(&other.name) {
+                    return Ok(None);
+                }
+                missing.push((other.name, key != "Wants"));
+            }
+        }
+        Ok(Some(missing))
+    }
+
     /// Closes a unit's socket, and leaves the unit as it is. Its next start opens the socket again.
     async fn close_socket(&self, unit: &str) -> Result<()> {
         self.stop_alone(&socket_of(unit)).await?;
@@ -227,6 +255,27 @@ impl InitWriter for Systemd {
 
     async fn start(&self, unit: &str) -> Result<()> {
         self.run_afresh(JobKind::Start, unit).await
+    }
+
+    async fn start_sparing(&self, unit: &str, finished: &BTreeSet<String>) -> Result<()> {
+        if finished.is_empty() {
+            return self.start(unit).await;
+        }
+        self.reload_if_stale(unit).await?;
+        let Some(missing) = self.missing_requirements(unit, finished).await? else {
+            return self.start(unit).await;
+        };
+        for (other, is_needed) in missing {
+            let result = self.start_sparing(&other, finished).await;
+            if is_needed {
+                result?;
+            }
+        }
+        self.run_afresh(JobKind::StartAlone, unit).await
+    }
+
+    fn doubt_units(&self) -> Result<()> {
+        self.pending.doubt()
     }
 
     async fn start_own(&self, unit: &str) -> Result<()> {
@@ -372,34 +421,28 @@ impl InitWriter for Systemd {
         path: &str,
         file: Option<&File>,
     ) -> Result<()> {
-        let root = Path::new(&self.realm.quadlet_dir);
-        let whole = PathBuf::from(installed_path(path, &self.realm));
-        let dir = atomic::parent_of(&whole);
-        self.change_files(Some(unit), || {
-            // Whatever its `[Install]` says, since its service would otherwise boot without it.
-            if is_socket(path) && file.is_some() {
-                self.link_into(SOCKETS_TARGET, path)?;
-            } else if is_socket(path) {
-                atomic::remove(&self.files.wants_link(SOCKETS_TARGET, path))?;
-            }
-            let Some(file) = file else {
-                if dir != root && dir.starts_with(root) {
-                    return atomic::remove_with_dir(&whole);
-                }
-                return atomic::remove(&whole);
-            };
-            atomic::create_dirs(dir, self.realm.dir_mode)?;
-            atomic::write_file(&whole, &file.content.0, file.mode)
-        })
+        self.change_files(Some(unit), || quadlet::install(path, file, &self.realm))
+    }
+
+    async fn set_quadlet_file_aside(&self, unit: &str, path: &str, ending: &str) -> Result<()> {
+        self.change_files(Some(unit), || quadlet::set_aside(path, ending, &self.realm))
+    }
+
+    async fn seed(&self, data: &Data) -> Result<()> {
+        quadlet::seed(data, &self.realm)?;
+        failpoint::passed();
+        Ok(())
     }
 
     async fn load_generated(&self, unit: &str) -> Result<()> {
         let is_generated = async || {
             let state: String = self.bus.unit(unit).get("LoadState").await?;
             let fragment = self.fragment(unit).await?;
+            let fragment = Path::new(&fragment);
+            let is_own = fragment == self.files.path(unit) && fragment.is_file();
             Ok::<_, Error>(
                 state == "loaded"
-                    && Path::new(&fragment).starts_with(&self.realm.generated_unit_dir),
+                    && (is_own || fragment.starts_with(&self.realm.generated_unit_dir)),
             )
         };
         self.reload_if_stale(unit).await?;
@@ -411,6 +454,12 @@ impl InitWriter for Systemd {
         self.reload().await?;
         if is_generated().await? {
             return Ok(());
+        }
+        if self.files.path(unit).is_file() {
+            return Err(Error::new(format!(
+                "systemd does not accept {unit}; {}",
+                self.realm.see_journal(unit)
+            )));
         }
         Err(Error::new(format!(
             "systemd has no generated {unit}, which any broken file in {} can cause: \

@@ -12,6 +12,7 @@ use crate::plan::reason::{Holder, Reason};
 use crate::plan::targets::{Target, Verb};
 use crate::spec::definition::Kind;
 use crate::spec::gate::{Gate, START_SETTLE};
+use crate::spec::options::Limit;
 use crate::spec::quadlet::{Quadlet, Role};
 
 /// The plan for one name of a command.
@@ -93,7 +94,10 @@ fn start(name: &str, quadlet: &Quadlet, restarts: bool, snapshot: &Snapshot) -> 
             is_alone: !is_service,
         });
     }
-    let gate = Gate::running(START_SETTLE);
+    let mut gate = Gate::running(START_SETTLE);
+    if !is_service {
+        gate.timeout = Limit::None;
+    }
     operations.add(QuadletOperation::Start {
         runner: runner.clone(),
         gate,
@@ -116,9 +120,9 @@ fn stop(name: &str, quadlet: &Quadlet, persists: bool, snapshot: &Snapshot) -> O
         operations.append(keep_down(quadlet, true, snapshot));
     }
     let is_listening = runner
-        .socket
-        .as_ref()
-        .is_some_and(|socket| !snapshot.unit(socket).state.is_down());
+        .sockets
+        .iter()
+        .any(|socket| !snapshot.unit(socket).state.is_down());
     if is_listening || !snapshot.unit(&runner.unit).state.is_down() {
         operations.append(files::close_socket(runner));
         operations.add(Note::WarnOfDependants {

@@ -6,10 +6,11 @@ use crate::host::container::{Container, Health};
 use crate::host::unit::UnitState;
 use crate::plan::decide::{Change, Decision, Subject, has_moved_here, reason_to_repeat};
 use crate::plan::driver::quadlet::{drift, files};
+use crate::plan::operation::QuadletOperation;
 use crate::plan::reason::{Holder, Names, Reason, Shown};
 use crate::spec::footprint::Footprint;
 use crate::spec::options::PullPolicy;
-use crate::spec::quadlet::{Files, Form, Quadlet, Role, differing, installed_path};
+use crate::spec::quadlet::{Files, Form, Quadlet, Role, differing};
 use crate::spec::settings::differing_keys;
 use crate::spec::unit_file;
 use crate::state::{Outcome, Predecessor, Record};
@@ -32,12 +33,7 @@ pub fn decide(subject: &Subject<'_>, quadlet: &Quadlet) -> Decision {
     let unit = Unit {
         applied: record.and_then(|record| Some((record, record.definition().quadlet()?))),
         container: snapshot.container_of(&quadlet.runner),
-        files: files::of_revision(
-            &subject.wanted,
-            quadlet,
-            subject.step.goal.goes_back(),
-            snapshot,
-        ),
+        files: files::wanted(subject.step, &subject.wanted, quadlet, snapshot),
         subject,
         quadlet,
     };
@@ -48,9 +44,17 @@ pub fn decide(subject: &Subject<'_>, quadlet: &Quadlet) -> Decision {
         return subject.decision(Change::Conflict, reason);
     }
     let mut decision = match quadlet.runner.role {
+        _ if !unit.is_to_be_started() => unit.decide_idle(),
         Role::Job => unit.decide_job(),
-        Role::Service | Role::Resource => unit.decide_lasting(),
+        _ => unit.decide_lasting(),
     };
+    if !matches!(
+        decision.change,
+        Change::Keep | Change::Adopt | Change::UpdateUnit
+    ) && let Some(reason) = unit.id_conflict()
+    {
+        return subject.decision(Change::Conflict, reason);
+    }
     decision.warnings.extend(unit.warnings(decision.change));
     decision
 }
@@ -81,11 +85,16 @@ impl Unit<'_> {
         let unit = self.subject.unit();
         let is_owed = self.applied.is_some_and(|(record, _)| record.is_start_owed);
         let is_due = match runner.role {
-            Role::Job => false,
+            Role::Job | Role::OnCall => false,
             Role::Resource => !drift::is_up(self.quadlet, self.subject.snapshot),
             Role::Service => unit.state == UnitState::Failed || (is_owed && unit.state.is_down()),
         };
-        if !is_due || !self.is_installed() || !unit.loaded || unit.text.is_some() {
+        if !is_due
+            || !self.is_to_be_started()
+            || !self.is_installed()
+            || !unit.loaded
+            || unit.text.is_some()
+        {
             return self.decision(Change::Leave, Reason::NothingToRestore);
         }
         self.start()
@@ -95,7 +104,7 @@ impl Unit<'_> {
         let subject = self.subject;
         let unit = subject.unit();
         let runner = &self.quadlet.runner;
-        if self.quadlet.command.words.is_empty() {
+        if self.quadlet.form.is_generated() && self.quadlet.command.words.is_empty() {
             return Some(Reason::NoQuadlet);
         }
         if let Some(obstacle) = limits::of_podman(subject.snapshot) {
@@ -106,6 +115,9 @@ impl Unit<'_> {
         }
         if let Some(path) = &unit.outranked_by {
             return Some(Reason::Outranked(Shown(path.clone())));
+        }
+        if let Some(reason) = self.place_conflict() {
+            return Some(reason);
         }
         let predecessor = predecessor(self.quadlet, subject.snapshot);
         let is_shadowed = unit.text.is_some() || unit.schedule.is_some();
@@ -133,6 +145,25 @@ impl Unit<'_> {
             .or_else(|| self.ownership_conflict())
     }
 
+    /// Another file of the same name that would hide this one, or that this one would hide.
+    fn place_conflict(&self) -> Option<Reason> {
+        let (step, snapshot) = (self.subject.step, self.subject.snapshot);
+        let (name, realm) = (&self.quadlet.file_name, &snapshot.realm);
+        let own = self.files.get(name).filter(|_| step.goal.reads_files())?;
+        let hidden = match snapshot.quadlet_files.get(name) {
+            Some(found) if found.dir.is_some() && found.dir != own.dir => {
+                let location = found.location(name, realm);
+                if location.starts_with(&realm.run_dir) {
+                    return Some(Reason::Outranked(Shown(location.into())));
+                }
+                location
+            }
+            Some(_) => return None,
+            None => self.subject.unit().packaged.as_ref()?.display().to_string(),
+        };
+        (!step.options.take_over).then_some(Reason::WouldHide(hidden))
+    }
+
     /// The unit's `--replace` would remove whatever has its container's name.
     fn name_conflict(&self) -> Option<Reason> {
         let snapshot = self.subject.snapshot;
@@ -155,6 +186,14 @@ impl Unit<'_> {
                 (!self.subject.step.options.take_over).then_some(reason)
             }
         }
+    }
+
+    /// While no container has its name, `--replace` takes that for the start of an ID.
+    fn id_conflict(&self) -> Option<Reason> {
+        let name = self.quadlet.runner.container.as_ref()?;
+        let mut containers = self.subject.snapshot.containers.values();
+        let other = containers.find(|it| it.name != *name && it.id.starts_with(name))?;
+        Some(Reason::NamedLikeId(name.clone(), other.name.clone()))
     }
 
     /// Podman chooses automatic IDs anew for each of a Quadlet unit's containers.
@@ -216,7 +255,8 @@ impl Unit<'_> {
             let is_other = snapshot.quadlet_files.get(path).is_some_and(|found| {
                 found.content != file.content && !unit_file::is_ours(&found.content.text())
             });
-            if !is_other || (says_the_same && self.quadlet.is_unit_file(path)) {
+            let is_unit_file = self.quadlet.is_unit_file(path);
+            if !is_other || (is_unit_file && (says_the_same || self.quadlet.is_in_place)) {
                 continue;
             }
             let own = snapshot.state.all_records().filter(|record| {
@@ -226,10 +266,37 @@ impl Unit<'_> {
             });
             let mut quadlets = own.filter_map(|record| record.definition().quadlet());
             if !quadlets.any(|one| one.files.contains_key(path)) {
-                return Some(Reason::ForeignUnit(installed_path(path, &snapshot.realm)));
+                return Some(Reason::ForeignUnit(file.location(path, &snapshot.realm)));
             }
         }
         None
+    }
+
+    /// A unit whose condition does not hold is passed over by systemd, until it does.
+    fn is_to_be_started(&self) -> bool {
+        let is_passed_over = self.subject.snapshot.has_unmet_condition(self.quadlet)
+            && self.subject.unit().state.is_down();
+        self.quadlet.runner.role != Role::OnCall && !is_passed_over
+    }
+
+    /// A unit that a run only installs. Whatever starts it next gets the new version.
+    fn decide_idle(&self) -> Decision {
+        let changed = [self.changed_keys(), self.changed_inputs()].concat();
+        let is_cut_short = self.applied.is_some_and(|(record, _)| record.is_start_owed);
+        if !self.is_installed() || is_cut_short {
+            return self.decision(Change::CreateService, Reason::New);
+        }
+        if changed.is_empty() {
+            return self.keep();
+        }
+        let mut decision = self.decision(Change::ReplaceService, Reason::Changed(Names(changed)));
+        if !self.subject.unit().state.is_down() {
+            let name = self.subject.wanted.name();
+            decision.warnings.push(format!(
+                "{name} is running, and gets this change when it is next started"
+            ));
+        }
+        decision
     }
 
     fn decide_lasting(&self) -> Decision {
@@ -252,7 +319,17 @@ impl Unit<'_> {
             return self.decision(Change::CreateService, reason);
         }
         if let Some(reason) = self.reason_to_restart() {
+            if snapshot.has_unmet_condition(self.quadlet) {
+                return self.decision(Change::Conflict, Reason::ConditionUnmet);
+            }
             return self.replace(reason);
+        }
+        // It was installed for another unit's start, and has not passed its own gate yet.
+        let is_brought_up = self
+            .applied
+            .is_some_and(|(record, _)| record.is_start_owed && record.container_id.is_empty());
+        if is_brought_up && is_up && self.container.is_some() {
+            return self.decision(Change::CreateService, Reason::New);
         }
         let unit = subject.unit();
         let is_crashing = self
@@ -306,7 +383,15 @@ impl Unit<'_> {
         let subject = self.subject;
         let name = subject.wanted.name();
         let unit = &self.quadlet.runner.unit;
-        let work = files::install_and_load(name, unit, &self.files, subject.snapshot);
+        let mut work = files::install_and_load(name, unit, &self.files, subject.snapshot);
+        // The files are in place already if somebody has edited them there.
+        if work.is_empty()
+            && self
+                .applied
+                .is_some_and(|(_, old)| old.keys() != self.quadlet.keys())
+        {
+            work.add(QuadletOperation::Load(unit.clone()));
+        }
         let mut decision = if self.applied.is_none() {
             self.decision(Change::Adopt, Reason::Matches)
         } else if work.is_empty() {
@@ -351,13 +436,26 @@ impl Unit<'_> {
         let snapshot = self.subject.snapshot;
         let wanted = self.quadlet.shape();
         let installed = differing(&self.quadlet.shape_in(&snapshot.quadlet_files), &wanted);
+        let has_no_files = wanted.keys().all(|key| !key.starts_with("file "));
+        let is_running = has_no_files && drift::runs_its_command(self.quadlet, snapshot);
         let Some((_, applied)) = self.applied else {
-            return installed;
+            // An instance that systemd has made of a template has no file yet.
+            return if is_running && !self.is_installed() {
+                Vec::new()
+            } else {
+                installed
+            };
         };
         // Somebody may have made this very change by hand.
-        let has_no_files =
-            wanted.keys().all(|key| !key.starts_with("file ")) && applied.runner.socket.is_none();
-        if installed.is_empty() && has_no_files && drift::runs_its_command(self.quadlet, snapshot) {
+        // The command does not show what systemd gives to it.
+        let has_same_variables = !differing(&applied.shape(), &wanted)
+            .iter()
+            .any(|key| key.starts_with("Service."));
+        if installed.is_empty()
+            && is_running
+            && has_same_variables
+            && applied.runner.sockets.is_empty()
+        {
             return Vec::new();
         }
         let mut changed = differing(&applied.shape(), &wanted);
@@ -453,6 +551,14 @@ impl Unit<'_> {
     fn warnings(&self, change: Change) -> Vec<String> {
         let name = self.subject.wanted.name();
         let mut warnings = Vec::new();
+        if self.quadlet.runner.role != Role::OnCall
+            && !self.is_to_be_started()
+            && change != Change::Keep
+        {
+            warnings.push(format!(
+                "{name} is not started, because a condition of its unit does not hold"
+            ));
+        }
         let Some(container) = self
             .container
             .filter(|_| matches!(change, Change::Keep | Change::UpdateUnit))

@@ -7,7 +7,7 @@ use crate::host::unit::UnitState;
 use crate::observe::Snapshot;
 use crate::plan::effect::{add_resource, next_moment, unit_mut};
 use crate::plan::operation::QuadletOperation;
-use crate::spec::quadlet::{Quadlet, Role, Runner};
+use crate::spec::quadlet::{Quadlet, Role, Runner, made_image};
 use crate::spec::resource::Resource;
 
 /// Applies a change to a Quadlet unit.
@@ -19,7 +19,10 @@ pub fn apply(operation: &QuadletOperation, snapshot: &mut Snapshot) {
                 .quadlet_files
                 .extend(file.clone().map(|file| (path.clone(), file)));
         }
-        QuadletOperation::Prepare(_) => {}
+        QuadletOperation::SetAside { path, .. } => {
+            snapshot.quadlet_files.remove(path);
+        }
+        QuadletOperation::Prepare(_) | QuadletOperation::Seed(_) => {}
         QuadletOperation::MatchInputs(revision) => {
             if let Some(quadlet) = revision.definition.quadlet() {
                 snapshot.quadlet_files.remove(&quadlet.inputs_path());
@@ -34,11 +37,27 @@ pub fn apply(operation: &QuadletOperation, snapshot: &mut Snapshot) {
                 unit_mut(&unit, snapshot).loaded = true;
             }
         }
-        QuadletOperation::Start { runner, .. } => start_runner(runner, snapshot),
+        QuadletOperation::Start { runner, .. } => {
+            start_runner(runner, snapshot);
+            // What a build or a pull gives is not known ahead, and may be new to its users.
+            let maker = snapshot.quadlets_of(&runner.unit).next().cloned();
+            if let Some(maker) = maker
+                && let Some(name) = made_image(maker.form, &maker.document_in(&maker.files))
+            {
+                let id = format!("planned-{}", next_moment(snapshot));
+                snapshot.images.insert(name.to_owned(), id);
+            }
+        }
         QuadletOperation::Stop { runner, .. } => {
             unit_mut(&runner.unit, snapshot).state = UnitState::Inactive;
             if let Some(name) = snapshot.container_of(runner).map(|one| one.name.clone()) {
                 snapshot.containers.remove(&name);
+            }
+            // A pod's own containers go with its unit too.
+            if runner.container.is_none() {
+                snapshot
+                    .containers
+                    .retain(|_, it| it.labels.unit.as_ref() != Some(&runner.unit));
             }
         }
     }

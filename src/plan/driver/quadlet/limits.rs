@@ -14,10 +14,13 @@ const OLDEST_PODMAN: Version = Version(5, 0);
 
 /// Why the node's Podman is too old for any Quadlet file, if it is.
 pub fn of_podman(snapshot: &Snapshot) -> Option<String> {
-    versions::unmet(
+    let unmet = versions::unmet(
         vec![("a Quadlet file".to_owned(), OLDEST_PODMAN)],
         snapshot.podman,
-    )
+    )?;
+    Some(format!(
+        "{unmet}. An older generator reads no drop-ins, so a failed update could not get its old image back"
+    ))
 }
 
 /// Why a user could not start this one, with the remedy.

@@ -7,22 +7,32 @@ use std::time::Duration;
 use super::predecessor::predecessor;
 use crate::host::container::Health;
 use crate::host::unit::UnitState;
-use crate::plan::decide::Change;
+use crate::plan::decide::{Change, decide};
 use crate::plan::driver::quadlet::{drift, files};
 use crate::plan::entry_plan::{Plan, Proof};
 use crate::plan::lower::{Lowering, replacement_gate};
 use crate::plan::operation::{Note, Operations, QuadletOperation, Recording, Wait};
 use crate::plan::{holds, records};
 use crate::spec::gate::Gate;
-use crate::spec::options::Wait as Awaited;
-use crate::spec::quadlet::{Files, Form, Quadlet, Role, pin};
+use crate::spec::options::{Limit, Wait as Awaited};
+use crate::spec::quadlet::{Files, Form, Quadlet, REQUIREMENTS, Role, named_units, pin};
 use crate::state::{Former, Lead, Outcome, QuadletChange};
 
 /// Adds the work for a decision about a Quadlet unit.
 pub fn lower(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
     let snapshot = lowering.snapshot;
+    if matches!(
+        lowering.decision.change,
+        Change::CreateService | Change::ReplaceService | Change::RunJob { .. }
+    ) && starts(lowering, quadlet)
+    {
+        install_requirements(lowering, quadlet, plan);
+    }
     match lowering.decision.change {
         Change::Keep | Change::Adopt | Change::UpdateUnit => keep(lowering, quadlet, plan),
+        Change::CreateService | Change::ReplaceService if !starts(lowering, quadlet) => {
+            install(lowering, quadlet, plan)
+        }
         Change::CreateService => start(lowering, quadlet, false, plan),
         Change::StartService { stops_first } => start(lowering, quadlet, stops_first, plan),
         Change::ReplaceService => replace(lowering, quadlet, plan),
@@ -41,8 +51,12 @@ pub fn lower(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
 }
 
 fn wanted_files(lowering: &Lowering<'_>, quadlet: &Quadlet) -> Files {
-    let pins = lowering.at.step.goal.goes_back();
-    files::of_revision(lowering.revision(), quadlet, pins, lowering.snapshot)
+    files::wanted(
+        lowering.at.step,
+        lowering.revision(),
+        quadlet,
+        lowering.snapshot,
+    )
 }
 
 fn start_gate(lowering: &Lowering<'_>) -> Gate {
@@ -67,7 +81,7 @@ fn keep(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
     plan.then(records::if_outdated(recording, lowering.snapshot));
 
     let container = lowering.snapshot.container_of(runner);
-    if let Some(container) = container.filter(|_| runner.socket.is_some()) {
+    if let Some(container) = container.filter(|_| !runner.sockets.is_empty()) {
         lowering.check_sockets(container, &runner.unit, plan);
     }
     let is_in_doubt =
@@ -79,6 +93,110 @@ fn keep(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
             is_interruptible: true,
         }));
     }
+}
+
+/// Installs the new units that this one's start needs, and whose own turns come later, as when each
+/// of two needs the other.
+fn install_requirements(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
+    let (step, snapshot) = (lowering.at.step, lowering.snapshot);
+    let mut missing = Vec::from_iter(
+        step.definitions
+            .iter()
+            .filter_map(|it| Some((it, it.quadlet()?))),
+    );
+    missing.retain(|(_, it)| {
+        it.file_name != quadlet.file_name && !snapshot.quadlet_files.contains_key(&it.file_name)
+    });
+    let mut pending = vec![quadlet];
+    while let Some(one) = pending.pop().filter(|_| !missing.is_empty()) {
+        let mut names = named_units(
+            &one.document_in(&one.files),
+            &REQUIREMENTS,
+            &one.runner.unit,
+            &snapshot.realm,
+        );
+        names.extend(
+            one.references
+                .iter()
+                .filter(|name| !name.ends_with(".container"))
+                .cloned(),
+        );
+        let is_named = |(_, it): &mut (_, &Quadlet)| {
+            names.contains(&it.file_name) || names.contains(&it.runner.unit)
+        };
+        for (definition, needed) in Vec::from_iter(missing.extract_if(.., is_named)) {
+            let decision = decide(step, definition, snapshot, None);
+            if !matches!(
+                decision.change,
+                Change::CreateService | Change::RunJob { .. }
+            ) {
+                continue;
+            }
+            let revision = &decision.revision;
+            let mut operations = Operations::of(Recording {
+                is_start_owed: true,
+                ..Recording::of_commit(revision)
+            });
+            operations.add(QuadletOperation::MatchInputs(Rc::clone(revision)));
+            operations.append(files::seed(needed));
+            let files = files::wanted(step, revision, needed, snapshot);
+            operations.append(files::install(
+                &definition.name,
+                &quadlet.runner.unit,
+                &files,
+                snapshot,
+            ));
+            plan.then(operations);
+            plan.also_locks.extend([definition.name.clone()]);
+            pending.push(needed);
+        }
+    }
+}
+
+/// A job has as long as the run waits for one.
+fn for_role(mut gate: Gate, lowering: &Lowering<'_>, quadlet: &Quadlet) -> Gate {
+    if quadlet.runner.role == Role::Job {
+        let limit = Limit::from_timeout(lowering.at.step.options.job_timeout);
+        gate.timeout = lowering.revision().definition.timeout().unwrap_or(limit);
+        gate.probation = Duration::ZERO;
+    }
+    gate
+}
+
+/// Whether a run starts it.
+fn starts(lowering: &Lowering<'_>, quadlet: &Quadlet) -> bool {
+    quadlet.runner.role != Role::OnCall && !lowering.snapshot.has_unmet_condition(quadlet)
+}
+
+/// A unit that is left for something else to start. It is recorded before its first files, so that
+/// those are known to be ours whatever happens.
+fn install(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
+    let (revision, snapshot) = (lowering.revision(), lowering.snapshot);
+    let recording = Recording::of_commit(revision);
+    let mut operations = Operations::default();
+    if quadlet.runner.role == Role::OnCall {
+        operations.add(QuadletOperation::Prepare(Rc::clone(revision)));
+    }
+    if lowering.decision.change == Change::CreateService {
+        operations.add(Recording {
+            is_start_owed: true,
+            ..recording.clone()
+        });
+    }
+    operations.add(QuadletOperation::MatchInputs(Rc::clone(revision)));
+    operations.append(files::seed(quadlet));
+    let files = wanted_files(lowering, quadlet);
+    operations.append(files::install(
+        &lowering.name(),
+        &quadlet.runner.unit,
+        &files,
+        snapshot,
+    ));
+    operations.add(QuadletOperation::Load(quadlet.runner.unit.clone()));
+    operations.add(recording);
+    let undo = former(lowering, quadlet)
+        .map(|old| files::restore(&lowering.name(), &old, &files, snapshot));
+    plan.then_or(operations, undo.unwrap_or_default());
 }
 
 /// A unit that has no other version to go back to. It is recorded first, so that its files are
@@ -98,12 +216,14 @@ fn start(lowering: &Lowering<'_>, quadlet: &Quadlet, stops_first: bool, plan: &m
             lowering.revision(),
         )));
         let files = wanted_files(lowering, quadlet);
-        operations.append(files::install_and_load(
+        operations.append(files::install(
             &name,
             &runner.unit,
             &files,
             lowering.snapshot,
         ));
+        operations.add(QuadletOperation::Load(runner.unit.clone()));
+        operations.append(files::seed(quadlet));
     }
     let is_alone = runner.role != Role::Service;
     if stops_first && !is_alone {
@@ -123,7 +243,7 @@ fn start(lowering: &Lowering<'_>, quadlet: &Quadlet, stops_first: bool, plan: &m
         Operations::of(Note::StartDependants(name.clone())),
     );
 
-    let gate = start_gate(lowering);
+    let gate = for_role(start_gate(lowering), lowering, quadlet);
     let is_job = runner.role == Role::Job;
     let failed = if is_job {
         recording.with(Outcome::Failed)
@@ -171,10 +291,11 @@ fn replace(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
         (None, Some(old)) => snapshot.container_of(&old.runner),
         (None, None) => None,
     };
-    let mut gate = replacement_gate(revision, lowering.at.step, running);
-    if quadlet.runner.role == Role::Job {
-        gate.probation = Duration::ZERO;
-    }
+    let gate = for_role(
+        replacement_gate(revision, lowering.at.step, running),
+        lowering,
+        quadlet,
+    );
     if quadlet.runner.role == Role::Service {
         let has_probe = running.is_some_and(|one| one.health != Health::None)
             || !quadlet.command.values(&["--health-cmd"]).is_empty();
@@ -242,7 +363,7 @@ fn former(lowering: &Lowering<'_>, quadlet: &Quadlet) -> Option<Former> {
         return None;
     }
     let mut files = match applied {
-        Some((record, old)) => files::of_revision(&record.revision, old, true, snapshot),
+        Some((record, old)) => files::to_return_to(&record.revision, old, snapshot),
         None => files::installed(&name, snapshot),
     };
     let container = snapshot.container_of(&old.runner);
@@ -250,7 +371,10 @@ fn former(lowering: &Lowering<'_>, quadlet: &Quadlet) -> Option<Former> {
     if let Some(running) = steady.filter(|one| !one.image_id.is_empty()) {
         let recorded = applied.and_then(|(record, _)| record.definition().image());
         files.remove(&old.pin_path());
-        if snapshot.images.get(recorded.unwrap_or(&running.image)) != Some(&running.image_id) {
+        if snapshot.images.get(recorded.unwrap_or(&running.image)) != Some(&running.image_id)
+            || old.may_change_image()
+            || quadlet.may_change_image()
+        {
             files.insert(old.pin_path(), pin(&running.image_id));
         }
     }

@@ -124,6 +124,7 @@ impl Driver for Quadlet {
         let applied = snapshot.state.applied_quadlet(name);
         self.runner.role == Role::Service
             && self.runner.container.is_some()
+            && !snapshot.has_unmet_condition(self)
             && applied.is_some_and(|(record, _)| !inventory::is_removed(record, snapshot))
     }
 
@@ -153,7 +154,11 @@ impl Driver for Quadlet {
         }
         let was_stopped =
             unit.state == UnitState::Inactive || unit.failure == Some(UnitFailure::WhileStopping);
-        if runner.role == Role::Service && was_stopped && unit.loaded {
+        if runner.role == Role::Service
+            && was_stopped
+            && unit.loaded
+            && !snapshot.has_unmet_condition(self)
+        {
             return Some(HoldReason::UnitStopped);
         }
         let state = snapshot

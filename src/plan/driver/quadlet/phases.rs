@@ -111,12 +111,14 @@ impl Replacement<'_> {
     /// Closes a unit's socket, unless these files have the same.
     fn close_unless_kept(&self, runner: &Runner, next: &Files) -> Operations {
         let installed = &self.snapshot.quadlet_files;
-        match &runner.socket {
-            Some(path) if socket_lines(path, installed) != socket_lines(path, next) => {
-                files::close_socket(runner)
-            }
-            _ => Operations::default(),
+        if runner
+            .sockets
+            .iter()
+            .any(|path| socket_lines(path, installed) != socket_lines(path, next))
+        {
+            return files::close_socket(runner);
         }
+        Operations::default()
     }
 
     /// Podman keeps a network that exists, so it goes before its unit makes another.
@@ -215,7 +217,14 @@ impl Replacement<'_> {
 
     fn start_new(&self) -> Operations {
         let gate = self.change.gate;
-        let mut operations = Operations::default();
+        // After the stop, since the old version may have been writing to the seed itself.
+        let mut operations = self
+            .change
+            .new
+            .definition
+            .quadlet()
+            .map(files::seed)
+            .unwrap_or_default();
         for runner in [self.new.clone()].into_iter().chain(self.members()) {
             operations.add(QuadletOperation::Start { runner, gate });
         }
@@ -351,7 +360,7 @@ impl Replacement<'_> {
             _ => self.install(&self.new.unit, &Files::new()),
         });
         // A client may have started the new version again, before the old files were loaded.
-        if must_stop && self.new.socket.is_some() {
+        if must_stop && !self.new.sockets.is_empty() {
             operations.add(self.stop(self.new));
         }
         if let Some(old) = &self.change.predecessor {
@@ -399,7 +408,7 @@ impl Replacement<'_> {
             .change
             .old
             .as_ref()
-            .filter(|old| old.was_up && old.runner.role != Role::Job)
+            .filter(|old| old.was_up && !matches!(old.runner.role, Role::Job | Role::OnCall))
         {
             let runner = old.runner.clone();
             // Somebody may have deleted its file since a run was killed here.

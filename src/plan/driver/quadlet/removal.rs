@@ -1,5 +1,6 @@
 //! What goes when a Quadlet unit is removed.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::{drift, files};
@@ -7,11 +8,11 @@ use crate::host::unit::UnitState;
 use crate::observe::Snapshot;
 use crate::plan::action::Action;
 use crate::plan::entry_plan::{Plan, Summary};
-use crate::plan::operation::{QuadletOperation, ResourceOperation, UnitOperation};
+use crate::plan::operation::{Operations, QuadletOperation, ResourceOperation, UnitOperation};
 use crate::plan::reason::Reason;
 use crate::plan::removal::end_transaction;
 use crate::spec::definition::Kind;
-use crate::spec::quadlet::{Files, Quadlet};
+use crate::spec::quadlet::{File, Files, Quadlet, paths};
 use crate::spec::resource::ResourceKind;
 use crate::state::Record;
 
@@ -82,6 +83,19 @@ pub fn plan(
             operations.add(ResourceOperation::Remove(id));
         }
     }
+    let record = snapshot.state.record(config_id, name);
+    if let Some((record, base)) = record
+        .zip(quadlet.base.as_ref())
+        .filter(|_| !deletions.is_empty())
+    {
+        operations.append(forwarding(record, quadlet, base, snapshot));
+        warnings.extend(quadlet.data.iter().map(|data| {
+            format!(
+                "the data in {} is kept, and returns with its file",
+                data.path
+            )
+        }));
+    }
     operations.append(deletions);
     operations.append(restart);
 
@@ -100,4 +114,17 @@ pub fn plan(
     plan.warnings = warnings;
     plan.then(operations);
     plan
+}
+
+/// Leaves word of where an entry's data is, which only its installed file has said so far.
+fn forwarding(record: &Record, quadlet: &Quadlet, base: &str, snapshot: &Snapshot) -> Operations {
+    let folder = paths::join(quadlet.source.as_ref().unwrap_or(&quadlet.file_name), "..");
+    let given = snapshot.state.step_of(record).map(|step| step.given_dir());
+    let dirs = BTreeSet::from_iter(given.into_iter().chain([record.revision.dir.as_path()]));
+    let notes = dirs.into_iter().map(|dir| QuadletOperation::Install {
+        unit: quadlet.runner.unit.clone(),
+        path: paths::forwarding_file(dir, &folder, &snapshot.realm),
+        file: Some(File::of_text(base.to_owned())),
+    });
+    notes.collect()
 }

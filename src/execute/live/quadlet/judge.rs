@@ -1,0 +1,276 @@
+//! The gates and the probations of Quadlet units.
+//!
+//! A container that exits is removed at once, so it is its unit that tells what became of it.
+
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use tokio::time::{Instant, sleep};
+
+use super::{look, note_state, volumes};
+use crate::execute::failure::Failure;
+use crate::execute::live::gate::Lender;
+use crate::execute::live::probation::{self, Watched};
+use crate::execute::live::session::Session;
+use crate::execute::live::{gate, sockets};
+use crate::host::engine::Details;
+use crate::host::unit::{UnitFailure, UnitState};
+use crate::host::{Poll, Result};
+use crate::plan::Cause;
+use crate::plan::operation::Check;
+use crate::spec::gate::Gate;
+use crate::spec::quadlet::{Form, Runner};
+use crate::spec::unit_file::socket::CONTAINER_LABEL;
+
+/// A unit notices that its container has gone a moment after Podman does.
+pub const UNIT_LAG: Duration = Duration::from_secs(5);
+
+/// A unit's own failure, with the end of its journal.
+pub async fn failure(
+    session: &Session<'_>,
+    runner: &Runner,
+    message: &str,
+    since: DateTime<Utc>,
+) -> Failure {
+    if let Some(shutdown) = session.shutdown().await {
+        return shutdown;
+    }
+    let journal = session.host.init.journal(&runner.unit, since).await;
+    let values = session.context.snapshot().quadlet_values(&runner.unit);
+    let secrets = session.context.caller.secrets;
+    let failure = Failure {
+        output: secrets.last_lines(&without_chatter(&journal.unwrap_or_default()), &values),
+        ..Failure::new(Cause::Itself, message)
+    };
+    with_socket_hint(session, runner, failure).await
+}
+
+/// A journal without Podman's events and the container's ID, which would crowd its output out.
+fn without_chatter(journal: &str) -> String {
+    let is_event = |line: &str| line.contains(" m=+") && line.contains(" (image=");
+    let is_id = |line: &str| line.len() == 64 && line.chars().all(|c| c.is_ascii_hexdigit());
+    let lines = journal
+        .lines()
+        .filter(|line| !is_event(line) && !is_id(line));
+    Vec::from_iter(lines).join("\n")
+}
+
+/// Has units pass a gate side by side.
+pub async fn pass_all(
+    session: &Session<'_>,
+    runners: &[Runner],
+    gate: Gate,
+    is_interruptible: bool,
+) -> Result<(), Failure> {
+    let lender = Lender::new(session, runners.len());
+    let gates = runners.iter().map(|runner| {
+        (
+            runner.unit.as_str(),
+            pass(session, runner, gate, is_interruptible, &lender),
+        )
+    });
+    probation::side_by_side(gates).await
+}
+
+async fn pass(
+    session: &Session<'_>,
+    runner: &Runner,
+    gate: Gate,
+    is_interruptible: bool,
+    lender: &Lender<'_>,
+) -> Result<(), Failure> {
+    let started = session.since.borrow().get(&runner.unit).copied();
+    let container = look(session, runner).await.map_err(Failure::left_running)?;
+    let mut verdict = Ok(());
+    if let Some(container) = &container {
+        let check = Check::new(&container.name, None, gate);
+        let is_listening = started.is_some() && !runner.sockets.is_empty();
+        let listening = is_listening.then_some(runner.unit.as_str());
+        verdict = gate::pass(session, &check, listening, is_interruptible, lender).await;
+    } else if runner.container.is_none() {
+        // Podman restarts the containers of a `.kube` file by itself, which only a watch can see.
+        let settling = Gate {
+            probation: gate.settle,
+            ..gate
+        };
+        let is_kube = session
+            .context
+            .snapshot()
+            .quadlets_of(&runner.unit)
+            .any(|it| it.form == Form::Kube);
+        if is_kube && started.is_some() {
+            watch_all(session, std::slice::from_ref(runner), settling).await?;
+        } else {
+            sleep(gate.settle).await;
+        }
+    }
+    let is_gone = verdict
+        .as_ref()
+        .is_err_and(|failure| failure.cause == Cause::Removed)
+        || (container.is_none() && runner.container.is_some());
+    if verdict.is_err() && !is_gone {
+        return verdict;
+    }
+    let init = &session.host.init;
+    let restarts = init
+        .restarts(&runner.unit)
+        .await
+        .map_err(Failure::left_running)?;
+    let state = note_state(session, &runner.unit)
+        .await
+        .map_err(Failure::left_running)?;
+    if !is_gone && state == UnitState::Active && (restarts == 0 || started.is_none()) {
+        keep_volumes(session, runner).await;
+        return Ok(());
+    }
+    if was_stopped(session, runner)
+        .await
+        .map_err(Failure::left_running)?
+    {
+        return Err(session
+            .shutdown()
+            .await
+            .unwrap_or(Failure::new(Cause::Stopped, "somebody stopped it")));
+    }
+    let since = started.unwrap_or_else(|| init.now());
+    Err(failure(session, runner, "it did not stay up", since).await)
+}
+
+/// Spares a new container's volumes from a crash or a boot. If that fails, its next stop tries again.
+async fn keep_volumes(session: &Session<'_>, runner: &Runner) {
+    let result = match volumes::keep(session, &runner.unit).await {
+        Ok(true) => session
+            .host
+            .init
+            .writer()
+            .reload()
+            .await
+            .map_err(Failure::from),
+        other => other.map(drop),
+    };
+    if let Err(failure) = result {
+        session
+            .context
+            .warn(format!("{}: {}", runner.unit, failure.message));
+    }
+}
+
+/// Why a service that has had its turn is not up any more, if it is not.
+pub async fn why_dead(session: &Session<'_>, runner: &Runner) -> Result<Option<Failure>> {
+    let init = &session.host.init;
+    let started = session.since.borrow().get(&runner.unit).copied();
+    let state = note_state(session, &runner.unit).await?;
+    let has_died = matches!(state, UnitState::Failed | UnitState::Restarting)
+        || (started.is_some() && init.restarts(&runner.unit).await? > 0);
+    if !has_died {
+        return Ok(None);
+    }
+    Ok(Some(
+        failure(
+            session,
+            runner,
+            "it did not stay up",
+            started.unwrap_or_else(|| init.now()),
+        )
+        .await,
+    ))
+}
+
+/// Watches units through their probation, side by side.
+pub async fn watch_all(
+    session: &Session<'_>,
+    runners: &[Runner],
+    gate: Gate,
+) -> Result<(), Failure> {
+    let watches = runners.iter().map(|runner| {
+        let watched = Watched {
+            unit: &runner.unit,
+            container: runner.container.as_deref(),
+            gate,
+            always_restarts: always_restarts(session, runner) && !is_of_pod(session, runner),
+        };
+        let since = session.since.borrow().get(&runner.unit).copied();
+        let since = since.unwrap_or_else(|| session.host.init.now());
+        let why_dead = async move || failure(session, runner, "it did not stay up", since).await;
+        (
+            runner.unit.as_str(),
+            probation::watch(session, watched, why_dead),
+        )
+    });
+    probation::side_by_side(watches).await
+}
+
+/// Whether a unit that restarts by itself has come to rest, as only a stop makes it.
+async fn was_stopped(session: &Session<'_>, runner: &Runner) -> Result<bool> {
+    // A pod ends with its last member, and stops that member's unit just as an operator would.
+    if is_of_pod(session, runner) {
+        return Ok(false);
+    }
+    let init = &session.host.init;
+    let began = Instant::now();
+    let mut poll = Poll::default();
+    loop {
+        let state = note_state(session, &runner.unit).await?;
+        if init.restarts(&runner.unit).await? > 0 || began.elapsed() > UNIT_LAG {
+            return Ok(false);
+        }
+        match state {
+            UnitState::Failed => {
+                return Ok(init.failure(&runner.unit).await? == Some(UnitFailure::WhileStopping));
+            }
+            UnitState::Inactive => return Ok(always_restarts(session, runner)),
+            UnitState::Restarting => return Ok(false),
+            // Whoever stopped it has started it again.
+            UnitState::Active
+                if look(session, runner)
+                    .await?
+                    .is_some_and(|it| it.is_running()) =>
+            {
+                return Ok(init.restarts(&runner.unit).await? == 0);
+            }
+            UnitState::Active | UnitState::Starting | UnitState::Stopping => poll.pause().await,
+        }
+    }
+}
+
+fn is_of_pod(session: &Session<'_>, runner: &Runner) -> bool {
+    let snapshot = session.context.snapshot();
+    let mut quadlets = snapshot.quadlets_of(&runner.unit);
+    quadlets
+        .any(|one| one.form == Form::Pod || one.references.iter().any(|it| it.ends_with(".pod")))
+}
+
+fn always_restarts(session: &Session<'_>, runner: &Runner) -> bool {
+    let snapshot = session.context.snapshot();
+    snapshot.quadlets_of(&runner.unit).any(|quadlet| {
+        let installed = quadlet.document_in(&snapshot.quadlet_files);
+        installed.last("Service", "Restart") == Some("always")
+    })
+}
+
+/// As [`sockets::with_hint`]. The container is removed when it exits, so its label is known only
+/// if its command leaves it the usual one.
+async fn with_socket_hint(session: &Session<'_>, runner: &Runner, failure: Failure) -> Failure {
+    if runner.sockets.is_empty() || runner.container.is_none() || may_choose_label(session, runner)
+    {
+        return failure;
+    }
+    let usual = Details {
+        process_label: CONTAINER_LABEL.to_owned(),
+        ..Details::default()
+    };
+    sockets::with_hint(session, &runner.unit, &usual, failure).await
+}
+
+fn may_choose_label(session: &Session<'_>, runner: &Runner) -> bool {
+    let snapshot = session.context.snapshot();
+    let mut words = snapshot
+        .quadlets_of(&runner.unit)
+        .flat_map(|one| &one.command.words);
+    // Podman switches labels off for a container in the host's PID or IPC namespace, too.
+    words.any(|word| {
+        let option = word.trim_start_matches("--security-opt=");
+        let starts = ["label=", "label:", "--privileged", "--pid", "--ipc"];
+        starts.iter().any(|start| option.starts_with(start)) && !option.starts_with("--pids")
+    })
+}

@@ -1,0 +1,316 @@
+//! Starts and stops Quadlet units.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use tokio::time::{Instant, sleep};
+
+use super::judge::{UNIT_LAG, failure};
+use super::pods::Pod;
+use super::{look, note_state, volumes};
+use crate::execute::failure::Failure;
+use crate::execute::live::session::Session;
+use crate::execute::live::{resources, units};
+use crate::host::container::Health;
+use crate::host::unit::UnitState;
+use crate::host::{Error, ErrorKind, Result};
+use crate::observe::node;
+use crate::spec::gate::Gate;
+use crate::spec::quadlet::{OWN_SECTION, Role, Runner};
+use crate::spec::resource::ResourceKind;
+
+/// How often a start that takes its time is looked at.
+const START_POLL: Duration = Duration::from_millis(500);
+
+/// Makes a unit's networks again if they are gone, and says whether one has come back. A prune
+/// takes a network whenever its only container is down, and the network's unit stays active.
+async fn restore_networks(session: &Session<'_>, runner: &Runner) -> Result<bool> {
+    let mut networks = BTreeMap::new();
+    {
+        let snapshot = session.context.snapshot();
+        for one in snapshot.quadlets.values().flatten() {
+            if let Some(id) = one
+                .runner
+                .resource_id()
+                .filter(|id| id.kind == ResourceKind::Network)
+                && snapshot.unit(&one.runner.unit).state == UnitState::Active
+                && snapshot.names_unit(&runner.unit, &one.runner.unit)
+            {
+                networks.insert(one.runner.unit.clone(), id);
+            }
+        }
+    }
+    let exists = async |id| -> Result<bool> {
+        resources::refresh(session, id).await?;
+        Ok(session.context.snapshot().resources.contains_key(id))
+    };
+    let mut is_restored = false;
+    for (unit, id) in &networks {
+        if !exists(id).await? {
+            session.host.init.writer().stop_alone(unit).await?;
+            session.host.init.writer().start(unit).await?;
+            is_restored |= exists(id).await?;
+        }
+    }
+    Ok(is_restored)
+}
+
+/// A unit gets only the sockets that listen when it starts. systemd opens none for one that runs.
+async fn open_socket(session: &Session<'_>, runner: &Runner) -> Result<(), Failure> {
+    let init = &session.host.init;
+    if runner.sockets.is_empty() {
+        return Ok(());
+    }
+    init.writer().load_generated(&runner.unit).await?;
+    if init.state(&runner.unit).await? == UnitState::Active {
+        return Ok(());
+    }
+    for socket in &runner.sockets {
+        units::open_socket(session, socket).await?;
+    }
+    Ok(())
+}
+
+/// How often a start is tried after its obstacle has been cleared away.
+const MOST_STARTS: usize = 3;
+
+/// Stops a unit, and unless `is_alone` all that cannot run without it.
+pub async fn stop(session: &Session<'_>, runner: &Runner, is_alone: bool) -> Result<(), Failure> {
+    let init = session.host.init.writer();
+    let pod = Pod::of(session, runner);
+    let _turn = Pod::lock(pod.as_ref()).await;
+    let dependants = if is_alone {
+        Vec::new()
+    } else {
+        running_dependants(session, &runner.unit).await?
+    };
+    for unit in dependants.iter().chain([&runner.unit]) {
+        volumes::keep(session, unit).await?;
+    }
+    // Podman removes no container while another is in its namespaces, of which systemd knows nothing.
+    for unit in dependants.iter().rev() {
+        if session.context.snapshot().is_guest(unit) {
+            init.stop(unit).await?;
+        }
+    }
+    if is_alone {
+        init.stop_alone(&runner.unit).await?;
+    } else {
+        init.stop(&runner.unit).await?;
+    }
+    init.forget_failure(&runner.unit).await?;
+    if let Some(pod) = &pod {
+        pod.end_if_empty(session).await?;
+    }
+    Ok(())
+}
+
+/// The units that are up, and that a stop of this one stops.
+pub async fn running_dependants(session: &Session<'_>, unit: &str) -> Result<Vec<String>> {
+    let amend = |whole: &str, parts: &mut _| session.context.snapshot().add_guests(whole, parts);
+    let mut found = node::dependants(session.host, unit, amend).await?;
+    found.retain(|(_, state)| !state.is_down());
+    Ok(found.into_iter().map(|(unit, _)| unit).collect())
+}
+
+/// Starts a unit, and waits for a job to end.
+pub async fn start(session: &Session<'_>, runner: &Runner, gate: Gate) -> Result<(), Failure> {
+    let init = &session.host.init;
+    let pod = Pod::of(session, runner);
+    let _turn = Pod::lock(pod.as_ref()).await;
+    open_socket(session, runner).await?;
+    let since = init.now();
+    session
+        .since
+        .borrow_mut()
+        .insert(runner.unit.clone(), since);
+    let result = tokio::select! {
+        biased;
+        result = start_past_obstacles(session, runner, pod.as_ref()) => result,
+        failure = watch_start(session, runner, gate) => return Err(failure),
+    };
+    let noted = note_state(session, &runner.unit).await;
+    if let Err(error) = result {
+        // A member that dies takes its pod along, and with that its own start.
+        if error.kind != ErrorKind::UnitFailed && pod.is_none() {
+            return Err(session.shutdown().await.unwrap_or(error.into()));
+        }
+        let message = if has_an_end(runner) {
+            "it has failed"
+        } else {
+            "it did not start"
+        };
+        return Err(failure(session, runner, message, since).await);
+    }
+    if noted? == UnitState::Inactive && runner.role == Role::Job {
+        session
+            .finished_units
+            .borrow_mut()
+            .insert(runner.unit.clone());
+    }
+    if let Some(pod) = pod.as_ref().filter(|_| runner.role == Role::Job) {
+        pod.end_if_empty(session).await?;
+    }
+    look(session, runner).await?;
+    Ok(())
+}
+
+fn has_an_end(runner: &Runner) -> bool {
+    matches!(runner.role, Role::Job | Role::OnCall)
+}
+
+async fn start_past_obstacles(
+    session: &Session<'_>,
+    runner: &Runner,
+    pod: Option<&Pod>,
+) -> Result<()> {
+    let init = session.host.init.writer();
+    let mut starts = 0;
+    loop {
+        if let Some(pod) = pod {
+            pod.make_ready(session).await?;
+        }
+        let mut finished = session.finished_units.borrow().clone();
+        finished.remove(&runner.unit);
+        let Err(error) = init.start_sparing(&runner.unit, &finished).await else {
+            return Ok(());
+        };
+        starts += 1;
+        let has_failed = error.kind == ErrorKind::UnitFailed;
+        if has_failed && has_an_end(runner) && is_tried_again(session, runner) {
+            return await_retries(session, runner, error).await;
+        }
+        let may_work = if has_failed {
+            runner.role != Role::Resource
+                && (restore_networks(session, runner).await?
+                    | remove_remnant(session, runner).await?)
+        } else {
+            // Another member may have ended the pod.
+            pod.is_some()
+        };
+        if !may_work || starts == MOST_STARTS {
+            return Err(error);
+        }
+        init.stop_alone(&runner.unit).await?;
+    }
+}
+
+/// Whether its file has systemd run it again after a failure.
+fn is_tried_again(session: &Session<'_>, runner: &Runner) -> bool {
+    let snapshot = session.context.snapshot();
+    let mut installed = snapshot
+        .quadlets_of(&runner.unit)
+        .map(|it| it.document_in(&snapshot.quadlet_files));
+    installed.any(|it| {
+        it.last("Service", "Restart")
+            .is_some_and(|policy| policy != "no")
+    })
+}
+
+/// Waits until a job that systemd tries again has ended well, or systemd has given up.
+async fn await_retries(session: &Session<'_>, runner: &Runner, error: Error) -> Result<()> {
+    // A unit passes through its failed state on the way to each restart.
+    let mut was_failed = false;
+    loop {
+        match session.host.init.state(&runner.unit).await? {
+            UnitState::Active | UnitState::Inactive => return Ok(()),
+            UnitState::Failed if was_failed => return Err(error),
+            state => was_failed = state == UnitState::Failed,
+        }
+        sleep(START_POLL).await;
+    }
+}
+
+/// Frees the name of a pod's infra container, if a power cut has left that in Podman's storage alone.
+async fn remove_remnant(session: &Session<'_>, runner: &Runner) -> Result<bool> {
+    let quadlet = session
+        .context
+        .snapshot()
+        .quadlets_of(&runner.unit)
+        .next()
+        .cloned();
+    let name = quadlet
+        .as_ref()
+        .and_then(|it| it.command.values(&["--infra-name"]).pop());
+    let Some(name) = name else {
+        return Ok(false);
+    };
+    // Its own next try would look like one for a moment.
+    session.host.init.writer().stop_alone(&runner.unit).await?;
+    let Some(remnant) = session.host.engine.remnant(name).await? else {
+        return Ok(false);
+    };
+    session.engine().remove_remnant(&remnant).await?;
+    session.context.warn(format!(
+        "{name} was left in Podman's storage alone, and is removed"
+    ));
+    Ok(true)
+}
+
+/// Ends the wait for a start that is not worth it. With `Notify=healthy`, systemd waits out its whole
+/// timeout for a container that is unhealthy.
+async fn watch_start(session: &Session<'_>, runner: &Runner, gate: Gate) -> Failure {
+    let began = Instant::now();
+    let since = session.host.init.now();
+    let is_late = |least: Duration| {
+        gate.timeout
+            .duration()
+            .is_some_and(|limit| began.elapsed() > limit.max(least))
+    };
+    loop {
+        sleep(START_POLL).await;
+        if runner.role != Role::Service {
+            if session.context.caller.interrupt.is_requested() {
+                return Failure::left_running("the run was interrupted");
+            }
+            if runner.role == Role::Job && is_late(Duration::ZERO) {
+                return give_up_on_job(session, runner, since).await;
+            }
+            continue;
+        }
+        let container = look(session, runner).await.unwrap_or_default();
+        if container.is_some_and(|one| one.health == Health::Unhealthy) {
+            return failure(session, runner, "it is unhealthy", since).await;
+        }
+        if is_late(gate.settle + UNIT_LAG) {
+            return failure(
+                session,
+                runner,
+                "it is still starting at its timeout",
+                since,
+            )
+            .await;
+        }
+    }
+}
+
+/// A job is stopped at its own `Timeout=`, or if it has only kept failing. The run's limit leaves it
+/// running, as it does a definition's.
+async fn give_up_on_job(session: &Session<'_>, runner: &Runner, since: DateTime<Utc>) -> Failure {
+    let init = &session.host.init;
+    let has_own_limit = session
+        .context
+        .snapshot()
+        .quadlets_of(&runner.unit)
+        .next()
+        .is_some_and(|it| {
+            it.document_in(&it.files)
+                .last(OWN_SECTION, "Timeout")
+                .is_some()
+        });
+    if !has_own_limit && init.restarts(&runner.unit).await.unwrap_or(0) == 0 {
+        return Failure::left_running("it has outlasted --job-timeout");
+    }
+    if let Err(error) = init.writer().stop_alone(&runner.unit).await {
+        return Failure::left_running(error);
+    }
+    let _ = note_state(session, &runner.unit).await;
+    failure(
+        session,
+        runner,
+        "it had not succeeded at its timeout, and was stopped",
+        since,
+    )
+    .await
+}
