@@ -10,14 +10,15 @@ use super::queries::{Answer, load, revisions_on_an_empty_node};
 use crate::frontend::process::Refusal;
 use crate::host::real::write_files;
 use crate::render::counted;
-use crate::spec::quadlet::Files;
+use crate::spec::quadlet::{File, Files};
 use crate::spec::secrets::printable;
 use crate::spec::step::{Step, step_number};
 use crate::spec::unit_file::export;
 
 /// `export`. It overwrites nothing.
 pub async fn export(cli: &Cli, given: &ExportArgs) -> Result<Answer, Refusal> {
-    let steps = load(&cli.selection(&given.dir, &given.definitions)?)?;
+    let selection = cli.selection(&given.dir, &given.definitions)?;
+    let steps = load(&selection)?;
     let out = &given.out;
     if out.exists() && !out.read_dir().is_ok_and(|mut names| names.next().is_none()) {
         let out = out.display();
@@ -45,6 +46,12 @@ pub async fn export(cli: &Cli, given: &ExportArgs) -> Result<Answer, Refusal> {
                 losses.push(json!({"name": name, "message": loss}));
             }
         }
+    }
+    if let Some(path) = &selection.options_file {
+        let content = std::fs::read(path)
+            .map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        files.insert(name.into_owned(), File::new(content, 0o600));
     }
     write_files(out, &files)?;
     text += &format!("Wrote {}.\n", counted(files.len(), "file", "files"));
