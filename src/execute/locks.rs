@@ -119,6 +119,7 @@ impl<'a> EntryLocks<'a> {
             return Ok(());
         };
         self.context.emit(waiting);
+        let _blockage = self.context.slots.block();
         let mut poll = Poll::default();
         while self.try_take()?.is_some() {
             poll.pause().await;

@@ -270,7 +270,18 @@ impl<'a> Run<'a> {
                 trace.has_changed = true;
                 Ok(())
             }
-            Operation::Quadlet(change) => self.performer.change_quadlet(change).await,
+            Operation::Quadlet(change) => {
+                self.performer.change_quadlet(change).await?;
+                match (change, self.halt()) {
+                    (QuadletOperation::AwaitWave { may_give_up: true }, Some(why)) => {
+                        Err(Failure::new(
+                            Cause::Stopped,
+                            format!("it was not restarted, because {why}"),
+                        ))
+                    }
+                    _ => Ok(()),
+                }
+            }
             Operation::Discard(leftover) => self.performer.discard(leftover).await,
             Operation::Wait(wait) => {
                 let exit_code = self.performer.wait(wait).await?;

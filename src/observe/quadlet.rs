@@ -57,8 +57,10 @@ impl Installation {
         let mut units = host.init.units_named(&Vec::from_iter(names)).await?;
         for (name, unit) in &mut units {
             // Its own file hides nothing.
-            unit.text
-                .take_if(|text| paths.contains(name) && !is_ours(text));
+            unit.schedule.take_if(|_| name.ends_with(".timer"));
+            unit.text.take_if(|text| {
+                paths.contains(name) && !(name.ends_with(".service") && is_ours(text))
+            });
             if !matches!(unit.state, UnitState::Active | UnitState::Inactive) {
                 unit.restarts = host.init.restarts(name).await?;
             }

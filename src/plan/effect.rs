@@ -13,6 +13,7 @@ use crate::host::unit::{SavedCopy, Schedule, Unit, UnitState};
 use crate::observe::Snapshot;
 use crate::spec::blueprint::{Blueprint, Volumes};
 use crate::spec::copies::{OWN_VALUE, deliveries};
+use crate::spec::names::timer_of;
 use crate::spec::resource::Resource;
 use crate::spec::values::Sensitive;
 
@@ -74,7 +75,15 @@ pub fn of_unit(operation: &UnitOperation, snapshot: &mut Snapshot) {
         }
         UnitOperation::Remove(unit) => {
             stop_unit(unit, snapshot);
-            snapshot.units.remove(unit);
+            // A timer that `export` has written has the same name.
+            if snapshot
+                .units
+                .remove(unit)
+                .is_some_and(|it| it.schedule.is_some())
+            {
+                snapshot.quadlet_files.remove(&timer_of(unit));
+                snapshot.units.remove(&timer_of(unit));
+            }
         }
         UnitOperation::RemoveLegacyTimer(unit) => unit_mut(unit, snapshot).has_legacy_timer = false,
         UnitOperation::OrderScope(unit) => {

@@ -141,6 +141,9 @@ pub enum QuadletOperation {
     /// Writes the drop-in that gives a revision the stored copies of its config inputs, if those have
     /// changed since, and otherwise deletes it.
     MatchInputs(Rc<Revision>),
+    /// Waits until the other entries that are due have written their files too, so that one reload
+    /// serves them all. With `may_give_up`, it fails if the run is to start nothing more by then.
+    AwaitWave { may_give_up: bool },
     /// Has the generator make this unit of the files as they are.
     Load(String),
     /// Starts it, and waits for a job to end. A start that waits for health has the gate's timeout.
@@ -412,6 +415,7 @@ impl Operation {
                 operation,
                 QuadletOperation::Prepare(_)
                     | QuadletOperation::MatchInputs(_)
+                    | QuadletOperation::AwaitWave { .. }
                     | QuadletOperation::Load(_)
             ),
             Self::Discard(_) | Self::Note(_) => false,

@@ -47,7 +47,9 @@ pub fn generated_command(definition: &Definition, secrets: Secrets) -> Option<Ve
 /// An operation as an operator would type it, if it changes anything.
 pub fn line(operation: &QuadletOperation, realm: &Realm) -> Option<String> {
     Some(match operation {
-        QuadletOperation::Prepare(_) | QuadletOperation::MatchInputs(_) => return None,
+        QuadletOperation::Prepare(_)
+        | QuadletOperation::MatchInputs(_)
+        | QuadletOperation::AwaitWave { .. } => return None,
         QuadletOperation::Install { path, file, .. } => match file {
             Some(file) => format!("# write {}", quote(&file.location(path, realm))),
             None => shell(["rm", &installed_path(path, realm)]),

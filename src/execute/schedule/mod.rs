@@ -37,12 +37,10 @@ pub async fn drive<'w, F: Future<Output = Ending>>(
                 None => break,
             }
         }
-        tokio::select! {
-            biased;
-            ended = running.next() => match ended {
+        slots.report(concurrency, running.len(), borrowed);
+        tokio::select! { biased; ended = running.next() => match ended {
                 Some((entry, ending)) => walk.end(entry, ending),
-                None => return,
-            },
+                None => return slots.report(0, 0, 0), },
             _ = lent.changed() => {}
         }
     }

@@ -11,11 +11,12 @@ use std::path::{Path, PathBuf};
 
 use super::Sources;
 use super::listing::{Listed, Listing, within_step};
+use super::sources::PLACEHOLDER;
 use super::whereabouts::Installed;
 use crate::input::diagnostic::Mistake;
 use crate::spec::quadlet::paths::{self, Use, join};
 use crate::spec::quadlet::syntax::expand;
-use crate::spec::quadlet::{Data, Files, Form, Seed, form_of, without_mark};
+use crate::spec::quadlet::{Data, File, Files, Form, Seed, form_of, without_mark};
 use crate::spec::realm::Realm;
 use crate::syntax::{Node, Value, yaml};
 
@@ -235,6 +236,9 @@ impl Placer<'_> {
                 && !(has_units && path.rsplit('/').next().is_some_and(is_no_input))
         };
         let files = match self.sources.carried(source, &is_wanted) {
+            Ok(Some(files)) if files.is_empty() && self.sources.is_dir(source) => {
+                [(join(source, PLACEHOLDER), File::of_text(String::new()))].into()
+            }
             Ok(Some(files)) => files,
             Ok(None) if self.sources.on_disk(source).is_some() => {
                 self.watch(source, usage);
@@ -303,11 +307,13 @@ impl Placer<'_> {
 
     /// A YAML's relative host paths start from the working directory, and may all be written to.
     fn seed_host_paths(&mut self, folder: &str, source: &str, target: &str) {
-        let placeholder = crate::spec::quadlet::File::of_text(String::new());
-        self.placed.data.push(Data {
-            path: join(target, super::sources::PLACEHOLDER),
-            seed: Some(Seed::Files([(String::new(), placeholder)].into())),
-        });
+        if self.is_own() {
+            let placeholder = Files::from([(String::new(), File::of_text(String::new()))]);
+            self.placed.data.push(Data {
+                path: join(target, PLACEHOLDER),
+                seed: Some(Seed::Files(placeholder)),
+            });
+        }
         let mut found = Vec::new();
         for path in self.listed.document.words("Kube", "Yaml") {
             let files = self

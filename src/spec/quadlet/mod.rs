@@ -267,21 +267,23 @@ impl Quadlet {
 
     /// Whether a word of its command is a path on the host that it does not bring along.
     pub fn is_host_path(&self, path: &str, realm: &Realm) -> bool {
-        let mut installed = self.files.keys().map(|own| installed_path(own, realm));
-        let mut seeded = self.data.iter().filter(|data| data.seed.is_some());
-        path.starts_with('/')
-            && is_resolved(path)
-            && !seeded.any(|data| Path::new(path).starts_with(&data.path))
-            && !installed.any(|own| {
-                own == path
-                    || (self.is_brought_within(path, realm) && Path::new(&own).starts_with(path))
-            })
-    }
-
-    /// A mount of `/` or of `/etc` holds its files too, and is the host's all the same.
-    fn is_brought_within(&self, path: &str, realm: &Realm) -> bool {
+        let seeded = self
+            .data
+            .iter()
+            .filter(|data| data.seed.is_some())
+            .map(|data| data.path.clone());
+        let mut brought = self
+            .files
+            .keys()
+            .map(|own| installed_path(own, realm))
+            .chain(seeded);
+        // A mount of `/etc` holds what it brings too, and is the host's all the same.
         let mut roots = [&realm.inputs_dir, &realm.data_dir, &realm.quadlet_dir].into_iter();
-        !self.is_in_place && roots.any(|root| Path::new(path).starts_with(root))
+        let may_hold = !self.is_in_place && roots.any(|root| Path::new(path).starts_with(root));
+        let is_brought = brought.any(|own| {
+            Path::new(path).starts_with(&own) || (may_hold && Path::new(&own).starts_with(path))
+        });
+        path.starts_with('/') && is_resolved(path) && !is_brought
     }
 
     /// The absolute path that one of its files means by these words, if that can be told.

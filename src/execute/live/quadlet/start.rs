@@ -125,10 +125,19 @@ pub async fn start(session: &Session<'_>, runner: &Runner, gate: Gate) -> Result
         .since
         .borrow_mut()
         .insert(runner.unit.clone(), since);
+    let patience = gate
+        .timeout
+        .duration()
+        .filter(|_| runner.role == Role::Job)
+        .unwrap_or(Duration::MAX);
     let result = tokio::select! {
         biased;
-        result = start_past_obstacles(session, runner, pod.as_ref()) => result,
+        result = start_past_obstacles(session, runner, pod.as_ref()) => Some(result),
         failure = watch_start(session, runner, gate) => return Err(failure),
+        () = sleep(patience) => None,
+    };
+    let Some(result) = result else {
+        return Err(give_up_on_job(session, runner, since).await);
     };
     let noted = note_state(session, &runner.unit).await;
     if let Err(error) = result {
@@ -253,27 +262,25 @@ async fn remove_remnant(session: &Session<'_>, runner: &Runner) -> Result<bool> 
 async fn watch_start(session: &Session<'_>, runner: &Runner, gate: Gate) -> Failure {
     let began = Instant::now();
     let since = session.host.init.now();
-    let is_late = |least: Duration| {
-        gate.timeout
-            .duration()
-            .is_some_and(|limit| began.elapsed() > limit.max(least))
-    };
+
     loop {
         sleep(START_POLL).await;
         if runner.role != Role::Service {
             if session.context.caller.interrupt.is_requested() {
                 return Failure::left_running("the run was interrupted");
             }
-            if runner.role == Role::Job && is_late(Duration::ZERO) {
-                return give_up_on_job(session, runner, since).await;
-            }
+
             continue;
         }
         let container = look(session, runner).await.unwrap_or_default();
         if container.is_some_and(|one| one.health == Health::Unhealthy) {
             return failure(session, runner, "it is unhealthy", since).await;
         }
-        if is_late(gate.settle + UNIT_LAG) {
+        if gate
+            .timeout
+            .duration()
+            .is_some_and(|limit| began.elapsed() > limit.max(gate.settle + UNIT_LAG))
+        {
             return failure(
                 session,
                 runner,
@@ -302,7 +309,19 @@ async fn give_up_on_job(session: &Session<'_>, runner: &Runner, since: DateTime<
     if !has_own_limit && init.restarts(&runner.unit).await.unwrap_or(0) == 0 {
         return Failure::left_running("it has outlasted --job-timeout");
     }
-    if let Err(error) = init.writer().stop_alone(&runner.unit).await {
+    // systemd runs no `ExecStop=` for a unit that is still starting.
+    let stopping = async {
+        if let Some(container) = look(session, runner).await?
+            && let Some(details) = session.inspect(&container).await?
+        {
+            session
+                .engine()
+                .stop(&container, details.stop_timeout)
+                .await?;
+        }
+        init.writer().stop_alone(&runner.unit).await
+    };
+    if let Err(error) = stopping.await {
         return Failure::left_running(error);
     }
     let _ = note_state(session, &runner.unit).await;

@@ -22,7 +22,9 @@ pub fn apply(operation: &QuadletOperation, snapshot: &mut Snapshot) {
         QuadletOperation::SetAside { path, .. } => {
             snapshot.quadlet_files.remove(path);
         }
-        QuadletOperation::Prepare(_) | QuadletOperation::Seed(_) => {}
+        QuadletOperation::Prepare(_)
+        | QuadletOperation::Seed(_)
+        | QuadletOperation::AwaitWave { .. } => {}
         QuadletOperation::MatchInputs(revision) => {
             if let Some(quadlet) = revision.definition.quadlet() {
                 snapshot.quadlet_files.remove(&quadlet.inputs_path());

@@ -232,6 +232,7 @@ pub fn seed(quadlet: &Quadlet) -> Operations {
 pub fn install_and_load(name: &str, unit: &str, wanted: &Files, snapshot: &Snapshot) -> Operations {
     let mut operations = install(name, unit, wanted, snapshot);
     if !operations.is_empty() || !snapshot.unit(unit).loaded {
+        await_wave(&mut operations, false);
         operations.add(QuadletOperation::Load(unit.to_owned()));
     }
     operations
@@ -253,4 +254,12 @@ pub fn restore(name: &str, old: &Former, tried: &Files, snapshot: &Snapshot) -> 
     let mut after = snapshot.clone();
     after.quadlet_files.extend(tried.clone());
     install(name, &old.runner.unit, &old.files, &after)
+}
+
+/// Has a turn that has written files wait for the rest of its wave, before its reload. Nothing may be
+/// down meanwhile that was up.
+pub fn await_wave(written: &mut Operations, may_give_up: bool) {
+    if !written.is_empty() {
+        written.add(QuadletOperation::AwaitWave { may_give_up });
+    }
 }

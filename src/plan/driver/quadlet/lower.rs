@@ -192,6 +192,7 @@ fn install(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
         &files,
         snapshot,
     ));
+    files::await_wave(&mut operations, false);
     operations.add(QuadletOperation::Load(quadlet.runner.unit.clone()));
     operations.add(recording);
     let undo = former(lowering, quadlet)
@@ -216,12 +217,9 @@ fn start(lowering: &Lowering<'_>, quadlet: &Quadlet, stops_first: bool, plan: &m
             lowering.revision(),
         )));
         let files = wanted_files(lowering, quadlet);
-        operations.append(files::install(
-            &name,
-            &runner.unit,
-            &files,
-            lowering.snapshot,
-        ));
+        let mut written = files::install(&name, &runner.unit, &files, lowering.snapshot);
+        files::await_wave(&mut written, false);
+        operations.append(written);
         operations.add(QuadletOperation::Load(runner.unit.clone()));
         operations.append(files::seed(quadlet));
     }

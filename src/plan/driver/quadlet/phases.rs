@@ -50,7 +50,7 @@ impl Phases for QuadletChange {
         match transaction.phase {
             Phase::Preparing => Operations::of(QuadletOperation::Prepare(self.new.clone())),
             Phase::Discarding => Operations::default(),
-            Phase::Exchanging => replacement.exchange(),
+            Phase::Exchanging => replacement.exchange(relation),
             Phase::Starting => replacement.start_new(),
             Phase::Proving => replacement.prove(relation),
             Phase::Probation => Operations::of(Wait::UnitsOnProbation {
@@ -131,9 +131,12 @@ impl Replacement<'_> {
         ))
     }
 
-    /// A reload that a killed run owed is made here too.
-    fn install(&self, unit: &str, wanted: &Files) -> Operations {
+    /// A reload that a killed run owed is made here too. `can_wait` says that nothing is down.
+    fn install(&self, unit: &str, wanted: &Files, can_wait: bool) -> Operations {
         let mut operations = files::install(&self.transaction.name, unit, wanted, self.snapshot);
+        if can_wait {
+            files::await_wave(&mut operations, self.transaction.phase == Phase::Exchanging);
+        }
         if !wanted.is_empty() {
             operations.add(QuadletOperation::Load(unit.to_owned()));
         }
@@ -147,7 +150,7 @@ impl Replacement<'_> {
         })
     }
 
-    fn exchange(&self) -> Operations {
+    fn exchange(&self, relation: Relation) -> Operations {
         let mut operations = Operations::default();
         if let Some(old) = &self.change.predecessor {
             operations.append(self.set_aside(old));
@@ -163,8 +166,10 @@ impl Replacement<'_> {
                 .0
                 .extend(must_stop.then(|| self.stop(old).into()));
         }
+        let can_wait =
+            relation == Relation::Own && operations.is_empty() && self.new.container.is_some();
         operations.add(QuadletOperation::MatchInputs(self.change.new.clone()));
-        operations.append(self.install(&self.new.unit, &self.change.new_files));
+        operations.append(self.install(&self.new.unit, &self.change.new_files, can_wait));
         operations.add(self.stop(self.new));
         if old.is_some_and(|old| old.resource == self.new.resource) {
             operations.append(self.remove_network(self.new));
@@ -355,9 +360,9 @@ impl Replacement<'_> {
         );
         operations.append(match old {
             Some(old) if self.change.predecessor.is_none() => {
-                self.install(&old.runner.unit, &old.files)
+                self.install(&old.runner.unit, &old.files, is_old_running)
             }
-            _ => self.install(&self.new.unit, &Files::new()),
+            _ => self.install(&self.new.unit, &Files::new(), false),
         });
         // A client may have started the new version again, before the old files were loaded.
         if must_stop && !self.new.sockets.is_empty() {
@@ -413,7 +418,7 @@ impl Replacement<'_> {
             let runner = old.runner.clone();
             // Somebody may have deleted its file since a run was killed here.
             if !self.snapshot.unit(&runner.unit).loaded {
-                operations.append(self.install(&runner.unit, &old.files));
+                operations.append(self.install(&runner.unit, &old.files, false));
             }
             wait = (runner.role == Role::Service).then(|| Wait::Units {
                 runners: vec![runner.clone()],
