@@ -31,6 +31,9 @@ mod probation;
 mod pulls;
 mod quadlet;
 mod quadlet_export;
+mod quadlet_layouts;
+mod quadlet_paths;
+mod quadlet_units;
 mod quadlet_users;
 mod recovery;
 mod replacement;
@@ -60,6 +63,9 @@ pub fn all() -> impl Iterator<Item = &'static Scenario> {
         quadlet_users::SCENARIOS,
         quadlet_export::SCENARIOS,
         quadlet::SCENARIOS,
+        quadlet_layouts::SCENARIOS,
+        quadlet_paths::SCENARIOS,
+        quadlet_units::SCENARIOS,
         stack::SCENARIOS,
         rootless::SCENARIOS,
         generations::SCENARIOS,
@@ -111,6 +117,9 @@ pub fn core() -> impl Iterator<Item = &'static Scenario> {
     let subjects = [
         stack::SCENARIOS,
         quadlet::SCENARIOS,
+        quadlet_layouts::SCENARIOS,
+        quadlet_paths::SCENARIOS,
+        quadlet_units::SCENARIOS,
         generations::SCENARIOS,
         rollback_neighbours::SCENARIOS,
         resources::SCENARIOS,

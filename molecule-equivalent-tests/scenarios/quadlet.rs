@@ -5,11 +5,11 @@ use crate::harness::node::PLAYBOOK;
 use crate::harness::*;
 
 /// Podman 4.3 has no Quadlet.
-const fn full(scenario: Scenario) -> Scenario {
+pub const fn full(scenario: Scenario) -> Scenario {
     scenario.only_on(Trixie)
 }
 
-const fn quick(scenario: Scenario) -> Scenario {
+pub const fn quick(scenario: Scenario) -> Scenario {
     full(scenario).quick_on(Trixie)
 }
 
@@ -62,13 +62,13 @@ pub const SCENARIOS: &[Scenario] = &[
         .root_only(),
 ];
 
-const INSTALLED: &str = "$CONFIG/containers/systemd";
+pub const INSTALLED: &str = "$CONFIG/containers/systemd";
 
 /// Lasts 0.3 s on image 2, which is long enough for `systemctl restart`.
 const DIES_ON_2: &str =
     "Exec=sh -c \"trap 'exit 0' TERM; grep 2 /version && sleep 0.3 && exit 1; sleep inf & wait\"";
 
-fn define(node: &Node, name: &str, more: &str) {
+pub fn define(node: &Node, name: &str, more: &str) {
     node.define_quadlet(&format!("{name}.container"), &quadlet(name, more));
 }
 
@@ -76,7 +76,7 @@ fn problem(node: &Node, name: &str) -> String {
     node.run("status").entry(name)["problem"].to_string()
 }
 
-fn variable(node: &Node, name: &str) -> String {
+pub fn variable(node: &Node, name: &str) -> String {
     node.sh(&format!("podman exec {name} sh -c 'echo $V'"))
 }
 
@@ -124,7 +124,7 @@ fn the_example_deploys_survives_a_boot_and_is_removed(node: &Node) {
     assert_eq!(node.sh(fetch), "It works.");
     let calls = node.sh("container-manage apply steps -v 2>&1");
     assert_contains(&calls, "Nothing to change. 4 up to date.");
-    assert_lacks(&calls, "Reload");
+    assert_lacks(&calls, "reload systemd");
 
     node.reboot();
     node.sh(&format!("await {fetch}"));

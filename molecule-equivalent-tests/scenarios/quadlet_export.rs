@@ -6,6 +6,7 @@ use crate::harness::workload::{self, Role};
 use crate::harness::*;
 
 pub const SCENARIOS: &[Scenario] = &[
+    scenario!(options_schedules_arguments_and_passwords_carry_over).only_on(Trixie),
     scenario!(a_compute_node_moves_with_one_restart_each).only_on(Trixie),
     scenario!(a_move_killed_anywhere)
         .only_on(Trixie)
@@ -180,4 +181,38 @@ fn a_move_killed_anywhere(node: &Node) {
         node.sh("mv steps out; mv before steps");
         struck.is_some()
     });
+}
+
+fn options_schedules_arguments_and_passwords_carry_over(node: &Node) {
+    node.enable_quadlet();
+    node.write("steps/.container-manage.yml", "flavor: plain");
+    let command = [
+        "sh",
+        "-c",
+        "echo $# >/count; sleep inf",
+        "server",
+        "--save",
+        "",
+        "--more",
+    ];
+    let more = json!({"command": command, "stop_grace_period": 0, "environment": {"PW": "hunter2", "KEY": "hunter3\n"}});
+    node.define("cache", service("", more));
+    node.define(
+        "backup",
+        job("echo ran >>/lab/ran", json!({"schedule": "2199-01-01"})),
+    );
+    node.converge();
+    assert_eq!(node.run(EXPORT).json["losses"], json!([]));
+    node.sh(SWITCH);
+    node.converge();
+    node.converge().is(0, "");
+    assert_eq!(
+        node.sh("podman exec cache sh -c 'echo $PW $KEY; cat /count'"),
+        "hunter2 hunter3\n3"
+    );
+    assert_eq!(node.sh("setpriv --reuid 70 --regid 70 --clear-groups grep -rls hunter /etc /run/systemd steps || true"), "");
+    node.sh(
+        "test -e steps/.container-manage.yml; systemctl is-active container-backup.timer
+             fails ls ran; systemctl start container-backup; ls ran",
+    );
 }

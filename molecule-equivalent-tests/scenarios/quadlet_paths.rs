@@ -1,0 +1,223 @@
+//! What Quadlet files name by relative paths, and where the files themselves lie.
+
+use super::quadlet::{INSTALLED, define, full, quick, variable};
+use crate::harness::*;
+
+pub const SCENARIOS: &[Scenario] = &[
+    quick(scenario!(data_is_seeded_once_and_is_its_stacks_own)),
+    full(scenario!(inputs_keep_their_modes_and_owners_and_stay_private).root_only()),
+    full(scenario!(each_unit_goes_back_alone_from_what_is_shared)),
+    full(scenario!(
+        a_file_edited_in_place_is_kept_when_it_is_rejected
+    )),
+    full(scenario!(what_is_not_ours_is_neither_hidden_nor_removed).root_only()),
+    full(scenario!(a_kube_file_has_its_yaml_and_its_data_beside_it)),
+    full(scenario!(a_build_and_a_variable_are_inputs_of_the_image).root_only()),
+    full(scenario!(a_definition_beside_quadlet_files_removes_nothing)),
+];
+
+fn data_is_seeded_once_and_is_its_stacks_own(node: &Node) {
+    node.enable_quadlet();
+    let deploy = |stack: &str, name: &str, more: &str| {
+        node.write(
+            &format!("{stack}/app/{name}.container"),
+            &quadlet(name, &format!("Volume=./data:/data\n{more}")),
+        );
+        node.run(&format!("apply {stack}/app --config-id {name} --settle 1s"))
+    };
+    for (stack, name) in [("one", "blog"), ("two", "wiki")] {
+        node.write(&format!("{stack}/app/data/rows"), "seed\n");
+        assert_eq!(deploy(stack, name, "").code, 0);
+        node.sh(&format!(
+            "podman exec {name} sh -c 'echo {name} >>/data/rows'"
+        ));
+    }
+    let rows = || {
+        node.sh("podman exec blog cat /data/rows; podman exec wiki cat /data/rows")
+            .replace('\n', " ")
+    };
+    node.write("one/app/data/rows", "another seed\n");
+    let report = deploy("one", "blog", "").is(0, "");
+    assert_contains(&report.json["diagnostics"], "add `:ro`");
+    deploy("one", "blog", "Exec=false").is(1, "blog:replace:rolled_back");
+    assert_eq!(rows(), "seed blog seed wiki");
+
+    node.sh("mv one moved; rm -r $STATE");
+    deploy("moved", "blog", "Environment=V=1 \n");
+    node.sh("container-manage apply moved/app --config-id blog --take-over; container-manage remove blog");
+    deploy("moved", "blog", "").is(0, "blog:create");
+    assert_eq!(rows(), "seed blog seed wiki");
+}
+
+fn inputs_keep_their_modes_and_owners_and_stay_private(node: &Node) {
+    define(
+        node,
+        "web",
+        "User=70\nVolume=./conf:/conf:ro\nVolume=cache:/conf/cache\nEnvironmentFile=web.env",
+    );
+    node.define_quadlet("web.env", "\u{feff}V=hunter2\r\n");
+    node.define_quadlet("conf/key", "hunter3");
+    node.define_quadlet("conf/sample.container", &quadlet("sample", ""));
+    node.sh("cd steps/step_1; chown 70 conf/key; chmod 600 conf/key; mkdir conf/cache");
+    node.converge().is(0, "web:create");
+    assert_eq!(variable(node, "web"), "hunter2");
+    assert_eq!(
+        node.sh("podman exec web stat -c '%u %a' /conf/key; systemctl show -P LoadState sample"),
+        "70 600\nnot-found"
+    );
+    let found = "setpriv --reuid 70 --regid 70 --clear-groups grep -rls hunter /etc /run/systemd /var/lib || true";
+    assert_eq!(node.sh(found), "");
+
+    node.sh("chmod 400 steps/step_1/conf/key");
+    node.converge().is(0, "web:update_unit");
+    node.sh("head -c 5M /dev/zero >steps/step_1/conf/large");
+    node.converge().is(0, "web:replace");
+    node.sh("echo more >>steps/step_1/conf/large");
+    node.converge().is(0, "web:replace");
+}
+
+fn each_unit_goes_back_alone_from_what_is_shared(node: &Node) {
+    let picky = "Exec=sh -c \"test $$V = $$(cat /conf/v) -a $$V != 2 || exit 1; trap 'exit 0' TERM; sleep inf & wait\"";
+    define(node, "one", "Volume=./conf:/conf:ro");
+    define(
+        node,
+        "two",
+        &format!("Volume=./conf:/conf:ro\n{picky}\n[Unit]\nAfter=one.service"),
+    );
+    let share = |value: &str| {
+        node.define_quadlet(
+            "container.d/v.conf",
+            &format!("[Container]\nEnvironment=V={value}\n"),
+        );
+        node.define_quadlet("conf/v", value);
+    };
+    share("1");
+    node.converge();
+    node.write("other/third.container", &quadlet("third", ""));
+    node.run("apply other").is(0, "third:create");
+    share("2");
+    node.apply("--settle 1s")
+        .is(1, "one:replace two:replace:rolled_back");
+    assert_eq!(
+        ["one", "two", "third"].map(|name| variable(node, name)),
+        ["2", "1", ""]
+    );
+    assert_eq!(
+        node.sh("podman exec one cat /conf/v; podman exec two cat /conf/v"),
+        "21"
+    );
+    node.sh("rm -r steps/step_1/container.d steps/step_1/two.container");
+    node.converge().is(0, "one:replace two:remove");
+    assert_eq!(variable(node, "one"), "");
+}
+
+fn a_file_edited_in_place_is_kept_when_it_is_rejected(node: &Node) {
+    node.enable_quadlet();
+    let edit = |more: &str| {
+        node.write("web.container", &quadlet("web", more));
+        node.sh(&format!("install -Dm644 -t {INSTALLED} web.container"));
+        node.run(&format!("apply {INSTALLED} --settle 1s"))
+    };
+    edit("Environment=V=1").is(0, "web:start");
+    edit("Environment=V=2").is(0, "web:replace");
+    let report = edit("Exec=false").is(1, "web:replace:rolled_back");
+    assert_contains(&report.json["warnings"], "web.container.rejected");
+    node.sh(&format!(
+        "cd {INSTALLED}; grep Exec=false web.container.rejected; grep V=2 web.container"
+    ));
+    assert_eq!(variable(node, "web"), "2");
+    edit("Environment=V=2\n[Service]\nRestartSec=7").is(0, "web:update_unit");
+    assert_eq!(node.sh("systemctl show -P RestartUSec web"), "7s");
+}
+
+fn what_is_not_ours_is_neither_hidden_nor_removed(node: &Node) {
+    node.write("web.service", "[Service]\nExecStart=/bin/sleep inf\n");
+    define(node, "web", "");
+    define(node, "hidden", "");
+    node.sh("cp web.service /usr/lib/systemd/system; systemctl start web; install -D -t /run/containers/systemd steps/step_1/hidden.container");
+    let id = node.sh("podman run -d --name stranger --net none --init localhost/lab:1 sleep inf");
+    define(node, "short", &format!("ContainerName={id:.2}"));
+    let report = node.apply("--keep-going");
+    assert_contains(report.entry("web"), "/usr/lib/systemd/system/web.service");
+    assert_contains(
+        report.entry("hidden"),
+        "/run/containers/systemd/hidden.container",
+    );
+    assert_contains(report.entry("short"), "stranger");
+    assert_eq!(
+        node.sh("systemctl is-active web; podman ps --format '{{.Names}}'"),
+        "active\nstranger"
+    );
+}
+
+fn a_kube_file_has_its_yaml_and_its_data_beside_it(node: &Node) {
+    let pod = |script: &str| {
+        let container = json!({
+            "name": "main", "image": "localhost/lab:1",
+            "command": ["sh", "-c", format!("{script}; trap 'exit 0' TERM; sleep inf & wait")],
+            "volumeMounts": [{"name": "data", "mountPath": "/data"}],
+        });
+        let volumes = [json!({"name": "data", "hostPath": {"path": "./data"}})];
+        let spec = json!({"hostNetwork": true, "containers": [container], "volumes": volumes});
+        let pod =
+            json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "app"}, "spec": spec});
+        node.define_quadlet("app.yml", &pod.to_string());
+    };
+    node.define_quadlet(
+        "app.kube",
+        "[Kube]\nYaml=app.yml\nSetWorkingDirectory=yaml\n",
+    );
+    node.define_quadlet("data/rows", "seed\n");
+    pod("echo good >>/data/rows");
+    node.converge().is(0, "app:create");
+    pod("exit 1");
+    node.apply("--settle 2s --probation 0")
+        .is(1, "app:replace:rolled_back");
+    assert_eq!(
+        node.sh("podman exec app-main xargs -a /data/rows"),
+        "seed good good"
+    );
+}
+
+fn a_build_and_a_variable_are_inputs_of_the_image(node: &Node) {
+    let release = |number: u32| {
+        node.define_quadlet("Containerfile", &format!("FROM localhost/lab:{number}\n"));
+        node.sh(&format!(
+            "podman tag localhost/lab:{number} localhost/app:7"
+        ));
+    };
+    // Podman 6 builds on an overlay, which cannot sit on the node's own.
+    let build = "[Build]\nImageTag=localhost/made\nSetWorkingDirectory=unit\n[Service]\nEnvironment=TMPDIR=/lab\n";
+    node.define_quadlet("made.build", build);
+    define(node, "built", "Image=made.build");
+    define(
+        node,
+        "varied",
+        "Image=localhost/app:${TAG}\n[Service]\nEnvironment=TAG=7",
+    );
+    release(1);
+    node.converge();
+    node.converge().is(0, "");
+    release(2);
+    node.converge()
+        .is(0, "built:replace made-build:run varied:replace");
+    assert_eq!(
+        [node.version_of("built"), node.version_of("varied")],
+        ["2", "2"]
+    );
+    node.run("rollback").is(0, "built:replace varied:replace");
+    node.reboot();
+    node.sh("await podman exec built grep 1 /version; await podman exec varied grep 1 /version");
+}
+
+fn a_definition_beside_quadlet_files_removes_nothing(node: &Node) {
+    define(node, "web", "");
+    node.define_quadlet("compose.yml", "services: {web: {image: x}}");
+    node.define_quadlet("wiki.contianer", "");
+    let report = node.converge().is(0, "web:create");
+    assert_contains(&report.json["diagnostics"], "did you mean wiki.container?");
+    node.sh("rm steps/step_1/compose.yml");
+    node.define("token", json!({"kind": "secret", "value": "hush"}));
+    node.converge().is(0, "token:create");
+    node.assert_running("web");
+}

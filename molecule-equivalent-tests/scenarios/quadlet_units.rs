@@ -1,0 +1,234 @@
+//! What systemd's own keys and units mean beside Quadlet files.
+
+use super::pulls::REGISTRIES;
+use super::quadlet::{define, full, quick, variable};
+use crate::harness::*;
+
+pub const SCENARIOS: &[Scenario] = &[
+    quick(scenario!(plain_units_are_applied_and_what_they_start_waits).root_only()),
+    full(scenario!(units_may_need_each_other_and_have_conditions)),
+    full(scenario!(a_job_runs_once_is_retried_and_has_its_timeout)),
+    full(scenario!(a_guest_restarts_with_its_host)),
+    full(scenario!(a_death_after_its_turn_fails_the_run)),
+    full(scenario!(a_pull_follows_the_file_and_goes_back).root_only()),
+    full(scenario!(a_pods_name_that_was_left_in_storage_is_freed).root_only()),
+    full(scenario!(a_wave_has_one_reload).root_only()),
+];
+
+fn once(node: &Node, name: &str, script: &str, more: &str) {
+    let text = format!(
+        "[Container]\nImage=localhost/lab:1\nNetwork=none\nVolume=/lab:/lab\nStopSignal=KILL\n\
+         Exec=sh -c '{script}'\n[Service]\nType=oneshot\n{more}\n"
+    );
+    node.define_quadlet(&format!("{name}.container"), &text);
+}
+
+fn plain_units_are_applied_and_what_they_start_waits(node: &Node) {
+    once(node, "sweep", "echo swept >>/lab/log", "");
+    node.define_quadlet("sweep.path", "[Path]\nPathChanged=/lab/inbox\n");
+    node.define_quadlet(
+        "restore.service",
+        "[Service]\nType=oneshot\nExecStart=/bin/touch /lab/restored\n",
+    );
+    node.define_quadlet(
+        "tell@.service",
+        "[Service]\nType=oneshot\nExecStart=/bin/touch /lab/told\n",
+    );
+    node.define_quadlet("web.service.d/nice.conf", "[Service]\nNice=3\n");
+    define(node, "web", "[Unit]\nOnFailure=tell@%n.service");
+    for (name, port) in [("one", 8071), ("two", 8072)] {
+        node.define_quadlet(
+            &format!("{name}.socket"),
+            &format!("[Socket]\nListenStream=127.0.0.1:{port}\nService=web.service\n"),
+        );
+    }
+    node.sh("touch inbox");
+    node.converge().is(
+        0,
+        "restore:create sweep-path:create sweep:create web:create",
+    );
+    node.converge().is(0, "");
+    assert_eq!(node.run("status").code, 0);
+    assert_eq!(node.sh("podman exec web sh -c 'xargs -0 -n1 </proc/1/environ' | grep LISTEN_FDS=; systemctl show -P Nice web"), "LISTEN_FDS=2\n3");
+    node.sh("fails ls log; fails ls restored; systemctl cat tell@web.service; echo >inbox; await grep swept log");
+
+    once(node, "sweep", "echo again >>/lab/log", "");
+    node.converge().is(0, "sweep:replace");
+    node.sh("fails grep again log; container-manage start sweep; grep again log");
+    node.sh("container-manage remove --dir steps; cd $UNITS; fails ls sweep.path; fails ls tell@.service; fails ls one.socket");
+}
+
+fn units_may_need_each_other_and_have_conditions(node: &Node) {
+    define(
+        node,
+        "app",
+        "[Unit]\nRequires=dbms.service\nAfter=dbms.service",
+    );
+    define(
+        node,
+        "dbms",
+        "Volume=/lab/made:/made\n[Unit]\nBindsTo=app.service\nRequires=prepare.service\nAfter=prepare.service",
+    );
+    define(node, "gpu", "[Unit]\nConditionPathExists=/lab/card");
+    node.write(
+        "prepare.service",
+        "[Service]\nType=oneshot\nExecStart=/bin/mkdir -p /lab/made\n",
+    );
+    node.sh("install -Dm644 -t $UNITS prepare.service");
+    node.converge().is(0, "app:create dbms:create gpu:create");
+    node.assert_running("app dbms");
+    node.converge().is(0, "");
+    assert_eq!(node.run("status").code, 0);
+
+    node.sh("touch card");
+    node.converge().is(0, "gpu:start");
+    node.sh("rm card");
+    define(
+        node,
+        "gpu",
+        "Environment=V=1\n[Unit]\nConditionPathExists=/lab/card",
+    );
+    assert_contains(
+        node.apply("").entry("gpu"),
+        "would stop and not start again",
+    );
+    node.assert_running("gpu");
+}
+
+fn a_job_runs_once_is_retried_and_has_its_timeout(node: &Node) {
+    once(node, "migrate", "echo ran >>/lab/log", "");
+    once(
+        node,
+        "probe",
+        "test -e /lab/tried || ! touch /lab/tried",
+        "Restart=on-failure\nRemainAfterExit=yes",
+    );
+    define(
+        node,
+        "web",
+        "[Unit]\nRequires=migrate.service probe.service\nAfter=migrate.service probe.service",
+    );
+    node.converge().is(0, "migrate:run probe:run web:create");
+    assert_eq!(node.sh("cat log"), "ran");
+
+    once(node, "slow", "sleep inf", "[X-ContainerManage]\nTimeout=2s");
+    assert_contains(node.apply("").entry("slow"), "was stopped");
+    node.sh("fails podman container exists systemd-slow");
+}
+
+fn a_guest_restarts_with_its_host(node: &Node) {
+    let host = |more: &str| define(node, "vpn", &format!("Network=\nNetwork=none\n{more}"));
+    host("");
+    define(
+        node,
+        "app",
+        "Network=\nNetwork=container:vpn\n[Unit]\nAfter=vpn.service",
+    );
+    node.converge();
+    for (more, code) in [("Environment=V=1", 0), ("Exec=false", 1)] {
+        host(more);
+        assert_contains(node.apply("--check").entry("vpn"), "app.service");
+        node.apply("--settle 1s").is(
+            code,
+            if code == 0 {
+                "vpn:replace"
+            } else {
+                "vpn:replace:rolled_back"
+            },
+        );
+        node.assert_running("app vpn");
+    }
+    node.sh("podman run -d --name stranger --net container:vpn --init localhost/lab:1 sleep inf");
+    host("Environment=V=2");
+    assert_contains(node.apply("").entry("vpn"), "stranger holds on");
+    assert_eq!(variable(node, "vpn"), "1");
+}
+
+fn a_death_after_its_turn_fails_the_run(node: &Node) {
+    define(
+        node,
+        "web",
+        "Exec=sh -c 'until rm /lab/die; do sleep 0.1; done; touch /lab/dead; exit 1'",
+    );
+    once(
+        node,
+        "later",
+        "touch /lab/die",
+        "ExecStartPost=sh -c 'until test $(systemctl show -P NRestarts web) != 0; do sleep 0.1; done'\n[X-ContainerManage]\nStartOrder=1",
+    );
+    node.sh("if [ $(id -u) != 0 ]; then sed -i 's/systemctl/& --user/' steps/step_1/later.container; fi");
+    let report = node.apply("");
+    assert_eq!(report.code, 1);
+    assert_contains(&report.entry("web")["error"], "did not stay up");
+}
+
+fn a_pull_follows_the_file_and_goes_back(node: &Node) {
+    node.sh(REGISTRIES);
+    node.sh("podman login --authfile auth.json -u user -p open-sesame localhost:5001");
+    let publish = |number: u32| {
+        node.sh(&format!(
+            "podman push -q localhost/lab:{number} localhost:5000/app:latest"
+        ))
+    };
+    let only_on_1 =
+        "Exec=sh -c \"grep 1 /version || exit 1; trap 'exit 0' TERM; sleep inf & wait\"";
+    publish(1);
+    define(
+        node,
+        "web",
+        &format!("Image=localhost:5000/app:latest\nPull=newer\n{only_on_1}"),
+    );
+    define(
+        node,
+        "plain",
+        "Image=127.0.0.1:5000/app:a\nPodmanArgs=--tls-verify=false",
+    );
+    define(
+        node,
+        "closed",
+        "Image=localhost:5001/app:b\n[Service]\nEnvironment=REGISTRY_AUTH_FILE=/lab/auth.json",
+    );
+    node.converge();
+    publish(2);
+    node.apply("--settle 1s").is(1, "web:replace:rolled_back");
+    node.sh(
+        "systemctl restart web; await podman exec web grep 1 /version; systemctl stop test-open",
+    );
+    define(
+        node,
+        "web",
+        &format!("Image=localhost/absent\nPull=never\n{only_on_1}"),
+    );
+    node.sh("rm /etc/containers/systemd/web.container.d/*pin*");
+    assert_contains(node.apply("").entry("web"), "Pull=never");
+    node.assert_running("web");
+}
+
+fn a_pods_name_that_was_left_in_storage_is_freed(node: &Node) {
+    node.define_quadlet("group.pod", "[Pod]\nPodName=group\nNetwork=none\n");
+    define(node, "app", "Network=\nPod=group.pod");
+    node.converge();
+    node.sh(
+        "systemctl stop group-pod podman.service; cp $STORAGE/db.sql .
+             podman create --name group-infra --net none localhost/lab:1 true; cp db.sql $STORAGE",
+    );
+    node.converge();
+    node.assert_running("app");
+}
+
+fn a_wave_has_one_reload(node: &Node) {
+    for version in [1, 2] {
+        for number in 0..8 {
+            define(
+                node,
+                &format!("web{number}"),
+                &format!("Environment=V={version}"),
+            );
+        }
+        let calls = node.sh("container-manage apply steps --concurrency 2 -v 2>&1");
+        // A busy machine may split a wave.
+        let reloads = calls.matches("reload systemd").count();
+        assert!((1..=3).contains(&reloads), "{calls}");
+        assert_eq!(variable(node, "web7"), version.to_string());
+    }
+}
