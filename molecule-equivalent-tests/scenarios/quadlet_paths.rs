@@ -6,6 +6,8 @@ use crate::harness::*;
 pub const SCENARIOS: &[Scenario] = &[
     quick(scenario!(data_is_seeded_once_and_is_its_stacks_own)),
     full(scenario!(inputs_keep_their_modes_and_owners_and_stay_private).root_only()),
+    full(scenario!(data_follows_its_stack_through_moves_and_renames)),
+    full(scenario!(what_is_data_is_told_by_who_writes_it)),
     full(scenario!(each_unit_goes_back_alone_from_what_is_shared)),
     full(scenario!(
         a_file_edited_in_place_is_kept_when_it_is_rejected
@@ -220,4 +222,86 @@ fn a_definition_beside_quadlet_files_removes_nothing(node: &Node) {
     node.define("token", json!({"kind": "secret", "value": "hush"}));
     node.converge().is(0, "token:create");
     node.assert_running("web");
+}
+
+fn data_follows_its_stack_through_moves_and_renames(node: &Node) {
+    node.enable_quadlet();
+    let file = |name: &str| quadlet(name, "Volume=./data:/data\nVolume=/cache");
+    node.write("shop/one.container", &file("live"));
+    node.write("shop/data/rows", "");
+    node.sh("container-manage apply shop; podman exec live sh -c 'echo row | tee /data/rows >/cache/rows'
+             mv shop moved; container-manage apply moved");
+    node.write("shop/staging.container", &file("staging"));
+    node.write("shop/data/rows", "");
+    node.run("apply shop").is(0, "staging:create");
+    assert_eq!(node.sh("podman exec staging cat /data/rows"), "");
+
+    node.sh("mv moved/one.container moved/two.container");
+    node.run("apply moved").is(0, "one:remove two:create");
+    assert_eq!(
+        node.sh("podman exec live cat /data/rows /cache/rows"),
+        "row\nrow"
+    );
+
+    // Nothing but its record ties a file without its first line to the stack.
+    node.sh(&format!(
+        "sed -i 1d {INSTALLED}/two.container; rm -r $STORAGE/../container-manage-data/removed
+                      mv moved/two.container moved/three.container"
+    ));
+    assert_contains(
+        node.run("apply moved").entry("three"),
+        "would start on a new copy",
+    );
+    node.assert_running("live");
+}
+
+fn what_is_data_is_told_by_who_writes_it(node: &Node) {
+    let mounts = |more: &str| {
+        define(
+            node,
+            "web",
+            &format!(
+                "Volume=./data/db:/db\nVolume=./data/db/conf:/conf:ro\nVolume=./disk:/disk\n{more}"
+            ),
+        );
+    };
+    for path in [
+        "data/db/conf",
+        "data/beside",
+        "written/file",
+        "untouched/file",
+    ] {
+        node.define_quadlet(path, "1");
+    }
+    node.sh("mkdir disk; ln -s /lab/disk steps/step_1");
+    mounts("Volume=./written:/written\nVolume=./untouched:/untouched");
+    node.converge();
+    node.sh(
+        "podman exec web sh -c 'echo 2 | tee /written/file /db/row >/disk/row'; test -e disk/row",
+    );
+
+    node.define_quadlet("data/db/conf", "3");
+    node.define_quadlet("untouched/file", "3");
+    mounts("Volume=./written:/written:ro\nVolume=./untouched:/untouched:ro");
+    node.converge().is(0, "web:replace");
+    assert_eq!(
+        node.sh("podman exec web cat /conf /untouched/file /written/file"),
+        "332"
+    );
+
+    let job = "Volume=./data:/data\nExec=sh -c 'echo V=made >/data/env'\n[Service]\nType=oneshot\nRestart=no\nRemainAfterExit=yes";
+    define(node, "maker", job);
+    node.define_quadlet("data/env", "V=placeholder");
+    define(
+        node,
+        "reader",
+        "EnvironmentFile=./data/env\nVolume=./data:/data:ro\n[Unit]\nAfter=maker.service",
+    );
+    node.converge();
+    node.converge().is(0, "");
+    assert_eq!(variable(node, "reader"), "made");
+    assert_eq!(
+        node.sh("podman exec reader cat /data/beside /data/db/row"),
+        "12"
+    );
 }

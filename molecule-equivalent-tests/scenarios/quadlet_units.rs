@@ -1,13 +1,17 @@
 //! What systemd's own keys and units mean beside Quadlet files.
 
 use super::pulls::REGISTRIES;
-use super::quadlet::{define, full, quick, variable};
+use super::quadlet::{INSTALLED, define, full, quick, variable};
 use crate::harness::*;
 
 pub const SCENARIOS: &[Scenario] = &[
     quick(scenario!(plain_units_are_applied_and_what_they_start_waits).root_only()),
     full(scenario!(units_may_need_each_other_and_have_conditions)),
     full(scenario!(a_job_runs_once_is_retried_and_has_its_timeout)),
+    full(scenario!(
+        adoption_runs_no_setup_again_and_keeps_every_volume
+    )),
+    full(scenario!(what_a_service_requires_cannot_keep_it_down)),
     full(scenario!(a_guest_restarts_with_its_host)),
     full(scenario!(a_death_after_its_turn_fails_the_run)),
     full(scenario!(a_pull_follows_the_file_and_goes_back).root_only()),
@@ -231,4 +235,53 @@ fn a_wave_has_one_reload(node: &Node) {
         assert!((1..=3).contains(&reloads), "{calls}");
         assert_eq!(variable(node, "web7"), version.to_string());
     }
+}
+
+fn adoption_runs_no_setup_again_and_keeps_every_volume(node: &Node) {
+    once(node, "migrate", "echo migrate >>/lab/log", "");
+    define(
+        node,
+        "setup",
+        "Exec=sh -c 'echo setup >>/lab/log'\n[Service]\nRestart=no\n[Install]\nWantedBy=",
+    );
+    define(node, "dbms", "Volume=/data\n[Unit]\nBindsTo=web.service");
+    define(node, "web", "[Unit]\nWants=dbms.service");
+    node.sh(&format!("install -D -t {INSTALLED} steps/step_1/*; systemctl daemon-reload; systemctl start web dbms; podman exec dbms touch /data/row"));
+    node.converge()
+        .is(0, "dbms:adopt migrate:adopt setup:adopt web:adopt");
+    define(node, "web", "Environment=V=1\n[Unit]\nWants=dbms.service");
+    node.converge().is(0, "web:replace");
+    assert_eq!(node.run("status").code, 0);
+    node.sh("podman exec dbms test -e /data/row; fails ls log");
+}
+
+fn what_a_service_requires_cannot_keep_it_down(node: &Node) {
+    node.write("limited.service", "[Unit]\nStartLimitBurst=1\nStartLimitIntervalSec=1h\n[Service]\nType=oneshot\nExecStart=/bin/true\n");
+    node.sh("install -Dm644 -t $UNITS limited.service");
+    define(
+        node,
+        "dbms",
+        "[Unit]\nRequires=limited.service\nAfter=limited.service",
+    );
+    node.converge();
+    define(
+        node,
+        "dbms",
+        "Exec=false\n[Unit]\nRequires=limited.service\nAfter=limited.service",
+    );
+    node.apply("--settle 1s").is(1, "dbms:replace:rolled_back");
+    node.assert_running("dbms");
+
+    node.sh("rm steps/step_1/dbms.container");
+    once(node, "fetch", "true", "");
+    node.define_quadlet("fetch.timer", "[Timer]\nOnCalendar=2199-01-01\n");
+    define(
+        node,
+        "web",
+        "[Unit]\nRequires=fetch.service\nAfter=fetch.service",
+    );
+    node.converge();
+    once(node, "fetch", "false", "");
+    assert_eq!(node.apply("").entry("fetch")["result"], "rolled_back");
+    node.sh("systemctl restart web");
 }

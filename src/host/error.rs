@@ -25,6 +25,8 @@ pub enum ErrorKind {
     NoSpace,
     /// The init system ran a unit's job, and the unit failed in it.
     UnitFailed,
+    /// A unit could not start, because one that it requires has failed.
+    RequirementFailed,
     /// The call may or may not have taken effect, and may work if tried again.
     Transient,
     /// The call was answered with a fault that may pass.

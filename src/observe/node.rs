@@ -46,6 +46,8 @@ pub async fn observe(host: &Host, steps: &[Step]) -> Result<Snapshot> {
         .extend(host.engine.image_ids(&former).await?);
     confirm_new_images(host, &mut snapshot).await?;
     quadlet::observe(host, &quadlets, &mut snapshot).await?;
+    snapshot.found_at_rest = quadlet::found_at_rest(steps, &snapshot);
+    snapshot.stranded_data = quadlet::stranded_data(host, steps, &snapshot.state);
     account_for_stagings(host, &mut snapshot).await?;
     inspect_jobs_on_call(host, steps, &mut snapshot).await?;
     find_retired_units(host, steps, &mut snapshot).await?;

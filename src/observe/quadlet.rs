@@ -1,6 +1,7 @@
 //! Reads what the node has of Quadlet units: their files, their states and what they run.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::rc::Rc;
 
 use super::Snapshot;
@@ -10,6 +11,7 @@ use crate::host::unit::{Unit, UnitState};
 use crate::host::{Host, Result};
 use crate::spec::definition::{Definition, Spec};
 use crate::spec::footprint::Footprint;
+use crate::spec::quadlet::paths::join;
 use crate::spec::quadlet::{Files, Form, Quadlet, Runner};
 use crate::spec::step::{Step, stack_dir};
 use crate::spec::unit_file::is_ours;
@@ -131,6 +133,75 @@ pub async fn observe(
     Ok(())
 }
 
+/// The units that are installed and inactive, in steps that plain Quadlet runs and no run has seen.
+pub fn found_at_rest(steps: &[Step], snapshot: &Snapshot) -> BTreeSet<String> {
+    let mut found = BTreeSet::new();
+    for step in steps.iter().filter(|step| {
+        step.names
+            .iter()
+            .all(|name| snapshot.state.applied_quadlet(name).is_none())
+    }) {
+        let mut installed = Vec::from_iter(step.definitions.iter().filter_map(Definition::quadlet));
+        installed.retain(|it| snapshot.quadlet_files.contains_key(&it.file_name));
+        if installed
+            .iter()
+            .any(|it| snapshot.container_of(&it.runner).is_some())
+        {
+            installed.retain(|it| {
+                snapshot.unit(&it.runner.unit).state == UnitState::Inactive
+                    && !matches!(it.form, Form::Image | Form::Build)
+            });
+            found.extend(installed.iter().map(|it| it.runner.unit.clone()));
+        }
+    }
+    found
+}
+
+/// Finds the data that a renamed file would leave behind, because nothing on the node but its old
+/// file's record ties that to the step.
+pub fn stranded_data(host: &Host, steps: &[Step], state: &State) -> BTreeMap<String, String> {
+    let by_relative_path = |quadlet: &Quadlet| {
+        let (base, folder) = (quadlet.base.clone().unwrap_or_default(), quadlet.folder());
+        Vec::from_iter(quadlet.data.iter().filter_map(|data| {
+            Some((
+                join(
+                    &folder,
+                    Path::new(&data.path).strip_prefix(&base).ok()?.to_str()?,
+                ),
+                data.path.clone(),
+            ))
+        }))
+    };
+    let mut stranded = BTreeMap::new();
+    for step in steps.iter().filter(|step| step.goal.reads_files()) {
+        let mut gone = Vec::from_iter(
+            state
+                .all_records()
+                .filter(|it| !step.stack_defines(it.name()) && it.config_id() == step.config_id),
+        );
+        gone.retain(|it| state.is_in_stack_of(it, step) || !host.files.exists(&it.revision.dir));
+        let had = BTreeMap::from_iter(
+            gone.iter()
+                .filter_map(|it| it.definition().quadlet())
+                .flat_map(by_relative_path),
+        );
+        for (relative, path) in step
+            .definitions
+            .iter()
+            .filter_map(Definition::quadlet)
+            .flat_map(by_relative_path)
+        {
+            let old = had.get(&relative).filter(|old| {
+                **old != path
+                    && !host.files.exists(Path::new(&path))
+                    && host.files.exists(Path::new(old))
+            });
+            stranded.extend(old.map(|old| (path, old.clone())));
+        }
+    }
+    stranded
+}
+
 /// Each restart makes a new container, so this one may be in a crash loop, or have another image.
 async fn look_closer(
     host: &Host,
@@ -202,6 +273,25 @@ impl Snapshot {
     pub fn has_unmet_condition(&self, quadlet: &Quadlet) -> bool {
         self.conditions.values().any(|holds| !holds)
             && self.conditions.get(&quadlet.conditions(&self.realm)) == Some(&false)
+    }
+
+    /// Whether a unit is down, and a run leaves it so.
+    pub fn is_passed_over(&self, quadlet: &Quadlet) -> bool {
+        let state = self.unit(&quadlet.runner.unit).state;
+        (state.is_down() && self.has_unmet_condition(quadlet))
+            || (state == UnitState::Inactive && self.is_manual(quadlet))
+    }
+
+    /// Whether a unit is for an operator to start, as a step of a setup is: nothing wants it, and it
+    /// was down when its running stack was adopted.
+    pub fn is_manual(&self, quadlet: &Quadlet) -> bool {
+        let unit = &quadlet.runner.unit;
+        let is_on_record = || {
+            self.state
+                .quadlet_named(unit)
+                .is_some_and(|record| record.is_manual)
+        };
+        quadlet.is_unwanted && (self.found_at_rest.contains(unit) || is_on_record())
     }
 
     /// The container that a Quadlet unit runs now.

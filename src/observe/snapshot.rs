@@ -66,6 +66,10 @@ pub struct Snapshot {
     pub former_volumes: BTreeMap<String, Volumes>,
     /// What is installed of the Quadlet files in play, and every drop-in beside them.
     pub quadlet_files: Files,
+    /// The units that are down in a running stack which the run adopts.
+    pub found_at_rest: BTreeSet<String>,
+    /// The paths of data that is wanted, each with the other path at which its stack has that data.
+    pub stranded_data: BTreeMap<String, String>,
     /// Whether each set of conditions that a Quadlet file has holds.
     pub conditions: BTreeMap<Vec<String>, bool>,
     /// Those Quadlet files, as they are wanted and as they were applied, by their entries' names.

@@ -20,8 +20,7 @@ pub async fn row(host: &Host, record: &Record, snapshot: &Snapshot) -> Result<Op
     };
     let runner = &quadlet.runner;
     let unit = snapshot.unit(&runner.unit);
-    let is_idle = runner.role == Role::OnCall
-        || (unit.state.is_down() && snapshot.has_unmet_condition(quadlet));
+    let is_idle = runner.role == Role::OnCall || snapshot.is_passed_over(quadlet);
     let is_job = runner.role == Role::Job || is_idle;
     let is_container = runner.role == Role::Service && runner.container.is_some() && !is_idle;
     let kind = if is_container {
@@ -85,7 +84,7 @@ fn problem(
         Some("systemd has no unit for it, so it would not come back from a crash or a boot")
     } else if runner.role == Role::OnCall {
         (unit.state == UnitState::Failed).then_some(LAST_RUN_FAILED)
-    } else if unit.state.is_down() && snapshot.has_unmet_condition(quadlet) {
+    } else if snapshot.is_passed_over(quadlet) {
         None
     } else if runner.role == Role::Job {
         (record.outcome == Some(Outcome::Failed)).then_some(LAST_RUN_FAILED)

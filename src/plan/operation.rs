@@ -136,6 +136,8 @@ pub enum QuadletOperation {
         location: String,
         ending: &'static str,
     },
+    /// Names the anonymous volumes of a unit that is adopted, so that they outlast its container.
+    KeepVolumes(String),
     /// Gives data its seed, if the node does not have it yet.
     Seed(Data),
     /// Writes the drop-in that gives a revision the stored copies of its config inputs, if those have
@@ -415,6 +417,7 @@ impl Operation {
                 operation,
                 QuadletOperation::Prepare(_)
                     | QuadletOperation::MatchInputs(_)
+                    | QuadletOperation::KeepVolumes(_)
                     | QuadletOperation::AwaitWave { .. }
                     | QuadletOperation::Load(_)
             ),

@@ -48,7 +48,10 @@ pub fn find(step: &Step, snapshot: &Snapshot) -> Orphans {
             continue;
         };
         if step.names.is_empty() && !step.options.allow_empty {
-            if orphan.removal(snapshot).is_some() {
+            if orphan
+                .removal(snapshot)
+                .is_some_and(|plan| plan.summary.is_change)
+            {
                 orphans.warnings.push(format!(
                     "{name} is kept, because its step is empty: pass --allow-empty to remove it"
                 ));

@@ -252,6 +252,11 @@ pub enum Reason {
                      stop it first if that is meant"
     )]
     ConditionUnmet,
+    #[strum(
+        to_string = "it would start on a new copy of the data that a file which is gone has in {0}: \
+                     apply once with that file back, and then without it"
+    )]
+    DataElsewhere(String),
     #[strum(to_string = "{unit} in {dir} would hide the generated unit: remove it")]
     Shadowed { unit: String, dir: String },
     #[strum(

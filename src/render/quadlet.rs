@@ -49,6 +49,7 @@ pub fn line(operation: &QuadletOperation, realm: &Realm) -> Option<String> {
     Some(match operation {
         QuadletOperation::Prepare(_)
         | QuadletOperation::MatchInputs(_)
+        | QuadletOperation::KeepVolumes(_)
         | QuadletOperation::AwaitWave { .. } => return None,
         QuadletOperation::Install { path, file, .. } => match file {
             Some(file) => format!("# write {}", quote(&file.location(path, realm))),

@@ -97,6 +97,9 @@ pub struct Record {
     /// A run has created or stopped this service in order to start it, so no operator meant it to
     /// be down.
     pub is_start_owed: bool,
+    /// Whether only an operator starts this service, which was found so.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_manual: bool,
 }
 
 impl Record {

@@ -153,7 +153,7 @@ impl QuadletReader<'_> {
             }
             self.add_unit_file(&mut draft, key, &path, listed.form, dir)?;
         }
-        self.place_paths(&mut draft, &installed);
+        self.place_paths(&mut draft, &installed, step);
         if listed.form.is_generated() {
             for (name, path) in self.listing.drop_ins_for(&listed.unit, self.sources) {
                 self.add_unit_file(
@@ -199,7 +199,7 @@ impl QuadletReader<'_> {
 
     /// Makes the relative paths absolute: all of them for the trial, and for the node those that
     /// would lead elsewhere from there.
-    fn place_paths(&mut self, draft: &mut Draft, installed: &Installed) {
+    fn place_paths(&mut self, draft: &mut Draft, installed: &Installed, step: &Step) {
         let listed = &self.listing.units[&draft.file_name];
         let whole = merged(&draft.file_name, &draft.files);
         let home = installed.dir.as_ref().unwrap_or(&self.realm.quadlet_dir);
@@ -242,15 +242,22 @@ impl QuadletReader<'_> {
             }
             draft.staged.insert(key.clone(), File::of_text(text));
         }
-        // Unless a relative path is left to tell where its data is, its first line does.
-        let has_base = !placed.data.is_empty() || installed.base.is_some();
+        // Its first line says where its data is, and goes on saying so while it has none.
+        let has_base = !placed.data.is_empty()
+            || installed.has_mark()
+            || (installed.base.is_some() && places.is_empty());
         let is_instance = listed.path.rsplit('/').next() != Some(&draft.file_name);
-        let must_tell = has_base && (is_rewritten || places.is_empty());
+
         if !installed.is_in_place
-            && (is_rewritten || is_instance || must_tell)
+            && (is_rewritten || is_instance || has_base)
             && let Some(own) = draft.files.get_mut(&draft.file_name)
         {
-            let header = whereabouts::header(Some(draft.base.as_str()).filter(|_| has_base));
+            let header = whereabouts::header(
+                Some(draft.base.as_str()).filter(|_| has_base),
+                &listed.folder(),
+                installed,
+                step,
+            );
             own.content.0.splice(..0, header.into_bytes());
         }
         for (written, mistake) in placed.mistakes {

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use super::Listing;
 use super::draft::Draft;
+use super::order::Start;
 use crate::input::diagnostic::Diagnostics;
 use crate::input::source::read_text;
 use crate::spec::definition::{Definition, Spec};
@@ -38,7 +39,7 @@ pub fn definition(
     draft: &Draft,
     unit_name: &str,
     unit: &Document,
-    is_on_call: bool,
+    start: Start,
     listing: &Listing,
     realm: &Realm,
 ) -> Definition {
@@ -48,7 +49,7 @@ pub fn definition(
     let command = command.unwrap_or_default();
     let mut runner = runner(draft.form, unit_name, &source, &command);
     runner.sockets.clone_from(&draft.sockets);
-    if is_on_call {
+    if start == Start::OnCall {
         runner.role = Role::OnCall;
     }
     let path = &listing.units[&draft.file_name].path;
@@ -63,6 +64,9 @@ pub fn definition(
         source: Some(path.clone()).filter(|path| *path != draft.file_name),
         is_in_place: draft.is_in_place,
         has_own_image: false,
+        is_unwanted: start == Start::Unwanted
+            && runner.role == Role::Service
+            && runner.container.is_some(),
         runner,
         command,
     };
@@ -248,10 +252,11 @@ fn settings(
         .values(&["--authfile"])
         .pop()
         .or(authfile.as_deref());
-    let env_files = command
-        .values(&["--env-file"])
-        .into_iter()
-        .filter(|path| quadlet.is_host_path(path, realm));
+    let env_files = command.values(&["--env-file"]).into_iter().filter(|path| {
+        let mut data = quadlet.data.iter().map(|data| Path::new(&data.path));
+        quadlet.is_host_path(path, realm)
+            || (data.any(|data| Path::new(path).starts_with(data)) && Path::new(path).exists())
+    });
     let secrets = command.values(&["--secret"]).into_iter();
     Settings {
         image: image.and_then(Image::read),

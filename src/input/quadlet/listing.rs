@@ -58,6 +58,8 @@ pub struct Listing {
     drop_ins: BTreeMap<String, Vec<String>>,
     /// The mounted paths. What is in those is a container's, whatever it is called.
     mounted: BTreeSet<String>,
+    /// Each path that a container can write to, with the path of that container's file.
+    writers: BTreeSet<(String, String)>,
     /// The sockets that belong to another file's entry, each with that file.
     pub sockets: BTreeMap<String, String>,
 }
@@ -148,8 +150,16 @@ impl Listing {
 
     /// The paths that a container can write to.
     pub fn written(&self) -> impl Iterator<Item = &str> {
-        let written = self.named.iter().filter(|(_, usage)| *usage == Use::Writes);
-        written.map(|(path, _)| path.as_str())
+        self.writers.iter().map(|(path, _)| path.as_str())
+    }
+
+    /// The paths of the files whose containers can write to this path.
+    pub fn writers_of(&self, path: &str) -> impl Iterator<Item = &String> {
+        let writers = self
+            .writers
+            .iter()
+            .filter(move |(data, _)| Path::new(path).starts_with(data));
+        writers.map(|(_, file)| file)
     }
 
     fn is_mounted(&self, path: &str) -> bool {
@@ -227,6 +237,9 @@ impl Listing {
                     && !Path::new(&listed.path).starts_with(&path)
                 {
                     self.mounted.insert(path.clone());
+                }
+                if usage == Use::Writes {
+                    self.writers.insert((path.clone(), listed.path.clone()));
                 }
                 self.named.push((path, usage));
             }

@@ -70,7 +70,7 @@ impl QuadletReader<'_> {
                 "validate on a machine with Podman 5",
             );
         }
-        let on_call = order::on_call(self.listing, self.realm);
+        let starts = order::starts(self.listing, self.realm);
         let mut units = BTreeMap::new();
         for (file_name, draft) in &drafts {
             let Some((unit_name, unit)) = self.unit_of(draft, generated.as_ref()) else {
@@ -80,7 +80,7 @@ impl QuadletReader<'_> {
                 draft,
                 &unit_name,
                 &unit,
-                on_call.contains(file_name),
+                starts[file_name],
                 self.listing,
                 self.realm,
             );

@@ -10,14 +10,37 @@ use crate::spec::quadlet::syntax::Document;
 use crate::spec::quadlet::{Form, INSTALL_KEYS, REQUIREMENTS, called_unit, named_units};
 use crate::spec::realm::Realm;
 
-/// The files whose units a run only installs: those that wait for a timer, a path or another
-/// unit's end, and the plain units that nothing starts.
-pub fn on_call(listing: &Listing, realm: &Realm) -> BTreeSet<String> {
+/// What starts a unit.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Start {
+    /// A boot does, or another unit's start.
+    Wanted,
+    /// Only a run does.
+    Unwanted,
+    /// A run does not: it waits for a timer, a path or another unit's end, or is a plain unit that
+    /// nothing wants.
+    OnCall,
+}
+
+/// What starts the unit of each file.
+pub fn starts(listing: &Listing, realm: &Realm) -> BTreeMap<String, Start> {
     let mut called = BTreeSet::from_iter(called_on_the_node(listing, realm));
     // For each file, the files and the node's units that start it along with themselves.
     let mut starters: BTreeMap<&String, Vec<String>> = BTreeMap::new();
+    let mut needers: BTreeMap<&String, Vec<&String>> = BTreeMap::new();
     for (name, listed) in &listing.units {
         let Listed { document, unit, .. } = listed;
+        if matches!(
+            listed.form,
+            Form::Container | Form::Kube | Form::Pod | Form::Service
+        ) {
+            for needed in named_units(document, &REQUIREMENTS, unit, realm)
+                .iter()
+                .filter_map(|unit| listing.file_of(unit))
+            {
+                needers.entry(needed).or_default().push(name);
+            }
+        }
         let mut calls = named_units(document, &FOLLOWING_KEYS, unit, realm);
         calls.extend(called_unit(name, document, realm).filter(|_| listed.form != Form::Socket));
         called.extend(calls.iter().filter_map(|unit| listing.file_of(unit)));
@@ -44,7 +67,11 @@ pub fn on_call(listing: &Listing, realm: &Realm) -> BTreeSet<String> {
             let starters = starters.get(name).map_or(&[][..], Vec::as_slice);
             let is_wanted = starters.iter().any(|starter| !found.contains(starter));
             let is_job = listed.document.last("Service", "Type") == Some("oneshot");
-            let is_called = called.contains(name);
+            // A service could not start if this job failed, so a change to it must be tried.
+            let is_needed = needers
+                .get(name)
+                .is_some_and(|all| all.iter().any(|it| !found.contains(*it)));
+            let is_called = called.contains(name) && !is_needed;
             let is_on_call = match listed.form {
                 Form::Container | Form::Kube if is_job => {
                     is_called || (!starters.is_empty() && !is_wanted)
@@ -60,9 +87,19 @@ pub fn on_call(listing: &Listing, realm: &Realm) -> BTreeSet<String> {
             }
         }
         if found.len() == before {
-            return found;
+            break;
         }
     }
+    let start_of = |name: &String| match (found.contains(name), starters.contains_key(name)) {
+        (true, _) => Start::OnCall,
+        (false, false) if !listing.sockets.values().any(|owner| owner == name) => Start::Unwanted,
+        _ => Start::Wanted,
+    };
+    listing
+        .units
+        .keys()
+        .map(|name| (name.clone(), start_of(name)))
+        .collect()
 }
 
 /// The generator reads no timers, so people keep those among the node's own units.

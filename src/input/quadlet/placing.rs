@@ -16,9 +16,12 @@ use super::whereabouts::Installed;
 use crate::input::diagnostic::Mistake;
 use crate::spec::quadlet::paths::{self, Use, join};
 use crate::spec::quadlet::syntax::expand;
-use crate::spec::quadlet::{Data, File, Files, Form, Seed, form_of, without_mark};
+use crate::spec::quadlet::{Data, File, Files, Form, Seed, UNSEEDED, form_of, without_mark};
 use crate::spec::realm::Realm;
 use crate::syntax::{Node, Value, yaml};
+
+/// Data with more files than this counts as written to.
+const MOST_LOOKS: usize = 1000;
 
 /// What the relative paths of one file come to.
 #[derive(Default)]
@@ -67,6 +70,8 @@ impl Placer<'_> {
             at_base
         } else if source.starts_with("..") {
             self.leave_outside(written, &source, at_base, usage)
+        } else if let Some(real) = self.linked_data(&source, &at_base) {
+            real
         } else if let Some(data) = self.data_around(&source, &at_base, usage) {
             self.seed(written, &data, &back(&at_base, &source, &data));
             at_base
@@ -101,21 +106,34 @@ impl Placer<'_> {
 
     /// The data that a path is part of, as a path within the step.
     fn data_around(&self, source: &str, at_base: &str, usage: Use) -> Option<String> {
-        // What Podman itself reads is needed before anything is seeded.
-        if self.is_own() && !matches!(usage, Use::Writes | Use::Mounts) {
+        let data = self.listing.data_around(source);
+        if !self.is_own() || usage == Use::Writes {
+            return data.map(str::to_owned);
+        }
+        if matches!(usage, Use::Context | Use::Enters) {
             return None;
         }
-        // It stays data for those that only read it, when its last writer has gone.
-        let was_data = self.is_own()
-            && self
-                .installed
-                .named
-                .contains(&(at_base.to_owned(), Use::Mounts))
-            && !self.holds_data(source);
+        let is_written = !self.holds_data(source) && has_been_written(Path::new(at_base));
+        let Some(data) = data else {
+            // It stays data when its last writer has gone, or has become a reader.
+            return is_written.then(|| source.to_owned());
+        };
+        // A file of configuration may lie among the unit's own data.
+        let is_file = source != data && self.sources.has(source) && !self.sources.is_dir(source);
+        let mut others = self
+            .listing
+            .writers_of(source)
+            .filter(|path| **path != self.listed.path);
+        (!is_file || is_written || others.next().is_some()).then(|| data.to_owned())
+    }
+
+    /// Where data really is, if a link leads from the step to there, and the node has no copy of it.
+    fn linked_data(&self, source: &str, at_base: &str) -> Option<String> {
         self.listing
             .data_around(source)
-            .or(was_data.then_some(source))
-            .map(str::to_owned)
+            .filter(|_| !Path::new(at_base).exists())?;
+        let real = self.sources.locate(source).canonicalize().ok()?;
+        (!real.starts_with(self.sources.on_disk("")?)).then(|| real.to_string_lossy().into_owned())
     }
 
     fn holds_data(&self, source: &str) -> bool {
@@ -191,13 +209,14 @@ impl Placer<'_> {
                 .iter()
                 .any(|(path, file)| self.is_edited(path, &file.content.0, source, target))
         {
-            let message = format!(
-                "{written} has changed, but a container can write to it, so its data in {target} is left as it is"
-            );
-            let mistake = Mistake::warning(
-                message,
-                "add `:ro` if it is configuration, or change the data there",
-            );
+            let message =
+                format!("./{source} has changed, but it is data, so {target} is left as it is");
+            let remedy = if self.listing.data_around(source).is_some() {
+                "if it is configuration, add `:ro` to each mount that has it; otherwise change the data there"
+            } else {
+                "a container has written there: change it there, or delete it to use the source"
+            };
+            let mistake = Mistake::warning(message, remedy);
             self.placed.mistakes.push((written.to_owned(), mistake));
         }
         self.placed.data.push(Data {
@@ -232,7 +251,7 @@ impl Placer<'_> {
         let listing = self.listing;
         let has_units = Path::new(&self.listed.path).starts_with(source);
         let is_wanted = |path: &str| {
-            listing.written().all(|data| data != path)
+            (usage != Use::Mounts || listing.written().all(|data| data != path))
                 && !(has_units && path.rsplit('/').next().is_some_and(is_no_input))
         };
         let files = match self.sources.carried(source, &is_wanted) {
@@ -310,7 +329,7 @@ impl Placer<'_> {
         if self.is_own() {
             let placeholder = Files::from([(String::new(), File::of_text(String::new()))]);
             self.placed.data.push(Data {
-                path: join(target, PLACEHOLDER),
+                path: join(target, UNSEEDED),
                 seed: Some(Seed::Files(placeholder)),
             });
         }
@@ -336,6 +355,32 @@ impl Placer<'_> {
             self.seed(path, &join(source, path), &join(target, path));
         }
     }
+}
+
+/// Whether anything has been written to a seed since it was copied, which kept the times of its files.
+fn has_been_written(root: &Path) -> bool {
+    let mut pending = vec![root.to_owned()];
+    for _ in 0..MOST_LOOKS {
+        let Some(path) = pending.pop() else {
+            return false;
+        };
+        let Ok(found) = path.symlink_metadata() else {
+            continue;
+        };
+        if found.created().ok() <= found.modified().ok()
+            || (found.is_dir() && path.read_dir().is_err())
+        {
+            return true;
+        }
+        pending.extend(
+            path.read_dir()
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|entry| entry.path()),
+        );
+    }
+    true
 }
 
 fn add_host_paths(node: &Node, found: &mut Vec<String>) {

@@ -11,11 +11,12 @@ use super::listing::{COPY_HEADER, Listed, Listing};
 use crate::input::diagnostic::Diagnostics;
 use crate::spec::quadlet::paths::{self, Use, forwarding_file, join, own_base};
 use crate::spec::quadlet::syntax::Document;
-use crate::spec::quadlet::{drop_in_dirs, template_of};
+use crate::spec::quadlet::{Form, drop_in_dirs, template_of};
 use crate::spec::realm::Realm;
 use crate::spec::step::Step;
 
-/// What follows the header of a copy whose relative paths were made absolute, before their base.
+/// What a copy's first line has before the folder that it came from, and before that folder's base.
+const ORIGIN_INTRODUCTION: &str = " from ";
 const BASE_INTRODUCTION: &str = ". Relative paths led to ";
 
 /// What the node has of one file.
@@ -27,8 +28,7 @@ pub struct Installed {
     pub is_in_place: bool,
     /// Where its relative paths lead, if it has had any.
     pub base: Option<String>,
-    /// The paths that it names now.
-    pub named: Vec<(String, Use)>,
+    mark: Option<Mark>,
 }
 
 /// What the node has of a step's files.
@@ -36,12 +36,72 @@ pub struct Whereabouts {
     files: BTreeMap<String, Installed>,
     /// The base of each folder that has one by now.
     bases: BTreeMap<String, String>,
+    /// Those of any stack, if this one has data.
+    marks: Vec<Mark>,
 }
 
-/// The first line of a copy that has this base.
-pub fn header(base: Option<&str>) -> String {
-    let base = base.map(|base| format!("{BASE_INTRODUCTION}{base}"));
-    format!("{COPY_HEADER}{}\n", base.unwrap_or_default())
+/// What the first line of a copy says of its data.
+#[derive(Clone)]
+pub struct Mark {
+    /// The folder that its file was in when it was last applied.
+    pub origin: String,
+    pub base: String,
+}
+
+impl Mark {
+    fn read(text: &str) -> Option<Self> {
+        let rest = text
+            .lines()
+            .next()?
+            .strip_prefix(COPY_HEADER)?
+            .strip_prefix(ORIGIN_INTRODUCTION)?;
+        let (origin, base) = rest.rsplit_once(BASE_INTRODUCTION)?;
+        Some(Self {
+            origin: origin.to_owned(),
+            base: base.to_owned(),
+        })
+    }
+
+    fn is_of(&self, folder: &str, step: &Step) -> bool {
+        self.origin == origin(folder, step)
+            || Path::new(&self.origin)
+                .canonicalize()
+                .is_ok_and(|real| real == step.dir.join(folder))
+    }
+}
+
+fn origin(folder: &str, step: &Step) -> String {
+    join(&step.given_dir().to_string_lossy(), folder).replace(['\n', '\\'], "_")
+}
+
+/// The first line of a copy, which has this base if it has any data.
+pub fn header(base: Option<&str>, folder: &str, installed: &Installed, step: &Step) -> String {
+    let kept = installed
+        .mark
+        .as_ref()
+        .filter(|mark| mark.is_of(folder, step));
+    let origin = kept.map_or_else(|| origin(folder, step), |mark| mark.origin.clone());
+    let mark = base.map(|base| format!("{ORIGIN_INTRODUCTION}{origin}{BASE_INTRODUCTION}{base}"));
+    format!("{COPY_HEADER}{}\n", mark.unwrap_or_default())
+}
+
+/// The marks of all the copies that the node has.
+fn marks(search_path: &[PathBuf]) -> Vec<Mark> {
+    let mut found = Vec::new();
+    for dir in search_path {
+        for name in Sources::Directory(dir)
+            .names_in("")
+            .iter()
+            .filter(|name| Form::split(name).is_some())
+        {
+            found.extend(
+                std::fs::read_to_string(dir.join(name))
+                    .ok()
+                    .and_then(|text| Mark::read(&text)),
+            );
+        }
+    }
+    found
 }
 
 impl Whereabouts {
@@ -64,7 +124,19 @@ impl Whereabouts {
             }
             files.insert(name.clone(), installed);
         }
-        Self { files, bases }
+        let has_data = listing
+            .named
+            .iter()
+            .any(|(_, usage)| matches!(usage, Use::Writes | Use::Mounts | Use::Enters));
+        Self {
+            files,
+            bases,
+            marks: if has_data {
+                marks(search_path)
+            } else {
+                Vec::new()
+            },
+        }
     }
 
     /// What the node has of one file.
@@ -72,30 +144,66 @@ impl Whereabouts {
         self.files.get(file_name).cloned().unwrap_or_default()
     }
 
-    /// Where the relative paths of a folder's new files lead: where those of its other files do, or
-    /// did before they were removed, or else to a place of the step's own.
+    /// Where the relative paths of a folder's new files lead: where those of its other files do, or of
+    /// its earlier ones, or else to a place of the step's own.
     pub fn base_for(&self, folder: &str, step: &Step, realm: &Realm) -> String {
+        let (own, others): (Vec<_>, Vec<_>) =
+            self.marks.iter().partition(|mark| mark.is_of(folder, step));
+        if let Some(base) = self
+            .bases
+            .get(folder)
+            .or(own.first().map(|mark| &mark.base))
+        {
+            return base.clone();
+        }
+        // A stack that has moved away from this path has taken its place along.
+        let is_free = |base: &String| {
+            !base.starts_with(&realm.data_dir) || others.iter().all(|mark| mark.base != *base)
+        };
+        let notes = [step.given_dir(), &step.dir].map(|dir| forwarding_file(dir, folder, realm));
+        let forwarded = notes
+            .iter()
+            .filter_map(|note| std::fs::read_to_string(note).ok())
+            .find(is_free);
         let beside = self.bases.iter().find_map(|(other, base)| {
             let root = Path::new(base)
                 .ends_with(other)
                 .then(|| base.strip_suffix(other))??;
             Some(join(root, folder))
         });
-        let forwarded =
-            |dir: &Path| std::fs::read_to_string(forwarding_file(dir, folder, realm)).ok();
-        let known = self
-            .bases
-            .get(folder)
-            .cloned()
-            .or_else(|| forwarded(step.given_dir()))
-            .or_else(|| forwarded(&step.dir));
-        known
-            .or(beside)
-            .unwrap_or_else(|| own_base(step.given_dir(), folder, realm))
+        forwarded.or(beside).unwrap_or_else(|| {
+            let notes = Path::new(&notes[0])
+                .parent()
+                .and_then(|dir| dir.read_dir().ok());
+            let left = Vec::from_iter(
+                notes
+                    .into_iter()
+                    .flatten()
+                    .flatten()
+                    .filter_map(|it| std::fs::read_to_string(it.path()).ok()),
+            );
+            let root = own_base(step.given_dir(), "", realm);
+            let roots = (1..).map(|number| {
+                if number == 1 {
+                    root.clone()
+                } else {
+                    format!("{root}-{number}")
+                }
+            });
+            roots
+                .map(|root| join(&root, folder))
+                .find(|base| is_free(base) && !left.contains(base))
+                .unwrap_or_default()
+        })
     }
 }
 
 impl Installed {
+    /// Whether its first line says where its data is.
+    pub fn has_mark(&self) -> bool {
+        self.mark.is_some()
+    }
+
     fn find(
         name: &str,
         listed: &Listed,
@@ -137,17 +245,15 @@ impl Installed {
         }
         let named = paths::named(&document, listed.form);
         let has_relative = named.iter().any(|(path, _)| paths::is_relative(path));
-        let marked = text.lines().next().and_then(|line| {
-            line.strip_prefix(COPY_HEADER)?
-                .strip_prefix(BASE_INTRODUCTION)
-        });
+        let mark = Mark::read(&text);
         Self {
-            base: marked
-                .map(str::to_owned)
+            base: mark
+                .as_ref()
+                .map(|mark| mark.base.clone())
                 .or((has_relative || is_beside).then(|| home.clone())),
             is_in_place: is_beside && listed.path.rsplit('/').next() == Some(name),
             dir: Some(home).filter(|home| *home != realm.quadlet_dir),
-            named,
+            mark,
         }
     }
 }

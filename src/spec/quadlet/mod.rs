@@ -50,6 +50,9 @@ const UNORDERED_KEYS: [&str; 9] = [
 /// The comment that edpm's templates leave for the config hash.
 const HASH_COMMENT: &str = "# config_hash=";
 
+/// The file that marks a directory which was made only to hold other data, and has had no seed itself.
+pub const UNSEEDED: &str = ".container-manage-unseeded";
+
 /// What a unit is for, which decides when it counts as done.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -136,6 +139,9 @@ pub struct Quadlet {
     /// Whether it is left to a unit to make its image, or to fetch that in some way of its own.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_own_image: bool,
+    /// Whether it is a container's service that neither a boot nor another unit starts.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_unwanted: bool,
 }
 
 impl Quadlet {
@@ -258,6 +264,11 @@ impl Quadlet {
     /// Where the drop-in goes that gives it its kept volumes. It counts after that of its inputs.
     pub fn volumes_path(&self) -> String {
         files::addition(&self.file_name, "volumes")
+    }
+
+    /// The folder of the step that its file is in.
+    pub fn folder(&self) -> String {
+        paths::join(self.source.as_ref().unwrap_or(&self.file_name), "..")
     }
 
     /// Where the drop-in that pins its image goes.

@@ -7,6 +7,7 @@ use super::syntax::Document;
 
 const HEADER: &str =
     "# Written by container-manage, so that these volumes outlast each container of ";
+const NAME_NOTE: &str = "# for ";
 const NOTE: &str = "# kept ";
 
 /// What such a drop-in says. It is the only record of this, and outlasts its unit.
@@ -14,6 +15,8 @@ const NOTE: &str = "# kept ";
 pub struct KeptVolumes {
     /// The directory of the stack whose data they hold.
     pub stack: String,
+    /// The name of the container that had them.
+    pub container: String,
     /// Each volume's name, by its place in the container.
     pub volumes: BTreeMap<String, String>,
 }
@@ -29,6 +32,11 @@ impl KeptVolumes {
             stack: text
                 .lines()
                 .find_map(|line| line.strip_prefix(HEADER))
+                .unwrap_or_default()
+                .to_owned(),
+            container: text
+                .lines()
+                .find_map(|line| line.strip_prefix(NAME_NOTE))
                 .unwrap_or_default()
                 .to_owned(),
             volumes: notes
@@ -55,7 +63,11 @@ impl KeptVolumes {
 
     /// The drop-in for a file that says `document`. `None` if nothing is kept.
     pub fn drop_in(&self, document: &Document) -> Option<File> {
-        let mut text = format!("{HEADER}{}\n[Container]\n", self.stack.replace('\n', " "));
+        let mut text = format!(
+            "{HEADER}{}\n{NAME_NOTE}{}\n[Container]\n",
+            self.stack.replace('\n', " "),
+            self.container
+        );
         // Podman takes one mount for each place, so a line that asks for an anonymous volume goes.
         let own = document.all("Container", "Volume");
         let is_replaced = |value: &&str| self.volumes.contains_key(value.trim_end_matches('/'));
@@ -93,6 +105,7 @@ mod tests {
         let volumes = [("/a", "one"), ("/b", "two"), ("/c", "three")];
         let kept = KeptVolumes {
             stack: "/srv/my shop".to_owned(),
+            container: "web".to_owned(),
             volumes: volumes
                 .map(|(place, name)| (place.to_owned(), name.to_owned()))
                 .into(),

@@ -120,7 +120,7 @@ async fn pass(
         .await
         .map_err(Failure::left_running)?;
     if !is_gone && state == UnitState::Active && (restarts == 0 || started.is_none()) {
-        keep_volumes(session, runner).await;
+        volumes::keep_or_warn(session, &runner.unit).await;
         return Ok(());
     }
     if was_stopped(session, runner)
@@ -134,25 +134,6 @@ async fn pass(
     }
     let since = started.unwrap_or_else(|| init.now());
     Err(failure(session, runner, "it did not stay up", since).await)
-}
-
-/// Spares a new container's volumes from a crash or a boot. If that fails, its next stop tries again.
-async fn keep_volumes(session: &Session<'_>, runner: &Runner) {
-    let result = match volumes::keep(session, &runner.unit).await {
-        Ok(true) => session
-            .host
-            .init
-            .writer()
-            .reload()
-            .await
-            .map_err(Failure::from),
-        other => other.map(drop),
-    };
-    if let Err(failure) = result {
-        session
-            .context
-            .warn(format!("{}: {}", runner.unit, failure.message));
-    }
 }
 
 /// Why a service that has had its turn is not up any more, if it is not.

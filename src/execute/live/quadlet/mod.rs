@@ -42,6 +42,7 @@ pub async fn change(session: &Session<'_>, operation: &QuadletOperation) -> Resu
                 .warn(format!("{location} is kept as {location}.{ending}"));
         }
         QuadletOperation::AwaitWave { .. } => session.context.slots.await_wave().await,
+        QuadletOperation::KeepVolumes(unit) => volumes::keep_or_warn(session, unit).await,
         QuadletOperation::Seed(data) => init.seed(data).await?,
         QuadletOperation::Prepare(revision) => needs::check(session, revision).await?,
         QuadletOperation::MatchInputs(revision) => {

@@ -1,5 +1,6 @@
 //! Starts and stops Quadlet units.
 
+use crate::plan::Cause;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -141,6 +142,12 @@ pub async fn start(session: &Session<'_>, runner: &Runner, gate: Gate) -> Result
     };
     let noted = note_state(session, &runner.unit).await;
     if let Err(error) = result {
+        if error.kind == ErrorKind::RequirementFailed {
+            return Err(session
+                .shutdown()
+                .await
+                .unwrap_or(Failure::new(Cause::Itself, error.message)));
+        }
         // A member that dies takes its pod along, and with that its own start.
         if error.kind != ErrorKind::UnitFailed && pod.is_none() {
             return Err(session.shutdown().await.unwrap_or(error.into()));

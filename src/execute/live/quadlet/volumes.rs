@@ -11,27 +11,26 @@ use crate::execute::live::create;
 use crate::execute::live::session::Session;
 use crate::spec::quadlet::syntax::Document;
 use crate::spec::quadlet::volumes::KeptVolumes;
-use crate::spec::quadlet::{File, Quadlet, Role};
+use crate::spec::quadlet::{File, Quadlet, Role, is_addition};
 use crate::spec::revision::Revision;
 use crate::spec::step::stack_dir;
 use crate::state::Phase;
 
-/// Names the anonymous volumes of a unit's container, if it is a service's and has any. Says whether
-/// it had.
-pub async fn keep(session: &Session<'_>, unit: &str) -> Result<bool, Failure> {
+/// Names the anonymous volumes of a unit's container, if it is a service's and has any.
+pub async fn keep(session: &Session<'_>, unit: &str) -> Result<(), Failure> {
     let Some((quadlet, name)) = service(session, unit) else {
-        return Ok(false);
+        return Ok(());
     };
     let found = create::find(session, &name).await?;
     let Some(container) =
         found.filter(|it| it.labels.unit.as_deref() == Some(unit) && it.is_live())
     else {
-        return Ok(false);
+        return Ok(());
     };
     let details = session.host.engine.inspect(&container.id).await?;
     let anonymous = details.map(|it| it.anonymous_volumes).unwrap_or_default();
     if anonymous.is_empty() {
-        return Ok(false);
+        return Ok(());
     }
     let (mut kept, document) = {
         let snapshot = session.context.snapshot();
@@ -45,10 +44,17 @@ pub async fn keep(session: &Session<'_>, unit: &str) -> Result<bool, Failure> {
             with_inputs(quadlet.document_in(&snapshot.quadlet_files), inputs),
         )
     };
+    kept.container = name;
     for (place, volume) in anonymous {
         let name = format!("container-manage-{volume:.12}");
         session.engine().move_volume(&volume, &name).await?;
-        kept.volumes.insert(place, name);
+        if let Some(earlier) = kept
+            .volumes
+            .insert(place.clone(), name.clone())
+            .filter(|it| *it != name)
+        {
+            session.context.warn(format!("{unit} has started without the volume {earlier}, which has what an earlier container wrote to {place}"));
+        }
     }
     install::write_if_changed(
         session,
@@ -57,7 +63,15 @@ pub async fn keep(session: &Session<'_>, unit: &str) -> Result<bool, Failure> {
         kept.drop_in(&document),
     )
     .await?;
-    Ok(true)
+    // Another unit's start may bring this one up.
+    Ok(session.host.init.writer().reload().await?)
+}
+
+/// Spares a container's volumes from a crash or a boot. If that fails, its next stop tries again.
+pub async fn keep_or_warn(session: &Session<'_>, unit: &str) {
+    if let Err(failure) = keep(session, unit).await {
+        session.context.warn(format!("{unit}: {}", failure.message));
+    }
 }
 
 /// A version that is being rolled back has no data worth the risk of a longer outage.
@@ -93,6 +107,13 @@ pub async fn fit(
             !files.contains_key(&quadlet.file_name),
         )
     };
+    let container = quadlet.runner.container.clone().unwrap_or_default();
+    let renamed = left_by_renamed_file(session, &stack, &container).filter(|_| is_new);
+    let former = renamed.map(|(path, found)| {
+        kept = found;
+        path
+    });
+    kept.container = container;
     let is_anothers = is_new && kept.stack != stack;
     let document = with_inputs(quadlet.document_in(&quadlet.files), inputs);
     for (place, name) in &kept.volumes {
@@ -103,7 +124,32 @@ pub async fn fit(
     }
     kept.volumes.retain(|_, _| !is_anothers);
     kept.stack = stack;
-    install::write_if_changed(session, &quadlet.runner.unit, path, kept.drop_in(&document)).await
+    let unit = &quadlet.runner.unit;
+    install::write_if_changed(session, unit, path.clone(), kept.drop_in(&document)).await?;
+    match former.filter(|former| *former != path) {
+        Some(former) => install::write_if_changed(session, unit, former, None).await,
+        None => Ok(()),
+    }
+}
+
+/// The drop-in that a file which is gone has left for the same container of the same stack.
+fn left_by_renamed_file(
+    session: &Session<'_>,
+    stack: &str,
+    container: &str,
+) -> Option<(String, KeptVolumes)> {
+    let files = &session.context.snapshot().quadlet_files;
+    let is_left = |path: &str| {
+        is_addition(path)
+            && path
+                .split_once(".d/")
+                .is_some_and(|(file_name, _)| !files.contains_key(file_name))
+    };
+    let mut left = files
+        .iter()
+        .filter(|(path, _)| is_left(path))
+        .map(|(path, file)| (path.clone(), KeptVolumes::read(Some(file))));
+    left.find(|(_, kept)| kept.stack == stack && kept.container == container)
 }
 
 fn with_inputs(mut document: Document, inputs: Option<&File>) -> Document {

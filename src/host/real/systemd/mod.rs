@@ -8,6 +8,8 @@ mod launch;
 mod pending;
 mod quadlet;
 mod read;
+mod requirements;
+mod seeds;
 mod sockets;
 mod timers;
 mod write;

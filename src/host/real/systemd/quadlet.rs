@@ -5,14 +5,11 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use crate::host::Result;
 use crate::host::real::atomic::{self, names_in};
-use crate::host::real::copies;
-use crate::host::real::generator::{search_path, write_files};
-use crate::host::{Error, Result};
+use crate::host::real::generator::search_path;
 use crate::spec::quadlet::syntax::Document;
-use crate::spec::quadlet::{
-    Data, File, Files, Form, INSTALL_KEYS, Seed, form_of, installed_path, is_socket,
-};
+use crate::spec::quadlet::{File, Files, Form, INSTALL_KEYS, form_of, installed_path, is_socket};
 use crate::spec::realm::Realm;
 
 /// As `Init::quadlet_files`.
@@ -120,7 +117,7 @@ fn enable(unit: &str, whole: &Path, next: Option<&File>, realm: &Realm) -> Resul
 
 /// Our two directories are closed to other users. What is in them is mounted, so any of a container's
 /// users must be able to enter that.
-fn make_parent(path: &Path, realm: &Realm) -> Result<()> {
+pub fn make_parent(path: &Path, realm: &Realm) -> Result<()> {
     for root in [
         &realm.inputs_dir,
         &realm.data_dir,
@@ -152,31 +149,4 @@ fn remove_empty_dirs(whole: &Path, path: &str, realm: &Realm) {
     for dir in whole.ancestors().skip(1).take(depth) {
         let _ = std::fs::remove_dir(dir);
     }
-}
-
-/// As `InitWriter::seed`. The data gets its name only once it is whole and on disk.
-pub fn seed(data: &Data, realm: &Realm) -> Result<()> {
-    let path = Path::new(&data.path);
-    let is_absent = atomic::if_found(path.symlink_metadata()).is_ok_and(|found| found.is_none());
-    let Some(seed) = data.seed.as_ref().filter(|_| is_absent) else {
-        return Ok(());
-    };
-    make_parent(path, realm)?;
-    let unfinished = PathBuf::from(format!("{}.container-manage-seed", data.path));
-    copies::remove_tree(realm, &unfinished)?;
-    let made = match seed {
-        Seed::Copy(source) => copies::copy(realm, source, &unfinished),
-        Seed::Files(files) => match files.get("") {
-            Some(file) => atomic::write_file(&unfinished, &file.content.0, file.mode),
-            None => write_files(&unfinished, files),
-        },
-    };
-    let sync = || {
-        std::fs::File::open(atomic::parent_of(path)).and_then(|dir| Ok(rustix::fs::syncfs(dir)?))
-    };
-    let result = made.and_then(|()| sync().map_err(|cause| Error::io("write", path, cause)));
-    if result.is_err() {
-        let _ = copies::remove_tree(realm, &unfinished);
-    }
-    result.and_then(|()| atomic::rename(&unfinished, path))
 }

@@ -7,14 +7,13 @@ use async_trait::async_trait;
 
 use super::jobs::JobKind;
 use super::sockets::decoy_text;
-use super::{Systemd, files, quadlet};
+use super::{Systemd, files, quadlet, seeds};
 use crate::compat::flavor::is_container_unit;
 use crate::compat::shutdown_units::HostUnit;
 use crate::compat::timers::legacy_healthcheck;
 use crate::host::error::optional;
 use crate::host::init::{InitWriter, Launch};
 use crate::host::real::{atomic, failpoint};
-use crate::host::unit::UnitState;
 use crate::host::{Error, Result};
 use crate::spec::names::{socket_of, timer_of};
 use crate::spec::quadlet::{Data, File};
@@ -86,13 +85,13 @@ impl Systemd {
 
     /// Runs a job once systemd's idea of the unit is current, and its start limit and its count of
     /// restarts are forgotten.
-    async fn run_afresh(&self, kind: JobKind, unit: &str) -> Result<()> {
+    pub(super) async fn run_afresh(&self, kind: JobKind, unit: &str) -> Result<()> {
         self.reload_if_stale(unit).await?;
         self.forget_failure(unit).await?;
         self.run_job(kind, unit).await
     }
 
-    async fn reload_if_stale(&self, unit: &str) -> Result<()> {
+    pub(super) async fn reload_if_stale(&self, unit: &str) -> Result<()> {
         if self.pending.is_stale(unit) {
             let _turn = self.reloading.lock().await;
             // The reload that this call waited for may have covered the unit.
@@ -125,33 +124,6 @@ impl Systemd {
             self.change_files(Some(stale), || atomic::remove_with_dir(&drop_in))?;
         }
         Ok(())
-    }
-
-    /// The units that a start would bring up first, each with whether it depends on that. `None` if only
-    /// systemd can see to them, because one starts beside the unit, or must stop for it.
-    async fn missing_requirements(
-        &self,
-        unit: &str,
-        finished: &BTreeSet<String>,
-    ) -> Result<Option<Vec<(String, bool)>>> {
-        let properties = self.bus.unit(unit);
-        let earlier: Vec<String> = properties.get("After").await?;
-        let mut missing = Vec::new();
-        for key in ["Conflicts", "Requisite", "Requires", "BindsTo", "Wants"] {
-            let names: Vec<String> = properties.get(key).await?;
-            let mut others = self.bus.list_loading(&names).await?;
-            others.retain(|it| {
-                (it.state == UnitState::Active) == (key == "Conflicts")
-                    && !finished.contains(&it.name)
-            });
-            for other in others.into_iter().filter(|it| it.loaded || key != "Wants") {
-                if ["Conflicts", "Requisite"].contains(&key) || !earlier.contains(&other.name) {
-                    return Ok(None);
-                }
-                missing.push((other.name, key != "Wants"));
-            }
-        }
-        Ok(Some(missing))
     }
 
     /// Closes a unit's socket, and leaves the unit as it is. Its next start opens the socket again.
@@ -258,20 +230,7 @@ impl InitWriter for Systemd {
     }
 
     async fn start_sparing(&self, unit: &str, finished: &BTreeSet<String>) -> Result<()> {
-        if finished.is_empty() {
-            return self.start(unit).await;
-        }
-        self.reload_if_stale(unit).await?;
-        let Some(missing) = self.missing_requirements(unit, finished).await? else {
-            return self.start(unit).await;
-        };
-        for (other, is_needed) in missing {
-            let result = self.start_sparing(&other, finished).await;
-            if is_needed {
-                result?;
-            }
-        }
-        self.run_afresh(JobKind::StartAlone, unit).await
+        self.start_with_requirements(unit, finished).await
     }
 
     fn doubt_units(&self) -> Result<()> {
@@ -429,7 +388,7 @@ impl InitWriter for Systemd {
     }
 
     async fn seed(&self, data: &Data) -> Result<()> {
-        quadlet::seed(data, &self.realm)?;
+        seeds::seed(data, &self.realm)?;
         failpoint::passed();
         Ok(())
     }

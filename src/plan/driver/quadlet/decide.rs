@@ -116,6 +116,10 @@ impl Unit<'_> {
         if let Some(path) = &unit.outranked_by {
             return Some(Reason::Outranked(Shown(path.clone())));
         }
+        let mut data = self.quadlet.data.iter();
+        if let Some(old) = data.find_map(|data| subject.snapshot.stranded_data.get(&data.path)) {
+            return Some(Reason::DataElsewhere(old.clone()));
+        }
         if let Some(reason) = self.place_conflict() {
             return Some(reason);
         }
@@ -272,11 +276,9 @@ impl Unit<'_> {
         None
     }
 
-    /// A unit whose condition does not hold is passed over by systemd, until it does.
     fn is_to_be_started(&self) -> bool {
-        let is_passed_over = self.subject.snapshot.has_unmet_condition(self.quadlet)
-            && self.subject.unit().state.is_down();
-        self.quadlet.runner.role != Role::OnCall && !is_passed_over
+        self.quadlet.runner.role != Role::OnCall
+            && !self.subject.snapshot.is_passed_over(self.quadlet)
     }
 
     /// A unit that a run only installs. Whatever starts it next gets the new version.
@@ -415,6 +417,13 @@ impl Unit<'_> {
             return self.decision(run, Reason::MovesToQuadlet(old.name));
         }
         let reason = match self.applied.map(|(record, _)| record.outcome) {
+            None if subject
+                .snapshot
+                .found_at_rest
+                .contains(&self.quadlet.runner.unit) =>
+            {
+                self.reason_to_restart()
+            }
             None if self.is_installed() && subject.unit().state == UnitState::Active => {
                 self.reason_to_restart()
             }
@@ -476,6 +485,16 @@ impl Unit<'_> {
                     .into_iter()
                     .cloned(),
             );
+            // An env file among its data was not there yet when it was last applied.
+            changed.retain(|name| {
+                let is_older = subject
+                    .inputs
+                    .files
+                    .get(name)
+                    .zip(self.container)
+                    .is_some_and(|(content, it)| content.modified <= it.read_its_files());
+                applied.digests.contains_key(name) || !name.starts_with("env_file ") || !is_older
+            });
             let secrets = differing_keys(&applied.secrets, &wanted.secrets);
             changed.extend(secrets.into_iter().map(|name| format!("secret {name}")));
             if applied.config_hash.is_some() && applied.config_hash != wanted.config_hash {
@@ -555,9 +574,14 @@ impl Unit<'_> {
             && !self.is_to_be_started()
             && change != Change::Keep
         {
-            warnings.push(format!(
-                "{name} is not started, because a condition of its unit does not hold"
-            ));
+            let why = if self.subject.snapshot.has_unmet_condition(self.quadlet) {
+                "a condition of its unit does not hold".to_owned()
+            } else {
+                format!(
+                    "it was down and nothing wants it: `container-manage start {name}` starts it"
+                )
+            };
+            warnings.push(format!("{name} is not started, because {why}"));
         }
         let Some(container) = self
             .container

@@ -24,6 +24,7 @@ pub fn apply(operation: &QuadletOperation, snapshot: &mut Snapshot) {
         }
         QuadletOperation::Prepare(_)
         | QuadletOperation::Seed(_)
+        | QuadletOperation::KeepVolumes(_)
         | QuadletOperation::AwaitWave { .. } => {}
         QuadletOperation::MatchInputs(revision) => {
             if let Some(quadlet) = revision.definition.quadlet() {

@@ -81,6 +81,11 @@ fn keep(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
     plan.then(records::if_outdated(recording, lowering.snapshot));
 
     let container = lowering.snapshot.container_of(runner);
+    if container.is_some() && lowering.decision.change == Change::Adopt {
+        plan.then(Operations::of(QuadletOperation::KeepVolumes(
+            runner.unit.clone(),
+        )));
+    }
     if let Some(container) = container.filter(|_| !runner.sockets.is_empty()) {
         lowering.check_sockets(container, &runner.unit, plan);
     }
@@ -165,7 +170,7 @@ fn for_role(mut gate: Gate, lowering: &Lowering<'_>, quadlet: &Quadlet) -> Gate 
 
 /// Whether a run starts it.
 fn starts(lowering: &Lowering<'_>, quadlet: &Quadlet) -> bool {
-    quadlet.runner.role != Role::OnCall && !lowering.snapshot.has_unmet_condition(quadlet)
+    quadlet.runner.role != Role::OnCall && !lowering.snapshot.is_passed_over(quadlet)
 }
 
 /// A unit that is left for something else to start. It is recorded before its first files, so that

@@ -100,6 +100,7 @@ impl Driver for Quadlet {
 
     /// A Quadlet unit's image is the one that runs, whatever its name means.
     fn complete(&self, record: &mut Record, snapshot: &Snapshot) {
+        record.is_manual = snapshot.is_manual(self);
         let Some(container) = snapshot
             .container_of(&self.runner)
             .filter(|_| self.runner.role == Role::Service)
@@ -124,7 +125,7 @@ impl Driver for Quadlet {
         let applied = snapshot.state.applied_quadlet(name);
         self.runner.role == Role::Service
             && self.runner.container.is_some()
-            && !snapshot.has_unmet_condition(self)
+            && !snapshot.is_passed_over(self)
             && applied.is_some_and(|(record, _)| !inventory::is_removed(record, snapshot))
     }
 
@@ -157,7 +158,7 @@ impl Driver for Quadlet {
         if runner.role == Role::Service
             && was_stopped
             && unit.loaded
-            && !snapshot.has_unmet_condition(self)
+            && !snapshot.is_passed_over(self)
         {
             return Some(HoldReason::UnitStopped);
         }

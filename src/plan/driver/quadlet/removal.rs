@@ -12,7 +12,8 @@ use crate::plan::operation::{Operations, QuadletOperation, ResourceOperation, Un
 use crate::plan::reason::Reason;
 use crate::plan::removal::end_transaction;
 use crate::spec::definition::Kind;
-use crate::spec::quadlet::{File, Files, Quadlet, paths};
+use crate::spec::quadlet::volumes::KeptVolumes;
+use crate::spec::quadlet::{File, Files, Quadlet, UNSEEDED, paths};
 use crate::spec::resource::ResourceKind;
 use crate::state::Record;
 
@@ -89,12 +90,32 @@ pub fn plan(
         .filter(|_| !deletions.is_empty())
     {
         operations.append(forwarding(record, quadlet, base, snapshot));
-        warnings.extend(quadlet.data.iter().map(|data| {
-            format!(
-                "the data in {} is kept, and returns with its file",
-                data.path
-            )
-        }));
+        let wanted = Vec::from_iter(
+            snapshot
+                .quadlets
+                .iter()
+                .filter(|(other, _)| *other != name)
+                .flat_map(|(_, it)| it)
+                .flat_map(|it| &it.data)
+                .map(|it| &it.path),
+        );
+        let left = quadlet
+            .data
+            .iter()
+            .map(|data| &data.path)
+            .filter(|path| !path.ends_with(UNSEEDED) && !wanted.contains(path));
+        warnings.extend(
+            left.map(|path| format!("the data in {path} is kept, and returns with its file")),
+        );
+    }
+    let kept = KeptVolumes::read(
+        snapshot
+            .quadlet_files
+            .get(&quadlet.volumes_path())
+            .filter(|_| !deletions.is_empty()),
+    );
+    for (place, volume) in kept.volumes {
+        warnings.push(format!("the volume that {name} had at {place} is kept, and returns with its file or its container's name: `podman volume rm {volume}` deletes it"));
     }
     operations.append(deletions);
     operations.append(restart);
@@ -118,7 +139,7 @@ pub fn plan(
 
 /// Leaves word of where an entry's data is, which only its installed file has said so far.
 fn forwarding(record: &Record, quadlet: &Quadlet, base: &str, snapshot: &Snapshot) -> Operations {
-    let folder = paths::join(quadlet.source.as_ref().unwrap_or(&quadlet.file_name), "..");
+    let folder = quadlet.folder();
     let given = snapshot.state.step_of(record).map(|step| step.given_dir());
     let dirs = BTreeSet::from_iter(given.into_iter().chain([record.revision.dir.as_path()]));
     let notes = dirs.into_iter().map(|dir| QuadletOperation::Install {

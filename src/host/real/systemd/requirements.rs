@@ -1,0 +1,112 @@
+//! Starts a unit together with those that it requires.
+
+use std::collections::BTreeSet;
+
+use super::Systemd;
+use super::jobs::JobKind;
+use crate::host::init::Init;
+use crate::host::unit::{UnitFailure, UnitState};
+use crate::host::{Error, ErrorKind, Result};
+
+impl Systemd {
+    /// As `InitWriter::start_sparing`.
+    pub(super) async fn start_with_requirements(
+        &self,
+        unit: &str,
+        finished: &BTreeSet<String>,
+    ) -> Result<()> {
+        let result = self.start_once(unit, finished).await;
+        if !result
+            .as_ref()
+            .is_err_and(|error| error.kind == ErrorKind::Lasting)
+        {
+            return result;
+        }
+        // Each start of the unit runs its oneshots, so an update and its rollback can use their starts up.
+        let mut is_worth_a_try = false;
+        for other in self.failed_requirements(unit).await? {
+            if self.failure(&other).await? == Some(UnitFailure::StartLimit) {
+                self.bus.reset_failed(&other).await?;
+                is_worth_a_try = true;
+            }
+        }
+        if is_worth_a_try && self.start_once(unit, finished).await.is_ok() {
+            return Ok(());
+        }
+        match self.failed_requirements(unit).await?.first() {
+            Some(other) => Err(requirement_failed(other, &self.realm.see_journal(other))),
+            None => result,
+        }
+    }
+
+    async fn start_once(&self, unit: &str, finished: &BTreeSet<String>) -> Result<()> {
+        if finished.is_empty() {
+            return self.run_afresh(JobKind::Start, unit).await;
+        }
+        self.reload_if_stale(unit).await?;
+        let Some(missing) = self.missing_requirements(unit, finished).await? else {
+            return self.run_afresh(JobKind::Start, unit).await;
+        };
+        for (other, is_needed) in missing {
+            let result = Box::pin(self.start_once(&other, finished)).await;
+            if is_needed && result.is_err() {
+                return Err(requirement_failed(&other, &self.realm.see_journal(&other)));
+            }
+        }
+        self.run_afresh(JobKind::StartAlone, unit).await
+    }
+
+    /// The units that a start would bring up first, each with whether it depends on that. `None` if only
+    /// systemd can see to them, because one starts beside the unit, or must stop for it.
+    async fn missing_requirements(
+        &self,
+        unit: &str,
+        finished: &BTreeSet<String>,
+    ) -> Result<Option<Vec<(String, bool)>>> {
+        let properties = self.bus.unit(unit);
+        let earlier: Vec<String> = properties.get("After").await?;
+        let mut missing = Vec::new();
+        for key in ["Conflicts", "Requisite", "Requires", "BindsTo", "Wants"] {
+            let names: Vec<String> = properties.get(key).await?;
+            let mut others = self.bus.list_loading(&names).await?;
+            others.retain(|it| {
+                (it.state == UnitState::Active) == (key == "Conflicts")
+                    && !finished.contains(&it.name)
+            });
+            for other in others.into_iter().filter(|it| it.loaded || key != "Wants") {
+                if ["Conflicts", "Requisite"].contains(&key) || !earlier.contains(&other.name) {
+                    return Ok(None);
+                }
+                missing.push((other.name, key != "Wants"));
+            }
+        }
+        Ok(Some(missing))
+    }
+
+    /// The failed units among all that one requires, however indirectly.
+    async fn failed_requirements(&self, unit: &str) -> Result<Vec<String>> {
+        let (mut pending, mut seen) = (vec![unit.to_owned()], BTreeSet::new());
+        while let Some(name) = pending.pop() {
+            for key in ["Requires", "BindsTo"] {
+                let names: Vec<String> = self.bus.unit(&name).get(key).await?;
+                pending.extend(
+                    names
+                        .into_iter()
+                        .filter(|it| it != unit && seen.insert(it.clone())),
+                );
+            }
+        }
+        let listed = self.bus.list(&Vec::from_iter(seen)).await?.into_iter();
+        Ok(listed
+            .filter(|it| it.state == UnitState::Failed)
+            .map(|it| it.name)
+            .collect())
+    }
+}
+
+fn requirement_failed(unit: &str, advice: &str) -> Error {
+    Error::of_kind(
+        ErrorKind::RequirementFailed,
+        format!("it requires {unit}, which has failed; {advice}"),
+    )
+}
