@@ -20,6 +20,8 @@ pub const SCENARIOS: &[Scenario] = &[
         .only_on(Trixie)
         .root_only(),
     scenario!(what_a_killed_run_has_left_is_no_release),
+    scenario!(a_probe_that_never_passes_fails_a_probation_without_a_health_gate),
+    scenario!(a_handlers_restart_begins_a_probation_anew),
     scenario!(a_guest_that_may_not_go_back_does_not_keep_its_owner_from_it),
     scenario!(a_watched_directory_goes_back_without_the_data_in_it),
     scenario!(a_probe_that_podman_runs_seldom_is_asked_at_the_end),
@@ -311,4 +313,35 @@ fn a_volume_that_a_rollback_drops_returns_with_its_path(node: &Node) {
     node.run("rollback").is(0, "dbms:replace");
     node.converge().is(0, "dbms:replace");
     node.sh("podman exec dbms test -e /data/row");
+}
+
+fn a_probe_that_never_passes_fails_a_probation_without_a_health_gate(node: &Node) {
+    node.define("web", service("", json!({})));
+    node.converge();
+    let probed = json!({"healthcheck": {"test": "test -e /ready", "interval": 600}, "timeout": 5});
+    node.define("web", service("", probed.clone()));
+    let report = node
+        .apply("--probation 1s")
+        .is(1, "web:replace:rolled_back");
+    assert_contains(report.entry("web"), "has not passed its probe");
+    node.define("web", service("sleep 3; touch /ready", probed));
+    node.apply("--probation 1s").is(0, "web:replace");
+}
+
+fn a_handlers_restart_begins_a_probation_anew(node: &Node) {
+    node.define("web", service("", json!({})));
+    node.converge();
+    node.define("web", service("sleep 5 & wait; exit 1", json!({})));
+    node.define(
+        "slow",
+        job("sleep 2", json!({"after": ["web"], "notify": "bounce"})),
+    );
+    node.define(
+        "bounce",
+        json!({"action": "restart", "target": "web", "handler": true}),
+    );
+    assert_eq!(
+        node.apply("--probation 6s").entry("web")["result"],
+        "rolled_back"
+    );
 }

@@ -8,6 +8,7 @@ pub const SCENARIOS: &[Scenario] = &[
     full(scenario!(inputs_keep_their_modes_and_owners_and_stay_private).root_only()),
     full(scenario!(data_follows_its_stack_through_moves_and_renames)),
     full(scenario!(what_is_data_is_told_by_who_writes_it)),
+    full(scenario!(a_directory_above_stacks_is_not_one_of_its_own)),
     full(scenario!(each_unit_goes_back_alone_from_what_is_shared)),
     full(scenario!(
         a_file_edited_in_place_is_kept_when_it_is_rejected
@@ -304,4 +305,23 @@ fn what_is_data_is_told_by_who_writes_it(node: &Node) {
         node.sh("podman exec reader cat /data/beside /data/db/row"),
         "12"
     );
+}
+
+fn a_directory_above_stacks_is_not_one_of_its_own(node: &Node) {
+    node.enable_quadlet();
+    for (name, version) in [("blog", 1), ("wiki", 1), ("blog", 2), ("wiki", 2)] {
+        node.write(
+            &format!("all/{name}/{name}.container"),
+            &quadlet(name, &format!("Environment=V={version}")),
+        );
+        if version == 1 {
+            node.run(&format!("apply all/{name}"))
+                .is(0, &format!("{name}:create"));
+        }
+    }
+    node.run("apply all").is(0, "blog:replace wiki:replace");
+
+    node.write("one/part/shop.container", &quadlet("shop", ""));
+    node.run("apply one").is(0, "shop:create");
+    node.run("apply one").is(0, "");
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::diagnostic::{Diagnostic, Diagnostics, count_errors};
-use super::layout::Layout;
+use super::layout::{Directory, Layout};
 use super::overrides::Overrides;
 use super::reader::Reader;
 use super::resources;
@@ -96,10 +96,22 @@ pub fn defines(dir: &Path, name: &str) -> bool {
     layout.all().any(|step| step.files.contains_key(name))
 }
 
-/// Whether the selected directory, or a step in it, has any file that defines something.
+/// Whether the selected directory, or a step in it, has any file of its own that defines something.
 pub fn has_files(selection: &Selection) -> bool {
     let layout = Layout::read(selection, &mut Diagnostics::default());
-    layout.applied.iter().any(|step| !step.files.is_empty())
+    // Quadlet files in subdirectories alone may be those of several stacks.
+    let is_own = |step: &Directory| {
+        !step.is_quadlet
+            || step
+                .quadlets
+                .units
+                .values()
+                .any(|it| it.folder().is_empty())
+    };
+    layout
+        .applied
+        .iter()
+        .any(|step| !step.files.is_empty() && is_own(step))
 }
 
 /// The flavor of a stack for which none is named. `applied_as` gives the flavor that the stack was

@@ -33,6 +33,9 @@ const TRIAL_PAUSE: Duration = Duration::from_secs(1);
 /// Podman's default for a probe.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// A restart that somebody asks for begins a probation anew, until it has lasted this many times as long.
+const MOST_LENGTHS: u32 = 3;
+
 /// A unit on probation.
 pub struct Watched<'a> {
     pub unit: &'a str,
@@ -99,6 +102,8 @@ pub async fn watch(
 ) -> Result<(), Failure> {
     let began = Instant::now();
     let length = watched.gate.probation;
+    let mut end = length;
+    let mut has_explained = false;
     let mut watch = Watch {
         session,
         watched: &watched,
@@ -109,7 +114,13 @@ pub async fn watch(
         failed_trials: 0,
     };
     loop {
-        let is_over = began.elapsed() >= length;
+        if began.elapsed() >= end && end < length.saturating_mul(MOST_LENGTHS) {
+            let owed = length.saturating_sub(watch.uptime().await.unwrap_or(length));
+            if owed > POLL {
+                end = began.elapsed().saturating_add(owed);
+            }
+        }
+        let is_over = began.elapsed() >= end;
         if is_over {
             watch.health_due = began;
             watch.is_over = true;
@@ -126,13 +137,39 @@ pub async fn watch(
         let mut failure = match finding {
             Finding::Dead => why_dead().await,
             Finding::Unhealthy(details) => unhealthy(session, &details),
-            Finding::InTransition if began.elapsed() < length.saturating_add(TRANSITION_WAIT) => {
+            Finding::InTransition if began.elapsed() < end.saturating_add(TRANSITION_WAIT) => {
                 sleep(POLL).await;
                 continue;
             }
+            Finding::NotHealthyYet(_) if session.context.caller.interrupt.is_requested() => {
+                return Err(Failure::left_running(
+                    "the run was interrupted before it was healthy",
+                ));
+            }
+            Finding::NotHealthyYet(details) => {
+                if watched
+                    .gate
+                    .timeout
+                    .duration()
+                    .is_none_or(|limit| began.elapsed() < limit)
+                {
+                    if !std::mem::replace(&mut has_explained, true) {
+                        session.context.progress(format!(
+                            "waiting for {} to be healthy",
+                            details.container.name
+                        ));
+                    }
+                    sleep(TRIAL_PAUSE).await;
+                    continue;
+                }
+                Failure {
+                    message: "it has not passed its probe at its timeout".to_owned(),
+                    ..unhealthy(session, &details)
+                }
+            }
             _ if is_over => return session.shutdown().await.map_or(Ok(()), Err),
             _ => {
-                let left = length.saturating_sub(began.elapsed());
+                let left = end.saturating_sub(began.elapsed());
                 // A signal lets a probation of the usual length end, as it lets a swap.
                 if left > PROBATION && session.context.caller.interrupt.is_requested() {
                     return Err(Failure::left_running(
@@ -168,6 +205,8 @@ enum Finding {
     /// It is starting or stopping, and the end will tell why.
     InTransition,
     Dead,
+    /// Its probation is over, and it has yet to pass its probe since its start.
+    NotHealthyYet(Box<Details>),
     Unhealthy(Box<Details>),
 }
 
@@ -197,6 +236,15 @@ impl Watch<'_> {
             _ if self.was_stopped(state).await? => Ok(Finding::Blameless),
             _ => Ok(Finding::Dead),
         }
+    }
+
+    /// How long its container has been up, if it has one that runs.
+    async fn uptime(&self) -> Option<Duration> {
+        let found = create::find(self.session, self.watched.container?)
+            .await
+            .ok()??;
+        let uptime = (self.session.host.init.now() - found.started).to_std().ok();
+        uptime.filter(|_| found.is_running())
     }
 
     async fn was_stopped(&self, state: UnitState) -> Result<bool> {
@@ -235,7 +283,10 @@ impl Watch<'_> {
             return Ok(Finding::InTransition);
         };
         self.may_have_probe = found.health != Health::None || !found.is_running();
-        if self.is_over && found.health == Health::Healthy && found.is_running() {
+        if self.is_over
+            && matches!(found.health, Health::Healthy | Health::Starting)
+            && found.is_running()
+        {
             return self.try_probe(&found.id).await;
         }
         self.judge_health(&found.id, found.health).await
@@ -265,6 +316,9 @@ impl Watch<'_> {
         details.last_probe = result.ok().filter(|it| it.exit_code != 0);
         if details.last_probe.is_none() {
             return Ok(Finding::Blameless);
+        }
+        if details.container.health == Health::Starting {
+            return Ok(Finding::NotHealthyYet(Box::new(details)));
         }
         self.failed_trials += 1;
         if self.failed_trials >= LAST_TRIALS {

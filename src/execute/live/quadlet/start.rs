@@ -1,6 +1,5 @@
 //! Starts and stops Quadlet units.
 
-use crate::plan::Cause;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -17,6 +16,7 @@ use crate::host::container::Health;
 use crate::host::unit::UnitState;
 use crate::host::{Error, ErrorKind, Result};
 use crate::observe::node;
+use crate::plan::Cause;
 use crate::spec::gate::Gate;
 use crate::spec::quadlet::{OWN_SECTION, Role, Runner};
 use crate::spec::resource::ResourceKind;
