@@ -9,6 +9,8 @@ pub const SCENARIOS: &[Scenario] = &[
     full(scenario!(data_follows_its_stack_through_moves_and_renames)),
     full(scenario!(what_is_data_is_told_by_who_writes_it)),
     full(scenario!(a_directory_above_stacks_is_not_one_of_its_own)),
+    full(scenario!(a_member_edited_in_place_goes_back_with_its_pod)),
+    full(scenario!(a_full_directory_refuses_an_update_in_place).root_only()),
     full(scenario!(each_unit_goes_back_alone_from_what_is_shared)),
     full(scenario!(
         a_file_edited_in_place_is_kept_when_it_is_rejected
@@ -324,4 +326,42 @@ fn a_directory_above_stacks_is_not_one_of_its_own(node: &Node) {
     node.write("one/part/shop.container", &quadlet("shop", ""));
     node.run("apply one").is(0, "shop:create");
     node.run("apply one").is(0, "");
+}
+
+fn a_member_edited_in_place_goes_back_with_its_pod(node: &Node) {
+    node.enable_quadlet();
+    let edit = |label: u32, more: &str| {
+        node.write(
+            "shop/group.pod",
+            &format!("[Pod]\nNetwork=back.network\nPodmanArgs=--label=v={label}\n"),
+        );
+        node.write("shop/back.network", "[Network]\n");
+        node.write(
+            "shop/app.container",
+            &quadlet("app", &format!("Network=\nPod=group.pod\n{more}")),
+        );
+        node.sh(&format!("mkdir -p {INSTALLED}; cp -r shop {INSTALLED}"));
+        node.run(&format!("apply {INSTALLED}/shop --settle 1s"))
+    };
+    assert_eq!(edit(1, "Environment=V=1").code, 0);
+    assert_eq!(edit(2, "Exec=false").code, 1);
+    assert_eq!(variable(node, "app"), "1");
+    node.sh(&format!(
+        "grep Exec=false {INSTALLED}/shop/app.container.rejected"
+    ));
+    assert_eq!(edit(2, "Environment=V=2").code, 0);
+    assert_eq!(variable(node, "app"), "2");
+}
+
+fn a_full_directory_refuses_an_update_in_place(node: &Node) {
+    node.enable_quadlet();
+    let dir = format!("{INSTALLED}/shop");
+    node.write("web.container", &quadlet("web", ""));
+    node.sh(&format!("mkdir -p {dir}; mount -t tmpfs -o size=64k none {dir}; cp web.container {dir}; container-manage apply {dir}"));
+    let before = node.identity("web");
+    node.sh(&format!(
+        "echo Exec=false >>{dir}/web.container; fails cp /dev/zero {dir}/filler"
+    ));
+    assert_contains(node.run(&format!("apply {dir}")).entry("web"), "is full");
+    assert_eq!(node.identity("web"), before);
 }

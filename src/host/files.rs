@@ -27,6 +27,9 @@ pub trait Files {
     /// The bytes in a file, if there is one.
     fn size(&self, path: &Path) -> Option<u64>;
 
+    /// The bytes that can still be written in a directory, if that is known.
+    fn free_space(&self, dir: &Path) -> Option<u64>;
+
     /// A regular file of up to 1 MiB.
     fn read(&self, path: &Path) -> Result<SmallFile>;
 

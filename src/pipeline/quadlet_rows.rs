@@ -46,7 +46,9 @@ pub async fn row(host: &Host, record: &Record, snapshot: &Snapshot) -> Result<Op
         row.state = Some(container.state);
         row.image_id = Some(container.image_id.clone());
         row.health = condition(host, container).await?;
-        row.uptime_seconds = Some((snapshot.now - container.started).num_seconds().max(0));
+        row.uptime_seconds = container
+            .is_running()
+            .then(|| (snapshot.now - container.started).num_seconds().max(0));
         let named = snapshot.images.get(&row.image);
         row.newer_image = named.filter(|id| **id != container.image_id).cloned();
         row.staged_image = snapshot.staged_image(&row.image).cloned();

@@ -26,6 +26,10 @@ impl Files for Process {
         Some(self.world().host_files.get(key(path))?.bytes.len() as u64)
     }
 
+    fn free_space(&self, _: &Path) -> Option<u64> {
+        None
+    }
+
     fn read(&self, path: &Path) -> Result<SmallFile> {
         let world = self.world();
         if !world.has_path(key(path)) {

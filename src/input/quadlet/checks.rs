@@ -12,7 +12,7 @@ use crate::spec::realm::Realm;
 use crate::spec::secrets::{HIDDEN, printable};
 use crate::spec::settings::near_miss;
 use crate::spec::unit_file::socket;
-use crate::spec::values::{AbsolutePath, Listener, Scalar, Span};
+use crate::spec::values::{AbsolutePath, Calendar, Listener, Scalar, Span};
 
 const OWN_KEYS: [&str; 6] = [
     "StartOrder",
@@ -323,6 +323,16 @@ fn in_systemds_key(found: &Assignment, generator: &dyn Generator) -> Option<Mist
         choices.filter(|(_, words)| !value.is_empty() && !words.contains(&value))
     {
         return bad_value(found, &format!("write one of {}", words.join(", ")));
+    }
+    if found.key == "OnCalendar"
+        && !value.is_empty()
+        && !value.contains('%')
+        && Calendar::read(value).is_none()
+    {
+        return Some(Mistake::warning(
+            "systemd passes over a time that it cannot read",
+            "try it with `systemd-analyze calendar`",
+        ));
     }
     let keys = generator.known_keys()?.get(&found.section)?;
     match keys.get(&found.key) {

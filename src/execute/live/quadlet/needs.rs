@@ -21,6 +21,9 @@ use crate::spec::revision::Revision;
 /// not come back either.
 const ROOM_TO_START: u64 = 4 << 20;
 
+/// A file that is managed in place is kept when it fails, so its good version needs room beside it.
+const ROOM_TO_GO_BACK: u64 = 32 << 10;
+
 /// Fails if the node lacks something that a revision's unit needs.
 pub async fn check(session: &Session<'_>, revision: &Revision) -> Result<(), Failure> {
     let definition = &revision.definition;
@@ -57,6 +60,20 @@ pub async fn check(session: &Session<'_>, revision: &Revision) -> Result<(), Fai
     }
     if is_up(session, definition) && session.host.engine.free_space().await? < ROOM_TO_START {
         problems.push("Podman's storage is full: make room, and try again".to_owned());
+    }
+    let is_full = session
+        .host
+        .files
+        .free_space(&revision.dir)
+        .is_some_and(|room| room < ROOM_TO_GO_BACK);
+    if is_full
+        && is_up(session, definition)
+        && definition.quadlet().is_some_and(|it| it.is_in_place)
+    {
+        problems.push(format!(
+            "{} is full, so its last good files could not come back: make room, and try again",
+            revision.dir.display()
+        ));
     }
     if problems.is_empty() {
         return Ok(());

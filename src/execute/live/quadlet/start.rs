@@ -101,8 +101,34 @@ pub async fn stop(session: &Session<'_>, runner: &Runner, is_alone: bool) -> Res
         init.stop(&runner.unit).await?;
     }
     init.forget_failure(&runner.unit).await?;
+    if let Some(id) = runner
+        .resource_id()
+        .filter(|id| id.kind == ResourceKind::Network)
+    {
+        remove_unstarted(session, &id.name).await?;
+    }
     if let Some(pod) = &pod {
         pod.end_if_empty(session).await?;
+    }
+    Ok(())
+}
+
+/// A unit that is stopped as it starts can leave its container, which would keep a network in use.
+async fn remove_unstarted(session: &Session<'_>, network: &str) -> Result<()> {
+    let mut containers = session.host.engine.containers().await?;
+    containers.retain(|it| !it.is_live() && it.is_attached_to(network));
+    for container in containers {
+        let unit = container
+            .labels
+            .unit
+            .as_ref()
+            .filter(|unit| session.context.snapshot().is_generated(unit));
+        if let Some(unit) = unit
+            && session.host.init.state(unit).await?.is_down()
+        {
+            session.engine().remove(&container).await?;
+            session.forget(&container);
+        }
     }
     Ok(())
 }

@@ -34,6 +34,16 @@ impl Files for HostFiles {
         Some(path.metadata().ok()?.len())
     }
 
+    fn free_space(&self, dir: &Path) -> Option<u64> {
+        let found = rustix::fs::statvfs(dir).ok()?;
+        let blocks = if rustix::process::geteuid().is_root() {
+            found.f_bfree
+        } else {
+            found.f_bavail
+        };
+        (found.f_blocks > 0).then_some(blocks.saturating_mul(found.f_frsize))
+    }
+
     fn read(&self, path: &Path) -> Result<SmallFile> {
         read_small(path).map_err(cause_alone)
     }

@@ -350,6 +350,9 @@ impl Replacement<'_> {
         if !is_held && old.is_some_and(|old| old.runner.resource == self.new.resource) {
             operations.append(self.remove_network(self.new));
         }
+        if must_stop {
+            operations.append(self.restore_dependants());
+        }
         let applied = self
             .snapshot
             .state
@@ -370,6 +373,31 @@ impl Replacement<'_> {
         }
         if let Some(old) = &self.change.predecessor {
             operations.append(self.put_back(old));
+        }
+        operations
+    }
+
+    /// A dependant that is managed in place has restarted on whatever its files say by now. So it was
+    /// part of the change, and may be what has failed.
+    fn restore_dependants(&self) -> Operations {
+        let state = &self.snapshot.state;
+        let records = self
+            .transaction
+            .dependants
+            .iter()
+            .filter_map(|unit| state.quadlet_named(unit));
+        let mut operations = Operations::default();
+        for record in records.filter(|it| !state.transactions.contains_key(it.name())) {
+            if let Some(quadlet) = record.definition().quadlet().filter(|it| it.is_in_place) {
+                let files = files::to_return_to(&record.revision, quadlet, self.snapshot);
+                operations.add(QuadletOperation::MatchInputs(record.revision.clone()));
+                operations.append(files::install(
+                    record.name(),
+                    &self.new.unit,
+                    &files,
+                    self.snapshot,
+                ));
+            }
         }
         operations
     }
