@@ -141,7 +141,9 @@ pub async fn why_dead(session: &Session<'_>, runner: &Runner) -> Result<Option<F
     let init = &session.host.init;
     let started = session.since.borrow().get(&runner.unit).copied();
     let state = note_state(session, &runner.unit).await?;
-    let has_died = matches!(state, UnitState::Failed | UnitState::Restarting)
+    let has_ended = started.is_some() && runner.container.is_some() && state == UnitState::Inactive;
+    let has_died = has_ended
+        || matches!(state, UnitState::Failed | UnitState::Restarting)
         || (started.is_some() && init.restarts(&runner.unit).await? > 0);
     if !has_died {
         return Ok(None);

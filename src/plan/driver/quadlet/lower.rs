@@ -12,7 +12,7 @@ use crate::plan::driver::quadlet::{drift, files};
 use crate::plan::entry_plan::{Plan, Proof};
 use crate::plan::lower::{Lowering, replacement_gate};
 use crate::plan::operation::{Note, Operations, QuadletOperation, Recording, Wait};
-use crate::plan::{holds, records};
+use crate::plan::{Position, holds, records};
 use crate::spec::gate::Gate;
 use crate::spec::options::{Limit, Wait as Awaited};
 use crate::spec::quadlet::{Files, Form, Quadlet, REQUIREMENTS, Role, named_units, pin};
@@ -158,6 +158,36 @@ fn install_requirements(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut P
     }
 }
 
+/// Whether a first start need not settle before later entries go on. Nothing hangs on it, and the check
+/// at the end of the run comes after a later service has settled.
+fn is_checked_later(lowering: &Lowering<'_>) -> bool {
+    let Position {
+        steps,
+        step,
+        definition,
+    } = lowering.at;
+    let order = step.order_of(&definition.name);
+    let mut later = steps
+        .iter()
+        .skip_while(|it| !std::ptr::eq(*it, step))
+        .flat_map(|it| it.definitions.iter().map(move |one| (it, one)));
+    let is_asked_for = definition.settings.settle.is_some() || step.options.settle.is_some();
+    lowering.decision.change == Change::CreateService
+        && !is_asked_for
+        && step.children_of(&definition.name).next().is_none()
+        && later.any(|(it, one)| {
+            let is_new = one.quadlet().is_some_and(|quadlet| {
+                quadlet.runner.role == Role::Service
+                    && starts(lowering, quadlet)
+                    && !lowering
+                        .snapshot
+                        .quadlet_files
+                        .contains_key(&quadlet.file_name)
+            });
+            is_new && (!std::ptr::eq(it, step) || it.order_of(&one.name) > order)
+        })
+}
+
 /// A job has as long as the run waits for one.
 fn for_role(mut gate: Gate, lowering: &Lowering<'_>, quadlet: &Quadlet) -> Gate {
     if quadlet.runner.role == Role::Job {
@@ -246,7 +276,10 @@ fn start(lowering: &Lowering<'_>, quadlet: &Quadlet, stops_first: bool, plan: &m
         Operations::of(Note::StartDependants(name.clone())),
     );
 
-    let gate = for_role(start_gate(lowering), lowering, quadlet);
+    let mut gate = for_role(start_gate(lowering), lowering, quadlet);
+    if runner.container.is_some() && is_checked_later(lowering) {
+        gate.settle = Duration::ZERO;
+    }
     let is_job = runner.role == Role::Job;
     let failed = if is_job {
         recording.with(Outcome::Failed)
