@@ -323,7 +323,7 @@ fn churn(node: &Node, rounds: u32, members: fn(u32) -> &'static [&'static str]) 
                 "{:#}",
                 report.json
             );
-            assert_lacks(report.entry(name), "NOT");
+            assert_lacks(&report.entry(name)["error"], "NOT");
             assert_eq!(variable(node, name), round.to_string());
         }
     }

@@ -11,6 +11,8 @@ pub const SCENARIOS: &[Scenario] = &[
     full(scenario!(a_directory_above_stacks_is_not_one_of_its_own)),
     full(scenario!(a_member_edited_in_place_goes_back_with_its_pod)),
     full(scenario!(a_full_directory_refuses_an_update_in_place).root_only()),
+    full(scenario!(a_renamed_file_is_an_update_with_a_way_back)),
+    full(scenario!(an_env_file_may_lie_among_a_units_drop_ins)),
     full(scenario!(each_unit_goes_back_alone_from_what_is_shared)),
     full(scenario!(
         a_file_edited_in_place_is_kept_when_it_is_rejected
@@ -240,7 +242,7 @@ fn data_follows_its_stack_through_moves_and_renames(node: &Node) {
     assert_eq!(node.sh("podman exec staging cat /data/rows"), "");
 
     node.sh("mv moved/one.container moved/two.container");
-    node.run("apply moved").is(0, "one:remove two:create");
+    node.run("apply moved").is(0, "two:replace");
     assert_eq!(
         node.sh("podman exec live cat /data/rows /cache/rows"),
         "row\nrow"
@@ -248,7 +250,7 @@ fn data_follows_its_stack_through_moves_and_renames(node: &Node) {
 
     // Nothing but its record ties a file without its first line to the stack.
     node.sh(&format!(
-        "sed -i 1d {INSTALLED}/two.container; rm -r $STORAGE/../container-manage-data/removed
+        "sed -i 1d {INSTALLED}/two.container
                       mv moved/two.container moved/three.container"
     ));
     assert_contains(
@@ -364,4 +366,45 @@ fn a_full_directory_refuses_an_update_in_place(node: &Node) {
     ));
     assert_contains(node.run(&format!("apply {dir}")).entry("web"), "is full");
     assert_eq!(node.identity("web"), before);
+}
+
+fn a_renamed_file_is_an_update_with_a_way_back(node: &Node) {
+    node.enable_quadlet();
+    for (dir, name) in [
+        ("shop".to_owned(), "copied"),
+        (format!("{INSTALLED}/shop"), "own"),
+    ] {
+        let apply = |stem: &str, more: &str| {
+            node.write("next", &quadlet(name, &format!("Volume=/data\n{more}")));
+            node.sh(&format!(
+                "rm -f {dir}/*.container; install -Dm644 next {dir}/{name}-{stem}.container"
+            ));
+            node.run(&format!("apply {dir} --config-id {name} --settle 1s"))
+        };
+        assert_eq!(apply("a", "").code, 0);
+        node.sh(&format!("podman exec {name} touch /data/row"));
+        apply("b", "Exec=false").is(1, &format!("{name}-b:replace:rolled_back"));
+        node.sh(&format!(
+            "podman exec {name} ls /data/row; systemctl is-active {name}-a"
+        ));
+        apply("c", "").is(0, &format!("{name}-c:replace"));
+        node.sh(&format!(
+            "podman exec {name} ls /data/row; fails systemctl cat {name}-a"
+        ));
+        assert_eq!(node.run(&format!("rollback --dir {dir}")).code, 0);
+        node.sh(&format!(
+            "podman exec {name} ls /data/row; systemctl is-active {name}-a"
+        ));
+    }
+}
+
+fn an_env_file_may_lie_among_a_units_drop_ins(node: &Node) {
+    define(node, "web", "EnvironmentFile=./%n.d/env");
+    node.define_quadlet("web.service.d/env", "V=1");
+    node.sh(&format!("mkdir -p {INSTALLED}; cp -r steps/step_1/* {INSTALLED}; systemctl daemon-reload; systemctl start web"));
+    node.converge().is(0, "web:adopt");
+    node.define_quadlet("web.service.d/env", "V=2");
+    node.converge().is(0, "web:replace");
+    assert_eq!(variable(node, "web"), "2");
+    node.converge().is(0, "");
 }

@@ -37,6 +37,11 @@ pub async fn observe(host: &Host, steps: &[Step]) -> Result<Snapshot> {
     snapshot.images = images;
     snapshot.podman = Some(host.engine.version().await?);
     snapshot.allowance = host.init.allowance().await?;
+    snapshot.stranded_data = quadlet::stranded_data(host, steps, &snapshot.state);
+    for edit in quadlet::follow_renames(steps, &snapshot.state) {
+        snapshot.state.apply(edit.clone());
+        snapshot.unstored.push(edit);
+    }
     let quadlets = quadlet::in_play(steps, &snapshot);
     // A rollback pins an image only if its name has moved.
     let mut former: BTreeSet<&str> = quadlets.iter().filter_map(Definition::image).collect();
@@ -47,7 +52,7 @@ pub async fn observe(host: &Host, steps: &[Step]) -> Result<Snapshot> {
     confirm_new_images(host, &mut snapshot).await?;
     quadlet::observe(host, &quadlets, &mut snapshot).await?;
     snapshot.found_at_rest = quadlet::found_at_rest(steps, &snapshot);
-    snapshot.stranded_data = quadlet::stranded_data(host, steps, &snapshot.state);
+
     account_for_stagings(host, &mut snapshot).await?;
     inspect_jobs_on_call(host, steps, &mut snapshot).await?;
     find_retired_units(host, steps, &mut snapshot).await?;

@@ -13,9 +13,10 @@ use crate::spec::definition::{Definition, Spec};
 use crate::spec::footprint::Footprint;
 use crate::spec::quadlet::paths::join;
 use crate::spec::quadlet::{Files, Form, Quadlet, Runner};
+use crate::spec::revision::Revision;
 use crate::spec::step::{Step, stack_dir};
 use crate::spec::unit_file::is_ours;
-use crate::state::{Record, State};
+use crate::state::{Edit, Record, State};
 
 /// Every Quadlet file that these steps, the records or the unfinished replacements are about.
 pub fn in_play(steps: &[Step], snapshot: &Snapshot) -> Vec<Definition> {
@@ -131,6 +132,52 @@ pub async fn observe(
         }
     }
     Ok(())
+}
+
+/// The edits that give a renamed file the record of its former name, if the two have the same container.
+/// The rename is then an update like any other, with a way back.
+pub fn follow_renames(steps: &[Step], state: &State) -> Vec<Edit> {
+    let is_free = |name: &str| state.transaction_of(name).is_none() && !state.is_held_down(name);
+    let mut edits = Vec::new();
+    for step in steps
+        .iter()
+        .filter(|step| step.goal.reads_files() && step.options.clean_orphans)
+    {
+        let mut gone = Vec::from_iter(
+            state
+                .all_records()
+                .filter(|it| it.config_id() == step.config_id && !step.stack_defines(it.name())),
+        );
+        gone.retain(|it| {
+            it.definition().quadlet().is_some()
+                && it.definition().stays_up()
+                && state.is_in_stack_of(it, step)
+                && is_free(it.name())
+        });
+        for new in step
+            .definitions
+            .iter()
+            .filter(|it| it.quadlet().is_some() && it.stays_up() && it.container_name().is_some())
+        {
+            let old = gone
+                .iter()
+                .find(|it| it.definition().container_name() == new.container_name());
+            if let Some(old) = old
+                .filter(|_| state.records_named(&new.name).next().is_none() && is_free(&new.name))
+            {
+                let mut revision = Revision::clone(&old.revision);
+                revision.definition.name.clone_from(&new.name);
+                edits.extend([
+                    Edit::record(Record {
+                        revision: Rc::new(revision),
+                        ..Record::clone(old)
+                    }),
+                    Edit::forget(old),
+                ]);
+            }
+        }
+    }
+    edits
 }
 
 /// The units that are installed and inactive, in steps that plain Quadlet runs and no run has seen.

@@ -11,7 +11,7 @@ use super::whereabouts::{self, Installed, Whereabouts};
 use crate::input::diagnostic::{Diagnostics, Mistake};
 use crate::input::rules;
 use crate::spec::quadlet::paths::{self, Use, join};
-use crate::spec::quadlet::syntax::Document;
+use crate::spec::quadlet::syntax::{Document, expand};
 use crate::spec::quadlet::{
     Data, File, Files, Form, called_unit, entry_name, merged, named_units, template_of,
 };
@@ -227,7 +227,12 @@ impl QuadletReader<'_> {
             found.map(|it| it.2.clone())
         };
         let is_moved = |(written, usage, place): &(String, Use, String)| {
-            *usage == Use::UnitVariables || *place != join(home, written)
+            *usage == Use::UnitVariables
+                || *place
+                    != join(
+                        home,
+                        &expand(written, &listed.unit, self.realm).unwrap_or(written.clone()),
+                    )
         };
         let is_rewritten = !installed.is_in_place && places.iter().any(is_moved);
         for (key, file) in &mut draft.files {

@@ -16,7 +16,9 @@ use super::whereabouts::Installed;
 use crate::input::diagnostic::Mistake;
 use crate::spec::quadlet::paths::{self, Use, join};
 use crate::spec::quadlet::syntax::expand;
-use crate::spec::quadlet::{Data, File, Files, Form, Seed, UNSEEDED, form_of, without_mark};
+use crate::spec::quadlet::{
+    Data, File, Files, Form, Seed, UNSEEDED, form_of, form_of_drop_ins, without_mark,
+};
 use crate::spec::realm::Realm;
 use crate::syntax::{Node, Value, yaml};
 
@@ -300,9 +302,12 @@ impl Placer<'_> {
                 );
                 self.placed.mistakes.push((written.to_owned(), mistake));
             }
-            self.placed
-                .files
-                .insert(key.unwrap_or(&location).to_owned(), file);
+            self.placed.files.insert(
+                key.filter(|key| form_of(key).is_none())
+                    .unwrap_or(&location)
+                    .to_owned(),
+                file,
+            );
             self.placed.read.push(self.sources.locate(&path));
         }
         target
@@ -400,7 +405,7 @@ fn is_no_input(name: &str) -> bool {
     let unit = name
         .trim_end_matches(".rejected")
         .trim_end_matches(".removed");
-    form_of(unit).or(form_of(&format!("{name}/"))).is_some()
+    form_of(unit).or(form_of_drop_ins(name)).is_some()
         || name == ".git"
         || name.starts_with(".container-manage")
 }

@@ -57,9 +57,16 @@ pub type Files = BTreeMap<String, File>;
 /// The form of the unit that a path among [`Files`] is the file of, or a drop-in for.
 pub fn form_of(path: &str) -> Option<Form> {
     match path.split_once('/') {
-        Some((dir, _)) => dir.strip_suffix(".d")?.rsplit('.').next()?.parse().ok(),
+        Some((dir, name)) => {
+            form_of_drop_ins(dir).filter(|_| name.ends_with(".conf") && !name.contains('/'))
+        }
         None => Form::split_any(path).map(|(_, form)| form),
     }
+}
+
+/// The form of the units whose drop-ins a directory of this name holds.
+pub fn form_of_drop_ins(dir: &str) -> Option<Form> {
+    dir.strip_suffix(".d")?.rsplit('.').next()?.parse().ok()
 }
 
 /// Whether a path among [`Files`] is that of a socket unit.

@@ -15,8 +15,8 @@ use std::path::{Path, PathBuf};
 
 pub use command::Command;
 pub use files::{
-    File, Files, drop_in_dirs, form_of, installed_path, is_addition, is_drop_in_for, is_socket,
-    merged, pin, socket_lines,
+    File, Files, drop_in_dirs, form_of, form_of_drop_ins, installed_path, is_addition,
+    is_drop_in_for, is_socket, merged, pin, socket_lines,
 };
 pub use form::{Form, entry_name, template_of};
 pub use links::{INSTALL_KEYS, REQUIREMENTS, called_unit, named_units, unit_of};

@@ -108,7 +108,8 @@ pub async fn fit(
         )
     };
     let container = quadlet.runner.container.clone().unwrap_or_default();
-    let renamed = left_by_renamed_file(session, &stack, &container).filter(|_| is_new);
+    let renamed = left_by_renamed_file(session, &stack, &container)
+        .filter(|_| kept.volumes.is_empty() || (is_new && kept.stack != stack));
     let former = renamed.map(|(path, found)| {
         kept = found;
         path
@@ -132,22 +133,16 @@ pub async fn fit(
     }
 }
 
-/// The drop-in that a file which is gone has left for the same container of the same stack.
+/// The drop-in that a file of another name has for the same container of the same stack.
 fn left_by_renamed_file(
     session: &Session<'_>,
     stack: &str,
     container: &str,
 ) -> Option<(String, KeptVolumes)> {
     let files = &session.context.snapshot().quadlet_files;
-    let is_left = |path: &str| {
-        is_addition(path)
-            && path
-                .split_once(".d/")
-                .is_some_and(|(file_name, _)| !files.contains_key(file_name))
-    };
     let mut left = files
         .iter()
-        .filter(|(path, _)| is_left(path))
+        .filter(|(path, _)| is_addition(path))
         .map(|(path, file)| (path.clone(), KeptVolumes::read(Some(file))));
     left.find(|(_, kept)| kept.stack == stack && kept.container == container)
 }

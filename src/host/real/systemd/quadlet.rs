@@ -9,7 +9,9 @@ use crate::host::Result;
 use crate::host::real::atomic::{self, names_in};
 use crate::host::real::generator::search_path;
 use crate::spec::quadlet::syntax::Document;
-use crate::spec::quadlet::{File, Files, Form, INSTALL_KEYS, form_of, installed_path, is_socket};
+use crate::spec::quadlet::{
+    File, Files, Form, INSTALL_KEYS, form_of, form_of_drop_ins, installed_path, is_socket,
+};
 use crate::spec::realm::Realm;
 
 /// As `Init::quadlet_files`.
@@ -19,7 +21,7 @@ pub fn read(paths: &BTreeSet<String>, realm: &Realm) -> Result<Files> {
     for dir in &dirs {
         // A directory of data may be closed to the realm's owner, and so to the generator.
         for name in names_in(dir).unwrap_or_default() {
-            if form_of(&format!("{name}/")).is_some_and(Form::is_generated) {
+            if form_of_drop_ins(&name).is_some_and(Form::is_generated) {
                 let names = names_in(&dir.join(&name)).unwrap_or_default().into_iter();
                 paths.extend(
                     names

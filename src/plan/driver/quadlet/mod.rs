@@ -2,6 +2,7 @@
 //! new container. So no old container is kept, and the way back is the old files.
 
 mod command;
+mod conflicts;
 mod decide;
 pub mod drift;
 pub mod effect;

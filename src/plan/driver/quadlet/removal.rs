@@ -112,7 +112,7 @@ pub fn plan(
         snapshot
             .quadlet_files
             .get(&quadlet.volumes_path())
-            .filter(|_| !deletions.is_empty()),
+            .filter(|_| !deletions.is_empty() || !operations.is_empty()),
     );
     for (place, volume) in kept.volumes {
         warnings.push(format!("the volume that {name} had at {place} is kept, and returns with its file or its container's name: `podman volume rm {volume}` deletes it"));

@@ -1,0 +1,189 @@
+//! What on the node is in the way of a Quadlet unit.
+
+use super::decide::Unit;
+use super::limits;
+use super::predecessor::predecessor;
+use crate::plan::decide::has_moved_here;
+use crate::plan::reason::{Holder, Reason, Shown};
+use crate::spec::footprint::Footprint;
+use crate::spec::unit_file;
+use crate::state::Predecessor;
+
+impl Unit<'_> {
+    /// Why it cannot be applied at all, if it cannot.
+    pub(super) fn conflict(&self) -> Option<Reason> {
+        let subject = self.subject;
+        let unit = subject.unit();
+        let runner = &self.quadlet.runner;
+        if self.quadlet.form.is_generated() && self.quadlet.command.words.is_empty() {
+            return Some(Reason::NoQuadlet);
+        }
+        if let Some(obstacle) = limits::of_podman(subject.snapshot) {
+            return Some(Reason::NotAllowed(obstacle));
+        }
+        if unit.masked {
+            return Some(Reason::masked(runner.unit.clone(), &subject.snapshot.realm));
+        }
+        if let Some(path) = &unit.outranked_by {
+            return Some(Reason::Outranked(Shown(path.clone())));
+        }
+        let mut data = self.quadlet.data.iter();
+        if let Some(old) = data.find_map(|data| subject.snapshot.stranded_data.get(&data.path)) {
+            return Some(Reason::DataElsewhere(old.clone()));
+        }
+        if let Some(reason) = self.place_conflict() {
+            return Some(reason);
+        }
+        let predecessor = predecessor(self.quadlet, subject.snapshot);
+        let is_shadowed = unit.text.is_some() || unit.schedule.is_some();
+        if is_shadowed
+            && predecessor
+                .as_ref()
+                .is_none_or(|old| old.unit != runner.unit || old.unit_text.is_none())
+        {
+            return Some(Reason::Shadowed {
+                unit: runner.unit.clone(),
+                dir: subject.snapshot.realm.unit_dir.clone(),
+            });
+        }
+        if let Some(reason) = self.name_conflict() {
+            return Some(reason);
+        }
+        if let Some(reason) = predecessor.as_ref().and_then(|old| self.lost_ids(old)) {
+            return Some(reason);
+        }
+        if subject.step.options.take_over || subject.step.goal.goes_back() {
+            return None;
+        }
+        predecessor
+            .and_then(|old| self.predecessor_conflict(&old))
+            .or_else(|| self.ownership_conflict())
+    }
+
+    /// Another file of the same name that would hide this one, or that this one would hide.
+    fn place_conflict(&self) -> Option<Reason> {
+        let (step, snapshot) = (self.subject.step, self.subject.snapshot);
+        let (name, realm) = (&self.quadlet.file_name, &snapshot.realm);
+        let own = self.files.get(name).filter(|_| step.goal.reads_files())?;
+        let hidden = match snapshot.quadlet_files.get(name) {
+            Some(found) if found.dir.is_some() && found.dir != own.dir => {
+                let location = found.location(name, realm);
+                if location.starts_with(&realm.run_dir) {
+                    return Some(Reason::Outranked(Shown(location.into())));
+                }
+                location
+            }
+            Some(_) => return None,
+            None => self.subject.unit().packaged.as_ref()?.display().to_string(),
+        };
+        (!step.options.take_over).then_some(Reason::WouldHide(hidden))
+    }
+
+    /// The unit's `--replace` would remove whatever has its container's name.
+    fn name_conflict(&self) -> Option<Reason> {
+        let snapshot = self.subject.snapshot;
+        let runner = &self.quadlet.runner;
+        let holder = snapshot.containers.get(runner.container.as_ref()?)?;
+        if holder.labels.flavor.is_some() || self.container.is_some() {
+            return None;
+        }
+        let is_former = self
+            .applied
+            .is_some_and(|(_, old)| holder.labels.unit.as_ref() == Some(&old.runner.unit));
+        match &holder.labels.unit {
+            Some(unit) if !is_former && holder.is_live() => {
+                Some(Reason::UnitWouldFight(unit.clone()))
+            }
+            Some(_) => None,
+            None => {
+                let manager = holder.labels.managed_by.clone();
+                let reason = Reason::NameTaken(manager.map_or(Holder::Nobody, Holder::Manager));
+                (!self.subject.step.options.take_over).then_some(reason)
+            }
+        }
+    }
+
+    /// While no container has its name, `--replace` takes that for the start of an ID.
+    pub(super) fn id_conflict(&self) -> Option<Reason> {
+        let name = self.quadlet.runner.container.as_ref()?;
+        let mut containers = self.subject.snapshot.containers.values();
+        let other = containers.find(|it| it.name != *name && it.id.starts_with(name))?;
+        Some(Reason::NamedLikeId(name.clone(), other.name.clone()))
+    }
+
+    /// Podman chooses automatic IDs anew for each of a Quadlet unit's containers.
+    fn lost_ids(&self, old: &Predecessor) -> Option<Reason> {
+        let record = self.subject.snapshot.state.service(&old.name)?;
+        let is_mapped = !self.quadlet.command.values(&["--uidmap"]).is_empty();
+        let mounts = self.quadlet.mounts();
+        let mount = mounts.iter().find(|it| it.needs_same_ids())?;
+        (record.id_maps.is_some() && !is_mapped && self.subject.step.goal.reads_files())
+            .then(|| Reason::LosesIds(mount.destination.clone()))
+    }
+
+    fn predecessor_conflict(&self, old: &Predecessor) -> Option<Reason> {
+        let step = self.subject.step;
+        let snapshot = self.subject.snapshot;
+        let container = snapshot.containers.get(&old.name)?;
+        let config_id = snapshot.config_id_of(container);
+        if config_id != step.config_id
+            && !has_moved_here(step, &old.name, config_id, snapshot.dir_of(container))
+        {
+            return Some(Reason::NameTaken(Holder::Step(config_id.to_owned())));
+        }
+        let record = snapshot
+            .record_of(container)
+            .filter(|record| record.is_service())?;
+        let mounts = self.quadlet.command.values(&["-v", "--volume"]);
+        let (place, _) = record.volumes.iter().flatten().find(|(place, _)| {
+            !mounts
+                .iter()
+                .any(|mount| mount.split(':').nth(1) == Some(place))
+        })?;
+        Some(Reason::LosesVolume {
+            name: old.name.clone(),
+            place: place.clone(),
+        })
+    }
+
+    /// Only what this program has installed or adopted is overwritten.
+    fn ownership_conflict(&self) -> Option<Reason> {
+        let step = self.subject.step;
+        let snapshot = self.subject.snapshot;
+        if let Some((record, _)) = self.applied
+            && record.config_id() != step.config_id
+            && self.is_installed()
+            && !has_moved_here(
+                step,
+                record.name(),
+                record.config_id(),
+                Some(&record.revision.dir),
+            )
+        {
+            return Some(Reason::NameTaken(Holder::Step(
+                record.config_id().to_owned(),
+            )));
+        }
+        let says_the_same = self.quadlet.keys_in(&snapshot.quadlet_files) == self.quadlet.keys();
+        for (path, file) in &self.files {
+            // A predecessor's socket goes with its unit.
+            let is_other = snapshot.quadlet_files.get(path).is_some_and(|found| {
+                found.content != file.content && !unit_file::is_ours(&found.content.text())
+            });
+            let is_unit_file = self.quadlet.is_unit_file(path);
+            if !is_other || (is_unit_file && (says_the_same || self.quadlet.is_in_place)) {
+                continue;
+            }
+            let own = snapshot.state.all_records().filter(|record| {
+                record.config_id() == step.config_id
+                    || step.is_sibling_id(record.config_id())
+                    || record.name() == self.subject.wanted.name()
+            });
+            let mut quadlets = own.filter_map(|record| record.definition().quadlet());
+            if !quadlets.any(|one| one.files.contains_key(path)) {
+                return Some(Reason::ForeignUnit(file.location(path, &snapshot.realm)));
+            }
+        }
+        None
+    }
+}
