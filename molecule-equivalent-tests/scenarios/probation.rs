@@ -20,6 +20,8 @@ pub const SCENARIOS: &[Scenario] = &[
         .only_on(Trixie)
         .root_only(),
     scenario!(what_a_killed_run_has_left_is_no_release),
+    scenario!(a_unit_that_never_started_it_is_no_way_back),
+    scenario!(the_daemon_tries_each_new_value_of_a_secret),
     scenario!(a_probe_that_never_passes_fails_a_probation_without_a_health_gate),
     scenario!(a_handlers_restart_begins_a_probation_anew),
     scenario!(a_guest_that_may_not_go_back_does_not_keep_its_owner_from_it),
@@ -344,4 +346,41 @@ fn a_handlers_restart_begins_a_probation_anew(node: &Node) {
         node.apply("--probation 6s").entry("web")["result"],
         "rolled_back"
     );
+}
+
+fn a_unit_that_never_started_it_is_no_way_back(node: &Node) {
+    node.define("dbms", service("", json!({})));
+    node.converge();
+    let broken = json!({"systemd_exec_flags": {"ExecStartPre": "/bin/false"}});
+    node.define("dbms", service("", broken.clone()));
+    node.converge().is(0, "dbms:update_unit");
+    node.define("dbms", version(2, broken));
+    node.apply("").is(1, "dbms:replace:rolled_back");
+    node.assert_running("dbms");
+}
+
+fn the_daemon_tries_each_new_value_of_a_secret(node: &Node) {
+    let has = |value: &str| {
+        node.sh(&format!(
+            "await podman exec web grep {value} /run/secrets/pw"
+        ))
+    };
+    node.define("pw", json!({"kind": "secret", "file": "/lab/pw"}));
+    node.define(
+        "web",
+        service(
+            "grep -q bad /run/secrets/pw && exit 1",
+            json!({"secrets": ["pw"]}),
+        ),
+    );
+    node.sh("echo one >pw; container-manage apply steps; echo two >pw; container-manage apply steps; container-manage rollback");
+    node.start_daemon("");
+    node.sh("echo three >pw");
+    has("three");
+    node.await_pass();
+    node.sh("echo bad >pw; await 'container-manage history web | grep -i rolled'");
+    node.await_pass();
+    has("three");
+    node.sh("echo four >pw");
+    has("four");
 }

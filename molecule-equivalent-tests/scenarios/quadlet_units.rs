@@ -12,6 +12,7 @@ pub const SCENARIOS: &[Scenario] = &[
         adoption_runs_no_setup_again_and_keeps_every_volume
     )),
     full(scenario!(what_a_service_requires_cannot_keep_it_down)),
+    full(scenario!(a_setting_that_never_started_it_is_no_way_back)),
     full(scenario!(a_guest_restarts_with_its_host)),
     full(scenario!(a_death_after_its_turn_fails_the_run)),
     full(scenario!(a_pull_follows_the_file_and_goes_back).root_only()),
@@ -284,4 +285,18 @@ fn what_a_service_requires_cannot_keep_it_down(node: &Node) {
     once(node, "fetch", "false", "");
     assert_eq!(node.apply("").entry("fetch")["result"], "rolled_back");
     node.sh("systemctl restart web");
+}
+
+fn a_setting_that_never_started_it_is_no_way_back(node: &Node) {
+    define(node, "dbms", "");
+    node.converge();
+    define(node, "dbms", "[Service]\nExecStartPre=/bin/false");
+    node.converge().is(0, "dbms:update_unit");
+    define(
+        node,
+        "dbms",
+        "Environment=V=2\n[Service]\nExecStartPre=/bin/false",
+    );
+    node.apply("").is(1, "dbms:replace:rolled_back");
+    node.assert_running("dbms");
 }

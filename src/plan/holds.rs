@@ -7,7 +7,7 @@ use super::walk::Ending;
 use crate::host::container::{Container, ContainerState};
 use crate::host::unit::{UnitFailure, UnitState};
 use crate::observe::Snapshot;
-use crate::spec::copies::FILE_PREFIX;
+use crate::spec::copies::{FILE_PREFIX, secret_key};
 use crate::spec::definition::Kind;
 use crate::spec::fingerprint::sha256;
 use crate::spec::options::OnNewImage;
@@ -102,15 +102,37 @@ fn applies(hold: &Hold, step: &Step, wanted: &Revision, snapshot: &Snapshot) -> 
         .definition
         .resource_id()
         .is_some_and(|id| snapshot.secrets_of_edited.contains(id));
+    // A resource's fingerprint leaves a secret's value out.
+    let has_new_value =
+        wanted.definition.resource().is_some() && has_new_inputs(hold, step, wanted);
     match (&hold.attempt, &hold.file_digest) {
         (Some(failed), _) => {
-            *failed == attempt(hold.reason, wanted, snapshot) && !is_worth_rotating
+            *failed == attempt(hold.reason, wanted, snapshot)
+                && !is_worth_rotating
+                && !has_new_value
         }
         (None, Some(digest)) => {
-            *digest == wanted.definition.file_digest && !has_new_inputs(hold, step, wanted)
+            *digest == wanted.definition.file_digest
+                && !has_new_inputs(hold, step, wanted)
+                && !(hold.reason == HoldReason::Reverted && has_new_secret(wanted, snapshot))
         }
         (None, None) => true,
     }
+}
+
+/// Whether a secret that it uses has been given another value than the one that it runs with.
+fn has_new_secret(wanted: &Revision, snapshot: &Snapshot) -> bool {
+    let record = snapshot.state.record(&wanted.config_id, wanted.name());
+    wanted
+        .secrets
+        .keys()
+        .map(|name| secret_key(name))
+        .any(|key| {
+            let applied = record.and_then(|it| it.revision.contents.get(&key));
+            applied
+                .zip(wanted.contents.get(&key))
+                .is_some_and(|(applied, now)| applied != now)
+        })
 }
 
 /// What cannot be read, or is not on the node, is nothing new.

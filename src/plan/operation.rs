@@ -348,6 +348,8 @@ pub struct Recording {
     pub is_required: bool,
     pub is_start_owed: bool,
     pub exec_session: Option<String>,
+    /// The text of a running service's unit that is about to be rewritten.
+    pub proven_unit: Option<String>,
 }
 
 impl Recording {
@@ -361,6 +363,7 @@ impl Recording {
             is_required: false,
             is_start_owed: false,
             exec_session: None,
+            proven_unit: None,
         }
     }
 

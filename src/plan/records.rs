@@ -129,6 +129,7 @@ fn build(recording: &Recording, snapshot: &Snapshot) -> Record {
         outcome: recording.outcome,
         exec_session: recording.exec_session.clone(),
         is_start_owed: recording.is_start_owed,
+        proven_unit: recording.proven_unit.clone(),
         ..Record::default()
     };
     driver::of(&recording.revision.definition).complete(&mut record, snapshot);
@@ -162,6 +163,9 @@ fn add_container(record: &mut Record, container: &Container, snapshot: &Snapshot
     let known = snapshot.record_of(container);
     record.container_id = container.id.clone();
     record.created_here |= known.is_some_and(|known| known.created_here);
+    record.proven_unit = known
+        .and_then(|it| it.proven_unit.clone())
+        .or(record.proven_unit.take());
     record.partners = partners(record, known, snapshot);
     record.volumes = known_volumes(container, snapshot).cloned();
     let chosen = snapshot.id_maps.get(&container.id).cloned();

@@ -10,6 +10,7 @@ use crate::spec::blueprint::{IdMaps, Volumes};
 use crate::spec::definition::{Definition, Kind};
 use crate::spec::entry_id::EntryId;
 use crate::spec::options::Options;
+use crate::spec::quadlet::Files;
 use crate::spec::resource::ResourceKind;
 use crate::spec::revision::Revision;
 use crate::spec::step::{Reading, Step, stack_dir};
@@ -97,6 +98,12 @@ pub struct Record {
     /// A run has created or stopped this service in order to start it, so no operator meant it to
     /// be down.
     pub is_start_owed: bool,
+    /// The unit that its container ran under when it was first given another without a restart.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proven_unit: Option<String>,
+    /// The same for a Quadlet unit's files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proven_files: Option<Files>,
     /// Whether only an operator starts this service, which was found so.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_manual: bool,

@@ -9,6 +9,7 @@ use crate::host::{Error, ErrorKind, Result};
 use crate::plan::operation::UnitOperation;
 use crate::plan::{Cause, effect};
 use crate::spec::names::socket_of;
+use crate::state::Phase;
 
 /// Performs one.
 pub async fn change(session: &Session<'_>, operation: &UnitOperation) -> Result<(), Failure> {
@@ -163,11 +164,40 @@ async fn start(session: &Session<'_>, unit: &str) -> Result<(), Failure> {
     if has_failed && addresses::release(session, &container, unit).await? {
         result = init.start_own(unit).await;
     }
+    if result.is_err()
+        && let Some(text) = proven_unit(session, &container, unit)
+    {
+        init.write_unit(unit, &text, true).await?;
+        effect::of_unit(
+            &UnitOperation::Write {
+                unit: unit.to_owned(),
+                text,
+            },
+            &mut session.context.snapshot_mut(),
+        );
+        session.context.warn(format!(
+            "{} does not start under its last unit, and has the one before that again",
+            container.name
+        ));
+        result = init.start_own(unit).await;
+    }
     if let Err(error) = result {
         return Err(death::failed_start(session, &container, unit, error).await);
     }
     session.started.borrow_mut().insert(container.name);
     Ok(())
+}
+
+/// An earlier unit for an old container that is coming back. A change to a unit alone restarts nothing,
+/// so this may be the first start under the present one.
+fn proven_unit(session: &Session<'_>, container: &Container, unit: &str) -> Option<String> {
+    let snapshot = session.context.snapshot();
+    snapshot
+        .state
+        .transaction_of(&container.name)
+        .filter(|it| matches!(it.phase, Phase::RollingBack | Phase::Restarting))?;
+    let proven = snapshot.record_of(container)?.proven_unit.clone();
+    proven.filter(|text| snapshot.unit(unit).text.as_ref() != Some(text))
 }
 
 /// Has a socket listen. An address that is taken is its service's own failure.

@@ -34,6 +34,14 @@ pub fn keep(lowering: &Lowering<'_>, plan: &mut Plan) {
         && !holds::is_up(&container.name, lowering.snapshot);
     let work = &lowering.decision.unit_work;
     recording.is_start_owed |= work.schedule.is_some();
+    if work.text.is_some()
+        && container.is_running()
+        && record.is_some_and(|it| it.definition().settings != definition.settings)
+    {
+        recording
+            .proven_unit
+            .clone_from(&lowering.snapshot.unit(&lowering.revision().unit()).text);
+    }
     let mut operations = lowering.notify();
     operations.append(records::if_outdated(recording, lowering.snapshot));
     operations.append(update_unit(lowering, work));

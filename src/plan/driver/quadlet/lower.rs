@@ -15,7 +15,9 @@ use crate::plan::operation::{Note, Operations, QuadletOperation, Recording, Wait
 use crate::plan::{Position, holds, records};
 use crate::spec::gate::Gate;
 use crate::spec::options::{Limit, Wait as Awaited};
-use crate::spec::quadlet::{Files, Form, Quadlet, REQUIREMENTS, Role, named_units, pin};
+use crate::spec::quadlet::{
+    Files, Form, Quadlet, REQUIREMENTS, Role, is_addition, named_units, pin,
+};
 use crate::state::{Former, Lead, Outcome, QuadletChange};
 
 /// Adds the work for a decision about a Quadlet unit.
@@ -403,6 +405,19 @@ fn former(lowering: &Lowering<'_>, quadlet: &Quadlet) -> Option<Former> {
         None => files::installed(&name, snapshot),
     };
     let container = snapshot.container_of(&old.runner);
+    // A change to `[Service]` alone restarts nothing, so no container may ever have started under it.
+    let proven = applied
+        .filter(|(record, _)| container.is_some_and(|it| it.id == record.container_id))
+        .and_then(|(record, _)| record.proven_files.as_ref());
+    if let Some(proven) = proven {
+        files.retain(|path, _| !old.is_unit_file(path) || is_addition(path));
+        files.extend(
+            proven
+                .clone()
+                .into_iter()
+                .filter(|(path, _)| old.is_unit_file(path)),
+        );
+    }
     let steady = drift::steady_container(&old.runner, snapshot);
     if let Some(running) = steady.filter(|one| !one.image_id.is_empty()) {
         let recorded = applied.and_then(|(record, _)| record.definition().image());

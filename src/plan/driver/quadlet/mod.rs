@@ -28,7 +28,7 @@ use crate::plan::reason::Reason;
 use crate::plan::targets::Target;
 use crate::spec::copies::FILE_PREFIX;
 use crate::spec::definition::Definition;
-use crate::spec::quadlet::{Quadlet, Role};
+use crate::spec::quadlet::{Quadlet, Role, differing};
 use crate::spec::revision::Revision;
 use crate::state::generation::Inventory;
 use crate::state::{HoldReason, Record, State};
@@ -109,6 +109,19 @@ impl Driver for Quadlet {
             return;
         };
         record.container_id = container.id.clone();
+        if let Some((known, old)) = snapshot
+            .state
+            .applied_quadlet(record.name())
+            .filter(|(it, _)| it.container_id == container.id)
+        {
+            let is_untried = differing(&old.keys(), &self.keys())
+                .iter()
+                .any(|key| key.starts_with("Service."));
+            record.proven_files = known
+                .proven_files
+                .clone()
+                .or(is_untried.then(|| old.files.clone()));
+        }
         let id = &container.image_id;
         if !id.is_empty() && record.revision.image_id != *id {
             record.revision = Rc::new(Revision {
