@@ -29,13 +29,7 @@ pub async fn find_dead(
     listing.replace_in(&mut session.context.snapshot_mut());
     let mut dead = Vec::new();
     for (name, unit) in services {
-        let generated = session
-            .context
-            .snapshot()
-            .state
-            .applied_quadlet(name)
-            .map(|(_, it)| it.runner.clone());
-        let found = match generated.filter(|it| it.unit == *unit) {
+        let found = match quadlet::applied_runner(session, name, unit) {
             Some(runner) => quadlet::why_dead(session, &runner).await?,
             None if has_died(session, name, unit).await? => Some(failure(session, name).await?),
             None => None,

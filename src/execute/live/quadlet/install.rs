@@ -1,16 +1,15 @@
-//! Writes the files of Quadlet units, and the drop-ins that depend on the node.
+//! Writes the files of Quadlet units.
 
-use super::{refresh, volumes};
+use super::look::refresh;
 use crate::execute::failure::Failure;
 use crate::execute::live::session::Session;
+use crate::execute::live::units;
 use crate::execute::live::way_back::link_sources;
-use crate::execute::live::{config_inputs, units};
 use crate::host::{ErrorKind, Result};
 use crate::plan::driver::quadlet;
 use crate::plan::driver::quadlet::predecessor::predecessor;
 use crate::plan::operation::{QuadletOperation, UnitOperation};
 use crate::spec::quadlet::File;
-use crate::spec::revision::Revision;
 use crate::spec::step::Step;
 use crate::state::{Lead, Phase};
 
@@ -72,24 +71,6 @@ pub async fn write_if_changed(
         quadlet::effect::apply(&install, &mut session.context.snapshot_mut());
     }
     Ok(())
-}
-
-/// See [`QuadletOperation::MatchInputs`].
-pub async fn match_inputs(session: &Session<'_>, revision: &Revision) -> Result<(), Failure> {
-    let Some(quadlet) = revision.definition.quadlet() else {
-        return Ok(());
-    };
-    let copies = config_inputs::changed(session, revision).await;
-    let env_file = config_inputs::changed_environment(session, revision);
-    let file = quadlet.inputs_drop_in(&copies, env_file.as_deref(), &session.host.realm);
-    let (name, unit) = (revision.name(), &quadlet.runner.unit);
-    match write_if_changed(session, unit, quadlet.inputs_path(), file.clone()).await {
-        Ok(()) if file.is_some() => session.context.warn(format!("{name} has copies of its files as they were applied; the originals are left as they are")),
-        // The old version may work without them, and must get its start.
-        Err(failure) if file.is_some() => session.context.warn(format!("{name} does not get its earlier files: {}", failure.message)),
-        result => result?,
-    }
-    volumes::fit(session, revision, quadlet, file.as_ref()).await
 }
 
 /// Gives a unit back to each running service whose move to Quadlet has not come about, so that it

@@ -7,7 +7,8 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use tokio::time::{Instant, sleep};
 
-use super::{look, note_state, volumes};
+use super::look::{look, note_state};
+use super::volumes;
 use crate::execute::failure::Failure;
 use crate::execute::live::gate::Lender;
 use crate::execute::live::probation::{self, Watched};

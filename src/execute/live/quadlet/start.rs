@@ -7,8 +7,9 @@ use chrono::{DateTime, Utc};
 use tokio::time::{Instant, sleep};
 
 use super::judge::{UNIT_LAG, failure};
+use super::look::{look, note_state};
 use super::pods::Pod;
-use super::{look, note_state, volumes};
+use super::volumes;
 use crate::execute::failure::Failure;
 use crate::execute::live::session::Session;
 use crate::execute::live::{resources, units};
