@@ -20,6 +20,8 @@ pub const SCENARIOS: &[Scenario] = &[
         .only_on(Trixie)
         .root_only(),
     scenario!(what_a_killed_run_has_left_is_no_release),
+    scenario!(a_failed_versions_own_volume_waits_for_the_next_try),
+    scenario!(an_update_that_its_guard_finishes_has_its_inputs_stored),
     scenario!(a_unit_that_never_started_it_is_no_way_back),
     scenario!(the_daemon_tries_each_new_value_of_a_secret),
     scenario!(a_probe_that_never_passes_fails_a_probation_without_a_health_gate),
@@ -383,4 +385,32 @@ fn the_daemon_tries_each_new_value_of_a_secret(node: &Node) {
     has("three");
     node.sh("echo four >pw");
     has("four");
+}
+
+fn a_failed_versions_own_volume_waits_for_the_next_try(node: &Node) {
+    node.define("dbms", service("", json!({"volumes": ["/old"]})));
+    node.converge();
+    node.sh("podman exec dbms touch /old/row");
+    let both = json!({"volumes": ["/old", "/new"]});
+    node.define("dbms", service("mv /old/row /new; exit 1", both.clone()));
+    node.apply("--settle 2s").is(1, "dbms:replace:rolled_back");
+    node.define("dbms", service("", both));
+    node.converge().is(0, "dbms:replace");
+    node.sh("podman exec dbms ls /new/row");
+}
+
+fn an_update_that_its_guard_finishes_has_its_inputs_stored(node: &Node) {
+    let watching = json!({"volumes": ["/lab/conf:/conf:ro"], "watch": ["/lab/conf"]});
+    node.define(
+        "web",
+        service("cp /conf /seen; grep -v bad /seen || exit 1", watching),
+    );
+    node.sh("echo one >conf; container-manage apply steps; echo two >conf");
+    let update = node.spawn("apply steps --probation 3s");
+    node.sh("await podman exec web grep two /seen");
+    update.signal("KILL");
+    node.sh(AWAIT_GUARD);
+    node.sh("echo bad >conf");
+    node.apply("--settle 2s").is(1, "web:replace:rolled_back");
+    assert_eq!(node.sh("podman exec web cat /seen"), "two");
 }

@@ -13,6 +13,7 @@ pub const SCENARIOS: &[Scenario] = &[
     full(scenario!(a_full_directory_refuses_an_update_in_place).root_only()),
     full(scenario!(a_renamed_file_is_an_update_with_a_way_back)),
     full(scenario!(an_env_file_may_lie_among_a_units_drop_ins)),
+    full(scenario!(what_the_old_version_names_comes_back_with_it)),
     full(scenario!(each_unit_goes_back_alone_from_what_is_shared)),
     full(scenario!(
         a_file_edited_in_place_is_kept_when_it_is_rejected
@@ -407,4 +408,41 @@ fn an_env_file_may_lie_among_a_units_drop_ins(node: &Node) {
     node.converge().is(0, "web:replace");
     assert_eq!(variable(node, "web"), "2");
     node.converge().is(0, "");
+}
+
+fn what_the_old_version_names_comes_back_with_it(node: &Node) {
+    node.enable_quadlet();
+    let dir = format!("{INSTALLED}/shop");
+    let apply = |pod: &str, volume: &str, more: &str| {
+        node.sh(&format!("rm -rf shop {dir}"));
+        node.write(
+            &format!("shop/{pod}.pod"),
+            "[Pod]\nPodName=group\nNetwork=none\n",
+        );
+        node.write(
+            &format!("shop/{volume}.volume"),
+            "[Volume]\nVolumeName=data\n",
+        );
+        node.write(
+            "shop/app.container",
+            &quadlet(
+                "app",
+                &format!("Network=\nPod={pod}.pod\nVolume={volume}.volume:/data\n{more}"),
+            ),
+        );
+        node.sh(&format!("mkdir -p {INSTALLED}; cp -r shop {INSTALLED}"));
+        node.run(&format!("apply {dir} --settle 1s"))
+    };
+    assert_eq!(apply("one", "one", "").code, 0);
+    let before = node.identity("app");
+    assert_contains(
+        apply("two", "one", "").entry("two-pod"),
+        "keep that file's name",
+    );
+    assert_eq!(node.identity("app"), before);
+    assert_eq!(
+        apply("one", "two", "Exec=false").entry("app")["result"],
+        "rolled_back"
+    );
+    node.assert_running("app");
 }

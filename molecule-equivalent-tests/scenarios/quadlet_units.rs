@@ -57,6 +57,17 @@ fn plain_units_are_applied_and_what_they_start_waits(node: &Node) {
     assert_eq!(node.sh("podman exec web sh -c 'xargs -0 -n1 </proc/1/environ' | grep LISTEN_FDS=; systemctl show -P Nice web"), "LISTEN_FDS=2\n3");
     node.sh("fails ls log; fails ls restored; systemctl cat tell@web.service; echo >inbox; await grep swept log");
 
+    define(
+        node,
+        "web",
+        "[Unit]\nOnFailure=tell@%n.service\nRequires=sweep.path",
+    );
+    node.converge();
+    let before = node.identity("web");
+    node.define_quadlet("sweep.path", "[Path]\nPathModified=/lab/inbox\n");
+    node.converge().is(0, "sweep-path:replace");
+    assert_eq!(node.identity("web"), before);
+
     once(node, "sweep", "echo again >>/lab/log", "");
     node.converge().is(0, "sweep:replace");
     node.sh("fails grep again log; container-manage start sweep; grep again log");

@@ -257,6 +257,11 @@ pub enum Reason {
                      apply once with that file back, and then without it"
     )]
     DataElsewhere(String),
+    #[strum(
+        to_string = "the pod of {0} has its name or its ports, and its members cannot move while it runs: \
+                     keep that file's name, or run `remove --dir` first, which keeps the data"
+    )]
+    PodRenamed(String),
     #[strum(to_string = "{unit} in {dir} would hide the generated unit: remove it")]
     Shadowed { unit: String, dir: String },
     #[strum(

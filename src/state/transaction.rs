@@ -10,7 +10,7 @@ use super::hold::Hold;
 use super::notification::Notice;
 use crate::spec::blueprint::Addresses;
 use crate::spec::gate::Gate;
-use crate::spec::quadlet::{Files, Role, Runner};
+use crate::spec::quadlet::{Files, Runner};
 use crate::spec::resource::Resource;
 use crate::spec::revision::Revision;
 
@@ -217,7 +217,7 @@ impl Transaction {
             .map(|one| one.old.unit.clone())
             .collect();
         if let Lead::Quadlet(change) = &self.lead {
-            let lasting = change.old.iter().filter(|old| old.runner.role != Role::Job);
+            let lasting = change.old.iter().filter(|old| !old.runner.stops_alone());
             units.extend(lasting.map(|old| old.runner.unit.clone()));
         }
         units.extend(self.predecessor().map(|old| old.unit.clone()));

@@ -11,6 +11,7 @@ use crate::host::Result;
 use crate::host::files::Recipe;
 use crate::observe::inputs::unchanged_environment;
 use crate::spec::revision::Revision;
+use crate::state::Transaction;
 use crate::state::archive::Archive;
 use crate::state::directory::CONFIGS;
 
@@ -23,39 +24,59 @@ async fn has_digest(session: &Session<'_>, path: &Path, digest: &str) -> bool {
     content.is_ok_and(|it| it.digest == digest)
 }
 
-/// Stores the inputs that the run has read, and that are in effect.
-pub async fn store_all(session: &Session<'_>) -> Result<()> {
-    let mut missing = BTreeMap::new();
-    {
-        let snapshot = session.context.snapshot();
-        for record in snapshot.state.all_records() {
-            let read = snapshot.inputs(record.config_id(), record.name());
-            for (path, digest) in record.revision.config_inputs() {
-                let is_read = read.files.values().any(|it| it.digest == *digest);
-                if is_read && !snapshot.state.stored_inputs.contains(digest) {
-                    missing.insert(digest.clone(), PathBuf::from(path));
-                }
-            }
-        }
-    }
+/// Stores the inputs of a revision that is about to run, since its run may be killed.
+pub async fn store(session: &Session<'_>, revision: &Revision) -> Result<()> {
     let store = session.host.store.as_ref();
-    let mut has_added = false;
-    for (digest, path) in missing
-        .iter()
-        .filter(|(_, path)| session.host.files.exists(path))
-    {
-        let place = place_of(digest);
-        if !store.writer().copy_in(path, &place)? {
+    for (path, digest) in revision.config_inputs() {
+        let is_due = {
+            let snapshot = session.context.snapshot();
+            let read = snapshot.inputs(&revision.config_id, revision.name());
+            read.files.values().any(|it| it.digest == *digest)
+                && !snapshot.state.stored_inputs.contains(digest)
+        };
+        let (path, place) = (Path::new(path), place_of(digest));
+        if !is_due || !session.host.files.exists(path) || !store.writer().copy_in(path, &place)? {
             continue;
         }
+        session.has_stored_inputs.set(true);
+        session
+            .context
+            .snapshot_mut()
+            .state
+            .stored_inputs
+            .insert(digest.clone());
         // It may have been edited meanwhile.
-        if has_digest(session, &store.locate(&place), digest).await {
-            has_added = true;
-        } else {
+        if !has_digest(session, &store.locate(&place), digest).await {
+            session
+                .context
+                .snapshot_mut()
+                .state
+                .stored_inputs
+                .remove(digest);
             store.writer().remove_copy(&place)?;
         }
     }
-    if has_added { sweep(session) } else { Ok(()) }
+    Ok(())
+}
+
+/// Stores the inputs that the run has read, and that are in effect.
+pub async fn store_all(session: &Session<'_>) -> Result<()> {
+    let revisions = Vec::from_iter(
+        session
+            .context
+            .snapshot()
+            .state
+            .all_records()
+            .map(|it| it.revision.clone()),
+    );
+    for revision in revisions {
+        store(session, &revision).await?;
+    }
+    if session.has_stored_inputs.take() {
+        sweep(session)
+    } else {
+        Ok(())
+    }
 }
 
 /// Deletes the copies that no kept revision has.
@@ -74,8 +95,15 @@ fn sweep(session: &Session<'_>) -> Result<()> {
         .iter()
         .map(AsRef::as_ref)
         .chain(snapshot.state.all_records());
+    let begun = snapshot
+        .state
+        .transactions
+        .values()
+        .flat_map(Transaction::services);
     let needed = BTreeSet::from_iter(
-        all.flat_map(|it| it.revision.digests.values())
+        all.map(|it| &it.revision)
+            .chain(begun)
+            .flat_map(|it| it.digests.values())
             .map(String::as_str),
     );
     for name in store

@@ -62,6 +62,8 @@ pub async fn create(session: &Session<'_>, creation: &Creation) -> Result<(), Fa
     let attempt = async || session.engine().create(&blueprint).await;
     let details = with_free_name(session, &creation.name, attempt).await?;
     session.saw(details.container.clone());
+    // The end of the run tries again, and tells of a failure.
+    let _ = config_inputs::store(session, &revision).await;
     let volumes = if revision.removes_itself() {
         inherited
     } else {

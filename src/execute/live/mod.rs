@@ -333,7 +333,10 @@ impl Performer for Live<'_> {
 
     async fn prepare_phase(&self, transaction: &Transaction) {
         match transaction.phase {
-            Phase::RollingBack => way_back::follow_moved_sources(&self.session, transaction).await,
+            Phase::RollingBack => {
+                way_back::note_new_volumes(&self.session, transaction).await;
+                way_back::follow_moved_sources(&self.session, transaction).await
+            }
             Phase::Exchanging | Phase::Restarting => {
                 addresses::hand_over(&self.session, transaction).await
             }

@@ -39,6 +39,8 @@ pub struct Session<'a> {
     pub pod_turns: RefCell<BTreeMap<String, Rc<Mutex<()>>>>,
     /// Whether this run has asked for a reload that covers what others have written.
     pub has_doubted_units: Cell<bool>,
+    /// Whether it has stored a config input, which may have made an older copy spare.
+    pub has_stored_inputs: Cell<bool>,
     /// The IDs of the containers that were live when this run stopped their units.
     pub stopped: RefCell<BTreeSet<String>>,
     /// Replaced containers that another container still held on to.
@@ -64,6 +66,7 @@ impl<'a> Session<'a> {
             finished_units: RefCell::default(),
             pod_turns: RefCell::default(),
             has_doubted_units: Cell::new(false),
+            has_stored_inputs: Cell::new(false),
             stopped: RefCell::default(),
             leftovers: RefCell::default(),
             caveats: RefCell::default(),

@@ -62,7 +62,8 @@ async fn call(session: &Session<'_>, operation: &UnitOperation) -> Result<(), Fa
         UnitOperation::Enable(unit) => init.enable(unit).await?,
         UnitOperation::Start(unit) => start(session, unit).await?,
         UnitOperation::StartDependant(unit) | UnitOperation::TryStart(unit) => {
-            if let Err(error) = init.start(unit).await
+            let finished = session.finished_units.borrow().clone();
+            if let Err(error) = init.start_sparing(unit, &finished).await
                 && error.kind != ErrorKind::NotFound
                 && !(error.kind == ErrorKind::UnitFailed && has_nothing_to_run(session, unit))
             {

@@ -8,7 +8,7 @@ use crate::compat::config_hash::CONFIG_DATA;
 use crate::observe::Snapshot;
 use crate::spec::definition::Definition;
 use crate::spec::values::Mount;
-use crate::state::Transaction;
+use crate::state::{Edit, Transaction};
 
 /// Lets the old containers of a replacement find the directories that have moved for the new ones.
 pub async fn follow_moved_sources(session: &Session<'_>, transaction: &Transaction) {
@@ -76,4 +76,43 @@ fn old_mounts(name: &str, snapshot: &Snapshot) -> Vec<Mount> {
         mounts.extend(settings.all_mounts());
     }
     mounts
+}
+
+/// Remembers the anonymous volumes that only a failed version has had. It may have moved data there,
+/// which the next try must find.
+pub async fn note_new_volumes(session: &Session<'_>, transaction: &Transaction) {
+    for member in &transaction.members {
+        let Some(id) = &member.new_id else {
+            continue;
+        };
+        let Ok(Some(details)) = session.host.engine.inspect(id).await else {
+            continue;
+        };
+        let Some(known) = session
+            .context
+            .snapshot()
+            .state
+            .with_unit(&member.name)
+            .cloned()
+        else {
+            continue;
+        };
+        let mut record = known.clone();
+        let is_new = |(place, _): &(String, String)| {
+            known
+                .volumes
+                .as_ref()
+                .is_some_and(|had| !had.contains_key(place))
+        };
+        let is_own = member.revision.definition.settings.volumes_from.is_empty();
+        record.idle_volumes.extend(
+            details
+                .anonymous_volumes
+                .into_iter()
+                .filter(|it| is_own && is_new(it)),
+        );
+        if record != known {
+            let _ = session.store(Edit::record(record), false);
+        }
+    }
 }

@@ -85,6 +85,12 @@ pub struct Runner {
 }
 
 impl Runner {
+    /// Whether its dependants keep running while it is replaced. They need only a job's result, and
+    /// nothing of a timer or a path.
+    pub fn stops_alone(&self) -> bool {
+        self.role == Role::Job || self.unit.ends_with(".timer") || self.unit.ends_with(".path")
+    }
+
     /// Its network or its volume.
     pub fn resource_id(&self) -> Option<ResourceId> {
         let (kind, name) = self.resource.as_ref()?;

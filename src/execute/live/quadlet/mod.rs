@@ -14,6 +14,7 @@ pub use judge::{pass_all, watch_all, why_dead};
 pub use look::{applied_runner, refresh, refresh_surroundings};
 pub use start::running_dependants;
 
+use super::config_inputs;
 use super::session::Session;
 use crate::execute::failure::Failure;
 use crate::host::Result;
@@ -41,7 +42,11 @@ pub async fn change(session: &Session<'_>, operation: &QuadletOperation) -> Resu
         QuadletOperation::AwaitWave { .. } => session.context.slots.await_wave().await,
         QuadletOperation::KeepVolumes(unit) => volumes::keep_or_warn(session, unit).await,
         QuadletOperation::Seed(data) => init.seed(data).await?,
-        QuadletOperation::Prepare(revision) => needs::check(session, revision).await?,
+        QuadletOperation::Prepare(revision) => {
+            needs::check(session, revision).await?;
+            // The end of the run tries again, and tells of a failure.
+            let _ = config_inputs::store(session, revision).await;
+        }
         QuadletOperation::MatchInputs(revision) => {
             return inputs::match_inputs(session, revision).await;
         }

@@ -6,6 +6,7 @@ use super::predecessor::predecessor;
 use crate::plan::decide::has_moved_here;
 use crate::plan::reason::{Holder, Reason, Shown};
 use crate::spec::footprint::Footprint;
+use crate::spec::quadlet::Form;
 use crate::spec::unit_file;
 use crate::state::Predecessor;
 
@@ -31,7 +32,7 @@ impl Unit<'_> {
         if let Some(old) = data.find_map(|data| subject.snapshot.stranded_data.get(&data.path)) {
             return Some(Reason::DataElsewhere(old.clone()));
         }
-        if let Some(reason) = self.place_conflict() {
+        if let Some(reason) = self.place_conflict().or_else(|| self.pod_conflict()) {
             return Some(reason);
         }
         let predecessor = predecessor(self.quadlet, subject.snapshot);
@@ -58,6 +59,29 @@ impl Unit<'_> {
         predecessor
             .and_then(|old| self.predecessor_conflict(&old))
             .or_else(|| self.ownership_conflict())
+    }
+
+    /// A pod whose file is gone stays for as long as its members name that, and they could move to this
+    /// one only once it is up.
+    fn pod_conflict(&self) -> Option<Reason> {
+        let (step, snapshot) = (self.subject.step, self.subject.snapshot);
+        if self.quadlet.form != Form::Pod || self.applied.is_some() || !step.goal.reads_files() {
+            return None;
+        }
+        let ports = self.quadlet.published_ports();
+        let mut gone = snapshot
+            .state
+            .all_records()
+            .filter(|it| it.config_id() == step.config_id && !step.stack_defines(it.name()));
+        let old = gone.find_map(|record| {
+            let old = record.definition().quadlet().filter(|it| {
+                it.form == Form::Pod && !snapshot.unit(&it.runner.unit).state.is_down()
+            })?;
+            (old.pods() == self.quadlet.pods()
+                || old.published_ports().iter().any(|it| ports.contains(it)))
+            .then_some(old)
+        })?;
+        Some(Reason::PodRenamed(old.file_name.clone()))
     }
 
     /// Another file of the same name that would hide this one, or that this one would hide.

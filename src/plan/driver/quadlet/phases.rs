@@ -1,6 +1,7 @@
 //! What the phases do for a Quadlet unit. Where they can, the files change while the old container
 //! still runs, so that a file which systemd does not take stops nothing.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::host::container::Container;
@@ -18,7 +19,7 @@ use crate::plan::replacement::{Relation, rename, start_dependants};
 use crate::spec::gate::Gate;
 use crate::spec::names::previous_name;
 use crate::spec::options::Limit;
-use crate::spec::quadlet::{Files, Role, Runner, socket_lines};
+use crate::spec::quadlet::{Files, Role, Runner, entry_name, socket_lines};
 use crate::spec::resource::ResourceKind;
 use crate::state::{Edit, Outcome, Phase, Predecessor, QuadletChange, Transaction};
 
@@ -104,7 +105,7 @@ impl Replacement<'_> {
     fn stop(&self, runner: &Runner) -> QuadletOperation {
         QuadletOperation::Stop {
             runner: runner.clone(),
-            is_alone: runner.role == Role::Job,
+            is_alone: runner.stops_alone(),
         }
     }
 
@@ -353,6 +354,7 @@ impl Replacement<'_> {
         if must_stop {
             operations.append(self.restore_dependants());
         }
+        operations.append(self.restore_named_files());
         let applied = self
             .snapshot
             .state
@@ -395,6 +397,49 @@ impl Replacement<'_> {
                     record.name(),
                     &self.new.unit,
                     &files,
+                    self.snapshot,
+                ));
+            }
+        }
+        operations
+    }
+
+    /// The old version has no unit without the Quadlet files that it names, which a user who edits them
+    /// in place may have deleted along with the change.
+    fn restore_named_files(&self) -> Operations {
+        let state = &self.snapshot.state;
+        let dependants = self
+            .transaction
+            .dependants
+            .iter()
+            .filter_map(|unit| state.quadlet_named(unit));
+        let mut pending =
+            Vec::from_iter(dependants.chain(state.quadlet_named(&self.transaction.name)));
+        let (mut seen, mut operations) = (BTreeSet::new(), Operations::default());
+        while let Some(record) = pending.pop() {
+            let Some(quadlet) = record
+                .definition()
+                .quadlet()
+                .filter(|it| it.is_in_place && seen.insert(&it.file_name))
+            else {
+                continue;
+            };
+            let names = quadlet
+                .references
+                .iter()
+                .filter_map(|file_name| entry_name(file_name));
+            pending.extend(
+                names
+                    .filter_map(|name| state.applied_quadlet(&name))
+                    .map(|(it, _)| it),
+            );
+            let is_own = record.name() == self.transaction.name
+                || self.transaction.dependants.contains(&quadlet.runner.unit);
+            if !is_own && !self.snapshot.quadlet_files.contains_key(&quadlet.file_name) {
+                operations.append(files::install(
+                    record.name(),
+                    &self.new.unit,
+                    &quadlet.files,
                     self.snapshot,
                 ));
             }
