@@ -55,7 +55,7 @@ struct Ratio {
     below: Event,
 }
 
-const RATIOS: [Ratio; 11] = [
+const RATIOS: [Ratio; 13] = [
     Ratio {
         label: "every image changed / bare engine",
         target: "at most 1.2",
@@ -66,6 +66,18 @@ const RATIOS: [Ratio; 11] = [
         label: "every image changed / Quadlet",
         target: "under 1",
         above: (OURS, UPDATE),
+        below: (QUADLET, UPDATE),
+    },
+    Ratio {
+        label: "our Quadlet / Quadlet, first deployment",
+        target: "at most 1.3",
+        above: (OUR_QUADLET, DEPLOY),
+        below: (QUADLET, DEPLOY),
+    },
+    Ratio {
+        label: "our Quadlet / Quadlet, every image changed",
+        target: "at most 1.3",
+        above: (OUR_QUADLET, UPDATE),
         below: (QUADLET, UPDATE),
     },
     Ratio {

@@ -84,11 +84,11 @@ fn an_export_is_valid_and_private_and_lists_its_losses() {
         "db: `on_unhealthy` does not carry over\n\
          db: the anonymous volume /data would be lost: name it\n\
          poke: not exported: Quadlet runs no commands in other containers\n\
-         Wrote 1 file.\n"
+         Wrote 2 files.\n"
     );
-    let path = out.path().join("step_1/tripleo_db.container");
+    let path = out.path().join("step_1/tripleo_db.unit-env");
     let text = std::fs::read_to_string(&path).unwrap();
-    assert!(text.contains(r#"Environment="A=5%% of $$B\x0amore""#));
+    assert_eq!(text, "A=\"5% of \\$B\nmore\"\n");
     assert_eq!(path.metadata().unwrap().permissions().mode() & 0o077, 0);
     assert_eq!(run(&["validate", target]).code, 0);
     files
@@ -100,8 +100,6 @@ fn an_export_is_valid_and_private_and_lists_its_losses() {
 fn a_socket_that_could_not_serve_its_container_is_an_error_at_its_line() {
     let container = ("web.container", "[Container]\nImage=a\n");
     for line in [
-        "Accept=yes",
-        "Service=other.service",
         "ListenStream=80:80",
         "ListenStream=127.0.0.1:8080",
         "[Soket]",
@@ -110,6 +108,15 @@ fn a_socket_that_could_not_serve_its_container_is_an_error_at_its_line() {
         let text = format!("[Socket]\nListenStream=8080\n{line}\n");
         let files = Files::new(&[container, ("web.socket", &text)]);
         files.run("validate", &[]).assert_says(2, "web.socket:3:");
+    }
+    for (line, unit) in [
+        ("Accept=yes", "web@.service"),
+        ("Service=other.service", "other.service"),
+    ] {
+        let text = format!("[Socket]\nListenStream=8080\n{line}\n");
+        Files::new(&[container, ("web.socket", &text)])
+            .run("validate", &[])
+            .assert_says(0, unit);
     }
     let saved = "\u{feff}[Socket]\r\nListenStream = [::1]:80\r\n";
     let files = Files::new(&[container, ("web.socket", saved), ("wbe.socket", saved)]);

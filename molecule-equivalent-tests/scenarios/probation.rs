@@ -20,6 +20,7 @@ pub const SCENARIOS: &[Scenario] = &[
         .only_on(Trixie)
         .root_only(),
     scenario!(what_a_killed_run_has_left_is_no_release),
+    scenario!(a_crash_before_the_guard_looks_counts),
     scenario!(a_failed_versions_own_volume_waits_for_the_next_try),
     scenario!(an_update_that_its_guard_finishes_has_its_inputs_stored),
     scenario!(a_unit_that_never_started_it_is_no_way_back),
@@ -413,4 +414,17 @@ fn an_update_that_its_guard_finishes_has_its_inputs_stored(node: &Node) {
     node.sh("echo bad >conf");
     node.apply("--settle 2s").is(1, "web:replace:rolled_back");
     assert_eq!(node.sh("podman exec web cat /seen"), "two");
+}
+
+fn a_crash_before_the_guard_looks_counts(node: &Node) {
+    node.define("web", version(1, json!({})));
+    node.converge();
+    let once = "if [ ! -e /lab/crashed ]; then until [ -e /lab/go ]; do sleep 0.1; done; touch /lab/crashed; exit 1; fi";
+    node.define("web", service(once, json!({"image": "localhost/lab:2"})));
+    let update = node.spawn("apply steps --probation 1m");
+    node.sh("await podman exec web grep 2 /version");
+    update.signal("KILL");
+    node.sh("touch go");
+    node.sh(AWAIT_GUARD);
+    assert_eq!(node.version_of("web"), "1");
 }

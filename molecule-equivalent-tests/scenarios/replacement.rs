@@ -125,6 +125,7 @@ fn an_update_must_become_as_healthy_as_what_it_replaces(node: &Node) {
     assert_contains(&report.entry("dbms")["error"], "unhealthy");
     assert_contains(&report.entry("dbms")["output"], "can't open '/tmp/ready'");
     node.apply("--wait running").is(0, "dbms:replace");
+    node.sh("await 'podman ps | grep unhealthy'");
     node.define("dbms", probed("true again"));
     node.converge().is(0, "dbms:replace");
 

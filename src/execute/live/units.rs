@@ -5,6 +5,7 @@ use super::{addresses, death};
 use crate::compat::flavor::container_of;
 use crate::execute::failure::Failure;
 use crate::host::container::{Container, ContainerState, Health};
+use crate::host::unit::UnitState;
 use crate::host::{Error, ErrorKind, Result};
 use crate::plan::operation::UnitOperation;
 use crate::plan::{Cause, effect};
@@ -156,6 +157,19 @@ async fn start(session: &Session<'_>, unit: &str) -> Result<(), Failure> {
     if session.context.snapshot().unit(unit).socket.is_some() {
         open_socket(session, &socket_of(unit)).await?;
     }
+    let is_new_version = session
+        .context
+        .snapshot()
+        .state
+        .transaction_of(&container.name)
+        .is_some_and(|it| {
+            it.members
+                .iter()
+                .any(|member| member.new_id.as_ref() == Some(&container.id))
+        });
+    if is_new_version && container.was_started() {
+        refuse_if_crashed(session, unit).await?;
+    }
     session.mark_start(&container);
     let init = session.host.init.writer();
     let mut result = init.start_own(unit).await;
@@ -199,6 +213,19 @@ fn proven_unit(session: &Session<'_>, container: &Container, unit: &str) -> Opti
         .filter(|it| matches!(it.phase, Phase::RollingBack | Phase::Restarting))?;
     let proven = snapshot.record_of(container)?.proven_unit.clone();
     proven.filter(|text| snapshot.unit(unit).text.as_ref() != Some(text))
+}
+
+/// Fails a new version that has crashed while no run watched it. A start would forget that.
+pub async fn refuse_if_crashed(session: &Session<'_>, unit: &str) -> Result<(), Failure> {
+    let init = &session.host.init;
+    // One that is down shows its fault at the start, with the reason.
+    if init.state(unit).await? == UnitState::Active && init.restarts(unit).await? > 0 {
+        return Err(Failure::new(
+            Cause::Itself,
+            "it crashed after its run was interrupted",
+        ));
+    }
+    Ok(())
 }
 
 /// Has a socket listen. An address that is taken is its service's own failure.

@@ -303,6 +303,12 @@ impl Listing {
                 .filter(|owner| entry_name(owner).is_some())
             {
                 self.sockets.insert(name.clone(), owner.clone());
+            } else if self.file_of(&service).is_none() {
+                let mistake = Mistake::warning(
+                    format!("this socket starts {service}, which no file here makes"),
+                    "name it after its container's file, unless the node has that unit",
+                );
+                self.passed_over.push((listed.path.clone(), mistake));
             }
         }
     }

@@ -21,6 +21,7 @@ use crate::plan::Cause;
 use crate::spec::gate::Gate;
 use crate::spec::quadlet::{OWN_SECTION, Role, Runner};
 use crate::spec::resource::ResourceKind;
+use crate::state::Phase;
 
 /// How often a start that takes its time is looked at.
 const START_POLL: Duration = Duration::from_millis(500);
@@ -147,6 +148,21 @@ pub async fn start(session: &Session<'_>, runner: &Runner, gate: Gate) -> Result
     let init = &session.host.init;
     let pod = Pod::of(session, runner);
     let _turn = Pod::lock(pod.as_ref()).await;
+    let is_new_version = session
+        .context
+        .snapshot()
+        .state
+        .transactions
+        .values()
+        .any(|it| {
+            matches!(
+                it.phase,
+                Phase::Starting | Phase::Proving | Phase::Probation
+            ) && it.revision().is_some_and(|new| new.unit() == runner.unit)
+        });
+    if is_new_version && runner.role == Role::Service {
+        units::refuse_if_crashed(session, &runner.unit).await?;
+    }
     open_socket(session, runner).await?;
     let since = init.now();
     session
