@@ -21,7 +21,7 @@ use crate::spec::names::previous_name;
 use crate::spec::options::Limit;
 use crate::spec::quadlet::{Files, Role, Runner, entry_name, socket_lines};
 use crate::spec::resource::ResourceKind;
-use crate::state::{Edit, Outcome, Phase, Predecessor, QuadletChange, Transaction};
+use crate::state::{Edit, Outcome, Phase, Predecessor, QuadletChange, Record, Transaction};
 
 /// A replacement of a Quadlet unit, on the node as it is.
 struct Replacement<'a> {
@@ -379,15 +379,16 @@ impl Replacement<'_> {
         operations
     }
 
+    fn dependant_records(&self) -> impl Iterator<Item = &Record> {
+        let units = self.transaction.dependants.iter();
+        units.filter_map(|unit| self.snapshot.state.quadlet_named(unit))
+    }
+
     /// A dependant that is managed in place has restarted on whatever its files say by now. So it was
     /// part of the change, and may be what has failed.
     fn restore_dependants(&self) -> Operations {
         let state = &self.snapshot.state;
-        let records = self
-            .transaction
-            .dependants
-            .iter()
-            .filter_map(|unit| state.quadlet_named(unit));
+        let records = self.dependant_records();
         let mut operations = Operations::default();
         for record in records.filter(|it| !state.transactions.contains_key(it.name())) {
             if let Some(quadlet) = record.definition().quadlet().filter(|it| it.is_in_place) {
@@ -408,11 +409,7 @@ impl Replacement<'_> {
     /// in place may have deleted along with the change.
     fn restore_named_files(&self) -> Operations {
         let state = &self.snapshot.state;
-        let dependants = self
-            .transaction
-            .dependants
-            .iter()
-            .filter_map(|unit| state.quadlet_named(unit));
+        let dependants = self.dependant_records();
         let mut pending =
             Vec::from_iter(dependants.chain(state.quadlet_named(&self.transaction.name)));
         let (mut seen, mut operations) = (BTreeSet::new(), Operations::default());
