@@ -5,6 +5,7 @@ use crate::harness::*;
 pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_service_keeps_its_address_unless_that_is_taken).quick(),
     scenario!(the_old_version_gets_its_mounted_files_as_they_were).quick_on(Trixie),
+    scenario!(a_service_that_returns_has_the_address_that_it_had),
     scenario!(a_stored_copy_keeps_its_owner),
     scenario!(a_failed_rotation_leaves_all_users_on_the_old_value).quick_on(Bookworm),
     scenario!(a_rotation_waits_for_a_running_backup),
@@ -192,4 +193,28 @@ fn a_quadlet_goes_back_with_its_secret(node: &Node) {
     node.converge();
     assert_eq!(node.run("rollback dbms").code, 0);
     assert_eq!(passwords(node), "firstfirst");
+}
+
+fn a_service_that_returns_has_the_address_that_it_had(node: &Node) {
+    let on_lan = json!({"net": "lan"});
+    node.define("lan", json!({"kind": "network"}));
+    for name in ["app", "client", "idle", "lost"] {
+        node.define(name, version(1, on_lan.clone()));
+    }
+    node.converge();
+    let addresses = || ["app", "idle", "lost"].map(|name| address_of(node, name));
+    let first = addresses();
+
+    node.undefine("app");
+    node.define("renamed", service("exit 1", on_lan.clone()));
+    assert_eq!(node.apply("--atomic").code, 1);
+    assert_eq!(addresses(), first);
+
+    node.undefine("renamed");
+    node.converge();
+    node.run("rollback").is(0, "app:create");
+    node.sh("container-manage stop idle; container-manage start idle; podman rm -f lost");
+    node.define("app", version(1, on_lan));
+    node.converge();
+    assert_eq!(addresses(), first);
 }

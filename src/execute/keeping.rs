@@ -16,6 +16,7 @@ use crate::spec::revision::Revision;
 use crate::spec::values::Sensitive;
 use crate::state::archive::Archive;
 use crate::state::images::Ledger;
+use crate::state::{Edit, Item, directory};
 
 /// Names the images that a run is about to leave without a container. [`update`] names any that
 /// this fails to.
@@ -74,6 +75,7 @@ async fn try_update(
         }
     }
 
+    forget_addresses(host, context, &archive)?;
     let before = archive.ledger()?;
     let mut ledger = before.clone();
     add_uses(&mut ledger, used, &context.snapshot());
@@ -183,4 +185,31 @@ fn add_digests(ledger: &mut Ledger, images: &[Image]) {
             used.digests.extend(image.digests.iter().cloned());
         }
     }
+}
+
+/// Forgets the addresses of the services that have gone, and that no rollback can bring back.
+fn forget_addresses(host: &Host, context: &Context<'_>, archive: &Archive<'_>) -> Result<()> {
+    let state = &context.snapshot().state;
+    let mut gone = Vec::from_iter(
+        state
+            .addresses
+            .values()
+            .filter(|it| state.service(&it.name).is_none()),
+    );
+    if gone.is_empty() {
+        return Ok(());
+    }
+    let generations = archive.generations()?;
+    gone.retain(|it| {
+        !generations
+            .iter()
+            .any(|one| one.inventory.has_service(&it.name))
+    });
+    for kept in gone {
+        directory::save(
+            host.store.as_ref(),
+            &Edit::Delete(Item::KeptAddresses(kept.clone())),
+        )?;
+    }
+    Ok(())
 }

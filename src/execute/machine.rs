@@ -201,9 +201,6 @@ async fn store_phase(
     transaction: &mut Transaction,
     is_required: bool,
 ) -> Result<(), Failure> {
-    if transaction.phase == Phase::Exchanging {
-        run.performer.note_addresses(transaction).await;
-    }
     if replacement::stops_units(transaction) {
         let noted = note_dependants(run, transaction).await;
         // A service that is down comes first, and most of its dependants are known by then.

@@ -61,9 +61,6 @@ pub trait Performer {
     /// Makes sure that this revision can be recorded, whatever becomes of the disk.
     fn make_room(&self, revision: &Revision) -> Result<(), Failure>;
 
-    /// Adds to a replacement what is lost once its old containers stop.
-    async fn note_addresses(&self, transaction: &mut Transaction);
-
     /// Does what a phase needs of the node, and no plan can foresee: it hands addresses over, and
     /// lets old containers find the directories that have moved for the new.
     async fn prepare_phase(&self, transaction: &Transaction);

@@ -204,8 +204,6 @@ impl Performer for Rehearsal<'_> {
         Ok(())
     }
 
-    async fn note_addresses(&self, _: &mut Transaction) {}
-
     async fn prepare_phase(&self, _: &Transaction) {}
 
     fn remember(&self, _: &Finished) {}

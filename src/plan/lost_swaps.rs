@@ -113,7 +113,6 @@ fn member(name: &str, step: &Step, snapshot: &Snapshot) -> Option<Member> {
             .rollback
             .unwrap_or(step.options.rollback),
         old: Old {
-            addresses: Default::default(),
             id: old.id.clone(),
             has_unit: unit.text.is_some(),
             was_up: unit.enabled,

@@ -10,7 +10,7 @@ use super::images::Staging;
 use super::incident::{Incident, Refusal};
 use super::item::{Edit, Item};
 use super::notification::Notification;
-use super::record::{LeftVolumes, Outcome, Record, StepRecord};
+use super::record::{KeptAddresses, LeftVolumes, Outcome, Record, StepRecord};
 use super::transaction::{OwedStarts, Phase, Transaction};
 use crate::spec::definition::Definition;
 use crate::spec::entry_id::EntryId;
@@ -37,6 +37,7 @@ pub struct State {
     pub stagings: BTreeMap<String, Staging>,
 
     pub left_volumes: BTreeMap<EntryId, LeftVolumes>,
+    pub addresses: BTreeMap<String, KeptAddresses>,
     /// By their keys.
     pub alerts: BTreeMap<String, Alert>,
     /// The digests of the config inputs that have stored copies.
@@ -266,6 +267,7 @@ impl State {
                 let key = EntryId::new(&it.config_id, &it.name);
                 set(&mut self.incidents, key, it, stays);
             }
+            Item::KeptAddresses(it) => set(&mut self.addresses, it.name.clone(), it, stays),
             Item::Alert(it) => set(&mut self.alerts, it.key(), it, stays),
             Item::Refusal(it) => set(&mut self.refusals, it.dir.clone(), it, stays),
             Item::Staging(it) => set(&mut self.stagings, it.reference.clone(), it, stays),

@@ -85,7 +85,7 @@ pub fn reload(store: &dyn Store, name: &str, state: &mut State) -> Result<()> {
     read_table(store, Table::Transactions, |it| !known.contains(it), state);
     state.owed_starts.remove(name);
     state.holds.remove(name);
-    for table in [Table::Starts, Table::Holds] {
+    for table in [Table::Starts, Table::Holds, Table::Addresses] {
         read_table(store, table, |it| it == name, state);
     }
     Ok(())

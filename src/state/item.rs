@@ -12,7 +12,7 @@ use super::hold::Hold;
 use super::images::Staging;
 use super::incident::{Incident, Refusal};
 use super::notification::Notification;
-use super::record::{LeftVolumes, Record, StepRecord};
+use super::record::{KeptAddresses, LeftVolumes, Record, StepRecord};
 use super::transaction::{OwedStarts, Transaction};
 use crate::spec::fingerprint::sha256;
 
@@ -30,6 +30,7 @@ pub enum Item {
     Refusal(Refusal),
     Staging(Staging),
     LeftVolumes(LeftVolumes),
+    KeptAddresses(KeptAddresses),
     Alert(Alert),
 }
 
@@ -87,6 +88,7 @@ pub(super) enum Table {
     Refusals,
     Pulls,
     Volumes,
+    Addresses,
     Alerts,
 }
 
@@ -116,6 +118,7 @@ impl Table {
             Self::Refusals => from_slice(bytes).map(Item::Refusal),
             Self::Pulls => from_slice(bytes).map(Item::Staging),
             Self::Volumes => from_slice(bytes).map(Item::LeftVolumes),
+            Self::Addresses => from_slice(bytes).map(Item::KeptAddresses),
             Self::Alerts => from_slice(bytes).map(Item::Alert),
         };
         item.ok()
@@ -125,7 +128,7 @@ impl Table {
     pub fn is_dispensable(self) -> bool {
         matches!(
             self,
-            Self::Incidents | Self::Refusals | Self::Pulls | Self::Alerts
+            Self::Incidents | Self::Refusals | Self::Pulls | Self::Addresses | Self::Alerts
         )
     }
 }
@@ -152,6 +155,7 @@ impl Item {
             Self::Notification(it) => Table::Notifications.file(&it.handler, Some(&it.config_id)),
             Self::Incident(it) => Table::Incidents.file(&it.name, Some(&it.config_id)),
             Self::Refusal(it) => Table::Refusals.file(&digest(&it.dir.to_string_lossy()), None),
+            Self::KeptAddresses(it) => Table::Addresses.file(&it.name, None),
             Self::Alert(it) => Table::Alerts.file(&digest(&it.key()), None),
             Self::Staging(it) => Table::Pulls.file(&digest(&it.reference), None),
             Self::LeftVolumes(it) => Table::Volumes.file(&it.name, Some(&it.config_id)),

@@ -29,7 +29,7 @@ pub use hold::{HeldInputs, Hold, HoldReason, Holds};
 pub use incident::{Incident, Refusal, Setback};
 pub use item::{Edit, Item};
 pub use notification::{Notice, Notification};
-pub use record::{FrontEnd, LeftVolumes, Outcome, Record, StepRecord};
+pub use record::{FrontEnd, KeptAddresses, LeftVolumes, Outcome, Record, StepRecord};
 pub use transaction::{
     Former, Lead, Member, NetworkChange, Old, OwedStarts, Phase, Predecessor, QuadletChange,
     Transaction,

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::spec::blueprint::{IdMaps, Volumes};
+use crate::spec::blueprint::{Addresses, IdMaps, Volumes};
 use crate::spec::definition::{Definition, Kind};
 use crate::spec::entry_id::EntryId;
 use crate::spec::options::Options;
@@ -186,4 +186,12 @@ pub enum Outcome {
     Failed,
     /// It succeeded for an update that then went back, and whose rescue may have undone its work.
     Undone,
+}
+
+/// The addresses that a service was last seen with. They outlast its container and its record, so
+/// that its clients find it again after a rollback has brought it back.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KeptAddresses {
+    pub name: String,
+    pub addresses: Addresses,
 }

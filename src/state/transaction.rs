@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 
 use super::hold::Hold;
 use super::notification::Notice;
-use crate::spec::blueprint::Addresses;
 use crate::spec::gate::Gate;
 use crate::spec::quadlet::{Files, Runner};
 use crate::spec::resource::Resource;
@@ -160,9 +159,6 @@ pub struct Old {
     pub has_unit: bool,
     /// Whether a rollback starts it.
     pub was_up: bool,
-    /// What it had when it was about to be stopped. Whichever container gets the name gets these too.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub addresses: Addresses,
 }
 
 impl Transaction {

@@ -327,10 +327,6 @@ impl Performer for Live<'_> {
             .map_err(session::without_room)
     }
 
-    async fn note_addresses(&self, transaction: &mut Transaction) {
-        addresses::note(&self.session, transaction).await;
-    }
-
     async fn prepare_phase(&self, transaction: &Transaction) {
         match transaction.phase {
             Phase::RollingBack => {

@@ -1,7 +1,7 @@
 //! Changes to units.
 
 use super::session::Session;
-use super::{addresses, death};
+use super::{addresses, death, quadlet};
 use crate::compat::flavor::container_of;
 use crate::execute::failure::Failure;
 use crate::host::container::{Container, ContainerState, Health};
@@ -71,13 +71,14 @@ async fn call(session: &Session<'_>, operation: &UnitOperation) -> Result<(), Fa
                 note_state(session, unit).await;
                 return Err(dependant_failure(session, error).await);
             }
+            quadlet::note_required_jobs(session, unit);
         }
         UnitOperation::Stop(unit) => {
-            mark_stop(session, unit);
+            before_stop(session, unit).await;
             init.stop(unit).await?;
         }
         UnitOperation::StopAlone(unit) => {
-            mark_stop(session, unit);
+            before_stop(session, unit).await;
             init.stop_alone(unit).await?;
         }
         UnitOperation::Restart(unit) => {
@@ -139,10 +140,24 @@ fn has_nothing_to_run(session: &Session<'_>, unit: &str) -> bool {
     }
 }
 
-fn mark_stop(session: &Session<'_>, unit: &str) {
-    if let Some(container) = container_under(session, unit).filter(Container::is_live) {
-        session.stopped.borrow_mut().insert(container.id);
+async fn before_stop(session: &Session<'_>, unit: &str) {
+    let Some(container) = container_under(session, unit).filter(Container::is_live) else {
+        return;
+    };
+    if !is_being_replaced(session, &container) {
+        addresses::note(session, &container).await;
     }
+    session.stopped.borrow_mut().insert(container.id);
+}
+
+/// A transaction hands its members' addresses over by itself.
+fn is_being_replaced(session: &Session<'_>, container: &Container) -> bool {
+    session
+        .context
+        .snapshot()
+        .state
+        .transaction_of(&container.name)
+        .is_some()
 }
 
 fn mark_signal(session: &Session<'_>, unit: &str) {
@@ -169,6 +184,10 @@ async fn start(session: &Session<'_>, unit: &str) -> Result<(), Failure> {
         });
     if is_new_version && container.was_started() {
         refuse_if_crashed(session, unit).await?;
+    }
+    let is_down = session.context.snapshot().unit(unit).state.is_down();
+    if is_down && !is_being_replaced(session, &container) {
+        addresses::give(session, &container, unit).await;
     }
     session.mark_start(&container);
     let init = session.host.init.writer();
@@ -199,6 +218,7 @@ async fn start(session: &Session<'_>, unit: &str) -> Result<(), Failure> {
     if let Err(error) = result {
         return Err(death::failed_start(session, &container, unit, error).await);
     }
+    addresses::note(session, &container).await;
     session.started.borrow_mut().insert(container.name);
     Ok(())
 }

@@ -166,7 +166,6 @@ fn new_member(revision: &Rc<Revision>, old: &Container, snapshot: &Snapshot) -> 
         is_restored: false,
         new_id: None,
         old: Old {
-            addresses: Default::default(),
             id: old.id.clone(),
             has_unit: unit.text.is_some(),
             was_up: unit.schedule.is_none() && (old.is_live() || unit.state != UnitState::Inactive),

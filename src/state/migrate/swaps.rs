@@ -87,7 +87,6 @@ fn member(swap: &Swap, applied: &Record) -> Member {
         is_restored: false,
         new_id: Some(swap.record.container_id.clone()),
         old: Old {
-            addresses: Default::default(),
             id: applied.container_id.clone(),
             unit: applied.revision.unit(),
             has_unit: true,

@@ -8,6 +8,14 @@ use crate::host::init::Init;
 use crate::host::unit::{UnitFailure, UnitState};
 use crate::host::{Error, ErrorKind, Result};
 
+/// A unit that is down, and that another's start brings up.
+struct Requirement {
+    unit: String,
+    /// Whether the other depends on it, and does not merely want it.
+    is_needed: bool,
+    is_earlier: bool,
+}
+
 impl Systemd {
     /// As `InitWriter::start_sparing`.
     pub(super) async fn start_with_requirements(
@@ -47,22 +55,33 @@ impl Systemd {
         let Some(missing) = self.missing_requirements(unit, finished).await? else {
             return self.run_afresh(JobKind::Start, unit).await;
         };
-        for (other, is_needed) in missing {
+        let (earlier, later): (Vec<_>, Vec<_>) = missing.into_iter().partition(|it| it.is_earlier);
+        for Requirement {
+            unit: other,
+            is_needed,
+            ..
+        } in earlier
+        {
             let result = Box::pin(self.start_once(&other, finished)).await;
             if is_needed && result.is_err() {
                 return Err(requirement_failed(&other, &self.realm.see_journal(&other)));
             }
         }
-        self.run_afresh(JobKind::StartAlone, unit).await
+        self.run_afresh(JobKind::StartAlone, unit).await?;
+        // Their failures are not the target's, with systemd either.
+        for other in later {
+            let _ = Box::pin(self.start_once(&other.unit, finished)).await;
+        }
+        Ok(())
     }
 
-    /// The units that a start would bring up first, each with whether it depends on that. `None` if only
+    /// The units that a start would bring up too. `None` if only
     /// systemd can see to them, because one starts beside the unit, or must stop for it.
     async fn missing_requirements(
         &self,
         unit: &str,
         finished: &BTreeSet<String>,
-    ) -> Result<Option<Vec<(String, bool)>>> {
+    ) -> Result<Option<Vec<Requirement>>> {
         let properties = self.bus.unit(unit);
         let earlier: Vec<String> = properties.get("After").await?;
         let mut missing = Vec::new();
@@ -74,10 +93,16 @@ impl Systemd {
                     && !finished.contains(&it.name)
             });
             for other in others.into_iter().filter(|it| it.loaded || key != "Wants") {
-                if ["Conflicts", "Requisite"].contains(&key) || !earlier.contains(&other.name) {
+                let is_earlier = earlier.contains(&other.name);
+                let may_follow = unit.ends_with(".target") && key != "BindsTo";
+                if ["Conflicts", "Requisite"].contains(&key) || !(is_earlier || may_follow) {
                     return Ok(None);
                 }
-                missing.push((other.name, key != "Wants"));
+                missing.push(Requirement {
+                    unit: other.name,
+                    is_needed: key != "Wants",
+                    is_earlier,
+                });
             }
         }
         Ok(Some(missing))
