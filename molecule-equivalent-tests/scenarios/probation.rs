@@ -32,6 +32,9 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_probe_that_podman_runs_seldom_is_asked_at_the_end),
     scenario!(a_volume_that_a_rollback_drops_returns_with_its_path),
     scenario!(the_report_says_whether_the_old_version_is_well),
+    scenario!(a_rollback_fails_if_the_old_version_is_unwell_too),
+    scenario!(a_rollback_does_not_cross_a_version_that_forbade_it),
+    scenario!(a_stop_in_probation_is_told_of),
 ];
 
 /// `apply`, with the real default of probation.
@@ -427,4 +430,45 @@ fn a_crash_before_the_guard_looks_counts(node: &Node) {
     node.sh("touch go");
     node.sh(AWAIT_GUARD);
     assert_eq!(node.version_of("web"), "1");
+}
+
+fn a_rollback_fails_if_the_old_version_is_unwell_too(node: &Node) {
+    let probed =
+        json!({"healthcheck": {"test": "test ! -e /lab/sick", "interval": 1, "retries": 1}});
+    for number in [1, 2] {
+        node.define("web", version(number, probed.clone()));
+        assert_eq!(node.apply("--wait healthy").code, 0);
+    }
+    node.sh("touch sick; await 'podman ps | grep unhealthy'");
+    let report = node.run("rollback --wait auto").is(1, "web:replace");
+    assert_contains(&report.json["errors"], "web is back and is NOT well");
+    assert_eq!(node.version_of("web"), "1");
+}
+
+fn a_rollback_does_not_cross_a_version_that_forbade_it(node: &Node) {
+    for more in [
+        json!({}),
+        json!({"rollback": false, "user": "1"}),
+        json!({"user": "2"}),
+    ] {
+        node.define("web", version(1, more));
+        node.converge();
+    }
+    let refused = node.run("rollback --to 1").is(1, "");
+    assert_contains(&refused.json["errors"], "rollback: false");
+    node.run("rollback --to 1 --force").is(0, "web:replace");
+}
+
+fn a_stop_in_probation_is_told_of(node: &Node) {
+    node.define("web", version(1, json!({})));
+    node.converge();
+    node.define("web", version(2, json!({"probation": 6})));
+    let output = node.sh("container-manage apply steps 2>&1 &
+        await 'container-manage status | grep probation' >/dev/null
+        container-manage stop web >/dev/null
+        wait");
+    assert!(
+        output.contains("web was stopped during its probation"),
+        "{output}"
+    );
 }

@@ -151,6 +151,25 @@ fn report(run: &Run<'_>, progress: Progress, conclusion: Conclusion) {
         ..Finished::new(summary, Completion::Done)
     };
     let is_over = conclusion.end_state != EndState::Suspended;
+    if is_over {
+        run.forget_incident(&transaction.name);
+    }
+    // The recovery has done its work, and the history must still say why the update went back.
+    if let Some(failure) = conclusion.failure.clone().filter(|_| {
+        conclusion.end_state == EndState::RolledBack && found.relation != Relation::Wanted
+    }) {
+        let mut update = finished.clone();
+        update.summary.action = Action::Replace;
+        update.summary.reason = Reason::ReplacementUnfinished;
+        update.summary.revision = transaction.revision().cloned();
+        fail(
+            &mut update,
+            Completion::RolledBack,
+            failure,
+            run.context.caller.secrets,
+        );
+        run.performer.remember(&update);
+    }
     let unreported = conclusion
         .failure
         .and_then(|failure| pass_on(run, &found, conclusion.end_state, failure));

@@ -219,6 +219,22 @@ impl<'a> Run<'a> {
         }
     }
 
+    /// Drops what `status` says of an entry's failure, once the version that failed has gone.
+    pub fn forget_incident(&self, name: &str) {
+        let stored = Vec::from_iter(
+            self.context
+                .snapshot()
+                .state
+                .incidents
+                .values()
+                .filter(|it| it.name == name)
+                .cloned(),
+        );
+        for incident in stored {
+            self.store(Edit::Delete(Item::Incident(incident)));
+        }
+    }
+
     /// Performs operations in order, until one fails.
     pub async fn perform_all(&self, all: Operations, trace: &mut Trace) -> Result<(), Failure> {
         for operation in all.0 {

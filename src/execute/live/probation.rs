@@ -167,6 +167,11 @@ pub async fn watch(
                     ..unhealthy(session, &details)
                 }
             }
+            Finding::Stopped if is_over => {
+                session.shutdown().await.map_or(Ok(()), Err)?;
+                session.context.warn(format!("{} was stopped during its probation, so its new version is kept unproven: `rollback` returns to the old one", watched.container.unwrap_or(watched.unit)));
+                return Ok(());
+            }
             _ if is_over => return session.shutdown().await.map_or(Ok(()), Err),
             _ => {
                 let left = end.saturating_sub(began.elapsed());
@@ -200,8 +205,9 @@ fn unhealthy(session: &Session<'_>, details: &Details) -> Failure {
 
 /// What one look at a unit shows.
 enum Finding {
-    /// It runs, or somebody has stopped it.
     Blameless,
+    /// Somebody has stopped it.
+    Stopped,
     /// It is starting or stopping, and the end will tell why.
     InTransition,
     Dead,
@@ -233,7 +239,7 @@ impl Watch<'_> {
             (UnitState::Active, Some(name)) => self.look_at_health(name).await,
             (UnitState::Active, None) => self.look_at_containers().await,
             _ if !state.is_down() => Ok(Finding::InTransition),
-            _ if self.was_stopped(state).await? => Ok(Finding::Blameless),
+            _ if self.was_stopped(state).await? => Ok(Finding::Stopped),
             _ => Ok(Finding::Dead),
         }
     }

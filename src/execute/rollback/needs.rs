@@ -39,7 +39,7 @@ impl Needs {
             .into_iter()
             .filter(|_| !force)
         {
-            let problem = "it says `rollback: false`, which `rollback --force` overrules";
+            let problem = "it says `rollback: false`, or a version in between did, which `rollback --force` overrules";
             needs.problems.push((name, problem.to_owned()));
         }
         for one in destination.changes() {

@@ -74,6 +74,14 @@ pub async fn carry_out(run: &Run<'_>, prepared: &Prepared) {
     run.performer.close().await;
 
     let unreturned = unreturned(prepared, &run.context.snapshot());
+    for name in prepared
+        .destination
+        .changes()
+        .map(|it| it.to.name())
+        .filter(|it| !unreturned.iter().any(|name| name == it))
+    {
+        run.forget_incident(name);
+    }
     if !unreturned.is_empty() && !run.is_obstructed() {
         run.fail(format!(
             "these are not as they were: {}",

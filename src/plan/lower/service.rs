@@ -200,10 +200,16 @@ pub fn signal(lowering: &Lowering<'_>, plan: &mut Plan) {
     // One that an operator has paused takes the signal when it goes on, and shows nothing until then.
     let container = lowering.snapshot.containers.get(target);
     if is_restart || container.is_none_or(|it| it.state != ContainerState::Paused) {
+        let mut gate = Gate::of_start(definition, options, needs_health);
+        let applied = lowering.snapshot.state.service(target);
+        gate.timeout = definition
+            .timeout()
+            .or(applied.and_then(|it| it.definition().timeout()))
+            .unwrap_or(gate.timeout);
         operations.add(Check {
             name: target.to_owned(),
             unit: Some(unit),
-            gate: Gate::of_start(definition, options, needs_health),
+            gate,
             is_named: true,
         });
     }

@@ -46,6 +46,8 @@ pub struct Destination {
     /// The services, scheduled jobs and resources that have come since.
     pub dropped: Vec<Rc<Record>>,
     pub warnings: Vec<String>,
+    /// See [`Self::find_crossings`].
+    pub crossings: Vec<String>,
     /// The resources that each stack has declared in any kept generation, by its directory then.
     pub once_declared: BTreeSet<(PathBuf, ResourceId)>,
 }
@@ -181,6 +183,23 @@ impl Destination {
             return Err(errors);
         }
         Ok(destination)
+    }
+
+    /// Notes the entries that it takes back across a version which said `rollback: false`.
+    pub fn find_crossings(&mut self, past: &Past) {
+        let mut crossings = Vec::new();
+        for one in self.changes() {
+            let newest_first = past
+                .generations
+                .iter()
+                .rev()
+                .filter_map(|it| counterpart(&one.to, &it.inventory.records));
+            let mut since = newest_first.take_while(|it| !is_same(it, &one.to));
+            if since.any(|it| it.definition().settings.rollback == Some(false)) {
+                crossings.push(one.to.name().to_owned());
+            }
+        }
+        self.crossings = crossings;
     }
 
     /// The entries that it changes.

@@ -15,12 +15,14 @@ use crate::spec::settings::differing_keys;
 use crate::spec::step::stack_dir;
 use crate::state::Record;
 
-/// The entries that say `rollback: false`, now or in the revision to return to.
+/// The entries that say `rollback: false`, now, in the revision to return to, or in between.
 pub fn opted_out(destination: &Destination) -> Vec<String> {
     let mut names = Vec::new();
     for one in destination.changes() {
         let mut records = one.from.iter().chain([&one.to]);
-        if records.any(|record| record.definition().settings.rollback == Some(false)) {
+        if records.any(|record| record.definition().settings.rollback == Some(false))
+            || destination.crossings.iter().any(|it| it == one.to.name())
+        {
             names.push(one.to.name().to_owned());
         }
     }
