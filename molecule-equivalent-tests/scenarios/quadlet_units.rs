@@ -13,6 +13,8 @@ pub const SCENARIOS: &[Scenario] = &[
     )),
     full(scenario!(what_a_service_requires_cannot_keep_it_down)),
     full(scenario!(a_setting_that_never_started_it_is_no_way_back)),
+    full(scenario!(a_target_comes_back_and_its_job_runs_once)),
+    full(scenario!(a_start_may_be_declined)),
     full(scenario!(a_guest_restarts_with_its_host)),
     full(scenario!(a_death_after_its_turn_fails_the_run)),
     full(scenario!(a_pull_follows_the_file_and_goes_back).root_only()),
@@ -310,4 +312,46 @@ fn a_setting_that_never_started_it_is_no_way_back(node: &Node) {
     );
     node.apply("").is(1, "dbms:replace:rolled_back");
     node.assert_running("dbms");
+}
+
+fn a_target_comes_back_and_its_job_runs_once(node: &Node) {
+    let after_job =
+        "[Unit]\nRequires=store.service upgrade.service\nAfter=store.service upgrade.service\n";
+    once(
+        node,
+        "upgrade",
+        "echo ran >>/lab/log",
+        "[Unit]\nRequires=store.service\nAfter=store.service",
+    );
+    define(node, "store", "");
+    define(node, "web", after_job);
+    define(node, "worker", after_job);
+    node.define_quadlet(
+        "tick.timer",
+        "[Unit]\nPartOf=shop.target\n[Timer]\nOnCalendar=yearly\nUnit=upgrade.service\n",
+    );
+    node.define_quadlet(
+        "shop.target",
+        "[Unit]\nRequires=web.service upgrade.service tick.timer\nAfter=web.service upgrade.service\n\
+         Before=tick.timer\n[Install]\nWantedBy=default.target\n",
+    );
+    node.converge();
+    for (more, code) in [("Environment=V=2", 0), ("Exec=false", 1)] {
+        node.sh("rm -f log");
+        define(node, "store", more);
+        assert_eq!(node.apply("").code, code);
+        // systemd runs it again at each restart of a crashing requirement.
+        assert!(code == 1 || node.sh("cat log") == "ran");
+        node.sh(
+            "for unit in shop.target tick.timer web worker; do systemctl is-active $unit; done",
+        );
+    }
+}
+
+fn a_start_may_be_declined(node: &Node) {
+    define(node, "web", "[Service]\nExecCondition=test -e /lab/wanted");
+    assert_contains(&node.converge().json["warnings"], "ExecCondition= declines");
+    node.sh("touch wanted");
+    node.apply("").is(0, "web:start");
+    node.assert_running("web");
 }

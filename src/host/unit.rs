@@ -95,6 +95,8 @@ pub enum UnitFailure {
     StartLimit,
     /// It was asked to stop, and its container then exited with an error code.
     WhileStopping,
+    /// Its `ExecCondition=` has declined the start, which leaves it inactive.
+    Declined,
 }
 
 /// Where a unit is in its life, counting the job that is queued for it.

@@ -318,7 +318,7 @@ pub fn by_other_means(
     }
     // A container that answers its stop signal with an error code leaves a stopped unit failed.
     let failed_on_stop = match unit.failure {
-        Some(UnitFailure::StartLimit) => false,
+        Some(UnitFailure::StartLimit | UnitFailure::Declined) => false,
         Some(UnitFailure::WhileStopping) => true,
         None => unit.restarts < RESTARTS_AT_START_LIMIT,
     };

@@ -124,6 +124,16 @@ async fn pass(
         volumes::keep_or_warn(session, &runner.unit).await;
         return Ok(());
     }
+    if has_declined(session, runner)
+        .await
+        .map_err(Failure::left_running)?
+    {
+        session.context.warn(format!(
+            "{} is not started, because its ExecCondition= declines",
+            runner.unit
+        ));
+        return Ok(());
+    }
     if was_stopped(session, runner)
         .await
         .map_err(Failure::left_running)?
@@ -146,7 +156,7 @@ pub async fn why_dead(session: &Session<'_>, runner: &Runner) -> Result<Option<F
     let has_died = has_ended
         || matches!(state, UnitState::Failed | UnitState::Restarting)
         || (started.is_some() && init.restarts(&runner.unit).await? > 0);
-    if !has_died {
+    if !has_died || has_declined(session, runner).await? {
         return Ok(None);
     }
     Ok(Some(
@@ -257,4 +267,17 @@ fn may_choose_label(session: &Session<'_>, runner: &Runner) -> bool {
         let starts = ["label=", "label:", "--privileged", "--pid", "--ipc"];
         starts.iter().any(|start| option.starts_with(start)) && !option.starts_with("--pids")
     })
+}
+
+/// Whether a unit's `ExecCondition=` keeps it down. An update that ends so has taken down a service
+/// which ran, and counts as failed.
+async fn has_declined(session: &Session<'_>, runner: &Runner) -> Result<bool> {
+    let is_update = session
+        .context
+        .snapshot()
+        .state
+        .transactions
+        .values()
+        .any(|it| it.old_units().contains(&runner.unit));
+    Ok(!is_update && session.host.init.failure(&runner.unit).await? == Some(UnitFailure::Declined))
 }

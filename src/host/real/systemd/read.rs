@@ -126,8 +126,10 @@ impl Init for Systemd {
             return Ok(None);
         }
         let (common, service) = (self.bus.unit(unit), self.bus.service(unit));
-        if service.get::<String>("Result").await? == "start-limit-hit" {
-            return Ok(Some(UnitFailure::StartLimit));
+        match service.get::<String>("Result").await?.as_str() {
+            "start-limit-hit" => return Ok(Some(UnitFailure::StartLimit)),
+            "exec-condition" => return Ok(Some(UnitFailure::Declined)),
+            _ => {}
         }
         // A unit that always restarts and has no limit comes to rest only when it is stopped.
         let limit_interval: u64 = common.get("StartLimitIntervalUSec").await?;
