@@ -323,12 +323,13 @@ fn a_target_comes_back_and_its_job_runs_once(node: &Node) {
         "echo ran >>/lab/log",
         "[Unit]\nRequires=store.service\nAfter=store.service",
     );
+    once(node, "tick", "true", "");
     define(node, "store", "");
     define(node, "web", after_job);
     define(node, "worker", after_job);
     node.define_quadlet(
         "tick.timer",
-        "[Unit]\nPartOf=shop.target\n[Timer]\nOnCalendar=yearly\nUnit=upgrade.service\n",
+        "[Unit]\nPartOf=shop.target\n[Timer]\nOnCalendar=yearly\n",
     );
     node.define_quadlet(
         "shop.target",
@@ -339,9 +340,8 @@ fn a_target_comes_back_and_its_job_runs_once(node: &Node) {
     for (more, code) in [("Environment=V=2", 0), ("Exec=false", 1)] {
         node.sh("rm -f log");
         define(node, "store", more);
-        assert_eq!(node.apply("").code, code);
-        // systemd runs it again at each restart of a crashing requirement.
-        assert!(code == 1 || node.sh("cat log") == "ran");
+        assert_eq!(node.run("apply steps --settle 1s").code, code);
+        assert_eq!(node.sh("cat log"), "ran");
         node.sh(
             "for unit in shop.target tick.timer web worker; do systemctl is-active $unit; done",
         );

@@ -340,6 +340,16 @@ impl History<'_> {
         let outcome = report.map_or("it did not end".to_owned(), account);
         self.story.push(format!("{what}: {calls}\n  => {outcome}"));
         if let Some(report) = report {
+            // Podman's lasting refusal to start a job looks like the job's own fault, which holds a rotation back.
+            if report.entries.iter().any(|it| {
+                it.kind == Some(Kind::Job)
+                    && it
+                        .error
+                        .as_ref()
+                        .is_some_and(|error| error.contains("an injected fault at Start"))
+            }) {
+                self.author.crashed.insert("token");
+            }
             self.witness.after_report(self.site, report);
         } else if self.random.u32(0..3) == 0 {
             self.power_cut();

@@ -48,7 +48,9 @@ pub async fn failure(
 
 /// A journal without Podman's events and the container's ID, which would crowd its output out.
 fn without_chatter(journal: &str) -> String {
-    let is_event = |line: &str| line.contains(" m=+") && line.contains(" (image=");
+    let is_event = |line: &str| {
+        line.contains(" m=+") && (line.contains(" (image=") || line.contains(" image pull "))
+    };
     let is_id = |line: &str| line.len() == 64 && line.chars().all(|c| c.is_ascii_hexdigit());
     let lines = journal
         .lines()

@@ -16,7 +16,7 @@ use crate::plan::operation::{
     UnitOperation, Wait,
 };
 use crate::plan::replacement::{Relation, rename, start_dependants};
-use crate::spec::gate::Gate;
+use crate::spec::gate::{Gate, START_SETTLE};
 use crate::spec::names::previous_name;
 use crate::spec::options::Limit;
 use crate::spec::quadlet::{Files, Role, Runner, entry_name, socket_lines};
@@ -237,6 +237,15 @@ impl Replacement<'_> {
         let mut others = self.transaction.dependants.clone();
         let members = self.members();
         others.retain(|unit| members.iter().all(|member| member.unit != *unit));
+        // Each restart of a crashing unit stops its dependants, and one that is stopped as it starts can
+        // hang for its whole timeout. So a version that dies at once is found out before they start.
+        if self.new.role == Role::Service && self.new.container.is_some() && !others.is_empty() {
+            operations.add(Wait::Units {
+                runners: vec![self.new.clone()],
+                gate: Gate::running(gate.settle.min(START_SETTLE)),
+                is_interruptible: false,
+            });
+        }
         operations.append(self.start_dependants(&others));
         operations
     }
