@@ -11,7 +11,7 @@ names() {
     sed -n 's/^tripleo_//p' | sed 's/.service$//' | xargs
 }
 podman ps -a --format '{{.Names}}' | sort | xargs
-ls $UNITS | names
+ls $UNITS | sed 's/service.d$/service/' | uniq | names
 ls $WANTS | names
 systemctl list-units --plain --no-legend 'tripleo_*' |
     awk '{print $3 == "active" ? $1 : $1 $3}' | names

@@ -6,6 +6,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_service_keeps_its_address_unless_that_is_taken).quick(),
     scenario!(the_old_version_gets_its_mounted_files_as_they_were).quick_on(Trixie),
     scenario!(a_service_that_returns_has_the_address_that_it_had),
+    scenario!(a_kept_address_gives_way_to_a_named_one),
     scenario!(a_stored_copy_keeps_its_owner),
     scenario!(a_failed_rotation_leaves_all_users_on_the_old_value).quick_on(Bookworm),
     scenario!(a_rotation_waits_for_a_running_backup),
@@ -205,6 +206,15 @@ fn a_service_that_returns_has_the_address_that_it_had(node: &Node) {
     let addresses = || ["app", "idle", "lost"].map(|name| address_of(node, name));
     let first = addresses();
 
+    node.sh("container-manage restart app; systemctl restart tripleo_idle");
+    node.define(
+        "lan",
+        json!({"kind": "network", "labels": {"made": "again"}}),
+    );
+    node.converge();
+    node.sh("container-manage restart app; systemctl restart tripleo_idle");
+    assert_eq!(addresses(), first);
+
     node.undefine("app");
     node.define("renamed", service("exit 1", on_lan.clone()));
     assert_eq!(node.apply("--atomic").code, 1);
@@ -217,4 +227,18 @@ fn a_service_that_returns_has_the_address_that_it_had(node: &Node) {
     node.define("app", version(1, on_lan));
     node.converge();
     assert_eq!(addresses(), first);
+}
+
+fn a_kept_address_gives_way_to_a_named_one(node: &Node) {
+    node.define("lan", json!({"kind": "network"}));
+    node.define("app", version(1, json!({"net": "lan"})));
+    node.converge();
+    let first = address_of(node, "app");
+    node.sh("container-manage stop app");
+    node.define("fixed", version(1, json!({"net": "lan", "ip": first})));
+    node.apply("--only fixed").is(0, "fixed:create");
+    node.sh(
+        "systemctl stop tripleo_fixed; systemctl start tripleo_app; systemctl start tripleo_fixed",
+    );
+    assert_eq!(address_of(node, "fixed"), first);
 }

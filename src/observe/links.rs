@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::compat::flavor::container_of;
 use crate::spec::settings::Settings;
-use crate::spec::values::{Listener, Network, Port};
+use crate::spec::values::{Listener, Port};
 
 /// Something that only one running container can have.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,12 +61,7 @@ impl std::fmt::Display for Address {
 
 /// The ports, the sockets and the fixed addresses that a container with these settings takes.
 pub fn addresses(settings: &Settings) -> BTreeSet<Address> {
-    let mut found: BTreeSet<Address> = settings.ip.map(Address::Ip).into_iter().collect();
-    for network in &settings.net {
-        if let Network::Named(_, attachment) = network {
-            found.extend(attachment.ips.iter().copied().map(Address::Ip));
-        }
-    }
+    let mut found: BTreeSet<Address> = settings.fixed_ips().map(Address::Ip).collect();
     found.extend(settings.sockets.iter().map(listener_address));
     if !settings.can_publish_ports() {
         return found;

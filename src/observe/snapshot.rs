@@ -1,6 +1,7 @@
 //! The node at one moment, which is all that planning may know.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::LazyLock;
@@ -52,6 +53,8 @@ pub struct Snapshot {
     pub wanted_resources: BTreeSet<ResourceId>,
     /// Those among them that say `external`.
     pub external_resources: BTreeSet<ResourceId>,
+    /// The IP addresses that the run's own steps name.
+    pub wanted_ips: BTreeSet<IpAddr>,
     /// The secrets of the entries whose files say something that has not been tried.
     pub secrets_of_edited: BTreeSet<ResourceId>,
     /// What other stacks and strangers have taken for themselves.
@@ -151,6 +154,7 @@ impl Snapshot {
                     .extend(secrets.map(|it| ResourceId::new(ResourceKind::Secret, &it.source)));
             }
             self.wanted_resources.extend(definition.made_resource());
+            self.wanted_ips.extend(definition.settings.fixed_ips());
             let external = definition.resource().filter(|it| it.external);
             self.external_resources
                 .extend(external.map(|it| it.id.clone()));

@@ -5,6 +5,7 @@
 //! of a transaction, and `effect` says what each operation does to a snapshot.
 
 mod action;
+pub mod addresses;
 pub mod allowance;
 mod cause;
 pub mod command;

@@ -8,14 +8,12 @@ use super::driver;
 use super::operation::{Operations, Recording};
 use crate::host::container::Container;
 use crate::observe::Snapshot;
-use crate::spec::blueprint::{Addresses, IdMaps, Volumes};
+use crate::spec::blueprint::{IdMaps, Volumes};
 use crate::spec::definition::Kind;
 use crate::spec::entry_id::EntryId;
 use crate::spec::revision::Revision;
 use crate::spec::step::{is_in_stack, stack_dir};
-use crate::state::{
-    Edit, Item, KeptAddresses, LeftVolumes, Notice, Notification, Outcome, Record, State,
-};
+use crate::state::{Edit, Item, LeftVolumes, Notice, Notification, Outcome, Record};
 
 /// The edits that record a revision. There are none if it is recorded so already.
 pub fn edits(recording: &Recording, snapshot: &Snapshot) -> Vec<Edit> {
@@ -276,32 +274,4 @@ pub fn withdraw(notice: &Notice, snapshot: &Snapshot) -> Edit {
     let mut notification = snapshot.state.notification(&notice.config_id, handler);
     notification.notifiers.remove(&notice.notifier);
     Edit::owe(notification)
-}
-
-/// The edits that store the addresses at which a service has been seen. It keeps those on its other
-/// networks, for a rollback, and any other service that was last seen at one of them loses that.
-pub fn keep_addresses(name: &str, seen: Addresses, state: &State) -> Vec<Edit> {
-    let mut changed = Vec::new();
-    for other in state.addresses.values().filter(|it| it.name != name) {
-        let mut kept = other.clone();
-        kept.addresses
-            .retain(|network, it| seen.get(network).is_none_or(|own| own.ips != it.ips));
-        changed.push(kept);
-    }
-    let mut addresses = state
-        .addresses
-        .get(name)
-        .map(|it| it.addresses.clone())
-        .unwrap_or_default();
-    addresses.extend(seen);
-    changed.push(KeptAddresses {
-        name: name.to_owned(),
-        addresses,
-    });
-    changed.retain(|it| state.addresses.get(&it.name) != Some(it));
-    Vec::from_iter(
-        changed
-            .into_iter()
-            .map(|it| Edit::Save(Item::KeptAddresses(it))),
-    )
 }

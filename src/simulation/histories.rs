@@ -25,7 +25,7 @@ use crate::plan::rollback::ReturnTo;
 use crate::plan::targets::Verb;
 use crate::render::report::Report;
 use crate::spec::definition::Kind;
-use crate::spec::resource::ResourceKind;
+use crate::spec::values::ResourceKind;
 use crate::state::FrontEnd;
 
 /// How many are told unless more are asked for.

@@ -1,16 +1,21 @@
 //! Keeps a service's addresses, since nginx and others resolve a name once.
 //!
 //! Podman gives a container a new address at each start, unless it was attached with one. So a
-//! service's addresses are stored whenever a run has started it or is about to stop it, and a
-//! container that is about to start under that name is attached again, with those. That must never
+//! container is attached with addresses before a run starts it: those that its service was last seen
+//! with, or else new ones (`plan::addresses`). That must never
 //! prevent a start: if one fails, the addresses are let go, by us or by the unit.
 
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use super::resources;
 use super::session::Session;
-use crate::host::Result;
 use crate::host::container::Container;
-use crate::plan::records;
+use crate::host::{Error, ErrorKind, Result};
 use crate::plan::replacement::Pair;
+use crate::plan::{addresses, inventory};
 use crate::spec::blueprint::Addresses;
+use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::settings::Settings;
 use crate::spec::unit_file;
 use crate::state::{Phase, Transaction, directory};
@@ -33,29 +38,22 @@ pub async fn note(session: &Session<'_>, container: &Container) {
             endpoint.mac = None;
         }
     }
-    let edits = records::keep_addresses(
-        container.base_name(),
-        seen,
-        &session.context.snapshot().state,
-    );
+    store(session, container.base_name(), seen);
+}
+
+fn store(session: &Session<'_>, name: &str, addresses: Addresses) {
+    let edits = addresses::keep(name, addresses, &session.context.snapshot().state);
     for edit in edits {
         if directory::save(session.host.store.as_ref(), &edit).is_err() {
-            tracing::debug!(
-                "the addresses of {} are kept in memory alone",
-                container.name
-            );
+            tracing::debug!("the addresses of {name} are kept in memory alone");
         }
         session.context.snapshot_mut().state.apply(edit);
     }
 }
 
-/// Gives them to the containers that a phase leads to the start of. In `Exchanging` the old ones
-/// still run, so this adds nothing to the time for which a service is down.
+/// Gives a replacement's containers their addresses. In `Exchanging` the old ones still run, so this
+/// adds nothing to the time for which a service is down.
 pub async fn hand_over(session: &Session<'_>, transaction: &Transaction) {
-    // A network that is made again has other addresses.
-    if transaction.network().is_some() {
-        return;
-    }
     for member in transaction.members.iter().filter(|it| it.gate.is_some()) {
         let (old, new, current) = {
             let snapshot = session.context.snapshot();
@@ -70,28 +68,29 @@ pub async fn hand_over(session: &Session<'_>, transaction: &Transaction) {
             if let Some(old) = old {
                 note(session, &old).await;
             }
-            give(session, &new, &member.unit()).await;
+            // On a network that is made again, it gets them at its start.
+            if transaction.network().is_none() {
+                give(session, &new, &member.unit()).await;
+            }
         }
     }
 }
 
-/// Gives a container that is about to start the addresses that its service last had.
+/// Gives a container that is down its service's addresses, unless this run has done so.
 pub async fn give(session: &Session<'_>, container: &Container, unit: &str) {
-    let name = container.base_name();
-    let kept = session
-        .context
-        .snapshot()
-        .state
-        .addresses
-        .get(name)
-        .cloned();
-    let Some((kept, settings)) = kept.zip(free_settings(session, container)) else {
+    let Some(settings) = free_settings(session, container).filter(|_| !container.is_live()) else {
         return;
     };
-    if container.is_live() {
+    if !session.addressed.borrow_mut().insert(container.id.clone()) {
         return;
     }
+    let name = container.base_name();
     let giving = async {
+        let chosen = choose(session, name, &settings, claimed(session)).await?;
+        if chosen.is_empty() {
+            return Ok(());
+        }
+        store(session, name, chosen.clone());
         let release = unit_file::release_addresses(&container.id, &settings);
         session
             .host
@@ -99,7 +98,7 @@ pub async fn give(session: &Session<'_>, container: &Container, unit: &str) {
             .writer()
             .write_address_release(unit, &release)
             .await?;
-        let attached = attach_again(session, container, &settings, &kept.addresses).await;
+        let attached = attach_again(session, container, &settings, &chosen).await;
         if attached.is_err() {
             attach_again(session, container, &settings, &Addresses::new()).await?;
         }
@@ -110,6 +109,68 @@ pub async fn give(session: &Session<'_>, container: &Container, unit: &str) {
             .context
             .warn(format!("{error}; {name} may get another address"));
     }
+}
+
+/// Moves the stopped services out of the way that have kept an address which a definition now names.
+/// They could take it first at a boot.
+pub async fn make_way(session: &Session<'_>) {
+    if session.context.snapshot().state.addresses.is_empty() {
+        return;
+    }
+    let claimed = claimed(session);
+    let mut displaced = Vec::new();
+    {
+        let snapshot = session.context.snapshot();
+        for kept in snapshot.state.addresses.values() {
+            if kept
+                .addresses
+                .values()
+                .flat_map(|it| &it.ips)
+                .any(|ip| claimed.contains(ip))
+                && let Some(record) = snapshot.state.service(&kept.name)
+                && snapshot.unit(&record.revision.unit()).state.is_down()
+                && snapshot.state.transaction_of(&kept.name).is_none()
+            {
+                displaced.extend(
+                    snapshot
+                        .containers
+                        .get(&kept.name)
+                        .map(|it| (it.clone(), record.revision.unit())),
+                );
+            }
+        }
+    }
+    for (container, unit) in displaced {
+        give(session, &container, &unit).await;
+    }
+}
+
+/// The addresses that definitions name: the applied ones, and those of the run.
+fn claimed(session: &Session<'_>) -> BTreeSet<IpAddr> {
+    let snapshot = session.context.snapshot();
+    let applied =
+        inventory::remaining_records(&snapshot).flat_map(|it| it.definition().settings.fixed_ips());
+    applied.chain(snapshot.wanted_ips.iter().copied()).collect()
+}
+
+async fn choose(
+    session: &Session<'_>,
+    name: &str,
+    settings: &Settings,
+    claimed: BTreeSet<IpAddr>,
+) -> Result<Addresses> {
+    for (network, _) in settings.networks_with_free_address() {
+        let id = ResourceId::new(ResourceKind::Network, network);
+        if !session.context.snapshot().resources.contains_key(&id) {
+            resources::refresh(session, &id).await?;
+        }
+    }
+    Ok(addresses::choose(
+        name,
+        settings,
+        &claimed,
+        &session.context.snapshot(),
+    ))
 }
 
 /// What a container was made from, if Podman chooses any of its addresses.
@@ -124,18 +185,53 @@ fn free_settings(session: &Session<'_>, container: &Container) -> Option<Setting
     (!settings.networks_with_free_address().is_empty()).then(|| settings.clone())
 }
 
-/// Lets go of the addresses of a container that has not started. Says whether it may have had any.
-pub async fn release(session: &Session<'_>, container: &Container, unit: &str) -> Result<bool> {
+/// Tries the start of a container that has failed before it ran, perhaps because its address was
+/// taken: with other addresses, and then with any that Podman has free.
+pub async fn start_elsewhere(
+    session: &Session<'_>,
+    container: &Container,
+    unit: &str,
+    error: Error,
+) -> Result<()> {
     let Some(settings) = free_settings(session, container) else {
-        return Ok(false);
+        return Err(error);
     };
-    let details = session.inspect(container).await?;
-    if details.is_none_or(|it| Some(it.container.started) >= session.since(container)) {
-        return Ok(false);
+    let name = container.base_name();
+    let mut avoided = claimed(session);
+    let kept = session
+        .context
+        .snapshot()
+        .state
+        .addresses
+        .get(name)
+        .cloned();
+    avoided.extend(
+        kept.iter()
+            .flat_map(|it| it.addresses.values())
+            .flat_map(|it| &it.ips),
+    );
+    let init = session.host.init.writer();
+    let mut result = Err(error);
+    for addresses in [
+        choose(session, name, &settings, avoided).await?,
+        Addresses::new(),
+    ] {
+        let details = session.inspect(container).await?;
+        let has_run =
+            details.is_none_or(|it| Some(it.container.started) >= session.since(container));
+        if has_run
+            || !result
+                .as_ref()
+                .is_err_and(|error| error.kind == ErrorKind::UnitFailed)
+        {
+            break;
+        }
+        init.stop_alone(unit).await?;
+        attach_again(session, container, &settings, &addresses).await?;
+        result = init.start_own(unit).await;
     }
-    session.host.init.writer().stop_alone(unit).await?;
-    attach_again(session, container, &settings, &Addresses::new()).await?;
-    Ok(true)
+    note(session, container).await;
+    result
 }
 
 async fn attach_again(

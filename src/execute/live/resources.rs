@@ -35,6 +35,7 @@ pub async fn change(session: &Session<'_>, operation: &ResourceOperation) -> Res
             settings,
         } => {
             let container = session.container(container)?;
+            session.addressed.borrow_mut().remove(&container.id);
             session
                 .engine()
                 .attach(&container, network, settings, None)

@@ -43,6 +43,8 @@ pub struct Session<'a> {
     pub has_stored_inputs: Cell<bool>,
     /// The IDs of the containers that were live when this run stopped their units.
     pub stopped: RefCell<BTreeSet<String>>,
+    /// The IDs of the containers that this run has given their addresses.
+    pub addressed: RefCell<BTreeSet<String>>,
     /// Replaced containers that another container still held on to.
     pub leftovers: RefCell<Vec<Container>>,
     /// The engine's caveats that have been passed on.
@@ -68,6 +70,7 @@ impl<'a> Session<'a> {
             has_doubted_units: Cell::new(false),
             has_stored_inputs: Cell::new(false),
             stopped: RefCell::default(),
+            addressed: RefCell::default(),
             leftovers: RefCell::default(),
             caveats: RefCell::default(),
             needs_sync: Cell::new(false),

@@ -144,20 +144,17 @@ async fn before_stop(session: &Session<'_>, unit: &str) {
     let Some(container) = container_under(session, unit).filter(Container::is_live) else {
         return;
     };
-    if !is_being_replaced(session, &container) {
-        addresses::note(session, &container).await;
-    }
-    session.stopped.borrow_mut().insert(container.id);
-}
-
-/// A transaction hands its members' addresses over by itself.
-fn is_being_replaced(session: &Session<'_>, container: &Container) -> bool {
-    session
+    // A transaction has noted them already.
+    if session
         .context
         .snapshot()
         .state
         .transaction_of(&container.name)
-        .is_some()
+        .is_none()
+    {
+        addresses::note(session, &container).await;
+    }
+    session.stopped.borrow_mut().insert(container.id);
 }
 
 fn mark_signal(session: &Session<'_>, unit: &str) {
@@ -186,17 +183,15 @@ async fn start(session: &Session<'_>, unit: &str) -> Result<(), Failure> {
         refuse_if_crashed(session, unit).await?;
     }
     let is_down = session.context.snapshot().unit(unit).state.is_down();
-    if is_down && !is_being_replaced(session, &container) {
+    if is_down {
         addresses::give(session, &container, unit).await;
     }
+    addresses::make_way(session).await;
     session.mark_start(&container);
     let init = session.host.init.writer();
     let mut result = init.start_own(unit).await;
-    let has_failed = result
-        .as_ref()
-        .is_err_and(|error| error.kind == ErrorKind::UnitFailed);
-    if has_failed && addresses::release(session, &container, unit).await? {
-        result = init.start_own(unit).await;
+    if let Err(error) = result {
+        result = addresses::start_elsewhere(session, &container, unit, error).await;
     }
     if result.is_err()
         && let Some(text) = proven_unit(session, &container, unit)
@@ -218,7 +213,6 @@ async fn start(session: &Session<'_>, unit: &str) -> Result<(), Failure> {
     if let Err(error) = result {
         return Err(death::failed_start(session, &container, unit, error).await);
     }
-    addresses::note(session, &container).await;
     session.started.borrow_mut().insert(container.name);
     Ok(())
 }

@@ -19,6 +19,11 @@ impl Subnet {
         self.0.addr().is_ipv6()
     }
 
+    /// Its lowest and its highest address.
+    pub fn ends(&self) -> (IpAddr, IpAddr) {
+        (self.0.network(), self.0.broadcast())
+    }
+
     /// Whether this address lies in it.
     pub fn contains(&self, address: IpAddr) -> bool {
         self.0.contains(&address)
