@@ -35,6 +35,8 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_rollback_fails_if_the_old_version_is_unwell_too),
     scenario!(a_rollback_does_not_cross_a_version_that_forbade_it),
     scenario!(a_stop_in_probation_is_told_of),
+    scenario!(an_unfinished_migration_does_not_go_back),
+    scenario!(a_rollback_fails_if_what_it_makes_again_dies),
 ];
 
 /// `apply`, with the real default of probation.
@@ -471,4 +473,36 @@ fn a_stop_in_probation_is_told_of(node: &Node) {
         output.contains("web was stopped during its probation"),
         "{output}"
     );
+}
+
+fn an_unfinished_migration_does_not_go_back(node: &Node) {
+    node.define("dbms", gated(1));
+    node.sh("touch ready1");
+    assert_eq!(node.apply("--wait healthy").code, 0);
+    node.define(
+        "dbms",
+        merged(gated(2), json!({"rollback": false, "timeout": 1})),
+    );
+    for command in ["apply steps --atomic", "rollback", "rollback dbms"] {
+        let report = node.run(command);
+        assert_eq!(report.code, 1);
+        assert_contains(&report.json["errors"], "rollback: false");
+        assert_eq!(node.version_of("dbms"), "2");
+    }
+    assert_eq!(node.run("rollback --force").code, 0);
+    assert_eq!(node.version_of("dbms"), "1");
+}
+
+fn a_rollback_fails_if_what_it_makes_again_dies(node: &Node) {
+    node.define("other", version(1, json!({})));
+    node.define(
+        "web",
+        service("[ ! -e /lab/moved ] || { sleep 3; exit 1; }", json!({})),
+    );
+    node.converge();
+    node.undefine("web");
+    node.converge();
+    node.sh("touch moved");
+    let report = node.run("rollback --probation 10").is(1, "web:create");
+    assert_contains(&report.json["errors"], "web is back and is NOT well");
 }

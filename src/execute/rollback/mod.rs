@@ -1,13 +1,13 @@
 //! Returns the node, or some of its entries, to earlier revisions.
 
 mod consequences;
+mod health;
 mod needs;
 mod prepared;
 
 use std::time::Duration;
 
 pub use consequences::undo_consequences;
-use futures_util::future::join_all;
 
 use self::prepared::{carry_out, prepare};
 use super::context::{Caller, Context};
@@ -15,15 +15,11 @@ use super::event::{Event, Pull, PullOutcome};
 use super::forecast::{abandon, rehearse};
 use super::generations::Recorder;
 use super::live::Live;
-use super::run::{Run, Trace};
-use crate::host::container::Health;
+use super::run::Run;
 use crate::host::{Error, Host, Result};
 use crate::observe::{Snapshot, node};
-use crate::plan::operation::Check;
+use crate::plan::inventory;
 use crate::plan::rollback::{Destination, Past, ReturnTo, limits};
-use crate::plan::{Cause, inventory};
-use crate::spec::entry_id::EntryId;
-use crate::spec::gate::Gate;
 use crate::spec::options::{Options, Wait};
 use crate::state::State;
 use crate::state::archive::Archive;
@@ -152,7 +148,7 @@ pub async fn roll_back(
         context.warn(error.message);
     }
     carry_out(&run, &prepared).await;
-    tell_of_health(&run).await;
+    health::tell_of_health(&run).await;
     let events = context.take_events();
     let is_settled = !run.is_obstructed() || run.changes() == 0;
     recorder
@@ -165,53 +161,6 @@ pub async fn roll_back(
         .await;
     live.dismiss_guard().await;
     Ok([events, context.take_events()].concat())
-}
-
-/// Fails a rollback that has brought back a version which is not well either. Its gate has not asked
-/// for health if the version that it replaced was unhealthy. It stays, since that one is no better.
-async fn tell_of_health(run: &Run<'_>) {
-    let mut waits = Vec::new();
-    for step in run.steps.iter().filter(|it| it.options.wait == Wait::Auto) {
-        for definition in step.definitions.iter().filter(|it| it.stays_up()) {
-            let latest = run.latest(&EntryId::new(&step.config_id, &definition.name));
-            let has_returned = step.goal.returns(&definition.name)
-                && latest.is_some_and(|it| it.changed && !it.has_failed());
-            if let Some(container) = definition
-                .container_name()
-                .and_then(|it| run.context.container(it))
-                && has_returned
-                && container.is_running()
-                && matches!(container.health, Health::Starting | Health::Unhealthy)
-            {
-                let check = Check::new(
-                    &container.name,
-                    None,
-                    Gate::new(definition, Duration::ZERO, true).for_return(),
-                );
-                waits.push(async move {
-                    (
-                        &definition.name,
-                        run.perform(check.into(), &mut Trace::default()).await,
-                    )
-                });
-            }
-        }
-    }
-    for (name, result) in join_all(waits).await {
-        match result {
-            Ok(()) => {}
-            Err(failure) if failure.cause == Cause::Itself => {
-                run.context.error(format!(
-                    "{name} is back and is NOT well ({})",
-                    failure.message
-                ));
-            }
-            Err(failure) => run.context.warn(format!(
-                "{name} is back and is NOT known to be well ({})",
-                failure.message
-            )),
-        }
-    }
 }
 
 /// What a generation says that this rollback was.

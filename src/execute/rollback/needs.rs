@@ -35,7 +35,7 @@ impl Needs {
         snapshot: &Snapshot,
     ) -> Result<Self> {
         let mut needs = Self::default();
-        for name in limits::opted_out(destination)
+        for name in limits::opted_out(destination, &snapshot.state)
             .into_iter()
             .filter(|_| !force)
         {

@@ -13,25 +13,38 @@ use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::revision::Revision;
 use crate::spec::settings::differing_keys;
 use crate::spec::step::stack_dir;
-use crate::state::Record;
+use crate::state::{Phase, Record, State};
 
-/// The entries that say `rollback: false`, now, in the revision to return to, or in between.
-pub fn opted_out(destination: &Destination) -> Vec<String> {
-    let mut names = Vec::new();
-    for one in destination.changes() {
-        let mut records = one.from.iter().chain([&one.to]);
-        if records.any(|record| record.definition().settings.rollback == Some(false))
-            || destination.crossings.iter().any(|it| it == one.to.name())
-        {
-            names.push(one.to.name().to_owned());
-        }
+/// The entries that say `rollback: false`: now, in the revision to return to, in between, or in a
+/// version whose replacement is unfinished. That one may be half-way through its migration.
+pub fn opted_out(destination: &Destination, state: &State) -> Vec<String> {
+    let forbids = |revision: &Revision| revision.definition.settings.rollback == Some(false);
+    let mut names = BTreeSet::from_iter(destination.crossings.iter().map(String::as_str));
+    let going_back = [Phase::RollingBack, Phase::Restarting, Phase::Discarding];
+    for transaction in state
+        .transactions
+        .values()
+        .filter(|it| it.has_stopped_old && !going_back.contains(&it.phase))
+    {
+        names.extend(
+            transaction
+                .services()
+                .filter(|it| forbids(it))
+                .map(|it| it.name()),
+        );
     }
-    for record in &destination.dropped {
-        if record.definition().settings.rollback == Some(false) {
-            names.push(record.name().to_owned());
-        }
-    }
-    names
+    let changed = destination
+        .changes()
+        .flat_map(|one| one.from.iter().chain([&one.to]));
+    let affected = Vec::from_iter(changed.chain(&destination.dropped));
+    names.retain(|name| affected.iter().any(|it| it.name() == *name));
+    names.extend(
+        affected
+            .iter()
+            .filter(|it| forbids(&it.revision))
+            .map(|it| it.name()),
+    );
+    names.into_iter().map(str::to_owned).collect()
 }
 
 /// What a container of this revision needs that neither the node nor the rollback has, as far as a
