@@ -10,6 +10,9 @@ pub const SCENARIOS: &[Scenario] = &[
     full(scenario!(what_is_data_is_told_by_who_writes_it)),
     full(scenario!(a_directory_above_stacks_is_not_one_of_its_own)),
     full(scenario!(a_member_edited_in_place_goes_back_with_its_pod)),
+    full(scenario!(
+        an_edited_image_counts_whoever_has_started_the_container
+    )),
     full(scenario!(a_full_directory_refuses_an_update_in_place).root_only()),
     full(scenario!(a_renamed_file_is_an_update_with_a_way_back)),
     full(scenario!(an_env_file_may_lie_among_a_units_drop_ins)),
@@ -445,4 +448,21 @@ fn what_the_old_version_names_comes_back_with_it(node: &Node) {
         "rolled_back"
     );
     node.assert_running("app");
+}
+
+fn an_edited_image_counts_whoever_has_started_the_container(node: &Node) {
+    node.enable_quadlet();
+    node.write("web.container", &quadlet("web", "AutoUpdate=local"));
+    let dir = format!("{INSTALLED}/shop");
+    node.sh(&format!(
+        "mkdir -p {dir}; cp web.container {dir}; systemctl daemon-reload"
+    ));
+    // First before it is adopted, and then after a restart.
+    for (old, new) in [("1", "2"), ("2", "1")] {
+        node.sh(&format!(
+            "systemctl restart web; sed -i s/lab:{old}/lab:{new}/ {dir}/web.container"
+        ));
+        node.run(&format!("apply {dir}")).is(0, "web:replace");
+        assert_eq!(node.version_of("web"), new);
+    }
 }

@@ -67,19 +67,15 @@ impl Command {
     }
 
     /// Whether a container that Podman says was created by `found` is what this command would
-    /// create, its image aside. `None` if that cannot be told.
+    /// create. `None` if that cannot be told.
     pub fn has_created(&self, found: &[String]) -> Option<bool> {
         let image_at = self
             .image_at
             .filter(|_| self.is_exact && !found.is_empty())?;
-        let arguments = &self.words[image_at + 1..];
-        let Some(before) = found
-            .strip_suffix(arguments)
-            .and_then(|rest| rest.split_last())
-        else {
+        let Some(before) = found.strip_suffix(&self.words[image_at..]) else {
             return Some(false);
         };
-        Some(canonical(flags(before.1)) == canonical(self.flags()))
+        Some(canonical(flags(before)) == canonical(self.flags()))
     }
 }
 
