@@ -7,6 +7,8 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(the_old_version_gets_its_mounted_files_as_they_were).quick_on(Trixie),
     scenario!(a_service_that_returns_has_the_address_that_it_had),
     scenario!(a_kept_address_gives_way_to_a_named_one),
+    scenario!(a_start_that_fails_for_another_cause_costs_no_address),
+    scenario!(a_neighbours_port_is_refused_before_anything_stops),
     scenario!(a_stored_copy_keeps_its_owner),
     scenario!(a_failed_rotation_leaves_all_users_on_the_old_value).quick_on(Bookworm),
     scenario!(a_rotation_waits_for_a_running_backup),
@@ -241,4 +243,35 @@ fn a_kept_address_gives_way_to_a_named_one(node: &Node) {
         "systemctl stop tripleo_fixed; systemctl start tripleo_app; systemctl start tripleo_fixed",
     );
     assert_eq!(address_of(node, "fixed"), first);
+}
+
+fn a_start_that_fails_for_another_cause_costs_no_address(node: &Node) {
+    node.define("lan", json!({"kind": "network"}));
+    node.define(
+        "app",
+        version(1, json!({"net": "lan", "volumes": ["/lab/disk:/disk"]})),
+    );
+    node.sh("mkdir disk");
+    node.converge();
+    let first = address_of(node, "app");
+    node.sh("systemctl stop tripleo_app; rmdir disk
+         fails systemctl start tripleo_app; fails container-manage start app
+         mkdir disk; await systemctl is-active tripleo_app");
+    assert_eq!(address_of(node, "app"), first);
+}
+
+fn a_neighbours_port_is_refused_before_anything_stops(node: &Node) {
+    let publishing =
+        |number, port: &str| version(number, json!({"net": "bridge", "ports": [port]}));
+    node.define("web", publishing(1, "8190:80"));
+    node.define("admin", publishing(1, "8191:80"));
+    node.converge();
+    let before = node.identity("web admin");
+    node.define("web", publishing(2, "8190:80"));
+    node.define("admin", publishing(2, "8190:80"));
+    for flags in ["", "--only admin"] {
+        let report = node.apply(flags);
+        assert_contains(&report.entry("admin")["error"], "web has port 8190/tcp too");
+        assert_eq!(node.identity("web admin"), before);
+    }
 }

@@ -10,13 +10,14 @@ use std::rc::Rc;
 
 use super::links::{Address, listener_address, port_addresses};
 use super::snapshot::Snapshot;
+use crate::host::container::Container;
 use crate::host::{Host, Result};
 use crate::spec::definition::Definition;
 use crate::spec::entry_id::EntryId;
 use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::step::{Step, is_inline, stack_dir, step_number};
 use crate::spec::values::MountSource;
-use crate::state::{LeftVolumes, Record, State, StepRecord};
+use crate::state::{HoldReason, LeftVolumes, Record, State, StepRecord};
 
 /// Something that only one stack can have.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -86,16 +87,7 @@ pub fn claims_of(config_id: &str, definition: &Definition) -> Vec<Claim> {
             &name,
         )));
     }
-    let mut ports = footprint.published_ports();
-    ports.retain(|_| definition.is_workload());
-    claims.extend(ports.iter().flat_map(port_addresses).map(Claim::Address));
-    claims.extend(
-        footprint
-            .listeners()
-            .iter()
-            .map(listener_address)
-            .map(Claim::Address),
-    );
+    claims.extend(addresses_of(definition).into_iter().map(Claim::Address));
     for mount in footprint
         .mounts()
         .into_iter()
@@ -112,11 +104,25 @@ pub fn claims_of(config_id: &str, definition: &Definition) -> Vec<Claim> {
     claims
 }
 
+/// The ports, the sockets and the IP addresses that an entry takes.
+pub fn addresses_of(definition: &Definition) -> Vec<Address> {
+    if !definition.is_workload() {
+        return Vec::new();
+    }
+    let footprint = definition.footprint();
+    let mut addresses = Vec::from_iter(footprint.published_ports().iter().flat_map(port_addresses));
+    addresses.extend(footprint.listeners().iter().map(listener_address));
+    addresses.extend(footprint.fixed_ips().into_iter().map(Address::Ip));
+    addresses
+}
+
 /// Who has a claim.
 #[derive(Clone, Debug)]
 pub enum Claimant {
     /// An entry, as it was recorded when the run began.
     Entry(Rc<Record>),
+    /// A service of the same stack, by its name.
+    Neighbour(String),
     /// A container that no stack has, by its name.
     Stranger(String),
 }
@@ -151,7 +157,7 @@ impl Claims {
         let place = Claim::Record(record.id());
         self.on(&place).any(|claimant| match claimant {
             Claimant::Entry(held) => held.revision.dir == record.revision.dir,
-            Claimant::Stranger(_) => false,
+            Claimant::Neighbour(_) | Claimant::Stranger(_) => false,
         })
     }
 
@@ -246,12 +252,59 @@ pub async fn observe(host: &Host, steps: &[Step], snapshot: &Snapshot) -> Result
             claims.add(Claim::Pod(pod), &Claimant::Stranger(container.name.clone()));
         }
     }
+    add_neighbours(&steps, snapshot, &mut claims);
     claims.stranded = find_stranded(host, &steps, snapshot).await?;
     claims.takes_stranded = steps.iter().any(|step| step.options.take_over);
     if steps.iter().any(|step| may_meet_stranger(step, state)) {
         add_strangers(host, snapshot, &mut claims).await?;
     }
     Ok(claims)
+}
+
+/// Adds the addresses that the stack's own services are to have after the run, and those that running
+/// services have been given.
+fn add_neighbours(steps: &[&Step], snapshot: &Snapshot, claims: &mut Claims) {
+    let state = &snapshot.state;
+    let is_left_as_it_is = |record: &&Record| {
+        steps
+            .iter()
+            .any(|step| step.stack_defines(record.name()) && state.is_in_stack_of(record, step))
+            && steps
+                .iter()
+                .all(|step| step.definition(record.name()).is_none())
+            && !state.holds_on(&record.revision).has(HoldReason::Removed)
+    };
+    let unselected = state
+        .all_records()
+        .filter(is_left_as_it_is)
+        .map(Record::definition);
+    for definition in steps
+        .iter()
+        .flat_map(|step| &step.definitions)
+        .chain(unselected)
+    {
+        if definition.stays_up() && !snapshot.is_left_down(definition) {
+            for address in addresses_of(definition) {
+                claims.add(
+                    Claim::Address(address),
+                    &Claimant::Neighbour(definition.name.clone()),
+                );
+            }
+        }
+    }
+    for kept in state.addresses.values().filter(|it| {
+        snapshot
+            .containers
+            .get(&it.name)
+            .is_some_and(Container::is_live)
+    }) {
+        for ip in kept.addresses.values().flat_map(|it| &it.ips) {
+            claims.add(
+                Claim::Address(Address::Ip(*ip)),
+                &Claimant::Neighbour(kept.name.clone()),
+            );
+        }
+    }
 }
 
 async fn find_stranded(

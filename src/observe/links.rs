@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 use crate::compat::flavor::container_of;
+use crate::spec::footprint::Footprint;
 use crate::spec::settings::Settings;
 use crate::spec::values::{Listener, Port};
 
@@ -61,7 +62,7 @@ impl std::fmt::Display for Address {
 
 /// The ports, the sockets and the fixed addresses that a container with these settings takes.
 pub fn addresses(settings: &Settings) -> BTreeSet<Address> {
-    let mut found: BTreeSet<Address> = settings.fixed_ips().map(Address::Ip).collect();
+    let mut found: BTreeSet<Address> = settings.fixed_ips().into_iter().map(Address::Ip).collect();
     found.extend(settings.sockets.iter().map(listener_address));
     if !settings.can_publish_ports() {
         return found;

@@ -322,6 +322,14 @@ impl Snapshot {
             && self.conditions.get(&quadlet.conditions(&self.realm)) == Some(&false)
     }
 
+    /// Whether an entry is one that a run only installs.
+    pub fn is_left_down(&self, definition: &Definition) -> bool {
+        definition.is_on_call()
+            || definition
+                .quadlet()
+                .is_some_and(|it| self.is_passed_over(it))
+    }
+
     /// Whether a unit is down, and a run leaves it so.
     pub fn is_passed_over(&self, quadlet: &Quadlet) -> bool {
         let state = self.unit(&quadlet.runner.unit).state;

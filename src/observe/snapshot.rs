@@ -154,7 +154,7 @@ impl Snapshot {
                     .extend(secrets.map(|it| ResourceId::new(ResourceKind::Secret, &it.source)));
             }
             self.wanted_resources.extend(definition.made_resource());
-            self.wanted_ips.extend(definition.settings.fixed_ips());
+            self.wanted_ips.extend(definition.footprint().fixed_ips());
             let external = definition.resource().filter(|it| it.external);
             self.external_resources
                 .extend(external.map(|it| it.id.clone()));

@@ -35,49 +35,47 @@ pub fn choose(
         else {
             continue;
         };
-        let subnets = &found.resource.subnet;
-        let fits = |it: &&Endpoint| {
-            it.ips.len() == subnets.len()
-                && it.ips.iter().all(|ip| {
-                    !claimed.contains(ip) && subnets.iter().any(|subnet| subnet.contains(*ip))
-                })
-        };
-        let kept = stored
+        let mut kept = stored
             .get(name)
             .and_then(|it| it.addresses.get(network))
-            .filter(fits);
-        let endpoint = kept.cloned().or_else(|| {
-            let mut taken = claimed.clone();
-            taken.extend(
-                stored
-                    .values()
-                    .filter_map(|it| it.addresses.get(network))
-                    .flat_map(|it| &it.ips),
-            );
-            new_endpoint(name, &found.resource, &taken)
-        });
-        chosen.extend(endpoint.map(|it| (network.clone(), it)));
+            .cloned()
+            .unwrap_or_default();
+        kept.ips.retain(|ip| !claimed.contains(ip));
+        let mut taken = claimed.clone();
+        taken.extend(
+            stored
+                .values()
+                .filter_map(|it| it.addresses.get(network))
+                .flat_map(|it| &it.ips),
+        );
+        chosen
+            .extend(endpoint(name, kept, &found.resource, &taken).map(|it| (network.clone(), it)));
     }
     chosen
 }
 
-/// Any other driver's subnet is a real network's, whose other hosts Podman does not know.
-fn new_endpoint(name: &str, network: &Resource, taken: &BTreeSet<IpAddr>) -> Option<Endpoint> {
-    if network.driver.as_deref().is_some_and(|it| it != "bridge") || network.subnet.is_empty() {
-        return None;
-    }
-    let is_free = |ip: &IpAddr| !taken.contains(ip) && !network.gateway.contains(ip);
-    let ips = network
-        .subnet
-        .iter()
-        .map(|subnet| from_the_top(subnet, network).find(is_free));
+/// An address in each of a network's subnets: the kept one, or else a new one.
+fn endpoint(
+    name: &str,
+    kept: Endpoint,
+    network: &Resource,
+    taken: &BTreeSet<IpAddr>,
+) -> Option<Endpoint> {
+    // Any other driver's subnet is a real network's, whose other hosts Podman does not know.
+    let is_bridge = network.driver.as_deref().is_none_or(|it| it == "bridge");
+    let is_free = |ip: &IpAddr| is_bridge && !taken.contains(ip) && !network.gateway.contains(ip);
+    let ips = network.subnet.iter().map(|subnet| {
+        let own = kept.ips.iter().copied().find(|ip| subnet.contains(*ip));
+        own.or_else(|| from_the_top(subnet, network).find(is_free))
+    });
     let ips: Vec<IpAddr> = ips.collect::<Option<_>>()?;
     // The first byte marks it as one that no manufacturer has given out.
-    let digest = sha256(format!("{name} {}", ips[0]));
+    let digest = sha256(format!("{name} {}", ips.first()?));
     let bytes = Vec::from_iter((0..5).map(|index| &digest[index * 2..][..2]));
+    let mac = kept.mac.unwrap_or(format!("02:{}", bytes.join(":")));
     Some(Endpoint {
         ips,
-        mac: Some(format!("02:{}", bytes.join(":"))),
+        mac: Some(mac),
     })
 }
 
@@ -117,7 +115,15 @@ pub fn keep(name: &str, seen: Addresses, state: &State) -> Vec<Edit> {
         .get(name)
         .map(|it| it.addresses.clone())
         .unwrap_or_default();
-    addresses.extend(seen);
+    for (network, endpoint) in seen {
+        // Podman shows one address of each family, and a network may have more subnets.
+        if addresses
+            .get(&network)
+            .is_none_or(|known| endpoint.ips.iter().any(|ip| !known.ips.contains(ip)))
+        {
+            addresses.insert(network, endpoint);
+        }
+    }
     changed.push(KeptAddresses {
         name: name.to_owned(),
         addresses,
@@ -146,7 +152,7 @@ mod tests {
         network.gateway = vec!["10.0.0.254".parse().unwrap()];
         let taken = BTreeSet::from(["10.0.0.253".parse().unwrap()]);
         let ips = |network: &Resource| {
-            new_endpoint("web", network, &taken).map(|it| format!("{:?}", it.ips))
+            endpoint("web", Endpoint::default(), network, &taken).map(|it| format!("{:?}", it.ips))
         };
         assert_eq!(ips(&network).unwrap(), "[10.0.0.252, fd00::1:1]");
         network.ip_range.extend(IpRange::read("10.0.0.16/28"));

@@ -316,6 +316,8 @@ pub enum Reason {
     },
     #[strum(to_string = "{0} still has a port or an address that this one takes: update {0} first")]
     AddressKept(String),
+    #[strum(to_string = "{1} has {0} too: give one of the two another")]
+    WantedTwice(Claim, String),
     #[strum(
         to_string = "{0} may share its namespaces, and has no record: apply or remove {0} first"
     )]

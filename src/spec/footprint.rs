@@ -1,8 +1,11 @@
 //! What an entry takes and needs of the node, whichever format it was written in.
 
+use std::net::IpAddr;
+
 use super::realm::Realm;
 use super::settings::Settings;
 use super::values::{Listener, Mount, Port};
+use crate::spec::values::Network;
 
 /// The questions that code outside a driver may ask about an entry's container.
 pub trait Footprint {
@@ -14,6 +17,9 @@ pub trait Footprint {
 
     /// The ports that it publishes.
     fn published_ports(&self) -> Vec<Port>;
+
+    /// The IP addresses that it names.
+    fn fixed_ips(&self) -> Vec<IpAddr>;
 
     /// The ports and paths at which systemd listens for it.
     fn listeners(&self) -> Vec<Listener>;
@@ -65,6 +71,14 @@ impl Footprint for Settings {
         } else {
             Vec::new()
         }
+    }
+
+    fn fixed_ips(&self) -> Vec<IpAddr> {
+        let named = self.net.iter().flat_map(|network| match network {
+            Network::Named(_, attachment) => attachment.ips.as_slice(),
+            Network::Namespace(_) => &[],
+        });
+        named.copied().chain(self.ip).collect()
     }
 
     fn listeners(&self) -> Vec<Listener> {

@@ -1,7 +1,6 @@
 //! Reads a tree into the typed settings that `keys` declares, and spells and compares them.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value as Json;
@@ -296,15 +295,6 @@ impl Settings {
             Network::Named(names, _) => names.as_slice(),
             Network::Namespace(_) => &[],
         })
-    }
-
-    /// The IP addresses that it names.
-    pub fn fixed_ips(&self) -> impl Iterator<Item = IpAddr> {
-        let named = self.net.iter().flat_map(|network| match network {
-            Network::Named(_, attachment) => attachment.ips.as_slice(),
-            Network::Namespace(_) => &[],
-        });
-        named.copied().chain(self.ip)
     }
 
     /// Whether it names its MAC address on any network.

@@ -18,6 +18,7 @@ use crate::spec::blueprint::Addresses;
 use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::settings::Settings;
 use crate::spec::unit_file;
+use crate::spec::values::Subnet;
 use crate::state::{Phase, Transaction, directory};
 
 /// Stores the addresses of a service's container, if it runs. A run loses nothing if that fails.
@@ -91,7 +92,12 @@ pub async fn give(session: &Session<'_>, container: &Container, unit: &str) {
             return Ok(());
         }
         store(session, name, chosen.clone());
-        let release = unit_file::release_addresses(&container.id, &settings);
+        let release = unit_file::release_addresses(
+            &container.id,
+            &settings,
+            &chosen,
+            &subnets(session, &chosen),
+        );
         session
             .host
             .init
@@ -148,9 +154,20 @@ pub async fn make_way(session: &Session<'_>) {
 /// The addresses that definitions name: the applied ones, and those of the run.
 fn claimed(session: &Session<'_>) -> BTreeSet<IpAddr> {
     let snapshot = session.context.snapshot();
-    let applied =
-        inventory::remaining_records(&snapshot).flat_map(|it| it.definition().settings.fixed_ips());
+    let applied = inventory::remaining_records(&snapshot)
+        .flat_map(|it| it.definition().footprint().fixed_ips());
     applied.chain(snapshot.wanted_ips.iter().copied()).collect()
+}
+
+/// The subnets of these networks.
+fn subnets(session: &Session<'_>, chosen: &Addresses) -> Vec<Subnet> {
+    let snapshot = session.context.snapshot();
+    let networks = chosen.keys().filter_map(|name| {
+        snapshot
+            .resources
+            .get(&ResourceId::new(ResourceKind::Network, name))
+    });
+    networks.flat_map(|it| it.resource.subnet.clone()).collect()
 }
 
 async fn choose(
@@ -185,8 +202,9 @@ fn free_settings(session: &Session<'_>, container: &Container) -> Option<Setting
     (!settings.networks_with_free_address().is_empty()).then(|| settings.clone())
 }
 
-/// Tries the start of a container that has failed before it ran, perhaps because its address was
-/// taken: with other addresses, and then with any that Podman has free.
+/// Tries the start of a container again that has failed before it ran, unless Podman names another cause
+/// than its addresses. The unit may have let go of those by now, so they get one more try. Then come
+/// other addresses, and last any that Podman has free.
 pub async fn start_elsewhere(
     session: &Session<'_>,
     container: &Container,
@@ -212,7 +230,9 @@ pub async fn start_elsewhere(
     );
     let init = session.host.init.writer();
     let mut result = Err(error);
+    let own = kept.map(|it| it.addresses).unwrap_or_default();
     for addresses in [
+        own,
         choose(session, name, &settings, avoided).await?,
         Addresses::new(),
     ] {
@@ -227,6 +247,15 @@ pub async fn start_elsewhere(
             break;
         }
         init.stop_alone(unit).await?;
+        let refusal = session.engine().start_error(container).await;
+        if refusal.is_some_and(|it| {
+            !["IPAM", "subnet"]
+                .iter()
+                .any(|word| it.message.contains(word))
+        }) {
+            // Its unit goes on trying, as after any failed start.
+            return init.start_own(unit).await;
+        }
         attach_again(session, container, &settings, &addresses).await?;
         result = init.start_own(unit).await;
     }

@@ -36,10 +36,30 @@ pub async fn change(session: &Session<'_>, operation: &ResourceOperation) -> Res
         } => {
             let container = session.container(container)?;
             session.addressed.borrow_mut().remove(&container.id);
-            session
-                .engine()
-                .attach(&container, network, settings, None)
-                .await?;
+            // One that runs has only lost its network, and its clients know it by its address.
+            let stored = context
+                .snapshot()
+                .state
+                .addresses
+                .get(&container.name)
+                .cloned();
+            let is_free = settings
+                .networks_with_free_address()
+                .iter()
+                .any(|(name, _)| *name == network);
+            let kept = stored
+                .as_ref()
+                .and_then(|it| it.addresses.get(network))
+                .filter(|_| is_free && container.is_live());
+            let engine = session.engine();
+            if kept.is_none()
+                || engine
+                    .attach(&container, network, settings, kept)
+                    .await
+                    .is_err()
+            {
+                engine.attach(&container, network, settings, None).await?;
+            }
         }
         ResourceOperation::Detach { container, network } => {
             if let Some(container) = context.container(container) {

@@ -25,6 +25,9 @@ pub fn conflict(step: &Step, definition: &Definition, snapshot: &Snapshot) -> Op
         for claimant in snapshot.claims.on(claim) {
             let reason = match claimant {
                 Claimant::Entry(record) => with_stack(step, claim, record, snapshot),
+                Claimant::Neighbour(name) => (*name != definition.name
+                    && !snapshot.is_left_down(definition))
+                .then(|| Reason::WantedTwice(claim.clone(), name.clone())),
                 Claimant::Stranger(name) => with_stranger(step, claim, name, snapshot),
             };
             if reason.is_some() {

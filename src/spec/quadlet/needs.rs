@@ -2,6 +2,7 @@
 //! so whatever is not looked for beforehand costs a restart.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
 use super::syntax::{Document, expand};
 use super::{ENVIRONMENT, Files, Form, Quadlet};
@@ -46,6 +47,20 @@ impl Footprint for Quadlet {
     fn published_ports(&self) -> Vec<Port> {
         let values = self.command.values(&["--publish", "-p"]).into_iter();
         values.filter_map(Port::read).collect()
+    }
+
+    fn fixed_ips(&self) -> Vec<IpAddr> {
+        let mut values = self.command.values(&["--ip", "--ip6"]);
+        let options = self
+            .command
+            .values(&["--network"])
+            .into_iter()
+            .flat_map(|it| it.split([':', ',']));
+        values.extend(options.filter_map(|it| it.strip_prefix("ip=")));
+        values
+            .into_iter()
+            .filter_map(|it| it.parse().ok())
+            .collect()
     }
 
     fn listeners(&self) -> Vec<Listener> {

@@ -5,11 +5,12 @@ use std::path::Path;
 
 use super::words::{self, PODMAN};
 use crate::compat::flavor::Flavor;
+use crate::spec::blueprint::Addresses;
 use crate::spec::definition::{Definition, HealthWait};
 use crate::spec::options::Limit;
 use crate::spec::realm::Realm;
 use crate::spec::settings::Settings;
-use crate::spec::values::Network;
+use crate::spec::values::{Network, Subnet};
 
 /// A setting and its value.
 pub type Line = (&'static str, String);
@@ -140,21 +141,48 @@ fn start_timeout(definition: &Definition) -> Option<String> {
     Some(longest.max(DEFAULT_START_TIMEOUT).to_string())
 }
 
-/// The drop-in that lets go of a container's kept addresses when its start fails, as it does if
-/// another container has got one of them first. systemd's next try then succeeds. Only a container
-/// that has run leaves an exit code.
-pub fn release_addresses(container_id: &str, settings: &Settings) -> String {
+/// The drop-in that lets go of a container's kept addresses when its start fails because another
+/// container has one of them, or because a network has lost one of these subnets. systemd's next try
+/// then succeeds. Only a container that has run leaves an exit code.
+pub fn release_addresses(
+    container_id: &str,
+    settings: &Settings,
+    kept: &Addresses,
+    subnets: &[Subnet],
+) -> String {
     let mut text = "[Service]\n".to_owned();
     for (network, options) in settings.networks_with_free_address() {
+        let ips = kept
+            .get(network)
+            .map(|it| it.ips.as_slice())
+            .unwrap_or_default();
+        let patterns = String::from_iter(ips.iter().map(|ip| format!(" -e {ip}")));
+        let in_use =
+            "{{range .NetworkSettings.Networks}}{{.IPAddress}} {{.GlobalIPv6Address}} {{end}}";
+        let mut reasons = vec![format!(
+            "{PODMAN} ps -q | xargs -r {PODMAN} inspect -f '{in_use}' | grep -qwF{patterns}"
+        )];
+        for subnet in subnets
+            .iter()
+            .filter(|it| ips.iter().any(|ip| it.contains(*ip)))
+        {
+            reasons.push(format!(
+                "! {PODMAN} network inspect {network} | grep -qF {subnet}"
+            ));
+        }
         let script = format!(
-            "[ $SERVICE_RESULT = success ] || [ -n \"$EXIT_CODE\" ] || {{ {PODMAN} network disconnect {network} {container_id}; \
-             {PODMAN} network connect \"$@\" {network} {container_id}; }}"
+            "[ $SERVICE_RESULT != success ] && [ -z \"$EXIT_CODE\" ] && {{ {}; }} || exit 0; \
+             {PODMAN} network disconnect {network} {container_id}; \
+             {PODMAN} network connect \"$@\" {network} {container_id}",
+            reasons.join(" || ")
         );
-        text += &format!(
-            "ExecStopPost=-{} sh {}\n",
-            words::shell(&script),
-            words::command_line(&options)
-        );
+        if !ips.is_empty() {
+            text += &format!(
+                "ExecStopPost=-{} sh {}\n",
+                words::shell(&script),
+                words::command_line(&options)
+            );
+        }
     }
     text
 }
