@@ -36,6 +36,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_rollback_does_not_cross_a_version_that_forbade_it),
     scenario!(a_stop_in_probation_is_told_of),
     scenario!(an_unfinished_migration_does_not_go_back),
+    scenario!(a_removal_or_a_late_key_does_not_let_a_migration_go_back),
     scenario!(a_rollback_fails_if_what_it_makes_again_dies),
 ];
 
@@ -505,4 +506,31 @@ fn a_rollback_fails_if_what_it_makes_again_dies(node: &Node) {
     node.sh("touch moved");
     let report = node.run("rollback --probation 10").is(1, "web:create");
     assert_contains(&report.json["errors"], "web is back and is NOT well");
+}
+
+fn a_removal_or_a_late_key_does_not_let_a_migration_go_back(node: &Node) {
+    node.define("dbms", gated(1));
+    node.sh("touch ready1");
+    assert_eq!(node.apply("--wait healthy").code, 0);
+    node.define(
+        "dbms",
+        merged(gated(2), json!({"rollback": false, "timeout": 1})),
+    );
+    assert_eq!(node.apply("").code, 1);
+    node.run("remove dbms");
+    assert_contains(
+        &node.run("rollback dbms").is(1, "").json["errors"],
+        "rollback: false",
+    );
+    assert_eq!(node.run("rollback dbms --force --wait healthy").code, 0);
+
+    node.define("dbms", merged(gated(2), json!({"timeout": 1})));
+    assert_eq!(node.apply("").code, 1);
+    node.define(
+        "dbms",
+        merged(gated(2), json!({"rollback": false, "timeout": 1})),
+    );
+    node.sh("touch crash2");
+    assert_eq!(node.apply("").code, 1);
+    assert_eq!(node.inspect("dbms")["ImageName"], "localhost/lab:2");
 }

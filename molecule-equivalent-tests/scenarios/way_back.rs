@@ -9,6 +9,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_kept_address_gives_way_to_a_named_one),
     scenario!(a_start_that_fails_for_another_cause_costs_no_address),
     scenario!(a_neighbours_port_is_refused_before_anything_stops),
+    scenario!(a_failed_rollback_leaves_all_users_on_the_newer_value),
     scenario!(a_stored_copy_keeps_its_owner),
     scenario!(a_failed_rotation_leaves_all_users_on_the_old_value).quick_on(Bookworm),
     scenario!(a_rotation_waits_for_a_running_backup),
@@ -274,4 +275,26 @@ fn a_neighbours_port_is_refused_before_anything_stops(node: &Node) {
         assert_contains(&report.entry("admin")["error"], "web has port 8190/tcp too");
         assert_eq!(node.identity("web admin"), before);
     }
+}
+
+fn a_failed_rollback_leaves_all_users_on_the_newer_value(node: &Node) {
+    let release = |value: &str, script: &str| {
+        node.define("password", json!({"kind": "secret", "value": value}));
+        node.define("dbms", version(1, json!({"secrets": ["password"]})));
+        node.define(
+            "web",
+            service(script, json!({"secrets": ["password"], "start_order": 1})),
+        );
+        node.converge();
+    };
+    release("first", "[ ! -e /lab/migrated ] || exit 1");
+    release("second", "touch /lab/migrated");
+    assert_eq!(node.run("rollback --settle 1s").code, 1);
+    for name in ["dbms", "web"] {
+        assert_eq!(
+            node.sh(&format!("podman exec {name} cat /run/secrets/password")),
+            "second"
+        );
+    }
+    assert_eq!(node.apply("").code, 0);
 }

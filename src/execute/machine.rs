@@ -90,15 +90,24 @@ pub async fn end_probation(
         let share = context.whole_node.read().await;
         run.performer.refresh(&locks.names()).await.map(|()| share)
     };
-    let left = |why: String| Conclusion {
+    let left = |failure| Conclusion {
         end_state: EndState::Suspended,
-        failure: Some(Failure::left_running(why)),
+        failure: Some(failure),
     };
     match (locking.await, stored()) {
-        (Err(error), _) => left(failure.map_or(error.message, |it| it.message)),
+        (Err(error), _) => left(match failure {
+            Some(failure) if failure.cause == Cause::Itself => Failure {
+                cause: Cause::Unfinished,
+                ..failure
+            }
+            .and(format!("it has yet to go back, because {error}")),
+            other => other
+                .filter(|it| it.cause == Cause::Unfinished)
+                .unwrap_or(Failure::left_running(error)),
+        }),
         (Ok(_), None) => removed(),
         (Ok(_), Some(_)) if run.halt() == Some(Reason::DaemonPaused) => {
-            left(Reason::DaemonPaused.to_string())
+            left(Failure::left_running(Reason::DaemonPaused))
         }
         (Ok(_share), Some(transaction)) => {
             go_on(run, transaction, failure, relation, began, trace).await

@@ -27,7 +27,18 @@ pub struct Recovery {
 /// The replacement that is unfinished under this name, if it is for this run to take up.
 pub fn recovery(name: &str, steps: &[Step], snapshot: &Snapshot) -> Option<Recovery> {
     let stored = snapshot.state.transaction_of(name).cloned();
-    let transaction = &stored.or_else(|| lost_swaps::transaction(name, steps, snapshot))?;
+    let mut transaction = stored.or_else(|| lost_swaps::transaction(name, steps, snapshot))?;
+    // An operator may think of the key only once a migration is under way.
+    for definition in steps
+        .iter()
+        .filter(|it| it.goal.reads_files())
+        .flat_map(|it| &it.definitions)
+    {
+        if definition.settings.rollback == Some(false) {
+            transaction.forbid_rollback(&definition.name);
+        }
+    }
+    let transaction = &transaction;
     let mut members = transaction.members.iter();
     if members.any(|member| is_off_limits(member, transaction, steps, snapshot)) {
         return None;

@@ -11,8 +11,9 @@ use super::swap_containers::SwapContainers;
 use crate::compat::flavor::Flavor;
 use crate::host::container::Container;
 use crate::observe::Snapshot;
+use crate::plan::holds::NO_FILE;
 use crate::spec::definition::Kind;
-use crate::state::{Edit, Item, LeftVolumes, OwedStarts, Transaction};
+use crate::state::{Edit, Hold, HoldReason, Item, LeftVolumes, OwedStarts, Transaction};
 
 /// Everything on the node that belongs to one name.
 pub struct Installation<'a> {
@@ -137,6 +138,13 @@ pub fn end_transaction(
         let name = name.to_owned();
         last.add(Note::StartDependants(name.clone()));
         first.add(Edit::Save(Item::OwedStarts(OwedStarts { name, units })));
+    }
+    if transaction.is_past_return(name) {
+        first.add(Edit::hold(Hold::new(
+            name,
+            HoldReason::PastReturn,
+            Some(NO_FILE.to_owned()),
+        )));
     }
     first.add(Edit::Delete(Item::Transaction(Box::new(
         transaction.clone(),

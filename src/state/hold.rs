@@ -114,6 +114,7 @@ pub enum HoldReason {
     KeptDown,
     Reverted,
     MountStopped,
+    PastReturn,
 }
 
 impl HoldReason {
@@ -122,7 +123,12 @@ impl HoldReason {
     pub fn stops_healing(self) -> bool {
         !matches!(
             self,
-            Self::Overridden | Self::RolledBack | Self::Flapping | Self::Rescued | Self::Reverted
+            Self::Overridden
+                | Self::RolledBack
+                | Self::Flapping
+                | Self::Rescued
+                | Self::Reverted
+                | Self::PastReturn
         )
     }
 
@@ -139,6 +145,7 @@ impl HoldReason {
             Self::ContainerPaused => "it was paused",
             Self::RolledBack => "this update was rolled back",
             Self::Reverted => "a rollback returned it to an earlier revision",
+            Self::PastReturn => "it was removed during an update that says `rollback: false`",
             Self::Flapping => "it was replaced three times in ten minutes",
             Self::Rescued => "it failed and was rescued",
             Self::KeptDown => "it was stopped with `stop --persist`, until `start`",

@@ -241,6 +241,29 @@ impl Transaction {
         members.chain(unit).filter(|it| it.is_restorable())
     }
 
+    /// Whether a version that says `rollback: false` may have run under this name.
+    pub fn is_past_return(&self, name: &str) -> bool {
+        let is_going_back = matches!(
+            self.phase,
+            Phase::RollingBack | Phase::Restarting | Phase::Discarding
+        );
+        let forbids =
+            |it: &Rc<Revision>| it.name() == name && it.definition.settings.rollback == Some(false);
+        self.has_stopped_old && !is_going_back && self.services().any(forbids)
+    }
+
+    /// Keeps the old version of the entry with this name from coming back.
+    pub fn forbid_rollback(&mut self, name: &str) {
+        for member in self.members.iter_mut().filter(|it| it.name == name) {
+            member.may_roll_back = false;
+        }
+        if let Lead::Quadlet(change) = &mut self.lead
+            && self.name == name
+        {
+            change.may_roll_back = false;
+        }
+    }
+
     /// The gates that its new containers are judged by.
     pub fn gates_mut(&mut self) -> impl Iterator<Item = &mut Gate> {
         let own = match &mut self.lead {

@@ -73,10 +73,19 @@ impl<'a> Live<'a> {
         }
     }
 
-    /// Ends the guard, once all of the process's work is on record. One that stays finds nothing to
-    /// do, and ends by itself.
+    /// Ends the guard, once all of the process's work is on record. It stays to try again if a fault of
+    /// the node has kept the run from ending a probation or a rollback.
     pub async fn dismiss_guard(&self) {
-        let _ = self.session.host.init.writer().dismiss_guard().await;
+        let context = self.session.context;
+        let is_cut_short = context
+            .snapshot()
+            .state
+            .transactions
+            .values()
+            .any(|it| matches!(it.phase, Phase::Probation | Phase::RollingBack));
+        if !is_cut_short || context.caller.interrupt.is_requested() {
+            let _ = self.session.host.init.writer().dismiss_guard().await;
+        }
     }
 
     async fn before_stop(&self) {

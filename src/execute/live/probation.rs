@@ -11,10 +11,10 @@ use tokio::time::{Instant, sleep};
 use super::session::Session;
 use super::{create, death, gate};
 use crate::execute::failure::Failure;
-use crate::host::Result;
 use crate::host::container::{ContainerState, Health};
 use crate::host::engine::{Details, ExecResult};
 use crate::host::unit::{UnitFailure, UnitState};
+use crate::host::{ErrorKind, Result};
 use crate::plan::Cause;
 use crate::plan::operation::Check;
 use crate::spec::gate::{Gate, PROBATION};
@@ -90,6 +90,8 @@ async fn why_dead(session: &Session<'_>, name: &str) -> Failure {
     match session.inspect(&container).await {
         Ok(Some(details)) => death::died(session, &details, None).await,
         Ok(None) => Failure::removed(),
+        // Its unit has told of the death, and Podman answers nothing on a full disk.
+        Err(error) if error.kind == ErrorKind::NoSpace => Failure::new(Cause::Itself, "it exited"),
         Err(error) => Failure::left_running(error),
     }
 }

@@ -149,6 +149,7 @@ pub async fn roll_back(
     }
     carry_out(&run, &prepared).await;
     health::tell_of_health(&run).await;
+    undo_consequences(host, &run, &recorder.origin).await;
     let events = context.take_events();
     let is_settled = !run.is_obstructed() || run.changes() == 0;
     recorder

@@ -1,6 +1,7 @@
 //! What keeps an entry from being returned, and what a rollback leaves as it is.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use super::destination::{Destination, Return};
 use crate::observe::Snapshot;
@@ -13,38 +14,28 @@ use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::revision::Revision;
 use crate::spec::settings::differing_keys;
 use crate::spec::step::stack_dir;
-use crate::state::{Phase, Record, State};
+use crate::state::{HoldReason, Record, State};
 
 /// The entries that say `rollback: false`: now, in the revision to return to, in between, or in a
-/// version whose replacement is unfinished. That one may be half-way through its migration.
+/// version whose replacement was never finished. That one may be half-way through its migration.
 pub fn opted_out(destination: &Destination, state: &State) -> Vec<String> {
-    let forbids = |revision: &Revision| revision.definition.settings.rollback == Some(false);
-    let mut names = BTreeSet::from_iter(destination.crossings.iter().map(String::as_str));
-    let going_back = [Phase::RollingBack, Phase::Restarting, Phase::Discarding];
-    for transaction in state
-        .transactions
-        .values()
-        .filter(|it| it.has_stopped_old && !going_back.contains(&it.phase))
-    {
-        names.extend(
-            transaction
-                .services()
-                .filter(|it| forbids(it))
-                .map(|it| it.name()),
-        );
-    }
+    let forbids = |record: &&Rc<Record>| {
+        let name = record.name();
+        record.definition().settings.rollback == Some(false)
+            || destination.crossings.iter().any(|it| it == name)
+            || state
+                .transaction_of(name)
+                .is_some_and(|it| it.is_past_return(name))
+            || state.holds_on(&record.revision).has(HoldReason::PastReturn)
+    };
     let changed = destination
         .changes()
         .flat_map(|one| one.from.iter().chain([&one.to]));
-    let affected = Vec::from_iter(changed.chain(&destination.dropped));
-    names.retain(|name| affected.iter().any(|it| it.name() == *name));
-    names.extend(
-        affected
-            .iter()
-            .filter(|it| forbids(&it.revision))
-            .map(|it| it.name()),
-    );
-    names.into_iter().map(str::to_owned).collect()
+    let names = changed
+        .chain(&destination.dropped)
+        .filter(forbids)
+        .map(|it| it.name().to_owned());
+    Vec::from_iter(BTreeSet::from_iter(names))
 }
 
 /// What a container of this revision needs that neither the node nor the rollback has, as far as a
