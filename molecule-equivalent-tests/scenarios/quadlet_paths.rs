@@ -13,6 +13,7 @@ pub const SCENARIOS: &[Scenario] = &[
     full(scenario!(
         an_edited_image_counts_whoever_has_started_the_container
     )),
+    full(scenario!(a_read_only_directory_refuses_an_update_in_place).root_only()),
     full(scenario!(a_full_directory_refuses_an_update_in_place).root_only()),
     full(scenario!(a_renamed_file_is_an_update_with_a_way_back)),
     full(scenario!(an_env_file_may_lie_among_a_units_drop_ins)),
@@ -465,4 +466,29 @@ fn an_edited_image_counts_whoever_has_started_the_container(node: &Node) {
         node.run(&format!("apply {dir}")).is(0, "web:replace");
         assert_eq!(node.version_of("web"), new);
     }
+}
+
+fn a_read_only_directory_refuses_an_update_in_place(node: &Node) {
+    node.enable_quadlet();
+    node.never_reuse();
+    let dir = format!("{INSTALLED}/shop");
+    node.write("shop/web.container", &quadlet("web", ""));
+    node.sh(&format!(
+        "mkdir -p {dir}; mount --bind -o ro shop {dir}; container-manage apply {dir}"
+    ));
+    let before = node.identity("web");
+    node.sh("echo Exec=false >>shop/web.container");
+    assert_contains(
+        node.run(&format!("apply {dir}")).entry("web"),
+        "cannot be written",
+    );
+    assert_eq!(node.identity("web"), before);
+    node.write(
+        "shop/web.container",
+        &quadlet(
+            "web",
+            "Environment=V=2\n[X-ContainerManage]\nRollback=false",
+        ),
+    );
+    node.run(&format!("apply {dir}")).is(0, "web:replace");
 }

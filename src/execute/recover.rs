@@ -16,6 +16,7 @@ use crate::plan::recovery::{self, Recovery};
 use crate::plan::replacement::Relation;
 use crate::plan::{Action, Cause, Reason, Summary, held_back, strays};
 use crate::spec::entry_id::EntryId;
+use crate::spec::step::stack_dir;
 use crate::state::Phase;
 
 /// Takes up every unfinished replacement, starts every unit that is owed a start, and tidies up.
@@ -178,6 +179,12 @@ fn report(run: &Run<'_>, progress: Progress, conclusion: Conclusion) {
         let secrets = run.context.caller.secrets;
         fail(&mut finished, Completion::Failed, failure, secrets);
         run.finish(finished);
+        let stack = transaction.revision().map(|it| stack_dir(&it.dir));
+        if found.relation == Relation::Unrelated
+            && run.steps.iter().all(|it| Some(stack_dir(&it.dir)) != stack)
+        {
+            run.others_failures.update(|count| count + 1);
+        }
     } else if is_over {
         run.finish(finished);
     }

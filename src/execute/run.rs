@@ -46,6 +46,8 @@ pub struct Run<'a> {
     latest: RefCell<BTreeMap<EntryId, Rc<Finished>>>,
     /// How many failures stand, of entries and otherwise.
     failures: Cell<usize>,
+    /// How many of those are of other stacks' interrupted updates.
+    pub others_failures: Cell<usize>,
     changes: Cell<usize>,
     is_cut_short: Cell<bool>,
 }
@@ -91,6 +93,7 @@ impl<'a> Run<'a> {
             gone_back: RefCell::default(),
             latest: RefCell::default(),
             failures: Cell::new(0),
+            others_failures: Cell::new(0),
             changes: Cell::new(0),
             is_cut_short: Cell::new(false),
         }
@@ -134,7 +137,7 @@ impl<'a> Run<'a> {
         if !self.has_failed() {
             return false;
         }
-        let mut bystanders = 0;
+        let mut bystanders = self.others_failures.get();
         for step in self.steps {
             for name in &step.names {
                 let latest = self.latest(&EntryId::new(&step.config_id, name));

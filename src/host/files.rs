@@ -30,6 +30,9 @@ pub trait Files {
     /// The bytes that can still be written in a directory, if that is known.
     fn free_space(&self, dir: &Path) -> Option<u64>;
 
+    /// Whether this process is known not to be able to write in a directory.
+    fn is_read_only(&self, dir: &Path) -> bool;
+
     /// A regular file of up to 1 MiB.
     fn read(&self, path: &Path) -> Result<SmallFile>;
 

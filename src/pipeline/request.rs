@@ -370,7 +370,9 @@ fn read_file_of(target: &mut Target, snapshot: &Snapshot) {
     let dir = &record.revision.dir;
     // A generated unit's file cannot be read without its neighbours.
     if is_inline(dir) || record.definition().generated_unit().is_some() {
-        target.file_digest = Some(record.definition().file_digest.clone());
+        // After an edit that could not be applied, what the file says is not known.
+        let is_current = !snapshot.state.incidents.contains_key(&record.id());
+        target.file_digest = is_current.then(|| record.definition().file_digest.clone());
     } else {
         target.file_digest = input::file_digest(dir, name, &snapshot.realm);
         target.is_undefined = target.file_digest.is_none() && !input::defines(dir, name);

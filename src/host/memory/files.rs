@@ -30,6 +30,10 @@ impl Files for Process {
         None
     }
 
+    fn is_read_only(&self, _: &Path) -> bool {
+        false
+    }
+
     fn read(&self, path: &Path) -> Result<SmallFile> {
         let world = self.world();
         if !world.has_path(key(path)) {

@@ -75,10 +75,38 @@ pub async fn check(session: &Session<'_>, revision: &Revision) -> Result<(), Fai
             revision.dir.display()
         ));
     }
+    problems.extend(unwritable_files(session, revision));
     if problems.is_empty() {
         return Ok(());
     }
     Err(Failure::new(Cause::Refused, problems.join("; ")))
+}
+
+/// A file that is managed in place goes back by being written where it lies.
+fn unwritable_files(session: &Session<'_>, revision: &Revision) -> Option<String> {
+    let definition = &revision.definition;
+    let new = definition
+        .quadlet()
+        .filter(|it| it.is_in_place && is_up(session, definition))?;
+    let snapshot = session.context.snapshot();
+    let (_, old) = snapshot
+        .state
+        .applied_quadlet(revision.name())
+        .filter(|_| definition.settings.rollback != Some(false))?;
+    let edited = new
+        .files
+        .iter()
+        .filter(|(path, file)| new.is_unit_file(path) && old.files.get(*path) != Some(file));
+    let mut locations = edited.map(|(path, file)| file.location(path, &snapshot.realm));
+    let location = locations.find(|it| {
+        Path::new(it)
+            .parent()
+            .is_some_and(|dir| session.host.files.is_read_only(dir))
+    })?;
+    Some(format!(
+        "{location} cannot be written, so its last good version could not come back: make its directory writable, \
+         for the daemon with `ReadWritePaths=`, or say `Rollback=false`"
+    ))
 }
 
 /// Starts what its own start would wait for, which may make what it lacks. Says whether there was any.

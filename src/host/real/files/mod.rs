@@ -10,6 +10,7 @@ use std::time::SystemTime;
 use std::{fs, io};
 
 use async_trait::async_trait;
+use rustix::io::Errno;
 use sha2::{Digest, Sha256};
 
 use super::background::{self, Checkpoint};
@@ -42,6 +43,13 @@ impl Files for HostFiles {
             found.f_bavail
         };
         (found.f_blocks > 0).then_some(blocks.saturating_mul(found.f_frsize))
+    }
+
+    fn is_read_only(&self, dir: &Path) -> bool {
+        matches!(
+            rustix::fs::access(dir, rustix::fs::Access::WRITE_OK),
+            Err(Errno::ROFS | Errno::ACCESS)
+        )
     }
 
     fn read(&self, path: &Path) -> Result<SmallFile> {
