@@ -12,7 +12,7 @@ use crate::host::{Host, Result};
 use crate::spec::definition::{Definition, Spec};
 use crate::spec::footprint::Footprint;
 use crate::spec::quadlet::paths::join;
-use crate::spec::quadlet::{Files, Form, Quadlet, Runner};
+use crate::spec::quadlet::{Files, Form, Quadlet, Role, Runner, named_units};
 use crate::spec::revision::Revision;
 use crate::spec::step::{Step, stack_dir};
 use crate::spec::unit_file::is_ours;
@@ -392,6 +392,24 @@ impl Snapshot {
             let mut values = it.document_in(&self.quadlet_files).assignments.into_iter();
             values.any(|found| names.iter().any(|name| found.value.contains(name)))
         })
+    }
+
+    /// The generated jobs that a start of this unit runs first.
+    pub fn required_jobs(&self, unit: &str) -> Vec<String> {
+        let mut found = Vec::new();
+        for quadlet in self.quadlets_of(unit) {
+            let document = quadlet.document_in(&self.quadlet_files);
+            let is_named = |job: &Quadlet, key| {
+                named_units(&document, &[key], unit, &self.realm)
+                    .iter()
+                    .any(|it| *it == job.runner.unit || *it == job.file_name)
+            };
+            let jobs = self.installed_quadlets().filter(|it| {
+                it.runner.role == Role::Job && is_named(it, "Requires") && is_named(it, "After")
+            });
+            found.extend(jobs.map(|it| it.runner.unit.clone()));
+        }
+        found
     }
 
     /// The versions of the file that makes this unit, wanted or applied.

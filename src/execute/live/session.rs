@@ -129,6 +129,13 @@ impl<'a> Session<'a> {
         }
     }
 
+    /// Notes the jobs that a unit's start has just run, so that the next start of this run spares them.
+    pub fn note_required_jobs(&self, unit: &str) {
+        self.finished_units
+            .borrow_mut()
+            .extend(self.context.snapshot().required_jobs(unit));
+    }
+
     /// When this run started a container, if it did.
     pub fn since(&self, container: &Container) -> Option<DateTime<Utc>> {
         self.since.borrow().get(&container.id).copied()

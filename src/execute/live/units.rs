@@ -1,7 +1,7 @@
 //! Changes to units.
 
 use super::session::Session;
-use super::{addresses, death, quadlet};
+use super::{addresses, death};
 use crate::compat::flavor::container_of;
 use crate::execute::failure::Failure;
 use crate::host::container::{Container, ContainerState, Health};
@@ -71,7 +71,7 @@ async fn call(session: &Session<'_>, operation: &UnitOperation) -> Result<(), Fa
                 note_state(session, unit).await;
                 return Err(dependant_failure(session, error).await);
             }
-            quadlet::note_required_jobs(session, unit);
+            session.note_required_jobs(unit);
         }
         UnitOperation::Stop(unit) => {
             before_stop(session, unit).await;

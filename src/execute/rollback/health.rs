@@ -7,8 +7,8 @@ use futures_util::future::join_all;
 
 use crate::execute::run::{Run, Trace};
 use crate::host::container::Health;
-use crate::plan::operation::{Check, Operations, Wait};
-use crate::plan::{Action, Cause};
+use crate::plan::operation::{Check, Operations};
+use crate::plan::{Action, Cause, driver};
 use crate::spec::definition::Definition;
 use crate::spec::entry_id::EntryId;
 use crate::spec::gate::Gate;
@@ -64,17 +64,13 @@ fn open_questions(run: &Run<'_>, step: &Step, definition: &Definition) -> Operat
     };
     let gate = Gate::of_replacement(definition, &step.options, false);
     if latest.summary.action == Action::Create && !gate.probation.is_zero() {
-        operations.add(match definition.runner() {
-            Some(runner) => Wait::UnitsOnProbation {
-                runners: vec![runner.clone()],
-                gate,
-            },
-            None => Wait::Probation(vec![Check::new(
-                &container.name,
-                Some(step.flavor().unit(&container.name)),
-                gate,
-            )]),
-        });
+        operations.extend(
+            latest
+                .summary
+                .revision
+                .iter()
+                .map(|it| driver::of(definition).probation(it, gate)),
+        );
     }
     let is_in_doubt = matches!(container.health, Health::Starting | Health::Unhealthy);
     if is_in_doubt && container.is_running() && step.options.wait == options::Wait::Auto {

@@ -10,13 +10,14 @@ use crate::plan::command::Command;
 use crate::plan::decide::{self, Change, Decision, Resolver, Subject, unit_work};
 use crate::plan::entry_plan::{Comparison, Plan, Summary};
 use crate::plan::lower::{self, Lowering};
-use crate::plan::operation::Operations;
+use crate::plan::operation::{Check, Operations, Wait};
 use crate::plan::reason::Reason;
 use crate::plan::removal::Installation;
 use crate::plan::replacement::{Pair, Relation, backward, forward, may_have_run, old_record};
 use crate::plan::targets::Target;
 use crate::plan::{allowance, holds, records, versions};
 use crate::spec::definition::{Definition, Kind};
+use crate::spec::gate::Gate;
 use crate::spec::revision::Revision;
 use crate::spec::unit_file;
 use crate::state::{HoldReason, Phase, Record, Transaction};
@@ -25,6 +26,14 @@ use crate::state::{HoldReason, Phase, Record, Transaction};
 pub struct Containers;
 
 impl Driver for Containers {
+    fn probation(&self, revision: &Revision, gate: Gate) -> Wait {
+        Wait::Probation(vec![Check::new(
+            revision.name(),
+            Some(revision.unit()),
+            gate,
+        )])
+    }
+
     fn resolve(&self, resolver: &Resolver<'_>, revision: &mut Revision) {
         if revision.definition.is_container() {
             revision.config_hash = resolver.config_hash();

@@ -21,12 +21,17 @@ use super::reason::Reason;
 use super::replacement::Relation;
 use super::targets::Target;
 use crate::observe::Snapshot;
+use crate::plan::operation::Wait;
 use crate::spec::definition::{Definition, Spec};
+use crate::spec::gate::Gate;
 use crate::spec::revision::Revision;
 use crate::state::{HoldReason, Lead, Phase, Record, Transaction};
 
 /// How one format's entries are judged, made and removed.
 pub trait Driver {
+    /// The wait through a probation of a service that runs.
+    fn probation(&self, revision: &Revision, gate: Gate) -> Wait;
+
     /// Adds to a revision what it takes from the node: its config hash and its secrets.
     fn resolve(&self, resolver: &Resolver<'_>, revision: &mut Revision);
 

@@ -12,7 +12,7 @@ mod volumes;
 pub use install::keep_predecessors;
 pub use judge::{pass_all, watch_all, why_dead};
 pub use look::{applied_runner, refresh, refresh_surroundings};
-pub use start::{note_required_jobs, running_dependants};
+pub use start::running_dependants;
 
 use super::config_inputs;
 use super::session::Session;

@@ -19,7 +19,7 @@ use crate::host::{Error, ErrorKind, Result};
 use crate::observe::node;
 use crate::plan::Cause;
 use crate::spec::gate::Gate;
-use crate::spec::quadlet::{OWN_SECTION, Role, Runner, named_units};
+use crate::spec::quadlet::{OWN_SECTION, Role, Runner};
 use crate::spec::resource::ResourceKind;
 use crate::state::Phase;
 
@@ -202,7 +202,7 @@ pub async fn start(session: &Session<'_>, runner: &Runner, gate: Gate) -> Result
         };
         return Err(failure(session, runner, message, since).await);
     }
-    note_required_jobs(session, &runner.unit);
+    session.note_required_jobs(&runner.unit);
     if noted? == UnitState::Inactive && runner.role == Role::Job {
         session
             .finished_units
@@ -383,27 +383,4 @@ async fn give_up_on_job(session: &Session<'_>, runner: &Runner, since: DateTime<
         since,
     )
     .await
-}
-
-/// Notes the jobs that a unit's start has just run, so that the next start of this run spares them.
-pub fn note_required_jobs(session: &Session<'_>, unit: &str) {
-    let snapshot = session.context.snapshot();
-    let realm = &snapshot.realm;
-    for quadlet in snapshot.quadlets_of(unit) {
-        let document = quadlet.document_in(&snapshot.quadlet_files);
-        let required = named_units(&document, &["Requires"], unit, realm);
-        let earlier = named_units(&document, &["After"], unit, realm);
-        let jobs = snapshot
-            .installed_quadlets()
-            .filter(|it| it.runner.role == Role::Job)
-            .filter(|job| {
-                [&required, &earlier]
-                    .iter()
-                    .all(|names| names.contains(&job.runner.unit) || names.contains(&job.file_name))
-            });
-        session
-            .finished_units
-            .borrow_mut()
-            .extend(jobs.map(|it| it.runner.unit.clone()));
-    }
 }

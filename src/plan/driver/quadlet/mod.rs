@@ -24,16 +24,25 @@ use crate::plan::decide::{Decision, Resolver, Subject};
 use crate::plan::entry_plan::{Comparison, Plan, Summary};
 use crate::plan::inventory;
 use crate::plan::lower::Lowering;
+use crate::plan::operation::Wait;
 use crate::plan::reason::Reason;
 use crate::plan::targets::Target;
 use crate::spec::copies::FILE_PREFIX;
 use crate::spec::definition::Definition;
+use crate::spec::gate::Gate;
 use crate::spec::quadlet::{Quadlet, Role, differing};
 use crate::spec::revision::Revision;
 use crate::state::generation::Inventory;
 use crate::state::{HoldReason, Record, State};
 
 impl Driver for Quadlet {
+    fn probation(&self, _: &Revision, gate: Gate) -> Wait {
+        Wait::UnitsOnProbation {
+            runners: vec![self.runner.clone()],
+            gate,
+        }
+    }
+
     fn resolve(&self, resolver: &Resolver<'_>, revision: &mut Revision) {
         revision.config_hash = if resolver.step.options.config_hash {
             resolver
