@@ -36,6 +36,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_rollback_does_not_cross_a_version_that_forbade_it),
     scenario!(a_stop_in_probation_is_told_of),
     scenario!(an_unfinished_migration_does_not_go_back),
+    scenario!(a_rotation_that_is_cut_short_goes_back),
     scenario!(a_removal_or_a_late_key_does_not_let_a_migration_go_back),
     scenario!(a_rollback_fails_if_what_it_makes_again_dies),
 ];
@@ -533,4 +534,36 @@ fn a_removal_or_a_late_key_does_not_let_a_migration_go_back(node: &Node) {
     node.sh("touch crash2");
     assert_eq!(node.apply("").code, 1);
     assert_eq!(node.inspect("dbms")["ImageName"], "localhost/lab:2");
+}
+
+fn a_rotation_that_is_cut_short_goes_back(node: &Node) {
+    let password = |value: &str| node.define("password", json!({"kind": "secret", "value": value}));
+    node.define("dbms", version(1, json!({"secrets": ["password"]})));
+    node.define(
+        "pause",
+        job(
+            "touch /lab/pausing; until [ -e /lab/go ]; do sleep 0.1; done",
+            json!({"start_order": 1, "run": "always"}),
+        ),
+    );
+    node.define(
+        "web",
+        version(1, json!({"secrets": ["password"], "start_order": 2})),
+    );
+    node.write("other/cache.json", &version(1, json!({})).to_string());
+    password("first");
+    node.sh("touch go");
+    node.converge();
+    password("second");
+    for signal in ["KILL", "TERM"] {
+        node.sh(&format!(
+            "rm go pausing
+            container-manage apply steps >/dev/null 2>&1 &
+            await test -e pausing; kill -{signal} $!; wait $! || true; touch go
+            container-manage apply other --flavor plain
+            await 'podman exec dbms grep first /run/secrets/password'
+            podman wait pause
+            podman exec web grep first /run/secrets/password"
+        ));
+    }
 }

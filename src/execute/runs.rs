@@ -21,7 +21,8 @@ use crate::plan::Plan;
 use crate::spec::options::Options;
 use crate::spec::step::{Asker, Step};
 use crate::state::archive::Archive;
-use crate::state::{Edit, FrontEnd, Phase, Transaction};
+use crate::state::generation::Generation;
+use crate::state::{Edit, Phase, Transaction};
 
 /// Makes the node match the steps. `snapshot` was taken for them, under `_run_lock`.
 pub async fn apply(
@@ -30,6 +31,27 @@ pub async fn apply(
     snapshot: Snapshot,
     caller: &Caller<'_>,
     _run_lock: &Lock,
+) -> Vec<Event> {
+    // The newest generation is what a killed run found, if a probation tells of one.
+    let is_judging = snapshot
+        .state
+        .transactions
+        .values()
+        .any(|it| it.phase == Phase::Probation);
+    let before_killed_run = is_judging
+        .then(|| Archive(host.store.as_ref()).latest().ok().flatten())
+        .flatten();
+    apply_after(host, steps, snapshot, caller, before_killed_run.as_ref()).await
+}
+
+/// The same after a run that was killed, and that had found the node as this generation has it. The
+/// caller holds the run lock.
+pub async fn apply_after(
+    host: &Host,
+    steps: &[Step],
+    snapshot: Snapshot,
+    caller: &Caller<'_>,
+    before_killed_run: Option<&Generation>,
 ) -> Vec<Event> {
     let Some(options) = steps.first().map(|step| &step.options) else {
         return Vec::new();
@@ -52,17 +74,6 @@ pub async fn apply(
         }
     }
     live.settle_interrupted_pulls().await;
-    // The newest generation is what a killed run found, if a guard or a probation tells of one.
-    let is_guard = !reads_files && caller.front_end == FrontEnd::Cli;
-    let is_judging = context
-        .snapshot()
-        .state
-        .transactions
-        .values()
-        .any(|it| it.phase == Phase::Probation);
-    let before_killed_run = (is_guard || is_judging)
-        .then(|| Archive(host.store.as_ref()).latest().ok().flatten())
-        .flatten();
     let begun = Vec::from_iter(
         context
             .snapshot()
@@ -121,7 +132,6 @@ pub async fn apply(
 
     let has_failed = run.has_failed() || !has_images || !is_ready;
     let origin = before_killed_run
-        .as_ref()
         .map(|it| &it.inventory)
         .or(recorder.as_ref().map(|it| &it.origin));
     if let Some(origin) = origin.filter(|_| !(is_atomic && has_failed && recorder.is_some())) {

@@ -10,6 +10,8 @@ use crate::execute::{self, Caller, Event};
 use crate::host::store::Store;
 use crate::host::{Host, Result};
 use crate::plan::healing;
+use crate::state::archive::Archive;
+use crate::state::generation::Generation;
 use crate::state::{Record, directory};
 
 /// The pause before each try. Podman may still be at the killed run's last call, and whoever has
@@ -25,13 +27,15 @@ pub async fn stand_guard(
     connect: impl AsyncFn() -> Result<Host>,
     caller: &Caller<'_>,
 ) -> Result<Vec<Event>> {
+    // Another run may record newer generations before this one gets its turn.
+    let origin = Archive(store).latest().ok().flatten();
     execute::lock_run(store, "a guard", caller).await?;
     let mut last = Ok(Vec::new());
     for _ in 0..TRIES {
         if caller.interrupt.unless(sleep(PAUSE)).await.is_none() {
             break;
         }
-        last = async { recover(&connect().await?, caller).await }.await;
+        last = async { recover(&connect().await?, caller, origin.as_ref()).await }.await;
         if last.is_ok() && directory::load(store)?.transactions.is_empty() {
             break;
         }
@@ -41,8 +45,12 @@ pub async fn stand_guard(
 
 /// Ends the unfinished replacements, and starts the services that a run was about to. It reads no
 /// file, and heals nothing else.
-async fn recover(host: &Host, caller: &Caller<'_>) -> Result<Vec<Event>> {
-    let (lock, _) = execute::lock_run(host.store.as_ref(), "a guard", caller).await?;
+async fn recover(
+    host: &Host,
+    caller: &Caller<'_>,
+    origin: Option<&Generation>,
+) -> Result<Vec<Event>> {
+    let (_lock, _) = execute::lock_run(host.store.as_ref(), "a guard", caller).await?;
     let snapshot = converge::observe_partly(host, &[], &caller.interrupt).await?;
     let state = &snapshot.state;
     let is_owed = |record: &Record| record.is_start_owed && record.definition().stays_up();
@@ -52,5 +60,5 @@ async fn recover(host: &Host, caller: &Caller<'_>) -> Result<Vec<Event>> {
             .iter()
             .map(|applied| healing::step(applied, state, is_owed)),
     );
-    Ok(execute::apply(host, &steps, snapshot, caller, &lock).await)
+    Ok(execute::apply_after(host, &steps, snapshot, caller, origin).await)
 }

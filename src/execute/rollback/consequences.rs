@@ -18,11 +18,10 @@ use crate::state::{Edit, Hold, HoldReason};
 /// Does that, if there is any such part. `origin` is the node as it was before.
 pub async fn undo_consequences(host: &Host, run: &Run<'_>, origin: &Inventory) {
     let held_back = run.probations.held_back.take();
-    // No later run would know what a failed probation should have held back.
-    let is_halted = run
-        .halt()
-        .is_some_and(|why| why != Reason::Interrupted || held_back.is_empty());
-    if is_halted || run.steps.iter().all(|step| !step.options.rollback) {
+    // A signal does not end this: no later run would know what to take back.
+    if run.halt() == Some(Reason::DaemonPaused)
+        || run.steps.iter().all(|step| !step.options.rollback)
+    {
         return;
     }
     tell_of_work(run, &held_back);

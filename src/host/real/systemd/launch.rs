@@ -29,8 +29,9 @@ impl Systemd {
 
     async fn start_transient_as(&self, unit: &str, launch: &Launch) -> Result<()> {
         // `env` searches the path, and SELinux lets it run programs that it denies to systemd.
-        let mut words = vec![ENV, "--"];
-        words.extend(launch.command.iter().map(String::as_str));
+        let mut words = vec![ENV.to_owned(), "--".to_owned()];
+        // `ExecStartEx` could switch variables off, but systemd 252 cannot read that again at a reload.
+        words.extend(launch.command.iter().map(|word| word.replace('$', "$$")));
         let mut properties = vec![
             (
                 "Description",
@@ -40,10 +41,7 @@ impl Systemd {
                 "SyslogIdentifier",
                 Variant::from(format!("container-manage-{}", launch.purpose)),
             ),
-            (
-                "ExecStartEx",
-                Variant::from(vec![(ENV, words, vec!["no-env-expand"])]),
-            ),
+            ("ExecStart", Variant::from(vec![(ENV, words, false)])),
             ("CollectMode", Variant::from("inactive-or-failed")),
             (
                 "RuntimeMaxUSec",
