@@ -14,6 +14,8 @@ pub const SCENARIOS: &[Scenario] = &[
         an_edited_image_counts_whoever_has_started_the_container
     )),
     full(scenario!(a_read_only_directory_refuses_an_update_in_place).root_only()),
+    full(scenario!(two_spellings_of_one_directory_are_a_conflict)),
+    full(scenario!(a_unit_whose_file_is_gone_has_no_way_back)),
     full(scenario!(a_full_directory_refuses_an_update_in_place).root_only()),
     full(scenario!(a_renamed_file_is_an_update_with_a_way_back)),
     full(scenario!(an_env_file_may_lie_among_a_units_drop_ins)),
@@ -491,4 +493,40 @@ fn a_read_only_directory_refuses_an_update_in_place(node: &Node) {
         ),
     );
     node.run(&format!("apply {dir}")).is(0, "web:replace");
+}
+
+fn two_spellings_of_one_directory_are_a_conflict(node: &Node) {
+    for (name, first, second) in [
+        ("one", "/lab/steps/step_1", "."),
+        ("two", ".", "/lab/steps/step_1"),
+    ] {
+        node.sh(&format!("mkdir -p steps/step_1/{name}"));
+        let mounting = |base: &str| define(node, name, &format!("Volume={base}/{name}:/data"));
+        mounting(first);
+        node.converge();
+        mounting(second);
+        assert_contains(&node.apply("").entry(name)["error"], "whose data is a copy");
+        mounting(first);
+    }
+    define(node, "backup", "Volume=/lab/steps/step_1/two:/data:ro");
+    assert_contains(
+        &node.apply("").entry("backup")["error"],
+        "whose data is a copy",
+    );
+}
+
+fn a_unit_whose_file_is_gone_has_no_way_back(node: &Node) {
+    define(node, "web", "");
+    node.sh(&format!(
+        "install -D steps/step_1/web.container {INSTALLED}/web.container
+        systemctl daemon-reload; systemctl start web; rm {INSTALLED}/web.container"
+    ));
+    let before = node.identity("web");
+    define(node, "web", "Exec=false");
+    assert_contains(&node.apply("").entry("web")["error"], "no way back");
+    assert_eq!(node.identity("web"), before);
+    assert_eq!(node.run("apply steps --take-over --settle 1s").code, 1);
+    define(node, "web", "");
+    node.converge();
+    node.assert_running("web");
 }

@@ -258,6 +258,16 @@ pub enum Reason {
     )]
     DataElsewhere(String),
     #[strum(
+        to_string = "{path} is mounted by that path and by a relative one, whose data is a copy in {copy}: \
+                     give every mount the one of these two paths that has the data"
+    )]
+    DataTwice { path: String, copy: String },
+    #[strum(
+        to_string = "it runs from a file that is gone, so a failed update would have no way back: \
+                     apply the file as it was first, or say `Rollback=false`"
+    )]
+    NoFormerFile,
+    #[strum(
         to_string = "the pod of {0} has its name or its ports, and its members cannot move while it runs: \
                      keep that file's name, or run `remove --dir` first, which keeps the data"
     )]

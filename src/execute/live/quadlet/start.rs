@@ -185,7 +185,11 @@ pub async fn start(session: &Session<'_>, runner: &Runner, gate: Gate) -> Result
     };
     let noted = note_state(session, &runner.unit).await;
     if let Err(error) = result {
-        if error.kind == ErrorKind::RequirementFailed {
+        // No later try would find a unit that has no file.
+        if matches!(
+            error.kind,
+            ErrorKind::RequirementFailed | ErrorKind::NotFound
+        ) {
             return Err(session
                 .shutdown()
                 .await

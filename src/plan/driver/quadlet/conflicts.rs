@@ -1,14 +1,19 @@
 //! What on the node is in the way of a Quadlet unit.
 
+use std::path::Path;
+
 use super::decide::Unit;
 use super::limits;
 use super::predecessor::predecessor;
 use crate::plan::decide::has_moved_here;
+use crate::plan::inventory;
 use crate::plan::reason::{Holder, Reason, Shown};
+use crate::spec::definition::Definition;
 use crate::spec::footprint::Footprint;
-use crate::spec::quadlet::Form;
+use crate::spec::quadlet::{Form, Seed};
 use crate::spec::unit_file;
-use crate::state::Predecessor;
+use crate::spec::values::Mount;
+use crate::state::{Predecessor, Record};
 
 impl Unit<'_> {
     /// Why it cannot be applied at all, if it cannot.
@@ -59,6 +64,7 @@ impl Unit<'_> {
         predecessor
             .and_then(|old| self.predecessor_conflict(&old))
             .or_else(|| self.ownership_conflict())
+            .or_else(|| self.data_conflict())
     }
 
     /// A pod whose file is gone stays for as long as its members name that, and they could move to this
@@ -82,6 +88,23 @@ impl Unit<'_> {
             .then_some(old)
         })?;
         Some(Reason::PodRenamed(old.file_name.clone()))
+    }
+
+    /// Data is a copy of its relative path. To mount the original too, or in its place, would give two
+    /// containers or two versions different data. What is applied so already is left as it is.
+    fn data_conflict(&self) -> Option<Reason> {
+        let (step, snapshot) = (self.subject.step, self.subject.snapshot);
+        let own = self.subject.definition();
+        let had = self
+            .applied
+            .map(|(record, _)| record.definition().footprint().mounts());
+        if had == Some(self.quadlet.mounts()) || !step.goal.reads_files() {
+            return None;
+        }
+        let mut others = inventory::remaining_records(snapshot)
+            .map(Record::definition)
+            .chain(&step.definitions);
+        others.find_map(|other| mounts_original(own, other).or_else(|| mounts_original(other, own)))
     }
 
     /// Another file of the same name that would hide this one, or that this one would hide.
@@ -210,4 +233,25 @@ impl Unit<'_> {
         }
         None
     }
+}
+
+/// Whether one entry mounts a path of which the other's data is a copy.
+fn mounts_original(one: &Definition, other: &Definition) -> Option<Reason> {
+    let mounts = one.footprint().mounts();
+    other.quadlet()?.data.iter().find_map(|data| {
+        let Some(Seed::Copy(original)) = data.seed.as_ref() else {
+            return None;
+        };
+        let is_original = |path: &&str| {
+            Path::new(path).starts_with(original) && !Path::new(path).starts_with(&data.path)
+        };
+        let path = mounts
+            .iter()
+            .filter_map(Mount::host_path)
+            .find(is_original)?;
+        Some(Reason::DataTwice {
+            path: path.to_owned(),
+            copy: data.path.clone(),
+        })
+    })
 }

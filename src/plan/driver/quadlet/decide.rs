@@ -151,9 +151,22 @@ impl Unit<'_> {
             if snapshot.has_unmet_condition(self.quadlet) {
                 return self.decision(Change::Conflict, Reason::ConditionUnmet);
             }
+            let is_instance = self.quadlet.file_name.contains('@');
+            let has_way_back = self.applied.is_some() || self.is_installed() || is_instance;
+            let wants_one = subject
+                .definition()
+                .settings
+                .rollback
+                .unwrap_or(subject.step.options.rollback);
+            if !has_way_back
+                && wants_one
+                && self.container.is_some()
+                && !subject.step.options.take_over
+            {
+                return self.decision(Change::Conflict, Reason::NoFormerFile);
+            }
             return self.replace(reason);
-        }
-        // It was installed for another unit's start, and has not passed its own gate yet.
+        } // It was installed for another unit's start, and has not passed its own gate yet.
         let is_brought_up = self
             .applied
             .is_some_and(|(record, _)| record.is_start_owed && record.container_id.is_empty());
