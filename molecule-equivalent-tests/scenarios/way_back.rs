@@ -3,6 +3,7 @@
 use crate::harness::*;
 
 pub const SCENARIOS: &[Scenario] = &[
+    scenario!(a_user_in_another_stack_changes_and_goes_back_with_the_secret),
     scenario!(a_service_keeps_its_address_unless_that_is_taken).quick(),
     scenario!(the_old_version_gets_its_mounted_files_as_they_were).quick_on(Trixie),
     scenario!(a_service_that_returns_has_the_address_that_it_had),
@@ -128,6 +129,25 @@ fn a_failed_rotation_leaves_all_users_on_the_old_value(node: &Node) {
     define_password(node, "second");
     assert_eq!(node.apply("").code, 1);
     assert_eq!(passwords(node), "firstfirst");
+}
+
+fn a_user_in_another_stack_changes_and_goes_back_with_the_secret(node: &Node) {
+    let user = json!({"secrets": ["password"]});
+    define_password(node, "first");
+    node.define("dbms", service("", user.clone()));
+    node.converge();
+    let web = service("grep -q bad /run/secrets/password && exit 1", user);
+    node.write("other/web.json", &web.to_string());
+    node.sh("container-manage apply other --flavor plain --settle 1s");
+
+    define_password(node, "second");
+    node.converge();
+    assert_eq!(passwords(node), "secondsecond");
+    node.sh("container-manage apply other --detailed-exitcode");
+
+    define_password(node, "bad");
+    assert_eq!(node.apply("").code, 1);
+    assert_eq!(passwords(node), "secondsecond");
 }
 
 fn a_rotation_waits_for_a_running_backup(node: &Node) {

@@ -18,6 +18,7 @@ use crate::host::Host;
 use crate::host::store::Lock;
 use crate::observe::Snapshot;
 use crate::plan::Plan;
+use crate::plan::rollback::{is_rotated, splits};
 use crate::spec::options::Options;
 use crate::spec::step::{Asker, Step};
 use crate::state::archive::Archive;
@@ -32,16 +33,24 @@ pub async fn apply(
     caller: &Caller<'_>,
     _run_lock: &Lock,
 ) -> Vec<Event> {
-    // The newest generation is what a killed run found, if a probation tells of one.
-    let is_judging = snapshot
-        .state
+    let before_killed_run = before_killed_run(host, &snapshot);
+    apply_after(host, steps, snapshot, caller, before_killed_run.as_ref()).await
+}
+
+/// What a killed run found, if it has left a probation or a rotation unfinished. That is the newest
+/// generation, since the run did not live to record another.
+fn before_killed_run(host: &Host, snapshot: &Snapshot) -> Option<Generation> {
+    let state = &snapshot.state;
+    let records = Vec::from_iter(state.all_records());
+    if state.transactions.is_empty() && splits(&records, snapshot).is_empty() {
+        return None;
+    }
+    let latest = Archive(host.store.as_ref()).latest().ok()??;
+    let is_judging = state
         .transactions
         .values()
         .any(|it| it.phase == Phase::Probation);
-    let before_killed_run = is_judging
-        .then(|| Archive(host.store.as_ref()).latest().ok().flatten())
-        .flatten();
-    apply_after(host, steps, snapshot, caller, before_killed_run.as_ref()).await
+    (is_judging || records.iter().any(|it| is_rotated(it, &latest.inventory))).then_some(latest)
 }
 
 /// The same after a run that was killed, and that had found the node as this generation has it. The

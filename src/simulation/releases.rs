@@ -159,3 +159,21 @@ async fn a_rotation_that_is_killed_anywhere_leaves_no_split() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn another_stacks_run_leaves_no_split_behind_a_power_cut() {
+    for nth in 1.. {
+        let site = about_to_rotate(WELL).await;
+        let process = site.node.process();
+        process.inject(nth, Fault::KillAfter);
+        let ended = site.apply_as(&process).await;
+        let other = site.beside("/simulated/other");
+        other.define_in(2, "far", release(1, WELL, json!({})));
+        other.apply().await;
+        let [db, web] = passwords(&site);
+        assert_eq!(db, web, "{nth}");
+        if ended.is_some() {
+            break;
+        }
+    }
+}

@@ -5,15 +5,17 @@ use std::collections::BTreeMap;
 
 use super::prepared;
 use crate::execute::context::Context;
+use crate::execute::live::Live;
 use crate::execute::run::{Run, Trace};
 use crate::host::{Host, Result};
 use crate::observe::node;
-use crate::plan::rollback::{Destination, Split, splits};
+use crate::plan::rollback::{Destination, Split, is_rotated, splits};
 use crate::plan::{Reason, holds, inventory, removal};
 use crate::spec::entry_id::EntryId;
+use crate::spec::options::Options;
 use crate::state::archive::Archive;
 use crate::state::generation::Inventory;
-use crate::state::{Edit, Hold, HoldReason};
+use crate::state::{Edit, Hold, HoldReason, Record};
 
 /// Does that, if there is any such part. `origin` is the node as it was before.
 pub async fn undo_consequences(host: &Host, run: &Run<'_>, origin: &Inventory) {
@@ -25,6 +27,14 @@ pub async fn undo_consequences(host: &Host, run: &Run<'_>, origin: &Inventory) {
         return;
     }
     tell_of_work(run, &held_back);
+    if held_back.is_empty()
+        && !run.has_failed()
+        && let Err(error) = Box::pin(pass_secrets_on(host, run, origin)).await
+    {
+        run.context.error(format!(
+            "other stacks have not got the new secrets, because {error}"
+        ));
+    }
     let split = splits_to_undo(run, origin);
     if held_back.is_empty() && split.is_empty() {
         return;
@@ -39,25 +49,78 @@ pub async fn undo_consequences(host: &Host, run: &Run<'_>, origin: &Inventory) {
     }
 }
 
+/// Gives the secrets that the run has rotated to their users in other stacks, once the users in its
+/// own stack have them. If one refuses, that is a split like any other.
+async fn pass_secrets_on(host: &Host, run: &Run<'_>, origin: &Inventory) -> Result<()> {
+    let context = run.context;
+    let lagging = {
+        let snapshot = context.snapshot();
+        let state = &snapshot.state;
+        let all = Vec::from_iter(state.all_records());
+        let mut own = all.clone();
+        own.retain(|it| {
+            run.steps
+                .iter()
+                .any(|step| step.keeps_apart() && state.is_in_stack_of(it, step))
+        });
+        let at_home = splits(&own, &snapshot);
+        let mut lagging = splits(&all, &snapshot);
+        lagging.retain(|Split { secret, .. }| {
+            is_rotated(secret, origin)
+                && is_of_run(secret, run)
+                && own.contains(&secret)
+                && at_home.iter().all(|it| it.secret != *secret)
+        });
+        lagging
+    };
+    if lagging.is_empty() {
+        return Ok(());
+    }
+    let snapshot = node::observe(host, &[]).await?;
+    let destination =
+        Destination::catching_up(&lagging, &inventory::present(&snapshot, origin), &snapshot);
+    *context.snapshot_mut() = snapshot;
+    let mut prepared = prepared::prepare(host, context, destination, true, &|_| {}).await?;
+    prepared.holds.clear();
+    let live = Live::guarded(context, host, &Options::default());
+    prepared::carry_out(&Run::new(context, &live, &prepared.steps), &prepared).await;
+    Ok(())
+}
+
+fn is_of_run(record: &Record, run: &Run<'_>) -> bool {
+    run.steps.iter().any(|step| {
+        step.config_id == record.config_id() && step.definition(record.name()).is_some()
+    })
+}
+
 /// A user may lag on purpose, as after `--only`. So a split counts only if the secret has changed
 /// since `origin`, or if the run has failed to bring the user along.
 fn splits_to_undo(run: &Run<'_>, origin: &Inventory) -> Vec<Split> {
     let snapshot = run.context.snapshot();
     let mut records = Vec::from_iter(snapshot.state.all_records());
     let is_recovery = run.steps.iter().all(|step| step.goal.is_healing());
-    records.retain(|it| {
-        is_recovery
-            || run.steps.iter().any(|step| {
-                step.config_id == it.config_id() && step.definition(it.name()).is_some()
-            })
-    });
+    // What another stack has rotated since `origin` is the work of a run that was killed.
+    let is_elsewhere = |it: &Record| {
+        run.steps
+            .iter()
+            .all(|step| step.keeps_apart() && !snapshot.state.is_in_stack_of(it, step))
+    };
+    records.retain(|it| is_recovery || is_of_run(it, run) || is_elsewhere(it));
     let mut found = splits(&records, &snapshot);
     found.retain_mut(|split| {
         let earlier = inventory::counterpart(&split.secret, &origin.records);
         if is_recovery && earlier.is_some_and(|it| inventory::is_same(it, &split.secret)) {
             return split.turn_if_ahead(origin);
         }
-        run.has_failed() || earlier.is_some_and(|it| !inventory::is_same(it, &split.secret))
+        let is_own = |name: &str| {
+            snapshot
+                .state
+                .records_named(name)
+                .any(|it| is_of_run(it, run))
+        };
+        let has_failed = run.has_failed()
+            && (is_recovery || (is_of_run(&split.secret, run) && is_own(&split.user)));
+        has_failed || earlier.is_some_and(|it| !inventory::is_same(it, &split.secret))
     });
     found
 }

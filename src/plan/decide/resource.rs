@@ -25,6 +25,23 @@ pub fn decide(subject: &Subject<'_>, wanted: &Resource) -> Decision {
     if makes_it && let Some(other) = overlapping(wanted, subject.snapshot) {
         return subject.decision(Change::Conflict, Reason::SubnetTaken(other.clone()));
     }
+    if decision.change == Change::ReplaceResource
+        && wanted.id.kind == ResourceKind::Secret
+        && subject.step.keeps_apart()
+    {
+        let state = &subject.snapshot.state;
+        for user in state.all_records().filter(|it| {
+            it.revision.is_restorable()
+                && it.revision.secrets.contains_key(&wanted.id.name)
+                && !state.is_in_stack_of(it, subject.step)
+        }) {
+            decision.warnings.push(format!(
+                "{} of another stack uses {}, and changes with it",
+                user.name(),
+                wanted.id
+            ));
+        }
+    }
     let applied = subject
         .record
         .and_then(|record| record.definition().resource_id());

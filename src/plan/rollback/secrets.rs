@@ -7,6 +7,7 @@ use super::destination::{Destination, Return};
 use super::past::{Past, undone_at};
 use crate::observe::Snapshot;
 use crate::plan::holds;
+use crate::plan::inventory::counterpart;
 use crate::spec::copies::{OWN_VALUE, secret_key};
 use crate::spec::resource::ResourceKind;
 use crate::spec::revision::Revision;
@@ -52,16 +53,23 @@ fn own_value(secret: &Record) -> Option<&Sensitive> {
     secret.revision.contents.get(OWN_VALUE)
 }
 
-/// The secrets among these records that a service among them lags behind. One that is kept down, or
-/// whose replacement is unfinished, has yet to have its say.
-pub fn splits(records: &[&Record], snapshot: &Snapshot) -> Vec<Split> {
+/// A service that is kept down, or whose replacement is unfinished, has yet to try a new value.
+fn has_had_its_say(user: &Record, snapshot: &Snapshot) -> bool {
     let state = &snapshot.state;
-    let has_had_its_say = |user: &&Record| {
-        user.definition().stays_up()
-            && !state.is_held_down(user.name())
-            && !holds::is_kept_down(&user.revision, snapshot)
-            && state.transaction_of(user.name()).is_none()
-    };
+    user.definition().stays_up()
+        && !state.is_held_down(user.name())
+        && !holds::is_kept_down(&user.revision, snapshot)
+        && state.transaction_of(user.name()).is_none()
+}
+
+/// Whether a secret has another value than `origin` has for it.
+pub fn is_rotated(secret: &Record, origin: &Inventory) -> bool {
+    let earlier = counterpart(secret, &origin.records);
+    earlier.is_some_and(|it| own_value(it) != own_value(secret))
+}
+
+/// The secrets among these records that a service among them lags behind.
+pub fn splits(records: &[&Record], snapshot: &Snapshot) -> Vec<Split> {
     let mut found = Vec::new();
     for secret in records {
         let Some(name) = secret_name(secret) else {
@@ -71,7 +79,7 @@ pub fn splits(records: &[&Record], snapshot: &Snapshot) -> Vec<Split> {
             records
                 .iter()
                 .copied()
-                .filter(has_had_its_say)
+                .filter(|user| has_had_its_say(user, snapshot))
                 .find_map(|user| {
                     let value = value_in(user, name).filter(|it| Some(*it) != own_value(secret))?;
                     Some(Split {
@@ -86,6 +94,33 @@ pub fn splits(records: &[&Record], snapshot: &Snapshot) -> Vec<Split> {
 }
 
 impl Destination {
+    /// Gives the users that lag behind these secrets their values, and no other change.
+    pub fn catching_up(secrets: &[Split], present: &Inventory, snapshot: &Snapshot) -> Self {
+        let mut destination = Self::default();
+        for user in present
+            .records
+            .values()
+            .filter(|it| it.definition().is_scheduled() || has_had_its_say(it, snapshot))
+        {
+            let mut to = Rc::clone(user);
+            for Split { secret, .. } in secrets {
+                if let (Some(name), Some(value)) = (secret_name(secret), own_value(secret))
+                    && value_in(user, name).is_some_and(|it| it != value)
+                {
+                    to = with_value(&to, name, value);
+                }
+            }
+            if !Rc::ptr_eq(&to, user) {
+                destination.returns.push(Return {
+                    to,
+                    is_change: true,
+                    ..Return::new(user, present, snapshot)
+                });
+            }
+        }
+        destination
+    }
+
     /// Adds each secret that an entry takes back to an earlier value, and all of its users.
     pub fn keep_secrets_together(
         &mut self,
