@@ -3,6 +3,7 @@
 use crate::harness::*;
 
 pub const SCENARIOS: &[Scenario] = &[
+    scenario!(a_bridge_keeps_its_mac_address).root_only(),
     scenario!(a_damaged_image_and_a_manifest_list_disturb_nothing).quick(),
     scenario!(a_rotated_secret_replaces_its_users).quick(),
     scenario!(a_check_warns_of_what_the_node_lacks).quick_on(Bookworm),
@@ -216,4 +217,17 @@ socketserver.UnixStreamServer('/lab/old.sock', Old).serve_forever()",
     assert_eq!(report.code, 1);
     assert_contains(report.json["errors"].to_string(), "Podman 3.0 is too old");
     node.sh("test ! -e ran");
+}
+
+fn a_bridge_keeps_its_mac_address(node: &Node) {
+    node.define("lan", json!({"kind": "network"}));
+    node.define("client", version(1, json!({"net": "lan"})));
+    node.converge();
+    node.define("app", version(1, json!({"net": "lan"})));
+    node.converge();
+    // The kernel says 3 of an address that was set, and that so follows none of the bridge's ports.
+    node.sh(
+        "bridge=$(podman network inspect lan -f '{{.NetworkInterface}}')
+        grep -x 3 /sys/class/net/$bridge/addr_assign_type",
+    );
 }

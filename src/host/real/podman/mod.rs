@@ -1,6 +1,7 @@
 //! Podman, over its REST socket. podman-api makes the calls that it gets right, and `http` makes
 //! the rest.
 
+mod bridges;
 mod defaults;
 mod errors;
 mod events;

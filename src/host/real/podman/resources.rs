@@ -18,7 +18,7 @@ type Texts = BTreeMap<String, String>;
 /// The option that names a macvlan or ipvlan network's interface. The service has a field for it.
 const PARENT: &str = "parent";
 /// That field, which for a bridge is the bridge's own name.
-const INTERFACE: &str = "network_interface";
+pub(super) const INTERFACE: &str = "network_interface";
 /// What Podman adds to a volume's options, from among its mount options.
 const DERIVED_OPTIONS: [&str; 5] = ["UID", "GID", "SIZE", "INODES", "NOQUOTA"];
 

@@ -224,6 +224,7 @@ impl EngineWriter for Podman {
                  `flavor: plain` in the directory's options"
             )));
         }
+        self.steady_bridges(&blueprint.definition().settings).await;
         let id = self.create_once(blueprint).await?;
         self.inspect(&id).await?.ok_or_else(|| {
             let message = format!("{} vanished once created", blueprint.name);
