@@ -14,6 +14,8 @@ pub const SCENARIOS: &[Scenario] = &[
         an_edited_image_counts_whoever_has_started_the_container
     )),
     full(scenario!(a_read_only_directory_refuses_an_update_in_place).root_only()),
+    full(scenario!(no_container_gets_other_data_than_the_copy)),
+    full(scenario!(a_pods_anonymous_volume_is_kept)),
     full(scenario!(two_spellings_of_one_directory_are_a_conflict)),
     full(scenario!(a_unit_whose_file_is_gone_has_no_way_back)),
     full(scenario!(a_full_directory_refuses_an_update_in_place).root_only()),
@@ -529,4 +531,46 @@ fn a_unit_whose_file_is_gone_has_no_way_back(node: &Node) {
     define(node, "web", "");
     node.converge();
     node.assert_running("web");
+}
+
+fn no_container_gets_other_data_than_the_copy(node: &Node) {
+    node.sh("mkdir -p steps/step_1/store/db; ln -s store/db steps/step_1/link");
+    define(node, "web", "Volume=./store:/data");
+    define(node, "other", "Volume=./link:/data");
+    assert_eq!(node.apply("").code, 2);
+    define(node, "other", "");
+    node.converge();
+
+    for other in ["./renamed", "${DIR}/store", "named"] {
+        define(node, "web", &format!("Volume={other}:/data"));
+        assert_contains(&node.apply("").entry("web")["error"], "other data");
+    }
+    define(node, "web", "Volume=./store:/data");
+    define(node, "other", "Volume=/lab/steps:/source:ro");
+    assert_contains(
+        &node.apply("").entry("other")["error"],
+        "whose data is a copy",
+    );
+}
+
+fn a_pods_anonymous_volume_is_kept(node: &Node) {
+    let pod = |more: &str| {
+        let text = format!(
+            "[Pod]\nNetwork=none\nVolume=/shared\n{more}\n[Install]\nWantedBy=default.target\n"
+        );
+        node.write("steps/step_1/group.pod", &text);
+    };
+    pod("");
+    define(node, "web", "Network=\nPod=group.pod");
+    node.converge();
+    node.sh("podman exec web sh -c 'echo row >/shared/rows'; systemctl restart group-pod; await 'podman exec web grep row /shared/rows'");
+    define(
+        node,
+        "web",
+        "Network=\nPod=group.pod\nEnvironment=VERSION=2",
+    );
+    node.converge();
+    pod("PodmanArgs=--hostname=group");
+    node.converge();
+    assert_eq!(node.sh("podman exec web cat /shared/rows"), "row");
 }

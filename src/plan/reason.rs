@@ -258,10 +258,19 @@ pub enum Reason {
     )]
     DataElsewhere(String),
     #[strum(
-        to_string = "{path} is mounted by that path and by a relative one, whose data is a copy in {copy}: \
-                     give every mount the one of these two paths that has the data"
+        to_string = "the mount of {path} shows {original}, which a relative path names too, and whose data is a copy in {copy}: \
+                     give every mount the absolute path that has the data"
     )]
-    DataTwice { path: String, copy: String },
+    DataTwice {
+        path: String,
+        original: Shown,
+        copy: String,
+    },
+    #[strum(
+        to_string = "its data for {place} is in {copy}, and it would get other data there: \
+                     mount that path, or move the data and pass --take-over"
+    )]
+    LeavesData { copy: String, place: String },
     #[strum(
         to_string = "it runs from a file that is gone, so a failed update would have no way back: \
                      apply the file as it was first, or say `Rollback=false`"

@@ -189,6 +189,17 @@ impl Placer<'_> {
         if self.placed.data.iter().any(|data| data.path == target) {
             return;
         }
+        if !Path::new(target).exists()
+            && let Some(other) = self.same_through_link(source)
+        {
+            let message = format!(
+                "a link makes this a part of the data ./{other}, and each would get a copy of its own"
+            );
+            self.placed.mistakes.push((
+                written.to_owned(),
+                Mistake::error(message, "write the path that the link leads to"),
+            ));
+        }
         let files = || {
             self.sources
                 .carried(source, &|_| true)
@@ -225,6 +236,21 @@ impl Placer<'_> {
             path: target.to_owned(),
             seed,
         });
+    }
+
+    /// Other data that overlaps this once links are followed.
+    fn same_through_link(&self, source: &str) -> Option<&str> {
+        let real = |path: &str| {
+            self.sources
+                .on_disk(path)
+                .and_then(|it| Path::new(&it).canonicalize().ok())
+        };
+        let own = real(source)?;
+        self.listing.written().find(|other| {
+            !Path::new(other).starts_with(source)
+                && !Path::new(source).starts_with(other)
+                && real(other).is_some_and(|it| own.starts_with(it))
+        })
     }
 
     /// Whether a file of a seed was written after what the data has in its place, and differs.

@@ -48,28 +48,38 @@ impl KeptVolumes {
     /// Whether a file leaves this place to a kept volume, by mounting nothing else there.
     pub fn is_mounted_at(place: &str, document: &Document) -> bool {
         let is_place = |path: &str| path.trim_matches('"').trim_end_matches('/') == place;
+        let section = section_of(document);
         let mut volumes = document
-            .all("Container", "Volume")
+            .all(section, "Volume")
             .into_iter()
             .filter_map(|it| it.split(':').nth(1));
         let others = ["Mount", "Tmpfs", "PodmanArgs"]
             .into_iter()
-            .flat_map(|key| document.all("Container", key));
+            .flat_map(|key| document.all(section, key));
         !volumes.any(is_place)
             && !others
                 .flat_map(|value| value.split([':', ',', '=', ' ']))
                 .any(is_place)
     }
 
+    /// Whether a file asks for an anonymous volume at this place.
+    pub fn is_asked_for(place: &str, document: &Document) -> bool {
+        document
+            .all(section_of(document), "Volume")
+            .iter()
+            .any(|it| it.trim_end_matches('/') == place)
+    }
+
     /// The drop-in for a file that says `document`. `None` if nothing is kept.
     pub fn drop_in(&self, document: &Document) -> Option<File> {
+        let section = section_of(document);
         let mut text = format!(
-            "{HEADER}{}\n{NAME_NOTE}{}\n[Container]\n",
+            "{HEADER}{}\n{NAME_NOTE}{}\n[{section}]\n",
             self.stack.replace('\n', " "),
             self.container
         );
         // Podman takes one mount for each place, so a line that asks for an anonymous volume goes.
-        let own = document.all("Container", "Volume");
+        let own = document.all(section, "Volume");
         let is_replaced = |value: &&str| self.volumes.contains_key(value.trim_end_matches('/'));
         if own.iter().any(is_replaced) {
             text += "Volume=\n";
@@ -93,6 +103,15 @@ impl KeptVolumes {
             }
         }
         (!self.volumes.is_empty()).then(|| File::of_text(text))
+    }
+}
+
+/// The section that has a file's mounts.
+fn section_of(document: &Document) -> &'static str {
+    if document.all("Pod", "Volume").is_empty() {
+        "Container"
+    } else {
+        "Pod"
     }
 }
 

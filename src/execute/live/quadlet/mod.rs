@@ -9,6 +9,8 @@ mod pods;
 mod start;
 mod volumes;
 
+use std::path::Path;
+
 pub use install::keep_predecessors;
 pub use judge::{pass_all, watch_all, why_dead};
 pub use look::{applied_runner, refresh, refresh_surroundings};
@@ -20,6 +22,7 @@ use crate::execute::failure::Failure;
 use crate::host::Result;
 use crate::plan::driver::quadlet;
 use crate::plan::operation::QuadletOperation;
+use crate::spec::quadlet::Seed;
 
 /// Performs one.
 pub async fn change(session: &Session<'_>, operation: &QuadletOperation) -> Result<(), Failure> {
@@ -41,7 +44,17 @@ pub async fn change(session: &Session<'_>, operation: &QuadletOperation) -> Resu
         }
         QuadletOperation::AwaitWave { .. } => session.context.slots.await_wave().await,
         QuadletOperation::KeepVolumes(unit) => volumes::keep_or_warn(session, unit).await,
-        QuadletOperation::Seed(data) => init.seed(data).await?,
+        QuadletOperation::Seed(data) => {
+            let is_first = !session.host.files.exists(Path::new(&data.path));
+            init.seed(data).await?;
+            if let Some(Seed::Copy(original)) = data.seed.as_ref().filter(|_| is_first) {
+                session.context.warn(format!(
+                    "{} is copied to {}, which is the data from now on: back that up",
+                    original.display(),
+                    data.path
+                ));
+            }
+        }
         QuadletOperation::Prepare(revision) => {
             needs::check(session, revision).await?;
             // The end of the run tries again, and tells of a failure.

@@ -9,6 +9,7 @@ use super::install;
 use crate::execute::failure::Failure;
 use crate::execute::live::create;
 use crate::execute::live::session::Session;
+use crate::spec::blueprint::Volumes;
 use crate::spec::quadlet::syntax::Document;
 use crate::spec::quadlet::volumes::KeptVolumes;
 use crate::spec::quadlet::{File, Quadlet, Role, is_addition};
@@ -28,10 +29,39 @@ pub async fn keep(session: &Session<'_>, unit: &str) -> Result<(), Failure> {
         return Ok(());
     };
     let details = session.host.engine.inspect(&container.id).await?;
-    let anonymous = details.map(|it| it.anonymous_volumes).unwrap_or_default();
+    let mut anonymous = details.map(|it| it.anonymous_volumes).unwrap_or_default();
+    // A pod gives its volumes to every member, and Podman takes one mount for each place.
+    if let Some(pod) = pod_of(session, &quadlet) {
+        let document = pod.document_in(&pod.files);
+        let shared = anonymous
+            .extract_if(.., |place, _| KeptVolumes::is_asked_for(place, &document))
+            .collect();
+        name_volumes(session, &pod, pod.runner.unit.clone(), shared).await?;
+    }
+    name_volumes(session, &quadlet, name, anonymous).await
+}
+
+fn pod_of(session: &Session<'_>, member: &Quadlet) -> Option<Rc<Quadlet>> {
+    let document = member.document_in(&member.files);
+    let file_name = *document.all("Container", "Pod").last()?;
+    let snapshot = session.context.snapshot();
+    snapshot
+        .installed_quadlets()
+        .find(|it| it.file_name == file_name)
+        .cloned()
+}
+
+/// Moves these volumes to named ones, and has the unit mount those. `name` is its container's.
+async fn name_volumes(
+    session: &Session<'_>,
+    quadlet: &Quadlet,
+    name: String,
+    anonymous: Volumes,
+) -> Result<(), Failure> {
     if anonymous.is_empty() {
         return Ok(());
     }
+    let unit = &quadlet.runner.unit;
     let (mut kept, document) = {
         let snapshot = session.context.snapshot();
         let mut kept = KeptVolumes::read(snapshot.quadlet_files.get(&quadlet.volumes_path()));

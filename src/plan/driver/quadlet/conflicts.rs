@@ -10,7 +10,9 @@ use crate::plan::inventory;
 use crate::plan::reason::{Holder, Reason, Shown};
 use crate::spec::definition::Definition;
 use crate::spec::footprint::Footprint;
+use crate::spec::quadlet::volumes::KeptVolumes;
 use crate::spec::quadlet::{Form, Seed};
+use crate::spec::step::stack_dir;
 use crate::spec::unit_file;
 use crate::spec::values::Mount;
 use crate::state::{Predecessor, Record};
@@ -65,6 +67,7 @@ impl Unit<'_> {
             .and_then(|old| self.predecessor_conflict(&old))
             .or_else(|| self.ownership_conflict())
             .or_else(|| self.data_conflict())
+            .or_else(|| self.left_data())
     }
 
     /// A pod whose file is gone stays for as long as its members name that, and they could move to this
@@ -94,7 +97,7 @@ impl Unit<'_> {
     /// containers or two versions different data. What is applied so already is left as it is.
     fn data_conflict(&self) -> Option<Reason> {
         let (step, snapshot) = (self.subject.step, self.subject.snapshot);
-        let own = self.subject.definition();
+        let (own, stack) = (self.subject.definition(), stack_dir(&step.dir));
         let had = self
             .applied
             .map(|(record, _)| record.definition().footprint().mounts());
@@ -104,7 +107,33 @@ impl Unit<'_> {
         let mut others = inventory::remaining_records(snapshot)
             .map(Record::definition)
             .chain(&step.definitions);
-        others.find_map(|other| mounts_original(own, other).or_else(|| mounts_original(other, own)))
+        others.find_map(|other| {
+            mounts_original(own, other, stack).or_else(|| mounts_original(other, own, stack))
+        })
+    }
+
+    /// The data that the applied version has at some place, if this one mounts something else there.
+    /// The copy is out of sight, so whoever renames or respells its path expects it to come along.
+    fn left_data(&self) -> Option<Reason> {
+        let (_, old) = self
+            .applied
+            .filter(|_| self.subject.step.goal.reads_files())?;
+        let document = self.quadlet.document_in(&self.quadlet.files);
+        let mounts = self.quadlet.mounts();
+        old.mounts().into_iter().find_map(|had| {
+            let path = had.host_path().filter(|_| !had.is_read_only())?;
+            let is_copy = old
+                .data
+                .iter()
+                .any(|it| Path::new(path).starts_with(&it.path))
+                && path.starts_with(&self.subject.snapshot.realm.data_dir);
+            let is_left = !mounts.iter().any(|it| it.overlaps(path))
+                && !KeptVolumes::is_mounted_at(&had.destination, &document);
+            (is_copy && is_left).then(|| Reason::LeavesData {
+                copy: path.to_owned(),
+                place: had.destination.clone(),
+            })
+        })
     }
 
     /// Another file of the same name that would hide this one, or that this one would hide.
@@ -236,21 +265,27 @@ impl Unit<'_> {
 }
 
 /// Whether one entry mounts a path of which the other's data is a copy.
-fn mounts_original(one: &Definition, other: &Definition) -> Option<Reason> {
+fn mounts_original(one: &Definition, other: &Definition, stack: &Path) -> Option<Reason> {
     let mounts = one.footprint().mounts();
     other.quadlet()?.data.iter().find_map(|data| {
         let Some(Seed::Copy(original)) = data.seed.as_ref() else {
             return None;
         };
-        let is_original = |path: &&str| {
-            Path::new(path).starts_with(original) && !Path::new(path).starts_with(&data.path)
+        // Above the original, a mount of the stack or a read-only one is likely a backup's.
+        let shows_it = |mount: &Mount, path: &Path| {
+            path.starts_with(original)
+                || (original.starts_with(path) && (mount.is_read_only() || path.starts_with(stack)))
         };
-        let path = mounts
-            .iter()
-            .filter_map(Mount::host_path)
-            .find(is_original)?;
+        let is_original = |mount: &&Mount| {
+            mount
+                .host_path()
+                .is_some_and(|it| shows_it(mount, Path::new(it)))
+                && !mount.overlaps(&data.path)
+        };
+        let path = mounts.iter().find(is_original)?.host_path()?;
         Some(Reason::DataTwice {
             path: path.to_owned(),
+            original: Shown(original.clone()),
             copy: data.path.clone(),
         })
     })
