@@ -12,6 +12,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_neighbours_port_is_refused_before_anything_stops),
     scenario!(a_failed_rollback_leaves_all_users_on_the_newer_value),
     scenario!(a_stored_copy_keeps_its_owner),
+    scenario!(a_rename_that_fails_goes_back),
     scenario!(a_failed_rotation_leaves_all_users_on_the_old_value).quick_on(Bookworm),
     scenario!(a_rotation_waits_for_a_running_backup),
     scenario!(a_quadlet_gets_its_files_as_they_were).only_on(Trixie),
@@ -148,6 +149,29 @@ fn a_user_in_another_stack_changes_and_goes_back_with_the_secret(node: &Node) {
     define_password(node, "bad");
     assert_eq!(node.apply("").code, 1);
     assert_eq!(passwords(node), "secondsecond");
+
+    node.sh("container-manage stop --persist web");
+    define_password(node, "third");
+    node.converge();
+    assert_contains(
+        &node.sh("container-manage start web 2>&1"),
+        "an earlier value of the secret",
+    );
+}
+
+fn a_rename_that_fails_goes_back(node: &Node) {
+    let data = json!({"volumes": ["/data"]});
+    node.define("app", version(1, data.clone()));
+    node.converge();
+    node.sh("podman exec app sh -c 'echo row >/data/rows'; rm steps/*/app.json");
+    node.define("web", service("exit 1", data.clone()));
+    assert_eq!(node.apply("").code, 1);
+    assert_eq!(node.sh("podman exec app cat /data/rows"), "row");
+    assert_eq!(node.sh("podman ps -a --format '{{.Names}}'"), "app");
+
+    node.define("web", version(2, data));
+    node.converge();
+    assert_eq!(node.sh("podman ps -a --format '{{.Names}}'"), "web");
 }
 
 fn a_rotation_waits_for_a_running_backup(node: &Node) {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use super::rollback::lags_behind;
 use crate::compat::shutdown_units::HostUnit;
 use crate::host::container::{Container, ContainerState};
 use crate::observe::Snapshot;
@@ -163,7 +164,9 @@ impl Command {
         } else if found.is_scheduled {
             self.start_scheduled(target, found, unit, snapshot)
         } else {
-            self.start_service(found, unit, snapshot)
+            let mut plan = self.start_service(found, unit, snapshot);
+            plan.warnings.extend(outdated_secrets(found.name, snapshot));
+            plan
         };
         if snapshot.unit(unit).is_kept_down {
             plan.begin_with(UnitOperation::KeepDown {
@@ -401,4 +404,23 @@ pub fn install(unit: &Rc<HostUnit>, is_installed: bool) -> Plan {
     let mut plan = Plan::new(summary);
     plan.then(Operations::of(UnitOperation::Install(Rc::clone(unit))));
     plan
+}
+
+/// A service that was down during a rotation has been left out of it.
+fn outdated_secrets(name: &str, snapshot: &Snapshot) -> Vec<String> {
+    let Some(user) = snapshot.state.service(name) else {
+        return Vec::new();
+    };
+    let secrets = snapshot
+        .state
+        .all_records()
+        .filter(|secret| lags_behind(user, secret));
+    secrets
+        .map(|it| {
+            format!(
+                "{name} has an earlier value of the secret {}: `apply` gives it the present one",
+                it.name()
+            )
+        })
+        .collect()
 }

@@ -161,6 +161,27 @@ async fn a_rotation_that_is_killed_anywhere_leaves_no_split() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_daemon_tries_a_rename_that_fails_once() {
+    let site = Site::new();
+    let port = json!({"ports": ["80:80"]});
+    site.define("app", release(1, WELL, port.clone()));
+    site.converge().await;
+    site.undefine("app");
+    site.define("web", release(2, "exit 1", port.clone()));
+    site.pass(DaemonMode::Converge).await;
+    let app = site.running("app").container.id;
+    for _ in 0..3 {
+        site.pass(DaemonMode::Converge).await;
+    }
+    assert_eq!(site.running("app").container.id, app);
+    assert_eq!(site.names(), "app");
+
+    site.define("web", release(3, WELL, port));
+    site.converge().await;
+    assert_eq!(site.names(), "web");
+}
+
+#[tokio::test(start_paused = true)]
 async fn another_stacks_run_leaves_no_split_behind_a_power_cut() {
     for nth in 1.. {
         let site = about_to_rotate(WELL).await;

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use super::prepared;
+use super::{prepared, renames};
 use crate::execute::context::Context;
 use crate::execute::live::Live;
 use crate::execute::run::{Run, Trace};
@@ -27,6 +27,10 @@ pub async fn undo_consequences(host: &Host, run: &Run<'_>, origin: &Inventory) {
         return;
     }
     tell_of_work(run, &held_back);
+    if let Err(error) = Box::pin(renames::undo_failed(host, run, origin)).await {
+        run.context
+            .error(format!("the run is not wholly undone, because {error}"));
+    }
     if held_back.is_empty()
         && !run.has_failed()
         && let Err(error) = Box::pin(pass_secrets_on(host, run, origin)).await

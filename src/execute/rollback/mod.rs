@@ -4,6 +4,7 @@ mod consequences;
 mod health;
 mod needs;
 mod prepared;
+mod renames;
 
 use std::time::Duration;
 

@@ -62,6 +62,12 @@ fn has_had_its_say(user: &Record, snapshot: &Snapshot) -> bool {
         && state.transaction_of(user.name()).is_none()
 }
 
+/// Whether a user has another value of a secret than the secret itself has.
+pub fn lags_behind(user: &Record, secret: &Record) -> bool {
+    let value = secret_name(secret).and_then(|name| value_in(user, name));
+    value.is_some() && value != own_value(secret)
+}
+
 /// Whether a secret has another value than `origin` has for it.
 pub fn is_rotated(secret: &Record, origin: &Inventory) -> bool {
     let earlier = counterpart(secret, &origin.records);
@@ -105,7 +111,7 @@ impl Destination {
             let mut to = Rc::clone(user);
             for Split { secret, .. } in secrets {
                 if let (Some(name), Some(value)) = (secret_name(secret), own_value(secret))
-                    && value_in(user, name).is_some_and(|it| it != value)
+                    && lags_behind(user, secret)
                 {
                     to = with_value(&to, name, value);
                 }
