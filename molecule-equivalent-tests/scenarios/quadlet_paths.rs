@@ -16,6 +16,9 @@ pub const SCENARIOS: &[Scenario] = &[
     full(scenario!(a_read_only_directory_refuses_an_update_in_place).root_only()),
     full(scenario!(no_container_gets_other_data_than_the_copy)),
     full(scenario!(a_pods_anonymous_volume_is_kept)),
+    full(scenario!(
+        a_mount_moves_to_a_member_only_once_that_is_removed
+    )),
     full(scenario!(two_spellings_of_one_directory_are_a_conflict)),
     full(scenario!(a_unit_whose_file_is_gone_has_no_way_back)),
     full(scenario!(a_full_directory_refuses_an_update_in_place).root_only()),
@@ -573,4 +576,26 @@ fn a_pods_anonymous_volume_is_kept(node: &Node) {
     pod("PodmanArgs=--hostname=group");
     node.converge();
     assert_eq!(node.sh("podman exec web cat /shared/rows"), "row");
+}
+
+fn a_mount_moves_to_a_member_only_once_that_is_removed(node: &Node) {
+    let mount = |in_pod: &str, in_member: &str| {
+        node.write(
+            "steps/step_1/group.pod",
+            &format!("[Pod]\nNetwork=none\n{in_pod}\n"),
+        );
+        define(
+            node,
+            "web",
+            &format!("Network=\nPod=group.pod\n{in_member}"),
+        );
+    };
+    mount("Volume=rows:/data", "");
+    node.converge();
+    node.sh("podman exec web sh -c 'echo row >/data/rows'");
+    mount("", "Volume=rows:/data");
+    assert_contains(&node.apply("").entry("group-pod")["error"], "remove web");
+    node.sh("container-manage remove web");
+    node.converge();
+    assert_eq!(node.sh("podman exec web cat /data/rows"), "row");
 }

@@ -150,13 +150,20 @@ fn a_user_in_another_stack_changes_and_goes_back_with_the_secret(node: &Node) {
     assert_eq!(node.apply("").code, 1);
     assert_eq!(passwords(node), "secondsecond");
 
-    node.sh("container-manage stop --persist web");
+    assert_contains(&node.sh("container-manage status || true"), "held");
+
     define_password(node, "third");
     node.converge();
-    assert_contains(
-        &node.sh("container-manage start web 2>&1"),
-        "an earlier value of the secret",
-    );
+    node.sh("container-manage rollback --dir steps");
+    assert_eq!(passwords(node), "secondsecond");
+    node.converge();
+    node.sh("container-manage rollback --dir other");
+    assert_eq!(passwords(node), "secondsecond");
+
+    node.sh("container-manage stop --persist web");
+    node.converge();
+    node.sh("container-manage start web");
+    assert_eq!(passwords(node), "thirdthird");
 }
 
 fn a_rename_that_fails_goes_back(node: &Node) {

@@ -148,9 +148,18 @@ pub(super) async fn tell_of_run(
         let Some(mut alerts) = Alerts::of_step(host, step, &snapshot.state) else {
             continue;
         };
+        // A user in another stack may have refused this one's secret.
+        let is_refusal = |it: &Finished| {
+            it.completion == Completion::RolledBack
+                && it.summary.action == Action::Replace
+                && steps.last().is_some_and(|last| std::ptr::eq(last, step))
+                && steps
+                    .iter()
+                    .all(|one| one.config_id != it.summary.config_id)
+        };
         for finished in latest
             .values()
-            .filter(|it| it.summary.config_id == step.config_id)
+            .filter(|it| it.summary.config_id == step.config_id || is_refusal(it))
         {
             tell_of_entry(&mut alerts, finished, snapshot, caller).await;
         }

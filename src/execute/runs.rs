@@ -17,13 +17,13 @@ use super::{alerts, keeping, recover, rollback, step};
 use crate::host::Host;
 use crate::host::store::Lock;
 use crate::observe::Snapshot;
-use crate::plan::Plan;
 use crate::plan::rollback::{is_rotated, splits};
+use crate::plan::{Plan, Reason};
 use crate::spec::options::Options;
 use crate::spec::step::{Asker, Step};
 use crate::state::archive::Archive;
 use crate::state::generation::Generation;
-use crate::state::{Edit, Phase, Transaction};
+use crate::state::{Edit, Phase, Record, Transaction};
 
 /// Makes the node match the steps. `snapshot` was taken for them, under `_run_lock`.
 pub async fn apply(
@@ -268,7 +268,26 @@ pub async fn run_command(
     let live = Live::new(&context, host, &Options::default());
     carry_out(&Run::new(&context, &live, &[]), orders).await;
     live.close().await;
-    context.take_events()
+    let events = context.take_events();
+    let entries = events.iter().filter_map(Event::entry);
+    let outdated = Vec::from_iter(
+        entries
+            .filter(|it| it.summary.reason == Reason::MissedRotation)
+            .map(|it| &it.summary.name),
+    );
+    let is_meant = |user: &Record, _: &Record| outdated.iter().any(|name| *name == user.name());
+    if !outdated.is_empty()
+        && let Err(error) = Box::pin(rollback::catch_up(
+            host,
+            &context,
+            &is_meant,
+            Live::new(&context, host, &Options::default()),
+        ))
+        .await
+    {
+        context.error(error.message);
+    }
+    [events, context.take_events()].concat()
 }
 
 /// Says whether all went well.

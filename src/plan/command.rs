@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::rollback::lags_behind;
+use super::rollback::has_missed_rotation;
 use crate::compat::shutdown_units::HostUnit;
 use crate::host::container::{Container, ContainerState};
 use crate::observe::Snapshot;
@@ -20,7 +20,7 @@ use crate::plan::{driver, holds, resource_orphans};
 use crate::spec::gate::{Gate, START_SETTLE};
 use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::settings::near_miss;
-use crate::state::{Edit, Hold, HoldReason, Item};
+use crate::state::{Edit, Hold, HoldReason, Item, Record};
 
 /// A verb and the names that it is for.
 pub struct Command {
@@ -163,10 +163,11 @@ impl Command {
             plan
         } else if found.is_scheduled {
             self.start_scheduled(target, found, unit, snapshot)
+        } else if has_missed_rotation(found.name, snapshot) {
+            // It is started by the replacement that follows the command.
+            Plan::new(found.summary(Action::UpdateUnit, Reason::MissedRotation))
         } else {
-            let mut plan = self.start_service(found, unit, snapshot);
-            plan.warnings.extend(outdated_secrets(found.name, snapshot));
-            plan
+            self.start_service(found, unit, snapshot)
         };
         if snapshot.unit(unit).is_kept_down {
             plan.begin_with(UnitOperation::KeepDown {
@@ -404,23 +405,4 @@ pub fn install(unit: &Rc<HostUnit>, is_installed: bool) -> Plan {
     let mut plan = Plan::new(summary);
     plan.then(Operations::of(UnitOperation::Install(Rc::clone(unit))));
     plan
-}
-
-/// A service that was down during a rotation has been left out of it.
-fn outdated_secrets(name: &str, snapshot: &Snapshot) -> Vec<String> {
-    let Some(user) = snapshot.state.service(name) else {
-        return Vec::new();
-    };
-    let secrets = snapshot
-        .state
-        .all_records()
-        .filter(|secret| lags_behind(user, secret));
-    secrets
-        .map(|it| {
-            format!(
-                "{name} has an earlier value of the secret {}: `apply` gives it the present one",
-                it.name()
-            )
-        })
-        .collect()
 }

@@ -277,6 +277,11 @@ pub enum Reason {
     )]
     NoFormerFile,
     #[strum(
+        to_string = "the mount at {place} moves between this pod and {member}, which would run without it meanwhile: \
+                         run `container-manage remove {member}` first"
+    )]
+    MountMoves { place: String, member: String },
+    #[strum(
         to_string = "the pod of {0} has its name or its ports, and its members cannot move while it runs: \
                      keep that file's name, or run `remove --dir` first, which keeps the data"
     )]
@@ -356,6 +361,8 @@ pub enum Reason {
     NotCreated,
     #[strum(to_string = "it has no unit: `apply --pattern NAME --rerun all` runs a job again")]
     NoUnit,
+    #[strum(to_string = "a secret has changed while it was stopped, so it gets a new container")]
+    MissedRotation,
     #[strum(to_string = "{0} shares its namespaces: remove that too")]
     HasGuest(String),
     #[strum(to_string = "{0} was not written by this program: remove it, or pass --take-over")]

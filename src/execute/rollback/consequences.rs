@@ -31,20 +31,21 @@ pub async fn undo_consequences(host: &Host, run: &Run<'_>, origin: &Inventory) {
         run.context
             .error(format!("the run is not wholly undone, because {error}"));
     }
-    if held_back.is_empty()
-        && !run.has_failed()
-        && let Err(error) = Box::pin(pass_secrets_on(host, run, origin)).await
-    {
-        run.context.error(format!(
-            "other stacks have not got the new secrets, because {error}"
-        ));
+    let mut is_refused = run.has_lasting_failure();
+    if held_back.is_empty() && !run.has_failed() {
+        match Box::pin(pass_secrets_on(host, run, origin)).await {
+            Ok(is_refused_there) => is_refused = is_refused_there,
+            Err(error) => run.context.error(format!(
+                "other stacks have not got the new secrets, because {error}"
+            )),
+        }
     }
     let split = splits_to_undo(run, origin);
     if held_back.is_empty() && split.is_empty() {
         return;
     }
     let context = run.context;
-    match Box::pin(undo(host, run, origin, &held_back, &split)).await {
+    match Box::pin(undo(host, run, origin, &held_back, &split, is_refused)).await {
         Ok(true) => {}
         Ok(false) => {
             context.error("the run is not wholly undone: see `container-manage status`".to_owned())
@@ -54,8 +55,8 @@ pub async fn undo_consequences(host: &Host, run: &Run<'_>, origin: &Inventory) {
 }
 
 /// Gives the secrets that the run has rotated to their users in other stacks, once the users in its
-/// own stack have them. If one refuses, that is a split like any other.
-async fn pass_secrets_on(host: &Host, run: &Run<'_>, origin: &Inventory) -> Result<()> {
+/// own stack have them. If one refuses, that is a split like any other, and the result is true.
+async fn pass_secrets_on(host: &Host, run: &Run<'_>, origin: &Inventory) -> Result<bool> {
     let context = run.context;
     let lagging = {
         let snapshot = context.snapshot();
@@ -78,17 +79,35 @@ async fn pass_secrets_on(host: &Host, run: &Run<'_>, origin: &Inventory) -> Resu
         lagging
     };
     if lagging.is_empty() {
-        return Ok(());
+        return Ok(false);
     }
+    let is_meant =
+        |_: &Record, secret: &Record| lagging.iter().any(|it| it.secret.id() == secret.id());
+    catch_up(
+        host,
+        context,
+        &is_meant,
+        Live::guarded(context, host, &Options::default()),
+    )
+    .await
+}
+
+/// Replaces the users that lag behind a secret, if `is_meant` picks the two. Says whether one has refused.
+pub async fn catch_up(
+    host: &Host,
+    context: &Context<'_>,
+    is_meant: &dyn Fn(&Record, &Record) -> bool,
+    live: Live<'_>,
+) -> Result<bool> {
     let snapshot = node::observe(host, &[]).await?;
-    let destination =
-        Destination::catching_up(&lagging, &inventory::present(&snapshot, origin), &snapshot);
+    let present = inventory::present(&snapshot, &Inventory::default());
+    let destination = Destination::catching_up(is_meant, &present, &snapshot);
     *context.snapshot_mut() = snapshot;
     let mut prepared = prepared::prepare(host, context, destination, true, &|_| {}).await?;
     prepared.holds.clear();
-    let live = Live::guarded(context, host, &Options::default());
-    prepared::carry_out(&Run::new(context, &live, &prepared.steps), &prepared).await;
-    Ok(())
+    let run = Run::new(context, &live, &prepared.steps);
+    prepared::carry_out(&run, &prepared).await;
+    Ok(run.has_lasting_failure())
 }
 
 fn is_of_run(record: &Record, run: &Run<'_>) -> bool {
@@ -147,12 +166,14 @@ fn tell_of_work(run: &Run<'_>, held_back: &BTreeMap<EntryId, String>) {
     }
 }
 
+/// `is_refused` says that another try would fail as this one has.
 async fn undo(
     host: &Host,
     run: &Run<'_>,
     origin: &Inventory,
     held_back: &BTreeMap<EntryId, String>,
     split: &[Split],
+    is_refused: bool,
 ) -> Result<bool> {
     let context = run.context;
     let snapshot = node::observe(host, &[]).await?;
@@ -190,7 +211,7 @@ async fn undo(
                     .map(|it| it.reason);
                 let reason = match of_user {
                     Some(HoldReason::RolledBack) => Some(HoldReason::RolledBack),
-                    _ if run.has_lasting_failure() => Some(HoldReason::RolledBack),
+                    _ if is_refused => Some(HoldReason::RolledBack),
                     _ => of_user.map(|_| HoldReason::Reverted),
                 };
                 kept_holds.extend(reason.map(|reason| Hold {

@@ -8,7 +8,7 @@ mod renames;
 
 use std::time::Duration;
 
-pub use consequences::undo_consequences;
+pub use consequences::{catch_up, undo_consequences};
 
 use self::prepared::{carry_out, prepare};
 use super::context::{Caller, Context};
@@ -81,6 +81,7 @@ pub async fn roll_back(
         .map(|latest| latest.inventory.clone());
     let mut present = inventory::present(&snapshot, &known.unwrap_or_default());
     let once_declared = past.declarations();
+    let whole_node = present.clone();
     let stacks = order.stacks_in(&mut past, &snapshot.state)?;
     if let Some(stacks) = &stacks {
         past.narrow(&mut present, stacks, &snapshot.state, &|dir| {
@@ -99,6 +100,13 @@ pub async fn roll_back(
         },
         Err(errors) => return Ok(errors.into_iter().map(Event::Error).collect()),
     };
+    if stacks.is_some() {
+        // A secret's users go back together, whichever stacks they are in.
+        past = prepared::past(&archive)?;
+        if let Err(error) = destination.keep_secrets_together(&past, &whole_node, &snapshot) {
+            return Ok(vec![Event::Error(error)]);
+        }
+    }
     destination.find_crossings(&past);
     drop(past);
 

@@ -35,8 +35,13 @@ pub fn decide(subject: &Subject<'_>, wanted: &Resource) -> Decision {
                 && it.revision.secrets.contains_key(&wanted.id.name)
                 && !state.is_in_stack_of(it, subject.step)
         }) {
+            let how = if state.is_held_down(user.name()) {
+                "gets it when it is started"
+            } else {
+                "changes with it"
+            };
             decision.warnings.push(format!(
-                "{} of another stack uses {}, and changes with it",
+                "{} of another stack uses {}, and {how}",
                 user.name(),
                 wanted.id
             ));

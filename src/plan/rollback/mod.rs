@@ -13,5 +13,5 @@ mod steps;
 
 pub use destination::{Destination, ReturnTo};
 pub use past::Past;
-pub use secrets::{Split, is_rotated, lags_behind, splits};
+pub use secrets::{Split, has_missed_rotation, is_rotated, splits};
 pub use steps::{holds, steps};

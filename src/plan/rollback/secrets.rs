@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use super::destination::{Destination, Return};
 use super::past::{Past, undone_at};
+use crate::host::unit::UnitState;
 use crate::observe::Snapshot;
 use crate::plan::holds;
 use crate::plan::inventory::counterpart;
@@ -63,9 +64,21 @@ fn has_had_its_say(user: &Record, snapshot: &Snapshot) -> bool {
 }
 
 /// Whether a user has another value of a secret than the secret itself has.
-pub fn lags_behind(user: &Record, secret: &Record) -> bool {
+fn lags_behind(user: &Record, secret: &Record) -> bool {
     let value = secret_name(secret).and_then(|name| value_in(user, name));
     value.is_some() && value != own_value(secret)
+}
+
+/// Whether a service is stopped, and its container has an earlier value of a secret.
+pub fn has_missed_rotation(name: &str, snapshot: &Snapshot) -> bool {
+    let state = &snapshot.state;
+    state.service(name).is_some_and(|user| {
+        !holds::is_up(name, snapshot)
+            && snapshot.containers.contains_key(name)
+            && !has_had_its_say(user, snapshot)
+            && state.transaction_of(name).is_none()
+            && state.all_records().any(|secret| lags_behind(user, secret))
+    })
 }
 
 /// Whether a secret has another value than `origin` has for it.
@@ -100,8 +113,12 @@ pub fn splits(records: &[&Record], snapshot: &Snapshot) -> Vec<Split> {
 }
 
 impl Destination {
-    /// Gives the users that lag behind these secrets their values, and no other change.
-    pub fn catching_up(secrets: &[Split], present: &Inventory, snapshot: &Snapshot) -> Self {
+    /// Gives the users that lag behind a secret its value, and no other change, if `is_meant` picks the two.
+    pub fn catching_up(
+        is_meant: &dyn Fn(&Record, &Record) -> bool,
+        present: &Inventory,
+        snapshot: &Snapshot,
+    ) -> Self {
         let mut destination = Self::default();
         for user in present
             .records
@@ -109,7 +126,7 @@ impl Destination {
             .filter(|it| it.definition().is_scheduled() || has_had_its_say(it, snapshot))
         {
             let mut to = Rc::clone(user);
-            for Split { secret, .. } in secrets {
+            for secret in present.records.values().filter(|it| is_meant(user, it)) {
                 if let (Some(name), Some(value)) = (secret_name(secret), own_value(secret))
                     && lags_behind(user, secret)
                 {
@@ -186,8 +203,9 @@ impl Destination {
             let target = planned.map_or(user, |it| &it.to);
             let is_dropped = self.dropped.iter().any(|it| it.id() == user.id());
             // A unit that makes its container at each start has had the new value, whatever is on record.
-            let has_restarted =
-                user.definition().generated_unit().is_some() && undone_at(user, snapshot).is_some();
+            let has_restarted = user.definition().generated_unit().is_some()
+                && (undone_at(user, snapshot).is_some()
+                    || snapshot.unit(&user.revision.unit()).state == UnitState::Failed);
             if is_dropped || value_in(target, name).is_none_or(|it| it == value && !has_restarted) {
                 continue;
             }
@@ -203,12 +221,15 @@ impl Destination {
                 ..Return::new(target, present, snapshot)
             });
         }
+        let is_news = added
+            .iter()
+            .any(|it| self.changes().all(|one| one.to.id() != it.to.id()));
         self.returns
             .retain(|one| added.iter().all(|it| it.to.id() != one.to.id()));
         self.returns.extend(added);
-        self.warnings.push(format!(
-            "the secret {name} goes back to its earlier value, with all of its users"
-        ));
+        self.warnings.extend(is_news.then(|| {
+            format!("the secret {name} goes back to its earlier value, with all of its users")
+        }));
         Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! What on the node is in the way of a Quadlet unit.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::decide::Unit;
@@ -11,7 +12,7 @@ use crate::plan::reason::{Holder, Reason, Shown};
 use crate::spec::definition::Definition;
 use crate::spec::footprint::Footprint;
 use crate::spec::quadlet::volumes::KeptVolumes;
-use crate::spec::quadlet::{Form, Seed};
+use crate::spec::quadlet::{Form, Quadlet, Seed};
 use crate::spec::step::stack_dir;
 use crate::spec::unit_file;
 use crate::spec::values::Mount;
@@ -39,7 +40,11 @@ impl Unit<'_> {
         if let Some(old) = data.find_map(|data| subject.snapshot.stranded_data.get(&data.path)) {
             return Some(Reason::DataElsewhere(old.clone()));
         }
-        if let Some(reason) = self.place_conflict().or_else(|| self.pod_conflict()) {
+        if let Some(reason) = self
+            .place_conflict()
+            .or_else(|| self.pod_conflict())
+            .or_else(|| self.moved_mount())
+        {
             return Some(reason);
         }
         let predecessor = predecessor(self.quadlet, subject.snapshot);
@@ -93,6 +98,30 @@ impl Unit<'_> {
         Some(Reason::PodRenamed(old.file_name.clone()))
     }
 
+    /// A pod and its members are replaced one after the other. So if a mount moves between the two,
+    /// a member would run for a while without it, and lose what it writes there.
+    fn moved_mount(&self) -> Option<Reason> {
+        let (step, snapshot) = (self.subject.step, self.subject.snapshot);
+        let (_, old_pod) = self.applied.filter(|_| self.quadlet.form == Form::Pod)?;
+        let places = |it: &Quadlet| {
+            BTreeSet::from_iter(it.mounts().into_iter().map(|mount| mount.destination))
+        };
+        let moved = &places(old_pod) ^ &places(self.quadlet);
+        step.definitions.iter().find_map(|member| {
+            let new = member
+                .quadlet()
+                .filter(|it| it.references.contains(&self.quadlet.file_name))?;
+            let (record, old) = snapshot.state.applied_quadlet(&member.name)?;
+            let place = (&places(old) ^ &places(new))
+                .into_iter()
+                .find(|it| moved.contains(it))?;
+            (!inventory::is_removed(record, snapshot)).then(|| Reason::MountMoves {
+                place,
+                member: member.name.clone(),
+            })
+        })
+    }
+
     /// Data is a copy of its relative path. To mount the original too, or in its place, would give two
     /// containers or two versions different data. What is applied so already is left as it is.
     fn data_conflict(&self) -> Option<Reason> {
@@ -108,7 +137,9 @@ impl Unit<'_> {
             .map(Record::definition)
             .chain(&step.definitions);
         others.find_map(|other| {
-            mounts_original(own, other, stack).or_else(|| mounts_original(other, own, stack))
+            mounts_original(own, other, stack)
+                .or_else(|| mounts_original(other, own, stack))
+                .or_else(|| mounts_original(other, self.applied?.0.definition(), stack))
         })
     }
 
