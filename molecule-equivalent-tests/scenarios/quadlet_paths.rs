@@ -19,6 +19,8 @@ pub const SCENARIOS: &[Scenario] = &[
     full(scenario!(
         a_mount_moves_to_a_member_only_once_that_is_removed
     )),
+    full(scenario!(a_pod_is_adopted_only_if_it_runs_as_its_file_says)),
+    full(scenario!(each_build_has_its_own_context)),
     full(scenario!(two_spellings_of_one_directory_are_a_conflict)),
     full(scenario!(a_unit_whose_file_is_gone_has_no_way_back)),
     full(scenario!(a_full_directory_refuses_an_update_in_place).root_only()),
@@ -598,4 +600,39 @@ fn a_mount_moves_to_a_member_only_once_that_is_removed(node: &Node) {
     node.sh("container-manage remove web");
     node.converge();
     assert_eq!(node.sh("podman exec web cat /data/rows"), "row");
+}
+
+fn a_pod_is_adopted_only_if_it_runs_as_its_file_says(node: &Node) {
+    for name in ["same", "edited"] {
+        node.write(
+            &format!("steps/step_1/{name}.pod"),
+            "[Pod]\nNetwork=none\nVolume=rows:/data\nPodmanArgs=--label version=1\n",
+        );
+        define(
+            node,
+            &format!("{name}-web"),
+            &format!("Network=\nPod={name}.pod"),
+        );
+    }
+    node.sh(&format!(
+        "install -D -t {INSTALLED} steps/step_1/*; systemctl daemon-reload; systemctl start same-web edited-web
+        sed -i s/version=1/version=2/ steps/step_1/edited.pod {INSTALLED}/edited.pod"
+    ));
+    let report = node.converge();
+    assert_eq!(report.entry("same-pod")["action"], "adopt");
+    assert_eq!(report.entry("edited-pod")["action"], "replace");
+    node.sh("podman pod inspect systemd-edited -f '{{.Labels}}' | grep version:2");
+}
+
+fn each_build_has_its_own_context(node: &Node) {
+    node.enable_quadlet();
+    for name in ["one", "two"] {
+        node.write(
+            &format!("{name}/context/Containerfile"),
+            &format!("FROM scratch\nLABEL from={name}\n"),
+        );
+        let build = format!("[Build]\nImageTag=localhost/{name}\nSetWorkingDirectory=./context\n");
+        node.write(&format!("{name}/{name}.build"), &build);
+        node.sh(&format!("container-manage apply {name}; podman image inspect {name} -f '{{{{.Labels}}}}' | grep from:{name}"));
+    }
 }

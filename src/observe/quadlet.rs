@@ -120,13 +120,13 @@ pub async fn observe(
             .entry(definition.name.clone())
             .or_default();
         known.push(Rc::clone(quadlet));
-        let Some(container) = snapshot.container_of(&quadlet.runner).cloned() else {
+        let Some(container) = snapshot.witness_of(quadlet).cloned() else {
             continue;
         };
         let is_recorded = snapshot
             .state
             .records_named(&definition.name)
-            .any(|record| record.container_id == container.id);
+            .any(|record| record.container_id == container.id || quadlet.form == Form::Pod);
         if !is_recorded && !snapshot.created_by.contains_key(&container.id) {
             look_closer(host, &quadlet.runner, &container, snapshot).await?;
         }
@@ -353,6 +353,15 @@ impl Snapshot {
     pub fn container_of(&self, runner: &Runner) -> Option<&Container> {
         let container = self.containers.get(runner.container.as_ref()?);
         container.filter(|found| found.labels.unit.as_ref() == Some(&runner.unit))
+    }
+
+    /// The container that shows by which command a unit was started: its own, or its pod's first.
+    pub fn witness_of(&self, quadlet: &Quadlet) -> Option<&Container> {
+        if quadlet.form != Form::Pod {
+            return self.container_of(&quadlet.runner);
+        }
+        let name = quadlet.command.values(&["--infra-name"]).pop()?;
+        self.containers.get(name).filter(|it| it.is_live())
     }
 
     /// The managed container that an operator means by a name, in either format.

@@ -20,7 +20,7 @@ use crate::plan::{driver, holds, resource_orphans};
 use crate::spec::gate::{Gate, START_SETTLE};
 use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::settings::near_miss;
-use crate::state::{Edit, Hold, HoldReason, Item, Record};
+use crate::state::{Edit, Hold, HoldReason, Item};
 
 /// A verb and the names that it is for.
 pub struct Command {

@@ -69,9 +69,13 @@ impl Command {
     /// Whether a container that Podman says was created by `found` is what this command would
     /// create. `None` if that cannot be told.
     pub fn has_created(&self, found: &[String]) -> Option<bool> {
-        let image_at = self
-            .image_at
-            .filter(|_| self.is_exact && !found.is_empty())?;
+        if !self.is_exact || found.is_empty() {
+            return None;
+        }
+        if self.words.iter().skip(1).take(2).eq(["pod", "create"]) {
+            return Some(canonical(flags(found)) == canonical(flags(&self.words)));
+        }
+        let image_at = self.image_at?;
         let Some(before) = found.strip_suffix(&self.words[image_at..]) else {
             return Some(false);
         };

@@ -163,7 +163,9 @@ fn with_working_directory(
             // Podman looks for this in the working directory, and then in the context.
             let file = file.filter(|file| is_relative(file) && !file.contains(':'));
             file.and_then(|file| place(file, Use::Enters));
-            (context?, place(".", Use::Enters)?)
+            // Both are asked for before either may be missing, or `named` would not hear of the second.
+            let dir = place(".", Use::Enters);
+            (context?, dir?)
         }
     };
     Some(format!(

@@ -214,7 +214,14 @@ impl Engine for Podman {
             self.storage_dir.get_or_init(|| dir.to_owned());
         }
         self.unseal(found.labels_mut())?;
-        Ok(Some(found.into()))
+        let pod_path = found.is_infra.then(|| format!("/pods/{}/json", found.pod));
+        let mut details = Details::from(found);
+        // A pod's first container is made by the command that makes the pod.
+        if let Some(path) = pod_path {
+            let pod: Option<wire::Pod> = optional(self.get("inspect a pod", &path).await)?;
+            details.created_by = pod.unwrap_or_default().create_command;
+        }
+        Ok(Some(details))
     }
 
     async fn remnant(&self, name: &str) -> Result<Option<String>> {

@@ -55,6 +55,16 @@ pub struct Inspected {
     dependencies: Option<Vec<String>>,
     host_config: HostConfig,
     network_settings: Option<NetworkSettings>,
+    pub is_infra: bool,
+    /// The ID of its pod.
+    pub pod: String,
+}
+
+/// A pod.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Pod {
+    pub create_command: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]

@@ -12,7 +12,7 @@ use crate::spec::values::{Scalar, Subnet};
 /// Whether its container was created by another command than this file gives. That is known only of
 /// one that is not on record, and not where somebody else's drop-in has a say.
 pub fn runs_other_command(quadlet: &Quadlet, snapshot: &Snapshot) -> bool {
-    let container = snapshot.container_of(&quadlet.runner);
+    let container = snapshot.witness_of(quadlet);
     let found = container.and_then(|container| snapshot.created_by.get(&container.id));
     let is_other = found.and_then(|found| quadlet.command.has_created(found)) == Some(false);
     is_other
