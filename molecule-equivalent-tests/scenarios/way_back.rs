@@ -13,6 +13,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_failed_rollback_leaves_all_users_on_the_newer_value),
     scenario!(a_stored_copy_keeps_its_owner),
     scenario!(a_rename_that_fails_goes_back),
+    scenario!(a_rename_goes_back_only_while_its_heir_is_not_up),
     scenario!(a_failed_rotation_leaves_all_users_on_the_old_value).quick_on(Bookworm),
     scenario!(a_rotation_waits_for_a_running_backup),
     scenario!(a_quadlet_gets_its_files_as_they_were).only_on(Trixie),
@@ -150,7 +151,7 @@ fn a_user_in_another_stack_changes_and_goes_back_with_the_secret(node: &Node) {
     assert_eq!(node.apply("").code, 1);
     assert_eq!(passwords(node), "secondsecond");
 
-    assert_contains(&node.sh("container-manage status || true"), "held");
+    assert_contains(node.sh("container-manage status || true"), "held");
 
     define_password(node, "third");
     node.converge();
@@ -179,6 +180,36 @@ fn a_rename_that_fails_goes_back(node: &Node) {
     node.define("web", version(2, data));
     node.converge();
     assert_eq!(node.sh("podman ps -a --format '{{.Names}}'"), "web");
+}
+
+fn a_rename_goes_back_only_while_its_heir_is_not_up(node: &Node) {
+    let names = || node.sh("podman ps --format '{{.Names}}' | sort | xargs");
+    node.define("app", version(1, json!({})));
+    node.define("old", version(1, json!({"volumes": ["rows:/data"]})));
+    node.converge();
+    node.sh("rm steps/*/old.json");
+    node.define(
+        "new",
+        version(1, json!({"volumes": ["rows:/data"], "start_order": 2})),
+    );
+
+    let pause = "touch /lab/pausing; until [ -e /lab/go ]; do sleep 0.1; done";
+    node.define("pause", job(pause, json!({"start_order": 1})));
+    node.sh("container-manage apply steps >/dev/null 2>&1 &
+        await test -e pausing; kill -KILL $!; wait $! || true; touch go
+        await systemctl is-active tripleo_old");
+
+    let dies = "while ! [ -e /lab/die ]; do sleep 0.1; done; exit 1";
+    node.define("app", service(dies, json!({"probation": "60s"})));
+    node.sh("container-manage apply steps >/dev/null 2>&1 &
+        await systemctl is-active tripleo_new; touch die; ! wait $!");
+    assert_eq!(names(), "app old");
+
+    node.define("app", version(1, json!({})));
+    node.define("helper", service("exit 1", json!({"start_order": 3})));
+    assert_eq!(node.apply("").code, 1);
+    node.assert_running("new");
+    node.sh("! podman container exists old");
 }
 
 fn a_rotation_waits_for_a_running_backup(node: &Node) {

@@ -253,11 +253,15 @@ async fn tell_of_entry(
     let is_work = revision.is_some_and(|it| !it.is_restorable());
     let is_down = summary.kind == Some(Kind::Service) && !holds::is_up(name, snapshot);
     let was_update = summary.action == Action::Replace;
+    let is_taken_back = summary.action == Action::Create && snapshot.state.is_held_down(name);
     if summary.action == Action::Conflict {
         alerts.raise(AlertEvent::FilesRefused, name, message).await;
     } else if is_work {
         alerts.raise(AlertEvent::JobFailed, name, message).await;
-    } else if finished.completion == Completion::RolledBack || (was_update && !is_down) {
+    } else if finished.completion == Completion::RolledBack
+        || is_taken_back
+        || (was_update && !is_down)
+    {
         // The daemon may try one version again and again. Each try of an operator's is news.
         let about = match revision.filter(|_| is_daemon) {
             Some(revision) => revision.version(),

@@ -38,4 +38,6 @@ pub use forecast::{Forecast, forecast};
 pub use interrupt::Interrupt;
 pub use locks::{await_entries, lock_run};
 pub use plan_id::plan_id;
-pub use runs::{Orders, apply, apply_after, heal_services, pull, run_command, store_edits};
+pub use runs::{
+    Orders, apply, apply_after, heal_services, pull, run_command, store_edits, undo_killed_renames,
+};

@@ -14,15 +14,16 @@ use super::performer::Performer;
 use super::rehearsal::Rehearsal;
 use super::run::Run;
 use super::{alerts, keeping, recover, rollback, step};
-use crate::host::Host;
 use crate::host::store::Lock;
+use crate::host::{Host, Result};
 use crate::observe::Snapshot;
 use crate::plan::rollback::{is_rotated, splits};
-use crate::plan::{Plan, Reason};
+use crate::plan::{Plan, Reason, holds};
+use crate::spec::entry_id::EntryId;
 use crate::spec::options::Options;
 use crate::spec::step::{Asker, Step};
 use crate::state::archive::Archive;
-use crate::state::generation::Generation;
+use crate::state::generation::{Generation, Inventory};
 use crate::state::{Edit, Phase, Record, Transaction};
 
 /// Makes the node match the steps. `snapshot` was taken for them, under `_run_lock`.
@@ -51,6 +52,20 @@ fn before_killed_run(host: &Host, snapshot: &Snapshot) -> Option<Generation> {
         .values()
         .any(|it| it.phase == Phase::Probation);
     (is_judging || records.iter().any(|it| is_rotated(it, &latest.inventory))).then_some(latest)
+}
+
+/// Brings back the services that a killed run of these steps had removed for the sake of a new name.
+pub async fn undo_killed_renames(
+    host: &Host,
+    steps: &[Step],
+    snapshot: Snapshot,
+    caller: &Caller<'_>,
+    origin: &Inventory,
+) -> Result<Vec<Event>> {
+    let context = Context::new(caller.clone(), snapshot);
+    let has_come_up = |id: &EntryId| holds::is_up(&id.name, &context.snapshot());
+    rollback::undo_renames(host, &context, steps, origin, &has_come_up).await?;
+    Ok(context.take_events())
 }
 
 /// The same after a run that was killed, and that had found the node as this generation has it. The

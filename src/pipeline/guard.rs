@@ -6,9 +6,11 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::converge;
+use crate::execute::rollback::gone_since;
 use crate::execute::{self, Caller, Event};
 use crate::host::store::Store;
 use crate::host::{Host, Result};
+use crate::input::{self, Loaded, Selection};
 use crate::plan::healing;
 use crate::state::archive::Archive;
 use crate::state::generation::Generation;
@@ -43,8 +45,8 @@ pub async fn stand_guard(
     last
 }
 
-/// Ends the unfinished replacements, and starts the services that a run was about to. It reads no
-/// file, and heals nothing else.
+/// Ends the unfinished replacements, and starts the services that a run was about to. It reads files
+/// only to tell a rename from a removal, and heals nothing else.
 async fn recover(
     host: &Host,
     caller: &Caller<'_>,
@@ -60,5 +62,27 @@ async fn recover(
             .iter()
             .map(|applied| healing::step(applied, state, is_owed)),
     );
-    Ok(execute::apply_after(host, &steps, snapshot, caller, origin).await)
+    let gone = origin
+        .map(|it| gone_since(&it.inventory, state))
+        .unwrap_or_default();
+    let applied = state
+        .steps
+        .iter()
+        .filter(|step| gone.iter().any(|it| state.step_of(it) == Some(step)));
+    let loaded = applied.map(|step| {
+        input::load(&Selection {
+            config_id: Some(step.config_id.clone()),
+            ..Selection::again(step.given_dir(), &step.reading, &step.options, &host.realm)
+        })
+    });
+    let wanted = Vec::from_iter(loaded.filter(Loaded::is_valid).flat_map(|it| it.steps));
+    let mut events = execute::apply_after(host, &steps, snapshot, caller, origin).await;
+    if let Some(origin) = origin.filter(|_| !wanted.is_empty()) {
+        let snapshot = converge::observe_partly(host, &[], &caller.interrupt).await?;
+        events.extend(
+            execute::undo_killed_renames(host, &wanted, snapshot, caller, &origin.inventory)
+                .await?,
+        );
+    }
+    Ok(events)
 }

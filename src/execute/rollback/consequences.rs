@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use super::{prepared, renames};
 use crate::execute::context::Context;
+use crate::execute::event::Completion;
 use crate::execute::live::Live;
 use crate::execute::run::{Run, Trace};
 use crate::host::{Host, Result};
@@ -27,7 +28,22 @@ pub async fn undo_consequences(host: &Host, run: &Run<'_>, origin: &Inventory) {
         return;
     }
     tell_of_work(run, &held_back);
-    if let Err(error) = Box::pin(renames::undo_failed(host, run, origin)).await {
+    let has_come_up = |id: &EntryId| {
+        !held_back.contains_key(id)
+            && run
+                .latest(id)
+                .is_some_and(|it| it.completion == Completion::Done)
+    };
+    if run.has_failed()
+        && let Err(error) = Box::pin(renames::undo_renames(
+            host,
+            run.context,
+            run.steps,
+            origin,
+            &has_come_up,
+        ))
+        .await
+    {
         run.context
             .error(format!("the run is not wholly undone, because {error}"));
     }

@@ -9,6 +9,7 @@ mod renames;
 use std::time::Duration;
 
 pub use consequences::{catch_up, undo_consequences};
+pub use renames::{gone_since, undo_renames};
 
 use self::prepared::{carry_out, prepare};
 use super::context::{Caller, Context};

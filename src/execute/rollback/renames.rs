@@ -2,22 +2,37 @@
 //! that is a removal and a creation, neither of which has a way back of its own.
 
 use super::prepared;
-use crate::execute::event::Completion;
-use crate::execute::run::Run;
+use crate::execute::context::Context;
 use crate::host::{Host, Result};
-use crate::observe::claims::{Claim, claims_of};
+use crate::observe::claims::claims_of;
 use crate::observe::node;
 use crate::plan::inventory;
 use crate::plan::rollback::Destination;
 use crate::spec::definition::{Definition, Kind};
 use crate::spec::entry_id::EntryId;
 use crate::spec::names::split_tag;
+use crate::spec::step::Step;
 use crate::state::generation::Inventory;
+use crate::state::{Record, State};
 
-/// Does that for each such service. `origin` is the node as it was before the run.
-pub async fn undo_failed(host: &Host, run: &Run<'_>, origin: &Inventory) -> Result<()> {
-    let context = run.context;
-    let renames = failed(run, origin);
+/// A service that is gone, and those that were to take its place.
+struct Rename {
+    old: EntryId,
+    heirs: Vec<EntryId>,
+}
+
+/// Does that for each such service. `origin` is the node as it was before these steps were applied,
+/// and `has_come_up` says whether an entry of theirs has.
+pub async fn undo_renames(
+    host: &Host,
+    context: &Context<'_>,
+    steps: &[Step],
+    origin: &Inventory,
+    has_come_up: &dyn Fn(&EntryId) -> bool,
+) -> Result<()> {
+    let mut renames = renames(steps, origin, &context.snapshot().state);
+    // The old one must never run beside one that has its data.
+    renames.retain(|it| !it.heirs.iter().any(has_come_up));
     if renames.is_empty() {
         return Ok(());
     }
@@ -27,59 +42,80 @@ pub async fn undo_failed(host: &Host, run: &Run<'_>, origin: &Inventory) -> Resu
     destination.warnings.clear();
     destination
         .returns
-        .retain(|it| renames.iter().any(|(old, _)| *old == it.to.id()));
+        .retain(|it| renames.iter().any(|one| one.old == it.to.id()));
     destination
         .dropped
-        .retain(|it| renames.iter().any(|(_, new)| *new == it.id()));
+        .retain(|it| renames.iter().any(|one| one.heirs.contains(&it.id())));
     *context.snapshot_mut() = snapshot;
-    for (old, new) in &renames {
+    for Rename { old, heirs } in &renames {
         context.warn(format!(
             "{} has not come up in the place of {}, which comes back",
-            new.name, old.name
+            heirs[0].name, old.name
         ));
     }
     let undoing = async |context: &_| prepared::undo(host, context, destination, None).await;
     context.despite_signal(undoing).await.map(drop)
 }
 
-/// Each service that the run has removed, with a new one like it that is not up.
-fn failed(run: &Run<'_>, origin: &Inventory) -> Vec<(EntryId, EntryId)> {
+/// The services of `origin` that are no longer on record.
+pub fn gone_since<'a>(origin: &'a Inventory, state: &State) -> Vec<&'a Record> {
+    let services = origin.records.values().filter(|it| it.is_service());
+    services
+        .filter(|it| state.records_named(it.name()).next().is_none())
+        .map(|it| &**it)
+        .collect()
+}
+
+fn renames(steps: &[Step], origin: &Inventory, state: &State) -> Vec<Rename> {
     let mut found = Vec::new();
-    for step in run
-        .steps
-        .iter()
-        .filter(|it| it.goal.reads_files() && run.has_failed())
-    {
-        let removed = origin.records.values().filter(|old| {
-            old.is_service()
-                && old.config_id() == step.config_id
-                && !step.stack_defines(old.name())
-                && run.latest(&old.id()).is_some_and(|it| it.changed)
-        });
-        for old in removed {
-            let successor = step.definitions.iter().find(|new| {
-                new.kind() == Kind::Service
-                    && origin.restorable(&new.name).is_none()
-                    && takes_place_of(new, old.definition())
+    for old in gone_since(origin, state) {
+        let is_its_step = |it: &&Step| {
+            it.goal.reads_files()
+                && it.config_id == old.config_id()
+                && !it.stack_defines(old.name())
+        };
+        let Some(step) = steps.iter().find(is_its_step) else {
+            continue;
+        };
+        let heirs = heirs(old.definition(), step, origin);
+        let is_final = |it: &&Definition| {
+            it.settings.rollback == Some(false) || origin.restorable(&it.name).is_some()
+        };
+        if !heirs.is_empty() && !heirs.iter().any(is_final) {
+            let heirs = heirs
+                .iter()
+                .map(|it| EntryId::new(&step.config_id, &it.name))
+                .collect();
+            found.push(Rename {
+                old: old.id(),
+                heirs,
             });
-            if let Some(new) = successor.filter(|it| it.settings.rollback != Some(false)) {
-                let id = EntryId::new(&step.config_id, &new.name);
-                if run
-                    .latest(&id)
-                    .is_none_or(|it| it.completion != Completion::Done)
-                {
-                    found.push((old.id(), id));
-                }
-            }
         }
     }
     found
 }
 
-/// Whether it has one of the other's ports or volumes, or any version of its image.
-fn takes_place_of(new: &Definition, old: &Definition) -> bool {
+/// The services that take one of its ports or volumes, or else the new ones with any version of its image.
+fn heirs<'a>(old: &Definition, step: &'a Step, origin: &Inventory) -> Vec<&'a Definition> {
     let had = claims_of("", old);
-    let is_taken = |claim: &Claim| had.iter().any(|it| it.clashes_with(claim));
+    let has_its_claim = |one: &Definition| {
+        claims_of("", one)
+            .iter()
+            .any(|claim| had.iter().any(|it| it.clashes_with(claim)))
+    };
+    let earlier = |one: &Definition| origin.restorable(&one.name);
+    let services = step
+        .definitions
+        .iter()
+        .filter(|it| it.kind() == Kind::Service);
+    let takers = Vec::from_iter(services.clone().filter(|it| {
+        has_its_claim(it) && !earlier(it).is_some_and(|was| has_its_claim(was.definition()))
+    }));
+    if !takers.is_empty() {
+        return takers;
+    }
     let repository = |it: &Definition| it.image().map(|image| split_tag(image).0.to_owned());
-    claims_of("", new).iter().any(is_taken) || repository(new) == repository(old)
+    services
+        .filter(|it| earlier(it).is_none() && repository(it) == repository(old))
+        .collect()
 }

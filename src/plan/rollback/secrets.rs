@@ -75,7 +75,6 @@ pub fn has_missed_rotation(name: &str, snapshot: &Snapshot) -> bool {
     state.service(name).is_some_and(|user| {
         !holds::is_up(name, snapshot)
             && snapshot.containers.contains_key(name)
-            && !has_had_its_say(user, snapshot)
             && state.transaction_of(name).is_none()
             && state.all_records().any(|secret| lags_behind(user, secret))
     })
