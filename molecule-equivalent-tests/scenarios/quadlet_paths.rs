@@ -595,6 +595,13 @@ fn a_mount_moves_to_a_member_only_once_that_is_removed(node: &Node) {
     mount("Volume=rows:/data", "");
     node.converge();
     node.sh("podman exec web sh -c 'echo row >/data/rows'");
+    mount("Volume=rows:/moved", "Environment=DATA=/moved");
+    assert_contains(&node.apply("").entry("group-pod")["error"], "remove web");
+
+    mount("Volume=rows:/data\nVolume=more:/more", "Exec=false");
+    assert_eq!(node.apply("--settle 1s").code, 1);
+    node.sh("podman exec web sh -c 'test ! -e /more && grep row /data/rows'");
+
     mount("", "Volume=rows:/data");
     assert_contains(&node.apply("").entry("group-pod")["error"], "remove web");
     node.sh("container-manage remove web");

@@ -276,8 +276,10 @@ pub enum Reason {
                      apply the file as it was first, or say `Rollback=false`"
     )]
     NoFormerFile,
+    #[strum(to_string = "it changes together with {0}, whose update has been rolled back")]
+    MemberHeld(String),
     #[strum(
-        to_string = "the mount at {place} moves between this pod and {member}, which would run without it meanwhile: \
+        to_string = "the mount at {place} moves, and {member}, which changes too, would run without it meanwhile: \
                          run `container-manage remove {member}` first"
     )]
     MountMoves { place: String, member: String },

@@ -108,7 +108,7 @@ impl KeptVolumes {
 
 /// The section that has a file's mounts.
 fn section_of(document: &Document) -> &'static str {
-    if document.all("Pod", "Volume").is_empty() {
+    if document.assignments.iter().all(|it| it.section != "Pod") {
         "Container"
     } else {
         "Pod"

@@ -98,8 +98,8 @@ impl Unit<'_> {
         Some(Reason::PodRenamed(old.file_name.clone()))
     }
 
-    /// A pod and its members are replaced one after the other. So if a mount moves between the two,
-    /// a member would run for a while without it, and lose what it writes there.
+    /// A pod and its members are replaced one after the other. So if a mount moves between the two, or to
+    /// another place that only the next version of a member knows, that member would run for a while without it, and lose what it writes there.
     fn moved_mount(&self) -> Option<Reason> {
         let (step, snapshot) = (self.subject.step, self.subject.snapshot);
         let (_, old_pod) = self.applied.filter(|_| self.quadlet.form == Form::Pod)?;
@@ -107,14 +107,17 @@ impl Unit<'_> {
             BTreeSet::from_iter(it.mounts().into_iter().map(|mount| mount.destination))
         };
         let moved = &places(old_pod) ^ &places(self.quadlet);
+        let lost = &places(old_pod) - &places(self.quadlet);
         step.definitions.iter().find_map(|member| {
             let new = member
                 .quadlet()
                 .filter(|it| it.references.contains(&self.quadlet.file_name))?;
             let (record, old) = snapshot.state.applied_quadlet(&member.name)?;
-            let place = (&places(old) ^ &places(new))
+            let traded = (&places(old) ^ &places(new))
                 .into_iter()
-                .find(|it| moved.contains(it))?;
+                .find(|it| moved.contains(it));
+            let is_changing = step.goal.reads_files() && old.shape() != new.shape();
+            let place = traded.or_else(|| lost.first().filter(|_| is_changing).cloned())?;
             (!inventory::is_removed(record, snapshot)).then(|| Reason::MountMoves {
                 place,
                 member: member.name.clone(),

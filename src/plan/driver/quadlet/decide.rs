@@ -7,10 +7,11 @@ use crate::plan::decide::{Change, Decision, Subject, reason_to_repeat};
 use crate::plan::driver::quadlet::{drift, files};
 use crate::plan::operation::QuadletOperation;
 use crate::plan::reason::{Names, Reason};
+use crate::spec::definition::Definition;
 use crate::spec::options::PullPolicy;
 use crate::spec::quadlet::{Files, Form, Quadlet, Role, differing};
 use crate::spec::settings::differing_keys;
-use crate::state::{Outcome, Record};
+use crate::state::{HoldReason, Outcome, Record};
 
 /// A Quadlet file that is being decided.
 pub(super) struct Unit<'a> {
@@ -151,6 +152,9 @@ impl Unit<'_> {
             if snapshot.has_unmet_condition(self.quadlet) {
                 return self.decision(Change::Conflict, Reason::ConditionUnmet);
             }
+            if let Some(member) = self.held_member() {
+                return self.decision(Change::Leave, Reason::MemberHeld(member.name.clone()));
+            }
             let is_instance = self.quadlet.file_name.contains('@');
             let has_way_back = self.applied.is_some() || self.is_installed() || is_instance;
             let wants_one = subject
@@ -185,6 +189,17 @@ impl Unit<'_> {
             return self.start();
         }
         self.keep()
+    }
+
+    /// A member of this pod whose failed update keeps the daemon from updating the pod without it.
+    fn held_member(&self) -> Option<&Definition> {
+        let Subject { step, snapshot, .. } = self.subject;
+        let mut members = super::members_of(self.subject.definition(), step).into_iter();
+        members.find(|it| {
+            self.subject.is_for_daemon()
+                && crate::plan::decide::decide(step, it, snapshot, None).hold
+                    == Some(HoldReason::RolledBack)
+        })
     }
 
     fn replace(&self, reason: Reason) -> Decision {
