@@ -13,6 +13,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_failed_rollback_leaves_all_users_on_the_newer_value),
     scenario!(a_stored_copy_keeps_its_owner),
     scenario!(a_rename_that_fails_goes_back),
+    scenario!(an_heir_gets_no_volume_while_the_old_owner_runs),
     scenario!(a_rename_goes_back_only_while_its_heir_is_not_up),
     scenario!(a_failed_rotation_leaves_all_users_on_the_old_value).quick_on(Bookworm),
     scenario!(a_rotation_waits_for_a_running_backup),
@@ -180,6 +181,25 @@ fn a_rename_that_fails_goes_back(node: &Node) {
     node.define("web", version(2, data));
     node.converge();
     assert_eq!(node.sh("podman ps -a --format '{{.Names}}'"), "web");
+}
+
+fn an_heir_gets_no_volume_while_the_old_owner_runs(node: &Node) {
+    let define = |owner: &str| {
+        node.define(owner, version(1, json!({"volumes": ["rows:/data"]})));
+        let guest = json!({"net": format!("container:{owner}"), "start_order": 1});
+        node.define("guest", version(1, guest));
+    };
+    define("old");
+    node.converge();
+    node.sh("rm steps/*/old.json");
+    define("new");
+    assert_contains(&node.apply("").entry("new")["error"], "`stop` it first");
+    node.sh("container-manage stop old");
+    node.converge();
+    assert_eq!(
+        node.sh("podman ps --format '{{.Names}}' | sort | xargs"),
+        "guest new"
+    );
 }
 
 fn a_rename_goes_back_only_while_its_heir_is_not_up(node: &Node) {

@@ -182,6 +182,24 @@ async fn the_daemon_tries_a_rename_that_fails_once() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn of_two_renames_with_one_image_the_failed_one_goes_back() {
+    let site = Site::new();
+    let role = |name: &str| json!({"labels": {"role": name}});
+    site.define("app", release(1, WELL, role("serves pages to visitors")));
+    site.define("worker", release(1, WELL, role("empties the queue")));
+    site.converge().await;
+    site.undefine("app");
+    site.undefine("worker");
+    site.define(
+        "php",
+        release(1, "exit 1", role("serves pages to visitors")),
+    );
+    site.define("queue", release(1, WELL, role("empties the queue")));
+    assert!(site.apply().await.failed());
+    assert_eq!(site.names(), "app queue");
+}
+
+#[tokio::test(start_paused = true)]
 async fn another_stacks_run_leaves_no_split_behind_a_power_cut() {
     for nth in 1.. {
         let site = about_to_rotate(WELL).await;

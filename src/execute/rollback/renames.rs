@@ -95,7 +95,7 @@ fn renames(steps: &[Step], origin: &Inventory, state: &State) -> Vec<Rename> {
     found
 }
 
-/// The services that take one of its ports or volumes, or else the new ones with any version of its image.
+/// The services that take one of its ports or volumes, or else the new one with its image that is most like it.
 fn heirs<'a>(old: &Definition, step: &'a Step, origin: &Inventory) -> Vec<&'a Definition> {
     let had = claims_of("", old);
     let has_its_claim = |one: &Definition| {
@@ -115,7 +115,8 @@ fn heirs<'a>(old: &Definition, step: &'a Step, origin: &Inventory) -> Vec<&'a De
         return takers;
     }
     let repository = |it: &Definition| it.image().map(|image| split_tag(image).0.to_owned());
-    services
-        .filter(|it| earlier(it).is_none() && repository(it) == repository(old))
-        .collect()
+    let text = |it: &Definition| serde_json::json!(it.settings).to_string();
+    let likeness = |it: &Definition| strsim::sorensen_dice(&text(it), &text(old));
+    let alike = services.filter(|it| earlier(it).is_none() && repository(it) == repository(old));
+    Vec::from_iter(alike.max_by(|a, b| likeness(a).total_cmp(&likeness(b))))
 }

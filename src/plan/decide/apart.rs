@@ -1,7 +1,7 @@
 //! Keeps stacks apart: an entry may not take what another stack or a stranger has.
 
 use crate::observe::Snapshot;
-use crate::observe::claims::{Claim, Claimant, is_own_volume, new_claims};
+use crate::observe::claims::{Claim, Claimant, claims_of, is_own_volume, new_claims};
 use crate::plan::reason::{Reason, Shown};
 use crate::plan::{inventory, records};
 use crate::spec::definition::Definition;
@@ -35,7 +35,34 @@ pub fn conflict(step: &Step, definition: &Definition, snapshot: &Snapshot) -> Op
             }
         }
     }
-    switched_resource(step, definition, snapshot)
+    lingering_writer(step, &claims, snapshot)
+        .or_else(|| switched_resource(step, definition, snapshot))
+}
+
+/// A service whose file is gone stays for as long as it has guests. Its heir must not start on its volume.
+fn lingering_writer(step: &Step, claims: &[Claim], snapshot: &Snapshot) -> Option<Reason> {
+    let state = &snapshot.state;
+    let claim_of = |old: &Record| {
+        let had = claims_of(old.config_id(), old.definition());
+        claims
+            .iter()
+            .find(|it| matches!(it, Claim::Writing(_)) && had.contains(it))
+    };
+    let gone = state.all_records().filter(|it| {
+        it.is_service() && !step.stack_defines(it.name()) && state.is_in_stack_of(it, step)
+    });
+    gone.filter(|it| step.options.clean_orphans && !snapshot.guests_of(it.name()).is_empty())
+        .find_map(|old| {
+            snapshot
+                .containers
+                .get(old.name())
+                .filter(|it| it.is_live())?;
+            Some(Reason::UsedByStranger {
+                claim: claim_of(old)?.clone(),
+                container: old.name().to_owned(),
+                remedy: "its file is gone and it has guests, so `stop` it first",
+            })
+        })
 }
 
 fn with_stack(step: &Step, claim: &Claim, held: &Record, snapshot: &Snapshot) -> Option<Reason> {

@@ -4,12 +4,8 @@
 //! goes can change it, and the others then cannot reach their gateway for up to half a minute. The
 //! netavark of Podman 5 sets an address itself.
 
-use std::process::Stdio;
-
-use tokio::process::Command;
-
 use super::Podman;
-use super::program::in_realm;
+use super::program::read_lines;
 use super::resources::INTERFACE;
 use crate::host::engine::Engine;
 use crate::host::version::Version;
@@ -54,23 +50,22 @@ impl Podman {
             return;
         }
         // The daemon's sandbox may not touch an interface.
-        let mut command = Command::from(in_realm(&self.realm, "systemd-run"));
-        command.args([
+        let script = SCRIPT.replace('$', "$$");
+        let words = [
             "--quiet",
             "--wait",
             "--collect",
             "--property=RuntimeMaxSec=10",
-        ]);
-
-        command
-            .args(["sh", "-c", &SCRIPT.replace('$', "$$"), "sh"])
-            .args(&bridges);
-        let status = command
-            .stdin(Stdio::null())
-            .stderr(Stdio::null())
-            .status()
-            .await;
-        tracing::debug!("setting the addresses of {bridges:?}: {status:?}");
+            "sh",
+            "-c",
+            &script,
+            "sh",
+        ];
+        let arguments = Vec::from_iter(words.map(str::to_owned).into_iter().chain(bridges));
+        if let Err(error) = read_lines(&self.realm, "systemd-run", &arguments, &mut |_| true).await
+        {
+            tracing::debug!("{error}");
+        }
     }
 
     /// A user's bridges are left alone: to enter their namespace could start or end it.

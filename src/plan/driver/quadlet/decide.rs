@@ -194,7 +194,7 @@ impl Unit<'_> {
     /// A member of this pod whose failed update keeps the daemon from updating the pod without it.
     fn held_member(&self) -> Option<&Definition> {
         let Subject { step, snapshot, .. } = self.subject;
-        let mut members = super::members_of(self.subject.definition(), step).into_iter();
+        let mut members = drift::members_of(self.subject.definition(), step).into_iter();
         members.find(|it| {
             self.subject.is_for_daemon()
                 && crate::plan::decide::decide(step, it, snapshot, None).hold

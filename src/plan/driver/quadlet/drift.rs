@@ -6,7 +6,9 @@ use crate::host::container::Container;
 use crate::host::unit::UnitState;
 use crate::observe::Snapshot;
 use crate::plan::entry_plan::Comparison;
-use crate::spec::quadlet::{Quadlet, Role, Runner, entry_name, is_drop_in_for};
+use crate::spec::definition::Definition;
+use crate::spec::quadlet::{Form, Quadlet, Role, Runner, entry_name, is_drop_in_for};
+use crate::spec::step::Step;
 use crate::spec::values::{Scalar, Subnet};
 
 /// Whether its container was created by another command than this file gives. That is known only of
@@ -137,4 +139,15 @@ pub fn comparison(
         config_hash: record.and_then(|record| record.revision.config_hash.clone()),
         ..Comparison::default()
     }
+}
+
+/// The entries of a step that are in this one, if it is a pod.
+pub fn members_of<'a>(pod: &Definition, step: &'a Step) -> Vec<&'a Definition> {
+    let pod = pod.quadlet().filter(|it| it.form == Form::Pod);
+    let is_member = |it: &&Definition| {
+        it.quadlet()
+            .zip(pod)
+            .is_some_and(|(own, pod)| own.references.contains(&pod.file_name))
+    };
+    step.definitions.iter().filter(is_member).collect()
 }

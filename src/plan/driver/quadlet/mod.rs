@@ -15,6 +15,8 @@ mod removal;
 
 use std::rc::Rc;
 
+pub use drift::members_of;
+
 use super::Driver;
 use crate::host::container::ContainerState;
 use crate::host::unit::{UnitFailure, UnitState};
@@ -30,9 +32,8 @@ use crate::plan::targets::Target;
 use crate::spec::copies::FILE_PREFIX;
 use crate::spec::definition::Definition;
 use crate::spec::gate::Gate;
-use crate::spec::quadlet::{Form, Quadlet, Role, differing};
+use crate::spec::quadlet::{Quadlet, Role, differing};
 use crate::spec::revision::Revision;
-use crate::spec::step::Step;
 use crate::state::generation::Inventory;
 use crate::state::{HoldReason, Record, State};
 
@@ -221,15 +222,4 @@ pub fn add_unrecorded(found: &mut Inventory, foreseen: &State, snapshot: &Snapsh
             found.unknown.insert(name.clone());
         }
     }
-}
-
-/// The entries of a step that are in this one, if it is a pod.
-pub fn members_of<'a>(pod: &Definition, step: &'a Step) -> Vec<&'a Definition> {
-    let pod = pod.quadlet().filter(|it| it.form == Form::Pod);
-    let is_member = |it: &&Definition| {
-        it.quadlet()
-            .zip(pod)
-            .is_some_and(|(own, pod)| own.references.contains(&pod.file_name))
-    };
-    step.definitions.iter().filter(is_member).collect()
 }
