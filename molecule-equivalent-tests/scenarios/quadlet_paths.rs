@@ -21,6 +21,7 @@ pub const SCENARIOS: &[Scenario] = &[
     )),
     full(scenario!(a_pod_is_adopted_only_if_it_runs_as_its_file_says)),
     full(scenario!(each_build_has_its_own_context)),
+    full(scenario!(a_volume_file_goes_back_with_its_user)),
     full(scenario!(two_spellings_of_one_directory_are_a_conflict)),
     full(scenario!(a_unit_whose_file_is_gone_has_no_way_back)),
     full(scenario!(a_full_directory_refuses_an_update_in_place).root_only()),
@@ -578,6 +579,13 @@ fn a_pods_anonymous_volume_is_kept(node: &Node) {
     pod("PodmanArgs=--hostname=group");
     node.converge();
     assert_eq!(node.sh("podman exec web cat /shared/rows"), "row");
+
+    node.write("steps/step_1/group.pod", "[Pod]\nNetwork=none\n");
+    define(node, "web", "Network=\nPod=group.pod\nVolume=/shared");
+    assert_contains(
+        &node.apply("").entry("group-pod")["error"],
+        "keeps its anonymous volume",
+    );
 }
 
 fn a_mount_moves_to_a_member_only_once_that_is_removed(node: &Node) {
@@ -641,5 +649,23 @@ fn each_build_has_its_own_context(node: &Node) {
         let build = format!("[Build]\nImageTag=localhost/{name}\nSetWorkingDirectory=./context\n");
         node.write(&format!("{name}/{name}.build"), &build);
         node.sh(&format!("container-manage apply {name}; podman image inspect {name} -f '{{{{.Labels}}}}' | grep from:{name}"));
+    }
+}
+
+fn a_volume_file_goes_back_with_its_user(node: &Node) {
+    let release = |volume: &str, more: &str| {
+        node.write(
+            "steps/step_1/rows.volume",
+            &format!("[Volume]\nVolumeName={volume}\n"),
+        );
+        define(node, "web", &format!("Volume=rows.volume:/data\n{more}"));
+    };
+    release("first", "");
+    node.converge();
+    node.sh("podman exec web sh -c 'echo row >/data/rows'");
+    for failure in ["Exec=false", "Volume=/missing:/missing"] {
+        release("second", failure);
+        assert_eq!(node.apply("--settle 1s").code, 1);
+        assert_eq!(node.sh("podman exec web cat /data/rows"), "row");
     }
 }

@@ -276,6 +276,10 @@ pub enum Reason {
                      apply the file as it was first, or say `Rollback=false`"
     )]
     NoFormerFile,
+    #[strum(
+        to_string = "this pod keeps its anonymous volume at {place}, and gives it to {member}: leave that place out of the member's file"
+    )]
+    PodHasVolume { place: String, member: String },
     #[strum(to_string = "it changes together with {0}, whose update has been rolled back")]
     MemberHeld(String),
     #[strum(

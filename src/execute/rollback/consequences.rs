@@ -11,7 +11,7 @@ use crate::execute::run::{Run, Trace};
 use crate::host::{Host, Result};
 use crate::observe::node;
 use crate::plan::rollback::{Destination, Split, is_rotated, splits};
-use crate::plan::{Action, Reason, driver, holds, inventory, removal};
+use crate::plan::{Action, Cause, Reason, driver, holds, inventory, removal};
 use crate::spec::definition::Definition;
 use crate::spec::entry_id::EntryId;
 use crate::spec::options::Options;
@@ -22,7 +22,7 @@ use crate::state::{Edit, Hold, HoldReason, Record};
 /// Does that, if there is any such part. `origin` is the node as it was before.
 pub async fn undo_consequences(host: &Host, run: &Run<'_>, origin: &Inventory) {
     let mut held_back = run.probations.held_back.take();
-    held_back.extend(half_updated_pods(run));
+    held_back.extend(half_updated_groups(run));
     // A signal does not end this: no later run would know what to take back.
     if run.halt() == Some(Reason::DaemonPaused)
         || run.steps.iter().all(|step| !step.options.rollback)
@@ -166,15 +166,24 @@ fn splits_to_undo(run: &Run<'_>, origin: &Inventory) -> Vec<Split> {
     found
 }
 
-/// A pod has the ports and the mounts that its members' new versions expect. So if one of those has gone
-/// back, so must the pod and the other members that have changed with it. Each comes with that one's name.
-fn half_updated_pods(run: &Run<'_>) -> BTreeMap<EntryId, String> {
+/// A pod or a volume that has been replaced is as its members' new versions expect it. So if one of those
+/// has failed, it goes back, with the other members that have changed. Each comes with that one's name.
+fn half_updated_groups(run: &Run<'_>) -> BTreeMap<EntryId, String> {
     let mut found = BTreeMap::new();
     for step in run.steps.iter().filter(|it| it.goal.reads_files()) {
         let id = |it: &Definition| EntryId::new(&step.config_id, &it.name);
         let has_ended = |it: &Definition, how: Completion| {
             run.latest(&id(it))
                 .is_some_and(|it| it.summary.action == Action::Replace && it.completion == how)
+        };
+        let is_refused = |it: &Definition| {
+            run.latest(&id(it)).is_some_and(|it| {
+                it.summary.action == Action::Replace
+                    && it
+                        .failure
+                        .as_ref()
+                        .is_some_and(|why| why.cause == Cause::Refused)
+            })
         };
         for pod in step
             .definitions
@@ -184,7 +193,7 @@ fn half_updated_pods(run: &Run<'_>) -> BTreeMap<EntryId, String> {
             let members = driver::quadlet::members_of(pod, step);
             if let Some(failed) = members
                 .iter()
-                .find(|it| has_ended(it, Completion::RolledBack))
+                .find(|it| has_ended(it, Completion::RolledBack) || is_refused(it))
             {
                 let updated = members
                     .iter()

@@ -15,7 +15,7 @@ use crate::spec::quadlet::volumes::KeptVolumes;
 use crate::spec::quadlet::{Form, Quadlet, Seed};
 use crate::spec::step::stack_dir;
 use crate::spec::unit_file;
-use crate::spec::values::Mount;
+use crate::spec::values::{Mount, MountSource};
 use crate::state::{Predecessor, Record};
 
 impl Unit<'_> {
@@ -112,6 +112,16 @@ impl Unit<'_> {
             let new = member
                 .quadlet()
                 .filter(|it| it.references.contains(&self.quadlet.file_name))?;
+            let mut kept = old_pod
+                .mounts()
+                .into_iter()
+                .filter(|it| it.source == MountSource::Anonymous);
+            if let Some(mount) = kept.find(|it| places(new).contains(&it.destination)) {
+                return Some(Reason::PodHasVolume {
+                    place: mount.destination,
+                    member: member.name.clone(),
+                });
+            }
             let (record, old) = snapshot.state.applied_quadlet(&member.name)?;
             let traded = (&places(old) ^ &places(new))
                 .into_iter()

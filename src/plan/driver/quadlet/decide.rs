@@ -191,7 +191,7 @@ impl Unit<'_> {
         self.keep()
     }
 
-    /// A member of this pod whose failed update keeps the daemon from updating the pod without it.
+    /// A member of this pod or volume whose failed update keeps the daemon from changing that alone.
     fn held_member(&self) -> Option<&Definition> {
         let Subject { step, snapshot, .. } = self.subject;
         let mut members = drift::members_of(self.subject.definition(), step).into_iter();
@@ -209,6 +209,13 @@ impl Unit<'_> {
             return self.decision(Change::ReplaceService, reason);
         };
         if self.quadlet.form == Form::Volume {
+            // The file has come to name another volume, such as the one that it had before.
+            if self
+                .applied
+                .is_some_and(|(_, old)| old.runner.resource != self.quadlet.runner.resource)
+            {
+                return self.decision(Change::ReplaceService, reason);
+            }
             let keys = Names(self.changed_keys());
             return self.decision(Change::Conflict, Reason::VolumeDiffers(id, keys));
         }

@@ -141,9 +141,11 @@ pub fn comparison(
     }
 }
 
-/// The entries of a step that are in this one, if it is a pod.
+/// The entries of a step that name this one, if it is a pod or a volume.
 pub fn members_of<'a>(pod: &Definition, step: &'a Step) -> Vec<&'a Definition> {
-    let pod = pod.quadlet().filter(|it| it.form == Form::Pod);
+    let pod = pod
+        .quadlet()
+        .filter(|it| matches!(it.form, Form::Pod | Form::Volume));
     let is_member = |it: &&Definition| {
         it.quadlet()
             .zip(pod)
