@@ -184,7 +184,7 @@ async fn the_daemon_tries_a_rename_that_fails_once() {
 #[tokio::test(start_paused = true)]
 async fn of_two_renames_with_one_image_the_failed_one_goes_back() {
     let site = Site::new();
-    let role = |name: &str| json!({"labels": {"role": name}});
+    let role = |name: &str| json!({"labels": {"role": name}, "settle": "1s"});
     site.define("app", release(1, WELL, role("serves pages to visitors")));
     site.define("worker", release(1, WELL, role("empties the queue")));
     site.converge().await;

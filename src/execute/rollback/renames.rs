@@ -68,7 +68,8 @@ pub fn gone_since<'a>(origin: &'a Inventory, state: &State) -> Vec<&'a Record> {
 
 fn renames(steps: &[Step], origin: &Inventory, state: &State) -> Vec<Rename> {
     let mut found = Vec::new();
-    for old in gone_since(origin, state) {
+    let gone = gone_since(origin, state);
+    for old in &gone {
         let is_its_step = |it: &&Step| {
             it.goal.reads_files()
                 && it.config_id == old.config_id()
@@ -77,7 +78,7 @@ fn renames(steps: &[Step], origin: &Inventory, state: &State) -> Vec<Rename> {
         let Some(step) = steps.iter().find(is_its_step) else {
             continue;
         };
-        let heirs = heirs(old.definition(), step, origin);
+        let heirs = heirs(old.definition(), &gone, step, origin);
         let is_final = |it: &&Definition| {
             it.settings.rollback == Some(false) || origin.restorable(&it.name).is_some()
         };
@@ -96,7 +97,12 @@ fn renames(steps: &[Step], origin: &Inventory, state: &State) -> Vec<Rename> {
 }
 
 /// The services that take one of its ports or volumes, or else the new one with its image that is most like it.
-fn heirs<'a>(old: &Definition, step: &'a Step, origin: &Inventory) -> Vec<&'a Definition> {
+fn heirs<'a>(
+    old: &Definition,
+    gone: &[&Record],
+    step: &'a Step,
+    origin: &Inventory,
+) -> Vec<&'a Definition> {
     let had = claims_of("", old);
     let has_its_claim = |one: &Definition| {
         claims_of("", one)
@@ -111,12 +117,20 @@ fn heirs<'a>(old: &Definition, step: &'a Step, origin: &Inventory) -> Vec<&'a De
     let takers = Vec::from_iter(services.clone().filter(|it| {
         has_its_claim(it) && !earlier(it).is_some_and(|was| has_its_claim(was.definition()))
     }));
-    if !takers.is_empty() {
+    // An image alone is too weak a sign to undo a removal that was asked for despite failures.
+    if !takers.is_empty() || step.options.keep_going {
         return takers;
     }
     let repository = |it: &Definition| it.image().map(|image| split_tag(image).0.to_owned());
     let text = |it: &Definition| serde_json::json!(it.settings).to_string();
-    let likeness = |it: &Definition| strsim::sorensen_dice(&text(it), &text(old));
-    let alike = services.filter(|it| earlier(it).is_none() && repository(it) == repository(old));
-    Vec::from_iter(alike.max_by(|a, b| likeness(a).total_cmp(&likeness(b))))
+    let likeness =
+        |new: &Definition, old: &Definition| strsim::sorensen_dice(&text(new), &text(old));
+    let is_anothers = |new: &Definition| {
+        gone.iter()
+            .any(|other| likeness(new, other.definition()) > likeness(new, old))
+    };
+    let alike = services.filter(|it| {
+        earlier(it).is_none() && repository(it) == repository(old) && !is_anothers(it)
+    });
+    Vec::from_iter(alike.max_by(|a, b| likeness(a, old).total_cmp(&likeness(b, old))))
 }
