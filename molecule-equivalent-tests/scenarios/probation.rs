@@ -477,7 +477,8 @@ fn a_stop_in_probation_is_told_of(node: &Node) {
     );
 }
 
-fn an_unfinished_migration_does_not_go_back(node: &Node) {
+/// Applies a database, and defines a next version that never gets ready and may not go back.
+fn prepare_migration(node: &Node) {
     node.define("dbms", gated(1));
     node.sh("touch ready1");
     assert_eq!(node.apply("--wait healthy").code, 0);
@@ -485,6 +486,10 @@ fn an_unfinished_migration_does_not_go_back(node: &Node) {
         "dbms",
         merged(gated(2), json!({"rollback": false, "timeout": 1})),
     );
+}
+
+fn an_unfinished_migration_does_not_go_back(node: &Node) {
+    prepare_migration(node);
     for command in ["apply steps --atomic", "rollback", "rollback dbms"] {
         let report = node.run(command);
         assert_eq!(report.code, 1);
@@ -510,13 +515,7 @@ fn a_rollback_fails_if_what_it_makes_again_dies(node: &Node) {
 }
 
 fn a_removal_or_a_late_key_does_not_let_a_migration_go_back(node: &Node) {
-    node.define("dbms", gated(1));
-    node.sh("touch ready1");
-    assert_eq!(node.apply("--wait healthy").code, 0);
-    node.define(
-        "dbms",
-        merged(gated(2), json!({"rollback": false, "timeout": 1})),
-    );
+    prepare_migration(node);
     assert_eq!(node.apply("").code, 1);
     node.run("remove dbms");
     assert_contains(

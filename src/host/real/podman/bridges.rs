@@ -25,10 +25,12 @@ impl Podman {
     /// Does that for the networks of a container that is about to start. It works without, so a
     /// failure is only logged.
     pub(super) async fn steady_bridges(&self, settings: &Settings) {
-        if !self
-            .version()
-            .await
-            .is_ok_and(|version| version < Version(5, 0))
+        // A user's bridges are left alone: to enter their namespace could start or end it.
+        if self.realm.is_rootless()
+            || !self
+                .version()
+                .await
+                .is_ok_and(|version| version < Version(5, 0))
         {
             return;
         }
@@ -41,7 +43,7 @@ impl Podman {
                     .unkeyed
                     .get(INTERFACE)
                     .and_then(|it| it.as_str())
-                && self.may_change_address(bridge)
+                && follows_its_ports(bridge)
             {
                 bridges.push(bridge.to_owned());
             }
@@ -67,10 +69,10 @@ impl Podman {
             tracing::debug!("{error}");
         }
     }
+}
 
-    /// A user's bridges are left alone: to enter their namespace could start or end it.
-    fn may_change_address(&self, bridge: &str) -> bool {
-        let kind = std::fs::read_to_string(format!("/sys/class/net/{bridge}/addr_assign_type"));
-        !self.realm.is_rootless() && kind.is_ok_and(|it| it.trim() != ADDRESS_WAS_SET)
-    }
+/// Whether a bridge is up, and has not been given an address.
+fn follows_its_ports(bridge: &str) -> bool {
+    let kind = std::fs::read_to_string(format!("/sys/class/net/{bridge}/addr_assign_type"));
+    kind.is_ok_and(|it| it.trim() != ADDRESS_WAS_SET)
 }

@@ -99,7 +99,8 @@ impl Unit<'_> {
     }
 
     /// A pod and its members are replaced one after the other. So if a mount moves between the two, or to
-    /// another place that only the next version of a member knows, that member would run for a while without it, and lose what it writes there.
+    /// another place that only the next version of a member knows, that member would run for a
+    /// while without it, and lose what it writes there.
     fn moved_mount(&self) -> Option<Reason> {
         let (step, snapshot) = (self.subject.step, self.subject.snapshot);
         let (_, old_pod) = self.applied.filter(|_| self.quadlet.form == Form::Pod)?;

@@ -170,7 +170,8 @@ impl Unit<'_> {
                 return self.decision(Change::Conflict, Reason::NoFormerFile);
             }
             return self.replace(reason);
-        } // It was installed for another unit's start, and has not passed its own gate yet.
+        }
+        // It was installed for another unit's start, and has not passed its own gate yet.
         let is_brought_up = self
             .applied
             .is_some_and(|(record, _)| record.is_start_owed && record.container_id.is_empty());
@@ -194,11 +195,13 @@ impl Unit<'_> {
     /// A member of this pod or volume whose failed update keeps the daemon from changing that alone.
     fn held_member(&self) -> Option<&Definition> {
         let Subject { step, snapshot, .. } = self.subject;
+        if !self.subject.is_for_daemon() {
+            return None;
+        }
         let mut members = drift::members_of(self.subject.definition(), step).into_iter();
         members.find(|it| {
-            self.subject.is_for_daemon()
-                && crate::plan::decide::decide(step, it, snapshot, None).hold
-                    == Some(HoldReason::RolledBack)
+            crate::plan::decide::decide(step, it, snapshot, None).hold
+                == Some(HoldReason::RolledBack)
         })
     }
 
