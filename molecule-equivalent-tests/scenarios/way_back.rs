@@ -13,7 +13,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_failed_rollback_leaves_all_users_on_the_newer_value),
     scenario!(a_stored_copy_keeps_its_owner),
     scenario!(a_rename_that_fails_goes_back),
-    scenario!(an_heir_gets_no_volume_while_the_old_owner_runs),
+    scenario!(a_renamed_owner_never_runs_beside_its_heir),
     scenario!(a_rename_goes_back_only_while_its_heir_is_not_up),
     scenario!(a_failed_rotation_leaves_all_users_on_the_old_value).quick_on(Bookworm),
     scenario!(a_rotation_waits_for_a_running_backup),
@@ -183,23 +183,65 @@ fn a_rename_that_fails_goes_back(node: &Node) {
     assert_eq!(node.sh("podman ps -a --format '{{.Names}}'"), "web");
 }
 
-fn an_heir_gets_no_volume_while_the_old_owner_runs(node: &Node) {
-    let define = |owner: &str| {
-        node.define(owner, version(1, json!({"volumes": ["rows:/data"]})));
-        let guest = json!({"net": format!("container:{owner}"), "start_order": 1});
+fn a_renamed_owner_never_runs_beside_its_heir(node: &Node) {
+    // It keeps its rows in memory until it stops, so a second copy would lose some.
+    let store = "cat /data/rows >/rows; trap 'cp /rows /data/rows; exit' TERM; while :; do sleep 1 & wait; done";
+    let define = |owner: &str, script: &str| {
+        let mut definition = version(
+            1,
+            json!({"volumes": ["/lab/data:/data"], "probation": "3s"}),
+        );
+        definition["command"] = json!(["sh", "-c", script]);
+        node.sh("mkdir -p data; rm -f steps/*/{old,new}.json");
+        node.define(owner, definition);
+        let guest =
+            json!({"net": format!("container:{owner}"), "start_order": 1, "volumes": ["/own"]});
         node.define("guest", version(1, guest));
     };
-    define("old");
+    let assert_runs = |owner: &str, rows: &str| {
+        assert_eq!(
+            node.sh("podman ps -a --format '{{.Names}}' | sort | xargs"),
+            format!("guest {owner}")
+        );
+        node.sh(&format!(
+            "await podman exec {owner} test -e /rows; podman exec guest test -e /own/row"
+        ));
+        assert_eq!(
+            node.sh(&format!(
+                "podman exec {owner} sh -c 'echo {owner} >>/rows; xargs </rows'"
+            )),
+            rows
+        );
+    };
+    define("old", store);
     node.converge();
-    node.sh("rm steps/*/old.json");
-    define("new");
-    assert_contains(&node.apply("").entry("new")["error"], "`stop` it first");
-    node.sh("container-manage stop old");
+    node.sh("podman exec guest touch /own/row");
+    assert_runs("old", "old");
+
+    define("new", "sleep 2; exit 1");
+    assert_eq!(node.apply("").code, 1);
+    assert_runs("old", "old old");
+
+    define("new", store);
     node.converge();
-    assert_eq!(
-        node.sh("podman ps --format '{{.Names}}' | sort | xargs"),
-        "guest new"
+    assert_runs("new", "old old new");
+
+    assert_contains(
+        node.sh("! container-manage rollback old 2>&1"),
+        "takes both back",
     );
+    node.sh("container-manage rollback");
+    assert_runs("old", "old old new old");
+
+    node.define(
+        "guest",
+        version(
+            1,
+            json!({"net": "container:old", "start_order": 1, "volumes": ["/own"]}),
+        ),
+    );
+    assert_ne!(node.apply("").code, 0);
+    assert_runs("old", "old old new old old");
 }
 
 fn a_rename_goes_back_only_while_its_heir_is_not_up(node: &Node) {

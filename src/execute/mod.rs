@@ -39,5 +39,5 @@ pub use interrupt::Interrupt;
 pub use locks::{await_entries, lock_run};
 pub use plan_id::plan_id;
 pub use runs::{
-    Orders, apply, apply_after, heal_services, pull, run_command, store_edits, undo_killed_renames,
+    Orders, apply, apply_after, heal_services, pull, run_command, store_edits, undo_killed_run,
 };

@@ -18,13 +18,12 @@ use crate::host::store::Lock;
 use crate::host::{Host, Result};
 use crate::observe::Snapshot;
 use crate::plan::rollback::{is_rotated, splits};
-use crate::plan::{Plan, Reason, holds};
-use crate::spec::entry_id::EntryId;
+use crate::plan::{Plan, Reason};
 use crate::spec::options::Options;
 use crate::spec::step::{Asker, Step};
 use crate::state::archive::Archive;
 use crate::state::generation::{Generation, Inventory};
-use crate::state::{Edit, Phase, Record, Transaction};
+use crate::state::{Edit, Lead, Phase, Record, Transaction};
 
 /// Makes the node match the steps. `snapshot` was taken for them, under `_run_lock`.
 pub async fn apply(
@@ -50,12 +49,12 @@ fn before_killed_run(host: &Host, snapshot: &Snapshot) -> Option<Generation> {
     let is_judging = state
         .transactions
         .values()
-        .any(|it| it.phase == Phase::Probation);
+        .any(|it| it.phase == Phase::Probation || matches!(it.lead, Lead::Quadlet(_)));
     (is_judging || records.iter().any(|it| is_rotated(it, &latest.inventory))).then_some(latest)
 }
 
-/// Brings back the services that a killed run of these steps had removed for the sake of a new name.
-pub async fn undo_killed_renames(
+/// Takes back the renames and the pods that a killed run of these steps has left half done.
+pub async fn undo_killed_run(
     host: &Host,
     steps: &[Step],
     snapshot: Snapshot,
@@ -63,8 +62,8 @@ pub async fn undo_killed_renames(
     origin: &Inventory,
 ) -> Result<Vec<Event>> {
     let context = Context::new(caller.clone(), snapshot);
-    let has_come_up = |id: &EntryId| holds::is_up(&id.name, &context.snapshot());
-    rollback::undo_renames(host, &context, steps, origin, &has_come_up).await?;
+    let live = Live::new(&context, host, &Options::default());
+    rollback::undo_remains(host, &Run::new(&context, &live, steps), origin).await?;
     Ok(context.take_events())
 }
 

@@ -9,8 +9,9 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::links::{Address, listener_address, port_addresses};
+use super::renames::{self, Rename};
 use super::snapshot::Snapshot;
-use crate::host::container::Container;
+use crate::host::container::{Container, Health};
 use crate::host::{Host, Result};
 use crate::spec::definition::Definition;
 use crate::spec::entry_id::EntryId;
@@ -63,6 +64,7 @@ impl fmt::Display for Claim {
             Self::Pod(name) => write!(formatter, "the pod {name}"),
             Self::Resource(id) => id.fmt(formatter),
             Self::Address(address) => address.fmt(formatter),
+            Self::Writing(path) if path.starts_with('/') => write!(formatter, "the data in {path}"),
             Self::Writing(name) => write!(formatter, "the volume {name}"),
         }
     }
@@ -142,6 +144,8 @@ pub struct Claims {
     stranded: BTreeMap<String, LeftVolumes>,
     /// Whether `--take-over` says that those are this stack's.
     takes_stranded: bool,
+    /// The run's own services that give their places to others.
+    pub renames: Vec<Rename>,
 }
 
 impl Claims {
@@ -212,8 +216,16 @@ pub fn new_claims(step: &Step, definition: &Definition, state: &State) -> Vec<Cl
 /// Finds the claims that these steps could run into.
 pub async fn observe(host: &Host, steps: &[Step], snapshot: &Snapshot) -> Result<Claims> {
     let state = &snapshot.state;
+    let mut present = Vec::from_iter(state.all_records());
+    present.retain(|it| snapshot.containers.contains_key(it.name()));
+    let mut claims = Claims {
+        renames: renames::find(steps, &present),
+        ..Claims::default()
+    };
+    for rename in &mut claims.renames {
+        rename.was_healthy = snapshot.containers[&rename.old.name].health == Health::Healthy;
+    }
     let steps = Vec::from_iter(steps.iter().filter(|step| step.keeps_apart()));
-    let mut claims = Claims::default();
     for record in state.records.values().flat_map(BTreeMap::values) {
         if steps.iter().all(|step| state.is_in_stack_of(record, step)) {
             let is_orphan = steps

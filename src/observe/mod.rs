@@ -7,6 +7,7 @@ mod links;
 pub mod needs;
 pub mod node;
 pub mod quadlet;
+pub mod renames;
 mod snapshot;
 
 pub use links::{Address, addresses};

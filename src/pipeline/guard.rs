@@ -6,12 +6,11 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::converge;
-use crate::execute::rollback::gone_since;
 use crate::execute::{self, Caller, Event};
 use crate::host::store::Store;
 use crate::host::{Host, Result};
 use crate::input::{self, Loaded, Selection};
-use crate::plan::healing;
+use crate::plan::{healing, inventory};
 use crate::state::archive::Archive;
 use crate::state::generation::Generation;
 use crate::state::{Record, directory};
@@ -46,7 +45,7 @@ pub async fn stand_guard(
 }
 
 /// Ends the unfinished replacements, and starts the services that a run was about to. It reads files
-/// only to tell a rename from a removal, and heals nothing else.
+/// only to find what is half done, and heals nothing else.
 async fn recover(
     host: &Host,
     caller: &Caller<'_>,
@@ -62,13 +61,17 @@ async fn recover(
             .iter()
             .map(|applied| healing::step(applied, state, is_owed)),
     );
-    let gone = origin
-        .map(|it| gone_since(&it.inventory, state))
-        .unwrap_or_default();
+    // What is no longer as the killed run found it.
+    let mut touched = Vec::from_iter(origin.iter().flat_map(|it| it.inventory.records.values()));
+    touched.retain(|was| {
+        state
+            .record(was.config_id(), was.name())
+            .is_none_or(|now| !inventory::is_same(was, now))
+    });
     let applied = state
         .steps
         .iter()
-        .filter(|step| gone.iter().any(|it| state.step_of(it) == Some(step)));
+        .filter(|step| touched.iter().any(|it| state.step_of(it) == Some(step)));
     let loaded = applied.map(|step| {
         input::load(&Selection {
             config_id: Some(step.config_id.clone()),
@@ -80,8 +83,7 @@ async fn recover(
     if let Some(origin) = origin.filter(|_| !wanted.is_empty()) {
         let snapshot = converge::observe_partly(host, &[], &caller.interrupt).await?;
         events.extend(
-            execute::undo_killed_renames(host, &wanted, snapshot, caller, &origin.inventory)
-                .await?,
+            execute::undo_killed_run(host, &wanted, snapshot, caller, &origin.inventory).await?,
         );
     }
     Ok(events)

@@ -12,7 +12,10 @@ use super::{driver, holds, sharing};
 use crate::compat::flavor::Flavor;
 use crate::host::container::Container;
 use crate::observe::Snapshot;
+use crate::plan::decide::wanted_revision;
+use crate::plan::operation::Note;
 use crate::spec::definition::Kind;
+use crate::spec::entry_id::EntryId;
 use crate::spec::step::{Step, is_inline, stack_dir, step_number};
 use crate::state::Record;
 
@@ -75,7 +78,16 @@ pub fn find(step: &Step, snapshot: &Snapshot) -> Orphans {
         let has_container = matches!(orphan.found, Found::Container(_));
         let mut guests = snapshot.guests_of(&name);
         guests.retain(|guest| has_container && !going.contains(guest.base_name()));
-        if let Some(guest) = guests.first() {
+        // Its heir must not start beside it, so its guests go with it, and are made again at their turns.
+        if !guests.is_empty()
+            && guests
+                .iter()
+                .all(|it| can_move(&it.name, &name, step, snapshot))
+        {
+            going.insert(name.clone());
+            orphans.due.push(name);
+            orphans.due.extend(guests.iter().map(|it| it.name.clone()));
+        } else if let Some(guest) = guests.first() {
             orphans.warnings.push(format!(
                 "{name} is no longer defined, but stays while {} shares its namespaces: change or \
                  remove that one",
@@ -87,6 +99,18 @@ pub fn find(step: &Step, snapshot: &Snapshot) -> Orphans {
         }
     }
     orphans
+}
+
+/// Whether this step gives a guest another owner, in the place of one that is renamed.
+fn can_move(guest: &str, owner: &str, step: &Step, snapshot: &Snapshot) -> bool {
+    let mut renames = snapshot.claims.renames.iter();
+    let id = EntryId::new(&step.config_id, guest);
+    renames.any(|it| it.old.name == owner && it.guests.contains(&id))
+        && snapshot.guests_of(guest).is_empty()
+        && snapshot.state.transaction_of(guest).is_none()
+        && step.definition(guest).is_some_and(|it| {
+            holds::find(step, &wanted_revision(step, it, snapshot), snapshot).is_none()
+        })
 }
 
 /// The containers that a rollback removes, as far as they have no guests that stay for now.
@@ -109,8 +133,7 @@ fn dropped(names: &[String], snapshot: &Snapshot) -> Vec<String> {
 }
 
 /// As with `remove`, the record stays, and with it the names of the anonymous volumes.
-fn plan_dropped(name: &str, snapshot: &Snapshot) -> Option<Plan> {
-    let reason = Reason::NotInGeneration;
+fn plan_dropped(name: &str, reason: Reason, snapshot: &Snapshot) -> Option<Plan> {
     if let Some(container) = snapshot.containers.get(name)
         && let Some(flavor) = container.labels.flavor
     {
@@ -126,10 +149,28 @@ fn plan_dropped(name: &str, snapshot: &Snapshot) -> Option<Plan> {
 pub fn plan(name: &str, step: &Step, snapshot: &Snapshot) -> Plan {
     let nothing = Summary::new(name, &step.config_id, Action::None, Reason::FileGone);
     if step.goal.goes_back() {
-        return plan_dropped(name, snapshot).unwrap_or_else(|| Plan::new(nothing));
+        return plan_dropped(name, Reason::NotInGeneration, snapshot)
+            .unwrap_or_else(|| Plan::new(nothing));
     }
     let Some(orphan) = Orphan::named(name, step, snapshot) else {
-        return Plan::new(nothing);
+        let id = EntryId::new(&step.config_id, name);
+        let rename = snapshot
+            .claims
+            .renames
+            .iter()
+            .find(|it| it.guests.contains(&id));
+        let plan = rename.and_then(|it| {
+            plan_dropped(name, Reason::PartnerReplaced(it.old.name.clone()), snapshot)
+        });
+        let mut plan = plan.unwrap_or_else(|| Plan::new(nothing));
+        if rename.is_some() {
+            // Or it would pass for one that an operator has removed.
+            plan.begin_with(Note::StartOwed {
+                name: name.to_owned(),
+                is_owed: true,
+            });
+        }
+        return plan;
     };
     let mut plan = orphan
         .removal(snapshot)

@@ -220,6 +220,15 @@ pub enum Reason {
         stack: Shown,
         remedy: &'static str,
     },
+    #[strum(
+        to_string = "{owner} has {claim}, and stays while {guest} shares its namespaces: move that one in the same \
+                     step, or `remove` it first"
+    )]
+    OwnerStays {
+        claim: Claim,
+        owner: String,
+        guest: String,
+    },
     #[strum(to_string = "{claim} is in use by {container}, which is not managed here: {remedy}")]
     UsedByStranger {
         claim: Claim,

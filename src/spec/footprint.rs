@@ -29,6 +29,11 @@ pub trait Footprint {
         Vec::new()
     }
 
+    /// The file of the pod that it joins.
+    fn joined_pod(&self) -> Option<&str> {
+        None
+    }
+
     /// The volumes that it declares inside its own files.
     fn inner_volumes(&self) -> Vec<String> {
         Vec::new()

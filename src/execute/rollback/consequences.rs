@@ -2,8 +2,10 @@
 //! have held back, and a secret's new value that not all of its users have taken.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
-use super::{prepared, renames};
+use super::{groups, prepared, renames};
+use crate::execute::Finished;
 use crate::execute::context::Context;
 use crate::execute::event::Completion;
 use crate::execute::live::Live;
@@ -11,8 +13,7 @@ use crate::execute::run::{Run, Trace};
 use crate::host::{Host, Result};
 use crate::observe::node;
 use crate::plan::rollback::{Destination, Split, is_rotated, splits};
-use crate::plan::{Action, Cause, Reason, driver, holds, inventory, removal};
-use crate::spec::definition::Definition;
+use crate::plan::{Reason, holds, inventory, removal};
 use crate::spec::entry_id::EntryId;
 use crate::spec::options::Options;
 use crate::state::archive::Archive;
@@ -22,20 +23,22 @@ use crate::state::{Edit, Hold, HoldReason, Record};
 /// Does that, if there is any such part. `origin` is the node as it was before.
 pub async fn undo_consequences(host: &Host, run: &Run<'_>, origin: &Inventory) {
     let mut held_back = run.probations.held_back.take();
-    held_back.extend(half_updated_groups(run));
+
     // A signal does not end this: no later run would know what to take back.
     if run.halt() == Some(Reason::DaemonPaused)
         || run.steps.iter().all(|step| !step.options.rollback)
     {
         return;
     }
-    tell_of_work(run, &held_back);
     let has_come_up = |id: &EntryId| {
-        !held_back.contains_key(id)
-            && run
-                .latest(id)
-                .is_some_and(|it| it.completion == Completion::Done)
+        let is_done = |it: Rc<Finished>| it.completion == Completion::Done;
+        !held_back.contains_key(id) && run.latest(id).is_some_and(is_done)
     };
+    let mut groups = BTreeMap::new();
+    if run.has_failed() {
+        groups = groups::half_updated(run.steps, origin, &run.context.snapshot(), &has_come_up);
+    }
+    tell_of_work(run, &held_back);
     if run.has_failed()
         && let Err(error) = Box::pin(renames::undo_renames(
             host,
@@ -49,6 +52,7 @@ pub async fn undo_consequences(host: &Host, run: &Run<'_>, origin: &Inventory) {
         run.context
             .error(format!("the run is not wholly undone, because {error}"));
     }
+    held_back.extend(groups);
     let mut is_refused = run.has_lasting_failure();
     if held_back.is_empty() && !run.has_failed() {
         match Box::pin(pass_secrets_on(host, run, origin)).await {
@@ -70,6 +74,18 @@ pub async fn undo_consequences(host: &Host, run: &Run<'_>, origin: &Inventory) {
         }
         Err(error) => context.error(format!("the run is not wholly undone, because {error}")),
     }
+}
+
+/// The same for a run of these steps that was killed, once its replacements have ended.
+pub async fn undo_remains(host: &Host, run: &Run<'_>, origin: &Inventory) -> Result<()> {
+    let context = run.context;
+    let has_come_up = |id: &EntryId| holds::is_up(&id.name, &context.snapshot());
+    let groups = groups::half_updated(run.steps, origin, &context.snapshot(), &has_come_up);
+    renames::undo_renames(host, context, run.steps, origin, &has_come_up).await?;
+    if !groups.is_empty() {
+        undo(host, run, origin, &groups, &[], false).await?;
+    }
+    Ok(())
 }
 
 /// Gives the secrets that the run has rotated to their users in other stacks, once the users in its
@@ -163,46 +179,6 @@ fn splits_to_undo(run: &Run<'_>, origin: &Inventory) -> Vec<Split> {
             && (is_recovery || (is_of_run(&split.secret, run) && is_own(&split.user)));
         has_failed || earlier.is_some_and(|it| !inventory::is_same(it, &split.secret))
     });
-    found
-}
-
-/// A pod or a volume that has been replaced is as its members' new versions expect it. So if one of those
-/// has failed, it goes back, with the other members that have changed. Each comes with that one's name.
-fn half_updated_groups(run: &Run<'_>) -> BTreeMap<EntryId, String> {
-    let mut found = BTreeMap::new();
-    for step in run.steps.iter().filter(|it| it.goal.reads_files()) {
-        let id = |it: &Definition| EntryId::new(&step.config_id, &it.name);
-        let has_ended = |it: &Definition, how: Completion| {
-            run.latest(&id(it))
-                .is_some_and(|it| it.summary.action == Action::Replace && it.completion == how)
-        };
-        let is_refused = |it: &Definition| {
-            run.latest(&id(it)).is_some_and(|it| {
-                it.summary.action == Action::Replace
-                    && it
-                        .failure
-                        .as_ref()
-                        .is_some_and(|why| why.cause == Cause::Refused)
-            })
-        };
-        for pod in step
-            .definitions
-            .iter()
-            .filter(|it| has_ended(it, Completion::Done))
-        {
-            let members = driver::quadlet::members_of(pod, step);
-            if let Some(failed) = members
-                .iter()
-                .find(|it| has_ended(it, Completion::RolledBack) || is_refused(it))
-            {
-                let updated = members
-                    .iter()
-                    .copied()
-                    .filter(|it| has_ended(it, Completion::Done));
-                found.extend(updated.chain([pod]).map(|it| (id(it), failed.name.clone())));
-            }
-        }
-    }
     found
 }
 

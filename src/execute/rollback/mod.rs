@@ -1,6 +1,7 @@
 //! Returns the node, or some of its entries, to earlier revisions.
 
 mod consequences;
+mod groups;
 mod health;
 mod needs;
 mod prepared;
@@ -8,8 +9,7 @@ mod renames;
 
 use std::time::Duration;
 
-pub use consequences::{catch_up, undo_consequences};
-pub use renames::{gone_since, undo_renames};
+pub use consequences::{catch_up, undo_consequences, undo_remains};
 
 use self::prepared::{carry_out, prepare};
 use super::context::{Caller, Context};

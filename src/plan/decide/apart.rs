@@ -1,10 +1,12 @@
 //! Keeps stacks apart: an entry may not take what another stack or a stranger has.
 
 use crate::observe::Snapshot;
-use crate::observe::claims::{Claim, Claimant, claims_of, is_own_volume, new_claims};
+use crate::observe::claims::{Claim, Claimant, is_own_volume, new_claims};
+use crate::observe::renames::shared_claim;
 use crate::plan::reason::{Reason, Shown};
 use crate::plan::{inventory, records};
 use crate::spec::definition::Definition;
+use crate::spec::entry_id::EntryId;
 use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::revision::Revision;
 use crate::spec::step::{Step, stack_dir};
@@ -12,6 +14,9 @@ use crate::state::Record;
 
 /// Why an entry of this step cannot be applied beside the others on the node, if it cannot.
 pub fn conflict(step: &Step, definition: &Definition, snapshot: &Snapshot) -> Option<Reason> {
+    if let Some(reason) = lingering_owner(step, definition, snapshot) {
+        return Some(reason);
+    }
     if !step.keeps_apart() {
         return None;
     }
@@ -35,34 +40,26 @@ pub fn conflict(step: &Step, definition: &Definition, snapshot: &Snapshot) -> Op
             }
         }
     }
-    lingering_writer(step, &claims, snapshot)
-        .or_else(|| switched_resource(step, definition, snapshot))
+    switched_resource(step, definition, snapshot)
 }
 
-/// A service whose file is gone stays for as long as it has guests. Its heir must not start on its volume.
-fn lingering_writer(step: &Step, claims: &[Claim], snapshot: &Snapshot) -> Option<Reason> {
-    let state = &snapshot.state;
-    let claim_of = |old: &Record| {
-        let had = claims_of(old.config_id(), old.definition());
-        claims
-            .iter()
-            .find(|it| matches!(it, Claim::Writing(_)) && had.contains(it))
-    };
-    let gone = state.all_records().filter(|it| {
-        it.is_service() && !step.stack_defines(it.name()) && state.is_in_stack_of(it, step)
-    });
-    gone.filter(|it| step.options.clean_orphans && !snapshot.guests_of(it.name()).is_empty())
-        .find_map(|old| {
-            snapshot
-                .containers
-                .get(old.name())
-                .filter(|it| it.is_live())?;
-            Some(Reason::UsedByStranger {
-                claim: claim_of(old)?.clone(),
-                container: old.name().to_owned(),
-                remedy: "its file is gone and it has guests, so `stop` it first",
-            })
+/// A service whose file is gone stays for as long as it has guests. Its heir must not start beside it.
+fn lingering_owner(step: &Step, heir: &Definition, snapshot: &Snapshot) -> Option<Reason> {
+    let id = EntryId::new(&step.config_id, &heir.name);
+    let mut renames = snapshot
+        .claims
+        .renames
+        .iter()
+        .filter(|it| step.options.clean_orphans && it.heirs.contains(&id));
+    renames.find_map(|rename| {
+        let old = snapshot.state.service(&rename.old.name)?;
+        let guest = snapshot.guests_of(old.name()).into_iter().next()?;
+        Some(Reason::OwnerStays {
+            claim: shared_claim(heir, old.definition())?,
+            owner: old.name().to_owned(),
+            guest: guest.base_name().to_owned(),
         })
+    })
 }
 
 fn with_stack(step: &Step, claim: &Claim, held: &Record, snapshot: &Snapshot) -> Option<Reason> {

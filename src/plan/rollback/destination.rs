@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use super::past::{Past, undone_at};
 use crate::observe::Snapshot;
+use crate::observe::renames::shared_claim;
 use crate::plan::driver;
 use crate::plan::inventory::{self, counterpart, is_same};
 use crate::spec::resource::ResourceId;
@@ -178,6 +179,12 @@ impl Destination {
             destination
                 .keep_secrets_together(past, present, snapshot)
                 .err(),
+        );
+        errors.extend(
+            destination
+                .returns
+                .iter()
+                .filter_map(|it| why_succeeded(&it.to, names, past, present, snapshot)),
         );
         if !errors.is_empty() {
             return Err(errors);
@@ -392,6 +399,41 @@ fn why_no_previous(name: &str, present: &Inventory) -> String {
     } else {
         format!("nothing is on record for {name}: `container-manage status` lists the names")
     }
+}
+
+/// A service must not come back beside another that has taken its data or its port since.
+fn why_succeeded(
+    old: &Record,
+    names: &[String],
+    past: &Past,
+    present: &Inventory,
+    snapshot: &Snapshot,
+) -> Option<String> {
+    let mut inventories = past.generations.iter().rev().map(|it| &it.inventory);
+    let then =
+        inventories.find(|it| it.restorable(old.name()).is_some_and(|it| is_same(it, old)))?;
+    let has_it = |it: &Rc<Record>| shared_claim(it.definition(), old.definition());
+    let mut others = present.records.values().filter(|it| {
+        old.is_service()
+            && it.is_service()
+            && !names.iter().any(|name| name == it.name())
+            && !inventory::is_removed(it, snapshot)
+    });
+    others.find_map(|heir| {
+        let claim =
+            has_it(heir).filter(|_| then.restorable(heir.name()).and_then(has_it).is_none())?;
+        let is_had_now = present
+            .restorable(old.name())
+            .and_then(|it| shared_claim(it.definition(), heir.definition()))
+            .is_some();
+        (!is_had_now).then(|| {
+            format!(
+                "{} has taken {claim} from {} since: `rollback --dir DIR` takes both back",
+                heir.name(),
+                old.name()
+            )
+        })
+    })
 }
 
 /// A job stays through a rollback, and so must what it could not do without.

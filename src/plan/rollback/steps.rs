@@ -45,10 +45,12 @@ pub fn steps(
         dropped: dropped_containers(destination, snapshot),
         ..Restoration::default()
     };
-    let last = Restoration {
+    let mut last = Restoration {
         dropped_resources: dropped_resources(destination),
         ..first.clone()
     };
+    last.dropped
+        .retain(|name| destination.returns.iter().all(|it| it.to.name() != name));
     let removing = Step {
         options: Options::default_in(&snapshot.realm),
         ..Step::default()
@@ -216,6 +218,12 @@ fn dropped_containers(destination: &Destination, snapshot: &Snapshot) -> Vec<Str
                     .iter()
                     .all(|one| one.to.definition().container_name() != Some(&it.name))
         });
+        for guest in displaced_guests(name, destination, snapshot) {
+            partners.insert(
+                guest.name().to_owned(),
+                Vec::from_iter(guest.definition().settings.shares().map(str::to_owned)),
+            );
+        }
         for guest in snapshot.guests_of(name).into_iter().chain(unfinished) {
             if !guest.is_live() && snapshot.state.with_unit(guest.base_name()).is_none() {
                 partners
@@ -234,6 +242,37 @@ fn dropped_containers(destination: &Destination, snapshot: &Snapshot) -> Vec<Str
     names.extend(generated.map(|record| record.name().to_owned()));
     names.sort_by_key(|name| driver::named(name, None, snapshot).removal_rank());
     names
+}
+
+/// A service that returns may have the data or the ports of one that goes. So that one goes first, with its
+/// guests and theirs, which are made again at their turns.
+fn displaced_guests<'a>(
+    owner: &str,
+    destination: &Destination,
+    snapshot: &'a Snapshot,
+) -> Vec<&'a Record> {
+    let is_absent =
+        |it: &Return| it.to.is_service() && !snapshot.containers.contains_key(it.to.name());
+    if !destination.changes().any(is_absent) {
+        return Vec::new();
+    }
+    let mut found: Vec<&Record> = Vec::new();
+    let mut pending = snapshot.guests_of(owner);
+    while let Some(guest) = pending.pop() {
+        let returns = destination
+            .returns
+            .iter()
+            .any(|it| it.to.name() == guest.name);
+        if let Some(record) = snapshot
+            .state
+            .service(&guest.name)
+            .filter(|it| returns && !found.contains(it))
+        {
+            found.push(record);
+            pending.extend(snapshot.guests_of(&guest.name));
+        }
+    }
+    found
 }
 
 fn dropped_resources(destination: &Destination) -> Vec<ResourceId> {

@@ -35,6 +35,13 @@ const NO_BEARING_ON_A_STOP: [&str; 9] = [
 ];
 
 impl Footprint for Quadlet {
+    fn joined_pod(&self) -> Option<&str> {
+        self.references
+            .iter()
+            .map(String::as_str)
+            .find(|name| name.ends_with(".pod"))
+    }
+
     fn mounts(&self) -> Vec<Mount> {
         let short = self.command.values(&["--volume", "-v"]).into_iter();
         let long = self.command.values(&["--mount"]).into_iter();

@@ -1,0 +1,151 @@
+//! Tells a service whose file was renamed from one that was removed while another was added.
+
+use super::claims::{Claim, claims_of};
+use crate::spec::definition::Definition;
+use crate::spec::entry_id::EntryId;
+use crate::spec::names::split_tag;
+use crate::spec::step::Step;
+use crate::state::Record;
+
+/// A service that is no longer defined, and what takes its place.
+#[derive(Debug)]
+pub struct Rename {
+    pub old: EntryId,
+    pub heirs: Vec<EntryId>,
+    /// The services that were in its namespaces, and whose files now put them elsewhere.
+    pub guests: Vec<EntryId>,
+    /// Whether one of those says `rollback: false`, or an heir was there before.
+    pub is_final: bool,
+    /// Whether the old container had passed its healthcheck, so that its heir must too.
+    pub was_healthy: bool,
+}
+
+impl Rename {
+    /// The services that must all come up.
+    pub fn members(&self) -> impl Iterator<Item = &EntryId> {
+        self.heirs.iter().chain(&self.guests)
+    }
+}
+
+/// The renames that these steps make of the entries that were applied `before`.
+pub fn find(steps: &[Step], before: &[&Record]) -> Vec<Rename> {
+    let mut found = Vec::new();
+    for step in steps.iter().filter(|it| it.goal.reads_files()) {
+        let mut gone = before.to_vec();
+        gone.retain(|it| {
+            it.definition().stays_up()
+                && it.config_id() == step.config_id
+                && !step.stack_defines(it.name())
+        });
+        let succession = Succession {
+            step,
+            before,
+            gone: &gone,
+        };
+        found.extend(gone.iter().filter_map(|old| succession.rename(old)));
+    }
+    found
+}
+
+/// What a service takes that no second one can have beside it: its addresses, and the data that it writes.
+fn exclusive_claims(definition: &Definition) -> Vec<Claim> {
+    let mut claims = claims_of("", definition);
+    let mounts = definition.footprint().mounts();
+    let written = mounts
+        .iter()
+        .filter(|it| !it.is_read_only())
+        .filter_map(|it| it.host_path());
+    claims.extend(written.map(|path| Claim::Writing(path.trim_end_matches('/').to_owned())));
+    claims
+}
+
+/// The first of those that these two services both have.
+pub fn shared_claim(one: &Definition, other: &Definition) -> Option<Claim> {
+    let theirs = exclusive_claims(other);
+    exclusive_claims(one)
+        .into_iter()
+        .find(|claim| theirs.iter().any(|it| it.clashes_with(claim)))
+}
+
+struct Succession<'a> {
+    step: &'a Step,
+    before: &'a [&'a Record],
+    /// The step's services that it no longer defines.
+    gone: &'a [&'a Record],
+}
+
+impl<'a> Succession<'a> {
+    fn earlier(&self, now: &Definition) -> Option<&'a Definition> {
+        let record = self
+            .before
+            .iter()
+            .find(|it| it.name() == now.name && it.revision.is_restorable())?;
+        Some(record.definition())
+    }
+
+    fn services(&self) -> impl Iterator<Item = &'a Definition> + use<'a> {
+        self.step.definitions.iter().filter(|it| it.stays_up())
+    }
+
+    fn rename(&self, old: &Record) -> Option<Rename> {
+        let has_left = |it: &&Definition| {
+            !it.settings.is_guest_of(old.name())
+                && self
+                    .earlier(it)
+                    .is_some_and(|was| was.settings.is_guest_of(old.name()))
+        };
+        let guests = Vec::from_iter(self.services().filter(has_left));
+        let heirs = self.heirs(old.definition(), &guests);
+        let ids = |all: &[&Definition]| {
+            Vec::from_iter(
+                all.iter()
+                    .map(|it| EntryId::new(&self.step.config_id, &it.name)),
+            )
+        };
+        (!heirs.is_empty()).then(|| Rename {
+            old: old.id(),
+            heirs: ids(&heirs),
+            guests: ids(&guests),
+            was_healthy: false,
+            is_final: heirs.iter().any(|it| self.earlier(it).is_some())
+                || heirs
+                    .iter()
+                    .chain(&guests)
+                    .any(|it| it.settings.rollback == Some(false)),
+        })
+    }
+
+    /// The services that take one of its ports, its data, its guests or its place in a pod, or else the new one with its image that
+    /// is most like it.
+    fn heirs(&self, old: &Definition, guests: &[&Definition]) -> Vec<&'a Definition> {
+        let pod = old.footprint().joined_pod();
+        let takes_over = |it: &&Definition| match self.earlier(it) {
+            Some(was) => shared_claim(it, old).is_some() && shared_claim(was, old).is_none(),
+            None => {
+                shared_claim(it, old).is_some()
+                    || pod.is_some_and(|pod| it.footprint().joined_pod() == Some(pod))
+                    || guests
+                        .iter()
+                        .any(|guest| guest.settings.is_guest_of(&it.name))
+            }
+        };
+        let takers = Vec::from_iter(self.services().filter(takes_over));
+        // An image alone is too weak a sign to undo a removal that was asked for despite failures.
+        if !takers.is_empty() || self.step.options.keep_going {
+            return takers;
+        }
+        let repository = |it: &Definition| it.image().map(|image| split_tag(image).0.to_owned());
+        let text = |it: &Definition| serde_json::json!([it.settings, it.spec]).to_string();
+        let likeness =
+            |new: &Definition, old: &Definition| strsim::sorensen_dice(&text(new), &text(old));
+        let is_anothers = |new: &Definition| {
+            self.gone
+                .iter()
+                .any(|other| likeness(new, other.definition()) > likeness(new, old))
+        };
+        let alike = self.services().filter(|it| {
+            self.earlier(it).is_none() && repository(it) == repository(old) && !is_anothers(it)
+        });
+        Vec::from_iter(alike.max_by(|a, b| likeness(a, old).total_cmp(&likeness(b, old))))
+    }
+}
