@@ -44,6 +44,8 @@ pub struct Watched<'a> {
     pub gate: Gate,
     /// Whether only a stop leaves it inactive.
     pub always_restarts: bool,
+    /// A pod ends with its last member, and stops that member's unit just as an operator would.
+    pub is_of_pod: bool,
 }
 
 /// Awaits named watches until one fails or all are through. Among several, a failure names its own.
@@ -71,7 +73,7 @@ pub async fn watch_containers(session: &Session<'_>, checks: &[Check]) -> Result
             unit,
             container: Some(&check.name),
             gate: check.gate,
-            always_restarts: death::always_restarts(session, unit),
+            always_restarts: death::always_restarts(session, unit), is_of_pod: false,
         };
         (
             check.name.as_str(),
@@ -258,9 +260,8 @@ impl Watch<'_> {
     async fn was_stopped(&self, state: UnitState) -> Result<bool> {
         let Session { host, context, .. } = self.session;
         let unit = self.watched.unit;
-        if (state == UnitState::Inactive && self.watched.always_restarts)
-            || host.init.failure(unit).await? == Some(UnitFailure::WhileStopping)
-        {
+        let looks_stopped = (state == UnitState::Inactive && self.watched.always_restarts) || host.init.failure(unit).await? == Some(UnitFailure::WhileStopping);
+if looks_stopped && !self.watched.is_of_pod {
             return Ok(true);
         }
         // `stop` makes systemd forget how the unit ended, and leaves a hold.
