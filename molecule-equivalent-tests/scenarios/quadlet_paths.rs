@@ -22,6 +22,9 @@ pub const SCENARIOS: &[Scenario] = &[
     full(scenario!(a_pod_is_adopted_only_if_it_runs_as_its_file_says)),
     full(scenario!(each_build_has_its_own_context)),
     full(scenario!(a_volume_file_goes_back_with_its_user)),
+    full(scenario!(
+        a_pod_goes_back_with_its_member_after_a_kill_or_a_rename
+    )),
     full(scenario!(two_spellings_of_one_directory_are_a_conflict)),
     full(scenario!(a_unit_whose_file_is_gone_has_no_way_back)),
     full(scenario!(a_full_directory_refuses_an_update_in_place).root_only()),
@@ -668,4 +671,37 @@ fn a_volume_file_goes_back_with_its_user(node: &Node) {
         assert_eq!(node.apply("--settle 1s").code, 1);
         assert_eq!(node.sh("podman exec web cat /data/rows"), "row");
     }
+}
+
+fn a_pod_goes_back_with_its_member_after_a_kill_or_a_rename(node: &Node) {
+    node.enable_quadlet();
+    let write = |version: u32, member: &str, more: &str| {
+        node.sh("rm -f shop/*.container");
+        node.write(
+            "shop/group.pod",
+            &format!("[Pod]\nNetwork=none\nPodmanArgs=--label=v={version}\n"),
+        );
+        node.write(
+            &format!("shop/{member}.container"),
+            &quadlet(member, &format!("Network=\nPod=group.pod\n{more}")),
+        );
+    };
+    let await_first_version = || {
+        node.sh("await sh -c 'podman pod inspect systemd-group -f {{.Labels.v}} | grep -x 1 && podman exec app true'");
+    };
+    write(1, "app", "");
+    assert_eq!(node.run("apply shop").code, 0);
+
+    write(
+        2,
+        "app",
+        "Exec=sh -c 'until [ -e /lab/die ]; do sleep 0.1; done; exit 1'\nVolume=/lab:/lab:ro\nLabel=new=1",
+    );
+    node.sh("container-manage apply shop --settle 3s >/dev/null 2>&1 &
+        await sh -c 'podman ps -q --filter label=new=1 | grep .'; kill -KILL $!; wait $! || true; touch die");
+    await_first_version();
+
+    write(2, "web", "Exec=false");
+    assert_eq!(node.run("apply shop").code, 1);
+    await_first_version();
 }

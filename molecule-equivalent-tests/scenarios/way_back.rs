@@ -189,7 +189,7 @@ fn a_renamed_owner_never_runs_beside_its_heir(node: &Node) {
     let define = |owner: &str, script: &str| {
         let mut definition = version(
             1,
-            json!({"volumes": ["/lab/data:/data"], "probation": "3s"}),
+            json!({"net": "none", "volumes": ["/lab/data:/data"], "probation": "3s"}),
         );
         definition["command"] = json!(["sh", "-c", script]);
         node.sh("mkdir -p data; rm -f steps/*/{old,new}.json");

@@ -73,7 +73,8 @@ pub async fn watch_containers(session: &Session<'_>, checks: &[Check]) -> Result
             unit,
             container: Some(&check.name),
             gate: check.gate,
-            always_restarts: death::always_restarts(session, unit), is_of_pod: false,
+            always_restarts: death::always_restarts(session, unit),
+            is_of_pod: false,
         };
         (
             check.name.as_str(),
@@ -260,8 +261,9 @@ impl Watch<'_> {
     async fn was_stopped(&self, state: UnitState) -> Result<bool> {
         let Session { host, context, .. } = self.session;
         let unit = self.watched.unit;
-        let looks_stopped = (state == UnitState::Inactive && self.watched.always_restarts) || host.init.failure(unit).await? == Some(UnitFailure::WhileStopping);
-if looks_stopped && !self.watched.is_of_pod {
+        let looks_stopped = (state == UnitState::Inactive && self.watched.always_restarts)
+            || host.init.failure(unit).await? == Some(UnitFailure::WhileStopping);
+        if looks_stopped && !self.watched.is_of_pod {
             return Ok(true);
         }
         // `stop` makes systemd forget how the unit ended, and leaves a hold.

@@ -4,21 +4,20 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use super::rotations::{pass_secrets_on, splits_to_undo};
 use super::{groups, prepared, renames};
 use crate::execute::Finished;
 use crate::execute::context::Context;
 use crate::execute::event::Completion;
-use crate::execute::live::Live;
 use crate::execute::run::{Run, Trace};
 use crate::host::{Host, Result};
 use crate::observe::node;
-use crate::plan::rollback::{Destination, Split, is_rotated, splits};
+use crate::plan::rollback::{Destination, Split};
 use crate::plan::{Reason, holds, inventory, removal};
 use crate::spec::entry_id::EntryId;
-use crate::spec::options::Options;
 use crate::state::archive::Archive;
 use crate::state::generation::Inventory;
-use crate::state::{Edit, Hold, HoldReason, Record};
+use crate::state::{Edit, Hold, HoldReason};
 
 /// Does that, if there is any such part. `origin` is the node as it was before.
 pub async fn undo_consequences(host: &Host, run: &Run<'_>, origin: &Inventory) {
@@ -86,100 +85,6 @@ pub async fn undo_remains(host: &Host, run: &Run<'_>, origin: &Inventory) -> Res
         undo(host, run, origin, &groups, &[], false).await?;
     }
     Ok(())
-}
-
-/// Gives the secrets that the run has rotated to their users in other stacks, once the users in its
-/// own stack have them. If one refuses, that is a split like any other, and the result is true.
-async fn pass_secrets_on(host: &Host, run: &Run<'_>, origin: &Inventory) -> Result<bool> {
-    let context = run.context;
-    let lagging = {
-        let snapshot = context.snapshot();
-        let state = &snapshot.state;
-        let all = Vec::from_iter(state.all_records());
-        let mut own = all.clone();
-        own.retain(|it| {
-            run.steps
-                .iter()
-                .any(|step| step.keeps_apart() && state.is_in_stack_of(it, step))
-        });
-        let at_home = splits(&own, &snapshot);
-        let mut lagging = splits(&all, &snapshot);
-        lagging.retain(|Split { secret, .. }| {
-            is_rotated(secret, origin)
-                && is_of_run(secret, run)
-                && own.contains(&secret)
-                && at_home.iter().all(|it| it.secret != *secret)
-        });
-        lagging
-    };
-    if lagging.is_empty() {
-        return Ok(false);
-    }
-    let is_meant =
-        |_: &Record, secret: &Record| lagging.iter().any(|it| it.secret.id() == secret.id());
-    catch_up(
-        host,
-        context,
-        &is_meant,
-        Live::guarded(context, host, &Options::default()),
-    )
-    .await
-}
-
-/// Replaces the users that lag behind a secret, if `is_meant` picks the two. Says whether one has refused.
-pub async fn catch_up(
-    host: &Host,
-    context: &Context<'_>,
-    is_meant: &dyn Fn(&Record, &Record) -> bool,
-    live: Live<'_>,
-) -> Result<bool> {
-    let snapshot = node::observe(host, &[]).await?;
-    let present = inventory::present(&snapshot, &Inventory::default());
-    let destination = Destination::catching_up(is_meant, &present, &snapshot);
-    *context.snapshot_mut() = snapshot;
-    let mut prepared = prepared::prepare(host, context, destination, true, &|_| {}).await?;
-    prepared.holds.clear();
-    let run = Run::new(context, &live, &prepared.steps);
-    prepared::carry_out(&run, &prepared).await;
-    Ok(run.has_lasting_failure())
-}
-
-fn is_of_run(record: &Record, run: &Run<'_>) -> bool {
-    run.steps.iter().any(|step| {
-        step.config_id == record.config_id() && step.definition(record.name()).is_some()
-    })
-}
-
-/// A user may lag on purpose, as after `--only`. So a split counts only if the secret has changed
-/// since `origin`, or if the run has failed to bring the user along.
-fn splits_to_undo(run: &Run<'_>, origin: &Inventory) -> Vec<Split> {
-    let snapshot = run.context.snapshot();
-    let mut records = Vec::from_iter(snapshot.state.all_records());
-    let is_recovery = run.steps.iter().all(|step| step.goal.is_healing());
-    // What another stack has rotated since `origin` is the work of a run that was killed.
-    let is_elsewhere = |it: &Record| {
-        run.steps
-            .iter()
-            .all(|step| step.keeps_apart() && !snapshot.state.is_in_stack_of(it, step))
-    };
-    records.retain(|it| is_recovery || is_of_run(it, run) || is_elsewhere(it));
-    let mut found = splits(&records, &snapshot);
-    found.retain_mut(|split| {
-        let earlier = inventory::counterpart(&split.secret, &origin.records);
-        if is_recovery && earlier.is_some_and(|it| inventory::is_same(it, &split.secret)) {
-            return split.turn_if_ahead(origin);
-        }
-        let is_own = |name: &str| {
-            snapshot
-                .state
-                .records_named(name)
-                .any(|it| is_of_run(it, run))
-        };
-        let has_failed = run.has_failed()
-            && (is_recovery || (is_of_run(&split.secret, run) && is_own(&split.user)));
-        has_failed || earlier.is_some_and(|it| !inventory::is_same(it, &split.secret))
-    });
-    found
 }
 
 /// What a job or an exec has done stays, so the operator must hear of it.

@@ -6,10 +6,12 @@ mod health;
 mod needs;
 mod prepared;
 mod renames;
+mod rotations;
 
 use std::time::Duration;
 
-pub use consequences::{catch_up, undo_consequences, undo_remains};
+pub use consequences::{undo_consequences, undo_remains};
+pub use rotations::catch_up;
 
 use self::prepared::{carry_out, prepare};
 use super::context::{Caller, Context};

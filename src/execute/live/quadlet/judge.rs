@@ -183,7 +183,8 @@ pub async fn watch_all(
             unit: &runner.unit,
             container: runner.container.as_deref(),
             gate,
-            always_restarts: always_restarts(session, runner), is_of_pod: is_of_pod(session, runner),
+            always_restarts: always_restarts(session, runner),
+            is_of_pod: is_of_pod(session, runner),
         };
         let since = session.since.borrow().get(&runner.unit).copied();
         let since = since.unwrap_or_else(|| session.host.init.now());
