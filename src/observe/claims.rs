@@ -217,13 +217,23 @@ pub fn new_claims(step: &Step, definition: &Definition, state: &State) -> Vec<Cl
 pub async fn observe(host: &Host, steps: &[Step], snapshot: &Snapshot) -> Result<Claims> {
     let state = &snapshot.state;
     let mut present = Vec::from_iter(state.all_records());
-    present.retain(|it| snapshot.containers.contains_key(it.name()));
+    let container_of = |it: &Record| snapshot.containers.get(it.definition().container_name()?);
+    let has_unit = |it: &Record| {
+        it.definition()
+            .generated_unit()
+            .map(|unit| snapshot.unit(unit))
+            .is_some_and(|unit| unit.loaded || !unit.state.is_down())
+    };
+    present.retain(|it| container_of(it).is_some() || has_unit(it));
     let mut claims = Claims {
         renames: renames::find(steps, &present),
         ..Claims::default()
     };
     for rename in &mut claims.renames {
-        rename.was_healthy = snapshot.containers[&rename.old.name].health == Health::Healthy;
+        let old = state.record(&rename.old.config_id, &rename.old.name);
+        rename.was_healthy = old
+            .and_then(container_of)
+            .is_some_and(|it| it.health == Health::Healthy);
     }
     let steps = Vec::from_iter(steps.iter().filter(|step| step.keeps_apart()));
     for record in state.records.values().flat_map(BTreeMap::values) {

@@ -12,9 +12,9 @@ use crate::state::Record;
 pub struct Rename {
     pub old: EntryId,
     pub heirs: Vec<EntryId>,
-    /// The services that were in its namespaces, and whose files now put them elsewhere.
+    /// The services that were in its namespaces or required its unit, and whose files no longer say so.
     pub guests: Vec<EntryId>,
-    /// Whether one of those says `rollback: false`, or an heir was there before.
+    /// Whether one of those says `rollback: false`.
     pub is_final: bool,
     /// Whether the old container had passed its healthcheck, so that its heir must too.
     pub was_healthy: bool,
@@ -35,7 +35,7 @@ pub fn find(steps: &[Step], before: &[&Record]) -> Vec<Rename> {
         gone.retain(|it| {
             it.definition().stays_up()
                 && it.config_id() == step.config_id
-                && !step.stack_defines(it.name())
+                && (!step.stack_defines(it.name()) || leaves_quadlet(it, step))
         });
         let succession = Succession {
             step,
@@ -45,6 +45,14 @@ pub fn find(steps: &[Step], before: &[&Record]) -> Vec<Rename> {
         found.extend(gone.iter().filter_map(|old| succession.rename(old)));
     }
     found
+}
+
+/// A definition cannot take a generated unit's container over in one swap, so that too is a removal and a creation.
+fn leaves_quadlet(old: &Record, step: &Step) -> bool {
+    old.definition().generated_unit().is_some()
+        && step
+            .definition(old.name())
+            .is_some_and(Definition::is_container)
 }
 
 /// What a service takes that no second one can have beside it: its addresses, and the data that it writes.
@@ -76,10 +84,9 @@ struct Succession<'a> {
 
 impl<'a> Succession<'a> {
     fn earlier(&self, now: &Definition) -> Option<&'a Definition> {
-        let record = self
-            .before
-            .iter()
-            .find(|it| it.name() == now.name && it.revision.is_restorable())?;
+        let record = self.before.iter().find(|it| {
+            it.name() == now.name && it.revision.is_restorable() && !leaves_quadlet(it, self.step)
+        })?;
         Some(record.definition())
     }
 
@@ -88,13 +95,12 @@ impl<'a> Succession<'a> {
     }
 
     fn rename(&self, old: &Record) -> Option<Rename> {
-        let has_left = |it: &&Definition| {
-            !it.settings.is_guest_of(old.name())
-                && self
-                    .earlier(it)
-                    .is_some_and(|was| was.settings.is_guest_of(old.name()))
-        };
-        let guests = Vec::from_iter(self.services().filter(has_left));
+        let needs_it =
+            |it: &Definition| it.settings.is_guest_of(old.name()) || it.requires(old.definition());
+        let guests = Vec::from_iter(
+            self.services()
+                .filter(|it| !needs_it(it) && self.earlier(it).is_some_and(needs_it)),
+        );
         let heirs = self.heirs(old.definition(), &guests);
         let ids = |all: &[&Definition]| {
             Vec::from_iter(
@@ -107,11 +113,10 @@ impl<'a> Succession<'a> {
             heirs: ids(&heirs),
             guests: ids(&guests),
             was_healthy: false,
-            is_final: heirs.iter().any(|it| self.earlier(it).is_some())
-                || heirs
-                    .iter()
-                    .chain(&guests)
-                    .any(|it| it.settings.rollback == Some(false)),
+            is_final: heirs
+                .iter()
+                .chain(&guests)
+                .any(|it| it.settings.rollback == Some(false)),
         })
     }
 

@@ -69,14 +69,21 @@ fn endpoint(
         own.or_else(|| from_the_top(subnet, network).find(is_free))
     });
     let ips: Vec<IpAddr> = ips.collect::<Option<_>>()?;
-    // The first byte marks it as one that no manufacturer has given out.
-    let digest = sha256(format!("{name} {}", ips.first()?));
-    let bytes = Vec::from_iter((0..5).map(|index| &digest[index * 2..][..2]));
-    let mac = kept.mac.unwrap_or(format!("02:{}", bytes.join(":")));
+    let mac = kept
+        .mac
+        .unwrap_or(new_mac(&format!("{name} {}", ips.first()?)));
     Some(Endpoint {
         ips,
         mac: Some(mac),
     })
+}
+
+/// A MAC address that follows from this text.
+pub fn new_mac(seed: &str) -> String {
+    let digest = sha256(seed);
+    let bytes = Vec::from_iter((0..5).map(|index| &digest[index * 2..][..2]));
+    // The first byte marks it as one that no manufacturer has given out.
+    format!("02:{}", bytes.join(":"))
 }
 
 /// A subnet's addresses that containers may have, from the highest on.

@@ -14,7 +14,7 @@ use crate::host::container::Container;
 use crate::observe::Snapshot;
 use crate::plan::decide::wanted_revision;
 use crate::plan::operation::Note;
-use crate::spec::definition::Kind;
+use crate::spec::definition::{Definition, Kind};
 use crate::spec::entry_id::EntryId;
 use crate::spec::step::{Step, is_inline, stack_dir, step_number};
 use crate::state::Record;
@@ -46,7 +46,8 @@ pub fn find(step: &Step, snapshot: &Snapshot) -> Orphans {
         return orphans;
     }
     let mut going = BTreeSet::new();
-    for name in candidates(step, snapshot) {
+    let names = candidates(step, snapshot);
+    for name in names.iter().cloned() {
         let Some(orphan) = Orphan::named(&name, step, snapshot) else {
             continue;
         };
@@ -72,6 +73,12 @@ pub fn find(step: &Step, snapshot: &Snapshot) -> Orphans {
         if let Some(user) = driver.user(&|user| going.contains(user), snapshot) {
             orphans.warnings.push(format!(
                 "{name} is no longer defined, but stays while {user} names its file"
+            ));
+            continue;
+        }
+        if let Some(user) = requirer(&name, &names, snapshot) {
+            orphans.warnings.push(format!(
+                "{name} is no longer defined, but stays while {user} requires its unit"
             ));
             continue;
         }
@@ -108,9 +115,49 @@ fn can_move(guest: &str, owner: &str, step: &Step, snapshot: &Snapshot) -> bool 
     renames.any(|it| it.old.name == owner && it.guests.contains(&id))
         && snapshot.guests_of(guest).is_empty()
         && snapshot.state.transaction_of(guest).is_none()
-        && step.definition(guest).is_some_and(|it| {
-            holds::find(step, &wanted_revision(step, it, snapshot), snapshot).is_none()
-        })
+        && step
+            .definition(guest)
+            .is_some_and(|it| !is_held(it, step, snapshot))
+}
+
+/// Whether a service that has come back after a failed rename has an heir that is worth another try.
+fn has_new_heir(name: &str, step: &Step, snapshot: &Snapshot) -> bool {
+    let renames = snapshot
+        .claims
+        .renames
+        .iter()
+        .filter(|it| it.old.name == name);
+    let mut heirs = renames
+        .flat_map(|it| &it.heirs)
+        .filter_map(|id| step.definition(&id.name));
+    heirs.any(|it| !is_held(it, step, snapshot))
+}
+
+fn is_held(definition: &Definition, step: &Step, snapshot: &Snapshot) -> bool {
+    holds::find(step, &wanted_revision(step, definition, snapshot), snapshot).is_some()
+}
+
+/// An installed unit that could not start without this entry's. One that is to require its heir does not
+/// count: if that one fails, the rename is undone.
+fn requirer<'a>(name: &str, orphans: &[String], snapshot: &'a Snapshot) -> Option<&'a str> {
+    let orphan = snapshot.state.with_any_unit(name)?;
+    let moves = |user: &Record| {
+        snapshot
+            .claims
+            .renames
+            .iter()
+            .any(|it| it.old.name == name && it.guests.contains(&user.id()))
+    };
+    let mut users = snapshot
+        .state
+        .all_records()
+        .filter(|it| it.definition().requires(orphan.definition()));
+    let stays = |it: &&Record| {
+        !orphans.iter().any(|name| name == it.name())
+            && !moves(it)
+            && driver::of(it.definition()).is_installed(it, snapshot)
+    };
+    users.find(stays).map(Record::name)
 }
 
 /// The containers that a rollback removes, as far as they have no guests that stay for now.
@@ -239,7 +286,7 @@ impl<'a> Orphan<'a> {
     }
 
     fn named(name: &'a str, step: &'a Step, snapshot: &'a Snapshot) -> Option<Self> {
-        if holds::spares_orphan(name, step, snapshot) {
+        if holds::spares_orphan(name, step, snapshot) && !has_new_heir(name, step, snapshot) {
             return None;
         }
         let container = snapshot.containers.get(name);

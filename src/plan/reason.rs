@@ -221,7 +221,7 @@ pub enum Reason {
         remedy: &'static str,
     },
     #[strum(
-        to_string = "{owner} has {claim}, and stays while {guest} shares its namespaces: move that one in the same \
+        to_string = "{owner} has {claim}, and stays while {guest} needs it: move that one in the same \
                      step, or `remove` it first"
     )]
     OwnerStays {

@@ -234,7 +234,7 @@ fn supersedes(record: &Record, other: &Record, container_was_gone: bool) -> bool
 
 /// The edit that says whether a recorded service is owed a start, unless it says so already.
 pub fn start_owed(name: &str, is_owed: bool, snapshot: &Snapshot) -> Option<Edit> {
-    let record = snapshot.state.with_unit(name)?;
+    let record = snapshot.state.with_any_unit(name)?;
     let updated = Record {
         is_start_owed: is_owed,
         ..record.clone()

@@ -54,6 +54,8 @@ pub struct Blueprint<'a> {
     pub took_over: Option<String>,
     /// The config inputs that have changed since the revision was applied, each with its stored copy.
     pub stored_inputs: BTreeMap<PathBuf, PathBuf>,
+    /// Its MAC address on each network where its definition fixes the IP address alone.
+    pub macs: BTreeMap<String, String>,
 }
 
 impl<'a> Blueprint<'a> {
@@ -69,6 +71,7 @@ impl<'a> Blueprint<'a> {
             inherited_ids: None,
             took_over: None,
             stored_inputs: BTreeMap::new(),
+            macs: BTreeMap::new(),
         }
     }
 

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::copies::{OWN_VALUE, file_key};
 use super::footprint::Footprint;
 use super::options::{Limit, Options};
-use super::quadlet::{Keys, Quadlet, Role, Runner, differing};
+use super::quadlet::{Keys, Quadlet, REQUIREMENTS, Role, Runner, differing};
 use super::resource::{Resource, ResourceId, ResourceKind};
 pub use super::settings::Kind;
 use super::settings::Settings;
@@ -191,6 +191,16 @@ impl Definition {
     pub fn made_resource(&self) -> Option<ResourceId> {
         let made = self.runner().and_then(Runner::resource_id);
         made.or(self.resource_id().cloned())
+    }
+
+    /// Whether its unit cannot start without the other's.
+    pub fn requires(&self, other: &Self) -> bool {
+        self.quadlet()
+            .zip(other.quadlet())
+            .is_some_and(|(own, other)| {
+                let names = own.named_units(&REQUIREMENTS);
+                names.contains(&other.file_name) || names.contains(&other.runner.unit)
+            })
     }
 
     /// Whether the two have the same variant of [`Spec`].

@@ -1,6 +1,7 @@
 //! Reads a tree into the typed settings that `keys` declares, and spells and compares them.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value as Json;
@@ -302,6 +303,17 @@ impl Settings {
         let names_one =
             |network: &Network| matches!(network, Network::Named(_, it) if it.mac.is_some());
         self.mac_address.is_some() || self.net.iter().any(names_one)
+    }
+
+    /// The networks on which it names its address, each with that.
+    pub fn networks_with_fixed_address(&self) -> Vec<(&String, IpAddr)> {
+        let mut found = Vec::from_iter(self.networks().next().zip(self.ip));
+        for network in &self.net {
+            if let Network::Named(names, attachment) = network {
+                found.extend(names.first().zip(attachment.ips.first().copied()));
+            }
+        }
+        found
     }
 
     /// The networks on which Podman chooses its address, and where others find it by name. Each has

@@ -5,7 +5,7 @@
 //! with, or else new ones (`plan::addresses`). That must never
 //! prevent a start: if one fails, the addresses are let go, by us or by the unit.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use super::resources;
@@ -15,6 +15,7 @@ use crate::host::{Error, ErrorKind, Result};
 use crate::plan::replacement::Pair;
 use crate::plan::{addresses, inventory};
 use crate::spec::blueprint::Addresses;
+use crate::spec::definition::Definition;
 use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::settings::Settings;
 use crate::spec::unit_file;
@@ -40,6 +41,47 @@ pub async fn note(session: &Session<'_>, container: &Container) {
         }
     }
     store(session, container.base_name(), seen);
+}
+
+/// The MAC addresses that go with a service's fixed IP addresses on bridges: those of the container that it
+/// replaces, or else ones that are the same for whoever has the IP address.
+pub async fn macs(
+    session: &Session<'_>,
+    definition: &Definition,
+) -> Result<BTreeMap<String, String>> {
+    let settings = &definition.settings;
+    let mut macs = BTreeMap::new();
+    let fixed = settings.networks_with_fixed_address();
+    if fixed.is_empty() || settings.has_fixed_mac() || !definition.stays_up() {
+        return Ok(macs);
+    }
+    let mut had = Addresses::new();
+    if let Some(old) = session.context.container(&definition.name)
+        && let Some(details) = session.inspect(&old).await?
+    {
+        had = details.addresses;
+    }
+    for (network, ip) in fixed {
+        let id = ResourceId::new(ResourceKind::Network, network);
+        resources::refresh(session, &id).await?;
+        let snapshot = session.context.snapshot();
+        if snapshot.resources.get(&id).is_some_and(|it| {
+            it.resource
+                .driver
+                .as_deref()
+                .is_none_or(|driver| driver == "bridge")
+        }) {
+            let own = had
+                .remove(network)
+                .filter(|it| it.ips.contains(&ip))
+                .and_then(|it| it.mac);
+            macs.insert(
+                network.clone(),
+                own.unwrap_or_else(|| addresses::new_mac(&ip.to_string())),
+            );
+        }
+    }
+    Ok(macs)
 }
 
 fn store(session: &Session<'_>, name: &str, addresses: Addresses) {

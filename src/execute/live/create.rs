@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::session::Session;
-use super::{config_inputs, images, resources};
+use super::{addresses, config_inputs, images, resources};
 use crate::execute::failure::Failure;
 use crate::host::container::{Container, ContainerState};
 use crate::host::engine::Details;
@@ -38,6 +38,7 @@ pub async fn create(session: &Session<'_>, creation: &Creation) -> Result<(), Fa
     blueprint.took_over.clone_from(&creation.took_over);
     blueprint.image_id = images::ensure(session, creation).await?;
     blueprint.shared_ids = partner_ids(session, creation).await?;
+    blueprint.macs = addresses::macs(session, &revision.definition).await?;
     if creation.is_restored {
         blueprint.stored_inputs = config_inputs::changed(session, &revision).await;
     }

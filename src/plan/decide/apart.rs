@@ -4,7 +4,7 @@ use crate::observe::Snapshot;
 use crate::observe::claims::{Claim, Claimant, is_own_volume, new_claims};
 use crate::observe::renames::shared_claim;
 use crate::plan::reason::{Reason, Shown};
-use crate::plan::{inventory, records};
+use crate::plan::{driver, inventory, records};
 use crate::spec::definition::Definition;
 use crate::spec::entry_id::EntryId;
 use crate::spec::resource::{ResourceId, ResourceKind};
@@ -43,7 +43,7 @@ pub fn conflict(step: &Step, definition: &Definition, snapshot: &Snapshot) -> Op
     switched_resource(step, definition, snapshot)
 }
 
-/// A service whose file is gone stays for as long as it has guests. Its heir must not start beside it.
+/// A service whose file is gone stays for as long as another needs it. Its heir must not start beside it.
 fn lingering_owner(step: &Step, heir: &Definition, snapshot: &Snapshot) -> Option<Reason> {
     let id = EntryId::new(&step.config_id, &heir.name);
     let mut renames = snapshot
@@ -52,12 +52,33 @@ fn lingering_owner(step: &Step, heir: &Definition, snapshot: &Snapshot) -> Optio
         .iter()
         .filter(|it| step.options.clean_orphans && it.heirs.contains(&id));
     renames.find_map(|rename| {
-        let old = snapshot.state.service(&rename.old.name)?;
-        let guest = snapshot.guests_of(old.name()).into_iter().next()?;
+        let old = snapshot
+            .state
+            .record(&rename.old.config_id, &rename.old.name)?;
+        // With the same container name, the one replaces the other.
+        if old.definition().container_name() == heir.container_name() {
+            return None;
+        }
+        let guest = snapshot
+            .guests_of(old.name())
+            .first()
+            .map(|it| it.base_name());
+        let requirer = || {
+            Some(
+                snapshot
+                    .state
+                    .all_records()
+                    .find(|it| it.definition().requires(old.definition()))?
+                    .name(),
+            )
+        };
+        let user = guest
+            .or_else(|| driver::of(old.definition()).user(&|_| false, snapshot))
+            .or_else(requirer)?;
         Some(Reason::OwnerStays {
             claim: shared_claim(heir, old.definition())?,
             owner: old.name().to_owned(),
-            guest: guest.base_name().to_owned(),
+            guest: user.to_owned(),
         })
     })
 }

@@ -78,6 +78,11 @@ pub trait Driver {
     /// Whether somebody has taken it off the node by other means than ours.
     fn is_retired(&self, record: &Record, snapshot: &Snapshot) -> bool;
 
+    /// Whether the node would start it from files that somebody has edited since it was applied.
+    fn is_edited_in_place(&self, _: &Record, _: &Snapshot) -> bool {
+        false
+    }
+
     /// What an operator has done to it by other means than ours.
     fn hold_by_hand(&self, record: &Record, snapshot: &Snapshot) -> Option<HoldReason>;
 

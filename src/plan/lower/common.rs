@@ -15,9 +15,10 @@ use crate::plan::operation::{
 use crate::plan::reason::Reason;
 use crate::plan::{driver, records};
 use crate::spec::definition::{Definition, Kind};
-use crate::spec::gate::Gate;
+use crate::spec::entry_id::EntryId;
+use crate::spec::gate::{Gate, START_SETTLE};
 use crate::spec::names::socket_of;
-use crate::spec::options::Wait;
+use crate::spec::options::{Wait as Awaited, Wait};
 use crate::spec::revision::Revision;
 use crate::spec::step::{Asker, Step};
 use crate::spec::values::When;
@@ -251,4 +252,25 @@ pub fn stop(container: &Container, stop_unit: Option<UnitOperation>) -> Operatio
     }
     operations.add(ContainerOperation::Stop(container.name.clone()));
     operations
+}
+
+impl Lowering<'_> {
+    /// The gate for a first start, if a rename is undone when that fails. The old service has gone, so no
+    /// probation can go on beside later work, and the gate lasts as long as one.
+    pub fn gate_of_heir(&self, needs_health: bool) -> Option<Gate> {
+        let Position {
+            step, definition, ..
+        } = self.at;
+        let id = EntryId::new(&step.config_id, &definition.name);
+        let mut renames = self.snapshot.claims.renames.iter();
+        let rename = renames.find(|it| !it.is_final && it.members().any(|member| *member == id))?;
+        let needs_health =
+            needs_health || (step.options.wait == Awaited::Auto && rename.was_healthy);
+        let gate = Gate::of_replacement(definition, &step.options, needs_health);
+        Some(Gate::new(
+            definition,
+            (gate.settle + gate.probation).max(START_SETTLE),
+            needs_health,
+        ))
+    }
 }

@@ -7,7 +7,6 @@ use super::group;
 use crate::host::container::ContainerState;
 use crate::host::unit::UnitState;
 use crate::observe::Snapshot;
-use crate::observe::renames::Rename;
 use crate::plan::decide::{Change, UnitWork, repairs_on_record, unit_work};
 use crate::plan::entry_plan::Plan;
 use crate::plan::operation::{
@@ -15,8 +14,7 @@ use crate::plan::operation::{
 };
 use crate::plan::{holds, records};
 use crate::spec::definition::Kind;
-use crate::spec::entry_id::EntryId;
-use crate::spec::gate::{Gate, START_SETTLE};
+use crate::spec::gate::Gate;
 use crate::spec::options::Wait;
 use crate::state::Outcome;
 
@@ -176,31 +174,14 @@ fn start_and_check(lowering: &Lowering<'_>, mut operations: Operations, plan: &m
     let is_gated = step.options.wait == Wait::Healthy && !step.goal.is_healing();
     let needs_health = is_gated || lowering.is_awaited_healthy();
     let definition = lowering.at.definition;
-    let gate = if let Some(rename) = rename_of(lowering) {
-        // The old service has gone, so there is no probation to go on beside later work.
-        let gate = Gate::of_replacement(
-            definition,
-            &step.options,
-            needs_health || (step.options.wait == Wait::Auto && rename.was_healthy),
-        );
-        Gate::new(
-            definition,
-            gate.probation.max(START_SETTLE),
-            gate.needs_health,
-        )
+    let gate = if let Some(gate) = lowering.gate_of_heir(needs_health) {
+        gate
     } else if is_doubted || definition.settings.settle.is_some() {
         Gate::of_start(definition, &step.options, needs_health)
     } else {
         Gate::new(definition, Duration::ZERO, needs_health)
     };
     plan.then(Operations::of(Check::new(&name, Some(unit), gate)));
-}
-
-/// The rename that is undone if this service fails, as an heir or as a guest that moves.
-fn rename_of<'a>(lowering: &Lowering<'a>) -> Option<&'a Rename> {
-    let id = EntryId::new(&lowering.at.step.config_id, &lowering.name());
-    let mut renames = lowering.snapshot.claims.renames.iter();
-    renames.find(|it| !it.is_final && it.members().any(|member| *member == id))
 }
 
 /// A `restart` or `reload` handler. Either forgets the unit's restarts, so the gate sees a death

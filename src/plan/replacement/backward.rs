@@ -1,5 +1,6 @@
 //! The phases that undo a replacement.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use super::common::{Pair, is_service, old_record, rename, set_aside, start_dependants};
@@ -13,8 +14,9 @@ use crate::plan::operation::{
 };
 use crate::spec::gate::Gate;
 use crate::spec::names::{candidate_name, previous_name};
+use crate::spec::revision::Revision;
 use crate::spec::unit_file;
-use crate::state::{Edit, Member, Record, Transaction};
+use crate::state::{Edit, Member, Transaction};
 
 /// Stops the new containers, and gives the old ones their names and units back.
 pub fn roll_back(transaction: &Transaction, snapshot: &Snapshot) -> Operations {
@@ -122,16 +124,36 @@ fn remake_old(member: &Member, snapshot: &Snapshot) -> Operations {
 
 /// Gives the old version the stored copies of the mounted files that have changed for the new.
 fn restore_inputs(member: &Member, snapshot: &Snapshot) -> Operations {
-    let mut operations = Operations::default();
     let pair = Pair::of(member, snapshot);
-    let is_stopped = !pair.is_usurped && pair.old.is_some_and(|old| !old.is_live());
-    let has_changed =
-        |(_, digest): &(&str, &String)| member.revision.digests.values().all(|it| it != *digest);
-    if let Some(Record { revision, .. }) = old_record(member, snapshot).filter(|_| is_stopped)
-        && revision.config_inputs().iter().any(has_changed)
-    {
+    let old = pair
+        .old
+        .filter(|_| !pair.is_usurped)
+        .zip(old_record(member, snapshot));
+    old.map(|(old, record)| with_earlier_inputs(old, &record.revision, &member.revision, snapshot))
+        .unwrap_or_default()
+}
+
+/// Makes a stopped container again, if its mounted files are no longer as its revision had them. `tried` is
+/// the revision that has failed in its place.
+pub fn with_earlier_inputs(
+    old: &Container,
+    revision: &Rc<Revision>,
+    tried: &Revision,
+    snapshot: &Snapshot,
+) -> Operations {
+    // One that only came along with another was tried as it was applied, whatever its files say now.
+    let read = snapshot.inputs(&tried.config_id, tried.name());
+    let has_changed = |(path, digest): &(&str, &String)| {
+        tried.digests.values().all(|it| it != *digest)
+            || read
+                .files
+                .get(&format!("watch {path}"))
+                .is_some_and(|now| now.digest != **digest)
+    };
+    let mut operations = Operations::default();
+    if !old.is_live() && revision.config_inputs().iter().any(has_changed) {
         operations.add(ContainerOperation::Remake(Creation {
-            name: previous_name(&member.name),
+            name: previous_name(revision.name()),
             ..Creation::new(revision, true)
         }));
         operations.add(Recording {

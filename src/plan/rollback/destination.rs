@@ -243,7 +243,9 @@ impl Return {
         };
         let is_there = from.is_some_and(|from| is_same(from, &to));
         Self {
-            is_change: !is_there || snapshot.state.transaction_of(target.name()).is_some(),
+            is_change: !is_there
+                || snapshot.state.transaction_of(target.name()).is_some()
+                || from.is_some_and(|it| is_edited(it, snapshot)),
             from: from.cloned(),
             former_dir: target.revision.dir.clone(),
             to,
@@ -382,8 +384,14 @@ fn is_being_updated(record: &Record, snapshot: &Snapshot) -> bool {
         .and_then(|transaction| transaction.revision());
 
     record.revision.is_restorable()
-        && begun.is_some_and(|begun| begun.version() != record.revision.version())
+        && (begun.is_some_and(|begun| begun.version() != record.revision.version())
+            || is_edited(record, snapshot))
         && !state.holds_on(&record.revision).has(HoldReason::Reverted)
+}
+
+/// An edit of a file that systemd reads is an update that has begun: the next start would finish it.
+fn is_edited(record: &Record, snapshot: &Snapshot) -> bool {
+    driver::of(record.definition()).is_edited_in_place(record, snapshot)
 }
 
 fn why_no_previous(name: &str, present: &Inventory) -> String {

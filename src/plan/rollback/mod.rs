@@ -11,7 +11,7 @@ pub mod retention;
 mod secrets;
 mod steps;
 
-pub use destination::{Destination, ReturnTo};
+pub use destination::{Destination, Return, ReturnTo};
 pub use past::Past;
 pub use secrets::{Split, has_missed_rotation, is_rotated, splits};
 pub use steps::{holds, steps};

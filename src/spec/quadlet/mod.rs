@@ -151,6 +151,16 @@ pub struct Quadlet {
 }
 
 impl Quadlet {
+    /// The units and the Quadlet files that it names under these keys of `[Unit]`.
+    pub fn named_units(&self, keys: &[&str]) -> Vec<String> {
+        links::named_units(
+            &self.document_in(&self.files),
+            keys,
+            &self.runner.unit,
+            &Realm::default(),
+        )
+    }
+
     /// Its file and its drop-ins among `files`, as one.
     pub fn document_in(&self, files: &Files) -> Document {
         merged(&self.file_name, files)

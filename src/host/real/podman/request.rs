@@ -307,6 +307,11 @@ fn network(blueprint: &Blueprint<'_>) -> Json {
         netns = namespace(blueprint, mode);
     } else {
         networks = joined_networks(settings);
+        for (name, options) in &mut networks {
+            if let Some(mac) = blueprint.macs.get(*name) {
+                options["static_mac"] = mac.as_str().into();
+            }
+        }
         if !networks.is_empty() {
             netns = json!({"nsmode": "bridge"});
         }

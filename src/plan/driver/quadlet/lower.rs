@@ -7,17 +7,16 @@ use std::time::Duration;
 use super::predecessor::predecessor;
 use crate::host::container::Health;
 use crate::host::unit::UnitState;
+use crate::observe::Snapshot;
 use crate::plan::decide::{Change, decide};
 use crate::plan::driver::quadlet::{drift, files};
 use crate::plan::entry_plan::{Plan, Proof};
 use crate::plan::lower::{Lowering, replacement_gate};
-use crate::plan::operation::{Note, Operations, QuadletOperation, Recording, Wait};
+use crate::plan::operation::{Note, Operations, QuadletOperation, Recording, UnitOperation, Wait};
 use crate::plan::{Position, holds, records};
 use crate::spec::gate::Gate;
 use crate::spec::options::{Limit, Wait as Awaited};
-use crate::spec::quadlet::{
-    Files, Form, Quadlet, REQUIREMENTS, Role, is_addition, named_units, pin,
-};
+use crate::spec::quadlet::{Files, Form, Quadlet, REQUIREMENTS, Role, is_addition, pin};
 use crate::state::{Former, Lead, Outcome, QuadletChange};
 
 /// Adds the work for a decision about a Quadlet unit.
@@ -116,12 +115,7 @@ fn install_requirements(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut P
     });
     let mut pending = vec![quadlet];
     while let Some(one) = pending.pop().filter(|_| !missing.is_empty()) {
-        let mut names = named_units(
-            &one.document_in(&one.files),
-            &REQUIREMENTS,
-            &one.runner.unit,
-            &snapshot.realm,
-        );
+        let mut names = one.named_units(&REQUIREMENTS);
         names.extend(
             one.references
                 .iter()
@@ -279,9 +273,13 @@ fn start(lowering: &Lowering<'_>, quadlet: &Quadlet, stops_first: bool, plan: &m
     );
 
     let mut gate = for_role(start_gate(lowering), lowering, quadlet);
-    if runner.container.is_some() && is_checked_later(lowering) {
+    if runner.container.is_some()
+        && is_checked_later(lowering)
+        && start_rivals(quadlet, lowering.snapshot).is_empty()
+    {
         gate.settle = Duration::ZERO;
     }
+    gate = lowering.gate_of_heir(gate.needs_health).unwrap_or(gate);
     let is_job = runner.role == Role::Job;
     let failed = if is_job {
         recording.with(Outcome::Failed)
@@ -298,6 +296,7 @@ fn start(lowering: &Lowering<'_>, quadlet: &Quadlet, stops_first: bool, plan: &m
         ..failed
     });
     on_failure.add(Note::StartDependants(name.clone()));
+    on_failure.append(start_rivals(quadlet, lowering.snapshot));
     let runner = runner.clone();
     plan.then_or(
         Operations::of(QuadletOperation::Start {
@@ -316,7 +315,26 @@ fn start(lowering: &Lowering<'_>, quadlet: &Quadlet, stops_first: bool, plan: &m
             is_interruptible: true,
         });
     }
-    plan.then(operations);
+    plan.then_or(operations, start_rivals(quadlet, lowering.snapshot));
+}
+
+/// Starts the services again that this unit's start stops, by `Conflicts=` on either side.
+fn start_rivals(quadlet: &Quadlet, snapshot: &Snapshot) -> Operations {
+    let opposes = |one: &Quadlet, other: &Quadlet| {
+        one.named_units(&["Conflicts"])
+            .iter()
+            .any(|name| *name == other.file_name || *name == other.runner.unit)
+    };
+    let applied = snapshot
+        .state
+        .all_records()
+        .filter_map(|it| it.definition().quadlet());
+    let running =
+        applied.filter(|it| it.runner.role == Role::Service && drift::is_up(it, snapshot));
+    let rivals = running.filter(|it| opposes(quadlet, it) || opposes(it, quadlet));
+    rivals
+        .map(|it| UnitOperation::TryStart(it.runner.unit.clone()))
+        .collect()
 }
 
 fn replace(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {

@@ -158,6 +158,13 @@ impl Driver for Quadlet {
         snapshot.quadlet_files.contains_key(&self.file_name)
     }
 
+    fn is_edited_in_place(&self, _: &Record, snapshot: &Snapshot) -> bool {
+        let files = &snapshot.quadlet_files;
+        self.is_in_place
+            && files.contains_key(&self.file_name)
+            && self.keys_in(files) != self.keys_in(&self.files)
+    }
+
     fn is_retired(&self, record: &Record, snapshot: &Snapshot) -> bool {
         self.hold_by_hand(record, snapshot) == Some(HoldReason::Removed)
     }

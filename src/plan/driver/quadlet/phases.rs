@@ -12,9 +12,10 @@ use crate::plan::driver::Phases;
 use crate::plan::driver::quadlet::{drift, files};
 use crate::plan::lower::socket_operations;
 use crate::plan::operation::{
-    Check, ContainerOperation, Operations, QuadletOperation, Recording, ResourceOperation,
+    Check, ContainerOperation, Note, Operations, QuadletOperation, Recording, ResourceOperation,
     UnitOperation, Wait,
 };
+use crate::plan::replacement::backward::with_earlier_inputs;
 use crate::plan::replacement::{Relation, rename, start_dependants};
 use crate::spec::gate::{Gate, START_SETTLE};
 use crate::spec::names::previous_name;
@@ -393,16 +394,16 @@ impl Replacement<'_> {
         units.filter_map(|unit| self.snapshot.state.quadlet_named(unit))
     }
 
-    /// A dependant that is managed in place has restarted on whatever its files say by now. So it was
+    /// A dependant has restarted on its mounted files as they are by now, and in place on its unit file too. So it was
     /// part of the change, and may be what has failed.
     fn restore_dependants(&self) -> Operations {
         let state = &self.snapshot.state;
         let records = self.dependant_records();
         let mut operations = Operations::default();
         for record in records.filter(|it| !state.transactions.contains_key(it.name())) {
+            operations.add(QuadletOperation::MatchInputs(record.revision.clone()));
             if let Some(quadlet) = record.definition().quadlet().filter(|it| it.is_in_place) {
                 let files = files::to_return_to(&record.revision, quadlet, self.snapshot);
-                operations.add(QuadletOperation::MatchInputs(record.revision.clone()));
                 operations.append(files::install(
                     record.name(),
                     &self.new.unit,
@@ -439,6 +440,11 @@ impl Replacement<'_> {
                     .filter_map(|name| state.applied_quadlet(&name))
                     .map(|(it, _)| it),
             );
+            pending.extend(
+                state
+                    .all_records()
+                    .filter(|it| record.definition().requires(it.definition())),
+            );
             let is_own = record.name() == self.transaction.name
                 || self.transaction.dependants.contains(&quadlet.runner.unit);
             if !is_own && !self.snapshot.quadlet_files.contains_key(&quadlet.file_name) {
@@ -460,6 +466,17 @@ impl Replacement<'_> {
             .filter(|one| one.has_temporary_name())
         {
             operations.add(rename(swap_container.name.clone(), old.name.clone()));
+        }
+        if let Some((container, record)) = self
+            .container_of(old)
+            .zip(self.snapshot.state.service(&old.name))
+        {
+            operations.append(with_earlier_inputs(
+                container,
+                &record.revision,
+                &self.change.new,
+                self.snapshot,
+            ));
         }
         if let Some(text) = &old.unit_text {
             if let Some(record) = self.snapshot.state.service(&old.name) {
@@ -504,7 +521,14 @@ impl Replacement<'_> {
                 gate: self.change.gate.for_return(),
                 is_interruptible: false,
             });
+            // Should the start fail, the stopped unit must not pass for an operator's doing.
+            let owe = |is_owed| Note::StartOwed {
+                name: self.transaction.name.clone(),
+                is_owed,
+            };
+            operations.add(owe(true));
             operations.add(QuadletOperation::Start { runner, gate });
+            operations.add(owe(false));
         }
         operations.append(self.start_dependants(&self.transaction.dependants));
         operations.extend(wait);
