@@ -23,6 +23,14 @@ pub const SCENARIOS: &[Scenario] = &[
     full(scenario!(each_build_has_its_own_context)),
     full(scenario!(a_volume_file_goes_back_with_its_user)),
     full(scenario!(
+        a_required_unit_stays_or_returns_for_the_old_version
+    )),
+    full(scenario!(an_heir_must_outlast_a_probation_in_either_format)),
+    full(scenario!(a_rival_comes_back_when_a_first_start_fails)),
+    full(scenario!(
+        a_rollback_undoes_an_edit_in_place_that_was_refused
+    )),
+    full(scenario!(
         a_pod_goes_back_with_its_member_after_a_kill_or_a_rename
     )),
     full(scenario!(two_spellings_of_one_directory_are_a_conflict)),
@@ -704,4 +712,77 @@ fn a_pod_goes_back_with_its_member_after_a_kill_or_a_rename(node: &Node) {
     write(2, "web", "Exec=false");
     assert_eq!(node.run("apply shop").code, 1);
     await_first_version();
+}
+
+fn a_required_unit_stays_or_returns_for_the_old_version(node: &Node) {
+    node.enable_quadlet();
+    let write = |store: Option<&str>, more: &str| {
+        node.sh("rm -f shop/*");
+        let mut app = more.to_owned();
+        if let Some(store) = store {
+            node.write(&format!("shop/{store}.container"), &quadlet("store", ""));
+            app += &format!("\n[Unit]\nRequires={store}.service\nAfter={store}.service");
+        }
+        node.write("shop/app.container", &quadlet("app", &app));
+        node.run("apply shop --settle 1s").code
+    };
+    assert_eq!(write(Some("store"), ""), 0);
+    for store in [None, Some("renamed")] {
+        assert_eq!(write(store, "Exec=false"), 1);
+        node.sh("systemctl is-active app && systemctl is-active store && systemctl restart app");
+    }
+    assert_eq!(write(None, ""), 0);
+    assert_eq!(node.sh("podman ps --format '{{.Names}}'"), "app");
+}
+
+fn an_heir_must_outlast_a_probation_in_either_format(node: &Node) {
+    node.enable_quadlet();
+    node.write("shop/old.container", &quadlet("old", "Volume=rows:/data"));
+    assert_eq!(node.run("apply shop").code, 0);
+    let heirs = [
+        (
+            "new.container",
+            quadlet("new", "Volume=rows:/data\nExec=sh -c 'sleep 3; exit 1'"),
+        ),
+        (
+            "old.json",
+            service("sleep 3; exit 1", json!({"volumes": ["rows:/data"]})).to_string(),
+        ),
+    ];
+    for (file, text) in heirs {
+        node.sh("rm shop/*");
+        node.write(&format!("shop/{file}"), &text);
+        assert_eq!(node.run("apply shop --probation 60s").code, 1);
+        node.sh("systemctl is-active old && podman exec old true");
+    }
+}
+
+fn a_rival_comes_back_when_a_first_start_fails(node: &Node) {
+    node.enable_quadlet();
+    node.write("shop/blue.container", &quadlet("blue", ""));
+    assert_eq!(node.run("apply shop").code, 0);
+    node.write(
+        "shop/green.container",
+        &quadlet(
+            "green",
+            "Exec=false\n[Unit]\nConflicts=blue.service\nAfter=blue.service",
+        ),
+    );
+    assert_eq!(node.run("apply shop").code, 1);
+    node.sh("systemctl is-active blue");
+}
+
+fn a_rollback_undoes_an_edit_in_place_that_was_refused(node: &Node) {
+    node.enable_quadlet();
+    let dir = format!("{INSTALLED}/shop");
+    node.write("web.container", &quadlet("web", ""));
+    node.sh(&format!(
+        "install -D -t {dir} web.container; container-manage apply {dir}"
+    ));
+    node.sh(&format!(
+        "echo Secret=absent >>{dir}/web.container; fails container-manage apply {dir}"
+    ));
+    node.sh(&format!(
+        "container-manage rollback; systemctl restart web; grep absent {dir}/web.container.rejected"
+    ));
 }

@@ -13,6 +13,10 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_failed_rollback_leaves_all_users_on_the_newer_value),
     scenario!(a_stored_copy_keeps_its_owner),
     scenario!(a_rename_that_fails_goes_back),
+    scenario!(a_failed_rename_takes_its_network_and_its_secret_back),
+    scenario!(the_daemon_removes_the_old_service_before_it_tries_a_mended_heir),
+    scenario!(a_fixed_address_keeps_its_mac_address),
+    scenario!(a_guest_that_goes_back_with_its_owner_gets_its_earlier_files),
     scenario!(a_renamed_owner_never_runs_beside_its_heir),
     scenario!(a_rename_goes_back_only_while_its_heir_is_not_up),
     scenario!(a_failed_rotation_leaves_all_users_on_the_old_value).quick_on(Bookworm),
@@ -441,4 +445,74 @@ fn a_failed_rollback_leaves_all_users_on_the_newer_value(node: &Node) {
         );
     }
     assert_eq!(node.apply("").code, 0);
+}
+
+fn a_failed_rename_takes_its_network_and_its_secret_back(node: &Node) {
+    let define = |number: u32, name: &str, script: &str| {
+        node.sh("rm -f steps/*/old.json");
+        node.define(
+            "lan",
+            json!({"kind": "network", "subnet": format!("10.71.{number}.0/24")}),
+        );
+        node.define(
+            "word",
+            json!({"kind": "secret", "value": format!("value{number}")}),
+        );
+        node.define("peer", version(1, json!({"secrets": ["word"]})));
+        let more = json!({"net": "lan", "ip": format!("10.71.{number}.5"), "secrets": ["word"], "volumes": ["rows:/data"]});
+        node.define(name, service(script, more));
+    };
+    define(1, "old", "");
+    node.converge();
+    define(2, "new", "exit 1");
+    assert_eq!(node.apply("").code, 1);
+    assert_eq!(
+        node.sh("for name in old peer; do podman exec $name cat /run/secrets/word; done"),
+        "value1value1"
+    );
+}
+
+fn the_daemon_removes_the_old_service_before_it_tries_a_mended_heir(node: &Node) {
+    let data = json!({"volumes": ["rows:/data"]});
+    node.define("old", version(1, data.clone()));
+    node.converge();
+    node.sh("rm steps/*/old.json");
+    node.define("new", service("exit 1", data.clone()));
+    assert_eq!(node.apply("").code, 1);
+
+    node.define("new", version(2, data));
+    node.sh("container-manage daemon steps >/dev/null 2>&1 &
+        await podman exec new true; ! podman container exists old; kill $!");
+}
+
+fn a_fixed_address_keeps_its_mac_address(node: &Node) {
+    let mac_of_version = |number| {
+        node.define(
+            "app",
+            version(number, json!({"net": "lan", "ip": "10.71.1.5"})),
+        );
+        node.converge();
+        node.sh("podman exec app cat /sys/class/net/eth0/address")
+    };
+    node.define("lan", json!({"kind": "network", "subnet": "10.71.1.0/24"}));
+    assert_eq!(mac_of_version(1), mac_of_version(2));
+}
+
+fn a_guest_that_goes_back_with_its_owner_gets_its_earlier_files(node: &Node) {
+    node.write("conf/word", "good");
+    node.define("owner", version(1, json!({"net": "none"})));
+    let guest = json!({"net": "container:owner", "volumes": ["/lab/conf:/conf:ro"], "watch": ["/lab/conf"], "start_order": 1});
+    node.define("guest", service("grep good /conf/word || exit 1", guest));
+    node.converge();
+
+    node.write("conf/word", "bad");
+    node.define(
+        "owner",
+        service(
+            "sleep 2; exit 1",
+            json!({"net": "none", "probation": "60s"}),
+        ),
+    );
+    assert_eq!(node.apply("").code, 1);
+    assert_eq!(node.sh("podman exec guest cat /conf/word"), "good");
 }

@@ -296,6 +296,9 @@ fn account(
             format!("{old} is back and is NOT well either (it is unhealthy)")
         }
         Some(Health::None | Health::Starting) => format!("{old} is back and running"),
+        None if name.is_some() && transaction.members.is_empty() => {
+            format!("{old} is back, and is not running")
+        }
         None => format!("{old} is back"),
     };
     let mut is_left_running = first.cause == Cause::Unfinished;

@@ -35,7 +35,7 @@ pub fn find(steps: &[Step], before: &[&Record]) -> Vec<Rename> {
         gone.retain(|it| {
             it.definition().stays_up()
                 && it.config_id() == step.config_id
-                && (!step.stack_defines(it.name()) || leaves_quadlet(it, step))
+                && (!step.stack_defines(it.name()) || loses_unit(it, step))
         });
         let succession = Succession {
             step,
@@ -47,12 +47,13 @@ pub fn find(steps: &[Step], before: &[&Record]) -> Vec<Rename> {
     found
 }
 
-/// A definition cannot take a generated unit's container over in one swap, so that too is a removal and a creation.
-fn leaves_quadlet(old: &Record, step: &Step) -> bool {
-    old.definition().generated_unit().is_some()
+/// Whether an entry keeps its name and loses its generated unit, as when it becomes a definition.
+fn loses_unit(old: &Record, step: &Step) -> bool {
+    let unit = old.definition().generated_unit();
+    unit.is_some()
         && step
             .definition(old.name())
-            .is_some_and(Definition::is_container)
+            .is_some_and(|now| now.generated_unit() != unit)
 }
 
 /// What a service takes that no second one can have beside it: its addresses, and the data that it writes.
@@ -85,7 +86,7 @@ struct Succession<'a> {
 impl<'a> Succession<'a> {
     fn earlier(&self, now: &Definition) -> Option<&'a Definition> {
         let record = self.before.iter().find(|it| {
-            it.name() == now.name && it.revision.is_restorable() && !leaves_quadlet(it, self.step)
+            it.name() == now.name && it.revision.is_restorable() && !loses_unit(it, self.step)
         })?;
         Some(record.definition())
     }

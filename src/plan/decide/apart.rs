@@ -55,8 +55,8 @@ fn lingering_owner(step: &Step, heir: &Definition, snapshot: &Snapshot) -> Optio
         let old = snapshot
             .state
             .record(&rename.old.config_id, &rename.old.name)?;
-        // With the same container name, the one replaces the other.
-        if old.definition().container_name() == heir.container_name() {
+        // With the same name or container name, the one replaces the other.
+        if old.name() == heir.name || old.definition().container_name() == heir.container_name() {
             return None;
         }
         let guest = snapshot

@@ -498,7 +498,13 @@ impl Replacement<'_> {
         let gate = Gate::running(self.change.gate.settle);
         let mut wait = None;
         if let Some(old) = &self.change.predecessor {
-            if old.was_up && self.container_of(old).is_some() {
+            // It may have been made again, for the sake of its earlier files.
+            let remade = self
+                .snapshot
+                .containers
+                .get(&old.name)
+                .filter(|it| it.labels.flavor.is_some());
+            if old.was_up && self.container_of(old).or(remade).is_some() {
                 operations.add(UnitOperation::Start(old.unit.clone()));
                 wait = Some(Wait::Gates {
                     checks: vec![Check::new(&old.name, None, self.change.gate.for_return())],
