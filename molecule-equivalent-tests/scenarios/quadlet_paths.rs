@@ -695,7 +695,7 @@ fn a_pod_goes_back_with_its_member_after_a_kill_or_a_rename(node: &Node) {
         );
     };
     let await_first_version = || {
-        node.sh("await sh -c 'podman pod inspect systemd-group -f {{.Labels.v}} | grep -x 1 && podman exec app true'");
+        node.sh("await 'podman pod inspect systemd-group -f {{.Labels.v}} | grep -x 1 && podman exec app true'");
     };
     write(1, "app", "");
     assert_eq!(node.run("apply shop").code, 0);
@@ -703,10 +703,10 @@ fn a_pod_goes_back_with_its_member_after_a_kill_or_a_rename(node: &Node) {
     write(
         2,
         "app",
-        "Exec=sh -c 'until [ -e /lab/die ]; do sleep 0.1; done; exit 1'\nVolume=/lab:/lab:ro\nLabel=new=1",
+        "Exec=sh -c 'until [ -e /lab/die ]; do sleep 0.1; done; exit 1'\nLabel=new=1",
     );
     node.sh("container-manage apply shop --settle 3s >/dev/null 2>&1 &
-        await sh -c 'podman ps -q --filter label=new=1 | grep .'; kill -KILL $!; wait $! || true; touch die");
+        await 'podman ps -q --filter label=new=1 | grep .'; kill -KILL $!; wait $! || true; touch die");
     await_first_version();
 
     write(2, "web", "Exec=false");

@@ -482,7 +482,7 @@ fn the_daemon_removes_the_old_service_before_it_tries_a_mended_heir(node: &Node)
 
     node.define("new", version(2, data));
     node.sh("container-manage daemon steps >/dev/null 2>&1 &
-        await podman exec new true; ! podman container exists old; kill $!");
+        await podman exec new true; fails podman container exists old; kill $!");
 }
 
 fn a_fixed_address_keeps_its_mac_address(node: &Node) {
