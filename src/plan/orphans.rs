@@ -72,7 +72,7 @@ pub fn find(step: &Step, snapshot: &Snapshot) -> Orphans {
         let driver = driver::named(&name, Some(orphan.config_id), snapshot);
         if let Some(user) = driver.user(&|user| going.contains(user), snapshot) {
             orphans.warnings.push(format!(
-                "{name} is no longer defined, but stays while {user} names its file"
+                "{name} is no longer defined, but stays while {user} names it"
             ));
             continue;
         }

@@ -193,6 +193,14 @@ impl Definition {
         made.or(self.resource_id().cloned())
     }
 
+    /// Whether its container is in the namespaces of the other's.
+    pub fn is_guest_of(&self, other: &Self) -> bool {
+        other.container_name().is_some_and(|name| match self.quadlet() {
+            Some(quadlet) => quadlet.hosts().contains(&name.as_str()),
+            None => self.settings.is_guest_of(name),
+        })
+    }
+
     /// Whether its unit cannot start without the other's.
     pub fn requires(&self, other: &Self) -> bool {
         self.quadlet()

@@ -14,7 +14,7 @@ use crate::state::Record;
 
 /// Why an entry of this step cannot be applied beside the others on the node, if it cannot.
 pub fn conflict(step: &Step, definition: &Definition, snapshot: &Snapshot) -> Option<Reason> {
-    if let Some(reason) = lingering_owner(step, definition, snapshot) {
+    if let Some(reason) = lingering_owner(step, definition, snapshot).or_else(|| mixed_formats(step, definition, snapshot)) {
         return Some(reason);
     }
     if !step.keeps_apart() {
@@ -80,6 +80,21 @@ fn lingering_owner(step: &Step, heir: &Definition, snapshot: &Snapshot) -> Optio
             owner: old.name().to_owned(),
             guest: user.to_owned(),
         })
+    })
+}
+
+/// A guest must stop and start with its owner, which only units of one format can do for each other.
+fn mixed_formats(step: &Step, definition: &Definition, snapshot: &Snapshot) -> Option<Reason> {
+    let applied = snapshot.state.record(&step.config_id, &definition.name);
+    if !step.goal.reads_files() || applied.is_some_and(|it| it.definition() == definition) {
+        return None;
+    }
+    let elsewhere = inventory::remaining_records(snapshot).filter(|it| it.config_id() != step.config_id);
+    let mut others = elsewhere.map(Record::definition).filter(|it| !it.is_like(definition));
+    others.find_map(|other| {
+        let mut pairs = [(definition, other), (other, definition)].into_iter();
+        let (guest, owner) = pairs.find(|(guest, owner)| guest.stays_up() && guest.is_guest_of(owner))?;
+        Some(Reason::MixedFormats { guest: guest.name.clone(), owner: owner.name.clone() })
     })
 }
 

@@ -17,7 +17,7 @@ use crate::spec::quadlet::{File, Files, Quadlet, UNSEEDED, paths};
 use crate::spec::resource::ResourceKind;
 use crate::state::Record;
 
-/// An installed Quadlet file that names this one, and would lose its unit without it.
+/// An installed Quadlet file that names this one or its container, and could not start without it.
 pub fn user_of<'a>(
     quadlet: &Quadlet,
     going: impl Fn(&str) -> bool,
@@ -25,8 +25,8 @@ pub fn user_of<'a>(
 ) -> Option<&'a str> {
     let user = snapshot.state.all_records().find(|record| {
         record.definition().quadlet().is_some_and(|other| {
-            other.references.contains(&quadlet.file_name)
-                && snapshot.quadlet_files.contains_key(&other.file_name)
+            let is_guest = quadlet.runner.container.as_deref().is_some_and(|name| other.hosts().contains(&name));
+(is_guest || other.references.contains(&quadlet.file_name)) && snapshot.quadlet_files.contains_key(&other.file_name)
                 && !going(record.name())
         })
     });
