@@ -22,7 +22,9 @@ pub const SCENARIOS: &[Scenario] = &[
     full(scenario!(a_pod_is_adopted_only_if_it_runs_as_its_file_says)),
     full(scenario!(each_build_has_its_own_context)),
     full(scenario!(a_volume_file_goes_back_with_its_user)),
-    full(scenario!(an_owner_stays_for_its_guest_and_takes_none_of_another_format)),
+    full(scenario!(
+        an_owner_stays_for_its_guest_and_takes_none_of_another_format
+    )),
     full(scenario!(
         a_required_unit_stays_or_returns_for_the_old_version
     )),
@@ -790,8 +792,17 @@ fn a_rollback_undoes_an_edit_in_place_that_was_refused(node: &Node) {
 
 fn an_owner_stays_for_its_guest_and_takes_none_of_another_format(node: &Node) {
     node.enable_quadlet();
-    node.write("shop/vpn.container", &quadlet("vpn", "Network=\nNetwork=none"));
-    node.write("shop/guest.container", &quadlet("guest", "Network=\nNetwork=container:vpn\n[Unit]\nAfter=vpn.service"));
+    node.write(
+        "shop/vpn.container",
+        &quadlet("vpn", "Network=\nNetwork=none"),
+    );
+    node.write(
+        "shop/guest.container",
+        &quadlet(
+            "guest",
+            "Network=\nNetwork=container:vpn\n[Unit]\nAfter=vpn.service",
+        ),
+    );
     assert_eq!(node.run("apply shop").code, 0);
 
     node.define("side", version(1, json!({"net": "container:vpn"})));

@@ -11,7 +11,7 @@ use crate::spec::copies::{FILE_PREFIX, secret_key};
 use crate::spec::definition::Kind;
 use crate::spec::fingerprint::sha256;
 use crate::spec::options::OnNewImage;
-use crate::spec::resource::ResourceKind;
+use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::revision::Revision;
 use crate::spec::step::{Asker, Goal, Step};
 use crate::state::{Edit, HeldInputs, Hold, HoldReason, Holds, Outcome, Record};
@@ -106,6 +106,10 @@ fn applies(hold: &Hold, step: &Step, wanted: &Revision, snapshot: &Snapshot) -> 
     let has_new_value =
         wanted.definition.resource().is_some() && has_new_inputs(hold, step, wanted);
     match (&hold.attempt, &hold.file_digest) {
+        // It has failed on a secret's new value, and the return of the old one is no reason for another try.
+        (Some(_), Some(digest)) if has_held_secret(wanted, snapshot) => {
+            *digest == wanted.definition.file_digest && !has_new_inputs(hold, step, wanted)
+        }
         (Some(failed), _) => {
             *failed == attempt(hold.reason, wanted, snapshot)
                 && !is_worth_rotating
@@ -118,6 +122,16 @@ fn applies(hold: &Hold, step: &Step, wanted: &Revision, snapshot: &Snapshot) -> 
         }
         (None, None) => true,
     }
+}
+
+fn has_held_secret(wanted: &Revision, snapshot: &Snapshot) -> bool {
+    let state = &snapshot.state;
+    let is_used =
+        |id: &ResourceId| id.kind == ResourceKind::Secret && wanted.secrets.contains_key(&id.name);
+    let mut secrets = state
+        .all_records()
+        .filter(|it| it.definition().resource_id().is_some_and(is_used));
+    secrets.any(|it| state.holds_on(&it.revision).rejected.is_some())
 }
 
 /// Whether a secret that it uses has been given another value than the one that it runs with.

@@ -229,8 +229,10 @@ pub enum Reason {
         owner: String,
         guest: String,
     },
-    #[strum(to_string = "{guest} is in the namespaces of {owner}, and would be cut off at each of its restarts: make both \
-                     definitions, or both Quadlet files")]
+    #[strum(
+        to_string = "{guest} is in the namespaces of {owner}, and would be cut off at each of its restarts: make both \
+                     definitions, or both Quadlet files"
+    )]
     MixedFormats { guest: String, owner: String },
     #[strum(to_string = "{claim} is in use by {container}, which is not managed here: {remedy}")]
     UsedByStranger {

@@ -143,6 +143,17 @@ async fn a_secret_and_its_users_are_rolled_back_together() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_daemon_does_not_try_a_rejected_user_on_the_old_value() {
+    let site = about_to_rotate("exit 1").await;
+    assert!(site.apply().await.failed());
+    let started = site.running("web").container.started;
+    for _ in 0..3 {
+        site.pass(DaemonMode::Converge).await;
+    }
+    assert_eq!(site.running("web").container.started, started);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_rotation_that_is_killed_anywhere_leaves_no_split() {
     for script in [WELL, "exit 1"] {
         for nth in 1.. {

@@ -195,10 +195,12 @@ impl Definition {
 
     /// Whether its container is in the namespaces of the other's.
     pub fn is_guest_of(&self, other: &Self) -> bool {
-        other.container_name().is_some_and(|name| match self.quadlet() {
-            Some(quadlet) => quadlet.hosts().contains(&name.as_str()),
-            None => self.settings.is_guest_of(name),
-        })
+        other
+            .container_name()
+            .is_some_and(|name| match self.quadlet() {
+                Some(quadlet) => quadlet.hosts().contains(&name.as_str()),
+                None => self.settings.is_guest_of(name),
+            })
     }
 
     /// Whether its unit cannot start without the other's.

@@ -14,7 +14,9 @@ use crate::state::Record;
 
 /// Why an entry of this step cannot be applied beside the others on the node, if it cannot.
 pub fn conflict(step: &Step, definition: &Definition, snapshot: &Snapshot) -> Option<Reason> {
-    if let Some(reason) = lingering_owner(step, definition, snapshot).or_else(|| mixed_formats(step, definition, snapshot)) {
+    if let Some(reason) = lingering_owner(step, definition, snapshot)
+        .or_else(|| mixed_formats(step, definition, snapshot))
+    {
         return Some(reason);
     }
     if !step.keeps_apart() {
@@ -89,12 +91,19 @@ fn mixed_formats(step: &Step, definition: &Definition, snapshot: &Snapshot) -> O
     if !step.goal.reads_files() || applied.is_some_and(|it| it.definition() == definition) {
         return None;
     }
-    let elsewhere = inventory::remaining_records(snapshot).filter(|it| it.config_id() != step.config_id);
-    let mut others = elsewhere.map(Record::definition).filter(|it| !it.is_like(definition));
+    let elsewhere =
+        inventory::remaining_records(snapshot).filter(|it| it.config_id() != step.config_id);
+    let mut others = elsewhere
+        .map(Record::definition)
+        .filter(|it| !it.is_like(definition));
     others.find_map(|other| {
         let mut pairs = [(definition, other), (other, definition)].into_iter();
-        let (guest, owner) = pairs.find(|(guest, owner)| guest.stays_up() && guest.is_guest_of(owner))?;
-        Some(Reason::MixedFormats { guest: guest.name.clone(), owner: owner.name.clone() })
+        let (guest, owner) =
+            pairs.find(|(guest, owner)| guest.stays_up() && guest.is_guest_of(owner))?;
+        Some(Reason::MixedFormats {
+            guest: guest.name.clone(),
+            owner: owner.name.clone(),
+        })
     })
 }
 

@@ -51,7 +51,9 @@ pub fn plan(command: &Command, target: &Target, quadlet: &Quadlet, snapshot: &Sn
         Verb::Start | Verb::Restart if has_stranger => {
             return summarised(Action::Conflict, Reason::NameTaken(Holder::Nobody));
         }
-        Verb::Restart if let Some(guest) = holder.and_then(|it| snapshot.guests_of(&it.name).pop()) => {
+        Verb::Restart
+            if let Some(guest) = holder.and_then(|it| snapshot.guests_of(&it.name).pop()) =>
+        {
             let (guest, owner) = (guest.name.clone(), name.to_owned());
             return summarised(Action::Conflict, Reason::MixedFormats { guest, owner });
         }

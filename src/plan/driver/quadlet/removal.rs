@@ -25,8 +25,13 @@ pub fn user_of<'a>(
 ) -> Option<&'a str> {
     let user = snapshot.state.all_records().find(|record| {
         record.definition().quadlet().is_some_and(|other| {
-            let is_guest = quadlet.runner.container.as_deref().is_some_and(|name| other.hosts().contains(&name));
-(is_guest || other.references.contains(&quadlet.file_name)) && snapshot.quadlet_files.contains_key(&other.file_name)
+            let is_guest = quadlet
+                .runner
+                .container
+                .as_deref()
+                .is_some_and(|name| other.hosts().contains(&name));
+            (is_guest || other.references.contains(&quadlet.file_name))
+                && snapshot.quadlet_files.contains_key(&other.file_name)
                 && !going(record.name())
         })
     });
