@@ -13,6 +13,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_failed_rollback_leaves_all_users_on_the_newer_value),
     scenario!(a_stored_copy_keeps_its_owner),
     scenario!(a_rename_that_fails_goes_back),
+    scenario!(an_undone_rotation_has_its_user_up_before_what_comes_after_that),
     scenario!(a_failed_rename_takes_its_network_and_its_secret_back),
     scenario!(the_daemon_removes_the_old_service_before_it_tries_a_mended_heir),
     scenario!(a_fixed_address_keeps_its_mac_address),
@@ -515,4 +516,46 @@ fn a_guest_that_goes_back_with_its_owner_gets_its_earlier_files(node: &Node) {
     );
     assert_eq!(node.apply("").code, 1);
     assert_eq!(node.sh("podman exec guest cat /conf/word"), "good");
+}
+
+fn an_undone_rotation_has_its_user_up_before_what_comes_after_that(node: &Node) {
+    let release = |number: u32, app_ending: &str| {
+        node.define(
+            "word",
+            json!({"kind": "secret", "value": format!("value{number}")}),
+        );
+        node.define(
+            "store",
+            service(
+                "cp /run/secrets/word /lab/accepted",
+                json!({"secrets": ["word"]}),
+            ),
+        );
+        let app = format!(
+            "rm -f /lab/serving; cmp /run/secrets/word /lab/accepted || exit 1; touch /lab/serving; {app_ending}"
+        );
+        node.define(
+            "app",
+            service(
+                &app,
+                json!({"secrets": ["word"], "after": ["store"], "probation": "60s"}),
+            ),
+        );
+        let proxy = format!("test -e /lab/serving || exit 1; echo {number} >/lab/release");
+        node.define(
+            "proxy",
+            service(&proxy, json!({"after": ["app"], "probation": "1s"})),
+        );
+        node.apply("").code
+    };
+    assert_eq!(release(1, "true"), 0);
+    assert_eq!(
+        release(
+            2,
+            "until grep 2 /lab/release; do sleep 0.1; done; sleep 3; exit 1"
+        ),
+        1
+    );
+    assert_eq!(node.sh("cat release"), "1");
+    node.assert_running("app proxy");
 }

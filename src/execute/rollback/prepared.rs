@@ -141,6 +141,7 @@ pub async fn undo(
             .holds_on(&one.to.revision)
             .has(HoldReason::Removed)
     });
+    destination.heal_users_of_secrets(&context.snapshot());
     let keep_going = |options: &mut Options| {
         options.keep_going = true;
         options.probation = Duration::ZERO;

@@ -13,6 +13,7 @@ use crate::spec::resource::ResourceId;
 use crate::spec::revision::Revision;
 use crate::spec::settings::near_miss;
 use crate::spec::step::stack_dir;
+use crate::spec::values::ResourceKind;
 use crate::state::generation::{Generation, Inventory};
 use crate::state::{HoldReason, Record, Transaction};
 
@@ -207,6 +208,36 @@ impl Destination {
             }
         }
         self.crossings = crossings;
+    }
+
+    /// Adds the services that are as they should be, and use a secret that goes back. One that has come back to a peer
+    /// with the newer value may be crashing, and what comes after it must wait until it is up.
+    pub fn heal_users_of_secrets(&mut self, snapshot: &Snapshot) {
+        let changed = self
+            .changes()
+            .filter_map(|it| it.to.definition().resource_id());
+        let secrets = Vec::from_iter(
+            changed
+                .filter(|id| id.kind == ResourceKind::Secret)
+                .map(|id| id.name.clone()),
+        );
+        for record in inventory::remaining_records(snapshot).filter(|it| it.definition().stays_up())
+        {
+            let mut planned = self.returns.iter().map(|it| &it.to).chain(&self.dropped);
+            if secrets
+                .iter()
+                .any(|name| record.revision.secrets.contains_key(name))
+                && !planned.any(|it| it.name() == record.name())
+            {
+                let to = Rc::new(record.clone());
+                self.returns.push(Return {
+                    from: Some(Rc::clone(&to)),
+                    former_dir: to.revision.dir.clone(),
+                    to,
+                    is_change: false,
+                });
+            }
+        }
     }
 
     /// The entries that it changes.
