@@ -23,6 +23,9 @@ pub const SCENARIOS: &[Scenario] = &[
     full(scenario!(each_build_has_its_own_context)),
     full(scenario!(a_volume_file_goes_back_with_its_user)),
     full(scenario!(
+        linked_instances_stay_links_when_their_template_goes_back
+    )),
+    full(scenario!(
         an_owner_stays_for_its_guest_and_takes_none_of_another_format
     )),
     full(scenario!(
@@ -811,4 +814,26 @@ fn an_owner_stays_for_its_guest_and_takes_none_of_another_format(node: &Node) {
     node.sh("rm shop/vpn.container; container-manage apply shop; systemctl is-active vpn");
     node.sh("rm shop/guest.container; container-manage apply shop --allow-empty");
     assert_eq!(node.sh("podman ps -aq"), "");
+}
+
+fn linked_instances_stay_links_when_their_template_goes_back(node: &Node) {
+    node.enable_quadlet();
+    let dir = format!("{INSTALLED}/shop");
+    let edit = |more: &str| {
+        node.write(
+            "template",
+            &quadlet("app", &format!("ContainerName=app-%i\n{more}")),
+        );
+        node.sh(&format!("mkdir -p {dir}; cp template {dir}/app@.container"));
+        node.run(&format!("apply {dir} --settle 1s")).code
+    };
+    node.sh(&format!("mkdir -p {dir}; for name in one two; do ln -s app@.container {dir}/app@$name.container; done"));
+    assert_eq!(edit("Environment=V=1"), 0);
+    assert_eq!(edit("Exec=false"), 1);
+    node.sh(&format!("cd {dir}; grep Exec=false app@.container.rejected; grep V=1 app@.container; test -L app@one.container -a -L app@two.container"));
+    assert_eq!(edit("Environment=V=2"), 0);
+    assert_eq!(
+        [variable(node, "app-one"), variable(node, "app-two")],
+        ["2", "2"]
+    );
 }

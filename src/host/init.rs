@@ -181,7 +181,15 @@ pub trait InitWriter {
     -> Result<()>;
 
     /// Adds an ending to the name of a Quadlet file or a drop-in, so that the generator passes it over.
-    async fn set_quadlet_file_aside(&self, unit: &str, path: &str, ending: &str) -> Result<()>;
+    /// A link stays one if `next` is to take its place: what it leads to is renamed and written, since later
+    /// edits go there. Gives the path that was renamed.
+    async fn set_quadlet_file_aside(
+        &self,
+        unit: &str,
+        path: &str,
+        ending: &str,
+        next: Option<&File>,
+    ) -> Result<Option<PathBuf>>;
 
     /// Gives data its seed, if the node has nothing at its path.
     async fn seed(&self, data: &Data) -> Result<()>;

@@ -135,6 +135,8 @@ pub enum QuadletOperation {
         path: String,
         location: String,
         ending: &'static str,
+        /// The file that is to take its place.
+        next: Option<File>,
     },
     /// Names the anonymous volumes of a unit that is adopted, so that they outlast its container.
     KeepVolumes(String),

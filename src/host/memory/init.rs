@@ -2,6 +2,7 @@
 //! takes several here, so that a fault can strike between them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use async_trait::async_trait;
 use chrono::{DateTime, TimeDelta, Utc};
@@ -493,8 +494,15 @@ impl InitWriter for Process {
         .await
     }
 
-    async fn set_quadlet_file_aside(&self, unit: &str, path: &str, _: &str) -> Result<()> {
-        self.install_quadlet_file(unit, path, None).await
+    async fn set_quadlet_file_aside(
+        &self,
+        unit: &str,
+        path: &str,
+        _: &str,
+        _: Option<&File>,
+    ) -> Result<Option<PathBuf>> {
+        self.install_quadlet_file(unit, path, None).await?;
+        Ok(Some(PathBuf::from(path)))
     }
 
     /// Its containers mount nothing.

@@ -34,13 +34,18 @@ pub async fn change(session: &Session<'_>, operation: &QuadletOperation) -> Resu
         QuadletOperation::SetAside {
             unit,
             path,
-            location,
             ending,
+            next,
+            ..
         } => {
-            init.set_quadlet_file_aside(unit, path, ending).await?;
-            session
-                .context
-                .warn(format!("{location} is kept as {location}.{ending}"));
+            if let Some(location) = init
+                .set_quadlet_file_aside(unit, path, ending, next.as_ref())
+                .await?
+            {
+                session
+                    .context
+                    .warn(format!("{0} is kept as {0}.{ending}", location.display()));
+            }
         }
         QuadletOperation::AwaitWave { .. } => session.context.slots.await_wave().await,
         QuadletOperation::KeepVolumes(unit) => volumes::keep_or_warn(session, unit).await,

@@ -73,16 +73,44 @@ pub fn install(path: &str, file: Option<&File>, realm: &Realm) -> Result<()> {
         remove_empty_dirs(&whole, path, realm);
         return Ok(());
     };
+    if is_link_to(&whole, file)? {
+        return Ok(());
+    }
     make_parent(&whole, realm)?;
     atomic::write_owned(&whole, &file.content.0, file.mode, file.owner)
 }
 
 /// As `InitWriter::set_quadlet_file_aside`.
-pub fn set_aside(path: &str, ending: &str, realm: &Realm) -> Result<()> {
-    match holder(path, &search_path(realm)) {
-        Some(dir) => atomic::rename(&dir.join(path), &dir.join(format!("{path}.{ending}"))),
-        None => Ok(()),
+pub fn set_aside(
+    path: &str,
+    ending: &str,
+    next: Option<&File>,
+    realm: &Realm,
+) -> Result<Option<PathBuf>> {
+    let Some(whole) = holder(path, &search_path(realm)).map(|dir| dir.join(path)) else {
+        return Ok(None);
+    };
+    let rename = |path: &Path| atomic::rename(path, &path.with_added_extension(ending));
+    if let Some(next) = next
+        && whole.is_symlink()
+        && let Ok(target) = whole.canonicalize()
+    {
+        // Another instance of the same template has brought it back.
+        if is_link_to(&whole, next)? {
+            return Ok(None);
+        }
+        // A target that cannot be written, as in a package, leaves only the link to replace.
+        if !target.starts_with("/usr") && rename(&target).is_ok() {
+            atomic::write_owned(&target, &next.content.0, next.mode, next.owner)?;
+            return Ok(Some(target));
+        }
     }
+    rename(&whole)?;
+    Ok(Some(whole))
+}
+
+fn is_link_to(path: &Path, file: &File) -> Result<bool> {
+    Ok(path.is_symlink() && atomic::read(path)?.as_ref() == Some(&file.content.0))
 }
 
 /// Makes the links that a plain unit's next file asks for, and removes those that only its present

@@ -1,7 +1,7 @@
 //! Changes to units. Each leaves a state that the next run can finish from.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 
@@ -383,8 +383,18 @@ impl InitWriter for Systemd {
         self.change_files(Some(unit), || quadlet::install(path, file, &self.realm))
     }
 
-    async fn set_quadlet_file_aside(&self, unit: &str, path: &str, ending: &str) -> Result<()> {
-        self.change_files(Some(unit), || quadlet::set_aside(path, ending, &self.realm))
+    async fn set_quadlet_file_aside(
+        &self,
+        unit: &str,
+        path: &str,
+        ending: &str,
+        next: Option<&File>,
+    ) -> Result<Option<PathBuf>> {
+        let mut renamed = None;
+        self.change_files(Some(unit), || {
+            quadlet::set_aside(path, ending, next, &self.realm).map(|it| renamed = it)
+        })?;
+        Ok(renamed)
     }
 
     async fn seed(&self, data: &Data) -> Result<()> {

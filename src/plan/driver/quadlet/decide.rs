@@ -457,6 +457,9 @@ impl Unit<'_> {
         if container.health == Health::Unhealthy {
             warnings.push(format!("{name} is unhealthy"));
         }
+        if let Some(path) = drift::foreign_drop_in(self.quadlet, self.subject.snapshot) {
+            warnings.push(format!("{name} also gets {path}, whose changes are neither applied nor undone: move that into the stack"));
+        }
         let applied = self.applied.map(|(record, _)| &record.revision.image_id);
         let has_moved = applied.is_some_and(|id| !id.is_empty() && *id != container.image_id);
         if has_moved && !container.image_id.is_empty() && !self.quadlet.updates_itself() {

@@ -7,7 +7,7 @@ use crate::host::unit::UnitState;
 use crate::observe::Snapshot;
 use crate::plan::entry_plan::Comparison;
 use crate::spec::definition::Definition;
-use crate::spec::quadlet::{Form, Quadlet, Role, Runner, entry_name, is_drop_in_for};
+use crate::spec::quadlet::{Form, Quadlet, Role, Runner, entry_name, is_addition, is_drop_in_for};
 use crate::spec::step::Step;
 use crate::spec::values::{Scalar, Subnet};
 
@@ -18,8 +18,9 @@ pub fn runs_other_command(quadlet: &Quadlet, snapshot: &Snapshot) -> bool {
     let found = container.and_then(|container| snapshot.created_by.get(&container.id));
     let is_other = found.and_then(|found| quadlet.command.has_created(found)) == Some(false);
     is_other
-        && !has_foreign_drop_in(quadlet, snapshot)
-        && !snapshot.quadlet_files.contains_key(&quadlet.pin_path())
+        && !snapshot.quadlet_files.keys().any(|path| {
+            is_drop_in_for(path, &quadlet.file_name) && !quadlet.files.contains_key(path)
+        })
 }
 
 /// Whether its container is known to have been created by this very file's command.
@@ -29,12 +30,14 @@ pub fn runs_its_command(quadlet: &Quadlet, snapshot: &Snapshot) -> bool {
     found.and_then(|found| quadlet.command.has_created(found)) == Some(true)
 }
 
-fn has_foreign_drop_in(quadlet: &Quadlet, snapshot: &Snapshot) -> bool {
-    snapshot.quadlet_files.keys().any(|path| {
+/// A drop-in that reaches it, and is none of its stack's.
+pub fn foreign_drop_in(quadlet: &Quadlet, snapshot: &Snapshot) -> Option<String> {
+    let (path, file) = snapshot.quadlet_files.iter().find(|(path, _)| {
         is_drop_in_for(path, &quadlet.file_name)
-            && !quadlet.files.contains_key(path)
-            && *path != quadlet.pin_path()
-    })
+            && !quadlet.files.contains_key(*path)
+            && !is_addition(path)
+    })?;
+    Some(file.location(path, &snapshot.realm))
 }
 
 /// Whether its network lacks a subnet that the file gives. Podman keeps a network that exists.

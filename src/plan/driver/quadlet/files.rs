@@ -166,6 +166,7 @@ pub fn install(name: &str, unit: &str, wanted: &Files, snapshot: &Snapshot) -> O
                 path: path.clone(),
                 location,
                 ending,
+                next: file.clone(),
             });
         }
         let dir = users.map(|found| found.dir.clone());

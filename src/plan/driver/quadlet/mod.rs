@@ -159,10 +159,9 @@ impl Driver for Quadlet {
     }
 
     fn is_edited_in_place(&self, _: &Record, snapshot: &Snapshot) -> bool {
-        let files = &snapshot.quadlet_files;
-        self.is_in_place
-            && files.contains_key(&self.file_name)
-            && self.keys_in(files) != self.keys_in(&self.files)
+        let mut own = snapshot.quadlet_files.clone();
+        own.retain(|path, _| self.files.contains_key(path));
+        self.is_in_place && own.contains_key(&self.file_name) && self.keys_in(&own) != self.keys()
     }
 
     fn is_retired(&self, record: &Record, snapshot: &Snapshot) -> bool {
