@@ -23,6 +23,9 @@ pub const SCENARIOS: &[Scenario] = &[
     full(scenario!(each_build_has_its_own_context)),
     full(scenario!(a_volume_file_goes_back_with_its_user)),
     full(scenario!(
+        a_failing_job_leaves_the_service_that_requires_it_on_its_old_version
+    )),
+    full(scenario!(
         linked_instances_stay_links_when_their_template_goes_back
     )),
     full(scenario!(
@@ -836,4 +839,35 @@ fn linked_instances_stay_links_when_their_template_goes_back(node: &Node) {
         [variable(node, "app-one"), variable(node, "app-two")],
         ["2", "2"]
     );
+}
+
+fn a_failing_job_leaves_the_service_that_requires_it_on_its_old_version(node: &Node) {
+    node.enable_quadlet();
+    let shared = "EnvironmentFile=/lab/shared.env";
+    let needs = |units: &str| format!("{shared}\n[Unit]\nRequires={units}\nAfter={units}");
+    let job = "[Service]\nType=oneshot\n[Container]\nImage=localhost/lab:1\nNetwork=host\nVolume=/lab:/lab\n\
+               Exec=sh -c 'env | grep -x V=1 && test ! -e /lab/offline'";
+    node.write("shared.env", "V=1\n");
+    node.write("shop/cache.container", &quadlet("cache", shared));
+    node.write(
+        "shop/upgrade.container",
+        &format!("{job}\n{}\n", needs("cache.service")),
+    );
+    node.write(
+        "shop/app.container",
+        &quadlet("app", &needs("cache.service upgrade.service")),
+    );
+    assert_eq!(node.run("apply shop").code, 0);
+
+    node.write("shared.env", "V=2\n");
+    assert_eq!(node.run("apply shop").code, 1);
+    assert_eq!(variable(node, "app"), "1");
+    node.sh("systemctl restart app");
+    assert_eq!(variable(node, "app"), "1");
+
+    node.write("shared.env", "V=1\n");
+    assert_eq!(node.run("apply shop").code, 0);
+    node.sh("touch offline; sed -i 's/^ContainerName=app/&\\nLabel=new=1/' shop/app.container");
+    assert_eq!(node.run("apply shop").code, 1);
+    assert_eq!(variable(node, "app"), "1");
 }

@@ -296,7 +296,12 @@ fn account(
             format!("{old} is back and is NOT well either (it is unhealthy)")
         }
         Some(Health::None | Health::Starting) => format!("{old} is back and running"),
-        None if name.is_some() && transaction.members.is_empty() => {
+        None if name.is_some()
+            && transaction.members.is_empty()
+            && transaction
+                .revision()
+                .is_some_and(|it| it.definition.stays_up()) =>
+        {
             format!("{old} is back, and is not running")
         }
         None => format!("{old} is back"),

@@ -115,7 +115,7 @@ fn hold_back_if_bad(run: &Run<'_>, found: &Recovery, conclusion: &Conclusion) {
         || (transaction.phase == Phase::RollingBack && transaction.hold.is_some());
     if is_bad && found.relation != Relation::Superseded {
         let failed = EntryId::new(&transaction.config_id, &transaction.name);
-        let steps = held_back::steps_of(transaction, &run.context.snapshot().state);
+        let steps = held_back::steps_of(transaction.revision(), &run.context.snapshot().state);
         run.probations.hold_back(&failed, &steps);
     }
 }
@@ -247,6 +247,37 @@ async fn start_owed(run: &Run<'_>) {
         let attempt = attempt::attempt(run, plan, &make_plan, IfBusy::Wait).await;
         if attempt.finished.summary.action != Action::None {
             run.finish(attempt.finished);
+        }
+    }
+}
+
+/// Has the run take back what depended on these updates, which a killed run has rolled back. One that this run
+/// tries again gets a verdict of its own.
+pub fn hold_back_after(run: &Run<'_>, failed: &BTreeSet<EntryId>) {
+    let snapshot = run.context.snapshot();
+    for id in failed {
+        let tried = snapshot
+            .state
+            .holds_named(&id.name)
+            .rejected
+            .and_then(|it| it.file_digest.as_ref());
+        let tries_again = run
+            .steps
+            .iter()
+            .filter(|it| it.goal.reads_files() && it.config_id == id.config_id)
+            .any(|step| {
+                step.definition(&id.name)
+                    .is_some_and(|it| !step.goal.is_unattended() || Some(&it.file_digest) != tried)
+            });
+        if let Some(record) = snapshot
+            .state
+            .record(&id.config_id, &id.name)
+            .filter(|_| !tries_again)
+        {
+            run.probations.hold_back(
+                id,
+                &held_back::steps_of(Some(&record.revision), &snapshot.state),
+            );
         }
     }
 }

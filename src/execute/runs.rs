@@ -82,6 +82,12 @@ pub async fn apply_after(
     let context = Context::new(caller.clone(), snapshot);
     let live = Live::guarded(&context, host, options);
     let run = Run::new(&context, &live, steps);
+    let archive = Archive(host.store.as_ref());
+    let owed = archive.owed_undo();
+    let before_failure = owed
+        .as_ref()
+        .and_then(|it| archive.generation(it.generation).ok()?);
+    let before_killed_run = before_failure.as_ref().or(before_killed_run);
     let reads_files = steps.iter().any(|step| step.goal.reads_files());
     if reads_files {
         live.set_damage_aside();
@@ -89,9 +95,7 @@ pub async fn apply_after(
         let migrated = std::mem::take(&mut context.snapshot_mut().unstored);
         migrated.into_iter().for_each(|edit| run.store(edit));
         // No generation says what an unfinished replacement has replaced, and soon nothing would.
-        let is_unrecorded = Archive(host.store.as_ref())
-            .numbers()
-            .is_ok_and(|all| all.is_empty());
+        let is_unrecorded = archive.numbers().is_ok_and(|all| all.is_empty());
         if is_unrecorded && !context.snapshot().state.transactions.is_empty() {
             Recorder::begin(host, &run, &Forecast::default(), false).await;
         }
@@ -108,6 +112,9 @@ pub async fn apply_after(
     );
     // A service that an interrupted run left down does not wait for this run's checks and pulls.
     recover::recover(&run).await;
+    if let Some(owed) = &owed {
+        recover::hold_back_after(&run, &owed.failed);
+    }
     if !begun.is_empty() {
         keeping::update(host, &context, &begun, &[]).await;
     }
@@ -145,6 +152,9 @@ pub async fn apply_after(
     if run.has_failed() || !is_ready {
         live.keep_predecessors(steps).await;
     }
+    if reads_files && is_ready && run.has_failed() {
+        live.keep_unreached_inputs(steps).await;
+    }
     if reads_files {
         live.store_config_inputs().await;
     }
@@ -160,6 +170,11 @@ pub async fn apply_after(
     if let Some(origin) = origin.filter(|_| !(is_atomic && has_failed && recorder.is_some())) {
         rollback::undo_consequences(host, &run, origin).await;
     }
+    if run.halt() != Some(Reason::DaemonPaused)
+        && let Err(error) = archive.settle_undo()
+    {
+        context.warn(error.message);
+    }
     if let Some(recorder) = recorder {
         let mut is_settled = true;
         if is_atomic && has_failed {
@@ -170,7 +185,7 @@ pub async fn apply_after(
             .await;
     } else if is_ready && is_requested && !run.has_failed() {
         // The node is as it is wanted, so no unfinished run has anything left to undo.
-        let _ = Archive(host.store.as_ref()).set_way_back(None);
+        let _ = archive.set_way_back(None);
     }
     if !is_requested {
         live.give_back_images(&taken, &events).await;

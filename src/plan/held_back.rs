@@ -1,10 +1,12 @@
 //! What a failure would have held back, had it been known at the entry's turn.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use super::walk::{Ending, Turn, Walk};
 use crate::plan::healing;
 use crate::spec::entry_id::EntryId;
+use crate::spec::revision::Revision;
 use crate::spec::step::{Step, stack_dir, step_number};
 use crate::state::{State, Transaction};
 
@@ -33,9 +35,9 @@ pub fn by(failed: &EntryId, steps: &[Step]) -> BTreeSet<EntryId> {
     found
 }
 
-/// The steps of a replacement's stack as they were applied, for when its own run is gone.
-pub fn steps_of(transaction: &Transaction, state: &State) -> Vec<Step> {
-    let stack = transaction.revision().map(|it| stack_dir(&it.dir));
+/// The steps of a revision's stack as they were applied, for when its own run is gone.
+pub fn steps_of(revision: Option<&Rc<Revision>>, state: &State) -> Vec<Step> {
+    let stack = revision.map(|it| stack_dir(&it.dir));
     let mut steps = Vec::new();
     for applied in state
         .steps

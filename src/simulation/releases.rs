@@ -172,6 +172,36 @@ async fn a_rotation_that_is_killed_anywhere_leaves_no_split() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn what_follows_a_failed_probation_goes_back_wherever_the_run_is_killed() {
+    for nth in 1.. {
+        let site = Site::new();
+        site.define("app", release(1, WELL, json!({})));
+        site.define("proxy", release(1, WELL, json!({"after": ["app"]})));
+        site.converge().await;
+        site.define(
+            "app",
+            release(2, "sleep 3; exit 1", json!({"probation": "10s"})),
+        );
+        site.define(
+            "proxy",
+            release(2, WELL, json!({"after": ["app"], "probation": "1s"})),
+        );
+        let process = site.node.process();
+        process.inject(nth, Fault::KillAfter);
+        let ended = site.apply_as(&process).await;
+        site.stand_guard().await;
+        assert_eq!(
+            [site.version("app"), site.version("proxy")],
+            ["1", "1"],
+            "{nth}"
+        );
+        if ended.is_some() {
+            break;
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_daemon_tries_a_rename_that_fails_once() {
     let site = Site::new();
     let port = json!({"ports": ["80:80"]});

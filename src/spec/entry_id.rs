@@ -3,7 +3,9 @@
 /// An entry, by its step and its file. A name alone is not enough: a job's may recur in another
 /// step, and a service may have that of another step's volume. Two stacks may share a `config_id`,
 /// so the first to use an ID claims it, as it does a port.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 pub struct EntryId {
     pub config_id: String,
     pub name: String,

@@ -240,7 +240,11 @@ impl Revision {
             .watch
             .iter()
             .map(|it| it.0.as_str())
-            .filter(|_| self.is_restorable() && self.definition.is_workload())
+            // A generated job runs again whenever a unit that requires it starts.
+            .filter(|_| {
+                self.definition.is_workload()
+                    && (self.is_restorable() || self.definition.generated_unit().is_some())
+            })
         {
             let mut mounts = self.definition.footprint().mounts();
             mounts.retain(|mount| mount.overlaps(path));

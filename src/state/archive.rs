@@ -7,16 +7,18 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::generation::{Generation, Heading, Inventory, Records, WayBack};
+use super::generation::{Generation, Heading, Inventory, OwedUndo, Records, WayBack};
 use super::images::Ledger;
 use super::item::Table;
 use super::{directory, long_texts, migrate};
 use crate::host::Result;
 use crate::host::store::Store;
+use crate::spec::entry_id::EntryId;
 
 const FOLDER: &str = "generations";
 const PREVIOUS: &str = "generations/previous.json";
 const WAY_BACK: &str = "generations/way-back.json";
+const OWED_UNDO: &str = "generations/owed-undo.json";
 const LEDGER: &str = "generations/ledger.json";
 
 /// A generation without its definitions.
@@ -152,6 +154,30 @@ impl Archive<'_> {
             Some(way_back) => directory::write(self.0, path, &way_back),
             None => self.0.writer().remove(path),
         }
+    }
+
+    /// What a killed run has left to be taken back, if anything.
+    pub fn owed_undo(&self) -> Option<OwedUndo> {
+        self.read(Path::new(OWED_UNDO)).ok()?
+    }
+
+    /// Adds an update that has just gone back to what `owed_undo` gives.
+    pub fn owe_undo(&self, failed: EntryId) -> Result<()> {
+        let first = self.numbers()?.pop().map(|generation| OwedUndo {
+            generation,
+            failed: BTreeSet::new(),
+        });
+        let Some(mut owed) = self.owed_undo().or(first) else {
+            return Ok(());
+        };
+        owed.failed.insert(failed);
+        directory::write(self.0, Path::new(OWED_UNDO), &owed)
+    }
+
+    /// Says that nothing is left to be taken back.
+    pub fn settle_undo(&self) -> Result<()> {
+        self.owed_undo()
+            .map_or(Ok(()), |_| self.0.writer().remove(Path::new(OWED_UNDO)))
     }
 
     /// What this program has used.

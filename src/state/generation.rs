@@ -136,6 +136,14 @@ pub struct WayBack {
     pub stacks: Option<Stacks>,
 }
 
+/// The updates that have gone back in a run which has yet to take back what depended on them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OwedUndo {
+    /// The node as that run found it.
+    pub generation: u32,
+    pub failed: BTreeSet<EntryId>,
+}
+
 /// Records are stored as a list, since each says what its key is.
 mod as_list {
     use super::{Deserialize, Rc, Record, Records};

@@ -31,7 +31,7 @@ use super::event::Finished;
 use super::failure::Failure;
 use super::performer::Performer;
 use crate::execute::event::Event;
-use crate::execute::incidents;
+use crate::execute::{Completion, incidents};
 use crate::host::engine::PullOptions;
 use crate::host::store::{Attempt, LockName};
 use crate::host::{Error, Host, Result};
@@ -46,8 +46,9 @@ use crate::spec::entry_id::EntryId;
 use crate::spec::options::Options;
 use crate::spec::revision::Revision;
 use crate::spec::step::{Asker, Step};
+use crate::state::archive::Archive;
 use crate::state::images::Staging;
-use crate::state::{Edit, FrontEnd, Phase, Transaction, directory};
+use crate::state::{Edit, FrontEnd, HoldReason, Phase, Transaction, directory};
 
 /// The performer of every run that changes something.
 pub struct Live<'a> {
@@ -119,6 +120,13 @@ impl<'a> Live<'a> {
     pub async fn keep_predecessors(&self, steps: &[Step]) {
         if let Err(failure) = quadlet::keep_predecessors(&self.session, steps).await {
             self.session.context.error(failure.message);
+        }
+    }
+
+    /// Keeps the Quadlet units that a failed run has not reached on the files that they were applied with.
+    pub async fn keep_unreached_inputs(&self, steps: &[Step]) {
+        if let Err(failure) = quadlet::keep_unreached_inputs(&self.session, steps).await {
+            self.session.context.warn(failure.message);
         }
     }
 
@@ -350,6 +358,19 @@ impl Performer for Live<'_> {
     }
 
     fn remember(&self, finished: &Finished) {
+        let id = finished.summary.id();
+        let hold = self
+            .session
+            .context
+            .snapshot()
+            .state
+            .holds_named(&id.name)
+            .rejected
+            .map(|it| it.reason);
+        if finished.completion == Completion::RolledBack && hold == Some(HoldReason::RolledBack) {
+            // It matters only if this run is killed.
+            let _ = Archive(self.session.host.store.as_ref()).owe_undo(id);
+        }
         history::add_turn(&self.session, finished);
     }
 

@@ -4,6 +4,7 @@ use super::session::Session;
 use super::{addresses, death};
 use crate::compat::flavor::container_of;
 use crate::execute::failure::Failure;
+use crate::execute::live::quadlet;
 use crate::host::container::{Container, ContainerState, Health};
 use crate::host::unit::UnitState;
 use crate::host::{Error, ErrorKind, Result};
@@ -63,8 +64,10 @@ async fn call(session: &Session<'_>, operation: &UnitOperation) -> Result<(), Fa
         UnitOperation::Enable(unit) => init.enable(unit).await?,
         UnitOperation::Start(unit) => start(session, unit).await?,
         UnitOperation::StartDependant(unit) | UnitOperation::TryStart(unit) => {
-            let finished = session.finished_units.borrow().clone();
-            if let Err(error) = init.start_sparing(unit, &finished).await
+            if let Err(failure) = quadlet::keep_applied_inputs(session, unit).await {
+                session.context.warn(failure.message);
+            }
+            if let Err(error) = quadlet::start_again(session, unit).await
                 && error.kind != ErrorKind::NotFound
                 && !(error.kind == ErrorKind::UnitFailed && has_nothing_to_run(session, unit))
             {

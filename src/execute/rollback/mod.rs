@@ -162,6 +162,14 @@ pub async fn roll_back(
     carry_out(&run, &prepared).await;
     health::tell_of_health(&run).await;
     undo_consequences(host, &run, &recorder.origin).await;
+    // The operator has said where the node is to be.
+    if archive.owed_undo().is_some_and(|owed| {
+        owed.failed
+            .iter()
+            .all(|id| prepared.steps.iter().any(|it| it.config_id == id.config_id))
+    }) {
+        let _ = archive.settle_undo();
+    }
     let events = context.take_events();
     let is_settled = !run.is_obstructed() || run.changes() == 0;
     recorder

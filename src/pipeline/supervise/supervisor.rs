@@ -30,6 +30,7 @@ use crate::spec::fingerprint::sha256;
 use crate::spec::names::base_name;
 use crate::spec::step::{Asker, Goal, Step};
 use crate::spec::values::OnUnhealthy;
+use crate::state::archive::Archive;
 use crate::state::{AlertEvent, Edit, Hold, HoldReason, Item, Record, State, directory};
 
 /// How soon to look again when a pass may have missed something.
@@ -271,9 +272,10 @@ impl<'a> Supervisor<'a> {
         }
         pass.look_again_at(self.following.deadline(host));
         let steps = self.healing_steps(&snapshot.state, |_| true);
-        if execute::forecast(None, &steps, snapshot.clone())
-            .await
-            .has_work
+        if Archive(host.store.as_ref()).owed_undo().is_some()
+            || execute::forecast(None, &steps, snapshot.clone())
+                .await
+                .has_work
         {
             let events = execute::apply(host, &steps, snapshot, caller, acting.run_lock).await;
             self.learn(&events, true);

@@ -1,6 +1,6 @@
 //! Starts and stops Quadlet units.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
@@ -224,6 +224,34 @@ fn has_an_end(runner: &Runner) -> bool {
     matches!(runner.role, Role::Job | Role::OnCall)
 }
 
+/// The jobs that have run already, which a start of this unit need not run again.
+fn finished_but(session: &Session<'_>, unit: &str) -> BTreeSet<String> {
+    let mut finished = session.finished_units.borrow().clone();
+    finished.remove(unit);
+    finished
+}
+
+/// Starts a unit as it ran before the run stopped it. A job that it requires has served that version once, so the
+/// job's failure now is no reason to leave it down.
+pub async fn start_again(session: &Session<'_>, unit: &str) -> Result<()> {
+    let init = session.host.init.writer();
+    let mut spared = finished_but(session, unit);
+    let result = init.start_sparing(unit, &spared).await;
+    let jobs = session.context.snapshot().required_jobs(unit);
+    match result {
+        Err(error) if error.kind == ErrorKind::RequirementFailed && !jobs.is_empty() => {
+            spared.extend(jobs);
+            init.start_sparing(unit, &spared).await?;
+            session.context.warn(format!(
+                "{unit} is started without its job: {}",
+                error.message
+            ));
+            Ok(())
+        }
+        result => result,
+    }
+}
+
 async fn start_past_obstacles(
     session: &Session<'_>,
     runner: &Runner,
@@ -235,9 +263,23 @@ async fn start_past_obstacles(
         if let Some(pod) = pod {
             pod.make_ready(session).await?;
         }
-        let mut finished = session.finished_units.borrow().clone();
-        finished.remove(&runner.unit);
-        let Err(error) = init.start_sparing(&runner.unit, &finished).await else {
+        let is_going_back = session
+            .context
+            .snapshot()
+            .state
+            .transactions
+            .values()
+            .any(|it| {
+                matches!(it.phase, Phase::RollingBack | Phase::Restarting)
+                    && it.old_units().contains(&runner.unit)
+            });
+        let result = if is_going_back {
+            start_again(session, &runner.unit).await
+        } else {
+            init.start_sparing(&runner.unit, &finished_but(session, &runner.unit))
+                .await
+        };
+        let Err(error) = result else {
             return Ok(());
         };
         starts += 1;
