@@ -38,8 +38,13 @@ pub fn lower(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
         Change::StartService { stops_first } => start(lowering, quadlet, stops_first, plan),
         Change::ReplaceService => replace(lowering, quadlet, plan),
         Change::RunJob { .. } => {
+            let applied = snapshot.state.applied_quadlet(&lowering.name());
+            let has_new_inputs = applied.is_some_and(|(it, _)| {
+                it.outcome == Some(Outcome::Succeeded)
+                    && it.revision.digests != lowering.revision().digests
+            });
             let has_past = former(lowering, quadlet)
-                .is_some_and(|old| old.files != wanted_files(lowering, quadlet));
+                .is_some_and(|old| has_new_inputs || old.files != wanted_files(lowering, quadlet));
             if has_past || predecessor(quadlet, snapshot).is_some() {
                 return replace(lowering, quadlet, plan);
             }
