@@ -51,9 +51,17 @@ impl<'a> Recorder<'a> {
             message: None,
             ..recorder.heading(AS_FOUND, false)
         };
+        let mut left_undone = run.undone_by_recovery.borrow().clone();
+        left_undone.extend(
+            archive
+                .owed_undo()
+                .into_iter()
+                .flat_map(|it| it.failed)
+                .map(|it| it.name),
+        );
         let generation = Generation {
             heading,
-            left_undone: run.undone_by_recovery.borrow().clone(),
+            left_undone,
             inventory: recorder.found.clone(),
         };
         match record(&archive, &known, generation) {

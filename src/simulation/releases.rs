@@ -109,6 +109,22 @@ fn passwords(site: &Site) -> [String; 2] {
     ["db", "web"].map(|name| site.running(name).delivered["pw"].clone())
 }
 
+async fn about_to_fail_late() -> Site {
+    let site = Site::new();
+    site.define("app", release(1, WELL, json!({})));
+    site.define("proxy", release(1, WELL, json!({"after": ["app"]})));
+    site.converge().await;
+    site.define(
+        "app",
+        release(2, "sleep 3; exit 1", json!({"probation": "10s"})),
+    );
+    site.define(
+        "proxy",
+        release(2, WELL, json!({"after": ["app"], "probation": "1s"})),
+    );
+    site
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_failed_rotation_goes_back_whole_until_the_file_is_mended() {
     let site = about_to_rotate("exit 1").await;
@@ -174,22 +190,32 @@ async fn a_rotation_that_is_killed_anywhere_leaves_no_split() {
 #[tokio::test(start_paused = true)]
 async fn what_follows_a_failed_probation_goes_back_wherever_the_run_is_killed() {
     for nth in 1.. {
-        let site = Site::new();
-        site.define("app", release(1, WELL, json!({})));
-        site.define("proxy", release(1, WELL, json!({"after": ["app"]})));
-        site.converge().await;
-        site.define(
-            "app",
-            release(2, "sleep 3; exit 1", json!({"probation": "10s"})),
-        );
-        site.define(
-            "proxy",
-            release(2, WELL, json!({"after": ["app"], "probation": "1s"})),
-        );
+        let site = about_to_fail_late().await;
         let process = site.node.process();
         process.inject(nth, Fault::KillAfter);
         let ended = site.apply_as(&process).await;
         site.stand_guard().await;
+        assert_eq!(
+            [site.version("app"), site.version("proxy")],
+            ["1", "1"],
+            "{nth}"
+        );
+        if ended.is_some() {
+            break;
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_killed_undo_has_left_is_no_release() {
+    for nth in 1.. {
+        let site = about_to_fail_late().await;
+        let process = site.node.process();
+        process.inject(nth, Fault::KillAfter);
+        let ended = site.apply_as(&process).await;
+        site.define("app", release(3, WELL, json!({})));
+        site.converge().await;
+        assert!(!site.roll_back(ReturnTo::Previous).await.failed(), "{nth}");
         assert_eq!(
             [site.version("app"), site.version("proxy")],
             ["1", "1"],
