@@ -870,4 +870,11 @@ fn a_failing_job_leaves_the_service_that_requires_it_on_its_old_version(node: &N
     node.sh("touch offline; sed -i 's/^ContainerName=app/&\\nLabel=new=1/' shop/app.container");
     assert_eq!(node.run("apply shop").code, 1);
     assert_eq!(variable(node, "app"), "1");
+
+    // Now only systemd can start the two.
+    node.sh("rm offline; printf '[Unit]\\nBindsTo=app.service\\n' >>shop/cache.container");
+    assert_eq!(node.run("apply shop").code, 0);
+    node.sh("touch offline; sed -i s/new=1/new=2/ shop/app.container");
+    assert_eq!(node.run("apply shop").code, 1);
+    assert_eq!(variable(node, "app"), "1");
 }

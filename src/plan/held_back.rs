@@ -8,7 +8,7 @@ use crate::plan::healing;
 use crate::spec::entry_id::EntryId;
 use crate::spec::revision::Revision;
 use crate::spec::step::{Step, stack_dir, step_number};
-use crate::state::{State, Transaction};
+use crate::state::State;
 
 /// The entries of these steps that would have had no turn.
 pub fn by(failed: &EntryId, steps: &[Step]) -> BTreeSet<EntryId> {

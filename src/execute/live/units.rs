@@ -67,14 +67,13 @@ async fn call(session: &Session<'_>, operation: &UnitOperation) -> Result<(), Fa
             if let Err(failure) = quadlet::keep_applied_inputs(session, unit).await {
                 session.context.warn(failure.message);
             }
-            if let Err(error) = quadlet::start_again(session, unit).await
+            if let Err(error) = quadlet::start_dependant(session, unit).await
                 && error.kind != ErrorKind::NotFound
                 && !(error.kind == ErrorKind::UnitFailed && has_nothing_to_run(session, unit))
             {
                 note_state(session, unit).await;
                 return Err(dependant_failure(session, error).await);
             }
-            session.note_required_jobs(unit);
         }
         UnitOperation::Stop(unit) => {
             before_stop(session, unit).await;

@@ -15,7 +15,7 @@ pub use inputs::{keep_applied_inputs, keep_unreached_inputs};
 pub use install::keep_predecessors;
 pub use judge::{pass_all, watch_all, why_dead};
 pub use look::{applied_runner, refresh, refresh_surroundings};
-pub use start::{running_dependants, start_again};
+pub use start::{running_dependants, start_dependant};
 
 use super::config_inputs;
 use super::session::Session;

@@ -231,25 +231,102 @@ fn finished_but(session: &Session<'_>, unit: &str) -> BTreeSet<String> {
     finished
 }
 
-/// Starts a unit as it ran before the run stopped it. A job that it requires has served that version once, so the
-/// job's failure now is no reason to leave it down.
-pub async fn start_again(session: &Session<'_>, unit: &str) -> Result<()> {
-    let init = session.host.init.writer();
-    let mut spared = finished_but(session, unit);
-    let result = init.start_sparing(unit, &spared).await;
+/// Starts a unit that has stopped with another. The jobs that it requires run as systemd would run them, since
+/// they may have to prepare that other anew. If one fails, or outlasts its `Timeout=`, the unit starts all the same.
+pub async fn start_dependant(session: &Session<'_>, unit: &str) -> Result<()> {
     let jobs = session.context.snapshot().required_jobs(unit);
-    match result {
-        Err(error) if error.kind == ErrorKind::RequirementFailed && !jobs.is_empty() => {
-            spared.extend(jobs);
-            init.start_sparing(unit, &spared).await?;
-            session.context.warn(format!(
-                "{unit} is started without its job: {}",
-                error.message
-            ));
-            Ok(())
+    let limit_of = |job: &String| {
+        session
+            .context
+            .snapshot()
+            .state
+            .quadlet_named(job)?
+            .definition()
+            .timeout()?
+            .duration()
+    };
+    let limit = jobs
+        .iter()
+        .map(limit_of)
+        .sum::<Option<Duration>>()
+        .filter(|_| !jobs.is_empty());
+    let finished = finished_but(session, unit);
+    let starting = session.host.init.writer().start_sparing(unit, &finished);
+    let why = match tokio::time::timeout(limit.unwrap_or(Duration::MAX), starting).await {
+        Ok(Err(error))
+            if !jobs.is_empty()
+                && !matches!(error.kind, ErrorKind::UnitFailed | ErrorKind::NotFound) =>
+        {
+            error.message
+        }
+        Ok(result) => return result.inspect(|()| session.note_required_jobs(unit)),
+        Err(_) => "that has outlasted its timeout".to_owned(),
+    };
+    start_again(session, unit).await?;
+    session
+        .context
+        .warn(format!("{unit} is started without its job: {why}"));
+    Ok(())
+}
+
+/// Starts a unit as it ran before the run stopped it. The jobs that it requires have served that version already,
+/// and one that fails or hangs now must not keep it down. So they run only if it does not start without them.
+async fn start_again(session: &Session<'_>, unit: &str) -> Result<()> {
+    let init = session.host.init.writer();
+    let finished = finished_but(session, unit);
+    let mut jobs = session.context.snapshot().required_jobs(unit);
+    // One that has a turn under way is not ours to stop.
+    jobs.retain(|job| {
+        session
+            .context
+            .snapshot()
+            .state
+            .transactions
+            .values()
+            .all(|it| !it.old_units().contains(job))
+    });
+    if jobs.is_empty() {
+        return init.start_sparing(unit, &finished).await;
+    }
+    for job in &jobs {
+        // The unit is ordered after it, and would wait.
+        if matches!(
+            session.host.init.state(job).await?,
+            UnitState::Starting | UnitState::Restarting
+        ) {
+            init.stop_alone(job).await?;
+        }
+    }
+    let spared = BTreeSet::from_iter(finished.iter().chain(&jobs).cloned());
+    match init.start_sparing(unit, &spared).await {
+        Err(error) if error.kind == ErrorKind::UnitFailed => {
+            init.start_sparing(unit, &finished).await
+        }
+        // Units that need each other can only be started by systemd, with all that they require.
+        Err(error) if error.kind != ErrorKind::NotFound => {
+            jobs.retain(|job| !session.context.snapshot().unit(job).is_kept_down);
+            start_past(session, unit, &jobs).await.map_err(|_| error)
         }
         result => result,
     }
+}
+
+/// Starts a unit while a condition has systemd pass these jobs over.
+async fn start_past(session: &Session<'_>, unit: &str, jobs: &[String]) -> Result<()> {
+    let init = session.host.init.writer();
+    let starting = async {
+        for job in jobs {
+            init.keep_down(job, true).await?;
+            init.stop_alone(job).await?;
+        }
+        init.reload().await?;
+        init.start(unit).await
+    };
+    let mut result = starting.await;
+    for job in jobs {
+        result = result.and(init.keep_down(job, false).await);
+    }
+    result.and(init.reload().await)
 }
 
 async fn start_past_obstacles(
