@@ -320,8 +320,7 @@ async fn start_past(session: &Session<'_>, unit: &str, jobs: &[String]) -> Resul
             init.stop_alone(job).await?;
         }
         init.reload().await?;
-        init.start(unit).await
-    };
+        init.start_sparing(unit, &BTreeSet::new()).await };
     let mut result = starting.await;
     for job in jobs {
         result = result.and(init.keep_down(job, false).await);
