@@ -418,7 +418,8 @@ impl Snapshot {
             });
             found.extend(jobs.map(|it| it.runner.unit.clone()));
         }
-        found
+        // Each may be known in two versions.
+        Vec::from_iter(BTreeSet::from_iter(found))
     }
 
     /// The versions of the file that makes this unit, wanted or applied.

@@ -320,7 +320,8 @@ async fn start_past(session: &Session<'_>, unit: &str, jobs: &[String]) -> Resul
             init.stop_alone(job).await?;
         }
         init.reload().await?;
-        init.start_sparing(unit, &BTreeSet::new()).await };
+        init.start_sparing(unit, &BTreeSet::new()).await
+    };
     let mut result = starting.await;
     for job in jobs {
         result = result.and(init.keep_down(job, false).await);
