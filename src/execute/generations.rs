@@ -13,6 +13,7 @@ use crate::plan::operation::{Operation, Recording};
 use crate::plan::rollback::retention;
 use crate::plan::{Action, driver, inventory};
 use crate::spec::revision::Revision;
+use crate::spec::settings::Kind;
 use crate::state::archive::Archive;
 use crate::state::generation::{AS_FOUND, Generation, Heading, Inventory, WayBack};
 use crate::state::{FrontEnd, Record, State, directory};
@@ -59,6 +60,14 @@ impl<'a> Recorder<'a> {
                 .flat_map(|it| it.failed)
                 .map(|it| it.name),
         );
+        // What a killed run has not reached.
+        let reached = inventory::differences(&known.records, &recorder.found.records);
+        left_undone.extend(
+            archive
+                .under_way()
+                .into_iter()
+                .filter(|name| reached.iter().all(|it| it.name != *name)),
+        );
         let generation = Generation {
             heading,
             left_undone,
@@ -69,6 +78,9 @@ impl<'a> Recorder<'a> {
             Err(error) => run.context.warn(format!(
                 "{error}; a rollback cannot return to the node as it was"
             )),
+        }
+        if let Err(error) = archive.set_under_way(&changed_together(planned)) {
+            tracing::debug!("{error}");
         }
         if is_atomic && let Err(error) = recorder.mark_origin(&archive) {
             run.context.warn(error.message);
@@ -140,6 +152,7 @@ impl<'a> Recorder<'a> {
                 .unwrap_or_default(),
         };
         let number = record(archive, &earlier, generation)?;
+        archive.set_under_way(&BTreeSet::new())?;
         // A daemon that only tidies up after a killed run has not decided against going back.
         let is_tidying = self.context.caller.front_end == FrontEnd::Daemon && number.is_none();
         if is_settled && !is_tidying {
@@ -268,4 +281,24 @@ fn left_undone(events: &[Event]) -> BTreeSet<String> {
         }
     }
     names
+}
+
+/// The services and resources that a run is to make, replace or remove, if there are several. One alone cannot be
+/// left half done.
+fn changed_together(planned: &Forecast) -> BTreeSet<String> {
+    let summaries = planned.changes().map(|it| &it.summary);
+    let lasting = summaries.filter(|it| {
+        matches!(it.action, Action::Create | Action::Replace | Action::Remove)
+            && it
+                .revision
+                .as_ref()
+                .is_none_or(|revision| revision.is_restorable())
+            && it.kind != Some(Kind::Job)
+    });
+    let names = BTreeSet::from_iter(lasting.map(|it| it.name.clone()));
+    if names.len() > 1 {
+        names
+    } else {
+        BTreeSet::new()
+    }
 }

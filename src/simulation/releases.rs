@@ -228,6 +228,28 @@ async fn what_a_killed_undo_has_left_is_no_release() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn what_a_killed_apply_has_left_is_no_release() {
+    for nth in 1.. {
+        let site = about_to_fail_late().await;
+        site.define("app", release(2, WELL, json!({})));
+        let process = site.node.process();
+        process.inject(nth, Fault::KillAfter);
+        let ended = site.apply_as(&process).await;
+        site.stand_guard().await;
+        site.converge().await;
+        assert!(!site.roll_back(ReturnTo::Previous).await.failed(), "{nth}");
+        assert_eq!(
+            [site.version("app"), site.version("proxy")],
+            ["1", "1"],
+            "{nth}"
+        );
+        if ended.is_some() {
+            break;
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_daemon_tries_a_rename_that_fails_once() {
     let site = Site::new();
     let port = json!({"ports": ["80:80"]});

@@ -19,6 +19,7 @@ const FOLDER: &str = "generations";
 const PREVIOUS: &str = "generations/previous.json";
 const WAY_BACK: &str = "generations/way-back.json";
 const OWED_UNDO: &str = "generations/owed-undo.json";
+const UNDER_WAY: &str = "generations/under-way.json";
 const LEDGER: &str = "generations/ledger.json";
 
 /// A generation without its definitions.
@@ -178,6 +179,23 @@ impl Archive<'_> {
     pub fn settle_undo(&self) -> Result<()> {
         self.owed_undo()
             .map_or(Ok(()), |_| self.0.writer().remove(Path::new(OWED_UNDO)))
+    }
+
+    /// The entries that a run has set out to change together, until it has recorded what it left.
+    pub fn under_way(&self) -> BTreeSet<String> {
+        self.read(Path::new(UNDER_WAY))
+            .ok()
+            .flatten()
+            .unwrap_or_default()
+    }
+
+    /// Stores what `under_way` gives.
+    pub fn set_under_way(&self, names: &BTreeSet<String>) -> Result<()> {
+        match (self.under_way() == *names, names.is_empty()) {
+            (true, _) => Ok(()),
+            (false, true) => self.0.writer().remove(Path::new(UNDER_WAY)),
+            (false, false) => directory::write(self.0, Path::new(UNDER_WAY), names),
+        }
     }
 
     /// What this program has used.

@@ -72,7 +72,7 @@ pub struct Heading {
 pub const AS_FOUND: &str = "as found";
 
 impl Generation {
-    /// Whether it is what a killed run had done when one of its updates was undone. Nobody has
+    /// Whether it is what a killed run had done, with some of its updates undone or not begun. Nobody has
     /// asked for that mixture.
     pub fn is_left_by_killed_run(&self) -> bool {
         self.heading.reason == AS_FOUND && !self.left_undone.is_empty()
