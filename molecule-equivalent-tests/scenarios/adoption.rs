@@ -13,7 +13,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(the_originals_molecule_playbook_passes_against_our_role).only_on(Bookworm),
     scenario!(adopted_services_are_kept_and_shut_down_in_order).quick_on(Trixie),
     scenario!(an_adopted_service_keeps_a_legacy_timer_that_is_its_only_probe).quick_on(Bookworm),
-    scenario!(an_edpm_container_is_adopted_until_its_config_is_newer).quick_on(Bookworm),
+    scenario!(an_edpm_container_is_adopted_until_its_config_is_newer),
 ];
 
 fn the_originals_compute_node_is_adopted_without_a_restart(node: &Node) {

@@ -12,7 +12,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(the_role_runs_a_workflow).quick_on(Trixie),
     scenario!(the_roles_take_the_originals_variables),
     scenario!(the_edpm_role_works_inside_another_collection),
-    scenario!(the_binary_is_a_module_by_itself_and_has_a_manual).quick_on(Trixie),
+    scenario!(the_binary_is_a_module_by_itself_and_has_a_manual),
 ];
 
 fn playbooks_use_the_module(node: &Node) {

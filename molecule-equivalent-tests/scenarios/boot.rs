@@ -3,11 +3,11 @@
 use crate::harness::*;
 
 pub const SCENARIOS: &[Scenario] = &[
-    scenario!(a_boot_waits_for_health_through_a_job).quick(),
-    scenario!(a_boot_waits_for_a_mount_and_the_network).quick_on(Trixie),
-    scenario!(a_crash_loop_backs_off_is_seen_and_ends_by_itself).quick_on(Bookworm),
+    scenario!(a_boot_waits_for_health_through_a_job).quick_on(Bookworm),
+    scenario!(a_boot_waits_for_a_mount_and_the_network),
+    scenario!(a_crash_loop_backs_off_is_seen_and_ends_by_itself),
     scenario!(the_first_start_may_take_the_timeout),
-    scenario!(no_line_of_a_unit_reaches_a_stranger).quick(),
+    scenario!(no_line_of_a_unit_reaches_a_stranger).quick_on(Bookworm),
 ];
 
 fn a_boot_waits_for_health_through_a_job(node: &Node) {

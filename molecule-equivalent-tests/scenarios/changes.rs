@@ -12,8 +12,8 @@ pub const SCENARIOS: &[Scenario] = &[
         .root_only()
         .quick_on(Trixie),
     scenario!(a_unit_key_rewrites_the_unit_and_keeps_the_container).quick_on(Trixie),
-    scenario!(check_mode_changes_nothing_and_matches_the_real_run).quick(),
-    scenario!(check_mode_lists_commands_in_the_order_of_the_real_run).quick_on(Bookworm),
+    scenario!(check_mode_changes_nothing_and_matches_the_real_run).quick_on(Trixie),
+    scenario!(check_mode_lists_commands_in_the_order_of_the_real_run),
 ];
 
 fn a_tag_that_moved_replaces_unless_compat(node: &Node) {

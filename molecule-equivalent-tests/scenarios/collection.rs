@@ -11,7 +11,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(the_program_is_uploaded_once_however_the_module_is_called),
     scenario!(a_check_leaves_no_copy_and_a_damaged_one_is_replaced),
     scenario!(a_user_with_a_noexec_home_gets_the_program_or_is_told_why_not),
-    scenario!(a_wrong_version_or_architecture_is_named).quick_on(Trixie),
+    scenario!(a_wrong_version_or_architecture_is_named),
     scenario!(inline_vault_values_and_shell_syntax_arrive_as_written).quick_on(Bookworm),
 ];
 

@@ -4,7 +4,7 @@ use crate::harness::*;
 
 pub const SCENARIOS: &[Scenario] = &[
     scenario!(it_follows_files_heals_and_never_repeats_a_job).quick_on(Bookworm),
-    scenario!(it_respects_every_kind_of_hold).quick_on(Trixie),
+    scenario!(it_respects_every_kind_of_hold),
     scenario!(it_tells_an_operators_stop_from_any_other),
     scenario!(it_ignores_broken_files_and_tries_a_bad_update_once).quick_on(Bookworm),
     scenario!(it_heals_a_playbooks_step_and_only_reports_without_state),

@@ -10,7 +10,7 @@ pub const SCENARIOS: &[Scenario] = &[
         .quick_on(Bookworm),
     scenario!(a_pattern_after_lost_state_notifies_nobody_later),
     scenario!(status_and_apply_agree_about_a_pruned_job).quick_on(Bookworm),
-    scenario!(an_unreadable_state_file_is_an_error_and_not_damage).quick_on(Trixie),
+    scenario!(an_unreadable_state_file_is_an_error_and_not_damage),
 ];
 
 fn it_uses_the_env_file_as_it_was_applied(node: &Node) {

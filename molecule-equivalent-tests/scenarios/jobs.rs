@@ -6,12 +6,12 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_failed_job_stops_later_orders_and_is_not_converged).quick_on(Bookworm),
     scenario!(a_converged_job_runs_again_only_when_told).quick_on(Trixie),
     scenario!(a_job_name_recurs_across_steps).quick_on(Bookworm),
-    scenario!(a_job_is_retried_and_only_its_own_timeout_kills_it).quick_on(Trixie),
+    scenario!(a_job_is_retried_and_only_its_own_timeout_kills_it),
     scenario!(a_detached_jobs_timeout_is_part_of_its_container),
-    scenario!(an_exec_gets_its_environment_and_its_retries).quick(),
-    scenario!(an_exec_that_overruns_is_never_run_twice).quick_on(Bookworm),
+    scenario!(an_exec_gets_its_environment_and_its_retries).quick_on(Bookworm),
+    scenario!(an_exec_that_overruns_is_never_run_twice),
     scenario!(orders_are_barriers_and_concurrency_is_bounded).quick_on(Trixie),
-    scenario!(a_timeout_of_zero_is_refused_or_is_no_limit).quick_on(Bookworm),
+    scenario!(a_timeout_of_zero_is_refused_or_is_no_limit),
     scenario!(an_exec_that_has_moved_waits_for_its_running_copy),
 ];
 

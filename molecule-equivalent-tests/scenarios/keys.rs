@@ -11,7 +11,7 @@ pub const SCENARIOS: &[Scenario] = &[
         .quick()
         .needs(Need::Failpoints),
     scenario!(values_arrive_intact).quick(),
-    scenario!(carriage_returns_in_an_env_file_end_lines_or_are_refused).quick_on(Trixie),
+    scenario!(carriage_returns_in_an_env_file_end_lines_or_are_refused),
 ];
 
 /// As `created_from`, for one of the fixtures.

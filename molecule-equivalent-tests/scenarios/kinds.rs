@@ -5,7 +5,7 @@ use crate::harness::*;
 pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_service_without_its_container_becomes_a_job).quick_on(Bookworm),
     scenario!(a_service_becomes_a_handler),
-    scenario!(a_service_becomes_an_exec_in_another_step).quick_on(Trixie),
+    scenario!(a_service_becomes_an_exec_in_another_step),
     scenario!(an_exec_moves_to_another_step),
 ];
 

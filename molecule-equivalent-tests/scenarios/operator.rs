@@ -3,12 +3,12 @@
 use crate::harness::*;
 
 pub const SCENARIOS: &[Scenario] = &[
-    scenario!(status_health_and_history_tell_the_truth).quick(),
+    scenario!(status_health_and_history_tell_the_truth).quick_on(Trixie),
     scenario!(a_failure_that_leaves_no_container_still_shows).quick_on(Trixie),
     scenario!(services_are_started_stopped_restarted_and_removed).quick_on(Bookworm),
     scenario!(a_terminal_gets_live_progress),
-    scenario!(a_replacement_says_which_gate_it_passed).quick_on(Trixie),
-    scenario!(an_apply_that_drops_an_override_says_so).quick_on(Bookworm),
+    scenario!(a_replacement_says_which_gate_it_passed),
+    scenario!(an_apply_that_drops_an_override_says_so),
 ];
 
 fn status_health_and_history_tell_the_truth(node: &Node) {

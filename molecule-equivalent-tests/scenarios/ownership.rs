@@ -3,14 +3,14 @@
 use crate::harness::*;
 
 pub const SCENARIOS: &[Scenario] = &[
-    scenario!(strangers_are_never_touched_and_a_wanted_name_is_a_conflict).quick(),
+    scenario!(strangers_are_never_touched_and_a_wanted_name_is_a_conflict).quick_on(Bookworm),
     scenario!(only_a_deleted_file_makes_an_orphan).quick_on(Trixie),
     scenario!(what_an_empty_or_vanished_step_leaves_is_pointed_out),
     scenario!(an_orphan_goes_whole_and_alone),
     scenario!(a_link_that_moves_to_the_next_release_is_the_same_step),
     scenario!(a_service_moves_between_steps_without_a_restart).quick_on(Bookworm),
     scenario!(a_name_is_never_taken_for_the_start_of_an_id).quick_on(Bookworm),
-    scenario!(a_masked_or_outranked_unit_is_reported).quick_on(Trixie),
+    scenario!(a_masked_or_outranked_unit_is_reported),
     scenario!(a_take_over_swaps_a_stranger_with_what_it_requires),
 ];
 

@@ -11,7 +11,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(the_deb_upgrades_release_1_0).needs(Need::PreviousRelease),
     scenario!(the_rpm_upgrades_release_1_0).needs(Need::PreviousRelease),
     scenario!(the_rpm_refuses_an_old_podman_of_any_epoch_and_describes_itself),
-    scenario!(logrotate_bounds_a_log_that_conmon_holds_open).quick_on(Trixie),
+    scenario!(logrotate_bounds_a_log_that_conmon_holds_open),
     scenario!(the_binary_needs_no_c_library).quick_on(Bookworm),
 ];
 

@@ -3,10 +3,10 @@
 use crate::harness::*;
 
 pub const SCENARIOS: &[Scenario] = &[
-    scenario!(a_full_disk_costs_no_secret).quick(),
+    scenario!(a_full_disk_costs_no_secret).quick_on(Trixie),
     scenario!(podman_and_we_change_secrets_side_by_side),
     scenario!(no_other_user_learns_a_value_or_can_test_a_guess).quick_on(Trixie),
-    scenario!(losing_the_state_or_the_key_restarts_nothing).quick_on(Bookworm),
+    scenario!(losing_the_state_or_the_key_restarts_nothing),
     scenario!(logs_mask_what_earlier_containers_were_given),
     scenario!(a_variable_gets_a_files_one_line_without_its_break),
 ];

@@ -13,7 +13,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(the_hosts_own_dependant_is_started_again_after_a_kill)
         .quick_on(Trixie)
         .needs(Need::Failpoints),
-    scenario!(removing_the_new_container_in_its_gate_is_no_bad_update).quick_on(Bookworm),
+    scenario!(removing_the_new_container_in_its_gate_is_no_bad_update),
     scenario!(a_pruned_old_container_is_still_rolled_back_to).quick_on(Trixie),
 ];
 

@@ -12,7 +12,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(an_update_still_starting_at_its_timeout_is_left_running),
     scenario!(the_old_container_gets_its_signal_and_its_volumes_carry_over).quick_on(Bookworm),
     scenario!(an_interrupted_update_keeps_its_own_say_on_rollback).needs(Need::Failpoints),
-    scenario!(only_a_service_that_is_up_and_healthy_lends_its_slot).quick_on(Trixie),
+    scenario!(only_a_service_that_is_up_and_healthy_lends_its_slot),
     scenario!(a_port_stays_with_a_service_until_its_update_has_passed),
     scenario!(two_services_exchange_their_ports).quick_on(Trixie),
     scenario!(the_old_container_finds_moved_configuration_but_no_other_data),

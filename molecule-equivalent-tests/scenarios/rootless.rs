@@ -20,7 +20,7 @@ pub const SCENARIOS: &[Scenario] = &[
         .quick_on(Trixie),
     scenario!(what_the_node_does_not_allow_stops_nothing).quick_on(Trixie),
     scenario!(a_wrong_way_in_names_the_right_one),
-    scenario!(keep_id_and_each_network_mode_work).quick_on(Bookworm),
+    scenario!(keep_id_and_each_network_mode_work),
     scenario!(a_quadlet_is_not_left_to_wait_for_a_target_that_never_comes).only_on(Trixie),
 ];
 

@@ -3,12 +3,12 @@
 use crate::harness::*;
 
 pub const SCENARIOS: &[Scenario] = &[
-    scenario!(a_timer_runs_it_and_never_two_at_once).quick_on(Bookworm),
+    scenario!(a_timer_runs_it_and_never_two_at_once),
     scenario!(start_runs_it_and_status_has_its_result).quick_on(Trixie),
     scenario!(what_is_accepted_as_a_calendar_is_one_for_systemd),
     scenario!(a_time_that_has_passed_starts_no_run),
     scenario!(a_time_that_comes_during_a_run_is_missed_and_not_made_up),
-    scenario!(it_outlives_a_prune_with_its_network_and_its_files).quick_on(Trixie),
+    scenario!(it_outlives_a_prune_with_its_network_and_its_files),
     scenario!(a_start_that_fails_is_logged_and_calls_its_failure_unit),
     scenario!(a_run_that_is_due_waits_for_whoever_has_its_lock),
 ];

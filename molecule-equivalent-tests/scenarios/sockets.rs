@@ -20,7 +20,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_quadlets_socket_follows_it_everywhere).only_on(Trixie),
     scenario!(a_socket_moves_to_quadlet_and_back).only_on(Trixie),
     scenario!(a_port_has_a_socket_for_each_family),
-    scenario!(a_container_without_its_sockets_fails_the_gate).quick_on(Bookworm),
+    scenario!(a_container_without_its_sockets_fails_the_gate),
     scenario!(a_quadlet_without_its_sockets_fails_the_gate).only_on(Trixie),
     scenario!(a_server_may_move_or_close_its_sockets),
 ];

@@ -6,7 +6,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_stack_stops_and_starts_in_order_and_can_stay_down).quick_on(Trixie),
     scenario!(logs_come_from_either_driver).quick_on(Bookworm),
     scenario!(ports_come_back_after_a_firewall_reload).root_only(),
-    scenario!(status_shows_one_stack_and_what_could_not_be_made).quick_on(Trixie),
+    scenario!(status_shows_one_stack_and_what_could_not_be_made),
     scenario!(a_log_file_is_bounded_or_pointed_out),
     scenario!(a_plain_stack_leaves_another_programs_unit_alone),
 ];

@@ -9,7 +9,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(what_is_missing_is_named),
     scenario!(a_failed_listing_is_not_an_empty_node).quick_on(Trixie),
     scenario!(nothing_to_change_takes_a_fixed_number_of_calls).quick_on(Bookworm),
-    scenario!(a_state_directory_that_others_use_keeps_its_mode).quick_on(Bookworm),
+    scenario!(a_state_directory_that_others_use_keeps_its_mode),
 ];
 
 /// Runs every command that prints something about a definition.

@@ -8,8 +8,8 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(shutdown_runs_in_reverse_with_full_grace).quick(),
     scenario!(a_service_starts_once_inside_its_unit).quick_on(Bookworm),
     scenario!(a_service_that_dies_fails_the_run),
-    scenario!(a_forced_stop_is_reported_and_leaves_no_failed_unit).quick_on(Trixie),
-    scenario!(odd_states_are_repaired).quick(),
+    scenario!(a_forced_stop_is_reported_and_leaves_no_failed_unit),
+    scenario!(odd_states_are_repaired).quick_on(Trixie),
     scenario!(a_stop_outlasts_a_neighbours_restart_and_lets_a_start_finish),
 ];
 

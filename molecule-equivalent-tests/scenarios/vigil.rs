@@ -6,7 +6,7 @@ use crate::harness::*;
 pub const SCENARIOS: &[Scenario] = &[
     scenario!(one_daemon_serves_three_stacks_and_follows_a_tag).root_only(),
     scenario!(a_slow_crash_loop_is_a_problem_and_is_in_the_history),
-    scenario!(a_slow_alert_delays_nothing_and_gets_its_words_as_they_are).quick_on(Trixie),
+    scenario!(a_slow_alert_delays_nothing_and_gets_its_words_as_they_are),
     scenario!(a_service_comes_back_with_its_mount).root_only(),
     scenario!(logs_span_versions_and_services_and_mask_their_values).quick_on(Bookworm),
 ];

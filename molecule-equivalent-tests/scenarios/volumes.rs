@@ -5,8 +5,8 @@ use crate::harness::*;
 pub const SCENARIOS: &[Scenario] = &[
     scenario!(one_that_nothing_declares_any_more_is_kept_but_not_mounted).quick_on(Trixie),
     scenario!(one_outlives_a_job_that_removes_itself),
-    scenario!(one_outlives_podman_rm).quick(),
-    scenario!(a_removed_job_does_not_add_one_for_each_run).quick_on(Bookworm),
+    scenario!(one_outlives_podman_rm).quick_on(Trixie),
+    scenario!(a_removed_job_does_not_add_one_for_each_run),
     scenario!(one_returns_with_its_file),
     scenario!(automatic_ids_stay_with_their_volume).root_only(),
     scenario!(a_move_to_quadlet_does_not_cost_a_service_its_ids).only_on(Trixie),

@@ -8,10 +8,10 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(commands_answer_while_apply_waits_for_a_job).quick_on(Bookworm),
     scenario!(a_file_opened_while_the_daemon_waits_for_the_lock_is_left_alone)
         .needs(Need::Failpoints),
-    scenario!(a_definition_opened_before_the_daemon_started_is_left_alone).quick_on(Bookworm),
+    scenario!(a_definition_opened_before_the_daemon_started_is_left_alone),
     scenario!(an_env_file_opened_before_the_daemon_started_is_left_alone),
     scenario!(a_rescued_job_waits_for_a_change),
-    scenario!(a_signal_ends_the_hashing_of_a_huge_file).quick_on(Trixie),
+    scenario!(a_signal_ends_the_hashing_of_a_huge_file),
 ];
 
 /// The first half of `dbms.yml`, which is a valid definition by itself.

@@ -10,8 +10,8 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(handlers_run_once_in_order_and_at_a_flush).quick_on(Bookworm),
     scenario!(no_flush_follows_a_failure),
     scenario!(a_reload_that_kills_its_target_fails),
-    scenario!(a_notification_outlives_a_failure_and_a_kill_but_not_a_rollback).quick_on(Trixie),
-    scenario!(a_rollback_runs_reload_and_restart_handlers_and_no_others).quick_on(Bookworm),
+    scenario!(a_notification_outlives_a_failure_and_a_kill_but_not_a_rollback),
+    scenario!(a_rollback_runs_reload_and_restart_handlers_and_no_others),
 ];
 
 /// A job that adds its name to `/lab/log`, and fails while `/lab/fail-NAME` exists.
