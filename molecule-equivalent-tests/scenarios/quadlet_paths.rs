@@ -23,6 +23,9 @@ pub const SCENARIOS: &[Scenario] = &[
     full(scenario!(each_build_has_its_own_context)),
     full(scenario!(a_volume_file_goes_back_with_its_user)),
     full(scenario!(
+        a_hanging_job_keeps_no_service_down_however_it_is_pulled_in
+    )),
+    full(scenario!(
         a_failing_job_leaves_the_service_that_requires_it_on_its_old_version
     )),
     full(scenario!(
@@ -877,4 +880,42 @@ fn a_failing_job_leaves_the_service_that_requires_it_on_its_old_version(node: &N
     node.sh("touch offline; sed -i s/new=1/new=2/ shop/app.container");
     assert_eq!(node.run("apply shop").code, 1);
     assert_eq!(variable(node, "app"), "1");
+}
+
+fn a_hanging_job_keeps_no_service_down_however_it_is_pulled_in(node: &Node) {
+    node.enable_quadlet();
+    let oneshot =
+        "[Service]\nType=oneshot\nExecStart=sh -c 'test ! -e /lab/offline || sleep 999'\n";
+    let limit = "[X-ContainerManage]\nTimeout=5s";
+    let app = |variable: u8| {
+        let units = "cache.service between.service foreign.service";
+        let needs =
+            format!("[Unit]\nRequires={units}\nWants=wanted.service\nAfter=wanted.service {units}");
+        quadlet(
+            "app",
+            &format!("Environment=V={variable}\n{needs}\n{limit}"),
+        )
+    };
+    node.write("foreign.service", oneshot);
+    node.sh("mkdir -p $UNITS; cp foreign.service $UNITS; systemctl daemon-reload");
+    node.write("shop/far.service", &format!("{oneshot}{limit}\n"));
+    node.write("shop/wanted.service", &format!("{oneshot}{limit}\n"));
+    node.write(
+        "shop/between.service",
+        &format!("[Unit]\nRequires=far.service\nAfter=far.service\n[Service]\nType=oneshot\nExecStart=true\n{limit}\n"),
+    );
+    node.write("shop/cache.container", &quadlet("cache", "Environment=V=1"));
+    node.write("shop/app.container", &app(1));
+    assert_eq!(node.run("apply shop").code, 0);
+
+    node.sh("touch offline");
+    node.write("shop/app.container", &app(2));
+    assert_eq!(node.run("apply shop").code, 1);
+    assert_eq!(variable(node, "app"), "1");
+
+    node.write("shop/app.container", &app(1));
+    node.write("shop/cache.container", &quadlet("cache", "Environment=V=2"));
+    node.run("apply shop --job-timeout 2s");
+    assert_eq!([variable(node, "app"), variable(node, "cache")], ["1", "2"]);
+    node.sh("systemctl show -p ActiveState foreign | grep =activating");
 }

@@ -81,6 +81,10 @@ pub trait Init {
     /// The units that a stop of this one stops directly, ours and the host's, with their states.
     async fn dependants(&self, unit: &str) -> Result<BTreeMap<String, UnitState>>;
 
+    /// The oneshots that a start of this unit would run and wait for, however indirectly, each with whether it
+    /// remains active afterwards.
+    async fn oneshots_before(&self, unit: &str) -> Result<BTreeMap<String, bool>>;
+
     /// Whether a unit that serves the whole node is in place, enabled and, if it must, running.
     async fn is_installed(&self, unit: &HostUnit) -> Result<bool>;
 
@@ -117,6 +121,9 @@ pub trait InitWriter {
 
     /// As `start`, but those of its requirements that are `finished` do not run again.
     async fn start_sparing(&self, unit: &str, finished: &BTreeSet<String>) -> Result<()>;
+
+    /// As `start_sparing`, and it does not wait for a spared unit that is running now.
+    async fn start_overtaking(&self, unit: &str, spared: &BTreeSet<String>) -> Result<()>;
 
     /// Has the next start of any unit reload first.
     fn doubt_units(&self) -> Result<()>;

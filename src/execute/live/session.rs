@@ -15,7 +15,7 @@ use crate::host::init::SystemState;
 use crate::host::{Error, ErrorKind, Host, Result};
 use crate::observe::node;
 use crate::plan::Cause;
-use crate::spec::options::{Options, PullPolicy};
+use crate::spec::options::{Limit, Options, PullPolicy};
 use crate::state::{Edit, Item, directory};
 
 /// What every live operation needs.
@@ -23,6 +23,7 @@ pub struct Session<'a> {
     pub context: &'a Context<'a>,
     pub host: &'a Host,
     pub pull_retries: u32,
+    pub job_limit: Limit,
     /// False under `--pull never`.
     pub may_pull: bool,
     /// The entries whose containers this run has had to kill, and that the history has yet to name.
@@ -60,6 +61,7 @@ impl<'a> Session<'a> {
             context,
             host,
             pull_retries: options.pull_retries,
+            job_limit: options.job_limit(),
             may_pull: options.pull != PullPolicy::Never,
             killed: RefCell::default(),
             failed_pulls: RefCell::default(),

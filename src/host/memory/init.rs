@@ -221,6 +221,11 @@ impl Init for Process {
             .collect())
     }
 
+    /// Units here stop with one another, and start alone.
+    async fn oneshots_before(&self, _: &str) -> Result<BTreeMap<String, bool>> {
+        Ok(BTreeMap::new())
+    }
+
     async fn is_installed(&self, unit: &HostUnit) -> Result<bool> {
         let [(_, text), _preset] = &unit.files;
         let is_installed = self.read_unit(&unit.name, |stored| {
@@ -299,6 +304,10 @@ impl InitWriter for Process {
 
     /// Its units do not start what has run already.
     async fn start_sparing(&self, unit: &str, _: &BTreeSet<String>) -> Result<()> {
+        self.start(unit).await
+    }
+
+    async fn start_overtaking(&self, unit: &str, _: &BTreeSet<String>) -> Result<()> {
         self.start(unit).await
     }
 

@@ -19,6 +19,7 @@ use crate::host::{Error, ErrorKind, Result};
 use crate::observe::node;
 use crate::plan::Cause;
 use crate::spec::gate::Gate;
+use crate::spec::options::Limit;
 use crate::spec::quadlet::{OWN_SECTION, Role, Runner};
 use crate::spec::resource::ResourceKind;
 use crate::state::Phase;
@@ -231,23 +232,38 @@ fn finished_but(session: &Session<'_>, unit: &str) -> BTreeSet<String> {
     finished
 }
 
-/// Starts a unit that has stopped with another. The jobs that it requires run as systemd would run them, since
-/// they may have to prepare that other anew. If one fails, or outlasts its `Timeout=`, the unit starts all the same.
+/// The jobs that a start of this unit would wait for, ours and the node's. A oneshot of the node's that remains
+/// active is none: it stands for something that its stop takes away, such as an unlocked disk.
+async fn awaited_jobs(session: &Session<'_>, unit: &str) -> Result<Vec<String>> {
+    let oneshots = session.host.init.oneshots_before(unit).await?;
+    let snapshot = session.context.snapshot();
+    let mut jobs = BTreeSet::from_iter(snapshot.required_jobs(unit));
+    for (name, remains) in oneshots {
+        let role = snapshot.quadlets_of(&name).next().map(|it| it.runner.role);
+        if role.map_or(!remains, |role| matches!(role, Role::Job | Role::OnCall)) {
+            jobs.insert(name);
+        }
+    }
+    Ok(Vec::from_iter(jobs))
+}
+
+/// The `Timeout=` of a job that is ours.
+fn own_limit(session: &Session<'_>, job: &str) -> Option<Limit> {
+    let snapshot = session.context.snapshot();
+    snapshot.state.quadlet_named(job)?.definition().timeout()
+}
+
+/// Starts a unit that has stopped with another. The jobs that it waits for run as systemd would run them, since
+/// they may have to prepare that other anew. If one fails, or outlasts its limit, the unit starts all the same.
 pub async fn start_dependant(session: &Session<'_>, unit: &str) -> Result<()> {
-    let jobs = session.context.snapshot().required_jobs(unit);
-    let limit_of = |job: &String| {
-        session
-            .context
-            .snapshot()
-            .state
-            .quadlet_named(job)?
-            .definition()
-            .timeout()?
-            .duration()
-    };
+    let jobs = awaited_jobs(session, unit).await?;
     let limit = jobs
         .iter()
-        .map(limit_of)
+        .map(|job| {
+            own_limit(session, job)
+                .unwrap_or(session.job_limit)
+                .duration()
+        })
         .sum::<Option<Duration>>()
         .filter(|_| !jobs.is_empty());
     let finished = finished_but(session, unit);
@@ -274,7 +290,7 @@ pub async fn start_dependant(session: &Session<'_>, unit: &str) -> Result<()> {
 async fn start_again(session: &Session<'_>, unit: &str) -> Result<()> {
     let init = session.host.init.writer();
     let finished = finished_but(session, unit);
-    let mut jobs = session.context.snapshot().required_jobs(unit);
+    let mut jobs = awaited_jobs(session, unit).await?;
     // One that has a turn under way is not ours to stop.
     jobs.retain(|job| {
         session
@@ -289,25 +305,29 @@ async fn start_again(session: &Session<'_>, unit: &str) -> Result<()> {
         return init.start_sparing(unit, &finished).await;
     }
     for job in &jobs {
-        // The unit is ordered after it, and would wait.
-        if matches!(
-            session.host.init.state(job).await?,
-            UnitState::Starting | UnitState::Restarting
-        ) {
+        // Only its own `Timeout=` says that a job can be cut short without harm.
+        let state = session.host.init.state(job).await?;
+        let is_failing =
+            state == UnitState::Restarting && session.context.snapshot().is_generated(job);
+        if is_failing || (state == UnitState::Starting && own_limit(session, job).is_some()) {
             init.stop_alone(job).await?;
         }
     }
     let spared = BTreeSet::from_iter(finished.iter().chain(&jobs).cloned());
-    match init.start_sparing(unit, &spared).await {
+    match init.start_overtaking(unit, &spared).await {
         Err(error) if error.kind == ErrorKind::UnitFailed => {
             init.start_sparing(unit, &finished).await
         }
         // Units that need each other can only be started by systemd, with all that they require.
         Err(error) if error.kind != ErrorKind::NotFound => {
-            jobs.retain(|job| !session.context.snapshot().unit(job).is_kept_down);
+            jobs.retain(|job| {
+                let snapshot = session.context.snapshot();
+                snapshot.is_generated(job) && !snapshot.unit(job).is_kept_down
+            });
             start_past(session, unit, &jobs).await.map_err(|_| error)
         }
-        result => result,
+        // The start of a unit that requires this one would run them otherwise.
+        result => result.inspect(|()| session.finished_units.borrow_mut().extend(jobs)),
     }
 }
 

@@ -32,6 +32,9 @@ pub enum JobKind {
     /// Starts none of the units that it needs or wants.
     #[strum(to_string = "Start")]
     StartAlone,
+    /// Nor does it wait for those that it is ordered after.
+    #[strum(to_string = "Start")]
+    StartAtOnce,
     Stop,
     /// Leaves the units that are `PartOf` it running.
     #[strum(to_string = "Stop")]
@@ -48,6 +51,7 @@ impl JobKind {
     fn mode(self) -> &'static str {
         match self {
             Self::StartAlone | Self::StopAlone => "ignore-requirements",
+            Self::StartAtOnce => "ignore-dependencies",
             _ => "replace",
         }
     }

@@ -208,6 +208,10 @@ impl Init for Systemd {
         Ok(listed.map(|found| (found.name, found.state)).collect())
     }
 
+    async fn oneshots_before(&self, unit: &str) -> Result<BTreeMap<String, bool>> {
+        self.awaited_oneshots(unit).await
+    }
+
     async fn is_installed(&self, unit: &HostUnit) -> Result<bool> {
         let is_current = unit
             .files

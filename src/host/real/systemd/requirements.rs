@@ -1,6 +1,6 @@
 //! Starts a unit together with those that it requires.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Systemd;
 use super::jobs::JobKind;
@@ -17,13 +17,14 @@ struct Requirement {
 }
 
 impl Systemd {
-    /// As `InitWriter::start_sparing`.
+    /// As `InitWriter::start_sparing`. Each unit whose requirements are seen to is started by a job of this `kind`.
     pub(super) async fn start_with_requirements(
         &self,
+        kind: JobKind,
         unit: &str,
         finished: &BTreeSet<String>,
     ) -> Result<()> {
-        let result = self.start_once(unit, finished).await;
+        let result = self.start_once(kind, unit, finished).await;
         if !result
             .as_ref()
             .is_err_and(|error| error.kind == ErrorKind::Lasting)
@@ -38,7 +39,7 @@ impl Systemd {
                 is_worth_a_try = true;
             }
         }
-        if is_worth_a_try && self.start_once(unit, finished).await.is_ok() {
+        if is_worth_a_try && self.start_once(kind, unit, finished).await.is_ok() {
             return Ok(());
         }
         match self.failed_requirements(unit).await?.first() {
@@ -47,7 +48,12 @@ impl Systemd {
         }
     }
 
-    async fn start_once(&self, unit: &str, finished: &BTreeSet<String>) -> Result<()> {
+    async fn start_once(
+        &self,
+        kind: JobKind,
+        unit: &str,
+        finished: &BTreeSet<String>,
+    ) -> Result<()> {
         if finished.is_empty() {
             return self.run_afresh(JobKind::Start, unit).await;
         }
@@ -62,15 +68,15 @@ impl Systemd {
             ..
         } in earlier
         {
-            let result = Box::pin(self.start_once(&other, finished)).await;
+            let result = Box::pin(self.start_once(kind, &other, finished)).await;
             if is_needed && result.is_err() {
                 return Err(requirement_failed(&other, &self.realm.see_journal(&other)));
             }
         }
-        self.run_afresh(JobKind::StartAlone, unit).await?;
+        self.run_afresh(kind, unit).await?;
         // Their failures are not the target's, with systemd either.
         for other in later {
-            let _ = Box::pin(self.start_once(&other.unit, finished)).await;
+            let _ = Box::pin(self.start_once(kind, &other.unit, finished)).await;
         }
         Ok(())
     }
@@ -106,6 +112,34 @@ impl Systemd {
             }
         }
         Ok(Some(missing))
+    }
+
+    /// As `Init::oneshots_before`.
+    pub(super) async fn awaited_oneshots(&self, unit: &str) -> Result<BTreeMap<String, bool>> {
+        self.reload_if_stale(unit).await?;
+        let (mut pending, mut seen) = (vec![unit.to_owned()], BTreeSet::from([unit.to_owned()]));
+        let mut found = BTreeMap::new();
+        while let Some(name) = pending.pop() {
+            let properties = self.bus.unit(&name);
+            let mut names = Vec::new();
+            for key in ["Requires", "BindsTo", "Wants"] {
+                names.extend(properties.get::<Vec<String>>(key).await?);
+            }
+            let earlier: Vec<String> = properties.get("After").await?;
+            names.retain(|it| earlier.contains(it) && seen.insert(it.clone()));
+            let mut others = self.bus.list_loading(&names).await?;
+            others.retain(|it| it.loaded && it.state != UnitState::Active);
+            for other in others {
+                let service = self.bus.service(&other.name);
+                if other.name.ends_with(".service")
+                    && service.get::<String>("Type").await? == "oneshot"
+                {
+                    found.insert(other.name.clone(), service.get("RemainAfterExit").await?);
+                }
+                pending.push(other.name);
+            }
+        }
+        Ok(found)
     }
 
     /// The failed units among all that one requires, however indirectly.

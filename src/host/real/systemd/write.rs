@@ -230,7 +230,13 @@ impl InitWriter for Systemd {
     }
 
     async fn start_sparing(&self, unit: &str, finished: &BTreeSet<String>) -> Result<()> {
-        self.start_with_requirements(unit, finished).await
+        self.start_with_requirements(JobKind::StartAlone, unit, finished)
+            .await
+    }
+
+    async fn start_overtaking(&self, unit: &str, spared: &BTreeSet<String>) -> Result<()> {
+        self.start_with_requirements(JobKind::StartAtOnce, unit, spared)
+            .await
     }
 
     fn doubt_units(&self) -> Result<()> {
