@@ -14,8 +14,9 @@ use crate::plan::rollback::retention;
 use crate::plan::{Action, driver, inventory};
 use crate::spec::revision::Revision;
 use crate::spec::settings::Kind;
+use crate::spec::step::{Step, stack_dir};
 use crate::state::archive::Archive;
-use crate::state::generation::{AS_FOUND, Generation, Heading, Inventory, WayBack};
+use crate::state::generation::{AS_FOUND, Generation, Heading, Inventory, Setback, WayBack};
 use crate::state::{FrontEnd, Record, State, directory};
 
 /// A run that may change revisions, from its beginning to its end.
@@ -259,6 +260,23 @@ fn created_revisions(events: &[Event]) -> Vec<Rc<Revision>> {
     let operations = entries.flat_map(|finished| &finished.operations);
     let made = operations.filter_map(Operation::made_revision);
     made.map(|(revision, _)| Rc::clone(revision)).collect()
+}
+
+/// Remembers which updates an operator's run has not kept. `undoing` is what it did after its own `events`.
+pub fn note_setback(host: &Host, steps: &[Step], events: &[Event], undoing: &[Event]) {
+    let Some(step) = steps.first() else { return };
+    let mut names = left_undone(events);
+    let undone = undoing.iter().filter_map(Event::entry);
+    let undone = undone.filter(|it| it.summary.action == Action::Undo);
+    names.extend(undone.map(|it| it.summary.name.clone()));
+    let setback = Setback {
+        stack: stack_dir(&step.dir).to_owned(),
+        time: host.init.now(),
+        names,
+    };
+    if let Err(error) = Archive(host.store.as_ref()).note_setback(setback) {
+        tracing::debug!("{error}");
+    }
 }
 
 /// The services and resources that a run was to change, and has failed or skipped.

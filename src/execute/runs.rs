@@ -8,7 +8,7 @@ use super::attempt::{IfBusy, attempt};
 use super::context::{Caller, Context};
 use super::event::Event;
 use super::forecast::{Forecast, abandon, rehearse, unheard_caller};
-use super::generations::Recorder;
+use super::generations::{Recorder, note_setback};
 use super::live::Live;
 use super::performer::Performer;
 use super::rehearsal::Rehearsal;
@@ -190,7 +190,11 @@ pub async fn apply_after(
     if !is_requested {
         live.give_back_images(&taken, &events).await;
     }
-    events.extend(context.take_events());
+    let undoing = context.take_events();
+    if is_requested && reads_files {
+        note_setback(host, steps, &events, if is_atomic { &undoing } else { &[] });
+    }
+    events.extend(undoing);
     tell(host, steps, &events, &context).await;
     live.dismiss_guard().await;
     events

@@ -61,6 +61,50 @@ async fn after_an_update_that_undid_itself_a_rollback_says_so() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn after_a_failed_run_that_has_left_no_update_a_rollback_says_so() {
+    for (is_atomic, order) in [(true, 1), (false, 0)] {
+        let site = with_releases(2).await;
+        site.options.borrow_mut().atomic = is_atomic;
+        site.define("web", release(3, WELL, json!({"start_order": 1 - order})));
+        site.define(
+            "job",
+            release(
+                3,
+                "exit 1",
+                json!({"detach": false, "restart": "no", "start_order": order}),
+            ),
+        );
+        assert!(site.apply().await.failed());
+        for goal in [ReturnTo::Previous, named("web")] {
+            let report = site.roll_back(goal).await;
+            assert!(!report.changed() && report.warnings[0].contains("has gone back already"));
+        }
+        assert_eq!(site.version("web"), "2");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn half_a_release_is_taken_back_however_often_its_run_has_failed() {
+    let site = Site::new();
+    for (version, script) in [(1, "exit 0"), (2, "exit 1"), (2, "exit 1")] {
+        site.define("db", release(version, WELL, json!({})));
+        site.define(
+            "job",
+            release(
+                version,
+                script,
+                json!({"detach": false, "restart": "no", "start_order": 1}),
+            ),
+        );
+        site.define("web", release(version, WELL, json!({"start_order": 2})));
+        site.apply().await;
+    }
+    assert_eq!([site.version("db"), site.version("web")], ["2", "1"]);
+    site.roll_back(ReturnTo::Previous).await;
+    assert_eq!([site.version("db"), site.version("web")], ["1", "1"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn half_a_release_is_passed_over() {
     let site = Site::new();
     for (db, web, script) in [(1, 1, WELL), (2, 2, "exit 1"), (2, 3, WELL)] {

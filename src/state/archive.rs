@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::generation::{Generation, Heading, Inventory, OwedUndo, Records, WayBack};
+use super::generation::{Generation, Heading, Inventory, OwedUndo, Records, Setback, WayBack};
 use super::images::Ledger;
 use super::item::Table;
 use super::{directory, long_texts, migrate};
@@ -20,6 +20,7 @@ const PREVIOUS: &str = "generations/previous.json";
 const WAY_BACK: &str = "generations/way-back.json";
 const OWED_UNDO: &str = "generations/owed-undo.json";
 const UNDER_WAY: &str = "generations/under-way.json";
+const SETBACKS: &str = "generations/setbacks.json";
 const LEDGER: &str = "generations/ledger.json";
 
 /// A generation without its definitions.
@@ -179,6 +180,25 @@ impl Archive<'_> {
     pub fn settle_undo(&self) -> Result<()> {
         self.owed_undo()
             .map_or(Ok(()), |_| self.0.writer().remove(Path::new(OWED_UNDO)))
+    }
+
+    /// One for each stack whose latest `apply` has failed.
+    pub fn setbacks(&self) -> Vec<Setback> {
+        self.read(Path::new(SETBACKS))
+            .ok()
+            .flatten()
+            .unwrap_or_default()
+    }
+
+    /// Stores how a stack's `apply` has ended. Without `names` it was no setback.
+    pub fn note_setback(&self, setback: Setback) -> Result<()> {
+        let mut all = self.setbacks();
+        if setback.names.is_empty() && all.iter().all(|it| it.stack != setback.stack) {
+            return Ok(());
+        }
+        all.retain(|it| it.stack != setback.stack);
+        all.extend(Some(setback).filter(|it| !it.names.is_empty()));
+        directory::write(self.0, Path::new(SETBACKS), &all)
     }
 
     /// The entries that a run has set out to change together, until it has recorded what it left.

@@ -1,6 +1,7 @@
 //! The node as some run left it, which a rollback can return to.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use chrono::{DateTime, Utc};
@@ -142,6 +143,15 @@ pub struct OwedUndo {
     /// The node as that run found it.
     pub generation: u32,
     pub failed: BTreeSet<EntryId>,
+}
+
+/// A stack's latest `apply`, if it has failed. One that leaves the services as they were makes no generation.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Setback {
+    pub stack: PathBuf,
+    pub time: DateTime<Utc>,
+    /// The services and resources whose updates it has not made, or has taken back.
+    pub names: BTreeSet<String>,
 }
 
 /// Records are stored as a list, since each says what its key is.

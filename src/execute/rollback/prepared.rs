@@ -178,5 +178,6 @@ pub fn past(archive: &Archive<'_>) -> Result<Past> {
         generations: archive.generations()?,
         previous: archive.previous()?,
         way_back: archive.way_back()?,
+        setbacks: archive.setbacks(),
     })
 }

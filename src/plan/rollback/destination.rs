@@ -162,10 +162,11 @@ impl Destination {
             {
                 continue;
             }
-            if present
-                .restorable(name)
-                .is_some_and(|it| undone_at(it, snapshot).is_some())
-            {
+            if present.restorable(name).is_some_and(|it| {
+                undone_at(it, snapshot).is_some()
+                    || (!is_being_updated(it, snapshot)
+                        && past.set_back(present).any(|it| it == name))
+            }) {
                 destination.warnings.push(has_gone_back(name));
                 continue;
             }

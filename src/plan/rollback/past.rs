@@ -8,7 +8,7 @@ use chrono::{DateTime, Utc};
 use crate::observe::Snapshot;
 use crate::plan::inventory::{counterpart, is_same};
 use crate::spec::step::stack_dir;
-use crate::state::generation::{AS_FOUND, Generation, Inventory, Records, WayBack};
+use crate::state::generation::{AS_FOUND, Generation, Inventory, Records, Setback, WayBack};
 use crate::state::{HoldReason, Record};
 
 /// All that is stored of what has been.
@@ -18,6 +18,7 @@ pub struct Past {
     /// What each entry of the newest was before it last changed.
     pub previous: Records,
     pub way_back: Option<WayBack>,
+    pub setbacks: Vec<Setback>,
 }
 
 /// The versions that have failed or been rolled back, and that no `apply` has deployed since.
@@ -130,7 +131,7 @@ impl Past {
 
     /// The entry whose failed update is the latest thing to have happened, if there is one.
     pub(super) fn has_undone_itself<'a>(
-        &self,
+        &'a self,
         present: &'a Inventory,
         snapshot: &Snapshot,
     ) -> Option<&'a str> {
@@ -147,7 +148,22 @@ impl Past {
         let mut records = present.records.values();
         let found =
             records.find(|it| undone_at(it, snapshot).is_some_and(|time| Some(time) >= released));
-        found.map(|it| it.name())
+        found.map(|it| it.name()).or(self.set_back(present).next())
+    }
+
+    /// The entries that a failed run has left as they were, since the latest release. Where that release is itself
+    /// a failed run's half, a rollback has that to take back.
+    pub(super) fn set_back<'a>(&'a self, present: &'a Inventory) -> impl Iterator<Item = &'a str> {
+        let release = self.releases().find(|it| it.heading.reason != AS_FOUND);
+        let latest = self.setbacks.iter().filter(move |setback| {
+            let mut records = present.records.values();
+            records.any(|it| stack_dir(&it.revision.dir) == setback.stack)
+                && self.way_back.is_none()
+                && release.is_some_and(|it| {
+                    it.heading.time <= setback.time && !setback.names.is_subset(&it.left_undone)
+                })
+        });
+        latest.flat_map(|it| &it.names).map(String::as_str)
     }
 
     /// The newest whole release before the present one that has no rejected version.
