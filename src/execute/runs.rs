@@ -23,7 +23,7 @@ use crate::spec::options::Options;
 use crate::spec::step::{Asker, Step};
 use crate::state::archive::Archive;
 use crate::state::generation::{Generation, Inventory};
-use crate::state::{Edit, Lead, Phase, Record, Transaction};
+use crate::state::{Edit, Phase, Record, Transaction};
 
 /// Makes the node match the steps. `snapshot` was taken for them, under `_run_lock`.
 pub async fn apply(
@@ -49,7 +49,7 @@ fn before_killed_run(host: &Host, snapshot: &Snapshot) -> Option<Generation> {
     let is_judging = state
         .transactions
         .values()
-        .any(|it| it.phase == Phase::Probation || matches!(it.lead, Lead::Quadlet(_)));
+        .any(|it| it.phase == Phase::Probation || it.has_files_in_place());
     (is_judging || records.iter().any(|it| is_rotated(it, &latest.inventory))).then_some(latest)
 }
 

@@ -276,6 +276,11 @@ impl Transaction {
             .chain(own)
     }
 
+    /// Whether its new files take the place of the old ones from the start, with no old container kept.
+    pub fn has_files_in_place(&self) -> bool {
+        matches!(self.lead, Lead::Quadlet(_))
+    }
+
     /// How long it is on probation after its gates.
     pub fn probation(&self) -> Duration {
         if let Lead::Quadlet(change) = &self.lead {

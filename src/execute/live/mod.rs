@@ -1,6 +1,7 @@
 //! Performs operations on a host.
 
 mod addresses;
+mod before_start;
 mod config_inputs;
 mod containers;
 mod create;
@@ -12,7 +13,6 @@ mod images;
 mod job;
 mod probation;
 mod quadlet;
-
 mod resources;
 mod session;
 mod sockets;

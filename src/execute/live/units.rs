@@ -1,12 +1,12 @@
 //! Changes to units.
 
+use super::before_start::{open_socket, refuse_if_crashed};
 use super::session::Session;
 use super::{addresses, death};
 use crate::compat::flavor::container_of;
 use crate::execute::failure::Failure;
 use crate::execute::live::quadlet;
 use crate::host::container::{Container, ContainerState, Health};
-use crate::host::unit::UnitState;
 use crate::host::{Error, ErrorKind, Result};
 use crate::plan::operation::UnitOperation;
 use crate::plan::{Cause, effect};
@@ -229,30 +229,6 @@ fn proven_unit(session: &Session<'_>, container: &Container, unit: &str) -> Opti
         .filter(|it| matches!(it.phase, Phase::RollingBack | Phase::Restarting))?;
     let proven = snapshot.record_of(container)?.proven_unit.clone();
     proven.filter(|text| snapshot.unit(unit).text.as_ref() != Some(text))
-}
-
-/// Fails a new version that has crashed while no run watched it. A start would forget that.
-pub async fn refuse_if_crashed(session: &Session<'_>, unit: &str) -> Result<(), Failure> {
-    let init = &session.host.init;
-    // One that is down shows its fault at the start, with the reason.
-    if init.state(unit).await? == UnitState::Active && init.restarts(unit).await? > 0 {
-        return Err(Failure::new(
-            Cause::Itself,
-            "it crashed after its run was interrupted",
-        ));
-    }
-    Ok(())
-}
-
-/// Has a socket listen. An address that is taken is its service's own failure.
-pub async fn open_socket(session: &Session<'_>, socket: &str) -> Result<(), Failure> {
-    match session.host.init.writer().start(socket).await {
-        Ok(()) => Ok(()),
-        Err(error) if error.kind == ErrorKind::UnitFailed => {
-            Err(Failure::new(Cause::Itself, error.message))
-        }
-        Err(error) => Err(session.shutdown().await.unwrap_or(error.into())),
-    }
 }
 
 /// A dependant is owed its start for as long as trying again could help.

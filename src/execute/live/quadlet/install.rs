@@ -3,11 +3,11 @@
 use super::look::refresh;
 use crate::execute::failure::Failure;
 use crate::execute::live::session::Session;
-use crate::execute::live::units;
 use crate::execute::live::way_back::link_sources;
 use crate::host::{ErrorKind, Result};
 use crate::plan::driver::quadlet;
 use crate::plan::driver::quadlet::predecessor::predecessor;
+use crate::plan::effect;
 use crate::plan::operation::{QuadletOperation, UnitOperation};
 use crate::spec::quadlet::File;
 use crate::spec::step::Step;
@@ -92,8 +92,20 @@ pub async fn keep_predecessors(session: &Session<'_>, steps: &[Step]) -> Result<
         {
             link_sources(session, &old.name, definition).await;
             let unit = old.unit.clone();
-            units::change(session, &UnitOperation::Write { unit, text }).await?;
-            units::change(session, &UnitOperation::Enable(old.unit)).await?;
+            let is_loaded = session.context.snapshot().unit(&unit).loaded;
+            session
+                .host
+                .init
+                .writer()
+                .write_unit(&unit, &text, is_loaded)
+                .await?;
+            session.host.init.writer().enable(&unit).await?;
+            for done in [
+                UnitOperation::Write { unit, text },
+                UnitOperation::Enable(old.unit),
+            ] {
+                effect::of_unit(&done, &mut session.context.snapshot_mut());
+            }
         }
     }
     Ok(())

@@ -12,7 +12,7 @@ use super::pods::Pod;
 use super::volumes;
 use crate::execute::failure::Failure;
 use crate::execute::live::session::Session;
-use crate::execute::live::{resources, units};
+use crate::execute::live::{before_start, resources};
 use crate::host::container::Health;
 use crate::host::unit::UnitState;
 use crate::host::{Error, ErrorKind, Result};
@@ -71,7 +71,7 @@ async fn open_socket(session: &Session<'_>, runner: &Runner) -> Result<(), Failu
         return Ok(());
     }
     for socket in &runner.sockets {
-        units::open_socket(session, socket).await?;
+        before_start::open_socket(session, socket).await?;
     }
     Ok(())
 }
@@ -162,7 +162,7 @@ pub async fn start(session: &Session<'_>, runner: &Runner, gate: Gate) -> Result
             ) && it.revision().is_some_and(|new| new.unit() == runner.unit)
         });
     if is_new_version && runner.role == Role::Service {
-        units::refuse_if_crashed(session, &runner.unit).await?;
+        before_start::refuse_if_crashed(session, &runner.unit).await?;
     }
     open_socket(session, runner).await?;
     let since = init.now();
