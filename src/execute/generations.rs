@@ -86,6 +86,11 @@ impl<'a> Recorder<'a> {
         if is_atomic && let Err(error) = recorder.mark_origin(&archive) {
             run.context.warn(error.message);
         }
+        if is_atomic {
+            // It may not live to say that it has undone itself.
+            let changes = planned.changes().map(|it| it.summary.name.clone());
+            store_setback(host, run.steps, changes.collect());
+        }
         keeping::protect_leaving_images(host, planned).await;
         recorder
     }
@@ -264,11 +269,15 @@ fn created_revisions(events: &[Event]) -> Vec<Rc<Revision>> {
 
 /// Remembers which updates an operator's run has not kept. `undoing` is what it did after its own `events`.
 pub fn note_setback(host: &Host, steps: &[Step], events: &[Event], undoing: &[Event]) {
-    let Some(step) = steps.first() else { return };
     let mut names = left_undone(events);
     let undone = undoing.iter().filter_map(Event::entry);
     let undone = undone.filter(|it| it.summary.action == Action::Undo);
     names.extend(undone.map(|it| it.summary.name.clone()));
+    store_setback(host, steps, names);
+}
+
+fn store_setback(host: &Host, steps: &[Step], names: BTreeSet<String>) {
+    let Some(step) = steps.first() else { return };
     let setback = Setback {
         stack: stack_dir(&step.dir).to_owned(),
         time: host.init.now(),

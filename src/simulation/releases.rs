@@ -105,6 +105,21 @@ async fn half_a_release_is_taken_back_however_often_its_run_has_failed() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn half_a_release_is_taken_back_after_a_mend_that_has_failed() {
+    for is_atomic in [false, true] {
+        let site = Site::new();
+        for (db, web, script) in [(1, 1, WELL), (2, 2, "exit 1"), (2, 3, "exit 1")] {
+            site.options.borrow_mut().atomic = is_atomic && web == 3;
+            site.define("db", release(db, WELL, json!({})));
+            site.define("web", release(web, script, json!({"start_order": 1})));
+            site.apply().await;
+        }
+        site.roll_back(ReturnTo::Previous).await;
+        assert_eq!([site.version("db"), site.version("web")], ["1", "1"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn half_a_release_is_passed_over() {
     let site = Site::new();
     for (db, web, script) in [(1, 1, WELL), (2, 2, "exit 1"), (2, 3, WELL)] {

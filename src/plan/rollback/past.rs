@@ -135,33 +135,46 @@ impl Past {
         present: &'a Inventory,
         snapshot: &Snapshot,
     ) -> Option<&'a str> {
-        let latest = self.generations.last();
-        if self.way_back.is_some()
-            || latest.is_some_and(|it| !changed_stacks(it, &present.records).is_empty())
-        {
+        let (latest, release) = (self.generations.last(), self.latest_release());
+        if self.way_back.is_some() || release.is_some_and(|it| self.is_new_mixture(it)) {
             return None;
         }
-        let released = self
-            .releases()
-            .find(|it| it.heading.reason != AS_FOUND)
-            .map(|it| it.heading.time);
+        if latest.is_some_and(|it| !changed_stacks(it, &present.records).is_empty()) {
+            return self.set_back(present).next();
+        }
+        let released = release.map(|it| it.heading.time);
         let mut records = present.records.values();
         let found =
             records.find(|it| undone_at(it, snapshot).is_some_and(|time| Some(time) >= released));
         found.map(|it| it.name()).or(self.set_back(present).next())
     }
 
-    /// The entries that a failed run has left as they were, since the latest release. Where that release is itself
-    /// a failed run's half, a rollback has that to take back.
+    /// The newest release that a run has made.
+    fn latest_release(&self) -> Option<&Generation> {
+        self.releases().find(|it| it.heading.reason != AS_FOUND)
+    }
+
+    /// Whether a failed run has left a mixture that was never there before. No later failure makes that good.
+    fn is_new_mixture(&self, release: &Generation) -> bool {
+        let mut earlier = self
+            .generations
+            .iter()
+            .take_while(|it| it.heading.number < release.heading.number);
+        !release.left_undone.is_empty()
+            && earlier.all(|it| !changed_stacks(it, &release.inventory.records).is_empty())
+    }
+
+    /// The entries whose updates have come to nothing since the latest release, if that is still what the node has.
     pub(super) fn set_back<'a>(&'a self, present: &'a Inventory) -> impl Iterator<Item = &'a str> {
-        let release = self.releases().find(|it| it.heading.reason != AS_FOUND);
+        let release = self.latest_release().filter(|it| {
+            self.way_back.is_none()
+                && !self.is_new_mixture(it)
+                && changed_stacks(it, &present.records).is_empty()
+        });
         let latest = self.setbacks.iter().filter(move |setback| {
             let mut records = present.records.values();
             records.any(|it| stack_dir(&it.revision.dir) == setback.stack)
-                && self.way_back.is_none()
-                && release.is_some_and(|it| {
-                    it.heading.time <= setback.time && !setback.names.is_subset(&it.left_undone)
-                })
+                && release.is_some_and(|it| it.heading.time <= setback.time)
         });
         latest.flat_map(|it| &it.names).map(String::as_str)
     }
