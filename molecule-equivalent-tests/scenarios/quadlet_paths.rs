@@ -22,6 +22,7 @@ pub const SCENARIOS: &[Scenario] = &[
     full(scenario!(a_pod_is_adopted_only_if_it_runs_as_its_file_says)),
     full(scenario!(each_build_has_its_own_context)),
     full(scenario!(a_volume_file_goes_back_with_its_user)),
+    full(scenario!(a_pods_member_comes_back_past_its_hanging_job)),
     full(scenario!(
         a_hanging_job_keeps_no_service_down_however_it_is_pulled_in
     )),
@@ -902,7 +903,7 @@ fn a_hanging_job_keeps_no_service_down_however_it_is_pulled_in(node: &Node) {
     node.write("shop/wanted.service", &format!("{oneshot}{limit}\n"));
     node.write(
         "shop/between.service",
-        &format!("[Unit]\nRequires=far.service\nAfter=far.service\n[Service]\nType=oneshot\nExecStart=true\n{limit}\n"),
+        &format!("[Unit]\nRequires=far.service\nAfter=far.service\n[Service]\nType=oneshot\nExecStart=true\n"),
     );
     node.write("shop/cache.container", &quadlet("cache", "Environment=V=1"));
     node.write("shop/app.container", &app(1));
@@ -918,4 +919,24 @@ fn a_hanging_job_keeps_no_service_down_however_it_is_pulled_in(node: &Node) {
     node.run("apply shop --job-timeout 2s");
     assert_eq!([variable(node, "app"), variable(node, "cache")], ["1", "2"]);
     node.sh("systemctl show -p ActiveState foreign | grep =activating");
+}
+
+fn a_pods_member_comes_back_past_its_hanging_job(node: &Node) {
+    node.enable_quadlet();
+    let member = quadlet(
+        "app",
+        "Environment=V=1\nPod=shop.pod\n[Unit]\nRequires=job.service\nAfter=job.service",
+    );
+    node.write("shop/app.container", &member.replace("Network=host\n", ""));
+    node.write("shop/shop.pod", "[Pod]\nNetwork=none\n");
+    node.write(
+        "shop/job.service",
+        "[Service]\nType=oneshot\nExecStart=sh -c 'test ! -e /lab/offline || sleep 999'\n[X-ContainerManage]\nTimeout=3s\n",
+    );
+    assert_eq!(node.run("apply shop").code, 0);
+
+    node.sh("touch offline; echo AddHost=new:192.0.2.1 >>shop/shop.pod");
+    assert_eq!(node.run("apply shop").code, 0);
+    node.sh("podman pod inspect systemd-shop | grep new:192.0.2.1");
+    assert_eq!(variable(node, "app"), "1");
 }

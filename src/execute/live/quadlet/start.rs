@@ -175,10 +175,17 @@ pub async fn start(session: &Session<'_>, runner: &Runner, gate: Gate) -> Result
         .duration()
         .filter(|_| runner.role == Role::Job)
         .unwrap_or(Duration::MAX);
+    let mut jobs = Vec::new();
+    if is_new_version && runner.role == Role::Service {
+        jobs = awaited_jobs(session, &runner.unit).await?;
+    }
     let result = tokio::select! {
         biased;
         result = start_past_obstacles(session, runner, pod.as_ref()) => Some(result),
         failure = watch_start(session, runner, gate) => return Err(failure),
+        job = first_overdue(session, &jobs) => {
+            return Err(Failure::new(Cause::Itself, format!("it waits for {job}, which has outlasted its timeout")));
+        }
         () = sleep(patience) => None,
     };
     let Some(result) = result else {
@@ -253,30 +260,36 @@ fn own_limit(session: &Session<'_>, job: &str) -> Option<Limit> {
     snapshot.state.quadlet_named(job)?.definition().timeout()
 }
 
+/// Waits until one of these jobs has run for longer than its limit. One that awaits its turn is not timed.
+async fn first_overdue<'a>(session: &Session<'_>, jobs: &'a [String]) -> &'a str {
+    let mut began = BTreeMap::new();
+    loop {
+        sleep(START_POLL).await;
+        for job in jobs {
+            let state = session.host.init.state(job).await;
+            if matches!(state, Ok(UnitState::Starting | UnitState::Restarting)) {
+                let elapsed = began.entry(job).or_insert_with(Instant::now).elapsed();
+                let limit = own_limit(session, job).unwrap_or(session.job_limit);
+                if limit.duration().is_some_and(|limit| elapsed > limit) {
+                    return job;
+                }
+            }
+        }
+    }
+}
+
 /// Starts a unit that has stopped with another. The jobs that it waits for run as systemd would run them, since
 /// they may have to prepare that other anew. If one fails, or outlasts its limit, the unit starts all the same.
 pub async fn start_dependant(session: &Session<'_>, unit: &str) -> Result<()> {
     let jobs = awaited_jobs(session, unit).await?;
-    let limit = jobs
-        .iter()
-        .map(|job| {
-            own_limit(session, job)
-                .unwrap_or(session.job_limit)
-                .duration()
-        })
-        .sum::<Option<Duration>>()
-        .filter(|_| !jobs.is_empty());
     let finished = finished_but(session, unit);
-    let starting = session.host.init.writer().start_sparing(unit, &finished);
-    let why = match tokio::time::timeout(limit.unwrap_or(Duration::MAX), starting).await {
-        Ok(Err(error))
-            if !jobs.is_empty()
-                && !matches!(error.kind, ErrorKind::UnitFailed | ErrorKind::NotFound) =>
-        {
-            error.message
-        }
-        Ok(result) => return result.inspect(|()| session.note_required_jobs(unit)),
-        Err(_) => "that has outlasted its timeout".to_owned(),
+    let why = tokio::select! {
+        biased;
+        result = session.host.init.writer().start_sparing(unit, &finished) => match result {
+            Err(error) if !jobs.is_empty() && !matches!(error.kind, ErrorKind::UnitFailed | ErrorKind::NotFound) => error.message,
+            result => return result.inspect(|()| session.note_required_jobs(unit)),
+        },
+        job = first_overdue(session, &jobs) => format!("{job} has outlasted its timeout"),
     };
     start_again(session, unit).await?;
     session
@@ -370,8 +383,19 @@ async fn start_past_obstacles(
                 matches!(it.phase, Phase::RollingBack | Phase::Restarting)
                     && it.old_units().contains(&runner.unit)
             });
+        // As a member does for its pod's sake.
+        let is_dependant = runner.role == Role::Service
+            && session
+                .context
+                .snapshot()
+                .state
+                .transactions
+                .values()
+                .any(|it| it.dependants.contains(&runner.unit));
         let result = if is_going_back {
             start_again(session, &runner.unit).await
+        } else if is_dependant {
+            start_dependant(session, &runner.unit).await
         } else {
             init.start_sparing(&runner.unit, &finished_but(session, &runner.unit))
                 .await
