@@ -903,7 +903,7 @@ fn a_hanging_job_keeps_no_service_down_however_it_is_pulled_in(node: &Node) {
     node.write("shop/wanted.service", &format!("{oneshot}{limit}\n"));
     node.write(
         "shop/between.service",
-        &format!("[Unit]\nRequires=far.service\nAfter=far.service\n[Service]\nType=oneshot\nExecStart=true\n"),
+        "[Unit]\nRequires=far.service\nAfter=far.service\n[Service]\nType=oneshot\nExecStart=true\n",
     );
     node.write("shop/cache.container", &quadlet("cache", "Environment=V=1"));
     node.write("shop/app.container", &app(1));

@@ -1,5 +1,6 @@
 //! Changes to Quadlet units.
 
+mod awaited_jobs;
 mod inputs;
 mod install;
 mod judge;
@@ -11,11 +12,12 @@ mod volumes;
 
 use std::path::Path;
 
+pub use awaited_jobs::start_dependant;
 pub use inputs::{keep_applied_inputs, keep_unreached_inputs};
 pub use install::keep_predecessors;
 pub use judge::{pass_all, watch_all, why_dead};
 pub use look::{applied_runner, refresh, refresh_surroundings};
-pub use start::{running_dependants, start_dependant};
+pub use start::running_dependants;
 
 use super::config_inputs;
 use super::session::Session;

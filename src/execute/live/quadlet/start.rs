@@ -1,11 +1,14 @@
 //! Starts and stops Quadlet units.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use tokio::time::{Instant, sleep};
 
+use super::awaited_jobs::{
+    awaited_jobs, finished_but, first_overdue, start_again, start_dependant,
+};
 use super::judge::{UNIT_LAG, failure};
 use super::look::{look, note_state};
 use super::pods::Pod;
@@ -19,7 +22,6 @@ use crate::host::{Error, ErrorKind, Result};
 use crate::observe::node;
 use crate::plan::Cause;
 use crate::spec::gate::Gate;
-use crate::spec::options::Limit;
 use crate::spec::quadlet::{OWN_SECTION, Role, Runner};
 use crate::spec::resource::ResourceKind;
 use crate::state::Phase;
@@ -230,136 +232,6 @@ pub async fn start(session: &Session<'_>, runner: &Runner, gate: Gate) -> Result
 
 fn has_an_end(runner: &Runner) -> bool {
     matches!(runner.role, Role::Job | Role::OnCall)
-}
-
-/// The jobs that have run already, which a start of this unit need not run again.
-fn finished_but(session: &Session<'_>, unit: &str) -> BTreeSet<String> {
-    let mut finished = session.finished_units.borrow().clone();
-    finished.remove(unit);
-    finished
-}
-
-/// The jobs that a start of this unit would wait for, ours and the node's. A oneshot of the node's that remains
-/// active is none: it stands for something that its stop takes away, such as an unlocked disk.
-async fn awaited_jobs(session: &Session<'_>, unit: &str) -> Result<Vec<String>> {
-    let oneshots = session.host.init.oneshots_before(unit).await?;
-    let snapshot = session.context.snapshot();
-    let mut jobs = BTreeSet::from_iter(snapshot.required_jobs(unit));
-    for (name, remains) in oneshots {
-        let role = snapshot.quadlets_of(&name).next().map(|it| it.runner.role);
-        if role.map_or(!remains, |role| matches!(role, Role::Job | Role::OnCall)) {
-            jobs.insert(name);
-        }
-    }
-    Ok(Vec::from_iter(jobs))
-}
-
-/// The `Timeout=` of a job that is ours.
-fn own_limit(session: &Session<'_>, job: &str) -> Option<Limit> {
-    let snapshot = session.context.snapshot();
-    snapshot.state.quadlet_named(job)?.definition().timeout()
-}
-
-/// Waits until one of these jobs has run for longer than its limit. One that awaits its turn is not timed.
-async fn first_overdue<'a>(session: &Session<'_>, jobs: &'a [String]) -> &'a str {
-    let mut began = BTreeMap::new();
-    loop {
-        sleep(START_POLL).await;
-        for job in jobs {
-            let state = session.host.init.state(job).await;
-            if matches!(state, Ok(UnitState::Starting | UnitState::Restarting)) {
-                let elapsed = began.entry(job).or_insert_with(Instant::now).elapsed();
-                let limit = own_limit(session, job).unwrap_or(session.job_limit);
-                if limit.duration().is_some_and(|limit| elapsed > limit) {
-                    return job;
-                }
-            }
-        }
-    }
-}
-
-/// Starts a unit that has stopped with another. The jobs that it waits for run as systemd would run them, since
-/// they may have to prepare that other anew. If one fails, or outlasts its limit, the unit starts all the same.
-pub async fn start_dependant(session: &Session<'_>, unit: &str) -> Result<()> {
-    let jobs = awaited_jobs(session, unit).await?;
-    let finished = finished_but(session, unit);
-    let why = tokio::select! {
-        biased;
-        result = session.host.init.writer().start_sparing(unit, &finished) => match result {
-            Err(error) if !jobs.is_empty() && !matches!(error.kind, ErrorKind::UnitFailed | ErrorKind::NotFound) => error.message,
-            result => return result.inspect(|()| session.note_required_jobs(unit)),
-        },
-        job = first_overdue(session, &jobs) => format!("{job} has outlasted its timeout"),
-    };
-    start_again(session, unit).await?;
-    session
-        .context
-        .warn(format!("{unit} is started without its job: {why}"));
-    Ok(())
-}
-
-/// Starts a unit as it ran before the run stopped it. The jobs that it requires have served that version already,
-/// and one that fails or hangs now must not keep it down. So they run only if it does not start without them.
-async fn start_again(session: &Session<'_>, unit: &str) -> Result<()> {
-    let init = session.host.init.writer();
-    let finished = finished_but(session, unit);
-    let mut jobs = awaited_jobs(session, unit).await?;
-    // One that has a turn under way is not ours to stop.
-    jobs.retain(|job| {
-        session
-            .context
-            .snapshot()
-            .state
-            .transactions
-            .values()
-            .all(|it| !it.old_units().contains(job))
-    });
-    if jobs.is_empty() {
-        return init.start_sparing(unit, &finished).await;
-    }
-    for job in &jobs {
-        // Only its own `Timeout=` says that a job can be cut short without harm.
-        let state = session.host.init.state(job).await?;
-        let is_failing =
-            state == UnitState::Restarting && session.context.snapshot().is_generated(job);
-        if is_failing || (state == UnitState::Starting && own_limit(session, job).is_some()) {
-            init.stop_alone(job).await?;
-        }
-    }
-    let spared = BTreeSet::from_iter(finished.iter().chain(&jobs).cloned());
-    match init.start_overtaking(unit, &spared).await {
-        Err(error) if error.kind == ErrorKind::UnitFailed => {
-            init.start_sparing(unit, &finished).await
-        }
-        // Units that need each other can only be started by systemd, with all that they require.
-        Err(error) if error.kind != ErrorKind::NotFound => {
-            jobs.retain(|job| {
-                let snapshot = session.context.snapshot();
-                snapshot.is_generated(job) && !snapshot.unit(job).is_kept_down
-            });
-            start_past(session, unit, &jobs).await.map_err(|_| error)
-        }
-        // The start of a unit that requires this one would run them otherwise.
-        result => result.inspect(|()| session.finished_units.borrow_mut().extend(jobs)),
-    }
-}
-
-/// Starts a unit while a condition has systemd pass these jobs over.
-async fn start_past(session: &Session<'_>, unit: &str, jobs: &[String]) -> Result<()> {
-    let init = session.host.init.writer();
-    let starting = async {
-        for job in jobs {
-            init.keep_down(job, true).await?;
-            init.stop_alone(job).await?;
-        }
-        init.reload().await?;
-        init.start_sparing(unit, &BTreeSet::new()).await
-    };
-    let mut result = starting.await;
-    for job in jobs {
-        result = result.and(init.keep_down(job, false).await);
-    }
-    result.and(init.reload().await)
 }
 
 async fn start_past_obstacles(
