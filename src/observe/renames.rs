@@ -125,10 +125,18 @@ impl<'a> Succession<'a> {
     /// is most like it.
     fn heirs(&self, old: &Definition, guests: &[&Definition]) -> Vec<&'a Definition> {
         let pod = old.footprint().joined_pod();
+        // A directory that a third service goes on writing is as weak a sign as an image.
+        let is_common = |claim: &Claim| {
+            let mut staying = self.services().filter(|it| {
+                self.earlier(it)
+                    .is_some_and(|was| exclusive_claims(was).contains(claim))
+            });
+            self.step.options.keep_going && staying.any(|it| exclusive_claims(it).contains(claim))
+        };
         let takes_over = |it: &&Definition| match self.earlier(it) {
             Some(was) => shared_claim(it, old).is_some() && shared_claim(was, old).is_none(),
             None => {
-                shared_claim(it, old).is_some()
+                shared_claim(it, old).is_some_and(|claim| !is_common(&claim))
                     || pod.is_some_and(|pod| it.footprint().joined_pod() == Some(pod))
                     || guests
                         .iter()
