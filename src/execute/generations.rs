@@ -83,10 +83,10 @@ impl<'a> Recorder<'a> {
         if let Err(error) = archive.set_under_way(&changed_together(planned)) {
             tracing::debug!("{error}");
         }
-        if is_atomic && let Err(error) = recorder.mark_origin(&archive) {
-            run.context.warn(error.message);
-        }
         if is_atomic {
+            if let Err(error) = recorder.mark_origin(&archive) {
+                run.context.warn(error.message);
+            }
             // It may not live to say that it has undone itself.
             let changes = planned.changes().map(|it| it.summary.name.clone());
             store_setback(host, run.steps, changes.collect());

@@ -207,10 +207,7 @@ impl Definition {
     pub fn requires(&self, other: &Self) -> bool {
         self.quadlet()
             .zip(other.quadlet())
-            .is_some_and(|(own, other)| {
-                let names = own.named_units(&REQUIREMENTS);
-                names.contains(&other.file_name) || names.contains(&other.runner.unit)
-            })
+            .is_some_and(|(own, other)| own.names(other, &REQUIREMENTS))
     }
 
     /// Whether the two have the same variant of [`Spec`].

@@ -16,7 +16,7 @@ use crate::host::{Error, ErrorKind, Host, Result};
 use crate::observe::node;
 use crate::plan::Cause;
 use crate::spec::options::{Limit, Options, PullPolicy};
-use crate::state::{Edit, Item, directory};
+use crate::state::{Edit, Item, Transaction, directory};
 
 /// What every live operation needs.
 pub struct Session<'a> {
@@ -136,6 +136,16 @@ impl<'a> Session<'a> {
         self.finished_units
             .borrow_mut()
             .extend(self.context.snapshot().required_jobs(unit));
+    }
+
+    /// Whether any unfinished replacement passes this test.
+    pub fn has_transaction(&self, test: impl Fn(&Transaction) -> bool) -> bool {
+        self.context
+            .snapshot()
+            .state
+            .transactions
+            .values()
+            .any(test)
     }
 
     /// When this run started a container, if it did.

@@ -161,6 +161,12 @@ impl Quadlet {
         )
     }
 
+    /// Whether it names the other's file or unit under one of these keys.
+    pub fn names(&self, other: &Self, keys: &[&str]) -> bool {
+        let names = self.named_units(keys);
+        names.contains(&other.file_name) || names.contains(&other.runner.unit)
+    }
+
     /// Its file and its drop-ins among `files`, as one.
     pub fn document_in(&self, files: &Files) -> Document {
         merged(&self.file_name, files)

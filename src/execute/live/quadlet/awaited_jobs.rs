@@ -87,15 +87,7 @@ pub async fn start_again(session: &Session<'_>, unit: &str) -> Result<()> {
     let finished = finished_but(session, unit);
     let mut jobs = awaited_jobs(session, unit).await?;
     // One that has a turn under way is not ours to stop.
-    jobs.retain(|job| {
-        session
-            .context
-            .snapshot()
-            .state
-            .transactions
-            .values()
-            .all(|it| !it.old_units().contains(job))
-    });
+    jobs.retain(|job| !session.has_transaction(|it| it.old_units().contains(job)));
     if jobs.is_empty() {
         return init.start_sparing(unit, &finished).await;
     }

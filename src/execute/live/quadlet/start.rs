@@ -151,18 +151,12 @@ pub async fn start(session: &Session<'_>, runner: &Runner, gate: Gate) -> Result
     let init = &session.host.init;
     let pod = Pod::of(session, runner);
     let _turn = Pod::lock(pod.as_ref()).await;
-    let is_new_version = session
-        .context
-        .snapshot()
-        .state
-        .transactions
-        .values()
-        .any(|it| {
-            matches!(
-                it.phase,
-                Phase::Starting | Phase::Proving | Phase::Probation
-            ) && it.revision().is_some_and(|new| new.unit() == runner.unit)
-        });
+    let is_new_version = session.has_transaction(|it| {
+        matches!(
+            it.phase,
+            Phase::Starting | Phase::Proving | Phase::Probation
+        ) && it.revision().is_some_and(|new| new.unit() == runner.unit)
+    });
     if is_new_version && runner.role == Role::Service {
         before_start::refuse_if_crashed(session, &runner.unit).await?;
     }
@@ -245,25 +239,13 @@ async fn start_past_obstacles(
         if let Some(pod) = pod {
             pod.make_ready(session).await?;
         }
-        let is_going_back = session
-            .context
-            .snapshot()
-            .state
-            .transactions
-            .values()
-            .any(|it| {
-                matches!(it.phase, Phase::RollingBack | Phase::Restarting)
-                    && it.old_units().contains(&runner.unit)
-            });
+        let is_going_back = session.has_transaction(|it| {
+            matches!(it.phase, Phase::RollingBack | Phase::Restarting)
+                && it.old_units().contains(&runner.unit)
+        });
         // As a member does for its pod's sake.
         let is_dependant = runner.role == Role::Service
-            && session
-                .context
-                .snapshot()
-                .state
-                .transactions
-                .values()
-                .any(|it| it.dependants.contains(&runner.unit));
+            && session.has_transaction(|it| it.dependants.contains(&runner.unit));
         let result = if is_going_back {
             start_again(session, &runner.unit).await
         } else if is_dependant {

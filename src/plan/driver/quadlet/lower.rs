@@ -277,11 +277,9 @@ fn start(lowering: &Lowering<'_>, quadlet: &Quadlet, stops_first: bool, plan: &m
         Operations::of(Note::StartDependants(name.clone())),
     );
 
+    let rivals = start_rivals(quadlet, lowering.snapshot);
     let mut gate = for_role(start_gate(lowering), lowering, quadlet);
-    if runner.container.is_some()
-        && is_checked_later(lowering)
-        && start_rivals(quadlet, lowering.snapshot).is_empty()
-    {
+    if runner.container.is_some() && is_checked_later(lowering) && rivals.is_empty() {
         gate.settle = Duration::ZERO;
     }
     gate = lowering.gate_of_heir(gate.needs_health).unwrap_or(gate);
@@ -301,7 +299,7 @@ fn start(lowering: &Lowering<'_>, quadlet: &Quadlet, stops_first: bool, plan: &m
         ..failed
     });
     on_failure.add(Note::StartDependants(name.clone()));
-    on_failure.append(start_rivals(quadlet, lowering.snapshot));
+    on_failure.append(rivals.clone());
     let runner = runner.clone();
     plan.then_or(
         Operations::of(QuadletOperation::Start {
@@ -320,16 +318,12 @@ fn start(lowering: &Lowering<'_>, quadlet: &Quadlet, stops_first: bool, plan: &m
             is_interruptible: true,
         });
     }
-    plan.then_or(operations, start_rivals(quadlet, lowering.snapshot));
+    plan.then_or(operations, rivals);
 }
 
 /// Starts the services again that this unit's start stops, by `Conflicts=` on either side.
 fn start_rivals(quadlet: &Quadlet, snapshot: &Snapshot) -> Operations {
-    let opposes = |one: &Quadlet, other: &Quadlet| {
-        one.named_units(&["Conflicts"])
-            .iter()
-            .any(|name| *name == other.file_name || *name == other.runner.unit)
-    };
+    let opposes = |one: &Quadlet, other: &Quadlet| one.names(other, &["Conflicts"]);
     let applied = snapshot
         .state
         .all_records()
