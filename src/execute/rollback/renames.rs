@@ -33,20 +33,36 @@ pub async fn undo_renames(
     if renames.is_empty() {
         return Ok(());
     }
-    let snapshot = node::observe(host, &[]).await?;
-    let present = inventory::present(&snapshot, origin);
-    let mut destination = Destination::of_inventory(origin, &present, &snapshot);
-    destination.warnings.clear();
-    narrow(&mut destination, &renames);
-    *context.snapshot_mut() = snapshot;
     for rename in &renames {
         context.warn(format!(
             "{} has not come up in the place of {}, which comes back",
             rename.heirs[0].name, rename.old.name
         ));
     }
+    // A unit that requires the old one by its former name is not ordered after it, and may start too early.
+    if !take_back(host, context, origin, &renames).await?
+        && renames.iter().any(|it| it.old == it.heirs[0])
+    {
+        take_back(host, context, origin, &renames).await?;
+    }
+    Ok(())
+}
+
+/// Says whether all of them are as they were.
+async fn take_back(
+    host: &Host,
+    context: &Context<'_>,
+    origin: &Inventory,
+    renames: &[Rename],
+) -> Result<bool> {
+    let snapshot = node::observe(host, &[]).await?;
+    let present = inventory::present(&snapshot, origin);
+    let mut destination = Destination::of_inventory(origin, &present, &snapshot);
+    destination.warnings.clear();
+    narrow(&mut destination, renames);
+    *context.snapshot_mut() = snapshot;
     let undoing = async |context: &_| prepared::undo(host, context, destination, None).await;
-    context.despite_signal(undoing).await.map(drop)
+    context.despite_signal(undoing).await
 }
 
 fn has_failed(
