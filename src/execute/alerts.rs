@@ -18,7 +18,7 @@ use crate::plan::{Action, Reason, holds};
 use crate::spec::secrets::Secrets;
 use crate::spec::settings::Kind;
 use crate::spec::step::Step;
-use crate::state::{Alert, AlertEvent, Edit, FrontEnd, HoldReason, Item, State, directory};
+use crate::state::{Alert, AlertEvent, Edit, FrontEnd, HoldReason, Item, Record, State, directory};
 
 /// How long the command may take.
 const LIMIT: Duration = Duration::from_secs(300);
@@ -133,7 +133,9 @@ pub(super) async fn tell_of_run(
         .iter()
         .filter_map(Event::entry)
         .filter(|it| it.summary.action != Action::Undo);
-    let news = entries.filter(|it| it.completion != Completion::Skipped);
+    // An undo takes another look at entries that it leaves as they are.
+    let news = entries
+        .filter(|it| it.completion != Completion::Skipped && (it.changed || it.failure.is_some()));
     let mut latest = BTreeMap::new();
     for finished in news {
         latest.insert(
@@ -163,6 +165,22 @@ pub(super) async fn tell_of_run(
         {
             tell_of_entry(&mut alerts, finished, snapshot, caller).await;
         }
+        // Its run may not have lived to say so.
+        let state = &snapshot.state;
+        let own = state
+            .all_records()
+            .filter(|it| state.step_of(it).is_some_and(|applied| applied.is_of(step)));
+        for name in own
+            .filter(|it| it.definition().stays_up())
+            .map(Record::name)
+        {
+            if let Some(time) = failed_at(name, state) {
+                let message = "an update has failed, and the old version is back";
+                alerts
+                    .raise_about(AlertEvent::RolledBack, name, message, time)
+                    .await;
+            }
+        }
         for event in events {
             if let Event::Pulled(pull) = event
                 && step
@@ -187,6 +205,13 @@ pub(super) async fn tell_of_run(
     }
 }
 
+/// When the version that is held for its failure went back, if that is over.
+fn failed_at(name: &str, state: &State) -> Option<String> {
+    let hold = state.holds_named(name).rejected?;
+    let is_over = hold.reason == HoldReason::RolledBack && state.transaction_of(name).is_none();
+    hold.since.filter(|_| is_over).map(|time| time.to_rfc3339())
+}
+
 async fn tell_of_entry(
     alerts: &mut Alerts<'_>,
     finished: &Finished,
@@ -198,25 +223,7 @@ async fn tell_of_entry(
     // The daemon takes a longer look at whether a service is up.
     let is_daemon = caller.front_end == FrontEnd::Daemon;
     let Some(failure) = &finished.failure else {
-        if summary.reason == Reason::ReplacementUndone {
-            if let Some(hold) = snapshot
-                .state
-                .holds_named(name)
-                .rejected
-                .filter(|it| it.reason == HoldReason::RolledBack)
-            {
-                let message =
-                    "an update whose run was interrupted has failed, and the old version is back";
-                alerts
-                    .raise_about(
-                        AlertEvent::RolledBack,
-                        name,
-                        message,
-                        format!("{:?}", hold.since),
-                    )
-                    .await;
-            }
-        } else if finished.changed {
+        if finished.changed && summary.reason != Reason::ReplacementUndone {
             let over = [
                 AlertEvent::JobFailed,
                 AlertEvent::FilesRefused,
@@ -240,7 +247,9 @@ async fn tell_of_entry(
                     message,
                 )
                 .await;
-            alerts.forget(name, &[AlertEvent::RolledBack]);
+            if failed_at(name, &snapshot.state).is_none() {
+                alerts.forget(name, &[AlertEvent::RolledBack]);
+            }
         }
         return;
     };
@@ -263,10 +272,12 @@ async fn tell_of_entry(
         || (was_update && !is_down)
     {
         // The daemon may try one version again and again. Each try of an operator's is news.
-        let about = match revision.filter(|_| is_daemon) {
-            Some(revision) => revision.version(),
-            None => snapshot.now.to_rfc3339(),
-        };
+        let about = failed_at(name, &snapshot.state).unwrap_or_else(|| {
+            match revision.filter(|_| is_daemon) {
+                Some(revision) => revision.version(),
+                None => snapshot.now.to_rfc3339(),
+            }
+        });
         alerts
             .raise_about(AlertEvent::RolledBack, name, message, about)
             .await;

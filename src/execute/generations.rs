@@ -16,13 +16,17 @@ use crate::spec::revision::Revision;
 use crate::spec::settings::Kind;
 use crate::spec::step::{Step, stack_dir};
 use crate::state::archive::Archive;
-use crate::state::generation::{AS_FOUND, Generation, Heading, Inventory, Setback, WayBack};
+use crate::state::generation::{
+    AS_FOUND, Generation, Heading, Inventory, Setback, UnderWay, WayBack, is_rollback,
+};
 use crate::state::{FrontEnd, Record, State, directory};
 
 /// A run that may change revisions, from its beginning to its end.
 pub struct Recorder<'a> {
     host: &'a Host,
     context: &'a Context<'a>,
+    /// What was asked for.
+    reason: String,
     /// The node as the run found it.
     found: Inventory,
     /// The generation that says so. An empty node has none, and nor has a full disk.
@@ -33,7 +37,7 @@ pub struct Recorder<'a> {
 
 impl<'a> Recorder<'a> {
     /// Makes sure that the node as it is can be returned to, before the run changes it as planned.
-    pub async fn begin(host: &'a Host, run: &Run<'a>, planned: &Forecast, is_atomic: bool) -> Self {
+    pub async fn begin(host: &'a Host, run: &Run<'a>, planned: &Forecast, reason: &str) -> Self {
         let archive = Archive(host.store.as_ref());
         // A change that needs the reserve says so itself.
         let _ = directory::keep_reserve(host.store.as_ref());
@@ -44,15 +48,12 @@ impl<'a> Recorder<'a> {
         let mut recorder = Self {
             host,
             context: run.context,
+            reason: reason.to_owned(),
             origin: found.clone(),
             found,
             found_in: None,
         };
-        let heading = Heading {
-            user: None,
-            message: None,
-            ..recorder.heading(AS_FOUND, false)
-        };
+
         let mut left_undone = run.undone_by_recovery.borrow().clone();
         left_undone.extend(
             archive
@@ -63,12 +64,28 @@ impl<'a> Recorder<'a> {
         );
         // What a killed run has not reached.
         let reached = inventory::differences(&known.records, &recorder.found.records);
+        let killed = archive.under_way().unwrap_or_default();
         left_undone.extend(
-            archive
-                .under_way()
-                .into_iter()
-                .filter(|name| reached.iter().all(|it| it.name != *name)),
+            killed
+                .names
+                .iter()
+                .filter(|name| reached.iter().all(|it| it.name != **name))
+                .cloned(),
         );
+        // What a killed rollback has left behind is rejected all the same.
+        let is_returned = is_rollback(&killed.reason) && left_undone.is_empty();
+        let heading = Heading {
+            user: None,
+            message: None,
+            ..recorder.heading(
+                if is_returned {
+                    &killed.reason
+                } else {
+                    AS_FOUND
+                },
+                false,
+            )
+        };
         let generation = Generation {
             heading,
             left_undone,
@@ -80,19 +97,27 @@ impl<'a> Recorder<'a> {
                 "{error}; a rollback cannot return to the node as it was"
             )),
         }
-        if let Err(error) = archive.set_under_way(&changed_together(planned)) {
+        let names = lasting_changes(planned);
+        // One change alone cannot be left half done.
+        let under_way = (names.len() > 1 || is_rollback(reason)).then(|| UnderWay {
+            reason: reason.to_owned(),
+            names,
+        });
+        if let Err(error) = archive.set_under_way(under_way) {
             tracing::debug!("{error}");
-        }
-        if is_atomic {
-            if let Err(error) = recorder.mark_origin(&archive) {
-                run.context.warn(error.message);
-            }
-            // It may not live to say that it has undone itself.
-            let changes = planned.changes().map(|it| it.summary.name.clone());
-            store_setback(host, run.steps, changes.collect());
         }
         keeping::protect_leaving_images(host, planned).await;
         recorder
+    }
+
+    /// Stores where the run returns to if it fails.
+    pub fn make_atomic(&mut self, steps: &[Step], planned: &Forecast) {
+        if let Err(error) = self.mark_origin(&Archive(self.host.store.as_ref())) {
+            self.context.warn(error.message);
+        }
+        // It may not live to say that it has undone itself.
+        let changes = planned.changes().map(|it| it.summary.name.clone());
+        store_setback(self.host, steps, changes.collect());
     }
 
     fn mark_origin(&mut self, archive: &Archive<'_>) -> Result<()> {
@@ -112,12 +137,12 @@ impl<'a> Recorder<'a> {
 
     /// Records what the run has left, if that is news. Unless it `is_settled`, the way back stays
     /// for a later run. `events` are the run's.
-    pub async fn end(self, reason: &str, has_failed: bool, is_settled: bool, events: &[Event]) {
+    pub async fn end(self, has_failed: bool, is_settled: bool, events: &[Event]) {
         let context = self.context;
         let mut left = inventory::present(&context.snapshot(), &self.found);
         driver::quadlet::add_unrecorded(&mut left, &State::default(), &context.snapshot());
         let generation = Generation {
-            heading: self.heading(reason, has_failed),
+            heading: self.heading(&self.reason, has_failed),
             left_undone: left_undone(events),
             inventory: left.clone(),
         };
@@ -158,10 +183,8 @@ impl<'a> Recorder<'a> {
                 .unwrap_or_default(),
         };
         let number = record(archive, &earlier, generation)?;
-        archive.set_under_way(&BTreeSet::new())?;
-        // A daemon that only tidies up after a killed run has not decided against going back.
-        let is_tidying = self.context.caller.front_end == FrontEnd::Daemon && number.is_none();
-        if is_settled && !is_tidying {
+        archive.set_under_way(None)?;
+        if is_settled && (number.is_some() || !is_tidying(self.context)) {
             archive.set_way_back(None)?;
         }
         Ok(number)
@@ -180,6 +203,16 @@ impl<'a> Recorder<'a> {
             changes: Vec::new(),
         }
     }
+}
+
+/// Whether it is the daemon that runs, and keeps some entry from its file. Then it has only tidied up after a
+/// killed run, and has not decided against going back.
+pub fn is_tidying(context: &Context<'_>) -> bool {
+    let state = &context.snapshot().state;
+    context.caller.front_end == FrontEnd::Daemon
+        && state
+            .all_records()
+            .any(|it| state.holds_named(it.name()).rejected.is_some())
 }
 
 /// Stores a generation as the next and gives its number, unless `earlier`, the newest,
@@ -310,9 +343,8 @@ fn left_undone(events: &[Event]) -> BTreeSet<String> {
     names
 }
 
-/// The services and resources that a run is to make, replace or remove, if there are several. One alone cannot be
-/// left half done.
-fn changed_together(planned: &Forecast) -> BTreeSet<String> {
+/// The services and resources that a run is to make, replace or remove.
+fn lasting_changes(planned: &Forecast) -> BTreeSet<String> {
     let summaries = planned.changes().map(|it| &it.summary);
     let lasting = summaries.filter(|it| {
         matches!(it.action, Action::Create | Action::Replace | Action::Remove)
@@ -322,10 +354,5 @@ fn changed_together(planned: &Forecast) -> BTreeSet<String> {
                 .is_none_or(|revision| revision.is_restorable())
             && it.kind != Some(Kind::Job)
     });
-    let names = BTreeSet::from_iter(lasting.map(|it| it.name.clone()));
-    if names.len() > 1 {
-        names
-    } else {
-        BTreeSet::new()
-    }
+    lasting.map(|it| it.name.clone()).collect()
 }

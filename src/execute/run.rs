@@ -177,7 +177,13 @@ impl<'a> Run<'a> {
     /// Reports an entry.
     pub fn finish(&self, finished: Finished) {
         let finished = self.count(finished);
-        self.context.emit(Event::Finished(finished));
+        // What an undo only looks at must not hide what the run itself has said of it.
+        if !self.is_undoing
+            || finished.summary.action == Action::Undo
+            || finished.completion == Completion::Skipped
+        {
+            self.context.emit(Event::Finished(finished));
+        }
     }
 
     /// Reports an entry in place of what was last said of it.

@@ -8,7 +8,7 @@ use super::attempt::{IfBusy, attempt};
 use super::context::{Caller, Context};
 use super::event::Event;
 use super::forecast::{Forecast, abandon, rehearse, unheard_caller};
-use super::generations::{Recorder, note_setback};
+use super::generations::{Recorder, is_tidying, note_setback};
 use super::live::Live;
 use super::performer::Performer;
 use super::rehearsal::Rehearsal;
@@ -17,13 +17,14 @@ use super::{alerts, keeping, recover, rollback, step};
 use crate::host::store::Lock;
 use crate::host::{Host, Result};
 use crate::observe::Snapshot;
+use crate::observe::renames::Rename;
 use crate::plan::rollback::{is_rotated, splits};
 use crate::plan::{Plan, Reason};
 use crate::spec::options::Options;
 use crate::spec::step::{Asker, Step};
 use crate::state::archive::Archive;
-use crate::state::generation::{Generation, Inventory};
-use crate::state::{Edit, Phase, Record, Transaction};
+use crate::state::generation::{AS_FOUND, Generation, Inventory};
+use crate::state::{Edit, Phase, Record, State, Transaction};
 
 /// Makes the node match the steps. `snapshot` was taken for them, under `_run_lock`.
 pub async fn apply(
@@ -42,15 +43,31 @@ pub async fn apply(
 fn before_killed_run(host: &Host, snapshot: &Snapshot) -> Option<Generation> {
     let state = &snapshot.state;
     let records = Vec::from_iter(state.all_records());
-    if state.transactions.is_empty() && splits(&records, snapshot).is_empty() {
+    let is_split = !splits(&records, snapshot).is_empty();
+    if state.transactions.is_empty() && !is_split {
         return None;
     }
-    let latest = Archive(host.store.as_ref()).latest().ok()??;
+    let archive = Archive(host.store.as_ref());
+    let latest = archive.latest().ok()??;
     let is_judging = state
         .transactions
         .values()
         .any(|it| it.phase == Phase::Probation || it.has_files_in_place());
-    (is_judging || records.iter().any(|it| is_rotated(it, &latest.inventory))).then_some(latest)
+    let is_rotating = records.iter().any(|it| is_rotated(it, &latest.inventory));
+    let has_left_split = is_split && archive.under_way().is_some();
+    (is_judging || is_rotating || has_left_split).then_some(latest)
+}
+
+/// The renames that a killed run has begun, with the node as that run found it.
+fn unjudged_renames(
+    archive: &Archive<'_>,
+    steps: &[Step],
+    state: &State,
+) -> Option<(Inventory, Vec<Rename>)> {
+    archive.under_way()?;
+    let origin = archive.latest().ok()??.inventory;
+    let renames = rollback::renames::unjudged(steps, &origin, state);
+    (!renames.is_empty()).then_some((origin, renames))
 }
 
 /// Takes back the renames and the pods that a killed run of these steps has left half done.
@@ -97,7 +114,7 @@ pub async fn apply_after(
         // No generation says what an unfinished replacement has replaced, and soon nothing would.
         let is_unrecorded = archive.numbers().is_ok_and(|all| all.is_empty());
         if is_unrecorded && !context.snapshot().state.transactions.is_empty() {
-            Recorder::begin(host, &run, &Forecast::default(), false).await;
+            Recorder::begin(host, &run, &Forecast::default(), AS_FOUND).await;
         }
     }
     live.settle_interrupted_pulls().await;
@@ -119,6 +136,8 @@ pub async fn apply_after(
         keeping::update(host, &context, &begun, &[]).await;
     }
 
+    let unjudged = unjudged_renames(&archive, steps, &context.snapshot().state);
+
     let snapshot = context.snapshot().clone();
     let planned = rehearse(None, steps, snapshot, false).await;
     let may_begin = options.keep_going || !planned.has_failed;
@@ -128,8 +147,12 @@ pub async fn apply_after(
     let is_atomic = options.atomic && is_requested;
     let taken = context.snapshot().taken_stagings();
     let mut recorder = None;
-    if is_ready && reads_files && (planned.has_work || run.changes() > 0) {
-        recorder = Some(Recorder::begin(host, &run, &planned, is_atomic).await);
+    if is_ready && reads_files && (planned.has_work || run.changes() > 0 || unjudged.is_some()) {
+        let recorder =
+            recorder.insert(Recorder::begin(host, &run, &planned, &describe(steps)).await);
+        if is_atomic {
+            recorder.make_atomic(steps, &planned);
+        }
         is_ready = live.take_staged_images().await;
     }
     let mut abandoned = Vec::new();
@@ -163,6 +186,11 @@ pub async fn apply_after(
     live.note_incidents(steps, &events);
     live.note_failed_pulls(steps, &events);
 
+    if let Some((origin, renames)) = unjudged
+        && let Err(error) = Box::pin(rollback::renames::judge(host, &run, &origin, renames)).await
+    {
+        context.error(format!("the run is not wholly undone, because {error}"));
+    }
     let has_failed = run.has_failed() || !has_images || !is_ready;
     let origin = before_killed_run
         .map(|it| &it.inventory)
@@ -180,10 +208,8 @@ pub async fn apply_after(
         if is_atomic && has_failed {
             is_settled = Box::pin(rollback::undo(host, &context, &recorder.origin)).await;
         }
-        recorder
-            .end(&describe(steps), has_failed, is_settled, &events)
-            .await;
-    } else if is_ready && is_requested && !run.has_failed() {
+        recorder.end(has_failed, is_settled, &events).await;
+    } else if is_ready && reads_files && !run.has_failed() && !is_tidying(&context) {
         // The node is as it is wanted, so no unfinished run has anything left to undo.
         let _ = archive.set_way_back(None);
     }

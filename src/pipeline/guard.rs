@@ -9,7 +9,7 @@ use super::converge;
 use crate::execute::{self, Caller, Event};
 use crate::host::store::Store;
 use crate::host::{Host, Result};
-use crate::input::{self, Loaded, Selection};
+use crate::input::{Loaded, Selection};
 use crate::plan::{healing, inventory};
 use crate::state::archive::Archive;
 use crate::state::generation::Generation;
@@ -26,6 +26,7 @@ const TRIES: usize = 60;
 pub async fn stand_guard(
     store: &dyn Store,
     connect: impl AsyncFn() -> Result<Host>,
+    load: &dyn Fn(&Selection) -> Loaded,
     caller: &Caller<'_>,
 ) -> Result<Vec<Event>> {
     // Another run may record newer generations before this one gets its turn.
@@ -36,7 +37,7 @@ pub async fn stand_guard(
         if caller.interrupt.unless(sleep(PAUSE)).await.is_none() {
             break;
         }
-        last = async { recover(&connect().await?, caller, origin.as_ref()).await }.await;
+        last = async { recover(&connect().await?, load, caller, origin.as_ref()).await }.await;
         if last.is_ok() && directory::load(store)?.transactions.is_empty() {
             break;
         }
@@ -48,6 +49,7 @@ pub async fn stand_guard(
 /// only to find what is half done, and heals nothing else.
 async fn recover(
     host: &Host,
+    load: &dyn Fn(&Selection) -> Loaded,
     caller: &Caller<'_>,
     origin: Option<&Generation>,
 ) -> Result<Vec<Event>> {
@@ -73,7 +75,7 @@ async fn recover(
         .iter()
         .filter(|step| touched.iter().any(|it| state.step_of(it) == Some(step)));
     let loaded = applied.map(|step| {
-        input::load(&Selection {
+        load(&Selection {
             config_id: Some(step.config_id.clone()),
             ..Selection::again(step.given_dir(), &step.reading, &step.options, &host.realm)
         })

@@ -124,7 +124,13 @@ impl Request {
             Work::RestoreJob(name) => self.restore_job(name).await,
             Work::Guard => {
                 let connect = async || real::connect(&self.access).await;
-                guard::stand_guard(real::open_store(&self.access).as_ref(), connect, &caller).await
+                guard::stand_guard(
+                    real::open_store(&self.access).as_ref(),
+                    connect,
+                    &input::load,
+                    &caller,
+                )
+                .await
             }
             Work::Operate(verb, subjects) => self.operate(*verb, subjects, mistakes).await,
             Work::InstallShutdownUnits(_) if self.access.realm.is_rootless() => Err(Error::new(

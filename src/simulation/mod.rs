@@ -5,6 +5,7 @@
 
 mod alerts;
 mod as_quadlet;
+mod careers;
 mod cases;
 mod cast;
 mod checks;

@@ -50,7 +50,7 @@ pub struct Site {
     pub options: RefCell<Options>,
     /// Whether its definitions are applied as Quadlet files, all in the first step.
     pub is_quadlet: bool,
-    tree: &'static str,
+    pub tree: &'static str,
     /// By step number and name.
     files: RefCell<BTreeMap<(u32, String), Definition>>,
     /// Texts by their paths. If there are any, they are the first step.
@@ -407,9 +407,17 @@ impl Site {
         if self.node.has_guard() {
             let process = self.node.process();
             let connect = async || Ok(process.host());
+            let load = |selection: &Selection| {
+                let mut loaded = self.load();
+                loaded
+                    .steps
+                    .retain(|it| Some(&it.config_id) == selection.config_id.as_ref());
+                loaded
+            };
             Box::pin(guard::stand_guard(
                 process.host().store.as_ref(),
                 connect,
+                &load,
                 &caller(FrontEnd::Cli),
             ))
             .await

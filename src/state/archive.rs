@@ -4,10 +4,12 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
-use super::generation::{Generation, Heading, Inventory, OwedUndo, Records, Setback, WayBack};
+use super::generation::{
+    Generation, Heading, Inventory, OwedUndo, Records, Setback, UnderWay, WayBack,
+};
 use super::images::Ledger;
 use super::item::Table;
 use super::{directory, long_texts, migrate};
@@ -148,14 +150,7 @@ impl Archive<'_> {
 
     /// Stores what `way_back` gives.
     pub fn set_way_back(&self, way_back: Option<WayBack>) -> Result<()> {
-        let path = Path::new(WAY_BACK);
-        if self.way_back()? == way_back {
-            return Ok(());
-        }
-        match way_back {
-            Some(way_back) => directory::write(self.0, path, &way_back),
-            None => self.0.writer().remove(path),
-        }
+        self.replace(WAY_BACK, way_back)
     }
 
     /// What a killed run has left to be taken back, if anything.
@@ -178,8 +173,7 @@ impl Archive<'_> {
 
     /// Says that nothing is left to be taken back.
     pub fn settle_undo(&self) -> Result<()> {
-        self.owed_undo()
-            .map_or(Ok(()), |_| self.0.writer().remove(Path::new(OWED_UNDO)))
+        self.replace(OWED_UNDO, None::<OwedUndo>)
     }
 
     /// One for each stack whose latest `apply` has failed.
@@ -201,21 +195,14 @@ impl Archive<'_> {
         directory::write(self.0, Path::new(SETBACKS), &all)
     }
 
-    /// The entries that a run has set out to change together, until it has recorded what it left.
-    pub fn under_way(&self) -> BTreeSet<String> {
-        self.read(Path::new(UNDER_WAY))
-            .ok()
-            .flatten()
-            .unwrap_or_default()
+    /// The run that has begun to change the node, if it could leave that half done.
+    pub fn under_way(&self) -> Option<UnderWay> {
+        self.read(Path::new(UNDER_WAY)).ok()?
     }
 
     /// Stores what `under_way` gives.
-    pub fn set_under_way(&self, names: &BTreeSet<String>) -> Result<()> {
-        match (self.under_way() == *names, names.is_empty()) {
-            (true, _) => Ok(()),
-            (false, true) => self.0.writer().remove(Path::new(UNDER_WAY)),
-            (false, false) => directory::write(self.0, Path::new(UNDER_WAY), names),
-        }
+    pub fn set_under_way(&self, run: Option<UnderWay>) -> Result<()> {
+        self.replace(UNDER_WAY, run)
     }
 
     /// What this program has used.
@@ -226,6 +213,22 @@ impl Archive<'_> {
     /// Stores what `ledger` gives.
     pub fn set_ledger(&self, ledger: &Ledger) -> Result<()> {
         directory::write(self.0, Path::new(LEDGER), ledger)
+    }
+
+    /// Writes a file, or removes it for `None`, unless it says that already.
+    fn replace<T: Serialize + DeserializeOwned + PartialEq>(
+        &self,
+        path: &str,
+        value: Option<T>,
+    ) -> Result<()> {
+        let path = Path::new(path);
+        if self.read(path)? == value {
+            return Ok(());
+        }
+        match value {
+            Some(value) => directory::write(self.0, path, &value),
+            None => self.0.writer().remove(path),
+        }
     }
 
     /// Generations are many and large, so those of an earlier format are converted as they are read.

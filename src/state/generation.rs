@@ -83,8 +83,13 @@ impl Generation {
 impl Heading {
     /// Whether a rollback has made it.
     pub fn is_rollback(&self) -> bool {
-        self.reason.starts_with("rollback")
+        is_rollback(&self.reason)
     }
+}
+
+/// Whether this is the reason of a rollback.
+pub fn is_rollback(reason: &str) -> bool {
+    reason.starts_with("rollback")
 }
 
 /// How one entry differs from the generation before. The serialised names are a public interface.
@@ -135,6 +140,15 @@ pub struct WayBack {
     /// The stacks that were to go there. `None` for the whole node.
     #[serde(default)]
     pub stacks: Option<Stacks>,
+}
+
+/// A run that has yet to record what it has left. Whoever finds one knows that it was killed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct UnderWay {
+    /// As in a heading.
+    pub reason: String,
+    /// The services and resources that it has set out to change.
+    pub names: BTreeSet<String>,
 }
 
 /// The updates that have gone back in a run which has yet to take back what depended on them.

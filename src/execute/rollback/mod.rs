@@ -5,7 +5,7 @@ mod groups;
 mod health;
 mod needs;
 mod prepared;
-mod renames;
+pub mod renames;
 mod rotations;
 
 use std::time::Duration;
@@ -149,7 +149,13 @@ pub async fn roll_back(
         return Ok(events);
     }
     live.settle_interrupted_pulls().await;
-    let recorder = Recorder::begin(host, &run, &planned, false).await;
+    let recorder = Recorder::begin(
+        host,
+        &run,
+        &planned,
+        &describe(order, &prepared.destination),
+    )
+    .await;
     if let Some(generation) = prepared.destination.generation
         && let Err(error) = archive.set_way_back(Some(WayBack {
             generation,
@@ -172,14 +178,7 @@ pub async fn roll_back(
     }
     let events = context.take_events();
     let is_settled = !run.is_obstructed() || run.changes() == 0;
-    recorder
-        .end(
-            &describe(order, &prepared.destination),
-            run.has_failed(),
-            is_settled,
-            &events,
-        )
-        .await;
+    recorder.end(run.has_failed(), is_settled, &events).await;
     live.dismiss_guard().await;
     Ok([events, context.take_events()].concat())
 }

@@ -2,15 +2,21 @@
 //! that is a removal and a creation, neither of which has a way back of its own.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use futures_util::future::join_all;
 
 use super::prepared;
 use crate::execute::context::Context;
+use crate::execute::run::{Run, Trace};
 use crate::host::{Host, Result};
 use crate::observe::renames::Rename;
 use crate::observe::{node, renames};
-use crate::plan::inventory;
+use crate::plan::operation::Operations;
 use crate::plan::rollback::{Destination, Return};
+use crate::plan::{Cause, driver, holds, inventory};
 use crate::spec::entry_id::EntryId;
+use crate::spec::gate::Gate;
 use crate::spec::resource::ResourceId;
 use crate::spec::step::Step;
 use crate::state::State;
@@ -25,31 +31,106 @@ pub async fn undo_renames(
     origin: &Inventory,
     has_come_up: &dyn Fn(&EntryId) -> bool,
 ) -> Result<()> {
-    let mut renames = renames::find(
+    let mut renames = find(steps, origin);
+    renames.retain(|it| has_failed(it, origin, &context.snapshot().state, has_come_up));
+    take_back(host, context, origin, &renames).await
+}
+
+/// The renames of these steps that a killed run has begun since `origin`. The old service is gone, and nobody
+/// has judged its heir.
+pub fn unjudged(steps: &[Step], origin: &Inventory, state: &State) -> Vec<Rename> {
+    let mut renames = find(steps, origin);
+    renames.retain(|it| !is_as_it_was(&it.old, origin, state));
+    renames
+}
+
+/// Watches their heirs for the length of a probation, and takes back those that are not up throughout.
+pub async fn judge(
+    host: &Host,
+    run: &Run<'_>,
+    origin: &Inventory,
+    mut renames: Vec<Rename>,
+) -> Result<()> {
+    let members = Vec::from_iter(renames.iter().flat_map(Rename::members).cloned());
+    let verdicts = join_all(members.iter().map(|id| stays_up(run, id))).await;
+    let has_come_up = |id: &EntryId| {
+        members
+            .iter()
+            .zip(&verdicts)
+            .any(|(member, is_up)| member == id && *is_up)
+    };
+    renames.retain(|it| has_failed(it, origin, &run.context.snapshot().state, &has_come_up));
+    for rename in &renames {
+        run.fail(format!(
+            "the interrupted rename of {} has failed",
+            rename.old.name
+        ));
+    }
+    take_back(host, run.context, origin, &renames).await
+}
+
+async fn stays_up(run: &Run<'_>, id: &EntryId) -> bool {
+    let revision = {
+        let snapshot = run.context.snapshot();
+        let record = snapshot.state.record(&id.config_id, &id.name);
+        record
+            .filter(|_| holds::is_up(&id.name, &snapshot))
+            .map(|it| Rc::clone(&it.revision))
+    };
+    let step = run.steps.iter().find(|it| it.config_id == id.config_id);
+    let Some((revision, step)) = revision.zip(step) else {
+        return false;
+    };
+    let gate = Gate::of_replacement(&revision.definition, &step.options, false);
+    let watching = Operations::of(driver::of(&revision.definition).probation(&revision, gate));
+    let verdict = run.perform_all(watching, &mut Trace::default()).await;
+    !verdict.is_err_and(|it| it.cause == Cause::Itself)
+}
+
+fn find(steps: &[Step], origin: &Inventory) -> Vec<Rename> {
+    renames::find(
         steps,
         &Vec::from_iter(origin.records.values().map(|it| &**it)),
-    );
-    renames.retain(|it| has_failed(it, origin, &context.snapshot().state, has_come_up));
+    )
+}
+
+fn is_as_it_was(id: &EntryId, origin: &Inventory, state: &State) -> bool {
+    let then = origin.records.get(id);
+    then.is_some_and(|then| {
+        state
+            .records_named(&id.name)
+            .any(|now| inventory::is_same(then, now))
+    })
+}
+
+async fn take_back(
+    host: &Host,
+    context: &Context<'_>,
+    origin: &Inventory,
+    renames: &[Rename],
+) -> Result<()> {
     if renames.is_empty() {
         return Ok(());
     }
-    for rename in &renames {
-        context.warn(format!(
-            "{} has not come up in the place of {}, which comes back",
-            rename.heirs[0].name, rename.old.name
-        ));
+    let changes_format = |it: &Rename| it.old == it.heirs[0];
+    for rename in renames {
+        let (old, heir) = (&rename.old.name, &rename.heirs[0].name);
+        context.warn(if changes_format(rename) {
+            format!("{old} has not come up in its new form, and comes back as it was")
+        } else {
+            format!("{heir} has not come up in the place of {old}, which comes back")
+        });
     }
     // A unit that requires the old one by its former name is not ordered after it, and may start too early.
-    if !take_back(host, context, origin, &renames).await?
-        && renames.iter().any(|it| it.old == it.heirs[0])
+    if !try_taking_back(host, context, origin, renames).await? && renames.iter().any(changes_format)
     {
-        take_back(host, context, origin, &renames).await?;
+        try_taking_back(host, context, origin, renames).await?;
     }
     Ok(())
 }
 
 /// Says whether all of them are as they were.
-async fn take_back(
+async fn try_taking_back(
     host: &Host,
     context: &Context<'_>,
     origin: &Inventory,
@@ -71,14 +152,7 @@ fn has_failed(
     state: &State,
     has_come_up: &dyn Fn(&EntryId) -> bool,
 ) -> bool {
-    let then = |id: &EntryId| origin.records.values().find(|it| it.id() == *id);
-    let is_as_it_was = |id: &EntryId| {
-        then(id).is_some_and(|then| {
-            state
-                .records_named(&id.name)
-                .any(|now| inventory::is_same(then, now))
-        })
-    };
+    let is_as_it_was = |id: &EntryId| is_as_it_was(id, origin, state);
     let is_done = |id: &EntryId| has_come_up(id) && !is_as_it_was(id);
     let has_failed = !rename.heirs.iter().any(is_done) || !rename.guests.iter().all(is_done);
     has_failed && !is_as_it_was(&rename.old) && !rename.is_final

@@ -90,8 +90,12 @@ pub fn splits_to_undo(run: &Run<'_>, origin: &Inventory) -> Vec<Split> {
     let mut found = splits(&records, &snapshot);
     found.retain_mut(|split| {
         let earlier = inventory::counterpart(&split.secret, &origin.records);
-        if is_recovery && earlier.is_some_and(|it| inventory::is_same(it, &split.secret)) {
-            return split.turn_if_ahead(origin);
+        if earlier.is_some_and(|it| inventory::is_same(it, &split.secret)) {
+            // A killed undo has returned the secret, and not this user.
+            let is_ahead = split.turn_if_ahead(origin);
+            if is_ahead || is_recovery {
+                return is_ahead;
+            }
         }
         let is_own = |name: &str| {
             snapshot

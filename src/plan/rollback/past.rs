@@ -8,7 +8,7 @@ use chrono::{DateTime, Utc};
 use crate::observe::Snapshot;
 use crate::plan::inventory::{counterpart, is_same};
 use crate::spec::step::stack_dir;
-use crate::state::generation::{AS_FOUND, Generation, Inventory, Records, Setback, WayBack};
+use crate::state::generation::{Generation, Inventory, Records, Setback, WayBack};
 use crate::state::{HoldReason, Record};
 
 /// All that is stored of what has been.
@@ -108,6 +108,22 @@ impl Past {
         rejected
     }
 
+    /// The generation that a rollback has returned a stack to. Any other is its own original.
+    fn original_of<'a>(&'a self, generation: &'a Generation, stack: &Path) -> &'a Generation {
+        let earlier = self
+            .generations
+            .iter()
+            .take_while(|it| it.heading.number < generation.heading.number);
+        let alike = earlier.filter(|it| {
+            generation.heading.is_rollback()
+                && !it.heading.is_rollback()
+                && !changed_stacks(it, &generation.inventory.records).contains(stack)
+        });
+        alike
+            .min_by_key(|it| it.left_undone.len())
+            .unwrap_or(generation)
+    }
+
     /// The numbers of the generations that hold half a release: a run had failed before it reached
     /// an entry, and a later one has finished the work.
     fn half_releases(&self, present: &Inventory) -> BTreeSet<u32> {
@@ -115,9 +131,10 @@ impl Past {
         let mut found = BTreeSet::new();
         for (earlier, generation) in self.pairs() {
             for stack in changed_stacks(generation, earlier) {
-                undone_by_stack.insert(stack, &generation.left_undone);
+                undone_by_stack.insert(stack, &self.original_of(generation, stack).left_undone);
             }
-            let mut since = unlike(&present.records, &generation.inventory.records);
+            let then = &generation.inventory.records;
+            let mut since = unlike(&present.records, then).chain(unlike(then, &present.records));
             if since.any(|it| {
                 undone_by_stack
                     .values()
@@ -135,46 +152,42 @@ impl Past {
         present: &'a Inventory,
         snapshot: &Snapshot,
     ) -> Option<&'a str> {
-        let (latest, release) = (self.generations.last(), self.latest_release());
-        if self.way_back.is_some() || release.is_some_and(|it| self.is_new_mixture(it)) {
-            return None;
-        }
-        if latest.is_some_and(|it| !changed_stacks(it, &present.records).is_empty()) {
-            return self.set_back(present).next();
-        }
-        let released = release.map(|it| it.heading.time);
+        let since = self.standing_since(present)?;
         let mut records = present.records.values();
-        let found =
-            records.find(|it| undone_at(it, snapshot).is_some_and(|time| Some(time) >= released));
+        let found = records.find(|it| undone_at(it, snapshot).is_some_and(|time| time >= since));
         found.map(|it| it.name()).or(self.set_back(present).next())
     }
 
-    /// The newest release that a run has made.
-    fn latest_release(&self) -> Option<&Generation> {
-        self.releases().find(|it| it.heading.reason != AS_FOUND)
-    }
+    /// Since when the node is on its release, if that is a whole one. No failure makes half a release good,
+    /// so after that there is still something to take back.
+    fn standing_since(&self, present: &Inventory) -> Option<DateTime<Utc>> {
+        let is_whole = |it: &Generation| {
+            it.left_undone.is_empty() && changed_stacks(it, &present.records).is_empty()
+        };
+        let made = self.releases().next();
+        if self.way_back.is_some() || !made.is_none_or(is_whole) {
+            return None;
+        }
 
-    /// Whether a failed run has left a mixture that was never there before. No later failure makes that good.
-    fn is_new_mixture(&self, release: &Generation) -> bool {
-        let mut earlier = self
-            .generations
-            .iter()
-            .take_while(|it| it.heading.number < release.heading.number);
-        !release.left_undone.is_empty()
-            && earlier.all(|it| !changed_stacks(it, &release.inventory.records).is_empty())
+        // A rollback of what a killed run has left makes no release.
+        let steps = self.generations.iter().zip(self.generations.iter().skip(1));
+        let returns = steps.filter(|(earlier, it)| {
+            it.heading.is_rollback() && !changed_stacks(it, &earlier.inventory.records).is_empty()
+        });
+        let times = returns
+            .map(|(_, it)| it)
+            .chain(made)
+            .map(|it| it.heading.time);
+        Some(times.max().unwrap_or(DateTime::UNIX_EPOCH))
     }
 
     /// The entries whose updates have come to nothing since the latest release, if that is still what the node has.
     pub(super) fn set_back<'a>(&'a self, present: &'a Inventory) -> impl Iterator<Item = &'a str> {
-        let release = self.latest_release().filter(|it| {
-            self.way_back.is_none()
-                && !self.is_new_mixture(it)
-                && changed_stacks(it, &present.records).is_empty()
-        });
+        let since = self.standing_since(present);
         let latest = self.setbacks.iter().filter(move |setback| {
             let mut records = present.records.values();
             records.any(|it| stack_dir(&it.revision.dir) == setback.stack)
-                && release.is_some_and(|it| it.heading.time <= setback.time)
+                && since.is_some_and(|since| since <= setback.time)
         });
         latest.flat_map(|it| &it.names).map(String::as_str)
     }

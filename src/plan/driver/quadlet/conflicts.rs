@@ -1,7 +1,7 @@
 //! What on the node is in the way of a Quadlet unit.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::decide::Unit;
 use super::limits;
@@ -164,15 +164,28 @@ impl Unit<'_> {
             .applied
             .filter(|_| self.subject.step.goal.reads_files())?;
         let document = self.quadlet.document_in(&self.quadlet.files);
-        let mounts = self.quadlet.mounts();
+        let (mounts, realm) = (self.quadlet.mounts(), &self.subject.snapshot.realm);
+        // The path as it is written. Both directories have one folder for each stack or entry.
+        let written = |path: &str, dir: &str| {
+            Some(PathBuf::from_iter(
+                Path::new(path).strip_prefix(dir).ok()?.iter().skip(1),
+            ))
+        };
         old.mounts().into_iter().find_map(|had| {
             let path = had.host_path().filter(|_| !had.is_read_only())?;
             let is_copy = old
                 .data
                 .iter()
                 .any(|it| Path::new(path).starts_with(&it.path))
-                && path.starts_with(&self.subject.snapshot.realm.data_dir);
-            let is_left = !mounts.iter().any(|it| it.overlaps(path))
+                && path.starts_with(&realm.data_dir);
+            // With `:ro` a path that no container has written to becomes an input.
+            let is_input_now = mounts
+                .iter()
+                .filter(|it| it.destination == had.destination)
+                .filter_map(|it| written(it.host_path()?, &realm.inputs_dir))
+                .any(|it| Some(it) == written(path, &realm.data_dir));
+            let is_left = !is_input_now
+                && !mounts.iter().any(|it| it.overlaps(path))
                 && !KeptVolumes::is_mounted_at(&had.destination, &document);
             (is_copy && is_left).then(|| Reason::LeavesData {
                 copy: path.to_owned(),
