@@ -79,7 +79,8 @@ fn dependants_end_up_with_the_new_container(node: &Node) {
 }
 
 fn a_guest_is_never_cut_off_from_its_namespaces(node: &Node) {
-    node.define("first", service("", json!({"net": "none"})));
+    // With data of its own, its heir could not start beside it.
+    node.define("first", service("", json!({"net": "none", "volumes": []})));
     node.define("guest", guest_of("first"));
     node.converge();
     node.run("restart first").is(0, "first:restart");

@@ -18,7 +18,9 @@ use crate::plan::{Action, Reason, holds};
 use crate::spec::secrets::Secrets;
 use crate::spec::settings::Kind;
 use crate::spec::step::Step;
-use crate::state::{Alert, AlertEvent, Edit, FrontEnd, HoldReason, Item, Record, State, directory};
+use crate::state::{
+    Alert, AlertEvent, Edit, FrontEnd, HoldReason, Item, Record, State, StepRecord, directory,
+};
 
 /// How long the command may take.
 const LIMIT: Duration = Duration::from_secs(300);
@@ -65,6 +67,23 @@ impl<'a> Alerts<'a> {
     /// Tells of an event, unless it stands already.
     pub async fn raise(&mut self, event: AlertEvent, name: &str, message: &str) {
         self.raise_about(event, name, message, String::new()).await;
+    }
+
+    /// Tells of a step's updates that have gone back, where their runs have not lived to say so.
+    pub async fn raise_held(&mut self, applied: &StepRecord, state: &State) {
+        let own = state
+            .all_records()
+            .filter(|it| state.step_of(it) == Some(applied));
+        for name in own
+            .filter(|it| it.definition().stays_up())
+            .map(Record::name)
+        {
+            if let Some(time) = failed_at(name, state) {
+                let message = "an update has failed, and the old version is back";
+                self.raise_about(AlertEvent::RolledBack, name, message, time)
+                    .await;
+            }
+        }
     }
 
     async fn raise_about(&mut self, event: AlertEvent, name: &str, message: &str, about: String) {
@@ -133,9 +152,7 @@ pub(super) async fn tell_of_run(
         .iter()
         .filter_map(Event::entry)
         .filter(|it| it.summary.action != Action::Undo);
-    // An undo takes another look at entries that it leaves as they are.
-    let news = entries
-        .filter(|it| it.completion != Completion::Skipped && (it.changed || it.failure.is_some()));
+    let news = entries.filter(|it| it.completion != Completion::Skipped);
     let mut latest = BTreeMap::new();
     for finished in news {
         latest.insert(
@@ -165,21 +182,8 @@ pub(super) async fn tell_of_run(
         {
             tell_of_entry(&mut alerts, finished, snapshot, caller).await;
         }
-        // Its run may not have lived to say so.
-        let state = &snapshot.state;
-        let own = state
-            .all_records()
-            .filter(|it| state.step_of(it).is_some_and(|applied| applied.is_of(step)));
-        for name in own
-            .filter(|it| it.definition().stays_up())
-            .map(Record::name)
-        {
-            if let Some(time) = failed_at(name, state) {
-                let message = "an update has failed, and the old version is back";
-                alerts
-                    .raise_about(AlertEvent::RolledBack, name, message, time)
-                    .await;
-            }
+        if let Some(applied) = snapshot.state.steps.iter().find(|it| it.is_of(step)) {
+            alerts.raise_held(applied, &snapshot.state).await;
         }
         for event in events {
             if let Event::Pulled(pull) = event

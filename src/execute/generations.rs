@@ -11,7 +11,7 @@ use super::run::Run;
 use crate::host::{Host, Result};
 use crate::plan::operation::{Operation, Recording};
 use crate::plan::rollback::retention;
-use crate::plan::{Action, driver, inventory};
+use crate::plan::{Action, Reason, driver, inventory};
 use crate::spec::revision::Revision;
 use crate::spec::settings::Kind;
 use crate::spec::step::{Step, stack_dir};
@@ -136,14 +136,20 @@ impl<'a> Recorder<'a> {
     }
 
     /// Records what the run has left, if that is news. Unless it `is_settled`, the way back stays
-    /// for a later run. `events` are the run's.
-    pub async fn end(self, has_failed: bool, is_settled: bool, events: &[Event]) {
+    /// for a later run. `events` are the run's, and `undoing` is what it did after those.
+    pub async fn end(
+        self,
+        has_failed: bool,
+        is_settled: bool,
+        events: &[Event],
+        undoing: &[Event],
+    ) {
         let context = self.context;
         let mut left = inventory::present(&context.snapshot(), &self.found);
         driver::quadlet::add_unrecorded(&mut left, &State::default(), &context.snapshot());
         let generation = Generation {
             heading: self.heading(&self.reason, has_failed),
-            left_undone: left_undone(events),
+            left_undone: &left_undone(events) | &taken_back(undoing),
             inventory: left.clone(),
         };
         let archive = Archive(self.host.store.as_ref());
@@ -302,11 +308,18 @@ fn created_revisions(events: &[Event]) -> Vec<Rc<Revision>> {
 
 /// Remembers which updates an operator's run has not kept. `undoing` is what it did after its own `events`.
 pub fn note_setback(host: &Host, steps: &[Step], events: &[Event], undoing: &[Event]) {
-    let mut names = left_undone(events);
-    let undone = undoing.iter().filter_map(Event::entry);
-    let undone = undone.filter(|it| it.summary.action == Action::Undo);
-    names.extend(undone.map(|it| it.summary.name.clone()));
-    store_setback(host, steps, names);
+    store_setback(host, steps, &left_undone(events) | &taken_back(undoing));
+}
+
+fn taken_back(undoing: &[Event]) -> BTreeSet<String> {
+    let summaries = undoing
+        .iter()
+        .filter_map(Event::entry)
+        .map(|it| &it.summary);
+    summaries
+        .filter(|it| it.action == Action::Undo)
+        .map(|it| it.name.clone())
+        .collect()
 }
 
 fn store_setback(host: &Host, steps: &[Step], names: BTreeSet<String>) {
@@ -321,26 +334,29 @@ fn store_setback(host: &Host, steps: &[Step], names: BTreeSet<String>) {
     }
 }
 
-/// The services and resources that a run was to change, and has failed or skipped.
+/// The services and resources that a run was to change, and has failed or skipped. So has it one whose
+/// interrupted update it has rolled back, and not made again.
 fn left_undone(events: &[Event]) -> BTreeSet<String> {
-    let mut names = BTreeSet::new();
+    let (mut names, mut recovered) = (BTreeSet::new(), BTreeSet::new());
     for finished in events.iter().filter_map(Event::entry) {
         let summary = &finished.summary;
-        let is_undone = !matches!(
+        let is_done = matches!(
             finished.completion,
             Completion::Done | Completion::OnProbation
         );
-        if is_undone
-            && summary.action != Action::None
-            && summary
-                .revision
-                .as_ref()
-                .is_some_and(|it| it.is_restorable())
-        {
+        let is_lasting = summary
+            .revision
+            .as_ref()
+            .is_some_and(|it| it.is_restorable());
+        if summary.reason == Reason::ReplacementUndone {
+            recovered.insert(summary.name.clone());
+        } else if !is_done && is_lasting && summary.action != Action::None {
             names.insert(summary.name.clone());
+        } else if !matches!(summary.reason, Reason::Held(_)) {
+            recovered.remove(&summary.name);
         }
     }
-    names
+    &names | &recovered
 }
 
 /// The services and resources that a run is to make, replace or remove.

@@ -24,7 +24,7 @@ use crate::spec::options::Options;
 use crate::spec::step::{Asker, Step};
 use crate::state::archive::Archive;
 use crate::state::generation::{AS_FOUND, Generation, Inventory};
-use crate::state::{Edit, Phase, Record, State, Transaction};
+use crate::state::{Edit, Phase, Record, Transaction};
 
 /// Makes the node match the steps. `snapshot` was taken for them, under `_run_lock`.
 pub async fn apply(
@@ -58,15 +58,24 @@ fn before_killed_run(host: &Host, snapshot: &Snapshot) -> Option<Generation> {
     (is_judging || is_rotating || has_left_split).then_some(latest)
 }
 
+/// Whether a killed run has left something to take back, which no plan shows.
+pub fn is_undo_owed(host: &Host, snapshot: &Snapshot) -> bool {
+    let archive = Archive(host.store.as_ref());
+    archive.owed_undo().is_some()
+        || (archive.under_way().is_some()
+            && snapshot.state.transactions.is_empty()
+            && before_killed_run(host, snapshot).is_some())
+}
+
 /// The renames that a killed run has begun, with the node as that run found it.
-fn unjudged_renames(
+pub fn unjudged_renames(
     archive: &Archive<'_>,
     steps: &[Step],
-    state: &State,
+    snapshot: &Snapshot,
 ) -> Option<(Inventory, Vec<Rename>)> {
     archive.under_way()?;
     let origin = archive.latest().ok()??.inventory;
-    let renames = rollback::renames::unjudged(steps, &origin, state);
+    let renames = rollback::renames::unjudged(steps, &origin, snapshot);
     (!renames.is_empty()).then_some((origin, renames))
 }
 
@@ -136,7 +145,7 @@ pub async fn apply_after(
         keeping::update(host, &context, &begun, &[]).await;
     }
 
-    let unjudged = unjudged_renames(&archive, steps, &context.snapshot().state);
+    let unjudged = unjudged_renames(&archive, steps, &context.snapshot());
 
     let snapshot = context.snapshot().clone();
     let planned = rehearse(None, steps, snapshot, false).await;
@@ -198,17 +207,20 @@ pub async fn apply_after(
     if let Some(origin) = origin.filter(|_| !(is_atomic && has_failed && recorder.is_some())) {
         rollback::undo_consequences(host, &run, origin).await;
     }
+    let mut is_settled = true;
+    if let Some(recorder) = recorder.as_ref().filter(|_| is_atomic && has_failed) {
+        is_settled = Box::pin(rollback::undo(host, &context, &recorder.origin)).await;
+    }
     if run.halt() != Some(Reason::DaemonPaused)
         && let Err(error) = archive.settle_undo()
     {
         context.warn(error.message);
     }
+    let mut undoing = context.take_events();
     if let Some(recorder) = recorder {
-        let mut is_settled = true;
-        if is_atomic && has_failed {
-            is_settled = Box::pin(rollback::undo(host, &context, &recorder.origin)).await;
-        }
-        recorder.end(has_failed, is_settled, &events).await;
+        recorder
+            .end(has_failed, is_settled, &events, &undoing)
+            .await;
     } else if is_ready && reads_files && !run.has_failed() && !is_tidying(&context) {
         // The node is as it is wanted, so no unfinished run has anything left to undo.
         let _ = archive.set_way_back(None);
@@ -216,7 +228,7 @@ pub async fn apply_after(
     if !is_requested {
         live.give_back_images(&taken, &events).await;
     }
-    let undoing = context.take_events();
+    undoing.extend(context.take_events());
     if is_requested && reads_files {
         note_setback(host, steps, &events, if is_atomic { &undoing } else { &[] });
     }

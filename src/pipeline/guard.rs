@@ -10,7 +10,7 @@ use crate::execute::{self, Caller, Event};
 use crate::host::store::Store;
 use crate::host::{Host, Result};
 use crate::input::{Loaded, Selection};
-use crate::plan::{healing, inventory};
+use crate::plan::{healing, holds, inventory};
 use crate::state::archive::Archive;
 use crate::state::generation::Generation;
 use crate::state::{Record, directory};
@@ -69,6 +69,7 @@ async fn recover(
         state
             .record(was.config_id(), was.name())
             .is_none_or(|now| !inventory::is_same(was, now))
+            || (was.definition().stays_up() && !holds::is_up(was.name(), &snapshot))
     });
     let applied = state
         .steps
@@ -82,6 +83,11 @@ async fn recover(
     });
     let wanted = Vec::from_iter(loaded.filter(Loaded::is_valid).flat_map(|it| it.steps));
     let mut events = execute::apply_after(host, &steps, snapshot, caller, origin).await;
+    if let Some(origin) = origin {
+        let snapshot = converge::observe_partly(host, &[], &caller.interrupt).await?;
+        events
+            .extend(execute::rollback::fill_gap(host, snapshot, caller, &origin.inventory).await?);
+    }
     if let Some(origin) = origin.filter(|_| !wanted.is_empty()) {
         let snapshot = converge::observe_partly(host, &[], &caller.interrupt).await?;
         events.extend(

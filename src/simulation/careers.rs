@@ -12,14 +12,14 @@ use tokio::time::sleep;
 
 use super::histories::{tell_shard, within_limit};
 use super::neighbour;
-use super::site::{Site, did, job, order, release};
+use super::site::{Site, caller, did, job, order, release};
 use crate::execute::rollback::Order;
 use crate::host::memory::{Fault, Process};
-use crate::pipeline::supervise::DaemonMode;
+use crate::pipeline::supervise::{DaemonMode, Supervisor};
 use crate::plan::rollback::ReturnTo;
 use crate::render::report::Report;
-use crate::state::HoldReason;
 use crate::state::stacks::StackName;
+use crate::state::{FrontEnd, HoldReason};
 
 const CAREERS: u64 = 120;
 
@@ -46,6 +46,8 @@ struct Stage {
     lagging: Vec<usize>,
     /// Whether an `apply` has said that it worked. A rollback may pass over any other.
     is_good: bool,
+    /// Whether a rollback has returned to it.
+    is_chosen: bool,
 }
 
 /// What is wrong with the files.
@@ -212,6 +214,7 @@ impl Career<'_> {
                 release,
                 lagging,
                 is_good,
+                is_chosen: false,
             }),
         }
     }
@@ -241,7 +244,7 @@ impl Career<'_> {
                 Latest::Success
             }
             Some(Flaw::DiesAtOnce(index) | Flaw::DiesLater(index)) => {
-                assert_eq!(now.versions[index], before.versions[index]);
+                assert_ne!(now.versions[index], self.files.versions[index]);
                 assert_eq!(told, [self.files.names()[index]]);
                 Latest::Failure
             }
@@ -273,8 +276,7 @@ impl Career<'_> {
         if self.random.u32(0..3) == 0 {
             self.story.push("  a reboot, and the daemon".to_owned());
             self.site.node.reboot();
-            let report = self.site.pass(DaemonMode::Converge).await;
-            self.note(Some(&report));
+            self.run_daemon().await;
         } else {
             self.site.stand_guard().await;
         }
@@ -293,6 +295,19 @@ impl Career<'_> {
             .unwrap()
             .lagging
             .retain(|it| tried.contains(self.files.names()[*it]));
+    }
+
+    /// It takes two passes to remove a service whose file is gone.
+    async fn run_daemon(&self) {
+        let supervisor =
+            Supervisor::new(self.site.scope(DaemonMode::Converge), || self.site.load());
+        for _ in 0..2 {
+            let host = self.site.node.host();
+            Box::pin(supervisor.pass(&host, &caller(FrontEnd::Daemon), &|| {}))
+                .await
+                .unwrap();
+            sleep(Duration::from_secs(10)).await;
+        }
     }
 
     fn judge_unattended(&mut self) {
@@ -329,15 +344,22 @@ impl Career<'_> {
         self.story.push("the neighbour's update".to_owned());
         let before = self.running();
         neighbour::edit(other, self.serial, json!([]));
-        other.converge().await;
-        assert_eq!(self.running(), before);
+        let report = other.apply().await;
+        self.note(Some(&report));
+        assert!(!report.failed());
+        // It finishes what a killed run has left, if that had no guard yet.
+        if self.running() != before {
+            assert!(did(&report).contains(":recover"));
+            self.judge_unattended();
+        }
     }
 
     /// Where a rollback may end, by their places among the stages.
     fn destinations(&self) -> Vec<usize> {
         let (now, earlier) = self.past.split_last().unwrap();
         let mut found = Vec::new();
-        if now.lagging.is_empty() || now.is_good {
+        if now.lagging.is_empty() || now.is_good || now.is_chosen || self.latest == Latest::Unknown
+        {
             match self.latest {
                 Latest::Failure if now.is_good => return vec![earlier.len()],
                 Latest::Success => {}
@@ -365,6 +387,13 @@ impl Career<'_> {
             "rollback from {before:?} after {:?}, to {allowed:?} of {:?}",
             self.latest, self.past
         ));
+        for it in self.site.generations() {
+            let (number, reason) = (it.heading.number, it.heading.reason);
+            self.story.push(format!(
+                "  # {number}: {reason}, without {:?}",
+                it.left_undone
+            ));
+        }
         let order = Order {
             stacks: Some(StackName::Dir(PathBuf::from(self.site.tree))),
             ..order(ReturnTo::Previous)
@@ -389,6 +418,7 @@ impl Career<'_> {
         if now != before {
             assert!(!ended.as_ref().is_some_and(Report::failed));
             self.past.truncate(place + 1);
+            self.past[place].is_chosen = true;
             self.latest = ended.map_or(Latest::Unknown, |_| Latest::Success);
         }
     }

@@ -82,7 +82,7 @@ pub async fn undo_remains(host: &Host, run: &Run<'_>, origin: &Inventory) -> Res
     let context = run.context;
     let has_come_up = |id: &EntryId| holds::is_up(&id.name, &context.snapshot());
     let groups = groups::half_updated(run.steps, origin, &context.snapshot(), &has_come_up);
-    let unjudged = renames::unjudged(run.steps, origin, &context.snapshot().state);
+    let unjudged = renames::unjudged(run.steps, origin, &context.snapshot());
     if !unjudged.is_empty() {
         renames::judge(host, run, origin, unjudged).await?;
         // So the next run knows that they have been judged.
@@ -145,10 +145,16 @@ async fn undo(
     {
         match destination.return_secret(secret, value, &past, &present, &snapshot) {
             Ok(()) => {
-                errors.push(format!(
+                let message = format!(
                     "{user} has not taken the new value of the secret {}",
                     secret.name()
-                ));
+                );
+                // Another stack's killed run is no failure of this one.
+                if run.steps.iter().any(|it| it.dir == secret.revision.dir) {
+                    errors.push(message);
+                } else {
+                    context.warn(message);
+                }
                 // After a fault of the node's, the daemon may try again.
                 let of_user = snapshot
                     .state

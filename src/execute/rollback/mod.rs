@@ -22,12 +22,12 @@ use super::live::Live;
 use super::run::Run;
 use crate::host::{Error, Host, Result};
 use crate::observe::{Snapshot, node};
-use crate::plan::inventory;
 use crate::plan::rollback::{Destination, Past, ReturnTo, limits};
+use crate::plan::{holds, inventory};
 use crate::spec::options::{Options, Wait};
 use crate::state::State;
 use crate::state::archive::Archive;
-use crate::state::generation::{Inventory, WayBack};
+use crate::state::generation::{Inventory, WayBack, is_rollback};
 use crate::state::stacks::{StackName, Stacks};
 
 /// A rollback that is asked for. What it leaves unset is as each step was last applied.
@@ -178,7 +178,9 @@ pub async fn roll_back(
     }
     let events = context.take_events();
     let is_settled = !run.is_obstructed() || run.changes() == 0;
-    recorder.end(run.has_failed(), is_settled, &events).await;
+    recorder
+        .end(run.has_failed(), is_settled, &events, &[])
+        .await;
     live.dismiss_guard().await;
     Ok([events, context.take_events()].concat())
 }
@@ -217,4 +219,45 @@ async fn try_undo(host: &Host, context: &Context<'_>, origin: &Inventory) -> Res
         Destination::of_inventory(origin, &inventory::present(&snapshot, origin), &snapshot);
     *context.snapshot_mut() = snapshot;
     prepared::undo(host, context, destination, None).await
+}
+
+/// Goes on with a killed rollback that has removed a service, and not yet made the one that is to have its
+/// place. Any other waits for the operator. The way back stays, so a repeated `rollback` goes no further.
+pub async fn fill_gap(
+    host: &Host,
+    snapshot: Snapshot,
+    caller: &Caller<'_>,
+    origin: &Inventory,
+) -> Result<Vec<Event>> {
+    let archive = Archive(host.store.as_ref());
+    let killed = archive.under_way().filter(|it| is_rollback(&it.reason));
+    let Some((killed, way_back)) = killed.zip(archive.way_back()?) else {
+        return Ok(Vec::new());
+    };
+    let Some(target) = archive.generation(way_back.generation)? else {
+        return Ok(Vec::new());
+    };
+    let has_gap = |inventory: &Inventory| {
+        killed
+            .names
+            .iter()
+            .any(|name| inventory.has_service(name) && !holds::is_up(name, &snapshot))
+    };
+    if !has_gap(origin) || !has_gap(&target.inventory) {
+        return Ok(Vec::new());
+    }
+    let mut destination = Destination::of_inventory(
+        &target.inventory,
+        &inventory::present(&snapshot, origin),
+        &snapshot,
+    );
+    destination
+        .returns
+        .retain(|it| killed.names.contains(it.to.name()));
+    destination
+        .dropped
+        .retain(|it| killed.names.contains(it.name()));
+    let context = Context::new(caller.clone(), snapshot);
+    prepared::undo(host, &context, destination, None).await?;
+    Ok(context.take_events())
 }

@@ -11,7 +11,7 @@ use crate::execute::context::Context;
 use crate::execute::run::{Run, Trace};
 use crate::host::{Host, Result};
 use crate::observe::renames::Rename;
-use crate::observe::{node, renames};
+use crate::observe::{Snapshot, node, renames};
 use crate::plan::operation::Operations;
 use crate::plan::rollback::{Destination, Return};
 use crate::plan::{Cause, driver, holds, inventory};
@@ -32,15 +32,15 @@ pub async fn undo_renames(
     has_come_up: &dyn Fn(&EntryId) -> bool,
 ) -> Result<()> {
     let mut renames = find(steps, origin);
-    renames.retain(|it| has_failed(it, origin, &context.snapshot().state, has_come_up));
+    renames.retain(|it| has_failed(it, origin, &context.snapshot(), has_come_up));
     take_back(host, context, origin, &renames).await
 }
 
 /// The renames of these steps that a killed run has begun since `origin`. The old service is gone, and nobody
 /// has judged its heir.
-pub fn unjudged(steps: &[Step], origin: &Inventory, state: &State) -> Vec<Rename> {
+pub fn unjudged(steps: &[Step], origin: &Inventory, snapshot: &Snapshot) -> Vec<Rename> {
     let mut renames = find(steps, origin);
-    renames.retain(|it| !is_as_it_was(&it.old, origin, state));
+    renames.retain(|it| !is_untouched(&it.old, origin, snapshot));
     renames
 }
 
@@ -59,7 +59,7 @@ pub async fn judge(
             .zip(&verdicts)
             .any(|(member, is_up)| member == id && *is_up)
     };
-    renames.retain(|it| has_failed(it, origin, &run.context.snapshot().state, &has_come_up));
+    renames.retain(|it| has_failed(it, origin, &run.context.snapshot(), &has_come_up));
     for rename in &renames {
         run.fail(format!(
             "the interrupted rename of {} has failed",
@@ -70,6 +70,9 @@ pub async fn judge(
 }
 
 async fn stays_up(run: &Run<'_>, id: &EntryId) -> bool {
+    if run.probations.held_back.borrow().contains_key(id) {
+        return false;
+    }
     let revision = {
         let snapshot = run.context.snapshot();
         let record = snapshot.state.record(&id.config_id, &id.name);
@@ -101,6 +104,16 @@ fn is_as_it_was(id: &EntryId, origin: &Inventory, state: &State) -> bool {
             .records_named(&id.name)
             .any(|now| inventory::is_same(then, now))
     })
+}
+
+/// A removal begins with a stop, and the record goes last.
+fn is_untouched(old: &EntryId, origin: &Inventory, snapshot: &Snapshot) -> bool {
+    let is_stopped = snapshot
+        .state
+        .holds_named(&old.name)
+        .iter()
+        .any(|it| it.reason.stops_healing());
+    is_as_it_was(old, origin, &snapshot.state) && (is_stopped || holds::is_up(&old.name, snapshot))
 }
 
 async fn take_back(
@@ -149,13 +162,12 @@ async fn try_taking_back(
 fn has_failed(
     rename: &Rename,
     origin: &Inventory,
-    state: &State,
+    snapshot: &Snapshot,
     has_come_up: &dyn Fn(&EntryId) -> bool,
 ) -> bool {
-    let is_as_it_was = |id: &EntryId| is_as_it_was(id, origin, state);
-    let is_done = |id: &EntryId| has_come_up(id) && !is_as_it_was(id);
+    let is_done = |id: &EntryId| has_come_up(id) && !is_as_it_was(id, origin, &snapshot.state);
     let has_failed = !rename.heirs.iter().any(is_done) || !rename.guests.iter().all(is_done);
-    has_failed && !is_as_it_was(&rename.old) && !rename.is_final
+    has_failed && !is_untouched(&rename.old, origin, snapshot) && !rename.is_final
 }
 
 /// Leaves in a destination the renamed services, the networks and secrets that they need as they were, and
@@ -196,8 +208,11 @@ fn narrow(destination: &mut Destination, renames: &[Rename]) {
     }
     destination.returns.retain(|it| is_affected(it, &needed));
     destination.dropped.retain(|it| is_among(&it.id()));
-    // A guest has lost its container, whichever version is on record.
+    // These may have lost their containers, whichever versions are on record.
     for one in &mut destination.returns {
-        one.is_change |= renames.iter().any(|it| it.guests.contains(&one.to.id()));
+        let id = one.to.id();
+        one.is_change |= renames
+            .iter()
+            .any(|it| it.old == id || it.guests.contains(&id));
     }
 }

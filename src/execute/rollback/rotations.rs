@@ -9,8 +9,9 @@ use crate::observe::node;
 use crate::plan::inventory;
 use crate::plan::rollback::{Destination, Split, is_rotated, splits};
 use crate::spec::options::Options;
-use crate::state::Record;
+use crate::spec::step::Step;
 use crate::state::generation::Inventory;
+use crate::state::{HoldReason, Record};
 
 /// Gives the secrets that the run has rotated to their users in other stacks, once the users in its
 /// own stack have them. If one refuses, that is a split like any other, and the result is true.
@@ -22,9 +23,9 @@ pub async fn pass_secrets_on(host: &Host, run: &Run<'_>, origin: &Inventory) -> 
         let all = Vec::from_iter(state.all_records());
         let mut own = all.clone();
         own.retain(|it| {
-            run.steps
-                .iter()
-                .any(|step| step.keeps_apart() && state.is_in_stack_of(it, step))
+            let mut steps = run.steps.iter();
+            steps.any(|step| step.keeps_apart() && state.is_in_stack_of(it, step))
+                && !is_held_orphan(it, run)
         });
         let at_home = splits(&own, &snapshot);
         let mut lagging = splits(&all, &snapshot);
@@ -74,6 +75,19 @@ fn is_of_run(record: &Record, run: &Run<'_>) -> bool {
     })
 }
 
+/// Whether a service has come back although its file is gone, as after a failed rename. No step passes a secret on to it.
+fn is_held_orphan(record: &Record, run: &Run<'_>) -> bool {
+    let is_gone =
+        |step: &Step| step.config_id == record.config_id() && !step.stack_defines(record.name());
+    run.steps.iter().any(is_gone)
+        && run
+            .context
+            .snapshot()
+            .state
+            .holds_on(&record.revision)
+            .has(HoldReason::Reverted)
+}
+
 /// A user may lag on purpose, as after `--only`. So a split counts only if the secret has changed
 /// since `origin`, or if the run has failed to bring the user along.
 pub fn splits_to_undo(run: &Run<'_>, origin: &Inventory) -> Vec<Split> {
@@ -86,7 +100,9 @@ pub fn splits_to_undo(run: &Run<'_>, origin: &Inventory) -> Vec<Split> {
             .iter()
             .all(|step| step.keeps_apart() && !snapshot.state.is_in_stack_of(it, step))
     };
-    records.retain(|it| is_recovery || is_of_run(it, run) || is_elsewhere(it));
+    records.retain(|it| {
+        is_recovery || is_of_run(it, run) || is_elsewhere(it) || is_held_orphan(it, run)
+    });
     let mut found = splits(&records, &snapshot);
     found.retain_mut(|split| {
         let earlier = inventory::counterpart(&split.secret, &origin.records);

@@ -160,6 +160,7 @@ impl<'a> Supervisor<'a> {
                     .raise(AlertEvent::FilesRefused, "", &refused.join("\n"))
                     .await;
             }
+            alerts.raise_held(applied, state).await;
             let mut rows = pass.status.containers.clone();
             rows.retain(|row| {
                 row.config_id == applied.config_id
@@ -272,7 +273,7 @@ impl<'a> Supervisor<'a> {
         }
         pass.look_again_at(self.following.deadline(host));
         let steps = self.healing_steps(&snapshot.state, |_| true);
-        if Archive(host.store.as_ref()).owed_undo().is_some()
+        if execute::is_undo_owed(host, &snapshot)
             || execute::forecast(None, &steps, snapshot.clone())
                 .await
                 .has_work
@@ -346,7 +347,9 @@ impl<'a> Supervisor<'a> {
             return false;
         }
         let forecast = execute::forecast(None, steps, snapshot.clone()).await;
-        if !forecast.has_work && !forecast.has_failed {
+        let owes_verdict =
+            || execute::unjudged_renames(&Archive(host.store.as_ref()), steps, snapshot).is_some();
+        if !forecast.has_work && !forecast.has_failed && !owes_verdict() {
             return false;
         }
         let are_whole = self.are_whole(acting, &forecast, snapshot);

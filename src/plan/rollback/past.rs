@@ -100,6 +100,14 @@ impl Past {
                         rejected.0.remove(&version(record));
                     }
                 }
+                // What a killed run had added, and this one has taken away again.
+                let gone = earlier
+                    .values()
+                    .filter(|it| counterpart(it, records).is_none());
+                rejected.0.extend(
+                    gone.filter(|it| generation.left_undone.contains(it.name()))
+                        .map(|it| version(it)),
+                );
             // To go forward again says nothing against the version that is left.
             } else if !unlike(records, earlier).any(|it| rejected.has(it)) {
                 rejected.0.extend(unlike(earlier, records).map(version));
