@@ -16,6 +16,8 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(an_undone_rotation_has_its_user_up_before_what_comes_after_that),
     scenario!(a_failed_rename_takes_its_network_and_its_secret_back),
     scenario!(the_daemon_removes_the_old_service_before_it_tries_a_mended_heir),
+    scenario!(a_failed_rollback_of_a_rename_brings_the_newer_service_back),
+    scenario!(any_stacks_next_run_takes_a_killed_rename_back),
     scenario!(a_fixed_address_keeps_its_mac_address),
     scenario!(a_guest_that_goes_back_with_its_owner_gets_its_earlier_files),
     scenario!(a_renamed_owner_never_runs_beside_its_heir),
@@ -558,4 +560,47 @@ fn an_undone_rotation_has_its_user_up_before_what_comes_after_that(node: &Node) 
     );
     assert_eq!(node.sh("cat release"), "1");
     node.assert_running("app proxy");
+}
+
+fn a_failed_rollback_of_a_rename_brings_the_newer_service_back(node: &Node) {
+    node.define(
+        "old",
+        service("[ ! -e /lab/migrated ] || exit 1", json!({})),
+    );
+    node.converge();
+    node.undefine("old");
+    node.define("new", version(2, json!({})));
+    node.converge();
+    node.sh("touch migrated");
+    assert_eq!(node.run("rollback --settle 1s").code, 1);
+    assert_eq!(node.version_of("new"), "2");
+    node.assert_only("new", "new");
+}
+
+fn any_stacks_next_run_takes_a_killed_rename_back(node: &Node) {
+    node.alert_in("steps", "");
+    for number in [1, 2] {
+        node.define("old", version(number, json!({})));
+        node.converge();
+    }
+    node.undefine("old");
+    node.define(
+        "new",
+        service(
+            "touch /lab/begun; sleep 1; exit 1",
+            json!({"probation": "5s"}),
+        ),
+    );
+    node.write("other/cache.json", &version(1, json!({})).to_string());
+    // As after a power cut, there is no guard.
+    node.sh("container-manage apply steps >/dev/null 2>&1 &
+        await test -e begun; kill -KILL $!; systemctl stop 'container-manage-guard-*'
+        container-manage apply other --flavor plain");
+    assert_eq!(node.version_of("old"), "2");
+    assert_eq!(node.alerts(), "rolled_back:steps:new");
+    let report = node.run("rollback --dir steps").is(0, "");
+    assert_contains(
+        &report.json["warnings"],
+        "new failed, and has gone back already",
+    );
 }

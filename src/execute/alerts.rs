@@ -86,7 +86,14 @@ impl<'a> Alerts<'a> {
         }
     }
 
-    async fn raise_about(&mut self, event: AlertEvent, name: &str, message: &str, about: String) {
+    /// The same for an event that `about` tells from others of its sort.
+    pub(super) async fn raise_about(
+        &mut self,
+        event: AlertEvent,
+        name: &str,
+        message: &str,
+        about: String,
+    ) {
         let alert = Alert {
             stack: self.stack.clone(),
             name: name.to_owned(),

@@ -1,6 +1,7 @@
 //! Records a generation before and after a run. No run fails for lack of one.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::rc::Rc;
 
 use super::context::Context;
@@ -14,10 +15,10 @@ use crate::plan::rollback::retention;
 use crate::plan::{Action, Reason, driver, inventory};
 use crate::spec::revision::Revision;
 use crate::spec::settings::Kind;
-use crate::spec::step::{Step, stack_dir};
+use crate::spec::step::stack_dir;
 use crate::state::archive::Archive;
 use crate::state::generation::{
-    AS_FOUND, Generation, Heading, Inventory, Setback, UnderWay, WayBack, is_rollback,
+    AS_FOUND, Generation, Heading, Inventory, Rename, Setback, UnderWay, WayBack, is_rollback,
 };
 use crate::state::{FrontEnd, Record, State, directory};
 
@@ -31,18 +32,30 @@ pub struct Recorder<'a> {
     found: Inventory,
     /// The generation that says so. An empty node has none, and nor has a full disk.
     found_in: Option<u32>,
+    /// The entries that a killed run has left behind their files there.
+    lagging: BTreeSet<String>,
     /// What an atomic run returns to: that, or where an unfinished one began.
     pub origin: Inventory,
 }
 
 impl<'a> Recorder<'a> {
     /// Makes sure that the node as it is can be returned to, before the run changes it as planned.
-    pub async fn begin(host: &'a Host, run: &Run<'a>, planned: &Forecast, reason: &str) -> Self {
+    pub async fn begin(
+        host: &'a Host,
+        run: &Run<'a>,
+        planned: &Forecast,
+        reason: &str,
+        mut renames: Vec<Rename>,
+    ) -> Self {
         let archive = Archive(host.store.as_ref());
         // A change that needs the reserve says so itself.
         let _ = directory::keep_reserve(host.store.as_ref());
         let latest = archive.latest().unwrap_or_default();
         let latest_number = latest.as_ref().map(|latest| latest.heading.number);
+        let lagging = latest
+            .as_ref()
+            .filter(|it| it.is_left_by_killed_run())
+            .map(|it| it.left_undone.clone());
         let known = latest.map(|latest| latest.inventory).unwrap_or_default();
         let found = as_found(run, &known, planned).await;
         let mut recorder = Self {
@@ -52,6 +65,7 @@ impl<'a> Recorder<'a> {
             origin: found.clone(),
             found,
             found_in: None,
+            lagging: BTreeSet::new(),
         };
 
         let mut left_undone = run.undone_by_recovery.borrow().clone();
@@ -91,17 +105,24 @@ impl<'a> Recorder<'a> {
             left_undone,
             inventory: recorder.found.clone(),
         };
+        let left_undone = generation.left_undone.clone();
         match record(&archive, &known, generation) {
-            Ok(number) => recorder.found_in = number.or(latest_number),
+            Ok(None) => {
+                (recorder.found_in, recorder.lagging) = (latest_number, lagging.unwrap_or_default())
+            }
+            Ok(number) => (recorder.found_in, recorder.lagging) = (number, left_undone),
             Err(error) => run.context.warn(format!(
                 "{error}; a rollback cannot return to the node as it was"
             )),
         }
         let names = lasting_changes(planned);
         // One change alone cannot be left half done.
-        let under_way = (names.len() > 1 || is_rollback(reason)).then(|| UnderWay {
+        renames.retain(|it| names.contains(&it.old.name));
+        let is_divisible = names.len() > 1 || !renames.is_empty();
+        let under_way = (is_divisible || is_rollback(reason)).then(|| UnderWay {
             reason: reason.to_owned(),
             names,
+            renames,
         });
         if let Err(error) = archive.set_under_way(under_way) {
             tracing::debug!("{error}");
@@ -111,13 +132,13 @@ impl<'a> Recorder<'a> {
     }
 
     /// Stores where the run returns to if it fails.
-    pub fn make_atomic(&mut self, steps: &[Step], planned: &Forecast) {
+    pub fn make_atomic(&mut self, step_dir: &Path, planned: &Forecast) {
         if let Err(error) = self.mark_origin(&Archive(self.host.store.as_ref())) {
             self.context.warn(error.message);
         }
         // It may not live to say that it has undone itself.
         let changes = planned.changes().map(|it| it.summary.name.clone());
-        store_setback(self.host, steps, changes.collect());
+        store_setback(self.host, step_dir, changes.collect());
     }
 
     fn mark_origin(&mut self, archive: &Archive<'_>) -> Result<()> {
@@ -149,7 +170,7 @@ impl<'a> Recorder<'a> {
         driver::quadlet::add_unrecorded(&mut left, &State::default(), &context.snapshot());
         let generation = Generation {
             heading: self.heading(&self.reason, has_failed),
-            left_undone: &left_undone(events) | &taken_back(undoing),
+            left_undone: &left_undone(events, self.lagging.clone()) | &taken_back(undoing),
             inventory: left.clone(),
         };
         let archive = Archive(self.host.store.as_ref());
@@ -188,8 +209,9 @@ impl<'a> Recorder<'a> {
                 .map(|latest| latest.inventory)
                 .unwrap_or_default(),
         };
-        let number = record(archive, &earlier, generation)?;
+        let recorded = record(archive, &earlier, generation);
         archive.set_under_way(None)?;
+        let number = recorded?;
         if is_settled && (number.is_some() || !is_tidying(self.context)) {
             archive.set_way_back(None)?;
         }
@@ -307,8 +329,12 @@ fn created_revisions(events: &[Event]) -> Vec<Rc<Revision>> {
 }
 
 /// Remembers which updates an operator's run has not kept. `undoing` is what it did after its own `events`.
-pub fn note_setback(host: &Host, steps: &[Step], events: &[Event], undoing: &[Event]) {
-    store_setback(host, steps, &left_undone(events) | &taken_back(undoing));
+pub fn note_setback(host: &Host, step_dir: &Path, events: &[Event], undoing: &[Event]) {
+    store_setback(
+        host,
+        step_dir,
+        &left_undone(events, BTreeSet::new()) | &taken_back(undoing),
+    );
 }
 
 fn taken_back(undoing: &[Event]) -> BTreeSet<String> {
@@ -322,10 +348,9 @@ fn taken_back(undoing: &[Event]) -> BTreeSet<String> {
         .collect()
 }
 
-fn store_setback(host: &Host, steps: &[Step], names: BTreeSet<String>) {
-    let Some(step) = steps.first() else { return };
+pub(super) fn store_setback(host: &Host, step_dir: &Path, names: BTreeSet<String>) {
     let setback = Setback {
-        stack: stack_dir(&step.dir).to_owned(),
+        stack: stack_dir(step_dir).to_owned(),
         time: host.init.now(),
         names,
     };
@@ -334,10 +359,10 @@ fn store_setback(host: &Host, steps: &[Step], names: BTreeSet<String>) {
     }
 }
 
-/// The services and resources that a run was to change, and has failed or skipped. So has it one whose
-/// interrupted update it has rolled back, and not made again.
-fn left_undone(events: &[Event]) -> BTreeSet<String> {
-    let (mut names, mut recovered) = (BTreeSet::new(), BTreeSet::new());
+/// The services and resources that a run was to change, and has failed or skipped. With them come those that a killed run
+/// has left `lagging`, unless this one has brought them up to date.
+fn left_undone(events: &[Event], mut lagging: BTreeSet<String>) -> BTreeSet<String> {
+    let mut names = BTreeSet::new();
     for finished in events.iter().filter_map(Event::entry) {
         let summary = &finished.summary;
         let is_done = matches!(
@@ -349,14 +374,14 @@ fn left_undone(events: &[Event]) -> BTreeSet<String> {
             .as_ref()
             .is_some_and(|it| it.is_restorable());
         if summary.reason == Reason::ReplacementUndone {
-            recovered.insert(summary.name.clone());
+            lagging.insert(summary.name.clone());
         } else if !is_done && is_lasting && summary.action != Action::None {
             names.insert(summary.name.clone());
-        } else if !matches!(summary.reason, Reason::Held(_)) {
-            recovered.remove(&summary.name);
+        } else if !matches!(summary.reason, Reason::Held(_)) && summary.kind != Some(Kind::Volume) {
+            lagging.remove(&summary.name);
         }
     }
-    &names | &recovered
+    &names | &lagging
 }
 
 /// The services and resources that a run is to make, replace or remove.

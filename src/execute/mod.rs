@@ -40,5 +40,5 @@ pub use locks::{await_entries, lock_run};
 pub use plan_id::plan_id;
 pub use runs::{
     Orders, apply, apply_after, heal_services, is_undo_owed, pull, run_command, store_edits,
-    undo_killed_run, unjudged_renames,
+    undo_killed_run,
 };

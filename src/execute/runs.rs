@@ -17,7 +17,6 @@ use super::{alerts, keeping, recover, rollback, step};
 use crate::host::store::Lock;
 use crate::host::{Host, Result};
 use crate::observe::Snapshot;
-use crate::observe::renames::Rename;
 use crate::plan::rollback::{is_rotated, splits};
 use crate::plan::{Plan, Reason};
 use crate::spec::options::Options;
@@ -67,19 +66,7 @@ pub fn is_undo_owed(host: &Host, snapshot: &Snapshot) -> bool {
             && before_killed_run(host, snapshot).is_some())
 }
 
-/// The renames that a killed run has begun, with the node as that run found it.
-pub fn unjudged_renames(
-    archive: &Archive<'_>,
-    steps: &[Step],
-    snapshot: &Snapshot,
-) -> Option<(Inventory, Vec<Rename>)> {
-    archive.under_way()?;
-    let origin = archive.latest().ok()??.inventory;
-    let renames = rollback::renames::unjudged(steps, &origin, snapshot);
-    (!renames.is_empty()).then_some((origin, renames))
-}
-
-/// Takes back the renames and the pods that a killed run of these steps has left half done.
+/// Takes back the pods that a killed run of these steps has left half done.
 pub async fn undo_killed_run(
     host: &Host,
     steps: &[Step],
@@ -90,6 +77,7 @@ pub async fn undo_killed_run(
     let context = Context::new(caller.clone(), snapshot);
     let live = Live::new(&context, host, &Options::default());
     rollback::undo_remains(host, &Run::new(&context, &live, steps), origin).await?;
+    live.dismiss_guard().await;
     Ok(context.take_events())
 }
 
@@ -123,7 +111,7 @@ pub async fn apply_after(
         // No generation says what an unfinished replacement has replaced, and soon nothing would.
         let is_unrecorded = archive.numbers().is_ok_and(|all| all.is_empty());
         if is_unrecorded && !context.snapshot().state.transactions.is_empty() {
-            Recorder::begin(host, &run, &Forecast::default(), AS_FOUND).await;
+            Recorder::begin(host, &run, &Forecast::default(), AS_FOUND, Vec::new()).await;
         }
     }
     live.settle_interrupted_pulls().await;
@@ -145,8 +133,6 @@ pub async fn apply_after(
         keeping::update(host, &context, &begun, &[]).await;
     }
 
-    let unjudged = unjudged_renames(&archive, steps, &context.snapshot());
-
     let snapshot = context.snapshot().clone();
     let planned = rehearse(None, steps, snapshot, false).await;
     let may_begin = options.keep_going || !planned.has_failed;
@@ -156,11 +142,19 @@ pub async fn apply_after(
     let is_atomic = options.atomic && is_requested;
     let taken = context.snapshot().taken_stagings();
     let mut recorder = None;
-    if is_ready && reads_files && (planned.has_work || run.changes() > 0 || unjudged.is_some()) {
+    if is_ready && reads_files && (planned.has_work || run.changes() > 0) {
+        let renames = context
+            .snapshot()
+            .claims
+            .renames
+            .iter()
+            .filter(|_| options.rollback)
+            .cloned()
+            .collect();
         let recorder =
-            recorder.insert(Recorder::begin(host, &run, &planned, &describe(steps)).await);
+            recorder.insert(Recorder::begin(host, &run, &planned, &describe(steps), renames).await);
         if is_atomic {
-            recorder.make_atomic(steps, &planned);
+            recorder.make_atomic(&steps[0].dir, &planned);
         }
         is_ready = live.take_staged_images().await;
     }
@@ -195,11 +189,6 @@ pub async fn apply_after(
     live.note_incidents(steps, &events);
     live.note_failed_pulls(steps, &events);
 
-    if let Some((origin, renames)) = unjudged
-        && let Err(error) = Box::pin(rollback::renames::judge(host, &run, &origin, renames)).await
-    {
-        context.error(format!("the run is not wholly undone, because {error}"));
-    }
     let has_failed = run.has_failed() || !has_images || !is_ready;
     let origin = before_killed_run
         .map(|it| &it.inventory)
@@ -230,7 +219,12 @@ pub async fn apply_after(
     }
     undoing.extend(context.take_events());
     if is_requested && reads_files {
-        note_setback(host, steps, &events, if is_atomic { &undoing } else { &[] });
+        note_setback(
+            host,
+            &steps[0].dir,
+            &events,
+            if is_atomic { &undoing } else { &[] },
+        );
     }
     events.extend(undoing);
     tell(host, steps, &events, &context).await;

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::links::{Address, listener_address, port_addresses};
-use super::renames::{self, Rename};
+use super::renames;
 use super::snapshot::Snapshot;
 use crate::host::container::{Container, Health};
 use crate::host::{Host, Result};
@@ -18,6 +18,7 @@ use crate::spec::entry_id::EntryId;
 use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::step::{Step, is_inline, stack_dir, step_number};
 use crate::spec::values::MountSource;
+use crate::state::generation::Rename;
 use crate::state::{HoldReason, LeftVolumes, Record, State, StepRecord};
 
 /// Something that only one stack can have.

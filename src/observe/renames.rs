@@ -6,26 +6,7 @@ use crate::spec::entry_id::EntryId;
 use crate::spec::names::split_tag;
 use crate::spec::step::Step;
 use crate::state::Record;
-
-/// A service that is no longer defined, and what takes its place.
-#[derive(Debug)]
-pub struct Rename {
-    pub old: EntryId,
-    pub heirs: Vec<EntryId>,
-    /// The services that were in its namespaces or required its unit, and whose files no longer say so.
-    pub guests: Vec<EntryId>,
-    /// Whether one of those says `rollback: false`.
-    pub is_final: bool,
-    /// Whether the old container had passed its healthcheck, so that its heir must too.
-    pub was_healthy: bool,
-}
-
-impl Rename {
-    /// The services that must all come up.
-    pub fn members(&self) -> impl Iterator<Item = &EntryId> {
-        self.heirs.iter().chain(&self.guests)
-    }
-}
+use crate::state::generation::Rename;
 
 /// The renames that these steps make of the entries that were applied `before`.
 pub fn find(steps: &[Step], before: &[&Record]) -> Vec<Rename> {
@@ -37,14 +18,15 @@ pub fn find(steps: &[Step], before: &[&Record]) -> Vec<Rename> {
                 && it.config_id() == step.config_id
                 && (!step.stack_defines(it.name()) || loses_unit(it, step))
         });
-        let succession = Succession {
-            step,
-            before,
-            gone: &gone,
-        };
-        found.extend(gone.iter().filter_map(|old| succession.rename(old)));
+        found.extend(among(step, before, &gone));
     }
     found
+}
+
+/// The same for one step, which removes the services that are `gone`.
+pub fn among(step: &Step, before: &[&Record], gone: &[&Record]) -> Vec<Rename> {
+    let succession = Succession { step, before, gone };
+    Vec::from_iter(gone.iter().filter_map(|old| succession.rename(old)))
 }
 
 /// Whether an entry keeps its name and loses its generated unit, as when it becomes a definition.

@@ -9,10 +9,13 @@ use crate::host::paths::MACHINE_ID;
 use crate::host::store::Lock;
 use crate::host::{Error, Host, Result};
 use crate::observe::{Snapshot, needs, node};
-use crate::plan::Action;
+use crate::plan::{Action, healing};
 use crate::spec::options::{OnNewImage, PullPolicy};
 use crate::spec::revision::Revision;
 use crate::spec::step::{Asker, Step};
+use crate::state::Record;
+use crate::state::archive::Archive;
+use crate::state::generation::Generation;
 
 const NOTHING_STAGED: &str =
     "no newer image is staged, and a check asks no registry: run `container-manage pull` first";
@@ -41,6 +44,38 @@ pub(super) async fn observe(
     Ok(snapshot)
 }
 
+/// Ends what a killed run has left unfinished, and starts the services that it was about to. It had found the node
+/// as `origin` has it. The caller holds the run lock.
+pub(super) async fn finish_killed_run(
+    host: &Host,
+    snapshot: Snapshot,
+    caller: &Caller<'_>,
+    origin: Option<&Generation>,
+) -> Result<Vec<Event>> {
+    let state = &snapshot.state;
+    let is_owed = |record: &Record| record.is_start_owed && record.definition().stays_up();
+    let steps = Vec::from_iter(
+        state
+            .steps
+            .iter()
+            .map(|applied| healing::step(applied, state, is_owed)),
+    );
+    let mut events = Box::pin(execute::apply_after(host, &steps, snapshot, caller, origin)).await;
+    events.extend(Box::pin(rollback::judge_killed_renames(host, caller)).await?);
+    Ok(events)
+}
+
+/// Does that first if the run was killed in a rename. Its guard may be waiting behind this run, which is about to
+/// record the node without the old service.
+pub(super) async fn finish_killed_renames(host: &Host, caller: &Caller<'_>) -> Result<Vec<Event>> {
+    let archive = Archive(host.store.as_ref());
+    if archive.under_way().is_none_or(|it| it.renames.is_empty()) {
+        return Ok(Vec::new());
+    }
+    let snapshot = observe(host, &[], &caller.interrupt).await?;
+    finish_killed_run(host, snapshot, caller, archive.latest()?.as_ref()).await
+}
+
 /// Makes the node match the steps. With `expected`, only if that is the ID of the plan. `was_staged` says
 /// that an earlier stack of the same request has taken an image which was staged for this one too.
 pub async fn apply(
@@ -51,13 +86,13 @@ pub async fn apply(
     caller: &Caller<'_>,
     run_lock: &Lock,
 ) -> Result<Vec<Event>> {
+    let mut events = finish_killed_renames(host, caller).await?;
     let mut snapshot = observe_for_apply(host, steps, &caller.interrupt).await?;
-    let mut events = Vec::new();
     if let Some(expected) = expected {
         let forecast = execute::forecast(Some(host), steps, snapshot.clone()).await;
         expect(&identify(host, &forecast, steps, &snapshot), expected)?;
     } else if wants_newer(steps) && !was_staged && snapshot.taken_images.is_empty() {
-        events = execute::pull(host, steps, snapshot, caller, run_lock).await;
+        events.extend(execute::pull(host, steps, snapshot, caller, run_lock).await);
         if events.iter().any(Event::is_failure) && steps.iter().all(|step| !step.options.keep_going)
         {
             return Ok(events);
@@ -218,6 +253,12 @@ pub async fn roll_back(
     caller: &Caller<'_>,
     check: bool,
 ) -> Result<Vec<Event>> {
+    let mut events = if check {
+        Vec::new()
+    } else {
+        finish_killed_renames(host, caller).await?
+    };
     let snapshot = observe(host, &[], &caller.interrupt).await?;
-    rollback::roll_back(host, order, snapshot, caller, check).await
+    events.extend(rollback::roll_back(host, order, snapshot, caller, check).await?);
+    Ok(events)
 }

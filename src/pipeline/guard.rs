@@ -10,10 +10,10 @@ use crate::execute::{self, Caller, Event};
 use crate::host::store::Store;
 use crate::host::{Host, Result};
 use crate::input::{Loaded, Selection};
-use crate::plan::{healing, holds, inventory};
+use crate::plan::inventory;
 use crate::state::archive::Archive;
+use crate::state::directory;
 use crate::state::generation::Generation;
-use crate::state::{Record, directory};
 
 /// The pause before each try. Podman may still be at the killed run's last call, and whoever has
 /// killed the run may be about to say what is wanted instead.
@@ -56,20 +56,12 @@ async fn recover(
     let (_lock, _) = execute::lock_run(host.store.as_ref(), "a guard", caller).await?;
     let snapshot = converge::observe_partly(host, &[], &caller.interrupt).await?;
     let state = &snapshot.state;
-    let is_owed = |record: &Record| record.is_start_owed && record.definition().stays_up();
-    let steps = Vec::from_iter(
-        state
-            .steps
-            .iter()
-            .map(|applied| healing::step(applied, state, is_owed)),
-    );
     // What is no longer as the killed run found it.
     let mut touched = Vec::from_iter(origin.iter().flat_map(|it| it.inventory.records.values()));
     touched.retain(|was| {
         state
             .record(was.config_id(), was.name())
             .is_none_or(|now| !inventory::is_same(was, now))
-            || (was.definition().stays_up() && !holds::is_up(was.name(), &snapshot))
     });
     let applied = state
         .steps
@@ -82,12 +74,7 @@ async fn recover(
         })
     });
     let wanted = Vec::from_iter(loaded.filter(Loaded::is_valid).flat_map(|it| it.steps));
-    let mut events = execute::apply_after(host, &steps, snapshot, caller, origin).await;
-    if let Some(origin) = origin {
-        let snapshot = converge::observe_partly(host, &[], &caller.interrupt).await?;
-        events
-            .extend(execute::rollback::fill_gap(host, snapshot, caller, &origin.inventory).await?);
-    }
+    let mut events = converge::finish_killed_run(host, snapshot, caller, origin).await?;
     if let Some(origin) = origin.filter(|_| !wanted.is_empty()) {
         let snapshot = converge::observe_partly(host, &[], &caller.interrupt).await?;
         events.extend(

@@ -8,7 +8,8 @@ use super::decide::{Owner, has_moved_here, kept_volume_warning, owner};
 use super::entry_plan::{Plan, Summary};
 use super::reason::Reason;
 use super::removal::{Installation, forget};
-use super::{driver, holds, sharing};
+use super::walk::Ending;
+use super::{driver, held_back, holds, sharing};
 use crate::compat::flavor::Flavor;
 use crate::host::container::Container;
 use crate::observe::Snapshot;
@@ -131,6 +132,30 @@ fn has_new_heir(name: &str, step: &Step, snapshot: &Snapshot) -> bool {
         .flat_map(|it| &it.heirs)
         .filter_map(|id| step.definition(&id.name));
     heirs.any(|it| !is_held(it, step, snapshot))
+}
+
+/// Whether its heir would get no turn, because that comes after an update which has failed and is held.
+fn is_heir_withheld(name: &str, step: &Step, snapshot: &Snapshot) -> bool {
+    let Some(rename) = snapshot
+        .claims
+        .renames
+        .iter()
+        .find(|it| it.old.name == name)
+    else {
+        return false;
+    };
+    let mut withheld = step.definitions.iter().filter(|it| {
+        is_held(it, step, snapshot)
+            && holds::ending(step, &wanted_revision(step, it, snapshot), snapshot)
+                == Some(Ending::Withheld)
+    });
+    withheld.any(|it| {
+        let behind = held_back::by(
+            &EntryId::new(&step.config_id, &it.name),
+            std::slice::from_ref(step),
+        );
+        rename.members().any(|member| behind.contains(member))
+    })
 }
 
 fn is_held(definition: &Definition, step: &Step, snapshot: &Snapshot) -> bool {
@@ -286,7 +311,9 @@ impl<'a> Orphan<'a> {
     }
 
     fn named(name: &'a str, step: &'a Step, snapshot: &'a Snapshot) -> Option<Self> {
-        if holds::spares_orphan(name, step, snapshot) && !has_new_heir(name, step, snapshot) {
+        if (holds::spares_orphan(name, step, snapshot) && !has_new_heir(name, step, snapshot))
+            || is_heir_withheld(name, step, snapshot)
+        {
             return None;
         }
         let container = snapshot.containers.get(name);

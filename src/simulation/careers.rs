@@ -17,7 +17,7 @@ use crate::execute::rollback::Order;
 use crate::host::memory::{Fault, Process};
 use crate::pipeline::supervise::{DaemonMode, Supervisor};
 use crate::plan::rollback::ReturnTo;
-use crate::render::report::Report;
+use crate::render::report::{Report, View};
 use crate::state::stacks::StackName;
 use crate::state::{FrontEnd, HoldReason};
 
@@ -160,10 +160,15 @@ impl Career<'_> {
     /// All must be up, and on one password.
     #[track_caller]
     fn running(&self) -> Release {
-        let is_there = |name| self.site.node.container(name).is_some();
+        let is_there = |name| {
+            self.site
+                .node
+                .container(name)
+                .is_some_and(|it| it.container.is_running())
+        };
         assert!(
             is_there("web") != is_there("site"),
-            "there are {}",
+            "not one of the two runs: {}",
             self.site.names()
         );
         let mut release = Release {
@@ -208,6 +213,15 @@ impl Career<'_> {
         let release = self.running();
         let lagging =
             Vec::from_iter((0..3).filter(|it| release.versions[*it] != self.files.versions[*it]));
+        // An atomic run that fails returns to where an unfinished one began.
+        if let Some(place) = self
+            .past
+            .iter()
+            .rposition(|it| it.release == release)
+            .filter(|_| self.site.options.borrow().atomic && !is_good && release != self.files)
+        {
+            self.past.truncate(place + 1);
+        }
         match self.past.last_mut() {
             Some(newest) if newest.release == release => newest.is_good |= is_good,
             _ => self.past.push(Stage {
@@ -285,11 +299,10 @@ impl Career<'_> {
 
     async fn let_the_daemon_apply(&mut self) {
         self.prepare_run("daemon", false);
-        let report = self.site.pass(DaemonMode::Converge).await;
-        self.note(Some(&report));
+        let tried = self.run_daemon().await;
         self.judge_unattended();
         // What an operator has rolled back lags on purpose.
-        let tried = did(&report);
+
         self.past
             .last_mut()
             .unwrap()
@@ -297,17 +310,20 @@ impl Career<'_> {
             .retain(|it| tried.contains(self.files.names()[*it]));
     }
 
-    /// It takes two passes to remove a service whose file is gone.
-    async fn run_daemon(&self) {
-        let supervisor =
-            Supervisor::new(self.site.scope(DaemonMode::Converge), || self.site.load());
+    /// It takes two passes to remove a service whose file is gone. Gives what they did.
+    async fn run_daemon(&mut self) -> String {
+        let site = self.site;
+        let supervisor = Supervisor::new(site.scope(DaemonMode::Converge), || site.load());
+        let mut events = Vec::new();
         for _ in 0..2 {
-            let host = self.site.node.host();
-            Box::pin(supervisor.pass(&host, &caller(FrontEnd::Daemon), &|| {}))
-                .await
-                .unwrap();
+            let host = site.node.host();
+            let pass = Box::pin(supervisor.pass(&host, &caller(FrontEnd::Daemon), &|| {})).await;
+            events.extend(pass.unwrap().runs.concat());
             sleep(Duration::from_secs(10)).await;
         }
+        let report = Report::of(&events, View::plain(&site.node.realm()));
+        self.note(Some(&report));
+        did(&report)
     }
 
     fn judge_unattended(&mut self) {

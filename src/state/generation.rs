@@ -149,6 +149,28 @@ pub struct UnderWay {
     pub reason: String,
     /// The services and resources that it has set out to change.
     pub names: BTreeSet<String>,
+    /// Those of its changes that have no transaction to take them back, until they are judged.
+    pub renames: Vec<Rename>,
+}
+
+/// A service that is no longer defined, and what takes its place.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rename {
+    pub old: EntryId,
+    pub heirs: Vec<EntryId>,
+    /// The services that were in its namespaces or required its unit, and whose files no longer say so.
+    pub guests: Vec<EntryId>,
+    /// Whether one of those says `rollback: false`.
+    pub is_final: bool,
+    /// Whether the old container had passed its healthcheck, so that its heir must too.
+    pub was_healthy: bool,
+}
+
+impl Rename {
+    /// The services that must all come up.
+    pub fn members(&self) -> impl Iterator<Item = &EntryId> {
+        self.heirs.iter().chain(&self.guests)
+    }
 }
 
 /// The updates that have gone back in a run which has yet to take back what depended on them.

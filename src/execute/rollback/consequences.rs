@@ -9,8 +9,6 @@ use super::{groups, prepared, renames};
 use crate::execute::Finished;
 use crate::execute::context::Context;
 use crate::execute::event::Completion;
-use crate::execute::forecast::Forecast;
-use crate::execute::generations::Recorder;
 use crate::execute::run::{Run, Trace};
 use crate::host::{Host, Result};
 use crate::observe::node;
@@ -18,7 +16,7 @@ use crate::plan::rollback::{Destination, Split};
 use crate::plan::{Reason, holds, inventory, removal};
 use crate::spec::entry_id::EntryId;
 use crate::state::archive::Archive;
-use crate::state::generation::{AS_FOUND, Inventory};
+use crate::state::generation::Inventory;
 use crate::state::{Edit, Hold, HoldReason};
 
 /// Does that, if there is any such part. `origin` is the node as it was before.
@@ -82,12 +80,6 @@ pub async fn undo_remains(host: &Host, run: &Run<'_>, origin: &Inventory) -> Res
     let context = run.context;
     let has_come_up = |id: &EntryId| holds::is_up(&id.name, &context.snapshot());
     let groups = groups::half_updated(run.steps, origin, &context.snapshot(), &has_come_up);
-    let unjudged = renames::unjudged(run.steps, origin, &context.snapshot());
-    if !unjudged.is_empty() {
-        renames::judge(host, run, origin, unjudged).await?;
-        // So the next run knows that they have been judged.
-        Recorder::begin(host, run, &Forecast::default(), AS_FOUND).await;
-    }
     if !groups.is_empty() {
         undo(host, run, origin, &groups, &[], false).await?;
     }

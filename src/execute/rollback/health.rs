@@ -15,8 +15,8 @@ use crate::spec::gate::Gate;
 use crate::spec::options;
 use crate::spec::step::Step;
 
-/// Waits for the answers side by side, and reports the bad ones.
-pub async fn tell_of_health(run: &Run<'_>) {
+/// Waits for the answers side by side, and reports the bad ones. Gives their names.
+pub async fn tell_of_health(run: &Run<'_>) -> Vec<String> {
     let mut waits = Vec::new();
     for step in run.steps {
         for definition in step
@@ -33,10 +33,12 @@ pub async fn tell_of_health(run: &Run<'_>) {
             });
         }
     }
+    let mut unwell = Vec::new();
     for (name, result) in join_all(waits).await {
         match result {
             Ok(()) => {}
             Err(failure) if failure.cause == Cause::Itself => {
+                unwell.push(name.clone());
                 run.context.error(format!(
                     "{name} is back and is NOT well ({})",
                     failure.message
@@ -48,6 +50,7 @@ pub async fn tell_of_health(run: &Run<'_>) {
             )),
         }
     }
+    unwell
 }
 
 /// A service that had gone has had no probation, and one that has replaced an unhealthy version has

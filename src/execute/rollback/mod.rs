@@ -5,12 +5,13 @@ mod groups;
 mod health;
 mod needs;
 mod prepared;
-pub mod renames;
+mod renames;
 mod rotations;
 
 use std::time::Duration;
 
 pub use consequences::{undo_consequences, undo_remains};
+pub use renames::judge_killed_renames;
 pub use rotations::catch_up;
 
 use self::prepared::{carry_out, prepare};
@@ -22,12 +23,12 @@ use super::live::Live;
 use super::run::Run;
 use crate::host::{Error, Host, Result};
 use crate::observe::{Snapshot, node};
+use crate::plan::inventory;
 use crate::plan::rollback::{Destination, Past, ReturnTo, limits};
-use crate::plan::{holds, inventory};
 use crate::spec::options::{Options, Wait};
 use crate::state::State;
 use crate::state::archive::Archive;
-use crate::state::generation::{Inventory, WayBack, is_rollback};
+use crate::state::generation::{Inventory, WayBack};
 use crate::state::stacks::{StackName, Stacks};
 
 /// A rollback that is asked for. What it leaves unset is as each step was last applied.
@@ -149,13 +150,9 @@ pub async fn roll_back(
         return Ok(events);
     }
     live.settle_interrupted_pulls().await;
-    let recorder = Recorder::begin(
-        host,
-        &run,
-        &planned,
-        &describe(order, &prepared.destination),
-    )
-    .await;
+    let renames = renames::of_rollback(&prepared, &whole_node);
+    let reason = describe(order, &prepared.destination);
+    let recorder = Recorder::begin(host, &run, &planned, &reason, renames.clone()).await;
     if let Some(generation) = prepared.destination.generation
         && let Err(error) = archive.set_way_back(Some(WayBack {
             generation,
@@ -166,7 +163,20 @@ pub async fn roll_back(
         context.warn(error.message);
     }
     carry_out(&run, &prepared).await;
-    health::tell_of_health(&run).await;
+    let unwell = health::tell_of_health(&run).await;
+    if let Err(error) = Box::pin(renames::undo_of_rollback(
+        host,
+        &run,
+        &recorder.origin,
+        renames,
+        &unwell,
+    ))
+    .await
+    {
+        context.error(format!(
+            "the rollback is not wholly undone, because {error}"
+        ));
+    }
     undo_consequences(host, &run, &recorder.origin).await;
     // The operator has said where the node is to be.
     if archive.owed_undo().is_some_and(|owed| {
@@ -219,45 +229,4 @@ async fn try_undo(host: &Host, context: &Context<'_>, origin: &Inventory) -> Res
         Destination::of_inventory(origin, &inventory::present(&snapshot, origin), &snapshot);
     *context.snapshot_mut() = snapshot;
     prepared::undo(host, context, destination, None).await
-}
-
-/// Goes on with a killed rollback that has removed a service, and not yet made the one that is to have its
-/// place. Any other waits for the operator. The way back stays, so a repeated `rollback` goes no further.
-pub async fn fill_gap(
-    host: &Host,
-    snapshot: Snapshot,
-    caller: &Caller<'_>,
-    origin: &Inventory,
-) -> Result<Vec<Event>> {
-    let archive = Archive(host.store.as_ref());
-    let killed = archive.under_way().filter(|it| is_rollback(&it.reason));
-    let Some((killed, way_back)) = killed.zip(archive.way_back()?) else {
-        return Ok(Vec::new());
-    };
-    let Some(target) = archive.generation(way_back.generation)? else {
-        return Ok(Vec::new());
-    };
-    let has_gap = |inventory: &Inventory| {
-        killed
-            .names
-            .iter()
-            .any(|name| inventory.has_service(name) && !holds::is_up(name, &snapshot))
-    };
-    if !has_gap(origin) || !has_gap(&target.inventory) {
-        return Ok(Vec::new());
-    }
-    let mut destination = Destination::of_inventory(
-        &target.inventory,
-        &inventory::present(&snapshot, origin),
-        &snapshot,
-    );
-    destination
-        .returns
-        .retain(|it| killed.names.contains(it.to.name()));
-    destination
-        .dropped
-        .retain(|it| killed.names.contains(it.name()));
-    let context = Context::new(caller.clone(), snapshot);
-    prepared::undo(host, &context, destination, None).await?;
-    Ok(context.take_events())
 }

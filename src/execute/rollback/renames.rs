@@ -6,21 +6,26 @@ use std::rc::Rc;
 
 use futures_util::future::join_all;
 
-use super::prepared;
-use crate::execute::context::Context;
+use super::prepared::{self, Prepared};
+use crate::execute::alerts::Alerts;
+use crate::execute::context::{Caller, Context};
+use crate::execute::event::{Completion, Event};
+use crate::execute::generations::store_setback;
+use crate::execute::live::Live;
 use crate::execute::run::{Run, Trace};
 use crate::host::{Host, Result};
-use crate::observe::renames::Rename;
 use crate::observe::{Snapshot, node, renames};
 use crate::plan::operation::Operations;
 use crate::plan::rollback::{Destination, Return};
-use crate::plan::{Cause, driver, holds, inventory};
+use crate::plan::{Cause, driver, held_back, holds, inventory};
 use crate::spec::entry_id::EntryId;
 use crate::spec::gate::Gate;
+use crate::spec::options::Options;
 use crate::spec::resource::ResourceId;
 use crate::spec::step::Step;
-use crate::state::State;
-use crate::state::generation::Inventory;
+use crate::state::archive::Archive;
+use crate::state::generation::{Inventory, Rename, is_rollback};
+use crate::state::{AlertEvent, Edit, HoldReason, State};
 
 /// Does that for each such service. `origin` is the node as it was before these steps were applied,
 /// and `has_come_up` says whether an entry of theirs has.
@@ -36,55 +41,158 @@ pub async fn undo_renames(
     take_back(host, context, origin, &renames).await
 }
 
-/// The renames of these steps that a killed run has begun since `origin`. The old service is gone, and nobody
-/// has judged its heir.
-pub fn unjudged(steps: &[Step], origin: &Inventory, snapshot: &Snapshot) -> Vec<Rename> {
-    let mut renames = find(steps, origin);
-    renames.retain(|it| !is_untouched(&it.old, origin, snapshot));
-    renames
+/// The renames that a rollback makes of what is `present`: those of earlier runs, the other way round.
+pub(super) fn of_rollback(prepared: &Prepared, present: &Inventory) -> Vec<Rename> {
+    let before = Vec::from_iter(present.records.values().map(|it| &**it));
+    let mut found = Vec::new();
+    for step in &prepared.steps {
+        let dropped = prepared.destination.dropped.iter().map(|it| &**it);
+        let gone = Vec::from_iter(
+            dropped.filter(|it| it.definition().stays_up() && it.config_id() == step.config_id),
+        );
+        found.extend(renames::among(step, &before, &gone));
+    }
+    found
 }
 
-/// Watches their heirs for the length of a probation, and takes back those that are not up throughout.
-pub async fn judge(
+/// Takes back those of a rollback's renames whose heirs have failed, or are among the `unwell`.
+pub(super) async fn undo_of_rollback(
     host: &Host,
     run: &Run<'_>,
     origin: &Inventory,
     mut renames: Vec<Rename>,
+    unwell: &[String],
 ) -> Result<()> {
-    let members = Vec::from_iter(renames.iter().flat_map(Rename::members).cloned());
-    let verdicts = join_all(members.iter().map(|id| stays_up(run, id))).await;
+    let has_come_up = |id: &EntryId| {
+        !unwell.contains(&id.name)
+            && run
+                .latest(id)
+                .is_some_and(|it| it.completion == Completion::Done)
+    };
+    renames.retain(|it| has_failed(it, origin, &run.context.snapshot(), &has_come_up));
+    add_followers(&mut renames, &run.context.snapshot().state);
+    release_removed(run, &renames);
+    take_back(host, run.context, origin, &renames).await
+}
+
+/// Decides on the renames of a killed run, once its replacements have ended. One stands if that run had made all
+/// of its changes, since any other service may know the old name, and if the heir stays up for a probation.
+pub async fn judge_killed_renames(host: &Host, caller: &Caller<'_>) -> Result<Vec<Event>> {
+    let archive = Archive(host.store.as_ref());
+    let Some(mut killed) = archive.under_way().filter(|it| !it.renames.is_empty()) else {
+        return Ok(Vec::new());
+    };
+    let origin = archive.latest()?.map(|it| it.inventory).unwrap_or_default();
+    let context = Context::new(caller.clone(), node::observe(host, &[]).await?);
+    let live = Live::new(&context, host, &Options::default());
+    let run = Run::new(&context, &live, &[]);
+    let present = inventory::present(&context.snapshot(), &origin);
+    let reached = inventory::differences(&origin.records, &present.records);
+    let is_through = killed
+        .names
+        .iter()
+        .all(|name| reached.iter().any(|it| it.name == *name));
+
+    let mut renames = std::mem::take(&mut killed.renames);
+    let members = Vec::from_iter(
+        renames
+            .iter()
+            .flat_map(Rename::members)
+            .filter(|_| is_through)
+            .cloned(),
+    );
+    let verdicts = join_all(members.iter().map(|id| stays_up(&run, id))).await;
     let has_come_up = |id: &EntryId| {
         members
             .iter()
             .zip(&verdicts)
             .any(|(member, is_up)| member == id && *is_up)
     };
-    renames.retain(|it| has_failed(it, origin, &run.context.snapshot(), &has_come_up));
-    for rename in &renames {
-        run.fail(format!(
-            "the interrupted rename of {} has failed",
-            rename.old.name
-        ));
+    renames.retain(|it| has_failed(it, &origin, &context.snapshot(), &has_come_up));
+    add_followers(&mut renames, &context.snapshot().state);
+    if is_rollback(&killed.reason) {
+        release_removed(&run, &renames);
     }
-    take_back(host, run.context, origin, &renames).await
+    take_back(host, &context, &origin, &renames).await?;
+    if !is_rollback(&killed.reason) {
+        for rename in &renames {
+            tell_of_failure(host, &context, rename).await;
+        }
+    }
+    archive.set_under_way(Some(killed))?;
+    live.dismiss_guard().await;
+    Ok(context.take_events())
+}
+
+/// Does for a killed run what it would have done at its end.
+async fn tell_of_failure(host: &Host, context: &Context<'_>, rename: &Rename) {
+    let state = context.snapshot().state.clone();
+    let old = state.record(&rename.old.config_id, &rename.old.name);
+    let Some(step) = old.and_then(|it| state.step_of(it)) else {
+        return;
+    };
+    let heir = &rename.heirs[0].name;
+    store_setback(host, &step.dir, BTreeSet::from([heir.clone()]));
+    if let Some(mut alerts) = Alerts::new(host, step.stack(), &step.options.alert) {
+        let message = format!(
+            "its run was interrupted, and {} is back in its place",
+            rename.old.name
+        );
+        alerts
+            .raise_about(
+                AlertEvent::RolledBack,
+                heir,
+                &message,
+                host.init.now().to_rfc3339(),
+            )
+            .await;
+    }
+}
+
+/// What has been changed after an heir may know it by its new name, and so goes back with it.
+fn add_followers(renames: &mut [Rename], state: &State) {
+    for rename in renames {
+        for heir in rename.heirs.clone() {
+            let record = state.record(&heir.config_id, &heir.name);
+            let steps = held_back::steps_of(record.map(|it| &it.revision), state);
+            rename.heirs.extend(held_back::by(&heir, &steps));
+        }
+    }
+}
+
+/// A rollback holds what it removes, and an undo would take that for an operator's wish.
+fn release_removed(run: &Run<'_>, renames: &[Rename]) {
+    for rename in renames {
+        let hold = run
+            .context
+            .snapshot()
+            .state
+            .holds_named(&rename.old.name)
+            .stopped
+            .cloned();
+        if let Some(hold) = hold.filter(|it| it.reason == HoldReason::Removed) {
+            run.store(Edit::release(&hold));
+        }
+    }
 }
 
 async fn stays_up(run: &Run<'_>, id: &EntryId) -> bool {
-    if run.probations.held_back.borrow().contains_key(id) {
-        return false;
-    }
-    let revision = {
+    let found = {
         let snapshot = run.context.snapshot();
-        let record = snapshot.state.record(&id.config_id, &id.name);
-        record
-            .filter(|_| holds::is_up(&id.name, &snapshot))
-            .map(|it| Rc::clone(&it.revision))
+        let record = snapshot
+            .state
+            .record(&id.config_id, &id.name)
+            .filter(|_| holds::is_up(&id.name, &snapshot));
+        record.and_then(|it| {
+            Some((
+                Rc::clone(&it.revision),
+                Gate::of_replacement(it.definition(), &snapshot.state.step_of(it)?.options, false),
+            ))
+        })
     };
-    let step = run.steps.iter().find(|it| it.config_id == id.config_id);
-    let Some((revision, step)) = revision.zip(step) else {
+    let Some((revision, gate)) = found else {
         return false;
     };
-    let gate = Gate::of_replacement(&revision.definition, &step.options, false);
     let watching = Operations::of(driver::of(&revision.definition).probation(&revision, gate));
     let verdict = run.perform_all(watching, &mut Trace::default()).await;
     !verdict.is_err_and(|it| it.cause == Cause::Itself)
@@ -112,7 +220,7 @@ fn is_untouched(old: &EntryId, origin: &Inventory, snapshot: &Snapshot) -> bool 
         .state
         .holds_named(&old.name)
         .iter()
-        .any(|it| it.reason.stops_healing());
+        .any(|it| it.reason.stops_healing() && it.reason != HoldReason::Removed);
     is_as_it_was(old, origin, &snapshot.state) && (is_stopped || holds::is_up(&old.name, snapshot))
 }
 
@@ -207,7 +315,9 @@ fn narrow(destination: &mut Destination, renames: &[Rename]) {
         needed = more;
     }
     destination.returns.retain(|it| is_affected(it, &needed));
-    destination.dropped.retain(|it| is_among(&it.id()));
+    destination
+        .dropped
+        .retain(|it| is_among(&it.id()) && it.definition().resource().is_none());
     // These may have lost their containers, whichever versions are on record.
     for one in &mut destination.returns {
         let id = one.to.id();

@@ -30,7 +30,6 @@ use crate::spec::fingerprint::sha256;
 use crate::spec::names::base_name;
 use crate::spec::step::{Asker, Goal, Step};
 use crate::spec::values::OnUnhealthy;
-use crate::state::archive::Archive;
 use crate::state::{AlertEvent, Edit, Hold, HoldReason, Item, Record, State, directory};
 
 /// How soon to look again when a pass may have missed something.
@@ -254,6 +253,11 @@ impl<'a> Supervisor<'a> {
         pass: &mut Pass,
     ) -> Result<Snapshot> {
         let Acting { host, caller, .. } = *acting;
+        let finished = converge::finish_killed_renames(host, caller).await?;
+        if !finished.is_empty() {
+            pass.runs.push(finished);
+            snapshot = acting.look_again().await?;
+        }
         if end_lifted_stops(host, &snapshot, caller).await {
             snapshot = acting.look_again().await?;
         }
@@ -347,9 +351,7 @@ impl<'a> Supervisor<'a> {
             return false;
         }
         let forecast = execute::forecast(None, steps, snapshot.clone()).await;
-        let owes_verdict =
-            || execute::unjudged_renames(&Archive(host.store.as_ref()), steps, snapshot).is_some();
-        if !forecast.has_work && !forecast.has_failed && !owes_verdict() {
+        if !forecast.has_work && !forecast.has_failed {
             return false;
         }
         let are_whole = self.are_whole(acting, &forecast, snapshot);

@@ -89,45 +89,51 @@ impl Past {
     }
 
     pub(super) fn rejected(&self) -> Rejected {
-        let mut rejected = Rejected::default();
+        let (mut rejected, mut seen) = (Rejected::default(), BTreeSet::new());
         for (earlier, generation) in self.pairs() {
             let records = &generation.inventory.records;
+            let is_undone = |it: &Record| generation.left_undone.contains(it.name());
             if !generation.heading.is_rollback() {
                 for record in unlike(records, earlier) {
-                    if generation.left_undone.contains(record.name()) {
-                        rejected.0.insert(version(record));
-                    } else {
+                    if !is_undone(record) {
                         rejected.0.remove(&version(record));
+                    } else if !seen.contains(&version(record)) {
+                        rejected.0.insert(version(record));
                     }
                 }
-                // What a killed run had added, and this one has taken away again.
-                let gone = earlier
-                    .values()
-                    .filter(|it| counterpart(it, records).is_none());
-                rejected.0.extend(
-                    gone.filter(|it| generation.left_undone.contains(it.name()))
-                        .map(|it| version(it)),
-                );
+                // What a killed run had made, and this one has taken back.
+                let is_returned = |it: &Record| {
+                    counterpart(it, records)
+                        .is_none_or(|now| seen.contains(&version(now)) && !rejected.has(now))
+                };
+                let taken_back =
+                    unlike(earlier, records).filter(|it| is_undone(it) && is_returned(it));
+                let taken_back = Vec::from_iter(taken_back.map(version));
+                rejected.0.extend(taken_back);
             // To go forward again says nothing against the version that is left.
             } else if !unlike(records, earlier).any(|it| rejected.has(it)) {
                 rejected.0.extend(unlike(earlier, records).map(version));
             }
+            seen.extend(unlike(records, earlier).map(version));
         }
         rejected
     }
 
-    /// The generation that a rollback has returned a stack to. Any other is its own original.
+    /// The release that a rollback has returned a stack to. Any other generation is its own original.
     fn original_of<'a>(&'a self, generation: &'a Generation, stack: &Path) -> &'a Generation {
-        let earlier = self
-            .generations
-            .iter()
-            .take_while(|it| it.heading.number < generation.heading.number);
-        let alike = earlier.filter(|it| {
-            generation.heading.is_rollback()
-                && !it.heading.is_rollback()
+        if !generation.heading.is_rollback() {
+            return generation;
+        }
+        let before = self
+            .pairs()
+            .take_while(|(_, it)| it.heading.number < generation.heading.number);
+        let alike = before.filter(|(earlier, it)| {
+            !it.heading.is_rollback()
+                && changed_stacks(it, earlier).contains(stack)
                 && !changed_stacks(it, &generation.inventory.records).contains(stack)
         });
         alike
+            .map(|(_, it)| it)
             .min_by_key(|it| it.left_undone.len())
             .unwrap_or(generation)
     }
