@@ -219,7 +219,11 @@ impl Working<'_> {
         }
         let unrecorded = plan.needs_room_for(&context.snapshot());
         if let Some(revision) = unrecorded {
-            self.run.performer.make_room(revision)?;
+            let room = self.run.performer.make_room(revision);
+            // The reserve has been given up for just this.
+            if !self.run.is_undoing {
+                room?;
+            }
         }
         let _shown = summary
             .is_change

@@ -247,6 +247,28 @@ async fn a_rotation_that_is_killed_anywhere_leaves_no_split() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_disk_that_fills_anywhere_in_a_rotation_leaves_no_split() {
+    for script in [WELL, "exit 1"] {
+        for nth in 1.. {
+            let site = about_to_rotate(script).await;
+            let (process, node) = (site.node.process(), site.node.clone());
+            process.before(nth, move || node.set_state_disk_full(true));
+            let report = site.apply_as(&process).await;
+            let [db, web] = passwords(&site);
+            assert_eq!(
+                db,
+                web,
+                "{script} {nth} {:?}",
+                report.map(|it| (did(&it), it.errors))
+            );
+            if process.changes() < nth {
+                break;
+            }
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn what_follows_a_failed_probation_goes_back_wherever_the_run_is_killed() {
     for nth in 1.. {
         let site = about_to_fail_late().await;
