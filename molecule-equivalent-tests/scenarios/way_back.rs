@@ -18,6 +18,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(the_daemon_removes_the_old_service_before_it_tries_a_mended_heir),
     scenario!(a_failed_rollback_of_a_rename_brings_the_newer_service_back),
     scenario!(any_stacks_next_run_takes_a_killed_rename_back),
+    scenario!(a_unit_that_has_gone_back_gets_the_earlier_secret_too).only_on(Trixie),
     scenario!(a_fixed_address_keeps_its_mac_address),
     scenario!(a_guest_that_goes_back_with_its_owner_gets_its_earlier_files),
     scenario!(a_renamed_owner_never_runs_beside_its_heir),
@@ -603,4 +604,27 @@ fn any_stacks_next_run_takes_a_killed_rename_back(node: &Node) {
         &report.json["warnings"],
         "new failed, and has gone back already",
     );
+}
+
+fn a_unit_that_has_gone_back_gets_the_earlier_secret_too(node: &Node) {
+    node.enable_quadlet();
+    let web = |more: &str| {
+        node.write(
+            "steps/step_2/web.container",
+            &quadlet("web", &format!("Secret=password\n{more}")),
+        )
+    };
+    define_password(node, "first");
+    node.define("dbms", service("", json!({"secrets": ["password"]})));
+    web("");
+    node.converge();
+    define_password(node, "second");
+    web("Exec=false");
+    for flags in ["", "--atomic"] {
+        assert_eq!(node.apply(flags).code, 1);
+        assert_eq!(passwords(node), "firstfirst");
+    }
+    define_password(node, "first");
+    web("");
+    node.converge().is(0, "");
 }

@@ -292,7 +292,7 @@ async fn tell_of_entry(
         alerts
             .raise_about(AlertEvent::RolledBack, name, message, about)
             .await;
-    } else if !is_daemon {
+    } else if !is_daemon && (summary.action != Action::Recover || !holds::is_up(name, snapshot)) {
         alerts.raise(AlertEvent::Down, name, message).await;
     }
 }

@@ -188,7 +188,8 @@ impl<'a> Subject<'a> {
         (!names.is_empty()).then(|| format!("{name} is kept, and gets this when it is next replaced: the latest secret {secrets}"))
     }
 
-    fn is_secret_newer(&self, name: &str, container: &Container) -> bool {
+    /// Whether a secret has changed since a container was made.
+    pub fn is_secret_newer(&self, name: &str, container: &Container) -> bool {
         let secret = self.snapshot.secret(name);
         secret.is_some_and(|secret| secret.updated > container.created)
     }

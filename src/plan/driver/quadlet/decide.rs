@@ -1,5 +1,7 @@
 //! Whether a Quadlet unit is installed, restarted, started or kept.
 
+use std::collections::BTreeSet;
+
 use super::predecessor::predecessor;
 use crate::host::container::{Container, Health};
 use crate::host::unit::UnitState;
@@ -85,7 +87,11 @@ impl Unit<'_> {
         let is_due = match runner.role {
             Role::Job | Role::OnCall => false,
             Role::Resource => !drift::is_up(self.quadlet, self.subject.snapshot),
-            Role::Service => unit.state == UnitState::Failed || (is_owed && unit.state.is_down()),
+            Role::Service => {
+                unit.state == UnitState::Failed
+                    || (is_owed && unit.state.is_down())
+                    || self.has_withdrawn_secret()
+            }
         };
         if !is_due
             || !self.is_to_be_started()
@@ -96,6 +102,15 @@ impl Unit<'_> {
             return self.decision(Change::Leave, Reason::NothingToRestore);
         }
         self.start()
+    }
+
+    /// Whether its update has gone back before its secret did, and a kill has come before its restart.
+    fn has_withdrawn_secret(&self) -> bool {
+        let Subject {
+            snapshot, wanted, ..
+        } = self.subject;
+        snapshot.state.holds_on(wanted).has(HoldReason::RolledBack)
+            && self.doubtful_secrets().next().is_some()
     }
 
     fn is_to_be_started(&self) -> bool {
@@ -360,7 +375,9 @@ impl Unit<'_> {
                     .is_some_and(|(content, it)| content.modified <= it.read_its_files());
                 applied.digests.contains_key(name) || !name.starts_with("env_file ") || !is_older
             });
-            let secrets = differing_keys(&applied.secrets, &wanted.secrets);
+            let mut secrets =
+                BTreeSet::from_iter(differing_keys(&applied.secrets, &wanted.secrets));
+            secrets.extend(self.doubtful_secrets());
             changed.extend(secrets.into_iter().map(|name| format!("secret {name}")));
             if applied.config_hash.is_some() && applied.config_hash != wanted.config_hash {
                 changed.push("config hash".to_owned());
@@ -387,6 +404,29 @@ impl Unit<'_> {
             }
         }
         changed
+    }
+
+    /// The secrets that have changed since a start which no record tells of, such as that of a rollback. A unit
+    /// makes its container at each start, so that may have a value which has been taken back since.
+    fn doubtful_secrets(&self) -> impl Iterator<Item = &String> {
+        let subject = self.subject;
+        let unrecorded = self
+            .applied
+            .zip(self.container)
+            .filter(|((record, _), container)| {
+                record.definition().stays_up()
+                    && container.is_running()
+                    && (record.container_id != container.id
+                        || subject
+                            .snapshot
+                            .state
+                            .holds_on(&record.revision)
+                            .has(HoldReason::RolledBack))
+            });
+        let names = subject.wanted.secrets.keys();
+        names.filter(move |name| {
+            unrecorded.is_some_and(|(_, container)| subject.is_secret_newer(name, container))
+        })
     }
 
     fn reason_to_restart(&self) -> Option<Reason> {
