@@ -68,43 +68,7 @@ impl<'a> Recorder<'a> {
             lagging: BTreeSet::new(),
         };
 
-        let mut left_undone = run.undone_by_recovery.borrow().clone();
-        left_undone.extend(
-            archive
-                .owed_undo()
-                .into_iter()
-                .flat_map(|it| it.failed)
-                .map(|it| it.name),
-        );
-        // What a killed run has not reached.
-        let reached = inventory::differences(&known.records, &recorder.found.records);
-        let killed = archive.under_way().unwrap_or_default();
-        left_undone.extend(
-            killed
-                .names
-                .iter()
-                .filter(|name| reached.iter().all(|it| it.name != **name))
-                .cloned(),
-        );
-        // What a killed rollback has left behind is rejected all the same.
-        let is_returned = is_rollback(&killed.reason) && left_undone.is_empty();
-        let heading = Heading {
-            user: None,
-            message: None,
-            ..recorder.heading(
-                if is_returned {
-                    &killed.reason
-                } else {
-                    AS_FOUND
-                },
-                false,
-            )
-        };
-        let generation = Generation {
-            heading,
-            left_undone,
-            inventory: recorder.found.clone(),
-        };
+        let generation = recorder.as_found_generation(run, &known);
         let left_undone = generation.left_undone.clone();
         match record(&archive, &known, generation) {
             Ok(None) => {
@@ -116,8 +80,8 @@ impl<'a> Recorder<'a> {
             )),
         }
         let names = lasting_changes(planned);
-        // One change alone cannot be left half done.
         renames.retain(|it| names.contains(&it.old.name));
+        // One change alone cannot be left half done.
         let is_divisible = names.len() > 1 || !renames.is_empty();
         let under_way = (is_divisible || is_rollback(reason)).then(|| UnderWay {
             reason: reason.to_owned(),
@@ -129,6 +93,33 @@ impl<'a> Recorder<'a> {
         }
         keeping::protect_leaving_images(host, planned).await;
         recorder
+    }
+
+    /// The node as the run has found it, with what a killed run has left undone since it was `known`.
+    fn as_found_generation(&self, run: &Run<'_>, known: &Inventory) -> Generation {
+        let archive = Archive(self.host.store.as_ref());
+        let killed = archive.under_way().unwrap_or_default();
+        let mut left_undone =
+            killed.unreached(&inventory::differences(&known.records, &self.found.records));
+        left_undone.extend(run.undone_by_recovery.borrow().iter().cloned());
+        let failed = archive.owed_undo().into_iter().flat_map(|it| it.failed);
+        left_undone.extend(failed.map(|it| it.name));
+        // What a killed rollback has left behind is rejected all the same.
+        let has_returned = is_rollback(&killed.reason) && left_undone.is_empty();
+        let reason = if has_returned {
+            &killed.reason
+        } else {
+            AS_FOUND
+        };
+        Generation {
+            heading: Heading {
+                user: None,
+                message: None,
+                ..self.heading(reason, false)
+            },
+            left_undone,
+            inventory: self.found.clone(),
+        }
     }
 
     /// Stores where the run returns to if it fails.

@@ -153,6 +153,17 @@ pub struct UnderWay {
     pub renames: Vec<Rename>,
 }
 
+impl UnderWay {
+    /// The names that it has yet to change, if these are all the differences that it has made.
+    pub fn unreached(&self, made: &[Difference]) -> BTreeSet<String> {
+        let names = self.names.iter();
+        names
+            .filter(|name| made.iter().all(|it| it.name != **name))
+            .cloned()
+            .collect()
+    }
+}
+
 /// A service that is no longer defined, and what takes its place.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rename {

@@ -3,6 +3,7 @@
 mod consequences;
 mod groups;
 mod health;
+mod killed_renames;
 mod needs;
 mod prepared;
 mod renames;
@@ -11,7 +12,7 @@ mod rotations;
 use std::time::Duration;
 
 pub use consequences::{undo_consequences, undo_remains};
-pub use renames::judge_killed_renames;
+pub use killed_renames::judge_killed_renames;
 pub use rotations::catch_up;
 
 use self::prepared::{carry_out, prepare};

@@ -2,30 +2,20 @@
 //! that is a removal and a creation, neither of which has a way back of its own.
 
 use std::collections::BTreeSet;
-use std::rc::Rc;
-
-use futures_util::future::join_all;
 
 use super::prepared::{self, Prepared};
-use crate::execute::alerts::Alerts;
-use crate::execute::context::{Caller, Context};
-use crate::execute::event::{Completion, Event};
-use crate::execute::generations::store_setback;
-use crate::execute::live::Live;
-use crate::execute::run::{Run, Trace};
+use crate::execute::context::Context;
+use crate::execute::event::Completion;
+use crate::execute::run::Run;
 use crate::host::{Host, Result};
 use crate::observe::{Snapshot, node, renames};
-use crate::plan::operation::Operations;
 use crate::plan::rollback::{Destination, Return};
-use crate::plan::{Cause, driver, held_back, holds, inventory};
+use crate::plan::{held_back, holds, inventory};
 use crate::spec::entry_id::EntryId;
-use crate::spec::gate::Gate;
-use crate::spec::options::Options;
 use crate::spec::resource::ResourceId;
 use crate::spec::step::Step;
-use crate::state::archive::Archive;
-use crate::state::generation::{Inventory, Rename, is_rollback};
-use crate::state::{AlertEvent, Edit, HoldReason, State};
+use crate::state::generation::{Inventory, Rename};
+use crate::state::{Edit, HoldReason, State};
 
 /// Does that for each such service. `origin` is the node as it was before these steps were applied,
 /// and `has_come_up` says whether an entry of theirs has.
@@ -36,7 +26,8 @@ pub async fn undo_renames(
     origin: &Inventory,
     has_come_up: &dyn Fn(&EntryId) -> bool,
 ) -> Result<()> {
-    let mut renames = find(steps, origin);
+    let before = Vec::from_iter(origin.records.values().map(|it| &**it));
+    let mut renames = renames::find(steps, &before);
     renames.retain(|it| has_failed(it, origin, &context.snapshot(), has_come_up));
     take_back(host, context, origin, &renames).await
 }
@@ -75,82 +66,8 @@ pub(super) async fn undo_of_rollback(
     take_back(host, run.context, origin, &renames).await
 }
 
-/// Decides on the renames of a killed run, once its replacements have ended. One stands if that run had made all
-/// of its changes, since any other service may know the old name, and if the heir stays up for a probation.
-pub async fn judge_killed_renames(host: &Host, caller: &Caller<'_>) -> Result<Vec<Event>> {
-    let archive = Archive(host.store.as_ref());
-    let Some(mut killed) = archive.under_way().filter(|it| !it.renames.is_empty()) else {
-        return Ok(Vec::new());
-    };
-    let origin = archive.latest()?.map(|it| it.inventory).unwrap_or_default();
-    let context = Context::new(caller.clone(), node::observe(host, &[]).await?);
-    let live = Live::new(&context, host, &Options::default());
-    let run = Run::new(&context, &live, &[]);
-    let present = inventory::present(&context.snapshot(), &origin);
-    let reached = inventory::differences(&origin.records, &present.records);
-    let is_through = killed
-        .names
-        .iter()
-        .all(|name| reached.iter().any(|it| it.name == *name));
-
-    let mut renames = std::mem::take(&mut killed.renames);
-    let members = Vec::from_iter(
-        renames
-            .iter()
-            .flat_map(Rename::members)
-            .filter(|_| is_through)
-            .cloned(),
-    );
-    let verdicts = join_all(members.iter().map(|id| stays_up(&run, id))).await;
-    let has_come_up = |id: &EntryId| {
-        members
-            .iter()
-            .zip(&verdicts)
-            .any(|(member, is_up)| member == id && *is_up)
-    };
-    renames.retain(|it| has_failed(it, &origin, &context.snapshot(), &has_come_up));
-    add_followers(&mut renames, &context.snapshot().state);
-    if is_rollback(&killed.reason) {
-        release_removed(&run, &renames);
-    }
-    take_back(host, &context, &origin, &renames).await?;
-    if !is_rollback(&killed.reason) {
-        for rename in &renames {
-            tell_of_failure(host, &context, rename).await;
-        }
-    }
-    archive.set_under_way(Some(killed))?;
-    live.dismiss_guard().await;
-    Ok(context.take_events())
-}
-
-/// Does for a killed run what it would have done at its end.
-async fn tell_of_failure(host: &Host, context: &Context<'_>, rename: &Rename) {
-    let state = context.snapshot().state.clone();
-    let old = state.record(&rename.old.config_id, &rename.old.name);
-    let Some(step) = old.and_then(|it| state.step_of(it)) else {
-        return;
-    };
-    let heir = &rename.heirs[0].name;
-    store_setback(host, &step.dir, BTreeSet::from([heir.clone()]));
-    if let Some(mut alerts) = Alerts::new(host, step.stack(), &step.options.alert) {
-        let message = format!(
-            "its run was interrupted, and {} is back in its place",
-            rename.old.name
-        );
-        alerts
-            .raise_about(
-                AlertEvent::RolledBack,
-                heir,
-                &message,
-                host.init.now().to_rfc3339(),
-            )
-            .await;
-    }
-}
-
 /// What has been changed after an heir may know it by its new name, and so goes back with it.
-fn add_followers(renames: &mut [Rename], state: &State) {
+pub(super) fn add_followers(renames: &mut [Rename], state: &State) {
     for rename in renames {
         for heir in rename.heirs.clone() {
             let record = state.record(&heir.config_id, &heir.name);
@@ -161,7 +78,7 @@ fn add_followers(renames: &mut [Rename], state: &State) {
 }
 
 /// A rollback holds what it removes, and an undo would take that for an operator's wish.
-fn release_removed(run: &Run<'_>, renames: &[Rename]) {
+pub(super) fn release_removed(run: &Run<'_>, renames: &[Rename]) {
     for rename in renames {
         let hold = run
             .context
@@ -174,35 +91,6 @@ fn release_removed(run: &Run<'_>, renames: &[Rename]) {
             run.store(Edit::release(&hold));
         }
     }
-}
-
-async fn stays_up(run: &Run<'_>, id: &EntryId) -> bool {
-    let found = {
-        let snapshot = run.context.snapshot();
-        let record = snapshot
-            .state
-            .record(&id.config_id, &id.name)
-            .filter(|_| holds::is_up(&id.name, &snapshot));
-        record.and_then(|it| {
-            Some((
-                Rc::clone(&it.revision),
-                Gate::of_replacement(it.definition(), &snapshot.state.step_of(it)?.options, false),
-            ))
-        })
-    };
-    let Some((revision, gate)) = found else {
-        return false;
-    };
-    let watching = Operations::of(driver::of(&revision.definition).probation(&revision, gate));
-    let verdict = run.perform_all(watching, &mut Trace::default()).await;
-    !verdict.is_err_and(|it| it.cause == Cause::Itself)
-}
-
-fn find(steps: &[Step], origin: &Inventory) -> Vec<Rename> {
-    renames::find(
-        steps,
-        &Vec::from_iter(origin.records.values().map(|it| &**it)),
-    )
 }
 
 fn is_as_it_was(id: &EntryId, origin: &Inventory, state: &State) -> bool {
@@ -224,7 +112,8 @@ fn is_untouched(old: &EntryId, origin: &Inventory, snapshot: &Snapshot) -> bool 
     is_as_it_was(old, origin, &snapshot.state) && (is_stopped || holds::is_up(&old.name, snapshot))
 }
 
-async fn take_back(
+/// Returns the old services to what they are in `origin`, and removes their heirs.
+pub(super) async fn take_back(
     host: &Host,
     context: &Context<'_>,
     origin: &Inventory,
@@ -267,7 +156,8 @@ async fn try_taking_back(
     context.despite_signal(undoing).await
 }
 
-fn has_failed(
+/// Whether the old service has been touched, and what takes its place has not come up.
+pub(super) fn has_failed(
     rename: &Rename,
     origin: &Inventory,
     snapshot: &Snapshot,
