@@ -568,6 +568,17 @@ fn auto_update_is_left_its_image(node: &Node) {
     assert_eq!(node.apply("").did(), "");
     assert_eq!(problem(node, "web"), "null");
 
+    // Where the daemon moves the name, the unit follows it through the gate.
+    node.write("steps/.container-manage.yml", "follow: daily");
+    for number in ["1", "2"] {
+        node.sh(&format!(
+            "podman tag localhost/lab:{number} localhost/app:latest"
+        ));
+        node.converge().is(0, "web:replace");
+        assert_eq!(node.version_of("web"), number);
+    }
+    node.sh("rm steps/.container-manage.yml");
+
     // A pinned image and `AutoUpdate=registry` together would keep the unit from starting.
     let more = "Image=localhost/app:latest\nAutoUpdate=registry";
     define(node, "web", more);

@@ -78,10 +78,9 @@ impl Destination {
             }
             ReturnTo::Previous => match past.has_undone_itself(present, snapshot) {
                 Some(name) => {
-                    return Ok(Self {
-                        warnings: vec![has_gone_back(name)],
-                        ..Self::default()
-                    });
+                    let mut destination = Self::default();
+                    destination.stay(name, present, snapshot);
+                    return Ok(destination);
                 }
                 None => past.before(present),
             },
@@ -167,7 +166,7 @@ impl Destination {
                     || (!is_being_updated(it, snapshot)
                         && past.set_back(present).any(|it| it == name))
             }) {
-                destination.warnings.push(has_gone_back(name));
+                destination.stay(name, present, snapshot);
                 continue;
             }
             match past.previous_of(name, present, snapshot) {
@@ -192,6 +191,22 @@ impl Destination {
             return Err(errors);
         }
         Ok(destination)
+    }
+
+    /// Says that an update has undone itself. A unit that went back before its secret did may still have the newer
+    /// value, if that run could not finish, so it is looked at.
+    fn stay(&mut self, name: &str, present: &Inventory, snapshot: &Snapshot) {
+        self.warnings.push(format!(
+            "the latest update of {name} failed, and has gone back already: `rollback --to N` goes further, and `generations` lists the numbers"
+        ));
+        for record in present.records.values() {
+            let has_secrets = record.definition().generated_unit().is_some()
+                && !record.revision.secrets.is_empty();
+            let is_planned = self.returns.iter().any(|it| it.to.id() == record.id());
+            if has_secrets && !is_planned && undone_at(record, snapshot).is_some() {
+                self.returns.push(Return::new(record, present, snapshot));
+            }
+        }
     }
 
     /// Notes the entries that it takes back across a version which said `rollback: false`.
@@ -485,10 +500,4 @@ fn job_that_needs<'a>(record: &Record, snapshot: &'a Snapshot) -> Option<&'a str
             .all(|it| it.revision.is_restorable())
     };
     driver::of(record.definition()).user(&may_go, snapshot)
-}
-
-fn has_gone_back(name: &str) -> String {
-    format!(
-        "the latest update of {name} failed, and has gone back already: `rollback --to N` goes further, and `generations` lists the numbers"
-    )
 }

@@ -451,11 +451,27 @@ impl Unit<'_> {
         // `podman auto-update` moves the name first, and restarts the unit a moment later.
         let step = self.subject.step;
         let is_asked_for = step.goal.goes_back()
-            || (step.options.pull == PullPolicy::Newer && self.subject.may_repeat());
+            || (step.options.pull == PullPolicy::Newer && self.subject.may_repeat())
+            || self.is_image_followed();
         if self.quadlet.updates_itself() && !is_asked_for {
             return None;
         }
         self.subject.image_to_follow(self.present_image()?)
+    }
+
+    /// Whether the daemon moves its image's name, for this stack or another. Then no `podman auto-update` restarts it,
+    /// and its next start would take the new image with no gate.
+    fn is_image_followed(&self) -> bool {
+        let Subject { step, snapshot, .. } = self.subject;
+        let (image, state) = (self.subject.definition().image(), &snapshot.state);
+        let users = state
+            .all_records()
+            .filter(|it| it.definition().image() == image);
+        let mut options = users
+            .filter_map(|it| state.step_of(it))
+            .map(|it| &it.options)
+            .chain([&step.options]);
+        options.any(|it| it.follow.is_some())
     }
 
     fn present_image(&self) -> Option<&str> {
