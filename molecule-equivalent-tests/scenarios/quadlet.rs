@@ -596,11 +596,15 @@ fn kube_image_and_build_files_are_judged_by_their_units(node: &Node) {
             "image": "localhost/lab:1",
             "command": ["sh", "-c", "trap 'exit 0' TERM; sleep inf & wait"],
             "env": [{"name": "V", "value": variable}],
+            "livenessProbe": {"exec": {"command": ["sh", "-c", "test $V != sick"]}, "periodSeconds": 3600},
         });
         let spec = json!({"hostNetwork": true, "containers": [container]});
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "app"}, "spec": spec})
     };
-    node.define_quadlet("app.kube", "[Kube]\nYaml=app.yml\n");
+    node.define_quadlet(
+        "app.kube",
+        "[Kube]\nYaml=app.yml\n[X-ContainerManage]\nTimeout=5\n",
+    );
     node.define_quadlet("app.yml", &pod("1").to_string());
     node.sh("podman save -q -o saved.tar localhost/lab:2");
     let image = "[Image]\nImage=docker-archive:/lab/saved.tar\nImageTag=localhost/lab:2\n";
@@ -624,6 +628,9 @@ fn kube_image_and_build_files_are_judged_by_their_units(node: &Node) {
     node.apply("--quadlet").is(0, "");
     node.define_quadlet("app.yml", &pod("2").to_string());
     node.apply("--quadlet").is(0, "app:replace");
+    assert_eq!(variable(node, "app-main"), "2");
+    node.define_quadlet("app.yml", &pod("sick").to_string());
+    node.apply("--quadlet").is(1, "app:replace:rolled_back");
     assert_eq!(variable(node, "app-main"), "2");
 }
 

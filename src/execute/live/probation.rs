@@ -367,6 +367,13 @@ impl Watch<'_> {
             if container.health == Health::Unhealthy {
                 return self.judge_health(&container.id, container.health).await;
             }
+            let has_probe = container.health != Health::None && container.is_running();
+            if self.is_over && self.may_have_probe && has_probe {
+                match self.try_probe(&container.id).await? {
+                    Finding::Blameless => {}
+                    finding => return Ok(finding),
+                }
+            }
         }
         Ok(Finding::Blameless)
     }
