@@ -19,6 +19,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_failed_rollback_of_a_rename_brings_the_newer_service_back),
     scenario!(any_stacks_next_run_takes_a_killed_rename_back),
     scenario!(a_unit_that_has_gone_back_gets_the_earlier_secret_too).only_on(Trixie),
+    scenario!(an_address_follows_a_rename_and_its_rollback),
     scenario!(a_fixed_address_keeps_its_mac_address),
     scenario!(a_guest_that_goes_back_with_its_owner_gets_its_earlier_files),
     scenario!(a_renamed_owner_never_runs_beside_its_heir),
@@ -627,4 +628,19 @@ fn a_unit_that_has_gone_back_gets_the_earlier_secret_too(node: &Node) {
     define_password(node, "first");
     web("");
     node.converge().is(0, "");
+}
+
+fn an_address_follows_a_rename_and_its_rollback(node: &Node) {
+    node.define("lan", json!({"kind": "network"}));
+    node.define("old", version(1, json!({"net": "lan"})));
+    node.converge();
+    let first = address_of(node, "old");
+    node.undefine("old");
+    for number in [1, 2] {
+        node.define("new", version(number, json!({"net": "lan"})));
+        node.converge();
+        assert_eq!(address_of(node, "new"), first);
+    }
+    assert_eq!(node.run("rollback --to 1").code, 0);
+    assert_eq!(address_of(node, "old"), first);
 }

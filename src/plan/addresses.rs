@@ -35,9 +35,10 @@ pub fn choose(
         else {
             continue;
         };
-        let mut kept = stored
-            .get(name)
-            .and_then(|it| it.addresses.get(network))
+        let mut kept = predecessor(name, snapshot)
+            .into_iter()
+            .chain([name])
+            .find_map(|it| stored.get(it)?.addresses.get(network))
             .cloned()
             .unwrap_or_default();
         kept.ips.retain(|ip| !claimed.contains(ip));
@@ -52,6 +53,18 @@ pub fn choose(
             .extend(endpoint(name, kept, &found.resource, &taken).map(|it| (network.clone(), it)));
     }
     chosen
+}
+
+/// The service whose place this one takes in a rename, once that has gone. Its clients may know it by an alias.
+fn predecessor<'a>(name: &str, snapshot: &'a Snapshot) -> Option<&'a str> {
+    let mut renames = snapshot.claims.renames.iter();
+    let rename = renames.find(|it| matches!(&it.heirs[..], [heir] if heir.name == name))?;
+    let is_new = snapshot.state.transaction_of(name).is_none();
+    let is_gone = snapshot
+        .containers
+        .get(&rename.old.name)
+        .is_none_or(|it| !it.is_live());
+    (is_new && is_gone).then_some(&rename.old.name)
 }
 
 /// An address in each of a network's subnets: the kept one, or else a new one.
@@ -112,8 +125,9 @@ pub fn keep(name: &str, seen: Addresses, state: &State) -> Vec<Edit> {
     for other in state.addresses.values().filter(|it| it.name != name) {
         let mut kept = other.clone();
         kept.addresses.retain(|network, it| {
-            seen.get(network)
-                .is_none_or(|own| own.ips.iter().all(|ip| !it.ips.contains(ip)))
+            seen.get(network).is_none_or(|own| {
+                is_inherited(own, it) || own.ips.iter().all(|ip| !it.ips.contains(ip))
+            })
         });
         changed.push(kept);
     }
@@ -141,6 +155,11 @@ pub fn keep(name: &str, seen: Addresses, state: &State) -> Vec<Edit> {
             .into_iter()
             .map(|it| Edit::Save(Item::KeptAddresses(it))),
     )
+}
+
+/// Only an heir has both addresses of another service, which gets them back in a rollback.
+fn is_inherited(own: &Endpoint, other: &Endpoint) -> bool {
+    own.mac.is_some() && own == other
 }
 
 #[cfg(test)]

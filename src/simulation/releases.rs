@@ -2,10 +2,13 @@
 
 use serde_json::json;
 
-use super::site::{Site, did, release};
+use super::site::{Site, did, job, order, release};
+use crate::execute::rollback::Order;
+use crate::host::ErrorKind;
 use crate::host::memory::Fault;
 use crate::pipeline::supervise::DaemonMode;
 use crate::plan::rollback::ReturnTo;
+use crate::state::stacks::StackName;
 
 const WELL: &str = "sleep inf";
 
@@ -382,6 +385,36 @@ async fn another_stacks_run_leaves_no_split_behind_a_power_cut() {
         let [db, web] = passwords(&site);
         assert_eq!(db, web, "{nth}");
         if ended.is_some() {
+            break;
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stacks_rollback_finishes_an_atomic_undo_wherever_that_has_failed() {
+    for nth in 1.. {
+        let site = Site::new();
+        site.define("app", release(1, WELL, json!({})));
+        site.converge().await;
+        site.undefine("app");
+        site.define("web", release(2, WELL, json!({})));
+        site.define("migrate", job("exit 1", json!({"start_order": 1})));
+        site.options.borrow_mut().atomic = true;
+        let process = site.node.process();
+        process.inject(nth, Fault::Fail(ErrorKind::Lasting));
+        site.apply_as(&process).await;
+        let order = Order {
+            stacks: Some(StackName::Dir(site.tree.into())),
+            ..order(ReturnTo::Previous)
+        };
+        let report = site.roll_back_as(&site.node.process(), &order).await;
+        assert!(
+            site.node
+                .container("app")
+                .is_some_and(|it| it.container.is_running()),
+            "{nth} {report:#?}"
+        );
+        if process.changes() < nth {
             break;
         }
     }

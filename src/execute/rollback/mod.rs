@@ -226,8 +226,18 @@ pub async fn undo(host: &Host, context: &Context<'_>, origin: &Inventory) -> boo
 
 async fn try_undo(host: &Host, context: &Context<'_>, origin: &Inventory) -> Result<bool> {
     let snapshot = node::observe(host, &[]).await?;
-    let destination =
+    let mut destination =
         Destination::of_inventory(origin, &inventory::present(&snapshot, origin), &snapshot);
+    // A removal that has failed leaves its service on record, and stopped.
+    let renames = Archive(host.store.as_ref())
+        .under_way()
+        .unwrap_or_default()
+        .renames;
+    for one in &mut destination.returns {
+        let id = one.to.id();
+        one.is_change |=
+            renames.iter().any(|it| it.old == id) && !renames::is_untouched(&id, origin, &snapshot);
+    }
     *context.snapshot_mut() = snapshot;
     prepared::undo(host, context, destination, None).await
 }

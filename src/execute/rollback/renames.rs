@@ -103,7 +103,7 @@ fn is_as_it_was(id: &EntryId, origin: &Inventory, state: &State) -> bool {
 }
 
 /// A removal begins with a stop, and the record goes last.
-fn is_untouched(old: &EntryId, origin: &Inventory, snapshot: &Snapshot) -> bool {
+pub(super) fn is_untouched(old: &EntryId, origin: &Inventory, snapshot: &Snapshot) -> bool {
     let is_stopped = snapshot
         .state
         .holds_named(&old.name)

@@ -193,8 +193,8 @@ impl Destination {
         Ok(destination)
     }
 
-    /// Says that an update has undone itself. A unit that went back before its secret did may still have the newer
-    /// value, if that run could not finish, so it is looked at.
+    /// Says that an update has undone itself. If that run could not finish, a service may still be owed its start, and a
+    /// unit that went back before its secret did may still have the newer value. So those are looked at.
     fn stay(&mut self, name: &str, present: &Inventory, snapshot: &Snapshot) {
         self.warnings.push(format!(
             "the latest update of {name} failed, and has gone back already: `rollback --to N` goes further, and `generations` lists the numbers"
@@ -203,7 +203,9 @@ impl Destination {
             let has_secrets = record.definition().generated_unit().is_some()
                 && !record.revision.secrets.is_empty();
             let is_planned = self.returns.iter().any(|it| it.to.id() == record.id());
-            if has_secrets && !is_planned && undone_at(record, snapshot).is_some() {
+            let is_in_doubt = (has_secrets && undone_at(record, snapshot).is_some())
+                || (record.is_start_owed && record.definition().stays_up());
+            if is_in_doubt && !is_planned {
                 self.returns.push(Return::new(record, present, snapshot));
             }
         }

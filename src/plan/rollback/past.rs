@@ -104,7 +104,7 @@ impl Past {
                 // What a killed run had made, and this one has taken back.
                 let is_returned = |it: &Record| {
                     counterpart(it, records)
-                        .is_none_or(|now| seen.contains(&version(now)) && !rejected.has(now))
+                        .is_some_and(|now| seen.contains(&version(now)) && !rejected.has(now))
                 };
                 let taken_back =
                     unlike(earlier, records).filter(|it| is_undone(it) && is_returned(it));

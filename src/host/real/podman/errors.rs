@@ -42,8 +42,13 @@ pub fn unanswered(cause: impl std::fmt::Display, realm: &Realm) -> Error {
 
 /// Whether an inspection failed because the container's layer is empty or gone.
 pub fn is_about_a_lost_layer(message: &str) -> bool {
-    message.contains("getting graph driver info")
-        && (message.ends_with("invalid argument") || message.ends_with("no such file or directory"))
+    let is_unreadable = message.contains("getting graph driver info")
+        && (message.ends_with("invalid argument")
+            || message.ends_with("no such file or directory"));
+    // A removal on a full disk can take it out of the storage, and leave it in Podman's database.
+    is_unreadable
+        || (message.contains("getting container from store")
+            && message.ends_with("container not known"))
 }
 
 fn kind_in(message: &str) -> Option<ErrorKind> {
@@ -78,6 +83,10 @@ mod tests {
                 ErrorKind::Fault,
             ),
             ("mkdir /x: no space left on device", ErrorKind::NoSpace),
+            (
+                "getting container from store \"22\": container not known",
+                ErrorKind::Lasting,
+            ),
         ];
         for (message, kind) in cases {
             assert_eq!(answered(500, message.to_owned()).kind, kind, "{message}");
