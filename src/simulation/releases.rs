@@ -25,6 +25,14 @@ fn named(name: &str) -> ReturnTo {
     ReturnTo::Entries(vec![name.to_owned()])
 }
 
+async fn assert_has_gone_back_to_2(site: &Site) {
+    for goal in [ReturnTo::Previous, named("web")] {
+        let report = site.roll_back(goal).await;
+        assert!(!report.changed() && report.warnings[0].contains("has gone back already"));
+    }
+    assert_eq!(site.version("web"), "2");
+}
+
 #[tokio::test(start_paused = true)]
 async fn each_rollback_goes_one_good_release_further() {
     for goal in [ReturnTo::Previous, named("web")] {
@@ -56,11 +64,7 @@ async fn after_an_update_that_undid_itself_a_rollback_says_so() {
     let site = with_releases(2).await;
     site.define("web", release(3, "exit 1", json!({})));
     assert!(site.apply().await.failed());
-    for goal in [ReturnTo::Previous, named("web")] {
-        let report = site.roll_back(goal).await;
-        assert!(!report.changed() && report.warnings[0].contains("has gone back already"));
-    }
-    assert_eq!(site.version("web"), "2");
+    assert_has_gone_back_to_2(&site).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -78,11 +82,7 @@ async fn after_a_failed_run_that_has_left_no_update_a_rollback_says_so() {
             ),
         );
         assert!(site.apply().await.failed());
-        for goal in [ReturnTo::Previous, named("web")] {
-            let report = site.roll_back(goal).await;
-            assert!(!report.changed() && report.warnings[0].contains("has gone back already"));
-        }
-        assert_eq!(site.version("web"), "2");
+        assert_has_gone_back_to_2(&site).await;
     }
 }
 

@@ -451,9 +451,8 @@ impl Unit<'_> {
         // `podman auto-update` moves the name first, and restarts the unit a moment later.
         let step = self.subject.step;
         let is_asked_for = step.goal.goes_back()
-            || (step.options.pull == PullPolicy::Newer && self.subject.may_repeat())
-            || self.is_image_followed();
-        if self.quadlet.updates_itself() && !is_asked_for {
+            || (step.options.pull == PullPolicy::Newer && self.subject.may_repeat());
+        if self.quadlet.updates_itself() && !is_asked_for && !self.is_image_followed() {
             return None;
         }
         self.subject.image_to_follow(self.present_image()?)
