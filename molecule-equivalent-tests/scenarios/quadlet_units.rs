@@ -15,6 +15,12 @@ pub const SCENARIOS: &[Scenario] = &[
     full(scenario!(a_setting_that_never_started_it_is_no_way_back)),
     full(scenario!(a_target_comes_back_and_its_job_runs_once)),
     full(scenario!(a_start_may_be_declined)),
+    full(scenario!(
+        a_rollback_keeps_the_order_and_runs_no_changed_job
+    )),
+    full(scenario!(
+        a_job_that_a_returning_unit_needs_gets_its_earlier_file
+    )),
     full(scenario!(a_guest_restarts_with_its_host)),
     full(scenario!(a_death_after_its_turn_fails_the_run)),
     full(scenario!(a_pull_follows_the_file_and_goes_back).root_only()),
@@ -354,4 +360,68 @@ fn a_start_may_be_declined(node: &Node) {
     node.sh("touch wanted");
     node.apply("").is(0, "web:start");
     node.assert_running("web");
+}
+
+fn requiring(unit: &str) -> String {
+    format!("[Unit]\nRequires={unit}.service\nAfter={unit}.service\n")
+}
+
+/// A service that logs each of its starts.
+fn logging(node: &Node, name: &str, version: u32, more: &str) {
+    let logs = format!(
+        "Environment=V={version}\n[Service]\nExecStartPre=sh -c 'echo {name}{version} >>/lab/log'\n"
+    );
+    define(node, name, &format!("{logs}{more}"));
+}
+
+fn migration(node: &Node, version: u32, database: &str) {
+    let more = format!("RemainAfterExit=yes\n{}", requiring(database));
+    once(
+        node,
+        "upgrade",
+        &format!("echo upgrade{version} >>/lab/log"),
+        &more,
+    );
+}
+
+fn a_rollback_keeps_the_order_and_runs_no_changed_job(node: &Node) {
+    for version in [1, 2] {
+        logging(node, "store", version, "");
+        migration(node, version, "store");
+        logging(node, "app", version, &requiring("upgrade"));
+        node.converge();
+    }
+    node.sh("rm log");
+    node.run("rollback").is(0, "app:replace store:replace");
+    assert_eq!(node.sh("xargs <log"), "store1 app2 app1");
+}
+
+fn a_job_that_a_returning_unit_needs_gets_its_earlier_file(node: &Node) {
+    let starts_as_at_first = || {
+        assert_eq!(node.sh("grep -c upgrade log || true"), "0");
+        node.sh("systemctl stop store upgrade app; rm log; systemctl start app");
+        assert_eq!(node.sh("xargs <log"), "store1 upgrade1 app1");
+    };
+    logging(node, "store", 1, "");
+    migration(node, 1, "store");
+    logging(node, "app", 1, &requiring("upgrade"));
+    node.converge();
+
+    // The job's database is renamed.
+    node.sh("rm steps/step_1/store.container");
+    logging(node, "vault", 2, "");
+    migration(node, 2, "vault");
+    node.converge();
+    node.sh("rm log");
+    assert_eq!(node.run("rollback").code, 0);
+    starts_as_at_first();
+
+    // The job is dropped.
+    node.sh("rm steps/step_1/vault.container steps/step_1/upgrade.container");
+    logging(node, "store", 1, "");
+    logging(node, "app", 3, &requiring("store"));
+    node.converge();
+    node.sh("rm log");
+    assert_eq!(node.run("rollback").code, 0);
+    starts_as_at_first();
 }

@@ -13,6 +13,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_failed_rollback_leaves_all_users_on_the_newer_value),
     scenario!(a_stored_copy_keeps_its_owner),
     scenario!(a_rename_that_fails_goes_back),
+    scenario!(an_heir_stays_while_there_is_no_room_for_the_old_service),
     scenario!(an_undone_rotation_has_its_user_up_before_what_comes_after_that),
     scenario!(a_failed_rename_takes_its_network_and_its_secret_back),
     scenario!(the_daemon_removes_the_old_service_before_it_tries_a_mended_heir),
@@ -603,7 +604,7 @@ fn any_stacks_next_run_takes_a_killed_rename_back(node: &Node) {
     let report = node.run("rollback --dir steps").is(0, "");
     assert_contains(
         &report.json["warnings"],
-        "new failed, and has gone back already",
+        "the release before it still stands",
     );
 }
 
@@ -643,4 +644,25 @@ fn an_address_follows_a_rename_and_its_rollback(node: &Node) {
     }
     assert_eq!(node.run("rollback --to 1").code, 0);
     assert_eq!(address_of(node, "old"), first);
+}
+
+fn an_heir_stays_while_there_is_no_room_for_the_old_service(node: &Node) {
+    node.never_reuse();
+    node.sh("podman save -qm localhost/lab:1 localhost/lab:2 >images.tar
+             systemctl stop podman.service
+             mount -t tmpfs -o size=40m none /var/lib/containers/storage
+             podman load -q <images.tar; mkdir /var/lib/containers/storage/room");
+    node.define("old", version(1, json!({})));
+    node.converge();
+    node.undefine("old");
+    node.define("new", version(2, json!({})));
+    let more = json!({"after": ["new"], "volumes": ["/var/lib/containers/storage/room:/room"]});
+    node.define("fill", job("cat /dev/zero >/room/filler", more));
+    assert_eq!(node.apply("--atomic").code, 1);
+    assert_eq!(
+        node.sh("rm /var/lib/containers/storage/room/filler; podman ps --format '{{.Names}}'"),
+        "new"
+    );
+    assert_eq!(node.run("rollback").code, 0);
+    assert_eq!(node.sh("podman ps --format '{{.Names}}'"), "old");
 }

@@ -76,3 +76,12 @@ pub fn absence(id: &ResourceId, definition: &Definition) -> String {
     };
     format!("there is no {kind} {name}: {remedy}")
 }
+
+/// What a new container needs of the engine's storage, with a margin.
+const ROOM_TO_START: u64 = 4 << 20;
+
+/// The problem, if the engine has no room for a container.
+pub async fn full_storage(host: &Host) -> Result<Option<String>> {
+    let is_full = host.engine.free_space().await? < ROOM_TO_START;
+    Ok(is_full.then(|| "Podman's storage is full: make room, and try again".to_owned()))
+}

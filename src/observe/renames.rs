@@ -68,7 +68,9 @@ struct Succession<'a> {
 impl<'a> Succession<'a> {
     fn earlier(&self, now: &Definition) -> Option<&'a Definition> {
         let record = self.before.iter().find(|it| {
-            it.name() == now.name && it.revision.is_restorable() && !loses_unit(it, self.step)
+            it.name() == now.name
+                && (it.revision.is_restorable() || it.definition().quadlet().is_some())
+                && !loses_unit(it, self.step)
         })?;
         Some(record.definition())
     }
@@ -80,9 +82,13 @@ impl<'a> Succession<'a> {
     fn rename(&self, old: &Record) -> Option<Rename> {
         let needs_it =
             |it: &Definition| it.settings.is_guest_of(old.name()) || it.requires(old.definition());
+        let lasting = self
+            .step
+            .definitions
+            .iter()
+            .filter(|it| it.stays_up() || it.quadlet().is_some());
         let guests = Vec::from_iter(
-            self.services()
-                .filter(|it| !needs_it(it) && self.earlier(it).is_some_and(needs_it)),
+            lasting.filter(|it| !needs_it(it) && self.earlier(it).is_some_and(needs_it)),
         );
         let heirs = self.heirs(old.definition(), &guests);
         let ids = |all: &[&Definition]| {

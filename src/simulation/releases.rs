@@ -28,7 +28,7 @@ fn named(name: &str) -> ReturnTo {
 async fn assert_has_gone_back_to_2(site: &Site) {
     for goal in [ReturnTo::Previous, named("web")] {
         let report = site.roll_back(goal).await;
-        assert!(!report.changed() && report.warnings[0].contains("has gone back already"));
+        assert!(!report.changed() && report.warnings[0].contains("`rollback --to N` goes further"));
     }
     assert_eq!(site.version("web"), "2");
 }

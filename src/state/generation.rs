@@ -169,7 +169,7 @@ impl UnderWay {
 pub struct Rename {
     pub old: EntryId,
     pub heirs: Vec<EntryId>,
-    /// The services that were in its namespaces or required its unit, and whose files no longer say so.
+    /// The entries that were in its namespaces or required its unit, and whose files no longer say so.
     pub guests: Vec<EntryId>,
     /// Whether one of those says `rollback: false`.
     pub is_final: bool,
@@ -178,7 +178,7 @@ pub struct Rename {
 }
 
 impl Rename {
-    /// The services that must all come up.
+    /// The entries that must all come up.
     pub fn members(&self) -> impl Iterator<Item = &EntryId> {
         self.heirs.iter().chain(&self.guests)
     }

@@ -19,9 +19,9 @@ use crate::plan::{Cause, driver, holds, inventory};
 use crate::spec::entry_id::EntryId;
 use crate::spec::gate::Gate;
 use crate::spec::options::Options;
-use crate::state::AlertEvent;
 use crate::state::archive::Archive;
 use crate::state::generation::{Rename, is_rollback};
+use crate::state::{AlertEvent, Outcome};
 
 /// Decides on the renames of a killed run, once its replacements have ended. One stands if that run had made all
 /// of its changes, since any other service may know the old name, and if the heir stays up for a probation.
@@ -72,10 +72,11 @@ pub async fn judge_killed_renames(host: &Host, caller: &Caller<'_>) -> Result<Ve
 async fn stays_up(run: &Run<'_>, id: &EntryId) -> bool {
     let found = {
         let snapshot = run.context.snapshot();
-        let record = snapshot
-            .state
-            .record(&id.config_id, &id.name)
-            .filter(|_| holds::is_up(&id.name, &snapshot));
+        let record = snapshot.state.record(&id.config_id, &id.name);
+        if let Some(record) = record.filter(|it| !it.definition().stays_up()) {
+            return !record.is_start_owed && record.outcome != Some(Outcome::Failed);
+        }
+        let record = record.filter(|_| holds::is_up(&id.name, &snapshot));
         record.and_then(|it| {
             Some((
                 Rc::clone(&it.revision),

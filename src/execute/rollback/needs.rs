@@ -9,7 +9,7 @@ use crate::execute::live::Live;
 use crate::host::container::short_id;
 use crate::host::{Host, Result};
 use crate::observe::Snapshot;
-use crate::observe::needs::{lacks_network, missing_paths_to_restore};
+use crate::observe::needs::{full_storage, lacks_network, missing_paths_to_restore};
 use crate::plan::rollback::{Destination, limits};
 use crate::spec::names::{is_local_image, split_tag};
 use crate::spec::resource::ResourceKind;
@@ -60,6 +60,9 @@ impl Needs {
                 if is_unlisted && lacks_network(host, &id.name).await? {
                     problems.push(format!("{id} is gone"));
                 }
+            }
+            if !destination.stand_ins(revision.name(), snapshot).is_empty() {
+                problems.extend(full_storage(host).await?);
             }
             let id = &revision.image_id;
             if !needs.images.contains_key(id) && host.engine.image(id).await?.is_none() {

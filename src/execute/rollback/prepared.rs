@@ -28,14 +28,16 @@ pub struct Prepared {
 pub async fn prepare(
     host: &Host,
     context: &Context<'_>,
-    destination: Destination,
+    mut destination: Destination,
     force: bool,
     adjust: &dyn Fn(&mut Options),
 ) -> Result<Prepared> {
+    destination.add_jobs(&context.snapshot());
     // What to look at follows from the steps, and the steps have the versions of secrets from that
     // look.
     let draft = rollback::steps(&destination, &context.snapshot(), adjust);
-    let snapshot = node::observe(host, &draft).await?;
+    let mut snapshot = node::observe(host, &draft).await?;
+    snapshot.changed_jobs = destination.changed_jobs(&snapshot);
     let prepared = Prepared {
         steps: rollback::steps(&destination, &snapshot, adjust),
         holds: rollback::holds(&destination, &snapshot),
@@ -152,7 +154,7 @@ pub async fn undo(
         let mut rest = prepared.destination;
         for (name, problem) in &problems {
             context.error(format!("{name} is not undone: {problem}"));
-            rest.spare(name);
+            rest.spare(name, &context.snapshot());
         }
         prepared = prepare(host, context, rest, false, &keep_going).await?;
     }

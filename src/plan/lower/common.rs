@@ -263,7 +263,9 @@ impl Lowering<'_> {
         } = self.at;
         let id = EntryId::new(&step.config_id, &definition.name);
         let mut renames = self.snapshot.claims.renames.iter();
-        let rename = renames.find(|it| !it.is_final && it.members().any(|member| *member == id))?;
+        let rename = renames.find(|it| {
+            !it.is_final && definition.stays_up() && it.members().any(|member| *member == id)
+        })?;
         let needs_health =
             needs_health || (step.options.wait == Awaited::Auto && rename.was_healthy);
         let gate = Gate::of_replacement(definition, &step.options, needs_health);

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::rc::Rc;
 
+use super::jobs;
 use super::past::{Past, undone_at};
 use crate::observe::Snapshot;
 use crate::observe::renames::shared_claim;
-use crate::plan::driver;
 use crate::plan::inventory::{self, counterpart, is_same};
+use crate::plan::{driver, holds};
 use crate::spec::resource::ResourceId;
 use crate::spec::revision::Revision;
 use crate::spec::settings::near_miss;
@@ -47,6 +48,8 @@ pub struct Destination {
     pub returns: Vec<Return>,
     /// The services, scheduled jobs and resources that have come since.
     pub dropped: Vec<Rc<Record>>,
+    /// The Quadlet jobs as they were then.
+    pub former_jobs: Vec<Rc<Record>>,
     pub warnings: Vec<String>,
     /// See [`Self::find_crossings`].
     pub crossings: Vec<String>,
@@ -94,7 +97,10 @@ impl Destination {
 
     /// The way from one whole inventory to another.
     pub fn of_inventory(target: &Inventory, present: &Inventory, snapshot: &Snapshot) -> Self {
-        let mut destination = Self::default();
+        let mut destination = Self {
+            former_jobs: jobs::of(target).collect(),
+            ..Self::default()
+        };
         for record in target.records.values() {
             if record.revision.is_restorable() {
                 destination
@@ -170,9 +176,14 @@ impl Destination {
                 continue;
             }
             match past.previous_of(name, present, snapshot) {
-                Some(record) => destination
-                    .returns
-                    .push(Return::new(record, present, snapshot)),
+                Some(record) => {
+                    destination
+                        .returns
+                        .push(Return::new(record, present, snapshot));
+                    destination
+                        .former_jobs
+                        .extend(past.last_with(record).into_iter().flat_map(jobs::of));
+                }
                 None => errors.push(why_no_previous(name, present)),
             }
         }
@@ -193,19 +204,24 @@ impl Destination {
         Ok(destination)
     }
 
-    /// Says that an update has undone itself. If that run could not finish, a service may still be owed its start, and a
-    /// unit that went back before its secret did may still have the newer value. So those are looked at.
+    /// Says that an update has undone itself. What has come back is healed, since it may be down, or have a secret's
+    /// newer value. So is a service that is still owed its start.
     fn stay(&mut self, name: &str, present: &Inventory, snapshot: &Snapshot) {
+        let what = if present
+            .restorable(name)
+            .is_some_and(|it| undone_at(it, snapshot).is_some())
+        {
+            format!("the latest update of {name} failed, and has gone back already")
+        } else {
+            "the latest `apply` failed, and the release before it still stands".to_owned()
+        };
         self.warnings.push(format!(
-            "the latest update of {name} failed, and has gone back already: `rollback --to N` goes further, and `generations` lists the numbers"
+            "{what}: `rollback --to N` goes further, and `generations` lists the numbers"
         ));
         for record in present.records.values() {
-            let has_secrets = record.definition().generated_unit().is_some()
-                && !record.revision.secrets.is_empty();
             let is_planned = self.returns.iter().any(|it| it.to.id() == record.id());
-            let is_in_doubt = (has_secrets && undone_at(record, snapshot).is_some())
-                || (record.is_start_owed && record.definition().stays_up());
-            if is_in_doubt && !is_planned {
+            let is_in_doubt = undone_at(record, snapshot).is_some() || record.is_start_owed;
+            if is_in_doubt && record.definition().stays_up() && !is_planned {
                 self.returns.push(Return::new(record, present, snapshot));
             }
         }
@@ -276,8 +292,28 @@ impl Destination {
         ))
     }
 
-    /// Leaves the entry with this name as it is.
-    pub fn spare(&mut self, name: &str) {
+    /// The running services that would go before the one with this name is made again, and may be doing its work.
+    pub fn stand_ins(&self, name: &str, snapshot: &Snapshot) -> Vec<String> {
+        let mut absent = self
+            .changes()
+            .filter(|it| it.to.definition().stays_up() && it.from.is_none());
+        let Some(one) = absent.find(|it| it.to.name() == name) else {
+            return Vec::new();
+        };
+        let running = self.dropped.iter().filter(|it| {
+            it.config_id() == one.to.config_id()
+                && it.definition().stays_up()
+                && !it.is_start_owed
+                && holds::is_up(it.name(), snapshot)
+        });
+        running.map(|it| it.name().to_owned()).collect()
+    }
+
+    /// Leaves the entry with this name as it is, and those that stand in for it.
+    pub fn spare(&mut self, name: &str, snapshot: &Snapshot) {
+        let stand_ins = self.stand_ins(name, snapshot);
+        self.dropped
+            .retain(|record| !stand_ins.iter().any(|it| it == record.name()));
         self.returns.retain(|one| one.to.name() != name);
         self.dropped.retain(|record| record.name() != name);
     }
@@ -350,6 +386,15 @@ impl Past {
             }
         }
         inventory
+    }
+
+    /// The newest inventory that has this version.
+    fn last_with(&self, record: &Record) -> Option<&Inventory> {
+        let mut inventories = self.generations.iter().rev().map(|it| &it.inventory);
+        inventories.find(|it| {
+            it.restorable(record.name())
+                .is_some_and(|it| is_same(it, record))
+        })
     }
 
     fn numbered(&self, number: u32) -> Result<&Generation, String> {
@@ -466,9 +511,7 @@ fn why_succeeded(
     present: &Inventory,
     snapshot: &Snapshot,
 ) -> Option<String> {
-    let mut inventories = past.generations.iter().rev().map(|it| &it.inventory);
-    let then =
-        inventories.find(|it| it.restorable(old.name()).is_some_and(|it| is_same(it, old)))?;
+    let then = past.last_with(old)?;
     let has_it = |it: &Rc<Record>| shared_claim(it.definition(), old.definition());
     let mut others = present.records.values().filter(|it| {
         old.is_service()

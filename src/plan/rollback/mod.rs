@@ -4,6 +4,7 @@
 //! `limits` says what cannot be restored.
 
 mod destination;
+mod jobs;
 pub mod limits;
 mod narrowing;
 mod past;

@@ -68,12 +68,43 @@ pub fn steps(
         step.options.take_over = false;
         step.options.rollback = true;
         adjust(&mut step.options);
+        wait_through_absent(step, &snapshot.state);
         step.definitions.sort_by(|a, b| a.name.cmp(&b.name));
         // Revisions from different runs can form a cycle that no set of files had.
         step.graph = Graph::build(&step.definitions, &step.options)
             .unwrap_or_else(|_| Graph::unordered(&step.definitions));
     }
     steps
+}
+
+/// Has each entry wait for those that it reaches only through entries which have no turn, such as jobs.
+fn wait_through_absent(step: &mut Step, state: &State) {
+    for definition in &mut step.definitions {
+        let after = &mut definition.settings.after.0;
+        let mut next = 0;
+        while let Some(parent) = after.get(next) {
+            next += 1;
+            let absent = state
+                .record(&step.config_id, &parent.name)
+                .filter(|it| !step.names.contains(it.name()));
+            for further in absent
+                .iter()
+                .flat_map(|it| &it.definition().settings.after.0)
+            {
+                if is_ordering(further)
+                    && further.name != definition.name
+                    && after.iter().all(|it| it.name != further.name)
+                {
+                    after.push(further.clone());
+                }
+            }
+        }
+    }
+}
+
+/// No rescue has a turn in a rollback.
+fn is_ordering(parent: &Dependency) -> bool {
+    matches!(parent.when, When::Success | When::Healthy)
 }
 
 /// How a revision's step was last applied. A link such as `current` may have moved on since.
@@ -134,7 +165,7 @@ fn for_ordering(definition: &Definition) -> Definition {
     settings.handler = false;
     settings.listen.clear();
     let after = &mut settings.after.0;
-    after.retain(|parent| matches!(parent.when, When::Success | When::Healthy));
+    after.retain(is_ordering);
     for name in &definition.boot_after {
         if after.iter().all(|parent| parent.name != *name) {
             let is_awaited = definition

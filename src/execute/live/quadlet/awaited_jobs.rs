@@ -14,8 +14,12 @@ use crate::spec::quadlet::Role;
 /// How often the jobs are looked at.
 const POLL: Duration = Duration::from_millis(500);
 
-/// The jobs that have run already, which a start of this unit need not run again.
-pub fn finished_but(session: &Session<'_>, unit: &str) -> BTreeSet<String> {
+/// The jobs that a start of this unit does not run: those that have run already, and those that a rollback passes over.
+pub fn spared_for(session: &Session<'_>, unit: &str) -> BTreeSet<String> {
+    &finished_but(session, unit) | &session.context.snapshot().changed_jobs
+}
+
+fn finished_but(session: &Session<'_>, unit: &str) -> BTreeSet<String> {
     let mut finished = session.finished_units.borrow().clone();
     finished.remove(unit);
     finished
@@ -63,11 +67,14 @@ pub async fn first_overdue<'a>(session: &Session<'_>, jobs: &'a [String]) -> &'a
 /// Starts a unit that has stopped with another. The jobs that it waits for run as systemd would run them, since
 /// they may have to prepare that other anew. If one fails, or outlasts its limit, the unit starts all the same.
 pub async fn start_dependant(session: &Session<'_>, unit: &str) -> Result<()> {
+    if session.context.snapshot().changed_jobs.contains(unit) {
+        return Ok(());
+    }
     let jobs = awaited_jobs(session, unit).await?;
-    let finished = finished_but(session, unit);
+    let spared = spared_for(session, unit);
     let why = tokio::select! {
         biased;
-        result = session.host.init.writer().start_sparing(unit, &finished) => match result {
+        result = session.host.init.writer().start_sparing(unit, &spared) => match result {
             Err(error) if !jobs.is_empty() && !matches!(error.kind, ErrorKind::UnitFailed | ErrorKind::NotFound) => error.message,
             result => return result.inspect(|()| session.note_required_jobs(unit)),
         },
@@ -88,8 +95,9 @@ pub async fn start_again(session: &Session<'_>, unit: &str) -> Result<()> {
     let mut jobs = awaited_jobs(session, unit).await?;
     // One that has a turn under way is not ours to stop.
     jobs.retain(|job| !session.has_transaction(|it| it.old_units().contains(job)));
+    let mut spared = spared_for(session, unit);
     if jobs.is_empty() {
-        return init.start_sparing(unit, &finished).await;
+        return init.start_sparing(unit, &spared).await;
     }
     for job in &jobs {
         // Only its own `Timeout=` says that a job can be cut short without harm.
@@ -100,7 +108,7 @@ pub async fn start_again(session: &Session<'_>, unit: &str) -> Result<()> {
             init.stop_alone(job).await?;
         }
     }
-    let spared = BTreeSet::from_iter(finished.iter().chain(&jobs).cloned());
+    spared.extend(jobs.iter().cloned());
     match init.start_overtaking(unit, &spared).await {
         Err(error) if error.kind == ErrorKind::UnitFailed => {
             init.start_sparing(unit, &finished).await

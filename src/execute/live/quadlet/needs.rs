@@ -4,6 +4,7 @@ use std::path::Path;
 
 use chrono::TimeDelta;
 
+use super::awaited_jobs::spared_for;
 use crate::execute::failure::Failure;
 use crate::execute::live::resources;
 use crate::execute::live::session::Session;
@@ -16,10 +17,6 @@ use crate::plan::driver::quadlet::files;
 use crate::spec::definition::Definition;
 use crate::spec::quadlet::{Role, form_of, named_units};
 use crate::spec::revision::Revision;
-
-/// A unit makes its container anew at each start, so with less room than this the old version could
-/// not come back either.
-const ROOM_TO_START: u64 = 4 << 20;
 
 /// A file that is managed in place is kept when it fails, so its good version needs room beside it.
 const ROOM_TO_GO_BACK: u64 = 32 << 10;
@@ -58,8 +55,9 @@ pub async fn check(session: &Session<'_>, revision: &Revision) -> Result<(), Fai
         );
         problems.extend(missing_resources(session, definition).await?);
     }
-    if is_up(session, definition) && session.host.engine.free_space().await? < ROOM_TO_START {
-        problems.push("Podman's storage is full: make room, and try again".to_owned());
+    // A unit makes its container anew at each start, so the old version could not come back either.
+    if is_up(session, definition) {
+        problems.extend(needs::full_storage(session.host).await?);
     }
     let is_full = session
         .host
@@ -138,7 +136,7 @@ async fn start_requirements(session: &Session<'_>, definition: &Definition) -> R
             .await
             .is_ok_and(UnitState::is_down);
         if is_down
-            && !session.finished_units.borrow().contains(&unit)
+            && !spared_for(session, &quadlet.runner.unit).contains(&unit)
             && session.host.init.writer().start(&unit).await.is_ok()
         {
             session.finished_units.borrow_mut().insert(unit);

@@ -6,9 +6,7 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use tokio::time::{Instant, sleep};
 
-use super::awaited_jobs::{
-    awaited_jobs, finished_but, first_overdue, start_again, start_dependant,
-};
+use super::awaited_jobs::{awaited_jobs, first_overdue, spared_for, start_again, start_dependant};
 use super::judge::{UNIT_LAG, failure};
 use super::look::{look, note_state};
 use super::pods::Pod;
@@ -251,7 +249,7 @@ async fn start_past_obstacles(
         } else if is_dependant {
             start_dependant(session, &runner.unit).await
         } else {
-            init.start_sparing(&runner.unit, &finished_but(session, &runner.unit))
+            init.start_sparing(&runner.unit, &spared_for(session, &runner.unit))
                 .await
         };
         let Err(error) = result else {

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::predecessor::predecessor;
 use crate::host::container::{Container, Health};
 use crate::host::unit::UnitState;
+use crate::observe::Snapshot;
 use crate::plan::decide::{Change, Decision, Subject, reason_to_repeat};
 use crate::plan::driver::quadlet::{drift, files};
 use crate::plan::operation::QuadletOperation;
@@ -13,6 +14,7 @@ use crate::spec::definition::Definition;
 use crate::spec::options::PullPolicy;
 use crate::spec::quadlet::{Files, Form, Quadlet, Role, differing};
 use crate::spec::settings::differing_keys;
+use crate::spec::step::Step;
 use crate::state::{HoldReason, Outcome, Record};
 
 /// A Quadlet file that is being decided.
@@ -57,6 +59,17 @@ pub fn decide(subject: &Subject<'_>, quadlet: &Quadlet) -> Decision {
     }
     decision.warnings.extend(unit.warnings(decision.change));
     decision
+}
+
+/// Whether a run of this step starts it.
+pub(super) fn is_started(quadlet: &Quadlet, step: &Step, snapshot: &Snapshot) -> bool {
+    !is_only_installed(quadlet, step) && !snapshot.is_passed_over(quadlet)
+}
+
+/// A rollback runs no job.
+fn is_only_installed(quadlet: &Quadlet, step: &Step) -> bool {
+    let role = quadlet.runner.role;
+    role == Role::OnCall || (role == Role::Job && step.goal.goes_back())
 }
 
 fn applied_elsewhere<'a>(subject: &Subject<'a>) -> Option<&'a Record> {
@@ -114,8 +127,7 @@ impl Unit<'_> {
     }
 
     fn is_to_be_started(&self) -> bool {
-        self.quadlet.runner.role != Role::OnCall
-            && !self.subject.snapshot.is_passed_over(self.quadlet)
+        is_started(self.quadlet, self.subject.step, self.subject.snapshot)
     }
 
     /// A unit that a run only installs. Whatever starts it next gets the new version.
@@ -129,7 +141,7 @@ impl Unit<'_> {
             return self.keep();
         }
         let mut decision = self.decision(Change::ReplaceService, Reason::Changed(Names(changed)));
-        if !self.subject.unit().state.is_down() {
+        if !self.subject.unit().state.is_down() && self.quadlet.runner.role != Role::Job {
             let name = self.subject.wanted.name();
             decision.warnings.push(format!(
                 "{name} is running, and gets this change when it is next started"
@@ -490,7 +502,7 @@ impl Unit<'_> {
     fn warnings(&self, change: Change) -> Vec<String> {
         let name = self.subject.wanted.name();
         let mut warnings = Vec::new();
-        if self.quadlet.runner.role != Role::OnCall
+        if !is_only_installed(self.quadlet, self.subject.step)
             && !self.is_to_be_started()
             && change != Change::Keep
         {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::decide::is_started;
 use super::predecessor::predecessor;
 use crate::host::container::Health;
 use crate::host::unit::UnitState;
@@ -201,14 +202,18 @@ fn for_role(mut gate: Gate, lowering: &Lowering<'_>, quadlet: &Quadlet) -> Gate 
 
 /// Whether a run starts it.
 fn starts(lowering: &Lowering<'_>, quadlet: &Quadlet) -> bool {
-    quadlet.runner.role != Role::OnCall && !lowering.snapshot.is_passed_over(quadlet)
+    is_started(quadlet, lowering.at.step, lowering.snapshot)
 }
 
 /// A unit that is left for something else to start. It is recorded before its first files, so that
 /// those are known to be ours whatever happens.
 fn install(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
     let (revision, snapshot) = (lowering.revision(), lowering.snapshot);
-    let recording = Recording::of_commit(revision);
+    let mut recording = Recording::of_commit(revision);
+    if quadlet.runner.role == Role::Job && lowering.at.step.goal.goes_back() {
+        // This version has done its work in its time.
+        recording.outcome = Some(Outcome::Succeeded);
+    }
     let mut operations = Operations::default();
     if quadlet.runner.role == Role::OnCall {
         operations.add(QuadletOperation::Prepare(Rc::clone(revision)));
