@@ -15,6 +15,8 @@ pub const SCENARIOS: &[Scenario] = &[
     full(scenario!(a_setting_that_never_started_it_is_no_way_back)),
     full(scenario!(a_target_comes_back_and_its_job_runs_once)),
     full(scenario!(a_start_may_be_declined)),
+    full(scenario!(a_unit_may_stop_when_it_is_unneeded)),
+    full(scenario!(a_kube_update_does_not_delete_an_images_volume)),
     full(scenario!(
         a_rollback_keeps_the_order_and_runs_no_changed_job
     )),
@@ -424,4 +426,49 @@ fn a_job_that_a_returning_unit_needs_gets_its_earlier_file(node: &Node) {
     node.sh("rm log");
     assert_eq!(node.run("rollback").code, 0);
     starts_as_at_first();
+}
+
+fn a_unit_may_stop_when_it_is_unneeded(node: &Node) {
+    let store = |more: &str| {
+        define(
+            node,
+            "store",
+            &format!("{more}\n[Unit]\nStopWhenUnneeded=yes\n[Install]\nWantedBy="),
+        )
+    };
+    store("Environment=V=1");
+    node.define_quadlet("ready.target", "[Unit]\nStopWhenUnneeded=yes\n");
+    define(node, "app", &(requiring("store") + "Requires=ready.target"));
+    node.converge();
+    node.converge().is(0, "");
+    store("Environment=V=2");
+    node.converge().is(0, "store:replace");
+    store("Environment=V=3\nExec=false");
+    node.apply("--settle 1s").is(1, "store:replace:rolled_back");
+    node.assert_running("app");
+    assert_eq!(variable(node, "store"), "2");
+}
+
+fn a_kube_update_does_not_delete_an_images_volume(node: &Node) {
+    let release = |version: u32| {
+        let script = format!("trap 'exit {version}' TERM; sleep inf & wait");
+        let container =
+            json!({"name": "main", "image": "localhost/dbms", "command": ["sh", "-c", script]});
+        let spec = json!({"hostNetwork": true, "containers": [container]});
+        let pod =
+            json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "app"}, "spec": spec});
+        node.define_quadlet("app.yml", &pod.to_string());
+        node.apply("--quadlet")
+    };
+    node.sh("podman create --name made localhost/lab:1; podman commit -q -c 'VOLUME /data' made localhost/dbms; podman rm made");
+    node.define_quadlet("app.kube", "[Kube]\nYaml=app.yml\n");
+    release(1).is(0, "app:create");
+    release(2).is(0, "app:replace");
+    node.sh("podman exec app-main touch /data/row");
+    assert_contains(
+        &release(3).entry("app")["error"],
+        "app-main has data at /data",
+    );
+    node.sh("podman exec app-main ls /data/row; container-manage stop app");
+    assert_eq!(release(3).code, 0);
 }

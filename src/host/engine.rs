@@ -60,6 +60,9 @@ pub trait Engine {
     /// The bytes that are free where the engine keeps its containers.
     async fn free_space(&self) -> Result<u64>;
 
+    /// Whether a volume is known to hold nothing.
+    async fn is_volume_empty(&self, name: &str) -> Result<bool>;
+
     /// The end of what a container has printed since a time.
     async fn logs(&self, id: &str, since: DateTime<Utc>) -> Result<String>;
 

@@ -334,7 +334,8 @@ impl Snapshot {
     pub fn is_passed_over(&self, quadlet: &Quadlet) -> bool {
         let state = self.unit(&quadlet.runner.unit).state;
         (state.is_down() && self.has_unmet_condition(quadlet))
-            || (state == UnitState::Inactive && self.is_manual(quadlet))
+            || (state == UnitState::Inactive
+                && (self.is_manual(quadlet) || quadlet.stops_when_unneeded()))
     }
 
     /// Whether a unit is for an operator to start, as a step of a setup is: nothing wants it, and it

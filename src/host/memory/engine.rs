@@ -95,6 +95,10 @@ impl Engine for Process {
         Ok(Vec::new())
     }
 
+    async fn is_volume_empty(&self, _: &str) -> Result<bool> {
+        Ok(false)
+    }
+
     async fn free_space(&self) -> Result<u64> {
         Ok(u64::MAX)
     }

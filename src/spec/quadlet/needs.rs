@@ -179,6 +179,15 @@ impl Footprint for Quadlet {
 }
 
 impl Quadlet {
+    /// Whether systemd keeps it up only while a unit that needs it is.
+    pub fn stops_when_unneeded(&self) -> bool {
+        let document = self.document_in(&self.files);
+        document
+            .last("Unit", "StopWhenUnneeded")
+            .and_then(super::syntax::boolean)
+            == Some(true)
+    }
+
     /// Its `Condition` lines, or none if one of them can only be read by its own unit.
     pub fn conditions(&self, realm: &Realm) -> Vec<String> {
         let document = self.document_in(&self.files);

@@ -34,6 +34,7 @@ pub async fn check(session: &Session<'_>, revision: &Revision) -> Result<(), Fai
     let is_prepared = lacks_files && start_requirements(session, definition).await?;
     let mut problems = needs::missing_paths(session.host, definition);
     problems.extend(missing_image(session, definition));
+    problems.extend(super::volumes::lost_with_kube(session, revision).await?);
     problems.extend(stranger_within(session, definition).await?);
     problems.extend(deleted_but_needed(revision, &session.context.snapshot()));
     if !definition.footprint().prepares_itself() {

@@ -12,7 +12,7 @@ use crate::execute::live::session::Session;
 use crate::spec::blueprint::Volumes;
 use crate::spec::quadlet::syntax::Document;
 use crate::spec::quadlet::volumes::KeptVolumes;
-use crate::spec::quadlet::{File, Quadlet, Role, is_addition};
+use crate::spec::quadlet::{File, Form, Quadlet, Role, is_addition};
 use crate::spec::revision::Revision;
 use crate::spec::step::stack_dir;
 use crate::state::Phase;
@@ -102,6 +102,39 @@ pub async fn keep_or_warn(session: &Session<'_>, unit: &str) {
     if let Err(failure) = keep(session, unit).await {
         session.context.warn(format!("{unit}: {}", failure.message));
     }
+}
+
+/// The data that an update of a `.kube` file would delete, since no drop-in can give its containers a volume.
+/// A rollback is not refused for that.
+pub async fn lost_with_kube(
+    session: &Session<'_>,
+    revision: &Revision,
+) -> Result<Vec<String>, Failure> {
+    let name = revision.name();
+    let is_kube = revision
+        .definition
+        .quadlet()
+        .is_some_and(|it| it.form == Form::Kube);
+    // Only a change that comes from files has a hold ready.
+    if !is_kube || !session.has_transaction(|it| it.name == name && it.hold.is_some()) {
+        return Ok(Vec::new());
+    }
+    let engine = &session.host.engine;
+    let mut containers = engine.containers().await?;
+    containers.retain(|it| it.is_live() && it.labels.unit == Some(revision.unit()));
+    let mut problems = Vec::new();
+    for container in containers {
+        let details = engine.inspect(&container.id).await?;
+        for (place, volume) in details.into_iter().flat_map(|it| it.anonymous_volumes) {
+            if !engine.is_volume_empty(&volume).await? {
+                problems.push(format!(
+                    "{} has data at {place}, which its stop would delete: copy that out, mount a volume or an `emptyDir` there in the YAML, and `stop {name}` before you apply",
+                    container.name
+                ));
+            }
+        }
+    }
+    Ok(problems)
 }
 
 /// A version that is being rolled back has no data worth the risk of a longer outage.

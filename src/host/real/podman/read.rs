@@ -29,6 +29,14 @@ use crate::spec::resource::{ResourceId, ResourceKind};
 const MOST_NAMES_IN_A_FILTER: usize = 3;
 
 impl Podman {
+    /// Where a volume's data is.
+    pub(super) async fn volume_dir(&self, name: &str) -> Result<std::path::PathBuf> {
+        let found: serde_json::Value = self
+            .get("inspect a volume", &format!("/volumes/{name}/json"))
+            .await?;
+        Ok(found["Mountpoint"].as_str().unwrap_or_default().into())
+    }
+
     pub(super) async fn get<T: DeserializeOwned>(&self, what: &str, path: &str) -> Result<T> {
         repeating(what, async || {
             within(self.call_timeout, self.http.get(path)).await
@@ -286,6 +294,11 @@ impl Engine for Podman {
             .unapplied_defaults
             .get_or_init(|| defaults::unapplied(version, &self.realm));
         Ok(unapplied.clone())
+    }
+
+    async fn is_volume_empty(&self, name: &str) -> Result<bool> {
+        let entries = std::fs::read_dir(self.volume_dir(name).await?);
+        Ok(entries.is_ok_and(|mut it| it.next().is_none()))
     }
 
     async fn free_space(&self) -> Result<u64> {

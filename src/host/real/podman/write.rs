@@ -417,16 +417,8 @@ impl EngineWriter for Podman {
         if self.resource(&id).await?.is_none() {
             self.create_resource(&Resource::new(id), None).await?;
         }
-        let mut dirs = Vec::new();
-        for name in [from, to] {
-            let found: serde_json::Value = self
-                .get("inspect a volume", &format!("/volumes/{name}/json"))
-                .await?;
-            dirs.push(PathBuf::from(
-                found["Mountpoint"].as_str().unwrap_or_default(),
-            ));
-        }
-        copies::move_and_link(&self.realm, &dirs[0], &dirs[1])
+        let (from, to) = (self.volume_dir(from).await?, self.volume_dir(to).await?);
+        copies::move_and_link(&self.realm, &from, &to)
     }
 
     async fn keep_private(&self) -> Result<()> {

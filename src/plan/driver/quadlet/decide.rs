@@ -508,6 +508,8 @@ impl Unit<'_> {
         {
             let why = if self.subject.snapshot.has_unmet_condition(self.quadlet) {
                 "a condition of its unit does not hold".to_owned()
+            } else if self.quadlet.stops_when_unneeded() {
+                return warnings;
             } else {
                 format!(
                     "it was down and nothing wants it: `container-manage start {name}` starts it"

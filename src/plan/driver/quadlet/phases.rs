@@ -20,7 +20,7 @@ use crate::plan::replacement::{Relation, rename, start_dependants};
 use crate::spec::gate::{Gate, START_SETTLE};
 use crate::spec::names::previous_name;
 use crate::spec::options::Limit;
-use crate::spec::quadlet::{Files, Role, Runner, entry_name, socket_lines};
+use crate::spec::quadlet::{Files, Quadlet, Role, Runner, entry_name, socket_lines};
 use crate::spec::resource::ResourceKind;
 use crate::state::{Edit, Outcome, Phase, Predecessor, QuadletChange, Record, Transaction};
 
@@ -232,6 +232,13 @@ impl Replacement<'_> {
             .quadlet()
             .map(files::seed)
             .unwrap_or_default();
+        let quadlet = self.change.new.definition.quadlet();
+        if quadlet.is_some_and(Quadlet::stops_when_unneeded)
+            && !self.transaction.dependants.is_empty()
+        {
+            // Only their starts keep it up.
+            operations.append(self.start_dependants(&self.transaction.dependants));
+        }
         for runner in [self.new.clone()].into_iter().chain(self.members()) {
             operations.add(QuadletOperation::Start { runner, gate });
         }
