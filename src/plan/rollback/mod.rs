@@ -3,6 +3,7 @@
 //! `destination` says what to return to, `steps` makes the steps and the holds for that, and
 //! `limits` says what cannot be restored.
 
+mod by_name;
 mod destination;
 mod jobs;
 pub mod limits;

@@ -1,6 +1,7 @@
 //! The driver of Quadlet files. Podman's generator makes the unit, and each start of that makes a
 //! new container. So no old container is kept, and the way back is the old files.
 
+mod changes;
 mod command;
 mod conflicts;
 mod decide;
