@@ -18,9 +18,7 @@ use crate::plan::{Action, Reason, holds};
 use crate::spec::secrets::Secrets;
 use crate::spec::settings::Kind;
 use crate::spec::step::Step;
-use crate::state::{
-    Alert, AlertEvent, Edit, FrontEnd, HoldReason, Item, Record, State, StepRecord, directory,
-};
+use crate::state::{Alert, AlertEvent, Edit, FrontEnd, Item, Record, State, StepRecord, directory};
 
 /// How long the command may take.
 const LIMIT: Duration = Duration::from_secs(300);
@@ -218,9 +216,8 @@ pub(super) async fn tell_of_run(
 
 /// When the version that is held for its failure went back, if that is over.
 fn failed_at(name: &str, state: &State) -> Option<String> {
-    let hold = state.holds_named(name).rejected?;
-    let is_over = hold.reason == HoldReason::RolledBack && state.transaction_of(name).is_none();
-    hold.since.filter(|_| is_over).map(|time| time.to_rfc3339())
+    let time = state.undone_at(state.holds_named(name).rejected?)?;
+    Some(time.to_rfc3339())
 }
 
 async fn tell_of_entry(

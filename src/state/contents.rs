@@ -92,6 +92,13 @@ impl State {
             .find(|it| it.has_unit() || it.definition().generated_unit().is_some())
     }
 
+    /// When the version that this hold is for failed and went back, if it did and that is over.
+    pub fn undone_at(&self, hold: &Hold) -> Option<chrono::DateTime<chrono::Utc>> {
+        let is_over = self.transaction_of(&hold.name).is_none();
+        hold.since
+            .filter(|_| is_over && hold.reason == HoldReason::RolledBack)
+    }
+
     /// Whether this very version of a service, a scheduled job or a resource is on record.
     pub fn has_applied(&self, revision: &Revision) -> bool {
         let record = self.record(&revision.config_id, revision.name());

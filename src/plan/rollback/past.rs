@@ -8,8 +8,8 @@ use chrono::{DateTime, Utc};
 use crate::observe::Snapshot;
 use crate::plan::inventory::{counterpart, is_same};
 use crate::spec::step::stack_dir;
+use crate::state::Record;
 use crate::state::generation::{Generation, Inventory, Records, Setback, WayBack};
-use crate::state::{HoldReason, Record};
 
 /// All that is stored of what has been.
 pub struct Past {
@@ -58,10 +58,8 @@ fn changed_stacks<'a>(generation: &'a Generation, present: &'a Records) -> BTree
 
 /// When an entry's latest update failed and went back, if it did.
 pub fn undone_at(record: &Record, snapshot: &Snapshot) -> Option<DateTime<Utc>> {
-    let hold = snapshot.state.holds_on(&record.revision).rejected?;
-    let is_over = snapshot.state.transaction_of(record.name()).is_none();
-    hold.since
-        .filter(|_| is_over && hold.reason == HoldReason::RolledBack)
+    let state = &snapshot.state;
+    state.undone_at(state.holds_on(&record.revision).rejected?)
 }
 
 impl Past {
