@@ -200,10 +200,21 @@ impl<'a> Recorder<'a> {
                 .map(|latest| latest.inventory)
                 .unwrap_or_default(),
         };
+        // The daemon has changed only what a rollback holds, as when it takes half a rotation back.
+        let is_only_held = {
+            let state = &self.context.snapshot().state;
+            let changes = inventory::differences(&earlier.records, &generation.inventory.records);
+            changes.iter().all(|it| {
+                state
+                    .holds
+                    .get(&it.name)
+                    .is_some_and(|holds| !holds.is_empty())
+            })
+        };
         let recorded = record(archive, &earlier, generation);
         archive.set_under_way(None)?;
         let number = recorded?;
-        if is_settled && (number.is_some() || !is_tidying(self.context)) {
+        if is_settled && !(is_only_held && is_tidying(self.context)) {
             archive.set_way_back(None)?;
         }
         Ok(number)

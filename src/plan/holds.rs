@@ -134,19 +134,26 @@ fn has_held_secret(wanted: &Revision, snapshot: &Snapshot) -> bool {
     secrets.any(|it| state.holds_on(&it.revision).rejected.is_some())
 }
 
-/// Whether a secret that it uses has been given another value than the one that it runs with.
+/// Whether a secret that it uses has been given another value than the one that it runs with. One that a rollback holds has
+/// not: that rollback was killed before it reached this user.
 fn has_new_secret(wanted: &Revision, snapshot: &Snapshot) -> bool {
-    let record = snapshot.state.record(&wanted.config_id, wanted.name());
-    wanted
-        .secrets
-        .keys()
-        .map(|name| secret_key(name))
-        .any(|key| {
-            let applied = record.and_then(|it| it.revision.contents.get(&key));
-            applied
+    let state = &snapshot.state;
+    let record = state.record(&wanted.config_id, wanted.name());
+    wanted.secrets.keys().any(|name| {
+        let (key, id) = (
+            secret_key(name),
+            ResourceId::new(ResourceKind::Secret, name),
+        );
+        let applied = record.and_then(|it| it.revision.contents.get(&key));
+        let is_left_by_rollback = state.all_records().any(|it| {
+            it.definition().resource_id() == Some(&id)
+                && state.holds_on(&it.revision).has(HoldReason::Reverted)
+        });
+        !is_left_by_rollback
+            && applied
                 .zip(wanted.contents.get(&key))
                 .is_some_and(|(applied, now)| applied != now)
-        })
+    })
 }
 
 /// What cannot be read, or is not on the node, is nothing new.

@@ -419,3 +419,53 @@ async fn a_stacks_rollback_finishes_an_atomic_undo_wherever_that_has_failed() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_daemon_leaves_a_killed_rollback_its_destination() {
+    for nth in 1.. {
+        let site = about_to_rotate(WELL).await;
+        site.converge().await;
+        let process = site.node.process();
+        process.inject(nth, Fault::KillAfter);
+        if site
+            .roll_back_as(&process, &order(ReturnTo::Previous))
+            .await
+            .is_some()
+        {
+            break;
+        }
+        site.stand_guard().await;
+        site.pass(DaemonMode::Converge).await;
+        let [db, web] = passwords(&site);
+        assert_eq!(db, web, "{nth}");
+        let report = site.roll_back(ReturnTo::Previous).await;
+        assert_eq!(
+            [site.version("db"), site.version("web")],
+            ["1", "1"],
+            "{nth} {}",
+            did(&report)
+        );
+        assert_eq!(passwords(&site), ["first", "first"], "{nth}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn services_do_not_end_on_different_sides_of_a_renamed_network() {
+    let site = Site::new();
+    let define = |network: &str, script: &str| {
+        site.define(network, json!({"kind": "network"}));
+        site.define("db", release(1, WELL, json!({"net": network})));
+        site.define(
+            "web",
+            release(1, script, json!({"net": network, "after": ["db"]})),
+        );
+    };
+    define("old", WELL);
+    site.converge().await;
+    site.undefine("old");
+    define("new", "exit 1");
+    assert!(site.apply().await.failed());
+    for name in ["db", "web"] {
+        assert!(site.running(name).container.is_attached_to("old"), "{name}");
+    }
+}

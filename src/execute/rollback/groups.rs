@@ -1,7 +1,8 @@
 //! A pod or a volume that has been replaced is as its members' new versions expect it. So it goes back if one of
-//! those is not up in its new version, with the other members that have changed.
+//! those is not up in its new version, with the other members that have changed. So does a service that has left
+//! such a one behind on their former network.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::observe::Snapshot;
 use crate::plan::{driver, inventory};
@@ -56,5 +57,79 @@ pub fn half_updated(
             }
         }
     }
+    for (left, blamed) in left_behind(steps, origin, snapshot, &found) {
+        found.entry(left).or_insert(blamed);
+    }
     found
+}
+
+/// The services that have changed their networks, and so lost a peer that was to move with them and has not. Each
+/// comes with that peer's name. One that is `going_back` will not have moved either.
+fn left_behind(
+    steps: &[Step],
+    origin: &Inventory,
+    snapshot: &Snapshot,
+    going_back: &BTreeMap<EntryId, String>,
+) -> BTreeMap<EntryId, String> {
+    let (mut moved, mut behind) = (Vec::new(), Vec::new());
+    for step in steps
+        .iter()
+        .filter(|it| it.goal.reads_files() && it.options.rollback)
+    {
+        for wanted in step.definitions.iter().filter(|it| it.stays_up()) {
+            let Some(now) = snapshot.state.record(&step.config_id, &wanted.name) else {
+                continue;
+            };
+            let Some(then) = inventory::counterpart(now, &origin.records) else {
+                continue;
+            };
+            let service = Moving {
+                id: now.id(),
+                then: networks(then.definition()),
+                wanted: networks(wanted),
+            };
+            if networks(now.definition()) != service.wanted || going_back.contains_key(&service.id)
+            {
+                behind.push(service);
+            } else if wanted.settings.rollback != Some(false)
+                && !snapshot.state.transactions.contains_key(&wanted.name)
+            {
+                moved.push(service);
+            }
+        }
+    }
+    let mut found = BTreeMap::new();
+    while let Some(peer) = behind.pop() {
+        for one in Vec::from_iter(moved.extract_if(.., |it| it.has_lost(&peer))) {
+            found.insert(one.id.clone(), peer.id.name.clone());
+            behind.push(one);
+        }
+    }
+    found
+}
+
+/// A service, with its networks before the run and in its file.
+struct Moving {
+    id: EntryId,
+    then: BTreeSet<String>,
+    wanted: BTreeSet<String>,
+}
+
+impl Moving {
+    /// Whether it met a peer before and is to meet it again, but does not while only this one has moved.
+    fn has_lost(&self, peer: &Self) -> bool {
+        !self.then.is_disjoint(&peer.then)
+            && !self.wanted.is_disjoint(&peer.wanted)
+            && self.wanted.is_disjoint(&peer.then)
+    }
+}
+
+fn networks(definition: &Definition) -> BTreeSet<String> {
+    let mut names = BTreeSet::from_iter(definition.footprint().needed_networks());
+    let files = definition
+        .quadlet()
+        .into_iter()
+        .flat_map(|it| &it.references);
+    names.extend(files.filter(|it| it.ends_with(".network")).cloned());
+    names
 }
