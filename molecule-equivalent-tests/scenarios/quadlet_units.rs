@@ -15,6 +15,13 @@ pub const SCENARIOS: &[Scenario] = &[
     full(scenario!(a_setting_that_never_started_it_is_no_way_back)),
     full(scenario!(a_target_comes_back_and_its_job_runs_once)),
     full(scenario!(a_start_may_be_declined)),
+    full(scenario!(a_job_that_nothing_wants_is_left_to_the_operator)),
+    full(scenario!(
+        a_job_changes_its_password_and_goes_back_with_the_rest
+    )),
+    full(scenario!(an_upheld_unit_is_judged_and_goes_back)),
+    full(scenario!(credentials_and_patterns_of_env_files_are_inputs).root_only()),
+    full(scenario!(a_container_may_carry_its_units_alias)),
     full(scenario!(a_unit_may_stop_when_it_is_unneeded)),
     full(scenario!(a_kube_update_does_not_delete_an_images_volume)),
     full(scenario!(
@@ -394,7 +401,8 @@ fn a_rollback_keeps_the_order_and_runs_no_changed_job(node: &Node) {
         node.converge();
     }
     node.sh("rm log");
-    node.run("rollback").is(0, "app:replace store:replace");
+    node.run("rollback")
+        .is(0, "app:replace store:replace upgrade:replace");
     assert_eq!(node.sh("xargs <log"), "store1 app2 app1");
 }
 
@@ -471,4 +479,116 @@ fn a_kube_update_does_not_delete_an_images_volume(node: &Node) {
     );
     node.sh("podman exec app-main ls /data/row; container-manage stop app");
     assert_eq!(release(3).code, 0);
+}
+
+fn a_job_that_nothing_wants_is_left_to_the_operator(node: &Node) {
+    define(node, "web", "");
+    once(node, "restore", "echo restored >>/lab/log", "");
+    once(
+        node,
+        "backup",
+        "echo saved >>/lab/log",
+        "[Unit]\nConflicts=web.service\n[X-ContainerManage]\nTimeout=9",
+    );
+    once(
+        node,
+        "seed",
+        "echo seeded >>/lab/log",
+        "[X-ContainerManage]\nStartOrder=0",
+    );
+    node.sh("mv steps/step_1 shop");
+    let report = node
+        .run("apply shop")
+        .is(0, "backup:create restore:create seed:run web:create");
+    assert_contains(&report.json["warnings"], "nothing wants this job");
+    node.sh("sed -i s/lab:1/lab:2/ shop/{restore,backup}.container");
+    node.run("apply shop")
+        .is(0, "backup:replace restore:replace");
+    node.run("apply shop").is(0, "");
+    node.sh("container-manage start --dir shop; container-manage status shop");
+    assert_eq!(node.sh("xargs <log"), "seeded");
+    node.sh("container-manage start restore");
+    assert_eq!(node.sh("xargs <log"), "seeded restored");
+    node.sh("rm shop/backup.container; cp shop/restore.container shop/web.container");
+    node.run("apply shop").is(0, "backup:remove web:replace");
+    assert_eq!(node.sh("podman ps -q; xargs <log"), "seeded restored");
+}
+
+fn a_job_changes_its_password_and_goes_back_with_the_rest(node: &Node) {
+    let shared = "[Container]\nEnvironmentFile=./db.env\n";
+    let publishes =
+        "[Service]\nExecStartPost=sh -c 'podman exec store env | grep ^V= >/lab/password'\n";
+    define(node, "store", &format!("{shared}{publishes}"));
+    once(
+        node,
+        "upgrade",
+        "test V=$$V = $$(cat /lab/password)",
+        &format!("RemainAfterExit=yes\n{shared}{}", requiring("store")),
+    );
+    define(node, "app", &format!("{shared}{}", requiring("upgrade")));
+    for password in ["V=first", "V=second"] {
+        node.define_quadlet("db.env", password);
+        node.converge();
+    }
+    assert_eq!(node.run("rollback").code, 0);
+    node.sh("systemctl stop store upgrade app; systemctl start app");
+    assert_eq!(variable(node, "app"), "first");
+}
+
+fn an_upheld_unit_is_judged_and_goes_back(node: &Node) {
+    node.define_quadlet(
+        "shop.target",
+        "[Unit]\nUpholds=web.service\n[Install]\nWantedBy=default.target\n",
+    );
+    let web = |more: &str| define(node, "web", &format!("{more}\n[Service]\nRestart=no"));
+    web("Environment=V=1");
+    node.converge();
+    for script in ["exit 1", "sleep 2; exit 1"] {
+        web(&format!("Environment=V=2\nExec=sh -c '{script}'"));
+        node.apply("--probation 5s")
+            .is(1, "web:replace:rolled_back");
+        assert_eq!(variable(node, "web"), "1");
+    }
+    web("Environment=V=3");
+    node.apply("--probation 2s").is(0, "web:replace");
+}
+
+fn credentials_and_patterns_of_env_files_are_inputs(node: &Node) {
+    node.sh("mkdir -p /srv/own/env; cd /srv/own; echo W=1 >env/a.env; echo good >token");
+    define(
+        node,
+        "web",
+        "Environment=V=${W}\n[Service]\nEnvironmentFile=-/srv/own/env/*.env\nLoadCredential=token:/srv/own/token\n\
+        ExecStartPre=grep -q good %d/token\nExecStartPre=test ${W} != bad",
+    );
+    node.converge();
+    node.converge().is(0, "");
+    for change in [
+        "echo W=2 >env/a.env",
+        "echo W=3 >env/b.env",
+        "echo good too >token",
+    ] {
+        node.sh(&format!("cd /srv/own; {change}"));
+        node.converge().is(0, "web:replace");
+    }
+    for change in [
+        "echo W=bad >env/c.env",
+        "mv env/c.env env/b.env",
+        "echo W=4 >env/b.env; echo bad >token",
+    ] {
+        node.sh(&format!("cd /srv/own; {change}"));
+        let report = node.apply("").is(1, "web:replace:rolled_back");
+        assert_contains(&report.entry("web")["error"], "back and running");
+        assert_eq!(variable(node, "web"), "3");
+    }
+}
+
+fn a_container_may_carry_its_units_alias(node: &Node) {
+    // systemd gives `%n` that value only now and then.
+    let alias = "PodmanArgs=--label=PODMAN_SYSTEMD_UNIT=database.service\n[Install]\nAlias=database.service";
+    define(node, "store", alias);
+    node.converge();
+    define(node, "store", &format!("Environment=V=2\n{alias}"));
+    node.converge().is(0, "store:replace");
+    node.converge().is(0, "");
 }

@@ -53,6 +53,9 @@ pub trait Init {
     /// A unit's automatic restarts since it was last started on purpose.
     async fn restarts(&self, unit: &str) -> Result<u32>;
 
+    /// Whether another unit has systemd start this one whenever it is down. Such a start counts as no restart.
+    async fn is_upheld(&self, unit: &str) -> Result<bool>;
+
     /// How a failed unit came to fail, where that can be told.
     async fn failure(&self, unit: &str) -> Result<Option<UnitFailure>>;
 

@@ -333,7 +333,8 @@ impl Snapshot {
     /// Whether a unit is down, and a run leaves it so.
     pub fn is_passed_over(&self, quadlet: &Quadlet) -> bool {
         let state = self.unit(&quadlet.runner.unit).state;
-        (state.is_down() && self.has_unmet_condition(quadlet))
+        quadlet.is_run_by_hand()
+            || (state.is_down() && self.has_unmet_condition(quadlet))
             || (state == UnitState::Inactive
                 && (self.is_manual(quadlet) || quadlet.stops_when_unneeded()))
     }

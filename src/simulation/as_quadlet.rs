@@ -42,7 +42,8 @@ pub fn file_of(definition: &Definition, boot_target: &str) -> (String, String) {
     }
     let mut text = match definition.kind() {
         Kind::Service => format!("[Install]\nWantedBy={boot_target}\n[Service]\nRestart=always\n"),
-        _ => "[Service]\nType=oneshot\nRemainAfterExit=yes\n".to_owned(),
+        _ => "[X-ContainerManage]\nStartOrder=0\n[Service]\nType=oneshot\nRemainAfterExit=yes\n"
+            .to_owned(),
     };
     if !settings.part_of.is_empty() {
         text += "[Unit]\nPartOf=db.service\nAfter=db.service\n";

@@ -58,7 +58,7 @@ impl Stack {
     fn write(&self, site: &Site) {
         let network = format!("[Network]\nSubnet=10.0.{}.0/24\n", self.subnet);
         let job = format!(
-            "[Service]\nType=oneshot\nRemainAfterExit=yes\n\
+            "[X-ContainerManage]\nStartOrder=0\n[Service]\nType=oneshot\nRemainAfterExit=yes\n\
              [Container]\nImage=app:1\nExec=true\nEnvironment=V={}\n",
             self.job
         );

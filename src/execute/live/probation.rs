@@ -115,6 +115,12 @@ pub async fn watch(
         may_have_probe: watched.gate.must_keep_health,
         health_due: began,
         starts: BTreeMap::new(),
+        is_upheld: session
+            .host
+            .init
+            .is_upheld(watched.unit)
+            .await
+            .unwrap_or(false),
         is_over: false,
         failed_trials: 0,
     };
@@ -227,6 +233,8 @@ struct Watch<'a> {
     /// False once there is no point in asking Podman for its health.
     may_have_probe: bool,
     health_due: Instant,
+    /// Then no count tells of its crashes.
+    is_upheld: bool,
     is_over: bool,
     failed_trials: usize,
     /// When each of its several containers was first seen to have started, by ID.
@@ -240,6 +248,13 @@ impl Watch<'_> {
         if state == UnitState::Restarting || init.restarts(self.watched.unit).await? > 0 {
             return Ok(Finding::Dead);
         }
+        if self.is_upheld && self.has_started_anew(state).await? {
+            if !self.is_stopped_by_a_run()? {
+                return Ok(Finding::Dead);
+            }
+            self.starts.clear();
+            return Ok(Finding::Stopped);
+        }
         match (state, self.watched.container) {
             (UnitState::Active, Some(name)) => self.look_at_health(name).await,
             (UnitState::Active, None) => self.look_at_containers().await,
@@ -247,6 +262,19 @@ impl Watch<'_> {
             _ if self.was_stopped(state).await? => Ok(Finding::Stopped),
             _ => Ok(Finding::Dead),
         }
+    }
+
+    /// Whether it is down, or its container is not the one that was first seen.
+    async fn has_started_anew(&mut self, state: UnitState) -> Result<bool> {
+        let Some(name) = self.watched.container else {
+            return Ok(false);
+        };
+        let found = create::find(self.session, name).await?;
+        let Some(found) = found.filter(|_| state == UnitState::Active) else {
+            return Ok(true);
+        };
+        self.starts.entry(found.id).or_insert(found.started);
+        Ok(self.starts.len() > 1)
     }
 
     /// How long its container has been up, if it has one that runs.
@@ -259,13 +287,15 @@ impl Watch<'_> {
     }
 
     async fn was_stopped(&self, state: UnitState) -> Result<bool> {
-        let Session { host, context, .. } = self.session;
-        let unit = self.watched.unit;
+        let (host, unit) = (self.session.host, self.watched.unit);
         let looks_stopped = (state == UnitState::Inactive && self.watched.always_restarts)
             || host.init.failure(unit).await? == Some(UnitFailure::WhileStopping);
-        if looks_stopped && !self.watched.is_of_pod {
-            return Ok(true);
-        }
+        Ok((looks_stopped && !self.watched.is_of_pod) || self.is_stopped_by_a_run()?)
+    }
+
+    fn is_stopped_by_a_run(&self) -> Result<bool> {
+        let Session { host, context, .. } = self.session;
+        let unit = self.watched.unit;
         // `stop` makes systemd forget how the unit ended, and leaves a hold.
         let stored = directory::load(host.store.as_ref())?;
         let snapshot = context.snapshot();

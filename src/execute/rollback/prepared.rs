@@ -32,7 +32,7 @@ pub async fn prepare(
     force: bool,
     adjust: &dyn Fn(&mut Options),
 ) -> Result<Prepared> {
-    destination.add_jobs(&context.snapshot());
+    destination.add_linked_jobs();
     // What to look at follows from the steps, and the steps have the versions of secrets from that
     // look.
     let draft = rollback::steps(&destination, &context.snapshot(), adjust);

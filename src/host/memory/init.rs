@@ -168,6 +168,10 @@ impl Init for Process {
         Ok(self.read_unit(unit, |unit| unit.state).await)
     }
 
+    async fn is_upheld(&self, _: &str) -> Result<bool> {
+        Ok(false)
+    }
+
     async fn restarts(&self, unit: &str) -> Result<u32> {
         Ok(self.read_unit(unit, |unit| unit.restarts).await)
     }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::QuadletReader;
 use super::checks::UnitFile;
-use super::listing::{FOLLOWING_KEYS, PULLING_KEYS};
+use super::listing::FOLLOWING_KEYS;
 use super::placing::{Placed, Placer};
 use super::whereabouts::{self, Installed, Whereabouts};
 use crate::input::diagnostic::{Diagnostics, Mistake};
@@ -13,7 +13,8 @@ use crate::input::rules;
 use crate::spec::quadlet::paths::{self, Use, join};
 use crate::spec::quadlet::syntax::{Document, expand};
 use crate::spec::quadlet::{
-    Data, File, Files, Form, called_unit, entry_name, merged, named_units, template_of,
+    Data, File, Files, Form, PULLING_KEYS, called_unit, entry_name, merged, named_units,
+    template_of,
 };
 use crate::spec::step::Step;
 

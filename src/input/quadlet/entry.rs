@@ -64,9 +64,10 @@ pub fn definition(
         source: Some(path.clone()).filter(|path| *path != draft.file_name),
         is_in_place: draft.is_in_place,
         has_own_image: false,
-        is_unwanted: start == Start::Unwanted
-            && runner.role == Role::Service
-            && runner.container.is_some(),
+        is_unwanted: start == Start::ByHand
+            || (start == Start::Unwanted
+                && runner.role == Role::Service
+                && runner.container.is_some()),
         runner,
         command,
     };
@@ -238,6 +239,10 @@ fn settings(
         let path = quadlet
             .resolve(&written, realm)
             .filter(|path| quadlet.is_host_path(path, realm) && !watched.contains(path));
+        let pattern = path
+            .as_ref()
+            .filter(|it| usage == Use::UnitVariables && paths::is_pattern(it));
+        watched.extend(pattern.into_iter().flat_map(|it| paths::matching(it)));
         watched.extend(path.filter(|_| matches!(usage, Use::UnitVariables | Use::Reads)));
     }
     let mut variables = source.words("Service", ENVIRONMENT).into_iter();

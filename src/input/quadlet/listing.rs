@@ -11,7 +11,8 @@ use crate::input::options_file::files_in;
 use crate::spec::quadlet::paths::{self, Use, join};
 use crate::spec::quadlet::syntax::{Document, expand};
 use crate::spec::quadlet::{
-    Form, called_unit, drop_in_dirs, entry_name, is_addition, named_units, template_of, unit_of,
+    Form, PULLING_KEYS, called_unit, drop_in_dirs, entry_name, is_addition, named_units,
+    template_of, unit_of,
 };
 use crate::spec::realm::Realm;
 use crate::spec::settings::near_miss;
@@ -21,9 +22,6 @@ use crate::spec::step::step_number;
 pub const COPY_HEADER: &str = "# Installed by container-manage";
 
 const MAX_FOLDERS: usize = 20_000;
-
-/// The keys of `[Unit]` whose units start along with it.
-pub const PULLING_KEYS: [&str; 4] = ["Wants", "Requires", "BindsTo", "Upholds"];
 
 /// The keys of `[Unit]` whose units start when it ends.
 pub const FOLLOWING_KEYS: [&str; 2] = ["OnFailure", "OnSuccess"];

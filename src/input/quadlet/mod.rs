@@ -26,7 +26,7 @@ use crate::spec::graph::Graph;
 use crate::spec::quadlet::syntax::Document;
 use crate::spec::quadlet::{Files, Form, entry_name, merged};
 use crate::spec::realm::Realm;
-use crate::spec::step::Step;
+use crate::spec::step::{Step, is_inline, step_number};
 use crate::spec::values::{Dependency, When};
 
 /// Reads one step.
@@ -70,7 +70,8 @@ impl QuadletReader<'_> {
                 "validate on a machine with Podman 5",
             );
         }
-        let starts = order::starts(self.listing, self.realm);
+        let is_for_runs = step_number(&step.dir).is_some() || is_inline(&step.dir);
+        let starts = order::starts(self.listing, is_for_runs, self.realm);
         let mut units = BTreeMap::new();
         for (file_name, draft) in &drafts {
             let Some((unit_name, unit)) = self.unit_of(draft, generated.as_ref()) else {

@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::Sources;
-use super::listing::{FOLLOWING_KEYS, Listed, Listing, PULLING_KEYS};
+use super::listing::{FOLLOWING_KEYS, Listed, Listing};
 use crate::input::diagnostic::Diagnostics;
 use crate::spec::quadlet::syntax::Document;
-use crate::spec::quadlet::{Form, INSTALL_KEYS, REQUIREMENTS, called_unit, named_units};
+use crate::spec::quadlet::{
+    Form, INSTALL_KEYS, OWN_SECTION, PULLING_KEYS, REQUIREMENTS, called_unit, named_units,
+};
 use crate::spec::realm::Realm;
 
 /// What starts a unit.
@@ -17,13 +19,15 @@ pub enum Start {
     Wanted,
     /// Only a run does.
     Unwanted,
+    /// Only an operator does. It is a job that plain Quadlet would never run, and that nothing says is meant for a run.
+    ByHand,
     /// A run does not: it waits for a timer, a path or another unit's end, or is a plain unit that
     /// nothing wants.
     OnCall,
 }
 
-/// What starts the unit of each file.
-pub fn starts(listing: &Listing, realm: &Realm) -> BTreeMap<String, Start> {
+/// What starts the unit of each file. `is_for_runs` says that the files were written for this program.
+pub fn starts(listing: &Listing, is_for_runs: bool, realm: &Realm) -> BTreeMap<String, Start> {
     let mut called = BTreeSet::from_iter(called_on_the_node(listing, realm));
     // For each file, the files and the node's units that start it along with themselves.
     let mut starters: BTreeMap<&String, Vec<String>> = BTreeMap::new();
@@ -60,7 +64,14 @@ pub fn starts(listing: &Listing, realm: &Realm) -> BTreeMap<String, Start> {
                 .push(listing.file_of(&target).cloned().unwrap_or(target));
         }
     }
-    let mut found = BTreeSet::new();
+    let mut by_hand = BTreeSet::from_iter(listing.units.keys().cloned());
+    by_hand.retain(|name| {
+        !starters.contains_key(name)
+            && !needers.contains_key(name)
+            && !called.contains(name)
+            && is_operators_job(name, listing, is_for_runs, realm)
+    });
+    let mut found = by_hand.clone();
     loop {
         let before = found.len();
         for (name, listed) in &listing.units {
@@ -91,6 +102,7 @@ pub fn starts(listing: &Listing, realm: &Realm) -> BTreeMap<String, Start> {
         }
     }
     let start_of = |name: &String| match (found.contains(name), starters.contains_key(name)) {
+        _ if by_hand.contains(name) => Start::ByHand,
         (true, _) => Start::OnCall,
         (false, false) if !listing.sockets.values().any(|owner| owner == name) => Start::Unwanted,
         _ => Start::Wanted,
@@ -100,6 +112,30 @@ pub fn starts(listing: &Listing, realm: &Realm) -> BTreeMap<String, Start> {
         .keys()
         .map(|name| (name.clone(), start_of(name)))
         .collect()
+}
+
+/// Whether a file that nothing starts is a job for an operator, as a restore or a cold backup is. One that
+/// another unit waits for, or that has keys of ours, is meant for a run, unless it would stop another unit.
+fn is_operators_job(name: &String, listing: &Listing, is_for_runs: bool, realm: &Realm) -> bool {
+    let Listed { document, form, .. } = &listing.units[name];
+    let is_named_under = |key| {
+        let mut named = listing
+            .units
+            .values()
+            .flat_map(|it| named_units(&it.document, &[key], &it.unit, realm));
+        named.any(|unit| listing.file_of(&unit) == Some(name))
+    };
+    let has_own_keys = document
+        .assignments
+        .iter()
+        .any(|it| it.section == OWN_SECTION);
+    let stops_others = || {
+        let named = named_units(document, &["Conflicts"], &listing.units[name].unit, realm);
+        named.iter().any(|unit| listing.file_of(unit).is_some()) || is_named_under("Conflicts")
+    };
+    matches!(form, Form::Container | Form::Kube)
+        && document.last("Service", "Type") == Some("oneshot")
+        && (stops_others() || !(is_for_runs || has_own_keys || is_named_under("After")))
 }
 
 /// The generator reads no timers, so people keep those among the node's own units.

@@ -3,7 +3,6 @@
 use std::rc::Rc;
 
 use super::destination::{Destination, Return, is_being_updated};
-use super::jobs;
 use super::past::{Past, undone_at};
 use crate::observe::Snapshot;
 use crate::observe::renames::shared_claim;
@@ -43,9 +42,9 @@ impl Destination {
                     destination
                         .returns
                         .push(Return::new(record, present, snapshot));
-                    destination
-                        .former_jobs
-                        .extend(past.last_with(record).into_iter().flat_map(jobs::of));
+                    if let Some(then) = past.last_with(record) {
+                        destination.note_jobs(then, present);
+                    }
                 }
                 None => errors.push(why_no_previous(name, present)),
             }

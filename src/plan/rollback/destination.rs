@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use super::jobs;
 use super::past::{Past, undone_at};
 use crate::observe::Snapshot;
 use crate::plan::inventory::{self, counterpart, is_same};
@@ -46,8 +45,10 @@ pub struct Destination {
     pub returns: Vec<Return>,
     /// The services, scheduled jobs and resources that have come since.
     pub dropped: Vec<Rc<Record>>,
-    /// The Quadlet jobs as they were then.
-    pub former_jobs: Vec<Rc<Record>>,
+    /// The Quadlet jobs that could go back too.
+    pub job_returns: Vec<Return>,
+    /// The names of those that are as they were then.
+    pub unchanged_jobs: BTreeSet<String>,
     pub warnings: Vec<String>,
     /// See [`Self::find_crossings`].
     pub crossings: Vec<String>,
@@ -95,10 +96,7 @@ impl Destination {
 
     /// The way from one whole inventory to another.
     pub fn of_inventory(target: &Inventory, present: &Inventory, snapshot: &Snapshot) -> Self {
-        let mut destination = Self {
-            former_jobs: jobs::of(target).collect(),
-            ..Self::default()
-        };
+        let mut destination = Self::default();
         for record in target.records.values() {
             if record.revision.is_restorable() {
                 destination
@@ -106,6 +104,8 @@ impl Destination {
                     .push(Return::new(record, present, snapshot));
             }
         }
+        destination.note_jobs(target, present);
+        destination.return_all_jobs(target, present);
         let mut work = Vec::new();
         for record in present.records.values() {
             let name = record.name();
@@ -119,7 +119,7 @@ impl Destination {
                     "{name} is left as it is: what it was made from then is not known"
                 ));
             } else if earlier.is_none()
-                && let Some(job) = job_that_needs(record, snapshot)
+                && let Some(job) = destination.job_that_needs(record, snapshot)
             {
                 destination
                     .warnings
@@ -170,6 +170,19 @@ impl Destination {
                 self.returns.push(Return::new(record, present, snapshot));
             }
         }
+    }
+
+    /// A job that stays as it is keeps what it could not do without.
+    fn job_that_needs<'a>(&self, record: &Record, snapshot: &'a Snapshot) -> Option<&'a str> {
+        let may_go = |name: &str| {
+            let mut planned = self.changes().map(|it| &it.to).chain(&self.dropped);
+            planned.any(|it| it.name() == name)
+                || snapshot
+                    .state
+                    .records_named(name)
+                    .all(|it| it.revision.is_restorable())
+        };
+        driver::of(record.definition()).user(&may_go, snapshot)
     }
 
     /// Notes the entries that it takes back across a version which said `rollback: false`.
@@ -260,6 +273,7 @@ impl Destination {
         self.dropped
             .retain(|record| !stand_ins.iter().any(|it| it == record.name()));
         self.returns.retain(|one| one.to.name() != name);
+        self.job_returns.retain(|one| one.to.name() != name);
         self.dropped.retain(|record| record.name() != name);
     }
 }
@@ -399,15 +413,4 @@ pub(super) fn is_being_updated(record: &Record, snapshot: &Snapshot) -> bool {
 /// An edit of a file that systemd reads is an update that has begun: the next start would finish it.
 fn is_edited(record: &Record, snapshot: &Snapshot) -> bool {
     driver::of(record.definition()).is_edited_in_place(record, snapshot)
-}
-
-/// A job stays through a rollback, and so must what it could not do without.
-fn job_that_needs<'a>(record: &Record, snapshot: &'a Snapshot) -> Option<&'a str> {
-    let may_go = |name: &str| {
-        snapshot
-            .state
-            .records_named(name)
-            .all(|it| it.revision.is_restorable())
-    };
-    driver::of(record.definition()).user(&may_go, snapshot)
 }

@@ -1,7 +1,7 @@
-//! What a rollback does about Quadlet jobs, which systemd runs whenever a unit that requires them starts.
+//! What a rollback does about Quadlet jobs. systemd runs such a job at a boot, or with a unit that wants it, so its
+//! files are a part of the release: they go back, with its variables. Neither version runs meanwhile.
 //!
-//! A job keeps its newer file, since the data is as that version has left it. The earlier file comes back
-//! only where a unit could not start otherwise. Neither version runs.
+//! A job that only `apply` starts is left as it is, as a definition's is.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -9,78 +9,85 @@ use std::rc::Rc;
 use super::destination::{Destination, Return};
 use crate::observe::Snapshot;
 use crate::plan::inventory::{is_same, remaining_records};
-use crate::spec::quadlet::Role;
+use crate::spec::quadlet::{PULLING_KEYS, Quadlet, Role};
 use crate::state::Record;
 use crate::state::generation::Inventory;
 
-fn is_job(record: &Record) -> bool {
-    let runner = record.definition().runner();
-    runner.is_some_and(|it| it.role == Role::Job)
+fn job_of(record: &Record) -> Option<&Quadlet> {
+    let quadlet = record.definition().quadlet();
+    quadlet.filter(|it| it.runner.role == Role::Job)
 }
 
-/// The Quadlet jobs of an inventory.
-pub(super) fn of(inventory: &Inventory) -> impl Iterator<Item = Rc<Record>> {
-    inventory.records.values().filter(|it| is_job(it)).cloned()
+/// Whether a start of one starts the other.
+fn starts(one: &Record, other: &Record) -> bool {
+    let both = one.definition().quadlet().zip(other.definition().quadlet());
+    both.is_some_and(|(one, other)| one.names(other, &PULLING_KEYS))
+}
+
+fn may_go_back(record: &Record) -> bool {
+    record.definition().settings.rollback != Some(false)
 }
 
 impl Destination {
-    /// Adds the jobs whose earlier files must come back. Call it once nothing else is to be left out.
-    pub fn add_jobs(&mut self, snapshot: &Snapshot) {
-        self.returns.retain(|it| !is_job(&it.to));
-        let present = Vec::from_iter(remaining_records(snapshot).filter(|it| is_job(it)));
-        let stranded = self.stranded(&present);
-        loop {
-            let due = self.former_jobs.iter().find_map(|former| {
-                let now = present.iter().find(|it| it.id() == former.id());
-                let mut returns = self.returns.iter().map(|it| &it.to);
-                let is_due = match now {
-                    Some(now) => stranded.contains(now) && !is_same(now, former),
-                    None => returns
-                        .clone()
-                        .any(|it| it.definition().requires(former.definition())),
-                };
-                (is_due && returns.all(|it| it.id() != former.id())).then(|| Return {
+    /// Notes the jobs of an earlier inventory, and the ways back of those that have changed or gone since.
+    pub(super) fn note_jobs(&mut self, target: &Inventory, present: &Inventory) {
+        for former in target.records.values() {
+            let Some(job) = job_of(former) else { continue };
+            let now = present.records.get(&former.id());
+            if now.is_some_and(|now| is_same(now, former)) {
+                self.unchanged_jobs.insert(former.name().to_owned());
+            } else if now.is_none_or(|now| job_of(now).is_some() && may_go_back(now))
+                && (job.is_enabled() || target.records.values().any(|it| starts(it, former)))
+            {
+                self.job_returns.push(Return {
                     to: Rc::clone(former),
-                    from: now.map(|it| Rc::new(Record::clone(it))),
+                    from: now.cloned(),
                     former_dir: former.revision.dir.clone(),
                     is_change: true,
-                })
-            });
-            let Some(due) = due else { return };
-            self.returns.push(due);
+                });
+            }
         }
     }
 
-    /// Those of these jobs that require a unit which goes, by themselves or through each other.
-    fn stranded<'a>(&self, jobs: &[&'a Record]) -> Vec<&'a Record> {
-        let mut found: Vec<&Record> = Vec::new();
-        while let Some(job) = jobs.iter().find(|job| {
-            let mut lost = self
-                .dropped
-                .iter()
-                .map(AsRef::as_ref)
-                .chain(found.iter().copied());
-            !found.contains(job) && lost.any(|it| job.definition().requires(it.definition()))
-        }) {
-            found.push(job);
+    /// Takes all of those ways back, and drops the jobs that have come since and would run at a boot.
+    pub(super) fn return_all_jobs(&mut self, target: &Inventory, present: &Inventory) {
+        self.returns.extend(self.job_returns.iter().cloned());
+        let new = present.records.values().filter(|it| {
+            job_of(it).is_some_and(Quadlet::is_enabled)
+                && may_go_back(it)
+                && !target.records.contains_key(&it.id())
+                && !target.unknown.contains(it.name())
+        });
+        self.dropped.extend(new.cloned());
+    }
+
+    /// Adds the jobs that belong with what it changes, since they start that or are started by it. Call it once
+    /// nothing else is to be left out.
+    pub fn add_linked_jobs(&mut self) {
+        while let Some(index) = self.job_returns.iter().position(|it| self.is_linked(it)) {
+            let job = self.job_returns.swap_remove(index);
+            if self.returns.iter().all(|it| it.to.id() != job.to.id()) {
+                self.returns.push(job);
+            }
         }
-        found
+    }
+
+    fn is_linked(&self, job: &Return) -> bool {
+        let mut returning = self.changes().map(|it| &it.to);
+        let mut going = self.dropped.iter();
+        returning.any(|it| starts(it, &job.to) || starts(&job.to, it))
+            || going.any(|it| job.from.as_ref().is_some_and(|now| starts(now, it)))
     }
 
     /// The units of the jobs that have come, gone or changed since, in the steps that it changes.
     pub fn changed_jobs(&self, snapshot: &Snapshot) -> BTreeSet<String> {
         let changed = self.changes().map(|it| &it.to).chain(&self.dropped);
         let steps = BTreeSet::from_iter(changed.map(|it| it.config_id()));
-        let mut newer = Vec::from_iter(remaining_records(snapshot));
-        newer.retain(|now| {
-            steps.contains(now.config_id())
-                && !self
-                    .former_jobs
-                    .iter()
-                    .any(|it| it.name() == now.name() && is_same(it, now))
+        let newer = remaining_records(snapshot).filter(|it| {
+            steps.contains(it.config_id()) && !self.unchanged_jobs.contains(it.name())
         });
-        let returning = self.changes().map(|it| it.to.as_ref());
-        let jobs = newer.into_iter().chain(returning).filter(|it| is_job(it));
-        jobs.map(|it| it.revision.unit()).collect()
+        let jobs = newer.chain(self.changes().map(|it| it.to.as_ref()));
+        jobs.filter_map(|it| Some(job_of(it)?.runner.unit.clone()))
+            .collect()
     }
 }

@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use super::destination::{Destination, Return};
 use crate::observe::Snapshot;
+use crate::observe::renames::shared_claim;
 use crate::plan::holds::{self as stored_holds, NO_FILE};
 use crate::plan::{driver, sharing};
 use crate::spec::copies::secret_key;
@@ -41,7 +42,7 @@ pub fn steps(
         let (step, restoration) = places.entry(place).or_insert_with(empty);
         add_entry(step, restoration, one, revision);
     }
-    let first = Restoration {
+    let mut first = Restoration {
         dropped: dropped_containers(destination, snapshot),
         ..Restoration::default()
     };
@@ -51,6 +52,7 @@ pub fn steps(
     };
     last.dropped
         .retain(|name| destination.returns.iter().all(|it| it.to.name() != name));
+    first.dropped.retain(|name| !can_wait(name, destination));
     let removing = Step {
         options: Options::default_in(&snapshot.realm),
         ..Step::default()
@@ -75,6 +77,21 @@ pub fn steps(
             .unwrap_or_else(|_| Graph::unordered(&step.definitions));
     }
     steps
+}
+
+/// Whether a unit that goes is better removed at the end. A newer version that requires it could not come back
+/// without it, should the older one fail.
+fn can_wait(name: &str, destination: &Destination) -> bool {
+    let mut dropped = destination.dropped.iter().map(|it| it.definition());
+    dropped.find(|it| it.name == name).is_some_and(|going| {
+        let is_in_the_way = |it: &Return| {
+            going.stays_up()
+                && it.to.definition().stays_up()
+                && (it.from.is_none() || shared_claim(it.to.definition(), going).is_some())
+        };
+        let mut newer = destination.changes().filter_map(|it| it.from.as_ref());
+        newer.any(|it| it.definition().requires(going)) && !destination.changes().any(is_in_the_way)
+    })
 }
 
 /// Has each entry wait for those that it reaches only through entries which have no turn, such as jobs.

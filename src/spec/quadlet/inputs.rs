@@ -40,7 +40,10 @@ impl Quadlet {
             }
         }
         let copy_of = |path: &str| copies.get(Path::new(path)).map(PathBuf::as_path);
-        text += &self.redirected(&document, "Service", "EnvironmentFile", &copy_of, realm);
+        text += &self.redirected_unit_variables(&document, copies, realm);
+        for key in ["LoadCredential", "LoadCredentialEncrypted"] {
+            text += &self.redirected(&document, "Service", key, &copy_of, realm);
+        }
         for key in ["Yaml", "ConfigMap"] {
             text += &self.redirected(&document, section, key, &copy_of, realm);
         }
@@ -76,6 +79,42 @@ impl Quadlet {
             text
         } else {
             format!("[{section}]\n{key}=\n{text}")
+        }
+    }
+
+    /// A pattern that is among `copies` gives way to the files that it stood for, which are all among them too.
+    fn redirected_unit_variables(
+        &self,
+        document: &Document,
+        copies: &BTreeMap<PathBuf, PathBuf>,
+        realm: &Realm,
+    ) -> String {
+        let mut text = String::new();
+        for value in document.all("Service", "EnvironmentFile") {
+            let written = value.trim_start_matches('-');
+            let path = self.resolve(written, realm);
+            let Some(path) = path.filter(|it| copies.contains_key(Path::new(it))) else {
+                text += &format!("EnvironmentFile={value}\n");
+                continue;
+            };
+            for (original, copy) in copies {
+                let is_meant = if paths::is_pattern(&path) {
+                    paths::matches(&path, original)
+                } else {
+                    *original == Path::new(&path)
+                };
+                if is_meant {
+                    text += &format!(
+                        "EnvironmentFile={}\n",
+                        value.replacen(written, &copy.to_string_lossy(), 1)
+                    );
+                }
+            }
+        }
+        if text.is_empty() {
+            text
+        } else {
+            format!("[Service]\nEnvironmentFile=\n{text}")
         }
     }
 

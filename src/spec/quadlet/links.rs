@@ -7,6 +7,9 @@ use crate::spec::realm::Realm;
 /// The keys of `[Unit]` whose units a start needs.
 pub const REQUIREMENTS: [&str; 3] = ["Requires", "BindsTo", "Requisite"];
 
+/// The keys of `[Unit]` whose units start along with it.
+pub const PULLING_KEYS: [&str; 4] = ["Wants", "Requires", "BindsTo", "Upholds"];
+
 /// The keys of `[Install]` that have other units start this one, each with the ending of the
 /// directory of links that says so.
 pub const INSTALL_KEYS: [(&str, &str); 3] = [

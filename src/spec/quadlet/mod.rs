@@ -19,7 +19,7 @@ pub use files::{
     is_drop_in_for, is_socket, merged, pin, socket_lines,
 };
 pub use form::{Form, entry_name, template_of};
-pub use links::{INSTALL_KEYS, REQUIREMENTS, called_unit, named_units, unit_of};
+pub use links::{INSTALL_KEYS, PULLING_KEYS, REQUIREMENTS, called_unit, named_units, unit_of};
 use serde::{Deserialize, Serialize};
 use syntax::Document;
 
@@ -145,7 +145,7 @@ pub struct Quadlet {
     /// Whether it is left to a unit to make its image, or to fetch that in some way of its own.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_own_image: bool,
-    /// Whether it is a container's service that neither a boot nor another unit starts.
+    /// Whether it is a container's service that neither a boot nor another unit starts, or a job for an operator.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_unwanted: bool,
 }

@@ -179,6 +179,19 @@ impl Footprint for Quadlet {
 }
 
 impl Quadlet {
+    /// Whether its `[Install]` has another unit start it.
+    pub fn is_enabled(&self) -> bool {
+        let document = self.document_in(&self.files);
+        super::INSTALL_KEYS
+            .iter()
+            .any(|(key, _)| !document.words("Install", key).is_empty())
+    }
+
+    /// Whether it is a job that only an operator starts, such as a restore.
+    pub fn is_run_by_hand(&self) -> bool {
+        self.is_unwanted && self.runner.role == super::Role::Job
+    }
+
     /// Whether systemd keeps it up only while a unit that needs it is.
     pub fn stops_when_unneeded(&self) -> bool {
         let document = self.document_in(&self.files);
@@ -277,7 +290,7 @@ impl Quadlet {
             let path = expand(value, &self.runner.unit, realm);
             paths.extend(
                 path.filter(|path| {
-                    self.is_host_path(path, realm) && !path.contains(['*', '?', '['])
+                    self.is_host_path(path, realm) && !super::paths::is_pattern(path)
                 }),
             );
         }

@@ -73,6 +73,12 @@ pub(super) fn respell(
             let path = value.trim_start_matches('-');
             Some(value.replacen(path, &place(path, Use::UnitVariables)?, 1))
         }
+        ("Service", "LoadCredential" | "LoadCredentialEncrypted") => {
+            let (name, path) = value
+                .split_once(':')
+                .filter(|(_, path)| !is_relative(path))?;
+            Some(format!("{name}:{}", place(path, Use::Reads)?))
+        }
         _ if section != form.section() || !form.is_generated() => None,
         (_, "Volume") => in_volume(value.trim_matches('"'), place),
         (_, "Mount") => in_mount(value.trim_matches('"'), place),
@@ -214,6 +220,29 @@ pub fn forwarding_file(step_dir: &Path, folder: &str, realm: &Realm) -> String {
         realm.data_dir,
         sha256(own_base(step_dir, folder, realm))
     )
+}
+
+/// Whether systemd takes the path of an `EnvironmentFile=` for a pattern.
+pub fn is_pattern(path: &str) -> bool {
+    path.contains(['*', '?', '['])
+}
+
+/// Whether a path is among those that such a pattern stands for.
+pub fn matches(pattern: &str, path: &Path) -> bool {
+    path != Path::new(pattern) && glob::Pattern::new(pattern).is_ok_and(|it| it.matches_path(path))
+}
+
+/// The files on this machine that it stands for, in systemd's order.
+pub fn matching(pattern: &str) -> Vec<String> {
+    let options = glob::MatchOptions {
+        require_literal_leading_dot: true,
+        ..Default::default()
+    };
+    let found = glob::glob_with(pattern, options)
+        .into_iter()
+        .flatten()
+        .flatten();
+    found.map(|it| it.display().to_string()).collect()
 }
 
 #[cfg(test)]

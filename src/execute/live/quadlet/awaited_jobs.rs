@@ -64,6 +64,20 @@ pub async fn first_overdue<'a>(session: &Session<'_>, jobs: &'a [String]) -> &'a
     }
 }
 
+/// Whether a unit is a job whose files or inputs have changed. Its old version need not suit what has been updated
+/// before it, as with a new password, and its own turn will judge the new one.
+fn is_outdated_job(session: &Session<'_>, unit: &str) -> bool {
+    let snapshot = session.context.snapshot();
+    let versions = Vec::from_iter(
+        snapshot
+            .quadlets_of(unit)
+            .filter(|it| it.runner.role == Role::Job),
+    );
+    versions.iter().any(|it| {
+        it.shape() != versions[0].shape() || snapshot.quadlet_files.contains_key(&it.inputs_path())
+    })
+}
+
 /// Starts a unit that has stopped with another. The jobs that it waits for run as systemd would run them, since
 /// they may have to prepare that other anew. If one fails, or outlasts its limit, the unit starts all the same.
 pub async fn start_dependant(session: &Session<'_>, unit: &str) -> Result<()> {
@@ -75,6 +89,9 @@ pub async fn start_dependant(session: &Session<'_>, unit: &str) -> Result<()> {
     let why = tokio::select! {
         biased;
         result = session.host.init.writer().start_sparing(unit, &spared) => match result {
+            Err(error) if error.kind == ErrorKind::UnitFailed && is_outdated_job(session, unit) => {
+                return session.host.init.writer().forget_failure(unit).await;
+            }
             Err(error) if !jobs.is_empty() && !matches!(error.kind, ErrorKind::UnitFailed | ErrorKind::NotFound) => error.message,
             result => return result.inspect(|()| session.note_required_jobs(unit)),
         },

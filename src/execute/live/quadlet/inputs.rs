@@ -1,5 +1,7 @@
 //! Fits our own drop-ins to the revision that is about to run.
 
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::install::write_if_changed;
@@ -7,6 +9,7 @@ use super::volumes;
 use crate::execute::failure::Failure;
 use crate::execute::live::config_inputs;
 use crate::execute::live::session::Session;
+use crate::spec::quadlet::paths;
 use crate::spec::revision::Revision;
 use crate::spec::step::Step;
 
@@ -55,7 +58,8 @@ async fn fit(session: &Session<'_>, revision: &Revision, tells: bool) -> Result<
     let Some(quadlet) = revision.definition.quadlet() else {
         return Ok(());
     };
-    let copies = config_inputs::changed(session, revision).await;
+    let mut copies = config_inputs::changed(session, revision).await;
+    add_patterns(revision, &mut copies);
     let env_file = config_inputs::changed_environment(session, revision);
     let file = quadlet.inputs_drop_in(&copies, env_file.as_deref(), &session.host.realm);
     let (name, unit) = (revision.name(), &quadlet.runner.unit);
@@ -66,4 +70,28 @@ async fn fit(session: &Session<'_>, revision: &Revision, tells: bool) -> Result<
         result => result?,
     }
     volumes::fit(session, revision, quadlet, file.as_ref()).await
+}
+
+/// Adds each pattern of env files that would give something else by now, with the unchanged files that it stood for.
+fn add_patterns(revision: &Revision, copies: &mut BTreeMap<PathBuf, PathBuf>) {
+    let watched = Vec::from_iter(
+        revision
+            .definition
+            .settings
+            .watch
+            .iter()
+            .map(|it| it.0.as_str()),
+    );
+    for pattern in watched.iter().copied().filter(|it| paths::is_pattern(it)) {
+        let mut had = watched.clone();
+        had.retain(|it| paths::matches(pattern, Path::new(it)));
+        let has_more = paths::matching(pattern)
+            .iter()
+            .any(|it| !had.contains(&it.as_str()));
+        if has_more || had.iter().any(|it| copies.contains_key(Path::new(it))) {
+            for path in had.into_iter().chain([pattern]) {
+                copies.entry(path.into()).or_insert(path.into());
+            }
+        }
+    }
 }

@@ -200,7 +200,8 @@ pub async fn watch_all(
 /// Whether a unit that restarts by itself has come to rest, as only a stop makes it.
 async fn was_stopped(session: &Session<'_>, runner: &Runner) -> Result<bool> {
     // A pod ends with its last member, and stops that member's unit just as an operator would.
-    if is_of_pod(session, runner) {
+    // And nobody can stop a unit that is upheld.
+    if is_of_pod(session, runner) || session.host.init.is_upheld(&runner.unit).await? {
         return Ok(false);
     }
     let init = &session.host.init;

@@ -1,7 +1,7 @@
 //! The calls to Podman that change nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -14,7 +14,7 @@ use serde_json::{Value as Json, json};
 use super::http::query;
 use super::output::{Frames, Tail};
 use super::{Podman, defaults, errors, resources, wire};
-use crate::host::container::{Container, ContainerState};
+use crate::host::container::{Container, ContainerState, UNIT_LABEL};
 use crate::host::engine::{Details, Engine, EngineWriter, ExecState, Image, LogRequest};
 use crate::host::error::optional;
 use crate::host::real::journal;
@@ -53,8 +53,30 @@ impl Podman {
     async fn listing(&self, what: &str, options: &str) -> Result<Vec<wire::Listed>> {
         let path = format!("/containers/json?{options}");
         let mut listed: Vec<wire::Listed> = self.get(what, &path).await?;
-        self.unseal(listed.iter_mut().flat_map(|one| &mut one.labels))?;
+        self.read_labels(listed.iter_mut().flat_map(|one| &mut one.labels))?;
         Ok(listed)
+    }
+
+    /// Decrypts containers' labels, and gives their units their own names. systemd may spell `%n` as an alias.
+    fn read_labels<'a>(
+        &self,
+        all: impl IntoIterator<Item = &'a mut BTreeMap<String, String>>,
+    ) -> Result<()> {
+        let mut all = Vec::from_iter(all);
+        for labels in &mut all {
+            if let Some(unit) = labels.get_mut(UNIT_LABEL)
+                && let Ok(own) = Path::new(&self.realm.generated_unit_dir)
+                    .join(&unit)
+                    .read_link()
+                && let Some(own) = own
+                    .file_name()
+                    .and_then(|it| it.to_str())
+                    .filter(|it| !it.contains("@."))
+            {
+                own.clone_into(unit);
+            }
+        }
+        self.unseal(all)
     }
 
     async fn list_kind<T: DeserializeOwned>(&self, kind: ResourceKind) -> Result<Vec<T>> {
@@ -221,7 +243,7 @@ impl Engine for Podman {
         if let Some(dir) = found.storage_dir() {
             self.storage_dir.get_or_init(|| dir.to_owned());
         }
-        self.unseal(found.labels_mut())?;
+        self.read_labels(found.labels_mut())?;
         let pod_path = found.is_infra.then(|| format!("/pods/{}/json", found.pod));
         let mut details = Details::from(found);
         // A pod's first container is made by the command that makes the pod.

@@ -114,6 +114,18 @@ impl Init for Systemd {
         Ok(self.bus.find(unit).await?.state)
     }
 
+    async fn is_upheld(&self, unit: &str) -> Result<bool> {
+        // A systemd before 249 has no such thing.
+        let upholders: Vec<String> = self
+            .bus
+            .unit(unit)
+            .get("UpheldBy")
+            .await
+            .unwrap_or_default();
+        let upholders = self.bus.list(&upholders).await?;
+        Ok(upholders.iter().any(|it| it.state == UnitState::Active))
+    }
+
     async fn restarts(&self, unit: &str) -> Result<u32> {
         if !unit.ends_with(".service") {
             return Ok(0);

@@ -86,7 +86,7 @@ impl Unit<'_> {
                     .into_iter()
                     .cloned(),
             );
-            // An env file among its data was not there yet when it was last applied.
+            // An env file among its data was not there yet when it was last applied, and an earlier release watched less.
             changed.retain(|name| {
                 let is_older = subject
                     .inputs
@@ -94,7 +94,7 @@ impl Unit<'_> {
                     .get(name)
                     .zip(self.container)
                     .is_some_and(|(content, it)| content.modified <= it.read_its_files());
-                applied.digests.contains_key(name) || !name.starts_with("env_file ") || !is_older
+                applied.digests.contains_key(name) || !is_older
             });
             let mut secrets =
                 BTreeSet::from_iter(differing_keys(&applied.secrets, &wanted.secrets));

@@ -198,7 +198,11 @@ impl Unit<'_> {
         let is_brought_up = self
             .applied
             .is_some_and(|(record, _)| record.is_start_owed && record.container_id.is_empty());
-        if is_brought_up && is_up && self.container.is_some() {
+        let is_coming_up = matches!(
+            subject.unit().state,
+            UnitState::Starting | UnitState::Active
+        ) && subject.unit().restarts == 0;
+        if is_brought_up && (is_up || is_coming_up) && self.quadlet.runner.container.is_some() {
             return self.decision(Change::CreateService, Reason::New);
         }
         let unit = subject.unit();
@@ -337,6 +341,10 @@ impl Unit<'_> {
         {
             let why = if self.subject.snapshot.has_unmet_condition(self.quadlet) {
                 "a condition of its unit does not hold".to_owned()
+            } else if self.quadlet.is_run_by_hand() {
+                format!(
+                    "nothing wants this job: `container-manage start {name}` runs it, and with `StartOrder=` under [X-ContainerManage] `apply` does"
+                )
             } else if self.quadlet.stops_when_unneeded() {
                 return warnings;
             } else {

@@ -224,6 +224,19 @@ fn install(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
             ..recording.clone()
         });
     }
+    // A service that has become a job must not run on.
+    let old = snapshot
+        .state
+        .applied_quadlet(&lowering.name())
+        .map(|(_, it)| it);
+    let is_oneshot =
+        |it: &Quadlet| it.document_in(&it.files).last("Service", "Type") == Some("oneshot");
+    if let Some(old) = old.filter(|it| it.runner.role == Role::Service && is_oneshot(quadlet)) {
+        operations.add(QuadletOperation::Stop {
+            runner: old.runner.clone(),
+            is_alone: true,
+        });
+    }
     operations.add(QuadletOperation::MatchInputs(Rc::clone(revision)));
     operations.append(files::seed(quadlet));
     let files = wanted_files(lowering, quadlet);

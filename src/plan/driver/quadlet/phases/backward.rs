@@ -57,8 +57,8 @@ impl Replacement<'_> {
             }
             _ => self.install(&self.new.unit, &Files::new(), false),
         });
-        // A client may have started the new version again, before the old files were loaded.
-        if must_stop && !self.new.sockets.is_empty() {
+        // A client or an `Upholds=` may have started the new version again, before the old files were loaded.
+        if must_stop && (self.new.role == Role::Service || !self.new.sockets.is_empty()) {
             operations.add(self.stop(self.new));
         }
         if let Some(old) = &self.change.predecessor {
