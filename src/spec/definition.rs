@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::copies::{OWN_VALUE, file_key};
 use super::footprint::Footprint;
 use super::options::{Limit, Options};
-use super::quadlet::{Keys, Quadlet, REQUIREMENTS, Role, Runner, differing};
+use super::quadlet::{Keys, Quadlet, PULLING_KEYS, REQUIREMENTS, Role, Runner, differing};
 use super::resource::{Resource, ResourceId, ResourceKind};
 pub use super::settings::Kind;
 use super::settings::Settings;
@@ -205,9 +205,30 @@ impl Definition {
 
     /// Whether its unit cannot start without the other's.
     pub fn requires(&self, other: &Self) -> bool {
-        self.quadlet()
-            .zip(other.quadlet())
-            .is_some_and(|(own, other)| own.names(other, &REQUIREMENTS))
+        self.names(other, &REQUIREMENTS)
+    }
+
+    /// Whether a start of its unit starts the other's.
+    pub fn starts(&self, other: &Self) -> bool {
+        self.names(other, &PULLING_KEYS)
+    }
+
+    fn names(&self, other: &Self, keys: &[&str]) -> bool {
+        let both = self.quadlet().zip(other.quadlet());
+        both.is_some_and(|(own, other)| own.names(other, keys))
+    }
+
+    /// Whether it is a generated unit that a boot starts.
+    pub fn is_enabled_unit(&self) -> bool {
+        self.quadlet().is_some_and(Quadlet::is_enabled)
+    }
+
+    /// The networks that it joins, each by its name or by its file's.
+    pub fn networks(&self) -> BTreeSet<String> {
+        let mut names = BTreeSet::from_iter(self.footprint().needed_networks());
+        let files = self.quadlet().into_iter().flat_map(|it| &it.references);
+        names.extend(files.filter(|it| it.ends_with(".network")).cloned());
+        names
     }
 
     /// Whether the two have the same variant of [`Spec`].

@@ -85,10 +85,10 @@ fn left_behind(
             };
             let service = Moving {
                 id: now.id(),
-                then: networks(then.definition()),
-                wanted: networks(wanted),
+                then: then.definition().networks(),
+                wanted: wanted.networks(),
             };
-            if networks(now.definition()) != service.wanted || going_back.contains_key(&service.id)
+            if now.definition().networks() != service.wanted || going_back.contains_key(&service.id)
             {
                 behind.push(service);
             } else if wanted.settings.rollback != Some(false)
@@ -124,12 +124,4 @@ impl Moving {
     }
 }
 
-fn networks(definition: &Definition) -> BTreeSet<String> {
-    let mut names = BTreeSet::from_iter(definition.footprint().needed_networks());
-    let files = definition
-        .quadlet()
-        .into_iter()
-        .flat_map(|it| &it.references);
-    names.extend(files.filter(|it| it.ends_with(".network")).cloned());
-    names
-}
+

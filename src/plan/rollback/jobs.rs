@@ -9,19 +9,16 @@ use std::rc::Rc;
 use super::destination::{Destination, Return};
 use crate::observe::Snapshot;
 use crate::plan::inventory::{is_same, remaining_records};
-use crate::spec::quadlet::{PULLING_KEYS, Quadlet, Role};
+use crate::spec::quadlet::{Role, Runner};
 use crate::state::Record;
 use crate::state::generation::Inventory;
 
-fn job_of(record: &Record) -> Option<&Quadlet> {
-    let quadlet = record.definition().quadlet();
-    quadlet.filter(|it| it.runner.role == Role::Job)
+fn job_of(record: &Record) -> Option<&Runner> {
+    record.definition().runner().filter(|it| it.role == Role::Job)
 }
 
-/// Whether a start of one starts the other.
 fn starts(one: &Record, other: &Record) -> bool {
-    let both = one.definition().quadlet().zip(other.definition().quadlet());
-    both.is_some_and(|(one, other)| one.names(other, &PULLING_KEYS))
+    one.definition().starts(other.definition())
 }
 
 fn may_go_back(record: &Record) -> bool {
@@ -31,13 +28,13 @@ fn may_go_back(record: &Record) -> bool {
 impl Destination {
     /// Notes the jobs of an earlier inventory, and the ways back of those that have changed or gone since.
     pub(super) fn note_jobs(&mut self, target: &Inventory, present: &Inventory) {
-        for former in target.records.values() {
-            let Some(job) = job_of(former) else { continue };
+        for former in target.records.values().filter(|it| job_of(it).is_some()) {
+            
             let now = present.records.get(&former.id());
             if now.is_some_and(|now| is_same(now, former)) {
                 self.unchanged_jobs.insert(former.name().to_owned());
             } else if now.is_none_or(|now| job_of(now).is_some() && may_go_back(now))
-                && (job.is_enabled() || target.records.values().any(|it| starts(it, former)))
+                && (former.definition().is_enabled_unit() || target.records.values().any(|it| starts(it, former)))
             {
                 self.job_returns.push(Return {
                     to: Rc::clone(former),
@@ -53,7 +50,7 @@ impl Destination {
     pub(super) fn return_all_jobs(&mut self, target: &Inventory, present: &Inventory) {
         self.returns.extend(self.job_returns.iter().cloned());
         let new = present.records.values().filter(|it| {
-            job_of(it).is_some_and(Quadlet::is_enabled)
+            job_of(it).is_some() && it.definition().is_enabled_unit()
                 && may_go_back(it)
                 && !target.records.contains_key(&it.id())
                 && !target.unknown.contains(it.name())
@@ -87,7 +84,7 @@ impl Destination {
             steps.contains(it.config_id()) && !self.unchanged_jobs.contains(it.name())
         });
         let jobs = newer.chain(self.changes().map(|it| it.to.as_ref()));
-        jobs.filter_map(|it| Some(job_of(it)?.runner.unit.clone()))
+        jobs.filter_map(|it| Some(job_of(it)?.unit.clone()))
             .collect()
     }
 }
