@@ -130,6 +130,7 @@ pub async fn apply_after(
         recover::hold_back_after(&run, &owed.failed);
     }
     if !begun.is_empty() {
+        live.end_trials(&[]).await;
         keeping::update(host, &context, &begun, &[]).await;
     }
 
@@ -140,7 +141,6 @@ pub async fn apply_after(
     let mut is_ready = has_images || options.keep_going;
     let is_requested = steps.iter().all(|step| step.goal.is_for(Asker::Operator));
     let is_atomic = options.atomic && is_requested;
-    let taken = context.snapshot().taken_stagings();
     let mut recorder = None;
     if is_ready && reads_files && (planned.has_work || run.changes() > 0) {
         let renames = context
@@ -156,7 +156,7 @@ pub async fn apply_after(
         if is_atomic {
             recorder.make_atomic(&steps[0].dir, &planned);
         }
-        is_ready = live.take_staged_images().await;
+        is_ready = live.take_staged_images(!is_requested).await;
     }
     let mut abandoned = Vec::new();
     if is_ready
@@ -214,9 +214,7 @@ pub async fn apply_after(
         // The node is as it is wanted, so no unfinished run has anything left to undo.
         let _ = archive.set_way_back(None);
     }
-    if !is_requested {
-        live.give_back_images(&taken, &events).await;
-    }
+    live.end_trials(&events).await;
     undoing.extend(context.take_events());
     if is_requested && reads_files {
         note_setback(

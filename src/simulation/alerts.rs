@@ -6,7 +6,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::site::{Site, caller, job, release, service};
-use crate::host::memory::ImageSpec;
+use crate::host::memory::{Fault, ImageSpec};
 use crate::pipeline::supervise::{DaemonMode, Supervisor};
 use crate::state::FrontEnd;
 
@@ -105,4 +105,37 @@ async fn a_followed_tag_is_taken_at_its_age_and_a_bad_image_once() {
     live_for(6, &site, &supervisor).await;
     assert_eq!(site.running("web").version, "second");
     assert_eq!(site.node.take_alerts(), "");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_followed_tag_leaves_a_bad_image_wherever_the_daemon_is_killed() {
+    const IMAGE: &str = "registry.example/app:stable";
+    for nth in 1.. {
+        let site = Site::new();
+        site.options.borrow_mut().follow = Some("minutely".to_owned());
+        site.node.publish(IMAGE, ImageSpec::new("first"));
+        let script = "grep -qv bad /version && sleep inf";
+        site.define("web", release(1, script, json!({"image": IMAGE})));
+        site.converge().await;
+        site.node.publish(IMAGE, ImageSpec::new("bad"));
+        site.pull_as(&site.node.process()).await.unwrap();
+
+        let process = site.node.process();
+        process.inject(nth, Fault::KillAfter);
+        let ended = site.pass_as(&process, DaemonMode::Converge).await;
+        site.stand_guard().await;
+        for _ in 0..2 {
+            site.pass(DaemonMode::Converge).await;
+        }
+        assert_eq!(site.running("web").version, "first", "{nth}");
+        assert_eq!(
+            site.node.image_id(IMAGE),
+            Some(ImageSpec::new("first").id()),
+            "{nth}"
+        );
+        if ended.is_some() {
+            assert!(nth > 10);
+            break;
+        }
+    }
 }

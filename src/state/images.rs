@@ -29,6 +29,10 @@ pub struct Ledger {
     /// The ID of the image that each entry was last made from, or was to be. After a failure its file
     /// may still want that, and no registry may have it.
     pub last_tried: BTreeMap<String, String>,
+    /// The images that the daemon has taken and that have no verdict yet, by name. A kill must not lose the way back
+    /// for the name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub on_trial: BTreeMap<String, Staging>,
     /// Each with the name of its entry.
     pub logs: BTreeMap<PathBuf, String>,
     /// The values that the containers of each name have been given. Their log outlives them, and

@@ -47,7 +47,6 @@ use crate::spec::options::Options;
 use crate::spec::revision::Revision;
 use crate::spec::step::{Asker, Step};
 use crate::state::archive::Archive;
-use crate::state::images::Staging;
 use crate::state::{Edit, FrontEnd, HoldReason, Phase, Transaction, directory};
 
 /// The performer of every run that changes something.
@@ -185,16 +184,14 @@ impl<'a> Live<'a> {
     }
 
     /// Puts the staged images that the run takes in effect. Says whether they all are.
-    pub async fn take_staged_images(&self) -> bool {
-        staging::take_all(&self.session).await
+    pub async fn take_staged_images(&self, is_trial: bool) -> bool {
+        staging::take_all(&self.session, is_trial).await
     }
 
-    /// Undoes that for those of these images that have failed in a run with these events.
-    pub async fn give_back_images(&self, taken: &[Staging], events: &[Event]) {
-        for staging in taken {
-            if let Err(error) = staging::give_back(&self.session, staging, events).await {
-                self.session.context.warn(error.message);
-            }
+    /// Undoes that for the images on trial that have failed, in a run with these events or in a killed one.
+    pub async fn end_trials(&self, events: &[Event]) {
+        if let Err(error) = staging::end_trials(&self.session, events).await {
+            self.session.context.warn(error.message);
         }
     }
 

@@ -19,7 +19,7 @@ use crate::spec::names::{is_local_image, is_name_for, kept_image, split_tag};
 use crate::spec::step::Step;
 use crate::state::archive::Archive;
 use crate::state::images::Staging;
-use crate::state::{Edit, Item, Transaction};
+use crate::state::{Edit, HoldReason, Item, State, Transaction};
 
 /// Fetches the missing images of these steps, and stages the newer ones. Each is reported.
 pub async fn stage_all(session: &Session<'_>, steps: &[Step], concurrency: usize) {
@@ -200,14 +200,14 @@ pub async fn settle_interrupted(session: &Session<'_>) {
 }
 
 /// Moves the names whose staged images the run takes, and reports that. Says whether all have
-/// moved.
-pub async fn take_all(session: &Session<'_>) -> bool {
+/// moved. With `is_trial`, a name is to go back if its image fails.
+pub async fn take_all(session: &Session<'_>, is_trial: bool) -> bool {
     let context = session.context;
     let stagings = context.snapshot().taken_stagings();
     for staging in stagings {
         let reference = staging.reference.clone();
         let id = staging.newer.clone().unwrap_or_default();
-        let error = take(session, staging, &id).await.err();
+        let error = take(session, staging, &id, is_trial).await.err();
         let has_failed = error.is_some();
         context.emit(Event::Pulled(Pull {
             error: error.map(|error| error.message),
@@ -220,43 +220,74 @@ pub async fn take_all(session: &Session<'_>) -> bool {
     true
 }
 
-async fn take(session: &Session<'_>, staging: Staging, id: &str) -> Result<()> {
+async fn take(session: &Session<'_>, staging: Staging, id: &str, is_trial: bool) -> Result<()> {
+    if is_trial {
+        let archive = Archive(session.host.store.as_ref());
+        let mut ledger = archive.ledger()?;
+        ledger
+            .on_trial
+            .insert(staging.reference.clone(), staging.clone());
+        archive.set_ledger(&ledger)?;
+    }
     for name in &staging.names {
         session.engine().name_image(id, name).await?;
     }
     store(session, Edit::Delete(Item::Staging(staging)))
 }
 
-/// Rejects a taken image that has failed. If nothing has stayed on it, its name goes back to the
-/// earlier image, or the next change to any of its users would try it again.
-pub async fn give_back(session: &Session<'_>, staging: &Staging, events: &[Event]) -> Result<()> {
-    let id = staging.newer.clone().unwrap_or_default();
-    let mut entries = events.iter().filter_map(Event::entry);
-    let has_failed = entries.any(|it| {
-        it.failure
-            .as_ref()
-            .is_some_and(|failure| failure.cause == Cause::Itself)
-            && it
-                .summary
-                .revision
-                .as_ref()
-                .is_some_and(|revision| revision.image_id == id)
-    });
-    if !has_failed {
-        return Ok(());
-    }
+/// Ends the trials that a run with these events has decided, whichever run began them.
+pub async fn end_trials(session: &Session<'_>, events: &[Event]) -> Result<()> {
     let archive = Archive(session.host.store.as_ref());
-    let mut ledger = archive.ledger()?;
-    ledger.images.entry(id.clone()).or_default().is_rejected = true;
-    archive.set_ledger(&ledger)?;
+    for staging in archive.ledger()?.on_trial.into_values() {
+        let id = staging.newer.clone().unwrap_or_default();
+        let (has_failed, is_in_use) = {
+            let state = &session.context.snapshot().state;
+            let mut begun = state.transactions.values().flat_map(Transaction::services);
+            if begun.any(|it| it.image_id == id) {
+                continue;
+            }
+            let mut applied = state.all_records().map(|it| &it.revision);
+            let is_in_use = applied.any(|it| it.is_restorable() && it.image_id == id);
+            (has_failed(&id, events, state), is_in_use)
+        };
+        // It has yet to be tried.
+        if !has_failed && !is_in_use {
+            continue;
+        }
+        let mut ledger = archive.ledger()?;
+        ledger.images.entry(id.clone()).or_default().is_rejected |= has_failed;
+        archive.set_ledger(&ledger)?;
+        if !is_in_use {
+            give_back(session, &staging, &id).await?;
+        }
+        ledger.on_trial.remove(&staging.reference);
+        archive.set_ledger(&ledger)?;
+    }
+    Ok(())
+}
 
-    let is_in_use = {
-        let state = &session.context.snapshot().state;
-        let begun = state.transactions.values().flat_map(Transaction::services);
-        let mut revisions = state.all_records().map(|it| &it.revision).chain(begun);
-        revisions.any(|it| it.is_restorable() && it.image_id == id)
-    };
-    if is_in_use {
+/// A killed run's events are lost, but its holds are not.
+fn has_failed(image_id: &str, events: &[Event], state: &State) -> bool {
+    let mut failed = events.iter().filter_map(Event::entry).filter(|it| {
+        let failure = it.failure.as_ref();
+        failure.is_some_and(|failure| failure.cause == Cause::Itself)
+    });
+    let holds = state.holds.values().flatten();
+    let mut rejected = holds
+        .filter(|it| it.reason == HoldReason::RolledBack)
+        .flat_map(|it| &it.inputs);
+    failed.any(|it| {
+        it.summary
+            .revision
+            .as_ref()
+            .is_some_and(|revision| revision.image_id == image_id)
+    }) || rejected.any(|it| it.image_id == image_id)
+}
+
+/// Gives a name back to the earlier image, or the next start or change of any of its users would try the failed one.
+async fn give_back(session: &Session<'_>, staging: &Staging, failed_id: &str) -> Result<()> {
+    let found = session.host.engine.image(&staging.reference).await?;
+    if found.is_none_or(|it| it.id != failed_id) {
         return Ok(());
     }
     let unsettled = Staging {
