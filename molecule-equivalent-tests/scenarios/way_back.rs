@@ -176,6 +176,13 @@ fn a_user_in_another_stack_changes_and_goes_back_with_the_secret(node: &Node) {
     node.converge();
     node.sh("container-manage start web");
     assert_eq!(passwords(node), "thirdthird");
+
+    node.sh("container-manage stop web");
+    define_password(node, "fourth");
+    node.converge();
+    // As a boot starts it.
+    node.sh("fails systemctl is-active container-web; systemctl start container-web");
+    assert_eq!(passwords(node), "fourthfourth");
 }
 
 fn a_rename_that_fails_goes_back(node: &Node) {

@@ -123,5 +123,3 @@ impl Moving {
             && self.wanted.is_disjoint(&peer.then)
     }
 }
-
-

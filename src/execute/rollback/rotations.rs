@@ -7,7 +7,7 @@ use crate::execute::run::Run;
 use crate::host::{Host, Result};
 use crate::observe::node;
 use crate::plan::inventory;
-use crate::plan::rollback::{Destination, Split, is_rotated, splits};
+use crate::plan::rollback::{Destination, Split, is_owed_value, is_rotated, splits};
 use crate::spec::options::Options;
 use crate::spec::step::Step;
 use crate::state::generation::Inventory;
@@ -28,20 +28,20 @@ pub async fn pass_secrets_on(host: &Host, run: &Run<'_>, origin: &Inventory) -> 
                 && !is_held_orphan(it, run)
         });
         let at_home = splits(&own, &snapshot);
-        let mut lagging = splits(&all, &snapshot);
-        lagging.retain(|Split { secret, .. }| {
+        own.retain(|secret| {
             is_rotated(secret, origin)
                 && is_of_run(secret, run)
-                && own.contains(&secret)
-                && at_home.iter().all(|it| it.secret != *secret)
+                && at_home.iter().all(|it| it.secret != **secret)
+                && all
+                    .iter()
+                    .any(|user| is_owed_value(user, secret, &snapshot))
         });
-        lagging
+        Vec::from_iter(own.iter().map(|secret| secret.id()))
     };
     if lagging.is_empty() {
         return Ok(false);
     }
-    let is_meant =
-        |_: &Record, secret: &Record| lagging.iter().any(|it| it.secret.id() == secret.id());
+    let is_meant = |_: &Record, secret: &Record| lagging.contains(&secret.id());
     catch_up(
         host,
         context,

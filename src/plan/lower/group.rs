@@ -211,7 +211,9 @@ fn service_member(leader: &Lowering<'_>, candidate: &Candidate<'_>, old: &Contai
         only_follows && old.name != leader.name() && may_be_failing(old, &member.old.unit, leader);
     // A follower that is down stays down, unless somebody has asked for it to run.
     let is_asked_for = candidate.at.is_some() && goal.is_for(Asker::Operator);
-    let is_kept_down = snapshot.unit(&member.old.unit).is_kept_down;
+    // A rollback ends the stops of what it brings back. One that only passes a secret on does not.
+    let is_kept_down = snapshot.unit(&member.old.unit).is_kept_down
+        || (goal.goes_back() && !old.is_live() && snapshot.state.is_held_down(&old.name));
     if !is_kept_down && (old.name == leader.name() || member.old.was_up || is_asked_for) {
         member.gate = Some(gate);
     }

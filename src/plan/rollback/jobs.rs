@@ -14,7 +14,10 @@ use crate::state::Record;
 use crate::state::generation::Inventory;
 
 fn job_of(record: &Record) -> Option<&Runner> {
-    record.definition().runner().filter(|it| it.role == Role::Job)
+    record
+        .definition()
+        .runner()
+        .filter(|it| it.role == Role::Job)
 }
 
 fn starts(one: &Record, other: &Record) -> bool {
@@ -29,12 +32,12 @@ impl Destination {
     /// Notes the jobs of an earlier inventory, and the ways back of those that have changed or gone since.
     pub(super) fn note_jobs(&mut self, target: &Inventory, present: &Inventory) {
         for former in target.records.values().filter(|it| job_of(it).is_some()) {
-            
             let now = present.records.get(&former.id());
             if now.is_some_and(|now| is_same(now, former)) {
                 self.unchanged_jobs.insert(former.name().to_owned());
             } else if now.is_none_or(|now| job_of(now).is_some() && may_go_back(now))
-                && (former.definition().is_enabled_unit() || target.records.values().any(|it| starts(it, former)))
+                && (former.definition().is_enabled_unit()
+                    || target.records.values().any(|it| starts(it, former)))
             {
                 self.job_returns.push(Return {
                     to: Rc::clone(former),
@@ -50,7 +53,8 @@ impl Destination {
     pub(super) fn return_all_jobs(&mut self, target: &Inventory, present: &Inventory) {
         self.returns.extend(self.job_returns.iter().cloned());
         let new = present.records.values().filter(|it| {
-            job_of(it).is_some() && it.definition().is_enabled_unit()
+            job_of(it).is_some()
+                && it.definition().is_enabled_unit()
                 && may_go_back(it)
                 && !target.records.contains_key(&it.id())
                 && !target.unknown.contains(it.name())

@@ -10,11 +10,12 @@ use crate::observe::Snapshot;
 use crate::plan::holds;
 use crate::plan::inventory::counterpart;
 use crate::spec::copies::{OWN_VALUE, secret_key};
+use crate::spec::definition::Kind;
 use crate::spec::resource::ResourceKind;
 use crate::spec::revision::Revision;
 use crate::spec::values::Sensitive;
-use crate::state::Record;
 use crate::state::generation::Inventory;
+use crate::state::{HoldReason, Record};
 
 /// A secret that has a newer value than one of its users.
 pub struct Split {
@@ -69,6 +70,21 @@ fn lags_behind(user: &Record, secret: &Record) -> bool {
     value.is_some() && value != own_value(secret)
 }
 
+/// Whether a user lags behind a secret, and is to get its value now. A stopped container is made again and not
+/// started, since the next boot starts it with the value that it was made with.
+pub fn is_owed_value(user: &Record, secret: &Record, snapshot: &Snapshot) -> bool {
+    let is_resting = user.revision.kind() == Kind::Service
+        && snapshot
+            .state
+            .holds_on(&user.revision)
+            .has(HoldReason::Stopped)
+        && snapshot.containers.contains_key(user.name())
+        && !holds::is_kept_down(&user.revision, snapshot)
+        && snapshot.state.transaction_of(user.name()).is_none();
+    lags_behind(user, secret)
+        && (user.definition().is_scheduled() || is_resting || has_had_its_say(user, snapshot))
+}
+
 /// Whether a service is stopped, and its container has an earlier value of a secret.
 pub fn has_missed_rotation(name: &str, snapshot: &Snapshot) -> bool {
     let state = &snapshot.state;
@@ -119,15 +135,11 @@ impl Destination {
         snapshot: &Snapshot,
     ) -> Self {
         let mut destination = Self::default();
-        for user in present
-            .records
-            .values()
-            .filter(|it| it.definition().is_scheduled() || has_had_its_say(it, snapshot))
-        {
+        for user in present.records.values() {
             let mut to = Rc::clone(user);
             for secret in present.records.values().filter(|it| is_meant(user, it)) {
                 if let (Some(name), Some(value)) = (secret_name(secret), own_value(secret))
-                    && lags_behind(user, secret)
+                    && is_owed_value(user, secret, snapshot)
                 {
                     to = with_value(&to, name, value);
                 }
