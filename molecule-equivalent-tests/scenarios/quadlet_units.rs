@@ -19,6 +19,7 @@ pub const SCENARIOS: &[Scenario] = &[
     full(scenario!(
         a_job_changes_its_password_and_goes_back_with_the_rest
     )),
+    full(scenario!(a_container_that_was_found_at_rest_stays_so)),
     full(scenario!(an_upheld_unit_is_judged_and_goes_back)),
     full(scenario!(credentials_and_patterns_of_env_files_are_inputs).root_only()),
     full(scenario!(a_container_may_carry_its_units_alias)),
@@ -512,6 +513,40 @@ fn a_job_that_nothing_wants_is_left_to_the_operator(node: &Node) {
     node.sh("rm shop/backup.container; cp shop/restore.container shop/web.container");
     node.run("apply shop").is(0, "backup:remove web:replace");
     assert_eq!(node.sh("podman ps -q; xargs <log"), "seeded restored");
+}
+
+fn a_container_that_was_found_at_rest_stays_so(node: &Node) {
+    let restore = "[Container]\nImage=localhost/lab:1\nNetwork=none\nVolume=/lab:/lab\nExec=sh -c 'echo restored >>/lab/log; exit 1'\n";
+    define(node, "web", "");
+    node.define_quadlet("restore.container", restore);
+    node.define_quadlet("wipe.container", &format!("{restore}ContainerName=wiper\n"));
+    node.sh(&format!(
+        "touch log; mv steps/step_1 shop; mkdir -p {INSTALLED}; cp shop/* {INSTALLED}
+                      systemctl daemon-reload; systemctl start web"
+    ));
+    for change in [
+        "container-manage apply shop",
+        "container-manage restart --dir shop",
+        "container-manage stop --dir shop; container-manage start --dir shop",
+        "mv shop/restore.container shop/load.container; container-manage apply shop",
+        "mv shop/wipe.container shop/clear.container; container-manage apply shop",
+        "container-manage rollback; container-manage apply shop",
+        "mv shop/load.container .; container-manage apply shop; container-manage rollback",
+        "container-manage apply shop; mv load.container shop; container-manage apply shop",
+    ] {
+        node.sh(change);
+        assert_eq!(
+            node.sh("cat log; systemctl is-active web"),
+            "active",
+            "{change}"
+        );
+    }
+    let installed = node.sh(&format!("cd {INSTALLED}; echo *.container"));
+    assert_eq!(installed, "clear.container load.container web.container");
+    // One that has failed by hand is not run again either.
+    node.sh("fails container-manage start load");
+    node.run("apply shop").is(0, "");
+    assert_eq!(node.sh("cat log"), "restored");
 }
 
 fn a_job_changes_its_password_and_goes_back_with_the_rest(node: &Node) {

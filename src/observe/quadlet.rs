@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::rc::Rc;
 
-use super::Snapshot;
+use super::{Snapshot, renames};
 use crate::compat::flavor::container_of;
 use crate::host::container::Container;
 use crate::host::unit::{Unit, UnitState};
@@ -204,6 +204,48 @@ pub fn found_at_rest(steps: &[Step], snapshot: &Snapshot) -> BTreeSet<String> {
     found
 }
 
+/// The units that are for an operator to start while nothing wants them: those that were found at rest, now or by an
+/// earlier run, and those that take the place of one.
+pub fn manual_units(steps: &[Step], snapshot: &Snapshot) -> BTreeSet<String> {
+    let state = &snapshot.state;
+    let noted = |dir: &Path, definition: &Definition| {
+        let mut own = state
+            .steps
+            .iter()
+            .filter(|it| stack_dir(&it.dir) == stack_dir(dir));
+        let unit = definition.generated_unit()?;
+        own.find_map(|it| it.manual_units.get(unit)).cloned()
+    };
+    let records = Vec::from_iter(state.all_records());
+    let mut manual = records.clone();
+    manual.retain(|it| noted(&it.revision.dir, it.definition()).is_some());
+    let mut found = snapshot.found_at_rest.clone();
+    found.extend(manual.iter().map(|it| it.revision.unit()));
+    manual.retain(|it| snapshot.unit(&it.revision.unit()).state.is_down());
+    for step in steps {
+        found.extend(
+            step.definitions
+                .iter()
+                .filter_map(|it| noted(&step.dir, it)),
+        );
+        let mut own = manual.clone();
+        own.retain(|it| step.goal.reads_files() && it.config_id() == step.config_id);
+        // A record that has followed a rename has the new name already.
+        let mut names = Vec::from_iter(own.iter().map(|it| it.name().to_owned()));
+        own.retain(|it| !step.stack_defines(it.name()));
+        let heirs = renames::among(step, &records, &own)
+            .into_iter()
+            .flat_map(|it| it.heirs);
+        names.extend(heirs.map(|it| it.name));
+        found.extend(
+            names
+                .iter()
+                .filter_map(|it| step.definition(it)?.generated_unit().cloned()),
+        );
+    }
+    found
+}
+
 /// Finds the data that a renamed file would leave behind, because nothing on the node but its old
 /// file's record ties that to the step.
 pub fn stranded_data(host: &Host, steps: &[Step], state: &State) -> BTreeMap<String, String> {
@@ -335,20 +377,19 @@ impl Snapshot {
         let state = self.unit(&quadlet.runner.unit).state;
         quadlet.is_run_by_hand()
             || (state.is_down() && self.has_unmet_condition(quadlet))
-            || (state == UnitState::Inactive
-                && (self.is_manual(quadlet) || quadlet.stops_when_unneeded()))
+            || (state.is_down() && self.is_manual(quadlet))
+            || (state == UnitState::Inactive && quadlet.stops_when_unneeded())
     }
 
     /// Whether a unit is for an operator to start, as a step of a setup is: nothing wants it, and it
     /// was down when its running stack was adopted.
     pub fn is_manual(&self, quadlet: &Quadlet) -> bool {
-        let unit = &quadlet.runner.unit;
-        let is_on_record = || {
-            self.state
-                .quadlet_named(unit)
-                .is_some_and(|record| record.is_manual)
-        };
-        quadlet.is_unwanted && (self.found_at_rest.contains(unit) || is_on_record())
+        quadlet.is_unwanted && self.manual_units.contains(&quadlet.runner.unit)
+    }
+
+    /// The same for an entry of either format.
+    pub fn is_for_operator(&self, definition: &Definition) -> bool {
+        definition.stays_up() && definition.quadlet().is_some_and(|it| self.is_manual(it))
     }
 
     /// The container that a Quadlet unit runs now.

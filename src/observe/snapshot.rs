@@ -71,6 +71,8 @@ pub struct Snapshot {
     pub quadlet_files: Files,
     /// The units that are down in a running stack which the run adopts.
     pub found_at_rest: BTreeSet<String>,
+    /// See [`Self::is_manual`].
+    pub manual_units: BTreeSet<String>,
     /// The units of the jobs that a rollback does not run, because they are not as they were.
     pub changed_jobs: BTreeSet<String>,
     /// The paths of data that is wanted, each with the other path at which its stack has that data.

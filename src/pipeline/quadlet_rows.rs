@@ -84,7 +84,7 @@ fn problem(
         Some("a unit file hides its generated unit")
     } else if !unit.loaded {
         Some("systemd has no unit for it, so it would not come back from a crash or a boot")
-    } else if runner.role == Role::OnCall {
+    } else if runner.role == Role::OnCall || (snapshot.is_manual(quadlet) && unit.state.is_down()) {
         (unit.state == UnitState::Failed).then_some(LAST_RUN_FAILED)
     } else if snapshot.is_passed_over(quadlet) {
         None

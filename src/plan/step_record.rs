@@ -115,10 +115,21 @@ pub fn save(step: &Step, front_end: FrontEnd, snapshot: &Snapshot) -> Option<Edi
             .iter()
             .filter_map(Definition::resource_kind),
     );
+    let mut manual_units = earlier
+        .map(|was| was.manual_units.clone())
+        .unwrap_or_default();
+    for definition in &step.definitions {
+        match definition.generated_unit() {
+            Some(unit) if snapshot.is_for_operator(definition) => manual_units.insert(unit.clone()),
+            Some(unit) => manual_units.remove(unit),
+            None => continue,
+        };
+    }
     let record = if is_hotfix_of_playbook(step, front_end, snapshot) {
         StepRecord {
             unaccounted,
             resource_kinds,
+            manual_units,
             ..earlier?.clone()
         }
     } else {
@@ -134,6 +145,7 @@ pub fn save(step: &Step, front_end: FrontEnd, snapshot: &Snapshot) -> Option<Edi
                 && earlier.is_none_or(|it| it.is_partial),
             unaccounted,
             resource_kinds,
+            manual_units,
         }
     };
     (earlier != Some(&record)).then(|| Edit::Save(Item::Step(Box::new(record))))

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::copies::{OWN_VALUE, file_key};
 use super::footprint::Footprint;
 use super::options::{Limit, Options};
-use super::quadlet::{Keys, Quadlet, PULLING_KEYS, REQUIREMENTS, Role, Runner, differing};
+use super::quadlet::{Keys, PULLING_KEYS, Quadlet, REQUIREMENTS, Role, Runner, differing};
 use super::resource::{Resource, ResourceId, ResourceKind};
 pub use super::settings::Kind;
 use super::settings::Settings;

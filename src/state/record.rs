@@ -48,6 +48,9 @@ pub struct StepRecord {
     /// file for one.
     #[serde(default)]
     pub resource_kinds: BTreeSet<ResourceKind>,
+    /// The units that only an operator starts. One stays here when its file goes, since that may come back.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub manual_units: BTreeSet<String>,
 }
 
 impl StepRecord {
@@ -104,9 +107,6 @@ pub struct Record {
     /// The same for a Quadlet unit's files.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub proven_files: Option<Files>,
-    /// Whether only an operator starts this service, which was found so.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_manual: bool,
 }
 
 impl Record {

@@ -57,6 +57,13 @@ pub fn plan(command: &Command, target: &Target, quadlet: &Quadlet, snapshot: &Sn
             let (guest, owner) = (guest.name.clone(), name.to_owned());
             return summarised(Action::Conflict, Reason::MixedFormats { guest, owner });
         }
+        // It may be a restore, which nobody means by the name of its stack.
+        Verb::Start | Verb::Restart if target.step.is_some() && is_at_rest(quadlet, snapshot) => {
+            let mut plan = summarised(Action::None, Reason::NotRunning);
+            plan.warnings.push(format!("{name} is not started, because nothing wants it: `container-manage start {name}` starts it"));
+            plan.then(keep_down(quadlet, false, snapshot));
+            return plan;
+        }
         Verb::Start => (Action::Start, start(name, quadlet, false, snapshot)),
         Verb::Restart => (Action::Restart, start(name, quadlet, true, snapshot)),
         Verb::Stop { persists } => (Action::Stop, stop(name, quadlet, persists, snapshot)),
@@ -79,6 +86,10 @@ fn keep_down(quadlet: &Quadlet, is_kept_down: bool, snapshot: &Snapshot) -> Oper
         return Operations::default();
     }
     Operations::of(UnitOperation::KeepDown { unit, is_kept_down })
+}
+
+fn is_at_rest(quadlet: &Quadlet, snapshot: &Snapshot) -> bool {
+    snapshot.is_manual(quadlet) && snapshot.unit(&quadlet.runner.unit).state.is_down()
 }
 
 fn start(name: &str, quadlet: &Quadlet, restarts: bool, snapshot: &Snapshot) -> Operations {

@@ -113,7 +113,6 @@ impl Driver for Quadlet {
 
     /// A Quadlet unit's image is the one that runs, whatever its name means.
     fn complete(&self, record: &mut Record, snapshot: &Snapshot) {
-        record.is_manual = snapshot.is_manual(self);
         let Some(container) = snapshot
             .container_of(&self.runner)
             .filter(|_| self.runner.role == Role::Service)
