@@ -20,6 +20,9 @@ pub const SCENARIOS: &[Scenario] = &[
         a_job_changes_its_password_and_goes_back_with_the_rest
     )),
     full(scenario!(a_container_that_was_found_at_rest_stays_so)),
+    full(scenario!(
+        a_file_that_is_added_in_place_goes_with_its_release
+    )),
     full(scenario!(an_upheld_unit_is_judged_and_goes_back)),
     full(scenario!(credentials_and_patterns_of_env_files_are_inputs).root_only()),
     full(scenario!(a_container_may_carry_its_units_alias)),
@@ -547,6 +550,30 @@ fn a_container_that_was_found_at_rest_stays_so(node: &Node) {
     node.sh("fails container-manage start load");
     node.run("apply shop").is(0, "");
     assert_eq!(node.sh("cat log"), "restored");
+}
+
+fn a_file_that_is_added_in_place_goes_with_its_release(node: &Node) {
+    define(node, "store", "");
+    node.sh(&format!(
+        "mkdir -p {INSTALLED}; mv steps/step_1 {INSTALLED}/shop; ln -s {INSTALLED}/shop shop"
+    ));
+    let apply = format!("container-manage apply {INSTALLED}/shop --settle 1s");
+    let rename =
+        "sed s/=store/=heir/ shop/store.container >shop/heir.container; rm shop/store.container";
+    let fail = "echo Exec=false >>shop/heir.container";
+    node.sh(&apply);
+    for change in [
+        format!(
+            "sed s/=store/=heir/ shop/store.container >shop/heir.container; {apply}; container-manage rollback"
+        ),
+        format!("{rename}; {apply}; container-manage rollback"),
+        format!("{rename}; {fail}; fails {apply}"),
+    ] {
+        node.sh(&change);
+        let left = node.sh("podman ps --format '{{.Names}}'; echo shop/*.container");
+        assert_eq!(left, "store\nshop/store.container", "{change}");
+        node.sh("test -s shop/heir.container.removed; rm shop/*.removed");
+    }
 }
 
 fn a_job_changes_its_password_and_goes_back_with_the_rest(node: &Node) {

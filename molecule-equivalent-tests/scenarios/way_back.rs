@@ -29,6 +29,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_rotation_waits_for_a_running_backup),
     scenario!(a_quadlet_gets_its_files_as_they_were).only_on(Trixie),
     scenario!(a_quadlet_goes_back_with_its_secret).only_on(Trixie),
+    scenario!(another_stacks_quadlet_restarts_after_the_secret_is_back).only_on(Trixie),
 ];
 
 fn address_of(node: &Node, name: &str) -> Json {
@@ -357,6 +358,27 @@ fn a_quadlet_goes_back_with_its_secret(node: &Node) {
     define_password(node, "second");
     node.converge();
     assert_eq!(node.run("rollback dbms").code, 0);
+    assert_eq!(passwords(node), "firstfirst");
+}
+
+fn another_stacks_quadlet_restarts_after_the_secret_is_back(node: &Node) {
+    node.enable_quadlet();
+    let user = json!({"secrets": ["password"]});
+    define_password(node, "first");
+    node.define("dbms", service("", user.clone()));
+    node.converge();
+    // Its directory sorts before the secret's.
+    node.write("blog/web.container", &quadlet("web", "Secret=password"));
+    let picky = service("grep -q bad /run/secrets/password && exit 1", user);
+    node.write("wiki/picky.json", &picky.to_string());
+    node.sh("container-manage apply blog; container-manage apply wiki --flavor plain --settle 1s");
+
+    define_password(node, "bad");
+    assert_eq!(node.apply("").code, 1);
+    assert_eq!(passwords(node), "firstfirst");
+    define_password(node, "second");
+    node.converge();
+    node.sh("container-manage rollback --dir steps");
     assert_eq!(passwords(node), "firstfirst");
 }
 

@@ -52,6 +52,7 @@ pub async fn observe(host: &Host, steps: &[Step]) -> Result<Snapshot> {
     confirm_new_images(host, &mut snapshot).await?;
     quadlet::observe(host, &quadlets, &mut snapshot).await?;
     snapshot.found_at_rest = quadlet::found_at_rest(steps, &snapshot);
+    snapshot.added_in_place = quadlet::added_in_place(steps, &snapshot);
     snapshot.manual_units = quadlet::manual_units(steps, &snapshot);
 
     account_for_stagings(host, &mut snapshot).await?;

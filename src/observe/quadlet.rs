@@ -16,7 +16,7 @@ use crate::spec::quadlet::{Files, Form, Quadlet, Role, Runner, named_units};
 use crate::spec::revision::Revision;
 use crate::spec::step::{Step, stack_dir};
 use crate::spec::unit_file::is_ours;
-use crate::state::{Edit, Record, State};
+use crate::state::{Edit, HoldReason, Record, State};
 
 /// Every Quadlet file that these steps, the records or the unfinished replacements are about.
 pub fn in_play(steps: &[Step], snapshot: &Snapshot) -> Vec<Definition> {
@@ -204,6 +204,23 @@ pub fn found_at_rest(steps: &[Step], snapshot: &Snapshot) -> BTreeSet<String> {
     found
 }
 
+/// See [`Snapshot::added_in_place`].
+pub fn added_in_place(steps: &[Step], snapshot: &Snapshot) -> BTreeSet<String> {
+    let state = &snapshot.state;
+    let was_applied = |step: &&Step| {
+        step.goal.reads_files() && state.all_records().any(|it| state.is_in_stack_of(it, step))
+    };
+    let definitions = steps
+        .iter()
+        .filter(was_applied)
+        .flat_map(|it| &it.definitions);
+    definitions
+        .filter_map(Definition::quadlet)
+        .filter(|it| it.is_in_place && snapshot.is_unapplied(it))
+        .map(|it| it.runner.unit.clone())
+        .collect()
+}
+
 /// The units that are for an operator to start while nothing wants them: those that were found at rest, now or by an
 /// earlier run, and those that take the place of one.
 pub fn manual_units(steps: &[Step], snapshot: &Snapshot) -> BTreeSet<String> {
@@ -385,6 +402,20 @@ impl Snapshot {
     /// was down when its running stack was adopted.
     pub fn is_manual(&self, quadlet: &Quadlet) -> bool {
         quadlet.is_unwanted && self.manual_units.contains(&quadlet.runner.unit)
+    }
+
+    /// Whether a unit is installed, and not only because its file has just been added in place.
+    pub fn has_had(&self, quadlet: &Quadlet) -> bool {
+        let is_added =
+            self.added_in_place.contains(&quadlet.runner.unit) && self.is_unapplied(quadlet);
+        self.quadlet_files.contains_key(&quadlet.file_name) && !is_added
+    }
+
+    /// Whether a unit is down, and has never been applied or has been removed since.
+    fn is_unapplied(&self, quadlet: &Quadlet) -> bool {
+        let unit = &quadlet.runner.unit;
+        let is_removed = |it: &Record| self.state.holds_on(&it.revision).has(HoldReason::Removed);
+        self.unit(unit).state.is_down() && self.state.quadlet_named(unit).is_none_or(is_removed)
     }
 
     /// The same for an entry of either format.

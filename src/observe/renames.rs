@@ -69,7 +69,7 @@ impl<'a> Succession<'a> {
     fn earlier(&self, now: &Definition) -> Option<&'a Definition> {
         let record = self.before.iter().find(|it| {
             it.name() == now.name
-                && (it.revision.is_restorable() || it.definition().runner().is_some())
+                && (it.revision.is_restorable() || it.definition().generated_unit().is_some())
                 && !loses_unit(it, self.step)
         })?;
         Some(record.definition())
@@ -86,7 +86,7 @@ impl<'a> Succession<'a> {
             .step
             .definitions
             .iter()
-            .filter(|it| it.stays_up() || it.runner().is_some());
+            .filter(|it| it.stays_up() || it.generated_unit().is_some());
         let guests = Vec::from_iter(
             lasting.filter(|it| !needs_it(it) && self.earlier(it).is_some_and(needs_it)),
         );

@@ -182,6 +182,12 @@ impl Definition {
         self.runner().map(|runner| &runner.unit)
     }
 
+    /// The same, if it is a job.
+    pub fn job_unit(&self) -> Option<&String> {
+        let job = self.runner().filter(|runner| runner.role == Role::Job);
+        job.map(|runner| &runner.unit)
+    }
+
     /// All that it says beside its settings and its resource.
     pub fn unit_keys(&self) -> Option<Keys> {
         self.quadlet().map(Quadlet::keys)

@@ -9,15 +9,11 @@ use std::rc::Rc;
 use super::destination::{Destination, Return};
 use crate::observe::Snapshot;
 use crate::plan::inventory::{is_same, remaining_records};
-use crate::spec::quadlet::{Role, Runner};
 use crate::state::Record;
 use crate::state::generation::Inventory;
 
-fn job_of(record: &Record) -> Option<&Runner> {
-    record
-        .definition()
-        .runner()
-        .filter(|it| it.role == Role::Job)
+fn is_job(record: &Record) -> bool {
+    record.definition().job_unit().is_some()
 }
 
 fn starts(one: &Record, other: &Record) -> bool {
@@ -31,11 +27,11 @@ fn may_go_back(record: &Record) -> bool {
 impl Destination {
     /// Notes the jobs of an earlier inventory, and the ways back of those that have changed or gone since.
     pub(super) fn note_jobs(&mut self, target: &Inventory, present: &Inventory) {
-        for former in target.records.values().filter(|it| job_of(it).is_some()) {
+        for former in target.records.values().filter(|it| is_job(it)) {
             let now = present.records.get(&former.id());
             if now.is_some_and(|now| is_same(now, former)) {
                 self.unchanged_jobs.insert(former.name().to_owned());
-            } else if now.is_none_or(|now| job_of(now).is_some() && may_go_back(now))
+            } else if now.is_none_or(|now| is_job(now) && may_go_back(now))
                 && (former.definition().is_enabled_unit()
                     || target.records.values().any(|it| starts(it, former)))
             {
@@ -53,7 +49,7 @@ impl Destination {
     pub(super) fn return_all_jobs(&mut self, target: &Inventory, present: &Inventory) {
         self.returns.extend(self.job_returns.iter().cloned());
         let new = present.records.values().filter(|it| {
-            job_of(it).is_some()
+            is_job(it)
                 && it.definition().is_enabled_unit()
                 && may_go_back(it)
                 && !target.records.contains_key(&it.id())
@@ -88,7 +84,7 @@ impl Destination {
             steps.contains(it.config_id()) && !self.unchanged_jobs.contains(it.name())
         });
         let jobs = newer.chain(self.changes().map(|it| it.to.as_ref()));
-        jobs.filter_map(|it| Some(job_of(it)?.unit.clone()))
+        jobs.filter_map(|it| it.definition().job_unit().cloned())
             .collect()
     }
 }

@@ -42,7 +42,7 @@ impl Split {
 }
 
 /// The engine's name for a record's secret, if it is one.
-fn secret_name(record: &Record) -> Option<&str> {
+pub(super) fn secret_name(record: &Record) -> Option<&str> {
     let id = record.definition().resource_id()?;
     (id.kind == ResourceKind::Secret).then_some(&id.name)
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use super::destination::{Destination, Return};
+use super::secrets::secret_name;
 use crate::observe::Snapshot;
 use crate::observe::renames::shared_claim;
 use crate::plan::holds::{self as stored_holds, NO_FILE};
@@ -20,7 +21,17 @@ use crate::spec::values::{Dependency, When};
 use crate::state::{Hold, HoldReason, Record, State, StepRecord};
 
 /// Where a step comes in a rollback, and which it is.
-type Place = (Option<u32>, PathBuf, String, &'static str);
+type Place = (Phase, Option<u32>, PathBuf, String, &'static str);
+
+/// A unit reads a secret when it starts, so stacks that share one go back in the order in which it reaches them.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Phase {
+    /// A borrower's own secret that yet another stack uses.
+    LentSecret,
+    Ordinary,
+    /// An entry of a stack that uses another stack's changed secret.
+    Borrower,
+}
 
 /// The steps, in order. Each has the options that it was last applied with, as `adjust` changes
 /// them. The first and the last only remove: a container can go once its guests have.
@@ -30,9 +41,11 @@ pub fn steps(
     adjust: &dyn Fn(&mut Options),
 ) -> Vec<Step> {
     let mut places: BTreeMap<Place, (Step, Restoration)> = BTreeMap::new();
+    let loans = loans(destination);
     for one in &destination.returns {
         let revision = revision_to_restore(one, destination, snapshot);
         let place = (
+            phase(&one.to, &loans),
             step_number(&revision.dir),
             revision.dir.clone(),
             revision.config_id.clone(),
@@ -77,6 +90,35 @@ pub fn steps(
             .unwrap_or_else(|_| Graph::unordered(&step.definitions));
     }
     steps
+}
+
+/// Each secret that changes, with each of its users in other stacks.
+fn loans(destination: &Destination) -> Vec<(&Record, &Record)> {
+    let mut found = Vec::new();
+    for secret in destination.changes().map(|it| &*it.to) {
+        let Some(name) = secret_name(secret) else {
+            continue;
+        };
+        let users = destination.returns.iter().map(|it| &*it.to);
+        let borrowers =
+            users.filter(|it| it.revision.secrets.contains_key(name) && !is_one_stack(it, secret));
+        found.extend(borrowers.map(|user| (secret, user)));
+    }
+    found
+}
+
+fn is_one_stack(one: &Record, other: &Record) -> bool {
+    stack_dir(&one.revision.dir) == stack_dir(&other.revision.dir)
+}
+
+fn phase(record: &Record, loans: &[(&Record, &Record)]) -> Phase {
+    if !loans.iter().any(|(_, user)| is_one_stack(user, record)) {
+        Phase::Ordinary
+    } else if loans.iter().any(|(secret, _)| secret.id() == record.id()) {
+        Phase::LentSecret
+    } else {
+        Phase::Borrower
+    }
 }
 
 /// Whether a unit that goes is better removed at the end. A newer version that requires it could not come back

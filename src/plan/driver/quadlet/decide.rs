@@ -59,7 +59,12 @@ pub fn decide(subject: &Subject<'_>, quadlet: &Quadlet) -> Decision {
 
 /// Whether a run of this step starts it.
 pub(super) fn is_started(quadlet: &Quadlet, step: &Step, snapshot: &Snapshot) -> bool {
-    !is_only_installed(quadlet, step) && !snapshot.is_passed_over(quadlet)
+    // A rollback ends the stops of what it brings back. The undoing of a rotation does not.
+    let entry = snapshot.entry_of_unit(&quadlet.runner.unit);
+    let stays_stopped = step.goal.goes_back()
+        && snapshot.unit(&quadlet.runner.unit).state.is_down()
+        && entry.is_some_and(|name| snapshot.state.is_stopped(name));
+    !is_only_installed(quadlet, step) && !snapshot.is_passed_over(quadlet) && !stays_stopped
 }
 
 /// A rollback runs no job.
@@ -130,7 +135,7 @@ impl Unit<'_> {
     fn decide_idle(&self) -> Decision {
         let changed = [self.changed_keys(), self.changed_inputs()].concat();
         let is_cut_short = self.applied.is_some_and(|(record, _)| record.is_start_owed);
-        if !self.is_installed() || is_cut_short {
+        if !self.subject.snapshot.has_had(self.quadlet) || is_cut_short {
             return self.decision(Change::CreateService, Reason::New);
         }
         if changed.is_empty() {
@@ -160,7 +165,7 @@ impl Unit<'_> {
             return self.replace(Reason::Changed(Names(vec!["its file's name".to_owned()])));
         }
         // A first start would leave a network that is there as it is.
-        if !self.is_installed()
+        if !snapshot.has_had(self.quadlet)
             && subject.unit().state.is_down()
             && !drift::has_other_subnet(self.quadlet, snapshot)
         {
@@ -336,7 +341,7 @@ impl Unit<'_> {
         let name = self.subject.wanted.name();
         let mut warnings = Vec::new();
         if !is_only_installed(self.quadlet, self.subject.step)
-            && !self.is_to_be_started()
+            && self.subject.snapshot.is_passed_over(self.quadlet)
             && change != Change::Keep
         {
             let why = if self.subject.snapshot.has_unmet_condition(self.quadlet) {

@@ -432,7 +432,7 @@ fn former(lowering: &Lowering<'_>, quadlet: &Quadlet) -> Option<Former> {
     // One that has failed was meant to be up.
     let was_up =
         drift::is_up(old, snapshot) || snapshot.unit(&old.runner.unit).state != UnitState::Inactive;
-    if !was_up && !snapshot.quadlet_files.contains_key(&old.file_name) {
+    if !was_up && !snapshot.has_had(old) {
         return None;
     }
     let mut files = match applied {

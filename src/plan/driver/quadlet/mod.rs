@@ -155,7 +155,7 @@ impl Driver for Quadlet {
     }
 
     fn is_installed(&self, _: &Record, snapshot: &Snapshot) -> bool {
-        snapshot.quadlet_files.contains_key(&self.file_name)
+        snapshot.has_had(self)
     }
 
     fn is_edited_in_place(&self, _: &Record, snapshot: &Snapshot) -> bool {
@@ -221,9 +221,7 @@ pub fn add_unrecorded(found: &mut Inventory, foreseen: &State, snapshot: &Snapsh
         }
     }
     for (name, versions) in &snapshot.quadlets {
-        let is_installed = versions
-            .iter()
-            .any(|it| snapshot.quadlet_files.contains_key(&it.file_name));
+        let is_installed = versions.iter().any(|it| snapshot.has_had(it));
         if is_installed && found.records.values().all(|record| record.name() != name) {
             found.unknown.insert(name.clone());
         }
