@@ -9,7 +9,7 @@ use super::context::{Caller, Context};
 use super::event::Event;
 use super::forecast::{Forecast, abandon, rehearse, unheard_caller};
 use super::generations::{Recorder, is_tidying, note_setback};
-use super::live::Live;
+use super::live::{Live, has_decided_trial};
 use super::performer::Performer;
 use super::rehearsal::Rehearsal;
 use super::run::Run;
@@ -61,6 +61,7 @@ fn before_killed_run(host: &Host, snapshot: &Snapshot) -> Option<Generation> {
 pub fn is_undo_owed(host: &Host, snapshot: &Snapshot) -> bool {
     let archive = Archive(host.store.as_ref());
     archive.owed_undo().is_some()
+        || has_decided_trial(host, &snapshot.state)
         || (archive.under_way().is_some()
             && snapshot.state.transactions.is_empty()
             && before_killed_run(host, snapshot).is_some())
@@ -129,8 +130,8 @@ pub async fn apply_after(
     if let Some(owed) = &owed {
         recover::hold_back_after(&run, &owed.failed);
     }
+    live.end_trials(&[]).await;
     if !begun.is_empty() {
-        live.end_trials(&[]).await;
         keeping::update(host, &context, &begun, &[]).await;
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::site::{Site, caller, job, release, service};
+use super::site::{Site, caller, job, release, service, unless_killed};
 use crate::host::memory::{Fault, ImageSpec};
 use crate::pipeline::supervise::{DaemonMode, Supervisor};
 use crate::state::FrontEnd;
@@ -117,16 +117,19 @@ async fn a_followed_tag_leaves_a_bad_image_wherever_the_daemon_is_killed() {
         let script = "grep -qv bad /version && sleep inf";
         site.define("web", release(1, script, json!({"image": IMAGE})));
         site.converge().await;
+        let supervisor = || Supervisor::new(site.scope(DaemonMode::Converge), || site.load());
+        let (first, daemon) = (supervisor(), caller(FrontEnd::Daemon));
+        Box::pin(first.pass(&site.node.host(), &daemon, &|| {}))
+            .await
+            .unwrap();
         site.node.publish(IMAGE, ImageSpec::new("bad"));
-        site.pull_as(&site.node.process()).await.unwrap();
+        sleep(Duration::from_secs(61)).await;
 
         let process = site.node.process();
         process.inject(nth, Fault::KillAfter);
-        let ended = site.pass_as(&process, DaemonMode::Converge).await;
+        let ended = unless_killed(&process, first.pass(&process.host(), &daemon, &|| {})).await;
         site.stand_guard().await;
-        for _ in 0..2 {
-            site.pass(DaemonMode::Converge).await;
-        }
+        live_for(2, &site, &supervisor()).await;
         assert_eq!(site.running("web").version, "first", "{nth}");
         assert_eq!(
             site.node.image_id(IMAGE),

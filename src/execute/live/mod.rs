@@ -21,6 +21,8 @@ mod units;
 mod verify;
 mod way_back;
 
+pub use staging::has_decided_trial;
+
 use std::rc::Rc;
 
 use async_trait::async_trait;

@@ -13,7 +13,7 @@ use super::images;
 use super::session::Session;
 use crate::execute::event::{Event, Pull, PullOutcome};
 use crate::host::engine::PullOptions;
-use crate::host::{Error, ErrorKind, Result};
+use crate::host::{Error, ErrorKind, Host, Result};
 use crate::plan::{Cause, inventory};
 use crate::spec::names::{is_local_image, is_name_for, kept_image, split_tag};
 use crate::spec::step::Step;
@@ -240,20 +240,13 @@ pub async fn end_trials(session: &Session<'_>, events: &[Event]) -> Result<()> {
     let archive = Archive(session.host.store.as_ref());
     for staging in archive.ledger()?.on_trial.into_values() {
         let id = staging.newer.clone().unwrap_or_default();
-        let (has_failed, is_in_use) = {
-            let state = &session.context.snapshot().state;
-            let mut begun = state.transactions.values().flat_map(Transaction::services);
-            if begun.any(|it| it.image_id == id) {
-                continue;
-            }
-            let mut applied = state.all_records().map(|it| &it.revision);
-            let is_in_use = applied.any(|it| it.is_restorable() && it.image_id == id);
-            (has_failed(&id, events, state), is_in_use)
-        };
-        // It has yet to be tried.
-        if !has_failed && !is_in_use {
+        let Some(Verdict {
+            has_failed,
+            is_in_use,
+        }) = verdict(&id, events, &session.context.snapshot().state)
+        else {
             continue;
-        }
+        };
         let mut ledger = archive.ledger()?;
         ledger.images.entry(id.clone()).or_default().is_rejected |= has_failed;
         archive.set_ledger(&ledger)?;
@@ -264,6 +257,34 @@ pub async fn end_trials(session: &Session<'_>, events: &[Event]) -> Result<()> {
         archive.set_ledger(&ledger)?;
     }
     Ok(())
+}
+
+/// Whether a killed run has decided a trial, and has not ended it.
+pub fn has_decided_trial(host: &Host, state: &State) -> bool {
+    let ledger = Archive(host.store.as_ref()).ledger().unwrap_or_default();
+    let mut ids = ledger.on_trial.values().filter_map(|it| it.newer.as_ref());
+    ids.any(|id| verdict(id, &[], state).is_some())
+}
+
+/// How an image has fared. With several users, both may hold.
+struct Verdict {
+    has_failed: bool,
+    is_in_use: bool,
+}
+
+/// `None` for an image that is being tried, or has yet to be.
+fn verdict(image_id: &str, events: &[Event], state: &State) -> Option<Verdict> {
+    let mut begun = state.transactions.values().flat_map(Transaction::services);
+    if begun.any(|it| it.image_id == image_id) {
+        return None;
+    }
+    let mut applied = state.all_records().map(|it| &it.revision);
+    let is_in_use = applied.any(|it| it.is_restorable() && it.image_id == image_id);
+    let has_failed = has_failed(image_id, events, state);
+    (has_failed || is_in_use).then_some(Verdict {
+        has_failed,
+        is_in_use,
+    })
 }
 
 /// A killed run's events are lost, but its holds are not.
