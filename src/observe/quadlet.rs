@@ -11,7 +11,7 @@ use crate::host::unit::{Unit, UnitState};
 use crate::host::{Host, Result};
 use crate::spec::definition::{Definition, Spec};
 use crate::spec::footprint::Footprint;
-use crate::spec::quadlet::paths::join;
+use crate::spec::quadlet::paths::{self, join};
 use crate::spec::quadlet::{Files, Form, Quadlet, Role, Runner, named_units};
 use crate::spec::revision::Revision;
 use crate::spec::step::{Step, stack_dir};
@@ -39,6 +39,7 @@ pub struct Installation {
     units: BTreeMap<String, Unit>,
     paths: BTreeSet<String>,
     files: Files,
+    left_homes: BTreeSet<String>,
     /// Whether each set of conditions holds.
     conditions: BTreeMap<Vec<String>, bool>,
 }
@@ -75,6 +76,10 @@ impl Installation {
         Ok(Self {
             units,
             paths,
+            left_homes: quadlets
+                .iter()
+                .filter_map(|it| left_home(host, it, &files))
+                .collect(),
             files,
             conditions: test_conditions(host, quadlets),
         })
@@ -84,11 +89,33 @@ impl Installation {
     pub fn replace_in(self, snapshot: &mut Snapshot) {
         snapshot.units.extend(self.units);
         snapshot.conditions.extend(self.conditions);
+        snapshot.left_homes.extend(self.left_homes);
         for path in &self.paths {
             snapshot.quadlet_files.remove(path);
         }
         snapshot.quadlet_files.extend(self.files);
     }
+}
+
+/// Where a version's file lay, if it has been moved since, and what its relative paths lead to has not come along.
+fn left_home(host: &Host, quadlet: &Quadlet, found: &Files) -> Option<String> {
+    let name = &quadlet.file_name;
+    let then = quadlet.files.get(name)?.location(name, &host.realm);
+    let now = found.get(name)?.location(name, &host.realm);
+    if !quadlet.is_in_place || then == now {
+        return None;
+    }
+    let mut relative = paths::named(&quadlet.document_in(&quadlet.files), quadlet.form);
+    relative.retain(|(path, _)| paths::is_relative(path));
+    let count_beside = |file: &str| {
+        let targets = relative
+            .iter()
+            .map(|(path, _)| join(&join(file, ".."), path));
+        targets
+            .filter(|it| host.files.exists(Path::new(it)))
+            .count()
+    };
+    (count_beside(&then) >= count_beside(&now).max(1)).then_some(then)
 }
 
 /// Whether the conditions of these files hold now.

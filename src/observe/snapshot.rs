@@ -73,6 +73,8 @@ pub struct Snapshot {
     pub found_at_rest: BTreeSet<String>,
     /// The units whose files have been added in place to a stack that was applied before. They are new, though installed.
     pub added_in_place: BTreeSet<String>,
+    /// The places from which unit files have been moved away, and to which their earlier versions must return.
+    pub left_homes: BTreeSet<String>,
     /// See [`Self::is_manual`].
     pub manual_units: BTreeSet<String>,
     /// The units of the jobs that a rollback does not run, because they are not as they were.

@@ -76,6 +76,9 @@ pub struct QuadletChange {
     /// The units that must be healthy again if they stop with a network or a pod, and by when.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub health_gates: BTreeMap<String, Gate>,
+    /// The entries that have been added in place, and would start with its old version too. They go if that comes back.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub newcomers: Vec<String>,
 }
 
 /// A Quadlet unit as it was before a change.

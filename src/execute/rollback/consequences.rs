@@ -39,14 +39,7 @@ pub async fn undo_consequences(host: &Host, run: &Run<'_>, origin: &Inventory) {
     }
     tell_of_work(run, &held_back);
     if run.has_failed()
-        && let Err(error) = Box::pin(renames::undo_renames(
-            host,
-            run.context,
-            run.steps,
-            origin,
-            &has_come_up,
-        ))
-        .await
+        && let Err(error) = Box::pin(renames::undo_renames(host, run, origin, &has_come_up)).await
     {
         run.context
             .error(format!("the run is not wholly undone, because {error}"));

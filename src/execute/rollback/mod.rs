@@ -13,6 +13,7 @@ use std::time::Duration;
 
 pub use consequences::{undo_consequences, undo_remains};
 pub use killed_renames::judge_killed_renames;
+pub use prepared::record_unreached;
 pub use rotations::catch_up;
 
 use self::prepared::{carry_out, prepare};

@@ -11,6 +11,7 @@ use crate::host::{Host, Result};
 use crate::observe::{Snapshot, node};
 use crate::plan::rollback::{self, Destination, Past, limits};
 use crate::plan::{driver, inventory};
+use crate::spec::entry_id::EntryId;
 use crate::spec::options::Options;
 use crate::spec::step::Step;
 use crate::state::archive::Archive;
@@ -124,6 +125,21 @@ fn unreturned(prepared: &Prepared, snapshot: &Snapshot) -> Vec<String> {
         }
     }
     names
+}
+
+/// Records the chosen entries that have been added in place and have had no turn, so that an undo finds them. Their
+/// files are live, and the next boot would start them.
+pub fn record_unreached(run: &Run<'_>, is_chosen: &dyn Fn(&EntryId) -> bool) {
+    for step in run.steps {
+        for definition in &step.definitions {
+            let id = EntryId::new(&step.config_id, &definition.name);
+            let record =
+                driver::quadlet::record_if_unreached(step, definition, &run.context.snapshot());
+            if let Some(record) = record.filter(|_| is_chosen(&id)) {
+                run.store(Edit::record(record));
+            }
+        }
+    }
 }
 
 /// Takes back a part of the context's own run, as far as that can be done. Says whether it all has

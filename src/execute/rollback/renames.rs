@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use super::prepared::{self, Prepared};
+use super::prepared::{self, Prepared, record_unreached};
 use crate::execute::context::Context;
 use crate::execute::event::Completion;
 use crate::execute::run::Run;
@@ -13,22 +13,22 @@ use crate::plan::rollback::{Destination, Return};
 use crate::plan::{held_back, holds, inventory};
 use crate::spec::entry_id::EntryId;
 use crate::spec::resource::ResourceId;
-use crate::spec::step::Step;
 use crate::state::generation::{Inventory, Rename};
 use crate::state::{Edit, HoldReason, State};
 
-/// Does that for each such service. `origin` is the node as it was before these steps were applied,
-/// and `has_come_up` says whether an entry of theirs has.
+/// Does that for each such service. `origin` is the node as it was before the run,
+/// and `has_come_up` says whether an entry of the run has.
 pub async fn undo_renames(
     host: &Host,
-    context: &Context<'_>,
-    steps: &[Step],
+    run: &Run<'_>,
     origin: &Inventory,
     has_come_up: &dyn Fn(&EntryId) -> bool,
 ) -> Result<()> {
+    let (context, steps) = (run.context, run.steps);
     let before = Vec::from_iter(origin.records.values().map(|it| &**it));
     let mut renames = renames::find(steps, &before);
     renames.retain(|it| has_failed(it, origin, &context.snapshot(), has_come_up));
+    record_unreached(run, &|id| renames.iter().any(|it| it.heirs.contains(id)));
     take_back(host, context, origin, &renames).await
 }
 

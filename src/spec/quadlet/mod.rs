@@ -167,6 +167,16 @@ impl Quadlet {
         names.contains(&other.file_name) || names.contains(&other.runner.unit)
     }
 
+    /// Whether its own file has it start along with the other, as a pod's member or by `[Install]`.
+    pub fn starts_with(&self, other: &Self) -> bool {
+        let document = self.document_in(&self.files);
+        let mut starters = INSTALL_KEYS
+            .iter()
+            .flat_map(|(key, _)| document.words("Install", key));
+        let is_member = other.form == Form::Pod && self.references.contains(&other.file_name);
+        is_member || starters.any(|unit| unit == other.runner.unit)
+    }
+
     /// Its file and its drop-ins among `files`, as one.
     pub fn document_in(&self, files: &Files) -> Document {
         merged(&self.file_name, files)

@@ -102,10 +102,18 @@ pub fn install(name: &str, unit: &str, wanted: &Files, snapshot: &Snapshot) -> O
         is_data(path, snapshot)
             || (is_in_place && form_of(path).is_none() && !path.starts_with('/'))
     };
+    let goes_home = |path: &str, file: &File| {
+        let found = snapshot.quadlet_files.get(path);
+        found.is_some_and(|it| it.dir != file.dir)
+            && snapshot
+                .left_homes
+                .contains(&file.location(path, &snapshot.realm))
+    };
     let mut writes = Vec::new();
     for (path, file) in wanted.iter().filter(|(path, _)| !is_untouchable(path)) {
         let found = snapshot.quadlet_files.get(path);
-        if !found.is_some_and(|found| will_do(found, file, is_users(path))) {
+        if goes_home(path, file) || !found.is_some_and(|found| will_do(found, file, is_users(path)))
+        {
             writes.push((path.clone(), Some(file.clone())));
         }
     }
@@ -154,6 +162,7 @@ pub fn install(name: &str, unit: &str, wanted: &Files, snapshot: &Snapshot) -> O
             .quadlet_files
             .get(&path)
             .filter(|_| is_users(&path));
+        let stays = file.as_ref().is_none_or(|it| !goes_home(&path, it));
         if let Some(found) = users {
             let ending = if wanted.is_empty() {
                 "removed"
@@ -166,10 +175,10 @@ pub fn install(name: &str, unit: &str, wanted: &Files, snapshot: &Snapshot) -> O
                 path: path.clone(),
                 location,
                 ending,
-                next: file.clone(),
+                next: file.clone().filter(|_| stays),
             });
         }
-        let dir = users.map(|found| found.dir.clone());
+        let dir = users.filter(|_| stays).map(|found| found.dir.clone());
         let file = file.map(|file| File {
             dir: dir.unwrap_or(file.dir.clone()),
             ..file

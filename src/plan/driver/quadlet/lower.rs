@@ -17,7 +17,9 @@ use crate::plan::operation::{Note, Operations, QuadletOperation, Recording, Unit
 use crate::plan::{Position, holds, records};
 use crate::spec::gate::Gate;
 use crate::spec::options::{Limit, Wait as Awaited};
-use crate::spec::quadlet::{Files, Form, Quadlet, REQUIREMENTS, Role, is_addition, pin};
+use crate::spec::quadlet::{
+    Files, Form, PULLING_KEYS, Quadlet, REQUIREMENTS, Role, is_addition, pin,
+};
 use crate::state::{Former, Lead, Outcome, QuadletChange};
 
 /// Adds the work for a decision about a Quadlet unit.
@@ -108,7 +110,7 @@ fn keep(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
 }
 
 /// Installs the new units that this one's start needs, and whose own turns come later, as when each
-/// of two needs the other.
+/// of two needs the other. One that has been added in place is installed already, so whatever starts along is put on record.
 fn install_requirements(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
     let (step, snapshot) = (lowering.at.step, lowering.snapshot);
     let mut missing = Vec::from_iter(
@@ -116,9 +118,7 @@ fn install_requirements(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut P
             .iter()
             .filter_map(|it| Some((it, it.quadlet()?))),
     );
-    missing.retain(|(_, it)| {
-        it.file_name != quadlet.file_name && !snapshot.quadlet_files.contains_key(&it.file_name)
-    });
+    missing.retain(|(_, it)| it.file_name != quadlet.file_name && !snapshot.has_had(it));
     let mut pending = vec![quadlet];
     while let Some(one) = pending.pop().filter(|_| !missing.is_empty()) {
         let mut names = one.named_units(&REQUIREMENTS);
@@ -129,7 +129,9 @@ fn install_requirements(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut P
                 .cloned(),
         );
         let is_named = |(_, it): &mut (_, &Quadlet)| {
-            names.contains(&it.file_name) || names.contains(&it.runner.unit)
+            let comes_along =
+                it.is_in_place && (one.names(it, &PULLING_KEYS) || it.starts_with(one));
+            names.contains(&it.file_name) || names.contains(&it.runner.unit) || comes_along
         };
         for (definition, needed) in Vec::from_iter(missing.extract_if(.., is_named)) {
             let decision = decide(step, definition, snapshot, None);
@@ -401,8 +403,22 @@ fn replace(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
         gate,
         excused: drift::failing_units(snapshot),
         health_gates,
+        newcomers: newcomers(lowering, quadlet),
     }));
     plan.then_replace(transaction, Operations::default());
+}
+
+/// See [`QuadletChange::newcomers`].
+fn newcomers(lowering: &Lowering<'_>, quadlet: &Quadlet) -> Vec<String> {
+    let snapshot = lowering.snapshot;
+    let is_newcomer = |it: &Quadlet| {
+        snapshot.added_in_place.contains(&it.runner.unit)
+            && !snapshot.has_had(it)
+            && it.starts_with(quadlet)
+    };
+    let definitions = lowering.at.step.definitions.iter();
+    let found = definitions.filter(|it| it.quadlet().is_some_and(is_newcomer));
+    found.map(|it| it.name.clone()).collect()
 }
 
 /// The gates of the services that have to show their health again after a restart.

@@ -23,7 +23,7 @@ use crate::host::container::ContainerState;
 use crate::host::unit::{UnitFailure, UnitState};
 use crate::observe::Snapshot;
 use crate::plan::command::Command;
-use crate::plan::decide::{Decision, Resolver, Subject};
+use crate::plan::decide::{Decision, Resolver, Subject, wanted_revision};
 use crate::plan::entry_plan::{Comparison, Plan, Summary};
 use crate::plan::inventory;
 use crate::plan::lower::Lowering;
@@ -35,6 +35,7 @@ use crate::spec::definition::Definition;
 use crate::spec::gate::Gate;
 use crate::spec::quadlet::{Quadlet, Role, differing};
 use crate::spec::revision::Revision;
+use crate::spec::step::Step;
 use crate::state::generation::Inventory;
 use crate::state::{HoldReason, Record, State};
 
@@ -226,4 +227,21 @@ pub fn add_unrecorded(found: &mut Inventory, foreseen: &State, snapshot: &Snapsh
             found.unknown.insert(name.clone());
         }
     }
+}
+
+/// A record for a file that has been added in place, if it is still there and has none.
+pub fn record_if_unreached(
+    step: &Step,
+    definition: &Definition,
+    snapshot: &Snapshot,
+) -> Option<Record> {
+    let quadlet = definition.quadlet()?;
+    let is_unreached = snapshot.added_in_place.contains(&quadlet.runner.unit)
+        && snapshot.quadlet_files.contains_key(&quadlet.file_name)
+        && snapshot.state.applied_quadlet(&definition.name).is_none();
+    is_unreached.then(|| Record {
+        revision: wanted_revision(step, definition, snapshot),
+        is_start_owed: true,
+        ..Record::default()
+    })
 }

@@ -7,6 +7,7 @@ use crate::plan::decide::unit_work;
 use crate::plan::driver::quadlet::{drift, files};
 use crate::plan::lower::socket_operations;
 use crate::plan::operation::{Check, Note, Operations, QuadletOperation, UnitOperation, Wait};
+use crate::plan::removal;
 use crate::plan::replacement::backward::with_earlier_inputs;
 use crate::plan::replacement::rename;
 use crate::spec::gate::Gate;
@@ -43,6 +44,7 @@ impl Replacement<'_> {
             operations.append(self.restore_dependants());
         }
         operations.append(self.restore_named_files());
+        operations.append(self.remove_newcomers());
         let applied = self
             .snapshot
             .state
@@ -70,6 +72,23 @@ impl Replacement<'_> {
     fn dependant_records(&self) -> impl Iterator<Item = &Record> {
         let units = self.transaction.dependants.iter();
         units.filter_map(|unit| self.snapshot.state.quadlet_named(unit))
+    }
+
+    fn remove_newcomers(&self) -> Operations {
+        let mut operations = Operations::default();
+        for name in &self.change.newcomers {
+            if let Some((record, quadlet)) = self.snapshot.state.applied_quadlet(name) {
+                operations.add(self.stop(&quadlet.runner));
+                operations.append(files::install(
+                    name,
+                    &self.new.unit,
+                    &Files::new(),
+                    self.snapshot,
+                ));
+                operations.append(removal::forget(record.config_id(), name, self.snapshot));
+            }
+        }
+        operations
     }
 
     /// A dependant has restarted on its mounted files as they are by now, and in place on its unit file too. So it was
