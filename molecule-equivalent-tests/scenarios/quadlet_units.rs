@@ -23,6 +23,7 @@ pub const SCENARIOS: &[Scenario] = &[
     full(scenario!(
         a_file_that_is_added_in_place_goes_with_its_release
     )),
+    full(scenario!(what_an_edit_in_place_has_brought_along_goes_back)),
     full(scenario!(an_upheld_unit_is_judged_and_goes_back)),
     full(scenario!(credentials_and_patterns_of_env_files_are_inputs).root_only()),
     full(scenario!(a_container_may_carry_its_units_alias)),
@@ -573,6 +574,30 @@ fn a_file_that_is_added_in_place_goes_with_its_release(node: &Node) {
         let left = node.sh("podman ps --format '{{.Names}}'; echo shop/*.container");
         assert_eq!(left, "store\nshop/store.container", "{change}");
         node.sh("test -s shop/heir.container.removed; rm shop/*.removed");
+    }
+}
+
+fn what_an_edit_in_place_has_brought_along_goes_back(node: &Node) {
+    let member = "[Container]\nPod=shop.pod\nImage=localhost/lab:1\nVolume=./data:/data\nStopSignal=KILL\nExec=sleep inf\n";
+    node.define_quadlet("shop.pod", "[Pod]\nNetwork=none\n");
+    node.define_quadlet("web.container", member);
+    node.sh(&format!("mkdir -p {INSTALLED}; mv steps/step_1 {INSTALLED}/shop; ln -s {INSTALLED}/shop shop; mkdir shop/data"));
+    let apply = format!("container-manage apply {INSTALLED}/shop --settle 1s");
+    let add = "cp shop/web.container shop/side.container";
+    node.sh(&apply);
+    for change in [
+        format!(
+            "{add}; echo Exec=false >>shop/web.container; echo PodmanArgs=--hostname=new >>shop/shop.pod; fails {apply}"
+        ),
+        format!("{add}; echo PodmanArgs=--no-such-flag >>shop/shop.pod; fails {apply} --atomic"),
+        format!(
+            "mkdir shop/sub; mv shop/web.container shop/sub; fails {apply}; container-manage rollback; systemctl restart web"
+        ),
+    ] {
+        node.sh(&change);
+        let left =
+            node.sh("podman ps --format '{{.Names}}' | grep -v infra; echo shop/*.container");
+        assert_eq!(left, "systemd-web\nshop/web.container", "{change}");
     }
 }
 

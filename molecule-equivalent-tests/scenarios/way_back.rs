@@ -29,6 +29,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_rotation_waits_for_a_running_backup),
     scenario!(a_quadlet_gets_its_files_as_they_were).only_on(Trixie),
     scenario!(a_quadlet_goes_back_with_its_secret).only_on(Trixie),
+    scenario!(a_rotation_waits_for_an_edit_in_place).only_on(Trixie),
     scenario!(another_stacks_quadlet_restarts_after_the_secret_is_back).only_on(Trixie),
 ];
 
@@ -358,6 +359,41 @@ fn a_quadlet_goes_back_with_its_secret(node: &Node) {
     define_password(node, "second");
     node.converge();
     assert_eq!(node.run("rollback dbms").code, 0);
+    assert_eq!(passwords(node), "firstfirst");
+}
+
+fn a_rotation_waits_for_an_edit_in_place(node: &Node) {
+    node.enable_quadlet();
+    define_password(node, "first");
+    node.define("dbms", service("", json!({"secrets": ["password"]})));
+    node.converge();
+    node.write("blog/web.container", &quadlet("web", "Secret=password"));
+    let blog = format!("{}/blog", super::quadlet::INSTALLED);
+    node.sh(&format!(
+        "mkdir -p {blog}; mv blog/* {blog}; container-manage apply {blog}"
+    ));
+    let add_drop_in = format!(
+        "cd {blog}; mkdir -p web.container.d; printf '[Container]\\nExec=false\\n' >web.container.d/new.conf"
+    );
+
+    node.sh(&add_drop_in);
+    node.define("broken", service("exit 1", json!({})));
+    assert_eq!(node.apply("--atomic").code, 1);
+    node.undefine("broken");
+    define_password(node, "second");
+    assert_contains(
+        node.sh("fails container-manage apply steps 2>&1"),
+        "web would restart with an edit",
+    );
+    assert_eq!(passwords(node), "firstfirst");
+
+    node.sh(&format!(
+        "container-manage rollback --dir {blog}; test -s {blog}/web.container.d/new.conf.rejected"
+    ));
+    node.converge();
+    assert_eq!(passwords(node), "secondsecond");
+    node.sh(&add_drop_in);
+    node.sh("container-manage rollback --dir steps");
     assert_eq!(passwords(node), "firstfirst");
 }
 

@@ -199,8 +199,7 @@ pub async fn apply_after(
     }
     let mut is_settled = true;
     if let Some(recorder) = recorder.as_ref().filter(|_| is_atomic && has_failed) {
-        rollback::record_unreached(&run, &|_| true);
-        is_settled = Box::pin(rollback::undo(host, &context, &recorder.origin)).await;
+        is_settled = Box::pin(rollback::undo(host, &run, &recorder.origin)).await;
     }
     if run.halt() != Some(Reason::DaemonPaused)
         && let Err(error) = archive.settle_undo()

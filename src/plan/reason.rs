@@ -297,6 +297,11 @@ pub enum Reason {
     #[strum(to_string = "it changes together with {0}, whose update has been rolled back")]
     MemberHeld(String),
     #[strum(
+        to_string = "{user} would restart with an edit that has not been applied: \
+                     run `container-manage apply {dir}` first"
+    )]
+    UserEdited { user: String, dir: String },
+    #[strum(
         to_string = "the mount at {place} moves, and {member}, which changes too, would run without it meanwhile: \
                          run `container-manage remove {member}` first"
     )]

@@ -13,7 +13,6 @@ use std::time::Duration;
 
 pub use consequences::{undo_consequences, undo_remains};
 pub use killed_renames::judge_killed_renames;
-pub use prepared::record_unreached;
 pub use rotations::catch_up;
 
 use self::prepared::{carry_out, prepare};
@@ -208,11 +207,12 @@ fn describe(order: &Order, destination: &Destination) -> String {
 
 /// Takes back what a failed atomic run has changed, as far as that can be done. Says whether it all
 /// has been.
-pub async fn undo(host: &Host, context: &Context<'_>, origin: &Inventory) -> bool {
+pub async fn undo(host: &Host, run: &Run<'_>, origin: &Inventory) -> bool {
+    let context = run.context;
     let result = if context.caller.interrupt.is_requested() {
         Err(Error::new("it was interrupted"))
     } else {
-        try_undo(host, context, origin).await
+        try_undo(host, run, origin).await
     };
     let why = match result {
         Ok(true) => return true,
@@ -225,7 +225,9 @@ pub async fn undo(host: &Host, context: &Context<'_>, origin: &Inventory) -> boo
     false
 }
 
-async fn try_undo(host: &Host, context: &Context<'_>, origin: &Inventory) -> Result<bool> {
+async fn try_undo(host: &Host, run: &Run<'_>, origin: &Inventory) -> Result<bool> {
+    let context = run.context;
+    prepared::record_unreached(run, &|_| true);
     let snapshot = node::observe(host, &[]).await?;
     let mut destination =
         Destination::of_inventory(origin, &inventory::present(&snapshot, origin), &snapshot);
@@ -236,6 +238,16 @@ async fn try_undo(host: &Host, context: &Context<'_>, origin: &Inventory) -> Res
         .renames;
     for one in &mut destination.returns {
         let id = one.to.id();
+        // An edit in place in another stack is no part of this run.
+        let is_elsewhere = run
+            .steps
+            .iter()
+            .all(|it| !snapshot.state.is_in_stack_of(&one.to, it));
+        one.is_change &= !(is_elsewhere
+            && one
+                .from
+                .as_ref()
+                .is_some_and(|now| inventory::is_same(now, &one.to)));
         one.is_change |=
             renames.iter().any(|it| it.old == id) && !renames::is_untouched(&id, origin, &snapshot);
     }

@@ -38,6 +38,7 @@ pub async fn prepare(
     // look.
     let draft = rollback::steps(&destination, &context.snapshot(), adjust);
     let mut snapshot = node::observe(host, &draft).await?;
+    driver::quadlet::note_added_drop_ins(&mut snapshot);
     snapshot.changed_jobs = destination.changed_jobs(&snapshot);
     let prepared = Prepared {
         steps: rollback::steps(&destination, &snapshot, adjust),

@@ -5,9 +5,11 @@ use super::ownership::is_own_resource;
 use super::subject::Subject;
 use crate::host::resource::Existing;
 use crate::observe::Snapshot;
+use crate::plan::driver;
 use crate::plan::reason::{Names, Reason};
 use crate::spec::copies::OWN_VALUE;
 use crate::spec::resource::{Resource, ResourceId, ResourceKind};
+use crate::spec::step::stack_dir;
 
 /// What is to become of a resource.
 pub fn decide(subject: &Subject<'_>, wanted: &Resource) -> Decision {
@@ -35,6 +37,15 @@ pub fn decide(subject: &Subject<'_>, wanted: &Resource) -> Decision {
                 && it.revision.secrets.contains_key(&wanted.id.name)
                 && !state.is_in_stack_of(it, subject.step)
         }) {
+            if driver::of(user.definition()).is_edited_in_place(user, subject.snapshot)
+                && subject.step.goal.reads_files()
+            {
+                let reason = Reason::UserEdited {
+                    user: user.name().to_owned(),
+                    dir: stack_dir(&user.revision.dir).display().to_string(),
+                };
+                return subject.decision(Change::Conflict, reason);
+            }
             let how = if state.is_held_down(user.name()) {
                 "gets it when it is started"
             } else {

@@ -368,7 +368,9 @@ impl Unit<'_> {
         if container.health == Health::Unhealthy {
             warnings.push(format!("{name} is unhealthy"));
         }
-        if let Some(path) = drift::foreign_drop_in(self.quadlet, self.subject.snapshot) {
+        if let Some(path) = drift::foreign_drop_in(self.quadlet, self.subject.snapshot)
+            && self.subject.step.goal.reads_files()
+        {
             warnings.push(format!("{name} also gets {path}, whose changes are neither applied nor undone: move that into the stack"));
         }
         let applied = self.applied.map(|(record, _)| &record.revision.image_id);

@@ -7,7 +7,9 @@ use crate::host::unit::UnitState;
 use crate::observe::Snapshot;
 use crate::plan::entry_plan::Comparison;
 use crate::spec::definition::Definition;
-use crate::spec::quadlet::{Form, Quadlet, Role, Runner, entry_name, is_addition, is_drop_in_for};
+use crate::spec::quadlet::{
+    Files, Form, Quadlet, Role, Runner, entry_name, is_addition, is_drop_in_for,
+};
 use crate::spec::step::Step;
 use crate::spec::values::{Scalar, Subnet};
 
@@ -38,6 +40,33 @@ pub fn foreign_drop_in(quadlet: &Quadlet, snapshot: &Snapshot) -> Option<String>
             && !is_addition(path)
     })?;
     Some(file.location(path, &snapshot.realm))
+}
+
+/// The drop-ins that have been put beside a file that is managed in place, and that no run has applied.
+pub fn added_drop_ins(quadlet: &Quadlet, snapshot: &Snapshot) -> Files {
+    let Some(own) = quadlet
+        .files
+        .get(&quadlet.file_name)
+        .filter(|_| quadlet.is_in_place)
+    else {
+        return Files::new();
+    };
+    let is_applied = |path: &String| {
+        let mut applied = snapshot
+            .state
+            .all_records()
+            .filter_map(|it| it.definition().quadlet());
+        applied.any(|it| it.files.contains_key(path))
+    };
+    let added = snapshot.quadlet_files.iter().filter(|(path, file)| {
+        file.dir == own.dir
+            && is_drop_in_for(path, &quadlet.file_name)
+            && !is_addition(path)
+            && !is_applied(path)
+    });
+    added
+        .map(|(path, file)| (path.clone(), file.clone()))
+        .collect()
 }
 
 /// Whether its network lacks a subnet that the file gives. Podman keeps a network that exists.

@@ -86,6 +86,15 @@ fn will_do(found: &File, wanted: &File, is_in_place: bool) -> bool {
         && (wanted.owner.is_none() || found.owner == wanted.owner)
 }
 
+/// Whether the node has this file elsewhere now, where its relative paths lead astray.
+pub fn has_left_home(path: &str, file: &File, snapshot: &Snapshot) -> bool {
+    let found = snapshot.quadlet_files.get(path);
+    found.is_some_and(|it| it.dir != file.dir)
+        && snapshot
+            .left_homes
+            .contains(&file.location(path, &snapshot.realm))
+}
+
 /// The operations that leave an entry with exactly these files. The unit file itself is written
 /// after all that it needs, and is deleted before. A file of the user's own is only ever renamed.
 pub fn install(name: &str, unit: &str, wanted: &Files, snapshot: &Snapshot) -> Operations {
@@ -102,17 +111,11 @@ pub fn install(name: &str, unit: &str, wanted: &Files, snapshot: &Snapshot) -> O
         is_data(path, snapshot)
             || (is_in_place && form_of(path).is_none() && !path.starts_with('/'))
     };
-    let goes_home = |path: &str, file: &File| {
-        let found = snapshot.quadlet_files.get(path);
-        found.is_some_and(|it| it.dir != file.dir)
-            && snapshot
-                .left_homes
-                .contains(&file.location(path, &snapshot.realm))
-    };
     let mut writes = Vec::new();
     for (path, file) in wanted.iter().filter(|(path, _)| !is_untouchable(path)) {
         let found = snapshot.quadlet_files.get(path);
-        if goes_home(path, file) || !found.is_some_and(|found| will_do(found, file, is_users(path)))
+        if has_left_home(path, file, snapshot)
+            || !found.is_some_and(|found| will_do(found, file, is_users(path)))
         {
             writes.push((path.clone(), Some(file.clone())));
         }
@@ -162,7 +165,9 @@ pub fn install(name: &str, unit: &str, wanted: &Files, snapshot: &Snapshot) -> O
             .quadlet_files
             .get(&path)
             .filter(|_| is_users(&path));
-        let stays = file.as_ref().is_none_or(|it| !goes_home(&path, it));
+        let stays = file
+            .as_ref()
+            .is_none_or(|it| !has_left_home(&path, it, snapshot));
         if let Some(found) = users {
             let ending = if wanted.is_empty() {
                 "removed"

@@ -162,7 +162,14 @@ impl Driver for Quadlet {
     fn is_edited_in_place(&self, _: &Record, snapshot: &Snapshot) -> bool {
         let mut own = snapshot.quadlet_files.clone();
         own.retain(|path, _| self.files.contains_key(path));
-        self.is_in_place && own.contains_key(&self.file_name) && self.keys_in(&own) != self.keys()
+        own.extend(drift::added_drop_ins(self, snapshot));
+        let has_moved = self
+            .files
+            .iter()
+            .any(|(path, file)| files::has_left_home(path, file, snapshot));
+        self.is_in_place
+            && own.contains_key(&self.file_name)
+            && (has_moved || self.keys_in(&own) != self.keys())
     }
 
     fn is_retired(&self, record: &Record, snapshot: &Snapshot) -> bool {
@@ -244,4 +251,25 @@ pub fn record_if_unreached(
         is_start_owed: true,
         ..Record::default()
     })
+}
+
+/// Has the drop-ins that were added in place count as a version's, so that going back sets them aside.
+pub fn note_added_drop_ins(snapshot: &mut Snapshot) {
+    let mut edited = Vec::new();
+    for record in snapshot.state.all_records() {
+        if let Some(applied) = record.definition().quadlet() {
+            let added = drift::added_drop_ins(applied, snapshot);
+            edited.extend(
+                (!added.is_empty()).then(|| (record.name().to_owned(), applied.clone(), added)),
+            );
+        }
+    }
+    for (name, mut version, added) in edited {
+        version.files.extend(added);
+        snapshot
+            .quadlets
+            .entry(name)
+            .or_default()
+            .push(Rc::new(version));
+    }
 }
