@@ -591,7 +591,7 @@ fn what_an_edit_in_place_has_brought_along_goes_back(node: &Node) {
         ),
         format!("{add}; echo PodmanArgs=--no-such-flag >>shop/shop.pod; fails {apply} --atomic"),
         format!(
-            "mkdir shop/sub; mv shop/web.container shop/sub; fails {apply}; container-manage rollback; systemctl restart web"
+            "mkdir shop/sub; mv shop/web.container shop/sub; fails {apply}; container-manage rollback; container-manage restart web"
         ),
     ] {
         node.sh(&change);
