@@ -1,6 +1,7 @@
 //! The files of a unit, their drop-ins, and where each lies on the node.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -67,6 +68,12 @@ pub fn form_of(path: &str) -> Option<Form> {
 /// The form of the units whose drop-ins a directory of this name holds.
 pub fn form_of_drop_ins(dir: &str) -> Option<Form> {
     dir.strip_suffix(".d")?.rsplit('.').next()?.parse().ok()
+}
+
+/// Where a copy of a file waits to take its place. A rename needs no room on the disk.
+pub fn spare_of(location: &Path) -> PathBuf {
+    let name = location.file_name().unwrap_or_default().to_string_lossy();
+    location.with_file_name(format!(".container-manage-{name}.spare"))
 }
 
 /// Whether a path among [`Files`] is that of a socket unit.

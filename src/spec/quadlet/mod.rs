@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 pub use command::Command;
 pub use files::{
     File, Files, drop_in_dirs, form_of, form_of_drop_ins, installed_path, is_addition,
-    is_drop_in_for, is_socket, merged, pin, socket_lines,
+    is_drop_in_for, is_socket, merged, pin, socket_lines, spare_of,
 };
 pub use form::{Form, entry_name, template_of};
 pub use links::{INSTALL_KEYS, PULLING_KEYS, REQUIREMENTS, called_unit, named_units, unit_of};

@@ -10,7 +10,7 @@ use crate::host::real::atomic::{self, names_in};
 use crate::host::real::generator::search_path;
 use crate::spec::quadlet::syntax::Document;
 use crate::spec::quadlet::{
-    File, Files, Form, INSTALL_KEYS, form_of, form_of_drop_ins, installed_path, is_socket,
+    File, Files, Form, INSTALL_KEYS, form_of, form_of_drop_ins, installed_path, is_socket, spare_of,
 };
 use crate::spec::realm::Realm;
 
@@ -77,7 +77,15 @@ pub fn install(path: &str, file: Option<&File>, realm: &Realm) -> Result<()> {
         return Ok(());
     }
     make_parent(&whole, realm)?;
-    atomic::write_owned(&whole, &file.content.0, file.mode, file.owner)
+    write(&whole, file, &spare_of(&whole))
+}
+
+fn write(path: &Path, file: &File, spare: &Path) -> Result<()> {
+    if atomic::read(spare)?.as_ref() == Some(&file.content.0) && atomic::rename(spare, path).is_ok()
+    {
+        return Ok(());
+    }
+    atomic::write_owned(path, &file.content.0, file.mode, file.owner)
 }
 
 /// As `InitWriter::set_quadlet_file_aside`.
@@ -101,7 +109,7 @@ pub fn set_aside(
         }
         // A target that cannot be written, as in a package, leaves only the link to replace.
         if !target.starts_with("/usr") && rename(&target).is_ok() {
-            atomic::write_owned(&target, &next.content.0, next.mode, next.owner)?;
+            write(&target, next, &spare_of(&whole))?;
             return Ok(Some(target));
         }
     }

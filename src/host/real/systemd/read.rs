@@ -152,7 +152,22 @@ impl Init for Systemd {
         let stop_began: u64 = common.get("ActiveExitTimestampMonotonic").await?;
         let began: u64 = service.get("ExecMainStartTimestampMonotonic").await?;
         let ended: u64 = service.get("ExecMainExitTimestampMonotonic").await?;
-        Ok((began < stop_began && stop_began < ended).then_some(UnitFailure::WhileStopping))
+        if stop_began <= began || ended <= stop_began {
+            return Ok(None);
+        }
+        // A pod ends with its last member, and systemd then stops that member before it has seen the crash.
+        let bound: Vec<String> = common.get("BindsTo").await?;
+        for other in bound.iter().filter(|it| it.ends_with(".service")) {
+            let its_end: u64 = self
+                .bus
+                .service(other)
+                .get("ExecMainExitTimestampMonotonic")
+                .await?;
+            if began < its_end && its_end <= stop_began {
+                return Ok(None);
+            }
+        }
+        Ok(Some(UnitFailure::WhileStopping))
     }
 
     async fn withheld_sockets(&self, unit: &str, details: &Details) -> Result<Option<Withheld>> {

@@ -59,6 +59,7 @@ impl Replacement<'_> {
             }
             _ => self.install(&self.new.unit, &Files::new(), false),
         });
+        operations.append(self.spares(false));
         // A client or an `Upholds=` may have started the new version again, before the old files were loaded.
         if must_stop && (self.new.role == Role::Service || !self.new.sockets.is_empty()) {
             operations.add(self.stop(self.new));

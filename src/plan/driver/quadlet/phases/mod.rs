@@ -3,6 +3,7 @@
 
 mod backward;
 
+use std::path::Path;
 use std::time::Duration;
 
 use crate::host::container::Container;
@@ -18,7 +19,9 @@ use crate::plan::replacement::{Relation, rename, start_dependants};
 use crate::spec::gate::{Gate, START_SETTLE};
 use crate::spec::names::previous_name;
 use crate::spec::options::Limit;
-use crate::spec::quadlet::{Files, Quadlet, Role, Runner, socket_lines};
+use crate::spec::quadlet::{
+    File, Files, Quadlet, Role, Runner, form_of, is_addition, socket_lines, spare_of,
+};
 use crate::spec::resource::ResourceKind;
 use crate::state::{Edit, Outcome, Phase, Predecessor, QuadletChange, Transaction};
 
@@ -48,8 +51,8 @@ impl Phases for QuadletChange {
             snapshot,
         };
         match transaction.phase {
-            Phase::Preparing => Operations::of(QuadletOperation::Prepare(self.new.clone())),
-            Phase::Discarding => Operations::default(),
+            Phase::Preparing => replacement.prepare(),
+            Phase::Discarding => replacement.spares(false),
             Phase::Exchanging => replacement.exchange(relation),
             Phase::Starting => replacement.start_new(),
             Phase::Proving => replacement.prove(relation),
@@ -139,6 +142,42 @@ impl Replacement<'_> {
         }
         if !wanted.is_empty() {
             operations.add(QuadletOperation::Load(unit.to_owned()));
+        }
+        operations
+    }
+
+    fn prepare(&self) -> Operations {
+        let mut operations = Operations::of(QuadletOperation::Prepare(self.change.new.clone()));
+        operations.append(self.spares(true));
+        operations
+    }
+
+    /// Writes or deletes a copy of each old file that has been edited in place. The failed file is kept, and so frees
+    /// no room for the old one on a disk that has filled meanwhile.
+    fn spares(&self, are_wanted: bool) -> Operations {
+        let snapshot = self.snapshot;
+        let quadlet = self.change.new.definition.quadlet();
+        let old = self
+            .change
+            .old
+            .iter()
+            .filter(|_| self.change.may_roll_back && quadlet.is_some_and(|it| it.is_in_place));
+        let mut operations = Operations::default();
+        for (path, file) in old.flat_map(|it| &it.files) {
+            let new = self.change.new_files.get(path);
+            if let Some(new) = new.filter(|it| {
+                it.content != file.content && form_of(path).is_some() && !is_addition(path)
+            }) {
+                let spare = spare_of(Path::new(&new.location(path, &snapshot.realm)));
+                operations.add(QuadletOperation::Install {
+                    unit: self.new.unit.clone(),
+                    path: spare.display().to_string(),
+                    file: are_wanted.then(|| File {
+                        dir: None,
+                        ..file.clone()
+                    }),
+                });
+            }
         }
         operations
     }
@@ -330,6 +369,7 @@ impl Replacement<'_> {
             }
         }
         operations.add(recording);
+        operations.append(self.spares(false));
         operations.append(self.start_dependants(&self.transaction.dependants));
         let old = self.change.predecessor.as_ref();
         if let Some(swap_container) = old
