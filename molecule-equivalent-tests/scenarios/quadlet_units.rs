@@ -24,6 +24,8 @@ pub const SCENARIOS: &[Scenario] = &[
         a_file_that_is_added_in_place_goes_with_its_release
     )),
     full(scenario!(what_an_edit_in_place_has_brought_along_goes_back)),
+    full(scenario!(an_edit_in_place_goes_back_on_a_full_disk).root_only()),
+    full(scenario!(the_crash_of_a_pods_only_member_is_no_stop)),
     full(scenario!(an_upheld_unit_is_judged_and_goes_back)),
     full(scenario!(credentials_and_patterns_of_env_files_are_inputs).root_only()),
     full(scenario!(a_container_may_carry_its_units_alias)),
@@ -575,6 +577,45 @@ fn a_file_that_is_added_in_place_goes_with_its_release(node: &Node) {
         assert_eq!(left, "store\nshop/store.container", "{change}");
         node.sh("test -s shop/heir.container.removed; rm shop/*.removed");
     }
+}
+
+fn an_edit_in_place_goes_back_on_a_full_disk(node: &Node) {
+    let shop = format!("{INSTALLED}/shop");
+    define(node, "web", "Volume=./data:/data\nEnvironment=V=1");
+    node.sh(&format!("mkdir -p {shop}; mount -t tmpfs -o size=1m small {shop}; mkdir {shop}/data; mv steps/step_1/* {shop}"));
+    let apply = |line: &str| {
+        format!("echo '{line}' >>{shop}/web.container; container-manage apply {shop} --settle 1s")
+    };
+    node.sh(&apply(""));
+    node.sh(&apply("Environment=V=2"));
+    assert_eq!(node.sh(&format!("ls -A {shop}")), "data\nweb.container");
+    node.sh(&format!(
+        "{} && exit 1; true",
+        apply("Exec=cp /dev/zero /data/filling")
+    ));
+    assert_eq!(variable(node, "web"), "2");
+    assert_eq!(
+        node.sh(&format!("ls -A {shop}")),
+        "data\nweb.container\nweb.container.rejected"
+    );
+    node.sh(&format!("systemctl stop web; umount {shop}"));
+}
+
+fn the_crash_of_a_pods_only_member_is_no_stop(node: &Node) {
+    node.define_quadlet("shop.pod", "[Pod]\nNetwork=none\n");
+    node.define_quadlet(
+        "web.container",
+        "[Container]\nPod=shop.pod\nImage=localhost/lab:1\nStopSignal=KILL\nExec=sleep inf\n",
+    );
+    let note_after = |deed: &str| {
+        node.converge();
+        node.sh(deed);
+        node.sh("await 'systemctl is-failed web && ! systemctl is-active shop-pod'");
+        node.run("status").entry("web").to_string()
+    };
+    let crashed = note_after("kill -9 $(podman inspect -f '{{.State.Pid}}' systemd-web)");
+    assert!(!crashed.contains("stopped"), "{crashed}");
+    assert_contains(note_after("systemctl stop shop-pod"), "stopped");
 }
 
 fn what_an_edit_in_place_has_brought_along_goes_back(node: &Node) {

@@ -29,6 +29,8 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_rotation_waits_for_a_running_backup),
     scenario!(a_quadlet_gets_its_files_as_they_were).only_on(Trixie),
     scenario!(a_quadlet_goes_back_with_its_secret).only_on(Trixie),
+    scenario!(a_rotation_that_a_reboot_cuts_short_goes_back).root_only(),
+    scenario!(a_rename_that_a_reboot_cuts_short_goes_back).root_only(),
     scenario!(a_rotation_waits_for_an_edit_in_place).only_on(Trixie),
     scenario!(another_stacks_quadlet_restarts_after_the_secret_is_back).only_on(Trixie),
 ];
@@ -360,6 +362,40 @@ fn a_quadlet_goes_back_with_its_secret(node: &Node) {
     node.converge();
     assert_eq!(node.run("rollback dbms").code, 0);
     assert_eq!(passwords(node), "firstfirst");
+}
+
+fn a_rotation_that_a_reboot_cuts_short_goes_back(node: &Node) {
+    define_password(node, "first");
+    node.converge();
+    for (name, order, script) in [
+        ("dbms", 1, ""),
+        ("web", 2, "grep -q bad /run/secrets/password && exit 1"),
+    ] {
+        let user = service(
+            script,
+            json!({"secrets": ["password"], "start_order": order, "settle": "3s"}),
+        );
+        node.write(&format!("other/{name}.json"), &user.to_string());
+    }
+    node.sh("container-manage apply other --flavor plain");
+
+    define_password(node, "bad");
+    node.sh("systemd-run -d container-manage apply steps; await 'podman exec dbms grep -q bad /run/secrets/password'");
+    node.reboot();
+    node.sh("fails container-manage apply other; container-manage rollback");
+    assert_eq!(passwords(node), "firstfirst");
+}
+
+fn a_rename_that_a_reboot_cuts_short_goes_back(node: &Node) {
+    let data = json!({"volumes": ["/data"], "settle": "5s"});
+    node.define("app", version(1, data.clone()));
+    node.converge();
+    node.undefine("app");
+    node.define("web", service("sleep 3; exit 1", data));
+    node.sh("systemd-run -d container-manage apply steps; await 'podman exec web true'");
+    node.reboot();
+    assert_eq!(node.apply("").code, 1);
+    assert_eq!(node.sh("podman ps -a --format '{{.Names}}'"), "app");
 }
 
 fn a_rotation_waits_for_an_edit_in_place(node: &Node) {

@@ -11,7 +11,7 @@ use super::keeping;
 use super::run::Run;
 use crate::host::{Host, Result};
 use crate::plan::operation::{Operation, Recording};
-use crate::plan::rollback::retention;
+use crate::plan::rollback::{behind_rotations, retention};
 use crate::plan::{Action, Reason, driver, inventory};
 use crate::spec::revision::Revision;
 use crate::spec::settings::Kind;
@@ -34,6 +34,8 @@ pub struct Recorder<'a> {
     found_in: Option<u32>,
     /// The entries that a killed run has left behind their files there.
     lagging: BTreeSet<String>,
+    /// Those of them that lack only a rotated secret, which they may get without a turn in this run.
+    behind: BTreeSet<String>,
     /// What an atomic run returns to: that, or where an unfinished one began.
     pub origin: Inventory,
 }
@@ -66,9 +68,13 @@ impl<'a> Recorder<'a> {
             found,
             found_in: None,
             lagging: BTreeSet::new(),
+            behind: BTreeSet::new(),
         };
 
-        let generation = recorder.as_found_generation(run, &known);
+        let mut generation = recorder.as_found_generation(run, &known);
+        recorder.behind =
+            &behind_rotations(&known, &run.context.snapshot()) - &generation.left_undone;
+        generation.left_undone.extend(recorder.behind.clone());
         let left_undone = generation.left_undone.clone();
         match record(&archive, &known, generation) {
             Ok(None) => {
@@ -161,7 +167,7 @@ impl<'a> Recorder<'a> {
         driver::quadlet::add_unrecorded(&mut left, &State::default(), &context.snapshot());
         let generation = Generation {
             heading: self.heading(&self.reason, has_failed),
-            left_undone: &left_undone(events, self.lagging.clone()) | &taken_back(undoing),
+            left_undone: &left_undone(events, &self.lagging - &self.behind) | &taken_back(undoing),
             inventory: left.clone(),
         };
         let archive = Archive(self.host.store.as_ref());

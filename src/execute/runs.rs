@@ -17,7 +17,7 @@ use super::{alerts, keeping, recover, rollback, step};
 use crate::host::store::Lock;
 use crate::host::{Host, Result};
 use crate::observe::Snapshot;
-use crate::plan::rollback::{is_rotated, splits};
+use crate::plan::rollback::{behind_rotations, is_rotated, splits};
 use crate::plan::{Plan, Reason};
 use crate::spec::options::Options;
 use crate::spec::step::{Asker, Step};
@@ -194,24 +194,31 @@ pub async fn apply_after(
     let origin = before_killed_run
         .map(|it| &it.inventory)
         .or(recorder.as_ref().map(|it| &it.origin));
+    // A shutdown takes the engine away before the run can take anything back. It then ends as a killed one does, and
+    // leaves the next run to do that.
+    let mut is_cut_short = false;
     if let Some(origin) = origin.filter(|_| !(is_atomic && has_failed && recorder.is_some())) {
-        rollback::undo_consequences(host, &run, origin).await;
+        let is_undone = rollback::undo_consequences(host, &run, origin).await;
+        is_cut_short = caller.interrupt.is_requested()
+            && !(is_undone && behind_rotations(origin, &context.snapshot()).is_empty());
     }
     let mut is_settled = true;
     if let Some(recorder) = recorder.as_ref().filter(|_| is_atomic && has_failed) {
         is_settled = Box::pin(rollback::undo(host, &run, &recorder.origin)).await;
     }
     if run.halt() != Some(Reason::DaemonPaused)
+        && !is_cut_short
         && let Err(error) = archive.settle_undo()
     {
         context.warn(error.message);
     }
     let mut undoing = context.take_events();
-    if let Some(recorder) = recorder {
+    if let Some(recorder) = recorder.filter(|_| !is_cut_short) {
         recorder
             .end(has_failed, is_settled, &events, &undoing)
             .await;
-    } else if is_ready && reads_files && !run.has_failed() && !is_tidying(&context) {
+    } else if is_ready && reads_files && !is_cut_short && !run.has_failed() && !is_tidying(&context)
+    {
         // The node is as it is wanted, so no unfinished run has anything left to undo.
         let _ = archive.set_way_back(None);
     }

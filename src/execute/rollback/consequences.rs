@@ -19,15 +19,15 @@ use crate::state::archive::Archive;
 use crate::state::generation::Inventory;
 use crate::state::{Edit, Hold, HoldReason};
 
-/// Does that, if there is any such part. `origin` is the node as it was before.
-pub async fn undo_consequences(host: &Host, run: &Run<'_>, origin: &Inventory) {
+/// Does that, if there is any such part. `origin` is the node as it was before. Says whether none is left.
+pub async fn undo_consequences(host: &Host, run: &Run<'_>, origin: &Inventory) -> bool {
     let mut held_back = run.probations.held_back.take();
 
     // A signal does not end this: no later run would know what to take back.
     if run.halt() == Some(Reason::DaemonPaused)
         || run.steps.iter().all(|step| !step.options.rollback)
     {
-        return;
+        return true;
     }
     let has_come_up = |id: &EntryId| {
         let is_done = |it: Rc<Finished>| it.completion == Completion::Done;
@@ -38,11 +38,14 @@ pub async fn undo_consequences(host: &Host, run: &Run<'_>, origin: &Inventory) {
         groups = groups::half_updated(run.steps, origin, &run.context.snapshot(), &has_come_up);
     }
     tell_of_work(run, &held_back);
-    if run.has_failed()
-        && let Err(error) = Box::pin(renames::undo_renames(host, run, origin, &has_come_up)).await
-    {
-        run.context
-            .error(format!("the run is not wholly undone, because {error}"));
+    let mut are_renames_back = true;
+    if run.has_failed() {
+        let result = Box::pin(renames::undo_renames(host, run, origin, &has_come_up)).await;
+        are_renames_back = result.unwrap_or_else(|error| {
+            run.context
+                .error(format!("the run is not wholly undone, because {error}"));
+            false
+        });
     }
     held_back.extend(groups);
     let mut is_refused = run.has_lasting_failure();
@@ -56,16 +59,17 @@ pub async fn undo_consequences(host: &Host, run: &Run<'_>, origin: &Inventory) {
     }
     let split = splits_to_undo(run, origin);
     if held_back.is_empty() && split.is_empty() {
-        return;
+        return are_renames_back;
     }
     let context = run.context;
     match Box::pin(undo(host, run, origin, &held_back, &split, is_refused)).await {
-        Ok(true) => {}
+        Ok(true) => return are_renames_back,
         Ok(false) => {
             context.error("the run is not wholly undone: see `container-manage status`".to_owned())
         }
         Err(error) => context.error(format!("the run is not wholly undone, because {error}")),
     }
+    false
 }
 
 /// The same for a run of these steps that was killed, once its replacements have ended.

@@ -17,13 +17,13 @@ use crate::state::generation::{Inventory, Rename};
 use crate::state::{Edit, HoldReason, State};
 
 /// Does that for each such service. `origin` is the node as it was before the run,
-/// and `has_come_up` says whether an entry of the run has.
+/// and `has_come_up` says whether an entry of the run has. Says whether all of them are back.
 pub async fn undo_renames(
     host: &Host,
     run: &Run<'_>,
     origin: &Inventory,
     has_come_up: &dyn Fn(&EntryId) -> bool,
-) -> Result<()> {
+) -> Result<bool> {
     let (context, steps) = (run.context, run.steps);
     let before = Vec::from_iter(origin.records.values().map(|it| &**it));
     let mut renames = renames::find(steps, &before);
@@ -63,7 +63,9 @@ pub(super) async fn undo_of_rollback(
     renames.retain(|it| has_failed(it, origin, &run.context.snapshot(), &has_come_up));
     add_followers(&mut renames, &run.context.snapshot().state);
     release_removed(run, &renames);
-    take_back(host, run.context, origin, &renames).await
+    take_back(host, run.context, origin, &renames)
+        .await
+        .map(drop)
 }
 
 /// What has been changed after an heir may know it by its new name, and so goes back with it.
@@ -112,15 +114,15 @@ pub(super) fn is_untouched(old: &EntryId, origin: &Inventory, snapshot: &Snapsho
     is_as_it_was(old, origin, &snapshot.state) && (is_stopped || holds::is_up(&old.name, snapshot))
 }
 
-/// Returns the old services to what they are in `origin`, and removes their heirs.
+/// Returns the old services to what they are in `origin`, and removes their heirs. Says whether it has.
 pub(super) async fn take_back(
     host: &Host,
     context: &Context<'_>,
     origin: &Inventory,
     renames: &[Rename],
-) -> Result<()> {
+) -> Result<bool> {
     if renames.is_empty() {
-        return Ok(());
+        return Ok(true);
     }
     let changes_format = |it: &Rename| it.old == it.heirs[0];
     for rename in renames {
@@ -132,11 +134,9 @@ pub(super) async fn take_back(
         });
     }
     // A unit that requires the old one by its former name is not ordered after it, and may start too early.
-    if !try_taking_back(host, context, origin, renames).await? && renames.iter().any(changes_format)
-    {
-        try_taking_back(host, context, origin, renames).await?;
-    }
-    Ok(())
+    Ok(try_taking_back(host, context, origin, renames).await?
+        || (renames.iter().any(changes_format)
+            && try_taking_back(host, context, origin, renames).await?))
 }
 
 /// Says whether all of them are as they were.

@@ -15,5 +15,7 @@ mod steps;
 
 pub use destination::{Destination, Return, ReturnTo};
 pub use past::Past;
-pub use secrets::{Split, has_missed_rotation, is_owed_value, is_rotated, splits};
+pub use secrets::{
+    Split, behind_rotations, has_missed_rotation, is_owed_value, is_rotated, splits,
+};
 pub use steps::{holds, steps};

@@ -1,6 +1,7 @@
 //! The users of a secret change together, and go back together. A database on one password and
 //! its application on another are both down, however well each container runs.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::destination::{Destination, Return};
@@ -100,6 +101,17 @@ pub fn has_missed_rotation(name: &str, snapshot: &Snapshot) -> bool {
 pub fn is_rotated(secret: &Record, origin: &Inventory) -> bool {
     let earlier = counterpart(secret, &origin.records);
     earlier.is_some_and(|it| own_value(it) != own_value(secret))
+}
+
+/// The services that have yet to get, or to pass with, the value of a secret that has been rotated since `origin`.
+pub fn behind_rotations(origin: &Inventory, snapshot: &Snapshot) -> BTreeSet<String> {
+    let state = &snapshot.state;
+    let rotated = Vec::from_iter(state.all_records().filter(|it| is_rotated(it, origin)));
+    let users = state.all_records().filter(|user| {
+        (has_had_its_say(user, snapshot) || state.transaction_of(user.name()).is_some())
+            && rotated.iter().any(|secret| lags_behind(user, secret))
+    });
+    users.map(|it| it.name().to_owned()).collect()
 }
 
 /// The secrets among these records that a service among them lags behind.
