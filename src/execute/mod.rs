@@ -14,6 +14,7 @@ mod handlers;
 mod incidents;
 mod interrupt;
 mod keeping;
+mod lately_healthy;
 mod live;
 mod locks;
 mod machine;

@@ -9,6 +9,7 @@ use super::context::{Caller, Context};
 use super::event::Event;
 use super::forecast::{Forecast, abandon, rehearse, unheard_caller};
 use super::generations::{Recorder, is_tidying, note_setback};
+use super::lately_healthy;
 use super::live::{Live, has_decided_trial};
 use super::performer::Performer;
 use super::rehearsal::Rehearsal;
@@ -154,6 +155,7 @@ pub async fn apply_after(
             .collect();
         let recorder =
             recorder.insert(Recorder::begin(host, &run, &planned, &describe(steps), renames).await);
+        lately_healthy::note(host, &context);
         if is_atomic {
             recorder.make_atomic(&steps[0].dir, &planned);
         }

@@ -75,6 +75,8 @@ pub struct Snapshot {
     pub added_in_place: BTreeSet<String>,
     /// The places from which unit files have been moved away, and to which their earlier versions must return.
     pub left_homes: BTreeSet<String>,
+    /// The services that were healthy when this run or a recent one began. It is empty for going back.
+    pub lately_healthy: BTreeSet<String>,
     /// See [`Self::is_manual`].
     pub manual_units: BTreeSet<String>,
     /// The units of the jobs that a rollback does not run, because they are not as they were.

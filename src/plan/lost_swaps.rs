@@ -106,7 +106,12 @@ fn member(name: &str, step: &Step, snapshot: &Snapshot) -> Option<Member> {
         name: name.to_owned(),
         is_restored: false,
         new_id: Some(new.id.clone()),
-        gate: Some(replacement_gate(&revision, step, Some(&as_it_ran))),
+        gate: Some(replacement_gate(
+            &revision,
+            step,
+            Some(&as_it_ran),
+            snapshot,
+        )),
         is_excused: false,
         may_roll_back: definition
             .settings

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::site::{Site, did, job, release};
+use super::site::{A_WHILE, Site, did, job, release};
 use crate::host::memory::Fault;
 use crate::pipeline::supervise::DaemonMode;
 use crate::plan::targets::Verb;
@@ -197,4 +197,28 @@ async fn a_rescued_update_fails_the_run_and_its_job_runs_again() {
         did(&site.pass(DaemonMode::Converge).await),
         "migrate:run web:replace"
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_service_that_a_run_has_made_unhealthy_keeps_its_gate_for_a_while() {
+    let site = Site::new();
+    let probed = |version| {
+        let probe = json!({"healthcheck": {"test": "test -e /db", "interval": "1s", "retries": 1}});
+        release(version, "sleep inf", probe)
+    };
+    site.node.write_file("/db", "");
+    site.define("app", probed(1));
+    site.converge().await;
+    sleep(A_WHILE).await;
+    site.define("db", release(1, "sleep inf", json!({})));
+    site.converge().await;
+    site.node.delete_file("/db");
+    sleep(A_WHILE).await;
+
+    site.define("app", probed(2));
+    site.apply().await;
+    assert_eq!(site.version("app"), "1");
+    sleep(Duration::from_secs(300)).await;
+    site.apply().await;
+    assert_eq!(site.version("app"), "2");
 }

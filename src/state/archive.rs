@@ -1,14 +1,14 @@
 //! Reads and writes the folder `generations`. Only a run that holds the run lock writes there, and
 //! one that changes nothing does not even read it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::generation::{
-    Generation, Heading, Inventory, OwedUndo, Records, Setback, UnderWay, WayBack,
+    Generation, Heading, Inventory, OwedUndo, Records, SeenHealthy, Setback, UnderWay, WayBack,
 };
 use super::images::Ledger;
 use super::item::Table;
@@ -22,6 +22,7 @@ const PREVIOUS: &str = "generations/previous.json";
 const WAY_BACK: &str = "generations/way-back.json";
 const OWED_UNDO: &str = "generations/owed-undo.json";
 const UNDER_WAY: &str = "generations/under-way.json";
+const SEEN_HEALTHY: &str = "generations/seen-healthy.json";
 const SETBACKS: &str = "generations/setbacks.json";
 const LEDGER: &str = "generations/ledger.json";
 
@@ -174,6 +175,19 @@ impl Archive<'_> {
     /// Says that nothing is left to be taken back.
     pub fn settle_undo(&self) -> Result<()> {
         self.replace(OWED_UNDO, None::<OwedUndo>)
+    }
+
+    /// The services that recent runs have found healthy, by name.
+    pub fn seen_healthy(&self) -> BTreeMap<String, SeenHealthy> {
+        self.read(Path::new(SEEN_HEALTHY))
+            .ok()
+            .flatten()
+            .unwrap_or_default()
+    }
+
+    /// Stores what `seen_healthy` gives.
+    pub fn set_seen_healthy(&self, all: BTreeMap<String, SeenHealthy>) -> Result<()> {
+        self.replace(SEEN_HEALTHY, Some(all).filter(|it| !it.is_empty()))
     }
 
     /// One for each stack whose latest `apply` has failed.

@@ -201,6 +201,13 @@ pub struct Setback {
     pub names: BTreeSet<String>,
 }
 
+/// When a run last began with a service healthy, and which file that was made from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SeenHealthy {
+    pub time: DateTime<Utc>,
+    pub file_digest: String,
+}
+
 /// Records are stored as a list, since each says what its key is.
 mod as_list {
     use super::{Deserialize, Rc, Record, Records};

@@ -2,6 +2,7 @@
 
 use super::prepared;
 use crate::execute::context::Context;
+use crate::execute::lately_healthy;
 use crate::execute::live::Live;
 use crate::execute::run::Run;
 use crate::host::{Host, Result};
@@ -64,6 +65,7 @@ pub async fn catch_up(
     *context.snapshot_mut() = snapshot;
     let mut prepared = prepared::prepare(host, context, destination, true, &|_| {}).await?;
     prepared.holds.clear();
+    lately_healthy::note(host, context);
     let run = Run::new(context, &live, &prepared.steps);
     prepared::carry_out(&run, &prepared).await;
     Ok(run.has_lasting_failure())

@@ -191,7 +191,7 @@ fn service_member(leader: &Lowering<'_>, candidate: &Candidate<'_>, old: &Contai
         };
         own.is_awaited_healthy()
     });
-    let mut gate = replacement_gate(revision, leader.at.step, Some(old));
+    let mut gate = replacement_gate(revision, leader.at.step, Some(old), snapshot);
     gate.needs_health |= is_awaited_healthy;
     gate.must_keep_health |= is_awaited_healthy;
 
@@ -235,11 +235,19 @@ fn may_be_failing(old: &Container, unit: &str, leader: &Lowering<'_>) -> bool {
 }
 
 /// The gate and the probation for the replacement of this container, or of none.
-pub fn replacement_gate(revision: &Revision, step: &Step, old: Option<&Container>) -> Gate {
+pub fn replacement_gate(
+    revision: &Revision,
+    step: &Step,
+    old: Option<&Container>,
+    snapshot: &Snapshot,
+) -> Gate {
     let wait = step.options.wait;
     let needs_health = match wait {
         Wait::Healthy => true,
-        Wait::Auto => old.is_some_and(|old| old.is_running() && old.was_healthy),
+        Wait::Auto => {
+            snapshot.lately_healthy.contains(revision.name())
+                || old.is_some_and(|old| old.is_running() && old.was_healthy)
+        }
         Wait::Running => false,
     };
     let mut gate = Gate::of_replacement(&revision.definition, &step.options, needs_health);

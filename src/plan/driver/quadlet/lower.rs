@@ -367,7 +367,7 @@ fn replace(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
         (None, None) => None,
     };
     let gate = for_role(
-        replacement_gate(revision, lowering.at.step, running),
+        replacement_gate(revision, lowering.at.step, running, snapshot),
         lowering,
         quadlet,
     );
@@ -430,8 +430,10 @@ fn health_gates_of_services(lowering: &Lowering<'_>) -> BTreeMap<String, Gate> {
             continue;
         };
         let container = snapshot.container_of(runner);
-        let was_healthy = container.is_some_and(|it| it.is_running() && it.was_healthy);
-        let gate = replacement_gate(&record.revision, lowering.at.step, container);
+        let was_healthy = container.is_some_and(|it| {
+            it.is_running() && (it.was_healthy || snapshot.lately_healthy.contains(record.name()))
+        });
+        let gate = replacement_gate(&record.revision, lowering.at.step, container, snapshot);
         if was_healthy && gate.needs_health {
             gates.insert(runner.unit.clone(), gate);
         }
