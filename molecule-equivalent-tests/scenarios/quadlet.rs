@@ -587,6 +587,14 @@ fn auto_update_is_left_its_image(node: &Node) {
     define(node, "web", &format!("{more}\nExec=false"));
     node.apply("--settle 5").is(1, "web:replace:rolled_back");
     assert_eq!(node.version_of("web"), "2");
+
+    // The pin goes only with an update that has been judged.
+    define(node, "web", more);
+    node.apply("--on-new-image report").is(0, "");
+    node.sh("systemctl restart web");
+    assert_eq!(node.version_of("web"), "2");
+    node.apply("--on-new-image replace").is(0, "web:replace");
+    assert_eq!(node.version_of("web"), "1");
 }
 
 fn kube_image_and_build_files_are_judged_by_their_units(node: &Node) {

@@ -28,7 +28,7 @@ use crate::input::{Loaded, Selection};
 use crate::pipeline::Request;
 use crate::render::report::View;
 use crate::render::{Audience, Progress};
-use crate::state::FrontEnd;
+use crate::state::{FrontEnd, directory};
 
 /// A pass that lasts longer than this is waiting for something, and healing goes on beside it.
 const LONG_PASS: Duration = Duration::from_secs(1);
@@ -38,6 +38,9 @@ const MOST_HEALS: usize = 4;
 
 /// How often to ask whether the boot has ended.
 const BOOT_POLL: Duration = Duration::from_millis(500);
+
+/// How long a boot may keep an unfinished update from its verdict. A bad version that never gets ready holds the boot up itself.
+const BOOT_PATIENCE: Duration = Duration::from_secs(30);
 
 /// Runs the daemon until a signal ends it. `load` reads the files of one stack.
 pub async fn run(
@@ -137,9 +140,11 @@ impl Daemon<'_> {
     async fn pass(&self) -> Result<Option<Instant>> {
         let access = &self.request.access;
         // At boot the units are starting by themselves, and at shutdown they are meant to stop.
+        let began = Instant::now();
         loop {
             let state = real::system_state(access).await?;
-            if state == SystemState::Running {
+            let is_overdue = state == SystemState::Starting && began.elapsed() > BOOT_PATIENCE;
+            if state == SystemState::Running || (is_overdue && self.has_unfinished_update().await) {
                 break;
             }
             reporter::status(&format!("waiting: the system is {state}"));
@@ -165,6 +170,12 @@ impl Daemon<'_> {
         self.waker.watch_inputs(&pass.inputs);
         self.reporter.borrow_mut().passed(&pass);
         Ok(pass.due)
+    }
+
+    async fn has_unfinished_update(&self) -> bool {
+        let host = real::connect(&self.request.access).await;
+        let state = host.and_then(|host| directory::load(host.store.as_ref()));
+        state.is_ok_and(|it| !it.transactions.is_empty())
     }
 
     /// Heals whenever a pass is kept waiting. Once begun, a run of healing is seen through.

@@ -35,7 +35,12 @@ impl Unit<'_> {
         let step = self.subject.step;
         let is_asked_for = step.goal.goes_back()
             || (step.options.pull == PullPolicy::Newer && self.subject.may_repeat());
-        if self.quadlet.updates_itself() && !is_asked_for && !self.is_image_followed() {
+        // It does not update a pinned unit.
+        let is_pinned = snapshot
+            .quadlet_files
+            .contains_key(&self.quadlet.pin_path());
+        if self.quadlet.updates_itself() && !is_pinned && !is_asked_for && !self.is_image_followed()
+        {
             return None;
         }
         self.subject.image_to_follow(self.present_image()?)

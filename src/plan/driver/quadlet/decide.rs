@@ -9,7 +9,7 @@ use crate::plan::driver::quadlet::{drift, files};
 use crate::plan::operation::QuadletOperation;
 use crate::plan::reason::{Names, Reason};
 use crate::spec::definition::Definition;
-use crate::spec::quadlet::{Files, Form, Quadlet, Role};
+use crate::spec::quadlet::{Files, Form, Quadlet, Role, pin};
 use crate::spec::step::Step;
 use crate::state::{HoldReason, Outcome, Record};
 
@@ -282,7 +282,22 @@ impl Unit<'_> {
         let subject = self.subject;
         let name = subject.wanted.name();
         let unit = &self.quadlet.runner.unit;
-        let mut work = files::install_and_load(name, unit, &self.files, subject.snapshot);
+        let mut wanted = self.files.clone();
+        // Without its pin, its next start would take another image with no gate.
+        let pin_path = self.quadlet.pin_path();
+        let named = subject
+            .definition()
+            .image()
+            .and_then(|it| subject.snapshot.images.get(it));
+        if let Some(found) = subject.snapshot.quadlet_files.get(&pin_path)
+            && named.is_some_and(|id| found.content != pin(id).content)
+            && subject.step.goal.reads_files()
+            && self.quadlet.runner.role == Role::Service
+            && self.is_to_be_started()
+        {
+            wanted.insert(pin_path, found.clone());
+        }
+        let mut work = files::install_and_load(name, unit, &wanted, subject.snapshot);
         // The files are in place already if somebody has edited them there.
         if work.is_empty()
             && self
