@@ -14,7 +14,6 @@ mod handlers;
 mod incidents;
 mod interrupt;
 mod keeping;
-mod lately_healthy;
 mod live;
 mod locks;
 mod machine;

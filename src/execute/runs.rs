@@ -9,7 +9,6 @@ use super::context::{Caller, Context};
 use super::event::Event;
 use super::forecast::{Forecast, abandon, rehearse, unheard_caller};
 use super::generations::{Recorder, is_tidying, note_setback};
-use super::lately_healthy;
 use super::live::{Live, has_decided_trial};
 use super::performer::Performer;
 use super::rehearsal::Rehearsal;
@@ -155,7 +154,8 @@ pub async fn apply_after(
             .collect();
         let recorder =
             recorder.insert(Recorder::begin(host, &run, &planned, &describe(steps), renames).await);
-        lately_healthy::note(host, &context);
+        // Without it, only a later run's gate is the weaker.
+        let _ = archive.set_seen_healthy(context.snapshot().lately_healthy.clone());
         if is_atomic {
             recorder.make_atomic(&steps[0].dir, &planned);
         }

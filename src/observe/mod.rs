@@ -2,6 +2,7 @@
 
 pub mod claims;
 pub mod env_file;
+pub mod health;
 pub mod inputs;
 mod links;
 pub mod needs;

@@ -53,6 +53,9 @@ pub async fn observe(host: &Host, steps: &[Step]) -> Result<Snapshot> {
     quadlet::observe(host, &quadlets, &mut snapshot).await?;
     snapshot.found_at_rest = quadlet::found_at_rest(steps, &snapshot);
     snapshot.added_in_place = quadlet::added_in_place(steps, &snapshot);
+    if steps.iter().any(|it| it.goal.reads_files()) {
+        snapshot.lately_healthy = super::health::lately_healthy(host, &snapshot);
+    }
     snapshot.manual_units = quadlet::manual_units(steps, &snapshot);
 
     account_for_stagings(host, &mut snapshot).await?;

@@ -26,6 +26,7 @@ use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::settings::Settings;
 use crate::spec::step::Step;
 use crate::spec::values::Sensitive;
+use crate::state::generation::SeenHealthy;
 use crate::state::images::Staging;
 use crate::state::{Edit, Record, State};
 
@@ -76,7 +77,7 @@ pub struct Snapshot {
     /// The places from which unit files have been moved away, and to which their earlier versions must return.
     pub left_homes: BTreeSet<String>,
     /// The services that were healthy when this run or a recent one began. It is empty for going back.
-    pub lately_healthy: BTreeSet<String>,
+    pub lately_healthy: BTreeMap<String, SeenHealthy>,
     /// See [`Self::is_manual`].
     pub manual_units: BTreeSet<String>,
     /// The units of the jobs that a rollback does not run, because they are not as they were.

@@ -381,7 +381,14 @@ fn check_container(definition: &Definition, found: Option<ContainerView>) {
 fn commands(report: &Report) -> String {
     let mut text = String::new();
     let mut has_recovered = false;
-    for entry in report.entries.iter().filter(|entry| entry.changed) {
+    let mut entries = Vec::from_iter(report.entries.iter().filter(|entry| entry.changed));
+    // Recoveries are reported as their probations end, side by side.
+    let recoveries = entries
+        .iter()
+        .take_while(|it| it.action == Action::Recover)
+        .count();
+    entries[..recoveries].sort_by_key(|it| &it.name);
+    for entry in entries {
         has_recovered |= entry.action == Action::Recover;
         text += &format!("{}:{}\n", entry.name, entry.action);
         for command in &entry.commands {

@@ -353,7 +353,11 @@ async fn unfold(seed: u64, story: &mut Vec<String>) {
             site.node.podman_rm(name);
         }
     }
-    let report = site.apply().await;
+    let mut report = site.apply().await;
+    // A container that was deleted during an unfinished update cannot be told from one that has crashed.
+    if account(&report).contains("it crashed after its run was interrupted") {
+        report = site.apply().await;
+    }
     story.push(format!(
         "at the end: {}\n  => {}",
         take_calls(&site),

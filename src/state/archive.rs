@@ -1,5 +1,5 @@
 //! Reads and writes the folder `generations`. Only a run that holds the run lock writes there, and
-//! one that changes nothing does not even read it.
+//! one that changes nothing reads no generation.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};

@@ -2,11 +2,10 @@
 
 use super::prepared;
 use crate::execute::context::Context;
-use crate::execute::lately_healthy;
 use crate::execute::live::Live;
 use crate::execute::run::Run;
 use crate::host::{Host, Result};
-use crate::observe::node;
+use crate::observe::{health, node};
 use crate::plan::inventory;
 use crate::plan::rollback::{Destination, Split, is_owed_value, is_rotated, splits};
 use crate::spec::options::Options;
@@ -65,7 +64,8 @@ pub async fn catch_up(
     *context.snapshot_mut() = snapshot;
     let mut prepared = prepared::prepare(host, context, destination, true, &|_| {}).await?;
     prepared.holds.clear();
-    lately_healthy::note(host, context);
+    let healthy = health::lately_healthy(host, &context.snapshot());
+    context.snapshot_mut().lately_healthy = healthy;
     let run = Run::new(context, &live, &prepared.steps);
     prepared::carry_out(&run, &prepared).await;
     Ok(run.has_lasting_failure())

@@ -245,7 +245,7 @@ pub fn replacement_gate(
     let needs_health = match wait {
         Wait::Healthy => true,
         Wait::Auto => {
-            snapshot.lately_healthy.contains(revision.name())
+            (!step.goal.is_healing() && snapshot.lately_healthy.contains_key(revision.name()))
                 || old.is_some_and(|old| old.is_running() && old.was_healthy)
         }
         Wait::Running => false,

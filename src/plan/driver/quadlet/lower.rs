@@ -431,7 +431,8 @@ fn health_gates_of_services(lowering: &Lowering<'_>) -> BTreeMap<String, Gate> {
         };
         let container = snapshot.container_of(runner);
         let was_healthy = container.is_some_and(|it| {
-            it.is_running() && (it.was_healthy || snapshot.lately_healthy.contains(record.name()))
+            it.is_running()
+                && (it.was_healthy || snapshot.lately_healthy.contains_key(record.name()))
         });
         let gate = replacement_gate(&record.revision, lowering.at.step, container, snapshot);
         if was_healthy && gate.needs_health {
