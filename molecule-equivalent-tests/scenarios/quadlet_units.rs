@@ -26,6 +26,7 @@ pub const SCENARIOS: &[Scenario] = &[
     full(scenario!(what_an_edit_in_place_has_brought_along_goes_back)),
     full(scenario!(an_edit_in_place_goes_back_on_a_full_disk).root_only()),
     full(scenario!(the_crash_of_a_pods_only_member_is_no_stop)),
+    full(scenario!(an_edit_that_was_read_and_taken_back_is_a_change)),
     full(scenario!(an_upheld_unit_is_judged_and_goes_back)),
     full(scenario!(credentials_and_patterns_of_env_files_are_inputs).root_only()),
     full(scenario!(a_container_may_carry_its_units_alias)),
@@ -577,6 +578,19 @@ fn a_file_that_is_added_in_place_goes_with_its_release(node: &Node) {
         assert_eq!(left, "store\nshop/store.container", "{change}");
         node.sh("test -s shop/heir.container.removed; rm shop/*.removed");
     }
+}
+
+fn an_edit_that_was_read_and_taken_back_is_a_change(node: &Node) {
+    node.write("web.env", "V=1");
+    define(node, "web", "EnvironmentFile=/lab/web.env");
+    node.converge();
+    node.sh("touch web.env");
+    node.converge().is(0, "");
+    node.sh("systemctl restart web");
+    node.converge().is(0, "");
+    node.sh("echo V=2 >web.env; systemctl restart web; echo V=1 >web.env");
+    node.converge().is(0, "web:replace");
+    assert_eq!(variable(node, "web"), "1");
 }
 
 fn an_edit_in_place_goes_back_on_a_full_disk(node: &Node) {

@@ -9,7 +9,7 @@ use crate::plan::reason::{Names, Reason};
 use crate::spec::options::PullPolicy;
 use crate::spec::quadlet::differing;
 use crate::spec::settings::differing_keys;
-use crate::state::HoldReason;
+use crate::state::{HoldReason, Record};
 
 impl Unit<'_> {
     pub(super) fn reason_to_restart(&self) -> Option<Reason> {
@@ -101,6 +101,9 @@ impl Unit<'_> {
                     .is_some_and(|(content, it)| content.modified <= it.read_its_files());
                 applied.digests.contains_key(name) || !is_older
             });
+            if changed.is_empty() {
+                changed.extend(self.doubtful_inputs(record).cloned());
+            }
             let mut secrets =
                 BTreeSet::from_iter(differing_keys(&applied.secrets, &wanted.secrets));
             secrets.extend(self.doubtful_secrets());
@@ -130,6 +133,23 @@ impl Unit<'_> {
             }
         }
         changed
+    }
+
+    /// The files that have been written since a start which no record tells of. They are as they were applied, but the
+    /// container may have read an edit that has been taken back since.
+    fn doubtful_inputs(&self, record: &Record) -> impl Iterator<Item = &String> {
+        let subject = self.subject;
+        let unrecorded = self.container.filter(|it| {
+            subject.step.goal.reads_files()
+                && record.definition().stays_up()
+                && it.is_running()
+                && record.container_id != it.id
+        });
+        let written = subject.inputs.files.iter().filter(move |(name, content)| {
+            subject.wanted.digests.contains_key(*name)
+                && unrecorded.is_some_and(|it| content.modified > it.read_its_files())
+        });
+        written.map(|(name, _)| name)
     }
 
     /// The secrets that have changed since a start which no record tells of, such as that of a rollback. A unit
