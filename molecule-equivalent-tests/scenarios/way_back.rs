@@ -13,7 +13,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_failed_rollback_leaves_all_users_on_the_newer_value),
     scenario!(a_stored_copy_keeps_its_owner),
     scenario!(a_rename_that_fails_goes_back),
-    scenario!(an_heir_stays_while_there_is_no_room_for_the_old_service),
+    scenario!(an_heir_stays_while_there_is_no_room_for_the_old_service).root_only(),
     scenario!(an_undone_rotation_has_its_user_up_before_what_comes_after_that),
     scenario!(a_failed_rename_takes_its_network_and_its_secret_back),
     scenario!(the_daemon_removes_the_old_service_before_it_tries_a_mended_heir),
