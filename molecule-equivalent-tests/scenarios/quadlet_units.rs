@@ -27,6 +27,8 @@ pub const SCENARIOS: &[Scenario] = &[
     full(scenario!(an_edit_in_place_goes_back_on_a_full_disk).root_only()),
     full(scenario!(the_crash_of_a_pods_only_member_is_no_stop)),
     full(scenario!(an_edit_that_was_read_and_taken_back_is_a_change)),
+    full(scenario!(a_service_stops_for_a_job_that_writes_its_data).root_only()),
+    full(scenario!(the_daemon_keeps_a_rollback_in_place).root_only()),
     full(scenario!(an_upheld_unit_is_judged_and_goes_back)),
     full(scenario!(credentials_and_patterns_of_env_files_are_inputs).root_only()),
     full(scenario!(a_container_may_carry_its_units_alias)),
@@ -578,6 +580,38 @@ fn a_file_that_is_added_in_place_goes_with_its_release(node: &Node) {
         assert_eq!(left, "store\nshop/store.container", "{change}");
         node.sh("test -s shop/heir.container.removed; rm shop/*.removed");
     }
+}
+
+fn a_service_stops_for_a_job_that_writes_its_data(node: &Node) {
+    let look = "ExecStartPre=sh -c 'systemctl is-active store >>/lab/log; true'";
+    let upgrade = |script: &str| once(node, "upgrade", script, look);
+    upgrade("true");
+    define(node, "store", &requiring("upgrade"));
+    node.converge();
+    for (script, code) in [("true 2", 0), ("false", 1)] {
+        node.sh(": >log");
+        upgrade(script);
+        assert_eq!(node.apply("").code, code);
+        assert_eq!(
+            node.sh("cat log; systemctl is-active store"),
+            "inactive\nactive"
+        );
+    }
+}
+
+fn the_daemon_keeps_a_rollback_in_place(node: &Node) {
+    let shop = format!("{INSTALLED}/shop");
+    define(node, "web", "EnvironmentFile=./env");
+    node.sh(&format!(
+        "mkdir -p {shop}; mv steps/step_1/* {shop}; cd {shop}; echo V=1 >env; container-manage apply .
+         echo V=2 >env; echo Image=localhost/lab:2 >>web.container; container-manage apply .; container-manage rollback"
+    ));
+    node.start_daemon_on("", "");
+    node.await_pass();
+    assert_eq!(variable(node, "web"), "1");
+    node.sh(&format!(
+        "echo V=3 >{shop}/env; await 'podman exec web env | grep -x V=3'"
+    ));
 }
 
 fn an_edit_that_was_read_and_taken_back_is_a_change(node: &Node) {

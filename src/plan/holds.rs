@@ -116,12 +116,27 @@ fn applies(hold: &Hold, step: &Step, wanted: &Revision, snapshot: &Snapshot) -> 
                 && !has_new_value
         }
         (None, Some(digest)) => {
-            *digest == wanted.definition.file_digest
-                && !has_new_inputs(hold, step, wanted)
+            let is_as_held =
+                *digest == wanted.definition.file_digest && !has_new_inputs(hold, step, wanted);
+            (is_as_held || is_restored_file(hold, wanted, snapshot))
                 && !(hold.reason == HoldReason::Reverted && has_new_secret(wanted, snapshot))
         }
         (None, None) => true,
     }
+}
+
+/// Whether a rollback has itself rewritten the user's file, and has left the release's other inputs as they were. That is nobody's edit.
+fn is_restored_file(hold: &Hold, wanted: &Revision, snapshot: &Snapshot) -> bool {
+    let record = snapshot.state.record(&wanted.config_id, wanted.name());
+    let (Some(applied), Some(held)) = (record.map(|it| &it.revision), &hold.inputs) else {
+        return false;
+    };
+    hold.reason == HoldReason::Reverted
+        && wanted.definition.is_in_place()
+        && applied.definition.file_digest == wanted.definition.file_digest
+        && inputs_of(applied) != inputs_of(wanted)
+        && held.digest == given_files(wanted)
+        && [&held.image_id, &applied.image_id].contains(&&wanted.image_id)
 }
 
 fn has_held_secret(wanted: &Revision, snapshot: &Snapshot) -> bool {

@@ -188,6 +188,11 @@ impl Definition {
         job.map(|runner| &runner.unit)
     }
 
+    /// Whether the node reads the user's very file, so that going back rewrites that.
+    pub fn is_in_place(&self) -> bool {
+        self.quadlet().is_some_and(|it| it.is_in_place)
+    }
+
     /// All that it says beside its settings and its resource.
     pub fn unit_keys(&self) -> Option<Keys> {
         self.quadlet().map(Quadlet::keys)

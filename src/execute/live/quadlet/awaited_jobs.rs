@@ -10,13 +10,24 @@ use crate::host::unit::UnitState;
 use crate::host::{ErrorKind, Result};
 use crate::spec::options::Limit;
 use crate::spec::quadlet::Role;
+use crate::state::{Lead, Phase};
 
 /// How often the jobs are looked at.
 const POLL: Duration = Duration::from_millis(500);
 
 /// The jobs that a start of this unit does not run: those that have run already, and those that a rollback passes over.
 pub fn spared_for(session: &Session<'_>, unit: &str) -> BTreeSet<String> {
-    &finished_but(session, unit) | &session.context.snapshot().changed_jobs
+    let snapshot = session.context.snapshot();
+    let mut spared = &finished_but(session, unit) | &snapshot.changed_jobs;
+    for transaction in snapshot.state.transactions.values() {
+        // A job whose update has failed has done its old work already.
+        if transaction.phase == Phase::Restarting
+            && matches!(&transaction.lead, Lead::Quadlet(it) if it.needs_quiet)
+        {
+            spared.extend(transaction.old_units());
+        }
+    }
+    spared
 }
 
 fn finished_but(session: &Session<'_>, unit: &str) -> BTreeSet<String> {

@@ -1,6 +1,6 @@
 //! Installing, starting, running and replacing a Quadlet unit.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use super::predecessor::predecessor;
 use crate::host::container::Health;
 use crate::host::unit::UnitState;
 use crate::observe::Snapshot;
+use crate::observe::renames::shared_claim;
 use crate::plan::decide::{Change, decide};
 use crate::plan::driver::quadlet::{drift, files};
 use crate::plan::entry_plan::{Plan, Proof};
@@ -53,7 +54,9 @@ pub fn lower(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
             }
             // One that is still running was started by a run that was killed, and is joined.
             let has_ended = snapshot.unit(&quadlet.runner.unit).state == UnitState::Active;
-            start(lowering, quadlet, has_ended, plan);
+            let is_running = snapshot.unit(&quadlet.runner.unit).state == UnitState::Starting;
+            let stops_writers = !is_running && !fellow_writers(lowering, quadlet).is_empty();
+            start(lowering, quadlet, has_ended || stops_writers, plan);
         }
         _ => {}
     }
@@ -279,7 +282,7 @@ fn start(lowering: &Lowering<'_>, quadlet: &Quadlet, stops_first: bool, plan: &m
         operations.add(QuadletOperation::Load(runner.unit.clone()));
         operations.append(files::seed(quadlet));
     }
-    let is_alone = runner.role != Role::Service;
+    let is_alone = runner.role != Role::Service && fellow_writers(lowering, quadlet).is_empty();
     if stops_first && !is_alone {
         operations.add(Note::Dependants {
             name: name.clone(),
@@ -389,6 +392,8 @@ fn replace(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
         plan.also_locks.extend(users.map(|it| it.name().to_owned()));
         health_gates = health_gates_of_services(lowering);
     }
+    // Each has a turn of its own, and its old version may not take what the job leaves.
+    let writers = fellow_writers(lowering, quadlet);
     let mut transaction = lowering.transaction();
     if lowering.at.step.goal.reads_files() {
         transaction.hold = Some(holds::for_rollback(revision, snapshot));
@@ -401,11 +406,27 @@ fn replace(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
         old,
         predecessor,
         gate,
-        excused: drift::failing_units(snapshot),
+        excused: &drift::failing_units(snapshot) | &writers,
+        needs_quiet: !writers.is_empty(),
         health_gates,
         newcomers: newcomers(lowering, quadlet),
     }));
     plan.then_replace(transaction, Operations::default());
+}
+
+/// The units of the running services that require a job, and write to data that it writes too. What they wrote
+/// while it converts that data could be lost, so they stop for it, as under systemd.
+fn fellow_writers(lowering: &Lowering<'_>, quadlet: &Quadlet) -> BTreeSet<String> {
+    let (job, snapshot) = (&lowering.revision().definition, lowering.snapshot);
+    let writers = snapshot.state.all_records().filter(|it| {
+        let service = it.definition();
+        quadlet.runner.role == Role::Job
+            && service.stays_up()
+            && service.requires(job)
+            && holds::is_up(it.name(), snapshot)
+            && shared_claim(job, service).is_some()
+    });
+    writers.map(|it| it.revision.unit()).collect()
 }
 
 /// See [`QuadletChange::newcomers`].

@@ -107,7 +107,7 @@ impl Replacement<'_> {
     fn stop(&self, runner: &Runner) -> QuadletOperation {
         QuadletOperation::Stop {
             runner: runner.clone(),
-            is_alone: runner.stops_alone(),
+            is_alone: runner.stops_alone() && !self.change.needs_quiet,
         }
     }
 
