@@ -11,6 +11,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_killed_run_leaves_nothing_down)
         .quick_on(Trixie)
         .needs(Need::Failpoints),
+    scenario!(a_program_that_has_been_upgraded_still_has_a_guard).needs(Need::Failpoints),
     scenario!(a_run_killed_at_every_operation_leaves_nothing_down)
         .needs(Need::Failpoints)
         .root_only(),
@@ -143,6 +144,19 @@ fn a_killed_run_leaves_nothing_down(node: &Node) {
     node.sh(AWAIT_GUARD);
     node.assert_only("dbms", "dbms");
     node.converge().is(0, "");
+}
+
+fn a_program_that_has_been_upgraded_still_has_a_guard(node: &Node) {
+    node.define("dbms", version(1, json!({})));
+    node.converge();
+    node.define("dbms", version(2, json!({})));
+    node.sh(&format!(
+        "install() {{ cp --remove-destination $(command -v container-manage) program; }}
+         install; exec 3<program; install
+         CONTAINER_MANAGE_FAILPOINT=kill:{} fails /proc/self/fd/3 apply steps",
+        Call::RenameOld as u32
+    ));
+    node.await_version("dbms", "2");
 }
 
 fn a_run_killed_at_every_operation_leaves_nothing_down(node: &Node) {

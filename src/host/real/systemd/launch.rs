@@ -73,7 +73,12 @@ impl Systemd {
         self.guard.replace(Some(unit.clone()));
         let program = std::env::current_exe()
             .map_err(|cause| Error::new(format!("cannot find this program: {cause}")))?;
-        let mut command = vec![program.display().to_string(), "guard".to_owned()];
+        // The kernel marks the path of a program that has been replaced since it started, as by an upgrade.
+        let program = program.display().to_string();
+        let mut command = vec![
+            program.trim_end_matches(" (deleted)").to_owned(),
+            "guard".to_owned(),
+        ];
         command.extend(self.own_flags.iter().cloned());
         let launch = Launch {
             purpose: "guard",
