@@ -153,7 +153,8 @@ fn a_program_that_has_been_upgraded_still_has_a_guard(node: &Node) {
     node.sh(&format!(
         "install() {{ cp --remove-destination $(command -v container-manage) program; }}
          install; exec 3<program; install
-         CONTAINER_MANAGE_FAILPOINT=kill:{} fails /proc/self/fd/3 apply steps",
+         CONTAINER_MANAGE_FAILPOINT=freeze:{} /proc/self/fd/3 apply steps >/dev/null 2>&1 &
+         await grep ^State:.T /proc/$!/status; kill -9 $!",
         Call::RenameOld as u32
     ));
     node.await_version("dbms", "2");

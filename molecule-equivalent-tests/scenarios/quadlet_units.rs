@@ -29,6 +29,8 @@ pub const SCENARIOS: &[Scenario] = &[
     full(scenario!(an_edit_that_was_read_and_taken_back_is_a_change)),
     full(scenario!(a_service_stops_for_a_job_that_writes_its_data).root_only()),
     full(scenario!(the_daemon_keeps_a_rollback_in_place).root_only()),
+    full(scenario!(going_back_writes_to_no_directory_of_the_users)),
+    full(scenario!(a_mounted_directory_keeps_its_links)),
     full(scenario!(an_upheld_unit_is_judged_and_goes_back)),
     full(scenario!(credentials_and_patterns_of_env_files_are_inputs).root_only()),
     full(scenario!(a_container_may_carry_its_units_alias)),
@@ -580,6 +582,41 @@ fn a_file_that_is_added_in_place_goes_with_its_release(node: &Node) {
         assert_eq!(left, "store\nshop/store.container", "{change}");
         node.sh("test -s shop/heir.container.removed; rm shop/*.removed");
     }
+}
+
+fn going_back_writes_to_no_directory_of_the_users(node: &Node) {
+    node.define_quadlet("site/page", "first");
+    define(node, "web", "Volume=./site:/site:ro");
+    node.converge();
+    node.write("elsewhere/page", "second");
+    node.define_quadlet("renamed/page", "second");
+    for source in ["/lab/elsewhere", "./renamed"] {
+        define(
+            node,
+            "web",
+            &format!("Volume={source}:/site:ro\nExec=false"),
+        );
+        node.apply("--settle 3s").is(1, "web:replace:rolled_back");
+        assert_eq!(node.sh("podman exec web cat /site/page"), "first");
+        assert_eq!(
+            node.sh("cat elsewhere/page steps/*/renamed/page"),
+            "secondsecond"
+        );
+    }
+}
+
+fn a_mounted_directory_keeps_its_links(node: &Node) {
+    let release = |text: &str, more: &str| {
+        node.define_quadlet("site/available", text);
+        let unit = quadlet("web", more).replace("Volume=/lab:/lab", "Volume=./site:/site:ro");
+        node.define_quadlet("web.container", &unit);
+    };
+    release("first", "");
+    node.sh("ln -s /site/available steps/step_1/site/enabled");
+    node.converge();
+    release("second", "Exec=false");
+    node.apply("--settle 3s").is(1, "web:replace:rolled_back");
+    assert_eq!(node.sh("podman exec web cat /site/enabled"), "first");
 }
 
 fn a_service_stops_for_a_job_that_writes_its_data(node: &Node) {

@@ -7,6 +7,7 @@ use super::session::Session;
 use crate::compat::config_hash::CONFIG_DATA;
 use crate::observe::Snapshot;
 use crate::spec::definition::Definition;
+use crate::spec::quadlet::installed_path;
 use crate::spec::values::Mount;
 use crate::state::{Edit, Transaction};
 
@@ -38,6 +39,7 @@ pub async fn link_sources(session: &Session<'_>, name: &str, new: &Definition) {
             .iter()
             .find(|it| it.destination == old.destination);
         if let Some(lost) = old.host_path().filter(|path| !exists(path))
+            && !is_brought_along(lost, name, &session.context.snapshot())
             && holds_only_configuration(lost, &old_mounts, &session.context.snapshot())
             && let Some(moved) = successor.and_then(Mount::host_path).filter(|it| exists(it))
         {
@@ -52,6 +54,13 @@ pub async fn link_sources(session: &Session<'_>, name: &str, new: &Definition) {
             });
         }
     }
+}
+
+/// Whether going back writes this path again from the old version's own files. Through a link, that would overwrite the user's.
+fn is_brought_along(path: &str, name: &str, snapshot: &Snapshot) -> bool {
+    let versions = snapshot.quadlets.get(name).into_iter().flatten();
+    let mut files = versions.flat_map(|it| it.files.keys());
+    files.any(|it| Path::new(&installed_path(it, &snapshot.realm)).starts_with(path))
 }
 
 /// A link would redirect every container that mounts the path or a part of it, so none may write.

@@ -5,8 +5,9 @@
 //! | any, in a file that is managed in place | where it does now | watched, unless it is data |
 //! | one that a container can write to | the base | seeded once |
 //! | one that is only read | the entry's own inputs, or the base if the file had one before | carried |
-//! | one that is too large to carry, or leads out of the step | the source | watched |
+//! | one that is too large to carry, leads out of the step, or holds a link that leaves it | the source | watched |
 
+use std::cell::Cell;
 use std::path::{Path, PathBuf};
 
 use super::Sources;
@@ -282,7 +283,18 @@ impl Placer<'_> {
             (usage != Use::Mounts || listing.written().all(|data| data != path))
                 && !(has_units && path.rsplit('/').next().is_some_and(is_no_input))
         };
-        let files = match self.sources.carried(source, &is_wanted) {
+        let has_outer_link = Cell::new(false);
+        let look_at = |path: &str| {
+            let is_wanted = is_wanted(path);
+            has_outer_link.set(
+                has_outer_link.get() || (is_wanted && self.sources.is_link_out_of(path, source)),
+            );
+            is_wanted
+        };
+        let carried = self.sources.carried(source, &look_at);
+        // Only the container can follow such a link, and a copy has none.
+        let must_stay = usage == Use::Mounts && self.is_own() && has_outer_link.get();
+        let files = match carried.map(|files| files.filter(|_| !must_stay)) {
             Ok(Some(files)) if files.is_empty() && self.sources.is_dir(source) => {
                 [(join(source, PLACEHOLDER), File::of_text(String::new()))].into()
             }

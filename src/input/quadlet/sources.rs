@@ -143,6 +143,19 @@ impl Sources<'_> {
         Ok(None)
     }
 
+    /// Whether a path is a link that, where `root` is mounted, does not lead to something within that.
+    pub fn is_link_out_of(&self, path: &str, root: &str) -> bool {
+        let Self::Directory(dir) = self else {
+            return false;
+        };
+        dir.join(path).read_link().is_ok_and(|target| {
+            let target = join(&join(path, ".."), &target.to_string_lossy());
+            target.starts_with('/')
+                || target.starts_with("..")
+                || !Path::new(&target).starts_with(root)
+        })
+    }
+
     /// The content of a regular file. The read ends one byte after `room`.
     fn bytes(&self, path: &str, room: u64) -> io::Result<Option<Vec<u8>>> {
         match self {
