@@ -612,7 +612,7 @@ fn a_mounted_directory_keeps_its_links(node: &Node) {
         node.define_quadlet("web.container", &unit);
     };
     release("first", "");
-    node.sh("ln -s /site/available steps/step_1/site/enabled");
+    node.sh("ln -s /site/available steps/step_1/site/enabled; touch common; ln -s ../../../common steps/step_1/site");
     node.converge();
     release("second", "Exec=false");
     node.apply("--settle 3s").is(1, "web:replace:rolled_back");

@@ -19,6 +19,11 @@ fn place_of(digest: &str) -> PathBuf {
     Path::new(CONFIGS).join(digest)
 }
 
+/// Where a copy's digest is, if that is not its source's.
+fn own_digest_place(digest: &str) -> PathBuf {
+    place_of(&format!("{digest}@digest"))
+}
+
 async fn has_digest(session: &Session<'_>, path: &Path, digest: &str) -> bool {
     let content = session.host.files.digest(Recipe::Own, path, &[]).await;
     content.is_ok_and(|it| it.digest == digest)
@@ -45,8 +50,21 @@ pub async fn store(session: &Session<'_>, revision: &Revision) -> Result<()> {
             .state
             .stored_inputs
             .insert(digest.clone());
-        // It may have been edited meanwhile.
-        if !has_digest(session, &store.locate(&place), digest).await {
+        let own = session
+            .host
+            .files
+            .digest(Recipe::Own, &store.locate(&place), &[])
+            .await?
+            .digest;
+        if own == *digest {
+            continue;
+        }
+        // It has a relative link that leads elsewhere from the copy, or else it has been edited meanwhile.
+        if has_digest(session, path, digest).await {
+            store
+                .writer()
+                .write(&own_digest_place(digest), own.as_bytes())?;
+        } else {
             session
                 .context
                 .snapshot_mut()
@@ -124,7 +142,16 @@ pub async fn changed(session: &Session<'_>, revision: &Revision) -> BTreeMap<Pat
             continue;
         }
         let copy = whole_path(session, &place_of(digest));
-        if session.host.files.exists(&copy) && has_digest(session, &copy, digest).await {
+        let noted = session
+            .host
+            .store
+            .read(&own_digest_place(digest))
+            .ok()
+            .flatten();
+        let own = noted.and_then(|it| String::from_utf8(it).ok());
+        if session.host.files.exists(&copy)
+            && has_digest(session, &copy, own.as_ref().unwrap_or(digest)).await
+        {
             found.insert(PathBuf::from(path), copy);
         } else {
             session.context.warn(format!(
