@@ -21,11 +21,11 @@ use crate::spec::values::{Dependency, When};
 use crate::state::{Hold, HoldReason, Record, State, StepRecord};
 
 /// Where a step comes in a rollback, and which it is.
-type Place = (Phase, Option<u32>, PathBuf, String, &'static str);
+type Place = (Round, Option<u32>, PathBuf, String, &'static str);
 
 /// A unit reads a secret when it starts, so stacks that share one go back in the order in which it reaches them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Phase {
+enum Round {
     /// A borrower's own secret that yet another stack uses.
     LentSecret,
     Ordinary,
@@ -45,7 +45,7 @@ pub fn steps(
     for one in &destination.returns {
         let revision = revision_to_restore(one, destination, snapshot);
         let place = (
-            phase(&one.to, &loans),
+            round(&one.to, &loans),
             step_number(&revision.dir),
             revision.dir.clone(),
             revision.config_id.clone(),
@@ -111,13 +111,13 @@ fn is_one_stack(one: &Record, other: &Record) -> bool {
     stack_dir(&one.revision.dir) == stack_dir(&other.revision.dir)
 }
 
-fn phase(record: &Record, loans: &[(&Record, &Record)]) -> Phase {
+fn round(record: &Record, loans: &[(&Record, &Record)]) -> Round {
     if !loans.iter().any(|(_, user)| is_one_stack(user, record)) {
-        Phase::Ordinary
+        Round::Ordinary
     } else if loans.iter().any(|(secret, _)| secret.id() == record.id()) {
-        Phase::LentSecret
+        Round::LentSecret
     } else {
-        Phase::Borrower
+        Round::Borrower
     }
 }
 

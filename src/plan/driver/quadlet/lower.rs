@@ -53,10 +53,12 @@ pub fn lower(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
                 return replace(lowering, quadlet, plan);
             }
             // One that is still running was started by a run that was killed, and is joined.
-            let has_ended = snapshot.unit(&quadlet.runner.unit).state == UnitState::Active;
-            let is_running = snapshot.unit(&quadlet.runner.unit).state == UnitState::Starting;
-            let stops_writers = !is_running && !fellow_writers(lowering, quadlet).is_empty();
-            start(lowering, quadlet, has_ended || stops_writers, plan);
+            let stops_first = match snapshot.unit(&quadlet.runner.unit).state {
+                UnitState::Active => true,
+                UnitState::Starting => false,
+                _ => !fellow_writers(lowering, quadlet).is_empty(),
+            };
+            start(lowering, quadlet, stops_first, plan);
         }
         _ => {}
     }
@@ -432,11 +434,7 @@ fn fellow_writers(lowering: &Lowering<'_>, quadlet: &Quadlet) -> BTreeSet<String
 /// See [`QuadletChange::newcomers`].
 fn newcomers(lowering: &Lowering<'_>, quadlet: &Quadlet) -> Vec<String> {
     let snapshot = lowering.snapshot;
-    let is_newcomer = |it: &Quadlet| {
-        snapshot.added_in_place.contains(&it.runner.unit)
-            && !snapshot.has_had(it)
-            && it.starts_with(quadlet)
-    };
+    let is_newcomer = |it: &Quadlet| snapshot.is_added_in_place(it) && it.starts_with(quadlet);
     let definitions = lowering.at.step.definitions.iter();
     let found = definitions.filter(|it| it.quadlet().is_some_and(is_newcomer));
     found.map(|it| it.name.clone()).collect()
