@@ -31,6 +31,7 @@ mod probation;
 mod pulls;
 mod quadlet;
 mod quadlet_export;
+mod quadlet_jobs;
 mod quadlet_layouts;
 mod quadlet_paths;
 mod quadlet_units;
@@ -65,6 +66,7 @@ pub fn all() -> impl Iterator<Item = &'static Scenario> {
         quadlet::SCENARIOS,
         quadlet_layouts::SCENARIOS,
         quadlet_paths::SCENARIOS,
+        quadlet_jobs::SCENARIOS,
         quadlet_units::SCENARIOS,
         stack::SCENARIOS,
         rootless::SCENARIOS,
@@ -119,6 +121,7 @@ pub fn core() -> impl Iterator<Item = &'static Scenario> {
         quadlet::SCENARIOS,
         quadlet_layouts::SCENARIOS,
         quadlet_paths::SCENARIOS,
+        quadlet_jobs::SCENARIOS,
         quadlet_units::SCENARIOS,
         generations::SCENARIOS,
         rollback_neighbours::SCENARIOS,

@@ -38,6 +38,8 @@ pub struct Run<'a> {
     /// A handler that has failed is not tried again in the same run.
     pub failed_handlers: RefCell<BTreeSet<EntryId>>,
     pub probations: Probations,
+    /// The services that it has stopped for jobs in the current step.
+    pub stood_aside: RefCell<BTreeSet<String>>,
     /// The node's time when it began.
     pub began: DateTime<Utc>,
     /// The entries whose updates have gone back, and were then rescued.
@@ -89,6 +91,7 @@ impl<'a> Run<'a> {
             under_way: RefCell::default(),
             failed_handlers: RefCell::default(),
             probations: Probations::default(),
+            stood_aside: RefCell::default(),
             began: context.snapshot().now,
             gone_back: RefCell::default(),
             latest: RefCell::default(),
@@ -357,10 +360,17 @@ impl<'a> Run<'a> {
             Note::Insist(notice) => vec![records::notify(notice, true)],
             Note::Withdraw(notice) => vec![records::withdraw(notice, &context.snapshot())],
             Note::Dependants { name, unit } => {
-                let owed = self.owe_starts(name, unit).await?;
+                let units = self.performer.running_dependants(unit).await?;
+                let owed = self.owe_starts(name, units);
                 let is_lost = |edit| self.performer.store(edit, true).is_err();
                 trace.spares_dependants = owed.is_some_and(is_lost);
                 Vec::new()
+            }
+            Note::StandAside { name, unit } => {
+                let mut units = self.performer.running_dependants(unit).await?;
+                units.insert(0, unit.clone());
+                self.stood_aside.borrow_mut().insert(name.clone());
+                Vec::from_iter(self.owe_starts(name, units))
             }
             Note::StartDependants(name) => self.start_owed(name, trace).await?,
             Note::WarnOfDependants { name, unit } => {
@@ -371,7 +381,7 @@ impl<'a> Run<'a> {
             }
         };
         let is_required = match note {
-            Note::Notify(_) => true,
+            Note::Notify(_) | Note::StandAside { .. } => true,
             Note::Record(recording) => recording.is_required,
             _ => false,
         };
@@ -381,10 +391,9 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    async fn owe_starts(&self, name: &str, unit: &str) -> Result<Option<Edit>, Failure> {
-        let units = self.performer.running_dependants(unit).await?;
+    fn owe_starts(&self, name: &str, units: Vec<String>) -> Option<Edit> {
         if units.is_empty() {
-            return Ok(None);
+            return None;
         }
         let earlier = self.context.snapshot().state.owed_starts.get(name).cloned();
         let mut owed = earlier.unwrap_or_else(|| OwedStarts {
@@ -392,7 +401,7 @@ impl<'a> Run<'a> {
             units: Vec::new(),
         });
         owed.add(units);
-        Ok(Some(Edit::Save(Item::OwedStarts(owed))))
+        Some(Edit::Save(Item::OwedStarts(owed)))
     }
 
     async fn start_owed(&self, name: &str, trace: &mut Trace) -> Result<Vec<Edit>, Failure> {
@@ -402,6 +411,17 @@ impl<'a> Run<'a> {
         };
         let starts = replacement::start_dependants(&owed.units, &self.context.snapshot());
         Box::pin(self.try_all(starts, trace)).await?;
-        Ok(vec![Edit::Delete(Item::OwedStarts(owed))])
+        let snapshot = self.context.snapshot();
+        let mut edits = Vec::new();
+        // Its own record goes on owing it that start, or it would pass for stopped by an operator.
+        if trace
+            .unstarted
+            .keys()
+            .any(|unit| snapshot.state.is_standing_aside(unit) && owed.units.first() == Some(unit))
+        {
+            edits.extend(records::start_owed(name, true, &snapshot));
+        }
+        edits.push(Edit::Delete(Item::OwedStarts(owed)));
+        Ok(edits)
     }
 }

@@ -1,12 +1,13 @@
 //! The steps of a run. Each has its orphans, its entries, a check that its services still run, and
 //! its handlers.
 
+use crate::plan::operation::Note;
 use std::collections::BTreeMap;
 
 use super::attempt::{IfBusy, attempt, fail};
 use super::event::{Completion, Finished};
 use super::handlers::{Flush, Handlers};
-use super::run::Run;
+use super::run::{Run, Trace};
 use super::{probation, schedule, turn};
 use crate::host::Result;
 use crate::observe::Snapshot;
@@ -101,6 +102,7 @@ async fn run_one(run: &Run<'_>, step: &Step, is_last: bool) -> bool {
     let handlers = Handlers::new(run, step);
     let mut walk = Walk::new(&step.graph, keeps_going(run, step));
     take_turns(run, step, &mut walk, &handlers).await;
+    start_those_aside(run).await;
     report_rescues(run, step, &walk);
 
     // The entries may have moved the guests that kept an orphan.
@@ -125,6 +127,22 @@ async fn run_one(run: &Run<'_>, step: &Step, is_last: bool) -> bool {
 
 fn flush_if(may_flush: bool) -> Flush {
     if may_flush { Flush::All } else { Flush::Urgent }
+}
+
+/// Starts the services that have stood aside for jobs, and whose own turns have not started them.
+async fn start_those_aside(run: &Run<'_>) {
+    for name in run.stood_aside.take() {
+        let mut trace = Trace::default();
+        // An operator may have stopped it meanwhile. Without an answer, it starts.
+        let _ = run.performer.refresh(std::slice::from_ref(&name)).await;
+        if let Err(failure) = run
+            .perform(Note::StartDependants(name.clone()).into(), &mut trace)
+            .await
+        {
+            run.fail(failure.of(&name).message);
+        }
+        run.report_dependants(&trace);
+    }
 }
 
 fn save_step(run: &Run<'_>, step: &Step) {

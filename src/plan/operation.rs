@@ -325,6 +325,8 @@ pub enum Note {
     StartOwed { name: String, is_owed: bool },
     /// Remembers the running units that a stop of this service's unit will stop too.
     Dependants { name: String, unit: String },
+    /// Remembers the service's own unit with them. It must not stop if this cannot be stored.
+    StandAside { name: String, unit: String },
     /// Starts the units that `Dependants` has remembered, and forgets them.
     StartDependants(String),
     /// Warns of the running units that a stop of this service's unit will stop too.

@@ -193,6 +193,8 @@ pub enum Reason {
     LeftOver,
     #[strum(to_string = "an interrupted run left units stopped")]
     StartsOwed,
+    #[strum(to_string = "its jobs have gone back")]
+    JobsAreBack,
 
     // Why an entry has no turn.
     #[strum(to_string = "the run was interrupted")]

@@ -79,9 +79,6 @@ pub struct QuadletChange {
     /// The entries that have been added in place, and would start with its old version too. They go if that comes back.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub newcomers: Vec<String>,
-    /// Whether it is a job that must not run beside the units that require it, since it writes their data.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub needs_quiet: bool,
 }
 
 /// A Quadlet unit as it was before a change.
@@ -219,10 +216,7 @@ impl Transaction {
             .map(|one| one.old.unit.clone())
             .collect();
         if let Lead::Quadlet(change) = &self.lead {
-            let lasting = change
-                .old
-                .iter()
-                .filter(|old| change.needs_quiet || !old.runner.stops_alone());
+            let lasting = change.old.iter().filter(|old| !old.runner.stops_alone());
             units.extend(lasting.map(|old| old.runner.unit.clone()));
         }
         units.extend(self.predecessor().map(|old| old.unit.clone()));

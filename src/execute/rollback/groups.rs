@@ -1,7 +1,8 @@
 //! A pod or a volume that has been replaced is as its members' new versions expect it. So it goes back if one of
 //! those is not up in its new version, with the other members that have changed. So does a service that has left
-//! such a one behind on their former network.
+//! such a one behind on their former network. So do the jobs after which the old version of their service has not started.
 
+use crate::plan::driver::quadlet::quiet;
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::observe::Snapshot;
@@ -54,6 +55,18 @@ pub fn half_updated(
                         .chain([whole])
                         .map(|it| (id(it), failed.name.clone())),
                 );
+            }
+        }
+        let changed_jobs = step
+            .definitions
+            .iter()
+            .filter(|it| it.job_unit().is_some() && has_changed(it) && !must_stay(it));
+        for job in changed_jobs {
+            let starters = quiet::starters_of(job, step);
+            let is_stranded =
+                |it: &&&Definition| now(it).is_some_and(|it| quiet::is_stranded(it, snapshot));
+            if let Some(service) = starters.iter().find(is_stranded) {
+                found.insert(id(job), service.name.clone());
             }
         }
     }

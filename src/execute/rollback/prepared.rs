@@ -1,5 +1,7 @@
 //! The run that takes the node to a destination, whoever has chosen that.
 
+use crate::execute::attempt::{IfBusy, attempt};
+use crate::plan::driver::quadlet::quiet;
 use std::time::Duration;
 
 use super::needs::Needs;
@@ -188,7 +190,31 @@ pub async fn undo(
     run.is_undoing = true;
     prepared.needs.fetch_images(&live).await;
     carry_out(&run, &prepared).await;
+    bring_back_stranded(&run).await;
     Ok(problems.is_empty() && !run.has_failed())
+}
+
+/// Starts the services that could not start after jobs which have now gone back. Those jobs run with them.
+async fn bring_back_stranded(run: &Run<'_>) {
+    let jobs = std::mem::take(&mut run.context.snapshot_mut().changed_jobs);
+    let mut names = Vec::new();
+    {
+        let snapshot = run.context.snapshot();
+        let records = snapshot.state.all_records().filter(|it| {
+            !jobs.is_empty()
+                && run
+                    .steps
+                    .iter()
+                    .any(|step| step.config_id == it.config_id())
+                && quiet::is_stranded(it, &snapshot)
+        });
+        names.extend(records.map(|it| it.name().to_owned()));
+    }
+    for name in names {
+        let make_plan = |snapshot: &Snapshot| quiet::bring_back(&name, snapshot);
+        let plan = make_plan(&run.context.snapshot());
+        run.finish(attempt(run, plan, &make_plan, IfBusy::Wait).await.finished);
+    }
 }
 
 /// All that is stored of what has been.

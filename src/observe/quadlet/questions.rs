@@ -1,6 +1,8 @@
 //! What the state and a snapshot can say about Quadlet units.
 
+use crate::spec::values::MountSource;
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::rc::Rc;
 
 use crate::compat::flavor::container_of;
@@ -72,6 +74,9 @@ impl Snapshot {
     /// Whether a unit is down, and a run leaves it so.
     pub fn is_passed_over(&self, quadlet: &Quadlet) -> bool {
         let state = self.unit(&quadlet.runner.unit).state;
+        if self.state.is_standing_aside(&quadlet.runner.unit) {
+            return false;
+        }
         quadlet.is_run_by_hand()
             || (state.is_down() && self.has_unmet_condition(quadlet))
             || (state.is_down() && self.is_manual(quadlet))
@@ -179,6 +184,37 @@ impl Snapshot {
         Vec::from_iter(BTreeSet::from_iter(found))
     }
 
+    /// Whether a job mounts data that a service writes, or names its path in a command on the host. One that only
+    /// reads may be moving that data elsewhere.
+    pub fn works_on_data_of(&self, job: &Definition, service: &Definition) -> bool {
+        let mounts = |it: &Definition| {
+            let pod = it.footprint().joined_pod();
+            let pods = self
+                .installed_quadlets()
+                .filter(|it| pod == Some(&it.file_name));
+            let mut all = it.footprint().mounts();
+            all.extend(pods.flat_map(|it| it.mounts()));
+            all
+        };
+        let on_host = job.quadlet().filter(|it| it.runner.container.is_none());
+        let words = on_host.map_or(Vec::new(), |it| {
+            it.document_in(&it.files).words("Service", "ExecStart")
+        });
+        let used = mounts(job);
+        let mut written = mounts(service).into_iter().filter(|it| !it.is_read_only());
+        service.stays_up()
+            && written.any(|data| match (&data.source, data.host_path()) {
+                (MountSource::Named(_), _) => used.iter().any(|it| it.source == data.source),
+                (_, Some(path)) if is_data(path) => {
+                    used.iter().any(|it| it.overlaps(path))
+                        || words
+                            .iter()
+                            .any(|it| it.contains(path.trim_end_matches('/')))
+                }
+                _ => false,
+            })
+    }
+
     /// The versions of the file that makes this unit, wanted or applied.
     pub fn quadlets_of(&self, unit: &str) -> impl Iterator<Item = &Rc<Quadlet>> {
         let known = self.quadlets.values().flatten();
@@ -243,4 +279,10 @@ impl Snapshot {
             && records
                 .any(|it| it.definition().is_container() && stack_dir(&it.revision.dir) == stack)
     }
+}
+
+/// Whether a host's path can hold data that lasts, unlike a socket or a device.
+fn is_data(path: &str) -> bool {
+    let passing = ["/run", "/var/run", "/dev", "/proc", "/sys"];
+    !passing.iter().any(|it| Path::new(path).starts_with(it))
 }

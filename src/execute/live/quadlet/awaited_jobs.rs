@@ -7,27 +7,16 @@ use tokio::time::{Instant, sleep};
 
 use crate::execute::live::session::Session;
 use crate::host::unit::UnitState;
-use crate::host::{ErrorKind, Result};
+use crate::host::{Error, ErrorKind, Result};
 use crate::spec::options::Limit;
 use crate::spec::quadlet::Role;
-use crate::state::{Lead, Phase};
 
 /// How often the jobs are looked at.
 const POLL: Duration = Duration::from_millis(500);
 
 /// The jobs that a start of this unit does not run: those that have run already, and those that a rollback passes over.
 pub fn spared_for(session: &Session<'_>, unit: &str) -> BTreeSet<String> {
-    let snapshot = session.context.snapshot();
-    let mut spared = &finished_but(session, unit) | &snapshot.changed_jobs;
-    for transaction in snapshot.state.transactions.values() {
-        // A job whose update has failed has done its old work already.
-        if transaction.phase == Phase::Restarting
-            && matches!(&transaction.lead, Lead::Quadlet(it) if it.needs_quiet)
-        {
-            spared.extend(transaction.old_units());
-        }
-    }
-    spared
+    &finished_but(session, unit) | &session.context.snapshot().changed_jobs
 }
 
 fn finished_but(session: &Session<'_>, unit: &str) -> BTreeSet<String> {
@@ -94,6 +83,45 @@ fn is_outdated_job(session: &Session<'_>, unit: &str) -> bool {
 pub async fn start_dependant(session: &Session<'_>, unit: &str) -> Result<()> {
     if session.context.snapshot().changed_jobs.contains(unit) {
         return Ok(());
+    }
+    if session.context.snapshot().state.is_standing_aside(unit) {
+        return resume(session, unit).await;
+    }
+
+    /// Starts the old version of a service that has stood aside. A killed run may have left a job at work on its data.
+    async fn resume(session: &Session<'_>, unit: &str) -> Result<()> {
+        let init = &session.host.init;
+        let mut jobs = Vec::new();
+        {
+            let snapshot = session.context.snapshot();
+            let state = &snapshot.state;
+            if let Some(service) = state.quadlet_named(unit) {
+                let all = state.all_records().map(|it| it.definition());
+                let working = all.filter(|it| snapshot.works_on_data_of(it, service.definition()));
+                jobs.extend(working.filter_map(|it| it.job_unit().cloned()));
+            }
+        }
+        let ending = async {
+            for job in &jobs {
+                while matches!(init.state(job).await, Ok(UnitState::Starting)) {
+                    sleep(POLL).await;
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            () = ending => {}
+            job = first_overdue(session, &jobs) => {
+            return Err(Error::new(format!("{unit} stays down while {job} is at work on its data: apply again when that has ended")));
+        }
+        }
+        start_again(session, unit).await?;
+        if init.state(unit).await? == UnitState::Inactive {
+            return Err(Error::new(format!(
+                "a condition of {unit} does not hold after its jobs"
+            )));
+        }
+        Ok(())
     }
     let jobs = awaited_jobs(session, unit).await?;
     let spared = spared_for(session, unit);

@@ -92,7 +92,13 @@ fn is_at_rest(quadlet: &Quadlet, snapshot: &Snapshot) -> bool {
     snapshot.is_manual(quadlet) && snapshot.unit(&quadlet.runner.unit).state.is_down()
 }
 
-fn start(name: &str, quadlet: &Quadlet, restarts: bool, snapshot: &Snapshot) -> Operations {
+/// Starts a unit that is down, or with `restarts` any.
+pub(super) fn start(
+    name: &str,
+    quadlet: &Quadlet,
+    restarts: bool,
+    snapshot: &Snapshot,
+) -> Operations {
     let runner = &quadlet.runner;
     let is_service = runner.role == Role::Service;
     let mut operations = keep_down(quadlet, false, snapshot);

@@ -1,15 +1,15 @@
 //! Installing, starting, running and replacing a Quadlet unit.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
 use super::decide::is_started;
 use super::predecessor::predecessor;
+use super::quiet;
 use crate::host::container::Health;
 use crate::host::unit::UnitState;
 use crate::observe::Snapshot;
-use crate::observe::renames::shared_claim;
 use crate::plan::decide::{Change, decide};
 use crate::plan::driver::quadlet::{drift, files};
 use crate::plan::entry_plan::{Plan, Proof};
@@ -42,6 +42,7 @@ pub fn lower(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
         Change::StartService { stops_first } => start(lowering, quadlet, stops_first, plan),
         Change::ReplaceService => replace(lowering, quadlet, plan),
         Change::RunJob { .. } => {
+            quiet::make_way(lowering, plan);
             let applied = snapshot.state.applied_quadlet(&lowering.name());
             let has_new_inputs = applied.is_some_and(|(it, _)| {
                 it.outcome == Some(Outcome::Succeeded)
@@ -53,11 +54,7 @@ pub fn lower(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
                 return replace(lowering, quadlet, plan);
             }
             // One that is still running was started by a run that was killed, and is joined.
-            let stops_first = match snapshot.unit(&quadlet.runner.unit).state {
-                UnitState::Active => true,
-                UnitState::Starting => false,
-                _ => !fellow_writers(lowering, quadlet).is_empty(),
-            };
+            let stops_first = snapshot.unit(&quadlet.runner.unit).state == UnitState::Active;
             start(lowering, quadlet, stops_first, plan);
         }
         _ => {}
@@ -284,7 +281,7 @@ fn start(lowering: &Lowering<'_>, quadlet: &Quadlet, stops_first: bool, plan: &m
         operations.add(QuadletOperation::Load(runner.unit.clone()));
         operations.append(files::seed(quadlet));
     }
-    let is_alone = runner.role != Role::Service && fellow_writers(lowering, quadlet).is_empty();
+    let is_alone = runner.role != Role::Service;
     if stops_first && !is_alone {
         operations.add(Note::Dependants {
             name: name.clone(),
@@ -394,9 +391,13 @@ fn replace(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
         plan.also_locks.extend(users.map(|it| it.name().to_owned()));
         health_gates = health_gates_of_services(lowering);
     }
-    // Each has a turn of its own, and its old version may not take what the job leaves.
-    let writers = fellow_writers(lowering, quadlet);
     let mut transaction = lowering.transaction();
+    if let Some(owed) = snapshot.state.owed_starts.get(&lowering.name()) {
+        transaction.dependants.clone_from(&owed.units);
+        transaction
+            .dependants
+            .retain(|unit| *unit != quadlet.runner.unit);
+    }
     if lowering.at.step.goal.reads_files() {
         transaction.hold = Some(holds::for_rollback(revision, snapshot));
     }
@@ -408,27 +409,11 @@ fn replace(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
         old,
         predecessor,
         gate,
-        excused: &drift::failing_units(snapshot) | &writers,
-        needs_quiet: !writers.is_empty(),
+        excused: drift::failing_units(snapshot),
         health_gates,
         newcomers: newcomers(lowering, quadlet),
     }));
     plan.then_replace(transaction, Operations::default());
-}
-
-/// The units of the running services that require a job, and write to data that it writes too. What they wrote
-/// while it converts that data could be lost, so they stop for it, as under systemd.
-fn fellow_writers(lowering: &Lowering<'_>, quadlet: &Quadlet) -> BTreeSet<String> {
-    let (job, snapshot) = (&lowering.revision().definition, lowering.snapshot);
-    let writers = snapshot.state.all_records().filter(|it| {
-        let service = it.definition();
-        quadlet.runner.role == Role::Job
-            && service.stays_up()
-            && service.requires(job)
-            && holds::is_up(it.name(), snapshot)
-            && shared_claim(job, service).is_some()
-    });
-    writers.map(|it| it.revision.unit()).collect()
 }
 
 /// See [`QuadletChange::newcomers`].
@@ -468,8 +453,9 @@ fn former(lowering: &Lowering<'_>, quadlet: &Quadlet) -> Option<Former> {
     let applied = snapshot.state.applied_quadlet(&name);
     let old = applied.map_or(quadlet, |(_, old)| old);
     // One that has failed was meant to be up.
-    let was_up =
-        drift::is_up(old, snapshot) || snapshot.unit(&old.runner.unit).state != UnitState::Inactive;
+    let was_up = drift::is_up(old, snapshot)
+        || snapshot.unit(&old.runner.unit).state != UnitState::Inactive
+        || snapshot.state.is_standing_aside(&old.runner.unit);
     if !was_up && !snapshot.has_had(old) {
         return None;
     }

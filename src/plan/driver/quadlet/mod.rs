@@ -12,6 +12,7 @@ mod limits;
 mod lower;
 mod phases;
 pub mod predecessor;
+pub mod quiet;
 mod removal;
 
 use std::rc::Rc;

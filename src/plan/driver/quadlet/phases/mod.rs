@@ -23,7 +23,7 @@ use crate::spec::quadlet::{
     File, Files, Quadlet, Role, Runner, form_of, is_addition, socket_lines, spare_of,
 };
 use crate::spec::resource::ResourceKind;
-use crate::state::{Edit, Outcome, Phase, Predecessor, QuadletChange, Transaction};
+use crate::state::{Edit, Item, Outcome, Phase, Predecessor, QuadletChange, Transaction};
 
 /// A replacement of a Quadlet unit, on the node as it is.
 struct Replacement<'a> {
@@ -107,7 +107,7 @@ impl Replacement<'_> {
     fn stop(&self, runner: &Runner) -> QuadletOperation {
         QuadletOperation::Stop {
             runner: runner.clone(),
-            is_alone: runner.stops_alone() && !self.change.needs_quiet,
+            is_alone: runner.stops_alone(),
         }
     }
 
@@ -191,6 +191,10 @@ impl Replacement<'_> {
 
     fn exchange(&self, relation: Relation) -> Operations {
         let mut operations = Operations::default();
+        // The transaction has taken over the starts that were owed since it stood aside.
+        let owed = self.snapshot.state.owed_starts.get(&self.transaction.name);
+        let owed = owed.filter(|it| it.units.contains(&self.new.unit));
+        operations.extend(owed.map(|it| Edit::Delete(Item::OwedStarts(it.clone()))));
         if let Some(old) = &self.change.predecessor {
             operations.append(self.set_aside(old));
         }
