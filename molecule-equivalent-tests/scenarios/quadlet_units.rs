@@ -23,6 +23,7 @@ pub const SCENARIOS: &[Scenario] = &[
     full(scenario!(a_mounted_directory_keeps_its_links)),
     full(scenario!(an_upheld_unit_is_judged_and_goes_back)),
     full(scenario!(credentials_and_patterns_of_env_files_are_inputs).root_only()),
+    full(scenario!(inputs_go_back_however_their_paths_are_written)),
     full(scenario!(a_container_may_carry_its_units_alias)),
     full(scenario!(a_unit_may_stop_when_it_is_unneeded)),
     full(scenario!(a_kube_update_does_not_delete_an_images_volume)),
@@ -530,6 +531,53 @@ fn credentials_and_patterns_of_env_files_are_inputs(node: &Node) {
         assert_contains(&report.entry("web")["error"], "back and running");
         assert_eq!(variable(node, "web"), "3");
     }
+}
+
+fn inputs_go_back_however_their_paths_are_written(node: &Node) {
+    let watch = "\n[X-ContainerManage]\nWatch=/lab/conf";
+    let variable = "\n[Service]\nEnvironment=WHERE=/lab/conf";
+    let flags = "PodmanArgs=--label 'say=a \"b\"'";
+    let units = [
+        ("flag", format!("{flags} --env-file /lab/conf/env")),
+        (
+            "joined",
+            format!("PodmanArgs=--volume=/lab/conf:/conf:ro\n{flags}{watch}"),
+        ),
+        (
+            "named",
+            format!("EnvironmentFile=/lab/${{DIR}}/env{variable} DIR=conf"),
+        ),
+        (
+            "mounted",
+            format!("Volume=${{WHERE}}:/conf:ro{variable}{watch}"),
+        ),
+        (
+            "optional",
+            "Environment=V=${V}\n[Service]\nEnvironment=V=1\nEnvironmentFile=-/lab/more".to_owned(),
+        ),
+    ];
+    for (name, more) in &units {
+        define(node, name, more);
+    }
+    let values = || {
+        let ask = |(name, _): &(&str, String)| {
+            node.sh(&format!(
+                "podman exec {name} sh -c 'test -e /conf && . /conf/env; echo $V'"
+            ))
+        };
+        String::from_iter(units.iter().map(ask))
+    };
+    node.sh("mkdir conf; echo V=1 >conf/env");
+    node.converge();
+    node.sh("echo V=2 | tee conf/env >more");
+    node.converge();
+    assert_eq!(values(), "22222");
+    assert_eq!(node.run("rollback").code, 0);
+    assert_eq!(values(), "11111");
+    assert_eq!(
+        node.sh("podman inspect -f '{{.Config.Labels.say}}' flag joined | uniq"),
+        "a \"b\""
+    );
 }
 
 fn a_container_may_carry_its_units_alias(node: &Node) {

@@ -248,16 +248,17 @@ impl Revision {
         {
             let mut mounts = self.definition.footprint().mounts();
             mounts.retain(|mount| mount.overlaps(path));
-            // What a unit's commands read by themselves is in no mount.
-            let is_used = mounts.iter().any(Mount::is_read_only)
-                || self.definition.generated_unit().is_some();
+            let is_used = mounts.iter().any(Mount::is_read_only);
             // Data that is mounted from within it is not taken from the copy.
             mounts.retain(|mount| {
                 mount
                     .host_path()
                     .is_some_and(|source| Path::new(path).starts_with(source))
             });
-            if is_used && mounts.iter().all(Mount::is_read_only) {
+            // systemd and Podman read a generated unit's files themselves, whatever its container can do with them.
+            if (is_used && mounts.iter().all(Mount::is_read_only))
+                || self.definition.generated_unit().is_some()
+            {
                 found.extend(
                     self.digests
                         .get(&format!("watch {path}"))

@@ -276,8 +276,13 @@ fn in_own_key(found: &Assignment) -> Option<Mistake> {
         "Timeout" | "Settle" | "Probation" => (Span::read(value).is_some(), Span::REMEDY),
         "Watch" => {
             let paths = split_words(value);
-            let are_absolute = paths
-                .is_some_and(|paths| paths.iter().all(|path| AbsolutePath::read(path).is_some()));
+            let are_absolute = paths.is_some_and(|paths| {
+                paths.iter().all(|path| {
+                    path.starts_with("%h/")
+                        || path.starts_with("%E/")
+                        || AbsolutePath::read(path).is_some()
+                })
+            });
             (
                 are_absolute,
                 "write absolute paths, with spaces between them",

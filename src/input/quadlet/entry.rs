@@ -1,5 +1,6 @@
 //! Makes an entry of a Quadlet file and the unit that was generated from it.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::rc::Rc;
 
@@ -64,6 +65,7 @@ pub fn definition(
         source: Some(path.clone()).filter(|path| *path != draft.file_name),
         is_in_place: draft.is_in_place,
         has_own_image: false,
+        path_variables: BTreeMap::new(),
         is_unwanted: start == Start::ByHand
             || (start == Start::Unwanted
                 && runner.role == Role::Service
@@ -71,6 +73,7 @@ pub fn definition(
         runner,
         command,
     };
+    resolve_paths(&mut quadlet, &source, realm);
     let volumes = quadlet.command.values(&["-v", "--volume"]).into_iter();
     let mounted = volumes.filter_map(|volume| Some(volume.split_once(':')?.0));
     quadlet.mounted_paths = mounted
@@ -109,6 +112,43 @@ fn image(quadlet: &Quadlet, source: &Document, realm: &Realm) -> Option<String> 
         image = image.replace(&format!("${{{name}}}"), value);
     }
     expand(&image, &quadlet.runner.unit, realm)
+}
+
+/// Puts the unit's variables into the paths that its command names, as systemd will.
+fn resolve_paths(quadlet: &mut Quadlet, source: &Document, realm: &Realm) {
+    let (unit, end) = (quadlet.runner.unit.clone(), quadlet.command.image_at);
+    let words = &quadlet.command.words;
+    let mut places = Vec::from_iter(1..end.unwrap_or(words.len()));
+    places.retain(|&at| {
+        let flag = words[at].split('=').next().unwrap_or_default();
+        words[at].contains("${")
+            && [flag, &words[at - 1]]
+                .into_iter()
+                .any(|it| paths::key_of_flag(it).is_some())
+    });
+    if places.is_empty() {
+        return;
+    }
+    for pair in unit_variables(quadlet, source, realm) {
+        if let Some((name, value)) = pair.split_once('=')
+            && places
+                .iter()
+                .any(|&at| quadlet.command.words[at].contains(&format!("${{{name}}}")))
+        {
+            quadlet
+                .path_variables
+                .insert(name.to_owned(), value.to_owned());
+        }
+    }
+    for at in places {
+        if let Some(word) = expand(
+            &quadlet.with_variables(&quadlet.command.words[at]),
+            &unit,
+            realm,
+        ) {
+            quadlet.command.words[at] = word;
+        }
+    }
 }
 
 /// What systemd gives to a unit's commands, as `NAME=VALUE`.
@@ -233,7 +273,12 @@ fn settings(
 ) -> Settings {
     let command = &quadlet.command;
     let own = |key| source.last(OWN_SECTION, key);
-    let mut watched = source.words(OWN_SECTION, "Watch");
+    let written = source.words(OWN_SECTION, "Watch");
+    let mut watched = Vec::from_iter(
+        written
+            .iter()
+            .map(|it| expand(it, &quadlet.runner.unit, realm).unwrap_or_else(|| it.clone())),
+    );
     watched.extend_from_slice(read_in_place);
     for (written, usage) in paths::named(source, quadlet.form) {
         let path = quadlet

@@ -1,5 +1,6 @@
 //! The drop-in with which an earlier version of a unit gets its config inputs as they were.
 
+use crate::spec::footprint::Footprint;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -22,11 +23,14 @@ impl Quadlet {
         if copies.is_empty() && env_file.is_none() {
             return None;
         }
-        let document = self.document_in(&self.files);
+        let (document, other_flags) = self.with_plain_paths();
         let section = self.form.section();
         let mut text =
             "# Written by a rollback of container-manage, and removed by the next update.\n"
                 .to_owned();
+        if let Some(flags) = other_flags {
+            text += &format!("[{section}]\nPodmanArgs=\nPodmanArgs={flags}\n");
+        }
         for found in &document.assignments {
             let mut is_entered = false;
             let value = paths::respell(found, &document, self.form, &mut |path, usage| {
@@ -53,6 +57,69 @@ impl Quadlet {
         }
         text += &self.redirected_mounts(&document, copies, realm);
         Some(File::of_text(text))
+    }
+
+    /// Whether a path is that of an env file which its unit starts without.
+    pub fn may_lack(&self, path: &str, realm: &Realm) -> bool {
+        let document = self.document_in(&self.files);
+        let values = document.all("Service", "EnvironmentFile").into_iter();
+        let mut optional = values.filter_map(|it| self.resolve(it.strip_prefix('-')?, realm));
+        optional.any(|it| it == path)
+            && !self
+                .mounts()
+                .iter()
+                .any(|it| it.is_read_only() && it.overlaps(path))
+    }
+
+    /// Its files as one, with each path of the host spelt out under its own key. If some have come from
+    /// `PodmanArgs=`, the second value is the rest of that.
+    fn with_plain_paths(&self) -> (Document, Option<String>) {
+        let mut document = self.document_in(&self.files);
+        let section = self.form.section();
+        for found in document
+            .assignments
+            .iter_mut()
+            .filter(|it| it.section == section)
+        {
+            found.value = self.with_variables(&found.value);
+        }
+        let quoted = |word: &str| {
+            format!(
+                "\"{}\"",
+                word.replace('\\', r"\\")
+                    .replace('"', "\\\"")
+                    .replace('\n', r"\n")
+            )
+        };
+        let (mut rest, mut moved) = (Vec::new(), String::new());
+        let mut words = document.words(section, "PodmanArgs").into_iter().peekable();
+        while let Some(word) = words.next() {
+            let (flag, attached) = word
+                .split_once('=')
+                .map_or((word.as_str(), None), |(flag, value)| (flag, Some(value)));
+            let value = attached
+                .or(words.peek().map(String::as_str))
+                .unwrap_or_default();
+            // A relative path, or a volume's name, would mean something else under the key.
+            let is_absolute =
+                !paths::is_relative(value) || value.contains("source=/") || value.contains("src=/");
+            match paths::key_of_flag(flag).filter(|_| is_absolute) {
+                Some(key) => {
+                    let value = if key == "Volume" {
+                        value.to_owned()
+                    } else {
+                        quoted(value)
+                    };
+                    moved += &format!("{key}={value}\n");
+                    words.next_if(|_| attached.is_none());
+                }
+                None => rest.push(quoted(&word)),
+            }
+        }
+        document
+            .assignments
+            .extend(Document::parse(&format!("[{section}]\n{moved}")).assignments);
+        (document, (!moved.is_empty()).then(|| rest.join(" ")))
     }
 
     /// All the values of a key again, with other paths. An empty value takes back the earlier ones.

@@ -131,6 +131,9 @@ pub struct Quadlet {
     pub command: Command,
     /// The host's paths that are its volumes, but for those that it brings along.
     pub mounted_paths: Vec<String>,
+    /// The unit's variables that stand in the paths of its mounts and env files. Its command has their values there.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub path_variables: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub data: Vec<Data>,
     /// The directory from which its relative paths lead to that data.
@@ -337,6 +340,14 @@ impl Quadlet {
             .and_then(|it| it.dir.as_ref());
         let path = syntax::expand(written, &self.runner.unit, realm)?;
         Some(paths::join(home.unwrap_or(&realm.quadlet_dir), &path))
+    }
+
+    /// A text of its files, with the values of its `path_variables`.
+    pub fn with_variables(&self, text: &str) -> String {
+        let put = |text: String, (name, value): (&String, &String)| {
+            text.replace(&format!("${{{name}}}"), value)
+        };
+        self.path_variables.iter().fold(text.to_owned(), put)
     }
 }
 

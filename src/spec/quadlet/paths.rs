@@ -41,6 +41,16 @@ pub fn named(whole: &Document, form: Form) -> Vec<(String, Use)> {
     paths
 }
 
+/// The key that says the same as a flag of Podman's which names a path.
+pub fn key_of_flag(flag: &str) -> Option<&'static str> {
+    match flag {
+        "-v" | "--volume" => Some("Volume"),
+        "--mount" => Some("Mount"),
+        "--env-file" => Some("EnvironmentFile"),
+        _ => None,
+    }
+}
+
 /// One of the texts that make up `whole`, with other paths. Its other lines stay as they are.
 pub fn replace(text: &str, whole: &Document, form: Form, place: Place<'_>) -> String {
     let mut lines = Vec::from_iter(text.split_inclusive('\n').map(str::to_owned));

@@ -63,8 +63,23 @@ async fn fit(session: &Session<'_>, revision: &Revision, tells: bool) -> Result<
     let env_file = config_inputs::changed_environment(session, revision);
     let file = quadlet.inputs_drop_in(&copies, env_file.as_deref(), &session.host.realm);
     let (name, unit) = (revision.name(), &quadlet.runner.unit);
-    match write_if_changed(session, unit, quadlet.inputs_path(), file.clone()).await {
-        Ok(()) if file.is_some() && tells => session.context.warn(format!("{name} has copies of its files as they were applied; the originals are left as they are")),
+    let text = file
+        .as_ref()
+        .map(|it| it.content.text())
+        .unwrap_or_default();
+    let is_given = |copy: &PathBuf| text.contains(&*copy.to_string_lossy());
+    // What the unit's own commands read, or its container finds in a directory that it can write, has no stand-in.
+    for (path, _) in copies
+        .iter()
+        .filter(|(path, copy)| tells && path != copy && !is_given(copy))
+    {
+        session.context.warn(format!(
+            "{name} gets {} as it is now, since no read-only mount or env file names it",
+            path.display()
+        ));
+    }
+    let has_copies = copies.values().chain(&env_file).any(is_given);
+    match write_if_changed(session, unit, quadlet.inputs_path(), file.clone()).await { Ok(()) if has_copies && tells => session.context.warn(format!("{name} has copies of its files as they were applied; the originals are left as they are")),
         // The old version may work without them, and must get its start.
         Err(failure) if file.is_some() => session.context.warn(format!("{name} does not get its earlier files: {}", failure.message)),
         result => result?,
