@@ -44,6 +44,11 @@ pub trait Footprint {
         Vec::new()
     }
 
+    /// Whether a path is that of an env file which its unit starts without.
+    fn may_lack(&self, _path: &str, _realm: &Realm) -> bool {
+        false
+    }
+
     /// The host's paths that must be there before it starts.
     fn needed_paths(&self, realm: &Realm) -> Vec<String>;
 

@@ -173,18 +173,6 @@ impl State {
         in_place.chain(replaced).any(|owed| owed == unit)
     }
 
-    /// Whether a run has stopped this service for a job's sake, and has yet to start it again.
-    pub fn is_standing_aside(&self, unit: &str) -> bool {
-        let mut owing = self
-            .owed_starts
-            .values()
-            .filter(|it| it.units.iter().any(|it| it == unit));
-        owing.any(|owed| {
-            self.quadlet_named(unit)
-                .is_some_and(|it| it.name() == owed.name)
-        })
-    }
-
     /// The holds on the container or the unit with this name, whichever step has it.
     pub fn holds_named(&self, name: &str) -> Holds<'_> {
         let all = self.holds.get(name).into_iter().flatten();

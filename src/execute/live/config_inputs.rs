@@ -152,8 +152,8 @@ pub async fn changed(session: &Session<'_>, revision: &Revision) -> BTreeMap<Pat
         // A unit's optional env file that was absent has a copy that is absent too.
         let may_be_absent = revision
             .definition
-            .quadlet()
-            .is_some_and(|it| it.may_lack(path, &session.host.realm));
+            .footprint()
+            .may_lack(path, &session.host.realm);
         if (may_be_absent || session.host.files.exists(&copy))
             && has_digest(session, &copy, own.as_ref().unwrap_or(digest)).await
         {

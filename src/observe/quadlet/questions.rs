@@ -40,6 +40,18 @@ impl State {
             })
         })
     }
+
+    /// Whether a run has stopped this service for a job's sake, and has yet to start it again.
+    pub fn is_standing_aside(&self, unit: &str) -> bool {
+        let mut owing = self
+            .owed_starts
+            .values()
+            .filter(|it| it.units.iter().any(|it| it == unit));
+        owing.any(|owed| {
+            self.quadlet_named(unit)
+                .is_some_and(|it| it.name() == owed.name)
+        })
+    }
 }
 
 impl Snapshot {

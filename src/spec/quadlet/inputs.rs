@@ -1,6 +1,5 @@
 //! The drop-in with which an earlier version of a unit gets its config inputs as they were.
 
-use crate::spec::footprint::Footprint;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -57,18 +56,6 @@ impl Quadlet {
         }
         text += &self.redirected_mounts(&document, copies, realm);
         Some(File::of_text(text))
-    }
-
-    /// Whether a path is that of an env file which its unit starts without.
-    pub fn may_lack(&self, path: &str, realm: &Realm) -> bool {
-        let document = self.document_in(&self.files);
-        let values = document.all("Service", "EnvironmentFile").into_iter();
-        let mut optional = values.filter_map(|it| self.resolve(it.strip_prefix('-')?, realm));
-        optional.any(|it| it == path)
-            && !self
-                .mounts()
-                .iter()
-                .any(|it| it.is_read_only() && it.overlaps(path))
     }
 
     /// Its files as one, with each path of the host spelt out under its own key. If some have come from

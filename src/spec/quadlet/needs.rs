@@ -176,6 +176,17 @@ impl Footprint for Quadlet {
     fn data_paths(&self) -> Vec<String> {
         self.data.iter().map(|data| data.path.clone()).collect()
     }
+
+    fn may_lack(&self, path: &str, realm: &Realm) -> bool {
+        let document = self.document_in(&self.files);
+        let values = document.all("Service", "EnvironmentFile").into_iter();
+        let mut optional = values.filter_map(|it| self.resolve(it.strip_prefix('-')?, realm));
+        optional.any(|it| it == path)
+            && !self
+                .mounts()
+                .iter()
+                .any(|it| it.is_read_only() && it.overlaps(path))
+    }
 }
 
 impl Quadlet {
