@@ -33,6 +33,7 @@ mod quadlet;
 mod quadlet_export;
 mod quadlet_jobs;
 mod quadlet_layouts;
+mod quadlet_networks;
 mod quadlet_paths;
 mod quadlet_units;
 mod quadlet_users;
@@ -67,6 +68,7 @@ pub fn all() -> impl Iterator<Item = &'static Scenario> {
         quadlet_layouts::SCENARIOS,
         quadlet_paths::SCENARIOS,
         quadlet_jobs::SCENARIOS,
+        quadlet_networks::SCENARIOS,
         quadlet_units::SCENARIOS,
         stack::SCENARIOS,
         rootless::SCENARIOS,
@@ -122,6 +124,7 @@ pub fn core() -> impl Iterator<Item = &'static Scenario> {
         quadlet_layouts::SCENARIOS,
         quadlet_paths::SCENARIOS,
         quadlet_jobs::SCENARIOS,
+        quadlet_networks::SCENARIOS,
         quadlet_units::SCENARIOS,
         generations::SCENARIOS,
         rollback_neighbours::SCENARIOS,

@@ -23,6 +23,10 @@ pub const SCENARIOS: &[Scenario] = &[
     )),
     full(scenario!(a_job_converts_data_while_its_service_stays_down).root_only()),
     full(scenario!(jobs_go_back_if_the_old_service_cannot_start_after_them).root_only()),
+    full(scenario!(
+        a_job_that_has_no_turn_runs_only_as_it_was_applied
+    )),
+    full(scenario!(a_signal_lets_a_job_end_that_a_service_stands_aside_for).root_only()),
 ];
 
 /// Defines a job.
@@ -346,4 +350,40 @@ fn jobs_go_back_if_the_old_service_cannot_start_after_them(node: &Node) {
     node.sh("mkdir 2");
     node.converge();
     assert_eq!(node.sh("podman exec store sh -c 'echo $MAJOR'"), "2");
+}
+
+fn a_job_that_has_no_turn_runs_only_as_it_was_applied(node: &Node) {
+    let reads = "EnvironmentFile=/lab/version";
+    node.sh("echo V=1 >version");
+    let cache = format!("[Service]\n{reads}\nExecStartPre=test $V = 1");
+    define(node, "cache", &cache);
+    // The service knows nothing of the job that it waits for.
+    let before =
+        "[Unit]\nBefore=web.service\nAfter=cache.service\n[Install]\nRequiredBy=web.service";
+    node.define_quadlet(
+        "migrate.service",
+        &format!(
+            "[Service]\nType=oneshot\n{reads}\nExecStart=sh -c 'echo $V >>/lab/log'\n{before}\n"
+        ),
+    );
+    define(node, "web", &requiring("cache"));
+    node.converge();
+    node.sh("echo V=2 >version");
+    assert_eq!(node.apply("").code, 1);
+    assert_eq!(node.sh("sort -u log; systemctl is-active web"), "1\nactive");
+}
+
+fn a_signal_lets_a_job_end_that_a_service_stands_aside_for(node: &Node) {
+    once(node, "upgrade", "true", "");
+    define(node, "store", &requiring("upgrade"));
+    node.converge();
+    once(
+        node,
+        "upgrade",
+        "echo ran >>/lab/log; until test -e /lab/go; do sleep 0.1; done; sleep 2",
+        "",
+    );
+    node.sh("container-manage apply steps >out 2>&1 & await 'test -e log'; kill $!; touch go; wait $! || true");
+    node.converge();
+    assert_eq!(node.sh("cat log; systemctl is-active store"), "ran\nactive");
 }

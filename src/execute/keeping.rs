@@ -194,7 +194,7 @@ fn forget_addresses(host: &Host, context: &Context<'_>, archive: &Archive<'_>) -
         state
             .addresses
             .values()
-            .filter(|it| state.service(&it.name).is_none()),
+            .filter(|it| state.with_any_unit(&it.name).is_none()),
     );
     if gone.is_empty() {
         return Ok(());

@@ -241,7 +241,21 @@ fn pass_on(
 
 async fn start_owed(run: &Run<'_>) {
     let owed = run.context.snapshot().state.owed_starts.clone();
-    for name in owed.keys() {
+    for (name, owed) in &owed {
+        let is_aside = owed
+            .units
+            .first()
+            .is_some_and(|it| run.context.snapshot().state.is_standing_aside(it));
+        // Its turn is still to come, and its old version may not take what its job has left.
+        if is_aside
+            && run
+                .steps
+                .iter()
+                .any(|it| it.goal.reads_files() && it.definition(name).is_some())
+        {
+            run.stood_aside.borrow_mut().insert(name.clone());
+            continue;
+        }
         let make_plan = |snapshot: &Snapshot| recovery::owed_starts(name, snapshot);
         let plan = make_plan(&run.context.snapshot());
         let attempt = attempt::attempt(run, plan, &make_plan, IfBusy::Wait).await;

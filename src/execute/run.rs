@@ -38,7 +38,7 @@ pub struct Run<'a> {
     /// A handler that has failed is not tried again in the same run.
     pub failed_handlers: RefCell<BTreeSet<EntryId>>,
     pub probations: Probations,
-    /// The services that it has stopped for jobs in the current step.
+    /// The services that it has stopped for jobs, or has found so.
     pub stood_aside: RefCell<BTreeSet<String>>,
     /// The node's time when it began.
     pub began: DateTime<Utc>,

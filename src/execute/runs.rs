@@ -178,6 +178,7 @@ pub async fn apply_after(
     } else {
         abandoned = abandon(&planned.events);
     }
+    step::start_those_aside(&run, &[]).await;
     if run.has_failed() || !is_ready {
         live.keep_predecessors(steps).await;
     }

@@ -48,6 +48,7 @@ async fn run_steps(run: &Run<'_>) {
             is_withheld = run_one(run, step, index + 1 == run.steps.len()).await;
         }
     }
+    start_those_aside(run, &[]).await;
     end_probations(run).await;
     for step in run.steps {
         if !is_withheld && (!run.is_obstructed() || keeps_going(run, step)) {
@@ -102,7 +103,12 @@ async fn run_one(run: &Run<'_>, step: &Step, is_last: bool) -> bool {
     let handlers = Handlers::new(run, step);
     let mut walk = Walk::new(&step.graph, keeps_going(run, step));
     take_turns(run, step, &mut walk, &handlers).await;
-    start_those_aside(run).await;
+    let later = run
+        .steps
+        .iter()
+        .skip_while(|it| !std::ptr::eq(*it, step))
+        .skip(1);
+    start_those_aside(run, &Vec::from_iter(later)).await;
     report_rescues(run, step, &walk);
 
     // The entries may have moved the guests that kept an orphan.
@@ -130,8 +136,10 @@ fn flush_if(may_flush: bool) -> Flush {
 }
 
 /// Starts the services that have stood aside for jobs, and whose own turns have not started them.
-async fn start_those_aside(run: &Run<'_>) {
-    for name in run.stood_aside.take() {
+pub async fn start_those_aside(run: &Run<'_>, steps_to_come: &[&Step]) {
+    let is_due = |name: &String| steps_to_come.iter().all(|it| it.definition(name).is_none());
+    let due = Vec::from_iter(run.stood_aside.borrow_mut().extract_if(.., is_due));
+    for name in due {
         let mut trace = Trace::default();
         // An operator may have stopped it meanwhile. Without an answer, it starts.
         let _ = run.performer.refresh(std::slice::from_ref(&name)).await;

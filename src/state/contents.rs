@@ -173,6 +173,15 @@ impl State {
         in_place.chain(replaced).any(|owed| owed == unit)
     }
 
+    /// Whether an update to this image has been rolled back, and is still held.
+    pub fn has_rejected_image(&self, image_id: &str) -> bool {
+        let holds = self.holds.values().flatten();
+        let mut tried = holds
+            .filter(|it| it.reason == HoldReason::RolledBack)
+            .flat_map(|it| &it.inputs);
+        tried.any(|it| it.image_id == image_id)
+    }
+
     /// The holds on the container or the unit with this name, whichever step has it.
     pub fn holds_named(&self, name: &str) -> Holds<'_> {
         let all = self.holds.get(name).into_iter().flatten();

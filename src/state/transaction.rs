@@ -79,6 +79,9 @@ pub struct QuadletChange {
     /// The entries that have been added in place, and would start with its old version too. They go if that comes back.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub newcomers: Vec<String>,
+    /// The services that stand aside while this job runs, also when a later run takes it up.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub writers: Vec<String>,
 }
 
 /// A Quadlet unit as it was before a change.

@@ -20,7 +20,7 @@ use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::settings::Settings;
 use crate::spec::unit_file;
 use crate::spec::values::Subnet;
-use crate::state::{Phase, Transaction, directory};
+use crate::state::{Edit, Item, Phase, Transaction, directory};
 
 /// Stores the addresses of a service's container, if it runs. A run loses nothing if that fails.
 pub async fn note(session: &Session<'_>, container: &Container) {
@@ -84,13 +84,28 @@ pub async fn macs(
     Ok(macs)
 }
 
-fn store(session: &Session<'_>, name: &str, addresses: Addresses) {
+/// Stores the addresses at which a service has been seen.
+pub fn store(session: &Session<'_>, name: &str, addresses: Addresses) {
     let edits = addresses::keep(name, addresses, &session.context.snapshot().state);
     for edit in edits {
         if directory::save(session.host.store.as_ref(), &edit).is_err() {
             tracing::debug!("the addresses of {name} are kept in memory alone");
         }
         session.context.snapshot_mut().state.apply(edit);
+    }
+}
+
+/// Forgets a service's addresses, so that Podman chooses them again.
+pub fn forget(session: &Session<'_>, name: &str) {
+    let kept = session
+        .context
+        .snapshot()
+        .state
+        .addresses
+        .get(name)
+        .cloned();
+    if let Some(kept) = kept {
+        let _ = session.store(Edit::Delete(Item::KeptAddresses(kept)), false);
     }
 }
 
@@ -194,7 +209,7 @@ pub async fn make_way(session: &Session<'_>) {
 }
 
 /// The addresses that definitions name: the applied ones, and those of the run.
-fn claimed(session: &Session<'_>) -> BTreeSet<IpAddr> {
+pub fn claimed(session: &Session<'_>) -> BTreeSet<IpAddr> {
     let snapshot = session.context.snapshot();
     let applied = inventory::remaining_records(&snapshot)
         .flat_map(|it| it.definition().footprint().fixed_ips());

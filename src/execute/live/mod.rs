@@ -389,6 +389,9 @@ impl Performer for Live<'_> {
                 .context
                 .warn(format!("{error}; the next run tries again"));
         }
+        if let Err(failure) = quadlet::addresses::withdraw_all(session).await {
+            session.context.warn(failure.message);
+        }
         let reloading = session.host.init.writer().reload();
         let (reloaded, synced) = tokio::join!(reloading, session.sync());
         for error in [reloaded, synced].into_iter().filter_map(Result::err) {

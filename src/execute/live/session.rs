@@ -46,6 +46,8 @@ pub struct Session<'a> {
     pub stopped: RefCell<BTreeSet<String>>,
     /// The IDs of the containers that this run has given their addresses.
     pub addressed: RefCell<BTreeSet<String>>,
+    /// The entries whose units this run has given their addresses, each with its unit and the path of the drop-in.
+    pub addressed_units: RefCell<BTreeMap<String, (String, String)>>,
     /// Replaced containers that another container still held on to.
     pub leftovers: RefCell<Vec<Container>>,
     /// The engine's caveats that have been passed on.
@@ -73,6 +75,7 @@ impl<'a> Session<'a> {
             has_stored_inputs: Cell::new(false),
             stopped: RefCell::default(),
             addressed: RefCell::default(),
+            addressed_units: RefCell::default(),
             leftovers: RefCell::default(),
             caveats: RefCell::default(),
             needs_sync: Cell::new(false),

@@ -67,7 +67,13 @@ async fn call(session: &Session<'_>, operation: &UnitOperation) -> Result<(), Fa
             if let Err(failure) = quadlet::keep_applied_inputs(session, unit).await {
                 session.context.warn(failure.message);
             }
-            if let Err(error) = quadlet::start_dependant(session, unit).await
+            quadlet::addresses::give_applied(session, unit).await;
+            let mut result = quadlet::start_dependant(session, unit).await;
+            if result.is_err() && quadlet::addresses::release_lost(session).await? {
+                init.stop_alone(unit).await?;
+                result = quadlet::start_dependant(session, unit).await;
+            }
+            if let Err(error) = result
                 && error.kind != ErrorKind::NotFound
                 && !(error.kind == ErrorKind::UnitFailed && has_nothing_to_run(session, unit))
             {

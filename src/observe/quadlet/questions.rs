@@ -1,5 +1,7 @@
 //! What the state and a snapshot can say about Quadlet units.
 
+use crate::spec::quadlet::File;
+use crate::spec::quadlet::PULLING_KEYS;
 use crate::spec::values::MountSource;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -51,6 +53,14 @@ impl State {
             self.quadlet_named(unit)
                 .is_some_and(|it| it.name() == owed.name)
         })
+    }
+
+    /// Whether any service is.
+    pub fn has_one_aside(&self) -> bool {
+        self.owed_starts
+            .values()
+            .filter_map(|it| it.units.first())
+            .any(|unit| self.is_standing_aside(unit))
     }
 }
 
@@ -194,6 +204,53 @@ impl Snapshot {
         }
         // Each may be known in two versions.
         Vec::from_iter(BTreeSet::from_iter(found))
+    }
+
+    /// The drop-ins that keep a unit on its applied inputs and image.
+    pub fn additions_of(&self, unit: &str) -> Vec<File> {
+        let paths = self
+            .quadlets_of(unit)
+            .take(1)
+            .flat_map(|it| [it.inputs_path(), it.pin_path()]);
+        paths
+            .filter_map(|it| self.quadlet_files.get(&it).cloned())
+            .collect()
+    }
+
+    /// A unit, with the applied units that its start would start too, directly or through others.
+    pub fn started_along(&self, unit: &str) -> BTreeSet<String> {
+        let mut found = BTreeSet::from([unit.to_owned()]);
+        let mut pending = Vec::from_iter(self.quadlets_of(unit));
+        while let Some(one) = pending.pop() {
+            let pulled = one.named_units(&PULLING_KEYS);
+            for other in self.installed_quadlets() {
+                let is_pulled = pulled.contains(&other.runner.unit)
+                    || pulled.contains(&other.file_name)
+                    || one.references.contains(&other.file_name)
+                    || other.starts_with(one);
+                if is_pulled && found.insert(other.runner.unit.clone()) {
+                    pending.extend(self.quadlets_of(&other.runner.unit));
+                }
+            }
+        }
+        found
+    }
+
+    /// The jobs whose files have been edited in place, and whose turns have yet to come.
+    pub fn edited_jobs(&self) -> BTreeSet<String> {
+        let records = self
+            .state
+            .all_records()
+            .filter(|it| !self.state.transactions.contains_key(it.name()));
+        let jobs = records
+            .filter_map(|it| it.definition().quadlet())
+            .filter(|it| it.runner.role == Role::Job);
+        let edited = jobs.filter(|it| {
+            it.is_in_place
+                && self.quadlet_files.contains_key(&it.file_name)
+                && it.shape_in(&self.quadlet_files) != it.shape()
+        });
+        edited.map(|it| it.runner.unit.clone()).collect()
     }
 
     /// Whether a job mounts data that a service writes, or names its path in a command on the host. One that only

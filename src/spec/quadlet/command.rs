@@ -98,11 +98,16 @@ fn flags(words: &[String]) -> Vec<(&str, &str)> {
     flags
 }
 
-/// A pinned image switches updates off, so that label tells nothing.
+/// A pinned image switches updates off, so that label tells nothing. Nor does an address that a run has kept.
 fn canonical<'a>(flags: Vec<(&'a str, &'a str)>) -> BTreeMap<&'a str, Vec<&'a str>> {
     let mut by_name: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
     for (flag, value) in flags {
-        if !value.starts_with("io.containers.autoupdate=") {
+        let earlier = by_name.get(flag).into_iter().flatten();
+        let is_kept_address = flag == "--network"
+            && earlier
+                .filter_map(|it| value.strip_prefix(it))
+                .any(|rest| rest.starts_with(":ip=") || rest.starts_with(",ip="));
+        if !value.starts_with("io.containers.autoupdate=") && !is_kept_address {
             by_name.entry(flag).or_default().push(value);
         }
     }

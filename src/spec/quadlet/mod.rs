@@ -1,5 +1,6 @@
 //! A Quadlet file with all that travels with it, and what Podman's generator has made of it.
 
+mod addresses;
 mod command;
 mod files;
 mod form;
@@ -294,6 +295,11 @@ impl Quadlet {
     /// Where the drop-in goes that gives it the stored copies of its config inputs.
     pub fn inputs_path(&self) -> String {
         files::addition(&self.file_name, "inputs")
+    }
+
+    /// Where the drop-in goes that gives it its earlier addresses.
+    pub fn addresses_path(&self) -> String {
+        files::addition(&self.file_name, "addresses")
     }
 
     /// Where the drop-in goes that gives it its kept volumes. It counts after that of its inputs.

@@ -20,7 +20,9 @@ pub fn spared_for(session: &Session<'_>, unit: &str) -> BTreeSet<String> {
 }
 
 fn finished_but(session: &Session<'_>, unit: &str) -> BTreeSet<String> {
-    let mut finished = session.finished_units.borrow().clone();
+    // An edit in place is loaded already, and must not run before its turn.
+    let mut finished =
+        &*session.finished_units.borrow() | &session.context.snapshot().edited_jobs();
     finished.remove(unit);
     finished
 }
@@ -81,7 +83,9 @@ fn is_outdated_job(session: &Session<'_>, unit: &str) -> bool {
 /// Starts a unit that has stopped with another. The jobs that it waits for run as systemd would run them, since
 /// they may have to prepare that other anew. If one fails, or outlasts its limit, the unit starts all the same.
 pub async fn start_dependant(session: &Session<'_>, unit: &str) -> Result<()> {
-    if session.context.snapshot().changed_jobs.contains(unit) {
+    if session.context.snapshot().changed_jobs.contains(unit)
+        || session.context.snapshot().edited_jobs().contains(unit)
+    {
         return Ok(());
     }
     if session.context.snapshot().state.is_standing_aside(unit) {

@@ -1,11 +1,13 @@
 //! Fits our own drop-ins to the revision that is about to run.
 
+use crate::plan::driver::quadlet::files;
+use crate::spec::footprint::Footprint;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::install::write_if_changed;
-use super::volumes;
+use super::{addresses, volumes};
 use crate::execute::failure::Failure;
 use crate::execute::live::config_inputs;
 use crate::execute::live::session::Session;
@@ -15,20 +17,51 @@ use crate::spec::step::Step;
 
 /// See `QuadletOperation::MatchInputs`.
 pub async fn match_inputs(session: &Session<'_>, revision: &Revision) -> Result<(), Failure> {
+    if let Some(quadlet) = revision.definition.quadlet() {
+        addresses::note(session, &quadlet.runner.unit).await;
+        addresses::give(session, revision.name(), quadlet).await;
+        if quadlet.joined_pod().is_some()
+            && session.has_transaction(|it| it.name == revision.name())
+        {
+            addresses::give_applied(session, &quadlet.runner.unit).await;
+        }
+    }
     fit(session, revision, true).await
 }
 
-/// Keeps a unit that is started again for another's sake, and the jobs that it requires, on the files that they
-/// were applied with. An edit to those is for their own turns, which judge it.
+/// Keeps a unit that is started again for another's sake, and all that its start brings up, on the files and the
+/// images that they were applied with. A change to those is for their own turns, which judge it.
 pub async fn keep_applied_inputs(session: &Session<'_>, unit: &str) -> Result<(), Failure> {
-    let jobs = session.context.snapshot().required_jobs(unit);
-    for unit in jobs.iter().map(String::as_str).chain([unit]) {
-        let applied = settled_revision(session, unit);
-        if let Some(revision) = applied {
-            fit(session, &revision, false).await?;
+    let units = session.context.snapshot().started_along(unit);
+    let mut fitted = Vec::new();
+    for other in units {
+        if other == unit || session.host.init.state(&other).await?.is_down() {
+            let before = session.context.snapshot().additions_of(&other);
+            keep_as_applied(session, &other).await?;
+            fitted.extend(
+                (other != unit && before != session.context.snapshot().additions_of(&other))
+                    .then_some(other),
+            );
         }
     }
+    // A start loads only its own unit anew.
+    for other in fitted {
+        session.host.init.writer().load_generated(&other).await?;
+    }
     Ok(())
+}
+
+async fn keep_as_applied(session: &Session<'_>, unit: &str) -> Result<(), Failure> {
+    let Some(revision) = settled_revision(session, unit) else {
+        return Ok(());
+    };
+    fit(session, &revision, false).await?;
+    let pin = settled_revision(session, unit)
+        .and_then(|it| files::missing_pin(&it, &session.context.snapshot()));
+    match pin {
+        Some((path, file)) => write_if_changed(session, unit, path, Some(file)).await,
+        None => Ok(()),
+    }
 }
 
 /// The same for the units that a failed run has not reached, or a boot would start them on what has just failed.
@@ -38,9 +71,7 @@ pub async fn keep_unreached_inputs(session: &Session<'_>, steps: &[Step]) -> Res
         .flat_map(|step| &step.definitions)
         .filter_map(|it| it.generated_unit())
     {
-        if let Some(revision) = settled_revision(session, unit) {
-            fit(session, &revision, false).await?;
-        }
+        keep_as_applied(session, unit).await?;
     }
     Ok(())
 }
@@ -63,6 +94,11 @@ async fn fit(session: &Session<'_>, revision: &Revision, tells: bool) -> Result<
     let env_file = config_inputs::changed_environment(session, revision);
     let file = quadlet.inputs_drop_in(&copies, env_file.as_deref(), &session.host.realm);
     let (name, unit) = (revision.name(), &quadlet.runner.unit);
+    // Its own turn may have begun while its files were read.
+    if !tells && settled_revision(session, unit).is_none_or(|it| it.version() != revision.version())
+    {
+        return Ok(());
+    }
     let text = file
         .as_ref()
         .map(|it| it.content.text())

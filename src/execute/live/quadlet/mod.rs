@@ -1,5 +1,6 @@
 //! Changes to Quadlet units.
 
+pub mod addresses;
 mod awaited_jobs;
 mod inputs;
 mod install;

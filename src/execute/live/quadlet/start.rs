@@ -10,7 +10,7 @@ use super::awaited_jobs::{awaited_jobs, first_overdue, spared_for, start_again, 
 use super::judge::{UNIT_LAG, failure};
 use super::look::{look, note_state};
 use super::pods::Pod;
-use super::volumes;
+use super::{addresses, volumes};
 use crate::execute::failure::Failure;
 use crate::execute::live::session::Session;
 use crate::execute::live::{before_start, resources};
@@ -90,6 +90,7 @@ pub async fn stop(session: &Session<'_>, runner: &Runner, is_alone: bool) -> Res
         running_dependants(session, &runner.unit).await?
     };
     for unit in dependants.iter().chain([&runner.unit]) {
+        addresses::note(session, unit).await;
         volumes::keep(session, unit).await?;
     }
     // Podman removes no container while another is in its namespaces, of which systemd knows nothing.
@@ -158,6 +159,7 @@ pub async fn start(session: &Session<'_>, runner: &Runner, gate: Gate) -> Result
     if is_new_version && runner.role == Role::Service {
         before_start::refuse_if_crashed(session, &runner.unit).await?;
     }
+    addresses::give_applied(session, &runner.unit).await;
     open_socket(session, runner).await?;
     let since = init.now();
     session
@@ -260,7 +262,9 @@ async fn start_past_obstacles(
         if has_failed && has_an_end(runner) && is_tried_again(session, runner) {
             return await_retries(session, runner, error).await;
         }
-        let may_work = if has_failed {
+        let may_work = if addresses::release_lost(session).await? {
+            true
+        } else if has_failed {
             runner.role != Role::Resource
                 && (restore_networks(session, runner).await?
                     | remove_remnant(session, runner).await?)
@@ -336,7 +340,10 @@ async fn watch_start(session: &Session<'_>, runner: &Runner, gate: Gate) -> Fail
     loop {
         sleep(START_POLL).await;
         if runner.role != Role::Service {
-            if session.context.caller.interrupt.is_requested() {
+            // A service that stands aside has to wait for its end anyway.
+            if session.context.caller.interrupt.is_requested()
+                && !session.context.snapshot().state.has_one_aside()
+            {
                 return Failure::left_running("the run was interrupted");
             }
 

@@ -292,7 +292,6 @@ impl Unit<'_> {
         if let Some(found) = subject.snapshot.quadlet_files.get(&pin_path)
             && named.is_some_and(|id| found.content != pin(id).content)
             && subject.step.goal.reads_files()
-            && self.quadlet.runner.role == Role::Service
             && self.is_to_be_started()
         {
             wanted.insert(pin_path, found.clone());

@@ -1,5 +1,7 @@
 //! Which files a Quadlet unit is to have, and how those on the node get there.
 
+use super::drift;
+use crate::spec::quadlet::pin;
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::rc::Rc;
@@ -25,6 +27,26 @@ pub fn to_return_to(revision: &Revision, quadlet: &Quadlet, snapshot: &Snapshot)
         revision.config_hash.as_deref(),
         (may_differ && !id.is_empty()).then_some(id),
     )
+}
+
+/// The pin without which an applied unit's next start would take another image with no gate, with its path. That
+/// image's name has moved, or is about to go back since the image has failed elsewhere.
+pub fn missing_pin(revision: &Revision, snapshot: &Snapshot) -> Option<(String, File)> {
+    let quadlet = revision.definition.quadlet()?;
+    let named = snapshot.images.get(revision.definition.image()?)?;
+    let running = drift::steady_container(&quadlet.runner, snapshot).map(|it| &it.image_id);
+    let id = running.unwrap_or(&revision.image_id);
+    let is_leaving = !revision.definition.stays_up() && snapshot.state.has_rejected_image(id);
+    let is_followed = snapshot
+        .state
+        .steps
+        .iter()
+        .any(|it| it.options.follow.is_some());
+    let is_due = (named != id || (is_leaving && is_followed))
+        && !id.is_empty()
+        && (!quadlet.updates_itself() || snapshot.state.has_rejected_image(named))
+        && !snapshot.quadlet_files.contains_key(&quadlet.pin_path());
+    is_due.then(|| (quadlet.pin_path(), pin(id)))
 }
 
 /// The files that a step wants for a revision.

@@ -40,9 +40,9 @@ pub fn lower(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
         }
         Change::CreateService => start(lowering, quadlet, false, plan),
         Change::StartService { stops_first } => start(lowering, quadlet, stops_first, plan),
-        Change::ReplaceService => replace(lowering, quadlet, plan),
+        Change::ReplaceService => replace(lowering, quadlet, Vec::new(), plan),
         Change::RunJob { .. } => {
-            quiet::make_way(lowering, plan);
+            let writers = quiet::make_way(lowering, plan);
             let applied = snapshot.state.applied_quadlet(&lowering.name());
             let has_new_inputs = applied.is_some_and(|(it, _)| {
                 it.outcome == Some(Outcome::Succeeded)
@@ -51,7 +51,7 @@ pub fn lower(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
             let has_past = former(lowering, quadlet)
                 .is_some_and(|old| has_new_inputs || old.files != wanted_files(lowering, quadlet));
             if has_past || predecessor(quadlet, snapshot).is_some() {
-                return replace(lowering, quadlet, plan);
+                return replace(lowering, quadlet, writers, plan);
             }
             // One that is still running was started by a run that was killed, and is joined.
             let stops_first = snapshot.unit(&quadlet.runner.unit).state == UnitState::Active;
@@ -358,7 +358,7 @@ fn start_rivals(quadlet: &Quadlet, snapshot: &Snapshot) -> Operations {
         .collect()
 }
 
-fn replace(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
+fn replace(lowering: &Lowering<'_>, quadlet: &Quadlet, writers: Vec<String>, plan: &mut Plan) {
     let snapshot = lowering.snapshot;
     let revision = lowering.revision();
     let old = former(lowering, quadlet);
@@ -411,6 +411,7 @@ fn replace(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
         gate,
         excused: drift::failing_units(snapshot),
         health_gates,
+        writers,
         newcomers: newcomers(lowering, quadlet),
     }));
     plan.then_replace(transaction, Operations::default());

@@ -16,31 +16,19 @@ use crate::spec::definition::Definition;
 use crate::spec::step::Step;
 use crate::state::{HoldReason, Record};
 
-/// Stops the services that must not run beside this job.
-pub(super) fn make_way(lowering: &Lowering<'_>, plan: &mut Plan) {
+/// Stops the services that must not run beside this job, and gives their names.
+pub(super) fn make_way(lowering: &Lowering<'_>, plan: &mut Plan) -> Vec<String> {
     let (job, snapshot) = (lowering.at.definition, lowering.snapshot);
-    let mut stops = Operations::default();
+    let mut writers = Vec::new();
     for wanted in starters_of(job, lowering.at.step) {
-        let Some((record, old)) = snapshot.state.applied_quadlet(&wanted.name) else {
-            continue;
-        };
-        let is_aside = snapshot.state.is_standing_aside(&old.runner.unit);
-        let is_down = snapshot.unit(&old.runner.unit).state.is_down();
-        if (is_down && !is_aside) || !snapshot.works_on_data_of(job, record.definition()) {
-            continue;
-        }
-        plan.also_locks.extend([wanted.name.clone()]);
-        if !is_down {
-            stops.add(Note::StandAside {
-                name: wanted.name.clone(),
-                unit: old.runner.unit.clone(),
-            });
-            stops.add(QuadletOperation::Stop {
-                runner: old.runner.clone(),
-                is_alone: false,
-            });
+        if let Some((record, _)) = snapshot.state.applied_quadlet(&wanted.name)
+            && snapshot.works_on_data_of(job, record.definition())
+        {
+            writers.push(wanted.name.clone());
         }
     }
+    plan.also_locks.extend(writers.clone());
+    let stops = stop(&writers, snapshot);
     if !stops.is_empty() {
         // A job that could not start must stop nothing.
         plan.then(Operations::of(QuadletOperation::Prepare(Rc::clone(
@@ -48,6 +36,29 @@ pub(super) fn make_way(lowering: &Lowering<'_>, plan: &mut Plan) {
         ))));
         plan.then(stops);
     }
+    writers
+}
+
+/// Has those of these services stand aside that are up.
+pub(super) fn stop(names: &[String], snapshot: &Snapshot) -> Operations {
+    let mut operations = Operations::default();
+    for (record, quadlet) in names
+        .iter()
+        .filter_map(|it| snapshot.state.applied_quadlet(it))
+    {
+        let runner = quadlet.runner.clone();
+        if !snapshot.unit(&runner.unit).state.is_down() {
+            operations.add(Note::StandAside {
+                name: record.name().to_owned(),
+                unit: runner.unit.clone(),
+            });
+            operations.add(QuadletOperation::Stop {
+                runner,
+                is_alone: false,
+            });
+        }
+    }
+    operations
 }
 
 /// The entries whose starts run this job first, directly or through others.

@@ -10,7 +10,7 @@ use crate::host::container::Container;
 use crate::host::unit::UnitState;
 use crate::observe::Snapshot;
 use crate::plan::driver::Phases;
-use crate::plan::driver::quadlet::files;
+use crate::plan::driver::quadlet::{files, quiet};
 use crate::plan::operation::{
     ContainerOperation, Operations, QuadletOperation, Recording, ResourceOperation, UnitOperation,
     Wait,
@@ -273,6 +273,7 @@ impl Replacement<'_> {
             .quadlet()
             .map(files::seed)
             .unwrap_or_default();
+        operations.append(quiet::stop(&self.change.writers, self.snapshot));
         let quadlet = self.change.new.definition.quadlet();
         if quadlet.is_some_and(Quadlet::stops_when_unneeded)
             && !self.transaction.dependants.is_empty()
