@@ -30,6 +30,11 @@ fn one_daemon_serves_three_stacks_and_follows_a_tag(node: &Node) {
         json!({"image": "localhost:5000/app:stable"}),
     );
     node.write("shop/shop.json", &shop.to_string());
+    let first = json!({"image": "localhost:5000/app:stable", "start_order": -1});
+    node.write(
+        "shop/migrate.json",
+        &job("cat /version >>/lab/migrated", first).to_string(),
+    );
     node.alert_in(
         "shop",
         "flavor: plain\nfollow: '*:*:0/2'\nmin_age: 8s\nprobation: 3s",
@@ -74,7 +79,8 @@ fn one_daemon_serves_three_stacks_and_follows_a_tag(node: &Node) {
         node.alerts(),
         "files_refused:blog: recovered:blog: rolled_back:shop:shop"
     );
-    node.sh("test ! -e wiped");
+    node.sh("test ! -e wiped; container-manage logs --dir shop");
+    assert_eq!(node.sh("xargs <migrated"), "first bad second");
     assert_eq!(
         node.sh("container-manage history shop | grep -c rolled_back"),
         "1"

@@ -139,7 +139,9 @@ pub fn directory_options(
         if member.value.is_null() || member.key == "$schema" || member.key.starts_with("x-") {
             continue;
         }
-        let spellings = spellings(command, &member.key);
+        let mut spellings = spellings(command, &member.key);
+        // The `--follow` of `logs` is another flag than the stack's.
+        spellings.retain(|flag| member.key != "follow" || flag.get_action().takes_values());
         let is_given = spellings.iter().any(|flag| {
             matches.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine)
         });
