@@ -1,6 +1,7 @@
 //! Reads the node. While all is well that takes a fixed number of calls. A listing that fails is an
 //! error, and never an empty node.
 
+use crate::state::archive::Archive;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
@@ -55,6 +56,22 @@ pub async fn observe(host: &Host, steps: &[Step]) -> Result<Snapshot> {
     snapshot.added_in_place = quadlet::added_in_place(steps, &snapshot);
     if steps.iter().any(|it| it.goal.reads_files()) {
         snapshot.lately_healthy = super::health::lately_healthy(host, &snapshot);
+    }
+    if snapshot
+        .state
+        .steps
+        .iter()
+        .any(|it| it.options.follow.is_some())
+    {
+        let images = Archive(host.store.as_ref())
+            .ledger()
+            .unwrap_or_default()
+            .images
+            .into_iter();
+        snapshot.rejected_images = images
+            .filter(|(_, it)| it.is_rejected)
+            .map(|(id, _)| id)
+            .collect();
     }
     snapshot.manual_units = quadlet::manual_units(steps, &snapshot);
 

@@ -76,6 +76,8 @@ pub struct Snapshot {
     pub added_in_place: BTreeSet<String>,
     /// The places from which unit files have been moved away, and to which their earlier versions must return.
     pub left_homes: BTreeSet<String>,
+    /// The IDs of the followed images that have failed.
+    pub rejected_images: BTreeSet<String>,
     /// The services that were healthy when this run or a recent one began. It is empty for a rollback or an undo.
     pub lately_healthy: BTreeMap<String, SeenHealthy>,
     /// See [`Self::is_manual`].

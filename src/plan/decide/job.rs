@@ -26,7 +26,7 @@ pub fn decide(subject: &Subject<'_>) -> Decision {
         return subject.decision(Change::KeepResult, Reason::NotRepeated);
     }
     // Without this, a prune or a detached job's failure would have the daemon run it for ever.
-    if subject.is_for_daemon() && (is_settled(subject) || ran_on_rejected_image(subject)) {
+    if subject.is_for_daemon() && (is_settled(subject) || subject.ran_on_rejected_image()) {
         return subject.decision(Change::KeepResult, Reason::NotRepeated);
     }
     if is_only_placed(subject) {
@@ -95,20 +95,6 @@ fn is_settled(subject: &Subject<'_>) -> bool {
     let is_uncollected =
         subject.definition().settings.remove && container.state == ContainerState::Exited;
     container.was_started() && !is_uncollected
-}
-
-/// Whether it last ran on a newer image, whose name has gone back since. The older migration must
-/// not run unasked on what the newer has left.
-fn ran_on_rejected_image(subject: &Subject<'_>) -> bool {
-    let staged = subject
-        .definition()
-        .image()
-        .and_then(|it| subject.snapshot.staged_image(it));
-    let applied = subject.record.map(|it| &it.revision);
-    subject.triggered().is_none()
-        && applied.is_some_and(|it| {
-            Some(&it.image_id) == staged && it.fingerprint == subject.wanted.fingerprint
-        })
 }
 
 fn decide_own(subject: &Subject<'_>, container: &Container) -> Decision {

@@ -133,28 +133,32 @@ impl<'a> Subject<'a> {
             let is_other = self.wanted.image_id != present_id;
             return is_other.then(|| Reason::Changed(Names(vec!["image".to_owned()])));
         }
-        // The name has gone back after a service failed. An old migration must not run on newer data.
-        if !self.definition().stays_up()
-            && !self.definition().is_scheduled()
-            && self.snapshot.state.has_rejected_image(present_id)
-            && self.is_on_image_of_a_service()
-        {
-            return None;
-        }
         let follows = options.on_new_image == OnNewImage::Replace
             || (options.pull == PullPolicy::Newer && self.may_repeat());
         let change = self.new_image(present_id).filter(|_| follows)?;
         Some(Reason::NewImage(change))
     }
 
-    /// Whether the image that it is to have is one that a service was applied with.
-    fn is_on_image_of_a_service(&self) -> bool {
-        let mut services = self
-            .snapshot
+    /// Whether it is a job that last ran on a newer image, whose name has gone back since. The older migration must
+    /// not run unasked on what the newer has left.
+    pub fn ran_on_rejected_image(&self) -> bool {
+        let Some(applied) = self.record.map(|it| &it.revision) else {
+            return false;
+        };
+        let snapshot = self.snapshot;
+        let staged = self
+            .definition()
+            .image()
+            .and_then(|it| snapshot.staged_image(it));
+        let mut services = snapshot
             .state
             .all_records()
             .filter(|it| it.definition().stays_up());
-        services.any(|it| it.revision.image_id == self.wanted.image_id)
+        let has_gone_back = snapshot.rejected_images.contains(&applied.image_id)
+            && services.any(|it| it.revision.image_id == self.wanted.image_id);
+        self.triggered().is_none()
+            && applied.fingerprint == self.wanted.fingerprint
+            && (Some(&applied.image_id) == staged || has_gone_back)
     }
 
     /// A warning for a container that is kept although its image's name has moved on.

@@ -7,7 +7,7 @@ use crate::plan::decide::Subject;
 use crate::plan::driver::quadlet::drift;
 use crate::plan::reason::{Names, Reason};
 use crate::spec::options::PullPolicy;
-use crate::spec::quadlet::differing;
+use crate::spec::quadlet::{Role, differing};
 use crate::spec::settings::differing_keys;
 use crate::state::{HoldReason, Record};
 
@@ -40,6 +40,12 @@ impl Unit<'_> {
             .quadlet_files
             .contains_key(&self.quadlet.pin_path());
         if self.quadlet.updates_itself() && !is_pinned && !is_asked_for && !self.is_image_followed()
+        {
+            return None;
+        }
+        if self.quadlet.runner.role == Role::Job
+            && self.subject.is_for_daemon()
+            && self.subject.ran_on_rejected_image()
         {
             return None;
         }
