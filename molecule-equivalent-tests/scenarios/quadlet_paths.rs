@@ -174,6 +174,8 @@ fn a_file_edited_in_place_is_kept_when_it_is_rejected(node: &Node) {
     assert_eq!(variable(node, "web"), "2");
     edit("Environment=V=2\n[Service]\nRestartSec=7").is(0, "web:update_unit");
     assert_eq!(node.sh("systemctl show -P RestartUSec web"), "7s");
+    edit("Exec=true").is(1, "web:replace:rolled_back");
+    node.sh(&format!("cd {INSTALLED}; grep Exec=true web.container.rejected; grep Exec=false web.container.rejected.1"));
 }
 
 fn what_is_not_ours_is_neither_hidden_nor_removed(node: &Node) {

@@ -440,9 +440,8 @@ fn add_host_paths(node: &Node, found: &mut Vec<String>) {
 
 /// Whether a name beside the unit files is none of what they read, when they name their own folder.
 fn is_no_input(name: &str) -> bool {
-    let unit = name
-        .trim_end_matches(".rejected")
-        .trim_end_matches(".removed");
+    let set_aside = name.split_once(".rejected").or(name.split_once(".removed"));
+    let unit = set_aside.map_or(name, |(unit, _)| unit);
     form_of(unit).or(form_of_drop_ins(name)).is_some()
         || name == ".git"
         || name.starts_with(".container-manage")

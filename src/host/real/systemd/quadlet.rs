@@ -98,7 +98,16 @@ pub fn set_aside(
     let Some(whole) = holder(path, &search_path(realm)).map(|dir| dir.join(path)) else {
         return Ok(None);
     };
-    let rename = |path: &Path| atomic::rename(path, &path.with_added_extension(ending));
+    let rename = |path: &Path| {
+        let kept = path.with_added_extension(ending);
+        // An earlier one may be the only copy of somebody's work.
+        if atomic::read(&kept)?.is_some_and(|it| atomic::read(path).ok().flatten() != Some(it)) {
+            let mut numbered =
+                (1..).map(|number: u32| kept.with_added_extension(number.to_string()));
+            atomic::rename(&kept, &numbered.find(|it| !it.exists()).unwrap_or_default())?;
+        }
+        atomic::rename(path, &kept)
+    };
     if let Some(next) = next
         && whole.is_symlink()
         && let Ok(target) = whole.canonicalize()
