@@ -33,6 +33,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_rename_that_a_reboot_cuts_short_goes_back).root_only(),
     scenario!(a_rotation_waits_for_an_edit_in_place).only_on(Trixie),
     scenario!(another_stacks_quadlet_restarts_after_the_secret_is_back).only_on(Trixie),
+    scenario!(the_readers_of_an_env_file_go_back_together),
 ];
 
 fn address_of(node: &Node, name: &str) -> Json {
@@ -766,4 +767,22 @@ fn an_heir_stays_while_there_is_no_room_for_the_old_service(node: &Node) {
     );
     assert_eq!(node.run("rollback").code, 0);
     assert_eq!(node.sh("podman ps --format '{{.Names}}'"), "old");
+}
+
+fn the_readers_of_an_env_file_go_back_together(node: &Node) {
+    let reads = |order: u32| json!({"env_file": ["/lab/env"], "start_order": order});
+    node.define("dbms", service("true", reads(0)));
+    node.define("app", service("test $PW != bad || exit 1", reads(1)));
+    let passwords = "for name in dbms app; do podman exec $name sh -c 'echo $PW'; done | xargs";
+    node.write("env", "PW=one");
+    node.converge();
+    node.write("env", "PW=bad");
+    assert_eq!(node.apply("").code, 1);
+    assert_eq!(node.sh(passwords), "one one");
+    node.start_daemon("");
+    node.await_pass();
+    assert_eq!(node.sh(passwords), "one one");
+    node.write("env", "PW=two");
+    node.sh("await 'podman exec app env | grep -x PW=two'");
+    assert_eq!(node.sh(passwords), "two two");
 }

@@ -44,6 +44,11 @@ pub trait Footprint {
         Vec::new()
     }
 
+    /// The digests of the files of its step of which this entry gets copies, by their paths there.
+    fn carried_files(&self, _entry: &str) -> Vec<(String, String)> {
+        Vec::new()
+    }
+
     /// Whether a path is that of an env file which its unit starts without.
     fn may_lack(&self, _path: &str, _realm: &Realm) -> bool {
         false

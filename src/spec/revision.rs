@@ -269,6 +269,14 @@ impl Revision {
         found
     }
 
+    /// The digests of the files that it reads, under names that are the same for all who read them.
+    pub fn read_files(&self) -> BTreeMap<String, String> {
+        let mut found = self.digests.clone();
+        found.retain(|name, _| name.starts_with("env_file ") || name.starts_with("watch "));
+        found.extend(self.definition.footprint().carried_files(self.name()));
+        found
+    }
+
     /// The variables that its container or its command gets.
     pub fn environment(&self) -> Variables {
         let mut environment = self.file_environment.clone().unwrap_or_default();

@@ -33,9 +33,9 @@ pub async fn undo_consequences(host: &Host, run: &Run<'_>, origin: &Inventory) -
         let is_done = |it: Rc<Finished>| it.completion == Completion::Done;
         !held_back.contains_key(id) && run.latest(id).is_some_and(is_done)
     };
-    let mut groups = BTreeMap::new();
+    let (mut groups, mut holds) = (BTreeMap::new(), Vec::new());
     if run.has_failed() {
-        groups = groups::half_updated(run.steps, origin, &run.context.snapshot(), &has_come_up);
+        (groups, holds) = going_back(run, origin, &has_come_up);
     }
     tell_of_work(run, &held_back);
     let mut are_renames_back = true;
@@ -62,7 +62,11 @@ pub async fn undo_consequences(host: &Host, run: &Run<'_>, origin: &Inventory) -
         return are_renames_back;
     }
     let context = run.context;
-    match Box::pin(undo(host, run, origin, &held_back, &split, is_refused)).await {
+    match Box::pin(undo(
+        host, run, origin, &held_back, &split, is_refused, holds,
+    ))
+    .await
+    {
         Ok(true) => return are_renames_back,
         Ok(false) => {
             context.error("the run is not wholly undone: see `container-manage status`".to_owned())
@@ -76,11 +80,45 @@ pub async fn undo_consequences(host: &Host, run: &Run<'_>, origin: &Inventory) -
 pub async fn undo_remains(host: &Host, run: &Run<'_>, origin: &Inventory) -> Result<()> {
     let context = run.context;
     let has_come_up = |id: &EntryId| holds::is_up(&id.name, &context.snapshot());
-    let groups = groups::half_updated(run.steps, origin, &context.snapshot(), &has_come_up);
+    let (groups, holds) = going_back(run, origin, &has_come_up);
     if !groups.is_empty() {
-        undo(host, run, origin, &groups, &[], false).await?;
+        undo(host, run, origin, &groups, &[], false, holds).await?;
     }
     Ok(())
+}
+
+/// The entries that go back with a failed one, each with its name, and the holds that keep the daemon from taking
+/// them ahead of it again.
+fn going_back(
+    run: &Run<'_>,
+    origin: &Inventory,
+    has_come_up: &dyn Fn(&EntryId) -> bool,
+) -> (BTreeMap<EntryId, String>, Vec<Hold>) {
+    let snapshot = run.context.snapshot();
+    let mut found = groups::gone_ahead(run.steps, origin, &snapshot, has_come_up);
+    let mut holds = Vec::new();
+    for (id, behind) in &found {
+        run.context.warn(format!(
+            "{} goes back too, since {behind} has not followed it",
+            id.name
+        ));
+        // After a fault of the node's, the daemon may try again.
+        let record = snapshot
+            .state
+            .record(&id.config_id, &id.name)
+            .filter(|_| run.has_lasting_failure() || !run.has_failed());
+        holds.extend(record.map(|it| Hold {
+            since: Some(snapshot.now),
+            ..holds::for_rollback(&it.revision, &snapshot)
+        }));
+    }
+    found.extend(groups::half_updated(
+        run.steps,
+        origin,
+        &snapshot,
+        has_come_up,
+    ));
+    (found, holds)
 }
 
 /// What a job or an exec has done stays, so the operator must hear of it.
@@ -109,6 +147,7 @@ async fn undo(
     held_back: &BTreeMap<EntryId, String>,
     split: &[Split],
     is_refused: bool,
+    mut kept_holds: Vec<Hold>,
 ) -> Result<bool> {
     let context = run.context;
     let snapshot = node::observe(host, &[]).await?;
@@ -125,7 +164,6 @@ async fn undo(
         .retain(|it| held_back.contains_key(&it.id()) && it.definition().resource().is_none());
     let with_own_secrets = destination.keep_secrets_together(&past, &present, &snapshot);
     let mut errors = Vec::from_iter(with_own_secrets.err());
-    let mut kept_holds = Vec::new();
     for Split {
         secret,
         user,

@@ -1,11 +1,12 @@
 //! What a Quadlet unit needs of the node. Its container is created only after the old one has gone,
 //! so whatever is not looked for beforehand costs a restart.
 
+use crate::spec::fingerprint::sha256;
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use super::syntax::{Document, expand};
-use super::{ENVIRONMENT, Files, Form, Quadlet};
+use super::{ENVIRONMENT, Files, Form, Quadlet, form_of};
 use crate::spec::footprint::Footprint;
 use crate::spec::realm::Realm;
 use crate::spec::values::{Listener, LongMount, Mount, Network, Port, Scalar, Volume};
@@ -175,6 +176,22 @@ impl Footprint for Quadlet {
 
     fn data_paths(&self) -> Vec<String> {
         self.data.iter().map(|data| data.path.clone()).collect()
+    }
+
+    fn carried_files(&self, entry: &str) -> Vec<(String, String)> {
+        let own = format!("-inputs/{entry}/");
+        let copies = self
+            .files
+            .iter()
+            .filter(|(path, _)| form_of(path).is_none());
+        let source = |path: &str| {
+            path.split_once(&own)
+                .map_or(path, |(_, rest)| rest)
+                .to_owned()
+        };
+        copies
+            .map(|(path, file)| (source(path), sha256(&file.content.0)))
+            .collect()
     }
 
     fn may_lack(&self, path: &str, realm: &Realm) -> bool {
