@@ -6,6 +6,9 @@ use crate::harness::*;
 pub const SCENARIOS: &[Scenario] = &[
     full(scenario!(a_unit_keeps_its_address_through_a_run)),
     full(scenario!(a_unit_that_a_failed_run_skips_keeps_its_image)),
+    full(scenario!(
+        units_that_are_bound_to_each_other_are_judged_in_turn
+    )),
 ];
 
 fn service(node: &Node, name: &str, more: &str) {
@@ -89,4 +92,47 @@ fn a_unit_that_a_failed_run_skips_keeps_its_image(node: &Node) {
         node.sh("systemctl restart worker; podman exec worker cat /version"),
         "2"
     );
+}
+
+fn units_that_are_bound_to_each_other_are_judged_in_turn(node: &Node) {
+    let dies_on = |version: u32| {
+        format!(
+            "Network=none\nExec=sh -c 'grep {version} /version && sleep 1 && exit 1; sleep inf'"
+        )
+    };
+    let bound = "AutoUpdate=local\n[Unit]\nBindsTo=app.service";
+    node.sh("podman tag localhost/lab:1 localhost/dbms:live");
+    let release = |version: u32, cache: &str| {
+        let needs = "[Unit]\nRequires=dbms.service cache.service";
+        service(
+            node,
+            "app",
+            &format!("Network=none\nEnvironment=V={version}\n{needs}"),
+        );
+        service(
+            node,
+            "dbms",
+            &format!("Image=localhost/dbms:live\n{}\n{bound}", dies_on(2)),
+        );
+        service(
+            node,
+            "cache",
+            &format!("Image=localhost/lab:{cache}\n{}\n{bound}", dies_on(2)),
+        );
+        node.sh(&format!(
+            "mkdir -p {INSTALLED}/shop; mv steps/step_1/*.container {INSTALLED}/shop"
+        ));
+        node.run(&format!("apply {INSTALLED}/shop --probation 3s"))
+            .code
+    };
+    let versions = "for name in app dbms cache; do podman exec $name cat /version; done | xargs";
+    assert_eq!(release(1, "1"), 0);
+    assert_eq!(release(2, "2"), 1);
+    assert_eq!(node.sh(versions), "1 1 1");
+    node.sh("podman tag localhost/lab:2 localhost/dbms:live");
+    // The database keeps its image while it only comes along, and the next run tries the other.
+    for code in [0, 1] {
+        assert_eq!(release(3, "1"), code);
+        assert_eq!(node.sh(versions), "1 1 1");
+    }
 }

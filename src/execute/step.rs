@@ -1,7 +1,6 @@
 //! The steps of a run. Each has its orphans, its entries, a check that its services still run, and
 //! its handlers.
 
-use crate::plan::operation::Note;
 use std::collections::BTreeMap;
 
 use super::attempt::{IfBusy, attempt, fail};
@@ -11,6 +10,7 @@ use super::run::{Run, Trace};
 use super::{probation, schedule, turn};
 use crate::host::Result;
 use crate::observe::Snapshot;
+use crate::plan::operation::Note;
 use crate::plan::walk::{Ending, Walk};
 use crate::plan::{
     Action, Plan, Position, Reason, Trigger, allowance, held_back, holds, orphans,

@@ -1,7 +1,6 @@
 //! Reads the node. While all is well that takes a fixed number of calls. A listing that fails is an
 //! error, and never an empty node.
 
-use crate::state::archive::Archive;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
@@ -23,6 +22,7 @@ use crate::spec::names::{candidate_name, previous_name};
 use crate::spec::resource::ResourceKind;
 use crate::spec::step::Step;
 use crate::spec::values::RunPolicy;
+use crate::state::archive::Archive;
 use crate::state::{Edit, Hold, Outcome, Record, directory, migrate};
 
 /// The node, with the images and the files that these steps refer to.

@@ -44,8 +44,8 @@ pub struct Watched<'a> {
     pub gate: Gate,
     /// Whether only a stop leaves it inactive.
     pub always_restarts: bool,
-    /// A pod ends with its last member, and stops that member's unit just as an operator would.
-    pub is_of_pod: bool,
+    /// Whether another unit's end stops it just as an operator would.
+    pub stops_with_others: bool,
 }
 
 /// Awaits named watches until one fails or all are through. Among several, a failure names its own.
@@ -74,7 +74,7 @@ pub async fn watch_containers(session: &Session<'_>, checks: &[Check]) -> Result
             container: Some(&check.name),
             gate: check.gate,
             always_restarts: death::always_restarts(session, unit),
-            is_of_pod: false,
+            stops_with_others: false,
         };
         (
             check.name.as_str(),
@@ -290,7 +290,7 @@ impl Watch<'_> {
         let (host, unit) = (self.session.host, self.watched.unit);
         let looks_stopped = (state == UnitState::Inactive && self.watched.always_restarts)
             || host.init.failure(unit).await? == Some(UnitFailure::WhileStopping);
-        Ok((looks_stopped && !self.watched.is_of_pod) || self.is_stopped_by_a_run()?)
+        Ok((looks_stopped && !self.watched.stops_with_others) || self.is_stopped_by_a_run()?)
     }
 
     fn is_stopped_by_a_run(&self) -> Result<bool> {

@@ -4,17 +4,17 @@
 //!
 //! Others are ahead of a service that has stayed on its old version, and that cannot work with them.
 
-use crate::host::container::Health;
-use crate::plan::driver::quadlet::quiet;
-use crate::state::{HoldReason, Record};
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::host::container::Health;
 use crate::observe::Snapshot;
+use crate::plan::driver::quadlet::quiet;
 use crate::plan::{driver, holds, inventory};
 use crate::spec::definition::Definition;
 use crate::spec::entry_id::EntryId;
 use crate::spec::step::Step;
 use crate::state::generation::Inventory;
+use crate::state::{HoldReason, Record};
 
 /// The entries that must go back to `origin`, each with the name of the member that is to blame.
 pub fn half_updated(

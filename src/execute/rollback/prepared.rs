@@ -1,16 +1,16 @@
 //! The run that takes the node to a destination, whoever has chosen that.
 
-use crate::execute::attempt::{IfBusy, attempt};
-use crate::plan::driver::quadlet::quiet;
 use std::time::Duration;
 
 use super::needs::Needs;
+use crate::execute::attempt::{IfBusy, attempt};
 use crate::execute::context::Context;
 use crate::execute::live::Live;
 use crate::execute::run::Run;
 use crate::execute::{recover, step};
 use crate::host::{Host, Result};
 use crate::observe::{Snapshot, node};
+use crate::plan::driver::quadlet::quiet;
 use crate::plan::rollback::{self, Destination, Past, limits};
 use crate::plan::{driver, inventory};
 use crate::spec::entry_id::EntryId;
@@ -162,7 +162,7 @@ pub async fn undo(
             .holds_on(&one.to.revision)
             .has(HoldReason::Removed)
     });
-    destination.heal_users_of_secrets(&context.snapshot());
+    destination.heal_peers(&context.snapshot());
     let keep_going = |options: &mut Options| {
         options.keep_going = true;
         options.probation = Duration::ZERO;

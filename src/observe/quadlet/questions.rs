@@ -1,8 +1,5 @@
 //! What the state and a snapshot can say about Quadlet units.
 
-use crate::spec::quadlet::File;
-use crate::spec::quadlet::PULLING_KEYS;
-use crate::spec::values::MountSource;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::rc::Rc;
@@ -13,8 +10,10 @@ use crate::host::unit::UnitState;
 use crate::observe::Snapshot;
 use crate::spec::definition::Definition;
 use crate::spec::footprint::Footprint;
+use crate::spec::quadlet::PULLING_KEYS;
 use crate::spec::quadlet::{Form, Quadlet, Role, Runner, named_units};
 use crate::spec::step::stack_dir;
+use crate::spec::values::MountSource;
 use crate::state::{HoldReason, Record, State};
 
 impl State {
@@ -206,15 +205,38 @@ impl Snapshot {
         Vec::from_iter(BTreeSet::from_iter(found))
     }
 
-    /// The drop-ins that keep a unit on its applied inputs and image.
-    pub fn additions_of(&self, unit: &str) -> Vec<File> {
-        let paths = self
+    /// The services that stop with this unit, and whose stops stop it in turn, directly or through others.
+    pub fn bound_up_with(&self, quadlet: &Quadlet) -> BTreeSet<String> {
+        let keys = ["Requires", "BindsTo", "Requisite", "PartOf"];
+        let reach = |from: &Quadlet| {
+            let (mut found, mut pending) = (BTreeSet::new(), from.named_units(&keys));
+            while let Some(name) = pending.pop() {
+                let named = self
+                    .installed_quadlets()
+                    .filter(|it| it.runner.unit == name || it.file_name == name);
+                for one in named.filter(|it| found.insert(it.runner.unit.clone())) {
+                    pending.extend(one.named_units(&keys));
+                }
+            }
+            found
+        };
+        let mut found = reach(quadlet);
+        if !found.remove(&quadlet.runner.unit) {
+            return BTreeSet::new();
+        }
+        found.retain(|unit| {
+            self.quadlets_of(unit)
+                .any(|it| reach(it).contains(&quadlet.runner.unit))
+        });
+        found
+    }
+
+    /// Whether a unit has drop-ins that keep it on its inputs, its image or its addresses.
+    pub fn has_additions(&self, unit: &str) -> bool {
+        let mut paths = self
             .quadlets_of(unit)
-            .take(1)
-            .flat_map(|it| [it.inputs_path(), it.pin_path()]);
-        paths
-            .filter_map(|it| self.quadlet_files.get(&it).cloned())
-            .collect()
+            .flat_map(|it| [it.inputs_path(), it.pin_path(), it.addresses_path()]);
+        paths.any(|it| self.quadlet_files.contains_key(&it))
     }
 
     /// A unit, with the applied units that its start would start too, directly or through others.

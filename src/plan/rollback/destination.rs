@@ -202,9 +202,9 @@ impl Destination {
         self.crossings = crossings;
     }
 
-    /// Adds the services that are as they should be, and use a secret that goes back. One that has come back to a peer
+    /// Adds the services that are as they should be, and use a secret or a file that goes back. One that has come back to a peer
     /// with the newer value may be crashing, and what comes after it must wait until it is up.
-    pub fn heal_users_of_secrets(&mut self, snapshot: &Snapshot) {
+    pub fn heal_peers(&mut self, snapshot: &Snapshot) {
         let changed = self
             .changes()
             .filter_map(|it| it.to.definition().resource_id());
@@ -213,12 +213,30 @@ impl Destination {
                 .filter(|id| id.kind == ResourceKind::Secret)
                 .map(|id| id.name.clone()),
         );
+        let mut files = BTreeSet::new();
+        for one in self.changes().filter(|it| it.to.definition().stays_up()) {
+            let newer = one
+                .from
+                .as_ref()
+                .map(|it| it.revision.read_files())
+                .unwrap_or_default();
+            let older = one.to.revision.read_files().into_iter();
+            files.extend(
+                older.filter(|(name, digest)| newer.get(name).is_some_and(|it| it != digest)),
+            );
+        }
         for record in inventory::remaining_records(snapshot).filter(|it| it.definition().stays_up())
         {
+            let reads_one = record
+                .revision
+                .read_files()
+                .into_iter()
+                .any(|it| files.contains(&it));
             let mut planned = self.returns.iter().map(|it| &it.to).chain(&self.dropped);
-            if secrets
-                .iter()
-                .any(|name| record.revision.secrets.contains_key(name))
+            if (reads_one
+                || secrets
+                    .iter()
+                    .any(|name| record.revision.secrets.contains_key(name)))
                 && !planned.any(|it| it.name() == record.name())
             {
                 let to = Rc::new(record.clone());

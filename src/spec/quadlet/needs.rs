@@ -1,12 +1,12 @@
 //! What a Quadlet unit needs of the node. Its container is created only after the old one has gone,
 //! so whatever is not looked for beforehand costs a restart.
 
-use crate::spec::fingerprint::sha256;
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use super::syntax::{Document, expand};
 use super::{ENVIRONMENT, Files, Form, Quadlet, form_of};
+use crate::spec::fingerprint::sha256;
 use crate::spec::footprint::Footprint;
 use crate::spec::realm::Realm;
 use crate::spec::values::{Listener, LongMount, Mount, Network, Port, Scalar, Volume};

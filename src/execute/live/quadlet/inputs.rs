@@ -1,7 +1,5 @@
 //! Fits our own drop-ins to the revision that is about to run.
 
-use crate::plan::driver::quadlet::files;
-use crate::spec::footprint::Footprint;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -11,6 +9,9 @@ use super::{addresses, volumes};
 use crate::execute::failure::Failure;
 use crate::execute::live::config_inputs;
 use crate::execute::live::session::Session;
+use crate::host::unit::UnitState;
+use crate::plan::driver::quadlet::files;
+use crate::spec::footprint::Footprint;
 use crate::spec::quadlet::paths;
 use crate::spec::revision::Revision;
 use crate::spec::step::Step;
@@ -29,26 +30,41 @@ pub async fn match_inputs(session: &Session<'_>, revision: &Revision) -> Result<
     fit(session, revision, true).await
 }
 
-/// Keeps a unit that is started again for another's sake, and all that its start brings up, on the files and the
-/// images that they were applied with. A change to those is for their own turns, which judge it.
+/// Keeps a unit that is started again for another's sake on the files and the image that it was applied with. A
+/// change to those is for its own turn, which judges it.
 pub async fn keep_applied_inputs(session: &Session<'_>, unit: &str) -> Result<(), Failure> {
-    let units = session.context.snapshot().started_along(unit);
-    let mut fitted = Vec::new();
-    for other in units {
-        if other == unit || session.host.init.state(&other).await?.is_down() {
-            let before = session.context.snapshot().additions_of(&other);
+    keep_as_applied(session, unit).await?;
+    keep_those_along(session, unit).await
+}
+
+/// The same for the units that a start of this one brings up.
+pub async fn keep_those_along(session: &Session<'_>, unit: &str) -> Result<(), Failure> {
+    let mut others = session.context.snapshot().started_along(unit);
+    others.remove(unit);
+    let mut kept = Vec::new();
+    for other in others {
+        if session.host.init.state(&other).await? != UnitState::Active {
             keep_as_applied(session, &other).await?;
-            fitted.extend(
-                (other != unit && before != session.context.snapshot().additions_of(&other))
+            addresses::give_applied(session, &other).await;
+            kept.extend(
+                session
+                    .context
+                    .snapshot()
+                    .has_additions(&other)
                     .then_some(other),
             );
         }
     }
     // A start loads only its own unit anew.
-    for other in fitted {
+    for other in kept {
         session.host.init.writer().load_generated(&other).await?;
     }
     Ok(())
+}
+
+/// Pins a unit that is about to stop with another, while its container still tells which image it has.
+pub async fn keep_image(session: &Session<'_>, unit: &str) -> Result<(), Failure> {
+    pin_if_moved(session, unit, true).await
 }
 
 async fn keep_as_applied(session: &Session<'_>, unit: &str) -> Result<(), Failure> {
@@ -56,12 +72,18 @@ async fn keep_as_applied(session: &Session<'_>, unit: &str) -> Result<(), Failur
         return Ok(());
     };
     fit(session, &revision, false).await?;
+    pin_if_moved(session, unit, false).await
+}
+
+async fn pin_if_moved(session: &Session<'_>, unit: &str, is_stopping: bool) -> Result<(), Failure> {
     let pin = settled_revision(session, unit)
-        .and_then(|it| files::missing_pin(&it, &session.context.snapshot()));
-    match pin {
-        Some((path, file)) => write_if_changed(session, unit, path, Some(file)).await,
-        None => Ok(()),
-    }
+        .and_then(|it| files::missing_pin(&it, is_stopping, &session.context.snapshot()));
+    let Some((path, file)) = pin else {
+        return Ok(());
+    };
+    write_if_changed(session, unit, path, Some(file)).await?;
+    session.context.warn(format!("the name of {unit}'s image has moved, so it is pinned to its old one until `apply` has tried the new"));
+    Ok(())
 }
 
 /// The same for the units that a failed run has not reached, or a boot would start them on what has just failed.

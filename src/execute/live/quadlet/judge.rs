@@ -184,7 +184,7 @@ pub async fn watch_all(
             container: runner.container.as_deref(),
             gate,
             always_restarts: always_restarts(session, runner),
-            is_of_pod: is_of_pod(session, runner),
+            stops_with_others: stops_with_others(session, runner),
         };
         let since = session.since.borrow().get(&runner.unit).copied();
         let since = since.unwrap_or_else(|| session.host.init.now());
@@ -199,9 +199,8 @@ pub async fn watch_all(
 
 /// Whether a unit that restarts by itself has come to rest, as only a stop makes it.
 async fn was_stopped(session: &Session<'_>, runner: &Runner) -> Result<bool> {
-    // A pod ends with its last member, and stops that member's unit just as an operator would.
-    // And nobody can stop a unit that is upheld.
-    if is_of_pod(session, runner) || session.host.init.is_upheld(&runner.unit).await? {
+    // Nobody can stop a unit that is upheld.
+    if stops_with_others(session, runner) || session.host.init.is_upheld(&runner.unit).await? {
         return Ok(false);
     }
     let init = &session.host.init;
@@ -231,11 +230,16 @@ async fn was_stopped(session: &Session<'_>, runner: &Runner) -> Result<bool> {
     }
 }
 
-fn is_of_pod(session: &Session<'_>, runner: &Runner) -> bool {
+/// Whether another unit's end stops it just as an operator would: a pod ends with its last member, and units may be
+/// bound to each other.
+fn stops_with_others(session: &Session<'_>, runner: &Runner) -> bool {
     let snapshot = session.context.snapshot();
     let mut quadlets = snapshot.quadlets_of(&runner.unit);
-    quadlets
-        .any(|one| one.form == Form::Pod || one.references.iter().any(|it| it.ends_with(".pod")))
+    quadlets.any(|one| {
+        one.form == Form::Pod
+            || one.references.iter().any(|it| it.ends_with(".pod"))
+            || !snapshot.bound_up_with(one).is_empty()
+    })
 }
 
 fn always_restarts(session: &Session<'_>, runner: &Runner) -> bool {

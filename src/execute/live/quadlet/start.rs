@@ -10,7 +10,7 @@ use super::awaited_jobs::{awaited_jobs, first_overdue, spared_for, start_again, 
 use super::judge::{UNIT_LAG, failure};
 use super::look::{look, note_state};
 use super::pods::Pod;
-use super::{addresses, volumes};
+use super::{addresses, inputs, volumes};
 use crate::execute::failure::Failure;
 use crate::execute::live::session::Session;
 use crate::execute::live::{before_start, resources};
@@ -93,6 +93,11 @@ pub async fn stop(session: &Session<'_>, runner: &Runner, is_alone: bool) -> Res
         addresses::note(session, unit).await;
         volumes::keep(session, unit).await?;
     }
+    for unit in &dependants {
+        if let Err(failure) = inputs::keep_image(session, unit).await {
+            session.context.warn(failure.message);
+        }
+    }
     // Podman removes no container while another is in its namespaces, of which systemd knows nothing.
     for unit in dependants.iter().rev() {
         if session.context.snapshot().is_guest(unit) {
@@ -158,6 +163,9 @@ pub async fn start(session: &Session<'_>, runner: &Runner, gate: Gate) -> Result
     });
     if is_new_version && runner.role == Role::Service {
         before_start::refuse_if_crashed(session, &runner.unit).await?;
+    }
+    if let Err(failure) = inputs::keep_those_along(session, &runner.unit).await {
+        session.context.warn(failure.message);
     }
     addresses::give_applied(session, &runner.unit).await;
     open_socket(session, runner).await?;

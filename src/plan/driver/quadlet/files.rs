@@ -1,13 +1,13 @@
 //! Which files a Quadlet unit is to have, and how those on the node get there.
 
-use super::drift;
-use crate::spec::quadlet::pin;
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::rc::Rc;
 
+use super::drift;
 use crate::observe::Snapshot;
 use crate::plan::operation::{Operations, QuadletOperation, UnitOperation};
+use crate::spec::quadlet::pin;
 use crate::spec::quadlet::{
     File, Files, Form, Quadlet, Runner, drop_in_dirs, form_of, installed_path, is_addition,
     is_drop_in_for,
@@ -31,7 +31,12 @@ pub fn to_return_to(revision: &Revision, quadlet: &Quadlet, snapshot: &Snapshot)
 
 /// The pin without which an applied unit's next start would take another image with no gate, with its path. That
 /// image's name has moved, or is about to go back since the image has failed elsewhere.
-pub fn missing_pin(revision: &Revision, snapshot: &Snapshot) -> Option<(String, File)> {
+/// The next start of a unit with `AutoUpdate=` is left to Podman, unless a run `is_stopping` it.
+pub fn missing_pin(
+    revision: &Revision,
+    is_stopping: bool,
+    snapshot: &Snapshot,
+) -> Option<(String, File)> {
     let quadlet = revision.definition.quadlet()?;
     let named = snapshot.images.get(revision.definition.image()?)?;
     let running = drift::steady_container(&quadlet.runner, snapshot).map(|it| &it.image_id);
@@ -44,7 +49,9 @@ pub fn missing_pin(revision: &Revision, snapshot: &Snapshot) -> Option<(String, 
         .any(|it| it.options.follow.is_some());
     let is_due = (named != id || (is_leaving && is_followed))
         && !id.is_empty()
-        && (!quadlet.updates_itself() || snapshot.state.has_rejected_image(named))
+        && (!quadlet.updates_itself()
+            || (is_stopping && running.is_some())
+            || snapshot.state.has_rejected_image(named))
         && !snapshot.quadlet_files.contains_key(&quadlet.pin_path());
     is_due.then(|| (quadlet.pin_path(), pin(id)))
 }

@@ -33,6 +33,18 @@ pub fn lower(lowering: &Lowering<'_>, quadlet: &Quadlet, plan: &mut Plan) {
     {
         install_requirements(lowering, quadlet, plan);
     }
+    // Each would pass the other's restart off as its own failure, so they take turns, probation and all.
+    if !matches!(
+        lowering.decision.change,
+        Change::Keep | Change::Adopt | Change::UpdateUnit
+    ) {
+        let bound = snapshot.bound_up_with(quadlet);
+        let records = bound
+            .iter()
+            .filter_map(|it| snapshot.state.quadlet_named(it));
+        plan.also_locks
+            .extend(records.map(|it| it.name().to_owned()));
+    }
     match lowering.decision.change {
         Change::Keep | Change::Adopt | Change::UpdateUnit => keep(lowering, quadlet, plan),
         Change::CreateService | Change::ReplaceService if !starts(lowering, quadlet) => {
