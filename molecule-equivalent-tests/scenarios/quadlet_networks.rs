@@ -9,6 +9,8 @@ pub const SCENARIOS: &[Scenario] = &[
     full(scenario!(
         units_that_are_bound_to_each_other_are_judged_in_turn
     )),
+    full(scenario!(an_edit_in_place_never_runs_on_the_old_image)),
+    full(scenario!(a_unit_that_updates_itself_goes_back_if_it_fails)),
 ];
 
 fn service(node: &Node, name: &str, more: &str) {
@@ -135,4 +137,42 @@ fn units_that_are_bound_to_each_other_are_judged_in_turn(node: &Node) {
         assert_eq!(release(3, "1"), code);
         assert_eq!(node.sh(versions), "1 1 1");
     }
+}
+
+fn an_edit_in_place_never_runs_on_the_old_image(node: &Node) {
+    for version in [1, 2] {
+        node.sh(&format!(
+            "podman tag localhost/lab:{version} localhost/app:live"
+        ));
+        service(
+            node,
+            "dbms",
+            &format!("Network=none\nEnvironment=V={version}"),
+        );
+        let logs = format!(
+            "Volume=/lab:/lab\nExec=sh -c 'echo {version}$(cat /version) >>/lab/log; sleep inf'"
+        );
+        service(
+            node,
+            "app",
+            &format!(
+                "Network=none\nImage=localhost/app:live\n{logs}\n[Unit]\nRequires=dbms.service\nAfter=dbms.service"
+            ),
+        );
+        node.sh(&format!("mkdir -p {INSTALLED}/shop; mv steps/step_1/*.container {INSTALLED}/shop; container-manage apply {INSTALLED}/shop"));
+    }
+    assert_eq!(node.sh("uniq log | xargs"), "11 22");
+}
+
+fn a_unit_that_updates_itself_goes_back_if_it_fails(node: &Node) {
+    node.sh("podman tag localhost/lab:1 localhost/app:live");
+    service(
+        node,
+        "app",
+        "Network=none\nImage=localhost/app:live\nAutoUpdate=local\nExec=sh -c 'grep 1 /version && sleep inf'",
+    );
+    node.converge();
+    node.sh("podman tag localhost/lab:2 localhost/app:live; systemctl restart app || true; await 'systemctl is-failed app'");
+    node.apply("").is(1, "app:replace:rolled_back");
+    assert_eq!(node.sh("podman exec app cat /version"), "1");
 }

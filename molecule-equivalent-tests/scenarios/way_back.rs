@@ -779,6 +779,13 @@ fn the_readers_of_an_env_file_go_back_together(node: &Node) {
     node.write("env", "PW=bad");
     assert_eq!(node.apply("").code, 1);
     assert_eq!(node.sh(passwords), "one one");
+
+    // The same if a run is cut short between the two.
+    node.sh("old=$(podman inspect -f '{{.Id}}' dbms); container-manage apply steps --settle 3s >/dev/null 2>&1 &
+         await 'test $(podman inspect -f {{.Id}} dbms) != '$old; kill -9 $!");
+    node.reboot();
+    assert_eq!(node.apply("").code, 1);
+    assert_eq!(node.sh(passwords), "one one");
     node.start_daemon("");
     node.await_pass();
     assert_eq!(node.sh(passwords), "one one");

@@ -218,7 +218,13 @@ impl<'a> Recorder<'a> {
             })
         };
         let recorded = record(archive, &earlier, generation);
-        archive.set_under_way(None)?;
+        // A signal has left its first replacement to the next run, which must know what else was to follow that.
+        let is_handed_on = matches!(recorded, Ok(None))
+            && self.context.caller.interrupt.is_requested()
+            && !self.context.snapshot().state.transactions.is_empty();
+        if !is_handed_on {
+            archive.set_under_way(None)?;
+        }
         let number = recorded?;
         if is_settled && !(is_only_held && is_tidying(self.context)) {
             archive.set_way_back(None)?;

@@ -1,6 +1,7 @@
 //! Takes back the part of a run that has turned out to be premature: what a failed probation would
 //! have held back, and a secret's new value that not all of its users have taken.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -16,7 +17,7 @@ use crate::plan::rollback::{Destination, Split};
 use crate::plan::{Reason, holds, inventory, removal};
 use crate::spec::entry_id::EntryId;
 use crate::state::archive::Archive;
-use crate::state::generation::Inventory;
+use crate::state::generation::{AS_FOUND, Inventory};
 use crate::state::{Edit, Hold, HoldReason};
 
 /// Does that, if there is any such part. `origin` is the node as it was before. Says whether none is left.
@@ -34,9 +35,13 @@ pub async fn undo_consequences(host: &Host, run: &Run<'_>, origin: &Inventory) -
         !held_back.contains_key(id) && run.latest(id).is_some_and(is_done)
     };
     let (mut groups, mut holds) = (BTreeMap::new(), Vec::new());
-    if run.has_failed() {
-        (groups, holds) = going_back(run, origin, &has_come_up);
+    let archive = Archive(host.store.as_ref());
+    let mut origin = Cow::Borrowed(origin);
+    if run.has_failed() || archive.owed_undo().is_some() {
+        add_those_ahead_since_earlier(&archive, run, origin.to_mut(), &has_come_up);
+        (groups, holds) = going_back(run, &origin, &has_come_up);
     }
+    let origin = origin.as_ref();
     tell_of_work(run, &held_back);
     let mut are_renames_back = true;
     if run.has_failed() {
@@ -119,6 +124,33 @@ fn going_back(
         has_come_up,
     ));
     (found, holds)
+}
+
+/// A run that was cut short may have updated some entries and not those that have failed now. So the former go into
+/// `origin` as they were before that run.
+fn add_those_ahead_since_earlier(
+    archive: &Archive<'_>,
+    run: &Run<'_>,
+    origin: &mut Inventory,
+    has_come_up: &dyn Fn(&EntryId) -> bool,
+) {
+    let snapshot = run.context.snapshot();
+    let has_failed = |name: &String| snapshot.state.holds_named(name).has(HoldReason::RolledBack);
+    let numbers = archive.numbers().unwrap_or_default();
+    let mut generations = numbers
+        .iter()
+        .rev()
+        .filter_map(|it| archive.generation(*it).ok()?);
+    let whole = generations
+        .find(|it| it.heading.reason != AS_FOUND && !it.left_undone.iter().any(has_failed));
+    let Some(whole) = whole.map(|it| it.inventory) else {
+        return;
+    };
+    for id in groups::gone_ahead(run.steps, &whole, &snapshot, has_come_up).into_keys() {
+        origin
+            .records
+            .extend(whole.records.get(&id).map(|it| (id, Rc::clone(it))));
+    }
 }
 
 /// What a job or an exec has done stays, so the operator must hear of it.

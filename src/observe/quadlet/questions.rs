@@ -267,12 +267,15 @@ impl Snapshot {
         let jobs = records
             .filter_map(|it| it.definition().quadlet())
             .filter(|it| it.runner.role == Role::Job);
-        let edited = jobs.filter(|it| {
-            it.is_in_place
-                && self.quadlet_files.contains_key(&it.file_name)
-                && it.shape_in(&self.quadlet_files) != it.shape()
-        });
+        let edited = jobs.filter(|it| self.is_edited_in_place(it));
         edited.map(|it| it.runner.unit.clone()).collect()
+    }
+
+    /// Whether the next start of an applied unit would read another file than it was applied with.
+    pub fn is_edited_in_place(&self, applied: &Quadlet) -> bool {
+        applied.is_in_place
+            && self.quadlet_files.contains_key(&applied.file_name)
+            && applied.shape_in(&self.quadlet_files) != applied.shape()
     }
 
     /// Whether a job mounts data that a service writes, or names its path in a command on the host. One that only

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
 
 use super::install::write_if_changed;
 use super::{addresses, volumes};
@@ -68,7 +67,7 @@ pub async fn keep_image(session: &Session<'_>, unit: &str) -> Result<(), Failure
 }
 
 async fn keep_as_applied(session: &Session<'_>, unit: &str) -> Result<(), Failure> {
-    let Some(revision) = settled_revision(session, unit) else {
+    let Some(revision) = files::settled_revision(unit, &session.context.snapshot()) else {
         return Ok(());
     };
     fit(session, &revision, false).await?;
@@ -76,13 +75,12 @@ async fn keep_as_applied(session: &Session<'_>, unit: &str) -> Result<(), Failur
 }
 
 async fn pin_if_moved(session: &Session<'_>, unit: &str, is_stopping: bool) -> Result<(), Failure> {
-    let pin = settled_revision(session, unit)
-        .and_then(|it| files::missing_pin(&it, is_stopping, &session.context.snapshot()));
+    let pin = files::missing_pin(unit, is_stopping, &session.context.snapshot());
     let Some((path, file)) = pin else {
         return Ok(());
     };
     write_if_changed(session, unit, path, Some(file)).await?;
-    session.context.warn(format!("the name of {unit}'s image has moved, so it is pinned to its old one until `apply` has tried the new"));
+    session.context.warn(format!("{unit} was kept on its old image, whose name has moved: `apply` tries the new one at that unit's turn"));
     Ok(())
 }
 
@@ -98,15 +96,6 @@ pub async fn keep_unreached_inputs(session: &Session<'_>, steps: &[Step]) -> Res
     Ok(())
 }
 
-/// What an installed unit was applied as, unless it is being replaced.
-fn settled_revision(session: &Session<'_>, unit: &str) -> Option<Rc<Revision>> {
-    let snapshot = session.context.snapshot();
-    let record = snapshot.state.quadlet_named(unit)?;
-    let is_settled =
-        !snapshot.state.transactions.contains_key(record.name()) && snapshot.unit(unit).loaded;
-    is_settled.then(|| Rc::clone(&record.revision))
-}
-
 async fn fit(session: &Session<'_>, revision: &Revision, tells: bool) -> Result<(), Failure> {
     let Some(quadlet) = revision.definition.quadlet() else {
         return Ok(());
@@ -117,7 +106,9 @@ async fn fit(session: &Session<'_>, revision: &Revision, tells: bool) -> Result<
     let file = quadlet.inputs_drop_in(&copies, env_file.as_deref(), &session.host.realm);
     let (name, unit) = (revision.name(), &quadlet.runner.unit);
     // Its own turn may have begun while its files were read.
-    if !tells && settled_revision(session, unit).is_none_or(|it| it.version() != revision.version())
+    if !tells
+        && files::settled_revision(unit, &session.context.snapshot())
+            .is_none_or(|it| it.version() != revision.version())
     {
         return Ok(());
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::decide::Unit;
+use crate::host::unit::UnitState;
 use crate::plan::decide::Subject;
 use crate::plan::driver::quadlet::drift;
 use crate::plan::reason::{Names, Reason};
@@ -39,7 +40,18 @@ impl Unit<'_> {
         let is_pinned = snapshot
             .quadlet_files
             .contains_key(&self.quadlet.pin_path());
-        if self.quadlet.updates_itself() && !is_pinned && !is_asked_for && !self.is_image_followed()
+        // Nor does it go back from an image that a pull and a boot have put in place.
+        let unit = self.subject.unit();
+        let is_failing = self.quadlet.runner.role == Role::Service
+            && (matches!(unit.state, UnitState::Failed | UnitState::Restarting)
+                || self
+                    .container
+                    .is_some_and(|it| it.keeps_restarting(unit.restarts, snapshot.now)));
+        if self.quadlet.updates_itself()
+            && !is_failing
+            && !is_pinned
+            && !is_asked_for
+            && !self.is_image_followed()
         {
             return None;
         }

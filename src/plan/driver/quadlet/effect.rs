@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::files;
 use crate::host::container::{Container, ContainerState};
 use crate::host::unit::UnitState;
 use crate::observe::Snapshot;
@@ -68,6 +69,8 @@ pub fn apply(operation: &QuadletOperation, snapshot: &mut Snapshot) {
 
 /// A generated service has stopped along with another unit. A real run sees that for itself.
 pub fn stop_service(unit: &str, snapshot: &mut Snapshot) {
+    let pin = files::missing_pin(unit, true, snapshot);
+    snapshot.quadlet_files.extend(pin);
     for quadlet in installed_services(snapshot)
         .iter()
         .filter(|it| it.runner.unit == unit)
@@ -97,7 +100,16 @@ pub fn start_service(unit: &str, snapshot: &mut Snapshot) {
     {
         return;
     }
-    stop_service(unit, snapshot);
+    let pin = files::missing_pin(unit, false, snapshot);
+    snapshot.quadlet_files.extend(pin);
+    let runner = quadlet.runner.clone();
+    apply(
+        &QuadletOperation::Stop {
+            runner,
+            is_alone: true,
+        },
+        snapshot,
+    );
     start_runner(&quadlet.runner, snapshot);
     let record = snapshot.state.quadlet_named(unit);
     let image = record

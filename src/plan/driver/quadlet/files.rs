@@ -29,14 +29,21 @@ pub fn to_return_to(revision: &Revision, quadlet: &Quadlet, snapshot: &Snapshot)
     )
 }
 
+/// What an installed unit was applied as, unless it is being replaced. Nor if it has been edited in place: nobody has
+/// written that file for the old image or the old inputs, and a database could start on an empty volume.
+pub fn settled_revision(unit: &str, snapshot: &Snapshot) -> Option<Rc<Revision>> {
+    let record = snapshot.state.quadlet_named(unit)?;
+    let is_settled = !snapshot.state.transactions.contains_key(record.name())
+        && snapshot.unit(unit).loaded
+        && !snapshot.is_edited_in_place(record.definition().quadlet()?);
+    is_settled.then(|| Rc::clone(&record.revision))
+}
+
 /// The pin without which an applied unit's next start would take another image with no gate, with its path. That
 /// image's name has moved, or is about to go back since the image has failed elsewhere.
 /// The next start of a unit with `AutoUpdate=` is left to Podman, unless a run `is_stopping` it.
-pub fn missing_pin(
-    revision: &Revision,
-    is_stopping: bool,
-    snapshot: &Snapshot,
-) -> Option<(String, File)> {
+pub fn missing_pin(unit: &str, is_stopping: bool, snapshot: &Snapshot) -> Option<(String, File)> {
+    let revision = settled_revision(unit, snapshot)?;
     let quadlet = revision.definition.quadlet()?;
     let named = snapshot.images.get(revision.definition.image()?)?;
     let running = drift::steady_container(&quadlet.runner, snapshot).map(|it| &it.image_id);
