@@ -2,7 +2,7 @@
 //! have held back, and a secret's new value that not all of its users have taken.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::rotations::{pass_secrets_on, splits_to_undo};
@@ -135,18 +135,31 @@ fn add_those_ahead_since_earlier(
     has_come_up: &dyn Fn(&EntryId) -> bool,
 ) {
     let snapshot = run.context.snapshot();
-    let has_failed = |name: &String| snapshot.state.holds_named(name).has(HoldReason::RolledBack);
-    let numbers = archive.numbers().unwrap_or_default();
-    let mut generations = numbers
-        .iter()
-        .rev()
-        .filter_map(|it| archive.generation(*it).ok()?);
-    let whole = generations
-        .find(|it| it.heading.reason != AS_FOUND && !it.left_undone.iter().any(has_failed));
-    let Some(whole) = whole.map(|it| it.inventory) else {
-        return;
-    };
-    for id in groups::gone_ahead(run.steps, &whole, &snapshot, has_come_up).into_keys() {
+    let previous = archive.previous().unwrap_or_default();
+    let (mut whole, mut seen) = (origin.clone(), BTreeSet::new());
+    for generation in archive.generations().unwrap_or_default().iter().rev() {
+        let heading = &generation.heading;
+        for change in heading
+            .changes
+            .iter()
+            .filter(|it| seen.insert(it.name.clone()))
+        {
+            if heading.failed || heading.reason == AS_FOUND {
+                let earlier = previous.iter().filter(|(id, _)| id.name == change.name);
+                whole
+                    .records
+                    .extend(earlier.map(|(id, it)| (id.clone(), Rc::clone(it))));
+            }
+        }
+    }
+    let mut ahead = groups::gone_ahead(run.steps, &whole, &snapshot, has_come_up);
+    ahead.retain(|_, behind| {
+        snapshot
+            .state
+            .holds_named(behind)
+            .has(HoldReason::RolledBack)
+    });
+    for id in ahead.into_keys() {
         origin
             .records
             .extend(whole.records.get(&id).map(|it| (id, Rc::clone(it))));
