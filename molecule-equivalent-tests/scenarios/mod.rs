@@ -33,8 +33,8 @@ mod quadlet;
 mod quadlet_export;
 mod quadlet_jobs;
 mod quadlet_layouts;
-mod quadlet_networks;
 mod quadlet_paths;
+mod quadlet_restarts;
 mod quadlet_units;
 mod quadlet_users;
 mod recovery;
@@ -68,7 +68,7 @@ pub fn all() -> impl Iterator<Item = &'static Scenario> {
         quadlet_layouts::SCENARIOS,
         quadlet_paths::SCENARIOS,
         quadlet_jobs::SCENARIOS,
-        quadlet_networks::SCENARIOS,
+        quadlet_restarts::SCENARIOS,
         quadlet_units::SCENARIOS,
         stack::SCENARIOS,
         rootless::SCENARIOS,
@@ -124,7 +124,7 @@ pub fn core() -> impl Iterator<Item = &'static Scenario> {
         quadlet_layouts::SCENARIOS,
         quadlet_paths::SCENARIOS,
         quadlet_jobs::SCENARIOS,
-        quadlet_networks::SCENARIOS,
+        quadlet_restarts::SCENARIOS,
         quadlet_units::SCENARIOS,
         generations::SCENARIOS,
         rollback_neighbours::SCENARIOS,

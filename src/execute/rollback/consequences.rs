@@ -2,11 +2,11 @@
 //! have held back, and a secret's new value that not all of its users have taken.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::rotations::{pass_secrets_on, splits_to_undo};
-use super::{groups, prepared, renames};
+use super::{ahead, groups, prepared, renames};
 use crate::execute::Finished;
 use crate::execute::context::Context;
 use crate::execute::event::Completion;
@@ -17,7 +17,7 @@ use crate::plan::rollback::{Destination, Split};
 use crate::plan::{Reason, holds, inventory, removal};
 use crate::spec::entry_id::EntryId;
 use crate::state::archive::Archive;
-use crate::state::generation::{AS_FOUND, Inventory};
+use crate::state::generation::Inventory;
 use crate::state::{Edit, Hold, HoldReason};
 
 /// Does that, if there is any such part. `origin` is the node as it was before. Says whether none is left.
@@ -38,7 +38,7 @@ pub async fn undo_consequences(host: &Host, run: &Run<'_>, origin: &Inventory) -
     let archive = Archive(host.store.as_ref());
     let mut origin = Cow::Borrowed(origin);
     if run.has_failed() || archive.owed_undo().is_some() {
-        add_those_ahead_since_earlier(&archive, run, origin.to_mut(), &has_come_up);
+        ahead::add_those_ahead_since_earlier(&archive, run, origin.to_mut(), &has_come_up);
         (groups, holds) = going_back(run, &origin, &has_come_up);
     }
     let origin = origin.as_ref();
@@ -100,7 +100,7 @@ fn going_back(
     has_come_up: &dyn Fn(&EntryId) -> bool,
 ) -> (BTreeMap<EntryId, String>, Vec<Hold>) {
     let snapshot = run.context.snapshot();
-    let mut found = groups::gone_ahead(run.steps, origin, &snapshot, has_come_up);
+    let mut found = ahead::gone_ahead(run.steps, origin, &snapshot, has_come_up);
     let mut holds = Vec::new();
     for (id, behind) in &found {
         run.context.warn(format!(
@@ -124,46 +124,6 @@ fn going_back(
         has_come_up,
     ));
     (found, holds)
-}
-
-/// A run that was cut short may have updated some entries and not those that have failed now. So the former go into
-/// `origin` as they were before that run.
-fn add_those_ahead_since_earlier(
-    archive: &Archive<'_>,
-    run: &Run<'_>,
-    origin: &mut Inventory,
-    has_come_up: &dyn Fn(&EntryId) -> bool,
-) {
-    let snapshot = run.context.snapshot();
-    let previous = archive.previous().unwrap_or_default();
-    let (mut whole, mut seen) = (origin.clone(), BTreeSet::new());
-    for generation in archive.generations().unwrap_or_default().iter().rev() {
-        let heading = &generation.heading;
-        for change in heading
-            .changes
-            .iter()
-            .filter(|it| seen.insert(it.name.clone()))
-        {
-            if heading.failed || heading.reason == AS_FOUND {
-                let earlier = previous.iter().filter(|(id, _)| id.name == change.name);
-                whole
-                    .records
-                    .extend(earlier.map(|(id, it)| (id.clone(), Rc::clone(it))));
-            }
-        }
-    }
-    let mut ahead = groups::gone_ahead(run.steps, &whole, &snapshot, has_come_up);
-    ahead.retain(|_, behind| {
-        snapshot
-            .state
-            .holds_named(behind)
-            .has(HoldReason::RolledBack)
-    });
-    for id in ahead.into_keys() {
-        origin
-            .records
-            .extend(whole.records.get(&id).map(|it| (id, Rc::clone(it))));
-    }
 }
 
 /// What a job or an exec has done stays, so the operator must hear of it.

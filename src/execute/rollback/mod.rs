@@ -1,5 +1,6 @@
 //! Returns the node, or some of its entries, to earlier revisions.
 
+mod ahead;
 mod consequences;
 mod groups;
 mod health;

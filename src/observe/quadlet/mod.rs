@@ -1,6 +1,7 @@
 //! Reads what the node has of Quadlet units: their files, their states and what they run.
 
 mod questions;
+mod relations;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
