@@ -34,6 +34,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_rotation_waits_for_an_edit_in_place).only_on(Trixie),
     scenario!(another_stacks_quadlet_restarts_after_the_secret_is_back).only_on(Trixie),
     scenario!(the_readers_of_an_env_file_go_back_together),
+    scenario!(a_failed_rollback_brings_back_what_the_newer_version_needs),
 ];
 
 fn address_of(node: &Node, name: &str) -> Json {
@@ -792,4 +793,24 @@ fn the_readers_of_an_env_file_go_back_together(node: &Node) {
     node.write("env", "PW=two");
     node.sh("await 'podman exec app env | grep -x PW=two'");
     assert_eq!(node.sh(passwords), "two two");
+}
+
+fn a_failed_rollback_brings_back_what_the_newer_version_needs(node: &Node) {
+    let reads = |order: u32| json!({"env_file": ["/lab/env"], "start_order": order});
+    node.define("dbms", service("true", reads(0)));
+    node.define(
+        "app",
+        service("test ! -e /lab/migrated || exit 1", reads(1)),
+    );
+    node.write("env", "PW=one");
+    node.converge();
+    node.define("cache", service("true", json!({})));
+    node.define("app", service("touch /lab/migrated", reads(1)));
+    node.write("env", "PW=two");
+    node.converge();
+    assert_eq!(node.run("rollback").code, 1);
+    let passwords = "for name in dbms app; do podman exec $name sh -c 'echo $PW'; done | xargs";
+    assert_eq!(node.sh(passwords), "two two");
+    node.sh("podman exec cache true");
+    assert_eq!(node.holds(), "");
 }

@@ -9,7 +9,7 @@ use crate::observe::Snapshot;
 use crate::plan::driver::quadlet::quiet;
 use crate::plan::{holds, inventory};
 use crate::spec::entry_id::EntryId;
-use crate::spec::step::Step;
+use crate::spec::step::{Step, stack_dir};
 use crate::state::archive::Archive;
 use crate::state::generation::{AS_FOUND, Inventory};
 use crate::state::{HoldReason, Record};
@@ -17,6 +17,7 @@ use crate::state::{HoldReason, Record};
 /// The entries that have had their turns before a service which has not followed, and that must go back to `origin`
 /// for its sake. Each comes with that service's name.
 ///
+/// - A service that a rollback has removed.
 /// - A job, if the service's old version has not started after it.
 /// - A service that has taken an edit of a file which the other reads too, such as a password.
 pub fn gone_ahead(
@@ -29,7 +30,7 @@ pub fn gone_ahead(
     let mut entries = Vec::new();
     for step in steps
         .iter()
-        .filter(|it| it.goal.reads_files() && it.options.rollback)
+        .filter(|it| !it.goal.is_healing() && it.options.rollback)
     {
         let applied = step
             .definitions
@@ -37,9 +38,10 @@ pub fn gone_ahead(
             .filter_map(|it| Some((step, it, state.record(&step.config_id, &it.name)?)));
         entries.extend(applied);
     }
+    let goes_back = steps.iter().any(|it| it.goal.goes_back());
     let mut behind = Vec::from_iter(entries.iter().map(|(_, _, now)| *now));
     behind.retain(|it| {
-        let has_failed = state.holds_named(it.name()).has(HoldReason::RolledBack);
+        let has_failed = !goes_back && state.holds_named(it.name()).has(HoldReason::RolledBack);
         it.definition().stays_up() && (has_failed || !has_come_up(&it.id()))
     });
     let mut found = BTreeMap::new();
@@ -51,14 +53,15 @@ pub fn gone_ahead(
         {
             continue;
         }
-        let blamed = if wanted.job_unit().is_some() {
+        let blamed = if wanted.job_unit().is_some() && step.goal.reads_files() {
             let starters = quiet::starters_of(wanted, step).into_iter();
             let mut applied = starters.filter_map(|it| state.record(&step.config_id, &it.name));
             applied.find(|it| quiet::is_stranded(it, snapshot))
         } else if let Some(then) = then.filter(|_| wanted.stays_up()) {
             // A newer image may have converted its data, so that is given up only for a service that is not well.
-            let is_cheap =
-                then.revision.image_id == now.revision.image_id && !step.options.keep_going;
+            let is_cheap = (step.goal.goes_back()
+                || then.revision.image_id == now.revision.image_id)
+                && !step.options.keep_going;
             let mut sharing = behind
                 .iter()
                 .copied()
@@ -68,6 +71,46 @@ pub fn gone_ahead(
             None
         };
         found.extend(blamed.map(|it| (now.id(), it.name().to_owned())));
+    }
+    if goes_back {
+        behind.retain(|it| {
+            steps
+                .iter()
+                .all(|step| step.definition(it.name()).is_none() || !step.is_bystander(it.name()))
+        });
+        found.extend(removed_beside(&behind, origin, snapshot));
+    }
+    found
+}
+
+/// The services that a rollback has removed from the stack of one that it has left on its newer version. If it has
+/// brought another back, they may be that one under a newer name, and count only if they are asked for.
+fn removed_beside(
+    behind: &[&Record],
+    origin: &Inventory,
+    snapshot: &Snapshot,
+) -> Vec<(EntryId, String)> {
+    let remaining = Vec::from_iter(inventory::remaining_records(snapshot));
+    let may_be_renamed = remaining
+        .iter()
+        .any(|it| it.definition().stays_up() && !origin.records.contains_key(&it.id()));
+    let mut found = Vec::new();
+    for gone in origin.records.values().filter(|it| {
+        it.definition().stays_up() && remaining.iter().all(|now| now.name() != it.name())
+    }) {
+        let needs_it = |it: &&&Record| {
+            let own = it.definition();
+            let is_asked_for = own.starts(gone.definition())
+                || own.settings.after.0.iter().any(|it| it.name == gone.name());
+            stack_dir(&it.revision.dir) == stack_dir(&gone.revision.dir)
+                && (is_asked_for || !may_be_renamed)
+        };
+        found.extend(
+            behind
+                .iter()
+                .find(needs_it)
+                .map(|it| (gone.id(), it.name().to_owned())),
+        );
     }
     found
 }

@@ -38,7 +38,9 @@ pub async fn undo_consequences(host: &Host, run: &Run<'_>, origin: &Inventory) -
     let archive = Archive(host.store.as_ref());
     let mut origin = Cow::Borrowed(origin);
     if run.has_failed() || archive.owed_undo().is_some() {
-        ahead::add_those_ahead_since_earlier(&archive, run, origin.to_mut(), &has_come_up);
+        if run.steps.iter().all(|it| it.goal.reads_files()) {
+            ahead::add_those_ahead_since_earlier(&archive, run, origin.to_mut(), &has_come_up);
+        }
         (groups, holds) = going_back(run, &origin, &has_come_up);
     }
     let origin = origin.as_ref();
@@ -99,28 +101,37 @@ fn going_back(
     origin: &Inventory,
     has_come_up: &dyn Fn(&EntryId) -> bool,
 ) -> (BTreeMap<EntryId, String>, Vec<Hold>) {
-    let snapshot = run.context.snapshot();
-    let mut found = ahead::gone_ahead(run.steps, origin, &snapshot, has_come_up);
-    let mut holds = Vec::new();
+    let is_rollback = run.steps.iter().any(|it| it.goal.goes_back());
+    let mut found = ahead::gone_ahead(run.steps, origin, &run.context.snapshot(), has_come_up);
+    let (mut holds, mut releases) = (Vec::new(), Vec::new());
     for (id, behind) in &found {
+        let snapshot = run.context.snapshot();
         run.context.warn(format!(
-            "{} goes back too, since {behind} has not followed it",
+            "the change to {} is undone too, since {behind} has not followed it",
             id.name
         ));
-        // After a fault of the node's, the daemon may try again.
-        let record = snapshot
-            .state
-            .record(&id.config_id, &id.name)
-            .filter(|_| run.has_lasting_failure() || !run.has_failed());
-        holds.extend(record.map(|it| Hold {
-            since: Some(snapshot.now),
-            ..holds::for_rollback(&it.revision, &snapshot)
-        }));
+        if is_rollback {
+            // It is as its file says again.
+            let own = snapshot.state.holds_named(&id.name).iter();
+            releases.extend(
+                own.filter(|it| matches!(it.reason, HoldReason::Reverted | HoldReason::Removed))
+                    .map(Edit::release),
+            );
+        } else if let Some(record) = snapshot.state.record(&id.config_id, &id.name)
+            // After a fault of the node's, the daemon may try again.
+            && (run.has_lasting_failure() || !run.has_failed())
+        {
+            holds.push(Hold {
+                since: Some(snapshot.now),
+                ..holds::for_rollback(&record.revision, &snapshot)
+            });
+        }
     }
+    releases.into_iter().for_each(|edit| run.store(edit));
     found.extend(groups::half_updated(
         run.steps,
         origin,
-        &snapshot,
+        &run.context.snapshot(),
         has_come_up,
     ));
     (found, holds)
