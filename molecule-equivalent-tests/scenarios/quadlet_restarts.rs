@@ -11,6 +11,8 @@ pub const SCENARIOS: &[Scenario] = &[
     )),
     full(scenario!(an_edit_in_place_never_runs_on_the_old_image)),
     full(scenario!(a_unit_that_updates_itself_goes_back_if_it_fails)),
+    full(scenario!(an_image_that_came_along_is_no_way_back)),
+    full(scenario!(a_renamed_file_cuts_no_unit_off_from_its_network)),
 ];
 
 fn service(node: &Node, name: &str, more: &str) {
@@ -159,7 +161,7 @@ fn an_edit_in_place_never_runs_on_the_old_image(node: &Node) {
                 "Network=none\nImage=localhost/app:live\n{logs}\n[Unit]\nRequires=dbms.service\nAfter=dbms.service"
             ),
         );
-        node.sh(&format!("mkdir -p {INSTALLED}/shop; mv steps/step_1/*.container {INSTALLED}/shop; container-manage apply {INSTALLED}/shop"));
+        assert_eq!(apply_in_place(node).code, 0);
     }
     assert_eq!(node.sh("uniq log | xargs"), "11 22");
 }
@@ -175,4 +177,59 @@ fn a_unit_that_updates_itself_goes_back_if_it_fails(node: &Node) {
     node.sh("podman tag localhost/lab:2 localhost/app:live; systemctl restart app || true; await 'systemctl is-failed app'");
     node.apply("").is(1, "app:replace:rolled_back");
     assert_eq!(node.sh("podman exec app cat /version"), "1");
+}
+
+/// Moves the files that have been defined to where the generator reads them, and applies them there.
+fn apply_in_place(node: &Node) -> Report {
+    node.sh(&format!(
+        "mkdir -p {INSTALLED}/shop; mv steps/step_1/* {INSTALLED}/shop"
+    ));
+    node.run(&format!("apply {INSTALLED}/shop"))
+}
+
+fn an_image_that_came_along_is_no_way_back(node: &Node) {
+    for (version, code) in [(1, 0), (2, 1)] {
+        service(
+            node,
+            "dbms",
+            &format!("Network=none\nEnvironment=V={version}"),
+        );
+        let sickly = "HealthCmd=grep 1 /version\nHealthInterval=1s\nHealthRetries=1\n[Unit]\nRequires=dbms.service\nAfter=dbms.service";
+        service(
+            node,
+            "app",
+            &format!("Network=none\nImage=localhost/lab:{version}\n{sickly}"),
+        );
+        assert_eq!(apply_in_place(node).code, code);
+        node.sh("await podman healthcheck run app");
+    }
+    assert_eq!(node.sh("podman exec app cat /version"), "1");
+}
+
+fn a_renamed_file_cuts_no_unit_off_from_its_network(node: &Node) {
+    let network = |name: &str, number: u32| {
+        node.define_quadlet(name, &format!("[Network]\nSubnet=10.78.{number}.0/24\n"))
+    };
+    network("lan.network", 0);
+    service(node, "app", "Network=lan.network");
+    assert_eq!(apply_in_place(node).code, 0);
+    let id = || node.sh("podman inspect -f '{{.Id}}' app");
+    let first = id();
+
+    node.sh(&format!(
+        "cd {INSTALLED}/shop; mv app.container web.container"
+    ));
+    network("lan.network", 1);
+    assert_contains(apply_in_place(node).json, "is attached");
+    assert_eq!(id(), first);
+
+    // The new network cannot have the subnet of the old one.
+    node.sh(&format!(
+        "cd {INSTALLED}/shop; rm web.container lan.network"
+    ));
+    network("main.network", 0);
+    service(node, "app", "Network=main.network");
+    assert_eq!(apply_in_place(node).code, 1);
+    node.run("rollback");
+    node.sh("systemctl daemon-reload; systemctl restart app");
 }

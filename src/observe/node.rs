@@ -50,6 +50,7 @@ pub async fn observe(host: &Host, steps: &[Step]) -> Result<Snapshot> {
     snapshot
         .images
         .extend(host.engine.image_ids(&former).await?);
+    snapshot.began = snapshot.now;
     confirm_new_images(host, &mut snapshot).await?;
     quadlet::observe(host, &quadlets, &mut snapshot).await?;
     snapshot.found_at_rest = quadlet::found_at_rest(steps, &snapshot);

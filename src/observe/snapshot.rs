@@ -35,6 +35,8 @@ use crate::state::{Edit, Record, State};
 pub struct Snapshot {
     pub realm: Rc<Realm>,
     pub now: DateTime<Utc>,
+    /// When it was first taken. A later look at some names moves only `now`.
+    pub began: DateTime<Utc>,
     /// By name.
     pub containers: BTreeMap<String, Container>,
     /// The containers' units, by name.

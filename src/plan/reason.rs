@@ -406,7 +406,9 @@ pub enum Reason {
     VolumeDiffers(ResourceId, Names),
     #[strum(to_string = "its subnet overlaps that of {0}: choose another, or remove that one")]
     SubnetTaken(ResourceId),
-    #[strum(to_string = "{0} is attached, and cannot be replaced with it: detach or remove that")]
+    #[strum(
+        to_string = "{0} is attached, and cannot be replaced with it: detach or remove that, or apply its own change first"
+    )]
     StrangerAttached(String),
     #[strum(to_string = "the job {0} is running on it: try again when that has ended")]
     JobAttached(String),

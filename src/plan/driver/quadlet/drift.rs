@@ -125,8 +125,15 @@ pub fn failing_units(snapshot: &Snapshot) -> BTreeSet<String> {
 /// keep Podman from making that network again.
 pub fn clinging_to<'a>(quadlet: &Quadlet, snapshot: &'a Snapshot) -> Option<&'a Container> {
     let id = quadlet.runner.resource_id()?;
-    let stops_with_it =
-        |unit: &String| snapshot.unit(unit).loaded && names(unit, &quadlet.file_name, snapshot);
+    // The next reload cuts the ties of a unit whose file has been renamed or deleted in place.
+    let has_file = |unit: &str| {
+        snapshot
+            .installed_quadlets()
+            .any(|it| it.runner.unit == unit)
+    };
+    let stops_with_it = |unit: &String| {
+        snapshot.unit(unit).loaded && has_file(unit) && names(unit, &quadlet.file_name, snapshot)
+    };
     let mut containers = snapshot.containers.values();
     containers.find(|one| {
         one.is_attached_to(&id.name) && !one.labels.unit.as_ref().is_some_and(stops_with_it)

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::decide::is_started;
 use super::predecessor::predecessor;
 use super::quiet;
-use crate::host::container::Health;
+use crate::host::container::{Container, Health};
 use crate::host::unit::UnitState;
 use crate::observe::Snapshot;
 use crate::plan::decide::{Change, decide};
@@ -17,6 +17,7 @@ use crate::plan::lower::{Lowering, replacement_gate};
 use crate::plan::operation::{Note, Operations, QuadletOperation, Recording, UnitOperation, Wait};
 use crate::plan::{Position, holds, records};
 use crate::spec::gate::Gate;
+use crate::spec::names::is_name_for;
 use crate::spec::options::{Limit, Wait as Awaited};
 use crate::spec::quadlet::{
     Files, Form, PULLING_KEYS, Quadlet, REQUIREMENTS, Role, is_addition, pin,
@@ -490,7 +491,19 @@ fn former(lowering: &Lowering<'_>, quadlet: &Quadlet) -> Option<Former> {
                 .filter(|(path, _)| old.is_unit_file(path)),
         );
     }
-    let steady = drift::steady_container(&old.runner, snapshot);
+    // One that has started from an edit in place, by hand or along with another unit, is the new version already.
+    let is_new = |it: &Container| {
+        applied.is_some_and(|(record, old)| {
+            let has_other_name = record
+                .definition()
+                .image()
+                .is_some_and(|name| !is_name_for(&it.image, name));
+            it.id != record.container_id
+                && snapshot.is_edited_in_place(old)
+                && (has_other_name || it.started > snapshot.began)
+        })
+    };
+    let steady = drift::steady_container(&old.runner, snapshot).filter(|it| !is_new(it));
     if let Some(running) = steady.filter(|one| !one.image_id.is_empty()) {
         let recorded = applied.and_then(|(record, _)| record.definition().image());
         files.remove(&old.pin_path());

@@ -34,7 +34,7 @@ use crate::plan::targets::Target;
 use crate::spec::copies::FILE_PREFIX;
 use crate::spec::definition::Definition;
 use crate::spec::gate::Gate;
-use crate::spec::quadlet::{Quadlet, Role, differing};
+use crate::spec::quadlet::{Quadlet, REQUIREMENTS, Role, differing};
 use crate::spec::revision::Revision;
 use crate::spec::step::Step;
 use crate::state::generation::Inventory;
@@ -168,9 +168,18 @@ impl Driver for Quadlet {
             .files
             .iter()
             .any(|(path, file)| files::has_left_home(path, file, snapshot));
+        if own.contains_key(&self.file_name) {
+            return self.is_in_place && (has_moved || self.keys_in(&own) != self.keys());
+        }
+        // No unit that names a deleted file can be generated.
+        let mut applied = snapshot
+            .state
+            .all_records()
+            .filter_map(|it| it.definition().quadlet());
         self.is_in_place
-            && own.contains_key(&self.file_name)
-            && (has_moved || self.keys_in(&own) != self.keys())
+            && !snapshot.unit(&self.runner.unit).state.is_down()
+            && applied
+                .any(|it| it.references.contains(&self.file_name) || it.names(self, &REQUIREMENTS))
     }
 
     fn is_retired(&self, record: &Record, snapshot: &Snapshot) -> bool {
