@@ -446,10 +446,10 @@ fn a_failing_notify_healthy_does_not_wait_for_systemd(node: &Node) {
 }
 
 fn a_job_runs_again_without_restarting_what_requires_it(node: &Node) {
-    node.sh("mkdir jobs; ln -s jobs/runs runs");
+    node.sh("mkdir /var/tmp/jobs; ln -s /var/tmp/jobs/runs runs");
     let job = |script| {
         format!(
-            "[Container]\nImage=localhost/lab:1\nNetwork=none\nVolume=/lab/jobs:/lab\n\
+            "[Container]\nImage=localhost/lab:1\nNetwork=none\nVolume=/var/tmp/jobs:/lab\n\
              Exec=sh -c '{script}'\n[Service]\nType=oneshot\nRemainAfterExit=yes\n"
         )
     };

@@ -13,6 +13,7 @@ pub const SCENARIOS: &[Scenario] = &[
     full(scenario!(a_unit_that_updates_itself_goes_back_if_it_fails)),
     full(scenario!(an_image_that_came_along_is_no_way_back)),
     full(scenario!(a_renamed_file_cuts_no_unit_off_from_its_network)),
+    full(scenario!(a_rollback_takes_a_refused_rename_back_whole)),
 ];
 
 fn service(node: &Node, name: &str, more: &str) {
@@ -232,4 +233,32 @@ fn a_renamed_file_cuts_no_unit_off_from_its_network(node: &Node) {
     assert_eq!(apply_in_place(node).code, 1);
     node.run("rollback");
     node.sh("systemctl daemon-reload; systemctl restart app");
+}
+
+fn a_rollback_takes_a_refused_rename_back_whole(node: &Node) {
+    let network = |number: u32| {
+        node.define_quadlet(
+            "lan.network",
+            &format!("[Network]\nSubnet=10.78.{number}.0/24\n"),
+        )
+    };
+    network(0);
+    service(node, "dbms", "Network=lan.network");
+    service(node, "app", "Network=none\n[Unit]\nRequires=dbms.service");
+    assert_eq!(apply_in_place(node).code, 0);
+    let id = || node.sh("podman inspect -f '{{.Id}}' dbms");
+    let first = id();
+    node.sh(&format!(
+        "cd {INSTALLED}/shop; mv dbms.container store.container; sed -i s/dbms/store/ app.container"
+    ));
+    network(1);
+    assert_eq!(apply_in_place(node).code, 1);
+    assert_eq!(node.run("rollback").code, 0);
+    assert_eq!(
+        node.sh(&format!(
+            "cd {INSTALLED}/shop; ls *.container store.* | xargs"
+        )),
+        "app.container dbms.container store.container.rejected"
+    );
+    assert_eq!(id(), first);
 }

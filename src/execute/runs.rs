@@ -143,6 +143,10 @@ pub async fn apply_after(
     let is_requested = steps.iter().all(|step| step.goal.is_for(Asker::Operator));
     let is_atomic = options.atomic && is_requested;
     let mut recorder = None;
+    if is_ready && reads_files {
+        let renamed = std::mem::take(&mut context.snapshot_mut().followed_renames);
+        renamed.into_iter().for_each(|edit| run.store(edit));
+    }
     if is_ready && reads_files && (planned.has_work || run.changes() > 0) {
         let renames = context
             .snapshot()

@@ -41,7 +41,7 @@ pub async fn observe(host: &Host, steps: &[Step]) -> Result<Snapshot> {
     snapshot.stranded_data = quadlet::stranded_data(host, steps, &snapshot.state);
     for edit in quadlet::follow_renames(steps, &snapshot.state) {
         snapshot.state.apply(edit.clone());
-        snapshot.unstored.push(edit);
+        snapshot.followed_renames.push(edit);
     }
     let quadlets = quadlet::in_play(steps, &snapshot);
     // A rollback pins an image only if its name has moved.

@@ -107,6 +107,8 @@ pub struct Snapshot {
     pub state: State,
     /// What a migration has changed in `state`, and a run has yet to store.
     pub unstored: Vec<Edit>,
+    /// The same for the records that follow renamed files. A run that is refused stores none of these.
+    pub followed_renames: Vec<Edit>,
     /// The steps that were applied here, by the look of the node, and that the state does not know.
     pub forgotten_steps: BTreeSet<String>,
     pub(super) links: Rc<Links>,

@@ -73,13 +73,16 @@ pub fn remaining_records(snapshot: &Snapshot) -> impl Iterator<Item = &Record> {
 }
 
 /// The IDs of the images that entries were applied with under this name. Those of jobs come last,
-/// since a job may not have run for a long time.
+/// since a job may not have run for a long time, and before them those of services that a hold keeps behind.
 pub fn images_applied_as(reference: &str, snapshot: &Snapshot) -> Vec<String> {
     let mut users = Vec::from_iter(remaining_records(snapshot));
     users.retain(|record| {
         record.definition().image() == Some(reference) && !record.revision.image_id.is_empty()
     });
-    users.sort_by_key(|record| !record.revision.is_restorable());
+    users.sort_by_key(|record| {
+        let is_behind = snapshot.state.holds_named(record.name()).rejected.is_some();
+        (!record.revision.is_restorable(), is_behind)
+    });
     users
         .iter()
         .map(|one| one.revision.image_id.clone())

@@ -159,6 +159,7 @@ async fn settle(
     earlier: Option<String>,
 ) -> Result<()> {
     let found = session.host.engine.image(&staging.reference).await?;
+    let is_lost = found.is_none();
     let moved_to = found
         .map(|found| found.id)
         .filter(|id| *id != staging.in_effect);
@@ -167,6 +168,9 @@ async fn settle(
             staging.names = movable_names(session, &staging.reference, id).await?;
         }
         session.engine().name_image(id, &kept_image(id)).await?;
+    }
+    // Somebody may have removed the newer image meanwhile, and the name with it.
+    if moved_to.is_some() || is_lost {
         for name in &staging.names {
             session
                 .engine()

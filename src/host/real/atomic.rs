@@ -140,7 +140,13 @@ pub fn link(target: &Path, path: &Path) -> Result<()> {
 /// Removes a file or a tree. One that is already gone is no error.
 pub fn remove(path: &Path) -> Result<()> {
     let _ = fs::remove_file(temporary_for(path));
-    let removal = if path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+    // A read-only directory refuses the removal even of what it does not have.
+    let Some(found) =
+        if_found(path.symlink_metadata()).map_err(|cause| Error::io("remove", path, cause))?
+    else {
+        return Ok(());
+    };
+    let removal = if found.is_dir() {
         fs::remove_dir_all(path)
     } else {
         fs::remove_file(path)

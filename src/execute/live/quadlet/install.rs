@@ -1,5 +1,9 @@
 //! Writes the files of Quadlet units.
 
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
 use super::look::refresh;
 use crate::execute::failure::Failure;
 use crate::execute::live::session::Session;
@@ -9,7 +13,8 @@ use crate::plan::driver::quadlet;
 use crate::plan::driver::quadlet::predecessor::predecessor;
 use crate::plan::effect;
 use crate::plan::operation::{QuadletOperation, UnitOperation};
-use crate::spec::quadlet::File;
+use crate::spec::quadlet::syntax::Document;
+use crate::spec::quadlet::{File, Form, Quadlet, paths};
 use crate::spec::step::Step;
 use crate::state::{Lead, Phase};
 
@@ -45,6 +50,92 @@ pub async fn install(
         }
     }
     result
+}
+
+/// Before a unit's file returns to where it was managed in place: sets aside the files beside it that no run has
+/// applied, and that take what it takes. It was renamed to such a one, and the two would fight at the next boot.
+pub async fn set_doubles_aside(
+    session: &Session<'_>,
+    unit: &str,
+    path: &str,
+    file: &File,
+) -> Result<()> {
+    let Some((_, form)) = Form::split(path) else {
+        return Ok(());
+    };
+    let mut others = {
+        let snapshot = session.context.snapshot();
+        let mut applied = snapshot
+            .state
+            .all_records()
+            .filter_map(|it| it.definition().quadlet());
+        if snapshot.quadlet_files.contains_key(path)
+            || !applied.any(|it| it.is_in_place && it.file_name == path)
+        {
+            return Ok(());
+        }
+        let location = PathBuf::from(file.location(path, &snapshot.realm));
+        let dir = glob::Pattern::escape(&location.with_file_name("").to_string_lossy());
+        Vec::from_iter(
+            paths::matching(&format!("{dir}*.{form}"))
+                .into_iter()
+                .map(PathBuf::from),
+        )
+    };
+    let name_of = |path: &Path| {
+        path.file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned()
+    };
+    others.retain(|other| {
+        let snapshot = session.context.snapshot();
+        let is_known = |it: &Rc<Quadlet>| it.file_name == name_of(other);
+        let mut known = snapshot
+            .quadlets
+            .iter()
+            .filter(|(name, _)| snapshot.state.applied_quadlet(name).is_some());
+        !known.any(|(_, versions)| versions.iter().any(is_known))
+    });
+    let own = exclusive_lines(&file.content.text());
+    for other in others {
+        let text = session
+            .host
+            .files
+            .read(&other)
+            .map(|it| it.bytes)
+            .unwrap_or_default();
+        if !own.is_disjoint(&exclusive_lines(&String::from_utf8_lossy(&text))) {
+            let init = session.host.init.writer();
+            init.set_quadlet_file_aside(unit, &name_of(&other), "rejected", None)
+                .await?;
+            session
+                .context
+                .warn(format!("{0} is kept as {0}.rejected", other.display()));
+        }
+    }
+    Ok(())
+}
+
+/// What a file takes that no second one can have: a name, a port, a subnet, or data that it writes.
+fn exclusive_lines(text: &str) -> BTreeSet<(String, String)> {
+    let keys = [
+        "ContainerName",
+        "PodName",
+        "NetworkName",
+        "PublishPort",
+        "IP",
+        "Subnet",
+        "Volume",
+    ];
+    let mut assignments = Document::parse(text).assignments;
+    assignments.retain(|it| {
+        keys.contains(&it.key.as_str()) && !it.value.split([':', ',']).any(|it| it == "ro")
+    });
+    assignments
+        .into_iter()
+        .map(|it| (it.key, it.value))
+        .collect()
 }
 
 /// Writes or deletes one of our own drop-ins, unless it is so already.

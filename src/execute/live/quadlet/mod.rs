@@ -33,6 +33,9 @@ pub async fn change(session: &Session<'_>, operation: &QuadletOperation) -> Resu
     let init = session.host.init.writer();
     match operation {
         QuadletOperation::Install { unit, path, file } => {
+            if let Some(file) = file {
+                install::set_doubles_aside(session, unit, path, file).await?;
+            }
             install::install(session, unit, path, file.as_ref()).await?
         }
         QuadletOperation::SetAside {
