@@ -142,7 +142,7 @@ fn each_unit_goes_back_alone_from_what_is_shared(node: &Node) {
     node.write("other/third.container", &quadlet("third", ""));
     node.run("apply other").is(0, "third:create");
     share("2");
-    node.apply("--settle 1s")
+    node.apply("--settle 1s --keep-going")
         .is(1, "one:replace two:replace:rolled_back");
     assert_eq!(
         ["one", "two", "third"].map(|name| variable(node, name)),
