@@ -27,6 +27,9 @@ pub const SCENARIOS: &[Scenario] = &[
         a_job_that_has_no_turn_runs_only_as_it_was_applied
     )),
     full(scenario!(a_signal_lets_a_job_end_that_a_service_stands_aside_for).root_only()),
+    full(scenario!(
+        a_rollback_takes_back_a_job_alone_and_needs_none_to_work
+    )),
 ];
 
 /// Defines a job.
@@ -386,4 +389,20 @@ fn a_signal_lets_a_job_end_that_a_service_stands_aside_for(node: &Node) {
     node.sh("container-manage apply steps >out 2>&1 & await 'test -e log'; kill $!; touch go; wait $! || true");
     node.converge();
     assert_eq!(node.sh("cat log; systemctl is-active store"), "ran\nactive");
+}
+
+fn a_rollback_takes_back_a_job_alone_and_needs_none_to_work(node: &Node) {
+    once(node, "fetch", "test ! -e /lab/offline", "");
+    for version in [1, 2] {
+        logging(node, "web", version, &requiring("fetch"));
+        node.converge();
+    }
+    once(node, "fetch", "true newer; test ! -e /lab/offline", "");
+    node.converge();
+    node.sh(&format!(
+        "container-manage rollback; fails grep newer {INSTALLED}/fetch.container"
+    ));
+    assert_eq!(variable(node, "web"), "2");
+    node.sh("touch offline; container-manage restart web; container-manage rollback");
+    assert_eq!(variable(node, "web"), "1");
 }

@@ -44,6 +44,8 @@ pub struct Session<'a> {
     pub has_stored_inputs: Cell<bool>,
     /// The IDs of the containers that were live when this run stopped their units.
     pub stopped: RefCell<BTreeSet<String>>,
+    /// The generated units that this run has stopped for their own sakes.
+    pub stopped_units: RefCell<BTreeSet<String>>,
     /// The IDs of the containers that this run has given their addresses.
     pub addressed: RefCell<BTreeSet<String>>,
     /// The entries whose units this run has given their addresses, each with its unit and the path of the drop-in.
@@ -74,6 +76,7 @@ impl<'a> Session<'a> {
             has_doubted_units: Cell::new(false),
             has_stored_inputs: Cell::new(false),
             stopped: RefCell::default(),
+            stopped_units: RefCell::default(),
             addressed: RefCell::default(),
             addressed_units: RefCell::default(),
             leftovers: RefCell::default(),

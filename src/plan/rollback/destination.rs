@@ -84,7 +84,18 @@ impl Destination {
                     destination.stay(name, present, snapshot);
                     return Ok(destination);
                 }
-                None => past.before(present),
+                None => {
+                    let earlier = past.before_change_of_jobs(present);
+                    let returns_jobs = |it: &&Generation| {
+                        Self::of_inventory(&past.inventory_of(it), present, snapshot)
+                            .changes()
+                            .next()
+                            .is_some()
+                    };
+                    earlier
+                        .filter(returns_jobs)
+                        .map_or_else(|| past.before(present), Ok)
+                }
             },
         };
         let generation = generation.map_err(|error| vec![error])?;

@@ -204,6 +204,32 @@ impl Past {
         latest.flat_map(|it| &it.names).map(String::as_str)
     }
 
+    /// The generation before the newest, if that is of an `apply` which has succeeded and changed nothing but jobs.
+    pub(super) fn before_change_of_jobs(&self, present: &Inventory) -> Option<&Generation> {
+        let [.., earlier, newest] = &self.generations[..] else {
+            return None;
+        };
+        let is_whole = |it: &Generation| {
+            !it.heading.failed
+                && it.left_undone.is_empty()
+                && changed_stacks(it, &present.records).is_empty()
+        };
+        let has_changed_jobs = newest.inventory.records.values().any(|now| {
+            now.definition().job_unit().is_some()
+                && earlier
+                    .inventory
+                    .records
+                    .get(&now.id())
+                    .is_some_and(|then| !is_same(then, now))
+        });
+        (self.way_back.is_none()
+            && !newest.heading.is_rollback()
+            && has_changed_jobs
+            && is_whole(earlier)
+            && is_whole(newest))
+        .then_some(earlier)
+    }
+
     /// The newest whole release before the present one that has no rejected version.
     pub(super) fn last_good_release(&self, present: &Inventory) -> Result<&Generation, String> {
         let differs = |it: &&Generation| !changed_stacks(it, &present.records).is_empty();

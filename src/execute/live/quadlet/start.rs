@@ -109,6 +109,10 @@ pub async fn stop(session: &Session<'_>, runner: &Runner, is_alone: bool) -> Res
     } else {
         init.stop(&runner.unit).await?;
     }
+    session
+        .stopped_units
+        .borrow_mut()
+        .insert(runner.unit.clone());
     init.forget_failure(&runner.unit).await?;
     if let Some(id) = runner
         .resource_id()
@@ -259,8 +263,7 @@ async fn start_past_obstacles(
         } else if is_dependant {
             start_dependant(session, &runner.unit).await
         } else {
-            init.start_sparing(&runner.unit, &spared_for(session, &runner.unit))
-                .await
+            start_itself(session, runner).await
         };
         let Err(error) = result else {
             return Ok(());
@@ -284,6 +287,38 @@ async fn start_past_obstacles(
             return Err(error);
         }
         init.stop_alone(&runner.unit).await?;
+    }
+}
+
+/// Starts a unit for its own sake. A version that has run before, and that this run has stopped for a rollback or a
+/// restart, does not stay down for a job that fails.
+async fn start_itself(session: &Session<'_>, runner: &Runner) -> Result<()> {
+    let unit = &runner.unit;
+    let result = session
+        .host
+        .init
+        .writer()
+        .start_sparing(unit, &spared_for(session, unit))
+        .await;
+    // Only a change that comes from files has a hold ready.
+    let is_new = session.has_transaction(|it| {
+        it.hold.is_some() && it.revision().is_some_and(|new| new.unit() == *unit)
+    });
+    let was_up =
+        runner.role == Role::Service && !is_new && session.stopped_units.borrow().contains(unit);
+    match result {
+        Err(error)
+            if error.kind == ErrorKind::RequirementFailed
+                && was_up
+                && !awaited_jobs(session, unit).await?.is_empty() =>
+        {
+            start_again(session, unit).await?;
+            session
+                .context
+                .warn(format!("{unit} is started without its job: {error}"));
+            Ok(())
+        }
+        result => result,
     }
 }
 
