@@ -773,7 +773,7 @@ fn an_heir_stays_while_there_is_no_room_for_the_old_service(node: &Node) {
 fn the_readers_of_an_env_file_go_back_together(node: &Node) {
     let reads = |order: u32| json!({"env_file": ["/lab/env"], "start_order": order});
     node.define("dbms", service("true", reads(0)));
-    node.define("app", service("test $PW != bad || exit 1", reads(1)));
+    node.define("app", service("test $PW != bad || exit 1; test $PW != late || { until test -e /lab/doomed; do sleep 0.1; done; exit 1; }", reads(1)));
     let passwords = "for name in dbms app; do podman exec $name sh -c 'echo $PW'; done | xargs";
     node.write("env", "PW=one");
     node.converge();
@@ -781,6 +781,11 @@ fn the_readers_of_an_env_file_go_back_together(node: &Node) {
     assert_eq!(node.apply("").code, 1);
     assert_eq!(node.sh(passwords), "one one");
 
+    // The same if a run is killed while both are on probation.
+    node.write("env", "PW=late");
+    node.sh("container-manage apply steps --probation 8s >/dev/null 2>&1 & await 'podman exec app env | grep -x PW=late'; kill -9 $!; touch doomed");
+    node.sh("AWAIT_SECONDS=120; await 'podman exec dbms env | grep -x PW=one'; await '! systemctl list-units | grep -q container-manage-guard'");
+    node.write("env", "PW=bad");
     // The same if a run is cut short between the two.
     node.sh("old=$(podman inspect -f '{{.Id}}' dbms); container-manage apply steps --settle 3s >/dev/null 2>&1 &
          await 'test $(podman inspect -f {{.Id}} dbms) != '$old; kill -9 $!");

@@ -56,12 +56,13 @@ async fn recover(
     let (_lock, _) = execute::lock_run(host.store.as_ref(), "a guard", caller).await?;
     let snapshot = converge::observe_partly(host, &[], &caller.interrupt).await?;
     let state = &snapshot.state;
-    // What is no longer as the killed run found it.
+    // What is no longer as the killed run found it, or is being replaced.
     let mut touched = Vec::from_iter(origin.iter().flat_map(|it| it.inventory.records.values()));
     touched.retain(|was| {
-        state
-            .record(was.config_id(), was.name())
-            .is_none_or(|now| !inventory::is_same(was, now))
+        state.transaction_of(was.name()).is_some()
+            || state
+                .record(was.config_id(), was.name())
+                .is_none_or(|now| !inventory::is_same(was, now))
     });
     let applied = state
         .steps
