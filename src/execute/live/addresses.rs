@@ -20,7 +20,7 @@ use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::settings::Settings;
 use crate::spec::unit_file;
 use crate::spec::values::Subnet;
-use crate::state::{Edit, Item, Phase, Transaction, directory};
+use crate::state::{Edit, Item, KeptAddresses, Phase, Transaction, directory};
 
 /// Stores the addresses of a service's container, if it runs. A run loses nothing if that fails.
 pub async fn note(session: &Session<'_>, container: &Container) {
@@ -95,15 +95,15 @@ pub fn store(session: &Session<'_>, name: &str, addresses: Addresses) {
     }
 }
 
+/// The addresses that are stored for a service.
+pub fn kept_for(session: &Session<'_>, name: &str) -> Option<KeptAddresses> {
+    let snapshot = session.context.snapshot();
+    snapshot.state.addresses.get(name).cloned()
+}
+
 /// Forgets a service's addresses, so that Podman chooses them again.
 pub fn forget(session: &Session<'_>, name: &str) {
-    let kept = session
-        .context
-        .snapshot()
-        .state
-        .addresses
-        .get(name)
-        .cloned();
+    let kept = kept_for(session, name);
     if let Some(kept) = kept {
         let _ = session.store(Edit::Delete(Item::KeptAddresses(kept)), false);
     }
@@ -273,13 +273,7 @@ pub async fn start_elsewhere(
     };
     let name = container.base_name();
     let mut avoided = claimed(session);
-    let kept = session
-        .context
-        .snapshot()
-        .state
-        .addresses
-        .get(name)
-        .cloned();
+    let kept = kept_for(session, name);
     avoided.extend(
         kept.iter()
             .flat_map(|it| it.addresses.values())

@@ -51,13 +51,7 @@ fn has_any(quadlet: &Quadlet) -> bool {
 
 /// Fits the drop-in to the version that is about to run.
 pub async fn give(session: &Session<'_>, name: &str, quadlet: &Quadlet) {
-    let stored = session
-        .context
-        .snapshot()
-        .state
-        .addresses
-        .get(name)
-        .cloned();
+    let stored = addresses::kept_for(session, name);
     let mut kept = stored
         .filter(|_| has_any(quadlet))
         .map(|it| it.addresses)
@@ -121,13 +115,7 @@ pub async fn release_lost(session: &Session<'_>) -> Result<bool> {
 
 /// Whether one of an entry's kept addresses is outside its network, or another unit's container has it.
 async fn is_lost(session: &Session<'_>, name: &str, unit: &str) -> Result<bool> {
-    let stored = session
-        .context
-        .snapshot()
-        .state
-        .addresses
-        .get(name)
-        .cloned();
+    let stored = addresses::kept_for(session, name);
     let mut others = session.host.engine.containers().await?;
     others.retain(|it| it.is_live() && it.labels.unit.as_deref() != Some(unit));
     for (network, kept) in stored.map(|it| it.addresses).unwrap_or_default() {

@@ -116,7 +116,8 @@ pub async fn start_dependant(session: &Session<'_>, unit: &str) -> Result<()> {
             biased;
             () = ending => {}
             job = first_overdue(session, &jobs) => {
-            return Err(Error::new(format!("{unit} stays down while {job} is at work on its data: apply again when that has ended")));
+            let remedy = "apply again when that has ended";
+            return Err(Error::new(format!("{unit} stays down while {job} is at work on its data: {remedy}")));
         }
         }
         start_again(session, unit).await?;

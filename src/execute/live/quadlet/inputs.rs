@@ -80,7 +80,9 @@ async fn pin_if_moved(session: &Session<'_>, unit: &str, is_stopping: bool) -> R
         return Ok(());
     };
     write_if_changed(session, unit, path, Some(file)).await?;
-    session.context.warn(format!("{unit} was kept on its old image, whose name has moved: `apply` tries the new one at that unit's turn"));
+    session.context.warn(format!(
+        "{unit} was kept on its old image, whose name has moved: `apply` tries the new one at that unit's turn"
+    ));
     Ok(())
 }
 
@@ -128,10 +130,20 @@ async fn fit(session: &Session<'_>, revision: &Revision, tells: bool) -> Result<
         ));
     }
     let has_copies = copies.values().chain(&env_file).any(is_given);
-    match write_if_changed(session, unit, quadlet.inputs_path(), file.clone()).await { Ok(()) if has_copies && tells => session.context.warn(format!("{name} has copies of its files as they were applied; the originals are left as they are")),
+    let warning = match write_if_changed(session, unit, quadlet.inputs_path(), file.clone()).await {
+        Ok(()) if has_copies && tells => Some(
+            "has copies of its files as they were applied; the originals are left as they are"
+                .to_owned(),
+        ),
         // The old version may work without them, and must get its start.
-        Err(failure) if file.is_some() => session.context.warn(format!("{name} does not get its earlier files: {}", failure.message)),
-        result => result?,
+        Err(failure) if file.is_some() => Some(format!(
+            "does not get its earlier files: {}",
+            failure.message
+        )),
+        result => result.map(|()| None)?,
+    };
+    if let Some(warning) = warning {
+        session.context.warn(format!("{name} {warning}"));
     }
     volumes::fit(session, revision, quadlet, file.as_ref()).await
 }
