@@ -58,12 +58,7 @@ pub async fn observe(host: &Host, steps: &[Step]) -> Result<Snapshot> {
     if steps.iter().any(|it| it.goal.reads_files()) {
         snapshot.lately_healthy = super::health::lately_healthy(host, &snapshot);
     }
-    if snapshot
-        .state
-        .steps
-        .iter()
-        .any(|it| it.options.follow.is_some())
-    {
+    if snapshot.state.follows_images() {
         let images = Archive(host.store.as_ref())
             .ledger()
             .unwrap_or_default()

@@ -1,6 +1,6 @@
 //! An entry with everything that it refers to resolved.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -275,6 +275,19 @@ impl Revision {
         found.retain(|name, _| name.starts_with("env_file ") || name.starts_with("watch "));
         found.extend(self.definition.footprint().carried_files(self.name()));
         found
+    }
+
+    /// Those of them that another version reads with other content.
+    pub fn read_files_unlike(&self, other: &Self) -> BTreeSet<(String, String)> {
+        let theirs = other.read_files();
+        let own = self.read_files().into_iter();
+        own.filter(|(name, digest)| theirs.get(name).is_some_and(|it| it != digest))
+            .collect()
+    }
+
+    /// Whether it reads one of these files, with the very content.
+    pub fn reads_any(&self, files: &BTreeSet<(String, String)>) -> bool {
+        !files.is_empty() && self.read_files().into_iter().any(|it| files.contains(&it))
     }
 
     /// The variables that its container or its command gets.

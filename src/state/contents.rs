@@ -182,6 +182,11 @@ impl State {
         tried.any(|it| it.image_id == image_id)
     }
 
+    /// Whether any stack follows its images' names.
+    pub fn follows_images(&self) -> bool {
+        self.steps.iter().any(|it| it.options.follow.is_some())
+    }
+
     /// The holds on the container or the unit with this name, whichever step has it.
     pub fn holds_named(&self, name: &str) -> Holds<'_> {
         let all = self.holds.get(name).into_iter().flatten();

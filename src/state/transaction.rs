@@ -211,7 +211,7 @@ impl Transaction {
     }
 
     /// The units that it stops itself, and whose dependants stop with them. A Quadlet job's keep
-    /// running, unless it writes their data.
+    /// running.
     pub fn old_units(&self) -> Vec<String> {
         let mut units: Vec<String> = self
             .members

@@ -62,10 +62,11 @@ pub fn gone_ahead(
             let is_cheap = (step.goal.goes_back()
                 || then.revision.image_id == now.revision.image_id)
                 && !step.options.keep_going;
+            let left = then.revision.read_files_unlike(&now.revision);
             let mut sharing = behind
                 .iter()
                 .copied()
-                .filter(|it| is_left_on_an_input(it, then, now));
+                .filter(|it| it.revision.reads_any(&left));
             sharing.find(|it| is_cheap || !is_well(it, snapshot))
         } else {
             None
@@ -153,15 +154,6 @@ pub fn add_those_ahead_since_earlier(
             .records
             .extend(whole.records.get(&id).map(|it| (id, Rc::clone(it))));
     }
-}
-
-/// Whether a service still has an input as another had it `then`, and has it no longer.
-fn is_left_on_an_input(service: &Record, then: &Record, now: &Record) -> bool {
-    let (own, newer) = (service.revision.read_files(), now.revision.read_files());
-    let mut older = then.revision.read_files().into_iter();
-    older.any(|(name, digest)| {
-        own.get(&name) == Some(&digest) && newer.get(&name).is_some_and(|it| *it != digest)
-    })
 }
 
 fn is_well(service: &Record, snapshot: &Snapshot) -> bool {

@@ -226,23 +226,13 @@ impl Destination {
         );
         let mut files = BTreeSet::new();
         for one in self.changes().filter(|it| it.to.definition().stays_up()) {
-            let newer = one
-                .from
-                .as_ref()
-                .map(|it| it.revision.read_files())
-                .unwrap_or_default();
-            let older = one.to.revision.read_files().into_iter();
-            files.extend(
-                older.filter(|(name, digest)| newer.get(name).is_some_and(|it| it != digest)),
-            );
+            if let Some(from) = &one.from {
+                files.extend(one.to.revision.read_files_unlike(&from.revision));
+            }
         }
         for record in inventory::remaining_records(snapshot).filter(|it| it.definition().stays_up())
         {
-            let reads_one = record
-                .revision
-                .read_files()
-                .into_iter()
-                .any(|it| files.contains(&it));
+            let reads_one = record.revision.reads_any(&files);
             let mut planned = self.returns.iter().map(|it| &it.to).chain(&self.dropped);
             if (reads_one
                 || secrets

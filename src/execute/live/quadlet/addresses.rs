@@ -16,17 +16,15 @@ use crate::state::Record;
 /// An entry's name, with one version of its file.
 type Version = (String, Quadlet);
 
-/// The applied version of a unit, and that of its pod.
+/// The applied version of a unit, and that of its pod, if they have addresses to keep.
 fn applied(session: &Session<'_>, unit: &str) -> Vec<Version> {
     let snapshot = session.context.snapshot();
     let own = snapshot.state.quadlet_named(unit);
     let pod = own.and_then(|it| it.definition().footprint().joined_pod());
     let pod = pod.and_then(|file_name| snapshot.state.quadlet_named(&entry_name(file_name)?));
     let version = |record: &Record| {
-        Some((
-            record.name().to_owned(),
-            record.definition().quadlet()?.clone(),
-        ))
+        let quadlet = record.definition().quadlet().filter(|it| has_any(it))?;
+        Some((record.name().to_owned(), quadlet.clone()))
     };
     own.into_iter().chain(pod).filter_map(version).collect()
 }
@@ -34,8 +32,7 @@ fn applied(session: &Session<'_>, unit: &str) -> Vec<Version> {
 /// Stores the addresses of a unit that is about to stop, and those of its pod. A run loses nothing if that fails.
 pub async fn note(session: &Session<'_>, unit: &str) {
     for (name, quadlet) in applied(session, unit) {
-        if has_any(&quadlet)
-            && let Some(container) = quadlet.addressed_container()
+        if let Some(container) = quadlet.addressed_container()
             && let Ok(Some(container)) = create::find(session, container).await
             && let Ok(Some(details)) = session.host.engine.inspect(&container.id).await
             && details.container.is_live()
@@ -79,7 +76,7 @@ pub async fn give(session: &Session<'_>, name: &str, quadlet: &Quadlet) {
 /// The same for a unit and its pod, unless a replacement sees to them.
 pub async fn give_applied(session: &Session<'_>, unit: &str) {
     for (name, quadlet) in applied(session, unit) {
-        if has_any(&quadlet) && !session.has_transaction(|it| it.name == name) {
+        if !session.has_transaction(|it| it.name == name) {
             give(session, &name, &quadlet).await;
             if quadlet.runner.unit != unit {
                 // A start loads only its own unit anew.

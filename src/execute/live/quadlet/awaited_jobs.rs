@@ -91,43 +91,6 @@ pub async fn start_dependant(session: &Session<'_>, unit: &str) -> Result<()> {
     if session.context.snapshot().state.is_standing_aside(unit) {
         return resume(session, unit).await;
     }
-
-    /// Starts the old version of a service that has stood aside. A killed run may have left a job at work on its data.
-    async fn resume(session: &Session<'_>, unit: &str) -> Result<()> {
-        let init = &session.host.init;
-        let mut jobs = Vec::new();
-        {
-            let snapshot = session.context.snapshot();
-            let state = &snapshot.state;
-            if let Some(service) = state.quadlet_named(unit) {
-                let all = state.all_records().map(|it| it.definition());
-                let working = all.filter(|it| snapshot.works_on_data_of(it, service.definition()));
-                jobs.extend(working.filter_map(|it| it.job_unit().cloned()));
-            }
-        }
-        let ending = async {
-            for job in &jobs {
-                while matches!(init.state(job).await, Ok(UnitState::Starting)) {
-                    sleep(POLL).await;
-                }
-            }
-        };
-        tokio::select! {
-            biased;
-            () = ending => {}
-            job = first_overdue(session, &jobs) => {
-            let remedy = "apply again when that has ended";
-            return Err(Error::new(format!("{unit} stays down while {job} is at work on its data: {remedy}")));
-        }
-        }
-        start_again(session, unit).await?;
-        if init.state(unit).await? == UnitState::Inactive {
-            return Err(Error::new(format!(
-                "a condition of {unit} does not hold after its jobs"
-            )));
-        }
-        Ok(())
-    }
     let jobs = awaited_jobs(session, unit).await?;
     let spared = spared_for(session, unit);
     let why = tokio::select! {
@@ -145,6 +108,43 @@ pub async fn start_dependant(session: &Session<'_>, unit: &str) -> Result<()> {
     session
         .context
         .warn(format!("{unit} is started without its job: {why}"));
+    Ok(())
+}
+
+/// Starts the old version of a service that has stood aside. A killed run may have left a job at work on its data.
+async fn resume(session: &Session<'_>, unit: &str) -> Result<()> {
+    let init = &session.host.init;
+    let mut jobs = Vec::new();
+    {
+        let snapshot = session.context.snapshot();
+        let state = &snapshot.state;
+        if let Some(service) = state.quadlet_named(unit) {
+            let all = state.all_records().map(|it| it.definition());
+            let working = all.filter(|it| snapshot.works_on_data_of(it, service.definition()));
+            jobs.extend(working.filter_map(|it| it.job_unit().cloned()));
+        }
+    }
+    let ending = async {
+        for job in &jobs {
+            while matches!(init.state(job).await, Ok(UnitState::Starting)) {
+                sleep(POLL).await;
+            }
+        }
+    };
+    tokio::select! {
+        biased;
+        () = ending => {}
+        job = first_overdue(session, &jobs) => {
+            let remedy = "apply again when that has ended";
+            return Err(Error::new(format!("{unit} stays down while {job} is at work on its data: {remedy}")));
+        }
+    }
+    start_again(session, unit).await?;
+    if init.state(unit).await? == UnitState::Inactive {
+        return Err(Error::new(format!(
+            "a condition of {unit} does not hold after its jobs"
+        )));
+    }
     Ok(())
 }
 

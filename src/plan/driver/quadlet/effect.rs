@@ -52,18 +52,7 @@ pub fn apply(operation: &QuadletOperation, snapshot: &mut Snapshot) {
                 snapshot.images.insert(name.to_owned(), id);
             }
         }
-        QuadletOperation::Stop { runner, .. } => {
-            unit_mut(&runner.unit, snapshot).state = UnitState::Inactive;
-            if let Some(name) = snapshot.container_of(runner).map(|one| one.name.clone()) {
-                snapshot.containers.remove(&name);
-            }
-            // A pod's own containers go with its unit too.
-            if runner.container.is_none() {
-                snapshot
-                    .containers
-                    .retain(|_, it| it.labels.unit.as_ref() != Some(&runner.unit));
-            }
-        }
+        QuadletOperation::Stop { runner, .. } => stop_runner(runner, snapshot),
     }
 }
 
@@ -75,14 +64,7 @@ pub fn stop_service(unit: &str, snapshot: &mut Snapshot) {
         .iter()
         .filter(|it| it.runner.unit == unit)
     {
-        let runner = quadlet.runner.clone();
-        apply(
-            &QuadletOperation::Stop {
-                runner,
-                is_alone: true,
-            },
-            snapshot,
-        );
+        stop_runner(&quadlet.runner, snapshot);
     }
 }
 
@@ -102,14 +84,7 @@ pub fn start_service(unit: &str, snapshot: &mut Snapshot) {
     }
     let pin = files::missing_pin(unit, false, snapshot);
     snapshot.quadlet_files.extend(pin);
-    let runner = quadlet.runner.clone();
-    apply(
-        &QuadletOperation::Stop {
-            runner,
-            is_alone: true,
-        },
-        snapshot,
-    );
+    stop_runner(&quadlet.runner, snapshot);
     start_runner(&quadlet.runner, snapshot);
     let record = snapshot.state.quadlet_named(unit);
     let image = record
@@ -132,6 +107,19 @@ fn installed_services(snapshot: &Snapshot) -> Vec<Rc<Quadlet>> {
         .filter(|it| it.runner.role == Role::Service)
         .cloned()
         .collect()
+}
+
+fn stop_runner(runner: &Runner, snapshot: &mut Snapshot) {
+    unit_mut(&runner.unit, snapshot).state = UnitState::Inactive;
+    if let Some(name) = snapshot.container_of(runner).map(|one| one.name.clone()) {
+        snapshot.containers.remove(&name);
+    }
+    // A pod's own containers go with its unit too.
+    if runner.container.is_none() {
+        snapshot
+            .containers
+            .retain(|_, it| it.labels.unit.as_ref() != Some(&runner.unit));
+    }
 }
 
 fn start_runner(runner: &Runner, snapshot: &mut Snapshot) {

@@ -7,10 +7,9 @@ use std::rc::Rc;
 use super::drift;
 use crate::observe::Snapshot;
 use crate::plan::operation::{Operations, QuadletOperation, UnitOperation};
-use crate::spec::quadlet::pin;
 use crate::spec::quadlet::{
     File, Files, Form, Quadlet, Runner, drop_in_dirs, form_of, installed_path, is_addition,
-    is_drop_in_for,
+    is_drop_in_for, pin,
 };
 use crate::spec::revision::Revision;
 use crate::spec::step::Step;
@@ -49,12 +48,8 @@ pub fn missing_pin(unit: &str, is_stopping: bool, snapshot: &Snapshot) -> Option
     let running = drift::steady_container(&quadlet.runner, snapshot).map(|it| &it.image_id);
     let id = running.unwrap_or(&revision.image_id);
     let is_leaving = !revision.definition.stays_up() && snapshot.state.has_rejected_image(id);
-    let is_followed = snapshot
-        .state
-        .steps
-        .iter()
-        .any(|it| it.options.follow.is_some());
-    let is_due = (named != id || (is_leaving && is_followed))
+
+    let is_due = (named != id || (is_leaving && snapshot.state.follows_images()))
         && !id.is_empty()
         && (!quadlet.updates_itself()
             || (is_stopping && running.is_some())
