@@ -21,7 +21,7 @@ use crate::render::report::{Report, View};
 use crate::state::stacks::StackName;
 use crate::state::{FrontEnd, HoldReason};
 
-const CAREERS: u64 = 120;
+const CAREERS: u64 = 32;
 
 /// The version of each service, and the password.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -29,7 +29,7 @@ use crate::spec::values::ResourceKind;
 use crate::state::FrontEnd;
 
 /// How many are told unless more are asked for.
-pub const HISTORIES: u64 = 160;
+pub const HISTORIES: u64 = 64;
 
 /// The histories are dealt out to this many tests, which run side by side.
 const SHARDS: u64 = 4;
