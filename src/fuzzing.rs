@@ -3,7 +3,7 @@
 
 use crate::compat::flavor::FLAVORS;
 use crate::input::safe_words::{Nesting, SafeWords, redact};
-use crate::input::{Override, excerpt};
+use crate::input::{Override, Selection, excerpt, load};
 use crate::observe::env_file;
 use crate::spec::definition::Definition;
 use crate::spec::quadlet::Command;
@@ -63,6 +63,35 @@ pub fn lines(text: &str) {
                 .keys()
                 .all(|name| !name.is_empty() && !name.contains(['=', '\n']))
         );
+    }
+}
+
+/// Reads the text as a Compose file, and as the `.env` beside it.
+pub fn compose(text: &str) {
+    // A build's context is read whole, and could be any directory of this machine.
+    if text.contains("build") {
+        return;
+    }
+    let dir = tempfile::tempdir().unwrap();
+    let selection = Selection {
+        dir: dir.path().to_owned(),
+        ..Selection::default()
+    };
+    for (main, dotenv) in [
+        (text, ""),
+        ("services: {a: {image: a, env_file: .env}}", text),
+    ] {
+        std::fs::write(dir.path().join("compose.yaml"), main).unwrap();
+        std::fs::write(dir.path().join(".env"), dotenv).unwrap();
+        let loaded = load(&selection);
+        for definition in loaded
+            .steps
+            .iter()
+            .flat_map(|it| &it.definitions)
+            .filter(|_| loaded.is_valid())
+        {
+            check_survives_storage(&definition.settings);
+        }
     }
 }
 

@@ -11,6 +11,7 @@ use super::{incidents, recover, step};
 use crate::host::Host;
 use crate::host::engine::PullOptions;
 use crate::observe::Snapshot;
+use crate::observe::projects;
 use crate::plan::operation::Operation;
 use crate::plan::{Reason, step_record};
 use crate::spec::options::PullPolicy;
@@ -66,6 +67,14 @@ pub(super) async fn rehearse(
     recovers: bool,
 ) -> Forecast {
     let context = Context::new(unheard_caller(), snapshot);
+    let taken_over = projects::taken_over(steps, &context.snapshot());
+    for (old, _) in taken_over {
+        context.snapshot_mut().containers.remove(&old.name);
+        context.warn(format!(
+            "{} is taken over: it stops first, and runs again if the project does not come up",
+            old.name
+        ));
+    }
     let rehearsal = Rehearsal::new(&context, host);
     let mut run = Run::new(&context, &rehearsal, steps);
     run.shows_all = true;
@@ -103,9 +112,10 @@ fn pull_events(
         .iter()
         .any(|step| step.options.pull == PullPolicy::Never);
     let mut events = Vec::new();
-    for image in missing.keys() {
+    for (image, options) in missing {
         events.push(Event::Pulled(Pull {
-            error: is_forbidden.then(|| PULL_FORBIDDEN.to_owned()),
+            error: (is_forbidden && options.service.build.is_none())
+                .then(|| PULL_FORBIDDEN.to_owned()),
             ..Pull::new(image, PullOutcome::Missing)
         }));
     }
@@ -150,7 +160,7 @@ fn missing_images(events: &[Event], snapshot: &Snapshot) -> BTreeMap<String, Pul
         if let Some(image) = definition.image_to_pull()
             && !snapshot.images.contains_key(image)
         {
-            missing.insert(image.to_owned(), PullOptions::from(&definition.settings));
+            missing.insert(image.to_owned(), PullOptions::from(definition));
         }
     }
     missing

@@ -53,7 +53,7 @@ fn outdated(step: &Step, snapshot: &Snapshot) -> Vec<Edit> {
             edits.push(Edit::Delete(Item::Incident(incident.clone())));
         }
     }
-    let is_whole = step.definitions.len() == step.names.len();
+    let is_whole = !step.is_partial();
     for (dir, refusal) in &snapshot.state.refusals {
         if is_whole && step.given_dir().starts_with(dir) {
             edits.push(Edit::Delete(Item::Refusal(refusal.clone())));

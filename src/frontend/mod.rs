@@ -8,7 +8,9 @@ mod inquiry;
 mod named;
 mod options;
 mod process;
+mod project;
 mod remembered;
+mod services;
 
 use std::path::Path;
 use std::process::ExitCode;

@@ -9,6 +9,7 @@ use std::time::Duration;
 use clap::builder::{FalseyValueParser, OsStringValueParser, TypedValueParser};
 use clap::{Args, value_parser};
 
+use super::project::ProjectArgs;
 use crate::compat::config_hash::EdpmRelease;
 use crate::compat::flavor::FlavorName;
 use crate::execute::Author;
@@ -185,6 +186,8 @@ pub struct DefinitionArgs {
     /// Apply the Quadlet files of a directory whose JSON or YAML looks like definitions
     #[arg(long)]
     pub quadlet: bool,
+    #[command(flatten)]
+    pub project: ProjectArgs,
     /// Take the defaults that deployments made for the Ansible role rely on
     #[arg(long)]
     pub compat: bool,

@@ -3,13 +3,18 @@
 
 use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use super::options::{DefinitionArgs, NodeArgs, RunArgs, usual_probation};
 use crate::host::real;
 use crate::input::{self, Selection};
+use crate::spec::definition::Definition;
+use crate::spec::names::split_tag;
 use crate::spec::options::Options;
 use crate::spec::step::{is_inline, stack_dir, step_number};
+use crate::state::Record;
 use crate::state::stacks::applied_from;
+use crate::state::stacks::stack_of_file;
 use crate::state::{State, StepRecord, directory};
 
 /// The steps that were applied from a directory, or from where it was before a move. A state that
@@ -41,7 +46,38 @@ fn has_moved_to(dir: &Path, step: &StepRecord, state: &State) -> bool {
         .all_records()
         .filter(|it| state.step_of(it) == Some(step));
     let mut services = own.filter(|record| record.has_unit() || record.definition().stays_up());
-    services.any(|it| input::defines(&new_dir, it.name()))
+    if step.reading.project.is_none() {
+        return services.any(|it| input::defines(&new_dir, &step.reading, it.name()));
+    }
+    // Many projects have a service called `db`, and must not get another's data for that.
+    let selection = Selection::again(
+        stack_of_file(dir),
+        &step.reading,
+        &step.options,
+        &Rc::default(),
+    );
+    let Some(now) = input::is_project(&selection)
+        .then(|| input::load(&selection).steps.pop())
+        .flatten()
+    else {
+        return false;
+    };
+    let repository = |it: &Definition| {
+        it.image().map(|image| {
+            split_tag(image.trim_start_matches("localhost/"))
+                .0
+                .rsplit('/')
+                .next()
+                .map(str::to_owned)
+        })
+    };
+    let is_there = |it: &Record| {
+        now.definition(it.name())
+            .map_or(now.names.contains(it.name()), |now| {
+                repository(now) == repository(it.definition())
+            })
+    };
+    services.next().is_some_and(is_there) && services.all(is_there)
 }
 
 /// Fills in the flags that were not given for `dir` with those that all of these steps have,
@@ -94,8 +130,10 @@ pub fn recall(steps: &[StepRecord], dir: &Path, files: &mut DefinitionArgs, run:
     }
 }
 
-/// Gives a selection whose flags name no flavor the one that suits its files and its past.
+/// Gives a selection what its project remembers, and if its flags name no flavor, the one that suits its files and its past.
 pub fn settle_flavor(selection: &mut Selection, files: &DefinitionArgs, node: &NodeArgs) {
+    let applied = steps_of(&selection.dir, node);
+    files.project.complete(selection, &applied);
     if files.names_flavor() {
         return;
     }
@@ -129,6 +167,7 @@ pub fn given_id(step: &StepRecord, dir: &Path) -> Option<String> {
     let is_step = |real: PathBuf| {
         real == step.dir || dir == step.given_dir() || step_number(&step.dir).is_none()
     };
-    let is_given = step.config_id != flavor.default_config_id(&stack.to_string_lossy(), number);
+    let is_given = step.reading.project.is_none()
+        && step.config_id != flavor.default_config_id(&stack.to_string_lossy(), number);
     (is_given && dir.canonicalize().is_ok_and(is_step)).then(|| step.config_id.clone())
 }

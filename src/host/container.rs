@@ -6,6 +6,7 @@ use chrono::{DateTime, Utc};
 use serde::Serialize;
 
 use crate::compat::flavor::Flavor;
+use crate::spec::compose;
 use crate::spec::fingerprint;
 use crate::spec::names::{self, label};
 use crate::spec::realm::Realm;
@@ -91,6 +92,31 @@ pub struct Labels {
     pub has_stored_inputs: bool,
     /// The unit that runs a stranger, such as a Quadlet file's.
     pub unit: Option<String>,
+    /// Whether it is a service that may exit with 0.
+    pub may_end: bool,
+    /// The place of a stranger in the project of another Compose program.
+    pub replica: Option<Replica>,
+}
+
+/// Which container of which service of which project one is.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Replica {
+    pub project: String,
+    pub service: String,
+    pub number: String,
+}
+
+impl Replica {
+    /// The one that these labels stand for. What `compose run` has left is none.
+    pub fn of(labels: &BTreeMap<String, String>) -> Option<Self> {
+        let get = |key: &str| labels.get(key).cloned();
+        let is_service = get(compose::label::ONE_OFF).is_none_or(|it| it != "True");
+        Some(Self {
+            project: get(compose::label::PROJECT).filter(|_| is_service)?,
+            service: get(compose::label::SERVICE)?,
+            number: get(compose::label::NUMBER).unwrap_or("1".to_owned()),
+        })
+    }
 }
 
 /// What the `config_data` label holds.
@@ -120,7 +146,11 @@ impl Labels {
         let Some(flavor) = flavor.filter(|_| !is_generated) else {
             return Self {
                 managed_by,
-                unit: labels.remove(UNIT_LABEL),
+                replica: Replica::of(&labels),
+                // podman-compose names its unit on every container, whether or not there is one.
+                unit: labels
+                    .remove(UNIT_LABEL)
+                    .filter(|it| !it.starts_with(compose::PODMAN_COMPOSE_UNIT)),
                 ..Self::default()
             };
         };
@@ -155,6 +185,8 @@ impl Labels {
             took_over: labels.remove(label::TOOK_OVER),
             pid_file: labels.remove(label::PID_FILE),
             has_stored_inputs: labels.contains_key(label::STORED_INPUTS),
+            may_end: labels.contains_key(label::MAY_END),
+            replica: None,
             unit: None,
         }
     }
@@ -164,6 +196,11 @@ impl Container {
     /// Whether it runs, and is not paused.
     pub fn is_running(&self) -> bool {
         self.state == ContainerState::Running
+    }
+
+    /// Whether it is a service that has ended as it may.
+    pub fn has_finished(&self) -> bool {
+        self.labels.may_end && self.state == ContainerState::Exited && self.exit_code == 0
     }
 
     /// Whether it has processes, running or not.

@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -14,6 +15,8 @@ use super::error::{Error, Result};
 use super::resource::Existing;
 use super::version::Version;
 use crate::spec::blueprint::{Addresses, Blueprint, Endpoint, IdMaps, Volumes};
+use crate::spec::compose::Service;
+use crate::spec::definition::Definition;
 use crate::spec::resource::{Resource, ResourceId, ResourceKind};
 use crate::spec::revision::Variables;
 use crate::spec::settings::Settings;
@@ -184,6 +187,9 @@ pub trait EngineWriter {
     /// Deletes a container's log file. One that is gone is no error.
     async fn remove_log(&self, path: &Path) -> Result<()>;
 
+    /// Makes a mount's missing source a directory.
+    async fn make_source(&self, source: &Path) -> Result<()>;
+
     /// Makes a mount's missing source a symbolic link to another path.
     async fn link_source(&self, source: &Path, target: &Path) -> Result<()>;
 
@@ -257,17 +263,21 @@ pub struct LogRequest {
     pub tail: Option<u32>,
 }
 
-/// How to reach an image's registry.
+/// How to get an image.
 #[derive(Clone, Debug, Default)]
 pub struct PullOptions {
     pub authfile: Option<PathBuf>,
     /// `None` leaves it to the node's registry configuration.
     pub tls_verify: Option<bool>,
+    /// What a Compose file says of the image, such as how to build it.
+    pub service: Rc<Service>,
 }
 
-impl From<&Settings> for PullOptions {
-    fn from(settings: &Settings) -> Self {
+impl From<&Definition> for PullOptions {
+    fn from(definition: &Definition) -> Self {
+        let settings = &definition.settings;
         Self {
+            service: definition.service.clone().unwrap_or_default(),
             authfile: settings
                 .authfile
                 .as_ref()

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use super::compose;
 use super::diagnostic::{Diagnostic, Diagnostics, count_errors};
 use super::layout::{Directory, Layout};
 use super::overrides::Overrides;
@@ -13,7 +14,9 @@ use super::selection::Selection;
 use crate::compat::flavor::FlavorName;
 use crate::host::generator::Generator;
 use crate::host::real::HostGenerator;
+use crate::spec::options::Options;
 use crate::spec::realm::Realm;
+use crate::spec::step::Reading;
 use crate::spec::step::Step;
 
 /// What a load found. The steps are fit to apply only if it [is valid](Self::is_valid).
@@ -48,6 +51,9 @@ pub fn load_with(selection: &Selection, generator: &dyn Generator) -> Loaded {
         selection.options.flavor(),
         &mut diagnostics,
     );
+    if compose::is_meant(selection) {
+        return compose::load(selection, &overrides, diagnostics);
+    }
     let layout = Layout::read(selection, &mut diagnostics);
     let mut reader = Reader::new(selection, &layout, &overrides, generator, &mut diagnostics);
     let steps: Vec<Step> = layout
@@ -80,24 +86,32 @@ pub fn load_with(selection: &Selection, generator: &dyn Generator) -> Loaded {
 }
 
 /// Identifies what a definition's file says now.
-pub fn file_digest(dir: &Path, name: &str, realm: &Rc<Realm>) -> Option<String> {
+pub fn file_digest(dir: &Path, reading: &Reading, name: &str, realm: &Rc<Realm>) -> Option<String> {
     let selection = Selection {
         patterns: vec![glob::Pattern::new(name).ok()?],
         realm: Rc::clone(realm),
-        ..one_step(dir)
+        ..one_step(dir, reading)
     };
     let loaded = load(&selection);
     Some(loaded.steps.first()?.definition(name)?.file_digest.clone())
 }
 
 /// Whether this step or a sibling has a file for this name, valid or not.
-pub fn defines(dir: &Path, name: &str) -> bool {
-    let layout = Layout::read(&one_step(dir), &mut Diagnostics::default());
+pub fn defines(dir: &Path, reading: &Reading, name: &str) -> bool {
+    let selection = one_step(dir, reading);
+    if compose::is_meant(&selection) {
+        let loaded = load(&selection);
+        return !loaded.is_valid() || loaded.steps.iter().any(|step| step.names.contains(name));
+    }
+    let layout = Layout::read(&selection, &mut Diagnostics::default());
     layout.all().any(|step| step.files.contains_key(name))
 }
 
 /// Whether the selected directory, or a step in it, has any file of its own that defines something.
 pub fn has_files(selection: &Selection) -> bool {
+    if compose::is_meant(selection) {
+        return true;
+    }
     let layout = Layout::read(selection, &mut Diagnostics::default());
     // Quadlet files in subdirectories alone may be those of several stacks.
     let is_own = |step: &Directory| {
@@ -124,6 +138,9 @@ pub fn default_flavor(
     selection: &Selection,
     applied_as: impl FnOnce() -> Option<FlavorName>,
 ) -> FlavorName {
+    if compose::is_meant(selection) {
+        return FlavorName::Plain;
+    }
     let usual = FlavorName::default();
     let layout = Layout::read(selection, &mut Diagnostics::default());
     if !layout.all().any(|step| step.is_quadlet) {
@@ -142,8 +159,15 @@ pub fn default_flavor(
 }
 
 /// With a `config_id`, a directory that has files is one step, whatever else is in it.
-fn one_step(dir: &Path) -> Selection {
+fn one_step(dir: &Path, reading: &Reading) -> Selection {
+    let mut options = Options::default();
+    // A project's units are named in its definitions.
+    if reading.project.is_some() {
+        options.flavor = FlavorName::Plain;
+    }
     Selection {
+        options,
+        project: reading.project.clone().unwrap_or_default(),
         dir: dir.to_owned(),
         config_id: Some(String::new()),
         ..Selection::default()

@@ -2,13 +2,14 @@
 //! at once.
 //!
 //! [`load`] finds the steps (`layout`), reads each file (`source`), applies `overrides`, checks
-//! each definition (`rules`, `resources`, `compose`) and then what joins them (`links`).
-//! Diagnostics quote only what `safe_words` allows.
+//! each definition (`rules`, `resources`, `habits`) and then what joins them (`links`).
+//! `quadlet` and `compose` read those formats. Diagnostics quote only what `safe_words` allows.
 
 mod boot_order;
 mod compose;
 pub mod diagnostic;
 pub mod excerpt;
+mod habits;
 mod idle_keys;
 mod layout;
 mod links;
@@ -28,6 +29,7 @@ mod suggestions;
 #[cfg(test)]
 mod tests;
 
+pub use compose::{is_meant as is_project, is_project_dir};
 #[cfg(test)]
 pub use load::load_with;
 pub use load::{Loaded, default_flavor, defines, file_digest, has_files, load};

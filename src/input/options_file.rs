@@ -2,10 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
+use super::compose;
 use super::diagnostic::{Diagnostic, Diagnostics, Severity};
 use super::safe_words::SafeWords;
 use super::source::Source;
+use super::source::read_text;
 use crate::spec::step::step_number;
+use crate::state::stacks::stack_of_file;
+use crate::syntax::yaml;
 use crate::syntax::{Member, Problem};
 
 /// The files of options in a directory. The dot keeps one from being a definition, and it may have
@@ -28,6 +32,7 @@ pub struct OptionsFile {
 impl OptionsFile {
     /// Reads the options of a directory, if it has any. A `step_N` without its own has its tree's.
     pub fn read(dir: &Path) -> Result<Option<Self>, Vec<Diagnostic>> {
+        let dir = stack_of_file(dir);
         let mut paths = files_in(dir);
         if let Some(tree) = numbered(dir).as_deref().and_then(Path::parent)
             && paths.is_empty()
@@ -36,7 +41,7 @@ impl OptionsFile {
         }
         let mut diagnostics = Diagnostics::default();
         let path = match &paths[..] {
-            [] => return Ok(None),
+            [] => return Ok(Self::of_project(dir)),
             [only] => only.clone(),
             [first, second, ..] => {
                 let message = format!("{} has this directory's options too", first.display());
@@ -55,6 +60,25 @@ impl OptionsFile {
             return Err(vec![file.error(problem)]);
         }
         Ok(Some(file))
+    }
+
+    /// The options at the top of a project's usual files. The reader of the project reports a file that does not parse.
+    fn of_project(dir: &Path) -> Option<Self> {
+        compose::usual_files(dir)
+            .into_iter()
+            .rev()
+            .find_map(|path| {
+                let text = read_text(&path, &mut Diagnostics::default())
+                    .filter(|it| it.contains(compose::OWN_KEYS))?;
+                let tree = yaml::read_compose(&text, 0)
+                    .ok()?
+                    .iter()
+                    .find_map(|it| it.get(compose::OWN_KEYS).cloned())?;
+                Some(Self {
+                    source: Source::part(&path, text, tree),
+                    path,
+                })
+            })
     }
 
     /// Each option with its value.

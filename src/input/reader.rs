@@ -12,7 +12,7 @@ use super::review::Review;
 use super::safe_words::SafeWords;
 use super::selection::Selection;
 use super::source::Source;
-use super::{compose, idle_keys, resources, rootless, rules};
+use super::{habits, idle_keys, resources, rootless, rules};
 use crate::compat::flavor::DAEMON_UNIT;
 use crate::host::generator::Generator;
 use crate::spec::definition::{Definition, Kind, Spec};
@@ -288,19 +288,27 @@ impl<'a> Reader<'a> {
         }
         self.files.insert(path.to_owned());
         let mut source = open(self.selection, name, path, self.diagnostics)?;
-        let (definition, findings) = self.interpret(name, &mut source.tree);
+        let (definition, findings) = interpret(name, &mut source.tree, self.selection, &|tree| {
+            self.overrides.apply(name, tree)
+        });
         let mut review = Review::new(&source.tree, findings);
         if Resource::is_meant(&source.tree) {
             if let Some(resource) = definition.resource() {
                 resources::check(resource, &mut review);
             }
-        } else if let Some(problem) = compose::whole_file(&source.tree) {
+        } else if let Some(problem) = habits::whole_file(&source.tree) {
             review.findings = Findings::default();
             review.findings.errors.push(problem);
         } else {
             rules::check(&definition, &mut review);
             idle_keys::check(&definition, self.generator, &mut review);
-            compose::advise(&definition, &source.tree, step, &mut review.findings);
+            habits::advise(&definition, &source.tree, step, &mut review.findings);
+            // The roles' own files are JSON, and rely on how those values are read.
+            let is_for_a_role = self.selection.compat
+                || (path.extension().is_none_or(|it| it == "json") && !step.flavor().is_plain);
+            if !is_for_a_role {
+                habits::warn_of_other_meanings(&source.tree, &mut review.findings);
+            }
         }
         if self.selection.realm.is_rootless() {
             rootless::check(&definition, &mut review);
@@ -319,52 +327,10 @@ impl<'a> Reader<'a> {
         }
         self.files.insert(path.to_owned());
         let mut source = open(self.selection, name, path, &mut Diagnostics::default())?;
-        let (definition, _) = self.interpret(name, &mut source.tree);
+        let (definition, _) = interpret(name, &mut source.tree, self.selection, &|tree| {
+            self.overrides.apply(name, tree)
+        });
         Some(definition)
-    }
-
-    /// Applies the overrides to a tree, and reads its keys.
-    fn interpret(&self, name: &str, tree: &mut Node) -> (Definition, Findings) {
-        if Resource::is_meant(tree) {
-            let mut overridden = tree.clone();
-            self.overrides.apply(name, &mut overridden);
-            if Resource::is_meant(&overridden) {
-                let written = std::mem::replace(tree, overridden);
-                return interpret_resource(name, &written, tree);
-            }
-        }
-        let no_findings = || Findings {
-            forgives_typos: self.selection.compat,
-            ..Findings::default()
-        };
-        let mut findings = no_findings();
-        let mut settings = Settings::parse(tree, &mut findings);
-        let file_digest = settings.digest();
-        let mut overridden_keys = Vec::new();
-        if self.overrides.apply(name, tree) {
-            findings = no_findings();
-            let overridden = Settings::parse(tree, &mut findings);
-            overridden_keys = settings.all_differences(&overridden);
-            settings = overridden;
-        }
-        let options = &self.selection.options;
-        let declared_hash = settings
-            .environment
-            .0
-            .remove(options.flavor().hash_variable);
-        let definition = Definition {
-            name: name.to_owned(),
-            settings,
-            spec: Spec::Settings,
-            declared_hash: declared_hash.filter(|hash| !hash.is_empty()),
-            boot_after: Vec::new(),
-            boot_healthy: Vec::new(),
-            file_digest,
-            overridden: !overridden_keys.is_empty(),
-            overridden_keys,
-            as_written: options.legacy_labels.then(|| python::repr(tree)),
-        };
-        (definition, findings)
     }
 
     /// Two steps would take turns to replace a container that both define, unless it is a job in
@@ -451,6 +417,56 @@ fn interpret_resource(name: &str, written: &Node, overridden: &Node) -> (Definit
             .map(|it| Spec::Resource(it.into()))
             .unwrap_or_default(),
         ..Definition::default()
+    };
+    (definition, findings)
+}
+
+/// Applies the overrides to a tree, and reads its keys.
+pub fn interpret(
+    name: &str,
+    tree: &mut Node,
+    selection: &Selection,
+    overriding: &dyn Fn(&mut Node) -> bool,
+) -> (Definition, Findings) {
+    if Resource::is_meant(tree) {
+        let mut overridden = tree.clone();
+        overriding(&mut overridden);
+        if Resource::is_meant(&overridden) {
+            let written = std::mem::replace(tree, overridden);
+            return interpret_resource(name, &written, tree);
+        }
+    }
+    let no_findings = || Findings {
+        forgives_typos: selection.compat,
+        ..Findings::default()
+    };
+    let mut findings = no_findings();
+    let mut settings = Settings::parse(tree, &mut findings);
+    let file_digest = settings.digest();
+    let mut overridden_keys = Vec::new();
+    if overriding(tree) {
+        findings = no_findings();
+        let overridden = Settings::parse(tree, &mut findings);
+        overridden_keys = settings.all_differences(&overridden);
+        settings = overridden;
+    }
+    let options = &selection.options;
+    let declared_hash = settings
+        .environment
+        .0
+        .remove(options.flavor().hash_variable);
+    let definition = Definition {
+        name: name.to_owned(),
+        settings,
+        spec: Spec::Settings,
+        service: None,
+        declared_hash: declared_hash.filter(|hash| !hash.is_empty()),
+        boot_after: Vec::new(),
+        boot_healthy: Vec::new(),
+        file_digest,
+        overridden: !overridden_keys.is_empty(),
+        overridden_keys,
+        as_written: options.legacy_labels.then(|| python::repr(tree)),
     };
     (definition, findings)
 }

@@ -7,7 +7,7 @@
 
 use std::collections::HashSet;
 
-use super::compose;
+use super::habits;
 use crate::spec::keys::{IGNORED, KEYS, NOT_BUILT};
 use crate::spec::resource::{RESOURCE_KEYS, Resource};
 use crate::spec::secrets::HIDDEN;
@@ -46,7 +46,7 @@ pub fn is_key_name(word: &str) -> bool {
     Key::named(word).is_some()
         || IGNORED.contains(&word)
         || NOT_BUILT.split_whitespace().any(|option| option == word)
-        || compose::remedy_for_key(word).is_some()
+        || habits::remedy_for_key(word).is_some()
         || word == "kind"
         || RESOURCE_KEYS.iter().any(|key| key.name == word)
 }
@@ -143,6 +143,13 @@ impl SafeWords {
         self.allowed.extend(words(text).map(str::to_owned));
     }
 
+    /// Allows a key that is one plain word.
+    pub fn allow_identifier(&mut self, key: &str) {
+        if is_identifier(key) {
+            self.allow(key);
+        }
+    }
+
     /// Whether this word may be shown.
     pub fn allows(&self, word: &str) -> bool {
         self.allowed.contains(word) && !self.secret.contains(word)
@@ -171,7 +178,7 @@ impl SafeWords {
     }
 
     /// Allows a value or a list, unless something in it looks like a secret.
-    fn add_plain(&mut self, value: &Node) {
+    pub fn add_plain(&mut self, value: &Node) {
         let scalars: Vec<&str> = value.items().iter().flat_map(scalars_of_item).collect();
         if scalars.iter().all(|text| is_plain(text)) {
             for text in scalars {
@@ -182,8 +189,8 @@ impl SafeWords {
         }
     }
 
-    /// The parsers bound the depth of this recursion.
-    fn add_secret(&mut self, node: &Node) {
+    /// Hides the words of a value, wherever else they stand. The parsers bound the depth of this recursion.
+    pub fn add_secret(&mut self, node: &Node) {
         match &node.value {
             Value::List(items) => {
                 for item in items {

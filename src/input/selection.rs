@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::overrides::Override;
+use crate::spec::compose::ProjectReading;
 use crate::spec::options::Options;
 use crate::spec::realm::Realm;
+use crate::spec::revision::Variables;
 use crate::spec::step::Reading;
 use crate::syntax::Member;
 
@@ -21,6 +23,10 @@ pub struct Selection {
     pub inline_quadlets: Option<BTreeMap<String, String>>,
     /// Whether Quadlet files count in a directory that also has JSON or YAML, which is then data.
     pub prefers_quadlet: bool,
+    /// How to read a Compose project.
+    pub project: ProjectReading,
+    /// The caller's variables, which a Compose project may name.
+    pub environment: Variables,
     /// The file that gave some of these options, if one did.
     pub options_file: Option<PathBuf>,
     /// Replaces the `config_id` that the directory's name gives.
@@ -50,6 +56,7 @@ impl Selection {
             only: reading.only.iter().cloned().collect(),
             compat: reading.compat,
             prefers_quadlet: reading.prefers_quadlet,
+            project: reading.project.clone().unwrap_or_default(),
             options: options.clone(),
             realm: Rc::clone(realm),
             ..Self::default()
@@ -62,6 +69,7 @@ impl Selection {
             only: self.only.iter().cloned().collect(),
             compat: self.compat,
             prefers_quadlet: self.prefers_quadlet,
+            project: None,
         }
     }
 

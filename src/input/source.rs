@@ -34,6 +34,15 @@ impl Source {
         }
     }
 
+    /// A part of a file that has been parsed already.
+    pub fn part(path: &Path, text: String, tree: Node) -> Self {
+        Self {
+            path: path.to_owned(),
+            text,
+            tree,
+        }
+    }
+
     /// Reads and parses a file that must not be empty, or reports why it cannot.
     pub fn read(path: &Path, diagnostics: &mut Diagnostics) -> Option<Self> {
         let source = Self::read_even_if_empty(path, diagnostics)?;

@@ -241,7 +241,8 @@ fn a_load_lists_the_files_that_it_read() {
         ..Selection::default()
     });
     assert_eq!(loaded.files, read.map(|(name, _)| root.path().join(name)));
-    assert!(defines(&step, "b") && defines(&step, "c") && !defines(&step, "notes"));
+    let has = |name| defines(&step, &Default::default(), name);
+    assert!(has("b") && has("c") && !has("notes"));
 }
 
 #[test]

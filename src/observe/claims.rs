@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::links::{Address, listener_address, port_addresses};
+use super::projects;
 use super::renames;
 use super::snapshot::Snapshot;
 use crate::host::container::{Container, Health};
@@ -147,6 +148,10 @@ pub struct Claims {
     takes_stranded: bool,
     /// The run's own services that give their places to others.
     pub renames: Vec<Rename>,
+    /// See [`projects::rival_units`].
+    pub rival_units: BTreeMap<String, String>,
+    /// See [`projects::docker_volumes`].
+    pub docker_volumes: BTreeMap<String, String>,
 }
 
 impl Claims {
@@ -236,6 +241,11 @@ pub async fn observe(host: &Host, steps: &[Step], snapshot: &Snapshot) -> Result
             .and_then(container_of)
             .is_some_and(|it| it.health == Health::Healthy);
     }
+    claims
+        .renames
+        .extend(projects::successions(steps, snapshot));
+    claims.rival_units = projects::rival_units(host, steps, snapshot).await?;
+    claims.docker_volumes = projects::docker_volumes(host, steps, snapshot);
     let steps = Vec::from_iter(steps.iter().filter(|step| step.keeps_apart()));
     for record in state.records.values().flat_map(BTreeMap::values) {
         if steps.iter().all(|step| state.is_in_stack_of(record, step)) {
@@ -385,7 +395,13 @@ fn may_have_moved_here(dir: &Path, steps: &[&Step], state: &State) -> bool {
 
 fn has_file(host: &Host, record: &Record, state: &State) -> bool {
     let dir = &record.revision.dir;
-    let is_in = |dir: &Path| is_file_in(host, record, dir);
+    let project = state
+        .step_of(record)
+        .and_then(|step| step.reading.project.as_ref());
+    let is_in = |dir: &Path| match project {
+        Some(_) => host.files.exists(dir),
+        None => is_file_in(host, record, dir),
+    };
     let link = state.step_of(record).and_then(|step| step.link.as_deref());
     is_inline(dir) || is_in(dir) || link.is_some_and(is_in)
 }

@@ -7,6 +7,7 @@ pub mod inputs;
 mod links;
 pub mod needs;
 pub mod node;
+pub mod projects;
 pub mod quadlet;
 pub mod renames;
 mod snapshot;

@@ -14,6 +14,13 @@ pub fn missing_paths(host: &Host, definition: &Definition) -> Vec<String> {
     missing_paths_but(host, definition, &[])
 }
 
+/// Those of a container's missing paths that its creation makes.
+pub fn paths_to_make(host: &Host, definition: &Definition) -> Vec<String> {
+    let mut paths = definition.footprint().needed_paths(&host.realm);
+    paths.retain(|path| definition.makes_path(path) && !host.files.exists(Path::new(path)));
+    paths
+}
+
 /// The same for a revision that is restored, and so needs nothing of which there is a stored copy.
 pub fn missing_paths_to_restore(host: &Host, revision: &Revision, state: &State) -> Vec<String> {
     let mut stored = revision.config_inputs();
@@ -25,7 +32,8 @@ pub fn missing_paths_to_restore(host: &Host, revision: &Revision, state: &State)
     )
 }
 
-fn missing_paths_but(host: &Host, definition: &Definition, spared: &[&str]) -> Vec<String> {
+/// The same, but for what is at or below these paths.
+pub fn missing_paths_but(host: &Host, definition: &Definition, spared: &[&str]) -> Vec<String> {
     let paths = definition.footprint().needed_paths(&host.realm).into_iter();
     paths
         .filter(|path| {

@@ -28,7 +28,12 @@ use crate::state::{Edit, Hold, Outcome, Record, directory, migrate};
 /// The node, with the images and the files that these steps refer to.
 pub async fn observe(host: &Host, steps: &[Step]) -> Result<Snapshot> {
     let definitions = steps.iter().flat_map(|step| &step.definitions);
-    let references: BTreeSet<&str> = definitions.filter_map(|entry| entry.image()).collect();
+    let mut references: BTreeSet<&str> = definitions
+        .clone()
+        .filter_map(|entry| entry.image())
+        .collect();
+    references
+        .extend(definitions.filter_map(|entry| entry.service.as_ref()?.local_image.as_deref()));
     let (listing, images, mut snapshot) = tokio::try_join!(
         list(host),
         host.engine.image_ids(&references),

@@ -18,6 +18,7 @@ use crate::host::resource::Existing;
 use crate::host::unit::Unit;
 use crate::host::version::Version;
 use crate::spec::blueprint::{IdMaps, Volumes};
+use crate::spec::definition::Definition;
 use crate::spec::entry_id::EntryId;
 use crate::spec::names::{candidate_name, previous_name};
 use crate::spec::quadlet::{Files, Quadlet};
@@ -398,6 +399,16 @@ impl Snapshot {
         recorded
             .map(String::as_str)
             .or_else(|| self.links.first_id(partner))
+    }
+
+    /// The image that the node has of its own under a Compose file's short name, which then is not Docker Hub's.
+    pub fn local_image<'a>(&self, definition: &'a Definition) -> Option<&'a String> {
+        definition
+            .service
+            .as_ref()?
+            .local_image
+            .as_ref()
+            .filter(|it| self.images.contains_key(*it))
     }
 
     /// The strangers at whose start Podman starts the container with this name.

@@ -209,6 +209,12 @@ pub async fn check(
         }
     }
     warnings.extend(caveats.into_iter().map(Event::Warning));
+    for step in steps.iter().filter(|it| !it.recalled.is_empty()) {
+        warnings.push(Event::Warning(format!(
+            "these variables are as an earlier run was given them: {}",
+            step.recalled.join(", ")
+        )));
+    }
     if wants_newer(steps) && snapshot.taken_images.is_empty() {
         warnings.push(Event::Warning(NOTHING_STAGED.to_owned()));
     }
@@ -233,7 +239,12 @@ async fn host_problems(
 ) -> Result<Vec<String>> {
     let definition = &revision.definition;
     let inputs = snapshot.inputs(&revision.config_id, revision.name());
-    let mut problems = needs::missing_paths(host, definition);
+    let made = needs::paths_to_make(host, definition);
+    let mut problems = needs::missing_paths_but(
+        host,
+        definition,
+        &Vec::from_iter(made.iter().map(String::as_str)),
+    );
     if definition.footprint().prepares_itself() {
         return Ok(problems);
     }

@@ -380,7 +380,13 @@ fn read_file_of(target: &mut Target, snapshot: &Snapshot) {
         let is_current = !snapshot.state.incidents.contains_key(&record.id());
         target.file_digest = is_current.then(|| record.definition().file_digest.clone());
     } else {
-        target.file_digest = input::file_digest(dir, name, &snapshot.realm);
-        target.is_undefined = target.file_digest.is_none() && !input::defines(dir, name);
+        let step = snapshot.state.step_of(record);
+        let reading = step.map(|it| it.reading.clone()).unwrap_or_default();
+        // A project's mounts are named by the path that it was given.
+        let dir = step
+            .filter(|it| it.reading.project.is_some())
+            .map_or(dir.as_path(), |it| it.given_dir());
+        target.file_digest = input::file_digest(dir, &reading, name, &snapshot.realm);
+        target.is_undefined = target.file_digest.is_none() && !input::defines(dir, &reading, name);
     }
 }

@@ -251,6 +251,8 @@ fn problem(row: &Row, container: &Container, snapshot: &Snapshot) -> Option<&'st
         && container.keeps_restarting(row.restarts.unwrap_or(0), snapshot.now);
     if container.has_temporary_name() {
         Some("a replacement is unfinished")
+    } else if container.has_finished() {
+        None
     } else if row.schedule.is_some() {
         schedule_problem(row, snapshot)
     } else if is_between_crashes

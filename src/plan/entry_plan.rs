@@ -70,6 +70,8 @@ pub enum Proof {
 pub struct Comparison {
     /// `None` if there was nothing, or if it was not recorded.
     pub settings: Option<Settings>,
+    /// The values of variables within those.
+    pub filled_in_values: Vec<String>,
     /// The image of the container that was there, if one was.
     pub image_id: Option<String>,
     pub config_hash: Option<String>,
@@ -134,6 +136,9 @@ impl Comparison {
             settings: settings
                 .or(record.map(|record| &record.definition().settings))
                 .cloned(),
+            filled_in_values: record
+                .map(|it| it.definition().filled_in_values().to_vec())
+                .unwrap_or_default(),
             image_id: container.map(|container| container.image_id.clone()),
             config_hash: container.and_then(|container| container.labels.config_hash.clone()),
             digests: record

@@ -236,6 +236,21 @@ pub enum Reason {
                      definitions, or both Quadlet files"
     )]
     MixedFormats { guest: String, owner: String },
+    #[strum(
+        to_string = "another Compose program has made {0} for this service: pass --take-over to replace it, with its data"
+    )]
+    RunByCompose(String),
+    #[strum(
+        to_string = "{0} would start the project a second time, on the same data: disable and stop that unit first"
+    )]
+    RivalUnit(String),
+    #[strum(to_string = "it needs the variable {0}: set that in .env, or in the environment")]
+    UnsetVariable(String),
+    #[strum(
+        to_string = "only Docker has the volume {name}: stop the project there, and copy it with `podman volume create {name}` and \
+                     `tar -C {dir} -c . | podman volume import {name} -`"
+    )]
+    VolumeInDocker { name: String, dir: String },
     #[strum(to_string = "{claim} is in use by {container}, which is not managed here: {remedy}")]
     UsedByStranger {
         claim: Claim,

@@ -141,7 +141,7 @@ pub fn save(step: &Step, front_end: FrontEnd, snapshot: &Snapshot) -> Option<Edi
             reading: reading(step, front_end, earlier),
             options: step.options.clone(),
             is_partial: front_end != FrontEnd::Ansible
-                && step.definitions.len() < step.names.len()
+                && step.is_partial()
                 && earlier.is_none_or(|it| it.is_partial),
             unaccounted,
             resource_kinds,
@@ -176,8 +176,7 @@ pub fn log_size_warning(step: &Step, snapshot: &Snapshot) -> Option<String> {
 
 /// A hotfix of one container must not hand a playbook's whole step over to the daemon.
 fn is_hotfix_of_playbook(step: &Step, front_end: FrontEnd, snapshot: &Snapshot) -> bool {
-    let is_partial = step.definitions.len() < step.names.len()
-        || step.definitions.iter().any(|entry| entry.overridden);
+    let is_partial = step.is_partial() || step.definitions.iter().any(|entry| entry.overridden);
     let mut steps = snapshot.state.steps.iter();
     is_partial
         && front_end != FrontEnd::Ansible

@@ -57,9 +57,7 @@ fn needs_of_container(settings: &Settings) -> Vec<(String, Version)> {
         needs.push(("`net: pasta`".to_owned(), Version(4, 4)));
     }
     let hosts = || settings.extra_hosts.iter().map(|entry| &entry.0);
-    if hosts().any(|entry| entry.ends_with(":host-gateway")) {
-        needs.push(("`host-gateway`".to_owned(), Version(4, 7)));
-    }
+
     if hosts().any(|entry| entry.contains(';')) {
         needs.push(("a `;` in `extra_hosts`".to_owned(), Version(5, 3)));
     }

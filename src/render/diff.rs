@@ -36,10 +36,18 @@ fn of_definition(present: &Comparison, wanted: Option<&Revision>, secrets: Secre
     if let Some(resource) = &present.resource {
         diff.before = resource_text(resource, secrets);
     } else if let Some(settings) = &present.settings {
-        diff.before = settings_text(settings, None, secrets);
+        diff.before = settings_text(
+            &settings.clone().masked(&present.filled_in_values, secrets),
+            None,
+            secrets,
+        );
     }
     if let Some(wanted) = wanted {
-        let settings = &wanted.definition.settings;
+        let settings = &wanted
+            .definition
+            .settings
+            .clone()
+            .masked(wanted.definition.filled_in_values(), secrets);
         diff.after = settings_text(settings, present.settings.as_ref(), secrets);
         if let Some(resource) = wanted.definition.resource() {
             diff.after += &resource_text(resource, secrets);

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::compose::{self, RestartPolicy};
 use super::copies::{Delivery, deliveries};
 use super::definition::{Definition, Kind};
 use super::names::label;
@@ -56,6 +57,8 @@ pub struct Blueprint<'a> {
     pub stored_inputs: BTreeMap<PathBuf, PathBuf>,
     /// Its MAC address on each network where its definition fixes the IP address alone.
     pub macs: BTreeMap<String, String>,
+    /// What to write for `host-gateway`, unless Podman knows that word.
+    pub host_gateway: Option<IpAddr>,
 }
 
 impl<'a> Blueprint<'a> {
@@ -72,6 +75,7 @@ impl<'a> Blueprint<'a> {
             took_over: None,
             stored_inputs: BTreeMap::new(),
             macs: BTreeMap::new(),
+            host_gateway: None,
         }
     }
 
@@ -112,6 +116,15 @@ impl<'a> Blueprint<'a> {
         }
         if !self.stored_inputs.is_empty() {
             ours.insert(label::STORED_INPUTS.to_owned(), "true".to_owned());
+        }
+        if self.definition().service.is_some() {
+            ours.insert(
+                compose::label::WORKING_DIR.to_owned(),
+                revision.dir.display().to_string(),
+            );
+        }
+        if self.definition().restart_policy() != RestartPolicy::Always {
+            ours.insert(label::MAY_END.to_owned(), "true".to_owned());
         }
         if revision.flavor().is_plain {
             ours.insert(label::PID_FILE.to_owned(), self.pid_file());

@@ -1,7 +1,10 @@
-//! The `podman` commands that would do what the API calls do. They are printed and never run.
+//! The `podman` commands that would do what the API calls do. Only `run` and a build run one; the others are printed.
 
+use super::copies::deliveries;
 use super::copies::file_deliveries;
 use super::resource::{Resource, ResourceKind};
+use super::revision::{Revision, Variables};
+use super::values::{Attachment, Network};
 use super::values::{Pairs, Setting};
 use crate::compat::config_hash::EdpmRelease;
 use crate::spec::blueprint::Blueprint;
@@ -23,9 +26,14 @@ pub fn create(blueprint: &Blueprint<'_>, secrets: Secrets) -> Vec<String> {
         format!("--conmon-pidfile={}", blueprint.pid_file()),
     ];
     let settings = with_additions(blueprint, secrets);
+    let command = settings.command.0.clone();
+    if let Some(service) = &definition.service {
+        words.extend(service.runtime.iter().map(|it| format!("--runtime={it}")));
+        words.extend(service.platform.iter().map(|it| format!("--platform={it}")));
+    }
     words.extend(container_flags(blueprint, settings, secrets));
     words.extend(definition.image().map(str::to_owned));
-    words.extend(definition.settings.command.0.iter().cloned());
+    words.extend(command);
     words
 }
 
@@ -123,7 +131,9 @@ fn as_podman_takes(settings: &Settings) -> Settings {
 fn with_additions(blueprint: &Blueprint<'_>, secrets: Secrets) -> Settings {
     let revision = blueprint.revision;
     let mut settings = as_podman_takes(&revision.definition.settings);
-    settings.labels.0 = blueprint.labels();
+    settings = settings.masked(revision.definition.filled_in_values(), secrets);
+    let own = std::mem::replace(&mut settings.labels.0, blueprint.labels());
+    settings.labels.0.extend(own);
     // The command names each secret, where the container gets a copy of it.
     settings.labels.0.remove(label::COPIES);
     let files = file_deliveries(revision).into_iter();
@@ -150,13 +160,17 @@ fn hide_digests(labels: &mut Pairs, secrets: Secrets) {
 
 /// The words of `podman exec` for an exec.
 pub fn exec(definition: &Definition, secrets: Secrets) -> Vec<String> {
-    let mut settings = definition.settings.clone();
+    let mut settings = definition
+        .settings
+        .clone()
+        .masked(definition.filled_in_values(), secrets);
+    let command = settings.command.0.clone();
     settings.user.get_or_insert_with(|| "root".to_owned());
     let mut words = vec!["podman".to_owned(), "exec".to_owned()];
     words.extend(flags(settings, secrets, |key| {
         key.effect == Effect::Process
     }));
-    words.extend(definition.settings.command.0.iter().cloned());
+    words.extend(command);
     words
 }
 
@@ -194,6 +208,58 @@ pub fn create_resource(resource: &Resource, secrets: Secrets) -> Vec<String> {
     words
 }
 
+/// Flags that give these variables, and the environment in which Podman then finds their values, so that those are
+/// on no command line. A variable that would steer Podman itself is spelled out.
+pub fn by_environment(flag: &str, variables: &Variables) -> (Vec<String>, Variables) {
+    let steers = |name: &str| {
+        ["HOME", "PATH", "USER", "TMPDIR"].contains(&name)
+            || ["XDG_", "CONTAINER", "STORAGE_", "DBUS_", "LD_", "BUILDAH_"]
+                .iter()
+                .any(|it| name.starts_with(it))
+    };
+    let flags = variables.iter().map(|(name, value)| {
+        if steers(name) {
+            format!("{flag}={name}={value}")
+        } else {
+            format!("{flag}={name}")
+        }
+    });
+    let mut passed = variables.clone();
+    passed.retain(|name, _| !steers(name));
+    (flags.collect(), passed)
+}
+
+/// A passing container like an applied one. It takes nothing that the service has to itself: no name, port or address.
+pub fn one_off(revision: &Revision) -> Option<OneOff> {
+    let mut settings = as_podman_takes(&revision.definition.settings);
+    let names = Vec::from_iter(settings.networks().cloned());
+    if !names.is_empty() {
+        settings.net = vec![Network::Named(names, Attachment::default())];
+    }
+    settings.secrets = deliveries(revision)
+        .into_iter()
+        .map(|it| it.secret.with_its_source())
+        .collect();
+    let command = std::mem::take(&mut settings.command.0);
+    let own = "environment env_file ports publish_all network_aliases ip mac_address labels tty interactive remove";
+    let mut words = flags(settings, Secrets::Shown, |key| {
+        key.shapes_container()
+            && !key.name.starts_with("health")
+            && !own.split(' ').any(|it| it == key.name)
+    });
+    let (variables, environment) = by_environment("--env", &revision.environment());
+    words.extend(variables);
+    let image = Some(revision.image_id.as_str())
+        .filter(|it| !it.is_empty())
+        .or(revision.definition.image())?;
+    Some(OneOff {
+        flags: words,
+        image: image.to_owned(),
+        command,
+        environment,
+    })
+}
+
 /// The flags for those keys that are set and that `applies` picks.
 fn flags(mut settings: Settings, secrets: Secrets, applies: impl Fn(&Key) -> bool) -> Vec<String> {
     if secrets == Secrets::Hidden {
@@ -215,4 +281,13 @@ fn flags(mut settings: Settings, secrets: Secrets, applies: impl Fn(&Key) -> boo
         }
     }
     words
+}
+
+/// The parts of a `podman run`.
+pub struct OneOff {
+    pub flags: Vec<String>,
+    pub image: String,
+    pub command: Vec<String>,
+    /// The values of the variables that the flags only name.
+    pub environment: Variables,
 }

@@ -7,11 +7,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::compose::{RestartPolicy, Service};
 use super::copies::{OWN_VALUE, file_key};
 use super::footprint::Footprint;
 use super::options::{Limit, Options};
 use super::quadlet::{Keys, PULLING_KEYS, Quadlet, REQUIREMENTS, Role, Runner, differing};
 use super::resource::{Resource, ResourceId, ResourceKind};
+
 pub use super::settings::Kind;
 use super::settings::Settings;
 use super::values::{Origin, When};
@@ -28,6 +30,9 @@ pub struct Definition {
     /// After overrides, and without the config hash variable.
     pub settings: Settings,
     pub spec: Spec,
+    /// What it has from a Compose file, beside its settings.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub service: Option<Rc<Service>>,
     /// The config hash that the file itself carries: the original wrote it there.
     pub declared_hash: Option<String>,
     /// The services that `after` leads to, directly or through jobs.
@@ -128,12 +133,33 @@ impl Definition {
             .filter(|_| self.quadlet().is_none_or(Quadlet::is_pulled_ahead))
     }
 
-    /// Whether it is a service whose unit asks its registry at each start.
+    /// Whether its own file wants the newest image.
     pub fn asks_for_newer_image(&self) -> bool {
-        self.stays_up()
+        let by_unit = self.stays_up()
             && self
                 .quadlet()
-                .is_some_and(|it| it.pulls_at_each_start() && !it.updates_itself())
+                .is_some_and(|it| it.pulls_at_each_start() && !it.updates_itself());
+        by_unit || self.service.as_ref().is_some_and(|it| it.always_pulls)
+    }
+
+    /// When systemd starts it by itself, if it is a service.
+    pub fn restart_policy(&self) -> RestartPolicy {
+        self.service
+            .as_ref()
+            .map(|it| it.restart)
+            .unwrap_or_default()
+    }
+
+    /// The values of variables in its commands and labels, which no output may show.
+    pub fn filled_in_values(&self) -> &[String] {
+        self.service.as_ref().map_or(&[], |it| &it.hidden)
+    }
+
+    /// Whether its mount's source becomes a directory if it is missing.
+    pub fn makes_path(&self, path: &str) -> bool {
+        self.service
+            .as_ref()
+            .is_some_and(|it| it.made_paths.iter().any(|made| made == path))
     }
 
     /// Whether it is a service of either format.

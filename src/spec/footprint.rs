@@ -103,7 +103,11 @@ impl Footprint for Settings {
     fn needed_paths(&self, _: &Realm) -> Vec<String> {
         let mounts = self.all_mounts();
         let mounted = mounts.iter().filter_map(Mount::host_path);
-        let devices = self.devices.iter().filter_map(|it| it.0.split(':').next());
+        let devices = self
+            .devices
+            .iter()
+            .filter_map(|it| it.0.split(':').next())
+            .filter(|it| it.starts_with('/'));
         mounted.chain(devices).map(str::to_owned).collect()
     }
 

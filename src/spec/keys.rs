@@ -10,10 +10,10 @@ use serde_json::Value as Json;
 
 use super::values::{
     AbsolutePath, Calendar, Capability, CgroupsMode, Command, ConfigFiles, Converge, CpuSet, Cpus,
-    Dependencies, Entrypoint, HealthLog, HostEntry, HostsFile, IdMap, Image, ImageVolume, KillMode,
-    Listener, LogDriver, LongMount, MacAddress, Name, Namespace, Network, OnUnhealthy, Pairs, Port,
-    Probe, QuotedCommand, Restart, RunPolicy, Secret, SecurityOption, Setting, Shape, Signal, Size,
-    Span, SystemdMode, Tmpfs, Ulimit, UnitName, Verb, Volume, VolumesFrom,
+    Dependencies, Device, Entrypoint, HealthLog, HostEntry, HostsFile, IdMap, Image, ImageVolume,
+    KillMode, Listener, LogDriver, LongMount, MacAddress, Name, Namespace, Network, OnUnhealthy,
+    Pairs, Port, Probe, QuotedCommand, Restart, RunPolicy, Secret, SecurityOption, Setting, Shape,
+    Signal, Size, Span, SystemdMode, Tmpfs, Ulimit, UnitName, Verb, Volume, VolumesFrom,
 };
 use crate::syntax::{Node, Problem};
 
@@ -137,8 +137,8 @@ define_keys! {
     volumes_from []: Vec<VolumesFrom>, Container, "--volumes-from";
     /// What becomes of the image's own volumes.
     image_volume []: Option<ImageVolume>, Container, "--image-volume";
-    /// Host devices, as `/source[:/destination[:permissions]]`.
-    devices [device]: Vec<AbsolutePath>, Container, "--device";
+    /// Host devices, as `/source[:/destination[:permissions]]`, or by a CDI name such as `nvidia.com/gpu=all`.
+    devices [device]: Vec<Device>, Container, "--device";
     /// Makes the root file system read-only.
     read_only []: bool, Container, "--read-only";
     /// With `read_only`, keeps `/run`, `/tmp` and `/var/tmp` writable. Default: true.

@@ -2,6 +2,7 @@
 
 pub mod blueprint;
 pub mod command_line;
+pub mod compose;
 pub mod copies;
 pub mod definition;
 pub mod entry_id;

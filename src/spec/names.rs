@@ -21,6 +21,8 @@ pub mod label {
     pub const COPIES: &str = "container-manage.copies";
     /// On a container, where conmon writes its process ID, unless that is `NAME.pid`.
     pub const PID_FILE: &str = "container-manage.pid-file";
+    /// On a service that may exit with 0, and then stay down.
+    pub const MAY_END: &str = "container-manage.may-end";
     /// On a copy of a secret, the entry that it was made for.
     pub const COPY_FOR: &str = "container-manage.copy-for";
 

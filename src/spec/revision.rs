@@ -228,6 +228,7 @@ impl Revision {
         let secrets = contents.filter(|(key, _)| !key.starts_with(FILE_PREFIX));
         values.extend(secrets.map(|(_, value)| value.text()));
         values.extend(self.definition.footprint().variable_values());
+        values.extend_from_slice(self.definition.filled_in_values());
         values
     }
 

@@ -10,7 +10,7 @@ use super::search::covered_ranges;
 pub const HIDDEN: &str = "***";
 
 /// Shorter values, such as `1` or `no`, would blot out ordinary text.
-const SHORTEST_MASKED: usize = 4;
+pub const SHORTEST_MASKED: usize = 4;
 const MAX_LINES: usize = 20;
 const MAX_LINE_LENGTH: usize = 400;
 

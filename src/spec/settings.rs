@@ -7,6 +7,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value as Json;
 
 use super::fingerprint::sha256;
+use super::secrets::Secrets;
+
 pub use super::keys::{Effect, Key, Settings};
 use super::keys::{IGNORED, KEYS, NOT_BUILT};
 use super::resource::ResourceKind;
@@ -230,6 +232,29 @@ impl Settings {
             (_, Some(Restart::Always)) => Kind::Service,
             _ => Kind::Job,
         }
+    }
+
+    /// The same, with these values masked in its commands and labels.
+    pub fn masked(mut self, values: &[String], secrets: Secrets) -> Self {
+        let words = [
+            &mut self.command.0,
+            &mut self.entrypoint.0,
+            &mut self.healthcheck.0,
+        ];
+        let pairs = self
+            .labels
+            .0
+            .values_mut()
+            .chain(self.annotations.0.values_mut());
+        for text in words
+            .into_iter()
+            .flatten()
+            .chain(pairs)
+            .filter(|_| !values.is_empty())
+        {
+            *text = secrets.mask(text, values);
+        }
+        self
     }
 
     /// The value of `detach`, which is true by default.

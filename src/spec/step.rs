@@ -7,6 +7,7 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize};
 
 use super::blueprint::Volumes;
+use super::compose::ProjectReading;
 use super::definition::{Definition, Kind};
 use super::graph::Graph;
 use super::options::{OnOtherConfigId, Options};
@@ -38,8 +39,13 @@ pub struct Step {
     /// The default `config_id` of each sibling step, by its number.
     pub sibling_ids: BTreeMap<u32, String>,
 
+    /// Those of `names` that only another Compose profile runs.
+    pub dormant_names: BTreeSet<String>,
+
     /// How its files were picked and read.
     pub reading: Reading,
+    /// The variables that its files have from an earlier caller.
+    pub recalled: Vec<String>,
     pub options: Options,
     pub goal: Goal,
 }
@@ -129,6 +135,11 @@ impl Goal {
 }
 
 impl Step {
+    /// Whether only some of its files are picked.
+    pub fn is_partial(&self) -> bool {
+        self.definitions.len() + self.dormant_names.len() < self.names.len()
+    }
+
     /// The conventions for labels and unit names that this step follows.
     pub fn flavor(&self) -> &'static Flavor {
         self.options.flavor()
@@ -244,6 +255,9 @@ pub struct Reading {
     pub only: BTreeSet<String>,
     pub compat: bool,
     pub prefers_quadlet: bool,
+    /// Set for a Compose project.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub project: Option<ProjectReading>,
 }
 
 impl Reading {

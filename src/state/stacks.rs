@@ -93,6 +93,17 @@ pub fn applied_from<'a>(dir: &Path, steps: &'a [StepRecord]) -> Vec<&'a StepReco
     matching(dir, steps, is_in_stack)
 }
 
+/// A Compose file stands for its directory.
+pub fn stack_of_file(path: &Path) -> &Path {
+    let is_yaml = path
+        .extension()
+        .is_some_and(|it| it == "yaml" || it == "yml");
+    match path.parent().filter(|_| is_yaml && path.is_file()) {
+        Some(dir) if dir.as_os_str().is_empty() => Path::new("."),
+        dir => dir.unwrap_or(path),
+    }
+}
+
 fn below<'a>(dir: &Path, steps: &'a [StepRecord]) -> Vec<&'a StepRecord> {
     matching(dir, steps, |step, above| step.starts_with(above))
 }
@@ -103,7 +114,7 @@ fn matching<'a>(
     steps: &'a [StepRecord],
     is_match: fn(&Path, &Path) -> bool,
 ) -> Vec<&'a StepRecord> {
-    let Ok(given) = std::path::absolute(dir) else {
+    let Ok(given) = std::path::absolute(stack_of_file(dir)) else {
         return Vec::new();
     };
     let real = given.canonicalize().unwrap_or_else(|_| given.clone());

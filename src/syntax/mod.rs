@@ -4,6 +4,7 @@
 
 mod edit;
 pub mod literal;
+mod loose_indents;
 mod problem;
 pub mod python;
 mod tree;

@@ -1,5 +1,6 @@
 //! Builds a located tree from YAML events, within fixed limits.
 
+use super::loose_indents::{self, Indents};
 use std::collections::{HashMap, HashSet};
 
 use saphyr_parser::{Event, Marker, Parser, ScalarStyle, ScanError, StrInput, Tag};
@@ -14,29 +15,39 @@ const MAX_ALIAS_BYTES: usize = 4 << 20;
 /// The parser's anchor number for a value that has no anchor.
 const NO_ANCHOR: usize = 0;
 
+/// The keys under which [`read_compose`] puts a value that has this tag.
+pub const RESET: &str = "!reset";
+pub const OVERRIDE: &str = "!override";
+
 /// Reads the one document in `text` that is not empty. If there is none, the result is null.
 pub fn read(text: &str) -> Result<Node, Problem> {
     let mut builder = Builder::new(text);
-    let mut document = Node {
+    let first = builder.document()?;
+    if let Some(second) = builder.document()? {
+        return Err(Problem::new(
+            second.at,
+            "a second YAML document",
+            "put each container in a file of its own",
+        ));
+    }
+    Ok(first.unwrap_or(Node {
         at: 0,
         value: Value::Null,
+    }))
+}
+
+/// Reads every document, with Compose's numbers, tags and loose indentation. Positions count from `start`.
+pub fn read_compose(text: &str, start: usize) -> Result<Vec<Node>, Problem> {
+    let indents = loose_indents::find(text).unwrap_or_default();
+    let indented = loose_indents::apply(text, &indents);
+    let mut builder = Builder {
+        start,
+        is_compose: true,
+        parser: Parser::new_from_str(&indented),
+        ..Builder::new(text)
     };
-    loop {
-        let (event, at) = builder.next()?;
-        let node = match event {
-            Event::StreamEnd => return Ok(document),
-            Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd => continue,
-            _ => builder.node(event, at, 0)?,
-        };
-        if node.is_null() {
-            continue;
-        }
-        if !document.is_null() {
-            let remedy = "put each container in a file of its own";
-            return Err(Problem::new(at, "a second YAML document", remedy));
-        }
-        document = node;
-    }
+    builder.locator.indents = indents;
+    std::iter::from_fn(|| builder.document().transpose()).collect()
 }
 
 /// Turns the parser's lines and columns into byte offsets. A marker's own index will not do: the
@@ -46,6 +57,8 @@ struct Locator {
     offsets: Vec<usize>,
     /// For each line, the number of characters before it.
     line_starts: Vec<usize>,
+    /// What the parser has been given beyond the text.
+    indents: Indents,
     end: usize,
 }
 
@@ -57,13 +70,17 @@ impl Locator {
         Self {
             offsets: text.char_indices().map(|(at, _)| at).collect(),
             line_starts,
+            indents: Indents::new(),
             end: text.len(),
         }
     }
 
     fn offset(&self, marker: Marker) -> usize {
         let start = self.line_starts.get(marker.line().saturating_sub(1));
-        let offset = start.and_then(|start| self.offsets.get(start + marker.col()));
+        let column = marker
+            .col()
+            .saturating_sub(self.indents.get(&marker.line()).copied().unwrap_or(0));
+        let offset = start.and_then(|start| self.offsets.get(start + column));
         offset.copied().unwrap_or(self.end)
     }
 }
@@ -76,12 +93,17 @@ struct Builder<'a> {
     anchors: HashMap<usize, Node>,
     /// What anchors and aliases have used of [`MAX_ALIAS_BYTES`].
     copied: usize,
+    /// The position of the text's first byte.
+    start: usize,
+    is_compose: bool,
 }
 
 impl<'a> Builder<'a> {
     fn new(text: &'a str) -> Self {
         Self {
             text,
+            start: 0,
+            is_compose: false,
             locator: Locator::new(text),
             parser: Parser::new_from_str(text),
             anchors: HashMap::new(),
@@ -89,11 +111,32 @@ impl<'a> Builder<'a> {
         }
     }
 
+    /// The next document that is not empty.
+    fn document(&mut self) -> Result<Option<Node>, Problem> {
+        loop {
+            let (event, at) = self.next()?;
+            let node = match event {
+                Event::StreamEnd => return Ok(None),
+                Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd => continue,
+                _ => self.node(event, at, 0)?,
+            };
+            if !node.is_null() {
+                return Ok(Some(node));
+            }
+        }
+    }
+
     /// The next event and its byte offset.
     fn next(&mut self) -> Result<(Event<'a>, usize), Problem> {
         match self.parser.next_event() {
-            Some(Ok((event, span))) => Ok((event, self.locator.offset(span.start))),
-            Some(Err(error)) => Err(self.explain(&error)),
+            Some(Ok((event, span))) => Ok((event, self.start + self.locator.offset(span.start))),
+            Some(Err(error)) => {
+                let problem = self.explain(&error);
+                Err(Problem {
+                    at: self.start + problem.at,
+                    ..problem
+                })
+            }
             None => Ok((Event::StreamEnd, self.text.len())),
         }
     }
@@ -116,7 +159,35 @@ impl<'a> Builder<'a> {
         if depth > MAX_DEPTH {
             return Err(Problem::too_deep(at));
         }
+        let merge_tag = match &event {
+            Event::Scalar(.., tag) | Event::SequenceStart(_, tag) | Event::MappingStart(_, tag)
+                if self.is_compose =>
+            {
+                tag.as_ref().and_then(|tag| {
+                    [RESET, OVERRIDE]
+                        .into_iter()
+                        .find(|it| it[1..] == tag.suffix)
+                })
+            }
+            _ => None,
+        };
         let (value, anchor) = match event {
+            Event::Scalar(text, style, anchor, tag) if self.is_compose => {
+                let value = scalar(
+                    &text,
+                    style,
+                    tag.as_deref().filter(|_| merge_tag.is_none()),
+                    at,
+                )?;
+                let is_plain =
+                    style == ScalarStyle::Plain && tag.is_none_or(|it| it.suffix != "str");
+                (
+                    go_number(&text)
+                        .filter(|_| is_plain)
+                        .map_or(value, Value::Number),
+                    anchor,
+                )
+            }
             Event::Scalar(text, style, anchor, tag) => {
                 (scalar(&text, style, tag.as_deref(), at)?, anchor)
             }
@@ -128,7 +199,14 @@ impl<'a> Builder<'a> {
                 return Err(Problem::new(at, message, "check the indentation here"));
             }
         };
-        let node = Node { at, value };
+        let mut node = Node { at, value };
+        if let Some(tag) = merge_tag {
+            node.value = Value::Map(vec![Member {
+                key: tag.to_owned(),
+                at,
+                value: node.clone(),
+            }]);
+        }
         if anchor != NO_ANCHOR {
             self.count_copy(&node, at, depth)?;
             self.anchors.insert(anchor, node.clone());
@@ -252,4 +330,42 @@ fn plain(text: &str) -> Value {
             _ => Value::Text(text.to_owned()),
         },
     }
+}
+
+/// An unquoted number as docker-compose passes it on: `1.10` is 1.1, and `010` is 8.
+fn go_number(text: &str) -> Option<String> {
+    let digits = text.replace('_', "");
+    let (sign, unsigned) = digits.split_at(usize::from(digits.starts_with(['-', '+'])));
+    if text.starts_with('_') || !unsigned.starts_with(|c: char| c.is_ascii_digit() || c == '.') {
+        return None;
+    }
+    let prefixes = [
+        ("0x", 16),
+        ("0X", 16),
+        ("0o", 8),
+        ("0b", 2),
+        ("0", 8),
+        ("", 10),
+    ];
+    let (rest, radix) = prefixes
+        .into_iter()
+        .find_map(|(prefix, radix)| Some((unsigned.strip_prefix(prefix)?, radix)))?;
+    if let Ok(whole) = u64::from_str_radix(rest, radix)
+        && !rest.starts_with('+')
+    {
+        return Some(if sign == "-" && whole > 0 {
+            format!("-{whole}")
+        } else {
+            whole.to_string()
+        });
+    }
+    let number: f64 = digits.parse().ok().filter(|it: &f64| it.is_finite())?;
+    let scientific = format!("{number:e}");
+    let (mantissa, exponent) = scientific.split_once('e')?;
+    let exponent: i32 = exponent.parse().ok()?;
+    Some(if (-4..21).contains(&exponent) {
+        number.to_string()
+    } else {
+        format!("{mantissa}e{exponent:+03}")
+    })
 }

@@ -12,7 +12,8 @@ DOCUMENTATION:
   options:
     config_dir:
       description: >-
-        One step, or a tree of C(step_N) directories. One that does not exist is a warning. Its
+        A Compose project, one step, or a tree of C(step_N) directories.
+        One that does not exist is a warning. Its
         C(.container-manage.yml) gives the arguments that the task leaves out. Required unless
         I(containers), I(name) or I(shutdown_units) is given, or I(state) needs no definitions.
       type: path
@@ -44,6 +45,21 @@ DOCUMENTATION:
       description: Applies the Quadlet files of a directory that has JSON or YAML too.
       type: bool
       default: false
+    file:
+      description: Compose files, in place of C(compose.yaml). Each is laid over those before it. The stack remembers them.
+      type: list
+      elements: str
+    profile:
+      description: The Compose profiles whose services run too. The stack remembers them.
+      type: list
+      elements: str
+    project_name:
+      description: What a Compose project's containers, networks and volumes are named after. The stack remembers it.
+      type: str
+    env_file:
+      description: Files of variables for a Compose project, in place of C(.env). The stack remembers them.
+      type: list
+      elements: str
     config_overrides:
       description: >-
         Keys to replace, by container name. With the edpm flavor, names are regular expressions.

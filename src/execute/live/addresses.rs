@@ -7,10 +7,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::net::Ipv4Addr;
 
 use super::resources;
 use super::session::Session;
 use crate::host::container::Container;
+use crate::host::version::Version;
 use crate::host::{Error, ErrorKind, Result};
 use crate::plan::replacement::Pair;
 use crate::plan::{addresses, inventory};
@@ -19,6 +21,7 @@ use crate::spec::definition::Definition;
 use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::settings::Settings;
 use crate::spec::unit_file;
+use crate::spec::values::HOST_GATEWAY;
 use crate::spec::values::Subnet;
 use crate::state::{Edit, Item, KeptAddresses, Phase, Transaction, directory};
 
@@ -82,6 +85,45 @@ pub async fn macs(
         }
     }
     Ok(macs)
+}
+
+/// What `host-gateway` stands for, where Podman is too old to know that word: the gateway of the container's network.
+/// A user's bridge leads only to a namespace of Podman's own, so there it is an address of the host itself.
+pub async fn host_gateway(session: &Session<'_>, settings: &Settings) -> Result<Option<IpAddr>> {
+    let is_named = settings
+        .extra_hosts
+        .iter()
+        .any(|it| it.0.ends_with(HOST_GATEWAY));
+    if !is_named || session.host.engine.version().await? >= Version(4, 7) {
+        return Ok(None);
+    }
+    let found = if session.host.realm.is_rootless() {
+        let routes = session
+            .host
+            .files
+            .read("/proc/net/fib_trie".as_ref())?
+            .bytes;
+        let routes = String::from_utf8_lossy(&routes);
+        // Each of the host's own addresses is on the line before this mark.
+        let own = routes
+            .split("/32 host LOCAL")
+            .filter_map(|it| it.split_whitespace().next_back()?.parse::<IpAddr>().ok());
+        own.into_iter().find(|it| !it.is_loopback())
+    } else {
+        let name = settings
+            .networks()
+            .find(|it| *it != "bridge")
+            .map_or("podman", String::as_str);
+        let id = ResourceId::new(ResourceKind::Network, name);
+        resources::refresh(session, &id).await?;
+        session
+            .context
+            .snapshot()
+            .resources
+            .get(&id)
+            .and_then(|it| it.resource.gateway.first().copied())
+    };
+    Ok(found.or(Some(Ipv4Addr::LOCALHOST.into())))
 }
 
 /// Stores the addresses at which a service has been seen.

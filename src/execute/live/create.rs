@@ -13,6 +13,7 @@ use crate::host::container::{Container, ContainerState};
 use crate::host::engine::Details;
 use crate::host::{ErrorKind, Poll, Result};
 use crate::observe::inputs::unchanged_environment;
+use crate::observe::needs;
 use crate::observe::needs::{missing_paths, missing_paths_to_restore};
 use crate::plan::operation::{Creation, Recording};
 use crate::plan::{Cause, records};
@@ -32,6 +33,7 @@ const NAME_WAIT: Duration = Duration::from_secs(10);
 
 /// Creates a container. A failure changes nothing.
 pub async fn create(session: &Session<'_>, creation: &Creation) -> Result<(), Failure> {
+    make_sources(session, creation).await?;
     check_needs(session, creation)?;
     let revision = with_environment(session, &creation.revision).await?;
     let mut blueprint = Blueprint::new(&revision, &creation.name, &session.host.realm);
@@ -39,6 +41,8 @@ pub async fn create(session: &Session<'_>, creation: &Creation) -> Result<(), Fa
     blueprint.image_id = images::ensure(session, creation).await?;
     blueprint.shared_ids = partner_ids(session, creation).await?;
     blueprint.macs = addresses::macs(session, &revision.definition).await?;
+    blueprint.host_gateway =
+        addresses::host_gateway(session, &revision.definition.settings).await?;
     if creation.is_restored {
         blueprint.stored_inputs = config_inputs::changed(session, &revision).await;
     }
@@ -191,6 +195,28 @@ fn check_needs(session: &Session<'_>, creation: &Creation) -> Result<(), Failure
         return Ok(());
     }
     Err(Failure::new(Cause::Refused, problems.join("; ")))
+}
+
+/// Makes a Compose service's missing bind sources, as Docker does. One that the applied version has is left missing:
+/// a file that was deleted or a disk that is not mounted must not become an empty directory.
+async fn make_sources(session: &Session<'_>, creation: &Creation) -> Result<()> {
+    let revision = &creation.revision;
+    for path in needs::paths_to_make(session.host, &revision.definition) {
+        let is_in_use = session
+            .context
+            .container(revision.name())
+            .is_some_and(|old| {
+                session
+                    .context
+                    .snapshot()
+                    .record_of(&old)
+                    .is_some_and(|it| it.definition().makes_path(&path))
+            });
+        if !is_in_use && !creation.is_restored {
+            session.engine().make_source(path.as_ref()).await?;
+        }
+    }
+    Ok(())
 }
 
 /// The revision with its env files' variables. If they were not stored, they come from the files if

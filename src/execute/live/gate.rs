@@ -182,6 +182,13 @@ impl Watch<'_> {
                 return Finding::Stopping;
             }
         }
+        let has_run_since = self
+            .session
+            .since(container)
+            .is_none_or(|since| container.started >= since);
+        if container.has_finished() && has_run_since {
+            return Finding::Passed;
+        }
         let first_start = *self.first_start.get_or_insert(container.started);
         if !container.is_running() || first_start != container.started {
             return Finding::Dead;

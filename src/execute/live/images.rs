@@ -46,14 +46,23 @@ pub async fn fetch(
     options: &PullOptions,
     retries: u32,
 ) -> Result<String> {
-    if !session.may_pull {
+    let is_built = options.service.build.is_some();
+    if !is_built && !session.may_pull {
         return Err(Error::new(PULL_FORBIDDEN));
+    }
+    if !is_built && options.service.never_pulls {
+        return Err(Error::new(
+            "the node lacks it, and its `pull_policy` is never: load it first",
+        ));
     }
     let context = session.context;
     let _shown = context.show(image, Action::Pull);
-    context.progress(format!("pulling {image}"));
+    context.progress(format!(
+        "{} {image}",
+        if is_built { "building" } else { "pulling" }
+    ));
     session.needs_sync.set(true);
-    let attempts = pull_with_retries(session, image, options, retries);
+    let attempts = pull_with_retries(session, image, options, if is_built { 0 } else { retries });
     let result = context.caller.interrupt.unless(attempts).await;
     result.unwrap_or_else(|| Err(Error::new("the pull was interrupted")))
 }
@@ -94,7 +103,7 @@ async fn pull_with_retries(
 /// name moves. Says whether the node has it now.
 pub async fn pull_again(session: &Session<'_>, revision: &Revision, references: &[String]) -> bool {
     let began = Instant::now();
-    let options = PullOptions::from(&revision.definition.settings);
+    let options = PullOptions::from(&revision.definition);
     let mut pull = Pull::new(
         revision.definition.image().unwrap_or_default(),
         PullOutcome::Missing,
@@ -143,7 +152,7 @@ pub async fn ensure(session: &Session<'_>, creation: &Creation) -> Result<Option
         if session.failed_pulls.borrow().contains(name) {
             return Err(Error::new(format!("{name} could not be pulled")));
         }
-        let options = PullOptions::from(&revision.definition.settings);
+        let options = PullOptions::from(&revision.definition);
         named = Some(pull(session, name, &options).await?);
     }
     if is_pinned && named.as_ref() != Some(applied) {

@@ -11,6 +11,7 @@ mod gate;
 mod history;
 mod images;
 mod job;
+mod move_in;
 mod probation;
 mod quadlet;
 mod resources;

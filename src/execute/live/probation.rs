@@ -259,6 +259,7 @@ impl Watch<'_> {
             (UnitState::Active, Some(name)) => self.look_at_health(name).await,
             (UnitState::Active, None) => self.look_at_containers().await,
             _ if !state.is_down() => Ok(Finding::InTransition),
+            _ if self.has_finished().await? => Ok(Finding::Blameless),
             _ if self.was_stopped(state).await? => Ok(Finding::Stopped),
             _ => Ok(Finding::Dead),
         }
@@ -284,6 +285,15 @@ impl Watch<'_> {
             .ok()??;
         let uptime = (self.session.host.init.now() - found.started).to_std().ok();
         uptime.filter(|_| found.is_running())
+    }
+
+    async fn has_finished(&self) -> Result<bool> {
+        let Some(name) = self.watched.container else {
+            return Ok(false);
+        };
+        Ok(create::find(self.session, name)
+            .await?
+            .is_some_and(|it| it.has_finished()))
     }
 
     async fn was_stopped(&self, state: UnitState) -> Result<bool> {

@@ -25,8 +25,10 @@ use crate::state::{Edit, HoldReason, Item, State, Transaction};
 pub async fn stage_all(session: &Session<'_>, steps: &[Step], concurrency: usize) {
     let mut wanted = BTreeMap::new();
     for definition in steps.iter().flat_map(|step| &step.definitions) {
-        if let Some(image) = definition.image_to_pull() {
-            wanted.insert(image, PullOptions::from(&definition.settings));
+        if let Some(image) = definition.image_to_pull()
+            && session.context.snapshot().local_image(definition).is_none()
+        {
+            wanted.insert(image, PullOptions::from(definition));
         }
     }
     let pulls = stream::iter(&wanted).map(|(image, options)| stage(session, steps, image, options));

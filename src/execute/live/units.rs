@@ -218,6 +218,15 @@ async fn start(session: &Session<'_>, unit: &str) -> Result<(), Failure> {
         ));
         result = init.start_own(unit).await;
     }
+    // systemd cannot follow a container that ends before its start has returned.
+    if result.is_err()
+        && container.labels.may_end
+        && let Some(details) = session.inspect(&container).await?
+        && details.container.has_finished()
+        && Some(details.container.started) >= session.since(&container)
+    {
+        result = init.stop_alone(unit).await;
+    }
     if let Err(error) = result {
         return Err(death::failed_start(session, &container, unit, error).await);
     }

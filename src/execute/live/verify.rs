@@ -31,7 +31,7 @@ pub async fn find_dead(
     for (name, unit) in services {
         let found = match quadlet::applied_runner(session, name, unit) {
             Some(runner) => quadlet::why_dead(session, &runner).await?,
-            None if has_died(session, name, unit).await? => Some(failure(session, name).await?),
+            None if has_died(session, name, unit).await? => failure(session, name).await?,
             None => None,
         };
         if let Some(failure) = found
@@ -75,15 +75,20 @@ fn is_operators_doing(session: &Session<'_>, name: &str) -> Result<bool> {
     Ok(state.is_held_down(name))
 }
 
-async fn failure(session: &Session<'_>, name: &str) -> Result<Failure> {
+/// Why a service is down, unless it has ended as it may.
+async fn failure(session: &Session<'_>, name: &str) -> Result<Option<Failure>> {
     if let Some(shutdown) = session.shutdown().await {
-        return Ok(shutdown);
+        return Ok(Some(shutdown));
     }
-    if let Some(container) = session.context.container(name)
-        && let Some(details) = session.inspect(&container).await?
-    {
-        let own = death::own_failure(session, &details).await;
-        return Ok(death::blame_owner(session, &details, own).await);
-    }
-    Ok(Failure::removed())
+    let Some(container) = session.context.container(name) else {
+        return Ok(Some(Failure::removed()));
+    };
+    Ok(match session.inspect(&container).await? {
+        Some(details) if details.container.has_finished() => None,
+        Some(details) => {
+            let own = death::own_failure(session, &details).await;
+            Some(death::blame_owner(session, &details, own).await)
+        }
+        None => Some(Failure::removed()),
+    })
 }

@@ -1,5 +1,6 @@
 //! What a task's arguments ask for.
 
+use crate::state::stacks::stack_of_file;
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -11,7 +12,9 @@ use crate::frontend::named::as_bool;
 use crate::frontend::options::probation_from_environment;
 use crate::frontend::process::Refusal;
 use crate::frontend::remembered::settle_flavor;
+use crate::frontend::services;
 use crate::host::real::Access;
+use crate::input;
 use crate::input::Selection;
 use crate::pipeline::{FileWork, Subjects, Work};
 use crate::plan::rollback::ReturnTo;
@@ -51,6 +54,11 @@ impl Task {
         let (mut flags, trees) = parse_arguments(&arguments)?;
         flags.node.realm = Rc::clone(realm);
         flags.node.find_realm()?;
+        let dir = flags
+            .config_dir
+            .as_deref()
+            .filter(|it| input::is_project_dir(stack_of_file(it)));
+        services::resolve(&mut flags.name, dir, &flags.node.access())?;
         let no_log = is_on(&arguments, "_ansible_no_log");
         let secrets = if no_log {
             Secrets::Hidden

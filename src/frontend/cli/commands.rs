@@ -8,12 +8,16 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use clap::{ArgGroup, Args, Parser, Subcommand};
 
+use super::interactive::InteractiveArgs;
 use crate::compat::flavor::FlavorName;
 use crate::execute::rollback::Order;
 use crate::frontend::options::{
     DaemonArgs, DefinitionArgs, ExpectArgs, MessageArgs, NodeArgs, OutputArgs, PullingArgs,
     RunArgs, SecretArgs, duration,
 };
+use crate::frontend::process::Refusal;
+use crate::frontend::services::resolve;
+use crate::host::real::Access;
 use crate::pipeline::Subjects;
 use crate::plan::rollback::ReturnTo;
 use crate::render::graph::Format;
@@ -104,6 +108,10 @@ pub enum Command {
     Remove(OperationArgs),
     /// Restore published ports after a firewall reload; nothing is restarted
     Reconnect(OperationArgs),
+    /// Run a command in a service's container
+    Exec(InteractiveArgs),
+    /// Run a command in a passing container like a service's, without its ports
+    Run(InteractiveArgs),
     /// Print what services have logged, in their earlier and failed versions too
     Logs(LogArgs),
     /// Show what changed, when, why and by whom
@@ -149,6 +157,29 @@ pub enum Command {
     Generate { what: Generated, dir: PathBuf },
 }
 
+impl Command {
+    /// Puts containers in the place of the services that it names.
+    pub fn resolve_services(&mut self, access: &Access) -> Result<(), Refusal> {
+        match self {
+            Self::Start(it)
+            | Self::Restart(it)
+            | Self::Remove(it)
+            | Self::Reconnect(it)
+            | Self::Stop { operation: it, .. } => resolve(&mut it.names, it.dir.as_deref(), access),
+            Self::Logs(it) => resolve(&mut it.names, it.dir.as_deref(), access),
+            Self::Rollback(it) => resolve(&mut it.names, it.stack.stack_dir.as_deref(), access),
+            Self::Health(it) => resolve(&mut it.names, it.stack_dir.as_deref(), access),
+            Self::History(it) => {
+                let mut names = Vec::from_iter(it.name.clone());
+                resolve(&mut names, it.stack.stack_dir.as_deref(), access)?;
+                it.name = names.into_iter().next();
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
 /// What `generate` writes: the man pages, or the manual's references.
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Generated {
@@ -159,7 +190,7 @@ pub enum Generated {
 /// The arguments of `apply`.
 #[derive(Args, Debug)]
 pub struct ApplyArgs {
-    /// One step, or a tree of step_N directories
+    /// A Compose project, a directory of definitions or Quadlet files, or a tree of step_N directories
     pub dir: PathBuf,
     #[command(flatten)]
     pub output: OutputArgs,
@@ -176,7 +207,7 @@ pub struct ApplyArgs {
 /// The arguments of `pull`.
 #[derive(Args, Debug)]
 pub struct PullArgs {
-    /// One step, or a tree of step_N directories
+    /// A Compose project, a directory of definitions or Quadlet files, or a tree of step_N directories
     pub dir: PathBuf,
     #[command(flatten)]
     pub output: OutputArgs,
@@ -201,7 +232,7 @@ pub struct GenerationsArgs {
 /// The arguments of `validate`.
 #[derive(Args, Debug)]
 pub struct ValidateArgs {
-    /// One step, or a tree of step_N directories
+    /// A Compose project, a directory of definitions or Quadlet files, or a tree of step_N directories
     pub dir: PathBuf,
     /// Make warnings errors
     #[arg(long)]
@@ -216,7 +247,7 @@ pub struct ValidateArgs {
 /// The arguments of `show`.
 #[derive(Args, Debug)]
 pub struct ShowArgs {
-    /// One step, or a tree of step_N directories
+    /// A Compose project, a directory of definitions or Quadlet files, or a tree of step_N directories
     pub dir: PathBuf,
     /// Only these entries
     #[arg(value_name = "NAME")]
@@ -233,7 +264,7 @@ pub struct ShowArgs {
 /// The arguments of `export`.
 #[derive(Args, Debug)]
 pub struct ExportArgs {
-    /// One step, or a tree of step_N directories
+    /// A Compose project, a directory of definitions or Quadlet files, or a tree of step_N directories
     pub dir: PathBuf,
     /// A directory that is new or empty
     pub out: PathBuf,
@@ -247,7 +278,7 @@ pub struct ExportArgs {
 /// The arguments of `graph`.
 #[derive(Args, Debug)]
 pub struct GraphArgs {
-    /// One step, or a tree of step_N directories
+    /// A Compose project, a directory of definitions or Quadlet files, or a tree of step_N directories
     pub dir: PathBuf,
     /// How to draw it
     #[arg(long, default_value = "text")]
@@ -277,6 +308,9 @@ pub struct HealthArgs {
     /// Only these containers
     #[arg(value_name = "NAME")]
     pub names: Vec<String>,
+    /// The stack that has the named services
+    #[arg(long = "dir", value_name = "DIR", requires = "names")]
+    stack_dir: Option<PathBuf>,
     /// Print one JSON object
     #[arg(long)]
     pub json: bool,
@@ -301,16 +335,16 @@ pub struct HistoryArgs {
 
 /// The arguments of `start`, `stop`, `restart`, `remove` and `reconnect`.
 #[derive(Args, Debug)]
-#[command(group = ArgGroup::new("subjects").required(true))]
+#[command(group = ArgGroup::new("subjects").required(true).multiple(true))]
 pub struct OperationArgs {
     /// Managed containers
     #[arg(value_name = "NAME", group = "subjects")]
     names: Vec<String>,
-    /// Everything that was applied from this directory
+    /// Everything that was applied from this directory, or the named services of that stack
     #[arg(long, group = "subjects")]
     dir: Option<PathBuf>,
     /// Everything that is managed
-    #[arg(long, group = "subjects")]
+    #[arg(long, group = "subjects", conflicts_with_all = ["names", "dir"])]
     all: bool,
     #[command(flatten)]
     pub output: OutputArgs,
@@ -323,8 +357,8 @@ impl OperationArgs {
             return Subjects::All;
         }
         match &self.dir {
-            Some(dir) => Subjects::AppliedFrom(dir.clone()),
-            None => Subjects::Named(self.names.clone()),
+            Some(dir) if self.names.is_empty() => Subjects::AppliedFrom(dir.clone()),
+            _ => Subjects::Named(self.names.clone()),
         }
     }
 }
@@ -405,8 +439,8 @@ pub struct LogArgs {
     /// Managed containers; with several, each line begins with its name
     #[arg(value_name = "NAME", required_unless_present = "dir")]
     pub names: Vec<String>,
-    /// Everything that was applied from this directory
-    #[arg(long, conflicts_with = "names")]
+    /// Everything that was applied from this directory, or the named services of that stack
+    #[arg(long)]
     pub dir: Option<PathBuf>,
     /// Go on for as long as it runs
     #[arg(short, long)]

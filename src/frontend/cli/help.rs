@@ -17,7 +17,15 @@ const TASKS: [(&str, &[&str]); 6] = [
     ),
     (
         "Act on containers",
-        &["start", "stop", "restart", "remove", "reconnect"],
+        &[
+            "start",
+            "stop",
+            "restart",
+            "remove",
+            "reconnect",
+            "exec",
+            "run",
+        ],
     ),
     ("Keep the node converged", &["daemon", "pause", "resume"]),
     (

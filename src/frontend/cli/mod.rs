@@ -4,6 +4,7 @@ mod commands;
 mod export;
 mod generate;
 mod help;
+mod interactive;
 mod parse;
 mod queries;
 mod reload;
@@ -61,6 +62,7 @@ fn refuse(refusal: Refusal, as_json: bool) -> ExitCode {
 async fn run(cli: &mut Cli) -> Result<ExitCode, Refusal> {
     probation_from_environment()?;
     cli.node.find_realm()?;
+    cli.command.resolve_services(&cli.node.access())?;
     let node = &cli.node;
     let access = &node.access();
     let no_message = &MessageArgs::default();
@@ -111,6 +113,8 @@ async fn run(cli: &mut Cli) -> Result<ExitCode, Refusal> {
         Command::Health(given) => queries::health(access, given).await?.print(given.json),
         Command::History(given) => queries::history(access, given)?.print(given.json),
         Command::Generations(given) => queries::generations(access, given)?.print(given.json),
+        Command::Exec(given) => return Err(given.exec(access)),
+        Command::Run(given) => return Err(given.run(access)),
         Command::Logs(given) => queries::logs(access, given).await?,
         Command::Daemon(given) => reload::run_daemon(cli, given).await?,
         Command::Pause => {

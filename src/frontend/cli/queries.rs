@@ -95,7 +95,24 @@ pub fn validate(cli: &Cli, given: &ValidateArgs) -> Result<Answer, Refusal> {
 pub async fn show(cli: &Cli, given: &ShowArgs) -> Result<Answer, Refusal> {
     let steps = load(&cli.selection(&given.dir, &given.definitions)?)?;
     let secrets = given.secrets.secrets();
+    let mut names = Vec::new();
     for name in &given.names {
+        let replicas = steps
+            .iter()
+            .flat_map(|step| &step.definitions)
+            .filter(|it| {
+                it.service
+                    .as_ref()
+                    .is_some_and(|service| service.name == *name)
+            });
+        let replicas = Vec::from_iter(replicas.map(|it| it.name.clone()));
+        names.extend(if replicas.is_empty() {
+            vec![name.clone()]
+        } else {
+            replicas
+        });
+    }
+    for name in &names {
         if steps.iter().all(|step| step.definition(name).is_none()) {
             let dir = given.dir.display();
             return Err(format!("there is no definition of `{name}` in {dir}").into());
@@ -104,7 +121,7 @@ pub async fn show(cli: &Cli, given: &ShowArgs) -> Result<Answer, Refusal> {
     let realm = &cli.node.realm;
     let mut shown = Vec::new();
     for step in &steps {
-        let revisions = revisions_on_an_empty_node(step, &given.names, realm).await;
+        let revisions = revisions_on_an_empty_node(step, &names, realm).await;
         shown.extend(revisions.iter().map(|one| Shown::new(one, secrets, realm)));
     }
     let text = shown.iter().map(|one| one.text(realm)).collect();
@@ -183,7 +200,7 @@ pub async fn logs(access: &Access, given: &LogArgs) -> Result<ExitCode, Refusal>
     };
     let secrets = given.secrets.secrets();
     let mut names = given.names.clone();
-    if let Some(dir) = &given.dir {
+    if let Some(dir) = given.dir.as_ref().filter(|_| names.is_empty()) {
         names = logs::names_in(dir, &snapshot)?;
     }
     logs::logs(&host, &names, &request, &snapshot, secrets, &try_print).await?;

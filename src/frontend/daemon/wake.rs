@@ -1,5 +1,6 @@
 //! What wakes the daemon: files, Podman's events and systemd's jobs. Each is only a hint to look.
 
+use crate::input;
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -237,7 +238,13 @@ fn new_watcher(roots: &[PathBuf], burst: Arc<Burst>) -> notify::Result<Recommend
         watcher.watch(parent, RecursiveMode::NonRecursive)?;
     }
     for root in roots.iter().filter(|root| root.is_dir()) {
-        watcher.watch(root, RecursiveMode::Recursive)?;
+        // A Compose project's directory often holds its databases too. The files that it reads are roots themselves.
+        let depth = if input::is_project_dir(root) {
+            RecursiveMode::NonRecursive
+        } else {
+            RecursiveMode::Recursive
+        };
+        watcher.watch(root, depth)?;
     }
     Ok(watcher)
 }

@@ -15,6 +15,7 @@ use crate::host::engine::{
     Details, Engine, EngineWriter, ExecRequest, ExecResult, ExecState, Image, LogRequest,
     PullOptions,
 };
+use crate::host::memory::world::HostFile;
 use crate::host::resource::Existing;
 use crate::host::version::Version;
 use crate::host::{Error, ErrorKind, Result};
@@ -357,6 +358,23 @@ impl EngineWriter for Process {
     }
 
     /// The node in memory has no links, so the source gets a copy.
+    /// It knows only files, so the directory gets an empty one.
+    async fn make_source(&self, source: &Path) -> Result<()> {
+        let source = source.to_string_lossy();
+        self.change(Action::LinkSource, &source, |world| {
+            world.host_files.insert(
+                format!("{source}/.keep"),
+                HostFile {
+                    bytes: Vec::new(),
+                    modified: Default::default(),
+                    is_open_for_writing: false,
+                },
+            );
+            Ok(())
+        })
+        .await
+    }
+
     async fn link_source(&self, source: &Path, target: &Path) -> Result<()> {
         let (source, target) = (source.to_string_lossy(), target.to_string_lossy());
         self.change(Action::LinkSource, &source, |world| {

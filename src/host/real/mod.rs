@@ -23,10 +23,11 @@ use std::time::Duration;
 
 pub use access::{Access, current_user, require_rights};
 pub use atomic::publish;
-pub use files::HostFiles;
+pub use files::{HostFiles, file_digest};
 pub use generator::{HostGenerator, write_files};
 pub use journal::crashes;
 use podman::Podman;
+pub use podman::program::become_podman;
 use systemd::Systemd;
 use tokio::time::Instant;
 

@@ -112,6 +112,7 @@ impl<'a> Supervisor<'a> {
         let files = self.sort_files(&mut loaded, &state);
         drop(state);
         pass.diagnostics = loaded.diagnostics;
+        pass.inputs.extend(files.paths.iter().cloned());
         for step in &files.followed {
             for definition in &step.definitions {
                 pass.inputs.extend(inputs::paths(step, definition));

@@ -2,6 +2,7 @@
 
 use crate::observe::Snapshot;
 use crate::observe::claims::{Claim, Claimant, is_own_volume, new_claims};
+use crate::observe::projects;
 use crate::observe::renames::shared_claim;
 use crate::plan::reason::{Reason, Shown};
 use crate::plan::{driver, inventory, records};
@@ -16,6 +17,7 @@ use crate::state::Record;
 pub fn conflict(step: &Step, definition: &Definition, snapshot: &Snapshot) -> Option<Reason> {
     if let Some(reason) = lingering_owner(step, definition, snapshot)
         .or_else(|| mixed_formats(step, definition, snapshot))
+        .or_else(|| in_project(step, definition, snapshot))
     {
         return Some(reason);
     }
@@ -43,6 +45,34 @@ pub fn conflict(step: &Step, definition: &Definition, snapshot: &Snapshot) -> Op
         }
     }
     switched_resource(step, definition, snapshot)
+}
+
+/// What keeps an entry of a Compose project from being applied.
+fn in_project(step: &Step, definition: &Definition, snapshot: &Snapshot) -> Option<Reason> {
+    if step.reading.project.is_none() || !step.goal.reads_files() {
+        return None;
+    }
+    let claims = &snapshot.claims;
+    if let Some(id) = definition.resource_id() {
+        let dir = claims
+            .docker_volumes
+            .get(&id.name)
+            .filter(|_| id.kind == ResourceKind::Volume)?;
+        return Some(Reason::VolumeInDocker {
+            name: id.name.clone(),
+            dir: dir.clone(),
+        });
+    }
+    if let Some(name) = definition.service.as_ref()?.unset_variables.first() {
+        return Some(Reason::UnsetVariable(name.clone()));
+    }
+    if let Some(unit) = claims.rival_units.get(&step.config_id) {
+        return Some(Reason::RivalUnit(unit.clone()));
+    }
+    let old = projects::forerunners(definition, snapshot)
+        .into_iter()
+        .next()?;
+    Some(Reason::RunByCompose(old.name.clone()))
 }
 
 /// A service whose file is gone stays for as long as another needs it. Its heir must not start beside it.

@@ -11,6 +11,7 @@ use crate::spec::copies::secret_key;
 use crate::spec::definition::Definition;
 use crate::spec::revision::Revision;
 use crate::spec::step::Step;
+use crate::spec::values::Image;
 
 /// A definition, with what it is resolved against.
 pub struct Resolver<'a> {
@@ -23,7 +24,8 @@ pub struct Resolver<'a> {
 impl Resolver<'_> {
     /// The revision.
     pub fn resolve(&self) -> Revision {
-        let image = self.definition.image();
+        let local_image = self.snapshot.local_image(self.definition);
+        let image = local_image.map(String::as_str).or(self.definition.image());
         let image_id = image.and_then(|image| self.snapshot.images.get(image));
         let is_readable = self.inputs.problems.is_empty();
         let mut revision = Revision {
@@ -35,6 +37,9 @@ impl Resolver<'_> {
             contents: self.inputs.contents.clone(),
             ..Revision::unresolved(self.step, self.definition)
         };
+        if let Some(name) = local_image {
+            revision.definition.settings.image = Some(Image(name.clone()));
+        }
         driver::of(self.definition).resolve(self, &mut revision);
         revision.fingerprint = revision.computed_fingerprint();
         self.keep_fingerprint(&mut revision);

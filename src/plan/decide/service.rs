@@ -126,6 +126,13 @@ fn reason_to_start(subject: &Subject<'_>, container: &Container) -> Option<Reaso
     {
         return Some(Reason::OwnerRestarted(owner.to_owned()));
     }
+    // Only an operator's `apply` runs it again, as `docker compose up` does.
+    if container.has_finished()
+        && !subject.may_repeat()
+        && !subject.record.is_some_and(|it| it.is_start_owed)
+    {
+        return None;
+    }
     // systemd is still at it, and the daemon is woken again when it is done.
     if subject.is_for_daemon() && !unit.state.is_down() {
         return None;

@@ -16,6 +16,7 @@ use crate::plan::removal::Installation;
 use crate::plan::replacement::{Pair, Relation, backward, forward, may_have_run, old_record};
 use crate::plan::targets::Target;
 use crate::plan::{allowance, holds, records, versions};
+use crate::spec::command_line::{self, OneOff};
 use crate::spec::definition::{Definition, Kind};
 use crate::spec::gate::Gate;
 use crate::spec::revision::Revision;
@@ -26,6 +27,10 @@ use crate::state::{HoldReason, Phase, Record, Transaction};
 pub struct Containers;
 
 impl Driver for Containers {
+    fn one_off(&self, revision: &Revision) -> Option<OneOff> {
+        command_line::one_off(revision)
+    }
+
     fn probation(&self, revision: &Revision, gate: Gate) -> Wait {
         Wait::Probation(vec![Check::new(
             revision.name(),

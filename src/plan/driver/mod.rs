@@ -22,6 +22,7 @@ use super::replacement::Relation;
 use super::targets::Target;
 use crate::observe::Snapshot;
 use crate::plan::operation::Wait;
+use crate::spec::command_line::OneOff;
 use crate::spec::definition::{Definition, Spec};
 use crate::spec::gate::Gate;
 use crate::spec::revision::Revision;
@@ -31,6 +32,9 @@ use crate::state::{HoldReason, Lead, Phase, Record, Transaction};
 pub trait Driver {
     /// The wait through a probation of a service that runs.
     fn probation(&self, revision: &Revision, gate: Gate) -> Wait;
+
+    /// A passing container like the entry's own, if it has one.
+    fn one_off(&self, revision: &Revision) -> Option<OneOff>;
 
     /// Adds to a revision what it takes from the node: its config hash and its secrets.
     fn resolve(&self, resolver: &Resolver<'_>, revision: &mut Revision);

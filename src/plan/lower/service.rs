@@ -169,7 +169,8 @@ fn start_and_check(lowering: &Lowering<'_>, mut operations: Operations, plan: &m
     let found = lowering.snapshot.unit(&unit);
     let is_doubted = matches!(found.state, UnitState::Failed | UnitState::Restarting)
         || found.restarts > 0
-        || step.children_of(&name).next().is_some();
+        // Compose's `service_started` asks for no more than the start.
+        || (step.children_of(&name).next().is_some() && step.reading.project.is_none());
 
     let is_gated = step.options.wait == Wait::Healthy && !step.goal.is_healing();
     let needs_health = is_gated || lowering.is_awaited_healthy();

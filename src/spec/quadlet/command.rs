@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::spec::command_line::OneOff;
+
 /// The flags whose value may be the same word as the image.
 const NAMING_FLAGS: [&str; 6] = [
     "--name",
@@ -57,6 +59,40 @@ impl Command {
     /// Its flags up to the image, each with the word that follows unless that is a flag too.
     pub fn flags(&self) -> Vec<(&str, &str)> {
         flags(&self.words[..self.image_at.unwrap_or(self.words.len())])
+    }
+
+    /// The same container without what only the unit's own can have.
+    pub fn one_off(&self) -> Option<OneOff> {
+        const SWITCHES: [&str; 6] = ["-d", "--detach", "--rm", "--replace", "-P", "--publish-all"];
+        const OWN: [&str; 10] = [
+            "--name",
+            "--cidfile",
+            "--sdnotify",
+            "--cgroups",
+            "--publish",
+            "-p",
+            "--ip",
+            "--ip6",
+            "--mac-address",
+            "--network-alias",
+        ];
+        let (before, rest) = self.words.split_at(self.image_at?);
+        let mut words = before.iter().skip_while(|it| *it != "run").skip(1);
+        let mut flags = Vec::new();
+        while let Some(word) = words.next() {
+            let flag = word.split('=').next().unwrap_or_default();
+            if OWN.contains(&word.as_str()) {
+                words.next();
+            } else if !OWN.contains(&flag) && !SWITCHES.contains(&flag) {
+                flags.push(word.clone());
+            }
+        }
+        Some(OneOff {
+            flags,
+            image: rest[0].clone(),
+            command: rest[1..].to_vec(),
+            environment: BTreeMap::new(),
+        })
     }
 
     /// The values of the flag with any of these spellings.

@@ -6,6 +6,8 @@ mod renaming;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display, Formatter};
 
+use crate::spec::compose;
+
 pub use keys::{RESOURCE_KEYS, Resource, ResourceKey};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Value as Json, json};
@@ -193,7 +195,13 @@ impl Resource {
     /// either.
     pub fn differences(&self, found: &Self, is_exact: bool) -> Vec<String> {
         let mut labels = found.labels.0.clone();
-        labels.retain(|key, _| !label::RESERVED.contains(&key.as_str()));
+        let mut own_labels = self.labels.0.clone();
+        // Each Compose program marks what it makes in its own way.
+        for all in [&mut labels, &mut own_labels] {
+            all.retain(|key, _| {
+                !label::RESERVED.contains(&key.as_str()) && !key.starts_with(compose::label::PREFIX)
+            });
+        }
         let has_all = |wanted: &BTreeMap<String, String>, present: &BTreeMap<String, String>| {
             let mut pairs = wanted.iter();
             pairs.all(|(key, value)| present.get(key) == Some(value))
@@ -219,7 +227,7 @@ impl Resource {
             ("ipv6", self.has_ipv6() == found.has_ipv6()),
             ("dns", has_same_dns),
             ("options", has_all(&self.options.0, &found.options.0)),
-            ("labels", has_all(&self.labels.0, &labels)),
+            ("labels", has_all(&own_labels, &labels)),
             ("uid", self.uid == found.uid),
             ("gid", self.gid == found.gid),
         ];

@@ -6,6 +6,7 @@ use std::path::Path;
 use super::words::{self, PODMAN};
 use crate::compat::flavor::Flavor;
 use crate::spec::blueprint::Addresses;
+use crate::spec::compose::RestartPolicy;
 use crate::spec::definition::{Definition, HealthWait};
 use crate::spec::options::Limit;
 use crate::spec::realm::Realm;
@@ -52,6 +53,48 @@ pub fn unit_lines(settings: &Settings, realm: &Realm) -> Vec<Line> {
     if !flags.keys().any(|key| key.starts_with("StartLimit")) {
         lines.push(("StartLimitIntervalSec", "0".to_owned()));
     }
+    lines
+}
+
+/// For `[Unit]`, after those: when a service with a limit on its restarts gives up.
+pub fn limit_lines(definition: &Definition) -> Vec<Line> {
+    match definition.restart_policy() {
+        RestartPolicy::OnFailure { most } if most > 0 => {
+            vec![
+                ("StartLimitIntervalSec", "1h".to_owned()),
+                ("StartLimitBurst", most.saturating_add(1).to_string()),
+            ]
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// For `[Service]`: whether it comes back after an exit, and at boot.
+pub fn restart_lines(definition: &Definition, realm: &Realm) -> Vec<Line> {
+    let mut lines = match definition.restart_policy() {
+        RestartPolicy::Always => return vec![("Restart", "always".to_owned())],
+        // These exit codes are no failure after a stop, and are one otherwise.
+        RestartPolicy::OnFailure { .. } => vec![
+            ("Restart", "on-failure".to_owned()),
+            (
+                "RestartForceExitStatus",
+                super::STOPPED_BY_SIGNAL.to_owned(),
+            ),
+        ],
+        RestartPolicy::Never => vec![("Restart", "no".to_owned())],
+    };
+    // Every unit is enabled alike. A boot passes this one over, unless a run within that boot has only just made its container.
+    let has_never_run = format!(
+        "{PODMAN} container inspect -f '{{{{.State.StartedAt.IsZero}}}}' {} | grep -q true",
+        definition.name
+    );
+    lines.push((
+        "ExecCondition",
+        words::shell(&format!(
+            "! {} || {has_never_run}",
+            is_booting(realm.systemctl)
+        )),
+    ));
     lines
 }
 

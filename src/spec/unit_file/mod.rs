@@ -125,7 +125,10 @@ fn unit_section(definition: &Definition, flavor: &Flavor, realm: &Realm) -> Sect
     if !settings.sockets.is_empty() {
         section.add("Requires", &socket_of(&flavor.unit(&definition.name)));
     }
-    for (key, value) in comeback::unit_lines(settings, realm) {
+    for (key, value) in comeback::unit_lines(settings, realm)
+        .into_iter()
+        .chain(comeback::limit_lines(definition))
+    {
         section.add(key, &value);
     }
     section.add_flags(definition, is_for_unit_section);
@@ -149,7 +152,9 @@ fn service_section(
     if !settings.sockets.is_empty() {
         section.add("Sockets", &socket_of(&flavor.unit(name)));
     }
-    section.add("Restart", "always");
+    for (key, value) in comeback::restart_lines(definition, realm) {
+        section.add(key, &value);
+    }
     for (key, value) in comeback::service_lines(definition, flavor, realm) {
         section.add(key, &value);
     }

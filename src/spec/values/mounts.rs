@@ -88,7 +88,8 @@ const OPTIONS: [&str; 26] = [
     "noatime",
 ];
 
-fn is_option(option: &str) -> bool {
+/// Whether Podman has this option for a volume.
+pub fn is_mount_option(option: &str) -> bool {
     OPTIONS.contains(&option)
         || ["upperdir=", "workdir=", "idmap="]
             .iter()
@@ -96,7 +97,7 @@ fn is_option(option: &str) -> bool {
 }
 
 fn are_options(options: &[String]) -> bool {
-    options.iter().all(|option| is_option(option))
+    options.iter().all(|option| is_mount_option(option))
 }
 
 /// An absolute path without its trailing slashes, so that they are no reason for a restart.
@@ -217,10 +218,10 @@ fn volume_option(field: &str) -> Option<&str> {
         ("rw", _) => Some(if bool::read(value)? { "rw" } else { "ro" }),
         ("relabel", "shared") => Some("z"),
         ("relabel", "private") => Some("Z"),
-        ("bind-propagation", _) => is_option(value).then_some(value),
+        ("bind-propagation", _) => is_mount_option(value).then_some(value),
         ("bind-nonrecursive", _) => Some("bind"),
         ("tmpfs-size" | "tmpfs-mode", _) => field.strip_prefix("tmpfs-"),
-        _ => is_option(field).then_some(field),
+        _ => is_mount_option(field).then_some(field),
     }
 }
 

@@ -147,6 +147,9 @@ impl Scalar for Port {
     }
 }
 
+/// Stands for an address of the host, in an entry for `/etc/hosts`.
+pub const HOST_GATEWAY: &str = "host-gateway";
+
 /// An entry for `/etc/hosts`, as `--add-host` takes it: `NAME:ADDRESS`.
 #[derive(Clone, Debug, Display, PartialEq)]
 pub struct HostEntry(pub String);
@@ -158,7 +161,7 @@ impl Scalar for HostEntry {
 
     fn read(text: &str) -> Option<Self> {
         let (name, address) = text.split_once(':')?;
-        let is_address = address == "host-gateway" || address.parse::<IpAddr>().is_ok();
+        let is_address = address == HOST_GATEWAY || address.parse::<IpAddr>().is_ok();
         (is_address && !name.is_empty()).then(|| Self(text.to_owned()))
     }
 }

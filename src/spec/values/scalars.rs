@@ -103,6 +103,22 @@ impl Scalar for AbsolutePath {
     }
 }
 
+/// A device of the host, by its path or by its name in the Container Device Interface.
+#[derive(Clone, Debug, Display, PartialEq)]
+pub struct Device(pub String);
+
+impl Scalar for Device {
+    const WHAT: &'static str = "a device";
+    const REMEDY: &'static str = "write an absolute path, or a CDI name such as nvidia.com/gpu=all";
+
+    fn read(text: &str) -> Option<Self> {
+        let is_cdi = text.split_once('=').is_some_and(|(kind, name)| {
+            kind.contains('/') && !kind.starts_with('.') && !name.is_empty()
+        });
+        (text.starts_with('/') || is_cdi).then(|| Self(text.to_owned()))
+    }
+}
+
 const UNIT_TYPES: [&str; 11] = [
     "service",
     "socket",

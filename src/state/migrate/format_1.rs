@@ -127,6 +127,7 @@ fn reading(step: &StepRecord, records: &[Record]) -> Reading {
     let picked = own.clone().filter(|_| step.front_end == FrontEnd::Ansible);
     let picked = BTreeSet::from_iter(picked.map(|it| it.name().to_owned()));
     Reading {
+        project: None,
         prefers_quadlet: own.any(|it| it.definition().quadlet().is_some()),
         compat: step.options.on_other_config_id == OnOtherConfigId::Replace,
         patterns: picked.clone(),

@@ -121,3 +121,8 @@ fn cause_alone(cause: io::Error) -> Error {
     };
     Error::of_kind(kind, cause.to_string())
 }
+
+/// The SHA-256 of a file's content.
+pub fn file_digest(path: &Path) -> io::Result<[u8; 32]> {
+    file_digest::of(path, &|| Ok(()))
+}

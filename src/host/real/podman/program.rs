@@ -3,6 +3,8 @@
 
 use std::convert::Infallible;
 use std::ffi::OsString;
+use std::fs::File;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
@@ -13,11 +15,17 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
 use super::{Podman, errors};
+use crate::host::engine::Engine;
 use crate::host::engine::PullOptions;
+use crate::host::real::Access;
 use crate::host::real::retry::within;
 use crate::host::real::{atomic, selinux};
 use crate::host::{Error, Result};
+use crate::spec::command_line;
+use crate::spec::compose::{Build, on_docker_hub};
 use crate::spec::realm::Realm;
+use crate::spec::revision::Variables;
+use crate::spec::secrets::Secrets;
 
 const AUTH_FILE_VARIABLE: &str = "REGISTRY_AUTH_FILE";
 
@@ -63,13 +71,86 @@ impl Podman {
         }
         let tls = options.tls_verify.map(|on| format!("--tls-verify={on}"));
         let mut words = vec!["pull"];
-        words.extend(tls.as_deref());
+        let platform = options
+            .service
+            .platform
+            .as_ref()
+            .map(|it| format!("--platform={it}"));
+        words.extend(tls.iter().chain(&platform).map(String::as_str));
         words.extend(["--", image]);
+        let variables = Variables::from_iter(
+            authfile.map(|it| (AUTH_FILE_VARIABLE.to_owned(), it.display().to_string())),
+        );
         let log = new_log(&self.realm)?;
         tokio::select! {
-            result = self.run_into(&log, &words, authfile, self.pull_timeout) => result,
+            result = self.run_into(&log, &words, &variables, self.pull_timeout) => result,
             never = count_layers(log.path(), advanced) => match never {},
         }
+    }
+
+    /// Builds an image under this name. A failure ends with the last of what the build has printed.
+    pub(super) async fn run_build(
+        &self,
+        image: &str,
+        build: &Build,
+        options: &PullOptions,
+    ) -> Result<()> {
+        // Only Docker's format has a place for HEALTHCHECK and SHELL.
+        let mut words = vec![
+            "build".to_owned(),
+            "--format=docker".to_owned(),
+            "--force-rm".to_owned(),
+            format!("--tag={image}"),
+        ];
+        let inline = new_log(&self.realm)?;
+        if let Some(text) = &build.inline {
+            std::fs::write(inline.path(), text)
+                .map_err(|cause| Error::io("write", inline.path(), cause))?;
+            words.push(format!("--file={}", inline.path().display()));
+        }
+        words.extend(build.file.iter().map(|it| format!("--file={it}")));
+        words.extend(
+            options
+                .service
+                .platform
+                .iter()
+                .map(|it| format!("--platform={it}")),
+        );
+        for base in &build.short_bases {
+            let local = format!("localhost/{base}");
+            let meant = if self.image(&local).await?.is_some() {
+                local
+            } else {
+                on_docker_hub(base)
+            };
+            words.push(format!("--build-context={base}=docker-image://{meant}"));
+        }
+        let (arguments, variables) = command_line::by_environment("--build-arg", &build.arguments);
+        words.extend(
+            [
+                arguments,
+                build.flags.clone(),
+                vec!["--".to_owned(), build.context.clone()],
+            ]
+            .concat(),
+        );
+
+        let log = new_log(&self.realm)?;
+        let words = Vec::from_iter(words.iter().map(String::as_str));
+        self.run_into(&log, &words, &variables, self.pull_timeout)
+            .await
+            .map_err(|error| {
+                let printed = std::fs::read(log.path()).unwrap_or_default();
+                let printed = String::from_utf8_lossy(&printed);
+                let before_error = printed.split("\nError: ").next().unwrap_or_default();
+                let values = Vec::from_iter(build.arguments.values().cloned());
+                let lines = Secrets::Hidden.last_lines(before_error, &values);
+                Error::new(format!(
+                    "{}, after: {}",
+                    Secrets::Hidden.mask(&error.message, &values),
+                    lines[lines.len().saturating_sub(4)..].join(" | ")
+                ))
+            })
     }
 
     /// What keeps Podman from working at all, such as a mistake in its configuration. Its program
@@ -80,22 +161,28 @@ impl Podman {
 
     /// Runs `podman` on the node that the socket serves.
     pub(super) async fn run(&self, words: &[&str]) -> Result<()> {
-        self.run_into(&new_log(&self.realm)?, words, None, self.call_timeout)
-            .await
+        self.run_into(
+            &new_log(&self.realm)?,
+            words,
+            &Variables::new(),
+            self.call_timeout,
+        )
+        .await
     }
 
     async fn run_into(
         &self,
         log: &NamedTempFile,
         words: &[&str],
-        authfile: Option<&Path>,
+        variables: &Variables,
         limit: Duration,
     ) -> Result<()> {
-        let stderr = log
-            .reopen()
+        let stderr = File::options()
+            .append(true)
+            .open(log.path())
             .map_err(|cause| Error::io("write", log.path(), cause))?;
         let mut command = if self.is_sandboxed {
-            in_its_own_unit(&self.realm, log.path(), authfile.is_some(), limit)
+            in_its_own_unit(&self.realm, log.path(), variables, limit)
         } else {
             Command::from(in_realm(&self.realm, "podman"))
         };
@@ -108,17 +195,17 @@ impl Podman {
                 None => command.env_remove(name),
             };
         }
-        if let Some(path) = authfile {
-            command.env(AUTH_FILE_VARIABLE, path);
-        }
+        command.envs(variables);
         if self.socket != Path::new(&self.realm.podman_socket) {
             let mut url = OsString::from("--url=unix://");
             url.push(&self.socket);
             command.arg(url);
         }
         command.args(words).kill_on_drop(true);
-        command.stdin(Stdio::null()).stdout(Stdio::null());
-        command.stderr(stderr);
+        let stdout = stderr
+            .try_clone()
+            .map_err(|cause| Error::io("write", log.path(), cause))?;
+        command.stdin(Stdio::null()).stdout(stdout).stderr(stderr);
 
         tracing::debug!("podman {}", words.join(" "));
         let status = within(limit, async {
@@ -182,6 +269,17 @@ pub fn in_realm(realm: &Realm, program: &str) -> std::process::Command {
         );
     }
     command
+}
+
+/// Becomes `podman` with these arguments, which then has the terminal and gives the exit code. It returns only if
+/// that fails.
+pub fn become_podman(access: &Access, words: &[String], variables: &Variables) -> Error {
+    let mut command = in_realm(&access.realm, "podman");
+    if access.podman_socket != Path::new(&access.realm.podman_socket) {
+        command.arg(format!("--url=unix://{}", access.podman_socket.display()));
+    }
+    let cause = command.args(words).envs(variables).exec();
+    Error::new(format!("cannot run podman: {cause}"))
 }
 
 /// What a program has printed.
@@ -270,17 +368,22 @@ pub async fn relabel(dir: &Path) {
 
 /// `podman`, in a unit that has neither our sandbox nor our limits. It writes to a file, because
 /// SELinux does not let a pipe through the system bus.
-fn in_its_own_unit(realm: &Realm, log: &Path, has_authfile: bool, limit: Duration) -> Command {
+fn in_its_own_unit(realm: &Realm, log: &Path, variables: &Variables, limit: Duration) -> Command {
     let mut command = Command::from(in_realm(realm, "systemd-run"));
     command.args(realm.is_rootless().then_some("--user"));
     command.args(["--quiet", "--wait", "--collect"]);
     command.arg(format!("--property=StandardError=append:{}", log.display()));
     command.arg(format!("--property=RuntimeMaxSec={}", limit.as_secs() + 1));
-    for name in PULL_VARIABLES {
-        if std::env::var_os(name).is_some() || (has_authfile && name == AUTH_FILE_VARIABLE) {
-            // The value comes from the environment, so a proxy's password is on no command line.
-            command.arg(format!("--setenv={name}"));
-        }
+    command.arg(format!(
+        "--property=StandardOutput=append:{}",
+        log.display()
+    ));
+    let inherited = PULL_VARIABLES
+        .into_iter()
+        .filter(|name| std::env::var_os(name).is_some());
+    for name in inherited.chain(variables.keys().map(String::as_str)) {
+        // The value comes from the environment, so a proxy's password is on no command line.
+        command.arg(format!("--setenv={name}"));
     }
     command.arg("podman");
     command

@@ -22,6 +22,7 @@ use crate::host::real::retry::{repeating, within};
 use crate::host::resource::Existing;
 use crate::host::version::Version;
 use crate::host::{Error, ErrorKind, Result};
+use crate::spec::names::is_local_image;
 use crate::spec::names::{candidate_name, previous_name};
 use crate::spec::resource::{ResourceId, ResourceKind};
 
@@ -271,7 +272,9 @@ impl Engine for Podman {
             let latest = format!("{reference}:latest");
             if let Some(id) = known.get(reference).or_else(|| known.get(&latest)) {
                 ids.insert(reference.to_owned(), id.clone());
-            } else if let Some(image) = self.image(reference).await? {
+            } else if (known.is_empty() || reference.contains('@') || !is_local_image(reference))
+                && let Some(image) = self.image(reference).await?
+            {
                 // Only Podman knows how the node resolves a short name.
                 ids.insert(reference.to_owned(), image.id);
             }

@@ -14,6 +14,7 @@ use crate::spec::blueprint::{Blueprint, with_stored_inputs};
 use crate::spec::command_line;
 use crate::spec::copies::{Delivery, deliveries};
 use crate::spec::settings::Settings;
+use crate::spec::values::HOST_GATEWAY;
 use crate::spec::values::{
     Attachment, IdMap, Mount, MountSource, Namespace, Network, Scalar, Size, Span,
 };
@@ -82,6 +83,7 @@ fn basics(blueprint: &Blueprint<'_>) -> Json {
         "name": blueprint.name,
         "image": blueprint.image_id.as_deref().or(definition.image()),
         "raw_image_name": definition.image(),
+        "oci_runtime": definition.service.as_ref().and_then(|it| it.runtime.as_ref()),
         "entrypoint": settings.entrypoint.0,
         "command": settings.command.0,
         "env": revision.environment(),
@@ -318,6 +320,13 @@ fn network(blueprint: &Blueprint<'_>) -> Json {
     }
     // The command line drops ports where they mean nothing. The API refuses them.
     let can_publish = settings.can_publish_ports();
+    let mut hosts = texts(&settings.extra_hosts);
+    for entry in &mut hosts {
+        if let Some((name, address)) = entry.strip_suffix(HOST_GATEWAY).zip(blueprint.host_gateway)
+        {
+            *entry = format!("{name}{address}");
+        }
+    }
     json!({
         "netns": netns,
         "network_options": helper_options,
@@ -329,7 +338,7 @@ fn network(blueprint: &Blueprint<'_>) -> Json {
         "dns_server": settings.dns,
         "dns_search": settings.dns_search,
         "dns_option": settings.dns_option,
-        "hostadd": texts(&settings.extra_hosts),
+        "hostadd": hosts,
         "use_image_hosts": settings.no_hosts.then_some(true),
         "base_hosts_file": text(&settings.hosts_file),
         "use_image_hostname": settings.no_hostname.then_some(true),

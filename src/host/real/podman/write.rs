@@ -452,6 +452,10 @@ impl EngineWriter for Podman {
         options: &PullOptions,
         advanced: &dyn Fn(usize),
     ) -> Result<()> {
+        if let Some(build) = &options.service.build {
+            let built = self.run_build(reference, build, options).await;
+            return built.map_err(|error| error.during(&format!("build {reference}")));
+        }
         let pull = self.run_pull(reference, options, advanced).await;
         pull.map_err(|error| error.during(&format!("pull {reference}")))
     }
@@ -497,6 +501,10 @@ impl EngineWriter for Podman {
 
     async fn remove_log(&self, path: &Path) -> Result<()> {
         atomic::remove(path)
+    }
+
+    async fn make_source(&self, source: &Path) -> Result<()> {
+        atomic::create_dirs(source, 0o755)
     }
 
     async fn link_source(&self, source: &Path, target: &Path) -> Result<()> {

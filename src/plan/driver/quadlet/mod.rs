@@ -17,6 +17,8 @@ mod removal;
 
 use std::rc::Rc;
 
+use crate::spec::command_line::OneOff;
+
 pub use drift::members_of;
 
 use super::Driver;
@@ -41,6 +43,10 @@ use crate::state::generation::Inventory;
 use crate::state::{HoldReason, Record, State};
 
 impl Driver for Quadlet {
+    fn one_off(&self, _: &Revision) -> Option<OneOff> {
+        self.command.one_off()
+    }
+
     fn probation(&self, _: &Revision, gate: Gate) -> Wait {
         Wait::UnitsOnProbation {
             runners: vec![self.runner.clone()],

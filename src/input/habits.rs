@@ -9,7 +9,7 @@ use crate::spec::definition::Definition;
 use crate::spec::settings::{Findings, Key};
 use crate::spec::step::Step;
 use crate::spec::values::{Restart, Shape};
-use crate::syntax::{Member, NOWHERE, Node, Problem};
+use crate::syntax::{Member, NOWHERE, Node, Problem, Value};
 
 const CONDITIONS: &str = "write `after: [{name: NAME, when: healthy}]` for service_healthy, and \
     `after: [NAME]` for service_started or service_completed_successfully";
@@ -62,9 +62,8 @@ pub fn whole_file(tree: &Node) -> Option<Problem> {
     if let Some(services) = members.iter().find(|member| member.key == "services") {
         return Some(Problem::new(
             services.at,
-            "this is a Compose file, which container-manage does not read",
-            "put the keys of each service in a file of its own, NAME.yml, and move the compose \
-             file out of this directory",
+            "this is a Compose file, among definitions",
+            "give it a directory of its own, and call it compose.yaml or pass its path to `apply`",
         ));
     }
     // Compose's first format had no `services`, and a service is often pasted with its name.
@@ -245,4 +244,90 @@ fn is_interpolated(key: &Key, value: &Node) -> bool {
         return text.starts_with("${") && text.find('}') == Some(text.len() - 1);
     }
     !matches!(key.shape, Shape::Words | Shape::Probe | Shape::ListOrMap) && text.contains("${")
+}
+
+/// Warns of each value that is valid both here and in a Compose file, and means something else here. The meaning
+/// cannot change, since that would replace the containers of whoever has such a file.
+pub fn warn_of_other_meanings(tree: &Node, findings: &mut Findings) {
+    for member in tree.members().unwrap_or_default() {
+        let Some(key) = Key::named(&member.key) else {
+            continue;
+        };
+        let pairs = member
+            .value
+            .members()
+            .filter(|_| key.shape == Shape::ListOrMap)
+            .unwrap_or_default();
+        let mut warn = |at, (message, remedy): (&str, &str)| {
+            findings.warnings.push(Problem::new(at, message, remedy))
+        };
+        for pair in pairs {
+            match pair.value.value {
+                Value::Bool(_) => warn(
+                    pair.at,
+                    (
+                        "this is passed on as True or False, with a capital",
+                        "put the value in quotes, spelled as the program wants it",
+                    ),
+                ),
+                Value::Null => warn(
+                    pair.at,
+                    (
+                        "this is passed on as the word None, and not taken from the environment",
+                        "write the value out, or \"\" for an empty one",
+                    ),
+                ),
+                _ => {}
+            }
+        }
+        match (key.name, member.value.scalar()) {
+            ("command", Some(line)) if line.contains(['"', '\'', '\\']) => {
+                warn(
+                    member.value.at,
+                    (
+                        "this is split at each space, and its quotes and backslashes stay in the arguments",
+                        "write a list of arguments",
+                    ),
+                );
+            }
+            ("entrypoint", Some(line)) if line.trim().contains(' ') && !line.starts_with('[') => {
+                warn(
+                    member.value.at,
+                    (
+                        "this is taken whole as the name of a program",
+                        "write a list of arguments",
+                    ),
+                );
+            }
+            _ => {}
+        }
+        let texts = pairs
+            .iter()
+            .map(|it| &it.value)
+            .chain(member.value.items())
+            .chain(
+                member
+                    .value
+                    .get("test")
+                    .map(Node::items)
+                    .unwrap_or_default(),
+            );
+        if matches!(key.shape, Shape::Words | Shape::Probe | Shape::ListOrMap)
+            && let Some(text) = texts.into_iter().find(|it| has_escaped_dollar(it))
+        {
+            warn(
+                text.at,
+                (
+                    "$$ is passed on as it is written, and not as one $ as by Compose",
+                    "write a single $",
+                ),
+            );
+        }
+    }
+}
+
+/// A bare `$$` is a shell's own process ID.
+fn has_escaped_dollar(node: &Node) -> bool {
+    let mut rests = node.scalar().unwrap_or_default().split("$$").skip(1);
+    rests.any(|rest| rest.starts_with(|c: char| c.is_alphanumeric() || "{(".contains(c)))
 }

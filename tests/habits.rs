@@ -56,7 +56,7 @@ fn a_whole_compose_file_gets_one_error() {
     ] {
         let output = Files::new(&[("stack.yml", text)]).run("validate", &[]);
         output.assert_says(INVALID, "Compose file");
-        output.assert_says(INVALID, "a file of its own");
+        output.assert_says(INVALID, " of its own");
         assert_eq!(output.stdout, "Not valid: 1 error.\n");
     }
 }
@@ -97,12 +97,40 @@ fn a_value_in_the_style_of_compose_names_our_form() {
 }
 
 #[test]
+fn a_value_that_compose_reads_otherwise_warns() {
+    for (keys, meaning) in [
+        ("environment: {SIGNUPS: false}", "True or False"),
+        ("labels: {traefik.enable: true}", "True or False"),
+        ("environment:\n  TOKEN:", "the word None"),
+        ("command: sh -c \"echo a b\"", "split at each space"),
+        ("entrypoint: sh /start.sh", "taken whole"),
+        ("command: [sh, -c, 'echo $$HOME']", "a single $"),
+        ("healthcheck: {test: 'ping $${HOST}'}", "a single $"),
+        ("environment: [HASH=$$2y$$10]", "a single $"),
+    ] {
+        validate_with(keys).assert_says(VALID, meaning);
+    }
+}
+
+#[test]
+fn a_roles_own_file_gets_no_such_warning() {
+    let text = r#"{"image": "a", "command": "sh -c 'a b'", "environment": {"A": true}}"#;
+    let files = Files::new(&[("step_1/web.json", text)]);
+    assert_eq!(files.run("validate", &[]).stderr, "");
+    files
+        .run("validate", &["--flavor", "plain"])
+        .assert_says(VALID, "True or False");
+}
+
+#[test]
 fn what_only_resembles_a_habit_gets_no_warning() {
     for keys in [
         "restart: always\ndepends_on: [db.service, tripleo_db.service, openvswitch, web]",
         "restart: 'no'",
         "command: [sh, -c, 'echo ${HOME}']",
         "environment: {PROMPT: '${USER} at ${HOST}'}",
+        "command: [sh, -c, 'kill $$']",
+        "environment: {SIGNUPS: 'false'}",
         "x-defaults: {image: a}",
     ] {
         assert_eq!(validate_with(keys).stderr, "", "{keys}");
