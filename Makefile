@@ -61,6 +61,8 @@ test: test-programs
 	$(call run-tests,NODE_TESTS=quick)
 
 test-full: test-programs simulate build $(PREVIOUS)/dist $(STACKS_BINARY)
+	packaging/install-tools compose
+	cargo test --locked --test compose_oracle -- --ignored $(if $(CORPUS),,--skip corpus_) $(FILTER)
 	$(call run-tests,NODE_TESTS=full TESTED_BINARY=target/release/container-manage \
 		PREVIOUS_BINARY=$(PREVIOUS)/container-manage STACKS_BINARY=$(STACKS_BINARY))
 
@@ -134,7 +136,7 @@ alerts:
 
 # FILTER=engine picks parts by name. TESTED_BINARY=PATH times another build.
 bench:
-	packaging/install-tools lab
+	packaging/install-tools lab compose
 	cargo bench --locked --bench compare $(AS_ROOT) -- $(FILTER)
 
 dist: build cross
@@ -151,7 +153,7 @@ docs:
 FUZZ_SECONDS ?= 600
 fuzz:
 	command -v cargo-fuzz || cargo install --locked cargo-fuzz
-	for target in literal yaml lines; do \
+	for target in literal yaml lines compose; do \
 		mkdir -p .fuzz/corpus/$$target; \
 		cargo fuzz run --fuzz-dir .fuzz --dev --sanitizer none $$target .fuzz/corpus/$$target \
 			tests/fixtures/definitions-*/ config-examples \
