@@ -28,6 +28,8 @@ pub enum Need {
     Corpus,
     /// A checkout of edpm-ansible's main branch, at the path in `EDPM_ANSIBLE`.
     Edpm,
+    /// docker-compose and podman-compose, among the project's tools.
+    ComposePrograms,
 }
 
 impl Need {
@@ -48,6 +50,11 @@ impl Need {
             Self::UnitTests => node::path_from_env("UNIT_TEST_BINARY")
                 .ok_or("UNIT_TEST_BINARY is not set, as it is by `make test`"),
             Self::Corpus => node::path_from_env("CORPUS").ok_or("CORPUS is not set"),
+            Self::ComposePrograms => Some(
+                PathBuf::from(node::PROJECT).join("target/tools/compose"),
+            )
+            .filter(|it| it.exists())
+            .ok_or("`packaging/install-tools compose` has not run, as it does in `make test-full`"),
             Self::Edpm => node::path_from_env("EDPM_ANSIBLE").ok_or("EDPM_ANSIBLE is not set"),
         }
     }

@@ -8,6 +8,9 @@ mod apart;
 mod boot;
 mod changes;
 mod collection;
+mod compose;
+mod compose_example;
+mod compose_move_in;
 mod contract;
 mod daemon;
 mod dependants;
@@ -71,6 +74,9 @@ pub fn all() -> impl Iterator<Item = &'static Scenario> {
         quadlet_restarts::SCENARIOS,
         quadlet_units::SCENARIOS,
         stack::SCENARIOS,
+        compose::SCENARIOS,
+        compose_example::SCENARIOS,
+        compose_move_in::SCENARIOS,
         rootless::SCENARIOS,
         generations::SCENARIOS,
         rollback_neighbours::SCENARIOS,
@@ -120,6 +126,9 @@ pub fn all() -> impl Iterator<Item = &'static Scenario> {
 pub fn core() -> impl Iterator<Item = &'static Scenario> {
     let subjects = [
         stack::SCENARIOS,
+        compose::SCENARIOS,
+        compose_example::SCENARIOS,
+        compose_move_in::SCENARIOS,
         quadlet::SCENARIOS,
         quadlet_layouts::SCENARIOS,
         quadlet_paths::SCENARIOS,

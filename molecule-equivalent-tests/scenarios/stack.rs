@@ -188,12 +188,12 @@ fn the_tour_in_the_readme_works(node: &Node) {
     let output = node.sh("rm -r stack; /project/molecule-equivalent-tests/lab/tour 2>&1");
     for expected in [
         "Nothing to change",
-        "secret db-password changed",
+        "index.php",
         "ROLLED BACK",
         "unknown directive",
-        "Visit 3",
+        "Visit number 3",
         "3 of 3 services running",
-        "removed      app",
+        "removed      shop-app-1",
     ] {
         assert_contains(&output, expected);
     }

@@ -1,0 +1,272 @@
+//! What the keys of a Compose file mean on a node.
+
+use crate::harness::node::PLAYBOOK;
+use crate::harness::*;
+
+pub const SCENARIOS: &[Scenario] = &[
+    scenario!(a_project_is_deployed_updated_and_taken_back).quick_on(Trixie),
+    scenario!(restart_decides_what_comes_back),
+    scenario!(a_build_comes_first_and_its_image_goes_back),
+    scenario!(replicas_are_replaced_one_at_a_time),
+    scenario!(the_daemon_reads_a_project_as_it_was_applied),
+    scenario!(a_renamed_directory_keeps_its_data),
+    scenario!(dockers_habits_work),
+    scenario!(exec_and_run_pass_on_input_and_exit_code),
+    scenario!(the_module_applies_a_project).root_only(),
+];
+
+/// Writes `shop/compose.yaml`. In it, `*idle` is a service that only stays up.
+pub fn write_project(node: &Node, text: &str) {
+    let idle = "x-idle: &idle {image: 'lab:${TAG:-1}', restart: always, command: [sh, -c, \"trap 'exit 0' TERM; sleep inf & wait\"]}";
+    node.write("shop/compose.yaml", &format!("{idle}\n{text}\n"));
+}
+
+/// Runs a command that must succeed.
+#[track_caller]
+pub fn succeed(node: &Node, arguments: &str) -> Report {
+    let report = node.run(arguments);
+    assert_eq!(report.code, 0, "{:#}", report.json);
+    report
+}
+
+/// The names of the running containers.
+pub fn running(node: &Node) -> String {
+    node.sh("podman ps --format '{{.Names}}' | sort | xargs")
+}
+
+fn a_project_is_deployed_updated_and_taken_back(node: &Node) {
+    write_project(
+        node,
+        "
+services:
+  store: {<<: *idle, image: 'lab:1', volumes: [data:/data]}
+  web:
+    <<: *idle
+    depends_on: [store]
+    env_file: web.env
+    secrets: [token]
+    healthcheck: {test: 'grep good /run/secrets/token', retries: 1, interval: 1s}
+volumes: {data: }
+secrets: {token: {file: token}}",
+    );
+    node.sh("echo 'A=\"CANARY one\"' >shop/web.env; echo good >shop/token");
+    let first = node.run("apply shop --diff").is(
+        0,
+        "shop-store-1:create shop-web-1:create shop_data-volume:create shop_default-network:create",
+    );
+    assert_lacks(&first.json, "CANARY");
+    node.sh("container-manage exec web ping -c1 store || container-manage exec web nslookup store");
+    node.run("apply shop/compose.yaml").is(0, "");
+
+    node.sh("echo A=two >shop/web.env; echo bad >shop/token");
+    node.run("apply shop")
+        .is(1, "shop-web-1:replace:rolled_back");
+    assert_eq!(
+        node.sh("container-manage exec web sh -c 'echo $A; cat /run/secrets/token'"),
+        "CANARY one\ngood"
+    );
+}
+
+fn restart_decides_what_comes_back(node: &Node) {
+    write_project(node, "
+services:
+  always: *idle
+  never: {<<: *idle, restart: 'no'}
+  once: {image: 'lab:1', volumes: [/lab:/lab], command: sh -c 'echo ran >>/lab/once'}
+  retried:
+    <<: *idle
+    restart: on-failure
+    volumes: [/lab:/lab]
+    command: sh -c 'until [ -e /lab/code ]; do sleep 0.1; done; c=$$(cat /lab/code); rm /lab/code; echo $$c >>/lab/exits; exit $$c'
+    stop_grace_period: 0s");
+    succeed(node, "apply shop");
+    node.sh("await test -s once; echo 3 >new; mv new code; await test -s exits; echo 0 >new; mv new code
+             await '[ $(wc -l <exits) = 2 ]'; await '! systemctl is-active container-shop-retried-1'");
+    succeed(node, "status shop");
+    node.start_daemon_on("/lab/shop", "");
+    node.await_pass();
+    assert_eq!(running(node), "shop-always-1 shop-never-1");
+
+    node.reboot();
+    node.sh("await systemctl is-active container-shop-always-1; systemctl is-system-running --wait || true");
+    assert_eq!(running(node), "shop-always-1");
+    assert_eq!(node.sh("cat once"), "ran");
+    succeed(node, "apply shop");
+    assert_eq!(running(node), "shop-always-1 shop-never-1 shop-retried-1");
+}
+
+fn a_build_comes_first_and_its_image_goes_back(node: &Node) {
+    node.never_reuse();
+    write_project(
+        node,
+        "services: {web: {<<: *idle, image: shop/web, build: {context: web, network: host, args: [WORD]}}}",
+    );
+    node.write(
+        "shop/web/Dockerfile",
+        "FROM lab:1\nARG WORD\nCOPY page /\nRUN echo $WORD >>/page\n",
+    );
+    node.sh(
+        "echo one >shop/web/page; echo WORD=word >shop/.env; echo notes >shop/web/.dockerignore",
+    );
+    let page = || node.sh("container-manage exec web cat /page | xargs");
+    succeed(node, "apply shop");
+    assert_eq!(page(), "one word");
+    node.sh("touch shop/web/page shop/web/notes");
+    node.run("apply shop").is(0, "");
+
+    let before = node.identity("shop-web-1");
+    node.sh("rm shop/web/page");
+    let failed = node.run("apply shop");
+    assert_eq!(failed.code, 1);
+    assert_contains(&failed.json, "page");
+    assert_eq!(node.identity("shop-web-1"), before);
+
+    node.sh("echo two >shop/web/page");
+    node.run("apply shop").is(0, "shop-web-1:replace");
+    assert_eq!(page(), "two word");
+    succeed(node, "prune");
+    node.run("rollback").is(0, "shop-web-1:replace");
+    assert_eq!(page(), "one word");
+}
+
+fn replicas_are_replaced_one_at_a_time(node: &Node) {
+    write_project(
+        node,
+        "services: {web: {<<: *idle, scale: '${COUNT:-3}', healthcheck: {test: 'grep 1 /version', retries: 1, interval: 1s}}}",
+    );
+    succeed(node, "apply shop");
+    let others = node.identity("shop-web-2 shop-web-3");
+    node.sh("echo TAG=2 >shop/.env");
+    assert_eq!(node.run("apply shop").code, 1);
+    assert_eq!(node.identity("shop-web-2 shop-web-3"), others);
+    node.sh("echo COUNT=2 >shop/.env");
+    node.run("apply shop").is(0, "shop-web-3:remove");
+    node.run("restart web")
+        .is(0, "shop-web-1:restart shop-web-2:restart");
+}
+
+fn the_daemon_reads_a_project_as_it_was_applied(node: &Node) {
+    write_project(
+        node,
+        "
+services:
+  web: {<<: *idle, environment: {WORD: '${WORD:?}'}}
+  tool: {<<: *idle, profiles: [tools]}
+  spare: {<<: *idle, profiles: [spares]}",
+    );
+    node.sh("WORD=given container-manage apply shop --profile spares; container-manage apply shop --profile tools");
+    assert_contains(&node.run("apply shop --check").is(0, "").json, "WORD");
+    node.start_daemon_on("", "");
+    node.sh("echo TAG=2 >shop/.env");
+    node.sh("for name in web tool; do await \"podman exec shop-$name-1 grep 2 /version\"; done");
+    assert_eq!(node.version_of("shop-spare-1"), "1");
+    assert_eq!(
+        node.sh("podman exec shop-web-1 sh -c 'echo $WORD'"),
+        "given"
+    );
+    node.sh(
+        "echo WORD=written >>shop/.env; await 'podman exec shop-web-1 env | grep WORD=written'",
+    );
+}
+
+fn a_renamed_directory_keeps_its_data(node: &Node) {
+    write_project(
+        node,
+        "services: {store: {<<: *idle, volumes: [data:/data]}}\nvolumes: {data: }",
+    );
+    succeed(node, "apply shop");
+    let before = node.identity("shop-store-1");
+    node.sh("mv shop market");
+    node.run("apply market").is(0, "");
+    assert_eq!(node.identity("shop-store-1"), before);
+    node.sh("echo 'name: other' >>market/compose.yaml");
+    assert_contains(
+        node.attempt("container-manage apply market").stderr,
+        "--project-name shop",
+    );
+    assert_eq!(running(node), "shop-store-1");
+}
+
+fn dockers_habits_work(node: &Node) {
+    write_project(
+        node,
+        "
+services:
+  web:
+    <<: *idle
+    volumes: [./made/here:/data, /var/run/docker.sock:/var/run/docker.sock]
+    extra_hosts: ['host.docker.internal:host-gateway']",
+    );
+    succeed(node, "apply shop --check");
+    node.sh("test ! -e shop/made");
+    succeed(node, "apply shop");
+    node.sh("test -d shop/made/here
+             podman exec shop-web-1 test -S /var/run/docker.sock
+             systemd-run --unit page busybox httpd -f -p 8099 -h /lab/shop
+             await podman exec shop-web-1 wget -T 2 -O - http://host.docker.internal:8099/compose.yaml
+             systemctl stop page");
+
+    // An absent disk must not become an empty directory.
+    node.sh("mv shop/made gone; echo TAG=2 >shop/.env");
+    assert_eq!(node.run("apply shop").code, 1);
+    node.sh("test ! -e shop/made");
+    assert_eq!(node.version_of("shop-web-1"), "1");
+}
+
+fn exec_and_run_pass_on_input_and_exit_code(node: &Node) {
+    write_project(
+        node,
+        "services: {web: {<<: *idle, ports: ['8098:80'], environment: {A: b}, volumes: [data:/data]}}\nvolumes: {data: }",
+    );
+    succeed(node, "apply shop");
+    node.sh("echo row | container-manage exec web sh -c 'cat >/data/row'");
+    assert_eq!(
+        node.sh("echo in | container-manage run web sh -c 'cat - /data/row; echo $A' | xargs"),
+        "in row b"
+    );
+    for verb in ["exec", "run"] {
+        assert_eq!(
+            node.attempt(&format!("container-manage {verb} web sh -c 'exit 7'"))
+                .code,
+            7
+        );
+        assert_contains(
+            node.sh(&format!(
+                "script -qec 'container-manage {verb} web tty' /dev/null"
+            )),
+            "/dev/pts/",
+        );
+    }
+    assert_eq!(
+        node.sh("podman ps --all --format '{{.Names}}'"),
+        "shop-web-1"
+    );
+
+    node.sh("cp -r shop blog; sed -i s/8098/8097/ blog/compose.yaml");
+    succeed(node, "apply blog");
+    assert_contains(
+        node.attempt("container-manage exec web true").stderr,
+        "--dir",
+    );
+    assert_eq!(
+        node.sh("container-manage exec --dir shop web cat /data/row"),
+        "row"
+    );
+}
+
+fn the_module_applies_a_project(node: &Node) {
+    write_project(node, "services: {web: {<<: *idle, profiles: [site]}}");
+    node.write("play.yml", "
+- hosts: all
+  gather_facts: false
+  tasks:
+    - container_manage.podman.container_manage: {config_dir: /lab/shop, profile: [site], project_name: market}
+      environment: {TAG: '2'}
+    - container_manage.podman.container_manage: {config_dir: /lab/shop/compose.yaml}
+      register: again
+      failed_when: again.changed
+    - container_manage.podman.container_manage: {name: web, state: restarted}
+");
+    assert_contains(node.sh(&format!("{PLAYBOOK} ours play.yml")), "changed=2");
+    assert_eq!(node.version_of("market-web-1"), "2");
+}

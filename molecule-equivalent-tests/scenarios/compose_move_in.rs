@@ -1,0 +1,89 @@
+//! Taking a project over from another Compose program.
+
+use super::compose::{running, succeed, write_project};
+use super::compose_example::DOCKER_COMPOSE;
+use crate::harness::*;
+
+pub const SCENARIOS: &[Scenario] = &[
+    scenario!(anonymous_volumes_move_in_too).needs(Need::ComposePrograms),
+    scenario!(the_old_containers_run_again_after_a_kill).needs(Need::ComposePrograms),
+    scenario!(a_volume_that_only_docker_has_is_refused).root_only(),
+];
+
+/// Has docker-compose start a project, with a row in each of its volumes.
+fn start_theirs(node: &Node) {
+    write_project(
+        node,
+        "
+services:
+  store: {<<: *idle, image: 'localhost/lab:1', volumes: [data:/data, /anonymous]}
+  web:
+    <<: *idle
+    image: 'localhost/lab:${TAG:-1}'
+    depends_on: [store]
+    volumes: [/lab:/lab]
+    healthcheck: {test: 'grep 1 /version || ! touch /lab/probed', start_period: 1h, interval: 1s}
+volumes: {data: }",
+    );
+    node.sh(&format!(
+        "systemctl start podman.socket; {DOCKER_COMPOSE} up --detach
+                      podman exec shop-store-1 touch /data/row /anonymous/row"
+    ));
+}
+
+fn assert_has_rows(node: &Node) {
+    node.sh("podman exec shop-store-1 ls /data/row /anonymous/row");
+    assert_eq!(
+        node.sh("podman ps --all --format '{{.Names}}' | sort | xargs"),
+        "shop-store-1 shop-web-1"
+    );
+    assert_eq!(running(node), "shop-store-1 shop-web-1");
+}
+
+fn anonymous_volumes_move_in_too(node: &Node) {
+    start_theirs(node);
+    succeed(node, "apply shop --take-over");
+    assert_has_rows(node);
+    node.run("apply shop").is(0, "");
+}
+
+fn the_old_containers_run_again_after_a_kill(node: &Node) {
+    start_theirs(node);
+    let theirs = node.id_of("shop-store-1");
+    node.sh("echo TAG=2 >shop/.env");
+    let run = node.spawn("apply shop --take-over");
+    node.sh("await test -e probed");
+    run.signal("KILL");
+    node.sh(&format!(
+        "await '[ $(podman ps --no-trunc --quiet --filter name=^shop-store-1$) = {theirs} ]'
+                      await podman exec shop-web-1 grep 1 /version"
+    ));
+    assert_has_rows(node);
+
+    node.sh("rm shop/.env");
+    succeed(node, "apply shop --take-over");
+    assert_has_rows(node);
+}
+
+fn a_volume_that_only_docker_has_is_refused(node: &Node) {
+    node.never_reuse();
+    write_project(
+        node,
+        "services: {store: {<<: *idle, volumes: [data:/data]}}\nvolumes: {data: }",
+    );
+    node.sh("mkdir -p /var/lib/docker/volumes/shop_data/_data; echo row >/var/lib/docker/volumes/shop_data/_data/row");
+    let refused = node.run("apply shop");
+    assert_eq!((refused.code, running(node)), (1, String::new()));
+    // The remedy's commands are between backticks.
+    for command in refused.entry("shop_data-volume")["reason"]
+        .as_str()
+        .unwrap()
+        .split('`')
+        .skip(1)
+        .step_by(2)
+    {
+        node.sh(command);
+    }
+    succeed(node, "apply shop");
+    assert_eq!(node.sh("container-manage exec store cat /data/row"), "row");
+}
