@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::measure::{
-    APPLY, await_steady, controller, median, numbers, podman_version, print_header, seconds,
+    APPLY, await_steady, controller, median, numbers, podman_version, print_header, rounds, seconds,
 };
 use crate::node::{Node, Suite};
 use crate::workload::Entry;
@@ -227,10 +227,6 @@ pub fn quadlet_alone() {
         time_quadlet(&mut results);
     }
     print(&results);
-}
-
-fn rounds() -> usize {
-    std::env::var("RUNS").map_or(3, |runs| runs.parse().unwrap())
 }
 
 /// Times our binary on a fresh node, in turn with what the bare engine takes for the same.

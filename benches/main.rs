@@ -5,6 +5,7 @@
 //! `TESTED_BINARY` times another build, such as an earlier release.
 
 mod bare;
+mod compose;
 mod contest;
 mod footprint;
 mod linear;
@@ -39,7 +40,7 @@ fn main() {
     parts.retain(|argument| !argument.starts_with('-'));
     if parts.is_empty() {
         parts = vec![
-            "role", "scale", "files", "linear", "daemon", "healing", "sockets",
+            "role", "compose", "scale", "files", "linear", "daemon", "healing", "sockets",
         ];
     }
     for part in parts {
@@ -47,6 +48,7 @@ fn main() {
             "engine" => contest::without_roles(),
             "role" => contest::with_roles(),
             "quadlet" => contest::quadlet_alone(),
+            "compose" => compose::run(),
             "scale" => footprint::scale(),
             "files" => footprint::files(),
             "linear" => linear::run(),
@@ -55,7 +57,7 @@ fn main() {
             "sockets" => sockets::run(),
             _ => {
                 eprintln!(
-                    "`{part}` is not one of engine, role, quadlet, scale, files, linear, daemon, healing and sockets."
+                    "`{part}` is not one of engine, role, quadlet, compose, scale, files, linear, daemon, healing and sockets."
                 );
                 std::process::exit(2);
             }

@@ -62,3 +62,8 @@ pub fn print_header(columns: &[&str]) {
     println!("\n| {} |", columns.join(" | "));
     println!("|{}", "---|".repeat(columns.len()));
 }
+
+/// How many fresh nodes each contestant gets.
+pub fn rounds() -> usize {
+    std::env::var("RUNS").map_or(3, |runs| runs.parse().unwrap())
+}
