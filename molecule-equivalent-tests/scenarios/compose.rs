@@ -10,6 +10,12 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(replicas_are_replaced_one_at_a_time),
     scenario!(the_daemon_reads_a_project_as_it_was_applied),
     scenario!(a_renamed_directory_keeps_its_data),
+    scenario!(an_old_version_follows_its_mounts_to_their_new_paths),
+    scenario!(a_new_container_name_keeps_the_anonymous_volumes),
+    scenario!(a_build_follows_its_bases),
+    scenario!(a_stop_outlasts_a_boot_if_the_file_says_so),
+    scenario!(run_has_the_secrets_and_takes_any_profile),
+    scenario!(a_gpu_is_a_cdi_device).root_only(),
     scenario!(dockers_habits_work),
     scenario!(exec_and_run_pass_on_input_and_exit_code),
     scenario!(the_module_applies_a_project).root_only(),
@@ -185,6 +191,117 @@ fn a_renamed_directory_keeps_its_data(node: &Node) {
         "--project-name shop",
     );
     assert_eq!(running(node), "shop-store-1");
+}
+
+fn an_old_version_follows_its_mounts_to_their_new_paths(node: &Node) {
+    write_project(
+        node,
+        "services: {store: {<<: *idle, volumes: [./data:/data, ./old.conf:/conf:ro], healthcheck: {test: 'grep 1 /version', retries: 1, interval: 1s}}}",
+    );
+    node.sh("echo old >shop/old.conf");
+    succeed(node, "apply shop");
+    node.sh("echo row >shop/data/row; mv shop market; cd market
+             rm old.conf; echo new >new.conf; sed -i s/old.conf/new.conf/ compose.yaml; echo TAG=2 >.env");
+    let contents = || node.sh("container-manage exec store cat /data/row /conf | xargs");
+    node.run("apply market")
+        .is(1, "shop-store-1:replace:rolled_back");
+    assert_eq!(contents(), "row old");
+
+    node.sh("rm market/.env");
+    node.run("apply market").is(0, "shop-store-1:replace");
+    assert_eq!(contents(), "row new");
+    node.run("rollback").is(0, "shop-store-1:replace");
+    assert_eq!(contents(), "row old");
+    node.sh("test ! -e shop; test ! -L market/old.conf");
+}
+
+fn a_new_container_name_keeps_the_anonymous_volumes(node: &Node) {
+    write_project(
+        node,
+        "services: {store: {<<: *idle, container_name: '${CALLED:-}', volumes: [/data]}}",
+    );
+    succeed(node, "apply shop");
+    node.sh("container-manage exec store touch /data/row; echo CALLED=market >shop/.env");
+    assert_lacks(&succeed(node, "apply shop").json, "volume rm");
+    node.sh("podman exec market test -e /data/row");
+    succeed(node, "rollback");
+    node.sh("podman exec shop-store-1 test -e /data/row");
+}
+
+fn a_build_follows_its_bases(node: &Node) {
+    node.never_reuse();
+    write_project(node, "
+services:
+  base: {<<: *idle, image: team/base, build: {context: empty, dockerfile_inline: \"FROM localhost/outer\\nENV A=1\"}}
+  app: {<<: *idle, image: app, build: {context: empty, dockerfile_inline: \"FROM team/base\\nCOPY --from=more page /\", additional_contexts: {more: more}}}");
+    node.sh("mkdir shop/empty shop/more; echo one >shop/more/page; podman tag localhost/lab:1 localhost/outer");
+    succeed(node, "apply shop");
+    assert_eq!(
+        node.sh("container-manage exec app sh -c 'echo $A; cat /page /version' | xargs"),
+        "1 one 1"
+    );
+    node.run("apply shop --pull newer").is(0, "");
+
+    node.sh("podman tag localhost/lab:2 localhost/outer");
+    succeed(node, "apply shop --pull newer");
+    assert_eq!(
+        [
+            node.version_of("shop-base-1"),
+            node.version_of("shop-app-1")
+        ],
+        ["2", "2"]
+    );
+    succeed(node, "rollback");
+    assert_eq!(node.version_of("shop-app-1"), "1");
+}
+
+fn a_stop_outlasts_a_boot_if_the_file_says_so(node: &Node) {
+    write_project(
+        node,
+        "services: {always: *idle, one: {<<: *idle, restart: unless-stopped}, two: {<<: *idle, restart: unless-stopped}}",
+    );
+    succeed(node, "apply shop");
+    succeed(node, "stop --dir shop");
+    succeed(node, "start two");
+    node.reboot();
+    node.sh("await systemctl is-active container-shop-always-1; await systemctl is-active container-shop-two-1");
+    node.start_daemon_on("", "");
+    node.await_pass();
+    assert_eq!(running(node), "shop-always-1 shop-two-1");
+    succeed(node, "apply shop");
+    node.sh("systemctl is-enabled container-shop-one-1; systemctl is-active container-shop-one-1");
+}
+
+fn run_has_the_secrets_and_takes_any_profile(node: &Node) {
+    write_project(node, "
+services:
+  web: {<<: *idle, user: nobody, secrets: [token]}
+  tool: {image: 'localhost/lab:2', profiles: [tools], secrets: [token], command: cat /run/secrets/token}
+secrets: {token: {file: token}}");
+    node.sh("echo CANARY >shop/token");
+    succeed(node, "apply shop");
+    assert_eq!(
+        node.sh("container-manage run --rm -it web cat /run/secrets/token"),
+        "CANARY"
+    );
+    assert_eq!(node.sh("container-manage run tool"), "CANARY");
+    node.sh("test -z \"$(find $RUN -maxdepth 1 -name '.tmp*')\"");
+}
+
+fn a_gpu_is_a_cdi_device(node: &Node) {
+    node.never_reuse();
+    write_project(
+        node,
+        "services: {model: {<<: *idle, deploy: {resources: {reservations: {devices: [{driver: nvidia, capabilities: [gpu]}]}}}}}",
+    );
+    let devices = json!([{"name": "all", "containerEdits": {"env": ["GPU=there"]}}]);
+    node.write(
+        "gpu.json",
+        &json!({"cdiVersion": "0.5.0", "kind": "nvidia.com/gpu", "devices": devices}).to_string(),
+    );
+    node.sh("mkdir -p /etc/cdi; mv gpu.json /etc/cdi");
+    succeed(node, "apply shop");
+    node.sh("container-manage exec model grep GPU=there /proc/1/environ");
 }
 
 fn dockers_habits_work(node: &Node) {

@@ -1,12 +1,15 @@
 //! Taking a project over from another Compose program.
 
 use super::compose::{running, succeed, write_project};
-use super::compose_example::DOCKER_COMPOSE;
+use super::compose_example::{DOCKER_COMPOSE, PODMAN_COMPOSE};
 use crate::harness::*;
 
 pub const SCENARIOS: &[Scenario] = &[
     scenario!(anonymous_volumes_move_in_too).needs(Need::ComposePrograms),
     scenario!(the_old_containers_run_again_after_a_kill).needs(Need::ComposePrograms),
+    scenario!(the_old_containers_run_again_after_a_crash).needs(Need::ComposePrograms),
+    scenario!(podman_composes_anonymous_volumes_move_in_too).needs(Need::ComposePrograms),
+    scenario!(nothing_starts_beside_an_old_container_on_its_data).needs(Need::ComposePrograms),
     scenario!(a_volume_that_only_docker_has_is_refused).root_only(),
 ];
 
@@ -63,6 +66,50 @@ fn the_old_containers_run_again_after_a_kill(node: &Node) {
     node.sh("rm shop/.env");
     succeed(node, "apply shop --take-over");
     assert_has_rows(node);
+}
+
+fn the_old_containers_run_again_after_a_crash(node: &Node) {
+    start_theirs(node);
+    let theirs = node.sh("podman ps --quiet | sort | xargs");
+    node.sh("echo TAG=2 >shop/.env");
+    let _run = node.spawn("apply shop --take-over");
+    node.sh("await test -e probed");
+    node.crash();
+    node.sh(&format!("await '[ \"$(podman ps --quiet | sort | xargs)\" = \"{theirs}\" ]'
+                      await test ! -e $UNITS/cm-boot-guard.service; test -z \"$(find $UNITS -name '*shop*')\""));
+    assert_has_rows(node);
+}
+
+fn podman_composes_anonymous_volumes_move_in_too(node: &Node) {
+    write_project(
+        node,
+        "services: {store: {<<: *idle, image: 'localhost/lab:${TAG:-1}', volumes: [/data]}}",
+    );
+    for (project, last) in [("running", "ps"), ("ended", "down")] {
+        node.sh(&format!("export COMPOSE_PROJECT_NAME={project}; rm -f shop/.env
+                          {PODMAN_COMPOSE} up --detach >log 2>&1; podman exec {project}_store_1 touch /data/row
+                          {PODMAN_COMPOSE} {last} >log 2>&1
+                          container-manage apply shop --take-over; podman exec {project}-store-1 ls /data/row
+                          echo TAG=2 >shop/.env; container-manage apply shop; podman exec {project}-store-1 ls /data/row"));
+    }
+}
+
+fn nothing_starts_beside_an_old_container_on_its_data(node: &Node) {
+    write_project(
+        node,
+        "services: {store: {<<: *idle, image: 'localhost/lab:1', volumes: [./data:/data]}}",
+    );
+    node.sh(&format!("systemctl start podman.socket; {DOCKER_COMPOSE} --project-name live up --detach; sed -i s/store/renamed/ shop/compose.yaml"));
+    for (flags, remedy) in [
+        ("", "--project-name live"),
+        ("--project-name live", "stop it first"),
+    ] {
+        assert_contains(
+            &node.run(&format!("apply shop --take-over {flags}")).json,
+            remedy,
+        );
+        assert_eq!(running(node), "live-store-1");
+    }
 }
 
 fn a_volume_that_only_docker_has_is_refused(node: &Node) {

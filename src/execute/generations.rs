@@ -93,6 +93,7 @@ impl<'a> Recorder<'a> {
             reason: reason.to_owned(),
             names,
             renames,
+            moving_in: BTreeSet::new(),
         });
         if let Err(error) = archive.set_under_way(under_way) {
             tracing::debug!("{error}");

@@ -12,12 +12,12 @@ use super::generations::{Recorder, is_tidying, note_setback};
 use super::live::{Live, has_decided_trial};
 use super::performer::Performer;
 use super::rehearsal::Rehearsal;
+use super::rollback::move_in;
 use super::run::Run;
 use super::{alerts, keeping, recover, rollback, step};
 use crate::host::store::Lock;
 use crate::host::{Host, Result};
 use crate::observe::Snapshot;
-use crate::observe::projects;
 use crate::plan::rollback::{behind_rotations, is_rotated, splits};
 use crate::plan::{Plan, Reason};
 use crate::spec::options::Options;
@@ -68,7 +68,7 @@ pub fn is_undo_owed(host: &Host, snapshot: &Snapshot) -> bool {
             && before_killed_run(host, snapshot).is_some())
 }
 
-/// Takes back the pods and the take-overs that a killed run of these steps has left half done.
+/// Takes back the pods that a killed run of these steps has left half done.
 pub async fn undo_killed_run(
     host: &Host,
     steps: &[Step],
@@ -79,7 +79,7 @@ pub async fn undo_killed_run(
     let context = Context::new(caller.clone(), snapshot);
     let live = Live::new(&context, host, &Options::default());
     rollback::undo_remains(host, &Run::new(&context, &live, steps), origin).await?;
-    rollback::settle_move_ins(host, &context, origin, &|_| false).await?;
+
     live.dismiss_guard().await;
     Ok(context.take_events())
 }
@@ -167,8 +167,7 @@ pub async fn apply_after(
         }
         is_ready = live.take_staged_images(!is_requested).await;
     }
-    let moves_in = is_ready && !projects::taken_over(steps, &context.snapshot()).is_empty();
-    if moves_in && let Err(error) = live.set_forerunners_aside(steps).await {
+    if is_ready && let Err(error) = Box::pin(move_in::begin(host, &context, &live, steps)).await {
         run.fail(error.message);
         is_ready = false;
     }
@@ -216,19 +215,18 @@ pub async fn apply_after(
         is_cut_short = caller.interrupt.is_requested()
             && !(is_undone && behind_rotations(origin, &context.snapshot()).is_empty());
     }
-    if let Some(origin) = origin.filter(|_| moves_in) {
-        let has_come_up =
-            |project: &str| !has_failed && steps.iter().any(|it| it.config_id == project);
-        if let Err(error) = Box::pin(rollback::settle_move_ins(
+    if let Some(recorder) = &recorder
+        && let Err(error) = Box::pin(move_in::settle(
             host,
             &context,
-            origin,
-            &has_come_up,
+            &recorder.origin,
+            !has_failed,
         ))
         .await
-        {
-            context.error(error.message);
-        }
+    {
+        context.error(error.message);
+        // It stays on record as under way, for the next run or boot.
+        is_cut_short = true;
     }
     let mut is_settled = true;
     if let Some(recorder) = recorder.as_ref().filter(|_| is_atomic && has_failed) {

@@ -96,6 +96,8 @@ pub struct Labels {
     pub may_end: bool,
     /// The place of a stranger in the project of another Compose program.
     pub replica: Option<Replica>,
+    /// The directory from which that program has read its project.
+    pub project_dir: Option<String>,
 }
 
 /// Which container of which service of which project one is.
@@ -147,6 +149,7 @@ impl Labels {
             return Self {
                 managed_by,
                 replica: Replica::of(&labels),
+                project_dir: labels.remove(compose::label::WORKING_DIR),
                 // podman-compose names its unit on every container, whether or not there is one.
                 unit: labels
                     .remove(UNIT_LABEL)
@@ -187,6 +190,7 @@ impl Labels {
             has_stored_inputs: labels.contains_key(label::STORED_INPUTS),
             may_end: labels.contains_key(label::MAY_END),
             replica: None,
+            project_dir: None,
             unit: None,
         }
     }

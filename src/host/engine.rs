@@ -231,6 +231,8 @@ pub struct Details {
     pub anonymous_volumes: Volumes,
     /// The named volumes that it may write to.
     pub written_volumes: Vec<String>,
+    /// The same for paths of the host.
+    pub written_paths: Vec<String>,
     /// Its addresses, while it runs.
     pub addresses: Addresses,
     /// The node's ports that lead to it.
@@ -271,6 +273,8 @@ pub struct PullOptions {
     pub tls_verify: Option<bool>,
     /// What a Compose file says of the image, such as how to build it.
     pub service: Rc<Service>,
+    /// Whether an image that the node has is built again, from newer bases.
+    pub is_refresh: bool,
 }
 
 impl From<&Definition> for PullOptions {
@@ -278,6 +282,7 @@ impl From<&Definition> for PullOptions {
         let settings = &definition.settings;
         Self {
             service: definition.service.clone().unwrap_or_default(),
+            is_refresh: false,
             authfile: settings
                 .authfile
                 .as_ref()

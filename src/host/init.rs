@@ -119,6 +119,9 @@ pub trait InitWriter {
     /// Has the unit start at boot.
     async fn enable(&self, unit: &str) -> Result<()>;
 
+    /// Undoes that.
+    async fn disable(&self, unit: &str) -> Result<()>;
+
     /// Starts any unit, after forgetting its failure and its count of restarts.
     async fn start(&self, unit: &str) -> Result<()>;
 
@@ -216,6 +219,9 @@ pub trait InitWriter {
 
     /// Ends that process.
     async fn dismiss_guard(&self) -> Result<()>;
+
+    /// Has each boot start such a process, or ends that.
+    async fn guard_boot(&self, is_on: bool) -> Result<()>;
 
     /// Reads the unit files again, if `needs_reload`.
     async fn reload(&self) -> Result<()>;

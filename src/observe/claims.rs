@@ -148,8 +148,8 @@ pub struct Claims {
     takes_stranded: bool,
     /// The run's own services that give their places to others.
     pub renames: Vec<Rename>,
-    /// See [`projects::rival_units`].
-    pub rival_units: BTreeMap<String, String>,
+    /// See [`projects::rivals`].
+    pub rivals: BTreeMap<String, projects::Rival>,
     /// See [`projects::docker_volumes`].
     pub docker_volumes: BTreeMap<String, String>,
 }
@@ -244,7 +244,7 @@ pub async fn observe(host: &Host, steps: &[Step], snapshot: &Snapshot) -> Result
     claims
         .renames
         .extend(projects::successions(steps, snapshot));
-    claims.rival_units = projects::rival_units(host, steps, snapshot).await?;
+    claims.rivals = projects::rivals(host, steps, snapshot).await?;
     claims.docker_volumes = projects::docker_volumes(host, steps, snapshot);
     let steps = Vec::from_iter(steps.iter().filter(|step| step.keeps_apart()));
     for record in state.records.values().flat_map(BTreeMap::values) {

@@ -1,5 +1,6 @@
 //! What a container needs of the node, and would not find.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::Snapshot;
@@ -7,7 +8,8 @@ use crate::host::{Host, Result};
 use crate::spec::definition::Definition;
 use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::revision::Revision;
-use crate::state::State;
+use crate::spec::values::Mount;
+use crate::state::{State, Transaction};
 
 /// A message for each host path that a container needs and that does not exist.
 pub fn missing_paths(host: &Host, definition: &Definition) -> Vec<String> {
@@ -21,15 +23,46 @@ pub fn paths_to_make(host: &Host, definition: &Definition) -> Vec<String> {
     paths
 }
 
-/// The same for a revision that is restored, and so needs nothing of which there is a stored copy.
+/// The same for a revision that is restored, and so needs nothing that has a stored copy or has moved.
 pub fn missing_paths_to_restore(host: &Host, revision: &Revision, state: &State) -> Vec<String> {
     let mut stored = revision.config_inputs();
     stored.retain(|(_, digest)| state.stored_inputs.contains(*digest));
-    missing_paths_but(
-        host,
-        &revision.definition,
-        &Vec::from_iter(stored.into_iter().map(|(path, _)| path)),
-    )
+    let moved = moved_sources(host, revision, state);
+    let spared = stored
+        .into_iter()
+        .map(|(path, _)| path)
+        .chain(moved.keys().map(String::as_str));
+    missing_paths_but(host, &revision.definition, &Vec::from_iter(spared))
+}
+
+/// The bind sources of a Compose service's earlier version that are gone, each with what the later version mounts
+/// in its place. A project's paths are relative, so all of them change when its directory is renamed.
+pub fn moved_sources(host: &Host, earlier: &Revision, state: &State) -> BTreeMap<String, String> {
+    let exists = |path: &&str| host.files.exists(Path::new(path));
+    let tried = state
+        .transaction_of(earlier.name())
+        .into_iter()
+        .flat_map(Transaction::services);
+    let applied = state
+        .record(&earlier.config_id, earlier.name())
+        .map(|it| &it.revision);
+    let later = tried
+        .chain(applied)
+        .filter(|it| it.name() == earlier.name() && it.definition.service.is_some());
+    let later = Vec::from_iter(later.flat_map(|it| it.definition.settings.all_mounts()));
+    let mut moved = BTreeMap::new();
+    for mount in earlier.definition.settings.all_mounts() {
+        let mut successors = later
+            .iter()
+            .filter(|it| it.destination == mount.destination)
+            .filter_map(Mount::host_path);
+        if let Some(lost) = mount.host_path().filter(|it| !exists(it))
+            && let Some(now) = successors.find(exists)
+        {
+            moved.insert(lost.to_owned(), now.to_owned());
+        }
+    }
+    moved
 }
 
 /// The same, but for what is at or below these paths.

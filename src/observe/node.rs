@@ -9,6 +9,7 @@ use chrono::{DateTime, TimeDelta, Utc};
 use futures_util::future::try_join_all;
 
 use super::inputs::Reader;
+use super::projects;
 use super::snapshot::Snapshot;
 use super::{claims, quadlet};
 use crate::compat::flavor::{FLAVORS, is_container_unit};
@@ -41,6 +42,9 @@ pub async fn observe(host: &Host, steps: &[Step]) -> Result<Snapshot> {
     )?;
     listing.replace_in(&mut snapshot);
     snapshot.images = images;
+    snapshot
+        .former_volumes
+        .extend(projects::renamed_volumes(steps, &snapshot.state));
     snapshot.podman = Some(host.engine.version().await?);
     snapshot.allowance = host.init.allowance().await?;
     snapshot.stranded_data = quadlet::stranded_data(host, steps, &snapshot.state);

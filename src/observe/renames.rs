@@ -1,6 +1,7 @@
 //! Tells a service whose file was renamed from one that was removed while another was added.
 
 use super::claims::{Claim, claims_of};
+use super::projects::is_same_replica;
 use crate::spec::definition::Definition;
 use crate::spec::entry_id::EntryId;
 use crate::spec::names::split_tag;
@@ -112,6 +113,9 @@ impl<'a> Succession<'a> {
     /// The services that take one of its ports, its data, its guests or its place in a pod, or else the new one with its image that
     /// is most like it.
     fn heirs(&self, old: &Definition, guests: &[&Definition]) -> Vec<&'a Definition> {
+        if let Some(same) = self.services().find(|it| is_same_replica(it, old)) {
+            return vec![same];
+        }
         let pod = old.footprint().joined_pod();
         // A directory that a third service goes on writing is as weak a sign as an image.
         let is_common = |claim: &Claim| {

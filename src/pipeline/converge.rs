@@ -61,15 +61,19 @@ pub(super) async fn finish_killed_run(
             .map(|applied| healing::step(applied, state, is_owed)),
     );
     let mut events = Box::pin(execute::apply_after(host, &steps, snapshot, caller, origin)).await;
+    events.extend(Box::pin(rollback::move_in::undo_killed(host, caller)).await?);
     events.extend(Box::pin(rollback::judge_killed_renames(host, caller)).await?);
     Ok(events)
 }
 
-/// Does that first if the run was killed in a rename. Its guard may be waiting behind this run, which is about to
+/// Does that first if the run was killed in a rename or a take-over. Its guard may be waiting behind this run, which is about to
 /// record the node without the old service.
 pub(super) async fn finish_killed_renames(host: &Host, caller: &Caller<'_>) -> Result<Vec<Event>> {
     let archive = Archive(host.store.as_ref());
-    if archive.under_way().is_none_or(|it| it.renames.is_empty()) {
+    if archive
+        .under_way()
+        .is_none_or(|it| it.renames.is_empty() && it.moving_in.is_empty())
+    {
         return Ok(Vec::new());
     }
     let snapshot = observe(host, &[], &caller.interrupt).await?;

@@ -75,15 +75,12 @@ async fn recover(
         })
     });
     let wanted = Vec::from_iter(loaded.filter(Loaded::is_valid).flat_map(|it| it.steps));
-    let has_forerunners = snapshot
-        .containers
-        .values()
-        .any(|it| it.labels.replica.is_some());
     let mut events = converge::finish_killed_run(host, snapshot, caller, origin).await?;
-    if !wanted.is_empty() || has_forerunners {
+    if let Some(origin) = origin.filter(|_| !wanted.is_empty()) {
         let snapshot = converge::observe_partly(host, &[], &caller.interrupt).await?;
-        let found = origin.map(|it| it.inventory.clone()).unwrap_or_default();
-        events.extend(execute::undo_killed_run(host, &wanted, snapshot, caller, &found).await?);
+        events.extend(
+            execute::undo_killed_run(host, &wanted, snapshot, caller, &origin.inventory).await?,
+        );
     }
     Ok(events)
 }

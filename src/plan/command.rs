@@ -61,12 +61,15 @@ impl Command {
             Ok(installation) => installation,
             Err(plan) => return *plan,
         };
-        let plan = match self.verb {
+        let mut plan = match self.verb {
             Verb::Start | Verb::Restart => self.start(target, &installation, snapshot),
             Verb::Stop { persists } => self.stop(&installation, persists, snapshot),
             Verb::Remove => self.remove(target, &installation, snapshot),
             Verb::Reconnect => self.reconnect(&installation),
         };
+        if let Some(switch) = self.switch_at_boot(&installation, snapshot) {
+            plan.begin_with(switch);
+        }
         self.with_hold(target, plan, snapshot)
     }
 
@@ -244,6 +247,26 @@ impl Command {
             }
         }
         operations
+    }
+
+    /// Has the next boot leave a service as this command does, if its file asks for that. An `apply` enables it again.
+    fn switch_at_boot(
+        &self,
+        found: &Installation<'_>,
+        snapshot: &Snapshot,
+    ) -> Option<UnitOperation> {
+        let service = snapshot
+            .state
+            .service(found.name)?
+            .definition()
+            .service
+            .as_ref()?;
+        let unit = found.unit.clone().filter(|_| service.stays_stopped)?;
+        match (self.verb, snapshot.unit(&unit).enabled) {
+            (Verb::Stop { .. }, true) => Some(UnitOperation::Disable(unit)),
+            (Verb::Start | Verb::Restart, false) => Some(UnitOperation::Enable(unit)),
+            _ => None,
+        }
     }
 
     fn stop(&self, found: &Installation<'_>, persists: bool, snapshot: &Snapshot) -> Plan {

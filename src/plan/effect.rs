@@ -61,6 +61,7 @@ pub fn of_unit(operation: &UnitOperation, snapshot: &mut Snapshot) {
             }
         }
         UnitOperation::DiscardSaved(unit) => unit_mut(unit, snapshot).saved_copy = None,
+        UnitOperation::Disable(unit) => unit_mut(unit, snapshot).enabled = false,
         UnitOperation::Enable(unit) => unit_mut(unit, snapshot).enabled = true,
         UnitOperation::Start(unit)
         | UnitOperation::StartDependant(unit)

@@ -177,6 +177,7 @@ pub enum UnitOperation {
     Restore(String),
     DiscardSaved(String),
     Enable(String),
+    Disable(String),
     /// Starts a service's own unit.
     Start(String),
     /// Starts any unit that stopped with another. If it fails, the run does, and the entry does

@@ -256,7 +256,11 @@ pub fn plan(name: &str, step: &Step, snapshot: &Snapshot) -> Plan {
     }
     let volumes = record.and_then(|record| record.volumes.as_ref());
     for (place, volume) in volumes.into_iter().flatten() {
-        if plan.summary.is_change {
+        let is_inherited = snapshot
+            .former_volumes
+            .values()
+            .any(|it| it.get(place) == Some(volume));
+        if plan.summary.is_change && !is_inherited {
             plan.warnings.push(format!(
                 "the volume that {name} had at {place} is kept, and returns with its file: \
                  `podman volume rm {volume}` deletes it"

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use crate::host::container::{ContainerState, short_id};
 use crate::observe::Address;
 use crate::observe::claims::Claim;
+use crate::observe::projects::Rival;
 use crate::spec::realm::Realm;
 use crate::spec::resource::ResourceId;
 use crate::state::HoldReason;
@@ -240,10 +241,8 @@ pub enum Reason {
         to_string = "another Compose program has made {0} for this service: pass --take-over to replace it, with its data"
     )]
     RunByCompose(String),
-    #[strum(
-        to_string = "{0} would start the project a second time, on the same data: disable and stop that unit first"
-    )]
-    RivalUnit(String),
+    #[strum(to_string = "{0}")]
+    Rival(Rival),
     #[strum(to_string = "it needs the variable {0}: set that in .env, or in the environment")]
     UnsetVariable(String),
     #[strum(

@@ -144,6 +144,7 @@ fn of_unit(operation: &UnitOperation, realm: &Realm) -> Vec<String> {
                 reload,
             ]
         }
+        UnitOperation::Disable(unit) => vec![systemctl("disable", unit, realm)],
         UnitOperation::Enable(unit) => vec![systemctl("enable", unit, realm)],
         UnitOperation::Start(unit)
         | UnitOperation::StartDependant(unit)

@@ -233,7 +233,7 @@ impl<'a> Blueprint<'a> {
     }
 }
 
-/// These mounts, with the stored copies in place of what has changed.
+/// These mounts, with the stored copies in place of what has changed, and new paths in place of what has moved.
 pub fn with_stored_inputs(
     mut mounts: Vec<Mount>,
     copies: &BTreeMap<PathBuf, PathBuf>,
@@ -245,8 +245,9 @@ pub fn with_stored_inputs(
     };
     for (path, copy) in copies {
         let mut inner = Vec::new();
-        for mount in mounts.iter_mut().filter(|mount| mount.is_read_only()) {
-            let Some(source) = mount.host_path().map(PathBuf::from) else {
+        for mount in &mut mounts {
+            let source = mount.host_path().map(PathBuf::from);
+            let Some(source) = source.filter(|it| mount.is_read_only() || it == path) else {
                 continue;
             };
             if let Ok(rest) = source.strip_prefix(path) {

@@ -1,9 +1,12 @@
 //! The `podman` commands that would do what the API calls do. Only `run` and a build run one; the others are printed.
 
-use super::copies::deliveries;
+use std::path::{Path, PathBuf};
+
 use super::copies::file_deliveries;
+use super::copies::{Delivery, deliveries};
 use super::resource::{Resource, ResourceKind};
 use super::revision::{Revision, Variables};
+use super::values::Sensitive;
 use super::values::{Attachment, Network};
 use super::values::{Pairs, Setting};
 use crate::compat::config_hash::EdpmRelease;
@@ -236,10 +239,17 @@ pub fn one_off(revision: &Revision) -> Option<OneOff> {
     if !names.is_empty() {
         settings.net = vec![Network::Named(names, Attachment::default())];
     }
-    settings.secrets = deliveries(revision)
-        .into_iter()
-        .map(|it| it.secret.with_its_source())
-        .collect();
+    // The copies that a container is made with are a run's own, and are gone by now.
+    let (mut variables, mut files) = (revision.environment(), Vec::new());
+    settings.secrets.clear();
+    for Delivery { secret, content } in deliveries(revision) {
+        let target = secret.target.clone().unwrap_or(secret.source.clone());
+        match content {
+            None => settings.secrets.push(secret),
+            Some(value) if secret.as_environment => drop(variables.insert(target, value.text())),
+            Some(value) => files.push((Path::new("/run/secrets").join(target), value)),
+        }
+    }
     let command = std::mem::take(&mut settings.command.0);
     let own = "environment env_file ports publish_all network_aliases ip mac_address labels tty interactive remove";
     let mut words = flags(settings, Secrets::Shown, |key| {
@@ -247,7 +257,7 @@ pub fn one_off(revision: &Revision) -> Option<OneOff> {
             && !key.name.starts_with("health")
             && !own.split(' ').any(|it| it == key.name)
     });
-    let (variables, environment) = by_environment("--env", &revision.environment());
+    let (variables, environment) = by_environment("--env", &variables);
     words.extend(variables);
     let image = Some(revision.image_id.as_str())
         .filter(|it| !it.is_empty())
@@ -257,6 +267,7 @@ pub fn one_off(revision: &Revision) -> Option<OneOff> {
         image: image.to_owned(),
         command,
         environment,
+        files,
     })
 }
 
@@ -290,4 +301,6 @@ pub struct OneOff {
     pub command: Vec<String>,
     /// The values of the variables that the flags only name.
     pub environment: Variables,
+    /// What is to be mounted at each of these places.
+    pub files: Vec<(PathBuf, Sensitive)>,
 }

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::fingerprint::sha256;
+
 /// The names of a project's main file, in Compose's order of preference.
 pub const FILE_NAMES: [&str; 4] = [
     "compose.yaml",
@@ -33,6 +35,8 @@ pub mod label {
 pub struct Service {
     pub name: String,
     pub restart: RestartPolicy,
+    /// Whether a stop lasts through a boot, as `unless-stopped` asks.
+    pub stays_stopped: bool,
     pub build: Option<Build>,
     /// The image to run in place of Docker Hub's, if the node has it.
     pub local_image: Option<String>,
@@ -74,8 +78,12 @@ pub struct Build {
     pub arguments: BTreeMap<String, String>,
     /// Other flags of `podman build`.
     pub flags: Vec<String>,
-    /// The images that the Dockerfile calls by short names, which mean Docker Hub.
-    pub short_bases: Vec<String>,
+    /// The images that the Dockerfile names, as it names them, but for those that the project builds.
+    pub bases: Vec<String>,
+    /// Whether each build pulls those again.
+    pub pulls_bases: bool,
+    /// The project's own images that must be built first, in order.
+    pub prerequisites: Vec<(String, Build)>,
 }
 
 /// What says how a project is read. A stack stores it, so that a later run reads the same project.
@@ -119,4 +127,9 @@ pub fn on_docker_hub(image: &str) -> String {
         (true, true) => format!("docker.io/{image}"),
         (true, false) => format!("docker.io/library/{image}"),
     }
+}
+
+/// podman-compose gives an anonymous volume a name: the project's, the service's, and this for its place.
+pub fn volume_suffix(destination: &str) -> String {
+    format!("_{}", sha256(destination))
 }

@@ -151,6 +151,9 @@ pub struct UnderWay {
     pub names: BTreeSet<String>,
     /// Those of its changes that have no transaction to take them back, until they are judged.
     pub renames: Vec<Rename>,
+    /// The projects that it is taking over from another Compose program.
+    #[serde(default)]
+    pub moving_in: BTreeSet<String>,
 }
 
 impl UnderWay {

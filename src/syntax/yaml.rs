@@ -1,10 +1,10 @@
 //! Builds a located tree from YAML events, within fixed limits.
 
-use super::loose_indents::{self, Indents};
 use std::collections::{HashMap, HashSet};
 
 use saphyr_parser::{Event, Marker, Parser, ScalarStyle, ScanError, StrInput, Tag};
 
+use super::loose_indents::{self, Indents};
 use super::problem::{MAX_DEPTH, Problem};
 use super::python;
 use super::tree::{Member, Node, Value};

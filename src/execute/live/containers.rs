@@ -7,6 +7,7 @@ use super::session::Session;
 use crate::execute::failure::Failure;
 use crate::host::container::Container;
 use crate::host::{ErrorKind, Result};
+use crate::observe::needs::moved_sources;
 use crate::plan::operation::{ContainerOperation, Creation};
 use crate::plan::{Cause, effect};
 
@@ -142,9 +143,15 @@ pub async fn remove_leftovers(session: &Session<'_>) {
 
 async fn remake(session: &Session<'_>, creation: &Creation) -> Result<(), Failure> {
     let name = creation.revision.name();
-    if config_inputs::changed(session, &creation.revision)
-        .await
-        .is_empty()
+    let moved = moved_sources(
+        session.host,
+        &creation.revision,
+        &session.context.snapshot().state,
+    );
+    if moved.is_empty()
+        && config_inputs::changed(session, &creation.revision)
+            .await
+            .is_empty()
     {
         return Ok(());
     }

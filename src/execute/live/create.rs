@@ -16,8 +16,9 @@ use crate::observe::inputs::unchanged_environment;
 use crate::observe::needs;
 use crate::observe::needs::{missing_paths, missing_paths_to_restore};
 use crate::plan::operation::{Creation, Recording};
-use crate::plan::{Cause, records};
+use crate::plan::{Cause, inventory, records};
 use crate::spec::blueprint::{Blueprint, IdMaps, Volumes};
+use crate::spec::compose;
 use crate::spec::copies::secret_key;
 use crate::spec::names::base_name;
 use crate::spec::resource::ResourceKind;
@@ -43,8 +44,28 @@ pub async fn create(session: &Session<'_>, creation: &Creation) -> Result<(), Fa
     blueprint.macs = addresses::macs(session, &revision.definition).await?;
     blueprint.host_gateway =
         addresses::host_gateway(session, &revision.definition.settings).await?;
+    let mut notes = Vec::new();
     if creation.is_restored {
-        blueprint.stored_inputs = config_inputs::changed(session, &revision).await;
+        for (path, now) in
+            needs::moved_sources(session.host, &revision, &session.context.snapshot().state)
+        {
+            blueprint.stored_inputs.insert(path.into(), now.into());
+        }
+        let copies = config_inputs::changed(session, &revision).await;
+        let moved = blueprint
+            .stored_inputs
+            .iter()
+            .filter(|(path, _)| !copies.contains_key(*path));
+        notes.extend(moved.map(|(path, now)| {
+            format!("mounts {}, since {} is gone", now.display(), path.display())
+        }));
+        notes.extend(copies.keys().map(|path| {
+            format!(
+                "has a copy of {} as it was applied; the original is left as it is",
+                path.display()
+            )
+        }));
+        blueprint.stored_inputs.extend(copies);
     }
     let inherited = inherited_volumes(session, &blueprint).await?;
     // Podman would delete them along with the container.
@@ -74,12 +95,8 @@ pub async fn create(session: &Session<'_>, creation: &Creation) -> Result<(), Fa
     } else {
         own_volumes(session, &details, settings).await?
     };
-    for path in blueprint.stored_inputs.keys() {
-        session.context.warn(format!(
-            "{} has a copy of {} as it was applied; the original is left as it is",
-            revision.name(),
-            path.display()
-        ));
+    for note in notes {
+        session.context.warn(format!("{} {note}", revision.name()));
     }
     if blueprint.times_images_healthcheck() && details.probe.is_empty() {
         session.context.warn(format!(
@@ -197,24 +214,36 @@ fn check_needs(session: &Session<'_>, creation: &Creation) -> Result<(), Failure
     Err(Failure::new(Cause::Refused, problems.join("; ")))
 }
 
-/// Makes a Compose service's missing bind sources, as Docker does. One that the applied version has is left missing:
-/// a file that was deleted or a disk that is not mounted must not become an empty directory.
+/// Makes a Compose service's missing bind sources, as Docker does. One is left missing if the applied version's source
+/// for that place is gone: a file that was deleted or a disk that is not mounted must not become an empty directory.
 async fn make_sources(session: &Session<'_>, creation: &Creation) -> Result<()> {
     let revision = &creation.revision;
-    for path in needs::paths_to_make(session.host, &revision.definition) {
-        let is_in_use = session
-            .context
-            .container(revision.name())
-            .is_some_and(|old| {
-                session
-                    .context
-                    .snapshot()
-                    .record_of(&old)
-                    .is_some_and(|it| it.definition().makes_path(&path))
-            });
-        if !is_in_use && !creation.is_restored {
-            session.engine().make_source(path.as_ref()).await?;
+    let mut paths = needs::paths_to_make(session.host, &revision.definition);
+    {
+        let snapshot = session.context.snapshot();
+        let applied = snapshot
+            .state
+            .record(&revision.config_id, revision.name())
+            .filter(|it| !inventory::is_removed(it, &snapshot));
+        let mut lost = applied
+            .map(|it| it.definition().settings.all_mounts())
+            .unwrap_or_default();
+        lost.retain(|it| {
+            it.host_path()
+                .is_some_and(|path| !session.host.files.exists(path.as_ref()))
+        });
+        for mount in revision
+            .definition
+            .settings
+            .all_mounts()
+            .iter()
+            .filter(|new| lost.iter().any(|it| it.destination == new.destination))
+        {
+            paths.retain(|path| mount.host_path() != Some(path));
         }
+    }
+    for path in paths.iter().filter(|_| !creation.is_restored) {
+        session.engine().make_source(path.as_ref()).await?;
     }
     Ok(())
 }
@@ -332,6 +361,33 @@ async fn inherited_volumes(session: &Session<'_>, blueprint: &Blueprint<'_>) -> 
             Some(_) => None,
             None => undeclared.insert(place, volume),
         };
+    }
+    // `podman-compose down` leaves them, for its next `up`.
+    let lacking =
+        Vec::from_iter(mounts.iter().filter(|it| {
+            it.source == MountSource::Anonymous && !kept.contains_key(&it.destination)
+        }));
+    if let Some(service) = revision
+        .definition
+        .service
+        .as_ref()
+        .filter(|_| !lacking.is_empty())
+    {
+        let present = session.host.engine.resources(ResourceKind::Volume).await?;
+        for mount in lacking {
+            let name = format!(
+                "{}_{}{}",
+                revision.config_id,
+                service.name,
+                compose::volume_suffix(&mount.destination)
+            );
+            kept.extend(
+                present
+                    .iter()
+                    .any(|it| it.resource.id.name == name)
+                    .then(|| (mount.destination.clone(), name)),
+            );
+        }
     }
     let takes_from_image = matches!(settings.image_volume, None | Some(ImageVolume::Anonymous));
     if undeclared.is_empty() || !takes_from_image {

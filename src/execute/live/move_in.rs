@@ -1,8 +1,8 @@
 //! Takes a project over from another Compose program, whole or not at all.
 //!
 //! Its containers may have other names than ours, and may require each other. So all of them stop first, and wait
-//! under marked names while the project is deployed. The names are the only record, which no kill can separate
-//! from the containers.
+//! under marked names while the project is deployed. The names say which of them ran, and no kill can
+//! separate that from the containers.
 
 use super::Live;
 use crate::host::Result;
@@ -17,11 +17,15 @@ const REPLACED: &str = ".cm-replaced";
 
 /// The containers of one project that wait for the verdict, oldest first.
 pub struct Forerunners {
-    pub project: String,
     containers: Vec<Container>,
 }
 
 impl Forerunners {
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.containers.is_empty()
+    }
+
     /// Whether a run has found that they are not needed any more.
     pub fn are_replaced(&self) -> bool {
         self.containers.iter().any(|it| it.name.ends_with(REPLACED))
@@ -69,24 +73,19 @@ impl Live<'_> {
         Ok(())
     }
 
-    /// The projects that have containers set aside.
-    pub async fn forerunners(&self) -> Result<Vec<Forerunners>> {
-        let mut all = self.session.host.engine.containers().await?;
-        all.sort_by_key(|it| it.created);
-        let mut found: Vec<Forerunners> = Vec::new();
-        for container in all.into_iter().filter(|it| own_name(it).is_some()) {
-            let Some(project) = container.labels.replica.clone().map(|it| it.project) else {
-                continue;
-            };
-            match found.iter_mut().find(|it| it.project == project) {
-                Some(known) => known.containers.push(container),
-                None => found.push(Forerunners {
-                    project,
-                    containers: vec![container],
-                }),
-            }
-        }
-        Ok(found)
+    /// A project's containers that have been set aside.
+    pub async fn forerunners(&self, project: &str) -> Result<Forerunners> {
+        let mut containers = self.session.host.engine.containers().await?;
+        containers.retain(|it| {
+            own_name(it).is_some()
+                && it
+                    .labels
+                    .replica
+                    .as_ref()
+                    .is_some_and(|it| it.project == project)
+        });
+        containers.sort_by_key(|it| it.created);
+        Ok(Forerunners { containers })
     }
 
     /// Removes them. Their volumes stay.

@@ -28,7 +28,13 @@ pub async fn stage_all(session: &Session<'_>, steps: &[Step], concurrency: usize
         if let Some(image) = definition.image_to_pull()
             && session.context.snapshot().local_image(definition).is_none()
         {
-            wanted.insert(image, PullOptions::from(definition));
+            wanted.insert(
+                image,
+                PullOptions {
+                    is_refresh: true,
+                    ..definition.into()
+                },
+            );
         }
     }
     let pulls = stream::iter(&wanted).map(|(image, options)| stage(session, steps, image, options));
@@ -80,7 +86,11 @@ async fn ask_registry(
     in_effect: String,
     earlier: Option<String>,
 ) -> Result<()> {
-    let names = movable_names(session, image, &in_effect).await?;
+    let names = if options.service.build.is_some() {
+        BTreeSet::from([image.to_owned()])
+    } else {
+        movable_names(session, image, &in_effect).await?
+    };
     if names.is_empty() {
         return Ok(());
     }
@@ -138,8 +148,8 @@ async fn fetch_and_settle(
     fetched.map(drop)
 }
 
-/// The names that a pull of this reference may move. An ID, a digest and an image that was built
-/// here have none.
+/// The names that a pull of this reference may move. An ID, a digest and an image that somebody
+/// else has built here have none.
 async fn movable_names(session: &Session<'_>, image: &str, id: &str) -> Result<BTreeSet<String>> {
     if image.contains('@') || id.starts_with(image.trim_start_matches("sha256:")) {
         return Ok(BTreeSet::new());

@@ -61,6 +61,7 @@ async fn call(session: &Session<'_>, operation: &UnitOperation) -> Result<(), Fa
         }
         UnitOperation::Restore(unit) => init.restore_unit(unit).await?,
         UnitOperation::DiscardSaved(unit) => init.discard_saved_unit(unit).await?,
+        UnitOperation::Disable(unit) => init.disable(unit).await?,
         UnitOperation::Enable(unit) => init.enable(unit).await?,
         UnitOperation::Start(unit) => start(session, unit).await?,
         UnitOperation::StartDependant(unit) | UnitOperation::TryStart(unit) => {

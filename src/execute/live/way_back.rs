@@ -13,7 +13,12 @@ use crate::state::{Edit, Transaction};
 
 /// Lets the old containers of a replacement find the directories that have moved for the new ones.
 pub async fn follow_moved_sources(session: &Session<'_>, transaction: &Transaction) {
-    for member in &transaction.members {
+    // The old version of a Compose service is made again on the new paths, and needs no link among the user's files.
+    for member in transaction
+        .members
+        .iter()
+        .filter(|it| it.revision.definition.service.is_none())
+    {
         link_sources(session, &member.name, &member.revision.definition).await;
     }
     if let Some(new) = transaction

@@ -5,7 +5,7 @@ mod consequences;
 mod groups;
 mod health;
 mod killed_renames;
-mod move_in;
+pub mod move_in;
 mod needs;
 mod prepared;
 mod renames;
@@ -15,7 +15,6 @@ use std::time::Duration;
 
 pub use consequences::{undo_consequences, undo_remains};
 pub use killed_renames::judge_killed_renames;
-pub use move_in::settle_move_ins;
 pub use rotations::catch_up;
 
 use self::prepared::{carry_out, prepare};

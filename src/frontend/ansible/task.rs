@@ -1,6 +1,5 @@
 //! What a task's arguments ask for.
 
-use crate::state::stacks::stack_of_file;
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -24,6 +23,7 @@ use crate::spec::realm::Realm;
 use crate::spec::secrets::Secrets;
 use crate::spec::step::inline_dir;
 use crate::state::stacks::StackName;
+use crate::state::stacks::stack_of_file;
 use crate::syntax::{Node, literal};
 
 /// What a task asks for.

@@ -113,8 +113,8 @@ async fn run(cli: &mut Cli) -> Result<ExitCode, Refusal> {
         Command::Health(given) => queries::health(access, given).await?.print(given.json),
         Command::History(given) => queries::history(access, given)?.print(given.json),
         Command::Generations(given) => queries::generations(access, given)?.print(given.json),
-        Command::Exec(given) => return Err(given.exec(access)),
-        Command::Run(given) => return Err(given.run(access)),
+        Command::Exec(given) => given.exec(access).await?,
+        Command::Run(given) => given.run(access).await?,
         Command::Logs(given) => queries::logs(access, given).await?,
         Command::Daemon(given) => reload::run_daemon(cli, given).await?,
         Command::Pause => {

@@ -1,6 +1,5 @@
 //! What wakes the daemon: files, Podman's events and systemd's jobs. Each is only a hint to look.
 
-use crate::input;
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -16,6 +15,7 @@ use crate::compat::flavor::is_container_unit;
 use crate::host::container::Health;
 use crate::host::real::Access;
 use crate::host::real::events::{self, Event};
+use crate::input;
 use crate::state::directory::PAUSE_MARKER;
 
 /// How long no file must have changed before the daemon looks.

@@ -284,6 +284,14 @@ impl InitWriter for Process {
             .await
     }
 
+    async fn disable(&self, unit: &str) -> Result<()> {
+        self.change(Action::Enable, unit, |world| {
+            world.unit(unit).enabled = false;
+            Ok(())
+        })
+        .await
+    }
+
     async fn enable(&self, unit: &str) -> Result<()> {
         self.change(Action::Enable, unit, |world| {
             world.pending_reload.push((self.id(), None));
@@ -535,6 +543,11 @@ impl InitWriter for Process {
 
     async fn launch(&self, launch: &Launch) -> Result<()> {
         self.look().await.launched.push(launch.clone());
+        Ok(())
+    }
+
+    /// No history has another Compose program, whose project alone needs this.
+    async fn guard_boot(&self, _: bool) -> Result<()> {
         Ok(())
     }
 

@@ -27,7 +27,7 @@ pub use files::{HostFiles, file_digest};
 pub use generator::{HostGenerator, write_files};
 pub use journal::crashes;
 use podman::Podman;
-pub use podman::program::become_podman;
+pub use podman::program::run_attached;
 use systemd::Systemd;
 use tokio::time::Instant;
 

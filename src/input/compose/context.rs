@@ -7,7 +7,6 @@ use glob::{MatchOptions, Pattern};
 use sha2::{Digest, Sha256};
 
 use super::project::Project;
-use crate::spec::compose::Build;
 
 /// A directory, and what does not count in it.
 pub struct Context {
@@ -20,8 +19,7 @@ pub struct Context {
 
 impl Context {
     /// The context of a build from a directory.
-    pub fn new(project: &Project, build: &Build) -> Self {
-        let dir = PathBuf::from(&build.context);
+    pub fn new(project: &Project, dir: PathBuf) -> Self {
         let lists = [dir.join(".containerignore"), dir.join(".dockerignore")];
         let text = lists
             .iter()

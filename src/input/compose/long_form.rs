@@ -87,6 +87,16 @@ impl Base<'_> {
                     .iter_mut()
                     .filter(|it| PAIRS.contains(&it.key.as_str()))
                     .for_each(|it| into_pairs(&mut it.value));
+                let others = members_mut(value)
+                    .iter_mut()
+                    .filter(|it| it.key == "additional_contexts")
+                    .flat_map(|it| members_mut(&mut it.value));
+                for other in others.filter(|it| {
+                    !spelled(&it.value)
+                        .is_some_and(|it| is_remote(it) || it.starts_with("service:"))
+                }) {
+                    self.make_absolute(&mut other.value);
+                }
             }
             "extends" => {
                 lengthen(value, "service");

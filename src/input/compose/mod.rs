@@ -3,6 +3,7 @@
 //! `project` finds the files and the variables, `model` merges the files into one tree, and `service`, `images`
 //! and `resources` turn that into the trees of definitions. From there on, the rules are those for any definition.
 
+mod build;
 mod context;
 mod dotenv;
 mod entries;

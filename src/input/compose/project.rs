@@ -1,6 +1,5 @@
 //! Which files, variables, profiles and name a project has.
 
-use crate::spec::secrets::SHORTEST_MASKED;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
@@ -14,6 +13,7 @@ use crate::input::Selection;
 use crate::spec::compose::{FILE_NAMES, ProjectReading, Remembered};
 use crate::spec::fingerprint::sha256;
 use crate::spec::revision::Variables;
+use crate::spec::secrets::SHORTEST_MASKED;
 use crate::syntax::{NOWHERE, Node};
 
 const OVERRIDE_NAMES: [&str; 4] = [

@@ -1,12 +1,12 @@
 //! The variables that a project's files may name, and the `${NAME}` that names them.
 
-use crate::spec::secrets::HIDDEN;
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::texts::Texts;
 use crate::spec::revision::Variables;
+use crate::spec::secrets::HIDDEN;
 use crate::syntax::{MAX_DEPTH, Node, Value};
 
 /// The kernel's limit for one variable. It also ends a chain of variables that each double the last.

@@ -66,8 +66,8 @@ fn in_project(step: &Step, definition: &Definition, snapshot: &Snapshot) -> Opti
     if let Some(name) = definition.service.as_ref()?.unset_variables.first() {
         return Some(Reason::UnsetVariable(name.clone()));
     }
-    if let Some(unit) = claims.rival_units.get(&step.config_id) {
-        return Some(Reason::RivalUnit(unit.clone()));
+    if let Some(rival) = claims.rivals.get(&step.config_id) {
+        return Some(Reason::Rival(rival.clone()));
     }
     let old = projects::forerunners(definition, snapshot)
         .into_iter()

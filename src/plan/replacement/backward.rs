@@ -151,7 +151,14 @@ pub fn with_earlier_inputs(
                 .is_some_and(|now| now.digest != **digest)
     };
     let mut operations = Operations::default();
-    if !old.is_live() && revision.config_inputs().iter().any(has_changed) {
+    let sources = |it: &Revision| {
+        it.definition
+            .service
+            .as_ref()
+            .map(|it| it.made_paths.clone())
+    };
+    let may_have_moved = sources(revision) != sources(tried);
+    if !old.is_live() && (may_have_moved || revision.config_inputs().iter().any(has_changed)) {
         operations.add(ContainerOperation::Remake(Creation {
             name: previous_name(revision.name()),
             ..Creation::new(revision, true)

@@ -92,6 +92,7 @@ impl Command {
             image: rest[0].clone(),
             command: rest[1..].to_vec(),
             environment: BTreeMap::new(),
+            files: Vec::new(),
         })
     }
 

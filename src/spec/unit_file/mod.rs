@@ -171,6 +171,16 @@ fn service_section(
     section
 }
 
+/// The unit that runs a guard at boot. podman-restart waits for it, or would start the containers that a take-over has
+/// set aside beside those that have taken their place.
+pub fn boot_guard(command: &[String]) -> String {
+    format!(
+        "[Unit]\nDescription=Undo an interrupted take-over by container-manage\nBefore=podman-restart.service\n\n\
+         [Service]\nType=oneshot\nExecStart={}\nTimeoutStartSec=15min\n",
+        words::command_line(command)
+    )
+}
+
 /// The seconds that systemd gives a stop. Podman's own grace period must run out first.
 fn stop_timeout(definition: &Definition) -> String {
     (definition.grace_seconds() * 2).max(20).to_string()

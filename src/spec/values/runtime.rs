@@ -205,24 +205,6 @@ pub struct Secret {
 }
 
 impl Secret {
-    /// The same, spelled with the source that it has now.
-    pub fn with_its_source(self) -> Self {
-        let Self {
-            source,
-            uid,
-            gid,
-            mode,
-            ..
-        } = &self;
-        let target = self.target.as_ref().unwrap_or(source);
-        let text = if self.as_environment {
-            format!("{source},type=env,target={target}")
-        } else {
-            format!("{source},target={target},uid={uid},gid={gid},mode={mode:04o}")
-        };
-        Self { text, ..self }
-    }
-
     /// A reference that puts a secret at this path in the container.
     pub fn as_file(source: &str, path: &str, file: &ConfigFile) -> Self {
         let ConfigFile { uid, gid, mode, .. } = *file;

@@ -2,6 +2,7 @@
 //! the rest.
 
 mod bridges;
+mod build;
 mod defaults;
 mod errors;
 mod events;
@@ -46,6 +47,7 @@ pub struct Podman {
     label_key: OnceCell<privacy::LabelKey>,
     /// The warnings about containers.conf, once it has been read.
     unapplied_defaults: OnceCell<Vec<String>>,
+    building: tokio::sync::Mutex<()>,
 }
 
 impl Podman {
@@ -63,6 +65,7 @@ impl Podman {
             storage_dir: OnceCell::new(),
             label_key: OnceCell::new(),
             unapplied_defaults: OnceCell::new(),
+            building: tokio::sync::Mutex::default(),
         }
     }
 }

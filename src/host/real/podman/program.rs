@@ -4,28 +4,26 @@
 use std::convert::Infallible;
 use std::ffi::OsString;
 use std::fs::File;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::NamedTempFile;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Podman, errors};
-use crate::host::engine::Engine;
 use crate::host::engine::PullOptions;
 use crate::host::real::Access;
 use crate::host::real::retry::within;
 use crate::host::real::{atomic, selinux};
 use crate::host::{Error, Result};
-use crate::spec::command_line;
-use crate::spec::compose::{Build, on_docker_hub};
 use crate::spec::realm::Realm;
 use crate::spec::revision::Variables;
-use crate::spec::secrets::Secrets;
 
 const AUTH_FILE_VARIABLE: &str = "REGISTRY_AUTH_FILE";
 
@@ -88,71 +86,6 @@ impl Podman {
         }
     }
 
-    /// Builds an image under this name. A failure ends with the last of what the build has printed.
-    pub(super) async fn run_build(
-        &self,
-        image: &str,
-        build: &Build,
-        options: &PullOptions,
-    ) -> Result<()> {
-        // Only Docker's format has a place for HEALTHCHECK and SHELL.
-        let mut words = vec![
-            "build".to_owned(),
-            "--format=docker".to_owned(),
-            "--force-rm".to_owned(),
-            format!("--tag={image}"),
-        ];
-        let inline = new_log(&self.realm)?;
-        if let Some(text) = &build.inline {
-            std::fs::write(inline.path(), text)
-                .map_err(|cause| Error::io("write", inline.path(), cause))?;
-            words.push(format!("--file={}", inline.path().display()));
-        }
-        words.extend(build.file.iter().map(|it| format!("--file={it}")));
-        words.extend(
-            options
-                .service
-                .platform
-                .iter()
-                .map(|it| format!("--platform={it}")),
-        );
-        for base in &build.short_bases {
-            let local = format!("localhost/{base}");
-            let meant = if self.image(&local).await?.is_some() {
-                local
-            } else {
-                on_docker_hub(base)
-            };
-            words.push(format!("--build-context={base}=docker-image://{meant}"));
-        }
-        let (arguments, variables) = command_line::by_environment("--build-arg", &build.arguments);
-        words.extend(
-            [
-                arguments,
-                build.flags.clone(),
-                vec!["--".to_owned(), build.context.clone()],
-            ]
-            .concat(),
-        );
-
-        let log = new_log(&self.realm)?;
-        let words = Vec::from_iter(words.iter().map(String::as_str));
-        self.run_into(&log, &words, &variables, self.pull_timeout)
-            .await
-            .map_err(|error| {
-                let printed = std::fs::read(log.path()).unwrap_or_default();
-                let printed = String::from_utf8_lossy(&printed);
-                let before_error = printed.split("\nError: ").next().unwrap_or_default();
-                let values = Vec::from_iter(build.arguments.values().cloned());
-                let lines = Secrets::Hidden.last_lines(before_error, &values);
-                Error::new(format!(
-                    "{}, after: {}",
-                    Secrets::Hidden.mask(&error.message, &values),
-                    lines[lines.len().saturating_sub(4)..].join(" | ")
-                ))
-            })
-    }
-
     /// What keeps Podman from working at all, such as a mistake in its configuration. Its program
     /// can tell that when its service cannot.
     pub async fn complaint(&self) -> Option<Error> {
@@ -170,7 +103,7 @@ impl Podman {
         .await
     }
 
-    async fn run_into(
+    pub(super) async fn run_into(
         &self,
         log: &NamedTempFile,
         words: &[&str],
@@ -271,15 +204,31 @@ pub fn in_realm(realm: &Realm, program: &str) -> std::process::Command {
     command
 }
 
-/// Becomes `podman` with these arguments, which then has the terminal and gives the exit code. It returns only if
-/// that fails.
-pub fn become_podman(access: &Access, words: &[String], variables: &Variables) -> Error {
-    let mut command = in_realm(&access.realm, "podman");
+/// Runs `podman` with our terminal and input, and gives its exit code.
+pub async fn run_attached(access: &Access, words: &[String], variables: &Variables) -> Result<u8> {
+    let failed = |cause: std::io::Error| Error::new(format!("cannot run podman: {cause}"));
+    let mut command = Command::from(in_realm(&access.realm, "podman"));
     if access.podman_socket != Path::new(&access.realm.podman_socket) {
         command.arg(format!("--url=unix://{}", access.podman_socket.display()));
     }
-    let cause = command.args(words).envs(variables).exec();
-    Error::new(format!("cannot run podman: {cause}"))
+    // The terminal sends Ctrl-C to Podman too, and we must outlive it.
+    let _ctrl_c = signal(SignalKind::interrupt()).map_err(failed)?;
+    let mut terminations = signal(SignalKind::terminate()).map_err(failed)?;
+    let mut child = command
+        .args(words)
+        .envs(variables)
+        .spawn()
+        .map_err(failed)?;
+    let pid = child.id().and_then(|id| Pid::from_raw(id as i32));
+    loop {
+        tokio::select! {
+            status = child.wait() => {
+                let status = status.map_err(failed)?;
+                return Ok(status.code().or(status.signal().map(|it| 128 + it)).unwrap_or(1) as u8);
+            }
+            _ = terminations.recv() => drop(pid.map(|pid| kill_process(pid, Signal::TERM))),
+        }
+    }
 }
 
 /// What a program has printed.
@@ -333,7 +282,7 @@ pub async fn read_lines(
 }
 
 /// A file for what Podman says, which is deleted when it is dropped.
-fn new_log(realm: &Realm) -> Result<NamedTempFile> {
+pub(super) fn new_log(realm: &Realm) -> Result<NamedTempFile> {
     let dir = Path::new(&realm.runtime_dir);
     atomic::create_dirs(dir, 0o755)?;
     NamedTempFile::new_in(dir).map_err(|cause| Error::io("write in", dir, cause))

@@ -11,6 +11,7 @@ use super::{errors, process};
 use crate::host::container::{Container, ContainerState, Health, Labels};
 use crate::host::engine::{self, Details, ExecResult, ExecState, SET_BY_THE_ENGINE};
 use crate::spec::blueprint::{Addresses, Blueprint, Endpoint, IdMaps, Volumes};
+use crate::spec::compose;
 use crate::spec::revision::Variables;
 use crate::spec::values::{Port, Scalar};
 
@@ -190,6 +191,7 @@ pub struct Healthcheck {
 #[serde(default, rename_all = "PascalCase")]
 struct Mount {
     name: String,
+    source: String,
     destination: String,
     #[serde(rename = "RW")]
     is_writable: bool,
@@ -411,6 +413,12 @@ impl From<Inspected> for Details {
             owners: found.dependencies.unwrap_or_default(),
             addresses: found.network_settings.unwrap_or_default().addresses(),
             published: found.host_config.published(),
+            written_paths: Vec::from_iter(
+                mounts
+                    .iter()
+                    .filter(|it| it.is_writable && it.name.is_empty())
+                    .map(|it| it.source.clone()),
+            ),
             written_volumes: Vec::from_iter(written.map(|mount| mount.name.clone())),
             id_maps: found.host_config.id_mappings.and_then(|maps| {
                 Some(IdMaps {
@@ -511,7 +519,12 @@ fn labels(all: Option<BTreeMap<String, String>>, pid: u32) -> Labels {
 fn anonymous_volumes(mounts: &[Mount]) -> Volumes {
     mounts
         .iter()
-        .filter(|mount| engine::is_anonymous_volume(&mount.name))
+        .filter(|mount| {
+            engine::is_anonymous_volume(&mount.name)
+                || mount
+                    .name
+                    .ends_with(&compose::volume_suffix(&mount.destination))
+        })
         .map(|mount| (mount.destination.clone(), mount.name.clone()))
         .collect()
 }

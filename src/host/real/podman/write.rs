@@ -453,7 +453,7 @@ impl EngineWriter for Podman {
         advanced: &dyn Fn(usize),
     ) -> Result<()> {
         if let Some(build) = &options.service.build {
-            let built = self.run_build(reference, build, options).await;
+            let built = self.build(reference, build, options).await;
             return built.map_err(|error| error.during(&format!("build {reference}")));
         }
         let pull = self.run_pull(reference, options, advanced).await;

@@ -6,10 +6,15 @@ use zbus::{OwnedObjectPath, Variant};
 
 use super::Systemd;
 use crate::host::init::Launch;
+use crate::host::real::atomic;
 use crate::host::{Error, Result};
+use crate::spec::unit_file;
 
 /// A guard waits as long as a run may take, and this only keeps a stuck one from staying for ever.
 const GUARD_LIMIT: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// It must not look like a container's unit.
+const BOOT_GUARD: &str = "cm-boot-guard.service";
 
 const ENV: &str = "/usr/bin/env";
 
@@ -71,15 +76,7 @@ impl Systemd {
         }
         let unit = new_unit_name("guard");
         self.guard.replace(Some(unit.clone()));
-        let program = std::env::current_exe()
-            .map_err(|cause| Error::new(format!("cannot find this program: {cause}")))?;
-        // The kernel marks the path of a program that has been replaced since it started, as by an upgrade.
-        let program = program.display().to_string();
-        let mut command = vec![
-            program.trim_end_matches(" (deleted)").to_owned(),
-            "guard".to_owned(),
-        ];
-        command.extend(self.own_flags.iter().cloned());
+        let command = self.guard_command()?;
         let launch = Launch {
             purpose: "guard",
             command,
@@ -87,6 +84,32 @@ impl Systemd {
             ..Launch::default()
         };
         self.start_transient_as(&unit, &launch).await
+    }
+
+    fn guard_command(&self) -> Result<Vec<String>> {
+        let program = std::env::current_exe()
+            .map_err(|cause| Error::new(format!("cannot find this program: {cause}")))?;
+        // The kernel marks the path of a program that has been replaced since it started, as by an upgrade.
+        let program = program
+            .display()
+            .to_string()
+            .trim_end_matches(" (deleted)")
+            .to_owned();
+        Ok([program, "guard".to_owned()]
+            .into_iter()
+            .chain(self.own_flags.iter().cloned())
+            .collect())
+    }
+
+    pub(super) fn set_boot_guard(&self, is_on: bool) -> Result<()> {
+        let path = self.files.path(BOOT_GUARD);
+        if !is_on {
+            atomic::remove(&self.files.wants_link(self.realm.boot_target, BOOT_GUARD))?;
+            return self.change_files(None, || atomic::remove(&path));
+        }
+        let command = [vec![ENV.to_owned()], self.guard_command()?].concat();
+        self.update_file(&path, &unit_file::boot_guard(&command), BOOT_GUARD)?;
+        self.change_files(None, || self.link_into(self.realm.boot_target, BOOT_GUARD))
     }
 
     pub(super) async fn stop_guard(&self) -> Result<()> {

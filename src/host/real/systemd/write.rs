@@ -67,16 +67,6 @@ impl Systemd {
         self.expect_reload()
     }
 
-    async fn disable(&self, unit: &str) -> Result<()> {
-        let what = format!("disable {unit}");
-        let until_reboot = false;
-        let arguments = (vec![unit], until_reboot);
-        let call = self
-            .bus
-            .call::<Links>(&what, "DisableUnitFiles", &arguments);
-        optional(self.change_links(call).await).map(drop)
-    }
-
     async fn run_job(&self, kind: JobKind, unit: &str) -> Result<()> {
         let result = self.jobs.run(&self.bus, kind, unit, &self.realm).await;
         failpoint::passed();
@@ -223,6 +213,16 @@ impl InitWriter for Systemd {
             .bus
             .call::<(bool, Links)>(&what, "EnableUnitFiles", &arguments);
         self.change_links(call).await
+    }
+
+    async fn disable(&self, unit: &str) -> Result<()> {
+        let what = format!("disable {unit}");
+        let until_reboot = false;
+        let arguments = (vec![unit], until_reboot);
+        let call = self
+            .bus
+            .call::<Links>(&what, "DisableUnitFiles", &arguments);
+        optional(self.change_links(call).await).map(drop)
     }
 
     async fn start(&self, unit: &str) -> Result<()> {
@@ -445,6 +445,10 @@ impl InitWriter for Systemd {
 
     async fn launch(&self, launch: &Launch) -> Result<()> {
         self.start_transient(launch).await
+    }
+
+    async fn guard_boot(&self, is_on: bool) -> Result<()> {
+        self.set_boot_guard(is_on)
     }
 
     async fn post_guard(&self) -> Result<()> {

@@ -56,9 +56,11 @@ impl<'a> Translator<'a> {
         // Its image is chosen with those of the other services.
         self.fields.pass("image build pull_refresh_after");
         match self.fields.word("pull_policy", self.texts) {
-            None | Some("missing" | "if_not_present" | "build") => {}
+            None | Some("missing" | "if_not_present") => {}
             Some("never") => self.out.service.never_pulls = true,
-            Some("always" | "daily" | "weekly" | "refresh") => self.out.service.always_pulls = true,
+            Some("always" | "build" | "daily" | "weekly" | "refresh") => {
+                self.out.service.always_pulls = true
+            }
             Some(other) if other.starts_with("every_") => self.out.service.always_pulls = true,
             Some(_) => self.texts.error(
                 self.fields.at("pull_policy"),
@@ -70,6 +72,7 @@ impl<'a> Translator<'a> {
 
     fn restart(&mut self) {
         let written = self.fields.word("restart", self.texts).unwrap_or("no");
+        self.out.service.stays_stopped = written == "unless-stopped";
         self.out.service.restart = match written.split_once(':').unwrap_or((written, "0")) {
             ("always" | "unless-stopped", _) => RestartPolicy::Always,
             ("no" | "false" | "none", _) => RestartPolicy::Never,
