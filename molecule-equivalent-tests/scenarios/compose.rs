@@ -16,6 +16,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_stop_outlasts_a_boot_if_the_file_says_so),
     scenario!(run_has_the_secrets_and_takes_any_profile),
     scenario!(a_gpu_is_a_cdi_device).root_only(),
+    scenario!(a_config_that_a_check_refuses_is_not_started_on),
     scenario!(dockers_habits_work),
     scenario!(exec_and_run_pass_on_input_and_exit_code),
     scenario!(the_module_applies_a_project).root_only(),
@@ -302,6 +303,39 @@ fn a_gpu_is_a_cdi_device(node: &Node) {
     node.sh("mkdir -p /etc/cdi; mv gpu.json /etc/cdi");
     succeed(node, "apply shop");
     node.sh("container-manage exec model grep GPU=there /proc/1/environ");
+}
+
+fn a_config_that_a_check_refuses_is_not_started_on(node: &Node) {
+    write_project(node, "
+services:
+  check: {image: 'lab:1', volumes: [./conf:/conf:ro], command: grep good /conf}
+  web: {<<: *idle, volumes: [./conf:/conf:ro], depends_on: {check: {condition: service_completed_successfully}}}");
+    node.sh("echo good >shop/conf");
+    succeed(node, "apply shop");
+    let address = || {
+        node.inspect("shop-web-1")["NetworkSettings"]["Networks"]["shop_default"]["IPAddress"]
+            .clone()
+    };
+    for (round, interrupt) in [
+        &(|| drop(node.sh("podman kill shop-web-1"))) as &dyn Fn(),
+        &|| node.reboot(),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let (before, had) = (node.identity("shop-web-1"), address());
+        node.sh("echo bad >shop/conf");
+        assert_eq!(node.run("apply shop").code, 1);
+        assert_eq!(node.identity("shop-web-1"), before);
+        interrupt();
+        node.sh("await podman exec shop-web-1 grep good /conf");
+        assert!(round > 0 || address() == had);
+
+        node.sh(&format!("echo good {round} >shop/conf"));
+        node.run("apply shop")
+            .is(0, "shop-check-1:run shop-web-1:replace");
+        node.sh("fails grep -r restore-inputs $UNITS");
+    }
 }
 
 fn dockers_habits_work(node: &Node) {

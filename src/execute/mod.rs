@@ -39,6 +39,6 @@ pub use interrupt::Interrupt;
 pub use locks::{await_entries, lock_run};
 pub use plan_id::plan_id;
 pub use runs::{
-    Orders, apply, apply_after, heal_services, is_undo_owed, pull, run_command, store_edits,
-    undo_killed_run,
+    Orders, apply, apply_after, heal_services, is_undo_owed, pull, restore_inputs, run_command,
+    store_edits, undo_killed_run,
 };

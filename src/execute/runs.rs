@@ -19,7 +19,7 @@ use crate::host::store::Lock;
 use crate::host::{Host, Result};
 use crate::observe::Snapshot;
 use crate::plan::rollback::{behind_rotations, is_rotated, splits};
-use crate::plan::{Plan, Reason};
+use crate::plan::{Plan, Reason, healing};
 use crate::spec::options::Options;
 use crate::spec::step::{Asker, Step};
 use crate::state::archive::Archive;
@@ -192,8 +192,8 @@ pub async fn apply_after(
     if run.has_failed() || !is_ready {
         live.keep_predecessors(steps).await;
     }
-    if reads_files && is_ready && run.has_failed() {
-        live.keep_unreached_inputs(steps).await;
+    if reads_files && is_ready {
+        live.keep_unreached_inputs(steps, run.has_failed()).await;
     }
     if reads_files {
         live.store_config_inputs().await;
@@ -408,12 +408,41 @@ pub async fn store_edits(
 ) -> Vec<Event> {
     let context = Context::new(caller.clone(), snapshot);
     let live = Live::new(&context, host, &Options::default());
-    let make_plan = |snapshot: &Snapshot| Plan::of_edits(name, edits(snapshot));
+    unless_busy(&context, &live, &|snapshot| {
+        Plan::of_edits(name, edits(snapshot))
+    })
+    .await;
+    context.take_events()
+}
+
+/// Makes a service that is down again with the stored copies of its config inputs, unless a run is at work on it.
+pub async fn restore_inputs(
+    host: &Host,
+    name: &str,
+    snapshot: Snapshot,
+    caller: &Caller<'_>,
+) -> Vec<Event> {
+    let context = Context::new(caller.clone(), snapshot);
+    let live = Live::new(&context, host, &Options::default());
+    unless_busy(&context, &live, &|snapshot| {
+        healing::on_stored_inputs(name, snapshot)
+    })
+    .await;
+    live.give_addresses(name).await;
+    live.close().await;
+    context.take_events()
+}
+
+async fn unless_busy(
+    context: &Context<'_>,
+    live: &Live<'_>,
+    make_plan: &dyn Fn(&Snapshot) -> Plan,
+) {
     let plan = make_plan(&context.snapshot());
-    let run = Run::new(&context, &live, &[]);
-    let finished = attempt(&run, plan, &make_plan, IfBusy::Skip).await.finished;
+    let finished = attempt(&Run::new(context, live, &[]), plan, make_plan, IfBusy::Skip)
+        .await
+        .finished;
     if let Some(failure) = finished.failure {
         context.warn(failure.message);
     }
-    context.take_events()
 }

@@ -182,6 +182,9 @@ pub trait InitWriter {
     /// Writes a unit's drop-in that lets go of kept addresses. No start waits for its reload.
     async fn write_address_release(&self, unit: &str, text: &str) -> Result<()>;
 
+    /// Has each start of a service's unit first give its container the stored copies of its config inputs, or ends that.
+    async fn restore_inputs_at_start(&self, unit: &str, name: &str, is_on: bool) -> Result<()>;
+
     /// Undoes `order_scope`.
     async fn forget_scope(&self, container_id: &str) -> Result<()>;
 

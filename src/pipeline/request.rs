@@ -54,6 +54,8 @@ pub enum Work {
     Prune,
     /// Make a scheduled job's container again from its record.
     RestoreJob(String),
+    /// Gives a service that is about to start the config inputs that it was applied with.
+    RestoreInputs(String),
     /// Finish the work of the run that is under way, if that is killed.
     Guard,
     /// Start, stop, restart, remove or reconnect containers.
@@ -122,6 +124,11 @@ impl Request {
                 images::prune(&host, &caller, check).await
             }
             Work::RestoreJob(name) => self.restore_job(name).await,
+            Work::RestoreInputs(name) => {
+                let host = real::connect(&self.access).await?;
+                let snapshot = node::observe(&host, &[]).await?;
+                Ok(execute::restore_inputs(&host, name, snapshot, &self.caller()).await)
+            }
             Work::Guard => {
                 let connect = async || real::connect(&self.access).await;
                 guard::stand_guard(

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use super::entry_plan::Plan;
+use super::replacement::backward;
 use crate::observe::Snapshot;
 use crate::spec::definition::Definition;
 use crate::spec::graph::Graph;
@@ -60,4 +62,19 @@ pub fn steps_for_lost_jobs(names: &[String], snapshot: &Snapshot) -> Vec<Step> {
     steps.retain(|step| !step.definitions.is_empty());
     steps.sort_by_key(|step| step_number(&step.dir));
     steps
+}
+
+/// The plan that a service's unit asks for before a start, once a failed run has left its config inputs edited.
+pub fn on_stored_inputs(name: &str, snapshot: &Snapshot) -> Plan {
+    let mut plan = Plan::of_edits(name, Vec::new());
+    let container = snapshot
+        .containers
+        .get(name)
+        .filter(|it| !it.is_live() && !it.labels.has_stored_inputs);
+    if let Some(record) = container.and_then(|it| snapshot.record_of(it))
+        && snapshot.state.transaction_of(name).is_none()
+    {
+        plan.then(backward::remake(&record.revision));
+    }
+    plan
 }

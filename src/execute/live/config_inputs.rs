@@ -10,7 +10,9 @@ use super::session::Session;
 use crate::host::Result;
 use crate::host::files::Recipe;
 use crate::observe::inputs::unchanged_environment;
+use crate::spec::definition::Kind;
 use crate::spec::revision::Revision;
+use crate::spec::step::Step;
 use crate::state::Transaction;
 use crate::state::archive::Archive;
 use crate::state::directory::CONFIGS;
@@ -95,6 +97,53 @@ pub async fn store_all(session: &Session<'_>) -> Result<()> {
     } else {
         Ok(())
     }
+}
+
+/// A service that a failed run has not reached still mounts the edited files, which nothing has tried. It is not
+/// restarted for that. Its unit sees to it that the next start, after a crash or a boot, is on the stored copies.
+pub async fn guard_unreached(
+    session: &Session<'_>,
+    steps: &[Step],
+    has_failed: bool,
+) -> Result<()> {
+    for (step, definition) in steps
+        .iter()
+        .flat_map(|step| step.definitions.iter().map(move |it| (step, it)))
+    {
+        let (unit, is_edited) = {
+            let snapshot = session.context.snapshot();
+            let Some(record) = snapshot
+                .state
+                .record(&step.config_id, &definition.name)
+                .filter(|_| definition.kind() == Kind::Service)
+            else {
+                continue;
+            };
+            let read = snapshot.inputs(&step.config_id, &definition.name);
+            let has_changed = |(path, digest): &(&str, &String)| {
+                read.files
+                    .get(&format!("watch {path}"))
+                    .is_none_or(|now| now.digest != **digest)
+            };
+            let has_copies = snapshot
+                .containers
+                .get(&definition.name)
+                .is_some_and(|it| it.labels.has_stored_inputs);
+            (
+                record.revision.unit(),
+                !has_copies && record.revision.config_inputs().iter().any(has_changed),
+            )
+        };
+        if has_failed || !is_edited {
+            session
+                .host
+                .init
+                .writer()
+                .restore_inputs_at_start(&unit, &definition.name, is_edited)
+                .await?;
+        }
+    }
+    Ok(())
 }
 
 /// Deletes the copies that no kept revision has.

@@ -125,10 +125,34 @@ impl<'a> Live<'a> {
         }
     }
 
-    /// Keeps the Quadlet units that a failed run has not reached on the files that they were applied with.
-    pub async fn keep_unreached_inputs(&self, steps: &[Step]) {
-        if let Err(failure) = quadlet::keep_unreached_inputs(&self.session, steps).await {
+    /// Keeps the services that a failed run has not reached on the files that they were applied with.
+    pub async fn keep_unreached_inputs(&self, steps: &[Step], has_failed: bool) {
+        if has_failed
+            && let Err(failure) = quadlet::keep_unreached_inputs(&self.session, steps).await
+        {
             self.session.context.warn(failure.message);
+        }
+        if let Err(error) = config_inputs::guard_unreached(&self.session, steps, has_failed).await {
+            self.session.context.warn(error.message);
+        }
+    }
+
+    /// Gives a service's container its addresses, if this run has made that and leaves its start to systemd.
+    pub async fn give_addresses(&self, name: &str) {
+        let unit = self
+            .session
+            .context
+            .snapshot()
+            .state
+            .service(name)
+            .map(|it| it.revision.unit());
+        let made = self
+            .session
+            .context
+            .container(name)
+            .filter(|_| self.session.needs_sync.get());
+        if let Some((container, unit)) = made.zip(unit) {
+            addresses::give(&self.session, &container, &unit).await;
         }
     }
 

@@ -149,6 +149,13 @@ pub enum Command {
         #[command(flatten)]
         output: OutputArgs,
     },
+    /// Give a service the config inputs that it was applied with, as its unit does after a failed run
+    #[command(hide = true)]
+    RestoreInputs {
+        name: String,
+        #[command(flatten)]
+        output: OutputArgs,
+    },
     /// Finish the work of the run that is under way, if that is killed
     #[command(hide = true)]
     Guard,

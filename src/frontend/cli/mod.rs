@@ -83,6 +83,9 @@ async fn run(cli: &mut Cli) -> Result<ExitCode, Refusal> {
         }
         Command::Guard => guard(node).await,
         Command::Prune(output) => perform(Work::Prune, node, output, no_message).await,
+        Command::RestoreInputs { name, output } => {
+            perform(Work::RestoreInputs(name.clone()), node, output, no_message).await
+        }
         Command::RestoreJob { name, output } => {
             perform(Work::RestoreJob(name.clone()), node, output, no_message).await
         }

@@ -551,6 +551,11 @@ impl InitWriter for Process {
         Ok(())
     }
 
+    /// A unit in memory runs no program of ours.
+    async fn restore_inputs_at_start(&self, _: &str, _: &str, _: bool) -> Result<()> {
+        Ok(())
+    }
+
     async fn post_guard(&self) -> Result<()> {
         self.look().await.guarded.insert(self.id());
         Ok(())

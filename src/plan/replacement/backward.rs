@@ -150,7 +150,6 @@ pub fn with_earlier_inputs(
                 .get(&format!("watch {path}"))
                 .is_some_and(|now| now.digest != **digest)
     };
-    let mut operations = Operations::default();
     let sources = |it: &Revision| {
         it.definition
             .service
@@ -159,15 +158,22 @@ pub fn with_earlier_inputs(
     };
     let may_have_moved = sources(revision) != sources(tried);
     if !old.is_live() && (may_have_moved || revision.config_inputs().iter().any(has_changed)) {
-        operations.add(ContainerOperation::Remake(Creation {
-            name: previous_name(revision.name()),
-            ..Creation::new(revision, true)
-        }));
-        operations.add(Recording {
-            is_new: true,
-            ..Recording::new(revision)
-        });
+        remake(revision)
+    } else {
+        Operations::default()
     }
+}
+
+/// Makes a revision's stopped container again, if it needs stored copies or new paths.
+pub fn remake(revision: &Rc<Revision>) -> Operations {
+    let mut operations = Operations::of(ContainerOperation::Remake(Creation {
+        name: previous_name(revision.name()),
+        ..Creation::new(revision, true)
+    }));
+    operations.add(Recording {
+        is_new: true,
+        ..Recording::new(revision)
+    });
     operations
 }
 

@@ -181,6 +181,14 @@ pub fn boot_guard(command: &[String]) -> String {
     )
 }
 
+/// A drop-in that runs a command before each start, which goes on even if that fails.
+pub fn before_start(command: &[String]) -> String {
+    format!(
+        "[Service]\nExecStartPre=-{}\n",
+        words::command_line(command)
+    )
+}
+
 /// The seconds that systemd gives a stop. Podman's own grace period must run out first.
 fn stop_timeout(definition: &Definition) -> String {
     (definition.grace_seconds() * 2).max(20).to_string()

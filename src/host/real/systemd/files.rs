@@ -61,6 +61,12 @@ impl UnitDirs {
             .join("container-manage-addresses.conf")
     }
 
+    /// The drop-in that gives a container its stored config inputs before it starts.
+    pub fn inputs_drop_in(&self, unit: &str) -> PathBuf {
+        self.path(&format!("{unit}.d"))
+            .join("container-manage-restore.conf")
+    }
+
     /// Our drop-in for the scope that a container's processes run in.
     pub fn scope_drop_in(&self, container_id: &str) -> PathBuf {
         self.path(&format!("libpod-{container_id}.scope.d"))

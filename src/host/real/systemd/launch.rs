@@ -76,7 +76,7 @@ impl Systemd {
         }
         let unit = new_unit_name("guard");
         self.guard.replace(Some(unit.clone()));
-        let command = self.guard_command()?;
+        let command = self.own_command(&["guard"])?.split_off(1);
         let launch = Launch {
             purpose: "guard",
             command,
@@ -86,17 +86,16 @@ impl Systemd {
         self.start_transient_as(&unit, &launch).await
     }
 
-    fn guard_command(&self) -> Result<Vec<String>> {
+    /// The words that run this program on this node's state, with these arguments.
+    pub(super) fn own_command(&self, arguments: &[&str]) -> Result<Vec<String>> {
         let program = std::env::current_exe()
             .map_err(|cause| Error::new(format!("cannot find this program: {cause}")))?;
         // The kernel marks the path of a program that has been replaced since it started, as by an upgrade.
-        let program = program
-            .display()
-            .to_string()
-            .trim_end_matches(" (deleted)")
-            .to_owned();
-        Ok([program, "guard".to_owned()]
+        let program = program.display().to_string();
+        let words = [&[ENV, program.trim_end_matches(" (deleted)")], arguments].concat();
+        Ok(words
             .into_iter()
+            .map(str::to_owned)
             .chain(self.own_flags.iter().cloned())
             .collect())
     }
@@ -107,7 +106,7 @@ impl Systemd {
             atomic::remove(&self.files.wants_link(self.realm.boot_target, BOOT_GUARD))?;
             return self.change_files(None, || atomic::remove(&path));
         }
-        let command = [vec![ENV.to_owned()], self.guard_command()?].concat();
+        let command = self.own_command(&["guard"])?;
         self.update_file(&path, &unit_file::boot_guard(&command), BOOT_GUARD)?;
         self.change_files(None, || self.link_into(self.realm.boot_target, BOOT_GUARD))
     }

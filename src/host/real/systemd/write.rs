@@ -17,6 +17,7 @@ use crate::host::real::{atomic, failpoint};
 use crate::host::{Error, Result};
 use crate::spec::names::{socket_of, timer_of};
 use crate::spec::quadlet::{Data, File};
+use crate::spec::unit_file;
 use crate::spec::unit_file::socket::decoy_of;
 use crate::spec::unit_file::{KEEP_DOWN, ScheduleFiles};
 
@@ -341,6 +342,7 @@ impl InitWriter for Systemd {
         self.delete_legacy_timer(unit).await?;
         atomic::remove(&self.files.requires_dir(unit))?;
         self.keep_down(unit, false).await?;
+        self.restore_inputs_at_start(unit, "", false).await?;
         atomic::remove_with_dir(&self.files.address_drop_in(unit))?;
         self.delete(unit).await?;
         self.discard_saved_unit(unit).await
@@ -363,6 +365,18 @@ impl InitWriter for Systemd {
 
     async fn write_address_release(&self, unit: &str, text: &str) -> Result<()> {
         self.write_file(&self.files.address_drop_in(unit), text, None)
+    }
+
+    async fn restore_inputs_at_start(&self, unit: &str, name: &str, is_on: bool) -> Result<()> {
+        let path = self.files.inputs_drop_in(unit);
+        if is_on {
+            let command = self.own_command(&["restore-inputs", name])?;
+            self.update_file(&path, &unit_file::before_start(&command), unit)
+        } else if path.exists() {
+            self.change_files(Some(unit), || atomic::remove_with_dir(&path))
+        } else {
+            Ok(())
+        }
     }
 
     async fn forget_scope(&self, container_id: &str) -> Result<()> {
