@@ -17,6 +17,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(run_has_the_secrets_and_takes_any_profile),
     scenario!(a_gpu_is_a_cdi_device).root_only(),
     scenario!(a_config_that_a_check_refuses_is_not_started_on),
+    scenario!(two_projects_share_a_directory),
     scenario!(dockers_habits_work),
     scenario!(exec_and_run_pass_on_input_and_exit_code),
     scenario!(the_module_applies_a_project).root_only(),
@@ -227,18 +228,29 @@ fn a_new_container_name_keeps_the_anonymous_volumes(node: &Node) {
     node.sh("podman exec market test -e /data/row");
     succeed(node, "rollback");
     node.sh("podman exec shop-store-1 test -e /data/row");
+
+    // Its name goes to another service.
+    write_project(
+        node,
+        "services: {store: {<<: *idle, container_name: market, volumes: [/data]}, next: {<<: *idle, container_name: shop-store-1, volumes: [/data]}}",
+    );
+    assert_contains(&node.run("apply shop").json, "an `apply` of its own");
+    node.sh("cp shop/compose.yaml both; sed -i 's/, next: .*/}/' shop/compose.yaml; container-manage apply shop; cp both shop/compose.yaml");
+    succeed(node, "apply shop");
+    node.sh("podman exec market test -e /data/row; podman exec shop-store-1 test ! -e /data/row");
 }
 
 fn a_build_follows_its_bases(node: &Node) {
     node.never_reuse();
     write_project(node, "
 services:
+  hidden: {profiles: [build], build: {context: empty, dockerfile_inline: \"ARG TAG=1\\nFROM lab:$${TAG}\\nRUN echo 1 >/hidden\", network: host}}
   base: {<<: *idle, image: team/base, build: {context: empty, dockerfile_inline: \"FROM localhost/outer\\nENV A=1\"}}
-  app: {<<: *idle, image: app, build: {context: empty, dockerfile_inline: \"FROM team/base\\nCOPY --from=more page /\", additional_contexts: {more: more}}}");
+  app: {<<: *idle, image: app, build: {context: empty, dockerfile_inline: \"ARG B=team/base\\nFROM $$B\\nCOPY --from=more page /\\nCOPY --from=shop-hidden /hidden /\", additional_contexts: {more: more}}}");
     node.sh("mkdir shop/empty shop/more; echo one >shop/more/page; podman tag localhost/lab:1 localhost/outer");
     succeed(node, "apply shop");
     assert_eq!(
-        node.sh("container-manage exec app sh -c 'echo $A; cat /page /version' | xargs"),
+        node.sh("container-manage exec app sh -c 'echo $A; cat /page /hidden' | xargs"),
         "1 one 1"
     );
     node.run("apply shop --pull newer").is(0, "");
@@ -324,21 +336,45 @@ services:
     .enumerate()
     {
         let (before, had) = (node.identity("shop-web-1"), address());
-        node.sh("echo bad >shop/conf");
-        assert_eq!(node.run("apply shop").code, 1);
+        // The second run fails before any entry's turn.
+        node.sh(&format!(
+            "echo bad >shop/conf; echo TAG={} >shop/.env",
+            ["1", "absent"][round]
+        ));
+        assert_eq!(node.run("apply shop --pull never").code, 1);
         assert_eq!(node.identity("shop-web-1"), before);
         interrupt();
         node.sh("await podman exec shop-web-1 grep good /conf");
         assert!(round > 0 || address() == had);
 
-        node.sh(&format!("echo good {round} >shop/conf"));
+        node.sh(&format!("echo good {round} >shop/conf; rm shop/.env"));
         node.run("apply shop")
             .is(0, "shop-check-1:run shop-web-1:replace");
         node.sh("fails grep -r restore-inputs $UNITS");
     }
 }
 
+fn two_projects_share_a_directory(node: &Node) {
+    write_project(node, "services: {web: *idle}");
+    succeed(node, "apply shop --project-name live");
+    succeed(node, "apply shop --project-name trial");
+    let before = node.identity("live-web-1 trial-web-1");
+    node.sh("sed s/web/other/ shop/compose.yaml >shop/other.yaml");
+    assert_contains(
+        &node.run("apply shop/other.yaml --project-name live").json,
+        "none of the project's services",
+    );
+    node.start_daemon_on("", "");
+    assert_eq!(node.identity("live-web-1 trial-web-1"), before);
+    node.sh("echo TAG=2 >shop/.env; for name in live trial; do await \"podman exec $name-web-1 grep 2 /version\"; done");
+    assert_lacks(node.daemon_log(), "its file is gone");
+}
+
 fn dockers_habits_work(node: &Node) {
+    node.never_reuse();
+    // A user's container reaches the host only at an address that is not the loopback's.
+    node.as_root().sh("ip link add outer type veth peer name far; ip address add 192.0.2.1/24 dev outer
+                       ip link set outer up; ip link set far up; ip route add default via 192.0.2.2");
     write_project(
         node,
         "
@@ -353,8 +389,9 @@ services:
     succeed(node, "apply shop");
     node.sh("test -d shop/made/here
              podman exec shop-web-1 test -S /var/run/docker.sock
-             systemd-run --unit page busybox httpd -f -p 8099 -h /lab/shop
-             await podman exec shop-web-1 wget -T 2 -O - http://host.docker.internal:8099/compose.yaml
+             systemd-run --unit page python3 -m http.server --directory /lab/shop 8099
+             host=$(podman exec shop-web-1 awk '/host.docker.internal/ {print $1; exit}' /etc/hosts)
+             await podman exec shop-web-1 wget -T 2 -O - http://$host:8099/compose.yaml
              systemctl stop page");
 
     // An absent disk must not become an empty directory.

@@ -26,7 +26,7 @@ fn it_moves_in_from_podman_compose(node: &Node) {
     // podman-compose cannot start a service that waits for a job.
     node.sh(&format!("sed 's/migrate: {{condition: .*/db: {{condition: service_healthy}}/' shop/compose.yaml >shop/theirs.yaml
                       {PODMAN_COMPOSE} --file theirs.yaml up --detach >log 2>&1
-                      podman wait shop_migrate_1"));
+                      await podman start --attach shop_migrate_1"));
     keeps_its_rows_through_everything(node);
 }
 

@@ -110,6 +110,23 @@ fn nothing_starts_beside_an_old_container_on_its_data(node: &Node) {
         );
         assert_eq!(running(node), "live-store-1");
     }
+    node.sh("mv shop moved; sed -i s/renamed/store/ moved/compose.yaml; cp -r moved copy; sed -i s,./data,./other, copy/compose.yaml");
+    for (arguments, remedy) in [
+        ("moved", "--project-name live"),
+        ("moved --project-name new", "stop it first"),
+        (
+            "copy --project-name live --take-over",
+            "that it was started with",
+        ),
+    ] {
+        assert_contains(&node.run(&format!("apply {arguments}")).json, remedy);
+        assert_eq!(running(node), "live-store-1");
+    }
+    succeed(node, "apply moved --project-name live --take-over");
+    assert_contains(
+        &node.run("apply moved --project-name second").json,
+        "stop it first",
+    );
 }
 
 fn a_volume_that_only_docker_has_is_refused(node: &Node) {

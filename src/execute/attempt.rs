@@ -127,6 +127,7 @@ pub fn fail(finished: &mut Finished, how: Completion, mut failure: Failure, secr
         let mut values: Vec<String> = revision.environment().into_values().collect();
         values.extend(definition.footprint().variable_values());
         values.retain(|value| !public.contains(value));
+        values.extend_from_slice(definition.filled_in_values());
         failure.message = secrets.mask(&failure.message, &values);
     }
     finished.completion = how;

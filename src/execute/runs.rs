@@ -68,7 +68,7 @@ pub fn is_undo_owed(host: &Host, snapshot: &Snapshot) -> bool {
             && before_killed_run(host, snapshot).is_some())
 }
 
-/// Takes back the pods that a killed run of these steps has left half done.
+/// Takes back the pods that a killed run of these steps has left half done, and guards the services that it has not reached.
 pub async fn undo_killed_run(
     host: &Host,
     steps: &[Step],
@@ -79,7 +79,8 @@ pub async fn undo_killed_run(
     let context = Context::new(caller.clone(), snapshot);
     let live = Live::new(&context, host, &Options::default());
     rollback::undo_remains(host, &Run::new(&context, &live, steps), origin).await?;
-
+    live.guard_unreached(steps, true).await;
+    live.close().await;
     live.dismiss_guard().await;
     Ok(context.take_events())
 }
@@ -192,10 +193,12 @@ pub async fn apply_after(
     if run.has_failed() || !is_ready {
         live.keep_predecessors(steps).await;
     }
-    if reads_files && is_ready {
-        live.keep_unreached_inputs(steps, run.has_failed()).await;
+    if reads_files && is_ready && run.has_failed() {
+        live.keep_unreached_inputs(steps).await;
     }
     if reads_files {
+        live.guard_unreached(steps, run.has_failed() || !is_ready)
+            .await;
         live.store_config_inputs().await;
     }
     live.close().await;

@@ -231,8 +231,8 @@ pub struct Details {
     pub anonymous_volumes: Volumes,
     /// The named volumes that it may write to.
     pub written_volumes: Vec<String>,
-    /// The same for paths of the host.
-    pub written_paths: Vec<String>,
+    /// Its volumes, and the paths of the host that it mounts.
+    pub mounted: Vec<Mounted>,
     /// Its addresses, while it runs.
     pub addresses: Addresses,
     /// The node's ports that lead to it.
@@ -263,6 +263,18 @@ pub struct LogRequest {
     pub since: Option<DateTime<Utc>>,
     /// How many of its last lines.
     pub tail: Option<u32>,
+}
+
+/// One mount of a container.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Mounted {
+    /// The path on the host, as it was when the container was made.
+    pub source: String,
+    pub volume: Option<String>,
+    pub destination: String,
+    pub is_writable: bool,
+    /// A path that leads to what a running container really has there.
+    pub seen_at: Option<PathBuf>,
 }
 
 /// How to get an image.

@@ -24,6 +24,12 @@ pub trait Files {
     /// Whether this path leads to a regular file.
     fn is_file(&self, path: &Path) -> bool;
 
+    /// Whether it leads to a directory.
+    fn is_dir(&self, path: &Path) -> bool;
+
+    /// Whether two paths lead to one file or directory.
+    fn are_same(&self, one: &Path, other: &Path) -> bool;
+
     /// The bytes in a file, if there is one.
     fn size(&self, path: &Path) -> Option<u64>;
 

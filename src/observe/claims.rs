@@ -11,6 +11,7 @@ use std::rc::Rc;
 use super::links::{Address, listener_address, port_addresses};
 use super::projects;
 use super::renames;
+use super::rivals;
 use super::snapshot::Snapshot;
 use crate::host::container::{Container, Health};
 use crate::host::{Host, Result};
@@ -148,8 +149,8 @@ pub struct Claims {
     takes_stranded: bool,
     /// The run's own services that give their places to others.
     pub renames: Vec<Rename>,
-    /// See [`projects::rivals`].
-    pub rivals: BTreeMap<String, projects::Rival>,
+    /// See [`rivals::find`].
+    pub rivals: BTreeMap<String, rivals::Rival>,
     /// See [`projects::docker_volumes`].
     pub docker_volumes: BTreeMap<String, String>,
 }
@@ -244,7 +245,7 @@ pub async fn observe(host: &Host, steps: &[Step], snapshot: &Snapshot) -> Result
     claims
         .renames
         .extend(projects::successions(steps, snapshot));
-    claims.rivals = projects::rivals(host, steps, snapshot).await?;
+    claims.rivals = rivals::find(host, steps, snapshot).await?;
     claims.docker_volumes = projects::docker_volumes(host, steps, snapshot);
     let steps = Vec::from_iter(steps.iter().filter(|step| step.keeps_apart()));
     for record in state.records.values().flat_map(BTreeMap::values) {

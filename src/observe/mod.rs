@@ -10,6 +10,7 @@ pub mod node;
 pub mod projects;
 pub mod quadlet;
 pub mod renames;
+pub mod rivals;
 mod snapshot;
 
 pub use links::{Address, addresses};

@@ -42,9 +42,8 @@ pub async fn observe(host: &Host, steps: &[Step]) -> Result<Snapshot> {
     )?;
     listing.replace_in(&mut snapshot);
     snapshot.images = images;
-    snapshot
-        .former_volumes
-        .extend(projects::renamed_volumes(steps, &snapshot.state));
+    let renamed = projects::renamed_volumes(steps, &snapshot);
+    snapshot.former_volumes.extend(renamed);
     snapshot.podman = Some(host.engine.version().await?);
     snapshot.allowance = host.init.allowance().await?;
     snapshot.stranded_data = quadlet::stranded_data(host, steps, &snapshot.state);

@@ -1,12 +1,11 @@
 //! What another Compose program has of a project that a run applies.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::Snapshot;
+use crate::host::Host;
 use crate::host::container::{Container, Health, Replica};
-use crate::host::{Host, Result};
 use crate::spec::blueprint::Volumes;
-use crate::spec::compose::PODMAN_COMPOSE_UNIT;
 use crate::spec::definition::Definition;
 use crate::spec::entry_id::EntryId;
 use crate::spec::resource::ResourceKind;
@@ -104,131 +103,6 @@ pub fn docker_volumes(
         .collect()
 }
 
-/// What would run on a project's data beside it.
-#[derive(Clone, Debug, PartialEq, strum::Display)]
-pub enum Rival {
-    #[strum(
-        to_string = "{0} would start the project a second time, on the same data: disable and stop that unit first"
-    )]
-    Unit(String),
-    #[strum(
-        to_string = "another Compose program has run this directory as the project {0}: pass `--project-name {0} --take-over` to keep its data, or another name for a second project"
-    )]
-    OtherName(String),
-    #[strum(
-        to_string = "{container} writes to {path}, and its service is no longer in the files: stop it first"
-    )]
-    Leftover { container: String, path: String },
-}
-
-/// The rival of each of these projects that has one.
-pub async fn rivals(
-    host: &Host,
-    steps: &[Step],
-    snapshot: &Snapshot,
-) -> Result<BTreeMap<String, Rival>> {
-    let mut found = BTreeMap::new();
-    for step in steps
-        .iter()
-        .filter(|it| it.reading.project.is_some() && it.goal.reads_files())
-    {
-        found.extend(
-            rival(host, step, snapshot)
-                .await?
-                .map(|it| (step.config_id.clone(), it)),
-        );
-    }
-    Ok(found)
-}
-
-async fn rival(host: &Host, step: &Step, snapshot: &Snapshot) -> Result<Option<Rival>> {
-    let is_new = |it: &Definition| snapshot.state.record(&step.config_id, &it.name).is_none();
-    if step.definitions.iter().all(is_new)
-        && step
-            .reading
-            .project
-            .as_ref()
-            .is_some_and(|it| !it.is_name_given)
-    {
-        let dirs = [step.dir.as_path(), step.given_dir()];
-        let from_here = snapshot.containers.values().filter(|it| {
-            it.labels
-                .project_dir
-                .as_ref()
-                .is_some_and(|dir| dirs.contains(&dir.as_ref()))
-        });
-        let names = BTreeSet::from_iter(
-            from_here.filter_map(|it| Some(&it.labels.replica.as_ref()?.project)),
-        );
-        if let Some(other) = names.first().filter(|_| !names.contains(&step.config_id)) {
-            return Ok(Some(Rival::OtherName((*other).clone())));
-        }
-    }
-    for (old, _) in taken_over(std::slice::from_ref(step), snapshot) {
-        let unit = old
-            .labels
-            .unit
-            .unwrap_or(format!("{PODMAN_COMPOSE_UNIT}{}.service", step.config_id));
-        // After a `docker compose up`, our own unit starts the container that has the name.
-        if unit != step.flavor().unit(&old.name) && host.init.may_start(&unit).await? {
-            return Ok(Some(Rival::Unit(unit)));
-        }
-    }
-    let mounts = Vec::from_iter(
-        step.definitions
-            .iter()
-            .filter(|it| is_new(it))
-            .flat_map(|it| it.settings.all_mounts()),
-    );
-    for old in leftovers(step, snapshot)
-        .into_iter()
-        .filter(|it| it.is_live() && !mounts.is_empty())
-    {
-        let written = host
-            .engine
-            .inspect(&old.id)
-            .await?
-            .map(|it| it.written_paths)
-            .unwrap_or_default();
-        if let Some(path) = written.into_iter().find(|path| {
-            mounts
-                .iter()
-                .any(|it| !it.is_read_only() && it.host_path() == Some(path))
-        }) {
-            return Ok(Some(Rival::Leftover {
-                container: old.name.clone(),
-                path,
-            }));
-        }
-    }
-    Ok(None)
-}
-
-/// The containers that another Compose program has made for services which the project no longer has.
-pub fn leftovers<'a>(step: &Step, snapshot: &'a Snapshot) -> Vec<&'a Container> {
-    let is_left = |it: &&Container| {
-        let Some(Replica {
-            project, service, ..
-        }) = it
-            .labels
-            .replica
-            .as_ref()
-            .filter(|it| it.project == step.config_id)
-        else {
-            return false;
-        };
-        let is_selected = step
-            .definitions
-            .iter()
-            .filter_map(|it| it.service.as_ref())
-            .any(|it| it.name == *service);
-        !is_selected
-            && !step.names.contains(&it.name)
-            && !step.names.contains(&format!("{project}-{service}-1"))
-    };
-    snapshot.containers.values().filter(is_left).collect()
-}
-
 /// Whether two definitions are of one container of a Compose service, whatever their `container_name`.
 pub fn is_same_replica(one: &Definition, other: &Definition) -> bool {
     let replica = |it: &Definition| {
@@ -239,19 +113,46 @@ pub fn is_same_replica(one: &Definition, other: &Definition) -> bool {
     replica(one).is_some_and(|it| replica(other) == Some(it))
 }
 
+/// The other service that has this one's container name, unless the one is merely the other renamed.
+pub fn gives_up_name(step: &Step, definition: &Definition, state: &State) -> Option<String> {
+    let holder = state
+        .record(&step.config_id, &definition.name)?
+        .definition();
+    let is_other = !is_same_replica(holder, definition)
+        && (step
+            .definitions
+            .iter()
+            .any(|it| is_same_replica(it, holder))
+            || state
+                .all_records()
+                .any(|it| is_same_replica(it.definition(), definition)));
+    Some(holder.service.as_ref().filter(|_| is_other)?.name.clone())
+}
+
 /// The anonymous volumes of the services whose containers get new names, by those names.
-pub fn renamed_volumes(steps: &[Step], state: &State) -> BTreeMap<String, Volumes> {
+pub fn renamed_volumes(steps: &[Step], snapshot: &Snapshot) -> BTreeMap<String, Volumes> {
     let definitions = steps
         .iter()
         .filter(|it| it.goal.reads_files())
         .flat_map(|it| &it.definitions);
     let new = definitions
-        .filter(|it| it.service.is_some() && state.records_named(&it.name).next().is_none());
+        .filter(|it| it.service.is_some() && !snapshot.containers.contains_key(&it.name));
     new.filter_map(|now| {
-        let was = state
+        let earlier = snapshot
+            .state
             .all_records()
-            .find(|it| is_same_replica(it.definition(), now))?;
-        Some((now.name.clone(), was.volumes.clone()?))
+            .filter(|it| is_same_replica(it.definition(), now));
+        // A rollback leaves the name that it has removed on record.
+        let was = earlier.max_by_key(|it| {
+            (
+                snapshot.containers.contains_key(it.name()),
+                it.name() == now.name,
+            )
+        })?;
+        Some((
+            now.name.clone(),
+            was.volumes.clone().filter(|_| was.name() != now.name)?,
+        ))
     })
     .collect()
 }

@@ -93,7 +93,7 @@ pub(super) fn load(selection: &Selection) -> Result<Vec<Step>, Refused> {
     for step in &mut loaded.steps {
         step.goal = Goal::Resolve(Asker::Status);
         // Another directory may have the same `config_id`, and its containers are no orphans.
-        step.config_id_is_default = true;
+        step.config_id_is_default = step.reading.project.is_none();
     }
     Ok(loaded.steps)
 }
@@ -159,7 +159,7 @@ pub fn load_stack(
         all.diagnostics.extend(loaded.diagnostics);
     }
     for step in &mut all.steps {
-        step.config_id_is_default = true;
+        step.config_id_is_default = step.reading.project.is_none();
     }
     all.steps.sort_by_key(|step| step_number(step.given_dir()));
     all

@@ -363,7 +363,8 @@ pub fn by_other_means(
         UnitState::Failed => failed_on_stop && state == Some(ContainerState::Exited),
         _ => false,
     };
-    if was_stopped {
+    // One that has ended as it may needs no hold to stay down.
+    if was_stopped && !container.is_some_and(Container::has_finished) {
         return Some(HoldReason::UnitStopped);
     }
     (state == Some(ContainerState::Paused)).then_some(HoldReason::ContainerPaused)

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use crate::host::container::{ContainerState, short_id};
 use crate::observe::Address;
 use crate::observe::claims::Claim;
-use crate::observe::projects::Rival;
+use crate::observe::rivals::Rival;
 use crate::spec::realm::Realm;
 use crate::spec::resource::ResourceId;
 use crate::state::HoldReason;
@@ -243,6 +243,10 @@ pub enum Reason {
     RunByCompose(String),
     #[strum(to_string = "{0}")]
     Rival(Rival),
+    #[strum(
+        to_string = "{name} is still the container of the service {other}, and their data would be mixed up: rename or remove that one in an `apply` of its own first"
+    )]
+    NamePasses { name: String, other: String },
     #[strum(to_string = "it needs the variable {0}: set that in .env, or in the environment")]
     UnsetVariable(String),
     #[strum(

@@ -162,7 +162,15 @@ pub fn forget(config_id: &str, name: &str, snapshot: &Snapshot) -> Operations {
     }
     if let Some(record) = state.record(config_id, name) {
         let file_digest = Some(record.definition().file_digest.clone());
-        let left = LeftVolumes::of(record, file_digest);
+        // Those that a service takes along to its new name must not wait under the old one too.
+        let is_taken_along = |it: &LeftVolumes| {
+            snapshot
+                .former_volumes
+                .iter()
+                .any(|(heir, volumes)| heir != name && *volumes == it.volumes)
+        };
+        let left = LeftVolumes::of(record, file_digest)
+            .filter(|it| record.definition().service.is_none() || !is_taken_along(it));
         operations.extend(left.map(|it| Edit::Save(Item::LeftVolumes(it))));
         operations.add(Edit::forget(record));
     }

@@ -78,8 +78,8 @@ pub struct Build {
     pub arguments: BTreeMap<String, String>,
     /// Other flags of `podman build`.
     pub flags: Vec<String>,
-    /// The images that the Dockerfile names, as it names them, but for those that the project builds.
-    pub bases: Vec<String>,
+    /// The images that the Dockerfile names, but for those that the project builds: as written, and without variables.
+    pub bases: BTreeMap<String, String>,
     /// Whether each build pulls those again.
     pub pulls_bases: bool,
     /// The project's own images that must be built first, in order.

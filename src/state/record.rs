@@ -57,7 +57,12 @@ impl StepRecord {
     /// Whether it is about this step. A link such as `current` that has moved on to the next
     /// release still means the same step.
     pub fn is_of(&self, step: &Step) -> bool {
-        self.dir == step.dir || (self.link.is_some() && self.link == step.link)
+        // One directory can hold several Compose projects.
+        let is_other_project = self.reading.project.is_some()
+            && step.reading.project.is_some()
+            && self.config_id != step.config_id;
+        !is_other_project
+            && (self.dir == step.dir || (self.link.is_some() && self.link == step.link))
     }
 
     /// As [`Step::given_dir`].

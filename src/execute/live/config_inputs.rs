@@ -106,41 +106,42 @@ pub async fn guard_unreached(
     steps: &[Step],
     has_failed: bool,
 ) -> Result<()> {
-    for (step, definition) in steps
-        .iter()
-        .flat_map(|step| step.definitions.iter().map(move |it| (step, it)))
-    {
-        let (unit, is_edited) = {
-            let snapshot = session.context.snapshot();
-            let Some(record) = snapshot
+    for step in steps {
+        for name in step
+            .definitions
+            .iter()
+            .filter(|it| it.kind() == Kind::Service)
+            .map(|it| &it.name)
+        {
+            let Some(applied) = session
+                .context
+                .snapshot()
                 .state
-                .record(&step.config_id, &definition.name)
-                .filter(|_| definition.kind() == Kind::Service)
+                .record(&step.config_id, name)
+                .map(|it| it.revision.clone())
             else {
                 continue;
             };
-            let read = snapshot.inputs(&step.config_id, &definition.name);
-            let has_changed = |(path, digest): &(&str, &String)| {
-                read.files
-                    .get(&format!("watch {path}"))
-                    .is_none_or(|now| now.digest != **digest)
-            };
-            let has_copies = snapshot
-                .containers
-                .get(&definition.name)
+            let has_copies = session
+                .context
+                .container(name)
                 .is_some_and(|it| it.labels.has_stored_inputs);
-            (
-                record.revision.unit(),
-                !has_copies && record.revision.config_inputs().iter().any(has_changed),
-            )
-        };
-        if has_failed || !is_edited {
-            session
-                .host
-                .init
-                .writer()
-                .restore_inputs_at_start(&unit, &definition.name, is_edited)
-                .await?;
+            let read = session.context.snapshot().inputs(&step.config_id, name);
+            let mut is_edited = false;
+            for (path, digest) in applied.config_inputs().into_iter().filter(|_| !has_copies) {
+                is_edited |= match read.files.get(&format!("watch {path}")) {
+                    Some(now) => now.digest != *digest,
+                    None => !has_digest(session, Path::new(path), digest).await,
+                };
+            }
+            if has_failed || !is_edited {
+                session
+                    .host
+                    .init
+                    .writer()
+                    .restore_inputs_at_start(&applied.unit(), name, is_edited)
+                    .await?;
+            }
         }
     }
     Ok(())

@@ -353,8 +353,13 @@ async fn inherited_volumes(session: &Session<'_>, blueprint: &Blueprint<'_>) -> 
         .get(revision.name())
         .cloned();
     let mut earlier = records::volumes_ever_had(revision, &session.context.snapshot());
-    earlier.extend(former.unwrap_or_default());
+    earlier.extend(former.clone().unwrap_or_default());
     earlier.extend(earlier_volumes(session, revision).await?);
+    // A Compose service's own volumes count for more than what another has left under its new name.
+    if revision.definition.service.is_some() && session.context.container(revision.name()).is_none()
+    {
+        earlier.extend(former.unwrap_or_default());
+    }
     for (place, volume) in earlier {
         match mounts.iter().find(|mount| mount.destination == place) {
             Some(mount) if mount.source == MountSource::Anonymous => kept.insert(place, volume),

@@ -125,13 +125,15 @@ impl<'a> Live<'a> {
         }
     }
 
-    /// Keeps the services that a failed run has not reached on the files that they were applied with.
-    pub async fn keep_unreached_inputs(&self, steps: &[Step], has_failed: bool) {
-        if has_failed
-            && let Err(failure) = quadlet::keep_unreached_inputs(&self.session, steps).await
-        {
+    /// Keeps the Quadlet units that a failed run has not reached on the files that they were applied with.
+    pub async fn keep_unreached_inputs(&self, steps: &[Step]) {
+        if let Err(failure) = quadlet::keep_unreached_inputs(&self.session, steps).await {
             self.session.context.warn(failure.message);
         }
+    }
+
+    /// The same for the other services. Where the files are as applied, it takes that precaution away again.
+    pub async fn guard_unreached(&self, steps: &[Step], has_failed: bool) {
         if let Err(error) = config_inputs::guard_unreached(&self.session, steps, has_failed).await {
             self.session.context.warn(error.message);
         }

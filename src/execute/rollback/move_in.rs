@@ -11,7 +11,7 @@ use crate::execute::event::Event;
 use crate::execute::live::Live;
 use crate::execute::performer::Performer;
 use crate::host::{Error, Host, Result};
-use crate::observe::{node, projects};
+use crate::observe::{node, projects, rivals};
 use crate::plan::inventory;
 use crate::plan::rollback::Destination;
 use crate::spec::options::Options;
@@ -35,15 +35,20 @@ pub async fn begin(
     if moving_in.is_empty() {
         return Ok(());
     }
-    let left = Vec::from_iter(steps.iter().flat_map(|step| {
-        projects::leftovers(step, &context.snapshot())
-            .into_iter()
-            .map(|it| it.name.clone())
-            .collect::<Vec<_>>()
-    }));
+    let left = Vec::from_iter(
+        steps
+            .iter()
+            .flat_map(|step| rivals::leftovers(step, &context.snapshot())),
+    );
     for name in left {
         context.warn(format!(
             "{name} is left as it is, since the files have no service for it"
+        ));
+    }
+    for (spare, _) in old.iter().filter(|(_, heir)| heir.is_none()) {
+        context.warn(format!(
+            "{} goes, since the files have fewer replicas",
+            spare.name
         ));
     }
     let archive = Archive(host.store.as_ref());

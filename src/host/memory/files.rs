@@ -22,6 +22,14 @@ impl Files for Process {
         self.world().host_files.contains_key(key(path))
     }
 
+    fn is_dir(&self, path: &Path) -> bool {
+        self.exists(path) && !self.is_file(path)
+    }
+
+    fn are_same(&self, one: &Path, other: &Path) -> bool {
+        one == other && self.exists(one)
+    }
+
     fn size(&self, path: &Path) -> Option<u64> {
         Some(self.world().host_files.get(key(path))?.bytes.len() as u64)
     }

@@ -32,6 +32,14 @@ pub struct Draft {
 }
 
 impl Draft {
+    /// Whether it starts from the image of this service, which may say `image`.
+    pub fn needs(&self, project: &Project, service: &str, image: Option<&str>) -> bool {
+        let usual_name = format!("{}-{service}", project.name);
+        let mut bases = self.build.bases.values();
+        self.services.values().any(|it| it == service)
+            || bases.any(|it| untagged(it) == untagged(image.unwrap_or(&usual_name)))
+    }
+
     /// `None` leaves it to `image`, for a project that comes without its source.
     pub fn read(
         project: &Project,
@@ -49,6 +57,18 @@ impl Draft {
             let source = spelled(&other.value).unwrap_or_default();
             supplied.push(&other.key);
             if let Some(service) = source.strip_prefix("service:") {
+                if project
+                    .model
+                    .get("services")
+                    .and_then(|it| it.get(service)?.get("build"))
+                    .is_none()
+                {
+                    texts.error(
+                        other.at,
+                        "the project builds no such service",
+                        "name one that has `build`",
+                    );
+                }
                 services.insert(other.key.clone(), service.to_owned());
             } else {
                 build
@@ -75,7 +95,14 @@ impl Draft {
             .or_else(|| std::fs::read_to_string(path?).ok())
             .unwrap_or_default();
         build.bases = bases(&recipe, &build.arguments);
-        build.bases.retain(|it| !supplied.contains(&it));
+        // Podman looks a base up as it is written, with its variables.
+        for (written, meant) in std::mem::take(&mut build.bases) {
+            if let Some(service) = services.get(&meant).cloned() {
+                services.insert(written, service);
+            } else if !supplied.contains(&&meant) {
+                build.bases.insert(written, meant);
+            }
+        }
 
         let mut digest = Sha256::new();
         digest.update(serde_json::json!([recipe, build.arguments, build.flags]).to_string());
@@ -83,7 +110,12 @@ impl Draft {
             if is_remote(&context) {
                 digest.update(serde_json::json!([context, build.file]).to_string());
             } else {
-                Context::new(project, context.into()).add_to(&mut digest);
+                Context::new(
+                    project,
+                    PathBuf::from(&context),
+                    build.file.as_ref().filter(|_| context == build.context),
+                )
+                .add_to(&mut digest);
             }
         }
         let usual_name = format!("{}-{service}", project.name).to_ascii_lowercase();
@@ -104,20 +136,24 @@ impl Draft {
     }
 }
 
+fn untagged(name: &str) -> &str {
+    name.trim_end_matches(":latest")
+        .trim_start_matches("localhost/")
+}
+
 /// Names each service's image. One that starts from another's comes after it, and has that one's name in its own.
 pub fn name_builds(mut drafts: BTreeMap<&str, Draft>) -> BTreeMap<&str, Image> {
-    let untagged = |name: &str| name.trim_end_matches(":latest").to_owned();
     let builders = BTreeMap::from_iter(
         drafts
             .iter()
-            .map(|(service, it)| (untagged(&it.known_as), *service)),
+            .map(|(service, it)| (untagged(&it.known_as).to_owned(), *service)),
     );
     for (service, draft) in &mut drafts {
-        draft.build.bases.retain(|base| {
-            let builder = builders.get(&untagged(base)).filter(|it| *it != service);
+        draft.build.bases.retain(|written, meant| {
+            let builder = builders.get(untagged(meant)).filter(|it| *it != service);
             draft
                 .services
-                .extend(builder.map(|it| (base.clone(), (*it).to_owned())));
+                .extend(builder.map(|it| (written.clone(), (*it).to_owned())));
             builder.is_none()
         });
     }
@@ -283,48 +319,58 @@ fn flags(project: &Project, fields: &mut Fields<'_>, texts: &mut Texts) -> Vec<S
     flags
 }
 
-/// The images that a Dockerfile starts from, or copies from.
-fn bases(recipe: &str, given: &BTreeMap<String, String>) -> Vec<String> {
+/// The images that a Dockerfile starts from, or copies from, each as it is written and with its variables filled in.
+fn bases(recipe: &str, given: &BTreeMap<String, String>) -> BTreeMap<String, String> {
     let mut arguments = BTreeMap::new();
     let mut stages = vec!["scratch".to_owned()];
-    let mut bases = Vec::new();
-    for line in recipe.lines() {
-        let words = Vec::from_iter(line.split_whitespace());
-        let operands = Vec::from_iter(words.iter().skip(1).filter(|it| !it.starts_with("--")));
-        let base = match words.first().map(|it| it.to_ascii_uppercase()).as_deref() {
-            Some("ARG") => {
-                arguments.extend(
-                    operands
-                        .iter()
-                        .filter_map(|it| it.split_once('='))
-                        .map(|(name, value)| (name, value.trim_matches(['"', '\'']).to_owned())),
-                );
-                None
-            }
-            Some("FROM") => operands.first().map(|it| **it),
-            Some("COPY") => words.iter().find_map(|it| it.strip_prefix("--from=")),
-            _ => None,
-        };
-        if let Some(base) = base {
-            let base = fill(
-                base,
+    let mut bases = BTreeMap::new();
+    for line in recipe.replace("\\\n", " ").lines() {
+        let (keyword, rest) = line.trim().split_once([' ', '\t']).unwrap_or_default();
+        let operands = Vec::from_iter(rest.split_whitespace().filter(|it| !it.starts_with("--")));
+        let filled = |text: &str, arguments: &BTreeMap<String, String>| {
+            let lookup = |name: &str| given.get(name).or(arguments.get(name)).cloned();
+            fill(
+                text.trim_matches(['"', '\'']),
                 NOWHERE,
-                &|name| given.get(name).or(arguments.get(name)).cloned(),
+                &lookup,
                 &mut Texts::default(),
-            );
-            if !base.is_empty()
-                && !stages.contains(&base.to_ascii_lowercase())
-                && base.parse::<u32>().is_err()
-            {
-                bases.push(base);
+            )
+        };
+        let (written, stage) = match (keyword.to_ascii_uppercase().as_str(), &operands[..]) {
+            ("ARG", _) => {
+                for (name, value) in operands.iter().filter_map(|it| it.split_once('=')) {
+                    arguments.insert(name.to_owned(), filled(value, &arguments));
+                }
+                continue;
             }
-            stages.extend(
-                operands
-                    .get(2)
-                    .filter(|_| words[0].eq_ignore_ascii_case("FROM"))
-                    .map(|it| it.to_ascii_lowercase()),
+            ("FROM", [base]) => (*base, None),
+            ("FROM", [base, word, stage]) if word.eq_ignore_ascii_case("as") => {
+                (*base, Some(stage))
+            }
+            ("COPY", _)
+                if let Some(source) = rest
+                    .split_whitespace()
+                    .find_map(|it| it.strip_prefix("--from=")) =>
+            {
+                (source, None)
+            }
+            _ => continue,
+        };
+        let meant = filled(written, &arguments);
+        if !meant.is_empty()
+            && !stages.contains(&meant.to_ascii_lowercase())
+            && meant.parse::<u32>().is_err()
+        {
+            bases.insert(
+                if stage.is_some() || operands.len() == 1 {
+                    written.to_owned()
+                } else {
+                    meant.clone()
+                },
+                meant,
             );
         }
+        stages.extend(stage.map(|it| it.to_ascii_lowercase()));
     }
     bases
 }

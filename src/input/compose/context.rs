@@ -19,8 +19,12 @@ pub struct Context {
 
 impl Context {
     /// The context of a build from a directory.
-    pub fn new(project: &Project, dir: PathBuf) -> Self {
-        let lists = [dir.join(".containerignore"), dir.join(".dockerignore")];
+    pub fn new(project: &Project, dir: PathBuf, recipe: Option<&String>) -> Self {
+        let endings = [".containerignore", ".dockerignore"];
+        let of_recipe = recipe
+            .into_iter()
+            .flat_map(|it| endings.map(|ending| PathBuf::from(format!("{it}{ending}"))));
+        let lists = Vec::from_iter(of_recipe.chain(endings.map(|it| dir.join(it))));
         let text = lists
             .iter()
             .find_map(|it| std::fs::read_to_string(it).ok())

@@ -35,13 +35,24 @@ pub fn images<'a>(
             .map(str::to_owned)
     };
     let active = || services.iter().filter(|(_, it)| it.is_active);
-    let mut drafts = BTreeMap::new();
-    for (name, service) in active() {
-        if let Some(node) = service.member.value.get("build").filter(|it| !it.is_null()) {
-            drafts.extend(
-                Draft::read(project, name, node, written(service), texts).map(|it| (*name, it)),
-            );
-        }
+    // A base image often has a profile of its own, so that it never runs.
+    let mut drafts: BTreeMap<&str, Draft> = BTreeMap::new();
+    let mut unread = Vec::from_iter(services.iter().filter_map(|(name, it)| {
+        Some((
+            *name,
+            it,
+            it.member.value.get("build").filter(|it| !it.is_null())?,
+        ))
+    }));
+    while let Some(next) = unread.iter().position(|(name, it, _)| {
+        it.is_active
+            || drafts
+                .values()
+                .any(|draft| draft.needs(project, name, written(it).as_deref()))
+    }) {
+        let (name, service, node) = unread.remove(next);
+        drafts
+            .extend(Draft::read(project, name, node, written(service), texts).map(|it| (name, it)));
     }
     let mut images = name_builds(drafts);
     let built_as = BTreeMap::from_iter(

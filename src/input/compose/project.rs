@@ -299,18 +299,28 @@ impl Project {
         values.filter(|it| text.contains(*it)).cloned().collect()
     }
 
-    /// The paths of the host that some service can write to.
+    /// The paths of the host that some service can write to. A tool with a profile often mounts the whole project,
+    /// which does not make all of that data.
     pub fn written_paths(&self) -> impl Iterator<Item = &Path> {
-        let volumes = members(self.model.get("services"))
+        members(self.model.get("services"))
             .iter()
-            .filter_map(|it| it.value.get("volumes"))
-            .flat_map(Node::items);
-        let binds = volumes.filter(|it| {
-            it.get("type").and_then(spelled) == Some("bind")
-                && it.get("read_only").and_then(boolean) != Some(true)
-        });
-        binds
-            .filter_map(|it| spelled(it.get("source")?))
-            .map(Path::new)
+            .flat_map(move |service| {
+                let volumes = service
+                    .value
+                    .get("volumes")
+                    .map(Node::items)
+                    .unwrap_or_default()
+                    .iter();
+                let binds = volumes.filter(|it| {
+                    it.get("type").and_then(spelled) == Some("bind")
+                        && it.get("read_only").and_then(boolean) != Some(true)
+                });
+                let sources = binds
+                    .filter_map(|it| spelled(it.get("source")?))
+                    .map(Path::new);
+                sources.filter(move |it| {
+                    service.value.get("profiles").is_none() || !self.dir.starts_with(it)
+                })
+            })
     }
 }

@@ -66,6 +66,12 @@ fn in_project(step: &Step, definition: &Definition, snapshot: &Snapshot) -> Opti
     if let Some(name) = definition.service.as_ref()?.unset_variables.first() {
         return Some(Reason::UnsetVariable(name.clone()));
     }
+    if let Some(other) = projects::gives_up_name(step, definition, &snapshot.state) {
+        return Some(Reason::NamePasses {
+            name: definition.name.clone(),
+            other,
+        });
+    }
     if let Some(rival) = claims.rivals.get(&step.config_id) {
         return Some(Reason::Rival(rival.clone()));
     }

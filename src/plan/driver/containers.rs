@@ -150,12 +150,7 @@ impl Driver for Containers {
         let container = snapshot.containers.get(record.name());
         let hold =
             holds::by_other_means(&record.revision.unit(), container, Some(record), snapshot);
-        // One that has ended as it may needs no hold to stay down.
-        hold.filter(|it| {
-            record.has_unit()
-                && !(*it == HoldReason::UnitStopped
-                    && container.is_some_and(Container::has_finished))
-        })
+        hold.filter(|_| record.has_unit())
     }
 
     fn takes_over(&self, revision: &Revision, summary: &Summary, snapshot: &Snapshot) -> bool {

@@ -5,6 +5,7 @@ mod file_digest;
 mod tree;
 mod writers;
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 use std::{fs, io};
@@ -29,6 +30,15 @@ impl Files for HostFiles {
 
     fn is_file(&self, path: &Path) -> bool {
         path.is_file()
+    }
+
+    fn is_dir(&self, path: &Path) -> bool {
+        path.is_dir()
+    }
+
+    fn are_same(&self, one: &Path, other: &Path) -> bool {
+        let inode = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
+        inode(one).is_some_and(|it| inode(other) == Some(it))
     }
 
     fn size(&self, path: &Path) -> Option<u64> {

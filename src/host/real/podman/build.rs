@@ -98,7 +98,7 @@ impl Podman {
                 .iter()
                 .map(|it| format!("--platform={it}")),
         );
-        for base in &build.bases {
+        for (written, base) in &build.bases {
             let local = format!("localhost/{base}");
             let meant = if is_short_name(base) && self.image(&local).await?.is_some() {
                 local
@@ -111,7 +111,8 @@ impl Podman {
                 pulled.or_else(|error| options.service.always_pulls.then_some(()).ok_or(error))?;
             }
             words.extend(
-                (meant != *base).then(|| format!("--build-context={base}=docker-image://{meant}")),
+                (meant != *base)
+                    .then(|| format!("--build-context={written}=docker-image://{meant}")),
             );
         }
         let (arguments, variables) = command_line::by_environment("--build-arg", &build.arguments);

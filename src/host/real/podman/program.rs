@@ -134,7 +134,15 @@ impl Podman {
             url.push(&self.socket);
             command.arg(url);
         }
-        command.args(words).kill_on_drop(true);
+        // systemd would fill variables in.
+        let literal = |word: &&str| {
+            if self.is_sandboxed {
+                word.replace('$', "$$")
+            } else {
+                (*word).to_owned()
+            }
+        };
+        command.args(words.iter().map(literal)).kill_on_drop(true);
         let stdout = stderr
             .try_clone()
             .map_err(|cause| Error::io("write", log.path(), cause))?;

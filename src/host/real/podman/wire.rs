@@ -413,12 +413,7 @@ impl From<Inspected> for Details {
             owners: found.dependencies.unwrap_or_default(),
             addresses: found.network_settings.unwrap_or_default().addresses(),
             published: found.host_config.published(),
-            written_paths: Vec::from_iter(
-                mounts
-                    .iter()
-                    .filter(|it| it.is_writable && it.name.is_empty())
-                    .map(|it| it.source.clone()),
-            ),
+            mounted: Vec::from_iter(mounts.iter().map(|it| it.as_seen_by(found.state.pid))),
             written_volumes: Vec::from_iter(written.map(|mount| mount.name.clone())),
             id_maps: found.host_config.id_mappings.and_then(|maps| {
                 Some(IdMaps {
@@ -514,6 +509,18 @@ fn labels(all: Option<BTreeMap<String, String>>, pid: u32) -> Labels {
         labels.unit = process::supervising_unit(pid);
     }
     labels
+}
+
+impl Mount {
+    fn as_seen_by(&self, pid: u32) -> engine::Mounted {
+        engine::Mounted {
+            source: self.source.clone(),
+            volume: Some(self.name.clone()).filter(|it| !it.is_empty()),
+            destination: self.destination.clone(),
+            is_writable: self.is_writable,
+            seen_at: (pid != 0).then(|| format!("/proc/{pid}/root{}", self.destination).into()),
+        }
+    }
 }
 
 fn anonymous_volumes(mounts: &[Mount]) -> Volumes {
