@@ -391,7 +391,7 @@ services:
              podman exec shop-web-1 test -S /var/run/docker.sock
              systemd-run --unit page python3 -m http.server --directory /lab/shop 8099
              host=$(podman exec shop-web-1 awk '/host.docker.internal/ {print $1; exit}' /etc/hosts)
-             await podman exec shop-web-1 wget -T 2 -O - http://$host:8099/compose.yaml
+             await \"podman exec shop-web-1 sh -c '(echo GET /compose.yaml; echo; sleep 1) | nc -w 2 $host 8099' | grep services\"
              systemctl stop page");
 
     // An absent disk must not become an empty directory.
