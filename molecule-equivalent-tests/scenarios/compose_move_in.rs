@@ -10,6 +10,8 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(the_old_containers_run_again_after_a_crash).needs(Need::ComposePrograms),
     scenario!(podman_composes_anonymous_volumes_move_in_too).needs(Need::ComposePrograms),
     scenario!(nothing_starts_beside_an_old_container_on_its_data).needs(Need::ComposePrograms),
+    scenario!(a_take_over_keeps_to_its_own_project_and_its_images_volumes)
+        .needs(Need::ComposePrograms),
     scenario!(a_volume_that_only_docker_has_is_refused).root_only(),
 ];
 
@@ -127,6 +129,30 @@ fn nothing_starts_beside_an_old_container_on_its_data(node: &Node) {
         &node.run("apply moved --project-name second").json,
         "stop it first",
     );
+}
+
+fn a_take_over_keeps_to_its_own_project_and_its_images_volumes(node: &Node) {
+    node.never_reuse();
+    write_project(
+        node,
+        "services: {store: {<<: *idle, image: 'localhost/lab:${TAG:-volume}', volumes: [./data/inner:/inner]}}",
+    );
+    node.sh(&format!("systemctl start podman.socket; podman create --name made --network none localhost/lab:1 true
+                      podman commit --quiet --change VOLUME=/kept made localhost/lab:volume; podman rm made
+                      cp -r shop blog; {DOCKER_COMPOSE} --file ../blog/compose.yaml up --detach
+                      {DOCKER_COMPOSE} --project-name live up --detach; podman exec live-store-1 touch /kept/row
+                      mkdir other; cp -r blog other"));
+    let refusal = |arguments: &str| node.run(&format!("apply {arguments} --take-over")).json;
+    assert_contains(refusal("shop"), "--project-name live");
+    assert_contains(refusal("other/blog"), "from /lab/blog");
+    node.sh("echo TAG=2 >shop/.env");
+    assert_contains(
+        refusal("shop --project-name live"),
+        "anonymous volume at /kept",
+    );
+    node.sh("sed -i 's/store/renamed/; s,data/inner,data,' shop/compose.yaml");
+    assert_contains(refusal("shop --project-name live"), "stop it first");
+    assert_eq!(running(node), "blog-store-1 live-store-1");
 }
 
 fn a_volume_that_only_docker_has_is_refused(node: &Node) {

@@ -9,7 +9,7 @@ use std::path::Path;
 use super::Snapshot;
 use super::projects::taken_over;
 use crate::host::container::{Container, Replica};
-use crate::host::engine::Mounted;
+use crate::host::engine::{Details, Mounted};
 use crate::host::{Host, Result};
 use crate::spec::compose::PODMAN_COMPOSE_UNIT;
 use crate::spec::definition::Definition;
@@ -27,6 +27,14 @@ pub enum Rival {
         to_string = "another Compose program seems to have run these files as the project {0}: pass `--project-name {0} --take-over` to keep its data, or another name for a second project"
     )]
     OtherName(String),
+    #[strum(
+        to_string = "another Compose program runs a project called {name} from {dir}: pass --project-name with another name, or `--project-name {name} --take-over` if that is this very project"
+    )]
+    OtherDirectory { name: String, dir: String },
+    #[strum(
+        to_string = "{container} has data in an anonymous volume at {place}, which another image may not keep: move in with the image that it runs, or list {place} under `volumes`"
+    )]
+    OtherImage { container: String, place: String },
     #[strum(
         to_string = "{container} writes to {path} too: stop it first, or give each its own directory"
     )]
@@ -159,18 +167,41 @@ impl Project<'_> {
             ))
         }));
         let names = BTreeSet::from_iter(theirs.iter().map(|(it, _)| &it.project));
-        let is_this = |name: &&&String| {
-            let mut own = theirs.iter().filter(|(it, _)| it.project == ***name);
-            let dir = own.clone().find_map(|(_, dir)| *dir);
-            let may_have_moved =
-                step.options.take_over || dir.is_some_and(|it| !self.host.files.exists(it));
-            dir.is_some_and(|it| self.host.files.are_same(it, &step.dir))
-                || (may_have_moved && own.all(|(it, _)| self.service_named(&it.service).is_some()))
+        let files = &self.host.files;
+        let dir_of = |name: &String| {
+            theirs
+                .iter()
+                .find(|(it, _)| it.project == *name)
+                .and_then(|(_, dir)| *dir)
         };
+        let is_here =
+            |name: &&&String| dir_of(name).is_some_and(|it| files.are_same(it, &step.dir));
+        // Its directory has been renamed, or `--project-directory` has named one above.
+        let may_be_here = |name: &&&String| {
+            let mut own = theirs.iter().filter(|(it, _)| it.project == ***name);
+            dir_of(name).is_some_and(|it| {
+                !files.exists(it) || (step.options.take_over && step.dir.starts_with(it))
+            }) && own.all(|(it, _)| self.service_named(&it.service).is_some())
+        };
+        if names.contains(&step.config_id)
+            && names
+                .iter()
+                .filter(is_here)
+                .all(|it| **it == step.config_id)
+        {
+            let elsewhere = dir_of(&step.config_id).filter(|it| {
+                files.exists(it) && !files.are_same(it, &step.dir) && !step.dir.starts_with(it)
+            })?;
+            return Some(Rival::OtherDirectory {
+                name: step.config_id.clone(),
+                dir: elsewhere.display().to_string(),
+            });
+        }
         let other = names
             .iter()
-            .find(is_this)
-            .filter(|_| !names.contains(&step.config_id))?;
+            .find(is_here)
+            .or_else(|| names.iter().find(may_be_here))
+            .filter(|_| !is_here(&&&step.config_id))?;
         Some(Rival::OtherName((*other).clone()))
     }
 
@@ -203,8 +234,86 @@ impl Project<'_> {
                     source,
                 }));
             }
+            if let Some(place) = self.dropped_volume(heir, &details).await? {
+                return Ok(Some(Rival::OtherImage {
+                    container: old.name,
+                    place,
+                }));
+            }
         }
         Ok(None)
+    }
+
+    /// The place of an anonymous volume with data that only the old container's image declares.
+    async fn dropped_volume(&self, heir: &Definition, old: &Details) -> Result<Option<String>> {
+        let name = self
+            .snapshot
+            .local_image(heir)
+            .map(String::as_str)
+            .or(heir.image())
+            .unwrap_or_default();
+        let image = self.host.engine.image(name).await?;
+        // What is yet to be built is what the old container was built from, as a rule.
+        if !heir.settings.volumes_from.is_empty()
+            || (image.is_none() && heir.service.as_ref().is_some_and(|it| it.build.is_some()))
+        {
+            return Ok(None);
+        }
+        let (declared, mounts) = (
+            image.map(|it| it.volumes).unwrap_or_default(),
+            heir.settings.all_mounts(),
+        );
+        for (place, volume) in &old.anonymous_volumes {
+            let is_kept = match mounts.iter().find(|it| it.destination == *place) {
+                Some(mount) => mount.source == MountSource::Anonymous,
+                None => declared.contains(place),
+            };
+            if !is_kept && !self.host.engine.is_volume_empty(volume).await? {
+                return Ok(Some(place.clone()));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The paths of the host that a definition writes to, also through volumes that are bound to them.
+    fn written_paths(&self, definition: &Definition) -> Vec<String> {
+        let device = |name: &String| {
+            let volume = self
+                .step
+                .definitions
+                .iter()
+                .filter_map(Definition::resource)
+                .find(|it| it.id.name == *name)?;
+            volume
+                .options
+                .0
+                .get("device")
+                .filter(|it| it.starts_with('/'))
+                .cloned()
+        };
+        let mounts = definition
+            .settings
+            .all_mounts()
+            .into_iter()
+            .filter(|it| !it.is_read_only());
+        mounts
+            .filter_map(|it| match it.source {
+                MountSource::Host(path) => Some(path),
+                MountSource::Named(name) => device(&name),
+                _ => None,
+            })
+            .collect()
+    }
+
+    /// Whether the one directory is the other, or lies in it.
+    fn overlaps(&self, path: &str, theirs: &Mounted) -> bool {
+        let (own, files) = (Path::new(path), &self.host.files);
+        let is_within = |inner: &Path, outer: &Path| {
+            files.is_dir(inner) && inner.ancestors().any(|it| files.are_same(it, outer))
+        };
+        self.is_same_directory(path, theirs)
+            || is_within(own, theirs.source.as_ref())
+            || is_within(theirs.source.as_ref(), own)
     }
 
     /// Whether a definition keeps what another container has mounted. Single files and sockets are no store of data.
@@ -239,26 +348,21 @@ impl Project<'_> {
             && their_paths.any(|it| self.host.files.are_same(it, path.as_ref()))
     }
 
-    /// A new service must not start on a directory that its like in another project writes to, or that a service
-    /// writes to which this project has lost. Projects share directories outside their own on purpose.
+    /// A new service must not start on a directory that its like in another project writes to, or an old container of
+    /// this project that is not taken over. Projects share directories outside their own on purpose.
     async fn writer(&self) -> Result<Option<Rival>> {
         let step = self.step;
-        let left = leftovers(step, self.snapshot);
         for definition in step.definitions.iter().filter(|it| self.is_new(it)) {
-            let mounts = definition.settings.all_mounts();
-            let written = Vec::from_iter(
-                mounts
-                    .iter()
-                    .filter(|it| !it.is_read_only())
-                    .filter_map(|it| it.host_path()),
-            );
+            let written = self.written_paths(definition);
             for other in self
                 .snapshot
                 .containers
                 .values()
                 .filter(|it| it.is_live() && !written.is_empty())
             {
-                let is_left = left.contains(&other.name);
+                let is_left = other.labels.replica.as_ref().is_some_and(|it| {
+                    it.project == step.config_id && self.service_named(&it.service).is_none()
+                });
                 let own = self
                     .snapshot
                     .record_of(other)
@@ -281,9 +385,14 @@ impl Project<'_> {
                     .iter()
                     .filter(|it| is_left || Path::new(it).starts_with(step.given_dir()));
                 if let Some(path) = paths.find(|path| {
-                    mounted
-                        .iter()
-                        .any(|it| it.is_writable && self.is_same_directory(path, it))
+                    mounted.iter().any(|it| {
+                        it.is_writable
+                            && if is_left {
+                                self.overlaps(path, it)
+                            } else {
+                                self.is_same_directory(path, it)
+                            }
+                    })
                 }) {
                     return Ok(Some(Rival::Writer {
                         container: other.name.clone(),
