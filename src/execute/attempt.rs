@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::json;
 use tokio::time::Instant;
 
+use super::data;
 use super::event::{Completion, Finished};
 use super::failure::Failure;
 use super::locks::EntryLocks;
@@ -229,10 +230,20 @@ impl Working<'_> {
         let _shown = summary
             .is_change
             .then(|| context.show(&summary.name, summary.action));
+        Box::pin(data::take::before_job(self.run, plan)).await?;
+        let mut result = Ok(());
         for stage in &plan.stages {
-            self.perform_stage(stage).await?;
+            result = self.perform_stage(stage).await;
+            if result.is_err() {
+                break;
+            }
         }
-        Ok(())
+        if !plan.is_provisional
+            && let Err(error) = data::take::after_job(self.run, plan, result.is_ok(), &self.trace)
+        {
+            result = result.and(Err(error.into()));
+        }
+        result
     }
 
     async fn perform_stage(&mut self, stage: &Stage) -> Result<(), Failure> {

@@ -31,7 +31,7 @@ pub struct Recorder<'a> {
     /// The node as the run found it.
     found: Inventory,
     /// The generation that says so. An empty node has none, and nor has a full disk.
-    found_in: Option<u32>,
+    pub found_in: Option<u32>,
     /// The entries that a killed run has left behind their files there.
     lagging: BTreeSet<String>,
     /// Those of them that lack only a rotated secret, which they may get without a turn in this run.

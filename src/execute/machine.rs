@@ -2,6 +2,7 @@
 
 use tokio::time::Instant;
 
+use super::data;
 use super::failure::Failure;
 use super::locks::EntryLocks;
 use super::run::{Run, Trace};
@@ -151,6 +152,7 @@ async fn go_on(
         if next_phase == Phase::RollingBack && phase != Phase::RollingBack {
             let note = format!("rolling {} back", transaction.name);
             run.context.progress(note);
+            data::take::turning_back(run, &mut transaction, phase);
             if let Some(hold) = &mut transaction.hold {
                 hold.since = Some(run.context.snapshot().now);
             }
@@ -200,7 +202,11 @@ async fn perform_phase(
     if transaction.phase == Phase::Restarting {
         return run.try_all(operations, trace).await;
     }
-    run.perform_all(operations, trace).await
+    run.perform_all(operations, trace).await?;
+    if transaction.phase == Phase::Preparing && relation == Relation::Own {
+        Box::pin(data::take::before_replacement(run, transaction)).await?;
+    }
+    Ok(())
 }
 
 /// Once a service is down, a write that is lost must not keep it so. The phase that was stored last
@@ -327,6 +333,9 @@ fn account(
             if transaction.members.is_empty() && transaction.network().is_some() =>
         {
             first.and("the old network is back")
+        }
+        EndState::RolledBack if transaction.awaits_data => {
+            first.and(format!("{old} comes back with its data"))
         }
         EndState::RolledBack => first.and(format!(
             "{old_state}; mounted files and databases are as the new one left them"

@@ -6,6 +6,7 @@
 mod alerts;
 mod attempt;
 mod context;
+pub mod data;
 mod event;
 mod failure;
 mod forecast;
@@ -13,6 +14,7 @@ mod generations;
 mod handlers;
 mod incidents;
 mod interrupt;
+mod keeper;
 mod keeping;
 mod live;
 mod locks;

@@ -65,6 +65,9 @@ pub trait Performer {
     /// lets old containers find the directories that have moved for the new.
     async fn prepare_phase(&self, transaction: &Transaction);
 
+    /// Makes sure that somebody will finish this run's work if it is killed.
+    async fn post_guard(&self);
+
     /// Adds an entry's turn to the history.
     fn remember(&self, finished: &Finished);
 

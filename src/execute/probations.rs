@@ -127,7 +127,7 @@ impl Probations {
             .chain(&plan.followers)
             .flat_map(|it| &it.revision);
         for settings in revisions.map(|it| &it.definition.settings) {
-            if settings.rollback == Some(false) {
+            if settings.rollback == Some(false) || !settings.snapshot.is_empty() {
                 return true;
             }
             names.extend(settings.shares().map(str::to_owned));

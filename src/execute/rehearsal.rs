@@ -206,6 +206,8 @@ impl Performer for Rehearsal<'_> {
 
     async fn prepare_phase(&self, _: &Transaction) {}
 
+    async fn post_guard(&self) {}
+
     fn remember(&self, _: &Finished) {}
 
     async fn find_dead(&self, _: &[(String, String)], _: bool) -> Result<Vec<(String, Failure)>> {

@@ -9,6 +9,7 @@ use chrono::{DateTime, Utc};
 use super::context::Context;
 use super::event::{Completion, Event, Finished};
 use super::failure::Failure;
+use super::keeper::Keeper;
 use super::performer::Performer;
 use super::probations::Probations;
 use crate::plan::operation::{
@@ -38,6 +39,8 @@ pub struct Run<'a> {
     /// A handler that has failed is not tried again in the same run.
     pub failed_handlers: RefCell<BTreeSet<EntryId>>,
     pub probations: Probations,
+    /// Set for a run that takes the snapshots which its entries ask for.
+    pub keeper: Option<Keeper<'a>>,
     /// The services that it has stopped for jobs, or has found so.
     pub stood_aside: RefCell<BTreeSet<String>>,
     /// The node's time when it began.
@@ -91,6 +94,7 @@ impl<'a> Run<'a> {
             under_way: RefCell::default(),
             failed_handlers: RefCell::default(),
             probations: Probations::default(),
+            keeper: None,
             stood_aside: RefCell::default(),
             began: context.snapshot().now,
             gone_back: RefCell::default(),

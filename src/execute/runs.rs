@@ -1,14 +1,17 @@
 //! The kinds of run that can be asked for, but for a rollback. Each gives its events.
 
 use std::path::Path;
+use std::rc::Rc;
 
 use futures_util::{StreamExt, stream};
 
 use super::attempt::{IfBusy, attempt};
 use super::context::{Caller, Context};
+use super::data;
 use super::event::Event;
 use super::forecast::{Forecast, abandon, rehearse, unheard_caller};
 use super::generations::{Recorder, is_tidying, note_setback};
+use super::keeper::Keeper;
 use super::live::{Live, has_decided_trial};
 use super::performer::Performer;
 use super::rehearsal::Rehearsal;
@@ -20,7 +23,9 @@ use crate::host::{Host, Result};
 use crate::observe::Snapshot;
 use crate::plan::rollback::{behind_rotations, is_rotated, splits};
 use crate::plan::{Plan, Reason, healing};
+use crate::spec::entry_id::EntryId;
 use crate::spec::options::Options;
+use crate::spec::revision::Revision;
 use crate::spec::step::{Asker, Step};
 use crate::state::archive::Archive;
 use crate::state::generation::{AS_FOUND, Generation, Inventory};
@@ -99,7 +104,8 @@ pub async fn apply_after(
     };
     let context = Context::new(caller.clone(), snapshot);
     let live = Live::guarded(&context, host, options);
-    let run = Run::new(&context, &live, steps);
+    let mut run = Run::new(&context, &live, steps);
+    run.keeper = Some(Keeper::new(host));
     let archive = Archive(host.store.as_ref());
     let owed = archive.owed_undo();
     let before_failure = owed
@@ -143,6 +149,15 @@ pub async fn apply_after(
     let may_begin = options.keep_going || !planned.has_failed;
     let has_images = may_begin && pull_all(&live, &planned, options.concurrency).await;
     let mut is_ready = has_images || options.keep_going;
+    if is_ready && reads_files {
+        let snapshot = context.snapshot().clone();
+        for event in Box::pin(data::forecast::of_run(host, &planned, steps, &snapshot)).await {
+            if let Event::Error(refusal) = event {
+                run.fail(refusal);
+                is_ready = false;
+            }
+        }
+    }
     let is_requested = steps.iter().all(|step| step.goal.is_for(Asker::Operator));
     let is_atomic = options.atomic && is_requested;
     let mut recorder = None;
@@ -161,6 +176,26 @@ pub async fn apply_after(
             .collect();
         let recorder =
             recorder.insert(Recorder::begin(host, &run, &planned, &describe(steps), renames).await);
+        if let Some(keeper) = &run.keeper {
+            keeper.origin.set(recorder.found_in);
+            let is_new_version = |it: &&Rc<Revision>| {
+                recorder
+                    .origin
+                    .records
+                    .get(&EntryId::new(&it.config_id, it.name()))
+                    .is_none_or(|then| then.revision.version() != it.version())
+            };
+            let revisions = planned
+                .changes()
+                .flat_map(|it| &it.summary.revision)
+                .filter(|it| it.definition.stays_up());
+            keeper.changing.replace(
+                revisions
+                    .filter(is_new_version)
+                    .map(|it| EntryId::new(&it.config_id, it.name()))
+                    .collect(),
+            );
+        }
         // Without it, only a later run's gate is the weaker.
         let _ = archive.set_seen_healthy(context.snapshot().lately_healthy.clone());
         if is_atomic {
@@ -188,6 +223,17 @@ pub async fn apply_after(
         step::run_all(&run).await;
     } else {
         abandoned = abandon(&planned.events);
+    }
+    if let Some(recorder) = &recorder
+        && let Err(error) = Box::pin(data::verdict::judge(
+            host,
+            &run,
+            &recorder.origin,
+            is_atomic,
+        ))
+        .await
+    {
+        run.fail(error.message);
     }
     step::start_those_aside(&run, &[]).await;
     if run.has_failed() || !is_ready {
@@ -235,6 +281,11 @@ pub async fn apply_after(
     if let Some(recorder) = recorder.as_ref().filter(|_| is_atomic && has_failed) {
         is_settled = Box::pin(rollback::undo(host, &run, &recorder.origin)).await;
     }
+    if let Some(recorder) = &recorder
+        && let Err(error) = Box::pin(data::verdict::settle(host, &run, &recorder.origin)).await
+    {
+        context.error(error.message);
+    }
     if run.halt() != Some(Reason::DaemonPaused)
         && !is_cut_short
         && let Err(error) = archive.settle_undo()
@@ -263,7 +314,7 @@ pub async fn apply_after(
     }
     events.extend(undoing);
     tell(host, steps, &events, &context).await;
-    live.dismiss_guard().await;
+    data::ledger::dismiss_guards(host).await;
     events
 }
 

@@ -30,7 +30,14 @@ pub async fn take(run: &Run<'_>, at: Position<'_>, trigger: Option<&Trigger>) ->
     let key = plan.summary.id();
     let is_awaited = needs_verdict(run, at, &plan);
     run.under_way.borrow_mut().insert(key.clone());
+    let is_alone = plan.summary.is_change && !at.definition.settings.snapshot.is_empty();
+    let admission = match &run.keeper {
+        Some(keeper) if is_alone => (Some(keeper.turns.write().await), None),
+        Some(keeper) => (None, Some(keeper.turns.read().await)),
+        None => (None, None),
+    };
     let attempt = try_repeatedly(run, at, trigger, plan).await;
+    drop(admission);
     run.under_way.borrow_mut().remove(&key);
 
     report_followers(run, &attempt);

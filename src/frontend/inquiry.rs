@@ -8,6 +8,7 @@ use crate::observe::node;
 use crate::pipeline::health;
 use crate::pipeline::survey::{self, Survey};
 use crate::render::rows::HealthRow;
+use crate::render::snapshots::SnapshotRow;
 use crate::spec::secrets::Secrets;
 use crate::state::archive::Archive;
 use crate::state::generation::Heading;
@@ -50,4 +51,17 @@ pub fn generations(access: &Access) -> Result<Vec<Heading>, Refusal> {
     real::require_rights(&access.realm)?;
     let outlines = Archive(real::open_store(access).as_ref()).outlines()?;
     Ok(outlines.into_iter().map(|it| it.heading).collect())
+}
+
+/// The copies of data that are whole and still there, oldest first. A volume's go when it does.
+pub fn snapshots(access: &Access) -> Result<Vec<SnapshotRow>, Refusal> {
+    real::require_rights(&access.realm)?;
+    let copies = Archive(real::open_store(access).as_ref())
+        .snapshots()?
+        .copies;
+    Ok(copies
+        .into_iter()
+        .filter(|it| it.inode.is_some() && !matches!(it.path.try_exists(), Ok(false)))
+        .map(SnapshotRow::from)
+        .collect())
 }

@@ -4,6 +4,7 @@
 mod ansible;
 mod cli;
 mod daemon;
+mod data;
 mod inquiry;
 mod named;
 mod options;
@@ -16,6 +17,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::rc::Rc;
 
+use crate::host::real::data_helper;
 use crate::render;
 use crate::spec::realm::Realm;
 
@@ -43,6 +45,9 @@ fn run_front_end() -> ExitCode {
         // Ansible runs a binary module with the path of its arguments, and nothing else.
         [path] if Path::new(path).is_absolute() && Path::new(path).is_file() => {
             process::block_on(ansible::run(Path::new(path), &Rc::new(Realm::system())))
+        }
+        [word, order] if word == data_helper::COMMAND => {
+            data_helper::main(&order.to_string_lossy())
         }
         _ => cli::main(),
     }

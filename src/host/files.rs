@@ -27,6 +27,9 @@ pub trait Files {
     /// Whether it leads to a directory.
     fn is_dir(&self, path: &Path) -> bool;
 
+    /// The path without links, if there is anything at it.
+    fn real_path(&self, path: &Path) -> Option<PathBuf>;
+
     /// Whether two paths lead to one file or directory.
     fn are_same(&self, one: &Path, other: &Path) -> bool;
 

@@ -185,6 +185,9 @@ pub trait InitWriter {
     /// Has each start of a service's unit first give its container the stored copies of its config inputs, or ends that.
     async fn restore_inputs_at_start(&self, unit: &str, name: &str, is_on: bool) -> Result<()>;
 
+    /// Has every boot pass this unit over, or ends that. It can still start in this boot, or after another call.
+    async fn keep_from_boot(&self, unit: &str, is_on: bool) -> Result<()>;
+
     /// Undoes `order_scope`.
     async fn forget_scope(&self, container_id: &str) -> Result<()>;
 

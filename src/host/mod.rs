@@ -8,6 +8,7 @@ pub mod allowance;
 pub mod container;
 #[cfg(test)]
 mod contract;
+pub mod data;
 pub mod engine;
 mod error;
 pub mod files;
@@ -37,4 +38,5 @@ pub struct Host {
     pub init: Box<dyn init::Init>,
     pub store: Box<dyn store::Store>,
     pub files: Box<dyn files::Files>,
+    pub data: Box<dyn data::Data>,
 }

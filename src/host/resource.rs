@@ -1,5 +1,7 @@
 //! A network, a volume or a secret as found on the node.
 
+use std::path::PathBuf;
+
 use chrono::{DateTime, Utc};
 
 use super::container::Labels;
@@ -17,6 +19,8 @@ pub struct Existing {
     pub updated: DateTime<Utc>,
     /// A secret's value, where its driver lets that be read.
     pub content: Option<Sensitive>,
+    /// Where a volume has its files.
+    pub dir: Option<PathBuf>,
 }
 
 impl Existing {
@@ -27,6 +31,7 @@ impl Existing {
             version: String::new(),
             updated: DateTime::UNIX_EPOCH,
             content: None,
+            dir: None,
         }
     }
 

@@ -43,6 +43,16 @@ pub fn check(definition: &Definition, review: &mut Review<'_>) {
     check_sockets(definition, review);
     check_mounts(settings, review);
     check_schedule(definition, review);
+    if !settings.snapshot.is_empty()
+        && (definition.is_scheduled()
+            || !(definition.is_container() || definition.kind() == Kind::Exec))
+    {
+        review.error(
+            "snapshot",
+            "only a service, a job without a `schedule` or an exec can take a `snapshot`",
+            "remove it",
+        );
+    }
     check_healthcheck(settings, review);
     warn_of_templates(settings, review);
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use crate::execute::data;
 use crate::execute::rollback::{self, Order};
 use crate::execute::{self, Caller, Event, Finished, Forecast, Interrupt, PullOutcome};
 use crate::host::paths::MACHINE_ID;
@@ -52,6 +53,12 @@ pub(super) async fn finish_killed_run(
     caller: &Caller<'_>,
     origin: Option<&Generation>,
 ) -> Result<Vec<Event>> {
+    let mut events = Box::pin(data::verdict::end_killed(host, caller, false)).await?;
+    let snapshot = if events.is_empty() {
+        snapshot
+    } else {
+        node::observe(host, &[]).await?
+    };
     let state = &snapshot.state;
     let is_owed = |record: &Record| record.is_start_owed && record.definition().stays_up();
     let steps = Vec::from_iter(
@@ -60,19 +67,21 @@ pub(super) async fn finish_killed_run(
             .iter()
             .map(|applied| healing::step(applied, state, is_owed)),
     );
-    let mut events = Box::pin(execute::apply_after(host, &steps, snapshot, caller, origin)).await;
+    events.extend(Box::pin(execute::apply_after(host, &steps, snapshot, caller, origin)).await);
+    events.extend(Box::pin(data::verdict::end_killed(host, caller, true)).await?);
     events.extend(Box::pin(rollback::move_in::undo_killed(host, caller)).await?);
     events.extend(Box::pin(rollback::judge_killed_renames(host, caller)).await?);
     Ok(events)
 }
 
-/// Does that first if the run was killed in a rename or a take-over. Its guard may be waiting behind this run, which is about to
+/// Does that first if the run was killed in a rename, a take-over or an update of data. Its guard may be waiting behind this run, which is about to
 /// record the node without the old service.
 pub(super) async fn finish_killed_renames(host: &Host, caller: &Caller<'_>) -> Result<Vec<Event>> {
     let archive = Archive(host.store.as_ref());
     if archive
         .under_way()
         .is_none_or(|it| it.renames.is_empty() && it.moving_in.is_empty())
+        && !data::ledger::is_unfinished(host)
     {
         return Ok(Vec::new());
     }
@@ -213,6 +222,7 @@ pub async fn check(
         }
     }
     warnings.extend(caveats.into_iter().map(Event::Warning));
+    warnings.extend(data::forecast::of_run(host, &forecast, steps, &snapshot).await);
     for step in steps.iter().filter(|it| !it.recalled.is_empty()) {
         warnings.push(Event::Warning(format!(
             "these variables are as an earlier run was given them: {}",
@@ -275,5 +285,36 @@ pub async fn roll_back(
     };
     let snapshot = observe(host, &[], &caller.interrupt).await?;
     events.extend(rollback::roll_back(host, order, snapshot, caller, check).await?);
+    Ok(events)
+}
+
+/// What an operator asks of one snapshot, by its ID.
+#[derive(Clone, Copy, Debug)]
+pub enum SnapshotWork {
+    Restore(u32),
+    Remove(u32),
+}
+
+/// Does that, or with `check` says what it would do. Otherwise the caller holds the run lock.
+pub async fn change_snapshot(
+    host: &Host,
+    work: SnapshotWork,
+    caller: &Caller<'_>,
+    check: bool,
+) -> Result<Vec<Event>> {
+    let mut events = if check {
+        Vec::new()
+    } else {
+        finish_killed_renames(host, caller).await?
+    };
+    let snapshot = observe(host, &[], &caller.interrupt).await?;
+    events.extend(match work {
+        SnapshotWork::Restore(id) => {
+            data::commands::restore_copy(host, id, snapshot, caller, check).await?
+        }
+        SnapshotWork::Remove(id) => {
+            data::commands::remove_copy(host, id, snapshot, caller, check).await?
+        }
+    });
     Ok(events)
 }

@@ -50,6 +50,8 @@ pub enum Work {
     Files(Vec<Selection>, FileWork),
     /// Return the node, or some of its entries, to earlier revisions.
     RollBack(Order),
+    /// Restore or delete a snapshot.
+    Snapshot(converge::SnapshotWork),
     /// Remove the images and log files that nothing needs.
     Prune,
     /// Make a scheduled job's container again from its record.
@@ -117,6 +119,16 @@ impl Request {
                 let (_lock, _) = self.lock_run("a rollback").await?;
                 let host = real::connect(&self.access).await?;
                 converge::roll_back(&host, order, &caller, check).await
+            }
+            Work::Snapshot(work) => {
+                let (_lock, _) = self.lock_run("a change of snapshots").await?;
+                converge::change_snapshot(
+                    &real::connect(&self.access).await?,
+                    *work,
+                    &caller,
+                    check,
+                )
+                .await
             }
             Work::Prune => {
                 let (_lock, _) = self.lock_run("a prune").await?;

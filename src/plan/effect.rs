@@ -156,6 +156,7 @@ pub(super) fn add_resource(
 ) {
     let version = format!("planned-{}", next_moment(snapshot));
     snapshot.add_resource(Existing {
+        dir: None,
         resource,
         version,
         updated: snapshot.now,

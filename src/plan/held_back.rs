@@ -8,6 +8,7 @@ use crate::plan::healing;
 use crate::spec::entry_id::EntryId;
 use crate::spec::revision::Revision;
 use crate::spec::step::{Step, stack_dir, step_number};
+use crate::spec::values::When;
 use crate::state::State;
 
 /// The entries of these steps that would have had no turn.
@@ -50,4 +51,25 @@ pub fn steps_of(revision: Option<&Rc<Revision>>, state: &State) -> Vec<Step> {
     }
     steps.sort_by_key(|step| step_number(&step.dir));
     steps
+}
+
+/// These entries, and all that come after them by `after`.
+pub fn with_descendants(
+    ids: impl IntoIterator<Item = EntryId>,
+    steps: &[Step],
+) -> BTreeSet<EntryId> {
+    let mut pending = Vec::from_iter(ids);
+    let mut found = BTreeSet::new();
+    while let Some(id) = pending.pop() {
+        if found.insert(id.clone()) {
+            let children = steps
+                .iter()
+                .filter(|it| it.config_id == id.config_id)
+                .flat_map(|it| it.children_of(&id.name));
+            // A rescue is there to run after a failure.
+            let later = children.filter(|(_, when)| matches!(when, When::Success | When::Healthy));
+            pending.extend(later.map(|(child, _)| EntryId::new(&id.config_id, &child.name)));
+        }
+    }
+    found
 }

@@ -243,6 +243,10 @@ pub enum Reason {
     RunByCompose(String),
     #[strum(to_string = "{0}")]
     Rival(Rival),
+    #[strum(to_string = "{0} takes its place, and the present data is set aside")]
+    DataRestored(u32),
+    #[strum(to_string = "the copy {0} is deleted, as was asked")]
+    CopyRemoved(u32),
     #[strum(
         to_string = "{name} is still the container of the service {other}, and their data would be mixed up: rename or remove that one in an `apply` of its own first"
     )]

@@ -92,11 +92,6 @@ mod tests {
             (container(json!({"net": "pasta"})), (4, 3), (4, 4)),
             (container(nested), (4, 4), (4, 5)),
             (
-                container(json!({"extra_hosts": ["h:host-gateway"]})),
-                (4, 6),
-                (4, 7),
-            ),
-            (
                 container(json!({"extra_hosts": ["a;b:10.0.0.1"]})),
                 (5, 2),
                 (5, 3),

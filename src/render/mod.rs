@@ -14,6 +14,7 @@ pub mod reference;
 pub mod report;
 pub mod rows;
 pub mod show;
+pub mod snapshots;
 pub mod status;
 mod table;
 pub mod text;

@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde_json::{Value as Json, json};
 
 use super::as_quadlet;
+use crate::execute::data::commands::DataChoice;
 use crate::execute::rollback::Order;
 use crate::execute::{self, Caller, Event, Interrupt};
 use crate::host::memory::{ContainerView, ImageSpec, MemoryGenerator, Node, Process};
@@ -127,6 +128,7 @@ pub fn order(goal: ReturnTo) -> Order {
         goal,
         stacks: None,
         force: false,
+        data: DataChoice::Unsaid,
         keep_going: false,
         wait: None,
         settle: None,

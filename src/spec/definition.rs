@@ -142,6 +142,11 @@ impl Definition {
         by_unit || self.service.as_ref().is_some_and(|it| it.always_pulls)
     }
 
+    /// Whether a Quadlet file would call it by this word, as in `pgdata.volume`.
+    pub fn is_called(&self, word: &str) -> bool {
+        self.quadlet().is_some_and(|it| it.file_name == word)
+    }
+
     /// When systemd starts it by itself, if it is a service.
     pub fn restart_policy(&self) -> RestartPolicy {
         self.service

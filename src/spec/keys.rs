@@ -10,10 +10,11 @@ use serde_json::Value as Json;
 
 use super::values::{
     AbsolutePath, Calendar, Capability, CgroupsMode, Command, ConfigFiles, Converge, CpuSet, Cpus,
-    Dependencies, Device, Entrypoint, HealthLog, HostEntry, HostsFile, IdMap, Image, ImageVolume,
-    KillMode, Listener, LogDriver, LongMount, MacAddress, Name, Namespace, Network, OnUnhealthy,
-    Pairs, Port, Probe, QuotedCommand, Restart, RunPolicy, Secret, SecurityOption, Setting, Shape,
-    Signal, Size, Span, SystemdMode, Tmpfs, Ulimit, UnitName, Verb, Volume, VolumesFrom,
+    DataSource, Dependencies, Device, Entrypoint, HealthLog, HostEntry, HostsFile, IdMap, Image,
+    ImageVolume, KillMode, Listener, LogDriver, LongMount, MacAddress, Name, Namespace, Network,
+    OnUnhealthy, Pairs, Port, Probe, QuotedCommand, Restart, RunPolicy, Secret, SecurityOption,
+    Setting, Shape, Signal, Size, Span, SystemdMode, Tmpfs, Ulimit, UnitName, Verb, Volume,
+    VolumesFrom,
 };
 use crate::syntax::{Node, Problem};
 
@@ -331,7 +332,9 @@ define_keys! {
     run []: Option<RunPolicy>, Schedule, "";
     /// Replaces the container on every apply.
     recreate []: bool, Schedule, "";
-    /// `false` keeps a failed update in place, as after a schema migration.
+    /// Volumes and directories that are [copied before an update](snapshots.md), and go back if it fails.
+    snapshot []: Vec<DataSource>, Schedule, "";
+    /// `false` keeps a failed update in place, as after a schema migration that has no `snapshot`.
     rollback []: Option<bool>, Schedule, "";
     /// How long a service must stay up before later entries go on. Default: `--settle`.
     settle []: Option<Span>, Schedule, "";

@@ -1,5 +1,8 @@
 //! The names that this program gives to containers, labels and files.
 
+/// The directory, beside some data, that has its snapshots. An exchange needs both on one file system.
+pub const SNAPSHOTS_DIR: &str = ".container-manage-snapshots";
+
 /// The ending under which a replacement is created, so that a bad definition fails before anything
 /// stops.
 pub const CANDIDATE_SUFFIX: &str = ".cm-new";

@@ -12,6 +12,7 @@ use super::generation::{
 };
 use super::images::Ledger;
 use super::item::Table;
+use super::snapshots::Snapshots;
 use super::{directory, long_texts, migrate};
 use crate::host::Result;
 use crate::host::store::Store;
@@ -24,6 +25,7 @@ const OWED_UNDO: &str = "generations/owed-undo.json";
 const UNDER_WAY: &str = "generations/under-way.json";
 const SEEN_HEALTHY: &str = "generations/seen-healthy.json";
 const SETBACKS: &str = "generations/setbacks.json";
+const SNAPSHOTS: &str = "generations/snapshots.json";
 const LEDGER: &str = "generations/ledger.json";
 
 /// A generation without its definitions.
@@ -217,6 +219,16 @@ impl Archive<'_> {
     /// Stores what `under_way` gives.
     pub fn set_under_way(&self, run: Option<UnderWay>) -> Result<()> {
         self.replace(UNDER_WAY, run)
+    }
+
+    /// The copies of data.
+    pub fn snapshots(&self) -> Result<Snapshots> {
+        Ok(self.read(Path::new(SNAPSHOTS))?.unwrap_or_default())
+    }
+
+    /// Stores what `snapshots` gives.
+    pub fn set_snapshots(&self, snapshots: &Snapshots) -> Result<()> {
+        directory::write(self.0, Path::new(SNAPSHOTS), snapshots)
     }
 
     /// What this program has used.

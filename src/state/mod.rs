@@ -18,6 +18,7 @@ mod long_texts;
 pub mod migrate;
 mod notification;
 mod record;
+pub mod snapshots;
 pub mod stacks;
 #[cfg(test)]
 mod tests;

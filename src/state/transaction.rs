@@ -36,6 +36,9 @@ pub struct Transaction {
     pub hold: Option<Hold>,
     /// Whether it has got as far as stopping the old containers.
     pub has_stopped_old: bool,
+    /// Whether the old versions stay down after a rollback, until their data has gone back too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_data: bool,
 }
 
 /// What the entry that began a transaction is.
@@ -180,6 +183,7 @@ impl Transaction {
             notices: Vec::new(),
             hold: None,
             has_stopped_old: false,
+            awaits_data: false,
         }
     }
 
@@ -267,6 +271,20 @@ impl Transaction {
             && self.name == name
         {
             change.may_roll_back = false;
+        }
+    }
+
+    /// Has a rollback put the old versions back without starting them, or what stops with them.
+    pub fn leave_old_down(&mut self) {
+        self.awaits_data = true;
+        self.dependants.clear();
+        self.members.iter_mut().for_each(|it| it.old.was_up = false);
+        if let Lead::Quadlet(change) = &mut self.lead {
+            change.old.iter_mut().for_each(|it| it.was_up = false);
+            change
+                .predecessor
+                .iter_mut()
+                .for_each(|it| it.was_up = false);
         }
     }
 

@@ -60,6 +60,20 @@ DOCUMENTATION:
       description: Files of variables for a Compose project, in place of C(.env). The stack remembers them.
       type: list
       elements: str
+    data:
+      description: With I(state=rolled_back), also restores the snapshots of the updates that are undone.
+      type: bool
+      default: false
+    keep_data:
+      description: With I(state=rolled_back), leaves the data as it is, although such an update took a snapshot.
+      type: bool
+      default: false
+    restore:
+      description: With I(state=snapshots), the ID of the copy that is to take the place of its data.
+      type: int
+    remove:
+      description: With I(state=snapshots), the ID of the copy to delete.
+      type: int
     config_overrides:
       description: >-
         Keys to replace, by container name. With the edpm flavor, names are regular expressions.
@@ -82,7 +96,7 @@ DOCUMENTATION:
         images and log files that nothing needs. The last three change nothing, and do not fail for
         what they find. C(status) shows the node, or the stack in I(config_dir), with its drift.
         C(health) runs the healthchecks of I(name), or else of all. C(generations) lists those that
-        are kept.
+        are kept. C(snapshots) lists the copies of data, unless I(restore) or I(remove) is given.
       type: str
       choices:
         - present
@@ -97,6 +111,7 @@ DOCUMENTATION:
         - status
         - health
         - generations
+        - snapshots
       default: present
     generation:
       description: >-

@@ -383,6 +383,10 @@ impl Performer for Live<'_> {
         }
     }
 
+    async fn post_guard(&self) {
+        self.before_stop().await;
+    }
+
     fn remember(&self, finished: &Finished) {
         let id = finished.summary.id();
         let hold = self

@@ -7,11 +7,16 @@ mod health;
 mod killed_renames;
 pub mod move_in;
 mod needs;
-mod prepared;
+pub(super) mod prepared;
 mod renames;
 mod rotations;
 
 use std::time::Duration;
+
+use super::data::{
+    self,
+    commands::{Crossing, DataChoice},
+};
 
 pub use consequences::{undo_consequences, undo_remains};
 pub use killed_renames::judge_killed_renames;
@@ -42,6 +47,7 @@ pub struct Order {
     pub stacks: Option<StackName>,
     /// Whether entries that say `rollback: false` go back too.
     pub force: bool,
+    pub data: DataChoice,
     pub keep_going: bool,
     pub wait: Option<Wait>,
     pub settle: Option<Duration>,
@@ -116,6 +122,11 @@ pub async fn roll_back(
     }
     destination.find_crossings(&past);
     drop(past);
+    let crossing =
+        match Crossing::find(host, &order.goal, &mut destination, order.data, &snapshot).await {
+            Ok(crossing) => crossing,
+            Err(refusal) => return Ok(vec![Event::Error(refusal.message)]),
+        };
 
     let context = Context::new(caller.clone(), snapshot);
     if let Some(number) = destination.generation {
@@ -132,11 +143,14 @@ pub async fn roll_back(
         return Ok(context.take_events());
     }
     for warning in limits::not_restored(&prepared.destination, &context.snapshot()) {
-        context.warn(warning);
+        if crossing.is_none() || warning != limits::DATA_STAYS {
+            context.warn(warning);
+        }
     }
     let snapshot = context.snapshot().clone();
     let planned = rehearse(check.then_some(host), &prepared.steps, snapshot, true).await;
     if check {
+        crossing.iter().for_each(|it| context.emit(it.forecast()));
         for (revision, _) in prepared.needs.images.values() {
             let image = revision.definition.image().unwrap_or_default();
             context.emit(Event::Pulled(Pull::new(image, PullOutcome::Missing)));
@@ -165,7 +179,24 @@ pub async fn roll_back(
     {
         context.warn(error.message);
     }
-    carry_out(&run, &prepared).await;
+    match crossing {
+        None => carry_out(&run, &prepared).await,
+        Some(crossing) => {
+            let returning = async || {
+                carry_out(&run, &prepared).await;
+                let names = prepared::unreturned(&prepared, &context.snapshot());
+                prepared
+                    .destination
+                    .changes()
+                    .map(|it| it.to.id())
+                    .filter(|id| names.contains(&id.name))
+                    .collect()
+            };
+            if let Err(error) = Box::pin(crossing.around(host, &context, returning)).await {
+                run.fail(error.message);
+            }
+        }
+    }
     let unwell = health::tell_of_health(&run).await;
     if let Err(error) = Box::pin(renames::undo_of_rollback(
         host,
@@ -194,7 +225,7 @@ pub async fn roll_back(
     recorder
         .end(run.has_failed(), is_settled, &events, &[])
         .await;
-    live.dismiss_guard().await;
+    data::ledger::dismiss_guards(host).await;
     Ok([events, context.take_events()].concat())
 }
 

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 
 use super::prepared;
 use crate::execute::context::{Caller, Context};
+use crate::execute::data;
 use crate::execute::event::Event;
 use crate::execute::live::Live;
 use crate::execute::performer::Performer;
@@ -89,7 +90,9 @@ pub async fn settle(
             ));
         }
     }
-    host.init.writer().guard_boot(false).await?;
+    if !data::ledger::is_unfinished(host) {
+        host.init.writer().guard_boot(false).await?;
+    }
     archive.set_under_way(Some(under_way))
 }
 

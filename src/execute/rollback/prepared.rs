@@ -107,7 +107,7 @@ pub async fn carry_out(run: &Run<'_>, prepared: &Prepared) {
 }
 
 /// The names that the rollback was to change, and has not.
-fn unreturned(prepared: &Prepared, snapshot: &Snapshot) -> Vec<String> {
+pub fn unreturned(prepared: &Prepared, snapshot: &Snapshot) -> Vec<String> {
     let mut names = Vec::new();
     for step in &prepared.steps {
         let Some(restoration) = step.goal.restoration() else {

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use clap::{CommandFactory, Parser};
 
+use crate::frontend::data::{DataArgs, SnapshotArgs};
 use crate::frontend::named::{
     self, directory_options, is_flag, structured, without_dashes, words_for,
 };
@@ -32,6 +33,7 @@ pub enum State {
     Status,
     Health,
     Generations,
+    Snapshots,
 }
 
 #[derive(Parser)]
@@ -56,6 +58,10 @@ pub struct Flags {
     pub generation: Option<u32>,
     #[arg(long)]
     pub force: bool,
+    #[command(flatten)]
+    pub data: DataArgs,
+    #[command(flatten)]
+    pub snapshot: SnapshotArgs,
     #[command(flatten)]
     pub expect: ExpectArgs,
     #[command(flatten)]

@@ -17,6 +17,7 @@ pub enum Question {
     /// Of the containers with these names, or of all.
     Health(Vec<String>),
     Generations,
+    Snapshots,
 }
 
 /// The task's result.
@@ -42,6 +43,10 @@ pub async fn answer(
                 "healthy": rows.iter().all(|row| row.is_well()),
                 "containers": rows,
             })
+        }
+        Question::Snapshots => {
+            let rows = inquiry::snapshots(access)?;
+            json!({"msg": counted(rows.len(), "copy is kept", "copies are kept"), "snapshots": rows})
         }
         Question::Generations => {
             let headings = inquiry::generations(access)?;

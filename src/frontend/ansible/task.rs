@@ -6,6 +6,7 @@ use std::rc::Rc;
 use super::arguments::{Flags, State, Trees, lift_options, parse_arguments};
 use super::questions::Question;
 use crate::execute::Author;
+use crate::execute::data::commands::DataChoice;
 use crate::execute::rollback::Order;
 use crate::frontend::named::as_bool;
 use crate::frontend::options::probation_from_environment;
@@ -92,6 +93,12 @@ impl Flags {
         if self.expect.expect.is_some() && (self.state != State::Present || self.shutdown_units) {
             return Err("`expect` needs `state: present`".to_owned());
         }
+        if self.data.choice() != DataChoice::Unsaid && self.state != State::RolledBack {
+            return Err("`data` and `keep_data` need `state: rolled_back`".to_owned());
+        }
+        if self.snapshot.work().is_some() && self.state != State::Snapshots {
+            return Err("`restore` and `remove` need `state: snapshots`".to_owned());
+        }
         probation_from_environment()?;
         let work = match self.state {
             State::Status | State::Health | State::Generations => {
@@ -101,12 +108,17 @@ impl Flags {
                 goal: self.goal(arguments, &trees)?,
                 stacks: self.stacks(arguments)?,
                 force: self.force,
+                data: self.data.choice(),
                 keep_going: self.run.keep_going,
                 wait: self.run.wait,
                 settle: self.run.settle,
                 probation: self.run.probation,
             }),
             State::Pruned => Work::Prune,
+            State::Snapshots => match self.snapshot.work() {
+                Some(work) => Work::Snapshot(work),
+                None => return Ok(Wanted::Answer(Question::Snapshots)),
+            },
             _ if self.shutdown_units => {
                 if self.has_files(&trees) {
                     return Err("`shutdown_units` needs a task of its own".to_owned());

@@ -11,6 +11,7 @@ use clap::{ArgGroup, Args, Parser, Subcommand};
 use super::interactive::InteractiveArgs;
 use crate::compat::flavor::FlavorName;
 use crate::execute::rollback::Order;
+use crate::frontend::data::{DataArgs, SnapshotArgs};
 use crate::frontend::options::{
     DaemonArgs, DefinitionArgs, ExpectArgs, MessageArgs, NodeArgs, OutputArgs, PullingArgs,
     RunArgs, SecretArgs, duration,
@@ -112,6 +113,13 @@ pub enum Command {
     Exec(InteractiveArgs),
     /// Run a command in a passing container like a service's, without its ports
     Run(InteractiveArgs),
+    /// List the snapshots of data and what was set aside, or restore or delete one
+    Snapshots {
+        #[command(flatten)]
+        change: SnapshotArgs,
+        #[command(flatten)]
+        output: OutputArgs,
+    },
     /// Print what services have logged, in their earlier and failed versions too
     Logs(LogArgs),
     /// Show what changed, when, why and by whom
@@ -403,6 +411,8 @@ pub struct RollbackArgs {
     /// Also return the entries that say `rollback: false`
     #[arg(long)]
     force: bool,
+    #[command(flatten)]
+    data: DataArgs,
     /// Carry on after a failure
     #[arg(long)]
     keep_going: bool,
@@ -432,6 +442,7 @@ impl RollbackArgs {
             goal,
             stacks: self.stack.name(),
             force: self.force,
+            data: self.data.choice(),
             keep_going: self.keep_going,
             wait: self.wait,
             settle: self.settle,

@@ -9,7 +9,14 @@ const TASKS: [(&str, &[&str]); 6] = [
     ("Check the files", &["validate", "show", "graph", "export"]),
     (
         "Deploy and update",
-        &["apply", "pull", "rollback", "generations", "prune"],
+        &[
+            "apply",
+            "pull",
+            "rollback",
+            "snapshots",
+            "generations",
+            "prune",
+        ],
     ),
     (
         "See what is going on",

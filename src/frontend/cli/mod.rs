@@ -81,6 +81,10 @@ async fn run(cli: &mut Cli) -> Result<ExitCode, Refusal> {
             let work = Work::RollBack(given.order());
             perform(work, node, &given.output, &given.message).await
         }
+        Command::Snapshots { change, output } => match change.work() {
+            Some(work) => perform(Work::Snapshot(work), node, output, no_message).await,
+            None => queries::snapshots(access)?.print(output.json),
+        },
         Command::Guard => guard(node).await,
         Command::Prune(output) => perform(Work::Prune, node, output, no_message).await,
         Command::RestoreInputs { name, output } => {

@@ -252,3 +252,12 @@ pub fn generations(access: &Access, given: &GenerationsArgs) -> Result<Answer, R
     }
     Ok(Answer::new(json!({"generations": headings}), text))
 }
+
+/// `snapshots`, without a change.
+pub fn snapshots(access: &Access) -> Result<Answer, Refusal> {
+    let rows = inquiry::snapshots(access)?;
+    Ok(Answer::new(
+        json!({"snapshots": rows}),
+        render::snapshots::table(&rows),
+    ))
+}

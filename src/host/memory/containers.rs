@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use chrono::SubsecRound;
 
+use super::data::volume_dir;
 use super::script::{self, KILLED};
 use super::world::{Event, ImageSpec, Probing, StoredContainer, World};
 use crate::host::container::{Container, ContainerState, Health, Labels};
@@ -281,7 +282,19 @@ impl World {
         let run = stored.starts + 1;
         let timeout = stored.timeout;
         let has_probe = !stored.details.probe.is_empty();
-        self.count_run(name.to_owned(), overlaps);
+        let (name, volumes) = (name.to_owned(), stored.details.written_volumes.clone());
+        let version = stored
+            .details
+            .environment
+            .get("VERSION")
+            .cloned()
+            .unwrap_or_default();
+        for volume in volumes {
+            self.tree(&volume_dir(&volume))
+                .writers
+                .push(format!("{name}@{version}"));
+        }
+        self.count_run(name, overlaps);
 
         // Whichever of the two ends comes second lapses.
         for (delay, code) in [(outcome.duration, outcome.exit_code), (timeout, TIMED_OUT)] {
@@ -447,6 +460,15 @@ fn details(
         stop_timeout: blueprint.stop_timeout().unwrap_or(DEFAULT_STOP_TIMEOUT),
         mount_points: mounts.keys().cloned().collect(),
         written_volumes: mounts.values().flatten().cloned().collect(),
+        mounted: Vec::from_iter(mounts.iter().filter_map(|(place, volume)| {
+            Some(engine::Mounted {
+                source: volume_dir(volume.as_ref()?).display().to_string(),
+                volume: volume.clone(),
+                destination: place.clone(),
+                is_writable: true,
+                seen_at: None,
+            })
+        })),
         published: published_ports(&blueprint.definition().settings),
         environment: blueprint.revision.environment(),
         memory_limit: blueprint.definition().settings.mem_limit.map(|size| size.0),

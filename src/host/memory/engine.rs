@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use chrono::{DateTime, Utc};
 
 use super::containers::fault;
+use super::data::volume_dir;
 use super::process::{Fault, Process};
 use super::world::{Action, Event, Session, StoredContainer};
 use crate::host::container::{Container, ContainerState};
@@ -81,7 +82,11 @@ impl Engine for Process {
     }
 
     async fn resources(&self, kind: ResourceKind) -> Result<Vec<Existing>> {
-        Ok(self.look().await.resources_of(kind))
+        let mut found = self.look().await.resources_of(kind);
+        for volume in found.iter_mut().filter(|_| kind == ResourceKind::Volume) {
+            volume.dir = Some(volume_dir(&volume.resource.id.name));
+        }
+        Ok(found)
     }
 
     async fn has_network(&self, name: &str) -> Result<bool> {

@@ -15,7 +15,8 @@ use crate::spec::fingerprint::Content;
 #[async_trait(?Send)]
 impl Files for Process {
     fn exists(&self, path: &Path) -> bool {
-        self.world().has_path(key(path))
+        let world = self.world();
+        world.has_path(key(path)) || world.trees.contains_key(path)
     }
 
     fn is_file(&self, path: &Path) -> bool {
@@ -28,6 +29,10 @@ impl Files for Process {
 
     fn are_same(&self, one: &Path, other: &Path) -> bool {
         one == other && self.exists(one)
+    }
+
+    fn real_path(&self, path: &Path) -> Option<PathBuf> {
+        self.exists(path).then(|| path.to_owned())
     }
 
     fn size(&self, path: &Path) -> Option<u64> {

@@ -556,6 +556,10 @@ impl InitWriter for Process {
         Ok(())
     }
 
+    async fn keep_from_boot(&self, _: &str, _: bool) -> Result<()> {
+        Ok(())
+    }
+
     async fn post_guard(&self) -> Result<()> {
         self.look().await.guarded.insert(self.id());
         Ok(())

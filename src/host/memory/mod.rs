@@ -9,6 +9,7 @@
 //! whatever its grace period.
 
 mod containers;
+mod data;
 mod engine;
 mod files;
 mod images;

@@ -348,6 +348,14 @@ impl Node {
         self.world().schedule(SHUTDOWN_DELAY, Event::StopEverything);
     }
 
+    /// The containers that have started on what a volume holds now, as `name@VERSION`.
+    pub fn writers_of(&self, volume: &str) -> Vec<String> {
+        self.world()
+            .tree(&super::data::volume_dir(volume))
+            .writers
+            .clone()
+    }
+
     /// Kills every process, shuts down in order, and boots.
     pub fn reboot(&self) {
         self.world().stop_everything();

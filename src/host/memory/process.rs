@@ -73,6 +73,7 @@ impl Process {
             init: Box::new(self.clone()),
             store: Box::new(self.clone()),
             files: Box::new(self.clone()),
+            data: Box::new(self.clone()),
         }
     }
 

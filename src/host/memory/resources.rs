@@ -40,6 +40,7 @@ impl World {
             }
         }
         let existing = Existing {
+            dir: None,
             resource: resource.clone(),
             version: self.next_id(),
             updated: self.now(),

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::IpAddr;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use chrono::{DateTime, TimeDelta, Utc};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use super::data::Tree;
 use super::script::{self, Outcome, Surroundings};
 use super::unit_file::UnitFile;
 use crate::host::engine::{Details, ExecResult};
@@ -86,6 +88,9 @@ pub enum Action {
     RemoveImage,
     RemoveLog,
     LinkSource,
+    CopyData,
+    ExchangeData,
+    RemoveData,
     CreateExec,
     RunExec,
     InstallQuadletFile,
@@ -278,6 +283,8 @@ pub struct World {
     /// Every lock that has been taken since the boot.
     pub locks: BTreeMap<LockName, Option<Holder>>,
     pub host_files: BTreeMap<String, HostFile>,
+    /// The volumes' data, and its copies.
+    pub trees: BTreeMap<PathBuf, Tree>,
 
     /// The living processes, by ID. Dropping a sender tells its process that it is dead.
     pub processes: BTreeMap<u64, watch::Sender<()>>,
@@ -305,6 +312,7 @@ impl World {
             remnants: BTreeMap::new(),
             sessions: BTreeMap::new(),
             volumes: BTreeSet::new(),
+            trees: BTreeMap::new(),
             images: BTreeMap::new(),
             tags: BTreeMap::new(),
             registry: BTreeMap::new(),

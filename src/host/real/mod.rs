@@ -27,6 +27,7 @@ pub use files::{HostFiles, file_digest};
 pub use generator::{HostGenerator, write_files};
 pub use journal::crashes;
 use podman::Podman;
+pub use podman::data_helper;
 pub use podman::program::run_attached;
 use systemd::Systemd;
 use tokio::time::Instant;
@@ -70,12 +71,14 @@ pub async fn connect(access: &Access) -> Result<Host> {
             Version::OLDEST
         )));
     }
+    let data = Podman::new(access, systemd.bus.clone());
     Ok(Host {
         realm: Rc::clone(&access.realm),
         engine: Box::new(podman),
         init: Box::new(systemd),
         store: open_store(access),
         files: Box::new(HostFiles),
+        data: Box::new(data),
     })
 }
 
@@ -122,4 +125,16 @@ pub fn open_store(access: &Access) -> Box<dyn Store> {
         &access.state_dir,
         Rc::clone(&access.realm),
     ))
+}
+
+/// The path of this program.
+fn own_program() -> Result<String> {
+    let path = std::env::current_exe()
+        .map_err(|cause| Error::new(format!("cannot find this program: {cause}")))?;
+    // The kernel marks the path of a program that has been replaced since it started, as by an upgrade.
+    Ok(path
+        .display()
+        .to_string()
+        .trim_end_matches(" (deleted)")
+        .to_owned())
 }

@@ -7,6 +7,7 @@ use glob::{MatchOptions, Pattern};
 use sha2::{Digest, Sha256};
 
 use super::project::Project;
+use crate::spec::names::SNAPSHOTS_DIR;
 
 /// A directory, and what does not count in it.
 pub struct Context {
@@ -63,7 +64,10 @@ impl Context {
                     .map(|it| it.path()),
             );
             paths.sort();
-            for path in paths.into_iter().filter(|it| !self.spared.contains(it)) {
+            for path in paths
+                .into_iter()
+                .filter(|it| !self.spared.contains(it) && !it.ends_with(SNAPSHOTS_DIR))
+            {
                 let name = path.strip_prefix(&self.dir).unwrap_or(&path);
                 let (Ok(metadata), is_ignored) = (path.symlink_metadata(), self.ignores(name))
                 else {

@@ -147,6 +147,16 @@ impl Base<'_> {
             "x-container-manage" => {
                 for own in members_mut(value)
                     .iter_mut()
+                    .filter(|it| it.key == "snapshot")
+                {
+                    for_items(&mut own.value, |it| {
+                        if spelled(it).is_some_and(|it| it.starts_with(['.', '~'])) {
+                            self.make_absolute(it)
+                        }
+                    });
+                }
+                for own in members_mut(value)
+                    .iter_mut()
                     .filter(|it| ["watch", "authfile"].contains(&it.key.as_str()))
                 {
                     match own.value.value {

@@ -12,9 +12,10 @@ use crate::spec::realm::Realm;
 use crate::spec::secrets::{HIDDEN, printable};
 use crate::spec::settings::near_miss;
 use crate::spec::unit_file::socket;
-use crate::spec::values::{AbsolutePath, Calendar, Listener, Scalar, Span};
+use crate::spec::values::{AbsolutePath, Calendar, DataSource, Listener, Scalar, Span};
 
-const OWN_KEYS: [&str; 6] = [
+const OWN_KEYS: [&str; 7] = [
+    "Snapshot",
     "StartOrder",
     "Watch",
     "Rollback",
@@ -272,6 +273,14 @@ fn in_own_key(found: &Assignment) -> Option<Mistake> {
     let value = found.value.as_str();
     let (is_sound, remedy) = match found.key.as_str() {
         "StartOrder" => (value.parse::<i32>().is_ok(), "write a whole number"),
+        "Snapshot" => {
+            let is_data =
+                |word: &String| word.starts_with(['.', '%']) || DataSource::read(word).is_some();
+            (
+                split_words(value).is_some_and(|all| all.iter().all(is_data)),
+                "write volumes or directories as in Volume=, with spaces between them",
+            )
+        }
         "Rollback" => (boolean(value).is_some(), "write true or false"),
         "Timeout" | "Settle" | "Probation" => (Span::read(value).is_some(), Span::REMEDY),
         "Watch" => {

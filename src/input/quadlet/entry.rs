@@ -21,6 +21,7 @@ use crate::spec::quadlet::{
 use crate::spec::realm::Realm;
 use crate::spec::resource::ResourceKind;
 use crate::spec::settings::Settings;
+use crate::spec::values::DataSource;
 use crate::spec::values::{AbsolutePath, Image, Scalar, Secret, Span};
 
 /// The flags that bear on a pull, and that ours does not pass on.
@@ -263,6 +264,29 @@ fn runner(form: Form, unit_name: &str, source: &Document, command: &Command) -> 
     }
 }
 
+/// What a word of `Snapshot=` stands for. One that `Volume=` has too means whatever has become of that mount.
+fn data_source(
+    word: &str,
+    quadlet: &Quadlet,
+    source: &Document,
+    realm: &Realm,
+) -> Option<DataSource> {
+    let volumes = source.words("Container", "Volume");
+    let place = volumes
+        .iter()
+        .find_map(|it| it.strip_prefix(word)?.strip_prefix(':')?.split(':').next());
+    let mut mounts = quadlet
+        .command
+        .values(&["-v", "--volume"])
+        .into_iter()
+        .map(|it| Vec::from_iter(it.split(':')));
+    match mounts.find(|parts| place.is_some() && parts.get(1).copied() == place) {
+        Some(parts) => DataSource::read(parts[0]),
+        None if word.starts_with(['.', '%']) => DataSource::read(&quadlet.resolve(word, realm)?),
+        None => DataSource::read(word),
+    }
+}
+
 /// What the planner needs of a Quadlet file in the terms that it has for every entry.
 fn settings(
     quadlet: &Quadlet,
@@ -311,6 +335,11 @@ fn settings(
     Settings {
         image: image.and_then(Image::read),
         start_order: own("StartOrder").and_then(|order| order.parse().ok()),
+        snapshot: source
+            .words(OWN_SECTION, "Snapshot")
+            .iter()
+            .filter_map(|it| data_source(it, quadlet, source, realm))
+            .collect(),
         rollback: own("Rollback").and_then(boolean),
         timeout: own("Timeout").and_then(Span::read),
         settle: own("Settle").and_then(Span::read),

@@ -10,6 +10,7 @@ use crate::plan::command::Command;
 use crate::plan::decide::{self, Change, Decision, Resolver, Subject, unit_work};
 use crate::plan::entry_plan::{Comparison, Plan, Summary};
 use crate::plan::lower::{self, Lowering};
+use crate::plan::operation::UnitOperation;
 use crate::plan::operation::{Check, Operations, Wait};
 use crate::plan::reason::Reason;
 use crate::plan::removal::Installation;
@@ -27,6 +28,12 @@ use crate::state::{HoldReason, Phase, Record, Transaction};
 pub struct Containers;
 
 impl Driver for Containers {
+    fn bring_up(&self, revision: &Revision, gate: Gate) -> Operations {
+        let mut operations = Operations::of(UnitOperation::Start(revision.unit()));
+        operations.add(Check::new(revision.name(), None, gate));
+        operations
+    }
+
     fn one_off(&self, revision: &Revision) -> Option<OneOff> {
         command_line::one_off(revision)
     }

@@ -33,6 +33,9 @@ pub trait Driver {
     /// The wait through a probation of a service that runs.
     fn probation(&self, revision: &Revision, gate: Gate) -> Wait;
 
+    /// Starts a service as it was applied, and waits until it has passed a gate.
+    fn bring_up(&self, revision: &Revision, gate: Gate) -> Operations;
+
     /// A passing container like the entry's own, if it has one.
     fn one_off(&self, revision: &Revision) -> Option<OneOff>;
 

@@ -15,6 +15,9 @@ use crate::spec::values::ResourceKind;
 use crate::state::generation::{Generation, Inventory};
 use crate::state::{HoldReason, Record, Transaction};
 
+/// How the warning begins that a rollback which restores snapshots leaves out.
+pub const WORK_STAYS: &str = "what these jobs and execs have done since is not undone";
+
 /// What an operator asks for.
 #[derive(Clone, Debug, PartialEq)]
 pub enum ReturnTo {
@@ -152,10 +155,9 @@ impl Destination {
             }
         }
         if !work.is_empty() {
-            destination.warnings.push(format!(
-                "what these jobs and execs have done since is not undone: {}",
-                work.join(", ")
-            ));
+            destination
+                .warnings
+                .push(format!("{WORK_STAYS}: {}", work.join(", ")));
         }
         destination
     }

@@ -9,6 +9,7 @@ use std::rc::Rc;
 use super::destination::{Destination, Return};
 use crate::observe::Snapshot;
 use crate::plan::inventory::{is_same, remaining_records};
+use crate::spec::entry_id::EntryId;
 use crate::state::Record;
 use crate::state::generation::Inventory;
 
@@ -56,6 +57,36 @@ impl Destination {
                 && !target.unknown.contains(it.name())
         });
         self.dropped.extend(new.cloned());
+    }
+
+    /// Takes these jobs back whatever starts them, since their work goes with their data and must count as not done.
+    pub fn return_jobs(
+        &mut self,
+        ids: &BTreeSet<EntryId>,
+        target: &Inventory,
+        snapshot: &Snapshot,
+    ) {
+        for now in remaining_records(snapshot).filter(|it| is_job(it) && ids.contains(&it.id())) {
+            let (id, now) = (now.id(), Rc::new(Record::clone(now)));
+            if self
+                .changes()
+                .map(|it| &it.to)
+                .chain(&self.dropped)
+                .any(|it| it.id() == id)
+            {
+                continue;
+            }
+            match target.records.get(&id) {
+                None => self.dropped.push(now),
+                Some(former) if is_same(former, &now) => {}
+                Some(former) => self.returns.push(Return {
+                    to: Rc::clone(former),
+                    from: Some(now),
+                    former_dir: former.revision.dir.clone(),
+                    is_change: true,
+                }),
+            }
+        }
     }
 
     /// Adds the jobs that belong with what it changes, since they start that or are started by it. Call it once

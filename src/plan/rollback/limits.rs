@@ -16,6 +16,9 @@ use crate::spec::settings::differing_keys;
 use crate::spec::step::stack_dir;
 use crate::state::{HoldReason, Record, State};
 
+/// The warning that a rollback which restores snapshots leaves out.
+pub const DATA_STAYS: &str = "volumes and mounted files stay as the newer versions left them";
+
 /// The entries that say `rollback: false`: now, in the revision to return to, in between, or in a
 /// version whose replacement was never finished. That one may be half-way through its migration.
 pub fn opted_out(destination: &Destination, state: &State) -> Vec<String> {
@@ -102,7 +105,7 @@ pub fn not_restored(destination: &Destination, snapshot: &Snapshot) -> Vec<Strin
         .changes()
         .map(|one| one.to.definition().settings.all_mounts());
     if restored.any(|mounts| !mounts.is_empty()) {
-        warnings.push("volumes and mounted files stay as the newer versions left them".to_owned());
+        warnings.push(DATA_STAYS.to_owned());
     }
     warnings
 }

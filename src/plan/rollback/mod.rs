@@ -13,7 +13,7 @@ pub mod retention;
 mod secrets;
 mod steps;
 
-pub use destination::{Destination, Return, ReturnTo};
+pub use destination::{Destination, Return, ReturnTo, WORK_STAYS};
 pub use past::Past;
 pub use secrets::{
     Split, behind_rotations, has_missed_rotation, is_owed_value, is_rotated, splits,

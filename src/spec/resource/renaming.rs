@@ -2,6 +2,7 @@
 
 use super::{ResourceId, ResourceKind};
 use crate::spec::settings::Settings;
+use crate::spec::values::DataSource;
 use crate::spec::values::{LongMount, MountSource, Network, Scalar, Secret};
 
 impl Settings {
@@ -25,6 +26,13 @@ impl Settings {
     }
 
     fn rename_volume(&mut self, old: &str, new: &str) {
+        for data in self
+            .snapshot
+            .iter_mut()
+            .filter(|it| **it == DataSource::Volume(old.to_owned()))
+        {
+            *data = DataSource::Volume(new.to_owned());
+        }
         let source = MountSource::Named(old.to_owned());
         for volume in self.volumes.iter_mut().filter(|it| it.0.source == source) {
             volume.0.source = MountSource::Named(new.to_owned());

@@ -307,6 +307,9 @@ fn own_section(definition: &Definition, step: &Step) -> Section {
         let escaped = path.0.replace('\\', "\\\\").replace('"', "\\\"");
         section.add("Watch", &format!("\"{escaped}\""));
     }
+    for source in &settings.snapshot {
+        section.add("Snapshot", &quote(&source.to_string()));
+    }
     if let Some(rollback) = settings.rollback {
         section.add("Rollback", &rollback.to_string());
     }

@@ -175,10 +175,15 @@ fn service_section(
 /// set aside beside those that have taken their place.
 pub fn boot_guard(command: &[String]) -> String {
     format!(
-        "[Unit]\nDescription=Undo an interrupted take-over by container-manage\nBefore=podman-restart.service\n\n\
+        "[Unit]\nDescription=Finish an interrupted run of container-manage\nBefore=podman-restart.service\n\n\
          [Service]\nType=oneshot\nExecStart={}\nTimeoutStartSec=15min\n",
         words::command_line(command)
     )
+}
+
+/// A drop-in that lets a unit start only while there is a file at this path.
+pub fn only_with(flag: &str) -> String {
+    format!("[Unit]\nConditionPathExists={flag}\n")
 }
 
 /// A drop-in that runs a command before each start, which goes on even if that fails.

@@ -119,6 +119,30 @@ impl Scalar for Device {
     }
 }
 
+/// Where a service keeps data.
+#[derive(Clone, Debug, Display, PartialEq)]
+pub enum DataSource {
+    Volume(String),
+    Directory(String),
+}
+
+impl Scalar for DataSource {
+    const WHAT: &'static str = "a volume or a directory";
+    const REMEDY: &'static str = "write a volume's name, or an absolute path";
+
+    fn read(text: &str) -> Option<Self> {
+        match text.trim_end_matches('/') {
+            path if path.starts_with('/') => Some(Self::Directory(path.to_owned())),
+            name => is_name(name).then(|| Self::Volume(name.to_owned())),
+        }
+    }
+}
+
+/// A size as a person reads it.
+pub fn bytes_in_words(bytes: u64) -> String {
+    indicatif::BinaryBytes(bytes).to_string()
+}
+
 const UNIT_TYPES: [&str; 11] = [
     "service",
     "socket",

@@ -41,6 +41,10 @@ impl Files for HostFiles {
         inode(one).is_some_and(|it| inode(other) == Some(it))
     }
 
+    fn real_path(&self, path: &Path) -> Option<PathBuf> {
+        path.canonicalize().ok()
+    }
+
     fn size(&self, path: &Path) -> Option<u64> {
         Some(path.metadata().ok()?.len())
     }

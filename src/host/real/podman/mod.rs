@@ -3,6 +3,8 @@
 
 mod bridges;
 mod build;
+mod data;
+pub mod data_helper;
 mod defaults;
 mod errors;
 mod events;

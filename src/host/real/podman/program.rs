@@ -4,6 +4,7 @@
 use std::convert::Infallible;
 use std::ffi::OsString;
 use std::fs::File;
+use std::io::BufRead;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::Stdio;
@@ -110,14 +111,27 @@ impl Podman {
         variables: &Variables,
         limit: Duration,
     ) -> Result<()> {
+        self.run_program("podman", log, words, variables, limit)
+            .await
+    }
+
+    /// Runs a program where `podman` would run, and has it write to `log`.
+    pub(super) async fn run_program(
+        &self,
+        program: &str,
+        log: &NamedTempFile,
+        words: &[&str],
+        variables: &Variables,
+        limit: Duration,
+    ) -> Result<()> {
         let stderr = File::options()
             .append(true)
             .open(log.path())
             .map_err(|cause| Error::io("write", log.path(), cause))?;
         let mut command = if self.is_sandboxed {
-            in_its_own_unit(&self.realm, log.path(), variables, limit)
+            in_its_own_unit(&self.realm, program, log.path(), variables, limit)
         } else {
-            Command::from(in_realm(&self.realm, "podman"))
+            Command::from(in_realm(&self.realm, program))
         };
         // What systemd gives to every unit, as `NAME=VALUE`.
         let environment: Vec<String> = self.bus.manager().get("Environment").await?;
@@ -129,7 +143,10 @@ impl Podman {
             };
         }
         command.envs(variables);
-        if self.socket != Path::new(&self.realm.podman_socket) {
+        if program == "podman"
+            && words.first() != Some(&"unshare")
+            && self.socket != Path::new(&self.realm.podman_socket)
+        {
             let mut url = OsString::from("--url=unix://");
             url.push(&self.socket);
             command.arg(url);
@@ -239,6 +256,45 @@ pub async fn run_attached(access: &Access, words: &[String], variables: &Variabl
     }
 }
 
+/// Copies a tree, for as long as `goes_on` says so. `cp` holds `lock` until it ends.
+pub(super) fn copy_tree(
+    from: &Path,
+    to: &Path,
+    lock: File,
+    mut goes_on: impl FnMut() -> bool,
+) -> std::io::Result<()> {
+    let mut command = std::process::Command::new("cp");
+    command
+        .args(["--archive", "--reflink=auto", "--no-target-directory", "--"])
+        .args([from, to]);
+    let mut child = command
+        .env("LC_ALL", "C")
+        .stdin(lock)
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped())
+        .spawn()?;
+    let errors = child.stderr.take().map(std::io::BufReader::new);
+    let (sender, first_error) = std::sync::mpsc::channel();
+    // It would go on after an error, through every file of a disk that is full.
+    std::thread::spawn(move || sender.send(errors.and_then(|it| it.lines().next()?.ok())));
+    let complaint = loop {
+        match first_error.recv_timeout(Duration::from_millis(200)) {
+            Ok(line) => break line,
+            Err(_) if goes_on() => {}
+            Err(_) => break Some("it was interrupted".to_owned()),
+        }
+    };
+    if complaint.is_some() {
+        child.kill()?;
+    }
+    match (child.wait()?, complaint) {
+        (status, None) if status.success() => Ok(()),
+        (status, complaint) => Err(std::io::Error::other(
+            complaint.unwrap_or(format!("cp ended with {status}")),
+        )),
+    }
+}
+
 /// What a program has printed.
 pub struct Said {
     pub output: String,
@@ -325,7 +381,13 @@ pub async fn relabel(dir: &Path) {
 
 /// `podman`, in a unit that has neither our sandbox nor our limits. It writes to a file, because
 /// SELinux does not let a pipe through the system bus.
-fn in_its_own_unit(realm: &Realm, log: &Path, variables: &Variables, limit: Duration) -> Command {
+fn in_its_own_unit(
+    realm: &Realm,
+    program: &str,
+    log: &Path,
+    variables: &Variables,
+    limit: Duration,
+) -> Command {
     let mut command = Command::from(in_realm(realm, "systemd-run"));
     command.args(realm.is_rootless().then_some("--user"));
     command.args(["--quiet", "--wait", "--collect"]);
@@ -342,7 +404,10 @@ fn in_its_own_unit(realm: &Realm, log: &Path, variables: &Variables, limit: Dura
         // The value comes from the environment, so a proxy's password is on no command line.
         command.arg(format!("--setenv={name}"));
     }
-    command.arg("podman");
+    // SELinux lets `env` run programs that it denies to systemd.
+    command
+        .args((program != "podman").then_some("/usr/bin/env"))
+        .arg(program);
     command
 }
 

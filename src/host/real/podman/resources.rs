@@ -57,6 +57,7 @@ struct LeaseRange {
 #[serde(default, rename_all = "PascalCase")]
 pub struct Volume {
     name: String,
+    mountpoint: Option<PathBuf>,
     driver: String,
     labels: Option<Texts>,
     options: Option<Texts>,
@@ -130,7 +131,10 @@ impl From<Volume> for Existing {
         volume.labels = Pairs(found.labels.unwrap_or_default());
         volume.options = Pairs(options);
         volume.take_owner_from_options();
-        Self::new(volume)
+        Self {
+            dir: found.mountpoint,
+            ..Self::new(volume)
+        }
     }
 }
 
@@ -144,6 +148,7 @@ pub fn with_values(listed: Vec<Secret>) -> Vec<Existing> {
         let mut secret = Resource::new(ResourceId::new(ResourceKind::Secret, &found.spec.name));
         secret.labels = Pairs(found.spec.labels.unwrap_or_default());
         secrets.push(Existing {
+            dir: None,
             resource: secret,
             // Some versions keep the ID when a secret is replaced.
             version: format!("{} {}", found.id, found.updated_at.timestamp_micros()),

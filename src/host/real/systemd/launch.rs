@@ -5,9 +5,9 @@ use std::time::{Duration, SystemTime};
 use zbus::{OwnedObjectPath, Variant};
 
 use super::Systemd;
+use crate::host::Result;
 use crate::host::init::Launch;
-use crate::host::real::atomic;
-use crate::host::{Error, Result};
+use crate::host::real::{atomic, own_program};
 use crate::spec::unit_file;
 
 /// A guard waits as long as a run may take, and this only keeps a stuck one from staying for ever.
@@ -88,11 +88,8 @@ impl Systemd {
 
     /// The words that run this program on this node's state, with these arguments.
     pub(super) fn own_command(&self, arguments: &[&str]) -> Result<Vec<String>> {
-        let program = std::env::current_exe()
-            .map_err(|cause| Error::new(format!("cannot find this program: {cause}")))?;
-        // The kernel marks the path of a program that has been replaced since it started, as by an upgrade.
-        let program = program.display().to_string();
-        let words = [&[ENV, program.trim_end_matches(" (deleted)")], arguments].concat();
+        let program = own_program()?;
+        let words = [&[ENV, &program], arguments].concat();
         Ok(words
             .into_iter()
             .map(str::to_owned)
@@ -102,6 +99,9 @@ impl Systemd {
 
     pub(super) fn set_boot_guard(&self, is_on: bool) -> Result<()> {
         let path = self.files.path(BOOT_GUARD);
+        if !is_on && !path.exists() {
+            return Ok(());
+        }
         if !is_on {
             atomic::remove(&self.files.wants_link(self.realm.boot_target, BOOT_GUARD))?;
             return self.change_files(None, || atomic::remove(&path));

@@ -379,6 +379,20 @@ impl InitWriter for Systemd {
         }
     }
 
+    async fn keep_from_boot(&self, unit: &str, is_on: bool) -> Result<()> {
+        let path = self
+            .files
+            .path(&format!("{unit}.d"))
+            .join("container-manage-data.conf");
+        // A boot empties that directory. The file stays, since systemd may still have the drop-in loaded.
+        let flag = format!("{}/container-manage-data-seen", self.realm.run_dir);
+        atomic::write_file(flag.as_ref(), b"", FILE_MODE)?;
+        if is_on {
+            return self.write_file(&path, &unit_file::only_with(&flag), None);
+        }
+        self.change_files(None, || atomic::remove_with_dir(&path))
+    }
+
     async fn forget_scope(&self, container_id: &str) -> Result<()> {
         atomic::remove_with_dir(&self.files.scope_drop_in(container_id))?;
         failpoint::passed();

@@ -39,6 +39,19 @@ impl<'a> Translator<'a> {
         for member in own {
             self.out.tree.set(member.clone());
         }
+        if let Some(written) = self.out.tree.get("snapshot").cloned() {
+            let project = self.around.project;
+            let real = |it: &Node| match spelled(it)
+                .filter(|key| project.declared("volumes", key).is_some())
+            {
+                Some(key) => text(it.at, project.real_name("volumes", key)),
+                None => it.clone(),
+            };
+            self.set(
+                "snapshot",
+                list(written.at, written.items().iter().map(real)),
+            );
+        }
     }
 
     /// Whether another service waits for this one's end, which makes it a job. One of a profile that is not

@@ -17,6 +17,7 @@ mod removal;
 
 use std::rc::Rc;
 
+use crate::plan::operation::{Operations, UnitOperation};
 use crate::spec::command_line::OneOff;
 
 pub use drift::members_of;
@@ -43,6 +44,17 @@ use crate::state::generation::Inventory;
 use crate::state::{HoldReason, Record, State};
 
 impl Driver for Quadlet {
+    fn bring_up(&self, _: &Revision, gate: Gate) -> Operations {
+        let mut operations =
+            Operations::of(UnitOperation::StartDependant(self.runner.unit.clone()));
+        operations.add(Wait::Units {
+            runners: vec![self.runner.clone()],
+            gate,
+            is_interruptible: false,
+        });
+        operations
+    }
+
     fn one_off(&self, _: &Revision) -> Option<OneOff> {
         self.command.one_off()
     }

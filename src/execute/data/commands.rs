@@ -1,0 +1,272 @@
+//! What an operator asks of snapshots: to restore one, to delete one, or to roll back across them.
+
+use std::collections::BTreeSet;
+
+use super::ledger::{delete, dismiss_guards, stored};
+use super::restore::{Blame, Restore};
+use super::{survey, users};
+use crate::execute::context::{Caller, Context};
+use crate::execute::event::{Completion, Event, Finished};
+use crate::execute::live::Live;
+use crate::execute::run::Run;
+use crate::host::{Error, Host, Result};
+use crate::observe::Snapshot;
+use crate::plan::rollback::{Destination, ReturnTo, WORK_STAYS};
+use crate::plan::{Action, Reason, Summary, inventory};
+use crate::spec::entry_id::EntryId;
+use crate::spec::options::Options;
+use crate::state::Record;
+use crate::state::archive::Archive;
+use crate::state::snapshots::{DataCopy, DataUpdate, Stage};
+
+/// What a rollback does about the data of the updates that it undoes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum DataChoice {
+    /// It is refused if there is any.
+    Unsaid,
+    Restore,
+    Keep,
+}
+
+fn find(host: &Host, id: u32) -> Result<DataCopy> {
+    let found = stored(host)?.copy(id).cloned();
+    found.ok_or_else(|| {
+        Error::new(format!(
+            "there is no snapshot {id}: `container-manage snapshots` lists them"
+        ))
+    })
+}
+
+fn report(
+    host: &Host,
+    context: &Context<'_>,
+    copy: &DataCopy,
+    action: Action,
+    reason: Reason,
+    check: bool,
+) -> Vec<Event> {
+    let finished = Finished::new(
+        Summary::new(&copy.source, &copy.owner.config_id, action, reason),
+        Completion::Done,
+    );
+    if check {
+        context.emit(Event::Finished(finished.into()));
+    } else {
+        Run::new(context, &Live::new(context, host, &Options::default()), &[]).finish(finished);
+    }
+    context.take_events()
+}
+
+/// Fails unless the data of these copies could be exchanged now.
+async fn require_restorable(host: &Host, copies: &[DataCopy], snapshot: &Snapshot) -> Result<()> {
+    if let Some(copy) = copies.iter().find(|it| !host.files.exists(&it.path)) {
+        return Err(Error::new(format!(
+            "the snapshot {} is gone from {}",
+            copy.id,
+            copy.path.display()
+        )));
+    }
+    survey::require_services(
+        &users::find(
+            host,
+            &Vec::from_iter(copies.iter().map(|it| it.dir.clone())),
+            snapshot,
+        )
+        .await?,
+    )
+}
+
+/// Gives a copy the place of its data, which is set aside. The caller holds the run lock, unless it is a `check`.
+pub async fn restore_copy(
+    host: &Host,
+    id: u32,
+    snapshot: Snapshot,
+    caller: &Caller<'_>,
+    check: bool,
+) -> Result<Vec<Event>> {
+    let copy = find(host, id)?;
+    require_restorable(host, std::slice::from_ref(&copy), &snapshot).await?;
+    let context = Context::new(caller.clone(), snapshot);
+    if !check {
+        let update = DataUpdate {
+            owner: copy.owner.clone(),
+            stage: Stage::Restoring,
+            copies: vec![id],
+            origin: None,
+            judged: BTreeSet::new(),
+            expected: BTreeSet::new(),
+            returning: BTreeSet::new(),
+            units: BTreeSet::new(),
+            may_go_back: true,
+        };
+        let restored = Restore::new(host, &context, update)
+            .all_the_way(&Default::default(), Blame::Nobody)
+            .await;
+        restored.unwrap_or_else(|error| context.error(error.message));
+        dismiss_guards(host).await;
+    }
+    Ok(report(
+        host,
+        &context,
+        &copy,
+        Action::Replace,
+        Reason::DataRestored(id),
+        check,
+    ))
+}
+
+/// Deletes a copy for good.
+pub async fn remove_copy(
+    host: &Host,
+    id: u32,
+    snapshot: Snapshot,
+    caller: &Caller<'_>,
+    check: bool,
+) -> Result<Vec<Event>> {
+    let copy = find(host, id)?;
+    if !check {
+        delete(host, &copy).await?;
+    }
+    Ok(report(
+        host,
+        &Context::new(caller.clone(), snapshot),
+        &copy,
+        Action::Remove,
+        Reason::CopyRemoved(id),
+        check,
+    ))
+}
+
+/// The updates of data that a rollback undoes.
+pub struct Crossing {
+    update: DataUpdate,
+}
+
+impl Crossing {
+    /// What a rollback must restore, if anything. It fails if the rollback must be refused.
+    pub async fn find(
+        host: &Host,
+        goal: &ReturnTo,
+        destination: &mut Destination,
+        choice: DataChoice,
+        snapshot: &Snapshot,
+    ) -> Result<Option<Self>> {
+        let all = stored(host)?;
+        if all.updates.is_empty() || choice == DataChoice::Keep {
+            return Ok(None);
+        }
+        // The data that fits a version is the last that it has run on.
+        let generations = Archive(host.store.as_ref()).generations()?;
+        let fitting = generations.iter().rev().find(|it| {
+            let has = |to: &Record| it.inventory.records.get(&to.id());
+            destination
+                .changes()
+                .all(|one| has(&one.to).is_some_and(|then| inventory::is_same(then, &one.to)))
+                && destination.dropped.iter().all(|one| has(one).is_none())
+        });
+        let target = match goal {
+            ReturnTo::Generation(number) => Some(*number),
+            _ => fitting
+                .map(|it| it.heading.number)
+                .or(destination.generation),
+        };
+        let mut returning = BTreeSet::from_iter(
+            destination
+                .changes()
+                .map(|it| it.to.id())
+                .chain(destination.dropped.iter().map(|it| it.id())),
+        );
+        let is_missing = |it: &&DataUpdate| {
+            matches!(it.stage, Stage::Undone(first, last) if (first..=last).contains(&target.unwrap_or(0)))
+                && !it.judged.is_disjoint(&returning)
+        };
+        if let Some(undone) = all.updates.iter().find(is_missing) {
+            return Err(Error::new(format!(
+                "those versions ran after an update of {}'s data, which has gone back since: apply their files again, or pass --keep-data and then restore what `container-manage snapshots` lists as set aside",
+                undone.owner.name
+            )));
+        }
+        let mut crossed = all.updates.iter().filter(|it| {
+            matches!(it.stage, Stage::Standing(made_in) if target.unwrap_or(0) < made_in)
+                && !it.judged.is_disjoint(&returning)
+        });
+        let Some(mut update) = crossed.next().cloned() else {
+            return Ok(None);
+        };
+        let name = update.owner.name.clone();
+        if choice == DataChoice::Unsaid {
+            return Err(Error::new(format!(
+                "this undoes an update of {name}'s data: pass --data to restore its snapshot and set the present data aside, or --keep-data to leave the data as it is"
+            )));
+        }
+        crossed.for_each(|later| update.absorb(later));
+        let then = generations
+            .iter()
+            .find(|it| Some(it.heading.number) == target)
+            .filter(|_| matches!(goal, ReturnTo::Entries(_)));
+        let is_left_ahead = |id: &&EntryId| {
+            let now = snapshot.state.record(&id.config_id, &id.name);
+            let both = then.and_then(|it| it.inventory.records.get(*id)).zip(now);
+            both.is_some_and(|(then, now)| {
+                now.definition().stays_up() && !inventory::is_same(then, now)
+            })
+        };
+        if let Some(other) = update.returning.difference(&returning).find(is_left_ahead) {
+            return Err(Error::new(format!(
+                "{} would keep its newer version on the restored data: name it too",
+                other.name
+            )));
+        }
+        let Some(copies) = update
+            .copies
+            .iter()
+            .map(|id| all.copy(*id).cloned())
+            .collect::<Option<Vec<_>>>()
+        else {
+            return Err(Error::new(format!(
+                "a snapshot that {name} took is no longer kept: pass --keep-data to leave the data as it is"
+            )));
+        };
+        require_restorable(host, &copies, snapshot).await?;
+        if let Some(then) = generations
+            .iter()
+            .find(|it| Some(it.heading.number) == target)
+        {
+            destination.return_jobs(&update.judged, &then.inventory, snapshot);
+            destination
+                .warnings
+                .retain(|it| !it.starts_with(WORK_STAYS));
+        }
+        returning.extend(destination.changes().map(|it| it.to.id()));
+        Ok(Some(Self {
+            update: DataUpdate {
+                origin: target,
+                returning,
+                units: BTreeSet::new(),
+                may_go_back: true,
+                ..update
+            },
+        }))
+    }
+
+    /// What a check says of it.
+    pub fn forecast(&self) -> Event {
+        let ids = Vec::from_iter(self.update.copies.iter().map(u32::to_string)).join(", ");
+        Event::Warning(format!(
+            "the data goes back first, to the snapshot {ids}, and the present data is set aside"
+        ))
+    }
+
+    /// Restores the data, and then has `roll_back` return the entries.
+    pub async fn around<'a>(
+        self,
+        host: &'a Host,
+        context: &'a Context<'a>,
+        roll_back: impl AsyncFnOnce() -> BTreeSet<EntryId>,
+    ) -> Result<()> {
+        let returning = self.update.returning.clone();
+        let mut restore = Restore::new(host, context, self.update);
+        restore.exchange(&returning).await?;
+        restore.finish(&roll_back().await, Blame::TheFiles).await
+    }
+}
