@@ -12,6 +12,8 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(nothing_starts_beside_an_old_container_on_its_data).needs(Need::ComposePrograms),
     scenario!(a_take_over_keeps_to_its_own_project_and_its_images_volumes)
         .needs(Need::ComposePrograms),
+    scenario!(no_service_silently_leaves_an_anonymous_volume).needs(Need::ComposePrograms),
+    scenario!(an_images_new_volume_hides_no_data),
     scenario!(a_volume_that_only_docker_has_is_refused).root_only(),
 ];
 
@@ -94,6 +96,8 @@ fn podman_composes_anonymous_volumes_move_in_too(node: &Node) {
                           container-manage apply shop --take-over; podman exec {project}-store-1 ls /data/row
                           echo TAG=2 >shop/.env; container-manage apply shop; podman exec {project}-store-1 ls /data/row"));
     }
+    node.sh("sed -i 's/volumes:/scale: 2, volumes:/' shop/compose.yaml; container-manage apply shop --project-name ended
+             podman exec ended-store-2 test ! -e /data/row");
 }
 
 fn nothing_starts_beside_an_old_container_on_its_data(node: &Node) {
@@ -176,4 +180,57 @@ fn a_volume_that_only_docker_has_is_refused(node: &Node) {
     }
     succeed(node, "apply shop");
     assert_eq!(node.sh("container-manage exec store cat /data/row"), "row");
+}
+
+fn no_service_silently_leaves_an_anonymous_volume(node: &Node) {
+    node.never_reuse();
+    let define = |name: &str, tag: &str, more: &str| {
+        write_project(
+            node,
+            &format!("services: {{{name}: {{<<: *idle, image: 'localhost/lab:{tag}', {more}}}}}"),
+        )
+    };
+    define("store", "volume", "");
+    node.sh(&format!("systemctl start podman.socket; podman create --name made --network none localhost/lab:1 true
+                      podman commit --quiet --change VOLUME=/kept made localhost/lab:volume; podman rm made
+                      {DOCKER_COMPOSE} up --detach --scale store=2; for n in 1 2; do podman exec shop-store-$n touch /kept/row; done"));
+    assert_contains(
+        node.run("apply shop --take-over").json,
+        "shop-store-2 has its data at /kept",
+    );
+    define("renamed", "volume", "");
+    assert_contains(
+        node.run("apply shop --take-over").json,
+        "shop-store-1 has its data at /kept",
+    );
+
+    define("store", "volume", "scale: 2");
+    succeed(node, "apply shop --take-over");
+    define("store", "2", "scale: 2");
+    assert_contains(node.run("apply shop").json, "list /kept under `volumes`");
+    define("store", "2", "scale: 2, volumes: [/kept]");
+    succeed(node, "apply shop");
+    node.sh("for n in 1 2; do podman exec shop-store-$n ls /kept/row; done");
+}
+
+fn an_images_new_volume_hides_no_data(node: &Node) {
+    node.never_reuse();
+    let define = |tag: &str, more: &str| {
+        write_project(
+            node,
+            &format!(
+                "services: {{store: {{<<: *idle, image: 'localhost/lab:{tag}', volumes: [data:/data], {more}}}}}\nvolumes: {{data: }}"
+            ),
+        )
+    };
+    define("1", "");
+    succeed(node, "apply shop");
+    node.sh("podman exec shop-store-1 sh -c 'mkdir /data/db; echo row >/data/db/row'
+             podman create --name made --network none localhost/lab:1 true
+             podman commit --quiet --change VOLUME=/data/db made localhost/lab:volume; podman rm made");
+    define("volume", "");
+    assert_contains(node.run("apply shop").json, "would hide the data");
+    define("volume", "x-container-manage: {image_volume: ignore}");
+    succeed(node, "apply shop");
+    node.sh("podman exec shop-store-1 ls /data/db/row");
 }

@@ -74,7 +74,7 @@ pub async fn find(
             rival = project.among_taken_over().await?;
         }
         if rival.is_none() {
-            rival = project.writer().await?;
+            rival = project.other_writer().await?;
         }
         found.extend(rival.map(|it| (step.config_id.clone(), it)));
     }
@@ -217,6 +217,11 @@ impl Project<'_> {
             if unit != step.flavor().unit(&old.name) && self.host.init.may_start(&unit).await? {
                 return Ok(Some(Rival::Unit(unit)));
             }
+            if heir.is_none()
+                && let Some(rival) = self.abandoned_data(&old).await?
+            {
+                return Ok(Some(rival));
+            }
             let Some((heir, details)) = heir.zip(self.host.engine.inspect(&old.id).await?) else {
                 continue;
             };
@@ -238,6 +243,44 @@ impl Project<'_> {
                 return Ok(Some(Rival::OtherImage {
                     container: old.name,
                     place,
+                }));
+            }
+        }
+        // A service that has been renamed since would start empty, beside its old container.
+        let old = taken_over(std::slice::from_ref(step), self.snapshot);
+        let is_first = self
+            .snapshot
+            .state
+            .all_records()
+            .all(|it| it.config_id() != step.config_id);
+        let is_new = |it: &Definition| {
+            it.is_workload()
+                && old
+                    .iter()
+                    .all(|(_, heir)| heir.is_none_or(|heir| heir.name != it.name))
+        };
+        if is_first && step.definitions.iter().any(is_new) {
+            for left in leftovers(step, self.snapshot)
+                .iter()
+                .filter_map(|it| self.snapshot.containers.get(it))
+            {
+                if let Some(rival) = self.abandoned_data(left).await? {
+                    return Ok(Some(rival));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// The data in the anonymous volumes of a container that no service succeeds.
+    async fn abandoned_data(&self, old: &Container) -> Result<Option<Rival>> {
+        let details = self.host.engine.inspect(&old.id).await?;
+        for (place, source) in details.into_iter().flat_map(|it| it.anonymous_volumes) {
+            if !self.host.engine.is_volume_empty(&source).await? {
+                return Ok(Some(Rival::OtherData {
+                    container: old.name.clone(),
+                    place,
+                    source,
                 }));
             }
         }
@@ -350,7 +393,7 @@ impl Project<'_> {
 
     /// A new service must not start on a directory that its like in another project writes to, or an old container of
     /// this project that is not taken over. Projects share directories outside their own on purpose.
-    async fn writer(&self) -> Result<Option<Rival>> {
+    async fn other_writer(&self) -> Result<Option<Rival>> {
         let step = self.step;
         for definition in step.definitions.iter().filter(|it| self.is_new(it)) {
             let written = self.written_paths(definition);

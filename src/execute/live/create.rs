@@ -1,5 +1,6 @@
 //! Creates a container: finds what it inherits and shares, and frees its name.
 
+use super::image_volumes;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
@@ -68,6 +69,18 @@ pub async fn create(session: &Session<'_>, creation: &Creation) -> Result<(), Fa
         blueprint.stored_inputs.extend(copies);
     }
     let inherited = inherited_volumes(session, &blueprint).await?;
+    if !creation.is_restored
+        && revision.definition.service.is_some()
+        && revision.definition.stays_up()
+    {
+        image_volumes::require_data_in_sight(
+            session,
+            &blueprint,
+            &earlier_volumes(session, &revision).await?,
+            &inherited,
+        )
+        .await?;
+    }
     // Podman would delete them along with the container.
     if !revision.removes_itself() {
         blueprint.inherited_volumes.clone_from(&inherited);
@@ -376,7 +389,12 @@ async fn inherited_volumes(session: &Session<'_>, blueprint: &Blueprint<'_>) -> 
         .definition
         .service
         .as_ref()
-        .filter(|_| !lacking.is_empty())
+        // That name has no replica's number in it, and only one replica may have the volume.
+        .filter(|_| {
+            !lacking.is_empty()
+                && (revision.name().ends_with("-1")
+                    || !revision.name().starts_with(&revision.config_id))
+        })
     {
         let present = session.host.engine.resources(ResourceKind::Volume).await?;
         for mount in lacking {

@@ -9,6 +9,7 @@ mod death;
 mod exec;
 mod gate;
 mod history;
+mod image_volumes;
 mod images;
 mod job;
 mod move_in;
