@@ -46,6 +46,7 @@ mod resources;
 mod rollback_neighbours;
 mod rootless;
 mod schedules;
+mod snapshots;
 mod sockets;
 mod stack;
 mod stack_commands;
@@ -77,6 +78,7 @@ pub fn all() -> impl Iterator<Item = &'static Scenario> {
         compose::SCENARIOS,
         compose_example::SCENARIOS,
         compose_move_in::SCENARIOS,
+        snapshots::SCENARIOS,
         rootless::SCENARIOS,
         generations::SCENARIOS,
         rollback_neighbours::SCENARIOS,
@@ -129,6 +131,7 @@ pub fn core() -> impl Iterator<Item = &'static Scenario> {
         compose::SCENARIOS,
         compose_example::SCENARIOS,
         compose_move_in::SCENARIOS,
+        snapshots::SCENARIOS,
         quadlet::SCENARIOS,
         quadlet_layouts::SCENARIOS,
         quadlet_paths::SCENARIOS,

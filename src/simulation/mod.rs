@@ -22,4 +22,5 @@ mod resources;
 mod rollbacks;
 mod schedules;
 mod site;
+mod snapshots;
 mod upgrades;
