@@ -16,6 +16,7 @@ mod measure;
 #[path = "../molecule-equivalent-tests/harness/node.rs"]
 mod node;
 mod quadlet;
+mod snapshots;
 mod sockets;
 #[allow(dead_code, reason = "the node suite uses the rest")]
 #[path = "../molecule-equivalent-tests/harness/workload.rs"]
@@ -40,7 +41,15 @@ fn main() {
     parts.retain(|argument| !argument.starts_with('-'));
     if parts.is_empty() {
         parts = vec![
-            "role", "compose", "scale", "files", "linear", "daemon", "healing", "sockets",
+            "role",
+            "compose",
+            "snapshots",
+            "scale",
+            "files",
+            "linear",
+            "daemon",
+            "healing",
+            "sockets",
         ];
     }
     for part in parts {
@@ -49,6 +58,7 @@ fn main() {
             "role" => contest::with_roles(),
             "quadlet" => contest::quadlet_alone(),
             "compose" => compose::run(),
+            "snapshots" => snapshots::run(),
             "scale" => footprint::scale(),
             "files" => footprint::files(),
             "linear" => linear::run(),
@@ -57,7 +67,7 @@ fn main() {
             "sockets" => sockets::run(),
             _ => {
                 eprintln!(
-                    "`{part}` is not one of engine, role, quadlet, compose, scale, files, linear, daemon, healing and sockets."
+                    "`{part}` is not one of engine, role, quadlet, compose, snapshots, scale, files, linear, daemon, healing and sockets."
                 );
                 std::process::exit(2);
             }
