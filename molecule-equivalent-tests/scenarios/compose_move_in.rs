@@ -154,7 +154,7 @@ fn a_take_over_keeps_to_its_own_project_and_its_images_volumes(node: &Node) {
         refusal("shop --project-name live"),
         "anonymous volume at /kept",
     );
-    node.sh("sed -i 's/store/renamed/; s,data/inner,data,' shop/compose.yaml");
+    node.sh("podman exec live-store-1 rm /kept/row; sed -i 's/store/renamed/; s,data/inner,data,' shop/compose.yaml");
     assert_contains(refusal("shop --project-name live"), "stop it first");
     assert_eq!(running(node), "blog-store-1 live-store-1");
 }

@@ -10,7 +10,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(what_cannot_be_copied_is_refused_before_anything_stops),
     scenario!(a_disk_that_fills_leaves_the_old_version_on_its_data).root_only(),
     scenario!(a_quadlet_units_data_goes_back).only_on(Trixie),
-    scenario!(a_rollback_by_name_leaves_no_newer_client_on_older_data),
+    scenario!(a_rollback_leaves_no_version_on_the_others_data_unasked).quick_on(Trixie),
     scenario!(a_quadlet_job_goes_back_with_its_data).only_on(Trixie),
     scenario!(the_daemon_takes_data_back_and_alerts),
     scenario!(a_kill_never_leaves_a_version_on_the_others_data),
@@ -149,7 +149,7 @@ fn the_operator_restores_and_removes_and_rolls_back(node: &Node) {
     assert_eq!(writers(node), "1 2 1 2");
 }
 
-fn a_rollback_by_name_leaves_no_newer_client_on_older_data(node: &Node) {
+fn a_rollback_leaves_no_version_on_the_others_data_unasked(node: &Node) {
     for number in [1, 2] {
         node.define("store", store(number, "", "data"));
         node.define("client", version(number, json!({"after": ["store"]})));
@@ -161,6 +161,15 @@ fn a_rollback_by_name_leaves_no_newer_client_on_older_data(node: &Node) {
     );
     succeed(node, "rollback store client --data");
     assert_eq!([writers(node), node.version_of("client")], ["1", "1"]);
+
+    node.converge();
+    succeed(node, "rollback --keep-data");
+    assert_eq!(writers(node), "1 2 1");
+    assert_eq!(
+        succeed(node, "rollback --to 3 --data").json["changed"],
+        true
+    );
+    assert_eq!(writers(node), "1");
 }
 
 fn what_cannot_be_copied_is_refused_before_anything_stops(node: &Node) {

@@ -44,7 +44,7 @@ fn report(
     action: Action,
     reason: Reason,
     check: bool,
-) -> Vec<Event> {
+) {
     let finished = Finished::new(
         Summary::new(&copy.source, &copy.owner.config_id, action, reason),
         Completion::Done,
@@ -54,7 +54,6 @@ fn report(
     } else {
         Run::new(context, &Live::new(context, host, &Options::default()), &[]).finish(finished);
     }
-    context.take_events()
 }
 
 /// Fails unless the data of these copies could be exchanged now.
@@ -105,14 +104,15 @@ pub async fn restore_copy(
         restored.unwrap_or_else(|error| context.error(error.message));
         dismiss_guards(host).await;
     }
-    Ok(report(
+    report(
         host,
         &context,
         &copy,
         Action::Replace,
         Reason::DataRestored(id),
         check,
-    ))
+    );
+    Ok(context.take_events())
 }
 
 /// Deletes a copy for good.
@@ -127,14 +127,16 @@ pub async fn remove_copy(
     if !check {
         delete(host, &copy).await?;
     }
-    Ok(report(
+    let context = Context::new(caller.clone(), snapshot);
+    report(
         host,
-        &Context::new(caller.clone(), snapshot),
+        &context,
         &copy,
         Action::Remove,
         Reason::CopyRemoved(id),
         check,
-    ))
+    );
+    Ok(context.take_events())
 }
 
 /// The updates of data that a rollback undoes.
@@ -186,9 +188,14 @@ impl Crossing {
                 undone.owner.name
             )));
         }
+        // After `--keep-data`, the versions may be back already and the data not.
+        let mut concerned = returning.clone();
+        if choice == DataChoice::Restore && matches!(goal, ReturnTo::Generation(_)) {
+            concerned.extend(destination.returns.iter().map(|it| it.to.id()));
+        }
         let mut crossed = all.updates.iter().filter(|it| {
             matches!(it.stage, Stage::Standing(made_in) if target.unwrap_or(0) < made_in)
-                && !it.judged.is_disjoint(&returning)
+                && !it.judged.is_disjoint(&concerned)
         });
         let Some(mut update) = crossed.next().cloned() else {
             return Ok(None);
@@ -265,8 +272,20 @@ impl Crossing {
         roll_back: impl AsyncFnOnce() -> BTreeSet<EntryId>,
     ) -> Result<()> {
         let returning = self.update.returning.clone();
+        let first = find(host, self.update.copies[0])?;
         let mut restore = Restore::new(host, context, self.update);
         restore.exchange(&returning).await?;
+        // If no entry changes, nothing else says that the node has.
+        if returning.is_empty() {
+            report(
+                host,
+                context,
+                &first,
+                Action::Replace,
+                Reason::DataRestored(first.id),
+                false,
+            );
+        }
         restore.finish(&roll_back().await, Blame::TheFiles).await
     }
 }
