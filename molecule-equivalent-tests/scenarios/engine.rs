@@ -5,7 +5,7 @@ use crate::harness::*;
 pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_bridge_keeps_its_mac_address).root_only(),
     scenario!(a_damaged_image_and_a_manifest_list_disturb_nothing).quick(),
-    scenario!(a_rotated_secret_replaces_its_users).quick(),
+    scenario!(a_rotated_secret_replaces_its_users).quick_on(Bookworm),
     scenario!(a_check_warns_of_what_the_node_lacks),
     scenario!(another_units_container_is_not_fought_over).quick_on(Trixie),
     scenario!(the_daemon_rests_without_events),

@@ -3,7 +3,7 @@
 use crate::harness::*;
 
 pub const SCENARIOS: &[Scenario] = &[
-    scenario!(images_are_pulled_first_with_retries_and_credentials).quick(),
+    scenario!(images_are_pulled_first_with_retries_and_credentials).quick_on(Trixie),
     scenario!(mirrors_short_names_helpers_and_plain_http_work_for_the_daemon_too),
     scenario!(a_pull_goes_to_the_services_storage_whatever_the_caller_has_set),
     scenario!(stacks_that_are_applied_together_take_only_what_was_staged),

@@ -4,7 +4,7 @@ use super::units::STOPS_ON_CUE;
 use crate::harness::*;
 
 pub const SCENARIOS: &[Scenario] = &[
-    scenario!(a_name_that_only_storage_knows_is_reclaimed).quick(),
+    scenario!(a_name_that_only_storage_knows_is_reclaimed).quick_on(Bookworm),
     scenario!(a_container_whose_layer_was_lost_is_made_again)
         .root_only()
         .quick(),

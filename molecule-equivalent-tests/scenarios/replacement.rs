@@ -5,9 +5,9 @@ use crate::harness::*;
 pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_service_runs_until_its_own_turn),
     scenario!(a_definition_that_cannot_be_created_stops_nothing).quick_on(Trixie),
-    scenario!(an_update_that_crashes_is_rolled_back_with_its_unit).quick(),
+    scenario!(an_update_that_crashes_is_rolled_back_with_its_unit).quick_on(Trixie),
     scenario!(a_rollback_that_does_not_help_says_so),
-    scenario!(an_update_must_become_as_healthy_as_what_it_replaces).quick(),
+    scenario!(an_update_must_become_as_healthy_as_what_it_replaces).quick_on(Bookworm),
     scenario!(a_failed_wait_for_health_does_not_pass_by_being_repeated),
     scenario!(an_update_still_starting_at_its_timeout_is_left_running),
     scenario!(the_old_container_gets_its_signal_and_its_volumes_carry_over).quick_on(Bookworm),

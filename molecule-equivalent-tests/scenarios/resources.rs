@@ -6,7 +6,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_network_change_killed_anywhere)
         .root_only()
         .needs(Need::Failpoints),
-    scenario!(a_network_changes_with_its_services_or_all_go_back).quick(),
+    scenario!(a_network_changes_with_its_services_or_all_go_back).quick_on(Bookworm),
     scenario!(a_rollback_restores_a_secret_and_a_file).quick_on(Bookworm),
     scenario!(the_daemon_follows_and_heals_resources),
     scenario!(what_exists_is_used_and_a_volume_is_kept),

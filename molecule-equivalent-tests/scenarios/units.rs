@@ -5,7 +5,7 @@ use crate::harness::*;
 
 pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_controller_deploys_and_survives_a_reboot),
-    scenario!(shutdown_runs_in_reverse_with_full_grace).quick(),
+    scenario!(shutdown_runs_in_reverse_with_full_grace).quick_on(Trixie),
     scenario!(a_service_starts_once_inside_its_unit).quick_on(Bookworm),
     scenario!(a_service_that_dies_fails_the_run),
     scenario!(a_forced_stop_is_reported_and_leaves_no_failed_unit),

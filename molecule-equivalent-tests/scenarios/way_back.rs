@@ -4,7 +4,7 @@ use crate::harness::*;
 
 pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_user_in_another_stack_changes_and_goes_back_with_the_secret),
-    scenario!(a_service_keeps_its_address_unless_that_is_taken).quick(),
+    scenario!(a_service_keeps_its_address_unless_that_is_taken).quick_on(Trixie),
     scenario!(the_old_version_gets_its_mounted_files_as_they_were).quick_on(Trixie),
     scenario!(a_service_that_returns_has_the_address_that_it_had),
     scenario!(a_kept_address_gives_way_to_a_named_one),
