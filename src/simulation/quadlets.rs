@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use super::checks::account;
 use super::histories::{self, tell_shard};
-use super::site::{A_WHILE, Site, did, order, service};
+use super::site::{A_WHILE, Site, did, order, service, strikes};
 use crate::host::ErrorKind;
 use crate::host::memory::{Damage, Fault, ImageSpec, Process};
 use crate::pipeline::supervise::DaemonMode;
@@ -109,12 +109,12 @@ impl Stack {
 
 /// Strikes a run at each change in turn, with each fault, and with a power cut after a kill.
 async fn sweep(prepare: impl AsyncFn(&Site), conclude: impl AsyncFn(&Site)) {
-    for fault in FAULTS {
+    for (index, fault) in FAULTS.into_iter().enumerate() {
         for cuts_power in [false, true] {
             if cuts_power && !matches!(fault, Fault::KillAfter) {
                 continue;
             }
-            for nth in 1.. {
+            for nth in strikes(3, index + usize::from(cuts_power)) {
                 let site = new_site();
                 prepare(&site).await;
                 let process = site.node.process();

@@ -122,6 +122,13 @@ pub fn did(report: &Report) -> String {
     words.join(" ")
 }
 
+/// The numbers of the changes at which a long sweep strikes: every `stride`th, but all of them in `make simulate`.
+pub fn strikes(stride: usize, offset: usize) -> impl Iterator<Item = u32> {
+    let is_thorough = std::env::var("SIMULATION_HISTORIES").is_ok();
+    let stride = if is_thorough { 1 } else { stride };
+    (1..).skip(offset % stride).step_by(stride)
+}
+
 /// A rollback with no flag.
 pub fn order(goal: ReturnTo) -> Order {
     Order {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::site::{Site, job, order, release};
+use super::site::{Site, job, order, release, strikes};
 use crate::execute::data::commands::DataChoice;
 use crate::execute::rollback::Order;
 use crate::host::memory::Fault;
@@ -75,17 +75,11 @@ async fn a_killed_update_leaves_code_and_data_together() {
         (Some(DIES_LATER), "true", WELL),
         (Some(WELL), "true", DIES_LATER),
     ];
-    // `make simulate` tries every operation.
-    let stride = if std::env::var("SIMULATION_HISTORIES").is_ok() {
-        1
-    } else {
-        releases.len()
-    };
     for (index, scripts) in releases.into_iter().enumerate() {
-        for nth in (1 + index % stride..).step_by(stride) {
+        for nth in strikes(releases.len(), index) {
             let site = before_release(scripts).await;
             let process = site.node.process();
-            process.inject(nth as u32, Fault::KillAfter);
+            process.inject(nth, Fault::KillAfter);
             let ended = site.apply_as(&process).await;
             site.stand_guard().await;
             sleep(Duration::from_secs(20)).await;
