@@ -278,12 +278,7 @@ pub async fn roll_back(
     caller: &Caller<'_>,
     check: bool,
 ) -> Result<Vec<Event>> {
-    let mut events = if check {
-        Vec::new()
-    } else {
-        finish_killed_renames(host, caller).await?
-    };
-    let snapshot = observe(host, &[], &caller.interrupt).await?;
+    let (mut events, snapshot) = settled_node(host, caller, check).await?;
     events.extend(rollback::roll_back(host, order, snapshot, caller, check).await?);
     Ok(events)
 }
@@ -302,12 +297,7 @@ pub async fn change_snapshot(
     caller: &Caller<'_>,
     check: bool,
 ) -> Result<Vec<Event>> {
-    let mut events = if check {
-        Vec::new()
-    } else {
-        finish_killed_renames(host, caller).await?
-    };
-    let snapshot = observe(host, &[], &caller.interrupt).await?;
+    let (mut events, snapshot) = settled_node(host, caller, check).await?;
     events.extend(match work {
         SnapshotWork::Restore(id) => {
             data::commands::restore_copy(host, id, snapshot, caller, check).await?
@@ -317,4 +307,18 @@ pub async fn change_snapshot(
         }
     });
     Ok(events)
+}
+
+/// The node once what a killed run has left is finished, with the events of that. A `check` finishes nothing.
+async fn settled_node(
+    host: &Host,
+    caller: &Caller<'_>,
+    check: bool,
+) -> Result<(Vec<Event>, Snapshot)> {
+    let events = if check {
+        Vec::new()
+    } else {
+        finish_killed_renames(host, caller).await?
+    };
+    Ok((events, observe(host, &[], &caller.interrupt).await?))
 }

@@ -209,8 +209,7 @@ impl Crossing {
         crossed.for_each(|later| update.absorb(later));
         let then = generations
             .iter()
-            .find(|it| Some(it.heading.number) == target)
-            .filter(|_| matches!(goal, ReturnTo::Entries(_)));
+            .find(|it| Some(it.heading.number) == target);
         let is_left_ahead = |id: &&EntryId| {
             let now = snapshot.state.record(&id.config_id, &id.name);
             let both = then.and_then(|it| it.inventory.records.get(*id)).zip(now);
@@ -218,7 +217,9 @@ impl Crossing {
                 now.definition().stays_up() && !inventory::is_same(then, now)
             })
         };
-        if let Some(other) = update.returning.difference(&returning).find(is_left_ahead) {
+        if matches!(goal, ReturnTo::Entries(_))
+            && let Some(other) = update.returning.difference(&returning).find(is_left_ahead)
+        {
             return Err(Error::new(format!(
                 "{} would keep its newer version on the restored data: name it too",
                 other.name
@@ -235,10 +236,7 @@ impl Crossing {
             )));
         };
         require_restorable(host, &copies, snapshot).await?;
-        if let Some(then) = generations
-            .iter()
-            .find(|it| Some(it.heading.number) == target)
-        {
+        if let Some(then) = then {
             destination.return_jobs(&update.judged, &then.inventory, snapshot);
             destination
                 .warnings

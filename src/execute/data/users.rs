@@ -101,7 +101,7 @@ pub fn service_of(unit: &str, snapshot: &Snapshot) -> Option<Record> {
 }
 
 /// A Quadlet job that has ended can be active, and stop with a service. Starting it again would run it.
-pub fn is_job(unit: &str, snapshot: &Snapshot) -> bool {
+fn is_job(unit: &str, snapshot: &Snapshot) -> bool {
     snapshot
         .state
         .all_records()

@@ -1,12 +1,12 @@
 //! Creates a container: finds what it inherits and shares, and frees its name.
 
-use super::image_volumes;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::image_volumes;
 use super::session::Session;
 use super::{addresses, config_inputs, images, resources};
 use crate::execute::failure::Failure;
@@ -68,18 +68,13 @@ pub async fn create(session: &Session<'_>, creation: &Creation) -> Result<(), Fa
         }));
         blueprint.stored_inputs.extend(copies);
     }
-    let inherited = inherited_volumes(session, &blueprint).await?;
+    let earlier = earlier_volumes(session, &revision).await?;
+    let inherited = inherited_volumes(session, &blueprint, &earlier).await?;
     if !creation.is_restored
         && revision.definition.service.is_some()
         && revision.definition.stays_up()
     {
-        image_volumes::require_data_in_sight(
-            session,
-            &blueprint,
-            &earlier_volumes(session, &revision).await?,
-            &inherited,
-        )
-        .await?;
+        image_volumes::require_data_in_sight(session, &blueprint, &earlier, &inherited).await?;
     }
     // Podman would delete them along with the container.
     if !revision.removes_itself() {
@@ -353,7 +348,11 @@ pub async fn find(session: &Session<'_>, name: &str) -> Result<Option<Container>
 }
 
 /// The anonymous volumes that this name has had, as far as the new container declares them still.
-async fn inherited_volumes(session: &Session<'_>, blueprint: &Blueprint<'_>) -> Result<Volumes> {
+async fn inherited_volumes(
+    session: &Session<'_>,
+    blueprint: &Blueprint<'_>,
+    latest: &Volumes,
+) -> Result<Volumes> {
     let revision = blueprint.revision;
     let settings = &revision.definition.settings;
     let mounts = settings.all_mounts();
@@ -367,7 +366,7 @@ async fn inherited_volumes(session: &Session<'_>, blueprint: &Blueprint<'_>) -> 
         .cloned();
     let mut earlier = records::volumes_ever_had(revision, &session.context.snapshot());
     earlier.extend(former.clone().unwrap_or_default());
-    earlier.extend(earlier_volumes(session, revision).await?);
+    earlier.extend(latest.clone());
     // A Compose service's own volumes count for more than what another has left under its new name.
     if revision.definition.service.is_some() && session.context.container(revision.name()).is_none()
     {
