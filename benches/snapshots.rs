@@ -1,4 +1,5 @@
 //! How long a snapshot and a restore keep a service down, beside a plain copy of the same data.
+//! A node's `/home` is on the file system of `LAB_ROOT`.
 
 use crate::measure::{median, numbers, print_header, rounds, seconds};
 use crate::node::{Node, Suite, tested_binary};
@@ -23,17 +24,17 @@ pub fn run() {
     ]);
     for (shape, fill) in SHAPES {
         let node = Node::boot(Suite::Trixie, &tested_binary());
-        node.sh(&format!("mkdir /var/data; cd /var/data; {fill}; sync"));
+        node.sh(&format!("mkdir /home/data; cd /home/data; {fill}; sync"));
         update(&node, 0, "");
         let [mut plain, mut added, mut restore] = [Vec::new(), Vec::new(), Vec::new()];
         for round in 1..=rounds() {
             plain.push(seconds(
                 &node,
-                "cp -a --reflink=auto /var/data /var/copy; sync -f /var/copy",
+                "cp -a --reflink=auto /home/data /home/copy; sync -f /home/copy",
             ));
-            node.sh("rm -r /var/copy; sync");
+            node.sh("rm -r /home/copy; sync");
             let without = update(&node, 2 * round - 1, "");
-            added.push(update(&node, 2 * round, "/var/data") - without);
+            added.push(update(&node, 2 * round, "/home/data") - without);
             let latest = "$(container-manage snapshots --json | jq .snapshots[-1].id)";
             restore.push(downtime(
                 &node,
@@ -57,7 +58,7 @@ fn update(node: &Node, version: usize, snapshot: &str) -> f64 {
     let script =
         format!("trap 'touch /lab/down; exit 0' TERM; touch /lab/up; sleep inf & wait # {version}");
     node.write("steps/store.yml", &format!(
-        "{{image: 'localhost/lab:1', restart: always, net: host, volumes: [/lab:/lab, /var/data:/data], snapshot: [{snapshot}], command: [sh, -c, \"{script}\"]}}"
+        "{{image: 'localhost/lab:1', restart: always, net: host, volumes: [/lab:/lab, /home/data:/data], snapshot: [{snapshot}], command: [sh, -c, \"{script}\"]}}"
     ));
     downtime(node, "python3 -c 'import os, sys; _, status, used = os.wait4(os.spawnvp(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)
 print(used.ru_maxrss, file=open(\"peak\", \"w\")); sys.exit(status != 0)' container-manage apply steps")

@@ -1,5 +1,6 @@
 //! Data that goes back with the code.
 
+use crate::harness::node::PLAYBOOK;
 use super::compose::{succeed, write_project};
 use crate::harness::load::install_stand_ins;
 use crate::harness::*;
@@ -13,6 +14,8 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_rollback_leaves_no_version_on_the_others_data_unasked).quick_on(Trixie),
     scenario!(a_quadlet_job_goes_back_with_its_data).only_on(Trixie),
     scenario!(the_daemon_takes_data_back_and_alerts),
+    scenario!(a_playbook_lists_restores_removes_and_rolls_back).root_only(),
+    scenario!(labels_and_extended_attributes_survive).only_on(Machine),
     scenario!(a_kill_never_leaves_a_version_on_the_others_data),
     scenario!(a_crash_never_leaves_a_version_on_the_others_data),
     scenario!(a_power_cut_never_leaves_a_version_on_the_others_data).only_on(Machine),
@@ -283,6 +286,48 @@ fn the_daemon_takes_data_back_and_alerts(node: &Node) {
         [node.version_of("store"), writers(node), listed(node)],
         ["1", "1", "set_aside:2"]
     );
+}
+
+fn a_playbook_lists_restores_removes_and_rolls_back(node: &Node) {
+    let play = |arguments: Json| {
+        let task = json!({"container_manage.podman.container_manage": arguments});
+        let play = json!([{"hosts": "all", "gather_facts": false, "tasks": [task]}]);
+        node.write("play.yml", &play.to_string());
+        node.sh(&format!("{PLAYBOOK} ours play.yml -v"))
+    };
+    for number in [1, 2] {
+        node.define("store", store(number, "", "data"));
+        node.converge();
+    }
+    assert_contains(play(json!({"state": "snapshots"})), r#""kind": "snapshot""#);
+    play(json!({"state": "rolled_back", "data": true}));
+    assert_eq!([writers(node), listed(node)], ["1", "set_aside:2"]);
+    play(json!({"state": "snapshots", "restore": 2}));
+    assert_eq!([writers(node), listed(node)], ["1 2 1", "set_aside:3"]);
+    play(json!({"state": "snapshots", "remove": 3}));
+    assert_eq!(listed(node), "");
+
+    node.converge();
+    play(json!({"state": "rolled_back", "keep_data": true}));
+    assert_eq!(writers(node), "1 2 1 2 1");
+}
+
+fn labels_and_extended_attributes_survive(node: &Node) {
+    node.sh("mkdir /srv/data");
+    node.define("store", store(1, "", "/srv/data"));
+    node.converge();
+    node.sh(r#"cd /srv/data; touch row; chcon -l s0:c1,c2 row
+               python3 -c 'import os; os.setxattr("row", "user.colour", b"red")'"#);
+    let attributes = || {
+        node.sh(r#"python3 -c 'import os; print([os.getxattr(path, key) for path in ["/srv/data", "/srv/data/row"] for key in sorted(os.listxattr(path))])'"#)
+    };
+    let before = attributes();
+    assert_contains(&before, "s0:c1,c2");
+    assert_contains(&before, "red");
+
+    node.define("store", store(2, "exit 1", "/srv/data"));
+    node.apply("--settle 60").is(1, "store:replace:rolled_back");
+    assert_eq!([writers(node), attributes()], ["1", &before]);
 }
 
 /// Runs `apply`, and sends it a signal once it has made so many writes, to files and sockets. Prints how many it made.
