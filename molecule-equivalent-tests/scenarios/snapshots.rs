@@ -1,8 +1,8 @@
 //! Data that goes back with the code.
 
-use crate::harness::node::PLAYBOOK;
 use super::compose::{succeed, write_project};
 use crate::harness::load::install_stand_ins;
+use crate::harness::node::PLAYBOOK;
 use crate::harness::*;
 
 pub const SCENARIOS: &[Scenario] = &[
@@ -12,13 +12,20 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_disk_that_fills_leaves_the_old_version_on_its_data).root_only(),
     scenario!(a_quadlet_units_data_goes_back).only_on(Trixie),
     scenario!(a_rollback_leaves_no_version_on_the_others_data_unasked).quick_on(Trixie),
+    scenario!(a_rollback_takes_no_other_stacks_update_out_of_the_data),
+    scenario!(a_rollback_minds_every_later_writer),
+    scenario!(the_data_from_before_a_failure_that_stays_can_come_back),
     scenario!(a_quadlet_job_goes_back_with_its_data).only_on(Trixie),
     scenario!(the_daemon_takes_data_back_and_alerts),
     scenario!(a_playbook_lists_restores_removes_and_rolls_back).root_only(),
-    scenario!(labels_and_extended_attributes_survive).only_on(Machine),
+    scenario!(labels_and_extended_attributes_survive)
+        .only_on(Machine)
+        .root_only(),
     scenario!(a_kill_never_leaves_a_version_on_the_others_data),
     scenario!(a_crash_never_leaves_a_version_on_the_others_data),
-    scenario!(a_power_cut_never_leaves_a_version_on_the_others_data).only_on(Machine),
+    scenario!(a_power_cut_never_leaves_a_version_on_the_others_data)
+        .only_on(Machine)
+        .root_only(),
 ];
 
 /// The copies, as `kind:id`.
@@ -173,6 +180,98 @@ fn a_rollback_leaves_no_version_on_the_others_data_unasked(node: &Node) {
         true
     );
     assert_eq!(writers(node), "1");
+}
+
+fn a_rollback_takes_no_other_stacks_update_out_of_the_data(node: &Node) {
+    node.write(
+        "other/shared.json",
+        r#"{"kind": "volume", "name": "data", "external": true}"#,
+    );
+    for number in [1, 2] {
+        node.define("store", store(number, "", "data"));
+        node.converge();
+        node.write("other/tenant.json", &store(number, "", "data").to_string());
+        succeed(node, "apply other");
+    }
+    assert_contains(node.run("rollback --dir steps --data").json, "tenant of");
+    assert_eq!(writers(node), "1 2");
+    succeed(node, "rollback --dir other --data");
+    succeed(node, "rollback --dir steps --data");
+    assert_eq!(
+        [
+            writers(node),
+            node.version_of("store"),
+            node.version_of("tenant")
+        ],
+        ["1"; 3]
+    );
+}
+
+/// A job that adds a word to the log of `store`'s directory, or of one below, and then runs `script`.
+fn migration(word: &str, script: &str, dir: &str, more: Json) -> Json {
+    let base =
+        json!({"volumes": [format!("/lab/{dir}:/data")], "snapshot": [format!("/lab/{dir}")]});
+    job(
+        &format!("echo {word} >>/data/log; {script}"),
+        merged(base, more),
+    )
+}
+
+fn a_rollback_minds_every_later_writer(node: &Node) {
+    node.sh("mkdir -p data/below");
+    let cases = [
+        ("data", json!({})),
+        ("data/below", json!({})),
+        ("data", json!({"snapshot": []})),
+    ];
+    for (index, (dir, more)) in cases.into_iter().enumerate() {
+        for number in [1, 2] {
+            let word = format!("{index}.{number}");
+            node.define("migrate", migration(&word, "", "data", json!({})));
+            node.define("app", version(number, json!({"after": ["migrate"]})));
+            node.converge();
+            node.write(
+                "other/theirs.json",
+                &migration(&format!("their{word}"), "", dir, more.clone()).to_string(),
+            );
+            node.write(
+                "other/tenant.json",
+                &version(number, json!({"after": ["theirs"]})).to_string(),
+            );
+            succeed(node, "apply other");
+        }
+        if index == 0 {
+            succeed(node, "snapshots --remove 4");
+        }
+        assert_contains(node.run("rollback --dir steps --data").json, "tenant of");
+        succeed(node, "rollback --dir other --keep-data");
+        succeed(node, "rollback --dir steps --data");
+        node.sh(&format!("! grep -r --exclude-dir='.c*' {index}.2 data"));
+        node.run("apply other").is(0, "tenant:replace theirs:run");
+    }
+}
+
+fn the_data_from_before_a_failure_that_stays_can_come_back(node: &Node) {
+    node.sh("mkdir data");
+    let release = |number: u32, word: &str, script: &str| {
+        node.define("migrate", migration(word, script, "data", json!({})));
+        node.define("app", version(number, json!({"after": ["migrate"]})));
+        node.apply("--no-rollback").code
+    };
+    assert_eq!(release(1, "sound", ""), 0);
+    for _ in 0..5 {
+        assert_eq!(release(2, "half", "exit 1"), 1);
+    }
+    succeed(node, "rollback --data");
+    assert_eq!(node.sh("cat data/log"), "sound");
+
+    assert_eq!(release(2, "half", "exit 1"), 1);
+    assert_eq!(release(2, "whole", ""), 0);
+    succeed(node, "rollback --data");
+    assert_eq!(
+        [node.sh("cat data/log"), node.version_of("app")],
+        ["sound", "1"]
+    );
 }
 
 fn what_cannot_be_copied_is_refused_before_anything_stops(node: &Node) {
@@ -331,7 +430,7 @@ fn labels_and_extended_attributes_survive(node: &Node) {
 }
 
 /// Runs `apply`, and sends it a signal once it has made so many writes, to files and sockets. Prints how many it made.
-const SIGNAL_AT: &str = r#"
+pub const SIGNAL_AT: &str = r#"
 import subprocess, sys
 run = subprocess.Popen(["container-manage", "apply", "steps"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True)
 writes = 0

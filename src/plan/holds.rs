@@ -36,7 +36,8 @@ pub fn find(step: &Step, wanted: &Revision, snapshot: &Snapshot) -> Option<HoldR
     if let Some(hold) = stored.find(stands) {
         return Some(hold.reason);
     }
-    if awaits_next_update(step, wanted, snapshot) {
+    let awaits = |reason| awaits_next_update(step, wanted, reason, snapshot);
+    if awaits(HoldReason::RolledBack) || awaits(HoldReason::Reverted) {
         return Some(HoldReason::Rescued);
     }
     let record = snapshot.state.record(&wanted.config_id, wanted.name())?;
@@ -186,8 +187,13 @@ fn has_new_inputs(hold: &Hold, step: &Step, wanted: &Revision) -> bool {
     has_new_image || held.digest != given_files(wanted)
 }
 
-/// Whether it is work that a rescue has undone, for the sake of an update that is still held.
-fn awaits_next_update(step: &Step, wanted: &Revision, snapshot: &Snapshot) -> bool {
+/// Whether it is work that has been undone, for the sake of an update that is still held for this reason.
+fn awaits_next_update(
+    step: &Step,
+    wanted: &Revision,
+    reason: HoldReason,
+    snapshot: &Snapshot,
+) -> bool {
     let record = snapshot.state.record(&wanted.config_id, wanted.name());
     let is_undone = record.is_some_and(|it| {
         it.outcome == Some(Outcome::Undone) && it.revision.version() == wanted.version()
@@ -196,8 +202,7 @@ fn awaits_next_update(step: &Step, wanted: &Revision, snapshot: &Snapshot) -> bo
         && step.definitions.iter().any(|other| {
             let hold = snapshot.state.holds_named(&other.name).rejected;
             hold.is_some_and(|it| {
-                it.reason == HoldReason::RolledBack
-                    && it.file_digest.as_ref() == Some(&other.file_digest)
+                it.reason == reason && it.file_digest.as_ref() == Some(&other.file_digest)
             })
         })
 }
@@ -243,6 +248,10 @@ pub fn ending(step: &Step, wanted: &Revision, snapshot: &Snapshot) -> Option<End
         && matches!(hold.reason, HoldReason::RolledBack | HoldReason::Rescued)
         && applies(hold, step, wanted, snapshot)
     {
+        return Some(Ending::Withheld);
+    }
+    // An edited service must not start on data that lacks this work.
+    if awaits_next_update(step, wanted, HoldReason::Reverted, snapshot) {
         return Some(Ending::Withheld);
     }
     let container = snapshot.containers.get(wanted.name());

@@ -139,7 +139,7 @@ pub enum Reason {
     OnStoredInputs,
     #[strum(to_string = "it stopped with a mount, which is back")]
     MountIsBack,
-    #[strum(to_string = "a rescue followed the update that it ran for")]
+    #[strum(to_string = "the update that it ran for has gone back")]
     WorkUndone,
     #[strum(to_string = "its last run failed, with exit code {0}")]
     LastExitCode(i32),

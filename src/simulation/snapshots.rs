@@ -9,6 +9,7 @@ use super::site::{Site, job, order, release, strikes};
 use crate::execute::data::commands::DataChoice;
 use crate::execute::rollback::Order;
 use crate::host::memory::Fault;
+use crate::pipeline::supervise::DaemonMode;
 use crate::plan::rollback::ReturnTo;
 use crate::spec::gate::PROBATION;
 
@@ -111,10 +112,41 @@ async fn a_killed_rollback_leaves_code_and_data_together() {
         let ended = site.roll_back_as(&process, &order).await;
         site.stand_guard().await;
         assert_code_fits_data(&site, &nth.to_string());
+        let settled = (site.version("web"), site.node.writers_of("data"));
+        site.pass(DaemonMode::Converge).await;
+        let after_a_pass = (site.version("web"), site.node.writers_of("data"));
+        assert_eq!(after_a_pass, settled, "{nth}");
         if let Some(report) = ended {
             assert!(!report.failed() && nth > 8, "{nth}: {:?}", report.errors);
             assert_eq!(site.version("web"), "1");
             break;
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_daemon_migrates_again_for_a_mended_application() {
+    let site = before_release((None, "true", WELL)).await;
+    site.converge().await;
+    let order = Order {
+        data: DataChoice::Restore,
+        ..order(ReturnTo::Generation(1))
+    };
+    site.roll_back_as(&site.node.process(), &order).await;
+    site.pass(DaemonMode::Converge).await;
+    assert!(
+        !site
+            .node
+            .writers_of("data")
+            .contains(&"migrate@2".to_owned())
+    );
+
+    site.define("web", release(3, WELL, json!({"after": ["migrate"]})));
+    site.pass(DaemonMode::Converge).await;
+    assert_eq!(site.version("web"), "3");
+    assert!(
+        site.node
+            .writers_of("data")
+            .contains(&"migrate@2".to_owned())
+    );
 }

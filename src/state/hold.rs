@@ -147,7 +147,7 @@ impl HoldReason {
             Self::Reverted => "a rollback returned it to an earlier revision",
             Self::PastReturn => "it was removed during an update that says `rollback: false`",
             Self::Flapping => "it was replaced three times in ten minutes",
-            Self::Rescued => "it failed and was rescued",
+            Self::Rescued => "its work was undone, by a rescue or with its data",
             Self::KeptDown => "it was stopped with `stop --persist`, until `start`",
         }
     }

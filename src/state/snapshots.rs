@@ -60,6 +60,9 @@ pub struct DataUpdate {
     pub stage: Stage,
     /// The IDs of its snapshots.
     pub copies: Vec<u32>,
+    /// Where their data is, which is still known when they are gone.
+    #[serde(default)]
+    pub dirs: BTreeSet<PathBuf>,
     /// The generation that it has begun from, and that its entries return to.
     pub origin: Option<u32>,
     /// The owner and all that comes after it. A failure of any takes the data back.
@@ -72,6 +75,12 @@ pub struct DataUpdate {
     pub units: BTreeSet<String>,
     /// False under `--no-rollback`, and if one of those entries says `rollback: false`.
     pub may_go_back: bool,
+    /// Whether an operator has asked for the restore. Whoever finishes it then keeps the daemon from the newer files.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_rollback: bool,
+    /// Whether it stands only because it could not go back. Its data then fits no version.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_failed: bool,
 }
 
 /// How far an update has come. `execute/data` says where each leads.
@@ -106,6 +115,26 @@ impl Snapshots {
             .find(|it| it.id == id && it.inode.is_some())
     }
 
+    /// Whether a snapshot is still kept. The first of some failed tries is the last sound data, so it stays until
+    /// enough updates have succeeded, however often the failure is repeated.
+    pub fn keeps(&self, copy: &DataCopy) -> bool {
+        const KEPT: usize = 3;
+        let update_of =
+            |copy: &DataCopy| self.updates.iter().find(|it| it.copies.contains(&copy.id));
+        let has_failed = |copy: &DataCopy| update_of(copy).is_some_and(|it| it.has_failed);
+        let same_place = self
+            .copies
+            .iter()
+            .filter(|it| it.kind == CopyKind::Snapshot && it.inode.is_some() && it.dir == copy.dir);
+        let (earlier, mut later): (Vec<_>, Vec<_>) = same_place
+            .filter(|it| it.id != copy.id)
+            .partition(|it| it.id < copy.id);
+        if has_failed(copy) && !earlier.last().is_some_and(|it| has_failed(it)) {
+            later.retain(|it| !has_failed(it));
+        }
+        later.len() < KEPT || update_of(copy).is_some_and(DataUpdate::is_open)
+    }
+
     /// The updates that have no verdict yet, or whose verdict is not carried out.
     pub fn open(&self) -> impl Iterator<Item = &DataUpdate> {
         self.updates.iter().filter(|it| it.is_open())
@@ -116,6 +145,7 @@ impl DataUpdate {
     /// Makes a later update a part of this one, so that both go back together.
     pub fn absorb(&mut self, later: &Self) {
         self.copies.extend(&later.copies);
+        self.dirs.extend(later.dirs.iter().cloned());
         self.judged.extend(later.judged.iter().cloned());
         self.returning.extend(later.returning.iter().cloned());
         self.units.extend(later.units.iter().cloned());

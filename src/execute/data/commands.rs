@@ -12,12 +12,12 @@ use crate::execute::run::Run;
 use crate::host::{Error, Host, Result};
 use crate::observe::Snapshot;
 use crate::plan::rollback::{Destination, ReturnTo, WORK_STAYS};
-use crate::plan::{Action, Reason, Summary, inventory};
+use crate::plan::{Action, Reason, Summary, held_back, inventory, sequence};
 use crate::spec::entry_id::EntryId;
 use crate::spec::options::Options;
 use crate::state::Record;
 use crate::state::archive::Archive;
-use crate::state::snapshots::{DataCopy, DataUpdate, Stage};
+use crate::state::snapshots::{DataCopy, DataUpdate, Snapshots, Stage};
 
 /// What a rollback does about the data of the updates that it undoes.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -97,6 +97,9 @@ pub async fn restore_copy(
             returning: BTreeSet::new(),
             units: BTreeSet::new(),
             may_go_back: true,
+            dirs: BTreeSet::new(),
+            is_rollback: false,
+            has_failed: false,
         };
         let restored = Restore::new(host, &context, update)
             .all_the_way(&Default::default(), Blame::Nobody)
@@ -151,6 +154,7 @@ impl Crossing {
         goal: &ReturnTo,
         destination: &mut Destination,
         choice: DataChoice,
+        is_in_scope: &dyn Fn(&EntryId) -> bool,
         snapshot: &Snapshot,
     ) -> Result<Option<Self>> {
         let all = stored(host)?;
@@ -180,6 +184,7 @@ impl Crossing {
         );
         let is_missing = |it: &&DataUpdate| {
             matches!(it.stage, Stage::Undone(first, last) if (first..=last).contains(&target.unwrap_or(0)))
+                && !it.has_failed
                 && !it.judged.is_disjoint(&returning)
         };
         if let Some(undone) = all.updates.iter().find(is_missing) {
@@ -193,9 +198,23 @@ impl Crossing {
         if choice == DataChoice::Restore && matches!(goal, ReturnTo::Generation(_)) {
             concerned.extend(destination.returns.iter().map(|it| it.to.id()));
         }
+        // A failed update has changed the data, whether or not it has changed a version.
+        let has_spoiled = |it: &DataUpdate| {
+            let mut since = generations.iter().filter(|one| {
+                Some(one.heading.number) > it.origin && Some(one.heading.number) <= target
+            });
+            let is_asked_for = choice == DataChoice::Restore
+                && *goal == ReturnTo::Previous
+                && is_in_scope(&it.owner);
+            it.has_failed
+                && since.all(|one| one.heading.failed)
+                && (is_asked_for || !it.judged.is_disjoint(&concerned))
+        };
         let mut crossed = all.updates.iter().filter(|it| {
-            matches!(it.stage, Stage::Standing(made_in) if target.unwrap_or(0) < made_in)
-                && !it.judged.is_disjoint(&concerned)
+            let Stage::Standing(made_in) = it.stage else {
+                return false;
+            };
+            has_spoiled(it) || (target.unwrap_or(0) < made_in && !it.judged.is_disjoint(&concerned))
         });
         let Some(mut update) = crossed.next().cloned() else {
             return Ok(None);
@@ -212,9 +231,11 @@ impl Crossing {
             .find(|it| Some(it.heading.number) == target);
         let is_left_ahead = |id: &&EntryId| {
             let now = snapshot.state.record(&id.config_id, &id.name);
-            let both = then.and_then(|it| it.inventory.records.get(*id)).zip(now);
-            both.is_some_and(|(then, now)| {
-                now.definition().stays_up() && !inventory::is_same(then, now)
+            then.zip(now).is_some_and(|(then, now)| {
+                let then = then.inventory.records.get(*id);
+                now.definition().stays_up()
+                    && !inventory::is_removed(now, snapshot)
+                    && then.is_none_or(|then| !inventory::is_same(then, now))
             })
         };
         if matches!(goal, ReturnTo::Entries(_))
@@ -225,16 +246,29 @@ impl Crossing {
                 other.name
             )));
         }
-        let Some(copies) = update
-            .copies
-            .iter()
-            .map(|id| all.copy(*id).cloned())
-            .collect::<Option<Vec<_>>>()
-        else {
+        // Only the first snapshot of each place is needed.
+        let copies = Vec::from_iter(update.copies.iter().map_while(|id| all.copy(*id).cloned()));
+        if copies.is_empty()
+            || update
+                .dirs
+                .iter()
+                .any(|dir| copies.iter().all(|it| it.dir != *dir))
+        {
             return Err(Error::new(format!(
                 "a snapshot that {name} took is no longer kept: pass --keep-data to leave the data as it is"
             )));
         };
+        let writers = later_writers(host, &all, &copies, snapshot).await?;
+        let steps = sequence::applied_steps(&snapshot.state, |_| true);
+        let writers = &(&writers - &update.judged) - &returning;
+        let affected = held_back::with_descendants(writers.iter().cloned(), &steps);
+        if let Some(other) = affected.difference(&returning).find(is_left_ahead) {
+            return Err(Error::new(format!(
+                "{} of {} has been updated on the same data since, and would keep that version on the restored data: roll it back first",
+                other.name, other.config_id
+            )));
+        }
+        update.judged.extend(writers);
         require_restorable(host, &copies, snapshot).await?;
         if let Some(then) = then {
             destination.return_jobs(&update.judged, &then.inventory, snapshot);
@@ -249,6 +283,7 @@ impl Crossing {
                 returning,
                 units: BTreeSet::new(),
                 may_go_back: true,
+                is_rollback: true,
                 ..update
             },
         }))
@@ -286,4 +321,44 @@ impl Crossing {
         }
         restore.finish(&roll_back().await, Blame::TheFiles).await
     }
+}
+
+/// The entries whose work a restore of these snapshots would take out of the data: those that have updated it since,
+/// and those that have started on it.
+async fn later_writers(
+    host: &Host,
+    all: &Snapshots,
+    copies: &[DataCopy],
+    snapshot: &Snapshot,
+) -> Result<BTreeSet<EntryId>> {
+    let mut writers = BTreeSet::new();
+    for copy in copies {
+        let has_updated = |it: &&DataUpdate| {
+            matches!(it.stage, Stage::Standing(_))
+                && it.copies.iter().any(|id| *id > copy.id)
+                && it
+                    .dirs
+                    .iter()
+                    .any(|dir| dir.starts_with(&copy.dir) || copy.dir.starts_with(dir))
+        };
+        writers.extend(
+            all.updates
+                .iter()
+                .filter(has_updated)
+                .map(|it| it.owner.clone()),
+        );
+        let dirs = [copy.dir.clone()];
+        // A listing rounds a start down.
+        let users = users::find_among(host, &dirs, snapshot, |it| {
+            it.started.timestamp() >= copy.time.timestamp()
+        })
+        .await?;
+        let records = users.iter().filter_map(|it| it.record.as_ref());
+        writers.extend(
+            records
+                .filter(|it| !it.definition().is_scheduled())
+                .map(|it| it.id()),
+        );
+    }
+    Ok(writers)
 }

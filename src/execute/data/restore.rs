@@ -61,6 +61,11 @@ impl<'a> Restore<'a> {
             update,
             ..
         } = self;
+        let blame = if update.is_rollback {
+            Blame::TheFiles
+        } else {
+            blame
+        };
         context
             .despite_signal(async |context| {
                 let mut restore = Restore::new(host, context, update);
@@ -383,12 +388,11 @@ impl<'a> Restore<'a> {
             .judged
             .iter()
             .filter_map(|id| snapshot.state.record(&id.config_id, &id.name));
-        // A service that is held for its failure keeps the daemon from the jobs before it, until its file changes.
+        // A service that is held for its failure or its rollback keeps the daemon from the jobs before it, until its file changes.
         let is_held = records.clone().any(|it| {
-            snapshot
-                .state
-                .holds_named(it.name())
-                .has(HoldReason::RolledBack)
+            let holds = snapshot.state.holds_named(it.name());
+            holds.has(HoldReason::RolledBack)
+                || (it.definition().stays_up() && holds.has(HoldReason::Reverted))
         });
         for record in records
             .filter(|it| !it.revision.is_restorable() && it.definition().generated_unit().is_none())
@@ -400,7 +404,9 @@ impl<'a> Restore<'a> {
                 }));
             }
             let hold = holds::for_rescue(&record.revision, &snapshot).filter(|_| {
-                blame == Blame::TheFiles && !is_held && record.id() == self.update.owner
+                blame == Blame::TheFiles
+                    && !is_held
+                    && (self.update.is_rollback || record.id() == self.update.owner)
             });
             hold.into_iter()
                 .for_each(|hold| run.store(Edit::hold(hold)));

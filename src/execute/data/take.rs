@@ -210,6 +210,9 @@ async fn describe(
         judged,
         returning,
         units: &units | stopping,
+        dirs: BTreeSet::new(),
+        is_rollback: false,
+        has_failed: false,
         may_go_back: !must_stay && run.steps.iter().all(|it| it.options.rollback),
     })
 }

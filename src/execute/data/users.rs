@@ -18,23 +18,27 @@ use crate::state::Record;
 /// How long a user must stay up once it is started again. Its version has run before.
 const SETTLE: Duration = Duration::from_millis(250);
 
-/// A running container that has the data mounted.
+/// A container that has the data mounted.
 pub struct User {
     pub container: Container,
     /// `None` for a stranger.
     pub record: Option<Rc<Record>>,
 }
 
-/// The users of these directories. The engine is asked, since only it knows what every format has come to mount.
+/// The running users of these directories. The engine is asked, since only it knows what every format has come to mount.
 pub async fn find(host: &Host, dirs: &[PathBuf], snapshot: &Snapshot) -> Result<Vec<User>> {
+    find_among(host, dirs, snapshot, Container::is_live).await
+}
+
+/// The same among the containers that `counts` picks, running or not.
+pub async fn find_among(
+    host: &Host,
+    dirs: &[PathBuf],
+    snapshot: &Snapshot,
+    counts: impl Fn(&Container) -> bool,
+) -> Result<Vec<User>> {
     let mut users = Vec::new();
-    for container in host
-        .engine
-        .containers()
-        .await?
-        .into_iter()
-        .filter(Container::is_live)
-    {
+    for container in host.engine.containers().await?.into_iter().filter(counts) {
         let mounted = host
             .engine
             .inspect(&container.id)

@@ -25,9 +25,6 @@ use crate::state::archive::Archive;
 use crate::state::generation::Inventory;
 use crate::state::snapshots::{CopyKind, DataUpdate, Snapshots, Stage};
 
-/// How many snapshots of one volume or directory are kept.
-const KEPT: usize = 3;
-
 /// Takes back the run's updates of data that have failed, before anything else of the run goes back.
 pub async fn judge(host: &Host, run: &Run<'_>, origin: &Inventory, is_atomic: bool) -> Result<()> {
     let all = stored(host)?;
@@ -190,11 +187,23 @@ pub async fn settle(host: &Host, run: &Run<'_>, origin: &Inventory) -> Result<()
             discard(host, &update.owner).await?;
         }
         let made_in = update.origin.unwrap_or(0) + u32::from(has_changed);
+        let has_failed = !stands(&update, origin, &run.context.snapshot());
+        let copies = stored(host)?;
+        let dirs = update
+            .copies
+            .iter()
+            .filter_map(|id| Some(copies.copy(*id)?.dir.clone()));
+        let ended = DataUpdate {
+            stage: Stage::Standing(made_in),
+            dirs: dirs.collect(),
+            has_failed,
+            ..update.clone()
+        };
         change(host, |all| {
             all.updates
                 .iter_mut()
                 .filter(|it| **it == update)
-                .for_each(|it| it.stage = Stage::Standing(made_in))
+                .for_each(|it| *it = ended.clone())
         })?;
     }
     if let Err(error) = trim(host).await {
@@ -207,19 +216,8 @@ pub async fn settle(host: &Host, run: &Run<'_>, origin: &Inventory) -> Result<()
 /// Deletes all but the last snapshots of each place, and forgets the updates that no rollback can cross.
 async fn trim(host: &Host) -> Result<()> {
     let all = stored(host)?;
-    let snapshots = Vec::from_iter(
-        all.copies
-            .iter()
-            .filter(|it| it.kind == CopyKind::Snapshot && it.inode.is_some()),
-    );
-    for (index, copy) in snapshots.iter().enumerate() {
-        if snapshots[index + 1..]
-            .iter()
-            .filter(|it| it.dir == copy.dir)
-            .count()
-            >= KEPT
-            && all.open().all(|it| !it.copies.contains(&copy.id))
-        {
+    for copy in &all.copies {
+        if copy.kind == CopyKind::Snapshot && copy.inode.is_some() && !all.keeps(copy) {
             delete(host, copy).await?;
         }
     }

@@ -11,6 +11,7 @@ pub(super) mod prepared;
 mod renames;
 mod rotations;
 
+use crate::spec::entry_id::EntryId;
 use std::time::Duration;
 
 use super::data::{
@@ -122,11 +123,25 @@ pub async fn roll_back(
     }
     destination.find_crossings(&past);
     drop(past);
-    let crossing =
-        match Crossing::find(host, &order.goal, &mut destination, order.data, &snapshot).await {
-            Ok(crossing) => crossing,
-            Err(refusal) => return Ok(vec![Event::Error(refusal.message)]),
-        };
+    let is_in_scope = |id: &EntryId| {
+        present
+            .records
+            .keys()
+            .any(|it| it.config_id == id.config_id)
+    };
+    let crossing = match Crossing::find(
+        host,
+        &order.goal,
+        &mut destination,
+        order.data,
+        &is_in_scope,
+        &snapshot,
+    )
+    .await
+    {
+        Ok(crossing) => crossing,
+        Err(refusal) => return Ok(vec![Event::Error(refusal.message)]),
+    };
 
     let context = Context::new(caller.clone(), snapshot);
     if let Some(number) = destination.generation {
