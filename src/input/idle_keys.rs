@@ -35,8 +35,7 @@ pub fn check(definition: &Definition, generator: &dyn Generator, review: &mut Re
 /// What the entry is, if that kind of entry has no use for the key.
 fn ignored_by(definition: &Definition, key: &Key) -> Option<&'static str> {
     let is_among = |names: &str| names.split(' ').any(|name| name == key.name);
-    let for_services =
-        "part_of pre_stop_exec reload_signal no_reload kill_mode on_unhealthy settle probation";
+    let for_services = "part_of pre_stop_exec reload_signal no_reload kill_mode on_unhealthy settle probation update";
     let (kind, is_ignored) = match definition.kind() {
         Kind::Service => ("a service", is_among("exit_codes run target")),
         Kind::Job if definition.is_scheduled() => (

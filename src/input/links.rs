@@ -42,6 +42,7 @@ pub fn resolve(step: &mut Step, left_out: Vec<Definition>, has_errors: bool) -> 
             checker.check_topics(definition);
         }
         checker.check_target(definition);
+        checker.check_owners(definition);
     }
     let graph = checker.build_graph();
     let mut boot_after = boot_order::boot_after(&checker.known);
@@ -125,6 +126,23 @@ impl<'a> Checker<'a> {
     fn suggest_name(&mut self, name: &str, otherwise: &str) -> String {
         let names = self.step.names.iter().map(String::as_str);
         self.suggestions.remedy(name, names, otherwise)
+    }
+
+    /// A guest's ports would be steered to a stand-in that has no such guest.
+    fn check_owners(&mut self, guest: &Definition) {
+        for owner in BTreeSet::from_iter(guest.settings.namespace_owners()) {
+            if self
+                .known
+                .get(owner)
+                .is_some_and(|it| it.settings.starts_first())
+            {
+                let message = format!(
+                    "{owner} says `start-first`, so no other container can share its namespaces"
+                );
+                let remedy = format!("reach it over a network, or leave {owner} at `stop-first`");
+                self.add(guest, "net", Mistake::error(message, &remedy));
+            }
+        }
     }
 
     fn check_dependency(&mut self, child: &Definition, dependency: &Dependency) {

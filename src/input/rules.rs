@@ -1,5 +1,6 @@
 //! What must hold between the keys of one definition.
 
+use crate::spec::start_first;
 use std::collections::BTreeSet;
 use std::path::Path;
 
@@ -41,6 +42,12 @@ pub fn check(definition: &Definition, review: &mut Review<'_>) {
     check_log_options(settings, review);
     check_networks(settings, review);
     check_sockets(definition, review);
+    if settings.starts_first()
+        && let Some((key, why)) = start_first::obstacle(settings)
+    {
+        let remedy = "change this, or leave the service at `stop-first`";
+        review.error(key, format!("`start-first` {why}"), remedy);
+    }
     check_mounts(settings, review);
     check_schedule(definition, review);
     if !settings.snapshot.is_empty()

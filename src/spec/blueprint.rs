@@ -86,7 +86,18 @@ impl<'a> Blueprint<'a> {
 
     /// Where its conmon is to write its process ID.
     pub fn pid_file(&self) -> String {
+        if self.is_helper() {
+            return self.realm.bare_pid_file(self.name);
+        }
         self.revision.pid_file(self.realm)
+    }
+
+    fn is_helper(&self) -> bool {
+        self.definition()
+            .settings
+            .labels
+            .0
+            .contains_key(label::HELPS)
     }
 
     /// The definition's settings, with the inherited IDs in place of `userns: auto`.
@@ -104,6 +115,9 @@ impl<'a> Blueprint<'a> {
     /// The definition's labels, and those that mark the container as managed.
     pub fn labels(&self) -> BTreeMap<String, String> {
         let revision = self.revision;
+        if self.is_helper() {
+            return self.definition().settings.labels.0.clone();
+        }
         let mut ours = revision.management_labels();
         if let Some(stranger) = &self.took_over {
             ours.insert(label::TOOK_OVER.to_owned(), stranger.clone());

@@ -13,7 +13,7 @@ use super::values::{
     DataSource, Dependencies, Device, Entrypoint, HealthLog, HostEntry, HostsFile, IdMap, Image,
     ImageVolume, KillMode, Listener, LogDriver, LongMount, MacAddress, Name, Namespace, Network,
     OnUnhealthy, Pairs, Port, Probe, QuotedCommand, Restart, RunPolicy, Secret, SecurityOption,
-    Setting, Shape, Signal, Size, Span, SystemdMode, Tmpfs, Ulimit, UnitName, Verb, Volume,
+    Setting, Shape, Signal, Size, Span, SystemdMode, Tmpfs, Ulimit, UnitName, Update, Verb, Volume,
     VolumesFrom,
 };
 use crate::syntax::{Node, Problem};
@@ -160,6 +160,9 @@ define_keys! {
     /// Addresses at which [systemd listens](sockets.md) for a service, so that a replacement
     /// refuses no connection. The server must take its sockets from systemd.
     sockets []: Vec<Listener>, Container, "";
+    /// `start-first` has a service's new version [start beside the old one](no-downtime.md), so that
+    /// an update fails no request. Default: `stop-first`.
+    update []: Option<Update>, Container, "";
     /// Publishes every exposed port.
     publish_all []: bool, Container, "--publish-all";
     /// Exposed ports.

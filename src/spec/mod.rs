@@ -20,6 +20,7 @@ pub mod revision;
 mod search;
 pub mod secrets;
 pub mod settings;
+pub mod start_first;
 pub mod step;
 pub mod unit_file;
 pub mod values;

@@ -28,9 +28,15 @@ pub mod label {
     pub const MAY_END: &str = "container-manage.may-end";
     /// On a copy of a secret, the entry that it was made for.
     pub const COPY_FOR: &str = "container-manage.copy-for";
+    /// On a start-first service, the container that holds its network namespace.
+    pub const HOLDER: &str = "container-manage.holder";
+    /// On a holder or a stand-in, the service that it helps. It has no other label.
+    pub const HELPS: &str = "container-manage.helps";
 
     /// The keys that a definition may not use.
-    pub const RESERVED: [&str; 7] = [
+    pub const RESERVED: [&str; 9] = [
+        HOLDER,
+        HELPS,
         MANAGED_BY,
         CONFIG_ID,
         CONTAINER_NAME,

@@ -14,7 +14,7 @@ use super::keys::{IGNORED, KEYS, NOT_BUILT};
 use super::resource::ResourceKind;
 use super::values::{
     ConfigFiles, FalseZero, Mount, Namespace, Network, Probe, Restart, Scalar, Setting, Shape,
-    Span, Verb, Volume,
+    Span, Update, Verb, Volume,
 };
 use crate::syntax::{Member, Node, Problem, Value};
 
@@ -200,6 +200,7 @@ impl Settings {
     fn normalise(&mut self) {
         self.cpuset_cpus.take_if(|cpus| cpus.0 == "all");
         self.cpuset_mems.take_if(|nodes| nodes.0 == "all");
+        self.update.take_if(|it| *it == Update::StopFirst);
         self.action.take_if(|verb| *verb == Verb::Run);
         if self.no_healthcheck && !self.healthcheck.is_active() {
             self.no_healthcheck = false;
@@ -255,6 +256,11 @@ impl Settings {
             *text = secrets.mask(text, values);
         }
         self
+    }
+
+    /// Whether it is a service of which two copies may run at once.
+    pub fn starts_first(&self) -> bool {
+        self.update == Some(Update::StartFirst) && self.kind() == Kind::Service
     }
 
     /// The value of `detach`, which is true by default.

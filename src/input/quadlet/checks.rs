@@ -297,6 +297,10 @@ fn in_own_key(found: &Assignment) -> Option<Mistake> {
                 "write absolute paths, with spaces between them",
             )
         }
+        "Update" => (
+            false,
+            "remove it: `start-first` needs a definition or a Compose file, and a Quadlet unit can have a socket",
+        ),
         key if key.starts_with("X-") => return None,
         _ => return unknown_key(found, OWN_KEYS.into_iter()),
     };

@@ -142,7 +142,7 @@ fn back_off(unit: &str, systemctl: &str) -> String {
 
 /// A user's unit cannot be ordered after one of the system's, and pasta copies the host's addresses
 /// only when it starts. The wait ends with the boot, since many nodes never start that target.
-fn await_network() -> String {
+pub fn await_network() -> String {
     let script = format!(
         "while {} && ! systemctl -q is-active {NETWORK_TARGET}; do sleep 1; done",
         is_booting("systemctl")

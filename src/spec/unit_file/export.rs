@@ -33,7 +33,8 @@ const LONGEST_ENV_LINE: usize = 60_000;
 const EMPTY_ARGUMENT: &str = "${CONTAINER_MANAGE_NOTHING}";
 
 /// The keys for which a Quadlet file has no counterpart.
-const LOST_KEYS: [&str; 11] = [
+const LOST_KEYS: [&str; 12] = [
+    "update",
     "retries",
     "retry_sleep",
     "run",

@@ -4,10 +4,12 @@
 
 mod comeback;
 pub mod export;
+pub mod holder;
 pub mod schedule;
 pub mod socket;
 mod words;
 
+use crate::spec::start_first::{holder_name, holder_unit};
 use std::collections::BTreeSet;
 
 pub use comeback::release_addresses;
@@ -122,6 +124,12 @@ fn unit_section(definition: &Definition, flavor: &Flavor, realm: &Realm) -> Sect
             section.add("PartOf", &unit.0);
         }
     }
+    // With `Requires=`, a holder that fails to start would end the unit's tries for good.
+    if let Some(holder) = holder_name(definition) {
+        for key in ["Wants", "After", "PartOf"] {
+            section.add(key, &holder_unit(&holder));
+        }
+    }
     if !settings.sockets.is_empty() {
         section.add("Requires", &socket_of(&flavor.unit(&definition.name)));
     }
@@ -157,6 +165,11 @@ fn service_section(
     }
     for (key, value) in comeback::service_lines(definition, flavor, realm) {
         section.add(key, &value);
+    }
+    // Podman would otherwise start the holder itself, inside this unit.
+    if let Some(holder) = holder_name(definition) {
+        let test = format!("{} -q is-active {}", realm.systemctl, holder_unit(&holder));
+        section.add("ExecStartPre", &words::shell(&test));
     }
     section.add("ExecStart", &format!("{PODMAN} start {selector}"));
     add_reload_and_pre_stop(&mut section, definition);

@@ -67,6 +67,9 @@ choices! {
     /// What the daemon does about an unhealthy service.
     OnUnhealthy { Report = "report", Restart = "restart" }
 
+    /// Whether a service's new version starts after the old one has stopped, or beside it.
+    Update { StopFirst = "stop-first", StartFirst = "start-first" }
+
     /// systemd's `KillMode=`.
     KillMode { ControlGroup = "control-group", Mixed = "mixed", Process = "process", None = "none" }
 

@@ -109,10 +109,19 @@ impl<'a> Translator<'a> {
         let mut deploy = Fields::of(node, self.texts);
         deploy.pass("replicas");
         deploy.note(
-            "mode placement endpoint_mode labels update_config rollback_config",
+            "mode placement endpoint_mode labels rollback_config",
             ONLY_SWARM,
             self.texts,
         );
+        if let Some(node) = deploy.get("update_config") {
+            let mut update = Fields::of(node, self.texts);
+            if let Some(order) = update.get("order") {
+                self.set("update", order.clone());
+            }
+            let others = "parallelism delay failure_action monitor max_failure_ratio";
+            update.note(others, ONLY_SWARM, self.texts);
+            update.finish(self.texts);
+        }
         if let Some(node) = deploy.get("restart_policy") {
             let mut policy = Fields::of(node, self.texts);
             let most = policy.count("max_attempts", self.texts).unwrap_or(0);
