@@ -13,7 +13,7 @@ SUDO := sudo --preserve-env --set-home env PATH=$(PATH)
 AS_ROOT := --config 'target."cfg(unix)".runner="$(SUDO)"'
 endif
 SCRIPTS := $(wildcard $(LAB)/* ansible/plugins/modules/*.sh) packaging/build packaging/install-tools
-SCRIPTS += .ci/run .cargo/link-statically config-examples/stack/files/start-db.sh
+SCRIPTS += src/host/real/podman/traffic.sh .ci/run .cargo/link-statically config-examples/stack/files/start-db.sh
 
 # The releases that the upgrade scenarios start from: the first, and the one that brought stacks.
 PREVIOUS_COMMIT := be65050

@@ -98,6 +98,10 @@ pub struct Labels {
     pub replica: Option<Replica>,
     /// The directory from which that program has read its project.
     pub project_dir: Option<String>,
+    /// The container that holds a start-first service's network namespace.
+    pub holder: Option<String>,
+    /// The service whose holder or stand-in it is.
+    pub helps: Option<String>,
 }
 
 /// Which container of which service of which project one is.
@@ -148,6 +152,7 @@ impl Labels {
         let Some(flavor) = flavor.filter(|_| !is_generated) else {
             return Self {
                 managed_by,
+                helps: labels.remove(label::HELPS),
                 replica: Replica::of(&labels),
                 project_dir: labels.remove(compose::label::WORKING_DIR),
                 // podman-compose names its unit on every container, whether or not there is one.
@@ -189,6 +194,8 @@ impl Labels {
             pid_file: labels.remove(label::PID_FILE),
             has_stored_inputs: labels.contains_key(label::STORED_INPUTS),
             may_end: labels.contains_key(label::MAY_END),
+            holder: labels.remove(label::HOLDER),
+            helps: None,
             replica: None,
             project_dir: None,
             unit: None,

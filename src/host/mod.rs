@@ -21,6 +21,7 @@ mod poll;
 pub mod real;
 pub mod resource;
 pub mod store;
+pub mod traffic;
 pub mod unit;
 pub mod version;
 
@@ -39,4 +40,5 @@ pub struct Host {
     pub store: Box<dyn store::Store>,
     pub files: Box<dyn files::Files>,
     pub data: Box<dyn data::Data>,
+    pub traffic: Box<dyn traffic::Traffic>,
 }

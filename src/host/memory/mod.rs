@@ -22,6 +22,7 @@ mod resources;
 pub mod script;
 mod store;
 mod tests;
+mod traffic;
 mod unit_file;
 mod units;
 mod world;

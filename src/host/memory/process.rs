@@ -74,6 +74,7 @@ impl Process {
             store: Box::new(self.clone()),
             files: Box::new(self.clone()),
             data: Box::new(self.clone()),
+            traffic: Box::new(self.clone()),
         }
     }
 

@@ -19,8 +19,16 @@ use std::time::Duration;
 /// The exit code of a process that was killed.
 pub const KILLED: i32 = 137;
 const NOT_FOUND: i32 = 127;
-const PROGRAMS: [&str; 8] = [
-    "sh", "/bin/sh", "sleep", "true", "false", "echo", "grep", "test",
+const PROGRAMS: [&str; 9] = [
+    "/run/podman-init",
+    "sh",
+    "/bin/sh",
+    "sleep",
+    "true",
+    "false",
+    "echo",
+    "grep",
+    "test",
 ];
 
 /// How a command will go.
@@ -76,7 +84,7 @@ pub fn judge(command: &[String], surroundings: &Surroundings) -> Outcome {
 
 fn run(words: &[&str], surroundings: &Surroundings, outcome: &mut Outcome) {
     match words {
-        ["sleep", "inf"] => outcome.duration = None,
+        ["sleep", "inf"] | ["/run/podman-init", "-P"] => outcome.duration = None,
         ["sleep", seconds] => {
             let pause = Duration::from_secs_f64(seconds.parse().expect("a sleep has seconds"));
             outcome.duration = outcome.duration.map(|so_far| so_far + pause);

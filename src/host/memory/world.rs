@@ -88,6 +88,7 @@ pub enum Action {
     RemoveImage,
     RemoveLog,
     LinkSource,
+    Steer,
     CopyData,
     ExchangeData,
     RemoveData,
@@ -255,6 +256,8 @@ pub struct World {
     pub remnants: BTreeMap<String, String>,
     pub sessions: BTreeMap<String, Session>,
     pub volumes: BTreeSet<String>,
+    /// Whether each holder that has a link to a stand-in steers to it, by the holder's name.
+    pub links: BTreeMap<String, bool>,
     /// By ID.
     pub images: BTreeMap<String, Rc<ImageSpec>>,
     /// IDs, by name.
@@ -313,6 +316,7 @@ impl World {
             sessions: BTreeMap::new(),
             volumes: BTreeSet::new(),
             trees: BTreeMap::new(),
+            links: BTreeMap::new(),
             images: BTreeMap::new(),
             tags: BTreeMap::new(),
             registry: BTreeMap::new(),

@@ -72,6 +72,7 @@ pub async fn connect(access: &Access) -> Result<Host> {
         )));
     }
     let data = Podman::new(access, systemd.bus.clone());
+    let traffic = Podman::new(access, systemd.bus.clone());
     Ok(Host {
         realm: Rc::clone(&access.realm),
         engine: Box::new(podman),
@@ -79,6 +80,7 @@ pub async fn connect(access: &Access) -> Result<Host> {
         store: open_store(access),
         files: Box::new(HostFiles),
         data: Box::new(data),
+        traffic: Box::new(traffic),
     })
 }
 

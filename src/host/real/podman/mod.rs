@@ -17,6 +17,7 @@ mod read;
 mod request;
 mod resources;
 mod secret_store;
+mod traffic;
 mod wire;
 mod write;
 
