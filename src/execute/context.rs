@@ -82,7 +82,12 @@ impl<'a> Context<'a> {
 
     /// The container that has this name.
     pub fn container(&self, name: &str) -> Option<Container> {
-        self.snapshot().containers.get(name).cloned()
+        let snapshot = self.snapshot();
+        snapshot
+            .containers
+            .get(name)
+            .or(snapshot.helpers.get(name))
+            .cloned()
     }
 
     /// Tells the listener, and keeps the event for the report.

@@ -15,6 +15,8 @@ pub struct Failure {
     pub exit_code: Option<i32>,
     /// Whether the message already says which container it is about.
     pub is_attributed: bool,
+    /// Whether it is that of a stand-in, beside which the old version has gone on running.
+    pub has_spared_old: bool,
 }
 
 impl Failure {
@@ -26,6 +28,7 @@ impl Failure {
             output: Vec::new(),
             exit_code: None,
             is_attributed: false,
+            has_spared_old: false,
         }
     }
 

@@ -337,6 +337,9 @@ fn account(
         EndState::RolledBack if transaction.awaits_data => {
             first.and(format!("{old} comes back with its data"))
         }
+        EndState::RolledBack if first.has_spared_old => {
+            first.and(format!("{old} was never stopped"))
+        }
         EndState::RolledBack => first.and(format!(
             "{old_state}; mounted files and databases are as the new one left them"
         )),

@@ -1,6 +1,7 @@
 //! Reads the node. While all is well that takes a fixed number of calls. A listing that fails is an
 //! error, and never an empty node.
 
+use crate::spec::start_first::stand_in_name;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
@@ -46,6 +47,10 @@ pub async fn observe(host: &Host, steps: &[Step]) -> Result<Snapshot> {
     snapshot.former_volumes.extend(renamed);
     snapshot.podman = Some(host.engine.version().await?);
     snapshot.allowance = host.init.allowance().await?;
+    let mut definitions = steps.iter().flat_map(|step| &step.definitions);
+    if definitions.any(|it| it.settings.starts_first()) {
+        snapshot.missing_program = host.traffic.missing_program();
+    }
     snapshot.stranded_data = quadlet::stranded_data(host, steps, &snapshot.state);
     for edit in quadlet::follow_renames(steps, &snapshot.state) {
         snapshot.state.apply(edit.clone());
@@ -277,7 +282,7 @@ async fn read_files(host: &Host, steps: &[Step]) -> Result<Snapshot> {
 /// Some or all of the node's containers and units.
 pub struct Listing {
     now: DateTime<Utc>,
-    containers: BTreeMap<String, Container>,
+    containers: Vec<Container>,
     units: BTreeMap<String, Unit>,
     extent: Extent,
 }
@@ -297,20 +302,25 @@ impl Listing {
         match self.extent {
             Extent::Node(ordered_scopes) => {
                 snapshot.ordered_scopes = ordered_scopes;
-                snapshot.containers = self.containers;
+                snapshot.containers.clear();
+                snapshot.helpers.clear();
                 // A listing has no generated unit that lacks a flavor's prefix.
                 snapshot.units.retain(|name, _| !is_container_unit(name));
-                snapshot.units.extend(self.units);
             }
             Extent::Names(names) => {
                 for name in names {
                     snapshot.containers.remove(&candidate_name(&name));
                     snapshot.containers.remove(&previous_name(&name));
                     snapshot.containers.remove(&name);
+                    snapshot.helpers.remove(&stand_in_name(&name));
                 }
-                snapshot.containers.extend(self.containers);
-                snapshot.units.extend(self.units);
             }
+        }
+        snapshot.units.extend(self.units);
+        for container in self.containers {
+            snapshot
+                .place_of(&container)
+                .insert(container.name.clone(), container);
         }
     }
 }
@@ -329,7 +339,12 @@ pub async fn list_names(
     names: &[String],
     is_known: impl Fn(&str) -> bool,
 ) -> Result<Listing> {
-    let containers = host.engine.containers_named(names).await?;
+    let mut containers = host.engine.containers_named(names).await?;
+    let guests = containers.iter().filter(|it| it.labels.holder.is_some());
+    let stand_ins = Vec::from_iter(guests.map(|it| stand_in_name(it.base_name())));
+    if !stand_ins.is_empty() {
+        containers.extend(host.engine.containers_named(&stand_ins).await?);
+    }
     let mut units = BTreeMap::new();
     for name in names {
         for flavor in FLAVORS {
@@ -356,6 +371,7 @@ async fn complete(
         let Some(flavor) = container.labels.flavor else {
             continue;
         };
+        add_holders_part(host, container).await?;
         let unit_name = flavor.unit(&container.name);
         let unit = units.get_mut(&unit_name);
         let should_run = unit
@@ -377,10 +393,9 @@ async fn complete(
             read_restarts(host, container, &unit_name, unit, now).await?;
         }
     }
-    let by_name = containers.into_iter().map(|one| (one.name.clone(), one));
     Ok(Listing {
         now,
-        containers: by_name.collect(),
+        containers,
         units,
         extent,
     })
@@ -428,7 +443,26 @@ pub async fn inspect(host: &Host, known: &Container) -> Result<Option<Details>> 
     {
         found.state = ContainerState::Created;
     }
+    add_holders_part(host, found).await?;
     Ok(Some(details))
+}
+
+/// A start-first service is on its holder's networks, and can no more start than a holder that is stuck.
+async fn add_holders_part(host: &Host, container: &mut Container) -> Result<()> {
+    let Some(name) = container.labels.holder.clone() else {
+        return Ok(());
+    };
+    let Some(holder) = host.engine.containers_named(&[name]).await?.pop() else {
+        return Ok(());
+    };
+    if !container.is_live()
+        && let Some(details) = host.engine.inspect(&holder.id).await?
+        && details.container.is_stuck()
+    {
+        container.state = details.container.state;
+    }
+    container.networks = holder.networks;
+    Ok(())
 }
 
 /// The units that a stop of this one would stop, however indirectly, with their states. Those of

@@ -1,5 +1,6 @@
 //! The node at one moment, which is all that planning may know.
 
+use crate::spec::start_first::stand_in_name;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::path::Path;
@@ -40,6 +41,10 @@ pub struct Snapshot {
     pub began: DateTime<Utc>,
     /// By name.
     pub containers: BTreeMap<String, Container>,
+    /// The holders and stand-ins of start-first services, by name. They are not among `containers`.
+    pub helpers: BTreeMap<String, Container>,
+    /// A program that the run's start-first services need, and that the node lacks.
+    pub missing_program: Option<&'static str>,
     /// The containers' units, by name.
     pub units: BTreeMap<String, Unit>,
     /// The IDs of the adopted containers that have their place in the shutdown order.
@@ -229,6 +234,19 @@ impl Snapshot {
         let mut used = ResourceId::used_by(settings);
         used.retain(|id| self.is_declared(id) && !self.resources.contains_key(id));
         used
+    }
+
+    /// Where a container belongs: among the helpers, or among the others.
+    pub fn place_of(&mut self, container: &Container) -> &mut BTreeMap<String, Container> {
+        match container.labels.helps {
+            Some(_) => &mut self.helpers,
+            None => &mut self.containers,
+        }
+    }
+
+    /// A service's stand-in, running or not.
+    pub fn stand_in(&self, service: &str) -> Option<&Container> {
+        self.helpers.get(&stand_in_name(service))
     }
 
     /// Notes a resource that the engine has.

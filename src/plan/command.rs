@@ -16,7 +16,7 @@ use crate::plan::reason::Reason;
 use crate::plan::removal::{Installation, forget};
 use crate::plan::replacement::start_dependants;
 use crate::plan::targets::{Target, Verb};
-use crate::plan::{driver, holds, resource_orphans};
+use crate::plan::{driver, holds, resource_orphans, stand_ins};
 use crate::spec::gate::{Gate, START_SETTLE};
 use crate::spec::resource::{ResourceId, ResourceKind};
 use crate::spec::settings::near_miss;
@@ -230,7 +230,8 @@ impl Command {
         operations.add(Check::new(name, Some(unit.to_owned()), gate));
         let mut plan = Plan::new(found.summary(action, self.reason.clone()));
         plan.then(self.await_parents(name, snapshot));
-        let on_failure = Operations::of(Note::StartDependants(name.to_owned()));
+        let mut on_failure = Operations::of(Note::StartDependants(name.to_owned()));
+        on_failure.append(stand_ins::after_failed_restart(name, snapshot));
         plan.then_or(operations, on_failure);
         plan
     }
@@ -287,10 +288,12 @@ impl Command {
     fn stop_now(&self, found: &Installation<'_>, snapshot: &Snapshot) -> Plan {
         let unit = found.unit.as_ref().map(|name| snapshot.unit(name));
         let unit_is_up = unit.is_some_and(|unit| unit.has_part_up());
-        if !unit_is_up && !found.container.is_some_and(Container::is_live) {
+        let uncover = stand_ins::uncover(found.name, None, snapshot);
+        if !unit_is_up && uncover.is_empty() && !found.container.is_some_and(Container::is_live) {
             return Plan::new(found.summary(Action::None, Reason::NotRunning));
         }
         let mut operations = found.stop_timer();
+        operations.append(uncover);
         if let Some(unit) = &found.unit {
             operations.add(Note::WarnOfDependants {
                 name: found.name.to_owned(),

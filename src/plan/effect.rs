@@ -3,6 +3,7 @@
 //! A rehearsal knows the node through these alone. A real run applies them too, and then corrects
 //! the snapshot with what it sees.
 
+use crate::spec::start_first;
 use chrono::TimeDelta;
 
 use super::operation::{ContainerOperation, Creation, ResourceOperation, UnitOperation, Wait};
@@ -37,6 +38,16 @@ pub fn of_container(operation: &ContainerOperation, snapshot: &mut Snapshot) {
             if let Some(container) = snapshot.containers.remove(name) {
                 snapshot.ordered_scopes.remove(&container.id);
             }
+        }
+        ContainerOperation::Cover(cover) => {
+            let name = start_first::stand_in_name(cover.revision.name());
+            snapshot.helpers.insert(name, Container::default());
+        }
+        ContainerOperation::Uncover { name, .. } => {
+            snapshot.helpers.remove(&start_first::stand_in_name(name));
+        }
+        ContainerOperation::RemoveHolder(name) => {
+            snapshot.helpers.remove(name);
         }
         ContainerOperation::Remake(_)
         | ContainerOperation::Reconnect(_)
@@ -195,13 +206,17 @@ fn create(creation: &Creation, snapshot: &mut Snapshot) {
         }
     }
     let labels = Blueprint::new(revision, &creation.name, &snapshot.realm).labels();
+    let labels = Labels {
+        holder: start_first::holder_name(&revision.definition),
+        ..Labels::from_labels(labels)
+    };
     let container = Container {
         id: format!("planned-{}", next_moment(snapshot)),
         name: creation.name.clone(),
         image_id: revision.image_id.clone(),
         networks: revision.definition.settings.networks().cloned().collect(),
         created: snapshot.now,
-        labels: Labels::from_labels(labels),
+        labels,
         ..Container::default()
     };
     snapshot

@@ -33,6 +33,7 @@ pub mod resource_orphans;
 pub mod rollback;
 pub mod sequence;
 mod sharing;
+pub mod stand_ins;
 pub mod step_record;
 pub mod strays;
 mod swap_containers;

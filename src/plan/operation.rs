@@ -63,6 +63,28 @@ pub enum ContainerOperation {
     Reconnect(String),
     /// Puts every new container on disk.
     Sync,
+    /// Has a stand-in take a start-first service's new connections, and waits until its open ones have ended.
+    Cover(Cover),
+    /// Gives new connections back to the service, and removes its stand-in once that has finished its own. With a
+    /// gate, the service must pass that first, or else the stand-in goes on answering.
+    Uncover {
+        name: String,
+        gate: Option<Gate>,
+    },
+    /// Removes the holder with this name and its units, unless a container is in it.
+    RemoveHolder(String),
+}
+
+/// A stand-in to start, unless a sound one runs. One that fails is removed, and has not disturbed the service.
+#[derive(Clone, Debug, Serialize)]
+pub struct Cover {
+    pub revision: Rc<Revision>,
+    /// The container of that revision, whose image and volumes it gets.
+    pub model: String,
+    /// What it must pass before it gets a client.
+    pub gate: Gate,
+    /// Whether the service is a version that has failed. That is left soon, and also if no stand-in will run.
+    pub is_retreat: bool,
 }
 
 /// A container to create.

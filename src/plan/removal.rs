@@ -1,5 +1,6 @@
 //! What goes when a name is removed.
 
+use super::stand_ins;
 use std::rc::Rc;
 
 use super::action::Action;
@@ -87,6 +88,7 @@ impl<'a> Installation<'a> {
         // A transaction or a swap container that outlived the container would put it back.
         let transaction = snapshot.state.transaction_of(self.name);
         let (mut operations, restart) = end_transaction(self.name, transaction, |_| true);
+        operations.append(stand_ins::uncover(self.name, None, snapshot));
         for swap_container in &self.swap_containers {
             operations.add(ContainerOperation::Retire(swap_container.name.clone()));
         }
@@ -109,6 +111,8 @@ impl<'a> Installation<'a> {
                 operations.add(ContainerOperation::Retire(name));
             }
         }
+        let holders = stand_ins::holders(self.name, snapshot).cloned();
+        operations.extend(holders.map(ContainerOperation::RemoveHolder));
         operations.append(restart);
         plan.then(operations);
         plan

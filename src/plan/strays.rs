@@ -7,7 +7,7 @@ use super::entry_plan::{Plan, Summary};
 use super::operation::{ContainerOperation, Operations, UnitOperation};
 use super::reason::Reason;
 use super::swap_containers::SwapContainers;
-use super::{lost_swaps, sharing};
+use super::{lost_swaps, sharing, stand_ins};
 use crate::compat::flavor::{FLAVORS, container_of};
 use crate::host::container::Container;
 use crate::observe::Snapshot;
@@ -23,10 +23,10 @@ pub fn with_swap_containers(snapshot: &Snapshot) -> BTreeSet<String> {
     temporary.map(|it| it.base_name().to_owned()).collect()
 }
 
-/// Those names, each before the ones that it shares with: Podman removes no owner of a guest.
+/// Those names and the ones with stray helpers, each before the ones that it shares with: Podman removes no owner of a guest.
 pub fn names(steps: &[Step], snapshot: &Snapshot) -> Vec<String> {
     let mut partners = BTreeMap::new();
-    for name in with_swap_containers(snapshot) {
+    for name in &with_swap_containers(snapshot) | &stand_ins::with_strays(snapshot) {
         let own = FLAVORS
             .iter()
             .flat_map(|flavor| sharing::partners(&name, flavor, steps, snapshot));
@@ -42,8 +42,8 @@ pub fn names(steps: &[Step], snapshot: &Snapshot) -> Vec<String> {
 /// lost. Whichever container has the name stays, and if none has, the old one gets it back.
 pub fn plan(name: &str, steps: &[Step], snapshot: &Snapshot) -> Plan {
     let mut operations = Operations::default();
-    let mut config_id = "";
     let state = &snapshot.state;
+    let mut config_id = state.service(name).map_or("", |it| it.config_id());
     // The run that reads its file has the say on one that is unproven.
     let is_read = steps
         .iter()
@@ -76,13 +76,16 @@ pub fn plan(name: &str, steps: &[Step], snapshot: &Snapshot) -> Plan {
             });
         }
     }
+    if is_settled {
+        operations.append(stand_ins::strays(name, snapshot));
+    }
     let action = if operations.is_empty() {
         Action::None
     } else {
         Action::Recover
     };
     let mut plan = Plan::new(Summary::new(name, config_id, action, Reason::LeftOver));
-    plan.then(operations);
+    plan.then_or(operations, stand_ins::uncover(name, None, snapshot));
     plan
 }
 

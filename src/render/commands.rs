@@ -3,14 +3,17 @@
 use super::quadlet;
 use crate::compat::timers::legacy_healthcheck;
 use crate::plan::operation::{
-    Check, ContainerOperation, Leftover, Operation, ResourceOperation, UnitOperation, Wait,
+    Check, ContainerOperation, Creation, Leftover, Operation, ResourceOperation, UnitOperation,
+    Wait,
 };
 use crate::spec::blueprint::Blueprint;
 use crate::spec::command_line;
 use crate::spec::gate::Gate;
 use crate::spec::names::{socket_of, timer_of};
 use crate::spec::realm::Realm;
+use crate::spec::revision::Revision;
 use crate::spec::secrets::{Secrets, is_terminal_control};
+use crate::spec::start_first;
 
 /// The verb that stops a unit, and none of those that require it.
 pub const STOP_ALONE: &str = "stop --job-mode=ignore-requirements";
@@ -71,7 +74,7 @@ pub fn lines(operations: &[Operation], secrets: Secrets, realm: &Realm) -> Vec<S
             continue;
         }
         match operation {
-            Operation::Container(change) => lines.push(of_container(change, secrets, realm)),
+            Operation::Container(change) => lines.extend(of_container(change, secrets, realm)),
             Operation::Unit(change) => lines.extend(of_unit(change, realm)),
             Operation::Resource(change) => lines.extend(of_resource(change, secrets)),
             Operation::Quadlet(change) => lines.extend(quadlet::line(change, realm)),
@@ -86,11 +89,45 @@ pub fn lines(operations: &[Operation], secrets: Secrets, realm: &Realm) -> Vec<S
     lines
 }
 
-fn of_container(operation: &ContainerOperation, secrets: Secrets, realm: &Realm) -> String {
-    match operation {
-        ContainerOperation::Create(creation) => {
-            let blueprint = Blueprint::new(&creation.revision, &creation.name, realm);
-            shell(command_line::create(&blueprint, secrets))
+fn of_container(operation: &ContainerOperation, secrets: Secrets, realm: &Realm) -> Vec<String> {
+    let create = |revision: &Revision, name: &str| {
+        shell(command_line::create(
+            &Blueprint::new(revision, name, realm),
+            secrets,
+        ))
+    };
+    vec![match operation {
+        ContainerOperation::Create(Creation { revision, name, .. }) => {
+            let guest = start_first::guest(revision, None);
+            match start_first::holder_name(&revision.definition).zip(guest) {
+                Some((holder, guest)) => {
+                    return vec![
+                        format!(
+                            "# create {holder} with its ports and networks, unless that exists"
+                        ),
+                        create(&guest, name),
+                    ];
+                }
+                None => create(revision, name),
+            }
+        }
+        ContainerOperation::Cover(cover) => {
+            let name = cover.revision.name();
+            let stand_in = start_first::stand_in_name(name);
+            return vec![
+                format!(
+                    "# start {stand_in}, a copy of {}, and wait until it is ready",
+                    cover.model
+                ),
+                format!("# send new connections to {stand_in}, and let those of {name} end"),
+            ];
+        }
+        ContainerOperation::Uncover { name, .. } => {
+            let stand_in = start_first::stand_in_name(name);
+            return vec![
+                format!("# send new connections to {name}, and let those of {stand_in} end"),
+                shell(["podman", "rm", "--force", &stand_in]),
+            ];
         }
         ContainerOperation::Start(name) => shell(["podman", "start", name]),
         ContainerOperation::Stop(name) => shell(["podman", "stop", name]),
@@ -98,6 +135,7 @@ fn of_container(operation: &ContainerOperation, secrets: Secrets, realm: &Realm)
         ContainerOperation::Rename { from, to } => shell(["podman", "rename", from, to]),
         ContainerOperation::Remove(name)
         | ContainerOperation::Retire(name)
+        | ContainerOperation::RemoveHolder(name)
         | ContainerOperation::RemoveIfEnded(name) => shell(["podman", "rm", name]),
         ContainerOperation::Reconnect(name) => shell(["podman", "network", "reload", name]),
         ContainerOperation::Remake(it) => format!(
@@ -105,7 +143,7 @@ fn of_container(operation: &ContainerOperation, secrets: Secrets, realm: &Realm)
             it.revision.name()
         ),
         ContainerOperation::Sync => "sync".to_owned(),
-    }
+    }]
 }
 
 fn of_resource(operation: &ResourceOperation, secrets: Secrets) -> Option<String> {

@@ -23,4 +23,5 @@ mod rollbacks;
 mod schedules;
 mod site;
 mod snapshots;
+mod start_first;
 mod upgrades;

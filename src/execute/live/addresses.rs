@@ -5,12 +5,13 @@
 //! with, or else new ones (`plan::addresses`). That must never
 //! prevent a start: if one fails, the addresses are let go, by us or by the unit.
 
+use crate::spec::start_first::holder_unit;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::net::Ipv4Addr;
 
-use super::resources;
 use super::session::Session;
+use super::{death, holder, resources};
 use crate::host::container::Container;
 use crate::host::version::Version;
 use crate::host::{Error, ErrorKind, Result};
@@ -186,14 +187,23 @@ pub async fn give(session: &Session<'_>, container: &Container, unit: &str) {
     }
     let name = container.base_name();
     let giving = async {
+        let owner = holder::network_owner(session, container).await?;
+        if owner.is_live() {
+            return Ok(());
+        }
+        let unit = &container
+            .labels
+            .holder
+            .as_deref()
+            .map_or(unit.to_owned(), holder_unit);
         let chosen = choose(session, name, &settings, claimed(session)).await?;
         if chosen.is_empty() {
             return Ok(());
         }
         store(session, name, chosen.clone());
         let release = unit_file::release_addresses(
-            &container.id,
-            &settings,
+            &owner.id,
+            &holder::network_settings(container, &settings),
             &chosen,
             &subnets(session, &chosen),
         );
@@ -340,7 +350,7 @@ pub async fn start_elsewhere(
             break;
         }
         init.stop_alone(unit).await?;
-        let refusal = session.engine().start_error(container).await;
+        let refusal = death::start_error(session, container).await;
         if refusal.is_some_and(|it| {
             !["IPAM", "subnet"]
                 .iter()
@@ -362,6 +372,8 @@ async fn attach_again(
     settings: &Settings,
     addresses: &Addresses,
 ) -> Result<()> {
+    let settings = &holder::network_settings(container, settings);
+    let container = &holder::network_owner(session, container).await?;
     for (network, _) in settings.networks_with_free_address() {
         let kept = addresses.get(network);
         session.engine().detach(container, network).await?;

@@ -1,15 +1,15 @@
 //! Changes to containers.
 
-use super::config_inputs;
 use super::create::{create, with_free_name};
-use super::death::KILLED;
+use super::death::{self, KILLED};
 use super::session::Session;
+use super::{config_inputs, holder, stand_in};
 use crate::execute::failure::Failure;
 use crate::host::container::Container;
 use crate::host::{ErrorKind, Result};
 use crate::observe::needs::moved_sources;
+use crate::plan::effect;
 use crate::plan::operation::{ContainerOperation, Creation};
-use crate::plan::{Cause, effect};
 
 /// Performs one.
 pub async fn change(session: &Session<'_>, operation: &ContainerOperation) -> Result<(), Failure> {
@@ -36,6 +36,7 @@ pub async fn change(session: &Session<'_>, operation: &ContainerOperation) -> Re
         ContainerOperation::Stop(name) => {
             if let Some(container) = context.container(name) {
                 stop(session, &container).await?;
+                holder::stop_if_idle(session, &container).await?;
             }
         }
         ContainerOperation::Rename { from, to } => {
@@ -60,11 +61,14 @@ pub async fn change(session: &Session<'_>, operation: &ContainerOperation) -> Re
             }
         }
         ContainerOperation::Reconnect(name) => {
-            session
-                .engine()
-                .reconnect(&session.container(name)?)
-                .await?;
+            let owner = holder::network_owner(session, &session.container(name)?).await?;
+            session.engine().reconnect(&owner).await?;
         }
+        ContainerOperation::Cover(cover) => Box::pin(stand_in::cover(session, cover)).await?,
+        ContainerOperation::Uncover { name, gate } => {
+            Box::pin(stand_in::uncover(session, name, *gate)).await?
+        }
+        ContainerOperation::RemoveHolder(name) => holder::remove_if_unused(session, name).await?,
         ContainerOperation::Sync => {
             // Another turn's sync may have begun before this one's create.
             session.needs_sync.set(true);
@@ -76,15 +80,11 @@ pub async fn change(session: &Session<'_>, operation: &ContainerOperation) -> Re
 
 async fn start(session: &Session<'_>, container: &Container) -> Result<(), Failure> {
     session.mark_start(container);
-    let Err(error) = session.engine().start(container).await else {
-        return Ok(());
-    };
-    let cause = match error.kind {
-        ErrorKind::Transient | ErrorKind::NoSpace => Cause::Host,
-        ErrorKind::NotFound => Cause::Removed,
-        _ => Cause::Itself,
-    };
-    Err(Failure::new(cause, error.message))
+    session
+        .engine()
+        .start(container)
+        .await
+        .map_err(death::of_start)
 }
 
 async fn stop(session: &Session<'_>, container: &Container) -> Result<()> {
@@ -123,6 +123,9 @@ async fn rename(session: &Session<'_>, container: &Container, name: &str) -> Res
 async fn remove(session: &Session<'_>, container: &Container) -> Result<()> {
     session.engine().remove(container).await?;
     session.forget(container);
+    if let Some(name) = &container.labels.holder {
+        holder::remove_if_unused(session, name).await?;
+    }
     let id = &container.id;
     let was_ordered = session.context.snapshot_mut().ordered_scopes.remove(id);
     if was_ordered {

@@ -8,9 +8,9 @@ use tokio::time::Instant;
 
 use super::image_volumes;
 use super::session::Session;
-use super::{addresses, config_inputs, images, resources};
+use super::{addresses, config_inputs, holder, images, resources};
 use crate::execute::failure::Failure;
-use crate::host::container::{Container, ContainerState};
+use crate::host::container::ContainerState;
 use crate::host::engine::Details;
 use crate::host::{ErrorKind, Poll, Result};
 use crate::observe::inputs::unchanged_environment;
@@ -19,13 +19,12 @@ use crate::observe::needs::{missing_paths, missing_paths_to_restore};
 use crate::plan::operation::{Creation, Recording};
 use crate::plan::{Cause, inventory, records};
 use crate::spec::blueprint::{Blueprint, IdMaps, Volumes};
-use crate::spec::compose;
 use crate::spec::copies::secret_key;
-use crate::spec::names::base_name;
 use crate::spec::resource::ResourceKind;
 use crate::spec::revision::Revision;
 use crate::spec::settings::Settings;
 use crate::spec::values::{ImageVolume, MountSource};
+use crate::spec::{compose, start_first};
 
 /// For this long, a name that is in storage alone may belong to a create that is still under way.
 const CREATE_IN_FLIGHT: Duration = Duration::from_secs(2);
@@ -93,9 +92,19 @@ pub async fn create(session: &Session<'_>, creation: &Creation) -> Result<(), Fa
 
     session.needs_sync.set(true);
     resources::provide_copies(session, &revision).await?;
+    let level = Box::pin(holder::provide(session, &blueprint)).await?;
+    let guest = start_first::guest(&revision, level.as_deref());
+    let blueprint = Blueprint {
+        revision: guest.as_ref().unwrap_or(&revision),
+        ..blueprint
+    };
     let attempt = async || session.engine().create(&blueprint).await;
     let details = with_free_name(session, &creation.name, attempt).await?;
     session.saw(details.container.clone());
+    if guest.is_some() {
+        // For its holder's networks.
+        session.inspect(&details.container).await?;
+    }
     // The end of the run tries again, and tells of a failure.
     let _ = config_inputs::store(session, &revision).await;
     let volumes = if revision.removes_itself() {
@@ -126,7 +135,8 @@ fn note_details(session: &Session<'_>, details: Details, volumes: Volumes, setti
     snapshot.volumes.insert(id, volumes);
 }
 
-fn has_automatic_ids(settings: &Settings) -> bool {
+/// Whether Podman chooses the host's IDs for it.
+pub fn has_automatic_ids(settings: &Settings) -> bool {
     let userns = settings.userns.as_ref();
     userns.is_some_and(|userns| userns.mode() == Some("auto"))
 }
@@ -304,7 +314,8 @@ pub async fn complete(session: &Session<'_>, recording: &Recording) -> Result<Re
     Ok(recording)
 }
 
-async fn partner_ids(
+/// The IDs of the containers that a new one shares with, by name.
+pub async fn partner_ids(
     session: &Session<'_>,
     creation: &Creation,
 ) -> Result<BTreeMap<String, String>, Failure> {
@@ -327,7 +338,7 @@ async fn partner_ids(
         let name = name.map_or(partner, String::as_str);
         let found = match session.context.container(name) {
             Some(known) => Some(known),
-            None => find(session, name).await?,
+            None => session.find(name).await?,
         };
         let Some(found) = found else {
             let message = format!(
@@ -338,13 +349,6 @@ async fn partner_ids(
         ids.insert(partner.to_owned(), found.id);
     }
     Ok(ids)
-}
-
-/// Asks the engine for the container with exactly this name.
-pub async fn find(session: &Session<'_>, name: &str) -> Result<Option<Container>> {
-    let names = [base_name(name).to_owned()];
-    let family = session.host.engine.containers_named(&names).await?;
-    Ok(family.into_iter().find(|found| found.name == name))
 }
 
 /// The anonymous volumes that this name has had, as far as the new container declares them still.
@@ -455,7 +459,7 @@ async fn earlier_volumes(session: &Session<'_>, revision: &Revision) -> Result<V
 }
 
 /// What a container has through `volumes_from` is its partner's, and comes with the partner.
-async fn own_volumes(
+pub async fn own_volumes(
     session: &Session<'_>,
     details: &Details,
     settings: &Settings,
@@ -491,7 +495,7 @@ pub async fn with_free_name<T>(
         if began.elapsed() > NAME_WAIT {
             return Err(error);
         }
-        if let Some(holder) = find(session, name).await? {
+        if let Some(holder) = session.find(name).await? {
             if holder.labels.flavor.is_none() || holder.was_started() {
                 return Err(error);
             }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::session::Session;
-use super::sockets;
+use super::{holder, sockets};
 use crate::compat::flavor::container_of;
 use crate::execute::failure::Failure;
 use crate::host::container::{Container, ContainerState};
@@ -50,6 +50,10 @@ pub async fn blame_owner(session: &Session<'_>, guest: &Details, failure: Failur
             continue;
         };
         let found = &owner.container;
+        // A holder starts and stops with its guest.
+        if found.labels.helps.is_some() {
+            continue;
+        }
         if found.is_live() && guest_since.is_none_or(|since| found.started <= since) {
             continue;
         }
@@ -159,6 +163,27 @@ pub fn always_restarts(session: &Session<'_>, unit: &str) -> bool {
     last == Some("Restart=always")
 }
 
+/// The failure of a start outside any unit.
+pub fn of_start(error: Error) -> Failure {
+    let cause = match error.kind {
+        ErrorKind::Transient | ErrorKind::NoSpace => Cause::Host,
+        ErrorKind::NotFound => Cause::Removed,
+        _ => Cause::Itself,
+    };
+    Failure::new(cause, error.message)
+}
+
+/// Why a container cannot start, if Podman refuses it or its holder now.
+pub async fn start_error(session: &Session<'_>, container: &Container) -> Option<Error> {
+    let owner = holder::network_owner(session, container).await.ok()?;
+    let culprit = if owner.is_running() {
+        container
+    } else {
+        &owner
+    };
+    session.engine().start_error(culprit).await
+}
+
 /// The failure of a unit's start, with what the container printed or else what Podman said.
 pub async fn failed_start(
     session: &Session<'_>,
@@ -182,7 +207,7 @@ pub async fn failed_start(
     }
     let refusal = match details.start_error.clone() {
         Some(recorded) => Some(recorded),
-        None => session.engine().start_error(container).await,
+        None => start_error(session, container).await,
     };
     let mut failure = Failure::new(Cause::Itself, error.message);
     if let Some(refusal) = refusal {

@@ -1,10 +1,10 @@
 //! Runs a command in another container. Podman cannot end an exec, so one that overruns is
 //! remembered, and awaited by the next run.
 
+use super::create::with_environment;
 use std::pin::pin;
 use std::time::Duration;
 
-use super::create::{find, with_environment};
 use super::job::{overdue, within};
 use super::session::Session;
 use crate::execute::failure::Failure;
@@ -60,7 +60,7 @@ async fn until_running(session: &Session<'_>, task: &Task, target: &str) -> Resu
             session.context.progress(note);
         }
         poll.pause().await;
-        candidate = find(session, target).await?;
+        candidate = session.find(target).await?;
     }
 }
 

@@ -9,6 +9,7 @@ mod death;
 mod exec;
 mod gate;
 mod history;
+mod holder;
 mod image_volumes;
 mod images;
 mod job;
@@ -19,6 +20,7 @@ mod resources;
 mod session;
 mod sockets;
 mod staging;
+mod stand_in;
 mod units;
 mod verify;
 mod way_back;
@@ -311,6 +313,9 @@ impl Performer for Live<'_> {
     }
 
     async fn change_container(&self, operation: &ContainerOperation) -> Result<(), Failure> {
+        if matches!(operation, ContainerOperation::Cover(_)) {
+            self.before_stop().await;
+        }
         containers::change(&self.session, operation).await
     }
 

@@ -112,7 +112,8 @@ impl Live<'_> {
         for container in &old.containers {
             let name = own_name(container).unwrap_or_default();
             // A job's container outlasts an undo.
-            if let Some(job) = super::create::find(session, name)
+            if let Some(job) = session
+                .find(name)
                 .await?
                 .filter(|it| it.labels.flavor.is_some())
             {

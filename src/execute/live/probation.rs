@@ -9,7 +9,7 @@ use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep};
 
 use super::session::Session;
-use super::{create, death, gate};
+use super::{death, gate};
 use crate::execute::failure::Failure;
 use crate::host::container::{ContainerState, Health};
 use crate::host::engine::{Details, ExecResult};
@@ -270,7 +270,7 @@ impl Watch<'_> {
         let Some(name) = self.watched.container else {
             return Ok(false);
         };
-        let found = create::find(self.session, name).await?;
+        let found = self.session.find(name).await?;
         let Some(found) = found.filter(|_| state == UnitState::Active) else {
             return Ok(true);
         };
@@ -280,9 +280,7 @@ impl Watch<'_> {
 
     /// How long its container has been up, if it has one that runs.
     async fn uptime(&self) -> Option<Duration> {
-        let found = create::find(self.session, self.watched.container?)
-            .await
-            .ok()??;
+        let found = self.session.find(self.watched.container?).await.ok()??;
         let uptime = (self.session.host.init.now() - found.started).to_std().ok();
         uptime.filter(|_| found.is_running())
     }
@@ -291,7 +289,9 @@ impl Watch<'_> {
         let Some(name) = self.watched.container else {
             return Ok(false);
         };
-        Ok(create::find(self.session, name)
+        Ok(self
+            .session
+            .find(name)
             .await?
             .is_some_and(|it| it.has_finished()))
     }
@@ -330,7 +330,7 @@ impl Watch<'_> {
             return Ok(Finding::Blameless);
         }
         self.health_due = Instant::now() + HEALTH_POLL;
-        let Some(found) = create::find(self.session, name).await? else {
+        let Some(found) = self.session.find(name).await? else {
             return Ok(Finding::InTransition);
         };
         self.may_have_probe = found.health != Health::None || !found.is_running();

@@ -1,5 +1,6 @@
 //! Changes to networks, volumes and secrets, and the copies that containers get of secrets.
 
+use super::holder;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::session::Session;
@@ -52,6 +53,8 @@ pub async fn change(session: &Session<'_>, operation: &ResourceOperation) -> Res
                 .and_then(|it| it.addresses.get(network))
                 .filter(|_| is_free && container.is_live());
             let engine = session.engine();
+            let settings = &holder::network_settings(&container, settings);
+            let container = holder::network_owner(session, &container).await?;
             if kept.is_none()
                 || engine
                     .attach(&container, network, settings, kept)
@@ -63,7 +66,8 @@ pub async fn change(session: &Session<'_>, operation: &ResourceOperation) -> Res
         }
         ResourceOperation::Detach { container, network } => {
             if let Some(container) = context.container(container) {
-                session.engine().detach(&container, network).await?;
+                let owner = holder::network_owner(session, &container).await?;
+                session.engine().detach(&owner, network).await?;
             }
         }
     }

@@ -1,5 +1,6 @@
 //! A run's dealings with a host, and what it has to keep in mind about them.
 
+use crate::spec::names::base_name;
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -95,6 +96,13 @@ impl<'a> Session<'a> {
         self.context.container(name).ok_or_else(Failure::removed)
     }
 
+    /// Asks the engine for the container with exactly this name.
+    pub async fn find(&self, name: &str) -> Result<Option<Container>> {
+        let names = [base_name(name).to_owned()];
+        let family = self.host.engine.containers_named(&names).await?;
+        Ok(family.into_iter().find(|found| found.name == name))
+    }
+
     /// Inspects a container, and puts what it sees in the snapshot.
     pub async fn inspect(&self, container: &Container) -> Result<Option<Details>> {
         let details = node::inspect(self.host, container).await?;
@@ -109,13 +117,14 @@ impl<'a> Session<'a> {
     pub fn saw(&self, container: Container) {
         let mut snapshot = self.context.snapshot_mut();
         snapshot
-            .containers
+            .place_of(&container)
             .insert(container.name.clone(), container);
     }
 
     /// Takes a container out of the snapshot.
     pub fn forget(&self, container: &Container) {
-        let containers = &mut self.context.snapshot_mut().containers;
+        let mut snapshot = self.context.snapshot_mut();
+        let containers = snapshot.place_of(container);
         let known = containers.get(&container.name);
         if known.is_some_and(|known| known.id == container.id) {
             containers.remove(&container.name);
@@ -161,10 +170,13 @@ impl<'a> Session<'a> {
 
     /// The last lines of some output, with a container's variables and secrets masked.
     pub fn last_lines(&self, output: &str, details: &Details) -> Vec<String> {
-        let mut values = self
-            .context
-            .snapshot()
-            .secret_values(details.container.base_name());
+        let container = &details.container;
+        let name = container
+            .labels
+            .helps
+            .as_deref()
+            .unwrap_or(container.base_name());
+        let mut values = self.context.snapshot().secret_values(name);
         values.extend(details.environment.values().cloned());
         self.context.caller.secrets.last_lines(output, &values)
     }

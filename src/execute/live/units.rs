@@ -2,7 +2,7 @@
 
 use super::before_start::{open_socket, refuse_if_crashed};
 use super::session::Session;
-use super::{addresses, death};
+use super::{addresses, death, holder};
 use crate::compat::flavor::container_of;
 use crate::execute::failure::Failure;
 use crate::execute::live::quadlet;
@@ -177,6 +177,9 @@ async fn start(session: &Session<'_>, unit: &str) -> Result<(), Failure> {
     let container = container_under(session, unit).ok_or_else(Failure::removed)?;
     if session.context.snapshot().unit(unit).socket.is_some() {
         open_socket(session, &socket_of(unit)).await?;
+    }
+    if let Some(name) = &container.labels.holder {
+        holder::write_units(session, &container.name, name).await?;
     }
     let is_new_version = session
         .context

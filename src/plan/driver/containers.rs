@@ -60,6 +60,10 @@ impl Driver for Containers {
     fn obstacle(&self, definition: &Definition, snapshot: &Snapshot) -> Option<String> {
         versions::obstacle(definition, snapshot.podman)
             .or_else(|| allowance::obstacle(definition, &snapshot.allowance))
+            .or_else(|| {
+                let program = snapshot.missing_program.filter(|_| definition.settings.starts_first())?;
+                Some(format!("`update: start-first` needs the program `{program}`: install nftables, iproute and util-linux"))
+            })
     }
 
     fn comparison(&self, decision: &Decision, snapshot: &Snapshot) -> Comparison {
@@ -182,7 +186,7 @@ impl Phases for Containers {
             Phase::Preparing => forward::prepare(transaction, snapshot),
             Phase::Exchanging => forward::exchange(transaction, snapshot),
             Phase::Starting => forward::start_new(transaction, snapshot),
-            Phase::Proving => forward::prove(transaction, relation),
+            Phase::Proving => forward::prove(transaction, relation, snapshot),
             Phase::Probation => forward::watch(transaction),
             Phase::Committing => forward::commit(transaction, snapshot),
             Phase::RollingBack => backward::roll_back(transaction, snapshot),

@@ -15,7 +15,7 @@ use crate::plan::decide::{Change, Decision, decide, wanted_revision};
 use crate::plan::entry_plan::{Plan, Proof};
 use crate::plan::operation::Operations;
 use crate::plan::reason::Reason;
-use crate::plan::{holds, sequence, sharing};
+use crate::plan::{holds, sequence, sharing, stand_ins};
 use crate::spec::definition::{Definition, Kind};
 use crate::spec::entry_id::EntryId;
 use crate::spec::gate::Gate;
@@ -95,6 +95,13 @@ pub fn replace_together<'a>(
         let proof = gate.map(|gate| proof(gate, own.revision(), old));
         if proof == Some(Proof::Running) {
             plan.warnings.extend(gate_warning(&own, old));
+        }
+        if own.revision().definition.settings.starts_first() && old.is_running() {
+            let remade = transaction.network().map(|_| "its network is made again");
+            let why = remade.or(stand_ins::obstacle(old, own.revision(), snapshot));
+            plan.warnings.extend(
+                why.map(|why| format!("{name} stops before its new version starts, because {why}")),
+            );
         }
         if name == transaction.name {
             plan.summary.proof = proof;

@@ -12,7 +12,7 @@ use crate::plan::entry_plan::Plan;
 use crate::plan::operation::{
     Check, ContainerOperation, Note, Operations, Recording, UnitOperation,
 };
-use crate::plan::{holds, records};
+use crate::plan::{holds, records, stand_ins};
 use crate::spec::definition::Kind;
 use crate::spec::gate::Gate;
 use crate::spec::options::Wait;
@@ -219,6 +219,7 @@ pub fn signal(lowering: &Lowering<'_>, plan: &mut Plan) {
     plan.also_locks.push(target.to_owned());
     let mut on_failure = lowering.withdraw();
     on_failure.add(Note::StartDependants(target.to_owned()));
+    on_failure.append(stand_ins::after_failed_restart(target, lowering.snapshot));
     plan.then_or(operations, on_failure);
 }
 
@@ -235,5 +236,5 @@ pub fn restart(name: &str, unit: &str, snapshot: &Snapshot) -> Operations {
     });
     operations.add(UnitOperation::Restart(unit.to_owned()));
     operations.add(Note::StartDependants(name.to_owned()));
-    operations
+    stand_ins::around_restart(name, operations, snapshot)
 }

@@ -1,5 +1,6 @@
 //! The phases that undo a replacement.
 
+use crate::plan::stand_ins;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use crate::observe::Snapshot;
 use crate::plan::decide::{repairs_on_record, unit_work_for};
 use crate::plan::lower::{socket_operations, stop, unit_operations};
 use crate::plan::operation::{
-    Check, ContainerOperation, Creation, Note, Operations, Recording, UnitOperation, Wait,
+    Check, ContainerOperation, Cover, Creation, Note, Operations, Recording, UnitOperation, Wait,
 };
 use crate::spec::gate::Gate;
 use crate::spec::names::{candidate_name, previous_name};
@@ -23,6 +24,22 @@ pub fn roll_back(transaction: &Transaction, snapshot: &Snapshot) -> Operations {
     let mut operations = Operations::default();
     if let Some(hold) = &transaction.hold {
         operations.add(Edit::hold(hold.clone()));
+    }
+    for member in transaction
+        .members
+        .iter()
+        .filter(|it| it.old.was_up && transaction.network().is_none())
+    {
+        let pair = Pair::of(member, snapshot);
+        if let Some((old, record)) = pair.old.zip(old_record(member, snapshot)) {
+            let cover = Cover {
+                revision: Rc::clone(&record.revision),
+                model: old.name.clone(),
+                gate: return_gate(member),
+                is_retreat: true,
+            };
+            operations.append(stand_ins::cover(pair.new, cover, snapshot));
+        }
     }
     for member in transaction.members.iter().rev() {
         let pair = Pair::of(member, snapshot);
@@ -201,6 +218,7 @@ pub fn is_only_remaking(transaction: &Transaction, snapshot: &Snapshot) -> bool 
 pub fn restart_old(transaction: &Transaction, snapshot: &Snapshot) -> Operations {
     let mut operations = Operations::default();
     let mut checks = Vec::new();
+    let mut handovers = Operations::default();
     for member in transaction
         .members
         .iter()
@@ -229,17 +247,26 @@ pub fn restart_old(transaction: &Transaction, snapshot: &Snapshot) -> Operations
         } else {
             operations.add(ContainerOperation::Start(member.name.clone()));
         }
-        let gate = member
-            .gate
-            .map_or(Gate::running(Duration::ZERO), Gate::for_return);
-        checks.push(Check::new(&member.name, None, gate));
+        checks.push(Check::new(&member.name, None, return_gate(member)));
+        handovers.append(stand_ins::uncover(
+            &member.name,
+            Some(return_gate(member)),
+            snapshot,
+        ));
     }
     operations.append(start_dependants(&transaction.dependants, snapshot));
     operations.add(Wait::Gates {
         checks,
         is_interruptible: false,
     });
+    operations.append(handovers);
     operations
+}
+
+fn return_gate(member: &Member) -> Gate {
+    member
+        .gate
+        .map_or(Gate::running(Duration::ZERO), Gate::for_return)
 }
 
 /// Removes the new containers, and settles which handlers are still to run.
@@ -254,6 +281,7 @@ pub fn discard(transaction: &Transaction, snapshot: &Snapshot) -> Operations {
         }
     }
     for member in transaction.members.iter().rev() {
+        operations.append(stand_ins::uncover(&member.name, None, snapshot));
         if snapshot.unit(&member.unit()).saved_copy.is_some() {
             operations.add(UnitOperation::DiscardSaved(member.unit()));
         }

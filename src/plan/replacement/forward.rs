@@ -1,6 +1,7 @@
 //! The phases that put the new containers in place.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use super::common::{Pair, Relation, is_service, old_record, rename, set_aside, start_dependants};
 use super::network;
@@ -9,9 +10,9 @@ use crate::observe::Snapshot;
 use crate::plan::decide::{repairs, unit_work, unit_work_for};
 use crate::plan::lower::{close_socket, stop, unit_operations};
 use crate::plan::operation::{
-    Check, ContainerOperation, Creation, Note, Operations, Recording, UnitOperation, Wait,
+    Check, ContainerOperation, Cover, Creation, Note, Operations, Recording, UnitOperation, Wait,
 };
-use crate::plan::sharing;
+use crate::plan::{sharing, stand_ins};
 use crate::spec::names::{candidate_name, previous_name};
 use crate::spec::options::Limit;
 use crate::state::{Edit, Member, Transaction};
@@ -47,6 +48,22 @@ pub fn prepare(transaction: &Transaction, snapshot: &Snapshot) -> Operations {
 /// Stops the old containers, and gives the new ones their names and units.
 pub fn exchange(transaction: &Transaction, snapshot: &Snapshot) -> Operations {
     let mut operations = Operations::default();
+    for member in transaction
+        .members
+        .iter()
+        .filter(|_| transaction.network().is_none())
+    {
+        let pair = Pair::of(member, snapshot);
+        if let Some((new, gate)) = pair.new.zip(member.gate).filter(|_| !member.is_excused) {
+            let cover = Cover {
+                revision: Rc::clone(&member.revision),
+                model: new.name.clone(),
+                gate,
+                is_retreat: false,
+            };
+            operations.append(stand_ins::cover(pair.old, cover, snapshot));
+        }
+    }
     for member in transaction.members.iter().rev() {
         let pair = Pair::of(member, snapshot);
         if pair.is_new_in_place() {
@@ -137,9 +154,10 @@ pub fn start_new(transaction: &Transaction, snapshot: &Snapshot) -> Operations {
     operations
 }
 
-/// Waits for the new containers' gates.
-pub fn prove(transaction: &Transaction, relation: Relation) -> Operations {
+/// Waits for the new containers' gates, and then gives them their stand-ins' clients.
+pub fn prove(transaction: &Transaction, relation: Relation, snapshot: &Snapshot) -> Operations {
     let mut checks = Vec::new();
+    let mut handovers = Operations::default();
     for member in &transaction.members {
         let Some(mut gate) = member.gate.filter(|_| !member.is_excused) else {
             continue;
@@ -149,11 +167,14 @@ pub fn prove(transaction: &Transaction, relation: Relation) -> Operations {
             gate.timeout = Limit::After(gate.settle);
         }
         checks.push(Check::new(&member.name, Some(member.unit()), gate));
+        handovers.append(stand_ins::uncover(&member.name, Some(gate), snapshot));
     }
-    Operations::of(Wait::Gates {
+    let mut operations = Operations::of(Wait::Gates {
         checks,
         is_interruptible: relation != Relation::Own,
-    })
+    });
+    operations.append(handovers);
+    operations
 }
 
 /// Watches the new containers through their probation.
@@ -179,6 +200,7 @@ pub fn commit(transaction: &Transaction, snapshot: &Snapshot) -> Operations {
     for member in transaction.members.iter().rev() {
         let pair = Pair::of(member, snapshot);
         let unit = member.unit();
+        operations.append(stand_ins::uncover(&member.name, None, snapshot));
         if is_service(member) {
             operations.append(retire_finished_sharers(member, transaction, snapshot));
         }

@@ -6,7 +6,7 @@
 use super::install::write_if_changed;
 use crate::execute::failure::Failure;
 use crate::execute::live::session::Session;
-use crate::execute::live::{addresses, create, resources};
+use crate::execute::live::{addresses, resources};
 use crate::host::Result;
 use crate::host::unit::UnitState;
 use crate::spec::quadlet::{Quadlet, Role, entry_name};
@@ -33,7 +33,7 @@ fn applied(session: &Session<'_>, unit: &str) -> Vec<Version> {
 pub async fn note(session: &Session<'_>, unit: &str) {
     for (name, quadlet) in applied(session, unit) {
         if let Some(container) = quadlet.addressed_container()
-            && let Ok(Some(container)) = create::find(session, container).await
+            && let Ok(Some(container)) = session.find(container).await
             && let Ok(Some(details)) = session.host.engine.inspect(&container.id).await
             && details.container.is_live()
         {

@@ -1,7 +1,7 @@
 //! Keeps the snapshot's idea of Quadlet units current.
 
+use crate::execute::live::resources;
 use crate::execute::live::session::Session;
-use crate::execute::live::{create, resources};
 use crate::host::Result;
 use crate::host::container::Container;
 use crate::host::unit::UnitState;
@@ -73,7 +73,7 @@ pub async fn look(session: &Session<'_>, runner: &Runner) -> Result<Option<Conta
         }
         return Ok(None);
     };
-    let found = create::find(session, name).await?;
+    let found = session.find(name).await?;
     let mut snapshot = session.context.snapshot_mut();
     snapshot.containers.remove(name);
     snapshot

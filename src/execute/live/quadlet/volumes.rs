@@ -7,7 +7,6 @@ use std::rc::Rc;
 
 use super::install;
 use crate::execute::failure::Failure;
-use crate::execute::live::create;
 use crate::execute::live::session::Session;
 use crate::spec::blueprint::Volumes;
 use crate::spec::quadlet::syntax::Document;
@@ -22,7 +21,7 @@ pub async fn keep(session: &Session<'_>, unit: &str) -> Result<(), Failure> {
     let Some((quadlet, name)) = service(session, unit) else {
         return Ok(());
     };
-    let found = create::find(session, &name).await?;
+    let found = session.find(&name).await?;
     let Some(container) =
         found.filter(|it| it.labels.unit.as_deref() == Some(unit) && it.is_live())
     else {
