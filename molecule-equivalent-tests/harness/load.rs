@@ -7,13 +7,16 @@ use super::node::{Node, on_host};
 /// The image that stands in for nginx's.
 pub const NGINX: &str = "docker.io/library/nginx:stable";
 
-/// Four clients, each with a new connection for every request, 25 times a second.
+/// Two clients for each of `$addresses`, each with a new connection for every request, 25 times a second.
 const CLIENTS: &str = r#"
-for client in 1 2 3 4; do
-    curl -s --rate 25/s --max-time 100 -H 'Connection: close' 'http://127.0.0.1:8080/?[1-9999999]' \
+rm -f client*.log
+client=0
+for address in $addresses $addresses; do
+    client=$((client + 1))
+    curl -sf --rate 25/s --max-time 100 -H 'Connection: close' "http://$address/?[1-9999999]" \
         -w '%{stderr}%{exitcode} %{time_total}\n' >/dev/null 2>client$client.log &
+    await test -s client$client.log
 done
-await test -s client4.log
 "#;
 
 /// curl's exit code for a connection that was refused.
@@ -24,7 +27,7 @@ const REFUSED: &str = "7";
 pub struct Tally {
     pub answered: usize,
     pub refused: usize,
-    /// Those that were accepted, and then got no whole answer.
+    /// Those that were accepted, and then got an error or no whole answer.
     pub broken: usize,
     pub longest_seconds: f64,
 }
@@ -57,9 +60,29 @@ pub fn nginx_behind_a_socket(conf: &str) -> Json {
     })
 }
 
-/// Does some work while the clients call port 8080.
+/// nginx on port 8080, and on the network `back`. It answers with `version`, and is replaced as `update` says.
+pub fn nginx_on_a_port(version: &str, update: &str) -> Json {
+    json!({
+        "image": NGINX,
+        "restart": "always",
+        "net": "back",
+        "ports": ["8080:80"],
+        "update": update,
+        "stop_signal": "QUIT",
+        "stop_grace_period": "1s",
+        "command": ["nginx", "-c", "/nginx.conf"],
+        "files": {"/nginx.conf": {"content": nginx_conf(version).replace("127.0.0.1:8080", "80")}},
+    })
+}
+
+/// Does some work while four clients call port 8080.
 pub fn under_load(node: &Node, work: impl FnOnce()) -> Tally {
-    node.sh(CLIENTS);
+    under_load_at(node, "127.0.0.1:8080 127.0.0.1:8080", work)
+}
+
+/// The same with two clients for each of these addresses.
+pub fn under_load_at(node: &Node, addresses: &str, work: impl FnOnce()) -> Tally {
+    node.sh(&format!("addresses='{addresses}'{CLIENTS}"));
     work();
     let lines = node.sh(
         "pkill -x curl; await '! pgrep -x curl'; grep -hE '^[0-9]+ [0-9]+[.][0-9]+$' client?.log",

@@ -23,7 +23,7 @@ fn confined(script: &str, more: Json) -> Json {
 }
 
 #[track_caller]
-fn assert_no_denial(node: &Node) {
+pub fn assert_no_denial(node: &Node) {
     assert_eq!(node.sh("getenforce"), "Enforcing");
     // Debian's policy denies something to networkd at every boot. That only serves the lab's SSH.
     let denials = node.sh("cd /var/log/audit; test -s audit.log

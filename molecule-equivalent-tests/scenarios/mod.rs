@@ -50,6 +50,7 @@ mod snapshots;
 mod sockets;
 mod stack;
 mod stack_commands;
+mod start_first;
 mod surroundings;
 mod units;
 mod upgrade;
@@ -79,6 +80,7 @@ pub fn all() -> impl Iterator<Item = &'static Scenario> {
         compose_example::SCENARIOS,
         compose_move_in::SCENARIOS,
         snapshots::SCENARIOS,
+        start_first::SCENARIOS,
         rootless::SCENARIOS,
         generations::SCENARIOS,
         rollback_neighbours::SCENARIOS,
@@ -132,6 +134,7 @@ pub fn core() -> impl Iterator<Item = &'static Scenario> {
         compose_example::SCENARIOS,
         compose_move_in::SCENARIOS,
         snapshots::SCENARIOS,
+        start_first::SCENARIOS,
         quadlet::SCENARIOS,
         quadlet_layouts::SCENARIOS,
         quadlet_paths::SCENARIOS,
