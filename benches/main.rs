@@ -18,6 +18,7 @@ mod node;
 mod quadlet;
 mod snapshots;
 mod sockets;
+mod start_first;
 #[allow(dead_code, reason = "the node suite uses the rest")]
 #[path = "../molecule-equivalent-tests/harness/workload.rs"]
 mod workload;
@@ -50,6 +51,7 @@ fn main() {
             "daemon",
             "healing",
             "sockets",
+            "start-first",
         ];
     }
     for part in parts {
@@ -65,9 +67,10 @@ fn main() {
             "daemon" => footprint::daemon(),
             "healing" => footprint::healing(),
             "sockets" => sockets::run(),
+            "start-first" => start_first::run(),
             _ => {
                 eprintln!(
-                    "`{part}` is not one of engine, role, quadlet, compose, snapshots, scale, files, linear, daemon, healing and sockets."
+                    "`{part}` is not one of engine, role, quadlet, compose, snapshots, scale, files, linear, daemon, healing, sockets and start-first."
                 );
                 std::process::exit(2);
             }
