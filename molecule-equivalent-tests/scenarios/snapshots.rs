@@ -262,12 +262,23 @@ fn the_data_from_before_a_failure_that_stays_can_come_back(node: &Node) {
     for _ in 0..5 {
         assert_eq!(release(2, "half", "exit 1"), 1);
     }
-    succeed(node, "rollback --data");
-    assert_eq!(node.sh("cat data/log"), "sound");
+    // Another stack has a good release and a failure of its own meanwhile.
+    node.sh("mkdir theirs");
+    node.write("other/tenant.json", &version(1, json!({})).to_string());
+    succeed(node, "apply other");
+    node.write(
+        "other/theirs.json",
+        &migration("half", "exit 1", "theirs", json!({})).to_string(),
+    );
+    assert_eq!(node.run("apply other --no-rollback").code, 1);
+    succeed(node, "rollback --dir steps --data");
+    assert_eq!(node.sh("cat data/log theirs/log | xargs"), "sound half");
 
     assert_eq!(release(2, "half", "exit 1"), 1);
     assert_eq!(release(2, "whole", ""), 0);
-    succeed(node, "rollback --data");
+    let refusal = node.run("rollback --data").json.to_string();
+    let before = refusal.split('`').nth(1).unwrap();
+    succeed(node, &format!("rollback --data {before}"));
     assert_eq!(
         [node.sh("cat data/log"), node.version_of("app")],
         ["sound", "1"]
@@ -430,7 +441,7 @@ fn labels_and_extended_attributes_survive(node: &Node) {
 }
 
 /// Runs `apply`, and sends it a signal once it has made so many writes, to files and sockets. Prints how many it made.
-pub const SIGNAL_AT: &str = r#"
+const SIGNAL_AT: &str = r#"
 import subprocess, sys
 run = subprocess.Popen(["container-manage", "apply", "steps"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True)
 writes = 0

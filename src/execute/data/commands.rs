@@ -1,6 +1,9 @@
 //! What an operator asks of snapshots: to restore one, to delete one, or to roll back across them.
 
+use crate::spec::step::stack_dir;
+use crate::state::generation::Inventory;
 use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use super::ledger::{delete, dismiss_guards, stored};
 use super::restore::{Blame, Restore};
@@ -154,7 +157,7 @@ impl Crossing {
         goal: &ReturnTo,
         destination: &mut Destination,
         choice: DataChoice,
-        is_in_scope: &dyn Fn(&EntryId) -> bool,
+        in_scope: &Inventory,
         snapshot: &Snapshot,
     ) -> Result<Option<Self>> {
         let all = stored(host)?;
@@ -198,17 +201,34 @@ impl Crossing {
         if choice == DataChoice::Restore && matches!(goal, ReturnTo::Generation(_)) {
             concerned.extend(destination.returns.iter().map(|it| it.to.id()));
         }
-        // A failed update has changed the data, whether or not it has changed a version.
+        // A failed update has changed the data, whether or not it has changed a version. It counts for the
+        // generation that it began from, and for those after it until its stack has had a good release.
         let has_spoiled = |it: &DataUpdate| {
-            let mut since = generations.iter().filter(|one| {
-                Some(one.heading.number) > it.origin && Some(one.heading.number) <= target
+            let stack = stack_of(&it.owner, snapshot);
+            let has_released = generations.iter().any(|one| {
+                let heading = &one.heading;
+                let mut changed = heading
+                    .changes
+                    .iter()
+                    .map(|it| EntryId::new(&it.config_id, &it.name));
+                Some(heading.number) > it.origin
+                    && Some(heading.number) <= target
+                    && !heading.failed
+                    && changed.any(|id| stack_of(&id, snapshot) == stack)
             });
-            let is_asked_for = choice == DataChoice::Restore
-                && *goal == ReturnTo::Previous
-                && is_in_scope(&it.owner);
+            let is_all_to_undo = choice == DataChoice::Restore
+                && returning.is_empty()
+                && in_scope
+                    .records
+                    .keys()
+                    .any(|id| stack_of(id, snapshot) == stack);
+            let is_concerned = !it.judged.is_disjoint(&concerned);
             it.has_failed
-                && since.all(|one| one.heading.failed)
-                && (is_asked_for || !it.judged.is_disjoint(&concerned))
+                && match goal {
+                    ReturnTo::Generation(_) => is_concerned && target <= it.origin,
+                    ReturnTo::Previous => !has_released && (is_concerned || is_all_to_undo),
+                    _ => !has_released && is_concerned,
+                }
         };
         let mut crossed = all.updates.iter().filter(|it| {
             let Stage::Standing(made_in) = it.stage else {
@@ -225,7 +245,18 @@ impl Crossing {
                 "this undoes an update of {name}'s data: pass --data to restore its snapshot and set the present data aside, or --keep-data to leave the data as it is"
             )));
         }
-        crossed.for_each(|later| update.absorb(later));
+        let later = Vec::from_iter(crossed);
+        // The data may have been in use between the two, and only the operator knows whether it was sound then.
+        if let Some(good) = later.iter().find(|it| !it.has_failed)
+            && update.has_failed
+            && !matches!(goal, ReturnTo::Generation(_))
+            && let Some((before, after)) = update.origin.zip(good.origin)
+        {
+            return Err(Error::new(format!(
+                "an earlier try of {name} failed and stayed: pass `--to {before}` for the data from before that, or `--to {after}` for the data as that left it"
+            )));
+        }
+        later.into_iter().for_each(|it| update.absorb(it));
         let then = generations
             .iter()
             .find(|it| Some(it.heading.number) == target);
@@ -247,13 +278,18 @@ impl Crossing {
             )));
         }
         // Only the first snapshot of each place is needed.
-        let copies = Vec::from_iter(update.copies.iter().map_while(|id| all.copy(*id).cloned()));
-        if copies.is_empty()
-            || update
-                .dirs
-                .iter()
-                .any(|dir| copies.iter().all(|it| it.dir != *dir))
-        {
+        let copies = Vec::from_iter(update.copies.iter().filter_map(|id| all.copy(*id).cloned()));
+        let lacks_first = |dir: &PathBuf| {
+            let first = all.updates.iter().find(|it| {
+                it.dirs.contains(dir) && it.copies.iter().any(|id| update.copies.contains(id))
+            });
+            first.is_none_or(|first| {
+                copies
+                    .iter()
+                    .all(|it| it.dir != *dir || !first.copies.contains(&it.id))
+            })
+        };
+        if copies.is_empty() || update.dirs.iter().any(lacks_first) {
             return Err(Error::new(format!(
                 "a snapshot that {name} took is no longer kept: pass --keep-data to leave the data as it is"
             )));
@@ -361,4 +397,10 @@ async fn later_writers(
         );
     }
     Ok(writers)
+}
+
+/// The directory of the stack that has an entry.
+fn stack_of<'a>(id: &EntryId, snapshot: &'a Snapshot) -> Option<&'a Path> {
+    let record = snapshot.state.record(&id.config_id, &id.name)?;
+    Some(stack_dir(&record.revision.dir))
 }

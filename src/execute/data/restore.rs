@@ -259,16 +259,10 @@ impl<'a> Restore<'a> {
         let id = change(host, |all| {
             all.copies.retain(|it| it.id != copy.id);
             // The updates since then are no longer in this data.
-            let later = all
-                .copies
-                .iter()
-                .filter(|it| it.dir == copy.dir && it.id > copy.id);
-            let undone = BTreeSet::from_iter(later.map(|it| it.id).chain([copy.id]));
-            for update in all
-                .updates
-                .iter_mut()
-                .filter(|it| it.copies.iter().any(|id| undone.contains(id)))
-            {
+            let is_undone = |it: &&mut DataUpdate| {
+                it.dirs.contains(&copy.dir) && it.copies.iter().any(|id| *id >= copy.id)
+            };
+            for update in all.updates.iter_mut().filter(is_undone) {
                 if let Stage::Standing(made_in) = update.stage {
                     update.stage = Stage::Undone(made_in, generation.unwrap_or(made_in));
                 }

@@ -11,7 +11,6 @@ pub(super) mod prepared;
 mod renames;
 mod rotations;
 
-use crate::spec::entry_id::EntryId;
 use std::time::Duration;
 
 use super::data::{
@@ -123,18 +122,12 @@ pub async fn roll_back(
     }
     destination.find_crossings(&past);
     drop(past);
-    let is_in_scope = |id: &EntryId| {
-        present
-            .records
-            .keys()
-            .any(|it| it.config_id == id.config_id)
-    };
     let crossing = match Crossing::find(
         host,
         &order.goal,
         &mut destination,
         order.data,
-        &is_in_scope,
+        &present,
         &snapshot,
     )
     .await
