@@ -1,8 +1,9 @@
 //! Updates that fail no request.
 
 use super::compose::{succeed, write_project};
-use super::snapshots::SIGNAL_AT;
-use crate::harness::load::{NGINX, install_stand_ins, nginx_on_a_port, under_load, under_load_at};
+use crate::harness::load::{
+    NGINX, install_stand_ins, nginx_conf, nginx_on_a_port, under_load, under_load_at,
+};
 use crate::harness::*;
 
 pub const SCENARIOS: &[Scenario] = &[
@@ -10,10 +11,13 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(an_update_a_bad_one_a_restart_and_a_rollback_fail_no_request).quick_on(Trixie),
     scenario!(every_port_network_and_address_family_is_steered),
     scenario!(a_late_failure_goes_back_with_no_failed_request),
+    scenario!(a_server_finds_itself_by_its_names),
+    scenario!(a_bad_edit_of_a_mounted_directory_is_undone),
+    scenario!(a_shared_unix_socket_gets_no_stand_in),
     scenario!(a_slow_request_is_finished),
     scenario!(a_stand_in_that_dies_hands_its_clients_back),
-    scenario!(a_kill_leaves_a_version_answering_and_nothing_stray),
-    scenario!(a_crash_in_mid_update_ends_with_the_service_up),
+    scenario!(a_kill_leaves_a_version_answering_and_nothing_stray).needs(Need::Failpoints),
+    scenario!(a_crash_in_mid_update_ends_with_the_service_up).needs(Need::Failpoints),
     scenario!(what_moves_the_holder_costs_an_ordinary_replacement),
     scenario!(the_service_comes_back_and_stops_like_any_other),
     scenario!(the_daemon_updates_a_compose_service),
@@ -229,6 +233,71 @@ fn a_late_failure_goes_back_with_no_failed_request(node: &Node) {
     assert_tidy(node);
 }
 
+fn a_server_finds_itself_by_its_names(node: &Node) {
+    node.define("back", json!({"kind": "network"}));
+    let mut more = json!({
+        "net": "back:alias=shop",
+        "healthcheck": {"test": "wget -qO- shop && wget -qO- web", "interval": "1s", "retries": 2},
+    });
+    if node.user.is_some() {
+        more["userns"] = json!("keep-id");
+    }
+    let bound = "exec httpd -f -p $(hostname -i):80";
+    deploy(node, server(1, bound, more.clone()));
+    node.sh("await podman healthcheck run web");
+    unnoticed(node, || {
+        node.define("web", server(2, bound, more.clone()));
+        node.converge();
+        let identity = node.identity("web");
+        node.define(
+            "web",
+            server(1, &format!("rm index.html; {bound}"), more.clone()),
+        );
+        node.apply("").is(1, "web:replace:rolled_back");
+        assert_eq!(node.identity("web"), identity);
+    });
+}
+
+fn a_bad_edit_of_a_mounted_directory_is_undone(node: &Node) {
+    node.write("site/index.html", "good");
+    let more = json!({"volumes": ["/lab/site:/site:ro"], "watch": ["/lab/site"]});
+    deploy(
+        node,
+        server(1, "cd /site; grep good index.html || exit 1", more),
+    );
+    node.write("site/index.html", "bad");
+    unnoticed(node, || {
+        assert_lacks(
+            node.apply("").is(1, "web:replace:rolled_back").json,
+            "never stopped",
+        );
+    });
+    assert_eq!(
+        [answer(node), node.sh("cat site/index.html")],
+        ["good", "bad"]
+    );
+    assert_tidy(node);
+}
+
+fn a_shared_unix_socket_gets_no_stand_in(node: &Node) {
+    install_stand_ins(node);
+    node.never_reuse();
+    node.define("back", json!({"kind": "network"}));
+    for version in ["first", "second"] {
+        let conf = nginx_conf(version).replace("127.0.0.1:8080", "80; listen unix:/lab/web.sock");
+        let more = json!({"volumes": ["/lab:/lab"], "files": {"/nginx.conf": {"content": conf}}});
+        node.define("web", merged(nginx_on_a_port(version, "start-first"), more));
+        let report = node.converge().json.to_string();
+        assert_eq!(
+            report.contains("cannot both listen at /lab/web.sock"),
+            version == "second"
+        );
+        node.sh(&format!(
+            "await 'curl --unix-socket web.sock web | grep {version}'"
+        ));
+    }
+}
+
 fn a_slow_request_is_finished(node: &Node) {
     deploy(node, server(1, "", json!({})));
     node.define("web", server(2, "", json!({})));
@@ -257,19 +326,17 @@ fn a_stand_in_that_dies_hands_its_clients_back(node: &Node) {
     assert_tidy(node);
 }
 
-/// Cuts an update short at `cuts` evenly spread points.
-fn sweep(node: &Node, cuts: usize, signal: u8, then: impl Fn()) {
-    node.write("signal_at.py", SIGNAL_AT);
-    let cut_at = |nth: usize| -> usize {
+/// Kills an update after every `stride`th of its changes, until one ends by itself.
+fn sweep(node: &Node, stride: usize, then: impl Fn()) {
+    for nth in (1..).step_by(stride) {
         node.define("web", server(2, &format!(": {nth}"), json!({})));
-        node.sh(&format!("python3 signal_at.py {nth} {signal}"))
-            .parse()
-            .unwrap()
-    };
-    let whole = cut_at(usize::MAX);
-    assert!(whole > cuts);
-    for cut in 1..=cuts {
-        cut_at(cut * whole / (cuts + 1));
+        let run = node.attempt(&format!(
+            "CONTAINER_MANAGE_FAILPOINT=kill:{nth} container-manage apply steps"
+        ));
+        if run.code == 0 {
+            return assert!(nth > 15);
+        }
+        assert_contains(run.stderr, "failpoint: kill");
         then();
         node.converge();
         assert_tidy(node);
@@ -278,12 +345,12 @@ fn sweep(node: &Node, cuts: usize, signal: u8, then: impl Fn()) {
 
 fn a_kill_leaves_a_version_answering_and_nothing_stray(node: &Node) {
     deploy(node, server(1, "", json!({})));
-    unnoticed(node, || sweep(node, 30, 9, || node.dismiss_guards()));
+    unnoticed(node, || sweep(node, 1, || node.dismiss_guards()));
 }
 
 fn a_crash_in_mid_update_ends_with_the_service_up(node: &Node) {
     deploy(node, server(1, "", json!({})));
-    sweep(node, 8, 19, || {
+    sweep(node, 3, || {
         node.crash();
         node.sh("await curl -f 127.0.0.1:8080");
     });

@@ -337,7 +337,13 @@ fn account(
         EndState::RolledBack if transaction.awaits_data => {
             first.and(format!("{old} comes back with its data"))
         }
-        EndState::RolledBack if first.has_spared_old => {
+        EndState::RolledBack
+            if first.has_spared_old
+                && transaction
+                    .members
+                    .iter()
+                    .all(|it| replacement::Pair::of(it, snapshot).old.is_some()) =>
+        {
             first.and(format!("{old} was never stopped"))
         }
         EndState::RolledBack => first.and(format!(

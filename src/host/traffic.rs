@@ -9,13 +9,15 @@ use super::Result;
 use super::container::Container;
 use super::engine::Details;
 
-/// The TCP sockets of a network namespace, without those on loopback.
+/// The sockets of a network namespace, without those on loopback.
 #[derive(Debug, Default, PartialEq)]
 pub struct Sockets {
-    /// The ports that are listened on.
+    /// The TCP ports that are listened on.
     pub ports: BTreeSet<u16>,
     /// The local address of each connection to one of those that still has something to do.
     pub connections: Vec<IpAddr>,
+    /// The paths of the Unix sockets that are listened on, as their servers have spelled them.
+    pub paths: Vec<String>,
 }
 
 /// Looks at a service's network.
@@ -41,7 +43,8 @@ pub trait TrafficWriter {
     async fn make_holder_image(&self) -> Result<()>;
 
     /// Links a stand-in that has yet to start to its holder. It reaches what the holder reaches, and gets no client.
-    async fn link(&self, holder: &Details, stand_in: &Container) -> Result<()>;
+    /// In the stand-in, `names` mean the stand-in itself.
+    async fn link(&self, holder: &Details, stand_in: &Container, names: &[&str]) -> Result<()>;
 
     /// Says at once where new connections go. Open ones stay as they are. Those for a stand-in that has died go to
     /// the service.

@@ -64,7 +64,7 @@ pub fn network_settings(service: &str, settings: &Settings) -> Settings {
         extra_hosts: own.extra_hosts,
         no_hosts: own.no_hosts,
         hosts_file: own.hosts_file,
-        hostname: own.hostname,
+        hostname: hostname(service, settings),
         sysctl: own.sysctl,
         ..Settings::default()
     };
@@ -73,11 +73,38 @@ pub fn network_settings(service: &str, settings: &Settings) -> Settings {
         network.network_aliases.push(service.to_owned());
     }
     // The capabilities of another user namespace count for nothing in the holder's network.
-    if settings.userns.is_some() || !settings.uidmap.is_empty() || !settings.gidmap.is_empty() {
+    if has_own_users(settings) {
         let lowest = "net.ipv4.ip_unprivileged_port_start".to_owned();
         network.sysctl.0.entry(lowest).or_insert("0".to_owned());
     }
     network
+}
+
+/// A guest's host name means its real address only if the holder has the same. Otherwise it means 127.0.0.1.
+fn hostname(service: &str, settings: &Settings) -> Option<String> {
+    let own = settings.hostname.clone();
+    own.or_else(|| settings.uts.is_none().then(|| format!("{service:.63}")))
+}
+
+/// The names by which a service's neighbours know it.
+pub fn names<'a>(service: &'a str, settings: &'a Settings) -> Vec<&'a str> {
+    let mut names = vec![service];
+    names.extend(settings.network_aliases.iter().map(String::as_str));
+    for network in &settings.net {
+        if let Network::Named(_, attachment) = network {
+            names.extend(attachment.aliases.iter().map(String::as_str));
+        }
+    }
+    names
+}
+
+fn has_own_users(settings: &Settings) -> bool {
+    settings
+        .userns
+        .as_ref()
+        .is_some_and(|it| it.mode() != Some("host"))
+        || !settings.uidmap.is_empty()
+        || !settings.gidmap.is_empty()
 }
 
 fn is_of_network(sysctl: &str) -> bool {
@@ -114,6 +141,16 @@ pub fn guest(service: &Revision, level: Option<&str>) -> Option<Revision> {
     let mut guest = without_network(service, Namespace::Container(holder.clone()), level);
     let settings = &mut guest.definition.settings;
     settings.sysctl.0.retain(|key, _| !is_of_network(key));
+    settings.hostname = hostname(service.name(), settings);
+    // Only the owner of a network namespace may mount a sysfs for it, which Podman 4.3 does not always heed.
+    if has_own_users(settings)
+        && settings
+            .all_mounts()
+            .iter()
+            .all(|it| it.destination != "/sys")
+    {
+        settings.volumes.extend(Scalar::read("/sys:/sys:ro"));
+    }
     settings.labels.0.insert(label::HOLDER.to_owned(), holder);
     Some(guest)
 }

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
@@ -70,6 +71,10 @@ async fn try_cover(session: &Session<'_>, cover: &Cover) -> Result<(), Failure> 
         .ok_or_else(Failure::removed)?;
     let copy = stand_in_name(name);
     if !is_running(session, &copy).await? {
+        if let Some(path) = shared_socket(session, &service)? {
+            session.context.warn(format!("{name} stops before it starts again, because two copies cannot both listen at {path}"));
+            return Ok(());
+        }
         uncover(session, name, None).await?;
         start(session, cover, &holder).await?;
     }
@@ -91,6 +96,24 @@ async fn try_cover(session: &Session<'_>, cover: &Cover) -> Result<(), Failure> 
     // Its first clients may have been the end of it, and the service has lost nothing yet.
     let check = Check::new(&copy, None, Gate::running(Duration::ZERO));
     gate::pass_all(session, &[check], false).await
+}
+
+/// A Unix socket that a service listens on, and that may be in a mount. A stand-in would take that over, and delete
+/// it as it goes.
+fn shared_socket(session: &Session<'_>, service: &Details) -> Result<Option<String>> {
+    // Most images have `/var/run` as a link to `/run`.
+    let real = |path: &str| PathBuf::from(path.replacen("/var/run", "/run", 1));
+    let is_shared = |path: &String| {
+        let mut mounts = service.mounted.iter().filter(|it| it.is_writable);
+        mounts.any(|it| !path.starts_with('/') || real(path).starts_with(real(&it.destination)))
+    };
+    Ok(session
+        .host
+        .traffic
+        .sockets(service)?
+        .paths
+        .into_iter()
+        .find(is_shared))
 }
 
 async fn start(session: &Session<'_>, cover: &Cover, holder: &Details) -> Result<(), Failure> {
@@ -131,11 +154,12 @@ async fn start(session: &Session<'_>, cover: &Cover, holder: &Details) -> Result
         .await?;
     session.mark_start(&stand_in);
     let starting = async {
+        let names = start_first::names(service.name(), settings);
         session
             .host
             .traffic
             .writer()
-            .link(holder, &stand_in)
+            .link(holder, &stand_in, &names)
             .await?;
         session.engine().start(&stand_in).await
     };

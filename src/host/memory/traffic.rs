@@ -66,7 +66,7 @@ impl Traffic for Process {
                 .then_some(80)
                 .into_iter()
                 .collect(),
-            connections: Vec::new(),
+            ..Sockets::default()
         })
     }
 
@@ -89,7 +89,7 @@ impl TrafficWriter for Process {
         .await
     }
 
-    async fn link(&self, holder: &Details, _: &Container) -> Result<()> {
+    async fn link(&self, holder: &Details, _: &Container, _: &[&str]) -> Result<()> {
         self.set_link(holder, Some(false)).await
     }
 

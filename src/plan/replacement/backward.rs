@@ -25,11 +25,7 @@ pub fn roll_back(transaction: &Transaction, snapshot: &Snapshot) -> Operations {
     if let Some(hold) = &transaction.hold {
         operations.add(Edit::hold(hold.clone()));
     }
-    for member in transaction
-        .members
-        .iter()
-        .filter(|it| it.old.was_up && transaction.network().is_none())
-    {
+    for member in transaction.members.iter().filter(|it| it.old.was_up) {
         let pair = Pair::of(member, snapshot);
         if let Some((old, record)) = pair.old.zip(old_record(member, snapshot)) {
             let cover = Cover {
@@ -38,7 +34,15 @@ pub fn roll_back(transaction: &Transaction, snapshot: &Snapshot) -> Operations {
                 gate: return_gate(member),
                 is_retreat: true,
             };
-            operations.append(stand_ins::cover(pair.new, cover, snapshot));
+            if must_leave_edited_files(member, snapshot) {
+                operations.append(stand_ins::cover(pair.old, cover, snapshot));
+                operations.append(stop(
+                    old,
+                    Some(UnitOperation::Stop(member.old.unit.clone())),
+                ));
+            } else if transaction.network().is_none() {
+                operations.append(stand_ins::cover(pair.new, cover, snapshot));
+            }
         }
     }
     for member in transaction.members.iter().rev() {
@@ -139,9 +143,25 @@ fn remake_old(member: &Member, snapshot: &Snapshot) -> Operations {
     operations
 }
 
+/// Whether a start-first service has gone on running beside a failed stand-in, and mounts the files that have made
+/// that fail.
+fn must_leave_edited_files(member: &Member, snapshot: &Snapshot) -> bool {
+    let old = Pair::of(member, snapshot).old;
+    old.is_some_and(|old| {
+        old.is_running() && old.labels.holder.is_some() && !old.labels.has_stored_inputs
+    }) && member.old.was_up
+        && old_record(member, snapshot)
+            .is_some_and(|it| has_edited_inputs(&it.revision, &member.revision, snapshot))
+}
+
 /// Gives the old version the stored copies of the mounted files that have changed for the new.
 fn restore_inputs(member: &Member, snapshot: &Snapshot) -> Operations {
     let pair = Pair::of(member, snapshot);
+    if let Some(record) =
+        old_record(member, snapshot).filter(|_| must_leave_edited_files(member, snapshot))
+    {
+        return remake(&record.revision);
+    }
     let old = pair
         .old
         .filter(|_| !pair.is_usurped)
@@ -158,6 +178,21 @@ pub fn with_earlier_inputs(
     tried: &Revision,
     snapshot: &Snapshot,
 ) -> Operations {
+    let sources = |it: &Revision| {
+        it.definition
+            .service
+            .as_ref()
+            .map(|it| it.made_paths.clone())
+    };
+    let may_have_moved = sources(revision) != sources(tried);
+    if !old.is_live() && (may_have_moved || has_edited_inputs(revision, tried, snapshot)) {
+        remake(revision)
+    } else {
+        Operations::default()
+    }
+}
+
+fn has_edited_inputs(revision: &Revision, tried: &Revision, snapshot: &Snapshot) -> bool {
     // One that only came along with another was tried as it was applied, whatever its files say now.
     let read = snapshot.inputs(&tried.config_id, tried.name());
     let has_changed = |(path, digest): &(&str, &String)| {
@@ -167,18 +202,7 @@ pub fn with_earlier_inputs(
                 .get(&format!("watch {path}"))
                 .is_some_and(|now| now.digest != **digest)
     };
-    let sources = |it: &Revision| {
-        it.definition
-            .service
-            .as_ref()
-            .map(|it| it.made_paths.clone())
-    };
-    let may_have_moved = sources(revision) != sources(tried);
-    if !old.is_live() && (may_have_moved || revision.config_inputs().iter().any(has_changed)) {
-        remake(revision)
-    } else {
-        Operations::default()
-    }
+    revision.config_inputs().iter().any(has_changed)
 }
 
 /// Makes a revision's stopped container again, if it needs stored copies or new paths.

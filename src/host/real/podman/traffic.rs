@@ -73,12 +73,14 @@ impl Traffic for Podman {
     }
 
     fn sockets(&self, container: &Details) -> Result<Sockets> {
-        let mut tables = String::new();
-        for file in ["tcp", "tcp6"] {
-            let path = format!("/proc/{}/net/{file}", container.pid);
-            tables += &String::from_utf8_lossy(&atomic::read(path.as_ref())?.unwrap_or_default());
-        }
-        Ok(read_sockets(&tables))
+        let read = |file: &str| {
+            let bytes = atomic::read(format!("/proc/{}/net/{file}", container.pid).as_ref())?;
+            Ok::<_, Error>(String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned())
+        };
+        Ok(Sockets {
+            paths: read("unix")?.lines().filter_map(listening_path).collect(),
+            ..read_sockets(&(read("tcp")? + &read("tcp6")?))
+        })
     }
 
     async fn resolv_conf(&self, container: &Container) -> Result<String> {
@@ -101,7 +103,7 @@ impl TrafficWriter for Podman {
         self.run(&["import", "--quiet", &path, HOLDER_IMAGE]).await
     }
 
-    async fn link(&self, holder: &Details, stand_in: &Container) -> Result<()> {
+    async fn link(&self, holder: &Details, stand_in: &Container, names: &[&str]) -> Result<()> {
         // This makes its namespaces, so that it has its network from its first instruction on.
         let path = format!("/containers/{}/init", stand_in.id);
         let init = self.http.send(Method::POST, &path, None);
@@ -110,7 +112,8 @@ impl TrafficWriter for Podman {
         let far = self.inspect_network(stand_in).await?;
         let pid = far.state["Pid"].to_string();
         let hostname = far.config["Hostname"].as_str().unwrap_or_default();
-        let more = [&*pid, &near.hosts_path, &far.hosts_path, hostname];
+        let names = [&[hostname], names].concat().join(" ");
+        let more = [&*pid, &near.hosts_path, &far.hosts_path, &names];
         self.run_script("link", holder, &more).await
     }
 
@@ -131,7 +134,7 @@ fn read_sockets(tables: &str) -> Sockets {
     let ports = listeners.iter().map(|it| it.1).collect();
     let mut sockets = Sockets {
         ports,
-        connections: Vec::new(),
+        ..Sockets::default()
     };
     for (address, port, _) in others {
         if sockets.ports.contains(&port) {
@@ -139,6 +142,16 @@ fn read_sockets(tables: &str) -> Sockets {
         }
     }
     sockets
+}
+
+/// The path of a Unix socket, if its line has the flag of a listener. An abstract socket is no file.
+fn listening_path(line: &str) -> Option<String> {
+    let mut fields = line.split_whitespace();
+    fields.nth(3).filter(|flags| *flags == "00010000")?;
+    fields
+        .nth(3)
+        .filter(|it| !it.starts_with('@'))
+        .map(str::to_owned)
 }
 
 /// A line's local address, port and state. The kernel prints an address as 32-bit words of the machine's byte order.
@@ -174,6 +187,13 @@ mod tests {
             .map(|it| it.parse().unwrap())
             .to_vec();
         let ports = [80].into();
-        assert_eq!(read_sockets(tables), Sockets { ports, connections });
+        assert_eq!(
+            read_sockets(tables),
+            Sockets {
+                ports,
+                connections,
+                paths: Vec::new()
+            }
+        );
     }
 }

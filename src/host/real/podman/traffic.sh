@@ -1,7 +1,7 @@
 #!/bin/sh
 # Wires a stand-in to its holder, all inside the holder's network namespace. HOLDER and STAND_IN are process IDs.
 #
-#   link HOLDER STAND_IN HOLDER_HOSTS_FILE STAND_IN_HOSTS_FILE HOSTNAME
+#   link HOLDER STAND_IN HOLDER_HOSTS_FILE STAND_IN_HOSTS_FILE ITS_NAMES
 #   steer HOLDER | release HOLDER | unlink HOLDER
 set -eu
 PATH=$PATH:/usr/sbin:/sbin
@@ -13,14 +13,17 @@ in_holder() { nsenter --net --target "$holder" "$@"; }
 
 # "own" is for rootless Podman's port forwarder, and leaves a healthcheck of 127.0.0.1 with the service.
 # "outgoing" lets the stand-in out under the service's addresses, and "forward" keeps its networks apart.
-set_rule() {
+# The kernel remembers the connections of an earlier update, and would take a later one from the same port for one
+# of those. So each update tracks its connections in a zone of its own.
+add_table() {
+    zone=$((stand_in % 65535 + 1))
     in_holder nft -f - <<EOF
 table $table
-flush table $table
+delete table $table
 table $table {
-    chain steer {
-        $1
-    }
+    chain steer { }
+    chain zone_in { type filter hook prerouting priority raw; ct zone set $zone; }
+    chain zone_out { type filter hook output priority raw; ct zone set $zone; }
     chain incoming { type nat hook prerouting priority -100; fib daddr type local jump steer; }
     chain own {
         type nat hook output priority -100; ip daddr 127.0.0.0/8 return; ip6 daddr ::1 return
@@ -64,7 +67,7 @@ case $verb in
 link)
     stand_in=$3
     remove_link
-    set_rule ""
+    add_table
     set_forwarding 1
     in_holder ip link add "$link" up type veth peer name eth0 netns "$stand_in"
     nsenter --net --target "$stand_in" ip link set eth0 up
@@ -74,14 +77,19 @@ link)
         in_holder ip address add fe80::1/64 dev "$link" nodad
         join $near6 $far6 64 nodad
     fi
-    if [ -n "$4" ] && [ -n "$5" ]; then { echo "$far4 $6" && cat "$4"; } >"$5"; fi
+    if [ -n "$4" ] && [ -n "$5" ]; then
+        # A healthcheck that asks for the service by name must reach the stand-in itself.
+        awk -v own="$far4 $6" 'BEGIN { print own } !index(own " ", " " $2 " ")' "$4" >"$5"
+    fi
     ;;
 steer)
     # Only a SYN: a connection from before the table would otherwise count as new.
     new="tcp flags & (syn | ack) == syn"
-    set_rule "meta nfproto ipv4 $new dnat ip to $far4; ip6 daddr != fe80::/10 $new dnat ip6 to $far6"
+    in_holder nft "flush chain $table steer
+        add rule $table steer meta nfproto ipv4 $new dnat ip to $far4
+        add rule $table steer ip6 daddr != fe80::/10 $new dnat ip6 to $far6"
     ;;
-release) set_rule "" ;;
+release) in_holder nft "add table $table; add chain $table steer; flush chain $table steer" ;;
 unlink)
     remove_link
     set_forwarding 0
