@@ -235,13 +235,11 @@ fn a_late_failure_goes_back_with_no_failed_request(node: &Node) {
 
 fn a_server_finds_itself_by_its_names(node: &Node) {
     node.define("back", json!({"kind": "network"}));
-    let mut more = json!({
+    let more = json!({
         "net": "back:alias=shop",
         "healthcheck": {"test": "wget -qO- shop && wget -qO- web", "interval": "1s", "retries": 2},
     });
-    if node.user.is_some() {
-        more["userns"] = json!("keep-id");
-    }
+
     let bound = "exec httpd -f -p $(hostname -i):80";
     deploy(node, server(1, bound, more.clone()));
     node.sh("await podman healthcheck run web");
@@ -453,6 +451,7 @@ fn what_cannot_work_is_refused(node: &Node) {
         json!({"pid": "container:other"}),
         json!({"snapshot": ["/lab"]}),
         json!({"sockets": ["81"]}),
+        json!({"userns": "auto"}),
     ] {
         node.define("web", server(1, "", more));
         let refusal = node.attempt("container-manage apply steps");

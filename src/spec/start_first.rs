@@ -72,11 +72,7 @@ pub fn network_settings(service: &str, settings: &Settings) -> Settings {
     if settings.networks().next().is_some() {
         network.network_aliases.push(service.to_owned());
     }
-    // The capabilities of another user namespace count for nothing in the holder's network.
-    if has_own_users(settings) {
-        let lowest = "net.ipv4.ip_unprivileged_port_start".to_owned();
-        network.sysctl.0.entry(lowest).or_insert("0".to_owned());
-    }
+
     network
 }
 
@@ -96,15 +92,6 @@ pub fn names<'a>(service: &'a str, settings: &'a Settings) -> Vec<&'a str> {
         }
     }
     names
-}
-
-fn has_own_users(settings: &Settings) -> bool {
-    settings
-        .userns
-        .as_ref()
-        .is_some_and(|it| it.mode() != Some("host"))
-        || !settings.uidmap.is_empty()
-        || !settings.gidmap.is_empty()
 }
 
 fn is_of_network(sysctl: &str) -> bool {
@@ -142,15 +129,7 @@ pub fn guest(service: &Revision, level: Option<&str>) -> Option<Revision> {
     let settings = &mut guest.definition.settings;
     settings.sysctl.0.retain(|key, _| !is_of_network(key));
     settings.hostname = hostname(service.name(), settings);
-    // Only the owner of a network namespace may mount a sysfs for it, which Podman 4.3 does not always heed.
-    if has_own_users(settings)
-        && settings
-            .all_mounts()
-            .iter()
-            .all(|it| it.destination != "/sys")
-    {
-        settings.volumes.extend(Scalar::read("/sys:/sys:ro"));
-    }
+
     settings.labels.0.insert(label::HOLDER.to_owned(), holder);
     Some(guest)
 }
@@ -213,8 +192,20 @@ pub fn obstacle(settings: &Settings) -> Option<(&'static str, &'static str)> {
         Some(Network::Namespace(Namespace::Path(_))) => false,
         _ => settings.can_publish_ports(),
     };
+    // runc cannot run a healthcheck in a container whose network belongs to another user namespace.
+    let has_own_users = settings
+        .userns
+        .as_ref()
+        .is_some_and(|it| it.mode() != Some("host"))
+        || !settings.uidmap.is_empty()
+        || !settings.gidmap.is_empty();
     let routes = settings.sysctl.0.keys().any(|it| it.contains("forward"));
     let obstacles = [
+        (
+            has_own_users,
+            "userns",
+            "cannot have a user namespace of its own",
+        ),
         (
             !has_own_network,
             "net",

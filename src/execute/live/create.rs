@@ -135,8 +135,7 @@ fn note_details(session: &Session<'_>, details: Details, volumes: Volumes, setti
     snapshot.volumes.insert(id, volumes);
 }
 
-/// Whether Podman chooses the host's IDs for it.
-pub fn has_automatic_ids(settings: &Settings) -> bool {
+fn has_automatic_ids(settings: &Settings) -> bool {
     let userns = settings.userns.as_ref();
     userns.is_some_and(|userns| userns.mode() == Some("auto"))
 }

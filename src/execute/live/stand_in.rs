@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::create::{has_automatic_ids, own_volumes, partner_ids, with_environment};
+use super::create::{own_volumes, partner_ids, with_environment};
 use super::session::Session;
 use super::{config_inputs, death, gate, holder, resources};
 use crate::execute::failure::Failure;
@@ -130,10 +130,7 @@ async fn start(session: &Session<'_>, cover: &Cover, holder: &Details) -> Result
         image_id: Some(model.container.image_id.clone()),
         shared_ids: partner_ids(session, &Creation::new(&service, true)).await?,
         inherited_volumes: own_volumes(session, &model, settings).await?,
-        inherited_ids: model
-            .id_maps
-            .clone()
-            .filter(|_| has_automatic_ids(settings)),
+
         ..Blueprint::new(&revision, &name, &session.host.realm)
     };
     if cover.is_retreat || model.container.labels.has_stored_inputs {
