@@ -15,6 +15,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_rollback_takes_no_other_stacks_update_out_of_the_data),
     scenario!(a_rollback_minds_every_later_writer),
     scenario!(the_data_from_before_a_failure_that_stays_can_come_back),
+    scenario!(a_rollback_knows_which_updates_the_data_has),
     scenario!(a_quadlet_job_goes_back_with_its_data).only_on(Trixie),
     scenario!(the_daemon_takes_data_back_and_alerts),
     scenario!(a_playbook_lists_restores_removes_and_rolls_back).root_only(),
@@ -283,6 +284,43 @@ fn the_data_from_before_a_failure_that_stays_can_come_back(node: &Node) {
         [node.sh("cat data/log"), node.version_of("app")],
         ["sound", "1"]
     );
+}
+
+fn a_rollback_knows_which_updates_the_data_has(node: &Node) {
+    node.sh("mkdir data");
+    let release = |number: u32, word: &str, script: &str| {
+        node.define("migrate", migration(word, script, "data", json!({})));
+        node.define("app", version(number, json!({"after": ["migrate"]})));
+        node.define("side", version(number, json!({})));
+        node.apply("--no-rollback").code
+    };
+    // The failed run has changed only a service that has nothing to do with the data.
+    assert_eq!(
+        [release(1, "sound", ""), release(2, "half", "exit 1")],
+        [0, 1]
+    );
+    succeed(node, "rollback --data");
+    assert_eq!(
+        [node.sh("cat data/log"), node.version_of("side")],
+        ["sound", "1"]
+    );
+
+    // A restore is reversed, and has used the snapshot up.
+    assert_eq!(release(2, "whole", ""), 0);
+    for _ in 0..2 {
+        succeed(
+            node,
+            "snapshots --restore $(container-manage snapshots --json | jq .snapshots[-1].id)",
+        );
+    }
+    assert_contains(node.run("rollback --data").json, "no longer kept");
+
+    // A release without the job has followed its failure.
+    assert_eq!(release(1, "half", "exit 1"), 1);
+    node.undefine("migrate");
+    node.define("app", version(1, json!({})));
+    node.converge();
+    assert_contains(node.run("rollback --data").json, "failed and stayed");
 }
 
 fn what_cannot_be_copied_is_refused_before_anything_stops(node: &Node) {

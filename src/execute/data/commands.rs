@@ -3,7 +3,7 @@
 use crate::spec::step::stack_dir;
 use crate::state::generation::Inventory;
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::ledger::{delete, dismiss_guards, stored};
 use super::restore::{Blame, Restore};
@@ -203,26 +203,30 @@ impl Crossing {
         }
         // A failed update has changed the data, whether or not it has changed a version. It counts for the
         // generation that it began from, and for those after it until its stack has had a good release.
-        let has_spoiled = |it: &DataUpdate| {
-            let stack = stack_of(&it.owner, snapshot);
-            let has_released = generations.iter().any(|one| {
-                let heading = &one.heading;
+        let has_released = |it: &DataUpdate, until: Option<u32>| {
+            generations.iter().map(|one| &one.heading).any(|heading| {
                 let mut changed = heading
                     .changes
                     .iter()
                     .map(|it| EntryId::new(&it.config_id, &it.name));
                 Some(heading.number) > it.origin
-                    && Some(heading.number) <= target
+                    && Some(heading.number) <= until
                     && !heading.failed
-                    && changed.any(|id| stack_of(&id, snapshot) == stack)
-            });
+                    && changed.any(|id| is_in_stack_of(it, &id, snapshot))
+            })
+        };
+        let has_spoiled = |it: &DataUpdate| {
+            let has_released = has_released(it, target);
             let is_all_to_undo = choice == DataChoice::Restore
                 && returning.is_empty()
                 && in_scope
                     .records
                     .keys()
-                    .any(|id| stack_of(id, snapshot) == stack);
-            let is_concerned = !it.judged.is_disjoint(&concerned);
+                    .any(|id| is_in_stack_of(it, id, snapshot));
+            let undoes_its_run = target <= it.origin
+                && !matches!(goal, ReturnTo::Entries(_))
+                && concerned.iter().any(|id| is_in_stack_of(it, id, snapshot));
+            let is_concerned = undoes_its_run || !it.judged.is_disjoint(&concerned);
             it.has_failed
                 && match goal {
                     ReturnTo::Generation(_) => is_concerned && target <= it.origin,
@@ -247,13 +251,13 @@ impl Crossing {
         }
         let later = Vec::from_iter(crossed);
         // The data may have been in use between the two, and only the operator knows whether it was sound then.
-        if let Some(good) = later.iter().find(|it| !it.has_failed)
-            && update.has_failed
+        if update.has_failed
             && !matches!(goal, ReturnTo::Generation(_))
-            && let Some((before, after)) = update.origin.zip(good.origin)
+            && (has_released(&update, Some(u32::MAX)) || later.iter().any(|it| !it.has_failed))
+            && let Some(before) = update.origin
         {
             return Err(Error::new(format!(
-                "an earlier try of {name} failed and stayed: pass `--to {before}` for the data from before that, or `--to {after}` for the data as that left it"
+                "an earlier try of {name} failed and stayed: pass `--to {before}` for the data from before that, or else --keep-data, and restore a later copy with `container-manage snapshots`"
             )));
         }
         later.into_iter().for_each(|it| update.absorb(it));
@@ -399,8 +403,11 @@ async fn later_writers(
     Ok(writers)
 }
 
-/// The directory of the stack that has an entry.
-fn stack_of<'a>(id: &EntryId, snapshot: &'a Snapshot) -> Option<&'a Path> {
-    let record = snapshot.state.record(&id.config_id, &id.name)?;
-    Some(stack_dir(&record.revision.dir))
+/// Whether an entry is in the stack that has made an update. The update's job may have been removed since.
+fn is_in_stack_of(update: &DataUpdate, id: &EntryId, snapshot: &Snapshot) -> bool {
+    let stack_of = |id: &EntryId| {
+        let record = snapshot.state.record(&id.config_id, &id.name)?;
+        Some(stack_dir(&record.revision.dir))
+    };
+    stack_of(id).is_some_and(|stack| update.judged.iter().any(|it| stack_of(it) == Some(stack)))
 }

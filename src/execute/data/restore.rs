@@ -267,6 +267,20 @@ impl<'a> Restore<'a> {
                     update.stage = Stage::Undone(made_in, generation.unwrap_or(made_in));
                 }
             }
+            // What was set aside has the updates that its own restore took out.
+            for update in all
+                .updates
+                .iter_mut()
+                .filter(|it| it.dirs.contains(&copy.dir))
+            {
+                if let Stage::Undone(made_in, last) = update.stage
+                    && copy.kind == CopyKind::SetAside
+                    && copy.generation == Some(last)
+                    && update.copies.iter().all(|id| *id < copy.id)
+                {
+                    update.stage = Stage::Standing(made_in);
+                }
+            }
             let id = all.next_id();
             all.copies.extend(inode.map(|_| DataCopy {
                 id,
