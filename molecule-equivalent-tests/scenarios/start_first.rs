@@ -109,6 +109,10 @@ fn no_request_to_a_real_server_fails(node: &Node) {
 
     assert_eq!(apply("first", "start-first"), 0);
     node.sh("await curl -f 127.0.0.1:8081");
+    assert_eq!(
+        node.sh("podman exec proxy getent ahostsv4 web | grep -c STREAM"),
+        "1"
+    );
     let tally = under_load_at(node, addresses, || {
         for number in 1..=50 {
             assert_eq!(apply(&format!("v{number}"), "start-first"), 0);
@@ -368,6 +372,15 @@ fn what_moves_the_holder_costs_an_ordinary_replacement(node: &Node) {
         assert_tidy(node);
     }
 
+    node.define(
+        "web",
+        on(json!({"ports": ["8080:80", "8081:80"], "user": "root"})),
+    );
+    assert_contains(
+        node.apply("--no-rollback").is(0, "web:replace").json,
+        "rollback is off",
+    );
+
     node.define("web", on(json!({})));
     node.converge();
     node.define("back", json!({"kind": "network", "subnet": "10.78.0.0/24"}));
@@ -452,11 +465,12 @@ fn what_cannot_work_is_refused(node: &Node) {
         json!({"snapshot": ["/lab"]}),
         json!({"sockets": ["81"]}),
         json!({"userns": "auto"}),
+        json!({"rollback": false}),
     ] {
         node.define("web", server(1, "", more));
         let refusal = node.attempt("container-manage apply steps");
         assert_eq!(refusal.code, 2);
-        assert_contains(refusal.stderr, "`start-first`");
+        assert_contains(refusal.stderr, ": start-first ");
     }
     node.define("web", server(1, "", json!({})));
     node.define(

@@ -136,9 +136,8 @@ impl<'a> Checker<'a> {
                 .get(owner)
                 .is_some_and(|it| it.settings.starts_first())
             {
-                let message = format!(
-                    "{owner} says `start-first`, so no other container can share its namespaces"
-                );
+                let message =
+                    format!("{owner} starts first, so no other container can share its namespaces");
                 let remedy = format!("reach it over a network, or leave {owner} at `stop-first`");
                 self.add(guest, "net", Mistake::error(message, &remedy));
             }

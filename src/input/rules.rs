@@ -46,7 +46,7 @@ pub fn check(definition: &Definition, review: &mut Review<'_>) {
         && let Some((key, why)) = start_first::obstacle(settings)
     {
         let remedy = "change this, or leave the service at `stop-first`";
-        review.error(key, format!("`start-first` {why}"), remedy);
+        review.error(key, format!("start-first {why}"), remedy);
     }
     check_mounts(settings, review);
     check_schedule(definition, review);

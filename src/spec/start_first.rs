@@ -202,6 +202,11 @@ pub fn obstacle(settings: &Settings) -> Option<(&'static str, &'static str)> {
     let routes = settings.sysctl.0.keys().any(|it| it.contains("forward"));
     let obstacles = [
         (
+            settings.rollback == Some(false),
+            "rollback",
+            "leaves the old version running beside the new, and so needs rollback",
+        ),
+        (
             has_own_users,
             "userns",
             "cannot have a user namespace of its own",
@@ -219,17 +224,17 @@ pub fn obstacle(settings: &Settings) -> Option<(&'static str, &'static str)> {
         (
             !settings.snapshot.is_empty(),
             "snapshot",
-            "runs two copies, and a `snapshot` needs both stopped",
+            "runs two copies, and a snapshot needs both stopped",
         ),
         (
             !settings.sockets.is_empty(),
             "sockets",
-            "cannot steer the clients of `sockets`",
+            "cannot steer the clients of sockets",
         ),
         (
             settings.publish_all,
             "publish_all",
-            "needs the published ports listed in `ports`",
+            "needs the published ports listed in ports",
         ),
         (routes, "sysctl", "switches forwarding on and off itself"),
     ];

@@ -31,8 +31,8 @@ const SETTLE_POLL: Duration = Duration::from_millis(250);
 /// The shortest pause between two looks at one that is not healthy yet.
 const HEALTH_POLL: Duration = Duration::from_millis(100);
 
-/// How long a wait for health goes unexplained.
-const SILENT_WAIT: Duration = Duration::from_secs(2);
+/// How long a wait goes unexplained.
+pub const SILENT_WAIT: Duration = Duration::from_secs(2);
 
 /// Has containers pass their gates side by side. One's own failure ends the wait at once, and
 /// outweighs whatever it has done to the others.

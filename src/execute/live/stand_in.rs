@@ -11,6 +11,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::create::{own_volumes, partner_ids, with_environment};
+use super::gate::SILENT_WAIT;
 use super::session::Session;
 use super::{config_inputs, death, gate, holder, resources};
 use crate::execute::failure::Failure;
@@ -272,6 +273,7 @@ async fn await_ready(
         declared.flat_map(|it| (0..it.count).map(|offset| it.container_port + offset)),
     );
     let mut listens_since = None;
+    let mut has_explained = false;
     loop {
         let details = session
             .inspect(&session.container(name)?)
@@ -306,6 +308,11 @@ async fn await_ready(
             && session.context.caller.interrupt.is_requested()
         {
             return Err(Failure::left_running("the run was interrupted"));
+        }
+        if began.elapsed() > SILENT_WAIT && !std::mem::replace(&mut has_explained, true) {
+            session.context.progress(format!(
+                "waiting for {name} to listen on port {port}, and not only on loopback"
+            ));
         }
         // An unhealthy copy is not worth the wait, and its gate says why.
         if gate.needs_health && details.container.health == Health::Unhealthy {
@@ -344,7 +351,7 @@ async fn drain(
         if open == 0 || began.elapsed() >= limit {
             return Ok(());
         }
-        if began.elapsed() > PORTS_WAIT && !std::mem::replace(&mut has_explained, true) {
+        if began.elapsed() > SILENT_WAIT && !std::mem::replace(&mut has_explained, true) {
             let (name, seconds) = (&container.container.name, limit.as_secs());
             session.context.progress(format!(
                 "waiting up to {seconds} s for the open connections of {name} to end"

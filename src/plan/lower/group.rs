@@ -98,7 +98,9 @@ pub fn replace_together<'a>(
         }
         if own.revision().definition.settings.starts_first() && old.is_running() {
             let remade = transaction.network().map(|_| "its network is made again");
-            let why = remade.or(stand_ins::obstacle(old, own.revision(), snapshot));
+            let why = remade
+                .or((!member.may_roll_back).then_some("rollback is off"))
+                .or(stand_ins::obstacle(old, own.revision(), snapshot));
             plan.warnings.extend(
                 why.map(|why| format!("{name} stops before its new version starts, because {why}")),
             );

@@ -54,7 +54,11 @@ pub fn exchange(transaction: &Transaction, snapshot: &Snapshot) -> Operations {
         .filter(|_| transaction.network().is_none())
     {
         let pair = Pair::of(member, snapshot);
-        if let Some((new, gate)) = pair.new.zip(member.gate).filter(|_| !member.is_excused) {
+        if let Some((new, gate)) = pair
+            .new
+            .zip(member.gate)
+            .filter(|_| !member.is_excused && member.may_roll_back)
+        {
             let cover = Cover {
                 revision: Rc::clone(&member.revision),
                 model: new.name.clone(),

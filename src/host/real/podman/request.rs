@@ -1,7 +1,7 @@
 //! The body of a create request. Podman ignores keys that it does not know, and its command line
 //! does some of the work itself, so a node test compares the two.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
@@ -36,7 +36,7 @@ pub fn build(blueprint: &Blueprint<'_>, of_image: Option<Healthcheck>, version: 
         mounts(blueprint, version),
         storage(blueprint),
         secrets(blueprint),
-        network(blueprint),
+        network(blueprint, version),
         namespaces(blueprint),
         security(settings),
         limits(settings, version),
@@ -297,7 +297,7 @@ fn shared<'a>(blueprint: &'a Blueprint<'_>, name: &'a str) -> &'a str {
     blueprint.shared_ids.get(name).map_or(name, String::as_str)
 }
 
-fn network(blueprint: &Blueprint<'_>) -> Json {
+fn network(blueprint: &Blueprint<'_>, version: Version) -> Json {
     let settings = &blueprint.definition().settings;
     let mut netns = Json::Null;
     let mut networks = Vec::new();
@@ -308,7 +308,7 @@ fn network(blueprint: &Blueprint<'_>) -> Json {
     } else if let Some(Network::Namespace(mode)) = settings.net.first() {
         netns = namespace(blueprint, mode);
     } else {
-        networks = joined_networks(settings);
+        networks = joined_networks(settings, version);
         for (name, options) in &mut networks {
             if let Some(mac) = blueprint.macs.get(*name) {
                 options["static_mac"] = mac.as_str().into();
@@ -376,8 +376,8 @@ fn exposed_ports(settings: &Settings) -> Json {
 }
 
 /// The options with which a container that has these settings joins one of its networks.
-pub fn attachment(settings: &Settings, network: &str) -> Json {
-    let mut joined = joined_networks(settings).into_iter();
+pub fn attachment(settings: &Settings, network: &str, version: Version) -> Json {
+    let mut joined = joined_networks(settings, version).into_iter();
     let options = joined.find(|(name, _)| *name == network);
     options
         .and_then(|(_, options)| without_empty(options))
@@ -385,7 +385,7 @@ pub fn attachment(settings: &Settings, network: &str) -> Json {
 }
 
 /// The options for each network that the container joins, in the order written.
-fn joined_networks(settings: &Settings) -> Vec<(&str, Json)> {
+fn joined_networks(settings: &Settings, version: Version) -> Vec<(&str, Json)> {
     let mut joined = Vec::new();
     for network in &settings.net {
         let Network::Named(names, attachment) = network else {
@@ -393,7 +393,7 @@ fn joined_networks(settings: &Settings) -> Vec<(&str, Json)> {
         };
         for name in names {
             let name = if name == "bridge" { "default" } else { name };
-            let options = network_options(settings, attachment, joined.is_empty());
+            let options = network_options(settings, attachment, joined.is_empty(), version);
             joined.push((name, options));
         }
     }
@@ -401,21 +401,38 @@ fn joined_networks(settings: &Settings) -> Vec<(&str, Json)> {
         || settings.mac_address.is_some()
         || !settings.network_aliases.is_empty();
     if joined.is_empty() && has_options {
-        let options = network_options(settings, &Attachment::default(), true);
+        let options = network_options(settings, &Attachment::default(), true, version);
         joined.push(("default", options));
     }
     joined
 }
 
 /// `ip` and `mac_address` are for the first network, and `network_aliases` for all.
-fn network_options(settings: &Settings, attachment: &Attachment, is_first: bool) -> Json {
+fn network_options(
+    settings: &Settings,
+    attachment: &Attachment,
+    is_first: bool,
+    version: Version,
+) -> Json {
     let mut ips: Vec<_> = attachment.ips.iter().collect();
     let mut mac = text(&attachment.mac);
     if is_first {
         ips.extend(&settings.ip);
         mac = mac.or(text(&settings.mac_address));
     }
-    let aliases = attachment.aliases.iter().chain(&settings.network_aliases);
+    // A name that is given twice is answered twice. nginx takes that for two servers, and gives up on both for ten
+    // seconds after one lost connection. From 4.7 on, Podman adds the host name itself.
+    let mut known = BTreeSet::from_iter(
+        settings
+            .hostname
+            .iter()
+            .filter(|_| version >= Version(4, 7)),
+    );
+    let aliases = attachment
+        .aliases
+        .iter()
+        .chain(&settings.network_aliases)
+        .filter(|it| known.insert(it));
     json!({
         "interface_name": attachment.interface,
         "aliases": aliases.collect::<Vec<_>>(),

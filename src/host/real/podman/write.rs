@@ -389,7 +389,7 @@ impl EngineWriter for Podman {
         settings: &Settings,
         kept: Option<&Endpoint>,
     ) -> Result<()> {
-        let mut body = request::attachment(settings, network);
+        let mut body = request::attachment(settings, network, self.version().await?);
         if let Some(kept) = kept {
             body["static_ips"] = json!(kept.ips);
             if body["static_mac"].is_null() {
