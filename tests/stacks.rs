@@ -309,3 +309,36 @@ fn ipv6_leaves_ipv4_alone_only_where_both_have_a_port() {
         assert_eq!(has_line, is_ipv6_only, "{list}");
     }
 }
+
+#[test]
+fn a_projects_options_are_read_or_refused_whatever_its_file_is_called() {
+    let project = |option: &str| {
+        format!("x-container-manage: {{{option}}}\nservices: {{web: {{image: nginx}}}}\n")
+    };
+    let files = Files::new(&[]);
+    files.write("basic.yml", project("atomic: true"));
+    let named = files.run(
+        "validate",
+        &["--file", "basic.yml", "--project-name", "shop"],
+    );
+    assert!(
+        named
+            .stderr
+            .contains("basic.yml:1:22: this option would have no effect"),
+        "{}",
+        named.stderr
+    );
+
+    files.write(
+        ".env",
+        "COMPOSE_FILE=basic.yml\nCOMPOSE_PROJECT_NAME=shop\n",
+    );
+    assert_eq!(files.run("validate", &[]).code, 0);
+    files.write("basic.yml", project("bogus: 1"));
+    assert!(
+        files
+            .run("validate", &[])
+            .stderr
+            .contains("has no option `bogus`")
+    );
+}

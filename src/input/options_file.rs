@@ -62,9 +62,9 @@ impl OptionsFile {
         Ok(Some(file))
     }
 
-    /// The options at the top of a project's usual files. The reader of the project reports a file that does not parse.
+    /// The options at the top of a project's default files. The reader of the project reports a file that does not parse.
     fn of_project(dir: &Path) -> Option<Self> {
-        compose::usual_files(dir)
+        compose::default_files(dir)
             .into_iter()
             .rev()
             .find_map(|path| {

@@ -26,7 +26,8 @@ mod tests;
 use std::path::Path;
 
 pub use entries::load;
-pub use project::usual_files;
+pub use project::default_files;
+use project::usual_files;
 pub use service::OWN_KEYS;
 
 use super::Selection;

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use super::OWN_KEYS;
 use super::dotenv;
 use super::long_form::Base;
 use super::model::Loader;
 use super::nodes::{boolean, members, resolved, spelled, text};
 use super::texts::Texts;
 use super::variables::{Scope, fill};
-use crate::input::Selection;
+use crate::input::{OptionsFile, Selection};
 use crate::spec::compose::{FILE_NAMES, ProjectReading, Remembered};
 use crate::spec::fingerprint::sha256;
 use crate::spec::revision::Variables;
@@ -51,6 +52,15 @@ pub fn usual_files(dir: &Path) -> Vec<PathBuf> {
         .unwrap_or_default()
 }
 
+/// The same, unless `.env` names others.
+pub fn default_files(dir: &Path) -> Vec<PathBuf> {
+    let selection = Selection {
+        dir: dir.to_owned(),
+        ..Selection::default()
+    };
+    Project::find(&selection, &mut Texts::default()).files
+}
+
 impl Project {
     /// Reads the selected project.
     pub fn read(selection: &Selection, texts: &mut Texts) -> Self {
@@ -68,7 +78,27 @@ impl Project {
                 scope: &project.scope,
             },
         );
+        project.require_options_read(&selection.dir, texts);
         project
+    }
+
+    /// Options are read before any flag is understood, so those of a file that only a flag names would be lost.
+    fn require_options_read(&self, dir: &Path, texts: &mut Texts) {
+        let Some(written) = self.model.get(OWN_KEYS) else {
+            return;
+        };
+        let file = OptionsFile::read(dir).ok().flatten();
+        let read = file.as_ref().map_or(&[][..], OptionsFile::members);
+        for option in members(Some(written))
+            .iter()
+            .filter(|it| read.iter().all(|one| one.key != it.key))
+        {
+            texts.error(
+                option.at,
+                "this option would have no effect: a directory takes its options from one file, which no flag chooses",
+                "move all of the options to .container-manage.yml",
+            );
+        }
     }
 
     /// All that is known of it before its files are read.
