@@ -25,33 +25,9 @@ use crate::render::graph::Format;
 use crate::spec::options::Wait;
 use crate::state::stacks::StackName;
 
-const EXAMPLES: &str = "\
-Examples:
-  container-manage validate /etc/container-manage/steps
-  container-manage apply /etc/container-manage/steps --check --diff
-  container-manage apply /etc/container-manage/steps
-  container-manage status /etc/container-manage/steps
-
-Exit status: 0 success, 1 the run failed, 2 bad usage or input and nothing changed.";
-
-const APPLY_EXAMPLES: &str = "\
-Examples:
-  See what would change:   container-manage apply DIR --check --diff
-  Apply one container:     container-manage apply DIR --pattern db.yml
-  Hotfix one image:        container-manage apply DIR --override \
-    db.image=registry.example/db:1.2-fix
-  As the Ansible role:     container-manage apply DIR/step_4 --compat --config-hash";
-
-const ROLLBACK_EXAMPLES: &str = "\
-Examples:
-  See what would go back:  container-manage rollback --check --diff
-  One service:             container-manage rollback app
-  One stack:               container-manage rollback --dir /srv/shop
-  The whole node:          container-manage generations; container-manage rollback --to 7";
-
-/// Makes a node's Podman containers and systemd units match a directory of definitions
+/// Runs a Compose project, Quadlet files or definitions under Podman and systemd, and undoes a change that fails
 #[derive(Parser, Debug)]
-#[command(name = "container-manage", version, after_help = EXAMPLES)]
+#[command(name = "container-manage", version)]
 #[command(max_term_width = 120, args_override_self = true)]
 pub struct Cli {
     #[command(subcommand)]
@@ -67,12 +43,10 @@ pub struct Cli {
 #[derive(Subcommand, Debug)]
 pub enum Command {
     /// Make the node match the definitions
-    #[command(after_help = APPLY_EXAMPLES)]
     Apply(ApplyArgs),
     /// Fetch missing and newer images; nothing runs on a newer one until `apply --pull newer`
     Pull(PullArgs),
     /// Return services, a stack or the whole node to what they were; needs no files
-    #[command(after_help = ROLLBACK_EXAMPLES)]
     Rollback(RollbackArgs),
     /// List the node's generations, or show what one changed
     Generations(GenerationsArgs),
@@ -85,9 +59,6 @@ pub enum Command {
     /// Write the definitions as Quadlet files, and list what does not carry over
     Export(ExportArgs),
     /// Print what waits for what
-    #[command(
-        after_help = "Example:\n  container-manage graph DIR --format dot | dot -Tsvg >steps.svg"
-    )]
     Graph(GraphArgs),
     /// Show every managed container; exits with 1 for a problem, or else 3 for drift
     Status(StatusArgs),
