@@ -1,5 +1,6 @@
 //! What `make dist` and `make demo` give a newcomer.
 
+use crate::harness::load::install_stand_ins;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
@@ -11,6 +12,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(the_deb_upgrades_release_1_0).needs(Need::PreviousRelease),
     scenario!(the_rpm_upgrades_release_1_0).needs(Need::PreviousRelease),
     scenario!(the_rpm_refuses_an_old_podman_of_any_epoch_and_describes_itself),
+    scenario!(each_package_deploys_its_example),
     scenario!(logrotate_bounds_a_log_that_conmon_holds_open),
     scenario!(the_binary_needs_no_c_library).quick_on(Bookworm),
 ];
@@ -62,6 +64,34 @@ fn the_deb_installs_upgrades_and_goes_without_disturbing_a_container(node: &Node
              fails test -L /etc/systemd/system/multi-user.target.wants/container-manage.service");
     assert_eq!(node.identity("dbms detached"), before);
     node.sh("systemctl restart tripleo_dbms");
+}
+
+fn each_package_deploys_its_example(node: &Node) {
+    LazyLock::force(&DIST);
+    node.never_reuse();
+    install_stand_ins(node);
+    node.sh("rm /usr/local/bin/container-manage");
+    let packages = [
+        (
+            "dpkg --path-include '*' -i /meet/dist/*.deb",
+            "dpkg --purge container-manage",
+        ),
+        (
+            "rpm -i --nodeps /meet/dist/*.rpm",
+            "rpm -e container-manage",
+        ),
+    ];
+    for (visit, (install, uninstall)) in (1..).zip(packages) {
+        let page = node.sh(&format!(
+            "{install} >&2
+             container-manage apply /usr/share/doc/container-manage/config-examples/compose >&2
+             curl -f --retry 20 --retry-all-errors 127.0.0.1:8080
+             container-manage remove --all >&2
+             {uninstall} >&2"
+        ));
+        // The second deployment finds the first one's data.
+        assert_contains(page, &format!("Visit {visit}"));
+    }
 }
 
 /// Defines `fake NAME EPOCH VERSION`, which puts an empty package into rpm's database. Debian's is
