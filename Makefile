@@ -148,7 +148,7 @@ collection: build cross
 	CROSS_BINARY=$(CROSS_PROGRAM) packaging/build target/release/container-manage dist collection
 
 docs:
-	cargo run --quiet -- generate docs docs
+	cargo run --quiet -- generate docs docs/reference
 
 FUZZ_SECONDS ?= 600
 fuzz:

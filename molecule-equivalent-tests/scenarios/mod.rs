@@ -24,6 +24,7 @@ mod jobs;
 mod keys;
 mod kinds;
 mod machine;
+mod manual;
 mod molecule;
 mod operator;
 mod ownership;
@@ -81,6 +82,7 @@ pub fn all() -> impl Iterator<Item = &'static Scenario> {
         compose_move_in::SCENARIOS,
         snapshots::SCENARIOS,
         start_first::SCENARIOS,
+        manual::SCENARIOS,
         rootless::SCENARIOS,
         generations::SCENARIOS,
         rollback_neighbours::SCENARIOS,

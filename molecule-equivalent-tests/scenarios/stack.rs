@@ -151,7 +151,7 @@ fn the_example_deploys_from_inventory_variables(node: &Node) {
 /// The files come from the manual itself.
 fn a_checked_config_is_reloaded_and_no_request_is_lost(node: &Node) {
     prepare(node);
-    let manual = std::fs::read_to_string(format!("{PROJECT}/docs/stacks.md")).unwrap();
+    let manual = std::fs::read_to_string(format!("{PROJECT}/docs/secrets-and-config.md")).unwrap();
     let (_, section) = manual.split_once("## Reload").unwrap();
     for block in section
         .split("\n## ")
@@ -161,7 +161,7 @@ fn a_checked_config_is_reloaded_and_no_request_is_lost(node: &Node) {
         .skip(1)
     {
         let (name, rest) = block.split_once('\n').unwrap();
-        node.write(&format!("stack/{name}"), rest.split("```").next().unwrap());
+        node.write(name, rest.split("```").next().unwrap());
     }
     assert_eq!(node.run("apply stack").code, 0);
     assert_visit(node, 1);

@@ -1,6 +1,6 @@
 //! The flags that several commands share. The Ansible module takes its arguments from these too.
 //!
-//! A field's doc comment is its text in `--help` and in docs/flags.md.
+//! A field's doc comment is its text in `--help` and in docs/reference/flags.md.
 
 use std::path::{Path, PathBuf};
 use std::rc::Rc;

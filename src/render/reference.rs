@@ -83,7 +83,7 @@ pub fn keys_as_markdown() -> String {
             page += &format!("| {names} | {shape} | {} |\n", key.description);
         }
     }
-    page += "\n## Resources\n\nA file with `kind` and no `image` defines [a network, a volume or a secret](stacks.md#resources). ";
+    page += "\n## Resources\n\nA file with `kind` and no `image` defines a network, a volume or a secret. ";
     page += "`name` names it in Podman. Default: the file's name.\n\n| Key | Of | Value | Meaning |\n|---|---|---|---|\n";
     for key in RESOURCE_KEYS {
         let kinds: Vec<String> = key.kinds.iter().map(ToString::to_string).collect();

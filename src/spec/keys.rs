@@ -157,10 +157,10 @@ define_keys! {
     mac_address []: Option<MacAddress>, Container, "--mac-address";
     /// Published ports. Ignored on the host's network.
     ports [publish, published, published_ports]: Vec<Port>, Container, "--publish";
-    /// Addresses at which [systemd listens](sockets.md) for a service, so that a replacement
+    /// Addresses at which [systemd listens](../no-downtime.md#with-one-copy-at-a-time) for a service, so that a replacement
     /// refuses no connection. The server must take its sockets from systemd.
     sockets []: Vec<Listener>, Container, "";
-    /// `start-first` has a service's new version [start beside the old one](no-downtime.md), so that
+    /// `start-first` has a service's new version [start beside the old one](../no-downtime.md), so that
     /// an update fails no request. Default: `stop-first`.
     update []: Option<Update>, Container, "";
     /// Publishes every exposed port.
@@ -288,8 +288,9 @@ define_keys! {
     /// How many characters of each are kept; 0 keeps all. Default: 500. Needs Podman 5.3.
     health_max_log_size []: Option<u32>, Container, "--health-max-log-size";
 
-    /// [Files that travel with the container](stacks.md#files), as `PATH: {source or content, mode,
-    /// owner}`. A rollback restores them.
+    /// [Files that travel with the container](../secrets-and-config.md), as `PATH: {source or content, mode,
+    /// owner}`. Each has 1 byte to 500 kB, and by default the mode `"0644"` and the owner `"0:0"`. A rollback
+    /// restores them.
     files []: ConfigFiles, Input, "";
     /// Host files and directories whose content is part of the fingerprint.
     watch []: Vec<AbsolutePath>, Input, "";
@@ -299,7 +300,7 @@ define_keys! {
 
     /// `always` or `unless-stopped` makes a service. Anything else makes a job.
     restart []: Option<Restart>, Unit, "";
-    /// Has a systemd timer [run the job](stacks.md#scheduled-jobs) at these times, and not `apply`.
+    /// Has a systemd timer [run the job](../scheduled-jobs.md) at these times, and not `apply`.
     schedule []: Option<Calendar>, Unit, "";
     /// systemd units to start first: `Wants=` and `After=`.
     depends_on []: Vec<UnitName>, Unit, "";
@@ -335,13 +336,13 @@ define_keys! {
     run []: Option<RunPolicy>, Schedule, "";
     /// Replaces the container on every apply.
     recreate []: bool, Schedule, "";
-    /// Volumes and directories that are [copied before an update](snapshots.md), and go back if it fails.
+    /// Volumes and directories that are [copied before an update](../protect-data.md), and go back if it fails.
     snapshot []: Vec<DataSource>, Schedule, "";
     /// `false` keeps a failed update in place, as after a schema migration that has no `snapshot`.
     rollback []: Option<bool>, Schedule, "";
     /// How long a service must stay up before later entries go on. Default: `--settle`.
     settle []: Option<Span>, Schedule, "";
-    /// How long an update is [watched](guarantees.md#probation) after that, and undone if it
+    /// How long an update is [watched](../how-updates-work.md#probation) after that, and undone if it
     /// fails. Default: `--probation`.
     probation []: Option<Span>, Schedule, "";
     /// `restart` has the daemon restart an unhealthy service, with back-off.
