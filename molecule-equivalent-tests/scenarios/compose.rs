@@ -6,6 +6,7 @@ use crate::harness::*;
 pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_project_is_deployed_updated_and_taken_back).quick_on(Trixie),
     scenario!(restart_decides_what_comes_back),
+    scenario!(a_server_that_ends_with_0_goes_back),
     scenario!(a_build_comes_first_and_its_image_goes_back),
     scenario!(replicas_are_replaced_one_at_a_time),
     scenario!(the_daemon_reads_a_project_as_it_was_applied),
@@ -101,6 +102,34 @@ services:
     assert_eq!(node.sh("cat once"), "ran");
     succeed(node, "apply shop");
     assert_eq!(running(node), "shop-always-1 shop-never-1 shop-retried-1");
+}
+
+fn a_server_that_ends_with_0_goes_back(node: &Node) {
+    let release = |restart: &str, script: &str| {
+        let command = format!("[sh, -c, \"trap 'exit 0' TERM; {script} & wait\"]");
+        write_project(
+            node,
+            &format!(
+                "services: {{web: {{<<: *idle, restart: '{restart}', ports: ['8080:80'], command: {command}}}}}"
+            ),
+        );
+    };
+    for restart in ["no", "on-failure"] {
+        release(restart, "sleep inf");
+        succeed(node, "apply shop");
+        for script in ["true", "sleep 2"] {
+            release(restart, script);
+            node.run("apply shop --probation 5m")
+                .is(1, "shop-web-1:replace:rolled_back");
+            assert_eq!(running(node), "shop-web-1");
+        }
+    }
+
+    // An operator's stop is no such end.
+    release("no", "sleep 99999");
+    let run = node.spawn("apply shop --probation 15s");
+    node.sh("await 'container-manage status | grep probation'; container-manage stop web");
+    run.report().is(0, "shop-web-1:replace");
 }
 
 fn a_build_comes_first_and_its_image_goes_back(node: &Node) {

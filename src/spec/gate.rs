@@ -34,6 +34,9 @@ pub struct Gate {
     /// Whether it fails its probation by turning unhealthy.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub must_keep_health: bool,
+    /// Whether an exit with 0 is a failure too, although its restart policy lets it end.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub must_keep_running: bool,
 }
 
 impl Gate {
@@ -45,6 +48,7 @@ impl Gate {
             timeout: DEFAULT_TIMEOUT,
             probation: Duration::ZERO,
             must_keep_health: false,
+            must_keep_running: false,
         }
     }
 

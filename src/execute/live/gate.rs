@@ -186,7 +186,7 @@ impl Watch<'_> {
             .session
             .since(container)
             .is_none_or(|since| container.started >= since);
-        if container.has_finished() && has_run_since {
+        if container.has_finished() && has_run_since && !self.check.gate.must_keep_running {
             return Finding::Passed;
         }
         let first_start = *self.first_start.get_or_insert(container.started);

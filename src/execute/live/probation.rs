@@ -259,7 +259,9 @@ impl Watch<'_> {
             (UnitState::Active, Some(name)) => self.look_at_health(name).await,
             (UnitState::Active, None) => self.look_at_containers().await,
             _ if !state.is_down() => Ok(Finding::InTransition),
-            _ if self.has_finished().await? => Ok(Finding::Blameless),
+            _ if !self.watched.gate.must_keep_running && self.has_finished().await? => {
+                Ok(Finding::Blameless)
+            }
             _ if self.was_stopped(state).await? => Ok(Finding::Stopped),
             _ => Ok(Finding::Dead),
         }

@@ -96,7 +96,9 @@ pub fn replace_together<'a>(
         if proof == Some(Proof::Running) {
             plan.warnings.extend(gate_warning(&own, old));
         }
-        if own.revision().definition.settings.starts_first() && old.is_running() {
+        if (own.revision().definition.settings.starts_first() || old.labels.holder.is_some())
+            && old.is_running()
+        {
             let remade = transaction.network().map(|_| "its network is made again");
             let why = remade
                 .or((!member.may_roll_back).then_some("rollback is off"))
@@ -263,6 +265,15 @@ pub fn replacement_gate(
     // To go back to a version that was unhealthy too would gain nothing.
     let was_unhealthy = old.is_some_and(|old| old.health == Health::Unhealthy);
     gate.must_keep_health = needs_health || (wait == Wait::Auto && !was_unhealthy);
+    // It takes the place of a server, whose clients would find nobody there.
+    let settings = &revision.definition.settings;
+    let is_server = settings.starts_first()
+        || !settings.ports.is_empty()
+        || !settings.expose.is_empty()
+        || settings.healthcheck.is_active();
+    gate.must_keep_running = is_server
+        && revision.definition.service.is_some()
+        && old.is_some_and(Container::is_running);
     if step.goal.is_healing() {
         gate.probation = Duration::ZERO;
     }
