@@ -25,9 +25,10 @@ fn confined(script: &str, more: Json) -> Json {
 #[track_caller]
 pub fn assert_no_denial(node: &Node) {
     assert_eq!(node.sh("getenforce"), "Enforcing");
-    // Debian's policy denies something to networkd at every boot. That only serves the lab's SSH.
+    // Debian's policy denies something to networkd at every boot. That only serves the lab's SSH. It also denies
+    // random bytes to every `nft`, Podman's included, which does without them.
     let denials = node.sh("cd /var/log/audit; test -s audit.log
-                           grep 'denied.*permissive=0' audit.log | grep -v networkd_t || true");
+                           grep 'denied.*permissive=0' audit.log | grep -v -e networkd_t -e 'iptables_t.*urandom_device_t' || true");
     assert_eq!(denials, "");
 }
 

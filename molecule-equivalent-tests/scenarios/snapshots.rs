@@ -461,8 +461,13 @@ fn a_playbook_lists_restores_removes_and_rolls_back(node: &Node) {
 }
 
 fn labels_and_extended_attributes_survive(node: &Node) {
-    node.sh("mkdir /srv/data");
-    node.define("store", store(1, "", "/srv/data"));
+    node.sh("mkdir /srv/data; chcon -t container_file_t /srv/data");
+    // With `z`, Podman would relabel the data at each start.
+    let unlabelled = json!({"volumes": ["/srv/data:/data"]});
+    node.define(
+        "store",
+        merged(store(1, "", "/srv/data"), unlabelled.clone()),
+    );
     node.converge();
     node.sh(r#"cd /srv/data; touch row; chcon -l s0:c1,c2 row
                python3 -c 'import os; os.setxattr("row", "user.colour", b"red")'"#);
@@ -473,7 +478,7 @@ fn labels_and_extended_attributes_survive(node: &Node) {
     assert_contains(&before, "s0:c1,c2");
     assert_contains(&before, "red");
 
-    node.define("store", store(2, "exit 1", "/srv/data"));
+    node.define("store", merged(store(2, "exit 1", "/srv/data"), unlabelled));
     node.apply("--settle 60").is(1, "store:replace:rolled_back");
     assert_eq!([writers(node), attributes()], ["1", &before]);
 }

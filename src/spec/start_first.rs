@@ -15,7 +15,8 @@ use super::revision::Revision;
 use super::settings::Settings;
 use super::values::{Command, Image, LogDriver, Namespace, Network, Pairs, Scalar};
 
-/// An image with no file in it, which is made on the node.
+/// An image that is made on the node, and whose one file is Podman's init, `/catatonit`. A mounted init would do,
+/// but Debian's SELinux policy lets no container run that.
 pub const HOLDER_IMAGE: &str = "localhost/container-manage/holder:1";
 
 /// A stand-in's addresses on its link to the holder.
@@ -98,13 +99,12 @@ fn is_of_network(sysctl: &str) -> bool {
     sysctl.starts_with("net.")
 }
 
-/// What a service's holder is made from. Its program is the init that Podman mounts into it, told only to wait.
+/// What a service's holder is made from. Its program is told only to wait.
 pub fn holder(service: &Revision) -> Revision {
     let settings = Settings {
         image: Some(Image(HOLDER_IMAGE.to_owned())),
-        init: true,
-        init_path: service.definition.settings.init_path.clone(),
-        command: Command(["/run/podman-init", "-P"].map(str::to_owned).to_vec()),
+
+        command: Command(["/catatonit", "-P"].map(str::to_owned).to_vec()),
         cap_drop: Vec::from_iter(Scalar::read("ALL")),
         log_driver: Some(LogDriver::None),
         labels: helper_labels(service),

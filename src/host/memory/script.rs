@@ -20,7 +20,7 @@ use std::time::Duration;
 pub const KILLED: i32 = 137;
 const NOT_FOUND: i32 = 127;
 const PROGRAMS: [&str; 9] = [
-    "/run/podman-init",
+    "/catatonit",
     "sh",
     "/bin/sh",
     "sleep",
@@ -84,7 +84,7 @@ pub fn judge(command: &[String], surroundings: &Surroundings) -> Outcome {
 
 fn run(words: &[&str], surroundings: &Surroundings, outcome: &mut Outcome) {
     match words {
-        ["sleep", "inf"] | ["/run/podman-init", "-P"] => outcome.duration = None,
+        ["sleep", "inf"] | ["/catatonit", "-P"] => outcome.duration = None,
         ["sleep", seconds] => {
             let pause = Duration::from_secs_f64(seconds.parse().expect("a sleep has seconds"));
             outcome.duration = outcome.duration.map(|so_far| so_far + pause);

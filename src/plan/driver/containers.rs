@@ -61,8 +61,12 @@ impl Driver for Containers {
         versions::obstacle(definition, snapshot.podman)
             .or_else(|| allowance::obstacle(definition, &snapshot.allowance))
             .or_else(|| {
-                let program = snapshot.missing_program.filter(|_| definition.settings.starts_first())?;
-                Some(format!("`update: start-first` needs the program `{program}`: install nftables, iproute and util-linux"))
+                let program = snapshot
+                    .missing_program
+                    .filter(|_| definition.settings.starts_first())?;
+                Some(format!(
+                    "`update: start-first` needs the program `{program}`: install its package"
+                ))
             })
     }
 

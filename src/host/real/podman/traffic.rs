@@ -1,7 +1,6 @@
 //! Reads a container's sockets from `/proc`, and has `traffic.sh` steer them. That runs as Podman would: in a user's
 //! namespace, and outside the daemon's sandbox.
 
-use std::io::Write;
 use std::net::IpAddr;
 use std::path::Path;
 
@@ -21,6 +20,9 @@ use crate::spec::revision::Variables;
 use crate::spec::start_first::HOLDER_IMAGE;
 
 const SCRIPT: &str = include_str!("traffic.sh");
+
+/// Podman's init, which is linked statically.
+const INIT: &str = "catatonit";
 
 /// The kernel's numbers for TCP states.
 const LISTEN: &str = "0A";
@@ -63,13 +65,9 @@ impl Podman {
 #[async_trait(?Send)]
 impl Traffic for Podman {
     fn missing_program(&self) -> Option<&'static str> {
-        let is_there = |program: &str| {
-            let dirs = ["/usr/local/sbin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
-            dirs.iter().any(|dir| Path::new(dir).join(program).exists())
-        };
-        ["nft", "ip", "nsenter"]
+        ["nft", "ip", "nsenter", "tar", INIT]
             .into_iter()
-            .find(|it| !is_there(it))
+            .find(|it| dir_of(it).is_none())
     }
 
     fn sockets(&self, container: &Details) -> Result<Sockets> {
@@ -95,11 +93,21 @@ impl Traffic for Podman {
 #[async_trait(?Send)]
 impl TrafficWriter for Podman {
     async fn make_holder_image(&self) -> Result<()> {
-        const EMPTY_TAR: [u8; 1024] = [0; 1024];
-        let mut archive = new_log(&self.realm)?;
-        let written = archive.write_all(&EMPTY_TAR);
-        written.map_err(|cause| Error::io("write", archive.path(), cause))?;
+        let dir = dir_of(INIT)
+            .ok_or_else(|| Error::new(format!("the node has no `{INIT}`: install that")))?;
+        let (archive, log) = (new_log(&self.realm)?, new_log(&self.realm)?);
         let path = archive.path().to_string_lossy();
+        let words = [
+            "--create",
+            "--dereference",
+            "--file",
+            &path,
+            "--directory",
+            dir,
+            INIT,
+        ];
+        self.run_program("tar", &log, &words, &Variables::new(), self.call_timeout)
+            .await?;
         self.run(&["import", "--quiet", &path, HOLDER_IMAGE]).await
     }
 
@@ -125,6 +133,20 @@ impl TrafficWriter for Podman {
     async fn unlink(&self, holder: &Details) -> Result<()> {
         self.run_script("unlink", holder, &[]).await
     }
+}
+
+/// The directory that has a program. A user's `PATH` lacks most of these.
+fn dir_of(program: &str) -> Option<&'static str> {
+    let dirs = [
+        "/usr/libexec/podman",
+        "/usr/lib/podman",
+        "/usr/sbin",
+        "/usr/bin",
+        "/sbin",
+        "/bin",
+    ];
+    dirs.into_iter()
+        .find(|dir| Path::new(dir).join(program).exists())
 }
 
 fn read_sockets(tables: &str) -> Sockets {
