@@ -4,6 +4,7 @@ use super::units::STOPS_ON_CUE;
 use crate::harness::*;
 
 pub const SCENARIOS: &[Scenario] = &[
+    scenario!(a_prune_in_mid_swap_takes_no_network_for_good).needs(Need::Failpoints),
     scenario!(a_name_that_only_storage_knows_is_reclaimed).quick_on(Bookworm),
     scenario!(a_container_whose_layer_was_lost_is_made_again)
         .root_only()
@@ -136,4 +137,16 @@ fn a_pruned_old_container_is_still_rolled_back_to(node: &Node) {
     update.report().is(1, "dbms:replace:rolled_back");
     assert_eq!(node.version_of("dbms"), "1");
     node.assert_only("dbms", "dbms");
+}
+
+fn a_prune_in_mid_swap_takes_no_network_for_good(node: &Node) {
+    node.define("back", json!({"kind": "network", "subnet": "10.79.0.0/24"}));
+    node.define("web", version(1, json!({"net": "back:ip=10.79.0.9"})));
+    node.converge();
+    node.define("web", version(2, json!({"net": "back:ip=10.79.0.9"})));
+    let run = node.freeze_after(Call::RenameNew, "apply steps");
+    node.sh("podman rm --all; podman network prune --force; fails podman network exists back");
+    run.signal("CONT");
+    assert_eq!(run.report().code, 1);
+    assert_eq!(node.version_of("web"), "1");
 }

@@ -1,6 +1,7 @@
 //! The phases that undo a replacement.
 
 use crate::plan::stand_ins;
+use crate::spec::resource::{ResourceId, ResourceKind};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -11,7 +12,8 @@ use crate::observe::Snapshot;
 use crate::plan::decide::{repairs_on_record, unit_work_for};
 use crate::plan::lower::{socket_operations, stop, unit_operations};
 use crate::plan::operation::{
-    Check, ContainerOperation, Cover, Creation, Note, Operations, Recording, UnitOperation, Wait,
+    Check, ContainerOperation, Cover, Creation, Note, Operations, Recording, ResourceOperation,
+    UnitOperation, Wait,
 };
 use crate::spec::gate::Gate;
 use crate::spec::names::{candidate_name, previous_name};
@@ -120,6 +122,20 @@ fn remake_old(member: &Member, snapshot: &Snapshot) -> Operations {
             name: member.name.clone(),
             is_owed: true,
         });
+        // The prune that has taken it may have taken its networks too.
+        let used = ResourceId::used_by(&record.definition().settings);
+        let declared = snapshot
+            .state
+            .all_records()
+            .filter_map(|it| it.revision.labelled_resource());
+        for network in declared.filter(|it| {
+            it.id.kind == ResourceKind::Network && !it.external && used.contains(&it.id)
+        }) {
+            operations.add(ResourceOperation::Restore {
+                resource: Rc::new(network),
+                content: None,
+            });
+        }
         operations.add(ContainerOperation::Create(Creation::new(
             &record.revision,
             true,
