@@ -127,8 +127,11 @@ fn mixed_formats(step: &Step, definition: &Definition, snapshot: &Snapshot) -> O
     if !step.goal.reads_files() || applied.is_some_and(|it| it.definition() == definition) {
         return None;
     }
-    let elsewhere =
-        inventory::remaining_records(snapshot).filter(|it| it.config_id() != step.config_id);
+    // This is asked for every entry, so the cheap test comes first.
+    let elsewhere = snapshot
+        .state
+        .all_records()
+        .filter(|it| it.config_id() != step.config_id && !inventory::is_removed(it, snapshot));
     let mut others = elsewhere
         .map(Record::definition)
         .filter(|it| !it.is_like(definition));
