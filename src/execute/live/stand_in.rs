@@ -22,7 +22,7 @@ use crate::host::unit::UnitState;
 use crate::plan::operation::{Check, Cover, Creation};
 use crate::plan::{Cause, stand_ins};
 use crate::spec::blueprint::Blueprint;
-use crate::spec::gate::{Gate, START_SETTLE};
+use crate::spec::gate::Gate;
 use crate::spec::settings::Settings;
 use crate::spec::start_first::{self, STAND_IN_ADDRESSES, stand_in_name, stand_in_unit};
 
@@ -30,6 +30,10 @@ const POLL: Duration = Duration::from_millis(100);
 
 /// How long a copy that has begun to listen is given to open the ports that no key names.
 const PORTS_WAIT: Duration = Duration::from_secs(2);
+
+/// How long a stand-in with no healthcheck must stay up once it listens. On a busy node, gunicorn takes over a second
+/// to exit after its worker has failed.
+const UNPROBED_SETTLE: Duration = Duration::from_secs(3);
 
 /// How long a version that has failed keeps its connections.
 const RETREAT_DRAIN: Duration = Duration::from_secs(2);
@@ -292,7 +296,7 @@ async fn await_ready(
         let Some(port) = awaited else {
             // Many servers listen first, and only then load what may be broken.
             if details.probe.is_empty() && details.container.labels.helps.is_some() {
-                gate.settle = gate.settle.max(START_SETTLE) + began.elapsed();
+                gate.settle = gate.settle.max(UNPROBED_SETTLE) + began.elapsed();
             }
             break;
         };
