@@ -4,8 +4,8 @@
 use crate::harness::*;
 
 pub const SCENARIOS: &[Scenario] = &[scenario!(the_real_host_keeps_the_contract)
-    .quick()
-    .needs(Need::UnitTests)];
+    .needs(Need::UnitTests)
+    .quick_on(Trixie)];
 
 fn the_real_host_keeps_the_contract(node: &Node) {
     node.never_reuse();

@@ -3,7 +3,7 @@
 use crate::harness::*;
 
 pub const SCENARIOS: &[Scenario] = &[
-    scenario!(dependants_end_up_with_the_new_container).quick_on(Bookworm),
+    scenario!(dependants_end_up_with_the_new_container),
     scenario!(a_guest_is_never_cut_off_from_its_namespaces),
     scenario!(a_follower_keeps_its_own_order_and_its_partners_options),
     scenario!(a_guest_without_a_record_never_starts_its_old_owner),

@@ -9,7 +9,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_controller_whose_last_service_is_bad_ends_wholly_on_the_old_images).root_only(),
     scenario!(a_staged_image_is_taken_and_given_back_with_the_registry_down)
         .root_only()
-        .quick(),
+        .quick_on(Trixie),
     scenario!(an_image_that_is_gone_comes_back_by_its_digest).root_only(),
     scenario!(a_name_that_the_node_has_lost_is_staged_and_not_put_in_effect).root_only(),
     scenario!(the_first_update_after_release_1_0_can_be_rolled_back)

@@ -5,9 +5,7 @@ use crate::harness::*;
 
 pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_deployment_and_a_removal_killed_anywhere).needs(Need::Failpoints),
-    scenario!(an_update_killed_anywhere)
-        .quick_on(Trixie)
-        .needs(Need::Failpoints),
+    scenario!(an_update_killed_anywhere).needs(Need::Failpoints),
     scenario!(a_rollback_killed_anywhere).needs(Need::Failpoints),
     scenario!(a_deployment_and_a_removal_with_podman_failing_anywhere).needs(Need::Failpoints),
     scenario!(an_update_with_podman_failing_anywhere).needs(Need::Failpoints),

@@ -8,7 +8,7 @@ use crate::harness::*;
 
 pub const SCENARIOS: &[Scenario] = &[
     scenario!(processes_are_as_podman_creates_them),
-    scenario!(storage_is_as_podman_creates_it).quick(),
+    scenario!(storage_is_as_podman_creates_it).quick_on(Trixie),
     scenario!(networks_are_as_podman_creates_them),
     scenario!(isolation_is_as_podman_creates_it),
     scenario!(limits_are_as_podman_creates_them).root_only(),

@@ -12,9 +12,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(the_example_stack_lives_by_the_command_line),
     scenario!(the_example_stack_lives_by_the_module),
     scenario!(the_quadlet_stack_lives_by_the_command_line).only_on(Trixie),
-    scenario!(the_quadlet_stack_lives_by_the_module)
-        .only_on(Trixie)
-        .quick_on(Trixie),
+    scenario!(the_quadlet_stack_lives_by_the_module).only_on(Trixie),
     scenario!(two_users_and_root_never_meet)
         .only_on(Trixie)
         .quick_on(Trixie),

@@ -16,7 +16,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_client_starts_nothing_in_mid_swap)
         .needs(Need::Failpoints)
         .quick(),
-    scenario!(a_definitions_socket_follows_it_everywhere).quick_on(Bookworm),
+    scenario!(a_definitions_socket_follows_it_everywhere),
     scenario!(a_quadlets_socket_follows_it_everywhere).only_on(Trixie),
     scenario!(a_socket_moves_to_quadlet_and_back).only_on(Trixie),
     scenario!(a_port_has_a_socket_for_each_family),
