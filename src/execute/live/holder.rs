@@ -41,20 +41,25 @@ pub async fn provide(session: &Session<'_>, service: &Blueprint<'_>) -> Result<O
 }
 
 async fn create(session: &Session<'_>, service: &Blueprint<'_>, name: &str) -> Result<Details> {
-    let engine = session.engine();
     if session.host.engine.image(HOLDER_IMAGE).await?.is_none() {
         session.host.traffic.writer().make_holder_image().await?;
     }
-    if let Some(remnant) = session.host.engine.remnant(name).await? {
-        engine.remove_remnant(&remnant).await?;
-    }
+
     let revision = start_first::holder(service.revision);
     let blueprint = Blueprint {
         macs: service.macs.clone(),
         host_gateway: service.host_gateway,
         ..Blueprint::new(&revision, name, service.realm)
     };
-    let details = engine.create(&blueprint).await?;
+    create_helper(session, &blueprint).await
+}
+
+/// Creates a holder or a stand-in, also if a power cut has left its name in Podman's storage.
+pub async fn create_helper(session: &Session<'_>, blueprint: &Blueprint<'_>) -> Result<Details> {
+    if let Some(remnant) = session.host.engine.remnant(blueprint.name).await? {
+        session.engine().remove_remnant(&remnant).await?;
+    }
+    let details = session.engine().create(blueprint).await?;
     session.saw(details.container.clone());
     Ok(details)
 }
@@ -120,8 +125,8 @@ pub async fn stop_if_idle(session: &Session<'_>, container: &Container) -> Resul
         .snapshot()
         .stand_in(container.base_name())
         .is_some_and(Container::is_live);
-    if let Some(holder) = session.find(name).await?
-        && !is_covered
+    if !is_covered
+        && let Some(holder) = session.find(name).await?
         && !guests(session, &holder)
             .await?
             .iter()

@@ -70,10 +70,7 @@ async fn try_cover(session: &Session<'_>, cover: &Cover) -> Result<(), Failure> 
     let holder = running_holder(session, name)
         .await?
         .ok_or_else(Failure::removed)?;
-    let service = session
-        .inspect(&session.container(name)?)
-        .await?
-        .ok_or_else(Failure::removed)?;
+    let service = inspect(session, name).await?;
     let copy = stand_in_name(name);
     if !is_running(session, &copy).await? {
         if let Some(path) = shared_socket(session, &service)? {
@@ -122,10 +119,7 @@ fn shared_socket(session: &Session<'_>, service: &Details) -> Result<Option<Stri
 }
 
 async fn start(session: &Session<'_>, cover: &Cover, holder: &Details) -> Result<(), Failure> {
-    let model = session
-        .inspect(&session.container(&cover.model)?)
-        .await?
-        .ok_or_else(Failure::removed)?;
+    let model = inspect(session, &cover.model).await?;
     let service = with_environment(session, &cover.revision).await?;
     let settings = &service.definition.settings;
     let resolv_conf = session.host.traffic.resolv_conf(&holder.container).await?;
@@ -135,18 +129,13 @@ async fn start(session: &Session<'_>, cover: &Cover, holder: &Details) -> Result
         image_id: Some(model.container.image_id.clone()),
         shared_ids: partner_ids(session, &Creation::new(&service, true)).await?,
         inherited_volumes: own_volumes(session, &model, settings).await?,
-
         ..Blueprint::new(&revision, &name, &session.host.realm)
     };
     if cover.is_retreat || model.container.labels.has_stored_inputs {
         blueprint.stored_inputs = config_inputs::changed(session, &service).await;
     }
     resources::provide_copies(session, &service).await?;
-    if let Some(remnant) = session.host.engine.remnant(&name).await? {
-        session.engine().remove_remnant(&remnant).await?;
-    }
-    let stand_in = session.engine().create(&blueprint).await?.container;
-    session.saw(stand_in.clone());
+    let stand_in = holder::create_helper(session, &blueprint).await?.container;
     holder::write_units(session, service.name(), &holder.container.name).await?;
     session
         .host
@@ -233,6 +222,12 @@ async fn running_holder(session: &Session<'_>, service: &str) -> Result<Option<D
     Ok(None)
 }
 
+/// Inspects the container with this name, which the plan counts on.
+async fn inspect(session: &Session<'_>, name: &str) -> Result<Details, Failure> {
+    let found = session.inspect(&session.container(name)?).await?;
+    found.ok_or_else(Failure::removed)
+}
+
 async fn is_running(session: &Session<'_>, helper: &str) -> Result<bool> {
     let found = holder::inspect(session, helper).await?;
     Ok(found.is_some_and(|it| it.container.is_running()))
@@ -271,6 +266,7 @@ async fn await_ready(
     settings: &Settings,
 ) -> Result<(), Failure> {
     let began = Instant::now();
+    let is_stand_in = name == stand_in_name(serving.container.base_name());
     let served = session.host.traffic.sockets(serving)?.ports;
     let declared = settings.ports.iter().chain(&settings.expose);
     let declared = BTreeSet::from_iter(
@@ -279,10 +275,7 @@ async fn await_ready(
     let mut listens_since = None;
     let mut has_explained = false;
     loop {
-        let details = session
-            .inspect(&session.container(name)?)
-            .await?
-            .ok_or_else(Failure::removed)?;
+        let details = inspect(session, name).await?;
         if !details.container.is_running() {
             return Err(death::died(session, &details, None).await);
         }
@@ -295,7 +288,7 @@ async fn await_ready(
             .find(|it| declared.contains(it) || !has_had_time);
         let Some(port) = awaited else {
             // Many servers listen first, and only then load what may be broken.
-            if details.probe.is_empty() && details.container.labels.helps.is_some() {
+            if details.probe.is_empty() && is_stand_in {
                 gate.settle = gate.settle.max(UNPROBED_SETTLE) + began.elapsed();
             }
             break;
@@ -308,9 +301,7 @@ async fn await_ready(
             failure.output = session.logs(&details, details.container.started).await;
             return Err(failure);
         }
-        if details.container.labels.helps.is_some()
-            && session.context.caller.interrupt.is_requested()
-        {
+        if is_stand_in && session.context.caller.interrupt.is_requested() {
             return Err(Failure::left_running("the run was interrupted"));
         }
         if began.elapsed() > SILENT_WAIT && !std::mem::replace(&mut has_explained, true) {
@@ -324,14 +315,13 @@ async fn await_ready(
         }
         sleep(POLL).await;
     }
-    let is_interruptible = name == stand_in_name(serving.container.base_name());
     // The turn has yet to stop something, so it keeps its slot.
     let check = Check {
         is_named: true,
         ..Check::new(name, None, gate)
     };
     let lender = gate::Lender::new(session, 1);
-    gate::pass(session, &check, None, is_interruptible, &lender).await
+    gate::pass(session, &check, None, is_stand_in, &lender).await
 }
 
 /// Waits, for no longer than `limit`, until a container has no connection at the addresses that `counts` picks.
