@@ -1,7 +1,8 @@
 //! Changes to containers.
 
-use super::create::{create, with_free_name};
+use super::create::create;
 use super::death::{self, KILLED};
+use super::free_name::with_free_name;
 use super::session::Session;
 use super::{config_inputs, holder, stand_in};
 use crate::execute::failure::Failure;

@@ -1,6 +1,7 @@
 //! The holder of a start-first service's network namespace. It comes with the first container that needs it, and
 //! goes with the last.
 
+use super::free_name::with_free_name;
 use super::session::Session;
 use crate::host::Result;
 use crate::host::container::Container;
@@ -56,10 +57,8 @@ async fn create(session: &Session<'_>, service: &Blueprint<'_>, name: &str) -> R
 
 /// Creates a holder or a stand-in, also if a power cut has left its name in Podman's storage.
 pub async fn create_helper(session: &Session<'_>, blueprint: &Blueprint<'_>) -> Result<Details> {
-    if let Some(remnant) = session.host.engine.remnant(blueprint.name).await? {
-        session.engine().remove_remnant(&remnant).await?;
-    }
-    let details = session.engine().create(blueprint).await?;
+    let attempt = async || session.engine().create(blueprint).await;
+    let details = with_free_name(session, blueprint.name, attempt).await?;
     session.saw(details.container.clone());
     Ok(details)
 }

@@ -10,8 +10,9 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::create::{own_volumes, partner_ids, with_environment};
+use super::create::{partner_ids, with_environment};
 use super::gate::SILENT_WAIT;
+use super::inheritance::own_volumes;
 use super::session::Session;
 use super::{config_inputs, death, gate, holder, resources};
 use crate::execute::failure::Failure;
