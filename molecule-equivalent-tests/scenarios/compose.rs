@@ -13,6 +13,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_renamed_directory_keeps_its_data),
     scenario!(an_old_version_follows_its_mounts_to_their_new_paths),
     scenario!(a_new_container_name_keeps_the_anonymous_volumes),
+    scenario!(a_lost_variable_moves_no_data),
     scenario!(a_build_follows_its_bases),
     scenario!(a_stop_outlasts_a_boot_if_the_file_says_so),
     scenario!(run_has_the_secrets_and_takes_any_profile),
@@ -267,6 +268,49 @@ fn a_new_container_name_keeps_the_anonymous_volumes(node: &Node) {
     node.sh("cp shop/compose.yaml both; sed -i 's/, next: .*/}/' shop/compose.yaml; container-manage apply shop; cp both shop/compose.yaml");
     succeed(node, "apply shop");
     node.sh("podman exec market test -e /data/row; podman exec shop-store-1 test ! -e /data/row");
+}
+
+fn a_lost_variable_moves_no_data(node: &Node) {
+    write_project(
+        node,
+        "
+services:
+  store:
+    <<: *idle
+    volumes:
+      - ${DATA:-./data}:/data
+      - {type: bind, source: '/lab/logs${SUFFIX}', target: /logs, bind: {create_host_path: true}}
+      - cache:/cache
+      - ${SITE:-/lab}:/site:ro
+volumes:
+  cache: {name: '${CACHE:-spare}'}",
+    );
+    node.write(
+        "whole",
+        "DATA=/lab/disk\nSUFFIX=1\nCACHE=kept\nSITE=/etc\nTAG=2\n",
+    );
+    node.sh("cp whole shop/.env; container-manage apply shop");
+    let identity = node.identity("shop-store-1");
+    for (loss, name) in [
+        ("rm", "DATA"),
+        ("truncate -s 0", "DATA"),
+        ("sed -i s/SUFFIX=1/SUFFIX=/", "SUFFIX"),
+        ("sed -i /CACHE/d", "CACHE"),
+    ] {
+        let refusal = node.attempt(&format!(
+            "cp whole shop/.env; {loss} shop/.env; container-manage apply shop"
+        ));
+        assert_eq!(refusal.code, 2);
+        assert_contains(refusal.stderr, &format!("{name} said where this data is"));
+    }
+    assert_eq!(node.identity("shop-store-1"), identity);
+
+    node.sh("grep -v -e SITE -e TAG whole | sed s,/lab/disk,./data, >shop/.env");
+    succeed(node, "apply shop");
+    node.sh("container-manage exec store touch /data/row; ls shop/data/row; rm shop/.env");
+    succeed(node, "rollback");
+    succeed(node, "remove --dir shop");
+    assert_eq!(running(node), "");
 }
 
 fn a_build_follows_its_bases(node: &Node) {

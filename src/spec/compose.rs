@@ -100,6 +100,9 @@ pub struct ProjectReading {
     pub profiles: BTreeSet<String>,
     /// The variables of callers that the files have used.
     pub variables: BTreeMap<String, Remembered>,
+    /// The variables whose values have said where data is, whoever set them.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub data_variables: BTreeSet<String>,
 }
 
 /// A caller's variable.

@@ -1,5 +1,6 @@
 //! Gathers a project's containers and resources into a step.
 
+use super::data_variables;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
@@ -46,6 +47,7 @@ pub fn load(selection: &Selection, overrides: &Overrides, mut diagnostics: Diagn
         ..Step::default()
     };
 
+    data_variables::require(&selection.project.data_variables, &project, &mut texts);
     // What follows from a file that cannot be read would only mislead.
     if !texts.has_errors() {
         check_sections(&project, &mut texts);

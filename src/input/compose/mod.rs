@@ -5,6 +5,7 @@
 
 mod build;
 mod context;
+mod data_variables;
 mod dotenv;
 mod entries;
 mod images;

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::OWN_KEYS;
-use super::dotenv;
 use super::long_form::Base;
 use super::model::Loader;
 use super::nodes::{boolean, members, resolved, spelled, text};
 use super::texts::Texts;
 use super::variables::{Scope, fill};
+use super::{data_variables, dotenv};
 use crate::input::{OptionsFile, Selection};
 use crate::spec::compose::{FILE_NAMES, ProjectReading, Remembered};
 use crate::spec::fingerprint::sha256;
@@ -235,6 +235,7 @@ impl Project {
             name: self.name.clone(),
             is_name_given: given.is_name_given || is_by_caller,
             variables,
+            data_variables: data_variables::with_values(self),
             ..given.clone()
         }
     }

@@ -18,6 +18,18 @@ pub struct Scope {
     pub values: Variables,
     /// Shared with every scope that is made from this one.
     pub used: Rc<RefCell<BTreeSet<(String, String)>>>,
+    /// What the files' strings have asked for. It is shared in the same way.
+    pub mentions: Rc<RefCell<Vec<Mention>>>,
+}
+
+/// A variable that a string names.
+#[derive(Clone)]
+pub struct Mention {
+    /// The string's position.
+    pub at: usize,
+    pub name: String,
+    /// False if it is unset or empty.
+    pub has_value: bool,
 }
 
 impl Scope {
@@ -36,13 +48,24 @@ impl Scope {
         Self {
             values,
             used: Rc::clone(&self.used),
+            mentions: Rc::clone(&self.mentions),
         }
     }
 
     /// Fills in the variables in every string of a tree. Keys stay as they are.
     pub fn fill_tree(&self, node: &mut Node, texts: &mut Texts) {
+        let at = node.at;
+        let mention = |name: &str| {
+            let value = self.get(name);
+            self.mentions.borrow_mut().push(Mention {
+                at,
+                name: name.to_owned(),
+                has_value: value.as_ref().is_some_and(|it| !it.is_empty()),
+            });
+            value
+        };
         match &mut node.value {
-            Value::Text(text) => *text = fill(text, node.at, &|name| self.get(name), texts),
+            Value::Text(text) => *text = fill(text, at, &mention, texts),
             Value::List(items) => items.iter_mut().for_each(|it| self.fill_tree(it, texts)),
             Value::Map(members) => members
                 .iter_mut()
