@@ -3,6 +3,7 @@
 use crate::harness::*;
 
 pub const SCENARIOS: &[Scenario] = &[
+    scenario!(a_password_in_a_command_is_not_shown).only_on(Trixie),
     scenario!(a_full_disk_costs_no_secret).quick_on(Trixie),
     scenario!(podman_and_we_change_secrets_side_by_side),
     scenario!(no_other_user_learns_a_value_or_can_test_a_guess).quick_on(Trixie),
@@ -145,4 +146,29 @@ fn a_variable_gets_a_files_one_line_without_its_break(node: &Node) {
     node.converge();
     let script = "podman exec web sh -c 'echo ${#PW} $(wc -c </run/secrets/pw)'";
     assert_eq!(node.sh(script), "7 8");
+}
+
+fn a_password_in_a_command_is_not_shown(node: &Node) {
+    node.enable_quadlet();
+    let more = json!({
+        "command": ["sh", "-c", "exec sleep inf", "--requirepass", "CANARY"],
+        "healthcheck": {"test": "true --password=CANARY"},
+    });
+    node.define("web", service("", more));
+    node.write(
+        "units/store.container",
+        "[Container]\nImage=localhost/lab:1\nExec=sh -c 'exec sleep inf' --requirepass CANARY\nHealthCmd=true --token CANARY\n",
+    );
+    for dir in ["steps", "units"] {
+        let said = node.sh(&format!(
+            "exec 2>&1; container-manage show {dir}; container-manage apply {dir} --check --diff --json || true
+             container-manage apply {dir} -v --diff; container-manage history"
+        ));
+        assert_contains(&said, "--requirepass");
+        assert_lacks(said, "CANARY");
+    }
+    assert_eq!(
+        node.sh("podman ps --no-trunc --format '{{.Command}}' | grep -c 'requirepass CANARY'"),
+        "2"
+    );
 }

@@ -40,7 +40,14 @@ pub fn diff(summary: &Summary, present: &Comparison, secrets: Secrets) -> Option
 
 /// The command that the generator made of a Quadlet file. `None` for any other entry.
 pub fn generated_command(definition: &Definition, secrets: Secrets) -> Option<Vec<String>> {
-    let words = definition.quadlet()?.command.words.clone();
+    let command = &definition.quadlet()?.command;
+    let mut words = command.words.clone();
+    // Among Podman's own flags, `--secret` is followed by a name.
+    let (flags, own) = words.split_at_mut(command.image_at.unwrap_or(command.words.len()));
+    secrets.mask_command(own);
+    for script in flags.iter_mut().filter(|it| it.contains(' ')) {
+        secrets.mask_command(std::slice::from_mut(script));
+    }
     Some(hide_variables(words, secrets))
 }
 
@@ -95,6 +102,10 @@ fn keys_text(keys: &Keys, earlier: Option<&Keys>, secrets: Secrets) -> String {
                     split_words(value).unwrap_or_default(),
                     secrets,
                 ))
+            } else if name.starts_with("Exec") || name.ends_with("Cmd") {
+                let mut script = [value.clone()];
+                secrets.mask_command(&mut script);
+                script.concat()
             } else if key.starts_with("Volume.") {
                 secrets.mask_options(value)
             } else {

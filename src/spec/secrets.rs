@@ -71,6 +71,37 @@ impl Secrets {
         LOGIN.replace_all(&masked, replacement).into_owned()
     }
 
+    /// Hides the passwords that a command or a script in it names as such: `--requirepass p`, `DB_PASSWORD=p`, or a
+    /// URL's. A path or a variable in that place is no secret.
+    pub fn mask_command(self, words: &mut [String]) {
+        const NAME: &str =
+            r"[\w.-]*(?i:password|passwd|pass|secret|token|(?:api|secret|master)[_-]?key)";
+        const VALUE: &str = r#"'[^']+'|"[^"$][^"]*"|[^\s'"$/-][^\s;&|]*"#;
+        static FLAG: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(&format!("^-{NAME}$")).expect("it is valid"));
+        static PAIR: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(&format!("^(-{NAME}=)[^$/].*$")).expect("it is valid"));
+        static WITHIN: LazyLock<Regex> = LazyLock::new(|| {
+            let login = r"(://[^\s/:@]*:)[^\s/$][^\s/]*(@)";
+            Regex::new(&format!(r"((?:^|\s)-{NAME} +|{NAME}=)(?:{VALUE})|{login}"))
+                .expect("it is valid")
+        });
+        if self == Self::Shown {
+            return;
+        }
+        let replacement = format!("${{1}}${{2}}{HIDDEN}${{3}}");
+        let mut follows_flag = false;
+        for word in words {
+            let is_value = follows_flag && !word.starts_with(['-', '/', '$']);
+            follows_flag = FLAG.is_match(word);
+            *word = match (is_value, PAIR.is_match(word)) {
+                (true, _) => HIDDEN.to_owned(),
+                (_, true) => PAIR.replace(word, &replacement).into_owned(),
+                _ => WITHIN.replace_all(word, &replacement).into_owned(),
+            };
+        }
+    }
+
     /// The last lines of a container's output, fit to be shown.
     pub fn last_lines(self, output: &str, values: &[String]) -> Vec<String> {
         let masked = self.mask(output, values);
@@ -138,6 +169,43 @@ mod tests {
         ] {
             assert_eq!(Secrets::Hidden.mask_options(options), expected);
             assert_eq!(Secrets::Shown.mask_options(options), options);
+        }
+    }
+
+    #[test]
+    fn a_commands_passwords_are_hidden_and_its_other_words_are_not() {
+        for (command, expected) in [
+            (
+                "redis|--requirepass|p|--port|1",
+                "redis|--requirepass|***|--port|1",
+            ),
+            ("run|--db-password=a b;c|now", "run|--db-password=***|now"),
+            (
+                "sh|-c|DB_PASS='a b' run --token t; ls",
+                "sh|-c|DB_PASS=*** run --token ***; ls",
+            ),
+            (
+                "migrate|postgres://u:p@a@db/shop",
+                "migrate|postgres://u:***@db/shop",
+            ),
+            ("run|--secret|/run/s|--pass=$P|--no-password|-v", ""),
+            ("run|--password-file=f|--key|k|http://db:80/a@b", ""),
+            ("sh|-c|PASS=\"$P\" run --password --verbose", ""),
+        ] {
+            let masked = |secrets: Secrets| {
+                let mut words = Vec::from_iter(command.split('|').map(str::to_owned));
+                secrets.mask_command(&mut words);
+                words.join("|")
+            };
+            assert_eq!(
+                masked(Secrets::Hidden),
+                if expected.is_empty() {
+                    command
+                } else {
+                    expected
+                }
+            );
+            assert_eq!(masked(Secrets::Shown), command);
         }
     }
 

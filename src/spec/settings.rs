@@ -235,24 +235,23 @@ impl Settings {
         }
     }
 
-    /// The same, with these values masked in its commands and labels.
+    /// The same, with these values masked in its commands and labels, and the passwords that its commands name.
     pub fn masked(mut self, values: &[String], secrets: Secrets) -> Self {
-        let words = [
+        let mut texts = Vec::from_iter(
+            self.labels
+                .0
+                .values_mut()
+                .chain(self.annotations.0.values_mut()),
+        );
+        for words in [
             &mut self.command.0,
             &mut self.entrypoint.0,
             &mut self.healthcheck.0,
-        ];
-        let pairs = self
-            .labels
-            .0
-            .values_mut()
-            .chain(self.annotations.0.values_mut());
-        for text in words
-            .into_iter()
-            .flatten()
-            .chain(pairs)
-            .filter(|_| !values.is_empty())
-        {
+        ] {
+            secrets.mask_command(words);
+            texts.extend(words);
+        }
+        for text in texts.into_iter().filter(|_| !values.is_empty()) {
             *text = secrets.mask(text, values);
         }
         self
