@@ -8,6 +8,7 @@ pub const SCENARIOS: &[Scenario] = &[
         .needs(Need::Failpoints),
     scenario!(a_network_changes_with_its_services_or_all_go_back).quick_on(Bookworm),
     scenario!(a_rollback_restores_a_secret_and_a_file).quick_on(Bookworm),
+    scenario!(a_secret_stays_while_a_stranger_uses_it),
     scenario!(the_daemon_follows_and_heals_resources),
     scenario!(what_exists_is_used_and_a_volume_is_kept),
     scenario!(a_network_goes_back_with_what_no_key_says)
@@ -149,6 +150,34 @@ fn a_rollback_restores_a_secret_and_a_file(node: &Node) {
     node.sh("rm steps/step_1/*");
     node.apply("--allow-empty").is(0, "token:remove web:remove");
     assert_eq!(node.sh("podman secret ls -q"), "");
+}
+
+fn a_secret_stays_while_a_stranger_uses_it(node: &Node) {
+    node.define("web", service("", json!({})));
+    for name in ["as_file", "as_variable", "unused"] {
+        node.define(name, json!({"kind": "secret", "value": "hush"}));
+    }
+    node.converge();
+    node.sh(
+        "podman create --name stranger --secret as_file --secret as_variable,type=env lab:1 true",
+    );
+    let secrets = || node.sh("podman secret ls --format '{{.Name}}' | sort | xargs");
+
+    assert_contains(
+        node.run("remove --dir steps").json,
+        "stays while stranger uses it",
+    );
+    assert_eq!(secrets(), "as_file as_variable");
+    node.converge();
+    for name in ["as_file", "as_variable", "unused"] {
+        node.undefine(name);
+    }
+    assert_contains(node.converge().json, "stays while stranger uses it");
+    assert_eq!(secrets(), "as_file as_variable");
+
+    node.sh("podman start --attach stranger; podman rm stranger");
+    node.converge();
+    assert_eq!(secrets(), "");
 }
 
 fn the_daemon_follows_and_heals_resources(node: &Node) {

@@ -231,6 +231,8 @@ pub struct Details {
     pub anonymous_volumes: Volumes,
     /// The named volumes that it may write to.
     pub written_volumes: Vec<String>,
+    /// The secrets that it has as files. Only `created_by` tells of those that it has as variables.
+    pub mounted_secrets: Vec<String>,
     /// Its volumes, and the paths of the host that it mounts.
     pub mounted: Vec<Mounted>,
     /// Its addresses, while it runs.

@@ -1,6 +1,7 @@
 //! Reads the node. While all is well that takes a fixed number of calls. A listing that fails is an
 //! error, and never an empty node.
 
+use crate::spec::quadlet::Command;
 use crate::spec::start_first::stand_in_name;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
@@ -95,6 +96,9 @@ pub async fn observe(host: &Host, steps: &[Step]) -> Result<Snapshot> {
     }
     revise_migrated_records(host, steps, &mut snapshot).await;
     snapshot.prepare_for(steps);
+    if steps.iter().any(|step| may_drop_a_secret(step, &snapshot)) {
+        find_secrets_of_strangers(host, &mut snapshot).await?;
+    }
     snapshot.claims = Rc::new(claims::observe(host, steps, &snapshot).await?);
     Ok(snapshot)
 }
@@ -234,6 +238,35 @@ async fn find_requirements(host: &Host, steps: &[Step], snapshot: &mut Snapshot)
             .filter(|it| details.owners.contains(&it.id));
         let names = required.map(|container| container.name.clone()).collect();
         snapshot.requirements.insert(stranger.name.clone(), names);
+    }
+    Ok(())
+}
+
+fn may_drop_a_secret(step: &Step, snapshot: &Snapshot) -> bool {
+    let mut unwanted = snapshot.resources.iter().filter(|(id, found)| {
+        id.kind == ResourceKind::Secret
+            && found.entry().is_some()
+            && !snapshot.wanted_resources.contains(id)
+    });
+    unwanted.any(|(_, found)| {
+        step.goal.goes_back()
+            || (step.goal.reads_files() && found.labels().config_id == step.config_id)
+    })
+}
+
+/// Podman lets a secret go while a container needs it for its next start, and only an inspection tells of that.
+pub async fn find_secrets_of_strangers(host: &Host, snapshot: &mut Snapshot) -> Result<()> {
+    for container in snapshot.containers.values() {
+        if snapshot.record_of(container).is_none()
+            && let Some(details) = host.engine.inspect(&container.id).await?
+        {
+            let mut names = details.mounted_secrets;
+            let named = Command::new(details.created_by, true, None).secrets();
+            names.extend(named.into_iter().map(|it| it.source));
+            snapshot
+                .secrets_of_strangers
+                .insert(container.id.clone(), names);
+        }
     }
     Ok(())
 }

@@ -110,6 +110,8 @@ pub struct Snapshot {
     pub id_maps: BTreeMap<String, IdMaps>,
     /// For each stranger that Podman starts others along with, the names of those others.
     pub requirements: BTreeMap<String, Vec<String>>,
+    /// The secrets of the containers that have no record, by their IDs. It is empty unless a secret may go.
+    pub secrets_of_strangers: BTreeMap<String, Vec<String>>,
     pub state: State,
     /// What a migration has changed in `state`, and a run has yet to store.
     pub unstored: Vec<Edit>,

@@ -333,6 +333,9 @@ impl Request {
             }
             Subjects::All => targets::applied_from(|_| true, verb, &snapshot),
         };
+        if verb == Verb::Remove {
+            node::find_secrets_of_strangers(&host, &mut snapshot).await?;
+        }
         if verb.takes_down() {
             for target in &mut targets {
                 read_file_of(target, &snapshot);

@@ -77,10 +77,12 @@ pub fn removal(
     plan
 }
 
-/// A container that uses a resource. Podman does not tell which secrets a stranger uses.
+/// A container that uses a resource.
 pub fn user_of<'a>(id: &ResourceId, snapshot: &'a Snapshot) -> Option<&'a str> {
     let user = snapshot.containers.values().find(|container| {
+        let secrets = snapshot.secrets_of_strangers.get(&container.id);
         (id.kind == ResourceKind::Network && container.is_attached_to(&id.name))
+            || (id.kind == ResourceKind::Secret && secrets.is_some_and(|it| it.contains(&id.name)))
             || snapshot
                 .record_of(container)
                 .is_some_and(|record| uses(record, id))

@@ -22,7 +22,7 @@ use crate::spec::realm::Realm;
 use crate::spec::resource::ResourceKind;
 use crate::spec::settings::Settings;
 use crate::spec::values::DataSource;
-use crate::spec::values::{AbsolutePath, Image, Scalar, Secret, Span};
+use crate::spec::values::{AbsolutePath, Image, Scalar, Span};
 
 /// The flags that bear on a pull, and that ours does not pass on.
 const PULL_FLAGS: [&str; 8] = [
@@ -331,7 +331,6 @@ fn settings(
         quadlet.is_host_path(path, realm)
             || (data.any(|data| Path::new(path).starts_with(data)) && Path::new(path).exists())
     });
-    let secrets = command.values(&["--secret"]).into_iter();
     Settings {
         image: image.and_then(Image::read),
         start_order: own("StartOrder").and_then(|order| order.parse().ok()),
@@ -349,7 +348,7 @@ fn settings(
             .filter_map(|path| AbsolutePath::read(path))
             .collect(),
         env_file: env_files.filter_map(AbsolutePath::read).collect(),
-        secrets: secrets.filter_map(secret_named_in).collect(),
+        secrets: command.secrets(),
         authfile: authfile.and_then(Scalar::read),
         tls_verify: command
             .values(&["--tls-verify"])
@@ -357,11 +356,4 @@ fn settings(
             .map(|value| boolean(value) != Some(false)),
         ..Settings::default()
     }
-}
-
-/// The secret that a value of `--secret` names, without its options.
-fn secret_named_in(value: &str) -> Option<Secret> {
-    let mut fields = value.split(',');
-    let source = fields.find_map(|field| field.strip_prefix("source="));
-    Secret::read(source.or(value.split(',').next())?)
 }

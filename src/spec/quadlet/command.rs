@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::spec::command_line::OneOff;
+use crate::spec::values::{Scalar, Secret};
 
 /// The flags whose value may be the same word as the image.
 const NAMING_FLAGS: [&str; 6] = [
@@ -101,6 +102,20 @@ impl Command {
         let mut flags = self.flags();
         flags.retain(|(flag, _)| spellings.contains(flag));
         flags.into_iter().map(|(_, value)| value).collect()
+    }
+
+    /// The secrets that it names, without their options.
+    pub fn secrets(&self) -> Vec<Secret> {
+        let named_in = |value: &str| {
+            let source = value
+                .split(',')
+                .find_map(|field| field.strip_prefix("source="));
+            Secret::read(source.or(value.split(',').next())?)
+        };
+        self.values(&["--secret"])
+            .into_iter()
+            .filter_map(named_in)
+            .collect()
     }
 
     /// Whether a container that Podman says was created by `found` is what this command would

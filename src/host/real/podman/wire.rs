@@ -174,6 +174,13 @@ struct Config {
     stop_timeout: u64,
     create_command: Option<Vec<String>>,
     healthcheck: Option<Healthcheck>,
+    secrets: Option<Vec<MountedSecret>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct MountedSecret {
+    name: String,
 }
 
 /// A container's or an image's healthcheck. Its times are in nanoseconds, and zero is no value.
@@ -407,6 +414,9 @@ impl From<Inspected> for Details {
             pid: found.state.pid,
             process_label: found.process_label,
             created_by: found.config.create_command.unwrap_or_default(),
+            mounted_secrets: Vec::from_iter(
+                found.config.secrets.into_iter().flatten().map(|it| it.name),
+            ),
             probe: engine::probe_command(&test.unwrap_or_default()),
             probe_timeout: std::time::Duration::from_nanos(timeout),
             last_probe,
