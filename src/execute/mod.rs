@@ -4,6 +4,7 @@
 //! on a host. `rehearsal` only assumes that they succeed, and that is check mode.
 
 mod alerts;
+mod apply;
 mod attempt;
 mod context;
 pub mod data;
@@ -34,13 +35,11 @@ mod step;
 mod turn;
 
 pub use alerts::Alerts;
+pub use apply::{apply, apply_after, is_undo_owed, undo_killed_run};
 pub use context::{Author, Caller};
 pub use event::{Completion, Event, Finished, Listener, Pull, PullOutcome};
 pub use forecast::{Forecast, forecast};
 pub use interrupt::Interrupt;
 pub use locks::{await_entries, lock_run};
 pub use plan_id::plan_id;
-pub use runs::{
-    Orders, apply, apply_after, heal_services, is_undo_owed, pull, restore_inputs, run_command,
-    store_edits, undo_killed_run,
-};
+pub use runs::{Orders, heal_services, pull, restore_inputs, run_command, store_edits};
