@@ -305,6 +305,15 @@ fn a_rollback_knows_which_updates_the_data_has(node: &Node) {
         ["sound", "1"]
     );
 
+    // Nothing but the data has changed.
+    assert_eq!(release(1, "half", "exit 1"), 1);
+    assert_eq!(
+        node.run("rollback --data --to 3 --check").json["changed"],
+        true
+    );
+    succeed(node, "rollback --data --to 3");
+    assert_eq!(node.sh("cat data/log"), "sound");
+
     // A restore is reversed, and has used the snapshot up.
     assert_eq!(release(2, "whole", ""), 0);
     for _ in 0..2 {

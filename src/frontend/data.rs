@@ -2,8 +2,8 @@
 
 use clap::Args;
 
-use crate::execute::data::commands::DataChoice;
 use crate::pipeline::converge::SnapshotWork;
+use crate::plan::rollback::data::DataChoice;
 
 /// What a rollback does about data.
 #[derive(Args, Debug)]

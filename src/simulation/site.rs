@@ -9,7 +9,6 @@ use std::time::Duration;
 use serde_json::{Value as Json, json};
 
 use super::as_quadlet;
-use crate::execute::data::commands::DataChoice;
 use crate::execute::rollback::Order;
 use crate::execute::{self, Caller, Event, Interrupt};
 use crate::host::memory::{ContainerView, ImageSpec, MemoryGenerator, Node, Process};
@@ -21,6 +20,7 @@ use crate::pipeline::supervise::{DaemonMode, Pass, Scope, Supervisor};
 use crate::pipeline::{command, converge, guard, images, survey};
 use crate::plan::command::Command;
 use crate::plan::rollback::ReturnTo;
+use crate::plan::rollback::data::DataChoice;
 use crate::plan::targets::{self, Target, Verb};
 use crate::plan::{Action, Reason};
 use crate::render::report::{Report, Verdict, View};

@@ -6,11 +6,11 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::site::{Site, job, order, release, strikes};
-use crate::execute::data::commands::DataChoice;
 use crate::execute::rollback::Order;
 use crate::host::memory::Fault;
 use crate::pipeline::supervise::DaemonMode;
 use crate::plan::rollback::ReturnTo;
+use crate::plan::rollback::data::DataChoice;
 use crate::spec::gate::PROBATION;
 
 const WELL: &str = "sleep inf";

@@ -17,6 +17,7 @@
 //! - While data goes back, a boot starts none of its users, which may have either version then.
 
 pub mod commands;
+pub mod crossing;
 pub mod forecast;
 pub mod ledger;
 mod restore;

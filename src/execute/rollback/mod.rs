@@ -13,10 +13,8 @@ mod rotations;
 
 use std::time::Duration;
 
-use super::data::{
-    self,
-    commands::{Crossing, DataChoice},
-};
+use super::data::{self, crossing::Crossing};
+use crate::plan::rollback::data::DataChoice;
 
 pub use consequences::{undo_consequences, undo_remains};
 pub use killed_renames::judge_killed_renames;
@@ -158,12 +156,12 @@ pub async fn roll_back(
     let snapshot = context.snapshot().clone();
     let planned = rehearse(check.then_some(host), &prepared.steps, snapshot, true).await;
     if check {
-        crossing.iter().for_each(|it| context.emit(it.forecast()));
         for (revision, _) in prepared.needs.images.values() {
             let image = revision.definition.image().unwrap_or_default();
             context.emit(Event::Pulled(Pull::new(image, PullOutcome::Missing)));
         }
-        return Ok([context.take_events(), planned.events].concat());
+        let of_data = crossing.map(|it| it.forecast()).unwrap_or_default();
+        return Ok([context.take_events(), of_data, planned.events].concat());
     }
 
     let live = Live::guarded(&context, host, &Options::default());

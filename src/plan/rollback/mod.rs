@@ -4,6 +4,7 @@
 //! `limits` says what cannot be restored.
 
 mod by_name;
+pub mod data;
 mod destination;
 mod jobs;
 pub mod limits;
