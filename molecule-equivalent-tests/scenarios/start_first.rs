@@ -4,6 +4,7 @@ use super::compose::{succeed, write_project};
 use crate::harness::load::{
     NGINX, install_stand_ins, nginx_conf, nginx_on_a_port, under_load, under_load_at,
 };
+use crate::harness::node::PLAYBOOK;
 use crate::harness::*;
 
 pub const SCENARIOS: &[Scenario] = &[
@@ -11,6 +12,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(an_update_a_bad_one_a_restart_and_a_rollback_fail_no_request).quick_on(Trixie),
     scenario!(every_port_network_and_address_family_is_steered),
     scenario!(a_late_failure_goes_back_with_no_failed_request),
+    scenario!(an_unhealthy_server_keeps_its_clients_from_a_worse_one),
     scenario!(a_server_finds_itself_by_its_names),
     scenario!(a_bad_edit_of_a_mounted_directory_is_undone),
     scenario!(a_shared_unix_socket_gets_no_stand_in),
@@ -21,6 +23,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(what_moves_the_holder_costs_an_ordinary_replacement),
     scenario!(the_service_comes_back_and_stops_like_any_other),
     scenario!(the_daemon_updates_a_compose_service),
+    scenario!(the_module_updates_and_rolls_back).root_only(),
     scenario!(what_cannot_work_is_refused)
         .root_only()
         .only_on(Trixie),
@@ -237,6 +240,35 @@ fn a_late_failure_goes_back_with_no_failed_request(node: &Node) {
     assert_tidy(node);
 }
 
+fn an_unhealthy_server_keeps_its_clients_from_a_worse_one(node: &Node) {
+    let test = "test -e /tmp/index.html -a ! -e /dev/shm/sick -a ! -e /lab/epidemic";
+    let probe = json!({"healthcheck": {"test": test, "interval": "1s", "retries": 4}});
+    // It listens at once, and has nothing to serve until later.
+    let warming = "mv index.html /; (sleep 1; mv /index.html .) &";
+    let sicken =
+        || node.sh("podman exec web touch /dev/shm/sick; await 'podman ps | grep unhealthy'");
+    deploy(node, server(1, warming, probe.clone()));
+    sicken();
+    let identity = node.identity("web");
+    unnoticed(node, || {
+        node.define("web", server(2, "rm index.html", probe.clone()));
+        node.apply("").is(1, "web:replace:rolled_back");
+        assert_eq!(node.identity("web"), identity);
+
+        node.define("web", server(2, warming, probe.clone()));
+        assert_lacks(node.converge().json, "no health gate");
+        sicken();
+        succeed(node, "restart web");
+
+        // What ails every copy is no reason to refuse a restart.
+        node.sh("touch epidemic; await 'podman ps | grep unhealthy'");
+        let identity = node.identity("web");
+        succeed(node, "restart web");
+        assert_ne!(node.identity("web"), identity);
+    });
+    assert_tidy(node);
+}
+
 fn a_server_finds_itself_by_its_names(node: &Node) {
     node.define("back", json!({"kind": "network"}));
     let more = json!({
@@ -409,6 +441,8 @@ fn the_service_comes_back_and_stops_like_any_other(node: &Node) {
     for mishap in [
         "podman kill web",
         &format!("podman kill {holder}"),
+        &format!("podman restart {holder}"),
+        "podman restart web",
         "podman stop --all",
         "systemctl restart tripleo_web",
     ] {
@@ -454,6 +488,28 @@ services:
         release(2);
         node.sh("await 'podman exec web grep 2 /version && ! podman container exists web.cm-old'");
     });
+    assert_tidy(node);
+}
+
+fn the_module_updates_and_rolls_back(node: &Node) {
+    deploy(node, server(1, "", json!({})));
+    node.define("web", server(2, "", json!({})));
+    node.write(
+        "play.yml",
+        "
+- hosts: all
+  gather_facts: false
+  tasks:
+    - container_manage.podman.container_manage: {config_dir: /lab/steps, probation: 1s}
+    - command: podman exec web grep 2 /version
+    - container_manage.podman.container_manage: {name: web, state: restarted}
+    - container_manage.podman.container_manage: {name: web, state: rolled_back}
+",
+    );
+    unnoticed(node, || {
+        assert_contains(node.sh(&format!("{PLAYBOOK} ours play.yml")), "changed=4");
+    });
+    assert_eq!(answer(node), "1");
     assert_tidy(node);
 }
 

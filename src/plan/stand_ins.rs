@@ -72,22 +72,13 @@ fn for_clients(gate: Gate) -> Gate {
     }
 }
 
-/// What a service must show that no replacement has a gate for.
-fn gate_of(container: &Container, revision: &Revision) -> Gate {
-    Gate::new(
-        &revision.definition,
-        Duration::ZERO,
-        container.health != Health::Unhealthy,
-    )
-}
-
 /// Covers a restart of a service. If these operations fail, [`after_failed_restart`] must follow.
 pub fn around_restart(name: &str, restart: Operations, snapshot: &Snapshot) -> Operations {
     let container = snapshot.containers.get(name);
     let Some((container, record)) = container.zip(snapshot.state.service(name)) else {
         return restart;
     };
-    let gate = gate_of(container, &record.revision);
+    let gate = Gate::new(&record.revision.definition, Duration::ZERO, true);
     let wanted = Cover {
         revision: Rc::clone(&record.revision),
         model: name.to_owned(),
@@ -130,7 +121,10 @@ pub fn strays(name: &str, snapshot: &Snapshot) -> Operations {
         .containers
         .get(name)
         .zip(snapshot.state.service(name));
-    let gate = service.map(|(container, record)| gate_of(container, &record.revision));
+    let gate = service.map(|(container, record)| {
+        let needs_health = container.health != Health::Unhealthy;
+        Gate::new(&record.revision.definition, Duration::ZERO, needs_health)
+    });
     let mut operations = uncover(name, gate, snapshot);
     // A container that is gone is about to be made again, unless its unit has gone too.
     let unit = snapshot

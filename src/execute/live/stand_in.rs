@@ -322,7 +322,16 @@ async fn await_ready(
         ..Check::new(name, None, gate)
     };
     let lender = gate::Lender::new(session, 1);
-    gate::pass(session, &check, None, is_stand_in, &lender).await
+    let verdict = gate::pass(session, &check, None, is_stand_in, &lender).await;
+    // A restart or a return is no update, so it goes on with a copy that is no worse than the one that it relieves.
+    if verdict.is_err()
+        && !gate.must_keep_health
+        && serving.container.health == Health::Unhealthy
+        && inspect(session, name).await?.container.health == Health::Unhealthy
+    {
+        return Ok(());
+    }
+    verdict
 }
 
 /// Waits, for no longer than `limit`, until a container has no connection at the addresses that `counts` picks.

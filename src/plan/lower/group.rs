@@ -253,8 +253,14 @@ pub fn replacement_gate(
     snapshot: &Snapshot,
 ) -> Gate {
     let wait = step.options.wait;
+    // An unhealthy server may still answer, and its clients are promised a healthy copy.
+    let keeps_clients = revision.definition.settings.starts_first()
+        && step.options.rollback
+        && !step.goal.is_healing()
+        && old.is_some_and(Container::is_running);
     let needs_health = match wait {
         Wait::Healthy => true,
+        Wait::Auto if keeps_clients => true,
         Wait::Auto => {
             (!step.goal.is_healing() && snapshot.lately_healthy.contains_key(revision.name()))
                 || old.is_some_and(|old| old.is_running() && old.was_healthy)

@@ -23,13 +23,20 @@ fn of_holder(name: &str, holder: &str, realm: &Realm) -> String {
     }
     let mut service = Section::new("Service");
     service.add("Type", "forking");
-    service.add("PIDFile", &realm.bare_pid_file(holder));
+    // After a `podman restart`, systemd would find the new conmon in Podman's file and restart nothing, while the
+    // service stayed in the old namespace. So systemd gets a copy, which only the unit's own start makes.
+    let pid_file = realm.bare_pid_file(holder);
+    service.add("PIDFile", &format!("{pid_file}.unit"));
     service.add("Restart", "always");
     service.add("RestartSec", "1");
     if realm.is_rootless() {
         service.add("ExecStartPre", &comeback::await_network());
     }
     service.add("ExecStart", &format!("{PODMAN} start {holder}"));
+    service.add(
+        "ExecStartPost",
+        &format!("/bin/cp {pid_file} {pid_file}.unit"),
+    );
     let stop = format!("{PODMAN} stop -t 1 {holder}");
     service.add("ExecStop", &stop);
     service.add("ExecStopPost", &format!("-{stop}"));
