@@ -4,7 +4,7 @@ DOCUMENTATION:
   short_description: Make Podman containers and systemd units match a directory of definitions
   description:
     - Reads one file per container, decides what must change, and changes only that.
-    - Supports check mode, diff mode, C(no_log) and C(async). Needs root.
+    - Supports check mode, diff mode, C(no_log) and C(async). Needs root, unless I(rootless) is set.
     - >-
       Called as C(tripleo_container_manage) or C(edpm_container_manage), it has that module's
       defaults, which are its flavor, I(compat), C(*.json), one entry at a time and no orphans removed.
@@ -93,8 +93,9 @@ DOCUMENTATION:
         reload. C(rolled_back) returns I(name) to its previous revision, or else the stack that
         I(config_dir) or I(config_id) names to I(generation), or else the node.
         C(pulled) fetches missing images and stages newer ones. C(pruned) removes the
-        images and log files that nothing needs. The last three change nothing, and do not fail for
-        what they find. C(status) shows the node, or the stack in I(config_dir), with its drift.
+        images and log files that nothing needs. C(status), C(health) and C(generations) change nothing,
+        and do not fail for what they find.
+        C(status) shows the node, or the stack in I(config_dir), with its drift.
         C(health) runs the healthchecks of I(name), or else of all. C(generations) lists those that
         are kept. C(snapshots) lists the copies of data, unless I(restore) or I(remove) is given.
       type: str
@@ -115,8 +116,8 @@ DOCUMENTATION:
       default: present
     generation:
       description: >-
-        With C(state=rolled_back), the generation to return to. The default is the one before the
-        latest change, so without this a second run undoes the first.
+        With C(state=rolled_back), the generation to return to. The default is the last good
+        release, so without this each run goes one release further back.
       type: int
     force:
       description: With C(state=rolled_back), also returns the entries whose C(rollback) is false.

@@ -374,7 +374,7 @@ pub struct RollbackArgs {
     /// Only these, each to its previous revision
     #[arg(value_name = "NAME")]
     names: Vec<String>,
-    /// The generation to return to [default: the one before the latest change]
+    /// The generation to return to [default: the last good release]
     #[arg(long, value_name = "N", conflicts_with = "names")]
     to: Option<u32>,
     #[command(flatten)]
