@@ -98,6 +98,12 @@ pub fn set_aside(
     let Some(whole) = holder(path, &search_path(realm)).map(|dir| dir.join(path)) else {
         return Ok(None);
     };
+    // Another unit that has the same template or drop-in may have brought it back since this was planned.
+    if let Some(next) = next
+        && atomic::read(&whole)?.as_ref() == Some(&next.content.0)
+    {
+        return Ok(None);
+    }
     let rename = |path: &Path| {
         let kept = path.with_added_extension(ending);
         // An earlier one may be the only copy of somebody's work.
@@ -112,10 +118,6 @@ pub fn set_aside(
         && whole.is_symlink()
         && let Ok(target) = whole.canonicalize()
     {
-        // Another instance of the same template has brought it back.
-        if is_link_to(&whole, next)? {
-            return Ok(None);
-        }
         // A target that cannot be written, as in a package, leaves only the link to replace.
         if !target.starts_with("/usr") && rename(&target).is_ok() {
             write(&target, next, &spare_of(&whole))?;
@@ -195,5 +197,33 @@ fn remove_empty_dirs(whole: &Path, path: &str, realm: &Realm) {
     };
     for dir in whole.ancestors().skip(1).take(depth) {
         let _ = std::fs::remove_dir(dir);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shared_file_is_set_aside_once() {
+        let dir = tempfile::tempdir().unwrap();
+        let quadlet_dir = dir.path().display().to_string();
+        let realm = Realm {
+            quadlet_roots: vec![quadlet_dir.clone()],
+            quadlet_dir,
+            ..Realm::system()
+        };
+        let name = "app@.container";
+        std::fs::write(dir.path().join(name), "failed").unwrap();
+        let good = File::new(b"good".to_vec(), 0o644);
+        for _instance in 0..2 {
+            set_aside(name, "rejected", Some(&good), &realm).unwrap();
+            install(name, Some(&good), &realm).unwrap();
+        }
+        let read = |name: &str| std::fs::read_to_string(dir.path().join(name)).unwrap();
+        assert_eq!(
+            [read(name), read("app@.container.rejected")],
+            ["good", "failed"]
+        );
     }
 }
