@@ -97,6 +97,8 @@ pub async fn set_doubles_aside(
             .filter(|(name, _)| snapshot.state.applied_quadlet(name).is_some());
         !known.any(|(_, versions)| versions.iter().any(is_known))
     });
+    // A template takes nothing by itself, and its instances may be links to it.
+    others.retain(|other| !name_of(other).contains("@."));
     let own = exclusive_lines(&file.content.text());
     for other in others {
         let text = session
