@@ -35,6 +35,18 @@ table $table {
 EOF
 }
 
+# The service's second start must answer its own healthcheck, also one that asks for it by name. Only a socket's cgroup
+# tells the service from the port forwarder: containers are in a slice, and the forwarder stays with the holder's conmon.
+# A node without cgroups v2 cannot tell them apart.
+spare_own_probes() {
+    slice=$(sed -n 's|^0::/\([^"]*\)/libpod-.*|\1|p' "/proc/$stand_in/cgroup")
+    conmon=$(awk '/^PPid:/ { print $2 }' "/proc/$holder/status")
+    if [ -n "$slice" ] && ! grep -qF "0::/$slice/" "/proc/$conmon/cgroup"; then
+        level=$(echo "$slice" | awk -F/ '{ print NF }')
+        in_holder nft "insert rule $table own socket cgroupv2 level $level \"$slice\" return" || true
+    fi
+}
+
 # An interface that heeds router advertisements would lose its routes once it forwards, unless it says 2.
 set_forwarding() {
     in_holder sh -ec "cd /proc/sys/net; echo $1 >ipv4/ip_forward; cd ipv6/conf 2>/dev/null || exit 0
@@ -68,6 +80,7 @@ link)
     stand_in=$3
     remove_link
     add_table
+    spare_own_probes
     set_forwarding 1
     in_holder ip link add "$link" up type veth peer name eth0 netns "$stand_in"
     nsenter --net --target "$stand_in" ip link set eth0 up
