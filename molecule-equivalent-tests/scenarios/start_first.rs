@@ -273,10 +273,11 @@ fn a_server_finds_itself_by_its_names(node: &Node) {
     node.define("back", json!({"kind": "network"}));
     let more = json!({
         "net": "back:alias=shop",
-        "healthcheck": {"test": "wget -qO- shop && wget -qO- web", "interval": "1s", "retries": 2},
+        "healthcheck": {"test": "wget -qO- shop && wget -qO- web", "interval": "1s", "retries": 8},
     });
 
-    let bound = "exec httpd -f -p $(hostname -i):80";
+    // Each copy listens before it can answer, so only its own probes can tell when it is ready.
+    let bound = "mv index.html /; (sleep 3; mv /index.html .) & exec httpd -f -p $(hostname -i):80";
     deploy(node, server(1, bound, more.clone()));
     node.sh("await podman healthcheck run web");
     unnoticed(node, || {
@@ -521,6 +522,7 @@ fn what_cannot_work_is_refused(node: &Node) {
         json!({"snapshot": ["/lab"]}),
         json!({"sockets": ["81"]}),
         json!({"userns": "auto"}),
+        json!({"part_of": ["other.service"]}),
         json!({"rollback": false}),
     ] {
         node.define("web", server(1, "", more));
@@ -535,6 +537,13 @@ fn what_cannot_work_is_refused(node: &Node) {
     );
     assert_contains(node.apply("").json, "no other container can share");
     node.undefine("guest");
+    write_project(node, "
+services:
+  store: *idle
+  site: {<<: *idle, deploy: {update_config: {order: start-first}}, depends_on: {store: {condition: service_started, restart: true}}}");
+    let refusal = node.attempt("container-manage apply shop").stderr;
+    assert_contains(&refusal, "compose.yaml:5:");
+    assert_contains(refusal, "whenever another service does");
     node.sh("mv /usr/sbin/nft /root");
     assert_contains(node.apply("").json, "needs the program `nft`");
     node.assert_only("", "");

@@ -222,6 +222,11 @@ pub fn obstacle(settings: &Settings) -> Option<(&'static str, &'static str)> {
             "cannot share another container's namespace",
         ),
         (
+            !settings.part_of.is_empty(),
+            "part_of",
+            "cannot be told to stop and restart whenever another service does",
+        ),
+        (
             !settings.snapshot.is_empty(),
             "snapshot",
             "runs two copies, and a snapshot needs both stopped",
