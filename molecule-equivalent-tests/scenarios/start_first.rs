@@ -13,6 +13,8 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(every_port_network_and_address_family_is_steered),
     scenario!(a_late_failure_goes_back_with_no_failed_request),
     scenario!(an_unhealthy_server_keeps_its_clients_from_a_worse_one),
+    scenario!(the_only_copy_that_works_is_kept),
+    scenario!(the_daemon_restarts_an_unhealthy_server_once),
     scenario!(a_server_finds_itself_by_its_names),
     scenario!(a_bad_edit_of_a_mounted_directory_is_undone),
     scenario!(a_shared_unix_socket_gets_no_stand_in),
@@ -266,6 +268,52 @@ fn an_unhealthy_server_keeps_its_clients_from_a_worse_one(node: &Node) {
         succeed(node, "restart web");
         assert_ne!(node.identity("web"), identity);
     });
+    assert_tidy(node);
+}
+
+fn the_only_copy_that_works_is_kept(node: &Node) {
+    // A container can start only once, unless its lock is ignored.
+    let locking = "mkdir /lock || test -e /lab/lenient || exit 1";
+    deploy(node, server(1, locking, json!({})));
+    unnoticed(node, || {
+        let failed = node.run("restart web");
+        assert_eq!(failed.code, 1);
+        assert_contains(failed.json, "web.cm-stand-in goes on answering");
+        assert_eq!(node.apply("").code, 1);
+        node.sh("touch lenient");
+        node.converge();
+        assert_tidy(node);
+
+        // Neither the new version's second start works, nor the old version's.
+        node.sh("rm lenient");
+        node.define("web", server(2, "mkdir /lab/once || exit 1", json!({})));
+        let failed = node.apply("");
+        assert_eq!(failed.code, 1);
+        assert_contains(failed.json, "web.cm-stand-in goes on answering");
+        node.define("web", server(2, "", json!({})));
+        node.converge();
+    });
+    assert_tidy(node);
+}
+
+fn the_daemon_restarts_an_unhealthy_server_once(node: &Node) {
+    let probe = json!({"test": "test -e /well", "interval": "1s", "retries": 6});
+    // The restart takes long enough for the daemon to begin healing beside it.
+    let script = "echo start >>/lab/starts; sleep 3; touch /well";
+    deploy(
+        node,
+        server(
+            1,
+            script,
+            json!({"healthcheck": probe, "on_unhealthy": "restart"}),
+        ),
+    );
+    node.start_daemon("");
+    unnoticed(node, || {
+        node.sh("podman exec web rm /well; await 'container-manage history | grep restart'");
+        node.await_pass();
+    });
+    assert_eq!(node.sh("wc -l <starts"), "3");
     assert_tidy(node);
 }
 

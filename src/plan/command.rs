@@ -1,5 +1,6 @@
 //! What `start`, `stop`, `restart`, `remove` and `reconnect` do to each of their targets.
 
+use crate::host::container::Health;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
@@ -222,12 +223,20 @@ impl Command {
         if self.verb == Verb::Start && runs {
             return Plan::new(found.summary(Action::None, Reason::Running));
         }
+        // Another restart may have cured it while this one waited for the lock.
+        let container = snapshot.containers.get(name);
+        if self.reason == Reason::Unhealthy
+            && container.is_none_or(|it| it.health != Health::Unhealthy)
+        {
+            return Plan::new(found.summary(Action::None, Reason::Running));
+        }
         let (action, mut operations) = match self.verb {
             Verb::Restart => (Action::Restart, restart(name, unit, snapshot)),
             _ => (Action::Start, start_with_parts(found, unit, snapshot)),
         };
         let gate = Gate::running(START_SETTLE);
         operations.add(Check::new(name, Some(unit.to_owned()), gate));
+        operations.append(stand_ins::after_start(name, snapshot));
         let mut plan = Plan::new(found.summary(action, self.reason.clone()));
         plan.then(self.await_parents(name, snapshot));
         let mut on_failure = Operations::of(Note::StartDependants(name.to_owned()));

@@ -70,6 +70,8 @@ pub enum ContainerOperation {
     Uncover {
         name: String,
         gate: Option<Gate>,
+        /// Whether a failure at the gate is only a warning, because that is reported elsewhere.
+        is_tidying: bool,
     },
     /// Removes the holder with this name and its units, unless a container is in it.
     RemoveHolder(String),

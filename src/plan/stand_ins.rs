@@ -3,8 +3,11 @@
 //! A replacement is the ordinary one, with a stand-in of the new version answering from before the old container
 //! stops until the new one has passed its gate. Going back is the same with a stand-in of the old version, unless
 //! the first stand-in still answers. Nothing is stored about a stand-in: each phase finds it on the node, and one
-//! that no transaction accounts for is a stray.
+//! that no transaction accounts for is a stray, unless it is the only copy that works.
 
+use crate::host::unit::UnitState;
+use crate::spec::options::Limit;
+use crate::state::Record;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
@@ -50,10 +53,20 @@ pub fn cover(serving: Option<&Container>, cover: Cover, snapshot: &Snapshot) -> 
 /// Ends a service's stand-in, if it has one. With a gate, only once the service has passed that.
 pub fn uncover(name: &str, gate: Option<Gate>, snapshot: &Snapshot) -> Operations {
     let stand_in = snapshot.stand_in(name);
-    stand_in.map(|_| hand_back(name, gate)).unwrap_or_default()
+    stand_in
+        .map(|_| hand_back(name, gate, false))
+        .unwrap_or_default()
 }
 
-fn hand_back(name: &str, gate: Option<Gate>) -> Operations {
+/// The same, but a stand-in that works stays if the service does not. It is then the only copy that answers.
+pub fn uncover_if_well(name: &str, gate: Gate, snapshot: &Snapshot) -> Operations {
+    let stand_in = snapshot.stand_in(name);
+    stand_in
+        .map(|_| hand_back(name, Some(gate), true))
+        .unwrap_or_default()
+}
+
+fn hand_back(name: &str, gate: Option<Gate>, is_tidying: bool) -> Operations {
     let gate = gate.map(|gate| Gate {
         settle: Duration::ZERO,
         ..for_clients(gate)
@@ -61,6 +74,7 @@ fn hand_back(name: &str, gate: Option<Gate>) -> Operations {
     Operations::of(ContainerOperation::Uncover {
         name: name.to_owned(),
         gate,
+        is_tidying,
     })
 }
 
@@ -89,18 +103,43 @@ pub fn around_restart(name: &str, restart: Operations, snapshot: &Snapshot) -> O
     let is_covered = !operations.is_empty();
     operations.append(restart);
     if is_covered {
-        operations.append(hand_back(name, Some(gate)));
+        operations.append(hand_back(name, Some(gate), false));
     }
     operations
 }
 
-/// Ends the stand-in that a restart may have got.
+/// Ends the stand-in that a restart may have got, unless that is the only copy that works.
 pub fn after_failed_restart(name: &str, snapshot: &Snapshot) -> Operations {
     let guest = snapshot
         .containers
         .get(name)
         .filter(|it| it.labels.holder.is_some());
-    guest.map(|_| hand_back(name, None)).unwrap_or_default()
+    let at_once = Gate {
+        needs_health: true,
+        timeout: Limit::After(Duration::ZERO),
+        ..Gate::running(Duration::ZERO)
+    };
+    guest
+        .map(|_| hand_back(name, Some(at_once), true))
+        .unwrap_or_default()
+}
+
+/// Ends the stand-in that was left to answer for a service, which has just been started.
+pub fn after_start(name: &str, snapshot: &Snapshot) -> Operations {
+    let record = snapshot.state.service(name);
+    let gate = record.map(|it| Gate::new(it.definition(), Duration::ZERO, true));
+    gate.map(|gate| uncover_if_well(name, gate, snapshot))
+        .unwrap_or_default()
+}
+
+/// Whether a service is known to be failing, while its stand-in works.
+fn is_relied_on(service: &Container, record: &Record, snapshot: &Snapshot) -> bool {
+    let unit = snapshot.unit(&record.revision.unit());
+    let is_failing = service.health == Health::Unhealthy
+        || matches!(unit.state, UnitState::Failed | UnitState::Restarting)
+        || service.keeps_restarting(unit.restarts, snapshot.now);
+    let stand_in = snapshot.stand_in(&service.name);
+    is_failing && stand_in.is_some_and(|it| it.is_running() && it.health != Health::Unhealthy)
 }
 
 /// The services that have a stand-in, or a holder that nothing needs.
@@ -121,11 +160,13 @@ pub fn strays(name: &str, snapshot: &Snapshot) -> Operations {
         .containers
         .get(name)
         .zip(snapshot.state.service(name));
-    let gate = service.map(|(container, record)| {
-        let needs_health = container.health != Health::Unhealthy;
-        Gate::new(&record.revision.definition, Duration::ZERO, needs_health)
-    });
-    let mut operations = uncover(name, gate, snapshot);
+    let mut operations = match service {
+        Some((container, record)) if is_relied_on(container, record, snapshot) => {
+            Operations::default()
+        }
+        Some(_) => after_start(name, snapshot),
+        None => uncover(name, None, snapshot),
+    };
     // A container that is gone is about to be made again, unless its unit has gone too.
     let unit = snapshot
         .state

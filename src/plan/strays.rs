@@ -85,7 +85,7 @@ pub fn plan(name: &str, steps: &[Step], snapshot: &Snapshot) -> Plan {
         Action::Recover
     };
     let mut plan = Plan::new(Summary::new(name, config_id, action, Reason::LeftOver));
-    plan.then_or(operations, stand_ins::uncover(name, None, snapshot));
+    plan.then(operations);
     plan
 }
 

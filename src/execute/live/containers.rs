@@ -66,9 +66,11 @@ pub async fn change(session: &Session<'_>, operation: &ContainerOperation) -> Re
             session.engine().reconnect(&owner).await?;
         }
         ContainerOperation::Cover(cover) => Box::pin(stand_in::cover(session, cover)).await?,
-        ContainerOperation::Uncover { name, gate } => {
-            Box::pin(stand_in::uncover(session, name, *gate)).await?
-        }
+        ContainerOperation::Uncover {
+            name,
+            gate,
+            is_tidying,
+        } => Box::pin(stand_in::uncover(session, name, *gate, *is_tidying)).await?,
         ContainerOperation::RemoveHolder(name) => holder::remove_if_unused(session, name).await?,
         ContainerOperation::Sync => {
             // Another turn's sync may have begun before this one's create.

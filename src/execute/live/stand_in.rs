@@ -45,7 +45,7 @@ pub async fn cover(session: &Session<'_>, cover: &Cover) -> Result<(), Failure> 
     let Err(mut failure) = try_cover(session, cover).await else {
         return Ok(());
     };
-    uncover(session, name, None).await?;
+    remove(session, name).await?;
     if cover.is_retreat {
         let warning = format!(
             "{name} stops before its old version starts, since a stand-in of that failed: {}",
@@ -78,7 +78,7 @@ async fn try_cover(session: &Session<'_>, cover: &Cover) -> Result<(), Failure> 
             session.context.warn(format!("{name} stops before it starts again, because two copies cannot both listen at {path}"));
             return Ok(());
         }
-        uncover(session, name, None).await?;
+        remove(session, name).await?;
         start(session, cover, &holder).await?;
     }
     await_ready(
@@ -159,7 +159,46 @@ async fn start(session: &Session<'_>, cover: &Cover, holder: &Details) -> Result
 }
 
 /// Performs `ContainerOperation::Uncover`.
-pub async fn uncover(session: &Session<'_>, name: &str, gate: Option<Gate>) -> Result<(), Failure> {
+pub async fn uncover(
+    session: &Session<'_>,
+    name: &str,
+    gate: Option<Gate>,
+    is_tidying: bool,
+) -> Result<(), Failure> {
+    if let Some(gate) = gate
+        && let Some(stand_in) = holder::inspect(session, &stand_in_name(name)).await?
+        && stand_in.container.is_running()
+        && let Err(failure) = await_service(session, name, gate, &stand_in).await
+    {
+        if !is_tidying {
+            return Err(failure);
+        }
+        if stand_in.container.health != Health::Unhealthy {
+            let copy = &stand_in.container.name;
+            session.context.warn(format!(
+                "{copy} goes on answering, until a run finds {name} well again"
+            ));
+            return Ok(());
+        }
+    }
+    remove(session, name).await
+}
+
+/// Waits until a service can take its clients back.
+async fn await_service(
+    session: &Session<'_>,
+    name: &str,
+    gate: Gate,
+    stand_in: &Details,
+) -> Result<(), Failure> {
+    await_unit(session, name, gate).await?;
+    let container = session.container(name)?;
+    let settings = session.context.snapshot().settings_of(&container).cloned();
+    await_ready(session, name, gate, stand_in, &settings.unwrap_or_default()).await
+}
+
+/// Gives new connections back to a service, and removes its stand-in, if it has one.
+async fn remove(session: &Session<'_>, name: &str) -> Result<(), Failure> {
     let Some(stand_in) = holder::inspect(session, &stand_in_name(name)).await? else {
         session
             .context
@@ -168,22 +207,6 @@ pub async fn uncover(session: &Session<'_>, name: &str, gate: Option<Gate>) -> R
             .remove(&stand_in_name(name));
         return Ok(());
     };
-    if let Some(gate) = gate.filter(|_| stand_in.container.is_running()) {
-        await_unit(session, name, gate).await?;
-        let settings = session
-            .context
-            .snapshot()
-            .settings_of(&session.container(name)?)
-            .cloned();
-        await_ready(
-            session,
-            name,
-            gate,
-            &stand_in,
-            &settings.unwrap_or_default(),
-        )
-        .await?;
-    }
     let traffic = session.host.traffic.writer();
     let grace = Duration::from_secs(stand_in.stop_timeout);
     let holder = running_holder(session, name).await?;

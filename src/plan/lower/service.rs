@@ -182,7 +182,9 @@ fn start_and_check(lowering: &Lowering<'_>, mut operations: Operations, plan: &m
     } else {
         Gate::new(definition, Duration::ZERO, needs_health)
     };
-    plan.then(Operations::of(Check::new(&name, Some(unit), gate)));
+    let mut proof = Operations::of(Check::new(&name, Some(unit), gate));
+    proof.append(stand_ins::after_start(&name, lowering.snapshot));
+    plan.then(proof);
 }
 
 /// A `restart` or `reload` handler. Either forgets the unit's restarts, so the gate sees a death

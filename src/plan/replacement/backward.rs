@@ -321,7 +321,16 @@ pub fn discard(transaction: &Transaction, snapshot: &Snapshot) -> Operations {
         }
     }
     for member in transaction.members.iter().rev() {
-        operations.append(stand_ins::uncover(&member.name, None, snapshot));
+        // An old version that has not come back has no use for the clients.
+        if transaction.has_stopped_old
+            && member.old.was_up
+            && !snapshot.state.is_held_down(&member.name)
+        {
+            let gate = Gate::running(Duration::ZERO).for_return();
+            operations.append(stand_ins::uncover_if_well(&member.name, gate, snapshot));
+        } else {
+            operations.append(stand_ins::uncover(&member.name, None, snapshot));
+        }
         if snapshot.unit(&member.unit()).saved_copy.is_some() {
             operations.add(UnitOperation::DiscardSaved(member.unit()));
         }
