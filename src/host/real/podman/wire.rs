@@ -159,9 +159,25 @@ struct HealthLog {
     log: Option<Vec<Probe>>,
 }
 
+impl HealthLog {
+    /// Podman 4 carries the count of failures over a restart, so that one more makes a container unhealthy while it
+    /// is still starting. Says whether that may have happened. The log has only the last five probes.
+    fn counts_earlier_failures(&self, started: DateTime<Utc>, retries: u32) -> bool {
+        let probes = self.log.as_deref().unwrap_or_default();
+        let is_earlier = |it: &Probe| {
+            it.start
+                .parse::<DateTime<Utc>>()
+                .is_ok_and(|time| time < started)
+        };
+        let own = probes.iter().rev().position(is_earlier);
+        own.is_some_and(|own| own < retries as usize)
+    }
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 struct Probe {
+    start: String,
     exit_code: i32,
     output: String,
 }
@@ -378,7 +394,18 @@ impl From<Inspected> for Details {
         let state = found.container_state();
         let networks = found.networks();
         let log = found.state.health.unwrap_or_default();
-        let health = health_in(state, &log.status);
+        let Healthcheck {
+            test,
+            timeout,
+            retries,
+            ..
+        } = found.config.healthcheck.unwrap_or_default();
+        let health = match health_in(state, &log.status) {
+            Health::Unhealthy if log.counts_earlier_failures(found.state.started_at, retries) => {
+                Health::Starting
+            }
+            other => other,
+        };
         let last_probe = log.log.unwrap_or_default().pop().map(|probe| ExecResult {
             exit_code: probe.exit_code,
             output: probe.output,
@@ -388,7 +415,6 @@ impl From<Inspected> for Details {
         } else {
             last_probe.as_ref().is_some_and(|last| last.exit_code == 0)
         };
-        let Healthcheck { test, timeout, .. } = found.config.healthcheck.unwrap_or_default();
         let start_error = Some(found.state.error).filter(|message| !message.is_empty());
         let mounts = found.mounts.unwrap_or_default();
         let written = mounts
@@ -577,6 +603,35 @@ mod tests {
             let container = Details::from(found).container;
             assert_eq!(container.state, expected);
             assert!(container.was_started());
+        }
+    }
+
+    #[test]
+    fn failures_from_before_a_restart_make_nothing_unhealthy() {
+        let cases = [
+            (&[1, 2, 3, 6][..], Health::Starting),
+            (&[2, 3, 6, 7], Health::Starting),
+            (&[3, 6, 7, 8], Health::Unhealthy),
+            (&[6, 7, 8], Health::Unhealthy),
+        ];
+        for (seconds, expected) in cases {
+            let log = seconds.iter().map(
+                |it| json!({"Start": format!("2026-01-01T01:00:0{it}.5+01:00"), "ExitCode": 1}),
+            );
+            let answer = json!({
+                "Config": {"Healthcheck": {"Retries": 3}},
+                "State": {
+                    "Status": "running",
+                    "StartedAt": "2026-01-01T00:00:05Z",
+                    "Health": {"Status": "unhealthy", "Log": Vec::from_iter(log)},
+                },
+            });
+            let found: Inspected = serde_json::from_value(answer).unwrap();
+            assert_eq!(
+                Details::from(found).container.health,
+                expected,
+                "{seconds:?}"
+            );
         }
     }
 
