@@ -14,6 +14,7 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(a_late_failure_goes_back_with_no_failed_request),
     scenario!(an_unhealthy_server_keeps_its_clients_from_a_worse_one),
     scenario!(the_only_copy_that_works_is_kept),
+    scenario!(a_healthy_stand_in_outlasts_an_unhealthy_service),
     scenario!(the_daemon_restarts_an_unhealthy_server_once),
     scenario!(a_server_finds_itself_by_its_names),
     scenario!(a_bad_edit_of_a_mounted_directory_is_undone),
@@ -280,7 +281,7 @@ fn the_only_copy_that_works_is_kept(node: &Node) {
         assert_eq!(failed.code, 1);
         assert_contains(failed.json, "web.cm-stand-in goes on answering");
         assert_eq!(node.apply("").code, 1);
-        node.sh("touch lenient");
+        node.sh("systemctl stop tripleo_web; touch lenient");
         node.converge();
         assert_tidy(node);
 
@@ -294,6 +295,26 @@ fn the_only_copy_that_works_is_kept(node: &Node) {
         node.converge();
     });
     assert_tidy(node);
+}
+
+fn a_healthy_stand_in_outlasts_an_unhealthy_service(node: &Node) {
+    let probe =
+        json!({"healthcheck": {"test": "wget -qO- 127.0.0.1", "interval": "1s", "retries": 3}});
+    deploy(
+        node,
+        server(1, "mkdir /lock || rm index.html", probe.clone()),
+    );
+    node.write("other/side.json", &service("", json!({})).to_string());
+    unnoticed(node, || {
+        assert_eq!(node.run("restart web").code, 1);
+        node.define("web", server(2, "rm index.html", probe.clone()));
+        assert_contains(node.apply("").json, "goes on answering");
+        succeed(node, "--state-dir /lab/second apply other");
+    });
+    node.define("web", server(2, "", json!({"update": "stop-first"})));
+    node.converge();
+    node.sh("await curl -f 127.0.0.1:8080");
+    assert_lacks(node.sh("podman ps -a"), ".cm-");
 }
 
 fn the_daemon_restarts_an_unhealthy_server_once(node: &Node) {

@@ -7,7 +7,6 @@
 
 use crate::host::unit::UnitState;
 use crate::spec::options::Limit;
-use crate::state::Record;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
@@ -114,27 +113,33 @@ pub fn after_failed_restart(name: &str, snapshot: &Snapshot) -> Operations {
         .containers
         .get(name)
         .filter(|it| it.labels.holder.is_some());
-    let at_once = Gate {
-        needs_health: true,
-        timeout: Limit::After(Duration::ZERO),
-        ..Gate::running(Duration::ZERO)
-    };
+
     guest
-        .map(|_| hand_back(name, Some(at_once), true))
+        .map(|_| hand_back(name, Some(healthy_at_once()), true))
         .unwrap_or_default()
 }
 
 /// Ends the stand-in that was left to answer for a service, which has just been started.
 pub fn after_start(name: &str, snapshot: &Snapshot) -> Operations {
-    let record = snapshot.state.service(name);
-    let gate = record.map(|it| Gate::new(it.definition(), Duration::ZERO, true));
-    gate.map(|gate| uncover_if_well(name, gate, snapshot))
-        .unwrap_or_default()
+    let gate = match snapshot.state.service(name) {
+        Some(record) => Gate::new(record.definition(), Duration::ZERO, true),
+        None => healthy_at_once(),
+    };
+    uncover_if_well(name, gate, snapshot)
+}
+
+fn healthy_at_once() -> Gate {
+    Gate {
+        needs_health: true,
+        timeout: Limit::After(Duration::ZERO),
+        ..Gate::running(Duration::ZERO)
+    }
 }
 
 /// Whether a service is known to be failing, while its stand-in works.
-fn is_relied_on(service: &Container, record: &Record, snapshot: &Snapshot) -> bool {
-    let unit = snapshot.unit(&record.revision.unit());
+fn is_relied_on(service: &Container, snapshot: &Snapshot) -> bool {
+    let unit = service.labels.flavor.map(|it| it.unit(&service.name));
+    let unit = snapshot.unit(&unit.unwrap_or_default());
     let is_failing = service.health == Health::Unhealthy
         || matches!(unit.state, UnitState::Failed | UnitState::Restarting)
         || service.keeps_restarting(unit.restarts, snapshot.now);
@@ -156,14 +161,8 @@ pub fn with_strays(snapshot: &Snapshot) -> BTreeSet<String> {
 
 /// Clears those away for a service that has no transaction. A killed `restart` may have left the service on its way up.
 pub fn strays(name: &str, snapshot: &Snapshot) -> Operations {
-    let service = snapshot
-        .containers
-        .get(name)
-        .zip(snapshot.state.service(name));
-    let mut operations = match service {
-        Some((container, record)) if is_relied_on(container, record, snapshot) => {
-            Operations::default()
-        }
+    let mut operations = match snapshot.containers.get(name) {
+        Some(service) if is_relied_on(service, snapshot) => Operations::default(),
         Some(_) => after_start(name, snapshot),
         None => uncover(name, None, snapshot),
     };

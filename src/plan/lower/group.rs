@@ -257,7 +257,7 @@ pub fn replacement_gate(
     let keeps_clients = revision.definition.settings.starts_first()
         && step.options.rollback
         && !step.goal.is_healing()
-        && old.is_some_and(Container::is_running);
+        && old.is_some_and(|old| old.is_running() || snapshot.stand_in(&old.name).is_some());
     let needs_health = match wait {
         Wait::Healthy => true,
         Wait::Auto if keeps_clients => true,

@@ -326,7 +326,7 @@ pub fn discard(transaction: &Transaction, snapshot: &Snapshot) -> Operations {
             && member.old.was_up
             && !snapshot.state.is_held_down(&member.name)
         {
-            let gate = Gate::running(Duration::ZERO).for_return();
+            let gate = return_gate(member);
             operations.append(stand_ins::uncover_if_well(&member.name, gate, snapshot));
         } else {
             operations.append(stand_ins::uncover(&member.name, None, snapshot));

@@ -73,6 +73,13 @@ pub fn exchange(transaction: &Transaction, snapshot: &Snapshot) -> Operations {
         if pair.is_new_in_place() {
             continue;
         }
+        // One that a failed restart has left would keep the old holder on the ports.
+        if pair
+            .old
+            .is_some_and(|old| stand_ins::obstacle(old, &member.revision, snapshot).is_some())
+        {
+            operations.append(stand_ins::uncover(&member.name, None, snapshot));
+        }
         let unit = member.old.unit.clone();
         let stop_unit = if is_service(member) {
             Some(UnitOperation::Stop(unit))
