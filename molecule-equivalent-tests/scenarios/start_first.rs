@@ -16,6 +16,8 @@ pub const SCENARIOS: &[Scenario] = &[
     scenario!(the_only_copy_that_works_is_kept),
     scenario!(a_healthy_stand_in_outlasts_an_unhealthy_service),
     scenario!(the_daemon_restarts_an_unhealthy_server_once),
+    scenario!(a_port_that_opens_late_is_waited_for),
+    scenario!(a_crash_loop_is_not_taken_for_a_start),
     scenario!(a_server_finds_itself_by_its_names),
     scenario!(a_bad_edit_of_a_mounted_directory_is_undone),
     scenario!(a_shared_unix_socket_gets_no_stand_in),
@@ -338,6 +340,28 @@ fn the_daemon_restarts_an_unhealthy_server_once(node: &Node) {
     assert_tidy(node);
 }
 
+fn a_port_that_opens_late_is_waited_for(node: &Node) {
+    let script = "httpd -p 9000; sleep 5";
+    deploy(node, server(1, script, json!({})));
+    unnoticed(node, || {
+        node.define("web", server(2, script, json!({})));
+        node.converge().is(0, "web:replace");
+    });
+}
+
+fn a_crash_loop_is_not_taken_for_a_start(node: &Node) {
+    let probe = json!({"healthcheck": {"test": "wget -qO- 127.0.0.1", "interval": "30s"}});
+    deploy(
+        node,
+        server(1, "mkdir /lock || { sleep 2; exit 1; }", probe),
+    );
+    node.sh("podman kill web");
+    for command in ["apply steps", "restart web"] {
+        node.sh("await 'test $(systemctl show -P NRestarts tripleo_web) -ge 3'");
+        assert_eq!(node.run(command).code, 1, "{command}");
+    }
+}
+
 fn a_server_finds_itself_by_its_names(node: &Node) {
     node.define("back", json!({"kind": "network"}));
     let more = json!({
@@ -511,7 +535,8 @@ fn the_service_comes_back_and_stops_like_any_other(node: &Node) {
     for mishap in [
         "podman kill web",
         &format!("podman kill {holder}"),
-        &format!("podman restart {holder}"),
+        // A user's Podman may find its own pasta still on the port.
+        &format!("podman restart {holder} || true"),
         "podman restart web",
         "podman stop --all",
         "systemctl restart tripleo_web",

@@ -1,6 +1,7 @@
 //! What `start`, `stop`, `restart`, `remove` and `reconnect` do to each of their targets.
 
 use crate::host::container::Health;
+use crate::host::unit::UnitState;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
@@ -234,7 +235,14 @@ impl Command {
             Verb::Restart => (Action::Restart, restart(name, unit, snapshot)),
             _ => (Action::Start, start_with_parts(found, unit, snapshot)),
         };
-        let gate = Gate::running(START_SETTLE);
+        // One that keeps crashing may well outlast a second each time.
+        let found_unit = snapshot.unit(unit);
+        let gate = Gate {
+            needs_health: found_unit.state == UnitState::Restarting
+                || container
+                    .is_some_and(|it| it.keeps_restarting(found_unit.restarts, snapshot.now)),
+            ..Gate::running(START_SETTLE)
+        };
         operations.add(Check::new(name, Some(unit.to_owned()), gate));
         operations.append(stand_ins::after_start(name, snapshot));
         let mut plan = Plan::new(found.summary(action, self.reason.clone()));

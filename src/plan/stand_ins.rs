@@ -121,11 +121,15 @@ pub fn after_failed_restart(name: &str, snapshot: &Snapshot) -> Operations {
 
 /// Ends the stand-in that was left to answer for a service, which has just been started.
 pub fn after_start(name: &str, snapshot: &Snapshot) -> Operations {
-    let gate = match snapshot.state.service(name) {
+    uncover(name, Some(gate_of(name, snapshot)), snapshot)
+}
+
+/// What a service must show that no replacement has a gate for.
+fn gate_of(name: &str, snapshot: &Snapshot) -> Gate {
+    match snapshot.state.service(name) {
         Some(record) => Gate::new(record.definition(), Duration::ZERO, true),
         None => healthy_at_once(),
-    };
-    uncover_if_well(name, gate, snapshot)
+    }
 }
 
 fn healthy_at_once() -> Gate {
@@ -163,7 +167,7 @@ pub fn with_strays(snapshot: &Snapshot) -> BTreeSet<String> {
 pub fn strays(name: &str, snapshot: &Snapshot) -> Operations {
     let mut operations = match snapshot.containers.get(name) {
         Some(service) if is_relied_on(service, snapshot) => Operations::default(),
-        Some(_) => after_start(name, snapshot),
+        Some(_) => uncover_if_well(name, gate_of(name, snapshot), snapshot),
         None => uncover(name, None, snapshot),
     };
     // A container that is gone is about to be made again, unless its unit has gone too.

@@ -1,5 +1,6 @@
 //! Creating, starting and keeping a service, and the handlers that restart or reload one.
 
+use crate::plan::reason::Reason;
 use std::time::Duration;
 
 use super::common::{Lowering, unit_operations};
@@ -172,7 +173,10 @@ fn start_and_check(lowering: &Lowering<'_>, mut operations: Operations, plan: &m
         // Compose's `service_started` asks for no more than the start.
         || (step.children_of(&name).next().is_some() && step.reading.project.is_none());
 
-    let is_gated = step.options.wait == Wait::Healthy && !step.goal.is_healing();
+    // One that keeps crashing may well outlast a second each time.
+    let is_looping = lowering.decision.reason == Reason::KeepsRestarting;
+    let is_gated = !step.goal.is_healing()
+        && (step.options.wait == Wait::Healthy || (step.options.wait == Wait::Auto && is_looping));
     let needs_health = is_gated || lowering.is_awaited_healthy();
     let definition = lowering.at.definition;
     let gate = if let Some(gate) = lowering.gate_of_heir(needs_health) {
