@@ -5,11 +5,10 @@
 
 use std::collections::BTreeSet;
 
-use super::nodes::{boolean, members};
-use super::project::Project;
+use super::nodes::members;
+use super::project::{Project, writable_mounts};
 use super::texts::Texts;
 use super::variables::Mention;
-use crate::syntax::Node;
 
 /// The names of those that have values.
 pub fn with_values(project: &Project) -> BTreeSet<String> {
@@ -41,12 +40,7 @@ pub fn require(earlier: &BTreeSet<String>, project: &Project, texts: &mut Texts)
 fn mentions(project: &Project) -> Vec<Mention> {
     let mut places = BTreeSet::new();
     for service in members(project.model.get("services")) {
-        let mounts = service.value.get("volumes").map(Node::items);
-        for mount in mounts.unwrap_or_default() {
-            if mount.get("read_only").and_then(boolean) != Some(true) {
-                places.extend(mount.get("source").map(|it| it.at));
-            }
-        }
+        places.extend(writable_mounts(&service.value).filter_map(|it| Some(it.get("source")?.at)));
     }
     for volume in members(project.model.get("volumes")) {
         let device = volume

@@ -1,9 +1,9 @@
 //! Gathers a project's containers and resources into a step.
 
-use super::data_variables;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+use super::data_variables;
 use super::images::images;
 use super::names::{Named, entry_name};
 use super::nodes::{Fields, all_text, list, members, set, spelled, text};

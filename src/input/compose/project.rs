@@ -319,6 +319,14 @@ fn normalised(name: &str) -> String {
     kept.trim_start_matches(['_', '-']).to_owned()
 }
 
+/// A service's mounts that it can write to, in their long form.
+pub fn writable_mounts(service: &Node) -> impl Iterator<Item = &Node> {
+    let mounts = service.get("volumes").map(Node::items).unwrap_or_default();
+    mounts
+        .iter()
+        .filter(|it| it.get("read_only").and_then(boolean) != Some(true))
+}
+
 impl Project {
     /// The values of its variables that a text contains.
     pub fn values_in(&self, text: &str) -> Vec<String> {
@@ -336,16 +344,8 @@ impl Project {
         members(self.model.get("services"))
             .iter()
             .flat_map(move |service| {
-                let volumes = service
-                    .value
-                    .get("volumes")
-                    .map(Node::items)
-                    .unwrap_or_default()
-                    .iter();
-                let binds = volumes.filter(|it| {
-                    it.get("type").and_then(spelled) == Some("bind")
-                        && it.get("read_only").and_then(boolean) != Some(true)
-                });
+                let binds = writable_mounts(&service.value)
+                    .filter(|it| it.get("type").and_then(spelled) == Some("bind"));
                 let sources = binds
                     .filter_map(|it| spelled(it.get("source")?))
                     .map(Path::new);
