@@ -1,8 +1,6 @@
 //! Reads the node. While all is well that takes a fixed number of calls. A listing that fails is an
 //! error, and never an empty node.
 
-use crate::spec::quadlet::Command;
-use crate::spec::start_first::stand_in_name;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
@@ -22,7 +20,9 @@ use crate::host::{Host, Result};
 use crate::spec::definition::Definition;
 use crate::spec::entry_id::EntryId;
 use crate::spec::names::{candidate_name, previous_name};
+use crate::spec::quadlet::Command;
 use crate::spec::resource::ResourceKind;
+use crate::spec::start_first::stand_in_name;
 use crate::spec::step::Step;
 use crate::spec::values::RunPolicy;
 use crate::state::archive::Archive;

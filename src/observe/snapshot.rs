@@ -16,7 +16,7 @@ use crate::compat::flavor::{FLAVORS, container_of};
 use crate::host::allowance::Allowance;
 use crate::host::container::Container;
 use crate::host::resource::Existing;
-use crate::host::unit::Unit;
+use crate::host::unit::{Unit, UnitState};
 use crate::host::version::Version;
 use crate::spec::blueprint::{IdMaps, Volumes};
 use crate::spec::definition::Definition;
@@ -229,6 +229,12 @@ impl Snapshot {
         };
         let mut recorded = self.state.records_named(entry).map(Record::definition);
         self.wanted_resources.contains(id) || recorded.any(|one| one.resource_id() == Some(id))
+    }
+
+    /// Whether systemd keeps starting a service again, be it in a pause or between two crashes.
+    pub fn is_in_crash_loop(&self, container: Option<&Container>, unit: &Unit) -> bool {
+        unit.state == UnitState::Restarting
+            || container.is_some_and(|it| it.keeps_restarting(unit.restarts, self.now))
     }
 
     /// The declared resources that a container with these settings uses, and that the node lacks.

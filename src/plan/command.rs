@@ -1,13 +1,11 @@
 //! What `start`, `stop`, `restart`, `remove` and `reconnect` do to each of their targets.
 
-use crate::host::container::Health;
-use crate::host::unit::UnitState;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use super::rollback::has_missed_rotation;
 use crate::compat::shutdown_units::HostUnit;
-use crate::host::container::{Container, ContainerState};
+use crate::host::container::{Container, ContainerState, Health};
 use crate::observe::Snapshot;
 use crate::plan::action::Action;
 use crate::plan::decide::{kept_volume_warning, repairs_on_record};
@@ -236,11 +234,8 @@ impl Command {
             _ => (Action::Start, start_with_parts(found, unit, snapshot)),
         };
         // One that keeps crashing may well outlast a second each time.
-        let found_unit = snapshot.unit(unit);
         let gate = Gate {
-            needs_health: found_unit.state == UnitState::Restarting
-                || container
-                    .is_some_and(|it| it.keeps_restarting(found_unit.restarts, snapshot.now)),
+            needs_health: snapshot.is_in_crash_loop(container, snapshot.unit(unit)),
             ..Gate::running(START_SETTLE)
         };
         operations.add(Check::new(name, Some(unit.to_owned()), gate));

@@ -5,16 +5,16 @@
 //! the first stand-in still answers. Nothing is stored about a stand-in: each phase finds it on the node, and one
 //! that no transaction accounts for is a stray, unless it is the only copy that works.
 
-use crate::host::unit::UnitState;
-use crate::spec::options::Limit;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
 use super::operation::{ContainerOperation, Cover, Operations};
 use crate::host::container::{Container, Health};
+use crate::host::unit::UnitState;
 use crate::observe::Snapshot;
 use crate::spec::gate::Gate;
+use crate::spec::options::Limit;
 use crate::spec::revision::Revision;
 use crate::spec::start_first::{holder_name, stand_in_name};
 
@@ -91,7 +91,7 @@ pub fn around_restart(name: &str, restart: Operations, snapshot: &Snapshot) -> O
     let Some((container, record)) = container.zip(snapshot.state.service(name)) else {
         return restart;
     };
-    let gate = Gate::new(&record.revision.definition, Duration::ZERO, true);
+    let gate = gate_of(name, snapshot);
     let wanted = Cover {
         revision: Rc::clone(&record.revision),
         model: name.to_owned(),
@@ -145,8 +145,8 @@ fn is_relied_on(service: &Container, snapshot: &Snapshot) -> bool {
     let unit = service.labels.flavor.map(|it| it.unit(&service.name));
     let unit = snapshot.unit(&unit.unwrap_or_default());
     let is_failing = service.health == Health::Unhealthy
-        || matches!(unit.state, UnitState::Failed | UnitState::Restarting)
-        || service.keeps_restarting(unit.restarts, snapshot.now);
+        || unit.state == UnitState::Failed
+        || snapshot.is_in_crash_loop(Some(service), unit);
     let stand_in = snapshot.stand_in(&service.name);
     is_failing && stand_in.is_some_and(|it| it.is_running() && it.health != Health::Unhealthy)
 }

@@ -196,13 +196,10 @@ async fn await_service(
     let settings = {
         let snapshot = session.context.snapshot();
         // A new container has no record until it is committed.
-        let members = snapshot
-            .state
-            .transactions
-            .values()
-            .flat_map(|it| &it.members);
-        let mut own = members.filter(|it| it.new_id.as_ref() == Some(&container.id));
-        let wanted = own.next().map(|it| &it.revision.definition.settings);
+        let transaction = snapshot.state.transaction_of(name);
+        let mut members = transaction.into_iter().flat_map(|it| &it.members);
+        let own = members.find(|it| it.new_id.as_ref() == Some(&container.id));
+        let wanted = own.map(|it| &it.revision.definition.settings);
         wanted.or(snapshot.settings_of(&container)).cloned()
     };
     await_ready(session, name, gate, stand_in, &settings.unwrap_or_default()).await

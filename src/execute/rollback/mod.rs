@@ -13,15 +13,13 @@ mod rotations;
 
 use std::time::Duration;
 
-use super::data::{self, crossing::Crossing};
-use crate::plan::rollback::data::DataChoice;
-
 pub use consequences::{undo_consequences, undo_remains};
 pub use killed_renames::judge_killed_renames;
 pub use rotations::catch_up;
 
 use self::prepared::{carry_out, prepare};
 use super::context::{Caller, Context};
+use super::data::{self, crossing::Crossing};
 use super::event::{Event, Pull, PullOutcome};
 use super::forecast::{abandon, rehearse};
 use super::generations::Recorder;
@@ -30,6 +28,7 @@ use super::run::Run;
 use crate::host::{Error, Host, Result};
 use crate::observe::{Snapshot, node};
 use crate::plan::inventory;
+use crate::plan::rollback::data::DataChoice;
 use crate::plan::rollback::{Destination, Past, ReturnTo, limits};
 use crate::spec::options::{Options, Wait};
 use crate::state::State;

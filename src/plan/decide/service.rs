@@ -137,9 +137,7 @@ fn reason_to_start(subject: &Subject<'_>, container: &Container) -> Option<Reaso
     if subject.is_for_daemon() && !unit.state.is_down() {
         return None;
     }
-    if unit.state == UnitState::Restarting
-        || container.keeps_restarting(unit.restarts, subject.snapshot.now)
-    {
+    if subject.snapshot.is_in_crash_loop(Some(container), unit) {
         return Some(Reason::KeepsRestarting);
     }
     match (container.state, unit.state) {

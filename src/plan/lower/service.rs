@@ -1,6 +1,5 @@
 //! Creating, starting and keeping a service, and the handlers that restart or reload one.
 
-use crate::plan::reason::Reason;
 use std::time::Duration;
 
 use super::common::{Lowering, unit_operations};
@@ -13,6 +12,7 @@ use crate::plan::entry_plan::Plan;
 use crate::plan::operation::{
     Check, ContainerOperation, Note, Operations, Recording, UnitOperation,
 };
+use crate::plan::reason::Reason;
 use crate::plan::{holds, records, stand_ins};
 use crate::spec::definition::Kind;
 use crate::spec::gate::Gate;

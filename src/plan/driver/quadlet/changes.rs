@@ -43,10 +43,7 @@ impl Unit<'_> {
         // Nor does it go back from an image that a pull and a boot have put in place.
         let unit = self.subject.unit();
         let is_failing = self.quadlet.runner.role == Role::Service
-            && (matches!(unit.state, UnitState::Failed | UnitState::Restarting)
-                || self
-                    .container
-                    .is_some_and(|it| it.keeps_restarting(unit.restarts, snapshot.now)));
+            && (unit.state == UnitState::Failed || snapshot.is_in_crash_loop(self.container, unit));
         if self.quadlet.updates_itself()
             && !is_failing
             && !is_pinned
